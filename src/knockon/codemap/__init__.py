@@ -1,0 +1,1 @@
+"""Symbols and imports of Python source, cached by content hash."""

@@ -1,0 +1,1 @@
+"""Each agent's hook dialect, and installing hooks."""

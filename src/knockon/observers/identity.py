@@ -1,0 +1,72 @@
+"""Recognises a sighting again after lines, symbols or files have moved."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Container, Hashable, Sequence
+
+from knockon.schemas.sightings import Answer, Observation, Sighting, fingerprint
+
+_POSITION = re.compile(r"\b(line|column|char|position|at)s? \d+\b|\(\d+ > \d+\)|0x[0-9a-f]{6,}")
+
+
+def gist(message: str) -> str:
+    """Fingerprint a message without the positions and lengths that shift with unrelated edits."""
+    return fingerprint(_POSITION.sub("", message))
+
+
+def pair(old: Sequence[Sighting], new: Sequence[Sighting], tree: Container[str]) -> dict[int, int]:
+    """Map positions in `new` to the positions in `old` of the same problems.
+
+    Closer likenesses are paired first, and among equals, earlier members of `old`. `tree` holds
+    the paths that exist where `new` was seen: only a file that is gone can have been renamed.
+    """
+    pairs: dict[int, int] = {}
+    free = list(range(len(old)))
+
+    def match(likeness: Callable[[Sighting], Hashable], able: Callable[[Sighting], object]) -> None:
+        nonlocal free
+        waiting: dict[Hashable, list[int]] = defaultdict(list)
+        for position in reversed(free):
+            if able(old[position]):
+                waiting[likeness(old[position])].append(position)
+        if not waiting:
+            return
+        for position, sighting in enumerate(new):
+            if position not in pairs and (twins := waiting.get(likeness(sighting))):
+                pairs[position] = twins.pop()
+        taken = set(pairs.values())
+        free = [position for position in free if position not in taken]
+
+    match(lambda s: (s.key, s.source), lambda s: True)
+    match(lambda s: s.key, lambda s: True)
+    # The file was renamed.
+    match(lambda s: (s.rule, s.symbol, s.gist, s.source), lambda s: s.path not in tree)
+    # The enclosing symbol was renamed.
+    match(lambda s: (s.rule, s.path, s.gist, s.source), lambda s: s.source)
+    # The file was renamed, and the message names its module.
+    match(lambda s: (s.rule, s.symbol, s.source), lambda s: s.source and s.path not in tree)
+    # A whole definition moved to another file.
+    match(lambda s: (s.rule, s.symbol, s.gist, s.source), lambda s: s.source and s.symbol)
+    return pairs
+
+
+def answers_from(
+    observation: Observation, wanted: Sequence[Sighting], tree: Container[str]
+) -> list[Answer]:
+    """Answer a probe from a whole run, for observers that have no cheaper way to look."""
+    by_rule: dict[str, list[Sighting]] = defaultdict(list)
+    for sighting in observation.sightings:
+        by_rule[sighting.rule].append(sighting)
+
+    def answer(sighting: Sighting) -> Answer:
+        seen = by_rule[sighting.rule]
+        twins = pair([sighting] * sighting.rank, seen, tree)
+        if len(twins) == sighting.rank:
+            return Answer(presence="present", note=seen[max(twins)].message)
+        if observation.status == "skipped" or (
+            observation.status == "complete" and sighting.path not in observation.unchecked
+        ):
+            return Answer(presence="absent")
+        return Answer(presence="unknown", note=observation.note or f"{sighting.path} is unreadable")
+
+    return [answer(sighting) for sighting in wanted]

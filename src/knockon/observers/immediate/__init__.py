@@ -1,0 +1,1 @@
+"""Observers that are quick enough for a tool call to wait for."""

@@ -1,0 +1,115 @@
+"""Runs checkers so that none outlives its deadline, its caller or the daemon."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import tempfile
+from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import psutil
+
+MAX_OUTPUT_BYTES = 64 * 2**20
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Finished:
+    code: int | None
+    """`None` if the deadline passed."""
+    stdout: str
+    stderr: str
+
+    def excerpt(self, lines: int = 3) -> str:
+        """The end of what it printed, on one line, for an error message."""
+        text = self.stderr.strip() or self.stdout.strip()
+        return " ".join(line.strip() for line in text.splitlines()[-lines:])[-500:]
+
+
+class Processes:
+    """Starts each child in a process group of its own, and notes it in `folder` while it lives."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        folder.mkdir(parents=True, exist_ok=True)
+
+    def end_orphans(self) -> None:
+        """End the children that a killed daemon left running."""
+        for note in self._folder.iterdir():
+            with contextlib.suppress(psutil.Error, ValueError):
+                # The start time tells our child from a stranger that was given its id later.
+                if abs(psutil.Process(int(note.name)).create_time() - float(note.read_text())) < 1:
+                    kill_tree(int(note.name))
+            note.unlink()
+
+    @contextlib.asynccontextmanager
+    async def start(
+        self, argv: Sequence[str], **options: Any
+    ) -> AsyncIterator[asyncio.subprocess.Process]:
+        """Start a child; on leaving, end it and all that it started. Raises `OSError`."""
+        options.setdefault("stdin", asyncio.subprocess.DEVNULL)
+        process = await asyncio.create_subprocess_exec(*argv, start_new_session=True, **options)
+        note = self._folder / str(process.pid)
+        try:
+            with contextlib.suppress(psutil.Error):
+                note.write_text(str(psutil.Process(process.pid).create_time()))
+            yield process
+        finally:
+            if process.returncode is None:
+                kill_tree(process.pid)
+            else:
+                _kill_group(process.pid)
+            note.unlink(missing_ok=True)
+            await process.wait()
+
+    async def run(
+        self,
+        argv: Sequence[str],
+        *,
+        cwd: Path,
+        env: Mapping[str, str],
+        timeout_s: float,
+        stdin: bytes = b"",
+    ) -> Finished:
+        """Run a child to its end. One that cannot be started exits with 127, as in a shell."""
+        # Files, not pipes: a grandchild that keeps a pipe open would hold up the read.
+        with self._scratch() as source, self._scratch() as out, self._scratch() as err:
+            source.write(stdin)
+            source.seek(0)
+            code: int | None = None
+            try:
+                async with self.start(
+                    argv, cwd=cwd, env=env, stdin=source, stdout=out, stderr=err
+                ) as process:
+                    with contextlib.suppress(TimeoutError):
+                        async with asyncio.timeout(timeout_s):
+                            code = await process.wait()
+            except (FileNotFoundError, PermissionError) as error:
+                return Finished(code=127, stdout="", stderr=f"{argv[0]}: {error.strerror}")
+            return Finished(code=code, stdout=_text(out), stderr=_text(err))
+
+    def _scratch(self) -> IO[bytes]:
+        return tempfile.TemporaryFile(dir=self._folder)
+
+
+def kill_tree(pid: int) -> None:
+    """End a child of ours that leads a process group, with descendants that left the group."""
+    descendants: list[psutil.Process] = []
+    with contextlib.suppress(psutil.Error):
+        descendants = psutil.Process(pid).children(recursive=True)
+    _kill_group(pid)
+    for descendant in descendants:
+        with contextlib.suppress(psutil.Error):
+            descendant.kill()
+
+
+def _kill_group(pid: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(pid, signal.SIGKILL)
+
+
+def _text(file: IO[bytes]) -> str:
+    file.seek(0)
+    return file.read(MAX_OUTPUT_BYTES).decode("utf-8", "surrogateescape")

@@ -1,0 +1,177 @@
+"""The project's own interpreter and environment, as observers use them."""
+
+import asyncio
+import json
+import os
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from knockon.errors import KnockonError
+from knockon.observers.processes import Processes
+from knockon.schemas.config import Config, ObserverSettings
+from knockon.workspace.mirror import Mirror
+
+_ENVIRONMENT_FOLDERS = (".venv", "venv", "env", ".env", ".virtualenv")
+_INQUIRY = """
+import importlib.util, json, site, sys
+mappings = {}
+for name, module in list(sys.modules.items()):
+    if name.startswith("__editable__"):
+        mappings.update(getattr(module, "MAPPING", {}))
+print(json.dumps({
+    "version": sys.version_info[:3],
+    "path": [entry for entry in sys.path if entry],
+    "sites": site.getsitepackages() + [site.getusersitepackages()],
+    "stdlib": sorted(getattr(sys, "stdlib_module_names", ())),
+    "mappings": mappings,
+    "tools": [name for name in ("pytest", "mypy", "ruff") if importlib.util.find_spec(name)],
+}))
+"""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Interpreter:
+    executable: str
+    version: tuple[int, ...]
+    path: tuple[str, ...]
+    """Its `sys.path`, absolute, editable installs included."""
+    sites: tuple[str, ...]
+    stdlib: frozenset[str]
+    mappings: tuple[tuple[str, str], ...]
+    """Module names and absolute paths that setuptools' editable finders serve."""
+    tools: frozenset[str]
+    """Those of pytest, mypy and ruff that it can import."""
+
+
+class Project:
+    """Shared by the observers of one workspace. `scratch` is theirs to keep caches in."""
+
+    def __init__(self, workspace: Path, config: Config, scratch: Path) -> None:
+        self.workspace = workspace
+        self.config = config
+        self.scratch = scratch
+        self.processes = Processes(scratch / "processes")
+        self._lock = asyncio.Lock()
+        self._interpreter: Interpreter | None = None
+        self._inquired: object = None
+
+    async def interpreter(self) -> Interpreter:
+        """The interpreter as it is now. Raises `KnockonError` if it does not run."""
+        async with self._lock:
+            if self._interpreter is None or self._inquired != self.stamp():
+                self._interpreter = await self._choose()
+                self._inquired = self.stamp()
+            return self._interpreter
+
+    def stamp(self) -> tuple[object, ...]:
+        """Changes when packages are installed or removed. It costs a few `stat` calls."""
+        sites = self._interpreter.sites if self._interpreter else ()
+        return (self._own_python(), *(_mtime_ns(site) for site in sites))
+
+    def packages(self) -> frozenset[str]:
+        """Each installed distribution as `name-version`, once the interpreter is known."""
+        sites = self._interpreter.sites if self._interpreter else ()
+        return frozenset(
+            name.rpartition(".")[0]
+            for site in filter(os.path.isdir, sites)
+            for name in os.listdir(site)
+            if name.endswith((".dist-info", ".egg-info"))
+        )
+
+    def import_roots(self, interpreter: Interpreter, mirror: Mirror) -> tuple[str, ...]:
+        """The tree's folders that top-level modules are imported from. `""` is its root."""
+        places = [Path(entry) for entry in interpreter.path]
+        places += [Path(target).parent for name, target in interpreter.mappings if "." not in name]
+        roots = [
+            place.relative_to(self.workspace).as_posix()
+            for place in (Path(os.path.realpath(place)) for place in places)
+            if place.is_relative_to(self.workspace)
+        ]
+        if "src/__init__.py" not in mirror.tree:
+            roots.append("src")
+        folders = (r for r in roots if r in mirror.tree and mirror.tree[r].kind == "folder")
+        return (*dict.fromkeys(folders), "")
+
+    def environ(
+        self, interpreter: Interpreter, mirror: Mirror, settings: ObserverSettings
+    ) -> dict[str, str]:
+        """The environment for a check: it finds the project's tools, and writes nothing there."""
+        env = self._quiet_environ()
+        tools = os.path.dirname(interpreter.executable)
+        env["PATH"] = os.pathsep.join([tools, env.get("PATH", os.defpath)])
+        env["PWD"] = str(mirror.root)
+        if "PYTHONPATH" in env:
+            entries = (Path(self.workspace, e) for e in env["PYTHONPATH"].split(os.pathsep))
+            env["PYTHONPATH"] = os.pathsep.join(
+                str(mirror.root / entry.relative_to(self.workspace))
+                if entry.is_relative_to(self.workspace)
+                else str(entry)
+                for entry in entries
+            )
+        return env | settings.env
+
+    def _quiet_environ(self) -> dict[str, str]:
+        dropped = ("KNOCKON_", "GIT_", "PYTEST_CURRENT", "PYTEST_XDIST", "PYTHONDONTWRITEBYTECODE")
+        env = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
+        # Bytecode for the project's packages would otherwise land in its own `.venv`.
+        env["PYTHONPYCACHEPREFIX"] = str(self.scratch / "bytecode")
+        env["GIT_OPTIONAL_LOCKS"] = "0"
+        env["UV_NO_SYNC"] = "1"
+        return env
+
+    def _own_python(self) -> str | None:
+        if configured := self.config.python:
+            on_path = None if os.sep in configured else shutil.which(configured)
+            return on_path or str(self.workspace / os.path.expanduser(configured))
+        folders = [self.workspace / name for name in _ENVIRONMENT_FOLDERS]
+        candidates = (folder / "bin" / "python" for folder in folders)
+        return next(
+            (str(python) for python in candidates if python.is_symlink() or python.is_file()), None
+        )
+
+    async def _choose(self) -> Interpreter:
+        if own := self._own_python():
+            return await self._inquire(own)
+        active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
+        if active and (python := Path(active, "bin", "python")).exists():
+            return await self._inquire(str(python))
+        if on_path := shutil.which("python3") or shutil.which("python"):
+            interpreter = await self._inquire(on_path)
+            if "pytest" in interpreter.tools:
+                return interpreter
+        return await self._inquire(sys.executable)
+
+    async def _inquire(self, executable: str) -> Interpreter:
+        # The real executable, since a version manager's shim picks by the current folder.
+        script = f"import sys; sys.path[:1] = []; print(sys.executable)\n{_INQUIRY}"
+        env = self._quiet_environ()
+        env.pop("PYTHONSAFEPATH", None)
+        done = await self.processes.run(
+            [executable, "-c", script], cwd=self.workspace, env=env, timeout_s=60
+        )
+        try:
+            *_, real, facts_json = done.stdout.splitlines()
+            facts = json.loads(facts_json)
+        except ValueError:
+            raise KnockonError(
+                f"The project's Python, {executable}, does not run: {done.excerpt()}. Repair that "
+                'environment, or set python = "..." in knockon.toml and restart Knockon.'
+            ) from None
+        return Interpreter(
+            executable=real,
+            version=tuple(facts["version"]),
+            path=tuple(facts["path"]),
+            sites=tuple(facts["sites"]),
+            stdlib=frozenset(facts["stdlib"] or sys.stdlib_module_names),
+            mappings=tuple(facts["mappings"].items()),
+            tools=frozenset(facts["tools"]),
+        )
+
+
+def _mtime_ns(path: str) -> int | None:
+    try:
+        return os.stat(path).st_mtime_ns
+    except OSError:
+        return None

@@ -1,0 +1,47 @@
+"""What the runtime asks of an observer."""
+
+from collections.abc import Sequence
+from typing import Literal, Protocol, TypeAlias
+
+from knockon.schemas.sightings import Answer, Layer, Observation, Sighting
+from knockon.workspace.mirror import Mirror
+
+Access: TypeAlias = Literal["tree", "files", "execute"]
+"""`tree`: only `mirror.tree` and `mirror.read`. `files`: reads the folder too. `execute`: runs
+code that may write there, so the folder is put right before each call."""
+
+
+class Observer(Protocol):
+    """Calls come one at a time, on the same mirror, which may hold any tree, older ones too.
+
+    Either call may be cancelled, and must then leave no process behind. Neither may block the
+    event loop. An exception counts as `unknown`.
+    """
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def layer(self) -> Layer: ...
+
+    @property
+    def access(self) -> Access: ...
+
+    async def describe(self, mirror: Mirror) -> str:
+        """One line on what a run would do, or on why it would not and what to do about that.
+
+        It may use only `mirror.tree` and `mirror.read`.
+        """
+
+    async def observe(self, mirror: Mirror, changed: frozenset[str] | None) -> Observation:
+        """Everything that is wrong with the mirror's tree, old and new.
+
+        `changed` is a hint: the paths that differ from the last tree that was observed to the
+        end. With `None`, trust no earlier result.
+        """
+
+    async def probe(self, mirror: Mirror, wanted: Sequence[Sighting]) -> Sequence[Answer]:
+        """For each of `wanted`, in order, whether the mirror's tree has it."""
+
+    async def close(self) -> None:
+        """End any process that was kept warm."""

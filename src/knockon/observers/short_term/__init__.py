@@ -1,0 +1,1 @@
+"""Observers that run the project's code."""

@@ -1,0 +1,1 @@
+"""The action lifecycle, observer scheduling, findings and feedback."""

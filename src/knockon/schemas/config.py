@@ -1,0 +1,66 @@
+"""The settings, with their defaults. `config_file` reads them."""
+
+from typing import Literal, TypeAlias
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Mode: TypeAlias = Literal["observe", "advise", "enforce"]
+ObserverName: TypeAlias = Literal["syntax", "imports", "ruff", "mypy", "pytest"]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class ObserverSettings(_Table):
+    env: dict[str, str] = Field(default_factory=dict)
+    setup: str | None = None
+    teardown: str | None = None
+    timeout_s: float | None = Field(default=None, gt=0)
+    """Limit on one run. `None` leaves it to the observer."""
+
+
+class PytestSettings(ObserverSettings):
+    args: tuple[str, ...] = ()
+    test_timeout_s: float = Field(default=60, gt=0)
+
+
+class Observers(_Table):
+    only: tuple[ObserverName, ...] | None = None
+    skip: tuple[ObserverName, ...] = ()
+    syntax: ObserverSettings = ObserverSettings()
+    imports: ObserverSettings = ObserverSettings()
+    ruff: ObserverSettings = ObserverSettings()
+    mypy: ObserverSettings = ObserverSettings()
+    pytest: PytestSettings | None = None
+    """`None` until the operator has configured the tests."""
+
+    def enabled(self, name: str) -> bool:
+        return name not in self.skip and (self.only is None or name in self.only)
+
+
+class SnapshotSettings(_Table):
+    watcher: Literal["auto", "inotify", "watchdog", "scan"] = "auto"
+    max_file_mb: float = Field(default=64, gt=0)
+    max_files: int = Field(default=500_000, gt=0)
+    exclude: tuple[str, ...] = ()
+    """Gitignore-style patterns to leave unprotected."""
+    include: tuple[str, ...] = ()
+    """Gitignore-style patterns for dependency, cache or build folders to protect after all."""
+
+
+class MirrorSettings(_Table):
+    secrets: tuple[str, ...] = ()
+    """Gitignore-style patterns for secret files that observers may see."""
+
+
+class Config(_Table):
+    mode: Mode = "advise"
+    python: str | None = None
+    wait_s: float = Field(default=5, ge=0, le=20)
+    """How long a tool call waits for the immediate observers."""
+    stop_wait_s: float = Field(default=120, ge=0, le=540)
+    """How long an agent's stop waits for the tests."""
+    observers: Observers = Observers()
+    snapshots: SnapshotSettings = SnapshotSettings()
+    mirror: MirrorSettings = MirrorSettings()

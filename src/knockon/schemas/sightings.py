@@ -1,0 +1,82 @@
+"""What observers report, before the runtime decides what is new."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+Severity: TypeAlias = Literal["low", "medium", "high", "critical"]
+SEVERITIES: tuple[Severity, ...] = ("low", "medium", "high", "critical")
+Layer: TypeAlias = Literal["immediate", "short-term", "projected"]
+Presence: TypeAlias = Literal["present", "absent", "unknown"]
+RunStatus: TypeAlias = Literal["complete", "partial", "unknown", "skipped"]
+
+
+def fingerprint(text: str) -> str:
+    """A short stand-in for text that is only ever compared, and that may hold a secret."""
+    return hashlib.sha256(text.encode("utf-8", "backslashreplace")).hexdigest()[:16]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Sighting:
+    """One problem that an observer saw in one snapshot. A new one becomes a finding."""
+
+    rule: str
+    path: str
+    symbol: str = ""
+    """The enclosing symbol, dotted; for a test, the same without its parameters."""
+    gist: str
+    """Fingerprint of the normalised message; for a test, of its id without the path."""
+    source: str = ""
+    """Fingerprint of the stripped source line, which tells twins apart. Empty for a test."""
+    rank: int = 1
+    """Where several sightings share a key, how many there must be for this one to count."""
+    subject: str
+    """What a person calls it: `path:line`, or a test's id."""
+    line: int | None = None
+    message: str
+    """One line."""
+    detail: str = ""
+    """A traceback or other evidence, at most a few thousand characters."""
+    severity: Severity
+    related: tuple[str, ...] = ()
+    """Other workspace paths that the evidence names, nearest to the fault first."""
+
+    @property
+    def key(self) -> tuple[str, str, str, str]:
+        """Identity within one observer. It leaves the line out, so it holds when code moves."""
+        return (self.rule, self.path, self.symbol, self.gist)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Observation:
+    """One run of one observer.
+
+    `complete`: everything outside `unchecked` was looked at, so what is not sighted is not there.
+    `partial`: the run was cut short; `sightings` and `passed` are true, and the rest is unknown.
+    `unknown`: the check should have run and could not. `skipped`: there is nothing to check.
+    """
+
+    status: RunStatus
+    sightings: tuple[Sighting, ...] = ()
+    unchecked: frozenset[str] = frozenset()
+    """Paths that the run could not look into."""
+    passed: frozenset[tuple[str, str]] = frozenset()
+    """The path and gist of each test that ran and passed."""
+    not_run: frozenset[tuple[str, str]] = frozenset()
+    """The path and gist of each test that exists but was skipped or expected to fail."""
+    note: str = ""
+    """Unless complete: the cause and the remedy."""
+    tool: str = ""
+    """The checker and its version."""
+    measures: tuple[tuple[str, float], ...] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Answer:
+    """Whether one sighting is there in one tree."""
+
+    presence: Presence
+    missing: bool = False
+    """With `unknown`: the tree loads, but has no such test."""
+    note: str = ""
+    """The failure's message if present; the obstacle if unknown."""

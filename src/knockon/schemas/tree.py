@@ -1,0 +1,68 @@
+"""What a snapshot holds.
+
+A path is relative to the workspace, with `/` separators, as `os.fsdecode` gives it, so any byte
+sequence survives. A path that is missing from a tree is known to be absent, unless it lies in an
+unprotected folder.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+EntryKind: TypeAlias = Literal["file", "link", "folder", "uncaptured"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Entry:
+    kind: EntryKind
+    blob: str = ""
+    """SHA-256 of a file's bytes or of a link's target."""
+    mode: int = 0
+    size: int = 0
+    reason: str = ""
+    """Why an `uncaptured` path has no saved content."""
+
+
+Tree: TypeAlias = Mapping[str, Entry]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Change:
+    """One path's two states. `None` means known to be absent."""
+
+    path: str
+    before: Entry | None
+    after: Entry | None
+
+    def inverted(self) -> "Change":
+        return Change(path=self.path, before=self.after, after=self.before)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Unprotected:
+    """A file or folder that undo cannot bring back."""
+
+    path: str
+    reason: str
+
+
+def apply_changes(tree: dict[str, Entry], changes: Iterable[Change]) -> None:
+    for change in changes:
+        if change.after is None:
+            tree.pop(change.path, None)
+        else:
+            tree[change.path] = change.after
+
+
+def compose(changes: Iterable[Change]) -> tuple[Change, ...]:
+    """The net effect of changes made in this order, sorted by path."""
+    first: dict[str, Entry | None] = {}
+    last: dict[str, Entry | None] = {}
+    for change in changes:
+        first.setdefault(change.path, change.before)
+        last[change.path] = change.after
+    return tuple(
+        Change(path=path, before=first[path], after=last[path])
+        for path in sorted(first)
+        if first[path] != last[path]
+    )

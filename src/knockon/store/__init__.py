@@ -1,0 +1,1 @@
+"""The event log and its indexes, over an ordered key-value interface."""

@@ -1,0 +1,171 @@
+"""A scratch folder that holds exactly one tree, for observers to look at."""
+
+import os
+import shutil
+import stat
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from knockon.schemas.tree import Change, Entry, apply_changes
+from knockon.workspace.blobs import Blobs
+
+_Stamp = tuple[int, int, int, int]
+_EPOCH_S = 1_500_000_000
+
+
+def remove_tree(path: Path) -> None:
+    """Delete whatever is at `path`, read-only folders included, and never follow a link."""
+    if not path.is_dir() or path.is_symlink():
+        path.unlink(missing_ok=True)
+        return
+    path.chmod(0o700)
+    for parent, folders, _ in os.walk(path):
+        for name in folders:
+            if not os.path.islink(child := os.path.join(parent, name)):
+                os.chmod(child, 0o700)
+    shutil.rmtree(path)
+
+
+class Mirror:
+    """`tree` and `read` follow `apply` at once; the folder at `root` follows at `materialise`.
+
+    Not thread-safe: one owner uses it at a time.
+    """
+
+    def __init__(
+        self,
+        root: Path,
+        *,
+        workspace: Path,
+        blobs: Blobs,
+        withheld: Callable[[str], bool] = lambda path: False,
+    ) -> None:
+        self.root = root
+        self.workspace = workspace
+        self.tree: dict[str, Entry] = {}
+        self._blobs = blobs
+        self._withheld = withheld
+        self._written: dict[str, _Stamp] = {}
+        self._shared: set[str] = set()
+        self._due: set[str] = set()
+
+    def apply(self, changes: Iterable[Change]) -> None:
+        visible = [change for change in changes if not self._withheld(change.path)]
+        apply_changes(self.tree, visible)
+        self._due.update(change.path for change in visible)
+
+    def read(self, path: str) -> bytes:
+        """The bytes of a file in `tree`, whatever a check has done to the folder."""
+        return self._blobs.get(self.tree[path].blob)
+
+    def files(self, *suffixes: str) -> list[str]:
+        """The regular files with these endings, or all of them, sorted."""
+        return sorted(
+            path
+            for path, entry in self.tree.items()
+            if entry.kind == "file" and path.endswith(suffixes or "")
+        )
+
+    def relative(self, path: str) -> str | None:
+        """The tree's name for a path that a tool printed, or `None` if it lies outside."""
+        absolute = Path(os.path.normpath(self.root / path))
+        inside = absolute.is_relative_to(self.root)
+        return absolute.relative_to(self.root).as_posix() if inside else None
+
+    def materialise(self, shared: Iterable[str] = (), *, verify: bool = False) -> None:
+        """Bring the folder up to `tree`, with the workspace's `shared` folders linked in.
+
+        With `verify`, first take back whatever a check wrote there.
+        """
+        self.root.mkdir(parents=True, exist_ok=True)
+        if verify:
+            self._sweep(self.root, "")
+        wanted = {path for path in shared if path not in self.tree}
+        for path in self._shared - wanted:
+            remove_tree(self.root / path)
+        for path in sorted(self._due, reverse=True):
+            if path in self._written and not self._is_kept_folder(path):
+                remove_tree(self.root / path)
+                del self._written[path]
+        for path in sorted(self._due):
+            if (entry := self.tree.get(path)) and self._has_parent(path):
+                self._write(path, entry)
+        self._due.clear()
+        self._shared = {path for path in wanted if self._has_parent(path)}
+        for path in self._shared:
+            if not (link := self.root / path).is_symlink():
+                remove_tree(link)
+                link.symlink_to(self.workspace / path)
+
+    def _is_kept_folder(self, path: str) -> bool:
+        entry = self.tree.get(path)
+        return bool(entry and entry.kind == "folder" and stat.S_ISDIR(self._written[path][0]))
+
+    def _has_parent(self, path: str) -> bool:
+        """Make the folders above `path`, unless one is a link that would lead a write outside."""
+        parent = path.rpartition("/")[0]
+        if not parent:
+            return True
+        if parent not in self._written:
+            entry = self.tree.get(parent)
+            if (entry and entry.kind != "folder") or not self._has_parent(parent):
+                return False
+            self._write(parent, Entry(kind="folder"))
+        return stat.S_ISDIR(self._written[parent][0])
+
+    def _write(self, path: str, entry: Entry) -> None:
+        target = self.root / path
+        if entry.kind == "uncaptured" or path in self._written:
+            return
+        remove_tree(target)
+        if entry.kind == "folder":
+            target.mkdir()
+        elif entry.kind == "link":
+            target.symlink_to(self._link_target(path))
+        else:
+            target.write_bytes(self.read(path))
+            target.chmod(entry.mode | 0o400)
+            if path.endswith((".py", ".pyi")):
+                # Bytecode and mypy caches go by size and whole-second mtime, which two versions
+                # can share. A time drawn from the content is the same only for the same bytes.
+                mtime_s = _EPOCH_S + int(entry.blob[:7], 16)
+                os.utime(target, (mtime_s, mtime_s))
+        self._written[path] = _stamp(target.lstat())
+
+    def _link_target(self, path: str) -> str:
+        """Links into the workspace stay inside the mirror; others lead where they really do."""
+        written = os.fsdecode(self.read(path))
+        real = Path(os.path.normpath((self.workspace / path).parent / written))
+        if not real.is_relative_to(self.workspace):
+            return str(real)
+        if os.path.isabs(written) or self.relative(f"{path}/../{written}") is None:
+            return str(self.root / real.relative_to(self.workspace))
+        return written
+
+    def _sweep(self, folder: Path, prefix: str) -> None:
+        intact: set[str] = set()
+        pending = [(str(folder), prefix)]
+        while pending:
+            current, above = pending.pop()
+            os.chmod(current, 0o755)
+            with os.scandir(current) as listing:
+                children = list(listing)
+            for child in children:
+                path = above + child.name
+                if path == ".git" or (path in self._shared and child.is_symlink()):
+                    continue
+                if self._written.get(path) != _stamp(child.stat(follow_symlinks=False)):
+                    remove_tree(Path(child.path))
+                    continue
+                intact.add(path)
+                if child.is_dir(follow_symlinks=False):
+                    pending.append((child.path, path + "/"))
+        for path in self._written.keys() - intact:
+            del self._written[path]
+            self._due.add(path)
+
+
+def _stamp(status: os.stat_result) -> _Stamp:
+    if stat.S_ISDIR(status.st_mode):
+        return (stat.S_IFDIR, 0, 0, 0)
+    return (status.st_mode, status.st_size, status.st_ctime_ns, status.st_ino)
