@@ -1,0 +1,77 @@
+"""What became of a file over a run of snapshots, through its renames."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from knockon.schemas.tree import Change, Entry
+from knockon.workspace.blobs import Blobs
+from knockon.workspace.renames import find_renames
+
+
+def leaf(entry: Entry | None) -> Entry | None:
+    """The entry, unless it is a folder. To a file, a folder in its place means that it is gone."""
+    return None if entry and entry.kind == "folder" else entry
+
+
+@dataclass(frozen=True, slots=True)
+class Fate:
+    path: str
+    """Where the file is now, or was last."""
+    versions: tuple[tuple[str, Entry | None], ...]
+    """The label of each step that touched it, and what that step left."""
+
+    @property
+    def label(self) -> str:
+        return self.versions[-1][0] if self.versions else "later work"
+
+
+class Fates:
+    def __init__(self, blobs: Blobs) -> None:
+        self._blobs = blobs
+        self._steps: list[tuple[str, dict[str, Change]]] = []
+        self._renames: dict[int, dict[str, str]] = {}
+        self.touches: defaultdict[str, list[int]] = defaultdict(list)
+
+    def append(
+        self, label: str, changes: Iterable[Change], renames: dict[str, str] | None = None
+    ) -> int:
+        index = len(self._steps)
+        self._steps.append((label, {change.path: change for change in changes}))
+        for path in self._steps[index][1]:
+            self.touches[path].append(index)
+        if renames is not None:
+            self._renames[index] = renames
+        return index
+
+    def changes(self, index: int) -> dict[str, Change]:
+        return self._steps[index][1]
+
+    def renames(self, index: int) -> dict[str, str]:
+        if index not in self._renames:
+            self._renames[index] = find_renames(list(self.changes(index).values()), self._blobs)
+        return self._renames[index]
+
+    def follow(self, path: str, index: int) -> Fate:
+        """The fate of whatever step `index` left at `path`."""
+        versions = []
+        while later := [at for at in self.touches.get(path, ()) if at > index]:
+            for index in later:
+                label, changes = self._steps[index]
+                renamed = None if leaf(changes[path].after) else self.renames(index).get(path)
+                path = renamed or path
+                versions.append((label, leaf(changes[path].after)))
+                if renamed:
+                    break
+        return Fate(path, tuple(versions))
+
+    def last_label(self, path: str) -> str:
+        touches = self.touches.get(path)
+        return self._steps[touches[-1]][0] if touches else "other work"
+
+    def last_folder(self, path: str) -> Entry:
+        """The folder that was last at `path`, or an ordinary one."""
+        for index in reversed(self.touches.get(path, ())):
+            if (before := self.changes(index)[path].before) and before.kind == "folder":
+                return before
+        return Entry(kind="folder", mode=0o755)
