@@ -38,11 +38,11 @@ class Processes:
     def end_orphans(self) -> None:
         """End the children that a killed daemon left running."""
         for note in self._folder.iterdir():
-            with contextlib.suppress(psutil.Error, ValueError):
+            with contextlib.suppress(psutil.Error, ValueError, OSError):
                 # The start time tells our child from a stranger that was given its id later.
                 if abs(psutil.Process(int(note.name)).create_time() - float(note.read_text())) < 1:
                     kill_tree(int(note.name))
-            note.unlink()
+            note.unlink(missing_ok=True)
 
     @contextlib.asynccontextmanager
     async def start(
@@ -86,7 +86,7 @@ class Processes:
                     with contextlib.suppress(TimeoutError):
                         async with asyncio.timeout(timeout_s):
                             code = await process.wait()
-            except (FileNotFoundError, PermissionError) as error:
+            except OSError as error:
                 return Finished(code=127, stdout="", stderr=f"{argv[0]}: {error.strerror}")
             return Finished(code=code, stdout=_text(out), stderr=_text(err))
 

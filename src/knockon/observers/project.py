@@ -15,13 +15,15 @@ from knockon.workspace.mirror import Mirror
 
 _ENVIRONMENT_FOLDERS = (".venv", "venv", "env", ".env", ".virtualenv")
 _INQUIRY = """
-import importlib.util, json, site, sys
+import importlib.util, json, os, site, sys
 mappings = {}
 for name, module in list(sys.modules.items()):
     if name.startswith("__editable__"):
         mappings.update(getattr(module, "MAPPING", {}))
 print(json.dumps({
     "version": sys.version_info[:3],
+    "prefix": sys.prefix,
+    "library": os.path.basename(os.path.dirname(os.__file__)),
     "path": [entry for entry in sys.path if entry],
     "sites": site.getsitepackages() + [site.getusersitepackages()],
     "stdlib": sorted(getattr(sys, "stdlib_module_names", ())),
@@ -43,6 +45,9 @@ class Interpreter:
     """Module names and absolute paths that setuptools' editable finders serve."""
     tools: frozenset[str]
     """Those of pytest, mypy and ruff that it can import."""
+    prefix: str = ""
+    library: str = ""
+    """What it calls its folder under `lib`, such as `python3.13t`."""
 
 
 class Project:
@@ -100,17 +105,24 @@ class Project:
         """The environment for a check: it finds the project's tools, and writes nothing there."""
         env = self._quiet_environ()
         tools = os.path.dirname(interpreter.executable)
-        env["PATH"] = os.pathsep.join([tools, env.get("PATH", os.defpath)])
+        others = [
+            self._mirrored(entry, mirror) if os.path.isabs(entry) else entry
+            for entry in env.get("PATH", os.defpath).split(os.pathsep)
+            if entry != tools
+        ]
+        env["PATH"] = os.pathsep.join([tools, *others])
         env["PWD"] = str(mirror.root)
-        if "PYTHONPATH" in env:
-            entries = (Path(self.workspace, e) for e in env["PYTHONPATH"].split(os.pathsep))
+        if entries := env.get("PYTHONPATH"):
             env["PYTHONPATH"] = os.pathsep.join(
-                str(mirror.root / entry.relative_to(self.workspace))
-                if entry.is_relative_to(self.workspace)
-                else str(entry)
-                for entry in entries
+                self._mirrored(entry, mirror) for entry in entries.split(os.pathsep)
             )
         return env | settings.env
+
+    def _mirrored(self, entry: str, mirror: Mirror) -> str:
+        place = Path(os.path.normpath(self.workspace / entry))
+        if place.is_relative_to(self.workspace):
+            place = mirror.root / place.relative_to(self.workspace)
+        return str(place)
 
     def _quiet_environ(self) -> dict[str, str]:
         dropped = ("KNOCKON_", "GIT_", "PYTEST_CURRENT", "PYTEST_XDIST", "PYTHONDONTWRITEBYTECODE")
@@ -155,8 +167,10 @@ class Project:
             *_, real, facts_json = done.stdout.splitlines()
             facts = json.loads(facts_json)
         except ValueError:
+            silence = "it hangs" if done.code is None else f"it exits with code {done.code}"
+            cause = done.excerpt() or silence
             raise KnockonError(
-                f"The project's Python, {executable}, does not run: {done.excerpt()}. Repair that "
+                f"The project's Python, {executable}, does not run: {cause}. Repair that "
                 'environment, or set python = "..." in knockon.toml and restart Knockon.'
             ) from None
         return Interpreter(
@@ -167,6 +181,8 @@ class Project:
             stdlib=frozenset(facts["stdlib"] or sys.stdlib_module_names),
             mappings=tuple(facts["mappings"].items()),
             tools=frozenset(facts["tools"]),
+            prefix=facts["prefix"],
+            library=facts["library"],
         )
 
 

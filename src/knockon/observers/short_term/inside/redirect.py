@@ -1,0 +1,134 @@
+"""Turns an interpreter's imports away from the live tree and towards the mirror.
+
+It runs as each Python process starts, the ones that tests start too, so it imports very little.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+import site
+import sys
+from importlib.machinery import FileFinder
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+active: Redirect | None = None
+
+
+class Redirect:
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self._settings = settings
+        self._workspace: str = settings["workspace"]
+        self._mirror: str = settings["mirror"]
+        self._hidden = frozenset(settings["hidden"])
+        self._twins: dict[str, str | None] = {}
+        self._checked: set[str] = set()
+
+    def install(self, sites: list[str]) -> None:
+        sys.pycache_prefix = self._settings["bytecode"]
+        # The hook comes first, because a `.pth` file may import the project.
+        sys.path_hooks.insert(0, self._find)
+        sys.path_importer_cache.clear()
+        for folder in sites:
+            site.addsitedir(folder)
+        entries = [*sys.path, *self._settings["path"]]
+        sys.path[:] = dict.fromkeys(self._moved(entry) for entry in entries)
+        self._move_editable_finders()
+        atexit.register(self.note_leaks)
+
+    def note_leaks(self) -> bool:
+        """Write down the modules loaded from the live tree since the last call. True if any."""
+        leaks = []
+        for name in set(sys.modules) - self._checked:
+            self._checked.add(name)
+            try:
+                # An ordinary attribute look-up would wake a lazy module.
+                file = object.__getattribute__(sys.modules[name], "__dict__")["__file__"]
+            except (AttributeError, KeyError, TypeError):
+                continue
+            if isinstance(file, str) and self._twin(os.path.dirname(file)):
+                leaks.append(os.fsencode(file) + b"\n")
+        if leaks:
+            with open(self._settings["leaks"], "ab") as notes:
+                notes.writelines(leaks)
+        return bool(leaks)
+
+    def _twin(self, path: str) -> str | None:
+        """The mirror's counterpart of a place in the live source; `None` for any other place."""
+        if not os.path.isabs(path):
+            return None
+        if path not in self._twins:
+            real = os.path.realpath(path)
+            twin = self._mirror + real[len(self._workspace) :]
+            live = (
+                _within(real, [self._workspace])
+                and not _within(real, self._settings["dependencies"])
+                and os.path.realpath(twin) != real
+            )
+            self._twins[path] = twin if live else None
+        return self._twins[path]
+
+    def _moved(self, path: str) -> str:
+        return self._twin(path) or path
+
+    def _find(self, entry: str) -> Any:
+        """A path hook, so that it also governs entries added later, and pytest's own importer."""
+        twin = self._twin(entry)
+        if twin is None and not (self._hidden and _within(entry, self._settings["sites"])):
+            raise ImportError(entry)
+        for hook in sys.path_hooks:
+            if hook != self._find:
+                try:
+                    finder: Any = hook(twin or entry)
+                except ImportError:
+                    continue
+                if twin is None and isinstance(finder, FileFinder):
+                    self._hide_installed_copies(finder)
+                return finder
+        # Declining would let the next hook open the live folder.
+        return FileFinder(twin or entry)
+
+    def _hide_installed_copies(self, finder: Any) -> None:
+        find = finder.find_spec
+        finder.find_spec = lambda name, target=None: (
+            None if name in self._hidden else find(name, target)
+        )
+
+    def _move_editable_finders(self) -> None:
+        tables = []
+        for name, module in list(sys.modules.items()):
+            if name.startswith("__editable__"):
+                tables += [getattr(module, "MAPPING", {}), getattr(module, "NAMESPACES", {})]
+        # Hatch and PDM redirect through the `editables` package.
+        tables += [getattr(finder, "_redirections", {}) for finder in sys.meta_path]
+        for table in tables:
+            for name, place in table.items():
+                many = isinstance(place, list)
+                table[name] = [self._moved(one) for one in place] if many else self._moved(place)
+
+
+def enter(settings: dict[str, Any], *, stand_in: bool) -> None:
+    """Redirect this process if it is the stand-in environment's Python, or the project's own."""
+    global active
+    sys.path[:] = [entry for entry in sys.path if entry not in settings["ours"]]
+    if active is None and (stand_in or os.path.realpath(sys.prefix) == settings["prefix"]):
+        active = Redirect(settings)
+        active.install(settings["sites"] if stand_in else [])
+
+
+def run_displaced_sitecustomize() -> None:
+    ours = sys.modules.pop("sitecustomize")
+    try:
+        __import__("sitecustomize")
+    except ModuleNotFoundError as error:
+        if error.name != "sitecustomize":
+            raise
+    finally:
+        sys.modules.setdefault("sitecustomize", ours)
+
+
+def _within(path: str, folders: list[str]) -> bool:
+    return any(path == folder or path.startswith(folder + os.sep) for folder in folders)

@@ -1,0 +1,134 @@
+"""A virtual environment with the project's packages, in which the project is the mirror.
+
+It holds no packages itself: as its Python starts, `inside/redirect.py` adds the real ones and
+moves every path into the live tree. Since `sys.executable` and the console scripts are its own,
+this holds in the processes that tests start too, even with `-I` or an empty environment.
+"""
+
+import contextlib
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from knockon.observers.project import Interpreter
+from knockon.observers.short_term.installs import find_installs
+from knockon.workspace.mirror import Mirror, remove_tree
+
+INSIDE = Path(__file__).with_name("inside")
+_MODULE = "_knockon_redirect"
+# The second form is what installers write when the path is too long for a plain `#!` line.
+_LAUNCHER = re.compile(rb"#!/bin/sh\n'''exec' (.*)\n' '''\n|#!(.*)\n")
+_PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
+
+
+class StandIn:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.python = folder / "bin" / "python"
+        self._hook = folder / "hook"
+        self._leaks = folder / "leaks"
+
+    def build(
+        self, interpreter: Interpreter, mirror: Mirror, roots: Sequence[str], bytecode: str
+    ) -> None:
+        """Make it afresh. `roots` are folders of the tree to import from when all else fails."""
+        remove_tree(self.folder)
+        site = self.folder / "lib" / interpreter.library / "site-packages"
+        for folder in (site, self._hook, self.python.parent):
+            folder.mkdir(parents=True)
+        self._link_interpreter(interpreter)
+        self._copy_scripts(Path(interpreter.executable).parent)
+        settings = self._settings(interpreter, mirror, roots)
+        settings |= {"bytecode": bytecode, "ours": [str(self._hook), str(site)]}
+        shutil.copyfile(INSIDE / "redirect.py", self._hook / f"{_MODULE}.py")
+        (site / "knockon.pth").write_text(
+            f"import sys; sys.path.insert(0, {str(self._hook)!a}); import {_MODULE}; "
+            f"{_MODULE}.enter({settings!a}, stand_in=True)\n"
+        )
+        # For a test that starts the real environment's Python by its path.
+        (self._hook / "sitecustomize.py").write_text(
+            f"import {_MODULE}\n{_MODULE}.enter({settings!a}, stand_in=False)\n"
+            f"{_MODULE}.run_displaced_sitecustomize()\n"
+        )
+
+    def activate(self, env: Mapping[str, str]) -> dict[str, str]:
+        def led_by(folder: Path, name: str) -> str:
+            return os.pathsep.join(filter(None, [str(folder), env.get(name)]))
+
+        return {
+            **env,
+            "PATH": led_by(self.python.parent, "PATH"),
+            "PYTHONPATH": led_by(self._hook, "PYTHONPATH"),
+            "VIRTUAL_ENV": str(self.folder),
+            "UV_PROJECT_ENVIRONMENT": str(self.folder),
+        }
+
+    def take_leaks(self) -> list[str]:
+        """The live files that any process has imported since the last call."""
+        try:
+            lines = self._leaks.read_bytes().splitlines()
+        except FileNotFoundError:
+            return []
+        self._leaks.unlink()
+        return sorted(set(map(os.fsdecode, lines)))
+
+    def _settings(
+        self, interpreter: Interpreter, mirror: Mirror, roots: Sequence[str]
+    ) -> dict[str, object]:
+        workspace, root = mirror.workspace.resolve(), mirror.root.resolve()
+        sites = [e for e in interpreter.path if e in interpreter.sites and os.path.isdir(e)]
+        installs = find_installs(sites, interpreter.path, mirror)
+        path = [*interpreter.path, *(str(root / name) for name in (*installs.roots, *roots))]
+        for info in installs.metadata:
+            if info.relative_to(workspace).as_posix() not in mirror.tree:
+                shutil.copytree(info, self.folder / "metadata" / info.name, dirs_exist_ok=True)
+                path.append(str(self.folder / "metadata"))
+        tools = os.path.dirname(interpreter.executable)
+        libraries = [e for e in interpreter.path if e.endswith(("-packages", interpreter.library))]
+        places = map(os.path.realpath, [interpreter.prefix, tools, *sites, *libraries])
+        return {
+            "workspace": str(workspace),
+            "mirror": str(root),
+            "prefix": os.path.realpath(interpreter.prefix),
+            "dependencies": [place for place in places if not workspace.is_relative_to(place)],
+            "sites": sites,
+            "path": path,
+            "hidden": installs.modules,
+            "leaks": str(self._leaks),
+        }
+
+    def _link_interpreter(self, interpreter: Interpreter) -> None:
+        real = Path(interpreter.executable).resolve()
+        prefix = Path(interpreter.prefix)
+        home = f"home = {real.parent}"
+        with contextlib.suppress(OSError):
+            lines = (prefix / "pyvenv.cfg").read_text().splitlines()
+            home = next((line for line in lines if line.startswith("home")), home)
+        (self.folder / "pyvenv.cfg").write_text(f"{home}\ninclude-system-site-packages = false\n")
+        major, minor = interpreter.version[:2]
+        for name in ("python", f"python{major}", f"python{major}.{minor}"):
+            self.python.with_name(name).symlink_to(real)
+        # Packages look for their data and their shared libraries under `sys.prefix`.
+        for entry in (prefix / "share", prefix / "etc", prefix / "include", *prefix.glob("lib/*")):
+            if entry.exists() and not _PYTHON.fullmatch(entry.name):
+                (self.folder / entry.relative_to(prefix)).symlink_to(entry)
+
+    def _copy_scripts(self, tools: Path) -> None:
+        launcher = f"#!{self.python}\n"
+        if len(launcher) > 127 or " " in launcher:
+            launcher = f"#!/bin/sh\n'''exec' {shlex.quote(str(self.python))} \"$0\" \"$@\"\n' '''\n"
+        for script in tools.iterdir():
+            target = self.python.with_name(script.name)
+            if target.is_symlink() or not script.is_file():
+                continue
+            with contextlib.suppress(OSError), script.open("rb") as file:
+                found = _LAUNCHER.match(file.read(1024))
+                if found and os.fsencode(tools / "python") in (found[1] or found[2]):
+                    file.seek(found.end())
+                    target.write_bytes(os.fsencode(launcher) + file.read())
+                    target.chmod(0o755)
+                else:
+                    target.symlink_to(script)
