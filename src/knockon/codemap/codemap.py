@@ -1,0 +1,27 @@
+"""Outlines by content hash, shared by everything in one daemon."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+
+from knockon.codemap.graph import ImportGraph
+from knockon.codemap.modules import Modules
+from knockon.codemap.outline import Outline
+from knockon.codemap.scanner import scan
+from knockon.schemas.tree import Tree
+
+MAX_OUTLINES = 30_000
+
+
+class CodeMap:
+    """Safe to use from several threads. Whatever `read_blob` raises is passed on."""
+
+    def __init__(self, read_blob: Callable[[str], bytes]) -> None:
+        self.read = read_blob
+        self._outline = lru_cache(MAX_OUTLINES)(lambda blob: scan(read_blob(blob)))
+
+    def outline(self, blob: str) -> Outline:
+        return self._outline(blob)
+
+    def graph(self, tree: Tree, roots: Sequence[str]) -> ImportGraph:
+        """It reads `tree` lazily, so that must not change while the graph is in use."""
+        return ImportGraph(Modules(tree, roots, self.outline))

@@ -1,0 +1,98 @@
+"""Builds a mypy command that sees the mirror wherever the environment points at live source."""
+
+import json
+import os
+import shlex
+import sys
+from collections.abc import Sequence
+from importlib import metadata
+from pathlib import Path
+
+from knockon.observers.immediate.installed import source_path
+from knockon.observers.immediate.mypy_plan import MypyConfig
+from knockon.observers.immediate.sources import Sources
+from knockon.observers.project import Interpreter
+
+# Plugins are imported by mypy's own process, so its import system is redirected too.
+_LAUNCHER = """
+import sys
+sys.path[:] = filter(None, sys.path)
+import json
+moved, extra = json.loads(sys.argv.pop(1))
+sys.path[:] = [moved.get(entry, entry) for entry in sys.path]
+for name, module in list(sys.modules.items()):
+    if name.startswith("__editable__") and hasattr(module, "MAPPING"):
+        module.MAPPING.update({key: moved.get(at, at) for key, at in module.MAPPING.items()})
+from mypy.__main__ import console_entry
+sys.path += extra
+console_entry()
+"""
+_FIXED_OPTIONS = (
+    *("--no-pretty", "--no-color-output", "--show-error-codes", "--hide-error-context"),
+    *("--error-summary", "--no-install-types", "--interactive"),
+)
+# In code that was never written for mypy, these point at missing annotations and not at bugs.
+_UNCONFIGURED_OPTIONS = ("--ignore-missing-imports", "--disable-error-code=var-annotated")
+
+
+def has_own_mypy(interpreter: Interpreter) -> bool:
+    return "mypy" in interpreter.tools
+
+
+def version(interpreter: Interpreter) -> str:
+    path = list(interpreter.path) if has_own_mypy(interpreter) else sys.path
+    found = next(iter(metadata.distributions(name="mypy", path=path)), None)
+    return f"mypy {found.version}" if found else "mypy"
+
+
+def command(
+    interpreter: Interpreter,
+    sources: Sources,
+    config: MypyConfig | None,
+    files: Sequence[str] | None,
+    folder: Path,
+) -> list[str]:
+    """Write what the command needs into `folder`. Without `files`, the configuration names them."""
+    folder.mkdir(parents=True, exist_ok=True)
+    moved = {
+        place: str(sources.root / inside)
+        for place in (*interpreter.path, *(target for _, target in interpreter.mappings))
+        if (inside := source_path(place, interpreter, sources.workspace)) is not None
+    }
+    path = [moved.get(place, place) for place in interpreter.path]
+    own = has_own_mypy(interpreter)
+    argv = [interpreter.executable if own else sys.executable, "-c", _LAUNCHER]
+    # Ours can load a plugin that only the project has, if it is the same kind of Python.
+    argv += [json.dumps([moved, [] if own else path]), *_FIXED_OPTIONS]
+    argv += [f"--cache-dir={folder / 'cache'}", f"--config-file={config.path if config else ''}"]
+    options = config.options if config else {}
+    if not options.get("no_site_packages"):
+        argv += [f"--python-executable={_stand_in(interpreter, path, folder)}"]
+    if options.get("junit_xml"):
+        argv += [f"--junit-xml={folder / 'junit.xml'}"]
+    if not own and "python_version" not in options:
+        argv += [f"--python-version=3.{max(interpreter.version[1], 10)}"]
+    argv += [] if config else _UNCONFIGURED_OPTIONS
+    if files is not None:
+        listing = folder / "targets"
+        listing.write_bytes(b"".join(b"./%b\n" % os.fsencode(file) for file in files))
+        argv += ["--namespace-packages", "--explicit-package-bases", f"@{listing}"]
+    return argv
+
+
+def _stand_in(interpreter: Interpreter, path: Sequence[str], folder: Path) -> Path:
+    """A program that gives mypy's one question to an interpreter, its search path, our answer.
+
+    The real one would name the live source of an editable install.
+    """
+    standard = {place for place in path if os.path.isfile(os.path.join(place, "os.py"))}
+    packages = [
+        place
+        for place in path
+        if place not in standard and os.path.basename(place) != "lib-dynload"
+    ]
+    answer = ascii((packages, [site for site in interpreter.sites if site in path]))
+    program = folder / "python"
+    program.write_text(f"#!/bin/sh\nprintf '%s\\n' {shlex.quote(answer)}\n")
+    program.chmod(0o700)
+    return program
