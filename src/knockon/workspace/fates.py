@@ -25,6 +25,9 @@ class Fate:
     def label(self) -> str:
         return self.versions[-1][0] if self.versions else "later work"
 
+    def passed_through(self, entry: Entry | None) -> bool:
+        return any(version == entry for _, version in self.versions)
+
 
 class Fates:
     def __init__(self, blobs: Blobs) -> None:

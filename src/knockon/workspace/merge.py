@@ -216,7 +216,8 @@ def _interleave(
             return "changed"
         if _continues_block(base, own, other):
             return "inside"
-        same_gap = own.start == own.stop == other.start == other.stop
+        unanchored = other.adrift or other.start == other.stop
+        same_gap = unanchored and other.start <= own.start == own.stop <= other.stop
         if same_gap or (own.start < other.stop and other.start < own.stop):
             orderly = False
     return [patch for patch, _ in both] if orderly else None

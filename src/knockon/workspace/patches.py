@@ -17,6 +17,8 @@ class Patch:
     stop: int
     lines: tuple[bytes, ...]
     label: str = ""
+    adrift: bool = False
+    """The lines were put in after the old ones had gone, so they may belong on either side."""
 
 
 def patches_between(base: Lines, other: Lines, label: str = "", offset: int = 0) -> list[Patch]:
@@ -47,6 +49,7 @@ def track(base: Lines, versions: Iterable[tuple[str, Lines]]) -> list[Patch]:
     # For each current line: the base lines that it stands for, and the step that wrote it, if any.
     origins: list[tuple[int, int, str | None]] = [(at, at + 1, None) for at in range(len(base))]
     removed_by: dict[int, str] = {}
+    gaps = set()
     for label, version in versions:
         moved: list[tuple[int, int, str | None]] = []
         done = 0
@@ -59,6 +62,7 @@ def track(base: Lines, versions: Iterable[tuple[str, Lines]]) -> list[Patch]:
                     origins[start - 1][1] if start else 0,
                     origins[start][0] if start < len(origins) else len(base),
                 ]
+                gaps.add((edges[0], edges[1]))
             moved += origins[done:start]
             moved += [(min(edges), max(edges), label)] * (new_stop - new_start)
             done = stop
@@ -71,7 +75,9 @@ def track(base: Lines, versions: Iterable[tuple[str, Lines]]) -> list[Patch]:
             gone = list(group)
             patches.append(Patch(gone[0], gone[-1] + 1, (), remover))
         if writer is not None:
-            patches += patches_between(base[start:stop], run, writer, start)
+            found = patches_between(base[start:stop], run, writer, start)
+            adrift = (start, stop) in gaps
+            patches += (replace(patch, adrift=adrift and bool(patch.lines)) for patch in found)
         covered = stop
     return patches
 

@@ -137,6 +137,9 @@ class Transition:
         spares = self._spares(change.path)
         for name in sorted(spares, key=lambda name: spares[name] is not None):
             if name != besides and spares[name] in _known(change):
+                if spares[name]:
+                    # A rename onto another link to the same file would do nothing.
+                    self._places.unlink(name)
                 return name
         raise Disturbed(change.path)
 

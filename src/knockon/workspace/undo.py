@@ -95,12 +95,16 @@ class _Planner:
         self._made = []
         due: dict[str, Entry] = {}
         moves = {}
+        vacated = set()
         for path, change in changes.items():
             origin = old_names.get(path, path)
             before, after = leaf(changes[origin].before), leaf(change.after)
             if path in renamed or before is after is None:
                 continue
             fate = self._fates.follow(path, index)
+            if after is None and not (fate.passed_through(before) and self._get(fate.path)):
+                # A file that only took over the deleted one's name is not followed.
+                fate = Fate(path, ((self._fates.last_label(path), leaf(self._get(path))),))
             try:
                 if origin == path:
                     result = self._reverse_leaf(before, after, fate)
@@ -108,13 +112,17 @@ class _Planner:
                 else:
                     result = self._reverse_rename(changes[origin], change, fate)
                     home = moves[fate.path] = origin
+                if fate.path in vacated or (result and home in due):
+                    raise _later(fate.label, f"put another file at {home}")
             except _Refusal as refusal:
                 self._conflicts.setdefault(fate.path, str(refusal))
                 continue
             if leaf(self._get(fate.path)):
-                self._set(fate.path, None)
+                vacated.add(fate.path)
             if result:
                 due[home] = result
+        for path in vacated:
+            self._set(path, None)
         self._reverse_folders(changes, due)
         for path in sorted(due):
             try:
@@ -189,7 +197,7 @@ class _Planner:
         if before is None:
             raise _later(fate.label, f"changed {path}, which this action created")
         if after is None:
-            if any(entry == before for _, entry in fate.versions):
+            if fate.passed_through(before):
                 return now
             raise _later(fate.label, f"created another {path}")
         if not before.kind == after.kind == now.kind == "file":
