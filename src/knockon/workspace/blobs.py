@@ -2,10 +2,13 @@
 
 import hashlib
 import os
-import tempfile
+import shutil
 from pathlib import Path
 
 from knockon.errors import KnockonError
+
+_SMALL_BYTES = 2**20
+_RESERVE_BYTES = 64 * 2**20
 
 
 class MissingBlobError(KnockonError):
@@ -26,25 +29,37 @@ class Blobs:
         self._incoming.mkdir(parents=True, exist_ok=True)
 
     def path(self, blob: str) -> Path:
-        return self.folder / blob[:2] / blob[2:]
+        return Path(self._name(blob))
+
+    def holds(self, blob: str, size: int) -> bool:
+        """A power cut can leave a blob short, and it must not stand in for the real content."""
+        try:
+            return os.stat(self._name(blob)).st_size == size
+        except FileNotFoundError:
+            return False
+
+    def require_room(self, size: int) -> None:
+        """Refuse a big write that would leave the disk full for the user's own work too."""
+        if size < _SMALL_BYTES:
+            return
+        free = shutil.disk_usage(self.folder).free
+        if free < size + _RESERVE_BYTES:
+            raise KnockonError(
+                f"A snapshot needs {(size + _RESERVE_BYTES) >> 20:,} MB free in {self.folder}, "
+                f"which has {free >> 20:,} MB. Free some space, or add large files to "
+                "snapshots.exclude."
+            )
 
     def put(self, content: bytes) -> str:
         blob = digest(content)
-        target = self.path(blob)
         try:
-            # A power cut can leave a blob short, and it must not stand in for the real content.
-            if target.stat().st_size == len(content):
-                return blob
-        except FileNotFoundError:
-            target.parent.mkdir(exist_ok=True)
-        descriptor, temporary = tempfile.mkstemp(dir=self._incoming)
-        try:
-            with open(descriptor, "wb") as file:
-                file.write(content)
-            os.replace(temporary, target)
-        except BaseException:
-            Path(temporary).unlink(missing_ok=True)
-            raise
+            if not self.holds(blob, len(content)):
+                self._write(self._name(blob), content)
+        except OSError as error:
+            raise KnockonError(
+                f"Could not save content in {self.folder}: {error.strerror}. "
+                "Make sure that the folder is writable and its disk has room, then try again."
+            ) from error
         return blob
 
     def get(self, blob: str) -> bytes:
@@ -61,3 +76,26 @@ class Blobs:
         """Remove what interrupted writes left. Call it only while nothing is writing."""
         for leftover in self._incoming.iterdir():
             leftover.unlink()
+
+    def _name(self, blob: str) -> str:
+        # A first snapshot stores thousands of blobs, and `Path` would cost as much as hashing.
+        return f"{self.folder}/{blob[:2]}/{blob[2:]}"
+
+    def _write(self, target: str, content: bytes) -> None:
+        draft = f"{self._incoming}/{os.urandom(12).hex()}"
+        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        try:
+            try:
+                rest = memoryview(content)
+                while rest:
+                    rest = rest[os.write(descriptor, rest) :]
+            finally:
+                os.close(descriptor)
+            try:
+                os.replace(draft, target)
+            except FileNotFoundError:
+                os.makedirs(os.path.dirname(target), exist_ok=True)
+                os.replace(draft, target)
+        except BaseException:
+            Path(draft).unlink(missing_ok=True)
+            raise

@@ -50,7 +50,7 @@ class Mirror:
         self._due: set[str] = set()
 
     def apply(self, changes: Iterable[Change]) -> None:
-        visible = [change for change in changes if not self._withheld(change.path)]
+        visible = [self._without_secret(change) for change in changes]
         apply_changes(self.tree, visible)
         self._due.update(change.path for change in visible)
 
@@ -80,13 +80,10 @@ class Mirror:
         self.root.mkdir(parents=True, exist_ok=True)
         if verify:
             self._sweep(self.root, "")
-        wanted = {path for path in shared if path not in self.tree}
+        wanted = {path for path in shared if self._may_share(path)}
         for path in self._shared - wanted:
             remove_tree(self.root / path)
-        for path in sorted(self._due, reverse=True):
-            if path in self._written and not self._is_kept_folder(path):
-                remove_tree(self.root / path)
-                del self._written[path]
+        self._remove_outdated()
         for path in sorted(self._due):
             if (entry := self.tree.get(path)) and self._has_parent(path):
                 self._write(path, entry)
@@ -96,6 +93,32 @@ class Mirror:
             if not (link := self.root / path).is_symlink():
                 remove_tree(link)
                 link.symlink_to(self.workspace / path)
+
+    def _without_secret(self, change: Change) -> Change:
+        if change.after and change.after.kind != "folder" and self._withheld(change.path):
+            return Change(path=change.path, before=change.before, after=None)
+        return change
+
+    def _may_share(self, path: str) -> bool:
+        """A dependency folder that was seen before it became one is an `uncaptured` entry."""
+        entry, parent = self.tree.get(path), path.rpartition("/")[0]
+        return (not entry or entry.kind == "uncaptured") and (not parent or parent in self.tree)
+
+    def _remove_outdated(self) -> None:
+        folders: set[str] = set()
+        for path in sorted(self._due, reverse=True):
+            if path in self._written and not self._is_kept_folder(path):
+                remove_tree(self.root / path)
+                if stat.S_ISDIR(self._written.pop(path)[0]):
+                    folders.add(path)
+        if not folders:
+            return
+        # Whatever else was written below those folders went with them.
+        for path in sorted(self._written):
+            if path.rpartition("/")[0] in folders:
+                del self._written[path]
+                folders.add(path)
+                self._due.add(path)
 
     def _is_kept_folder(self, path: str) -> bool:
         entry = self.tree.get(path)

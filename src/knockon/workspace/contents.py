@@ -1,0 +1,145 @@
+"""Reading files into blobs, and remembering which need not be read again."""
+
+import errno
+import json
+import os
+import stat
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from knockon.schemas.tree import Entry, Tree
+from knockon.workspace.blobs import Blobs
+
+_Stamp = tuple[int, ...]
+
+# A second write within one tick of the file system's clock can leave the timestamps as they were.
+_TICK_NS = 100_000_000
+_WHOLE_SECOND_TICK_NS = 2_100_000_000
+_ATTEMPTS = 3
+_SPECIAL = Entry(
+    kind="uncaptured", reason="a socket, pipe or device, which has no content to protect"
+)
+_RESTLESS = Entry(
+    kind="uncaptured", reason="kept changing while it was read; it is protected once it rests"
+)
+
+
+def unreadable(error: OSError) -> Entry:
+    """The entry for a path that gave `error`, which is raised if the path is not at fault."""
+    if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
+        raise error
+    reason = f"cannot be read ({error.strerror}); make it readable to protect it"
+    return Entry(kind="uncaptured", reason=reason)
+
+
+def write_json(file: Path, value: object) -> None:
+    """Replace `file` whole or not at all."""
+    draft = file.with_suffix(".draft")
+    draft.write_text(json.dumps(value, separators=(",", ":")))
+    draft.replace(file)
+
+
+def _stamp(status: os.stat_result) -> _Stamp:
+    return (status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
+
+
+class Contents:
+    def __init__(self, root_descriptor: int, blobs: Blobs, *, max_file_mb: float) -> None:
+        self._root = root_descriptor
+        self._blobs = blobs
+        self._max_bytes = max_file_mb * 2**20
+        # Without size or time, so that a big file that keeps growing is no change.
+        self._oversized = Entry(
+            kind="uncaptured",
+            reason=f"larger than {max_file_mb:g} MB; raise snapshots.max_file_mb to protect it",
+        )
+        self._known: dict[str, tuple[_Stamp, Entry]] = {}
+
+    def recall(self, path: str, status: os.stat_result) -> Entry | None:
+        """The entry, if `status` settles it without reading."""
+        if not stat.S_ISLNK(status.st_mode) and (refusal := self._refuse(status)):
+            return refusal
+        known = self._known.get(path)
+        return known[1] if known and known[0] == _stamp(status) else None
+
+    def forget(self, path: str) -> None:
+        self._known.pop(path, None)
+
+    def read(self, path: str, status: os.stat_result) -> Entry | None:
+        """Store the file or link that `status` was taken of; `None` if it has gone."""
+        began_ns = time.time_ns()
+        try:
+            if link := stat.S_ISLNK(status.st_mode):
+                content = os.readlink(os.fsencode(path), dir_fd=self._root)
+            elif isinstance(outcome := self._read_file(path), Entry):
+                return outcome
+            else:
+                content, status = outcome
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError as error:
+            replaced = error.errno in (errno.ELOOP, errno.EINVAL)
+            return _RESTLESS if replaced else unreadable(error)
+        entry = Entry(
+            kind="link" if link else "file",
+            blob=self._blobs.put(content),
+            mode=0 if link else stat.S_IMODE(status.st_mode),
+            size=len(content),
+        )
+        tick_ns = _TICK_NS if status.st_ctime_ns % 10**9 else _WHOLE_SECOND_TICK_NS
+        if status.st_ctime_ns + tick_ns < began_ns:
+            self._known[path] = (_stamp(status), entry)
+        return entry
+
+    def load(self, file: Path, tree: Tree) -> None:
+        """Believe a saved stamp only for content that `tree` names and the store still holds."""
+        with suppress(OSError, ValueError, TypeError, RecursionError):
+            for path, blob, *stamp in json.loads(file.read_bytes()):
+                entry = tree.get(path)
+                if not entry or entry.blob != blob or not self._blobs.holds(blob, entry.size):
+                    continue
+                mode, *_ = stamp
+                shape = ("link", 0) if stat.S_ISLNK(mode) else ("file", stat.S_IMODE(mode))
+                if (entry.kind, entry.mode) == shape:
+                    self._known[path] = (tuple(stamp), entry)
+
+    def save(self, file: Path, present: Tree) -> None:
+        known = ((path, *value) for path, value in self._known.items() if path in present)
+        write_json(file, [(path, entry.blob, *stamp) for path, stamp, entry in known])
+
+    def _refuse(self, status: os.stat_result) -> Entry | None:
+        if not stat.S_ISREG(status.st_mode):
+            return _SPECIAL
+        return self._oversized if status.st_size > self._max_bytes else None
+
+    def _read_file(self, path: str) -> tuple[bytes, os.stat_result] | Entry:
+        # The path may have become a link or a pipe since it was listed.
+        flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+        descriptor = os.open(path, flags, dir_fd=self._root)
+        try:
+            for _ in range(_ATTEMPTS):
+                status = os.fstat(descriptor)
+                if refusal := self._refuse(status):
+                    return _RESTLESS if stat.S_ISDIR(status.st_mode) else refusal
+                content = _read_start(descriptor, status.st_size)
+                later = os.fstat(descriptor)
+                # A log that only grew did hold exactly these bytes a moment ago.
+                if len(content) == status.st_size and (
+                    _stamp(later) == _stamp(status)
+                    or (
+                        later.st_size > status.st_size
+                        and _read_start(descriptor, status.st_size) == content
+                    )
+                ):
+                    return content, status
+            return _RESTLESS
+        finally:
+            os.close(descriptor)
+
+
+def _read_start(descriptor: int, size: int) -> bytes:
+    content = os.pread(descriptor, size, 0)
+    while len(content) < size and (more := os.pread(descriptor, size - len(content), len(content))):
+        content += more
+    return content

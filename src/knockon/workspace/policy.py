@@ -1,0 +1,162 @@
+"""What snapshots leave out, and what mirrors withhold."""
+
+import os
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from knockon.schemas.config import SnapshotSettings
+from knockon.workspace.ignore import Ignores, compile_patterns
+from knockon.workspace.repository import Repository, git_folder
+
+
+@dataclass(frozen=True, slots=True)
+class LeftOut:
+    reason: str
+    shared: bool = False
+    """Whether mirrors link to it."""
+
+
+_DEPENDENCIES = LeftOut("dependency folder", shared=True)
+_CACHE = LeftOut("cache folder")
+_OUTPUT = LeftOut("build output")
+_WORKTREE = LeftOut("another worktree of this repository, which is a workspace of its own")
+_STATE = LeftOut("Knockon's own state")
+_EXCLUDED = LeftOut("matches snapshots.exclude; remove the pattern to protect it")
+
+_DEPENDENCY_NAMES = frozenset(
+    {".venv", "node_modules", "bower_components", "__pypackages__", ".eggs", ".pixi"}
+)
+_CACHE_NAMES = frozenset(
+    {
+        "__pycache__",
+        ".pytest_cache",
+        ".mypy_cache",
+        ".ruff_cache",
+        ".import_linter_cache",
+        ".hypothesis",
+        ".pytype",
+        ".pyre",
+        ".tox",
+        ".nox",
+        ".gradle",
+        ".parcel-cache",
+        ".turbo",
+    }
+)
+_OUTPUT_NAMES = frozenset(
+    {"build", "_build", "_skbuild", "dist", "target", "htmlcov", ".next", ".nuxt", ".svelte-kit"}
+)
+_OUTPUT_SIGNS = ("CMakeCache.txt", "meson-info", "bdist.", "lib.linux-", "lib.macosx-", "doctrees")
+_MARKERS = frozenset({"pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", ".git"})
+
+_CREDENTIAL_NAMES = frozenset(
+    {".netrc", "_netrc", ".pypirc", ".npmrc", ".pgpass", ".git-credentials", ".envrc"}
+    | {"id_rsa", "id_dsa", "id_ecdsa", "id_ed25519"}
+)
+_DOUBTFUL_NAMES = frozenset({"credentials", "credentials.json", "secrets.toml", ".secrets"})
+_DOUBTFUL_ENDINGS = (".pem", ".key", ".p12", ".pfx", ".jks", ".keystore", ".ppk", ".env")
+_TEMPLATE_ENDINGS = (".example", ".sample", ".template", ".dist")
+
+
+def may_be_output(folder: str) -> bool:
+    """Whether the verdict on this folder rests on ignore rules and on everything in it."""
+    return folder.rpartition("/")[2] in _OUTPUT_NAMES
+
+
+def bears_on_parent(path: str) -> bool:
+    """Whether a change at `path` can alter the verdict on the folder that holds it."""
+    parent, _, name = path.rpartition("/")
+    return bool(parent) and (name in _MARKERS or may_be_output(parent))
+
+
+class Policy:
+    def __init__(self, root: Path, settings: SnapshotSettings, leave_out: Iterable[Path]) -> None:
+        self._root = root
+        self._ignores = Ignores(root)
+        self._exclude = compile_patterns(settings.exclude, setting="snapshots.exclude")
+        self._include = compile_patterns(settings.include, setting="snapshots.include")
+        self._excludes = bool(settings.exclude)
+        self._state = {os.path.relpath(os.path.realpath(path), root) for path in leave_out}
+
+    def judge_name(self, path: str, *, folder: bool) -> LeftOut | None:
+        """Why `path` is left out, whatever it holds."""
+        if path in self._state:
+            return _STATE
+        if self._excludes and self._exclude.match_file(path + "/" if folder else path):
+            return _EXCLUDED
+        if not folder:
+            return None
+        parent, _, name = path.rpartition("/")
+        if name in _DEPENDENCY_NAMES and not self._included(path):
+            return _DEPENDENCIES
+        # A pattern covers all below its folder, but whoever includes `build` wants no bytecode.
+        if name in _CACHE_NAMES and (not self._included(path) or self._included(parent)):
+            return _CACHE
+        return None
+
+    def judge_contents(self, folder: str, names: Collection[str]) -> LeftOut | None:
+        """Why a folder that holds `names` is left out."""
+        if ".git" in names and self._is_own_worktree(folder):
+            return _WORKTREE
+        if "pyvenv.cfg" in names or "conda-meta" in names:
+            verdict = _DEPENDENCIES
+        elif "CACHEDIR.TAG" in names:
+            verdict = _CACHE
+        elif may_be_output(folder) and self._is_output(folder, names):
+            verdict = _OUTPUT
+        else:
+            return None
+        return None if self._included(folder) else verdict
+
+    def _included(self, folder: str) -> bool:
+        return bool(folder) and self._include.match_file(folder + "/")
+
+    def _is_output(self, folder: str, names: Collection[str]) -> bool:
+        # The usual `build/` rule also covers a package of that name, committed yet or not.
+        if "__init__.py" in names:
+            return False
+        products = [name for name in names if name != ".gitignore"]
+        if any(name.startswith(_OUTPUT_SIGNS) for name in products) or (
+            products and all(name.endswith((".whl", ".tar.gz", ".egg")) for name in products)
+        ):
+            return not self._ignores.tracked(folder)
+        return self._ignores.ignored(folder, folder=True)
+
+    def _is_own_worktree(self, folder: str) -> bool:
+        # Git writes the pointer before the folder that it names is complete, so go by its path.
+        private = git_folder(self._root / folder)
+        if private is None or private.parent.name != "worktrees":
+            return False
+        own = Repository.around(self._root)
+        return own is not None and private.parent.parent == own.common.resolve()
+
+
+def secret_filter(root: Path, opted_in: Sequence[str]) -> Callable[[str], bool]:
+    """Whether mirrors go without the file at a path. The first answer for a path stands.
+
+    Mirrors never ask about a folder, so one named `.env` comes along.
+    """
+    allowed = compile_patterns(opted_in, setting="mirror.secrets")
+    ignores = Ignores(root.resolve())
+
+    @cache
+    def decide(path: str, credential: bool) -> bool:
+        if allowed.match_file(path):
+            return False
+        if path == ".env":
+            return True
+        if credential and "/" not in path:
+            return not ignores.tracked(path)
+        return ignores.ignored(path)
+
+    def withheld(path: str) -> bool:
+        name = path.rpartition("/")[2]
+        credential = name in _CREDENTIAL_NAMES or (
+            name.startswith(".env.") and not name.endswith(_TEMPLATE_ENDINGS)
+        )
+        doubtful = name in _DOUBTFUL_NAMES or name.endswith(_DOUBTFUL_ENDINGS)
+        return (credential or doubtful) and decide(path, credential)
+
+    return withheld

@@ -1,0 +1,97 @@
+"""Finding a git repository and reading it, without ever writing to it."""
+
+import os
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+_DEADLINE_S = 30
+# A partial clone would otherwise fetch the objects that it lacks, and write them to `.git`.
+_PASSIVE = ("-c", "core.fsmonitor=false", "-c", "protocol.allow=never", "--literal-pathspecs")
+
+
+def read_text(path: str | Path) -> str:
+    """One of git's small files, stripped; empty if it cannot be read."""
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as file:
+            return os.fsdecode(file.read() or b"").strip()
+    except (OSError, ValueError):
+        return ""
+
+
+def run_git(folder: Path, *arguments: str, stdin: bytes = b"") -> bytes | None:
+    """The output of a read-only command, or `None` if git is missing, fails or hangs."""
+    environment = {name: text for name, text in os.environ.items() if not name.startswith("GIT_")}
+    environment |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1"}
+    try:
+        return subprocess.run(
+            ["git", *_PASSIVE, *arguments],
+            cwd=folder,
+            env=environment,
+            input=stdin,
+            capture_output=True,
+            timeout=_DEADLINE_S,
+            check=True,
+        ).stdout
+    except (OSError, subprocess.SubprocessError):
+        return None
+
+
+def git_folder(top: Path) -> Path | None:
+    """The folder that `top/.git` is or points to."""
+    marker = os.path.join(top, ".git")
+    if os.path.isdir(marker):
+        return Path(marker)
+    pointer = read_text(marker)
+    if pointer.startswith("gitdir: ") and "\0" not in pointer:
+        return Path(os.path.realpath(top / pointer.removeprefix("gitdir: ")))
+    return None
+
+
+@dataclass(frozen=True, slots=True)
+class Repository:
+    top: Path
+    private: Path
+    """This worktree's HEAD, index and reflog."""
+    common: Path
+    """What all worktrees share: objects, branches and configuration."""
+
+    @classmethod
+    def at(cls, top: Path) -> "Repository | None":
+        private = git_folder(top)
+        if private is None or not os.path.lexists(os.path.join(private, "HEAD")):
+            return None
+        common = read_text(os.path.join(private, "commondir"))
+        return cls(top, private, Path(os.path.realpath(private / common)) if common else private)
+
+    @classmethod
+    def around(cls, folder: Path) -> "Repository | None":
+        """The innermost repository that holds `folder`."""
+        while (found := cls.at(folder)) is None and folder != folder.parent:
+            folder = folder.parent
+        return found
+
+    @property
+    def uses_reftable(self) -> bool:
+        return os.path.isdir(os.path.join(self.common, "reftable"))
+
+    def ask(self, *arguments: str) -> str:
+        """A command's output as stripped text; empty if it fails."""
+        return os.fsdecode(run_git(self.top, *arguments) or b"").strip()
+
+    def resolve(self, name: str) -> str:
+        """The object that HEAD, or a name such as MERGE_HEAD, stands for; empty if none."""
+        if self.uses_reftable:
+            return self.ask("rev-parse", "--quiet", "--verify", name)
+        value = read_text(os.path.join(self.private, name))
+        for _ in range(5):
+            if not value.startswith("ref: "):
+                return value.partition("\n")[0]
+            name = value.removeprefix("ref: ")
+            value = read_text(os.path.join(self.common, name)) or self._packed(name)
+        return ""
+
+    def _packed(self, name: str) -> str:
+        packed = read_text(os.path.join(self.common, "packed-refs")) + "\n"
+        above, found, _ = packed.partition(f" {name}\n")
+        return above.rpartition("\n")[2] if found else ""
