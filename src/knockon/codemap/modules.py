@@ -1,5 +1,6 @@
 """Finds the file that an import means, from a tree alone."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -21,6 +22,11 @@ class Module:
     """Where its submodules are."""
     opaque: bool = False
     """It exists, but what it holds cannot be seen: an extension, a link, an uncaptured file."""
+
+    @property
+    def base(self) -> str:
+        """The folder that it was found in."""
+        return dirname(self.folders[0] if self.folders else self.file)
 
 
 def is_test(path: str) -> bool:
@@ -56,6 +62,9 @@ class Modules:
         self._outline = outline
         self._aliases = aliases or {}
         self._found: dict[str, Module | None] = {}
+        self._script_folders: dict[str, bool] = {}
+        self._children: dict[tuple[tuple[str, ...], str], Module | None] = {}
+        self._targets: dict[tuple[str, int, tuple[str, ...]], Sequence[Module | None]] = {}
         self._bases: dict[str, tuple[str, ...]] = {}
         self._tops: dict[tuple[tuple[str, ...], str], tuple[Module, ...]] = {}
 
@@ -82,7 +91,22 @@ class Modules:
         return self._tops[bases, name]
 
     def child(self, parent: Module, name: str) -> Module | None:
-        return next(iter(self._among([join(folder, name) for folder in parent.folders])), None)
+        key = (parent.folders, name)
+        if key not in self._children:
+            found = self._among([join(folder, name) for folder in parent.folders])
+            self._children[key] = next(iter(found), None)
+        return self._children[key]
+
+    def targets(self, path: str, wanted: Import) -> Sequence[Module | None]:
+        """For each meaning of an import's start, the module that it names, if that exists."""
+        key = (path, wanted.level, wanted.module)
+        if key not in self._targets:
+            starts, rest = self.starts(path, wanted)
+            targets: list[Module | None] = list(starts)
+            for name in rest:
+                targets = [target and self.child(target, name) for target in targets]
+            self._targets[key] = targets
+        return self._targets[key]
 
     def bases(self, path: str) -> tuple[str, ...]:
         """The folders that may be on `sys.path` when `path` runs."""
@@ -94,7 +118,7 @@ class Modules:
                     bases.append(folder)
                     if (source := join(folder, "src")) in self.tree and not self.is_package(source):
                         bases.append(source)
-                elif self._holds_a_script(folder):
+                elif self.is_script_folder(folder):
                     bases.append(folder)
             self._bases[key] = tuple(dict.fromkeys([*bases, *self.roots]))
         return self._bases[key]
@@ -140,9 +164,24 @@ class Modules:
             if path.endswith(OPAQUE_SUFFIXES)
         }
 
-    def _holds_a_script(self, folder: str) -> bool:
-        sources = (p for p in self.sources.get(folder, ()) if not p.endswith("__main__.py"))
-        return any(self.outline(path).script for path in sources)
+    def is_script_folder(self, folder: str) -> bool:
+        """Whether a script here imports its neighbours as if this were no package."""
+        if folder not in self._script_folders:
+            paths = self.sources.get(folder, ())
+            outlines = {path: self.outline(path) for path in paths}
+            names = (
+                (path, wanted.module[0])
+                for path, outline in outlines.items()
+                if outline.script
+                for wanted in outline.imports
+                if wanted.module[0] not in sys.stdlib_module_names
+                and wanted.module[0] not in folder.split("/")
+            )
+            self._script_folders[folder] = any(
+                (module := self._at(join(folder, name))) and module.file != path
+                for path, name in names
+            )
+        return self._script_folders[folder]
 
     def _package(self, folder: str) -> Module:
         marker = self._file(join(folder, "__init__"))

@@ -58,8 +58,13 @@ def answers_from(
     for sighting in observation.sightings:
         by_rule[sighting.rule].append(sighting)
 
+    asked = {sighting.key for sighting in wanted}
+
     def answer(sighting: Sighting) -> Answer:
-        seen = by_rule[sighting.rule]
+        # A look-alike elsewhere is this one, moved, only if it answers to no other question
+        # and nothing stands in this one's own place.
+        seen = [other for other in by_rule[sighting.rule] if other.key == sighting.key]
+        seen = seen or [other for other in by_rule[sighting.rule] if other.key not in asked]
         twins = pair([sighting] * sighting.rank, seen, tree)
         if len(twins) == sighting.rank:
             return Answer(presence="present", note=seen[max(twins)].message)
@@ -67,6 +72,7 @@ def answers_from(
             observation.status == "complete" and sighting.path not in observation.unchecked
         ):
             return Answer(presence="absent")
-        return Answer(presence="unknown", note=observation.note or f"{sighting.path} is unreadable")
+        note = observation.note or f"{sighting.path} could not be checked"
+        return Answer(presence="unknown", note=note)
 
     return [answer(sighting) for sighting in wanted]

@@ -114,6 +114,8 @@ def _yaml(text: str) -> Fault | None:
             if isinstance(event, yaml.NodeEvent):
                 anchors.add(event.anchor)
     except yaml.MarkedYAMLError as error:
+        if "flow level" in (error.context or ""):
+            return UNCHECKED
         message = ", ".join(filter(None, [error.context, error.problem]))
         last_line = text.rstrip().count("\n")
         mark = error.problem_mark

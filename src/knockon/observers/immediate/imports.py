@@ -8,7 +8,7 @@ import threading
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from posixpath import normpath
+from posixpath import dirname, normpath
 from typing import ClassVar
 
 from knockon.codemap.codemap import CodeMap
@@ -16,12 +16,13 @@ from knockon.codemap.modules import Modules, folders_above, is_test
 from knockon.codemap.outline import Outline
 from knockon.observers.immediate.base import ImmediateObserver
 from knockon.observers.immediate.installed import Installed, source_path
-from knockon.observers.immediate.resolution import FileCheck, Surroundings
+from knockon.observers.immediate.resolution import FileCheck, Surroundings, outward_face
 from knockon.observers.immediate.sources import Sources
 from knockon.observers.project import Interpreter, Project
 from knockon.observers.protocol import Access
 from knockon.schemas.sightings import Observation, Sighting
 from knockon.workspace.mirror import Mirror
+from knockon.workspace.policy import may_be_output
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -44,7 +45,7 @@ class ImportsObserver(ImmediateObserver):
         self._lock = threading.Lock()
         self._installed: Installed | None = None
         self._context: object = None
-        self._blobs: Mapping[str, str] = {}
+        self._outlines: Mapping[str, Outline] = {}
         self._verdicts: Mapping[str, _Verdict] = {}
 
     async def _describe(self, mirror: Mirror, sources: Sources) -> str:
@@ -80,33 +81,49 @@ class ImportsObserver(ImmediateObserver):
     ) -> Mapping[str, _Verdict]:
         """Check again only the files whose verdict rests on content that has changed."""
         modules = Modules(sources.tree, roots, self._codemap.outline, installed.aliases)
-        blobs = {path: sources.tree[path].blob for path in sources.paths(".py")}
-        outlines = {path: modules.outline(path) for path in blobs}
+        outlines = {path: modules.outline(path) for path in sources.paths(".py")}
         surroundings = _surroundings(modules, outlines)
         layout = {path: entry.kind for path, entry in sources.tree.items()}
-        scripts = [path for path, outline in outlines.items() if outline.script]
+        scripted = {dirname(path) for path, outline in outlines.items() if outline.script}
+        scripts = set(filter(modules.is_script_folder, scripted))
         context = (installed, roots, surroundings, layout, scripts)
         known = self._verdicts if context == self._context else {}
-        edited = {path for path, blob in blobs.items() if self._blobs.get(path) != blob}
+        # The code map gives the same object for the same content.
+        before = self._outlines
+        edited = {path for path in known if before[path] is not outlines[path]}
+        reshaped = {p for p in edited if outward_face(before[p]) != outward_face(outlines[p])}
         verdicts: dict[str, _Verdict] = {}
-        for path in blobs:
-            if path in known and known[path].consulted.isdisjoint(edited):
+        for path in outlines:
+            if path in known and path not in edited and known[path].consulted.isdisjoint(reshaped):
                 verdicts[path] = known[path]
                 continue
             check = FileCheck(path, modules, installed, surroundings)
+            problems = check.problems()
+            sure = [p for p in problems if not any(_is_out_of_sight(sources, r) for r in p.related)]
             sightings = tuple(
                 sources.sighting(
                     path, p.line, rule=p.rule, message=p.message, severity="high", related=p.related
                 )
-                for p in check.problems()
+                for p in sure
             )
             verdicts[path] = _Verdict(
                 sightings=sightings,
-                blind=check.blind or not outlines[path].parsed,
+                blind=check.blind or sure != problems or not outlines[path].parsed,
                 consulted=frozenset(check.consulted),
             )
-        self._context, self._blobs, self._verdicts = context, blobs, verdicts
+        self._context, self._outlines, self._verdicts = context, outlines, verdicts
         return verdicts
+
+
+def _is_out_of_sight(sources: Sources, marker: str) -> bool:
+    """Whether a package's folder is one that snapshots leave out as build output."""
+    folder = dirname(marker)
+    return (
+        may_be_output(folder)
+        and folder not in sources.tree
+        and not sources.not_ignored([marker])
+        and os.path.isfile(sources.workspace / marker)
+    )
 
 
 def _surroundings(modules: Modules, outlines: Mapping[str, Outline]) -> Surroundings:

@@ -115,7 +115,8 @@ class MypyObserver(ImmediateObserver):
                 crashed = True
                 await asyncio.to_thread(remove_tree, self._folder / "cache")
                 continue
-            blockers = {error.path for error in errors}
+            # Ordinary errors in files that were finished come before the one that stopped it.
+            blockers = {e.path for e in errors if e.code == "syntax" or e is errors[-1]}
             if not targets or done.code != 2 or blockers.isdisjoint(targets.files):
                 break
             files = tuple(file for file in targets.files if file not in blockers)
@@ -177,13 +178,13 @@ def _inputs(sources: Sources) -> str:
 
 def _failure(done: Finished, errors: Sequence[Error]) -> CheckFailedError:
     if errors and done.code == 2:
-        first = errors[0]
-        place = f"{first.path}:{first.line}" if first.line else first.path
-        if first.code == "syntax":
+        stop = next(e for e in errors if (e.path, e.code) == (errors[-1].path, errors[-1].code))
+        place = f"{stop.path}:{stop.line}" if stop.line else stop.path
+        if stop.code == "syntax":
             return CheckFailedError(
-                f"mypy is blocked by a syntax error at {place}: {first.message}. Mend that first."
+                f"mypy is blocked by a syntax error at {place}: {stop.message}. Mend that first."
             )
-        cause = f"{place}: {first.message}"
+        cause = f"{place}: {stop.message}"
     else:
         cause = done.excerpt() or f"exit code {done.code}"
     return CheckFailedError(

@@ -6,6 +6,7 @@ import shlex
 import sys
 from collections.abc import Sequence
 from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 
 from knockon.observers.immediate.installed import source_path
@@ -72,12 +73,21 @@ def command(
         argv += [f"--junit-xml={folder / 'junit.xml'}"]
     if not own and "python_version" not in options:
         argv += [f"--python-version=3.{max(interpreter.version[1], 10)}"]
+    if not own and interpreter.version[:2] > sys.version_info[:2] and _has_native_parser():
+        # The default parser is that of the Python which runs mypy, and lacks newer syntax.
+        argv += ["--native-parser"]
     argv += [] if config else _UNCONFIGURED_OPTIONS
     if files is not None:
         listing = folder / "targets"
         listing.write_bytes(b"".join(b"./%b\n" % os.fsencode(file) for file in files))
         argv += ["--namespace-packages", "--explicit-package-bases", f"@{listing}"]
+    elif config:
+        argv += [f"./{name}" for name in config.surviving_files(sources) or ()]
     return argv
+
+
+def _has_native_parser() -> bool:
+    return find_spec("ast_serialize") is not None
 
 
 def _stand_in(interpreter: Interpreter, path: Sequence[str], folder: Path) -> Path:

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from posixpath import dirname, normpath
+from posixpath import normpath
 
 from knockon.codemap.modules import Modules, folders_above
 from knockon.observers.immediate.base import CheckFailedError
@@ -23,6 +23,16 @@ class MypyConfig:
     @property
     def names_targets(self) -> bool:
         return any(self.options.get(key) for key in ("files", "packages", "modules"))
+
+    def surviving_files(self, sources: Sources) -> list[str] | None:
+        """The `files` that exist, if some do not, as when a source release leaves a folder out."""
+        value = self.options.get("files", "")
+        entries = map(str, value) if isinstance(value, list) else str(value).split(",")
+        named = [normpath(entry.strip()) for entry in entries if entry.strip()]
+        if self.options.get("packages") or any(re.search(r"[*?[$~]|^/|^\.\.?$", n) for n in named):
+            return None
+        present = [name for name in named if name in sources.tree]
+        return present if 0 < len(present) < len(named) else None
 
     def search_path(self) -> list[str]:
         value = self.options.get("mypy_path", "")
@@ -120,8 +130,7 @@ def _bases_in_use(modules: Modules, paths: Iterable[str]) -> dict[str, set[str]]
     for path in paths:
         for wanted in modules.outline(path).imports:
             for start in () if wanted.level else modules.starts(path, wanted)[0][:1]:
-                base = dirname(start.folders[0] if start.folders else start.file)
-                found[base].update(modules.files_run_by(path, wanted))
+                found[start.base].update(modules.files_run_by(path, wanted))
     return found
 
 

@@ -1,7 +1,7 @@
 """Decides whether one file's imports would work. Where that is in doubt, they would."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from posixpath import basename, dirname, join
 from types import ModuleType
 
@@ -34,6 +34,12 @@ class Surroundings:
     """Some file edits `sys.path`, and so may add any of these."""
 
 
+def outward_face(outline: Outline) -> object:
+    """All of a file that bears on the imports of other files."""
+    imports = [(each.level, each.module, each.name, each.binds) for each in outline.imports]
+    return (replace(outline, symbols=(), uses=(), imports=()), imports)
+
+
 class FileCheck:
     def __init__(
         self, path: str, modules: Modules, installed: Installed, surroundings: Surroundings
@@ -50,7 +56,13 @@ class FileCheck:
 
     def problems(self) -> list[Problem]:
         imports = (each for each in self._own.imports if each.guard < Guard.EXPECTED)
-        found = [*map(self._of_import, imports), *map(self._of_use, self._own.uses)]
+        found = list(map(self._of_import, imports))
+        seen: dict[tuple[Import, tuple[str, ...]], Problem | None] = {}
+        for use in self._own.uses:
+            if (key := (use.origin, use.attributes)) not in seen:
+                seen[key] = self._of_use(use)
+            if problem := seen[key]:
+                found.append(replace(problem, line=use.line))
         return sorted(dict.fromkeys(filter(None, found)), key=lambda problem: problem.line)
 
     def _read(self, path: str) -> Outline:
@@ -66,12 +78,21 @@ class FileCheck:
                 return None
             if not starts:
                 return None if self._may_be_supplied(wanted) else self._no_top_level(wanted)
+        if self._may_mean_installed(starts, wanted):
+            return None
         problems = [self._along(start, rest, wanted) for start in starts]
         if not all(problems):
             return None
         # A folder that merely shares its name with a missing dependency is no package of ours.
         ours = wanted.level or any(s.file or self._holds_code(s) for s in starts)
         return problems[0] if ours or not self._may_be_supplied(wanted) else None
+
+    def _may_mean_installed(self, starts: Sequence[Module], wanted: Import) -> bool:
+        """A neighbour hides an installed module of its name only if the file is run by its path."""
+        if wanted.level or any(start.base in self._modules.roots for start in starts):
+            return False
+        top = wanted.module[0]
+        return top not in self._installed.aliases and self._installed.has([top])
 
     def _holds_code(self, module: Module) -> bool:
         prefixes = tuple(f"{folder}/" for folder in module.folders)
@@ -114,6 +135,8 @@ class FileCheck:
             top = origin.module[:1]
             if self._installed.has(top) or not any(map(self._holds_code, starts)):
                 return None
+        if self._may_mean_installed(starts, origin):
+            return None
         problems = [self._along_attributes(start, rest, use) for start in starts]
         return problems[0] if problems and all(problems) else None
 
@@ -131,7 +154,7 @@ class FileCheck:
             if self._has(module, name, searched, but_for=child):
                 return None
             if child is None:
-                if origin.name and not position:
+                if (origin.name and not position) or self._is_imported((*walked, name)):
                     return None  # The import itself fails, and is reported.
                 return Problem(
                     rule="missing-attribute",
@@ -142,6 +165,9 @@ class FileCheck:
             module = child
             walked.append(name)
         return None
+
+    def _is_imported(self, module: tuple[str, ...]) -> bool:
+        return any(each.module[: len(module)] == module for each in self._own.imports)
 
     def _has(
         self,
@@ -177,7 +203,7 @@ class FileCheck:
 
     def _imports_child(self, package: Module, wanted: Import) -> bool:
         """Whether this is `from . import x` or the like, in the package's own `__init__`."""
-        return wanted.binds == wanted.name and self._targets(package.file, wanted) == [package]
+        return wanted.binds == wanted.name and package in self._targets(package.file, wanted)
 
     def _star_gives(self, path: str, star: Import, name: str, searched: list[str]) -> bool:
         targets = self._targets(path, star)
@@ -195,14 +221,10 @@ class FileCheck:
             searched += [] if target.file in searched or offered else [target.file]
         return not targets
 
-    def _targets(self, path: str, wanted: Import) -> list[Module | None]:
+    def _targets(self, path: str, wanted: Import) -> Sequence[Module | None]:
         if not wanted.level and wanted.module[0] in self._installed.stdlib:
             return []
-        starts, rest = self._modules.starts(path, wanted)
-        targets: list[Module | None] = list(starts)
-        for name in rest:
-            targets = [target and self._modules.child(target, name) for target in targets]
-        return targets
+        return self._modules.targets(path, wanted)
 
     def _is_planted(self, module: Module, name: str) -> bool:
         owner = basename(module.folders[0] if module.folders else module.file).removesuffix(".py")
