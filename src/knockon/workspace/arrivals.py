@@ -100,6 +100,13 @@ def _above(path: str) -> Iterator[str]:
         yield path
 
 
+def _is_conflict(base: bytes, ours: bytes, final: bytes) -> bool:
+    """Whether git met uncommitted work, and left all of it in the file beside its own side."""
+    if not _CONFLICT.search(final) or _CONFLICT.search(ours):
+        return False
+    return set(ours.splitlines()) - set(base.splitlines()) <= set(final.splitlines())
+
+
 def _fit_folders(changes: Mapping[str, Change], between: dict[str, Entry | None]) -> None:
     """Let folders come and go with their contents, so that the state between is a real tree."""
     paths = sorted(changes)
@@ -164,16 +171,18 @@ class _Replay:
 
     def _replay(self, entry: Entry | None, move: Move, final: Entry | None) -> Entry | None:
         if self._is(entry, move.old) or self._is(entry, move.new):
-            if move.new is None or self._is(final, move.new):
-                return move.new and final
+            if move.new is None:
+                return None
+            if self._is(final, move.new):
+                return final
             content = self._checked_out(move.new, like=entry or final)
             return self._entry(content, move.new, final or entry)
         if not (entry and entry.kind == "file" and move.old and move.new):
             raise _Unknowable
         ours = self._blobs.get(entry.blob)
-        if final and _CONFLICT.search(self._blobs.get(final.blob)) and not _CONFLICT.search(ours):
-            return final  # Git met the uncommitted work and left both sides in the file.
         base, theirs = (self._checked_out(side, like=entry) for side in (move.old, move.new))
+        if final and _is_conflict(base, ours, self._blobs.get(final.blob)):
+            return final
         # The move from base to theirs is the reversal of an edit from theirs to base.
         merged = reverse_edit(theirs, base, [("", ours)])
         if not isinstance(merged, bytes) or b"\0" in ours or move.new.mode == _LINK:

@@ -226,17 +226,17 @@ class Tracker:
             if wanted == "inotify":
                 return InotifyWatcher(self._root, self._on_change)
             if wanted == "watchdog":
-                return WatchdogWatcher(self._root, self._on_change, self._matters)
+                return WatchdogWatcher(self._root, self._on_change, self._interval_s, self._matters)
         except WatchError as error:
             return self._scanner(str(error))
         return self._scanner()
 
     def _scanner(self, why: str = "") -> Watcher:
-        def interval_s() -> float:
-            """Long enough that idle scans take under a hundredth of a core."""
-            return min(max(_SHORTEST_SCAN_INTERVAL_S, 120 * self._scan_s), _LONGEST_SCAN_INTERVAL_S)
+        return ScanWatcher(self._on_change, self._interval_s, why)
 
-        return ScanWatcher(self._on_change, interval_s, why)
+    def _interval_s(self) -> float:
+        """Long enough that idle scans take under a hundredth of a core."""
+        return min(max(_SHORTEST_SCAN_INTERVAL_S, 120 * self._scan_s), _LONGEST_SCAN_INTERVAL_S)
 
     def _matters(self, path: str) -> bool:
         hidden = enclosing(parent_of(path), self._survey.left_out) is not None

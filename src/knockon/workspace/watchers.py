@@ -10,6 +10,8 @@ from typing import Protocol
 
 from watchdog import events
 
+_WRITES = ("created", "deleted", "moved", "modified", "attrib", "closed")
+_BACKSTOP_INTERVALS = 15
 _REMEDIES = {
     errno.ENOSPC: "the limit on inotify watches was reached; raise fs.inotify.max_user_watches "
     "or add large folders to snapshots.exclude, then restart Knockon",
@@ -53,20 +55,9 @@ class Watcher(Protocol):
     def close(self) -> None: ...
 
 
-class _Unproving:
-    """What watchers have in common when only a scan can settle the matter."""
+class ScanWatcher:
+    """Knows nothing, and suggests a scan now and then."""
 
-    def watch(self, path: str) -> None:
-        """A scan reaches every path unasked."""
-
-    def forget(self, path: str) -> None:
-        """Nothing is held for a path."""
-
-    def pending(self) -> bool:
-        return True
-
-
-class ScanWatcher(_Unproving):
     def __init__(
         self, on_change: Callable[[], None], interval_s: Callable[[], float], why: str = ""
     ) -> None:
@@ -80,6 +71,15 @@ class ScanWatcher(_Unproving):
         self._timer = threading.Thread(target=tick, name="knockon-scan-timer", daemon=True)
         self._timer.start()
 
+    def watch(self, path: str) -> None:
+        """A scan reaches every path unasked."""
+
+    def forget(self, path: str) -> None:
+        """Nothing is held for a path."""
+
+    def pending(self) -> bool:
+        return True
+
     def take(self) -> Notice:
         return Notice(frozenset(), complete=False)
 
@@ -88,13 +88,18 @@ class ScanWatcher(_Unproving):
         self._timer.join()
 
 
-class WatchdogWatcher(_Unproving, events.FileSystemEventHandler):
-    """Its events come late and can be lost, so they only prompt a scan."""
+class WatchdogWatcher(ScanWatcher, events.FileSystemEventHandler):
+    """Its events come late and can be lost, so they only prompt a scan.
 
-    status = "watchdog"
+    It can go deaf to a folder that is moved out of the tree and back, so a slower timer stays.
+    """
 
     def __init__(
-        self, root: Path, on_change: Callable[[], None], matters: Callable[[str], bool]
+        self,
+        root: Path,
+        on_change: Callable[[], None],
+        interval_s: Callable[[], float],
+        matters: Callable[[str], bool],
     ) -> None:
         from watchdog.observers import Observer  # Importing it probes the platform.
 
@@ -104,16 +109,17 @@ class WatchdogWatcher(_Unproving, events.FileSystemEventHandler):
         self._lock = threading.Lock()
         self._written: set[str] = set()
         self._observer = Observer()
-        wanted: list[type[events.FileSystemEvent]] = [
-            *(events.FileCreatedEvent, events.FileDeletedEvent, events.FileMovedEvent),
-            *(events.DirCreatedEvent, events.DirDeletedEvent, events.DirMovedEvent),
-            *(events.FileModifiedEvent, events.FileClosedEvent, events.DirModifiedEvent),
+        # By name, because only some releases of watchdog give a change of mode its own class.
+        wanted = [
+            kind for kind in vars(events).values() if getattr(kind, "event_type", "") in _WRITES
         ]
         try:
             self._observer.schedule(self, str(root), recursive=True, event_filter=wanted)
             self._observer.start()
         except OSError as error:
             raise WatchError.of(error) from error
+        super().__init__(on_change, lambda: _BACKSTOP_INTERVALS * interval_s())
+        self.status = "watchdog"
 
     def on_any_event(self, event: events.FileSystemEvent) -> None:
         named = (os.fsdecode(path) for path in (event.src_path, event.dest_path) if path)
@@ -134,5 +140,6 @@ class WatchdogWatcher(_Unproving, events.FileSystemEventHandler):
         return Notice(frozenset(written), complete=False)
 
     def close(self) -> None:
+        super().close()
         self._observer.stop()
         self._observer.join()

@@ -1,0 +1,103 @@
+import os
+
+import pytest
+
+from knockon.schemas.tree import Change
+from knockon.workspace.mirror import Mirror
+from knockon.workspace.policy import secret_filter
+from tests.support.tracking import real_tree, shell
+
+
+@pytest.fixture
+def project(track):
+    return track()
+
+
+@pytest.fixture
+def mirror(project, tmp_path):
+    withheld = secret_filter(project.root, [])
+    root = tmp_path / "mirrors/one"
+    return Mirror(root, workspace=project.root, blobs=project.blobs, withheld=withheld)
+
+
+@pytest.fixture
+def follow(project, mirror):
+    def run(script):
+        mirror.apply(changes := project.after(script))
+        mirror.materialise(project.tracker.shared_folders())
+        return changes
+
+    return run
+
+
+def test_whatever_a_check_wrote_is_taken_back_without_following_its_links(project, mirror, follow):
+    follow("mkdir d e; echo 1 > d/a; echo 2 > b; echo 3 > e/c")
+    expected = real_tree(project.root)
+    shell(mirror.root, f"echo 9 > b; rm -r d e/c; ln -s {project.root}/e d; mkdir -m 500 litter")
+
+    mirror.materialise(verify=True)
+
+    assert real_tree(mirror.root) == real_tree(project.root) == expected
+
+
+def test_links_into_the_workspace_stay_in_the_mirror(project, mirror, follow, tmp_path):
+    follow(f"touch a; ln -s {project.root}/a whole; ln -s ../project/a round; ln -s ../x out")
+
+    assert (mirror.root / "whole").resolve() == mirror.root / "a"
+    assert (mirror.root / "round").resolve() == mirror.root / "a"
+    assert (mirror.root / "out").resolve() == tmp_path / "x"
+
+
+def test_a_folder_that_turns_out_to_be_an_environment_is_shared_and_never_harmed(
+    project, mirror, follow
+):
+    follow("mkdir -p env/bin; echo 1 > env/bin/python")
+    changes = follow("touch env/pyvenv.cfg")
+    assert (mirror.root / "env").readlink() == project.root / "env"
+    expected = real_tree(project.root)
+
+    mirror.apply(change.inverted() for change in changes)
+    mirror.materialise(["env"], verify=True)
+
+    assert not (mirror.root / "env").is_symlink()
+    assert (mirror.root / "env/bin/python").read_text() == "1\n"
+    assert real_tree(project.root) == expected
+
+
+def test_a_shared_folder_comes_and_goes_with_its_parent(project, mirror, follow):
+    changes = follow("mkdir -p web/app/node_modules")
+
+    mirror.apply(change.inverted() for change in changes)
+    mirror.materialise(project.tracker.shared_folders())
+    assert os.listdir(mirror.root) == []
+
+    mirror.apply(changes)
+    mirror.materialise(project.tracker.shared_folders())
+    assert (mirror.root / "web/app/node_modules").is_symlink()
+
+
+def test_a_secret_file_is_withheld_but_a_folder_of_its_name_is_not(mirror, follow):
+    follow("mkdir .env; touch .env/a.py")
+    assert mirror.files() == [".env/a.py"]
+    assert (mirror.root / ".env/a.py").exists()
+
+    follow("rm -r .env; echo KEY=1 > .env")
+    assert (mirror.tree, os.listdir(mirror.root)) == ({}, [])
+
+
+def test_a_same_size_edit_cannot_reuse_stale_bytecode(mirror, follow):
+    follow("echo x=1 > a.py")
+    first_s = int((mirror.root / "a.py").stat().st_mtime)
+
+    follow("echo x=2 > a.py")
+
+    assert int((mirror.root / "a.py").stat().st_mtime) != first_s
+
+
+def test_an_overlay_is_never_written_through_a_link(project, mirror, follow, tmp_path):
+    follow("mkdir ../outside; ln -s ../outside door; touch a")
+
+    mirror.apply([Change(path="door/x", before=None, after=project.tracker.tree["a"])])
+    mirror.materialise()
+
+    assert os.listdir(tmp_path / "outside") == []
