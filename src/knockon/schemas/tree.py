@@ -34,6 +34,10 @@ class Change:
     before: Entry | None
     after: Entry | None
 
+    @property
+    def only_folder(self) -> bool:
+        return all(entry is None or entry.kind == "folder" for entry in (self.before, self.after))
+
     def inverted(self) -> "Change":
         return Change(path=self.path, before=self.after, after=self.before)
 

@@ -1,0 +1,25 @@
+"""Roles. A request has the role of the socket that it came in on."""
+
+import os
+from typing import Any, Literal, TypeAlias
+
+from fastapi import Depends, HTTPException, Request
+
+Role: TypeAlias = Literal["read", "agent", "operator"]
+ROLES: tuple[Role, ...] = ("read", "agent", "operator")
+
+
+def needs(role: Role) -> dict[str, Any]:
+    """A route's options that make it ask for `role` or a higher one."""
+
+    async def check(request: Request) -> None:
+        listener = os.path.basename((request.scope.get("server") or ("",))[0])
+        has = listener.removesuffix(".sock")
+        if has not in ROLES[ROLES.index(role) :]:
+            raise HTTPException(
+                403,
+                f"This needs the {role} role, and the caller has the {has} role. "
+                "Ask the operator to do it from their own terminal.",
+            )
+
+    return {"dependencies": [Depends(check)], "openapi_extra": {"x-role": role}}

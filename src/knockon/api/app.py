@@ -1,0 +1,66 @@
+"""The HTTP application."""
+
+from typing import Protocol
+
+from fastapi import FastAPI, Response
+from pydantic import BaseModel
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from knockon.api.access import needs
+from knockon.api.acting import add_acting_routes
+from knockon.api.reading import add_reading_routes
+from knockon.api.replies import explain_errors, reply
+from knockon.client.hook import MAX_PAYLOAD_BYTES
+from knockon.runtime.runtime import Runtime
+
+
+class Lifetime(Protocol):
+    def hold(self, pid: int | None) -> int:
+        """Keep running while `pid` does, or until stopped. Returns the daemon's own id."""
+
+    def release(self, pid: int) -> bool:
+        """Whether that makes the daemon stop."""
+
+    def stop(self) -> None: ...
+
+
+class HoldBody(BaseModel):
+    pid: int | None = None
+
+
+def create_app(runtime: Runtime, lifetime: Lifetime) -> FastAPI:
+    app = FastAPI(title="Knockon", version="1", openapi_url=None)
+    explain_errors(app)
+    app.add_middleware(_BodyLimit)
+    add_acting_routes(app, runtime)
+    add_reading_routes(app, runtime)
+
+    @app.post("/v1/holds", **needs("agent"))
+    async def hold(body: HoldBody) -> Response:
+        """Keep the daemon up while the process `pid` lives; with none, until it is stopped."""
+        return reply({"pid": lifetime.hold(body.pid)})
+
+    @app.post("/v1/holds/release", **needs("agent"))
+    async def release(body: HoldBody) -> Response:
+        return reply({"stopping": lifetime.release(body.pid or 0)})
+
+    @app.post("/v1/stop", **needs("operator"))
+    async def stop() -> Response:
+        lifetime.stop()
+        return reply({"stopping": True})
+
+    return app
+
+
+class _BodyLimit:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = dict(scope.get("headers", ()))
+        handler = self._app
+        if b"transfer-encoding" in headers:
+            handler = reply({"error": "Send the body with a Content-Length."}, 411)
+        elif int(headers.get(b"content-length", 0)) > MAX_PAYLOAD_BYTES:
+            handler = reply({"error": f"The body is over {MAX_PAYLOAD_BYTES >> 20} MB."}, 413)
+        await handler(scope, receive, send)

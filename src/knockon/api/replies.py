@@ -1,0 +1,40 @@
+"""JSON replies, and errors in one shape: `{"error": "cause and remedy"}`."""
+
+import structlog
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from knockon.errors import KnockonError, NotFoundError, UnavailableError
+from knockon.schemas.events import to_json
+
+logger = structlog.get_logger()
+
+
+def reply(document: object, status: int = 200) -> Response:
+    return Response(to_json(document), status, media_type="application/json")
+
+
+def explain_errors(app: FastAPI) -> None:
+    async def explain(request: Request, error: Exception) -> Response:
+        match error:
+            case NotFoundError():
+                status, text = 404, str(error)
+            case UnavailableError():
+                status, text = 503, str(error)
+            case KnockonError():
+                status, text = 400, str(error)
+            case HTTPException():
+                status, text = error.status_code, error.detail
+            case RequestValidationError():
+                faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+                status, text = 422, f"Bad request. {'; '.join(faults)}."
+            case OSError():
+                status, text = 503, f"{error}. Check the disk's free space and permissions."
+            case _:
+                logger.error("request_failed", path=request.url.path, exc_info=error)
+                status, text = 500, f"Knockon failed with {error!r}; daemon.log has the traceback."
+        return reply({"error": text}, status)
+
+    for kind in (KnockonError, HTTPException, RequestValidationError, OSError, Exception):
+        app.add_exception_handler(kind, explain)

@@ -1,0 +1,90 @@
+"""Answers that draw on many records: one action, one finding's evidence, one session's report."""
+
+from itertools import takewhile
+
+from knockon.api.views import Json, action_view, finding_view, observers_view, session_view
+from knockon.causation.graph import neighbourhood
+from knockon.errors import NotFoundError
+from knockon.runtime.runtime import Runtime
+from knockon.runtime.wording import culprits
+from knockon.schemas.events import plain
+from knockon.schemas.records import Action, Finding, Session
+from knockon.workspace.diffs import unified
+
+
+def action_story(runtime: Runtime, action: Action) -> Json:
+    catalog = runtime.state.catalog
+    graph = neighbourhood(catalog, action.id, depth=1)
+    blamed = (
+        node for node in graph.successors(action.id) if graph.nodes[node]["kind"] == "finding"
+    )
+    findings = [f for f in map(catalog.finding, blamed) if action.id in culprits(f)]
+    undos = [source for source, _, kind in graph.in_edges(action.id, keys=True) if kind == "undoes"]
+    return action_view(runtime, action) | {
+        "diff": _diff(runtime, action.id, (), 200_000),
+        "findings": [finding_view(finding) for finding in findings],
+        "undone_by": undos,
+    }
+
+
+def finding_story(runtime: Runtime, finding: Finding) -> Json:
+    catalog = runtime.state.catalog
+    named = culprits(finding)
+    view = finding_view(finding)
+    for cause in view["causes"]:
+        action = catalog.action(cause["action"])
+        cause |= {"tool": action.tool, "input": action.input, "intent": action.intent}
+        cause |= {"named": action.id in named, "ambiguous_with": action.ambiguous_with}
+        if action.id in named:
+            cause["diff"] = _diff(runtime, action.id, cause["chain"][:1], 4000)
+    can_undo = finding.state == "open" and finding.verdict in ("estimated", "confirmed")
+    return view | {
+        "detail": finding.sighting.detail,
+        "experiments": [
+            plain(each) | {"after": runtime.state.history.snapshot(each.snapshot).actions}
+            for each in finding.experiments
+        ],
+        "undo": f"knockon undo {named[0]}" if named and can_undo else None,
+    }
+
+
+def report(runtime: Runtime, session: Session | None) -> Json:
+    """On the given session, or on the one that last did something."""
+    catalog, sessions = runtime.state.catalog, runtime.sessions
+    session = session or _latest(runtime)
+    since = takewhile(lambda f: f.opened >= session.started, catalog.findings(newest_first=True))
+    findings = [finding for finding in since if sessions.caused(session, finding)][::-1]
+    family = [catalog.session(member) for member in sessions.family(session)]
+    return {
+        "workspace": str(runtime.state.workspace),
+        "session": session_view(session),
+        "outcome": (session.ended and session.outcome) or sessions.outcome(session),
+        "hosts": sorted({member.host for member in family} - {"run"}),
+        "sent_back": sum(member.sent_back for member in family),
+        "actions": [action_view(runtime, action) for action in sessions.actions(session)],
+        "findings": [finding_view(finding) for finding in findings],
+        "observers": observers_view(runtime),
+        "unprotected": [plain(each) for each in runtime.recorder.tracker.unprotected()],
+    }
+
+
+def _latest(runtime: Runtime) -> Session:
+    catalog = runtime.state.catalog
+    newest = next(catalog.sessions(newest_first=True), None)
+    if newest is None:
+        raise NotFoundError("No session has run here yet. Start one with `knockon run -- AGENT`.")
+    since = takewhile(lambda a: a.started >= newest.started, catalog.actions(newest_first=True))
+    acted = next((a.session for a in since if a.session), None)
+    session = catalog.session(acted) if acted else newest
+    return catalog.session(session.parent) if session.parent else session
+
+
+def _diff(runtime: Runtime, action: str, only: tuple[str, ...], limit_chars: int) -> str:
+    """Snapshot by snapshot, since others may have written to the same file in between."""
+    state = runtime.state
+    parts: list[str] = []
+    for snapshot in state.catalog.snapshots_of(action):
+        changes = [c for c in state.history.changes(snapshot) if not only or c.path in only]
+        if (room := limit_chars - sum(map(len, parts))) > 0:
+            parts.append(unified(changes, state.blobs, limit_chars=room))
+    return state.redactor.text("".join(parts))

@@ -1,0 +1,69 @@
+"""The table of commands."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from knockon.cli import demo, doctor, inspecting, operating, running
+from knockon.cli.options import AsJson, Folder, shared
+from knockon.cli.terminal import note, say_json
+from knockon.errors import Denied, KnockonError
+
+_PANELS = {
+    "Run": (running.run, demo.demo, running.execute),
+    "Look and undo": (
+        *(inspecting.log, inspecting.show, inspecting.findings, inspecting.why, inspecting.undo),
+        *(inspecting.accept, inspecting.check, inspecting.wait, inspecting.report),
+    ),
+    "Set up": (
+        *(operating.start, operating.stop, operating.status, doctor.doctor),
+        *(operating.attach, operating.detach, operating.hook),
+    ),
+}
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"knockon {version('knockon')}")
+        raise typer.Exit
+
+
+def _root(
+    folder: Folder = None,
+    as_json: AsJson = False,
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", help="Print the version.", callback=_print_version, is_eager=True
+        ),
+    ] = False,
+) -> None:
+    """See what each of a coding agent's tool calls broke, tell the agent, and undo just that call.
+
+    Try `knockon demo`, then `knockon run -- claude -p "your task"` in a project.
+
+    Exit codes: 0 done, 1 a negative answer, 2 bad usage or input.
+    """
+
+
+def run_app() -> None:
+    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+    app.callback()(_root)
+    for panel, commands in _PANELS.items():
+        for command in commands:
+            takes_command = command in (running.run, running.execute)
+            app.command(
+                "exec" if command is running.execute else None,
+                rich_help_panel=panel,
+                context_settings={"allow_interspersed_args": not takes_command},
+            )(command)
+    try:
+        app(prog_name="knockon")
+    except (KnockonError, OSError) as error:
+        note(("knockon: ", "bold red"), str(error))
+        if shared.json:
+            say_json({"error": str(error)})
+        sys.exit(1 if isinstance(error, Denied) else 2)

@@ -1,0 +1,79 @@
+"""Getting hold of a daemon for one command."""
+
+import contextlib
+from collections.abc import Iterator
+from concurrent.futures import Future, wait
+from threading import Thread
+from typing import Any
+
+from knockon.cli.terminal import progress
+from knockon.client.connection import Connection
+from knockon.client.places import is_running
+from knockon.errors import KnockonError
+
+Json = dict[str, Any]
+
+
+def ensure(
+    connection: Connection, *, borrow: bool, mode: str | None = None, **options: object
+) -> bool:
+    """Whether it had to be started."""
+    running = is_running(connection.state)
+    with contextlib.nullcontext() if running else progress("Taking a snapshot"):
+        started = connection.ensure(borrow=borrow or bool(connection.run), mode=mode, **options)
+    if mode and mode != connection.mode():
+        raise KnockonError(
+            f"Knockon is already running here in {connection.mode()} mode. "
+            f"Run `knockon stop` first to change to {mode}."
+        )
+    return started
+
+
+@contextlib.contextmanager
+def borrowed(
+    connection: Connection, *, may_be_new: bool = False, **options: Any
+) -> Iterator[Connection]:
+    """The running daemon, or else one that lasts only as long as the block."""
+    known = (connection.state / "log.sqlite").exists() or is_running(connection.state)
+    if not (known or may_be_new):
+        raise KnockonError(
+            f"Knockon has no history for {connection.workspace}. "
+            "Begin one with `knockon run -- AGENT` or `knockon start`."
+        )
+    try:
+        ensure(connection, borrow=True, **options)
+        yield connection
+    finally:
+        connection.release()
+
+
+def all_pages(connection: Connection, path: str, **query: object) -> list[Json]:
+    items: list[Json] = []
+    after = 0
+    while after is not None:
+        page = connection.get(path, after=after, limit=1000, **query)
+        items += page["items"]
+        after = page["next"]
+    return items
+
+
+def catch_up(
+    connection: Connection, *, timeout_s: float | None = None, afresh: bool = False
+) -> Json:
+    """Wait for the observers, showing which are still at work."""
+    answer: Future[Json] = Future()
+
+    def ask() -> None:
+        try:
+            answer.set_result(connection.post("/v1/wait", timeout_s=timeout_s, afresh=afresh))
+        except KnockonError as error:
+            answer.set_exception(error)
+
+    Thread(target=ask, name="wait", daemon=True).start()
+    with progress("Checking") as update:
+        while not wait([answer], timeout=1).done:
+            with contextlib.suppress(KnockonError):
+                observers = connection.get("/v1/observers")["items"]
+                busy = [each["name"] for each in observers if each["busy"]]
+                update(f"Checking: {', '.join(busy)}")
+    return answer.result()

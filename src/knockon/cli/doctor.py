@@ -1,0 +1,98 @@
+"""`knockon doctor`: tries each part that Knockon depends on, and says how to mend it."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from typing import Literal
+
+import typer
+
+from knockon.cli.daemons import borrowed, catch_up
+from knockon.cli.options import AsJson, Folder, shared
+from knockon.cli.render import listed, observer_state
+from knockon.cli.terminal import count, say, say_json
+from knockon.client.connection import Connection
+from knockon.client.places import is_running
+from knockon.errors import KnockonError
+from knockon.hosts.settings import SETTINGS_FILE, hook_command, installed_commands
+
+_LOW_DISK_BYTES = 2**30
+_TRIAL_S = 20
+_MARKS = {"ok": ("✓", "green"), "warning": ("!", "yellow"), "failed": ("✗", "red")}
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    name: str
+    status: Literal["ok", "warning", "failed"]
+    detail: str
+
+
+def doctor(folder: Folder = None, as_json: AsJson = False) -> None:
+    """Try the configuration, the daemon, the observers and the hooks. Exits with 1 on a fault."""
+    connection = shared.connection()
+    checks = [Check("workspace", "ok", str(connection.workspace))]
+    for name, examine in (("config", _config), ("daemon", _daemon), ("hooks", _hooks)):
+        try:
+            checks.extend(examine(connection))
+        except KnockonError as error:
+            repeated = any(check.detail == str(error) for check in checks)
+            checks.append(Check(name, "failed", "Cannot start." if repeated else str(error)))
+    healthy = all(check.status != "failed" for check in checks)
+    if shared.json:
+        say_json({"ok": healthy, "checks": [asdict(check) for check in checks]})
+    else:
+        for check in checks:
+            say(_MARKS[check.status], (f" {check.name:<10} ", "cyan"), check.detail)
+    raise typer.Exit(0 if healthy else 1)
+
+
+def _config(connection: Connection) -> Iterator[Check]:
+    from knockon.schemas.config_file import load_config  # The other commands need no pydantic.
+
+    config = load_config(connection.workspace, os.environ, {})
+    yield Check("config", "ok", f"valid, {config.mode} mode")
+
+
+def _daemon(connection: Connection) -> Iterator[Check]:
+    was_running = is_running(connection.state)
+    with borrowed(connection, may_be_new=True):
+        observers = catch_up(connection, timeout_s=_TRIAL_S)["observers"]
+        status = connection.get("/v1/status")
+    if status["fault"]:
+        yield Check("daemon", "failed", status["fault"])
+    else:
+        state = f"running as pid {status['pid']}" if was_running else "not running; it starts well"
+        yield Check("daemon", "ok", f"{state}, and protects {count(status['files'], 'file')}")
+    yield Check("watcher", "warning" if "(" in status["watcher"] else "ok", status["watcher"])
+    free = shutil.disk_usage(connection.state).free
+    room = f"{free / 2**30:.1f} GB free in {connection.state}"
+    if free < _LOW_DISK_BYTES:
+        yield Check("disk", "warning", f"{room}. Free some space, or move KNOCKON_HOME.")
+    else:
+        yield Check("disk", "ok", room)
+    paths = [each["path"] for each in status["unprotected"]]
+    if files := [path for path in paths if not os.path.isdir(connection.workspace / path)]:
+        yield Check(
+            "undo", "warning", f"Does not cover {listed(files)}; `knockon status` says why."
+        )
+    for observer in observers:
+        name, detail = observer["name"], observer_state(observer)
+        if observer["status"] == "pending":
+            yield Check(
+                name, "warning", f"Still running after {_TRIAL_S} s: {observer['description']}"
+            )
+        else:
+            yield Check(name, "ok" if observer["checked"] else "failed", detail)
+
+
+def _hooks(connection: Connection) -> Iterator[Check]:
+    installed = installed_commands(connection.workspace)
+    if not installed:
+        yield Check("hooks", "ok", "not attached; `knockon run -- claude` brings its own")
+    elif installed == {hook_command(connection.workspace, connection.state)}:
+        yield Check("hooks", "ok", f"attached in {SETTINGS_FILE}")
+    else:
+        stale = f"Those in {SETTINGS_FILE} are for another install or folder."
+        yield Check("hooks", "failed", f"{stale} Run `knockon attach claude` again.")

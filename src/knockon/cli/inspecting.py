@@ -1,0 +1,178 @@
+"""Commands that read the history, check the tree, or put it right."""
+
+from typing import Annotated
+from urllib.parse import quote
+
+import typer
+
+from knockon.cli import render
+from knockon.cli import report as reports
+from knockon.cli.daemons import Json, all_pages, borrowed, catch_up
+from knockon.cli.options import AsJson, Folder, shared
+from knockon.cli.terminal import count, note, say, say_diff, say_json
+
+ActionId = Annotated[str, typer.Argument(metavar="ACTION", help="An id from `knockon log`: a12.")]
+FindingId = Annotated[
+    str, typer.Argument(metavar="FINDING", help="An id from `knockon findings`, or a test's id.")
+]
+SessionId = Annotated[str | None, typer.Option(metavar="ID", help="One session: s2.")]
+
+
+def _segment(name: str) -> str:
+    return quote(name or " ", safe="", errors="replace")
+
+
+def log(session: SessionId = None, folder: Folder = None, as_json: AsJson = False) -> None:
+    """List the actions, oldest first."""
+    with borrowed(shared.connection()) as connection:
+        actions = all_pages(connection, "/v1/actions", session=session)
+    if shared.json:
+        say_json(actions)
+        return
+    for action in actions:
+        render.action_line(action)
+    if not actions:
+        say("No actions yet.")
+
+
+def show(action: ActionId, folder: Folder = None, as_json: AsJson = False) -> None:
+    """Show one action, with its diff and what it caused."""
+    with borrowed(shared.connection()) as connection:
+        story = connection.get(f"/v1/actions/{_segment(action)}")
+    (say_json if shared.json else render.action_story)(story)
+
+
+def findings(
+    everything: Annotated[
+        bool, typer.Option("--all", help="Include closed, accepted and pre-existing ones.")
+    ] = False,
+    folder: Folder = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the open findings that are new since the baseline."""
+    with borrowed(shared.connection()) as connection:
+        observers = connection.get("/v1/status")["observers"]
+        found = all_pages(connection, "/v1/findings", all=everything)
+        if everything:
+            found += all_pages(connection, "/v1/baseline")
+    if shared.json:
+        say_json(found)
+    else:
+        _list_findings(found, observers)
+    render.warn_unchecked(observers)
+
+
+def _list_findings(found: list[Json], observers: list[Json]) -> None:
+    for finding in found:
+        render.finding_lines(finding)
+    if found:
+        say(
+            (
+                f"{count(len(found), 'finding')}. `knockon why {found[0]['id']}` says more.",
+                "dim",
+            )
+        )
+    elif all(observer["checked"] for observer in observers):
+        say(("No new findings.", "green"))
+    else:
+        say(("No new findings so far, but not everything has been checked.", "yellow"))
+
+
+def why(finding: FindingId, folder: Folder = None, as_json: AsJson = False) -> None:
+    """Show the evidence for a finding: the action, its lines, and the way to the failure."""
+    with borrowed(shared.connection()) as connection:
+        story = connection.get(f"/v1/findings/{_segment(finding)}")
+    (say_json if shared.json else render.finding_story)(story)
+
+
+def accept(
+    finding: FindingId,
+    reason: Annotated[str, typer.Option("--note", metavar="TEXT", help="Why it is intended.")],
+    folder: Folder = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say that a finding is intended, so that it no longer counts. For the operator only."""
+    with borrowed(shared.connection()) as connection:
+        accepted = connection.post("/v1/acceptances", finding=finding, note=reason)
+    if shared.json:
+        say_json(accepted)
+    else:
+        say(f"Accepted {accepted['id']}: {accepted['subject']}")
+
+
+def undo(
+    action: ActionId,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show the diff; write nothing.")
+    ] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Also take back changes whose owner is ambiguous.")
+    ] = False,
+    folder: Folder = None,
+    as_json: AsJson = False,
+) -> None:
+    """Take back one action and keep all later work. The undo can itself be undone.
+
+    On a conflict, nothing is written and the exit code is 1.
+    """
+    with borrowed(shared.connection()) as connection:
+        done = connection.post(f"/v1/actions/{_segment(action)}/undo", dry_run=dry_run, force=force)
+    if shared.json:
+        say_json(done)
+    elif done["refusal"]:
+        note((done["refusal"], "red"))
+        for conflict in done["conflicts"]:
+            note(("  Conflict in ", "red"), (conflict["path"], "bold"), f": {conflict['reason']}")
+    elif dry_run:
+        say_diff(done["diff"])
+        say(f"Undoing {action} would change {render.listed(done['changed'])}. Nothing was written.")
+    else:
+        say((f"Undid {action}", "green"), f" in {render.listed(done['changed'])}.")
+        say((f"`knockon undo {done['id']}` brings it back.", "dim"))
+    for kept in done["kept"]:
+        note((f"Left {kept['path']}: {kept['reason']}", "yellow"))
+    if done["packages"]:
+        note((f"Undo does not change packages: {render.listed(done['packages'])}", "yellow"))
+    raise typer.Exit(1 if done["refusal"] else 0)
+
+
+def check(folder: Folder = None, as_json: AsJson = False) -> None:
+    """Run every observer in full on the tree as it is.
+
+    Exits with 1 if new findings are open, or if an observer could not check.
+    """
+    with borrowed(shared.connection(), may_be_new=True) as connection:
+        observers = catch_up(connection, afresh=True)["observers"]
+        found = all_pages(connection, "/v1/findings")
+    clean = not found and all(observer["checked"] for observer in observers)
+    if shared.json:
+        say_json({"clean": clean, "findings": found, "observers": observers})
+    else:
+        render.observer_lines(observers)
+        _list_findings(found, observers)
+    raise typer.Exit(0 if clean else 1)
+
+
+def wait(
+    timeout: Annotated[
+        float | None, typer.Option(metavar="S", min=0, help="Give up after S seconds.")
+    ] = None,
+    folder: Folder = None,
+    as_json: AsJson = False,
+) -> None:
+    """Return when the observers have caught up. Exits with 1 if the time runs out first."""
+    with borrowed(shared.connection()) as connection:
+        result = catch_up(connection, timeout_s=timeout)
+    if shared.json:
+        say_json(result)
+    elif not result["caught_up"]:
+        note((f"Still at work after {timeout:g} s.", "yellow"))
+    render.warn_unchecked(result["observers"])
+    raise typer.Exit(0 if result["caught_up"] else 1)
+
+
+def report(session: SessionId = None, folder: Folder = None, as_json: AsJson = False) -> None:
+    """Show what the latest session did and caused, as Markdown."""
+    with borrowed(shared.connection()) as connection:
+        result = connection.get("/v1/report", session=session)
+    (say_json if shared.json else reports.show)(result)

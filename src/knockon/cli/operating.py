@@ -1,0 +1,150 @@
+"""Commands that look after the daemon and the hooks."""
+
+import contextlib
+import json
+import os
+import signal
+from typing import Annotated
+
+import typer
+
+from knockon.cli import render
+from knockon.cli.daemons import ensure
+from knockon.cli.hooking import answer_hook, check_host
+from knockon.cli.options import AsJson, Folder, ModeOption, shared
+from knockon.cli.terminal import count, say, say_json
+from knockon.client.connection import UnreachableError
+from knockon.client.places import is_running, last_daemon
+from knockon.errors import KnockonError
+from knockon.hosts import settings
+
+Host = Annotated[str, typer.Argument(metavar="HOST", help="The agent: claude.")]
+
+
+def start(
+    mode: ModeOption = None,
+    foreground: Annotated[
+        bool, typer.Option("--foreground", help="Stay in this terminal.")
+    ] = False,
+    folder: Folder = None,
+    as_json: AsJson = False,
+) -> None:
+    """Start the daemon. Returns once the first snapshot is stored."""
+    connection = shared.connection()
+    if foreground:
+        from knockon.daemon.serve import serve  # The other commands need none of the server.
+
+        def ready() -> None:
+            facts = {"running": True, "pid": os.getpid(), "workspace": str(connection.workspace)}
+            _done(facts, f"Knockon is watching {connection.workspace}. Ctrl-C stops it.")
+
+        if not serve(connection.workspace, connection.state, mode=mode, on_ready=ready):
+            raise KnockonError("Knockon is already running here. Run `knockon stop` first.")
+        return
+    ensure(connection, borrow=False, mode=mode)
+    current = connection.get("/v1/status")
+    if shared.json:
+        say_json(current)
+    else:
+        render.introduction(current)
+
+
+def stop(folder: Folder = None, as_json: AsJson = False) -> None:
+    """Stop the daemon. The history stays."""
+    connection = shared.connection()
+    was_running = is_running(connection.state)
+    if was_running:
+        try:
+            connection.post("/v1/stop")
+        except UnreachableError:
+            if connection.role != "operator":
+                raise
+            _signal_daemon(signal.SIGTERM)
+            if not connection.await_end(5):
+                _signal_daemon(signal.SIGKILL)
+        if not connection.await_end(60):
+            _signal_daemon(signal.SIGKILL)
+            connection.await_end(10)
+    if (last := last_daemon(connection.state)) and not last["stopped"]:
+        # Otherwise the next hook would take this for a crash, and start it again.
+        (connection.state / "daemon.json").write_text(json.dumps(last | {"stopped": True}))
+    _done({"stopped": was_running}, "Stopped." if was_running else "Knockon was not running.")
+
+
+def _signal_daemon(signum: int) -> None:
+    state = shared.connection().state
+    if is_running(state) and (pid := last_daemon(state).get("pid")):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signum)
+
+
+def status(folder: Folder = None, as_json: AsJson = False) -> None:
+    """Show the daemon, the observers, and what undo does not cover. Exits with 1 if stopped."""
+    connection = shared.connection()
+    if not is_running(connection.state):
+        facts = {"running": False, "pid": None, "workspace": str(connection.workspace)}
+        _done(
+            facts | {"mode": connection.mode(), "unprotected": []},
+            f"Knockon is not running for {connection.workspace}. `knockon start` starts it.",
+        )
+        raise typer.Exit(1)
+    current = connection.get("/v1/status")
+    if shared.json:
+        say_json(current)
+        return
+    say(("Knockon", "bold"), f" is watching {current['workspace']} in {current['mode']} mode")
+    totals = (count(current[key], noun) for key, noun in _TOTALS)
+    say(f"  {', '.join(totals)}")
+    say(
+        (
+            f"  pid {current['pid']}, watcher {current['watcher']}, state in {current['state']}",
+            "dim",
+        )
+    )
+    if current["fault"]:
+        say((f"NOT RECORDING: {current['fault']}", "bold red"))
+    say(("Observers", "bold"))
+    render.observer_lines(current["observers"])
+    by_reason: dict[str, list[str]] = {}
+    for each in current["unprotected"]:
+        by_reason.setdefault(each["reason"], []).append(each["path"])
+    if by_reason:
+        say(("Not covered by undo", "bold"))
+    for reason, paths in by_reason.items():
+        say(f"  {render.listed(paths, 6)}", (f": {reason}", "dim"))
+
+
+_TOTALS = (("files", "file"), ("actions", "action"), ("findings", "open finding"))
+
+
+def attach(host: Host, folder: Folder = None, as_json: AsJson = False) -> None:
+    """Add Knockon's hooks to the agent's settings for this project.
+
+    Every later session of the agent is then recorded, however it is started.
+    """
+    check_host(host)
+    connection = shared.connection()
+    path = settings.attach(connection.workspace, connection.state)
+    text = f"Added hooks to {path}. `knockon detach {host}` takes them out again."
+    _done({"host": host, "settings": str(path)}, text)
+
+
+def detach(host: Host, folder: Folder = None, as_json: AsJson = False) -> None:
+    """Take Knockon's hooks out of the agent's settings."""
+    check_host(host)
+    connection = shared.connection()
+    removed = settings.detach(connection.workspace, connection.state)
+    text = "Took the hooks out." if removed else "There were no hooks to take out."
+    _done({"host": host, "removed": removed}, text)
+
+
+def hook(host: Host, folder: Folder = None) -> None:
+    """Answer one hook payload from stdin. Always exits with 0."""
+    answer_hook(host, str(folder) if folder else None)
+
+
+def _done(document: object, text: str) -> None:
+    if shared.json:
+        say_json(document)
+    else:
+        say(text)

@@ -1,0 +1,207 @@
+"""Actions, findings and observers, for people."""
+
+from collections.abc import Callable, Sequence
+
+from knockon.cli.daemons import Json
+from knockon.cli.terminal import Part, count, note, one_line, say, say_diff
+
+_SEVERITY = {"low": "cyan", "medium": "yellow", "high": "red", "critical": "bold red"}
+_STATUS = {"complete": "green", "skipped": "dim", "pending": "yellow"}
+
+
+def listed(names: Sequence[str], most: int = 4) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def headline(action: Json) -> str:
+    if action["tool"] == "external":
+        return "changed outside any tool call"
+    if action["tool"] == "undo":
+        return str(action["intent"])
+    return one_line(action["input"] or action["intent"], 80)
+
+
+def remarks(action: Json) -> list[str]:
+    code = action["exit_code"]
+    known = {
+        f"exit {code}" if code else "failed": action["result"] == "failed",
+        "in the background" if action["background"] else "running": action["result"] == "running",
+        "end not reported": action["result"] == "unknown",
+        f"ambiguous with {listed(action['ambiguous_with'])}": action["ambiguous_with"],
+        "brought by git": action["arrival"] == "git",
+        f"packages {listed(action['packages'])}": action["packages"],
+        "unprotected": action["unprotected"],
+    }
+    return [text for text, holds in known.items() if holds]
+
+
+def action_line(action: Json) -> None:
+    flags = remarks(action)
+    say(
+        (f"{action['id']:<5} ", "bold yellow"),
+        (f"{action['tool']:<8} ", "cyan"),
+        (headline(action), "" if action["changed"] else "dim"),
+        (f"  → {listed(action['changed'])}" if action["changed"] else "", "green"),
+        (f"  ({'; '.join(flags)})" if flags else "", "red"),
+    )
+
+
+def action_story(action: Json) -> None:
+    action_line(action)
+    usage = [
+        f"{action[key]:.2f} {unit}"
+        for key, unit in (("duration_s", "s"), ("cpu_s", "s CPU"), ("max_rss_mb", "MB"))
+        if action[key] is not None
+    ]
+    rows = {
+        "Intent": action["intent"],
+        "Input": action["input"] if action["input"] != headline(action) else "",
+        "Started": action["started"],
+        "Took": ", ".join(usage),
+        "Session": " ".join(filter(None, (action["session"], action["agent"]))),
+        "Commit": action["commit"][:12],
+        "Follows": ", ".join(action["parents"]),
+        "Undone by": ", ".join(action["undone_by"]),
+        "Warning": action["unprotected"],
+        "Output": action["output"].strip(),
+    }
+    for name, value in rows.items():
+        if value:
+            say((f"{name:<10}", "dim"), value.replace("\n", "\n" + " " * 10))
+    for finding in action["findings"]:
+        finding_lines(finding)
+    say()
+    say_diff(action["diff"])
+
+
+def blame(finding: Json) -> str:
+    """The verdict and its causes in one line."""
+    causes, verdict = finding["causes"], finding["verdict"]
+    if verdict == "estimated" and causes:
+        top = causes[0]
+        return f"probably {top['action']} ({top['confidence']:.0%}): {top['mechanism']}"
+    if verdict in ("confirmed", "environment") and causes:
+        lead = "caused by" if verdict == "confirmed" else "the environment changed:"
+        return f"{lead} " + "; with ".join(f"{c['action']}: {c['mechanism']}" for c in causes)
+    return f"{verdict}. {finding['note']}".strip()
+
+
+def finding_lines(finding: Json) -> None:
+    flags = [finding["state"]] * (finding["state"] != "open")
+    flags += ["work in progress"] * finding["in_progress"]
+    say(
+        (f"{finding['id']:<5} ", "bold"),
+        (f"{finding['severity']:<7}", _SEVERITY[finding["severity"]]),
+        (f"{finding['observer']:<8}", "cyan"),
+        (finding["subject"], "bold"),
+        (f"  ({', '.join(flags)})" if flags else "", "green"),
+    )
+    say("      ", finding["message"])
+    if finding["state"] != "baseline":
+        say("      ", (blame(finding), "dim"))
+
+
+def finding_story(story: Json) -> None:
+    finding_lines(story)
+    if story["accepted"]:
+        say(("\nAccepted: ", "bold"), story["accepted"])
+    for cause in story["causes"]:
+        if cause["named"]:
+            _cause(cause)
+    others = [f"{c['action']} ({c['confidence']:.0%})" for c in story["causes"] if not c["named"]]
+    if others:
+        say(("\nOther suspects: ", "bold"), ", ".join(others))
+    if story["detail"]:
+        say(("\nThe failure", "bold"))
+        say("  " + story["detail"].strip("\n").replace("\n", "\n  "))
+    if story["experiments"]:
+        say(("\nExperiments", "bold"))
+    for experiment in story["experiments"]:
+        _experiment(experiment)
+    if story["note"] and story["note"] not in blame(story) * (story["state"] != "baseline"):
+        say("\n", story["note"])
+    if story["undo"]:
+        say(("\nTo take it back and keep later work: ", "bold"), (story["undo"], "cyan"))
+
+
+def _cause(cause: Json) -> None:
+    say(
+        "\n",
+        (f"{cause['action']} ", "bold yellow"),
+        (f"{cause['tool']} ", "cyan"),
+        one_line(cause["input"]),
+    )
+    rows = {
+        "Intent": cause["intent"],
+        "Effect": cause["mechanism"],
+        "Chain": " → ".join(cause["chain"]) if len(cause["chain"]) > 1 else "",
+        "Overlap": listed(cause["ambiguous_with"]),
+    }
+    for name, value in rows.items():
+        if value:
+            say((f"  {name:<8}", "dim"), one_line(value, 300))
+    say_diff(cause["diff"], "  ")
+
+
+def _experiment(experiment: Json) -> None:
+    tree = f"after {' or '.join(experiment['after'])}" if experiment["after"] else "at the start"
+    if experiment["without"]:
+        tree += f", without {listed(experiment['without'], 6)}"
+    word, style = {"present": ("fails", "red"), "absent": ("passes", "green")}.get(
+        experiment["presence"], ("no answer", "yellow")
+    )
+    remark = f"  {one_line(experiment['note'])}" if experiment["note"] else ""
+    say(f"  {tree:<32} ", (word, style), (remark, "dim"))
+
+
+def observer_state(observer: Json) -> str:
+    status, measures = observer["status"], observer["measures"]
+    if status == "pending":
+        return "not checked yet"
+    if status != "complete":
+        lead = "nothing to check" if status == "skipped" else "NOT CHECKED"
+        return f"{lead}: {observer['note']}" if observer["note"] else lead
+    details = [count(measures["tests"], "test")] if "tests" in measures else []
+    if observer["preexisting"]:
+        details.append(f"{count(observer['preexisting'], 'problem')} from before")
+    if observer["unchecked"]:
+        details.append(f"could not look into {listed(observer['unchecked'], 3)}")
+    return ", ".join(["checked", *details])
+
+
+def observer_lines(observers: Sequence[Json]) -> None:
+    for observer in observers:
+        style = _STATUS.get(observer["status"], "red")
+        say((f"  {observer['name']:<8} ", "cyan"), (observer_state(observer), style))
+
+
+def warn_unchecked(observers: Sequence[Json]) -> None:
+    pending = [each["name"] for each in observers if each["status"] == "pending"]
+    if pending:
+        note((f"Not checked yet: {', '.join(pending)}. `knockon wait` waits for them.", "yellow"))
+    for observer in observers:
+        if not observer["checked"] and observer["status"] != "pending":
+            note((f"{observer['name']} {observer_state(observer)}", "red"))
+
+
+def introduction(status: Json, out: Callable[..., None] = say) -> None:
+    """What is watched and what will run."""
+    title: Part = ("Knockon", "bold")
+    out(
+        title,
+        f" is watching {status['workspace']}",
+        f" ({count(status['files'], 'file')}, {status['mode']} mode)",
+    )
+    for observer in status["observers"]:
+        out((f"  {observer['name']:<8} ", "cyan"), observer["description"])
+    if status["unprotected"]:
+        paths = [
+            each["path"] for each in status["unprotected"] if "__pycache__" not in each["path"]
+        ]
+        out(
+            (
+                f"  Undo does not cover {listed(paths or ['__pycache__'])}; see `knockon status`.",
+                "dim",
+            )
+        )

@@ -1,0 +1,86 @@
+"""A session's report, as Markdown."""
+
+import re
+
+from knockon.cli.daemons import Json
+from knockon.cli.render import blame, headline, listed, observer_state, remarks
+from knockon.cli.terminal import count, harmless, one_line, say
+
+_MAX_ROWS = 50
+NO_HOOK = (
+    "No hook ever fired, so the agent got no feedback, and its changes were recorded in bursts "
+    "rather than by tool call. Claude Code is hooked when `claude` is in the command (not with "
+    "--bare), or after `knockon attach claude`."
+)
+
+
+def markdown(report: Json) -> str:
+    actions, findings = report["actions"], report["findings"]
+    writes = [action for action in actions if action["changed"] or action["packages"]]
+    files = {path for action in writes for path in action["changed"]}
+    by_state = {
+        "Open findings": [f for f in findings if f["state"] == "open"],
+        "Accepted": [f for f in findings if f["state"] == "accepted"],
+        "Found and closed": [f for f in findings if f["state"] in ("fixed", "removed")],
+    }
+    summary = (
+        f"Session {report['session']['id']}: {count(len(actions), 'action')}, "
+        f"{count(len(files), 'file')} changed, "
+        f"{count(len(by_state['Open findings']), 'open finding')}."
+    )
+    if report["sent_back"]:
+        summary += f" The agent was sent back {count(report['sent_back'], 'time')}."
+    if code := report.get("agent_exit_code"):
+        summary += f" The agent exited with {code}."
+    lines = [f"# Knockon report: {report['outcome']}", "", summary]
+    if report["session"]["host"] == "run" and not report["hosts"]:
+        lines += ["", NO_HOOK]
+    for title, group in by_state.items():
+        lines += _section(title, [_finding(finding) for finding in group], "knockon findings --all")
+    lines += _section("Changes", [_action(action) for action in writes], "knockon log")
+    checks = [f"- {o['name']}: {_text(observer_state(o), 1500)}" for o in report["observers"]]
+    return harmless("\n".join([*lines, *_section("Checks", checks, "knockon status")]) + "\n")
+
+
+def show(report: Json) -> None:
+    for line in markdown(report).splitlines():
+        style = "bold" if line.startswith("#") else ""
+        if line.startswith("# "):
+            style += " green" if report["outcome"] == "verified" else " red"
+        say((line, style))
+
+
+def _section(title: str, rows: list[str], command: str) -> list[str]:
+    more = [f"- {len(rows) - _MAX_ROWS} more: `{command}`"] if len(rows) > _MAX_ROWS else []
+    return ["", f"## {title}", "", *rows[:_MAX_ROWS], *more] if rows else []
+
+
+def _finding(finding: Json) -> str:
+    lines = [
+        f"- {finding['id']} {finding['observer']} {_code(finding['subject'])}: "
+        f"{_code(finding['message'])}",
+        f"  - {_text(blame(finding), 400)}",
+    ]
+    if finding["state"] == "removed":
+        lines.append("  - The test was removed, not fixed.")
+    if finding["accepted"]:
+        lines.append(f"  - Accepted: {_text(finding['accepted'], 400)}")
+    return "\n".join(lines)
+
+
+def _action(action: Json) -> str:
+    flags = f" ({_text('; '.join(remarks(action)), 200)})" if remarks(action) else ""
+    what = _code(headline(action)) if headline(action) else ""
+    changed = f" → {_text(listed(action['changed']), 400)}" if action["changed"] else ""
+    return f"- {action['id']} {_text(action['tool'], 60)} {what}{changed}{flags}"
+
+
+def _code(text: str) -> str:
+    line = one_line(text, 200)
+    fence = "`" * (max(map(len, re.findall("`+", line)), default=0) + 1)
+    return f"{fence} {line} {fence}" if "`" in line else f"`{line}`"
+
+
+def _text(text: str, limit: int) -> str:
+    """Others' words, kept from becoming HTML, a link or an image."""
+    return one_line(text, limit).replace("<", "\\<").replace("](", "]\\(")

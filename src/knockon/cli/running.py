@@ -1,0 +1,142 @@
+"""Commands that run something under Knockon."""
+
+import contextlib
+import json
+import os
+import shlex
+import tempfile
+import time
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from knockon.cli import render, report
+from knockon.cli.children import run_child
+from knockon.cli.daemons import borrowed, catch_up, ensure
+from knockon.cli.options import AsJson, Folder, ModeOption, Severity, shared
+from knockon.cli.terminal import note, say_json
+from knockon.client.calls import Calls
+from knockon.client.connection import UnreachableError
+from knockon.client.sidecar import rss_mb
+from knockon.errors import KnockonError
+from knockon.hosts.settings import for_one_run
+
+
+def run(
+    agent: Annotated[list[str], typer.Argument(metavar="-- AGENT...", help="The agent's command.")],
+    fail_on: Annotated[
+        Severity,
+        typer.Option(help="The least severity that sends the agent back and fails the run."),
+    ] = Severity.low,
+    report_file: Annotated[
+        Path | None,
+        typer.Option(
+            "--report",
+            metavar="FILE",
+            help="Also write the report: JSON for *.json, else Markdown.",
+        ),
+    ] = None,
+    unattended: Annotated[
+        bool, typer.Option("--unattended", help="Never wait for a person.")
+    ] = False,
+    mode: ModeOption = None,
+    folder: Folder = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run an agent, tell it what its calls break, and report on its work.
+
+    Exits with the agent's failure, else with 1 for open findings or unverified work.
+
+    Example: knockon run -- claude -p "Rename total() to subtotal()"
+    """
+    if report_file and (report_file.is_dir() or not os.access(report_file.parent, os.W_OK)):
+        raise KnockonError(
+            f"Cannot write the report to {report_file}. Name a file in a writable folder."
+        )
+    code = supervise(
+        agent, report_file=report_file, mode=mode, fail_on=fail_on, unattended=unattended
+    )
+    raise typer.Exit(code)
+
+
+def supervise(
+    agent: Sequence[str],
+    *,
+    report_file: Path | None = None,
+    mode: str | None = None,
+    **terms: object,
+) -> int:
+    connection = shared.connection()
+    key = uuid.uuid4().hex
+    with tempfile.TemporaryDirectory(prefix="knockon-") as scratch:
+        argv = for_one_run(agent, connection.workspace, connection.state, Path(scratch)) or agent
+        with borrowed(connection, may_be_new=True, mode=mode, new_baseline=True):
+            fields = {"host": "run", "key": key, "pid": os.getpid(), "intent": shlex.join(agent)}
+            session = connection.post("/v1/sessions", **fields, **terms)["id"]
+            render.introduction(connection.get("/v1/status"), note)
+            ended = run_child(argv, shared.folder, {"KNOCKON_RUN": key}, quiet=shared.json)
+            if ended.usage is None:
+                connection.post(f"/v1/sessions/{session}/end")
+                return ended.code
+            ensure(connection, borrow=True)
+            actions = connection.get("/v1/report", session=session)["actions"]
+            if any(action["changed"] or action["packages"] for action in actions):
+                with contextlib.suppress(KeyboardInterrupt):
+                    catch_up(connection)
+            connection.post(f"/v1/sessions/{session}/end")
+            result = connection.get("/v1/report", session=session) | {"agent_exit_code": ended.code}
+    if shared.json:
+        say_json(result)
+    else:
+        print()
+        report.show(result)
+    if report_file:
+        text = (
+            json.dumps(result, indent=2)
+            if report_file.suffix == ".json"
+            else report.markdown(result)
+        )
+        report_file.write_text(text, encoding="utf-8")
+    return ended.code or int(result["outcome"] != "verified")
+
+
+def execute(
+    command: Annotated[list[str], typer.Argument(metavar="-- CMD...", help="Run without a shell.")],
+    intent: Annotated[str, typer.Option(metavar="TEXT", help="What the command is for.")] = "",
+    folder: Folder = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run one command as an action.
+
+    Its output and exit code pass through, and feedback goes to stderr.
+
+    Example: knockon exec -- sed -i 's/total/subtotal/' src/cart.py
+    """
+    connection = shared.connection()
+    with contextlib.suppress(UnreachableError):  # The mode decides, below.
+        if ensure(connection, borrow=False) and os.isatty(2):
+            render.introduction(connection.get("/v1/status"), note)
+    calls = Calls(connection, "exec", "exec", lambda text: note((text, "yellow")))
+    place, _, outer = os.environ.get("KNOCKON_ACTION", "").rpartition("/")
+    within = outer if place == connection.state.name else None
+    action = calls.begin("exec", input=shlex.join(command), intent=intent, within=within)
+    began = time.monotonic()
+    env = {"KNOCKON_ACTION": f"{connection.state.name}/{action}"}
+    ended = run_child(command, shared.folder, env, quiet=shared.json)
+    usage = ended.usage
+    reply = calls.end(
+        action,
+        result="failed" if ended.code else "ok",
+        exit_code=ended.code,
+        duration_s=time.monotonic() - began,
+        cpu_s=round(usage.ru_utime + usage.ru_stime, 4) if usage else None,
+        max_rss_mb=rss_mb(usage) if usage else None,
+    )
+    if reply["feedback"]:
+        note(reply["feedback"])
+    if shared.json:
+        say_json(reply["action"] | {"feedback": reply["feedback"]})
+    raise typer.Exit(ended.code)

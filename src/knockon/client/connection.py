@@ -1,0 +1,132 @@
+"""Talks JSON to one workspace's daemon, and starts it when need be."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
+
+from knockon.client import wire
+from knockon.client.places import is_running, last_daemon, state_folder
+from knockon.errors import KnockonError, NotFoundError, UnavailableError
+
+_START_LIMIT_S = 1800
+_ERRORS = {404: NotFoundError, 503: UnavailableError}
+
+
+class UnreachableError(UnavailableError):
+    def __init__(self, workspace: Path, cause: wire.NoAnswerError) -> None:
+        remedy = "`knockon stop`, then `knockon start`" if cause.listening else "`knockon start`"
+        super().__init__(f"Cannot reach Knockon for {workspace}: {cause}. Run {remedy}.")
+        self.listening = cause.listening
+
+
+class Connection:
+    def __init__(self, workspace: Path, state: Path | None = None) -> None:
+        self.workspace = workspace
+        self.state = state or state_folder(workspace)
+        self.run = os.environ.get("KNOCKON_RUN", "")
+        """Set for a program that `knockon run` started, which acts as an agent."""
+        self.role = "agent" if self.run else "operator"
+
+    def get(self, path: str, **query: object) -> Any:
+        given = {name: value for name, value in query.items() if value is not None}
+        return self._call("GET", f"{path}?{urlencode(given, errors='replace')}", b"")
+
+    def post(self, path: str, **body: object) -> Any:
+        return self._call("POST", path, json.dumps(body).encode())
+
+    def mode(self) -> str:
+        """The mode that the daemon has or last had."""
+        return str(last_daemon(self.state).get("mode", "advise"))
+
+    def ensure(self, *, borrow: bool = False, **options: object) -> bool:
+        """Have a daemon ready, and say whether this call started it.
+
+        With `borrow`, one that is started now ends when this process and its like are done.
+        """
+        holder = os.getpid() if borrow else None
+        deadline = time.monotonic() + _START_LIMIT_S
+        child: _Launch | None = None
+        while True:
+            try:
+                pid = self.post("/v1/holds", pid=holder)["pid"]
+                return child is not None and child.process.pid == pid
+            except UnavailableError as error:
+                if getattr(error, "listening", False) or time.monotonic() > deadline:
+                    raise
+            if child and child.process.poll() is not None:
+                child.raise_failure()
+                child = None
+            if child is None and not is_running(self.state):
+                child = self.launch(holder=holder, **options)
+            time.sleep(0.02)
+
+    def release(self) -> None:
+        """Give back a borrowed daemon, and wait for it to end if nobody else needs it."""
+        with contextlib.suppress(UnavailableError):
+            if self.post("/v1/holds/release", pid=os.getpid())["stopping"]:
+                self.await_end(30)
+
+    def await_end(self, timeout_s: float) -> bool:
+        deadline = time.monotonic() + timeout_s
+        while is_running(self.state) and time.monotonic() < deadline:
+            time.sleep(0.02)
+        return not is_running(self.state)
+
+    def launch(self, **options: object) -> "_Launch":
+        """Start a daemon without waiting for it. After a crash it keeps the mode that it had."""
+        last = last_daemon(self.state)
+        if last and not last.get("stopped") and not options.get("mode"):
+            options["mode"] = last.get("mode")
+        return _Launch(self.workspace, self.state, options)
+
+    def _call(self, method: str, target: str, body: bytes) -> Any:
+        try:
+            status, content = wire.request(
+                str(self.state), self.role, method, target, body, timeout_s=3600
+            )
+            try:
+                document = json.loads(content)
+            except ValueError:
+                raise wire.NoAnswerError("its answer was garbled", listening=True) from None
+        except wire.NoAnswerError as cause:
+            raise UnreachableError(self.workspace, cause) from None
+        if status >= 400:
+            raise _ERRORS.get(status, KnockonError)(document["error"])
+        return document
+
+
+class _Launch:
+    """A daemon that shares no terminal or pipe with us, and says in a file why it gave up."""
+
+    def __init__(self, workspace: Path, state: Path, options: dict[str, object]) -> None:
+        self._complaint = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as this does
+        arguments = json.dumps({"workspace": str(workspace), "folder": str(state), **options})
+        self.process = subprocess.Popen(
+            # -P: the project's own modules must not shadow ours.
+            [sys.executable, "-P", "-m", "knockon.daemon", arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=self._complaint,
+            cwd="/",
+            start_new_session=True,
+        )
+        # Unreaped, a daemon that has ended would look alive for as long as we run.
+        threading.Thread(target=self.process.wait, name="knockon-reaper", daemon=True).start()
+
+    def __del__(self) -> None:
+        self._complaint.close()
+
+    def raise_failure(self) -> None:
+        """A daemon that found another in its place exits with 0, and that is no failure."""
+        if self.process.returncode != 0:
+            self._complaint.seek(0)
+            said = self._complaint.read().decode(errors="replace").strip()[-3000:]
+            raise KnockonError(said or f"The daemon ended with code {self.process.returncode}.")

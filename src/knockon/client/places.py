@@ -1,0 +1,86 @@
+"""Finds the workspace that holds a folder, and where its state is kept."""
+
+import fcntl
+import hashlib
+import json
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+from knockon.errors import KnockonError
+
+_PROJECT_MARKS = (".git", "knockon.toml", "pyproject.toml", "setup.py", "setup.cfg")
+
+
+def state_home() -> Path:
+    if configured := os.environ.get("KNOCKON_HOME"):
+        return Path(configured).expanduser().resolve()
+    if sys.platform == "darwin":
+        return Path.home() / "Library" / "Application Support" / "knockon"
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "knockon"
+
+
+def state_folder(workspace: Path) -> Path:
+    name = re.sub(r"[^A-Za-z0-9]+", "-", workspace.name)[:12].strip("-") or "workspace"
+    return state_home() / f"{name}-{hashlib.sha256(os.fsencode(workspace)).hexdigest()[:12]}"
+
+
+def find_workspace(start: "str | os.PathLike[str]") -> Path:
+    """The nearest folder that Knockon knows, else the nearest project, else `start` itself.
+
+    Above the top of a repository only a running daemon counts, and above a worktree nothing does.
+    """
+    here = Path(start).resolve()
+    if not here.is_dir():
+        raise KnockonError(f"{start} is not a folder. Name the project's folder.")
+    project = None
+    left_repository = False
+    for folder in (here, *here.parents):
+        if _is_too_wide(folder):
+            break
+        state = state_folder(folder)
+        if is_running(state) if left_repository else (state / "log.sqlite").exists():
+            return folder
+        if project is None and any(os.path.lexists(folder / mark) for mark in _PROJECT_MARKS):
+            project = folder
+        if _is_worktree(folder):
+            break
+        left_repository = left_repository or os.path.lexists(folder / ".git")
+    if project is None and _is_too_wide(here):
+        raise KnockonError(
+            f"Refusing to use {here} as a workspace: Knockon would copy everything in it. "
+            "Go to the project's own folder, or name it with -C."
+        )
+    return project or here
+
+
+def is_running(state: Path) -> bool:
+    """Whether a daemon holds the workspace's lock. The system frees it however the daemon ends."""
+    try:
+        with open(state / "daemon.lock", "rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except OSError:
+        return False
+    return False
+
+
+def last_daemon(state: Path) -> dict[str, Any]:
+    """The `pid` and `mode` of the latest daemon, and whether it `stopped` cleanly."""
+    try:
+        note: dict[str, Any] = json.loads((state / "daemon.json").read_bytes())
+    except (OSError, ValueError):
+        return {}
+    return note
+
+
+def _is_too_wide(folder: Path) -> bool:
+    return folder == folder.parent or Path.home().resolve().is_relative_to(folder)
+
+
+def _is_worktree(folder: Path) -> bool:
+    marker = folder / ".git"
+    return os.path.isfile(marker) and b"/worktrees/" in marker.read_bytes()

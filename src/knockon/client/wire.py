@@ -1,0 +1,81 @@
+"""One HTTP request over a Unix socket, without the import time of `http.client` or `socket`."""
+
+import _socket
+import os
+import time
+
+_MAX_SOCKET_PATH = 100
+_PATIENCE_S = 3
+
+
+class NoAnswerError(Exception):
+    """The daemon is not there, is frozen, or did not speak HTTP."""
+
+    def __init__(self, cause: str, *, listening: bool) -> None:
+        super().__init__(cause)
+        self.listening = listening
+
+
+def address(folder: str, role: str) -> tuple[str, int | None]:
+    """Where `role`'s socket is, and a descriptor to keep open while that path is in use."""
+    path = os.path.join(folder, f"{role}.sock")
+    if len(os.fsencode(path)) <= _MAX_SOCKET_PATH or not os.path.isdir("/proc/self/fd"):
+        return path, None
+    descriptor = os.open(folder, os.O_RDONLY)
+    return f"/proc/self/fd/{descriptor}/{role}.sock", descriptor
+
+
+def request(
+    folder: str, role: str, method: str, target: str, body: bytes = b"", *, timeout_s: float
+) -> tuple[int, bytes]:
+    """The status and the body. A slow answer is awaited only while the daemon shows life."""
+    deadline = time.monotonic() + timeout_s
+    connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+    listening = False
+    try:
+        connection.settimeout(min(timeout_s, 2 * _PATIENCE_S))
+        path, descriptor = address(folder, role)
+        try:
+            connection.connect(path)
+        finally:
+            if descriptor is not None:
+                os.close(descriptor)
+        listening = True
+        head = (
+            f"{method} {target} HTTP/1.1\r\nHost: knockon\r\nConnection: close\r\n"
+            f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"
+        )
+        connection.sendall(head.encode() + body)
+        parts: list[bytes] = []
+        while True:
+            left_s = deadline - time.monotonic()
+            if left_s <= 0:
+                raise TimeoutError
+            connection.settimeout(min(left_s, _PATIENCE_S))
+            try:
+                part = connection.recv(1 << 16)
+            except TimeoutError:
+                if target == "/healthz":
+                    raise
+                request(folder, role, "GET", "/healthz", timeout_s=_PATIENCE_S)
+                continue
+            if not part:
+                return _parse(b"".join(parts))
+            parts.append(part)
+    except (TimeoutError, BlockingIOError):
+        raise NoAnswerError("it did not answer in time", listening=True) from None
+    except OSError as error:
+        cause = f"the connection broke ({error.strerror})" if listening else "it is not running"
+        raise NoAnswerError(cause, listening=False) from None
+    finally:
+        connection.close()
+
+
+def _parse(response: bytes) -> tuple[int, bytes]:
+    if not response:
+        raise NoAnswerError("it stopped before it answered", listening=False)
+    head, _, body = response.partition(b"\r\n\r\n")
+    whole = b"content-length: %d\r\n" % len(body) in head.lower() + b"\r\n"
+    if not (head.startswith(b"HTTP/1.1 ") and head[9:12].isdigit() and whole):
+        raise NoAnswerError("its answer was garbled", listening=True)
+    return int(head[9:12]), body

@@ -1,0 +1,51 @@
+"""Decides how long the daemon stays."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Callable
+
+from knockon.errors import UnavailableError
+from knockon.runtime.liveness import is_alive
+
+_PATROL_S = 1
+
+
+class Lifetime:
+    """One that was borrowed ends with its last holder; one that was started stays till stopped."""
+
+    def __init__(self, holder: int | None, on_pin: Callable[[], None]) -> None:
+        self._pinned = holder is None
+        self._holders = {holder} if holder else set()
+        self._on_pin = on_pin
+        self._ending = asyncio.Event()
+
+    @property
+    def holder(self) -> int | None:
+        return None if self._pinned else min(self._holders, default=None)
+
+    def hold(self, pid: int | None) -> int:
+        if self._ending.is_set():
+            raise UnavailableError("Knockon is stopping. Try again in a moment.")
+        if pid is not None:
+            self._holders.add(pid)
+        elif not self._pinned:
+            self._pinned = True
+            self._on_pin()
+        return os.getpid()
+
+    def release(self, pid: int) -> bool:
+        self._holders = {holder for holder in self._holders if holder != pid and is_alive(holder)}
+        if not self._pinned and not self._holders:
+            self.stop()
+        return self._ending.is_set()
+
+    def stop(self) -> None:
+        self._ending.set()
+
+    async def over(self) -> None:
+        while not self._ending.is_set():
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(None if self._pinned else _PATROL_S):
+                    await self._ending.wait()
+            self.release(0)

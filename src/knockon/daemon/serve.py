@@ -1,0 +1,176 @@
+"""One workspace's daemon, from taking the lock to a clean end."""
+
+import asyncio
+import contextlib
+import fcntl
+import json
+import logging
+import logging.handlers
+import os
+import signal
+import socket
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import structlog
+import uvicorn
+
+from knockon.api.access import ROLES
+from knockon.api.app import create_app
+from knockon.client.wire import address
+from knockon.daemon.lifetime import Lifetime
+from knockon.errors import KnockonError
+from knockon.runtime.runtime import Runtime
+from knockon.schemas.config_file import load_config
+
+logger = structlog.get_logger()
+
+
+class _Server(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Signals are ours to handle: uvicorn would raise them again before we had closed."""
+        yield
+
+
+def serve(
+    workspace: Path,
+    folder: Path,
+    *,
+    mode: str | None = None,
+    holder: int | None = None,
+    new_baseline: bool = False,
+    on_ready: Callable[[], None] = lambda: None,
+) -> bool:
+    """Run until stopped. Returns False at once if another daemon has the workspace."""
+    config = load_config(workspace, os.environ, {"mode": mode})
+    try:
+        folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.mkdir(mode=0o700, exist_ok=True)
+        lock = os.open(folder / "daemon.lock", os.O_CREAT | os.O_RDWR, 0o600)
+    except OSError as error:
+        raise KnockonError(
+            f"Cannot keep state in {folder}: {error.strerror}. Point KNOCKON_HOME elsewhere."
+        ) from error
+    try:
+        if not _acquire(lock):
+            return False
+        _start_logging(folder)
+
+        async def main() -> None:
+            runtime = Runtime(workspace, folder, config)
+            await _supervise(runtime, holder, new_baseline, on_ready)
+
+        asyncio.run(main())
+        return True
+    finally:
+        os.close(lock)
+
+
+async def _supervise(
+    runtime: Runtime, holder: int | None, new_baseline: bool, on_ready: Callable[[], None]
+) -> None:
+    folder = runtime.state.folder
+
+    def note(*, stopped: bool = False) -> None:
+        facts = {"pid": os.getpid(), "mode": runtime.state.config.mode, "holder": lifetime.holder}
+        draft = folder / "daemon.new"
+        draft.write_text(json.dumps(facts | {"stopped": stopped}))
+        os.replace(draft, folder / "daemon.json")
+
+    def on_pin() -> None:
+        note()
+        runtime.scheduler.activate()
+
+    lifetime = Lifetime(holder, on_pin)
+    for signum in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(signum, lifetime.stop)
+    try:
+        note()
+        await runtime.start(new_baseline=new_baseline)
+        if holder is None:
+            runtime.scheduler.activate()
+        server = _Server(
+            uvicorn.Config(
+                create_app(runtime, lifetime),
+                http="httptools",
+                ws="none",
+                lifespan="off",
+                log_config=None,
+                access_log=False,
+                timeout_graceful_shutdown=2,
+            )
+        )
+        with _listeners(folder) as sockets:
+            async with asyncio.TaskGroup() as tasks:
+                working = tasks.create_task(runtime.run(), name="runtime")
+                tasks.create_task(server.serve(sockets), name="http")
+                logger.info("started", workspace=str(runtime.state.workspace), pid=os.getpid())
+                on_ready()
+                await lifetime.over()
+                server.should_exit = True
+                working.cancel()
+        note(stopped=True)
+        logger.info("stopped")
+    except Exception:
+        logger.exception("failed")
+        raise
+    finally:
+        await runtime.close()
+
+
+def _acquire(lock: int) -> bool:
+    # A client that asks whether a daemon runs holds the lock for an instant.
+    for _ in range(10):
+        with contextlib.suppress(BlockingIOError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        time.sleep(0.01)
+    return False
+
+
+@contextlib.contextmanager
+def _listeners(folder: Path) -> Iterator[list[socket.socket]]:
+    with contextlib.ExitStack() as stack:
+        sockets = []
+        for role in ROLES:
+            file = folder / f"{role}.sock"
+            file.unlink(missing_ok=True)
+            path, descriptor = address(str(folder), role)
+            if descriptor is not None:
+                stack.callback(os.close, descriptor)
+            listener = stack.enter_context(socket.socket(socket.AF_UNIX))
+            try:
+                listener.bind(path)
+            except OSError as error:
+                raise KnockonError(
+                    f"Cannot listen on {file}: {error}. Set KNOCKON_HOME to a short, local path."
+                ) from error
+            stack.callback(file.unlink, missing_ok=True)
+            file.chmod(0o600)
+            listener.listen(1024)
+            sockets.append(listener)
+        yield sockets
+
+
+def _start_logging(folder: Path) -> None:
+    stamps: list[structlog.typing.Processor] = [
+        structlog.stdlib.add_log_level,
+        structlog.processors.TimeStamper(fmt="iso"),
+        structlog.processors.format_exc_info,
+    ]
+    structlog.configure(
+        processors=[*stamps, structlog.stdlib.ProcessorFormatter.wrap_for_formatter],
+        logger_factory=structlog.stdlib.LoggerFactory(),
+    )
+    handler = logging.handlers.RotatingFileHandler(
+        folder / "daemon.log", maxBytes=5 * 2**20, backupCount=1
+    )
+    handler.setFormatter(
+        structlog.stdlib.ProcessorFormatter(
+            processor=structlog.processors.JSONRenderer(), foreign_pre_chain=stamps
+        )
+    )
+    logging.basicConfig(handlers=[handler], level=logging.INFO, force=True)
+    logging.getLogger("uvicorn").setLevel(logging.WARNING)

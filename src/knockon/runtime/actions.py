@@ -1,0 +1,178 @@
+"""The life of an action: begun, perhaps left in the background, and ended one way or another."""
+
+import os
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from knockon.runtime.liveness import is_alive
+from knockon.runtime.recorder import Recorder
+from knockon.runtime.state import State
+from knockon.schemas.records import Action, Result, Session
+from knockon.schemas.sightings import fingerprint
+
+_SUMMARY_CHARS = 1000
+_UNWATCHED_LIMIT_S = 3600
+_RUNS_KNOCKON = re.compile(r"\bknockon\b.*\b(exec|undo)\b", re.DOTALL)
+_RUNS_TESTS = re.compile(
+    r"(?:^|[;&|(\n]|\brun|-m|\btimeout \S+)\s*(?:\w+=\S*\s+)*(?:\S*/)?"
+    r"(?:pytest|py\.test|unittest|tox|nox|make\s+(?:test|check))(?![\w.-])"
+)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Call:
+    """A tool call that is about to run."""
+
+    tool: str
+    call: str = ""
+    input: str = ""
+    whole_input: str = ""
+    intent: str = ""
+    agent: str = ""
+    paths: tuple[str, ...] | None = None
+    pid: int | None = None
+    within: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Outcome:
+    result: Result = "ok"
+    exit_code: int | None = None
+    output: str = ""
+    duration_s: float | None = None
+    cpu_s: float | None = None
+    max_rss_mb: float | None = None
+
+
+class Actions:
+    def __init__(self, state: State, recorder: Recorder, on_change: Callable[[], None]) -> None:
+        self._state = state
+        self._recorder = recorder
+        self._on_change = on_change
+
+    def find(self, session: Session, call: str) -> Action | None:
+        return self._state.catalog.action_by_call(session.id, fingerprint(call)) if call else None
+
+    async def begin(self, session: Session, call: Call) -> Action:
+        """Snapshot, then open the action. A call that is already known is returned as it is."""
+        async with self._recorder.lock:
+            if known := self.find(session, call.call):
+                return known
+            await self._recorder.capture()
+            self.end_abandoned()
+            summary = self._state.redactor.summary
+            action = self._recorder.new_action(
+                tool=summary(call.tool, 200),
+                session=session.id,
+                call=fingerprint(call.call) if call.call else "",
+                agent=call.agent[:200],
+                input=summary(call.input, _SUMMARY_CHARS),
+                input_blob=self._keep(call.whole_input or call.input, call.input),
+                intent=summary(call.intent, _SUMMARY_CHARS),
+                paths=None if call.paths is None else self._inside(call.paths),
+                pid=call.pid if is_alive(call.pid) else None,
+                within=call.within if call.within in self._recorder.running else self.caller(),
+            )
+            action = self._store("action.began", action)
+            self._recorder.action_count += 1
+            return action
+
+    async def end(self, action: str, outcome: Outcome, *, background: bool = False) -> Action:
+        """Snapshot, then close the action; with `background`, its job may still write."""
+        async with self._recorder.lock:
+            await self._recorder.capture()
+            if background and action in self._recorder.running:
+                running = self._summarised(self._recorder.running[action])
+                return self._store("action.detached", replace(running, background=True))
+            current = self._recorder.running.get(action) or self._state.catalog.action(action)
+            if current.result in ("ok", "failed"):
+                return current
+            return self._close(current, outcome)
+
+    async def abandon(self, which: Callable[[Action], object]) -> None:
+        """Close running actions whose end will never be reported."""
+        if any(map(which, self._recorder.running.values())):
+            async with self._recorder.lock:
+                await self._recorder.capture()
+                self.end_where(which)
+
+    def end_where(self, which: Callable[[Action], object]) -> None:
+        for action in list(filter(which, self._recorder.running.values())):
+            self._close(action, Outcome(result="unknown"))
+
+    def end_abandoned(self) -> None:
+        self.end_where(is_abandoned)
+
+    def mark_unprotected(self, action: str, reason: str) -> None:
+        current = self._state.catalog.action(action)
+        self._store("action.unprotected", replace(current, unprotected=reason))
+
+    def caller(self) -> str | None:
+        """The running tool call that is plainly the one to have started a `knockon` command."""
+        callers = [
+            action.id
+            for action in self._recorder.running.values()
+            if action.pid is None and action.paths is None and _RUNS_KNOCKON.search(action.input)
+        ]
+        return callers[0] if len(callers) == 1 else None
+
+    def tests_running(self) -> bool:
+        return any(
+            action.paths is None and not action.background and _RUNS_TESTS.search(action.input)
+            for action in self._recorder.running.values()
+        )
+
+    def _close(self, action: Action, outcome: Outcome) -> Action:
+        """A late outcome fills in an action that was given up on, and leaves its changes be."""
+        first = action.result == "running"
+        elapsed_s = time.time() - action.started
+        closed = replace(
+            self._summarised(action) if first else action,
+            result=outcome.result,
+            exit_code=outcome.exit_code,
+            output=self._state.redactor.summary(outcome.output, _SUMMARY_CHARS),
+            output_blob=self._keep(outcome.output, outcome.output),
+            duration_s=round(elapsed_s if outcome.duration_s is None else outcome.duration_s, 4),
+            cpu_s=outcome.cpu_s,
+            max_rss_mb=outcome.max_rss_mb,
+        )
+        return self._store("action.ended" if first else "action.amended", closed)
+
+    def _summarised(self, action: Action) -> Action:
+        snapshots = self._state.catalog.snapshots_of(action.id)
+        return self._recorder.summarised(action, snapshots, after=self._recorder.head)
+
+    def _store(self, kind: str, action: Action) -> Action:
+        action = self._state.record(kind, action)
+        if action.result == "running":
+            self._recorder.running[action.id] = action
+        else:
+            self._recorder.running.pop(action.id, None)
+        self._on_change()
+        return action
+
+    def _keep(self, whole: str, shown: str) -> str:
+        """Save text as a local blob, where the event's summary does not hold all of it."""
+        if whole == shown and len(whole) <= _SUMMARY_CHARS:
+            return ""
+        return self._state.blobs.put(whole.encode("utf-8", "backslashreplace"))
+
+    def _inside(self, paths: tuple[str, ...]) -> tuple[str, ...] | None:
+        workspace = self._state.workspace
+        # A tool may write through a link or replace it, so both places count.
+        joined = [workspace / path for path in paths if "\0" not in path]
+        places = [Path(os.path.realpath(path)) for path in joined]
+        places += [Path(os.path.realpath(path.parent), path.name) for path in joined]
+        if workspace in places:
+            return None
+        inside = (place for place in places if place.is_relative_to(workspace))
+        return tuple(dict.fromkeys(place.relative_to(workspace).as_posix() for place in inside))
+
+
+def is_abandoned(action: Action) -> bool:
+    if action.pid:
+        return not is_alive(action.pid)
+    return not action.background and time.time() - action.started > _UNWATCHED_LIMIT_S

@@ -1,0 +1,106 @@
+"""Works out whether a sighting is the session's doing or belongs to the baseline."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from knockon.runtime.stage import Stage
+from knockon.schemas.records import Snapshot, Standing
+from knockon.schemas.sightings import Answer, Sighting, fingerprint
+from knockon.workspace.history import History
+
+_MISSING_MODULE = re.compile(r"No module named|ImportError|ModuleNotFoundError")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class New:
+    absent_at: int
+    doubt: str = ""
+    """Why the baseline could not be checked for it."""
+
+
+async def date(
+    fresh: Sequence[Sighting],
+    snapshot: int,
+    standing: Standing,
+    stage: Stage,
+    history: History,
+    *,
+    same_tool: bool,
+) -> list[New | None]:
+    """For each sighting that was not there before, how new it is; `None` for the baseline's.
+
+    Only what earlier runs leave open is probed: the origin, and both sides of each arrival.
+    """
+    unchecked = dict(standing.unchecked)
+    groups: dict[int | None, list[int]] = {}
+    for position, sighting in enumerate(fresh):
+        groups.setdefault(unchecked.get(sighting.path, standing.complete_at), []).append(position)
+    dates: list[New | None] = [None] * len(fresh)
+    for checked_at, positions in groups.items():
+        floor = checked_at or standing.origin
+        dating = _Dating(stage, snapshot, floor, trusted=checked_at is not None and same_tool)
+        found = await dating.run([fresh[p] for p in positions], history.between(floor, snapshot))
+        for position, new in zip(positions, found, strict=True):
+            dates[position] = new
+    return dates
+
+
+class _Dating:
+    def __init__(self, stage: Stage, snapshot: int, floor: int, *, trusted: bool) -> None:
+        self._stage = stage
+        self._snapshot = snapshot
+        self._floor = floor
+        self._trusted = trusted
+
+    async def run(self, fresh: list[Sighting], window: list[Snapshot]) -> list[New | None]:
+        dates: dict[int, New | None] = {}
+
+        async def ask(snapshot: int) -> dict[int, Answer]:
+            undated = [position for position in range(len(fresh)) if position not in dates]
+            answers = await self._answers(snapshot, [fresh[position] for position in undated])
+            return dict(zip(undated, answers, strict=True))
+
+        def broken_by_packages(position: int) -> bool:
+            """Old snapshots run on today's packages, so they fail today though they passed."""
+            removed = any(name[0] == "-" for s in window if not s.arrival for name in s.packages)
+            return removed and _MISSING_MODULE.search(fresh[position].message) is not None
+
+        for arrival in reversed([snapshot for snapshot in window if snapshot.arrival]):
+            after = await ask(arrival.id)
+            dates |= {p: New(absent_at=arrival.id) for p, a in after.items() if _is_absent(a)}
+            for position, before in (await ask(arrival.parent or self._floor)).items():
+                if after[position].presence == "present" and before.presence != "present":
+                    dates[position] = None
+        for position, answer in (await ask(self._floor)).items():
+            if _is_absent(answer) or broken_by_packages(position):
+                dates[position] = New(absent_at=self._floor)
+            elif answer.presence == "present":
+                dates[position] = None
+            else:
+                dates[position] = await self._unchecked(fresh[position], answer)
+        return [dates[position] for position in range(len(fresh))]
+
+    async def _answers(self, snapshot: int, wanted: list[Sighting]) -> Sequence[Answer]:
+        if snapshot == self._floor and self._trusted:
+            return [Answer(presence="absent")] * len(wanted)
+        if snapshot == self._snapshot or not wanted:
+            return [Answer(presence="present")] * len(wanted)
+        return await self._stage.probe(snapshot, wanted)
+
+    async def _unchecked(self, sighting: Sighting, answer: Answer) -> New | None:
+        """With no answer from the baseline, a sighting is new only on a line written since."""
+        if not sighting.source:
+            return New(absent_at=self._floor, doubt=answer.note or "the check gave no answer")
+        await self._stage.show(self._floor)
+        mirror = self._stage.mirror
+        entry = mirror.tree.get(sighting.path)
+        content = mirror.read(sighting.path) if entry and entry.kind == "file" else b""
+        lines = content.decode("utf-8-sig", "replace").splitlines()
+        if any(fingerprint(line.strip()) == sighting.source for line in lines):
+            return None
+        return New(absent_at=self._floor)
+
+
+def _is_absent(answer: Answer) -> bool:
+    return answer.presence == "absent" or answer.missing

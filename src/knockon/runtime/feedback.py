@@ -1,0 +1,122 @@
+"""Decides what each agent hears, and whether it may stop."""
+
+import shlex
+import shutil
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from knockon.runtime.findings import Findings
+from knockon.runtime.recorder import Recorder
+from knockon.runtime.scheduler import Scheduler
+from knockon.runtime.sessions import Sessions
+from knockon.runtime.state import State
+from knockon.runtime.wording import tell
+from knockon.schemas.records import Action, Feedback, Finding, Session
+
+MAX_SEND_BACKS = 3
+
+
+def own_command() -> str:
+    """How to run Knockon from the agent's shell."""
+    if shutil.which("knockon"):
+        return "knockon"
+    script = Path(sys.executable).with_name("knockon")
+    return shlex.join([str(script)] if script.exists() else [sys.executable, "-m", "knockon"])
+
+
+class Messenger:
+    def __init__(
+        self,
+        state: State,
+        recorder: Recorder,
+        findings: Findings,
+        scheduler: Scheduler,
+        sessions: Sessions,
+    ) -> None:
+        self._state = state
+        self._recorder = recorder
+        self._findings = findings
+        self._scheduler = scheduler
+        self._sessions = sessions
+        self.command = own_command()
+
+    async def after(self, action: Action, wait_s: float | None = None) -> str:
+        """Wait a bounded time for the immediate observers, and say what is new. Often nothing."""
+        config = self._state.config
+        if config.mode == "observe" or action.session is None:
+            return ""
+        if action.changed or action.packages or self._recorder.head != action.before:
+            await self._scheduler.wait_immediate(config.wait_s if wait_s is None else wait_s)
+        if not self._findings.live:
+            return ""
+        session = self._state.catalog.session(action.session)
+        news = [
+            finding
+            for finding in self._sessions.answerable(session, agent=action.agent)
+            if not finding.in_progress
+            and self._state.catalog.told(session.id, finding.id) is None
+            and self._still_stands(finding)
+        ]
+        return self._send(session, news, action=action.id) if news else ""
+
+    async def at_stop(self, session: Session) -> str:
+        """The reason to send the agent back to work, or nothing if it may stop."""
+        config = self._state.config
+        async with self._recorder.lock:
+            await self._recorder.capture(full=True)
+        worked = self._sessions.has_worked(session)
+        if worked and config.mode != "observe":
+            await self._scheduler.wait(config.stop_wait_s)
+        session = self._state.catalog.session(session.id)
+        failing = [
+            finding
+            for finding in self._sessions.failing(session)
+            if finding.id not in session.conceded and self._still_stands(finding)
+        ]
+        broken = [
+            progress
+            for progress in self._scheduler.progress()
+            if progress.status == "unknown" and (progress.complete_at or 0) >= session.baseline
+        ]
+        problems = failing or (worked and broken)
+        if problems and session.sent_back < MAX_SEND_BACKS and config.mode != "observe":
+            attempt = session.sent_back + 1
+            self._state.record("session.sent_back", replace(session, sent_back=attempt))
+            opening = f"Knockon: not done yet ({attempt} of {MAX_SEND_BACKS})."
+            if not failing:
+                opening += f" {broken[0].name} worked before and cannot run now. {broken[0].note}"
+            closing = "If this is intended, say so in your answer, and the operator can accept it."
+            return self._send(session, failing, opening=opening[:900], closing=closing)
+        conceded = (*session.conceded, *(finding.id for finding in failing))[-1000:]
+        outcome = self._sessions.outcome(session)
+        self._state.record("session.stopped", replace(session, outcome=outcome, conceded=conceded))
+        return ""
+
+    def _still_stands(self, finding: Finding) -> bool:
+        """False where a change that has not been checked yet may well have mended it."""
+        seen = self._findings.last_seen.get(finding.id)
+        if seen is None:
+            return False
+        sighting = finding.sighting
+        involved = {sighting.path, *sighting.related, *(p for c in finding.causes for p in c.chain)}
+        since = self._state.history.delta(seen, self._recorder.head)
+        return not any(change.path in involved for change in since)
+
+    def _send(
+        self,
+        session: Session,
+        findings: Sequence[Finding],
+        *,
+        action: str | None = None,
+        **frame: str,
+    ) -> str:
+        head = self._recorder.head
+        stale = {f.id for f in findings if self._findings.last_seen.get(f.id) != head}
+        text = tell(
+            findings, self._state.catalog.action, stale=stale, command=self.command, **frame
+        )
+        ids = tuple(finding.id for finding in findings)
+        feedback = Feedback(session=session.id, action=action, findings=ids, text=text)
+        return self._state.record("feedback.sent", feedback).text

@@ -1,0 +1,61 @@
+"""The findings that are still there, kept in step with the log."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from knockon.errors import KnockonError
+from knockon.runtime.state import State
+from knockon.schemas.records import Finding, number
+from knockon.schemas.sightings import SEVERITIES
+
+_BATCH = 50
+
+
+def worst_first(finding: Finding) -> tuple[object, ...]:
+    return (finding.in_progress, -SEVERITIES.index(finding.sighting.severity), number(finding.id))
+
+
+class Findings:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self.count = state.catalog.count("finding")
+        self.live = {finding.id: finding for finding in state.catalog.live_findings()}
+        self.last_seen: dict[str, int] = {}
+        """For each live finding, the snapshot that it was last seen in since the daemon began."""
+
+    def open(self) -> list[Finding]:
+        return sorted((f for f in self.live.values() if f.state == "open"), key=worst_first)
+
+    def add(self, drafts: Sequence[Finding]) -> None:
+        numbered = enumerate(drafts, start=self.count + 1)
+        self.save("finding.opened", [replace(draft, id=f"f{n}") for n, draft in numbered])
+
+    def save(self, kind: str, findings: Sequence[Finding]) -> None:
+        for start in range(0, len(findings), _BATCH):
+            batch = findings[start : start + _BATCH]
+            for event in self._state.log.append([(kind, finding) for finding in batch]):
+                stored = event.data
+                assert isinstance(stored, Finding)
+                self.count = max(self.count, number(stored.id))
+                if kind == "finding.opened":
+                    self.last_seen[stored.id] = stored.seen_at
+                if stored.is_live:
+                    self.live[stored.id] = stored
+                else:
+                    self.live.pop(stored.id, None)
+                    self.last_seen.pop(stored.id, None)
+
+    def close(self, fixed: Sequence[Finding], removed: Sequence[Finding], snapshot: int) -> None:
+        closed = [replace(f, state="fixed" if f.state == "open" else f.state) for f in fixed]
+        closed += [replace(f, state="removed" if f.state == "open" else f.state) for f in removed]
+        now = time.time()
+        self.save("finding.closed", [replace(f, closed_at=snapshot, closed=now) for f in closed])
+
+    def accept(self, finding: Finding, note: str) -> Finding:
+        if finding.state != "open":
+            state = "part of the baseline" if finding.state == "baseline" else finding.state
+            raise KnockonError(f"{finding.id} is already {state}, so there is nothing to accept.")
+        summary = self._state.redactor.summary(note, 1000)
+        self.save("finding.accepted", [replace(finding, state="accepted", accepted=summary)])
+        return self.live[finding.id]

@@ -1,0 +1,49 @@
+"""Decides which running action a change belongs to."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from knockon.schemas.records import Action
+from knockon.schemas.tree import Change
+
+
+def owners(path: str, running: Sequence[Action]) -> tuple[str, ...]:
+    """Who could have changed `path`: nobody (external), one action, or several (ambiguous)."""
+    declared = [action for action in running if action.paths and _covers(action.paths, path)]
+    able = declared or [action for action in running if action.paths is None]
+    enclosing = {action.within for action in able}
+    able = [action for action in able if action.id not in enclosing]
+    if not declared and any(action.background for action in able):
+        # A job can run for hours beside the agent and the user, so its name on a change takes
+        # more than its being alive.
+        naming = [action for action in able if _names(action.input, path)]
+        if len(naming) == 1 or all(action.background for action in able):
+            able = naming
+    return tuple(action.id for action in able)
+
+
+def by_owners(
+    changes: Iterable[Change], running: Sequence[Action]
+) -> dict[tuple[str, ...], list[Change]]:
+    groups: dict[tuple[str, ...], list[Change]] = {}
+    for change in changes:
+        groups.setdefault(owners(change.path, running), []).append(change)
+    return groups
+
+
+def shown_paths(changes: Sequence[Change]) -> list[str]:
+    """The changed paths for people: a folder is left out where something in it is listed."""
+    parents = {change.path.rpartition("/")[0] for change in changes}
+    return [c.path for c in changes if not (c.only_folder and c.path in parents)]
+
+
+def _covers(declared: Sequence[str], path: str) -> bool:
+    return any(
+        path == each or path.startswith(f"{each}/") or each.startswith(f"{path}/")
+        for each in declared
+    )
+
+
+def _names(text: str, path: str) -> bool:
+    name = re.escape(path.rpartition("/")[2])
+    return re.search(rf"(?<![\w.-]){name}(?![\w.-])", text) is not None

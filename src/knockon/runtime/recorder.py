@@ -1,0 +1,210 @@
+"""Turns what happens on disk into snapshots, each with the actions that could have made it."""
+
+import asyncio
+import contextlib
+import dataclasses
+import json
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from knockon.errors import KnockonError
+from knockon.observers.project import Project
+from knockon.runtime.liveness import is_alive
+from knockon.runtime.ownership import by_owners, owners, shown_paths
+from knockon.runtime.state import State
+from knockon.runtime.threads import in_thread
+from knockon.schemas.events import Fact, revive
+from knockon.schemas.records import EXTERNAL, MAIN, Action, Arrival, Snapshot
+from knockon.schemas.tree import Change, compose
+from knockon.store.redact import dotenv_variables
+from knockon.workspace import git
+from knockon.workspace.blobs import MissingBlobError
+from knockon.workspace.tracker import Tracker
+
+MAX_LISTED_PATHS = 200
+_MAX_PARENTS = 20
+_SNAPSHOTS_PER_SAVE = 1000
+
+
+class Recorder:
+    """Hold `lock` from a capture until whatever depends on it has been recorded."""
+
+    def __init__(self, state: State, project: Project, on_change: Callable[[], None]) -> None:
+        self._state = state
+        self._project = project
+        self.lock = asyncio.Lock()
+        self.on_snapshot: Callable[[Snapshot], None] = lambda snapshot: None
+        self.running = {action.id: action for action in state.catalog.open_actions()}
+        self.action_count = state.catalog.count("action")
+        self._snapshot_count = state.catalog.count("snapshot")
+        head = state.catalog.head(MAIN)
+        self.head = self._saved_at = head.id if head else 0
+        self.git = revive(git.GitState, head.git) if head else git.read_state(state.workspace)
+        self._tree_file = state.folder / "tree.json"
+        self._packages_file = state.folder / "packages.json"
+        self._stamp: object = None
+        tree = state.history.load_tree(self._tree_file, state.log.uuid, self.head)
+        self.tracker = Tracker(
+            state.workspace,
+            state.blobs,
+            state=state.folder,
+            settings=state.config.snapshots,
+            tree=tree,
+            leave_out=[state.folder.parent],
+            on_change=on_change,
+        )
+        self._learn_secrets(list(tree))
+
+    def next_action_id(self) -> str:
+        return f"a{self.action_count + 1}"
+
+    def packages_moved(self) -> bool:
+        return self._stamp != self._project.stamp()
+
+    async def capture(self, *, full: bool = False, offline: bool = False) -> None:
+        """Record all that has changed. With `offline`, it moves the baseline."""
+        changes: Sequence[Change] = ()
+        if full or self.tracker.noticed():
+            changes = await in_thread(lambda: self.tracker.capture(full=full))
+        now = git.read_state(self._state.workspace)
+        installed, packages = await self._package_changes()
+        arrived: Sequence[Change] = ()
+        if not self.head:
+            self.git = now
+            self.commit(changes, ())
+            changes = packages = ()
+        elif changes and now != self.git:
+            made, workspace, blobs = changes, self._state.workspace, self._state.blobs
+            arrived, changes = await in_thread(
+                lambda: git.split_arrivals(workspace, blobs, self.git, now, made)
+            )
+        running = list(self.running.values())
+        before = self.git
+        self.git = now
+        try:
+            for actions, group in by_owners(arrived, running).items():
+                self._commit_for(actions, group, "git")
+            groups = by_owners(changes, running)
+            installer = owners("site-packages", running)
+            if packages:
+                groups.setdefault(installer, [])
+            for actions, group in groups.items():
+                arrival: Arrival | None = "offline" if offline and not actions else None
+                self._commit_for(actions, group, arrival, packages if actions == installer else ())
+        except KnockonError:
+            self.git, self._stamp = before, None
+            raise
+        if installed is not None:
+            self._packages_file.write_text(json.dumps(sorted(installed)))
+
+    def commit(
+        self,
+        changes: Sequence[Change],
+        actions: tuple[str, ...],
+        *,
+        whole: Action | None = None,
+        **fields: Any,
+    ) -> Snapshot:
+        """Store one snapshot, along with `whole`: a new action that consists of it alone."""
+        draft = Snapshot(
+            id=self._snapshot_count + 1,
+            parent=self.head or None,
+            actions=actions,
+            git=dataclasses.asdict(self.git),
+            **fields,
+        )
+        snapshot = self._state.history.filled(draft, changes)
+        facts: list[Fact] = [("snapshot.taken", snapshot)]
+        if whole:
+            facts.append(("action.ended", self.summarised(whole, [snapshot], after=snapshot.id)))
+        self._state.log.append(facts)
+        self.action_count += bool(whole)
+        self._snapshot_count = self.head = snapshot.id
+        self.tracker.accept(changes)
+        self._learn_secrets([change.path for change in changes])
+        self.on_snapshot(snapshot)
+        return snapshot
+
+    def new_action(self, *, tool: str, session: str | None, **fields: Any) -> Action:
+        return Action(
+            id=self.next_action_id(),
+            session=session,
+            tool=tool,
+            repository=self.git.repository,
+            commit=self.git.commit,
+            before=self.head,
+            started=time.time(),
+            **fields,
+        )
+
+    def changes_in(self, snapshots: Sequence[Snapshot]) -> tuple[Change, ...]:
+        return compose(c for snapshot in snapshots for c in self._state.history.changes(snapshot))
+
+    def summarised(self, action: Action, snapshots: Sequence[Snapshot], *, after: int) -> Action:
+        """`action` with what these snapshots of its own say about it."""
+        paths = shown_paths(self.changes_in(snapshots))
+        writers = (self._state.catalog.last_writer(MAIN, path) for path in paths[:_MAX_PARENTS])
+        parents = [action.within, *(writer.id for writer in writers if writer)]
+        others = (other for snapshot in snapshots for other in snapshot.actions)
+        return replace(
+            action,
+            after=after,
+            changed=tuple(paths[:MAX_LISTED_PATHS]),
+            changed_count=len(paths),
+            ambiguous_with=tuple(other for other in dict.fromkeys(others) if other != action.id),
+            arrival=next((s.arrival for s in snapshots if s.arrival), None),
+            packages=tuple(package for s in snapshots for package in s.packages),
+            parents=tuple(p for p in dict.fromkeys(parents) if p and p != action.id),
+        )
+
+    async def save(self, *, force: bool = False) -> None:
+        """Save the tree now and then, so that a start need not read the whole log."""
+        if self.head - self._saved_at >= (1 if force else _SNAPSHOTS_PER_SAVE):
+            history, store = self._state.history, self._state.log.uuid
+            await in_thread(
+                lambda: history.save_tree(self._tree_file, store, self.head, self.tracker.tree)
+            )
+            await in_thread(self.tracker.save)
+            self._saved_at = self.head
+
+    def _commit_for(
+        self,
+        actions: tuple[str, ...],
+        changes: Sequence[Change],
+        arrival: Arrival | None,
+        packages: tuple[str, ...] = (),
+    ) -> None:
+        whole = None
+        if not actions:
+            sessions = self._state.catalog.open_sessions()
+            runs = [s.id for s in sessions if s.host == "run" and is_alive(s.pid)]
+            session = runs[0] if len(runs) == 1 else None
+            whole = self.new_action(tool=EXTERNAL, session=session, result="ok")
+            actions = (whole.id,)
+        self.commit(changes, actions, whole=whole, arrival=arrival, packages=packages)
+
+    async def _package_changes(self) -> tuple[frozenset[str] | None, tuple[str, ...]]:
+        """What is installed, if that may have changed, and how it differs from before."""
+        if not self.packages_moved():
+            return None, ()
+        # A broken interpreter is the observers' news to tell.
+        with contextlib.suppress(KnockonError):
+            await self._project.interpreter()
+        self._stamp = self._project.stamp()
+        installed = self._project.packages()
+        try:
+            known = frozenset(json.loads(self._packages_file.read_bytes()))
+        except (OSError, ValueError):
+            return installed, ()
+        removed, added = sorted(known - installed), sorted(installed - known)
+        listed = (*(f"-{name}" for name in removed), *(f"+{name}" for name in added))
+        return installed, listed[:MAX_LISTED_PATHS]
+
+    def _learn_secrets(self, paths: Sequence[str]) -> None:
+        for path in paths:
+            entry = self.tracker.tree.get(path)
+            if entry and entry.kind == "file" and path.rpartition("/")[2].startswith(".env"):
+                with contextlib.suppress(MissingBlobError):
+                    self._state.redactor.learn(dotenv_variables(self._state.blobs.get(entry.blob)))

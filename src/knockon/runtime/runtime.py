@@ -1,0 +1,176 @@
+"""One workspace's parts, put together."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import structlog
+
+from knockon.causation.attribution import Attributor
+from knockon.codemap.codemap import CodeMap
+from knockon.errors import KnockonError
+from knockon.observers.builtin import builtin_observers
+from knockon.observers.project import Project
+from knockon.observers.protocol import Observer
+from knockon.runtime.actions import Actions, is_abandoned
+from knockon.runtime.bus import Bus
+from knockon.runtime.feedback import Messenger
+from knockon.runtime.findings import Findings
+from knockon.runtime.recorder import Recorder
+from knockon.runtime.scheduler import Scheduler
+from knockon.runtime.sessions import Sessions
+from knockon.runtime.state import State
+from knockon.runtime.threads import in_thread
+from knockon.runtime.undoing import Undoer
+from knockon.schemas.config import Config
+from knockon.workspace import git
+from knockon.workspace.mirror import remove_tree
+
+_BURST_GAP_S = 0.15
+_LONGEST_BURST_S = 3
+_LONGEST_GIT_S = 30
+_PATROL_S = 2
+
+logger = structlog.get_logger()
+
+
+class Runtime:
+    """Make it on the loop, `await start()`, keep `run()` going, and `await close()` at the end."""
+
+    def __init__(self, workspace: Path, folder: Path, config: Config) -> None:
+        self.state = state = State(workspace, folder, config)
+        self.bus = Bus(state.log)
+        self.project = Project(workspace, config, folder / "scratch")
+        self.project.processes.end_orphans()
+        remove_tree(folder / "mirrors")
+        self.codemap = CodeMap(state.blobs.get)
+        self.findings = Findings(state)
+        self.fault = ""
+        """Why changes cannot be recorded just now."""
+        self._stirred = asyncio.Event()
+        self._loop = asyncio.get_running_loop()
+        self.recorder = Recorder(state, self.project, self._on_change)
+        self.actions = Actions(state, self.recorder, self._on_action)
+        self.undoer = Undoer(state, self.recorder, self.actions)
+        self._started = False
+
+    async def start(
+        self,
+        *,
+        new_baseline: bool = False,
+        observers: Callable[[Project, CodeMap], Sequence[Observer]] = builtin_observers,
+    ) -> None:
+        """Catch up with the disk. With `new_baseline`, no session answers for what is found."""
+        state, recorder = self.state, self.recorder
+        # What changed while nobody watched is not pinned on a call that may have ended long ago.
+        self.actions.end_where(lambda action: action.pid is None or is_abandoned(action))
+        self.undoer.recover()
+        await recorder.capture(full=True, offline=new_baseline)
+        await recorder.save(force=True)
+        attributor = Attributor(
+            state.history, state.catalog, state.blobs, self.codemap, self.project
+        )
+        self.scheduler = Scheduler(
+            observers(self.project, self.codemap),
+            state,
+            recorder,
+            self.project,
+            self.findings,
+            attributor,
+            origin=recorder.head,
+            tests_running=self.actions.tests_running,
+        )
+        self.sessions = Sessions(state, recorder, self.actions, self.findings, self.scheduler)
+        self.messenger = Messenger(state, recorder, self.findings, self.scheduler, self.sessions)
+        self.sessions.end_orphans()
+        await self.scheduler.describe()
+        self._started = True
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.scheduler.run(), name="observers")
+            tasks.create_task(self._watch(), name="watcher")
+
+    async def refresh(self, *, full: bool = False) -> None:
+        """Record whatever has changed, so that an answer is about the tree as it is."""
+        async with self.recorder.lock:
+            await self.recorder.capture(full=full)
+            self.actions.end_abandoned()
+
+    async def try_refresh(self) -> None:
+        """Like `refresh`, for readers: the history stays readable when recording fails."""
+        try:
+            # What a running call has written so far is left to make one snapshot at its end.
+            if not self._call_is_writing():
+                await self.refresh()
+                self.fault = ""
+        except (KnockonError, OSError) as error:
+            self.fault = str(error)
+
+    async def close(self) -> None:
+        try:
+            if self._started:
+                async with self.recorder.lock:
+                    await self.recorder.capture()
+                    await self.recorder.save(force=True)
+        except (KnockonError, OSError) as error:
+            logger.warning("last_snapshot_failed", error=str(error))
+        finally:
+            self.recorder.tracker.close()
+            self.state.close()
+            await in_thread(lambda: remove_tree(self.state.folder / "mirrors"))
+
+    def _on_change(self) -> None:
+        if not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(self._stirred.set)
+
+    def _on_action(self) -> None:
+        if self._started:
+            self.scheduler.on_action()
+
+    async def _watch(self) -> None:
+        """Record each burst of changes that no tool call is about to claim."""
+        due = False
+        while True:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_PATROL_S):
+                    due = await self._stirred.wait()
+            self._stirred.clear()
+            abandoned = any(map(is_abandoned, self.recorder.running.values()))
+            if self._call_is_writing() or not (due or abandoned or self.recorder.packages_moved()):
+                continue
+            try:
+                await self._let_burst_end()
+                if not self._call_is_writing():
+                    await self.refresh()
+                    async with self.recorder.lock:
+                        await self.recorder.save()
+                    due, self.fault = False, ""
+            except (KnockonError, OSError) as error:
+                if str(error) != self.fault:
+                    logger.error("snapshot_failed", error=str(error))
+                self.fault = str(error)
+
+    def _call_is_writing(self) -> bool:
+        running = self.recorder.running.values()
+        return any(a.paths is None and not a.background and not is_abandoned(a) for a in running)
+
+    async def _let_burst_end(self) -> None:
+        began = time.monotonic()
+        while True:
+            await asyncio.sleep(_BURST_GAP_S)
+            elapsed_s = time.monotonic() - began
+            if git.busy(self.state.workspace) and elapsed_s < _LONGEST_GIT_S:
+                continue
+            if elapsed_s > _LONGEST_BURST_S or self._call_is_writing():
+                return
+            # The watcher speaks up once per look, so it takes a look to hear of more.
+            async with self.recorder.lock:
+                self._stirred.clear()
+                if not await in_thread(self.recorder.tracker.capture):
+                    return
+            await asyncio.sleep(_BURST_GAP_S)
+            if not self._stirred.is_set() and not git.busy(self.state.workspace):
+                return

@@ -1,0 +1,168 @@
+"""Runs the observers side by side, and lets callers wait for them."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from knockon.causation.attribution import Attributor
+from knockon.observers.project import Project
+from knockon.observers.protocol import Observer
+from knockon.runtime.findings import Findings
+from knockon.runtime.lane import Lane
+from knockon.runtime.ledger import Ledger
+from knockon.runtime.pulse import Pulse
+from knockon.runtime.recorder import Recorder
+from knockon.runtime.stage import Stage
+from knockon.runtime.state import State
+from knockon.schemas.records import EXTERNAL, Snapshot
+from knockon.schemas.sightings import Layer, RunStatus
+
+_CODE = (".py", ".pyi", ".toml", ".cfg", ".ini")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Progress:
+    """How far one observer has got with the workspace as it is now."""
+
+    name: str
+    layer: Layer
+    status: RunStatus | Literal["pending"]
+    busy: bool
+    note: str
+    tool: str
+    description: str
+    complete_at: int | None
+    unchecked: tuple[str, ...]
+    preexisting: int
+    measures: dict[str, float]
+
+    @property
+    def checked(self) -> bool:
+        return self.status in ("complete", "skipped")
+
+
+class Scheduler:
+    """Nothing runs until `activate`, so that merely reading the history starts no tests."""
+
+    def __init__(
+        self,
+        observers: Sequence[Observer],
+        state: State,
+        recorder: Recorder,
+        project: Project,
+        findings: Findings,
+        attributor: Attributor,
+        *,
+        origin: int,
+        tests_running: Callable[[], bool],
+    ) -> None:
+        self._state = state
+        self._recorder = recorder
+        self._tests_running = tests_running
+        self._pulse = Pulse()
+        self._waiting = 0
+        self._descriptions: dict[str, str] = {}
+        self.active = False
+        self._stages = [Stage(observer, state, recorder, project) for observer in observers]
+        self.lanes = [
+            Lane(
+                stage,
+                Ledger(state, findings, stage, attributor, origin),
+                state,
+                recorder,
+                self._pulse,
+                hurried=lambda: self._waiting > 0,
+                must_yield=self._must_yield,
+            )
+            for stage in self._stages
+        ]
+        recorder.on_snapshot = self._on_snapshot
+
+    async def describe(self) -> None:
+        """Ask each observer what it would run. Call it before `run`."""
+        for stage in self._stages:
+            try:
+                description = await stage.observer.describe(stage.mirror)
+            except Exception as error:  # noqa: BLE001 - one observer's fault must not spread
+                description = stage.explain(error)
+            self._descriptions[stage.observer.name] = description
+
+    def activate(self) -> None:
+        self.active = True
+        self._pulse.beat()
+
+    async def run(self) -> None:
+        await self._pulse.until(lambda: self.active)
+        async with asyncio.TaskGroup() as tasks:
+            for lane in self.lanes:
+                tasks.create_task(lane.run(), name=f"lane:{lane.observer.name}")
+
+    def on_action(self) -> None:
+        """Make way for an agent that runs tests itself: they may share a port or a database."""
+        if self._must_yield():
+            for lane in self.lanes:
+                lane.interrupt()
+        self._pulse.beat()
+
+    def recheck(self) -> None:
+        for lane in self.lanes:
+            lane.ask(afresh=True)
+            lane.interrupt()
+
+    async def wait_immediate(self, timeout_s: float) -> None:
+        tickets = [(lane, lane.asked) for lane in self.lanes if not lane.slow]
+        await self._pulse.until(lambda: all(lane.observed >= t for lane, t in tickets), timeout_s)
+
+    async def wait(self, timeout_s: float | None) -> bool:
+        """Whether every observer caught up, in time, with the workspace as it was at the call."""
+        tickets = [(lane, lane.asked) for lane in self.lanes]
+        self._waiting += 1
+        self.activate()
+        try:
+            return await self._pulse.until(
+                lambda: all(lane.observed >= ticket for lane, ticket in tickets), timeout_s
+            )
+        finally:
+            self._waiting -= 1
+
+    def progress(self) -> list[Progress]:
+        return [self._progress(lane) for lane in self.lanes]
+
+    def _progress(self, lane: Lane) -> Progress:
+        standing = lane.ledger.standing
+        last = standing.snapshot or 0
+        later = self._state.history.between(last, self._recorder.head) if last else []
+        behind = not last or any(map(self._matters, later)) or (self.active and not lane.observed)
+        return Progress(
+            name=standing.observer,
+            layer=lane.observer.layer,
+            status="unknown" if lane.fault else "pending" if behind else standing.status,
+            busy=self.active and lane.asked > lane.observed,
+            note=lane.fault or ("" if behind else standing.note),
+            tool=standing.tool,
+            description=self._descriptions.get(standing.observer, ""),
+            complete_at=standing.complete_at,
+            unchecked=tuple(path for path, _ in standing.unchecked),
+            preexisting=len(lane.ledger.inherited),
+            measures=dict(standing.measures),
+        )
+
+    def _must_yield(self) -> bool:
+        return not self._waiting and self._tests_running()
+
+    def _on_snapshot(self, snapshot: Snapshot) -> None:
+        matters = self._matters(snapshot)
+        for lane in self.lanes:
+            lane.ask(afresh=bool(snapshot.packages))
+            if matters:
+                lane.interrupt()
+
+    def _matters(self, snapshot: Snapshot) -> bool:
+        """False for a log that some server appends to, which would else starve the tests."""
+        if snapshot.manifest or snapshot.packages or snapshot.arrival:
+            return True
+        if any(change.path.endswith(_CODE) for change in snapshot.changes):
+            return True
+        actions = map(self._state.catalog.action, snapshot.actions)
+        return any(action.tool != EXTERNAL and not action.background for action in actions)

@@ -1,0 +1,136 @@
+"""Sessions, and what each of them answers for."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from heapq import merge
+from typing import Any, Literal
+
+from knockon.runtime.actions import Actions
+from knockon.runtime.findings import Findings
+from knockon.runtime.liveness import is_alive
+from knockon.runtime.recorder import Recorder
+from knockon.runtime.scheduler import Scheduler
+from knockon.runtime.state import State
+from knockon.runtime.wording import culprits
+from knockon.schemas.records import Action, Finding, Session, number
+from knockon.schemas.sightings import SEVERITIES, fingerprint
+
+
+class Sessions:
+    """A `run` is a session too: it answers for the sessions under it and for external changes."""
+
+    def __init__(
+        self,
+        state: State,
+        recorder: Recorder,
+        actions: Actions,
+        findings: Findings,
+        scheduler: Scheduler,
+    ) -> None:
+        self._state = state
+        self._catalog = state.catalog
+        self._recorder = recorder
+        self._actions = actions
+        self._findings = findings
+        self._scheduler = scheduler
+
+    async def join(self, host: str, key: str, *, run: str = "", **fields: Any) -> Session:
+        """The session that the host knows by `key`, begun now unless it is under way.
+
+        `run` is the key of the run that the client was started under.
+        """
+        self._scheduler.activate()
+        above = self._catalog.session_by_key("run", fingerprint(run)) if run else None
+        if above and above.ended is not None:
+            above = None
+        name = fingerprint(f"{above.id} {key}" if above else key)
+        if (known := self._catalog.session_by_key(host, name)) and known.ended is None:
+            return known
+        async with self._recorder.lock:
+            await self._recorder.capture()
+            if known := self._catalog.session_by_key(host, name):
+                resumed = replace(known, ended=None)
+                return known if known == resumed else self._state.record("session.resumed", resumed)
+            if above:
+                fields |= {
+                    "parent": above.id,
+                    "fail_on": above.fail_on,
+                    "unattended": above.unattended,
+                }
+            session = Session(
+                id=f"s{self._catalog.count('session') + 1}",
+                host=host,
+                key=name,
+                baseline=self._recorder.head,
+                first_action=self._recorder.action_count + 1,
+                started=time.time(),
+                **fields,
+            )
+            return self._state.record("session.began", session)
+
+    def amend(self, session: Session, **fields: Any) -> Session:
+        current = self._catalog.session(session.id)
+        amended = replace(current, **fields)
+        return current if amended == current else self._state.record("session.amended", amended)
+
+    async def end(self, session: Session) -> Session:
+        family = self.family(session)
+        await self._actions.abandon(lambda action: action.session in family)
+        for member in map(self._catalog.session, reversed(family)):
+            if member.ended is None:
+                ended = replace(member, ended=time.time(), outcome=self.outcome(member))
+                self._state.record("session.ended", ended)
+        return self._catalog.session(session.id)
+
+    def end_orphans(self) -> None:
+        for session in self._catalog.open_sessions():
+            if session.pid and not is_alive(session.pid):
+                ended = replace(session, ended=time.time(), outcome="unverified")
+                self._state.record("session.ended", ended)
+
+    def family(self, session: Session) -> list[str]:
+        return [session.id, *(child.id for child in self._catalog.children(session.id))]
+
+    def actions(self, session: Session, *, after: int = 0) -> Iterator[Action]:
+        each = (
+            self._catalog.actions(session=member, after=after) for member in self.family(session)
+        )
+        return merge(*each, key=lambda action: number(action.id))
+
+    def has_worked(self, session: Session) -> bool:
+        return self._recorder.head != session.baseline and any(
+            action.changed or action.packages or action.result == "running"
+            for action in self.actions(session)
+        )
+
+    def caused(self, session: Session, finding: Finding, *, agent: str | None = None) -> bool:
+        """With `agent`, only that subagent's calls count, or the main agent's for `""`."""
+        if finding.seen_at <= session.baseline:
+            return False
+        if not finding.causes:
+            return session.host == "run"
+        family = self.family(session)
+        return any(
+            action.session in family and agent in (None, action.agent)
+            for action in map(self._catalog.action, culprits(finding))
+        )
+
+    def answerable(self, session: Session, *, agent: str | None = None) -> list[Finding]:
+        return [f for f in self._findings.open() if self.caused(session, f, agent=agent)]
+
+    def failing(self, session: Session) -> list[Finding]:
+        """Its open findings that stand between it and being verified."""
+        threshold = SEVERITIES.index(session.fail_on)
+        return [
+            finding
+            for finding in self.answerable(session)
+            if SEVERITIES.index(finding.sighting.severity) >= threshold
+            and finding.verdict != "flaky"
+        ]
+
+    def outcome(self, session: Session) -> Literal["verified", "unverified"]:
+        checked = all(progress.checked for progress in self._scheduler.progress())
+        if self.failing(session) or (not checked and self.has_worked(session)):
+            return "unverified"
+        return "verified"

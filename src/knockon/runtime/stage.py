@@ -1,0 +1,125 @@
+"""Sets one observer's mirror to a snapshot and calls the observer there, safely."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+
+import structlog
+
+from knockon.errors import KnockonError
+from knockon.observers.project import Project
+from knockon.observers.protocol import Observer
+from knockon.runtime.recorder import Recorder
+from knockon.runtime.state import State
+from knockon.runtime.threads import in_thread
+from knockon.schemas.config import ObserverSettings
+from knockon.schemas.sightings import Answer, Observation, Sighting
+from knockon.schemas.tree import Change
+from knockon.workspace.mirror import Mirror
+from knockon.workspace.policy import secret_filter
+
+_BACKSTOP_S = 3600
+_GRACE_S = 30
+_SCRIPT_LIMIT_S = 600
+
+logger = structlog.get_logger()
+
+
+class Stage:
+    """Whatever goes wrong in the observer comes back as `unknown`."""
+
+    def __init__(
+        self, observer: Observer, state: State, recorder: Recorder, project: Project
+    ) -> None:
+        self.observer = observer
+        self.mirror = Mirror(
+            state.folder / "mirrors" / observer.name / state.workspace.name,
+            workspace=state.workspace,
+            blobs=state.blobs,
+            withheld=secret_filter(state.workspace, state.config.mirror.secrets),
+        )
+        self._state = state
+        self._recorder = recorder
+        self._project = project
+        self._settings: ObserverSettings = (
+            getattr(state.config.observers, observer.name, None) or ObserverSettings()
+        )
+        self._position = recorder.head
+        self._overlay: Sequence[Change] = ()
+        self.mirror.apply(
+            Change(path=path, before=None, after=entry)
+            for path, entry in recorder.tracker.tree.items()
+        )
+
+    async def show(self, snapshot: int, overlay: Sequence[Change] = ()) -> None:
+        """Set the mirror's tree, but not yet its folder."""
+
+        def move() -> None:
+            delta = self._state.history.delta(self._position, snapshot)
+            self.mirror.apply([*(c.inverted() for c in self._overlay), *delta, *overlay])
+            self._position, self._overlay = snapshot, overlay
+
+        if (snapshot, overlay) != (self._position, self._overlay):
+            await in_thread(move)
+
+    async def look(self, snapshot: int, call: Callable[[], Awaitable[Observation]]) -> Observation:
+        try:
+            async with self._prepared(snapshot, ()):
+                return await call()
+        except Exception as error:  # noqa: BLE001 - one observer's fault must not spread
+            return Observation(status="unknown", note=self.explain(error))
+
+    async def probe(
+        self, snapshot: int, wanted: Sequence[Sighting], overlay: Sequence[Change] = ()
+    ) -> list[Answer]:
+        try:
+            async with self._prepared(snapshot, overlay):
+                answers = await self.observer.probe(self.mirror, wanted)
+            return [answer for answer, _ in zip(answers, wanted, strict=True)]
+        except Exception as error:  # noqa: BLE001 - one observer's fault must not spread
+            return [Answer(presence="unknown", note=self.explain(error))] * len(wanted)
+
+    def explain(self, error: Exception) -> str:
+        name = self.observer.name
+        if isinstance(error, KnockonError):
+            return str(error)
+        if isinstance(error, TimeoutError):
+            return f"It did not finish in time. Raise timeout_s under [observers.{name}]."
+        logger.error("observer_crashed", observer=name, exc_info=error)
+        return (
+            f"It crashed with {error!r}; daemon.log in the state folder has the traceback. "
+            f'To go on without it, set skip = ["{name}"] under [observers].'
+        )
+
+    @contextlib.asynccontextmanager
+    async def _prepared(self, snapshot: int, overlay: Sequence[Change]) -> AsyncIterator[None]:
+        await self.show(snapshot, overlay)
+        settings = self._settings
+        scripted = bool(settings.setup or settings.teardown)
+        if scripted or self.observer.access != "tree":
+            shared = self._recorder.tracker.shared_folders()
+            verify = scripted or self.observer.access == "execute"
+            await in_thread(lambda: self.mirror.materialise(shared, verify=verify))
+        try:
+            await self._script("setup", settings.setup)
+            async with asyncio.timeout((settings.timeout_s or _BACKSTOP_S) + _GRACE_S):
+                yield
+        finally:
+            await self._script("teardown", settings.teardown)
+
+    async def _script(self, name: str, command: str | None) -> None:
+        if not command:
+            return
+        env = self._project.environ(await self._project.interpreter(), self.mirror, self._settings)
+        done = await self._project.processes.run(
+            ["sh", "-c", command],
+            cwd=self.mirror.root,
+            env=env,
+            timeout_s=_SCRIPT_LIMIT_S,
+        )
+        if done.code != 0:
+            how = "did not finish" if done.code is None else f"exited with {done.code}"
+            raise KnockonError(
+                f"Its {name} command {how}: {done.excerpt()}. "
+                f"Correct {name} under [observers.{self.observer.name}] and restart Knockon."
+            )

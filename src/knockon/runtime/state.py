@@ -1,0 +1,40 @@
+"""Everything that is kept for one workspace, opened together."""
+
+import os
+from pathlib import Path
+from typing import TypeVar
+
+from knockon.schemas.config import Config
+from knockon.schemas.events import Record
+from knockon.store.catalog import Catalog
+from knockon.store.log import EventLog
+from knockon.store.redact import Redactor
+from knockon.store.sqlite import SqliteDriver
+from knockon.workspace.blobs import Blobs
+from knockon.workspace.history import History
+
+R = TypeVar("R", bound=Record)
+
+
+class State:
+    def __init__(self, workspace: Path, folder: Path, config: Config) -> None:
+        self.workspace = workspace
+        self.folder = folder
+        self.config = config
+        self.redactor = Redactor()
+        self.redactor.learn(os.environ)
+        self.blobs = Blobs(folder / "blobs")
+        self.blobs.sweep()
+        driver = SqliteDriver(folder / "log.sqlite")
+        self.log = EventLog(driver, self.redactor)
+        self.catalog = Catalog(driver)
+        self.history = History(self.catalog, self.blobs)
+
+    def record(self, kind: str, record: R) -> R:
+        """Commit one event, and return its record as it was stored."""
+        stored = self.log.append([(kind, record)])[0].data
+        assert isinstance(stored, type(record))
+        return stored
+
+    def close(self) -> None:
+        self.log.driver.close()

@@ -1,0 +1,130 @@
+"""Takes back one action, as an action of its own."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import structlog
+
+from knockon.errors import KnockonError
+from knockon.runtime.actions import Actions
+from knockon.runtime.recorder import Recorder
+from knockon.runtime.state import State
+from knockon.runtime.threads import in_thread
+from knockon.schemas.records import Action, Snapshot
+from knockon.schemas.tree import Change, Unprotected
+from knockon.workspace.restore import forget, recover, restore
+from knockon.workspace.undo import Conflict, Step, plan_undo
+
+logger = structlog.get_logger()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Undone:
+    """With a `refusal`, nothing was written."""
+
+    target: Action
+    refusal: str = ""
+    conflicts: tuple[Conflict, ...] = ()
+    changes: tuple[Change, ...] = ()
+    kept: tuple[Unprotected, ...] = ()
+    action: Action | None = None
+
+
+class Undoer:
+    def __init__(self, state: State, recorder: Recorder, actions: Actions) -> None:
+        self._state = state
+        self._recorder = recorder
+        self._actions = actions
+        self._journal = state.folder / "undo.journal"
+
+    async def undo(self, action: str, *, dry_run: bool = False, force: bool = False) -> Undone:
+        """`force` takes back changes too whose owner or earlier state is in doubt."""
+        state, recorder = self._state, self._recorder
+        async with recorder.lock:
+            await recorder.capture(full=True)
+            self._actions.end_abandoned()
+            target = state.catalog.action(action)
+            snapshots = state.catalog.snapshots_of(action)
+            # What git brought is taken back only if that is all there is to the action.
+            own = [s for s in snapshots if s.arrival != "git"] or snapshots
+            if refusal := _refusal(target, own, force=force):
+                return Undone(target=target, refusal=refusal)
+            ids = {snapshot.id for snapshot in own}
+            steps = [
+                Step(
+                    changes=state.history.changes(s),
+                    undone=s.id in ids,
+                    label=" or ".join(s.actions),
+                )
+                for s in state.history.between(own[0].parent, recorder.head)
+            ]
+            plan = await in_thread(lambda: plan_undo(steps, recorder.tracker.tree, state.blobs))
+            if plan.conflicts:
+                refusal = f"Did not undo {action}, and nothing was written."
+                return Undone(target=target, refusal=refusal, conflicts=plan.conflicts)
+            if not plan.changes:
+                refusal = f"Nothing of {action} is left to undo."
+                return Undone(target=target, refusal=refusal, kept=plan.kept)
+            done = None if dry_run else await self._carry_out(action, plan.changes)
+            return Undone(target=target, changes=plan.changes, kept=plan.kept, action=done)
+
+    def recover(self) -> None:
+        """Finish or reverse an undo that a kill cut short. Call it before the first capture."""
+        state = self._state
+        recovered = recover(state.workspace, state.blobs, journal=self._journal)
+        if recovered:
+            note = json.loads(recovered.note)
+            logger.warning("undo_recovered", completed=recovered.completed, left=recovered.left)
+            if recovered.changes and note["head"] == self._recorder.head:
+                self._record(note["undoes"], recovered.changes, completed=recovered.completed)
+            forget(self._journal)
+
+    async def _carry_out(self, action: str, changes: Sequence[Change]) -> Action:
+        state = self._state
+        note = json.dumps({"undoes": action, "head": self._recorder.head})
+        await in_thread(
+            lambda: restore(state.workspace, changes, state.blobs, journal=self._journal, note=note)
+        )
+        try:
+            done = self._record(action, changes, completed=True)
+        except KnockonError as error:
+            forget(self._journal)
+            raise KnockonError(
+                f"Undid {action}, but could not record that, so it will show as an external "
+                f"change. {error}"
+            ) from error
+        forget(self._journal)
+        return done
+
+    def _record(self, undoes: str, changes: Sequence[Change], *, completed: bool) -> Action:
+        caller = self._recorder.running.get(self._actions.caller() or "")
+        action = self._recorder.new_action(
+            tool="undo",
+            session=caller.session if caller else self._state.catalog.action(undoes).session,
+            agent=caller.agent if caller else "",
+            within=caller.id if caller else None,
+            input=undoes,
+            intent=f"Take back {undoes}",
+            undoes=undoes,
+            result="ok" if completed else "failed",
+        )
+        self._recorder.commit(changes, (action.id,), whole=action)
+        return self._state.catalog.action(action.id)
+
+
+def _refusal(action: Action, snapshots: Sequence[Snapshot], *, force: bool) -> str:
+    review = f"Look at `knockon show {action.id}`; to take back all that it shows, add --force."
+    others = sorted({other for s in snapshots for other in s.actions} - {action.id})
+    if action.result == "running" and not action.background:
+        return f"{action.id} is still running. Undo it once it has ended."
+    if not snapshots:
+        return f"{action.id} has no recorded changes to undo. {action.unprotected}".strip()
+    if action.unprotected and not force:
+        return f"Did not undo {action.id}. {action.unprotected} {review}"
+    if others and not force:
+        return (
+            f"Did not undo {action.id}: it overlapped with {', '.join(others)}, so it is "
+            f"ambiguous whose changes these are. {review}"
+        )
+    return ""

@@ -1,0 +1,98 @@
+"""The words in which an agent hears about findings. Pure."""
+
+from collections.abc import Callable, Container, Sequence
+
+from knockon.schemas.records import EXTERNAL, Action, Finding
+
+MAX_CHARS = 1950
+_MAX_LINES_PER_CAUSE = 6
+
+
+def culprits(finding: Finding) -> tuple[str, ...]:
+    """The actions that are named for it: all that were proved, or the best guesses."""
+    causes = finding.causes
+    if finding.verdict == "estimated":
+        causes = tuple(c for c in causes if c.confidence >= 0.8 * causes[0].confidence)
+    return tuple(cause.action for cause in causes)
+
+
+def label(action: Action) -> str:
+    if action.tool == EXTERNAL:
+        return f"{action.id} (a change outside any tool call)"
+    what = action.changed[0] if action.paths and action.changed else action.input or action.intent
+    return f"{action.id} ({_clip(f'{action.tool}: {what}', 90) if what else action.tool})"
+
+
+def tell(
+    findings: Sequence[Finding],
+    action: Callable[[str], Action],
+    *,
+    stale: Container[str],
+    command: str,
+    opening: str = "",
+    closing: str = "",
+) -> str:
+    """Describe `findings`, given worst first, grouped by cause and within `MAX_CHARS`."""
+    groups: dict[tuple[object, ...], list[Finding]] = {}
+    for finding in findings:
+        key = (culprits(finding), finding.verdict, finding.in_progress)
+        groups.setdefault(key, []).append(finding)
+    lines = [opening] if opening else []
+    room = MAX_CHARS - len(opening) - len(closing) - len(command) - 60
+    untold = len(findings)
+    for group in groups.values():
+        head, foot = _heading(group, action), _advice(group[0], action, command)
+        body: list[str] = []
+        for finding in group[:_MAX_LINES_PER_CAUSE]:
+            line = _line(finding, is_stale=finding.id in stale)
+            if sum(len(each) + 1 for each in (head, foot, line, *body)) <= room:
+                body.append(line)
+        if body:
+            lines += [head, *body, foot]
+            room -= sum(len(each) + 1 for each in (head, foot, *body))
+            untold -= len(body)
+    if untold:
+        lines.append(f"{untold} more: `{command} findings`.")
+    return "\n".join(filter(None, [*lines, closing]))
+
+
+def _heading(group: Sequence[Finding], action: Callable[[str], Action]) -> str:
+    first = group[0]
+    count = f"{len(group)} new problem{'s' * (len(group) != 1)}"
+    names = culprits(first)[:3]
+    if first.in_progress:
+        return "Knockon: tests that you wrote do not pass yet."
+    if not names:
+        return f"Knockon: {count}. {_clip(first.note, 200)}".strip()
+    labels = [label(action(name)) for name in names]
+    mechanism = _clip(first.causes[0].mechanism, 200)
+    if first.verdict == "environment":
+        return f"Knockon: {count} after the environment changed: {labels[0]} {mechanism}."
+    if len(names) == 1:
+        verb = "caused" if first.verdict == "confirmed" else "probably caused"
+        return f"Knockon: {labels[0]} {verb} {count}. It {mechanism}."
+    if first.verdict == "confirmed":
+        return f"Knockon: {' and '.join(labels)} together caused {count}."
+    return f"Knockon: {count}, probably from {' or '.join(labels)}."
+
+
+def _line(finding: Finding, *, is_stale: bool) -> str:
+    sighting = finding.sighting
+    suffix = " (seen before the latest change)" if is_stale else ""
+    place = f"{finding.id} [{finding.observer}] {_clip(sighting.subject, 140)}"
+    return f"- {place}: {_clip(sighting.message, 160)}{suffix}"
+
+
+def _advice(finding: Finding, action: Callable[[str], Action], command: str) -> str:
+    names = culprits(finding)
+    evidence = f"Evidence: `{command} why {finding.id}`."
+    undoable = len(names) == 1 and finding.verdict != "environment" and not finding.in_progress
+    if undoable and not action(names[0]).ambiguous_with:
+        return f"Fix this, or take back only that call: `{command} undo {names[0]}`. {evidence}"
+    return evidence
+
+
+def _clip(text: str, limit: int) -> str:
+    # A lone surrogate from an odd file name would make the model's API refuse the request.
+    line = " ".join(text.encode("utf-8", "backslashreplace").decode().split())
+    return line if len(line) <= limit else line[: limit - 1] + "…"

@@ -1,0 +1,67 @@
+"""Events, and their JSON form. Each carries the whole new state of one record."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeAlias, TypeVar
+
+from pydantic import TypeAdapter
+
+from knockon.schemas.records import Action, Feedback, Finding, Session, Snapshot, Standing
+
+Record: TypeAlias = Snapshot | Session | Action | Finding | Standing | Feedback
+Fact: TypeAlias = tuple[str, Record]
+"""An event's type and record, before the log numbers it."""
+
+T = TypeVar("T")
+
+RECORD_TYPES: dict[str, type[Record]] = {
+    "snapshot": Snapshot,
+    "session": Session,
+    "action": Action,
+    "finding": Finding,
+    "observer": Standing,
+    "feedback": Feedback,
+}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Event:
+    seq: int
+    time: float
+    type: str
+    """A key of `RECORD_TYPES`, a dot, and what happened."""
+    data: Record
+
+
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
+
+
+def plain(value: Any, shape: Any = None, *, defaults: bool = True) -> Any:
+    """A record as dicts and tuples."""
+    return _adapter(shape or type(value)).dump_python(value, exclude_defaults=not defaults)
+
+
+def to_json(value: object) -> bytes:
+    # The standard library escapes the lone surrogates of odd file names; pydantic refuses them.
+    return json.dumps(value, separators=(",", ":")).encode()
+
+
+def revive(shape: type[T], value: object) -> T:
+    record: T = _adapter(shape).validate_python(value)
+    return record
+
+
+def encode_all(shape: type[T], value: T) -> bytes:
+    return to_json(plain(value, shape, defaults=False))
+
+
+def decode_all(shape: type[T], content: bytes) -> T:
+    return revive(shape, json.loads(content))
+
+
+def event_from(document: dict[str, Any]) -> Event:
+    shape = RECORD_TYPES[document["type"].partition(".")[0]]
+    data = revive(shape, document["data"])
+    return Event(seq=document["seq"], time=document["time"], type=document["type"], data=data)

@@ -1,0 +1,198 @@
+"""The records that events carry. A new field needs a default, so that old logs still load."""
+
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from knockon.schemas.sightings import Layer, Presence, RunStatus, Severity, Sighting
+from knockon.schemas.tree import Change
+
+MAIN = "main"
+EXTERNAL = "external"
+
+Result: TypeAlias = Literal["running", "ok", "failed", "unknown"]
+Verdict: TypeAlias = Literal[
+    "estimated", "confirmed", "flaky", "preexisting", "environment", "unresolved"
+]
+FindingState: TypeAlias = Literal["open", "fixed", "removed", "accepted", "baseline"]
+Arrival: TypeAlias = Literal["git", "offline"]
+
+
+def number(short_id: str) -> int:
+    """The position of `a12`, `f3` or `s1` among its kind."""
+    return int(short_id[1:])
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Snapshot:
+    id: int
+    track: str = MAIN
+    parent: int | None
+    actions: tuple[str, ...] = ()
+    """Who made these changes. With several, it could have been any of them."""
+    arrival: Arrival | None = None
+    """Set where the content is not the session's work, and so moves the baseline."""
+    changes: tuple[Change, ...] = ()
+    manifest: str = ""
+    """The blob that holds the changes instead, where there are too many for an event."""
+    packages: tuple[str, ...] = ()
+    """Distributions installed (`+name-1.0`) or removed (`-name-1.0`) since the parent."""
+    git: dict[str, str | int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Session:
+    id: str
+    host: str
+    key: str
+    """Fingerprint of the host's own name for it."""
+    parent: str | None = None
+    pid: int | None = None
+    """The client process, whose death ends the session."""
+    track: str = MAIN
+    baseline: int
+    first_action: int
+    """The number that the next action in the workspace had when the session began."""
+    started: float
+    ended: float | None = None
+    intent: str = ""
+    model: str = ""
+    unattended: bool = False
+    fail_on: Severity = "low"
+    outcome: Literal["verified", "unverified"] | None = None
+    """How its last stop went."""
+    sent_back: int = 0
+    """Stops that were refused since the user's last prompt."""
+    conceded: tuple[str, ...] = ()
+    """Findings that it was already sent back for in vain."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Action:
+    id: str
+    session: str | None
+    track: str = MAIN
+    call: str = ""
+    """Fingerprint of the client's own name for it, which makes a repeated request harmless."""
+    agent: str = ""
+    """The subagent that made the call, if one did."""
+    tool: str
+    input: str = ""
+    input_blob: str = ""
+    intent: str = ""
+    paths: tuple[str, ...] | None = None
+    """All that it can write, where its input says so."""
+    pid: int | None = None
+    """The client process, whose death ends the action."""
+    within: str | None = None
+    background: bool = False
+    repository: str = ""
+    commit: str = ""
+    before: int
+    after: int | None = None
+    changed: tuple[str, ...] = ()
+    """The first of the paths that it changed; its snapshots have them all."""
+    changed_count: int = 0
+    ambiguous_with: tuple[str, ...] = ()
+    arrival: Arrival | None = None
+    packages: tuple[str, ...] = ()
+    unprotected: str = ""
+    """Why the state before it may not have been saved."""
+    result: Result = "running"
+    exit_code: int | None = None
+    output: str = ""
+    output_blob: str = ""
+    started: float
+    duration_s: float | None = None
+    cpu_s: float | None = None
+    max_rss_mb: float | None = None
+    parents: tuple[str, ...] = ()
+    """The actions that it ran inside, or that last wrote the files that it changed."""
+    undoes: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Terms:
+    """The estimate's four terms, each from 0 to 1."""
+
+    recency: float
+    scope: float
+    fit: float
+    history: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Cause:
+    action: str
+    confidence: float
+    mechanism: str
+    chain: tuple[str, ...] = ()
+    """Files that lead from the one it changed to the finding's."""
+    terms: Terms | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Experiment:
+    snapshot: int
+    without: tuple[str, ...] = ()
+    """Actions that were taken out of the snapshot."""
+    presence: Presence
+    note: str = ""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Finding:
+    id: str
+    observer: str
+    layer: Layer
+    track: str = MAIN
+    sighting: Sighting
+    state: FindingState = "open"
+    absent_at: int
+    """The last snapshot known not to have it."""
+    seen_at: int
+    """The first snapshot that it was seen in."""
+    closed_at: int | None = None
+    opened: float
+    closed: float | None = None
+    in_progress: bool = False
+    """A test that was just written and has not passed yet."""
+    verdict: Verdict = "estimated"
+    causes: tuple[Cause, ...] = ()
+    experiments: tuple[Experiment, ...] = ()
+    note: str = ""
+    """What the verdict rests on."""
+    accepted: str = ""
+    """The operator's reason for accepting it."""
+
+    @property
+    def is_live(self) -> bool:
+        return self.closed_at is None and self.state in ("open", "accepted")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Standing:
+    """Where one observer has got to on one track."""
+
+    observer: str
+    track: str = MAIN
+    origin: int
+    """The snapshot that it was first set to watch."""
+    snapshot: int | None = None
+    status: RunStatus = "partial"
+    note: str = ""
+    tool: str = ""
+    measures: tuple[tuple[str, float], ...] = ()
+    complete_at: int | None = None
+    """The last snapshot that it looked at to the end."""
+    unchecked: tuple[tuple[str, int | None], ...] = ()
+    """Paths that this left out, each with the last snapshot that covered it."""
+    baseline: str = ""
+    """The blob that lists the sightings for which no session answers."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Feedback:
+    session: str
+    action: str | None = None
+    findings: tuple[str, ...]
+    text: str

@@ -1,0 +1,141 @@
+"""Looks up the current state of records through the indexes."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import TypeVar
+
+from knockon.errors import NotFoundError
+from knockon.schemas.events import Record
+from knockon.schemas.records import Action, Feedback, Finding, Session, Snapshot, Standing, number
+from knockon.schemas.sightings import fingerprint
+from knockon.store.indexes import Edge
+from knockon.store.kv import Driver, Transaction, pack, span
+from knockon.store.log import read_event
+
+R = TypeVar("R", bound=Record)
+_PAGE = 100
+
+
+class Catalog:
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
+
+    def snapshot(self, snapshot: int) -> Snapshot:
+        found = self._one(Snapshot, "snapshot", snapshot)
+        if found is None:
+            raise NotFoundError(f"There is no snapshot {snapshot}.")
+        return found
+
+    def head(self, track: str) -> Snapshot | None:
+        return self._one(Snapshot, "head", track)
+
+    def snapshots_of(self, action: str) -> list[Snapshot]:
+        return list(self._each(Snapshot, "action-snapshot", number(action)))
+
+    def session(self, session: str) -> Session:
+        return self._by_id(Session, "session", session, "`knockon log --json` names them")
+
+    def session_by_key(self, host: str, key: str) -> Session | None:
+        return self._one(Session, "session-key", host, key)
+
+    def sessions(self, *, newest_first: bool = False) -> Iterator[Session]:
+        return self._each(Session, "session", reverse=newest_first)
+
+    def open_sessions(self) -> list[Session]:
+        return list(self._each(Session, "session-open"))
+
+    def children(self, session: str) -> list[Session]:
+        return list(self._each(Session, "session-child", number(session)))
+
+    def action(self, action: str) -> Action:
+        return self._by_id(Action, "action", action, "`knockon log` lists them")
+
+    def action_by_call(self, session: str, call: str) -> Action | None:
+        return self._one(Action, "action-call", number(session), call)
+
+    def actions(
+        self, *, session: str | None = None, after: int = 0, newest_first: bool = False
+    ) -> Iterator[Action]:
+        prefix: tuple[str | int, ...] = (
+            ("session-action", number(session)) if session else ("action",)
+        )
+        return self._each(Action, *prefix, after=after, reverse=newest_first)
+
+    def open_actions(self) -> list[Action]:
+        return list(self._each(Action, "action-open"))
+
+    def last_writer(self, track: str, path: str) -> Action | None:
+        return self._one(Action, "last-writer", track, path)
+
+    def finding(self, finding: str) -> Finding:
+        return self._by_id(Finding, "finding", finding, "`knockon findings --all` lists them")
+
+    def finding_by_subject(self, subject: str) -> Finding | None:
+        return self._one(Finding, "finding-subject", fingerprint(subject))
+
+    def findings(self, *, after: int = 0, newest_first: bool = False) -> Iterator[Finding]:
+        return self._each(Finding, "finding", after=after, reverse=newest_first)
+
+    def live_findings(self) -> list[Finding]:
+        """Those that are still there: open, or accepted."""
+        return list(self._each(Finding, "finding-live"))
+
+    def standing(self, track: str, observer: str) -> Standing | None:
+        return self._one(Standing, "standing", track, observer)
+
+    def told(self, session: str, finding: str) -> Feedback | None:
+        return self._one(Feedback, "told", number(session), number(finding))
+
+    def edges(self, node: str, *, limit: int) -> list[Edge]:
+        rows = self._driver.read(lambda tx: tx.range(*span("edge", node), limit=limit))
+        return [Edge(*json.loads(value.partition(b"\n")[0])) for _, value in rows]
+
+    def record_of(self, path: str, victim: str) -> tuple[int, int, int]:
+        """How often `path` was edited, was proved guilty, and was proved to break `victim`."""
+        keys = (("edits", path), ("guilty", path), ("broke", path, victim))
+        edits, guilty, broke = self._driver.read(
+            lambda tx: [int.from_bytes(tx.get(pack("tally", *key)) or b"") for key in keys]
+        )
+        return edits, guilty, broke
+
+    def count(self, table: str) -> int:
+        """How many snapshots, sessions, actions or findings there are."""
+        last = self._driver.read(lambda tx: tx.range(*span(table), limit=1, reverse=True))
+        return int.from_bytes(last[0][0][-8:]) if last else 0
+
+    def _by_id(self, shape: type[R], table: str, short_id: str, hint: str) -> R:
+        well_formed = re.fullmatch(rf"{table[0]}[0-9]{{1,15}}", short_id)
+        found = self._one(shape, table, number(short_id)) if well_formed else None
+        if found is None:
+            raise NotFoundError(f"There is no {table} {short_id[:200]!r} here; {hint}.")
+        return found
+
+    def _one(self, shape: type[R], *key: str | int) -> R | None:
+        def read(tx: Transaction) -> R | None:
+            seq = tx.get(pack(*key))
+            return _record(tx, shape, seq) if seq else None
+
+        return self._driver.read(read)
+
+    def _each(
+        self, shape: type[R], *prefix: str | int, after: int = 0, reverse: bool = False
+    ) -> Iterator[R]:
+        """Reads a page to a transaction, so a long walk holds nothing up."""
+        begin, end = pack(*prefix, after + 1), span(*prefix)[1]
+
+        def read(tx: Transaction) -> list[tuple[bytes, R]]:
+            rows = tx.range(begin, end, limit=_PAGE, reverse=reverse)
+            return [(key, _record(tx, shape, seq)) for key, seq in rows]
+
+        while page := self._driver.read(read):
+            yield from (record for _, record in page)
+            if len(page) < _PAGE:
+                return
+            begin, end = (begin, page[-1][0]) if reverse else (page[-1][0] + b"\0", end)
+
+
+def _record(tx: Transaction, shape: type[R], seq: bytes) -> R:
+    record = read_event(tx, int.from_bytes(seq)).data
+    assert isinstance(record, shape)
+    return record

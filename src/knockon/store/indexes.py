@@ -1,0 +1,122 @@
+"""The indexes and graph edges that are derived from each event, in its own transaction.
+
+A row's value is the number of the event that holds the record's current state.
+"""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+from knockon.schemas.events import Event, to_json
+from knockon.schemas.records import Action, Feedback, Finding, Session, Snapshot, Standing, number
+from knockon.schemas.sightings import fingerprint
+from knockon.store.kv import Transaction, pack, span
+
+
+@dataclass(frozen=True, slots=True)
+class Edge:
+    """Nodes are action ids, finding ids, and paths after `file:`."""
+
+    source: str
+    kind: str
+    target: str
+
+
+def index(tx: Transaction, event: Event) -> None:
+    seq = event.seq.to_bytes(8)
+
+    def row(*key: str | int, present: object = True) -> None:
+        if present:
+            tx.set(pack(*key), seq)
+        else:
+            tx.clear(pack(*key))
+
+    match record := event.data:
+        case Snapshot():
+            row("snapshot", record.id)
+            row("head", record.track)
+            for action in record.actions:
+                row("action-snapshot", number(action), record.id)
+        case Session():
+            row("session", number(record.id))
+            row("session-key", record.host, record.key)
+            row("session-open", number(record.id), present=record.ended is None)
+            if record.parent:
+                row("session-child", number(record.parent), number(record.id))
+        case Action():
+            position = number(record.id)
+            row("action", position)
+            row("action-open", position, present=record.result == "running")
+            if record.session:
+                row("session-action", number(record.session), position)
+                if record.call:
+                    row("action-call", number(record.session), record.call)
+            for path in record.changed:
+                row("last-writer", record.track, path)
+                if event.type == "action.ended":
+                    _count(tx, "edits", path)
+            _link(tx, _action_edges(record))
+        case Finding():
+            position = number(record.id)
+            row("finding", position)
+            row("finding-live", position, present=record.is_live)
+            row("finding-subject", fingerprint(record.sighting.subject))
+            _relink(tx, record)
+            if event.type in ("finding.opened", "finding.judged") and record.verdict == "confirmed":
+                _learn(tx, record)
+        case Standing():
+            row("standing", record.track, record.observer)
+        case Feedback():
+            for finding in record.findings:
+                row("told", number(record.session), number(finding))
+
+
+def _edge_keys(edge: Edge) -> tuple[bytes, bytes]:
+    name = fingerprint(repr(edge))
+    return pack("edge", edge.source, name), pack("edge", edge.target, name)
+
+
+def _count(tx: Transaction, *key: str) -> None:
+    packed = pack("tally", *key)
+    tx.set(packed, (int.from_bytes(tx.get(packed) or b"") + 1).to_bytes(8))
+
+
+def _learn(tx: Transaction, finding: Finding) -> None:
+    """Count each guilty edit once, however many findings it has to its name."""
+    for cause in finding.causes:
+        for path in cause.chain[:1]:
+            for key in (("guilty", path), ("broke", path, finding.sighting.path)):
+                once = pack("tallied", number(cause.action), fingerprint(repr(key)))
+                if tx.get(once) is None:
+                    tx.set(once, b"")
+                    _count(tx, *key)
+
+
+def _action_edges(action: Action) -> list[Edge]:
+    edges = [Edge(action.id, "changed", f"file:{path}") for path in action.changed]
+    edges += [Edge(parent, "precedes", action.id) for parent in action.parents]
+    if action.undoes:
+        edges.append(Edge(action.id, "undoes", action.undoes))
+    return edges
+
+
+def _relink(tx: Transaction, finding: Finding) -> None:
+    """A finding's edges are replaced, so that a suspect who was cleared is linked no more."""
+    for key, value in tx.range(*span("edge", finding.id), limit=1000):
+        tx.clear(key)
+        tx.clear(value.partition(b"\n")[2])
+    edges = [Edge(f"file:{finding.sighting.path}", "shows", finding.id)]
+    for cause in finding.causes:
+        kind = "caused" if finding.verdict == "confirmed" else "suspected"
+        edges.append(Edge(cause.action, kind, finding.id))
+        files = [f"file:{path}" for path in cause.chain]
+        edges += [Edge(used, "affects", user) for used, user in pairwise(files)]
+    _link(tx, edges)
+
+
+def _link(tx: Transaction, edges: list[Edge]) -> None:
+    """Store each edge under both of its ends, each with the other's key."""
+    for edge in edges:
+        value = to_json([edge.source, edge.kind, edge.target])
+        one, other = _edge_keys(edge)
+        tx.set(one, value + b"\n" + other)
+        tx.set(other, value + b"\n" + one)

@@ -1,0 +1,49 @@
+"""The ordered key-value interface that the log is written over, with FoundationDB's limits."""
+
+from collections.abc import Callable
+from typing import Protocol, TypeVar
+
+MAX_KEY_BYTES = 10_000
+MAX_VALUE_BYTES = 100_000
+MAX_TRANSACTION_BYTES = 10_000_000
+
+T = TypeVar("T")
+
+
+class Transaction(Protocol):
+    def get(self, key: bytes) -> bytes | None: ...
+
+    def set(self, key: bytes, value: bytes) -> None: ...
+
+    def clear(self, key: bytes) -> None: ...
+
+    def range(
+        self, begin: bytes, end: bytes, *, limit: int, reverse: bool = False
+    ) -> list[tuple[bytes, bytes]]:
+        """At most `limit` pairs with `begin <= key < end`, in key order."""
+
+
+class Driver(Protocol):
+    def transact(self, body: Callable[[Transaction], T]) -> T:
+        """Commit all of `body`'s writes or none. It may be run again, so it has no other effect."""
+
+    def read(self, body: Callable[[Transaction], T]) -> T:
+        """Like `transact`, for a body that only reads."""
+
+    def close(self) -> None: ...
+
+
+def pack(*parts: str | int) -> bytes:
+    """A key that sorts as its parts do. Numbers are not negative."""
+    return b"".join(
+        b"\x1c" + part.to_bytes(8)
+        if isinstance(part, int)
+        else b"\x02" + part.encode("utf-8", "surrogatepass").replace(b"\0", b"\0\xff") + b"\0"
+        for part in parts
+    )
+
+
+def span(*prefix: str | int) -> tuple[bytes, bytes]:
+    """The range of the keys that have more parts after `prefix`."""
+    packed = pack(*prefix)
+    return packed + b"\0", packed + b"\xff"

@@ -1,0 +1,72 @@
+"""The event log: numbered, immutable, and committed before anyone is told."""
+
+import json
+import time
+import uuid
+from collections.abc import Callable, Sequence
+
+from knockon.errors import KnockonError
+from knockon.schemas.events import Event, Fact, event_from, plain, to_json
+from knockon.store.indexes import index
+from knockon.store.kv import MAX_VALUE_BYTES, Driver, Transaction, pack, span
+from knockon.store.redact import Redactor
+
+FORMAT_VERSION = 1
+_PAGE = 200
+
+
+class EventLog:
+    """One writer. `on_append` hears of each commit."""
+
+    def __init__(self, driver: Driver, redactor: Redactor) -> None:
+        self.driver = driver
+        self.redactor = redactor
+        self.on_append: Callable[[], None] = lambda: None
+        self.uuid, self.last_seq = driver.transact(_open)
+
+    def append(self, facts: Sequence[Fact]) -> list[Event]:
+        """Commit all of `facts` or none, redacted. Returns them as they were stored."""
+        now = time.time()
+        documents = [
+            {"seq": seq, "time": now, "type": kind, "data": self.redactor.document(plain(record))}
+            for seq, (kind, record) in enumerate(facts, start=self.last_seq + 1)
+        ]
+        events = [event_from(document) for document in documents]
+
+        def write(tx: Transaction) -> None:
+            for event, document in zip(events, documents, strict=True):
+                content = to_json(document)
+                for part, start in enumerate(range(0, len(content), MAX_VALUE_BYTES)):
+                    tx.set(pack("event", event.seq, part), content[start : start + MAX_VALUE_BYTES])
+                index(tx, event)
+
+        if events:
+            self.driver.transact(write)
+            self.last_seq = events[-1].seq
+            self.on_append()
+        return events
+
+    def after(self, seq: int, *, limit: int = _PAGE) -> list[Event]:
+        wanted = range(seq + 1, min(seq + limit, self.last_seq) + 1)
+        return self.driver.read(lambda tx: [read_event(tx, each) for each in wanted])
+
+
+def read_event(tx: Transaction, seq: int) -> Event:
+    parts = tx.range(*span("event", seq), limit=1000)
+    return event_from(json.loads(b"".join(value for _, value in parts)))
+
+
+def _open(tx: Transaction) -> tuple[str, int]:
+    stored = tx.get(pack("format"))
+    if stored is None:
+        stored = to_json({"version": FORMAT_VERSION, "uuid": str(uuid.uuid4())})
+        tx.set(pack("format"), stored)
+    header = json.loads(stored)
+    if header["version"] > FORMAT_VERSION:
+        raise KnockonError(
+            f"This workspace's history is in format {header['version']}, and this release reads "
+            f"up to format {FORMAT_VERSION}. It was left as it is. Upgrade Knockon."
+        )
+    last = tx.range(*span("event"), limit=1, reverse=True)
+    seq_end = len(pack("event", 0))
+    return header["uuid"], int.from_bytes(last[0][0][seq_end - 8 : seq_end]) if last else 0

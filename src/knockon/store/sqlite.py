@@ -1,0 +1,102 @@
+"""The embedded driver. A kill loses no commit; a power cut may lose the last moments."""
+
+import sqlite3
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from knockon.errors import KnockonError, UnavailableError
+from knockon.store.kv import MAX_KEY_BYTES, MAX_TRANSACTION_BYTES, MAX_VALUE_BYTES, Transaction
+
+T = TypeVar("T")
+
+
+class _Transaction:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._execute = connection.execute
+        self._written = 0
+
+    def get(self, key: bytes) -> bytes | None:
+        row = self._execute("SELECT value FROM kv WHERE key = ?", (key,)).fetchone()
+        return row[0] if row else None
+
+    def set(self, key: bytes, value: bytes) -> None:
+        # SQLite would take more, but whatever is stored here must also fit a FoundationDB replica.
+        self._written += len(key) + len(value)
+        for what, size, limit in (
+            ("key", len(key), MAX_KEY_BYTES),
+            ("value", len(value), MAX_VALUE_BYTES),
+            ("transaction", self._written, MAX_TRANSACTION_BYTES),
+        ):
+            if size > limit:
+                raise ValueError(f"A {what} of {size} bytes is over the store's limit of {limit}.")
+        self._execute("INSERT OR REPLACE INTO kv VALUES (?, ?)", (key, value))
+
+    def clear(self, key: bytes) -> None:
+        self._execute("DELETE FROM kv WHERE key = ?", (key,))
+
+    def range(
+        self, begin: bytes, end: bytes, *, limit: int, reverse: bool = False
+    ) -> list[tuple[bytes, bytes]]:
+        order = "DESC" if reverse else "ASC"
+        query = f"SELECT key, value FROM kv WHERE key >= ? AND key < ? ORDER BY key {order} LIMIT ?"
+        return self._execute(query, (begin, end, limit)).fetchall()
+
+
+class SqliteDriver:
+    """Safe to use from several threads; transactions take turns."""
+
+    def __init__(self, path: Path, *, lock_wait_s: float = 1) -> None:
+        self._path = path
+        self._lock = threading.RLock()
+        try:
+            self._connection = sqlite3.connect(
+                path, timeout=lock_wait_s, isolation_level=None, check_same_thread=False
+            )
+            self._connection.executescript(
+                "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
+                "CREATE TABLE IF NOT EXISTS kv (key BLOB PRIMARY KEY, value BLOB) WITHOUT ROWID"
+            )
+        except sqlite3.Error as error:
+            raise self._explain(error) from error
+
+    def transact(self, body: Callable[[Transaction], T]) -> T:
+        return self._run("BEGIN IMMEDIATE", body)
+
+    def read(self, body: Callable[[Transaction], T]) -> T:
+        return self._run("BEGIN", body)
+
+    def close(self) -> None:
+        with self._lock:
+            self._connection.close()
+
+    def _run(self, begin: str, body: Callable[[Transaction], T]) -> T:
+        with self._lock:
+            try:
+                self._connection.execute(begin)
+                try:
+                    result = body(_Transaction(self._connection))
+                    self._connection.execute("COMMIT")
+                finally:
+                    if self._connection.in_transaction:
+                        self._connection.execute("ROLLBACK")
+            except sqlite3.Error as error:
+                raise self._explain(error) from error
+            return result
+
+    def _explain(self, error: sqlite3.Error) -> KnockonError:
+        name = getattr(error, "sqlite_errorname", "")
+        if name.startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
+            return UnavailableError(
+                f"Another program holds a lock on {self._path}, so nothing was recorded. "
+                "Close that program and try again."
+            )
+        if name.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
+            return UnavailableError(
+                f"Cannot write to {self._path}: {error}. Free some disk space and try again."
+            )
+        return KnockonError(
+            f"Cannot use {self._path}: {error}. Your files are untouched. Restore it from a "
+            "backup, or move it aside to begin a new history."
+        )

@@ -1,0 +1,32 @@
+import os
+import sys
+
+import pytest
+
+from tests.support.projects import SHOP, Project
+
+
+@pytest.fixture
+def make_project(tmp_path, monkeypatch):
+    """Makes projects under a throwaway HOME, and ends their daemons afterwards.
+
+    `only` names the observers to run: none by default, and all of them for `None`.
+    """
+    for name in list(os.environ):
+        if name.startswith(("KNOCKON_", "GIT_", "XDG_", "CLAUDE")):
+            monkeypatch.delenv(name)
+    (tmp_path / "home").mkdir()
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("KNOCKON_HOME", str(tmp_path / "state"))
+    monkeypatch.setenv("KNOCKON_PYTHON", sys.executable)
+    monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    projects = []
+
+    def make(files=SHOP, *, only=(), config="", name="project"):
+        projects.append(Project(tmp_path / name, files, only, config))
+        return projects[-1]
+
+    yield make
+    for project in projects:
+        project.close()
