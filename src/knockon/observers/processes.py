@@ -62,6 +62,7 @@ class Processes:
             else:
                 _kill_group(process.pid)
             note.unlink(missing_ok=True)
+            _close_pipes(process)
             await process.wait()
 
     async def run(
@@ -103,6 +104,14 @@ def kill_tree(pid: int) -> None:
     for descendant in descendants:
         with contextlib.suppress(psutil.Error):
             descendant.kill()
+
+
+def _close_pipes(process: asyncio.subprocess.Process) -> None:
+    """`wait` also waits for the pipes, which unread output or a stray grandchild keeps open."""
+    transport: asyncio.SubprocessTransport = process._transport  # type: ignore[attr-defined]
+    for descriptor in (0, 1, 2):
+        if pipe := transport.get_pipe_transport(descriptor):
+            pipe.close()
 
 
 def _kill_group(pid: int) -> None:

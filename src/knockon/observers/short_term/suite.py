@@ -102,7 +102,7 @@ class Suite:
     def conclude(self, ending: Mapping[str, Any]) -> bool:
         """Account for a process's end. True if another must take over. Raises `KnockonError`."""
         if self._now.test is None and self._now.due is not None and self._now.due <= 0:
-            return False
+            return self._go_around_conftest()
         hung = ending["stopped"] == "hung"
         if self._now.fault:
             failure = self._evidence.raised(self._now.fault["failure"])
@@ -165,6 +165,19 @@ class Suite:
             self.shortfall = f"No test could run: {self.closed[place]}"
             return False
         self._excluded.append(place)
+        return True
+
+    def _go_around_conftest(self) -> bool:
+        """pytest 7 collects nothing at all once any `conftest.py` fails. True to try again."""
+        if "" not in self.closed:
+            return False
+        path = next(reversed(self.uncollected))
+        folder, _, name = path.rpartition("/")
+        if name != "conftest.py" or not folder or folder in self._excluded:
+            self.shortfall = f"No test could run: {self.closed['']}"
+            return False
+        self.closed[folder] = self.closed.pop("")
+        self._excluded.append(folder)
         return True
 
     def _fail_import(self, place: str, failure: Failure) -> None:

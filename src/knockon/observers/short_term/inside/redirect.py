@@ -24,6 +24,7 @@ class Redirect:
         self._workspace: str = settings["workspace"]
         self._mirror: str = settings["mirror"]
         self._hidden = frozenset(settings["hidden"])
+        self._sites = [os.path.realpath(folder) for folder in settings["sites"]]
         self._twins: dict[str, str | None] = {}
         self._checked: set[str] = set()
 
@@ -77,7 +78,7 @@ class Redirect:
     def _find(self, entry: str) -> Any:
         """A path hook, so that it also governs entries added later, and pytest's own importer."""
         twin = self._twin(entry)
-        if twin is None and not (self._hidden and _within(entry, self._settings["sites"])):
+        if twin is None and not (self._hidden and _within(os.path.realpath(entry), self._sites)):
             raise ImportError(entry)
         for hook in sys.path_hooks:
             if hook != self._find:

@@ -92,6 +92,8 @@ class Worker:
         os.set_blocking(self._wake, False)
         signal.signal(signal.SIGCHLD, lambda number, frame: None)
         signal.set_wakeup_fd(self._wake, warn_on_full_buffer=False)
+        # Done once here, each run has only its own imports left to check.
+        sys.modules["_knockon_redirect"].active.note_leaks()
         gc.freeze()
 
     def serve(self) -> None:

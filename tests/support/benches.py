@@ -1,0 +1,79 @@
+"""A project with a real environment of its own, and the pytest observer looking at it."""
+
+import asyncio
+import os
+import sys
+import sysconfig
+import venv
+
+from knockon.observers.project import Project
+from knockon.observers.short_term.pytest import PytestObserver
+from knockon.schemas.config import Config
+from knockon.schemas.sightings import Sighting, fingerprint
+from tests.support.trees import Scene, write
+
+SITE = f".venv/lib/python{sys.version_info.major}.{sys.version_info.minor}/site-packages"
+
+
+def make_environment(workspace, *, packages=True):
+    """Make `.venv` without the network: it borrows the packages that these tests run with."""
+    venv.create(workspace / ".venv", symlinks=True)
+    if packages:
+        write(workspace / SITE, {"borrowed.pth": sysconfig.get_path("purelib") + "\n"})
+
+
+def key(node_id):
+    path, _, name = node_id.partition("::")
+    return path, fingerprint(name)
+
+
+def wanted(node_id):
+    """The sighting of a test, or of a file's collection, with its subject redacted."""
+    path, gist = key(node_id)
+    rule = "failed" if "::" in node_id else "collection"
+    return Sighting(rule=rule, path=path, gist=gist, subject="***", message="", severity="high")
+
+
+def messages(observation):
+    return {sighting.subject: sighting.message for sighting in observation.sightings}
+
+
+def stamps(folder):
+    """Changes if anything under `folder` is made, written or removed."""
+    places = (
+        os.path.join(parent, name)
+        for parent, folders, files in os.walk(folder)
+        for name in folders + files
+    )
+    return {place: os.lstat(place).st_ctime_ns for place in places}
+
+
+class Bench(Scene):
+    """All calls share one event loop, as they do in the daemon. `settings` configure pytest."""
+
+    def __init__(self, folder, files, *, bytecode, packages=True, **settings):
+        make_environment(folder / "project", packages=packages)
+        super().__init__(folder, files)
+        self.site = self.workspace / SITE
+        # Shared, so that the standard library is compiled once and not for each test.
+        self.scratch.mkdir()
+        (self.scratch / "bytecode").symlink_to(bytecode)
+        config = Config(observers={"pytest": settings or None})
+        self.observer = PytestObserver(Project(self.workspace, config, self.scratch))
+        self.runner = asyncio.Runner()
+
+    def describe(self):
+        return self.runner.run(self.observer.describe(self.mirror))
+
+    def observe(self):
+        self.show({})
+        return self.runner.run(self.observer.observe(self.mirror, None))
+
+    def probe(self, *node_ids):
+        self.show({})
+        sightings = [wanted(node_id) for node_id in node_ids]
+        return self.runner.run(self.observer.probe(self.mirror, sightings))
+
+    def close(self):
+        self.runner.run(self.observer.close())
+        self.runner.close()
