@@ -18,12 +18,13 @@ def check_host(host: str) -> None:
 
 def answer_hook(host: str, folder: str | None) -> None:
     payload = hook.read_payload()
-    cwd = hook.parse(payload).get("cwd")
+    # A payload's `cwd` follows the agent's `cd`, even out of the project, so it comes second.
+    places = (os.environ.get("CLAUDE_PROJECT_DIR"), hook.parse(payload).get("cwd"))
+    known = (place for place in places if isinstance(place, str) and os.path.isdir(place))
     try:
         check_host(host)
-        start = folder or (cwd if isinstance(cwd, str) and os.path.isdir(cwd) else ".")
-        workspace = find_workspace(start)
-    except KnockonError as error:
+        workspace = find_workspace(folder or next(known, "."))
+    except (KnockonError, OSError) as error:
         print(json.dumps({"systemMessage": str(error)}))
         return
     hook.answer(host, str(workspace), str(state_folder(workspace)), payload)

@@ -52,7 +52,8 @@ def run(
 
     Example: knockon run -- claude -p "Rename total() to subtotal()"
     """
-    if report_file and (report_file.is_dir() or not os.access(report_file.parent, os.W_OK)):
+    report_file = report_file and shared.folder / report_file
+    if report_file and not _is_writable(report_file):
         raise KnockonError(
             f"Cannot write the report to {report_file}. Name a file in a writable folder."
         )
@@ -60,6 +61,12 @@ def run(
         agent, report_file=report_file, mode=mode, fail_on=fail_on, unattended=unattended
     )
     raise typer.Exit(code)
+
+
+def _is_writable(file: Path) -> bool:
+    if file.exists():
+        return not file.is_dir() and os.access(file, os.W_OK)
+    return file.parent.is_dir() and os.access(file.parent, os.W_OK)
 
 
 def supervise(
@@ -72,14 +79,19 @@ def supervise(
     connection = shared.connection()
     key = uuid.uuid4().hex
     with tempfile.TemporaryDirectory(prefix="knockon-") as scratch:
-        argv = for_one_run(agent, connection.workspace, connection.state, Path(scratch)) or agent
+        hooked = for_one_run(
+            agent, connection.workspace, connection.state, cwd=shared.folder, scratch=Path(scratch)
+        )
+        argv = hooked or agent
         with borrowed(connection, may_be_new=True, mode=mode, new_baseline=True):
             fields = {"host": "run", "key": key, "pid": os.getpid(), "intent": shlex.join(agent)}
             session = connection.post("/v1/sessions", **fields, **terms)["id"]
             render.introduction(connection.get("/v1/status"), note)
             ended = run_child(argv, shared.folder, {"KNOCKON_RUN": key}, quiet=shared.json)
-            if ended.usage is None:
+            if ended.fault:
                 connection.post(f"/v1/sessions/{session}/end")
+                if shared.json:
+                    say_json({"error": ended.fault})
                 return ended.code
             ensure(connection, borrow=True)
             actions = connection.get("/v1/report", session=session)["actions"]
@@ -120,12 +132,9 @@ def execute(
         if ensure(connection, borrow=False) and os.isatty(2):
             render.introduction(connection.get("/v1/status"), note)
     calls = Calls(connection, "exec", "exec", lambda text: note((text, "yellow")))
-    place, _, outer = os.environ.get("KNOCKON_ACTION", "").rpartition("/")
-    within = outer if place == connection.state.name else None
-    action = calls.begin("exec", input=shlex.join(command), intent=intent, within=within)
+    action = calls.begin("exec", input=shlex.join(command), intent=intent)
     began = time.monotonic()
-    env = {"KNOCKON_ACTION": f"{connection.state.name}/{action}"}
-    ended = run_child(command, shared.folder, env, quiet=shared.json)
+    ended = run_child(command, shared.folder, calls.environment(action), quiet=shared.json)
     usage = ended.usage
     reply = calls.end(
         action,

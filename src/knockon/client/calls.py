@@ -22,8 +22,13 @@ class Calls:
         self._session = {"host": host, "key": key, "run": connection.run}
         self._warn = warn
 
-    def begin(self, tool: str, *, input: str, **fields: object) -> str | None:
+    def begin(
+        self, tool: str, *, input: str, within: str | None = None, **fields: object
+    ) -> str | None:
         """The new action's id, or `None` if it goes unrecorded."""
+        place, _, outer = os.environ.get("KNOCKON_ACTION", "").rpartition("/")
+        if within is None and place == self._connection.state.name:
+            within = outer
         try:
             action = self._post(
                 "/v1/actions",
@@ -32,6 +37,7 @@ class Calls:
                 call=uuid.uuid4().hex,
                 input=input[:_MAX_TEXT_CHARS],
                 pid=os.getpid(),
+                within=within,
                 **fields,
             )
         except KnockonError as error:
@@ -42,6 +48,10 @@ class Calls:
             self._complain(f"Running {tool} unrecorded. {error}")
             return None
         return str(action["id"])
+
+    def environment(self, action: str | None) -> dict[str, str]:
+        """What tells a child process that its own actions are part of `action`."""
+        return {"KNOCKON_ACTION": f"{self._connection.state.name}/{action}"} if action else {}
 
     def end(self, action: str | None, *, output: str = "", **outcome: object) -> dict[str, Any]:
         """The ended `action` and the `feedback` on it. It never raises, as the work is done."""

@@ -62,6 +62,8 @@ def request(
             if not part:
                 return _parse(b"".join(parts))
             parts.append(part)
+            if not b"HTTP/".startswith(parts[0][:5]):
+                raise NoAnswerError("its answer was garbled", listening=True)
     except (TimeoutError, BlockingIOError):
         raise NoAnswerError("it did not answer in time", listening=True) from None
     except OSError as error:

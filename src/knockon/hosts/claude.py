@@ -47,7 +47,7 @@ class Payload(BaseModel):
     tool_input: dict[str, Any] = Field(default_factory=dict)
     tool_response: Any = None
     error: str = ""
-    duration_ms: float | None = None
+    duration_ms: float | None = Field(default=None, allow_inf_nan=False)
     tool_calls: list[_BatchCall] = Field(default_factory=list)
     background_tasks: list[_Task] | None = None
 

@@ -4,10 +4,11 @@ import contextlib
 import copy
 import json
 import os
+import re
 import shlex
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,11 @@ Settings = dict[str, Any]
 SETTINGS_FILE = ".claude/settings.local.json"
 _SHIM = Path(hook.__file__).with_name("shim.py")
 _MARK = "knockon/client/shim.py"
+_LAUNCHERS = frozenset(
+    {"env", "time", "timeout", "nice", "nohup", "setsid", "stdbuf", "unshare", "caffeinate"}
+    | {"npx", "npm", "pnpm", "pnpx", "yarn", "bunx", "uv", "poetry", "exec", "dlx", "run"}
+)
+_LAUNCHER_ARGUMENT = re.compile(r"-.*|\w+=.*|[\d.]+[smhd]?", re.DOTALL)
 _EVENTS = (
     *("SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "PostToolUseFailure"),
     *("PostToolBatch", "SubagentStop", "Stop", "SessionEnd"),
@@ -94,7 +100,7 @@ def detach(workspace: Path, state: Path) -> bool:
         json.loads(saved.read_bytes()) if saved.exists() else {"content": None, "folder": True}
     )
     if backup["content"] is None and not remaining:
-        path.unlink()
+        os.unlink(os.path.realpath(path))
         if not backup["folder"]:
             with contextlib.suppress(OSError):
                 path.parent.rmdir()
@@ -107,10 +113,10 @@ def detach(workspace: Path, state: Path) -> bool:
 
 
 def for_one_run(
-    argv: Sequence[str], workspace: Path, state: Path, scratch: Path
+    argv: Sequence[str], workspace: Path, state: Path, *, cwd: Path, scratch: Path
 ) -> list[str] | None:
     """`argv` with hooks for this run alone, or `None` if it does not start Claude Code."""
-    position = next((n for n, word in enumerate(argv) if _is_claude(word)), None)
+    position = next((n for n in _program_positions(argv) if _is_claude(argv[n])), None)
     if position is None:
         return None
     rest, settings = [], {}
@@ -120,7 +126,7 @@ def for_one_run(
             rest += [word, *words]
         elif word == "--settings" or word.startswith("--settings="):
             # Claude Code takes this flag once, so the user's own settings ride along with ours.
-            settings = _flag_value(word.partition("=")[2] or next(words, ""))
+            settings = _flag_value(word.partition("=")[2] or next(words, ""), cwd)
         else:
             rest.append(word)
     path = scratch / "settings.json"
@@ -128,15 +134,28 @@ def for_one_run(
     return [*argv[: position + 1], "--settings", str(path), *rest]
 
 
+def _program_positions(argv: Sequence[str]) -> Iterator[int]:
+    """Where a program is named: first, after a known launcher, or after any wrapper's `--`.
+
+    Elsewhere the word is somebody else's argument, as in `aider --model claude`.
+    """
+    expected = True
+    for position, word in enumerate(argv):
+        if expected:
+            yield position
+        launches = os.path.basename(word) in _LAUNCHERS or bool(_LAUNCHER_ARGUMENT.fullmatch(word))
+        expected = word == "--" or (expected and launches)
+
+
 def _is_claude(word: str) -> bool:
     return os.path.basename(word) == "claude" or word.startswith("@anthropic-ai/claude-code")
 
 
-def _flag_value(value: str) -> Settings:
+def _flag_value(value: str, cwd: Path) -> Settings:
     if value.lstrip().startswith("{"):
         return _parse(value.encode(), "The --settings value")
     try:
-        return _parse(Path(value).read_bytes(), value)
+        return _parse((cwd / value).read_bytes(), value)
     except OSError as error:
         raise KnockonError(f"Cannot read --settings {value}: {error.strerror}.") from error
 
@@ -145,7 +164,7 @@ def _parse(content: bytes, source: object) -> Settings:
     try:
         settings = json.loads(content) if content.strip() else {}
         with_hooks(settings, "")
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         problem = f"is not valid JSON ({error})"
     except (AttributeError, TypeError):
         problem = "does not have the shape of Claude Code's settings"
