@@ -60,12 +60,16 @@ def stop(folder: Folder = None, as_json: AsJson = False) -> None:
             if connection.role != "operator":
                 raise
             _signal_daemon(signal.SIGTERM)
+            _signal_daemon(signal.SIGCONT)  # One that was only suspended can still end cleanly.
             if not connection.await_end(5):
                 _signal_daemon(signal.SIGKILL)
         if not connection.await_end(60):
             _signal_daemon(signal.SIGKILL)
-            connection.await_end(10)
-    if (last := last_daemon(connection.state)) and not last["stopped"]:
+            if not connection.await_end(10):
+                raise KnockonError(
+                    f"The daemon did not stop. Its log is {connection.state / 'daemon.log'}."
+                )
+    if (last := last_daemon(connection.state)) and not last.get("stopped"):
         # Otherwise the next hook would take this for a crash, and start it again.
         (connection.state / "daemon.json").write_text(json.dumps(last | {"stopped": True}))
     _done({"stopped": was_running}, "Stopped." if was_running else "Knockon was not running.")
@@ -73,7 +77,9 @@ def stop(folder: Folder = None, as_json: AsJson = False) -> None:
 
 def _signal_daemon(signum: int) -> None:
     state = shared.connection().state
-    if is_running(state) and (pid := last_daemon(state).get("pid")):
+    last = last_daemon(state)
+    # A daemon that is only starting has not yet replaced the id of one that is long gone.
+    if is_running(state) and not last.get("stopped") and (pid := last.get("pid")):
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, signum)
 

@@ -99,7 +99,10 @@ class Connection:
         except wire.NoAnswerError as cause:
             raise UnreachableError(self.workspace, cause) from None
         if status >= 400:
-            raise _ERRORS.get(status, KnockonError)(document["error"])
+            said = document.get("error") if isinstance(document, dict) else None
+            raise _ERRORS.get(status, KnockonError)(
+                said or f"Knockon answered with status {status}. Run `knockon doctor`."
+            )
         return document
 
 

@@ -71,10 +71,10 @@ def is_running(state: Path) -> bool:
 def last_daemon(state: Path) -> dict[str, Any]:
     """The `pid` and `mode` of the latest daemon, and whether it `stopped` cleanly."""
     try:
-        note: dict[str, Any] = json.loads((state / "daemon.json").read_bytes())
+        note = json.loads((state / "daemon.json").read_bytes())
     except (OSError, ValueError):
         return {}
-    return note
+    return note if isinstance(note, dict) else {}
 
 
 def _is_too_wide(folder: Path) -> bool:
@@ -82,5 +82,8 @@ def _is_too_wide(folder: Path) -> bool:
 
 
 def _is_worktree(folder: Path) -> bool:
-    marker = folder / ".git"
-    return os.path.isfile(marker) and b"/worktrees/" in marker.read_bytes()
+    try:
+        # A worktree's submodule points further down, at `worktrees/NAME/modules/...`.
+        return bool(re.search(rb"/worktrees/[^/]+/?\s*$", (folder / ".git").read_bytes()))
+    except OSError:
+        return False

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import inspect
+import math
 import os
 import reprlib
 import resource
@@ -11,6 +12,7 @@ import sys
 import time
 import uuid
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from types import TracebackType
@@ -23,6 +25,8 @@ from knockon.errors import KnockonError
 
 F = TypeVar("F", bound=Callable[..., Any])
 StrPath = str | os.PathLike[str]
+
+_MAX_UNREAD = 100
 
 _enclosing: ContextVar["Action | None"] = ContextVar("knockon_action", default=None)
 
@@ -44,7 +48,7 @@ class Sidecar:
         self._key = uuid.uuid4().hex
         self._calls = Calls(connection, "python", self._key, _warn)
         self._session: str | None = None
-        self._unread: list[str] = []
+        self._unread: deque[str] = deque(maxlen=_MAX_UNREAD)
 
     def action(
         self,
@@ -53,14 +57,17 @@ class Sidecar:
         intent: str = "",
         wait_s: float | None = None,
         input: str = "",
-        paths: Iterable[StrPath] | None = None,
+        paths: StrPath | Iterable[StrPath] | None = None,
     ) -> "Action":
         """One tool call, for `with` or `async with`.
 
         `wait_s` bounds the wait for the immediate observers at its end. `paths`, absolute or from
         the workspace, is all that it can write, and tells overlapping actions apart.
         """
-        named = [paths] if isinstance(paths, str) else paths
+        # The daemon would refuse it only at the end, and so leave the action open.
+        if wait_s is not None and not 0 <= wait_s < math.inf:
+            raise ValueError(f"wait_s must be a finite number of seconds from 0 up, not {wait_s}.")
+        named = [paths] if isinstance(paths, str | os.PathLike) else paths
         listed = None if named is None else [os.fspath(path) for path in named]
         return Action(self, tool, wait_s, {"intent": intent, "input": input, "paths": listed})
 
@@ -80,7 +87,10 @@ class Sidecar:
 
     def feedback(self) -> str:
         """What calls of decorated tools have brought since this was last asked. Often nothing."""
-        unread, self._unread = self._unread, []
+        unread = []
+        with contextlib.suppress(IndexError):  # One at a time, as other threads may be adding.
+            while True:
+                unread.append(self._unread.popleft())
         return "\n".join(unread)
 
     def close(self) -> None:
@@ -123,7 +133,7 @@ class Sidecar:
         def action_for(args: tuple[object, ...], kwargs: dict[str, object]) -> Action:
             shown = [*map(brief.repr, args), *(f"{k}={brief.repr(v)}" for k, v in kwargs.items())]
             action = self.action(name, intent=intent, wait_s=wait_s, input=", ".join(shown))
-            action._on_feedback = lambda text: self._unread.append(text)
+            action._on_feedback = self._unread.append
             return action
 
         @functools.wraps(function)
@@ -136,7 +146,8 @@ class Sidecar:
             async with action_for(args, kwargs):
                 return await function(*args, **kwargs)
 
-        return cast(F, call_async if inspect.iscoroutinefunction(function) else call)
+        is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+        return cast(F, call_async if is_async else call)
 
 
 class Action:
