@@ -9,17 +9,21 @@ Role: TypeAlias = Literal["read", "agent", "operator"]
 ROLES: tuple[Role, ...] = ("read", "agent", "operator")
 
 
+def require(request: Request, role: Role) -> None:
+    listener = os.path.basename((request.scope.get("server") or ("",))[0])
+    has = listener.removesuffix(".sock")
+    if has not in ROLES[ROLES.index(role) :]:
+        raise HTTPException(
+            403,
+            f"This needs the {role} role, and the caller has the {has} role. "
+            "Ask the operator to do it from their own terminal.",
+        )
+
+
 def needs(role: Role) -> dict[str, Any]:
     """A route's options that make it ask for `role` or a higher one."""
 
     async def check(request: Request) -> None:
-        listener = os.path.basename((request.scope.get("server") or ("",))[0])
-        has = listener.removesuffix(".sock")
-        if has not in ROLES[ROLES.index(role) :]:
-            raise HTTPException(
-                403,
-                f"This needs the {role} role, and the caller has the {has} role. "
-                "Ask the operator to do it from their own terminal.",
-            )
+        require(request, role)
 
     return {"dependencies": [Depends(check)], "openapi_extra": {"x-role": role}}

@@ -8,10 +8,11 @@ from fastapi import FastAPI, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from knockon.api import views
-from knockon.api.access import needs
+from knockon.api.access import needs, require
 from knockon.api.replies import reply
 from knockon.hosts import claude
 from knockon.runtime.actions import Call, Outcome
+from knockon.runtime.intake import Report
 from knockon.runtime.ownership import shown_paths
 from knockon.runtime.runtime import Runtime
 from knockon.schemas.events import plain
@@ -66,6 +67,15 @@ class UndoBody(_Body):
 class WaitBody(_Body):
     timeout_s: Seconds | None = None
     afresh: bool = False
+
+
+class ObservationBody(_Body):
+    traceback: str = ""
+    paths: Annotated[tuple[str, ...], Field(max_length=1000)] = ()
+    command: str = ""
+    message: str = ""
+    severity: Severity = "high"
+    wait_s: Seconds = 0
 
 
 class AcceptBody(_Body):
@@ -145,6 +155,22 @@ def add_acting_routes(app: FastAPI, runtime: Runtime) -> None:
             runtime.scheduler.recheck()
         caught_up = await runtime.scheduler.wait(body.timeout_s)
         return reply({"caught_up": caught_up, "observers": views.observers_view(runtime)})
+
+    @app.post("/v1/observations", **needs("agent"))
+    async def observe(body: ObservationBody, request: Request) -> Response:
+        """Attribute a failure that was seen elsewhere. Only an operator may name a `command`.
+
+        The answer waits up to `wait_s` for replay's verdict.
+        """
+        if body.command:
+            require(request, "operator")
+        await runtime.refresh()
+        fields = dict(body)
+        wait_s = fields.pop("wait_s")
+        finding = await runtime.intake.receive(Report(**fields))
+        if not finding.replayed:
+            await runtime.scheduler.wait_for_reports(wait_s)
+        return reply(views.finding_view(state.catalog.finding(finding.id)))
 
     @app.post("/v1/acceptances", **needs("operator"))
     async def accept(body: AcceptBody) -> Response:

@@ -50,6 +50,8 @@ def add_reading_routes(app: FastAPI, runtime: Runtime) -> None:
                 "files": sum(entry.kind in ("file", "link") for entry in tracker.tree.values()),
                 "actions": runtime.recorder.action_count,
                 "findings": len(runtime.findings.open()),
+                "signals": len(runtime.findings.signals.open),
+                "calibration": stories.calibration(runtime),
                 "observers": views.observers_view(runtime),
                 "unprotected": [plain(each) for each in unprotected],
             }
@@ -84,6 +86,12 @@ def add_reading_routes(app: FastAPI, runtime: Runtime) -> None:
             catalog.findings(after=after) if all else (f for f in opened if number(f.id) > after)
         )
         return _page(records, limit, views.finding_view)
+
+    @app.get("/v1/signals", **needs("read"))
+    async def signals() -> Response:
+        """The open findings, one signal to a cause."""
+        items = [plain(signal) for signal in runtime.findings.signals.open.values()]
+        return reply({"items": items, "next": None})
 
     @app.get("/v1/baseline", **needs("read"))
     async def baseline() -> Response:

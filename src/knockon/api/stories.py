@@ -44,7 +44,23 @@ def finding_story(runtime: Runtime, finding: Finding) -> Json:
             plain(each) | {"after": runtime.state.history.snapshot(each.snapshot).actions}
             for each in finding.experiments
         ],
-        "undo": f"knockon undo {named[0]}" if named and can_undo else None,
+        "undo": [f"knockon undo {action}" for action in named if can_undo],
+    }
+
+
+def calibration(runtime: Runtime) -> Json:
+    """How the estimate's first choices have fared against confirmed verdicts."""
+    bands = runtime.state.catalog.scores()
+    guesses, right, _, error = (sum(column) for column in zip(*bands, strict=True))
+    return {
+        "guesses": round(guesses),
+        "right": round(right),
+        "brier": round(error / guesses, 4) if guesses else None,
+        "bands": [
+            {"guesses": round(count), "right": round(hits), "confidence": round(total / count, 4)}
+            for count, hits, total, _ in bands
+            if count
+        ],
     }
 
 

@@ -56,6 +56,7 @@ def finding_view(finding: Finding) -> Json:
         "verdict": finding.verdict,
         "causes": [plain(cause) for cause in finding.causes],
         "state": finding.state,
+        "replayed": finding.replayed,
         "in_progress": finding.in_progress,
         "note": finding.note,
         "accepted": finding.accepted,

@@ -1,11 +1,13 @@
-"""Gathers the evidence on new findings and names their likely causes."""
+"""Gathers the evidence on findings from the history, for the estimate and for replay."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache, partial
 
 from knockon.causation.edits import Edit, read_edit, words
 from knockon.causation.estimate import Evidence, Suspect, estimate
+from knockon.causation.search import Timeline
+from knockon.causation.window import Window
 from knockon.codemap.codemap import CodeMap
 from knockon.errors import KnockonError
 from knockon.observers.project import Project
@@ -17,11 +19,16 @@ from knockon.workspace.blobs import Blobs
 from knockon.workspace.history import History
 from knockon.workspace.mirror import Mirror
 
+Ranker = Callable[[Finding, frozenset[tuple[str, str]] | None], list[Cause]]
+
 _MAX_CAUSES = 5
 _MAX_EDITS = 300
+_MAX_EARLIER_EDITS = 100
 
 
 class Attributor:
+    """All but `roots` may read many files, and so belong in a thread."""
+
     def __init__(
         self, history: History, catalog: Catalog, blobs: Blobs, codemap: CodeMap, project: Project
     ) -> None:
@@ -30,7 +37,7 @@ class Attributor:
         self._blobs = blobs
         self._codemap = codemap
         self._project = project
-        self._edits = lru_cache(maxsize=256)(self._read_edits)
+        self._edits = lru_cache(maxsize=2048)(self._read_edits)
 
     async def roots(self, mirror: Mirror) -> tuple[str, ...]:
         try:
@@ -41,37 +48,91 @@ class Attributor:
     def estimate(
         self, findings: Sequence[Finding], tree: Tree, roots: Sequence[str]
     ) -> list[Finding]:
-        """The findings with their causes. `tree` is where they were seen. It blocks."""
-        estimated = []
-        for finding, causes in zip(findings, self.rank(findings, tree, roots), strict=True):
-            if finding.verdict == "estimated":
-                finding = replace(
-                    finding,
-                    causes=tuple(causes[:_MAX_CAUSES]),
-                    in_progress=self._is_in_progress(finding, tree),
-                )
-            estimated.append(finding)
-        return estimated
+        """The findings with their likely causes. `tree` is where they were seen."""
+        rank = self.ranker(tree, roots)
+        between = cache(self._history.between)
+        return [
+            replace(
+                finding,
+                causes=tuple(rank(finding, None)[:_MAX_CAUSES]),
+                in_progress=self.wrote_test(
+                    finding.sighting, between(finding.absent_at, finding.seen_at)
+                ),
+            )
+            if finding.verdict == "estimated"
+            else finding
+            for finding in findings
+        ]
 
-    def rank(
-        self, findings: Sequence[Finding], tree: Tree, roots: Sequence[str]
-    ) -> list[list[Cause]]:
-        """For each finding, every action since it was last absent, most likely first."""
+    def ranker(self, tree: Tree, roots: Sequence[str]) -> Ranker:
+        """Ranks every action since a finding was last absent. `tree` must not change meanwhile."""
         reach = cache(self._codemap.graph(tree, roots).reach)
         suspects = cache(self._suspects)
         record = cache(self._record)
-        return [
-            estimate(
-                Evidence(
-                    sighting=f.sighting,
-                    reach=reach(f.sighting.path) if _is_python(f.sighting.path, tree) else {},
-                    nearby=self._nearby(f.sighting, tree),
-                    record=partial(record, f.sighting.path),
-                ),
-                suspects(f.absent_at, f.seen_at),
+
+        def rank(finding: Finding, reached: frozenset[tuple[str, str]] | None) -> list[Cause]:
+            sighting = finding.sighting
+            evidence = Evidence(
+                sighting=sighting,
+                reach=reach(sighting.path) if _is_python(sighting.path, tree) else {},
+                reached=reached,
+                nearby=self._nearby(sighting, tree),
+                record=partial(record, sighting.path),
             )
-            for f in findings
+            return estimate(evidence, suspects(finding.absent_at, finding.seen_at))
+
+        return rank
+
+    def timeline(self, window: Window, weights: Mapping[int, float]) -> Timeline:
+        by_path: dict[str, list[tuple[int, Edit]]] = {}
+        rewrites = set()
+        files = {}
+        for n, step in window.steps.items():
+            edits = self._edits_in(step.snapshots)
+            files[n] = frozenset(edit.path for edit in edits)
+            for edit in edits:
+                earlier = by_path.setdefault(edit.path, [])
+                recent = earlier[-_MAX_EARLIER_EDITS:]
+                rewrites |= {(m, n) for m, other in recent if m < n and edit.rewrites(other)}
+                earlier.append((n, edit))
+        return Timeline(weights=weights, rewrites=frozenset(rewrites), files=files)
+
+    def outdated(self, findings: Sequence[Finding], snapshot: int) -> list[Finding]:
+        """Those whose guilty lines were rewritten after they were judged."""
+
+        @cache
+        def rewritten(action: str, path: str, since: int) -> bool:
+            guilty = [
+                e for e in self._edits_in(self._catalog.snapshots_of(action)) if e.path == path
+            ]
+            later = self._edits_in(self._history.between(since, snapshot))
+            return any(new.rewrites(old) for new in later if new.path == path for old in guilty)
+
+        return [
+            finding
+            for finding in findings
+            if any(
+                rewritten(c.action, c.chain[0], finding.seen_at) for c in finding.causes if c.chain
+            )
         ]
+
+    def wrote_test(self, sighting: Sighting, snapshots: Sequence[Snapshot]) -> bool:
+        """Whether these snapshots wrote the failing test, or rewrote it and nothing but tests."""
+        if sighting.rule not in ("failed", "collection") or not _is_test_file(sighting.path):
+            return False
+        for snapshot in snapshots:
+            changes = [c for c in self._history.changes(snapshot) if not c.only_folder]
+            change = next((c for c in changes if c.path == sighting.path), None)
+            if change is None or snapshot.arrival:
+                continue
+            if change.before is None:
+                return not any(c.after is None and _is_test_file(c.path) for c in changes)
+            before = self._digest(change.before, sighting.symbol)
+            after = self._digest(change.after, sighting.symbol)
+            only_tests = all(_is_test_file(c.path) for c in changes)
+            if after and before != after and (only_tests or not before):
+                return True
+        return False
 
     def _suspects(self, absent_at: int, seen_at: int) -> list[Suspect]:
         deeds: dict[str, list[Snapshot]] = {}
@@ -81,21 +142,22 @@ class Attributor:
         return [
             Suspect(
                 action=action,
-                edits=tuple(edit for s in snapshots for edit in self._edits(s.id)),
+                edits=tuple(self._edits_in(snapshots)),
                 packages=tuple(package for s in snapshots for package in s.packages),
             )
             for action, snapshots in deeds.items()
         ]
 
+    def _edits_in(self, snapshots: Sequence[Snapshot]) -> list[Edit]:
+        return [edit for snapshot in snapshots for edit in self._edits(snapshot.id)]
+
     def _read_edits(self, snapshot: int) -> list[Edit]:
-        changes = [
-            c for c in self._history.changes(self._history.snapshot(snapshot)) if not c.only_folder
-        ]
+        changes = self._history.changes(self._history.snapshot(snapshot))
         return [
-            read_edit(change, self._blobs, self._codemap)
+            read_edit(change, self._blobs)
             if position < _MAX_EDITS
-            else Edit(path=change.path, verb="changed")
-            for position, change in enumerate(changes)
+            else Edit(path=change.path, verb="changed", before=change.before, after=change.after)
+            for position, change in enumerate(c for c in changes if not c.only_folder)
         ]
 
     def _record(self, victim: str, path: str) -> float:
@@ -111,27 +173,6 @@ class Attributor:
         first, last = (symbol.first_line, symbol.last_line) if symbol else (line, line)
         lines = self._blobs.get(blob).splitlines()[first - 1 : last]
         return words(b"\n".join(lines).decode("utf-8", "replace"))
-
-    def _is_in_progress(self, finding: Finding, tree: Tree) -> bool:
-        """Whether it is a test that was written, or rewritten on its own, since it last passed."""
-        sighting = finding.sighting
-        if sighting.rule not in ("failed", "collection"):
-            return False
-        for snapshot in self._history.between(finding.absent_at, finding.seen_at):
-            changes = self._history.changes(snapshot)
-            change = next((c for c in changes if c.path == sighting.path), None)
-            if change is None or snapshot.arrival or not _is_test_file(change.path):
-                continue
-            if change.before is None:
-                moved = any(c.after is None and _is_test_file(c.path) for c in changes)
-                return not moved
-            before, after = (
-                self._digest(e, sighting.symbol) for e in (change.before, change.after)
-            )
-            alone = all(_is_test_file(c.path) for c in changes if not c.only_folder)
-            if after and before != after and (alone or not before):
-                return True
-        return False
 
     def _digest(self, entry: Entry | None, name: str) -> str:
         is_file = entry is not None and entry.kind == "file"

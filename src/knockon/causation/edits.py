@@ -1,18 +1,27 @@
-"""What one change did to a file, in terms that can be set beside a finding."""
+"""What one change did to a file, in terms that can be set beside a finding.
+
+It goes by lines and indentation. Parsing every version of a large file would cost more than the
+experiments that it helps to order, and half-finished code does not parse.
+"""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeAlias
 
-from knockon.codemap.codemap import CodeMap
 from knockon.schemas.sightings import fingerprint
 from knockon.schemas.tree import Change, Entry
 from knockon.workspace.blobs import Blobs, MissingBlobError
 from knockon.workspace.diffs import changed_lines
 
+Verb: TypeAlias = Literal["added", "changed", "deleted"]
+
 _WORD = re.compile(r"[^\W\d]\w{2,}")
+_DEFINITION = re.compile(r"\s*(?:async\s+def|def|class)\s+(\w+)")
+_ASSIGNMENT = re.compile(r"(\w+)\s*(?::[^=]+)?=")
 _MAX_BYTES = 1_000_000
 _MAX_LINES = 2000
+_MAX_PLACED_LINES = 100
 
 
 def words(text: str) -> frozenset[str]:
@@ -22,57 +31,97 @@ def words(text: str) -> frozenset[str]:
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Edit:
     path: str
-    verb: Literal["added", "changed", "deleted"]
+    verb: Verb
+    before: Entry | None = None
+    after: Entry | None = None
     written: frozenset[str] = frozenset()
-    """Fingerprints of the lines that it wrote."""
+    """Fingerprints of the stripped lines that it wrote."""
+    erased: frozenset[str] = frozenset()
     words: frozenset[str] = frozenset()
     """Words that it brought in or took out."""
     symbols: tuple[str, ...] = ()
-    """The definitions that its lines lie in."""
+    """The dotted definitions that its lines lie in; `""` is the module's top level."""
     removed: tuple[str, ...] = ()
-    """Definitions that are gone."""
+    """Names that it no longer defines."""
     inert: bool = False
     """Only comments or blank lines."""
 
+    def rewrites(self, earlier: "Edit") -> bool:
+        """Whether it changed, or put back, lines that an earlier edit to the same file touched."""
+        overlap = self.erased & earlier.written or self.written & earlier.erased
+        return bool(overlap) or self.after == earlier.before
 
-def read_edit(change: Change, blobs: Blobs, codemap: CodeMap) -> Edit:
-    verb: Literal["added", "changed", "deleted"] = (
-        "added" if change.before is None else "deleted" if change.after is None else "changed"
+
+def read_edit(change: Change, blobs: Blobs) -> Edit:
+    verb: Verb = (
+        "changed" if change.before and change.after else "added" if change.after else "deleted"
     )
     try:
         before, after = _lines(change.before, blobs), _lines(change.after, blobs)
         hunks = changed_lines(change, blobs) if before and after else ()
     except MissingBlobError:
-        return Edit(path=change.path, verb=verb)
+        before, after, hunks = [], [], ()
     if before and after:
-        gone = [line for hunk in hunks for line in hunk.before][:_MAX_LINES]
-        come = [line for hunk in hunks for line in hunk.after][:_MAX_LINES]
+        gone = [line - 1 for hunk in hunks for line in hunk.before if line <= len(before)]
+        come = [line - 1 for hunk in hunks for line in hunk.after if line <= len(after)]
     else:
-        gone, come = (list(range(1, len(side) + 1))[:_MAX_LINES] for side in (before, after))
-    old = [before[line - 1].strip() for line in gone if line <= len(before)]
-    new = [after[line - 1].strip() for line in come if line <= len(after)]
+        gone, come = list(range(len(before))), list(range(len(after)))
+    old, new = ([text[n] for n in ns[:_MAX_LINES]] for text, ns in ((before, gone), (after, come)))
     symbols: list[str] = []
-    defined: list[list[str]] = [[], []]
+    removed: list[str] = []
     is_python = change.path.endswith((".py", ".pyi"))
-    for side, (entry, lines) in enumerate(((change.before, gone), (change.after, come))):
-        if is_python and entry and lines:
-            symbols += map(codemap.outline(entry.blob).enclosing, lines[:200])
-        if is_python and entry and entry.kind == "file":
-            defined[side] = [symbol.name for symbol in codemap.outline(entry.blob).symbols]
-    parses = not (is_python and after and change.after) or codemap.outline(change.after.blob).parsed
+    if is_python:
+        for text, numbers in ((before, gone), (after, come)):
+            code = [number for number in numbers if _is_code(text[number])]
+            symbols += (_enclosing(text, number) for number in code[:_MAX_PLACED_LINES])
+        kept = set(_defined(new))
+        removed = [name for name in _defined(old) if name not in kept]
     return Edit(
         path=change.path,
         verb=verb,
-        written=frozenset(map(fingerprint, new)),
+        before=change.before,
+        after=change.after,
+        written=_fingerprints(new),
+        erased=_fingerprints(old),
         words=words("\n".join(old)) ^ words("\n".join(new)),
-        symbols=tuple(dict.fromkeys(filter(None, symbols))),
-        removed=tuple(name for name in defined[0] if parses and name not in set(defined[1])),
-        inert=is_python and bool(hunks) and all(line[:1] in ("", "#") for line in old + new),
+        symbols=tuple(dict.fromkeys(symbols)),
+        removed=tuple(removed),
+        inert=is_python and bool(hunks) and not symbols,
     )
 
 
 def _lines(entry: Entry | None, blobs: Blobs) -> list[str]:
-    if entry is None or entry.kind != "file" or entry.size > _MAX_BYTES:
+    if entry is None or entry.kind != "file" or not 0 < entry.size <= _MAX_BYTES:
         return []
-    content = blobs.get(entry.blob)
-    return content.decode("utf-8-sig", "replace").split("\n") if content else []
+    return blobs.get(entry.blob).decode("utf-8-sig", "replace").split("\n")
+
+
+def _fingerprints(lines: Sequence[str]) -> frozenset[str]:
+    return frozenset(map(fingerprint, filter(None, map(str.strip, lines))))
+
+
+def _is_code(line: str) -> bool:
+    return line.strip()[:1] not in ("", "#")
+
+
+def _defined(lines: Sequence[str]) -> list[str]:
+    found = (_DEFINITION.match(line) or _ASSIGNMENT.match(line) for line in lines)
+    return [match[1] for match in found if match]
+
+
+def _enclosing(lines: Sequence[str], number: int) -> str:
+    names: list[str] = []
+    depth = len(lines[number]) + 1
+    for position in range(number, -1, -1):
+        line = lines[position]
+        text = line.lstrip()
+        indent = len(line) - len(text)
+        # A closing bracket lines up with the `def` whose signature it ends.
+        if indent >= depth or text[:1] in ("", "#", ")", "]", "}"):
+            continue
+        if match := _DEFINITION.match(line):
+            names.append(match[1])
+        depth = indent
+        if not depth:
+            break
+    return ".".join(reversed(names))

@@ -1,19 +1,20 @@
 """The first guess at which action caused a finding. Pure: the same evidence, the same guess."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from knockon.causation.edits import Edit, words
 from knockon.schemas.records import Cause, Terms
-from knockon.schemas.sightings import Sighting
+from knockon.schemas.sightings import Sighting, fingerprint
 
 WEIGHTS = Terms(recency=0.30, scope=0.30, fit=0.25, history=0.15)
 MAX_CONFIDENCE = 0.9
 """Anything higher takes an experiment."""
 
-_SHARPNESS = 12
-_RECENCY_HALF_LIFE = 20
+_SHARPNESS = 20
+# Any action since the check last passed could be the one, so age tells little.
+_RECENCY_HALF_LIFE = 150
 _CONFIG_FILES = (".toml", ".cfg", ".ini")
 _PROSE_FILES = (".md", ".rst")
 _COMMON = words("and not the for self def return import from None True False assert has name")
@@ -31,6 +32,8 @@ class Evidence:
     sighting: Sighting
     reach: Mapping[str, tuple[str, ...]]
     """For each file that the finding's file imports, directly or not, the way there."""
+    reached: frozenset[tuple[str, str]] | None = None
+    """The functions and data files that the check was seen to use, if it was traced."""
     nearby: frozenset[str]
     """The words in the code around the finding."""
     record: Callable[[str], float]
@@ -39,24 +42,26 @@ class Evidence:
 
 def estimate(evidence: Evidence, suspects: Sequence[Suspect]) -> list[Cause]:
     """Rank `suspects`, given oldest first. The confidences add up to `MAX_CONFIDENCE`."""
-    scored = [
-        _best(evidence, suspect, recency=0.5 ** (age / _RECENCY_HALF_LIFE))
+    clues = _Clues(evidence)
+    weighed = [
+        clues.weigh(suspect, recency=round(0.5 ** (age / _RECENCY_HALF_LIFE), 3))
         for age, suspect in enumerate(reversed(suspects))
     ]
-    odds = [math.exp(_SHARPNESS * score(terms)) for terms, _, _ in scored]
+    odds = [math.exp(_SHARPNESS * score(terms)) for terms, _, _ in weighed]
+    total = sum(odds)
     causes = [
         Cause(
             action=suspect.action,
-            confidence=round(MAX_CONFIDENCE * odd / sum(odds), 4),
+            confidence=round(MAX_CONFIDENCE * odd / total, 4),
             mechanism=mechanism,
             chain=chain,
             terms=terms,
         )
         for suspect, odd, (terms, mechanism, chain) in zip(
-            reversed(suspects), odds, scored, strict=True
+            reversed(suspects), odds, weighed, strict=True
         )
     ]
-    return sorted(causes, key=lambda cause: -cause.confidence)
+    return sorted(causes, key=lambda cause: -score(cause.terms) if cause.terms else 0)
 
 
 def score(terms: Terms) -> float:
@@ -68,29 +73,6 @@ def score(terms: Terms) -> float:
     )
 
 
-def _best(
-    evidence: Evidence, suspect: Suspect, *, recency: float
-) -> tuple[Terms, str, tuple[str, ...]]:
-    """The terms, mechanism and chain of whichever of its edits looks worst."""
-    recency = round(recency, 3)
-    sighting = evidence.sighting
-    named = words(sighting.message) - _COMMON
-    mentioned = (words(f"{sighting.detail} {sighting.symbol}") | evidence.nearby) - _COMMON
-    if not suspect.edits:
-        names = {package[1:].partition("-")[0].lower() for package in suspect.packages}
-        fit = 0.9 if names & {word.lower() for word in named} else 0.2
-        terms = Terms(recency=recency, scope=0.5, fit=fit, history=0)
-        return terms, describe_packages(suspect.packages), ()
-    edit, scope, fit = max(
-        ((e, _scope(evidence, e), _fit(sighting, e, named, mentioned)) for e in suspect.edits),
-        key=lambda each: each[1] + each[2],
-    )
-    terms = Terms(recency=recency, scope=scope, fit=fit, history=evidence.record(edit.path))
-    chain = tuple(reversed(evidence.reach.get(edit.path, ())))
-    chain = chain or tuple(dict.fromkeys((edit.path, sighting.path)))
-    return terms, _mechanism(evidence, edit, named, mentioned), chain
-
-
 def describe_packages(packages: Sequence[str]) -> str:
     def listed(verb: str, sign: str) -> list[str]:
         names = [package[1:] for package in packages if package[0] == sign]
@@ -100,58 +82,101 @@ def describe_packages(packages: Sequence[str]) -> str:
     return " and ".join(listed("uninstalled", "-") + listed("installed", "+")) or "changed a folder"
 
 
-def _scope(evidence: Evidence, edit: Edit) -> float:
-    sighting = evidence.sighting
-    if edit.path == sighting.path or edit.path in sighting.related:
-        return 1
-    if chain := evidence.reach.get(edit.path):
-        return round(max(0.5, 1 - 0.1 * len(chain)), 3)
-    if edit.path.endswith(_PROSE_FILES):
-        return 0
-    if edit.path.endswith(".py"):
-        return 0.6 if edit.verb == "deleted" else 0.05
-    return 0.5 if edit.path.endswith(_CONFIG_FILES) else 0.4
+class _Clues:
+    def __init__(self, evidence: Evidence) -> None:
+        self._evidence = evidence
+        self._sighting = sighting = evidence.sighting
+        self._named = words(sighting.message) - _COMMON
+        around = words(f"{sighting.detail} {sighting.symbol}") | evidence.nearby
+        self._mentioned = self._named | around - _COMMON
+        lines = map(str.strip, sighting.detail.splitlines())
+        self._quoted = {fingerprint(line) for line in lines if len(line) > 8}
+        self._ran: dict[str, set[str]] = {}
+        for path, symbol in evidence.reached or ():
+            self._ran.setdefault(path, set()).add(symbol)
+
+    def weigh(self, suspect: Suspect, *, recency: float) -> tuple[Terms, str, tuple[str, ...]]:
+        """The terms, mechanism and chain of whichever of its edits looks worst."""
+        if not suspect.edits:
+            names = {package[1:].partition("-")[0].lower() for package in suspect.packages}
+            fit = 0.9 if names & {word.lower() for word in self._named} else 0.2
+            terms = Terms(recency=recency, scope=0.5 if names else 0.1, fit=fit, history=0)
+            return terms, describe_packages(suspect.packages), ()
+        edit, scope, fit = max(
+            ((edit, self._scope(edit), self._fit(edit)) for edit in suspect.edits),
+            key=lambda each: each[1] + each[2],
+        )
+        history = self._evidence.record(edit.path)
+        chain = tuple(reversed(self._evidence.reach.get(edit.path, ())))
+        chain = chain or tuple(dict.fromkeys(filter(None, (edit.path, self._sighting.path))))
+        terms = Terms(recency=recency, scope=scope, fit=fit, history=history)
+        return terms, self._mechanism(edit), chain
+
+    def _scope(self, edit: Edit) -> float:
+        sighting, evidence = self._sighting, self._evidence
+        named = edit.path == sighting.path or edit.path in sighting.related
+        if self._wrote_the_line(edit) or self._run_symbols(edit):
+            return 1
+        if edit.inert:
+            return 0.3 if named and sighting.source else 0
+        if not edit.path.endswith((".py", ".pyi")):
+            if named or edit.path in self._ran:
+                return 1
+            if edit.path.endswith(_PROSE_FILES):
+                return 0
+            return 0.6 if edit.path.endswith(_CONFIG_FILES) else 0.5
+        chain = evidence.reach.get(edit.path)
+        if not (named or chain or edit.path in self._ran):
+            return 0.6 if edit.verb == "deleted" else 0.05
+        if evidence.reached is None:
+            return 1 if named else round(max(0.5, 1 - 0.1 * len(chain or ())), 3)
+        # Lines outside functions run at import, which a trace of the test does not show.
+        outer = any(not symbol or symbol.rpartition(".")[2][0].isupper() for symbol in edit.symbols)
+        return (0.8 if edit.path in self._ran else 0.6) if outer or not edit.symbols else 0.2
+
+    def _fit(self, edit: Edit) -> float:
+        if self._wrote_the_line(edit) or _among(edit.removed, self._named):
+            return 1
+        if edit.inert:
+            return 0
+        if edit.written & self._quoted:
+            return 0.9
+        stem = edit.path.rpartition("/")[2].partition(".")[0]
+        if edit.words & self._named or (not edit.path.endswith(".py") and stem in self._mentioned):
+            return 0.6
+        if _among(edit.symbols, self._mentioned):
+            return 0.6
+        return 0.4 if edit.erased or edit.verb == "deleted" else 0.25
+
+    def _wrote_the_line(self, edit: Edit) -> bool:
+        return edit.path == self._sighting.path and self._sighting.source in edit.written
+
+    def _run_symbols(self, edit: Edit) -> list[str]:
+        ran = self._ran.get(edit.path, ())
+        return [symbol for symbol in edit.symbols if symbol and symbol in ran]
+
+    def _mechanism(self, edit: Edit) -> str:
+        place = self._sighting.path
+        if self._wrote_the_line(edit):
+            return f"wrote this line of {edit.path}"
+        removed = _among(edit.removed, self._mentioned)
+        ran = self._run_symbols(edit)
+        symbols = ran or _among(edit.symbols, self._mentioned) or list(filter(None, edit.symbols))
+        if edit.verb != "changed" or not (removed or symbols):
+            deed = f"{edit.verb} {edit.path}"
+        elif removed:
+            deed = f"removed `{removed[0]}` from {edit.path}"
+        else:
+            deed = f"changed `{symbols[0]}` in {edit.path}"
+        if edit.path == place:
+            return deed
+        if chain := self._evidence.reach.get(edit.path):
+            through = f" through {', '.join(chain[1:-1])}" if len(chain) > 2 else ""
+            verb = "loads" if edit.path.endswith("conftest.py") else "imports"
+            return f"{deed}, which {place} {verb}{through}"
+        used = edit.path in self._sighting.related or edit.path in self._ran
+        return f"{deed}, which {place} uses" if used else deed
 
 
-def _fit(sighting: Sighting, edit: Edit, named: frozenset[str], mentioned: frozenset[str]) -> float:
-    if edit.path == sighting.path and sighting.source in edit.written:
-        return 1
-    if edit.inert:
-        return 0
-    if _among(edit.removed, named):
-        return 1
-    if _among(edit.symbols, named | mentioned):
-        return 0.8
-    stem = edit.path.rpartition("/")[2].partition(".")[0]
-    if edit.words & named or (not edit.path.endswith(".py") and stem in mentioned):
-        return 0.7
-    if any(part in mentioned for symbol in edit.symbols for part in symbol.split(".")):
-        return 0.5
-    return 0.25
-
-
-def _among(symbols: Sequence[str], names: frozenset[str]) -> list[str]:
+def _among(symbols: Iterable[str], names: frozenset[str]) -> list[str]:
     return [symbol for symbol in symbols if symbol.rpartition(".")[2] in names]
-
-
-def _mechanism(
-    evidence: Evidence, edit: Edit, named: frozenset[str], mentioned: frozenset[str]
-) -> str:
-    sighting = evidence.sighting
-    removed = _among(edit.removed, named | mentioned)
-    symbols = _among(edit.symbols, named | mentioned) or edit.symbols
-    if edit.path == sighting.path and sighting.source in edit.written:
-        return f"wrote this line of {edit.path}"
-    if edit.verb != "changed" or not (removed or symbols):
-        deed = f"{edit.verb} {edit.path}"
-    elif removed:
-        deed = f"removed `{removed[0]}` from {edit.path}"
-    else:
-        deed = f"changed `{symbols[0]}` in {edit.path}"
-    if edit.path == sighting.path:
-        return deed
-    if chain := evidence.reach.get(edit.path):
-        through = f" through {', '.join(chain[1:-1])}" if len(chain) > 2 else ""
-        verb = "loads" if edit.path.endswith("conftest.py") else "imports"
-        return f"{deed}, which {sighting.path} {verb}{through}"
-    return f"{deed}, which {sighting.path} uses" if edit.path in sighting.related else deed

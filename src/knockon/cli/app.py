@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from knockon.cli import demo, doctor, inspecting, operating, running
+from knockon.cli import demo, doctor, inspecting, observing, operating, running
 from knockon.cli.options import AsJson, Folder, shared
 from knockon.cli.terminal import note, say_json
 from knockon.errors import Denied, KnockonError
@@ -15,6 +15,7 @@ _PANELS = {
     "Look and undo": (
         *(inspecting.log, inspecting.show, inspecting.findings, inspecting.why, inspecting.undo),
         *(inspecting.accept, inspecting.check, inspecting.wait, inspecting.report),
+        observing.observe,
     ),
     "Set up": (
         *(operating.start, operating.stop, operating.status, doctor.doctor),
@@ -54,7 +55,7 @@ def run_app() -> None:
     app.callback()(_root)
     for panel, commands in _PANELS.items():
         for command in commands:
-            takes_command = command in (running.run, running.execute)
+            takes_command = command in (running.run, running.execute, observing.observe)
             app.command(
                 "exec" if command is running.execute else None,
                 rich_help_panel=panel,

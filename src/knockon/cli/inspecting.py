@@ -63,8 +63,7 @@ def findings(
 
 
 def _list_findings(found: list[Json], observers: list[Json]) -> None:
-    for finding in found:
-        render.finding_lines(finding)
+    render.finding_groups(found)
     if found:
         say(
             (
@@ -79,7 +78,7 @@ def _list_findings(found: list[Json], observers: list[Json]) -> None:
 
 
 def why(finding: FindingId, folder: Folder = None, as_json: AsJson = False) -> None:
-    """Show the evidence for a finding: the action, its lines, and the way to the failure."""
+    """Show the evidence for a finding: the action, its lines, the chain, each experiment."""
     with borrowed(shared.connection()) as connection:
         story = connection.get(f"/v1/findings/{_segment(finding)}")
     (say_json if shared.json else render.finding_story)(story)
@@ -160,7 +159,7 @@ def wait(
     folder: Folder = None,
     as_json: AsJson = False,
 ) -> None:
-    """Return when the observers have caught up. Exits with 1 if the time runs out first."""
+    """Return when observers and replays have caught up. Exits with 1 if the time runs out."""
     with borrowed(shared.connection()) as connection:
         result = catch_up(connection, timeout_s=timeout)
     if shared.json:

@@ -83,23 +83,35 @@ def blame(finding: Json) -> str:
         return f"probably {top['action']} ({top['confidence']:.0%}): {top['mechanism']}"
     if verdict in ("confirmed", "environment") and causes:
         lead = "caused by" if verdict == "confirmed" else "the environment changed:"
-        return f"{lead} " + "; with ".join(f"{c['action']}: {c['mechanism']}" for c in causes)
+        return f"{lead} " + "; ".join(f"{c['action']}: {c['mechanism']}" for c in causes)
     return f"{verdict}. {finding['note']}".strip()
 
 
-def finding_lines(finding: Json) -> None:
+def finding_groups(findings: Sequence[Json]) -> None:
+    """Those with the same causes stand together, above one line that names them."""
+    groups: dict[tuple[object, ...], list[Json]] = {}
+    for finding in findings:
+        causes = (cause["action"] for cause in finding["causes"])
+        groups.setdefault((finding["verdict"], finding["note"], *causes), []).append(finding)
+    for group in groups.values():
+        for finding in group:
+            finding_lines(finding, with_blame=finding is group[-1])
+        say()
+
+
+def finding_lines(finding: Json, *, with_blame: bool = True) -> None:
     flags = [finding["state"]] * (finding["state"] != "open")
     flags += ["work in progress"] * finding["in_progress"]
     say(
         (f"{finding['id']:<5} ", "bold"),
         (f"{finding['severity']:<7}", _SEVERITY[finding["severity"]]),
-        (f"{finding['observer']:<8}", "cyan"),
+        (f"{finding['observer']:<8} ", "cyan"),
         (finding["subject"], "bold"),
         (f"  ({', '.join(flags)})" if flags else "", "green"),
     )
     say("      ", finding["message"])
-    if finding["state"] != "baseline":
-        say("      ", (blame(finding), "dim"))
+    if with_blame:
+        say("    ", (f"↳ {blame(finding)}", "yellow" if finding["causes"] else "dim"))
 
 
 def finding_story(story: Json) -> None:
@@ -119,10 +131,10 @@ def finding_story(story: Json) -> None:
         say(("\nExperiments", "bold"))
     for experiment in story["experiments"]:
         _experiment(experiment)
-    if story["note"] and story["note"] not in blame(story) * (story["state"] != "baseline"):
+    if story["note"] and story["note"] not in blame(story):
         say("\n", story["note"])
     if story["undo"]:
-        say(("\nTo take it back and keep later work: ", "bold"), (story["undo"], "cyan"))
+        say(("\nTo undo and keep later work: ", "bold"), (", ".join(story["undo"]), "cyan"))
 
 
 def _cause(cause: Json) -> None:
@@ -146,13 +158,16 @@ def _cause(cause: Json) -> None:
 
 def _experiment(experiment: Json) -> None:
     tree = f"after {' or '.join(experiment['after'])}" if experiment["after"] else "at the start"
-    if experiment["without"]:
-        tree += f", without {listed(experiment['without'], 6)}"
+    if experiment["only"]:
+        tree = f"the last good tree with only {listed(experiment['only'])}"
+    elif experiment["without"]:
+        tree += f", without {listed(experiment['without'])}"
     word, style = {"present": ("fails", "red"), "absent": ("passes", "green")}.get(
         experiment["presence"], ("no answer", "yellow")
     )
-    remark = f"  {one_line(experiment['note'])}" if experiment["note"] else ""
-    say(f"  {tree:<32} ", (word, style), (remark, "dim"))
+    runs = f" in {experiment['runs']} runs" if experiment["runs"] > 1 else ""
+    remark = f"  {one_line(experiment['note'], 80)}" if experiment["note"] else ""
+    say(f"  {tree:<36} ", (word, style), runs, (remark, "dim"))
 
 
 def observer_state(observer: Json) -> str:

@@ -1,9 +1,9 @@
 """What the runtime asks of an observer."""
 
 from collections.abc import Sequence
-from typing import Literal, Protocol, TypeAlias
+from typing import Literal, Protocol, TypeAlias, runtime_checkable
 
-from knockon.schemas.sightings import Answer, Layer, Observation, Sighting
+from knockon.schemas.sightings import Answer, Layer, Observation, Sighting, TestKey, TestRef, Trial
 from knockon.workspace.mirror import Mirror
 
 Access: TypeAlias = Literal["tree", "files", "execute"]
@@ -45,3 +45,26 @@ class Observer(Protocol):
 
     async def close(self) -> None:
         """End any process that was kept warm."""
+
+
+@runtime_checkable
+class TestRunner(Observer, Protocol):
+    """An observer whose checks are tests: slow in all, and not always the same twice."""
+
+    async def look_ahead(
+        self, mirror: Mirror, known: frozenset[TestKey], *, whole: bool
+    ) -> Observation:
+        """Run tests until one fails that is not `known` to, and return at once: `partial`.
+
+        Without `whole`, only tests that recent changes may affect run, the likeliest to fail
+        first, for a part of the suite's time. With it the whole suite runs in its own order, and
+        the result is `complete` if nothing cut it short.
+        """
+
+    async def trial(
+        self, mirror: Mirror, wanted: Sequence[Sighting], how: Trial
+    ) -> Sequence[Answer]:
+        """Like `probe`, with a say in how the tests are run."""
+
+    async def predecessors(self, mirror: Mirror, sighting: Sighting) -> Sequence[TestRef]:
+        """The tests that run before this one in the suite's own order."""

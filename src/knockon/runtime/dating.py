@@ -1,20 +1,19 @@
 """Works out whether a sighting is the session's doing or belongs to the baseline."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from knockon.causation.replay import MISSING_MODULE
 from knockon.runtime.stage import Stage
 from knockon.schemas.records import Snapshot, Standing
 from knockon.schemas.sightings import Answer, Sighting, fingerprint
 from knockon.workspace.history import History
 
-_MISSING_MODULE = re.compile(r"No module named|ImportError|ModuleNotFoundError")
-
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class New:
     absent_at: int
+    witnessed: bool = False
     doubt: str = ""
     """Why the baseline could not be checked for it."""
 
@@ -64,7 +63,7 @@ class _Dating:
         def broken_by_packages(position: int) -> bool:
             """Old snapshots run on today's packages, so they fail today though they passed."""
             removed = any(name[0] == "-" for s in window if not s.arrival for name in s.packages)
-            return removed and _MISSING_MODULE.search(fresh[position].message) is not None
+            return removed and MISSING_MODULE.search(fresh[position].message) is not None
 
         for arrival in reversed([snapshot for snapshot in window if snapshot.arrival]):
             after = await ask(arrival.id)
@@ -74,7 +73,7 @@ class _Dating:
                     dates[position] = None
         for position, answer in (await ask(self._floor)).items():
             if _is_absent(answer) or broken_by_packages(position):
-                dates[position] = New(absent_at=self._floor)
+                dates[position] = New(absent_at=self._floor, witnessed=self._trusted)
             elif answer.presence == "present":
                 dates[position] = None
             else:

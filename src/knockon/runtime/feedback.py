@@ -3,6 +3,7 @@
 import shlex
 import shutil
 import sys
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,10 +13,12 @@ from knockon.runtime.recorder import Recorder
 from knockon.runtime.scheduler import Scheduler
 from knockon.runtime.sessions import Sessions
 from knockon.runtime.state import State
-from knockon.runtime.wording import tell
+from knockon.runtime.wording import culprits, tell
 from knockon.schemas.records import Action, Feedback, Finding, Session
 
 MAX_SEND_BACKS = 3
+_PATIENCE_FOR_PROOF_S = 30
+_MAX_RECORDED = 20_000
 
 
 def own_command() -> str:
@@ -56,7 +59,7 @@ class Messenger:
             finding
             for finding in self._sessions.answerable(session, agent=action.agent)
             if not finding.in_progress
-            and self._state.catalog.told(session.id, finding.id) is None
+            and self._is_news(session, finding)
             and self._still_stands(finding)
         ]
         return self._send(session, news, action=action.id) if news else ""
@@ -94,6 +97,13 @@ class Messenger:
         self._state.record("session.stopped", replace(session, outcome=outcome, conceded=conceded))
         return ""
 
+    def _is_news(self, session: Session, finding: Finding) -> bool:
+        """A guess waits a while for replay; it is corrected if replay then names another."""
+        told = self._state.catalog.told(session.id, finding.id)
+        if told is None:
+            return finding.replayed or time.time() - finding.opened > _PATIENCE_FOR_PROOF_S
+        return finding.verdict == "confirmed" and not set(culprits(finding)) <= set(told.blamed)
+
     def _still_stands(self, finding: Finding) -> bool:
         """False where a change that has not been checked yet may well have mended it."""
         seen = self._findings.last_seen.get(finding.id)
@@ -117,6 +127,9 @@ class Messenger:
         text = tell(
             findings, self._state.catalog.action, stale=stale, command=self.command, **frame
         )
-        ids = tuple(finding.id for finding in findings)
-        feedback = Feedback(session=session.id, action=action, findings=ids, text=text)
+        ids = tuple(finding.id for finding in findings[:_MAX_RECORDED])
+        blamed = tuple(dict.fromkeys(name for finding in findings for name in culprits(finding)))
+        feedback = Feedback(
+            session=session.id, action=action, findings=ids, blamed=blamed, text=text
+        )
         return self._state.record("feedback.sent", feedback).text

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from knockon.errors import KnockonError
+from knockon.runtime.signals import Signals
 from knockon.runtime.state import State
 from knockon.schemas.records import Finding, number
 from knockon.schemas.sightings import SEVERITIES
@@ -21,8 +22,13 @@ class Findings:
         self._state = state
         self.count = state.catalog.count("finding")
         self.live = {finding.id: finding for finding in state.catalog.live_findings()}
+        self.signals = Signals(state)
         self.last_seen: dict[str, int] = {}
         """For each live finding, the snapshot that it was last seen in since the daemon began."""
+
+    def reopen(self, findings: Sequence[Finding]) -> None:
+        """Put findings whose verdict no longer holds back before replay."""
+        self.save("finding.reopened", [f for f in findings if self.live[f.id].state == "open"])
 
     def open(self) -> list[Finding]:
         return sorted((f for f in self.live.values() if f.state == "open"), key=worst_first)
@@ -45,6 +51,12 @@ class Findings:
                 else:
                     self.live.pop(stored.id, None)
                     self.last_seen.pop(stored.id, None)
+        if findings and kind not in ("finding.moved", "finding.judged"):
+            self.signal()
+
+    def signal(self) -> None:
+        """Bring the signals up to date. Verdicts come in runs, so their caller says when."""
+        self.signals.update(self.open())
 
     def close(self, fixed: Sequence[Finding], removed: Sequence[Finding], snapshot: int) -> None:
         closed = [replace(f, state="fixed" if f.state == "open" else f.state) for f in fixed]

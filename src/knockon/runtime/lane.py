@@ -1,16 +1,20 @@
 """Keeps one observer up with the workspace, at its own pace."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from functools import partial
 
 import structlog
 
 from knockon.errors import KnockonError
+from knockon.observers.protocol import TestRunner
 from knockon.runtime.ledger import Ledger
 from knockon.runtime.pulse import Pulse
 from knockon.runtime.recorder import Recorder
+from knockon.runtime.replayer import Replayer
 from knockon.runtime.stage import Stage
 from knockon.runtime.state import State
+from knockon.schemas.sightings import Observation
 
 _QUIET_S = 1
 _RETRY_S = 5
@@ -25,10 +29,12 @@ class Lane:
         self,
         stage: Stage,
         ledger: Ledger,
+        replayer: Replayer,
         state: State,
         recorder: Recorder,
         pulse: Pulse,
         *,
+        slot: asyncio.Lock,
         hurried: Callable[[], bool],
         must_yield: Callable[[], bool],
     ) -> None:
@@ -39,13 +45,16 @@ class Lane:
         self.observed = 0
         self.fault = ""
         """Why its last result could not be recorded."""
-        self._stage = stage
+        self.stage = stage
+        self._replayer = replayer
+        self._slot = slot
         self._state = state
         self._recorder = recorder
         self._pulse = pulse
         self._hurried = hurried
         self._must_yield = must_yield
         self._afresh_until = 1
+        self._forgotten_at = 0
         self._work: asyncio.Task[None] | None = None
 
     def ask(self, *, afresh: bool = False) -> int:
@@ -78,16 +87,47 @@ class Lane:
         return self.asked > self.observed and not (self.slow and self._must_yield())
 
     async def _cycle(self) -> None:
-        if self.slow:
-            await self._pulse.until(self._hurried, _QUIET_S)
-        ticket, snapshot = self.asked, self._recorder.head
-        changed = self._changed(snapshot)
-        observation = await self._stage.look(
-            snapshot, lambda: self.observer.observe(self._stage.mirror, changed)
-        )
-        await self.ledger.settle(snapshot, observation)
+        async with self._slot:
+            ticket, snapshot = self.asked, self._recorder.head
+            changed = self._changed(snapshot)
+            if self.observed < self._afresh_until != self._forgotten_at:
+                self._forgotten_at = self._afresh_until
+                self._replayer.forget()
+            if not (
+                isinstance(self.observer, TestRunner) and await self._hurry(self.observer, snapshot)
+            ):
+                await self._take(
+                    snapshot, lambda: self.observer.observe(self.stage.mirror, changed)
+                )
         self.observed, self.fault = ticket, ""
         self._pulse.beat()
+
+    async def _hurry(self, runner: TestRunner, snapshot: int) -> bool:
+        """Get the first new failure known and proved early. True if that was a whole run too."""
+        ledger = self.ledger
+        if snapshot == ledger.standing.origin:
+            return False
+        failing = len(ledger.live())
+        for whole in (False, True):
+            known = ledger.known_failures()
+            look = partial(runner.look_ahead, self.stage.mirror, known, whole=whole)
+            if await self._take(snapshot, look, early=True):
+                return True
+            if not whole:
+                await self._pulse.until(self._hurried, _QUIET_S)
+            if len(ledger.live()) > failing:
+                break
+        return False
+
+    async def _take(
+        self, snapshot: int, look: Callable[[], Awaitable[Observation]], *, early: bool = False
+    ) -> bool:
+        """Observe, settle and replay. True if the result was final."""
+        observation = await self.stage.look(snapshot, look)
+        early = early and observation.status == "partial" and not observation.note
+        await self.ledger.settle(snapshot, observation, early=early)
+        await self._replayer.run()
+        return not early
 
     def _changed(self, snapshot: int) -> frozenset[str] | None:
         standing = self.ledger.standing

@@ -1,13 +1,12 @@
 """Sets one observer's results against its baseline: opens, follows and closes findings."""
 
-import contextlib
 import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
 from knockon.causation.attribution import Attributor
-from knockon.observers.identity import pair
+from knockon.observers.identity import gist, pair
 from knockon.runtime.dating import New, date
 from knockon.runtime.findings import Findings
 from knockon.runtime.stage import Stage
@@ -15,7 +14,7 @@ from knockon.runtime.state import State
 from knockon.runtime.threads import in_thread
 from knockon.schemas.events import decode_all, encode_all
 from knockon.schemas.records import MAIN, Finding, Standing
-from knockon.schemas.sightings import Observation, Sighting
+from knockon.schemas.sightings import Observation, Sighting, TestKey
 from knockon.workspace.blobs import MissingBlobError
 
 _Baseline = tuple[Sighting, ...]
@@ -34,22 +33,34 @@ class Ledger:
         self.standing = state.catalog.standing(MAIN, self._name) or state.record(
             "observer.added", Standing(observer=self._name, origin=origin)
         )
-        self._baseline: _Baseline | None = None if self.standing.baseline else ()
-        with contextlib.suppress(MissingBlobError):
+        self._baseline: _Baseline = ()
+        try:
             if self.standing.baseline:
                 self._baseline = decode_all(_Baseline, state.blobs.get(self.standing.baseline))
-        if self._baseline is None:
+        except MissingBlobError:  # It can be worked out again from the origin.
             self.standing = replace(self.standing, complete_at=None, unchecked=(), baseline="")
-        self.inherited: Sequence[Sighting] = self._baseline or ()
+        self.inherited: Sequence[Sighting] = self._baseline
         """The baseline's sightings that were still there in the last complete run."""
 
     def live(self) -> list[Finding]:
         return [f for f in self._findings.live.values() if f.observer == self._name]
 
-    async def settle(self, snapshot: int, observation: Observation) -> None:
-        """Take in a result. The standing moves last, so an interruption only repeats work."""
+    def known_failures(self) -> frozenset[TestKey]:
+        known = (*self._baseline, *(finding.sighting for finding in self.live()))
+        return frozenset((sighting.path, sighting.gist) for sighting in known)
+
+    def inherit(self, sighting: Sighting) -> None:
+        """Put into the baseline what replay has shown to be old."""
+        self._store(self.standing, (*self._baseline, replace(sighting, detail="")))
+        self.inherited = [*self.inherited, sighting]
+
+    async def settle(self, snapshot: int, observation: Observation, *, early: bool = False) -> None:
+        """Take in a result; an `early` one leaves the whole run due.
+
+        The standing moves last, so an interruption only repeats work.
+        """
         await self._stage.show(snapshot)
-        baseline = list(self._baseline or ())
+        baseline = list(self._baseline)
         live = self.live()
         seen = observation.sightings
         pairs = pair([*baseline, *(f.sighting for f in live)], seen, self._stage.mirror.tree)
@@ -60,18 +71,38 @@ class Ledger:
             fresh, snapshot, self.standing, self._stage, history, same_tool=same_tool
         )
         drafts = [self._draft(s, new, snapshot) for s, new in zip(fresh, dates, strict=True) if new]
-        if drafts:
-            await self._stage.show(snapshot)
-            roots = await self._attributor.roots(self._stage.mirror)
-            tree = self._stage.mirror.tree
-            drafts = await in_thread(lambda: self._attributor.estimate(drafts, tree, roots))
-
+        drafts = await self._estimated(drafts, snapshot)
         found = {old: seen[new] for new, old in pairs.items()}
         followed = {f.id: found.get(len(baseline) + n) for n, f in enumerate(live)}
+        outdated = await self._outdated([f for f in live if followed[f.id]], snapshot)
+
+        self._findings.reopen(outdated)
         self._follow(followed, snapshot, observation)
         self._findings.add(drafts)
         absorbed = [s for s, new in zip(fresh, dates, strict=True) if new is None]
-        self._advance(snapshot, observation, found, absorbed)
+        self._advance(snapshot, observation, found, absorbed, early=early)
+
+    async def _estimated(self, findings: list[Finding], snapshot: int) -> list[Finding]:
+        if not findings:
+            return []
+        await self._stage.show(snapshot)
+        roots = await self._attributor.roots(self._stage.mirror)
+        tree = self._stage.mirror.tree
+        return await in_thread(lambda: self._attributor.estimate(findings, tree, roots))
+
+    async def _outdated(self, findings: list[Finding], snapshot: int) -> list[Finding]:
+        """Those that may have been mended and broken anew between two looks, estimated afresh."""
+        judged = [f for f in findings if f.verdict == "confirmed" and f.seen_at < snapshot]
+        if not judged:
+            return []
+        outdated = await in_thread(lambda: self._attributor.outdated(judged, snapshot))
+        anew = [
+            replace(
+                f, seen_at=snapshot, verdict="estimated", replayed=False, experiments=(), note=""
+            )
+            for f in outdated
+        ]
+        return await self._estimated(anew, snapshot)
 
     def _draft(self, sighting: Sighting, new: New, snapshot: int) -> Finding:
         summary = self._state.redactor.summary
@@ -83,6 +114,7 @@ class Ledger:
             sighting=self._bounded(sighting),
             absent_at=new.absent_at,
             seen_at=snapshot,
+            witnessed=new.witnessed,
             opened=time.time(),
             verdict="unresolved" if new.doubt else "estimated",
             note=summary(doubt, 500) if new.doubt else "",
@@ -107,11 +139,7 @@ class Ledger:
             old = finding.sighting
             if sighting:
                 self._findings.last_seen[finding_id] = snapshot
-                if (sighting.key, sighting.line, sighting.source) != (
-                    old.key,
-                    old.line,
-                    old.source,
-                ):
+                if _outward(sighting) != _outward(old):
                     sighting = self._bounded(replace(sighting, rank=old.rank))
                     moved.append(replace(finding, sighting=sighting))
             elif not _covers(observation, old):
@@ -130,12 +158,14 @@ class Ledger:
         observation: Observation,
         found: dict[int, Sighting],
         absorbed: list[Sighting],
+        *,
+        early: bool,
     ) -> None:
         before = self.standing
         window = self._state.history.between(before.complete_at or snapshot, snapshot)
         rebased = any(step.arrival for step in window)
         kept, present = [], list(absorbed)
-        for position, old in enumerate(self._baseline or ()):
+        for position, old in enumerate(self._baseline):
             if now := found.get(position):
                 present.append(now)
                 # Lines that merely moved leave the stored baseline as it is.
@@ -146,6 +176,9 @@ class Ledger:
             ):
                 kept.append(old)
         baseline = (*kept, *(replace(sighting, detail="") for sighting in absorbed))
+        if early:
+            self._store(before, baseline)
+            return
         standing = replace(
             before,
             snapshot=snapshot,
@@ -154,18 +187,25 @@ class Ledger:
             tool=observation.tool or before.tool,
             measures=observation.measures,
         )
-        if baseline != self._baseline:
-            blob = self._state.blobs.put(encode_all(_Baseline, baseline))
-            standing = replace(standing, baseline=blob)
         if observation.status in ("complete", "skipped"):
             since = dict(before.unchecked)
             paths = sorted(observation.unchecked)[:_MAX_UNCHECKED]
             unchecked = tuple((path, since.get(path, before.complete_at)) for path in paths)
             standing = replace(standing, complete_at=snapshot, unchecked=unchecked)
             self.inherited = present
-        if standing != before:
+        self._store(standing, baseline)
+
+    def _store(self, standing: Standing, baseline: _Baseline) -> None:
+        if baseline != self._baseline:
+            blob = self._state.blobs.put(encode_all(_Baseline, baseline))
+            standing = replace(standing, baseline=blob)
+        if standing != self.standing:
             self.standing = self._state.record("observer.finished", standing)
         self._baseline = baseline
+
+
+def _outward(sighting: Sighting) -> tuple[object, ...]:
+    return (sighting.key, sighting.line, sighting.source, gist(sighting.message))
 
 
 def _covers(observation: Observation, sighting: Sighting) -> bool:

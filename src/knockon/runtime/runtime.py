@@ -18,6 +18,7 @@ from knockon.runtime.actions import Actions, is_abandoned
 from knockon.runtime.bus import Bus
 from knockon.runtime.feedback import Messenger
 from knockon.runtime.findings import Findings
+from knockon.runtime.intake import Intake
 from knockon.runtime.recorder import Recorder
 from knockon.runtime.scheduler import Scheduler
 from knockon.runtime.sessions import Sessions
@@ -84,6 +85,7 @@ class Runtime:
         )
         self.sessions = Sessions(state, recorder, self.actions, self.findings, self.scheduler)
         self.messenger = Messenger(state, recorder, self.findings, self.scheduler, self.sessions)
+        self.intake = Intake(state, recorder, self.findings, self.scheduler, attributor)
         self.sessions.end_orphans()
         await self.scheduler.describe()
         self._started = True
@@ -138,7 +140,7 @@ class Runtime:
                 async with asyncio.timeout(_PATROL_S):
                     due = await self._stirred.wait()
             self._stirred.clear()
-            abandoned = any(map(is_abandoned, self.recorder.running.values()))
+            abandoned = any(map(self.actions.is_over, self.recorder.running.values()))
             if self._call_is_writing() or not (due or abandoned or self.recorder.packages_moved()):
                 continue
             try:
@@ -154,8 +156,8 @@ class Runtime:
                 self.fault = str(error)
 
     def _call_is_writing(self) -> bool:
-        running = self.recorder.running.values()
-        return any(a.paths is None and not a.background and not is_abandoned(a) for a in running)
+        running, is_over = self.recorder.running.values(), self.actions.is_over
+        return any(a.paths is None and not a.background and not is_over(a) for a in running)
 
     async def _let_burst_end(self) -> None:
         began = time.monotonic()

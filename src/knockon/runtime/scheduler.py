@@ -1,22 +1,25 @@
 """Runs the observers side by side, and lets callers wait for them."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from knockon.causation.attribution import Attributor
 from knockon.observers.project import Project
 from knockon.observers.protocol import Observer
+from knockon.observers.reported import NAME, ReportedObserver
 from knockon.runtime.findings import Findings
 from knockon.runtime.lane import Lane
 from knockon.runtime.ledger import Ledger
 from knockon.runtime.pulse import Pulse
 from knockon.runtime.recorder import Recorder
+from knockon.runtime.replayer import Replayer
 from knockon.runtime.stage import Stage
 from knockon.runtime.state import State
 from knockon.schemas.records import EXTERNAL, Snapshot
-from knockon.schemas.sightings import Layer, RunStatus
+from knockon.schemas.sightings import Layer, RunStatus, Sighting
 
 _CODE = (".py", ".pyi", ".toml", ".cfg", ".ini")
 
@@ -64,24 +67,38 @@ class Scheduler:
         self._waiting = 0
         self._descriptions: dict[str, str] = {}
         self.active = False
-        self._stages = [Stage(observer, state, recorder, project) for observer in observers]
-        self.lanes = [
-            Lane(
+        # Tests may use a fixed port or a real database, so whatever runs code takes turns.
+        self._slot = asyncio.Lock()
+
+        def lane(observer: Observer) -> Lane:
+            stage = Stage(observer, state, recorder, project)
+            ledger = Ledger(state, findings, stage, attributor, origin)
+            return Lane(
                 stage,
-                Ledger(state, findings, stage, attributor, origin),
+                ledger,
+                Replayer(state, findings, ledger, stage, attributor),
                 state,
                 recorder,
                 self._pulse,
+                slot=asyncio.Lock() if observer.layer == "immediate" else self._slot,
                 hurried=lambda: self._waiting > 0,
-                must_yield=self._must_yield,
+                must_yield=lambda: (
+                    self._must_yield() or (observer.name != NAME and self._report_is_due())
+                ),
             )
-            for stage in self._stages
-        ]
+
+        def reports() -> list[Sighting]:
+            return [finding.sighting for finding in self._reported.ledger.live()]
+
+        self.lanes = [lane(observer) for observer in observers]
+        self._reported: Lane = lane(ReportedObserver(project, state.blobs, reports))
+        self._reported.observed = self._reported.asked - bool(self._has_commands())
+        self._all = [*self.lanes, self._reported]
         recorder.on_snapshot = self._on_snapshot
 
     async def describe(self) -> None:
         """Ask each observer what it would run. Call it before `run`."""
-        for stage in self._stages:
+        for stage in (lane.stage for lane in self.lanes):
             try:
                 description = await stage.observer.describe(stage.mirror)
             except Exception as error:  # noqa: BLE001 - one observer's fault must not spread
@@ -95,18 +112,18 @@ class Scheduler:
     async def run(self) -> None:
         await self._pulse.until(lambda: self.active)
         async with asyncio.TaskGroup() as tasks:
-            for lane in self.lanes:
+            for lane in self._all:
                 tasks.create_task(lane.run(), name=f"lane:{lane.observer.name}")
 
     def on_action(self) -> None:
         """Make way for an agent that runs tests itself: they may share a port or a database."""
         if self._must_yield():
-            for lane in self.lanes:
+            for lane in self._all:
                 lane.interrupt()
         self._pulse.beat()
 
     def recheck(self) -> None:
-        for lane in self.lanes:
+        for lane in self._all if self._has_commands() else self.lanes:
             lane.ask(afresh=True)
             lane.interrupt()
 
@@ -116,7 +133,7 @@ class Scheduler:
 
     async def wait(self, timeout_s: float | None) -> bool:
         """Whether every observer caught up, in time, with the workspace as it was at the call."""
-        tickets = [(lane, lane.asked) for lane in self.lanes]
+        tickets = [(lane, lane.asked) for lane in self._all]
         self._waiting += 1
         self.activate()
         try:
@@ -125,6 +142,30 @@ class Scheduler:
             )
         finally:
             self._waiting -= 1
+
+    @contextlib.asynccontextmanager
+    async def borrow_for_report(self) -> AsyncIterator[Stage]:
+        """The stage for reported failures, ahead of any run that is under way."""
+        for lane in self._all:
+            lane.interrupt()
+        async with self._slot:
+            yield self._reported.stage
+            if self._has_commands():
+                self._reported.ask()
+                for lane in self.lanes:
+                    lane.interrupt()
+
+    async def wait_for_reports(self, timeout_s: float | None) -> bool:
+        """Whether every reported failure had its verdict in time."""
+        self.activate()
+        return await self._pulse.until(lambda: not self._report_is_due(), timeout_s)
+
+    def _report_is_due(self) -> bool:
+        lane = self._reported
+        return lane.asked > lane.observed and not all(f.replayed for f in lane.ledger.live())
+
+    def _has_commands(self) -> bool:
+        return any(finding.sighting.check for finding in self._reported.ledger.live())
 
     def progress(self) -> list[Progress]:
         return [self._progress(lane) for lane in self.lanes]
@@ -153,7 +194,7 @@ class Scheduler:
 
     def _on_snapshot(self, snapshot: Snapshot) -> None:
         matters = self._matters(snapshot)
-        for lane in self.lanes:
+        for lane in self._all if self._has_commands() else self.lanes:
             lane.ask(afresh=bool(snapshot.packages))
             if matters:
                 lane.interrupt()

@@ -6,14 +6,16 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 
 import structlog
 
+from knockon.causation.search import Variant
+from knockon.causation.window import Window
 from knockon.errors import KnockonError
 from knockon.observers.project import Project
-from knockon.observers.protocol import Observer
+from knockon.observers.protocol import Observer, TestRunner
 from knockon.runtime.recorder import Recorder
 from knockon.runtime.state import State
 from knockon.runtime.threads import in_thread
 from knockon.schemas.config import ObserverSettings
-from knockon.schemas.sightings import Answer, Observation, Sighting
+from knockon.schemas.sightings import Answer, Observation, Sighting, TestRef, Trial
 from knockon.schemas.tree import Change
 from knockon.workspace.mirror import Mirror
 from knockon.workspace.policy import secret_filter
@@ -32,11 +34,13 @@ class Stage:
         self, observer: Observer, state: State, recorder: Recorder, project: Project
     ) -> None:
         self.observer = observer
+        self.repeatable = observer.access != "execute"
+        self._withheld = secret_filter(state.workspace, state.config.mirror.secrets)
         self.mirror = Mirror(
             state.folder / "mirrors" / observer.name / state.workspace.name,
             workspace=state.workspace,
             blobs=state.blobs,
-            withheld=secret_filter(state.workspace, state.config.mirror.secrets),
+            withheld=self._withheld,
         )
         self._state = state
         self._recorder = recorder
@@ -69,12 +73,43 @@ class Stage:
         except Exception as error:  # noqa: BLE001 - one observer's fault must not spread
             return Observation(status="unknown", note=self.explain(error))
 
-    async def probe(
-        self, snapshot: int, wanted: Sequence[Sighting], overlay: Sequence[Change] = ()
+    async def probe(self, snapshot: int, wanted: Sequence[Sighting]) -> list[Answer]:
+        """One look back, within the budget."""
+        budget_s = self._state.config.replay.budget_s
+        try:
+            async with asyncio.timeout(budget_s):
+                return await self._probe(snapshot, (), wanted, Trial())
+        except TimeoutError:
+            note = f"It took over {budget_s:g} s; raise budget_s under [replay]"
+            return [Answer(presence="unknown", note=note)] * len(wanted)
+
+    async def experiment(
+        self, window: Window, variant: Variant, wanted: Sequence[Sighting], how: Trial
+    ) -> Sequence[Answer] | None:
+        snapshot = window.snapshot(variant[0])
+        overlay: Sequence[Change] | None = ()
+        if variant[1]:
+            await self.show(snapshot)
+            tree, blobs = self.mirror.tree, self._state.blobs
+            overlay = await in_thread(lambda: window.overlay(variant, tree, blobs, self._withheld))
+        return None if overlay is None else await self._probe(snapshot, overlay, wanted, how)
+
+    async def predecessors(self, snapshot: int, sighting: Sighting) -> Sequence[TestRef]:
+        if isinstance(self.observer, TestRunner) and sighting.rule == "failed":
+            with contextlib.suppress(KnockonError):
+                async with self._prepared(snapshot, ()):
+                    return await self.observer.predecessors(self.mirror, sighting)
+        return ()
+
+    async def _probe(
+        self, snapshot: int, overlay: Sequence[Change], wanted: Sequence[Sighting], how: Trial
     ) -> list[Answer]:
         try:
             async with self._prepared(snapshot, overlay):
-                answers = await self.observer.probe(self.mirror, wanted)
+                if isinstance(self.observer, TestRunner):
+                    answers = await self.observer.trial(self.mirror, wanted, how)
+                else:
+                    answers = await self.observer.probe(self.mirror, wanted)
             return [answer for answer, _ in zip(answers, wanted, strict=True)]
         except Exception as error:  # noqa: BLE001 - one observer's fault must not spread
             return [Answer(presence="unknown", note=self.explain(error))] * len(wanted)

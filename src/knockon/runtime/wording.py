@@ -11,9 +11,14 @@ _MAX_LINES_PER_CAUSE = 6
 def culprits(finding: Finding) -> tuple[str, ...]:
     """The actions that are named for it: all that were proved, or the best guesses."""
     causes = finding.causes
-    if finding.verdict == "estimated":
+    if finding.verdict in ("estimated", "unresolved"):
         causes = tuple(c for c in causes if c.confidence >= 0.8 * causes[0].confidence)
     return tuple(cause.action for cause in causes)
+
+
+def is_undo_advisable(finding: Finding) -> bool:
+    """Only on proof: an agent will do as it is told."""
+    return finding.verdict == "confirmed" and len(finding.causes) == 1 and not finding.in_progress
 
 
 def label(action: Action) -> str:
@@ -70,9 +75,10 @@ def _heading(group: Sequence[Finding], action: Callable[[str], Action]) -> str:
         return f"Knockon: {count} after the environment changed: {labels[0]} {mechanism}."
     if len(names) == 1:
         verb = "caused" if first.verdict == "confirmed" else "probably caused"
-        return f"Knockon: {labels[0]} {verb} {count}. It {mechanism}."
+        proof = _clip(first.note, 200) if first.verdict == "confirmed" else ""
+        return f"Knockon: {labels[0]} {verb} {count}. It {mechanism}. {proof}".strip()
     if first.verdict == "confirmed":
-        return f"Knockon: {' and '.join(labels)} together caused {count}."
+        return f"Knockon: {' and '.join(labels)} caused {count}. {_clip(first.note, 200)}".strip()
     return f"Knockon: {count}, probably from {' or '.join(labels)}."
 
 
@@ -86,8 +92,7 @@ def _line(finding: Finding, *, is_stale: bool) -> str:
 def _advice(finding: Finding, action: Callable[[str], Action], command: str) -> str:
     names = culprits(finding)
     evidence = f"Evidence: `{command} why {finding.id}`."
-    undoable = len(names) == 1 and finding.verdict != "environment" and not finding.in_progress
-    if undoable and not action(names[0]).ambiguous_with:
+    if is_undo_advisable(finding) and not action(names[0]).ambiguous_with:
         return f"Fix this, or take back only that call: `{command} undo {names[0]}`. {evidence}"
     return evidence
 

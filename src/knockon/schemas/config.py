@@ -54,6 +54,11 @@ class MirrorSettings(_Table):
     """Gitignore-style patterns for secret files that observers may see."""
 
 
+class ReplaySettings(_Table):
+    budget_s: float = Field(default=300, gt=0)
+    """Time for the experiments on one finding, and for one look back at the baseline."""
+
+
 class Config(_Table):
     mode: Mode = "advise"
     python: str | None = None
@@ -64,3 +69,4 @@ class Config(_Table):
     observers: Observers = Observers()
     snapshots: SnapshotSettings = SnapshotSettings()
     mirror: MirrorSettings = MirrorSettings()
+    replay: ReplaySettings = ReplaySettings()

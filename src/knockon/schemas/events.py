@@ -8,9 +8,9 @@ from typing import Any, TypeAlias, TypeVar
 
 from pydantic import TypeAdapter
 
-from knockon.schemas.records import Action, Feedback, Finding, Session, Snapshot, Standing
+from knockon.schemas.records import Action, Feedback, Finding, Session, Signal, Snapshot, Standing
 
-Record: TypeAlias = Snapshot | Session | Action | Finding | Standing | Feedback
+Record: TypeAlias = Snapshot | Session | Action | Finding | Standing | Feedback | Signal
 Fact: TypeAlias = tuple[str, Record]
 """An event's type and record, before the log numbers it."""
 
@@ -23,6 +23,7 @@ RECORD_TYPES: dict[str, type[Record]] = {
     "finding": Finding,
     "observer": Standing,
     "feedback": Feedback,
+    "signal": Signal,
 }
 
 

@@ -135,7 +135,10 @@ class Experiment:
     snapshot: int
     without: tuple[str, ...] = ()
     """Actions that were taken out of the snapshot."""
+    only: tuple[str, ...] = ()
+    """Instead of a long `without`: the only actions that were left in, since the last good tree."""
     presence: Presence
+    runs: int = 1
     note: str = ""
 
 
@@ -156,6 +159,12 @@ class Finding:
     closed: float | None = None
     in_progress: bool = False
     """A test that was just written and has not passed yet."""
+    witnessed: bool = False
+    """A whole run, in the environment of its day, showed that `absent_at` did not have it."""
+    replayed: bool = False
+    """Replay has had its say."""
+    guess: Cause | None = None
+    """The estimate's first choice among several suspects, kept to score it against the verdict."""
     verdict: Verdict = "estimated"
     causes: tuple[Cause, ...] = ()
     experiments: tuple[Experiment, ...] = ()
@@ -195,4 +204,21 @@ class Feedback:
     session: str
     action: str | None = None
     findings: tuple[str, ...]
+    blamed: tuple[str, ...] = ()
     text: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Signal:
+    """The open findings that have the same causes."""
+
+    id: str
+    causes: tuple[str, ...]
+    verdict: Verdict
+    findings: tuple[str, ...]
+    """The first of them, worst first."""
+    count: int
+    urgency: Severity
+    response: Literal["undo", "fix", "restore-environment", "investigate"]
+    text: str
+    cleared: bool = False

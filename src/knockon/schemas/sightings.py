@@ -8,6 +8,8 @@ Severity: TypeAlias = Literal["low", "medium", "high", "critical"]
 SEVERITIES: tuple[Severity, ...] = ("low", "medium", "high", "critical")
 Layer: TypeAlias = Literal["immediate", "short-term", "projected"]
 Presence: TypeAlias = Literal["present", "absent", "unknown"]
+TestKey: TypeAlias = tuple[str, str]
+"""A test's path and gist."""
 RunStatus: TypeAlias = Literal["complete", "partial", "unknown", "skipped"]
 
 
@@ -40,6 +42,8 @@ class Sighting:
     severity: Severity
     related: tuple[str, ...] = ()
     """Other workspace paths that the evidence names, nearest to the fault first."""
+    check: str = ""
+    """For a reported failure, the blob that holds the command which shows it."""
 
     @property
     def key(self) -> tuple[str, str, str, str]:
@@ -60,9 +64,9 @@ class Observation:
     sightings: tuple[Sighting, ...] = ()
     unchecked: frozenset[str] = frozenset()
     """Paths that the run could not look into."""
-    passed: frozenset[tuple[str, str]] = frozenset()
+    passed: frozenset[TestKey] = frozenset()
     """The path and gist of each test that ran and passed."""
-    not_run: frozenset[tuple[str, str]] = frozenset()
+    not_run: frozenset[TestKey] = frozenset()
     """The path and gist of each test that exists but was skipped or expected to fail."""
     note: str = ""
     """Unless complete: the cause and the remedy."""
@@ -80,3 +84,28 @@ class Answer:
     """With `unknown`: the tree loads, but has no such test."""
     note: str = ""
     """The failure's message if present; the obstacle if unknown."""
+    runs: int = 1
+    """How many times the check ran. `presence` is the first run's."""
+    mixed: bool = False
+    """The runs disagreed."""
+    reached: frozenset[tuple[str, str]] | None = None
+    """Where traced: the path and dotted name of each function that ran, and the path and `""` of
+    each data file that was opened."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TestRef:
+    path: str
+    gist: str
+    subject: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Trial:
+    """How to run the tests of one probe."""
+
+    after: tuple[TestRef, ...] = ()
+    """Tests to run first in the same process, in the suite's order. Missing ones are left out."""
+    repeats: int = 1
+    """Run them up to this many times, each from a fresh state, as far as that is cheap."""
+    trace: bool = False

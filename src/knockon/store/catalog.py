@@ -7,9 +7,18 @@ from typing import TypeVar
 
 from knockon.errors import NotFoundError
 from knockon.schemas.events import Record
-from knockon.schemas.records import Action, Feedback, Finding, Session, Snapshot, Standing, number
+from knockon.schemas.records import (
+    Action,
+    Feedback,
+    Finding,
+    Session,
+    Signal,
+    Snapshot,
+    Standing,
+    number,
+)
 from knockon.schemas.sightings import fingerprint
-from knockon.store.indexes import Edge
+from knockon.store.indexes import CONFIDENCE_BANDS, SCORE_SCALE, Edge
 from knockon.store.kv import Driver, Transaction, pack, span
 from knockon.store.log import read_event
 
@@ -98,6 +107,18 @@ class Catalog:
             lambda tx: [int.from_bytes(tx.get(pack("tally", *key)) or b"") for key in keys]
         )
         return edits, guilty, broke
+
+    def scores(self) -> list[list[float]]:
+        """For each band of confidence: guesses, right ones, summed confidence and squared error."""
+
+        def read(tx: Transaction, band: int) -> list[float]:
+            cells = (tx.get(pack("tally", "scores", band, column)) for column in range(4))
+            return [int.from_bytes(cell or b"") / SCORE_SCALE for cell in cells]
+
+        return self._driver.read(lambda tx: [read(tx, band) for band in range(CONFIDENCE_BANDS)])
+
+    def open_signals(self) -> list[Signal]:
+        return list(self._each(Signal, "signal-open"))
 
     def count(self, table: str) -> int:
         """How many snapshots, sessions, actions or findings there are."""

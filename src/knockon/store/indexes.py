@@ -7,9 +7,21 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from knockon.schemas.events import Event, to_json
-from knockon.schemas.records import Action, Feedback, Finding, Session, Snapshot, Standing, number
+from knockon.schemas.records import (
+    Action,
+    Feedback,
+    Finding,
+    Session,
+    Signal,
+    Snapshot,
+    Standing,
+    number,
+)
 from knockon.schemas.sightings import fingerprint
 from knockon.store.kv import Transaction, pack, span
+
+CONFIDENCE_BANDS = 5
+SCORE_SCALE = 1_000_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,10 +73,13 @@ def index(tx: Transaction, event: Event) -> None:
             row("finding-live", position, present=record.is_live)
             row("finding-subject", fingerprint(record.sighting.subject))
             _relink(tx, record)
-            if event.type in ("finding.opened", "finding.judged") and record.verdict == "confirmed":
+            if event.type == "finding.judged" and record.verdict == "confirmed":
                 _learn(tx, record)
         case Standing():
             row("standing", record.track, record.observer)
+        case Signal():
+            row("signal", number(record.id))
+            row("signal-open", number(record.id), present=not record.cleared)
         case Feedback():
             for finding in record.findings:
                 row("told", number(record.session), number(finding))
@@ -75,9 +90,16 @@ def _edge_keys(edge: Edge) -> tuple[bytes, bytes]:
     return pack("edge", edge.source, name), pack("edge", edge.target, name)
 
 
-def _count(tx: Transaction, *key: str) -> None:
+def _count(tx: Transaction, *key: str | int, by: int = 1) -> None:
     packed = pack("tally", *key)
-    tx.set(packed, (int.from_bytes(tx.get(packed) or b"") + 1).to_bytes(8))
+    tx.set(packed, (int.from_bytes(tx.get(packed) or b"") + by).to_bytes(8))
+
+
+def _is_first(tx: Transaction, action: str, *key: str) -> bool:
+    once = pack("tallied", number(action), fingerprint(repr(key)))
+    first = tx.get(once) is None
+    tx.set(once, b"1")
+    return first
 
 
 def _learn(tx: Transaction, finding: Finding) -> None:
@@ -85,10 +107,15 @@ def _learn(tx: Transaction, finding: Finding) -> None:
     for cause in finding.causes:
         for path in cause.chain[:1]:
             for key in (("guilty", path), ("broke", path, finding.sighting.path)):
-                once = pack("tallied", number(cause.action), fingerprint(repr(key)))
-                if tx.get(once) is None:
-                    tx.set(once, b"")
+                if _is_first(tx, cause.action, *key):
                     _count(tx, *key)
+    guess = finding.guess
+    if guess and _is_first(tx, finding.causes[0].action, "scored"):
+        right = any(cause.action == guess.action for cause in finding.causes)
+        band = min(int(guess.confidence * CONFIDENCE_BANDS), CONFIDENCE_BANDS - 1)
+        figures = (1, right, guess.confidence, (guess.confidence - right) ** 2)
+        for column, figure in enumerate(figures):
+            _count(tx, "scores", band, column, by=round(figure * SCORE_SCALE))
 
 
 def _action_edges(action: Action) -> list[Edge]:

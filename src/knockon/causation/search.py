@@ -1,0 +1,285 @@
+"""Finds the guilty steps by experiment. It knows nothing of trees: `ask` runs each experiment.
+
+Steps are numbered from 1, and `ask(n, removed)` tries the tree after step `n` without the steps in
+`removed`. The check is known to fail after the last step.
+"""
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal, TypeAlias
+
+Outcome: TypeAlias = Literal["fails", "passes", "missing", "unknown"]
+"""`missing`: that tree has no such check. `unknown`: it cannot be built, or cannot run it."""
+Variant: TypeAlias = tuple[int, frozenset[int]]
+Ask: TypeAlias = Callable[[int, frozenset[int]], Awaitable[Outcome]]
+
+_NONE: frozenset[int] = frozenset()
+_MAX_QUICK_PROBES = 8
+_NEGLIGIBLE = 0.02
+_MAX_CULPRITS = 5
+_MAX_SECOND_LOOKS = 4
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Timeline:
+    weights: Mapping[int, float]
+    """How likely each step is to be guilty. None is zero."""
+    rewrites: frozenset[tuple[int, int]] = frozenset()
+    """Pairs of steps where the later one changed the earlier one's lines."""
+    files: Mapping[int, frozenset[str]]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Proof:
+    culprits: tuple[int, ...]
+    kind: Literal["alone", "together", "each"] = "alone"
+    both_ways: bool
+    """Whether the last tree was seen to pass without them."""
+    decisive: tuple[Variant, ...]
+    """The experiments that it rests on."""
+    searched: bool = True
+    """False if it held at the first try, rather than being picked from many experiments."""
+
+
+@dataclass(frozen=True, slots=True)
+class Narrowed:
+    suspects: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class FailedBefore:
+    """The check fails before the first step too."""
+
+
+async def search(timeline: Timeline, ask: Ask) -> Proof | Narrowed | FailedBefore:
+    return await _Search(timeline, ask).run()
+
+
+async def try_suspect(timeline: Timeline, ask: Ask, step: int) -> Proof | None:
+    """A proof, if this one step is both needed for the failure and enough for it."""
+    searcher = _Search(timeline, ask)
+    needed = await ask(searcher.last, frozenset([step])) == "passes"
+    return await searcher.prove_alone(step) if needed else None
+
+
+def _without(removed: frozenset[int], step: int) -> Variant:
+    return step, removed
+
+
+class _Search:
+    def __init__(self, timeline: Timeline, ask: Ask) -> None:
+        self._timeline = timeline
+        self._weights = dict(timeline.weights)
+        self._ask = ask
+        self._floor = 0
+        self.last = len(timeline.weights)
+
+    async def run(self) -> Proof | Narrowed | FailedBefore:
+        needed = await self._find_needed()
+        if needed and (proof := await self.prove_alone(needed)):
+            return proof
+        if not self._floor and await self._ask(0, _NONE) == "fails":
+            if not needed or await self._ask(needed - 1, _NONE) != "passes":
+                return FailedBefore()
+            self._floor = needed - 1
+        if needed:
+            self._weights[needed] += sum(self._weights.values())
+        return await self._follow_timeline()
+
+    async def prove_alone(self, step: int) -> Proof | None:
+        """Given that the last tree passes without `step`, show that it fails with only `step`."""
+        if await self._raise_floor(step, _NONE):
+            return None
+        alone = await self._alone(step, self._floor)
+        if await self._ask(*alone) != "fails":
+            return None
+        without = (self.last, frozenset([step]))
+        return Proof(culprits=(step,), both_ways=True, decisive=(without, alone), searched=False)
+
+    async def _find_needed(self) -> int | None:
+        """Halve the suspicion by taking steps out of the last tree, where broken stretches in the
+        past do not matter. It gives up once the likely suspects are spent."""
+        suspects = self._by_weight(self._weights)
+        total = self._weight(suspects)
+        cornered = False
+        for _ in range(_MAX_QUICK_PROBES):
+            if not suspects or (not cornered and self._weight(suspects) < _NEGLIGIBLE * total):
+                break
+            group = self._likelier_half(suspects)
+            outcome = await self._ask(self.last, frozenset(group))
+            if outcome in ("unknown", "missing") and len(group) > 1:
+                group = group[:1]
+                outcome = await self._ask(self.last, frozenset(group))
+            if outcome != "passes":
+                suspects = suspects[len(group) :]
+            elif len(group) == 1:
+                return group[0]
+            else:
+                suspects, cornered = group, True
+        return None
+
+    async def _follow_timeline(self) -> Proof | Narrowed:
+        """Find where it began to fail, take that out, and go on while the last tree still fails."""
+        culprits: list[int] = []
+        decisive: list[Variant] = []
+        removed = _NONE
+        low = self._floor
+        while len(culprits) < _MAX_CULPRITS:
+            low, high = await self._locate(low, self.last, partial(_without, removed))
+            if not culprits and await self._raise_floor(high, removed):
+                low = self._floor
+                continue
+            stretch = [step for step in range(low + 1, high + 1) if step not in removed]
+            adjacent = high == low + 1 and await self._ask(low, removed) != "unknown"
+            found = [high] if adjacent else await self._single_out(stretch, high, removed)
+            if not found:
+                return Narrowed(tuple(self._by_weight([*culprits, *stretch])))
+            decisive += [(high, removed), (high, removed | set(found))]
+            if culprits and await self._ask(self.last, frozenset(found)) == "passes":
+                culprits, removed, decisive = [], _NONE, decisive[-2:]
+            culprits += found
+            removed = await self._removable(removed | set(found))
+            outcome = await self._ask(self.last, removed)
+            if outcome != "fails":
+                return await self._conclude(culprits, removed, outcome, decisive)
+            low = high
+        return Narrowed(tuple(culprits))
+
+    async def _conclude(
+        self,
+        culprits: list[int],
+        removed: frozenset[int],
+        outcome: Outcome,
+        decisive: list[Variant],
+    ) -> Proof:
+        both_ways = outcome == "passes"
+        if both_ways:
+            for step in list(culprits):
+                if len(culprits) > 1 and await self._ask(self.last, removed - {step}) == "passes":
+                    culprits.remove(step)
+                    removed -= {step}
+            decisive.append((self.last, removed))
+        partners = await self._partners(culprits[0]) if len(culprits) == 1 else []
+        if partners and outcome == "missing":
+            # The step only wrote the check that shows an earlier step's fault.
+            culprits, partners, both_ways = partners, [], True
+        decisive += [(self.last, frozenset([partner])) for partner in partners]
+        apart = [await self._ask(self.last, removed - {s}) for s in culprits if len(culprits) > 1]
+        kind: Literal["alone", "together", "each"] = "alone"
+        if partners or apart:
+            kind = "each" if apart and set(apart) == {"fails"} else "together"
+        everyone = (*culprits, *partners)
+        return Proof(culprits=everyone, kind=kind, both_ways=both_ways, decisive=tuple(decisive))
+
+    async def _partners(self, step: int) -> list[int]:
+        """Earlier steps without which `step` does no harm, latest first."""
+        partners: list[int] = []
+        high = step - 1
+        while len(partners) < _MAX_CULPRITS - 1 and high > self._floor:
+
+            def keeping(upto: int) -> Variant:
+                return step, frozenset(range(upto + 1, step)).difference(partners)
+
+            start = keeping(self._floor) if partners else await self._alone(step, self._floor)
+            if await self._ask(*start) == "fails":
+                break
+            low, high = await self._locate(self._floor, high, keeping)
+            for suspect in self._by_weight(range(low + 1, high + 1))[:_MAX_SECOND_LOOKS]:
+                if await self._ask(self.last, frozenset([suspect])) == "passes":
+                    partners.append(suspect)
+                    break
+            else:
+                break
+            high = low
+        return partners
+
+    async def _locate(
+        self, low: int, high: int, variant: Callable[[int], Variant]
+    ) -> tuple[int, int]:
+        """Close in on a change from not failing to failing, around trees that give no answer."""
+        blind: list[int] = []
+        while True:
+            blind = [step for step in blind if low < step < high]
+            unseen = [
+                step
+                for step in range(low + 1, high)
+                if not blind or not min(blind) <= step <= max(blind)
+            ]
+            if not unseen:
+                return low, high
+            share, shares = 0.0, {}
+            for step in range(low + 1, high + 1):
+                shares[step] = share = share + self._weights[step]
+            middle = min(unseen, key=lambda step: abs(shares[step] - share / 2))
+            match await self._ask(*variant(middle)):
+                case "fails":
+                    high = middle
+                case "unknown":
+                    blind.append(middle)
+                case _:
+                    low = middle
+
+    async def _single_out(
+        self, stretch: list[int], high: int, removed: frozenset[int]
+    ) -> list[int]:
+        """The guilty among steps after which nothing could be run, by taking them out later."""
+        outcomes: dict[int, Outcome] = {}
+        for step in self._by_weight(stretch):
+            outcomes[step] = await self._ask(high, removed | {step})
+            if outcomes[step] == "passes":
+                return [step]
+        loose = [step for step, outcome in outcomes.items() if outcome == "fails"]
+        bound = [step for step in outcomes if step not in loose]
+        for group in (loose, bound, stretch):
+            if group and await self._ask(high, removed | set(group)) == "passes":
+                needed = set(group)
+                for step in reversed(self._by_weight(group)):
+                    if await self._ask(high, removed | needed - {step}) == "passes":
+                        needed.remove(step)
+                return sorted(needed) if len(needed) <= _MAX_CULPRITS else []
+        return []
+
+    async def _raise_floor(self, step: int, removed: frozenset[int]) -> bool:
+        """Whether the check passed again after `step`, which then is not why it fails now."""
+        heavy = _NEGLIGIBLE * sum(self._weights.values())
+        rewrites = self._timeline.rewrites
+        mended = {later for earlier, later in rewrites if earlier == step}
+        mended |= {b - 1 for a, b in rewrites if a > step and self._weights[b] > heavy}
+        for later in sorted(mended - {self.last}, reverse=True)[:_MAX_SECOND_LOOKS]:
+            if await self._ask(later, removed) == "passes":
+                self._floor = later
+                return True
+        return False
+
+    async def _alone(self, step: int, floor: int) -> Variant:
+        """`step` on the last good tree, along with what it builds on if it cannot stand alone."""
+        others = frozenset(range(floor + 1, step))
+        if await self._ask(step, others) != "unknown":
+            return step, others
+        files = self._timeline.files
+        return step, frozenset(other for other in others if not files[other] & files[step])
+
+    async def _removable(self, steps: frozenset[int]) -> frozenset[int]:
+        """`steps`, and the later rewrites of their lines if they cannot be taken out without."""
+        if await self._ask(self.last, steps) != "unknown":
+            return steps
+        closure = set(steps)
+        for earlier, later in sorted(self._timeline.rewrites):
+            if earlier in closure:
+                closure.add(later)
+        return frozenset(closure)
+
+    def _likelier_half(self, suspects: Sequence[int]) -> list[int]:
+        half = self._weight(suspects) / 2
+        sizes = range(1, max(2, len(suspects)))
+        running = [0.0]
+        for step in suspects:
+            running.append(running[-1] + self._weights[step])
+        return list(suspects[: min(sizes, key=lambda size: abs(running[size] - half))])
+
+    def _by_weight(self, steps: Iterable[int]) -> list[int]:
+        return sorted(steps, key=lambda step: -self._weights[step])
+
+    def _weight(self, steps: Iterable[int]) -> float:
+        return sum(self._weights[step] for step in steps)

@@ -1,0 +1,70 @@
+"""The steps between a tree that did not have a finding and one that does."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import groupby
+
+from knockon.causation.search import Variant
+from knockon.schemas.records import Snapshot
+from knockon.schemas.tree import Change, Tree
+from knockon.workspace.blobs import Blobs
+from knockon.workspace.history import History
+from knockon.workspace.undo import Step as UndoStep
+from knockon.workspace.undo import plan_undo
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """Consecutive snapshots that have the same owners."""
+
+    snapshots: tuple[Snapshot, ...]
+
+    @property
+    def actions(self) -> tuple[str, ...]:
+        return self.snapshots[0].actions
+
+    @property
+    def arrived(self) -> bool:
+        return self.snapshots[0].arrival is not None
+
+
+class Window:
+    def __init__(self, history: History, absent_at: int, seen_at: int) -> None:
+        self._history = history
+        self.floor = absent_at
+        runs = groupby(history.between(absent_at, seen_at), lambda s: (s.actions, s.arrival))
+        self.steps = {n: Step(tuple(run)) for n, (_, run) in enumerate(runs, start=1)}
+        self.last = len(self.steps)
+        self.packages = [
+            p for step in self.steps.values() for s in step.snapshots for p in s.packages
+        ]
+
+    def snapshot(self, step: int) -> int:
+        return self.steps[step].snapshots[-1].id if step else self.floor
+
+    def actions(self, steps: frozenset[int] | range) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(a for step in sorted(steps) for a in self.steps[step].actions))
+
+    def simplest(self, upto: int, removed: frozenset[int]) -> Variant:
+        """One name for each tree, so that it is tried once."""
+        while upto in removed:
+            upto -= 1
+        return upto, frozenset(step for step in removed if step < upto)
+
+    def overlay(
+        self, variant: Variant, tree: Tree, blobs: Blobs, withheld: Callable[[str], bool]
+    ) -> tuple[Change, ...] | None:
+        """What takes the removed steps out of `tree`, or `None` if later work is in the way."""
+        upto, removed = variant
+
+        def matters(change: Change) -> bool:
+            sides = (entry for entry in (change.before, change.after) if entry)
+            return not withheld(change.path) and all(entry.kind != "uncaptured" for entry in sides)
+
+        steps = [
+            UndoStep(tuple(filter(matters, self._history.changes(snapshot))), n in removed, "")
+            for n in range(min(removed), upto + 1)
+            for snapshot in self.steps[n].snapshots
+        ]
+        plan = plan_undo(steps, tree, blobs)
+        return None if plan.conflicts else plan.changes

@@ -1,0 +1,55 @@
+"""Runs a shell command in a mirror, where Python imports the mirror and not the live tree."""
+
+import asyncio
+import os
+
+from knockon.errors import KnockonError
+from knockon.observers.processes import Finished
+from knockon.observers.project import Project
+from knockon.observers.short_term.stand_in import StandIn
+from knockon.schemas.config import PytestSettings
+from knockon.workspace.mirror import Mirror
+
+
+class IsolatedShell:
+    """Commands get the variables that the tests get, such as a throwaway database's address."""
+
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self._stand_in = StandIn(project.scratch.resolve() / "shell")
+        self._made_for: object = None
+
+    async def run(self, mirror: Mirror, command: str, *, timeout_s: float) -> Finished:
+        project = self._project
+        interpreter = await project.interpreter()
+        env = project.environ(
+            interpreter, mirror, project.config.observers.pytest or PytestSettings()
+        )
+        env["GIT_CEILING_DIRECTORIES"] = os.path.dirname(mirror.root.resolve())
+        roots = project.import_roots(interpreter, mirror)[:-1]
+        if (purpose := (project.stamp(), interpreter.executable, roots)) != self._made_for:
+            self._made_for = None
+            bytecode = env["PYTHONPYCACHEPREFIX"]
+            building = asyncio.ensure_future(
+                asyncio.to_thread(self._stand_in.build, interpreter, mirror, roots, bytecode)
+            )
+            try:
+                await asyncio.shield(building)
+            finally:
+                await building
+            self._made_for = purpose
+        self._stand_in.take_leaks()
+        # The workspace's own path would lead the command out of the copy.
+        aimed = command.replace(f"{mirror.workspace}/", "./")
+        done = await project.processes.run(
+            ["sh", "-c", aimed],
+            cwd=mirror.root,
+            env=self._stand_in.activate(env),
+            timeout_s=timeout_s,
+        )
+        if leaks := self._stand_in.take_leaks():
+            raise KnockonError(
+                f"The command imported {leaks[0]} from the workspace itself instead of from the "
+                "copy under test. Remove the absolute path that leads there."
+            )
+        return done

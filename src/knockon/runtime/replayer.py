@@ -1,0 +1,87 @@
+"""Takes one observer's unjudged findings through replay."""
+
+from collections import Counter
+from dataclasses import replace
+
+from knockon.causation.attribution import Attributor, Ranker
+from knockon.causation.lab import Lab
+from knockon.causation.replay import Inquiry
+from knockon.causation.window import Window
+from knockon.runtime.findings import Findings
+from knockon.runtime.ledger import Ledger
+from knockon.runtime.stage import Stage
+from knockon.runtime.state import State
+from knockon.runtime.threads import in_thread
+from knockon.schemas.records import Cause, Finding
+
+_MAX_COMPANY = 500
+_Span = tuple[int, int]
+
+
+class Replayer:
+    """It may be cancelled at any point, and then goes on from the experiments that it has."""
+
+    def __init__(
+        self, state: State, findings: Findings, ledger: Ledger, stage: Stage, attributor: Attributor
+    ) -> None:
+        self._state = state
+        self._findings = findings
+        self._ledger = ledger
+        self._stage = stage
+        self._attributor = attributor
+        self._labs: dict[tuple[str, int], Lab] = {}
+
+    def forget(self) -> None:
+        """Old experiments no longer hold once the environment has changed."""
+        self._labs.clear()
+
+    async def run(self) -> None:
+        spans: dict[_Span, list[Finding]] = {}
+        for finding in self._findings.open():
+            if finding.observer == self._stage.observer.name and not finding.replayed:
+                spans.setdefault((finding.absent_at, finding.seen_at), []).append(finding)
+        for span, findings in spans.items():
+            for start in range(0, len(findings), _MAX_COMPANY):
+                await self._judge_all(span, findings[start : start + _MAX_COMPANY])
+        self._findings.signal()
+        self.forget()
+
+    async def _judge_all(self, span: _Span, findings: list[Finding]) -> None:
+        stage, state = self._stage, self._state
+        window = await in_thread(lambda: Window(state.history, *span))
+        await stage.show(span[1])
+        roots = await self._attributor.roots(stage.mirror)
+        ranker: Ranker = self._attributor.ranker(dict(stage.mirror.tree), roots)
+
+        async def rank(finding: Finding, reached: frozenset[tuple[str, str]] | None) -> list[Cause]:
+            return await in_thread(lambda: ranker(finding, reached))
+
+        labs = [self._labs.setdefault((f.id, f.seen_at), Lab(f, window, stage)) for f in findings]
+        convicted = Counter(
+            finding.causes[0].action
+            for finding in self._findings.open()
+            if finding.verdict == "confirmed"
+        )
+        for position, (finding, lab) in enumerate(zip(findings, labs, strict=True)):
+            # The first of many failing tests goes alone, since its verdict is awaited and the
+            # others will mostly need just two probes to share it.
+            alone = position == 0 and not convicted and not stage.repeatable
+            lab.company = () if alone else labs[position:]
+            inquiry = Inquiry(finding, lab, stage, rank, self._attributor, state.catalog)
+            likeliest = [action for action, _ in convicted.most_common()]
+            judged = await inquiry.judge(likeliest, budget_s=state.config.replay.budget_s)
+            if judged.verdict == "confirmed":
+                convicted[judged.causes[0].action] += 1
+            self._record(judged)
+            if position == 0:
+                self._findings.signal()
+
+    def _record(self, judged: Finding) -> None:
+        current = self._findings.live.get(judged.id)
+        if current is None:
+            return
+        judged = replace(judged, state=current.state, accepted=current.accepted)
+        if judged.verdict == "preexisting" and not judged.sighting.check:
+            self._ledger.inherit(judged.sighting)
+            judged = replace(judged, state="baseline")
+        self._findings.save("finding.judged", [judged])
