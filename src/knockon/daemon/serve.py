@@ -4,8 +4,6 @@ import asyncio
 import contextlib
 import fcntl
 import json
-import logging
-import logging.handlers
 import os
 import signal
 import socket
@@ -20,6 +18,7 @@ from knockon.api.access import ROLES
 from knockon.api.app import create_app
 from knockon.client.wire import address
 from knockon.daemon.lifetime import Lifetime
+from knockon.daemon.logs import start_logging
 from knockon.errors import KnockonError
 from knockon.runtime.runtime import Runtime
 from knockon.schemas.config_file import load_config
@@ -48,6 +47,7 @@ def serve(
     try:
         folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         folder.mkdir(mode=0o700, exist_ok=True)
+        folder.chmod(0o700)  # It may have been restored from a backup.
         lock = os.open(folder / "daemon.lock", os.O_CREAT | os.O_RDWR, 0o600)
     except OSError as error:
         raise KnockonError(
@@ -56,10 +56,10 @@ def serve(
     try:
         if not _acquire(lock):
             return False
-        _start_logging(folder)
 
         async def main() -> None:
             runtime = Runtime(workspace, folder, config)
+            start_logging(folder, runtime.state.redactor)
             await _supervise(runtime, holder, new_baseline, on_ready)
 
         asyncio.run(main())
@@ -113,6 +113,9 @@ async def _supervise(
                 working.cancel()
         note(stopped=True)
         logger.info("stopped")
+    except KnockonError as error:
+        logger.error("failed", error=str(error))
+        raise
     except Exception:
         logger.exception("failed")
         raise
@@ -152,25 +155,3 @@ def _listeners(folder: Path) -> Iterator[list[socket.socket]]:
             listener.listen(1024)
             sockets.append(listener)
         yield sockets
-
-
-def _start_logging(folder: Path) -> None:
-    stamps: list[structlog.typing.Processor] = [
-        structlog.stdlib.add_log_level,
-        structlog.processors.TimeStamper(fmt="iso"),
-        structlog.processors.format_exc_info,
-    ]
-    structlog.configure(
-        processors=[*stamps, structlog.stdlib.ProcessorFormatter.wrap_for_formatter],
-        logger_factory=structlog.stdlib.LoggerFactory(),
-    )
-    handler = logging.handlers.RotatingFileHandler(
-        folder / "daemon.log", maxBytes=5 * 2**20, backupCount=1
-    )
-    handler.setFormatter(
-        structlog.stdlib.ProcessorFormatter(
-            processor=structlog.processors.JSONRenderer(), foreign_pre_chain=stamps
-        )
-    )
-    logging.basicConfig(handlers=[handler], level=logging.INFO, force=True)
-    logging.getLogger("uvicorn").setLevel(logging.WARNING)

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import TypeVar
 
+from knockon.errors import KnockonError
 from knockon.schemas.config import Config
 from knockon.schemas.events import Record
 from knockon.store.catalog import Catalog
@@ -23,10 +24,16 @@ class State:
         self.config = config
         self.redactor = Redactor()
         self.redactor.learn(os.environ)
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # The log comes first: a folder in a newer format must be refused before it is touched.
+        driver = SqliteDriver(folder / "log.sqlite")
+        try:
+            self.log = EventLog(driver, self.redactor)
+        except KnockonError:
+            driver.close()
+            raise
         self.blobs = Blobs(folder / "blobs")
         self.blobs.sweep()
-        driver = SqliteDriver(folder / "log.sqlite")
-        self.log = EventLog(driver, self.redactor)
         self.catalog = Catalog(driver)
         self.history = History(self.catalog, self.blobs)
 

@@ -6,17 +6,24 @@ from typing import Any
 
 MARK = "[redacted]"
 
+_LONGEST_SECRET = 2000
+
 _SECRET_WORD = (
     r"(?:secret|token|passw(?:or)?d|passphrase|credentials?|(?:api|access|private)[_-]?key)"
 )
 _SECRET_NAME = re.compile(rf"{_SECRET_WORD}|(?:^|_)(?:key|pass|auth|dsn)$", re.IGNORECASE)
+# Hiding one of these wherever it turns up would garble messages and test ids, and protect nothing.
+_PLACEHOLDERS = frozenset(
+    {"password", "postgres", "postgresql", "changeme", "localhost", "development", "production"}
+    | {"database", "disabled", "required", "optional", "insecure", "placeholder", "redacted"}
+)
 _NAME = rf"{_SECRET_WORD}(?:[_-][\w-]{{0,30}})?"
 _SHAPES = re.compile(
     r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----.*?(?:-----END [A-Z ]{0,50}-----|\Z)"
     r"|(?<![A-Za-z0-9])(?:(?:AKIA|ASIA)[A-Z0-9]{16}|gh[pousr]_\w{20,}|github_pat_\w{20,}"
     r"|glpat-[\w-]{16,}|xox[abeprs]-[\w-]{10,}|sk-[\w-]{20,}|[sr]k_(?:live|test)_\w{10,}"
     r"|AIza[\w-]{30,}|pypi-[\w-]{40,}|(?:npm|hf)_[A-Za-z0-9]{30,}"
-    r"|eyJ[\w-]{8,2000}\.eyJ[\w-]{8,}\.[\w-]*)",
+    r"|(?<![_-])eyJ[\w-]{8,}+\.eyJ[\w-]{8,}+\.[\w-]*)",
     re.DOTALL,
 )
 # In each of these, group 1 stays and the rest of the match is the secret.
@@ -24,20 +31,22 @@ _PLACES = tuple(
     re.compile(pattern)
     for pattern in (
         r"(://[^\s/:@]{0,100}:)[^\s/]{1,200}(?=@)",
+        r"(https?://)[\w-]{16,200}(?=@)",
         r"(?i)(authorization\\?[\"']?\s?[:=]\s?\\?[\"']?(?:bearer|basic|token) )[^\s\"'\\]+",
         r"(\bBearer )[\w.~+/=-]{16,}",
         r"(\bcurl\b[^\n|;]{0,300}? (?:-u|--user) ?[\"']?[^\s:]{1,100}:)[^\s\"']+",
         r"(\bmysql\w{0,8} [^\n|;]{0,200}?(?<= )-p)[^\s\"']+",
         rf"(?i)({_NAME}\\?[\"']?\s?[:=]\s?\\?[\"'])[^\n\"'\\$]{{4,}}(?=\\?[\"'])",
-        rf"(?i)(--[\w-]{{0,30}}{_SECRET_WORD}[= ][\"']?)[^\s\"'$-][^\s\"']*",
+        rf"(?i)((?<![\w-])--[\w-]{{0,30}}{_SECRET_WORD}[= ][\"']?)[^\s\"'$-][^\s\"']*",
         rf"((?:{_NAME.upper().replace('W-', 'w-')}|_KEY|_PASS)=)[^\s\"'$;&|()]+",
         # In code, `token=token` and `password: str` are no secrets; one with a digit may be.
         rf"(?i)({_NAME}(?:=|: ))(?=[\w+/=@!#%^*-]{{0,200}}\d)[\w+/=@!#%^*-]{{6,}}(?![\w(.\[])",
     )
 )
+_ASSIGNMENT = re.compile(r"""\s*+(?:export\s++)?(\w++)\s*+=\s*+(?:"([^"]*+)"|'([^']*+)'|(.*))""")
 _TEXT_FIELDS = frozenset(
     {"input", "intent", "output", "subject", "message", "detail", "mechanism", "note", "text"}
-    | {"tool", "repository", "model", "diff", "accepted"}
+    | {"tool", "repository", "model", "diff", "accepted", "unprotected"}
 )
 
 
@@ -52,7 +61,10 @@ class Redactor:
         values = {
             value
             for name, value in dict(variables).items()
-            if _SECRET_NAME.search(name) and len(value) >= 8 and not value.startswith("/")
+            if _SECRET_NAME.search(name)
+            and len(value) >= 8
+            and not value.startswith(("/", "$"))
+            and value.lower() not in _PLACEHOLDERS
         }
         self._values = tuple(sorted(values.union(self._values), key=len, reverse=True))
 
@@ -66,7 +78,10 @@ class Redactor:
 
     def summary(self, text: str, limit: int) -> str:
         """At most `limit` characters. Cutting comes last, so that no half of a secret is left."""
-        clean = self.text(text[: limit + 4000])
+        window = limit + 2 * _LONGEST_SECRET
+        clean = self.text(text[:window])
+        if len(text) > window and len(clean) < limit + _LONGEST_SECRET:
+            clean = self.text(text)  # It shrank so much that the window's edge would show.
         return clean if len(clean) <= limit else clean[: limit - 1] + "…"
 
     def document(self, value: Any) -> Any:
@@ -83,6 +98,24 @@ class Redactor:
         return value
 
 
+def is_dotenv(path: str) -> bool:
+    """Whether the file holds real settings, as `.env.local` does and `.env.example` does not."""
+    name = path.rpartition("/")[2]
+    named = name in (".env", ".envrc") or name.startswith(".env.") or name.endswith(".env")
+    return named and not name.endswith((".example", ".sample", ".template", ".dist"))
+
+
+def without_value(line: str) -> str:
+    """A line of a dotenv file with no more than its variable's name left."""
+    if found := _ASSIGNMENT.match(line):
+        return f"{found[1]}={MARK}" if any(found.groups()[1:]) else line
+    return MARK if line.strip() else line
+
+
 def dotenv_variables(content: bytes) -> list[tuple[str, str]]:
-    assignment = r"^\s*(?:export\s+)?(\w+)\s*=\s*[\"']?(.*?)[\"']?(?:\s+#.*)?\s*$"
-    return re.findall(assignment, content.decode("utf-8-sig", "replace"), re.MULTILINE)
+    variables = []
+    for line in content.decode("utf-8-sig", "replace").splitlines():
+        if found := _ASSIGNMENT.match(line):
+            name, double, single, bare = found.groups("")
+            variables.append((name, double or single or bare.partition(" #")[0].strip()))
+    return variables

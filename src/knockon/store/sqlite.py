@@ -50,6 +50,8 @@ class SqliteDriver:
     def __init__(self, path: Path, *, lock_wait_s: float = 1) -> None:
         self._path = path
         self._lock = threading.RLock()
+        self._lock_wait_ms = round(lock_wait_s * 1000)
+        self._locked_out = False
         try:
             self._connection = sqlite3.connect(
                 path, timeout=lock_wait_s, isolation_level=None, check_same_thread=False
@@ -62,7 +64,14 @@ class SqliteDriver:
             raise self._explain(error) from error
 
     def transact(self, body: Callable[[Transaction], T]) -> T:
-        return self._run("BEGIN IMMEDIATE", body)
+        with self._lock:
+            try:
+                result = self._run("BEGIN IMMEDIATE", body)
+            except UnavailableError:
+                self._note_lockout(True)
+                raise
+            self._note_lockout(False)
+            return result
 
     def read(self, body: Callable[[Transaction], T]) -> T:
         return self._run("BEGIN", body)
@@ -70,6 +79,13 @@ class SqliteDriver:
     def close(self) -> None:
         with self._lock:
             self._connection.close()
+
+    def _note_lockout(self, locked_out: bool) -> None:
+        """Only the first writer waits: a queue of them, each waiting in turn, would look frozen."""
+        if locked_out != self._locked_out:
+            self._locked_out = locked_out
+            wait_ms = 0 if locked_out else self._lock_wait_ms
+            self._connection.execute(f"PRAGMA busy_timeout = {wait_ms}")
 
     def _run(self, begin: str, body: Callable[[Transaction], T]) -> T:
         with self._lock:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from knockon.schemas.tree import Change, Entry
+from knockon.store.redact import is_dotenv, without_value
 from knockon.workspace.blobs import Blobs, MissingBlobError
 from knockon.workspace.fates import leaf
 from knockon.workspace.hunks import Hunk, find_hunks, is_text, split_lines
@@ -109,7 +110,10 @@ def _describe(change: Change, blobs: Blobs, *, implied: bool) -> Iterator[str]:
     elif old != new:
         yield f"--- {old_name}"
         yield f"+++ {new_name}"
-        yield from _body(split_lines(old), split_lines(new))
+        # Any value in a dotenv file may be a secret, whatever its name or shape.
+        masked = is_dotenv(change.path)
+        for line in _body(split_lines(old), split_lines(new)):
+            yield line[0] + without_value(line[1:]) if masked and line[0] in " +-" else line
 
 
 def _body(old: list[bytes], new: list[bytes]) -> Iterator[str]:

@@ -1,0 +1,55 @@
+import pytest
+
+from knockon.errors import KnockonError
+from knockon.runtime.state import State
+from knockon.schemas.config import Config
+from knockon.schemas.events import to_json
+from knockon.schemas.records import Feedback
+from knockon.store.kv import pack
+from knockon.store.log import FORMAT_VERSION
+from tests.support.disk import on_disk
+
+
+def told(text):
+    return "feedback.sent", Feedback(session="s1", findings=(), text=text)
+
+
+def open_state(folder):
+    return State(folder, folder / "state", Config())
+
+
+def test_events_of_any_size_come_back_exact_and_numbering_survives_a_restart(tmp_path):
+    texts = ["short", "odd \udce9 \0", "long é " * 50_000]
+    first = open_state(tmp_path)
+    first.log.append([told(text) for text in texts])
+    first.close()
+
+    second = open_state(tmp_path)
+    second.log.append([told("later")])
+
+    assert [(e.seq, e.data.text) for e in second.log.after(0)] == [*enumerate([*texts, "later"], 1)]
+    assert second.log.uuid == first.log.uuid
+    second.close()
+
+
+def test_a_batch_that_cannot_be_stored_leaves_no_event_and_no_gap(tmp_path):
+    state = open_state(tmp_path)
+    with pytest.raises(ValueError, match="over the store's limit"):
+        state.log.append([told("small"), told("\0" * 1_700_000)])
+    state.log.append([told("next")])
+
+    assert [(event.seq, event.data.text) for event in state.log.after(0)] == [(1, "next")]
+    state.close()
+
+
+def test_a_history_in_a_newer_format_is_refused_and_left_untouched(tmp_path):
+    state = open_state(tmp_path)
+    header = to_json({"version": FORMAT_VERSION + 1})
+    state.log.driver.transact(lambda tx: tx.set(pack("format"), header))
+    state.close()
+    (state.folder / "blobs/incoming/theirs").write_text("may matter to the newer release")
+    before = on_disk(state.folder)
+
+    with pytest.raises(KnockonError, match=r"It was left as it is\. Upgrade Knockon\."):
+        open_state(tmp_path)
+    assert on_disk(state.folder) == before
