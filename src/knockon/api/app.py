@@ -1,10 +1,11 @@
 """The HTTP application."""
 
+import asyncio
 from typing import Protocol
 
 from fastapi import FastAPI, Response
 from pydantic import BaseModel
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from knockon.api.access import needs
 from knockon.api.acting import add_acting_routes
@@ -32,6 +33,7 @@ def create_app(runtime: Runtime, lifetime: Lifetime) -> FastAPI:
     app = FastAPI(title="Knockon", version="1", openapi_url=None)
     explain_errors(app)
     app.add_middleware(_BodyLimit)
+    app.add_middleware(_Farewell)
     add_acting_routes(app, runtime)
     add_reading_routes(app, runtime)
 
@@ -50,6 +52,29 @@ def create_app(runtime: Runtime, lifetime: Lifetime) -> FastAPI:
         return reply({"stopping": True})
 
     return app
+
+
+class _Farewell:
+    """Tells a client whose request is cut short by a shutdown what became of it."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        answering = False
+
+        async def note_and_send(message: Message) -> None:
+            nonlocal answering
+            answering = True
+            await send(message)
+
+        try:
+            await self._app(scope, receive, note_and_send)
+        except asyncio.CancelledError:
+            if not answering:
+                text = "Knockon was stopped before it could answer. `knockon start` starts it."
+                await reply({"error": text}, 503)(scope, receive, send)
+            raise
 
 
 class _BodyLimit:

@@ -52,6 +52,8 @@ class Actions:
         self._state = state
         self._recorder = recorder
         self._on_change = on_change
+        self._unstored: dict[str, Outcome] = {}
+        """Ends that were reported and are not in the log yet."""
 
     def find(self, session: Session, call: str) -> Action | None:
         return self._state.catalog.action_by_call(session.id, fingerprint(call)) if call else None
@@ -81,8 +83,13 @@ class Actions:
             return action
 
     async def end(self, action: str, outcome: Outcome, *, background: bool = False) -> Action:
-        """Snapshot, then close the action; with `background`, its job may still write."""
+        """Snapshot, then close the action; with `background`, its job may still write.
+
+        An end that cannot be stored now is stored later, or the action would claim all later work.
+        """
         async with self._recorder.lock:
+            if not background and action in self._recorder.running:
+                self._unstored[action] = outcome
             await self._recorder.capture()
             if background and action in self._recorder.running:
                 running = self._summarised(self._recorder.running[action])
@@ -101,10 +108,14 @@ class Actions:
 
     def end_where(self, which: Callable[[Action], object]) -> None:
         for action in list(filter(which, self._recorder.running.values())):
-            self._close(action, Outcome(result="unknown"))
+            self._close(action, self._unstored.get(action.id) or Outcome(result="unknown"))
 
     def end_abandoned(self) -> None:
-        self.end_where(is_abandoned)
+        self.end_where(self.is_over)
+
+    def is_over(self, action: Action) -> bool:
+        """Whether a running action can write no more, and nobody is left to say so."""
+        return action.id in self._unstored or is_abandoned(action)
 
     def mark_unprotected(self, action: str, reason: str) -> None:
         current = self._state.catalog.action(action)
@@ -151,6 +162,7 @@ class Actions:
             self._recorder.running[action.id] = action
         else:
             self._recorder.running.pop(action.id, None)
+            self._unstored.pop(action.id, None)
         self._on_change()
         return action
 
@@ -174,5 +186,5 @@ class Actions:
 
 def is_abandoned(action: Action) -> bool:
     if action.pid:
-        return not is_alive(action.pid)
+        return not is_alive(action.pid, since=action.started)
     return not action.background and time.time() - action.started > _UNWATCHED_LIMIT_S

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
+import functools
 import json
 import time
 from collections.abc import Callable, Sequence
@@ -18,12 +19,13 @@ from knockon.runtime.threads import in_thread
 from knockon.schemas.events import Fact, revive
 from knockon.schemas.records import EXTERNAL, MAIN, Action, Arrival, Snapshot
 from knockon.schemas.tree import Change, compose
-from knockon.store.redact import dotenv_variables
+from knockon.store.redact import dotenv_variables, is_dotenv
 from knockon.workspace import git
 from knockon.workspace.blobs import MissingBlobError
 from knockon.workspace.tracker import Tracker
 
 MAX_LISTED_PATHS = 200
+_MAX_LOOKS = 3
 _MAX_PARENTS = 20
 _SNAPSHOTS_PER_SAVE = 1000
 
@@ -36,6 +38,8 @@ class Recorder:
         self._project = project
         self.lock = asyncio.Lock()
         self.on_snapshot: Callable[[Snapshot], None] = lambda snapshot: None
+        self.before_capture: Callable[[], None] = lambda: None
+        """Records what is on disk with a known author, lest a capture guess at one."""
         self.running = {action.id: action for action in state.catalog.open_actions()}
         self.action_count = state.catalog.count("action")
         self._snapshot_count = state.catalog.count("snapshot")
@@ -65,10 +69,8 @@ class Recorder:
 
     async def capture(self, *, full: bool = False, offline: bool = False) -> None:
         """Record all that has changed. With `offline`, it moves the baseline."""
-        changes: Sequence[Change] = ()
-        if full or self.tracker.noticed():
-            changes = await in_thread(lambda: self.tracker.capture(full=full))
-        now = git.read_state(self._state.workspace)
+        self.before_capture()
+        changes, now = await self._look(full=full)
         installed, packages = await self._package_changes()
         arrived: Sequence[Change] = ()
         if not self.head:
@@ -93,7 +95,7 @@ class Recorder:
             for actions, group in groups.items():
                 arrival: Arrival | None = "offline" if offline and not actions else None
                 self._commit_for(actions, group, arrival, packages if actions == installer else ())
-        except KnockonError:
+        except Exception:
             self.git, self._stamp = before, None
             raise
         if installed is not None:
@@ -169,6 +171,22 @@ class Recorder:
             await in_thread(self.tracker.save)
             self._saved_at = self.head
 
+    async def _look(self, *, full: bool) -> tuple[Sequence[Change], git.GitState]:
+        """The changes, and where git stood once they were all made.
+
+        A checkout that ends during a look is seen in part. Its rest would be found later, with git
+        standing still, and be blamed on whoever was running.
+        """
+        changes: Sequence[Change] = ()
+        now = self.git
+        for _ in range(_MAX_LOOKS):
+            if full or self.tracker.noticed():
+                changes = await in_thread(functools.partial(self.tracker.capture, full=full))
+            full, earlier, now = False, now, git.read_state(self._state.workspace)
+            if now == earlier:
+                break
+        return changes, now
+
     def _commit_for(
         self,
         actions: tuple[str, ...],
@@ -179,7 +197,7 @@ class Recorder:
         whole = None
         if not actions:
             sessions = self._state.catalog.open_sessions()
-            runs = [s.id for s in sessions if s.host == "run" and is_alive(s.pid)]
+            runs = [s.id for s in sessions if s.host == "run" and is_alive(s.pid, since=s.started)]
             session = runs[0] if len(runs) == 1 else None
             whole = self.new_action(tool=EXTERNAL, session=session, result="ok")
             actions = (whole.id,)
@@ -205,6 +223,6 @@ class Recorder:
     def _learn_secrets(self, paths: Sequence[str]) -> None:
         for path in paths:
             entry = self.tracker.tree.get(path)
-            if entry and entry.kind == "file" and path.rpartition("/")[2].startswith(".env"):
+            if entry and entry.kind == "file" and is_dotenv(path):
                 with contextlib.suppress(MissingBlobError):
                     self._state.redactor.learn(dotenv_variables(self._state.blobs.get(entry.blob)))

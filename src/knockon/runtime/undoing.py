@@ -1,6 +1,8 @@
 """Takes back one action, as an action of its own."""
 
+import asyncio
 import json
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,10 +15,12 @@ from knockon.runtime.state import State
 from knockon.runtime.threads import in_thread
 from knockon.schemas.records import Action, Snapshot
 from knockon.schemas.tree import Change, Unprotected
-from knockon.workspace.restore import forget, recover, restore
+from knockon.workspace.restore import forget, recover, restore, staying_folders
 from knockon.workspace.undo import Conflict, Step, plan_undo
 
 logger = structlog.get_logger()
+
+_HOLDS_MORE = "it holds files that Knockon does not protect, such as .git or dependencies"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -37,6 +41,8 @@ class Undoer:
         self._recorder = recorder
         self._actions = actions
         self._journal = state.folder / "undo.journal"
+        self._unrecorded = False
+        recorder.before_capture = self._catch_up
 
     async def undo(self, action: str, *, dry_run: bool = False, force: bool = False) -> Undone:
         """`force` takes back changes too whose owner or earlier state is in doubt."""
@@ -45,6 +51,7 @@ class Undoer:
             await recorder.capture(full=True)
             self._actions.end_abandoned()
             target = state.catalog.action(action)
+            action = target.id
             snapshots = state.catalog.snapshots_of(action)
             # What git brought is taken back only if that is all there is to the action.
             own = [s for s in snapshots if s.arrival != "git"] or snapshots
@@ -63,11 +70,17 @@ class Undoer:
             if plan.conflicts:
                 refusal = f"Did not undo {action}, and nothing was written."
                 return Undone(target=target, refusal=refusal, conflicts=plan.conflicts)
-            if not plan.changes:
+            staying = set(await in_thread(lambda: staying_folders(state.workspace, plan.changes)))
+            changes = tuple(change for change in plan.changes if change.path not in staying)
+            tops = sorted(path for path in staying if path.rpartition("/")[0] not in staying)
+            kept = (*plan.kept, *(Unprotected(path=path, reason=_HOLDS_MORE) for path in tops))
+            if not changes:
                 refusal = f"Nothing of {action} is left to undo."
-                return Undone(target=target, refusal=refusal, kept=plan.kept)
-            done = None if dry_run else await self._carry_out(action, plan.changes)
-            return Undone(target=target, changes=plan.changes, kept=plan.kept, action=done)
+                return Undone(target=target, refusal=refusal, kept=kept)
+            if dry_run:
+                return Undone(target=target, changes=changes, kept=kept)
+            changes, done = await self._carry_out(action, changes)
+            return Undone(target=target, changes=changes, kept=kept, action=done)
 
     def recover(self) -> None:
         """Finish or reverse an undo that a kill cut short. Call it before the first capture."""
@@ -75,27 +88,41 @@ class Undoer:
         recovered = recover(state.workspace, state.blobs, journal=self._journal)
         if recovered:
             note = json.loads(recovered.note)
-            logger.warning("undo_recovered", completed=recovered.completed, left=recovered.left)
             if recovered.changes and note["head"] == self._recorder.head:
                 self._record(note["undoes"], recovered.changes, completed=recovered.completed)
+            logger.warning("undo_recovered", completed=recovered.completed, left=recovered.left)
             forget(self._journal)
 
-    async def _carry_out(self, action: str, changes: Sequence[Change]) -> Action:
-        state = self._state
+    def _catch_up(self) -> None:
+        if self._unrecorded:
+            self.recover()
+            self._unrecorded = False
+
+    async def _carry_out(
+        self, action: str, changes: tuple[Change, ...]
+    ) -> tuple[tuple[Change, ...], Action]:
+        """The changes that took effect, and the action that records them."""
+        root, blobs = self._state.workspace, self._state.blobs
         note = json.dumps({"undoes": action, "head": self._recorder.head})
-        await in_thread(
-            lambda: restore(state.workspace, changes, state.blobs, journal=self._journal, note=note)
+        try:
+            await in_thread(lambda: restore(root, changes, blobs, journal=self._journal, note=note))
+        except asyncio.CancelledError:
+            # The files are written by now, and the last snapshot would call that external.
+            self._unrecorded = True
+            raise
+        # Something may have been put in a folder since the plan was made.
+        changes = tuple(
+            c for c in changes if c.after or not c.only_folder or not os.path.isdir(root / c.path)
         )
         try:
             done = self._record(action, changes, completed=True)
         except KnockonError as error:
-            forget(self._journal)
+            self._unrecorded = True
             raise KnockonError(
-                f"Undid {action}, but could not record that, so it will show as an external "
-                f"change. {error}"
+                f"Undid {action} in the files; the log will show it once it can be written. {error}"
             ) from error
         forget(self._journal)
-        return done
+        return changes, done
 
     def _record(self, undoes: str, changes: Sequence[Change], *, completed: bool) -> Action:
         caller = self._recorder.running.get(self._actions.caller() or "")

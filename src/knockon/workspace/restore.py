@@ -122,6 +122,21 @@ def recover(root: Path, blobs: Blobs, *, journal: Path) -> Recovered | None:
     return Recovered(record.note, completed, tuple(effective), (*left, *transition.rescued))
 
 
+def staying_folders(root: Path, changes: Sequence[Change]) -> list[str]:
+    """Folders that the changes remove, but that hold more than they and bytecode, such as .git."""
+    places = Places(root)
+    going = {change.path for change in changes if change.after is None}
+    staying = []
+    for path in sorted(going, reverse=True):
+        with suppress(OSError):  # The restore itself says what is wrong with it.
+            if is_folder(places.look(path)):
+                rest = [name for name in places.names(path) if f"{path}/{name}" not in going]
+                if rest and (rest != ["__pycache__"] or bytecode_in(places, path) is None):
+                    going.remove(path)
+                    staying.append(path)
+    return staying
+
+
 def forget(journal: Path) -> None:
     journals.remove(journal)
 
