@@ -66,7 +66,7 @@ def catch_up(
     def ask() -> None:
         try:
             answer.set_result(connection.post("/v1/wait", timeout_s=timeout_s, afresh=afresh))
-        except KnockonError as error:
+        except Exception as error:  # noqa: BLE001 - the waiting thread raises it
             answer.set_exception(error)
 
     Thread(target=ask, name="wait", daemon=True).start()

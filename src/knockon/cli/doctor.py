@@ -83,8 +83,10 @@ def _daemon(connection: Connection) -> Iterator[Check]:
             yield Check(
                 name, "warning", f"Still running after {_TRIAL_S} s: {observer['description']}"
             )
+        elif not observer["checked"]:
+            yield Check(name, "failed", detail)
         else:
-            yield Check(name, "ok" if observer["checked"] else "failed", detail)
+            yield Check(name, "warning" if observer["unchecked"] else "ok", detail)
 
 
 def _hooks(connection: Connection) -> Iterator[Check]:

@@ -82,5 +82,10 @@ def _code(text: str) -> str:
 
 
 def _text(text: str, limit: int) -> str:
-    """Others' words, kept from becoming HTML, a link or an image."""
-    return one_line(text, limit).replace("<", "\\<").replace("](", "]\\(")
+    """Others' words, kept from becoming HTML, a link, an image, or `__init__.py` in bold."""
+    line = re.sub(
+        r"`[^`]*`|([\w./-]*__[\w./-]*\w)",
+        lambda found: f"`{found[1]}`" if found[1] else found[0],
+        one_line(text, limit),
+    )
+    return line.replace("<", "\\<").replace("](", "]\\(")

@@ -1,6 +1,7 @@
 """Prints text that others wrote as text: no markup, and no control codes."""
 
 import contextlib
+import io
 import json
 import re
 import sys
@@ -18,11 +19,14 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\u
 
 @cache
 def _console(*, stderr: bool) -> Console:
+    if isinstance(stream := sys.stderr if stderr else sys.stdout, io.TextIOWrapper):
+        stream.reconfigure(errors="backslashreplace")  # Not every terminal has our arrows.
     return Console(stderr=stderr, soft_wrap=True, highlight=False)
 
 
 def harmless(text: str) -> str:
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+    """Control codes, and the bytes of a name that is not UTF-8, are spelled out."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1].replace("\\udc", "\\x"), text)
 
 
 def one_line(text: str, limit: int = 100) -> str:
