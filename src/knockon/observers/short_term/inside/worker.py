@@ -67,7 +67,10 @@ def _preload(mirror: str) -> bool:
         importlib.import_module("pytest")
         for name in importlib.import_module("_pytest.config").default_plugins:
             importlib.import_module("_pytest." + name)
-        importlib.import_module("pdb")
+        # pytest imports these only once a run has begun.
+        for name in ("pdb", "tomllib"):
+            with contextlib.suppress(ImportError):
+                importlib.import_module(name)
     except (_Entangled, Exception):  # noqa: BLE001 - A fresh process meets it again, and reports it.
         return False
     finally:
