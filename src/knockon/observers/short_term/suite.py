@@ -2,15 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 from knockon.errors import KnockonError
 from knockon.observers.short_term.evidence import Evidence, Failure
-from knockon.schemas.sightings import Sighting
+from knockon.observers.short_term.notes import Notes
+from knockon.schemas.sightings import Sighting, TestKey
 from knockon.workspace.mirror import Mirror
-
-TestKey: TypeAlias = tuple[str, str]
-"""A test's path and gist."""
 
 _PATIENCE_S = 60
 _FULL_WAITS = 3
@@ -28,6 +26,9 @@ class _Progress:
     """How many tests are left, once they are collected."""
     test: Mapping[str, Any] | None = None
     advanced: bool = False
+    repeating: bool = False
+    enough: bool = False
+    """It has chosen to run no more tests."""
     fault: Mapping[str, Any] | None = None
 
 
@@ -38,7 +39,9 @@ class Suite:
     be slow, so it is left unjudged and the pass is incomplete.
     """
 
-    def __init__(self, mirror: Mirror, test_timeout_s: float) -> None:
+    def __init__(
+        self, mirror: Mirror, test_timeout_s: float, known: frozenset[TestKey] | None = None
+    ) -> None:
         self.failed: dict[TestKey, Sighting] = {}
         self.passed: set[TestKey] = set()
         self.not_run: set[TestKey] = set()
@@ -49,6 +52,10 @@ class Suite:
         self.shortfall = ""
         """Why some tests have no result, and the remedy. Empty if the pass is complete."""
         self.version = ""
+        self.notes = Notes()
+        self.repeats: dict[TestKey, list[str]] = {}
+        """The outcomes of each test's runs after the first."""
+        self._known = known
         self._mirror = mirror
         self._evidence = Evidence(mirror)
         self._timeout_s = test_timeout_s
@@ -65,13 +72,23 @@ class Suite:
         return {
             "done": [*self.failed, *self.passed, *self.not_run, *self._unjudged],
             "exclude": self._excluded,
+            "known": None if self._known is None else list(self._known),
+            "places": len(self.notes.places),
             "test_timeout_s": self._timeout_s * (_SHORT_WAIT_SHARE if hurried else 1),
             "import_timeout_s": self._timeout_s,
             "patience_s": max(self._timeout_s, _PATIENCE_S),
         }
 
     def receive(self, event: Mapping[str, Any]) -> None:
+        if self._now.repeating:
+            self._receive_repeat(event)
+            return
+        self.notes.receive(event)
         match event["event"]:
+            case "repeating":
+                self._now.repeating = True
+            case "enough":
+                self._now.enough = True
             case "begun":
                 self.version = event["version"]
             case "loading":
@@ -101,7 +118,29 @@ class Suite:
 
     def conclude(self, ending: Mapping[str, Any]) -> bool:
         """Account for a process's end. True if another must take over. Raises `KnockonError`."""
-        if self._now.test is None and self._now.due is not None and self._now.due <= 0:
+        return self._account_for(ending) and not self.surprises()
+
+    def sightings(self) -> tuple[Sighting, ...]:
+        return (*self.uncollected.values(), *self.failed.values())
+
+    def surprises(self) -> list[Sighting]:
+        """The failures that stop the pass, if it was told which are known."""
+        known = self._known
+        return [s for s in self.sightings() if known is not None and (s.path, s.gist) not in known]
+
+    def _receive_repeat(self, event: Mapping[str, Any]) -> None:
+        if event["event"] == "started":
+            self._now.test = event
+            # This stands if the test hangs or crashes.
+            self.repeats.setdefault((event["path"], event["gist"]), []).append("failed")
+        elif event["event"] == "finished" and (test := self._now.test):
+            self.repeats[test["path"], test["gist"]][-1] = event["outcome"]
+
+    def _account_for(self, ending: Mapping[str, Any]) -> bool:
+        now = self._now
+        if now.repeating or now.enough:
+            return False
+        if now.test is None and now.loading is None and now.due is not None and now.due <= 0:
             return self._go_around_conftest()
         hung = ending["stopped"] == "hung"
         if self._now.fault:
@@ -112,7 +151,7 @@ class Suite:
             failure = self._evidence.ended(ending, limit_s)
         if self._now.test is not None:
             self._blame_test(self._now.test, failure, hung)
-        elif self._now.due is not None:
+        elif self._now.due is not None and self._now.loading is None:
             if not self._now.advanced:
                 self.shortfall = self._obstacle(failure, ending)
                 return False

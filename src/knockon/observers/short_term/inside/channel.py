@@ -6,6 +6,7 @@ import atexit
 import contextlib
 import faulthandler
 import fcntl
+import hashlib
 import os
 import sys
 import traceback
@@ -23,17 +24,32 @@ _WRAPPERS = ("CollectError", "ConftestImportFailure", "PluginImportFailure")
 
 class Channel:
     def __init__(self, events: int, mirror: str, request: dict[str, Any], dump_signal: int) -> None:
-        self._events = _out_of_the_way(events)
-        self._stack = _out_of_the_way(
+        self._events = self.out_of_the_way(events)
+        self._stack = self.out_of_the_way(
             os.open(request["folder"] + "/stack", os.O_WRONLY | os.O_CREAT)
         )
         self._mirror = mirror
         self._workspace: str = request["workspace"]
         self._patience_s: float = request["patience_s"]
         self._pid = getpid()
+        self.repeating = False
+        self.outcomes = hashlib.sha256()
+        """Of the results so far, to tell whether two runs agree."""
         # A handler written in C also runs while the main thread spins in C.
         faulthandler.register(dump_signal, self._stack, all_threads=False, chain=True)
         self.catch_crashes()
+
+    @staticmethod
+    def out_of_the_way(descriptor: int) -> int:
+        """Tests of daemons and of redirection close or reuse the low descriptors."""
+        moved = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, 200)
+        os.close(descriptor)
+        return moved
+
+    def begin_repeat(self) -> None:
+        """Speak for the run from this process, a copy of the first."""
+        self._pid, self.repeating = getpid(), True
+        self.send("repeating")
 
     def catch_crashes(self) -> None:
         faulthandler.enable(self._stack, all_threads=False)
@@ -85,13 +101,6 @@ class Channel:
         """Bound a text, without cutting through the mirror's path where it would be missed."""
         text = text[: _MAX_TEXT * 10].replace(self._mirror + os.sep, "")
         return text.replace(self._mirror, self._workspace)[:_MAX_TEXT]
-
-
-def _out_of_the_way(descriptor: int) -> int:
-    """Tests of daemons and of redirection close or reuse the low descriptors."""
-    moved = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, 200)
-    os.close(descriptor)
-    return moved
 
 
 def _frames(error: BaseException) -> list[tuple[str, int, str]]:

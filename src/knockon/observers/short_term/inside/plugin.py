@@ -9,6 +9,8 @@ import sys
 from collections.abc import Generator, Sequence
 from hashlib import sha256
 from pathlib import Path
+from time import monotonic
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -52,7 +54,11 @@ _MAX_NAME = 1000
 
 
 class Reporter:
-    """`request` may narrow the run to `paths`, to `only` some tests, or by `exclude` and `done`."""
+    """`request` may narrow the run to `paths`, to `only` some tests, or by `exclude` and `done`.
+
+    Tests under `after` run first. In a file that has `names`, no other tests are even generated.
+    With `known`, the run stops at any other failure. With `list`, it only names its tests.
+    """
 
     def __init__(self, mirror: str, request: dict[str, Any], channel: Channel) -> None:
         self._mirror = mirror
@@ -61,6 +67,12 @@ class Reporter:
         self._redirect = sys.modules["_knockon_redirect"].active
         self._only = None if request["only"] is None else {tuple(key) for key in request["only"]}
         self._done = {tuple(key) for key in request["done"]}
+        self._after = {tuple(key) for key in request.get("after", ())}
+        self._names = {f"{mirror}/{p}": set(names) for p, names in request.get("names", {}).items()}
+        known = request.get("known")
+        self._known = None if known is None else {tuple(key) for key in known}
+        self.surprised = False
+        """Whether something has failed that was not known to."""
         self._module_count = 0
         self._outcome = "skipped"
         self._failure: dict[str, Any] | None = None
@@ -105,8 +117,9 @@ class Reporter:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_make_collect_report(self, collector: Any) -> Wrapper:
-        path = self._relative(str(collector.path))
+        path = self.relative(str(collector.path))
         self._channel.send("collecting", self._request["import_timeout_s"], path=path)
+        started = monotonic()
         outcome = yield
         if outcome.excinfo is not None:
             return
@@ -114,11 +127,20 @@ class Reporter:
         if report.failed:
             error = getattr(getattr(report, "call", None), "excinfo", None)
             self._channel.send("uncollected", path=path, failure=self._describe(report, error))
+            self._note_failure((path, _gist("")))
         else:
-            self._channel.send("passed over" if report.skipped else "loaded", path=path)
+            event = "passed over" if report.skipped else "loaded"
+            self._channel.send(event, path=path, duration_s=monotonic() - started)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_pycollect_makeitem(self, collector: Any, name: str, obj: object) -> list[Any] | None:
+        names = self._names.get(str(collector.path))
+        if names is None or name in names:
+            return None
+        return [] if issubclass(type(obj), (type, FunctionType)) else None
 
     def pytest_deselected(self, items: Sequence[Any]) -> None:
-        keys = [key for key in map(self._key, items) if self._only is None or key in self._only]
+        keys = [key for key in map(self.key, items) if self._only is None or key in self._only]
         for start in range(0, len(keys), 1000):
             self._channel.send("deselected", tests=keys[start : start + 1000])
 
@@ -132,7 +154,9 @@ class Reporter:
         if self._redirect.note_leaks():
             items.clear()
         elif self._only is not None or self._done:
-            items[:] = [item for item in items if self._is_due(self._key(item))]
+            items[:] = [item for item in items if self._is_due(self.key(item))]
+        if self._after:
+            items.sort(key=lambda item: self.key(item) not in self._after)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtestloop(self, session: Any) -> Wrapper:
@@ -140,12 +164,18 @@ class Reporter:
         hypothesis: Any = sys.modules.get("hypothesis.core")
         if getattr(hypothesis, "global_force_seed", 0) is None:
             hypothesis.global_force_seed = 0
+        if self._request.get("list"):
+            tests = [(*self.key(item), self._name(item)[:_MAX_NAME]) for item in session.items]
+            for start in range(0, len(tests), 1000):
+                self._channel.send("listed", tests=tests[start : start + 1000])
+        if self._request.get("list") or self.surprised:
+            session.items.clear()
         self._channel.send("collected", count=len(session.items))
         yield
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: Any) -> Wrapper:
-        path, gist = self._key(item)
+        path, gist = self.key(item)
         file, line, _ = item.location
         at_home = line is not None and item.config.rootpath / file == item.path
         self._outcome, self._failure = "skipped", None
@@ -157,6 +187,7 @@ class Reporter:
             name=self._name(item)[:_MAX_NAME],
             line=line + 1 if at_home else None,
         )
+        started = monotonic()
         outcome = yield
         if len(sys.modules) != self._module_count:
             self._module_count = len(sys.modules)
@@ -164,7 +195,17 @@ class Reporter:
         # pytest would keep what every test printed until the end.
         item._report_sections.clear()
         if outcome.excinfo is None:
-            self._channel.send("finished", outcome=self._outcome, failure=self._failure)
+            result = "failed" if self._failure else self._outcome
+            self._channel.send(
+                "finished", outcome=result, failure=self._failure, duration_s=monotonic() - started
+            )
+            if (path, gist) not in self._after:
+                self._channel.outcomes.update(result.encode())
+            if self._failure:
+                self._note_failure((path, gist))
+            if self.surprised:
+                self._channel.send("enough")
+                item.session.shouldfail = "a new failure"
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, call: Any) -> Wrapper:
@@ -187,6 +228,9 @@ class Reporter:
     def pytest_keyboard_interrupt(self, excinfo: Any) -> None:
         self._channel.fault(excinfo.value)
 
+    def _note_failure(self, key: tuple[str, str]) -> None:
+        self.surprised |= self._known is not None and key not in self._known
+
     def _describe(self, report: Any, excinfo: Any) -> dict[str, Any]:
         if excinfo is not None:
             return self._channel.describe(excinfo.value)
@@ -196,7 +240,7 @@ class Reporter:
         return key not in self._done and (self._only is None or key in self._only)
 
     def _is_left_out(self, absolute: str) -> bool:
-        path = self._relative(absolute)
+        path = self.relative(absolute)
         if any(_holds(excluded, path) for excluded in self._request["exclude"]):
             return True
         # pytest 7 reaches a package's modules through its `__init__.py`.
@@ -204,7 +248,7 @@ class Reporter:
         wanted = self._request["paths"]
         return wanted is not None and not any(_holds(way, w) or _holds(w, path) for w in wanted)
 
-    def _relative(self, path: str) -> str:
+    def relative(self, path: str) -> str:
         return path[len(self._mirror) + 1 :] if _holds(self._mirror, path) else path
 
     def _name(self, item: Any) -> str:
@@ -212,10 +256,13 @@ class Reporter:
         name: str = item.nodeid.partition("::")[2]
         return name.replace(self._mirror, self._request["workspace"])
 
-    def _key(self, item: Any) -> tuple[str, str]:
-        # This must agree with `fingerprint`, which cannot be imported here.
-        gist = sha256(self._name(item).encode("utf-8", "backslashreplace")).hexdigest()[:16]
-        return self._relative(str(item.path)), gist
+    def key(self, item: Any) -> tuple[str, str]:
+        return self.relative(str(item.path)), _gist(self._name(item))
+
+
+def _gist(name: str) -> str:
+    # This must agree with `fingerprint`, which cannot be imported here.
+    return sha256(name.encode("utf-8", "backslashreplace")).hexdigest()[:16]
 
 
 def _holds(folder: str, path: str) -> bool:
@@ -228,7 +275,7 @@ def _overrule(options: Any) -> None:
             setattr(options, name, value)
 
 
-def run(mirror: str, request: dict[str, Any], channel: Channel) -> int:
+def run(mirror: str, request: dict[str, Any], channel: Channel, parts: dict[str, Any]) -> int:
     """Run pytest in this process, looking to the tests as `python -m pytest` does."""
     channel.send("begun", version=pytest.__version__)
     spec: Any = importlib.util.find_spec("pytest.__main__")
@@ -236,4 +283,12 @@ def run(mirror: str, request: dict[str, Any], channel: Channel) -> int:
     worker, sys.modules["__main__"] = sys.modules["__main__"], importlib.util.module_from_spec(spec)
     sys.modules["_knockon_worker"] = worker
     sys.argv = [spec.origin, *request["args"]]
-    return int(pytest.main(request["args"], plugins=[Reporter(mirror, request, channel)]))
+    plugins = [reporter := Reporter(mirror, request, channel)]
+    if request.get("trace"):
+        tracer = parts["tracer"].Tracer(mirror)
+        plugins.append(parts["reach"].Reach(tracer, mirror, request["places"], channel))
+    if request.get("repeats", 1) > 1:
+        plugins.append(parts["repeats"].Repeats(mirror, request, channel))
+    if request.get("steps"):
+        plugins.append(parts["hurry"].Hurry(reporter, request, channel))
+    return int(pytest.main(request["args"], plugins=list(plugins)))

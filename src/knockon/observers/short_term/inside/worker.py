@@ -21,6 +21,7 @@ from typing import Any, NoReturn
 
 DUMP_SIGNAL = getattr(signal, "SIGRTMAX", signal.SIGUSR2)
 MAX_CAPTURED_BYTES = 2**29
+_PARTS = ("channel", "plugin", "tracer", "reach", "repeats", "hurry")
 _KEPT_OUTPUT_BYTES = 8000
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
@@ -86,7 +87,7 @@ class Worker:
         self._prctl: Any = lambda *arguments: None
         with contextlib.suppress(ImportError, AttributeError, OSError):
             self._prctl = importlib.import_module("ctypes").CDLL(None).prctl
-        names = ("channel", "plugin") if _preload(mirror) else ()
+        names = _PARTS if _preload(mirror) else ()
         self._parts = {name: _sibling(name) for name in names}
         self._loaded = {name.partition(".")[0] for name in sys.modules} - {"__main__"}
         # Whatever a test leaves running becomes our child, however it detaches itself.
@@ -259,7 +260,8 @@ def _run_pytest(mirror: str, request: dict[str, Any], events: int, parts: Any) -
     channel = parts["channel"].Channel(events, mirror, request, DUMP_SIGNAL)
     code = 1
     try:
-        code = (parts.get("plugin") or _sibling("plugin")).run(mirror, request, channel)
+        parts = {name: parts.get(name) or _sibling(name) for name in _PARTS}
+        code = parts["plugin"].run(mirror, request, channel, parts)
     except BaseException as error:  # noqa: BLE001 - The project may be a part of pytest itself.
         channel.fault(error)
     channel.finish()
