@@ -8,7 +8,7 @@ from knockon.errors import NotFoundError
 from knockon.runtime.runtime import Runtime
 from knockon.runtime.wording import culprits
 from knockon.schemas.events import plain
-from knockon.schemas.records import Action, Finding, Session
+from knockon.schemas.records import Action, Finding, Session, number
 from knockon.workspace.diffs import unified
 
 
@@ -19,6 +19,7 @@ def action_story(runtime: Runtime, action: Action) -> Json:
         node for node in graph.successors(action.id) if graph.nodes[node]["kind"] == "finding"
     )
     findings = [f for f in map(catalog.finding, blamed) if action.id in culprits(f)]
+    findings.sort(key=lambda finding: number(finding.id))
     undos = [source for source, _, kind in graph.in_edges(action.id, keys=True) if kind == "undoes"]
     return action_view(runtime, action) | {
         "diff": _diff(runtime, action.id, (), 200_000),

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache, partial
+from itertools import product
 
 from knockon.causation.edits import Edit, read_edit, words
 from knockon.causation.estimate import Evidence, Suspect, estimate
@@ -98,15 +99,21 @@ class Attributor:
         return Timeline(weights=weights, rewrites=frozenset(rewrites), files=files)
 
     def outdated(self, findings: Sequence[Finding], snapshot: int) -> list[Finding]:
-        """Those whose guilty lines were rewritten after they were judged."""
+        """Those whose guilty lines were rewritten, and not just moved, after they were judged."""
 
         @cache
         def rewritten(action: str, path: str, since: int) -> bool:
             guilty = [
                 e for e in self._edits_in(self._catalog.snapshots_of(action)) if e.path == path
             ]
-            later = self._edits_in(self._history.between(since, snapshot))
-            return any(new.rewrites(old) for new in later if new.path == path for old in guilty)
+            for later in self._history.between(since, snapshot):
+                edits = self._edits(later.id)
+                moved = frozenset().union(*(e.written for e in edits if e.path != path))
+                here = (e for e in edits if e.path == path)
+                unmoved = (old for old in guilty if not (old.written and old.written <= moved))
+                if any(new.rewrites(old) for new, old in product(here, unmoved)):
+                    return True
+            return False
 
         return [
             finding

@@ -10,11 +10,12 @@ from knockon.schemas.records import Experiment, Finding
 from knockon.schemas.sightings import Answer, Sighting, TestRef, Trial
 
 RUNS = 5
-"""How often each deciding experiment is run. A test that fails at random then fools the three of
-them about once in ten thousand times, at worst."""
+"""How often each deciding experiment is run, so that luck does not pass for a cause."""
 _FRESH_RUNS = 6
 _MAX_EXPERIMENTS = 80
 _MAX_NAMED = 60
+_NONE: frozenset[int] = frozenset()
+_Key = tuple[Variant, tuple[TestRef, ...]]
 
 
 class Bench(Protocol):
@@ -47,14 +48,16 @@ class Lab:
         """The tests that have to run first."""
         self._bench = bench
         self._repeats = 1 if bench.repeatable else RUNS
-        self._answers: dict[tuple[Variant, tuple[TestRef, ...]], Answer] = {}
-        self._used: dict[tuple[Variant, tuple[TestRef, ...]], None] = {}
+        self._answers: dict[_Key, Answer] = {}
+        self._used: dict[_Key, None] = {}
+        self._doubtful: set[_Key] = set()
+        self._rechecked: set[_Key] = set()
         if bench.repeatable and not window.packages:
-            self._answers[(window.last, frozenset()), ()] = Answer(presence="present")
+            self._answers[(window.last, _NONE), ()] = Answer(presence="present")
             if finding.witnessed and window.last:
-                self._answers[(0, frozenset()), ()] = Answer(presence="absent")
+                self._answers[(0, _NONE), ()] = Answer(presence="absent")
 
-    async def ask(self, upto: int, removed: frozenset[int] = frozenset()) -> Outcome:
+    async def ask(self, upto: int, removed: frozenset[int] = _NONE) -> Outcome:
         """Raises `FlakyError`."""
         answer = await self.answer(upto, removed)
         if answer.missing:
@@ -62,64 +65,64 @@ class Lab:
         outcomes: dict[str, Outcome] = {"present": "fails", "absent": "passes"}
         return outcomes.get(answer.presence, "unknown")
 
-    async def answer(self, upto: int, removed: frozenset[int] = frozenset()) -> Answer:
-        variant = self.window.simplest(upto, removed)
-        key = (variant, self.after)
-        if key not in self._answers:
-            await self._probe_with_company(variant)
+    async def answer(self, upto: int, removed: frozenset[int] = _NONE, *, runs: int = 1) -> Answer:
+        """The answer of that tree after at least `runs`. Raises `FlakyError`."""
+        key = (self.window.simplest(upto, removed), self.after)
+        while self._lacks(key, runs):
+            await self._run(key, runs)
         self._used[key] = None
         if self._answers[key].mixed:
-            # A test that leaves a file behind fails its second run, and is not flaky for that.
-            self._repeats = 1
-            await self._repeat(variant, replace(self._answers[key], runs=1), _FRESH_RUNS)
+            raise FlakyError
         return self._answers[key]
 
     async def insist(self, variants: Sequence[Variant], *, runs: int = RUNS, again: bool) -> None:
-        """Bring each experiment up to `runs`; with `again`, run it once more in any case."""
+        """Bring each experiment up to `runs`; with `again`, from two separate probes at least."""
         for variant in () if self._bench.repeatable else dict.fromkeys(variants):
-            answer = await self.answer(*variant)
-            if answer.presence != "unknown":
-                wanted = max(runs, answer.runs + again)
-                await self._repeat(self.window.simplest(*variant), answer, wanted)
+            known = await self.answer(*variant)
+            first_time = again and (variant, self.after) not in self._rechecked
+            await self.answer(*variant, runs=max(runs, known.runs + first_time))
 
     async def glance(self, upto: int, after: Sequence[TestRef]) -> bool:
         """Whether it fails once after these tests. This is no evidence, and is not kept."""
-        return (
-            await self._probe((upto, frozenset()), Trial(after=tuple(after)))
-        ).presence == "present"
+        how = Trial(after=tuple(after))
+        answers = await self._bench.experiment(self.window, (upto, _NONE), [self.sighting], how)
+        return answers is not None and answers[0].presence == "present"
 
     def experiments(self) -> tuple[Experiment, ...]:
         keys = list(self._used)[-_MAX_EXPERIMENTS:]
         return tuple(self._experiment(*key) for key in keys)
 
-    async def _repeat(self, variant: Variant, known: Answer, runs: int) -> None:
-        count = known.runs
-        while count < runs:
-            answer = await self._probe(variant, Trial(after=self.after, repeats=self._repeats))
-            if answer.mixed:
-                self._repeats = 1
-            count += 1 if answer.mixed else answer.runs
-            if answer.presence != known.presence:
-                self._answers[variant, self.after] = replace(known, runs=count, mixed=True)
-                raise FlakyError
-        self._answers[variant, self.after] = replace(known, runs=count, mixed=False)
+    def _lacks(self, key: _Key, runs: int) -> bool:
+        known = self._answers.get(key)
+        if known is None or known.mixed or known.presence == "unknown":
+            return known is None
+        return known.runs < max(runs, _FRESH_RUNS if key in self._doubtful else 1)
 
-    async def _probe(self, variant: Variant, how: Trial) -> Answer:
-        answers = await self._bench.experiment(self.window, variant, [self.sighting], how)
-        return answers[0] if answers else Answer(presence="unknown")
-
-    async def _probe_with_company(self, variant: Variant) -> None:
-        key = (variant, self.after)
-        others = [lab for lab in self.company if lab is not self and key not in lab._answers]
-        labs = [self] if self.after else [self, *others]
-        is_last = variant == (self.window.last, frozenset())
-        how = Trial(after=self.after, repeats=self._repeats, trace=is_last)
+    async def _run(self, key: _Key, runs: int) -> None:
+        variant, after = key
+        company = (lab for lab in self.company if lab is not self and lab._lacks(key, runs))
+        labs = [self] if after else [self, *company]
+        trace = variant == (self.window.last, _NONE) and key not in self._answers
+        how = Trial(after=after, repeats=self._repeats, trace=trace)
         answers = await self._bench.experiment(
             self.window, variant, [x.sighting for x in labs], how
         )
         clash = Answer(presence="unknown", note="Later work builds on the same lines", runs=0)
         for lab, answer in zip(labs, answers or [clash] * len(labs), strict=True):
-            lab._answers[key] = answer
+            lab._absorb(key, answer)
+
+    def _absorb(self, key: _Key, answer: Answer) -> None:
+        if answer.mixed:
+            # Repeats share a folder, and a test that leaves a file there fails its second run
+            # without being flaky. Only runs on a folder that was put right can tell.
+            self._repeats = 1
+            self._doubtful.add(key)
+            answer = replace(answer, runs=1, mixed=False)
+        if known := self._answers.get(key):
+            self._rechecked.add(key)
+            mixed = known.mixed or known.presence != answer.presence
+            answer = replace(known, runs=known.runs + answer.runs, mixed=mixed)
+        self._answers[key] = answer
 
     def _experiment(self, variant: Variant, after: tuple[TestRef, ...]) -> Experiment:
         upto, removed = variant

@@ -11,7 +11,7 @@ _STATUS = {"complete": "green", "skipped": "dim", "pending": "yellow"}
 
 def listed(names: Sequence[str], most: int = 4) -> str:
     more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
+    return ", ".join(names[:most]).replace("\n", "\\n") + more
 
 
 def headline(action: Json) -> str:
@@ -106,7 +106,7 @@ def finding_lines(finding: Json, *, with_blame: bool = True) -> None:
         (f"{finding['id']:<5} ", "bold"),
         (f"{finding['severity']:<7}", _SEVERITY[finding["severity"]]),
         (f"{finding['observer']:<8} ", "cyan"),
-        (finding["subject"], "bold"),
+        (one_line(finding["subject"], 1000), "bold"),
         (f"  ({', '.join(flags)})" if flags else "", "green"),
     )
     say("      ", finding["message"])
@@ -182,12 +182,12 @@ def observer_state(observer: Json) -> str:
         details.append(f"{count(observer['preexisting'], 'problem')} from before")
     if observer["unchecked"]:
         details.append(f"could not look into {listed(observer['unchecked'], 3)}")
-    return ", ".join(["checked", *details])
+    return ", ".join(["partly checked" if observer["unchecked"] else "checked", *details])
 
 
 def observer_lines(observers: Sequence[Json]) -> None:
     for observer in observers:
-        style = _STATUS.get(observer["status"], "red")
+        style = "yellow" if observer["unchecked"] else _STATUS.get(observer["status"], "red")
         say((f"  {observer['name']:<8} ", "cyan"), (observer_state(observer), style))
 
 

@@ -9,8 +9,8 @@ from knockon.cli.terminal import count, harmless, one_line, say
 _MAX_ROWS = 50
 NO_HOOK = (
     "No hook ever fired, so the agent got no feedback, and its changes were recorded in bursts "
-    "rather than by tool call. Claude Code is hooked when `claude` is in the command (not with "
-    "--bare), or after `knockon attach claude`."
+    "rather than by tool call. Claude Code is hooked when `claude` is the command's program "
+    "(without --bare), or after `knockon attach claude`."
 )
 
 

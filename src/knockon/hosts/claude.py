@@ -20,6 +20,7 @@ HOST = "claude"
 _EDIT_TOOLS = ("Edit", "MultiEdit", "Write", "NotebookEdit")
 _TELLING_INPUTS = ("command", "file_path", "notebook_path", "pattern", "url", "query", "prompt")
 _PARALLEL_LAUNCH_S = 2
+_TIME_TO_EDIT_S = 10
 _LATE = "Knockon answered too late, so the call may have begun before its files were saved."
 _UNANNOUNCED = "Knockon did not hear of the call before it ran, so it may have changed more."
 
@@ -160,6 +161,15 @@ class Hook:
             calls = {fingerprint(c) for c in re.findall(r"<tool-use-id>([^<]+)<", prompt)}
             await self._abandon(lambda action: action.call in calls)
             return
+        # A call that a person broke off reports no end, and they may have been editing since.
+        async with self._runtime.recorder.lock:
+            self._actions.end_where(
+                lambda action: (
+                    action.session == self._session.id
+                    and self._is_own_foreground(action)
+                    and time.time() - action.started > _TIME_TO_EDIT_S
+                )
+            )
         await self._abandon(self._is_own_foreground)
         intent = self._runtime.state.redactor.summary(prompt, 500)
         self._runtime.sessions.amend(self._session, intent=intent, sent_back=0)

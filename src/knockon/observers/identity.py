@@ -45,6 +45,8 @@ def pair(old: Sequence[Sighting], new: Sequence[Sighting], tree: Container[str])
     match(lambda s: (s.rule, s.path, s.gist, s.source), lambda s: s.source)
     # The file was renamed, and the message names its module.
     match(lambda s: (s.rule, s.symbol, s.source), lambda s: s.source and s.path not in tree)
+    # The file and the symbol were both renamed.
+    match(lambda s: (s.rule, s.gist, s.source), lambda s: s.source and s.path not in tree)
     # A whole definition moved to another file.
     match(lambda s: (s.rule, s.symbol, s.gist, s.source), lambda s: s.source and s.symbol)
     return pairs

@@ -10,7 +10,7 @@ _FRAME = re.compile(
     r"(?:: in (?P<name2>\S+))?"
 )
 _ERROR = re.compile(r"^(?:E +|[\s|]*)((?:\w+\.)*\w*(?:Error|Exception|Exit|Warning))\b.*", re.M)
-_LIBRARY = re.compile(r"/(?:site|dist)-packages/|/lib/python3[.\d]*/|/node_modules/")
+_LIBRARY = re.compile(r"(?<=/)(?:(?:site|dist)-packages|lib/python3[.\d]*|node_modules)/")
 
 
 @dataclass(frozen=True, slots=True)

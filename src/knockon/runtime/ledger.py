@@ -145,6 +145,8 @@ class Ledger:
             elif not _covers(observation, old):
                 if (old.path, old.gist) in observation.passed:
                     self._findings.last_seen.pop(finding_id, None)
+                elif (old.path, old.gist) in observation.not_run:  # Skipping it mends nothing.
+                    self._findings.last_seen[finding_id] = snapshot
             elif old.rule == "failed" and (old.path, old.gist) not in observation.passed:
                 removed.append(finding)
             else:

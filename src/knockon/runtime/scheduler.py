@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from knockon.causation.attribution import Attributor
@@ -82,9 +83,7 @@ class Scheduler:
                 self._pulse,
                 slot=asyncio.Lock() if observer.layer == "immediate" else self._slot,
                 hurried=lambda: self._waiting > 0,
-                must_yield=lambda: (
-                    self._must_yield() or (observer.name != NAME and self._report_is_due())
-                ),
+                must_yield=partial(self._must_wait, observer.name),
             )
 
         def reports() -> list[Sighting]:
@@ -188,6 +187,13 @@ class Scheduler:
             preexisting=len(lane.ledger.inherited),
             measures=dict(standing.measures),
         )
+
+    def _must_wait(self, observer: str) -> bool:
+        if observer == NAME:
+            return self._must_yield()
+        settings = getattr(self._state.config.observers, observer, None)
+        unasked = getattr(settings, "on_demand", False) and not self._waiting
+        return unasked or self._must_yield() or self._report_is_due()
 
     def _must_yield(self) -> bool:
         return not self._waiting and self._tests_running()

@@ -85,7 +85,7 @@ class Sessions:
 
     def end_orphans(self) -> None:
         for session in self._catalog.open_sessions():
-            if session.pid and not is_alive(session.pid):
+            if session.pid and not is_alive(session.pid, since=session.started):
                 ended = replace(session, ended=time.time(), outcome="unverified")
                 self._state.record("session.ended", ended)
 

@@ -23,6 +23,8 @@ class ObserverSettings(_Table):
 class PytestSettings(ObserverSettings):
     args: tuple[str, ...] = ()
     test_timeout_s: float = Field(default=60, gt=0)
+    on_demand: bool = False
+    """Run only for a stop, `wait` or `check`, and not after each change."""
 
 
 class Observers(_Table):

@@ -1,0 +1,194 @@
+"""Observers that are slow, loud, destructive or broken, run by the real runtime."""
+
+import asyncio
+import contextlib
+
+from knockon.observers.identity import answers_from
+from knockon.runtime.actions import Call, Outcome
+from knockon.runtime.runtime import Runtime
+from knockon.runtime.wording import MAX_CHARS
+from knockon.schemas.config import Config
+from knockon.schemas.sightings import Observation, Sighting, fingerprint
+from tests.support.trees import write
+
+
+class Checker:
+    """Objects to every line of `a.txt` that begins with "bad"."""
+
+    name = "checker"
+    layer = "immediate"
+    access = "files"
+
+    async def describe(self, mirror):
+        return "Looks for bad lines."
+
+    async def observe(self, mirror, changed):
+        lines = enumerate((mirror.root / "a.txt").read_text().splitlines(), start=1)
+        sightings = (
+            Sighting(
+                rule="bad",
+                path="a.txt",
+                gist=fingerprint(text),
+                source=fingerprint(text),
+                subject=f"a.txt:{line}",
+                line=line,
+                message=text,
+                severity="medium",
+            )
+            for line, text in lines
+            if text.startswith("bad")
+        )
+        return Observation(status="complete", sightings=tuple(sightings))
+
+    async def probe(self, mirror, wanted):
+        return answers_from(await self.observe(mirror, None), wanted, mirror.tree)
+
+    async def close(self):
+        pass
+
+
+class Driver:
+    def __init__(self, runtime, session):
+        self.runtime, self.session = runtime, session
+
+    async def edit(self, text, wait_s=60):
+        action = await self.runtime.actions.begin(self.session, Call(tool="edit"))
+        write(self.runtime.state.workspace, {"a.txt": text})
+        action = await self.runtime.actions.end(action.id, Outcome())
+        return await self.runtime.messenger.after(action, wait_s)
+
+
+@contextlib.asynccontextmanager
+async def running(tmp_path, text, *observers):
+    write(tmp_path / "project", {"a.txt": text})
+    (tmp_path / "state").mkdir()
+    runtime = Runtime(tmp_path / "project", tmp_path / "state", Config())
+    await runtime.start(observers=lambda project, codemap: observers)
+    work = asyncio.create_task(runtime.run())
+    try:
+        yield Driver(runtime, await runtime.sessions.join("python", "key"))
+    finally:
+        work.cancel()
+        await asyncio.wait([work])
+        await runtime.close()
+
+
+def test_a_slow_result_is_not_told_after_the_next_call_mended_it(tmp_path):
+    class Slow(Checker):
+        async def observe(self, mirror, changed):
+            observation = await super().observe(mirror, changed)
+            looking.set()
+            await permits.acquire()
+            return observation
+
+    looking, permits = asyncio.Event(), asyncio.Semaphore(1)
+
+    async def story():
+        async with running(tmp_path, "fine\n", Slow()) as driver:
+            runtime = driver.runtime
+            await runtime.scheduler.wait(60)
+            looking.clear()
+            assert await driver.edit("bad\n", wait_s=0) == ""
+            await looking.wait()
+            assert await driver.edit("mended\n", wait_s=0) == ""
+            looking.clear()
+            permits.release()
+            await looking.wait()
+
+            (stale,) = runtime.findings.open()
+            assert [cause.action for cause in stale.causes] == ["a1"]
+            assert await runtime.messenger.after(runtime.state.catalog.action("a2"), 0) == ""
+            assert runtime.scheduler.progress()[0].status == "pending"
+            permits.release()
+            await runtime.scheduler.wait(60)
+            assert runtime.findings.open() == []
+
+    asyncio.run(story())
+
+
+def test_one_new_finding_among_twenty_thousand_old_ones_is_told_once(tmp_path):
+    old = "".join(f"bad {n}\n" for n in range(20_000))
+
+    class Remembering(Checker):
+        """Spares the test the time that it takes to describe 20,000 problems at every edit."""
+
+        async def observe(self, mirror, changed):
+            is_new = "bad new" in (mirror.root / "a.txt").read_text()
+            if is_new not in results:
+                results[is_new] = await super().observe(mirror, changed)
+            return results[is_new]
+
+    results = {}
+
+    async def story():
+        async with running(tmp_path, old, Remembering()) as driver:
+            await driver.runtime.scheduler.wait(60)
+            heard = [await driver.edit(f"{old}bad new\nfine {n}\n") for n in range(50)]
+
+            assert "a.txt:20001: bad new" in heard[0]
+            assert set(heard[1:]) == {""}
+            events = driver.runtime.state.log.after(0, limit=10_000)
+            assert [e.type for e in events].count("finding.opened") == 1
+            assert len({e.data.baseline for e in events if e.type == "observer.finished"}) == 1
+
+    asyncio.run(story())
+
+
+def test_a_flood_of_new_findings_is_told_within_the_limit(tmp_path):
+    async def story():
+        async with running(tmp_path, "", Checker()) as driver:
+            feedback = await driver.edit("".join(f"bad {n} {'x' * 900}\n" for n in range(120)))
+
+            assert len(feedback) <= MAX_CHARS < 2000
+            assert "caused 120 new problems" in feedback
+            assert feedback.endswith(" findings`.")
+
+    asyncio.run(story())
+
+
+def test_a_checker_that_rewrites_its_input_reaches_neither_the_workspace_nor_its_next_run(tmp_path):
+    class Rewriter(Checker):
+        access = "execute"
+
+        async def observe(self, mirror, changed):
+            observation = await super().observe(mirror, changed)
+            write(mirror.root, {"a.txt": "fixed by the checker\n", "litter": ""})
+            return observation
+
+    async def story():
+        async with running(tmp_path, "", Rewriter()) as driver:
+            assert "a1 (edit) caused" in await driver.edit("bad\n")
+            driver.runtime.scheduler.recheck()
+            await driver.runtime.scheduler.wait(60)
+
+            assert len(driver.runtime.findings.open()) == 1
+            assert [p.read_text() for p in (tmp_path / "project").iterdir()] == ["bad\n"]
+            stops = [await driver.runtime.messenger.at_stop(driver.session) for _ in range(10)]
+            assert [bool(reason) for reason in stops] == [True] * 3 + [False] * 7
+            assert driver.runtime.state.catalog.session("s1").outcome == "unverified"
+
+    asyncio.run(story())
+
+
+def test_a_crash_is_unknown_closes_nothing_and_troubles_no_other_observer(tmp_path):
+    class Fragile(Checker):
+        name = "fragile"
+
+        async def observe(self, mirror, changed):
+            if "crash" in (mirror.root / "a.txt").read_text():
+                raise ZeroDivisionError
+            return await super().observe(mirror, changed)
+
+    async def story():
+        async with running(tmp_path, "", Checker(), Fragile()) as driver:
+            await driver.edit("bad\n")
+            await driver.edit("crash\n")
+
+            sound, fragile = driver.runtime.scheduler.progress()
+            assert (sound.status, fragile.status) == ("complete", "unknown")
+            assert "It crashed with ZeroDivisionError()" in fragile.note
+            assert [finding.observer for finding in driver.runtime.findings.open()] == ["fragile"]
+            reason = await driver.runtime.messenger.at_stop(driver.session)
+            assert "fragile worked before and cannot run now" in reason
+
+    asyncio.run(story())
