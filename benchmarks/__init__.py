@@ -1,0 +1,1 @@
+"""Seeded measurements of Knockon on real packages, each beside its baselines."""
