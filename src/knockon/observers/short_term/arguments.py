@@ -16,8 +16,16 @@ _CONFIGS = {
 }
 
 
+def is_test_file(path: str) -> bool:
+    return "test" in path and _TEST_FILE.search(path) is not None
+
+
+def is_config(path: str) -> bool:
+    return os.path.basename(path) in _CONFIGS
+
+
 def has_test_files(mirror: Mirror) -> bool:
-    return any(_TEST_FILE.search(path) for path in mirror.tree)
+    return any(map(is_test_file, mirror.tree))
 
 
 def may_find_other_tests(mirror: Mirror, args: Sequence[str]) -> bool:

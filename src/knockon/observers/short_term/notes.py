@@ -1,6 +1,7 @@
 """What a pass shows about the tests besides their results: order, cost and reach."""
 
-from collections.abc import Iterator, Mapping
+import sys
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 from knockon.schemas.sightings import TestKey
@@ -25,6 +26,12 @@ def symbol(name: str) -> str:
     return name.partition("[")[0].replace("::", ".")
 
 
+def names_behind(tests: Iterable[str]) -> list[str] | None:
+    """The classes and functions that make these tests; `None` if that is not plain to see."""
+    names = {part for name in tests for part in symbol(name).split(".")}
+    return sorted(names) if all(map(str.isidentifier, names)) else None
+
+
 class Notes:
     """A reach is a bit mask over `places`. A test's own function is left out of it."""
 
@@ -33,6 +40,8 @@ class Notes:
         """Each test's id without its path, in the order in which they ran or were listed."""
         self.durations_s: dict[TestKey, float] = {}
         self.collection_s: dict[str, float] = {}
+        self.listed: list[str] = []
+        """The files in which every test that was new has run."""
         self.places: list[Place] = []
         self.reach: dict[TestKey, int] = {}
         self.at_import: int | None = None
@@ -43,7 +52,7 @@ class Notes:
     def receive(self, event: Mapping[str, Any]) -> None:
         match event["event"]:
             case "started":
-                self._test = (event["path"], event["gist"])
+                self._test = (sys.intern(event["path"]), event["gist"])
                 self.names[self._test] = event["name"]
             case "finished":
                 self.durations_s[self._test] = event["duration_s"]
@@ -52,6 +61,8 @@ class Notes:
             case "loaded" if "path" in event:
                 path = event["path"]
                 self.collection_s[path] = self.collection_s.get(path, 0) + event["duration_s"]
+            case "exhausted":
+                self.listed.append(event["path"])
             case "imported":
                 self.at_import = (self.at_import or 0) | self._mask(event)
             case "reached":

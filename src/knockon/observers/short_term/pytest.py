@@ -13,6 +13,7 @@ from knockon.observers.short_term.arguments import (
     may_find_other_tests,
 )
 from knockon.observers.short_term.runner import Runner
+from knockon.observers.short_term.scout import Scout
 from knockon.observers.short_term.trials import try_out
 from knockon.schemas.config import PytestSettings
 from knockon.schemas.sightings import (
@@ -39,6 +40,7 @@ class PytestObserver:
         self._project = project
         self._settings = project.config.observers.pytest or PytestSettings()
         self._runner = Runner(project, self._settings)
+        self._scout = Scout(project, self._runner)
 
     async def describe(self, mirror: Mirror) -> str:
         if not self._may_have_tests(mirror):
@@ -60,9 +62,12 @@ class PytestObserver:
     async def look_ahead(
         self, mirror: Mirror, known: frozenset[TestKey], *, whole: bool
     ) -> Observation:
-        if whole:
+        if whole or not self._may_have_tests(mirror):
             return await self._run_all(mirror, known)
-        return Observation(status="partial")
+        try:
+            return await self._scout.look_ahead(mirror, known)
+        except KnockonError as error:
+            return Observation(status="unknown", note=str(error))
 
     async def _run_all(self, mirror: Mirror, known: frozenset[TestKey] | None) -> Observation:
         if not self._may_have_tests(mirror):
@@ -70,7 +75,7 @@ class PytestObserver:
         started = time.monotonic()
         suite = self._runner.suite(mirror, known)
         try:
-            await self._runner.run(mirror, suite, {})
+            await self._scout.survey(mirror, suite)
         except KnockonError as error:
             return Observation(status="unknown", note=str(error))
         sightings = suite.sightings()
@@ -113,10 +118,11 @@ class PytestObserver:
 
     async def predecessors(self, mirror: Mirror, sighting: Sighting) -> Sequence[TestRef]:
         """Raises `KnockonError` if the tests cannot be collected."""
-        suite = self._runner.suite(mirror)
-        await self._runner.run(mirror, suite, {"list": True})
-        order = suite.notes.names
         key = (sighting.path, sighting.gist)
+        if key not in (order := await self._scout.order(mirror)):
+            suite = self._runner.suite(mirror)
+            await self._runner.run(mirror, suite, {"list": True})
+            order = suite.notes.names
         earlier = takewhile(lambda other: other != key, order) if key in order else ()
         return [
             TestRef(path=path, gist=gist, subject=f"{path}::{order[path, gist]}")
@@ -125,6 +131,7 @@ class PytestObserver:
 
     async def close(self) -> None:
         await self._runner.close()
+        await self._scout.close()
 
     def _may_have_tests(self, mirror: Mirror) -> bool:
         return has_test_files(mirror) or may_find_other_tests(mirror, self._settings.args)

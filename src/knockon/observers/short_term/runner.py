@@ -72,6 +72,7 @@ class Runner:
                 "[observers.pytest] in knockon.toml, or leave the slow ones out with args."
             )
         if leaks := self._worker.take_leaks():
+            suite.void = True
             raise KnockonError(
                 f"The tests imported {leaks[0]} from the workspace itself instead of from the "
                 "copy under test, so their results are not used. Remove the absolute path that "

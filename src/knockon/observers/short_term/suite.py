@@ -52,13 +52,15 @@ class Suite:
         self.shortfall = ""
         """Why some tests have no result, and the remedy. Empty if the pass is complete."""
         self.version = ""
+        self.void = False
+        """Its results are about some other tree."""
         self.notes = Notes()
         self.repeats: dict[TestKey, list[str]] = {}
         """The outcomes of each test's runs after the first."""
         self._known = known
         self._mirror = mirror
         self._evidence = Evidence(mirror)
-        self._timeout_s = test_timeout_s
+        self.timeout_s = test_timeout_s
         self._unjudged: set[TestKey] = set()
         self._excluded: list[str] = []
         self._hangs = 0
@@ -74,9 +76,9 @@ class Suite:
             "exclude": self._excluded,
             "known": None if self._known is None else list(self._known),
             "places": len(self.notes.places),
-            "test_timeout_s": self._timeout_s * (_SHORT_WAIT_SHARE if hurried else 1),
-            "import_timeout_s": self._timeout_s,
-            "patience_s": max(self._timeout_s, _PATIENCE_S),
+            "test_timeout_s": self.timeout_s * (_SHORT_WAIT_SHARE if hurried else 1),
+            "import_timeout_s": self.timeout_s,
+            "patience_s": max(self.timeout_s, _PATIENCE_S),
         }
 
     def receive(self, event: Mapping[str, Any]) -> None:
@@ -147,7 +149,7 @@ class Suite:
             failure = self._evidence.raised(self._now.fault["failure"])
         else:
             timed = self._now.test is not None or self._now.loading is not None
-            limit_s = self._timeout_s if timed else max(self._timeout_s, _PATIENCE_S)
+            limit_s = self.timeout_s if timed else max(self.timeout_s, _PATIENCE_S)
             failure = self._evidence.ended(ending, limit_s)
         if self._now.test is not None:
             self._blame_test(self._now.test, failure, hung)

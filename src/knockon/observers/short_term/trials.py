@@ -1,10 +1,11 @@
 """Runs a few chosen tests, and answers for each."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from knockon.errors import KnockonError
+from knockon.observers.short_term.notes import names_behind
 from knockon.observers.short_term.runner import Runner
 from knockon.observers.short_term.suite import Suite
 from knockon.schemas.sightings import Answer, Sighting, Trial
@@ -31,21 +32,14 @@ async def try_out(
     return [answers.get(sighting) or _without_file(sighting) for sighting in wanted]
 
 
-def names_in(tests: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
-    """For each file, the classes and functions behind these paths and test names.
-
-    A file is left out if any of its names is no plain one, since all of it must be collected.
-    """
-    names: dict[str, set[str]] = {}
-    for path, name in tests:
-        names.setdefault(path, set()).update(name.partition("[")[0].replace("::", ".").split("."))
-    return {path: list(found) for path, found in names.items() if all(map(str.isidentifier, found))}
-
-
 def _names(wanted: Sequence[Sighting], how: Trial) -> dict[str, list[str]]:
-    if any(sighting.rule != "failed" for sighting in wanted) or how.after:
+    """For each file in which only some tests need to be made, the names that make them."""
+    if how.after or any(sighting.rule != "failed" for sighting in wanted):
         return {}
-    return names_in((sighting.path, sighting.symbol) for sighting in wanted)
+    symbols: dict[str, list[str]] = {}
+    for sighting in wanted:
+        symbols.setdefault(sighting.path, []).append(sighting.symbol)
+    return {path: names for path, found in symbols.items() if (names := names_behind(found))}
 
 
 def _wishes(mirror: Mirror, wanted: Sequence[Sighting], how: Trial) -> dict[str, object]:

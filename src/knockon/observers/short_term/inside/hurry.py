@@ -1,9 +1,10 @@
-"""The pytest plugin that follows a plan, importing each test file only when its turn comes."""
+"""The pytest plugin that follows a plan, collecting each test only when its turn comes."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from time import monotonic
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class Hurry:
-    """Each step names a file, and its tests to run or else those to leave out.
+    """A step has a file, its tests to run or else to leave out, and the names that make them.
 
     pytest finds the files in its usual way, so the project's rules on what is a test all hold.
     """
@@ -26,6 +27,8 @@ class Hurry:
         self._deadline = monotonic() + request["budget_s"]
         self._put_off: dict[str, list[Any]] = {}
         self._items: dict[str, list[Any]] = {}
+        self._unmade: dict[str, list[tuple[Any, str, object]]] = {}
+        self._names: list[str] | None = None
         self._finding_files = True
 
     @pytest.hookimpl(tryfirst=True)
@@ -42,41 +45,68 @@ class Hurry:
         return pytest.CollectReport(collector.nodeid, "passed", None, [])
 
     @pytest.hookimpl(tryfirst=True)
+    def pytest_pycollect_makeitem(self, collector: Any, name: str, obj: object) -> list[Any] | None:
+        return [] if self._puts_off(collector, name, obj) else None
+
+    @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: Any) -> bool:
         self._finding_files = False
         for item in session.items:
             self._items.setdefault(self._reporter.key(item)[0], []).append(item)
-        for step in self._steps:
+        for path, gists, others, names in self._steps:
             if self._is_over():
                 break
-            items = self._due(session, step)
+            self._names = names
+            self._collect(session, path)
+            items = self._take(path, gists, others)
             # With the session as what comes next, its fixtures stay up for the next step.
             for item, following in zip(items, [*items[1:], session]):  # noqa: B905
                 if self._is_over():
                     break
                 session.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
+            else:
+                if others:
+                    self._channel.send("exhausted", path=path)
         self._channel.send("enough")
         return True
 
     def _is_over(self) -> bool:
         return self._reporter.surprised or monotonic() > self._deadline
 
-    def _due(self, session: Any, step: dict[str, Any]) -> list[Any]:
-        path, gists = step["path"], set(step["gists"])
-        if files := self._put_off.pop(path, None):
-            found = [item for file in files for item in _items_of(file)]
+    def _collect(self, session: Any, path: str) -> None:
+        nodes = self._put_off.pop(path, [])
+        for collector, name, obj in self._unmade.pop(path, ()):
+            if not self._puts_off(collector, name, obj):
+                hook = collector.ihook.pytest_pycollect_makeitem
+                made = hook(collector=collector, name=name, obj=obj) or []
+                nodes += made if isinstance(made, list) else [made]
+        if found := [item for node in nodes for item in _items_of(node)]:
             config = session.config
             config.hook.pytest_collection_modifyitems(session=session, config=config, items=found)
             session.items += found
             session.testscollected = len(session.items)
             self._items.setdefault(path, []).extend(found)
-        due: list[Any] = []
-        later: list[Any] = []
+
+    def _puts_off(self, collector: Any, name: str, obj: object) -> bool:
+        if self._names is None or name in self._names:
+            return False
+        if issubclass(type(obj), (type, FunctionType)):
+            path = self._reporter.relative(str(collector.path))
+            self._unmade.setdefault(path, []).append((collector, name, obj))
+            return True
+        return False
+
+    def _take(self, path: str, gists: list[str], others: bool) -> list[Any]:
+        places = {gist: place for place, gist in enumerate(gists)}
+        due, later = [], []
         for item in self._items.get(path, ()):
-            named = self._reporter.key(item)[1] in gists
-            (due if named != step["others"] else later).append(item)
+            place = places.get(self._reporter.key(item)[1])
+            if (place is None) == others:
+                due.append((place or 0, item))
+            else:
+                later.append(item)
         self._items[path] = later
-        return due
+        return [item for _, item in sorted(due, key=lambda pair: pair[0])]
 
 
 def _items_of(node: Any) -> Iterator[Any]:

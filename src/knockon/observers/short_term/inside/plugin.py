@@ -286,7 +286,7 @@ def run(mirror: str, request: dict[str, Any], channel: Channel, parts: dict[str,
     plugins = [reporter := Reporter(mirror, request, channel)]
     if request.get("trace"):
         tracer = parts["tracer"].Tracer(mirror)
-        plugins.append(parts["reach"].Reach(tracer, mirror, request["places"], channel))
+        plugins.append(parts["reach"].Reach(tracer, reporter, request, channel))
     if request.get("repeats", 1) > 1:
         plugins.append(parts["repeats"].Repeats(mirror, request, channel))
     if request.get("steps"):

@@ -9,6 +9,7 @@ import pytest
 
 if TYPE_CHECKING:
     from knockon.observers.short_term.inside.channel import Channel
+    from knockon.observers.short_term.inside.plugin import Reporter
     from knockon.observers.short_term.inside.tracer import Tracer
 
     Wrapper = Generator[None, Any, None]
@@ -16,13 +17,17 @@ if TYPE_CHECKING:
 
 
 class Reach:
-    """Places are numbered from `first` as they turn up, and sent as a bit mask in hexadecimal."""
+    """Places are numbered from `places` as they turn up, and sent as a bit mask in hexadecimal."""
 
-    def __init__(self, tracer: Tracer, mirror: str, first: int, channel: Channel) -> None:
+    def __init__(
+        self, tracer: Tracer, reporter: Reporter, request: dict[str, Any], channel: Channel
+    ) -> None:
         self._tracer = tracer
-        self._mirror = mirror
+        self._reporter = reporter
         self._channel = channel
-        self._first = first
+        self._first: int = request["places"]
+        self._untraced = {(p, g) for p, gists in request.get("untraced", {}).items() for g in gists}
+        self._wanted = True
         self._numbers: dict[tuple[str, str], int] = {}
         self._shared: dict[str, Places] = {}
         self._reached: Places = set()
@@ -38,7 +43,10 @@ class Reach:
         self._send("imported", self._reached)
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
-    def pytest_runtest_setup(self) -> Wrapper:
+    def pytest_runtest_setup(self, item: Any) -> Wrapper:
+        self._wanted = (
+            not self._channel.repeating and self._reporter.key(item) not in self._untraced
+        )
         self._reached = set()
         yield
 
@@ -48,7 +56,7 @@ class Reach:
         if nested:
             self._reached |= self._tracer.stop()
         outer, self._reached, self._tracing = self._reached, set(), False
-        yield from self._traced()
+        yield from self._traced(self._wanted or fixturedef.scope != "function")
         if fixturedef.scope != "function":
             # It runs for the first test that needs it, and the others depend on it no less.
             self._shared.setdefault(fixturedef.argname, set()).update(self._reached)
@@ -59,23 +67,22 @@ class Reach:
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_runtest_call(self) -> Wrapper:
-        yield from self._traced()
+        yield from self._traced(self._wanted)
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_runtest_teardown(self, item: Any) -> Wrapper:
         fixtures = list(getattr(item, "fixturenames", ()))
-        if fixtures:
-            yield from self._traced()
-        else:
-            yield
+        yield from self._traced(self._wanted and bool(fixtures))
+        if not self._wanted:
+            return
         reached = self._reached.union(*(self._shared.get(name, ()) for name in fixtures))
         name = item.nodeid.partition("::")[2].partition("[")[0].replace("::", ".")
-        own = (str(item.path)[len(self._mirror) + 1 :], name)
+        own = (self._reporter.relative(str(item.path)), name)
         # Without its own function, many a test has the same reach as the next.
         self._send("reached", reached - {own}, own=own in reached)
 
-    def _traced(self) -> Wrapper:
-        if self._tracing or self._channel.repeating:
+    def _traced(self, wanted: bool = True) -> Wrapper:
+        if self._tracing or not wanted:
             yield
             return
         self._tracing = True
@@ -85,8 +92,6 @@ class Reach:
         self._tracing = False
 
     def _send(self, event: str, places: Places, **facts: Any) -> None:
-        if self._channel.repeating:
-            return
         numbers = self._numbers
         new = [place for place in places if place not in numbers]
         for place in new:
