@@ -148,3 +148,14 @@ def test_a_test_that_a_plugin_renames_is_still_found(make_bench):
     bench = make_bench({"conftest.py": conftest, "test_a.py": "def test_plain():\n    assert 0\n"})
 
     assert trial(bench, "test_a.py::fancy")[0].presence == "present"
+
+
+def test_going_to_and_fro_between_versions_of_a_large_module_runs_the_right_one(make_bench):
+    bench = make_bench({"test_a.py": "import lib\ndef test_one():\n    assert lib.N == 1\n"})
+    notes = []
+
+    for number in (1, 2, 1, 3, 2):
+        bench.show({"lib.py": f"N = {number}\n" + "# Padding.\n" * 1000})
+        notes.append(trial(bench, "test_a.py::test_one")[0].note)
+
+    assert notes == ["", "assert 2 == 1", "", "assert 3 == 1", "assert 2 == 1"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib.util
 import os
 import random
@@ -51,6 +52,7 @@ _OVERRULED: dict[str, Any] = {
     "color": "no",
 }
 _MAX_NAME = 1000
+_STARTING_THRESHOLD = 100_000
 
 
 class Reporter:
@@ -74,6 +76,9 @@ class Reporter:
         self.surprised = False
         """Whether something has failed that was not known to."""
         self._module_count = 0
+        # Starting makes many objects and little garbage.
+        self._threshold = gc.get_threshold()[0]
+        gc.set_threshold(_STARTING_THRESHOLD)
         self._outcome = "skipped"
         self._failure: dict[str, Any] | None = None
 
@@ -175,6 +180,8 @@ class Reporter:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: Any) -> Wrapper:
+        if gc.get_threshold()[0] == _STARTING_THRESHOLD:
+            gc.set_threshold(self._threshold)
         path, gist = self.key(item)
         file, line, _ = item.location
         at_home = line is not None and item.config.rootpath / file == item.path
@@ -221,6 +228,11 @@ class Reporter:
         elif report.when == "call":
             self._outcome = "passed" if report.passed else "skipped"
         report.sections = []
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_unconfigure(self) -> None:
+        # pytest collects garbage several times over, for warnings that belong to no test.
+        gc.freeze()
 
     def pytest_internalerror(self, excinfo: Any) -> None:
         self._channel.fault(excinfo.value)
@@ -283,6 +295,7 @@ def run(mirror: str, request: dict[str, Any], channel: Channel, parts: dict[str,
     worker, sys.modules["__main__"] = sys.modules["__main__"], importlib.util.module_from_spec(spec)
     sys.modules["_knockon_worker"] = worker
     sys.argv = [spec.origin, *request["args"]]
+    parts["versions"].keep_versions(mirror)
     plugins = [reporter := Reporter(mirror, request, channel)]
     if request.get("trace"):
         tracer = parts["tracer"].Tracer(mirror)

@@ -21,7 +21,7 @@ from typing import Any, NoReturn
 
 DUMP_SIGNAL = getattr(signal, "SIGRTMAX", signal.SIGUSR2)
 MAX_CAPTURED_BYTES = 2**29
-_PARTS = ("channel", "plugin", "tracer", "reach", "repeats", "hurry")
+_PARTS = ("channel", "plugin", "tracer", "reach", "repeats", "hurry", "versions")
 _KEPT_OUTPUT_BYTES = 8000
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
@@ -89,6 +89,7 @@ class Worker:
             self._prctl = importlib.import_module("ctypes").CDLL(None).prctl
         names = _PARTS if _preload(mirror) else ()
         self._parts = {name: _sibling(name) for name in names}
+        self._head_start = _sibling("head_start").HeadStart(mirror) if names else None
         self._loaded = {name.partition(".")[0] for name in sys.modules} - {"__main__"}
         # Whatever a test leaves running becomes our child, however it detaches itself.
         self._prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -115,6 +116,9 @@ class Worker:
     def _run(self, request: dict[str, Any]) -> None:
         folder = request["folder"]
         os.mkdir(folder, 0o700)
+        if self._head_start:
+            self._head_start.prepare(request["args"])
+            gc.freeze()
         events, events_end = os.pipe()
         output, output_end = os.pipe()
         pid = os.fork()
@@ -154,7 +158,8 @@ class Worker:
         for descriptor in (nothing, output, self._woken, self._wake):
             os.close(descriptor)
         os.chdir(self._mirror)
-        if self._parts and not self._is_shadowed():
+        if self._head_start and not self._is_shadowed():
+            self._head_start.hand_over()
             _run_pytest(self._mirror, request, events, self._parts)
         with open(saved := request["folder"] + "/request", "w") as file:
             json.dump(request, file)
