@@ -1,5 +1,6 @@
 """Runs the experiments for one finding, remembers them, and watches for flakiness."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Protocol
@@ -12,6 +13,8 @@ from knockon.schemas.sightings import Answer, Sighting, TestRef, Trial
 RUNS = 5
 """How often each deciding experiment is run, so that luck does not pass for a cause."""
 _FRESH_RUNS = 6
+_LEAST_LIMIT_S = 2
+_HANG_FACTOR = 10
 _MAX_EXPERIMENTS = 80
 _MAX_NAMED = 60
 _NONE: frozenset[int] = frozenset()
@@ -50,6 +53,7 @@ class Lab:
         self._repeats = 1 if bench.repeatable else RUNS
         self._answers: dict[_Key, Answer] = {}
         self._used: dict[_Key, None] = {}
+        self._limit_s: float | None = None
         self._doubtful: set[_Key] = set()
         self._rechecked: set[_Key] = set()
         if bench.repeatable and not window.packages:
@@ -80,7 +84,8 @@ class Lab:
         for variant in () if self._bench.repeatable else dict.fromkeys(variants):
             known = await self.answer(*variant)
             first_time = again and (variant, self.after) not in self._rechecked
-            await self.answer(*variant, runs=max(runs, known.runs + first_time))
+            if not (self.sighting.hung and known.presence == "present"):
+                await self.answer(*variant, runs=max(runs, known.runs + first_time))
 
     async def glance(self, upto: int, after: Sequence[TestRef]) -> bool:
         """Whether it fails once after these tests. This is no evidence, and is not kept."""
@@ -100,16 +105,22 @@ class Lab:
 
     async def _run(self, key: _Key, runs: int) -> None:
         variant, after = key
-        company = (lab for lab in self.company if lab is not self and lab._lacks(key, runs))
-        labs = [self] if after else [self, *company]
+        others = (lab for lab in self.company if lab is not self and not lab.sighting.hung)
+        company = [lab for lab in others if lab._lacks(key, runs)]
+        labs = [self] if after or self.sighting.hung else [self, *company]
         trace = variant == (self.window.last, _NONE) and key not in self._answers
-        how = Trial(after=after, repeats=self._repeats, trace=trace)
+        how = Trial(after=after, repeats=self._repeats, trace=trace, limit_s=self._limit_s)
+        began = time.monotonic()
         answers = await self._bench.experiment(
             self.window, variant, [x.sighting for x in labs], how
         )
         clash = Answer(presence="unknown", note="Later work builds on the same lines", runs=0)
         for lab, answer in zip(labs, answers or [clash] * len(labs), strict=True):
             lab._absorb(key, answer)
+        if self.sighting.hung and answers and answers[0].presence == "absent":
+            # It has hung for the whole limit once. Far longer than a pass takes will do now.
+            each_s = (time.monotonic() - began) / answers[0].runs
+            self._limit_s = self._limit_s or max(_LEAST_LIMIT_S, _HANG_FACTOR * each_s)
 
     def _absorb(self, key: _Key, answer: Answer) -> None:
         if answer.mixed:

@@ -59,6 +59,9 @@ class Inquiry:
         except FlakyError:
             judged = self._verdict("flaky", (), "It both passed and failed on the same tree.")
         except TimeoutError:
+            if len(self._lab.company) > 1:  # The time may have gone to the others' tests.
+                self._lab.company = ()
+                return await self.judge(convicted, budget_s=budget_s)
             note = (
                 f"Replay used up its {budget_s:g} s, so these are only suspects. "
                 "Raise budget_s under [replay] in knockon.toml."
@@ -72,6 +75,8 @@ class Inquiry:
         lab, window = self._lab, self._window
         if not window.packages and (proof := await self._try_convicted(convicted)):
             return await self._confirm(proof)
+        if lab.sighting.hung:
+            await lab.ask(0)  # A pass shows how long is too long.
         now = await lab.answer(window.last)
         if now.presence == "absent" and not await self._find_earlier_tests():
             return self._verdict("flaky", (), "It failed once, and passed when run again.")

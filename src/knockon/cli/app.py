@@ -61,8 +61,13 @@ def run_app() -> None:
                 rich_help_panel=panel,
                 context_settings={"allow_interspersed_args": not takes_command},
             )(command)
+    root = typer.main.get_command(app)
+    for each in (root, *getattr(root, "commands", {}).values()):
+        for parameter in each.params:
+            if getattr(parameter, "is_flag", False):
+                parameter.metavar = ""  # Else the help shows a type beside what takes no value.
     try:
-        app(prog_name="knockon")
+        root(prog_name="knockon")
     except (KnockonError, OSError) as error:
         note(("knockon: ", "bold red"), str(error))
         if shared.json:

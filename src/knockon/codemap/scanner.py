@@ -10,7 +10,7 @@ from knockon.codemap import guards
 from knockon.codemap.guards import last_name
 from knockon.codemap.outline import Guard, Import, Outline, Symbol, Use
 from knockon.codemap.parsing import decode, parse
-from knockon.codemap.tricks import Tricks
+from knockon.codemap.tricks import Tricks, served_names
 from knockon.schemas.sightings import fingerprint
 
 MAX_SOURCE_BYTES = 4 * 2**20
@@ -49,6 +49,7 @@ class _Scanner:
         tricks = self._tricks
         imports = sorted([*self._imports, *tricks.imports], key=lambda each: each.line)
         bound = self._names | {each.binds for each in imports}
+        served = served_names(module)
         return Outline(
             parsed=True,
             symbols=tuple(sorted(self._symbols, key=lambda s: (s.first_line, -s.last_line))),
@@ -59,10 +60,10 @@ class _Scanner:
                 for each in imports
             ),
             uses=tuple(sorted(self._uses(), key=lambda use: (use.line, use.attributes))),
-            names=frozenset(self._names),
+            names=frozenset(self._names).union(served or ()),
             exports=tricks.exports(),
             plants=frozenset(self._plants()),
-            dynamic=tricks.dynamic or "__getattr__" in bound,
+            dynamic=tricks.dynamic or ("__getattr__" in bound and served is None),
             edits_path=tricks.edits_path,
             edits_modules=tricks.edits_modules or "__path__" in bound,
             script=self._script and not any(each.level for each in imports),

@@ -114,3 +114,32 @@ def _strings(node: ast.expr) -> list[str] | None:
     items = node.elts if isinstance(node, ast.List | ast.Tuple) else [node]
     found = [i.value for i in items if isinstance(i, ast.Constant) and isinstance(i.value, str)]
     return found if len(found) == len(items) else None
+
+
+def served_names(module: ast.Module) -> frozenset[str] | None:
+    """The names that a module's `__getattr__` answers to, if it spells every one of them out."""
+    hooks = [s for s in module.body if isinstance(s, ast.FunctionDef) and s.name == "__getattr__"]
+    if len(hooks) != 1 or not hooks[0].args.args or not isinstance(hooks[0].body[-1], ast.Raise):
+        return None
+    asked = hooks[0].args.args[0].arg
+    names: set[str] = set()
+    pending = list(hooks[0].body)
+    while pending:
+        match statement := pending.pop():
+            case ast.Import() | ast.ImportFrom() | ast.Raise() | ast.Expr(value=ast.Constant()):
+                continue
+            case ast.If(
+                test=ast.Compare(
+                    left=ast.Name(id=left), ops=[ast.Eq() | ast.In()], comparators=[right]
+                )
+            ) if left == asked:
+                values = (
+                    right.elts if isinstance(right, ast.Set | ast.Tuple | ast.List) else [right]
+                )
+                if not all(isinstance(value, ast.Constant) for value in values):
+                    return None
+                names.update(str(v.value) for v in values if isinstance(v, ast.Constant))
+                pending += statement.orelse
+            case _:
+                return None
+    return frozenset(names)

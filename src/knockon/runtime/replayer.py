@@ -37,7 +37,7 @@ class Replayer:
 
     async def run(self) -> None:
         spans: dict[_Span, list[Finding]] = {}
-        for finding in self._findings.open():
+        for finding in sorted(self._findings.open(), key=lambda finding: finding.sighting.hung):
             if finding.observer == self._stage.observer.name and not finding.replayed:
                 spans.setdefault((finding.absent_at, finding.seen_at), []).append(finding)
         for span, findings in spans.items():

@@ -42,6 +42,8 @@ class Sighting:
     severity: Severity
     related: tuple[str, ...] = ()
     """Other workspace paths that the evidence names, nearest to the fault first."""
+    hung: bool = False
+    """The check ran into its time limit, so each look at it is dear."""
     check: str = ""
     """For a reported failure, the blob that holds the command which shows it."""
 
@@ -109,3 +111,5 @@ class Trial:
     repeats: int = 1
     """Run them up to this many times, each from a fresh state, as far as that is cheap."""
     trace: bool = False
+    limit_s: float | None = None
+    """A shorter time limit for each test than the configured one."""

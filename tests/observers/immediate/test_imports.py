@@ -225,3 +225,15 @@ def test_an_edit_behind_a_star_import_is_seen_without_reading_other_files(bench)
 
     assert sighting.related == ("b.py", "c.py")
     assert set(project.reads) == {project.mirror.tree[path].blob for path in ("a.py", "c.py")}
+
+
+def test_a_module_that_lists_its_deprecated_names_has_those_and_no_others(bench):
+    hook = (
+        "def __getattr__(name):\n import warnings\n if name in {'old', 'older'}:\n  return 1\n"
+        " elif name == 'oldest':\n  return 2\n raise AttributeError(name)\n"
+    )
+    files = {"lib.py": hook, "user.py": "from lib import old, oldest\nfrom lib import gone\n"}
+
+    sightings = bench(ImportsObserver, files).observe({}).sightings
+
+    assert [sighting.subject for sighting in sightings] == ["user.py:2"]
