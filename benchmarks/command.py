@@ -5,6 +5,7 @@ import math
 import os
 import platform
 import shutil
+import signal
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
@@ -54,6 +55,7 @@ def prepared(title: str, options: argparse.Namespace) -> Iterator[list[Release]]
     for name in list(os.environ):
         if name.startswith(("KNOCKON_", "PYTEST_", "GIT_", "TESTMON_", "PYTHONDONTWRITEBYTECODE")):
             del os.environ[name]
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that daemons are stopped.
     home = tempfile.mkdtemp(prefix="knockon-benchmark-")
     os.environ.update(KNOCKON_HOME=home, GIT_CONFIG_GLOBAL=os.devnull, LANGUAGE="en")
     releases = [Release(pin, tuple(options.extras)) for pin in options.package or RELEASES]

@@ -15,8 +15,8 @@ from benchmarks.sessions import generate
 
 _METHOD = """\
 Plain sessions, one at a time, each with its suite limited to one test file. Knockon is timed from
-finding.opened to finding.judged for the first failing test, which includes the rest of that file's
-run. Bisect runs only that test. A session without the right confirmed verdict takes for ever."""
+finding.opened to finding.judged for the first failing test, with whatever else it does meanwhile.
+Bisect runs only that test. A session without the right confirmed verdict takes for ever."""
 
 
 @dataclass(frozen=True, slots=True)
