@@ -159,3 +159,19 @@ def test_going_to_and_fro_between_versions_of_a_large_module_runs_the_right_one(
         notes.append(trial(bench, "test_a.py::test_one")[0].note)
 
     assert notes == ["", "assert 2 == 1", "", "assert 3 == 1", "assert 2 == 1"]
+
+
+def test_a_warning_from_compiling_a_pattern_reaches_every_run(make_bench):
+    source = (
+        "import re, warnings\n"
+        "with warnings.catch_warnings(record=True) as caught:\n"
+        "    warnings.simplefilter('always')\n"
+        "    re.compile('[[a]')\n"
+        "def test_warned():\n"
+        "    assert caught\n"
+    )
+    bench = make_bench({"test_a.py": source})
+
+    answers = [trial(bench, "test_a.py::test_warned")[0].presence for _ in range(2)]
+
+    assert answers == ["absent", "absent"]

@@ -30,6 +30,7 @@ class Failure:
     """Those in the tree, outermost first."""
     files: tuple[str, ...] = ()
     """Other paths in the tree that the exception names."""
+    hung: bool = False
 
     @property
     def message(self) -> str:
@@ -77,7 +78,7 @@ class Evidence:
             text = f"The interpreter was killed{where}: {signal.strsignal(-code)}."
         else:
             text = f"The interpreter exited with code {code}."
-        return Failure(text=text, frames=stack)
+        return Failure(text=text, frames=stack, hung=ending["stopped"] == "hung")
 
     def failed_test(self, test: Mapping[str, Any], failure: Failure) -> Sighting:
         path, name = test["path"], self.scrub(test["name"])
@@ -92,6 +93,7 @@ class Evidence:
             detail=self._detail(failure),
             severity="high",
             related=_related(failure, path),
+            hung=failure.hung,
         )
 
     def failed_import(self, path: str, failure: Failure) -> Sighting:
@@ -105,6 +107,7 @@ class Evidence:
             detail=self._detail(failure),
             severity="high",
             related=_related(failure, path),
+            hung=failure.hung,
         )
 
     def _in_tree(self, file: str) -> str | None:

@@ -129,6 +129,9 @@ class PytestObserver:
             for path, gist in earlier
         ]
 
+    async def reach(self, sighting: Sighting) -> frozenset[tuple[str, str]] | None:
+        return await self._scout.reach(sighting)
+
     async def close(self) -> None:
         await self._runner.close()
         await self._scout.close()

@@ -42,8 +42,15 @@ class Runner:
             )
         return interpreter
 
-    def suite(self, mirror: Mirror, known: frozenset[TestKey] | None = None) -> Suite:
-        return Suite(mirror, self._settings.test_timeout_s, known)
+    def suite(
+        self,
+        mirror: Mirror,
+        known: frozenset[TestKey] | None = None,
+        *,
+        limit_s: float | None = None,
+    ) -> Suite:
+        configured_s = self._settings.test_timeout_s
+        return Suite(mirror, min(limit_s or configured_s, configured_s), known)
 
     async def run(self, mirror: Mirror, suite: Suite, wishes: Mapping[str, object]) -> None:
         """Fill in `suite`. Raises `KnockonError` if nothing can be concluded.

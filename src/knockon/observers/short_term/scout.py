@@ -15,6 +15,7 @@ from knockon.observers.project import Project
 from knockon.observers.short_term.arguments import is_test_file
 from knockon.observers.short_term.impact import Read
 from knockon.observers.short_term.memory import ENVIRONMENT, Memory
+from knockon.observers.short_term.notes import ELSEWHERE, MODULE, Place, bits
 from knockon.observers.short_term.runner import Runner
 from knockon.observers.short_term.selection import Step, budget_s, plan, untraced
 from knockon.observers.short_term.suite import Suite
@@ -89,6 +90,22 @@ class Scout:
             edition, count = self._memory.ordered
             tests = islice(self._memory.tests.items(), count * (edition == self._memory.edition))
             return {key: record.name for key, record in tests}
+
+        return await self._in_turn(recall)
+
+    async def reach(self, sighting: Sighting) -> frozenset[Place] | None:
+        """The functions and data files that a test used when it was last traced."""
+
+        def recall() -> frozenset[Place] | None:
+            memory = self._memory
+            record = memory.tests.get((sighting.path, sighting.gist))
+            if record is None or record.reach is None:
+                return None
+            used = {memory.places[n] for n in bits(record.reach)}
+            read_at_import = (memory.places[n] for n in bits(memory.at_import or 0))
+            used |= {(path, name) for path, name in read_at_import if not name}
+            used.add((sighting.path, sighting.symbol))
+            return frozenset(place for place in used if place[1] != MODULE and place != ELSEWHERE)
 
         return await self._in_turn(recall)
 

@@ -20,7 +20,7 @@ async def try_out(
     try:
         names = _names(there, how)
         while there:
-            suite = runner.suite(mirror)
+            suite = runner.suite(mirror, limit_s=how.limit_s)
             await runner.run(mirror, suite, _wishes(mirror, there, how) | {"names": names})
             answers = {s: _with_detail(_answer(suite, s), suite, s, mirror, how) for s in there}
             # A plugin may call a test something other than the function that it comes from.

@@ -8,6 +8,7 @@ import faulthandler
 import fcntl
 import hashlib
 import os
+import re
 import sys
 import traceback
 
@@ -29,6 +30,8 @@ class Channel:
             os.open(request["folder"] + "/stack", os.O_WRONLY | os.O_CREAT)
         )
         self._mirror = mirror
+        self._folder: str = request["folder"]
+        self._inherited_patterns = len(vars(re).get("_cache", ()))
         self._workspace: str = request["workspace"]
         self._patience_s: float = request["patience_s"]
         self._pid = getpid()
@@ -61,6 +64,12 @@ class Channel:
             line = f"{limit_s or self._patience_s} {dumps({'event': event, **facts})}\n".encode()
             while line:
                 line = line[write(self._events, line) :]
+
+    def note_patterns(self) -> None:
+        """Leave the regular expressions compiled so far, for the worker to have ready next time."""
+        with contextlib.suppress(Exception), open(self._folder + "/patterns", "w") as file:
+            compiled = list(vars(re)["_cache"])[self._inherited_patterns :]
+            file.write(dumps([(text, int(flags)) for kind, text, flags in compiled if kind is str]))
 
     def fault(self, error: BaseException) -> None:
         """Report what is bringing the whole run down."""

@@ -9,11 +9,16 @@ import contextlib
 import copy
 import functools
 import importlib.metadata
+import json
+import re
 import sys
+import warnings
 from types import ModuleType
 from typing import Any
 
 _FIXTURE_MARKS = ("_fixture_function_marker", "_pytestfixturefunction")
+# Well within what `re` keeps.
+_MAX_PATTERNS = 300
 
 
 class HeadStart:
@@ -21,6 +26,7 @@ class HeadStart:
         self._configs: Any = sys.modules["_pytest.config"]
         self._args: list[str] | None = None
         self._config: Any = None
+        self._patterns: set[tuple[str, int]] = set()
         with contextlib.suppress(Exception):
             _remember_metadata(mirror)
         with contextlib.suppress(Exception):
@@ -43,6 +49,17 @@ class HeadStart:
 
         if self._config is not None:
             configs.get_config = get_config
+
+    def compile_patterns(self, noted: bytes) -> None:
+        """Between runs: compile the regular expressions that the last one's imports needed."""
+        with contextlib.suppress(ValueError, TypeError), warnings.catch_warnings():
+            # One that draws a warning is left for the run, which may make an error of it.
+            warnings.simplefilter("error")
+            for pattern, flags in json.loads(noted):
+                if (pattern, flags) not in self._patterns and len(self._patterns) < _MAX_PATTERNS:
+                    self._patterns.add((pattern, flags))
+                    with contextlib.suppress(Exception):
+                        re.compile(pattern, flags)
 
 
 def _remember_metadata(mirror: str) -> None:

@@ -169,6 +169,7 @@ class Reporter:
         hypothesis: Any = sys.modules.get("hypothesis.core")
         if getattr(hypothesis, "global_force_seed", 0) is None:
             hypothesis.global_force_seed = 0
+        self._channel.note_patterns()
         if self._request.get("list"):
             tests = [(*self.key(item), self._name(item)[:_MAX_NAME]) for item in session.items]
             for start in range(0, len(tests), 1000):

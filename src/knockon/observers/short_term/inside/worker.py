@@ -133,10 +133,13 @@ class Worker:
                 os._exit(1)
         os.close(events_end)
         os.close(output_end)
+        patterns = b""
         try:
             ending = self._watch(pid, events, output, request["patience_s"])
             with contextlib.suppress(OSError), open(folder + "/stack", errors="replace") as stack:
                 ending["stack"] = stack.read(2**16)
+            with contextlib.suppress(OSError), open(folder + "/patterns", "rb") as noted:
+                patterns = noted.read()
         finally:
             os.close(events)
             os.close(output)
@@ -144,6 +147,8 @@ class Worker:
             for litter in (folder, f"{sys.pycache_prefix}{folder}"):
                 shutil.rmtree(litter, ignore_errors=True)
         _send(json.dumps(ending).encode() + b"\n")
+        if self._head_start:
+            self._head_start.compile_patterns(patterns)
 
     def _become_run(self, request: dict[str, Any], events: int, output: int) -> None:
         os.setsid()
