@@ -295,3 +295,54 @@ def test_replay_that_runs_out_of_its_budget_accuses_nobody(begin):
     (finding,) = project.findings()
     assert finding["verdict"] == "unresolved"
     assert "Raise budget_s under [replay]" in finding["note"]
+
+
+def test_two_edits_that_fail_together_are_both_named_though_tests_passed_between_them(begin):
+    project = begin()
+    first = project.replace("calc/left.py", "return 1", "return 2").id
+    assert verdicts(project) == {}
+    second = project.replace("calc/right.py", "return 1", "return 2").id
+
+    assert verdicts(project) == {TEST: ("confirmed", [second, first])}
+
+
+def test_a_verdict_follows_when_one_cause_is_mended_on_another_line_and_a_new_one_comes(begin):
+    project = begin()
+    first = project.replace("calc/left.py", "return 1", "return 5").id
+    assert verdicts(project) == {TEST: ("confirmed", [first])}
+    assert first in project.edit({"a.md": ""}).feedback
+
+    second = project.edit({"calc/bonus.txt": "4\n"}).id
+    project.replace("calc/left.py", "def left():\n", "def left():\n    return True\n")
+
+    assert verdicts(project) == {TEST: ("confirmed", [second])}
+    assert f"knockon undo {second}" in project.edit({"b.md": ""}).feedback
+
+
+def test_an_endless_loop_is_proved_without_holding_up_the_other_failures(make_project):
+    loop = (
+        "from calc.left import left\n\n\ndef test_loop():\n    while left() != 1:\n        pass\n"
+    )
+    config = "[replay]\nbudget_s = 14\n[observers.pytest]\ntest_timeout_s = 3\non_demand = true\n"
+    project = make_project(FILES | {"tests/test_z.py": loop}, only=["pytest"], config=config)
+    project.start().wait()
+    guilty = project.replace("calc/left.py", "return 1", "return 5").id
+
+    assert list(verdicts(project).values()) == [("confirmed", [guilty])] * 2
+
+
+def test_an_upgrade_before_the_first_run_does_not_pass_for_an_old_failure(
+    make_project, monkeypatch
+):
+    monkeypatch.delenv("KNOCKON_PYTHON")
+    files = FILES | {"calc/right.py": "from extra import right\n"}
+    project = make_project(files, only=["pytest"], config="[observers.pytest]\non_demand = true\n")
+    make_environment(project.root)
+    site = project.root / SITE
+    write(site, {"extra.py": "right = lambda: 1\n", "extra-1.0.dist-info/METADATA": ""})
+    with project.sidecar.action("shell", wait_s=0):
+        write(site, {"extra.py": "right = lambda: 22\n"})
+        (site / "extra-1.0.dist-info").rename(site / "extra-2.0.dist-info")
+
+    assert verdicts(project) == {TEST: ("unresolved", [])}
+    assert project.connection.get("/v1/report")["outcome"] == "unverified"

@@ -5,7 +5,7 @@ import asyncio
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from knockon.causation.search import FailedBefore, Narrowed, Proof, Timeline, search
+from knockon.causation.search import FailedBefore, Narrowed, Timeline, search
 
 seeded = settings(derandomize=True, max_examples=300, deadline=None, database=None)
 
@@ -160,4 +160,22 @@ def test_where_no_other_tree_can_be_run_nobody_is_convicted():
     result, _ = run([1] * 6, lambda tree: "fails" if len(tree) == 6 else "unknown")
 
     assert isinstance(result, Narrowed)
-    assert not isinstance(result, Proof)
+
+
+@seeded
+@given(histories(6), st.permutations(range(6)), st.booleans())
+def test_the_halves_of_a_refactoring_are_never_named_beside_the_culprits(history, order, retouched):
+    weights, steps = history
+    steps = [steps[position] for position in order]
+    first, second = sorted(steps[:2])
+    guilty = {first} if retouched else {first, second}
+
+    def outcome(tree):
+        if retouched and second in tree and first not in tree:
+            return "unknown"
+        half_done = any((one in tree) != (other in tree) for one, other in (steps[2:4], steps[4:]))
+        return fails_if(half_done or guilty & tree)
+
+    result, _ = run(weights, outcome, [(first, second)] * retouched)
+
+    assert set(result.culprits) == guilty

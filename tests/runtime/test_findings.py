@@ -205,3 +205,44 @@ def test_observe_mode_records_findings_and_says_nothing(make_project):
 
     assert action.feedback == ""
     assert brief(project.findings()) == [("syntax", "data.json:1", [action.id])]
+
+
+def test_an_old_problem_that_was_mended_does_not_cover_for_a_new_one(make_project):
+    project = make_project({"old.py": OLD_LINT, "data.json": "{"}, only=["syntax", "ruff"]).start()
+    project.wait()
+    project.edit({"old.py": "", "data.json": "{}"})
+    project.wait()
+
+    assert "data.json:1" in project.edit({"data.json": "["}).feedback
+    heard = project.cli("exec", "--", "sh", "-c", "echo 'import os' > old.py").stderr
+    assert "old.py:1" in heard
+
+
+def test_a_deleted_failing_test_does_not_cover_for_its_namesake(make_project):
+    old = {"tests/test_old.py": "def test_total():\n    assert 0\n"}
+    project = make_project(SHOP | old, only=["pytest"]).start()
+    project.wait()
+
+    action = project.edit({"tests/test_old.py": None, "shop/cart.py": "total = len\n"})
+
+    assert brief(project.findings()) == [
+        ("pytest", "tests/test_receipt.py::test_total", [action.id])
+    ]
+    project.edit({"tests/test_receipt.py": None})
+    assert "The project had tests, and has none now." in project.wait()["pytest"]["note"]
+
+
+def test_leaving_a_branch_and_coming_back_does_not_clear_its_author(make_project):
+    project = make_project(only=["pytest"])
+    for command in ("init", "add -A", "commit -m First", "checkout -b feature"):
+        project.git(*command.split())
+    guilty = project.start().replace("shop/cart.py", "sum(prices)", "0").id
+    project.git("commit", "-am", "Break")
+    before = brief(project.findings())
+
+    project.git("checkout", "main")
+    assert project.findings() == []
+    project.git("checkout", "feature")
+
+    assert brief(project.findings()) == before
+    assert before == [("pytest", "tests/test_receipt.py::test_total", [guilty])]

@@ -105,8 +105,12 @@ def add_reading_routes(app: FastAPI, runtime: Runtime) -> None:
         return reply(stories.finding_story(runtime, views.find_finding(runtime, finding)))
 
     @app.get("/v1/graph", **needs("read"))
-    async def graph(around: str, depth: Annotated[int, Query(ge=1, le=6)] = 2) -> Response:
-        """The causation graph around an action, a finding, or `file:PATH`."""
+    async def graph(around: str = "", depth: Annotated[int, Query(ge=1, le=6)] = 2) -> Response:
+        """The causation graph around an action, a finding or `file:PATH`; else the latest one."""
+        findings, actions = runtime.findings.count, runtime.recorder.action_count
+        if not (around or actions):
+            return reply({"nodes": [], "edges": []})
+        around = around or (f"f{findings}" if findings else f"a{actions}")
         if not around.startswith("file:"):
             (catalog.action if around.startswith("a") else catalog.finding)(around)
         found = neighbourhood(catalog, around, depth=depth)

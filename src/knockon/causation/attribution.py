@@ -13,14 +13,14 @@ from knockon.codemap.codemap import CodeMap
 from knockon.errors import KnockonError
 from knockon.observers.project import Project
 from knockon.schemas.records import Cause, Finding, Snapshot
-from knockon.schemas.sightings import Sighting
+from knockon.schemas.sightings import Reach, Sighting
 from knockon.schemas.tree import Entry, Tree
 from knockon.store.catalog import Catalog
 from knockon.workspace.blobs import Blobs
 from knockon.workspace.history import History
 from knockon.workspace.mirror import Mirror
 
-Ranker = Callable[[Finding, frozenset[tuple[str, str]] | None], list[Cause]]
+Ranker = Callable[[Finding, Reach], list[Cause]]
 
 _MAX_CAUSES = 5
 _MAX_EDITS = 300
@@ -47,7 +47,11 @@ class Attributor:
             return ("src", "")
 
     def estimate(
-        self, findings: Sequence[Finding], tree: Tree, roots: Sequence[str]
+        self,
+        findings: Sequence[Finding],
+        reaches: Sequence[Reach],
+        tree: Tree,
+        roots: Sequence[str],
     ) -> list[Finding]:
         """The findings with their likely causes. `tree` is where they were seen."""
         rank = self.ranker(tree, roots)
@@ -55,14 +59,14 @@ class Attributor:
         return [
             replace(
                 finding,
-                causes=tuple(rank(finding, None)[:_MAX_CAUSES]),
+                causes=tuple(rank(finding, reached)[:_MAX_CAUSES]),
                 in_progress=self.wrote_test(
                     finding.sighting, between(finding.absent_at, finding.seen_at)
                 ),
             )
             if finding.verdict == "estimated"
             else finding
-            for finding in findings
+            for finding, reached in zip(findings, reaches, strict=True)
         ]
 
     def ranker(self, tree: Tree, roots: Sequence[str]) -> Ranker:
@@ -71,7 +75,7 @@ class Attributor:
         suspects = cache(self._suspects)
         record = cache(self._record)
 
-        def rank(finding: Finding, reached: frozenset[tuple[str, str]] | None) -> list[Cause]:
+        def rank(finding: Finding, reached: Reach) -> list[Cause]:
             sighting = finding.sighting
             evidence = Evidence(
                 sighting=sighting,
@@ -98,20 +102,22 @@ class Attributor:
                 earlier.append((n, edit))
         return Timeline(weights=weights, rewrites=frozenset(rewrites), files=files)
 
-    def outdated(self, findings: Sequence[Finding], snapshot: int) -> list[Finding]:
-        """Those whose guilty lines were rewritten, and not just moved, after they were judged."""
+    def outdated(self, findings: Sequence[Finding], snapshot: int, *, tests: bool) -> list[Finding]:
+        """Those whose guilty lines were rewritten, and not just moved, after they were judged.
+
+        A test can be mended on another line, so with `tests` any edit to that file counts.
+        """
 
         @cache
         def rewritten(action: str, path: str, since: int) -> bool:
-            guilty = [
-                e for e in self._edits_in(self._catalog.snapshots_of(action)) if e.path == path
-            ]
+            own = self._edits_in(self._catalog.snapshots_of(action))
+            guilty = [edit for edit in own if edit.path == path]
             for later in self._history.between(since, snapshot):
                 edits = self._edits(later.id)
                 moved = frozenset().union(*(e.written for e in edits if e.path != path))
-                here = (e for e in edits if e.path == path)
+                here = (e for e in edits if e.path == path and not e.inert)
                 unmoved = (old for old in guilty if not (old.written and old.written <= moved))
-                if any(new.rewrites(old) for new, old in product(here, unmoved)):
+                if any(tests or new.rewrites(old) for new, old in product(here, unmoved)):
                     return True
             return False
 
@@ -122,6 +128,10 @@ class Attributor:
                 rewritten(c.action, c.chain[0], finding.seen_at) for c in finding.causes if c.chain
             )
         ]
+
+    def was_added(self, path: str, window: Window) -> bool:
+        delta = self._history.delta(window.floor, window.snapshot(window.last))
+        return any(change.path == path and change.before is None for change in delta)
 
     def wrote_test(self, sighting: Sighting, snapshots: Sequence[Snapshot]) -> bool:
         """Whether these snapshots wrote the failing test, or rewrote it and nothing but tests."""

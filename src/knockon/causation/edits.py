@@ -4,6 +4,8 @@ It goes by lines and indentation. Parsing every version of a large file would co
 experiments that it helps to order, and half-finished code does not parse.
 """
 
+import builtins
+import keyword
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,6 +21,10 @@ Verb: TypeAlias = Literal["added", "changed", "deleted"]
 _WORD = re.compile(r"[^\W\d]\w{2,}")
 _DEFINITION = re.compile(r"\s*(?:async\s+def|def|class)\s+(\w+)")
 _ASSIGNMENT = re.compile(r"(\w+)\s*(?::[^=]+)?=")
+_DOCSTRING = re.compile(r'(?:\A|:[ \t\r]*\n)[ \t]*([rR]?"""(?s:.*?)""")')
+# A name after a dot or `def`, or inside quotes, is no variable's, so each is one token with them.
+_TOKEN = re.compile(r"""(?:\.|def |class )?\w+|"[^"\n]*"|'[^'\n]*'|^[ \t]+|\S""", re.MULTILINE)
+_BUILT_IN = frozenset({*keyword.kwlist, *dir(builtins)})
 _MAX_BYTES = 1_000_000
 _MAX_LINES = 2000
 _MAX_PLACED_LINES = 100
@@ -44,7 +50,9 @@ class Edit:
     removed: tuple[str, ...] = ()
     """Names that it no longer defines."""
     inert: bool = False
-    """Only comments or blank lines."""
+    """Only comments, docstrings or blank lines."""
+    renames: bool = False
+    """It only gave variables names that are new to the file."""
 
     def rewrites(self, earlier: "Edit") -> bool:
         """Whether it changed, or put back, lines that an earlier edit to the same file touched."""
@@ -72,7 +80,8 @@ def read_edit(change: Change, blobs: Blobs) -> Edit:
     is_python = change.path.endswith((".py", ".pyi"))
     if is_python:
         for text, numbers in ((before, gone), (after, come)):
-            code = [number for number in numbers if _is_code(text[number])]
+            prose = _docstring_lines(text) if numbers else set()
+            code = [n for n in numbers if n not in prose and _is_code(text[n])]
             symbols += (_enclosing(text, number) for number in code[:_MAX_PLACED_LINES])
         kept = set(_defined(new))
         removed = [name for name in _defined(old) if name not in kept]
@@ -87,6 +96,7 @@ def read_edit(change: Change, blobs: Blobs) -> Edit:
         symbols=tuple(dict.fromkeys(symbols)),
         removed=tuple(removed),
         inert=is_python and bool(hunks) and not symbols,
+        renames=is_python and "" not in symbols and _only_renames(old, new, before),
     )
 
 
@@ -102,6 +112,27 @@ def _fingerprints(lines: Sequence[str]) -> frozenset[str]:
 
 def _is_code(line: str) -> bool:
     return line.strip()[:1] not in ("", "#")
+
+
+def _docstring_lines(lines: Sequence[str]) -> set[int]:
+    text = "\n".join(lines)
+    numbers: set[int] = set()
+    line = counted = 0
+    for found in _DOCSTRING.finditer(text):
+        line += text.count("\n", counted, found.start(1))
+        counted = found.start(1)
+        numbers.update(range(line, line + found[1].count("\n") + 1))
+    return numbers
+
+
+def _only_renames(old: Sequence[str], new: Sequence[str], before: Sequence[str]) -> bool:
+    was, now = (_TOKEN.findall("\n".join(lines)) for lines in (old, new))
+    if not was or len(was) != len(now):
+        return False
+    swaps = {(a, b) for a, b in zip(was, now, strict=True) if a != b}
+    known = set(_TOKEN.findall("\n".join(before))) | _BUILT_IN
+    names = all(a.isidentifier() and b.isidentifier() and b not in known for a, b in swaps)
+    return bool(swaps) and names and not {a for a, _ in swaps} & {*now, *_BUILT_IN}
 
 
 def _defined(lines: Sequence[str]) -> list[str]:

@@ -1,12 +1,13 @@
 """The first guess at which action caused a finding. Pure: the same evidence, the same guess."""
 
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from knockon.causation.edits import Edit, words
 from knockon.schemas.records import Cause, Terms
-from knockon.schemas.sightings import Sighting, fingerprint
+from knockon.schemas.sightings import Reach, Sighting, fingerprint
 
 WEIGHTS = Terms(recency=0.30, scope=0.30, fit=0.25, history=0.15)
 MAX_CONFIDENCE = 0.9
@@ -15,6 +16,7 @@ MAX_CONFIDENCE = 0.9
 _SHARPNESS = 20
 # Any action since the check last passed could be the one, so age tells little.
 _RECENCY_HALF_LIFE = 150
+_QUOTED_LINE = re.compile(r"(?:, line \d+, |:\d+: )in .*\n +(.+)")
 _CONFIG_FILES = (".toml", ".cfg", ".ini")
 _PROSE_FILES = (".md", ".rst")
 _COMMON = words("and not the for self def return import from None True False assert has name")
@@ -32,7 +34,7 @@ class Evidence:
     sighting: Sighting
     reach: Mapping[str, tuple[str, ...]]
     """For each file that the finding's file imports, directly or not, the way there."""
-    reached: frozenset[tuple[str, str]] | None = None
+    reached: Reach = None
     """The functions and data files that the check was seen to use, if it was traced."""
     nearby: frozenset[str]
     """The words in the code around the finding."""
@@ -89,8 +91,9 @@ class _Clues:
         self._named = words(sighting.message) - _COMMON
         around = words(f"{sighting.detail} {sighting.symbol}") | evidence.nearby
         self._mentioned = self._named | around - _COMMON
-        lines = map(str.strip, sighting.detail.splitlines())
-        self._quoted = {fingerprint(line) for line in lines if len(line) > 8}
+        # Every frame's line is in a traceback, but only the innermost one is where it went wrong.
+        quoted = _QUOTED_LINE.findall(sighting.detail)[-1:]
+        self._quoted = {fingerprint(line.strip()) for line in quoted}
         self._ran: dict[str, set[str]] = {}
         for path, symbol in evidence.reached or ():
             self._ran.setdefault(path, set()).add(symbol)
@@ -115,7 +118,11 @@ class _Clues:
     def _scope(self, edit: Edit) -> float:
         sighting, evidence = self._sighting, self._evidence
         named = edit.path == sighting.path or edit.path in sighting.related
-        if self._wrote_the_line(edit) or self._run_symbols(edit):
+        if self._wrote_the_line(edit):
+            return 1
+        if self._is_sound_rename(edit):
+            return 0.3
+        if self._run_symbols(edit):
             return 1
         if edit.inert:
             return 0.3 if named and sighting.source else 0
@@ -137,16 +144,21 @@ class _Clues:
     def _fit(self, edit: Edit) -> float:
         if self._wrote_the_line(edit) or _among(edit.removed, self._named):
             return 1
-        if edit.inert:
+        if edit.inert or self._is_sound_rename(edit):
             return 0
-        if edit.written & self._quoted:
-            return 0.9
         stem = edit.path.rpartition("/")[2].partition(".")[0]
-        if edit.words & self._named or (not edit.path.endswith(".py") and stem in self._mentioned):
-            return 0.6
-        if _among(edit.symbols, self._mentioned):
-            return 0.6
-        return 0.4 if edit.erased or edit.verb == "deleted" else 0.25
+        names = edit.symbols if edit.path.endswith(".py") else (stem,)
+        hints = (
+            0.4 if edit.erased or edit.verb == "deleted" else 0.2,
+            0.3 * bool(edit.written & self._quoted),
+            0.2 * bool(edit.words & self._named),
+            0.1 * any(not n.endswith("__") for n in _among(names, self._mentioned)),
+        )
+        return round(sum(hints), 3)
+
+    def _is_sound_rename(self, edit: Edit) -> bool:
+        """One that went wrong is named in the error."""
+        return edit.renames and not edit.words & self._named
 
     def _wrote_the_line(self, edit: Edit) -> bool:
         return edit.path == self._sighting.path and self._sighting.source in edit.written

@@ -8,11 +8,12 @@ from typing import Protocol
 from knockon.causation.search import Outcome, Variant
 from knockon.causation.window import Window
 from knockon.schemas.records import Experiment, Finding
-from knockon.schemas.sightings import Answer, Sighting, TestRef, Trial
+from knockon.schemas.sightings import Answer, Reach, Sighting, TestRef, Trial
 
 RUNS = 5
 """How often each deciding experiment is run, so that luck does not pass for a cause."""
 _FRESH_RUNS = 6
+_CHANCES = 60
 _LEAST_LIMIT_S = 2
 _HANG_FACTOR = 10
 _MAX_EXPERIMENTS = 80
@@ -33,6 +34,8 @@ class Bench(Protocol):
     ) -> Sequence[Answer] | None:
         """`None` if that tree cannot be built."""
 
+    async def reach(self, sighting: Sighting) -> Reach: ...
+
     async def predecessors(self, snapshot: int, sighting: Sighting) -> Sequence[TestRef]: ...
 
 
@@ -47,6 +50,8 @@ class Lab:
         self.sighting = finding.sighting
         self.window = window
         self.company: Sequence[Lab] = ()
+        self.wider: Lab | None = None
+        """For experiments with steps from before the check last passed."""
         self.after: tuple[TestRef, ...] = ()
         """The tests that have to run first."""
         self._bench = bench
@@ -94,8 +99,15 @@ class Lab:
         return answers is not None and answers[0].presence == "present"
 
     def experiments(self) -> tuple[Experiment, ...]:
-        keys = list(self._used)[-_MAX_EXPERIMENTS:]
-        return tuple(self._experiment(*key) for key in keys)
+        own = (self._experiment(*key) for key in self._used)
+        return (*own, *(self.wider.experiments() if self.wider else ()))[-_MAX_EXPERIMENTS:]
+
+    async def can_pass(self) -> bool:
+        """Whether the last tree passes at all, given many chances."""
+        try:
+            return (await self.answer(self.window.last, runs=_CHANCES)).presence != "present"
+        except FlakyError:
+            return True
 
     def _lacks(self, key: _Key, runs: int) -> bool:
         known = self._answers.get(key)
@@ -107,7 +119,7 @@ class Lab:
         variant, after = key
         others = (lab for lab in self.company if lab is not self and not lab.sighting.hung)
         company = [lab for lab in others if lab._lacks(key, runs)]
-        labs = [self] if after or self.sighting.hung else [self, *company]
+        labs = [self] if self.sighting.hung else [self, *company]
         trace = variant == (self.window.last, _NONE) and key not in self._answers
         how = Trial(after=after, repeats=self._repeats, trace=trace, limit_s=self._limit_s)
         began = time.monotonic()

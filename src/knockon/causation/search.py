@@ -7,6 +7,7 @@ Steps are numbered from 1, and `ask(n, removed)` tries the tree after step `n` w
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import combinations
 from typing import Literal, TypeAlias
 
 Outcome: TypeAlias = Literal["fails", "passes", "missing", "unknown"]
@@ -28,6 +29,8 @@ class Timeline:
     rewrites: frozenset[tuple[int, int]] = frozenset()
     """Pairs of steps where the later one changed the earlier one's lines."""
     files: Mapping[int, frozenset[str]]
+    passed_at_first: bool = True
+    """Whether the check is known to have passed before the first step."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -56,11 +59,23 @@ async def search(timeline: Timeline, ask: Ask) -> Proof | Narrowed | FailedBefor
     return await _Search(timeline, ask).run()
 
 
+async def try_likeliest(timeline: Timeline, ask: Ask) -> Proof | None:
+    """A proof, if one of the likelier steps is both needed for the failure and enough for it."""
+    searcher = _Search(timeline, ask)
+    needed = await searcher.find_needed()
+    return await searcher.prove_alone(needed) if needed else None
+
+
 async def try_suspect(timeline: Timeline, ask: Ask, step: int) -> Proof | None:
     """A proof, if this one step is both needed for the failure and enough for it."""
     searcher = _Search(timeline, ask)
-    needed = await ask(searcher.last, frozenset([step])) == "passes"
+    needed = await ask(searcher.last, await searcher.removable(frozenset([step]))) == "passes"
     return await searcher.prove_alone(step) if needed else None
+
+
+async def find_partners(timeline: Timeline, ask: Ask, step: int) -> list[int]:
+    """Earlier steps without which the guilty `step` does no harm, latest first."""
+    return await _Search(timeline, ask).partners(step)
 
 
 def _without(removed: frozenset[int], step: int) -> Variant:
@@ -76,13 +91,12 @@ class _Search:
         self.last = len(timeline.weights)
 
     async def run(self) -> Proof | Narrowed | FailedBefore:
-        needed = await self._find_needed()
+        needed = await self.find_needed()
         if needed and (proof := await self.prove_alone(needed)):
             return proof
-        if not self._floor and await self._ask(0, _NONE) == "fails":
-            if not needed or await self._ask(needed - 1, _NONE) != "passes":
-                return FailedBefore()
-            self._floor = needed - 1
+        failing_at_first = not self._floor and await self._ask(0, _NONE) == "fails"
+        if failing_at_first and not await self._find_a_pass(needed):
+            return FailedBefore()
         if needed:
             self._weights[needed] += sum(self._weights.values())
         return await self._follow_timeline()
@@ -94,10 +108,10 @@ class _Search:
         alone = await self._alone(step, self._floor)
         if await self._ask(*alone) != "fails":
             return None
-        without = (self.last, frozenset([step]))
+        without = (self.last, await self.removable(frozenset([step])))
         return Proof(culprits=(step,), both_ways=True, decisive=(without, alone), searched=False)
 
-    async def _find_needed(self) -> int | None:
+    async def find_needed(self) -> int | None:
         """Halve the suspicion by taking steps out of the last tree, where broken stretches in the
         past do not matter. It gives up once the likely suspects are spent."""
         suspects = self._by_weight(self._weights)
@@ -107,10 +121,10 @@ class _Search:
             if not suspects or (not cornered and self._weight(suspects) < _NEGLIGIBLE * total):
                 break
             group = self._likelier_half(suspects)
-            outcome = await self._ask(self.last, frozenset(group))
+            outcome = await self._ask(self.last, await self.removable(frozenset(group)))
             if outcome in ("unknown", "missing") and len(group) > 1:
                 group = group[:1]
-                outcome = await self._ask(self.last, frozenset(group))
+                outcome = await self._ask(self.last, await self.removable(frozenset(group)))
             if outcome != "passes":
                 suspects = suspects[len(group) :]
             elif len(group) == 1:
@@ -119,61 +133,95 @@ class _Search:
                 suspects, cornered = group, True
         return None
 
+    async def _find_a_pass(self, needed: int | None) -> bool:
+        """It may have been made to work within the window, and broken after that."""
+        places = [needed - 1] if needed else []
+        if not self._timeline.passed_at_first:
+            places += [step - 1 for step in self._by_weight(self._weights)[:_MAX_SECOND_LOOKS]]
+            places += [self.last - 2**n for n in range(self.last.bit_length())]
+        for place in places:
+            if place > 0 and await self._ask(place, _NONE) == "passes":
+                self._floor = place
+                return True
+        return False
+
     async def _follow_timeline(self) -> Proof | Narrowed:
         """Find where it began to fail, take that out, and go on while the last tree still fails."""
-        culprits: list[int] = []
-        decisive: list[Variant] = []
-        removed = _NONE
+        held: dict[int, frozenset[int]] = {}
+        """Each suspect that is kept out, with the steps that have to go out with it."""
+        decisive: dict[int, tuple[Variant, Variant]] = {}
         low = self._floor
-        while len(culprits) < _MAX_CULPRITS:
+        while len(held) <= _MAX_CULPRITS:
+            removed = _NONE.union(*held.values())
+            if held and (outcome := await self._ask(self.last, removed)) != "fails":
+                return await self._conclude(held, outcome, decisive)
             low, high = await self._locate(low, self.last, partial(_without, removed))
-            if not culprits and await self._raise_floor(high, removed):
+            if not held and await self._raise_floor(high, removed):
                 low = self._floor
+                continue
+            # Half of a refactoring fails, and so does its other half without it.
+            if (needed := await self._fewest(held, high)) is not None:
+                held, low = needed, high
                 continue
             stretch = [step for step in range(low + 1, high + 1) if step not in removed]
             adjacent = high == low + 1 and await self._ask(low, removed) != "unknown"
             found = [high] if adjacent else await self._single_out(stretch, high, removed)
             if not found:
-                return Narrowed(tuple(self._by_weight([*culprits, *stretch])))
-            decisive += [(high, removed), (high, removed | set(found))]
-            if culprits and await self._ask(self.last, frozenset(found)) == "passes":
-                culprits, removed, decisive = [], _NONE, decisive[-2:]
-            culprits += found
-            removed = await self._removable(removed | set(found))
-            outcome = await self._ask(self.last, removed)
-            if outcome != "fails":
-                return await self._conclude(culprits, removed, outcome, decisive)
+                return Narrowed(tuple(self._by_weight([*held, *stretch])))
+            together = await self.removable(removed | set(found)) - removed - set(found)
+            for step in found:
+                held[step] = together | {step}
+                decisive[step] = (high, removed), (high, removed | set(found))
             low = high
-        return Narrowed(tuple(culprits))
+        return Narrowed(tuple(held))
+
+    async def _fewest(
+        self, held: dict[int, frozenset[int]], upto: int
+    ) -> dict[int, frozenset[int]] | None:
+        """The fewest of `held`, short of all, whose removal is enough to make that tree pass."""
+        for size in range(len(held)):
+            for steps in combinations(held, size):
+                if await self._ask(upto, _NONE.union(*map(held.__getitem__, steps))) == "passes":
+                    return {step: held[step] for step in steps}
+        return None
 
     async def _conclude(
         self,
-        culprits: list[int],
-        removed: frozenset[int],
+        held: dict[int, frozenset[int]],
         outcome: Outcome,
-        decisive: list[Variant],
-    ) -> Proof:
+        decisive: dict[int, tuple[Variant, Variant]],
+    ) -> Proof | Narrowed:
         both_ways = outcome == "passes"
-        if both_ways:
-            for step in list(culprits):
-                if len(culprits) > 1 and await self._ask(self.last, removed - {step}) == "passes":
-                    culprits.remove(step)
-                    removed -= {step}
-            decisive.append((self.last, removed))
-        partners = await self._partners(culprits[0]) if len(culprits) == 1 else []
+        if len(held) > 1:
+            if not (fewer := await self._fewest(held, self.last)) and not both_ways:
+                return Narrowed(tuple(self._by_weight(held)))
+            held, both_ways, outcome = fewer or held, True, "passes"
+        culprits, removed = list(held), _NONE.union(*held.values())
+        if outcome == "unknown" and (later := await self._last_pass_after(culprits[0])):
+            self._floor = later
+            return await self._follow_timeline()
+        experiments = [variant for step in culprits for variant in decisive[step]]
+        partners = await self.partners(culprits[0]) if len(culprits) == 1 else []
+        experiments += [(self.last, frozenset([partner])) for partner in partners]
+        experiments += [(self.last, removed)] * both_ways
+        kind: Literal["alone", "together", "each"] = "together" if partners else "alone"
+        if len(culprits) > 1:
+            apart = {await self._ask(self.last, removed - held[step]) for step in culprits}
+            kind = "each" if apart == {"fails"} else "together"
         if partners and outcome == "missing":
             # The step only wrote the check that shows an earlier step's fault.
-            culprits, partners, both_ways = partners, [], True
-        decisive += [(self.last, frozenset([partner])) for partner in partners]
-        apart = [await self._ask(self.last, removed - {s}) for s in culprits if len(culprits) > 1]
-        kind: Literal["alone", "together", "each"] = "alone"
-        if partners or apart:
-            kind = "each" if apart and set(apart) == {"fails"} else "together"
+            culprits, both_ways, kind = [], True, "together" if partners[1:] else "alone"
         everyone = (*culprits, *partners)
-        return Proof(culprits=everyone, kind=kind, both_ways=both_ways, decisive=tuple(decisive))
+        return Proof(culprits=everyone, kind=kind, both_ways=both_ways, decisive=tuple(experiments))
 
-    async def _partners(self, step: int) -> list[int]:
-        """Earlier steps without which `step` does no harm, latest first."""
+    async def _last_pass_after(self, step: int) -> int | None:
+        """A step that cannot be taken out is guilty only if the check never passed again."""
+        for later in range(self.last - 1, step, -1):
+            if await self._ask(later, _NONE) == "passes":
+                return later
+        return None
+
+    async def partners(self, step: int) -> list[int]:
         partners: list[int] = []
         high = step - 1
         while len(partners) < _MAX_CULPRITS - 1 and high > self._floor:
@@ -260,7 +308,7 @@ class _Search:
         files = self._timeline.files
         return step, frozenset(other for other in others if not files[other] & files[step])
 
-    async def _removable(self, steps: frozenset[int]) -> frozenset[int]:
+    async def removable(self, steps: frozenset[int]) -> frozenset[int]:
         """`steps`, and the later rewrites of their lines if they cannot be taken out without."""
         if await self._ask(self.last, steps) != "unknown":
             return steps

@@ -12,6 +12,8 @@ from knockon.workspace.history import History
 from knockon.workspace.undo import Step as UndoStep
 from knockon.workspace.undo import plan_undo
 
+_MAX_EARLIER_SNAPSHOTS = 100
+
 
 @dataclass(frozen=True, slots=True)
 class Step:
@@ -38,6 +40,19 @@ class Window:
         self.packages = [
             p for step in self.steps.values() for s in step.snapshots for p in s.packages
         ]
+
+    def widened(self) -> "Window | None":
+        """The same with earlier steps too, as far back as nothing arrived."""
+        floor = self._history.snapshot(self.floor)
+        for _ in range(_MAX_EARLIER_SNAPSHOTS):
+            if floor.parent is None or floor.arrival or floor.packages:
+                break
+            floor = self._history.snapshot(floor.parent)
+        wider = floor.id != self.floor and self.last
+        return Window(self._history, floor.id, self.snapshot(self.last)) if wider else None
+
+    def step_of(self, snapshot: int) -> int:
+        return next(n for n, step in self.steps.items() if step.snapshots[-1].id >= snapshot)
 
     def snapshot(self, step: int) -> int:
         return self.steps[step].snapshots[-1].id if step else self.floor

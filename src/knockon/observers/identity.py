@@ -14,11 +14,17 @@ def gist(message: str) -> str:
     return fingerprint(_POSITION.sub("", message))
 
 
-def pair(old: Sequence[Sighting], new: Sequence[Sighting], tree: Container[str]) -> dict[int, int]:
+def pair(
+    old: Sequence[Sighting],
+    new: Sequence[Sighting],
+    tree: Container[str],
+    added: Container[str] | None = None,
+) -> dict[int, int]:
     """Map positions in `new` to the positions in `old` of the same problems.
 
     Closer likenesses are paired first, and among equals, earlier members of `old`. `tree` holds
-    the paths that exist where `new` was seen: only a file that is gone can have been renamed.
+    the paths that exist where `new` was seen: only a file that is gone can have been renamed,
+    and a test, which has no source line to know it by, only into a file that was `added`.
     """
     pairs: dict[int, int] = {}
     free = list(range(len(old)))
@@ -33,7 +39,9 @@ def pair(old: Sequence[Sighting], new: Sequence[Sighting], tree: Container[str])
             return
         for position, sighting in enumerate(new):
             if position not in pairs and (twins := waiting.get(likeness(sighting))):
-                pairs[position] = twins.pop()
+                stayed = old[twins[-1]].path == sighting.path
+                if stayed or sighting.source or added is None or sighting.path in added:
+                    pairs[position] = twins.pop()
         taken = set(pairs.values())
         free = [position for position in free if position not in taken]
 

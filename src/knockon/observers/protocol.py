@@ -3,7 +3,16 @@
 from collections.abc import Sequence
 from typing import Literal, Protocol, TypeAlias, runtime_checkable
 
-from knockon.schemas.sightings import Answer, Layer, Observation, Sighting, TestKey, TestRef, Trial
+from knockon.schemas.sightings import (
+    Answer,
+    Layer,
+    Observation,
+    Reach,
+    Sighting,
+    TestKey,
+    TestRef,
+    Trial,
+)
 from knockon.workspace.mirror import Mirror
 
 Access: TypeAlias = Literal["tree", "files", "execute"]
@@ -68,3 +77,6 @@ class TestRunner(Observer, Protocol):
 
     async def predecessors(self, mirror: Mirror, sighting: Sighting) -> Sequence[TestRef]:
         """The tests that run before this one in the suite's own order."""
+
+    async def reach(self, sighting: Sighting) -> Reach:
+        """What the test is known to use, without running anything."""

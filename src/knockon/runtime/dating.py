@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from knockon.causation.replay import MISSING_MODULE
+from knockon.causation.environment import any_removed
 from knockon.runtime.stage import Stage
 from knockon.schemas.records import Snapshot, Standing
 from knockon.schemas.sightings import Answer, Sighting, fingerprint
@@ -60,24 +60,30 @@ class _Dating:
             answers = await self._answers(snapshot, [fresh[position] for position in undated])
             return dict(zip(undated, answers, strict=True))
 
-        def broken_by_packages(position: int) -> bool:
-            """Old snapshots run on today's packages, so they fail today though they passed."""
-            removed = any(name[0] == "-" for s in window if not s.arrival for name in s.packages)
-            return removed and MISSING_MODULE.search(fresh[position].message) is not None
-
         for arrival in reversed([snapshot for snapshot in window if snapshot.arrival]):
             after = await ask(arrival.id)
             dates |= {p: New(absent_at=arrival.id) for p, a in after.items() if _is_absent(a)}
-            for position, before in (await ask(arrival.parent or self._floor)).items():
-                if after[position].presence == "present" and before.presence != "present":
+            parent = arrival.parent or self._floor
+            for position, before in (await ask(parent)).items():
+                if after[position].presence == "present" and _is_absent(before):
                     dates[position] = None
+                elif after[position].presence == "present" and before.presence == "unknown":
+                    doubtful = await self._doubtful(fresh[position], before, parent)
+                    # A line that git brought is not the session's, and an older one may be.
+                    if doubtful:
+                        dates[position] = doubtful if doubtful.doubt else None
+        packages_moved = any_removed(p for s in window if not s.arrival for p in s.packages)
         for position, answer in (await ask(self._floor)).items():
-            if _is_absent(answer) or broken_by_packages(position):
+            if (
+                _is_absent(answer)
+                or answer.mixed
+                or (packages_moved and answer.presence == "present")
+            ):
                 dates[position] = New(absent_at=self._floor, witnessed=self._trusted)
             elif answer.presence == "present":
                 dates[position] = None
             else:
-                dates[position] = await self._unchecked(fresh[position], answer)
+                dates[position] = await self._doubtful(fresh[position], answer, self._floor)
         return [dates[position] for position in range(len(fresh))]
 
     async def _answers(self, snapshot: int, wanted: list[Sighting]) -> Sequence[Answer]:
@@ -87,11 +93,11 @@ class _Dating:
             return [Answer(presence="present")] * len(wanted)
         return await self._stage.probe(snapshot, wanted)
 
-    async def _unchecked(self, sighting: Sighting, answer: Answer) -> New | None:
-        """With no answer from the baseline, a sighting is new only on a line written since."""
+    async def _doubtful(self, sighting: Sighting, answer: Answer, snapshot: int) -> New | None:
+        """With no answer from `snapshot`, a sighting is newer only on a line written since."""
         if not sighting.source:
             return New(absent_at=self._floor, doubt=answer.note or "the check gave no answer")
-        await self._stage.show(self._floor)
+        await self._stage.show(snapshot)
         mirror = self._stage.mirror
         entry = mirror.tree.get(sighting.path)
         content = mirror.read(sighting.path) if entry and entry.kind == "file" else b""

@@ -26,9 +26,18 @@ class Findings:
         self.last_seen: dict[str, int] = {}
         """For each live finding, the snapshot that it was last seen in since the daemon began."""
 
-    def reopen(self, findings: Sequence[Finding]) -> None:
-        """Put findings whose verdict no longer holds back before replay."""
-        self.save("finding.reopened", [f for f in findings if self.live[f.id].state == "open"])
+    def judge_again(self, findings: Sequence[str], snapshot: int) -> None:
+        """Put findings before replay once more. Their verdicts stand until it has spoken."""
+        opened = (self.live[each] for each in findings if self.live[each].state == "open")
+        self.save("finding.doubted", [replace(f, seen_at=snapshot, replayed=False) for f in opened])
+
+    def bring_back(self, findings: Sequence[Finding], snapshot: int) -> None:
+        back = [
+            replace(f, state="accepted" if f.accepted else "open", closed_at=None, closed=None)
+            for f in findings
+        ]
+        self.save("finding.reopened", back)
+        self.last_seen.update((finding.id, snapshot) for finding in back)
 
     def open(self) -> list[Finding]:
         return sorted((f for f in self.live.values() if f.state == "open"), key=worst_first)

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from knockon.causation.attribution import Attributor
 from knockon.observers.identity import gist, pair
+from knockon.runtime.baseline import Baseline, covers
 from knockon.runtime.dating import New, date
 from knockon.runtime.findings import Findings
 from knockon.runtime.stage import Stage
@@ -17,7 +18,10 @@ from knockon.schemas.records import MAIN, Finding, Standing
 from knockon.schemas.sightings import Observation, Sighting, TestKey
 from knockon.workspace.blobs import MissingBlobError
 
-_Baseline = tuple[Sighting, ...]
+_TESTS_GONE = (
+    "The project had tests, and has none now. Bring them back, or if that is intended, set "
+    'skip = ["pytest"] under [observers].'
+)
 _MAX_UNCHECKED = 1000
 
 
@@ -33,25 +37,25 @@ class Ledger:
         self.standing = state.catalog.standing(MAIN, self._name) or state.record(
             "observer.added", Standing(observer=self._name, origin=origin)
         )
-        self._baseline: _Baseline = ()
+        self._baseline = Baseline()
         try:
             if self.standing.baseline:
-                self._baseline = decode_all(_Baseline, state.blobs.get(self.standing.baseline))
+                self._baseline = decode_all(Baseline, state.blobs.get(self.standing.baseline))
         except MissingBlobError:  # It can be worked out again from the origin.
             self.standing = replace(self.standing, complete_at=None, unchecked=(), baseline="")
-        self.inherited: Sequence[Sighting] = self._baseline
-        """The baseline's sightings that were still there in the last complete run."""
+        self.inherited: Sequence[Sighting] = self._baseline.present
+        """The baseline's sightings as the last complete run saw them."""
 
     def live(self) -> list[Finding]:
         return [f for f in self._findings.live.values() if f.observer == self._name]
 
     def known_failures(self) -> frozenset[TestKey]:
-        known = (*self._baseline, *(finding.sighting for finding in self.live()))
+        known = (*self._baseline.all, *(finding.sighting for finding in self.live()))
         return frozenset((sighting.path, sighting.gist) for sighting in known)
 
     def inherit(self, sighting: Sighting) -> None:
         """Put into the baseline what replay has shown to be old."""
-        self._store(self.standing, (*self._baseline, replace(sighting, detail="")))
+        self._store(self.standing, self._baseline.plus([sighting]))
         self.inherited = [*self.inherited, sighting]
 
     async def settle(self, snapshot: int, observation: Observation, *, early: bool = False) -> None:
@@ -59,28 +63,58 @@ class Ledger:
 
         The standing moves last, so an interruption only repeats work.
         """
-        await self._stage.show(snapshot)
-        baseline = list(self._baseline)
-        live = self.live()
-        seen = observation.sightings
-        pairs = pair([*baseline, *(f.sighting for f in live)], seen, self._stage.mirror.tree)
+        stage, history, standing = self._stage, self._state.history, self.standing
+        await stage.show(snapshot)
+        since = standing.complete_at or standing.origin
+        rebased = any(step.arrival for step in history.between(since, snapshot))
+        if observation.status == "skipped" and standing.had_tests and not rebased:
+            observation = Observation(status="unknown", note=_TESTS_GONE)
+        baseline = self._baseline
+        if baseline.away and (rebased or self._session_began_since(since)):
+            baseline = replace(baseline, away=())
+        live, old, seen = self.live(), baseline.all, observation.sightings
+        added = {c.path for c in history.delta(since, snapshot) if c.before is None} if seen else ()
+        pairs = pair([*old, *(f.sighting for f in live)], seen, stage.mirror.tree, added)
+        found = {position: seen[new] for new, position in pairs.items()}
+        baseline = baseline.after(observation, found, stage.mirror.tree)
+        followed = {f.id: found.get(len(old) + n) for n, f in enumerate(live)}
+
         fresh = _ranked(seen, pairs)
-        same_tool = observation.tool == self.standing.tool or not self.standing.tool
-        history = self._state.history
-        dates = await date(
-            fresh, snapshot, self.standing, self._stage, history, same_tool=same_tool
-        )
+        same_tool = observation.tool == standing.tool or not standing.tool
+        dates = await date(fresh, snapshot, standing, stage, history, same_tool=same_tool)
         drafts = [self._draft(s, new, snapshot) for s, new in zip(fresh, dates, strict=True) if new]
         drafts = await self._estimated(drafts, snapshot)
-        found = {old: seen[new] for new, old in pairs.items()}
-        followed = {f.id: found.get(len(baseline) + n) for n, f in enumerate(live)}
-        outdated = await self._outdated([f for f in live if followed[f.id]], snapshot)
-
-        self._findings.reopen(outdated)
-        self._follow(followed, snapshot, observation)
-        self._findings.add(drafts)
         absorbed = [s for s, new in zip(fresh, dates, strict=True) if new is None]
-        self._advance(snapshot, observation, found, absorbed, early=early)
+        returned = {s: f for s in absorbed if rebased and (f := self._taken_away_by_git(s))}
+        absorbed = [sighting for sighting in absorbed if sighting not in returned]
+        outdated = await self._outdated(live, followed, snapshot)
+
+        self._findings.judge_again(outdated, snapshot)
+        self._follow(followed, snapshot, observation)
+        self._findings.bring_back(list(returned.values()), snapshot)
+        self._findings.add(drafts)
+        if not early:
+            is_baseline = rebased or standing.complete_at is None
+            standing = self._advanced(snapshot, observation, is_baseline=is_baseline)
+        self._store(standing, baseline.plus(absorbed))
+        if standing.complete_at == snapshot and not early:
+            self.inherited = [*(found[n] for n in range(len(old)) if n in found), *absorbed]
+
+    def _session_began_since(self, snapshot: int) -> bool:
+        newest = next(self._state.catalog.sessions(newest_first=True), None)
+        return newest is not None and newest.baseline >= snapshot
+
+    def _taken_away_by_git(self, sighting: Sighting) -> Finding | None:
+        """The finding that this was, if it closed only because another branch was checked out."""
+        finding = self._state.catalog.finding_by_subject(self._bounded(sighting).subject)
+        if (
+            finding is None
+            or finding.closed_at is None
+            or (finding.observer, finding.sighting.key) != (self._name, sighting.key)
+        ):
+            return None
+        last_steps = self._state.history.between(finding.seen_at, finding.closed_at)
+        return finding if any(step.arrival == "git" for step in last_steps) else None
 
     async def _estimated(self, findings: list[Finding], snapshot: int) -> list[Finding]:
         if not findings:
@@ -88,21 +122,31 @@ class Ledger:
         await self._stage.show(snapshot)
         roots = await self._attributor.roots(self._stage.mirror)
         tree = self._stage.mirror.tree
-        return await in_thread(lambda: self._attributor.estimate(findings, tree, roots))
+        reaches = [await self._stage.reach(finding.sighting) for finding in findings]
+        return await in_thread(lambda: self._attributor.estimate(findings, reaches, tree, roots))
 
-    async def _outdated(self, findings: list[Finding], snapshot: int) -> list[Finding]:
-        """Those that may have been mended and broken anew between two looks, estimated afresh."""
-        judged = [f for f in findings if f.verdict == "confirmed" and f.seen_at < snapshot]
-        if not judged:
-            return []
-        outdated = await in_thread(lambda: self._attributor.outdated(judged, snapshot))
-        anew = [
-            replace(
-                f, seen_at=snapshot, verdict="estimated", replayed=False, experiments=(), note=""
+    async def _outdated(
+        self, live: list[Finding], followed: dict[str, Sighting | None], snapshot: int
+    ) -> list[str]:
+        """The ids of those that are still there, but perhaps for another reason by now."""
+        judged = {
+            f: s for f in live if f.replayed and f.seen_at < snapshot and (s := followed[f.id])
+        }
+        runs_code = not self._stage.repeatable
+        changed = [
+            finding
+            for finding, now in judged.items()
+            if runs_code
+            and (
+                finding.verdict in ("flaky", "environment")
+                or gist(self._bounded(now).message) != gist(finding.sighting.message)
             )
-            for f in outdated
         ]
-        return await self._estimated(anew, snapshot)
+        if confirmed := [finding for finding in judged if finding.verdict == "confirmed"]:
+            changed += await in_thread(
+                lambda: self._attributor.outdated(confirmed, snapshot, tests=runs_code)
+            )
+        return list(dict.fromkeys(finding.id for finding in changed))
 
     def _draft(self, sighting: Sighting, new: New, snapshot: int) -> Finding:
         summary = self._state.redactor.summary
@@ -142,7 +186,7 @@ class Ledger:
                 if _outward(sighting) != _outward(old):
                     sighting = self._bounded(replace(sighting, rank=old.rank))
                     moved.append(replace(finding, sighting=sighting))
-            elif not _covers(observation, old):
+            elif not covers(observation, old):
                 if (old.path, old.gist) in observation.passed:
                     self._findings.last_seen.pop(finding_id, None)
                 elif (old.path, old.gist) in observation.not_run:  # Skipping it mends nothing.
@@ -154,33 +198,8 @@ class Ledger:
         self._findings.save("finding.moved", moved)
         self._findings.close(fixed, removed, snapshot)
 
-    def _advance(
-        self,
-        snapshot: int,
-        observation: Observation,
-        found: dict[int, Sighting],
-        absorbed: list[Sighting],
-        *,
-        early: bool,
-    ) -> None:
+    def _advanced(self, snapshot: int, observation: Observation, *, is_baseline: bool) -> Standing:
         before = self.standing
-        window = self._state.history.between(before.complete_at or snapshot, snapshot)
-        rebased = any(step.arrival for step in window)
-        kept, present = [], list(absorbed)
-        for position, old in enumerate(self._baseline):
-            if now := found.get(position):
-                present.append(now)
-                # Lines that merely moved leave the stored baseline as it is.
-                same = (now.key, now.source) == (old.key, old.source)
-                kept.append(old if same else replace(now, detail=""))
-            elif not _covers(observation, old) or (
-                not rebased and (old.path, old.gist) not in observation.passed
-            ):
-                kept.append(old)
-        baseline = (*kept, *(replace(sighting, detail="") for sighting in absorbed))
-        if early:
-            self._store(before, baseline)
-            return
         standing = replace(
             before,
             snapshot=snapshot,
@@ -189,17 +208,20 @@ class Ledger:
             tool=observation.tool or before.tool,
             measures=observation.measures,
         )
-        if observation.status in ("complete", "skipped"):
-            since = dict(before.unchecked)
-            paths = sorted(observation.unchecked)[:_MAX_UNCHECKED]
-            unchecked = tuple((path, since.get(path, before.complete_at)) for path in paths)
-            standing = replace(standing, complete_at=snapshot, unchecked=unchecked)
-            self.inherited = present
-        self._store(standing, baseline)
+        if observation.status not in ("complete", "skipped"):
+            return standing
+        since = dict(before.unchecked)
+        paths = sorted(observation.unchecked)[:_MAX_UNCHECKED]
+        return replace(
+            standing,
+            complete_at=snapshot,
+            unchecked=tuple((path, since.get(path, before.complete_at)) for path in paths),
+            had_tests=bool(observation.passed) if is_baseline else before.had_tests,
+        )
 
-    def _store(self, standing: Standing, baseline: _Baseline) -> None:
+    def _store(self, standing: Standing, baseline: Baseline) -> None:
         if baseline != self._baseline:
-            blob = self._state.blobs.put(encode_all(_Baseline, baseline))
+            blob = self._state.blobs.put(encode_all(Baseline, baseline))
             standing = replace(standing, baseline=blob)
         if standing != self.standing:
             self.standing = self._state.record("observer.finished", standing)
@@ -208,15 +230,6 @@ class Ledger:
 
 def _outward(sighting: Sighting) -> tuple[object, ...]:
     return (sighting.key, sighting.line, sighting.source, gist(sighting.message))
-
-
-def _covers(observation: Observation, sighting: Sighting) -> bool:
-    """Whether the run would have seen `sighting`, had it been there."""
-    return (
-        observation.status in ("complete", "skipped")
-        and sighting.path not in observation.unchecked
-        and (sighting.path, sighting.gist) not in observation.not_run
-    )
 
 
 def _ranked(seen: Sequence[Sighting], pairs: dict[int, int]) -> list[Sighting]:

@@ -1,11 +1,12 @@
 """Takes one observer's unjudged findings through replay."""
 
+import time
 from collections import Counter
 from dataclasses import replace
 
 from knockon.causation.attribution import Attributor, Ranker
 from knockon.causation.lab import Lab
-from knockon.causation.replay import Inquiry
+from knockon.causation.replay import Inquiry, Leads
 from knockon.causation.window import Window
 from knockon.runtime.findings import Findings
 from knockon.runtime.ledger import Ledger
@@ -13,8 +14,11 @@ from knockon.runtime.stage import Stage
 from knockon.runtime.state import State
 from knockon.runtime.threads import in_thread
 from knockon.schemas.records import Cause, Finding
+from knockon.schemas.sightings import Reach, TestRef
 
 _MAX_COMPANY = 500
+_BUDGETS_A_RUN = 3
+_LEAST_BUDGET_S = 0.5
 _Span = tuple[int, int]
 
 
@@ -29,17 +33,21 @@ class Replayer:
         self._ledger = ledger
         self._stage = stage
         self._attributor = attributor
+        self._deadline = 0.0
         self._labs: dict[tuple[str, int], Lab] = {}
+        self._earlier_tests: tuple[TestRef, ...] = ()
 
     def forget(self) -> None:
         """Old experiments no longer hold once the environment has changed."""
         self._labs.clear()
+        self._earlier_tests = ()
 
     async def run(self) -> None:
         spans: dict[_Span, list[Finding]] = {}
         for finding in sorted(self._findings.open(), key=lambda finding: finding.sighting.hung):
             if finding.observer == self._stage.observer.name and not finding.replayed:
                 spans.setdefault((finding.absent_at, finding.seen_at), []).append(finding)
+        self._deadline = time.monotonic() + _BUDGETS_A_RUN * self._state.config.replay.budget_s
         for span, findings in spans.items():
             for start in range(0, len(findings), _MAX_COMPANY):
                 await self._judge_all(span, findings[start : start + _MAX_COMPANY])
@@ -53,10 +61,13 @@ class Replayer:
         roots = await self._attributor.roots(stage.mirror)
         ranker: Ranker = self._attributor.ranker(dict(stage.mirror.tree), roots)
 
-        async def rank(finding: Finding, reached: frozenset[tuple[str, str]] | None) -> list[Cause]:
+        async def rank(finding: Finding, reached: Reach) -> list[Cause]:
             return await in_thread(lambda: ranker(finding, reached))
 
         labs = [self._labs.setdefault((f.id, f.seen_at), Lab(f, window, stage)) for f in findings]
+        if not stage.repeatable and (wider := await in_thread(window.widened)):
+            for finding, lab in zip(findings, labs, strict=True):
+                lab.wider = lab.wider or Lab(finding, wider, stage)
         convicted = Counter(
             finding.causes[0].action
             for finding in self._findings.open()
@@ -67,9 +78,14 @@ class Replayer:
             # others will mostly need just two probes to share it.
             alone = position == 0 and not convicted and not stage.repeatable
             lab.company = () if alone else labs[position:]
+            if lab.wider:
+                lab.wider.company = [each.wider for each in lab.company if each.wider]
             inquiry = Inquiry(finding, lab, stage, rank, self._attributor, state.catalog)
             likeliest = [action for action, _ in convicted.most_common()]
-            judged = await inquiry.judge(likeliest, budget_s=state.config.replay.budget_s)
+            leads = Leads(convicted=likeliest, earlier_tests=self._earlier_tests)
+            left_s = max(_LEAST_BUDGET_S, self._deadline - time.monotonic())
+            judged = await inquiry.judge(leads, budget_s=min(left_s, state.config.replay.budget_s))
+            self._earlier_tests = lab.after or self._earlier_tests
             if judged.verdict == "confirmed":
                 convicted[judged.causes[0].action] += 1
             self._record(judged)

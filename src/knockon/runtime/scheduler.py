@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -22,7 +23,7 @@ from knockon.runtime.state import State
 from knockon.schemas.records import EXTERNAL, Snapshot
 from knockon.schemas.sightings import Layer, RunStatus, Sighting
 
-_CODE = (".py", ".pyi", ".toml", ".cfg", ".ini")
+_RUNNING_FILE = re.compile(r"(\.(log|out|pid|lock|tmp|sw[a-p]|db|sqlite3?)|-(wal|shm|journal)|~)$")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -173,7 +174,7 @@ class Scheduler:
         standing = lane.ledger.standing
         last = standing.snapshot or 0
         later = self._state.history.between(last, self._recorder.head) if last else []
-        behind = not last or any(map(self._matters, later)) or (self.active and not lane.observed)
+        behind = not last or any(map(self._is_work, later)) or (self.active and not lane.observed)
         return Progress(
             name=standing.observer,
             layer=lane.observer.layer,
@@ -199,17 +200,18 @@ class Scheduler:
         return not self._waiting and self._tests_running()
 
     def _on_snapshot(self, snapshot: Snapshot) -> None:
-        matters = self._matters(snapshot)
+        # Whoever waits would never be served if each new change put an end to the run.
+        urgent = not self._waiting and self._is_work(snapshot)
         for lane in self._all if self._has_commands() else self.lanes:
             lane.ask(afresh=bool(snapshot.packages))
-            if matters:
+            if urgent:
                 lane.interrupt()
 
-    def _matters(self, snapshot: Snapshot) -> bool:
-        """False for a log that some server appends to, which would else starve the tests."""
+    def _is_work(self, snapshot: Snapshot) -> bool:
+        """False for a log or the like that some server keeps writing to."""
         if snapshot.manifest or snapshot.packages or snapshot.arrival:
             return True
-        if any(change.path.endswith(_CODE) for change in snapshot.changes):
-            return True
         actions = map(self._state.catalog.action, snapshot.actions)
-        return any(action.tool != EXTERNAL and not action.background for action in actions)
+        if any(action.tool != EXTERNAL and not action.background for action in actions):
+            return True
+        return not all(c.only_folder or _RUNNING_FILE.search(c.path) for c in snapshot.changes)

@@ -106,15 +106,15 @@ class Sessions:
 
     def caused(self, session: Session, finding: Finding, *, agent: str | None = None) -> bool:
         """With `agent`, only that subagent's calls count, or the main agent's for `""`."""
-        if finding.seen_at <= session.baseline:
-            return False
-        if not finding.causes:
-            return session.host == "run"
         family = self.family(session)
-        return any(
-            action.session in family and agent in (None, action.agent)
-            for action in map(self._catalog.action, culprits(finding))
-        )
+        if finding.causes:
+            actions = map(self._catalog.action, culprits(finding))
+        elif finding.verdict == "flaky":
+            return session.host == "run" and finding.seen_at > session.baseline
+        else:  # Nobody is accused, but whoever worked meanwhile cannot be called verified.
+            window = self._state.history.between(finding.absent_at, finding.seen_at)
+            actions = map(self._catalog.action, (a for s in window for a in s.actions))
+        return any(a.session in family and agent in (None, a.agent) for a in actions)
 
     def answerable(self, session: Session, *, agent: str | None = None) -> list[Finding]:
         return [f for f in self._findings.open() if self.caused(session, f, agent=agent)]

@@ -17,7 +17,7 @@ def synthesize(findings: Iterable[Finding]) -> dict[tuple[object, ...], Signal]:
     """
     groups: dict[tuple[object, ...], list[Finding]] = {}
     for finding in findings:
-        if finding.replayed and not finding.in_progress:
+        if (finding.replayed or finding.experiments) and not finding.in_progress:
             groups.setdefault((finding.verdict, culprits(finding)), []).append(finding)
     return {key: _signal(group) for key, group in groups.items()}
 

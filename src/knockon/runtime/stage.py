@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 
 import structlog
 
+from knockon.causation.lab import RUNS
 from knockon.causation.search import Variant
 from knockon.causation.window import Window
 from knockon.errors import KnockonError
@@ -15,7 +16,7 @@ from knockon.runtime.recorder import Recorder
 from knockon.runtime.state import State
 from knockon.runtime.threads import in_thread
 from knockon.schemas.config import ObserverSettings
-from knockon.schemas.sightings import Answer, Observation, Sighting, TestRef, Trial
+from knockon.schemas.sightings import Answer, Observation, Reach, Sighting, TestRef, Trial
 from knockon.schemas.tree import Change
 from knockon.workspace.mirror import Mirror
 from knockon.workspace.policy import secret_filter
@@ -78,7 +79,7 @@ class Stage:
         budget_s = self._state.config.replay.budget_s
         try:
             async with asyncio.timeout(budget_s):
-                return await self._probe(snapshot, (), wanted, Trial())
+                return await self._probe(snapshot, (), wanted, Trial(repeats=RUNS))
         except TimeoutError:
             note = f"It took over {budget_s:g} s; raise budget_s under [replay]"
             return [Answer(presence="unknown", note=note)] * len(wanted)
@@ -93,6 +94,11 @@ class Stage:
             tree, blobs = self.mirror.tree, self._state.blobs
             overlay = await in_thread(lambda: window.overlay(variant, tree, blobs, self._withheld))
         return None if overlay is None else await self._probe(snapshot, overlay, wanted, how)
+
+    async def reach(self, sighting: Sighting) -> Reach:
+        return (
+            await self.observer.reach(sighting) if isinstance(self.observer, TestRunner) else None
+        )
 
     async def predecessors(self, snapshot: int, sighting: Sighting) -> Sequence[TestRef]:
         if isinstance(self.observer, TestRunner) and sighting.rule == "failed":

@@ -78,7 +78,8 @@ def _heading(group: Sequence[Finding], action: Callable[[str], Action]) -> str:
         proof = _clip(first.note, 200) if first.verdict == "confirmed" else ""
         return f"Knockon: {labels[0]} {verb} {count}. It {mechanism}. {proof}".strip()
     if first.verdict == "confirmed":
-        return f"Knockon: {' and '.join(labels)} caused {count}. {_clip(first.note, 200)}".strip()
+        deeds = "; ".join(f"{c.action} {_clip(c.mechanism, 140)}" for c in first.causes[:3])
+        return f"Knockon: {' and '.join(labels)} caused {count}. {deeds}. {_clip(first.note, 200)}"
     return f"Knockon: {count}, probably from {' or '.join(labels)}."
 
 

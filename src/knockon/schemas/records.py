@@ -195,6 +195,8 @@ class Standing:
     """The last snapshot that it looked at to the end."""
     unchecked: tuple[tuple[str, int | None], ...] = ()
     """Paths that this left out, each with the last snapshot that covered it."""
+    had_tests: bool = False
+    """Tests passed at the baseline."""
     baseline: str = ""
     """The blob that lists the sightings for which no session answers."""
 

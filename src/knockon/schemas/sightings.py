@@ -10,6 +10,9 @@ Layer: TypeAlias = Literal["immediate", "short-term", "projected"]
 Presence: TypeAlias = Literal["present", "absent", "unknown"]
 TestKey: TypeAlias = tuple[str, str]
 """A test's path and gist."""
+Reach: TypeAlias = frozenset[tuple[str, str]] | None
+"""If a test was traced: the path and dotted name of each function that it ran, and the path and
+`""` of each data file that it opened."""
 RunStatus: TypeAlias = Literal["complete", "partial", "unknown", "skipped"]
 
 
@@ -90,9 +93,7 @@ class Answer:
     """How many times the check ran. `presence` is the first run's."""
     mixed: bool = False
     """The runs disagreed."""
-    reached: frozenset[tuple[str, str]] | None = None
-    """Where traced: the path and dotted name of each function that ran, and the path and `""` of
-    each data file that was opened."""
+    reached: Reach = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

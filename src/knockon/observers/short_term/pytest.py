@@ -20,6 +20,7 @@ from knockon.schemas.sightings import (
     Answer,
     Layer,
     Observation,
+    Reach,
     RunStatus,
     Sighting,
     TestKey,
@@ -129,7 +130,7 @@ class PytestObserver:
             for path, gist in earlier
         ]
 
-    async def reach(self, sighting: Sighting) -> frozenset[tuple[str, str]] | None:
+    async def reach(self, sighting: Sighting) -> Reach:
         return await self._scout.reach(sighting)
 
     async def close(self) -> None:
