@@ -56,7 +56,11 @@ class Mirror:
 
     def read(self, path: str) -> bytes:
         """The bytes of a file in `tree`, whatever a check has done to the folder."""
-        return self._blobs.get(self.tree[path].blob)
+        return self.read_blob(self.tree[path].blob)
+
+    def read_blob(self, blob: str) -> bytes:
+        """A file's bytes from any tree. Any thread may ask."""
+        return self._blobs.get(blob)
 
     def files(self, *suffixes: str) -> list[str]:
         """The regular files with these endings, or all of them, sorted."""

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import copy
 import re
 import time
 from collections.abc import Callable
@@ -21,7 +20,6 @@ from knockon.observers.short_term.selection import Step, budget_s, plan, untrace
 from knockon.observers.short_term.suite import Suite
 from knockon.observers.short_term.trials import try_out
 from knockon.schemas.sightings import Observation, Sighting, TestKey, TestRef, Trial, fingerprint
-from knockon.schemas.tree import Entry
 from knockon.workspace.blobs import MissingBlobError
 from knockon.workspace.mirror import Mirror
 
@@ -46,7 +44,7 @@ class Scout:
     async def survey(self, mirror: Mirror, suite: Suite) -> None:
         """Run the whole suite, and learn from as much of it as ran. Raises `KnockonError`."""
         await self._follow(mirror)
-        read = partial(_read_blob, copy.copy(mirror))
+        read = partial(_read_blob, mirror)
         spared = await self._in_turn(lambda: untraced(self._memory, read))
         finished = False
         try:
@@ -58,7 +56,7 @@ class Scout:
     async def look_ahead(self, mirror: Mirror, known: frozenset[TestKey]) -> Observation:
         """Run what is due until a new failure, or the budget's end. Raises `KnockonError`."""
         await self._follow(mirror)
-        read = partial(_read_blob, copy.copy(mirror))
+        read = partial(_read_blob, mirror)
         limit_s = await self._in_turn(lambda: budget_s(self._memory))
         deadline = time.monotonic() + limit_s
         seen = Observation(status="partial")
@@ -203,8 +201,6 @@ class Scout:
 
 
 def _read_blob(mirror: Mirror, blob: str) -> bytes:
-    """Through a copy of the mirror, since the blob may belong to an earlier tree."""
-    mirror.tree = {"": Entry(kind="file", blob=blob)}
     with contextlib.suppress(MissingBlobError):
-        return mirror.read("") if blob else b""
+        return mirror.read_blob(blob) if blob else b""
     return b""
