@@ -87,15 +87,21 @@ def blame(finding: Json) -> str:
     return f"{verdict}. {finding['note']}".strip()
 
 
-def finding_groups(findings: Sequence[Json]) -> None:
-    """Those with the same causes stand together, above one line that names them."""
+def by_cause(findings: Sequence[Json]) -> list[list[Json]]:
     groups: dict[tuple[object, ...], list[Json]] = {}
     for finding in findings:
+        standing = (finding[field] for field in ("state", "accepted", "verdict", "note"))
         causes = (cause["action"] for cause in finding["causes"])
-        groups.setdefault((finding["verdict"], finding["note"], *causes), []).append(finding)
-    for group in groups.values():
+        groups.setdefault((*standing, *causes), []).append(finding)
+    return list(groups.values())
+
+
+def finding_groups(findings: Sequence[Json]) -> None:
+    """Those with the same causes stand together, above one line that names them."""
+    for group in by_cause(findings):
         for finding in group:
-            finding_lines(finding, with_blame=finding is group[-1])
+            finding_lines(finding, with_blame=False)
+        _blame_line(group[0])
         say()
 
 
@@ -109,9 +115,13 @@ def finding_lines(finding: Json, *, with_blame: bool = True) -> None:
         (one_line(finding["subject"], 1000), "bold"),
         (f"  ({', '.join(flags)})" if flags else "", "green"),
     )
-    say("      ", finding["message"])
+    say("      ", one_line(finding["message"], 200))
     if with_blame:
-        say("    ", (f"↳ {blame(finding)}", "yellow" if finding["causes"] else "dim"))
+        _blame_line(finding)
+
+
+def _blame_line(finding: Json) -> None:
+    say("    ", (f"↳ {blame(finding)}", "yellow" if finding["causes"] else "dim"))
 
 
 def finding_story(story: Json) -> None:

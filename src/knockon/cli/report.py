@@ -3,10 +3,11 @@
 import re
 
 from knockon.cli.daemons import Json
-from knockon.cli.render import blame, headline, listed, observer_state, remarks
+from knockon.cli.render import blame, by_cause, headline, listed, observer_state, remarks
 from knockon.cli.terminal import count, harmless, one_line, say
 
 _MAX_ROWS = 50
+_MAX_OF_ONE_CAUSE = 5
 NO_HOOK = (
     "No hook ever fired, so the agent got no feedback, and its changes were recorded in bursts "
     "rather than by tool call. Claude Code is hooked when `claude` is the command's program "
@@ -36,7 +37,7 @@ def markdown(report: Json) -> str:
     if report["session"]["host"] == "run" and not report["hosts"]:
         lines += ["", NO_HOOK]
     for title, group in by_state.items():
-        lines += _section(title, [_finding(finding) for finding in group], "knockon findings --all")
+        lines += _section(title, list(map(_group, by_cause(group))), "knockon findings --all")
     lines += _section("Changes", [_action(action) for action in writes], "knockon log")
     checks = [f"- {o['name']}: {_text(observer_state(o), 1500)}" for o in report["observers"]]
     return harmless("\n".join([*lines, *_section("Checks", checks, "knockon status")]) + "\n")
@@ -55,16 +56,19 @@ def _section(title: str, rows: list[str], command: str) -> list[str]:
     return ["", f"## {title}", "", *rows[:_MAX_ROWS], *more] if rows else []
 
 
-def _finding(finding: Json) -> str:
-    lines = [
-        f"- {finding['id']} {finding['observer']} {_code(finding['subject'])}: "
-        f"{_code(finding['message'])}",
-        f"  - {_text(blame(finding), 400)}",
+def _group(findings: list[Json]) -> str:
+    first = findings[0]
+    lines = [f"- {count(len(findings), 'finding')}, {_text(blame(first), 400)}"]
+    if first["state"] == "removed":
+        lines.append("  - The tests were removed, not fixed.")
+    if first["accepted"]:
+        lines.append(f"  - Accepted: {_text(first['accepted'], 400)}")
+    lines += [
+        f"  - {each['id']} {each['observer']} {_code(each['subject'])}: {_code(each['message'])}"
+        for each in findings[:_MAX_OF_ONE_CAUSE]
     ]
-    if finding["state"] == "removed":
-        lines.append("  - The test was removed, not fixed.")
-    if finding["accepted"]:
-        lines.append(f"  - Accepted: {_text(finding['accepted'], 400)}")
+    if len(findings) > _MAX_OF_ONE_CAUSE:
+        lines.append(f"  - {len(findings) - _MAX_OF_ONE_CAUSE} more: `knockon findings --all`")
     return "\n".join(lines)
 
 

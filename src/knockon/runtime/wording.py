@@ -1,5 +1,6 @@
 """The words in which an agent hears about findings. Pure."""
 
+from collections import Counter
 from collections.abc import Callable, Container, Sequence
 
 from knockon.schemas.records import EXTERNAL, Action, Finding
@@ -48,7 +49,7 @@ def tell(
     for group in groups.values():
         head, foot = _heading(group, action), _advice(group[0], action, command)
         body: list[str] = []
-        for finding in group[:_MAX_LINES_PER_CAUSE]:
+        for finding in _spread(group)[:_MAX_LINES_PER_CAUSE]:
             line = _line(finding, is_stale=finding.id in stale)
             if sum(len(each) + 1 for each in (head, foot, line, *body)) <= room:
                 body.append(line)
@@ -59,6 +60,17 @@ def tell(
     if untold:
         lines.append(f"{untold} more: `{command} findings`.")
     return "\n".join(filter(None, [*lines, closing]))
+
+
+def _spread(group: Sequence[Finding]) -> list[Finding]:
+    """One from each file before any file's second, since only the first few are shown."""
+    earlier: Counter[tuple[str, str]] = Counter()
+    turns = {}
+    for finding in group:
+        place = (finding.observer, finding.sighting.path)
+        turns[finding.id] = earlier[place]
+        earlier[place] += 1
+    return sorted(group, key=lambda finding: turns[finding.id])
 
 
 def _heading(group: Sequence[Finding], action: Callable[[str], Action]) -> str:
