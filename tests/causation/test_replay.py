@@ -346,3 +346,28 @@ def test_an_upgrade_before_the_first_run_does_not_pass_for_an_old_failure(
 
     assert verdicts(project) == {TEST: ("unresolved", [])}
     assert project.connection.get("/v1/report")["outcome"] == "unverified"
+
+
+def test_a_new_test_that_mostly_fails_is_flaky_and_not_its_writers_fault(begin, tmp_path):
+    counter = tmp_path / "runs"
+    counter.write_text("")
+    flaky = (
+        f"from pathlib import Path\n\n\ndef test_luck():\n    runs = Path({str(counter)!r})\n"
+        "    runs.write_text(runs.read_text() + 'x')\n"
+        "    assert len(runs.read_text()) in (24, 27)\n"
+    )
+    project = begin()
+    project.edit({"tests/test_luck.py": flaky})
+
+    assert verdicts(project) == {"tests/test_luck.py::test_luck": ("flaky", [])}
+
+
+def test_a_second_cause_in_an_earlier_test_is_hinted_at_and_then_named(begin):
+    project = begin({"tests/test_first.py": "import calc.sum\n\n\ndef test_a():\n    pass\n"})
+    first = project.replace("calc/left.py", "return 1", "return 5").id
+    assert [finding["note"] for finding in project.findings()] == [""]
+    second = project.replace("tests/test_first.py", "pass", "calc.sum.right = lambda: 9").id
+
+    assert "there may be a further cause" in project.findings()[0]["note"]
+    project.undo(first)
+    assert verdicts(project) == {TEST: ("confirmed", [second])}

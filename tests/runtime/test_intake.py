@@ -62,6 +62,9 @@ def test_an_operators_failing_command_is_confirmed_and_closes_when_mended(shippe
     assert (story["verdict"], [c["action"] for c in story["causes"]]) == ("confirmed", [guilty])
     assert story["undo"] == [f"knockon undo {guilty}"]
     assert stamps(project.root) == before
+    (project.root.parent / "beside.py").write_text("from shop.cart import total\ntotal([])\n")
+    beside = project.json("observe", "--", "PYTHONPATH=. python ../beside.py")
+    assert (beside["verdict"], beside["causes"][0]["action"]) == ("confirmed", guilty)
     project.start().undo(guilty)
     assert project.findings() == []
     assert "The command passes" in project.cli("observe", "--", "python repro.py", code=2).stderr

@@ -196,3 +196,14 @@ def test_an_undo_that_a_shutdown_cancels_is_recorded_as_an_undo(make_project, mo
     assert asyncio.run(story())
     assert (project.root / "f").read_text() == "old"
     assert [each["tool"] for each in project.start().log()] == ["external", "undo"]
+
+
+def test_the_action_that_broke_the_settings_can_be_undone_after_the_daemon_has_gone(make_project):
+    project = make_project().start()
+    before = (project.root / "knockon.toml").read_text()
+    action = project.edit({"knockon.toml": "mode = "})
+    project.stop()
+
+    assert "not valid TOML" in project.cli("start", code=2).stderr
+    assert "Going on with the last good settings." in project.cli("undo", action.id).stderr
+    assert (project.root / "knockon.toml").read_text() == before

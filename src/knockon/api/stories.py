@@ -38,7 +38,7 @@ def finding_story(runtime: Runtime, finding: Finding) -> Json:
         cause |= {"named": action.id in named, "ambiguous_with": action.ambiguous_with}
         if action.id in named:
             cause["diff"] = _diff(runtime, action.id, cause["chain"][:1], 4000)
-    can_undo = finding.state == "open" and finding.verdict in ("estimated", "confirmed")
+    can_undo = finding.state == "open" and finding.verdict == "confirmed"
     return view | {
         "detail": finding.sighting.detail,
         "experiments": [
@@ -80,6 +80,7 @@ def report(runtime: Runtime, session: Session | None) -> Json:
         "sent_back": sum(member.sent_back for member in family),
         "actions": [action_view(runtime, action) for action in sessions.actions(session)],
         "findings": [finding_view(finding) for finding in findings],
+        "other_findings": len({f.id for f in runtime.findings.open()} - {f.id for f in findings}),
         "observers": observers_view(runtime),
         "unprotected": [plain(each) for each in runtime.recorder.tracker.unprotected()],
     }

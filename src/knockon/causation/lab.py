@@ -121,7 +121,8 @@ class Lab:
         company = [lab for lab in others if lab._lacks(key, runs)]
         labs = [self] if self.sighting.hung else [self, *company]
         trace = variant == (self.window.last, _NONE) and key not in self._answers
-        how = Trial(after=after, repeats=self._repeats, trace=trace, limit_s=self._limit_s)
+        repeats = max(self._repeats, runs) if self._repeats > 1 else 1
+        how = Trial(after=after, repeats=repeats, trace=trace, limit_s=self._limit_s)
         began = time.monotonic()
         answers = await self._bench.experiment(
             self.window, variant, [x.sighting for x in labs], how

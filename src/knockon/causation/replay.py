@@ -1,6 +1,7 @@
 """Reaches a verdict on one finding by experiment."""
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -20,15 +21,18 @@ from knockon.causation.search import (
     try_suspect,
 )
 from knockon.causation.window import Step, Window
+from knockon.observers.identity import gist
 from knockon.schemas.records import Cause, Finding, Verdict
 from knockon.schemas.sightings import Reach, TestRef
 from knockon.store.catalog import Catalog
+from knockon.store.redact import MARK
 
 Rank = Callable[[Finding, Reach], Awaitable[list[Cause]]]
 """Every suspect for a finding, given what its check was seen to run."""
 
 _LEAST_WEIGHT = 1e-4
 _MAX_CAUSES = 5
+_MANY_RUNS_S = 5
 _MORE_TIME = "Raise budget_s under [replay] in knockon.toml."
 _NOTES = {
     "alone": "",
@@ -93,7 +97,7 @@ class Inquiry:
         if reached is not None and not (window.packages or leads.earlier_tests):
             # A proof has the failure happen again anyway, so no probe goes on that first.
             self._ranked = await self._rank(self._finding, reached)
-            if proof := await try_likeliest(self._timeline(window), lab.ask):
+            if proof := await self._checked(await try_likeliest(self._timeline(window), lab.ask)):
                 return await self._confirm(proof)
         now = await lab.answer(window.last)
         if now.presence == "unknown":
@@ -140,10 +144,24 @@ class Inquiry:
             n for a in convicted for n, step in window.steps.items() if step.actions == (a,)
         ]
         for step in () if window.packages else suspects[:2]:
-            if proof := await try_suspect(self._timeline(window), self._lab.ask, step):
+            tried = await try_suspect(self._timeline(window), self._lab.ask, step)
+            if proof := await self._checked(tried):
                 self._ranked = await self._rank(self._finding, None)
                 return proof
         return None
+
+    async def _checked(self, proof: Proof | None) -> Proof | None:
+        """A quick proof takes it on trust that the test, run alone, fails on the last tree.
+
+        That is tried where there is a sign that the step's fault has been mended since.
+        """
+        if proof is None:
+            return None
+        rewrites = self._timeline(self._window).rewrites
+        rewritten = any(earlier in proof.culprits for earlier, _ in rewrites)
+        if rewritten or self._finding.experiments or await self._fails_otherwise(proof):
+            return proof if await self._lab.ask(self._window.last) == "fails" else None
+        return proof
 
     def _timeline(self, window: Window) -> Timeline:
         confidence = {cause.action: cause.confidence for cause in self._ranked}
@@ -158,6 +176,8 @@ class Inquiry:
         lab, finding = self._lab, self._finding
         steps = self._shown_once = [self._window.steps[n] for n in proof.culprits]
         await lab.insist(proof.decisive, again=proof.searched)
+        if not proof.both_ways and not await self._always_fails():
+            return self._flaky(can_pass=True)
         own = [step for step in steps if not step.arrived]
         if not own:
             return self._verdict("preexisting", (), "It came with content that moved the baseline.")
@@ -169,6 +189,8 @@ class Inquiry:
             note += "It depends on the tests that run before it. "
         elif lab.after:
             note += f"It fails only after {', '.join(test.subject for test in lab.after)}. "
+        if proof.kind == "alone" and await self._fails_otherwise(proof):
+            note += "Replay made it fail in another way, so there may be a further cause. "
         if not proof.both_ways and not in_progress:
             note += "It began to fail with this action; later work cannot be run without it. "
         if shared := [step.actions for step in own if len(step.actions) > 1]:
@@ -185,6 +207,22 @@ class Inquiry:
             guess=finding.causes[0] if guessed else finding.guess,
             in_progress=in_progress,
         )
+
+    async def _always_fails(self) -> bool:
+        """A new test has no passing tree to be set against, so only many runs rule out luck."""
+        if not self._bench.repeatable and not self._lab.sighting.hung:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_MANY_RUNS_S):
+                    return not await self._lab.can_pass()
+        return True
+
+    async def _fails_otherwise(self, proof: Proof) -> bool:
+        sighting = self._lab.sighting
+        if sighting.rule != "failed" or sighting.hung:
+            return False
+        answers = [await self._lab.answer(*variant) for variant in proof.decisive]
+        seen = {gist(answer.note) for answer in answers if answer.presence == "present"}
+        return MARK not in sighting.message and gist(sighting.message) not in seen
 
     async def _older_partners(self, culprit: Step) -> list[Step]:
         """An edit that does no harm until a later one joins it lies before the last passing run."""

@@ -6,10 +6,10 @@ from concurrent.futures import Future, wait
 from threading import Thread
 from typing import Any
 
-from knockon.cli.terminal import progress
+from knockon.cli.terminal import note, progress
 from knockon.client.connection import Connection
 from knockon.client.places import is_running
-from knockon.errors import KnockonError
+from knockon.errors import KnockonError, UnavailableError
 
 Json = dict[str, Any]
 
@@ -41,7 +41,14 @@ def borrowed(
             "Begin one with `knockon run -- AGENT` or `knockon start`."
         )
     try:
-        ensure(connection, borrow=True, **options)
+        try:
+            ensure(connection, borrow=True, **options)
+        except KnockonError as error:
+            if may_be_new or isinstance(error, UnavailableError):
+                raise
+            # The action that is to be undone may be the very one that broke the settings.
+            ensure(connection, borrow=True, last_config=True)
+            note((f"{error} Going on with the last good settings.", "yellow"))
         yield connection
     finally:
         connection.release()

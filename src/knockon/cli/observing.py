@@ -23,7 +23,14 @@ def observe(
         ),
     ] = None,
     traceback: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A traceback from anywhere; - is stdin.")
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            exists=True,
+            dir_okay=False,
+            allow_dash=True,
+            help="A traceback from anywhere; - is stdin.",
+        ),
     ] = None,
     path: Annotated[
         list[str] | None, typer.Option("--path", metavar="PATH", help="A file that is involved.")

@@ -132,6 +132,7 @@ def attach(host: Host, folder: Folder = None, as_json: AsJson = False) -> None:
     connection = shared.connection()
     path = settings.attach(connection.workspace, connection.state)
     text = f"Added hooks to {path}. `knockon detach {host}` takes them out again."
+    text += "\nThey hold this machine's paths, so keep that file out of git."
     _done({"host": host, "settings": str(path)}, text)
 
 

@@ -80,7 +80,8 @@ def blame(finding: Json) -> str:
     causes, verdict = finding["causes"], finding["verdict"]
     if verdict == "estimated" and causes:
         top = causes[0]
-        return f"probably {top['action']} ({top['confidence']:.0%}): {top['mechanism']}"
+        equals = [c["action"] for c in causes if c["confidence"] == top["confidence"]]
+        return f"probably {' or '.join(equals)} ({top['confidence']:.0%}): {top['mechanism']}"
     if verdict in ("confirmed", "environment") and causes:
         lead = "caused by" if verdict == "confirmed" else "the environment changed:"
         return f"{lead} " + "; ".join(f"{c['action']}: {c['mechanism']}" for c in causes)

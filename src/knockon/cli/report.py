@@ -29,6 +29,10 @@ def markdown(report: Json) -> str:
         f"{count(len(files), 'file')} changed, "
         f"{count(len(by_state['Open findings']), 'open finding')}."
     )
+    if not writes:
+        summary += " There was no work to check."
+    if others := report["other_findings"]:
+        summary += f" Also open, but not this session's doing: {count(others, 'finding')}."
     if report["sent_back"]:
         summary += f" The agent was sent back {count(report['sent_back'], 'time')}."
     if code := report.get("agent_exit_code"):

@@ -69,7 +69,7 @@ class Calls:
         except UnreachableError as error:
             if error.listening or last_daemon(self._connection.state).get("stopped"):
                 raise
-            self._connection.ensure(borrow=bool(self._connection.run))
+            self._connection.ensure(borrow=bool(self._connection.run), last_config=True)
             return self._connection.post(path, **body)
 
     def _complain(self, text: str) -> None:

@@ -151,7 +151,7 @@ def _revive(workspace: str, state: str, event: dict[str, object]) -> str:
         if time.time() - marker.stat().st_mtime < _RESTART_GAP_S:
             return later if is_running(connection.state) else ""
     marker.touch()
-    connection.launch(holder=last.get("holder"))
+    connection.launch(holder=last.get("holder"), last_config=True)
     return later
 
 

@@ -21,6 +21,7 @@ from knockon.daemon.lifetime import Lifetime
 from knockon.daemon.logs import start_logging
 from knockon.errors import KnockonError
 from knockon.runtime.runtime import Runtime
+from knockon.schemas.config import Config
 from knockon.schemas.config_file import load_config
 
 logger = structlog.get_logger()
@@ -40,10 +41,16 @@ def serve(
     mode: str | None = None,
     holder: int | None = None,
     new_baseline: bool = False,
+    last_config: bool = False,
     on_ready: Callable[[], None] = lambda: None,
 ) -> bool:
-    """Run until stopped. Returns False at once if another daemon has the workspace."""
-    config = load_config(workspace, os.environ, {"mode": mode})
+    """Run until stopped. Returns False at once if another daemon has the workspace.
+
+    With `last_config` it takes the settings of the daemon before it, if they were kept.
+    """
+    kept = folder / "config.json"
+    config = _kept_config(kept) if last_config else None
+    config = config or load_config(workspace, os.environ, {"mode": mode})
     try:
         folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         folder.mkdir(mode=0o700, exist_ok=True)
@@ -56,6 +63,8 @@ def serve(
     try:
         if not _acquire(lock):
             return False
+        with contextlib.suppress(OSError):
+            kept.write_text(config.model_dump_json())
 
         async def main() -> None:
             runtime = Runtime(workspace, folder, config)
@@ -66,6 +75,13 @@ def serve(
         return True
     finally:
         os.close(lock)
+
+
+def _kept_config(file: Path) -> Config | None:
+    try:
+        return Config.model_validate_json(file.read_bytes())
+    except (OSError, ValueError):
+        return None
 
 
 async def _supervise(

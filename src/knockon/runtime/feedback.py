@@ -109,6 +109,8 @@ class Messenger:
         seen = self._findings.last_seen.get(finding.id)
         if seen is None:
             return False
+        if any(step.packages for step in self._state.history.between(seen, self._recorder.head)):
+            return False
         sighting = finding.sighting
         involved = {sighting.path, *sighting.related, *(p for c in finding.causes for p in c.chain)}
         since = self._state.history.delta(seen, self._recorder.head)

@@ -216,6 +216,8 @@ class Recorder:
             known = frozenset(json.loads(self._packages_file.read_bytes()))
         except (OSError, ValueError):
             return installed, ()
+        if not (known and installed):  # An interpreter that did not run says nothing of packages.
+            return installed, ()
         removed, added = sorted(known - installed), sorted(installed - known)
         listed = (*(f"-{name}" for name in removed), *(f"+{name}" for name in added))
         return installed, listed[:MAX_LISTED_PATHS]

@@ -145,7 +145,7 @@ def _refusal(action: Action, snapshots: Sequence[Snapshot], *, force: bool) -> s
     others = sorted({other for s in snapshots for other in s.actions} - {action.id})
     if action.result == "running" and not action.background:
         return f"{action.id} is still running. Undo it once it has ended."
-    if not snapshots:
+    if not any(snapshot.changes or snapshot.manifest for snapshot in snapshots):
         return f"{action.id} has no recorded changes to undo. {action.unprotected}".strip()
     if action.unprotected and not force:
         return f"Did not undo {action.id}. {action.unprotected} {review}"

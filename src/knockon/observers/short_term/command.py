@@ -2,6 +2,8 @@
 
 import asyncio
 import os
+import re
+import shlex
 
 from knockon.errors import KnockonError
 from knockon.observers.processes import Finished
@@ -9,6 +11,15 @@ from knockon.observers.project import Project
 from knockon.observers.short_term.stand_in import StandIn
 from knockon.schemas.config import PytestSettings
 from knockon.workspace.mirror import Mirror
+
+_ABOVE = re.compile(r"(?<![^\s=<])\.\./[\w./-]+")
+
+
+def _outside(mirror: Mirror, path: str) -> str:
+    """A file beside the workspace is not beside the mirror."""
+    real = os.path.normpath(mirror.workspace / path)
+    is_outside = os.path.isfile(real) and not real.startswith(f"{mirror.workspace}/")
+    return shlex.quote(real) if is_outside else path
 
 
 class IsolatedShell:
@@ -41,6 +52,7 @@ class IsolatedShell:
         self._stand_in.take_leaks()
         # The workspace's own path would lead the command out of the copy.
         aimed = command.replace(f"{mirror.workspace}/", "./")
+        aimed = _ABOVE.sub(lambda found: _outside(mirror, found[0]), aimed)
         done = await project.processes.run(
             ["sh", "-c", aimed],
             cwd=mirror.root,
