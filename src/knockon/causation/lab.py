@@ -84,13 +84,13 @@ class Lab:
             raise FlakyError
         return self._answers[key]
 
-    async def insist(self, variants: Sequence[Variant], *, runs: int = RUNS, again: bool) -> None:
-        """Bring each experiment up to `runs`; with `again`, from two separate probes at least."""
+    async def insist(self, variants: Sequence[Variant], *, again: bool) -> None:
+        """Bring each experiment up to `RUNS`; with `again`, from two separate probes at least."""
         for variant in () if self._bench.repeatable else dict.fromkeys(variants):
             known = await self.answer(*variant)
             first_time = again and (variant, self.after) not in self._rechecked
             if not (self.sighting.hung and known.presence == "present"):
-                await self.answer(*variant, runs=max(runs, known.runs + first_time))
+                await self.answer(*variant, runs=max(RUNS, known.runs + first_time))
 
     async def glance(self, upto: int, after: Sequence[TestRef]) -> bool:
         """Whether it fails once after these tests. This is no evidence, and is not kept."""

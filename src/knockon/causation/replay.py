@@ -9,7 +9,7 @@ from knockon.causation import order
 from knockon.causation.attribution import Attributor
 from knockon.causation.environment import MISSING_MODULE, any_removed, meddlers
 from knockon.causation.estimate import MAX_CONFIDENCE
-from knockon.causation.lab import RUNS, Bench, FlakyError, Lab
+from knockon.causation.lab import Bench, FlakyError, Lab
 from knockon.causation.search import (
     FailedBefore,
     Narrowed,
@@ -209,7 +209,7 @@ class Inquiry:
         )
 
     async def _always_fails(self) -> bool:
-        """A new test has no passing tree to be set against, so only many runs rule out luck."""
+        """With no passing tree to set against it, only many runs rule out bad luck."""
         if not self._bench.repeatable and not self._lab.sighting.hung:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_MANY_RUNS_S):
@@ -239,8 +239,9 @@ class Inquiry:
     async def _failed_before(self) -> Finding:
         """It fails today on a tree that came before all the suspects."""
         finding, window, sighting = self._finding, self._window, self._lab.sighting
-        runs = RUNS if window.packages or not finding.witnessed else 3 * RUNS
-        await self._lab.insist([(0, frozenset())], runs=runs, again=not window.packages)
+        await self._lab.insist([(0, frozenset())], again=False)
+        if finding.witnessed and not window.packages and not await self._always_fails():
+            return self._flaky(can_pass=True)
         removed = any_removed(window.packages)
         if finding.witnessed or (removed and MISSING_MODULE.search(sighting.message)):
             note = "The last good tree now fails too, so the cause is not in the project's files."
