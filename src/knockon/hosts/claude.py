@@ -57,7 +57,7 @@ def decode(content: bytes) -> Payload:
     try:
         document = json.loads(content)
         if not isinstance(document, dict):
-            raise KnockonError("the hook payload is malformed (it is not a JSON object)")
+            raise KnockonError("the hook payload is malformed (it is not an object)")
         payload = Payload.model_validate({k: v for k, v in document.items() if v is not None})
     except ValidationError as error:
         fault = error.errors()[0]

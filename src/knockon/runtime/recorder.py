@@ -207,16 +207,16 @@ class Recorder:
         """What is installed, if that may have changed, and how it differs from before."""
         if not self.packages_moved():
             return None, ()
-        # A broken interpreter is the observers' news to tell.
-        with contextlib.suppress(KnockonError):
+        try:
             await self._project.interpreter()
-        self._stamp = self._project.stamp()
+        except KnockonError:  # That is the observers' news to tell, and says nothing of packages.
+            return None, ()
+        finally:
+            self._stamp = self._project.stamp()
         installed = self._project.packages()
         try:
             known = frozenset(json.loads(self._packages_file.read_bytes()))
         except (OSError, ValueError):
-            return installed, ()
-        if not (known and installed):  # An interpreter that did not run says nothing of packages.
             return installed, ()
         removed, added = sorted(known - installed), sorted(installed - known)
         listed = (*(f"-{name}" for name in removed), *(f"+{name}" for name in added))
