@@ -7,6 +7,10 @@ from benchmarks.checkouts import Checkout
 from benchmarks.plain import run_limited
 
 _LIMIT_S = 1800
+# testmon crashes on code from a file with no extension, which this test loads as a template.
+_CRASHING = {
+    "jinja2": ["tests/test_loader.py::TestLoaders::test_filesystem_loader_overlapping_names"],
+}
 
 
 class Testmon:
@@ -14,7 +18,8 @@ class Testmon:
         """Run the whole suite, which fills testmon's database and warms the bytecode."""
         self._checkout = checkout
         # With -x it would stop at these, and never come to the fault.
-        self._deselect = [f"--deselect={test}" for test in already_failing]
+        left_out = (*already_failing, *_CRASHING.get(checkout.release.name, ()))
+        self._deselect = [f"--deselect={test}" for test in left_out]
         for options in (["--testmon-noselect"], ["--testmon-forceselect"]):
             code, output = self._pytest(*options)
             if code not in (0, 5):
