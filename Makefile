@@ -5,8 +5,11 @@ PYTHON ?= $(shell for each in python3 python3.14 python3.13 python3.12 python3.1
 	&& echo $$each && break; done)
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-CLAUDE_VERSION := 2.1.358
-CLAUDE := .cache/clients/claude
+CLIENTS := claude/2.1.358 codex/0.177.3 gemini/0.72.0 filesystem/2026.8.31
+PACKAGE_claude := @anthropic-ai/claude-code
+PACKAGE_codex := @openai/codex
+PACKAGE_gemini := @google/gemini-cli
+PACKAGE_filesystem := @modelcontextprotocol/server-filesystem
 
 .PHONY: demo test lint format test-install setup clients
 
@@ -39,14 +42,15 @@ $(INSTALLED): pyproject.toml requirements-dev.txt
 	$(BIN)/python -m pip install -q --disable-pip-version-check --no-deps --no-build-isolation -e .
 	touch $@
 
-# The real agents that the end-to-end tests drive. Those tests skip without them, except in CI.
-clients: $(CLAUDE)/$(CLAUDE_VERSION)
+# The real agents and MCP server that the end-to-end tests drive. Those tests skip without them,
+# except in CI.
+clients: $(CLIENTS:%=.cache/clients/%)
 
-$(CLAUDE)/$(CLAUDE_VERSION):
+.cache/clients/%:
 	@if command -v npm >/dev/null; then \
-		echo "Installing Claude Code $(CLAUDE_VERSION) into $(CLAUDE)"; \
-		rm -rf $(CLAUDE) && mkdir -p $(CLAUDE) \
-		&& npm install --prefix $(CLAUDE) --ignore-scripts --no-audit --no-fund --no-package-lock \
-			--loglevel error @anthropic-ai/claude-code@$(CLAUDE_VERSION) && touch $@ \
-		|| echo "Could not install Claude Code, so the tests that drive it cannot run."; \
-	else echo "There is no npm, so the tests that drive Claude Code cannot run."; fi
+		echo "Installing $(PACKAGE_$(*D)) $(*F) into $(@D)"; \
+		rm -rf $(@D) && mkdir -p $(@D) \
+		&& npm install --prefix $(@D) --ignore-scripts --no-audit --no-fund --no-package-lock \
+			--loglevel error $(PACKAGE_$(*D))@$(*F) && touch $@ \
+		|| echo "Could not install $(PACKAGE_$(*D)), so the tests that drive it cannot run."; \
+	else echo "There is no npm, so the tests that drive $(PACKAGE_$(*D)) cannot run."; fi

@@ -3,13 +3,15 @@
 import os
 import re
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from knockon.runtime.liveness import is_alive
 from knockon.runtime.recorder import Recorder
 from knockon.runtime.state import State
+from knockon.schemas.proposals import Draft
 from knockon.schemas.records import Action, Result, Session
 from knockon.schemas.sightings import fingerprint
 
@@ -35,6 +37,11 @@ class Call:
     paths: tuple[str, ...] | None = None
     pid: int | None = None
     within: str | None = None
+    command: str = ""
+    """Shell text, if the tool runs any."""
+    cwd: str = ""
+    drafts: tuple[Draft, ...] = ()
+    arguments: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

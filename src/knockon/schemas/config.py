@@ -1,8 +1,10 @@
 """The settings, with their defaults. `config_file` reads them."""
 
-from typing import Literal, TypeAlias
+from typing import Literal, Self, TypeAlias
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from knockon.schemas.proposals import Decision
 
 Mode: TypeAlias = Literal["observe", "advise", "enforce"]
 ObserverName: TypeAlias = Literal["syntax", "imports", "ruff", "mypy", "pytest"]
@@ -61,6 +63,37 @@ class ReplaySettings(_Table):
     """Time for the experiments on one finding, and for one look back at the baseline."""
 
 
+class GateRule(_Table):
+    """It applies where all of `tool`, `command` and `path` that it gives match."""
+
+    tool: str | None = Field(default=None, min_length=1)
+    command: str | None = Field(default=None, min_length=1)
+    path: str | None = Field(default=None, min_length=1)
+    decision: Decision
+    reason: str = ""
+
+    @model_validator(mode="after")
+    def _names_something(self) -> Self:
+        if not (self.tool or self.command or self.path):
+            raise ValueError("give the rule a tool, a command or a path")
+        return self
+
+
+class GateSettings(_Table):
+    rules: tuple[GateRule, ...] = ()
+
+
+class CheckpointSettings(_Table):
+    wait_s: float = Field(default=40, ge=0, le=500)
+    """How long a call is held for an answer."""
+    risk: float | None = Field(default=None, gt=0, le=1)
+    """Ask about a call whose predicted risk is at least this."""
+    impact: float = Field(default=100, gt=0)
+    """Ask before a session writes more, once what it has left broken weighs more than this."""
+    notify: str | None = None
+    """A shell command that gets each new checkpoint as JSON on its standard input."""
+
+
 class Config(_Table):
     mode: Mode = "advise"
     python: str | None = None
@@ -72,3 +105,5 @@ class Config(_Table):
     snapshots: SnapshotSettings = SnapshotSettings()
     mirror: MirrorSettings = MirrorSettings()
     replay: ReplaySettings = ReplaySettings()
+    gate: GateSettings = GateSettings()
+    checkpoints: CheckpointSettings = CheckpointSettings()

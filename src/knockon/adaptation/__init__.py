@@ -1,0 +1,1 @@
+"""Prediction and the gate: decisions about a call before it runs."""
