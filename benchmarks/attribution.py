@@ -33,6 +33,9 @@ class Ticket:
     release: Release
     variant: int
 
+    def key(self, seed: int) -> str:
+        return f"{seed}-{self.number}"
+
     def __str__(self) -> str:
         return f"session {self.number} ({self.case}, {self.release.name})"
 
@@ -79,8 +82,7 @@ def measure(ticket: Ticket, seed: int) -> Result:
 def _fill(result: Result, seed: int) -> None:
     ticket, baselines = result.ticket, result.baselines
     with borrow(ticket.release) as checkout:
-        key = f"{seed}-{ticket.number}"
-        session = result.session = generate(checkout, ticket.case, key, ticket.variant)
+        session = result.session = generate(checkout, ticket.case, ticket.key(seed), ticket.variant)
         plot = session.plot
         try:
             record = result.record = play(checkout, session)

@@ -160,13 +160,19 @@ def test_a_configuration_file_or_an_external_edit_can_be_the_cause(begin):
     assert "test_sum" not in feedback
 
 
-def test_a_flaky_test_has_no_culprit_and_troubles_no_agent(begin, tmp_path):
-    counter = tmp_path / "runs"
+def lucky_test(folder, *, passes_when):
+    """A test that counts its own runs, wherever they take place."""
+    counter = folder / "runs"
     counter.write_text("")
-    flaky = (
+    return (
         f"from pathlib import Path\n\n\ndef test_luck():\n    runs = Path({str(counter)!r})\n"
-        "    runs.write_text(runs.read_text() + 'x')\n    assert len(runs.read_text()) % 4 == 1\n"
+        "    runs.write_text(runs.read_text() + 'x')\n"
+        f"    assert len(runs.read_text()) {passes_when}\n"
     )
+
+
+def test_a_flaky_test_has_no_culprit_and_troubles_no_agent(begin, tmp_path):
+    flaky = lucky_test(tmp_path, passes_when="% 4 == 1")
     project = begin({"tests/test_luck.py": flaky})
     fiddle(project)
     project.wait()
@@ -349,13 +355,7 @@ def test_an_upgrade_before_the_first_run_does_not_pass_for_an_old_failure(
 
 
 def test_a_new_test_that_mostly_fails_is_flaky_and_not_its_writers_fault(begin, tmp_path):
-    counter = tmp_path / "runs"
-    counter.write_text("")
-    flaky = (
-        f"from pathlib import Path\n\n\ndef test_luck():\n    runs = Path({str(counter)!r})\n"
-        "    runs.write_text(runs.read_text() + 'x')\n"
-        "    assert len(runs.read_text()) in (24, 27)\n"
-    )
+    flaky = lucky_test(tmp_path, passes_when="in (24, 27)")
     project = begin()
     project.edit({"tests/test_luck.py": flaky})
 

@@ -1,8 +1,6 @@
 """Routes that record, check, undo or accept."""
 
-import asyncio
-import time
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from fastapi import FastAPI, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
@@ -10,7 +8,6 @@ from pydantic import BaseModel, ConfigDict, Field
 from knockon.api import views
 from knockon.api.access import needs, require
 from knockon.api.replies import reply
-from knockon.hosts import claude
 from knockon.runtime.actions import Call, Outcome
 from knockon.runtime.intake import Report
 from knockon.runtime.ownership import shown_paths
@@ -21,15 +18,14 @@ from knockon.schemas.sightings import Severity
 from knockon.workspace.diffs import unified
 
 Seconds = Annotated[float, Field(ge=0)]
-_SURELY_WAITING_S = 2
 
 
-class _Body(BaseModel):
+class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
-class SessionBody(_Body):
-    host: Literal["run", "exec", "python"]
+class SessionBody(Body):
+    host: Literal["run", "exec", "python", "mcp"]
     key: str
     run: str = ""
     pid: int | None = None
@@ -38,7 +34,7 @@ class SessionBody(_Body):
     fail_on: Severity = "low"
 
 
-class BeginBody(_Body):
+class BeginBody(Body):
     session: SessionBody
     tool: str
     call: str = ""
@@ -47,10 +43,15 @@ class BeginBody(_Body):
     paths: Annotated[tuple[str, ...], Field(max_length=1000)] | None = None
     pid: int | None = None
     within: str | None = None
+    command: str = ""
+    cwd: str = ""
+    arguments: dict[str, Any] = Field(default_factory=dict)
+    twin: str | None = None
+    hold_s: Seconds | None = None
 
 
-class EndBody(_Body):
-    result: Literal["ok", "failed"] = "ok"
+class EndBody(Body):
+    result: Literal["ok", "failed", "unknown"] = "ok"
     exit_code: int | None = None
     output: str = ""
     duration_s: Seconds | None = None
@@ -59,17 +60,17 @@ class EndBody(_Body):
     wait_s: Seconds | None = None
 
 
-class UndoBody(_Body):
+class UndoBody(Body):
     dry_run: bool = False
     force: bool = False
 
 
-class WaitBody(_Body):
+class WaitBody(Body):
     timeout_s: Seconds | None = None
     afresh: bool = False
 
 
-class ObservationBody(_Body):
+class ObservationBody(Body):
     traceback: str = ""
     paths: Annotated[tuple[str, ...], Field(max_length=1000)] = ()
     command: str = ""
@@ -78,7 +79,7 @@ class ObservationBody(_Body):
     wait_s: Seconds = 0
 
 
-class AcceptBody(_Body):
+class AcceptBody(Body):
     finding: str
     note: str
 
@@ -92,11 +93,29 @@ def add_acting_routes(app: FastAPI, runtime: Runtime) -> None:
         )
 
     @app.post("/v1/actions", **needs("agent"))
-    async def begin_action(body: BeginBody) -> Response:
-        """Call it before the tool runs. Repeating a `call` returns the same action."""
+    async def begin_action(body: BeginBody, request: Request) -> Response:
+        """Call it before the tool runs, and run that only on a 200.
+
+        Repeating a `call` returns the same action. With `hold_s` 0, a call that needs a person
+        gets a 409 at once, and may be sent again to wait for the answer.
+        """
         fields = dict(body)
-        action = await runtime.actions.begin(await join(fields.pop("session")), Call(**fields))
-        return reply({"id": action.id, "session": action.session})
+        twin, hold_s = fields.pop("twin"), fields.pop("hold_s")
+        if twin is not None and (hooked := runtime.actions.twin(twin, body.tool)):
+            return reply({"id": None, "session": hooked.session, "twin": hooked.id})
+        session = await join(fields.pop("session"))
+        admission = await runtime.gatekeeper.admit(
+            session, Call(**fields), hold_s=hold_s, gave_up=request.is_disconnected
+        )
+        if admission.action:
+            runtime.messenger.remember(session.id, admission.text)
+            return reply({"id": admission.action.id, "session": session.id})
+        refusal = {
+            "error": admission.text,
+            "checkpoint": admission.checkpoint and views.checkpoint_view(admission.checkpoint),
+            "wait_s": admission.wait_s,
+        }
+        return reply(refusal, 409 if admission.wait_s else 403)
 
     @app.post("/v1/actions/{action}/end", **needs("agent"))
     async def end_action(action: str, body: EndBody) -> Response:
@@ -105,21 +124,6 @@ def add_acting_routes(app: FastAPI, runtime: Runtime) -> None:
         ended = await runtime.actions.end(action, Outcome(**fields))
         feedback = await runtime.messenger.after(ended, wait_s)
         return reply({"action": views.action_view(runtime, ended), "feedback": feedback})
-
-    @app.post("/v1/hooks/claude", **needs("agent"))
-    async def claude_hook(request: Request, run: str = "", sent: float | None = None) -> Response:
-        """One of Claude Code's hook payloads. The body of the answer is the hook's output."""
-
-        async def gave_up() -> bool:
-            if sent is None or time.time() - sent < _SURELY_WAITING_S:
-                return False
-            await asyncio.sleep(0.05)  # The loop has to notice that the socket was closed.
-            return await request.is_disconnected()
-
-        payload = claude.decode(await request.body())
-        session = await runtime.sessions.join(claude.HOST, payload.session_id, run=run)
-        answer = await claude.Hook(runtime, payload, session, gave_up).answer()
-        return reply(answer) if answer else Response()
 
     @app.post("/v1/sessions", **needs("agent"))
     async def begin_session(body: SessionBody) -> Response:
@@ -154,6 +158,7 @@ def add_acting_routes(app: FastAPI, runtime: Runtime) -> None:
         if body.afresh:
             runtime.scheduler.recheck()
         caught_up = await runtime.scheduler.wait(body.timeout_s)
+        await runtime.reviewer.catch_up()
         return reply({"caught_up": caught_up, "observers": views.observers_view(runtime)})
 
     @app.post("/v1/observations", **needs("agent"))

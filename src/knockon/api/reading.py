@@ -13,9 +13,9 @@ from knockon.api.replies import reply
 from knockon.causation.graph import neighbourhood
 from knockon.runtime.runtime import Runtime
 from knockon.schemas.events import plain
-from knockon.schemas.records import Action, Finding, number
+from knockon.schemas.records import Action, Checkpoint, Finding, number
 
-R = TypeVar("R", Action, Finding)
+R = TypeVar("R", Action, Checkpoint, Finding)
 Limit = Annotated[int, Query(ge=1, le=1000)]
 Cursor = Annotated[int, Query(ge=0, lt=2**62)]
 
@@ -51,7 +51,9 @@ def add_reading_routes(app: FastAPI, runtime: Runtime) -> None:
                 "actions": runtime.recorder.action_count,
                 "findings": len(runtime.findings.open()),
                 "signals": len(runtime.findings.signals.open),
+                "checkpoints": sum(c.state == "waiting" for c in runtime.checkpoints.live()),
                 "calibration": stories.calibration(runtime),
+                "predictions": stories.accuracy(runtime),
                 "observers": views.observers_view(runtime),
                 "unprotected": [plain(each) for each in unprotected],
             }
@@ -72,7 +74,7 @@ def add_reading_routes(app: FastAPI, runtime: Runtime) -> None:
             if session
             else catalog.actions(after=after)
         )
-        return _page(records, limit, lambda action: views.action_view(runtime, action))
+        return page(records, limit, lambda action: views.action_view(runtime, action))
 
     @app.get("/v1/actions/{action}", **needs("read"))
     async def action(action: str) -> Response:
@@ -85,12 +87,13 @@ def add_reading_routes(app: FastAPI, runtime: Runtime) -> None:
         records = (
             catalog.findings(after=after) if all else (f for f in opened if number(f.id) > after)
         )
-        return _page(records, limit, views.finding_view)
+        return page(records, limit, views.finding_view)
 
     @app.get("/v1/signals", **needs("read"))
     async def signals() -> Response:
-        """The open findings, one signal to a cause."""
-        items = [plain(signal) for signal in runtime.findings.signals.open.values()]
+        """The open findings, one signal to a cause; then the latest large misses."""
+        standing = runtime.findings.signals
+        items = [plain(signal) for signal in (*standing.open.values(), *standing.misses)]
         return reply({"items": items, "next": None})
 
     @app.get("/v1/baseline", **needs("read"))
@@ -140,7 +143,7 @@ def add_reading_routes(app: FastAPI, runtime: Runtime) -> None:
         return reply({"items": items, "next": batch[-1].seq if batch else after})
 
 
-def _page(records: Iterator[R], limit: int, view: Callable[[R], views.Json]) -> Response:
-    page = list(islice(records, limit + 1))
-    following = number(page[limit - 1].id) if len(page) > limit else None
-    return reply({"items": [view(record) for record in page[:limit]], "next": following})
+def page(records: Iterator[R], limit: int, view: Callable[[R], views.Json]) -> Response:
+    found = list(islice(records, limit + 1))
+    following = number(found[limit - 1].id) if len(found) > limit else None
+    return reply({"items": [view(record) for record in found[:limit]], "next": following})

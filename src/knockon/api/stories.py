@@ -2,7 +2,14 @@
 
 from itertools import takewhile
 
-from knockon.api.views import Json, action_view, finding_view, observers_view, session_view
+from knockon.api.views import (
+    Json,
+    action_view,
+    checkpoint_view,
+    finding_view,
+    observers_view,
+    session_view,
+)
 from knockon.causation.graph import neighbourhood
 from knockon.errors import NotFoundError
 from knockon.runtime.runtime import Runtime
@@ -25,6 +32,7 @@ def action_story(runtime: Runtime, action: Action) -> Json:
         "diff": _diff(runtime, action.id, (), 200_000),
         "findings": [finding_view(finding) for finding in findings],
         "undone_by": undos,
+        "misses": review.misses if (review := catalog.review_of(action.id)) else (),
     }
 
 
@@ -65,6 +73,18 @@ def calibration(runtime: Runtime) -> Json:
     }
 
 
+def accuracy(runtime: Runtime) -> Json:
+    """The Brier score of predicted risks, beside that of knowing only the base rate."""
+    model = runtime.reviewer.model
+    rate = model.harmed / (model.scored or 1)
+    return {
+        "scored": model.scored,
+        "harmed": model.harmed,
+        "brier": round(model.squared_error / model.scored, 4) if model.scored else None,
+        "base_rate_brier": round(rate * (1 - rate), 4) if model.scored else None,
+    }
+
+
 def report(runtime: Runtime, session: Session | None) -> Json:
     """On the given session, or on the one that last did something."""
     catalog, sessions = runtime.state.catalog, runtime.sessions
@@ -72,6 +92,8 @@ def report(runtime: Runtime, session: Session | None) -> Json:
     since = takewhile(lambda f: f.opened >= session.started, catalog.findings(newest_first=True))
     findings = [finding for finding in since if sessions.caused(session, finding)][::-1]
     family = [catalog.session(member) for member in sessions.family(session)]
+    asked = takewhile(lambda c: c.opened >= session.started, catalog.checkpoints(newest_first=True))
+    members = {member.id for member in family}
     return {
         "workspace": str(runtime.state.workspace),
         "session": session_view(session),
@@ -80,6 +102,7 @@ def report(runtime: Runtime, session: Session | None) -> Json:
         "sent_back": sum(member.sent_back for member in family),
         "actions": [action_view(runtime, action) for action in sessions.actions(session)],
         "findings": [finding_view(finding) for finding in findings],
+        "checkpoints": [checkpoint_view(c) for c in asked if c.session in members][::-1],
         "other_findings": len({f.id for f in runtime.findings.open()} - {f.id for f in findings}),
         "observers": observers_view(runtime),
         "unprotected": [plain(each) for each in runtime.recorder.tracker.unprotected()],

@@ -9,7 +9,7 @@ from knockon.errors import NotFoundError
 from knockon.runtime.ownership import shown_paths
 from knockon.runtime.runtime import Runtime
 from knockon.schemas.events import plain
-from knockon.schemas.records import Action, Finding, Session
+from knockon.schemas.records import Action, Checkpoint, Finding, Prediction, Session
 from knockon.schemas.sightings import fingerprint
 
 Json = dict[str, Any]
@@ -29,10 +29,23 @@ def _public(record: object) -> Json:
 
 def action_view(runtime: Runtime, action: Action) -> Json:
     view = _public(action) | {"started": timestamp(action.started)}
+    view["prediction"] = action.prediction and prediction_view(action.prediction)
     if action.result == "running" or action.changed_count > len(action.changed):
         snapshots = runtime.state.catalog.snapshots_of(action.id)
         view["changed"] = shown_paths(runtime.recorder.changes_in(snapshots))
     return view
+
+
+def prediction_view(prediction: Prediction) -> Json:
+    view = {"decision": prediction.decision, "risk": prediction.risk, **plain(prediction)}
+    del view["kind"], view["features"]
+    usage = view.pop("usage")
+    return view | dict(usage)
+
+
+def checkpoint_view(checkpoint: Checkpoint) -> Json:
+    times = {"opened": timestamp(checkpoint.opened), "answered": timestamp(checkpoint.answered)}
+    return _public(checkpoint) | times
 
 
 def session_view(session: Session) -> Json:

@@ -1,6 +1,6 @@
 """Gathers the evidence on findings from the history, for the estimate and for replay."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache, partial
 from itertools import product
@@ -12,7 +12,7 @@ from knockon.causation.window import Window
 from knockon.codemap.codemap import CodeMap
 from knockon.errors import KnockonError
 from knockon.observers.project import Project
-from knockon.schemas.records import Cause, Finding, Snapshot
+from knockon.schemas.records import MAX_CAUSES, Cause, Finding, Snapshot
 from knockon.schemas.sightings import Reach, Sighting
 from knockon.schemas.tree import Entry, Tree
 from knockon.store.catalog import Catalog
@@ -22,7 +22,6 @@ from knockon.workspace.mirror import Mirror
 
 Ranker = Callable[[Finding, Reach], list[Cause]]
 
-_MAX_CAUSES = 5
 _MAX_EDITS = 300
 _MAX_EARLIER_EDITS = 100
 
@@ -59,7 +58,7 @@ class Attributor:
         return [
             replace(
                 finding,
-                causes=tuple(rank(finding, reached)[:_MAX_CAUSES]),
+                causes=tuple(rank(finding, reached)[:MAX_CAUSES]),
                 in_progress=self.wrote_test(
                     finding.sighting, between(finding.absent_at, finding.seen_at)
                 ),
@@ -88,7 +87,8 @@ class Attributor:
 
         return rank
 
-    def timeline(self, window: Window, weights: Mapping[int, float]) -> Timeline:
+    def timeline(self, window: Window) -> Timeline:
+        """It has no weights yet, since those differ from one finding to the next."""
         by_path: dict[str, list[tuple[int, Edit]]] = {}
         rewrites = set()
         files = {}
@@ -100,7 +100,7 @@ class Attributor:
                 recent = earlier[-_MAX_EARLIER_EDITS:]
                 rewrites |= {(m, n) for m, other in recent if m < n and edit.rewrites(other)}
                 earlier.append((n, edit))
-        return Timeline(weights=weights, rewrites=frozenset(rewrites), files=files)
+        return Timeline(weights={}, rewrites=frozenset(rewrites), files=files)
 
     def outdated(self, findings: Sequence[Finding], snapshot: int, *, tests: bool) -> list[Finding]:
         """Those whose guilty lines were rewritten, and not just moved, after they were judged.

@@ -13,7 +13,7 @@ from typing import Literal, TypeAlias
 
 from knockon.schemas.sightings import fingerprint
 from knockon.schemas.tree import Change, Entry
-from knockon.workspace.blobs import Blobs, MissingBlobError
+from knockon.workspace.blobs import MissingBlobError, Readable
 from knockon.workspace.diffs import changed_lines
 
 Verb: TypeAlias = Literal["added", "changed", "deleted"]
@@ -60,7 +60,7 @@ class Edit:
         return bool(overlap) or self.after == earlier.before
 
 
-def read_edit(change: Change, blobs: Blobs) -> Edit:
+def read_edit(change: Change, blobs: Readable) -> Edit:
     verb: Verb = (
         "changed" if change.before and change.after else "added" if change.after else "deleted"
     )
@@ -100,7 +100,7 @@ def read_edit(change: Change, blobs: Blobs) -> Edit:
     )
 
 
-def _lines(entry: Entry | None, blobs: Blobs) -> list[str]:
+def _lines(entry: Entry | None, blobs: Readable) -> list[str]:
     if entry is None or entry.kind != "file" or not 0 < entry.size <= _MAX_BYTES:
         return []
     return blobs.get(entry.blob).decode("utf-8-sig", "replace").split("\n")

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from itertools import islice, takewhile
 
 from knockon.causation.estimate import describe_packages
-from knockon.schemas.records import Action, Cause, Finding
+from knockon.schemas.records import MAX_CAUSES, Action, Cause, Finding
 from knockon.store.catalog import Catalog
 
 MISSING_MODULE = re.compile(r"No module named|ImportError|ModuleNotFoundError")
@@ -13,7 +13,6 @@ _ALTERS_ENVIRONMENT = re.compile(
     r"\b(pip[\dx.]*|uv|poetry|pdm|conda|mamba|micromamba|apt|apt-get|brew|npm|docker|systemctl"
     r"|kill|pkill|site-packages|venv)\b"
 )
-_MAX_CAUSES = 5
 _MAX_ACTIONS_BACK = 500
 
 
@@ -43,7 +42,7 @@ def meddlers(finding: Finding, catalog: Catalog) -> list[Cause]:
         (0.4, lambda action: not action.packages and _ALTERS_ENVIRONMENT.search(action.input)),
         (0.2, lambda action: not action.packages and not action.changed),
     ):
-        if found := list(filter(could, actions))[:_MAX_CAUSES]:
+        if found := list(filter(could, actions))[:MAX_CAUSES]:
             return [
                 Cause(
                     action=action.id,

@@ -121,7 +121,11 @@ class Lab:
         company = [lab for lab in others if lab._lacks(key, runs)]
         labs = [self] if self.sighting.hung else [self, *company]
         trace = variant == (self.window.last, _NONE) and key not in self._answers
-        repeats = max(self._repeats, runs) if self._repeats > 1 else 1
+        # Taking out a group of suspects only steers the search. If a verdict comes to rest on it
+        # after all, `insist` repeats it.
+        steers = runs == 1 and key not in self._answers and len(variant[1]) > 1
+        steers = steers and variant[0] == self.window.last and len(variant[1]) < variant[0] - 1
+        repeats = max(self._repeats, runs) if self._repeats > 1 and not steers else 1
         how = Trial(after=after, repeats=repeats, trace=trace, limit_s=self._limit_s)
         began = time.monotonic()
         answers = await self._bench.experiment(

@@ -22,7 +22,7 @@ from knockon.causation.search import (
 )
 from knockon.causation.window import Step, Window
 from knockon.observers.identity import gist
-from knockon.schemas.records import Cause, Finding, Verdict
+from knockon.schemas.records import MAX_CAUSES, Cause, Finding, Verdict
 from knockon.schemas.sightings import Reach, TestRef
 from knockon.store.catalog import Catalog
 from knockon.store.redact import MARK
@@ -31,7 +31,6 @@ Rank = Callable[[Finding, Reach], Awaitable[list[Cause]]]
 """Every suspect for a finding, given what its check was seen to run."""
 
 _LEAST_WEIGHT = 1e-4
-_MAX_CAUSES = 5
 _MANY_RUNS_S = 5
 _MORE_TIME = "Raise budget_s under [replay] in knockon.toml."
 _NOTES = {
@@ -169,8 +168,10 @@ class Inquiry:
             n: _LEAST_WEIGHT + (not step.arrived) * sum(confidence.get(a, 0) for a in step.actions)
             for n, step in window.steps.items()
         }
-        timeline = self._attributor.timeline(window, weights)
-        return replace(timeline, passed_at_first=not self._lab.sighting.check)
+        if window.timeline is None:
+            window.timeline = self._attributor.timeline(window)
+        passed_at_first = not self._lab.sighting.check
+        return replace(window.timeline, weights=weights, passed_at_first=passed_at_first)
 
     async def _confirm(self, proof: Proof) -> Finding:
         lab, finding = self._lab, self._finding
@@ -185,7 +186,7 @@ class Inquiry:
         note = _NOTES[proof.kind if own == steps else "alone"]
         if len(steps) == 1 and not in_progress and (partners := await self._older_partners(own[0])):
             own, note = [*own, *partners], _NOTES["together"]
-        if len(lab.after) > _MAX_CAUSES:
+        if len(lab.after) > MAX_CAUSES:
             note += "It depends on the tests that run before it. "
         elif lab.after:
             note += f"It fails only after {', '.join(test.subject for test in lab.after)}. "
@@ -279,7 +280,7 @@ class Inquiry:
         return [self._ranked[place] for place in dict.fromkeys(p for each in ranked for p in each)]
 
     def _verdict(self, verdict: Verdict, causes: Sequence[Cause], note: str) -> Finding:
-        kept = tuple(causes[:_MAX_CAUSES])
+        kept = tuple(causes[:MAX_CAUSES])
         in_progress = self._finding.in_progress and verdict in ("estimated", "unresolved")
         return replace(
             self._finding, verdict=verdict, causes=kept, note=note.strip(), in_progress=in_progress

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import groupby
 
-from knockon.causation.search import Variant
+from knockon.causation.search import Timeline, Variant
 from knockon.schemas.records import Snapshot
 from knockon.schemas.tree import Change, Tree
 from knockon.workspace.blobs import Blobs
@@ -37,6 +37,8 @@ class Window:
         runs = groupby(history.between(absent_at, seen_at), lambda s: (s.actions, s.arrival))
         self.steps = {n: Step(tuple(run)) for n, (_, run) in enumerate(runs, start=1)}
         self.last = len(self.steps)
+        self.timeline: Timeline | None = None
+        """Worked out once, for all the findings that share the window."""
         self.packages = [
             p for step in self.steps.values() for s in step.snapshots for p in s.packages
         ]

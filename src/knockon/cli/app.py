@@ -5,18 +5,19 @@ from typing import Annotated
 
 import typer
 
-from knockon.cli import demo, doctor, inspecting, observing, operating, running
+from knockon.cli import deciding, demo, doctor, inspecting, mcp, observing, operating, running
 from knockon.cli.options import AsJson, Folder, shared
 from knockon.cli.terminal import note, say_json
 from knockon.errors import Denied, KnockonError
 
 _PANELS = {
-    "Run": (running.run, demo.demo, running.execute),
+    "Run": (running.run, demo.demo, running.execute, mcp.mcp),
     "Look and undo": (
         *(inspecting.log, inspecting.show, inspecting.findings, inspecting.why, inspecting.undo),
         *(inspecting.accept, inspecting.check, inspecting.wait, inspecting.report),
         observing.observe,
     ),
+    "Decide": (deciding.predict, deciding.checkpoints, deciding.approve, deciding.reject),
     "Set up": (
         *(operating.start, operating.stop, operating.status, doctor.doctor),
         *(operating.attach, operating.detach, operating.hook),
@@ -55,7 +56,7 @@ def run_app() -> None:
     app.callback()(_root)
     for panel, commands in _PANELS.items():
         for command in commands:
-            takes_command = command in (running.run, running.execute, observing.observe)
+            takes_command = command in (running.run, running.execute, mcp.mcp, observing.observe)
             app.command(
                 "exec" if command is running.execute else None,
                 rich_help_panel=panel,

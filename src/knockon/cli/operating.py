@@ -16,9 +16,10 @@ from knockon.cli.terminal import count, say, say_json
 from knockon.client.connection import UnreachableError
 from knockon.client.places import is_running, last_daemon
 from knockon.errors import KnockonError
-from knockon.hosts import settings
+from knockon.hosts import gemini_extension, settings
+from knockon.hosts.layouts import LAYOUTS
 
-Host = Annotated[str, typer.Argument(metavar="HOST", help="The agent: claude.")]
+Host = Annotated[str, typer.Argument(metavar="HOST", help="The agent: claude, codex or gemini.")]
 
 
 def start(
@@ -107,6 +108,8 @@ def status(folder: Folder = None, as_json: AsJson = False) -> None:
             "dim",
         )
     )
+    if waiting := current["checkpoints"]:
+        say((f"  {count(waiting, 'checkpoint')} waiting: `knockon checkpoints`", "yellow"))
     if current["fault"]:
         say((f"NOT RECORDING: {current['fault']}", "bold red"))
     say(("Observers", "bold"))
@@ -130,17 +133,20 @@ def attach(host: Host, folder: Folder = None, as_json: AsJson = False) -> None:
     """
     check_host(host)
     connection = shared.connection()
-    path = settings.attach(connection.workspace, connection.state)
+    path = settings.attach(connection.workspace, connection.state, host)
     text = f"Added hooks to {path}. `knockon detach {host}` takes them out again."
-    text += "\nThey hold this machine's paths, so keep that file out of git."
-    _done({"host": host, "settings": str(path)}, text)
+    text += "\nThey hold this machine's paths, so keep them out of git."
+    text += f"\nNext: {LAYOUTS[host].trust} `knockon doctor` says whether they have fired."
+    _done({"host": host, "settings": str(path), "trust": LAYOUTS[host].trust}, text)
 
 
 def detach(host: Host, folder: Folder = None, as_json: AsJson = False) -> None:
     """Take Knockon's hooks out of the agent's settings."""
     check_host(host)
     connection = shared.connection()
-    removed = settings.detach(connection.workspace, connection.state)
+    removed = settings.detach(connection.workspace, connection.state, host)
+    if host == "gemini":
+        gemini_extension.remove_leftovers()
     text = "Took the hooks out." if removed else "There were no hooks to take out."
     _done({"host": host, "removed": removed}, text)
 

@@ -6,11 +6,14 @@ from knockon.cli.daemons import Json
 from knockon.cli.terminal import Part, count, note, one_line, say, say_diff
 
 _SEVERITY = {"low": "cyan", "medium": "yellow", "high": "red", "critical": "bold red"}
+_DECISION = {"allow": "bold green", "ask": "bold yellow", "deny": "bold red"}
 _STATUS = {"complete": "green", "skipped": "dim", "pending": "yellow"}
 
 
-def listed(names: Sequence[str], most: int = 4) -> str:
-    more = f" and {len(names) - most} more" if len(names) > most else ""
+def listed(names: Sequence[str], most: int = 4, total: int = 0) -> str:
+    """`total` says how many there are, if `names` holds only the first."""
+    total = total or len(names)
+    more = f" and {total - most} more" if total > most else ""
     return ", ".join(names[:most]).replace("\n", "\\n") + more
 
 
@@ -27,6 +30,7 @@ def remarks(action: Json) -> list[str]:
     known = {
         f"exit {code}" if code else "failed": action["result"] == "failed",
         "in the background" if action["background"] else "running": action["result"] == "running",
+        "not run": action["result"] == "denied",
         "end not reported": action["result"] == "unknown",
         f"ambiguous with {listed(action['ambiguous_with'])}": action["ambiguous_with"],
         "brought by git": action["arrival"] == "git",
@@ -59,6 +63,8 @@ def action_story(action: Json) -> None:
         "Input": action["input"] if action["input"] != headline(action) else "",
         "Started": action["started"],
         "Took": ", ".join(usage),
+        "Predicted": _forecast(action["prediction"]) if action["prediction"] else "",
+        "Missed": "\n".join(action["misses"]),
         "Session": " ".join(filter(None, (action["session"], action["agent"]))),
         "Commit": action["commit"][:12],
         "Follows": ", ".join(action["parents"]),
@@ -73,6 +79,48 @@ def action_story(action: Json) -> None:
         finding_lines(finding)
     say()
     say_diff(action["diff"])
+
+
+def _forecast(prediction: Json) -> str:
+    return "\n".join([f"risk {prediction['risk']:.0%}", *prediction["reasons"]])
+
+
+def prediction_lines(prediction: Json) -> None:
+    decision = prediction["decision"]
+    undoable = "" if prediction["reversible"] else ", cannot be undone"
+    say((decision, _DECISION[decision]), f"  risk {prediction['risk']:.0%}{undoable}")
+    for reason in prediction["reasons"]:
+        say("  ", reason)
+    duration_s = prediction["duration_s"]
+    rows = {
+        "Files": listed(prediction["files"], 6),
+        "Dependents": listed(prediction["dependents"], 6, prediction["dependent_count"]),
+        "Tests": listed(prediction["tests"], 6, prediction["test_count"]),
+        "Takes": "" if duration_s is None else f"about {duration_s:.1f} s",
+    }
+    for name, value in rows.items():
+        if value:
+            say((f"  {name:<11}", "dim"), value)
+
+
+def checkpoint_lines(checkpoint: Json, out: Callable[..., None] = say) -> None:
+    name, waiting = checkpoint["id"], checkpoint["state"] == "waiting"
+    out(
+        (f"{name:<5} ", "bold yellow"),
+        (f"{checkpoint['tool']:<8} ", "cyan"),
+        checkpoint["input"].replace("\n", "\n      "),
+        ("" if waiting else f"  ({checkpoint['answer'] or 'lapsed'})", "green"),
+    )
+    for line in filter(None, (checkpoint["reason"], checkpoint["note"])):
+        out("      ", line)
+    if waiting:
+        choices = f"`knockon approve {name}`, or `knockon reject {name} [--note TEXT]`"
+        out(
+            (
+                "      " + ("Asked in the agent's prompt." if checkpoint["action"] else choices),
+                "dim",
+            )
+        )
 
 
 def blame(finding: Json) -> str:

@@ -10,8 +10,9 @@ _MAX_ROWS = 50
 _MAX_OF_ONE_CAUSE = 5
 NO_HOOK = (
     "No hook ever fired, so the agent got no feedback, and its changes were recorded in bursts "
-    "rather than by tool call. Claude Code is hooked when `claude` is the command's program "
-    "(without --bare), or after `knockon attach claude`."
+    "rather than by tool call. An agent is hooked when `claude`, `codex` or `gemini` is the "
+    "command's program, or after `knockon attach`, unless its flags or settings turn hooks off "
+    "(as Claude Code's --bare does)."
 )
 
 
@@ -42,6 +43,10 @@ def markdown(report: Json) -> str:
         lines += ["", NO_HOOK]
     for title, group in by_state.items():
         lines += _section(title, list(map(_group, by_cause(group))), "knockon findings --all")
+    denied = [_denial(action) for action in actions if action["result"] == "denied"]
+    lines += _section("Not run", denied, "knockon log")
+    asked = [_checkpoint(each) for each in report["checkpoints"]]
+    lines += _section("Checkpoints", asked, "knockon checkpoints --all")
     lines += _section("Changes", [_action(action) for action in writes], "knockon log")
     checks = [f"- {o['name']}: {_text(observer_state(o), 1500)}" for o in report["observers"]]
     return harmless("\n".join([*lines, *_section("Checks", checks, "knockon status")]) + "\n")
@@ -81,6 +86,20 @@ def _action(action: Json) -> str:
     what = _code(headline(action)) if headline(action) else ""
     changed = f" → {_text(listed(action['changed']), 400)}" if action["changed"] else ""
     return f"- {action['id']} {_text(action['tool'], 60)} {what}{changed}{flags}"
+
+
+def _denial(action: Json) -> str:
+    reason = _text(action["prediction"]["reason"], 400)
+    return f"- {action['id']} {_text(action['tool'], 60)} {_code(headline(action))}: {reason}"
+
+
+def _checkpoint(checkpoint: Json) -> str:
+    name = checkpoint["id"]
+    unanswered = f"unanswered; `knockon approve {name}` lets it through once"
+    fate = unanswered if checkpoint["state"] == "waiting" else checkpoint["answer"] or "lapsed"
+    return (
+        f"- {name} {_code(checkpoint['input'])}: {fate}. {_text(checkpoint['note'], 400)}".strip()
+    )
 
 
 def _code(text: str) -> str:

@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import shlex
-import tempfile
 import time
 import uuid
 from collections.abc import Sequence
@@ -14,6 +13,7 @@ from typing import Annotated
 import typer
 
 from knockon.cli import render, report
+from knockon.cli.asking import announcing, put_to_user
 from knockon.cli.children import run_child
 from knockon.cli.daemons import borrowed, catch_up, ensure
 from knockon.cli.options import AsJson, Folder, ModeOption, Severity, shared
@@ -22,7 +22,7 @@ from knockon.client.calls import Calls
 from knockon.client.connection import UnreachableError
 from knockon.client.sidecar import rss_mb
 from knockon.errors import KnockonError
-from knockon.hosts.settings import for_one_run
+from knockon.hosts.one_run import hooked
 
 
 def run(
@@ -78,28 +78,25 @@ def supervise(
 ) -> int:
     connection = shared.connection()
     key = uuid.uuid4().hex
-    with tempfile.TemporaryDirectory(prefix="knockon-") as scratch:
-        hooked = for_one_run(
-            agent, connection.workspace, connection.state, cwd=shared.folder, scratch=Path(scratch)
-        )
-        argv = hooked or agent
-        with borrowed(connection, may_be_new=True, mode=mode, new_baseline=True):
-            fields = {"host": "run", "key": key, "pid": os.getpid(), "intent": shlex.join(agent)}
-            session = connection.post("/v1/sessions", **fields, **terms)["id"]
-            render.introduction(connection.get("/v1/status"), note)
-            ended = run_child(argv, shared.folder, {"KNOCKON_RUN": key}, quiet=shared.json)
-            if ended.fault:
-                connection.post(f"/v1/sessions/{session}/end")
-                if shared.json:
-                    say_json({"error": ended.fault})
-                return ended.code
-            ensure(connection, borrow=True)
-            actions = connection.get("/v1/report", session=session)["actions"]
-            if any(action["changed"] or action["packages"] for action in actions):
-                with contextlib.suppress(KeyboardInterrupt):
-                    catch_up(connection)
+    hooks = hooked(agent, connection.workspace, connection.state, cwd=shared.folder, run=key)
+    with hooks as launch, borrowed(connection, may_be_new=True, mode=mode, new_baseline=True):
+        fields = {"host": "run", "key": key, "pid": os.getpid(), "intent": shlex.join(agent)}
+        session = connection.post("/v1/sessions", **fields, **terms)["id"]
+        render.introduction(connection.get("/v1/status"), note)
+        with announcing(connection):
+            ended = run_child(launch.argv, shared.folder, launch.env, quiet=shared.json)
+        if ended.fault:
             connection.post(f"/v1/sessions/{session}/end")
-            result = connection.get("/v1/report", session=session) | {"agent_exit_code": ended.code}
+            if shared.json:
+                say_json({"error": ended.fault})
+            return ended.code
+        ensure(connection, borrow=True)
+        actions = connection.get("/v1/report", session=session)["actions"]
+        if any(action["changed"] or action["packages"] for action in actions):
+            with contextlib.suppress(KeyboardInterrupt):
+                catch_up(connection)
+        connection.post(f"/v1/sessions/{session}/end")
+        result = connection.get("/v1/report", session=session) | {"agent_exit_code": ended.code}
     if shared.json:
         say_json(result)
     else:
@@ -131,8 +128,16 @@ def execute(
     with contextlib.suppress(UnreachableError):  # The mode decides, below.
         if ensure(connection, borrow=False) and os.isatty(2):
             render.introduction(connection.get("/v1/status"), note)
-    calls = Calls(connection, "exec", "exec", lambda text: note((text, "yellow")))
-    action = calls.begin("exec", input=shlex.join(command), intent=intent)
+    key = " ".join(filter(None, ("exec", os.environ.get("KNOCKON_SESSION"))))
+    calls = Calls(connection, "exec", key, lambda text: note((text, "yellow")))
+    action = calls.begin(
+        "exec",
+        input=shlex.join(command),
+        command=shlex.join(command),
+        cwd=os.path.realpath(shared.folder),
+        intent=intent,
+        on_hold=lambda held: put_to_user(connection, held),
+    )
     began = time.monotonic()
     ended = run_child(command, shared.folder, calls.environment(action), quiet=shared.json)
     usage = ended.usage

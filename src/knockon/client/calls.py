@@ -1,15 +1,29 @@
 """Reports the beginning and end of calls for one session, and rides out a daemon's restart."""
 
+import contextlib
 import os
+import threading
+import time
 import uuid
 from collections.abc import Callable
 from typing import Any
 
-from knockon.client.connection import Connection, UnreachableError
+from knockon.client.connection import Connection, RefusedError, UnreachableError
 from knockon.client.places import last_daemon
-from knockon.errors import Denied, KnockonError
+from knockon.errors import Denied, KnockonError, UnavailableError
 
 _MAX_TEXT_CHARS = 1_000_000
+_POLL_S = 0.2
+
+
+class Held(Denied):
+    """The call needs a person's answer, and has none yet."""
+
+    def __init__(self, text: str, checkpoint: dict[str, Any], wait_s: float) -> None:
+        super().__init__(text)
+        self.checkpoint: str = checkpoint["id"]
+        self.question: str = checkpoint["reason"]
+        self.wait_s = wait_s
 
 
 class Calls:
@@ -23,23 +37,34 @@ class Calls:
         self._warn = warn
 
     def begin(
-        self, tool: str, *, input: str, within: str | None = None, **fields: object
+        self,
+        tool: str,
+        *,
+        input: str,
+        within: str | None = None,
+        cancelled: threading.Event | None = None,
+        ask: bool = False,
+        on_hold: Callable[[Held], float] = lambda held: 0,
+        **fields: object,
     ) -> str | None:
-        """The new action's id, or `None` if it goes unrecorded."""
+        """The new action's id, or `None` if it goes unrecorded or a hook has recorded it.
+
+        Raises `Denied`. A call that needs a person waits for the answer, or with `ask` raises
+        `Held` at once. `on_hold` is told of the wait, and returns how much of it it has used up.
+        """
         place, _, outer = os.environ.get("KNOCKON_ACTION", "").rpartition("/")
         if within is None and place == self._connection.state.name:
             within = outer
+        body = {"session": self._session, "tool": tool, "call": uuid.uuid4().hex, **fields}
+        body |= {"input": input[:_MAX_TEXT_CHARS], "pid": os.getpid(), "within": within}
         try:
-            action = self._post(
-                "/v1/actions",
-                session=self._session,
-                tool=tool,
-                call=uuid.uuid4().hex,
-                input=input[:_MAX_TEXT_CHARS],
-                pid=os.getpid(),
-                within=within,
-                **fields,
-            )
+            return self._request(body, hold_s=0)
+        except Held as held:
+            if ask:
+                raise
+            return self._wait(body, held, on_hold, cancelled or threading.Event())
+        except Denied:
+            raise
         except KnockonError as error:
             if self._connection.mode() == "enforce":
                 raise Denied(
@@ -47,7 +72,37 @@ class Calls:
                 ) from error
             self._complain(f"Running {tool} unrecorded. {error}")
             return None
-        return str(action["id"])
+
+    def _request(self, body: dict[str, object], *, hold_s: float) -> str | None:
+        try:
+            reply = self._send(self._connection.post, "/v1/actions", **body, hold_s=hold_s)
+        except RefusedError as error:
+            if wait_s := error.document.get("wait_s"):
+                raise Held(str(error), error.document["checkpoint"], wait_s) from None
+            raise Denied(str(error)) from None
+        return reply["id"] and str(reply["id"])
+
+    def _wait(
+        self,
+        body: dict[str, object],
+        held: Held,
+        on_hold: Callable[[Held], float],
+        cancelled: threading.Event,
+    ) -> str | None:
+        """Only a yes lets it through. A daemon that is away meanwhile may come back in time."""
+        left_s = held.wait_s
+        with contextlib.suppress(KnockonError):
+            left_s -= on_hold(held)
+        deadline = time.monotonic() + left_s
+        while time.monotonic() < deadline and not cancelled.wait(_POLL_S):
+            with contextlib.suppress(UnavailableError):
+                path = f"/v1/checkpoints/{held.checkpoint}"
+                if self._send(self._connection.get, path)["state"] != "waiting":
+                    break
+        if not cancelled.is_set():
+            with contextlib.suppress(UnavailableError):
+                return self._request(body, hold_s=_POLL_S)
+        raise Denied(str(held)) from None
 
     def environment(self, action: str | None) -> dict[str, str]:
         """What tells a child process that its own actions are part of `action`."""
@@ -58,19 +113,20 @@ class Calls:
         if action is not None:
             try:
                 path = f"/v1/actions/{action}/end"
-                return dict(self._post(path, output=output[:_MAX_TEXT_CHARS], **outcome))
+                outcome["output"] = output[:_MAX_TEXT_CHARS]
+                return dict(self._send(self._connection.post, path, **outcome))
             except KnockonError as error:
                 self._complain(f"Could not record the end of {action}. {error}")
         return {"action": {"changed": []}, "feedback": ""}
 
-    def _post(self, path: str, **body: object) -> Any:
+    def _send(self, send: Callable[..., Any], path: str, **fields: object) -> Any:
         try:
-            return self._connection.post(path, **body)
+            return send(path, **fields)
         except UnreachableError as error:
             if error.listening or last_daemon(self._connection.state).get("stopped"):
                 raise
             self._connection.ensure(borrow=bool(self._connection.run), last_config=True)
-            return self._connection.post(path, **body)
+            return send(path, **fields)
 
     def _complain(self, text: str) -> None:
         if self._connection.mode() != "observe":

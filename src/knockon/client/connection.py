@@ -27,6 +27,14 @@ class UnreachableError(UnavailableError):
         self.listening = cause.listening
 
 
+class RefusedError(KnockonError):
+    """The daemon's answer was no."""
+
+    def __init__(self, text: str, document: dict[str, Any]) -> None:
+        super().__init__(text)
+        self.document = document
+
+
 class Connection:
     def __init__(self, workspace: Path, state: Path | None = None) -> None:
         self.workspace = workspace
@@ -100,6 +108,8 @@ class Connection:
             raise UnreachableError(self.workspace, cause) from None
         if status >= 400:
             said = document.get("error") if isinstance(document, dict) else None
+            if said and status in (403, 409):
+                raise RefusedError(said, document)
             raise _ERRORS.get(status, KnockonError)(
                 said or f"Knockon answered with status {status}. Run `knockon doctor`."
             )

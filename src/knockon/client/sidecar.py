@@ -4,17 +4,20 @@ import asyncio
 import contextlib
 import functools
 import inspect
+import json
 import math
 import os
 import reprlib
 import resource
 import sys
+import threading
 import time
 import uuid
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
+from pathlib import Path
 from types import TracebackType
 from typing import Any, Self, TypeVar, cast, overload
 
@@ -27,6 +30,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 StrPath = str | os.PathLike[str]
 
 _MAX_UNREAD = 100
+_MAX_ARGUMENTS_CHARS = 32 * 2**20
 
 _enclosing: ContextVar["Action | None"] = ContextVar("knockon_action", default=None)
 
@@ -62,7 +66,8 @@ class Sidecar:
         """One tool call, for `with` or `async with`.
 
         `wait_s` bounds the wait for the immediate observers at its end. `paths`, absolute or from
-        the workspace, is all that it can write, and tells overlapping actions apart.
+        the workspace, is all that it can write, and tells overlapping actions apart. For a tool
+        that is named like a shell, the gate reads `input` as the command.
         """
         # The daemon would refuse it only at the end, and so leave the action open.
         if wait_s is not None and not 0 <= wait_s < math.inf:
@@ -133,6 +138,8 @@ class Sidecar:
         def action_for(args: tuple[object, ...], kwargs: dict[str, object]) -> Action:
             shown = [*map(brief.repr, args), *(f"{k}={brief.repr(v)}" for k, v in kwargs.items())]
             action = self.action(name, intent=intent, wait_s=wait_s, input=", ".join(shown))
+            action._fields["arguments"] = _arguments(function, args, kwargs)
+            action._fields["cwd"] = _current_folder(self._connection.workspace)
             action._on_feedback = self._unread.append
             return action
 
@@ -163,6 +170,7 @@ class Action:
         self._tool = tool
         self._wait_s = wait_s
         self._fields = fields
+        self._cancelled = threading.Event()
         self._outer: Action | None = None
         self._on_feedback: Callable[[str], None] = lambda text: None
 
@@ -178,10 +186,12 @@ class Action:
         self._end(error)
 
     async def __aenter__(self) -> Self:
+        self._cancelled.clear()
         beginning = asyncio.ensure_future(asyncio.to_thread(self._begin))
         try:
             await asyncio.shield(beginning)
         except asyncio.CancelledError as cancellation:
+            self._cancelled.set()
             # Left open, the action would lay claim to every later change.
             with contextlib.suppress(KnockonError):
                 await beginning
@@ -201,7 +211,9 @@ class Action:
         workspace = self._sidecar._connection.workspace
         within = outer.id if outer and outer._sidecar._connection.workspace == workspace else None
         self._calls = self._sidecar._open()
-        self.id = self._calls.begin(self._tool, within=within, **self._fields)
+        self.id = self._calls.begin(
+            self._tool, within=within, cancelled=self._cancelled, **self._fields
+        )
         self._began = (time.monotonic(), _cpu_s())
 
     def _end(self, error: BaseException | None) -> None:
@@ -217,6 +229,30 @@ class Action:
         self.changed, self.feedback = reply["action"]["changed"], reply["feedback"]
         if self.feedback:
             self._on_feedback(self.feedback)
+
+
+def _arguments(
+    function: Callable[..., Any], args: tuple[object, ...], kwargs: dict[str, object]
+) -> dict[str, object]:
+    """What the gate can read of a call: its arguments by name, as JSON can hold them."""
+
+    def as_text(value: object) -> str:
+        return os.fsdecode(value) if isinstance(value, os.PathLike | bytes) else reprlib.repr(value)
+
+    try:
+        given = dict(inspect.signature(function).bind_partial(*args).arguments) | kwargs
+        encoded = json.dumps(given, default=as_text, skipkeys=True, allow_nan=False)
+    except (TypeError, ValueError, RecursionError):
+        return {}
+    return dict(json.loads(encoded)) if len(encoded) <= _MAX_ARGUMENTS_CHARS else {}
+
+
+def _current_folder(workspace: Path) -> str:
+    """A program that runs elsewhere is taken to give its tools paths from the workspace."""
+    with contextlib.suppress(OSError):
+        if (here := Path.cwd()).is_relative_to(workspace):
+            return str(here)
+    return ""
 
 
 def _cpu_s() -> float:

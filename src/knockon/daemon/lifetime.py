@@ -19,6 +19,8 @@ class Lifetime:
         self._holders = {holder} if holder else set()
         self._on_pin = on_pin
         self._ending = asyncio.Event()
+        self.was_stopped = False
+        """Somebody asked for its end; it did not merely run out of holders."""
 
     @property
     def holder(self) -> int | None:
@@ -37,10 +39,11 @@ class Lifetime:
     def release(self, pid: int) -> bool:
         self._holders = {holder for holder in self._holders if holder != pid and is_alive(holder)}
         if not self._pinned and not self._holders:
-            self.stop()
+            self._ending.set()
         return self._ending.is_set()
 
     def stop(self) -> None:
+        self.was_stopped = True
         self._ending.set()
 
     async def over(self) -> None:

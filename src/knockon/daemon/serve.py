@@ -16,6 +16,7 @@ import uvicorn
 
 from knockon.api.access import ROLES
 from knockon.api.app import create_app
+from knockon.client.places import last_daemon
 from knockon.client.wire import address
 from knockon.daemon.lifetime import Lifetime
 from knockon.daemon.logs import start_logging
@@ -88,11 +89,16 @@ async def _supervise(
     runtime: Runtime, holder: int | None, new_baseline: bool, on_ready: Callable[[], None]
 ) -> None:
     folder = runtime.state.folder
+    earlier = last_daemon(folder)
 
     def note(*, stopped: bool = False) -> None:
         facts = {"pid": os.getpid(), "mode": runtime.state.config.mode, "holder": lifetime.holder}
+        facts["stopped"] = stopped
+        # A look at the history after a crash must not keep the next hook from restarting it.
+        if stopped and earlier and not (lifetime.was_stopped or new_baseline):
+            facts = facts if earlier.get("stopped") or earlier.get("holder") else earlier
         draft = folder / "daemon.new"
-        draft.write_text(json.dumps(facts | {"stopped": stopped}))
+        draft.write_text(json.dumps(facts))
         os.replace(draft, folder / "daemon.json")
 
     def on_pin() -> None:

@@ -11,6 +11,7 @@ from pathlib import Path
 from knockon.errors import KnockonError
 from knockon.observers.processes import Processes
 from knockon.schemas.config import Config, ObserverSettings
+from knockon.schemas.tree import Tree
 from knockon.workspace.mirror import Mirror
 
 _ENVIRONMENT_FOLDERS = (".venv", "venv", "env", ".env", ".virtualenv")
@@ -86,6 +87,9 @@ class Project:
         )
 
     def import_roots(self, interpreter: Interpreter, mirror: Mirror) -> tuple[str, ...]:
+        return self.roots_of(interpreter, mirror.tree)
+
+    def roots_of(self, interpreter: Interpreter, tree: Tree) -> tuple[str, ...]:
         """The tree's folders that top-level modules are imported from. `""` is its root."""
         places = [Path(entry) for entry in interpreter.path]
         places += [Path(target).parent for name, target in interpreter.mappings if "." not in name]
@@ -94,9 +98,9 @@ class Project:
             for place in (Path(os.path.realpath(place)) for place in places)
             if place.is_relative_to(self.workspace)
         ]
-        if "src/__init__.py" not in mirror.tree:
+        if "src/__init__.py" not in tree:
             roots.append("src")
-        folders = (r for r in roots if r in mirror.tree and mirror.tree[r].kind == "folder")
+        folders = (r for r in roots if r in tree and tree[r].kind == "folder")
         return (*dict.fromkeys(folders), "")
 
     def environ(

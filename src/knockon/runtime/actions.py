@@ -11,8 +11,8 @@ from typing import Any
 from knockon.runtime.liveness import is_alive
 from knockon.runtime.recorder import Recorder
 from knockon.runtime.state import State
-from knockon.schemas.proposals import Draft
-from knockon.schemas.records import Action, Result, Session
+from knockon.schemas.proposals import Draft, Proposal
+from knockon.schemas.records import Action, Prediction, Result, Session
 from knockon.schemas.sightings import fingerprint
 
 _SUMMARY_CHARS = 1000
@@ -43,6 +43,16 @@ class Call:
     drafts: tuple[Draft, ...] = ()
     arguments: Mapping[str, Any] = field(default_factory=dict)
 
+    def proposal(self) -> Proposal:
+        return Proposal(
+            tool=self.tool,
+            command=self.command,
+            cwd=self.cwd,
+            drafts=self.drafts,
+            paths=self.paths,
+            arguments=self.arguments or ({"input": self.input} if self.input else {}),
+        )
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Outcome:
@@ -59,33 +69,34 @@ class Actions:
         self._state = state
         self._recorder = recorder
         self._on_change = on_change
+        self.on_end: list[Callable[[Action], None]] = []
         self._unstored: dict[str, Outcome] = {}
         """Ends that were reported and are not in the log yet."""
 
     def find(self, session: Session, call: str) -> Action | None:
         return self._state.catalog.action_by_call(session.id, fingerprint(call)) if call else None
 
-    async def begin(self, session: Session, call: Call) -> Action:
+    async def begin(
+        self, session: Session, call: Call, prediction: Prediction | None = None
+    ) -> Action:
         """Snapshot, then open the action. A call that is already known is returned as it is."""
         async with self._recorder.lock:
             if known := self.find(session, call.call):
                 return known
             await self._recorder.capture()
             self.end_abandoned()
-            summary = self._state.redactor.summary
-            action = self._recorder.new_action(
-                tool=summary(call.tool, 200),
-                session=session.id,
-                call=fingerprint(call.call) if call.call else "",
-                agent=call.agent[:200],
-                input=summary(call.input, _SUMMARY_CHARS),
-                input_blob=self._keep(call.whole_input or call.input, call.input),
-                intent=summary(call.intent, _SUMMARY_CHARS),
-                paths=None if call.paths is None else self._inside(call.paths),
-                pid=call.pid if is_alive(call.pid) else None,
-                within=call.within if call.within in self._recorder.running else self.caller(),
-            )
-            action = self._store("action.began", action)
+            action = self._store("action.began", self._draft(session, call, prediction))
+            self._recorder.action_count += 1
+            return action
+
+    async def deny(
+        self, session: Session, call: Call, prediction: Prediction, reason: str
+    ) -> Action:
+        """Record a call that is not to run."""
+        async with self._recorder.lock:
+            draft = self._draft(session, call, prediction)
+            denied = replace(draft, result="denied", output=reason, after=draft.before)
+            action = self._state.record("action.denied", denied)
             self._recorder.action_count += 1
             return action
 
@@ -128,6 +139,16 @@ class Actions:
         current = self._state.catalog.action(action)
         self._store("action.unprotected", replace(current, unprotected=reason))
 
+    def twin(self, call: str, tool: str) -> Action | None:
+        """The running action that an agent's hook began for an MCP call, by its id or its name."""
+        hooked = [action for action in self._recorder.running.values() if action.pid is None]
+        by_id = (action for action in hooked if call and action.call == fingerprint(call))
+        by_name = (a for a in hooked if a.tool.startswith("mcp_") and a.tool.endswith(f"_{tool}"))
+        return next(by_id, None) or (None if call else next(by_name, None))
+
+    def enclosing(self, call: Call) -> str | None:
+        return call.within if call.within in self._recorder.running else self.caller()
+
     def caller(self) -> str | None:
         """The running tool call that is plainly the one to have started a `knockon` command."""
         callers = [
@@ -141,6 +162,22 @@ class Actions:
         return any(
             action.paths is None and not action.background and _RUNS_TESTS.search(action.input)
             for action in self._recorder.running.values()
+        )
+
+    def _draft(self, session: Session, call: Call, prediction: Prediction | None) -> Action:
+        summary = self._state.redactor.summary
+        return self._recorder.new_action(
+            tool=summary(call.tool, 200),
+            session=session.id,
+            call=fingerprint(call.call) if call.call else "",
+            agent=call.agent[:200],
+            input=summary(call.input, _SUMMARY_CHARS),
+            input_blob=self._keep(call.whole_input or call.input, call.input),
+            intent=summary(call.intent, _SUMMARY_CHARS),
+            paths=None if call.paths is None else self._inside(call.paths),
+            pid=call.pid if is_alive(call.pid) else None,
+            within=self.enclosing(call),
+            prediction=prediction,
         )
 
     def _close(self, action: Action, outcome: Outcome) -> Action:
@@ -170,6 +207,8 @@ class Actions:
         else:
             self._recorder.running.pop(action.id, None)
             self._unstored.pop(action.id, None)
+            for listener in self.on_end:
+                listener(action)
         self._on_change()
         return action
 

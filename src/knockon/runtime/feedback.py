@@ -7,18 +7,21 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+from knockon.runtime.checkpoints import Checkpoints
 from knockon.runtime.findings import Findings
 from knockon.runtime.recorder import Recorder
 from knockon.runtime.scheduler import Scheduler
 from knockon.runtime.sessions import Sessions
 from knockon.runtime.state import State
-from knockon.runtime.wording import culprits, tell
+from knockon.runtime.wording import culprits, involved, tell
 from knockon.schemas.records import Action, Feedback, Finding, Session
 
 MAX_SEND_BACKS = 3
 _PATIENCE_FOR_PROOF_S = 30
 _MAX_RECORDED = 20_000
+_MAX_NOTES_CHARS = 1300
 
 
 def own_command() -> str:
@@ -37,13 +40,21 @@ class Messenger:
         findings: Findings,
         scheduler: Scheduler,
         sessions: Sessions,
+        checkpoints: Checkpoints,
     ) -> None:
         self._state = state
         self._recorder = recorder
         self._findings = findings
         self._scheduler = scheduler
         self._sessions = sessions
+        self._checkpoints = checkpoints
+        self._notes: dict[str, list[str]] = {}
         self.command = own_command()
+
+    def remember(self, session: str, text: str) -> None:
+        """Put `text` into the session's next feedback."""
+        if text:
+            self._notes.setdefault(session, []).append(text)
 
     async def after(self, action: Action, wait_s: float | None = None) -> str:
         """Wait a bounded time for the immediate observers, and say what is new. Often nothing."""
@@ -52,17 +63,27 @@ class Messenger:
             return ""
         if action.changed or action.packages or self._recorder.head != action.before:
             await self._scheduler.wait_immediate(config.wait_s if wait_s is None else wait_s)
-        if not self._findings.live:
+        notes = [*self._notes.pop(action.session, ()), *self._checkpoints.news(action.session)]
+        if not (self._findings.live or notes):
             return ""
         session = self._state.catalog.session(action.session)
+        foreign = self._sessions.suffered(session)
         news = [
             finding
-            for finding in self._sessions.answerable(session, agent=action.agent)
+            for finding in (*self._sessions.answerable(session, agent=action.agent), *foreign)
             if not finding.in_progress
             and self._is_news(session, finding)
             and self._still_stands(finding)
         ]
-        return self._send(session, news, action=action.id) if news else ""
+        if not (news or notes):
+            return ""
+        return self._send(
+            session,
+            news,
+            action=action.id,
+            foreign={finding.id for finding in foreign},
+            opening="\n".join(notes)[:_MAX_NOTES_CHARS],
+        )
 
     async def at_stop(self, session: Session) -> str:
         """The reason to send the agent back to work, or nothing if it may stop."""
@@ -111,10 +132,8 @@ class Messenger:
             return False
         if any(step.packages for step in self._state.history.between(seen, self._recorder.head)):
             return False
-        sighting = finding.sighting
-        involved = {sighting.path, *sighting.related, *(p for c in finding.causes for p in c.chain)}
         since = self._state.history.delta(seen, self._recorder.head)
-        return not any(change.path in involved for change in since)
+        return involved(finding).isdisjoint(change.path for change in since)
 
     def _send(
         self,
@@ -122,7 +141,7 @@ class Messenger:
         findings: Sequence[Finding],
         *,
         action: str | None = None,
-        **frame: str,
+        **frame: Any,
     ) -> str:
         head = self._recorder.head
         stale = {f.id for f in findings if self._findings.last_seen.get(f.id) != head}

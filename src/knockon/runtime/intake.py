@@ -13,14 +13,13 @@ from knockon.runtime.findings import Findings
 from knockon.runtime.recorder import Recorder
 from knockon.runtime.scheduler import Scheduler
 from knockon.runtime.state import State
-from knockon.runtime.threads import in_thread
-from knockon.schemas.records import MAIN, Finding
+from knockon.schemas.records import MAIN, MAX_CAUSES, Finding
 from knockon.schemas.sightings import Observation, Severity, Sighting, fingerprint
+from knockon.threads import in_thread
 from knockon.workspace.mirror import Mirror
 
 MAX_SNAPSHOTS_BACK = 5000
 MAX_TEXT_CHARS = 1_000_000
-_MAX_CAUSES = 5
 _LEAST_SCOPE = 0.6
 _DETAIL_CHARS = 4000
 
@@ -97,7 +96,7 @@ class Intake:
                 if not causes:
                     note = "No recorded action changed these files, or any that they import."
                 draft = replace(draft, verdict="estimated" if causes else "unresolved", note=note)
-            self._findings.add([replace(draft, causes=tuple(causes[:_MAX_CAUSES]))])
+            self._findings.add([replace(draft, causes=tuple(causes[:MAX_CAUSES]))])
             return self._findings.live[f"f{self._findings.count}"]
 
     def _read(self, report: Report, text: str, check: str, mirror: Mirror) -> Sighting:

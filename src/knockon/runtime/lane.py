@@ -43,6 +43,8 @@ class Lane:
         self.slow = self.observer.layer != "immediate"
         self.asked = 1
         self.observed = 0
+        self.settled_at = 0
+        """The last snapshot that it has both observed and judged."""
         self.fault = ""
         """Why its last result could not be recorded."""
         self.stage = stage
@@ -99,7 +101,7 @@ class Lane:
                 await self._take(
                     snapshot, lambda: self.observer.observe(self.stage.mirror, changed)
                 )
-        self.observed, self.fault = ticket, ""
+        self.observed, self.settled_at, self.fault = ticket, snapshot, ""
         self._pulse.beat()
 
     async def _hurry(self, runner: TestRunner, snapshot: int) -> bool:

@@ -12,10 +12,10 @@ from knockon.runtime.dating import New, date
 from knockon.runtime.findings import Findings
 from knockon.runtime.stage import Stage
 from knockon.runtime.state import State
-from knockon.runtime.threads import in_thread
 from knockon.schemas.events import decode_all, encode_all
 from knockon.schemas.records import MAIN, Finding, Standing
 from knockon.schemas.sightings import Observation, Sighting, TestKey
+from knockon.threads import in_thread
 from knockon.workspace.blobs import MissingBlobError
 
 _TESTS_GONE = (

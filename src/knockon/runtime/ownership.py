@@ -13,6 +13,8 @@ def owners(path: str, running: Sequence[Action]) -> tuple[str, ...]:
     able = declared or [action for action in running if action.paths is None]
     enclosing = {action.within for action in able}
     able = [action for action in able if action.id not in enclosing]
+    if len(able) > 1:
+        able = [action for action in able if _may_write(action, path)] or able
     if not declared and any(action.background for action in able):
         # A job can run for hours beside the agent and the user, so its name on a change takes
         # more than its being alive.
@@ -35,6 +37,14 @@ def shown_paths(changes: Sequence[Change]) -> list[str]:
     """The changed paths for people: a folder is left out where something in it is listed."""
     parents = {change.path.rpartition("/")[0] for change in changes}
     return [c.path for c in changes if not (c.only_folder and c.path in parents)]
+
+
+def _may_write(action: Action, path: str) -> bool:
+    """False for a command such as `grep`, or a `sed -i` on other files."""
+    expected = action.prediction
+    return (
+        not (expected and expected.exact) or _covers(expected.files, path) or "." in expected.files
+    )
 
 
 def _covers(declared: Sequence[str], path: str) -> bool:

@@ -15,11 +15,11 @@ from knockon.observers.project import Project
 from knockon.runtime.liveness import is_alive
 from knockon.runtime.ownership import by_owners, owners, shown_paths
 from knockon.runtime.state import State
-from knockon.runtime.threads import in_thread
 from knockon.schemas.events import Fact, revive
 from knockon.schemas.records import EXTERNAL, MAIN, Action, Arrival, Snapshot
 from knockon.schemas.tree import Change, compose
 from knockon.store.redact import dotenv_variables, is_dotenv
+from knockon.threads import in_thread
 from knockon.workspace import git
 from knockon.workspace.blobs import MissingBlobError
 from knockon.workspace.tracker import Tracker

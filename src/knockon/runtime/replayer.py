@@ -12,9 +12,9 @@ from knockon.runtime.findings import Findings
 from knockon.runtime.ledger import Ledger
 from knockon.runtime.stage import Stage
 from knockon.runtime.state import State
-from knockon.runtime.threads import in_thread
 from knockon.schemas.records import Cause, Finding
 from knockon.schemas.sightings import Reach, TestRef
+from knockon.threads import in_thread
 
 _MAX_COMPANY = 500
 _BUDGETS_A_RUN = 3

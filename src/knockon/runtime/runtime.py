@@ -16,16 +16,20 @@ from knockon.observers.project import Project
 from knockon.observers.protocol import Observer
 from knockon.runtime.actions import Actions, is_abandoned
 from knockon.runtime.bus import Bus
+from knockon.runtime.checkpoints import Checkpoints
 from knockon.runtime.feedback import Messenger
 from knockon.runtime.findings import Findings
+from knockon.runtime.forecaster import Forecaster
+from knockon.runtime.gatekeeper import Gatekeeper
 from knockon.runtime.intake import Intake
 from knockon.runtime.recorder import Recorder
+from knockon.runtime.reviewer import Reviewer
 from knockon.runtime.scheduler import Scheduler
 from knockon.runtime.sessions import Sessions
 from knockon.runtime.state import State
-from knockon.runtime.threads import in_thread
 from knockon.runtime.undoing import Undoer
 from knockon.schemas.config import Config
+from knockon.threads import in_thread
 from knockon.workspace import git
 from knockon.workspace.mirror import remove_tree
 
@@ -55,6 +59,8 @@ class Runtime:
         self.recorder = Recorder(state, self.project, self._on_change)
         self.actions = Actions(state, self.recorder, self._on_action)
         self.undoer = Undoer(state, self.recorder, self.actions)
+        self.checkpoints = Checkpoints(state, self.project.processes)
+        self.actions.on_end.append(self.checkpoints.settle)
         self._started = False
 
     async def start(
@@ -84,7 +90,16 @@ class Runtime:
             tests_running=self.actions.tests_running,
         )
         self.sessions = Sessions(state, recorder, self.actions, self.findings, self.scheduler)
-        self.messenger = Messenger(state, recorder, self.findings, self.scheduler, self.sessions)
+        self.messenger = Messenger(
+            state, recorder, self.findings, self.scheduler, self.sessions, self.checkpoints
+        )
+        self.reviewer = Reviewer(state, self.bus, self.findings.signals, self.scheduler)
+        self.forecaster = Forecaster(
+            state, recorder, self.project, self.codemap, self.reviewer.model
+        )
+        self.gatekeeper = Gatekeeper(
+            state, recorder, self.actions, self.sessions, self.forecaster, self.checkpoints
+        )
         self.intake = Intake(state, recorder, self.findings, self.scheduler, attributor)
         self.sessions.end_orphans()
         await self.scheduler.describe()
@@ -94,6 +109,8 @@ class Runtime:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.scheduler.run(), name="observers")
             tasks.create_task(self._watch(), name="watcher")
+            tasks.create_task(self.reviewer.run(), name="reviewer")
+            tasks.create_task(self.checkpoints.run(), name="notifier")
 
     async def refresh(self, *, full: bool = False) -> None:
         """Record whatever has changed, so that an answer is about the tree as it is."""
@@ -114,6 +131,8 @@ class Runtime:
     async def close(self) -> None:
         try:
             if self._started:
+                self.reviewer.save()
+                await self.forecaster.close()
                 async with self.recorder.lock:
                     await self.recorder.capture()
                     await self.recorder.save(force=True)

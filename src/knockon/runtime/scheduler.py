@@ -167,6 +167,10 @@ class Scheduler:
     def _has_commands(self) -> bool:
         return any(finding.sighting.check for finding in self._reported.ledger.live())
 
+    def has_settled(self, snapshot: int) -> bool:
+        """Whether all that this snapshot broke has been found and judged."""
+        return all(lane.settled_at >= snapshot for lane in self.lanes)
+
     def progress(self) -> list[Progress]:
         return [self._progress(lane) for lane in self.lanes]
 

@@ -12,9 +12,11 @@ from knockon.runtime.liveness import is_alive
 from knockon.runtime.recorder import Recorder
 from knockon.runtime.scheduler import Scheduler
 from knockon.runtime.state import State
-from knockon.runtime.wording import culprits
-from knockon.schemas.records import Action, Finding, Session, number
+from knockon.runtime.wording import culprits, involved
+from knockon.schemas.records import EXTERNAL, Action, Finding, Session, number
 from knockon.schemas.sightings import SEVERITIES, fingerprint
+
+_WEIGHTS = {"low": 1, "medium": 3, "high": 10, "critical": 30}
 
 
 class Sessions:
@@ -34,6 +36,8 @@ class Sessions:
         self._actions = actions
         self._findings = findings
         self._scheduler = scheduler
+        self._files: dict[str, set[str]] = {}
+        actions.on_end.append(self._note_files)
 
     async def join(self, host: str, key: str, *, run: str = "", **fields: Any) -> Session:
         """The session that the host knows by `key`, begun now unless it is under way.
@@ -78,6 +82,7 @@ class Sessions:
         family = self.family(session)
         await self._actions.abandon(lambda action: action.session in family)
         for member in map(self._catalog.session, reversed(family)):
+            self._files.pop(member.id, None)
             if member.ended is None:
                 ended = replace(member, ended=time.time(), outcome=self.outcome(member))
                 self._state.record("session.ended", ended)
@@ -118,6 +123,41 @@ class Sessions:
 
     def answerable(self, session: Session, *, agent: str | None = None) -> list[Finding]:
         return [f for f in self._findings.open() if self.caused(session, f, agent=agent)]
+
+    def files(self, session: Session) -> set[str]:
+        """What its own calls have changed."""
+        if session.id not in self._files:
+            own = self._catalog.actions(session=session.id)
+            self._files[session.id] = {path for action in own for path in action.changed}
+        return self._files[session.id]
+
+    def suffered(self, session: Session) -> list[Finding]:
+        """Open findings in or through its files that another agent is proved to have caused."""
+
+        def is_anothers(action: Action) -> bool:
+            return action.session not in (None, session.id) and action.tool != EXTERNAL
+
+        return [
+            finding
+            for finding in self._findings.open()
+            if finding.verdict == "confirmed"
+            and finding.seen_at > session.baseline
+            and not self.files(session).isdisjoint(involved(finding))
+            and all(is_anothers(self._catalog.action(name)) for name in culprits(finding))
+        ]
+
+    def impact(self, session: Session) -> float:
+        """One for each file that it has changed, and a weight for each cause of open findings."""
+        own = (
+            signal
+            for signal in self._findings.signals.open.values()
+            if any(self._catalog.action(name).session == session.id for name in signal.causes)
+        )
+        return len(self.files(session)) + sum(_WEIGHTS[signal.urgency] for signal in own)
+
+    def _note_files(self, action: Action) -> None:
+        if action.session in self._files:
+            self._files[action.session].update(action.changed)
 
     def failing(self, session: Session) -> list[Finding]:
         """Its open findings that stand between it and being verified."""

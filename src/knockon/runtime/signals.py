@@ -8,6 +8,7 @@ from knockon.runtime.wording import culprits
 from knockon.schemas.records import Finding, Signal
 
 _MAX_LISTED = 200
+_MAX_MISSES = 20
 
 
 def synthesize(findings: Iterable[Finding]) -> dict[tuple[object, ...], Signal]:
@@ -50,9 +51,38 @@ def _signal(group: list[Finding]) -> Signal:
 class Signals:
     def __init__(self, state: State) -> None:
         self._state = state
+        stored = state.catalog.open_signals()
         self.open: dict[tuple[object, ...], Signal] = {
-            (signal.verdict, signal.causes): signal for signal in state.catalog.open_signals()
+            (signal.verdict, signal.causes): signal for signal in stored if signal.kind != "miss"
         }
+        self.misses = [signal for signal in stored if signal.kind == "miss"]
+        """Only the latest stay open, since nothing that anyone does would clear them."""
+
+    def miss(self, action: str, misses: tuple[str, ...]) -> None:
+        """One cause has one signal, so a miss joins that of the action's findings."""
+        for key, known in self.open.items():
+            if known.verdict == "confirmed" and action in known.causes:
+                self.open[key] = self._state.record("signal.changed", replace(known, misses=misses))
+                return
+        signal = Signal(
+            id=self._next_id(),
+            kind="miss",
+            causes=(action,),
+            verdict="confirmed",
+            findings=(),
+            count=0,
+            urgency="low",
+            response="investigate",
+            text=f"{action} did not go as predicted. {' '.join(misses)}",
+            misses=misses,
+        )
+        self.misses.append(self._state.record("signal.raised", signal))
+        if len(self.misses) > _MAX_MISSES:
+            self._state.record("signal.cleared", replace(self.misses[0], cleared=True))
+            del self.misses[0]
+
+    def _next_id(self) -> str:
+        return f"g{self._state.catalog.count('signal') + 1}"
 
     def update(self, findings: Iterable[Finding]) -> None:
         """Log whatever differs from the signals that these open findings make."""
@@ -63,7 +93,8 @@ class Signals:
         for key, signal in wanted.items():
             known = self.open.get(key)
             if known is None:
-                numbered = replace(signal, id=f"g{self._state.catalog.count('signal') + 1}")
+                numbered = replace(signal, id=self._next_id())
                 self.open[key] = self._state.record("signal.raised", numbered)
             elif (known.findings, known.count) != (signal.findings, signal.count):
-                self.open[key] = self._state.record("signal.changed", replace(signal, id=known.id))
+                changed = replace(signal, id=known.id, misses=known.misses)
+                self.open[key] = self._state.record("signal.changed", changed)

@@ -14,10 +14,10 @@ from knockon.observers.project import Project
 from knockon.observers.protocol import Observer, TestRunner
 from knockon.runtime.recorder import Recorder
 from knockon.runtime.state import State
-from knockon.runtime.threads import in_thread
 from knockon.schemas.config import ObserverSettings
 from knockon.schemas.sightings import Answer, Observation, Reach, Sighting, TestRef, Trial
 from knockon.schemas.tree import Change
+from knockon.threads import in_thread
 from knockon.workspace.mirror import Mirror
 from knockon.workspace.policy import secret_filter
 

@@ -12,9 +12,9 @@ from knockon.errors import KnockonError
 from knockon.runtime.actions import Actions
 from knockon.runtime.recorder import Recorder
 from knockon.runtime.state import State
-from knockon.runtime.threads import in_thread
 from knockon.schemas.records import Action, Snapshot
 from knockon.schemas.tree import Change, Unprotected
+from knockon.threads import in_thread
 from knockon.workspace.restore import forget, recover, restore, staying_folders
 from knockon.workspace.undo import Conflict, Step, plan_undo
 

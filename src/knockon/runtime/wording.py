@@ -7,6 +7,7 @@ from knockon.schemas.records import EXTERNAL, Action, Finding
 
 MAX_CHARS = 1950
 _MAX_LINES_PER_CAUSE = 6
+_NOT_YOURS = "This affects files that you changed. You did not cause it; do not undo that call."
 
 
 def culprits(finding: Finding) -> tuple[str, ...]:
@@ -15,6 +16,12 @@ def culprits(finding: Finding) -> tuple[str, ...]:
     if finding.verdict in ("estimated", "unresolved"):
         causes = tuple(c for c in causes if c.confidence >= 0.8 * causes[0].confidence)
     return tuple(cause.action for cause in causes)
+
+
+def involved(finding: Finding) -> set[str]:
+    """The files from its causes to where it shows."""
+    sighting = finding.sighting
+    return {sighting.path, *sighting.related, *(p for c in finding.causes for p in c.chain)}
 
 
 def is_undo_advisable(finding: Finding) -> bool:
@@ -35,10 +42,14 @@ def tell(
     *,
     stale: Container[str],
     command: str,
+    foreign: Container[str] = (),
     opening: str = "",
     closing: str = "",
 ) -> str:
-    """Describe `findings`, given worst first, grouped by cause and within `MAX_CHARS`."""
+    """Describe `findings`, given worst first, grouped by cause and within `MAX_CHARS`.
+
+    Those in `foreign` are another agent's doing.
+    """
     groups: dict[tuple[object, ...], list[Finding]] = {}
     for finding in findings:
         key = (culprits(finding), finding.verdict, finding.in_progress)
@@ -48,6 +59,9 @@ def tell(
     untold = len(findings)
     for group in groups.values():
         head, foot = _heading(group, action), _advice(group[0], action, command)
+        if group[0].id in foreign:
+            head = head.replace("Knockon: ", "Knockon: another agent's call ", 1)
+            foot = f"{_NOT_YOURS} Evidence: `{command} why {group[0].id}`."
         body: list[str] = []
         for finding in _spread(group)[:_MAX_LINES_PER_CAUSE]:
             line = _line(finding, is_stale=finding.id in stale)

@@ -88,8 +88,8 @@ class CheckpointSettings(_Table):
     """How long a call is held for an answer."""
     risk: float | None = Field(default=None, gt=0, le=1)
     """Ask about a call whose predicted risk is at least this."""
-    impact: float = Field(default=100, gt=0)
-    """Ask before a session writes more, once what it has left broken weighs more than this."""
+    impact: float | None = Field(default=None, gt=0)
+    """Ask before a session writes more, each time that its impact has grown by more than this."""
     notify: str | None = None
     """A shell command that gets each new checkpoint as JSON on its standard input."""
 

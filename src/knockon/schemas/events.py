@@ -8,9 +8,21 @@ from typing import Any, TypeAlias, TypeVar
 
 from pydantic import TypeAdapter
 
-from knockon.schemas.records import Action, Feedback, Finding, Session, Signal, Snapshot, Standing
+from knockon.schemas.records import (
+    Action,
+    Checkpoint,
+    Feedback,
+    Finding,
+    Review,
+    Session,
+    Signal,
+    Snapshot,
+    Standing,
+)
 
-Record: TypeAlias = Snapshot | Session | Action | Finding | Standing | Feedback | Signal
+Record: TypeAlias = (
+    Snapshot | Session | Action | Finding | Standing | Feedback | Signal | Checkpoint | Review
+)
 Fact: TypeAlias = tuple[str, Record]
 """An event's type and record, before the log numbers it."""
 
@@ -24,6 +36,8 @@ RECORD_TYPES: dict[str, type[Record]] = {
     "observer": Standing,
     "feedback": Feedback,
     "signal": Signal,
+    "checkpoint": Checkpoint,
+    "prediction": Review,
 }
 
 

@@ -3,18 +3,22 @@
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
+from knockon.schemas.proposals import Decision
 from knockon.schemas.sightings import Layer, Presence, RunStatus, Severity, Sighting
 from knockon.schemas.tree import Change
 
 MAIN = "main"
 EXTERNAL = "external"
+MAX_CAUSES = 5
 
-Result: TypeAlias = Literal["running", "ok", "failed", "unknown"]
+Result: TypeAlias = Literal["running", "ok", "failed", "unknown", "denied"]
 Verdict: TypeAlias = Literal[
     "estimated", "confirmed", "flaky", "preexisting", "environment", "unresolved"
 ]
 FindingState: TypeAlias = Literal["open", "fixed", "removed", "accepted", "baseline"]
 Arrival: TypeAlias = Literal["git", "offline"]
+Choice: TypeAlias = Literal["proceed", "modify", "abort"]
+Trigger: TypeAlias = Literal["gate", "risk", "impact"]
 
 
 def number(short_id: str) -> int:
@@ -64,6 +68,46 @@ class Session:
     """Stops that were refused since the user's last prompt."""
     conceded: tuple[str, ...] = ()
     """Findings that it was already sent back for in vain."""
+    tolerated: float = 0
+    """The impact that it had when a person last told it to proceed."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Usage:
+    duration_s: float | None = None
+    cpu_s: float | None = None
+    max_rss_mb: float | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Prediction:
+    """What was expected of a call before it ran. Each list holds only its first few."""
+
+    decision: Decision = "allow"
+    reason: str = ""
+    reversible: bool = True
+    chance: float = 0
+    """That it will cause a finding."""
+    reasons: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()
+    exact: bool = False
+    """It is not expected to change anything but `files`."""
+    dependents: tuple[str, ...] = ()
+    dependent_count: int = 0
+    tests: tuple[str, ...] = ()
+    test_count: int = 0
+    findings: tuple[str, ...] = ()
+    usage: Usage = Usage()
+    kind: str = ""
+    """Calls of one kind are expected to use the same resources."""
+    features: tuple[str, ...] = ()
+    """What `chance` was worked out from."""
+
+    @property
+    def risk(self) -> float:
+        """`chance`, or more where the gate objects."""
+        floor = 1 if self.decision == "deny" else 0.9 * (self.decision == "ask")
+        return max(self.chance, floor)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -108,6 +152,48 @@ class Action:
     parents: tuple[str, ...] = ()
     """The actions that it ran inside, or that last wrote the files that it changed."""
     undoes: str | None = None
+    prediction: Prediction | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Review:
+    """A prediction beside its outcome. An action has a second one if it is convicted later."""
+
+    id: str
+    action: str
+    chance: float
+    harmed: bool
+    features: tuple[str, ...] = ()
+    kind: str = ""
+    usage: Usage = Usage()
+    misses: tuple[str, ...] = ()
+    """The large ones, in words."""
+    revised: bool = False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Checkpoint:
+    id: str
+    session: str
+    call: str
+    """Fingerprint of what is asked about. The answer holds for nothing else."""
+    tool: str
+    input: str = ""
+    intent: str = ""
+    trigger: Trigger
+    reason: str
+    risk: float
+    impact: float = 0
+    state: Literal["waiting", "answered", "closed"] = "waiting"
+    """`answered`: no call has taken the answer up yet. `closed` with no answer: it lapsed."""
+    answer: Choice | None = None
+    note: str = ""
+    action: str | None = None
+    """The call that the host's own prompt is about, or that took the answer up."""
+    told: bool = False
+    """The agent has heard of an answer that came too late for its call."""
+    opened: float
+    answered: float | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -212,7 +298,7 @@ class Feedback:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Signal:
-    """The open findings that have the same causes."""
+    """The open findings that have the same causes, or a prediction that was far out."""
 
     id: str
     causes: tuple[str, ...]
@@ -224,3 +310,6 @@ class Signal:
     response: Literal["undo", "fix", "restore-environment", "investigate"]
     text: str
     cleared: bool = False
+    kind: Literal["findings", "miss"] = "findings"
+    misses: tuple[str, ...] = ()
+    """How far out the prediction for its cause was."""

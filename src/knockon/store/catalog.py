@@ -9,8 +9,10 @@ from knockon.errors import NotFoundError
 from knockon.schemas.events import Record
 from knockon.schemas.records import (
     Action,
+    Checkpoint,
     Feedback,
     Finding,
+    Review,
     Session,
     Signal,
     Snapshot,
@@ -120,8 +122,31 @@ class Catalog:
     def open_signals(self) -> list[Signal]:
         return list(self._each(Signal, "signal-open"))
 
+    def checkpoint(self, checkpoint: str) -> Checkpoint:
+        hint = "`knockon checkpoints --all` lists them"
+        return self._by_id(Checkpoint, "checkpoint", checkpoint, hint)
+
+    def checkpoints(self, *, after: int = 0, newest_first: bool = False) -> Iterator[Checkpoint]:
+        return self._each(Checkpoint, "checkpoint", after=after, reverse=newest_first)
+
+    def live_checkpoints(self) -> list[Checkpoint]:
+        return list(self._each(Checkpoint, "checkpoint-live"))
+
+    def reviews(self, *, after: int = 0) -> Iterator[Review]:
+        return self._each(Review, "review", after=after)
+
+    def review_of(self, action: str) -> Review | None:
+        return self._one(Review, "action-review", number(action))
+
+    def due_for_review(self) -> Iterator[Action]:
+        return self._each(Action, "review-due")
+
+    def is_convicted(self, action: str) -> bool:
+        """Whether it was ever the confirmed cause of a finding."""
+        return self._driver.read(lambda tx: tx.get(pack("convicted", number(action)))) is not None
+
     def count(self, table: str) -> int:
-        """How many snapshots, sessions, actions or findings there are."""
+        """How many records of one kind there are."""
         last = self._driver.read(lambda tx: tx.range(*span(table), limit=1, reverse=True))
         return int.from_bytes(last[0][0][-8:]) if last else 0
 

@@ -9,8 +9,10 @@ from itertools import pairwise
 from knockon.schemas.events import Event, to_json
 from knockon.schemas.records import (
     Action,
+    Checkpoint,
     Feedback,
     Finding,
+    Review,
     Session,
     Signal,
     Snapshot,
@@ -67,6 +69,8 @@ def index(tx: Transaction, event: Event) -> None:
                 if event.type == "action.ended":
                     _count(tx, "edits", path)
             _link(tx, _action_edges(record))
+            if event.type == "action.ended" and record.prediction:
+                row("review-due", position)
         case Finding():
             position = number(record.id)
             row("finding", position)
@@ -75,11 +79,20 @@ def index(tx: Transaction, event: Event) -> None:
             _relink(tx, record)
             if event.type == "finding.judged" and record.verdict == "confirmed":
                 _learn(tx, record)
+                for cause in () if record.in_progress else record.causes:
+                    _convict(tx, number(cause.action))
         case Standing():
             row("standing", record.track, record.observer)
         case Signal():
             row("signal", number(record.id))
             row("signal-open", number(record.id), present=not record.cleared)
+        case Checkpoint():
+            row("checkpoint", number(record.id))
+            row("checkpoint-live", number(record.id), present=record.state != "closed")
+        case Review():
+            row("review", number(record.id))
+            row("action-review", number(record.action))
+            row("review-due", number(record.action), present=False)
         case Feedback():
             for finding in record.findings:
                 row("told", number(record.session), number(finding))
@@ -100,6 +113,15 @@ def _is_first(tx: Transaction, action: str, *key: str) -> bool:
     first = tx.get(once) is None
     tx.set(once, b"1")
     return first
+
+
+def _convict(tx: Transaction, position: int) -> None:
+    """An action that was taken for harmless is due for another review."""
+    convicted, action = pack("convicted", position), tx.get(pack("action", position))
+    if action and tx.get(convicted) is None:
+        tx.set(convicted, b"1")
+        if tx.get(pack("action-review", position)):
+            tx.set(pack("review-due", position), action)
 
 
 def _learn(tx: Transaction, finding: Finding) -> None:

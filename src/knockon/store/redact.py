@@ -46,7 +46,7 @@ _PLACES = tuple(
 _ASSIGNMENT = re.compile(r"""\s*+(?:export\s++)?(\w++)\s*+=\s*+(?:"([^"]*+)"|'([^']*+)'|(.*))""")
 _TEXT_FIELDS = frozenset(
     {"input", "intent", "output", "subject", "message", "detail", "mechanism", "note", "text"}
-    | {"tool", "repository", "model", "diff", "accepted", "unprotected"}
+    | {"tool", "repository", "model", "diff", "accepted", "unprotected", "reason"}
 )
 
 

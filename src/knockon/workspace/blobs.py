@@ -4,6 +4,7 @@ import hashlib
 import os
 import shutil
 from pathlib import Path
+from typing import Protocol
 
 from knockon.errors import KnockonError
 
@@ -18,6 +19,10 @@ class MissingBlobError(KnockonError):
 
 def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
+
+
+class Readable(Protocol):
+    def get(self, blob: str) -> bytes: ...
 
 
 class Blobs:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from knockon.schemas.tree import Change, Entry
 from knockon.store.redact import is_dotenv, without_value
-from knockon.workspace.blobs import Blobs, MissingBlobError
+from knockon.workspace.blobs import Blobs, MissingBlobError, Readable
 from knockon.workspace.fates import leaf
 from knockon.workspace.hunks import Hunk, find_hunks, is_text, split_lines
 
@@ -24,7 +24,7 @@ class LineRange:
     after: range
 
 
-def changed_lines(change: Change, blobs: Blobs) -> tuple[LineRange, ...]:
+def changed_lines(change: Change, blobs: Readable) -> tuple[LineRange, ...]:
     """The hunks of a text file, without context; none for anything else or for lost content."""
     sides = leaf(change.before), leaf(change.after)
     if any(entry and entry.kind != "file" for entry in sides):

@@ -1,6 +1,5 @@
 """Runs a shell command in a mirror, where Python imports the mirror and not the live tree."""
 
-import asyncio
 import os
 import re
 import shlex
@@ -10,6 +9,7 @@ from knockon.observers.processes import Finished
 from knockon.observers.project import Project
 from knockon.observers.short_term.stand_in import StandIn
 from knockon.schemas.config import PytestSettings
+from knockon.threads import in_thread
 from knockon.workspace.mirror import Mirror
 
 _ABOVE = re.compile(r"(?<![^\s=<])\.\./[\w./-]+")
@@ -41,13 +41,7 @@ class IsolatedShell:
         if (purpose := (project.stamp(), interpreter.executable, roots)) != self._made_for:
             self._made_for = None
             bytecode = env["PYTHONPYCACHEPREFIX"]
-            building = asyncio.ensure_future(
-                asyncio.to_thread(self._stand_in.build, interpreter, mirror, roots, bytecode)
-            )
-            try:
-                await asyncio.shield(building)
-            finally:
-                await building
+            await in_thread(lambda: self._stand_in.build(interpreter, mirror, roots, bytecode))
             self._made_for = purpose
         self._stand_in.take_leaks()
         # The workspace's own path would lead the command out of the copy.

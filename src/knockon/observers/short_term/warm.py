@@ -15,6 +15,7 @@ from knockon.observers.project import Interpreter, Project
 from knockon.observers.short_term.stand_in import INSIDE, StandIn
 from knockon.schemas.config import PytestSettings
 from knockon.schemas.sightings import fingerprint
+from knockon.threads import in_thread
 from knockon.workspace.mirror import Mirror, remove_tree
 
 Event: TypeAlias = dict[str, Any]
@@ -97,16 +98,8 @@ class WarmWorker:
         name = f"pytest-{fingerprint(str(mirror.root))[:8]}"
         stand_in = self._stand_in = StandIn(project.scratch.resolve() / name)
         env = self._environ(interpreter, mirror)
-        building = asyncio.ensure_future(
-            asyncio.to_thread(
-                stand_in.build, interpreter, mirror, roots, env["PYTHONPYCACHEPREFIX"]
-            )
-        )
-        try:
-            await asyncio.shield(building)
-        finally:
-            # A thread cannot be cancelled, and the next call would build in the same folder.
-            await building
+        bytecode = env["PYTHONPYCACHEPREFIX"]
+        await in_thread(lambda: stand_in.build(interpreter, mirror, roots, bytecode))
         with (stand_in.folder / "errors").open("wb") as errors:
             process = await self._stack.enter_async_context(
                 project.processes.start(

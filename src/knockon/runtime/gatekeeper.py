@@ -1,0 +1,212 @@
+"""Decides whether a call may begin, and holds it for a person where one has to say."""
+
+import asyncio
+import json
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from knockon.runtime.actions import Actions, Call
+from knockon.runtime.checkpoints import Checkpoints, relay
+from knockon.runtime.feedback import own_command
+from knockon.runtime.forecaster import Forecaster
+from knockon.runtime.recorder import Recorder
+from knockon.runtime.sessions import Sessions
+from knockon.runtime.state import State
+from knockon.schemas.records import Action, Checkpoint, Prediction, Session, Trigger
+from knockon.schemas.sightings import fingerprint
+
+_LOOK_UP_S = 1
+# A model words these anew each time that it repeats a call.
+_COMMENTARY = frozenset({"description", "instruction", "justification", "timeout"})
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Admission:
+    verdict: Literal["go", "prompt", "held", "refused"]
+    """`prompt`: the host is to ask its user. `held`: no answer yet, so it must not run."""
+    action: Action | None = None
+    text: str = ""
+    """With `prompt`, for the person; otherwise for the agent."""
+    checkpoint: Checkpoint | None = None
+    wait_s: float = 0
+    """With `held`, how long the operator wants calls to wait for an answer."""
+
+
+async def _never() -> bool:
+    return False
+
+
+class Gatekeeper:
+    def __init__(
+        self,
+        state: State,
+        recorder: Recorder,
+        actions: Actions,
+        sessions: Sessions,
+        forecaster: Forecaster,
+        checkpoints: Checkpoints,
+    ) -> None:
+        self._state = state
+        self._recorder = recorder
+        self._actions = actions
+        self._sessions = sessions
+        self._forecaster = forecaster
+        self._checkpoints = checkpoints
+        self._settings = state.config.checkpoints
+        self._command = own_command()
+        # One approval must not let two calls through.
+        self._deciding = asyncio.Lock()
+
+    async def admit(
+        self,
+        session: Session,
+        call: Call,
+        *,
+        host_asks: bool = False,
+        hold_s: float | None = None,
+        gave_up: Callable[[], Awaitable[bool]] = _never,
+    ) -> Admission:
+        """Predict, decide, and begin the action if it may go.
+
+        `host_asks`: the host can ask its own user. `hold_s` shortens the wait for an answer; with
+        0, a caller that is told `held` is expected to ask again.
+        """
+        prediction = await self._forecaster.predict(call.proposal())
+        wait_s = 0 if session.unattended else self._settings.wait_s
+        deadline = time.monotonic() + (wait_s if hold_s is None else min(hold_s, wait_s))
+        while True:
+            async with self._deciding:
+                admission = await self._decide(session, call, prediction, host_asks)
+            if admission.verdict != "held" or admission.checkpoint is None:
+                return admission
+            if hold_s == 0 and wait_s:
+                return replace(admission, wait_s=wait_s)
+            left_s = deadline - time.monotonic()
+            if left_s > 0:
+                await self._checkpoints.await_answer(admission.checkpoint, min(left_s, _LOOK_UP_S))
+            if left_s <= 0 or await gave_up():
+                await self._actions.deny(session, call, prediction, admission.text)
+                return admission if wait_s else replace(admission, verdict="refused")
+
+    async def _decide(
+        self, session: Session, call: Call, prediction: Prediction, host_asks: bool
+    ) -> Admission:
+        checkpoints = self._checkpoints
+        if known := self._actions.find(session, call.call):
+            return self._repeat(known)
+        observing = self._state.config.mode == "observe"
+        if prediction.decision == "deny" and not observing:
+            text = f"Knockon denied this call. {prediction.reason} Do not try it in another way."
+            return await self._refuse(session, call, prediction, text)
+        question = None if observing else self._question(session, call, prediction)
+        if question is None:
+            return Admission(
+                verdict="go", action=await self._actions.begin(session, call, prediction)
+            )
+        checkpoint = checkpoints.find(question.call) or checkpoints.open(question)
+        if checkpoint.answer in ("modify", "abort"):
+            refusal = await self._refuse(session, call, prediction, relay(checkpoint))
+            checkpoints.close(checkpoint)
+            return replace(refusal, checkpoint=checkpoint)
+        if checkpoint.answer is None and (session.unattended or not host_asks):
+            text = self._unanswered(session, checkpoint)
+            return Admission(verdict="held", text=text, checkpoint=checkpoint)
+        action = await self._actions.begin(session, call, prediction)
+        checkpoint = replace(self._state.catalog.checkpoint(checkpoint.id), action=action.id)
+        if checkpoint.answer != "proceed":
+            checkpoints.save("checkpoint.prompted", checkpoint)
+            return self._repeat(action)
+        checkpoints.close(checkpoint)
+        note = relay(checkpoint) if checkpoint.note and not checkpoint.told else ""
+        return Admission(verdict="go", action=action, text=note, checkpoint=checkpoint)
+
+    def _repeat(self, action: Action) -> Admission:
+        """The answer that was given for this very call."""
+        if action.result == "denied":
+            return Admission(verdict="refused", text=action.output)
+        for checkpoint in self._checkpoints.live():
+            if checkpoint.action == action.id:
+                text = f"Knockon: {checkpoint.reason}"
+                return Admission(verdict="prompt", action=action, text=text, checkpoint=checkpoint)
+        return Admission(verdict="go", action=action)
+
+    async def _refuse(
+        self, session: Session, call: Call, prediction: Prediction, text: str
+    ) -> Admission:
+        denied = await self._actions.deny(session, call, prediction, text)
+        return Admission(verdict="refused", text=denied.output)
+
+    def _question(self, session: Session, call: Call, prediction: Prediction) -> Checkpoint | None:
+        """What a person has to be asked before this call, if anything."""
+        settings, impact = self._settings, 0.0
+        trigger: Trigger
+        if prediction.decision == "ask":
+            trigger, reason = "gate", prediction.reason
+        elif settings.risk is not None and prediction.chance >= settings.risk:
+            trigger = "risk"
+            reason = f"Its predicted risk is {prediction.chance:.0%}. {prediction.reason}"
+        elif impact := self._excess(session, prediction):
+            trigger = "impact"
+            reason = (
+                f"The session's impact has reached {impact:g}, counting the files that it changed "
+                "and the findings that it left open."
+            )
+        else:
+            return None
+        outer = self._recorder.running.get(self._actions.enclosing(call) or "")
+        if outer and _vouches_for(outer, call, prediction):
+            return None
+        summary = self._state.redactor.summary
+        return Checkpoint(
+            id="",
+            session=session.id,
+            call=fingerprint(f"impact {session.id}" if impact else _identity(call)),
+            tool=summary(call.tool, 200),
+            input=summary(call.input, 4000),
+            intent=summary(call.intent, 500),
+            trigger=trigger,
+            reason=reason,
+            risk=prediction.risk,
+            impact=impact,
+            opened=time.time(),
+        )
+
+    def _excess(self, session: Session, prediction: Prediction) -> float:
+        """The session's impact, if that is too much for another write."""
+        limit = self._settings.impact
+        if limit is None or (prediction.exact and not prediction.files):
+            return 0
+        if prediction.kind.startswith("knockon undo"):
+            return 0
+        impact = self._sessions.impact(session)
+        tolerated = self._state.catalog.session(session.id).tolerated
+        return impact if impact - tolerated > limit else 0
+
+    def _unanswered(self, session: Session, checkpoint: Checkpoint) -> str:
+        absent = "nobody is attending this run" if session.unattended else "nobody has answered"
+        advice = (
+            "Stop here, and say what you have done and what is left."
+            if checkpoint.trigger == "impact"
+            else "Go on with other work, or find a way that can be undone. Do not disguise it."
+        )
+        return (
+            f"Knockon did not run this call: it needs a person's approval, and {absent}. "
+            f"{checkpoint.reason} {advice} Tell the user that `{self._command} approve "
+            f"{checkpoint.id}`, in their own terminal, lets exactly this call through once."
+        )
+
+
+def _vouches_for(outer: Action, call: Call, prediction: Prediction) -> bool:
+    """Whether the call that runs this one was let through with this one in plain sight."""
+    seen = outer.prediction
+    if seen is None or seen.decision != prediction.decision:
+        return False
+    return seen.reason == prediction.reason or bool(call.command and call.command in outer.input)
+
+
+def _identity(call: Call) -> str:
+    arguments = {key: value for key, value in call.arguments.items() if key not in _COMMENTARY}
+    what = [call.command] if call.command else [call.tool, arguments, call.input, call.paths]
+    return json.dumps([call.cwd, what], sort_keys=True)
