@@ -39,6 +39,6 @@ class Ruling:
     opaque: bool = False
     """It runs something that may write to more than `writes`."""
     drafts: tuple[Draft, ...] = ()
-    """Its edits inside the workspace, in order and with paths from the top, where they are known."""
+    """Its known edits inside the workspace, in order and with paths from the top."""
     programs: tuple[str, ...] = ()
     """What it runs, without arguments that vary: `pytest`, `git commit`, `python manage.py`."""

@@ -1,0 +1,176 @@
+"""The gate: allows what a snapshot can take back, and asks about or denies the rest."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+import structlog
+
+from knockon.adaptation.hazards import rules
+from knockon.adaptation.hazards.effects import Concern, Effects, Touch
+from knockon.adaptation.hazards.places import Places
+from knockon.adaptation.hazards.programs import effects_of
+from knockon.adaptation.hazards.targets import Target, within
+from knockon.adaptation.hazards.tools import folder_of, shell_text, tool_effects
+from knockon.adaptation.rulings import Ground, Ruling
+from knockon.adaptation.shell.calls import Call
+from knockon.adaptation.shell.marks import exact, legible
+from knockon.adaptation.shell.walk import Reading, read_shell
+from knockon.schemas.config import GateRule
+from knockon.schemas.proposals import DECISIONS, Decision, Draft, Proposal
+
+MAX_REASON_CHARS = 400
+MAX_PATHS = 2_000
+_UNPARSED = "The shell text did not parse, so it was also read word by word."
+_READS_ONLY = Ruling(decision="allow", reason="It changes no files.")
+
+
+def rule_on(proposal: Proposal, ground: Ground) -> Ruling:
+    """Runs nothing, never raises, and may be called from any thread."""
+    if proposal.paths == () and not (proposal.command or proposal.drafts or ground.rules):
+        return _READS_ONLY
+    try:
+        return _rule_on(proposal, ground)
+    except Exception as error:  # noqa: BLE001 - A fault must not wave a call through.
+        structlog.get_logger().exception("gate failed")
+        reason = f"The gate could not examine this call ({type(error).__name__})."
+        return Ruling(decision="ask", reason=reason, reversible=False, opaque=True)
+
+
+def _rule_on(proposal: Proposal, ground: Ground) -> Ruling:
+    cwd, text = folder_of(proposal, ground.workspace), shell_text(proposal)
+    reading = Reading()
+    if text:
+        reading = read_shell(
+            text, cwd=cwd, workspace=ground.workspace, home=ground.home, environ=ground.environ
+        )
+    own = tool_effects(proposal, cwd, runs_shell=bool(text))
+    parts = [own, *(effects_of(call, ground) for call in reading.calls)]
+    _add_doubts(parts, reading)
+    tally = _Tally(ground, rules.for_tool(ground.rules, proposal.tool), Places(ground, text))
+    for part in parts:
+        tally.add(part)
+    opaque = tally.opaque or bool(reading.excess) or not reading.parsed
+    decision, reason = max(
+        tally.verdicts, key=lambda verdict: DECISIONS.index(verdict[0]), default=("allow", "")
+    )
+    if not reason and own.opaque:
+        reason = f"The tool {_quote(own.call)} is unknown, and nothing in its input looks harmful."
+    reason = _bounded(
+        reason or _why_allowed(tally.writes, opaque), "" if reading.parsed else _UNPARSED
+    )
+    return Ruling(
+        decision=decision,
+        reason=reason,
+        reversible=tally.reversible,
+        writes=tuple(tally.writes),
+        opaque=opaque,
+        drafts=tuple(tally.drafts) if reading.parsed else (),
+        programs=tuple(dict.fromkeys(p.program for p in parts if p.program and not p.call.guessed)),
+    )
+
+
+def _add_doubts(parts: list[Effects], reading: Reading) -> None:
+    own, excess = parts[0], reading.excess
+    if reading.fork_bomb:
+        own.deny("start a fork bomb, which brings the machine down")
+    room = MAX_PATHS
+    for part in parts:
+        if not reading.parsed and any(touch.how == "delete" for touch in part.touches):
+            part.concerns.append(Concern("ask", "delete files, and which ones is not certain"))
+        if len(part.touches) > room:
+            excess = f"more than {MAX_PATHS:,} paths"
+            del part.touches[room:]
+        room -= len(part.touches)
+    if excess:
+        own.ask(f"run without being examined in full, since it has {excess}")
+
+
+@dataclass(slots=True)
+class _Tally:
+    ground: Ground
+    rules: Sequence[GateRule]
+    places: Places
+    verdicts: list[tuple[Decision, str]] = field(default_factory=list)
+    writes: dict[str, None] = field(default_factory=dict)
+    drafts: list[Draft] = field(default_factory=list)
+    reversible: bool = True
+    opaque: bool = False
+
+    def add(self, part: Effects) -> None:
+        call, concerns, reached = part.call, [], []
+        self.opaque |= part.opaque
+        for touch in part.touches:
+            targets, found = self.places.judge(touch, call)
+            concerns += found
+            reached += [(touch, target) for target in targets]
+            self.opaque |= not targets
+        for touch, target in () if call.guessed else reached:
+            self._note(touch, target)
+        for rule in self.rules:
+            if (path := rules.objects(rule, call, reached, self.ground)) is not None:
+                subject = f"{_quote(call)} changes {path}, and" if path else _quote(call)
+                said = f"{subject} falls under the operator's rule ({rules.describe(rule)})."
+                self.verdicts.append((rule.decision, f"{said} {rule.reason}"))
+        for concern in (*concerns, *part.concerns):
+            self._weigh(call, concern)
+
+    def _weigh(self, call: Call, concern: Concern) -> None:
+        self.reversible = False
+        said = f"{_quote(call)} would {concern.would}."
+        for rule in self.rules:
+            if rules.lifts(rule, call, concern, self.ground):
+                allowed = f"The operator's rule ({rules.describe(rule)}) allows it."
+                self.verdicts.append(("allow", f"{said} {allowed}"))
+                return
+        self.verdicts.append(("ask" if call.guessed else concern.decision, said))
+
+    def _note(self, touch: Touch, target: Target) -> None:
+        path = self._relative(target.base)
+        if path is None:
+            self.opaque |= target.reaches(self.ground.workspace, recursive=True)
+            return
+        if target.pattern or not exact(path) or path == ".":
+            # A pattern that the shell finds no match for changes nothing that is there now.
+            self.opaque = True
+            return
+        self.writes[path] = None
+        if draft := touch.draft:
+            moved_to = draft.moved_to and self._relative(os.path.realpath(draft.moved_to))
+            if moved_to is None:
+                self.drafts.append(Draft(path=path, delete=True))
+            elif exact(moved_to) and "*" not in moved_to:
+                self.drafts.append(replace(draft, path=path, moved_to=moved_to))
+
+    def _relative(self, path: str) -> str | None:
+        workspace = self.ground.workspace
+        return path[len(workspace) + 1 :] or "." if within(path, workspace) else None
+
+
+def _quote(call: Call) -> str:
+    text = " ".join(legible(call.source).split())
+    if call.redirect:
+        return f"The redirect of `{text[:60]}`" if call.argv else "A redirect"
+    return f"`{text[:99]}…`" if len(text) > 100 else f"`{text}`"
+
+
+def _why_allowed(writes: Iterable[str], opaque: bool) -> str:
+    paths = list(writes)
+    if paths:
+        more = f" and {len(paths) - 3} more" if len(paths) > 3 else ""
+        names = ", ".join(path[-80:] for path in paths[:3])
+        return f"It changes {names}{more}, and nothing in it is seen to do lasting harm."
+    if opaque:
+        return "Nothing in it is seen to do what a snapshot cannot take back."
+    return "It changes nothing in the workspace, and destroys nothing outside it."
+
+
+def _bounded(reason: str, note: str) -> str:
+    room = MAX_REASON_CHARS - len(note) - 1
+    reason = reason.strip() if len(reason) <= room else reason[: room - 1] + "…"
+    printable = (
+        "".join(c if c.isprintable() else "?" for c in reason)
+        if not reason.isprintable()
+        else reason
+    )
+    return f"{printable} {note}".strip()

@@ -1,0 +1,65 @@
+"""What one part of a call would do: a simple command, a redirect, or a tool's own work."""
+
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from knockon.adaptation.shell.calls import Call
+from knockon.schemas.proposals import Draft
+
+How: TypeAlias = Literal["delete", "move", "empty", "overwrite", "edit", "append", "chmod"]
+Selection: TypeAlias = Literal["all", "tracked", "untracked", "untracked or ignored"]
+
+
+@dataclass(frozen=True, slots=True)
+class Touch:
+    path: str
+    """Absolute or from the call's folder. It may be a pattern."""
+    how: How
+    recursive: bool = False
+    draft: Draft | None = None
+    only: Selection = "all"
+    """Which files below it git would pick. Git itself leaves `.git` alone."""
+
+
+@dataclass(frozen=True, slots=True)
+class Concern:
+    decision: Literal["ask", "deny"]
+    would: str
+    """Completes "It would …"."""
+    path: str = ""
+    """Absolute, if it is about one."""
+    firm: bool = False
+    """No rule lifts it, though it only asks."""
+
+
+@dataclass(slots=True)
+class Effects:
+    call: Call
+    program: str = ""
+    opaque: bool = False
+    touches: list[Touch] = field(default_factory=list)
+    concerns: list[Concern] = field(default_factory=list)
+
+    def touch(
+        self, path: str, how: How, *, recursive: bool = False, draft: Draft | None = None
+    ) -> None:
+        if path:
+            self.touches.append(Touch(path, how, recursive, draft))
+
+    def apply(self, draft: Draft) -> None:
+        if draft.delete or draft.moved_to:
+            self.touch(
+                draft.path, "move" if draft.moved_to else "delete", recursive=True, draft=draft
+            )
+            self.touch(draft.moved_to, "overwrite")
+        elif draft.content is not None:
+            self.touch(draft.path, "overwrite", draft=draft)
+        else:
+            appends = draft.swaps and not any(swap.old for swap in draft.swaps)
+            self.touch(draft.path, "append" if appends else "edit", draft=draft)
+
+    def ask(self, would: str) -> None:
+        self.concerns.append(Concern("ask", would))
+
+    def deny(self, would: str) -> None:
+        self.concerns.append(Concern("deny", would))

@@ -1,0 +1,123 @@
+"""What git's commands do to files, to history and to remotes."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from knockon.adaptation.hazards.editors import apply_patch
+from knockon.adaptation.hazards.effects import Effects, Selection, Touch
+from knockon.adaptation.hazards.files import move
+from knockon.adaptation.hazards.targets import exists, within
+from knockon.adaptation.rulings import Ground
+from knockon.adaptation.shell.calls import locate
+from knockon.adaptation.shell.marks import TEMPORARY
+from knockon.adaptation.shell.options import Options, read_options
+from knockon.schemas.proposals import Draft
+
+_GLOBAL = "-C -c --git-dir --work-tree --namespace"
+_VALUED = "-m --message -b -B --source -e --exclude -o --push-option"
+_LEAVE_FILES = frozenset(
+    """status diff log show blame grep ls-files ls-tree ls-remote rev-parse rev-list describe
+    shortlog cat-file merge-base name-rev show-ref for-each-ref check-ignore diff-tree diff-index
+    diff-files count-objects fsck whatchanged range-diff cherry help version var add commit fetch
+    push branch tag remote config reflog gc prune notes update-ref update-index symbolic-ref
+    hash-object show-branch repack""".split()  # noqa: SIM905
+)
+_REWRITERS = frozenset({"filter-branch", "filter-repo"})
+
+
+def git(effects: Effects, arguments: Sequence[str], ground: Ground) -> None:
+    leading = read_options(arguments, _GLOBAL, stop=True)
+    if not leading.operands:
+        return
+    verb, *rest = leading.operands
+    cwd = effects.call.cwd
+    for folder in leading.values("-C --work-tree"):
+        cwd = locate(cwd, folder)
+    effects.call = replace(effects.call, cwd=cwd, argv=("git", verb, *rest))
+    effects.program = f"git {verb}"
+    options = read_options(rest, "" if verb in ("branch", "tag") else _VALUED)
+    dry = "-n --dry-run" if verb in ("push", "clean", "rm", "mv", "prune") else "--dry-run"
+    if options.has(f"{dry} -h --help"):
+        return
+    if verb == "push":
+        _push(effects, options)
+    elif (loss := _history(verb, options)) and not _throwaway(cwd, ground):
+        effects.ask(f"{loss}. Git's own data is in no snapshot")
+    if verb not in _LEAVE_FILES:
+        top = ground.workspace if within(cwd, ground.workspace) else "."
+        _files(effects, verb, rest, options, top)
+
+
+def _throwaway(cwd: str, ground: Ground) -> bool:
+    if within(cwd, ground.workspace) or within(cwd, ground.home) or os.path.isfile(f"{cwd}/.git"):
+        return False
+    return TEMPORARY in cwd or any(within(cwd, root) for root in ground.scratch)
+
+
+def _push(effects: Effects, options: Options) -> None:
+    refs = options.operands
+    if options.has("-f --force --force-with-lease --mirror") or any(r[:1] == "+" for r in refs):
+        effects.ask("force-push, which overwrites history on the remote")
+    elif options.has("-d --delete --prune") or any(ref[:1] == ":" and ref[1:] for ref in refs):
+        effects.ask("delete a branch or a tag on the remote")
+
+
+def _history(verb: str, options: Options) -> str:
+    action = next(iter(options.operands), "")
+    forced = options.has("-f --force")
+    if verb == "branch" and (options.has("-D") or (options.has("-d --delete") and forced)):
+        return "delete a branch, merged or not"
+    if verb == "stash" and action in ("drop", "clear"):
+        return "throw away stashed work"
+    if verb == "reflog" and action in ("expire", "delete", "drop"):
+        return "erase the reflog, which is the way back to lost commits"
+    if verb == "prune" or (verb == "gc" and options.value("--prune") not in ("", "never")):
+        return "erase unreachable commits"
+    if verb in _REWRITERS and not options.has("--analyze"):
+        return "rewrite the repository's whole history"
+    if verb == "update-ref" and options.has("-d"):
+        return "delete a ref together with its reflog"
+    if verb in ("worktree", "submodule") and action in ("remove", "deinit") and forced:
+        return f"remove a {verb} with its uncommitted work"
+    if verb == "lfs" and action in ("prune", "migrate") and "info" not in options.operands:
+        return "drop or rewrite large-file history"
+    return ""
+
+
+def _files(effects: Effects, verb: str, rest: list[str], options: Options, top: str) -> None:
+    paths, action = options.operands, next(iter(options.operands), "")
+    if verb == "rm":
+        for path in () if options.has("--cached") else paths:
+            effects.touch(path, "delete", recursive=True, draft=Draft(path=path, delete=True))
+    elif verb == "mv":
+        move(effects, rest)
+    elif verb == "apply":
+        if options.has("--apply") or not options.has("--check --stat --numstat --cached"):
+            text = effects.call.stdin if paths in ([], ["-"]) else ""
+            apply_patch(effects, text, known=not options.has("-R --reverse --directory"))
+    elif verb == "clean":
+        only: Selection = "untracked or ignored" if options.has("-x -X") else "untracked"
+        effects.touches += (Touch(path, "delete", True, only=only) for path in paths or ["."])
+        if len(options.values("-f --force")) > 1 and options.has("-d"):
+            effects.touch(os.path.join(action, "*"), "delete", recursive=True)
+    elif verb == "restore":
+        if options.has("-W --worktree") or not options.has("-S --staged"):
+            _discard(effects, read_options(rest, "-s --source").operands, top)
+    elif verb == "reset":
+        _discard(effects, [top] if options.has("--hard --merge --keep") else [], top)
+    elif verb in ("checkout", "switch"):
+        named = [p for p in paths if p == "." or exists(locate(effects.call.cwd, p))]
+        named = rest[rest.index("--") + 1 :] if "--" in rest else named
+        forced = options.has("-f --force --discard-changes")
+        _discard(effects, named or ([top] if forced else []), top)
+        effects.opaque |= not named
+    elif (verb, action) not in (("stash", "list"), ("stash", "show"), ("worktree", "list")):
+        effects.opaque = True
+
+
+def _discard(effects: Effects, paths: list[str], top: str) -> None:
+    for path in paths:
+        whole = top if re.match(r":[/(]", path) else path
+        effects.touches.append(Touch(whole, "edit", True, only="tracked"))

@@ -1,0 +1,85 @@
+"""Works out the effects of one simple command."""
+
+import os
+import re
+
+from knockon.adaptation.hazards.editors import EDITORS
+from knockon.adaptation.hazards.effects import Effects
+from knockon.adaptation.hazards.files import FILE_PROGRAMS, redirect
+from knockon.adaptation.hazards.git import git
+from knockon.adaptation.hazards.guard import guard_command
+from knockon.adaptation.rulings import Ground
+from knockon.adaptation.shell.calls import Call
+from knockon.adaptation.shell.dispatch import INTERPRETERS
+from knockon.adaptation.shell.marks import DOWNLOADED, legible, unknown
+from knockon.adaptation.shell.options import read_options
+from knockon.adaptation.shell.wrappers import SHELLS
+
+_READERS = frozenset(
+    """: [ true false test echo printf pwd ls dir tree cat tac nl head tail less more wc grep egrep
+    fgrep rg ag ack find fd fdfind locate which whereis type command file stat du df free uptime
+    diff diffstat cmp comm cut paste join tr uniq rev fold fmt column expand seq expr bc date cal
+    sleep wait exit return break continue set shopt umask ulimit alias hash jobs env printenv id
+    whoami groups hostname uname arch nproc lscpu lsblk lsof ps pgrep pidof top basename dirname
+    realpath readlink md5sum sha1sum sha256sum sha512sum shasum cksum base64 od xxd hexdump strings
+    jq zcat zgrep man help history tput clear mktemp nvidia-smi ss netstat dig ping nm ldd objdump
+    readelf getconf yes kill pkill killall""".split()  # noqa: SIM905
+)
+_WITH_VERBS = frozenset(
+    """pip uv npm pnpm yarn bun cargo go make just docker kubectl helm terraform poetry pdm conda
+    apt apt-get brew gh ruff knockon alembic dotnet mvn gradle gradlew rake rails bundle composer
+    pre-commit hatch""".split()  # noqa: SIM905
+)
+_QUERIES = re.compile(
+    r"pip (list|show|freeze|check)|npm (ls|list|view)|docker (ps|images|logs|inspect)"
+    r"|kubectl (get|describe|logs)"
+    r"|knockon (status|log|show|findings|why|predict|checkpoints|report|blame|wait|check|doctor)"
+)
+
+
+def effects_of(call: Call, ground: Ground) -> Effects:
+    effects = Effects(call)
+    if call.redirect:
+        redirect(effects, call.redirect)
+        return effects
+    name, arguments = call.program, call.argv[1:]
+    effects.program = _label(call)
+    if name in _READERS and "kill" not in name:
+        return effects
+    known = name in FILE_PROGRAMS or name in EDITORS or name in _READERS or name == "git"
+    if _only_explains(call):
+        effects.opaque = not known and len(arguments) > 1
+        return effects
+    guard_command(effects, ground)
+    if handler := FILE_PROGRAMS.get(name) or EDITORS.get(name):
+        handler(effects, arguments)
+    elif name == "git":
+        git(effects, arguments, ground)
+    elif not known:
+        effects.opaque = not _QUERIES.fullmatch(effects.program)
+        if DOWNLOADED in call.code or DOWNLOADED in name:
+            effects.ask("run downloaded code that nobody has read")
+        elif unknown(name) and {"-rf", "-fr"} & set(arguments):
+            effects.ask("run a program that is not known until it runs, with the options of `rm`")
+    return effects
+
+
+def _only_explains(call: Call) -> bool:
+    arguments = call.argv[1:]
+    if call.program in SHELLS or call.code:
+        return False
+    own = arguments[: arguments.index("--")] if "--" in arguments else arguments
+    return "--help" in own or arguments == ("--version",)
+
+
+def _label(call: Call) -> str:
+    name, arguments = legible(call.program[:60]), call.argv[1:]
+    if name in INTERPRETERS or name in SHELLS:
+        options = read_options(arguments, "-c -e -W -X", stop=True)
+        script = "" if options.has("-c -e") else next(iter(options.operands), "")
+        return f"{name} {legible(os.path.basename(script)[:60])}".removesuffix(" -").strip()
+    if name in _WITH_VERBS:
+        operands = read_options(arguments[:20], "-C -f -n -j", stop=True).operands
+        verbs = operands[: 2 if operands[:1] in (["run"], ["pip"], ["compose"]) else 1]
+        return " ".join([name, *(v for v in verbs if re.fullmatch(r"[a-z][\w:-]{0,30}", v))])
+    return name

@@ -1,0 +1,56 @@
+"""Splits a command's arguments into options and operands."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    given: list[tuple[str, str]]
+    operands: list[str]
+
+    def has(self, names: str) -> bool:
+        """`names`, here and below, are separated by spaces."""
+        return bool(self.values(names))
+
+    def values(self, names: str) -> list[str]:
+        wanted = names.split()
+        return [value for name, value in self.given if name in wanted]
+
+    def value(self, names: str) -> str:
+        return next(reversed(self.values(names)), "")
+
+
+def read_options(arguments: Sequence[str], valued: str = "", *, stop: bool = False) -> Options:
+    """As GNU getopt does. With `stop`, the first operand ends the options."""
+    takes_value = valued.split()
+    found = Options([], [])
+    words = iter(arguments)
+    for word in words:
+        if word == "--":
+            found.operands.extend(words)
+        elif word[:1] != "-" or word == "-":
+            found.operands.extend((word, *words) if stop else (word,))
+        elif word in takes_value:
+            found.given.append((word, next(words, "")))
+        elif word[1] == "-":
+            name, _, value = word.partition("=")
+            found.given.append((name, value))
+        else:
+            for at, letter in enumerate(word[1:40], start=2):
+                if f"-{letter}" in takes_value:
+                    found.given.append((f"-{letter}", word[at:] or next(words, "")))
+                    break
+                found.given.append((f"-{letter}", ""))
+    return found
+
+
+def subcommands(arguments: Sequence[str]) -> Iterator[list[str]]:
+    """Each way to read the operands, when it is not known which options take a value."""
+    operands = [(at, word) for at, word in enumerate(arguments[:60]) if word[:1] not in "-+"]
+    for skipped, (at, _) in enumerate(operands):
+        yield [word[:200] for _, word in operands[skipped:]]
+        before = arguments[at - 1] if at else ""
+        if not before.startswith("-") or "=" in before:
+            return
+    yield []
