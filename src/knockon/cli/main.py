@@ -13,6 +13,11 @@ def main() -> None:
 
         answer_hook(rest[1], rest[rest.index("-C") + 1] if "-C" in rest[:-1] else folder)
         return
+    if rest[:1] == ["mcp"]:
+        from knockon.hosts.mcp.launch import launch_if_plain
+
+        if (code := launch_if_plain(rest[1:], folder)) is not None:
+            sys.exit(code)
 
     from knockon.cli.app import run_app
 

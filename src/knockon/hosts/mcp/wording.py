@@ -1,0 +1,110 @@
+"""The daemon's answers, in words for a model that has Knockon's tools and maybe no shell. Pure."""
+
+from collections.abc import Sequence
+
+from knockon.hosts.mcp.framing import Json
+from knockon.hosts.mcp.messages import clip
+
+_WORST_FIRST = ("critical", "high", "medium", "low")
+_MAX_FINDINGS = 15
+_PRESENCE = {"present": "fails", "absent": "passes"}
+
+
+def findings(found: Sequence[Json], observers: Sequence[Json], *, is_all: bool) -> str:
+    unchecked = [each for each in observers if not each["checked"]]
+    if found:
+        count = f"{'' if is_all else 'Over '}{len(found)} open finding{'s' * (len(found) != 1)}"
+        shown = sorted(found, key=lambda each: _WORST_FIRST.index(each["severity"]))[:_MAX_FINDINGS]
+        lines = [count + (f"; the worst {len(shown)}:" if len(shown) < len(found) else ":")]
+        lines += [f"- {_finding(each)}\n  {_blame(each)}" for each in shown]
+        lines.append("`why` gives the evidence for one.")
+    else:
+        lines = ["No new findings so far." if unchecked else "No new findings."]
+    for observer in unchecked:
+        pending = observer["status"] == "pending"
+        reason = "it is still at work; ask again" if pending else clip(observer["note"], 200)
+        lines.append(f"Not checked by {observer['name']}: {reason or observer['status']}")
+    return "\n".join(lines)
+
+
+def evidence(story: Json) -> str:
+    lines = [_finding(story), _blame(story)]
+    named = [cause for cause in story["causes"] if cause["named"]]
+    for cause in named[:3]:
+        lines.append(f"\n{cause['action']} {cause['tool']}: {clip(cause['input'], 200)}")
+        lines.append(cause["diff"].rstrip("\n"))
+    if story["detail"]:
+        lines += ["\nThe failure:", story["detail"].strip("\n")[-2000:]]
+    if story["experiments"]:
+        lines += ["\nExperiments:", *map(_experiment, story["experiments"][-10:])]
+    if story["undo"]:
+        actions = " and ".join(cause["action"] for cause in named)
+        lines.append(f"\nFix it, or call `undo` on {actions}, which keeps later work.")
+    return "\n".join(lines)
+
+
+def prediction(item: Json) -> str:
+    lines = [f"{item['decision']} (risk {item['risk']:.2f}): {item['reason']}"]
+    lines += [f"- {clip(reason, 200)}" for reason in item["reasons"] if reason not in lines[0]]
+    rows = {
+        "Files": _listed(item["files"]),
+        "Dependents": _listed(item["dependents"], item["dependent_count"]),
+        "Tests": _listed(item["tests"], item["test_count"]),
+        "Expected findings": _listed(item["findings"]),
+    }
+    lines += [f"{title}: {names}" for title, names in rows.items() if names]
+    if not item["reversible"]:
+        lines.append("`undo` could not take all of it back.")
+    return "\n".join(lines)
+
+
+def undone(done: Json) -> str:
+    action, changed = done["undoes"], _listed(done["changed"])
+    if done["dry_run"]:
+        lines = [f"Undoing {action} would change {changed}. Nothing was written.", done["diff"]]
+    else:
+        lines = [f"Undid {action} in {changed}. Undoing {done['id']} brings it back."]
+    lines += [f"Left {kept['path']}: {kept['reason']}" for kept in done["kept"][:10]]
+    if done["packages"]:
+        lines.append(f"Undo does not change packages: {_listed(done['packages'])}")
+    return "\n".join(lines)
+
+
+def refusal(done: Json) -> str:
+    conflicts = [f"Conflict in {each['path']}: {each['reason']}" for each in done["conflicts"][:10]]
+    closing = ["Only the operator can force an undo."] * ("--force" in done["refusal"])
+    return "\n".join([done["refusal"], *conflicts, *closing])
+
+
+def _finding(finding: Json) -> str:
+    state = "" if finding["state"] == "open" else f", {finding['state']}"
+    lead = f"{finding['id']} [{finding['observer']}, {finding['severity']}{state}]"
+    return f"{lead} {clip(finding['subject'], 140)}: {clip(finding['message'], 160)}"
+
+
+def _blame(finding: Json) -> str:
+    causes, verdict = finding["causes"], finding["verdict"]
+    if verdict == "estimated" and causes:
+        top = causes[0]
+        equals = [each["action"] for each in causes if each["confidence"] == top["confidence"]]
+        return f"Probably from {' or '.join(equals[:3])}, unproved: {clip(top['mechanism'], 160)}"
+    if verdict in ("confirmed", "environment") and causes:
+        lead = "Caused by" if verdict == "confirmed" else "The environment changed with"
+        deeds = (f"{each['action']}: {clip(each['mechanism'], 160)}" for each in causes[:3])
+        return f"{lead} {'; '.join(deeds)}"
+    return f"Verdict: {verdict}. {clip(finding['note'], 200)}".strip()
+
+
+def _experiment(experiment: Json) -> str:
+    tree = f"after {' or '.join(experiment['after'])}" if experiment["after"] else "at the start"
+    if experiment["only"]:
+        tree = f"the last good tree with only {_listed(experiment['only'])}"
+    elif experiment["without"]:
+        tree += f", without {_listed(experiment['without'])}"
+    return f"- {tree}: {_PRESENCE.get(experiment['presence'], 'no answer')}"
+
+
+def _listed(names: Sequence[str], total: int = 0) -> str:
+    shown = names[:10]
+    rest = max(total, len(names)) - len(shown)
+    return ", ".join(clip(name, 200) for name in shown) + (f" and {rest} more" if rest else "")
