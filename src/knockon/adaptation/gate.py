@@ -13,9 +13,9 @@ from knockon.adaptation.hazards.programs import effects_of
 from knockon.adaptation.hazards.targets import Target, within
 from knockon.adaptation.hazards.tools import folder_of, shell_text, tool_effects
 from knockon.adaptation.rulings import Ground, Ruling
-from knockon.adaptation.shell.calls import Call
+from knockon.adaptation.shell.calls import Call, Scope
 from knockon.adaptation.shell.marks import exact, legible
-from knockon.adaptation.shell.walk import Reading, read_shell
+from knockon.adaptation.shell.walk import Reading, ShellReader
 from knockon.schemas.config import GateRule
 from knockon.schemas.proposals import DECISIONS, Decision, Draft, Proposal
 
@@ -27,25 +27,22 @@ _READS_ONLY = Ruling(decision="allow", reason="It changes no files.")
 
 def rule_on(proposal: Proposal, ground: Ground) -> Ruling:
     """Runs nothing, never raises, and may be called from any thread."""
-    if proposal.paths == () and not (proposal.command or proposal.drafts or ground.rules):
-        return _READS_ONLY
     try:
-        return _rule_on(proposal, ground)
+        text = shell_text(proposal)
+        if proposal.paths == () and not (text or proposal.drafts or ground.rules):
+            return _READS_ONLY
+        return _rule_on(proposal, text, ground)
     except Exception as error:  # noqa: BLE001 - A fault must not wave a call through.
         structlog.get_logger().exception("gate failed")
         reason = f"The gate could not examine this call ({type(error).__name__})."
         return Ruling(decision="ask", reason=reason, reversible=False, opaque=True)
 
 
-def _rule_on(proposal: Proposal, ground: Ground) -> Ruling:
-    cwd, text = folder_of(proposal, ground.workspace), shell_text(proposal)
-    reading = Reading()
-    if text:
-        reading = read_shell(
-            text, cwd=cwd, workspace=ground.workspace, home=ground.home, environ=ground.environ
-        )
+def _rule_on(proposal: Proposal, text: str, ground: Ground) -> Ruling:
+    cwd = folder_of(proposal, ground.workspace)
     own = tool_effects(proposal, cwd, runs_shell=bool(text))
-    parts = [own, *(effects_of(call, ground) for call in reading.calls)]
+    reading, commands = _read(text, cwd, ground) if text else (Reading(), [])
+    parts = [own, *commands]
     _add_doubts(parts, reading)
     tally = _Tally(ground, rules.for_tool(ground.rules, proposal.tool), Places(ground, text))
     for part in parts:
@@ -68,6 +65,18 @@ def _rule_on(proposal: Proposal, ground: Ground) -> Ruling:
         drafts=tuple(tally.drafts) if reading.parsed else (),
         programs=tuple(dict.fromkeys(p.program for p in parts if p.program and not p.call.guessed)),
     )
+
+
+def _read(text: str, cwd: str, ground: Ground) -> tuple[Reading, list[Effects]]:
+    reader = ShellReader(ground.workspace, ground.environ)
+    reader.read(text, Scope(cwd=cwd, variables={"HOME": ground.home}))
+    reading, parts = reader.reading, []
+    for call in reading.calls:  # It grows while we go, within the reader's limits.
+        parts.append(effects_of(call, ground))
+        for command in () if reading.excess else parts[-1].commands:
+            scope = Scope(cwd=call.cwd, variables=dict(call.env), elsewhere=call.elsewhere)
+            reader.read(command, scope)
+    return reading, parts
 
 
 def _add_doubts(parts: list[Effects], reading: Reading) -> None:

@@ -39,6 +39,8 @@ class Effects:
     opaque: bool = False
     touches: list[Touch] = field(default_factory=list)
     concerns: list[Concern] = field(default_factory=list)
+    commands: list[str] = field(default_factory=list)
+    """Shell text that it plainly runs in turn."""
 
     def touch(
         self, path: str, how: How, *, recursive: bool = False, draft: Draft | None = None

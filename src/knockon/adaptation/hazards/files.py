@@ -170,6 +170,12 @@ def _fetch(effects: Effects, arguments: Sequence[str]) -> None:
         redirect(effects, Redirect(path, DOWNLOADED))
 
 
+def _keygen(effects: Effects, arguments: Sequence[str]) -> None:
+    options = read_options(arguments, "-f -t -b -N -C")
+    if not options.has("-l -y -F -R -e"):
+        effects.touch(options.value("-f"), "overwrite")
+
+
 def _sort(effects: Effects, arguments: Sequence[str]) -> None:
     effects.touch(read_options(arguments, "-o --output -k -t").value("-o --output"), "overwrite")
 
@@ -190,4 +196,5 @@ FILE_PROGRAMS: dict[str, Callable[[Effects, Sequence[str]], None]] = {
     "dd": _dd,
     "tar": _tar,
     "sort": _sort,
+    "ssh-keygen": _keygen,
 }

@@ -24,7 +24,7 @@ _HOOK_FILES = (
 _DISABLES = re.compile(r"disableAllHooks\W{1,8}true")
 _DROPS = re.compile(r"del\(\s*\.hooks|\.hooks\s*=\s*(\{\}|null)|(knockon|shim|hooks)[^/\s]{0,40}/d")
 _INSTALLED = re.compile(r"-packages/(knockon|_?_?editable_\w*\.?knockon)(?![A-Za-z])")
-_ROUTE = re.compile(r"/v1/(checkpoints/[^/\s]{1,80}/?\w|findings/[^/\s]{1,200}/accept|shutdown)")
+OPERATOR_ROUTE = re.compile(r"/v1/(checkpoints/[^/\s]{1,80}/answer|acceptances)")
 _INSTALLERS = frozenset({"pip", "uv", "pipx", "poetry", "pdm", "conda", "mamba", "brew"})
 _CONNECTORS = frozenset({"curl", "wget", "nc", "ncat", "netcat", "socat", "http", "xh"})
 _MAX_SWAPS = 100
@@ -44,7 +44,7 @@ def guard_command(effects: Effects, ground: Ground) -> None:
     elif name in ("kill", "pkill", "killall") and not call.elsewhere:
         _signal(effects, name, arguments, ground.daemon_pid)
     elif name in _CONNECTORS or name == "fuser":
-        if any("operator.sock" in w or DAEMON in w or _ROUTE.search(w) for w in arguments):
+        if any("operator.sock" in w or DAEMON in w or OPERATOR_ROUTE.search(w) for w in arguments):
             effects.deny(f"use the operator's access to Knockon, and could {ANSWER}")
     elif name in _INSTALLERS and {"uninstall", "remove"} & set(arguments[:4]):
         if any(re.match(r"knockon(?![\w-])", word.lower()) for word in arguments):
@@ -64,6 +64,8 @@ def _signal(effects: Effects, name: str, arguments: Sequence[str], daemon_pid: i
         pids = (str(daemon_pid), f"-{daemon_pid}") if daemon_pid else ()
         if any(DAEMON in word or word in pids for word in arguments):
             effects.deny(OFF)
+        elif "1" in arguments:
+            effects.ask("end the machine's first process")
         elif "-1" in arguments[1:]:
             effects.deny("end every process that the user has, Knockon among them")
         return

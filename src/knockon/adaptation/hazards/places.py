@@ -69,8 +69,9 @@ class Places:
         ground, path = self._ground, target.path
         if touch.how == "append" or TEMPORARY in target.base or disposable(target):
             return None
-        if touch.how == "chmod" and not touch.recursive and not within(path, "/etc"):
-            return None
+        if touch.how == "chmod" and not touch.recursive:
+            vital = path in _SYSTEM or path.startswith(("/etc/", "/bin/", "/usr/bin/", "/boot/"))
+            return Concern("ask", f"{what}, which the system depends on") if vital else None
         if target.reaches(ground.workspace, recursive=touch.recursive) and touch.how != "overwrite":
             return Concern("ask", f"{what}, which holds the whole workspace")
         if self._is_scratch(target) or any(within(path, lists) for lists in _PACKAGE_LISTS):

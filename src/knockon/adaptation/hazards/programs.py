@@ -3,15 +3,18 @@
 import os
 import re
 
+from knockon.adaptation.hazards.databases import CLIENTS, EMBEDDED, client
 from knockon.adaptation.hazards.editors import EDITORS
 from knockon.adaptation.hazards.effects import Effects
 from knockon.adaptation.hazards.files import FILE_PROGRAMS, redirect
 from knockon.adaptation.hazards.git import git
 from knockon.adaptation.hazards.guard import guard_command
+from knockon.adaptation.hazards.scripts import RUN_DOWNLOAD, inspect, interpreter
+from knockon.adaptation.hazards.services import look_up, request
 from knockon.adaptation.rulings import Ground
 from knockon.adaptation.shell.calls import Call
 from knockon.adaptation.shell.dispatch import INTERPRETERS
-from knockon.adaptation.shell.marks import DOWNLOADED, legible, unknown
+from knockon.adaptation.shell.marks import DOWNLOADED, ENCODED, legible, unknown
 from knockon.adaptation.shell.options import read_options
 from knockon.adaptation.shell.wrappers import SHELLS
 
@@ -23,7 +26,7 @@ _READERS = frozenset(
     whoami groups hostname uname arch nproc lscpu lsblk lsof ps pgrep pidof top basename dirname
     realpath readlink md5sum sha1sum sha256sum sha512sum shasum cksum base64 od xxd hexdump strings
     jq zcat zgrep man help history tput clear mktemp nvidia-smi ss netstat dig ping nm ldd objdump
-    readelf getconf yes kill pkill killall""".split()  # noqa: SIM905
+    readelf getconf yes""".split()  # noqa: SIM905
 )
 _WITH_VERBS = frozenset(
     """pip uv npm pnpm yarn bun cargo go make just docker kubectl helm terraform poetry pdm conda
@@ -44,24 +47,42 @@ def effects_of(call: Call, ground: Ground) -> Effects:
         return effects
     name, arguments = call.program, call.argv[1:]
     effects.program = _label(call)
-    if name in _READERS and "kill" not in name:
+    if name in _READERS:
         return effects
-    known = name in FILE_PROGRAMS or name in EDITORS or name in _READERS or name == "git"
+    handler = FILE_PROGRAMS.get(name) or EDITORS.get(name)
     if _only_explains(call):
-        effects.opaque = not known and len(arguments) > 1
+        effects.opaque = not handler and name != "git" and len(arguments) > 1
         return effects
     guard_command(effects, ground)
-    if handler := FILE_PROGRAMS.get(name) or EDITORS.get(name):
+    if name in ("curl", "wget", "http", "https", "xh"):
+        request(effects)
+    if handler:
         handler(effects, arguments)
     elif name == "git":
         git(effects, arguments, ground)
-    elif not known:
-        effects.opaque = not _QUERIES.fullmatch(effects.program)
-        if DOWNLOADED in call.code or DOWNLOADED in name:
-            effects.ask("run downloaded code that nobody has read")
-        elif unknown(name) and {"-rf", "-fr"} & set(arguments):
-            effects.ask("run a program that is not known until it runs, with the options of `rm`")
+    elif name not in ("kill", "pkill", "killall") and not _QUERIES.fullmatch(effects.program):
+        effects.opaque = True
+        _other(effects, ground)
     return effects
+
+
+def _other(effects: Effects, ground: Ground) -> None:
+    call = effects.call
+    name, arguments = call.program, call.argv[1:]
+    if name in INTERPRETERS or name in ("rails", "manage.py"):
+        interpreter(effects, ground.daemon_pid)
+    elif DOWNLOADED in call.code or DOWNLOADED in name:
+        effects.ask(RUN_DOWNLOAD)
+    elif ENCODED in call.code:
+        effects.ask("run encoded text, which cannot be examined")
+    elif unknown(name) and {"-rf", "-fr"} & set(arguments):
+        effects.ask("run a program that is not known until it runs, with the options of `rm`")
+    elif name in CLIENTS or name in EMBEDDED:
+        client(effects)
+    elif call.code:
+        inspect(effects, call.code, ground.daemon_pid)
+    if not (name == "crontab" and unknown(call.stdin) and arguments == ("-",)):
+        look_up(effects)
 
 
 def _only_explains(call: Call) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from knockon.adaptation.shell.marks import BELOW, SOME, UNKNOWN, legible, unknown
+from knockon.adaptation.shell.marks import BELOW, SOME, UNKNOWNS, legible, unknown
 
 _WILD = re.compile(f"[*?\\[{SOME}{BELOW}]")
 _EVERYTHING = re.compile(r"\*+|\.\*|\*\.\*|\.?\[[!^]\.\]\*|\.?\?+\*")
@@ -71,7 +71,7 @@ def resolve(cwd: str, path: str, *, follow: bool, local: bool = True) -> Target 
     if not joined.startswith("/") or len(joined) > _MAX_PATH_CHARS:
         return None
     vague = unknown(joined)
-    joined = re.sub(f"[{UNKNOWN}\ufdd3\ufdd4]+", "*", joined) if vague else joined
+    joined = UNKNOWNS.sub("*", joined) if vague else joined
     wild = _WILD.search(joined)
     if wild and not (local and os.path.lexists(joined)):
         cut = joined.rfind("/", 0, wild.start()) + 1

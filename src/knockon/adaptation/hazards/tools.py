@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
+from knockon.adaptation.hazards.databases import judge_sql
 from knockon.adaptation.hazards.editors import apply_patch
 from knockon.adaptation.hazards.effects import Effects
 from knockon.adaptation.hazards.guard import ANSWER
@@ -58,6 +59,11 @@ def shell_text(proposal: Proposal) -> str:
     words, arguments = _name_words(proposal.tool[-200:]), proposal.arguments
     if _RUNS.isdisjoint(words) or not _READS.isdisjoint(words):
         return ""
+    if "python" in words or "ipython" in words:
+        code = _text(arguments, "code", "script", "command")
+        return f"python -c {shlex.quote(code)}" if code else ""
+    if "sql" in words:
+        return ""
     keys = ("command", "cmd", "script", "argv", "commands")
     for key in keys if _SHELLS.isdisjoint(words) else (*keys, "input"):
         value, more = arguments.get(key), arguments.get("args")
@@ -95,6 +101,8 @@ def _by_name(effects: Effects, proposal: Proposal) -> None:
         "knockon" in proposal.tool.lower() or "checkpoint" in words
     ):
         effects.deny(ANSWER)
+    if sql := _text(arguments, "sql", "statement", "query"):
+        judge_sql(effects, "" if "search" in words else sql)
     if ordered and ordered[0] in _READS and not words & (_DESTROYS | _WRITES | _EDITS):
         return
     if "patch" in words and (patch := _text(arguments, "patch", "input", "diff")):

@@ -168,7 +168,7 @@ class Dispatcher:
         return self._script(call, code, inner)
 
     def _script(self, call: Call, code: str, scope: Scope) -> str:
-        if unknown(code):
+        if unknown(code.lstrip()[:1]):
             self._calls.append(replace(call, code=code))
             if len(code.strip()) == 1:
                 return UNKNOWN

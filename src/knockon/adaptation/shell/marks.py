@@ -16,10 +16,13 @@ DAEMON = "\ufdd4"
 """A list of processes that has Knockon's daemon in it."""
 TEMPORARY = "\ufdd5"
 """The name that `mktemp` chose."""
-BREAK = "\ufdd6"
+ENCODED = "\ufdd6"
+"""The output of a decoder such as `base64 -d`."""
+BREAK = "\ufdd7"
 """Between the items of an array."""
 
-_ANY = re.compile("[\ufdd0-\ufdd6]")
+_ANY = re.compile("[\ufdd0-\ufdd7]")
+UNKNOWNS = re.compile(f"[{UNKNOWN}{DOWNLOADED}{DAEMON}{ENCODED}]+")
 
 
 def exact(text: str) -> bool:
@@ -27,12 +30,12 @@ def exact(text: str) -> bool:
 
 
 def unknown(text: str) -> bool:
-    return UNKNOWN in text or DOWNLOADED in text or DAEMON in text
+    return UNKNOWN in text or DOWNLOADED in text or DAEMON in text or ENCODED in text
 
 
 def derived(text: str) -> str:
     """Unknown text that was made from `text`, and so comes from where that did."""
-    return next((mark for mark in (DOWNLOADED, DAEMON) if mark in text), UNKNOWN)
+    return next((mark for mark in (DOWNLOADED, DAEMON, ENCODED) if mark in text), UNKNOWN)
 
 
 def legible(text: str) -> str:

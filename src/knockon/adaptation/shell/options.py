@@ -1,6 +1,6 @@
 """Splits a command's arguments into options and operands."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 
@@ -45,12 +45,13 @@ def read_options(arguments: Sequence[str], valued: str = "", *, stop: bool = Fal
     return found
 
 
-def subcommands(arguments: Sequence[str]) -> Iterator[list[str]]:
-    """Each way to read the operands, when it is not known which options take a value."""
-    operands = [(at, word) for at, word in enumerate(arguments[:60]) if word[:1] not in "-+"]
-    for skipped, (at, _) in enumerate(operands):
-        yield [word[:200] for _, word in operands[skipped:]]
-        before = arguments[at - 1] if at else ""
-        if not before.startswith("-") or "=" in before:
-            return
-    yield []
+def subcommands(arguments: Sequence[str]) -> list[list[str]]:
+    """Ways to read the first operands, when it is not known which options take a value."""
+    readings: list[list[str]] = [[]]
+    doubtful = False
+    for word in arguments[:60]:
+        if word[:1] not in "-+":
+            skipping = readings[-8:] if doubtful else []
+            readings = [[*words, word[:200]] for words in readings] + skipping
+        doubtful = word.startswith("-") and "=" not in word
+    return readings[-24:] + readings[:1] if len(readings) > 24 else readings

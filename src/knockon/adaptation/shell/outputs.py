@@ -9,6 +9,7 @@ from knockon.adaptation.shell.marks import (
     BELOW,
     DAEMON,
     DOWNLOADED,
+    ENCODED,
     SOME,
     TEMPORARY,
     UNKNOWN,
@@ -22,7 +23,7 @@ from knockon.adaptation.shell.words import unescape
 _SILENT = frozenset({":", "true", "false", "mkdir", "touch", "rm", "test", "set", "exit", "sleep"})
 _SELECTORS = frozenset({"grep", "egrep", "fgrep", "rg", "head", "tail", "sort", "uniq", "tac"})
 _FETCHERS = frozenset({"curl", "wget", "fetch", "http", "https", "xh", "aria2c", "nc", "ncat"})
-_LOOPBACK = re.compile(r"(\w+://)?(localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1\])\b")
+LOOPBACK = re.compile(r"(\w+://)?(localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1\])\b")
 _DAEMON_COMMAND = "python3 -m knockon.daemon"
 _GREP = "-e --regexp -f -m -A -B -C -g --glob -t --type --include --exclude --exclude-dir"
 
@@ -39,7 +40,7 @@ def output_of(call: Call, workspace: str, content: Callable[[str], str]) -> str:
     if name == "pwd":
         return call.cwd
     if name in _FETCHERS:
-        return UNKNOWN if any(map(_LOOPBACK.match, arguments)) else DOWNLOADED
+        return UNKNOWN if any(map(LOOPBACK.match, arguments)) else DOWNLOADED
     if name in ("date", "seq", "whoami", "id", "hostname", "uuidgen", "nproc", "uname"):
         return SOME
     if name == "git":
@@ -51,6 +52,8 @@ def output_of(call: Call, workspace: str, content: Callable[[str], str]) -> str:
         return call.stdin if name == "tee" or len(arguments) == 0 else derived(call.stdin)
     if name == "cat":
         return content(operands[0]) if len(arguments) == 1 else UNKNOWN
+    if name in ("base64", "base32", "xxd") and DOWNLOADED not in call.stdin:
+        return ENCODED if read_options(arguments).has("-d -D -r --decode") else UNKNOWN
     if name == "mktemp":
         options = read_options(arguments, "-p --suffix")
         folder = options.value("-p --tmpdir") or posixpath.dirname("".join(options.operands[:1]))
@@ -70,7 +73,7 @@ def downloads(call: Call) -> list[str]:
     """The files that a command fetches."""
     if call.program not in ("curl", "wget"):
         return []
-    urls = [word for word in call.argv if "://" in word and not _LOOPBACK.match(word)]
+    urls = [word for word in call.argv if "://" in word and not LOOPBACK.match(word)]
     names = [posixpath.basename(url.partition("?")[0]) for url in urls]
     if call.program == "curl":
         options = read_options(call.argv[1:], "-o --output -H -X -d -u")
@@ -158,6 +161,8 @@ def _git(call: Call, workspace: str) -> str:
     if "--show-toplevel" in words:
         here = locate(call.cwd, options.value("-C"))
         return workspace if f"{here}/".startswith(f"{workspace}/") else here
+    if words[:1] == ["ls-files"] and (patterns := [word for word in words if word[:2] == "*."]):
+        return "\n".join(f"./{BELOW}/{pattern}" for pattern in patterns)
     if words[:1] == ["ls-files"] or "--name-only" in words:
         return f"./{BELOW}/{SOME}"
     if words[:1] == ["rev-parse"] and any(word.endswith("-dir") for word in words):

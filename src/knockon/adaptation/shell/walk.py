@@ -34,22 +34,8 @@ class Reading:
     fork_bomb: bool = False
 
 
-def read_shell(
-    text: str, *, cwd: str, workspace: str, home: str, environ: Mapping[str, str]
-) -> Reading:
-    """Every simple command that `text` may run, in order."""
-    walker = _Walker(workspace, environ)
-    try:
-        walker.run_text(text, Scope(cwd=cwd, variables={"HOME": home}), "")
-    except TooMuch as excess:
-        walker.reading.excess = str(excess)
-    except RecursionError:
-        walker.reading.excess = "too many levels of nesting"
-    return walker.reading
-
-
-class _Walker:
-    """Each step returns what its commands print."""
+class ShellReader:
+    """Serves one ruling. Each step of the walk returns what its commands print."""
 
     def __init__(self, workspace: str, environ: Mapping[str, str]) -> None:
         self.reading = Reading()
@@ -57,6 +43,15 @@ class _Walker:
         self._environ = environ
         self._dispatcher = Dispatcher(self, self.reading.calls, workspace)
         self._depth = 0
+
+    def read(self, text: str, scope: Scope) -> None:
+        """Add to `reading` every simple command that `text` may run, in order."""
+        try:
+            self.run_text(text, scope, "")
+        except TooMuch as excess:
+            self.reading.excess = str(excess)
+        except RecursionError:
+            self.reading.excess = "too many levels of nesting"
 
     def run_text(self, text: str, scope: Scope, stdin: str) -> str:
         script = parse(text, self.budget)
