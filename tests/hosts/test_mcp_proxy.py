@@ -122,6 +122,7 @@ def test_a_client_with_a_handshake_is_asked_in_its_own_prompt(make_project):
             proxy.client.call(number, "deploy", {"number": number})
             question = proxy.client.receive()
             assert question["method"] == "elicitation/create"
+            assert question["params"]["message"].endswith(f'deploy {{"number": {number}}}')
             proxy.client.send(id=question["id"], result=answer)
 
         deploy(1, action="accept", content={})

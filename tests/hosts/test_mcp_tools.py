@@ -78,6 +78,7 @@ def test_every_bad_request_gets_a_short_answer_with_a_remedy(make_project):
         assert refusal("why", {}) == "`why` needs `finding`. It takes `finding` (string)."
         assert refusal("findings", {"wait_s": -1}).endswith("Give 0 to 50 seconds.")
         assert refusal("predict", {}).startswith("Give `predict` either a `command`")
+        assert refusal("undo", {"action": "shop/cart.py"}).endswith("Give one such as a12.")
         assert "a99" in refusal("undo", {"action": "a99"})
         assert "Conflict in notes.txt" in refusal("undo", {"action": "a1"})
 

@@ -11,7 +11,7 @@ from knockon.hosts.mcp.launch import launch
 def mcp(
     server: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[-- SERVER...]", help="The command of a stdio MCP server."),
+        typer.Argument(metavar="-- SERVER", help="The command of a stdio MCP server."),
     ] = None,
     folder: Folder = None,
 ) -> None:

@@ -1,5 +1,6 @@
 """Asks the person about a held call in their client's own prompt, through elicitation."""
 
+import json
 import queue
 import time
 import uuid
@@ -7,7 +8,7 @@ from typing import Literal
 
 from knockon.hosts.mcp.flights import REPEAT_LIMIT_S, Flight, Flights
 from knockon.hosts.mcp.framing import Json, Outlet, encode
-from knockon.hosts.mcp.messages import answer, part, revision
+from knockon.hosts.mcp.messages import answer, clip, part, revision
 
 _PREFIX = "knockon-question-"
 _POLL_S = 0.1
@@ -38,9 +39,13 @@ class Consent:
         name = _PREFIX + uuid.uuid4().hex
         self._open[name] = answers = queue.Queue[Json](maxsize=1)
         first = flight.request
+        call = clip(f"{flight.tool} {json.dumps(flight.arguments)}", 600)
         prompt = {
             "method": "elicitation/create",
-            "params": {"message": question, "requestedSchema": _FORM},
+            "params": {
+                "message": f"Knockon: {question}\nThe call: {call}",
+                "requestedSchema": _FORM,
+            },
         }
         if revision(first):
             self._flights.park(flight, name)

@@ -98,6 +98,8 @@ def predict(
 
 
 def undo(project: Project, action: str, dry_run: bool = False) -> str:
+    if not action.isalnum():
+        raise KnockonError(f"`{clip(action, 60)}` is not an action's id. Give one such as a12.")
     done = project.connection.post(f"/v1/actions/{_segment(action)}/undo", dry_run=dry_run)
     if done["refusal"]:
         raise KnockonError(wording.refusal(done))

@@ -31,7 +31,7 @@ def evidence(story: Json) -> str:
     lines = [_finding(story), _blame(story)]
     named = [cause for cause in story["causes"] if cause["named"]]
     for cause in named[:3]:
-        lines.append(f"\n{cause['action']} {cause['tool']}: {clip(cause['input'], 200)}")
+        lines.append("\n" + clip(f"{cause['action']} {cause['tool']} {cause['input']}", 240))
         lines.append(cause["diff"].rstrip("\n"))
     if story["detail"]:
         lines += ["\nThe failure:", story["detail"].strip("\n")[-2000:]]
@@ -45,12 +45,12 @@ def evidence(story: Json) -> str:
 
 def prediction(item: Json) -> str:
     lines = [f"{item['decision']} (risk {item['risk']:.2f}): {item['reason']}"]
-    lines += [f"- {clip(reason, 200)}" for reason in item["reasons"] if reason not in lines[0]]
+    more = dict.fromkeys((*item["reasons"], *item["findings"]))
+    lines += [f"- {clip(reason, 200)}" for reason in more if reason not in lines[0]]
     rows = {
         "Files": _listed(item["files"]),
         "Dependents": _listed(item["dependents"], item["dependent_count"]),
         "Tests": _listed(item["tests"], item["test_count"]),
-        "Expected findings": _listed(item["findings"]),
     }
     lines += [f"{title}: {names}" for title, names in rows.items() if names]
     if not item["reversible"]:
