@@ -1,5 +1,6 @@
 """`knockon doctor`: tries each part that Knockon depends on, and says how to mend it."""
 
+import contextlib
 import os
 import shutil
 from collections.abc import Iterator
@@ -9,13 +10,14 @@ from typing import Literal
 import typer
 
 from knockon.cli.daemons import borrowed, catch_up
+from knockon.cli.hook_checks import examine_hooks
 from knockon.cli.options import AsJson, Folder, shared
 from knockon.cli.render import listed, observer_state
 from knockon.cli.terminal import count, say, say_json
 from knockon.client.connection import Connection
+from knockon.client.dialects import HOSTS
 from knockon.client.places import is_running
 from knockon.errors import KnockonError
-from knockon.hosts.settings import SETTINGS_FILE, hook_command, installed_commands
 
 _LOW_DISK_BYTES = 2**30
 _TRIAL_S = 20
@@ -33,12 +35,14 @@ def doctor(folder: Folder = None, as_json: AsJson = False) -> None:
     """Try the configuration, the daemon, the observers and the hooks. Exits with 1 on a fault."""
     connection = shared.connection()
     checks = [Check("workspace", "ok", str(connection.workspace))]
-    for name, examine in (("config", _config), ("daemon", _daemon), ("hooks", _hooks)):
-        try:
-            checks.extend(examine(connection))
-        except KnockonError as error:
-            repeated = any(check.detail == str(error) for check in checks)
-            checks.append(Check(name, "failed", "Cannot start." if repeated else str(error)))
+    with contextlib.ExitStack() as kept:
+        parts = {"config": _config(connection), "daemon": _daemon(connection, kept)}
+        for name, part in (parts | {"hooks": _hooks(connection)}).items():
+            try:
+                checks.extend(part)
+            except KnockonError as error:
+                repeated = any(check.detail == str(error) for check in checks)
+                checks.append(Check(name, "failed", "Cannot start." if repeated else str(error)))
     healthy = all(check.status != "failed" for check in checks)
     if shared.json:
         say_json({"ok": healthy, "checks": [asdict(check) for check in checks]})
@@ -55,11 +59,12 @@ def _config(connection: Connection) -> Iterator[Check]:
     yield Check("config", "ok", f"valid, {config.mode} mode")
 
 
-def _daemon(connection: Connection) -> Iterator[Check]:
+def _daemon(connection: Connection, kept: contextlib.ExitStack) -> Iterator[Check]:
+    """It runs for as long as `kept` is open."""
     was_running = is_running(connection.state)
-    with borrowed(connection, may_be_new=True):
-        observers = catch_up(connection, timeout_s=_TRIAL_S)["observers"]
-        status = connection.get("/v1/status")
+    kept.enter_context(borrowed(connection, may_be_new=True))
+    observers = catch_up(connection, timeout_s=_TRIAL_S)["observers"]
+    status = connection.get("/v1/status")
     if status["fault"]:
         yield Check("daemon", "failed", status["fault"])
     else:
@@ -90,11 +95,14 @@ def _daemon(connection: Connection) -> Iterator[Check]:
 
 
 def _hooks(connection: Connection) -> Iterator[Check]:
-    installed = installed_commands(connection.workspace)
-    if not installed:
-        yield Check("hooks", "ok", "not attached; `knockon run -- claude` brings its own")
-    elif installed == {hook_command(connection.workspace, connection.state)}:
-        yield Check("hooks", "ok", f"attached in {SETTINGS_FILE}")
-    else:
-        stale = f"Those in {SETTINGS_FILE} are for another install or folder."
-        yield Check("hooks", "failed", f"{stale} Run `knockon attach claude` again.")
+    attached = False
+    for host in HOSTS:
+        try:
+            verdict = examine_hooks(connection, host)
+        except KnockonError as error:
+            verdict = "failed", str(error)
+        if verdict:
+            attached = True
+            yield Check("hooks", *verdict)
+    if not attached:
+        yield Check("hooks", "ok", "not attached; `knockon run -- AGENT` brings its own")

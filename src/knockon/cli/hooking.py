@@ -4,14 +4,15 @@ import json
 import os
 
 from knockon.client import hook
+from knockon.client.dialects import HOSTS
 from knockon.client.places import find_workspace, state_folder
 from knockon.errors import KnockonError
 
 
 def check_host(host: str) -> None:
-    if host != "claude":
+    if host not in HOSTS:
         raise KnockonError(
-            f"Knockon has no hooks for {host!r}; the one host that it has them for is 'claude'. "
+            f"Knockon has no hooks for {host!r}; it has them for claude, codex and gemini. "
             "`knockon run -- COMMAND` records any other program's changes."
         )
 
@@ -19,7 +20,7 @@ def check_host(host: str) -> None:
 def answer_hook(host: str, folder: str | None) -> None:
     payload = hook.read_payload()
     # A payload's `cwd` follows the agent's `cd`, even out of the project, so it comes second.
-    places = (os.environ.get("CLAUDE_PROJECT_DIR"), hook.parse(payload).get("cwd"))
+    places = (os.environ.get(f"{host.upper()}_PROJECT_DIR"), hook.parse(payload).get("cwd"))
     known = (place for place in places if isinstance(place, str) and os.path.isdir(place))
     try:
         check_host(host)

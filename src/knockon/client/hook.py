@@ -8,18 +8,20 @@ import os
 import select
 import time
 
-from knockon.client import wire
+from knockon.client import dialects, presence, wire
+from knockon.client.dialects import READING_TOOLS as READING_TOOLS
 
 MAX_PAYLOAD_BYTES = 64 * 2**20
 TOOL_LIMIT_S = 50
+HOLD_LIMIT_S = 560
+"""For a call that awaits a person, where the installed hook's timeout is known to allow it."""
 STOP_LIMIT_S = 580
+PROBE_EVENT = "KnockonProbe"
+"""The daemon answers it with its `session_id`, and records nothing."""
 _INPUT_LIMIT_S = 3
 _RESTART_GAP_S = 30
-READING_TOOLS = frozenset(
-    {"Read", "Glob", "Grep", "LS", "LSP", "WebFetch", "WebSearch", "ToolSearch", "Skill"}
-    | {"Agent", "Task", "TaskCreate", "TaskUpdate", "TaskList", "TaskGet", "TaskOutput"}
-    | {"TodoWrite", "AskUserQuestion", "EnterPlanMode", "ExitPlanMode", "BashOutput"}
-)
+_HOLD_MARGIN_S = 5
+_RETRY_GAP_S = 0.2
 
 
 def read_payload() -> bytes:
@@ -65,52 +67,101 @@ def parse(payload: bytes) -> dict[str, object]:
     return document if isinstance(document, dict) else {}
 
 
-def answer(host: str, workspace: str, state: str, payload: bytes) -> None:
-    """Print the reply to `payload`."""
+def answer(
+    host: str,
+    workspace: str,
+    state: str,
+    payload: bytes,
+    hold_limit_s: float = TOOL_LIMIT_S,
+    run: str = "",
+) -> None:
+    """Print the reply to `payload`. `run` is the key of the run that brought this very hook."""
     try:
-        if len(payload) > MAX_PAYLOAD_BYTES:
-            cause = f"the hook payload is over the limit of {MAX_PAYLOAD_BYTES >> 20} MB"
-            reply = _fallback(state, payload, cause, "Do the work in smaller pieces.")
-        else:
-            limit_s = STOP_LIMIT_S if _peek(payload, "hook_event_name") == "Stop" else TOOL_LIMIT_S
-            reply = _ask(host, workspace, state, payload, time.monotonic() + limit_s)
+        reply = _Errand(host, workspace, state, payload, hold_limit_s, run).reply()
         while reply:
             reply = reply[os.write(1, reply) :]
     except Exception as error:  # noqa: BLE001 - a traceback's exit code would read as a verdict
         os.write(2, f"Knockon's hook failed: {error!r}. Run `knockon doctor`.\n".encode())
 
 
-def _ask(
-    host: str,
-    workspace: str,
-    state: str,
-    payload: bytes,
-    deadline: float,
-    *,
-    may_start: bool = True,
-) -> bytes:
-    run = "".join(filter(str.isalnum, os.environ.get("KNOCKON_RUN", "")))
-    target = f"/v1/hooks/{host}?run={run}&sent={time.time()}"
-    left_s = deadline - time.monotonic()
-    try:
-        status, reply = wire.request(state, "agent", "POST", target, payload, timeout_s=left_s)
-    except wire.NoAnswerError as error:
-        cause, remedy = str(error), "Run `knockon stop`, then `knockon start`."
-        if not error.listening:
+class _Errand:
+    """Takes one payload to the daemon."""
+
+    def __init__(
+        self, host: str, workspace: str, state: str, payload: bytes, hold_limit_s: float, run: str
+    ) -> None:
+        self._host, self._workspace, self._state, self._payload = host, workspace, state, payload
+        event = _peek(payload, "hook_event_name")
+        limit_s = STOP_LIMIT_S if event in dialects.STOP_EVENTS else TOOL_LIMIT_S
+        self._deadline = time.monotonic() + limit_s
+        self._hold_deadline = time.monotonic() + hold_limit_s
+        self._run = "".join(filter(str.isalnum, run or os.environ.get("KNOCKON_RUN", "")))
+        asks = event in dialects.BEFORE_EVENTS and presence.host_asks(host)
+        self._target = f"/v1/hooks/{host}?run={self._run}&from_run={bool(run)}&asks={asks}"
+
+    def reply(self, *, may_start: bool = True) -> bytes:
+        if len(self._payload) > MAX_PAYLOAD_BYTES:
+            cause = f"the hook payload is over the limit of {MAX_PAYLOAD_BYTES >> 20} MB"
+            return self._fallback(cause, "Do the work in smaller pieces.")
+        try:
+            status, reply = self._post(0, self._deadline)
+        except wire.NoAnswerError as error:
+            cause, remedy = str(error), "Run `knockon stop`, then `knockon start`."
+            if not error.listening:
+                remedy = self._revive() if may_start else ""
+                if remedy == "ready":
+                    return self.reply(may_start=False)
+            return self._fallback(cause, remedy or "Run `knockon start`.")
+        if status == 200 and (not reply or parse(reply)):
+            return reply
+        if status == 202 and parse(reply):
+            return self._hold(reply)
+        cause = str(parse(reply).get("error") or "its answer was garbled").rstrip(".")
+        return self._fallback(cause, "Run `knockon doctor`.")
+
+    def _hold(self, denial: bytes) -> bytes:
+        """Wait for a person's answer, through a restart. Whatever else happens, it is `denial`."""
+        from pathlib import Path
+
+        from knockon.client.places import is_running, last_daemon
+
+        state, outage_ends = Path(self._state), 0.0
+        while (hold_s := self._hold_deadline - time.monotonic() - _HOLD_MARGIN_S) > 0:
             try:
-                remedy = _revive(workspace, state, parse(payload)) if may_start else ""
-            except OSError as fault:
-                remedy = f"It could not be started ({fault}). Run `knockon doctor`."
-            if remedy == "ready":
-                return _ask(host, workspace, state, payload, deadline, may_start=False)
-        return _fallback(state, payload, cause, remedy or "Run `knockon start`.")
-    if status == 200 and (not reply or parse(reply)):
-        return reply
-    cause = str(parse(reply).get("error") or "its answer was garbled").rstrip(".")
-    return _fallback(state, payload, cause, "Run `knockon doctor`.")
+                status, reply = self._post(hold_s, self._hold_deadline)
+            except wire.NoAnswerError as error:
+                if error.listening:
+                    break
+            else:
+                if status == 200 and (not reply or parse(reply)):
+                    return reply
+                if status != 503:
+                    break
+            time.sleep(_RETRY_GAP_S)  # A daemon that is dying holds its lock a moment longer.
+            outage_ends = outage_ends or time.monotonic() + _RESTART_GAP_S
+            if last_daemon(state).get("stopped") or time.monotonic() > outage_ends:
+                break
+            if not is_running(state):
+                self._revive()
+        return denial
+
+    def _post(self, hold_s: float, deadline: float) -> tuple[int, bytes]:
+        target = f"{self._target}&hold_s={hold_s:.1f}&sent={time.time()}"
+        left_s = max(deadline - time.monotonic(), 0.01)
+        return wire.request(self._state, "agent", "POST", target, self._payload, timeout_s=left_s)
+
+    def _revive(self) -> str:
+        try:
+            event = parse(self._payload)
+            return _revive(self._host, self._workspace, self._state, event, self._run)
+        except OSError as fault:
+            return f"It could not be started ({fault}). Run `knockon doctor`."
+
+    def _fallback(self, cause: str, remedy: str) -> bytes:
+        return _fallback(self._host, self._state, self._payload, cause, remedy)
 
 
-def _revive(workspace: str, state: str, event: dict[str, object]) -> str:
+def _revive(host: str, workspace: str, state: str, event: dict[str, object], run: str) -> str:
     """Start a daemon for a new session, or after a crash; never against the operator's stop.
 
     Returns "ready", or what to tell the user, or nothing if it was not for us to start.
@@ -127,10 +178,10 @@ def _revive(workspace: str, state: str, event: dict[str, object]) -> str:
     last = last_daemon(connection.state)
     later = "It is starting; try again in a few seconds."
     if not connection.workspace.is_dir():
-        return f"Its hooks are for {workspace}, which is gone. Run `knockon attach claude` again."
+        return f"Its hooks are for {workspace}, which is gone. Run `knockon attach {host}` again."
     # Compaction fires SessionStart in the middle of a session, and a run brings its own daemon.
     is_new = event.get("hook_event_name") == "SessionStart" and event.get("source") != "compact"
-    if event and (not last or (is_new and not connection.run)):
+    if event and (not last or (is_new and not run)):
         outcome = [later]
 
         def start() -> None:
@@ -155,7 +206,7 @@ def _revive(workspace: str, state: str, event: dict[str, object]) -> str:
     return later
 
 
-def _fallback(state: str, payload: bytes, cause: str, remedy: str) -> bytes:
+def _fallback(host: str, state: str, payload: bytes, cause: str, remedy: str) -> bytes:
     """The reply when the daemon gave none: its last mode decides."""
     import json
     from pathlib import Path
@@ -165,12 +216,11 @@ def _fallback(state: str, payload: bytes, cause: str, remedy: str) -> bytes:
     mode = last_daemon(Path(state)).get("mode", "advise")
     event = parse(payload) if len(payload) <= MAX_PAYLOAD_BYTES else {}
     name, tool = (event.get(key) or _peek(payload, key) for key in ("hook_event_name", "tool_name"))
-    may_write = str(tool) not in READING_TOOLS
-    if mode == "enforce" and name == "PreToolUse" and may_write:
+    may_write = not dialects.only_reads(host, str(tool))
+    if mode == "enforce" and name in dialects.BEFORE_EVENTS and may_write:
         reason = f"Knockon cannot protect this call, because {cause}. {remedy}"
-        decision = {"permissionDecision": "deny", "permissionDecisionReason": reason}
-        return json.dumps({"hookSpecificOutput": {"hookEventName": name, **decision}}).encode()
-    if name and (mode == "observe" or not may_write or name in ("PostToolBatch", "SessionEnd")):
+        return json.dumps(dialects.denial(host, reason)).encode()
+    if name and (mode == "observe" or not may_write or name in dialects.QUIET_EVENTS):
         return b""
     warning = f"Knockon is not recording or checking this step, because {cause}. {remedy}"
     return json.dumps({"systemMessage": warning}).encode()

@@ -1,0 +1,97 @@
+"""Gemini CLI's hook dialect. It gives no call an id, and does not tell a subagent's calls apart."""
+
+import os
+import re
+from dataclasses import replace
+
+from knockon.client.dialects import Reply
+from knockon.hosts import lifecycle
+from knockon.hosts.drafts import read_edit
+from knockon.runtime.actions import Call, Outcome
+from knockon.runtime.liveness import is_alive
+from knockon.schemas.records import Action
+
+HOST = "gemini"
+_SHELL = "run_shell_command"
+_WRAPPING = re.compile(r"\A<untrusted_context>\n|\n</untrusted_context>\Z")
+_EXIT_CODE = re.compile(
+    r"\nExit Code: (\d{1,3})(?:\n(?:Signal|Background PIDs|Process Group PGID): .*)*\Z"
+)
+_JOB = re.compile(r"Command (?:moved to background \(|is running in background\. )PID: (\d{1,9})")
+_SENT_BACK = re.compile(r"^Knockon: not done yet", re.MULTILINE)
+
+
+class Hook(lifecycle.Hook):
+    host = HOST
+
+    async def _dispatch(self) -> Reply | None:
+        await self._abandon(self._is_finished_job)
+        match self._payload.hook_event_name:
+            case "BeforeTool":
+                return (await self._before())[1]
+            case "AfterTool":
+                action, reply = await self._after()
+                if (job := _JOB.match(self._output())) and action.id in self._begun:
+                    self._begun[action.id] = replace(self._begun[action.id], job=int(job[1]))
+                return reply
+            case "PreCompress" if not self._is_delegating():
+                # It comes before every request to the model, so the last reply's calls are over.
+                await self._abandon(self._is_own_foreground)
+            case "BeforeAgent" if not self._is_own_words():
+                await self._prompt()
+            case "AfterAgent":
+                await self._abandon(self._is_own_foreground)
+                return await self._stop()
+        return None
+
+    def _describe(self, call: Call) -> Call:
+        payload = self._payload
+        if call.tool == _SHELL:
+            cwd = os.path.normpath(os.path.join(self._cwd, payload.given("dir_path")))
+            return replace(call, command=payload.given("command"), cwd=cwd)
+        if call.tool in ("replace", "write_file") and payload.given("file_path"):
+            path = os.path.join(self._cwd, payload.given("file_path"))
+            intent = payload.given("instruction") or call.intent
+            drafts = read_edit(path, payload.tool_input)
+            return replace(call, paths=(path,), drafts=drafts, intent=intent)
+        return call
+
+    async def _clear_way(self, call: Call) -> None:
+        # Edits are serial, so one that is still open was refused. Shell calls may overlap.
+        if call.paths != () and not self._is_delegating():
+            await self._abandon(self._is_own_edit)
+
+    def _outcome(self) -> tuple[Outcome, bool]:
+        response, output = self._payload.tool_response, self._output()
+        if isinstance(response, dict) and response.get("error"):
+            return Outcome(result="failed", output=output), False
+        if self._payload.tool_name != _SHELL:
+            return Outcome(), False
+        found = _EXIT_CODE.search(output[-1000:])
+        code = int(found[1]) if found else 0 if output.startswith("Output: ") else None
+        outcome = Outcome(result="failed" if code else "ok", exit_code=code, output=output)
+        return outcome, bool(_JOB.match(output))
+
+    def _question(self, reason: str) -> Reply:
+        return {"decision": "ask", "systemMessage": reason}
+
+    def _note(self, text: str) -> Reply | None:
+        # Gemini CLI drops context that is given before a call.
+        self._runtime.messenger.remember(self._session.id, text)
+        return None
+
+    def _output(self) -> str:
+        response = self._payload.tool_response
+        content = response.get("llmContent") if isinstance(response, dict) else None
+        return _WRAPPING.sub("", content) if isinstance(content, str) else ""
+
+    def _is_own_words(self) -> bool:
+        """A refused stop comes back as a prompt, which must not start the count of them anew."""
+        return bool(self._session.sent_back and _SENT_BACK.search(self._payload.prompt))
+
+    def _is_delegating(self) -> bool:
+        return any(action.tool == "invoke_agent" for action in self._running())
+
+    def _is_finished_job(self, action: Action) -> bool:
+        begun = self._begun.get(action.id)
+        return begun is not None and begun.job is not None and not is_alive(begun.job)
