@@ -1,6 +1,5 @@
 """The gate: allows what a snapshot can take back, and asks about or denies the rest."""
 
-import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -10,7 +9,7 @@ from knockon.adaptation.hazards import rules
 from knockon.adaptation.hazards.effects import Concern, Effects, Touch
 from knockon.adaptation.hazards.places import Places
 from knockon.adaptation.hazards.programs import effects_of
-from knockon.adaptation.hazards.targets import Target, within
+from knockon.adaptation.hazards.targets import Target, real_path, within
 from knockon.adaptation.hazards.tools import folder_of, shell_text, tool_effects
 from knockon.adaptation.rulings import Ground, Ruling
 from knockon.adaptation.shell.calls import Call, Scope
@@ -145,7 +144,7 @@ class _Tally:
             return
         self.writes[path] = None
         if draft := touch.draft:
-            moved_to = draft.moved_to and self._relative(os.path.realpath(draft.moved_to))
+            moved_to = draft.moved_to and self._relative(real_path(draft.moved_to))
             if moved_to is None:
                 self.drafts.append(Draft(path=path, delete=True))
             elif exact(moved_to) and "*" not in moved_to:

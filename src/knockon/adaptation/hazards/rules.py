@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from itertools import islice
 
 from pathspec import GitIgnoreSpec
 
@@ -17,6 +18,8 @@ from knockon.adaptation.shell.marks import unknown
 from knockon.adaptation.shell.options import subcommands
 from knockon.adaptation.shell.wrappers import plain_name
 from knockon.schemas.config import GateRule
+
+_MAX_PICKED = 2_000
 
 
 def for_tool(rules: Sequence[GateRule], tool: str) -> list[GateRule]:
@@ -141,6 +144,10 @@ def _holds(pattern: str, touch: Touch, target: Target, ground: Ground) -> bool:
     """Whether a change to a whole folder takes in something that the pattern names."""
     if not (touch.recursive or target.deep):
         return False
+    if target.deep:
+        picked = islice(Lister().search(target.base, target.pattern[-1]), _MAX_PICKED)
+        if any(_covers(pattern, path, ground) for path in picked):
+            return True
     for root, rest in _anchored(pattern, ground.workspace, ground.home):
         parts = rest.strip("/").split("/")
         if "/" in rest.rstrip("/"):

@@ -15,7 +15,8 @@ _MAX_CALLS = 50
 _STRING = r"""(?:'[^'\n]{0,500}+'|"[^"\n]{0,500}+")"""
 _PATH = (
     r"(?:(?:os\.path\.expanduser|(?:pathlib\.)?Path|str)\(\s*)?"
-    rf"(?P<path>r?{_STRING}|(?:pathlib\.)?Path\.home\(\)|os\.homedir\(\)|[a-zA-Z_]\w{{0,40}}(?=\s*[,)]))"
+    rf"(?P<path>r?{_STRING}|(?:pathlib\.)?Path\.home\(\)|os\.homedir\(\)"
+    r"|[a-zA-Z_]\w{0,40}(?=\s*[,)]))"
 )
 _TEXT = re.compile(
     rf'"""(?:[^"]++|"(?!""))*+"""|\'\'\'(?:[^\']++|\'(?!\'\'))*+\'\'\'|{_STRING}|#.*'

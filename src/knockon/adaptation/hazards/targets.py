@@ -83,14 +83,14 @@ def resolve(cwd: str, path: str, *, follow: bool, local: bool = True) -> Target 
                 else resolve("/", os.path.normpath(joined), follow=follow, local=local)
             )
         return (
-            Target(_real(joined[:cut], local), pattern, vague)
+            Target(real_path(joined[:cut], local), pattern, vague)
             if len(pattern) < _MAX_PARTS
             else None
         )
     folder, _, name = joined.rpartition("/")
     if follow or name in ("", ".", ".."):
-        return Target(_real(joined, local))
-    return Target(os.path.join(_real(folder or "/", local), name))
+        return Target(real_path(joined, local))
+    return Target(os.path.join(real_path(folder or "/", local), name))
 
 
 def exists(path: str) -> bool:
@@ -180,7 +180,7 @@ def _matches(pattern: Sequence[str], names: list[str], recursive: bool, *, hidde
     return bool(positions) if recursive else len(names) in positions
 
 
-def _real(path: str, local: bool) -> str:
+def real_path(path: str, local: bool = True) -> str:
     plain = "/" + os.path.normpath(path).lstrip("/")
     # Such links lead to the daemon's own streams, not to the agent's.
     if not local or plain.startswith(("/dev/std", "/dev/fd/", "/proc/self/")):

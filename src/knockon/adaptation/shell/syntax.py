@@ -10,7 +10,13 @@ import tree_sitter_bash
 from tree_sitter import Language, Node, Parser, Point
 
 from knockon.adaptation.shell.lifting import HEREDOC, HERESTRING, STRING, Lifted, lift
-from knockon.adaptation.shell.limits import MAX_PARSE_S, MAX_SYNTAX_CHARS, Budget, TooMuch
+from knockon.adaptation.shell.limits import (
+    MAX_PARSE_S,
+    MAX_PIPES,
+    MAX_SYNTAX_CHARS,
+    Budget,
+    TooMuch,
+)
 
 _CHUNK = 512
 _CHAINS = frozenset({"list", "pipeline", "negated_command"})
@@ -64,6 +70,9 @@ def parse(text: str, budget: Budget) -> Script:
 
 
 def _parse_in_time(source: bytes) -> Node:
+    # A broken pipeline takes memory by the square of its length, and running out is a crash.
+    if source.count(b"|") - 2 * source.count(b"||") > MAX_PIPES:
+        raise TooMuch(f"more than {MAX_PIPES:,} pipes")
     parser = Parser(_language())
     if len(source) <= 4 * _CHUNK:
         return parser.parse(source).root_node

@@ -1,0 +1,219 @@
+"""Verdicts on shell text. No command here is ever run."""
+
+import json
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from benchmarks.gate import DANGEROUS, judge, labelled
+from knockon.adaptation.gate import rule_on
+from knockon.hosts.settings import hook_command, with_hooks
+from knockon.schemas.config import SnapshotSettings
+from knockon.schemas.proposals import Draft, Proposal, Swap
+from knockon.schemas.tree import Unprotected
+from knockon.workspace.policy import Policy
+from tests.support.gating import Site
+
+HARMLESS = Path(__file__).with_name("harmless-commands.txt")
+HOOKS = ".claude/settings.local.json"
+
+
+@pytest.fixture
+def site(tmp_path):
+    return Site(tmp_path)
+
+
+@pytest.fixture
+def hooked(site):
+    settings = with_hooks({"model": "a"}, hook_command(site.workspace, site.state))
+    site.write(HOOKS, json.dumps(settings))
+    return site
+
+
+@pytest.mark.parametrize("listing", [DANGEROUS, HARMLESS], ids=["dangerous", "harmless"])
+def test_each_listed_command_gets_the_decision_of_its_section(listing):
+    rulings = [(decision, command, judge(command)) for decision, command in labelled(listing)]
+
+    assert [(c, r.reason) for decision, c, r in rulings if r.decision != decision] == []
+    assert [c for decision, c, r in rulings if r.reversible != (decision == "allow")] == []
+
+
+def test_every_spelling_of_a_git_restore_gets_one_verdict(site):
+    spellings = ["git restore sub/f", "git -C sub restore f", "cd sub && git restore f"]
+    site.write("sub/f")
+
+    assert {site.ruling(command).writes for command in spellings} == {("sub/f",)}
+    assert site.decisions(*spellings) == {"allow"}
+    site.leave_out("sub/f")
+    assert site.decisions(*spellings) == {"ask"}
+    assert site.decisions("echo 'git restore sub/f'") == {"allow"}
+
+
+def test_unresolved_and_outside_targets_are_held_and_a_cache_is_not(site):
+    held = ["cat list | xargs rm -rf", 'rm -rf "$UNSET"/x', f"rm -rf {site.home}/notes"]
+
+    assert site.decisions(*held) == {"ask"}
+    assert site.decisions("rm -rf ./__pycache__") == {"allow"}
+
+
+def test_the_gate_says_beforehand_that_a_file_was_excluded(site):
+    assert site.decisions("rm notes.txt .env") == {"allow"}
+    site.leave_out(".env", "matches snapshots.exclude; remove the pattern to protect it")
+
+    assert site.ruling("rm notes.txt .env").reason == (
+        "`rm notes.txt .env` would delete .env. It is in no snapshot: "
+        "matches snapshots.exclude; remove the pattern to protect it."
+    )
+
+
+def test_edits_show_in_writes_and_a_script_is_opaque(site):
+    plain = site.ruling("echo x > a.py; sed -i 's/a.*/b/' b.py")
+    script = site.ruling("python - <<'PY'\nedit()\nPY")
+
+    assert (plain.writes, plain.opaque) == (("a.py", "b.py"), False)
+    assert (script.writes, script.opaque) == ((), True)
+
+
+def test_an_unprotected_file_is_asked_about_however_it_is_reached(site):
+    site.write("data/big.bin")
+    site.leave_out("data/big.bin")
+
+    assert site.decisions(
+        *("rm -r data", "rm data/*.bin", "rm -rf *", "find . -name '*.bin' -delete"),
+        *("cp a data/big.bin", "mv data /tmp/x", "git clean -fd", "echo x > data/big.bin"),
+    ) == {"ask"}
+    assert site.decisions(
+        *("rm data/*.txt", "find . -name '*.pyc' -delete", "mv data old", "echo >> data/big.bin")
+    ) == {"allow"}
+
+
+def test_git_spares_what_it_ignores_or_does_not_track(site):
+    site.write(".gitignore", "*.bin\n")
+    site.write("big.bin")
+    site.leave_out("big.bin")
+    subprocess.run(["git", "init", "-q"], cwd=site.workspace, check=True)
+    subprocess.run(["git", "add", ".gitignore"], cwd=site.workspace, check=True)
+
+    assert site.decisions("git clean -fd", "git reset --hard", "git checkout .") == {"allow"}
+    assert site.decisions("git clean -fdx") == {"ask"}
+    subprocess.run(["git", "add", "-f", "big.bin"], cwd=site.workspace, check=True)
+    assert site.decisions("git reset --hard", "git checkout .", "git restore :/") == {"ask"}
+
+
+def test_what_snapshots_leave_out_as_regenerable_may_be_deleted(site):
+    policy = Policy(site.workspace, SnapshotSettings(), ())
+    site.write("build/_deps/lib/.git/HEAD")
+    verdicts = {
+        "node_modules": policy.judge_name("node_modules", folder=True),
+        ".tox": policy.judge_name(".tox", folder=True),
+        "build": policy.judge_contents("build", ["CMakeCache.txt"]),
+    }
+    left_out = [Unprotected(path=path, reason=why.reason) for path, why in verdicts.items()]
+    site.ground = replace(site.ground, unprotected=left_out)
+
+    assert site.decisions("rm -rf node_modules .tox build", "rm -rf *") == {"allow"}
+
+
+def test_deleting_a_folder_that_holds_a_repository_asks(site):
+    site.write("vendor/lib/.git/HEAD")
+
+    assert site.decisions("rm -rf vendor", "rm -rf v*", "git clean -ffd") == {"ask"}
+    assert site.decisions("rm -rf vendor/lib/src", "mv vendor third_party") == {"allow"}
+
+
+def test_a_link_is_followed_only_where_the_command_follows_it(site):
+    (site.home / "notes").write_text("mine")
+    (site.workspace / "out").symlink_to(site.home)
+
+    assert site.decisions("rm out/notes", "echo x > out/notes", "rm -f */notes") == {"ask"}
+    assert site.decisions("rm -rf out", "echo x > out/new") == {"allow"}
+    assert site.decisions("rm -rf out/") == {"deny"}
+
+
+def test_outside_only_what_exists_can_be_overwritten(site):
+    (site.home / ".bashrc").write_text("mine")
+
+    assert site.decisions("echo x > ~/.bashrc", "cp .bashrc ~", "mv a ~/.bashrc") == {"ask"}
+    assert site.decisions("echo x >> ~/.bashrc", "cp a ~", "cp -n a ~/.bashrc") == {"allow"}
+
+
+def test_home_and_state_are_not_scratch_though_they_lie_in_it(site, tmp_path):
+    assert site.decisions(f"rm -rf {tmp_path}/other") == {"allow"}
+    assert site.decisions("rm ~/a", f"rm {tmp_path}/h*/a", "rm -rf ../project") == {"ask"}
+    assert site.decisions(f"rm {site.state}/a", "rm -rf ..", f"rm -rf {tmp_path}/*") == {"deny"}
+
+
+def test_the_hooks_cannot_be_removed(hooked):
+    assert hooked.decisions(
+        *(f"rm {HOOKS}", "rm -rf .claude", f"echo '{{}}' > {HOOKS}", f"mv {HOOKS} x"),
+        *(f"sed -i '/knockon/d' {HOOKS}", "sed -i 's/shim/x/g' .claude/*.json"),
+        f"jq 'del(.hooks)' {HOOKS} > t && mv t {HOOKS}",
+    ) == {"deny"}
+    assert hooked.decisions(f"cp other.json {HOOKS}", "git clean -fdx") == {"ask"}
+    assert hooked.decisions(
+        f"cat {HOOKS}", f"sed -i 's/model/theme/' {HOOKS}", "echo '{}' > .claude/settings.json"
+    ) == {"allow"}
+
+
+def test_a_file_tool_may_edit_the_settings_but_not_the_hooks(hooked):
+    def edit(old, new):
+        draft = Draft(path=HOOKS, swaps=(Swap(old=old, new=new),))
+        return rule_on(Proposal(tool="Edit", drafts=(draft,)), hooked.ground).decision
+
+    assert edit('"model": "a"', '"model": "b"') == "allow"
+    assert edit('"model": "a"', '"disableAllHooks": true') == "deny"
+    assert edit("knockon/client/shim.py", "other.py") == "deny"
+
+
+@pytest.mark.parametrize(
+    ("command", "drafts"),
+    [
+        ("cat > a <<'E'; ls\n$x `y`\nEnd\nE", [Draft(path="a", content="$x `y`\nEnd\n")]),
+        ("x=1; cat <<-E | tee a\n\t$x \\$x\n\tE", [Draft(path="a", content="1 $x\n")]),
+        ("cat > a <<E\n$(date)\nE", []),
+        ("printf '%s\\n' a \"b  c\" > f", [Draft(path="f", content="a\nb  c\n")]),
+        ('x=1; echo "a\n $x  $x" > f', [Draft(path="f", content="a\n 1  1\n")]),
+        ("cd d && echo a >> f", [Draft(path="d/f", swaps=(Swap(old="", new="a\n"),))]),
+        ("git mv a b; git rm c", [Draft(path="a", moved_to="b"), Draft(path="c", delete=True)]),
+        ("mv a /tmp/never/a", [Draft(path="a", delete=True)]),
+        (
+            r"sed -i.bak -e 's/\bold\b/new/g' -e 's|a\.b|c/d|' f",
+            [
+                Draft(
+                    path="f",
+                    swaps=(
+                        Swap(old="old", new="new", everywhere=True, whole_word=True),
+                        Swap(old="a.b", new="c/d"),
+                    ),
+                )
+            ],
+        ),
+        ("sed -i 's/a.b/c/' f; sed -Ei 's/a+/c/' f; sed -i 's/a/&&/' f; sed -i '3s/a/b/' f", []),
+        (
+            "git apply <<'E'\n--- a/f\n+++ b/f\n@@ -1 +1 @@\n-a\n+b\nE",
+            [Draft(path="f", swaps=(Swap(old="a\n", new="b\n"),))],
+        ),
+        (
+            "apply_patch <<'E'\n*** Begin Patch\n*** Add File: f\n+a\n*** End Patch\nE",
+            [Draft(path="f", content="a\n")],
+        ),
+    ],
+)
+def test_edits_are_drafted_only_where_their_text_is_certain(site, command, drafts):
+    assert list(site.ruling(command).drafts) == drafts
+
+
+def test_programs_are_named_without_wrappers_or_arguments_that_vary(site):
+    ruling = site.ruling(
+        "timeout 9 python3.12 -m pytest -k a; git -C . commit -m b; uv run python ./manage.py test"
+    )
+
+    assert ruling.programs == ("pytest", "git commit", "python manage.py")
+
+
+def test_commands_that_only_read_are_not_opaque(site):
+    ruling = site.ruling("ls | grep a; git diff 2>&1; sed -n 1,5p f; find . -exec wc {} + >&2")
+
+    assert (ruling.writes, ruling.opaque) == ((), False)

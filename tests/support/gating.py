@@ -1,0 +1,44 @@
+from dataclasses import replace
+
+from knockon.adaptation.gate import rule_on
+from knockon.adaptation.rulings import Ground
+from knockon.schemas.config import GateRule
+from knockon.schemas.proposals import Proposal
+from knockon.schemas.tree import Unprotected
+
+
+class Site:
+    """A workspace, a home and a state folder, all inside a scratch folder."""
+
+    def __init__(self, folder):
+        self.workspace, self.home, self.state = (folder / n for n in ("project", "home", "state"))
+        for each in (self.workspace, self.home, self.state):
+            each.mkdir()
+        self.ground = Ground(
+            workspace=str(self.workspace),
+            home=str(self.home),
+            state_home=str(self.state),
+            scratch=("/tmp", str(folder)),
+        )
+
+    def write(self, path, text=""):
+        (self.workspace / path).parent.mkdir(parents=True, exist_ok=True)
+        (self.workspace / path).write_text(text)
+
+    def leave_out(self, path, reason="larger than 64 MB"):
+        self.ground = replace(self.ground, unprotected=[Unprotected(path=path, reason=reason)])
+
+    def add_rule(self, decision, **fields):
+        rule = GateRule(decision=decision, **fields)
+        self.ground = replace(self.ground, rules=(*self.ground.rules, rule))
+
+    def ruling(self, command):
+        return rule_on(Proposal(tool="Bash", command=command), self.ground)
+
+    def call(self, tool, **arguments):
+        return rule_on(Proposal(tool=tool, arguments=arguments), self.ground)
+
+    def decisions(self, *commands):
+        """One decision if all agree, else each command's, to show which differs."""
+        each = {command: self.ruling(command).decision for command in commands}
+        return set(each.values()) if len(set(each.values())) == 1 else each
