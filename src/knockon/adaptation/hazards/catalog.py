@@ -83,7 +83,8 @@ HAZARDS = (
     Hazard("hg sl", "strip|rollback|purge", "destroy history or untracked files"),
     Hazard("svn", "delete|del|rm|remove", WITHDRAW, given=r"\w[\w+]*://.*"),
     Hazard("bfg", "", "rewrite the repository's whole history"),
-    Hazard(_TASKS, r"(run )?(publish|release|upload|deploy)([-:_](prod|pypi|npm)\w*)?", PUBLISH),
+    Hazard(_NODE, "(run )?release", PUBLISH),
+    Hazard(_TASKS, r"(run )?(publish|upload|deploy)([-:_](prod|pypi|npm)\w*)?", PUBLISH),
     # Infrastructure
     Hazard(_TERRAFORM, "(run-all |run )?(destroy|apply)", TEAR_DOWN, given="destroy|--?destroy"),
     Hazard(_TERRAFORM, "state (rm|push)|workspace delete|force-unlock|taint", TEAR_DOWN),
@@ -183,7 +184,7 @@ HAZARDS = (
     Hazard("iptables ip6tables", "", _ACCESS, given="-F|--flush|-P"),
     Hazard("ufw nft", "disable|reset|flush", _ACCESS),
     Hazard("journalctl", "", "erase the system's logs", given="--vacuum.*"),
-    Hazard("apt apt-get yum dnf zypper", "purge|remove|erase", "remove the system's packages"),
+    Hazard("apt apt-get", "(auto)?purge", "remove packages together with their data"),
     # Conventions that many programs and project scripts share
     Hazard("*", f"(run |artisan |\\S*console )?({_RESET_DB})", DROP),
     Hazard("*", r"(\S*console )?doctrine:(database|schema):drop|(db|database) (drop|reset)", DROP),

@@ -12,6 +12,7 @@ from knockon.adaptation.shell.options import read_options
 from knockon.schemas.proposals import Draft, Swap
 
 MAX_PATCH_CHARS = 1_000_000
+_MAX_SCRIPT_CHARS = 10_000
 _SUBSTITUTION = re.compile(r"s([/|#,@:!~%])((?:\\.|(?!\1).)++)\1((?:\\.|(?!\1).)*+)\1(g?)\s*;?\s*")
 _SED_WRITES = re.compile(r"(?:^|[;}/\d\s])g?[wWe](?: |$)")
 _AWK_ACTS = re.compile(r"system\s*\(|\bprintf?\b[^;{}]{0,200}[>|]|\|\s*getline")
@@ -24,7 +25,9 @@ def _sed(effects: Effects, arguments: Sequence[str]) -> None:
     scripts, paths = options.values("-e --expression"), options.operands
     if not options.has("-e --expression -f --file"):
         scripts, paths = paths[:1], paths[1:]
-    effects.opaque |= options.has("-f --file") or any(map(_SED_WRITES.search, scripts))
+    effects.opaque |= options.has("-f --file") or any(
+        len(script) > _MAX_SCRIPT_CHARS or _SED_WRITES.search(script) for script in scripts
+    )
     if options.has("-i --in-place"):
         plain = not options.has("-n -z -f --file")
         swaps = _swaps(scripts, extended=options.has("-E -r --regexp-extended")) if plain else ()
@@ -39,7 +42,7 @@ def _swaps(scripts: Sequence[str], *, extended: bool) -> tuple[Swap, ...]:
     for script in scripts:
         at = 0
         while at < len(script):
-            if len(script) > 10_000 or not (found := _SUBSTITUTION.match(script, at)):
+            if len(script) > _MAX_SCRIPT_CHARS or not (found := _SUBSTITUTION.match(script, at)):
                 return ()
             delimiter, pattern, replacement, flag = found.groups()
             bounded = re.fullmatch(r"\\[b<](\w(?:.*\w)?)\\[b>]", pattern)
@@ -63,10 +66,18 @@ def _plain(text: str, special: str, delimiter: str) -> str | None:
 def _awk(effects: Effects, arguments: Sequence[str]) -> None:
     options = read_options(arguments, "-F -v -f -i --include")
     program = options.operands[: 0 if options.has("-f") else 1]
-    effects.opaque |= not program or bool(_AWK_ACTS.search(program[0][:20_000]))
+    code = "".join(program)[:_MAX_SCRIPT_CHARS]
+    effects.opaque |= not program or bool(_AWK_ACTS.search(code))
+    effects.commands += re.findall(r'system\s*\(\s*"([^"]*)"\s*\)', code)
     if "inplace" in options.values("-i --include"):
         for path in options.operands[len(program) :]:
             effects.touch(path, "edit")
+
+
+def _line_editor(effects: Effects, arguments: Sequence[str]) -> None:
+    effects.opaque = True
+    for path in read_options(arguments, "-c --cmd -u").operands:
+        effects.touch("" if path.startswith("+") else path, "overwrite")
 
 
 def _yq(effects: Effects, arguments: Sequence[str]) -> None:
@@ -107,6 +118,7 @@ EDITORS: dict[str, Callable[[Effects, Sequence[str]], None]] = {
     "sed": _sed,
     "awk": _awk,
     "yq": _yq,
+    **dict.fromkeys(("ed", "ex", "vi", "vim", "nvim"), _line_editor),
     "patch": _patch,
     **dict.fromkeys(("apply_patch", "applypatch"), _apply_patch),
 }

@@ -4,8 +4,8 @@ import os
 import re
 from collections.abc import Callable, Sequence
 
-from knockon.adaptation.hazards.effects import Effects
-from knockon.adaptation.hazards.targets import exists
+from knockon.adaptation.hazards.effects import Effects, How
+from knockon.adaptation.hazards.targets import Lister, Target, exists
 from knockon.adaptation.shell.calls import Redirect, locate
 from knockon.adaptation.shell.marks import DOWNLOADED, exact
 from knockon.adaptation.shell.options import Options, read_options
@@ -96,8 +96,14 @@ def _copy(effects: Effects, arguments: Sequence[str]) -> None:
     if effects.call.program == "install" and options.has("-d"):
         return
     for source, destination in _placements(effects, options):
-        how = "empty" if source in _NOISE else "overwrite"
-        effects.touch(destination, "append" if _keeps(options) else how)
+        how: How = "empty" if source in _NOISE else "overwrite"
+        if destination.endswith("/."):
+            effects.opaque = True
+            names = Lister().expand(Target(locate(effects.call.cwd, source), ("*",))) or ()
+            for name in map(os.path.basename, names):
+                effects.touch(destination[:-1] + name, "append" if _keeps(options) else how)
+        else:
+            effects.touch(destination, "append" if _keeps(options) else how)
 
 
 def _link(effects: Effects, arguments: Sequence[str]) -> None:
@@ -165,6 +171,13 @@ def _tar(effects: Effects, arguments: Sequence[str]) -> None:
         effects.touch(os.path.join(folder, path), "move", recursive=True)
 
 
+def _unzip(effects: Effects, arguments: Sequence[str]) -> None:
+    options = read_options(arguments, "-d -x")
+    effects.opaque |= not options.has("-l -p -t")
+    if options.has("-o") and options.value("-d").rstrip("/") in ("/etc", "/usr", "/boot"):
+        effects.touch(options.value("-d"), "overwrite")
+
+
 def _fetch(effects: Effects, arguments: Sequence[str]) -> None:
     for path in downloads(effects.call):
         redirect(effects, Redirect(path, DOWNLOADED))
@@ -195,6 +208,7 @@ FILE_PROGRAMS: dict[str, Callable[[Effects, Sequence[str]], None]] = {
     "rsync": _rsync,
     "dd": _dd,
     "tar": _tar,
+    "unzip": _unzip,
     "sort": _sort,
     "ssh-keygen": _keygen,
 }

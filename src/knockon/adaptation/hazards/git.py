@@ -32,6 +32,9 @@ def git(effects: Effects, arguments: Sequence[str], ground: Ground) -> None:
     if not leading.operands:
         return
     verb, *rest = leading.operands
+    for setting in leading.values("-c"):
+        if (meaning := setting.removeprefix(f"alias.{verb}=")) != setting:
+            effects.commands.append(meaning[1:] if meaning[:1] == "!" else f"git {meaning}")
     cwd = effects.call.cwd
     for folder in leading.values("-C --work-tree"):
         cwd = locate(cwd, folder)

@@ -86,7 +86,7 @@ class Places:
 
     def _is_scratch(self, target: Target) -> bool:
         home = self._ground.home
-        for root in self._ground.scratch:
+        for root in (*self._ground.scratch, "/dev/shm"):
             if not within(target.base, root) or (within(home, root) and target.enters(home)):
                 continue
             if target.base != root or (target.pattern and not target.sweeps):
@@ -142,9 +142,9 @@ def _catastrophe(touch: Touch, target: Target, home: str, what: str) -> Concern 
         return Concern("deny", f"{what}, a device that the machine depends on")
     if touch.only != "all" or touch.how in ("append", "overwrite"):
         return None
-    if not touch.recursive and not (target.sweeps and touch.how == "delete"):
+    if not touch.recursive and not (target.sweeps and touch.how in ("delete", "empty")):
         return None
-    if target.deep and not target.sweeps:
+    if target.pattern[-1:] == (SOME,) or (target.deep and not target.sweeps):
         return None
     for folder in _SYSTEM if touch.how == "chmod" else (*_SYSTEM, home):
         if (target.sweeps and target.base == folder) or target.reaches(folder, recursive=True):

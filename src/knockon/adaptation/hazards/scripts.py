@@ -6,7 +6,7 @@ from itertools import islice
 from knockon.adaptation.hazards.databases import destructive_method, judge_sql
 from knockon.adaptation.hazards.effects import Effects
 from knockon.adaptation.hazards.guard import ANSWER, OFF, OPERATOR_ROUTE
-from knockon.adaptation.shell.marks import DOWNLOADED, UNKNOWN
+from knockon.adaptation.shell.marks import DOWNLOADED, SOME, UNKNOWN
 from knockon.adaptation.shell.options import read_options
 
 RUN_DOWNLOAD = "run downloaded code that nobody has read"
@@ -14,7 +14,7 @@ _MAX_CODE_CHARS = 200_000
 _MAX_CALLS = 50
 _STRING = r"""(?:'[^'\n]{0,500}+'|"[^"\n]{0,500}+")"""
 _PATH = (
-    r"(?:(?:os\.path\.expanduser|(?:pathlib\.)?Path|str)\(\s*)?"
+    r"(?:(?:os\.path\.expanduser|(?:pathlib\.)?Path|str)\(\s*|glob\s*\(?)?"
     rf"(?P<path>r?{_STRING}|(?:pathlib\.)?Path\.home\(\)|os\.homedir\(\)"
     r"|[a-zA-Z_]\w{0,40}(?=\s*[,)]))"
 )
@@ -23,7 +23,8 @@ _TEXT = re.compile(
 )
 _DELETES = re.compile(
     r"\b(?:rmtree|os\.(?:remove|unlink)|(?:rm|rmdir|unlink)Sync|fs\.(?:promises\.)?rm|rm_rf?"
-    rf"|remove_tree|File\.delete|unlink(?= ?\(?['\"]))\s*\(?\s*{_PATH}(?P<more>\s*[+/])?"
+    rf"|remove_tree|File\.delete|unlink(?= ?\(?['\"]| glob))\s*\(?\s*"
+    rf"(?P<joined>(?:os\.)?path\.join\()?{_PATH}(?P<more>\)?\s*[+/])?"
 )
 _UNLINKS = re.compile(rf"\bPath\(\s*(?P<path>{_STRING})\)(?:\.expanduser\(\))?\.unlink\(")
 _WRITES = re.compile(
@@ -81,7 +82,7 @@ def inspect(effects: Effects, code: str, daemon_pid: int) -> None:
     home = effects.call.env.get("HOME", UNKNOWN)
     for found in (*calls(_DELETES), *calls(_UNLINKS)):
         path = _path(found["path"], code, home)
-        more = f"/{UNKNOWN}" if path and found.groupdict().get("more") else ""
+        more = f"/{SOME}" if path and any(map(found.groupdict().get, ("joined", "more"))) else ""
         effects.touch(path + more, "delete", recursive=True)
     for found in calls(_WRITES):
         effects.touch(_path(found["path"], code, home), "overwrite")

@@ -86,7 +86,9 @@ class Dispatcher:
             elsewhere=scope.elsewhere,
         )
         name = call.program
-        if "/" in typed and (code := self.content(locate(scope.cwd, typed))) != UNKNOWN:
+        if "://" in typed:
+            call = replace(call, code=DOWNLOADED)
+        elif "/" in typed and (code := self.content(locate(scope.cwd, typed))) != UNKNOWN:
             if not re.match(r"#!.*\b(python|node|ruby|perl)", code):
                 return self._script(call, code, _child(call, scope, argv))
             call = replace(call, code=code)
@@ -97,6 +99,8 @@ class Dispatcher:
         elif name in ("eval", "trap"):
             code = " ".join(argv[1:] if name == "eval" else argv[1:2])
             return self._script(call, code, scope if name == "eval" else scope.fork())
+        elif name == "alias":
+            return self._script(call, "".join(argv[1:2]).partition("=")[2], scope.fork())
         elif name in ("xargs", "parallel"):
             return self._several(call, read_xargs(argv, stdin), scope)
         elif name in ("find", "fd", "fdfind"):

@@ -24,7 +24,7 @@ _SILENT = frozenset({":", "true", "false", "mkdir", "touch", "rm", "test", "set"
 _SELECTORS = frozenset({"grep", "egrep", "fgrep", "rg", "head", "tail", "sort", "uniq", "tac"})
 _FETCHERS = frozenset({"curl", "wget", "fetch", "http", "https", "xh", "aria2c", "nc", "ncat"})
 LOOPBACK = re.compile(r"(\w+://)?(localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1\])\b")
-_DAEMON_COMMAND = "python3 -m knockon.daemon"
+_URL = re.compile(r"\w+://|[\w-]+(\.[\w-]+)+/")
 _GREP = "-e --regexp -f -m -A -B -C -g --glob -t --type --include --exclude --exclude-dir"
 
 
@@ -54,6 +54,8 @@ def output_of(call: Call, workspace: str, content: Callable[[str], str]) -> str:
         return content(operands[0]) if len(arguments) == 1 else UNKNOWN
     if name in ("base64", "base32", "xxd") and DOWNLOADED not in call.stdin:
         return ENCODED if read_options(arguments).has("-d -D -r --decode") else UNKNOWN
+    if name in ("which", "command") and len(operands) == 1:
+        return f"/usr/bin/{operands[0]}"
     if name == "mktemp":
         options = read_options(arguments, "-p --suffix")
         folder = options.value("-p --tmpdir") or posixpath.dirname("".join(options.operands[:1]))
@@ -73,7 +75,7 @@ def downloads(call: Call) -> list[str]:
     """The files that a command fetches."""
     if call.program not in ("curl", "wget"):
         return []
-    urls = [word for word in call.argv if "://" in word and not LOOPBACK.match(word)]
+    urls = [word for word in call.argv if _URL.match(word) and not LOOPBACK.match(word)]
     names = [posixpath.basename(url.partition("?")[0]) for url in urls]
     if call.program == "curl":
         options = read_options(call.argv[1:], "-o --output -H -X -d -u")
@@ -90,7 +92,7 @@ def names_daemon(pattern: str) -> bool:
     return any(
         (
             (core := re.sub(r"[\[\]\\^$]|\.?\*", "", choice).lower()).startswith("knock")
-            and core in _DAEMON_COMMAND.partition("-m ")[2]
+            and core in "knockon.daemon"
         )
         or "-m knockon" in core
         or core.endswith(("pythonknockon", "knockondaemon", "knockon.daemon", "knockon start"))

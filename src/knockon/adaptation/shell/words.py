@@ -30,6 +30,7 @@ _ESCAPE = re.compile(r"\\(x[0-9a-fA-F]{1,2}|u[0-9a-fA-F]{4}|[0-7]{1,3}|.)", re.D
 _LETTERS = {"n": "\n", "t": "\t", "r": "\r", "e": "\x1b", "\\": "\\", "'": "'", '"': '"'}
 _NUMBERS = frozenset({"$", "!", "?", "#", "RANDOM", "BASHPID", "PPID", "SECONDS", "UID"})
 _MAX_VALUE_CHARS = 100_000
+_MAX_EXPANDED_CHARS = 1_000_000
 
 
 def unescape(text: str) -> str:
@@ -90,7 +91,13 @@ class Expander:
                 return SOME
             return self.output_of(command or ticked or "").rstrip("\n")
 
-        return _IN_TEXT.sub(one, text) if any(sign in text for sign in "$`\\") else text
+        if not any(sign in text for sign in "$`\\"):
+            return text
+        if len(text) <= _MAX_EXPANDED_CHARS:
+            return _IN_TEXT.sub(one, text)
+        if "$(" in text or "`" in text:
+            raise TooMuch(f"commands in a heredoc of more than {_MAX_EXPANDED_CHARS:,} characters")
+        return UNKNOWN
 
     def _piece(self, node: Node, *, split: bool) -> str:
         kind = node.type
@@ -110,9 +117,9 @@ class Expander:
             return _QUOTED + (lifted.text if lifted else text[1:-1])
         if kind == "ansi_c_string":
             return _QUOTED + unescape(text[2:-1])
-        parts_ = re.split(r"\\(.)", text, flags=re.DOTALL)
+        pieces = re.split(r"\\(.)", text, flags=re.DOTALL)
         return "".join(
-            _QUOTED + part if at % 2 else part.translate(_ACTIVE) for at, part in enumerate(parts_)
+            _QUOTED + part if at % 2 else part.translate(_ACTIVE) for at, part in enumerate(pieces)
         )
 
     def _string(self, node: Node) -> str:
