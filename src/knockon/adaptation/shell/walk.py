@@ -123,7 +123,8 @@ class ShellReader:
         self.budget.spend(commands=1)
         node, redirects, cwd = stage.node, list(stage.redirects), scope.cwd
         expander = self._expander(script, scope, stdin)
-        pieces, env = [], {}
+        pieces: list[Node] = []
+        env: dict[str, str] = {}
         for child in node.children if node and node.type == "command" else ():
             if child.type == "variable_assignment":
                 env.update([self._assignment(script, child, scope)])
