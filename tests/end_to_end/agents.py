@@ -1,11 +1,13 @@
 """A real agent with a scripted model.
 
-A client is a module like `tests.support.claude`: `folder()` says where its program is, `command()`
-and `environment()` how to start it, and `heard()` and `reply()` speak its model's protocol.
+A client is a module like `tests.support.claude`: `folder()` says where its program is, `command()`,
+`environment()` and `home_files()` how to start it, `trust()` takes the user's trust step, and
+`heard()` and `reply()` speak its model's protocol.
 """
 
 import json
 import os
+import shutil
 import sys
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler
@@ -14,6 +16,9 @@ from pathlib import Path
 import pytest
 
 from tests.end_to_end import enclosure
+from tests.support.trees import write
+
+MODEL_URL = "http://{}:{}".format(*enclosure.MODEL_ADDRESS)
 
 
 @dataclass(frozen=True)
@@ -37,8 +42,13 @@ class Agent:
         self._client = client
         self.home = folder / "home"
         self.scratch = folder / "tmp"
+        self._tools = folder / "tools"
         self.home.mkdir(parents=True)
+        self._tools.mkdir()
+        if node := shutil.which("node"):
+            (self._tools / "node").symlink_to(node)
         self.scratch.mkdir()
+        write(self.home, client.home_files(MODEL_URL))
 
     def converse(self, project, script, *, under=(), flags=()):
         """Give the agent a task, started by the command `under`, and play `script` as its model.
@@ -65,13 +75,14 @@ class Agent:
             def log_message(self, *arguments):
                 pass
 
-        path = [client.folder(), Path(sys.executable).parent, "/usr/bin", "/bin"]
+        # Only node is linked, since the folder that holds it may hold a developer's own agents.
+        path = [client.folder(), Path(sys.executable).parent, self._tools, "/usr/bin", "/bin"]
         env = {
             "PATH": os.pathsep.join(map(str, path)),
             "HOME": str(self.home),
             "TMPDIR": str(self.scratch),
             "KNOCKON_HOME": os.environ["KNOCKON_HOME"],
-            **client.environment("http://{}:{}".format(*enclosure.MODEL_ADDRESS)),
+            **client.environment(MODEL_URL),
         }
         argv = [*under, *client.command("Do the task."), *flags]
         done = enclosure.run_enclosed(argv, cwd=project.root, env=env, handler=Model)

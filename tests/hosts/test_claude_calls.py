@@ -166,11 +166,14 @@ def test_a_bad_payload_is_explained_and_the_next_call_is_recorded(make_project):
         assert cause in host.send(payload)["hookSpecificOutput"]["permissionDecisionReason"]
     assert host.fire("EventFromTheFuture", novelty=[1]) is None
     assert host.fire("UserPromptSubmit", prompt="\ud800") is None
-    host.call("large \ud800", {"large.txt": ""}, "\ud800\0" + "echo large; " * 100_000)
+    host.call("large \ud800", {"large.txt": ""}, f"\ud800\0echo '{'large ' * 200_000}'")
 
     (action,) = project.log()
     assert action["changed"] == ["large.txt"]
     assert len(json.dumps(action)) < 5000
+    unread = host.before("many", "\ud800\0" + "echo large; " * 100_000)["hookSpecificOutput"]
+    assert unread["permissionDecision"] == "ask"
+    assert "without being examined in full" in unread["permissionDecisionReason"]
 
 
 def test_the_hook_command_follows_the_project_and_never_exits_with_a_verdict(

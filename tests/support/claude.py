@@ -5,6 +5,7 @@ import uuid
 from pathlib import Path
 
 NAME = "Claude Code"
+HOST = "claude"
 _PACKAGES = Path(__file__).parents[2] / ".cache/clients/claude/node_modules/@anthropic-ai"
 
 
@@ -28,8 +29,20 @@ def environment(model_url):
     }
 
 
+def home_files(model_url):
+    return {}
+
+
+def trust(home, root):
+    """Headless, it runs a project's hooks without asking."""
+
+
 def bash(text):
     return "Bash", {"command": text}
+
+
+def write_file(path, content):
+    return "Write", {"file_path": str(path), "content": content}
 
 
 def heard(request):
