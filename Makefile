@@ -44,7 +44,13 @@ $(INSTALLED): pyproject.toml requirements-dev.txt
 
 # The real agents and MCP server that the end-to-end tests drive. Those tests skip without them,
 # except in CI.
-clients: $(CLIENTS:%=.cache/clients/%)
+clients: $(CLIENTS:%=.cache/clients/%) .cache/clients/langgraph/.installed
+
+# Kept out of .venv, where its pytest plugin would slow down every test that runs pytest.
+.cache/clients/langgraph/.installed: examples/requirements.txt | $(INSTALLED)
+	rm -rf $(@D)
+	$(BIN)/python -m pip install -q --disable-pip-version-check --no-deps --target $(@D) -r $<
+	touch $@
 
 .cache/clients/%:
 	@if command -v npm >/dev/null; then \

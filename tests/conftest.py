@@ -20,6 +20,8 @@ def make_project(tmp_path, monkeypatch):
     monkeypatch.setenv("KNOCKON_HOME", str(tmp_path / "state"))
     monkeypatch.setenv("KNOCKON_PYTHON", sys.executable)
     monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
+    # The projects borrow our packages, whose pytest plugins are slow to load and beside the point.
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     projects = []
 

@@ -1,12 +1,15 @@
 import asyncio
 import inspect
+import socket
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
 import knockon
+from knockon.client import wire
 from knockon.client.places import is_running
 from tests.support.projects import SHOP
 from tests.support.trees import write
@@ -144,3 +147,16 @@ def test_in_advise_mode_the_work_goes_on_with_a_warning(make_project):
 
     assert (action.id, action.feedback) == (None, "")
     assert (project.root / "NOTES.md").exists()
+
+
+def test_a_sandbox_that_bars_sockets_is_named_instead_of_waited_out(make_project, monkeypatch):
+    project = make_project()
+
+    class Barred(socket.socket):
+        def connect(self, address):
+            raise PermissionError
+
+    monkeypatch.setattr(wire, "_socket", SimpleNamespace(**vars(socket) | {"socket": Barred}))
+
+    with pytest.raises(knockon.KnockonError, match="Run the command outside the sandbox"):
+        project.start()

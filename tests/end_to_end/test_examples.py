@@ -5,7 +5,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.end_to_end.agents import require
+
 EXAMPLE = Path(__file__).parents[2] / "examples/langgraph_agent.py"
+LANGGRAPH = Path(__file__).parents[2] / ".cache/clients/langgraph"
 
 # What `--model` loads, in place of the `langchain` package and a provider.
 CHAT_MODELS = """
@@ -32,6 +35,8 @@ def init_chat_model(name):
 
 
 def run_example(*arguments, **env):
+    require(LANGGRAPH.exists(), "LangGraph is not installed; `make clients` installs it")
+    env["PYTHONPATH"] = os.pathsep.join(filter(None, (str(LANGGRAPH), env.get("PYTHONPATH"))))
     untraced = {k: v for k, v in os.environ.items() if not k.startswith(("LANGSMITH", "LANGCHAIN"))}
     argv = [sys.executable, EXAMPLE, *arguments]
     return subprocess.run(argv, env=untraced | env, capture_output=True, text=True, timeout=180)

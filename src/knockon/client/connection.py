@@ -23,6 +23,8 @@ _ERRORS = {404: NotFoundError, 503: UnavailableError}
 class UnreachableError(UnavailableError):
     def __init__(self, workspace: Path, cause: wire.NoAnswerError) -> None:
         remedy = "`knockon stop`, then `knockon start`" if cause.listening else "`knockon start`"
+        if isinstance(cause, wire.BarredError):
+            remedy = "the command outside the sandbox"
         super().__init__(f"Cannot reach Knockon for {workspace}: {cause}. Run {remedy}.")
         self.listening = cause.listening
 
@@ -39,7 +41,8 @@ class Connection:
     def __init__(self, workspace: Path, state: Path | None = None) -> None:
         self.workspace = workspace
         self.state = state or state_folder(workspace)
-        self.run = os.environ.get("KNOCKON_RUN", "")
+        # On GitHub Actions, Gemini CLI passes on only the variables that bear its own name.
+        self.run = os.environ.get("KNOCKON_RUN") or os.environ.get("GEMINI_CLI_KNOCKON_RUN", "")
         """Set for a program that `knockon run` started, which acts as an agent."""
         self.role = "agent" if self.run else "operator"
 

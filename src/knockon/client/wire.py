@@ -16,6 +16,14 @@ class NoAnswerError(Exception):
         self.listening = listening
 
 
+class BarredError(NoAnswerError):
+    """This process may not use the socket. Neither waiting nor another daemon would help."""
+
+    def __init__(self) -> None:
+        cause = "this process is not allowed to connect to it, as happens in a sandbox"
+        super().__init__(cause, listening=True)
+
+
 def address(folder: str, role: str) -> tuple[str, int | None]:
     """Where `role`'s socket is, and a descriptor to keep open while that path is in use."""
     path = os.path.join(folder, f"{role}.sock")
@@ -66,6 +74,8 @@ def request(
                 raise NoAnswerError("its answer was garbled", listening=True)
     except (TimeoutError, BlockingIOError):
         raise NoAnswerError("it did not answer in time", listening=True) from None
+    except PermissionError:
+        raise BarredError from None
     except OSError as error:
         cause = f"the connection broke ({error.strerror})" if listening else "it is not running"
         raise NoAnswerError(cause, listening=False) from None
