@@ -4,14 +4,11 @@ import sys
 import pytest
 
 from tests.support.projects import SHOP, Project
+from tests.support.watching import Watched
 
 
 @pytest.fixture
-def make_project(tmp_path, monkeypatch):
-    """Makes projects under a throwaway HOME, and ends their daemons afterwards.
-
-    `only` names the observers to run: none by default, and all of them for `None`.
-    """
+def throwaway_home(tmp_path, monkeypatch):
     for name in list(os.environ):
         if name.startswith(("KNOCKON_", "GIT_", "XDG_", "CLAUDE")):
             monkeypatch.delenv(name)
@@ -23,6 +20,29 @@ def make_project(tmp_path, monkeypatch):
     # The projects borrow our packages, whose pytest plugins are slow to load and beside the point.
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+
+
+@pytest.fixture
+def watch(tmp_path, throwaway_home):
+    """Makes projects that a runtime in this process watches. `config` is TOML."""
+    projects = []
+
+    def make(files=SHOP, *, only, config=""):
+        config = f'python = "{sys.executable}"\n{config}' if "python =" not in config else config
+        projects.append(Watched(tmp_path / f"watched{len(projects)}", files, only, config))
+        return projects[-1]
+
+    yield make
+    for project in projects:
+        project.close()
+
+
+@pytest.fixture
+def make_project(tmp_path, throwaway_home):
+    """Makes projects under a throwaway HOME, and ends their daemons afterwards.
+
+    `only` names the observers to run: none by default, and all of them for `None`.
+    """
     projects = []
 
     def make(files=SHOP, *, only=(), config="", name="project"):

@@ -6,13 +6,41 @@ from knockon.errors import Denied, KnockonError
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from knockon.client.sidecar import connect
+    from knockon.observers.context import Context
+    from knockon.observers.identity import answers_from
+    from knockon.observers.protocol import Observer, Traits
+    from knockon.schemas.sightings import Answer, Observation, Projection, Sighting, fingerprint
+    from knockon.workspace.mirror import Mirror
 
-__all__ = ["Denied", "KnockonError", "connect"]
+__all__ = [
+    "Answer",
+    "Context",
+    "Denied",
+    "KnockonError",
+    "Mirror",
+    "Observation",
+    "Observer",
+    "Projection",
+    "Sighting",
+    "Traits",
+    "answers_from",
+    "connect",
+    "fingerprint",
+]
+_HOMES = {
+    "client.sidecar": ("connect",),
+    "observers.context": ("Context",),
+    "observers.identity": ("answers_from",),
+    "observers.protocol": ("Observer", "Traits"),
+    "schemas.sightings": ("Answer", "Observation", "Projection", "Sighting", "fingerprint"),
+    "workspace.mirror": ("Mirror",),
+}
 
 
 def __getattr__(name: str) -> object:
-    if name == "connect":
-        from knockon.client.sidecar import connect
+    from importlib import import_module
 
-        return connect
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"knockon.{module}"), name)
     raise AttributeError(f"module 'knockon' has no attribute {name!r}")

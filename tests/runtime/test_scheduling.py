@@ -1,76 +1,10 @@
 """Observers that are slow, loud, destructive or broken, run by the real runtime."""
 
 import asyncio
-import contextlib
 
-from knockon.observers.identity import answers_from
-from knockon.runtime.actions import Call, Outcome
-from knockon.runtime.runtime import Runtime
 from knockon.runtime.wording import MAX_CHARS
-from knockon.schemas.config import Config
-from knockon.schemas.sightings import Observation, Sighting, fingerprint
+from tests.support.checkers import Checker, running
 from tests.support.trees import write
-
-
-class Checker:
-    """Objects to every line of `a.txt` that begins with "bad"."""
-
-    name = "checker"
-    layer = "immediate"
-    access = "files"
-
-    async def describe(self, mirror):
-        return "Looks for bad lines."
-
-    async def observe(self, mirror, changed):
-        lines = enumerate((mirror.root / "a.txt").read_text().splitlines(), start=1)
-        sightings = (
-            Sighting(
-                rule="bad",
-                path="a.txt",
-                gist=fingerprint(text),
-                source=fingerprint(text),
-                subject=f"a.txt:{line}",
-                line=line,
-                message=text,
-                severity="medium",
-            )
-            for line, text in lines
-            if text.startswith("bad")
-        )
-        return Observation(status="complete", sightings=tuple(sightings))
-
-    async def probe(self, mirror, wanted):
-        return answers_from(await self.observe(mirror, None), wanted, mirror.tree)
-
-    async def close(self):
-        pass
-
-
-class Driver:
-    def __init__(self, runtime, session):
-        self.runtime, self.session = runtime, session
-
-    async def edit(self, text, wait_s=60):
-        action = await self.runtime.actions.begin(self.session, Call(tool="edit"))
-        write(self.runtime.state.workspace, {"a.txt": text})
-        action = await self.runtime.actions.end(action.id, Outcome())
-        return await self.runtime.messenger.after(action, wait_s)
-
-
-@contextlib.asynccontextmanager
-async def running(tmp_path, text, *observers):
-    write(tmp_path / "project", {"a.txt": text})
-    (tmp_path / "state").mkdir()
-    runtime = Runtime(tmp_path / "project", tmp_path / "state", Config())
-    await runtime.start(observers=lambda project, codemap: observers)
-    work = asyncio.create_task(runtime.run())
-    try:
-        yield Driver(runtime, await runtime.sessions.join("python", "key"))
-    finally:
-        work.cancel()
-        await asyncio.wait([work])
-        await runtime.close()
 
 
 def test_a_slow_result_is_not_told_after_the_next_call_mended_it(tmp_path):

@@ -82,8 +82,9 @@ def add_reading_routes(app: FastAPI, runtime: Runtime) -> None:
 
     @app.get("/v1/findings", **needs("read"))
     async def findings(all: bool = False, after: Cursor = 0, limit: Limit = 200) -> Response:
-        """Open findings, or with `all` the closed and accepted ones too, oldest first."""
-        opened = (f for f in runtime.findings.live.values() if f.state == "open")
+        """Open findings, oldest first; with `all`, minor advice and closed ones too."""
+        live = runtime.findings.live.values()
+        opened = (f for f in live if f.state == "open" and not _is_minor(f))
         records = (
             catalog.findings(after=after) if all else (f for f in opened if number(f.id) > after)
         )
@@ -141,6 +142,10 @@ def add_reading_routes(app: FastAPI, runtime: Runtime) -> None:
             for e in batch
         ]
         return reply({"items": items, "next": batch[-1].seq if batch else after})
+
+
+def _is_minor(finding: Finding) -> bool:
+    return finding.advice and finding.sighting.severity == "low"
 
 
 def page(records: Iterator[R], limit: int, view: Callable[[R], views.Json]) -> Response:

@@ -103,6 +103,7 @@ def report(runtime: Runtime, session: Session | None) -> Json:
         "actions": [action_view(runtime, action) for action in sessions.actions(session)],
         "findings": [finding_view(finding) for finding in findings],
         "checkpoints": [checkpoint_view(c) for c in asked if c.session in members][::-1],
+        "signals": [plain(signal) for signal in runtime.findings.signals.open.values()],
         "other_findings": len({f.id for f in runtime.findings.open()} - {f.id for f in findings}),
         "observers": observers_view(runtime),
         "unprotected": [plain(each) for each in runtime.recorder.tracker.unprotected()],

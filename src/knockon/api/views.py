@@ -71,6 +71,9 @@ def finding_view(finding: Finding) -> Json:
         "state": finding.state,
         "replayed": finding.replayed,
         "in_progress": finding.in_progress,
+        "advice": finding.advice,
+        "score": sighting.score,
+        "hides": sighting.hides,
         "note": finding.note,
         "accepted": finding.accepted,
         "opened": timestamp(finding.opened or None),
@@ -100,6 +103,7 @@ def baseline_findings(runtime: Runtime) -> list[Finding]:
             absent_at=0,
             seen_at=lane.ledger.standing.origin,
             opened=0,
+            advice=lane.stage.is_advice(sighting),
             verdict="preexisting",
             note="It was there at the start, or came with content that moved the baseline.",
         )

@@ -12,7 +12,7 @@ import typer
 from knockon.cli.daemons import borrowed, catch_up
 from knockon.cli.hook_checks import examine_hooks
 from knockon.cli.options import AsJson, Folder, shared
-from knockon.cli.render import listed, observer_state
+from knockon.cli.render import at_work, listed, observer_state
 from knockon.cli.terminal import count, say, say_json
 from knockon.client.connection import Connection
 from knockon.client.dialects import HOSTS
@@ -48,7 +48,7 @@ def doctor(folder: Folder = None, as_json: AsJson = False) -> None:
         say_json({"ok": healthy, "checks": [asdict(check) for check in checks]})
     else:
         for check in checks:
-            say(_MARKS[check.status], (f" {check.name:<10} ", "cyan"), check.detail)
+            say(_MARKS[check.status], (f" {check.name:<12} ", "cyan"), check.detail)
     raise typer.Exit(0 if healthy else 1)
 
 
@@ -82,14 +82,14 @@ def _daemon(connection: Connection, kept: contextlib.ExitStack) -> Iterator[Chec
         yield Check(
             "undo", "warning", f"Does not cover {listed(files)}; `knockon status` says why."
         )
-    for observer in observers:
+    for observer in at_work(observers):
         name, detail = observer["name"], observer_state(observer)
         if observer["status"] == "pending":
             yield Check(
                 name, "warning", f"Still running after {_TRIAL_S} s: {observer['description']}"
             )
         elif not observer["checked"]:
-            yield Check(name, "failed", detail)
+            yield Check(name, "warning" if observer["advisory"] else "failed", detail)
         else:
             yield Check(name, "warning" if observer["unchecked"] else "ok", detail)
 

@@ -44,7 +44,7 @@ def show(action: ActionId, folder: Folder = None, as_json: AsJson = False) -> No
 
 def findings(
     everything: Annotated[
-        bool, typer.Option("--all", help="Include closed, accepted and pre-existing ones.")
+        bool, typer.Option("--all", help="Include minor advice, and closed and old findings.")
     ] = False,
     folder: Folder = None,
     as_json: AsJson = False,
@@ -71,7 +71,7 @@ def _list_findings(found: list[Json], observers: list[Json]) -> None:
                 "dim",
             )
         )
-    elif all(observer["checked"] for observer in observers):
+    elif render.all_checked(observers):
         say(("No new findings.", "green"))
     else:
         say(("No new findings so far, but not everything has been checked.", "yellow"))
@@ -138,12 +138,12 @@ def undo(
 def check(folder: Folder = None, as_json: AsJson = False) -> None:
     """Run every observer in full on the tree as it is.
 
-    Exits with 1 if new findings are open, or if an observer could not check.
+    Exits with 1 if new findings other than advice are open, or if an observer could not check.
     """
     with borrowed(shared.connection(), may_be_new=True) as connection:
         observers = catch_up(connection, afresh=True)["observers"]
         found = all_pages(connection, "/v1/findings")
-    clean = not found and all(observer["checked"] for observer in observers)
+    clean = all(finding["advice"] for finding in found) and render.all_checked(observers)
     if shared.json:
         say_json({"clean": clean, "findings": found, "observers": observers})
     else:

@@ -156,7 +156,7 @@ def finding_groups(findings: Sequence[Json]) -> None:
 
 def finding_lines(finding: Json, *, with_blame: bool = True) -> None:
     flags = [finding["state"]] * (finding["state"] != "open")
-    flags += ["work in progress"] * finding["in_progress"]
+    flags += ["work in progress"] * finding["in_progress"] + ["advice"] * finding["advice"]
     say(
         (f"{finding['id']:<5} ", "bold"),
         (f"{finding['severity']:<7}", _SEVERITY[finding["severity"]]),
@@ -244,14 +244,24 @@ def observer_state(observer: Json) -> str:
     return ", ".join(["partly checked" if observer["unchecked"] else "checked", *details])
 
 
+def at_work(observers: Sequence[Json]) -> list[Json]:
+    """Without those that this project has no use for."""
+    return [each for each in observers if not (each["idle"] and each["status"] != "unknown")]
+
+
+def all_checked(observers: Sequence[Json]) -> bool:
+    return all(each["checked"] or each["advisory"] for each in observers)
+
+
 def observer_lines(observers: Sequence[Json]) -> None:
-    for observer in observers:
+    for observer in at_work(observers):
         style = "yellow" if observer["unchecked"] else _STATUS.get(observer["status"], "red")
-        say((f"  {observer['name']:<8} ", "cyan"), (observer_state(observer), style))
+        say((f"  {observer['name']:<12} ", "cyan"), (observer_state(observer), style))
 
 
 def warn_unchecked(observers: Sequence[Json]) -> None:
-    pending = [each["name"] for each in observers if each["status"] == "pending"]
+    binding = (each for each in at_work(observers) if not each["advisory"])
+    pending = [each["name"] for each in binding if each["status"] == "pending"]
     if pending:
         note((f"Not checked yet: {', '.join(pending)}. `knockon wait` waits for them.", "yellow"))
     for observer in observers:
@@ -267,8 +277,14 @@ def introduction(status: Json, out: Callable[..., None] = say) -> None:
         f" is watching {status['workspace']}",
         f" ({count(status['files'], 'file')}, {status['mode']} mode)",
     )
-    for observer in status["observers"]:
-        out((f"  {observer['name']:<8} ", "cyan"), observer["description"])
+    observers = at_work(status["observers"])
+    # Whatever runs the project's code is named, since that can reach a port or a database.
+    quiet = [each["name"] for each in observers if each["advisory"] and not each["runs_code"]]
+    for observer in observers:
+        if observer["name"] not in quiet:
+            out((f"  {observer['name']:<12} ", "cyan"), observer["description"])
+    if quiet:
+        out((f"  {'advice':<12} ", "cyan"), f"For the report: {', '.join(quiet)}.")
     if status["unprotected"]:
         paths = [
             each["path"] for each in status["unprotected"] if "__pycache__" not in each["path"]

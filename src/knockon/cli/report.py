@@ -3,7 +3,7 @@
 import re
 
 from knockon.cli.daemons import Json
-from knockon.cli.render import blame, by_cause, headline, listed, observer_state, remarks
+from knockon.cli.render import at_work, blame, by_cause, headline, listed, observer_state, remarks
 from knockon.cli.terminal import count, harmless, one_line, say
 
 _MAX_ROWS = 50
@@ -20,8 +20,11 @@ def markdown(report: Json) -> str:
     actions, findings = report["actions"], report["findings"]
     writes = [action for action in actions if action["changed"] or action["packages"]]
     files = {path for action in writes for path in action["changed"]}
+    advice = [f for f in findings if f["advice"] and f["state"] == "open"]
+    findings = [f for f in findings if not f["advice"]]
     by_state = {
         "Open findings": [f for f in findings if f["state"] == "open"],
+        "Silenced, not fixed": [f for f in findings if f["state"] == "silenced"],
         "Accepted": [f for f in findings if f["state"] == "accepted"],
         "Found and closed": [f for f in findings if f["state"] in ("fixed", "removed")],
     }
@@ -43,12 +46,25 @@ def markdown(report: Json) -> str:
         lines += ["", NO_HOOK]
     for title, group in by_state.items():
         lines += _section(title, list(map(_group, by_cause(group))), "knockon findings --all")
+    patterns = [s["text"] for s in report["signals"] if s["kind"] in ("cluster", "decline")]
+    rows = [*(f"- {_text(text, 400)}" for text in patterns), *map(_advice, advice)]
+    lines += _section("Advice", rows, "knockon findings --all")
+    outlook = [
+        f"- {observer['name']}, {_text(each['horizon'], 40)}: {_text(each['text'], 400)}"
+        for observer in (report["observers"] if writes else ())
+        for each in observer["projections"]
+    ]
+    lines += _section("Outlook", outlook, "knockon status --json")
     denied = [_denial(action) for action in actions if action["result"] == "denied"]
     lines += _section("Not run", denied, "knockon log")
     asked = [_checkpoint(each) for each in report["checkpoints"]]
     lines += _section("Checkpoints", asked, "knockon checkpoints --all")
     lines += _section("Changes", [_action(action) for action in writes], "knockon log")
-    checks = [f"- {o['name']}: {_text(observer_state(o), 1500)}" for o in report["observers"]]
+    observers = at_work(report["observers"])
+    shown = [each for each in observers if not (each["advisory"] and each["checked"])]
+    checks = [f"- {each['name']}: {_text(observer_state(each), 1500)}" for each in shown]
+    if advisers := [each["name"] for each in observers if each not in shown]:
+        checks.append(f"- for advice: {', '.join(advisers)}")
     return harmless("\n".join([*lines, *_section("Checks", checks, "knockon status")]) + "\n")
 
 
@@ -86,6 +102,12 @@ def _action(action: Json) -> str:
     what = _code(headline(action)) if headline(action) else ""
     changed = f" → {_text(listed(action['changed']), 400)}" if action["changed"] else ""
     return f"- {action['id']} {_text(action['tool'], 60)} {what}{changed}{flags}"
+
+
+def _advice(finding: Json) -> str:
+    cause = f" ({finding['causes'][0]['action']})" if finding["verdict"] == "confirmed" else ""
+    place = f"{finding['id']} {finding['observer']} {_code(finding['subject'])}"
+    return f"- {place}{cause}: {_text(finding['message'], 400)}"
 
 
 def _denial(action: Json) -> str:

@@ -1,8 +1,10 @@
 """What the runtime asks of an observer."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Literal, Protocol, TypeAlias, runtime_checkable
 
+from knockon.errors import KnockonError
 from knockon.schemas.sightings import (
     Answer,
     Layer,
@@ -13,11 +15,33 @@ from knockon.schemas.sightings import (
     TestRef,
     Trial,
 )
+from knockon.schemas.tree import Tree
 from knockon.workspace.mirror import Mirror
 
 Access: TypeAlias = Literal["tree", "files", "execute"]
 """`tree`: only `mirror.tree` and `mirror.read`. `files`: reads the folder too. `execute`: runs
 code that may write there, so the folder is put right before each call."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Traits:
+    """What an observer may say about itself, in an attribute called `traits`."""
+
+    advisory: bool = False
+    """All of its sightings are advice, so no stop waits for it, and its faults fail no run."""
+    slow: bool = False
+    """It runs only when the agent is quiet, or when somebody waits for it."""
+    declines: Mapping[str, float] = field(default_factory=dict)
+    """For some of its measures, the change, with its sign, that counts as a decline."""
+    idle: Callable[[Tree], str] = lambda tree: ""
+    """Why it has nothing to check in a tree, if so. That spares it a folder and a turn."""
+
+
+def traits_of(observer: "Observer") -> Traits:
+    traits = getattr(observer, "traits", None) or Traits()
+    if not isinstance(traits, Traits):
+        raise KnockonError("its traits must be a Traits")
+    return traits
 
 
 class Observer(Protocol):

@@ -16,7 +16,7 @@ from knockon.runtime.scheduler import Scheduler
 from knockon.runtime.sessions import Sessions
 from knockon.runtime.state import State
 from knockon.runtime.wording import culprits, involved, tell
-from knockon.schemas.records import Action, Feedback, Finding, Session
+from knockon.schemas.records import Action, Feedback, Finding, Session, Signal
 
 MAX_SEND_BACKS = 3
 _PATIENCE_FOR_PROOF_S = 30
@@ -64,6 +64,8 @@ class Messenger:
         if action.changed or action.packages or self._recorder.head != action.before:
             await self._scheduler.wait_immediate(config.wait_s if wait_s is None else wait_s)
         notes = [*self._notes.pop(action.session, ()), *self._checkpoints.news(action.session)]
+        declines = self._declines(action.session)
+        notes += [f"Knockon: a slow decline. {signal.text}" for signal in declines]
         if not (self._findings.live or notes):
             return ""
         session = self._state.catalog.session(action.session)
@@ -81,6 +83,7 @@ class Messenger:
             session,
             news,
             action=action.id,
+            signals=tuple(signal.id for signal in declines),
             foreign={finding.id for finding in foreign},
             opening="\n".join(notes)[:_MAX_NOTES_CHARS],
         )
@@ -92,7 +95,7 @@ class Messenger:
             await self._recorder.capture(full=True)
         worked = self._sessions.has_worked(session)
         if worked and config.mode != "observe":
-            await self._scheduler.wait(config.stop_wait_s)
+            await self._scheduler.wait(config.stop_wait_s, advice=False)
         session = self._state.catalog.session(session.id)
         failing = [
             finding
@@ -102,7 +105,9 @@ class Messenger:
         broken = [
             progress
             for progress in self._scheduler.progress()
-            if progress.status == "unknown" and (progress.complete_at or 0) >= session.baseline
+            if progress.status == "unknown"
+            and not progress.advisory
+            and (progress.complete_at or 0) >= session.baseline
         ]
         problems = failing or (worked and broken)
         if problems and session.sent_back < MAX_SEND_BACKS and config.mode != "observe":
@@ -117,6 +122,18 @@ class Messenger:
         outcome = self._sessions.outcome(session)
         self._state.record("session.stopped", replace(session, outcome=outcome, conceded=conceded))
         return ""
+
+    def _declines(self, session: str) -> list[Signal]:
+        """Those that are over the operator's threshold, partly its doing, and news to it."""
+        catalog, limit = self._state.catalog, self._state.config.signals.decline_interrupt_at
+        return [
+            signal
+            for signal in self._findings.signals.open.values()
+            if limit is not None
+            and signal.size >= limit
+            and not catalog.told_signal(session, signal.id)
+            and any(catalog.action(name).session == session for name in signal.causes)
+        ]
 
     def _is_news(self, session: Session, finding: Finding) -> bool:
         """A guess waits a while for replay; it is corrected if replay then names another."""
@@ -141,6 +158,7 @@ class Messenger:
         findings: Sequence[Finding],
         *,
         action: str | None = None,
+        signals: tuple[str, ...] = (),
         **frame: Any,
     ) -> str:
         head = self._recorder.head
@@ -151,6 +169,11 @@ class Messenger:
         ids = tuple(finding.id for finding in findings[:_MAX_RECORDED])
         blamed = tuple(dict.fromkeys(name for finding in findings for name in culprits(finding)))
         feedback = Feedback(
-            session=session.id, action=action, findings=ids, blamed=blamed, text=text
+            session=session.id,
+            action=action,
+            findings=ids,
+            blamed=blamed,
+            signals=signals,
+            text=text,
         )
         return self._state.record("feedback.sent", feedback).text

@@ -1,6 +1,7 @@
 """The findings that are still there, kept in step with the log."""
 
 import time
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -11,10 +12,12 @@ from knockon.schemas.records import Finding, number
 from knockon.schemas.sightings import SEVERITIES
 
 _BATCH = 50
+_RECENT = 1000
 
 
 def worst_first(finding: Finding) -> tuple[object, ...]:
-    return (finding.in_progress, -SEVERITIES.index(finding.sighting.severity), number(finding.id))
+    severity = SEVERITIES.index(finding.sighting.severity)
+    return (finding.in_progress, finding.advice, -severity, number(finding.id))
 
 
 class Findings:
@@ -23,6 +26,7 @@ class Findings:
         self.count = state.catalog.count("finding")
         self.live = {finding.id: finding for finding in state.catalog.live_findings()}
         self.signals = Signals(state)
+        self.recently_closed: deque[Finding] = deque(maxlen=_RECENT)
         self.last_seen: dict[str, int] = {}
         """For each live finding, the snapshot that it was last seen in since the daemon began."""
 
@@ -39,8 +43,10 @@ class Findings:
         self.save("finding.reopened", back)
         self.last_seen.update((finding.id, snapshot) for finding in back)
 
-    def open(self) -> list[Finding]:
-        return sorted((f for f in self.live.values() if f.state == "open"), key=worst_first)
+    def open(self, *, advice: bool = False) -> list[Finding]:
+        """Worst first. Advice is left out unless it is asked for."""
+        wanted = (f for f in self.live.values() if f.state == "open" and (advice or not f.advice))
+        return sorted(wanted, key=worst_first)
 
     def add(self, drafts: Sequence[Finding]) -> None:
         numbered = enumerate(drafts, start=self.count + 1)
@@ -60,18 +66,34 @@ class Findings:
                 else:
                     self.live.pop(stored.id, None)
                     self.last_seen.pop(stored.id, None)
-        if findings and kind not in ("finding.moved", "finding.judged"):
+                    if kind == "finding.closed":
+                        self.recently_closed.append(stored)
+        if kind in ("finding.opened", "finding.moved"):
+            self._unmask(findings)
+        if findings and kind != "finding.judged":
             self.signal()
 
     def signal(self) -> None:
         """Bring the signals up to date. Verdicts come in runs, so their caller says when."""
-        self.signals.update(self.open())
+        self.signals.update(self.open(advice=True))
 
     def close(self, fixed: Sequence[Finding], removed: Sequence[Finding], snapshot: int) -> None:
         closed = [replace(f, state="fixed" if f.state == "open" else f.state) for f in fixed]
         closed += [replace(f, state="removed" if f.state == "open" else f.state) for f in removed]
+        hidden = {name for finding in self.live.values() for name in finding.sighting.hides}
+        closed = [
+            replace(f, state="silenced") if f.id in hidden and not f.accepted else f for f in closed
+        ]
         now = time.time()
         self.save("finding.closed", [replace(f, closed_at=snapshot, closed=now) for f in closed])
+
+    def _unmask(self, findings: Sequence[Finding]) -> None:
+        """Correct those that were closed before it was seen how they had been made to go away."""
+        names = {name for finding in findings for name in finding.sighting.hides}
+        hidden = [self._state.catalog.finding(f.id) for f in self.recently_closed if f.id in names]
+        mistaken = [finding for finding in hidden if finding.state in ("fixed", "removed")]
+        if mistaken:
+            self.save("finding.silenced", [replace(f, state="silenced") for f in mistaken])
 
     def accept(self, finding: Finding, note: str) -> Finding:
         if finding.state != "open":

@@ -1,6 +1,8 @@
 """Keeps one observer up with the workspace, at its own pace."""
 
 import asyncio
+import contextlib
+import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -9,6 +11,7 @@ import structlog
 from knockon.errors import KnockonError
 from knockon.observers.protocol import TestRunner
 from knockon.runtime.ledger import Ledger
+from knockon.runtime.pacing import Budget, pace_of
 from knockon.runtime.pulse import Pulse
 from knockon.runtime.recorder import Recorder
 from knockon.runtime.replayer import Replayer
@@ -18,6 +21,8 @@ from knockon.schemas.sightings import Observation
 
 _QUIET_S = 1
 _RETRY_S = 5
+_EARLY_PATIENCE_S = 3
+_CLOSE_LIMIT_S = 10
 
 logger = structlog.get_logger()
 
@@ -35,12 +40,15 @@ class Lane:
         pulse: Pulse,
         *,
         slot: asyncio.Lock,
-        hurried: Callable[[], bool],
-        must_yield: Callable[[], bool],
+        budget: Budget,
+        hurried: Callable[["Lane"], bool],
+        must_yield: Callable[["Lane"], bool],
     ) -> None:
         self.observer = stage.observer
         self.ledger = ledger
         self.slow = self.observer.layer != "immediate"
+        self.runs_code = self.slow and not stage.repeatable
+        self.advisory = stage.traits.advisory and stage.settings.interrupt_at is None
         self.asked = 1
         self.observed = 0
         self.settled_at = 0
@@ -53,13 +61,25 @@ class Lane:
         self._state = state
         self._recorder = recorder
         self._pulse = pulse
-        self._hurried = hurried
-        self._must_yield = must_yield
+        self._hurried = partial(hurried, self)
+        self._must_yield = partial(must_yield, self)
+        self._pace = pace_of(self.observer, stage.settings.within_s)
+        self._budget = budget
+        self._first_change = self._last_change = time.monotonic()
+        """When the oldest and the newest ticket that no finished run has served were given."""
+        self._unanswered_since: float | None = None
+        """When the oldest ticket was given that has had no result at all, not even an early one."""
+        self._duration_s = dict(ledger.standing.measures).get("duration_s")
+        self._looking_ahead = self._interrupt_later = False
         self._afresh_until = 1
         self._forgotten_at = 0
         self._work: asyncio.Task[None] | None = None
 
     def ask(self, *, afresh: bool = False) -> int:
+        self._last_change = time.monotonic()
+        self._unanswered_since = self._unanswered_since or self._last_change
+        if self.asked == self.observed:
+            self._first_change = self._last_change
         self.asked += 1
         if afresh:
             self._afresh_until = self.asked
@@ -67,14 +87,24 @@ class Lane:
         return self.asked
 
     def interrupt(self) -> None:
-        """Drop a slow run. Its tickets stay due."""
-        if self.slow and self._work and not self._work.cancelling():
+        """Drop a slow run of the project's code. Its tickets stay due."""
+        if self.runs_code and self._work and not self._work.cancelling():
             self._work.cancel()
+
+    def outdate(self) -> None:
+        """Interrupt a run for newer work, unless that has gone on for so long that it starves."""
+        now = time.monotonic()
+        if self._pace.is_starved(now - self._first_change, self._duration_s):
+            return
+        if self._looking_ahead and now - (self._unanswered_since or now) > _EARLY_PATIENCE_S:
+            self._interrupt_later = True
+        else:
+            self.interrupt()
 
     async def run(self) -> None:
         try:
             while True:
-                await self._pulse.until(self._is_due)
+                await self._await_turn()
                 self._work = asyncio.create_task(self._cycle(), name=f"cycle:{self.observer.name}")
                 await asyncio.wait([self._work])
                 if not self._work.cancelled() and (error := self._work.exception()):
@@ -83,26 +113,48 @@ class Lane:
             if self._work:
                 self._work.cancel()
                 await asyncio.wait([self._work])
-            await self.observer.close()
+            await self._close()
+
+    async def _close(self) -> None:
+        try:
+            async with asyncio.timeout(_CLOSE_LIMIT_S):
+                await self.observer.close()
+        except Exception as error:
+            logger.error("close_failed", observer=self.observer.name, exc_info=error)
+
+    async def _await_turn(self) -> None:
+        while True:
+            await self._pulse.until(self._is_due)
+            start_at = self._pace.start_at(self._first_change, self._last_change)
+            if self._pace.budgeted:
+                start_at = max(start_at, self._budget.free_at(self._duration_s))
+            if self._hurried() or (left_s := start_at - time.monotonic()) <= 0:
+                return
+            await self._pulse.until(self._hurried, left_s)
 
     def _is_due(self) -> bool:
-        return self.asked > self.observed and not (self.slow and self._must_yield())
+        return self.asked > self.observed and not (self.runs_code and self._must_yield())
 
     async def _cycle(self) -> None:
-        async with self._slot:
-            ticket, snapshot = self.asked, self._recorder.head
-            changed = self._changed(snapshot)
-            if self.observed < self._afresh_until != self._forgotten_at:
-                self._forgotten_at = self._afresh_until
-                self._replayer.forget()
-            if not (
-                isinstance(self.observer, TestRunner) and await self._hurry(self.observer, snapshot)
-            ):
-                await self._take(
-                    snapshot, lambda: self.observer.observe(self.stage.mirror, changed)
-                )
+        async with contextlib.nullcontext() if self.stage.is_idle() else self._slot:
+            ticket, snapshot, began = self.asked, self._recorder.head, time.monotonic()
+            try:
+                await self._serve(snapshot)
+            finally:
+                if self._pace.budgeted and not self._hurried():
+                    self._budget.charge(began, time.monotonic())
+        self._duration_s, self._first_change = time.monotonic() - began, time.monotonic()
         self.observed, self.settled_at, self.fault = ticket, snapshot, ""
         self._pulse.beat()
+
+    async def _serve(self, snapshot: int) -> None:
+        changed = self._changed(snapshot)
+        if self.observed < self._afresh_until != self._forgotten_at:
+            self._forgotten_at = self._afresh_until
+            self._replayer.forget()
+        observer = self.observer
+        if not (isinstance(observer, TestRunner) and await self._hurry(observer, snapshot)):
+            await self._take(snapshot, lambda: observer.observe(self.stage.mirror, changed))
 
     async def _hurry(self, runner: TestRunner, snapshot: int) -> bool:
         """Get the first new failure known and proved early. True if that was a whole run too."""
@@ -113,8 +165,15 @@ class Lane:
         for whole in (False, True):
             known = ledger.known_failures()
             look = partial(runner.look_ahead, self.stage.mirror, known, whole=whole)
-            if await self._take(snapshot, look, early=True):
-                return True
+            self._looking_ahead, self._interrupt_later = not whole, False
+            try:
+                if await self._take(snapshot, look, early=True):
+                    return True
+            finally:
+                self._looking_ahead = False
+            if self._interrupt_later:
+                self.interrupt()
+                await asyncio.sleep(0)
             if not whole:
                 await self._pulse.until(self._hurried, _QUIET_S)
             if len(ledger.live()) > failing:
@@ -129,6 +188,7 @@ class Lane:
         early = early and observation.status == "partial" and not observation.note
         await self.ledger.settle(snapshot, observation, early=early)
         await self._replayer.run()
+        self._unanswered_since = None
         return not early
 
     def _changed(self, snapshot: int) -> frozenset[str] | None:

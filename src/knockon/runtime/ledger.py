@@ -20,9 +20,10 @@ from knockon.workspace.blobs import MissingBlobError
 
 _TESTS_GONE = (
     "The project had tests, and has none now. Bring them back, or if that is intended, set "
-    'skip = ["pytest"] under [observers].'
+    'skip = ["{}"] under [observers].'
 )
 _MAX_UNCHECKED = 1000
+_MAX_FIGURES = 50
 
 
 class Ledger:
@@ -68,7 +69,7 @@ class Ledger:
         since = standing.complete_at or standing.origin
         rebased = any(step.arrival for step in history.between(since, snapshot))
         if observation.status == "skipped" and standing.had_tests and not rebased:
-            observation = Observation(status="unknown", note=_TESTS_GONE)
+            observation = Observation(status="unknown", note=_TESTS_GONE.format(self._name))
         baseline = self._baseline
         if baseline.away and (rebased or self._session_began_since(since)):
             baseline = replace(baseline, away=())
@@ -98,6 +99,8 @@ class Ledger:
             standing = self._advanced(snapshot, observation, is_baseline=is_baseline)
         self._store(standing, baseline.plus(absorbed))
         if standing.complete_at == snapshot and not early:
+            limits = {**stage.traits.declines, **stage.settings.decline}
+            self._findings.signals.weigh(self._name, stage.observer.layer, limits)
             self.inherited = [*(found[n] for n in range(len(old)) if n in found), *absorbed]
 
     def _session_began_since(self, snapshot: int) -> bool:
@@ -160,6 +163,7 @@ class Ledger:
             seen_at=snapshot,
             witnessed=new.witnessed,
             opened=time.time(),
+            advice=self._stage.is_advice(sighting),
             verdict="unresolved" if new.doubt else "estimated",
             note=summary(doubt, 500) if new.doubt else "",
         )
@@ -185,7 +189,8 @@ class Ledger:
                 self._findings.last_seen[finding_id] = snapshot
                 if _outward(sighting) != _outward(old):
                     sighting = self._bounded(replace(sighting, rank=old.rank))
-                    moved.append(replace(finding, sighting=sighting))
+                    advice = self._stage.is_advice(sighting)
+                    moved.append(replace(finding, sighting=sighting, advice=advice))
             elif not covers(observation, old):
                 if (old.path, old.gist) in observation.passed:
                     self._findings.last_seen.pop(finding_id, None)
@@ -206,7 +211,8 @@ class Ledger:
             status=observation.status,
             note=self._state.redactor.summary(observation.note, 1500),
             tool=observation.tool or before.tool,
-            measures=observation.measures,
+            measures=observation.measures[:_MAX_FIGURES],
+            projections=observation.projections[:_MAX_FIGURES],
         )
         if observation.status not in ("complete", "skipped"):
             return standing
@@ -229,7 +235,7 @@ class Ledger:
 
 
 def _outward(sighting: Sighting) -> tuple[object, ...]:
-    return (sighting.key, sighting.line, sighting.source, gist(sighting.message))
+    return (sighting.key, sighting.line, sighting.source, gist(sighting.message), sighting.hides)
 
 
 def _ranked(seen: Sequence[Sighting], pairs: dict[int, int]) -> list[Sighting]:

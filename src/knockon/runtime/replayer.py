@@ -44,7 +44,7 @@ class Replayer:
 
     async def run(self) -> None:
         spans: dict[_Span, list[Finding]] = {}
-        for finding in sorted(self._findings.open(), key=lambda finding: finding.sighting.hung):
+        for finding in sorted(self._findings.open(advice=True), key=lambda f: f.sighting.hung):
             if finding.observer == self._stage.observer.name and not finding.replayed:
                 spans.setdefault((finding.absent_at, finding.seen_at), []).append(finding)
         self._deadline = time.monotonic() + _BUDGETS_A_RUN * self._state.config.replay.budget_s

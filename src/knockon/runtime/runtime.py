@@ -11,9 +11,10 @@ import structlog
 from knockon.causation.attribution import Attributor
 from knockon.codemap.codemap import CodeMap
 from knockon.errors import KnockonError
-from knockon.observers.builtin import builtin_observers
+from knockon.observers.context import Context
 from knockon.observers.project import Project
 from knockon.observers.protocol import Observer
+from knockon.observers.registry import make_observers
 from knockon.runtime.actions import Actions, is_abandoned
 from knockon.runtime.bus import Bus
 from knockon.runtime.checkpoints import Checkpoints
@@ -22,6 +23,7 @@ from knockon.runtime.findings import Findings
 from knockon.runtime.forecaster import Forecaster
 from knockon.runtime.gatekeeper import Gatekeeper
 from knockon.runtime.intake import Intake
+from knockon.runtime.past import Archive, ObserversPast
 from knockon.runtime.recorder import Recorder
 from knockon.runtime.reviewer import Reviewer
 from knockon.runtime.scheduler import Scheduler
@@ -67,7 +69,7 @@ class Runtime:
         self,
         *,
         new_baseline: bool = False,
-        observers: Callable[[Project, CodeMap], Sequence[Observer]] = builtin_observers,
+        observers: Callable[[Project, CodeMap], Sequence[Observer]] | None = None,
     ) -> None:
         """Catch up with the disk. With `new_baseline`, no session answers for what is found."""
         state, recorder = self.state, self.recorder
@@ -80,7 +82,7 @@ class Runtime:
             state.history, state.catalog, state.blobs, self.codemap, self.project
         )
         self.scheduler = Scheduler(
-            observers(self.project, self.codemap),
+            observers(self.project, self.codemap) if observers else self._observers(),
             state,
             recorder,
             self.project,
@@ -142,6 +144,20 @@ class Runtime:
             self.recorder.tracker.close()
             self.state.close()
             await in_thread(lambda: remove_tree(self.state.folder / "mirrors"))
+
+    def _observers(self) -> list[Observer]:
+        settings = self.state.config.observers
+        archive = Archive(self.state, self.recorder, self.findings)
+        return make_observers(
+            settings,
+            lambda name: Context(
+                name=name,
+                settings=settings.settings(name),
+                project=self.project,
+                codemap=self.codemap,
+                past=ObserversPast(archive, name),
+            ),
+        )
 
     def _on_change(self) -> None:
         if not self._loop.is_closed():

@@ -5,7 +5,6 @@ import contextlib
 import re
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Literal
 
 from knockon.causation.attribution import Attributor
@@ -15,14 +14,16 @@ from knockon.observers.reported import NAME, ReportedObserver
 from knockon.runtime.findings import Findings
 from knockon.runtime.lane import Lane
 from knockon.runtime.ledger import Ledger
+from knockon.runtime.pacing import Budget
 from knockon.runtime.pulse import Pulse
 from knockon.runtime.recorder import Recorder
 from knockon.runtime.replayer import Replayer
 from knockon.runtime.stage import Stage
 from knockon.runtime.state import State
 from knockon.schemas.records import EXTERNAL, Snapshot
-from knockon.schemas.sightings import Layer, RunStatus, Sighting
+from knockon.schemas.sightings import Layer, Projection, RunStatus, Sighting
 
+_DESCRIBE_LIMIT_S = 90
 _RUNNING_FILE = re.compile(r"(\.(log|out|pid|lock|tmp|sw[a-p]|db|sqlite3?)|-(wal|shm|journal)|~)$")
 
 
@@ -41,6 +42,10 @@ class Progress:
     unchecked: tuple[str, ...]
     preexisting: int
     measures: dict[str, float]
+    projections: tuple[Projection, ...]
+    advisory: bool
+    runs_code: bool
+    idle: bool
 
     @property
     def checked(self) -> bool:
@@ -66,15 +71,18 @@ class Scheduler:
         self._recorder = recorder
         self._tests_running = tests_running
         self._pulse = Pulse()
-        self._waiting = 0
+        self._awaited: list[Sequence[Lane]] = []
         self._descriptions: dict[str, str] = {}
         self.active = False
         # Tests may use a fixed port or a real database, so whatever runs code takes turns.
         self._slot = asyncio.Lock()
+        # The others that are in no hurry take turns too, and so use one core between them.
+        reading, budget = asyncio.Lock(), Budget(state.config.observers.cpu_share)
 
         def lane(observer: Observer) -> Lane:
             stage = Stage(observer, state, recorder, project)
             ledger = Ledger(state, findings, stage, attributor, origin)
+            slot = reading if stage.repeatable else self._slot
             return Lane(
                 stage,
                 ledger,
@@ -82,9 +90,10 @@ class Scheduler:
                 state,
                 recorder,
                 self._pulse,
-                slot=asyncio.Lock() if observer.layer == "immediate" else self._slot,
-                hurried=lambda: self._waiting > 0,
-                must_yield=partial(self._must_wait, observer.name),
+                slot=asyncio.Lock() if observer.layer == "immediate" else slot,
+                budget=budget,
+                hurried=self._is_awaited,
+                must_yield=self._must_wait,
             )
 
         def reports() -> list[Sighting]:
@@ -100,7 +109,10 @@ class Scheduler:
         """Ask each observer what it would run. Call it before `run`."""
         for stage in (lane.stage for lane in self.lanes):
             try:
-                description = await stage.observer.describe(stage.mirror)
+                async with asyncio.timeout(_DESCRIBE_LIMIT_S):
+                    description = stage.traits.idle(stage.mirror.tree) or str(
+                        await stage.observer.describe(stage.mirror)
+                    )
             except Exception as error:  # noqa: BLE001 - one observer's fault must not spread
                 description = stage.explain(error)
             self._descriptions[stage.observer.name] = description
@@ -131,17 +143,24 @@ class Scheduler:
         tickets = [(lane, lane.asked) for lane in self.lanes if not lane.slow]
         await self._pulse.until(lambda: all(lane.observed >= t for lane, t in tickets), timeout_s)
 
-    async def wait(self, timeout_s: float | None) -> bool:
-        """Whether every observer caught up, in time, with the workspace as it was at the call."""
-        tickets = [(lane, lane.asked) for lane in self._all]
-        self._waiting += 1
+    async def wait(self, timeout_s: float | None, *, advice: bool = True) -> bool:
+        """Whether every observer caught up, in time, with the workspace as it was at the call.
+
+        Without `advice`, those that only advise are not waited for.
+        """
+        lanes = [lane for lane in self._all if advice or not lane.advisory]
+        tickets = [(lane, lane.asked) for lane in lanes]
+        self._awaited.append(lanes)
+        for lane in self.lanes:
+            if lane.advisory and self._must_wait(lane):
+                lane.interrupt()
         self.activate()
         try:
             return await self._pulse.until(
                 lambda: all(lane.observed >= ticket for lane, ticket in tickets), timeout_s
             )
         finally:
-            self._waiting -= 1
+            self._awaited.remove(lanes)
 
     @contextlib.asynccontextmanager
     async def borrow_for_report(self) -> AsyncIterator[Stage]:
@@ -169,7 +188,7 @@ class Scheduler:
 
     def has_settled(self, snapshot: int) -> bool:
         """Whether all that this snapshot broke has been found and judged."""
-        return all(lane.settled_at >= snapshot for lane in self.lanes)
+        return all(lane.settled_at >= snapshot or lane.advisory for lane in self.lanes)
 
     def progress(self) -> list[Progress]:
         return [self._progress(lane) for lane in self.lanes]
@@ -191,25 +210,33 @@ class Scheduler:
             unchecked=tuple(path for path, _ in standing.unchecked),
             preexisting=len(lane.ledger.inherited),
             measures=dict(standing.measures),
+            projections=standing.projections,
+            advisory=lane.advisory,
+            runs_code=lane.runs_code,
+            idle=lane.stage.is_idle(),
         )
 
-    def _must_wait(self, observer: str) -> bool:
-        if observer == NAME:
+    def _is_awaited(self, lane: Lane) -> bool:
+        return any(lane in lanes for lanes in self._awaited)
+
+    def _must_wait(self, lane: Lane) -> bool:
+        if lane.observer.name == NAME:
             return self._must_yield()
-        settings = getattr(self._state.config.observers, observer, None)
-        unasked = getattr(settings, "on_demand", False) and not self._waiting
-        return unasked or self._must_yield() or self._report_is_due()
+        unasked = getattr(lane.stage.settings, "on_demand", False) and not self._is_awaited(lane)
+        ahead = (each for each in self.lanes if each.runs_code and not each.advisory)
+        outranked = lane.advisory and any(each.asked > each.observed for each in ahead)
+        return unasked or outranked or self._must_yield() or self._report_is_due()
 
     def _must_yield(self) -> bool:
-        return not self._waiting and self._tests_running()
+        return not self._awaited and self._tests_running()
 
     def _on_snapshot(self, snapshot: Snapshot) -> None:
-        # Whoever waits would never be served if each new change put an end to the run.
-        urgent = not self._waiting and self._is_work(snapshot)
+        is_work = self._is_work(snapshot)
         for lane in self._all if self._has_commands() else self.lanes:
             lane.ask(afresh=bool(snapshot.packages))
-            if urgent:
-                lane.interrupt()
+            # Whoever waits would never be served if each new change put an end to the run.
+            if is_work and not self._is_awaited(lane):
+                lane.outdate()
 
     def _is_work(self, snapshot: Snapshot) -> bool:
         """False for a log or the like that some server keeps writing to."""

@@ -151,7 +151,9 @@ class Sessions:
         own = (
             signal
             for signal in self._findings.signals.open.values()
-            if any(self._catalog.action(name).session == session.id for name in signal.causes)
+            if signal.kind == "findings"
+            and not signal.advice
+            and any(self._catalog.action(name).session == session.id for name in signal.causes)
         )
         return len(self.files(session)) + sum(_WEIGHTS[signal.urgency] for signal in own)
 
@@ -170,7 +172,7 @@ class Sessions:
         ]
 
     def outcome(self, session: Session) -> Literal["verified", "unverified"]:
-        checked = all(progress.checked for progress in self._scheduler.progress())
+        checked = all(each.checked or each.advisory for each in self._scheduler.progress())
         if self.failing(session) or (not checked and self.has_worked(session)):
             return "unverified"
         return "verified"

@@ -2,19 +2,22 @@
 
 import asyncio
 import contextlib
+import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from dataclasses import asdict, replace
 
 import structlog
+from pydantic import ValidationError
 
 from knockon.causation.lab import RUNS
 from knockon.causation.search import Variant
 from knockon.causation.window import Window
 from knockon.errors import KnockonError
 from knockon.observers.project import Project
-from knockon.observers.protocol import Observer, TestRunner
+from knockon.observers.protocol import Observer, TestRunner, traits_of
 from knockon.runtime.recorder import Recorder
 from knockon.runtime.state import State
-from knockon.schemas.config import ObserverSettings
+from knockon.schemas.events import revive
 from knockon.schemas.sightings import Answer, Observation, Reach, Sighting, TestRef, Trial
 from knockon.schemas.tree import Change
 from knockon.threads import in_thread
@@ -46,9 +49,8 @@ class Stage:
         self._state = state
         self._recorder = recorder
         self._project = project
-        self._settings: ObserverSettings = (
-            getattr(state.config.observers, observer.name, None) or ObserverSettings()
-        )
+        self.settings = state.config.observers.settings(observer.name)
+        self.traits = traits_of(observer)
         self._position = recorder.head
         self._overlay: Sequence[Change] = ()
         self.mirror.apply(
@@ -69,10 +71,27 @@ class Stage:
 
     async def look(self, snapshot: int, call: Callable[[], Awaitable[Observation]]) -> Observation:
         try:
+            await self.show(snapshot)
+            if idle := self.traits.idle(self.mirror.tree):
+                return Observation(status="skipped", note=idle)
             async with self._prepared(snapshot, ()):
-                return await call()
+                seen = await call()
+            is_ours = type(self.observer).__module__.startswith("knockon.")
+            return seen if is_ours else _vetted(seen)
         except Exception as error:  # noqa: BLE001 - one observer's fault must not spread
             return Observation(status="unknown", note=self.explain(error))
+
+    def is_idle(self) -> bool:
+        """Whether there is nothing to check in the workspace as it is."""
+        try:
+            return bool(self.traits.idle(self._recorder.tracker.tree))
+        except Exception:  # noqa: BLE001 - the next look reports it
+            return False
+
+    def is_advice(self, sighting: Sighting) -> bool:
+        limit = self.settings.interrupt_at
+        is_urgent = limit is not None and (sighting.score is None or sighting.score >= limit)
+        return (sighting.advice or self.traits.advisory) and not is_urgent
 
     async def probe(self, snapshot: int, wanted: Sequence[Sighting]) -> list[Answer]:
         """One look back, within the budget."""
@@ -135,7 +154,7 @@ class Stage:
     @contextlib.asynccontextmanager
     async def _prepared(self, snapshot: int, overlay: Sequence[Change]) -> AsyncIterator[None]:
         await self.show(snapshot, overlay)
-        settings = self._settings
+        settings = self.settings
         scripted = bool(settings.setup or settings.teardown)
         if scripted or self.observer.access != "tree":
             shared = self._recorder.tracker.shared_folders()
@@ -151,7 +170,7 @@ class Stage:
     async def _script(self, name: str, command: str | None) -> None:
         if not command:
             return
-        env = self._project.environ(await self._project.interpreter(), self.mirror, self._settings)
+        env = self._project.environ(await self._project.interpreter(), self.mirror, self.settings)
         done = await self._project.processes.run(
             ["sh", "-c", command],
             cwd=self.mirror.root,
@@ -164,3 +183,18 @@ class Stage:
                 f"Its {name} command {how}: {done.excerpt()}. "
                 f"Correct {name} under [observers.{self.observer.name}] and restart Knockon."
             )
+
+
+def _vetted(observation: Observation) -> Observation:
+    """A plugin's result is checked here, since a malformed record would make the log unreadable."""
+    if not isinstance(observation, Observation):
+        raise KnockonError(f"It returned {type(observation).__name__}, and not an Observation.")
+    try:
+        plain_form = asdict(replace(observation, passed=frozenset(), not_run=frozenset()))
+        checked = revive(Observation, plain_form)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        place = ".".join(map(str, fault["loc"]))
+        raise KnockonError(f"Its result is malformed ({place}: {fault['msg']}).") from None
+    measures = tuple((name, value) for name, value in checked.measures if math.isfinite(value))
+    return replace(observation, measures=measures)

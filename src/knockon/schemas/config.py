@@ -2,48 +2,93 @@
 
 from typing import Literal, Self, TypeAlias
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
+from knockon.schemas.command_settings import (
+    BenchmarksSettings,
+    CommandSettings,
+    IntegrationSettings,
+)
+from knockon.schemas.observer_settings import ObserverSettings, PluginSettings, Table
 from knockon.schemas.proposals import Decision
+from knockon.schemas.python_settings import PytestSettings, RootSettings
+from knockon.schemas.rule_settings import AuditSettings, ComplianceSettings
+from knockon.schemas.structure_settings import ArchitectureSettings
 
 Mode: TypeAlias = Literal["observe", "advise", "enforce"]
-ObserverName: TypeAlias = Literal["syntax", "imports", "ruff", "mypy", "pytest"]
+PLUGIN_GROUP = "knockon.observers"
+__all__ = [
+    "PLUGIN_GROUP",
+    "Config",
+    "GateRule",
+    "Mode",
+    "ObserverSettings",
+    "Observers",
+    "PytestSettings",
+    "SnapshotSettings",
+]
 
 
-class _Table(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+class Observers(Table):
+    """Any other table in it is a plugin's."""
 
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, PluginSettings] = Field(init=False)
 
-class ObserverSettings(_Table):
-    env: dict[str, str] = Field(default_factory=dict)
-    setup: str | None = None
-    teardown: str | None = None
-    timeout_s: float | None = Field(default=None, gt=0)
-    """Limit on one run. `None` leaves it to the observer."""
-
-
-class PytestSettings(ObserverSettings):
-    args: tuple[str, ...] = ()
-    test_timeout_s: float = Field(default=60, gt=0)
-    on_demand: bool = False
-    """Run only for a stop, `wait` or `check`, and not after each change."""
-
-
-class Observers(_Table):
-    only: tuple[ObserverName, ...] | None = None
-    skip: tuple[ObserverName, ...] = ()
+    only: tuple[str, ...] | None = None
+    skip: tuple[str, ...] = ()
+    cpu_share: float = Field(default=0.5, gt=0, le=1)
+    """The share of the time that background checks other than pytest may take between them."""
+    command: tuple[CommandSettings, ...] = ()
+    pytest: PytestSettings | None = None
+    """`None` until the operator has configured the tests."""
     syntax: ObserverSettings = ObserverSettings()
     imports: ObserverSettings = ObserverSettings()
     ruff: ObserverSettings = ObserverSettings()
     mypy: ObserverSettings = ObserverSettings()
-    pytest: PytestSettings | None = None
-    """`None` until the operator has configured the tests."""
+    integrity: ObserverSettings = ObserverSettings()
+    tsc: ObserverSettings = ObserverSettings()
+    vitest: ObserverSettings = ObserverSettings()
+    jest: ObserverSettings = ObserverSettings()
+    security: ObserverSettings = ObserverSettings()
+    dependencies: ObserverSettings = ObserverSettings()
+    coverage: ObserverSettings = ObserverSettings()
+    complexity: ObserverSettings = ObserverSettings()
+    coupling: ObserverSettings = ObserverSettings()
+    regression: ObserverSettings = ObserverSettings()
+    operations: ObserverSettings = ObserverSettings()
+    maintenance: ObserverSettings = ObserverSettings()
+    surface: ObserverSettings = ObserverSettings()
+    debt: ObserverSettings = ObserverSettings()
+    scaling: ObserverSettings = ObserverSettings()
+    integration: IntegrationSettings = IntegrationSettings()
+    benchmarks: BenchmarksSettings = BenchmarksSettings()
+    audit: AuditSettings = AuditSettings()
+    compliance: ComplianceSettings = ComplianceSettings()
+    architecture: ArchitectureSettings = ArchitectureSettings()
+
+    @classmethod
+    def built_in(cls) -> list[str]:
+        return [n for n in cls.model_fields if n not in ("only", "skip", "cpu_share", "command")]
 
     def enabled(self, name: str) -> bool:
         return name not in self.skip and (self.only is None or name in self.only)
 
+    def settings(self, name: str) -> ObserverSettings:
+        commands = (command for command in self.command if command.name == name)
+        own = getattr(self, name) if name in self.built_in() else self.__pydantic_extra__.get(name)
+        return next(commands, None) or own or PluginSettings()
 
-class SnapshotSettings(_Table):
+
+class SignalSettings(Table):
+    cluster: int = Field(default=3, ge=2)
+    """How many actions have to go wrong in one file to make a signal of that."""
+    decline_steps: int = Field(default=3, ge=2)
+    decline_interrupt_at: float | None = Field(default=None, ge=1)
+    """Tell the agent of a decline once it is this many times its limit."""
+
+
+class SnapshotSettings(Table):
     watcher: Literal["auto", "inotify", "watchdog", "scan"] = "auto"
     max_file_mb: float = Field(default=64, gt=0)
     max_files: int = Field(default=500_000, gt=0)
@@ -53,17 +98,17 @@ class SnapshotSettings(_Table):
     """Gitignore-style patterns for dependency, cache or build folders to protect after all."""
 
 
-class MirrorSettings(_Table):
+class MirrorSettings(Table):
     secrets: tuple[str, ...] = ()
     """Gitignore-style patterns for secret files that observers may see."""
 
 
-class ReplaySettings(_Table):
+class ReplaySettings(Table):
     budget_s: float = Field(default=300, gt=0)
     """Time for the experiments on one finding, and for one look back at the baseline."""
 
 
-class GateRule(_Table):
+class GateRule(Table):
     """It applies where all of `tool`, `command` and `path` that it gives match."""
 
     tool: str | None = Field(default=None, min_length=1)
@@ -79,11 +124,11 @@ class GateRule(_Table):
         return self
 
 
-class GateSettings(_Table):
+class GateSettings(Table):
     rules: tuple[GateRule, ...] = ()
 
 
-class CheckpointSettings(_Table):
+class CheckpointSettings(Table):
     wait_s: float = Field(default=40, ge=0, le=500)
     """How long a call is held for an answer."""
     risk: float | None = Field(default=None, gt=0, le=1)
@@ -94,14 +139,16 @@ class CheckpointSettings(_Table):
     """A shell command that gets each new checkpoint as JSON on its standard input."""
 
 
-class Config(_Table):
+class Config(Table):
     mode: Mode = "advise"
     python: str | None = None
     wait_s: float = Field(default=5, ge=0, le=20)
     """How long a tool call waits for the immediate observers."""
     stop_wait_s: float = Field(default=120, ge=0, le=540)
     """How long an agent's stop waits for the tests."""
+    roots: tuple[RootSettings, ...] = ()
     observers: Observers = Observers()
+    signals: SignalSettings = SignalSettings()
     snapshots: SnapshotSettings = SnapshotSettings()
     mirror: MirrorSettings = MirrorSettings()
     replay: ReplaySettings = ReplaySettings()

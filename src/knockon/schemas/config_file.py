@@ -4,14 +4,18 @@ import difflib
 import os
 import tomllib
 from collections.abc import Iterator, Mapping
+from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 
 from knockon.errors import KnockonError
-from knockon.schemas.config import Config
+from knockon.schemas.config import PLUGIN_GROUP, Config, Observers
+from knockon.schemas.observer_settings import PluginSettings
 
+_FIXED = ("syntax", "imports", "ruff", "mypy", "pytest", "reported")
+"""Observers that a command cannot stand in for."""
 _VARIABLES = {f"KNOCKON_{key.upper()}": key for key in ("mode", "python", "wait_s", "stop_wait_s")}
 
 
@@ -66,6 +70,7 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def _validate(values: dict[str, Any], source: str) -> Config:
+    _check_observer_names(values.get("observers") if isinstance(values, dict) else None, source)
     try:
         return Config.model_validate(values)
     except ValidationError as error:
@@ -84,10 +89,45 @@ def _validate(values: dict[str, Any], source: str) -> Config:
         raise KnockonError(f"Bad setting in {source}: {'. '.join(faults)}.") from None
 
 
+def _check_observer_names(table: object, source: str) -> None:
+    """Plugins and commands bring names of their own, so the model cannot tell a misspelling."""
+    if not isinstance(table, dict):
+        return
+
+    def listed(key: str) -> list[Any]:
+        return table[key] if isinstance(table.get(key), list) else []
+
+    commands = [str(each.get("name")) for each in listed("command") if isinstance(each, dict)]
+    taken = [*_FIXED, *commands]
+    if twice := next((name for name in commands if taken.count(name) > 1), None):
+        raise KnockonError(f"Bad setting in {source}: the name '{twice}' is taken. Choose another.")
+    known = [*Observers.built_in(), *commands]
+    named = [(key, name) for key in ("only", "skip") for name in listed(key) if name not in known]
+    tables = [name for name in table if name not in Observers.model_fields]
+    plugins = entry_points(group=PLUGIN_GROUP).names if named or tables else set()
+    for name in tables:
+        if name not in plugins:
+            advice = _advice(["observers"], name)
+            advice = "its settings go in its [[observers.command]]" if name in known else advice
+            raise KnockonError(
+                f"Bad setting in {source}: unknown key 'observers.{name}'; {advice}."
+            )
+    for key, name in named:
+        if str(name) not in plugins:
+            nearest = difflib.get_close_matches(str(name), [*known, *plugins], n=1, cutoff=0)[0]
+            raise KnockonError(
+                f"Bad setting in {source}: observers.{key} names {name!r}, and there is no such "
+                f"observer; the nearest known one is '{nearest}'."
+            )
+
+
 def _advice(tables: list[str], unknown: str) -> str:
     if (tables, unknown) == ([], "tool"):
         return "[tool.knockon] is for pyproject.toml, and here its keys go at the top"
     known = list(_keys(Config))
+    tables = [table for table in tables if not table.isdigit()]
+    if tables[:1] == ["observers"] and tables[1:] and tables[1] not in Observers.model_fields:
+        known += [(*tables, key) for key in PluginSettings.model_fields]
     beside = [key[-1] for key in known if list(key[:-1]) == tables]
     elsewhere = [key for key in known if key[-1] == unknown]
     if elsewhere and not difflib.get_close_matches(unknown, beside, cutoff=0.8):

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from knockon.schemas.proposals import Decision
-from knockon.schemas.sightings import Layer, Presence, RunStatus, Severity, Sighting
+from knockon.schemas.sightings import Layer, Presence, Projection, RunStatus, Severity, Sighting
 from knockon.schemas.tree import Change
 
 MAIN = "main"
@@ -15,8 +15,9 @@ Result: TypeAlias = Literal["running", "ok", "failed", "unknown", "denied"]
 Verdict: TypeAlias = Literal[
     "estimated", "confirmed", "flaky", "preexisting", "environment", "unresolved"
 ]
-FindingState: TypeAlias = Literal["open", "fixed", "removed", "accepted", "baseline"]
+FindingState: TypeAlias = Literal["open", "fixed", "removed", "silenced", "accepted", "baseline"]
 Arrival: TypeAlias = Literal["git", "offline"]
+Response: TypeAlias = Literal["undo", "fix", "restore-environment", "investigate", "review"]
 Choice: TypeAlias = Literal["proceed", "modify", "abort"]
 Trigger: TypeAlias = Literal["gate", "risk", "impact"]
 
@@ -258,6 +259,8 @@ class Finding:
     """What the verdict rests on."""
     accepted: str = ""
     """The operator's reason for accepting it."""
+    advice: bool = False
+    """Nobody is held to it: it goes to the report and to subscribers."""
 
     @property
     def is_live(self) -> bool:
@@ -277,6 +280,7 @@ class Standing:
     note: str = ""
     tool: str = ""
     measures: tuple[tuple[str, float], ...] = ()
+    projections: tuple[Projection, ...] = ()
     complete_at: int | None = None
     """The last snapshot that it looked at to the end."""
     unchecked: tuple[tuple[str, int | None], ...] = ()
@@ -293,12 +297,13 @@ class Feedback:
     action: str | None = None
     findings: tuple[str, ...]
     blamed: tuple[str, ...] = ()
+    signals: tuple[str, ...] = ()
     text: str
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Signal:
-    """The open findings that have the same causes, or a prediction that was far out."""
+    """Open findings with the same causes or in one file, a slow decline, or a missed prediction."""
 
     id: str
     causes: tuple[str, ...]
@@ -307,9 +312,17 @@ class Signal:
     """The first of them, worst first."""
     count: int
     urgency: Severity
-    response: Literal["undo", "fix", "restore-environment", "investigate"]
+    response: Response
     text: str
     cleared: bool = False
-    kind: Literal["findings", "miss"] = "findings"
+    kind: Literal["findings", "cluster", "decline", "miss"] = "findings"
+    subject: str = ""
+    """A cluster's file, or the measure that declines."""
+    confidence: float = 0
+    """In its causes; for a decline, the share of all movement that it makes up."""
+    layers: tuple[Layer, ...] = ()
+    advice: bool = False
+    size: float = 0
+    """How many times its limit a decline is."""
     misses: tuple[str, ...] = ()
     """How far out the prediction for its cause was."""

@@ -49,11 +49,41 @@ class Sighting:
     """The check ran into its time limit, so each look at it is dear."""
     check: str = ""
     """For a reported failure, the blob that holds the command which shows it."""
+    score: float | None = None
+    """How large it is, in the observer's own unit. Thresholds are set against this."""
+    advice: bool = False
+    """It is for the report, and does not trouble the agent unless it reaches `interrupt_at`."""
+    hides: tuple[str, ...] = ()
+    """The ids of findings that were silenced by this, rather than fixed."""
 
     @property
     def key(self) -> tuple[str, str, str, str]:
         """Identity within one observer. It leaves the line out, so it holds when code moves."""
         return (self.rule, self.path, self.symbol, self.gist)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Point:
+    """One value of a measure."""
+
+    snapshot: int
+    time: float
+    value: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Projection:
+    """A figure about the future, with its working."""
+
+    name: str
+    horizon: str
+    value: float | None
+    """`None` where there is not enough data."""
+    low: float | None = None
+    high: float | None = None
+    inputs: tuple[tuple[str, float], ...] = ()
+    text: str
+    """One or two sentences that say all of this."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -78,6 +108,7 @@ class Observation:
     tool: str = ""
     """The checker and its version."""
     measures: tuple[tuple[str, float], ...] = ()
+    projections: tuple[Projection, ...] = ()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

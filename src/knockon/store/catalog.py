@@ -19,7 +19,7 @@ from knockon.schemas.records import (
     Standing,
     number,
 )
-from knockon.schemas.sightings import fingerprint
+from knockon.schemas.sightings import Point, fingerprint
 from knockon.store.indexes import CONFIDENCE_BANDS, SCORE_SCALE, Edge
 from knockon.store.kv import Driver, Transaction, pack, span
 from knockon.store.log import read_event
@@ -97,6 +97,23 @@ class Catalog:
 
     def told(self, session: str, finding: str) -> Feedback | None:
         return self._one(Feedback, "told", number(session), number(finding))
+
+    def told_signal(self, session: str, signal: str) -> bool:
+        return self._one(Feedback, "told-signal", number(session), number(signal)) is not None
+
+    def series(self, track: str, observer: str, measure: str, *, limit: int) -> list[Point]:
+        """The measure's latest values from complete runs, oldest first."""
+        keys = span("measure", track, observer, measure[:200])
+        rows = self._driver.read(lambda tx: tx.range(*keys, limit=limit, reverse=True))
+        values = (json.loads(value) for _, value in reversed(rows))
+        return [
+            Point(snapshot=snapshot, time=time, value=value) for snapshot, time, value in values
+        ]
+
+    def last_arrival(self, track: str) -> int:
+        """The latest snapshot that moved the baseline, or 0."""
+        found = self._one(Snapshot, "arrival", track)
+        return found.id if found else 0
 
     def edges(self, node: str, *, limit: int) -> list[Edge]:
         rows = self._driver.read(lambda tx: tx.range(*span("edge", node), limit=limit))

@@ -1,6 +1,7 @@
 """The indexes and graph edges that are derived from each event, in its own transaction.
 
-A row's value is the number of the event that holds the record's current state.
+A row's value is the number of the event that holds the record's current state. Edges, tallies and
+measures hold their own values.
 """
 
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ from knockon.store.kv import Transaction, pack, span
 
 CONFIDENCE_BANDS = 5
 SCORE_SCALE = 1_000_000
+_MAX_MEASURES = 50
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +50,8 @@ def index(tx: Transaction, event: Event) -> None:
         case Snapshot():
             row("snapshot", record.id)
             row("head", record.track)
+            if record.arrival:
+                row("arrival", record.track)
             for action in record.actions:
                 row("action-snapshot", number(action), record.id)
         case Session():
@@ -77,12 +81,19 @@ def index(tx: Transaction, event: Event) -> None:
             row("finding-live", position, present=record.is_live)
             row("finding-subject", fingerprint(record.sighting.subject))
             _relink(tx, record)
-            if event.type == "finding.judged" and record.verdict == "confirmed":
+            is_proved = event.type == "finding.judged" and record.verdict == "confirmed"
+            if is_proved and not record.advice:
                 _learn(tx, record)
                 for cause in () if record.in_progress else record.causes:
                     _convict(tx, number(cause.action))
         case Standing():
             row("standing", record.track, record.observer)
+            if record.snapshot and record.complete_at == record.snapshot:
+                for name, value in record.measures[:_MAX_MEASURES]:
+                    key = pack(
+                        "measure", record.track, record.observer, name[:200], record.snapshot
+                    )
+                    tx.set(key, to_json([record.snapshot, event.time, value]))
         case Signal():
             row("signal", number(record.id))
             row("signal-open", number(record.id), present=not record.cleared)
@@ -96,6 +107,8 @@ def index(tx: Transaction, event: Event) -> None:
         case Feedback():
             for finding in record.findings:
                 row("told", number(record.session), number(finding))
+            for signal in record.signals:
+                row("told-signal", number(record.session), number(signal))
 
 
 def _edge_keys(edge: Edge) -> tuple[bytes, bytes]:

@@ -54,6 +54,10 @@ class Mirror:
         apply_changes(self.tree, visible)
         self._due.update(change.path for change in visible)
 
+    def withholds(self, path: str) -> bool:
+        """Whether a file at `path` is a secret that `tree` goes without."""
+        return self._withheld(path)
+
     def read(self, path: str) -> bytes:
         """The bytes of a file in `tree`, whatever a check has done to the folder."""
         return self.read_blob(self.tree[path].blob)

@@ -30,7 +30,7 @@ class ImmediateObserver(ABC):
     def __init__(self, project: Project, codemap: CodeMap) -> None:
         self._project = project
         self._codemap = codemap
-        self._settings: ObserverSettings = getattr(project.config.observers, self.name)
+        self._settings: ObserverSettings = project.config.observers.settings(self.name)
         self._timeout_s = self._settings.timeout_s or self.default_timeout_s
 
     async def describe(self, mirror: Mirror) -> str:

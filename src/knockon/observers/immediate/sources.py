@@ -107,14 +107,16 @@ class Sources:
         identity: str = "",
         detail: str = "",
         related: Iterable[str] = (),
+        score: float | None = None,
+        advice: bool = False,
     ) -> Sighting:
-        """A sighting in a Python file. `identity` stands in for a message that may vary."""
-        blob = self.tree[path].blob
+        """A sighting in a text file. `identity` stands in for a message that may vary."""
+        blob, is_python = self.tree[path].blob, path.endswith((".py", ".pyi"))
         message = " ".join(self.scrub(message).split())
         return Sighting(
             rule=rule,
             path=path,
-            symbol=self.codemap.outline(blob).enclosing(line or 0),
+            symbol=self.codemap.outline(blob).enclosing(line or 0) if is_python else "",
             gist=gist(self.scrub(identity) or message),
             source=fingerprint(self.line(path, line)),
             subject=f"{path}:{line}" if line else path,
@@ -123,6 +125,8 @@ class Sources:
             detail=self.scrub(detail)[:2000],
             severity=severity,
             related=tuple(other for other in dict.fromkeys(related) if other != path),
+            score=score,
+            advice=advice,
         )
 
     def line(self, path: str, line: int | None) -> str:

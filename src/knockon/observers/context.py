@@ -1,0 +1,41 @@
+"""What an observer is made with. A plugin gets the same as those that are built in."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from knockon.codemap.codemap import CodeMap
+from knockon.observers.project import Project
+from knockon.schemas.config import ObserverSettings
+from knockon.schemas.records import Finding
+from knockon.schemas.sightings import Point
+from knockon.schemas.tree import Change
+from knockon.workspace.mirror import Mirror
+
+
+class Past(Protocol):
+    """One observer's view of the history. Call it on the event loop unless it says otherwise."""
+
+    async def changes(self, mirror: Mirror) -> Sequence[Change]:
+        """How the mirror's files differ from the baseline, by path.
+
+        That is all recorded work since the observer was first set to watch, less what git brought.
+        """
+
+    def series(self, measure: str, observer: str = "") -> Sequence[Point]:
+        """A measure's latest values, oldest first; its own by default. Any thread may ask."""
+
+    def churn(self, path: str) -> int:
+        """How many actions have changed the file. Any thread may ask."""
+
+    def findings(self) -> Sequence[Finding]:
+        """Every observer's open findings, and those that closed most recently."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Context:
+    name: str
+    settings: ObserverSettings
+    project: Project
+    codemap: CodeMap
+    past: Past

@@ -1,0 +1,1 @@
+"""Observers that look hours and weeks ahead."""

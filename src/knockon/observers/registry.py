@@ -1,0 +1,117 @@
+"""Makes the observers that the configuration leaves on: built in, commands, and plugins."""
+
+import inspect
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from importlib.metadata import entry_points
+from importlib.util import find_spec
+from pkgutil import resolve_name
+from typing import Any, get_args
+
+from knockon.errors import KnockonError
+from knockon.observers.builtin import builtin_observers
+from knockon.observers.context import Context
+from knockon.observers.protocol import Access, Observer, traits_of
+from knockon.schemas.config import PLUGIN_GROUP, Observers
+from knockon.schemas.sightings import Answer, Layer, Observation, Sighting
+from knockon.workspace.mirror import Mirror
+
+# Named and not imported, so that one which is turned off costs nothing at start.
+_BUILT_IN = {
+    "integrity": "integrity.observer:IntegrityObserver",
+    "tsc": "commands.tsc:TscObserver",
+    "vitest": "commands.node_tests:VitestObserver",
+    "jest": "commands.node_tests:JestObserver",
+    "integration": "commands.integration:IntegrationObserver",
+    "benchmarks": "commands.benchmarks:BenchmarksObserver",
+    "security": "security.observer:SecurityObserver",
+    "dependencies": "dependencies.observer:DependenciesObserver",
+    "audit": "dependencies.audit:AuditObserver",
+    "coverage": "short_term.coverage:CoverageObserver",
+    "complexity": "structure.complexity:ComplexityObserver",
+    "coupling": "structure.coupling:CouplingObserver",
+    "regression": "projected.regression:RegressionObserver",
+    "operations": "projected.operations:OperationsObserver",
+    "maintenance": "projected.maintenance:MaintenanceObserver",
+    "surface": "projected.surface:SurfaceObserver",
+    "debt": "projected.debt:DebtObserver",
+    "scaling": "projected.scaling:ScalingObserver",
+    "compliance": "projected.compliance:ComplianceObserver",
+    "architecture": "projected.architecture:ArchitectureObserver",
+}
+_COMMAND = "commands.observer:CommandObserver"
+_NAME = re.compile(r"[A-Za-z][\w-]{0,39}")
+
+
+def make_observers(settings: Observers, context_for: Callable[[str], Context]) -> list[Observer]:
+    """One that cannot be made is there all the same, and always answers `unknown`."""
+    first = context_for("syntax")
+    observers = builtin_observers(first.project, first.codemap)
+    for name, load in _makers(settings):
+        if settings.enabled(name):
+            try:
+                observers.append(_checked(name, load()(context_for(name)), observers))
+            except Exception as error:  # noqa: BLE001 - one observer's fault must not spread
+                observers.append(_Broken(name, error, observers))
+    return observers
+
+
+def _makers(settings: Observers) -> Iterator[tuple[str, Callable[[], Any]]]:
+    commands = dict.fromkeys((command.name for command in settings.command), _COMMAND)
+    # A command with the name of a built-in observer takes its place.
+    for name, place in (_BUILT_IN | commands).items():
+        if _is_written(place):
+            yield name, partial(resolve_name, f"knockon.observers.{place}")
+    for plugin in sorted(entry_points(group=PLUGIN_GROUP), key=lambda plugin: plugin.name):
+        yield plugin.name, plugin.load
+
+
+def _is_written(place: str) -> bool:
+    try:
+        return find_spec(f"knockon.observers.{place.partition(':')[0]}") is not None
+    except ModuleNotFoundError:
+        return False
+
+
+def _checked(name: str, observer: Observer, others: Sequence[Observer]) -> Observer:
+    if not _NAME.fullmatch(name) or name == "reported" or name in (each.name for each in others):
+        raise KnockonError("its name is taken, or is more than letters, digits, _ and -")
+    for field, allowed in (
+        ("name", [name]),
+        ("layer", get_args(Layer)),
+        ("access", get_args(Access)),
+    ):
+        if getattr(observer, field, None) not in allowed:
+            raise KnockonError(f"its {field} must be {' or '.join(map(repr, allowed))}")
+    for method in ("describe", "observe", "probe", "close"):
+        if not inspect.iscoroutinefunction(getattr(observer, method, None)):
+            raise KnockonError(f"it has no `async def {method}`")
+    traits_of(observer)
+    return observer
+
+
+class _Broken:
+    layer: Layer = "immediate"
+    access: Access = "tree"
+
+    def __init__(self, name: str, error: Exception, others: Sequence[Observer]) -> None:
+        is_free = _NAME.fullmatch(name) and name not in ("reported", *(o.name for o in others))
+        self.name = name if is_free else f"plugin-{len(others)}"
+        cause = error if isinstance(error, KnockonError) else repr(error)
+        self._note = (
+            f"The observer {name!r} could not be loaded: {cause}. Mend or uninstall it, or set "
+            f'skip = ["{name}"] under [observers], and restart Knockon.'
+        )
+
+    async def describe(self, mirror: Mirror) -> str:
+        return self._note
+
+    async def observe(self, mirror: Mirror, changed: frozenset[str] | None) -> Observation:
+        return Observation(status="unknown", note=self._note)
+
+    async def probe(self, mirror: Mirror, wanted: Sequence[Sighting]) -> Sequence[Answer]:
+        return [Answer(presence="unknown", note=self._note)] * len(wanted)
+
+    async def close(self) -> None:
+        """Nothing was started."""
