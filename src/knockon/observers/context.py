@@ -13,6 +13,18 @@ from knockon.schemas.tree import Change
 from knockon.workspace.mirror import Mirror
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Step:
+    """What one snapshot changed, and who did it."""
+
+    snapshot: int
+    changes: Sequence[Change]
+    actions: tuple[str, ...] = ()
+    arrived: bool = False
+    """It is nobody's work: git brought it, or the daemon was stopped."""
+    undoes: str | None = None
+
+
 class Past(Protocol):
     """One observer's view of the history. Call it on the event loop unless it says otherwise."""
 
@@ -21,6 +33,9 @@ class Past(Protocol):
 
         That is all recorded work since the observer was first set to watch, less what git brought.
         """
+
+    def steps(self, after: int, upto: int) -> Sequence[Step]:
+        """The snapshots between two, oldest first, since it began to watch. Any thread may ask."""
 
     def series(self, measure: str, observer: str = "") -> Sequence[Point]:
         """A measure's latest values, oldest first; its own by default. Any thread may ask."""

@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from knockon.observers.context import Step
 from knockon.runtime.findings import Findings
 from knockon.runtime.recorder import Recorder
 from knockon.runtime.state import State
@@ -86,6 +87,20 @@ class ObserversPast:
             if not mirror.withholds(path)
         )
         return [c for c in changes if c.before != c.after and not c.only_folder]
+
+    def steps(self, after: int, upto: int) -> Sequence[Step]:
+        history = self._archive.state.history
+        standing = self._catalog.standing(MAIN, self._observer)
+        return [
+            Step(
+                snapshot=each.id,
+                changes=history.changes(each),
+                actions=each.actions,
+                arrived=each.arrival is not None,
+                undoes=self._catalog.action(each.actions[0]).undoes if each.actions else None,
+            )
+            for each in history.between(max(after, standing.origin if standing else upto), upto)
+        ]
 
     def series(self, measure: str, observer: str = "") -> Sequence[Point]:
         return self._catalog.series(MAIN, observer or self._observer, measure, limit=MAX_POINTS)

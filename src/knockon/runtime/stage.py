@@ -51,7 +51,7 @@ class Stage:
         self._project = project
         self.settings = state.config.observers.settings(observer.name)
         self.traits = traits_of(observer)
-        self._position = recorder.head
+        self._position = self.mirror.snapshot = recorder.head
         self._overlay: Sequence[Change] = ()
         self.mirror.apply(
             Change(path=path, before=None, after=entry)
@@ -65,6 +65,7 @@ class Stage:
             delta = self._state.history.delta(self._position, snapshot)
             self.mirror.apply([*(c.inverted() for c in self._overlay), *delta, *overlay])
             self._position, self._overlay = snapshot, overlay
+            self.mirror.snapshot = snapshot
 
         if (snapshot, overlay) != (self._position, self._overlay):
             await in_thread(move)

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from knockon.schemas.tree import Change, Entry, apply_changes
 from knockon.workspace.blobs import Blobs
+from knockon.workspace.node_modules import NAME as NODE_MODULES
+from knockon.workspace.node_modules import NodeModules
 
 _Stamp = tuple[int, int, int, int]
 _EPOCH_S = 1_500_000_000
@@ -43,10 +45,14 @@ class Mirror:
         self.root = root
         self.workspace = workspace
         self.tree: dict[str, Entry] = {}
+        self.snapshot = 0
+        """The snapshot that `tree` is, or that an experiment started from."""
         self._blobs = blobs
         self._withheld = withheld
         self._written: dict[str, _Stamp] = {}
+        self._offered: tuple[str, ...] = ()
         self._shared: set[str] = set()
+        self._node_modules: dict[str, NodeModules] = {}
         self._due: set[str] = set()
 
     def apply(self, changes: Iterable[Change]) -> None:
@@ -88,9 +94,11 @@ class Mirror:
         self.root.mkdir(parents=True, exist_ok=True)
         if verify:
             self._sweep(self.root, "")
-        wanted = {path for path in shared if self._may_share(path)}
+        self._offered = tuple(shared)
+        wanted = {path for path in self._offered if self._may_share(path)}
         for path in self._shared - wanted:
             remove_tree(self.root / path)
+            self._node_modules.pop(path, None)
         self._remove_outdated()
         for path in sorted(self._due):
             if (entry := self.tree.get(path)) and self._has_parent(path):
@@ -98,9 +106,22 @@ class Mirror:
         self._due.clear()
         self._shared = {path for path in wanted if self._has_parent(path)}
         for path in self._shared:
-            if not (link := self.root / path).is_symlink():
-                remove_tree(link)
-                link.symlink_to(self.workspace / path)
+            self._share(path, verify=verify)
+
+    def refresh(self, *, verify: bool = False) -> None:
+        """`materialise`, with the same shared folders as last time."""
+        self.materialise(self._offered, verify=verify)
+
+    def _share(self, path: str, *, verify: bool) -> None:
+        if path.rpartition("/")[2] == NODE_MODULES:
+            if path not in self._node_modules:
+                self._node_modules[path] = NodeModules(
+                    path, workspace=self.workspace, mirror=self.root, remove=remove_tree
+                )
+            self._node_modules[path].provide(verify=verify)
+        elif not (link := self.root / path).is_symlink():
+            remove_tree(link)
+            link.symlink_to(self.workspace / path)
 
     def _without_secret(self, change: Change) -> Change:
         if change.after and change.after.kind != "folder" and self._withheld(change.path):
@@ -183,7 +204,8 @@ class Mirror:
                 children = list(listing)
             for child in children:
                 path = above + child.name
-                if path == ".git" or (path in self._shared and child.is_symlink()):
+                is_shared = path in self._shared and child.is_symlink()
+                if path == ".git" or is_shared or path in self._node_modules:
                     continue
                 if self._written.get(path) != _stamp(child.stat(follow_symlinks=False)):
                     remove_tree(Path(child.path))
