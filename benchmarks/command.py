@@ -51,24 +51,31 @@ def _pin(text: str) -> str:
 
 @contextmanager
 def prepared(title: str, options: argparse.Namespace) -> Iterator[list[Release]]:
-    """Install the releases and print the heading. Knockon's state is thrown away afterwards."""
+    """Install the releases and print the heading."""
+    releases = [Release(pin, tuple(options.extras)) for pin in options.package or RELEASES]
+    with throwaway_state(f"{title}, seed {options.seed}"):
+        for release in releases:
+            with borrow(release) as checkout:
+                print(f"{release.pin} with pytest {installed(checkout, 'pytest')}", flush=True)
+        yield releases
+
+
+@contextmanager
+def throwaway_state(heading: str) -> Iterator[None]:
+    """Print the heading and the machine. Knockon's state is thrown away afterwards."""
     for name in list(os.environ):
         if name.startswith(("KNOCKON_", "PYTEST_", "GIT_", "TESTMON_", "PYTHONDONTWRITEBYTECODE")):
             del os.environ[name]
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that daemons are stopped.
     home = tempfile.mkdtemp(prefix="knockon-benchmark-")
     os.environ.update(KNOCKON_HOME=home, GIT_CONFIG_GLOBAL=os.devnull, LANGUAGE="en")
-    releases = [Release(pin, tuple(options.extras)) for pin in options.package or RELEASES]
     try:
-        print(f"{title}, seed {options.seed}")
+        print(heading)
         print(f"Machine: {platform.platform()}, {_processor()}, {os.cpu_count()} cores, ", end="")
         print(f"load {os.getloadavg()[0]:.1f} at the start")
         print(f"Python {platform.python_version()}, knockon {version('knockon')}, ", end="")
         print(run("git", "--version").strip())
-        for release in releases:
-            with borrow(release) as checkout:
-                print(f"{release.pin} with pytest {installed(checkout, 'pytest')}", flush=True)
-        yield releases
+        yield
     finally:
         shutil.rmtree(home, ignore_errors=True)
 

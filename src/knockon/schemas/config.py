@@ -13,7 +13,7 @@ from knockon.schemas.observer_settings import ObserverSettings, PluginSettings, 
 from knockon.schemas.proposals import Decision
 from knockon.schemas.python_settings import PytestSettings, RootSettings
 from knockon.schemas.rule_settings import AuditSettings, ComplianceSettings
-from knockon.schemas.structure_settings import ArchitectureSettings
+from knockon.schemas.structure_settings import ArchitectureSettings, LimitSettings
 
 Mode: TypeAlias = Literal["observe", "advise", "enforce"]
 PLUGIN_GROUP = "knockon.observers"
@@ -48,13 +48,13 @@ class Observers(Table):
     mypy: ObserverSettings = ObserverSettings()
     integrity: ObserverSettings = ObserverSettings()
     tsc: ObserverSettings = ObserverSettings()
-    vitest: ObserverSettings = ObserverSettings()
-    jest: ObserverSettings = ObserverSettings()
+    vitest: ObserverSettings | None = None
+    jest: ObserverSettings | None = None
     security: ObserverSettings = ObserverSettings()
     dependencies: ObserverSettings = ObserverSettings()
     coverage: ObserverSettings = ObserverSettings()
-    complexity: ObserverSettings = ObserverSettings()
-    coupling: ObserverSettings = ObserverSettings()
+    complexity: LimitSettings = LimitSettings()
+    coupling: LimitSettings = LimitSettings()
     regression: ObserverSettings = ObserverSettings()
     operations: ObserverSettings = ObserverSettings()
     maintenance: ObserverSettings = ObserverSettings()

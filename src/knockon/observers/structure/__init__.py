@@ -1,0 +1,1 @@
+"""The shape of the Python code: its functions, its loops and its imports."""

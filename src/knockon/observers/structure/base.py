@@ -1,0 +1,85 @@
+"""What the observers of structure have in common."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from knockon.observers.analysis import Analysis, Scene
+from knockon.observers.context import Context
+from knockon.observers.protocol import Traits
+from knockon.observers.structure.survey import Survey, surveyor_for
+from knockon.schemas.sightings import Observation, Projection, Severity, Sighting, fingerprint
+from knockon.schemas.tree import Tree
+
+HOURS = "the next hours"
+WEEKS = "the next weeks"
+
+
+class StructureObserver(Analysis):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._surveyor = surveyor_for(context.codemap)
+
+    def _analyse(self, scene: Scene) -> Observation:
+        survey = self._surveyor.survey(scene)
+        seen = self._judge(survey, scene)
+        sightings = tuple(each for each in seen.sightings if each.path not in survey.broken)
+        seen = replace(seen, sightings=sightings, unchecked=survey.broken)
+        if not survey.unsettled:
+            return seen
+        why = f"{survey.unsettled[0]} does not parse"
+        waiting = tuple(not_enough_data(each.name, each.horizon, why) for each in seen.projections)
+        return replace(seen, measures=(), projections=waiting)
+
+    @abstractmethod
+    def _judge(self, survey: Survey, scene: Scene) -> Observation:
+        """Files that do not parse are dealt with afterwards."""
+
+
+def traits_with(declines: Mapping[str, float], *, advisory: bool = True) -> Traits:
+    return Traits(advisory=advisory, declines=declines, idle=_without_python)
+
+
+def _without_python(tree: Tree) -> str:
+    return "" if any(path.endswith(".py") for path in tree) else "There are no .py files to check."
+
+
+def advice(
+    rule: str,
+    path: str,
+    message: str,
+    *,
+    score: float,
+    severity: Severity = "low",
+    line: int | None = None,
+    symbol: str = "",
+    source: str = "",
+    identity: str = "",
+    related: Iterable[str] = (),
+) -> Sighting:
+    """A sighting that reads no file, since there may be thousands. Its message may vary."""
+    return Sighting(
+        rule=rule,
+        path=path,
+        symbol=symbol,
+        gist=fingerprint(identity or rule),
+        source=source or fingerprint(""),
+        subject=f"{path}:{line}" if line else path,
+        line=line,
+        message=message[:500],
+        severity=severity,
+        related=tuple(other for other in dict.fromkeys(related) if other != path),
+        score=score,
+        advice=True,
+    )
+
+
+def not_enough_data(name: str, horizon: str, why: str, **inputs: float) -> Projection:
+    text = f"There is not enough data: {why}."
+    return Projection(
+        name=name, horizon=horizon, value=None, inputs=tuple(inputs.items()), text=text
+    )
+
+
+def counted(number: float, noun: str) -> str:
+    return f"{number:g} {noun}{'' if number == 1 else 's'}"
