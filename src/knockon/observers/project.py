@@ -1,20 +1,22 @@
 """The project's own interpreter and environment, as observers use them."""
 
 import asyncio
+import contextlib
 import json
 import os
 import shutil
 import sys
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from knockon.errors import KnockonError
 from knockon.observers.processes import Processes
+from knockon.observers.roots import Root, configured_python, environment_in, find_roots
 from knockon.schemas.config import Config, ObserverSettings
 from knockon.schemas.tree import Tree
 from knockon.workspace.mirror import Mirror
 
-_ENVIRONMENT_FOLDERS = (".venv", "venv", "env", ".env", ".virtualenv")
 _INQUIRY = """
 import importlib.util, json, os, site, sys
 mappings = {}
@@ -54,7 +56,9 @@ class Interpreter:
 class Project:
     """Shared by the observers of one workspace. `scratch` is theirs to keep caches in."""
 
-    def __init__(self, workspace: Path, config: Config, scratch: Path) -> None:
+    def __init__(
+        self, workspace: Path, config: Config, scratch: Path, root: Root | None = None
+    ) -> None:
         self.workspace = workspace
         self.config = config
         self.scratch = scratch
@@ -62,29 +66,54 @@ class Project:
         self._lock = asyncio.Lock()
         self._interpreter: Interpreter | None = None
         self._inquired: object = None
+        self._root = root or Root()
+        self._others: dict[str, Project] = {}
+
+    def roots(self, mirror: Mirror) -> tuple[Root, ...]:
+        """The tree's Python projects, the top first. A plain project has only that one."""
+        return find_roots(mirror.tree, mirror.read_blob, self.workspace, self.config)
+
+    def at(self, root: Root) -> "Project":
+        """The same workspace with that root's interpreter."""
+        if root.python is None:
+            return self
+        if root.python not in self._others:
+            self._others[root.python] = Project(self.workspace, self.config, self.scratch, root)
+        return self._others[root.python]
+
+    async def inquire_all(self, tree: Tree, read_blob: Callable[[str], bytes]) -> None:
+        """Let `stamp` and `packages` cover every root. Raises as `interpreter` does."""
+        await self.interpreter()
+        for root in find_roots(tree, read_blob, self.workspace, self.config):
+            with contextlib.suppress(KnockonError):
+                await self.at(root).interpreter()
 
     async def interpreter(self) -> Interpreter:
         """The interpreter as it is now. Raises `KnockonError` if it does not run."""
         async with self._lock:
-            if self._interpreter is None or self._inquired != self.stamp():
+            if self._interpreter is None or self._inquired != self._own_stamp():
                 self._interpreter = await self._choose()
-                self._inquired = self.stamp()
+                self._inquired = self._own_stamp()
             return self._interpreter
 
     def stamp(self) -> tuple[object, ...]:
         """Changes when packages are installed or removed. It costs a few `stat` calls."""
+        return (*self._own_stamp(), *(other.stamp() for other in list(self._others.values())))
+
+    def _own_stamp(self) -> tuple[object, ...]:
         sites = self._interpreter.sites if self._interpreter else ()
         return (self._own_python(), *(_mtime_ns(site) for site in sites))
 
     def packages(self) -> frozenset[str]:
         """Each installed distribution as `name-version`, once the interpreter is known."""
         sites = self._interpreter.sites if self._interpreter else ()
+        where = f" in {self._root.path}" if self._root.path else ""
         return frozenset(
-            name.rpartition(".")[0]
+            name.rpartition(".")[0] + where
             for site in filter(os.path.isdir, sites)
             for name in os.listdir(site)
             if name.endswith((".dist-info", ".egg-info"))
-        )
+        ).union(*(other.packages() for other in list(self._others.values())))
 
     def import_roots(self, interpreter: Interpreter, mirror: Mirror) -> tuple[str, ...]:
         return self.roots_of(interpreter, mirror.tree)
@@ -102,6 +131,17 @@ class Project:
             roots.append("src")
         folders = (r for r in roots if r in tree and tree[r].kind == "folder")
         return (*dict.fromkeys(folders), "")
+
+    def import_roots_for(
+        self, interpreter: Interpreter, tree: Tree, root: Root, roots: Sequence[Root]
+    ) -> tuple[str, ...]:
+        """Like `roots_of`, with the `src` of each root that shares this one's interpreter."""
+        found = self.roots_of(interpreter, tree)[:-1]
+        if root.python and root.path and str(self.workspace / "src") not in interpreter.path:
+            found = tuple(folder for folder in found if folder != "src")
+        sources = (f"{each.path}/src" for each in roots if each.python == root.python)
+        plain = (s for s in sources if s in tree and f"{s}/__init__.py" not in tree)
+        return (*dict.fromkeys([*found, *plain]), "")
 
     def environ(
         self, interpreter: Interpreter, mirror: Mirror, settings: ObserverSettings
@@ -138,14 +178,11 @@ class Project:
         return env
 
     def _own_python(self) -> str | None:
+        if self._root.python:
+            return self._root.python
         if configured := self.config.python:
-            on_path = None if os.sep in configured else shutil.which(configured)
-            return on_path or str(self.workspace / os.path.expanduser(configured))
-        folders = [self.workspace / name for name in _ENVIRONMENT_FOLDERS]
-        candidates = (folder / "bin" / "python" for folder in folders)
-        return next(
-            (str(python) for python in candidates if python.is_symlink() or python.is_file()), None
-        )
+            return configured_python(configured, self.workspace)
+        return environment_in(self.workspace)
 
     async def _choose(self) -> Interpreter:
         if own := self._own_python():
@@ -173,9 +210,10 @@ class Project:
         except ValueError:
             silence = "it hangs" if done.code is None else f"it exits with code {done.code}"
             cause = done.excerpt() or silence
+            where = f"for {self._root.path} under [[roots]] in" if self._root.path else "in"
             raise KnockonError(
                 f"The project's Python, {executable}, does not run: {cause}. Repair that "
-                'environment, or set python = "..." in knockon.toml and restart Knockon.'
+                f'environment, or set python = "..." {where} knockon.toml and restart Knockon.'
             ) from None
         return Interpreter(
             executable=real,

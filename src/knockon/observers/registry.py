@@ -46,8 +46,8 @@ _NAME = re.compile(r"[A-Za-z][\w-]{0,39}")
 
 def make_observers(settings: Observers, context_for: Callable[[str], Context]) -> list[Observer]:
     """One that cannot be made is there all the same, and always answers `unknown`."""
-    first = context_for("syntax")
-    observers = builtin_observers(first.project, first.codemap)
+    first = context_for("pytest")
+    observers = builtin_observers(first.project, first.codemap, first.past)
     for name, load in _makers(settings):
         if settings.enabled(name):
             try:

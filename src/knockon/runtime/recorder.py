@@ -208,7 +208,7 @@ class Recorder:
         if not self.packages_moved():
             return None, ()
         try:
-            await self._project.interpreter()
+            await self._project.inquire_all(self.tracker.tree, self._state.blobs.get)
         except KnockonError:  # That is the observers' news to tell, and says nothing of packages.
             return None, ()
         finally:

@@ -1,6 +1,8 @@
 """The settings of the Python tests, and of the roots that they run in."""
 
-from pydantic import Field
+from posixpath import normpath
+
+from pydantic import Field, field_validator
 
 from knockon.schemas.observer_settings import ObserverSettings, Table
 
@@ -14,4 +16,17 @@ class PytestSettings(ObserverSettings):
 
 class RootSettings(Table):
     path: str
-    python: str | None = None
+    """A folder of the workspace; `""` for its top."""
+    python: str | None = Field(default=None, min_length=1)
+    args: tuple[str, ...] = ()
+    """For pytest, after those of `[observers.pytest]`. Paths start at the root."""
+    env: dict[str, str] = Field(default_factory=dict)
+    tests: bool = True
+
+    @field_validator("path")
+    @classmethod
+    def _is_inside(cls, path: str) -> str:
+        path = normpath(path)
+        if path.partition("/")[0] in ("", ".."):
+            raise ValueError("name a folder inside the workspace, by its path from the top")
+        return "" if path == "." else path

@@ -5,11 +5,14 @@ import os
 import re
 from collections import OrderedDict
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from pathlib import Path
+from posixpath import join
 from typing import ClassVar
 
 from knockon.codemap.codemap import CodeMap
 from knockon.codemap.modules import is_test
+from knockon.errors import KnockonError
 from knockon.observers.immediate import mypy_command
 from knockon.observers.immediate.base import CheckFailedError, ImmediateObserver
 from knockon.observers.immediate.imports import ImportsObserver
@@ -22,10 +25,12 @@ from knockon.observers.immediate.mypy_plan import (
     choose_targets,
     find_config,
 )
+from knockon.observers.immediate.mypy_scope import Scope, scopes_of
 from knockon.observers.immediate.sources import Sources
 from knockon.observers.processes import Finished
 from knockon.observers.project import Interpreter, Project
 from knockon.observers.protocol import Access
+from knockon.observers.roots import Root, holds, owner
 from knockon.schemas.sightings import Observation, fingerprint
 from knockon.workspace.mirror import Mirror, remove_tree
 
@@ -36,6 +41,18 @@ _MISSING_MODULE = ("import", "import-not-found", "import-untyped")
 _MISSING_ANNOTATION = ("no-untyped-def", "no-untyped-call")
 # Settings written for another release of mypy: it says so, and checks all the same.
 _VERSION_SKEW = re.compile(r"Unrecognized option|is not supported|deprecated|: note: |: warning: ")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Job:
+    whole: Sources
+    scope: Scope
+    interpreter: Interpreter
+    roots: Sequence[str]
+    """The tree's folders that modules are imported from."""
+    linked: Sequence[str]
+    """Those of them that other scopes check."""
+    folder: Path
 
 
 class MypyObserver(ImmediateObserver):
@@ -56,46 +73,81 @@ class MypyObserver(ImmediateObserver):
         return f"Type-checks with {version} and lenient settings, since the project has none."
 
     async def _check(self, mirror: Mirror, sources: Sources, *, afresh: bool) -> Observation:
-        interpreter = await self._project.interpreter()
-        roots = self._project.import_roots(interpreter, mirror)
-        key = (interpreter, self._project.stamp(), await asyncio.to_thread(_inputs, sources))
         if afresh:
             self._results.clear()
-        if key not in self._results:
-            self._results[key] = await self._type_check(mirror, sources, interpreter, roots)
-        self._results.move_to_end(key)
-        if len(self._results) > _REMEMBERED_RUNS:
+        roots = self._project.roots(mirror)
+        scopes = await asyncio.to_thread(scopes_of, sources, roots)
+        results: list[Observation] = []
+        faults: list[KnockonError] = []
+        for scope in scopes:
+            try:
+                results.append(await self._check_scope(mirror, sources, scope, roots))
+            except KnockonError as error:  # The other roots can be checked all the same.
+                faults.append(error)
+                paths = (join(scope.home, path) for path in scope.sources.paths(*self.suffixes))
+                results.append(Observation(status="unknown", unchecked=frozenset(paths)))
+        while len(self._results) > _REMEMBERED_RUNS * len(scopes):
             self._results.popitem(last=False)
+        if faults and len(faults) == len(scopes):
+            raise faults[0]
+        return Observation(
+            status="complete",
+            sightings=tuple(sighting for result in results for sighting in result.sightings),
+            unchecked=frozenset(path for result in results for path in result.unchecked),
+            note=sources.scrub(str(faults[0])) if faults else "",
+            tool=next((result.tool for result in results if result.tool), ""),
+        )
+
+    async def _check_scope(
+        self, mirror: Mirror, sources: Sources, scope: Scope, roots: Sequence[Root]
+    ) -> Observation:
+        project, root = self._project.at(scope.roots[0]), scope.roots[0]
+        interpreter = await project.interpreter()
+        folders = project.import_roots_for(interpreter, sources.tree, root, roots)
+        label = f"{root.python}\0{scope.home}" if root.python or scope.home else ""
+        job = _Job(
+            whole=sources,
+            scope=scope,
+            interpreter=interpreter,
+            roots=folders,
+            linked=[f for f in folders if f and owner(roots, f) not in scope.roots],
+            folder=self._folder / fingerprint(label) if label else self._folder,
+        )
+        inputs = await asyncio.to_thread(_inputs, job, roots)
+        key = (label, interpreter, project.stamp(), inputs)
+        if key not in self._results:
+            self._results[key] = await self._type_check(mirror, job)
+        self._results.move_to_end(key)
         return self._results[key]
 
-    async def _type_check(
-        self, mirror: Mirror, sources: Sources, interpreter: Interpreter, roots: Sequence[str]
-    ) -> Observation:
+    async def _type_check(self, mirror: Mirror, job: _Job) -> Observation:
+        sources, home = job.scope.sources, job.scope.home
         config = await asyncio.to_thread(find_config, sources)
         targets = None
         if not (config and config.names_targets):
-            taken = interpreter.stdlib.__contains__
+            taken = job.interpreter.stdlib.__contains__
+            roots = job.scope.inner([root for root in job.roots if root not in job.linked])
             targets = await asyncio.to_thread(choose_targets, sources, roots, config, taken)
-        errors, targets = await self._errors(mirror, sources, interpreter, config, targets)
+        errors, targets = await self._errors(mirror, job, config, targets)
         unchecked = {path for path in sources.paths(*self.suffixes) if not sources.is_file(path)}
         unchecked |= targets.left_out if targets else set()
         errors = [e for e in errors if sources.is_file(e.path) and e.path not in unchecked]
         if targets:
             # Nothing says that the project holds its tests to its rules on annotations.
             errors = [e for e in errors if e.code not in _MISSING_ANNOTATION or not is_test(e.path)]
+        errors = [replace(error, path=join(home, error.path)) for error in errors]
         errors = await self._without_missing_modules(errors, mirror, configured=bool(config))
         return Observation(
             status="complete",
-            sightings=await asyncio.to_thread(sightings_of, errors, sources, roots),
-            unchecked=frozenset(unchecked),
-            tool=await asyncio.to_thread(mypy_command.version, interpreter),
+            sightings=await asyncio.to_thread(sightings_of, errors, job.whole, job.roots),
+            unchecked=frozenset(join(home, path) for path in unchecked),
+            tool=await asyncio.to_thread(mypy_command.version, job.interpreter),
         )
 
     async def _errors(
         self,
         mirror: Mirror,
-        sources: Sources,
-        interpreter: Interpreter,
+        job: _Job,
         config: MypyConfig | None,
         targets: Targets | None,
     ) -> tuple[list[Error], Targets | None]:
@@ -104,8 +156,8 @@ class MypyObserver(ImmediateObserver):
         for _ in range(_MAX_ATTEMPTS):
             if targets and not targets.files:
                 return [], targets
-            done = await self._run(mirror, sources, interpreter, config, targets)
-            errors = await asyncio.to_thread(parse_errors, done.stdout + done.stderr, sources)
+            done = await self._run(mirror, job, config, targets)
+            errors = await asyncio.to_thread(_parse, done, job)
             if done.code in (0, 1) and is_whole(done.stdout, errors):
                 return errors, targets
             if "Traceback" in done.stdout + done.stderr or "INTERNAL ERROR" in done.stderr:
@@ -113,7 +165,7 @@ class MypyObserver(ImmediateObserver):
                     break
                 # A run that was killed may have left its cache damaged.
                 crashed = True
-                await asyncio.to_thread(remove_tree, self._folder / "cache")
+                await asyncio.to_thread(remove_tree, job.folder / "cache")
                 continue
             # Ordinary errors in files that were finished come before the one that stopped it.
             blockers = {e.path for e in errors if e.code == "syntax" or e is errors[-1]}
@@ -126,19 +178,20 @@ class MypyObserver(ImmediateObserver):
     async def _run(
         self,
         mirror: Mirror,
-        sources: Sources,
-        interpreter: Interpreter,
+        job: _Job,
         config: MypyConfig | None,
         targets: Targets | None,
     ) -> Finished:
+        sources, interpreter = job.scope.sources, job.interpreter
         env = self._project.environ(interpreter, mirror, self._settings)
         for name in {"MYPYPATH", "MYPY_CACHE_DIR", "MYPY_FORCE_COLOR"} - self._settings.env.keys():
             env.pop(name, None)
         if targets:
             bases = [str(sources.root / base) for base in targets.bases if base]
+            bases += [str(job.whole.root / folder) for folder in job.linked]
             env["MYPYPATH"] = os.pathsep.join(filter(None, [env.get("MYPYPATH"), *bases]))
         files = targets.files if targets else None
-        argv = mypy_command.command(interpreter, sources, config, files, self._folder)
+        argv = mypy_command.command(interpreter, job.whole, sources, config, files, job.folder)
         done = await self._project.processes.run(
             argv, cwd=sources.root, env=env | {"PYTHONUTF8": "1"}, timeout_s=self._timeout_s
         )
@@ -165,13 +218,31 @@ class MypyObserver(ImmediateObserver):
         ]
 
 
-def _inputs(sources: Sources) -> str:
+def _parse(done: Finished, job: _Job) -> list[Error]:
+    """With paths as seen from where mypy started."""
+    output = done.stdout + done.stderr
+    if job.scope.home:
+        for start in {str(root := job.scope.sources.root), os.path.realpath(root)}:
+            output = re.sub(rf"(?m)^{re.escape(start)}/", "", output)
+        # What still has a whole path lies outside, and must not pass for a file of that name here.
+        output = re.sub(r"(?m)^/", "../", output)
+    return parse_errors(output, job.whole)
+
+
+def _inputs(job: _Job, roots: Sequence[Root]) -> str:
     """Stands for everything in the tree that can change mypy's answer."""
+
+    def is_in_sight(path: str) -> bool:
+        if len(roots) == 1 or not job.scope.roots[0].python:
+            return True
+        root = owner(roots, path)
+        return not root.path or root in job.scope.roots or any(holds(f, path) for f in job.linked)
+
     return fingerprint(
         "\0".join(
             f"{path}\0{entry.blob}"
-            for path, entry in sorted(sources.tree.items(), key=lambda item: item[0])
-            if path.endswith(_MATTERS) or entry.kind == "link"
+            for path, entry in sorted(job.whole.tree.items(), key=lambda item: item[0])
+            if (path.endswith(_MATTERS) or entry.kind == "link") and is_in_sight(path)
         )
     )
 

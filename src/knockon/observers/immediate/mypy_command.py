@@ -48,17 +48,21 @@ def version(interpreter: Interpreter) -> str:
 
 def command(
     interpreter: Interpreter,
+    whole: Sources,
     sources: Sources,
     config: MypyConfig | None,
     files: Sequence[str] | None,
     folder: Path,
 ) -> list[str]:
-    """Write what the command needs into `folder`. Without `files`, the configuration names them."""
+    """Write what the command needs into `folder`. Without `files`, the configuration names them.
+
+    `sources` is the part of `whole` that is checked, as seen from where mypy starts.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     moved = {
-        place: str(sources.root / inside)
+        place: str(whole.root / inside)
         for place in (*interpreter.path, *(target for _, target in interpreter.mappings))
-        if (inside := source_path(place, interpreter, sources.workspace)) is not None
+        if (inside := source_path(place, interpreter, whole.workspace)) is not None
     }
     path = [moved.get(place, place) for place in interpreter.path]
     own = has_own_mypy(interpreter)

@@ -1,13 +1,16 @@
 """Finds Python, JSON, TOML and YAML files that do not parse."""
 
 import asyncio
+import copy
 import json
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import ClassVar
 
 from knockon.codemap.codemap import CodeMap
 from knockon.codemap.scanner import MAX_SOURCE_BYTES
+from knockon.errors import KnockonError
 from knockon.observers.identity import gist
 from knockon.observers.immediate import formats
 from knockon.observers.immediate.base import CheckFailedError, ImmediateObserver
@@ -15,6 +18,7 @@ from knockon.observers.immediate.formats import UNCHECKED, Fault
 from knockon.observers.immediate.sources import Sources
 from knockon.observers.project import Interpreter, Project
 from knockon.observers.protocol import Access
+from knockon.observers.roots import owner
 from knockon.schemas.sightings import Observation, Sighting, fingerprint
 from knockon.workspace.mirror import Mirror
 
@@ -62,7 +66,27 @@ class SyntaxObserver(ImmediateObserver):
         return f"Parses JSON, TOML and YAML, and compiles Python with {_label(interpreter)}."
 
     async def _check(self, mirror: Mirror, sources: Sources, *, afresh: bool) -> Observation:
-        interpreter = await self._project.interpreter()
+        top, roots = await self._project.interpreter(), self._project.roots(mirror)
+        seen = await self._check_with(top, mirror, sources)
+        for root in {root.python: root for root in roots if root.python}.values():
+            # A root may have another Python than the workspace's, with another grammar.
+            own = {path for path in sources.tree if owner(roots, path).python == root.python}
+            try:
+                interpreter = await self._project.at(root).interpreter()
+            except KnockonError:  # The observers that need that environment will say so.
+                continue
+            if interpreter.version[:2] != top.version[:2]:
+                view = copy.copy(sources)
+                view.tree = {path: sources.tree[path] for path in own}
+                theirs = await self._check_with(interpreter, mirror, view)
+                kept = (sighting for sighting in seen.sightings if sighting.path not in own)
+                unchecked = (seen.unchecked - own) | theirs.unchecked
+                seen = replace(seen, sightings=(*kept, *theirs.sightings), unchecked=unchecked)
+        return seen
+
+    async def _check_with(
+        self, interpreter: Interpreter, mirror: Mirror, sources: Sources
+    ) -> Observation:
         python = _label(interpreter)
         if len(self._verdicts) > _MAX_VERDICTS:
             self._verdicts = {}

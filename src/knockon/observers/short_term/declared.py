@@ -6,7 +6,7 @@ import functools
 import re
 import tomllib
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from knockon.workspace.mirror import Mirror
@@ -47,9 +47,13 @@ def project_name(mirror: Mirror) -> str:
     return normalised(next(filter(None, names), ""))
 
 
-def database_driver(mirror: Mirror) -> tuple[str, str] | None:
+def database_driver(mirror: Mirror, roots: Sequence[str] = ("",)) -> tuple[str, str] | None:
     """A driver for a database server that the project depends on, and the file that says so."""
-    for path in sorted(filter(_declares_requirements, mirror.tree)):
+    named = [path for path in mirror.tree if path.endswith((*_MANIFESTS, ".txt", ".in"))]
+    starts = [root and f"{root}/" for root in roots]
+    for path in sorted(named):
+        if not any(path.startswith(s) and _declares_requirements(path[len(s) :]) for s in starts):
+            continue
         for requirement in _read(mirror, path).requirements:
             if found := _REQUIREMENT.match(requirement):
                 name, extras = normalised(found[1]), found[2] or ""
@@ -61,8 +65,6 @@ def database_driver(mirror: Mirror) -> tuple[str, str] | None:
 
 
 def _declares_requirements(path: str) -> bool:
-    if not path.endswith((*_MANIFESTS, ".txt", ".in")):
-        return False
     *folders, name = path.split("/")
     if len(folders) > 2 or _ASIDES.intersection(folders):
         return False

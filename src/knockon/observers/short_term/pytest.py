@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from knockon.errors import KnockonError
+from knockon.observers.context import Past
 from knockon.observers.project import Project
 from knockon.observers.protocol import Access
-from knockon.observers.short_term.arguments import (
-    has_test_files,
-    may_find_other_tests,
-)
+from knockon.observers.short_term.arguments import has_test_files
+from knockon.observers.short_term.launches import Launch
 from knockon.observers.short_term.runner import Runner
 from knockon.observers.short_term.scout import Scout
 from knockon.observers.short_term.trials import try_out
@@ -37,25 +36,43 @@ class PytestObserver:
     layer: Layer = "short-term"
     access: Access = "execute"
 
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: Project, past: Past | None = None) -> None:
+        """With `past`, the tests that the baseline's configuration chose keep running."""
         self._project = project
         self._settings = project.config.observers.pytest or PytestSettings()
-        self._runner = Runner(project, self._settings)
+        self._runner = Runner(project, self._settings, past)
         self._scout = Scout(project, self._runner)
 
     async def describe(self, mirror: Mirror) -> str:
         if not self._may_have_tests(mirror):
             return _NO_TESTS
+        roots = self._runner.roots(mirror)
         try:
-            interpreter = await self._runner.interpreter_for(mirror)
+            self._runner.check_hold(mirror, roots)
         except KnockonError as error:
             return str(error)
-        python = interpreter.executable.removeprefix(f"{mirror.workspace}/")
-        command = shlex.join([python, "-m", "pytest", *self._settings.args])
-        return (
-            f"Runs `{command}` on a copy of the workspace, one test at a time, allowing each "
-            f"{self._settings.test_timeout_s:g} s."
+        commands, remarks = [], []
+        for launch in self._runner.launches(mirror, roots):
+            try:
+                commands.append(await self._command(mirror, launch))
+            except KnockonError as error:
+                remarks.append(str(error))
+        remarks += [
+            f"There is no folder {root.path}; correct its path under [[roots]] in knockon.toml."
+            for root in self._project.config.roots
+            if root.path and root.path not in mirror.tree
+        ]
+        runs = (
+            f"Runs {', '.join(commands)} on a copy of the workspace, one test at a time, allowing "
+            f"each {self._settings.test_timeout_s:g} s."
         )
+        return " ".join([runs, *remarks] if commands else remarks) or _NO_TESTS
+
+    async def _command(self, mirror: Mirror, launch: Launch) -> str:
+        interpreter = await self._runner.interpreter_for(launch.root)
+        python = interpreter.executable.removeprefix(f"{mirror.workspace}/")
+        command = shlex.join([python, "-m", "pytest", *launch.args])
+        return f"`{command}` for {launch.root.path}" if launch.root.path else f"`{command}`"
 
     async def observe(self, mirror: Mirror, changed: frozenset[str] | None) -> Observation:
         return await self._run_all(mirror, None)
@@ -99,7 +116,7 @@ class PytestObserver:
             unchecked=frozenset(filter(suite.obstacle_to, files)).union(suite.uncollected),
             passed=frozenset(suite.passed),
             not_run=frozenset(not_run),
-            note=note,
+            note=note or suite.aside,
             tool=f"pytest {suite.version}".strip(),
             measures=(
                 ("tests", len(suite.passed) + len(suite.failed) + len(suite.not_run)),
@@ -138,4 +155,4 @@ class PytestObserver:
         await self._scout.close()
 
     def _may_have_tests(self, mirror: Mirror) -> bool:
-        return has_test_files(mirror) or may_find_other_tests(mirror, self._settings.args)
+        return self._runner.may_have_tests(mirror)

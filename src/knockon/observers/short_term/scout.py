@@ -118,12 +118,11 @@ class Scout:
         return await asyncio.wrap_future(self._thread.submit(work))
 
     async def _follow(self, mirror: Mirror) -> None:
-        interpreter = await self._runner.interpreter_for(mirror)
+        setting = await self._runner.setting(mirror)
         entries = dict(mirror.tree)
 
         def move() -> None:
             project = self._project
-            setting = (interpreter.executable, project.config.observers.pytest)
             tree = {path: entry.blob for path, entry in entries.items() if entry.blob}
             tree[ENVIRONMENT] = fingerprint(repr((setting, sorted(project.packages()))))
             self._memory.move_to(tree)

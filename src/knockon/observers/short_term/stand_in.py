@@ -98,6 +98,7 @@ class StandIn:
             "path": path,
             "hidden": installs.modules,
             "leaks": str(self._leaks),
+            "lines": str(INSIDE / "lines.py"),
         }
 
     def _link_interpreter(self, interpreter: Interpreter) -> None:

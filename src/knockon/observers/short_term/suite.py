@@ -1,7 +1,7 @@
 """The results of one pass over the tests, which may take several processes."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 from knockon.errors import KnockonError
@@ -14,6 +14,10 @@ _PATIENCE_S = 60
 _FULL_WAITS = 3
 _SHORT_WAIT_SHARE = 0.1
 _MAX_PROCESSES = 25
+_PINNED = (
+    "pytest's configuration now leaves this out. It still runs here, because the baseline's "
+    "configuration ran it."
+)
 
 
 @dataclass(slots=True)
@@ -51,6 +55,8 @@ class Suite:
         """The files and folders that could not be looked into, each with the reason."""
         self.shortfall = ""
         """Why some tests have no result, and the remedy. Empty if the pass is complete."""
+        self.aside = ""
+        """Why one root's tests could not run, which need not make the pass incomplete."""
         self.version = ""
         self.void = False
         """Its results are about some other tree."""
@@ -63,16 +69,49 @@ class Suite:
         self.timeout_s = test_timeout_s
         self._unjudged: set[TestKey] = set()
         self._excluded: list[str] = []
+        self._earlier: list[TestKey] = []
         self._hangs = 0
         self._processes = 0
         self._now = _Progress()
+
+    def part(self) -> "Suite":
+        """For a further start of pytest, which runs no test again. `absorb` takes it back."""
+        part = Suite(self._mirror, self.timeout_s, self._known)
+        part.notes, part._hangs, part._earlier = self.notes, self._hangs, self._done()
+        part._excluded = list(self._excluded)
+        return part
+
+    def absorb(self, part: "Suite", files: Iterable[str], *, pinned: bool) -> None:
+        """`files` are the ones that it answers for: what it could not look into goes no further."""
+        for ours, theirs in ((self.failed, part.failed), (self.uncollected, part.uncollected)):
+            added: Any = {
+                key: replace(each, detail=f"{each.detail}\n{_PINNED}") if pinned else each
+                for key, each in theirs.items()
+                if key not in ours
+            }
+            ours.update(added)
+        self.passed |= part.passed
+        self.not_run |= part.not_run
+        self._unjudged |= part._unjudged
+        self.deselected = (self.deselected | part.deselected).difference(self._done())
+        self.repeats |= part.repeats
+        self.version = self.version or part.version
+        self._hangs = part._hangs
+        for path in files if part.closed else ():
+            if self._mirror.tree[path].kind != "folder" and (reason := part.obstacle_to(path)):
+                self.closed.setdefault(path, reason)
+        if "" not in part.closed:
+            self.shortfall = self.shortfall or part.shortfall
+
+    def has_run(self, tests: Iterable[TestKey]) -> bool:
+        return set(tests).issubset(self._done())
 
     def next_request(self) -> dict[str, object]:
         self._now = _Progress()
         self._processes += 1
         hurried = self._hangs >= _FULL_WAITS
         return {
-            "done": [*self.failed, *self.passed, *self.not_run, *self._unjudged],
+            "done": self._done(),
             "exclude": self._excluded,
             "known": None if self._known is None else list(self._known),
             "places": len(self.notes.places),
@@ -129,6 +168,9 @@ class Suite:
         """The failures that stop the pass, if it was told which are known."""
         known = self._known
         return [s for s in self.sightings() if known is not None and (s.path, s.gist) not in known]
+
+    def _done(self) -> list[TestKey]:
+        return [*self._earlier, *self.failed, *self.passed, *self.not_run, *self._unjudged]
 
     def _receive_repeat(self, event: Mapping[str, Any]) -> None:
         if event["event"] == "started":

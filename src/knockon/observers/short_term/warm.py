@@ -6,7 +6,7 @@ import json
 import os
 import secrets
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -30,7 +30,9 @@ class WorkerLostError(KnockonError):
 class WarmWorker:
     """Starts `inside/worker.py` when it is first needed, and again when it is out of date."""
 
-    def __init__(self, project: Project, settings: PytestSettings) -> None:
+    def __init__(self, project: Project, settings: PytestSettings, label: str = "") -> None:
+        """`label` tells it from the mirror's other workers."""
+        self._label = label
         self._project = project
         self._settings = settings
         self._stack = contextlib.AsyncExitStack()
@@ -42,6 +44,7 @@ class WarmWorker:
         self,
         interpreter: Interpreter,
         mirror: Mirror,
+        roots: Sequence[str],
         request: Mapping[str, object],
         receive: Callable[[Event], None],
     ) -> Event:
@@ -49,7 +52,7 @@ class WarmWorker:
 
         When cancelled, it ends the run and keeps the worker. Raises `WorkerLostError`.
         """
-        process, stand_in = await self._ready(interpreter, mirror)
+        process, stand_in = await self._ready(interpreter, mirror, roots)
         assert process.stdin is not None
         # Short, because tests put Unix sockets in their temporary folders.
         folder = Path(tempfile.gettempdir(), f"knockon-{secrets.token_hex(4)}").resolve()
@@ -87,15 +90,14 @@ class WarmWorker:
                 await self.close()
 
     async def _ready(
-        self, interpreter: Interpreter, mirror: Mirror
+        self, interpreter: Interpreter, mirror: Mirror, roots: Sequence[str]
     ) -> tuple[asyncio.subprocess.Process, StandIn]:
         project = self._project
-        roots = project.import_roots(interpreter, mirror)[:-1]
         purpose = (project.stamp(), interpreter.executable, mirror.root, roots)
         if self._running and self._running[0].returncode is None and purpose == self._made_for:
             return self._running
         await self.close()
-        name = f"pytest-{fingerprint(str(mirror.root))[:8]}"
+        name = f"pytest-{fingerprint(str(mirror.root) + self._label)[:8]}"
         stand_in = self._stand_in = StandIn(project.scratch.resolve() / name)
         env = self._environ(interpreter, mirror)
         bytecode = env["PYTHONPYCACHEPREFIX"]

@@ -10,6 +10,7 @@ import copy
 import functools
 import importlib.metadata
 import json
+import os
 import re
 import sys
 import warnings
@@ -24,7 +25,7 @@ _MAX_PATTERNS = 300
 class HeadStart:
     def __init__(self, mirror: str) -> None:
         self._configs: Any = sys.modules["_pytest.config"]
-        self._args: list[str] | None = None
+        self._made_for: object = None
         self._config: Any = None
         self._patterns: set[tuple[str, int]] = set()
         with contextlib.suppress(Exception):
@@ -32,11 +33,12 @@ class HeadStart:
         with contextlib.suppress(Exception):
             _shorten_search_for_fixtures()
 
-    def prepare(self, args: list[str]) -> None:
+    def prepare(self, args: list[str], home: str) -> None:
         """Before the fork: register the built-in plugins and their options. No file is read."""
-        if args != self._args:
-            self._args, self._config = args, None
+        if (args, home) != self._made_for:
+            self._made_for, self._config = (args, home), None
             with contextlib.suppress(Exception):
+                os.chdir(home)  # pytest notes where it was started.
                 self._config = self._configs.get_config(list(args))
 
     def hand_over(self) -> None:

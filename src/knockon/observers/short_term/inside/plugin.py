@@ -68,6 +68,7 @@ class Reporter:
         self._channel = channel
         self._redirect = sys.modules["_knockon_redirect"].active
         self._only = None if request["only"] is None else {tuple(key) for key in request["only"]}
+        self._left_out = [*request["exclude"], *request["left_out"]]
         self._done = {tuple(key) for key in request["done"]}
         self._after = {tuple(key) for key in request.get("after", ())}
         self._names = {f"{mirror}/{p}": set(names) for p, names in request.get("names", {}).items()}
@@ -254,7 +255,7 @@ class Reporter:
 
     def _is_left_out(self, absolute: str) -> bool:
         path = self.relative(absolute)
-        if any(_holds(excluded, path) for excluded in self._request["exclude"]):
+        if any(_holds(excluded, path) for excluded in self._left_out):
             return True
         # pytest 7 reaches a package's modules through its `__init__.py`.
         way = os.path.dirname(path) if os.path.basename(path) == "__init__.py" else path
@@ -303,6 +304,11 @@ def run(mirror: str, request: dict[str, Any], channel: Channel, parts: dict[str,
         plugins.append(parts["reach"].Reach(tracer, reporter, request, channel))
     if request.get("repeats", 1) > 1:
         plugins.append(parts["repeats"].Repeats(mirror, request, channel))
+    if request["pin"]:
+        plugins.append(parts["pin"].Pin(reporter, request))
+    if folder := request.get("lines"):
+        os.environ[parts["lines"].VARIABLE] = folder
+        plugins.append(parts["lines"].Lines(mirror, folder))
     if request.get("steps"):
         plugins.append(parts["hurry"].Hurry(reporter, request, channel))
     return int(pytest.main(request["args"], plugins=list(plugins)))

@@ -9,7 +9,7 @@ import atexit
 import os
 import site
 import sys
-from importlib.machinery import FileFinder
+from importlib.machinery import FileFinder, SourceFileLoader
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -118,6 +118,18 @@ def enter(settings: dict[str, Any], *, stand_in: bool) -> None:
     if active is None and (stand_in or os.path.realpath(sys.prefix) == settings["prefix"]):
         active = Redirect(settings)
         active.install(settings["sites"] if stand_in else [])
+        if folder := os.environ.get("_KNOCKON_LINES"):
+            _record_lines(settings, folder)
+
+
+def _record_lines(settings: dict[str, Any], folder: str) -> None:
+    """A process that a test starts runs the project's lines no less than the test does."""
+    try:
+        space: dict[str, Any] = {"__name__": "_knockon_lines"}
+        exec(SourceFileLoader("lines", settings["lines"]).get_code("lines") or "", space)
+        space["Lines"](settings["mirror"], folder)
+    except OSError:  # It has outlived the run.
+        pass
 
 
 def run_displaced_sitecustomize() -> None:

@@ -21,7 +21,7 @@ from typing import Any, NoReturn
 
 DUMP_SIGNAL = getattr(signal, "SIGRTMAX", signal.SIGUSR2)
 MAX_CAPTURED_BYTES = 2**29
-_PARTS = ("channel", "plugin", "tracer", "reach", "repeats", "hurry", "versions")
+_PARTS = ("channel", "plugin", "tracer", "reach", "repeats", "hurry", "versions", "pin", "lines")
 _KEPT_OUTPUT_BYTES = 8000
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
@@ -117,7 +117,7 @@ class Worker:
         folder = request["folder"]
         os.mkdir(folder, 0o700)
         if self._head_start:
-            self._head_start.prepare(request["args"])
+            self._head_start.prepare(request["args"], _home(self._mirror, request))
             gc.freeze()
         events, events_end = os.pipe()
         output, output_end = os.pipe()
@@ -162,8 +162,10 @@ class Worker:
             os.dup2(source, target)
         for descriptor in (nothing, output, self._woken, self._wake):
             os.close(descriptor)
-        os.chdir(self._mirror)
-        if self._head_start and not self._is_shadowed():
+        os.chdir(home := _home(self._mirror, request))
+        if request["home"]:
+            os.environ["PWD"] = home
+        if self._head_start and not self._is_shadowed(home):
             self._head_start.hand_over()
             _run_pytest(self._mirror, request, events, self._parts)
         with open(saved := request["folder"] + "/request", "w") as file:
@@ -171,10 +173,10 @@ class Worker:
         os.set_inheritable(events, True)
         os.execv(sys.executable, [sys.executable, __file__, self._mirror, saved, str(events)])
 
-    def _is_shadowed(self) -> bool:
+    def _is_shadowed(self, home: str) -> bool:
         """Whether this tree has a module that `python -m pytest` would load in place of ours."""
         folders = [entry for entry in sys.path if entry.startswith(self._mirror + os.sep)]
-        for folder in filter(os.path.isdir, [self._mirror, *folders]):
+        for folder in filter(os.path.isdir, [home, *folders]):
             for name in os.listdir(folder):
                 stem, extension = os.path.splitext(name)
                 if stem in self._loaded and (
@@ -223,6 +225,10 @@ class Worker:
                     deadline = time.monotonic() + 0.5
 
 
+def _home(mirror: str, request: dict[str, Any]) -> str:
+    return os.path.normpath(os.path.join(mirror, request["home"]))
+
+
 def _is_flooding(pid: int) -> bool:
     """pytest captures output in a file, which a printing loop would grow until the disk is full."""
     try:
@@ -262,7 +268,7 @@ def _send(data: bytes) -> None:
 
 
 def _run_pytest(mirror: str, request: dict[str, Any], events: int, parts: Any) -> NoReturn:
-    sys.path.insert(0, mirror)
+    sys.path.insert(0, _home(mirror, request))
     for entry in list(sys.path_importer_cache):
         if (entry + os.sep).startswith(mirror + os.sep):
             del sys.path_importer_cache[entry]
