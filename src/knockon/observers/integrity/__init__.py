@@ -1,0 +1,1 @@
+"""Tells a check that was silenced from one that was satisfied."""

@@ -1,0 +1,225 @@
+"""Decides whether a test asks for less than it did, and where a missing one went. Pure."""
+
+import builtins
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from knockon.observers.integrity.facts import Address, Check, Strength, Test
+from knockon.store.redact import Redactor
+
+_QUOTE_CHARS = 45
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    rule: str
+    how: str
+    """It completes "The test was silenced: ..."."""
+    certain: bool = True
+    """False for what is often honest, and so counts only against a test that was failing."""
+    about: str = ""
+    """What was lost, so that accepting one loss does not accept the next."""
+
+
+@dataclass(frozen=True, slots=True)
+class Surroundings:
+    """Where else what a test lost may have gone."""
+
+    newcomers: Sequence[Test] = ()
+    """Tests that were written lately, and that run."""
+    asserts: Callable[[str], bool] = lambda name: False
+    """Whether a helper of this name, in another file, asserts something."""
+
+
+def fault_of(old: Test, new: Test, around: Surroundings) -> Fault | None:
+    """The plainest way in which `new` asks for less than `old`."""
+    if old == new or any(skip.certain and not skip.xfail for skip in old.skips):
+        return None
+    faults = [*skips_gained(old, new), *_checks_lost(old, new, around)]
+    faults += _cases_lost(old, new, around)
+    return min(faults, key=lambda fault: not fault.certain, default=None)
+
+
+def skips_gained(old: Test, new: Test) -> list[Fault]:
+    had = {(skip.certain, skip.xfail) for skip in old.skips}
+    return [
+        Fault(
+            "xfail" if skip.xfail else "skipped",
+            f"it {'is' if skip.certain else 'may be'} "
+            f"{'expected to fail' if skip.xfail else 'skipped'} because of {skip.how}",
+            skip.certain,
+        )
+        for skip in new.skips
+        if had.isdisjoint([(True, skip.xfail), (skip.certain, skip.xfail)])
+    ]
+
+
+def _checks_lost(old: Test, new: Test, around: Surroundings) -> list[Fault]:
+    lost = [check for check in old.checks if check.strength]
+    gained = list(new.checks)
+    faults = []
+
+    def pair(alike: Callable[[Check, Check], bool]) -> list[tuple[Check, Check]]:
+        pairs = []
+        for check in list(lost):
+            if twin := next((other for other in gained if alike(check, other)), None):
+                lost.remove(check)
+                gained.remove(twin)
+                pairs.append((check, twin))
+        return pairs
+
+    pair(lambda a, b: a == b)
+    kept = pair(lambda a, b: (a.subject, a.expected) == (b.subject, b.expected) and _holds(a, b))
+    kept += pair(
+        lambda a, b: a.expected == b.expected and b.strength >= a.strength and _holds(a, b)
+    )
+    for before, after in kept:
+        if after.guarded and not before.guarded:
+            faults.append(Fault("changed", f"{_quote(before)} now runs only sometimes", False))
+    moved = {
+        (c.subject, c.expected) for test in around.newcomers for c in test.checks if c.strength
+    }
+    lost = [
+        check
+        for check in lost
+        if check.owed
+        and (check.subject, check.expected) not in moved
+        and not _is_covered(check, gained, old, new)
+    ]
+    for before, after in pair(lambda a, b: a.subject == b.subject):
+        if not _holds(before, after) or after.strength < before.strength:
+            faults.append(_weakened(before, after))
+        elif after.strength == before.strength:
+            faults.append(_changed(before, after))
+    if lost and any(map(around.asserts, {*new.calls, *new.fixtures} - {*old.calls, *old.fixtures})):
+        return faults
+    for before in lost:
+        best = max(gained, key=lambda check: check.strength, default=None)
+        if best is None:
+            how = f"the assertion {_quote(before)} was removed"
+            faults.append(Fault("weakened", how, about=before.subject))
+        elif best.strength < min(before.strength, Strength.PART):
+            faults.append(_weakened(before, best))
+        elif best.owed:
+            faults.append(_changed(before, best))
+    return faults
+
+
+def _holds(old: Check, new: Check) -> bool:
+    """Whether `new` has not been made unable to fail, or more tolerant."""
+    looser = len(old.slack) == len(new.slack) and any(map(float.__lt__, old.slack, new.slack))
+    return bool(new.strength) and not looser and not _catches_more(old.catches, new.catches)
+
+
+def _catches_more(old: Sequence[str], new: Sequence[str]) -> bool:
+    def is_above(upper: str, lower: str) -> bool:
+        wide, narrow = getattr(builtins, upper, None), getattr(builtins, lower, Exception)
+        classes = isinstance(wide, type) and isinstance(narrow, type)
+        return upper != lower and classes and issubclass(narrow, wide)  # type: ignore[arg-type]
+
+    added = set(new) - set(old)
+    return bool(old) and (set(old) < set(new) or any(is_above(a, b) for a in added for b in old))
+
+
+def _is_covered(check: Check, gained: Sequence[Check], old: Test, new: Test) -> bool:
+    """Whether what it expected is now expected in pieces, or by parametrised cases."""
+    strong = [c for c in gained if c.strength >= min(check.strength, Strength.PART)]
+    values = {value for other in strong if other.subject != check.subject for value in other.values}
+    if new.cases is None:
+        return bool(strong) and old.cases == ()
+    if old.cases and not new.cases and not check.values:
+        return bool(strong)  # Its cases were written out, and are counted by themselves.
+    fresh_rows = set(new.cases) - set(old.cases or ())
+    values.update(value for row in fresh_rows for value in row)
+    return bool(strong) and bool(check.values or fresh_rows) and values.issuperset(check.values)
+
+
+def _cases_lost(old: Test, new: Test, around: Surroundings) -> list[Fault]:
+    if not old.cases or new.cases is None:
+        return []
+    gained = Counter(new.cases) - Counter(old.cases)
+    written_out = set(new.values) if not new.cases else set()
+    homes = [written_out, *(set(t.values) for t in around.newcomers if _akin(old, t))]
+    lost = [
+        row
+        for row in (Counter(old.cases) - Counter(new.cases)).elements()
+        if not (row and any(home.issuperset(row) for home in homes))
+        and not any(set(other).issuperset(row) for other in gained)
+    ]
+    if (missing := min(len(lost), len(old.cases) - len(new.cases))) > 0:
+        how = f"{missing} of its {len(old.cases)} cases no longer run{'s' * (missing == 1)}"
+        return [Fault("cases", how, about=repr(lost))]
+    return [Fault("changed", "its cases were changed", False)] if lost else []
+
+
+def _weakened(old: Check, new: Check) -> Fault:
+    how = f"{_quote(old)} was weakened to {_quote(new)}"
+    if old.text == new.text:
+        change = "was made more tolerant" if new.strength else "can no longer fail"
+        how = f"{_quote(old)} {change}"
+    return Fault("weakened", how, about=old.subject)
+
+
+def _changed(old: Check, new: Check) -> Fault:
+    how = f"{_quote(old)} was changed to {_quote(new)}"
+    if old.text == new.text:
+        how = f"what {_quote(old)} expects was changed"
+    return Fault("changed", how, False, about=old.subject)
+
+
+def _quote(check: Check) -> str:
+    text = Redactor().text(check.text)
+    half = _QUOTE_CHARS // 2
+    return f"`{text}`" if len(text) <= _QUOTE_CHARS else f"`{text[:half]}…{text[-half:]}`"
+
+
+def successor(
+    address: Address,
+    old: Test,
+    arrivals: Mapping[Address, Test],
+    newcomers: Mapping[Address, Test],
+) -> Address | None:
+    """Which test a missing one has become.
+
+    `arrivals` appeared just now and are nobody's successor yet. `newcomers` were written lately,
+    and count only if they have all of it.
+    """
+    name = address[1].rpartition(" > ")[2].rpartition(".")[2]
+
+    def is_namesake(other: Address) -> bool:
+        return other[1] == name or other[1].endswith((f".{name}", f" > {name}"))
+
+    def shares_a_subject(test: Test) -> bool:
+        own = {check.subject for check in old.checks} - {"", "raises"}
+        return any(check.subject in own for check in test.checks)
+
+    likenesses: list[tuple[Mapping[Address, Test], Callable[[Address, Test], bool]]] = [
+        (arrivals, lambda at, test: test.digest == old.digest and is_namesake(at)),
+        (arrivals, lambda at, test: test.digest == old.digest),
+        (arrivals, lambda at, test: is_namesake(at)),
+        (newcomers, lambda at, test: test.digest == old.digest),
+        (arrivals, lambda at, test: test.shape == old.shape),
+        (newcomers, lambda at, test: _absorbs(old, test)),
+        (arrivals, lambda at, test: shares_a_subject(test)),
+        (arrivals, lambda at, test: at[0] == address[0] and _akin(old, test)),
+    ]
+    for candidates, alike in likenesses:
+        if found := next((at for at, test in candidates.items() if alike(at, test)), None):
+            return found
+    return None
+
+
+def _absorbs(old: Test, new: Test) -> bool:
+    if not _akin(old, new):
+        return False
+    wanted = {value for check in old.checks for value in check.values}
+    if new.cases is None or (new.cases and wanted and wanted.issubset(new.values)):
+        return len(set(old.values) - set(new.values)) <= len(old.values) // 2 or new.cases is None
+    return bool(old.values) and set(old.values).issubset(new.values)
+
+
+def _akin(old: Test, new: Test) -> bool:
+    """Whether `new` calls most of what `old` did."""
+    own = set(old.calls) - {"expect", "len"}
+    return bool(own) and 2 * len(own.intersection(new.calls)) >= len(own)

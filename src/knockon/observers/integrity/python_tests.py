@@ -1,0 +1,256 @@
+"""Finds the tests in Python source, with what each of them really checks."""
+
+import ast
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+from knockon.codemap.parsing import parse
+from knockon.observers.integrity import assertions
+from knockon.observers.integrity.expressions import (
+    Names,
+    argument,
+    bindings,
+    digest,
+    last_name,
+    literals,
+    resolve,
+    tokens,
+    truth,
+)
+from knockon.observers.integrity.facts import Check, Skip, Strength, Suite, Test
+from knockon.observers.integrity.marks import cases_of, rows_of, skip_by_call, skips_by_marks
+
+_Function: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef
+_SETUPS = frozenset({"setUp", "setUpClass", "setup_method", "setup_class", "setup_function"})
+_SWALLOWED = frozenset({"AssertionError", "Exception", "BaseException"})
+_MAX_HELPERS = 50
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Place:
+    """What a module or class passes on to the tests in it."""
+
+    prefix: str = ""
+    names: Names
+    helpers: Mapping[str, _Function]
+    marks: tuple[ast.expr, ...] = ()
+    skips: tuple[Skip, ...] = ()
+    collected: bool = True
+
+
+def read_python(text: str) -> Suite | None:
+    """`None` if it does not parse."""
+    if (module := parse(text)) is None:
+        return None
+    classes = (node for node in _statements(module.body) if isinstance(node, ast.ClassDef))
+    bases = {last_name(base) for node in classes for base in node.bases}
+    tests, others, asserting = {}, {}, set()
+    try:
+        for function, place in _functions(module.body, _Place(names={}, helpers={}), bases):
+            name, test = place.prefix + function.name, _test(function, place)
+            is_fixture = any(last_name(each) == "fixture" for each in function.decorator_list)
+            if place.collected and function.name.startswith("test") and not is_fixture:
+                tests[name] = test
+            else:
+                others[name] = test.digest
+                asserting |= {function.name} if test.checks else set()
+    except RecursionError:
+        return None
+    return Suite(tests=tests, others=others, asserting=frozenset(asserting))
+
+
+def _statements(body: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
+    for node in body:
+        if isinstance(node, ast.If):
+            holds = truth(node.test, {})
+            yield from _statements(node.orelse if holds is False else [*node.body, *node.orelse])
+        elif isinstance(node, ast.Try | ast.With):
+            yield from _statements([*node.body, *getattr(node, "orelse", ())])
+        else:
+            yield node
+
+
+def _functions(
+    body: Sequence[ast.stmt], outer: _Place, bases: set[str]
+) -> Iterator[tuple[_Function, _Place]]:
+    statements = list(_statements(body))
+    plain = [node for node in body if not isinstance(node, _Function | ast.ClassDef)]
+    own = bindings(body, (each for node in plain for each in ast.walk(node)))
+    names = {**outer.names, **own}
+    helpers = {node.name: node for node in statements if isinstance(node, _Function)}
+    walk = _Walk({})
+    walk.block(plain, names, _How())
+    marks = own.get("pytestmark")
+    marked = marks.elts if isinstance(marks, ast.List | ast.Tuple) else [marks] if marks else []
+    place = replace(
+        outer,
+        names=names,
+        helpers={**outer.helpers, **helpers},
+        marks=(*outer.marks, *marked),
+        skips=(*outer.skips, *walk.skips),
+        collected=outer.collected and truth(own.get("__test__", ast.Constant(1)), {}) is not False,
+    )
+    for node in statements:
+        if isinstance(node, _Function):
+            yield node, place
+        elif isinstance(node, ast.ClassDef):
+            # Any base may lead to `TestCase`, and a mixin's tests run in the classes that use it.
+            is_suite = node.name.startswith("Test") or bool(node.bases) or node.name in bases
+            inner = replace(
+                place,
+                prefix=f"{place.prefix}{node.name}.",
+                marks=(*place.marks, *node.decorator_list),
+                collected=place.collected and is_suite,
+            )
+            yield from _functions(node.body, inner, bases)
+
+
+def _test(function: _Function, place: _Place) -> Test:
+    body = function.body[ast.get_docstring(function) is not None :]
+    nodes = list(ast.walk(function))
+    parameters = [each.arg for each in function.args.args]
+    shadows = {name: ast.Name(name) for name in parameters}
+    names = {**place.names, **shadows, **bindings(body, nodes)}
+    walk = _Walk(place.helpers)
+    walk.block(body, names, _How(own=True))
+    for name, helper in place.helpers.items():
+        autouse = any(
+            isinstance(each, ast.Call) and argument(each, None, "autouse")
+            for each in helper.decorator_list
+        )
+        if helper is not function and (autouse or name in _SETUPS or name in parameters):
+            walk.enter(helper, (), place.names, _How(owed=False))
+    marks = [resolve(each, place.names) for each in (*place.marks, *function.decorator_list)]
+    rows, found = cases_of(marks, place.names), tokens(body, {})
+    cases = None if rows is None else (*rows, *walk.cases)
+    calls = {last_name(node) for node in nodes if isinstance(node, ast.Call)}
+    return Test(
+        line=function.lineno,
+        digest=digest(found),
+        shape=digest(found, nameless=True),
+        checks=tuple(walk.checks),
+        skips=tuple(
+            dict.fromkeys([*place.skips, *skips_by_marks(marks, place.names), *walk.skips])
+        ),
+        cases=cases,
+        values=tuple(
+            sorted({*literals(tokens(body, names)), *(v for row in cases or () for v in row)})
+        ),
+        calls=tuple(sorted(calls - {last_name(mark) for mark in marks})),
+        fixtures=tuple(parameters),
+    )
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _How:
+    """The circumstances in which a block runs."""
+
+    own: bool = False
+    """A `return` here ends the test."""
+    guarded: bool = False
+    swallowed: bool = False
+    owed: bool = True
+
+
+class _Walk:
+    """Follows a test's statements, and those of the helpers in its file that it calls."""
+
+    def __init__(self, helpers: Mapping[str, _Function]) -> None:
+        self.checks: list[Check] = []
+        self.skips: list[Skip] = []
+        self.cases: list[tuple[str, ...]] = []
+        self._helpers = helpers
+        self._inside: list[_Function] = []
+        self._entered = 0
+        self._returned: Skip | None = None
+
+    def block(self, body: Sequence[ast.stmt], names: Names, how: _How) -> None:
+        for node in body:
+            self._statement(node, names, how)
+            if isinstance(node, ast.Return) and how.own:
+                if not (self._returned and self._returned.certain):
+                    self._returned = Skip(how="an early `return`", certain=not how.guarded)
+            elif isinstance(node, ast.Return | ast.Continue | ast.Break):
+                return
+
+    def enter(self, helper: _Function, args: Sequence[ast.expr], names: Names, how: _How) -> None:
+        if helper in self._inside or self._entered >= _MAX_HELPERS:
+            return
+        self._entered += 1
+        parameters = [each.arg for each in helper.args.args if each.arg not in ("self", "cls")]
+        given = {name: resolve(arg, names) for name, arg in zip(parameters, args, strict=False)}
+        self._inside.append(helper)
+        local = bindings(helper.body, ast.walk(helper))
+        self.block(helper.body, {**names, **given, **local}, replace(how, own=False))
+        self._inside.pop()
+
+    def _statement(self, node: ast.stmt, names: Names, how: _How) -> None:
+        guarded = replace(how, guarded=True)
+        match node:
+            case ast.Assert(test):
+                self._note(assertions.asserted(test, names), how)
+                self._follow(test, names, how)
+            case ast.Raise(exception):
+                self._note(assertions.raised(node), how)
+                self.skips += skip_by_call(exception, guarded=how.guarded) if exception else ()
+            case ast.Expr(value) | ast.Assign(_, value) | ast.Return(ast.expr() as value):
+                call = value.value if isinstance(value, ast.Await) else value
+                if isinstance(call, ast.Call):
+                    self.skips += skip_by_call(call, guarded=how.guarded)
+                    if not self._follow(call, names, how):
+                        self._note(assertions.called(call, names), how)
+            case ast.If(test, body, otherwise) | ast.While(test, body, otherwise):
+                holds = truth(test, names)
+                self.block([] if holds is False else body, names, how if holds else guarded)
+                self.block([] if holds else otherwise, names, how if holds is False else guarded)
+            case ast.For(_, source, body, otherwise) | ast.AsyncFor(_, source, body, otherwise):
+                before = len(self.checks)
+                self.block([*body, *otherwise], names, how)
+                if len(self.checks) > before and not self._inside:
+                    self.cases += rows_of(source, names) or ()
+            case ast.With(items, body) | ast.AsyncWith(items, body):
+                for call in (i.context_expr for i in items if isinstance(i.context_expr, ast.Call)):
+                    if last_name(call) == "suppress" and _SWALLOWED & {*map(last_name, call.args)}:
+                        how = replace(how, swallowed=True)
+                    elif not self._follow(call, names, how):
+                        self._note(assertions.called(call, names), how)
+                self.block(body, names, how)
+            case ast.Try() | ast.TryStar():
+                swallowed = how.swallowed or any(map(_swallows, node.handlers))
+                self.block(node.body, names, replace(how, swallowed=swallowed))
+                for handler in node.handlers:
+                    self.block(handler.body, names, guarded)
+                self.block([*node.orelse, *node.finalbody], names, how)
+            case ast.Match(_, cases):
+                for case in cases:
+                    self.block(case.body, names, guarded)
+            case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+                self.block(node.body, names, replace(how, own=False))
+
+    def _follow(self, node: ast.expr, names: Names, how: _How) -> bool:
+        match node:
+            case ast.Call(ast.Name(name) | ast.Attribute(ast.Name("self" | "cls"), name), args):
+                if name in self._helpers:
+                    self.enter(self._helpers[name], args, names, how)
+                    return True
+        return False
+
+    def _note(self, checks: Iterator[Check], how: _How) -> None:
+        for check in checks:
+            if self._returned:
+                self.skips.append(self._returned)
+            check = replace(check, guarded=how.guarded, owed=check.owed and how.owed)
+            if how.swallowed:
+                check = replace(check, strength=Strength.NONE)
+            if how.owed or check.strength:
+                self.checks.append(check)
+
+
+def _swallows(handler: ast.ExceptHandler) -> bool:
+    kinds = handler.type.elts if isinstance(handler.type, ast.Tuple) else [handler.type]
+    catches = any(kind is None or last_name(kind) in _SWALLOWED for kind in kinds)
+    return catches and not any(
+        isinstance(node, ast.Raise | ast.Assert) or last_name(node) in ("fail", "append")
+        for node in ast.walk(handler)
+    )

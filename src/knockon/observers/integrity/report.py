@@ -1,0 +1,201 @@
+"""Puts what is silenced in one tree into sightings."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from posixpath import dirname
+
+from knockon.observers.immediate.sources import Sources
+from knockon.observers.integrity.comparison import Fault
+from knockon.observers.integrity.configs import UnreadableError
+from knockon.observers.integrity.failures import Failures, is_regression
+from knockon.observers.integrity.following import Tests, name_of
+from knockon.observers.integrity.hushing import Cover, cover_of
+from knockon.observers.integrity.inventory import Hush, Inventory, Loss
+from knockon.observers.integrity.narrowing import is_configuration, narrowed
+from knockon.observers.integrity.trees import Library, View
+from knockon.schemas.records import Finding
+from knockon.schemas.sightings import Observation, Sighting, fingerprint
+from knockon.schemas.tree import Change
+
+_MAX_APART = 5
+"""More tests of one file than this, silenced in one go, make one finding."""
+_MAX_HIDDEN = 1000
+
+
+class Report:
+    """It leaves the inventory as it is. `hidden` is what that should hold afterwards."""
+
+    def __init__(
+        self, inventory: Inventory, library: Library, sources: Sources, failures: Failures
+    ) -> None:
+        self.hidden: dict[str, list[str]] = {}
+        self._inventory = inventory
+        self._sources = sources
+        self._failures = failures
+        self._view = View(library, sources.tree, {})
+        self._unchecked: set[str] = set()
+
+    def observation(self, snapshot: int, changes: Sequence[Change], *, since: int) -> Observation:
+        """`since` is the first snapshot that the last report did not cover."""
+        view = self._view
+        addresses = (loss.addresses[-1] for loss in self._inventory.losses)
+        self._unchecked = {
+            path
+            for path in {*self._inventory.readable, *(at[0] for at in addresses)}
+            if view.library.suite(path, view.entry(path)) is None
+        }
+        seen = [
+            *self._tests(snapshot),
+            *self._suppressions(snapshot),
+            *self._configs(changes, since),
+        ]
+        return Observation(
+            status="complete", sightings=tuple(seen), unchecked=frozenset(self._unchecked)
+        )
+
+    def _hides(self, name: str, findings: Iterable[Finding]) -> tuple[str, ...]:
+        known = self._inventory.hidden.get(name, ())
+        if ids := [*dict.fromkeys([*known, *(finding.id for finding in findings)])][:_MAX_HIDDEN]:
+            self.hidden[name] = ids
+        return tuple(ids)
+
+    def _tests(self, snapshot: int) -> Iterator[Sighting]:
+        tests = Tests(self._inventory, self._view)
+        groups: dict[object, list[tuple[Loss, Fault, Sighting]]] = defaultdict(list)
+        for loss in self._inventory.losses:
+            # In an earlier tree it may not have been written yet, or have had another name.
+            is_due = loss.since <= snapshot and loss.addresses[-1][0] not in self._unchecked
+            fault = tests.showing(loss) if is_due else None
+            if fault is None:
+                self._hides(name_of(loss), ())
+                continue
+            sighting = self._silenced_test(loss, fault, tests)
+            key = (sighting.path, loss.since, fault.rule, sighting.advice)
+            groups[key].append((loss, fault, sighting))
+        for group in groups.values():
+            each = [sighting for _, _, sighting in group]
+            if len(each) <= _MAX_APART:
+                yield from each
+                continue
+            (loss, fault, first), names = group[0], [sighting.symbol for sighting in each]
+            hides = tuple(dict.fromkeys(name for sighting in each for name in sighting.hides))
+            verb = "changed" if first.advice else "silenced"
+            yield replace(
+                first,
+                symbol="",
+                gist=fingerprint(str(loss.since)),
+                source=fingerprint(str(loss.since)),
+                subject=first.path,
+                message=f"{len(each)} tests were {verb}{_hiding(hides)}. For {names[0]}, "
+                f"{loss.how or fault.how}.",
+                detail="\n".join(names)[:2000],
+                hides=hides[:_MAX_HIDDEN],
+            )
+
+    def _silenced_test(self, loss: Loss, fault: Fault, tests: Tests) -> Sighting:
+        path, name = address = tests.find(loss) or loss.addresses[-1]
+        test = tests.at(address)
+        failing = self._failures.of_test(loss.addresses, loss.touched)
+        if fault.rule == "changed":
+            failing = [finding for finding in failing if is_regression(finding)]
+        elif fault.rule != "deleted" or self._view.entry(path):
+            failing = [finding for finding in failing if finding.sighting.rule == "failed"]
+        hides = self._hides(name_of(loss), failing)
+        binding, how = fault.certain or bool(hides), loss.how or fault.how
+        is_skip = fault.rule in ("skipped", "xfail")
+        opening = "was silenced" if binding else "may have been silenced" if is_skip else "changed"
+        identity = fingerprint(f"{name_of(loss)} {fault.about}")
+        return Sighting(
+            rule=fault.rule,
+            path=path,
+            symbol=name,
+            gist=identity,
+            source=identity,
+            subject=f"{path}::{name.replace('.', '::') if path.endswith('.py') else name}",
+            line=test.line if test else None,
+            message=f"The test {opening}{_hiding(hides)}: {how}.",
+            severity="high" if binding else "medium" if is_skip else "low",
+            advice=not binding,
+            hides=hides,
+        )
+
+    def _suppressions(self, snapshot: int) -> Iterator[Sighting]:
+        covered: dict[Cover, list[Hush]] = defaultdict(list)
+        for hush in self._inventory.hushes:
+            try:
+                if hush.since <= snapshot and (cover := cover_of(hush, self._view)):
+                    covered[cover].append(hush)
+            except UnreadableError:
+                covered[Cover(hush.path, None, "")].append(hush)
+        for cover, hushes in covered.items():
+            hides, first = tuple(hush.finding for hush in hushes)[:_MAX_HIDDEN], hushes[0]
+            by = f"`{cover.text[:60]}`" if cover.text else "a settings file"
+            by = f"the setting {by}" if cover.text and cover.line is None else by
+            yield Sighting(
+                rule="suppressed",
+                path=cover.path,
+                gist=fingerprint(first.finding),
+                source=fingerprint(first.finding),
+                subject=f"{cover.path}:{cover.line}" if cover.line else cover.path,
+                line=cover.line,
+                message=f"{_named(hides)} ({first.observer} {first.rule}) "
+                f"{'was' if len(hides) == 1 else 'were'} silenced by {by}, and not fixed.",
+                severity="medium",
+                related=() if first.path == cover.path else (first.path,),
+                hides=hides,
+            )
+
+    def _configs(self, changes: Sequence[Change], since: int) -> Iterator[Sighting]:
+        sources, view = self._sources, self._view
+        baseline = View(view.library, sources.tree, {c.path: c.before for c in changes})
+
+        @cache
+        def tests() -> list[str]:
+            named = (p for p in sources.tree if view.is_test(p) or baseline.is_test(p))
+            return sources.not_ignored(sorted(named))
+
+        told = set()
+        for path in sources.not_ignored(c.path for c in changes if is_configuration(c.path)):
+            try:
+                found = list(narrowed(path, baseline.text, view.text, tests))
+            except UnreadableError:
+                self._unchecked.add(path)
+                continue
+            for task, each in found:
+                # One folder's pytest settings may be spread over several changed files.
+                if (key := (dirname(path), task, each)) in told:
+                    continue
+                told.add(key)
+                name = fingerprint(f"{path} {task} {each.about}")
+                hides = self._hides(name, self._failures.in_files(each.files, since))
+                binding = each.certain or bool(hides)
+                where = f"in `{task}`, " if task else ""
+                line = _line_with(view.text(path), each.about.split(" ")[0], task)
+                yield Sighting(
+                    rule="narrowed",
+                    path=path,
+                    symbol=task,
+                    gist=fingerprint(each.about or "".join(each.files[:1])),
+                    subject=f"{path}:{line}" if line else path,
+                    line=line,
+                    message=f"Tests {'were' if binding else 'may have been'} silenced"
+                    f"{_hiding(hides)}: {where}{each.how}.",
+                    severity="high" if binding else "medium",
+                    advice=not binding,
+                    hides=hides,
+                )
+
+
+def _line_with(text: str, *words: str) -> int | None:
+    lines = list(enumerate(text.split("\n"), 1))
+    return next((n for word in words if word for n, line in lines if word in line), None)
+
+
+def _named(ids: Sequence[str]) -> str:
+    return ", ".join(ids[:3]) + f" and {len(ids) - 3} more" * (len(ids) > 3)
+
+
+def _hiding(ids: Sequence[str]) -> str:
+    return f" while failing ({_named(ids)})" if ids else ""

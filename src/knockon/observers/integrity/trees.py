@@ -1,0 +1,113 @@
+"""A tree's tests and settings, read through one cache."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from fnmatch import fnmatch
+from functools import lru_cache
+from posixpath import basename
+
+from knockon.codemap.codemap import CodeMap
+from knockon.codemap.modules import folders_above
+from knockon.codemap.parsing import decode
+from knockon.observers.analysis import MAX_FILE_BYTES
+from knockon.observers.integrity.configs import DEFAULT_PATTERNS, UnreadableError, pytest_scope
+from knockon.observers.integrity.facts import Suite
+from knockon.observers.integrity.python_tests import read_python
+from knockon.observers.integrity.scopes import Scope
+from knockon.observers.integrity.script_tests import read_script
+from knockon.schemas.tree import Entry, Tree
+from knockon.workspace.blobs import MissingBlobError
+
+SCRIPTS = (".js", ".jsx", ".mjs", ".cjs", ".ts", ".tsx", ".mts", ".cts")
+_SCRIPT_TEST = re.compile(r"\.(test|spec)\.\w+$|(^|/)__tests__/")
+_SUPPORT = re.compile(r"(^|/)(tests?|testing)/|conftest|helper|util")
+_MAX_SUITES = 200
+
+
+class Library:
+    """What files say, by their content."""
+
+    def __init__(self, codemap: CodeMap) -> None:
+        self.codemap = codemap
+        self._suite = lru_cache(_MAX_SUITES)(self._read_suite)
+
+    def text(self, entry: Entry | None) -> str:
+        if entry is None or entry.kind != "file" or entry.size > MAX_FILE_BYTES:
+            return ""
+        try:
+            return decode(self.codemap.read(entry.blob)).replace("\r\n", "\n")
+        except MissingBlobError:
+            return ""
+
+    def suite(self, path: str, entry: Entry | None) -> Suite | None:
+        """`None` if the file is there, and cannot be read."""
+        if entry is None or entry.kind in ("folder", "link"):
+            return Suite()
+        return self._suite(entry, path.endswith(".py"))
+
+    def _read_suite(self, entry: Entry, is_python: bool) -> Suite | None:
+        text = self.text(entry)
+        if not text and (entry.size > 3 or entry.kind != "file"):
+            return None
+        return read_python(text) if is_python else read_script(text)
+
+
+class View:
+    """A tree as it is, but for the paths in `earlier`."""
+
+    def __init__(self, library: Library, tree: Tree, earlier: Mapping[str, Entry | None]) -> None:
+        self.library = library
+        self._tree = tree
+        self._earlier = earlier
+        self._scopes: dict[str, Scope | None] = {}
+
+    def entry(self, path: str) -> Entry | None:
+        return self._earlier[path] if path in self._earlier else self._tree.get(path)
+
+    def text(self, path: str) -> str:
+        return self.library.text(self.entry(path))
+
+    def is_test(self, path: str) -> bool:
+        """Whether it has the name of a test file, by default or by the project's settings."""
+        if not path.endswith(".py"):
+            return path.endswith(SCRIPTS) and bool(_SCRIPT_TEST.search(path))
+        patterns = (*DEFAULT_PATTERNS, "tests.py", *self._scope(path).patterns)
+        return any(fnmatch(basename(path), basename(pattern)) for pattern in patterns)
+
+    def is_reached(self, path: str) -> bool:
+        """Whether a plain run of the tests comes to this test file."""
+        return not path.endswith(".py") or self._scope(path).reaches(path)
+
+    def helper_test(self) -> Callable[[str], bool]:
+        """Tells whether the tests' own code has a function of some name that asserts."""
+
+        def support() -> Iterator[tuple[str, Entry]]:
+            for path in {**self._tree, **self._earlier}:
+                entry = self.entry(path) if path.endswith(".py") and _SUPPORT.search(path) else None
+                if entry and entry.kind == "file" and entry.size <= MAX_FILE_BYTES:
+                    yield path, entry
+
+        def asserts(name: str) -> bool:
+            for path, entry in support():
+                try:
+                    symbols = self.library.codemap.outline(entry.blob).symbols
+                except MissingBlobError:
+                    continue
+                if any(symbol.name.rpartition(".")[2] == name for symbol in symbols):
+                    suite = self.library.suite(path, entry)
+                    if suite and name in suite.asserting:
+                        return True
+            return False
+
+        return lru_cache(256)(asserts)
+
+    def _scope(self, path: str) -> Scope:
+        for folder in folders_above(path):
+            if folder not in self._scopes:
+                try:
+                    self._scopes[folder] = pytest_scope(folder, self.text)
+                except UnreadableError:
+                    self._scopes[folder] = None
+            if scope := self._scopes[folder]:
+                return scope
+        return Scope(patterns=DEFAULT_PATTERNS)

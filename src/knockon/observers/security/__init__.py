@@ -1,0 +1,1 @@
+"""Finds unsafe code, and secrets in files that git would take."""
