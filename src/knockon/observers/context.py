@@ -34,8 +34,8 @@ class Past(Protocol):
         That is all recorded work since the observer was first set to watch, less what git brought.
         """
 
-    def steps(self, after: int, upto: int) -> Sequence[Step]:
-        """The snapshots between two, oldest first, since it began to watch. Any thread may ask."""
+    def steps(self, mirror: Mirror, after: int = 0) -> Sequence[Step]:
+        """Its snapshots after this one, up to the mirror's, oldest first. Any thread may ask."""
 
     def series(self, measure: str, observer: str = "") -> Sequence[Point]:
         """A measure's latest values, oldest first; its own by default. Any thread may ask."""

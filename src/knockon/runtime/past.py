@@ -88,13 +88,13 @@ class ObserversPast:
         )
         return [c for c in changes if c.before != c.after and not c.only_folder]
 
-    def steps(self, after: int, upto: int) -> Sequence[Step]:
-        history = self._archive.state.history
+    def steps(self, mirror: Mirror, after: int = 0) -> Sequence[Step]:
+        history, upto = self._archive.state.history, mirror.snapshot
         standing = self._catalog.standing(MAIN, self._observer)
         return [
             Step(
                 snapshot=each.id,
-                changes=history.changes(each),
+                changes=[c for c in history.changes(each) if not mirror.withholds(c.path)],
                 actions=each.actions,
                 arrived=each.arrival is not None,
                 undoes=self._catalog.action(each.actions[0]).undoes if each.actions else None,

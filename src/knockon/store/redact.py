@@ -8,17 +8,17 @@ MARK = "[redacted]"
 
 _LONGEST_SECRET = 2000
 
-_SECRET_WORD = (
+SECRET_WORD = (
     r"(?:secret|token|passw(?:or)?d|passphrase|credentials?|(?:api|access|private)[_-]?key)"
 )
-_SECRET_NAME = re.compile(rf"{_SECRET_WORD}|(?:^|_)(?:key|pass|auth|dsn)$", re.IGNORECASE)
+_SECRET_NAME = re.compile(rf"{SECRET_WORD}|(?:^|_)(?:key|pass|auth|dsn)$", re.IGNORECASE)
 # Hiding one of these wherever it turns up would garble messages and test ids, and protect nothing.
-_PLACEHOLDERS = frozenset(
+PLACEHOLDERS = frozenset(
     {"password", "postgres", "postgresql", "changeme", "localhost", "development", "production"}
     | {"database", "disabled", "required", "optional", "insecure", "placeholder", "redacted"}
 )
-_NAME = rf"{_SECRET_WORD}(?:[_-][\w-]{{0,30}})?"
-_SHAPES = re.compile(
+_NAME = rf"{SECRET_WORD}(?:[_-][\w-]{{0,30}})?"
+SHAPES = re.compile(
     r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----.*?(?:-----END [A-Z ]{0,50}-----|\Z)"
     r"|(?<![A-Za-z0-9])(?:(?:AKIA|ASIA)[A-Z0-9]{16}|gh[pousr]_\w{20,}|github_pat_\w{20,}"
     r"|glpat-[\w-]{16,}|xox[abeprs]-[\w-]{10,}|sk-[\w-]{20,}|[sr]k_(?:live|test)_\w{10,}"
@@ -37,7 +37,7 @@ _PLACES = tuple(
         r"(\bcurl\b[^\n|;]{0,300}? (?:-u|--user) ?[\"']?[^\s:]{1,100}:)[^\s\"']+",
         r"(\bmysql\w{0,8} [^\n|;]{0,200}?(?<= )-p)[^\s\"']+",
         rf"(?i)({_NAME}\\?[\"']?\s?[:=]\s?\\?[\"'])[^\n\"'\\$]{{4,}}(?=\\?[\"'])",
-        rf"(?i)((?<![\w-])--[\w-]{{0,30}}{_SECRET_WORD}[= ][\"']?)[^\s\"'$-][^\s\"']*",
+        rf"(?i)((?<![\w-])--[\w-]{{0,30}}{SECRET_WORD}[= ][\"']?)[^\s\"'$-][^\s\"']*",
         rf"((?:{_NAME.upper().replace('W-', 'w-')}|_KEY|_PASS)=)[^\s\"'$;&|()]+",
         # In code, `token=token` and `password: str` are no secrets; one with a digit may be.
         rf"(?i)({_NAME}(?:=|: ))(?=[\w+/=@!#%^*-]{{0,200}}\d)[\w+/=@!#%^*-]{{6,}}(?![\w(.\[])",
@@ -64,14 +64,14 @@ class Redactor:
             if _SECRET_NAME.search(name)
             and len(value) >= 8
             and not value.startswith(("/", "$"))
-            and value.lower() not in _PLACEHOLDERS
+            and value.lower() not in PLACEHOLDERS
         }
         self._values = tuple(sorted(values.union(self._values), key=len, reverse=True))
 
     def text(self, text: str) -> str:
         for value in self._values:
             text = text.replace(value, MARK)
-        text = _SHAPES.sub(MARK, text)
+        text = SHAPES.sub(MARK, text)
         for place in _PLACES:
             text = place.sub(rf"\1{MARK}", text)
         return text

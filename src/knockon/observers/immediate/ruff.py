@@ -67,7 +67,7 @@ class RuffObserver(ImmediateObserver):
         for folder, paths in groups.items():
             options = _default_options(interpreter, version) if folder is None else []
             output = await self._run([*command, "check", *options], sources, folder or "", env)
-            diagnostics = await asyncio.to_thread(_parse, output, sources)
+            diagnostics = await asyncio.to_thread(parse_output, output, sources)
             found |= {path: diagnostics.get(path, []) for path in paths}
         return await asyncio.to_thread(self._report, sources, found, interpreter, version)
 
@@ -189,7 +189,7 @@ def _default_options(interpreter: Interpreter, version: str) -> list[str]:
     return ["--isolated", "--select=F,E9", f"--target-version=py3{minor}"]
 
 
-def _parse(output: str, sources: Sources) -> dict[str, list[_Diagnostic]]:
+def parse_output(output: str, sources: Sources) -> dict[str, list[_Diagnostic]]:
     found: dict[str, list[_Diagnostic]] = defaultdict(list)
     try:
         for item in json.loads(output):
