@@ -65,7 +65,7 @@ def test_a_folder_that_turns_out_to_be_an_environment_is_shared_and_never_harmed
 
 
 def test_a_shared_folder_comes_and_goes_with_its_parent(project, mirror, follow):
-    changes = follow("mkdir -p web/app/node_modules")
+    changes = follow("mkdir -p web/app/node_modules/left-pad")
 
     mirror.apply(change.inverted() for change in changes)
     mirror.materialise(project.tracker.shared_folders())
@@ -73,7 +73,7 @@ def test_a_shared_folder_comes_and_goes_with_its_parent(project, mirror, follow)
 
     mirror.apply(changes)
     mirror.materialise(project.tracker.shared_folders())
-    assert (mirror.root / "web/app/node_modules").is_symlink()
+    assert (mirror.root / "web/app/node_modules/left-pad").is_symlink()
 
 
 def test_a_secret_file_is_withheld_but_a_folder_of_its_name_is_not(mirror, follow):
@@ -101,3 +101,32 @@ def test_an_overlay_is_never_written_through_a_link(project, mirror, follow, tmp
     mirror.materialise()
 
     assert os.listdir(tmp_path / "outside") == []
+
+
+def test_workspace_links_in_node_modules_lead_into_the_mirror(project, mirror, follow):
+    follow(
+        "mkdir -p a b/node_modules node_modules/.bin node_modules/@s node_modules/.pnpm/x;"
+        "touch a/cli.js; ln -s ../../a b/node_modules/a; cd node_modules; ln -s ../../a @s/a;"
+        "ln -s ../@s/a/cli.js .bin/a; ln -s .pnpm/x x; echo 'dirname $0' > .bin/shim"
+    )
+    own = mirror.root / "node_modules"
+
+    assert (own / "@s/a").resolve() == (mirror.root / "b/node_modules/a").resolve()
+    assert (own / ".bin/a").resolve() == (own / "@s/a/cli.js").resolve() == mirror.root / "a/cli.js"
+    assert (own / ".bin/shim").resolve() == own / ".bin/shim"
+    assert (own / "x").resolve() == project.root / "node_modules/.pnpm/x"
+
+
+def test_a_mirrors_node_modules_follows_installs_and_keeps_its_caches_to_itself(
+    project, mirror, follow
+):
+    follow("mkdir -p node_modules/.cache node_modules/@s/old node_modules/x")
+    follow("cd node_modules; mv @s/old @s/new; touch -d tomorrow @s")
+    own, expected = mirror.root / "node_modules", real_tree(project.root)
+    assert os.listdir(own / "@s") == ["new"]
+    shell(own, "mkdir .cache; touch .cache/litter; rm x")
+
+    mirror.refresh(verify=True)
+
+    assert sorted(os.listdir(own)) == ["@s", "x"]
+    assert real_tree(project.root) == expected

@@ -203,4 +203,5 @@ def _is_python(path: str, tree: Tree) -> bool:
 
 def _is_test_file(path: str) -> bool:
     name = path.rpartition("/")[2]
-    return name.startswith("test") or name.endswith("_test.py")
+    is_script_test = ".test." in name or ".spec." in name
+    return name.startswith("test") or name.endswith("_test.py") or is_script_test

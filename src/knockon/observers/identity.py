@@ -64,20 +64,30 @@ def answers_from(
     observation: Observation, wanted: Sequence[Sighting], tree: Container[str]
 ) -> list[Answer]:
     """Answer a probe from a whole run, for observers that have no cheaper way to look."""
-    by_rule: dict[str, list[Sighting]] = defaultdict(list)
-    for sighting in observation.sightings:
-        by_rule[sighting.rule].append(sighting)
-
     asked = {sighting.key for sighting in wanted}
+    in_place: dict[Hashable, list[Sighting]] = defaultdict(list)
+    strays: dict[Hashable, list[Sighting]] = defaultdict(list)
+    for other in observation.sightings:
+        if other.key in asked:
+            in_place[other.key].append(other)
+        else:
+            strays[other.rule, other.source or other.gist].append(other)
+    moved: dict[Hashable, list[Sighting]] = {}
 
-    def answer(sighting: Sighting) -> Answer:
+    def twins_of(sighting: Sighting) -> list[Sighting]:
         # A look-alike elsewhere is this one, moved, only if it answers to no other question
         # and nothing stands in this one's own place.
-        seen = [other for other in by_rule[sighting.rule] if other.key == sighting.key]
-        seen = seen or [other for other in by_rule[sighting.rule] if other.key not in asked]
-        twins = pair([sighting] * sighting.rank, seen, tree)
-        if len(twins) == sighting.rank:
-            return Answer(presence="present", note=seen[max(twins)].message)
+        if sighting.key in in_place:
+            return in_place[sighting.key]
+        if (sighting.key, sighting.source) not in moved:
+            seen = strays[sighting.rule, sighting.source or sighting.gist]
+            paired = pair([sighting] * len(seen), seen, tree)
+            moved[sighting.key, sighting.source] = [seen[position] for position in paired]
+        return moved[sighting.key, sighting.source]
+
+    def answer(sighting: Sighting) -> Answer:
+        if len(twins := twins_of(sighting)) >= sighting.rank:
+            return Answer(presence="present", note=twins[sighting.rank - 1].message)
         if observation.status == "skipped" or (
             observation.status == "complete" and sighting.path not in observation.unchecked
         ):

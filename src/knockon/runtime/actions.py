@@ -20,7 +20,8 @@ _UNWATCHED_LIMIT_S = 3600
 _RUNS_KNOCKON = re.compile(r"\bknockon\b.*\b(exec|undo)\b", re.DOTALL)
 _RUNS_TESTS = re.compile(
     r"(?:^|[;&|(\n]|\brun|-m|\btimeout \S+)\s*(?:\w+=\S*\s+)*(?:\S*/)?"
-    r"(?:pytest|py\.test|unittest|tox|nox|make\s+(?:test|check))(?![\w.-])"
+    r"(?:pytest|py\.test|unittest|tox|nox|make\s+(?:test|check)"
+    r"|(?:(?:npx|pnpm|yarn)\s+)?(?:vitest|jest)|(?:npm|pnpm|yarn)\s+(?:run\s+)?test)(?![\w.-])"
 )
 
 

@@ -1,0 +1,1 @@
+"""Observers for any language: they run a program and read its report."""

@@ -1,0 +1,216 @@
+"""Runs the project's own benchmarks on a tree and on the baseline, turn and turn about."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from statistics import median
+
+from knockon.errors import KnockonError
+from knockon.observers.commands.figures import read_figures
+from knockon.observers.commands.inputs import digest, watched_by
+from knockon.observers.commands.shell import Shell
+from knockon.observers.commands.slowdown import decide_slowdown
+from knockon.observers.commands.streams import UnreadableError
+from knockon.observers.context import Context
+from knockon.observers.protocol import Access, Traits
+from knockon.schemas.command_settings import BenchmarksSettings
+from knockon.schemas.sightings import Answer, Layer, Observation, Presence, Sighting, fingerprint
+from knockon.schemas.tree import Change
+from knockon.threads import in_thread
+from knockon.workspace.mirror import Mirror
+
+DEFAULT_THRESHOLD = 1.2
+_WHOLE = "(the whole command)"
+_IDLE = "No command is set. Give it one with run under [observers.benchmarks]."
+_HARNESS = re.compile(r"(?:^|[/_.-])bench(?:es|marks?)?(?:$|[/_.-])", re.IGNORECASE)
+_PROSE = (".md", ".rst")
+
+
+class _NoBaselineError(KnockonError):
+    """The command runs on the tree, but not on the baseline."""
+
+
+@dataclass(slots=True)
+class _Comparison:
+    ratios: list[float] = field(default_factory=list)
+    verdict: Presence = "unknown"
+
+
+class BenchmarksObserver:
+    name = "benchmarks"
+    layer: Layer = "short-term"
+    access: Access = "execute"
+
+    def __init__(self, context: Context) -> None:
+        settings = context.settings
+        assert isinstance(settings, BenchmarksSettings)
+        self.traits = Traits(slow=True, idle=lambda tree: "" if settings.run else _IDLE)
+        self._settings = settings
+        self._threshold = settings.threshold or DEFAULT_THRESHOLD
+        self._past = context.past
+        self._shell = Shell(context, default_timeout_s=600)
+        self._watches = watched_by(self.name, settings)
+        self._last: tuple[object, Observation] | None = None
+
+    async def describe(self, mirror: Mirror) -> str:
+        return (
+            f"Runs `{self._settings.run}` on a copy of the workspace and on the baseline, up to "
+            f"{self._settings.repeats} times each, and reports what costs {self._threshold:g} "
+            "times as much."
+        )
+
+    async def observe(self, mirror: Mirror, changed: frozenset[str] | None) -> Observation:
+        changes = await self._changes(mirror)
+        tree = await in_thread(lambda: digest(mirror.tree, filter(self._matters, mirror.tree)))
+        inputs = (tree, [change for change in changes if self._matters(change.path)])
+        if changed is None or self._last is None or self._last[0] != inputs:
+            self._last = None
+            self._last = (inputs, await self._observe(mirror, changes))
+        return self._last[1]
+
+    async def probe(self, mirror: Mirror, wanted: Sequence[Sighting]) -> Sequence[Answer]:
+        if not (changes := await self._changes(mirror)):
+            return [Answer(presence="absent")] * len(wanted)
+        try:
+            compared = await self._compare(mirror, changes, {each.symbol for each in wanted})
+        except KnockonError as error:
+            return [Answer(presence="unknown", note=str(error))] * len(wanted)
+        return [_answer(each.symbol, compared.get(each.symbol)) for each in wanted]
+
+    async def close(self) -> None:
+        """Nothing is kept warm."""
+
+    def _matters(self, path: str) -> bool:
+        return self._watches(path) and (bool(self._settings.paths) or not path.endswith(_PROSE))
+
+    async def _changes(self, mirror: Mirror) -> list[Change]:
+        """Both sides get today's benchmarks, so that a heavier workload is no slowdown."""
+        changes = [c for c in await self._past.changes(mirror) if not _HARNESS.search(c.path)]
+        return changes if any(self._matters(change.path) for change in changes) else []
+
+    async def _observe(self, mirror: Mirror, changes: Sequence[Change]) -> Observation:
+        try:
+            compared = await self._compare(mirror, changes, None)
+        except KnockonError as error:
+            # `skipped` would close a slowdown that is still open.
+            findings = (f for f in self._past.findings() if f.observer == self.name)
+            is_new = isinstance(error, _NoBaselineError) and all(f.closed_at for f in findings)
+            return Observation(status="skipped" if is_new else "unknown", note=str(error))
+        unsure = [name for name, each in compared.items() if each.verdict == "unknown"]
+        noisy = f"Too noisy, or too near the threshold, to judge: {', '.join(unsure[:10])}."
+        return Observation(
+            status="complete",
+            sightings=tuple(
+                _sighting(name, each)
+                for name, each in compared.items()
+                if each.verdict == "present"
+            ),
+            not_run=frozenset(("", fingerprint(name)) for name in unsure),
+            note=noisy if unsure else "",
+            measures=tuple(
+                (f"ratio:{name}", round(median(each.ratios), 3))
+                for name, each in compared.items()
+                if each.ratios
+            ),
+        )
+
+    async def _compare(
+        self, mirror: Mirror, changes: Sequence[Change], names: Collection[str] | None
+    ) -> dict[str, _Comparison]:
+        """The figures that both sides have. Raises `KnockonError`."""
+        # This run warms the caches, and on the baseline itself it shows that the command works.
+        first = await self._measure(mirror)
+        if not changes:
+            return {}
+        compared = {name: _Comparison() for name in first if names is None or name in names}
+        for turn in range(self._settings.repeats):
+            # The order alternates, so that a drift in the machine's load favours neither side.
+            if turn % 2:
+                now, before = (
+                    await self._measure(mirror),
+                    await self._measure_baseline(mirror, changes),
+                )
+            else:
+                before, now = (
+                    await self._measure_baseline(mirror, changes),
+                    await self._measure(mirror),
+                )
+            if not turn:
+                compared = {name: each for name, each in compared.items() if name in before}
+            for name, each in compared.items():
+                if each.verdict == "unknown" and name in now and name in before:
+                    each.ratios.append(now[name] / before[name])
+                    each.verdict = decide_slowdown(each.ratios, self._threshold)
+            if all(each.verdict != "unknown" for each in compared.values()):
+                break
+        return compared
+
+    async def _measure_baseline(
+        self, mirror: Mirror, changes: Sequence[Change]
+    ) -> dict[str, float]:
+        """In the same folder, so that paths, caches and what `setup` made are the same."""
+        try:
+            mirror.apply(change.inverted() for change in changes)
+            await in_thread(mirror.refresh)
+            return await self._measure(mirror, may_fail=True)
+        except KnockonError as error:
+            raise _NoBaselineError(
+                f"There is nothing to compare with. On the baseline: {error}"
+            ) from None
+        finally:
+            mirror.apply(changes)
+            await in_thread(mirror.refresh)
+
+    async def _measure(self, mirror: Mirror, *, may_fail: bool = False) -> dict[str, float]:
+        """With `may_fail`, the figures of a failed run count: a new benchmark needs new code."""
+        settings = self._settings
+        async with self._shell.run(
+            mirror, settings.run or "", cwd=settings.cwd, report=settings.report
+        ) as output:
+            costs, fault = {}, ""
+            try:
+                if settings.format == "auto":
+                    costs = await in_thread(lambda: read_figures(output, settings.report))
+                    fault = ", and its report holds no figure" * bool(settings.report and not costs)
+            except UnreadableError as error:
+                fault = f", and its report {error}"
+            failed = output.code != 0 or output.lacks_program()
+            if fault or (failed and not (may_fail and costs)):
+                shown = output.first_lines(settings.report).replace(f"{mirror.root}/", "")
+                raise KnockonError(
+                    f"The benchmarks exited with {output.code}{fault}. Mend them, or correct "
+                    f"[observers.benchmarks] in knockon.toml. It begins: {shown}"
+                )
+            return costs or {_WHOLE: output.duration_s}
+
+
+def _message(name: str, comparison: _Comparison) -> str:
+    # A number after "at" is no part of a message's gist, so noise does not start a new replay.
+    return f"{name} is slower, at {median(comparison.ratios):.0%} of its cost on the baseline"
+
+
+def _sighting(name: str, comparison: _Comparison) -> Sighting:
+    ratios = ", ".join(f"{ratio:.2f}" for ratio in comparison.ratios)
+    return Sighting(
+        rule="slower",
+        path="",
+        symbol=name,
+        gist=fingerprint(name),
+        subject=name,
+        message=_message(name, comparison),
+        detail=f"Each run, against the run on the baseline next to it: {ratios}",
+        severity="medium",
+        score=round(median(comparison.ratios), 2),
+    )
+
+
+def _answer(name: str, comparison: _Comparison | None) -> Answer:
+    if comparison is None or not comparison.ratios:
+        return Answer(presence="unknown", note=f"{name} was not measured on both sides")
+    notes = {
+        "present": _message(name, comparison),
+        "absent": "",
+        "unknown": "The runs were too noisy, or too near the threshold, to tell",
+    }
+    verdict = comparison.verdict
+    return Answer(presence=verdict, note=notes[verdict], runs=len(comparison.ratios))

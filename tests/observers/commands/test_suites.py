@@ -1,0 +1,37 @@
+import json
+
+import pytest
+
+from knockon.codemap.codemap import CodeMap
+from knockon.observers.commands.packages import Manifests
+from knockon.observers.commands.suites import find_suites
+from knockon.observers.immediate.sources import Sources
+from tests.support.trees import Scene
+
+TOP = {"package.json": json.dumps({"devDependencies": {"vitest": "*"}})}
+
+
+def package(folder, script=None):
+    manifest = {"scripts": {"test": script}} if script else {}
+    return {f"{folder}/package.json": json.dumps(manifest), f"{folder}/a.test.ts": ""}
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        (package("a"), {"": ()}),
+        (package("a", "tsc && vitest run"), {"a": ()}),
+        (package("a") | package("b", "jest") | package("c", "vitest"), {"": ("b", "c"), "c": ()}),
+        (package("a", "vitest") | {"vitest.config.ts": "{ projects: ['*'] }"}, {"": ()}),
+        (package("examples/a", "vitest") | package("test/__fixtures__/b", "vitest"), {}),
+        (package("out", "vitest") | {".gitignore": "out"}, {}),
+        ({"index.ts": ""}, {}),
+    ],
+)
+def test_each_test_file_is_run_from_one_root(tmp_path, files, expected):
+    scene = Scene(tmp_path, TOP | files)
+    sources = Sources(scene.mirror, CodeMap(scene.blobs.get))
+
+    suites = find_suites("vitest", sources, Manifests(scene.blobs.get))
+
+    assert {suite.folder: suite.others for suite in suites} == expected
