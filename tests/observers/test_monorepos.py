@@ -104,9 +104,10 @@ def test_a_package_removed_from_one_roots_environment_is_noticed(top, start):
         shutil.rmtree(top / "cart" / SITE / "extra-1.dist-info")
         (top / "cart" / SITE / "extra.py").unlink()
 
-    action = project.act(uninstall)
+    project.act(uninstall)
 
-    assert blamed(project) == {("imports", "cart/tests/test_extra.py:1"): ("environment", action)}
+    # It is the first action: what was installed from the start is no change.
+    assert blamed(project) == {("imports", "cart/tests/test_extra.py:1"): ("environment", "a1")}
 
 
 def test_mypy_takes_each_roots_settings_and_follows_links_between_them(top, start):

@@ -17,7 +17,7 @@ from knockon.runtime.ownership import by_owners, owners, shown_paths
 from knockon.runtime.state import State
 from knockon.schemas.events import Fact, revive
 from knockon.schemas.records import EXTERNAL, MAIN, Action, Arrival, Snapshot
-from knockon.schemas.tree import Change, compose
+from knockon.schemas.tree import Change, apply_changes, compose
 from knockon.store.redact import dotenv_variables, is_dotenv
 from knockon.threads import in_thread
 from knockon.workspace import git
@@ -71,7 +71,7 @@ class Recorder:
         """Record all that has changed. With `offline`, it moves the baseline."""
         self.before_capture()
         changes, now = await self._look(full=full)
-        installed, packages = await self._package_changes()
+        installed, packages = await self._package_changes(changes)
         arrived: Sequence[Change] = ()
         if not self.head:
             self.git = now
@@ -203,12 +203,15 @@ class Recorder:
             actions = (whole.id,)
         self.commit(changes, actions, whole=whole, arrival=arrival, packages=packages)
 
-    async def _package_changes(self) -> tuple[frozenset[str] | None, tuple[str, ...]]:
+    async def _package_changes(
+        self, changes: Sequence[Change]
+    ) -> tuple[frozenset[str] | None, tuple[str, ...]]:
         """What is installed, if that may have changed, and how it differs from before."""
         if not self.packages_moved():
             return None, ()
+        apply_changes(tree := dict(self.tracker.tree), changes)
         try:
-            await self._project.inquire_all(self.tracker.tree, self._state.blobs.get)
+            await self._project.inquire_all(tree, self._state.blobs.get)
         except KnockonError:  # That is the observers' news to tell, and says nothing of packages.
             return None, ()
         finally:
