@@ -235,7 +235,8 @@ class Ledger:
 
 
 def _outward(sighting: Sighting) -> tuple[object, ...]:
-    return (sighting.key, sighting.line, sighting.source, gist(sighting.message), sighting.hides)
+    weight = (sighting.severity, sighting.advice, sighting.hides)
+    return (sighting.key, sighting.line, sighting.source, gist(sighting.message), *weight)
 
 
 def _ranked(seen: Sequence[Sighting], pairs: dict[int, int]) -> list[Sighting]:
