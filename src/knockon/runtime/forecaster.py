@@ -19,6 +19,7 @@ from knockon.observers.immediate.installed import Installed
 from knockon.observers.project import Project
 from knockon.runtime.recorder import Recorder
 from knockon.runtime.state import State
+from knockon.schemas.config import GateRule, Observers
 from knockon.schemas.proposals import Proposal
 from knockon.schemas.records import Prediction
 from knockon.threads import in_thread
@@ -47,7 +48,7 @@ class Forecaster:
             scratch=tuple({os.path.realpath(p) for p in (*_SCRATCH, tempfile.gettempdir())}),
             daemon_pid=os.getpid(),
             environ=os.environ.copy(),
-            rules=state.config.gate.rules,
+            rules=(*state.config.gate.rules, *_protecting(state.config.observers)),
         )
         self._dependents: Dependents | None = None
         self._installed: Installed | None = None
@@ -127,3 +128,9 @@ class Forecaster:
                 logger.error("prediction_failed", exc_info=error)
             self._dependents = None
             return unstudied(ruling, f"The edit could not be tried out: {error}")
+
+
+def _protecting(observers: Observers) -> list[GateRule]:
+    paths = observers.compliance.protected if observers.compliance.ask else ()
+    reason = "It is protected under [observers.compliance]."
+    return [GateRule(path=p, decision="ask", reason=reason) for p in paths if p[0] != "!"]

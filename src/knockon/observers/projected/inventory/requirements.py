@@ -1,0 +1,23 @@
+"""The dependencies that one packaging file names, for Python or npm."""
+
+from posixpath import basename
+
+from knockon.codemap.codemap import CodeMap
+from knockon.observers.dependencies.manifests import is_manifest, read_manifest
+from knockon.observers.projected.inventory.javascript import npm_dependencies
+
+
+def lists_requirements(path: str) -> bool:
+    return is_manifest(path) or (path.endswith(".json") and basename(path) == "package.json")
+
+
+def requirements(codemap: CodeMap, path: str, blob: str) -> list[tuple[str, int | None]] | None:
+    """Names and lines, or `None` if the file does not parse."""
+    if is_manifest(path):
+        manifest = read_manifest(codemap, path, blob)
+        listed = [(d.name, d.line) for d in manifest.declared if d.name != manifest.name]
+        return None if manifest.broken else listed
+    try:
+        return npm_dependencies(codemap.read(blob).decode("utf-8-sig", "replace"))
+    except (ValueError, RecursionError):
+        return None
