@@ -5,11 +5,15 @@ PYTHON ?= $(shell for each in python3 python3.14 python3.13 python3.12 python3.1
 	&& echo $$each && break; done)
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-CLIENTS := claude/2.1.358 codex/0.177.3 gemini/0.72.0 filesystem/2026.8.31
+CLIENTS := claude/2.1.358 codex/0.177.3 gemini/0.72.0 filesystem/2026.8.31 \
+	typescript/7.1.2 vitest/4.1.12 jest/30.5.2
 PACKAGE_claude := @anthropic-ai/claude-code
 PACKAGE_codex := @openai/codex
 PACKAGE_gemini := @google/gemini-cli
 PACKAGE_filesystem := @modelcontextprotocol/server-filesystem
+PACKAGE_typescript := typescript
+PACKAGE_vitest := vitest
+PACKAGE_jest := jest
 
 .PHONY: demo test lint format test-install setup clients
 
@@ -44,12 +48,17 @@ $(INSTALLED): pyproject.toml requirements-dev.txt
 
 # The real agents and MCP server that the end-to-end tests drive. Those tests skip without them,
 # except in CI.
-clients: $(CLIENTS:%=.cache/clients/%) .cache/clients/langgraph/.installed
+clients: $(CLIENTS:%=.cache/clients/%) .cache/clients/langgraph/.installed .cache/pip-audit/2.10.1
 
 # Kept out of .venv, where its pytest plugin would slow down every test that runs pytest.
 .cache/clients/langgraph/.installed: examples/requirements.txt | $(INSTALLED)
 	rm -rf $(@D)
 	$(BIN)/python -m pip install -q --disable-pip-version-check --no-deps --target $(@D) -r $<
+	touch $@
+
+.cache/pip-audit/%: | $(INSTALLED)
+	rm -rf $(@D)
+	$(BIN)/python -m pip install -q --disable-pip-version-check --target $(@D) pip-audit==$*
 	touch $@
 
 .cache/clients/%:

@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from importlib.metadata import entry_points
-from importlib.util import find_spec
 from pkgutil import resolve_name
 from typing import Any, get_args
 
@@ -61,17 +60,9 @@ def _makers(settings: Observers) -> Iterator[tuple[str, Callable[[], Any]]]:
     commands = dict.fromkeys((command.name for command in settings.command), _COMMAND)
     # A command with the name of a built-in observer takes its place.
     for name, place in (_BUILT_IN | commands).items():
-        if _is_written(place):
-            yield name, partial(resolve_name, f"knockon.observers.{place}")
+        yield name, partial(resolve_name, f"knockon.observers.{place}")
     for plugin in sorted(entry_points(group=PLUGIN_GROUP), key=lambda plugin: plugin.name):
         yield plugin.name, plugin.load
-
-
-def _is_written(place: str) -> bool:
-    try:
-        return find_spec(f"knockon.observers.{place.partition(':')[0]}") is not None
-    except ModuleNotFoundError:
-        return False
 
 
 def _checked(name: str, observer: Observer, others: Sequence[Observer]) -> Observer:

@@ -187,9 +187,9 @@ class Ledger:
             old = finding.sighting
             if sighting:
                 self._findings.last_seen[finding_id] = snapshot
-                if _outward(sighting) != _outward(old):
+                advice = self._stage.is_advice(sighting)
+                if (_outward(sighting), advice) != (_outward(old), finding.advice):
                     sighting = self._bounded(replace(sighting, rank=old.rank))
-                    advice = self._stage.is_advice(sighting)
                     moved.append(replace(finding, sighting=sighting, advice=advice))
             elif not covers(observation, old):
                 if (old.path, old.gist) in observation.passed:
@@ -235,7 +235,7 @@ class Ledger:
 
 
 def _outward(sighting: Sighting) -> tuple[object, ...]:
-    weight = (sighting.severity, sighting.advice, sighting.hides)
+    weight = (sighting.severity, sighting.hides)
     return (sighting.key, sighting.line, sighting.source, gist(sighting.message), *weight)
 
 
