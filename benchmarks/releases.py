@@ -47,7 +47,6 @@ def replay(name: str, observers: Sequence[str]) -> Replay:
         _change(checkout.root, {}, releases[0])
         run(sys.executable, "-m", "venv", "--without-pip", checkout.root / ".venv")
         with running(checkout, f"[observers]\nonly = {json.dumps(observers)}\n") as daemon:
-            known: set[str] = set()
             for position, version in enumerate(versions):
                 progress(f"{name} {version}")
                 if position:
@@ -55,9 +54,12 @@ def replay(name: str, observers: Sequence[str]) -> Replay:
                         _change(checkout.root, releases[position - 1], releases[position])
                 daemon.wait()
                 for finding in daemon.items("/v1/findings", all=True):
-                    if finding["id"] not in known and finding["state"] == "open":
-                        known.add(finding["id"])
+                    if finding["state"] == "open":
                         result.findings.append((version, finding))
+                        # Left open, it would be replayed again whenever its lines were rewritten.
+                        daemon.connection.post(
+                            "/v1/acceptances", finding=finding["id"], note="Released"
+                        )
                 _note(result, version, daemon.connection.get("/v1/observers")["items"])
     return result
 
@@ -122,7 +124,8 @@ def _print_findings(result: Replay, observers: Sequence[str], *, show: bool) -> 
             print(f"{label} {each['subject']}: {each['message']}")
         for observer, version, note in result.unknown:
             print(f"{observer} {version} unknown: {note}")
-        print("Debt:", *result.debts)
+        if "debt" in observers:
+            print("Debt:", *result.debts)
 
 
 def _weight(finding: Json) -> str:
@@ -162,7 +165,8 @@ def main() -> None:
             print(f"\n{name} {versions[0]} to {versions[-1]}: {len(versions) - 1} actions", end="")
             print(f" in {time.monotonic() - began:.0f} s")
             _print_findings(results[name], observers, show=options.show)
-    _print_debt(results)
+    if "debt" in observers:
+        _print_debt(results)
 
 
 if __name__ == "__main__":

@@ -48,6 +48,7 @@ def test_a_loop_that_scales_badly_is_found(body, kind):
         "for batch in split(orders):\n  db.execute('insert into t values ?', batch)",
         "for row in db.execute('select * from t'):\n  see(row)",
         "for sql in self.statements:\n  db.execute(sql)",
+        "for o in orders:\n  db.terminal.write_text(o)",
         "for path in orders:\n  see(open(path), path.read_text())",
         "for o in orders:\n  see(self.session.get(o.key), self.objects.get(o), o.execute(db))",
     ],

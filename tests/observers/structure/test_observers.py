@@ -90,6 +90,24 @@ def test_a_change_under_untested_code_is_a_regression_risk(watch):
     assert (told(project), projection(project, "regression")["value"]) == ([], 1.1)
 
 
+def test_untested_examples_are_no_regression_risk(watch):
+    files = {"core.py": branchy(2), **modules(6, "examples/m", "import core\n")}
+    project = watch(files, only=["regression"])
+
+    project.edit({"core.py": branchy(3)})
+
+    assert (told(project), projection(project, "regression")["value"]) == ([], 1)
+
+
+def test_mending_a_syntax_error_does_not_make_the_files_old_troubles_new(watch):
+    project = watch({"a.py": f"{branchy(20)}{SQUARE}def (\n"}, only=["complexity", "scaling"])
+    project.wait()
+
+    project.edit({"a.py": f"{branchy(20)}{SQUARE}"})
+
+    assert told(project) == []
+
+
 def test_only_a_file_that_is_both_complex_and_often_changed_is_a_hotspot(watch):
     files = {"hot.py": branchy(41), "plain.py": branchy(2), "still.py": branchy(200)}
     config = "[observers.maintenance]\nthreshold = 100"
@@ -129,7 +147,10 @@ def test_a_new_quadratic_loop_weighs_more_where_more_depends_on_it(watch):
 
     project.edit({f"{name}.py": SQUARE.replace("xs", name) for name in ("core", "leaf")})
 
-    assert [(f["path"], f["score"]) for f in project.findings()] == [("core.py", 12), ("leaf.py", 3)]
+    assert [(f["path"], f["score"]) for f in project.findings()] == [
+        ("core.py", 12),
+        ("leaf.py", 3),
+    ]
     assert projection(project, "scaling")["value"] == 18
 
 

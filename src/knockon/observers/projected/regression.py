@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from knockon.observers.analysis import Scene
+from knockon.observers.own_files import is_aside
 from knockon.observers.structure.base import HOURS, StructureObserver, advice, counted, traits_with
 from knockon.observers.structure.graph import Graph
 from knockon.observers.structure.survey import Survey
@@ -24,18 +25,24 @@ class RegressionObserver(StructureObserver):
         altered = [
             path
             for path in sorted(survey.changed)
-            if (before := survey.before(path)) and facts[path].alters(before)
+            if not is_aside(path) and (before := survey.before(path)) and facts[path].alters(before)
         ]
         # Each costs a walk of the graph, and after a sweeping change the total says it all.
         judged = sorted(altered, key=lambda path: -graph.fan_in(path))[:_MAX_JUDGED]
-        radius = graph.dependents(altered)
-        untested = [p for p, each in facts.items() if each.functions and p not in graph.reached]
+        radius = _radius(altered, graph)
+        unreached = (p for p, each in facts.items() if each.functions and p not in graph.reached)
+        untested = [path for path in unreached if not is_aside(path)]
         return Observation(
             status="complete",
             sightings=tuple(_sighting(path, graph) for path in judged),
             measures=(("risk", _risk(radius, graph)), ("untested_modules", len(untested))),
             projections=(_projection(len(altered), radius, graph),),
         )
+
+
+def _radius(paths: Collection[str], graph: Graph) -> list[str]:
+    """Nobody expects tests for examples and the like, so those do not count."""
+    return [path for path in graph.dependents(paths) if not is_aside(path)]
 
 
 def _split(radius: Collection[str], graph: Graph) -> tuple[int, int, int]:
@@ -59,7 +66,7 @@ def _account(radius: Collection[str], graph: Graph) -> str:
 
 
 def _sighting(path: str, graph: Graph) -> Sighting:
-    radius = graph.dependents([path])
+    radius = _radius([path], graph)
     message = f"The change to it {_account(radius, graph)}."
     return advice("blast-radius", path, message, score=_risk(radius, graph))
 

@@ -57,7 +57,7 @@ class ComplexityObserver(StructureObserver):
         # One more `if` that happens to cross the limit is ordinary work.
         since = f" (it was {was})" if was not in (0, now) else ""
         message = f"has a complexity of {now}{since}, over the limit of {self._limit}."
-        yield sighting("complex", message, "medium" if has_jumped else "low")
+        yield sighting("complex", message, "medium" if has_jumped and was <= self._limit else "low")
         if has_jumped and was > self._limit:
             message = f"was already complex, and has gone from {was} to {now}."
             yield sighting("grew", message, "medium")
@@ -65,6 +65,8 @@ class ComplexityObserver(StructureObserver):
 
 def _earlier(function: Function, before: Facts | None) -> int:
     """Its complexity at the baseline, under this name or another; 0 if it is new."""
+    if before and not before.parsed:
+        return function.complexity
     old = before.functions if before else ()
     same = [each for each in old if each.name == function.name]
     same = same or [each for each in old if each.source == function.source]

@@ -18,6 +18,7 @@ _DOCUMENTS = frozenset({"find_one", "insert_one", "update_one", "delete_one"})
 _VERBS = frozenset({"get", "post", "put", "patch", "delete", "head", "request"})
 _CLIENT = re.compile(r"(client|session|http)$", re.I)
 _PROCESSES = frozenset({"run", "call", "check_call", "check_output", "Popen"})
+_PATH = re.compile(r"path|file", re.I)
 _FILES = frozenset({"read_text", "read_bytes", "write_text", "write_bytes"})
 
 
@@ -31,9 +32,9 @@ def cost_of(call: ast.Call) -> Cost | None:
         return "request"
     if (owner == "subprocess" and name in _PROCESSES) or (owner, name) == ("os", "system"):
         return "process"
-    if name in _FILES or (name == "open" and isinstance(call.func, ast.Name)):
+    if name in _FILES and (not owner or _PATH.search(owner)):
         return "file"
-    return None
+    return "file" if name == "open" and isinstance(call.func, ast.Name) else None
 
 
 def _is_query(name: str, owner: str, first: ast.expr | None) -> bool:
