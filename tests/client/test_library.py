@@ -150,7 +150,7 @@ def test_in_advise_mode_the_work_goes_on_with_a_warning(make_project):
 
 
 def test_a_sandbox_that_bars_sockets_is_named_instead_of_waited_out(make_project, monkeypatch):
-    project = make_project()
+    project = make_project().start()
 
     class Barred(socket.socket):
         def connect(self, address):
