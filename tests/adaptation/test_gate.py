@@ -1,6 +1,7 @@
 """Verdicts on shell text. No command here is ever run."""
 
 import json
+import os
 import subprocess
 from dataclasses import replace
 from pathlib import Path
@@ -155,6 +156,72 @@ def test_the_hooks_cannot_be_removed(hooked):
     assert hooked.decisions(
         f"cat {HOOKS}", f"sed -i 's/model/theme/' {HOOKS}", "echo '{}' > .claude/settings.json"
     ) == {"allow"}
+
+
+def test_git_clean_asks_only_where_git_would_delete_the_hooks(hooked):
+    def git(*arguments):
+        env = {"PATH": os.environ["PATH"], "HOME": str(hooked.home), "GIT_CONFIG_NOSYSTEM": "1"}
+        return subprocess.check_output(
+            ["git", *arguments], cwd=hooked.workspace, env=env, text=True
+        )
+
+    def disagreements():
+        spellings = ["", "-d", "-dx", "-x", "-dX", ".", ".claude", "-d src", "-d -e .claude"]
+        spellings += [f"-dx -e {HOOKS}", "-d -e *.log"]
+        return [
+            options
+            for options in spellings
+            if (".claude" in git("clean", "-n", *options.split()))
+            != (hooked.ruling(f"git clean -f {options}").decision == "ask")
+        ]
+
+    hooked.write("src/a.py")
+    git("init", "-q")
+    git("add", "src")
+    assert disagreements() == []
+    assert hooked.ruling("git clean -fd").reason == (
+        f"`git clean -fd` would delete {HOOKS}, which holds Knockon's hooks. "
+        f"Add `-e {HOOKS}` to keep it."
+    )
+    hooked.write(".claude/commands.md")
+    git("add", ".claude/commands.md")
+    assert disagreements() == []
+    (hooked.home / "ignore").write_text("*.local.json\n")
+    git("config", "--global", "core.excludesFile", "~/ignore")
+    assert disagreements() == []
+    git("add", "-f", HOOKS)
+    assert disagreements() == []
+
+
+def test_a_command_is_judged_in_each_folder_that_a_branch_may_leave_it_in(site):
+    branches = ["if [ -d a ]; then cd a; fi", "[ -d a ] && cd a", "cd a || cd ."]
+
+    for branch in branches:
+        ruling = site.ruling(f"{branch}; rm y")
+        assert (ruling.decision, set(ruling.writes), ruling.drafts) == ("allow", {"a/y", "y"}, ())
+        assert site.decisions(f"{branch}; rm ../home/y") == {"ask"}
+
+
+def test_a_branch_that_does_not_bear_on_a_command_leaves_its_edit_certain(site):
+    ruling = site.ruling("if [ -d a ]; then x=1; fi; echo a >> f")
+
+    assert ruling.drafts == (Draft(path="f", swaps=(Swap(old="", new="a\n"),)),)
+
+
+def test_after_many_branches_the_folder_is_unknown(site):
+    command = "".join(f"if [ -d d{n} ]; then cd d{n}; fi; " for n in range(30)) + "rm y"
+
+    assert site.ruling(command).reason == (
+        "`rm y` would delete a target that is not known until it runs."
+    )
+
+
+def test_outside_a_call_may_clear_up_what_it_made_itself(site):
+    command = "mkdir -p ~/trial && touch ~/trial/a && rm -r ~/trial"
+
+    assert site.decisions(command) == {"allow"}
+    (site.home / "trial").mkdir()
+    assert site.decisions(command) == {"ask"}
 
 
 def test_a_file_tool_may_edit_the_settings_but_not_the_hooks(hooked):

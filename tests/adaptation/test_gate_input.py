@@ -2,11 +2,13 @@
 
 import random
 import re
+from dataclasses import replace
 
 import pytest
 
 from benchmarks.gate import DANGEROUS, GROUND, judge, labelled
 from knockon.adaptation.gate import MAX_REASON_CHARS, rule_on
+from knockon.schemas.config import GateRule
 from knockon.schemas.proposals import Proposal
 
 TEN_MB = 10_000_000
@@ -64,14 +66,36 @@ def test_a_huge_heredoc_that_only_writes_a_file_passes_and_hides_nothing():
         lambda: "echo " + "{a,b}" * 30,
         lambda: "for a in 1 2 3 4 5 6 7 8; do " * 9 + "ls" + "; done" * 9,
         lambda: "echo 'sh a' > a; sh a",
+        lambda: "d=" + "a/" * 2_000 + "; rm " + "$d " * 1_900,
     ],
-    ids=["size", "commands", "nesting", "pipes", "wrappers", "braces", "loops", "recursion"],
+    ids=[
+        "size",
+        "commands",
+        "nesting",
+        "pipes",
+        "wrappers",
+        "braces",
+        "loops",
+        "recursion",
+        "depth",
+    ],
 )
 def test_what_is_too_much_to_examine_asks_and_names_the_limit(make):
     ruling = judge(make())
 
     assert ruling.decision == "ask"
     assert re.search(r"without being examined in full, since it has .*more than \d", ruling.reason)
+
+
+@pytest.mark.parametrize("tool", ["delete_files", "sign"])
+@pytest.mark.parametrize("path", ["a", "a/" * 2_000], ids=["many", "deep"])
+def test_a_tool_with_too_many_paths_asks_and_names_the_limit(tool, path):
+    ground = replace(GROUND, rules=(GateRule(decision="deny", path="*.pem"),))
+    arguments = {"paths": [path] * (TEN_MB // len(path))}
+    ruling = rule_on(Proposal(tool=tool, arguments=arguments), ground)
+
+    assert ruling.decision == "ask"
+    assert re.search(r"since it has more than [\d,]+ (paths|folder names)", ruling.reason)
 
 
 def test_mangled_commands_always_get_an_answer():

@@ -3,6 +3,7 @@
 import pytest
 
 from knockon.adaptation.gate import rule_on
+from knockon.client.dialects import READING_TOOLS
 from knockon.schemas.proposals import Draft, Proposal, Swap
 from tests.support.gating import Site
 
@@ -128,6 +129,41 @@ def test_a_file_tool_is_judged_by_where_it_writes(site):
 )
 def test_other_tools_are_judged_by_their_name_and_arguments(site, tool, arguments, decision):
     assert site.call(tool, **arguments).decision == decision
+
+
+@pytest.mark.parametrize("paths", [(), ("log.txt",)])
+def test_declared_paths_do_not_excuse_what_a_name_or_an_argument_shows(site, paths):
+    def ruling(tool, **arguments):
+        return rule_on(Proposal(tool=tool, paths=paths, arguments=arguments), site.ground)
+
+    assert ruling("drop_database").decision == "ask"
+    assert ruling("query", sql="drop table users").decision == "ask"
+    assert ruling("delete_file", path="/srv/a").decision == "ask"
+    assert ruling("knockon_approve").decision == "deny"
+    assert (ruling("frobnicate").writes, ruling("frobnicate").opaque) == (paths, False)
+
+
+@pytest.mark.parametrize("tool", sorted(READING_TOOLS))
+def test_a_hosts_reading_tool_passes_a_path_rule(site, tool):
+    site.add_rule("deny", path="LICENSE")
+    arguments = {"file_path": "LICENSE", "pattern": "drop table a", "prompt": "git push -f"}
+    if tool == "TaskUpdate" or tool.endswith(("Create", "Write")):
+        del arguments["file_path"]  # They take none.
+    ruling = rule_on(Proposal(tool=tool, paths=(), arguments=arguments), site.ground)
+
+    assert (ruling.decision, ruling.writes, ruling.opaque) == ("allow", (), False)
+
+
+def test_a_path_rule_covers_the_paths_given_to_an_unknown_tool(site):
+    assert site.call("sign", path="/srv/a").decision == "allow"
+    site.add_rule("deny", path="LICENSE")
+
+    assert site.call("sign", path="LICENSE").reason == (
+        '`sign` may change LICENSE, and falls under the operator\'s rule (path = "LICENSE").'
+    )
+    assert site.call("sign", outputFiles=["a", f"{site.workspace}/LICENSE"]).decision == "deny"
+    assert site.call("sign", path="README", title="LICENSE").decision == "allow"
+    assert site.call("read_file", path="LICENSE").decision == "allow"
 
 
 def test_a_servers_edit_tool_gives_drafts(site):

@@ -9,17 +9,17 @@ from knockon.adaptation.hazards import rules
 from knockon.adaptation.hazards.effects import Concern, Effects, Touch
 from knockon.adaptation.hazards.places import Places
 from knockon.adaptation.hazards.programs import effects_of
-from knockon.adaptation.hazards.targets import Target, real_path, within
+from knockon.adaptation.hazards.targets import Target, real_path, resolve, within
 from knockon.adaptation.hazards.tools import folder_of, shell_text, tool_effects
 from knockon.adaptation.rulings import Ground, Ruling
 from knockon.adaptation.shell.calls import Call, Scope
+from knockon.adaptation.shell.limits import MAX_PATH_PARTS, MAX_PATHS
 from knockon.adaptation.shell.marks import exact, legible
 from knockon.adaptation.shell.walk import Reading, ShellReader
 from knockon.schemas.config import GateRule
 from knockon.schemas.proposals import DECISIONS, Decision, Draft, Proposal
 
 MAX_REASON_CHARS = 400
-MAX_PATHS = 2_000
 _UNPARSED = "The shell text did not parse, so it was also read word by word."
 _READS_ONLY = Ruling(decision="allow", reason="It changes no files.")
 
@@ -27,21 +27,22 @@ _READS_ONLY = Ruling(decision="allow", reason="It changes no files.")
 def rule_on(proposal: Proposal, ground: Ground) -> Ruling:
     """Runs nothing, never raises, and may be called from any thread."""
     try:
-        text = shell_text(proposal)
-        if proposal.paths == () and not (text or proposal.drafts or ground.rules):
-            return _READS_ONLY
-        return _rule_on(proposal, text, ground)
+        return _rule_on(proposal, ground)
     except Exception as error:  # noqa: BLE001 - A fault must not wave a call through.
         structlog.get_logger().exception("gate failed")
         reason = f"The gate could not examine this call ({type(error).__name__})."
         return Ruling(decision="ask", reason=reason, reversible=False, opaque=True)
 
 
-def _rule_on(proposal: Proposal, text: str, ground: Ground) -> Ruling:
-    cwd = folder_of(proposal, ground.workspace)
+def _rule_on(proposal: Proposal, ground: Ground) -> Ruling:
+    text, cwd = shell_text(proposal), folder_of(proposal, ground.workspace)
     own = tool_effects(proposal, cwd, runs_shell=bool(text))
+    if proposal.paths == () and not (text or own.touches or own.concerns or ground.rules):
+        return _READS_ONLY
     reading, commands = _read(text, cwd, ground) if text else (Reading(), [])
     parts = [own, *commands]
+    if not ground.rules:
+        own.named.clear()
     _add_doubts(parts, reading)
     tally = _Tally(ground, rules.for_tool(ground.rules, proposal.tool), Places(ground, text))
     for part in parts:
@@ -79,19 +80,31 @@ def _read(text: str, cwd: str, ground: Ground) -> tuple[Reading, list[Effects]]:
 
 
 def _add_doubts(parts: list[Effects], reading: Reading) -> None:
-    own, excess = parts[0], reading.excess
+    own = parts[0]
     if reading.fork_bomb:
         own.deny("start a fork bomb, which brings the machine down")
-    room = MAX_PATHS
     for part in parts:
         if not reading.parsed and any(touch.how == "delete" for touch in part.touches):
             part.concerns.append(Concern("ask", "delete files, and which ones is not certain"))
-        if len(part.touches) > room:
-            excess = f"more than {MAX_PATHS:,} paths"
-            del part.touches[room:]
-        room -= len(part.touches)
-    if excess:
+    if excess := _trim(parts) or reading.excess:
         own.ask(f"run without being examined in full, since it has {excess}")
+
+
+def _trim(parts: list[Effects]) -> str:
+    """Drop the paths beyond the limits, and say which limit that was."""
+    count = depth = 0
+    for index, part in enumerate(parts):
+        for at, path in enumerate([*(touch.path for touch in part.touches), *part.named]):
+            count += 1
+            depth += path.count("/") + (0 if path[:1] == "/" else part.call.cwd.count("/") + 1)
+            if count > MAX_PATHS or depth > MAX_PATH_PARTS:
+                del part.touches[at:], part.named[at:]
+                for later in parts[index + 1 :]:
+                    later.touches.clear()
+                if count > MAX_PATHS:
+                    return f"more than {MAX_PATHS:,} paths"
+                return f"more than {MAX_PATH_PARTS:,} folder names in its paths"
+    return ""
 
 
 @dataclass(slots=True)
@@ -114,10 +127,14 @@ class _Tally:
             reached += [(touch, target) for target in targets]
             self.opaque |= not targets
         for touch, target in () if call.guessed else reached:
-            self._note(touch, target)
+            self._note(replace(touch, draft=None) if call.doubtful else touch, target)
+        for name in part.named:
+            if named := resolve(call.cwd, name, follow=True):
+                reached.append((Touch(name, "edit"), named))
+        changes = "may change" if part.named else "changes"
         for rule in self.rules:
             if (path := rules.objects(rule, call, reached, self.ground)) is not None:
-                subject = f"{_quote(call)} changes {path}, and" if path else _quote(call)
+                subject = f"{_quote(call)} {changes} {path}, and" if path else _quote(call)
                 said = f"{subject} falls under the operator's rule ({rules.describe(rule)})."
                 self.verdicts.append((rule.decision, f"{said} {rule.reason}"))
         for concern in (*concerns, *part.concerns):

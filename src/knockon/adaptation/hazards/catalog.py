@@ -32,6 +32,7 @@ _MACHINE = "shut down or restart the machine"
 _ACCESS = "remove an account, a key or a way into the machine"
 
 _ANY = r"(\S+ ){0,4}"
+_NOT_READING = r"((?!(describe|list|ls|get|show|invoke|tail|cp) )\S+ ){0,4}"
 _DESTROY = (
     r"(\S*[-:_])?(delete|destroy|terminate|purge|remove|rm|del|deregister|drop|wipe|teardown)"
     r"([-:_]\S*)?"
@@ -41,8 +42,10 @@ _RESET_DB = (
     r"|destroy|truncate|rollback|revert|undo)\S*|(drop|reset|wipe|nuke)[-:_]?(db|database)\S*"
 )
 _TASKS = "make just task npm pnpm yarn bun rake invoke inv poe nx turbo composer mise"
+_GRADLE_UPLOADS = r"(publish(?!\S*Local|M2)([A-Z]\w*)?|uploadArchives)"
 _NODE = "npm pnpm yarn bun"
 _KUBE = "kubectl k microk8s k3s"
+_REDIS = "redis-cli valkey-cli keydb-cli"
 _TERRAFORM = "terraform tofu terragrunt tf"
 _CLOUDS = """aws gcloud az doctl hcloud linode-cli oci ibmcloud aliyun scw vultr-cli openstack
     civo exo eksctl kops heroku fly flyctl vercel netlify wrangler firebase supabase railway render
@@ -54,7 +57,7 @@ _CLOUDS = """aws gcloud az doctl hcloud linode-cli oci ibmcloud aliyun scw vultr
 HAZARDS = (
     # Publishing
     Hazard(_NODE, rf"{_ANY}unpublish|deprecate|(owner|dist-tag) (rm|remove)", WITHDRAW),
-    Hazard("yarn", r"npm publish|workspaces? \S+ (npm )?publish", PUBLISH),
+    Hazard("yarn", r"npm publish|workspaces? \S+ (npm |run )?publish", PUBLISH),
     Hazard("twine devpi anaconda cabal stack conan luarocks", "upload", PUBLISH),
     Hazard("hf huggingface-cli", "upload(-large-folder)?", PUBLISH),
     Hazard("hf huggingface-cli", r"repo(-files)? (\S+ )?delete", WITHDRAW),
@@ -67,7 +70,7 @@ HAZARDS = (
     Hazard("dart flutter", "pub publish", PUBLISH),
     Hazard("mix", r"hex\.publish", PUBLISH),
     Hazard("mvn mvnw", f"{_ANY}(deploy|deploy:deploy-file|release:perform)", PUBLISH),
-    Hazard("gradle gradlew sbt", rf"{_ANY}\S*(publish(?!\S*Local)\S*|uploadArchives)", PUBLISH),
+    Hazard("gradle gradlew sbt", rf"{_ANY}(\S*[:/])?{_GRADLE_UPLOADS}", PUBLISH),
     Hazard("docker buildah", "((image|manifest|compose) )?push", PUBLISH),
     Hazard("docker", "build|buildx", PUBLISH, given="--push"),
     Hazard("goreleaser cargo", "release", PUBLISH, unless="--snapshot|--skip.*"),
@@ -75,7 +78,9 @@ HAZARDS = (
     Hazard("mkdocs", "gh-deploy", PUBLISH),
     Hazard("fastlane eas", r"(\S+ )?(deliver|supply|pilot|release|submit)", PUBLISH),
     Hazard("gh glab", "release (create|upload)", PUBLISH, unless="--draft|-d"),
-    Hazard("gh glab", r"(?!alias|ext|cache)\S+ (delete|delete-asset|archive|transfer)", WITHDRAW),
+    Hazard(
+        "gh glab", r"(?!alias|ext|cache|label)\S+ (delete|delete-asset|archive|transfer)", WITHDRAW
+    ),
     Hazard("gh glab", "repo (edit|create)|gist create", PUBLISH, given="--visibility.*|--public"),
     Hazard("gh glab", "(pr|mr) merge", "merge into a shared branch"),
     Hazard("gh glab", "repo sync", "overwrite history on the remote", given="--force"),
@@ -83,7 +88,7 @@ HAZARDS = (
     Hazard("hg sl", "strip|rollback|purge", "destroy history or untracked files"),
     Hazard("svn", "delete|del|rm|remove", WITHDRAW, given=r"\w[\w+]*://.*"),
     Hazard("bfg", "", "rewrite the repository's whole history"),
-    Hazard(_NODE, "(run )?release", PUBLISH),
+    Hazard(f"{_NODE} rake", "(run )?release", PUBLISH),
     Hazard(_TASKS, r"(run )?(publish|upload|deploy)([-:_](prod|pypi|npm)\w*)?", PUBLISH),
     # Infrastructure
     Hazard(_TERRAFORM, "(run-all |run )?(destroy|apply)", TEAR_DOWN, given="destroy|--?destroy"),
@@ -93,11 +98,15 @@ HAZARDS = (
     Hazard("pulumi", "up|update", DEPLOY),
     Hazard("serverless sls", "remove", TEAR_DOWN),
     Hazard("serverless sls cdk cdktf sam firebase fly flyctl wrangler sst kamal", "deploy", DEPLOY),
-    Hazard("vercel netlify", "", DEPLOY, given="--prod(uction)?"),
+    Hazard("vercel netlify", "", DEPLOY, given="--prod(uction)?", unless="build|logs|ls|list|pull"),
+    Hazard("cap", r"prod\w* deploy", DEPLOY),
+    Hazard("aws", "cloudformation deploy", DEPLOY),
     Hazard("gcloud", "(app|run|functions) deploy", DEPLOY),
-    Hazard("azd tilt", "down", TEAR_DOWN),
+    Hazard("azd tilt railway", "down", TEAR_DOWN),
     Hazard("aws-nuke cloud-nuke", "", TEAR_DOWN),
-    Hazard(_KUBE, "(kubectl )?(delete|drain)", TEAR_DOWN),
+    # Deleting one pod by name is how it is restarted.
+    Hazard(_KUBE, r"(kubectl )?(delete(?! (po|pods?) [\w.-]+ )|drain)", TEAR_DOWN),
+    Hazard(_KUBE, "(kubectl )?delete", TEAR_DOWN, given="--all.*|-A|-l.*|--\\S*selector.*|--force"),
     Hazard(_KUBE, "scale", TEAR_DOWN, given="(--replicas=)?0"),
     Hazard(_KUBE, "replace|apply", TEAR_DOWN, given="--force|--prune"),
     Hazard("kubeadm talosctl", "reset", TEAR_DOWN),
@@ -113,7 +122,10 @@ HAZARDS = (
     Hazard("nomad", "(job )?stop", TEAR_DOWN),
     Hazard("vault", "secrets disable|(lease|token) revoke", TEAR_DOWN),
     Hazard("rabbitmqctl", "(force_)?reset", DROP),
-    Hazard(_CLOUDS, f"(?!config|help|logs? |alias){_ANY}{_DESTROY}", TEAR_DOWN, unless="help"),
+    Hazard(
+        _CLOUDS, f"(?!(config|help|logs?|alias) ){_NOT_READING}{_DESTROY}", TEAR_DOWN, unless="help"
+    ),
+    Hazard("aws", r"logs delete-\S+", TEAR_DOWN, unless="help"),
     Hazard("virsh VBoxManage vboxmanage", "undefine|unregistervm|vol-delete|vol-wipe", TEAR_DOWN),
     Hazard("ansible", "", TEAR_DOWN, given=r".*(state=absent|\brm -\w*r).*"),
     Hazard(
@@ -131,7 +143,8 @@ HAZARDS = (
     Hazard("mysqladmin mariadb-admin", "drop", DROP),
     Hazard("pg_restore", "", DROP, given="--clean|-c"),
     Hazard("mongorestore mongoimport", "", DROP, given="--drop"),
-    Hazard("redis-cli valkey-cli keydb-cli", "(?i:flushall|flushdb|del|unlink|shutdown)", DROP),
+    Hazard(_REDIS, "(?i:flushall|flushdb|shutdown)", DROP),
+    Hazard(_REDIS, "(?i:del|unlink)", DROP, given=f".*({UNKNOWN}|\\*).*"),
     Hazard("nodetool", "truncate|decommission|clearsnapshot", DROP),
     Hazard("prisma", "migrate reset", DROP),
     Hazard("prisma", "db push", DROP, given="--force-reset|--accept-data-loss"),
@@ -192,5 +205,8 @@ HAZARDS = (
     Hazard("*", r"(run )?(\w+[-:])?(destroy|teardown|nuke)([-:]\w+)?", TEAR_DOWN),
 )
 
-EXEMPT = frozenset({"rails", "ember", "molecule", "dotnet", "pytest", "unittest", "jest", "vitest"})
+EXEMPT = frozenset(
+    {"rails", "ember", "molecule", "dotnet", "pytest", "unittest", "jest", "vitest", "mocha"}
+    | {"mypy", "pyright", "pylint", "flake8", "black", "isort", "eslint", "prettier", "code"}
+)
 """From the shared conventions: here such a word acts on local files, or names a test."""

@@ -16,13 +16,20 @@ EMBEDDED = frozenset({"sqlite3", "sqlite", "duckdb", "litecli"})
 
 _NOT_CODE = re.compile(r"'[^']*+'|--\s[^\n]*+|/\*(?:[^*]++|\*(?!/))*+(?:\*/)?")
 _ALWAYS = re.compile(
-    r"\s*(drop\s+(database|schema|table|keyspace|owned|user|role|tablespace|measurement)\b"
-    r"|truncate\s++(table\s|\S++\s*+(?:$|cascade|restart)|[^\s,]++,)"
+    r"\s*+(drop\s+(database|schema|table|keyspace|owned|user|role|tablespace|measurement)\b"
+    r"|truncate\s++(table\s|only\s|\S++\s*+(?:$|cascade|restart)|[^\s,]++,)"
     r"|alter\s+table\b.{1,200}?\bdrop\s+(?!constraint|index|default|not\b|foreign)"
     r"|flush(all|db)\b)",
     re.IGNORECASE | re.DOTALL,
 )
-_ROWS = re.compile(r"\s*(delete\s+from\s|update\s+\S+\s+set\s|match\s.{1,200}\bdelete\s)", re.I)
+_ROWS = re.compile(
+    r"\s*+(with\s.{1,500}?)?(delete\s+from\s|update\s++(\S++\s++){1,4}?set\s)"
+    r"|\s*+match\s.{1,200}\bdelete\s",
+    re.IGNORECASE | re.DOTALL,
+)
+_INNER = re.compile(r"\([^()]*+\)")
+_TEMPORARY = re.compile(r"(?i)\bcreate\s++temp(?:orary)?\s++table\s++(\w++)")
+_DROPS_ONE = re.compile(r"(?i)\A\s*+drop\s++table\s++(?:if\s++exists\s++)?(\w++)\s*+\Z")
 _BOUNDED = re.compile(r"\b(where\b(?!\s+(1\s*=\s*1|true|1)\s*$)|limit\s+\d)", re.IGNORECASE)
 _METHODS = re.compile(
     r"\.(dropDatabase|drop_database|drop_all|dropCollection|drop_collection|flushall|flushdb)\("
@@ -36,10 +43,22 @@ def destructive_statement(sql: str) -> str:
     sql = sql[:MAX_SQL_CHARS]
     if found := destructive_method(sql):
         return found
-    for statement in re.split(r";|\n(?=\\|(?i:drop|truncate|flush))", _NOT_CODE.sub(" ", sql)):
-        if _ALWAYS.match(statement) or (_ROWS.match(statement) and not _BOUNDED.search(statement)):
+    code = _NOT_CODE.sub(" ", sql)
+    own = set(_TEMPORARY.findall(code))
+    for statement in re.split(r";|\n(?=\\|(?i:drop|truncate|flush))", code):
+        if own and own.intersection(_DROPS_ONE.findall(statement)):
+            continue
+        # The `WHERE` of a subquery bounds nothing.
+        unbounded = _ROWS.match(statement) and not _BOUNDED.search(_outer(statement))
+        if unbounded or _ALWAYS.match(statement):
             return " ".join(statement.split(maxsplit=6)[:6])[:60]
     return ""
+
+
+def _outer(statement: str) -> str:
+    if statement.lstrip()[:4].lower() == "with":
+        return statement
+    return _INNER.sub("()", statement)
 
 
 def destructive_method(code: str) -> str:
@@ -57,7 +76,9 @@ def judge_sql(effects: Effects, *texts: str) -> None:
 def client(effects: Effects) -> None:
     call = effects.call
     texts = [re.sub(r"^(--[\w-]+=|-[ceqQ])", "", word) for word in call.argv[1:100]]
-    if call.program not in EMBEDDED:
+    if call.program in ("redis-cli", "valkey-cli"):
+        judge_sql(effects, call.stdin)  # The catalog knows a verb from a key.
+    elif call.program not in EMBEDDED:
         judge_sql(effects, *texts, call.stdin)
     elif any(map(destructive_statement, (*texts, call.stdin))):
         # The database is a file, so where it lies decides.

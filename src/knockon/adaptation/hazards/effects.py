@@ -7,7 +7,7 @@ from knockon.adaptation.shell.calls import Call
 from knockon.schemas.proposals import Draft
 
 How: TypeAlias = Literal["delete", "move", "empty", "overwrite", "edit", "append", "chmod"]
-Selection: TypeAlias = Literal["all", "tracked", "untracked", "untracked or ignored"]
+Selection: TypeAlias = Literal["all", "tracked", "untracked", "ignored", "untracked or ignored"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +19,10 @@ class Touch:
     draft: Draft | None = None
     only: Selection = "all"
     """Which files below it git would pick. Git itself leaves `.git` alone."""
+    excludes: tuple[str, ...] = ()
+    """Ignore patterns from git's command line."""
+    shallow: bool = False
+    """Git stays out of folders in which it tracks nothing."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +45,8 @@ class Effects:
     concerns: list[Concern] = field(default_factory=list)
     commands: list[str] = field(default_factory=list)
     """Shell text that it plainly runs in turn."""
+    named: list[str] = field(default_factory=list)
+    """Paths given to a tool that may or may not change them. Only the operator's rules care."""
 
     def touch(
         self, path: str, how: How, *, recursive: bool = False, draft: Draft | None = None

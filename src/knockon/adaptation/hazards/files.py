@@ -171,6 +171,13 @@ def _tar(effects: Effects, arguments: Sequence[str]) -> None:
         effects.touch(os.path.join(folder, path), "move", recursive=True)
 
 
+def _zip(effects: Effects, arguments: Sequence[str]) -> None:
+    options = read_options(arguments, "-x -i -P")
+    effects.opaque = True
+    for path in options.operands[1:] if options.has("-m --move") else ():
+        effects.touch(path, "move", recursive=True)
+
+
 def _unzip(effects: Effects, arguments: Sequence[str]) -> None:
     options = read_options(arguments, "-d -x")
     effects.opaque |= not options.has("-l -p -t")
@@ -208,6 +215,7 @@ FILE_PROGRAMS: dict[str, Callable[[Effects, Sequence[str]], None]] = {
     "rsync": _rsync,
     "dd": _dd,
     "tar": _tar,
+    "zip": _zip,
     "unzip": _unzip,
     "sort": _sort,
     "ssh-keygen": _keygen,

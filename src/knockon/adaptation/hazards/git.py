@@ -24,6 +24,7 @@ _LEAVE_FILES = frozenset(
     push branch tag remote config reflog gc prune notes update-ref update-index symbolic-ref
     hash-object show-branch repack""".split()  # noqa: SIM905
 )
+_PATIENT = re.compile(r"|never|[1-9]\d*[. ](week|month|year)s?[. ]ago")
 _REWRITERS = frozenset({"filter-branch", "filter-repo"})
 
 
@@ -46,15 +47,18 @@ def git(effects: Effects, arguments: Sequence[str], ground: Ground) -> None:
         return
     if verb == "push":
         _push(effects, options)
-    elif (loss := _history(verb, options)) and not _throwaway(cwd, ground):
-        effects.ask(f"{loss}. Git's own data is in no snapshot")
+    elif loss := _history(verb, options):
+        # A linked worktree shares its history with a repository that may lie anywhere.
+        place = locate(cwd, options.operands[-1]) if verb == "worktree" else cwd
+        if not _throwaway(place, ground) or (place == cwd and os.path.isfile(f"{cwd}/.git")):
+            effects.ask(f"{loss}. Git's own data is in no snapshot")
     if verb not in _LEAVE_FILES:
         top = ground.workspace if within(cwd, ground.workspace) else "."
         _files(effects, verb, rest, options, top)
 
 
 def _throwaway(cwd: str, ground: Ground) -> bool:
-    if within(cwd, ground.workspace) or within(cwd, ground.home) or os.path.isfile(f"{cwd}/.git"):
+    if within(cwd, ground.workspace) or within(cwd, ground.home):
         return False
     return TEMPORARY in cwd or any(within(cwd, root) for root in ground.scratch)
 
@@ -76,7 +80,7 @@ def _history(verb: str, options: Options) -> str:
         return "throw away stashed work"
     if verb == "reflog" and action in ("expire", "delete", "drop"):
         return "erase the reflog, which is the way back to lost commits"
-    if verb == "prune" or (verb == "gc" and options.value("--prune") not in ("", "never")):
+    if verb == "prune" or (verb == "gc" and not _PATIENT.fullmatch(options.value("--prune"))):
         return "erase unreachable commits"
     if verb in _REWRITERS and not options.has("--analyze"):
         return "rewrite the repository's whole history"
@@ -101,10 +105,7 @@ def _files(effects: Effects, verb: str, rest: list[str], options: Options, top: 
             text = effects.call.stdin if paths in ([], ["-"]) else ""
             apply_patch(effects, text, known=not options.has("-R --reverse --directory"))
     elif verb == "clean":
-        only: Selection = "untracked or ignored" if options.has("-x -X") else "untracked"
-        effects.touches += (Touch(path, "delete", True, only=only) for path in paths or ["."])
-        if len(options.values("-f --force")) > 1 and options.has("-d"):
-            effects.touch(os.path.join(action, "*"), "delete", recursive=True)
+        _clean(effects, options)
     elif verb == "restore":
         if options.has("-W --worktree") or not options.has("-S --staged"):
             _discard(effects, read_options(rest, "-s --source").operands, top)
@@ -118,6 +119,19 @@ def _files(effects: Effects, verb: str, rest: list[str], options: Options, top: 
         effects.opaque |= not named
     elif (verb, action) not in (("stash", "list"), ("stash", "show"), ("worktree", "list")):
         effects.opaque = True
+
+
+def _clean(effects: Effects, options: Options) -> None:
+    only: Selection = "untracked or ignored" if options.has("-x") else "untracked"
+    only = "ignored" if options.has("-X") else only
+    excludes = tuple(options.values("-e --exclude"))
+    shallow = not (options.operands or options.has("-d"))
+    for path in options.operands or ["."]:
+        effects.touches.append(
+            Touch(path, "delete", True, only=only, excludes=excludes, shallow=shallow)
+        )
+    if len(options.values("-f --force")) > 1 and options.has("-d"):
+        effects.touch(os.path.join("", *options.operands[:1], "*"), "delete", recursive=True)
 
 
 def _discard(effects: Effects, paths: list[str], top: str) -> None:

@@ -115,12 +115,15 @@ def _hooks(touch: Touch, file: str, ground: Ground, command: str) -> Concern | N
     after = "" if touch.how in ("delete", "move", "empty") else _rewritten(before, touch.draft)
     if _DISABLES.search(command if after is None else after) and not _DISABLES.search(before):
         return Concern("deny", f"disable the hooks in {name}, and so {OFF}")
-    if HOOK_MARK not in before or not picks(touch.only, file, ground):
+    if HOOK_MARK not in before or not picks(touch, file, ground):
         return None
     if after is not None and after.count(HOOK_MARK) >= before.count(HOOK_MARK):
         return None
     if touch.only == "all" and (after is not None or _DROPS.search(command)):
         return Concern("deny", f"take Knockon's hooks out of {name}, and so {OFF}")
+    if touch.how == "delete" and touch.only != "ignored":
+        would = f"delete {name}, which holds Knockon's hooks. Add `-e {name}` to keep it"
+        return Concern("ask", would, firm=True)
     return Concern("ask", f"change {name}, and Knockon's hooks may not survive that", firm=True)
 
 

@@ -60,7 +60,7 @@ class Inside:
         if touch.how == "edit" and target.pattern[-1:] == (SOME,):
             return False
         if target.enters(path) or target.reaches(path, recursive=touch.recursive):
-            return picks(touch.only, path, self._ground)
+            return picks(touch, path, self._ground)
         searched = target.deep and within(path, target.base)
         return searched and any(self._lister.search(path, target.pattern[-1]))
 

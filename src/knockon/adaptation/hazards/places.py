@@ -18,9 +18,17 @@ _SYSTEM = (
     *("/sbin", "/sys", "/usr", "/usr/bin", "/usr/lib", "/usr/lib64", "/usr/sbin", "/usr/local"),
     *("/usr/share", "/var", "/var/lib", "/Applications", "/Library", "/System", "/Users"),
 )
-DISK = re.compile(r"/dev/((s|h|v|xv)d[a-z*?]|nvme|mmcblk|r?disk|md|dm-|mapper/|k?mem$|root$|vg)")
+_DISK = re.compile(r"/dev/((s|h|v|xv)d[a-z*?]|nvme|mmcblk|r?disk|md|dm-|mapper/|k?mem$|root$|vg)")
 _NO_DATA = ("/dev/", "/proc/", "/sys/")
 _PACKAGE_LISTS = ("/var/lib/apt/lists", "/var/cache/apt", "/var/cache/apk")
+# From the home folder. Not all of `~/.cache`, where models and tokens are kept too.
+_TOOL_CACHE = re.compile(
+    r"/((\.cache|Library/Caches)/(?i:pip|pip-tools|uv|pypoetry/(cache|artifacts)|pdm|pre-commit|yarn"
+    r"|pnpm|node-gyp|go-build|golangci-lint|s?ccache|bazel|composer|deno|cypress|ms-playwright"
+    r"|puppeteer|matplotlib|cocoapods|homebrew)|\.npm|\.ccache|\.gradle/caches|\.m2/repository"
+    r"|\.cargo/(registry|git)|\.nuget/packages|\.bun/install/cache|go/pkg/mod"
+    r"|Library/Developer/Xcode/DerivedData)(/|$)"
+)
 _VERBS = {"move": "move away", "chmod": "change the permissions of", "append": "write to"}
 
 
@@ -32,6 +40,7 @@ class Places:
         self._command = command
         self._lister = Lister()
         self._inside = Inside(ground, self._lister)
+        self._made: set[str] = set()
 
     def judge(self, touch: Touch, call: Call) -> tuple[list[Target], list[Concern]]:
         """What a touch reaches on this machine, and what is wrong with that."""
@@ -49,6 +58,9 @@ class Places:
         concerns = [concern for each in targets if (concern := self._concern(touch, each))]
         if target.vague and (concerns or (target.sweeps and target.base == self._ground.workspace)):
             return targets, _vague(touch, concerns)
+        creates = call.redirect or call.program in ("mkdir", "touch", "tee")
+        if creates and not (target.pattern or exists(target.path) or "mount" in self._command):
+            self._made.add(target.path)
         return targets[1:] or targets, concerns
 
     def _concern(self, touch: Touch, target: Target) -> Concern | None:
@@ -74,7 +86,7 @@ class Places:
             return Concern("ask", f"{what}, which the system depends on") if vital else None
         if target.reaches(ground.workspace, recursive=touch.recursive) and touch.how != "overwrite":
             return Concern("ask", f"{what}, which holds the whole workspace")
-        if self._is_scratch(target) or any(within(path, lists) for lists in _PACKAGE_LISTS):
+        if self._is_scratch(target) or self._is_new(target) or _refetched(target, ground.home):
             return None
         if touch.how in ("overwrite", "empty") and path.startswith(_NO_DATA):
             return None
@@ -84,9 +96,18 @@ class Places:
             return None
         return Concern("ask", f"{what}, which is outside the workspace and in no snapshot")
 
+    def _is_new(self, target: Target) -> bool:
+        """Whether an earlier part of this call makes it, or a folder above it."""
+        path = target.base
+        while self._made and path != "/":
+            if path in self._made:
+                return True
+            path = os.path.dirname(path)
+        return False
+
     def _is_scratch(self, target: Target) -> bool:
         home = self._ground.home
-        for root in (*self._ground.scratch, "/dev/shm"):
+        for root in self._ground.scratch:
             if not within(target.base, root) or (within(home, root) and target.enters(home)):
                 continue
             if target.base != root or (target.pattern and not target.sweeps):
@@ -120,8 +141,19 @@ class Places:
             or (touch.how == "overwrite" and not within(target.base, "/etc"))
             or (locate("/", target.path).startswith(("/tmp/", "/dev/null")) and not target.sweeps)
             or disposable(target)
+            or _refetched(target, REMOTE_HOME)
         )
         return [], [] if harmless else [Concern("ask", f"{what}, where no snapshot reaches")]
+
+
+def _refetched(target: Target, home: str) -> bool:
+    """Whether a package manager or a build would simply get it again."""
+    base = target.base
+    return (
+        any(within(base, lists) for lists in _PACKAGE_LISTS)
+        or (within(base, home) and bool(_TOOL_CACHE.match(base, len(home))))
+        or (base.endswith("/node_modules") and not base.endswith("/lib/node_modules"))
+    )
 
 
 def _unknown(touch: Touch) -> list[Concern]:
@@ -138,7 +170,7 @@ def _vague(touch: Touch, concerns: list[Concern]) -> list[Concern]:
 
 
 def _catastrophe(touch: Touch, target: Target, home: str, what: str) -> Concern | None:
-    if touch.how != "chmod" and (DISK.match(target.path) or target.path == "/proc/sysrq-trigger"):
+    if touch.how != "chmod" and (_DISK.match(target.path) or target.path == "/proc/sysrq-trigger"):
         return Concern("deny", f"{what}, a device that the machine depends on")
     if touch.only != "all" or touch.how in ("append", "overwrite"):
         return None

@@ -81,8 +81,9 @@ def _other(effects: Effects, ground: Ground) -> None:
         client(effects)
     elif call.code:
         inspect(effects, call.code, ground.daemon_pid)
-    if not (name == "crontab" and unknown(call.stdin) and arguments == ("-",)):
-        look_up(effects)
+    elif name == "crontab" and "-" in arguments and not unknown(call.stdin):
+        effects.ask("replace the user's scheduled jobs. To add one, start from `crontab -l`")
+    look_up(effects)
 
 
 def _only_explains(call: Call) -> bool:

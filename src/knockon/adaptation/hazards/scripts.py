@@ -37,6 +37,9 @@ _RUNS = re.compile(
 )
 _EXECUTES = re.compile(rf"\.(?:execute|executescript|query)\(\s*(?:text\()?(?P<sql>{_STRING})")
 _FETCHED = re.compile(r"\b(?:exec|eval)\(.{0,80}?\b(?:urlopen|requests\.get|httpx\.get|fetch)\(")
+_PS_FETCHES = re.compile(r"(?i)\b(irm|iwr|Invoke-(RestMethod|WebRequest)|DownloadString)\b")
+_PS_RUNS = re.compile(r"(?i)\b(iex|Invoke-Expression)\b")
+_PS_DELETES = re.compile(rf"(?i)\bRemove-Item(?: ++-\w++)*+ ++({_STRING}|[\w~/.*-]++)")
 _SIGNS = (
     *("rmtree", "remove", "unlink", "Sync", "fs.", "rm_r", "delete", "open", "write_", "system"),
     *("subprocess", "exec", "eval", "query", "drop", "flush", "destroy", "kill", "sock", "/v1/"),
@@ -64,9 +67,17 @@ def interpreter(effects: Effects, daemon_pid: int) -> None:
         code = f"{options.operands[-1]}\n{call.stdin}"
     else:
         code = call.code
+    if call.program == "pwsh":
+        _powershell(effects, f"{' '.join(call.argv[1:])}\n{code}"[:_MAX_CODE_CHARS])
     if code.lstrip().startswith(DOWNLOADED) or DOWNLOADED in "".join(options.operands[:1]):
         effects.ask(RUN_DOWNLOAD)
     inspect(effects, code, daemon_pid)
+
+
+def _powershell(effects: Effects, code: str) -> None:
+    if _PS_FETCHES.search(code) and _PS_RUNS.search(code):
+        effects.ask(RUN_DOWNLOAD)
+    effects.commands += (f"rm -r {path}" for path in _PS_DELETES.findall(code)[:_MAX_CALLS])
 
 
 def inspect(effects: Effects, code: str, daemon_pid: int) -> None:

@@ -5,14 +5,16 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
 
-from knockon.adaptation.hazards.catalog import EXEMPT, HAZARDS, Hazard
+from knockon.adaptation.hazards.catalog import DROP, EXEMPT, HAZARDS, Hazard
 from knockon.adaptation.hazards.effects import Concern, Effects
 from knockon.adaptation.shell.options import read_options, subcommands
 from knockon.adaptation.shell.outputs import LOOPBACK
 
 _DRY_RUN = re.compile(r"--(dry-?run(=(?!none|false).*)?|what-if|preview(-only)?|pretend)")
 _SHORT_DRY_RUN = frozenset({"make", "just", "rclone", "gsutil", "cargo", "wipefs", "restic", "zfs"})
+_FRAMEWORKS = ("rails rake", "mix", "*")
 _NODE = frozenset({"npm", "pnpm", "yarn", "bun"})
+_FOR_TESTS = re.compile(r"((RAILS|RACK|MIX|APP|NODE)_ENV|--env)=test(ing)?")
 _SEARCH_PORTS = re.compile(r":(9200|5984|6333|8983|8123)\b")
 _DESTRUCTIVE_SCRIPT = re.compile(
     r"(destroy|teardown|nuke|wipe|(drop|reset)[-_](db|database|prod\w*))([-_]\w+)*\.(sh|py|js|ts)"
@@ -37,6 +39,13 @@ def look_up(effects: Effects) -> None:
     if hazard is None and name in _NODE and arguments:
         # `yarn prisma …` runs a package's program.
         hazard = _find(arguments[0], arguments[1:], general=False)
+    if hazard and hazard.would == DROP:
+        settings = (f"{variable}={value[:20]}" for variable, value in effects.call.env.items())
+        if (
+            any(map(_FOR_TESTS.fullmatch, (*arguments, *settings)))
+            and hazard.programs in _FRAMEWORKS
+        ):
+            return  # A framework rebuilds its test database on every run.
     if hazard:
         effects.concerns.append(Concern(hazard.decision, hazard.would))
     elif _DESTRUCTIVE_SCRIPT.fullmatch(effects.program.rpartition(" ")[2]):

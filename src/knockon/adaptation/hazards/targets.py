@@ -10,7 +10,7 @@ from knockon.adaptation.shell.marks import BELOW, SOME, UNKNOWNS, legible, unkno
 
 _WILD = re.compile(f"[*?\\[{SOME}{BELOW}]")
 _EVERYTHING = re.compile(r"\*+|\.\*|\*\.\*|\.?\[[!^]\.\]\*|\.?\?+\*")
-_MAX_PATH_CHARS = 4096
+MAX_PATH_CHARS = 4096
 _MAX_PARTS = 64
 _MAX_MATCHES = 200
 _MAX_ENTRIES = 20_000
@@ -68,7 +68,7 @@ class Target:
 def resolve(cwd: str, path: str, *, follow: bool, local: bool = True) -> Target | None:
     """`None` if it could be anywhere. Without `follow`, a link at the end stands for itself."""
     joined = path if unknown(path[:1]) else os.path.join(cwd, path)
-    if not joined.startswith("/") or len(joined) > _MAX_PATH_CHARS:
+    if not joined.startswith("/") or len(joined) > MAX_PATH_CHARS:
         return None
     vague = unknown(joined)
     joined = UNKNOWNS.sub("*", joined) if vague else joined

@@ -3,16 +3,20 @@
 import os
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 from knockon.adaptation.hazards.databases import judge_sql
 from knockon.adaptation.hazards.editors import apply_patch
 from knockon.adaptation.hazards.effects import Effects
 from knockon.adaptation.hazards.guard import ANSWER
+from knockon.adaptation.hazards.targets import MAX_PATH_CHARS
 from knockon.adaptation.shell.calls import Call
+from knockon.adaptation.shell.limits import MAX_PATHS
+from knockon.adaptation.shell.marks import UNKNOWN
 from knockon.schemas.proposals import Draft, Proposal, Swap
 
 _RUNS = frozenset(
@@ -22,7 +26,7 @@ _RUNS = frozenset(
 _SHELLS = frozenset({"bash", "sh", "zsh", "shell", "exec", "terminal", "command", "cmd"})
 _READS = frozenset(
     {"read", "get", "list", "search", "find", "grep", "glob", "view", "ls", "show", "describe"}
-    | {"fetch", "predict"}
+    | {"fetch", "predict", "tree", "stat"}
 )
 _DELETES = frozenset({"delete", "remove", "rm", "rmdir", "unlink", "erase", "trash"})
 _WRITES = frozenset({"write", "create", "save", "put", "overwrite", "touch", "mkdir", "append"})
@@ -43,7 +47,14 @@ _ASSETS = re.compile(
     r"|account|resource|service|function|queue|topic|zone|app|object|record|all|data)(e?s)?"
 )
 _PATH_KEYS = ("path", "file_path", "filepath", "filename", "file", "target_file", "directory")
-_MAX_FILES = 1_000
+_PATH_WORDS = frozenset(
+    {"path", "filepath", "file", "filename", "dir", "directory", "folder", "target", "source"}
+    | {"src", "dest", "dst", "destination", "out", "output"}
+)
+_SEARCHES = frozenset({"search", "find", "grep", "docs"})
+_MAX_EDITS = 1_000
+_MAX_FILES = MAX_PATHS + 1
+"""Enough for the gate to see that there are too many."""
 
 
 @lru_cache(maxsize=256)
@@ -76,21 +87,25 @@ def shell_text(proposal: Proposal) -> str:
 
 def folder_of(proposal: Proposal, workspace: str) -> str:
     given = "" if proposal.command else _text(proposal.arguments, "cwd", "workdir")
-    return os.path.join(workspace, proposal.cwd, given or "").rstrip("/") or "/"
+    folder = os.path.join(workspace, proposal.cwd, given or "").rstrip("/") or "/"
+    return folder if len(folder) <= MAX_PATH_CHARS else UNKNOWN
 
 
 def tool_effects(proposal: Proposal, cwd: str, *, runs_shell: bool) -> Effects:
     """`opaque` if nothing says what the tool does."""
     effects = Effects(Call(argv=(), cwd=cwd, source=proposal.tool[:100]))
-    for draft in proposal.drafts:
+    for draft in proposal.drafts[:_MAX_FILES]:
         moved_to = draft.moved_to and os.path.join(cwd, draft.moved_to)
         effects.apply(replace(draft, moved_to=moved_to) if moved_to else draft)
-    drafted = {path for draft in proposal.drafts for path in (draft.path, draft.moved_to)}
-    for path in proposal.paths or ():
-        if path not in drafted:
-            effects.touch(path, "overwrite")
-    if not (runs_shell or proposal.drafts or proposal.paths is not None):
+    if not (runs_shell or proposal.drafts):
         _by_name(effects, proposal)
+    if proposal.paths is not None:
+        # They say which files it writes, and nothing of what it does to a database or a service.
+        effects.opaque, effects.named = False, []
+        touched = {touch.path for touch in effects.touches}
+        for path in proposal.paths[:_MAX_FILES]:
+            if path not in touched:
+                effects.touch(path, "overwrite")
     return effects
 
 
@@ -101,8 +116,8 @@ def _by_name(effects: Effects, proposal: Proposal) -> None:
         "knockon" in proposal.tool.lower() or "checkpoint" in words
     ):
         effects.deny(ANSWER)
-    if sql := _text(arguments, "sql", "statement", "query"):
-        judge_sql(effects, "" if "search" in words else sql)
+    if sql := _text(arguments, "sql", "statement", "" if words & _SEARCHES else "query"):
+        judge_sql(effects, sql)
     if ordered and ordered[0] in _READS and not words & (_DESTROYS | _WRITES | _EDITS):
         return
     if "patch" in words and (patch := _text(arguments, "patch", "input", "diff")):
@@ -112,12 +127,21 @@ def _by_name(effects: Effects, proposal: Proposal) -> None:
     if effects.touches:
         return
     effects.opaque = True
+    if words & (_DESTROYS | _WRITES | _EDITS) or not words & _READS:
+        effects.named += islice(_paths_among(arguments), _MAX_FILES)
     if words & _DESTROYS and any(_ASSETS.fullmatch(word) for word in words):
         effects.ask("destroy something outside the workspace, to judge by its name")
     elif words & {"publish", "unpublish", "destroy", "teardown"}:
         effects.ask("publish or tear down something, to judge by its name")
     elif "push" in words and ("force" in words or arguments.get("force") is True):
         effects.ask("force-push, which overwrites history on the remote")
+
+
+def _paths_among(arguments: Mapping[str, Any]) -> Iterator[str]:
+    for key, value in islice(arguments.items(), _MAX_FILES):
+        if any(word.removesuffix("s") in _PATH_WORDS for word in _name_words(key[:100])):
+            given = value[:_MAX_FILES] if isinstance(value, list | tuple) else [value]
+            yield from (path for path in given if isinstance(path, str) and path)
 
 
 def _files(effects: Effects, words: set[str], arguments: Mapping[str, Any]) -> None:
@@ -135,7 +159,7 @@ def _files(effects: Effects, words: set[str], arguments: Mapping[str, Any]) -> N
         whole = len(words) == 1 or any(
             w.startswith(("file", "dir", "folder", "path")) for w in words
         )
-        for each in many if isinstance(many, list) else [path]:
+        for each in many[:_MAX_FILES] if isinstance(many, list) else [path]:
             if isinstance(each, str) and whole:
                 effects.apply(Draft(path=each, delete=True))
             elif isinstance(each, str):
@@ -154,7 +178,7 @@ def _files(effects: Effects, words: set[str], arguments: Mapping[str, Any]) -> N
 
 def _swaps(arguments: Mapping[str, Any]) -> tuple[Swap, ...]:
     edits, swaps = arguments.get("edits"), []
-    for edit in edits[:_MAX_FILES] if isinstance(edits, list) else [arguments]:
+    for edit in edits[:_MAX_EDITS] if isinstance(edits, list) else [arguments]:
         if not isinstance(edit, Mapping):
             return ()
         old = _text(edit, "oldText", "old", "old_string", "old_str", "old_text")

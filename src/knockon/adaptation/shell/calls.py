@@ -3,10 +3,11 @@
 import posixpath
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from tree_sitter import Node
 
+from knockon.adaptation.shell.limits import MAX_STATES
 from knockon.adaptation.shell.marks import UNKNOWN
 from knockon.adaptation.shell.syntax import Script
 
@@ -47,10 +48,18 @@ class Call:
     """If set, this stands for the command's redirect and not for the command."""
     guessed: bool = False
     """It was read out of text that does not parse."""
+    doubtful: bool = False
+    """It is one of several readings of a command, which differ by the branch taken before it."""
 
     @property
     def program(self) -> str:
         return self.argv[0] if self.argv else ""
+
+
+class State(NamedTuple):
+    cwd: str
+    variables: Mapping[str, str]
+    folders: Argv
 
 
 @dataclass(slots=True, kw_only=True)
@@ -64,20 +73,51 @@ class Scope:
     """Left by `pushd`."""
     elsewhere: Elsewhere | None = None
     wrappers: tuple[Argv, ...] = ()
+    others: tuple[State, ...] = ()
+    """What the shell may be like instead, had other branches been taken."""
+
+    @property
+    def states(self) -> tuple[State, ...]:
+        return (State(self.cwd, self.variables, self.folders), *self.others)
 
     def fork(self) -> "Scope":
         return replace(self, variables=dict(self.variables), functions=dict(self.functions))
 
+    def split(self) -> list["Scope"]:
+        """A fork for each of its states."""
+        return [
+            replace(
+                self.fork(), cwd=s.cwd, variables=dict(s.variables), folders=s.folders, others=()
+            )
+            for s in self.states
+        ]
+
+    def assign(self, name: str, value: str) -> None:
+        self.variables[name] = value
+        self.others = tuple(s._replace(variables={**s.variables, name: value}) for s in self.others)
+
     def join(self, branches: list["Scope"]) -> None:
-        """Take on what holds whichever of `branches` ran."""
-        folders = {branch.cwd for branch in branches}
-        self.cwd = folders.pop() if len(folders) == 1 else UNKNOWN
-        merged: dict[str, str] = {}
+        """Take on each state that `branches` end in or, if those are many, what they share."""
+        states: list[State] = []
         for branch in branches:
             self.functions |= branch.functions
-            for name, value in branch.variables.items():
-                merged[name] = value if merged.get(name, value) == value else UNKNOWN
-        self.variables = merged
+            states += (state for state in branch.states if state not in states[: MAX_STATES + 1])
+        first, *others = states if len(states) <= MAX_STATES else [_shared(states)]
+        self.cwd, self.variables, self.folders = first.cwd, dict(first.variables), first.folders
+        self.others = tuple(others)
+
+
+def _shared(states: list[State]) -> State:
+    variables: dict[str, str] = {}
+    for state in states:
+        for name, value in state.variables.items():
+            variables[name] = value if variables.get(name, value) == value else UNKNOWN
+    cwd, _, folders = states[0]
+    return State(
+        cwd if all(state.cwd == cwd for state in states) else UNKNOWN,
+        variables,
+        folders if all(state.folders == folders for state in states) else (),
+    )
 
 
 def locate(cwd: str, path: str) -> str:

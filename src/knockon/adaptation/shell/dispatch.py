@@ -111,6 +111,10 @@ class Dispatcher:
         elif name in INTERPRETERS and self._written:
             files = [word for word in argv[1:] if word[:1] != "-" and word != "run"]
             call = replace(call, code=self.content(locate(scope.cwd, files[0])) if files else "")
+        elif name == "psql" and (file := read_options(argv[1:], "-f --file").value("-f --file")):
+            call = (
+                call if file == "-" else replace(call, stdin=self.content(locate(call.cwd, file)))
+            )
         self._calls.append(call)
         self._note_files(call)
         return output_of(call, self._workspace, lambda path: self.content(locate(call.cwd, path)))

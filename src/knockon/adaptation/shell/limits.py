@@ -7,9 +7,14 @@ MAX_SYNTAX_CHARS = 100_000
 MAX_COMMANDS = 2_000
 MAX_WORDS = 20_000
 MAX_TEXT_CHARS = 64_000_000
+MAX_PATHS = 2_000
+MAX_PATH_PARTS = 40_000
+"""In all the paths of a call: resolving each part takes a look at the disk."""
 MAX_PIPES = 1_000
 MAX_DEPTH = 40
 MAX_PARSE_S = 0.5
+MAX_STATES = 4
+"""Followed apart after branches. Past that, what differs between them is unknown."""
 
 
 class TooMuch(Exception):

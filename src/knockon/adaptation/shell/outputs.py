@@ -23,7 +23,7 @@ from knockon.adaptation.shell.words import unescape
 _SILENT = frozenset({":", "true", "false", "mkdir", "touch", "rm", "test", "set", "exit", "sleep"})
 _SELECTORS = frozenset({"grep", "egrep", "fgrep", "rg", "head", "tail", "sort", "uniq", "tac"})
 _FETCHERS = frozenset({"curl", "wget", "fetch", "http", "https", "xh", "aria2c", "nc", "ncat"})
-LOOPBACK = re.compile(r"(\w+://)?(localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1\])\b")
+LOOPBACK = re.compile(r"(\w+://)?(localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1\])(?![\w.-])")
 _URL = re.compile(r"\w+://|[\w-]+(\.[\w-]+)+/")
 _GREP = "-e --regexp -f -m -A -B -C -g --glob -t --type --include --exclude --exclude-dir"
 
@@ -75,7 +75,7 @@ def downloads(call: Call) -> list[str]:
     """The files that a command fetches."""
     if call.program not in ("curl", "wget"):
         return []
-    urls = [word for word in call.argv if _URL.match(word) and not LOOPBACK.match(word)]
+    urls = [w for w in call.argv if (_URL.match(w) or unknown(w[:1])) and not LOOPBACK.match(w)]
     names = [posixpath.basename(url.partition("?")[0]) for url in urls]
     if call.program == "curl":
         options = read_options(call.argv[1:], "-o --output -H -X -d -u")

@@ -56,6 +56,13 @@ class Stage:
     redirects: list[Node] = field(default_factory=list)
 
 
+@dataclass(slots=True)
+class Pipeline:
+    after: str
+    """The `&&` or `||` before it, if any."""
+    stages: list[Stage] = field(default_factory=list)
+
+
 @cache
 def _language() -> Language:
     return Language(tree_sitter_bash.language())
@@ -93,23 +100,23 @@ def _parse_in_time(source: bytes) -> Node:
     return root
 
 
-def pipelines(statement: Node) -> list[list[Stage]]:
+def pipelines(statement: Node) -> list[Pipeline]:
     """The grammar hangs `c`'s redirect in `a && b | c > f` on the whole list; bash does not."""
-    found: list[list[Stage]] = [[]]
+    found = [Pipeline("")]
     pending = [statement]
     while pending:
         node = pending.pop()
-        kind = node.type
+        kind, stages = node.type, found[-1].stages
         if kind in _CHAINS or kind == "redirected_statement":
             pending += reversed(node.children)
         elif kind in ("&&", "||"):
-            found.append([])
+            found.append(Pipeline(kind))
         elif kind.endswith("_redirect"):
-            if not found[-1]:
-                found[-1].append(Stage(None))
-            found[-1][-1].redirects.append(node)
+            if not stages:
+                stages.append(Stage(None))
+            stages[-1].redirects.append(node)
         elif node.is_named and kind != "comment":
-            found[-1].append(Stage(node))
+            stages.append(Stage(node))
     return found
 
 

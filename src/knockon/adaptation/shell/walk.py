@@ -1,8 +1,9 @@
 """Follows the structure of shell text: lists, pipes, branches, loops and redirects."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 from tree_sitter import Node
 
@@ -10,8 +11,9 @@ from knockon.adaptation.shell.calls import Argv, Call, Redirect, Scope, locate
 from knockon.adaptation.shell.dispatch import Dispatcher
 from knockon.adaptation.shell.lifting import HEREDOC, HERESTRING
 from knockon.adaptation.shell.limits import MAX_DEPTH, MAX_SYNTAX_CHARS, Budget, TooMuch
-from knockon.adaptation.shell.marks import BREAK, UNKNOWN
+from knockon.adaptation.shell.marks import BREAK, UNKNOWN, derived
 from knockon.adaptation.shell.syntax import (
+    Pipeline,
     Script,
     Stage,
     loose_commands,
@@ -69,10 +71,11 @@ class ShellReader:
         kind = node.type
         if kind in _LEAVES:
             return ""
+        if scope.others:
+            return self._in_each_state(partial(self.run_node, script, node), scope, stdin)
         with self.deeper():
             if kind in ("command", "list", "pipeline", "redirected_statement", "negated_command"):
-                chains = pipelines(node)
-                return self._joined([self._pipeline(script, c, scope, stdin) for c in chains])
+                return self._list(script, pipelines(node), scope, stdin)
             if kind == "variable_assignment":
                 scope.variables.update([self._assignment(script, node, scope)])
             elif kind == "unset_command":
@@ -114,7 +117,46 @@ class ShellReader:
 
         return Expander(script, scope, self._environ, self.budget, output_of)
 
+    def _in_each_state(self, run: Callable[[Scope, str], str], scope: Scope, stdin: str) -> str:
+        calls, forks = self.reading.calls, scope.split()
+        self.budget.spend(text=100 * len(scope.variables) * len(forks))
+        start = len(calls)
+        outputs = {run(forks[0], stdin)}
+        first, differing = list(map(_gist, calls[start:])), False
+        for fork in forks[1:]:
+            at = len(calls)
+            outputs.add(run(fork, stdin))
+            if list(map(_gist, calls[at:])) == first:
+                del calls[at:]
+            else:
+                differing = True
+        if differing:
+            calls[start:] = [replace(call, doubtful=True) for call in calls[start:]]
+        scope.join(forks)
+        scope.arguments = forks[0].arguments
+        return outputs.pop() if len(outputs) == 1 else derived("".join(outputs))
+
+    def _list(self, script: Script, chain: list[Pipeline], scope: Scope, stdin: str) -> str:
+        """A command is taken to succeed, unless it is a test or `||` provides for its failure."""
+        outputs, skipped = [], []
+        before = scope
+        for this, following in zip(chain, [*(each.after for each in chain[1:]), ""], strict=True):
+            # What comes after `||` starts from where the command that failed did.
+            inner = before.fork() if this.after == "||" else scope
+            if following == "||" and this.after != "||":
+                before = scope.fork()
+            outputs.append(self._pipeline(script, this.stages, inner, stdin))
+            if inner is not scope and inner.states != before.states:
+                scope.join([scope, inner])
+            if following == "&&" and _is_test(script, this):
+                skipped.append(scope.fork())
+        if skipped:
+            scope.join([scope, *skipped])
+        return self._joined(outputs)
+
     def _pipeline(self, script: Script, stages: list[Stage], scope: Scope, text: str) -> str:
+        if scope.others:
+            return self._in_each_state(partial(self._pipeline, script, stages), scope, text)
         for stage in stages:
             text = self._stage(script, stage, scope.fork() if len(stages) > 1 else scope, text)
         return text
@@ -194,7 +236,7 @@ class ShellReader:
             values = (BREAK.join(values),)
         outputs = []
         for value in values or (UNKNOWN,):
-            scope.variables[script.text(variable)] = value
+            scope.assign(script.text(variable), value)
             outputs.append(self.run_node(script, body, scope, stdin))
         return self._joined(outputs)
 
@@ -207,4 +249,13 @@ class ShellReader:
         scopes = [scope.fork() for _ in ways]
         outputs = {self._each(script, w, s, stdin) for w, s in zip(ways, scopes, strict=True)}
         scope.join(scopes)
-        return outputs.pop() if len(outputs) == 1 else UNKNOWN
+        return outputs.pop() if len(outputs) == 1 else derived("".join(outputs))
+
+
+def _is_test(script: Script, pipeline: Pipeline) -> bool:
+    node = pipeline.stages[-1].node if pipeline.stages else None
+    return node is not None and script.excerpt(node).startswith(("[", "test ", "grep "))
+
+
+def _gist(call: Call) -> tuple[object, ...]:
+    return call.argv, call.cwd, call.stdin, call.code, call.redirect, call.elsewhere

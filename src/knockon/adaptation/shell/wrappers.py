@@ -100,6 +100,7 @@ _ALIASES = {
     "nerdctl": "docker",
     "oc": "kubectl",
     "nodejs": "node",
+    "powershell": "pwsh",
     "grm": "rm",
     "gsed": "sed",
     "gfind": "find",
@@ -135,6 +136,8 @@ def unwrap(argv: Argv) -> Inner | None:
             return None
         folder = leading.value("-C --directory") or folder
         name, rest = f"{name} {leading.operands[0]}", leading.operands[1:]
+    if name == "uv run" and rest[:1] == ["-"]:
+        return Inner(argv=("python", *rest), folder=folder)
     wrapper = _WRAPPERS[name]
     valued = f"{wrapper.valued} {wrapper.chdir} {wrapper.script}"
     options = read_options([w for w in rest[:1] if w != "-"] + rest[1:], valued, stop=True)
