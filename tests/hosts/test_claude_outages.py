@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from knockon import KnockonError
 from knockon.client.places import is_running, last_daemon
 from knockon.client.wire import address
 from tests.support.claude_hooks import Host, shell_call
@@ -45,13 +46,13 @@ def frozen(projects):
 
 
 @contextlib.contextmanager
-def impostor(project, garbage):
+def impostor(project, garbage, role="agent"):
     class Handler(socketserver.BaseRequestHandler):
         def handle(self):
             self.request.recv(1 << 16)
             self.request.sendall(garbage)
 
-    path, descriptor = address(str(project.connection.state), "agent")
+    path, descriptor = address(str(project.connection.state), role)
     with socketserver.UnixStreamServer(path, Handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], name="impostor").start()
         try:
@@ -112,6 +113,17 @@ def test_the_mode_decides_when_the_daemon_is_killed_stopped_or_garbled(make_proj
     ]:
         with impostor(project, garbage):
             assert host.before("garbled") == expected(mode, "its answer was garbled", remedy)
+
+    # The release before had no gate, so its silence is no consent.
+    outdated = "the daemon that is running is of another version"
+    with impostor(project, b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n"):
+        assert host.before("ungated") == expected(mode, outdated, RESTART)
+    with impostor(project, b'HTTP/1.1 200 OK\r\ncontent-length: 8\r\n\r\n{"a": 1}'):
+        assert host.after("ungated") == {"a": 1}
+    with impostor(project, b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\n{}", "operator"):
+        with pytest.raises(KnockonError, match=f"{outdated}. {RESTART}"):
+            project.connection.ensure()
+        assert project.connection.post("/v1/stop") == {}
 
 
 def test_a_hook_that_starts_the_daemon_ends_though_its_input_stays_open(make_project):

@@ -98,6 +98,13 @@ def test_no_call_reaches_the_server_without_the_gates_consent(make_project):
         proxy.client.call(3, "write", write, requestState="s", _meta=STATELESS)
         assert proxy.client.receive()["result"]["isError"]
 
+        # A hook has reported one such call, under a name that the rules do not know.
+        host = Host(project)
+        host.before("use-1", tool_name="mcp__files__write", tool_input={"path": "notes.txt"})
+        proxy.client.call("unhooked", "write", write)
+        assert proxy.client.receive()["result"]["isError"]
+        host.before("use-2", tool_name="mcp__cloud__deploy", tool_input={"to": "staging"})
+
         proxy.client.call(4, "deploy", {"to": "staging"})
         checkpoint = held(project)
         proxy.forward(5, "other")
@@ -135,6 +142,12 @@ def test_a_client_with_a_handshake_is_asked_in_its_own_prompt(make_project):
         project.connection.post(f"/v1/checkpoints/{held(project)}/answer", answer="proceed")
         assert proxy.server.receive()["id"] == 3
 
+        proxy.client.call(4, "deploy", {"number": 4})
+        question = proxy.client.receive()
+        project.stop()
+        proxy.client.send(id=question["id"], result={"action": "cancel"})
+        assert "nobody has answered" in proxy.client.receive()["result"]["content"][0]["text"]
+
 
 def test_a_change_has_one_owner_despite_a_hook_for_the_call_and_a_read_beside_it(make_project):
     project = make_project().start()
@@ -147,12 +160,17 @@ def test_a_change_has_one_owner_despite_a_hook_for_the_call_and_a_read_beside_it
         proxy.forward(2, "build", _meta={"claudecode/toolUseId": "use-1"})
         (project.root / "notes.txt").write_text("built\n")
         proxy.answer(2, DONE)
+        proxy.forward(3, "build")
+        proxy.forward(4, "build", {"for": "another agent"})
+        for number in (3, 4):
+            proxy.answer(number, DONE)
         host.after("use-1", **hooked)
         proxy.answer(1, DONE)
 
     assert [(each["tool"], each["changed"], each["ambiguous_with"]) for each in project.log()] == [
         ("peek", [], []),
         ("mcp__files__build", ["notes.txt"], []),
+        ("build", [], []),
     ]
 
 

@@ -83,7 +83,7 @@ def test_under_gate_rules_every_payload_gets_a_reply_that_its_host_understands(m
 
 
 def test_an_unknown_tool_odd_input_or_ten_megabytes_is_recorded_in_brief(make_project):
-    project = make_project().start(mode="enforce")
+    project = make_project(config="checkpoints.wait_s = 0\n").start(mode="enforce")
     large, odd = "line of text\n" * 800_000, "*** Begin Patch\n*** Add File: \0\n"
 
     for name, editor in zip(HOSTS, ("Write", "apply_patch", "write_file"), strict=True):
@@ -100,4 +100,10 @@ def test_an_unknown_tool_odd_input_or_ten_megabytes_is_recorded_in_brief(make_pr
         assert (kind, "malformed (tool_input" in reason) == ("deny", True)
 
     assert [action["result"] for action in project.log()] == ["ok"] * 12
+
+    host = Host("codex", project)
+    many = "*** Begin Patch\n" + "".join(f"*** Add File: {n}.txt\n+\n" for n in range(2001))
+    assert host.fire("before", **host.tool("apply_patch", command=many))[0] == "deny"
+    events = project.connection.get("/v1/events", limit=1000)["items"]
+    assert max(len(json.dumps(event)) for event in events) < 5000
     assert max(len(json.dumps(action)) for action in project.log()) < 5000

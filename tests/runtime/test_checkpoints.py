@@ -9,11 +9,16 @@ import pytest
 
 import knockon
 from knockon.client.connection import Connection
+from tests.support.hosts import Host
 from tests.support.projects import until
 
 ASK = """
 [[gate.rules]]
 tool = "deploy"
+decision = "ask"
+
+[[gate.rules]]
+tool = "mcp__*"
 decision = "ask"
 
 [[gate.rules]]
@@ -183,6 +188,13 @@ def test_an_unattended_run_never_waits_and_tells_a_person(make_project, tmp_path
     assert (notice["id"], notice["input"]) == ("c1", f"touch '{hostile}'")
     assert not any(path.name.startswith(("asked", "injected")) for path in project.root.iterdir())
 
+    # The reason's quote ends in the middle of the password.
+    secret = f"touch asked{'-' * 55} -d https://user:{'hunter' * 9}@example.invalid"
+    calls = [{"command": secret}, {"tool": "bash", "arguments": {"command": secret}}]
+    for prediction in project.connection.post("/v1/predictions", calls=calls)["items"]:
+        assert "[redacted]…` falls under" in prediction["reason"]
+        assert "hunter" not in str(prediction)
+
 
 @pytest.mark.parametrize(("typed", "code"), [(b"y\n", 0), (b"\n", 1)])
 def test_exec_asks_the_operator_at_the_terminal(make_project, typed, code):
@@ -208,6 +220,39 @@ def test_an_approved_command_is_not_asked_about_again_from_inside(make_project):
     project.cli(*nested)
 
     assert (project.root / "asked").exists()
+
+
+def test_neither_an_approval_nor_a_calls_id_lets_another_call_through(make_project):
+    project = asking(make_project, "wait_s = 0")
+    host, other = Host("codex", project), Host("codex", project, session="session-2")
+
+    def approved(call):
+        assert host.fire("before", **call)[0] == "deny"
+        answer(project, waiting(project)[-1]["id"], answer="proceed")
+        return call
+
+    def run(call, **fields):
+        """Whether it ran. The hosts' models may number the calls of each reply from 0."""
+        call = call | {"tool_use_id": "call_0"} | fields
+        if reply := host.fire("before", **call):
+            return reply[0] != "deny"
+        host.fire("after", **call)
+        return True
+
+    assert run(host.shell("ls"))
+    assert not run(host.shell("touch denied"))
+    once = approved(host.shell("touch asked"))
+    assert (run(once), run(once)) == (True, False)
+
+    issue = approved(host.tool("mcp__tracker__edit", url="/1", description="Mended."))
+    assert not run(issue, tool_input={"url": "/1", "description": ""})
+    assert run(issue)
+
+    outer = approved(host.shell("knockon exec -- touch asked-for"))
+    assert host.fire("before", **outer | {"tool_use_id": "call_1"}) is None
+    assert other.fire("before", **other.shell("touch asked-for"))[0] == "deny"
+    project.cli("exec", "--", "touch", "asked", code=1)
+    project.cli("exec", "--", "touch", "asked-for")
 
 
 def test_observe_mode_stops_nothing_and_records_what_it_would_have(make_project):
@@ -241,7 +286,7 @@ def test_accumulated_impact_holds_writes_until_a_person_says_to_proceed(make_pro
         project.edit({"d": ""})
     with project.sidecar.action("read", paths=[]):
         pass
-    answer(project, "c1", answer="proceed")
+    assert project.cli("approve", "c1").stdout == "Approved c1. The session may go on writing.\n"
     for name in "def":
         project.edit({name: ""})
 
@@ -254,11 +299,14 @@ def test_a_decorated_tool_is_judged_by_its_arguments(make_project):
     commands = []
 
     @project.sidecar.tool
-    def run_shell(command):
+    def run_shell(command, timeout=None):
         commands.append(command)
 
     run_shell("touch allowed")
-    with pytest.raises(knockon.Denied):
-        run_shell("touch denied")
+    endless = []
+    endless.append(endless)
+    for timeout in (None, float("inf"), endless):
+        with pytest.raises(knockon.Denied):
+            run_shell("touch denied", timeout)
 
     assert commands == ["touch allowed"]

@@ -101,11 +101,13 @@ def add_acting_routes(app: FastAPI, runtime: Runtime) -> None:
         """
         fields = dict(body)
         twin, hold_s = fields.pop("twin"), fields.pop("hold_s")
-        if twin is not None and (hooked := runtime.actions.twin(twin, body.tool)):
+        del fields["session"]
+        call = Call(**fields)
+        if twin is not None and (hooked := await runtime.gatekeeper.twin(twin, call)):
             return reply({"id": None, "session": hooked.session, "twin": hooked.id})
-        session = await join(fields.pop("session"))
+        session = await join(body.session)
         admission = await runtime.gatekeeper.admit(
-            session, Call(**fields), hold_s=hold_s, gave_up=request.is_disconnected
+            session, call, hold_s=hold_s, gave_up=request.is_disconnected
         )
         if admission.action:
             runtime.messenger.remember(session.id, admission.text)

@@ -14,6 +14,7 @@ from knockon.api.hooks import add_hook_routes
 from knockon.api.reading import add_reading_routes
 from knockon.api.replies import explain_errors, reply
 from knockon.client.hook import MAX_PAYLOAD_BYTES
+from knockon.client.wire import REVISION_HEADER
 from knockon.runtime.runtime import Runtime
 
 
@@ -36,6 +37,7 @@ def create_app(runtime: Runtime, lifetime: Lifetime) -> FastAPI:
     explain_errors(app)
     app.add_middleware(_BodyLimit)
     app.add_middleware(_Farewell)
+    app.add_middleware(_Revision)
     add_acting_routes(app, runtime)
     add_deciding_routes(app, runtime)
     add_hook_routes(app, runtime)
@@ -56,6 +58,21 @@ def create_app(runtime: Runtime, lifetime: Lifetime) -> FastAPI:
         return reply({"stopping": True})
 
     return app
+
+
+class _Revision:
+    """Lets a client notice a daemon that was started before an upgrade."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def mark_and_send(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message["headers"], REVISION_HEADER]
+            await send(message)
+
+        await self._app(scope, receive, mark_and_send)
 
 
 class _Farewell:

@@ -39,7 +39,7 @@ class AnswerBody(Body):
 def add_deciding_routes(app: FastAPI, runtime: Runtime) -> None:
     catalog = runtime.state.catalog
 
-    @app.post("/v1/predictions", **needs("read"))
+    @app.post("/v1/predictions", **needs("agent"))
     async def predict(body: PredictionsBody) -> Response:
         """What each call would do, taken by itself. Nothing is run or recorded."""
         items = []

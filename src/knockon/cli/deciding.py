@@ -90,23 +90,27 @@ def approve(
     checkpoint: CheckpointId, text: Note = "", folder: Folder = None, as_json: AsJson = False
 ) -> None:
     """Let a held call proceed, once. For the operator only."""
-    _answer(checkpoint, "proceed", text, "Approved {}. Exactly that call may run, once.")
+    _answer(checkpoint, "proceed", text)
 
 
 def reject(
     checkpoint: CheckpointId, text: Note = "", folder: Folder = None, as_json: AsJson = False
 ) -> None:
     """Turn a held call away. With --note, tell the agent what to do instead."""
-    _answer(checkpoint, "modify" if text.strip() else "abort", text, "Rejected {}.")
+    _answer(checkpoint, "modify" if text.strip() else "abort", text)
 
 
-def _answer(checkpoint: str, answer: str, text: str, done: str) -> None:
+def _answer(checkpoint: str, answer: str, text: str) -> None:
     path = f"/v1/checkpoints/{quote(checkpoint or ' ', safe='', errors='replace')}/answer"
     with borrowed(shared.connection()) as connection:
         answered = connection.post(path, answer=answer, note=text)
     if shared.json:
         say_json(answered)
+    elif answer != "proceed":
+        say(f"Rejected {answered['id']}.")
+    elif answered["trigger"] == "impact":
+        say(f"Approved {answered['id']}. The session may go on writing.")
     else:
-        say(done.format(answered["id"]))
+        say(f"Approved {answered['id']}. Exactly that call may run, once.")
     if answered["action"]:
         note(("The agent's own prompt is asking about this, and decides the call there.", "yellow"))

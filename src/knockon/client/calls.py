@@ -44,13 +44,15 @@ class Calls:
         within: str | None = None,
         cancelled: threading.Event | None = None,
         ask: bool = False,
+        was_held: Held | None = None,
         on_hold: Callable[[Held], float] = lambda held: 0,
         **fields: object,
     ) -> str | None:
         """The new action's id, or `None` if it goes unrecorded or a hook has recorded it.
 
         Raises `Denied`. A call that needs a person waits for the answer, or with `ask` raises
-        `Held` at once. `on_hold` is told of the wait, and returns how much of it it has used up.
+        `Held` at once; pass that as `was_held` on trying again, so that only a yes lets it run.
+        `on_hold` is told of the wait, and returns how much of it it has used up.
         """
         place, _, outer = os.environ.get("KNOCKON_ACTION", "").rpartition("/")
         if within is None and place == self._connection.state.name:
@@ -66,6 +68,8 @@ class Calls:
         except Denied:
             raise
         except KnockonError as error:
+            if was_held:
+                raise Denied(str(was_held)) from error
             if self._connection.mode() == "enforce":
                 raise Denied(
                     f"Did not run {tool}, since it could not be undone. {error}"

@@ -106,6 +106,8 @@ class _Errand:
         try:
             status, reply = self._post(0, self._deadline)
         except wire.NoAnswerError as error:
+            if isinstance(error, wire.OutdatedError) and error.status == 200 and parse(error.body):
+                return error.body  # Feedback is given only once.
             cause, remedy = str(error), "Run `knockon stop`, then `knockon start`."
             if not error.listening:
                 remedy = self._revive() if may_start else ""

@@ -236,15 +236,23 @@ def _arguments(
 ) -> dict[str, object]:
     """What the gate can read of a call: its arguments by name, as JSON can hold them."""
 
-    def as_text(value: object) -> str:
+    def plain(value: object) -> object:
+        if isinstance(value, set | frozenset):
+            return sorted(value, key=repr)
         return os.fsdecode(value) if isinstance(value, os.PathLike | bytes) else reprlib.repr(value)
 
     try:
         given = dict(inspect.signature(function).bind_partial(*args).arguments) | kwargs
-        encoded = json.dumps(given, default=as_text, skipkeys=True, allow_nan=False)
-    except (TypeError, ValueError, RecursionError):
-        return {}
-    return dict(json.loads(encoded)) if len(encoded) <= _MAX_ARGUMENTS_CHARS else {}
+    except (TypeError, ValueError):
+        given = kwargs
+    readable: dict[str, object] = {}
+    room = _MAX_ARGUMENTS_CHARS
+    for name, value in given.items():  # One that JSON cannot hold must not hide the others.
+        with contextlib.suppress(TypeError, ValueError, RecursionError):
+            if len(encoded := json.dumps(value, default=plain, skipkeys=True)) <= room:
+                readable[name] = json.loads(encoded, parse_constant=str)
+                room -= len(encoded)
+    return readable
 
 
 def _current_folder(workspace: Path) -> str:

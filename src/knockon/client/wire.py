@@ -4,6 +4,8 @@ import _socket
 import os
 import time
 
+REVISION_HEADER = (b"knockon-revision", b"2")
+"""Raise the number whenever a client cannot work with the daemon of the release before."""
 _MAX_SOCKET_PATH = 100
 _PATIENCE_S = 3
 
@@ -22,6 +24,14 @@ class BarredError(NoAnswerError):
     def __init__(self) -> None:
         cause = "this process is not allowed to connect to it, as happens in a sandbox"
         super().__init__(cause, listening=True)
+
+
+class OutdatedError(NoAnswerError):
+    """The daemon has outlived an upgrade. It may have carried the request out all the same."""
+
+    def __init__(self, status: int, body: bytes) -> None:
+        super().__init__("the daemon that is running is of another version", listening=True)
+        self.status, self.body = status, body
 
 
 def address(folder: str, role: str) -> tuple[str, int | None]:
@@ -68,7 +78,7 @@ def request(
                 request(folder, role, "GET", "/healthz", timeout_s=_PATIENCE_S)
                 continue
             if not part:
-                return _parse(b"".join(parts))
+                return _parse(b"".join(parts), any_revision=target in ("/healthz", "/v1/stop"))
             parts.append(part)
             if not b"HTTP/".startswith(parts[0][:5]):
                 raise NoAnswerError("its answer was garbled", listening=True)
@@ -83,11 +93,17 @@ def request(
         connection.close()
 
 
-def _parse(response: bytes) -> tuple[int, bytes]:
+def _parse(response: bytes, *, any_revision: bool) -> tuple[int, bytes]:
     if not response:
         raise NoAnswerError("it stopped before it answered", listening=False)
     head, _, body = response.partition(b"\r\n\r\n")
-    whole = b"content-length: %d\r\n" % len(body) in head.lower() + b"\r\n"
+    fields = head.lower() + b"\r\n"
+    whole = b"content-length: %d\r\n" % len(body) in fields
     if not (head.startswith(b"HTTP/1.1 ") and head[9:12].isdigit() and whole):
         raise NoAnswerError("its answer was garbled", listening=True)
-    return int(head[9:12]), body
+    status = int(head[9:12])
+    # The answer to a crash is sent from outside the part that adds the header.
+    fits = any_revision or status == 500 or b"%s: %s\r\n" % REVISION_HEADER in fields
+    if not fits and body[:1] in (b"", b"{"):  # Anything else is no daemon's answer at all.
+        raise OutdatedError(status, body)
+    return status, body

@@ -100,7 +100,7 @@ class Hook(ABC):
     async def _before(self) -> tuple[Action | None, Reply | None]:
         """The action, unless the call is not to run, and the reply."""
         call = self._call()
-        is_new = self._actions.find(self._session, call.call) is None
+        is_new = self._actions.repeated(self._session, call) is None
         if is_new:
             await self._clear_way(call)
         admission = await self._runtime.gatekeeper.admit(

@@ -1,5 +1,6 @@
 """The life of an action: begun, perhaps left in the background, and ended one way or another."""
 
+import json
 import os
 import re
 import time
@@ -14,8 +15,10 @@ from knockon.runtime.state import State
 from knockon.schemas.proposals import Draft, Proposal
 from knockon.schemas.records import Action, Prediction, Result, Session
 from knockon.schemas.sightings import fingerprint
+from knockon.workspace.blobs import digest
 
 _SUMMARY_CHARS = 1000
+_MAX_PATHS = 1000
 _UNWATCHED_LIMIT_S = 3600
 _RUNS_KNOCKON = re.compile(r"\bknockon\b.*\b(exec|undo)\b", re.DOTALL)
 _RUNS_TESTS = re.compile(
@@ -76,14 +79,27 @@ class Actions:
     def find(self, session: Session, call: str) -> Action | None:
         return self._state.catalog.action_by_call(session.id, fingerprint(call)) if call else None
 
+    def repeated(self, session: Session, call: Call) -> Action | None:
+        """The action that stands for this very call. Some models give many calls the same id."""
+        known = self.find(session, call.call)
+        is_same = known and self._has_input(known, call.whole_input or call.input)
+        return known if is_same else None
+
     async def begin(
-        self, session: Session, call: Call, prediction: Prediction | None = None
+        self,
+        session: Session,
+        call: Call,
+        prediction: Prediction | None = None,
+        *,
+        anew: bool = False,
     ) -> Action:
-        """Snapshot, then open the action. A call that is already known is returned as it is."""
+        """Snapshot, then open the action. Unless `anew`, a known call is returned as it is."""
         async with self._recorder.lock:
-            if known := self.find(session, call.call):
+            if not anew and (known := self.repeated(session, call)):
                 return known
             await self._recorder.capture()
+            if namesake := self.find(session, call.call):  # Its end could not be told from ours.
+                self.end_where(lambda action: action.id == namesake.id)
             self.end_abandoned()
             action = self._store("action.began", self._draft(session, call, prediction))
             self._recorder.action_count += 1
@@ -139,15 +155,23 @@ class Actions:
         current = self._state.catalog.action(action)
         self._store("action.unprotected", replace(current, unprotected=reason))
 
-    def twin(self, call: str, tool: str) -> Action | None:
-        """The running action that an agent's hook began for an MCP call, by its id or its name."""
+    def twin(self, name: str, call: Call) -> Action | None:
+        """The running action that an agent's hook began for an MCP call.
+
+        It is known by `name`, the hook's id for it, or else by its tool and arguments.
+        """
         hooked = [action for action in self._recorder.running.values() if action.pid is None]
-        by_id = (action for action in hooked if call and action.call == fingerprint(call))
-        by_name = (a for a in hooked if a.tool.startswith("mcp_") and a.tool.endswith(f"_{tool}"))
-        return next(by_id, None) or (None if call else next(by_name, None))
+        if name:
+            return next((action for action in hooked if action.call == fingerprint(name)), None)
+        alike = (
+            a for a in hooked if a.tool.startswith("mcp_") and a.tool.endswith(f"_{call.tool}")
+        )
+        return next((a for a in alike if self._has_input(a, json.dumps(call.arguments))), None)
 
     def enclosing(self, call: Call) -> str | None:
-        return call.within if call.within in self._recorder.running else self.caller()
+        if call.within in self._recorder.running:
+            return call.within
+        return self.caller() if call.tool == "exec" else None
 
     def caller(self) -> str | None:
         """The running tool call that is plainly the one to have started a `knockon` command."""
@@ -212,6 +236,11 @@ class Actions:
         self._on_change()
         return action
 
+    def _has_input(self, action: Action, whole: str) -> bool:
+        if action.input_blob:
+            return action.input_blob == digest(whole.encode("utf-8", "backslashreplace"))
+        return action.input == self._state.redactor.summary(whole, _SUMMARY_CHARS)
+
     def _keep(self, whole: str, shown: str) -> str:
         """Save text as a local blob, where the event's summary does not hold all of it."""
         if whole == shown and len(whole) <= _SUMMARY_CHARS:
@@ -219,6 +248,8 @@ class Actions:
         return self._state.blobs.put(whole.encode("utf-8", "backslashreplace"))
 
     def _inside(self, paths: tuple[str, ...]) -> tuple[str, ...] | None:
+        if len(paths) > _MAX_PATHS:  # Resolving them all would hold up every other call.
+            return None
         workspace = self._state.workspace
         # A tool may write through a link or replace it, so both places count.
         joined = [workspace / path for path in paths if "\0" not in path]

@@ -110,7 +110,9 @@ class Checkpoints:
             if is_due and checkpoint.session == session and checkpoint.id not in self._held:
                 if checkpoint.answer == "proceed":
                     self.save("checkpoint.relayed", replace(checkpoint, told=True))
-                    lines.append(f"{relay(checkpoint)} You may now make exactly that call, once.")
+                    is_impact = checkpoint.trigger == "impact"
+                    leave = "go on" if is_impact else "make exactly that call, once"
+                    lines.append(f"{relay(checkpoint)} You may now {leave}.")
                 else:
                     self.close(replace(checkpoint, told=True))
                     lines.append(relay(checkpoint))

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import re
 import tempfile
 from dataclasses import replace
 
@@ -21,10 +22,13 @@ from knockon.runtime.recorder import Recorder
 from knockon.runtime.state import State
 from knockon.schemas.proposals import Proposal
 from knockon.schemas.records import Prediction
+from knockon.store.redact import MARK
 from knockon.threads import in_thread
 
 BUDGET_S = 1
 _QUICK_CHARS = 10_000
+_AROUND_CHARS = 2500
+_LAST_WORD = re.compile(r"(?<![^\s`])[^\s`…]++(?=[…`])")
 _SCRATCH = ("/tmp", "/var/tmp", "/dev/shm")
 _NO_TIME = "There was no time to work out what depends on these files."
 
@@ -59,14 +63,15 @@ class Forecaster:
 
     async def predict(self, proposal: Proposal, *, budget_s: float = BUDGET_S) -> Prediction:
         """The gate's decision never depends on the budget; only what is known of the code does."""
-        ruling = await self._rule(proposal)
+        ruling = await self.rule(proposal)
         found = await self._study_in_time(ruling, budget_s) if ruling.writes else unstudied(ruling)
         prediction = predict(proposal.tool, ruling, found, self._model)
         text = self._state.redactor.text
+        reasons = tuple(self._redacted(reason, proposal) for reason in prediction.reasons)
         return replace(
             prediction,
-            reason=text(prediction.reason),
-            reasons=tuple(map(text, prediction.reasons)),
+            reason=reasons[0],
+            reasons=reasons,
             findings=tuple(map(text, prediction.findings)),
             features=tuple(map(text, prediction.features)),
             kind=text(prediction.kind),
@@ -77,7 +82,7 @@ class Forecaster:
         if self._studying:
             await asyncio.wait([self._studying])
 
-    async def _rule(self, proposal: Proposal) -> Ruling:
+    async def rule(self, proposal: Proposal) -> Ruling:
         if not (proposal.command or proposal.drafts or proposal.paths or proposal.arguments):
             return rule_on(proposal, self._ground)
         tracker = self._recorder.tracker
@@ -85,10 +90,22 @@ class Forecaster:
             if tracker.noticed():
                 await self._recorder.capture()
             ground = replace(self._ground, tree=tracker.tree, unprotected=tracker.unprotected())
-            texts = (proposal.command, *proposal.arguments.values())
-            if all(len(text) < _QUICK_CHARS for text in texts if isinstance(text, str | list)):
+            if _is_short([proposal.command, *proposal.arguments.values()]):
                 return rule_on(proposal, ground)
             return await in_thread(lambda: rule_on(proposal, ground))
+
+    def _redacted(self, reason: str, proposal: Proposal) -> str:
+        """A quote that is cut short may end in half a secret, which only the whole gives away."""
+        text = self._state.redactor.text
+
+        def hide(found: re.Match[str]) -> str:
+            for whole in (proposal.command, *proposal.arguments.values()):
+                if isinstance(whole, str) and (at := whole.find(found[0])) >= 0:
+                    around = whole[max(at - _AROUND_CHARS, 0) : at + _AROUND_CHARS]
+                    return found[0] if found[0] in text(around) else MARK
+            return found[0]
+
+        return _LAST_WORD.sub(hide, text(reason))
 
     async def _study_in_time(self, ruling: Ruling, budget_s: float) -> Study:
         """A study that runs over goes on, since it leaves the import graph ready for later ones."""
@@ -127,3 +144,15 @@ class Forecaster:
                 logger.error("prediction_failed", exc_info=error)
             self._dependents = None
             return unstudied(ruling, f"The edit could not be tried out: {error}")
+
+
+def _is_short(values: list[object]) -> bool:
+    """Whether the gate can read all this, however it is nested, without holding up the loop."""
+    room = _QUICK_CHARS
+    for value in values:  # It grows while we go.
+        room -= len(value) if isinstance(value, str | list | dict) else 1
+        if room < 0:
+            return False
+        if isinstance(value, list | dict):
+            values.extend(value.values() if isinstance(value, dict) else value)
+    return True

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
@@ -18,7 +19,8 @@ from knockon.schemas.records import Action, Checkpoint, Prediction, Session, Tri
 from knockon.schemas.sightings import fingerprint
 
 _LOOK_UP_S = 1
-# A model words these anew each time that it repeats a call.
+_COMMAND_END = re.compile(r"""['"]?[ \t]*(?:\Z|[\n;&|)<>]|(?<= )\d>)""")
+# A model words these anew each time that it repeats an edit. To another tool they may be the point.
 _COMMENTARY = frozenset({"description", "instruction", "justification", "timeout"})
 
 
@@ -90,11 +92,24 @@ class Gatekeeper:
                 await self._actions.deny(session, call, prediction, admission.text)
                 return admission if wait_s else replace(admission, verdict="refused")
 
+    async def twin(self, name: str, call: Call) -> Action | None:
+        """The hook's action for an MCP call, unless the gate objects to more than it did there.
+
+        Hooks know the tool by another name, so a rule may have passed it by.
+        """
+        hooked = self._actions.twin(name, call)
+        if hooked is None or self._state.config.mode == "observe":
+            return hooked
+        decision = (await self._forecaster.rule(call.proposal())).decision
+        seen = hooked.prediction.decision if hooked.prediction else "allow"
+        return hooked if decision in ("allow", seen) else None
+
     async def _decide(
         self, session: Session, call: Call, prediction: Prediction, host_asks: bool
     ) -> Admission:
         checkpoints = self._checkpoints
-        if known := self._actions.find(session, call.call):
+        known = self._actions.repeated(session, call)
+        if known and known.result in ("running", "denied"):
             return self._repeat(known)
         observing = self._state.config.mode == "observe"
         if prediction.decision == "deny" and not observing:
@@ -113,7 +128,7 @@ class Gatekeeper:
         if checkpoint.answer is None and (session.unattended or not host_asks):
             text = self._unanswered(session, checkpoint)
             return Admission(verdict="held", text=text, checkpoint=checkpoint)
-        action = await self._actions.begin(session, call, prediction)
+        action = await self._actions.begin(session, call, prediction, anew=True)
         checkpoint = replace(self._state.catalog.checkpoint(checkpoint.id), action=action.id)
         if checkpoint.answer != "proceed":
             checkpoints.save("checkpoint.prompted", checkpoint)
@@ -186,15 +201,15 @@ class Gatekeeper:
 
     def _unanswered(self, session: Session, checkpoint: Checkpoint) -> str:
         absent = "nobody is attending this run" if session.unattended else "nobody has answered"
-        advice = (
-            "Stop here, and say what you have done and what is left."
-            if checkpoint.trigger == "impact"
-            else "Go on with other work, or find a way that can be undone. Do not disguise it."
-        )
+        advice = "Go on with other work, or find a way that can be undone. Do not disguise it."
+        effect = "lets exactly this call through once"
+        if checkpoint.trigger == "impact":
+            advice = "Stop here, and say what you have done and what is left."
+            effect = "lets you go on"
         return (
             f"Knockon did not run this call: it needs a person's approval, and {absent}. "
             f"{checkpoint.reason} {advice} Tell the user that `{self._command} approve "
-            f"{checkpoint.id}`, in their own terminal, lets exactly this call through once."
+            f"{checkpoint.id}`, in their own terminal, {effect}."
         )
 
 
@@ -203,10 +218,13 @@ def _vouches_for(outer: Action, call: Call, prediction: Prediction) -> bool:
     seen = outer.prediction
     if seen is None or seen.decision != prediction.decision:
         return False
-    return seen.reason == prediction.reason or bool(call.command and call.command in outer.input)
+    # As a whole command: `rm -r /srv` is not in plain sight in `rm -r /srv/old`.
+    _, found, rest = outer.input.partition(call.command) if call.command else ("", "", "")
+    return seen.reason == prediction.reason or bool(found and _COMMAND_END.match(rest))
 
 
 def _identity(call: Call) -> str:
-    arguments = {key: value for key, value in call.arguments.items() if key not in _COMMENTARY}
+    ignored = _COMMENTARY if call.drafts else ()
+    arguments = {key: value for key, value in call.arguments.items() if key not in ignored}
     what = [call.command] if call.command else [call.tool, arguments, call.input, call.paths]
     return json.dumps([call.cwd, what], sort_keys=True)

@@ -107,7 +107,7 @@ class Carrier:
                 self._ask(flight, held)
             if flight.impatient.is_set():
                 raise
-        return calls.begin(flight.tool, cancelled=flight.impatient, **fields)
+            return calls.begin(flight.tool, cancelled=flight.impatient, was_held=held, **fields)
 
     def _only_reads(self, flight: Flight) -> bool:
         """The gate trusts `paths=[]`, so a server's hint counts only where the gate agrees."""
