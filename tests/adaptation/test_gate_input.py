@@ -9,7 +9,8 @@ import pytest
 from benchmarks.gate import DANGEROUS, GROUND, judge, labelled
 from knockon.adaptation.gate import MAX_REASON_CHARS, rule_on
 from knockon.schemas.config import GateRule
-from knockon.schemas.proposals import Proposal
+from knockon.schemas.proposals import Draft, Proposal
+from tests.support.gating import Site
 
 TEN_MB = 10_000_000
 ODD = [*"\0\ud800\ufeff\r\n'\"`\\(){}[]<>|&;$#*~=é", "$(", "${", "<<", "<<<", "..", "\ufde00", "--"]
@@ -117,3 +118,13 @@ def test_arguments_of_any_shape_get_an_answer():
         tool = rng.choice(["", "bash", "write_file", "edit_file", "move_file", "delete", "\ud800"])
         arguments = {key: rng.choice(values) for key in rng.sample(keys, 5)}
         assert_answered(rule_on(Proposal(tool=tool, arguments=arguments), GROUND), arguments)
+
+
+def test_a_patch_counts_each_of_its_files_once_against_the_limit(tmp_path):
+    site = Site(tmp_path)
+    drafts = tuple(Draft(path=f"{number}.txt", content="") for number in range(1500))
+    paths = tuple(str(site.workspace / draft.path) for draft in drafts)
+
+    ruling = rule_on(Proposal(tool="apply_patch", drafts=drafts, paths=paths), site.ground)
+
+    assert ruling.decision == "allow"

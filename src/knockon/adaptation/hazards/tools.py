@@ -102,9 +102,9 @@ def tool_effects(proposal: Proposal, cwd: str, *, runs_shell: bool) -> Effects:
     if proposal.paths is not None:
         # They say which files it writes, and nothing of what it does to a database or a service.
         effects.opaque, effects.named = False, []
-        touched = {touch.path for touch in effects.touches}
+        touched = {os.path.join(cwd, touch.path) for touch in effects.touches}
         for path in proposal.paths[:_MAX_FILES]:
-            if path not in touched:
+            if os.path.join(cwd, path) not in touched:
                 effects.touch(path, "overwrite")
     return effects
 

@@ -110,7 +110,7 @@ class Carrier:
             return calls.begin(flight.tool, cancelled=flight.impatient, was_held=held, **fields)
 
     def _only_reads(self, flight: Flight) -> bool:
-        """The gate trusts `paths=[]`, so a server's hint counts only where the gate agrees."""
+        """A call with `paths=[]` owns no change, so the hint counts only where the gate agrees."""
         if not self.listing.is_read_only(flight.tool):
             return False
         call = {"tool": flight.tool, "arguments": flight.arguments, "cwd": str(self._cwd)}
