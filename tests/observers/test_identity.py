@@ -83,3 +83,10 @@ def test_only_a_run_that_covered_the_file_says_absent():
     assert presences([], [ONE], "partial") == presences([], [ONE], "unknown") == ["unknown"]
     assert presences([], [ONE], unchecked=frozenset({"a.py"})) == ["unknown"]
     assert presences([ONE], [ONE], "partial") == ["present"]
+
+
+def test_a_sighting_survives_its_file_being_renamed_and_reformatted_at_once():
+    moved = replace(ONE, path="b.py", source="reformatted")
+
+    assert pair([ONE], [moved], {"b.py"}) == {0: 0}
+    assert pair([ONE], [moved], TREE) == {}

@@ -68,6 +68,7 @@ class UndoBody(Body):
 class WaitBody(Body):
     timeout_s: Seconds | None = None
     afresh: bool = False
+    advice: bool = True
 
 
 class ObservationBody(Body):
@@ -155,11 +156,14 @@ def add_acting_routes(app: FastAPI, runtime: Runtime) -> None:
 
     @app.post("/v1/wait", **needs("agent"))
     async def wait(body: WaitBody) -> Response:
-        """Wait for the observers to catch up. With `afresh` they trust no earlier result."""
+        """Wait for the observers to catch up. With `afresh` they trust no earlier result.
+
+        Without `advice`, those that only advise are not waited for.
+        """
         await runtime.refresh(full=True)
         if body.afresh:
             runtime.scheduler.recheck()
-        caught_up = await runtime.scheduler.wait(body.timeout_s)
+        caught_up = await runtime.scheduler.wait(body.timeout_s, advice=body.advice)
         await runtime.reviewer.catch_up()
         return reply({"caught_up": caught_up, "observers": views.observers_view(runtime)})
 

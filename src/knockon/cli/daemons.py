@@ -64,15 +64,13 @@ def all_pages(connection: Connection, path: str, **query: object) -> list[Json]:
     return items
 
 
-def catch_up(
-    connection: Connection, *, timeout_s: float | None = None, afresh: bool = False
-) -> Json:
+def catch_up(connection: Connection, *, timeout_s: float | None = None, **terms: bool) -> Json:
     """Wait for the observers, showing which are still at work."""
     answer: Future[Json] = Future()
 
     def ask() -> None:
         try:
-            answer.set_result(connection.post("/v1/wait", timeout_s=timeout_s, afresh=afresh))
+            answer.set_result(connection.post("/v1/wait", timeout_s=timeout_s, **terms))
         except Exception as error:  # noqa: BLE001 - the waiting thread raises it
             answer.set_exception(error)
 

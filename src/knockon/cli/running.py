@@ -24,6 +24,8 @@ from knockon.client.sidecar import rss_mb
 from knockon.errors import KnockonError
 from knockon.hosts.one_run import hooked
 
+_ADVICE_WAIT_S = 60
+
 
 def run(
     agent: Annotated[list[str], typer.Argument(metavar="-- AGENT...", help="The agent's command.")],
@@ -94,7 +96,8 @@ def supervise(
         actions = connection.get("/v1/report", session=session)["actions"]
         if any(action["changed"] or action["packages"] for action in actions):
             with contextlib.suppress(KeyboardInterrupt):
-                catch_up(connection)
+                catch_up(connection, advice=False)
+                catch_up(connection, timeout_s=_ADVICE_WAIT_S)
         connection.post(f"/v1/sessions/{session}/end")
         result = connection.get("/v1/report", session=session) | {"agent_exit_code": ended.code}
     if shared.json:

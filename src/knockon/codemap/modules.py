@@ -38,7 +38,7 @@ def is_test(path: str) -> bool:
 
 def folders_above(path: str) -> Iterator[str]:
     """From the file's own folder up to the root, `""`."""
-    while path:
+    while path.strip("/"):
         path = dirname(path)
         yield path
 

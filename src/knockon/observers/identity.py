@@ -55,6 +55,10 @@ def pair(
     match(lambda s: (s.rule, s.symbol, s.source), lambda s: s.source and s.path not in tree)
     # The file and the symbol were both renamed.
     match(lambda s: (s.rule, s.gist, s.source), lambda s: s.source and s.path not in tree)
+    # The file was renamed and reformatted.
+    match(
+        lambda s: (s.rule, s.symbol, s.gist), lambda s: s.source and s.symbol and s.path not in tree
+    )
     # A whole definition moved to another file.
     match(lambda s: (s.rule, s.symbol, s.gist, s.source), lambda s: s.source and s.symbol)
     return pairs

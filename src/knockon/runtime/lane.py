@@ -94,7 +94,9 @@ class Lane:
     def outdate(self) -> None:
         """Interrupt a run for newer work, unless that has gone on for so long that it starves."""
         now = time.monotonic()
-        if self._pace.is_starved(now - self._first_change, self._duration_s):
+        # Mere advice may not hold up the tests for a time that nobody knows.
+        may_stay = not (self.advisory and self._duration_s is None)
+        if may_stay and self._pace.is_starved(now - self._first_change, self._duration_s):
             return
         if self._looking_ahead and now - (self._unanswered_since or now) > _EARLY_PATIENCE_S:
             self._interrupt_later = True
@@ -143,7 +145,9 @@ class Lane:
             finally:
                 if self._pace.budgeted and not self._hurried():
                     self._budget.charge(began, time.monotonic())
-        self._duration_s, self._first_change = time.monotonic() - began, time.monotonic()
+        self._first_change = time.monotonic()
+        if self.ledger.standing.status != "skipped":
+            self._duration_s = self._first_change - began
         self.observed, self.settled_at, self.fault = ticket, snapshot, ""
         self._pulse.beat()
 

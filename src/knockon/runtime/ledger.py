@@ -132,9 +132,8 @@ class Ledger:
         self, live: list[Finding], followed: dict[str, Sighting | None], snapshot: int
     ) -> list[str]:
         """The ids of those that are still there, but perhaps for another reason by now."""
-        judged = {
-            f: s for f in live if f.replayed and f.seen_at < snapshot and (s := followed[f.id])
-        }
+        earlier = (f for f in live if f.replayed and not f.advice and f.seen_at < snapshot)
+        judged = {f: s for f in earlier if (s := followed[f.id])}
         runs_code = not self._stage.repeatable
         changed = [
             finding

@@ -184,3 +184,11 @@ def test_installing_a_version_that_the_project_rules_out_is_binding(project, ins
 
 def test_it_is_idle_where_nothing_declares_dependencies(project):
     assert project({}).wait()["dependencies"]["idle"]
+
+
+def test_a_list_of_development_tools_that_is_not_installed_is_one_piece_of_advice(project):
+    shop = project({"pyproject.toml": pyproject("web")})
+
+    shop.edit({"requirements-dev.txt": "linter\nformatter\ndocs-builder\n"})
+
+    assert told(shop) == [("missing", "requirements-dev.txt:1", True)]

@@ -14,6 +14,7 @@ def test_new_routes_subprocesses_deserialisation_and_dependencies_are_advice(wat
     action = shop.edit(
         {
             "requirements.txt": "flask\nlxml\n",
+            "requirements-dev.txt": "linter\n",
             "package.json": '{"dependencies": {"express": "5"}, "devDependencies": {"jest": "1"}}',
             "web.py": b"\xef\xbb\xbf@app.route('/caf\xc3\xa9', methods=['POST'])\r\n"
             b"def a(): ...\r\n@router.get('/items/{id}')\r\nasync def b(): ...\r\n",

@@ -23,6 +23,7 @@ EXTRA = "extra "
 _PACKAGING = ("pyproject.toml", "setup.cfg", "setup.py", "Pipfile")
 _CONDA = ("environment.yml", "environment.yaml")
 _LIST_FILE = re.compile(r"(^|/)([^/]*requirements[^/]*|requirements/[^/]+)\.(txt|in)$")
+_MAIN_LISTS = frozenset({"requirements", "base", "main", "common", "prod", "production"})
 _INCLUDE = re.compile(r"(-r|--requirement|-c|--constraint)[\s=]*(\S+)")
 _EGG = re.compile(r"[#&]egg=([\w.-]+)")
 
@@ -59,6 +60,11 @@ def is_manifest(path: str) -> bool:
     if path.endswith((".txt", ".in")):
         return bool(_LIST_FILE.search(path))
     return path.endswith(_PACKAGING + _CONDA) and basename(path) in _PACKAGING + _CONDA
+
+
+def is_main_list(path: str) -> bool:
+    """Whether a requirements file is for run time, and not for tests, docs or the like."""
+    return basename(path).partition(".")[0] in _MAIN_LISTS
 
 
 def is_packaging(path: str) -> bool:

@@ -101,16 +101,21 @@ class _Review:
             troubles += contradictions(package, environment)
             explained = {trouble.at.name for trouble in troubles}
             troubles += unmet(package, environment, explained | self._packages.names)
+        told: set[tuple[str, str]] = set()
         for trouble in troubles:
             is_certain = self._is_certain(package, trouble)
             is_main = trouble.at.group == MAIN or trouble.rule == "conflict"
+            # A list of development tools is installed as a whole, or not at all.
+            if not is_main and (trouble.rule, trouble.at.path) in told:
+                continue
+            told.add((trouble.rule, "" if is_main else trouble.at.path))
             severity: Severity = "high" if is_certain else "medium" if is_main else "low"
             yield self._sources.sighting(
                 trouble.at.path,
                 trouble.at.line,
                 rule=trouble.rule,
                 message=trouble.message,
-                identity=trouble.at.name,
+                identity=trouble.at.name if is_main else "development",
                 severity=severity,
                 related=[trouble.other.path] if trouble.other else [],
                 score=_SCORES[severity],

@@ -14,14 +14,13 @@ from knockon.observers.dependencies.manifests import (
     MAIN,
     Declared,
     Manifest,
+    is_main_list,
     is_manifest,
     is_packaging,
     read_manifest,
 )
 from knockon.observers.own_files import is_aside
 from knockon.schemas.tree import Tree
-
-_MAIN_LISTS = frozenset({"requirements", "base", "main", "common", "prod", "production"})
 
 
 @dataclass(slots=True, kw_only=True)
@@ -100,7 +99,7 @@ class Packages:
             for group in dict.fromkeys([MAIN, *(each.group for each in needed)]):
                 package.together.append([each for each in needed if each.group in (MAIN, group)])
         else:
-            is_main = basename(path).partition(".")[0] in _MAIN_LISTS
+            is_main = is_main_list(path)
             package.together.append([*needed, *limits])
             needed = needed if is_main else [replace(each, group=path) for each in needed]
         package.declared += needed

@@ -3,7 +3,13 @@
 from posixpath import basename
 
 from knockon.codemap.codemap import CodeMap
-from knockon.observers.dependencies.manifests import is_manifest, read_manifest
+from knockon.observers.dependencies.manifests import (
+    EXTRA,
+    MAIN,
+    is_main_list,
+    is_manifest,
+    read_manifest,
+)
 from knockon.observers.projected.inventory.javascript import npm_dependencies
 
 
@@ -12,10 +18,13 @@ def lists_requirements(path: str) -> bool:
 
 
 def requirements(codemap: CodeMap, path: str, blob: str) -> list[tuple[str, int | None]] | None:
-    """Names and lines, or `None` if the file does not parse."""
+    """The run-time ones with their lines, or `None` if the file does not parse."""
+    if path.endswith((".txt", ".in")) and not is_main_list(path):
+        return []
     if is_manifest(path):
         manifest = read_manifest(codemap, path, blob)
-        listed = [(d.name, d.line) for d in manifest.declared if d.name != manifest.name]
+        shipped = (d for d in manifest.declared if d.group == MAIN or d.group.startswith(EXTRA))
+        listed = [(d.name, d.line) for d in shipped if d.name != manifest.name]
         return None if manifest.broken else listed
     try:
         return npm_dependencies(codemap.read(blob).decode("utf-8-sig", "replace"))
