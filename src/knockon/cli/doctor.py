@@ -12,7 +12,7 @@ import typer
 from knockon.cli.daemons import borrowed, catch_up
 from knockon.cli.hook_checks import examine_hooks
 from knockon.cli.options import AsJson, Folder, shared
-from knockon.cli.render import at_work, listed, observer_state
+from knockon.cli.render import at_work, fold_advisers, listed, observer_state
 from knockon.cli.terminal import count, say, say_json
 from knockon.client.connection import Connection
 from knockon.client.dialects import HOSTS
@@ -82,7 +82,8 @@ def _daemon(connection: Connection, kept: contextlib.ExitStack) -> Iterator[Chec
         yield Check(
             "undo", "warning", f"Does not cover {listed(files)}; `knockon status` says why."
         )
-    for observer in at_work(observers):
+    shown, advisers = (at_work(observers), []) if shared.json else fold_advisers(observers)
+    for observer in shown:
         name, detail = observer["name"], observer_state(observer)
         if observer["status"] == "pending":
             yield Check(
@@ -92,6 +93,8 @@ def _daemon(connection: Connection, kept: contextlib.ExitStack) -> Iterator[Chec
             yield Check(name, "warning" if observer["advisory"] else "failed", detail)
         else:
             yield Check(name, "warning" if observer["unchecked"] else "ok", detail)
+    if advisers:
+        yield Check("advice", "ok", f"checked: {', '.join(advisers)}")
 
 
 def _hooks(connection: Connection) -> Iterator[Check]:

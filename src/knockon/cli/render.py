@@ -253,10 +253,20 @@ def all_checked(observers: Sequence[Json]) -> bool:
     return all(each["checked"] or each["advisory"] for each in observers)
 
 
+def fold_advisers(observers: Sequence[Json]) -> tuple[list[Json], list[str]]:
+    """Those at work that need a line each, and the names of the advisers that simply checked."""
+    working = at_work(observers)
+    plain = [o["name"] for o in working if o["advisory"] and o["checked"] and not o["unchecked"]]
+    return [each for each in working if each["name"] not in plain], plain
+
+
 def observer_lines(observers: Sequence[Json]) -> None:
-    for observer in at_work(observers):
+    shown, advisers = fold_advisers(observers)
+    for observer in shown:
         style = "yellow" if observer["unchecked"] else _STATUS.get(observer["status"], "red")
         say((f"  {observer['name']:<12} ", "cyan"), (observer_state(observer), style))
+    if advisers:
+        say((f"  {'advice':<12} ", "cyan"), (f"checked: {', '.join(advisers)}", "green"))
 
 
 def warn_unchecked(observers: Sequence[Json]) -> None:

@@ -49,11 +49,7 @@ def markdown(report: Json) -> str:
     patterns = [s["text"] for s in report["signals"] if s["kind"] in ("cluster", "decline")]
     rows = [*(f"- {_text(text, 400)}" for text in patterns), *map(_advice, advice)]
     lines += _section("Advice", rows, "knockon findings --all")
-    outlook = [
-        f"- {observer['name']}, {_text(each['horizon'], 40)}: {_text(each['text'], 400)}"
-        for observer in (report["observers"] if writes else ())
-        for each in observer["projections"]
-    ]
+    outlook = _outlook(report["observers"]) if writes else []
     lines += _section("Outlook", outlook, "knockon status --json")
     denied = [_denial(action) for action in actions if action["result"] == "denied"]
     lines += _section("Not run", denied, "knockon log")
@@ -79,6 +75,20 @@ def show(report: Json) -> None:
 def _section(title: str, rows: list[str], command: str) -> list[str]:
     more = [f"- {len(rows) - _MAX_ROWS} more: `{command}`"] if len(rows) > _MAX_ROWS else []
     return ["", f"## {title}", "", *rows[:_MAX_ROWS], *more] if rows else []
+
+
+def _outlook(observers: list[Json]) -> list[str]:
+    """Projections with nothing to tell are only named."""
+    figures = [(observer["name"], p) for observer in observers for p in observer["projections"]]
+    rows = [
+        f"- {name}, {_text(each['horizon'], 40)}: {_text(each['text'], 400)}"
+        for name, each in figures
+        if each["value"]
+    ]
+    for lead, value in (("At zero", 0), ("Not enough data", None)):
+        if names := dict.fromkeys(name for name, each in figures if each["value"] == value):
+            rows.append(f"- {lead}: {', '.join(names)}.")
+    return rows
 
 
 def _group(findings: list[Json]) -> str:
