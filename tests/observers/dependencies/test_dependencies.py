@@ -116,6 +116,7 @@ def test_each_file_answers_to_its_nearest_project_and_that_ones_environment(proj
 
     assert told(shop) == [
         ("undeclared", "b/code.py:1", False),
+        ("undeclared", "c/code.py:1", True),
         ("undeclared", "e/code.py:2", False),
     ]
 

@@ -60,7 +60,7 @@ class UndeclaredImports:
                 continue
             if package.broken or package.incomplete:
                 self.unchecked.update([path] if package.broken else [])
-            elif package.declared or package.lists_main:
+            elif package.declared or package.lists_main or package.name:
                 outline = self._modules.outline(path)
                 if not outline.parsed:
                     self.unchecked.add(path)
