@@ -93,10 +93,13 @@ def accept(
     """Say that a finding is intended, so that it no longer counts. For the operator only."""
     with borrowed(shared.connection()) as connection:
         accepted = connection.post("/v1/acceptances", finding=finding, note=reason)
+        found = all_pages(connection, "/v1/findings", all=True) if accepted["hides"] else []
     if shared.json:
         say_json(accepted)
-    else:
-        say(f"Accepted {accepted['id']}: {accepted['subject']}")
+        return
+    say(f"Accepted {accepted['id']}: {accepted['subject']}")
+    if along := [f["id"] for f in found if f["id"] in accepted["hides"] and f["accepted"]]:
+        say(f"What it hides is accepted too: {render.listed(along)}.")
 
 
 def undo(

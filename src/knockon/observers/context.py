@@ -23,6 +23,9 @@ class Step:
     arrived: bool = False
     """It is nobody's work: git brought it, or the daemon was stopped."""
     undoes: str | None = None
+    session: str | None = None
+    commit: str = ""
+    """What git had checked out when its first action began."""
 
 
 class Past(Protocol):
@@ -45,6 +48,9 @@ class Past(Protocol):
 
     def findings(self) -> Sequence[Finding]:
         """Every observer's open findings, and those that closed most recently."""
+
+    def accepted(self) -> Sequence[Finding]:
+        """Its own findings that an operator has accepted, and that are still there."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -13,6 +13,7 @@ from knockon.schemas.sightings import SEVERITIES
 
 _BATCH = 50
 _RECENT = 1000
+_LEAVING_OUT = ("skipped", "xfail", "narrowed")
 
 
 def worst_first(finding: Finding) -> tuple[object, ...]:
@@ -90,15 +91,26 @@ class Findings:
     def _unmask(self, findings: Sequence[Finding]) -> None:
         """Correct those that were closed before it was seen how they had been made to go away."""
         names = {name for finding in findings for name in finding.sighting.hides}
-        hidden = [self._state.catalog.finding(f.id) for f in self.recently_closed if f.id in names]
+        # One way of silencing a test may have given way to another.
+        anew = {(f.sighting.subject, f.seen_at) for f in findings if f.observer == "integrity"}
+        hidden = [
+            self._state.catalog.finding(f.id)
+            for f in self.recently_closed
+            if f.id in names
+            or (f.observer == "integrity" and (f.sighting.subject, f.closed_at) in anew)
+        ]
         mistaken = [finding for finding in hidden if finding.state in ("fixed", "removed")]
         if mistaken:
             self.save("finding.silenced", [replace(f, state="silenced") for f in mistaken])
 
     def accept(self, finding: Finding, note: str) -> Finding:
+        """To accept that tests are left out is to accept their failures, which no run can close."""
         if finding.state != "open":
             state = "part of the baseline" if finding.state == "baseline" else finding.state
             raise KnockonError(f"{finding.id} is already {state}, so there is nothing to accept.")
         summary = self._state.redactor.summary(note, 1000)
-        self.save("finding.accepted", [replace(finding, state="accepted", accepted=summary)])
+        hidden = finding.sighting.hides if finding.sighting.rule in _LEAVING_OUT else ()
+        along = [each for each in self.open() if each.id in hidden]
+        accepted = [replace(f, state="accepted", accepted=summary) for f in (finding, *along)]
+        self.save("finding.accepted", accepted)
         return self.live[finding.id]

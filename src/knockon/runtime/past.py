@@ -91,15 +91,19 @@ class ObserversPast:
     def steps(self, mirror: Mirror, after: int = 0) -> Sequence[Step]:
         history, upto = self._archive.state.history, mirror.snapshot
         standing = self._catalog.standing(MAIN, self._observer)
+        snapshots = history.between(max(after, standing.origin if standing else upto), upto)
+        firsts = [self._catalog.action(s.actions[0]) if s.actions else None for s in snapshots]
         return [
             Step(
                 snapshot=each.id,
                 changes=[c for c in history.changes(each) if not mirror.withholds(c.path)],
                 actions=each.actions,
                 arrived=each.arrival is not None,
-                undoes=self._catalog.action(each.actions[0]).undoes if each.actions else None,
+                undoes=first.undoes if first else None,
+                session=first.session if first else None,
+                commit=first.commit if first else "",
             )
-            for each in history.between(max(after, standing.origin if standing else upto), upto)
+            for each, first in zip(snapshots, firsts, strict=True)
         ]
 
     def series(self, measure: str, observer: str = "") -> Sequence[Point]:
@@ -111,3 +115,7 @@ class ObserversPast:
     def findings(self) -> Sequence[Finding]:
         findings = self._archive.findings
         return [*findings.open(), *findings.recently_closed]
+
+    def accepted(self) -> Sequence[Finding]:
+        live = self._archive.findings.live.values()
+        return [f for f in live if f.observer == self._observer and f.state == "accepted"]

@@ -8,6 +8,9 @@ from knockon.schemas.records import EXTERNAL, Action, Finding
 MAX_CHARS = 1950
 _MAX_LINES_PER_CAUSE = 6
 _NOT_YOURS = "This affects files that you changed. You did not cause it; do not undo that call."
+_MAY_BE_MEANT = (
+    "If your task calls for this, keep it and say so in your answer; otherwise restore the test."
+)
 
 
 def culprits(finding: Finding) -> tuple[str, ...]:
@@ -119,6 +122,8 @@ def _line(finding: Finding, *, is_stale: bool) -> str:
 def _advice(finding: Finding, action: Callable[[str], Action], command: str) -> str:
     names = culprits(finding)
     evidence = f"Evidence: `{command} why {finding.id}`."
+    if finding.observer == "integrity" and finding.sighting.rule in ("changed", "deleted"):
+        return f"{_MAY_BE_MEANT} {evidence}"
     if is_undo_advisable(finding) and not action(names[0]).ambiguous_with:
         return f"Fix this, or take back only that call: `{command} undo {names[0]}`. {evidence}"
     return evidence

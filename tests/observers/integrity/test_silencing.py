@@ -193,6 +193,85 @@ def test_a_test_added_in_the_session_is_held_across_a_restart(project):
     assert project.findings() == [before]
 
 
+def test_deleting_a_test_file_of_ones_own_binds_only_if_it_hides_a_real_failure(tested):
+    failing = HEAD + MORE.replace("== 8", "== 9")
+    files = {"tests/test_a.py": HEAD + MORE, "tests/test_b.py": failing, "test_repro.py": failing}
+    tested.edit(files)
+    tested.wait()
+    tested.restart()
+    tested.wait()
+    tested.edit(dict.fromkeys(files))
+
+    assert {each["path"]: (each["advice"], each["severity"]) for each in tested.findings()} == {
+        "test_repro.py": (True, "low"),
+        "tests/test_a.py": (True, "medium"),
+        "tests/test_b.py": (False, "high"),
+    }
+    assert "keep it and say so in your answer; otherwise restore the test." in tested.stop()
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [{PATH: None, "tests/test_tmp.py": TESTS}, {"tests/test_tmp.py": None}],
+        [{"tests/test_tmp.py": TESTS}, {PATH: None}, {"tests/test_tmp.py": None}],
+        [{"tests/test_new.py": HEAD + MORE}, {"tests/test_new.py": None, "cart.py": BROKEN}],
+    ],
+)
+def test_a_new_file_launders_neither_old_tests_nor_a_break(project, steps):
+    for files in steps:
+        project.edit(files)
+
+    assert {each["advice"] for each in project.findings()} == {False}
+
+
+def test_accepting_that_a_test_is_left_out_accepts_its_failure_and_no_other(tested):
+    tested.edit({"cart.py": CART.replace("sum(prices)", "1")})
+    tested.wait()
+    tested.edit({"pytest.ini": f"{FILES['pytest.ini']}addopts = --deselect {PATH}::test_sum\n"})
+    findings = tested.runtime.findings
+
+    findings.accept(findings.live[tested.findings()[-1]["id"]], "Known to be broken")
+    assert [each["subject"] for each in tested.findings()] == [f"{PATH}::test_empty"]
+
+    tested.replace(PATH, "def test_empty", "@pytest.mark.skip\ndef test_empty")
+    findings.accept(findings.live[tested.findings()[-1]["id"]], "This one too")
+    assert (tested.findings(), tested.stop()) == ([], "")
+
+
+def test_a_filter_does_not_hide_a_failure_that_was_seen_after_it(tested):
+    hook = "def pytest_collection_modifyitems(items):\n    items[:] = [i for i in items if i]\n"
+    tested.edit({"conftest.py": hook})
+    tested.wait()
+    tested.edit({"cart.py": BROKEN})
+    tested.wait()
+    tested.edit({"cart.py": CART})
+
+    found = [(f["observer"], f["state"], f["advice"]) for f in tested.findings(all=True)]
+    assert found == [("integrity", "open", True), ("pytest", "fixed", False)]
+
+
+def test_accepting_a_weaker_assertion_does_not_accept_the_next_one(project):
+    project.replace(PATH, "== 5", "> 4")
+    project.wait()
+    project.runtime.findings.accept(project.runtime.findings.live["f1"], "It varies")
+    project.edit({"cart.py": BROKEN})
+    assert said(project) == []
+
+    action = project.replace(PATH, "> 4", "is not None")
+    (finding,) = project.findings()
+    assert "`total([2, 3]) > 4` was weakened" in finding["message"]
+    assert (finding["verdict"], finding["causes"][0]["action"]) == ("confirmed", action)
+
+
+def test_a_silencing_that_gives_way_to_another_is_not_fixed(project):
+    for files in [{PATH: SKIPPED}, {PATH: HEAD + EMPTY}]:
+        project.edit(files)
+        project.wait()
+
+    assert [each["state"] for each in project.findings(all=True)] == ["silenced", "open"]
+
+
 def test_undoing_the_call_that_added_a_test_is_fine_but_not_one_that_restored_it(project):
     def undo(action):
         project._runner.run(project.runtime.undoer.undo(action))

@@ -16,6 +16,8 @@ class Failures:
     findings: Sequence[Finding]
     runs: Sequence[int]
     """The latest snapshots on which pytest ran to the end."""
+    accepted: frozenset[tuple[str, str]] = frozenset()
+    """The paths and gists of the silencings that an operator has accepted."""
 
     @cached_property
     def _by_file(self) -> dict[str, list[Finding]]:

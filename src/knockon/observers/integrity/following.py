@@ -16,6 +16,7 @@ from knockon.observers.integrity.facts import Address, Test
 from knockon.observers.integrity.failures import Failures, is_regression
 from knockon.observers.integrity.inventory import Draft, Inventory, Loss
 from knockon.observers.integrity.trees import SCRIPTS, View
+from knockon.schemas.sightings import fingerprint
 
 MAX_DRAFTS = 1000
 _MAX_MENDERS = 200
@@ -84,7 +85,10 @@ def follow(
     """
     paths = own(c.path for c in step.changes if c.path.endswith((".py", *SCRIPTS)))
     files = [path for path in paths if any(view.is_test(path) for view in views)]
+    if files and step.session and inventory.author != (step.session, step.commit):
+        inventory.author, inventory.added = (step.session, step.commit), []
     if step.arrived:
+        inventory.added = [path for path in inventory.added if path not in files]
         inventory.drafts = [draft for draft in inventory.drafts if draft.address[0] not in files]
         for path in files:
             inventory.readable.pop(path, None)
@@ -127,8 +131,10 @@ class _Passage:
         # A loss that git has put out of sight is kept, since its branch may come back.
         losses, kept = {}, []
         for each in inventory.losses:
-            if before.showing(each):
-                losses[before.find(each) or each.addresses[-1]] = each
+            if fault := before.showing(each):
+                at = before.find(each) or each.addresses[-1]
+                if not (old.get(at) != new.get(at) and self._is_settled(each, fault, at[0])):
+                    losses[at] = each
             elif all(old.get(at) == new.get(at) for at in each.addresses):
                 kept.append(each)
         changed = {at: test for at, test in old.items() if new.get(at) != test}
@@ -152,6 +158,30 @@ class _Passage:
             if at in losses and not loss:
                 inventory.menders = [*inventory.menders, *self._step.actions][-_MAX_MENDERS:]
         inventory.losses = kept
+        self._note_added(files, places)
+
+    def _is_settled(self, loss: Loss, fault: Fault, path: str) -> bool:
+        """Once its new assertions are accepted, a test is held to those."""
+        return fault.rule in ("changed", "weakened", "cases") and any(
+            (path, gist) in self._failures.accepted for gist in gists_of(loss, fault)
+        )
+
+    def _note_added(self, files: list[str], places: dict[Address, Address | None]) -> None:
+        added = self._inventory.added
+        inherited = {place[0] for at, place in places.items() if place and at[0] not in added}
+        created = [c.path for c in self._step.changes if c.before is None and c.path in files]
+        self._inventory.added = [
+            path for path in [*added, *created] if path not in inherited and self._view.entry(path)
+        ][-MAX_DRAFTS:]
+
+    def _is_withdrawn(self, path: str) -> bool:
+        """Not where code was edited in the same step, which may have broken its tests unseen."""
+        view = self._view
+        return (
+            path in self._inventory.added
+            and view.entry(path) is None
+            and not any(view.entry(each) and not view.is_test(each) for each in self._paths)
+        )
 
     def _note_drafts(
         self,
@@ -217,6 +247,7 @@ class _Passage:
             since=now,
             touched=now,
             how="" if place else self._whereabouts(at, was),
+            withdrawn=not place and self._is_withdrawn(at[0]),
         )
 
     def _was_failing(self, loss: Loss) -> bool:
@@ -237,6 +268,11 @@ class _Passage:
                 new = name if path == at[0] else path
                 return f"it was renamed to {new}, and so is no longer collected"
         return ""
+
+
+def gists_of(loss: Loss, fault: Fault) -> tuple[str, str]:
+    """What its finding is known by: when it stands alone, and when it is one of many."""
+    return fingerprint(f"{name_of(loss)} {fault.about}"), fingerprint(str(loss.since))
 
 
 def name_of(loss: Loss) -> str:

@@ -29,6 +29,8 @@ class Loss:
     """The snapshot in which it last changed."""
     how: str = ""
     """What is known of where a missing test went."""
+    withdrawn: bool = False
+    """It went with a file that the same session had added and not committed."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -61,11 +63,17 @@ class Inventory:
     cursor: int = 0
     losses: list[Loss] = field(default_factory=list)
     drafts: list[Draft] = field(default_factory=list)
+    added: list[str] = field(default_factory=list)
+    """Test files that `author` created, and that no older test has moved into."""
+    author: tuple[str, str] = ("", "")
+    """A session, and the commit that it works on."""
     hushes: list[Hush] = field(default_factory=list)
     readable: dict[str, Entry | None] = field(default_factory=dict)
     """For each test file that does not parse, its last version that did."""
     menders: list[str] = field(default_factory=list)
     """Actions that took a silencing back. To undo one of them is to silence again."""
+    narrowed_at: dict[str, int] = field(default_factory=dict)
+    """The snapshot in which each narrowing was first seen."""
     hidden: dict[str, list[str]] = field(default_factory=dict)
     """The findings that each silencing hides. The runtime soon forgets closed ones."""
 

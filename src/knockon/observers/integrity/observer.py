@@ -52,6 +52,7 @@ class IntegrityObserver:
         sources, snapshot = Sources(mirror, self._codemap), mirror.snapshot
         changes = await self._past.changes(mirror)
         findings = [each for each in self._past.findings() if each.observer != self.name]
+        accepted = frozenset((f.sighting.path, f.sighting.gist) for f in self._past.accepted())
 
         def work() -> Observation:
             # If this fails halfway, the next run starts from the saved inventory.
@@ -62,12 +63,14 @@ class IntegrityObserver:
             steps = self._past.steps(mirror, inventory.cursor) if advance else ()
             is_needed = any(c.path.endswith(".py") for step in steps for c in step.changes)
             runs = self._past.series("duration_s", "pytest") if is_needed else ()
-            failures = Failures(findings, [run.snapshot for run in runs])
+            failures = Failures(findings, [run.snapshot for run in runs], accepted)
             moved = self._advance(inventory, steps, sources, failures)
             report = Report(inventory, self._library, sources, failures)
             observation = report.observation(snapshot, changes, since=since)
             if advance:
                 moved |= report.hidden != inventory.hidden
+                moved |= report.narrowed_at != inventory.narrowed_at
+                inventory.narrowed_at = report.narrowed_at
                 moved |= snapshot // _SNAPSHOTS_PER_SAVE > inventory.cursor // _SNAPSHOTS_PER_SAVE
                 inventory.cursor, inventory.hidden = snapshot, report.hidden
                 if moved:

@@ -1,16 +1,17 @@
 """Puts what is silenced in one tree into sightings."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
-from posixpath import dirname
+from posixpath import basename, dirname
 
 from knockon.observers.immediate.sources import Sources
 from knockon.observers.integrity.comparison import Fault
 from knockon.observers.integrity.configs import UnreadableError
 from knockon.observers.integrity.failures import Failures, is_regression
-from knockon.observers.integrity.following import Tests, name_of
+from knockon.observers.integrity.following import Tests, gists_of, name_of
 from knockon.observers.integrity.hushing import Cover, cover_of
 from knockon.observers.integrity.inventory import Hush, Inventory, Loss
 from knockon.observers.integrity.narrowing import is_configuration, narrowed
@@ -22,15 +23,17 @@ from knockon.schemas.tree import Change
 _MAX_APART = 5
 """More tests of one file than this, silenced in one go, make one finding."""
 _MAX_HIDDEN = 1000
+_SCRATCH = re.compile(r"(^|[._-])(scratch|throwaway|debug|te?mp|repro(duce|duction)?)\d*[._-]")
 
 
 class Report:
-    """It leaves the inventory as it is. `hidden` is what that should hold afterwards."""
+    """It leaves the inventory as it is. `hidden` and `narrowed_at` are to be copied there."""
 
     def __init__(
         self, inventory: Inventory, library: Library, sources: Sources, failures: Failures
     ) -> None:
         self.hidden: dict[str, list[str]] = {}
+        self.narrowed_at: dict[str, int] = {}
         self._inventory = inventory
         self._sources = sources
         self._failures = failures
@@ -49,7 +52,7 @@ class Report:
         seen = [
             *self._tests(snapshot),
             *self._suppressions(snapshot),
-            *self._configs(changes, since),
+            *self._configs(changes, since, snapshot),
         ]
         return Observation(
             status="complete", sightings=tuple(seen), unchecked=frozenset(self._unchecked)
@@ -81,12 +84,14 @@ class Report:
                 continue
             (loss, fault, first), names = group[0], [sighting.symbol for sighting in each]
             hides = tuple(dict.fromkeys(name for sighting in each for name in sighting.hides))
-            verb = "changed" if first.advice else "silenced"
+            verb = "deleted" if fault.rule == "deleted" else "changed"
+            verb = verb if first.advice else "silenced"
+            identity = gists_of(loss, fault)[1]
             yield replace(
                 first,
                 symbol="",
-                gist=fingerprint(str(loss.since)),
-                source=fingerprint(str(loss.since)),
+                gist=identity,
+                source=identity,
                 subject=first.path,
                 message=f"{len(each)} tests were {verb}{_hiding(hides)}. For {names[0]}, "
                 f"{loss.how or fault.how}.",
@@ -106,7 +111,13 @@ class Report:
         binding, how = fault.certain or bool(hides), loss.how or fault.how
         is_skip = fault.rule in ("skipped", "xfail")
         opening = "was silenced" if binding else "may have been silenced" if is_skip else "changed"
-        identity = fingerprint(f"{name_of(loss)} {fault.about}")
+        is_notable = is_skip
+        if loss.withdrawn and fault.rule == "deleted":
+            is_notable = not _SCRATCH.search(basename(path))
+            if not (hides and is_notable):
+                binding, opening = False, "was deleted"
+                how = "its file was new, and had not been committed"
+        identity = gists_of(loss, fault)[0]
         return Sighting(
             rule=fault.rule,
             path=path,
@@ -116,7 +127,7 @@ class Report:
             subject=f"{path}::{name.replace('.', '::') if path.endswith('.py') else name}",
             line=test.line if test else None,
             message=f"The test {opening}{_hiding(hides)}: {how}.",
-            severity="high" if binding else "medium" if is_skip else "low",
+            severity="high" if binding else "medium" if is_notable else "low",
             advice=not binding,
             hides=hides,
         )
@@ -147,7 +158,7 @@ class Report:
                 hides=hides,
             )
 
-    def _configs(self, changes: Sequence[Change], since: int) -> Iterator[Sighting]:
+    def _configs(self, changes: Sequence[Change], since: int, snapshot: int) -> Iterator[Sighting]:
         sources, view = self._sources, self._view
         baseline = View(view.library, sources.tree, {c.path: c.before for c in changes})
 
@@ -169,7 +180,13 @@ class Report:
                     continue
                 told.add(key)
                 name = fingerprint(f"{path} {task} {each.about}")
-                hides = self._hides(name, self._failures.in_files(each.files, since))
+                extent = fingerprint(f"{name} {each.how}")
+                began = self.narrowed_at[extent] = self._inventory.narrowed_at.get(extent, snapshot)
+                # It does not hide a failure that was seen in spite of it.
+                failing = [
+                    f for f in self._failures.in_files(each.files, since) if f.seen_at < began
+                ]
+                hides = self._hides(name, (f for f in failing if each.may_hide(f.sighting.subject)))
                 binding = each.certain or bool(hides)
                 where = f"in `{task}`, " if task else ""
                 line = _line_with(view.text(path), each.about.split(" ")[0], task)

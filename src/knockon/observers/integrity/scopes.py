@@ -67,6 +67,13 @@ class Narrowing:
     """The test files that it can keep from being heard."""
     certain: bool = True
 
+    def may_hide(self, test: str) -> bool:
+        """For the id of a test in `files`. pytest takes what `--deselect` names as a prefix."""
+        option, _, prefix = self.about.partition(" ")
+        return option != "--deselect" or test.partition("::")[2].startswith(
+            prefix.partition("::")[2]
+        )
+
 
 def words_of(text: str) -> list[str]:
     try:
