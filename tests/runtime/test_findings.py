@@ -246,3 +246,32 @@ def test_leaving_a_branch_and_coming_back_does_not_clear_its_author(make_project
 
     assert brief(project.findings()) == before
     assert before == [("pytest", "tests/test_receipt.py::test_total", [guilty])]
+
+
+def test_a_new_test_that_imports_code_yet_to_be_written_is_work_in_progress(watch):
+    project = watch(only=["imports"])
+
+    project.edit({"tests/test_tax.py": "from shop.tax import tax\n", "a.py": "import absent\n"})
+
+    assert {f["path"]: f["in_progress"] for f in project.findings()} == {
+        "tests/test_tax.py": True,
+        "a.py": False,
+    }
+
+
+def test_a_problem_on_another_branch_does_not_excuse_the_same_one_here(make_project):
+    project = make_project(only=["imports"])
+    project.git("init")
+    project.git("add", ".")
+    project.git("commit", "-m", "Begin")
+    project.git("checkout", "-b", "other")
+    write(project.root, {"a.py": "import absent\n"})
+    project.git("add", ".")
+    project.git("commit", "-m", "Break")
+    project.start().wait()
+    project.git("checkout", "main")
+    assert project.findings() == []
+
+    guilty = project.edit({"a.py": "import absent\n"})
+
+    assert [f["causes"][0]["action"] for f in project.findings()] == [guilty.id]

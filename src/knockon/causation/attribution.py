@@ -23,6 +23,8 @@ from knockon.workspace.mirror import Mirror
 Ranker = Callable[[Finding, Reach], list[Cause]]
 
 _MAX_EDITS = 300
+_OF_TESTS = ("failed", "collection", "missing-module", "missing-name")
+"""The last two are what a test that was written before its code shows at once."""
 _MAX_EARLIER_EDITS = 100
 
 
@@ -135,7 +137,7 @@ class Attributor:
 
     def wrote_test(self, sighting: Sighting, snapshots: Sequence[Snapshot]) -> bool:
         """Whether these snapshots wrote the failing test, or rewrote it and nothing but tests."""
-        if sighting.rule not in ("failed", "collection") or not _is_test_file(sighting.path):
+        if sighting.rule not in _OF_TESTS or not _is_test_file(sighting.path):
             return False
         for snapshot in snapshots:
             changes = [c for c in self._history.changes(snapshot) if not c.only_folder]

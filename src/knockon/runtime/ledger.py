@@ -78,6 +78,8 @@ class Ledger:
         pairs = pair([*old, *(f.sighting for f in live)], seen, stage.mirror.tree, added)
         found = {position: seen[new] for new, position in pairs.items()}
         baseline = baseline.after(observation, found, stage.mirror.tree)
+        if rebased:  # What another branch had is no excuse for writing the same here.
+            baseline = replace(baseline, away=())
         followed = {f.id: found.get(len(old) + n) for n, f in enumerate(live)}
 
         fresh = _ranked(seen, pairs)

@@ -70,6 +70,6 @@ def _projection(burdens: Mapping[str, int], edits: int) -> Projection:
         inputs=(("edits", edits), ("files", len(burdens)), ("burden", total)),
         text=(
             f"If work goes on where the last {edits} edits were, each will be to a file whose "
-            f"branches number {total / edits:.0f} on average.{most}"
+            f"branches number {total / edits:.3g} on average.{most}"
         ),
     )
