@@ -15,13 +15,17 @@ PACKAGE_typescript := typescript
 PACKAGE_vitest := vitest
 PACKAGE_jest := jest
 
-.PHONY: demo test lint format test-install setup clients
+.PHONY: demo test test-daemon lint format test-install setup clients
 
 demo: $(INSTALLED)
 	$(BIN)/knockon demo
 
 test: $(INSTALLED) clients
-	$(BIN)/python -m pytest -q -n auto --dist worksteal $(ARGS)
+	$(BIN)/python -m pytest -q -n auto --dist worksteal $(or $(ARGS),-m 'not daemon and not install')
+
+# The rest: tests that start real daemons and drive the real agents.
+test-daemon: $(INSTALLED) clients
+	$(BIN)/python -m pytest -q -n auto --dist worksteal -m daemon
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -7,6 +7,14 @@ from tests.support.projects import SHOP, Project
 from tests.support.watching import Watched
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Starting daemons takes most of the suite's time. `make test` keeps one file of such tests."""
+    for item in items:
+        if "make_project" in item.fixturenames and item.path.name != "test_exec.py":
+            item.add_marker("daemon")
+
+
 @pytest.fixture
 def throwaway_home(tmp_path, monkeypatch):
     for name in list(os.environ):

@@ -2,16 +2,6 @@
 
 from knockon.errors import Denied, KnockonError
 
-# The hook shim imports this package on every tool call, so it loads as little as it can.
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from knockon.client.sidecar import connect
-    from knockon.observers.context import Context
-    from knockon.observers.identity import answers_from
-    from knockon.observers.protocol import Observer, Traits
-    from knockon.schemas.sightings import Answer, Observation, Projection, Sighting, fingerprint
-    from knockon.workspace.mirror import Mirror
-
 __all__ = [
     "Answer",
     "Context",
@@ -27,6 +17,8 @@ __all__ = [
     "connect",
     "fingerprint",
 ]
+# The hook shim imports this package on every tool call, so it loads as little as it can.
+# `__init__.pyi` tells type checkers what is loaded on demand.
 _HOMES = {
     "client.sidecar": ("connect",),
     "observers.context": ("Context",),

@@ -75,7 +75,11 @@ def request(
             except TimeoutError:
                 if target == "/healthz":
                     raise
-                request(folder, role, "GET", "/healthz", timeout_s=_PATIENCE_S)
+                try:
+                    request(folder, role, "GET", "/healthz", timeout_s=_PATIENCE_S)
+                except NoAnswerError as error:
+                    if error.listening:  # One that is stopping will still answer, or hang up.
+                        raise
                 continue
             if not part:
                 return _parse(b"".join(parts), any_revision=target in ("/healthz", "/v1/stop"))

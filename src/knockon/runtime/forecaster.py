@@ -151,6 +151,8 @@ def _protecting(observers: Observers) -> list[GateRule]:
     paths = observers.compliance.protected if observers.compliance.ask else ()
     reason = "It is protected under [observers.compliance]."
     return [GateRule(path=p, decision="ask", reason=reason) for p in paths if p[0] != "!"]
+
+
 def _is_short(values: list[object]) -> bool:
     """Whether the gate can read all this, however it is nested, without holding up the loop."""
     room = _QUICK_CHARS

@@ -53,6 +53,8 @@ class Stage:
         self.traits = traits_of(observer)
         self._position = self.mirror.snapshot = recorder.head
         self._overlay: Sequence[Change] = ()
+        self._sound: frozenset[Sighting] = frozenset()
+        """A plugin's last sightings, which need no second vetting."""
         self.mirror.apply(
             Change(path=path, before=None, after=entry)
             for path, entry in recorder.tracker.tree.items()
@@ -78,7 +80,10 @@ class Stage:
             async with self._prepared(snapshot, ()):
                 seen = await call()
             is_ours = type(self.observer).__module__.startswith("knockon.")
-            return seen if is_ours else _vetted(seen)
+            if not is_ours:
+                seen = await in_thread(lambda: _vetted(seen, self._sound))
+                self._sound = frozenset(seen.sightings)
+            return seen
         except Exception as error:  # noqa: BLE001 - one observer's fault must not spread
             return Observation(status="unknown", note=self.explain(error))
 
@@ -186,13 +191,14 @@ class Stage:
             )
 
 
-def _vetted(observation: Observation) -> Observation:
+def _vetted(observation: Observation, sound: frozenset[Sighting]) -> Observation:
     """A plugin's result is checked here, since a malformed record would make the log unreadable."""
     if not isinstance(observation, Observation):
         raise KnockonError(f"It returned {type(observation).__name__}, and not an Observation.")
     try:
-        plain_form = asdict(replace(observation, passed=frozenset(), not_run=frozenset()))
-        checked = revive(Observation, plain_form)
+        fresh = tuple(sighting for sighting in observation.sightings if sighting not in sound)
+        part = replace(observation, sightings=fresh, passed=frozenset(), not_run=frozenset())
+        checked = revive(Observation, asdict(part))
     except ValidationError as error:
         fault = error.errors()[0]
         place = ".".join(map(str, fault["loc"]))

@@ -29,6 +29,8 @@ from knockon.workspace.mirror import Mirror
 
 _POLL_S = 0.2
 _FIRST_LINES = 5
+_PROGRAM_FOLDER = re.compile(r"^/\S*/bin/")
+"""It may be so long that it leaves no room for the message."""
 _TAIL_BYTES = 2000
 _LIMIT = f"{MAX_REPORT_BYTES >> 20} MB"
 _NO_PROGRAM = re.compile(
@@ -68,7 +70,8 @@ class Output:
                 self.stdout,
                 self.stderr,
             ]
-            shown = [line.strip()[:160] for file in files for line in _head(file)]
+            lines = (_PROGRAM_FOLDER.sub("", line) for file in files for line in _head(file))
+            shown = [line.strip()[:160] for line in lines]
         return " | ".join(shown)[:900] or "(no output)"
 
     def last_lines(self) -> str:
