@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cache
 
 from knockon.adaptation.rehearsal import MAX_BYTES, Rehearsal
@@ -19,18 +18,12 @@ _ALONE = Surroundings(plants=frozenset(), test_folders=(), loose_folders=())
 _MAX_CHECKED = 500
 
 
-@dataclass(frozen=True, slots=True)
-class Omen:
-    observer: str
-    text: str
-
-
 def foresee(
     rehearsal: Rehearsal,
     dependents: Dependents,
     outline: Callable[[str], Outline],
     installed: Installed,
-) -> list[Omen]:
+) -> list[str]:
     """Only what is new: a problem that the files have already is left out."""
     drafted = cache(lambda blob: scan(rehearsal.read(blob)))
     before = Modules(dependents.tree, dependents.roots, outline, installed.aliases)
@@ -42,7 +35,7 @@ def foresee(
     )
     changes = rehearsal.changes()
     omens = [
-        Omen("syntax", f"This leaves {change.path} with a syntax error.")
+        f"This leaves {change.path} with a syntax error."
         for change in changes
         if _stops_parsing(change, rehearsal, before, after)
     ]
@@ -60,7 +53,7 @@ def foresee(
             if all(problem.message != known.message for known in old):
                 loss = _loss(problem, reshaped, before, after)
                 sufferers.setdefault(loss or problem.message, []).append(path)
-    return [*omens, *(Omen("imports", text) for text in _describe(sufferers))]
+    return [*omens, *_describe(sufferers)]
 
 
 def _stops_parsing(change: Change, rehearsal: Rehearsal, before: Modules, after: Modules) -> bool:

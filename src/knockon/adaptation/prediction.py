@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from knockon.adaptation import features
-from knockon.adaptation.foresight import Omen, foresee
+from knockon.adaptation.foresight import foresee
 from knockon.adaptation.model import Model
 from knockon.adaptation.rehearsal import Rehearsal
 from knockon.adaptation.rulings import Ruling
@@ -31,7 +31,7 @@ class Study:
     files: Sequence[str]
     dependents: Sequence[str] = ()
     tests: Sequence[str] = ()
-    omens: Sequence[Omen] = ()
+    omens: Sequence[str] = ()
     features: Sequence[str] = ()
     obstacles: Sequence[str] = ()
 
@@ -93,7 +93,7 @@ def predict(tool: str, ruling: Ruling, found: Study, model: Model) -> Prediction
         dependent_count=len(found.dependents),
         tests=tuple(found.tests[:_MAX_LISTED]),
         test_count=len(found.tests),
-        findings=tuple(omen.text for omen in found.omens[:_MAX_LISTED]),
+        findings=tuple(found.omens[:_MAX_LISTED]),
         usage=model.usage(kind),
         kind=kind,
         features=tuple(words),
@@ -102,7 +102,7 @@ def predict(tool: str, ruling: Ruling, found: Study, model: Model) -> Prediction
 
 def _reasons(ruling: Ruling, found: Study, words: Sequence[str], model: Model) -> Iterator[str]:
     """The weightiest first."""
-    omens = [omen.text for omen in found.omens]
+    omens = found.omens
     yield from [*omens, ruling.reason] if ruling.decision == "allow" else [ruling.reason, *omens]
     yield from found.obstacles
     yield from (_HARMLESS[word] for word in words if word in _HARMLESS)

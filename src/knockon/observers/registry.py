@@ -12,6 +12,7 @@ from knockon.errors import KnockonError
 from knockon.observers.builtin import builtin_observers
 from knockon.observers.context import Context
 from knockon.observers.protocol import Access, Observer, traits_of
+from knockon.observers.reported import NAME as REPORTED
 from knockon.schemas.config import PLUGIN_GROUP, Observers
 from knockon.schemas.sightings import Answer, Layer, Observation, Sighting
 from knockon.workspace.mirror import Mirror
@@ -65,8 +66,12 @@ def _makers(settings: Observers) -> Iterator[tuple[str, Callable[[], Any]]]:
         yield plugin.name, plugin.load
 
 
+def _is_free(name: str, others: Sequence[Observer]) -> bool:
+    return bool(_NAME.fullmatch(name)) and name not in (REPORTED, *(each.name for each in others))
+
+
 def _checked(name: str, observer: Observer, others: Sequence[Observer]) -> Observer:
-    if not _NAME.fullmatch(name) or name == "reported" or name in (each.name for each in others):
+    if not _is_free(name, others):
         raise KnockonError("its name is taken, or is more than letters, digits, _ and -")
     for field, allowed in (
         ("name", [name]),
@@ -87,8 +92,7 @@ class _Broken:
     access: Access = "tree"
 
     def __init__(self, name: str, error: Exception, others: Sequence[Observer]) -> None:
-        is_free = _NAME.fullmatch(name) and name not in ("reported", *(o.name for o in others))
-        self.name = name if is_free else f"plugin-{len(others)}"
+        self.name = name if _is_free(name, others) else f"plugin-{len(others)}"
         cause = error if isinstance(error, KnockonError) else repr(error)
         self._note = (
             f"The observer {name!r} could not be loaded: {cause}. Mend or uninstall it, or set "

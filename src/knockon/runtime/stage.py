@@ -51,7 +51,7 @@ class Stage:
         self._project = project
         self.settings = state.config.observers.settings(observer.name)
         self.traits = traits_of(observer)
-        self._position = self.mirror.snapshot = recorder.head
+        self.mirror.snapshot = recorder.head
         self._overlay: Sequence[Change] = ()
         self._sound: frozenset[Sighting] = frozenset()
         """A plugin's last sightings, which need no second vetting."""
@@ -64,12 +64,11 @@ class Stage:
         """Set the mirror's tree, but not yet its folder."""
 
         def move() -> None:
-            delta = self._state.history.delta(self._position, snapshot)
+            delta = self._state.history.delta(self.mirror.snapshot, snapshot)
             self.mirror.apply([*(c.inverted() for c in self._overlay), *delta, *overlay])
-            self._position, self._overlay = snapshot, overlay
-            self.mirror.snapshot = snapshot
+            self.mirror.snapshot, self._overlay = snapshot, overlay
 
-        if (snapshot, overlay) != (self._position, self._overlay):
+        if (snapshot, overlay) != (self.mirror.snapshot, self._overlay):
             await in_thread(move)
 
     async def look(self, snapshot: int, call: Callable[[], Awaitable[Observation]]) -> Observation:
