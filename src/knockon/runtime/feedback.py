@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from knockon.runtime.checkpoints import Checkpoints
 from knockon.runtime.findings import Findings
@@ -32,6 +32,16 @@ def own_command() -> str:
     return shlex.join([str(script)] if script.exists() else [sys.executable, "-m", "knockon"])
 
 
+class Adviser(Protocol):
+    """Has a say in what an agent hears. It is asked in every mode, and heard unless `observe`."""
+
+    async def after(self, action: Action, wait_s: float) -> str:
+        """News for the agent whose call has just ended, within `wait_s`. Usually nothing."""
+
+    async def at_stop(self, session: Session) -> str:
+        """A reason to send the agent back, once the observers have caught up."""
+
+
 class Messenger:
     def __init__(
         self,
@@ -49,6 +59,7 @@ class Messenger:
         self._sessions = sessions
         self._checkpoints = checkpoints
         self._notes: dict[str, list[str]] = {}
+        self.advisers: list[Adviser] = []
         self.command = own_command()
 
     def remember(self, session: str, text: str) -> None:
@@ -59,11 +70,20 @@ class Messenger:
     async def after(self, action: Action, wait_s: float | None = None) -> str:
         """Wait a bounded time for the immediate observers, and say what is new. Often nothing."""
         config = self._state.config
-        if config.mode == "observe" or action.session is None:
+        if action.session is None:
             return ""
+        wait_s = 0 if config.mode == "observe" else config.wait_s if wait_s is None else wait_s
+        deadline = time.monotonic() + wait_s
         if action.changed or action.packages or self._recorder.head != action.before:
-            await self._scheduler.wait_immediate(config.wait_s if wait_s is None else wait_s)
+            await self._scheduler.wait_immediate(wait_s)
+        advice = [
+            await adviser.after(action, max(0, deadline - time.monotonic()))
+            for adviser in self.advisers
+        ]
+        if config.mode == "observe":
+            return ""
         notes = [*self._notes.pop(action.session, ()), *self._checkpoints.news(action.session)]
+        notes += filter(None, advice)
         declines = self._declines(action.session)
         notes += [f"Knockon: a slow decline. {signal.text}" for signal in declines]
         if not (self._findings.live or notes):
@@ -96,6 +116,7 @@ class Messenger:
         worked = self._sessions.has_worked(session)
         if worked and config.mode != "observe":
             await self._scheduler.wait(config.stop_wait_s, advice=False)
+        advice = "\n".join(filter(None, [await each.at_stop(session) for each in self.advisers]))
         session = self._state.catalog.session(session.id)
         failing = [
             finding
@@ -109,15 +130,18 @@ class Messenger:
             and not progress.advisory
             and (progress.complete_at or 0) >= session.baseline
         ]
-        problems = failing or (worked and broken)
+        problems = failing or advice or (worked and broken)
         if problems and session.sent_back < MAX_SEND_BACKS and config.mode != "observe":
             attempt = session.sent_back + 1
             self._state.record("session.sent_back", replace(session, sent_back=attempt))
             opening = f"Knockon: not done yet ({attempt} of {MAX_SEND_BACKS})."
-            if not failing:
+            if advice:
+                opening += f"\n{advice}"
+            elif not failing:
                 opening += f" {broken[0].name} worked before and cannot run now. {broken[0].note}"
             closing = "If this is intended, say so in your answer, and the operator can accept it."
-            return self._send(session, failing, opening=opening[:900], closing=closing)
+            opening = opening[:_MAX_NOTES_CHARS]
+            return self._send(session, failing, opening=opening, closing=closing)
         conceded = (*session.conceded, *(finding.id for finding in failing))[-1000:]
         outcome = self._sessions.outcome(session)
         self._state.record("session.stopped", replace(session, outcome=outcome, conceded=conceded))

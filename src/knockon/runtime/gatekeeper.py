@@ -58,6 +58,8 @@ class Gatekeeper:
         self._checkpoints = checkpoints
         self._settings = state.config.checkpoints
         self._command = own_command()
+        self.vetoes: list[Callable[[Session, Call, Prediction], str]] = []
+        """Each may give the agent a reason why a call is not to run now."""
         # One approval must not let two calls through.
         self._deciding = asyncio.Lock()
 
@@ -115,6 +117,9 @@ class Gatekeeper:
         if prediction.decision == "deny" and not observing:
             text = f"Knockon denied this call. {prediction.reason} Do not try it in another way."
             return await self._refuse(session, call, prediction, text)
+        for veto in () if observing else self.vetoes:
+            if text := veto(session, call, prediction):
+                return await self._refuse(session, call, prediction, text)
         question = None if observing else self._question(session, call, prediction)
         if question is None:
             return Admission(

@@ -16,6 +16,7 @@ from knockon.observers.project import Project
 from knockon.observers.protocol import Observer
 from knockon.observers.registry import make_observers
 from knockon.runtime.actions import Actions, is_abandoned
+from knockon.runtime.adaptations import Adaptations
 from knockon.runtime.bus import Bus
 from knockon.runtime.checkpoints import Checkpoints
 from knockon.runtime.feedback import Messenger
@@ -103,6 +104,7 @@ class Runtime:
             state, recorder, self.actions, self.sessions, self.forecaster, self.checkpoints
         )
         self.intake = Intake(state, recorder, self.findings, self.scheduler, attributor)
+        self.adaptations = Adaptations(state, self.undoer, self.findings, self.scheduler)
         self.sessions.end_orphans()
         await self.scheduler.describe()
         self._started = True

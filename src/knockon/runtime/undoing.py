@@ -33,6 +33,8 @@ class Undone:
     changes: tuple[Change, ...] = ()
     kept: tuple[Unprotected, ...] = ()
     action: Action | None = None
+    is_needless: bool = False
+    """The refusal is only that nothing is left to take back."""
 
 
 class Undoer:
@@ -76,7 +78,7 @@ class Undoer:
             kept = (*plan.kept, *(Unprotected(path=path, reason=_HOLDS_MORE) for path in tops))
             if not changes:
                 refusal = f"Nothing of {action} is left to undo."
-                return Undone(target=target, refusal=refusal, kept=kept)
+                return Undone(target=target, refusal=refusal, kept=kept, is_needless=not kept)
             if dry_run:
                 return Undone(target=target, changes=changes, kept=kept)
             changes, done = await self._carry_out(action, changes)

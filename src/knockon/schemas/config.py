@@ -10,6 +10,7 @@ from knockon.schemas.command_settings import (
     IntegrationSettings,
 )
 from knockon.schemas.observer_settings import ObserverSettings, PluginSettings, Table
+from knockon.schemas.plan_settings import AdaptationSettings
 from knockon.schemas.proposals import Decision
 from knockon.schemas.python_settings import PytestSettings, RootSettings
 from knockon.schemas.rule_settings import AuditSettings, ComplianceSettings
@@ -154,3 +155,4 @@ class Config(Table):
     replay: ReplaySettings = ReplaySettings()
     gate: GateSettings = GateSettings()
     checkpoints: CheckpointSettings = CheckpointSettings()
+    adaptation: AdaptationSettings = AdaptationSettings()

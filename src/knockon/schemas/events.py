@@ -8,6 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from pydantic import TypeAdapter
 
+from knockon.schemas.plans import Adaptation, Plan
 from knockon.schemas.records import (
     Action,
     Checkpoint,
@@ -21,7 +22,17 @@ from knockon.schemas.records import (
 )
 
 Record: TypeAlias = (
-    Snapshot | Session | Action | Finding | Standing | Feedback | Signal | Checkpoint | Review
+    Snapshot
+    | Session
+    | Action
+    | Finding
+    | Standing
+    | Feedback
+    | Signal
+    | Checkpoint
+    | Review
+    | Plan
+    | Adaptation
 )
 Fact: TypeAlias = tuple[str, Record]
 """An event's type and record, before the log numbers it."""
@@ -38,6 +49,8 @@ RECORD_TYPES: dict[str, type[Record]] = {
     "signal": Signal,
     "checkpoint": Checkpoint,
     "prediction": Review,
+    "plan": Plan,
+    "adaptation": Adaptation,
 }
 
 

@@ -19,7 +19,7 @@ FindingState: TypeAlias = Literal["open", "fixed", "removed", "silenced", "accep
 Arrival: TypeAlias = Literal["git", "offline"]
 Response: TypeAlias = Literal["undo", "fix", "restore-environment", "investigate", "review"]
 Choice: TypeAlias = Literal["proceed", "modify", "abort"]
-Trigger: TypeAlias = Literal["gate", "risk", "impact"]
+Trigger: TypeAlias = Literal["gate", "risk", "impact", "plan", "loop", "trend"]
 
 
 def number(short_id: str) -> int:
@@ -154,6 +154,12 @@ class Action:
     """The actions that it ran inside, or that last wrote the files that it changed."""
     undoes: str | None = None
     prediction: Prediction | None = None
+    plan: str | None = None
+    step: str | None = None
+    merges: int | None = None
+    """The snapshot, on another track, whose work it brought into the workspace."""
+    tokens: int | None = None
+    """What the host says that the model used since the session's previous call."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from knockon.errors import NotFoundError
 from knockon.schemas.events import Record
+from knockon.schemas.plans import Adaptation, Plan
 from knockon.schemas.records import (
     Action,
     Checkpoint,
@@ -148,6 +149,21 @@ class Catalog:
 
     def live_checkpoints(self) -> list[Checkpoint]:
         return list(self._each(Checkpoint, "checkpoint-live"))
+
+    def plan(self, plan: str) -> Plan:
+        return self._by_id(Plan, "plan", plan, "`knockon plan show` shows the latest")
+
+    def plans(self, *, after: int = 0, newest_first: bool = False) -> Iterator[Plan]:
+        return self._each(Plan, "plan", after=after, reverse=newest_first)
+
+    def last_plan(self) -> Plan | None:
+        """No other can be live."""
+        return self._one(Plan, "plan", self.count("plan"))
+
+    def adaptations(self, owner: str = "", *, after: int = 0) -> Iterator[Adaptation]:
+        """Those of one plan or session, or all of them. Their ids are `d1`, `d2` and so on."""
+        prefix = ("adaptation-of", owner) if owner else ("adaptation",)
+        return self._each(Adaptation, *prefix, after=after)
 
     def reviews(self, *, after: int = 0) -> Iterator[Review]:
         return self._each(Review, "review", after=after)

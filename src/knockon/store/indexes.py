@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from knockon.schemas.events import Event, to_json
+from knockon.schemas.plans import Adaptation, Plan
 from knockon.schemas.records import (
     Action,
     Checkpoint,
@@ -104,6 +105,11 @@ def index(tx: Transaction, event: Event) -> None:
             row("review", number(record.id))
             row("action-review", number(record.action))
             row("review-due", number(record.action), present=False)
+        case Plan():
+            row("plan", number(record.id))
+        case Adaptation():
+            row("adaptation", number(record.id))
+            row("adaptation-of", record.plan or record.session or "", number(record.id))
         case Feedback():
             for finding in record.findings:
                 row("told", number(record.session), number(finding))

@@ -47,6 +47,7 @@ _ASSIGNMENT = re.compile(r"""\s*+(?:export\s++)?(\w++)\s*+=\s*+(?:"([^"]*+)"|'([
 _TEXT_FIELDS = frozenset(
     {"input", "intent", "output", "subject", "message", "detail", "mechanism", "note", "text"}
     | {"tool", "repository", "model", "diff", "accepted", "unprotected", "reason"}
+    | {"goal", "run", "done_when", "hazard", "acceptance", "invariants", "risks"}
 )
 
 
@@ -84,18 +85,13 @@ class Redactor:
             clean = self.text(text)  # It shrank so much that the window's edge would show.
         return clean if len(clean) <= limit else clean[: limit - 1] + "…"
 
-    def document(self, value: Any) -> Any:
+    def document(self, value: Any, is_text: bool = False) -> Any:
         """Redact a record's free text. Paths, hashes and ids have to stay exact."""
         if isinstance(value, dict):
-            return {
-                key: self.text(item)
-                if key in _TEXT_FIELDS and item and isinstance(item, str)
-                else self.document(item)
-                for key, item in value.items()
-            }
+            return {key: self.document(item, key in _TEXT_FIELDS) for key, item in value.items()}
         if isinstance(value, list | tuple):
-            return [self.document(item) for item in value]
-        return value
+            return [self.document(item, is_text) for item in value]
+        return self.text(value) if is_text and value and isinstance(value, str) else value
 
 
 def is_dotenv(path: str) -> bool:

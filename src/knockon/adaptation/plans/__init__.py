@@ -1,0 +1,1 @@
+"""Plans: reading and checking them, and the pure decisions that adapt them."""

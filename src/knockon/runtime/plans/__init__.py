@@ -1,0 +1,1 @@
+"""Carries plans out: runs their commands, follows an agent, and applies adaptations."""

@@ -1,0 +1,260 @@
+"""Plans and adaptations, as events carry them. A new field needs a default."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from knockon.schemas.sightings import Severity
+
+Revision: TypeAlias = Literal["reorder", "insert", "remove"]
+REVISIONS: tuple[Revision, ...] = ("reorder", "insert", "remove")
+Kind: TypeAlias = Literal[
+    "reorder", "insert", "remove", "pause", "rollback", "accelerate", "escalate", "resume", "warn"
+]
+Trigger: TypeAlias = Literal["signal", "trend", "miss", "opportunity", "loop", "limit", "person"]
+StepState: TypeAlias = Literal[
+    "pending", "running", "stumbled", "done", "removed", "failed", "rolled_back", "blocked"
+]
+PlanState: TypeAlias = Literal["running", "paused", "interrupted", "completed", "failed", "stopped"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Budget:
+    minutes: float | None = None
+    actions: int | None = None
+    tokens: int | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Spent:
+    minutes: float = 0
+    actions: int = 0
+    tokens: int | None = None
+    """`None` where no host has reported any."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Contract:
+    """What a person approved. No adaptation changes it."""
+
+    goal: str
+    scope: tuple[str, ...]
+    off_limits: tuple[str, ...] = ()
+    acceptance: tuple[str, ...]
+    invariants: tuple[str, ...] = ()
+    adapt: tuple[Revision, ...] = REVISIONS
+    risks: tuple[str, ...] = ()
+    rollback: Literal["undo", "escalate"] = "undo"
+    budget: Budget = Budget()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Footing:
+    """What the workspace said about a step when the plan was checked."""
+
+    writes: tuple[str, ...] = ()
+    """Files, folders or patterns: those declared, else those that its command plainly changes."""
+    opaque: bool = False
+    """What it writes is not known."""
+    uses: tuple[str, ...] = ()
+    """Files that those import."""
+    reach: int = 0
+    """How many files depend on them."""
+    risk: float = 0
+    """That it will cause a finding."""
+    hazard: str = ""
+    """Why the gate wants a person to approve its command."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Stumble:
+    """Why an attempt at a step does not stand."""
+
+    kind: Literal["command", "done_when", "invariant", "scope", "conflict", "undone", "unsafe"]
+    text: str
+    detail: str = ""
+    """The end of the output."""
+    paths: tuple[str, ...] = ()
+    """Files that the evidence names, or that the attempt's files import."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Step:
+    id: str
+    intent: str
+    touches: tuple[str, ...] = ()
+    creates: tuple[str, ...] = ()
+    symbols: tuple[str, ...] = ()
+    tools: tuple[str, ...] = ()
+    after: tuple[str, ...] = ()
+    run: str = ""
+    done_when: str = ""
+    in_place: bool = False
+    """It runs in the workspace itself, and alone, instead of in a copy."""
+    footing: Footing = Footing()
+
+    origin: Literal["plan", "undo", "fixer", "repair"] = "plan"
+    mends: tuple[str, ...] = ()
+    """The findings that an inserted step is for."""
+    state: StepState = "pending"
+    attempts: int = 0
+    met: bool = False
+    """Its completion check passed before it began."""
+    stumble: Stumble | None = None
+    tried_after: int | None = None
+    """The plan's `progress` when its last failed attempt began."""
+    began_at: int | None = None
+    result: int | None = None
+    """The snapshot, on the step's own track, that its command left."""
+    ended_at: int | None = None
+    checked: bool = False
+    """The observers have had their say since it ended."""
+    actions: tuple[str, ...] = ()
+    """Those that changed the workspace for it and still stand."""
+    changed: tuple[str, ...] = ()
+    duration_s: float = 0
+    note: str = ""
+
+    @property
+    def is_open(self) -> bool:
+        return self.state in ("pending", "running", "stumbled")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Dependency:
+    """Something that execution showed, and that the plan had not declared."""
+
+    source: str
+    """A step's id."""
+    target: str
+    """Another's, or a path after `file:`."""
+    kind: Literal["needs", "touched", "broke", "overlaps"]
+    strength: float
+    """1 where it was observed or proved; less where it was inferred."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Reading:
+    """How near the goal was once some steps had been checked."""
+
+    snapshot: int
+    steps: tuple[str, ...] = ()
+    passing: tuple[bool | None, ...] = ()
+    """For each acceptance command; `None` for one that is too slow to run before the end."""
+    findings: int = 0
+    """Open ones that the plan caused."""
+    side_effects: tuple[str, ...] = ()
+    """The first of the findings that these steps opened."""
+    final: bool = False
+    detail: str = ""
+    """What the first failing command printed, in a final reading."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Fixer:
+    observer: str
+    rule: str | None = None
+    run: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Policy:
+    """The settings that decisions depend on, kept in the log so that it can be replayed."""
+
+    mode: Literal["observe", "advise", "enforce"] = "advise"
+    undo_at: Severity = "high"
+    retries: int = 3
+    revisions: int = 30
+    rollbacks: int = 10
+    parallel: int = 2
+    clean_steps: int = 3
+    trend: int = 3
+    loop_warn: int = 3
+    loop_pause: int = 5
+    poll_s: float = 600
+    fixers: tuple[Fixer, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Plan:
+    id: str
+    version: int = 1
+    """It rises with each revision."""
+    driver: Literal["run", "agent"]
+    source: str
+    """The blob with the contract and steps as they were written, since the log redacts commands."""
+    file: str = ""
+    session: str
+    """That of the steps which Knockon executes."""
+    pid: int | None = None
+    """The client process, whose death interrupts the plan."""
+    contract: Contract
+    steps: tuple[Step, ...]
+    """In the order in which they are taken, which always respects `after`."""
+    policy: Policy = Policy()
+    state: PlanState = "running"
+    until: tuple[str, ...] = ()
+    """While paused: a checkpoint that is to be answered, or else findings that are to close."""
+    allowed: tuple[str, ...] = ()
+    """The subjects of escalations that a person approved."""
+    pace: int = 1
+    """How many steps are checked together. Parallelism rises with it."""
+    clean: int = 0
+    """Steps in a row that were checked without trouble."""
+    progress: int = 0
+    """How often a step or an undo has changed the workspace."""
+    baseline: int
+    first_action: int
+    spent: Spent = Spent()
+    dependencies: tuple[Dependency, ...] = ()
+    readings: tuple[Reading, ...] = ()
+    """The first, and the latest few."""
+    accepted: bool | None = None
+    """Whether acceptance passed at the end, whatever became of the steps."""
+    note: str = ""
+    started: float
+    ended: float | None = None
+
+    @property
+    def is_live(self) -> bool:
+        return self.state in ("running", "paused")
+
+    def step(self, name: str) -> Step:
+        return next(step for step in self.steps if step.id == name)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Adaptation:
+    """A decision, with all that is needed to carry it out."""
+
+    id: str = ""
+    plan: str | None = None
+    session: str | None = None
+    """Set instead of `plan` where the decision is about a session, whatever plan is loaded."""
+    kind: Kind
+    trigger: Trigger
+    subject: str
+    """What it is about, in a form that tells whether the same was decided before."""
+    reason: str
+    evidence: tuple[str, ...] = ()
+    """The ids of findings, signals, actions and checkpoints."""
+    step: str = ""
+    order: tuple[str, ...] = ()
+    inserted: Step | None = None
+    undo: tuple[str, ...] = ()
+    """Actions to take back, newest first."""
+    requeue: bool = False
+    """`step` is to be tried again."""
+    dependencies: tuple[Dependency, ...] = ()
+    until: tuple[str, ...] = ()
+    asks: bool = False
+    """A person has to answer before anything goes on."""
+    gain: str = ""
+    policy: Policy = Policy()
+
+    state: Literal["decided", "applied", "refused", "dropped"] = "decided"
+    """`refused`: the undo could not be made. `dropped`: its reason had gone by then."""
+    version: int = 0
+    """The plan's, once it was applied."""
+    checkpoint: str = ""
+    helped: bool | None = None
+    note: str = ""
