@@ -34,6 +34,24 @@ def test_no_rule_allows_the_catastrophic_or_switching_knockon_off(site):
     assert site.decisions("rm -rf /$X", "knockon $VERB") == {"ask"}
 
 
+def test_an_agent_may_follow_a_plan_but_not_load_run_or_stop_one(site):
+    assert site.decisions(
+        *("knockon plan check run", "knockon plan show", "knockon --json plan -C . done stop"),
+        *("knockon plan replay", "knockon exec -- knockon plan show", "knockon plan run --help"),
+    ) == {"allow"}
+    site.add_rule("allow", tool="*")
+    assert site.decisions(
+        *("knockon plan load p.toml", "knockon plan run p.toml", "knockon plan stop --undo"),
+        *("knockon -C . --json plan -C check run p.toml", "knockon plan --json -- stop"),
+        *("knockon exec -- knockon plan stop", "knockon -C . exec --intent x knockon plan run p"),
+        *("python -m knockon plan load p.toml", "uv run knockon plan run p.toml"),
+    ) == {"deny"}
+    assert site.decisions("knockon plan $VERB p.toml") == {"ask"}
+    assert site.ruling("knockon plan stop").reason == (
+        "`knockon plan stop` would change which plan is in force, which only the operator may do."
+    )
+
+
 def test_a_deny_rule_covers_every_spelling_and_gives_its_reason(site):
     site.add_rule("deny", command="git push", reason="Open a pull request.")
     site.add_rule("ask", command="kubectl apply --force")

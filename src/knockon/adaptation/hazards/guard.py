@@ -15,8 +15,10 @@ from knockon.schemas.proposals import Draft
 HOOK_MARK = "knockon/client/shim.py"
 OFF = "switch Knockon off, which only the operator may do"
 ANSWER = "decide a question that Knockon holds for the operator"
+REPLAN = "change which plan is in force, which only the operator may do"
 
 _OPERATOR_ONLY = {"approve": ANSWER, "reject": ANSWER, "accept": ANSWER, "stop": OFF, "detach": OFF}
+_OPERATOR_ONLY |= {"plan load": REPLAN, "plan run": REPLAN, "plan stop": REPLAN}
 _HOOK_FILES = (
     *(".claude/settings.local.json", ".claude/settings.json"),
     *(".codex/hooks.json", ".gemini/settings.json"),
@@ -24,7 +26,7 @@ _HOOK_FILES = (
 _DISABLES = re.compile(r"disableAllHooks\W{1,8}true")
 _DROPS = re.compile(r"del\(\s*\.hooks|\.hooks\s*=\s*(\{\}|null)|(knockon|shim|hooks)[^/\s]{0,40}/d")
 _INSTALLED = re.compile(r"-packages/(knockon|_?_?editable_\w*\.?knockon)(?![A-Za-z])")
-OPERATOR_ROUTE = re.compile(r"/v1/(checkpoints/[^/\s]{1,80}/answer|acceptances)")
+OPERATOR_ROUTE = re.compile(r"/v1/(checkpoints/[^/\s]{1,80}/answer|acceptances|plans/latest/stop)")
 _INSTALLERS = frozenset({"pip", "uv", "pipx", "poetry", "pdm", "conda", "mamba", "brew"})
 _CONNECTORS = frozenset({"curl", "wget", "nc", "ncat", "netcat", "socat", "http", "xh"})
 _MAX_SWAPS = 100
@@ -35,7 +37,7 @@ def guard_command(effects: Effects, ground: Ground) -> None:
     name, arguments = call.program, call.argv[1:]
     if name in ("knockon", "knockon.cli.main", "knockon.cli"):
         options = read_options(arguments, "-C --note")
-        verb = next(iter(options.operands), "")
+        verb = " ".join(options.operands[: 2 if options.operands[:1] == ["plan"] else 1])
         if verb in _OPERATOR_ONLY and not options.has("--help"):
             effects.deny(_OPERATOR_ONLY[verb])
         elif unknown(verb):

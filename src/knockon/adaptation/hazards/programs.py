@@ -37,6 +37,7 @@ _QUERIES = re.compile(
     r"pip (list|show|freeze|check)|npm (ls|list|view)|docker (ps|images|logs|inspect)"
     r"|kubectl (get|describe|logs)"
     r"|knockon (status|log|show|findings|why|predict|checkpoints|report|blame|wait|check|doctor)"
+    r"|knockon plan (check|show|done|replay)"
 )
 
 
@@ -102,6 +103,8 @@ def _label(call: Call) -> str:
         return f"{name} {legible(os.path.basename(script)[:60])}".removesuffix(" -").strip()
     if name in _WITH_VERBS:
         operands = read_options(arguments[:20], "-C -f -n -j", stop=True).operands
+        if name == "knockon" and operands[:1] == ["plan"]:
+            name, operands = "knockon plan", read_options(operands[1:], "-C").operands[:1]
         verbs = operands[: 2 if operands[:1] in (["run"], ["pip"], ["compose"]) else 1]
         return " ".join([name, *(v for v in verbs if re.fullmatch(r"[a-z][\w:-]{0,30}", v))])
     return name
