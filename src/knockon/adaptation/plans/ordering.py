@@ -1,0 +1,226 @@
+"""Which steps may change places, and whether another order would be better."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from itertools import accumulate, pairwise
+from posixpath import dirname
+from typing import NamedTuple
+from unicodedata import normalize
+
+from knockon.adaptation.plans.scope import covers, is_pattern, overlap
+from knockon.schemas.plans import Dependency, Step
+
+SUSPECT_RISK = 0.9
+RISK_BANDS = 5
+"""Risks are estimates, so those in one band count as equal."""
+MIN_STEPS_SAVED = 0.5
+MIN_SWITCHES_SAVED = 2
+MIN_FILES_SPARED = 5
+
+_WORD = re.compile(r"[\w./*?@+~-]+")
+_NOT_READ = re.compile(r"\bmkdir\b[^;&|\n]*|\b[A-Z]*PATH=\S*|\b(?:from|import) [\w.]+")
+_EVERYTHING = re.compile(r"\s(?:\./?|\*)(?![^\s;&|)])")
+_PROGRAM = re.compile(r"\s*(?:\w+=\S*\s+)*(\S*)")
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    steps: tuple[str, ...]
+    """Every step's id, pending or not."""
+    reason: str
+    gain: str
+
+
+def independent(a: Step, b: Step) -> bool:
+    """Whether, for all that is known, they may run together or in either order."""
+    if a.footing.opaque or b.footing.opaque or a.in_place or b.in_place:
+        return False
+    return not (overlap(a.footing.writes, b.footing.writes) or _needs(a, b) or _needs(b, a))
+
+
+def better_order(
+    steps: Sequence[Step], dependencies: Sequence[Dependency] = (), suspects: Collection[str] = ()
+) -> Order | None:
+    """Another order for the pending steps, if it gains enough to be worth a revision.
+
+    Steps that are not independent, or that a dependency joins, keep their relative order.
+    Asking again about the result gives `None`.
+    """
+    pending = [step for step in steps if step.state == "pending"]
+    risks = {
+        step.id: min(1, max(step.footing.risk, SUSPECT_RISK * (step.id in suspects)))
+        for step in pending
+    }
+    bonds = _Bonds(dependencies)
+    arranged: list[Step] = []
+    for stretch in _stretches(steps, pending, bonds):
+        arranged += _arrange(stretch, bonds, risks, arranged[-1] if arranged else None)
+    reasons, gains = _gains(_cost(pending, risks), _cost(arranged, risks))
+    if not gains:
+        return None
+    filling = iter(arranged)
+    moved = next(new for old, new in zip(pending, arranged, strict=True) if old is not new)
+    return Order(
+        tuple((next(filling) if step.state == "pending" else step).id for step in steps),
+        f'Step "{moved.id}" moves up, so that {" and ".join(reasons)}.',
+        f"{'. '.join(gains)}.",
+    )
+
+
+def _needs(step: Step, other: Step) -> bool:
+    if other.id in step.after:
+        return True
+    if other.creates and any(covers(other.creates, path) for path in step.footing.uses):
+        return True
+    writes = other.footing.writes
+    return _names(step.run, writes) or _names(step.done_when, writes)
+
+
+def _names(command: str, writes: tuple[str, ...]) -> bool:
+    """Whether it spells out one of the files, a folder above one, or a glob that takes one in."""
+    if not (command and writes):
+        return False
+    text, words, globs = _words(command)
+    paths, patterns = _paths(writes)
+    return (
+        "." in words
+        or any(path in text if _odd(path) else path in words for path in paths)
+        or any(fnmatchcase(path, glob) for glob in globs for path in paths)
+        or any(f"{path}/" in text for path in writes)
+        or (bool(patterns) and any(covers(patterns, word) for word in words))
+    )
+
+
+@lru_cache(maxsize=1024)
+def _words(command: str) -> tuple[str, frozenset[str], tuple[str, ...]]:
+    text = _NOT_READ.sub(" ", normalize("NFC", command)).replace("\\ ", " ")
+    words = {word.removeprefix("./").rstrip("/") for word in _WORD.findall(text)} - {"", ".", "*"}
+    globs = tuple(word for word in words if is_pattern(word) and word.strip("*?/."))
+    return text, frozenset(words | ({"."} if _EVERYTHING.search(text) else set())), globs
+
+
+@lru_cache(maxsize=1024)
+def _paths(writes: tuple[str, ...]) -> tuple[frozenset[str], tuple[str, ...]]:
+    """The paths with every folder above them, and the patterns."""
+    parts = (normalize("NFC", path).split("/") for path in writes)
+    paths = frozenset(path for each in parts for path in accumulate(each, "{}/{}".format))
+    return paths, tuple(filter(is_pattern, writes))
+
+
+@lru_cache(maxsize=4096)
+def _odd(path: str) -> bool:
+    return not _WORD.fullmatch(path)
+
+
+class _Bonds:
+    def __init__(self, dependencies: Sequence[Dependency]) -> None:
+        self._joined = {(each.source, each.target) for each in dependencies}
+        self._files: dict[str, list[str]] = {}
+        for each in dependencies:
+            if each.target.startswith("file:"):
+                self._files.setdefault(each.source, []).append(each.target.removeprefix("file:"))
+
+    def hold(self, a: Step, b: Step) -> bool:
+        return self._joins(a, b) or self._joins(b, a) or not independent(a, b)
+
+    def _joins(self, a: Step, b: Step) -> bool:
+        files = self._files.get(a.id, ())
+        return (a.id, b.id) in self._joined or any(covers(b.footing.writes, f) for f in files)
+
+
+def _stretches(steps: Sequence[Step], pending: list[Step], bonds: _Bonds) -> Iterator[list[Step]]:
+    """The pending steps, cut wherever one of them is bound to a step that keeps its place."""
+    stretch: list[Step] = []
+    for step in steps:
+        if step.state == "pending":
+            stretch.append(step)
+        elif stretch and any(bonds.hold(step, other) for other in pending):
+            yield stretch
+            stretch = []
+    yield stretch
+
+
+def _arrange(
+    steps: list[Step], bonds: _Bonds, risks: Mapping[str, float], last: Step | None
+) -> Iterator[Step]:
+    # Position only breaks ties, which is why arranging the result again changes nothing.
+    waits = {
+        at: {earlier for earlier in range(at) if bonds.hold(steps[earlier], step)}
+        for at, step in enumerate(steps)
+    }
+    bands = [int(risks[step.id] * RISK_BANDS) for step in steps]
+    for at in reversed(waits):
+        for earlier in waits[at]:
+            bands[earlier] = max(bands[earlier], bands[at])
+    while waits:
+        *_, chosen = min(
+            (-bands[at], _distance(last, steps[at]), steps[at].footing.reach, at)
+            for at, earlier in waits.items()
+            if not earlier
+        )
+        del waits[chosen]
+        for each in waits.values():
+            each.discard(chosen)
+        last = steps[chosen]
+        yield last
+
+
+def _distance(a: Step | None, b: Step) -> tuple[bool, bool]:
+    """Whether the folder differs, and whether the program does."""
+    return (False, False) if a is None else (_folder(a) != _folder(b), _program(a) != _program(b))
+
+
+def _folder(step: Step) -> str:
+    return dirname(next(iter(step.footing.writes), ""))
+
+
+def _program(step: Step) -> str:
+    found = _PROGRAM.match(step.run[:200])
+    return (found and found[1]) or next(iter(step.tools), "")
+
+
+class _Cost(NamedTuple):
+    wait: float
+    """Steps run until the first failure shows, expected, given that one does."""
+    switches: int
+    exposed: float
+    """Dependents of what has been changed so far, on average over the steps."""
+
+
+def _cost(steps: Sequence[Step], risks: Mapping[str, float]) -> _Cost:
+    wait, clean = 0.0, 1.0
+    for number, step in enumerate(steps, start=1):
+        wait += number * clean * risks[step.id]
+        clean *= 1 - risks[step.id]
+    return _Cost(
+        wait / (1 - clean) if clean < 1 else 0,
+        sum(sum(_distance(a, b)) for a, b in pairwise(steps)),
+        sum(accumulate(step.footing.reach for step in steps)) / max(1, len(steps)),
+    )
+
+
+def _gains(before: _Cost, after: _Cost) -> tuple[list[str], list[str]]:
+    reasons: list[str] = []
+    gains: list[str] = []
+    if after.wait - before.wait >= MIN_STEPS_SAVED:
+        return reasons, gains
+    if before.wait - after.wait >= MIN_STEPS_SAVED:
+        reasons.append("risky steps come early")
+        gains.append(
+            f"A first failure is expected after {after.wait:.1f} steps instead of {before.wait:.1f}"
+        )
+    if before.switches - after.switches >= MIN_SWITCHES_SAVED:
+        reasons.append("similar steps run together")
+        gains.append(
+            f"Switches of folder or program fall from {before.switches} to {after.switches}"
+        )
+    if before.exposed - after.exposed >= max(MIN_FILES_SPARED, before.exposed / 4):
+        reasons.append("steps with few dependents come first")
+        gains.append(
+            f"On average {after.exposed:.0f} dependent files are exposed at a time instead of "
+            f"{before.exposed:.0f}"
+        )
+    return reasons, gains
