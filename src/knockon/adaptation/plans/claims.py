@@ -76,19 +76,24 @@ class Claims:
             if not self._is_settled(symbol.partition("::")[0]):
                 self._symbol(step, Spot(step.id, "symbols", symbol))
 
-    def check_writes(self, step: Step, paths: Sequence[str]) -> None:
-        """For what its command plainly changes. A folder need only be in scope in part."""
+    def check_writes(self, step: Step, paths: Sequence[str], removed: Collection[str]) -> None:
+        """For what its command plainly changes, and those of them that it deletes or moves."""
         contract, inventory = self._contract, self._inventory
-        for path in paths:
-            why = breach(contract, path) if contract.scope and path not in step.touches else ""
-            if why and not covers(contract.off_limits, path):
-                is_file = inventory.matching(path) == [path]
-                partly = not is_file and self._partly_in_scope(path)
-                why = "" if partly or inventory.unprotected(path) else why
-            if why:
+        for path in paths if contract.scope else ():
+            files = inventory.matching(path)
+            if path in step.touches:
+                continue
+            if files and (path in removed or files == [path]):
+                wrong = breaches(contract, files)[:1]
+            elif inventory.unprotected(path) or self._partly_in_scope(path):
+                wrong = [each for each in (path, f"{path}/*") if covers(contract.off_limits, each)]
+            else:
+                wrong = breaches(contract, [path])
+            if wrong:
                 self._remarks.fault(
                     Spot(step.id, "run"),
-                    f"It changes {quoted(path)}, which {why}. Change the command or the contract.",
+                    f"It changes {quoted(wrong[0])}, which {breach(contract, wrong[0])}. "
+                    "Change the command or the contract.",
                 )
 
     def _partly_in_scope(self, folder: str) -> bool:
@@ -172,4 +177,6 @@ def _creates(step: Step, entry: str) -> bool:
     if name:
         return any(entry.startswith(f"{new}.") for new in step.creates if "::" in new)
     files = (new.partition("::")[0] for new in step.creates)
-    return any(covers((path,), new) for new in files)
+    if is_pattern(path):
+        return any(covers((path,), new) for new in files)
+    return any(f"{new}/".startswith(f"{path}/") for new in files)

@@ -26,8 +26,9 @@ _NEVER_FAILS = re.compile(r"(\|\||;)\s*(true|:|exit 0)\s*;?\s*\Z")
 _TAKE_WORDS = frozenset({"grep", "egrep", "fgrep", "rg", "echo", "printf", "git", "[", "for", "!"})
 _ENGLISH = re.compile(
     r"sure|that|the|should|must|is|are|still|passes|pass|works|succeeds|looks|exits|returns|"
-    r"reports|shows|has|have|without|nothing|no"
+    r"reports|shows|has|have|without"
 )
+_VALUED = re.compile(r"-(?![qvx]+$)")
 _GIT_READS = re.compile(
     r"(status|diff|log|show|blame|grep|ls-files|ls-tree|ls-remote|rev-parse|rev-list|describe"
     r"|shortlog|cat-file|merge-base|name-rev|show-ref|for-each-ref|check-ignore|diff-tree"
@@ -94,7 +95,7 @@ def is_prose(text: str) -> bool:
     if words[0] == "test" and any(word.startswith("-") for word in words):
         return False
     pairs = pairwise(words)
-    return any(_ENGLISH.fullmatch(word) and not before.startswith("-") for before, word in pairs)
+    return any(_ENGLISH.fullmatch(word) and not _VALUED.match(before) for before, word in pairs)
 
 
 def outlives_copy(text: str, ground: Ground) -> bool:

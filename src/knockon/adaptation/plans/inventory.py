@@ -67,7 +67,8 @@ class Inventory:
         """What a misspelt path may have been meant for."""
         name, folder = basename(path), dirname(path)
         yield from islice((p for p in self.tree if p.endswith(name)), MAX_NEIGHBOURS)
-        beside = self._below(f"{folder}/") if folder in self.tree else self.tree
+        above = folder if folder in self.tree else ""
+        beside = (p for p in self.tree if p.startswith(above))
         yield from islice(beside, MAX_NEIGHBOURS)
 
     def outline(self, path: str) -> Outline:

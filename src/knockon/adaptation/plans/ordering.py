@@ -19,6 +19,7 @@ RISK_BANDS = 5
 MIN_STEPS_SAVED = 0.5
 MIN_SWITCHES_SAVED = 2
 MIN_FILES_SPARED = 5
+MAX_FOLDERS = 40
 
 _WORD = re.compile(r"[\w./*?@+~-]+")
 _NOT_READ = re.compile(r"\bmkdir\b[^;&|\n]*|\b[A-Z]*PATH=\S*|\b(?:from|import) [\w.]+")
@@ -38,7 +39,7 @@ def independent(a: Step, b: Step) -> bool:
     """Whether, for all that is known, they may run together or in either order."""
     if a.footing.opaque or b.footing.opaque or a.in_place or b.in_place:
         return False
-    return not (overlap(a.footing.writes, b.footing.writes) or _needs(a, b) or _needs(b, a))
+    return not (_collide(a.footing.writes, b.footing.writes) or _needs(a, b) or _needs(b, a))
 
 
 def better_order(
@@ -70,6 +71,13 @@ def better_order(
     )
 
 
+def _collide(ours: tuple[str, ...], theirs: tuple[str, ...]) -> bool:
+    one, other = _written(ours), _written(theirs)
+    if one.patterns or other.patterns or "." in one.named or "." in other.named:
+        return overlap(ours, theirs)
+    return not (one.named.isdisjoint(other.paths) and other.named.isdisjoint(one.paths))
+
+
 def _needs(step: Step, other: Step) -> bool:
     if other.id in step.after:
         return True
@@ -84,13 +92,14 @@ def _names(command: str, writes: tuple[str, ...]) -> bool:
     if not (command and writes):
         return False
     text, words, globs = _words(command)
-    paths, patterns = _paths(writes)
+    written = _written(writes)
     return (
         "." in words
-        or any(path in text if _odd(path) else path in words for path in paths)
-        or any(fnmatchcase(path, glob) for glob in globs for path in paths)
-        or any(f"{path}/" in text for path in writes)
-        or (bool(patterns) and any(covers(patterns, word) for word in words))
+        or not words.isdisjoint(written.paths)
+        or not _above(words).isdisjoint(written.named)
+        or any(path in text for path in written.spaced)
+        or any(fnmatchcase(path, glob) for glob in globs for path in written.paths)
+        or (bool(written.patterns) and any(covers(written.patterns, word) for word in words))
     )
 
 
@@ -102,17 +111,27 @@ def _words(command: str) -> tuple[str, frozenset[str], tuple[str, ...]]:
     return text, frozenset(words | ({"."} if _EVERYTHING.search(text) else set())), globs
 
 
+class _Written(NamedTuple):
+    named: frozenset[str]
+    paths: frozenset[str]
+    """Those, and every folder above them."""
+    spaced: tuple[str, ...]
+    """Those of `paths` that are more than one word in a command."""
+    patterns: tuple[str, ...]
+
+
 @lru_cache(maxsize=1024)
-def _paths(writes: tuple[str, ...]) -> tuple[frozenset[str], tuple[str, ...]]:
-    """The paths with every folder above them, and the patterns."""
-    parts = (normalize("NFC", path).split("/") for path in writes)
-    paths = frozenset(path for each in parts for path in accumulate(each, "{}/{}".format))
-    return paths, tuple(filter(is_pattern, writes))
+def _written(writes: tuple[str, ...]) -> _Written:
+    named = frozenset(normalize("NFC", path) for path in writes)
+    paths = _above(named)
+    spaced = tuple(path for path in paths if not _WORD.fullmatch(path))
+    return _Written(named, paths, spaced, tuple(filter(is_pattern, writes)))
 
 
-@lru_cache(maxsize=4096)
-def _odd(path: str) -> bool:
-    return not _WORD.fullmatch(path)
+@lru_cache(maxsize=1024)
+def _above(paths: frozenset[str]) -> frozenset[str]:
+    parts = (path.split("/", MAX_FOLDERS) for path in paths)
+    return frozenset(above for each in parts for above in accumulate(each, "{}/{}".format))
 
 
 class _Bonds:

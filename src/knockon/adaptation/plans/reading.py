@@ -18,6 +18,7 @@ from knockon.adaptation.plans.fields import (
     kind_of,
 )
 from knockon.adaptation.plans.layout import Layout, lay_out
+from knockon.adaptation.plans.scope import is_pattern
 from knockon.errors import KnockonError
 from knockon.schemas.plans import REVISIONS, Budget, Contract, Step
 
@@ -26,6 +27,8 @@ __all__ = ["MAX_BYTES", "Fault", "Written", "decode_plan", "read_into", "read_pl
 MAX_BYTES = 1_000_000
 MAX_STEPS = 200
 MAX_CHECKS = 50
+MAX_PATHS = 5_000
+MAX_PATTERNS = 200
 MAX_ID_CHARS = 80
 
 _CONTRACT_KEYS = tuple(field.name for field in fields(Contract))
@@ -101,6 +104,17 @@ def read_into(text: str, remarks: Remarks) -> Written | None:
             continue
         name = _id(Fields(row, route, layout, remarks, name), steps.__contains__) or name
         steps[name] = _step(name, Fields(row, route, layout, remarks, name))
+    paths = [path for step in steps.values() for path in (*step.touches, *step.symbols)]
+    patterns = set(filter(is_pattern, (*paths, *contract.scope, *contract.off_limits)))
+    for count, limit, what in (
+        (len(paths), MAX_PATHS, "paths and symbols"),
+        (len(patterns), MAX_PATTERNS, "different patterns"),
+    ):
+        if count > limit:
+            top.refuse(
+                "steps", f"The plan has {count:,} {what}; the limit is {limit:,}. Name folders."
+            )
+            steps.clear()
     return Written(contract, tuple(steps.values()))
 
 

@@ -99,7 +99,10 @@ class Runnable:
         return path in inventory.tree or on_disk or covers(self._made, path)
 
     def _operands(self, spot: Spot, argv: Argv, shape: Shape) -> None:
-        name = plain_name(argv)[0]
+        name, path = plain_name(argv)[0], posixpath.normpath(argv[0])
+        entry = self._inventory.tree.get(path) if "/" in argv[0] and not shape.moves else None
+        if entry and entry.kind == "file" and not (entry.mode & 0o111 or covers(self._made, path)):
+            self._remarks.warn(spot, f"It may not run: {quoted(argv[0])} is not executable.")
         if name not in _INTERPRETERS or shape.moves:
             return
         options = read_options(argv[1:], "-c -e -m -W -X -o -r", stop=True)

@@ -42,13 +42,22 @@ def overlap(ours: Sequence[str], theirs: Sequence[str]) -> bool:
         return True
     return any(
         _stem(one).startswith(_stem(other)) or _stem(other).startswith(_stem(one))
-        for one in filter(is_pattern, ours)
-        for other in filter(is_pattern, theirs)
+        for one in filter(_is_wide, ours)
+        for other in filter(_is_wide, theirs)
     )
 
 
-def _stem(pattern: str) -> str:
-    return pattern[: min(pattern.index(char) for char in _WILD if char in pattern)]
+def _is_wide(entry: str) -> bool:
+    """A pattern, or what may be a folder."""
+    return is_pattern(entry) or "." not in entry.rpartition("/")[2][1:]
+
+
+def _stem(entry: str) -> str:
+    entry = normalize("NFC", entry)
+    if not is_pattern(entry):
+        return f"{entry}/"
+    first = min(entry.index(char) for char in _WILD if char in entry)
+    return entry[:first] if "/" in entry else ""
 
 
 @lru_cache(maxsize=1024)

@@ -95,7 +95,8 @@ def vet(
         claims.check(step)
         spot = Spot(step.id, "run")
         if step.run and runnable.run(spot, step.run, finished=step.id in finished):
-            claims.check_writes(step, changes[step.id])
+            removed = {d.path for d in rulings[step.id].drafts if d.delete or d.moved_to}
+            claims.check_writes(step, changes[step.id], removed)
             _note_ruling(spot, rulings[step.id], remarks, finished=step.id in finished)
         elif not step.run and driver == "run" and spot not in remarks.unread:
             remarks.fault(
