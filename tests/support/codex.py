@@ -102,10 +102,12 @@ def reply(request, step):
         item["content"] = [{"type": "output_text", "text": step}]
     else:
         item = {"type": "custom_tool_call", "call_id": name, "name": step[0], "input": step[1]}
+    usage = {"input_tokens": 110, "input_tokens_details": {"cached_tokens": 100}}
+    ended = {"id": name, "usage": usage | {"output_tokens": 5, "total_tokens": 115}}
     events = [
         {"type": "response.created", "response": {"id": name}},
         {"type": "response.output_item.done", "item": item},
-        {"type": "response.completed", "response": {"id": name}},
+        {"type": "response.completed", "response": ended},
     ]
     stream = "".join(f"event: {each['type']}\ndata: {json.dumps(each)}\n\n" for each in events)
     return "text/event-stream", stream.encode()

@@ -71,4 +71,6 @@ def reply(request, step):
     is_text = isinstance(step, str)
     part = {"text": step} if is_text else {"functionCall": {"name": step[0], "args": step[1]}}
     candidate = {"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}
-    return "text/event-stream", f"data: {json.dumps({'candidates': [candidate]})}\n\n".encode()
+    usage = {"promptTokenCount": 110, "cachedContentTokenCount": 100, "candidatesTokenCount": 5}
+    answer = {"candidates": [candidate], "usageMetadata": usage}
+    return "text/event-stream", f"data: {json.dumps(answer)}\n\n".encode()

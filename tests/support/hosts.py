@@ -56,7 +56,7 @@ def meaning(host, payload, reply):
     shapes = {"warning": {"systemMessage": text}}
     if event in _EVENTS["stop"]:
         shapes["block"] = {"decision": "block", "reason": text}
-    if event in (*_EVENTS["after"], "PostToolUseFailure", "PreToolUse"):
+    if event in (*_EVENTS["after"], "PostToolUseFailure", "PostToolBatch", "PreToolUse"):
         shapes["context"] = specific(additionalContext=text)
     if event == "PreToolUse":
         for decision in ("deny", "ask") if host == "claude" else ("deny",):

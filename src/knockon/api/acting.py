@@ -57,6 +57,7 @@ class EndBody(Body):
     duration_s: Seconds | None = None
     cpu_s: Seconds | None = None
     max_rss_mb: float | None = None
+    tokens: Annotated[int, Field(ge=0, le=10**12)] | None = None
     wait_s: Seconds | None = None
 
 
@@ -135,6 +136,12 @@ def add_acting_routes(app: FastAPI, runtime: Runtime) -> None:
     @app.post("/v1/sessions/{session}/end", **needs("agent"))
     async def end_session(session: str) -> Response:
         return reply(views.session_view(await runtime.sessions.end(state.catalog.session(session))))
+
+    @app.post("/v1/sessions/{session}/finish", **needs("agent"))
+    async def finish_session(session: str) -> Response:
+        """Its agent has done its work. In enforce mode, regressions are undone as at a stop."""
+        await runtime.refresh(full=True)
+        return reply({"feedback": await runtime.steward.finish(state.catalog.session(session))})
 
     @app.post("/v1/actions/{action}/undo", **needs("agent"))
     async def undo(action: str, body: UndoBody) -> Response:

@@ -13,6 +13,7 @@ from knockon.hosts import claude, codex, gemini
 from knockon.hosts.heard import note_heard
 from knockon.hosts.lifecycle import Begun, Hook
 from knockon.hosts.payloads import decode
+from knockon.hosts.tokens import Meter
 from knockon.runtime.liveness import is_alive
 from knockon.runtime.runtime import Runtime
 from knockon.schemas.sightings import fingerprint
@@ -29,7 +30,7 @@ def add_hook_routes(app: FastAPI, runtime: Runtime) -> None:
 def _add_route(
     app: FastAPI, runtime: Runtime, dialect: type[Hook], begun: dict[str, Begun]
 ) -> None:
-    host = dialect.host
+    host, meter = dialect.host, Meter()
     # A run in an attached project has every event twice, and only the run's own hooks count.
     hooked_by: dict[str, str] = {}
 
@@ -70,7 +71,9 @@ def _add_route(
         if from_run and session.parent:
             hooked_by[conversation] = session.parent
         asks = asks and host != codex.HOST
-        turn = dialect(runtime, payload, session, gave_up, asks=asks, hold_s=hold_s, begun=begun)
+        turn = dialect(
+            runtime, payload, session, gave_up, asks=asks, hold_s=hold_s, begun=begun, meter=meter
+        )
         answer = await turn.answer()
         status = 202 if turn.held and hold_s is not None else 200
         return reply(answer, status) if answer else Response()

@@ -15,6 +15,7 @@ from knockon.schemas.sightings import fingerprint
 Json = dict[str, Any]
 
 _PRIVATE = ("call", "key", "pid", "paths", "input_blob", "output_blob", "changed_count")
+_BOOKKEEPING = ("identity", "answer", "polls")
 
 
 def timestamp(seconds: float | None) -> str | None:
@@ -29,6 +30,7 @@ def _public(record: object) -> Json:
 
 def action_view(runtime: Runtime, action: Action) -> Json:
     view = _public(action) | {"started": timestamp(action.started)}
+    view = {name: value for name, value in view.items() if name not in _BOOKKEEPING}
     view["prediction"] = action.prediction and prediction_view(action.prediction)
     if action.result == "running" or action.changed_count > len(action.changed):
         snapshots = runtime.state.catalog.snapshots_of(action.id)

@@ -57,6 +57,7 @@ ModeOption = Annotated[
     Mode | None,
     typer.Option(
         help="observe: only record. advise (the default): tell the agent. "
-        "enforce: also deny writes while Knockon is unreachable."
+        "enforce: also undo confirmed regressions when the agent stops, and deny writes while "
+        "Knockon is unreachable."
     ),
 ]

@@ -19,7 +19,7 @@ from knockon.cli.daemons import borrowed, catch_up, ensure
 from knockon.cli.options import AsJson, Folder, ModeOption, Severity, shared
 from knockon.cli.terminal import note, say_json
 from knockon.client.calls import Calls
-from knockon.client.connection import UnreachableError
+from knockon.client.connection import Connection, UnreachableError
 from knockon.client.sidecar import rss_mb
 from knockon.errors import KnockonError
 from knockon.hosts.one_run import hooked
@@ -97,6 +97,8 @@ def supervise(
         if any(action["changed"] or action["packages"] for action in actions):
             with contextlib.suppress(KeyboardInterrupt):
                 catch_up(connection, advice=False)
+                if not ended.code:  # An agent that failed or was interrupted is half way.
+                    _enforce(connection, session)
                 catch_up(connection, timeout_s=_ADVICE_WAIT_S)
         connection.post(f"/v1/sessions/{session}/end")
         result = connection.get("/v1/report", session=session) | {"agent_exit_code": ended.code}
@@ -113,6 +115,23 @@ def supervise(
         )
         report_file.write_text(text, encoding="utf-8")
     return ended.code or int(result["outcome"] != "verified")
+
+
+def _enforce(connection: Connection, session: str) -> None:
+    """Calls through `exec`, the library or the proxy have had no stop at which to be undone."""
+    if connection.get("/v1/status")["mode"] != "enforce":
+        return
+    if feedback := connection.post(f"/v1/sessions/{session}/finish")["feedback"]:
+        note((feedback, "yellow"))
+    result = connection.get("/v1/report", session=session)
+    outside = {action["id"] for action in result["actions"] if action["tool"] == "external"}
+    proved = (f for f in result["findings"] if f["state"] == "open" and f["verdict"] == "confirmed")
+    causes = (cause["action"] for f in proved if not f["advice"] for cause in f["causes"])
+    if left := [name for name in dict.fromkeys(causes) if name in outside]:
+        note(
+            f"Knockon did not undo {', '.join(left[:10])}: a change outside any tool call may be "
+            f"yours. To take one back, run `knockon undo {left[0]}`."
+        )
 
 
 def execute(

@@ -16,6 +16,7 @@ from knockon.schemas.sightings import fingerprint
 HOST = "claude"
 _EDIT_TOOLS = ("Edit", "MultiEdit", "Write", "NotebookEdit")
 _SHELL_TOOLS = ("Bash", "Monitor")
+_MAX_BATCH = 100
 
 
 class Hook(lifecycle.Hook):
@@ -31,6 +32,7 @@ class Hook(lifecycle.Hook):
             case "PostToolBatch":
                 calls = {fingerprint(call.tool_use_id) for call in payload.tool_calls}
                 await self._abandon(lambda action: action.call in calls and not action.background)
+                return await self._record_failed_edits()
             case "UserPromptSubmit" if payload.prompt.startswith("<task-notification>"):
                 calls = set(map(fingerprint, re.findall(r"<tool-use-id>([^<]+)<", payload.prompt)))
                 await self._abandon(lambda action: action.call in calls)
@@ -47,6 +49,23 @@ class Hook(lifecycle.Hook):
                 if not any(task.type == "subagent" for task in busy):
                     return await self._stop()
         return None
+
+    async def _record_failed_edits(self) -> Reply | None:
+        """An edit that does not match its file has no other event than the batch's."""
+        batch, feedback = self._payload, []
+        for each in batch.tool_calls[:_MAX_BATCH]:
+            error = each.tool_response
+            has_failed = isinstance(error, str) and error.startswith("<tool_use_error>")
+            is_edit = each.tool_name in _EDIT_TOOLS and isinstance(each.tool_input, dict)
+            is_new = each.tool_use_id and not self._actions.find(self._session, each.tool_use_id)
+            if has_failed and is_edit and is_new:
+                self._payload = batch.model_copy(update=dict(each))
+                # It wrote nothing, so it must lay claim to nothing.
+                action = await self._actions.begin(self._session, replace(self._call(), paths=()))
+                outcome = Outcome(result="failed", output=error, tokens=await self._tokens(action))
+                action = await self._actions.end(action.id, outcome)
+                feedback.append(await self._runtime.messenger.after(action))
+        return self._context("\n".join(dict.fromkeys(filter(None, feedback))))
 
     def _describe(self, call: Call) -> Call:
         payload = self._payload

@@ -6,17 +6,21 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import ClassVar
 
 from knockon.client.dialects import Reply, denial, only_reads
 from knockon.hosts.payloads import Payload
+from knockon.hosts.tokens import Meter, transcript_of
 from knockon.runtime.actions import Call, Outcome
 from knockon.runtime.runtime import Runtime
 from knockon.schemas.records import Action, Session
 from knockon.schemas.sightings import fingerprint
+from knockon.threads import in_thread
 
 PARALLEL_LAUNCH_S = 2
 _TIME_TO_EDIT_S = 10
+_LOOK_BACK_CALLS = 1000
 _TELLING_INPUTS = ("command", "file_path", "notebook_path", "pattern", "url", "query", "prompt")
 _LATE = "Knockon answered too late, so the call may have begun before its files were saved."
 _UNANNOUNCED = "Knockon did not hear of the call before it ran, so it may have changed more."
@@ -36,7 +40,7 @@ class Begun:
 class Hook(ABC):
     """Answers one payload. `gave_up` says whether the shim has stopped waiting for it.
 
-    `asks` and `hold_s` are the gatekeeper's. `begun` is shared by all the hooks of one daemon.
+    `asks` and `hold_s` are the gatekeeper's. Hooks share `begun` and `meter`.
     """
 
     host: ClassVar[str]
@@ -51,6 +55,7 @@ class Hook(ABC):
         asks: bool = False,
         hold_s: float | None = None,
         begun: dict[str, Begun] | None = None,
+        meter: Meter | None = None,
     ) -> None:
         self._runtime = runtime
         self._actions = runtime.actions
@@ -60,6 +65,7 @@ class Hook(ABC):
         self._asks = asks
         self._hold_s = hold_s
         self._begun = {} if begun is None else begun
+        self._meter = meter or Meter()
         self._cwd = os.path.join(runtime.state.workspace, payload.cwd)
         self.held = False
         """Whether the reply denies a call only because its checkpoint has no answer yet."""
@@ -118,7 +124,9 @@ class Hook(ABC):
                 self._actions.mark_unprotected(action.id, _LATE)
         if admission.verdict == "prompt":
             return action, self._question(admission.text)
-        return action, self._note(admission.text)
+        # Of a call whose end went unreported, there was no chance to speak before.
+        notes = (admission.text, self._runtime.steward.news(self._session.id))
+        return action, self._note("\n".join(filter(None, notes)))
 
     async def _after(self) -> tuple[Action, Reply | None]:
         action = self._find()
@@ -127,8 +135,20 @@ class Hook(ABC):
             if action.paths != ():
                 self._actions.mark_unprotected(action.id, _UNANNOUNCED)
         outcome, detached = self._outcome()
+        outcome = replace(outcome, tokens=await self._tokens(action))
         action = await self._actions.end(action.id, outcome, background=detached)
         return action, self._context(await self._runtime.messenger.after(action))
+
+    async def _tokens(self, action: Action) -> int | None:
+        path = transcript_of(self.host, self._payload.transcript_path, self._payload.agent_id)
+        if not path or action.result in ("ok", "failed"):
+            return None
+        since = self._session.started
+        if not self._meter.knows(path):  # A resumed conversation, or a restart, has a past.
+            past = self._runtime.state.catalog.actions(session=self._session.id, newest_first=True)
+            counted = (a for a in islice(past, _LOOK_BACK_CALLS) if a.tokens is not None)
+            since = next((a.started for a in counted if a.agent == action.agent), since)
+        return await in_thread(lambda: self._meter.read(path, since))
 
     async def _prompt(self) -> None:
         # A call that a person broke off reports no end, and they may have been editing since.

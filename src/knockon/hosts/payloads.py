@@ -15,6 +15,9 @@ class _Task(BaseModel):
 
 class _BatchCall(BaseModel):
     tool_use_id: str = ""
+    tool_name: Any = None
+    tool_input: Any = None
+    tool_response: Any = None
 
 
 class Payload(BaseModel):
@@ -23,6 +26,7 @@ class Payload(BaseModel):
     cwd: str = ""
     agent_id: str = ""
     model: Any = None
+    transcript_path: Any = None
     prompt: str = ""
     tool_name: str = ""
     tool_use_id: str = ""

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from knockon.adaptation.conduct.calls import COMMENTARY, answer_in, identify, is_polling
 from knockon.runtime.liveness import is_alive
 from knockon.runtime.recorder import Recorder
 from knockon.runtime.state import State
@@ -47,6 +48,14 @@ class Call:
     drafts: tuple[Draft, ...] = ()
     arguments: Mapping[str, Any] = field(default_factory=dict)
 
+    def identity(self) -> str:
+        ignored = COMMENTARY if self.drafts or self.paths else ()
+        given = (
+            {} if self.command else {k: v for k, v in self.arguments.items() if k not in ignored}
+        )
+        text = self.command or self.input
+        return identify(self.tool, given, text, self.cwd, self.paths, self.agent)
+
     def proposal(self) -> Proposal:
         return Proposal(
             tool=self.tool,
@@ -66,6 +75,7 @@ class Outcome:
     duration_s: float | None = None
     cpu_s: float | None = None
     max_rss_mb: float | None = None
+    tokens: int | None = None
 
 
 class Actions:
@@ -128,7 +138,8 @@ class Actions:
             await self._recorder.capture()
             if background and action in self._recorder.running:
                 running = self._summarised(self._recorder.running[action])
-                return self._store("action.detached", replace(running, background=True))
+                detached = replace(running, background=True, tokens=outcome.tokens)
+                return self._store("action.detached", detached)
             current = self._recorder.running.get(action) or self._state.catalog.action(action)
             if current.result in ("ok", "failed"):
                 return current
@@ -203,12 +214,24 @@ class Actions:
             pid=call.pid if is_alive(call.pid) else None,
             within=self.enclosing(call),
             prediction=prediction,
+            identity=call.identity(),
+            polls=self._polls(session, call),
         )
+
+    def _polls(self, session: Session, call: Call) -> bool:
+        outer = self.enclosing(call)
+        has_job = any(
+            a.session == session.id and (a.background or (a.pid and a.paths is None))
+            for a in self._recorder.running.values()
+            if a.id != outer
+        )
+        return has_job or is_polling(call.tool, "" if call.paths else call.command or call.input)
 
     def _close(self, action: Action, outcome: Outcome) -> Action:
         """A late outcome fills in an action that was given up on, and leaves its changes be."""
         first = action.result == "running"
         elapsed_s = time.time() - action.started
+        counts = [count for count in (action.tokens, outcome.tokens) if count is not None]
         closed = replace(
             self._summarised(action) if first else action,
             result=outcome.result,
@@ -218,6 +241,8 @@ class Actions:
             duration_s=round(elapsed_s if outcome.duration_s is None else outcome.duration_s, 4),
             cpu_s=outcome.cpu_s,
             max_rss_mb=outcome.max_rss_mb,
+            tokens=sum(counts) if counts else None,
+            answer=answer_in(outcome.output),
         )
         return self._store("action.ended" if first else "action.amended", closed)
 

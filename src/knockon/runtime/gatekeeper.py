@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from knockon.adaptation.conduct.calls import COMMENTARY
 from knockon.runtime.actions import Actions, Call
 from knockon.runtime.checkpoints import Checkpoints, relay
 from knockon.runtime.feedback import own_command
@@ -20,8 +21,6 @@ from knockon.schemas.sightings import fingerprint
 
 _LOOK_UP_S = 1
 _COMMAND_END = re.compile(r"""['"]?[ \t]*(?:\Z|[\n;&|)<>]|(?<= )\d>)""")
-# A model words these anew each time that it repeats an edit. To another tool they may be the point.
-_COMMENTARY = frozenset({"description", "instruction", "justification", "timeout"})
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -60,6 +59,7 @@ class Gatekeeper:
         self._command = own_command()
         self.vetoes: list[Callable[[Session, Call, Prediction], str]] = []
         """Each may give the agent a reason why a call is not to run now."""
+        self.before_vetoes: list[Callable[[Session], Awaitable[None]]] = []
         # One approval must not let two calls through.
         self._deciding = asyncio.Lock()
 
@@ -117,6 +117,8 @@ class Gatekeeper:
         if prediction.decision == "deny" and not observing:
             text = f"Knockon denied this call. {prediction.reason} Do not try it in another way."
             return await self._refuse(session, call, prediction, text)
+        for prepare in self.before_vetoes:
+            await prepare(session)
         for veto in () if observing else self.vetoes:
             if text := veto(session, call, prediction):
                 return await self._refuse(session, call, prediction, text)
@@ -229,7 +231,7 @@ def _vouches_for(outer: Action, call: Call, prediction: Prediction) -> bool:
 
 
 def _identity(call: Call) -> str:
-    ignored = _COMMENTARY if call.drafts else ()
+    ignored = COMMENTARY if call.drafts else ()
     arguments = {key: value for key, value in call.arguments.items() if key not in ignored}
     what = [call.command] if call.command else [call.tool, arguments, call.input, call.paths]
     return json.dumps([call.cwd, what], sort_keys=True)

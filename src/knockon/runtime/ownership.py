@@ -9,7 +9,7 @@ from knockon.schemas.tree import Change
 
 def owners(path: str, running: Sequence[Action]) -> tuple[str, ...]:
     """Who could have changed `path`: nobody (external), one action, or several (ambiguous)."""
-    declared = [action for action in running if action.paths and _covers(action.paths, path)]
+    declared = [action for action in running if action.paths and covers(action.paths, path)]
     able = declared or [action for action in running if action.paths is None]
     enclosing = {action.within for action in able}
     able = [action for action in able if action.id not in enclosing]
@@ -43,11 +43,11 @@ def _may_write(action: Action, path: str) -> bool:
     """False for a command such as `grep`, or a `sed -i` on other files."""
     expected = action.prediction
     return (
-        not (expected and expected.exact) or _covers(expected.files, path) or "." in expected.files
+        not (expected and expected.exact) or covers(expected.files, path) or "." in expected.files
     )
 
 
-def _covers(declared: Sequence[str], path: str) -> bool:
+def covers(declared: Sequence[str], path: str) -> bool:
     return any(
         path == each or path.startswith(f"{each}/") or each.startswith(f"{path}/")
         for each in declared

@@ -30,6 +30,7 @@ from knockon.runtime.reviewer import Reviewer
 from knockon.runtime.scheduler import Scheduler
 from knockon.runtime.sessions import Sessions
 from knockon.runtime.state import State
+from knockon.runtime.steward import Steward
 from knockon.runtime.undoing import Undoer
 from knockon.schemas.config import Config
 from knockon.threads import in_thread
@@ -105,6 +106,7 @@ class Runtime:
         )
         self.intake = Intake(state, recorder, self.findings, self.scheduler, attributor)
         self.adaptations = Adaptations(state, self.undoer, self.findings, self.scheduler)
+        self._appoint_steward()
         self.sessions.end_orphans()
         await self.scheduler.describe()
         self._started = True
@@ -146,6 +148,22 @@ class Runtime:
             self.recorder.tracker.close()
             self.state.close()
             await in_thread(lambda: remove_tree(self.state.folder / "mirrors"))
+
+    def _appoint_steward(self) -> None:
+        self.steward = steward = Steward(
+            self.state,
+            self.recorder,
+            self.findings,
+            self.scheduler,
+            self.sessions,
+            self.checkpoints,
+            self.adaptations,
+        )
+        self.actions.on_end.append(steward.note)
+        self.sessions.on_end.append(steward.part)
+        self.gatekeeper.before_vetoes.append(steward.before)
+        self.gatekeeper.vetoes.append(steward.veto)
+        self.messenger.advisers.append(steward)
 
     def _observers(self) -> list[Observer]:
         settings = self.state.config.observers

@@ -1,7 +1,7 @@
 """Sessions, and what each of them answers for."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from heapq import merge
 from typing import Any, Literal
@@ -37,6 +37,7 @@ class Sessions:
         self._findings = findings
         self._scheduler = scheduler
         self._files: dict[str, set[str]] = {}
+        self.on_end: list[Callable[[Session], None]] = []
         actions.on_end.append(self._note_files)
 
     async def join(self, host: str, key: str, *, run: str = "", **fields: Any) -> Session:
@@ -86,6 +87,8 @@ class Sessions:
             if member.ended is None:
                 ended = replace(member, ended=time.time(), outcome=self.outcome(member))
                 self._state.record("session.ended", ended)
+                for listener in self.on_end:
+                    listener(ended)
         return self._catalog.session(session.id)
 
     def end_orphans(self) -> None:

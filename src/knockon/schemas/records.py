@@ -71,6 +71,8 @@ class Session:
     """Findings that it was already sent back for in vain."""
     tolerated: float = 0
     """The impact that it had when a person last told it to proceed."""
+    stopping: bool = False
+    """Its agent has stopped, and enforce mode is looking at what to undo."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -160,6 +162,12 @@ class Action:
     """The snapshot, on another track, whose work it brought into the workspace."""
     tokens: int | None = None
     """What the host says that the model used since the session's previous call."""
+    identity: str = ""
+    """Fingerprint of the tool and its whole input. Empty if there was no input."""
+    answer: str = ""
+    """Fingerprint of its output, times and addresses aside."""
+    polls: bool = False
+    """It waits for something, or began while a job of its session was running."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -160,10 +160,12 @@ class Catalog:
         """No other can be live."""
         return self._one(Plan, "plan", self.count("plan"))
 
-    def adaptations(self, owner: str = "", *, after: int = 0) -> Iterator[Adaptation]:
+    def adaptations(
+        self, owner: str = "", *, after: int = 0, newest_first: bool = False
+    ) -> Iterator[Adaptation]:
         """Those of one plan or session, or all of them. Their ids are `d1`, `d2` and so on."""
         prefix = ("adaptation-of", owner) if owner else ("adaptation",)
-        return self._each(Adaptation, *prefix, after=after)
+        return self._each(Adaptation, *prefix, after=after, reverse=newest_first)
 
     def reviews(self, *, after: int = 0) -> Iterator[Review]:
         return self._each(Review, "review", after=after)
