@@ -9,6 +9,7 @@ from knockon.errors import NotFoundError
 from knockon.runtime.ownership import shown_paths
 from knockon.runtime.runtime import Runtime
 from knockon.schemas.events import plain
+from knockon.schemas.plans import Adaptation
 from knockon.schemas.records import Action, Checkpoint, Finding, Prediction, Session
 from knockon.schemas.sightings import fingerprint
 
@@ -48,6 +49,12 @@ def prediction_view(prediction: Prediction) -> Json:
 def checkpoint_view(checkpoint: Checkpoint) -> Json:
     times = {"opened": timestamp(checkpoint.opened), "answered": timestamp(checkpoint.answered)}
     return _public(checkpoint) | times
+
+
+def adaptation_view(adaptation: Adaptation) -> Json:
+    view: Json = plain(adaptation) | {"inserted": adaptation.inserted and adaptation.inserted.id}
+    del view["policy"]
+    return view
 
 
 def session_view(session: Session) -> Json:

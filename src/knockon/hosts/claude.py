@@ -37,7 +37,7 @@ class Hook(lifecycle.Hook):
                 calls = set(map(fingerprint, re.findall(r"<tool-use-id>([^<]+)<", payload.prompt)))
                 await self._abandon(lambda action: action.call in calls)
             case "UserPromptSubmit":
-                await self._prompt()
+                return await self._prompt()
             case "SubagentStop":
                 await self._abandon(self._is_own_foreground)
             case "Stop":

@@ -31,7 +31,7 @@ class Hook(lifecycle.Hook):
                 await self._end_wrapper(self._outcome()[0])
                 return reply
             case "UserPromptSubmit":
-                await self._prompt()
+                return await self._prompt()
             case "SubagentStop":
                 await self._abandon(self._is_own)
             case "Stop":

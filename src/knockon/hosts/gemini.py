@@ -13,6 +13,7 @@ from knockon.schemas.records import Action
 
 HOST = "gemini"
 _SHELL = "run_shell_command"
+_MAX_ERROR_CHARS = 5000
 _WRAPPING = re.compile(r"\A<untrusted_context>\n|\n</untrusted_context>\Z")
 _EXIT_CODE = re.compile(
     r"\nExit Code: (\d{1,3})(?:\n(?:Signal|Background PIDs|Process Group PGID): .*)*\Z"
@@ -38,7 +39,7 @@ class Hook(lifecycle.Hook):
                 # It comes before every request to the model, so the last reply's calls are over.
                 await self._abandon(self._is_own_foreground)
             case "BeforeAgent" if not self._is_own_words():
-                await self._prompt()
+                return await self._prompt()
             case "AfterAgent":
                 await self._abandon(self._is_own_foreground)
                 return await self._stop()
@@ -79,6 +80,14 @@ class Hook(lifecycle.Hook):
         # Gemini CLI drops context that is given before a call.
         self._runtime.messenger.remember(self._session.id, text)
         return None
+
+    def _context(self, text: str) -> Reply | None:
+        # The model gets only the error of a call that failed. A denial takes that error's place.
+        response = self._payload.tool_response
+        if text and isinstance(response, dict) and response.get("error"):
+            error = self._output()[:_MAX_ERROR_CHARS]
+            return {"decision": "deny", "reason": f"{text}\nThe call's own error: {error}"}
+        return super()._context(text)
 
     def _output(self) -> str:
         response = self._payload.tool_response

@@ -150,7 +150,7 @@ class Hook(ABC):
             since = next((a.started for a in counted if a.agent == action.agent), since)
         return await in_thread(lambda: self._meter.read(path, since))
 
-    async def _prompt(self) -> None:
+    async def _prompt(self) -> Reply | None:
         # A call that a person broke off reports no end, and they may have been editing since.
         async with self._runtime.recorder.lock:
             self._actions.end_where(
@@ -163,6 +163,9 @@ class Hook(ABC):
         await self._abandon(self._is_own_foreground)
         intent = self._runtime.state.redactor.summary(self._payload.prompt, 500)
         self._runtime.sessions.amend(self._session, intent=intent, sent_back=0)
+        if self._runtime.state.config.mode == "observe":
+            return None
+        return self._context(self._runtime.plans.governor.news(self._session.id))
 
     async def _stop(self) -> Reply | None:
         reason = await self._runtime.messenger.at_stop(self._session)

@@ -6,7 +6,7 @@ import json
 import os
 import shutil
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -144,10 +144,14 @@ class Project:
         return (*dict.fromkeys([*found, *plain]), "")
 
     def environ(
-        self, interpreter: Interpreter, mirror: Mirror, settings: ObserverSettings
+        self,
+        interpreter: Interpreter,
+        mirror: Mirror,
+        settings: ObserverSettings,
+        base: Mapping[str, str] = os.environ,
     ) -> dict[str, str]:
         """The environment for a check: it finds the project's tools, and writes nothing there."""
-        env = self._quiet_environ()
+        env = self._quiet_environ(base)
         tools = os.path.dirname(interpreter.executable)
         others = [
             self._mirrored(entry, mirror) if os.path.isabs(entry) else entry
@@ -168,9 +172,9 @@ class Project:
             place = mirror.root / place.relative_to(self.workspace)
         return str(place)
 
-    def _quiet_environ(self) -> dict[str, str]:
+    def _quiet_environ(self, base: Mapping[str, str] = os.environ) -> dict[str, str]:
         dropped = ("KNOCKON_", "GIT_", "PYTEST_CURRENT", "PYTEST_XDIST", "PYTHONDONTWRITEBYTECODE")
-        env = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
+        env = {name: value for name, value in base.items() if not name.startswith(dropped)}
         # Bytecode for the project's packages would otherwise land in its own `.venv`.
         env["PYTHONPYCACHEPREFIX"] = str(self.scratch / "bytecode")
         env["GIT_OPTIONAL_LOCKS"] = "0"

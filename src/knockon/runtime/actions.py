@@ -84,6 +84,8 @@ class Actions:
         self._recorder = recorder
         self._on_change = on_change
         self.on_end: list[Callable[[Action], None]] = []
+        self.tie: Callable[[Action], Action] = lambda action: action
+        """Says which plan and step an action belongs to, as it begins and again as it ends."""
         self._unstored: dict[str, Outcome] = {}
         """Ends that were reported and are not in the log yet."""
 
@@ -196,7 +198,7 @@ class Actions:
 
     def tests_running(self) -> bool:
         return any(
-            action.paths is None and not action.background and _RUNS_TESTS.search(action.input)
+            action.paths is None and not action.background and runs_tests(action.input)
             for action in self._recorder.running.values()
         )
 
@@ -251,7 +253,7 @@ class Actions:
         return self._recorder.summarised(action, snapshots, after=self._recorder.head)
 
     def _store(self, kind: str, action: Action) -> Action:
-        action = self._state.record(kind, action)
+        action = self._state.record(kind, self.tie(action))
         if action.result == "running":
             self._recorder.running[action.id] = action
         else:
@@ -285,6 +287,10 @@ class Actions:
             return None
         inside = (place for place in places if place.is_relative_to(workspace))
         return tuple(dict.fromkeys(place.relative_to(workspace).as_posix() for place in inside))
+
+
+def runs_tests(command: str) -> bool:
+    return bool(_RUNS_TESTS.search(command))
 
 
 def is_abandoned(action: Action) -> bool:

@@ -5,6 +5,7 @@ import contextlib
 import os
 import re
 import tempfile
+from collections.abc import Callable
 from dataclasses import replace
 
 import structlog
@@ -54,6 +55,8 @@ class Forecaster:
             environ=os.environ.copy(),
             rules=(*state.config.gate.rules, *_protecting(state.config.observers)),
         )
+        self.confine: Callable[[Ruling], Ruling] = lambda ruling: ruling
+        """Applies the scope of a plan."""
         self._dependents: Dependents | None = None
         self._installed: Installed | None = None
         self._position = 0
@@ -90,10 +93,15 @@ class Forecaster:
         async with self._recorder.lock:
             if tracker.noticed():
                 await self._recorder.capture()
-            ground = replace(self._ground, tree=tracker.tree, unprotected=tracker.unprotected())
+            ground = self.ground()
             if _is_short([proposal.command, *proposal.arguments.values()]):
-                return rule_on(proposal, ground)
-            return await in_thread(lambda: rule_on(proposal, ground))
+                return self.confine(rule_on(proposal, ground))
+            return self.confine(await in_thread(lambda: rule_on(proposal, ground)))
+
+    def ground(self) -> Ground:
+        """Its tree is the tracker's own, so hold the recorder's lock while using it."""
+        tracker = self._recorder.tracker
+        return replace(self._ground, tree=tracker.tree, unprotected=tracker.unprotected())
 
     def _redacted(self, reason: str, proposal: Proposal) -> str:
         """A quote that is cut short may end in half a secret, which only the whole gives away."""

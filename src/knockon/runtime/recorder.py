@@ -129,6 +129,13 @@ class Recorder:
         self.on_snapshot(snapshot)
         return snapshot
 
+    def fork(self, track: str, parent: int, changes: Sequence[Change]) -> int:
+        """Store a snapshot on another track. The workspace's own stays where it is."""
+        draft = Snapshot(id=self._snapshot_count + 1, track=track, parent=parent)
+        self._state.record("snapshot.taken", self._state.history.filled(draft, changes))
+        self._snapshot_count = draft.id
+        return draft.id
+
     def new_action(self, *, tool: str, session: str | None, **fields: Any) -> Action:
         return Action(
             id=self.next_action_id(),

@@ -25,6 +25,7 @@ from knockon.runtime.forecaster import Forecaster
 from knockon.runtime.gatekeeper import Gatekeeper
 from knockon.runtime.intake import Intake
 from knockon.runtime.past import Archive, ObserversPast
+from knockon.runtime.plans.plans import Plans
 from knockon.runtime.recorder import Recorder
 from knockon.runtime.reviewer import Reviewer
 from knockon.runtime.scheduler import Scheduler
@@ -32,6 +33,7 @@ from knockon.runtime.sessions import Sessions
 from knockon.runtime.state import State
 from knockon.runtime.steward import Steward
 from knockon.runtime.undoing import Undoer
+from knockon.runtime.writing import Writer
 from knockon.schemas.config import Config
 from knockon.threads import in_thread
 from knockon.workspace import git
@@ -62,7 +64,8 @@ class Runtime:
         self._loop = asyncio.get_running_loop()
         self.recorder = Recorder(state, self.project, self._on_change)
         self.actions = Actions(state, self.recorder, self._on_action)
-        self.undoer = Undoer(state, self.recorder, self.actions)
+        self.writer = Writer(state, self.recorder)
+        self.undoer = Undoer(state, self.recorder, self.actions, self.writer)
         self.checkpoints = Checkpoints(state, self.project.processes)
         self.actions.on_end.append(self.checkpoints.settle)
         self._started = False
@@ -77,7 +80,7 @@ class Runtime:
         state, recorder = self.state, self.recorder
         # What changed while nobody watched is not pinned on a call that may have ended long ago.
         self.actions.end_where(lambda action: action.pid is None or is_abandoned(action))
-        self.undoer.recover()
+        self.writer.recover()
         await recorder.capture(full=True, offline=new_baseline)
         await recorder.save(force=True)
         attributor = Attributor(
@@ -107,6 +110,7 @@ class Runtime:
         self.intake = Intake(state, recorder, self.findings, self.scheduler, attributor)
         self.adaptations = Adaptations(state, self.undoer, self.findings, self.scheduler)
         self._appoint_steward()
+        self.plans = Plans(self)
         self.sessions.end_orphans()
         await self.scheduler.describe()
         self._started = True
@@ -117,6 +121,7 @@ class Runtime:
             tasks.create_task(self._watch(), name="watcher")
             tasks.create_task(self.reviewer.run(), name="reviewer")
             tasks.create_task(self.checkpoints.run(), name="notifier")
+            tasks.create_task(self.plans.conductor.run(), name="plans")
 
     async def refresh(self, *, full: bool = False) -> None:
         """Record whatever has changed, so that an answer is about the tree as it is."""

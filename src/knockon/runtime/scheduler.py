@@ -174,6 +174,15 @@ class Scheduler:
                 for lane in self.lanes:
                     lane.interrupt()
 
+    @contextlib.asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        """A time in which no observer runs the project's tests. Mere advice makes way for it."""
+        for lane in self.lanes:
+            if lane.advisory:
+                lane.interrupt()
+        async with self._slot:
+            yield
+
     async def wait_for_reports(self, timeout_s: float | None) -> bool:
         """Whether every reported failure had its verdict in time."""
         self.activate()

@@ -36,6 +36,8 @@ class Sessions:
         self._actions = actions
         self._findings = findings
         self._scheduler = scheduler
+        self.has_work_left: Callable[[Session], bool] = lambda session: False
+        """Whether a plan that governs it is unfinished."""
         self._files: dict[str, set[str]] = {}
         self.on_end: list[Callable[[Session], None]] = []
         actions.on_end.append(self._note_files)
@@ -176,6 +178,7 @@ class Sessions:
 
     def outcome(self, session: Session) -> Literal["verified", "unverified"]:
         checked = all(each.checked or each.advisory for each in self._scheduler.progress())
-        if self.failing(session) or (not checked and self.has_worked(session)):
+        is_open = not checked or self.has_work_left(session)
+        if self.failing(session) or (is_open and self.has_worked(session)):
             return "unverified"
         return "verified"

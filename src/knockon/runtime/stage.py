@@ -51,25 +51,14 @@ class Stage:
         self._project = project
         self.settings = state.config.observers.settings(observer.name)
         self.traits = traits_of(observer)
-        self.mirror.snapshot = recorder.head
-        self._overlay: Sequence[Change] = ()
         self._sound: frozenset[Sighting] = frozenset()
         """A plugin's last sightings, which need no second vetting."""
-        self.mirror.apply(
-            Change(path=path, before=None, after=entry)
-            for path, entry in recorder.tracker.tree.items()
-        )
+        self.mirror.begin_at(recorder.head, recorder.tracker.tree)
 
     async def show(self, snapshot: int, overlay: Sequence[Change] = ()) -> None:
         """Set the mirror's tree, but not yet its folder."""
-
-        def move() -> None:
-            delta = self._state.history.delta(self.mirror.snapshot, snapshot)
-            self.mirror.apply([*(c.inverted() for c in self._overlay), *delta, *overlay])
-            self.mirror.snapshot, self._overlay = snapshot, overlay
-
-        if (snapshot, overlay) != (self.mirror.snapshot, self._overlay):
-            await in_thread(move)
+        if (snapshot, overlay) != (self.mirror.snapshot, self.mirror.overlay):
+            await in_thread(lambda: self.mirror.move(self._state.history, snapshot, overlay))
 
     async def look(self, snapshot: int, call: Callable[[], Awaitable[Observation]]) -> Observation:
         try:

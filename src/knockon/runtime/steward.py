@@ -216,7 +216,8 @@ class Steward:
         """Whether it is a plain write that cannot be meant to mend anything."""
         if not (prediction.exact and prediction.files) or "." in prediction.files:
             return False
-        first, files = number(pause.evidence[0]), set()
+        first = number(pause.evidence[0])
+        files: set[str] = set()
         for name, findings in guilt(self._findings.live.values()).items():
             if number(name) >= first:
                 files.update(self._catalog.action(name).changed, *map(involved, findings))

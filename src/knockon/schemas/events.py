@@ -89,6 +89,10 @@ def decode_all(shape: type[T], content: bytes) -> T:
     return revive(shape, json.loads(content))
 
 
+def plain_event(event: Event) -> dict[str, Any]:
+    return {"seq": event.seq, "time": event.time, "type": event.type, "data": plain(event.data)}
+
+
 def event_from(document: dict[str, Any]) -> Event:
     shape = RECORD_TYPES[document["type"].partition(".")[0]]
     data = revive(shape, document["data"])

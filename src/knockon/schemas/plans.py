@@ -5,10 +5,13 @@ from typing import Literal, TypeAlias
 
 from knockon.schemas.sightings import Severity
 
+PLAN = "plan"
+"""The host and the tool of the steps that Knockon executes, and the observer of a contract."""
+
 Revision: TypeAlias = Literal["reorder", "insert", "remove"]
 REVISIONS: tuple[Revision, ...] = ("reorder", "insert", "remove")
 Kind: TypeAlias = Literal[
-    "reorder", "insert", "remove", "pause", "rollback", "accelerate", "escalate", "resume", "warn"
+    Revision, "pause", "rollback", "accelerate", "escalate", "resume", "warn", "stop"
 ]
 Trigger: TypeAlias = Literal["signal", "trend", "miss", "opportunity", "loop", "limit", "person"]
 StepState: TypeAlias = Literal[
@@ -73,6 +76,8 @@ class Stumble:
     text: str
     detail: str = ""
     """The end of the output."""
+    action: str = ""
+    """The record of the attempt."""
     paths: tuple[str, ...] = ()
     """Files that the evidence names, or that the attempt's files import."""
 
@@ -100,8 +105,10 @@ class Step:
     met: bool = False
     """Its completion check passed before it began."""
     stumble: Stumble | None = None
+    progress: int = 0
+    """The plan's, when its latest attempt began."""
     tried_after: int | None = None
-    """The plan's `progress` when its last failed attempt began."""
+    """The same for its last failed attempt. It waits for the plan's to rise, and runs alone."""
     began_at: int | None = None
     result: int | None = None
     """The snapshot, on the step's own track, that its command left."""
@@ -111,6 +118,8 @@ class Step:
     actions: tuple[str, ...] = ()
     """Those that changed the workspace for it and still stand."""
     changed: tuple[str, ...] = ()
+    misses: tuple[str, ...] = ()
+    """Where it went very differently from what was declared or predicted."""
     duration_s: float = 0
     note: str = ""
 
@@ -137,6 +146,8 @@ class Reading:
     """How near the goal was once some steps had been checked."""
 
     snapshot: int
+    progress: int
+    """The plan's, when the reading began."""
     steps: tuple[str, ...] = ()
     passing: tuple[bool | None, ...] = ()
     """For each acceptance command; `None` for one that is too slow to run before the end."""
@@ -185,8 +196,6 @@ class Plan:
     file: str = ""
     session: str
     """That of the steps which Knockon executes."""
-    pid: int | None = None
-    """The client process, whose death interrupts the plan."""
     contract: Contract
     steps: tuple[Step, ...]
     """In the order in which they are taken, which always respects `after`."""
@@ -201,7 +210,7 @@ class Plan:
     clean: int = 0
     """Steps in a row that were checked without trouble."""
     progress: int = 0
-    """How often a step or an undo has changed the workspace."""
+    """How often a step has ended or been undone."""
     baseline: int
     first_action: int
     spent: Spent = Spent()
@@ -236,7 +245,7 @@ class Adaptation:
     """What it is about, in a form that tells whether the same was decided before."""
     reason: str
     evidence: tuple[str, ...] = ()
-    """The ids of findings, signals, actions and checkpoints."""
+    """The ids of findings, signals, actions and checkpoints, or `snapshot:` and a number."""
     step: str = ""
     order: tuple[str, ...] = ()
     inserted: Step | None = None

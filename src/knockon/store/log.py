@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Callable, Sequence
 
 from knockon.errors import KnockonError
-from knockon.schemas.events import Event, Fact, event_from, plain, to_json
+from knockon.schemas.events import Event, Fact, event_from, plain, plain_event, to_json
 from knockon.store.indexes import index
 from knockon.store.kv import MAX_VALUE_BYTES, Driver, Transaction, pack, span
 from knockon.store.redact import Redactor
@@ -31,8 +31,13 @@ class EventLog:
             {"seq": seq, "time": now, "type": kind, "data": self.redactor.document(plain(record))}
             for seq, (kind, record) in enumerate(facts, start=self.last_seq + 1)
         ]
-        events = [event_from(document) for document in documents]
+        return self._write([event_from(document) for document in documents], documents)
 
+    def copy(self, events: Sequence[Event]) -> None:
+        """Commit another log's next events as they are."""
+        self._write(list(events), [plain_event(event) for event in events])
+
+    def _write(self, events: list[Event], documents: Sequence[object]) -> list[Event]:
         def write(tx: Transaction) -> None:
             for event, document in zip(events, documents, strict=True):
                 content = to_json(document)

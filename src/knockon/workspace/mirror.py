@@ -3,11 +3,12 @@
 import os
 import shutil
 import stat
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from knockon.schemas.tree import Change, Entry, apply_changes
+from knockon.schemas.tree import Change, Entry, Tree, apply_changes
 from knockon.workspace.blobs import Blobs
+from knockon.workspace.history import History
 from knockon.workspace.node_modules import NAME as NODE_MODULES
 from knockon.workspace.node_modules import NodeModules
 
@@ -47,13 +48,24 @@ class Mirror:
         self.tree: dict[str, Entry] = {}
         self.snapshot = 0
         """The snapshot that `tree` is, or that an experiment started from."""
+        self.overlay: Sequence[Change] = ()
         self._blobs = blobs
         self._withheld = withheld
         self._written: dict[str, _Stamp] = {}
         self._offered: tuple[str, ...] = ()
-        self._shared: set[str] = set()
+        self.shared: set[str] = set()
         self._node_modules: dict[str, NodeModules] = {}
         self._due: set[str] = set()
+
+    def begin_at(self, snapshot: int, tree: Tree) -> None:
+        self.snapshot = snapshot
+        self.apply(Change(path=path, before=None, after=entry) for path, entry in tree.items())
+
+    def move(self, history: History, snapshot: int, overlay: Sequence[Change] = ()) -> None:
+        """Set `tree` to another snapshot, with `overlay` on top in place of the last one."""
+        delta = history.delta(self.snapshot, snapshot)
+        self.apply([*(change.inverted() for change in self.overlay), *delta, *overlay])
+        self.snapshot, self.overlay = snapshot, overlay
 
     def apply(self, changes: Iterable[Change]) -> None:
         visible = [self._without_secret(change) for change in changes]
@@ -96,7 +108,7 @@ class Mirror:
             self._sweep(self.root, "")
         self._offered = tuple(shared)
         wanted = {path for path in self._offered if self._may_share(path)}
-        for path in self._shared - wanted:
+        for path in self.shared - wanted:
             remove_tree(self.root / path)
             self._node_modules.pop(path, None)
         self._remove_outdated()
@@ -104,13 +116,22 @@ class Mirror:
             if (entry := self.tree.get(path)) and self._has_parent(path):
                 self._write(path, entry)
         self._due.clear()
-        self._shared = {path for path in wanted if self._has_parent(path)}
-        for path in self._shared:
+        self.shared = {path for path in wanted if self._has_parent(path)}
+        for path in self.shared:
             self._share(path, verify=verify)
 
     def refresh(self, *, verify: bool = False) -> None:
         """`materialise`, with the same shared folders as last time."""
         self.materialise(self._offered, verify=verify)
+
+    def is_intact(self, path: str, status: os.stat_result) -> bool:
+        """Whether what is in the folder at `path` is still what `materialise` put there."""
+        return self._written.get(path) == _stamp(status)
+
+    def is_shared(self, path: str) -> bool:
+        """Whether `path` still leads to the workspace's own."""
+        place = self.root / path
+        return place.is_dir() if path in self._node_modules else place.is_symlink()
 
     def _share(self, path: str, *, verify: bool) -> None:
         if path.rpartition("/")[2] == NODE_MODULES:
@@ -204,10 +225,10 @@ class Mirror:
                 children = list(listing)
             for child in children:
                 path = above + child.name
-                is_shared = path in self._shared and child.is_symlink()
+                is_shared = path in self.shared and child.is_symlink()
                 if path == ".git" or is_shared or path in self._node_modules:
                     continue
-                if self._written.get(path) != _stamp(child.stat(follow_symlinks=False)):
+                if not self.is_intact(path, child.stat(follow_symlinks=False)):
                     remove_tree(Path(child.path))
                     continue
                 intact.add(path)

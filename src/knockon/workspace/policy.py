@@ -19,7 +19,7 @@ class LeftOut:
 
 
 _DEPENDENCIES = LeftOut("dependency folder", shared=True)
-_CACHE = LeftOut("cache folder")
+CACHE = LeftOut("cache folder")
 _OUTPUT = LeftOut("build output")
 _WORKTREE = LeftOut("another worktree of this repository, which is a workspace of its own")
 _STATE = LeftOut("Knockon's own state")
@@ -60,6 +60,11 @@ _DOUBTFUL_ENDINGS = (".pem", ".key", ".p12", ".pfx", ".jks", ".keystore", ".ppk"
 _TEMPLATE_ENDINGS = (".example", ".sample", ".template", ".dist")
 
 
+def is_input(reason: str) -> bool:
+    """Whether a path that is unprotected for this reason is something that commands may need."""
+    return reason not in (CACHE.reason, _OUTPUT.reason, _WORKTREE.reason, _STATE.reason)
+
+
 def may_be_output(folder: str) -> bool:
     """Whether the verdict on this folder rests on ignore rules and on everything in it."""
     return folder.rpartition("/")[2] in _OUTPUT_NAMES
@@ -93,7 +98,7 @@ class Policy:
             return _DEPENDENCIES
         # A pattern covers all below its folder, but whoever includes `build` wants no bytecode.
         if name in _CACHE_NAMES and (not self._included(path) or self._included(parent)):
-            return _CACHE
+            return CACHE
         return None
 
     def judge_contents(self, folder: str, names: Collection[str]) -> LeftOut | None:
@@ -103,7 +108,7 @@ class Policy:
         if "pyvenv.cfg" in names or "conda-meta" in names:
             verdict = _DEPENDENCIES
         elif "CACHEDIR.TAG" in names:
-            verdict = _CACHE
+            verdict = CACHE
         elif may_be_output(folder) and self._is_output(folder, names):
             verdict = _OUTPUT
         else:

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+from collections.abc import Mapping
 
 from knockon.errors import KnockonError
 from knockon.observers.processes import Finished
@@ -25,17 +26,24 @@ def _outside(mirror: Mirror, path: str) -> str:
 class IsolatedShell:
     """Commands get the variables that the tests get, such as a throwaway database's address."""
 
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: Project, name: str = "shell") -> None:
         self._project = project
-        self._stand_in = StandIn(project.scratch.resolve() / "shell")
+        self._stand_in = StandIn(project.scratch.resolve() / name)
         self._made_for: object = None
 
-    async def run(self, mirror: Mirror, command: str, *, timeout_s: float) -> Finished:
+    async def run(
+        self,
+        mirror: Mirror,
+        command: str,
+        *,
+        timeout_s: float,
+        base: Mapping[str, str] = os.environ,
+        as_test: bool = True,
+    ) -> Finished:
         project = self._project
         interpreter = await project.interpreter()
-        env = project.environ(
-            interpreter, mirror, project.config.observers.pytest or PytestSettings()
-        )
+        settings = project.config.observers.pytest if as_test else None
+        env = project.environ(interpreter, mirror, settings or PytestSettings(), base)
         env["GIT_CEILING_DIRECTORIES"] = os.path.dirname(mirror.root.resolve())
         roots = project.import_roots(interpreter, mirror)[:-1]
         if (purpose := (project.stamp(), interpreter.executable, roots)) != self._made_for:
