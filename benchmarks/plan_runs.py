@@ -12,7 +12,7 @@ import psutil
 
 from benchmarks.checkouts import Checkout
 from benchmarks.driving import WAIT_S, Daemon, Json, running
-from benchmarks.plain import run_pytest
+from benchmarks.plain import run_limited, run_pytest
 from benchmarks.plan_cases import Case, environment, passes, set_out
 from knockon.client.places import last_daemon
 from knockon.schemas.plan_settings import AdaptationSettings
@@ -111,9 +111,8 @@ def _run_list(daemon: Daemon, checkout: Checkout, case: Case) -> Run:
     """Makes a plan's checks, but goes on to the next step whatever they say."""
 
     def is_quick(command: str) -> bool:
-        started = time.monotonic()
-        passes(checkout, command)
-        return time.monotonic() - started < _QUICK_S
+        code, _ = run_limited(("sh", "-c", command), checkout.root, _QUICK_S, environment(checkout))
+        return code is not None
 
     quick = list(filter(is_quick, case.acceptance))
     for step in case.steps:
@@ -127,8 +126,7 @@ def _run_list(daemon: Daemon, checkout: Checkout, case: Case) -> Run:
         if not daemon.connection.post("/v1/wait", timeout_s=WAIT_S, advice=False)["caught_up"]:
             raise TimeoutError(f"Knockon had not caught up after {WAIT_S} s.")
         if step is not case.steps[-1]:
-            for command in quick:
-                passes(checkout, command)
+            quick = list(filter(is_quick, quick))
     results = [passes(checkout, command) for command in case.acceptance]
     return Run(claimed=all(results), state="ended")
 
