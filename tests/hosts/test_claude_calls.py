@@ -30,6 +30,7 @@ def test_payloads_captured_from_the_real_client_are_all_understood(make_project)
         ("s1", "Write", "ok", None),
         ("s1", "Bash", "ok", 0),
         ("s1", "Bash", "failed", 3),
+        ("s1", "Edit", "failed", None),
         ("s1", "Read", "failed", None),
         ("s2", "Agent", "ok", None),
         ("s2", "Bash", "ok", 0),

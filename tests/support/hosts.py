@@ -61,6 +61,9 @@ def meaning(host, payload, reply):
     if event == "PreToolUse":
         for decision in ("deny", "ask") if host == "claude" else ("deny",):
             shapes[decision] = specific(permissionDecision=decision, permissionDecisionReason=text)
+    response = payload.get("tool_response")
+    if event == "AfterTool" and isinstance(response, dict) and response.get("error"):
+        shapes["context"] = {"decision": "deny", "reason": text}
     if event == "BeforeTool":
         shapes["deny"] = {"decision": "deny", "reason": text}
         shapes["ask"] = {"decision": "ask", "systemMessage": text}

@@ -47,7 +47,7 @@ class Meter:
         `since` is where a transcript's first read begins. It blocks, and so belongs in a thread.
         """
         with self._lock:
-            place = self._places[path] = self._places.pop(path, None) or _Place(since)
+            place = self._places[path] = self._places.pop(path, _Place(since))
             if len(self._places) > _MAX_TRANSCRIPTS:
                 del self._places[next(iter(self._places))]
             try:
