@@ -2,9 +2,11 @@
 
 from itertools import takewhile
 
+from knockon.api.plan_views import plan_view
 from knockon.api.views import (
     Json,
     action_view,
+    adaptation_view,
     checkpoint_view,
     finding_view,
     observers_view,
@@ -15,6 +17,7 @@ from knockon.errors import NotFoundError
 from knockon.runtime.runtime import Runtime
 from knockon.runtime.wording import culprits
 from knockon.schemas.events import plain
+from knockon.schemas.plans import Plan
 from knockon.schemas.records import Action, Finding, Session, number
 from knockon.workspace.diffs import unified
 
@@ -94,20 +97,36 @@ def report(runtime: Runtime, session: Session | None) -> Json:
     family = [catalog.session(member) for member in sessions.family(session)]
     asked = takewhile(lambda c: c.opened >= session.started, catalog.checkpoints(newest_first=True))
     members = {member.id for member in family}
+    actions = list(sessions.actions(session))
+    plan = _plan_of(runtime, session, actions)
+    owners = [*members, plan.id] if plan else members
+    adaptations = [each for owner in owners for each in catalog.adaptations(owner)]
+    adaptations.sort(key=lambda adaptation: number(adaptation.id))
     return {
         "workspace": str(runtime.state.workspace),
         "session": session_view(session),
         "outcome": (session.ended and session.outcome) or sessions.outcome(session),
         "hosts": sorted({member.host for member in family} - {"run"}),
         "sent_back": sum(member.sent_back for member in family),
-        "actions": [action_view(runtime, action) for action in sessions.actions(session)],
+        "actions": [action_view(runtime, action) for action in actions],
         "findings": [finding_view(finding) for finding in findings],
         "checkpoints": [checkpoint_view(c) for c in asked if c.session in members][::-1],
+        "plan": plan and plan_view(runtime, plan),
+        "adaptations": list(map(adaptation_view, adaptations)),
         "signals": [plain(signal) for signal in runtime.findings.signals.open.values()],
         "other_findings": len({f.id for f in runtime.findings.open()} - {f.id for f in findings}),
         "observers": observers_view(runtime),
         "unprotected": [plain(each) for each in runtime.recorder.tracker.unprotected()],
     }
+
+
+def _plan_of(runtime: Runtime, session: Session, actions: list[Action]) -> Plan | None:
+    """The last one that the session worked to, or else the one whose steps it was made for."""
+    catalog = runtime.state.catalog
+    if name := next((action.plan for action in reversed(actions) if action.plan), None):
+        return catalog.plan(name)
+    since = takewhile(lambda p: p.started >= session.started, catalog.plans(newest_first=True))
+    return next((plan for plan in since if plan.session == session.id), None)
 
 
 def _latest(runtime: Runtime) -> Session:

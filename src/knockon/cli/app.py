@@ -5,7 +5,17 @@ from typing import Annotated
 
 import typer
 
-from knockon.cli import deciding, demo, doctor, inspecting, mcp, observing, operating, running
+from knockon.cli import (
+    deciding,
+    demo,
+    doctor,
+    inspecting,
+    mcp,
+    observing,
+    operating,
+    planning,
+    running,
+)
 from knockon.cli.options import AsJson, Folder, shared
 from knockon.cli.terminal import note, say_json
 from knockon.errors import Denied, KnockonError
@@ -62,8 +72,13 @@ def run_app() -> None:
                 rich_help_panel=panel,
                 context_settings={"allow_interspersed_args": not takes_command},
             )(command)
+    plans = typer.Typer(no_args_is_help=True, callback=planning.plan)
+    for subcommand in planning.COMMANDS:
+        plans.command()(subcommand)
+    app.add_typer(plans, name="plan", rich_help_panel="Run")
     root = typer.main.get_command(app)
-    for each in (root, *getattr(root, "commands", {}).values()):
+    named = getattr(root, "commands", {})
+    for each in (root, *named.values(), *named["plan"].commands.values()):
         for parameter in each.params:
             if getattr(parameter, "is_flag", False):
                 parameter.metavar = ""  # Else the help shows a type beside what takes no value.

@@ -22,6 +22,10 @@ Note = Annotated[str, typer.Option("--note", metavar="TEXT", help="A note for th
 
 _MAX_INPUT_BYTES = 32 * 2**20
 _BATCH = 1000
+_AFTER_REJECTION = {
+    "plan": " The plan stops here, and its finished steps stay.",
+    **dict.fromkeys(("loop", "trend"), " The session stays paused until the cause is gone."),
+}
 _EXAMPLE = 'Give a JSON array of shell texts, such as ["ls", "git push"].'
 
 
@@ -89,14 +93,14 @@ def checkpoints(
 def approve(
     checkpoint: CheckpointId, text: Note = "", folder: Folder = None, as_json: AsJson = False
 ) -> None:
-    """Let a held call proceed, once. For the operator only."""
+    """Let a held call proceed once, or a paused plan or session go on. For the operator only."""
     _answer(checkpoint, "proceed", text)
 
 
 def reject(
     checkpoint: CheckpointId, text: Note = "", folder: Folder = None, as_json: AsJson = False
 ) -> None:
-    """Turn a held call away. With --note, tell the agent what to do instead."""
+    """Turn a held call away, or stop a paused plan. --note tells the agent what to do instead."""
     _answer(checkpoint, "modify" if text.strip() else "abort", text)
 
 
@@ -104,11 +108,15 @@ def _answer(checkpoint: str, answer: str, text: str) -> None:
     path = f"/v1/checkpoints/{quote(checkpoint or ' ', safe='', errors='replace')}/answer"
     with borrowed(shared.connection()) as connection:
         answered = connection.post(path, answer=answer, note=text)
+    trigger = answered["trigger"]
     if shared.json:
         say_json(answered)
     elif answer != "proceed":
-        say(f"Rejected {answered['id']}.")
-    elif answered["trigger"] == "impact":
+        say(f"Rejected {answered['id']}.", _AFTER_REJECTION.get(trigger, ""))
+    elif trigger == "plan":
+        say(f"Approved {answered['id']}. The plan may go on as proposed.")
+        say(("If `knockon plan run` has exited, run it again to resume.", "dim"))
+    elif trigger in ("impact", "loop", "trend"):
         say(f"Approved {answered['id']}. The session may go on writing.")
     else:
         say(f"Approved {answered['id']}. Exactly that call may run, once.")

@@ -8,14 +8,14 @@ from typing import Annotated
 
 import typer
 
-from knockon.cli import render
+from knockon.cli import plan_render, render
 from knockon.cli.daemons import ensure
 from knockon.cli.hooking import answer_hook, check_host
 from knockon.cli.options import AsJson, Folder, ModeOption, shared
 from knockon.cli.terminal import count, say, say_json
 from knockon.client.connection import UnreachableError
 from knockon.client.places import is_running, last_daemon
-from knockon.errors import KnockonError
+from knockon.errors import KnockonError, NotFoundError
 from knockon.hosts import gemini_extension, settings
 from knockon.hosts.layouts import LAYOUTS
 
@@ -108,6 +108,8 @@ def status(folder: Folder = None, as_json: AsJson = False) -> None:
             "dim",
         )
     )
+    with contextlib.suppress(NotFoundError):
+        plan_render.status_line(connection.get("/v1/plans/latest"))
     if waiting := current["checkpoints"]:
         say((f"  {count(waiting, 'checkpoint')} waiting: `knockon checkpoints`", "yellow"))
     if current["fault"]:

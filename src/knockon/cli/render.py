@@ -45,6 +45,7 @@ def action_line(action: Json) -> None:
     say(
         (f"{action['id']:<5} ", "bold yellow"),
         (f"{action['tool']:<8} ", "cyan"),
+        (f"[{action['step']}] " if action.get("step") else "", "magenta"),
         (headline(action), "" if action["changed"] else "dim"),
         (f"  → {listed(action['changed'])}" if action["changed"] else "", "green"),
         (f"  ({'; '.join(flags)})" if flags else "", "red"),
@@ -61,6 +62,7 @@ def action_story(action: Json) -> None:
     rows = {
         "Intent": action["intent"],
         "Input": action["input"] if action["input"] != headline(action) else "",
+        "Step": f"{action['step']}, of plan {action['plan']}" if action.get("step") else "",
         "Started": action["started"],
         "Took": ", ".join(usage),
         "Predicted": _forecast(action["prediction"]) if action["prediction"] else "",
@@ -115,6 +117,13 @@ def checkpoint_lines(checkpoint: Json, out: Callable[..., None] = say) -> None:
         out("      ", line)
     if waiting:
         choices = f"`knockon approve {name}`, or `knockon reject {name} [--note TEXT]`"
+        if checkpoint["trigger"] == "plan":
+            choices = (
+                f"`knockon approve {name}` lets Knockon go on as proposed; "
+                f"`knockon reject {name}` stops the plan."
+            )
+        elif checkpoint["trigger"] in ("loop", "trend"):
+            choices = f"The session is paused. {choices}"
         out(
             (
                 "      " + ("Asked in the agent's prompt." if checkpoint["action"] else choices),

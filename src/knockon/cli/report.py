@@ -2,12 +2,14 @@
 
 import re
 
+from knockon.cli import plan_render
 from knockon.cli.daemons import Json
 from knockon.cli.render import at_work, blame, by_cause, headline, listed, observer_state, remarks
 from knockon.cli.terminal import count, harmless, one_line, say
 
 _MAX_ROWS = 50
 _MAX_OF_ONE_CAUSE = 5
+_LEAVE = {"plan": "the plan go on", "loop": "the session go on", "trend": "the session go on"}
 NO_HOOK = (
     "No hook ever fired, so the agent got no feedback, and its changes were recorded in bursts "
     "rather than by tool call. An agent is hooked when `claude`, `codex` or `gemini` is the "
@@ -44,6 +46,10 @@ def markdown(report: Json) -> str:
     lines = [f"# Knockon report: {report['outcome']}", "", summary]
     if report["session"]["host"] == "run" and not report["hosts"]:
         lines += ["", NO_HOOK]
+    if plan := report.get("plan"):
+        lines += _section("Plan", _plan(plan), "knockon plan show")
+    adaptations = list(map(_adaptation, report.get("adaptations", ())))
+    lines += _section("Adaptations", adaptations, "knockon report --json")
     for title, group in by_state.items():
         lines += _section(title, list(map(_group, by_cause(group))), "knockon findings --all")
     patterns = [s["text"] for s in report["signals"] if s["kind"] in ("cluster", "decline")]
@@ -91,6 +97,27 @@ def _outlook(observers: list[Json]) -> list[str]:
     return rows
 
 
+def _plan(plan: Json) -> list[str]:
+    standing = f"{plan['id']} {plan['state']}, {plan_render.tally(plan)}"
+    rows = [
+        f"- Goal: {_text(plan['goal'], 400)}",
+        f"- {standing}. {_text(plan['note'], 400)}".strip(),
+        f"- Acceptance: {plan_render.goal_state(plan)}.",
+    ]
+    if refinement := plan["progress"]["refinement"]:
+        rows.append(f"- Refinement: {_text(refinement, 400)}")
+    for step in plan["steps"]:
+        state = ", ".join([plan_render.words(step["state"]), *step["actions"][:4]])
+        rows.append(f"- Step {_code(step['id'])} ({state}): {_text(step['intent'], 200)}")
+    return rows
+
+
+def _adaptation(adaptation: Json) -> str:
+    facts = "; ".join(filter(None, (listed(adaptation["evidence"]), plan_render.fate(adaptation))))
+    lead = f"{adaptation['id']} {adaptation['kind']}" + (f" ({facts})" if facts else "")
+    return f"- {_text(lead, 200)}: {_text(adaptation['reason'], 400)}"
+
+
 def _group(findings: list[Json]) -> str:
     first = findings[0]
     lines = [f"- {count(len(findings), 'finding')}, {_text(blame(first), 400)}"]
@@ -127,7 +154,8 @@ def _denial(action: Json) -> str:
 
 def _checkpoint(checkpoint: Json) -> str:
     name = checkpoint["id"]
-    unanswered = f"unanswered; `knockon approve {name}` lets it through once"
+    leave = _LEAVE.get(checkpoint["trigger"], "it through once")
+    unanswered = f"unanswered; `knockon approve {name}` lets {leave}"
     fate = unanswered if checkpoint["state"] == "waiting" else checkpoint["answer"] or "lapsed"
     return (
         f"- {name} {_code(checkpoint['input'])}: {fate}. {_text(checkpoint['note'], 400)}".strip()

@@ -17,7 +17,8 @@ _OFFER = {
     "capabilities": {"tools": {}},
     "instructions": "Knockon watches this project and finds what each change broke. "
     "Use `predict` before a risky step, `findings` before you finish, `why` for the evidence, "
-    "and `undo` to take back one action and keep the rest.",
+    "and `undo` to take back one action and keep the rest. "
+    "If the operator has loaded a plan, `plan` gives your next step.",
 }
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from knockon.client.connection import Connection
-from knockon.errors import KnockonError
+from knockon.errors import KnockonError, NotFoundError
 from knockon.hosts.mcp import wording
 from knockon.hosts.mcp.framing import Json
 from knockon.hosts.mcp.messages import clip
@@ -106,6 +106,20 @@ def undo(project: Project, action: str, dry_run: bool = False) -> str:
     return wording.undone(done)
 
 
+def plan(project: Project, done: bool = False, step: str = "") -> str:
+    if step and not done:
+        raise KnockonError("`step` names the step that is finished, so give `done: true` with it.")
+    if done:
+        answer = project.connection.post("/v1/plans/latest/done", step=step[:_MAX_NAME_CHARS])
+        if not answer["done"]:
+            raise KnockonError(answer["text"])
+        return str(answer["text"])
+    try:
+        return wording.plan(project.connection.get("/v1/plans/latest"))
+    except NotFoundError:
+        return "No plan is loaded, so there are no steps or scope to keep to."
+
+
 TOOLS = (
     Tool(
         run=findings,
@@ -142,6 +156,17 @@ TOOLS = (
             "dry_run": ("boolean", "Only show the diff."),
         },
         required=("action",),
+        writes=True,
+    ),
+    Tool(
+        run=plan,
+        description="Show the plan that the operator loaded: its goal and scope, your next step, "
+        "and how it has been revised. With `done`, say that your step is finished, and get the "
+        "next. If the step has a completion check, that decides.",
+        parameters={
+            "done": ("boolean", "Your step is finished."),
+            "step": ("string", "With `done`: that step's id, if not the current one."),
+        },
         writes=True,
     ),
 )

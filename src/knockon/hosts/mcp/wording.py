@@ -7,6 +7,7 @@ from knockon.hosts.mcp.messages import clip
 
 _WORST_FIRST = ("critical", "high", "medium", "low")
 _MAX_FINDINGS = 15
+_MAX_REVISIONS = 10
 _PRESENCE = {"present": "fails", "absent": "passes"}
 
 
@@ -74,6 +75,17 @@ def refusal(done: Json) -> str:
     conflicts = [f"Conflict in {each['path']}: {each['reason']}" for each in done["conflicts"][:10]]
     closing = ["Only the operator can force an undo."] * ("--force" in done["refusal"])
     return "\n".join([done["refusal"], *conflicts, *closing])
+
+
+def plan(view: Json) -> str:
+    """The briefing comes last, where a long answer is not cut."""
+    lines = [f"Plan {view['id']} ({view['state']}). {clip(view['note'], 400)}".strip(), "Steps:"]
+    lines += [
+        f"- {step['id']} [{step['state']}]: {clip(step['intent'], 120)}" for step in view["steps"]
+    ]
+    if revisions := view["revisions"][-_MAX_REVISIONS:]:
+        lines += ["Revisions:", *(f"- {r['kind']}: {clip(r['reason'], 300)}" for r in revisions)]
+    return "\n".join([*lines, "", view["briefing"]]).strip()
 
 
 def _finding(finding: Json) -> str:
