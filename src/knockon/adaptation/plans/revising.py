@@ -69,6 +69,8 @@ def helped(adaptation: Adaptation, situation: Situation) -> bool | None:
         return is_through if is_through or is_over else None
     if adaptation.kind == "rollback":
         return True
+    if adaptation.kind == "remove" and is_over:
+        return plan.step(adaptation.step).state == "removed" and bool(plan.accepted)
     if adaptation.kind == "accelerate" and plan.pace == 1:
         return False
     return plan.state == "completed" if is_over else None
