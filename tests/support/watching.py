@@ -55,6 +55,10 @@ class Watched:
         """Why the agent is sent back at a stop, if it is."""
         return self._runner.run(self.runtime.messenger.at_stop(self.session))
 
+    def run(self, work):
+        """Let the runtime go on until the coroutine `work` is done."""
+        return self._runner.run(work)
+
     def restart(self):
         self._runner.run(self._end())
         self._runner.run(self._start())

@@ -105,8 +105,11 @@ def _suspects(
     if any(a.session == session.id and not a.background for a in catalog.open_actions()):
         return []
     plan = catalog.last_plan()
-    governed = plan.id if plan and plan.is_live else ""
+    # A plan answers for its finished steps: what they broke may be a later step's to mend.
+    steps = plan.steps if plan and plan.is_live else ()
+    may_undo = plan and plan.contract.rollback == "undo"
+    governed = {a for s in steps if s.state == "done" or not may_undo for a in s.actions}
     accepted = (f for f in live if f.state == "accepted" and f.verdict == "confirmed")
     wanted = {cause.action for finding in accepted for cause in finding.causes}
     actions = map(catalog.action, sorted(guilty.keys() - wanted, key=number, reverse=True))
-    return [a for a in actions if a.session == session.id and a.plan != governed]
+    return [a for a in actions if a.session == session.id and a.id not in governed]

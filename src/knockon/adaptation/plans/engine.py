@@ -182,7 +182,9 @@ def _surprise(situation: Situation) -> Adaptation | None:
 def _unaccepted(situation: Situation) -> Adaptation | None:
     """The agent has been through every step, and acceptance fails."""
     plan = situation.plan
-    if not agenda.is_verified(plan) or plan.accepted or all(step.run for step in plan.steps):
+    if plan.accepted or not agenda.is_verified(plan) or agenda.live(plan):
+        return None
+    if all(step.run or step.origin == "undo" for step in plan.steps):
         return None
     rounds = sum(each.subject.startswith("acceptance") for each in situation.past if each.inserted)
     subject, reading = f"acceptance {rounds}", plan.readings[-1]

@@ -84,6 +84,7 @@ class Conductor:
         try:
             while True:
                 self._stirred.clear()
+                self._is_resting = False
                 try:
                     async with self.lock:
                         await self._turn()
