@@ -9,6 +9,7 @@ from knockon.schemas.command_settings import (
     CommandSettings,
     IntegrationSettings,
 )
+from knockon.schemas.mission_settings import MissionSettings
 from knockon.schemas.observer_settings import ObserverSettings, PluginSettings, Table
 from knockon.schemas.plan_settings import AdaptationSettings
 from knockon.schemas.proposals import Decision
@@ -156,3 +157,4 @@ class Config(Table):
     gate: GateSettings = GateSettings()
     checkpoints: CheckpointSettings = CheckpointSettings()
     adaptation: AdaptationSettings = AdaptationSettings()
+    missions: MissionSettings = MissionSettings()

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from pydantic import TypeAdapter
 
+from knockon.schemas.missions import Mission
 from knockon.schemas.plans import Adaptation, Plan
 from knockon.schemas.records import (
     Action,
@@ -33,6 +34,7 @@ Record: TypeAlias = (
     | Review
     | Plan
     | Adaptation
+    | Mission
 )
 Fact: TypeAlias = tuple[str, Record]
 """An event's type and record, before the log numbers it."""
@@ -51,6 +53,7 @@ RECORD_TYPES: dict[str, type[Record]] = {
     "prediction": Review,
     "plan": Plan,
     "adaptation": Adaptation,
+    "mission": Mission,
 }
 
 

@@ -19,7 +19,7 @@ FindingState: TypeAlias = Literal["open", "fixed", "removed", "silenced", "accep
 Arrival: TypeAlias = Literal["git", "offline"]
 Response: TypeAlias = Literal["undo", "fix", "restore-environment", "investigate", "review"]
 Choice: TypeAlias = Literal["proceed", "modify", "abort"]
-Trigger: TypeAlias = Literal["gate", "risk", "impact", "plan", "loop", "trend"]
+Trigger: TypeAlias = Literal["gate", "risk", "impact", "plan", "loop", "trend", "mission"]
 
 
 def number(short_id: str) -> int:

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from typing import TypeVar
 
 from knockon.errors import NotFoundError
-from knockon.schemas.events import Record
+from knockon.schemas.events import Event, Record
+from knockon.schemas.missions import Mission
 from knockon.schemas.plans import Adaptation, Plan
 from knockon.schemas.records import (
     Action,
@@ -166,6 +167,19 @@ class Catalog:
         """Those of one plan or session, or all of them. Their ids are `d1`, `d2` and so on."""
         prefix = ("adaptation-of", owner) if owner else ("adaptation",)
         return self._each(Adaptation, *prefix, after=after, reverse=newest_first)
+
+    def mission(self, mission: str) -> Mission:
+        return self._by_id(Mission, "mission", mission, "`knockon missions` lists them")
+
+    def missions(self, *, after: int = 0, newest_first: bool = False) -> Iterator[Mission]:
+        return self._each(Mission, "mission", after=after, reverse=newest_first)
+
+    def mission_events(self, mission: str, *, limit: int) -> list[Event]:
+        def read(tx: Transaction) -> list[Event]:
+            rows = tx.range(*span("mission-event", number(mission)), limit=limit)
+            return [read_event(tx, int.from_bytes(seq)) for _, seq in rows]
+
+        return self._driver.read(read)
 
     def reviews(self, *, after: int = 0) -> Iterator[Review]:
         return self._each(Review, "review", after=after)

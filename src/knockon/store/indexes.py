@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from knockon.schemas.events import Event, to_json
+from knockon.schemas.missions import Mission
 from knockon.schemas.plans import Adaptation, Plan
 from knockon.schemas.records import (
     Action,
@@ -107,6 +108,9 @@ def index(tx: Transaction, event: Event) -> None:
             row("review-due", number(record.action), present=False)
         case Plan():
             row("plan", number(record.id))
+        case Mission():
+            row("mission", number(record.id))
+            row("mission-event", number(record.id), event.seq)
         case Adaptation():
             row("adaptation", number(record.id))
             row("adaptation-of", record.plan or record.session or "", number(record.id))

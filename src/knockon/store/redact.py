@@ -48,6 +48,7 @@ _TEXT_FIELDS = frozenset(
     {"input", "intent", "output", "subject", "message", "detail", "mechanism", "note", "text"}
     | {"tool", "repository", "model", "diff", "accepted", "unprotected", "reason"}
     | {"goal", "run", "done_when", "hazard", "acceptance", "invariants", "risks"}
+    | {"task", "faults", "answers", "warnings", "remarks", "agent"}
 )
 
 

@@ -1,0 +1,1 @@
+"""Takes a task through research, a plan, sandboxed execution and independent verification."""

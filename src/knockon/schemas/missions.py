@@ -1,0 +1,176 @@
+"""Missions, as events carry them. A new field needs a default."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+MISSION = "mission"
+"""The host of a mission's session, and the tool of the action that applies its work."""
+
+AgentStage: TypeAlias = Literal["understand", "plan", "execute", "verify"]
+AGENT_STAGES: tuple[AgentStage, ...] = ("understand", "plan", "execute", "verify")
+Stage: TypeAlias = Literal[AgentStage, "review", "route", "apply", "learn"]
+MissionState: TypeAlias = Literal[
+    "running", "waiting", "interrupted", "applied", "verified", "failed", "stopped"
+]
+Isolation: TypeAlias = Literal["bubblewrap", "copy"]
+DocumentKind: TypeAlias = Literal[
+    "research", "plan", "routes", "handoff", "diff", "verification", "critique", "decision"
+]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Order:
+    """What the operator asked for."""
+
+    task: str
+    agents: tuple[str, ...] = ()
+    """Hosts' names, profiles or command lines. With none, every configured profile."""
+    yes: bool = False
+    single: bool = False
+    """One session, and then verification."""
+    critic: bool = False
+    """A separate agent reviews the diff."""
+    parallel: int = 1
+    acceptance: tuple[str, ...] = ()
+    """In addition to the plan's."""
+    reproduce: str = ""
+    """It has to fail before the work, and to pass after it."""
+    judge: str = ""
+    """It is run on the result for the record. No agent hears of it, and it decides nothing."""
+    dry_run: bool = False
+    """Nothing is applied, and no lessons are given or kept."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Document:
+    kind: DocumentKind
+    blob: str
+    chars: int
+    snapshot: int
+    """The tree that it describes."""
+    stale: bool = False
+    """Files that it names changed after it was written, so it was checked again."""
+    edited: int = 0
+    """Lines that a person changed."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Turn:
+    """One agent process, or one run of verification."""
+
+    stage: Stage
+    agent: str = ""
+    steps: tuple[str, ...] = ()
+    duration_s: float = 0
+    tokens: int | None = None
+    prompt_chars: int = 0
+    handoff_chars: int = 0
+    read: tuple[str, ...] | None = None
+    """The first of the files that it read, where the host shows that."""
+    transcript: str = ""
+    """The file's name in the mission's folder."""
+    note: str = ""
+    """Why its result was turned down."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Route:
+    subject: str
+    """A stage, or `step ` and a step's id."""
+    agent: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Check:
+    name: str
+    """`changes`, `scope`, `steps`, `acceptance`, `invariant`, `reproduce`, `renames`, `critic`,
+    or an observer's name."""
+    subject: str = ""
+    passed: bool
+    before: bool | None = None
+    """Whether it passed without the work, where that was tried."""
+    detail: str = ""
+    paths: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Verification:
+    snapshot: int
+    checks: tuple[Check, ...]
+    unrun: tuple[str, ...] | None = None
+    """Changed lines that no test ran, as `path:3-7`. `None` if that could not be measured."""
+    remarks: tuple[str, ...] = ()
+    judged: bool | None = None
+
+    @property
+    def failures(self) -> tuple[Check, ...]:
+        return tuple(check for check in self.checks if not check.passed)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Lesson:
+    kind: Literal["dependency", "fragile", "fix", "outcome"]
+    text: str
+    paths: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Question:
+    """What the mission waits for a person to say."""
+
+    kind: Literal["research", "review", "permission", "contract", "correction", "conflict"]
+    checkpoint: str
+    text: str
+    key: str = ""
+    """What an approval grants."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Mission:
+    id: str
+    session: str
+    task: str
+    source: str
+    """The blob that holds its `Order`, since the log redacts commands."""
+    single: bool = False
+    dry_run: bool = False
+    state: MissionState = "running"
+    stage: Stage
+    """The one that is under way, or that it ended in."""
+    isolation: Isolation
+    base: int
+    """The snapshot that its copies are made from."""
+    result: int | None = None
+    """The snapshot, on its own track, with the work so far."""
+    documents: tuple[Document, ...] = ()
+    """The latest of each kind."""
+    turns: tuple[Turn, ...] = ()
+    routes: tuple[Route, ...] = ()
+    warnings: tuple[str, ...] = ()
+    questions: tuple[Question, ...] = ()
+    answers: tuple[str, ...] = ()
+    """What people have said, for every later prompt."""
+    granted: tuple[str, ...] = ()
+    faults: tuple[str, ...] = ()
+    """What the next agent has to put right."""
+    returns: int = 0
+    """How often research or a plan was sent back."""
+    corrections: int = 0
+    finished: tuple[str, ...] = ()
+    """The plan's steps that are done."""
+    reviewed: bool = False
+    verification: Verification | None = None
+    failures: tuple[Check, ...] = ()
+    """Those of all verifications so far."""
+    lessons: tuple[Lesson, ...] = ()
+    action: str | None = None
+    """The one that applied its work."""
+    traced_to: Stage | None = None
+    """The stage that its failure goes back to."""
+    note: str = ""
+    started: float
+    ended: float | None = None
+
+    def document(self, kind: DocumentKind) -> Document | None:
+        return next((each for each in self.documents if each.kind == kind), None)
