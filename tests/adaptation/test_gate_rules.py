@@ -52,6 +52,16 @@ def test_an_agent_may_follow_a_plan_but_not_load_run_or_stop_one(site):
     )
 
 
+def test_an_agent_may_read_about_missions_but_not_run_one(site):
+    assert site.decisions("knockon missions m1 --replay", "knockon mission --help") == {"allow"}
+    site.add_rule("allow", tool="*")
+    assert site.decisions(
+        *("knockon mission 'Tidy up' --agent claude --yes", "knockon --json mission --stop"),
+        *("knockon -C . mission --resume m1", "knockon compare tasks.toml --agent codex"),
+        "knockon mission x --agent --help",
+    ) == {"deny"}
+
+
 def test_a_deny_rule_covers_every_spelling_and_gives_its_reason(site):
     site.add_rule("deny", command="git push", reason="Open a pull request.")
     site.add_rule("ask", command="kubectl apply --force")

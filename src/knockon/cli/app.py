@@ -6,11 +6,13 @@ from typing import Annotated
 import typer
 
 from knockon.cli import (
+    comparing,
     deciding,
     demo,
     doctor,
     inspecting,
     mcp,
+    missions,
     observing,
     operating,
     planning,
@@ -22,6 +24,7 @@ from knockon.errors import Denied, KnockonError
 
 _PANELS = {
     "Run": (running.run, demo.demo, running.execute, mcp.mcp),
+    "Missions": (missions.mission, missions.missions, comparing.compare),
     "Look and undo": (
         *(inspecting.log, inspecting.show, inspecting.findings, inspecting.why, inspecting.undo),
         *(inspecting.accept, inspecting.check, inspecting.wait, inspecting.report),

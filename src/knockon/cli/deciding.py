@@ -26,6 +26,11 @@ _AFTER_REJECTION = {
     "plan": " The plan stops here, and its finished steps stay.",
     **dict.fromkeys(("loop", "trend"), " The session stays paused until the cause is gone."),
 }
+_TO_A_MISSION = {
+    "proceed": "Approved {}. The mission may go on.",
+    "modify": "Rejected {}. The mission goes back to planning, with your note.",
+    "abort": "Rejected {}. The mission stops, and nothing of it is applied.",
+}
 _EXAMPLE = 'Give a JSON array of shell texts, such as ["ls", "git push"].'
 
 
@@ -93,14 +98,17 @@ def checkpoints(
 def approve(
     checkpoint: CheckpointId, text: Note = "", folder: Folder = None, as_json: AsJson = False
 ) -> None:
-    """Let a held call proceed once, or a paused plan or session go on. For the operator only."""
+    """Let a held call proceed once, or a plan, mission or session go on. For operators only."""
     _answer(checkpoint, "proceed", text)
 
 
 def reject(
     checkpoint: CheckpointId, text: Note = "", folder: Folder = None, as_json: AsJson = False
 ) -> None:
-    """Turn a held call away, or stop a paused plan. --note tells the agent what to do instead."""
+    """Turn a held call away, or stop a plan or mission. --note tells the agent what to do instead.
+
+    With a note, a mission goes back to planning.
+    """
     _answer(checkpoint, "modify" if text.strip() else "abort", text)
 
 
@@ -111,6 +119,10 @@ def _answer(checkpoint: str, answer: str, text: str) -> None:
     trigger = answered["trigger"]
     if shared.json:
         say_json(answered)
+    elif trigger == "mission":
+        say(_TO_A_MISSION[answer].format(answered["id"]))
+        if answer != "abort":
+            say(("If `knockon mission` has exited, run it again to resume.", "dim"))
     elif answer != "proceed":
         say(f"Rejected {answered['id']}.", _AFTER_REJECTION.get(trigger, ""))
     elif trigger == "plan":

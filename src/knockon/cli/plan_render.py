@@ -46,11 +46,11 @@ def _order_lines(order: Json | None, out: Out = say) -> None:
     if order:
         out(("A better order", "bold"))
         out("  ", (" → ".join(order["steps"]), "cyan"))
-        _rows({"Reason": order["reason"], "Gain": order["gain"]}, out, indent="  ")
+        rows({"Reason": order["reason"], "Gain": order["gain"]}, out, indent="  ")
 
 
-def _rows(rows: dict[str, str], out: Out = say, indent: str = "") -> None:
-    for name, value in rows.items():
+def rows(values: dict[str, str], out: Out = say, indent: str = "") -> None:
+    for name, value in values.items():
         if value:
             out((f"{indent}{name:<12}", "dim"), value.replace("\n", f"\n{indent}{'':<12}"))
 
@@ -164,7 +164,7 @@ def summary(plan: Json, out: Out = say) -> None:
     """Where the goal and the budget stand."""
     progress, resources = plan["progress"], plan["resources"]
     is_over = plan["ended"] is not None
-    rows = {
+    values = {
         "Goal": one_line(plan["goal"], 400),
         "Acceptance": goal_state(plan),
         "Outlook": "" if progress["reachable"] else "The plan cannot be completed as it stands.",
@@ -174,13 +174,13 @@ def summary(plan: Json, out: Out = say) -> None:
         "Projected": "" if is_over else _amounts(resources["projected"], plan["budget"]),
         "At risk": listed(resources["at_risk"], 10),
     }
-    _rows(rows, out)
+    rows(values, out)
 
 
 def story(plan: Json) -> None:
     headline(plan)
     summary(plan)
-    _rows(
+    rows(
         {
             "File": f"{one_line(plan['file'], 400)} (version {plan['version']})",
             "Until": listed(plan["until"], 10),

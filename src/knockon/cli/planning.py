@@ -1,7 +1,6 @@
 """The `plan` commands."""
 
 import os
-import shlex
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import quote
@@ -10,6 +9,7 @@ import typer
 
 from knockon.cli import plan_render, render
 from knockon.cli.daemons import Json, borrowed, ensure
+from knockon.cli.following import command_line
 from knockon.cli.options import AsJson, Folder, shared
 from knockon.cli.plan_following import Follower
 from knockon.cli.terminal import count, note, one_line, say, say_json
@@ -74,8 +74,7 @@ def run(
 
 
 def _way_on(last: Json, file: Path) -> str:
-    folder = [] if shared.folder == Path() else ["-C", str(shared.folder)]
-    again = f"`{shlex.join(['knockon', *folder, 'plan', 'run', str(file)])}` resumes the plan"
+    again = f"`{command_line('plan', 'run', str(file))}` resumes the plan"
     if last["state"] == "interrupted":
         return f"{again}, and repeats no finished step."
     if last["state"] != "paused":

@@ -122,6 +122,8 @@ def checkpoint_lines(checkpoint: Json, out: Callable[..., None] = say) -> None:
                 f"`knockon approve {name}` lets Knockon go on as proposed; "
                 f"`knockon reject {name}` stops the plan."
             )
+        elif checkpoint["trigger"] == "mission":
+            choices = mission_choices(name)
         elif checkpoint["trigger"] in ("loop", "trend"):
             choices = f"The session is paused. {choices}"
         out(
@@ -130,6 +132,14 @@ def checkpoint_lines(checkpoint: Json, out: Callable[..., None] = say) -> None:
                 "dim",
             )
         )
+
+
+def mission_choices(checkpoint: str) -> str:
+    return (
+        f"`knockon approve {checkpoint} [--note ANSWER]` goes on; "
+        f"`knockon reject {checkpoint} --note TEXT` sends the mission back to planning; "
+        f"`knockon reject {checkpoint}` stops it."
+    )
 
 
 def blame(finding: Json) -> str:

@@ -10,6 +10,7 @@ from knockon.cli.terminal import count, harmless, one_line, say
 _MAX_ROWS = 50
 _MAX_OF_ONE_CAUSE = 5
 _LEAVE = {"plan": "the plan go on", "loop": "the session go on", "trend": "the session go on"}
+_LEAVE |= {"mission": "the mission go on"}
 NO_HOOK = (
     "No hook ever fired, so the agent got no feedback, and its changes were recorded in bursts "
     "rather than by tool call. An agent is hooked when `claude`, `codex` or `gemini` is the "

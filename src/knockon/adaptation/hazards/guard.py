@@ -16,9 +16,11 @@ HOOK_MARK = "knockon/client/shim.py"
 OFF = "switch Knockon off, which only the operator may do"
 ANSWER = "decide a question that Knockon holds for the operator"
 REPLAN = "change which plan is in force, which only the operator may do"
+LAUNCH = "start or stop a mission, which only the operator may do"
 
 _OPERATOR_ONLY = {"approve": ANSWER, "reject": ANSWER, "accept": ANSWER, "stop": OFF, "detach": OFF}
 _OPERATOR_ONLY |= {"plan load": REPLAN, "plan run": REPLAN, "plan stop": REPLAN}
+_OPERATOR_ONLY |= {"mission": LAUNCH, "compare": LAUNCH}
 _HOOK_FILES = (
     *(".claude/settings.local.json", ".claude/settings.json"),
     *(".codex/hooks.json", ".gemini/settings.json"),
@@ -26,7 +28,9 @@ _HOOK_FILES = (
 _DISABLES = re.compile(r"disableAllHooks\W{1,8}true")
 _DROPS = re.compile(r"del\(\s*\.hooks|\.hooks\s*=\s*(\{\}|null)|(knockon|shim|hooks)[^/\s]{0,40}/d")
 _INSTALLED = re.compile(r"-packages/(knockon|_?_?editable_\w*\.?knockon)(?![A-Za-z])")
-OPERATOR_ROUTE = re.compile(r"/v1/(checkpoints/[^/\s]{1,80}/answer|acceptances|plans/latest/stop)")
+OPERATOR_ROUTE = re.compile(
+    r"/v1/(checkpoints/[^/\s]{1,80}/answer|acceptances|(plans/latest|missions/\w{1,80})/stop)"
+)
 _INSTALLERS = frozenset({"pip", "uv", "pipx", "poetry", "pdm", "conda", "mamba", "brew"})
 _CONNECTORS = frozenset({"curl", "wget", "nc", "ncat", "netcat", "socat", "http", "xh"})
 _MAX_SWAPS = 100
@@ -36,7 +40,7 @@ def guard_command(effects: Effects, ground: Ground) -> None:
     call = effects.call
     name, arguments = call.program, call.argv[1:]
     if name in ("knockon", "knockon.cli.main", "knockon.cli"):
-        options = read_options(arguments, "-C --note")
+        options = read_options(arguments, "-C --note --agent --accept --reproduce --resume")
         verb = " ".join(options.operands[: 2 if options.operands[:1] == ["plan"] else 1])
         if verb in _OPERATOR_ONLY and not options.has("--help"):
             effects.deny(_OPERATOR_ONLY[verb])

@@ -89,7 +89,8 @@ def _other(effects: Effects, ground: Ground) -> None:
 
 def _only_explains(call: Call) -> bool:
     arguments = call.argv[1:]
-    if call.program in SHELLS or call.code:
+    # The guard reads our own options, and knows when `--help` is only the value of one.
+    if call.program in SHELLS or call.code or call.program == "knockon":
         return False
     own = arguments[: arguments.index("--")] if "--" in arguments else arguments
     return "--help" in own or arguments == ("--version",)
