@@ -13,6 +13,7 @@ NEAR = 0.5
 """The other step changes a file that the failure has to do with."""
 
 _QUOTED = re.compile(r"""['"`]([\w./-]{2,200})['"`]""")
+_MISSING = re.compile(r"No module named '(?:[\w.]*\.)?(\w+)'")
 
 
 def prerequisite(
@@ -38,8 +39,16 @@ def _likelihood(
         return NAMED
     if any(_defines(other.run, name) for name in names):
         return NAMED
+    if any(_writes_module(other, name) for name in _MISSING.findall(text)):
+        return NAMED
     near = (*paths, *step.footing.uses, *step.footing.writes)
     return NEAR * any(covers(other.footing.writes, path) for path in near)
+
+
+def _writes_module(step: Step, name: str) -> bool:
+    """For a step that does not declare what it creates."""
+    named = " ".join([step.run, *step.footing.writes])
+    return bool(re.search(rf"\b{name}(/__init__)?\.py\b", named))
 
 
 def _module(path: str) -> str:

@@ -1,11 +1,13 @@
 """Decides how a plan adapts. Pure, so that replaying the log gives the same decisions."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from knockon.adaptation.plans import agenda, harms, outlook, stumbles
 from knockon.adaptation.plans.ordering import better_order
+from knockon.adaptation.plans.scope import breaches
 from knockon.adaptation.plans.situation import Situation
-from knockon.schemas.plans import REVISIONS, Adaptation, Footing, Step
+from knockon.schemas.plans import REVISIONS, Adaptation, Footing, Plan, Step
 
 MAX_PACE = 4
 _MAX_SLOWDOWNS = 2
@@ -17,10 +19,18 @@ def decide(situation: Situation) -> Adaptation | None:
     decision = None
     if plan.state == "paused":
         decision = _lift(situation)
-    elif plan.state == "running" and (plan.driver, plan.policy.mode) != ("agent", "observe"):
-        decision = next(filter(None, (rule(situation) for rule in _RULES)), None)
+    elif plan.state == "running":
+        decision = next(filter(None, (rule(situation) for rule in _rules(plan))), None)
         decision = decision and _within_contract(situation, decision)
     return decision and replace(decision, plan=plan.id, policy=plan.policy)
+
+
+def _rules(plan: Plan) -> Sequence[Callable[[Situation], Adaptation | None]]:
+    """An agent that is only observed is left alone, but Knockon answers for its own commands."""
+    if (plan.driver, plan.policy.mode) != ("agent", "observe"):
+        return _RULES
+    has_commands = any(step.run and step.is_open for step in plan.steps)
+    return (stumbles.retry, stumbles.give_up, _budget, _hazard) if has_commands else ()
 
 
 def _within_contract(situation: Situation, decision: Adaptation) -> Adaptation:
@@ -35,6 +45,11 @@ def _within_contract(situation: Situation, decision: Adaptation) -> Adaptation:
         why = f"The plan has been revised {policy.revisions} times, which is the limit."
     elif decision.undo and plan.contract.rollback == "escalate":
         why = "The plan leaves each undo to a person."
+    elif decision.undo and (doubtful := _doubtful(plan, plan.step(decision.step))):
+        why = (
+            f"{', '.join(doubtful[:3])} changed while {decision.step} ran in the workspace "
+            "itself, and that may be somebody else's work."
+        )
     elif decision.undo and undos >= policy.rollbacks:
         why = f"The plan has had {policy.rollbacks} rollbacks, which is the limit."
     elif decision.undo and decision.requeue and plan.step(decision.step).attempts > policy.retries:
@@ -51,6 +66,13 @@ def _within_contract(situation: Situation, decision: Adaptation) -> Adaptation:
         until=tuple(name for name in decision.evidence if name.startswith("f")),
         asks=True,
     )
+
+
+def _doubtful(plan: Plan, step: Step) -> list[str]:
+    """An edit that a person makes while a step runs in place is recorded as the step's."""
+    if not step.in_place:
+        return []
+    return outlook.undeclared(step) or breaches(plan.contract, step.changed)
 
 
 def _revisions(situation: Situation) -> int:

@@ -6,7 +6,7 @@ from typing import Any
 
 from knockon.adaptation.plans import agenda
 from knockon.adaptation.plans.situation import Situation
-from knockon.schemas.plans import REVISIONS, Adaptation, Dependency, Plan, Step, Stumble
+from knockon.schemas.plans import PLAN, REVISIONS, Adaptation, Dependency, Plan, Step, Stumble
 
 _MAX_DEPENDENCIES = 200
 
@@ -19,6 +19,12 @@ def with_step(plan: Plan, name: str, **fields: Any) -> Plan:
 def with_dependencies(plan: Plan, found: Sequence[Dependency]) -> Plan:
     known = {(each.source, each.target, each.kind): each for each in (*plan.dependencies, *found)}
     return replace(plan, dependencies=tuple(known.values())[-_MAX_DEPENDENCIES:])
+
+
+def unverified(plan: Plan) -> Plan:
+    """For a plan that has been waiting, since anything may have been edited meanwhile."""
+    latest = (replace(reading, final=False) for reading in plan.readings[-1:])
+    return replace(plan, readings=(*plan.readings[:-1], *latest), accepted=None)
 
 
 def revised(plan: Plan, adaptation: Adaptation, undos: Sequence[str] = ()) -> Plan:
@@ -45,6 +51,7 @@ def revised(plan: Plan, adaptation: Adaptation, undos: Sequence[str] = ()) -> Pl
     elif kind == "resume":
         granted = (adaptation.subject,) if adaptation.trigger == "person" else ()
         plan = replace(plan, state="running", until=(), note="", allowed=plan.allowed + granted)
+        plan = unverified(plan)
     elif kind == "stop":
         plan = replace(plan, state="stopped", until=(), note=adaptation.reason)
     return replace(plan, version=plan.version + (kind in REVISIONS))
@@ -136,7 +143,7 @@ def concluded(situation: Situation) -> Plan | None:
         for step in plan.steps
         if step.origin == "plan" and step.state not in agenda.FINISHED
     ]
-    serious = [finding.id for finding in situation.findings if situation.is_serious(finding)]
+    serious = [f.id for f in situation.findings if f.observer == PLAN or situation.is_serious(f)]
     faults = [
         f"{'; '.join(undone[:10])}." if undone else "",
         f"Still open: {', '.join(serious[:10])}." if serious else "",

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from knockon.schemas.plans import Adaptation, Plan, Step
+from knockon.schemas.plans import PLAN, Adaptation, Plan, Step
 from knockon.schemas.records import Checkpoint, Finding, Signal, number
 from knockon.schemas.sightings import SEVERITIES
 from knockon.store.catalog import Catalog
@@ -62,7 +62,8 @@ def gather(catalog: Catalog, plan: Plan) -> Situation:
     owned: dict[str, bool] = {}
     for finding in catalog.live_findings():
         is_binding = finding.state == "open" and not (finding.advice or finding.in_progress)
-        if is_binding and finding.seen_at > plan.baseline and finding.verdict != "flaky":
+        is_new = finding.seen_at > plan.baseline or finding.observer == PLAN
+        if is_binding and is_new and finding.verdict != "flaky":
             names = [cause.action for cause in finding.causes]
             owned |= {name: is_own(name) for name in names if name not in owned}
             if not names or any(owned[name] for name in names):

@@ -37,7 +37,10 @@ def second_chance(situation: Situation) -> Adaptation | None:
     if not agenda.is_verified(plan) or plan.accepted or "reorder" not in plan.contract.adapt:
         return None
     for step in plan.steps:
-        did_nothing = step.state == "done" and not (step.actions or step.done_when or step.in_place)
+        # One that plainly writes no file has done its work outside the workspace.
+        may_write = step.footing.writes or step.footing.opaque
+        should_write = may_write and not (step.done_when or step.in_place)
+        did_nothing = step.state == "done" and should_write and not step.actions
         was_undone = step.state == "rolled_back" and step.stumble is None
         subject = f"again {step.id}"
         if not (step.run and (did_nothing or was_undone)) or step.origin != "plan":
@@ -90,6 +93,8 @@ def _postpone(plan: Plan, step: Step) -> Adaptation | None:
     waited_for = {other.id for other in others}
     known = (d for d in reversed(plan.dependencies) if (d.source, d.kind) == (step.id, "needs"))
     need = next((each for each in known if each.target in waited_for), need)
+    if others and step.attempts >= plan.policy.retries:  # The last try is not spent on a guess.
+        need = None
     if stumble.kind == "conflict" and meanwhile:
         need = Dependency(source=step.id, target=meanwhile[-1].id, kind="overlaps", strength=1)
     if need:

@@ -6,8 +6,10 @@ from dataclasses import replace
 from knockon.adaptation.plans import agenda, outlook
 from knockon.adaptation.plans.revising import with_dependencies, with_step
 from knockon.adaptation.plans.situation import gather
+from knockon.observers.processes import Finished
 from knockon.runtime.findings import Findings
 from knockon.runtime.plans.bench import Benches, verdict
+from knockon.runtime.plans.bounds import is_byproduct
 from knockon.runtime.plans.breaches import Breaches
 from knockon.runtime.plans.executor import Executor
 from knockon.runtime.reviewer import Reviewer
@@ -16,6 +18,12 @@ from knockon.schemas.plans import Plan, Reading, Step
 
 _MAX_READINGS = 30
 _MAX_LISTED = 10
+_TRIES_TO_VERIFY = 3
+
+
+def _needs_workspace(plan: Plan) -> bool:
+    """A copy has no build output, which a step that ran in place may have been there to make."""
+    return any(step.in_place and step.run and step.state == "done" for step in plan.steps)
 
 
 class Assessor:
@@ -52,31 +60,21 @@ class Assessor:
         self._book.save("plan.checked", self._with_reading(reading, steps))
 
     async def verify(self) -> None:
-        """Run all of acceptance on the tree as it is, whatever earlier readings said."""
-        async with self._recorder.lock:
-            await self._recorder.capture(full=True)
-        plan, head = self._book.plan, self._recorder.head
-        await self._scheduler.wait(self._settings.timeout_s, advice=False)
-        ran = [step for step in plan.steps if step.run and step.state == "done"]
-        if self._executor.invariants_held_at != head:
-            await self._check_invariants(head, ran)
-        # A copy has no build output, which a step that ran in place may have been there to make.
-        in_place = any(step.in_place for step in ran)
-        passing, detail = [], ""
-        for command in self._book.written().contract.acceptance:
-            run = (
-                self._benches.in_place(command) if in_place else self._benches.check(command, head)
-            )
-            done = await run
-            passing.append(done.code == 0)
-            if done.code != 0 and not detail:
-                shown = self._state.redactor.summary(command, 200)
-                detail = f"Acceptance `{shown}` {verdict(done).rstrip('.')}."
-                await self._breaches.note("acceptance", command, done, head, ran)
-        reading = Reading(
-            snapshot=head, progress=plan.progress, passing=tuple(passing), final=True, detail=detail
-        )
-        plan = replace(self._with_reading(reading, ()), accepted=all(passing))
+        """Run all of acceptance on the tree as it is, whatever earlier readings said.
+
+        A pass does not stand for a tree that was edited meanwhile.
+        """
+        await self._capture()
+        for _ in range(_TRIES_TO_VERIFY):
+            reading = await self._accept()
+            await self._capture()
+            is_accepted = all(reading.passing)
+            if not (is_accepted and (edited := self._edited_since(reading))):
+                break
+        else:
+            detail = f"Acceptance passed, but {edited} kept changing while it ran."
+            reading, is_accepted = replace(reading, detail=detail), False
+        plan = replace(self._with_reading(reading, ()), accepted=is_accepted)
         self._book.save("plan.verified", plan)
 
     async def is_done(self, step: Step, head: int) -> bool:
@@ -88,9 +86,47 @@ class Assessor:
         command = self._book.unredacted(step).done_when
         return bool(command) and (await self._benches.check(command, head)).code == 0
 
+    async def _capture(self) -> None:
+        async with self._recorder.lock:
+            await self._recorder.capture(full=True)
+
+    async def _accept(self) -> Reading:
+        plan, head = self._book.plan, self._recorder.head
+        await self._scheduler.wait(self._settings.timeout_s, advice=False)
+        ran = [step for step in plan.steps if step.run and step.state == "done"]
+        if self._executor.invariants_held_at != head:
+            await self._check_invariants(head, ran)
+        passing, detail = [], ""
+        for command in self._book.written().contract.acceptance:
+            done = await self._run(command, head)
+            passing.append(done.code == 0)
+            if done.code == 0:
+                await self._breaches.note("acceptance", command, done, head, ())
+            elif not detail:
+                shown = self._state.redactor.summary(command, 200)
+                detail = f"Acceptance `{shown}` {verdict(done).rstrip('.')}."
+                await self._breaches.note("acceptance", command, done, head, ran)
+        return Reading(
+            snapshot=head, progress=plan.progress, passing=tuple(passing), final=True, detail=detail
+        )
+
+    def _edited_since(self, reading: Reading) -> str:
+        """A file that has changed behind the plan's back. In place, acceptance may have done it."""
+        plan = self._book.plan
+        if plan.progress != reading.progress or _needs_workspace(plan):
+            return ""
+        since = self._state.history.delta(reading.snapshot, self._recorder.head)
+        return next((c.path for c in since if not (c.only_folder or is_byproduct(c.path))), "")
+
+    async def _run(self, command: str, head: int) -> Finished:
+        if _needs_workspace(self._book.plan):
+            return await self._benches.in_place(command)
+        return await self._benches.check(command, head)
+
     async def _check_invariants(self, head: int, suspects: Sequence[Step]) -> None:
         for command in self._book.written().contract.invariants:
-            done = await self._benches.check(command, head)
+            is_last = not agenda.live(self._book.plan)
+            done = await (self._run if is_last else self._benches.check)(command, head)
             await self._breaches.note("invariant", command, done, head, suspects)
 
     async def _check_again(self, head: int) -> None:

@@ -15,6 +15,10 @@ _LITTER = re.compile(
 _OUTPUT = re.compile(r"(\.(log|out|pid|tmp)|(^|/)(coverage|junit)[^/]*\.(xml|json))$")
 
 
+def is_byproduct(path: str) -> bool:
+    return bool(_LITTER.search(path) or _OUTPUT.search(path))
+
+
 class Bounds:
     def __init__(self, workspace: Path) -> None:
         self._ignores = Ignores(workspace)

@@ -79,6 +79,11 @@ class Breaches:
     def close_all(self) -> None:
         self._findings.close([], self.live(), self._recorder.head)
 
+    def are_stale(self, names: Sequence[str]) -> bool:
+        """Whether one of these findings is of a check that has not run on the tree as it is."""
+        checks = (f.id for f in self.live() if f.id in names and f.sighting.rule != "scope")
+        return any(self._findings.last_seen.get(name) != self._recorder.head for name in checks)
+
     def standing(self, rule: str, command: str) -> Finding | None:
         key = (rule, fingerprint(command))
         return next((f for f in self.live() if (f.sighting.rule, f.sighting.gist) == key), None)

@@ -71,14 +71,14 @@ class Conductor:
         self._is_resting = False
         self._stirred.set()
 
-    async def rest(self, timeout_s: float, *, wholly: bool = False) -> None:
+    async def rest(self, timeout_s: float, *, wholly: bool = False) -> bool:
         """Wait until all that has happened is answered; with `wholly`, until no command runs."""
 
         def is_at_rest() -> bool:
             jobs = self._jobs.keys() if wholly else self._jobs.keys() & {_CHECK, _FOLLOW}
             return self._is_resting and not jobs
 
-        await self._book.pulse.until(is_at_rest, timeout_s)
+        return await self._book.pulse.until(is_at_rest, timeout_s)
 
     async def run(self) -> None:
         try:
@@ -229,9 +229,8 @@ class Conductor:
         """Start the checks that are due."""
         plan, head = situation.plan, self._recorder.head
         if _CHECK not in self._jobs:
-            if agenda.is_check_due(
-                plan, alarmed=any(map(situation.is_serious, situation.findings))
-            ):
+            alarmed = any(map(situation.is_serious, situation.findings))
+            if agenda.is_check_due(plan, alarmed=alarmed) or self._breaches.are_stale(plan.until):
                 self._start(_CHECK, self._assessor.check)
             elif not (agenda.live(plan) or agenda.is_verified(plan) or plan.state == "paused"):
                 self._start(_CHECK, self._assessor.verify)

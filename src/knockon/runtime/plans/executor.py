@@ -37,7 +37,8 @@ class _Stumbled(Exception):
 
 def leaves_copy(step: Step, workspace: os.PathLike[str]) -> bool:
     """Whether its command reaches for a place that is elsewhere as seen from a copy."""
-    return os.fspath(workspace) in step.run or bool(_ABOVE.search(step.run))
+    itself = rf"{re.escape(os.fspath(workspace))}(?![\w.-])"
+    return bool(re.search(itself, step.run) or _ABOVE.search(step.run))
 
 
 class Executor:
@@ -136,7 +137,9 @@ class Executor:
                 await recorder.capture()
                 head, changes = recorder.head, await self._merged(step, result)
             await bench.show(head, changes)
-            await self._require_checks(step, bench.run, [change.path for change in changes])
+            await self._require_checks(
+                step, bench.run, [change.path for change in changes], without=head
+            )
             async with recorder.lock:
                 await recorder.capture(full=True)
                 is_as_checked = recorder.head == head
@@ -208,8 +211,14 @@ class Executor:
             raise _Stumbled(Stumble(kind="scope", text=text, paths=paths))
 
     async def _require_checks(
-        self, step: Step, run: Callable[[str], Awaitable[Finished]], changed: Sequence[str]
+        self,
+        step: Step,
+        run: Callable[[str], Awaitable[Finished]],
+        changed: Sequence[str],
+        *,
+        without: int | None = None,
     ) -> None:
+        """`without` is a snapshot that lacks only the step's work."""
         checks = [step.done_when] * bool(step.done_when)
         for position, command in enumerate([*checks, *self._book.written().contract.invariants]):
             if (done := await run(command)).code != 0:
@@ -222,6 +231,10 @@ class Executor:
                     detail=self._tail(done),
                     paths=tuple(changed[:10]),
                 )
+                if not is_own and without and (await self._benches.check(command, without)).code:
+                    text = f"The invariant `{shown}` fails with or without {step.id}: it "
+                    text += f"{verdict(done).rstrip('.')}."
+                    stumble = replace(stumble, kind="command", text=text)
                 raise _Stumbled(stumble)
 
     async def _stumble(self, name: str, stumble: Stumble) -> None:

@@ -108,7 +108,7 @@ class Governor:
 
     async def at_stop(self, session: Session) -> str:
         if not (self._book.governing and self._sessions.has_worked(session)):
-            return ""
+            return self._parting(session)
         for step in self._book.plan.steps:
             if _ends_by_word(step) and (step.actions or step.origin == "repair"):
                 self._book.finish_step(step.id, self._recorder.head)
@@ -116,7 +116,7 @@ class Governor:
         await self._conductor.rest(self._state.config.stop_wait_s, wholly=True)
         plan = self._book.plan
         if plan.state != "running":
-            return ""
+            return self._parting(session)
         self._told.setdefault(session.id, _Told(plan.id)).next_step = ""
         return self.news(session.id)
 
@@ -180,6 +180,14 @@ class Governor:
         is_done = bool(step and plan.step(step.id).state in agenda.FINISHED)
         following = briefing.next_step(plan, self.command) or "Knockon is checking the work."
         return is_done and not refusal, f"{refusal} {following}".strip()
+
+    def _parting(self, session: Session) -> str:
+        """An agent may stop, but not before it has heard that some of its work was undone."""
+        if (told := self._told.get(session.id)) is None:
+            return ""
+        unheard = self._state.catalog.adaptations(told.plan, after=told.adaptation)
+        has_lost_work = any(each.undo and each.state == "applied" for each in unheard)
+        return self.news(session.id) if has_lost_work else ""
 
     def _credit(self, plan: Plan, step: Step, action: Action) -> None:
         """A write for another step ends one that has no check of its own."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
 from knockon.adaptation.plans.reading import Written, read_plan
-from knockon.adaptation.plans.revising import with_step
+from knockon.adaptation.plans.revising import unverified, with_step
 from knockon.adaptation.plans.vetting import Site, Vetted, vet
 from knockon.codemap.dependents import Dependents
 from knockon.errors import KnockonError, NotFoundError
@@ -24,6 +24,7 @@ from knockon.runtime.recorder import Recorder
 from knockon.runtime.state import State
 from knockon.schemas.plans import PLAN, Plan, Step
 from knockon.schemas.records import number
+from knockon.schemas.tree import Change
 from knockon.threads import in_thread
 from knockon.workspace.blobs import digest
 
@@ -203,7 +204,8 @@ class Plans:
         now = {step.id: step for step in written.steps}
         then = {step.id: step for step in self.book.written(earlier).steps}
         done = [step for step in earlier.steps if _is_own_work(step)]
-        gone = {step.id for step in done if step.actions and not self._stands(step)}
+        standing = self._standing(earlier)
+        gone = {step.id for step in done if step.actions and standing.isdisjoint(step.actions)}
         return {
             step.id: step
             for step in done
@@ -211,10 +213,29 @@ class Plans:
             if step.id not in gone and (step.actions or not gone)
         }
 
-    def _stands(self, step: Step) -> bool:
+    def _standing(self, plan: Plan) -> set[str]:
+        """Its actions with a file that has not been put back to before them.
+
+        A scratch file, which a later step took away, shows nothing. An action that has only such
+        files stands as long as all the others do.
+        """
         catalog, tree = self._state.catalog, self._recorder.tracker.tree
-        own = [snapshot for name in step.actions for snapshot in catalog.snapshots_of(name)]
-        return any(tree.get(c.path) != c.before for c in self._recorder.changes_in(own))
+        lives: dict[str, list[tuple[str, Change]]] = {}
+        for name in sorted((name for step in plan.steps for name in step.actions), key=number):
+            for change in self._recorder.changes_in(catalog.snapshots_of(name)):
+                lives.setdefault(change.path, []).append((name, change))
+        standing, telling = set(), set[str]()
+        for path, life in lives.items():
+            now = tree.get(path)
+            if now == life[0][1].before == life[-1][1].after:
+                continue
+            telling.update(name for name, _ in life)
+            for name, change in life:
+                if now == change.before and now != life[-1][1].after:
+                    break
+                standing.add(name)
+        everything = {name for life in lives.values() for name, _ in life}
+        return everything if standing == telling else standing
 
     async def _begin(
         self, written: Written, content: bytes, driver: Driver, file: str, kept: Mapping[str, Step]
@@ -248,7 +269,7 @@ class Plans:
         self.conductor.driver = pid or os.getpid()
         self._runtime.scheduler.activate()
         self.conductor.stir()
-        plan = replace(plan, policy=self._runtime.adaptations.policy)
+        plan = replace(unverified(plan), policy=self._runtime.adaptations.policy)
         if plan.state == "interrupted":
             plan = replace(plan, state="paused" if plan.until else "running", note="")
         return self.book.save("plan.began" if is_new else "plan.resumed", plan)
