@@ -37,6 +37,10 @@ class DoneBody(Body):
     step: str = ""
 
 
+class PlanWaitBody(Body):
+    timeout_s: Annotated[float, Field(ge=0, le=3000)] = 60
+
+
 class StopBody(Body):
     interrupt: bool = False
     undo: bool = False
@@ -87,6 +91,14 @@ def add_planning_routes(app: FastAPI, runtime: Runtime) -> None:
         await runtime.refresh()
         done, text = await plans.governor.declare_done(body.step)
         return reply({"done": done, "text": text, "plan": view(plans.book.plan)})
+
+    @app.post("/v1/plans/latest/wait", **needs("agent"))
+    async def wait_for_plan(body: PlanWaitBody) -> Response:
+        """Wait until the plan can go no further without an agent or a person."""
+        await runtime.refresh()
+        plans.conductor.stir()
+        caught_up = await plans.conductor.rest(body.timeout_s, wholly=True)
+        return reply(view(plans.find("latest")) | {"caught_up": caught_up})
 
     @app.post("/v1/plans/latest/stop", **needs("operator"))
     async def stop_plan(body: StopBody) -> Response:

@@ -3,8 +3,9 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from pathlib import Path
+from typing import Any
 
 import structlog
 
@@ -68,6 +69,7 @@ class Runtime:
         self.undoer = Undoer(state, self.recorder, self.actions, self.writer)
         self.checkpoints = Checkpoints(state, self.project.processes)
         self.actions.on_end.append(self.checkpoints.settle)
+        self._tasks = asyncio.TaskGroup()
         self._started = False
 
     async def start(
@@ -116,12 +118,16 @@ class Runtime:
         self._started = True
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
+        async with self._tasks as tasks:
             tasks.create_task(self.scheduler.run(), name="observers")
             tasks.create_task(self._watch(), name="watcher")
             tasks.create_task(self.reviewer.run(), name="reviewer")
             tasks.create_task(self.checkpoints.run(), name="notifier")
             tasks.create_task(self.plans.conductor.run(), name="plans")
+
+    def spawn(self, work: Coroutine[Any, Any, None], name: str) -> asyncio.Task[None]:
+        """A task that ends with `run` at the latest. It must not raise."""
+        return self._tasks.create_task(work, name=name)
 
     async def refresh(self, *, full: bool = False) -> None:
         """Record whatever has changed, so that an answer is about the tree as it is."""

@@ -13,6 +13,7 @@ from knockon.runtime.recorder import Recorder
 from knockon.runtime.scheduler import Scheduler
 from knockon.runtime.state import State
 from knockon.runtime.wording import culprits, involved
+from knockon.schemas.missions import MISSION
 from knockon.schemas.records import EXTERNAL, Action, Finding, Session, number
 from knockon.schemas.sightings import SEVERITIES, fingerprint
 
@@ -47,7 +48,8 @@ class Sessions:
 
         `run` is the key of the run that the client was started under.
         """
-        self._scheduler.activate()
+        if host != MISSION:  # Its checks run in sandboxes.
+            self._scheduler.activate()
         above = self._catalog.session_by_key("run", fingerprint(run)) if run else None
         if above and above.ended is not None:
             above = None

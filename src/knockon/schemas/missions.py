@@ -12,6 +12,9 @@ Stage: TypeAlias = Literal[AgentStage, "review", "route", "apply", "learn"]
 MissionState: TypeAlias = Literal[
     "running", "waiting", "interrupted", "applied", "verified", "failed", "stopped"
 ]
+QuestionKind: TypeAlias = Literal[
+    "research", "review", "permission", "contract", "correction", "conflict"
+]
 Isolation: TypeAlias = Literal["bubblewrap", "copy"]
 DocumentKind: TypeAlias = Literal[
     "research", "plan", "routes", "handoff", "diff", "verification", "critique", "decision"
@@ -119,7 +122,7 @@ class Lesson:
 class Question:
     """What the mission waits for a person to say."""
 
-    kind: Literal["research", "review", "permission", "contract", "correction", "conflict"]
+    kind: QuestionKind
     checkpoint: str
     text: str
     key: str = ""
@@ -147,6 +150,8 @@ class Mission:
     """The latest of each kind."""
     turns: tuple[Turn, ...] = ()
     routes: tuple[Route, ...] = ()
+    lanes: tuple[tuple[str, ...], ...] = ()
+    """The steps' ids, in groups for parallel executors."""
     warnings: tuple[str, ...] = ()
     questions: tuple[Question, ...] = ()
     answers: tuple[str, ...] = ()

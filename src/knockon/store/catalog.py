@@ -194,6 +194,11 @@ class Catalog:
         """Whether it was ever the confirmed cause of a finding."""
         return self._driver.read(lambda tx: tx.get(pack("convicted", number(action)))) is not None
 
+    def seq_of(self, table: str, short_id: str) -> int:
+        """The event that last changed a record, or 0."""
+        found = self._driver.read(lambda tx: tx.get(pack(table, number(short_id))))
+        return int.from_bytes(found or b"")
+
     def count(self, table: str) -> int:
         """How many records of one kind there are."""
         last = self._driver.read(lambda tx: tx.range(*span(table), limit=1, reverse=True))

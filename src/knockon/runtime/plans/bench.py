@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 from collections.abc import AsyncIterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from knockon.observers.processes import Finished
@@ -122,13 +123,17 @@ class Bench:
         self._git = recorder.git
         await asyncio.sleep(_TICK_S * is_step)
         async with benches.turn(command):
-            return await self._shell.run(
+            done = await self._shell.run(
                 self.mirror,
                 command,
                 timeout_s=timeout_s or self._state.config.adaptation.timeout_s,
                 base=benches.book.environ,
                 as_test=not is_step,
             )
+        root = f"{self.mirror.root}/"
+        return replace(
+            done, stdout=done.stdout.replace(root, ""), stderr=done.stderr.replace(root, "")
+        )
 
     async def harvest(self) -> Harvest:
         state = self._state
