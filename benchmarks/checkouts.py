@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-CACHE = Path(__file__).resolve().parent.parent / ".cache" / "benchmarks"
+CACHE = (Path(__file__).parent.parent / ".cache" / "benchmarks").resolve()
 RELEASES = ("click==8.5.1", "cachetools==8.0.5", "jinja2==3.1.6", "marshmallow==4.4.0")
 REMOVABLE = "six"
 """Every environment has this distribution, so that a session can uninstall it."""
