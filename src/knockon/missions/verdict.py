@@ -1,0 +1,110 @@
+"""Makes a verification fit for the log, and puts it into words. Pure."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from knockon.schemas.events import plain, to_json
+from knockon.schemas.missions import Check, Verification
+from knockon.store.redact import Redactor
+
+MAX_RECORD_BYTES = 20_000
+_FIRST_DETAIL_CHARS = 4000
+_MAX_LISTED = 15
+_CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def listed(lines: Sequence[str]) -> str:
+    rest = [f"and {len(lines) - _MAX_LISTED} more"] if lines[_MAX_LISTED:] else []
+    return "\n".join(f"- {line}" for line in (*lines[:_MAX_LISTED], *rest))
+
+
+def named(names: Sequence[str], most: int = 5) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
+
+
+def spans(path: str, lines: Iterable[int]) -> list[str]:
+    """Runs of consecutive lines, as `path:3-7`."""
+    runs: list[list[int]] = []
+    for line in sorted(set(lines)):
+        if runs and runs[-1][1] == line - 1:
+            runs[-1][1] = line
+        else:
+            runs.append([line, line])
+    return [f"{path}:{first}" + f"-{last}" * (last > first) for first, last in runs]
+
+
+def bounded(verification: Verification, redactor: Redactor) -> Verification:
+    """Redacted, and cut until it fits. What failed is the last to go, and never all of it."""
+    chars = _FIRST_DETAIL_CHARS
+    while True:
+        cut = _cut(verification, redactor, chars)
+        if len(to_json(plain(cut))) <= MAX_RECORD_BYTES:
+            return cut
+        chars = chars * 2 // 3
+
+
+def _cut(verification: Verification, redactor: Redactor, chars: int) -> Verification:
+    def clean(text: str, limit: int) -> str:
+        return redactor.summary(_CONTROL.sub("", text), max(min(limit, chars), 40))
+
+    def first(items: Sequence[str], most: int) -> tuple[str, ...]:
+        return tuple(items[: min(most, chars // 20)])
+
+    every, unrun = verification.checks, verification.unrun
+    kept = sorted(sorted(range(len(every)), key=lambda n: every[n].passed)[: max(chars // 5, 1)])
+    remarks = list(first(verification.remarks, 20))
+    if len(kept) < len(every):
+        remarks.append(f"{len(every) - len(kept)} more checks were made, and are not listed.")
+    if unrun and (more := len(unrun) - len(first(unrun, 100))):
+        remarks.append(f"{more} more places were run by no test, and are not listed.")
+    return replace(
+        verification,
+        checks=tuple(
+            replace(
+                check,
+                subject=clean(check.subject, 300),
+                detail=clean(check.detail, 300 if check.passed else chars),
+                paths=first(check.paths, chars // 200),
+            )
+            for check in (every[n] for n in kept)
+        ),
+        unrun=unrun and first(unrun, 100),
+        remarks=tuple(clean(remark, 500) for remark in remarks),
+    )
+
+
+def verification_text(verification: Verification) -> str:
+    """Markdown, for people and for correcting agents. It leaves `judged` out."""
+    failures, total = verification.failures, len(verification.checks)
+    verdict = f"Failed: {len(failures)} of {total}" if failures else f"Passed: all {total}"
+    parts = ["# Verification", f"{verdict} checks."]
+    for check in failures:
+        parts += [f"## Failed: {_title(check)}", _fenced(check.detail)]
+    if passed := [check for check in verification.checks if check.passed]:
+        parts += ["## Passed", "\n".join(f"- {_title(check)}" for check in passed)]
+    if verification.unrun != ():
+        places = "\n".join(f"- {_code(place)}" for place in verification.unrun or ())
+        parts += ["## Changed lines that no test ran", places or "Not measured."]
+    if verification.remarks:
+        parts += ["## Remarks", _fenced("\n".join(f"- {r}" for r in verification.remarks))]
+    return "\n\n".join(parts) + "\n"
+
+
+def _title(check: Check) -> str:
+    before = {None: "", True: " (it passed before the work)", False: " (it failed before the work)"}
+    subject = f" {_code(check.subject)}" if check.subject else ""
+    return f"{check.name}{subject}{before[check.before]}"
+
+
+def _ticks(text: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _code(text: str) -> str:
+    ticks, pad = _ticks(text, 1), " " * ("`" in text)
+    return f"{ticks}{pad}{' '.join(text.splitlines())}{pad}{ticks}"
+
+
+def _fenced(text: str) -> str:
+    return f"{_ticks(text, 3)}text\n{text}\n{_ticks(text, 3)}"
