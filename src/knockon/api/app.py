@@ -11,6 +11,7 @@ from knockon.api.access import needs
 from knockon.api.acting import add_acting_routes
 from knockon.api.deciding import add_deciding_routes
 from knockon.api.hooks import add_hook_routes
+from knockon.api.missions import add_mission_routes
 from knockon.api.planning import add_planning_routes
 from knockon.api.reading import add_reading_routes
 from knockon.api.replies import explain_errors, reply
@@ -42,6 +43,7 @@ def create_app(runtime: Runtime, lifetime: Lifetime) -> FastAPI:
     add_acting_routes(app, runtime)
     add_deciding_routes(app, runtime)
     add_hook_routes(app, runtime)
+    add_mission_routes(app, runtime)
     add_planning_routes(app, runtime)
     add_reading_routes(app, runtime)
 

@@ -13,10 +13,11 @@ from knockon.api.replies import reply
 from knockon.causation.graph import neighbourhood
 from knockon.runtime.runtime import Runtime
 from knockon.schemas.events import plain
+from knockon.schemas.missions import Mission
 from knockon.schemas.plans import Adaptation, Plan
 from knockon.schemas.records import Action, Checkpoint, Finding, number
 
-R = TypeVar("R", Action, Adaptation, Checkpoint, Finding, Plan)
+R = TypeVar("R", Action, Adaptation, Checkpoint, Finding, Mission, Plan)
 Limit = Annotated[int, Query(ge=1, le=1000)]
 Cursor = Annotated[int, Query(ge=0, lt=2**62)]
 

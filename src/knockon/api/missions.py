@@ -1,0 +1,107 @@
+"""Routes for missions."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+from fastapi import FastAPI, Query, Response
+from pydantic import Field
+
+from knockon.api.access import needs
+from knockon.api.acting import Body
+from knockon.api.reading import Cursor, Limit, page
+from knockon.api.replies import reply
+from knockon.api.views import Json, timestamp
+from knockon.missions.dossier import FILES, folder_of
+from knockon.missions.figures import by_stage
+from knockon.missions.missions import Missions
+from knockon.missions.timeline import timeline
+from knockon.runtime.ownership import shown_paths
+from knockon.runtime.runtime import Runtime
+from knockon.schemas.events import plain
+from knockon.schemas.missions import Mission, Order
+from knockon.threads import in_thread
+
+Texts = Annotated[tuple[Annotated[str, Field(max_length=100_000)], ...], Field(max_length=50)]
+
+
+class MissionBody(Body):
+    task: str = ""
+    agents: Texts = ()
+    yes: bool = False
+    single: bool = False
+    critic: bool = False
+    parallel: Annotated[int, Field(ge=1, le=16)] = 1
+    acceptance: Texts = ()
+    reproduce: str = ""
+    judge: str = ""
+    dry_run: bool = False
+    resume: str = ""
+    afresh: bool = False
+    pid: Annotated[int, Field(gt=0, lt=2**31)] | None = None
+    env: dict[str, str] | None = None
+
+
+class StopMissionBody(Body):
+    interrupt: bool = False
+
+
+def add_mission_routes(app: FastAPI, runtime: Runtime) -> None:
+    missions, catalog = Missions(runtime), runtime.state.catalog
+
+    def view(mission: Mission) -> Json:
+        return mission_view(runtime, mission)
+
+    @app.post("/v1/missions", **needs("operator"))
+    async def open_mission(body: MissionBody) -> Response:
+        """Begin a mission. The same order, while its mission is unfinished, resumes that."""
+        order = Order(**body.model_dump(exclude={"resume", "afresh", "pid", "env"}))
+        mission = await missions.open(
+            order, resume=body.resume, afresh=body.afresh, pid=body.pid, environ=body.env
+        )
+        return reply(view(mission))
+
+    @app.get("/v1/missions", **needs("read"))
+    async def list_missions(after: Cursor = 0, limit: Limit = 50) -> Response:
+        return page(catalog.missions(after=after), limit, view)
+
+    @app.get("/v1/missions/{mission}", **needs("read"))
+    async def show_mission(
+        mission: str, after: Cursor = 0, wait_s: Annotated[float, Query(ge=0, le=60)] = 0
+    ) -> Response:
+        """One mission, or `latest`. It waits up to `wait_s` for its `seq` to pass `after`."""
+        name = missions.find(mission).id
+        await missions.pulse.until(lambda: catalog.seq_of("mission", name) > after, wait_s)
+        return reply(view(missions.find(name)))
+
+    @app.get("/v1/missions/{mission}/events", **needs("read"))
+    async def mission_events(mission: str) -> Response:
+        """Its own events and those of its sandboxes, in time order."""
+        found = missions.find(mission)
+        moments = await in_thread(lambda: timeline(catalog, found, folder_of(runtime, found)))
+        items = [asdict(moment) | {"time": timestamp(moment.time)} for moment in moments]
+        return reply({"items": items, "next": None})
+
+    @app.post("/v1/missions/{mission}/stop", **needs("operator"))
+    async def stop_mission(mission: str, body: StopMissionBody) -> Response:
+        """With `interrupt`, it can be resumed."""
+        return reply(view(await missions.stop(mission, interrupt=body.interrupt)))
+
+
+def mission_view(runtime: Runtime, mission: Mission) -> Json:
+    folder, state = folder_of(runtime, mission), runtime.state
+    view: Json = plain(mission)
+    del view["source"]
+    documents = [
+        {"kind": d.kind, "file": str(folder / FILES[d.kind])}
+        | {"chars": d.chars, "stale": d.stale, "edited": d.edited}
+        for d in mission.documents
+    ]
+    return view | {
+        "started": timestamp(mission.started),
+        "ended": timestamp(mission.ended),
+        "seq": state.catalog.seq_of("mission", mission.id),
+        "folder": str(folder),
+        "documents": documents,
+        "stages": by_stage(mission),
+        "changed": shown_paths(state.history.delta(mission.base, mission.result or mission.base)),
+    }
