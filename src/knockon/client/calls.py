@@ -58,7 +58,9 @@ class Calls:
         if within is None and place == self._connection.state.name:
             within = outer
         body = {"session": self._session, "tool": tool, "call": uuid.uuid4().hex, **fields}
-        body |= {"input": input[:_MAX_TEXT_CHARS], "pid": os.getpid(), "within": within}
+        # A mission's daemon cannot see its agent's processes, and would take them for dead.
+        pid = None if os.environ.get("KNOCKON_SIDECAR") else os.getpid()
+        body |= {"input": input[:_MAX_TEXT_CHARS], "pid": pid, "within": within}
         try:
             return self._request(body, hold_s=0)
         except Held as held:

@@ -76,6 +76,8 @@ def answer(
     run: str = "",
 ) -> None:
     """Print the reply to `payload`. `run` is the key of the run that brought this very hook."""
+    if os.environ.get("KNOCKON_SIDECAR", state) != state:
+        return  # A mission's copy has the project's attached hooks, which are for the real one.
     try:
         reply = _Errand(host, workspace, state, payload, hold_limit_s, run).reply()
         while reply:

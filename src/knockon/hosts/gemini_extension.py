@@ -21,12 +21,12 @@ _MANIFEST = "gemini-extension.json"
 
 
 @contextlib.contextmanager
-def installed(command: str, run: str) -> Iterator[str]:
+def installed(command: str, run: str, home: Path | None = None) -> Iterator[str]:
     """Yields its name. Other sessions load it too, but it acts only where `RUN_VARIABLE` is `run`.
 
     So one that a crash leaves behind does nothing, and the next run removes it.
     """
-    extensions, name = _extensions(), f"{_PREFIX}{run[:12]}"
+    extensions, name = _extensions(home), f"{_PREFIX}{run[:12]}"
     guarded = f'[ "${RUN_VARIABLE}" = {run} ] && {command}'
     with contextlib.ExitStack() as undo:
         try:
@@ -34,7 +34,7 @@ def installed(command: str, run: str) -> Iterator[str]:
                 with contextlib.suppress(FileExistsError):
                     folder.mkdir()
                     undo.callback(_remove_if_empty, folder)
-            remove_leftovers()
+            remove_leftovers(home)
             # It is made aside, so that neither Gemini CLI nor another run sees half of it.
             draft = extensions.with_name(f".{name}")
             undo.callback(shutil.rmtree, draft, ignore_errors=True)
@@ -58,16 +58,16 @@ def with_extension(words: Sequence[str], name: str) -> list[str]:
     return ["--extensions", name, *words] if chooses else list(words)
 
 
-def remove_leftovers() -> None:
+def remove_leftovers(home: Path | None = None) -> None:
     """Remove the extensions of runs that were killed. A live run holds a lock on its own."""
-    for manifest in _extensions().glob(f"{_PREFIX}*/{_MANIFEST}"):
+    for manifest in _extensions(home).glob(f"{_PREFIX}*/{_MANIFEST}"):
         with contextlib.suppress(OSError), open(manifest, "rb") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             shutil.rmtree(manifest.parent)
 
 
-def _extensions() -> Path:
-    return Path(os.environ.get("GEMINI_CLI_HOME") or Path.home(), ".gemini", "extensions")
+def _extensions(home: Path | None) -> Path:
+    return Path(home or os.environ.get("GEMINI_CLI_HOME") or Path.home(), ".gemini", "extensions")
 
 
 def _remove_if_empty(folder: Path) -> None:

@@ -42,8 +42,11 @@ class Mirror:
         workspace: Path,
         blobs: Blobs,
         withheld: Callable[[str], bool] = lambda path: False,
+        mounted: bool = False,
     ) -> None:
+        """A `mounted` one is seen at the workspace's path, with what it shares mounted on top."""
         self.root = root
+        self._mounted = mounted
         self.workspace = workspace
         self.tree: dict[str, Entry] = {}
         self.snapshot = 0
@@ -131,10 +134,16 @@ class Mirror:
     def is_shared(self, path: str) -> bool:
         """Whether `path` still leads to the workspace's own."""
         place = self.root / path
+        if self._mounted:
+            return place.exists() and not place.is_symlink()
         return place.is_dir() if path in self._node_modules else place.is_symlink()
 
     def _share(self, path: str, *, verify: bool) -> None:
-        if path.rpartition("/")[2] == NODE_MODULES:
+        if self._mounted:
+            if not self.is_shared(path):
+                remove_tree(place := self.root / path)
+                place.mkdir() if (self.workspace / path).is_dir() else place.touch()
+        elif path.rpartition("/")[2] == NODE_MODULES:
             if path not in self._node_modules:
                 self._node_modules[path] = NodeModules(
                     path, workspace=self.workspace, mirror=self.root, remove=remove_tree
@@ -208,6 +217,8 @@ class Mirror:
     def _link_target(self, path: str) -> str:
         """Links into the workspace stay inside the mirror; others lead where they really do."""
         written = os.fsdecode(self.read(path))
+        if self._mounted:
+            return written
         real = Path(os.path.normpath((self.workspace / path).parent / written))
         if not real.is_relative_to(self.workspace):
             return str(real)
@@ -225,7 +236,7 @@ class Mirror:
                 children = list(listing)
             for child in children:
                 path = above + child.name
-                is_shared = path in self.shared and child.is_symlink()
+                is_shared = path in self.shared and (self._mounted or child.is_symlink())
                 if path == ".git" or is_shared or path in self._node_modules:
                     continue
                 if not self.is_intact(path, child.stat(follow_symlinks=False)):

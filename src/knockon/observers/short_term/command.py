@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from knockon.errors import KnockonError
 from knockon.observers.processes import Finished
@@ -39,6 +39,7 @@ class IsolatedShell:
         timeout_s: float,
         base: Mapping[str, str] = os.environ,
         as_test: bool = True,
+        through: Sequence[str] = (),
     ) -> Finished:
         project = self._project
         interpreter = await project.interpreter()
@@ -56,7 +57,7 @@ class IsolatedShell:
         aimed = command.replace(f"{mirror.workspace}/", "./")
         aimed = _ABOVE.sub(lambda found: _outside(mirror, found[0]), aimed)
         done = await project.processes.run(
-            ["sh", "-c", aimed],
+            [*through, "sh", "-c", aimed],
             cwd=mirror.root,
             env=self._stand_in.activate(env),
             timeout_s=timeout_s,
