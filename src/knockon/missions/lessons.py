@@ -20,8 +20,8 @@ MAX_GIVEN = 12
 MAX_MISSIONS = 200
 MAX_PATHS = 10
 
-_CONDUCT = ("changes", "scope", "steps", "integrity", "critic")
-"""Checks of how the executor behaved, and not of what broke."""
+_NOT_BREAKAGE = ("scope", "integrity", "acceptance", "invariant", "reproduce")
+"""Checks whose paths are files that the executor should have left alone."""
 
 
 def from_execution(
@@ -43,14 +43,13 @@ def from_mission(mission: Mission, changed: Sequence[str]) -> list[Lesson]:
             text = f"{named([path])} is imported by {named(users)}, which research overlooked."
             found.append(Lesson(kind="dependency", text=text, paths=_paths([path, *users])))
         if turn.stage == "understand" and turn.note and not missed:
-            text = f"Research was sent back: {one_line(turn.note, 240)}"
+            text = f"Research was turned down: {one_line(turn.note, 240)}"
             found.append(Lesson(kind="fix", text=text))
     if mission.corrections and mission.verification:
-        failing = {(check.name, check.subject) for check in mission.verification.failures}
-        tried = {check.name for check in mission.verification.checks}
+        failing = {check.name for check in mission.verification.failures}
+        passing = {check.name for check in mission.verification.checks} - failing
         for check in mission.failures:
-            is_mended = check.name in tried and check.name not in {name for name, _ in failing}
-            if is_mended or not failing:
+            if check.name in passing or not failing:
                 text = (
                     f"A change to {named(changed) or 'the project'} first failed verification, "
                     f"and a correction mended it: {_failure(check)}"
@@ -87,7 +86,7 @@ def traced(mission: Mission, research: str, written: Written | None) -> Stage | 
     broken = {
         path
         for check in failures
-        if check.name not in _CONDUCT and check.before is not False
+        if check.name not in _NOT_BREAKAGE
         for path in check.paths
         if not covers(planned, path)
     }
@@ -139,7 +138,7 @@ def _from_plan(plan: Json) -> Iterator[Lesson]:
     }
     for edge in plan.get("dependencies", ()):
         target = edge["target"]
-        ours = declared.get(edge["source"]) or files.get(edge["source"], ())
+        ours = (declared if edge["kind"] == "touched" else files).get(edge["source"], ())
         theirs = [target[5:]] if target.startswith("file:") else files.get(target, ())
         if ours and theirs:
             doubt = "probably " * (edge["strength"] < 0.9)
@@ -168,7 +167,7 @@ def _from_findings(findings: Sequence[Json], actions: dict[str, Json]) -> Iterat
             yield Lesson(kind="fragile", text=text, paths=_paths([finding["path"]]))
         elif finding.get("verdict") in ("confirmed", "estimated") and finding["causes"]:
             changed = actions.get(finding["causes"][0]["action"], {}).get("changed")
-            if changed and finding["severity"] not in ("info", "low"):
+            if changed and finding["severity"] != "low":
                 harms.setdefault(tuple(changed), []).append(finding)
     for changed, broken in sorted(harms.items(), key=lambda harm: -len(harm[1])):
         proved = [each for each in broken if each["verdict"] == "confirmed"]

@@ -19,7 +19,7 @@ _NOTHING = re.compile(
     r"(?:n/a|(?:none|nothing|no (?:\w+ ){0,2}(?:questions?|objections?))"
     r"(?: (?:at|for|so|found|identified|remain\w*|open|needed|further|else|more|blocking)"
     r"(?: \w+){0,2})?)"
-    r"\s*(?:$|[.,;:!()—\N{EN DASH}]|- )",
+    r"\s*(?:$|[.,;:!-](?!\S)|[()—\N{EN DASH}])",
     re.IGNORECASE,
 )
 

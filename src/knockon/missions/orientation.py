@@ -11,7 +11,7 @@ from knockon.codemap.modules import is_test
 from knockon.codemap.outline import Outline, Symbol
 from knockon.missions.keywords import keywords
 from knockon.missions.markup import named
-from knockon.missions.references import mentioned
+from knockon.missions.references import SOURCE_SUFFIXES, mentioned
 
 MAX_FOLDERS = 15
 MAX_HUBS = 8
@@ -114,7 +114,9 @@ def _last(symbol: Symbol) -> str:
 
 def _tests(path: str, files: list[str], dependents: Dependents) -> list[str]:
     if path.endswith(".py"):
-        return [user for user in dependents.all([path]) if is_test(user)]
+        return [u for u in dependents.all([path]) if is_test(u) and basename(u) != "conftest.py"]
+    if not path.endswith(SOURCE_SUFFIXES):
+        return []
     stem = basename(path).partition(".")[0]
     alike = (other for other in files if stem and other != path and stem in basename(other))
     return list(filter(is_for_testing, alike))

@@ -82,7 +82,7 @@ project, and shows the format:
 ```toml
 {EXAMPLE_PLAN}```
 
-Knockon checks the plan, and sends it back unless these hold:
+Knockon checks the plan, and sends back a faulty one. These must hold:
 
 - It has `goal`, `scope`, `acceptance`, and steps that each have an `id` and an `intent`. Use no \
 keys but those shown, and a step's `tools` and `run`. Put the plan's own keys above the first step.

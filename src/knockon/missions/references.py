@@ -144,6 +144,10 @@ class _Files:
         for reading in readings:
             if files := self._ending(reading):
                 return reading, files
+        # The workspace's own path may hold spaces too.
+        for reading in readings[-4:]:
+            if reading.startswith("/") and "/" in word and (files := self._absolute(reading)):
+                return reading, files
         return enclosed[1] if enclosed and "/" not in word else word.removeprefix("./"), ()
 
     def _ending(self, ending: str) -> tuple[str, ...]:

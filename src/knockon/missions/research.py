@@ -85,8 +85,9 @@ def unmet_dependents(
             which = them if short == len(unmet) else f"at least {short} of them"
             faults.append(
                 f"The plan changes {markup.named([path])}, but the research never met "
-                f"{markup.named(unmet, 10)}, which {verb} it. Read {which}, and say with "
-                f"`path:line` references what the change means for {them}."
+                f"{markup.named(unmet, ENOUGH_DEPENDENTS + 1)}, which {verb} it. "
+                f"Read {which}, and say with `path:line` references "
+                f"what the change means for {them}."
             )
     return faults[:MAX_UNMET]
 

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from knockon.schemas.tree import Change, Entry
-from knockon.workspace.blobs import Blobs, MissingBlobError
+from knockon.workspace.blobs import MissingBlobError, Readable
 from knockon.workspace.hunks import is_text
 
 _MIN_SIMILARITY = 0.5
@@ -15,7 +15,7 @@ _MAX_FILES_PER_LINE = 8
 _CANDIDATES_PER_FILE = 4
 
 
-def find_renames(changes: Sequence[Change], blobs: Blobs) -> dict[str, str]:
+def find_renames(changes: Sequence[Change], blobs: Readable) -> dict[str, str]:
     """Old path to new path, for the same content or text that is at least half the same.
 
     A file with two equally good matches is left unpaired.
@@ -65,7 +65,7 @@ def _by_ending(paths: set[str], depth: int) -> defaultdict[tuple[str, ...], list
     return found
 
 
-def _read(entries: dict[str, Entry], blobs: Blobs) -> dict[str, set[bytes]]:
+def _read(entries: dict[str, Entry], blobs: Readable) -> dict[str, set[bytes]]:
     """The distinct lines of each text file, smallest files first, until the budget is spent."""
     texts = {}
     budget = _MAX_BYTES_PER_SIDE
