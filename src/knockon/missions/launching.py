@@ -32,7 +32,7 @@ MAX_OUTPUT_MB = 64
 MAX_DOCUMENT_CHARS = 1_000_000
 MAX_TRANSCRIPT_CHARS = 4_000_000
 _QUOTED = re.compile(r"""'[^']*'|\\.|"(?:[^"\\$`]|\\.)*\"""", re.DOTALL)
-_SHELL_SYNTAX = re.compile(r"[|&;<>()$`*?\n]|^\s*\w+=")
+_SHELL_SYNTAX = re.compile(r"[|&;<>()$`\n]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -211,10 +211,11 @@ class _Preparation:
 
 
 def _words(line: str) -> list[str]:
-    """A line with anything that only a shell can make sense of is left to one."""
+    """A line with operators or expansions is left to a shell."""
     if not _SHELL_SYNTAX.search(_QUOTED.sub("_", line)):
         with contextlib.suppress(ValueError):
-            return shlex.split(line)
+            words = shlex.split(line)
+            return ["env", *words] if re.match(r"\s*\w+=", line) else words
     return ["sh", "-c", line]
 
 

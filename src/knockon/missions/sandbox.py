@@ -19,6 +19,7 @@ from knockon.missions.tether import tethered
 from knockon.observers.processes import Finished
 from knockon.observers.project import Interpreter
 from knockon.observers.short_term.command import IsolatedShell
+from knockon.observers.short_term.installs import find_installs
 from knockon.observers.short_term.repository import PrivateRepository
 from knockon.runtime.runtime import Runtime
 from knockon.schemas.config import Config
@@ -148,7 +149,8 @@ class Sandbox:
             )
         tests = self.runtime.state.config.observers.pytest
         env = self._with_project_python(self.environ())
-        env = _led_by(env, "PYTHONPATH", self._import_roots()[:-1]) | (tests.env if tests else {})
+        env = _led_by(env, "PYTHONPATH", await in_thread(self._source_roots))
+        env |= tests.env if tests else {}
         argv = await in_thread(lambda: self._confine(["sh", "-c", command], env, (), ()))
         return await self.runtime.project.processes.run(
             argv, cwd=self.root, env=env, timeout_s=timeout_s
@@ -291,6 +293,13 @@ class Sandbox:
     def _import_roots(self) -> list[str]:
         roots = self.runtime.project.import_roots(self._interpreter, self._mirror)
         return [str(self.view / root) for root in roots]
+
+    def _source_roots(self) -> list[str]:
+        """They come before an install of the project that is not editable."""
+        python = self._interpreter
+        sites = [site for site in python.sites if site in python.path and os.path.isdir(site)]
+        copied = find_installs(sites, python.path, self._mirror).roots
+        return [*self._import_roots()[:-1], *(str(self.view / root) for root in copied)]
 
     def _with_project_python(self, env: dict[str, str]) -> dict[str, str]:
         return _led_by(env, "PATH", [os.path.dirname(self._interpreter.executable)])
