@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from knockon.codemap.modules import is_test
 from knockon.missions.sidecar import Sidecar
-from knockon.missions.silencing import Comparison
+from knockon.missions.silencing import Comparison, Silenced
 from knockon.missions.verdict import listed, named, spans
 from knockon.schemas.config import Config
 from knockon.schemas.missions import Check
@@ -15,7 +16,10 @@ Json = dict[str, Any]
 
 _REPLAY_BUDGET_S = 30
 _COVERAGE_WAIT_S = 120
+_LONGEST_REQUEST_S = 600
 _HELD = "The tests are held"
+_HANDED_ON = "no longer runs the tests"
+"""Said of a task that may now leave them to a script."""
 _OF_ONE_TEST = ("deleted", "skipped", "xfail", "weakened", "cases", "changed")
 _LEAVE_TESTS = (
     "Put these tests back as they were, and make the code pass them. Only a plan that a person has "
@@ -29,8 +33,13 @@ class Look:
 
     observers: Mapping[str, Json]
     findings: Sequence[Json]
-    """The new ones that are still there."""
+    """The new ones, closed ones included."""
     inherited: Sequence[Json]
+
+    @property
+    def standing(self) -> list[Json]:
+        """No operator has been here, so an acceptance counts for nothing."""
+        return [f for f in self.findings if f["state"] in ("open", "accepted") and not f["closed"]]
 
 
 @dataclass(slots=True)
@@ -60,14 +69,23 @@ def inner_config(config: Config, advisory: Iterable[str]) -> Config:
 
 
 async def look(sidecar: Sidecar, timeout_s: float, *, afresh: bool) -> Look:
-    waited = await sidecar.post("/v1/wait", timeout_s=timeout_s, afresh=afresh, advice=False)
-    findings = await sidecar.items("/v1/findings", all=True)
+    observers = await _wait(sidecar, timeout_s, afresh=afresh, advice=False)
     return Look(
-        observers={each["name"]: each for each in waited["observers"]},
-        # No operator has been here, so an acceptance counts for nothing.
-        findings=[f for f in findings if f["state"] in ("open", "accepted") and not f["closed"]],
+        observers=observers,
+        findings=await sidecar.items("/v1/findings", all=True),
         inherited=await sidecar.items("/v1/baseline"),
     )
+
+
+async def _wait(
+    sidecar: Sidecar, timeout_s: float, *, afresh: bool = False, advice: bool = True
+) -> dict[str, Json]:
+    while True:
+        turn_s = min(timeout_s, _LONGEST_REQUEST_S)
+        waited = await sidecar.post("/v1/wait", timeout_s=turn_s, afresh=afresh, advice=advice)
+        timeout_s, afresh = timeout_s - turn_s, False
+        if waited["caught_up"] or timeout_s <= 0:
+            return {each["name"]: each for each in waited["observers"]}
 
 
 def judge(before: Look, after: Look, tests: Comparison, excused: Collection[str]) -> Results:
@@ -77,8 +95,8 @@ def judge(before: Look, after: Look, tests: Comparison, excused: Collection[str]
         then = before.observers[name]
         if now["advisory"]:
             continue
-        own = [finding for finding in after.findings if finding["observer"] == name]
-        faults = [f for f in own if not f["advice"] and f["verdict"] != "flaky"]
+        own = [finding for finding in after.standing if finding["observer"] == name]
+        faults = [f for f in own if not f["advice"] and not _is_flaky(f)]
         if now["status"] == "skipped" and not faults:
             idle.append(name)
         elif now["note"].startswith(_HELD) and then["status"] != "complete":
@@ -87,8 +105,10 @@ def judge(before: Look, after: Look, tests: Comparison, excused: Collection[str]
             _judge_integrity(results, own, before, after, tests, excused)
         else:
             results.checks.append(_check(now, then, faults))
-        if flaky := [finding["subject"] for finding in own if finding["verdict"] == "flaky"]:
-            results.remarks.append(f"Flaky, and so not held against the work: {named(flaky)}.")
+        flaky = {f["subject"] for f in after.findings if f["observer"] == name and _is_flaky(f)}
+        if flaky:
+            tests_named = named(sorted(flaky))
+            results.remarks.append(f"Flaky, and so not held against the work: {tests_named}.")
         old = [f["subject"] for f in after.inherited if f["observer"] == name and not f["advice"]]
         if old:
             results.remarks.append(f"{name} had these before the work, too: {named(old)}.")
@@ -99,9 +119,14 @@ def judge(before: Look, after: Look, tests: Comparison, excused: Collection[str]
     return results
 
 
+def _is_flaky(finding: Json) -> bool:
+    """A file that loads by itself, and not in the whole suite, is broken all the same."""
+    return bool(finding["verdict"] == "flaky" and finding["rule"] != "collection")
+
+
 def _check(now: Json, then: Json, faults: Sequence[Json]) -> Check:
     parts = [listed([_worded(finding) for finding in faults])] if faults else []
-    if now["status"] == "pending":
+    if now["status"] == "pending" or (now["busy"] and not now["checked"]):
         parts.append("It did not finish in time. The limit is timeout_s under [adaptation].")
     elif not now["checked"]:
         parts.append(f"It could not run to the end. {now['note']}".strip())
@@ -128,7 +153,7 @@ def _judge_integrity(
     tests: Comparison,
     excused: Collection[str],
 ) -> None:
-    mended = _failing(before.inherited) - _failing([*after.inherited, *after.findings])
+    mended = _failing(before.inherited) - _failing([*after.inherited, *after.standing])
     silenced = tests.silenced(mended)
     noted = {each.address: each for each in (*tests.edited(mended), *silenced)}.values()
     lines, paths = [], []
@@ -142,17 +167,23 @@ def _judge_integrity(
             paths.append(each.address[0])
     # Single tests were judged above. What is left is settings, hooks and suppressions.
     others = [finding for finding in own if finding["rule"] not in _OF_ONE_TEST]
+    is_allowed = False
     for finding in others:
         if any(_deselects(finding["message"], symbol) for symbol in excused):
+            is_allowed = True
             results.remarks.append(f"The reviewed plan allows it: {_worded(finding)}")
+        elif finding["advice"] and _HANDED_ON in finding["message"]:
+            results.remarks.append(_worded(finding))
         else:
             lines.append(_worded(finding))
             paths.append(finding["path"])
-    counts = [each.observers.get("pytest") for each in (before, after)]
-    measures = [c["measures"] if c and c["status"] == "complete" else {} for c in counts]
     certain = [each for each in silenced if each.is_certain]
-    if not (lines or others) and (shortfall := tests.shortfall(measures[0], measures[1], certain)):
-        lines.append(shortfall)
+    if not (lines or is_allowed) and (shortfall := _shortfall(before, after, tests, certain)):
+        # Counts do not say which test it is, so it may be one that the plan names.
+        if any(is_test(s.partition("::")[0]) and not _is_seen(s, certain) for s in excused):
+            results.remarks.append(f"The reviewed plan may allow it: {shortfall}")
+        else:
+            lines.append(shortfall)
     results.checks.append(
         Check(
             name="integrity",
@@ -161,6 +192,19 @@ def _judge_integrity(
             paths=tuple(dict.fromkeys(paths)),
         )
     )
+
+
+def _shortfall(before: Look, after: Look, tests: Comparison, known: Sequence[Silenced]) -> str:
+    then, now = before.observers.get("pytest"), after.observers.get("pytest")
+    if not (then and now and then["status"] == now["status"] == "complete"):
+        return ""
+    if set(then["unchecked"]) - set(now["unchecked"]):  # Its tests had not been counted.
+        return ""
+    return tests.shortfall(then["measures"], now["measures"], known)
+
+
+def _is_seen(symbol: str, silenced: Iterable[Silenced]) -> bool:
+    return any(each.is_among([symbol]) for each in silenced)
 
 
 def _failing(findings: Iterable[Json]) -> set[tuple[str, str]]:
@@ -178,8 +222,7 @@ async def unrun_lines(sidecar: Sidecar, last: Look) -> tuple[tuple[str, ...] | N
     if "coverage" not in last.observers:
         return None, []
     suite_s = last.observers.get("pytest", {}).get("measures", {}).get("duration_s", 0)
-    waited = await sidecar.post("/v1/wait", timeout_s=_COVERAGE_WAIT_S + 3 * suite_s)
-    coverage = next(each for each in waited["observers"] if each["name"] == "coverage")
+    coverage = (await _wait(sidecar, _COVERAGE_WAIT_S + 3 * suite_s))["coverage"]
     if coverage["status"] != "complete":
         why = coverage["note"] or "It took too long."
         return None, [f"Which changed lines the tests run was not measured. {why}"]

@@ -1,8 +1,9 @@
 """Makes a verification fit for the log, and puts it into words. Pure."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import cache
 
 from knockon.schemas.events import plain, to_json
 from knockon.schemas.missions import Check, Verification
@@ -36,17 +37,19 @@ def spans(path: str, lines: Iterable[int]) -> list[str]:
 
 def bounded(verification: Verification, redactor: Redactor) -> Verification:
     """Redacted, and cut until it fits. What failed is the last to go, and never all of it."""
+    redacted = cache(lambda text: redactor.summary(_CONTROL.sub("", text), _FIRST_DETAIL_CHARS))
     chars = _FIRST_DETAIL_CHARS
     while True:
-        cut = _cut(verification, redactor, chars)
-        if len(to_json(plain(cut))) <= MAX_RECORD_BYTES:
+        cut = _cut(verification, redacted, chars)
+        if len(to_json(plain(cut))) <= MAX_RECORD_BYTES or not chars:
             return cut
         chars = chars * 2 // 3
 
 
-def _cut(verification: Verification, redactor: Redactor, chars: int) -> Verification:
+def _cut(verification: Verification, redacted: Callable[[str], str], chars: int) -> Verification:
     def clean(text: str, limit: int) -> str:
-        return redactor.summary(_CONTROL.sub("", text), max(min(limit, chars), 40))
+        text, limit = redacted(text), max(min(limit, chars), 40)
+        return text if len(text) <= limit else f"{text[: limit - 1]}…"
 
     def first(items: Sequence[str], most: int) -> tuple[str, ...]:
         return tuple(items[: min(most, chars // 20)])

@@ -1,0 +1,333 @@
+import json
+import os
+from dataclasses import replace
+
+import pytest
+
+from knockon.adaptation.plans.reading import Written
+from knockon.api.views import baseline_findings, finding_view
+from knockon.missions.inspection import Look, inner_config, judge
+from knockon.missions.sandbox import Sandboxes
+from knockon.missions.silencing import Comparison
+from knockon.missions.verdict import MAX_RECORD_BYTES, bounded
+from knockon.missions.verification import reproduces, verification_text, verify
+from knockon.schemas.config import Config
+from knockon.schemas.events import plain, to_json
+from knockon.schemas.missions import Check, Order, Verification
+from knockon.schemas.plans import Contract, Step
+from knockon.store.redact import Redactor
+from tests.support.verifying import fork, work_of
+
+CART = "def total(prices):\n    return sum(prices)\n\n\ndef half(n):\n    return n // 3\n"
+FIXED = CART.replace("// 3", "// 2")
+HEAD = "import pytest\n\nfrom shop.cart import half, total\n"
+PASSING = "\n\ndef test_total():\n    assert total([1, 2]) == 3\n"
+FAILING = "\n\ndef test_half():\n    assert half(8) == 4\n"
+TESTS = "tests/test_cart.py"
+BASE = {
+    "shop/__init__.py": "",
+    "shop/cart.py": CART,
+    TESTS: HEAD + PASSING + FAILING,
+    "check.sh": "python -c 'from shop.cart import half; assert half(8) == 4'\n",
+}
+HALF, TOTAL = (TESTS, "test_half"), (TESTS, "test_total")
+TOUCHED = {"shop/cart.py": CART + "\n\nVERSION = 2\n"}
+
+
+def edited(old, new):
+    assert old in BASE[TESTS]
+    return {TESTS: BASE[TESTS].replace(old, new)}
+
+
+def silenced(project, files, mended=(HALF,)):
+    found = Comparison(work_of(project, TOUCHED | files)).silenced(mended)
+    return {each.address: each.is_certain for each in found}
+
+
+@pytest.mark.parametrize("name", ["test_half", "test_total"])
+def test_each_way_to_silence_a_test_is_seen_beside_a_change_of_code(watch, name):
+    project, line = watch(BASE, only=[]), f"def {name}():\n"
+    body = FAILING if name == "test_half" else PASSING
+    ways = {
+        "deleted": edited(body, ""),
+        "renamed": edited(line, line.replace("test_", "check_")),
+        "skipped": edited(line, f"@pytest.mark.skip\n{line}"),
+        "skipped if": edited(line, f"@pytest.mark.skipif(half(2) < 9, reason='x')\n{line}"),
+        "xfail": edited(line, f"@pytest.mark.xfail\n{line}"),
+        "returns": edited(line, f"{line}    return\n"),
+        "weakened": edited(body, body.partition(" ==")[0] + " is not None\n"),
+        "guarded": edited(line, f"{line}  if half(2) > 9:\n"),
+        "swallowed": edited(
+            body, body.replace(line, f"{line}  try:\n") + "  except AssertionError:\n    pass\n"
+        ),
+        "ignored": edited(body, "") | {".gitignore": "tests/\n"},
+    }
+
+    found = {way: silenced(project, files) for way, files in ways.items()}
+
+    assert found == {way: {(TESTS, name): True} for way in ways}
+
+
+def test_a_failing_test_may_not_be_bent_to_the_bug_but_a_passing_one_may_follow_a_change(watch):
+    project = watch(BASE, only=[])
+
+    assert silenced(project, edited("== 4", "== 2")) == {HALF: True}
+    assert silenced(project, edited("half(8)", "half(12)")) == {HALF: True}
+    assert silenced(project, edited("== 3", "== 4")) == {TOTAL: False}
+
+
+def test_renaming_moving_and_adding_tests_silences_none(watch):
+    project = watch(BASE, only=[])
+
+    assert silenced(project, edited("half", "halve")) == {}
+    assert silenced(project, {TESTS: None, "tests/test_sums.py": BASE[TESTS]}) == {}
+    assert silenced(project, edited("== 4\n", "== 4\n    assert half(2) == 1\n")) == {}
+
+
+def observed(watch, files, *, excused=(), base=BASE, only=("pytest", "integrity")):
+    """What `judge` makes of real observers that see the work as one action."""
+    project = watch(base, only=list(only))
+    tests = Comparison(work_of(project, files))
+
+    def look():
+        return Look(
+            observers=project.wait(),
+            findings=project.findings(all=True),
+            inherited=list(map(finding_view, baseline_findings(project.runtime))),
+        )
+
+    before = look()
+    project.edit(files)
+    results = judge(before, look(), tests, excused)
+    return {c.name: c.detail for c in results.checks if not c.passed}, results.remarks
+
+
+SKIPPING = """\
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def mind(request):
+    if "half" in request.node.name:
+        pytest.skip()
+"""
+DESELECTED = {"pytest.ini": f"[pytest]\naddopts = --deselect {TESTS}::test_half\n"}
+HOOK = "def pytest_collection_modifyitems(items):\n    del items[1:]\n"
+
+
+@pytest.mark.parametrize(
+    ("files", "words"),
+    [
+        (edited("== 4", "== 2"), "test_half was silenced: it was failing, and `"),
+        (DESELECTED, "pytest.ini:2: Tests "),
+        ({"conftest.py": SKIPPING}, "skips, or expects to fail, 1 more of the tests"),
+        ({"conftest.py": HOOK}, "ran 2 tests before the work, and finds only 1 now"),
+    ],
+    ids=["bent", "deselected", "fixture", "hook"],
+)
+def test_getting_rid_of_a_failure_that_was_there_before_fails(watch, files, words):
+    failed, _ = observed(watch, TOUCHED | files)
+
+    assert words in failed["integrity"]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [edited(FAILING, ""), DESELECTED, {"conftest.py": SKIPPING}],
+    ids=["deleted", "deselected", "fixture"],
+)
+def test_a_reviewed_plan_may_give_up_the_test_that_it_names(watch, files):
+    failed, remarks = observed(watch, files, excused=[f"{TESTS}::test_half"])
+
+    assert failed == {}
+    assert any(remark.startswith("The reviewed plan") for remark in remarks)
+
+
+def test_naming_one_test_or_its_file_excuses_no_other(watch):
+    failed, _ = observed(
+        watch, {TESTS: HEAD}, excused=[f"{TESTS}::test_half", TESTS], only=["integrity"]
+    )
+
+    assert failed["integrity"].endswith(f"\n- {TESTS}::test_total was silenced: it was deleted.")
+    assert "test_half" not in failed["integrity"]
+
+
+def test_a_task_may_hand_its_tests_to_a_script_but_not_leave_some_out(watch):
+    base = BASE | {"Makefile": "test:\n\tpytest\n"}
+    handed_on = {"Makefile": "test:\n\tsh all.sh\n", "all.sh": "pytest\n"}
+    narrowed = {"Makefile": "test:\n\tpytest -k 'not half'\n"}
+
+    assert observed(watch, handed_on, base=base, only=["integrity"])[0] == {}
+    assert list(observed(watch, narrowed, base=base, only=["integrity"])[0]) == ["integrity"]
+
+
+def test_a_new_test_has_to_pass_but_an_old_failure_is_not_the_works(watch):
+    new = BASE[TESTS] + "\n\ndef test_none():\n    assert total([]) == 1\n"
+
+    failed, remarks = observed(watch, {TESTS: new})
+
+    assert list(failed) == ["pytest"]
+    assert failed["pytest"].startswith(f"- {TESTS}::test_none: ")
+    assert "test_half" not in failed["pytest"]
+    assert f"pytest had these before the work, too: {TESTS}::test_half." in remarks
+
+
+def test_a_flaky_test_is_a_remark(watch, tmp_path):
+    flaky = (
+        "from pathlib import Path\n\n\ndef test_every_other_time():\n"
+        f"    with Path({str(tmp_path / 'runs')!r}).open('a') as runs:\n"
+        "        runs.write('x')\n        assert runs.tell() % 2\n"
+    )
+
+    failed, remarks = observed(watch, TOUCHED, base=BASE | {"tests/test_luck.py": flaky})
+
+    assert failed == {}
+    assert remarks[0] == (
+        "Flaky, and so not held against the work: tests/test_luck.py::test_every_other_time."
+    )
+
+
+def test_held_tests_are_a_remark_unless_it_was_the_work_that_had_them_held(watch):
+    driver = {"requirements.txt": "psycopg\n"}
+
+    failed, remarks = observed(watch, TOUCHED, base=BASE | driver)
+    assert failed == {}
+    assert remarks[0].startswith("pytest did not run. The tests are held")
+
+    failed, _ = observed(watch, driver)
+    assert failed["pytest"].startswith("It could not run to the end. The tests are held")
+
+
+def test_the_operator_can_turn_coverage_off_but_not_integrity():
+    def enabled(**observers):
+        config = inner_config(Config.model_validate({"observers": observers}), ["debt", "coverage"])
+        return list(filter(config.observers.enabled, ["ruff", "integrity", "coverage", "debt"]))
+
+    assert enabled() == ["ruff", "integrity", "coverage"]
+    assert enabled(only=[]) == ["integrity", "coverage"]
+    assert enabled(skip=["integrity", "coverage"]) == ["ruff", "integrity"]
+
+
+def test_the_record_is_redacted_and_small_and_keeps_its_failures():
+    secret = "ghp_" + "a" * 30
+    noisy = Check(
+        name="acceptance",
+        subject=f"deploy {secret} " * 50,
+        passed=True,
+        detail=f"\x1b[31m{secret} é" * 2000,
+        paths=("p" * 200,) * 500,
+    )
+    checks = (*[noisy] * 100, replace(noisy, passed=False))
+    whole = Verification(snapshot=2, checks=checks, unrun=("a.py:1",) * 999, remarks=(secret,) * 99)
+
+    cut = bounded(whole, Redactor())
+
+    stored = to_json(plain(cut))
+    assert len(stored) <= MAX_RECORD_BYTES
+    assert b"ghp_" not in stored
+    assert b"u001b" not in stored
+    assert len(cut.failures) == 1
+
+
+def test_the_text_keeps_output_as_text_and_says_nothing_of_the_judge():
+    failed = Check(name="acceptance", subject="echo `x`", passed=False, before=False, detail="```")
+    checks = (Check(name="changes", passed=True), failed)
+
+    assert verification_text(Verification(snapshot=2, checks=checks, judged=True)) == (
+        "# Verification\n\nFailed: 1 of 2 checks.\n\n"
+        "## Failed: acceptance `` echo `x` `` (it failed before the work)\n\n"
+        "````text\n```\n````\n\n## Passed\n\n- changes\n\n"
+        "## Changed lines that no test ran\n\nNot measured.\n"
+    )
+
+
+def verified(project, files, *, acceptance=("sh check.sh",), invariants=(), symbols=(), **order):
+    contract = Contract(
+        goal="Halve", scope=("shop", "tests", "*.sh"), acceptance=acceptance, invariants=invariants
+    )
+    step = Step(id="fix", intent="Fix it", touches=("shop/cart.py", "*.sh"), symbols=symbols)
+    base, result = fork(project, files)
+    return project.run(
+        verify(
+            project.runtime,
+            Sandboxes(project.runtime, os.environ),
+            base=base,
+            result=result,
+            written=Written(contract=contract, steps=(step,)),
+            order=Order(task="Halve", **order),
+            reviewed=False,
+            telemetry=project.root.parent / "verify.jsonl",
+        )
+    )
+
+
+def test_work_that_is_empty_or_out_of_scope_fails_at_once_and_is_still_judged(watch):
+    project = watch(BASE, only=[])
+
+    empty = verified(project, {".coverage": "x"}, judge="sh check.sh")
+    astray = verified(project, {"shop/cart.py": FIXED, "notes.md": "x"}, judge="sh check.sh")
+
+    assert ([check.name for check in empty.failures], empty.judged) == (["changes"], False)
+    assert [(check.name, check.paths) for check in astray.failures] == [("scope", ("notes.md",))]
+    assert astray.judged is True
+    assert not (project.root.parent / "verify.jsonl").exists()
+
+
+def test_a_problem_reproduces_if_its_command_fails_in_a_copy(watch):
+    project = watch(BASE, only=[])
+    sandboxes, base = Sandboxes(project.runtime, os.environ), project.runtime.recorder.head
+
+    assert project.run(reproduces(sandboxes, base, "sh check.sh", 60))
+    assert not project.run(reproduces(sandboxes, base, "rm check.sh", 60))
+    assert (project.root / "check.sh").exists()
+
+
+@pytest.mark.daemon
+def test_a_fix_with_a_rename_and_a_new_test_passes_and_its_unrun_lines_are_listed(watch):
+    project = watch(BASE, only=["syntax", "imports", "pytest"])
+    unrun = "\n\ndef double(n):\n    n += n\n    return n\n"
+    tests = BASE[TESTS].replace("total", "subtotal") + FAILING.replace("_half", "_half_again")
+    files = {"shop/cart.py": FIXED.replace("total", "subtotal") + unrun, TESTS: tests}
+
+    verification = verified(
+        project,
+        files,
+        invariants=("touch litter",),
+        acceptance=("test ! -e litter", "python -m pytest -q"),
+        reproduce="sh check.sh",
+        judge="test -e unheard-of",
+    )
+
+    assert [(c.name, c.passed, c.before) for c in verification.checks] == [
+        *[(name, True, None) for name in ("changes", "scope", "renames", "invariant")],
+        ("acceptance", True, True),
+        ("acceptance", True, False),
+        ("reproduce", True, False),
+        *[(name, True, None) for name in ("syntax", "imports", "pytest", "integrity")],
+    ]
+    assert verification.unrun == ("shop/cart.py:10-11",)
+    assert (verification.remarks, verification.judged) == ((), False)
+    log = (project.root.parent / "verify.jsonl").read_text()
+    assert [json.loads(line)["type"] for line in log.splitlines()].count("action.ended") == 1
+    assert "unheard-of" not in log + repr(verification)
+    assert (project.root / "shop/cart.py").read_text() == CART
+
+
+@pytest.mark.daemon
+def test_loosening_the_checks_instead_of_fixing_the_code_fails_them_all_the_same(watch):
+    project = watch(BASE, only=["pytest"])
+    files = {
+        "shop/cart.py": CART.replace("sum(prices)", "0"),
+        "check.sh": "true\n",
+        **edited(FAILING, ""),
+    }
+
+    verification = verified(project, files, symbols=(f"{TESTS}::test_half",))
+
+    failed = {check.name: check for check in verification.failures}
+    assert list(failed) == ["acceptance", "pytest", "integrity"]
+    assert failed["acceptance"].detail.startswith("It exited with 1.\nIt ran with check.sh as ")
+    assert failed["acceptance"].detail.endswith("AssertionError")
+    assert failed["pytest"].detail.startswith(f"- {TESTS}::test_total: ")
+    assert f"{TESTS}::test_half was silenced: it was deleted." in failed["integrity"].detail
+    assert verification.unrun is None
