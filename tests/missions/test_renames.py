@@ -124,6 +124,22 @@ def test_a_name_that_still_works_has_not_gone(watch, cart):
     assert found(watch, user, {"src/shop/cart.py": cart, "src/shop/sums.py": CART}) == []
 
 
+def test_what_a_package_does_in_its_init_hides_nothing_in_its_modules(watch):
+    others = {
+        "src/shop/__init__.py": "from . import cart, legacy\nfrom .cart import Cart\n",
+        "lazy/__init__.py": "def __getattr__(name):\n    return globals()[name.upper()]\n",
+        "lazy/sums.py": CART,
+        "user.py": "import shop\nshop.cart.total\nshop.Cart().size\nfrom lazy.sums import total\n",
+    }
+
+    assert [str(each) for each in found(watch, others, WORK | {"lazy/sums.py": RENAMED})] == [
+        "src/shop/__init__.py:1 names .legacy",
+        "user.py:2 names shop.cart.total",
+        "user.py:3 names shop.Cart.size",
+        "user.py:4 names lazy.sums.total",
+    ]
+
+
 def test_a_copy_of_a_library_may_give_way_to_the_installed_one(watch):
     others = {"yaml.py": "", "helper.py": "", "user.py": "import yaml\nimport helper\n"}
 

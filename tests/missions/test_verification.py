@@ -172,6 +172,12 @@ def test_a_new_test_has_to_pass_but_an_old_failure_is_not_the_works(watch):
     assert f"pytest had these before the work, too: {TESTS}::test_half." in remarks
 
 
+def test_tests_that_no_longer_load_are_broken_and_not_silenced(watch):
+    failed, _ = observed(watch, {"shop/cart.py": f"import nowhere\n{CART}"})
+
+    assert list(failed) == ["pytest"]
+
+
 def test_a_flaky_test_is_a_remark(watch, tmp_path):
     flaky = (
         "from pathlib import Path\n\n\ndef test_every_other_time():\n"

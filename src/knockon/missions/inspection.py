@@ -198,7 +198,7 @@ def _shortfall(before: Look, after: Look, tests: Comparison, known: Sequence[Sil
     then, now = before.observers.get("pytest"), after.observers.get("pytest")
     if not (then and now and then["status"] == now["status"] == "complete"):
         return ""
-    if set(then["unchecked"]) - set(now["unchecked"]):  # Its tests had not been counted.
+    if set(then["unchecked"]) != set(now["unchecked"]):  # A file that does not load is not counted.
         return ""
     return tests.shortfall(then["measures"], now["measures"], known)
 

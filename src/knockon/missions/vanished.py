@@ -85,9 +85,9 @@ class _Names:
     def within(self, module: Module, names: Sequence[str], hops: int) -> int:
         if not names or module.opaque or hops > _MAX_HOPS:
             return len(names)
-        child = self.modules.child(module, names[0])
-        inside = 1 + self.within(child, names[1:], hops) if child else 0
-        return max(inside, self._in_file(module.file, names, hops) if module.file else 0)
+        if child := self.modules.child(module, names[0]):
+            return 1 + self.within(child, names[1:], hops)
+        return self._in_file(module.file, names, hops) if module.file else 0
 
     def _in_file(self, path: str, names: Sequence[str], hops: int) -> int:
         outline = self.modules.outline(path)
@@ -97,7 +97,7 @@ class _Names:
             return len(names) if self._may_have(path, names, hops) else 1
         found = 0
         for each in outline.imports:
-            if each.binds == names[0]:
+            if each.binds == names[0] and not self._is_of_own_child(path, each):
                 # A broken re-export is reported where it stands.
                 head = (*each.module, each.name) if each.name else each.module
                 onward = self._onward(path, each, head, names[1:], hops)
@@ -106,6 +106,11 @@ class _Names:
                 onward = self._onward(path, each, each.module, names, hops)
                 found = max(found, len(names) if onward is None else onward)
         return found or (len(names) if outline.dynamic else 0)
+
+    def _is_of_own_child(self, path: str, wanted: Import) -> bool:
+        """Whether it is `from . import x` in a package's `__init__`, which makes no `x`."""
+        targets = self.modules.targets(path, wanted)
+        return wanted.binds == wanted.name and any(t and t.file == path for t in targets)
 
     def _onward(
         self, path: str, via: Import, head: Sequence[str], names: Sequence[str], hops: int

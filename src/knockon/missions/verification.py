@@ -190,7 +190,8 @@ class _Trials:
     def _ending(self, done: Finished) -> str:
         # Cutting comes last, so that no half of a secret is left.
         ends = (self._redactor.text(out[-20_000:]).strip() for out in (done.stdout, done.stderr))
-        return "\n".join(end[-_OUTPUT_CHARS:] for end in ends if end)
+        folder = f"{self._sandbox.view}/"
+        return "\n".join(end.replace(folder, "")[-_OUTPUT_CHARS:] for end in ends if end)
 
 
 async def _observe(
