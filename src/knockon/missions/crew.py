@@ -11,6 +11,7 @@ from knockon.missions.sandbox import Sandbox, Sandboxes
 from knockon.missions.sidecar import Sidecar
 from knockon.schemas.mission_settings import Profile
 from knockon.schemas.missions import AgentStage, DocumentKind, Turn
+from knockon.schemas.plans import Step
 from knockon.threads import in_thread
 
 _MAX_READ = 100
@@ -30,15 +31,17 @@ class Crew:
     async def free(self) -> routing.Free:
         return await in_thread(lambda: routing.free_resources(self.profiles))
 
-    async def for_stage(self, stage: AgentStage) -> Profile:
+    async def for_stage(self, stage: AgentStage, steps: Sequence[Step] = ()) -> Profile:
         """Chosen as the stage begins, by what is free then."""
         dossier = self._dossier
-        found = routing.route(self.profiles, await self.free(), stages=[stage])
-        if found.unfit or not found.routes:
+        free, granted = await self.free(), dossier.mission.granted
+        found = routing.route(self.profiles, free, stages=[stage], steps=steps, granted=granted)
+        chosen = next((route for route in found.routes if route.subject == stage), None)
+        if chosen is None:
             raise KnockonError(" ".join(found.unfit) or f"No profile may take the stage {stage}.")
         others = (route for route in dossier.mission.routes if route.subject != stage)
-        dossier.amend(routes=(*others, *found.routes))
-        return self.named(found.routes[0].agent)
+        dossier.amend(routes=(*others, chosen))
+        return self.named(chosen.agent)
 
     def named(self, name: str) -> Profile:
         text = self._dossier.state.redactor.text

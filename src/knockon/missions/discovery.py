@@ -62,8 +62,9 @@ class Discovery:
         if faults := _toothless(vetted, dossier.order.acceptance):
             return self._send_back("plan", faults)
         dependents, steps = await self._dependents(), vetted.written.steps
-        unmet = research.unmet_dependents(
-            dossier.text("research"), steps, dependents.tree, dependents
+        text = dossier.text("research")
+        unmet = await in_thread(
+            lambda: research.unmet_dependents(text, steps, dependents.tree, dependents)
         )
         if unmet:
             return self._send_back("understand", unmet)
@@ -101,6 +102,7 @@ class Discovery:
             crew.profiles, free, stages=stages, steps=steps, granted=dossier.mission.granted
         )
         if found.unfit:
+            await crew.for_stage("execute")  # It raises for a lack that no other plan would mend.
             return self._send_back("plan", found.unfit)
         for ask in found.asks:
             dossier.ask("permission", ask.text, key=ask.key)
@@ -162,7 +164,8 @@ class Discovery:
         await self._runtime.refresh(full=True)
         document, head = dossier.mission.document("research"), self._runtime.recorder.head
         assert document
-        named = research.mentioned(dossier.text("research"), dossier.tree(document.snapshot))
+        text, tree = dossier.text("research"), dossier.tree(document.snapshot)
+        named = await in_thread(lambda: research.mentioned(text, tree))
         dossier.amend(base=head)
         if not (moved := [path for path in self._since(document.snapshot) if path in named]):
             return False

@@ -56,7 +56,7 @@ class Execution:
 
     async def execute(self) -> None:
         dossier, written = self._dossier, self._dossier.written()
-        fallback = await self._crew.for_stage("execute")
+        fallback = await self._crew.for_stage("execute", written.steps if written else ())
         earlier = self._earlier_work(written)
         lanes = [_Lane(steps=steps) for steps in self._shares(written)]
         try:
