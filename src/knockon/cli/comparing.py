@@ -1,14 +1,16 @@
 """The `compare` command: full missions against single sessions, on the same tasks."""
 
-import contextlib
 import math
+import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from knockon.cli.daemons import Json, borrowed
+from knockon.cli.following import ending_like_ctrl_c
 from knockon.cli.mission_following import MissionFollower
 from knockon.cli.mission_render import duration, figure, table
 from knockon.cli.missions import Agents, begin
@@ -56,7 +58,7 @@ def compare(
         text = f"{file} is in the workspace, so an agent may read its judges. Keep it elsewhere."
         note((text, "yellow"))
     pairs: list[Json] = []
-    with borrowed(connection, may_be_new=True), contextlib.suppress(KeyboardInterrupt):
+    with borrowed(connection, may_be_new=True), suppress(KeyboardInterrupt), ending_like_ctrl_c():
         try:
             for pair in _pairs(connection, tasks, agents or [], repeats):
                 pairs.append(pair)
@@ -84,11 +86,12 @@ def _pairs(
             runs, bases = {}, set()
             for arm in reversed(ARMS) if (index + repeat) % 2 else ARMS:
                 note((f"Task {index + 1}, {arm}: ", "bold"), one_line(task.task))
+                began = time.monotonic()
                 last = _run(connection, task, agents, single=arm == "single")
                 note(f"  {last['id']} {last['state']}. {one_line(last['note'], 300)}".rstrip())
                 if last["state"] == "interrupted":
                     return
-                runs[arm] = _measured(last)
+                runs[arm] = _measured(last, time.monotonic() - began)
                 bases.add(last["base"])
             if len(bases) > 1:
                 note(("  The workspace changed meanwhile, so this pair is left out.", "yellow"))
@@ -113,13 +116,13 @@ def _run(connection: Connection, task: "Task", agents: list[str], *, single: boo
     return last
 
 
-def _measured(mission: Json) -> Json:
+def _measured(mission: Json, duration_s: float) -> Json:
     tokens = [turn["tokens"] for turn in mission["turns"] if turn["tokens"] is not None]
     return {
         "id": mission["id"],
         "verified": mission["state"] == "verified",
         "right": bool((mission["verification"] or {}).get("judged")),
-        "duration_s": sum(stage["duration_s"] for stage in mission["stages"]),
+        "duration_s": round(duration_s, 3),
         "tokens": sum(tokens) if tokens else None,
         "corrections": mission["corrections"],
     }

@@ -39,8 +39,7 @@ class Following(ABC):
                     self._watch()
             except KeyboardInterrupt:
                 if self._view["state"] in self.live:
-                    stop = f"/v1/{self.noun}s/latest/stop"
-                    self._take(self._connection.post(stop, interrupt=True))
+                    self._take(self._connection.post(self._stop_route(), interrupt=True))
         except UnavailableError:
             log = self._connection.state / "daemon.log"
             error = f"Knockon's daemon stopped while the {self.noun} was running. Its log is {log}."
@@ -58,6 +57,9 @@ class Following(ABC):
     def _await_change(self, wait_s: float) -> None:
         path = f"/v1/{self.noun}s/{self._view['id']}"
         self._take(self._connection.get(path, after=self._view["seq"], wait_s=wait_s))
+
+    def _stop_route(self) -> str:
+        return f"/v1/{self.noun}s/{self._view['id']}/stop"
 
     @abstractmethod
     def _take(self, view: Json) -> None:

@@ -43,15 +43,19 @@ class MissionFollower(Following):
         super().__init__(connection, mission, out)
         self._wait_s, self._asks = wait_s, asks
         self._stage = ""
-        self._turns = len(mission["turns"])
-        self._told: set[object] = set()
+        self._told: set[object] = {(n, turn["note"]) for n, turn in enumerate(mission["turns"])}
 
     def _take(self, view: Json) -> None:
-        self._view = view
-        for turn in view["turns"][self._turns :]:
+        known, self._view = len(self._view["turns"]), view
+        fresh: list[Json] = []
+        returned: list[Json] = []
+        # Research that was accepted is told of again if a plan shows it to be shallow.
+        for number, turn in enumerate(view["turns"]):
+            if self._is_new((number, turn["note"])):
+                (fresh if number >= known else returned).append(turn)
+        for turn in (*fresh, *returned):
             self._enter(turn["stage"])
             mission_render.turn_lines(turn, self._out)
-        self._turns = len(view["turns"])
         for route in view["routes"]:
             if self._is_new((route["subject"], route["agent"])):
                 mission_render.route_line(route, self._out)

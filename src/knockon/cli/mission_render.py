@@ -1,7 +1,5 @@
 """Missions, for people."""
 
-from pathlib import Path
-
 from knockon.cli.daemons import Json
 from knockon.cli.following import command_line
 from knockon.cli.plan_render import Out, rows
@@ -51,8 +49,7 @@ def table(lines: list[tuple[str, ...]], out: Out = say, *, left: int = 1) -> Non
 
 def file_of(mission: Json, kind: str) -> str:
     """Empty if there is no such document."""
-    files = (each["file"] for each in mission["documents"] if each["kind"] == kind)
-    return next((str(Path(mission["folder"], file)) for file in files), "")
+    return next((each["file"] for each in mission["documents"] if each["kind"] == kind), "")
 
 
 def list_line(mission: Json) -> None:
@@ -155,12 +152,13 @@ def _facts(mission: Json) -> dict[str, str]:
 
 
 def _stage_cells(stage: Json) -> tuple[str, ...]:
-    later = ("tokens", "handoff_chars", "reread", "edited", "failed")
+    later = ("tokens", "handoff_chars", "reread", "edited")
     return (
         stage["stage"],
         figure(stage["turns"]),
         duration(stage["duration_s"]),
         *(figure(stage[key]) for key in later),
+        "here" if stage["failed"] else "",
     )
 
 

@@ -35,13 +35,14 @@ def mission(
         str, typer.Argument(metavar="TASK", help="What to do, in quotes.", show_default=False)
     ] = "",
     agents: Agents = None,
-    yes: Annotated[bool, _flag("--yes", "Skip the review, and never wait for a person.")] = False,
+    yes: Annotated[bool, _flag("--yes", "Go on without a person's review.")] = False,
     single: Annotated[
         bool, _flag("--single", "For small tasks: one session, and then verification.")
     ] = False,
     critic: Annotated[bool, _flag("--critic", "Have a separate agent review the diff.")] = False,
     parallel: Annotated[
-        int, typer.Option(metavar="N", min=1, help="Executors at once, for independent steps.")
+        int,
+        typer.Option(metavar="N", min=1, max=16, help="Executors at once, for independent steps."),
     ] = 1,
     accept: Annotated[
         list[str] | None,
@@ -57,7 +58,7 @@ def mission(
     resume: Annotated[
         str, typer.Option(metavar="ID", help="Go on with this mission, as it was ordered.")
     ] = "",
-    stop: Annotated[bool, _flag("--stop", "End the latest mission for good.")] = False,
+    stop: Annotated[bool, _flag("--stop", "End the unfinished mission for good.")] = False,
     folder: Folder = None,
     as_json: AsJson = False,
 ) -> None:
@@ -129,7 +130,11 @@ def _way_on(last: Json) -> list[str]:
 
 def _stop() -> None:
     with borrowed(shared.connection()) as connection:
-        stopped = connection.post("/v1/missions/latest/stop", interrupt=False)
+        unfinished = [each for each in all_pages(connection, "/v1/missions") if not each["ended"]]
+        if not unfinished:
+            raise KnockonError("No mission is unfinished here. `knockon missions` lists them.")
+        name = max(unfinished, key=lambda each: each["seq"])["id"]
+        stopped = connection.post(f"/v1/missions/{name}/stop", interrupt=False)
     (say_json if shared.json else mission_render.outcome)(stopped)
 
 

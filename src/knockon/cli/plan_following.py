@@ -26,6 +26,9 @@ class Follower(Following):
         self._steps: dict[str, tuple[str, int]] = {}
         self._told = {each["id"] for each in plan["adaptations"] if each["state"] != "decided"}
 
+    def _stop_route(self) -> str:
+        return "/v1/plans/latest/stop"
+
     def _take(self, view: Json) -> None:
         self._view = plan = view
         changed = [s for s in plan["steps"] if self._steps.get(s["id"]) != _standing(s)]
