@@ -50,11 +50,11 @@ class Agent:
         self.scratch.mkdir()
         write(self.home, client.home_files(MODEL_URL))
 
-    def converse(self, project, script, *, under=(), flags=()):
+    def converse(self, project, script, *, under=(), flags=(), instead=()):
         """Give the agent a task, started by the command `under`, and play `script` as its model.
 
         A step is text to answer with, a `(tool, input)` pair to call, or a function that makes one
-        of these from what the model has just heard.
+        of these from what the model has just heard. `instead` is a command that starts it.
         """
         client, steps, heard = self._client, list(script), []
 
@@ -84,7 +84,7 @@ class Agent:
             "KNOCKON_HOME": os.environ["KNOCKON_HOME"],
             **client.environment(MODEL_URL),
         }
-        argv = [*under, *client.command("Do the task."), *flags]
+        argv = instead or [*under, *client.command("Do the task."), *flags]
         done = enclosure.run_enclosed(argv, cwd=project.root, env=env, handler=Model)
         assert len(heard) == len(script), (heard, done.stdout, done.stderr)
         return Conversation(done.returncode, done.stdout, done.stderr, heard)

@@ -87,6 +87,22 @@ def test_only_the_copy_the_caches_and_a_private_tmp_are_writable(watch, tmp_path
     assert not Path("/tmp", name).exists()
 
 
+def test_a_linked_package_is_the_copys_and_installed_ones_stay_as_they_are(watch):
+    project = watched(watch, files={"own/index.js": "real\n", "node_modules/dep/index.js": "dep\n"})
+    (project.root / "node_modules/own").symlink_to(project.root / "own")
+    before = contents(project.root)
+
+    async def work(sandbox):
+        command = "echo copy > own/index.js; cat node_modules/*/index.js; rm -r node_modules/dep"
+        return await sandbox.run(command, timeout_s=60), await sandbox.harvest()
+
+    done, harvest = inside(project, work)
+
+    assert done.stdout == "dep\ncopy\n"
+    assert (changed(harvest), harvest.stranded) == (["own/index.js"], ())
+    assert contents(project.root) == before
+
+
 def test_the_state_home_and_the_users_sockets_are_out_of_sight(watch, tmp_path):
     project = watched(watch)
     state = project.runtime.state.folder
@@ -200,7 +216,8 @@ def test_killing_the_daemon_ends_its_sandboxes_and_the_next_one_sweeps_them(
 from pathlib import Path
 from tests.support.sandboxing import inside
 from tests.support.watching import Watched
-project = Watched(Path({str(tmp_path / "watched1")!r}), {{}}, [], 'missions.isolation = "{isolation}"')
+config = 'missions.isolation = "{isolation}"'
+project = Watched(Path({str(tmp_path / "watched1")!r}), {{}}, [], config)
 inside(project, lambda sandbox: sandbox.run("(setsid sleep {mark} &); sleep 600", timeout_s=600))
 """
     with subprocess.Popen([sys.executable, "-c", script], cwd=Path(__file__).parents[2]) as daemon:

@@ -19,7 +19,7 @@ from knockon.hosts.programs import find_host
 from knockon.hosts.settings import for_one_run, hook_command
 from knockon.missions.agent_state import folder_of, state_mounts
 from knockon.missions.answers import read_answer
-from knockon.missions.confinement import Mount
+from knockon.missions.confinement import PRIVATE, Mount
 from knockon.missions.headless import Terms, gemini_policy, headless
 from knockon.missions.sandbox import Sandbox
 from knockon.missions.sidecar import Sidecar, save
@@ -31,6 +31,7 @@ from knockon.threads import in_thread
 MAX_OUTPUT_MB = 64
 MAX_DOCUMENT_CHARS = 1_000_000
 MAX_TRANSCRIPT_CHARS = 4_000_000
+_SHOWN = PRIVATE / "shown"
 _QUOTED = re.compile(r"""'[^']*'|\\.|"(?:[^"\\$`]|\\.)*\"""", re.DOTALL)
 _SHELL_SYNTAX = re.compile(r"[|&;<>()$`\n]")
 
@@ -130,18 +131,19 @@ class _Preparation:
         self._sandbox, self._profile, self._command = sandbox, profile, command
         self._scratch, self._stack = scratch, stack
         self._shown = scratch / "shown"
-        """Files for the host to read, which are at the same path inside."""
+        """Files for the host to read."""
 
     def complete(self, sidecar: Sidecar | None, run: str) -> None:
         sandbox, command = self._sandbox, self._command
         self._shown.mkdir()
         self._find_program()
         host, position = find_host(command.argv) or ("", 0)
+        # They may say where the host keeps its state.
+        assigned = (word for word in command.argv[:position] if re.match(r"\w+=", word))
+        command.env.update(word.partition("=")[::2] for word in assigned)
         if sandbox.confined:
             guarded = [sandbox.workspace, *sandbox.state_homes]
             command.mounts += state_mounts(self._profile, host, command.env, self._scratch, guarded)
-            if not self._shown.is_relative_to(sandbox.workspace):
-                command.mounts.append(Mount("read", self._shown))
         if host:
             words = headless(host, command.argv[position + 1 :], self._terms(host))
             command.argv[position + 1 :] = words
@@ -152,6 +154,9 @@ class _Preparation:
                 Mount("read", sidecar.state / each.name, each) for each in sidecar.door.iterdir()
             ]
             self._hook(host, position, sidecar.state, run)
+        if sandbox.confined:
+            command.mounts.append(Mount("read", _SHOWN, self._shown))
+            command.argv = [word.replace(str(self._shown), str(_SHOWN)) for word in command.argv]
 
     def _find_program(self) -> None:
         sandbox, argv = self._sandbox, self._command.argv

@@ -6,6 +6,7 @@ import itertools
 import os
 import sys
 import tempfile
+import time
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,7 @@ from knockon.workspace.policy import is_input, secret_filter
 
 # File times move in ticks of a few milliseconds, and a write within the same one would not show.
 _TICK_S = 0.02
+_REMOVALS = 20
 _CACHES = {"XDG_CACHE_HOME": "xdg", "UV_CACHE_DIR": "uv", "npm_config_cache": "npm"}
 _DROPPED = (
     *("KNOCKON_", "GEMINI_CLI_KNOCKON_", "PYTEST_CURRENT", "PYTEST_XDIST", "OLDPWD"),
@@ -81,7 +83,7 @@ class Sandboxes:
             await sandbox.show(snapshot)
             yield sandbox
         finally:
-            await in_thread(lambda: remove_tree(folder))
+            await in_thread(lambda: _destroy(folder))
 
 
 class Sandbox:
@@ -100,9 +102,11 @@ class Sandbox:
         self.runtime = runtime
         self.folder = folder = folder.resolve()
         self.writable = writable
-        self.readable = [place.resolve() for place in readable]
         self.confined = walls is not None
         self.workspace = workspace = runtime.state.workspace
+        # A mount inside the copy would leave its folders there, as if the agent had made them.
+        places = map(Path.resolve, readable)
+        self.readable = [p for p in places if not (walls and p.is_relative_to(workspace))]
         self.root = folder / "copy" / workspace.name
         self.view = workspace if walls else self.root
         """The copy, as its processes see it."""
@@ -205,7 +209,7 @@ class Sandbox:
         try:
             yield folder
         finally:
-            await in_thread(lambda: remove_tree(folder))
+            await in_thread(lambda: _destroy(folder))
 
     def environ(self) -> dict[str, str]:
         """The operator's variables, less those that lead to the real workspace or its daemon."""
@@ -258,7 +262,7 @@ class Sandbox:
             *confinement.hiding(hidden, self.workspace),
             Mount("write" if self.writable else "read", self.workspace, self.root),
             Mount("write", PRIVATE / "cache", self.folder / "cache"),
-            *(Mount("read", p) for p in self.readable if not p.is_relative_to(self.workspace)),
+            *(Mount("read", place) for place in self.readable),
         ]
         for path in sorted(mirror.shared):
             # A process may have put a link on the way, and a mount would follow it.
@@ -316,6 +320,15 @@ def _state_homes(environ: Mapping[str, str]) -> Iterator[Path]:
         yield Path(home, ".local/state/knockon")
     if states := environ.get("XDG_STATE_HOME"):
         yield Path(states, "knockon")
+
+
+def _destroy(folder: Path) -> None:
+    """A process that has just been killed may still finish a write."""
+    for _ in range(_REMOVALS):
+        with contextlib.suppress(OSError):
+            return remove_tree(folder)
+        time.sleep(0.1)
+    return remove_tree(folder)
 
 
 def _new_folder(parent: Path, name: str) -> Path:
