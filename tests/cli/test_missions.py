@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import shlex
 import shutil
 import signal
@@ -310,6 +311,7 @@ def test_a_review_waits_for_another_terminal_and_what_went_stale_is_checked_agai
 
     mission = json.loads(view)
     assert (process.returncode, mission["state"], mission["action"]) == (0, "verified", None)
+    assert "\nReview\n  question    c1: Review the research and the plan" in said
     assert "Waiting up to 10 minutes for an answer from another terminal." in said
     assert "The research is stale: shop/cart.py has changed." in said
     assert {each["kind"] for each in mission["documents"] if each["stale"]} == {"research", "plan"}
@@ -431,10 +433,10 @@ def test_a_paired_run_judges_both_ways_of_working_and_changes_nothing(shop, tmp_
 
     assert_untouched(project, before)
     table, _, verdict = said.partition("\n\n")
-    assert [line[line.rindex(" of ") - 19 :].split()[-10:-4] for line in table.split("\n")[1:]] == [
-        *(["1", "of", "1", "1", "of", "1"], ["1", "of", "1", "0", "of", "1"]),
-        *(["0", "of", "1", "0", "of", "1"], ["0", "of", "1", "0", "of", "1"]),
-        *(["1", "of", "2", "1", "of", "2"], ["1", "of", "2", "0", "of", "2"]),
+    assert re.findall(r"(mission|single) +(\d of \d) +(\d of \d)", table) == [
+        *(("mission", "1 of 1", "1 of 1"), ("single", "1 of 1", "0 of 1")),
+        *(("mission", "0 of 1", "0 of 1"), ("single", "0 of 1", "0 of 1")),
+        *(("mission", "1 of 2", "1 of 2"), ("single", "1 of 2", "0 of 2")),
     ]
     assert verdict == (
         "Discordant pairs: the mission was right more often on 1 task, and the single session on "

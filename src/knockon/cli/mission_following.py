@@ -57,16 +57,20 @@ class MissionFollower(Following):
             self._enter(turn["stage"])
             mission_render.turn_lines(turn, self._out)
         for route in view["routes"]:
-            if self._is_new((route["subject"], route["agent"])):
+            is_for_step = route["subject"].startswith("step ")  # A stage's agent is in its turn.
+            if is_for_step and self._is_new((route["subject"], route["agent"])):
+                self._enter("route")
                 mission_render.route_line(route, self._out)
         for warning in view["warnings"]:
             if self._is_new(warning):
                 mission_render.warning_line(warning, self._out)
-        if view["state"] in self.live:
-            self._enter(view["stage"])
         for question in view["questions"]:
             if self._is_new(question["checkpoint"]):
+                if question["kind"] == "review":
+                    self._enter("review")
                 mission_render.question_lines(question, self._out)
+        if view["state"] == "running":
+            self._enter(mission_render.stage_of(view))
 
     def _is_new(self, key: object) -> bool:
         is_new = key not in self._told

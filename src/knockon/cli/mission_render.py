@@ -52,10 +52,16 @@ def file_of(mission: Json, kind: str) -> str:
     return next((each["file"] for each in mission["documents"] if each["kind"] == kind), "")
 
 
+def stage_of(mission: Json) -> str:
+    """The record names the stage that comes next while a review is awaited."""
+    is_in_review = any(question["kind"] == "review" for question in mission["questions"])
+    return "review" if is_in_review else str(mission["stage"])
+
+
 def list_line(mission: Json) -> None:
     state = mission["state"]
     flags = {
-        f"in {mission['stage']}": state not in PASSED,
+        f"in {stage_of(mission)}": state not in PASSED,
         "single session": mission["single"],
         "dry run": mission["dry_run"],
         mission["action"]: mission["action"],
@@ -71,7 +77,7 @@ def list_line(mission: Json) -> None:
 
 def turn_lines(turn: Json, out: Out = say) -> None:
     facts = [
-        one_line(turn["agent"], 60) or turn["stage"],
+        one_line(turn["agent"], 60) or "Knockon's checks",
         *([f"steps {listed(turn['steps'])}"] if turn["steps"] else []),
         duration(turn["duration_s"]),
         *([] if turn["tokens"] is None else [count(turn["tokens"], "token")]),
@@ -102,7 +108,7 @@ def outcome(mission: Json, out: Out = say) -> None:
     out(
         (f"Mission {mission['id']} ", "bold"),
         (state, f"bold {_STATE.get(state, 'red')}"),
-        "" if state in PASSED else f" in {mission['stage']}",
+        "" if state in PASSED else f" in {stage_of(mission)}",
         f": {one_line(mission['task'], 200)}",
     )
     if mission["note"]:

@@ -22,12 +22,14 @@ class Moment:
 
 
 def timeline(catalog: Catalog, mission: Mission, folder: Path) -> list[Moment]:
-    moments, turns = [], 0
+    moments, turns, asked = [], 0, set[str]()
     for event in catalog.mission_events(mission.id, limit=MAX_EVENTS):
         record = event.data
         assert isinstance(record, Mission)
         news = [f"{t.agent or 'Knockon'} took {t.duration_s:.1f} s." for t in record.turns[turns:]]
-        news += [*record.faults[:3], *(question.text for question in record.questions), record.note]
+        questions = [each.text for each in record.questions if each.checkpoint not in asked]
+        asked.update(each.checkpoint for each in record.questions)
+        news += [*record.faults[:3], *questions, record.note]
         stands = f"Now {record.state}" + ("." if record.ended else f", at {record.stage}.")
         text = " ".join(filter(None, [*news, stands]))
         moments.append(Moment(time=event.time, source="mission", type=event.type, text=text))
