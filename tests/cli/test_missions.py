@@ -497,6 +497,7 @@ def test_bad_input_is_refused_before_any_mission_begins(make_project):
         ("mission", "--resume", "m1", "--single"): "Give --resume alone.",
         ("mission", "--resume", "m1"): "There is no mission 'm1'",
         ("mission", TASK): "A mission needs an agent.",
+        ("mission", TASK, "--agent", "no-such-agent"): "there is no such program.",
         ("compare", "tasks.toml"): "tasks.toml is not valid TOML",
     }.items():
         assert remedy in project.json(*arguments, code=2)["error"]

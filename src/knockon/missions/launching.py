@@ -60,6 +60,16 @@ def host_of(profile: Profile) -> str:
     return found[0] if found else ""
 
 
+def require_program(profile: Profile, path: str) -> None:
+    """Refuse a misspelt name before a mission begins. A path is looked up in the sandbox."""
+    program = next(iter(_words(profile.command)), "")
+    if "/" not in program and not shutil.which(program, path=path):
+        raise KnockonError(
+            f"Cannot run the agent {program[:200]!r}: there is no such program. Name claude, "
+            "codex, gemini, a profile under [[missions.agents]], or a command on your PATH."
+        )
+
+
 async def launch(
     sandbox: Sandbox,
     profile: Profile,

@@ -13,6 +13,7 @@ import structlog
 from knockon.errors import KnockonError, NotFoundError
 from knockon.missions.director import Director
 from knockon.missions.dossier import Dossier
+from knockon.missions.launching import require_program
 from knockon.missions.learning import conclude
 from knockon.missions.routing import profiles_for
 from knockon.missions.sandbox import Sandboxes
@@ -68,7 +69,7 @@ class Missions:
             if resume:
                 mission = self._reopened(self.find(resume))
             else:
-                source = self._checked(order)
+                source = await self._checked(order, environ)
                 same = (each for each in self._unfinished() if each.source == source and not afresh)
                 mission = next(same, None) or await self._begun(order, source)
             dossier = Dossier(self._runtime, mission, self.pulse)
@@ -92,10 +93,14 @@ class Missions:
                 await conclude(dossier, "stopped", "The operator stopped it.")
             return self.find(name)
 
-    def _checked(self, order: Order) -> str:
+    async def _checked(self, order: Order, environ: Mapping[str, str]) -> str:
         if not order.task.strip() or len(order.task) > MAX_TASK_CHARS:
             raise KnockonError(f"Give the task in 1 to {MAX_TASK_CHARS:,} characters.")
-        profiles_for(order.agents, self._state.config.missions.agents)
+        profiles = profiles_for(order.agents, self._state.config.missions.agents)
+        tools = os.path.dirname((await self._runtime.project.interpreter()).executable)
+        path = os.pathsep.join([tools, environ.get("PATH", os.defpath)])
+        for profile in profiles if order.agents else ():
+            require_program(profile, path)
         return self._state.blobs.put(encode_all(Order, order))
 
     async def _begun(self, order: Order, source: str) -> Mission:

@@ -38,6 +38,7 @@ async def read_work(runtime: Runtime, base: int, result: int) -> Work:
     apply_changes(before, await in_thread(lambda: history.delta(head, base)))
     changes = await in_thread(lambda: history.delta(base, result))
     apply_changes(after := dict(before), changes)
+    roots: tuple[str, ...]
     try:
         interpreter = await runtime.project.interpreter()
     except KnockonError:  # The observers that need one will say so.
