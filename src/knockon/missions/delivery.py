@@ -119,9 +119,8 @@ class Delivery:
         assert result
         async with recorder.lock:
             await recorder.capture(full=True)
-            for action in state.catalog.actions(session=mission.session):
-                if action.merges == result and action.result == "ok":
-                    return action
+            if action := dossier.merged():
+                return action
             head, tree = recorder.head, recorder.tracker.tree
             merge = await in_thread(
                 lambda: plan_merge(state.history, state.blobs, result, head, tree)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from knockon.errors import KnockonError
 from knockon.missions.crew import Crew, Failure
 from knockon.missions.delivery import Delivery
 from knockon.missions.discovery import Discovery
@@ -21,6 +22,7 @@ class Director:
         self._runtime = dossier.runtime
         self._crew = crew = Crew(dossier, environ)
         discovery, delivery = Discovery(dossier, crew), Delivery(dossier, crew)
+        self._take_edits = discovery.take_edits
         self._stages = {
             "understand": discovery.understand,
             "plan": discovery.plan,
@@ -120,6 +122,11 @@ class Director:
             answer = checkpoint.note or "Use your own judgement."
             dossier.amend(answers=(*mission.answers, f"{question.text} Answer: {answer}"))
         elif checkpoint.answer == "modify" or (question.kind == "contract" and not question.key):
+            if question.kind == "review":  # The next plan is written over the edited one.
+                try:
+                    self._take_edits()
+                except KnockonError as error:
+                    dossier.warn(f"Your edits were not taken. {error}")
             asked = "" if question.kind == "review" else question.text
             self._plan_again(f"{asked} The operator says: {checkpoint.note or 'Agreed.'}".strip())
         else:

@@ -82,7 +82,7 @@ class Discovery:
     async def route(self) -> None:
         dossier, crew = self._dossier, self._crew
         try:
-            edited = self._take_edits() if dossier.mission.reviewed else []
+            edited = self.take_edits() if dossier.mission.reviewed else []
         except KnockonError as error:
             return self._review_again([str(error)])
         if edited == ["research"]:
@@ -137,7 +137,7 @@ class Discovery:
     def _review_again(self, faults: Sequence[str]) -> None:
         self._dossier.save("returned", stage="review", faults=tuple(faults), reviewed=False)
 
-    def _take_edits(self) -> list[DocumentKind]:
+    def take_edits(self) -> list[DocumentKind]:
         dossier, edited = self._dossier, []
         for kind in _REVIEWED:
             path, document = dossier.folder / FILES[kind], dossier.mission.document(kind)
@@ -153,7 +153,8 @@ class Discovery:
             old, new = dossier.text(kind), decode_plan(content, str(path))
             lines = list(difflib.unified_diff(old.splitlines(), new.splitlines(), lineterm=""))
             if count := sum(line.startswith(("+", "-")) for line in lines[2:]):
-                dossier.fresh_file(f"review-{kind}", ".diff").write_text("\n".join([*lines, ""]))
+                diff = dossier.state.redactor.text("\n".join([*lines, ""]))
+                dossier.fresh_file(f"review-{kind}", ".diff").write_text(diff, encoding="utf-8")
                 dossier.put(kind, new, edited=document.edited + count, snapshot=document.snapshot)
                 edited.append(kind)
         return edited

@@ -21,7 +21,7 @@ from knockon.schemas.missions import (
     QuestionKind,
     Turn,
 )
-from knockon.schemas.records import Checkpoint
+from knockon.schemas.records import Action, Checkpoint
 from knockon.schemas.sightings import fingerprint
 from knockon.schemas.tree import Change, Entry, apply_changes
 
@@ -35,6 +35,8 @@ FILES: dict[DocumentKind, str] = {
     "critique": "critique.md",
     "decision": "decision.md",
 }
+_EXACT = ("plan", "diff")
+"""Redacted, the one would run other commands, and the other would not apply."""
 _MAX_QUESTION_CHARS = 2000
 
 
@@ -71,6 +73,7 @@ class Dossier:
         self.amend(turns=(*self.mission.turns, turn))
 
     def put(self, kind: DocumentKind, text: str, **fields: Any) -> None:
+        text = text if kind in _EXACT else self.state.redactor.text(text)
         content = text.encode("utf-8", "backslashreplace")
         snapshot = fields.pop("snapshot", self.mission.base)
         blob = self.state.blobs.put(content)
@@ -119,6 +122,12 @@ class Dossier:
     def changes(self) -> tuple[Change, ...]:
         mission = self.mission
         return self.state.history.delta(mission.base, mission.result or mission.base)
+
+    def merged(self) -> Action | None:
+        """The action that has brought its work into the workspace, if one has."""
+        actions = self.state.catalog.actions(session=self.mission.session)
+        result = self.mission.result
+        return next((a for a in actions if a.merges == result and a.result == "ok"), None)
 
     def ask(self, kind: QuestionKind, text: str, *, key: str = "") -> None:
         mission = self.mission

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from knockon.adaptation.plans.reading import Written, write_plan
+from knockon.adaptation.plans.scope import breach
+from knockon.codemap.modules import folders_above
 from knockon.errors import KnockonError
 from knockon.missions import handoff, lessons, prompts
 from knockon.missions.crew import Crew, Failure
@@ -13,9 +15,9 @@ from knockon.missions.dossier import Dossier
 from knockon.missions.launching import host_of
 from knockon.missions.sandbox import Sandbox
 from knockon.missions.sidecar import Sidecar
-from knockon.runtime.plans.bounds import Bounds
+from knockon.runtime.plans.bounds import Bounds, is_byproduct
 from knockon.schemas.mission_settings import Profile
-from knockon.schemas.plans import Step
+from knockon.schemas.plans import Contract, Step
 from knockon.schemas.sightings import fingerprint
 from knockon.schemas.tree import Change, compose
 from knockon.threads import in_thread
@@ -141,12 +143,17 @@ class Execution:
                     finally:
                         await sidecar.save_events(dossier.fresh_file("execute", ".jsonl"))
             finally:
-                await self._reap(lane, sandbox, shown)
+                await self._reap(lane, sandbox, shown, written)
 
-    async def _reap(self, lane: _Lane, sandbox: Sandbox, shown: Sequence[Change]) -> None:
+    async def _reap(
+        self, lane: _Lane, sandbox: Sandbox, shown: Sequence[Change], written: Written | None
+    ) -> None:
         """The diff is saved however the work ended, since the sandbox is about to go."""
         reaped = await sandbox.harvest()
         lane.changes = compose([*shown, *reaped.changes])
+        if written:
+            bounds = Bounds(self._state.workspace)
+            lane.changes = without_litter(lane.changes, written.contract, bounds)
         self._dossier.warn(*(f"{s.path} {s.reason}, and is left out." for s in reaped.stranded[:3]))
         file = self._dossier.fresh_file("execute", ".diff")
         file.write_bytes((await self._diff(lane.changes)).encode("utf-8", "backslashreplace"))
@@ -298,6 +305,25 @@ async def _at_rest(sidecar: Sidecar) -> Json:
         view: Json = await sidecar.post("/v1/plans/latest/wait", timeout_s=30)
         if view["caught_up"]:
             return view
+
+
+def without_litter(
+    changes: Sequence[Change], contract: Contract, bounds: Bounds
+) -> tuple[Change, ...]:
+    """Logs and the like outside the scope are no breach, but the user's own must stay as it is."""
+    broken = set(bounds.broken_by(contract, changes))
+    files = {change.path: change for change in changes if not change.only_folder}
+    litter = [
+        change
+        for path, change in files.items()
+        if is_byproduct(path) and breach(contract, path) and change not in broken
+        if files.keys().isdisjoint(folders_above(path))
+    ]
+    paths = {change.path for change in litter}
+    above = {folder for path in paths for folder in folders_above(path)}
+    kept = [c for c in changes if c.path not in paths and c.path not in above]
+    holders = (c for c in changes if c.path in above and c.after and _holds_any(c.path, kept))
+    return compose([*kept, *holders])
 
 
 def _holds_any(folder: str, changes: Sequence[Change]) -> bool:

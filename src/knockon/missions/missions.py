@@ -90,8 +90,17 @@ class Missions:
             mission = self.find(name)
             if mission.ended is None and not interrupt:
                 dossier = Dossier(self._runtime, mission, self.pulse)
-                await conclude(dossier, "stopped", "The operator stopped it.")
+                await self._end(dossier)
             return self.find(name)
+
+    async def _end(self, dossier: Dossier) -> None:
+        """A stop that comes after the merge must not say that nothing was applied."""
+        if dossier.mission.stage == "apply":
+            await self._runtime.refresh(full=True)  # That logs a write which was cut short.
+            if action := dossier.merged():
+                dossier.amend(action=action.id)
+                return await conclude(dossier, "applied")
+        return await conclude(dossier, "stopped", "The operator stopped it.")
 
     async def _checked(self, order: Order, environ: Mapping[str, str]) -> str:
         if not order.task.strip() or len(order.task) > MAX_TASK_CHARS:

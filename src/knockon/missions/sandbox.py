@@ -170,10 +170,18 @@ class Sandbox:
             for change in found.changes
             if change.after and change.after.kind != "folder" and is_secret(change.path)
         }
+        changes = [change for change in found.changes if change.path not in secrets]
         return Harvest(
-            changes=tuple(change for change in found.changes if change.path not in secrets),
+            changes=await in_thread(lambda: tuple(itertools.filterfalse(self._is_unseen, changes))),
             stranded=(*found.stranded, *secrets.values()),
         )
+
+    def _is_unseen(self, change: Change) -> bool:
+        """What has grown too large, or lies in a folder that is now left out, was not deleted."""
+        place = self.root / change.path
+        if change.after or not os.path.lexists(place):
+            return False
+        return place.parent.resolve() == place.parent
 
     @contextlib.asynccontextmanager
     async def watch(self, config: Config) -> AsyncIterator[Sidecar]:
