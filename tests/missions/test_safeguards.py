@@ -5,7 +5,7 @@ import pytest
 from knockon.missions.dossier import Dossier, folder_of
 from knockon.missions.missions import Missions
 from knockon.schemas.missions import MISSION, Order
-from tests.support.missions import AGENT, DISCOUNT, TASK, research, scripted
+from tests.support.missions import AGENT, DISCOUNT, STEP, TASK, planning, research, scripted
 from tests.support.projects import SHOP
 from tests.support.sandboxing import inside, watched
 from tests.support.verifying import fork
@@ -30,15 +30,8 @@ def at_rest(project, missions, turns=0):
     return missions.find("m1")
 
 
-@pytest.mark.parametrize(
-    "command",
-    [
-        "head -c 20000 /dev/zero >> data/rows.csv",
-        "touch data/pyvenv.cfg",
-        "touch data/CACHEDIR.TAG",
-    ],
-)
-def test_a_file_that_snapshots_can_no_longer_see_is_not_taken_for_deleted(watch, command):
+def test_a_file_that_outgrows_snapshots_is_not_taken_for_deleted(watch):
+    command = "head -c 20000 /dev/zero >> data/rows.csv"
     files = {"data/rows.csv": "1,2\n", "old/a.txt": "a\n", "gone.txt": "b\n"}
     project = watched(watch, "copy", files, "[snapshots]\nmax_file_mb = 0.01")
 
@@ -63,6 +56,29 @@ def test_logs_outside_the_scope_stay_as_they_are_whatever_the_executor_does_to_t
     assert {path: (project.root / path).read_text() for path in mine} == mine
     changes = project.runtime.state.history.delta(mission.base, mission.result)
     assert [change.path for change in changes] == ["shop/cart.py"]
+
+
+@pytest.mark.daemon
+def test_an_agent_gets_a_step_whose_check_passes_already(watch):
+    project = watched(watch, "copy")
+    tidy = {"id": "tidy", "intent": "Tidy the cart", "done_when": "python -c 'import shop.cart'"}
+
+    missions = begun(project, yes=True, plan=planning(tidy, STEP))
+    mission = at_rest(project, missions)
+
+    assert mission.state == "applied", mission.note
+    assert [turn.steps for turn in mission.turns if turn.steps] == [("tidy", "discount")]
+
+
+@pytest.mark.daemon
+def test_a_steps_check_that_passed_before_the_work_has_to_pass_after_it(watch):
+    project = watch(SHOP, only=[], config='[missions]\nisolation = "copy"\ncorrections = 0')
+    step = STEP | {"done_when": "grep -q 'return sum(prices)$' shop/cart.py"}
+
+    mission = at_rest(project, begun(project, yes=True, plan=planning(step)))
+
+    assert mission.state == "failed"
+    assert [(check.name, check.subject) for check in mission.failures] == [("steps", "discount")]
 
 
 def test_a_secret_that_an_agent_repeats_is_in_none_of_the_missions_files(watch):

@@ -37,6 +37,10 @@ class _Lane:
     """One sandbox's share of the steps, and what came of it."""
 
     steps: Sequence[Step]
+    guards: Sequence[Step] = ()
+    """The agent's steps whose check passes before the work too, as a refactoring's does."""
+    broken: Sequence[Step] = ()
+    """Those of them whose check fails after it."""
     changes: tuple[Change, ...] = ()
     notes: list[str] = field(default_factory=list)
     fault: str = ""
@@ -47,7 +51,8 @@ class _Lane:
 
     def finished(self) -> list[str]:
         steps = self.plan["steps"] if self.plan else ()
-        return [step["id"] for step in steps if step["state"] in ("done", "removed")]
+        over = (step["id"] for step in steps if step["state"] in ("done", "removed"))
+        return [name for name in over if all(step.id != name for step in self.broken)]
 
 
 class Execution:
@@ -126,6 +131,9 @@ class Execution:
         )
         opened = self._crew.sandboxes.open(base, writable=True, readable=[dossier.folder])
         async with opened as sandbox:
+            if checked := [step for step in lane.steps if step.done_when and not step.run]:
+                lane.guards = await self._passing(checked, sandbox)
+                await sandbox.show(base)
             shown: Sequence[Change] = ()
             try:
                 async with sandbox.watch(config) as sidecar:
@@ -144,6 +152,16 @@ class Execution:
                         await sidecar.save_events(dossier.fresh_file("execute", ".jsonl"))
             finally:
                 await self._reap(lane, sandbox, shown, written)
+            passing = await self._passing(lane.guards, sandbox)
+            lane.broken = [step for step in lane.guards if step not in passing]
+
+    async def _passing(self, steps: Sequence[Step], sandbox: Sandbox) -> list[Step]:
+        timeout_s = self._state.config.adaptation.timeout_s
+        codes = {
+            command: (await sandbox.run(command, timeout_s=timeout_s)).code
+            for command in dict.fromkeys(step.done_when for step in steps)
+        }
+        return [step for step in steps if codes[step.done_when] == 0]
 
     async def _reap(
         self, lane: _Lane, sandbox: Sandbox, shown: Sequence[Change], written: Written | None
@@ -243,6 +261,7 @@ class Execution:
             replace(
                 step,
                 symbols=(),
+                done_when="" if step in lane.guards else step.done_when,  # It would be skipped.
                 creates=tuple(dict.fromkeys([*step.touches, *step.creates])),
                 after=tuple(name for name in step.after if name in own),
             )

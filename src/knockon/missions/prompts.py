@@ -94,7 +94,7 @@ and after every step.
 - Every command runs unattended from the project's top, uses programs that are installed, and \
 changes nothing. Put one that has quotes or backslashes between `'''` marks.
 - Each step lists the files that it changes in `touches`, and has a `done_when` command that fails \
-today and passes once the step is done. A step whose `done_when` already passes is dropped.
+today and passes once the step is done, and after the later steps too.
 - What `touches` and `symbols` (`path::name`) name exists today. New files and symbols go in \
 `creates`. `after` names the steps that must come first.
 - The research has met the files that import each file that you change.

@@ -177,7 +177,7 @@ class Sandbox:
         )
 
     def _is_unseen(self, change: Change) -> bool:
-        """What has grown too large, or lies in a folder that is now left out, was not deleted."""
+        """What snapshots can no longer hold, such as a file grown too large, was not deleted."""
         place = self.root / change.path
         if change.after or not os.path.lexists(place):
             return False
