@@ -146,7 +146,7 @@ def _facts(mission: Json) -> dict[str, str]:
     elif mission["state"] in ("verified", "failed", "stopped"):
         fate = "Nothing: this was a dry run." if mission["dry_run"] else "Nothing."
     return {
-        "Nothing ran": "Not measured." if unrun is None else listed(unrun, 10),
+        "Untested": "Coverage was not measured." if unrun is None else listed(unrun, 10),
         "Remarks": "\n".join(verification.get("remarks", ())),
         "Changed": listed(mission["changed"], 10),
         "Applied": fate,

@@ -85,6 +85,8 @@ class Discovery:
             edited = self.take_edits() if dossier.mission.reviewed else []
         except KnockonError as error:
             return self._review_again([str(error)])
+        if "research" in edited and (faults := await self._research_faults()):
+            return self._review_again(faults)
         if edited == ["research"]:
             dossier.save("edited", stage="plan")
             return None
