@@ -1,4 +1,4 @@
-"""Roles. A request has the role of the socket that it came in on."""
+"""Roles. A request has the role of the socket that it came in on, or of its token."""
 
 import os
 from typing import Any, Literal, TypeAlias
@@ -11,7 +11,7 @@ ROLES: tuple[Role, ...] = ("read", "agent", "operator")
 
 def require(request: Request, role: Role) -> None:
     listener = os.path.basename((request.scope.get("server") or ("",))[0])
-    has = listener.removesuffix(".sock")
+    has = request.scope.get("role") or listener.removesuffix(".sock")
     if has not in ROLES[ROLES.index(role) :]:
         raise HTTPException(
             403,

@@ -1,14 +1,14 @@
 """The HTTP application."""
 
 import asyncio
-from typing import Protocol
+from typing import Annotated, Protocol
 
 from fastapi import FastAPI, Response
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from knockon.api.access import needs
-from knockon.api.acting import add_acting_routes
+from knockon.api.access import Role, needs
+from knockon.api.acting import Body, add_acting_routes
 from knockon.api.deciding import add_deciding_routes
 from knockon.api.hooks import add_hook_routes
 from knockon.api.missions import add_mission_routes
@@ -17,6 +17,7 @@ from knockon.api.reading import add_reading_routes
 from knockon.api.replies import explain_errors, reply
 from knockon.client.hook import MAX_PAYLOAD_BYTES
 from knockon.client.wire import REVISION_HEADER
+from knockon.exports.exports import Exports
 from knockon.runtime.runtime import Runtime
 
 
@@ -30,11 +31,23 @@ class Lifetime(Protocol):
     def stop(self) -> None: ...
 
 
+class Network(Protocol):
+    url: str | None
+    tokens: dict[Role, str]
+
+    def open(self, app: ASGIApp) -> None:
+        """Listen on TCP, unless that is so already."""
+
+
+class FlushBody(Body):
+    timeout_s: Annotated[float, Field(ge=0, le=3000)] = 30
+
+
 class HoldBody(BaseModel):
     pid: int | None = None
 
 
-def create_app(runtime: Runtime, lifetime: Lifetime) -> FastAPI:
+def create_app(runtime: Runtime, lifetime: Lifetime, network: Network, exports: Exports) -> FastAPI:
     app = FastAPI(title="Knockon", version="1", openapi_url=None)
     explain_errors(app)
     app.add_middleware(_BodyLimit)
@@ -45,7 +58,19 @@ def create_app(runtime: Runtime, lifetime: Lifetime) -> FastAPI:
     add_hook_routes(app, runtime)
     add_mission_routes(app, runtime)
     add_planning_routes(app, runtime)
-    add_reading_routes(app, runtime)
+    add_reading_routes(app, runtime, lambda: {"http": network.url, "exports": exports.standings()})
+
+    @app.post("/v1/listener", **needs("operator"))
+    async def open_listener() -> Response:
+        """Listen on TCP, by default on a free loopback port. The answer has every role's token."""
+        network.open(app)
+        return reply({"url": network.url, "tokens": network.tokens})
+
+    @app.post("/v1/exports/flush", **needs("agent"))
+    async def flush_exports(body: FlushBody) -> Response:
+        """Wait until the log so far has gone out."""
+        flushed = await exports.flush(body.timeout_s)
+        return reply({"flushed": flushed, "exports": exports.standings()})
 
     @app.post("/v1/holds", **needs("agent"))
     async def hold(body: HoldBody) -> Response:

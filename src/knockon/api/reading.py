@@ -22,7 +22,7 @@ Limit = Annotated[int, Query(ge=1, le=1000)]
 Cursor = Annotated[int, Query(ge=0, lt=2**62)]
 
 
-def add_reading_routes(app: FastAPI, runtime: Runtime) -> None:
+def add_reading_routes(app: FastAPI, runtime: Runtime, outlets: Callable[[], views.Json]) -> None:
     state, catalog = runtime.state, runtime.state.catalog
 
     @app.get("/healthz", **needs("read"))
@@ -46,6 +46,8 @@ def add_reading_routes(app: FastAPI, runtime: Runtime) -> None:
                 "mode": state.config.mode,
                 "state": str(state.folder),
                 "store": state.log.uuid,
+                "name": state.source.workspace,
+                **outlets(),
                 "watcher": tracker.watcher_status(),
                 "fault": runtime.fault,
                 "snapshot": runtime.recorder.head,

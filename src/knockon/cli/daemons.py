@@ -8,19 +8,30 @@ from typing import Any
 
 from knockon.cli.terminal import note, progress
 from knockon.client.connection import Connection
-from knockon.client.places import is_running
-from knockon.errors import KnockonError, UnavailableError
+from knockon.client.places import is_running, last_daemon
+from knockon.errors import KnockonError, NotFoundError, UnavailableError
 
 Json = dict[str, Any]
 
 
 def ensure(
-    connection: Connection, *, borrow: bool, mode: str | None = None, **options: object
+    connection: Connection,
+    *,
+    borrow: bool,
+    mode: str | None = None,
+    flags: dict[str, str] | None = None,
+    **options: object,
 ) -> bool:
     """Whether it had to be started."""
     running = is_running(connection.state)
     with contextlib.nullcontext() if running else progress("Taking a snapshot"):
-        started = connection.ensure(borrow=borrow or bool(connection.run), mode=mode, **options)
+        borrow = borrow or bool(connection.run)
+        started = connection.ensure(borrow=borrow, mode=mode, flags=flags, **options)
+    current = last_daemon(connection.state).get("flags") or {}
+    if other := [name for name, value in (flags or {}).items() if current.get(name) != value]:
+        raise KnockonError(
+            f"Knockon is already running here without that --{other[0]}. Run `knockon stop` first."
+        )
     if mode and mode != connection.mode():
         raise KnockonError(
             f"Knockon is already running here in {connection.mode()} mode. "
@@ -52,6 +63,18 @@ def borrowed(
         yield connection
     finally:
         connection.release()
+
+
+def flush_exports(connection: Connection) -> None:
+    """A short-lived machine may be gone before the daemon could send the rest."""
+    with contextlib.suppress(NotFoundError, KeyboardInterrupt):
+        answer = connection.post("/v1/exports/flush")
+        for each in () if answer["flushed"] else answer["exports"]:
+            if each["behind"]:
+                text = f"{each['behind']} events have not reached {each['target']}. {each['fault']}"
+                note(
+                    (f"{text} They are sent at the next start; or use `knockon export`.", "yellow")
+                )
 
 
 def all_pages(connection: Connection, path: str, **query: object) -> list[Json]:

@@ -4,14 +4,14 @@ import contextlib
 import json
 import os
 import signal
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from knockon.cli import plan_render, render
 from knockon.cli.daemons import ensure
 from knockon.cli.hooking import answer_hook, check_host
-from knockon.cli.options import AsJson, Folder, ModeOption, shared
+from knockon.cli.options import AsJson, Fdb, Folder, Http, ModeOption, Mqtt, network_flags, shared
 from knockon.cli.terminal import count, say, say_json
 from knockon.client.connection import UnreachableError
 from knockon.client.places import is_running, last_daemon
@@ -27,11 +27,14 @@ def start(
     foreground: Annotated[
         bool, typer.Option("--foreground", help="Stay in this terminal.")
     ] = False,
+    http: Http = None,
+    mqtt: Mqtt = None,
+    fdb: Fdb = None,
     folder: Folder = None,
     as_json: AsJson = False,
 ) -> None:
     """Start the daemon. Returns once the first snapshot is stored."""
-    connection = shared.connection()
+    connection, flags = shared.connection(), network_flags(http, mqtt, fdb)
     if foreground:
         from knockon.daemon.serve import serve  # The other commands need none of the server.
 
@@ -39,15 +42,27 @@ def start(
             facts = {"running": True, "pid": os.getpid(), "workspace": str(connection.workspace)}
             _done(facts, f"Knockon is watching {connection.workspace}. Ctrl-C stops it.")
 
-        if not serve(connection.workspace, connection.state, mode=mode, on_ready=ready):
+        if not serve(
+            connection.workspace, connection.state, mode=mode, flags=flags, on_ready=ready
+        ):
             raise KnockonError("Knockon is already running here. Run `knockon stop` first.")
         return
-    ensure(connection, borrow=False, mode=mode)
+    ensure(connection, borrow=False, mode=mode, flags=flags)
     current = connection.get("/v1/status")
     if shared.json:
         say_json(current)
     else:
         render.introduction(current)
+        _outlets(current)
+
+
+def _outlets(current: dict[str, Any]) -> None:
+    if current.get("http"):
+        where = f"Tokens that no variable sets are in {current['state']}/*.token."
+        say(f"  Listening on {current['http']}. ", (where, "dim"))
+    for each in current.get("exports", ()):
+        lag = f", {count(each['behind'], 'event')} behind" if each["behind"] else ""
+        say(f"  {each['name']}: {each['target']}{lag} ", (each["fault"], "yellow"))
 
 
 def stop(folder: Folder = None, as_json: AsJson = False) -> None:
@@ -108,6 +123,7 @@ def status(folder: Folder = None, as_json: AsJson = False) -> None:
             "dim",
         )
     )
+    _outlets(current)
     with contextlib.suppress(NotFoundError):
         plan_render.status_line(connection.get("/v1/plans/latest"))
     if waiting := current["checkpoints"]:

@@ -53,6 +53,23 @@ class Severity(StrEnum):
     critical = "critical"
 
 
+Http = Annotated[
+    str | None, typer.Option(metavar="ADDR", help="Also listen on TCP: a port, or HOST:PORT.")
+]
+Mqtt = Annotated[
+    str | None, typer.Option(metavar="URL", help="Publish to this broker: mqtt://HOST:PORT.")
+]
+Fdb = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="A FoundationDB cluster file, for the fleet.")
+]
+
+
+def network_flags(http: str | None, mqtt: str | None, fdb: Path | None) -> dict[str, str]:
+    cluster_file = str((shared.folder / fdb).absolute()) if fdb else None
+    given = {"http": http, "mqtt": mqtt, "fdb": cluster_file}
+    return {name: value for name, value in given.items() if value is not None}
+
+
 ModeOption = Annotated[
     Mode | None,
     typer.Option(

@@ -15,11 +15,22 @@ import typer
 from knockon.cli import render, report
 from knockon.cli.asking import announcing, put_to_user
 from knockon.cli.children import run_child
-from knockon.cli.daemons import borrowed, catch_up, ensure
-from knockon.cli.options import AsJson, Folder, ModeOption, Severity, shared
+from knockon.cli.daemons import borrowed, catch_up, ensure, flush_exports
+from knockon.cli.options import (
+    AsJson,
+    Fdb,
+    Folder,
+    Http,
+    ModeOption,
+    Mqtt,
+    Severity,
+    network_flags,
+    shared,
+)
 from knockon.cli.terminal import note, say_json
 from knockon.client.calls import Calls
 from knockon.client.connection import Connection, UnreachableError
+from knockon.client.places import TOKEN_VARIABLES
 from knockon.client.sidecar import rss_mb
 from knockon.errors import KnockonError
 from knockon.hosts.one_run import hooked
@@ -45,6 +56,9 @@ def run(
         bool, typer.Option("--unattended", help="Never wait for a person.")
     ] = False,
     mode: ModeOption = None,
+    http: Http = None,
+    mqtt: Mqtt = None,
+    fdb: Fdb = None,
     folder: Folder = None,
     as_json: AsJson = False,
 ) -> None:
@@ -60,7 +74,12 @@ def run(
             f"Cannot write the report to {report_file}. Name a file in a writable folder."
         )
     code = supervise(
-        agent, report_file=report_file, mode=mode, fail_on=fail_on, unattended=unattended
+        agent,
+        report_file=report_file,
+        mode=mode,
+        flags=network_flags(http, mqtt, fdb),
+        fail_on=fail_on,
+        unattended=unattended,
     )
     raise typer.Exit(code)
 
@@ -76,12 +95,15 @@ def supervise(
     *,
     report_file: Path | None = None,
     mode: str | None = None,
+    flags: dict[str, str] | None = None,
     **terms: object,
 ) -> int:
     connection = shared.connection()
     key = uuid.uuid4().hex
     hooks = hooked(agent, connection.workspace, connection.state, cwd=shared.folder, run=key)
-    with hooks as launch, borrowed(connection, may_be_new=True, mode=mode, new_baseline=True):
+    daemon = borrowed(connection, may_be_new=True, mode=mode, flags=flags, new_baseline=True)
+    with hooks as launch, daemon:
+        os.environ.pop(TOKEN_VARIABLES["operator"], None)  # It would let the agent approve.
         fields = {"host": "run", "key": key, "pid": os.getpid(), "intent": shlex.join(agent)}
         session = connection.post("/v1/sessions", **fields, **terms)["id"]
         render.introduction(connection.get("/v1/status"), note)
@@ -102,6 +124,7 @@ def supervise(
                 catch_up(connection, timeout_s=_ADVICE_WAIT_S)
         connection.post(f"/v1/sessions/{session}/end")
         result = connection.get("/v1/report", session=session) | {"agent_exit_code": ended.code}
+        flush_exports(connection)
     if shared.json:
         say_json(result)
     else:

@@ -92,10 +92,10 @@ class Connection:
         return not is_running(self.state)
 
     def launch(self, **options: object) -> "_Launch":
-        """Start a daemon without waiting for it. After a crash it keeps the mode that it had."""
+        """Start a daemon without waiting for it. After a crash it keeps the flags that it had."""
         last = last_daemon(self.state)
-        if last and not last.get("stopped") and not options.get("mode"):
-            options["mode"] = last.get("mode")
+        for name in ("mode", "flags") if last and not last.get("stopped") else ():
+            options[name] = options.get(name) or last.get(name)
         return _Launch(self.workspace, self.state, options)
 
     def _call(self, method: str, target: str, body: bytes) -> Any:

@@ -11,6 +11,11 @@ from typing import Any
 
 from knockon.errors import KnockonError
 
+TOKEN_VARIABLES = {
+    "read": "KNOCKON_READ_TOKEN",
+    "agent": "KNOCKON_AGENT_TOKEN",
+    "operator": "KNOCKON_TOKEN",
+}
 _PROJECT_MARKS = (".git", "knockon.toml", "pyproject.toml", "setup.py", "setup.cfg")
 
 

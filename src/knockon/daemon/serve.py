@@ -8,31 +8,28 @@ import os
 import signal
 import socket
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 import structlog
-import uvicorn
 
 from knockon.api.access import ROLES
 from knockon.api.app import create_app
 from knockon.client.places import last_daemon
 from knockon.client.wire import address
 from knockon.daemon.lifetime import Lifetime
+from knockon.daemon.listening import Server
 from knockon.daemon.logs import start_logging
+from knockon.daemon.network import Network
 from knockon.errors import KnockonError
+from knockon.exports.exports import Exports
 from knockon.runtime.runtime import Runtime
 from knockon.schemas.config import Config
 from knockon.schemas.config_file import load_config
 
+_LAST_FLUSH_S = 5
+
 logger = structlog.get_logger()
-
-
-class _Server(uvicorn.Server):
-    @contextlib.contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        """Signals are ours to handle: uvicorn would raise them again before we had closed."""
-        yield
 
 
 def serve(
@@ -40,6 +37,7 @@ def serve(
     folder: Path,
     *,
     mode: str | None = None,
+    flags: Mapping[str, str] | None = None,
     holder: int | None = None,
     new_baseline: bool = False,
     last_config: bool = False,
@@ -51,7 +49,7 @@ def serve(
     """
     kept = folder / "config.json"
     config = _kept_config(kept) if last_config else None
-    config = config or load_config(workspace, os.environ, {"mode": mode})
+    config = config or load_config(workspace, os.environ, {"mode": mode, **(flags or {})})
     try:
         folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         folder.mkdir(mode=0o700, exist_ok=True)
@@ -70,9 +68,12 @@ def serve(
         async def main() -> None:
             runtime = Runtime(workspace, folder, config)
             start_logging(folder, runtime.state.redactor)
-            await _supervise(runtime, holder, new_baseline, on_ready)
+            await _supervise(runtime, holder, new_baseline, on_ready, flags or {})
 
-        asyncio.run(main())
+        try:
+            asyncio.run(main())
+        except* KnockonError as errors:
+            raise errors.exceptions[0] from None
         return True
     finally:
         os.close(lock)
@@ -86,14 +87,19 @@ def _kept_config(file: Path) -> Config | None:
 
 
 async def _supervise(
-    runtime: Runtime, holder: int | None, new_baseline: bool, on_ready: Callable[[], None]
+    runtime: Runtime,
+    holder: int | None,
+    new_baseline: bool,
+    on_ready: Callable[[], None],
+    flags: Mapping[str, str],
 ) -> None:
     folder = runtime.state.folder
     earlier = last_daemon(folder)
 
     def note(*, stopped: bool = False) -> None:
-        facts = {"pid": os.getpid(), "mode": runtime.state.config.mode, "holder": lifetime.holder}
-        facts["stopped"] = stopped
+        facts: dict[str, object] = {"pid": os.getpid(), "mode": runtime.state.config.mode}
+        facts["holder"] = lifetime.holder
+        facts |= {"stopped": stopped, "flags": flags}
         # A look at the history after a crash must not keep the next hook from restarting it.
         if stopped and earlier and not (lifetime.was_stopped or new_baseline):
             facts = facts if earlier.get("stopped") or earlier.get("holder") else earlier
@@ -113,26 +119,27 @@ async def _supervise(
         await runtime.start(new_baseline=new_baseline)
         if holder is None:
             runtime.scheduler.activate()
-        server = _Server(
-            uvicorn.Config(
-                create_app(runtime, lifetime),
-                http="httptools",
-                ws="none",
-                lifespan="off",
-                log_config=None,
-                access_log=False,
-                timeout_graceful_shutdown=2,
-            )
-        )
+        exports = Exports(runtime)
         with _listeners(folder) as sockets:
             async with asyncio.TaskGroup() as tasks:
+                network = Network(runtime.state, tasks)
+                app = create_app(runtime, lifetime, network, exports)
                 working = tasks.create_task(runtime.run(), name="runtime")
+                sending = tasks.create_task(exports.run(), name="exports")
+                # One that is only there for a look at the history has no use for the port.
+                if runtime.state.config.http.address and (holder is None or new_baseline):
+                    network.open(app)
+                server = Server(app)
                 tasks.create_task(server.serve(sockets), name="http")
                 logger.info("started", workspace=str(runtime.state.workspace), pid=os.getpid())
                 on_ready()
                 await lifetime.over()
                 server.should_exit = True
+                network.close()
                 working.cancel()
+                await asyncio.wait([working])
+                await exports.flush(_LAST_FLUSH_S, patient=False)
+                sending.cancel()
         note(stopped=True)
         logger.info("stopped")
     except KnockonError as error:

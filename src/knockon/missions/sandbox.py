@@ -181,7 +181,7 @@ class Sandbox:
             pid = 1 if self.confined else os.getpid()
             sidecar = Sidecar(folder, home / state_folder(self.view).name, pid)
             sidecar.own.mkdir()
-            settings = config.model_dump_json()
+            settings = config.offline().model_dump_json()
             (sidecar.own / "config.json").write_text(settings, encoding="utf-8")
             state = sidecar.state if self.confined else sidecar.own
             argv = daemon_command(self.view, state)

@@ -7,6 +7,7 @@ from typing import TypeVar
 from knockon.errors import KnockonError
 from knockon.schemas.config import Config
 from knockon.schemas.events import Record
+from knockon.schemas.sources import Source
 from knockon.store.catalog import Catalog
 from knockon.store.log import EventLog
 from knockon.store.redact import Redactor
@@ -32,6 +33,7 @@ class State:
         except KnockonError:
             driver.close()
             raise
+        self.source = Source(store=self.log.uuid, workspace=config.name or folder.name)
         self.blobs = Blobs(folder / "blobs")
         self.blobs.sweep()
         self.catalog = Catalog(driver)

@@ -10,6 +10,7 @@ from knockon.schemas.command_settings import (
     IntegrationSettings,
 )
 from knockon.schemas.mission_settings import MissionSettings
+from knockon.schemas.network_settings import FdbSettings, HttpSettings, MqttSettings, OtlpSettings
 from knockon.schemas.observer_settings import ObserverSettings, PluginSettings, Table
 from knockon.schemas.plan_settings import AdaptationSettings
 from knockon.schemas.proposals import Decision
@@ -158,3 +159,14 @@ class Config(Table):
     checkpoints: CheckpointSettings = CheckpointSettings()
     adaptation: AdaptationSettings = AdaptationSettings()
     missions: MissionSettings = MissionSettings()
+    name: str | None = Field(default=None, pattern=r"^[\w.-]{1,64}$")
+    """The workspace's, in topics and in a fleet's history."""
+    http: HttpSettings = HttpSettings()
+    mqtt: MqttSettings = MqttSettings()
+    fdb: FdbSettings = FdbSettings()
+    otlp: OtlpSettings = OtlpSettings()
+
+    def offline(self) -> Self:
+        """The same, for a daemon that is to listen on no port and send nothing."""
+        tables = ("http", "mqtt", "fdb", "otlp")
+        return self.model_copy(update={name: type(getattr(self, name))() for name in tables})

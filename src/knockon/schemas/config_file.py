@@ -16,7 +16,18 @@ from knockon.schemas.observer_settings import PluginSettings
 
 _FIXED = ("syntax", "imports", "ruff", "mypy", "pytest", "reported")
 """Observers that a command cannot stand in for."""
-_VARIABLES = {f"KNOCKON_{key.upper()}": key for key in ("mode", "python", "wait_s", "stop_wait_s")}
+_IN_TABLES = {
+    "http": ("http", "address"),
+    "http_hosts": ("http", "hosts"),
+    "mqtt": ("mqtt", "url"),
+    "fdb": ("fdb", "cluster_file"),
+    "otlp": ("otlp", "endpoint"),
+}
+"""Flags and variables that stand for a key of a table."""
+_VARIABLES = {
+    f"KNOCKON_{key.upper()}": key
+    for key in ("mode", "python", "wait_s", "stop_wait_s", "name", *_IN_TABLES)
+}
 
 
 def load_config(workspace: Path, environ: Mapping[str, str], flags: Mapping[str, Any]) -> Config:
@@ -27,12 +38,21 @@ def load_config(workspace: Path, environ: Mapping[str, str], flags: Mapping[str,
         if not value:
             continue
         if name in _VARIABLES:
-            values = values | {_VARIABLES[name]: value}
+            values = _with(values, _VARIABLES[name], value)
             _validate(values, name)
         elif near := difflib.get_close_matches(name, _VARIABLES, n=1, cutoff=0.92):
             raise KnockonError(f"{name} is not a setting. Did you mean {near[0]}?")
-    given = {key: value for key, value in flags.items() if value is not None}
-    return _validate(values | given, "the command line")
+    for key, value in flags.items():
+        values = values if value is None else _with(values, key, value)
+    return _validate(values, "the command line")
+
+
+def _with(values: dict[str, Any], key: str, value: str) -> dict[str, Any]:
+    if key not in _IN_TABLES:
+        return values | {key: value}
+    table, inner = _IN_TABLES[key]
+    given = value.replace(",", " ").split() if inner == "hosts" else value
+    return values | {table: values.get(table, {}) | {inner: given}}
 
 
 def _file_values(workspace: Path) -> tuple[str, dict[str, Any]]:

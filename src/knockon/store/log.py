@@ -40,10 +40,7 @@ class EventLog:
     def _write(self, events: list[Event], documents: Sequence[object]) -> list[Event]:
         def write(tx: Transaction) -> None:
             for event, document in zip(events, documents, strict=True):
-                content = to_json(document)
-                for part, start in enumerate(range(0, len(content), MAX_VALUE_BYTES)):
-                    tx.set(pack("event", event.seq, part), content[start : start + MAX_VALUE_BYTES])
-                index(tx, event)
+                write_event(tx, event, document)
 
         if events:
             self.driver.transact(write)
@@ -54,6 +51,14 @@ class EventLog:
     def after(self, seq: int, *, limit: int = _PAGE) -> list[Event]:
         wanted = range(seq + 1, min(seq + limit, self.last_seq) + 1)
         return self.driver.read(lambda tx: [read_event(tx, each) for each in wanted])
+
+
+def write_event(tx: Transaction, event: Event, document: object) -> None:
+    """`document` is the event's plain form."""
+    content = to_json(document)
+    for part, start in enumerate(range(0, len(content), MAX_VALUE_BYTES)):
+        tx.set(pack("event", event.seq, part), content[start : start + MAX_VALUE_BYTES])
+    index(tx, event)
 
 
 def read_event(tx: Transaction, seq: int) -> Event:

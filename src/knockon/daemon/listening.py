@@ -1,0 +1,46 @@
+"""HTTP servers on sockets that are opened here, so that a failure to bind is ours to explain."""
+
+import contextlib
+import socket
+from collections.abc import Iterator
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from knockon.errors import KnockonError
+from knockon.schemas.network_settings import split_address
+
+
+class Server(uvicorn.Server):
+    def __init__(self, app: ASGIApp) -> None:
+        config = uvicorn.Config(
+            app,
+            http="httptools",
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            timeout_graceful_shutdown=2,
+        )
+        super().__init__(config)
+
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Signals are ours to handle: uvicorn would raise them again before we had closed."""
+        yield
+
+
+def listen(address: str) -> tuple[socket.socket, str]:
+    """A listening TCP socket, and its URL."""
+    try:
+        host, port = split_address(address)
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=1024)
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise KnockonError(
+            f"Cannot listen on {address}: {cause}. Choose another address."
+        ) from error
+    shown = f"[{host}]" if ":" in host else host
+    return listener, f"http://{shown}:{listener.getsockname()[1]}"

@@ -1,0 +1,1 @@
+"""Carries the log elsewhere: MQTT, FoundationDB, OTLP and Prometheus."""

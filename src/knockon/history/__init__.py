@@ -1,0 +1,1 @@
+"""Answers questions about the past, for one workspace or a fleet."""
