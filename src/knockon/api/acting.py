@@ -78,6 +78,8 @@ class ObservationBody(Body):
     command: str = ""
     message: str = ""
     severity: Severity = "high"
+    revision: Annotated[str, Field(max_length=250)] = ""
+    last_good: Annotated[str, Field(max_length=250)] = ""
     wait_s: Seconds = 0
 
 

@@ -31,6 +31,9 @@ class Report:
     command: str = ""
     message: str = ""
     severity: Severity = "high"
+    revision: str = ""
+    """The commit that was running when it failed."""
+    last_good: str = ""
 
 
 class Intake:

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from pydantic import TypeAdapter
 
+from knockon.schemas.authorship import Authorship
 from knockon.schemas.missions import Mission
 from knockon.schemas.plans import Adaptation, Plan
 from knockon.schemas.records import (
@@ -35,6 +36,7 @@ Record: TypeAlias = (
     | Plan
     | Adaptation
     | Mission
+    | Authorship
 )
 Fact: TypeAlias = tuple[str, Record]
 """An event's type and record, before the log numbers it."""
@@ -54,6 +56,7 @@ RECORD_TYPES: dict[str, type[Record]] = {
     "plan": Plan,
     "adaptation": Adaptation,
     "mission": Mission,
+    "authorship": Authorship,
 }
 
 

@@ -7,6 +7,7 @@ measures hold their own values.
 from dataclasses import dataclass
 from itertools import pairwise
 
+from knockon.schemas.authorship import Authorship
 from knockon.schemas.events import Event, to_json
 from knockon.schemas.missions import Mission
 from knockon.schemas.plans import Adaptation, Plan
@@ -114,6 +115,8 @@ def index(tx: Transaction, event: Event) -> None:
         case Adaptation():
             row("adaptation", number(record.id))
             row("adaptation-of", record.plan or record.session or "", number(record.id))
+        case Authorship():
+            row("authorship", record.snapshot)
         case Feedback():
             for finding in record.findings:
                 row("told", number(record.session), number(finding))

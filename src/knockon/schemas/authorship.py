@@ -1,0 +1,72 @@
+"""Which lines a snapshot changed, as hashes, so that blame needs no file's content.
+
+Blank lines are left out, and positions count the others from 0.
+"""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+HASH_CHARS = 8
+HIDDEN = "-" * HASH_CHARS
+"""Stands in for the hash of a line that holds a secret."""
+
+Manner: TypeAlias = Literal["action", "external", "git", "undo"]
+"""`git`: by a command such as `git stash pop`, which brings lines that were written before."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Splice:
+    """One run of changed lines. Each string is line hashes, end to end."""
+
+    start: int
+    """In the file before."""
+    removed: int = 0
+    added: str = ""
+    above: str = ""
+    below: str = ""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Carry:
+    """Added lines that were only moved or reindented."""
+
+    start: int
+    """In the file after."""
+    count: int
+    source: int
+    """Where they began, in the file before."""
+    path: str = ""
+    """The file that they came from, if it is another."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class FileEdit:
+    path: str
+    """From the top of the repository."""
+    before: str
+    after: str
+    """A digest of all the lines' hashes."""
+    length: int
+    """How many lines there were before."""
+    splices: tuple[Splice, ...] = ()
+    carries: tuple[Carry, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Authorship:
+    """A snapshot that changed many files has several of these."""
+
+    snapshot: int
+    actions: tuple[str, ...]
+    """With several, it could have been any of them."""
+    manner: Manner = "action"
+    undoes: str | None = None
+    repository: str = ""
+    began: float
+    """The earliest time at which these lines can have been written."""
+    commit: str = ""
+    """HEAD at that time."""
+    commit_after: str = ""
+    git_moved: bool = False
+    """Git did something since the snapshot before, if only a stash."""
+    files: tuple[FileEdit, ...] = ()
