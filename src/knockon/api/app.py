@@ -11,7 +11,9 @@ from knockon.api.access import Role, needs
 from knockon.api.acting import Body, add_acting_routes
 from knockon.api.deciding import add_deciding_routes
 from knockon.api.hooks import add_hook_routes
+from knockon.api.metrics import add_metrics_route
 from knockon.api.missions import add_mission_routes
+from knockon.api.page import add_page_routes
 from knockon.api.planning import add_planning_routes
 from knockon.api.reading import add_reading_routes
 from knockon.api.replies import explain_errors, reply
@@ -56,7 +58,9 @@ def create_app(runtime: Runtime, lifetime: Lifetime, network: Network, exports: 
     add_acting_routes(app, runtime)
     add_deciding_routes(app, runtime)
     add_hook_routes(app, runtime)
+    add_metrics_route(app, runtime, exports)
     add_mission_routes(app, runtime)
+    add_page_routes(app)
     add_planning_routes(app, runtime)
     add_reading_routes(app, runtime, lambda: {"http": network.url, "exports": exports.standings()})
 

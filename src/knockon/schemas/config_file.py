@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from importlib.metadata import entry_points
@@ -16,6 +17,7 @@ from knockon.schemas.observer_settings import PluginSettings
 
 _FIXED = ("syntax", "imports", "ruff", "mypy", "pytest", "reported")
 """Observers that a command cannot stand in for."""
+_LOGIN = re.compile(r"(?<=//).*@")
 _IN_TABLES = {
     "http": ("http", "address"),
     "http_hosts": ("http", "hosts"),
@@ -100,12 +102,15 @@ def _validate(values: dict[str, Any], source: str) -> Config:
             key = ".".join([*tables, last])
             if fault["type"] == "extra_forbidden":
                 faults.append(f"unknown key '{key}'; {_advice(tables, last)}")
+            elif key in ("mqtt", "mqtt.url"):  # The value may hold a password.
+                faults.append(f"{key}: {fault['msg'] if tables else 'It should be a table'}")
             elif fault["type"] in ("model_type", "dict_type"):
                 faults.append(f"{key} = {fault['input']!r}: It should be a table")
             elif fault["type"] == "tuple_type":
                 faults.append(f"{key} = {fault['input']!r}: It should be a list, in [brackets]")
             else:
-                faults.append(f"{key} = {fault['input']!r}: {fault['msg']}")
+                shown = _LOGIN.sub("…@", repr(fault["input"]))
+                faults.append(f"{key} = {shown}: {fault['msg']}")
         raise KnockonError(f"Bad setting in {source}: {'. '.join(faults)}.") from None
 
 
