@@ -10,7 +10,9 @@ from structlog.typing import EventDict, Processor
 from knockon.store.redact import Redactor
 
 
-def start_logging(folder: Path, redactor: Redactor) -> None:
+def start_logging(folder: Path | None, redactor: Redactor) -> None:
+    """With no folder, to stderr."""
+
     def redact(logger: object, method: str, event: EventDict) -> EventDict:
         return {
             key: value if isinstance(value, int | float | None) else redactor.text(str(value))
@@ -27,8 +29,10 @@ def start_logging(folder: Path, redactor: Redactor) -> None:
         processors=[*stamps, formatter.wrap_for_formatter],
         logger_factory=structlog.stdlib.LoggerFactory(),
     )
-    handler = logging.handlers.RotatingFileHandler(
-        folder / "daemon.log", maxBytes=5 * 2**20, backupCount=1
+    handler: logging.Handler = (
+        logging.handlers.RotatingFileHandler(folder / "daemon.log", "a", 5 * 2**20, backupCount=1)
+        if folder
+        else logging.StreamHandler()
     )
     rendering: list[Processor] = [
         formatter.remove_processors_meta,

@@ -10,15 +10,29 @@ from knockon.schemas.events import Event, plain_event, to_json
 from knockon.schemas.sources import Source
 from knockon.store.catalog import Catalog
 from knockon.store.kv import Driver, Transaction, pack, span
-from knockon.store.log import write_event
+from knockon.store.log import read_event, write_event
 from knockon.store.prefixed import PrefixedDriver, PrefixedTransaction
 
+FORMAT_VERSION = 1
 _PAGE = 1000
+
+
+class DivergedError(KnockonError):
+    def __init__(self, source: Source, seq: int) -> None:
+        super().__init__(
+            f"The fleet holds another event {seq} for {source.workspace} (store {source.store}): "
+            "that log was restored or copied, and both versions went on. This one was not added. "
+            "To record more, keep it with `knockon export`, stop Knockon, and move the "
+            "workspace's state folder aside, which begins a new history."
+        )
 
 
 class Fleet:
     def __init__(self, driver: Driver) -> None:
         self.driver = driver
+
+    def check_format(self) -> None:
+        self.driver.read(_check_format)
 
     def sources(self) -> list[Source]:
         found: list[Source] = []
@@ -44,15 +58,22 @@ class Fleet:
         """The last of that store's events that is here."""
         return self.driver.read(lambda tx: _cursor(tx, store))
 
+    def check_agrees(self, source: Source, event: Event) -> None:
+        """Raises `DivergedError` unless `event`, whose number is here, is the one that is here."""
+        self.driver.read(lambda tx: _check_agrees(tx, source, event))
+
     def ingest(self, source: Source, events: Sequence[Event]) -> int:
         """Add those that are not here yet, in one transaction, and return the new cursor.
 
         The cursor is read and written with them, so a repeat or a late commit adds nothing.
+        Begin with the last event that is here, to have it checked that this is the same log.
         """
         documents = [plain_event(event) for event in events]
 
         def write(tx: Transaction) -> int:
             cursor = before = _cursor(tx, source.store)
+            if repeated := [event for event in events if event.seq <= cursor]:
+                _check_agrees(tx, source, repeated[-1])
             own = PrefixedTransaction(tx, _prefix(source.store))
             for event, document in zip(events, documents, strict=True):
                 if event.seq > cursor + 1:
@@ -65,6 +86,8 @@ class Fleet:
                     index_history(tx, own, source, event)
                     cursor = event.seq
             if cursor > before:
+                if tx.get(pack("format")) is None:  # Else every sidecar would conflict on it.
+                    tx.set(pack("format"), to_json({"version": FORMAT_VERSION}))
                 tx.set(pack("source", source.store), to_json(asdict(source)))
                 tx.set(pack("cursor", source.store), cursor.to_bytes(8))
             return cursor
@@ -76,5 +99,22 @@ def _prefix(store: str) -> bytes:
     return pack("store", store)
 
 
+def _check_format(tx: Transaction) -> None:
+    stored = tx.get(pack("format"))
+    if stored and (version := json.loads(stored)["version"]) > FORMAT_VERSION:
+        raise KnockonError(
+            f"The fleet's history is in format {version}, and this release reads up to format "
+            f"{FORMAT_VERSION}. It was left as it is. Upgrade Knockon."
+        )
+
+
+def _check_agrees(tx: Transaction, source: Source, event: Event) -> None:
+    """Its time tells an event from another copy's. Its text may have been redacted further."""
+    held = read_event(PrefixedTransaction(tx, _prefix(source.store)), event.seq)
+    if (held.time, held.type) != (event.time, event.type):
+        raise DivergedError(source, event.seq)
+
+
 def _cursor(tx: Transaction, store: str) -> int:
+    _check_format(tx)
     return int.from_bytes(tx.get(pack("cursor", store)) or b"")

@@ -3,11 +3,31 @@
 from collections.abc import Callable
 from typing import Protocol, TypeVar
 
+from knockon.errors import KnockonError, UnavailableError
+
 MAX_KEY_BYTES = 10_000
 MAX_VALUE_BYTES = 100_000
 MAX_TRANSACTION_BYTES = 10_000_000
 
 T = TypeVar("T")
+
+
+class TooLargeError(KnockonError, ValueError):
+    """A key, a value or a transaction is over its limit. Nothing was written."""
+
+
+class TooOldError(UnavailableError):
+    """A transaction keeps outliving FoundationDB's five seconds. A smaller one may not."""
+
+
+def check_sizes(key: bytes, value: bytes, written: int) -> None:
+    for what, size, limit in (
+        ("key", len(key), MAX_KEY_BYTES),
+        ("value", len(value), MAX_VALUE_BYTES),
+        ("transaction", written, MAX_TRANSACTION_BYTES),
+    ):
+        if size > limit:
+            raise TooLargeError(f"A {what} of {size} bytes is over the store's limit of {limit}.")
 
 
 class Transaction(Protocol):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from knockon.errors import KnockonError, UnavailableError
-from knockon.store.kv import MAX_KEY_BYTES, MAX_TRANSACTION_BYTES, MAX_VALUE_BYTES, Transaction
+from knockon.store.kv import Transaction, check_sizes
 
 T = TypeVar("T")
 
@@ -24,13 +24,7 @@ class _Transaction:
     def set(self, key: bytes, value: bytes) -> None:
         # SQLite would take more, but whatever is stored here must also fit a FoundationDB replica.
         self._written += len(key) + len(value)
-        for what, size, limit in (
-            ("key", len(key), MAX_KEY_BYTES),
-            ("value", len(value), MAX_VALUE_BYTES),
-            ("transaction", self._written, MAX_TRANSACTION_BYTES),
-        ):
-            if size > limit:
-                raise ValueError(f"A {what} of {size} bytes is over the store's limit of {limit}.")
+        check_sizes(key, value, self._written)
         self._execute("INSERT OR REPLACE INTO kv VALUES (?, ?)", (key, value))
 
     def clear(self, key: bytes) -> None:
@@ -47,19 +41,24 @@ class _Transaction:
 class SqliteDriver:
     """Safe to use from several threads; transactions take turns."""
 
-    def __init__(self, path: Path, *, lock_wait_s: float = 1) -> None:
+    def __init__(self, path: Path, *, lock_wait_s: float = 1, read_only: bool = False) -> None:
         self._path = path
         self._lock = threading.RLock()
         self._lock_wait_ms = round(lock_wait_s * 1000)
         self._locked_out = False
         try:
             self._connection = sqlite3.connect(
-                path, timeout=lock_wait_s, isolation_level=None, check_same_thread=False
+                f"{path.absolute().as_uri()}?mode=ro" if read_only else path,
+                timeout=lock_wait_s,
+                isolation_level=None,
+                check_same_thread=False,
+                uri=read_only,
             )
-            self._connection.executescript(
-                "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
-                "CREATE TABLE IF NOT EXISTS kv (key BLOB PRIMARY KEY, value BLOB) WITHOUT ROWID"
-            )
+            if not read_only:
+                self._connection.executescript(
+                    "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
+                    "CREATE TABLE IF NOT EXISTS kv (key BLOB PRIMARY KEY, value BLOB) WITHOUT ROWID"
+                )
         except sqlite3.Error as error:
             raise self._explain(error) from error
 

@@ -1,0 +1,74 @@
+"""A log as a reader sees it, whether or not a daemon is writing it."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+from knockon.errors import KnockonError
+from knockon.schemas.events import Event, event_from
+from knockon.schemas.sources import Source
+from knockon.store.kv import Driver, Transaction, pack, span
+from knockon.store.log import FORMAT_VERSION
+from knockon.store.sqlite import SqliteDriver
+
+_MAX_PARTS = 1000
+
+
+class StoredLog:
+    def __init__(self, source: Source, driver: Driver) -> None:
+        self.source = source
+        self._driver = driver
+
+    def last_seq(self) -> int:
+        last = self._driver.read(lambda tx: tx.range(*span("event"), limit=1, reverse=True))
+        end = len(pack("event", 0))
+        return int.from_bytes(last[0][0][end - 8 : end]) if last else 0
+
+    def event(self, seq: int) -> Event:
+        return self.after(seq - 1, count=1, size=1)[0]
+
+    def after(self, seq: int, *, count: int, size: int) -> list[Event]:
+        """At most `count` events, ending with the one that brings them to `size` bytes."""
+
+        def read(tx: Transaction) -> list[bytes]:
+            contents: list[bytes] = []
+            taken = 0
+            while len(contents) < count and taken < size:
+                parts = tx.range(*span("event", seq + 1 + len(contents)), limit=_MAX_PARTS)
+                if not parts:
+                    break
+                contents.append(b"".join(value for _, value in parts))
+                taken += len(contents[-1])
+            return contents
+
+        try:
+            return [event_from(json.loads(content)) for content in self._driver.read(read)]
+        except (KeyError, ValueError) as error:
+            raise KnockonError(
+                f"This release cannot read the events of {self.source.workspace} after number "
+                f"{seq}. Upgrade Knockon, or restore that log from a backup."
+            ) from error
+
+
+@contextlib.contextmanager
+def workspace_log(folder: Path) -> Iterator[StoredLog]:
+    """The log in a workspace's state folder, on a read-only connection that holds nobody up."""
+    with contextlib.closing(SqliteDriver(folder / "log.sqlite", read_only=True)) as driver:
+        header = json.loads(driver.read(lambda tx: tx.get(pack("format"))) or "null")
+        if header is None:
+            raise KnockonError(f"The log in {folder} is empty. Begin it with `knockon start`.")
+        if header["version"] > FORMAT_VERSION:
+            raise KnockonError(
+                f"The history in {folder} is in format {header['version']}, and this release "
+                f"reads up to format {FORMAT_VERSION}. It was left as it is. Upgrade Knockon."
+            )
+        yield StoredLog(Source(store=header["uuid"], workspace=_name(folder)), driver)
+
+
+def _name(folder: Path) -> str:
+    """As its latest daemon had it."""
+    try:
+        return str(json.loads((folder / "config.json").read_bytes())["name"] or folder.name)
+    except (OSError, ValueError, KeyError, TypeError):
+        return folder.name
