@@ -1,19 +1,37 @@
 """The contract that every driver keeps."""
 
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from knockon.store.foundation import FoundationDriver
 from knockon.store.kv import MAX_KEY_BYTES, MAX_VALUE_BYTES, pack, span
+from knockon.store.prefixed import PrefixedDriver
 from knockon.store.sqlite import SqliteDriver
+from tests.support.foundation import RealCluster, install_double
 
 
-@pytest.fixture
-def driver(tmp_path):
-    with closing(SqliteDriver(tmp_path / "kv.sqlite")) as driver:
-        yield driver
+@pytest.fixture(params=["sqlite", "prefixed", "double", "cluster"])
+def driver(request, tmp_path, monkeypatch):
+    if request.param == "cluster":
+        with closing(RealCluster()) as cluster:
+            yield cluster.driver()
+    elif request.param == "double":
+        yield FoundationDriver(install_double(tmp_path, monkeypatch).file, timeout_s=60)
+    else:
+        with closing(SqliteDriver(tmp_path / "kv.sqlite")) as driver:
+            if request.param == "prefixed":
+                put(driver, [(b"l", b"a neighbour's"), (b"n", b"another's")])
+            yield PrefixedDriver(driver, b"m") if request.param == "prefixed" else driver
+
+
+def room(driver):
+    """The longest key, since a prefix counts towards the limit."""
+    return MAX_KEY_BYTES - len(getattr(driver, "_prefix", b""))
 
 
 def put(driver, pairs):
@@ -57,10 +75,38 @@ def test_a_transaction_sees_its_own_writes_and_leaves_none_if_it_fails(driver):
     ],
 )
 def test_what_would_not_fit_foundationdb_is_refused_whole(driver, what, pairs):
-    put(driver, [(b"f" * MAX_KEY_BYTES, bytes(MAX_VALUE_BYTES))])
+    put(driver, [(b"f" * room(driver), bytes(MAX_VALUE_BYTES))])
     with pytest.raises(ValueError, match=f"A {what} of"):
         put(driver, [(b"innocent", b""), *pairs])
-    assert keys(driver) == [b"f" * MAX_KEY_BYTES]
+    assert keys(driver) == [b"f" * room(driver)]
+
+
+def test_an_empty_or_inverted_range_and_a_limit_of_nothing_give_nothing(driver):
+    put(driver, [(b"a", b""), (b"b", b"")])
+
+    assert keys(driver, b"a", b"a") == keys(driver, b"c", b"a") == keys(driver, limit=0) == []
+
+
+def test_a_range_longer_than_one_reply_comes_whole_in_either_order(driver):
+    pairs = [(pack(number), bytes([number]) * 20_000) for number in range(60)]
+    put(driver, pairs)
+
+    assert driver.read(lambda tx: tx.range(b"", b"\xff", limit=99)) == pairs
+    assert driver.read(lambda tx: tx.range(b"", b"\xff", limit=50, reverse=True)) == pairs[:9:-1]
+
+
+def test_threads_that_read_and_write_the_same_keys_lose_nothing(driver):
+    def add(tx):
+        count, rows = int(tx.get(b"count") or 0), tx.range(*span("row"), limit=99)
+        time.sleep(0.001)
+        tx.set(b"count", b"%d" % (count + 1))
+        tx.set(pack("row", len(rows)), b"")
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(driver.transact, [add] * 24))
+
+    assert driver.read(lambda tx: tx.get(b"count")) == b"24"
+    assert keys(driver, *span("row")) == [pack("row", number) for number in range(24)]
 
 
 PARTS = st.tuples(st.text("\0\1a\xff\udce9", max_size=3), st.integers(0, 2**63))

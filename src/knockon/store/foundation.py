@@ -1,9 +1,13 @@
 """The FoundationDB driver, on the official binding, which is imported only when it is used."""
 
+import codecs
+import contextlib
 import importlib
 import re
+import tempfile
 import threading
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 from knockon.errors import KnockonError, UnavailableError
@@ -23,7 +27,7 @@ _TOO_OLD = 1007
 _CANCELLED = (1025, 1101)
 _TIMED_OUT = 1031
 _TOO_LARGE = (2101, 2102, 2103)
-_CONNECTION = re.compile(r"[^@:]+:[^@:]+@[^@]+")
+_CONNECTION = re.compile(rb"[^@:]+:[^@:]+@[^@]+")
 _MAX_CLUSTER_FILE_BYTES = 60_000
 
 T = TypeVar("T")
@@ -69,7 +73,7 @@ class FoundationDriver:
     """
 
     def __init__(self, cluster_file: str, *, timeout_s: float = 10, prefix: bytes = PREFIX) -> None:
-        _check_cluster_file(cluster_file)
+        content = _read_cluster_file(cluster_file)
         self._file = cluster_file
         self._timeout_s = timeout_s
         self._prefix = prefix
@@ -77,8 +81,14 @@ class FoundationDriver:
         self._lock = threading.Lock()
         self._running: set[Any] = set()
         self._closed = False
+        self._cleanup = contextlib.ExitStack()
+        usable = cluster_file
+        if content.startswith(codecs.BOM_UTF8):  # The client library would refuse it.
+            folder = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="knockon-"))
+            usable = f"{folder}/fdb.cluster"
+            Path(usable).write_bytes(content.removeprefix(codecs.BOM_UTF8))
         try:
-            self._database = self._fdb.open(cluster_file)
+            self._database = self._fdb.open(usable)
         except self._fdb.FDBError as error:
             raise KnockonError(
                 f"FoundationDB cannot use the cluster file {cluster_file}: {_text(error)}. "
@@ -97,6 +107,7 @@ class FoundationDriver:
             self._closed = True
             for native in self._running:
                 native.cancel()
+            self._cleanup.close()
 
     def _run(self, body: Callable[[Transaction], T], *, commit: bool) -> T:
         native = self._database.create_transaction()
@@ -157,19 +168,20 @@ def _text(error: Any) -> str:
     return f"{text.decode() if isinstance(text, bytes) else text} (error {error.code})"
 
 
-def _check_cluster_file(file: str) -> None:
+def _read_cluster_file(file: str) -> bytes:
     remedy = "Copy fdb.cluster from one of the cluster's servers, and name that."
     try:
         with open(file, "rb") as stream:
-            text = stream.read(_MAX_CLUSTER_FILE_BYTES).decode("utf-8-sig", "replace")
+            content = stream.read(_MAX_CLUSTER_FILE_BYTES)
     except OSError as error:
         raise KnockonError(
             f"Cannot read the cluster file {file}: {error.strerror}. {remedy}"
         ) from error
-    if not _CONNECTION.fullmatch("".join(re.sub(r"#.*", "", text).split())):
+    if not _CONNECTION.fullmatch(re.sub(rb"#.*", b"", content)):
         raise KnockonError(
             f"{file} is not a cluster file, which holds DESCRIPTION:ID@HOST:PORT. {remedy}"
         )
+    return content
 
 
 def _binding() -> Any:
