@@ -1,0 +1,48 @@
+// The pane beside a view, which shows the action or finding that the address names.
+
+import { actionStory } from "./action.js";
+import { get } from "./api.js";
+import { h } from "./dom.js";
+import { findingStory } from "./evidence.js";
+import { icon } from "./icons.js";
+import { panel } from "./panel.js";
+import { whyBarred } from "./parts.js";
+import { go, href } from "./route.js";
+import { isFleet } from "./session.js";
+import { undoButton } from "./undo.js";
+
+export const closeDetail = () => go(href({ open: null }));
+
+function draw(name, { title, badges, undoable, body }) {
+  const undos = isFleet() ? [] : undoable;
+  const toGraph = { href: href({ around: name }, "graph"), "aria-keyshortcuts": "g" };
+  return [
+    h("h2", title),
+    h("div.badges", badges),
+    h(
+      "div.buttons",
+      undos.map(undoButton),
+      h("a.button", toGraph, icon("graph"), "Graph", h("kbd", { "aria-hidden": "true" }, "g")),
+    ),
+    undos.length > 0 && whyBarred("agent"),
+    body,
+  ];
+}
+
+export function detail(name) {
+  const id = name.split(":").at(-1);
+  const [kind, tell] = /^a\d+$/.test(id) ? ["Action", actionStory] : ["Finding", findingStory];
+  const content = h("div.content", { tabindex: 0, role: "group", "aria-label": `${kind} ${id}` });
+  const closer = h("button.quiet", { "aria-label": "Close", onclick: closeDetail }, icon("close"));
+  const load = () => get(`${kind.toLowerCase()}s/${encodeURIComponent(name)}`);
+  return {
+    name,
+    element: h(
+      "aside.detail",
+      { "aria-label": "Detail" },
+      h("header", h("span", `${kind} `, h("span.id", id)), closer),
+      content,
+    ),
+    refresh: panel(content, load, (story) => draw(name, tell(story))),
+  };
+}

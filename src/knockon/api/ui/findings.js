@@ -1,0 +1,81 @@
+// Findings, newest first.
+
+import { h } from "./dom.js";
+import { choiceFilter, periodFilter, since, textFilter } from "./filters.js";
+import { SEVERITIES, capital, clock, day, moment, percent } from "./format.js";
+import { List } from "./list.js";
+import { badge, empty } from "./parts.js";
+import { isFleet } from "./session.js";
+
+const VERDICTS = ["confirmed", "estimated", "flaky", "preexisting", "environment", "unresolved"];
+const STATES = ["fixed", "accepted", "silenced", "removed"];
+const choices = (words) => words.map((word) => [word, capital(word)]);
+
+/** Only an experiment names a cause outright. */
+function blame({ verdict, causes }) {
+  if (causes.length === 0) return "";
+  if (verdict === "confirmed") return `by ${causes.map((cause) => cause.action).join(", ")}`;
+  const [{ action, confidence }] = causes;
+  const equals = causes.filter((cause) => cause.confidence === confidence);
+  if (equals.length > 1) return `${equals.length} equal suspects`;
+  return `suspect ${action}, ${percent(confidence)}`;
+}
+
+function cells(finding) {
+  const { opened } = finding;
+  return [
+    h("div.when", { title: moment(opened) }, opened && [clock(opened), h("small", day(opened))]),
+    h("div.name", h("span.id", finding.id)),
+    h("div.severity", badge(finding.severity)),
+    h(
+      "div.what",
+      h(
+        "div.line",
+        h("span.title.mono", finding.subject),
+        finding.advice && badge("advice"),
+        finding.in_progress && badge("in progress"),
+      ),
+      h("small", isFleet() && h("span.place", finding.workspace), h("span", finding.message)),
+    ),
+    h("div.agent", finding.observer, h("small", finding.layer)),
+    h("div.verdict", capital(finding.verdict), h("small", blame(finding))),
+    h("div.standing", badge(finding.state, finding.state === "open" ? "plain" : undefined)),
+  ];
+}
+
+const heads = () =>
+  Object.entries({
+    when: "Opened",
+    name: "Id",
+    severity: "Severity",
+    what: "Finding",
+    agent: "Observer",
+    verdict: "Verdict",
+    standing: "State",
+  }).map(([column, text]) => h(`div.${column}`, text));
+
+export const findings = {
+  title: "Findings",
+  follows: ["finding"],
+  filters: () => [
+    textFilter("path", "Path", "Filter by path"),
+    textFilter("observer", "Observer"),
+    choiceFilter("state", "State", [["", "Open"], ["all", "Any state"], ...choices(STATES)]),
+    choiceFilter("severity", "Severity", [["", "Any severity"], ...choices(SEVERITIES)]),
+    choiceFilter("verdict", "Verdict", [["", "Any verdict"], ...choices(VERDICTS)]),
+    periodFilter(),
+  ],
+  create({ workspace, path, observer, state, severity, verdict, period }) {
+    const nothing =
+      path || observer || severity || verdict || period || STATES.includes(state)
+        ? empty("findings", "No finding matches", "Widen or clear the filters.")
+        : empty(
+            "done",
+            state ? "No findings yet" : "No open findings",
+            "A failing test, a type error or any other new problem appears here with its cause.",
+          );
+    const states = state === "all" ? { all: true } : { state, all: state && true };
+    const query = { workspace, path, observer, severity, verdict, since: since(period), ...states };
+    return new List({ noun: "finding", query, heads: heads(), cells, nothing });
+  },
+};

@@ -1,0 +1,83 @@
+// The timeline: actions, newest first, each beside its three layers of consequences.
+
+import { h } from "./dom.js";
+import { periodFilter, since, textFilter } from "./filters.js";
+import { LAYERS, capital, clock, day, headline, listed, moment, percent, remarks } from "./format.js";
+import { List } from "./list.js";
+import { badge, empty, toneOf } from "./parts.js";
+import { isFleet } from "./session.js";
+
+function layerCell({ consequences }, layer) {
+  const found = consequences[layer];
+  const tone = consequences.open ? toneOf(consequences.worst) : "plain";
+  const chip = h(`span.chip.${tone}`, found, h("span.unseen", ` ${layer}`));
+  return h("div.layer", { "data-layer": layer }, found ? chip : h("span.none"));
+}
+
+function standing({ consequences }) {
+  const { open, worst } = consequences;
+  if (open) return badge(`${open} open`, toneOf(worst));
+  return LAYERS.some((layer) => consequences[layer]) && badge("closed", "good");
+}
+
+function cells(action) {
+  const { started, input, changed, prediction } = action;
+  const what = headline(action);
+  const command = input !== what && !changed.includes(input) && input;
+  return [
+    h("div.when", { title: moment(started) }, clock(started), h("small", day(started))),
+    h("div.name", h("span.id", action.id)),
+    h(
+      "div.what",
+      h(
+        "div.line",
+        h(what === input ? "span.title.mono" : "span.title", what),
+        remarks(action).map((remark) => badge(...remark)),
+        action.step && badge(`step ${action.step}`, "plain"),
+      ),
+      h(
+        "small",
+        isFleet() && h("span.place", action.workspace),
+        h("span.tool", action.tool),
+        changed.length > 0 && h("span.mono", listed(changed, 2)),
+        command && h("span.mono.command", command),
+      ),
+    ),
+    h("div.agent", action.host, h("small", action.model || action.session)),
+    h("div.risk", prediction && [percent(prediction.risk), h("span.unseen", " risk")]),
+    LAYERS.map((layer) => layerCell(action, layer)),
+    h("div.standing", standing(action)),
+  ];
+}
+
+const heads = () => [
+  h("div.when", "Time"),
+  h("div.name", "Id"),
+  h("div.what", "Action"),
+  h("div.agent", "Agent"),
+  h("div.risk", { title: "The predicted risk of causing a finding" }, "Risk"),
+  LAYERS.map((layer) => h("div.layer", { title: `Findings: ${layer}` }, h("span", capital(layer)))),
+  h("div.standing", "Findings"),
+];
+
+export const timeline = {
+  title: "Timeline",
+  follows: ["action", "finding", "snapshot"],
+  filters: () => [
+    textFilter("path", "Path", "Filter by path"),
+    textFilter("session", "Session", "Session: s1"),
+    periodFilter(),
+  ],
+  create({ workspace, path, session, period }) {
+    const nothing =
+      path || session || period
+        ? empty("timeline", "No action matches", "Widen or clear the filters.")
+        : empty(
+            "timeline",
+            "No actions yet",
+            "Start an agent with `knockon run -- AGENT`. Its tool calls appear here as they happen.",
+          );
+    const query = { workspace, path, session, since: since(period) };
+    return new List({ noun: "action", query, heads: heads(), cells, nothing });
+  },
+};

@@ -1,0 +1,48 @@
+"""`knockon ui`: the web page's address, with a token."""
+
+import os
+import sys
+from typing import Annotated
+from urllib.parse import quote
+
+import typer
+
+from knockon.cli.daemons import ensure
+from knockon.cli.options import AsJson, Folder, shared
+from knockon.cli.terminal import note, say, say_json
+
+_DESKTOP_VARIABLES = ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY")
+
+
+def ui(
+    read_only: Annotated[
+        bool, typer.Option("--read-only", help="Use a token that cannot undo or approve.")
+    ] = False,
+    no_open: Annotated[bool, typer.Option("--no-open", help="Only print the address.")] = False,
+    folder: Folder = None,
+    as_json: AsJson = False,
+) -> None:
+    """Open the web page: timeline, causes, plan, trends and checkpoints. For operators only."""
+    connection = shared.connection()
+    ensure(connection, borrow=False)
+    listener = connection.post("/v1/listener")
+    role = "read" if read_only else "operator"
+    origin = listener["url"].replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
+    # Browsers keep the fragment to themselves, so the token reaches no proxy's log.
+    url = f"{origin}/#token={quote(listener['tokens'][role], safe='')}"
+    if shared.json:
+        say_json({"url": url, "role": role})
+    else:
+        say(url)
+        can = "read this history" if read_only else "undo actions and answer checkpoints"
+        note((f"Whoever has this address can {can}. `knockon stop` ends the page.", "dim"))
+    if not (no_open or _open(url)):
+        note(("No browser could be opened. Paste the address into one.", "yellow"))
+
+
+def _open(url: str) -> bool:
+    import webbrowser
+
+    # Without a desktop, `webbrowser` would start a text browser, which cannot show the page.
+    has_desktop = sys.platform == "darwin" or any(map(os.environ.get, _DESKTOP_VARIABLES))
+    return has_desktop and webbrowser.open(url)
