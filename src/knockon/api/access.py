@@ -9,9 +9,13 @@ Role: TypeAlias = Literal["read", "agent", "operator"]
 ROLES: tuple[Role, ...] = ("read", "agent", "operator")
 
 
+def role_of(request: Request) -> str:
+    listener: str = os.path.basename((request.scope.get("server") or ("",))[0])
+    return request.scope.get("role") or listener.removesuffix(".sock")
+
+
 def require(request: Request, role: Role) -> None:
-    listener = os.path.basename((request.scope.get("server") or ("",))[0])
-    has = request.scope.get("role") or listener.removesuffix(".sock")
+    has = role_of(request)
     if has not in ROLES[ROLES.index(role) :]:
         raise HTTPException(
             403,

@@ -10,11 +10,12 @@ from knockon.api.access import needs, require
 from knockon.api.replies import reply
 from knockon.runtime.actions import Call, Outcome
 from knockon.runtime.intake import Report
-from knockon.runtime.ownership import shown_paths
 from knockon.runtime.runtime import Runtime
 from knockon.schemas.events import plain
 from knockon.schemas.records import Session
+from knockon.schemas.reports import ReportBody
 from knockon.schemas.sightings import Severity
+from knockon.schemas.tree import shown_paths
 from knockon.workspace.diffs import unified
 
 Seconds = Annotated[float, Field(ge=0)]
@@ -72,14 +73,7 @@ class WaitBody(Body):
     advice: bool = True
 
 
-class ObservationBody(Body):
-    traceback: str = ""
-    paths: Annotated[tuple[str, ...], Field(max_length=1000)] = ()
-    command: str = ""
-    message: str = ""
-    severity: Severity = "high"
-    revision: Annotated[str, Field(max_length=250)] = ""
-    last_good: Annotated[str, Field(max_length=250)] = ""
+class ObservationBody(ReportBody):
     wait_s: Seconds = 0
 
 

@@ -10,6 +10,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from knockon.api.access import Role, needs
 from knockon.api.acting import Body, add_acting_routes
 from knockon.api.deciding import add_deciding_routes
+from knockon.api.history import add_history_routes
+from knockon.api.home import Home
 from knockon.api.hooks import add_hook_routes
 from knockon.api.metrics import add_metrics_route
 from knockon.api.missions import add_mission_routes
@@ -49,7 +51,9 @@ class HoldBody(BaseModel):
     pid: int | None = None
 
 
-def create_app(runtime: Runtime, lifetime: Lifetime, network: Network, exports: Exports) -> FastAPI:
+def create_app(
+    runtime: Runtime, lifetime: Lifetime, network: Network, exports: Exports, home: Home
+) -> FastAPI:
     app = FastAPI(title="Knockon", version="1", openapi_url=None)
     explain_errors(app)
     app.add_middleware(_BodyLimit)
@@ -58,6 +62,7 @@ def create_app(runtime: Runtime, lifetime: Lifetime, network: Network, exports: 
     add_acting_routes(app, runtime)
     add_deciding_routes(app, runtime)
     add_hook_routes(app, runtime)
+    add_history_routes(app, home.reader, home)
     add_metrics_route(app, runtime, exports)
     add_mission_routes(app, runtime)
     add_page_routes(app)
@@ -73,6 +78,8 @@ def create_app(runtime: Runtime, lifetime: Lifetime, network: Network, exports: 
     @app.post("/v1/exports/flush", **needs("agent"))
     async def flush_exports(body: FlushBody) -> Response:
         """Wait until the log so far has gone out."""
+        await runtime.try_refresh()
+        await runtime.scribe.catch_up()
         flushed = await exports.flush(body.timeout_s)
         return reply({"flushed": flushed, "exports": exports.standings()})
 

@@ -10,11 +10,10 @@ from pydantic import Field
 from knockon.api import views
 from knockon.api.access import needs
 from knockon.api.acting import Body
-from knockon.api.reading import Cursor, Limit, page
 from knockon.api.replies import reply
 from knockon.runtime.runtime import Runtime
 from knockon.schemas.proposals import Proposal
-from knockon.schemas.records import Choice, number
+from knockon.schemas.records import Choice
 
 MAX_CALLS = 20_000
 _BUDGET_S = 30
@@ -37,8 +36,6 @@ class AnswerBody(Body):
 
 
 def add_deciding_routes(app: FastAPI, runtime: Runtime) -> None:
-    catalog = runtime.state.catalog
-
     @app.post("/v1/predictions", **needs("agent"))
     async def predict(body: PredictionsBody) -> Response:
         """What each call would do, taken by itself. Nothing is run or recorded."""
@@ -50,18 +47,6 @@ def add_deciding_routes(app: FastAPI, runtime: Runtime) -> None:
             items.append(views.prediction_view(prediction))
             await asyncio.sleep(0)
         return reply({"items": items, "next": None})
-
-    @app.get("/v1/checkpoints", **needs("read"))
-    async def checkpoints(all: bool = False, after: Cursor = 0, limit: Limit = 200) -> Response:
-        """Those that wait for an answer, or with `all` every one, oldest first."""
-        live = runtime.checkpoints.live()
-        waiting = (c for c in live if c.state == "waiting" and number(c.id) > after)
-        records = catalog.checkpoints(after=after) if all else waiting
-        return page(records, limit, views.checkpoint_view)
-
-    @app.get("/v1/checkpoints/{checkpoint}", **needs("read"))
-    async def checkpoint(checkpoint: str) -> Response:
-        return reply(views.checkpoint_view(catalog.checkpoint(checkpoint)))
 
     @app.post("/v1/checkpoints/{checkpoint}/answer", **needs("operator"))
     async def answer(checkpoint: str, body: AnswerBody) -> Response:

@@ -15,10 +15,10 @@ from knockon.missions.dossier import FILES, folder_of
 from knockon.missions.figures import by_stage
 from knockon.missions.missions import Missions
 from knockon.missions.timeline import timeline
-from knockon.runtime.ownership import shown_paths
 from knockon.runtime.runtime import Runtime
 from knockon.schemas.events import plain
 from knockon.schemas.missions import Mission, Order
+from knockon.schemas.tree import shown_paths
 from knockon.threads import in_thread
 
 Texts = Annotated[tuple[Annotated[str, Field(max_length=100_000)], ...], Field(max_length=50)]

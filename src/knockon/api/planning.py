@@ -12,10 +12,9 @@ from knockon.adaptation.audit import replay
 from knockon.adaptation.plans.vetting import Vetted
 from knockon.api.access import needs
 from knockon.api.acting import Body
-from knockon.api.plan_views import plan_view
 from knockon.api.reading import Cursor, Limit, page
 from knockon.api.replies import reply
-from knockon.api.views import Json, adaptation_view
+from knockon.api.views import Json, adaptation_view, plan_view
 from knockon.runtime.runtime import Runtime
 from knockon.schemas.plans import Plan
 from knockon.threads import in_thread
@@ -72,10 +71,6 @@ def add_planning_routes(app: FastAPI, runtime: Runtime) -> None:
             await plans.conductor.rest(state.config.wait_s)
         found = {"plan": opened.plan and view(plans.book.plan), "resumed": opened.vetted is None}
         return reply(found | _check_view(runtime, opened.vetted))
-
-    @app.get("/v1/plans", **needs("read"))
-    async def list_plans(after: Cursor = 0, limit: Limit = 50) -> Response:
-        return page(state.catalog.plans(after=after), limit, view)
 
     @app.get("/v1/plans/{plan}", **needs("read"))
     async def show_plan(

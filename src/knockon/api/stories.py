@@ -1,8 +1,7 @@
-"""Answers that draw on many records: one action, one finding's evidence, one session's report."""
+"""Answers that draw on a running workspace: a session's report, accuracy, and diffs."""
 
 from itertools import takewhile
 
-from knockon.api.plan_views import plan_view
 from knockon.api.views import (
     Json,
     action_view,
@@ -10,54 +9,15 @@ from knockon.api.views import (
     checkpoint_view,
     finding_view,
     observers_view,
+    plan_view,
     session_view,
 )
-from knockon.causation.graph import neighbourhood
 from knockon.errors import NotFoundError
 from knockon.runtime.runtime import Runtime
-from knockon.runtime.wording import culprits
 from knockon.schemas.events import plain
 from knockon.schemas.plans import Plan
-from knockon.schemas.records import Action, Finding, Session, number
+from knockon.schemas.records import Action, Session, number
 from knockon.workspace.diffs import unified
-
-
-def action_story(runtime: Runtime, action: Action) -> Json:
-    catalog = runtime.state.catalog
-    graph = neighbourhood(catalog, action.id, depth=1)
-    blamed = (
-        node for node in graph.successors(action.id) if graph.nodes[node]["kind"] == "finding"
-    )
-    findings = [f for f in map(catalog.finding, blamed) if action.id in culprits(f)]
-    findings.sort(key=lambda finding: number(finding.id))
-    undos = [source for source, _, kind in graph.in_edges(action.id, keys=True) if kind == "undoes"]
-    return action_view(runtime, action) | {
-        "diff": _diff(runtime, action.id, (), 200_000),
-        "findings": [finding_view(finding) for finding in findings],
-        "undone_by": undos,
-        "misses": review.misses if (review := catalog.review_of(action.id)) else (),
-    }
-
-
-def finding_story(runtime: Runtime, finding: Finding) -> Json:
-    catalog = runtime.state.catalog
-    named = culprits(finding)
-    view = finding_view(finding)
-    for cause in view["causes"]:
-        action = catalog.action(cause["action"])
-        cause |= {"tool": action.tool, "input": action.input, "intent": action.intent}
-        cause |= {"named": action.id in named, "ambiguous_with": action.ambiguous_with}
-        if action.id in named:
-            cause["diff"] = _diff(runtime, action.id, cause["chain"][:1], 4000)
-    can_undo = finding.state == "open" and finding.verdict == "confirmed"
-    return view | {
-        "detail": finding.sighting.detail,
-        "experiments": [
-            plain(each) | {"after": runtime.state.history.snapshot(each.snapshot).actions}
-            for each in finding.experiments
-        ],
-        "undo": [f"knockon undo {action}" for action in named if can_undo],
-    }
 
 
 def calibration(runtime: Runtime) -> Json:
@@ -140,7 +100,7 @@ def _latest(runtime: Runtime) -> Session:
     return catalog.session(session.parent) if session.parent else session
 
 
-def _diff(runtime: Runtime, action: str, only: tuple[str, ...], limit_chars: int) -> str:
+def diff(runtime: Runtime, action: str, only: tuple[str, ...], limit_chars: int) -> str:
     """Snapshot by snapshot, since others may have written to the same file in between."""
     state = runtime.state
     parts: list[str] = []

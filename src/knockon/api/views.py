@@ -1,93 +1,43 @@
-"""Records as clients see them."""
+"""The views that need a running workspace, beside those that a catalog is enough for."""
 
 import contextlib
 from dataclasses import replace
-from datetime import UTC, datetime
-from typing import Any
 
 from knockon.errors import NotFoundError
-from knockon.runtime.ownership import shown_paths
+from knockon.history import plan_views, views
+from knockon.history.views import (
+    Json,
+    adaptation_view,
+    checkpoint_view,
+    finding_view,
+    prediction_view,
+    session_view,
+    timestamp,
+)
 from knockon.runtime.runtime import Runtime
 from knockon.schemas.events import plain
-from knockon.schemas.plans import Adaptation
-from knockon.schemas.records import Action, Checkpoint, Finding, Prediction, Session
+from knockon.schemas.plans import Plan
+from knockon.schemas.records import Action, Finding
 from knockon.schemas.sightings import fingerprint
 
-Json = dict[str, Any]
-
-_PRIVATE = ("call", "key", "pid", "paths", "input_blob", "output_blob", "changed_count")
-_BOOKKEEPING = ("identity", "answer", "polls")
-
-
-def timestamp(seconds: float | None) -> str | None:
-    if seconds is None:
-        return None
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
-
-
-def _public(record: object) -> Json:
-    return {name: value for name, value in plain(record).items() if name not in _PRIVATE}
+__all__ = [
+    "Json",
+    "adaptation_view",
+    "checkpoint_view",
+    "finding_view",
+    "prediction_view",
+    "session_view",
+    "timestamp",
+]
 
 
 def action_view(runtime: Runtime, action: Action) -> Json:
-    view = _public(action) | {"started": timestamp(action.started)}
-    view = {name: value for name, value in view.items() if name not in _BOOKKEEPING}
-    view["prediction"] = action.prediction and prediction_view(action.prediction)
-    if action.result == "running" or action.changed_count > len(action.changed):
-        snapshots = runtime.state.catalog.snapshots_of(action.id)
-        view["changed"] = shown_paths(runtime.recorder.changes_in(snapshots))
-    return view
+    return views.action_view(runtime.state.catalog, action, runtime.recorder.changes_in)
 
 
-def prediction_view(prediction: Prediction) -> Json:
-    view = {"decision": prediction.decision, "risk": prediction.risk, **plain(prediction)}
-    del view["kind"], view["features"]
-    usage = view.pop("usage")
-    return view | dict(usage)
-
-
-def checkpoint_view(checkpoint: Checkpoint) -> Json:
-    times = {"opened": timestamp(checkpoint.opened), "answered": timestamp(checkpoint.answered)}
-    return _public(checkpoint) | times
-
-
-def adaptation_view(adaptation: Adaptation) -> Json:
-    view: Json = plain(adaptation) | {"inserted": adaptation.inserted and adaptation.inserted.id}
-    del view["policy"]
-    return view
-
-
-def session_view(session: Session) -> Json:
-    times = {"started": timestamp(session.started), "ended": timestamp(session.ended)}
-    return _public(session) | times
-
-
-def finding_view(finding: Finding) -> Json:
-    sighting = finding.sighting
-    return {
-        "id": finding.id,
-        "observer": finding.observer,
-        "layer": finding.layer,
-        "severity": sighting.severity,
-        "subject": sighting.subject,
-        "path": sighting.path,
-        "line": sighting.line,
-        "message": sighting.message,
-        "rule": sighting.rule,
-        "symbol": sighting.symbol,
-        "verdict": finding.verdict,
-        "causes": [plain(cause) for cause in finding.causes],
-        "state": finding.state,
-        "replayed": finding.replayed,
-        "in_progress": finding.in_progress,
-        "advice": finding.advice,
-        "score": sighting.score,
-        "hides": sighting.hides,
-        "note": finding.note,
-        "accepted": finding.accepted,
-        "opened": timestamp(finding.opened or None),
-        "closed": timestamp(finding.closed),
-    }
+def plan_view(runtime: Runtime, plan: Plan) -> Json:
+    view = plan_views.plan_view(runtime.state.catalog, plan, runtime.messenger.command)
+    return view | {"seq": runtime.plans.book.seq}
 
 
 def observers_view(runtime: Runtime) -> list[Json]:

@@ -1,20 +1,28 @@
 """HTTP servers on sockets that are opened here, so that a failure to bind is ours to explain."""
 
+import asyncio
 import contextlib
 import socket
 from collections.abc import Iterator
 
 import uvicorn
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
 
+from knockon.api.streaming import CLOSING
 from knockon.errors import KnockonError
 from knockon.schemas.network_settings import split_address
 
 
 class Server(uvicorn.Server):
     def __init__(self, app: ASGIApp) -> None:
+        self._closing = asyncio.Event()
+
+        async def forewarned(scope: Scope, receive: Receive, send: Send) -> None:
+            scope[CLOSING] = self._closing
+            await app(scope, receive, send)
+
         config = uvicorn.Config(
-            app,
+            forewarned,
             http="httptools",
             ws="none",
             lifespan="off",
@@ -24,6 +32,11 @@ class Server(uvicorn.Server):
             timeout_graceful_shutdown=2,
         )
         super().__init__(config)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """Streams are told first, so that they end instead of being cut off."""
+        self._closing.set()
+        await super().shutdown(sockets)
 
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:

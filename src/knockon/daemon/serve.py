@@ -15,6 +15,7 @@ import structlog
 
 from knockon.api.access import ROLES
 from knockon.api.app import create_app
+from knockon.api.home import Home
 from knockon.client.places import last_daemon
 from knockon.client.wire import address
 from knockon.daemon.lifetime import Lifetime
@@ -119,13 +120,15 @@ async def _supervise(
         await runtime.start(new_baseline=new_baseline)
         if holder is None:
             runtime.scheduler.activate()
-        exports = Exports(runtime)
+        exports, home = Exports(runtime), Home(runtime)
         with _listeners(folder) as sockets:
             async with asyncio.TaskGroup() as tasks:
                 network = Network(runtime.state, tasks)
-                app = create_app(runtime, lifetime, network, exports)
+                app = create_app(runtime, lifetime, network, exports, home)
                 working = tasks.create_task(runtime.run(), name="runtime")
+                noting = tasks.create_task(runtime.scribe.run(), name="scribe")
                 sending = tasks.create_task(exports.run(), name="exports")
+                indexing = tasks.create_task(home.run(), name="history")
                 # One that is only there for a look at the history has no use for the port.
                 if runtime.state.config.http.address and (holder is None or new_baseline):
                     network.open(app)
@@ -136,8 +139,11 @@ async def _supervise(
                 await lifetime.over()
                 server.should_exit = True
                 network.close()
+                indexing.cancel()
                 working.cancel()
-                await asyncio.wait([working])
+                noting.cancel()
+                await asyncio.wait([working, noting])
+                await runtime.scribe.finish()
                 await exports.flush(_LAST_FLUSH_S, patient=False)
                 sending.cancel()
         note(stopped=True)

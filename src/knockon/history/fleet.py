@@ -6,6 +6,7 @@ from dataclasses import asdict
 
 from knockon.errors import KnockonError
 from knockon.history.indexing import index_history
+from knockon.history.lanes import note_arrival
 from knockon.schemas.events import Event, plain_event, to_json
 from knockon.schemas.sources import Source
 from knockon.store.catalog import Catalog
@@ -48,6 +49,10 @@ class Fleet:
             begin = rows[-1][0] + b"\0"
         return found
 
+    def source(self, store: str) -> Source | None:
+        found = self.driver.read(lambda tx: tx.get(pack("source", store[:1000])))
+        return Source(**json.loads(found)) if found else None
+
     def store_driver(self, store: str) -> Driver:
         return PrefixedDriver(self.driver, _prefix(store))
 
@@ -83,7 +88,8 @@ class Fleet:
                     )
                 if event.seq > cursor:
                     write_event(own, event, document)
-                    index_history(tx, own, source, event)
+                    index_history(tx, source, event)
+                    note_arrival(tx, source.store, event)
                     cursor = event.seq
             if cursor > before:
                 if tx.get(pack("format")) is None:  # Else every sidecar would conflict on it.

@@ -209,6 +209,7 @@ class Actions:
             session=session.id,
             call=fingerprint(call.call) if call.call else "",
             agent=call.agent[:200],
+            model=session.model,
             input=summary(call.input, _SUMMARY_CHARS),
             input_blob=self._keep(call.whole_input or call.input, call.input),
             intent=summary(call.intent, _SUMMARY_CHARS),

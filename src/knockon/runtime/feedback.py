@@ -15,8 +15,8 @@ from knockon.runtime.recorder import Recorder
 from knockon.runtime.scheduler import Scheduler
 from knockon.runtime.sessions import Sessions
 from knockon.runtime.state import State
-from knockon.runtime.wording import culprits, involved, tell
-from knockon.schemas.records import Action, Feedback, Finding, Session, Signal
+from knockon.runtime.wording import involved, tell
+from knockon.schemas.records import Action, Feedback, Finding, Session, Signal, culprits
 
 MAX_SEND_BACKS = 3
 _PATIENCE_FOR_PROOF_S = 30

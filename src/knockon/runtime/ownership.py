@@ -33,12 +33,6 @@ def by_owners(
     return groups
 
 
-def shown_paths(changes: Sequence[Change]) -> list[str]:
-    """The changed paths for people: a folder is left out where something in it is listed."""
-    parents = {change.path.rpartition("/")[0] for change in changes}
-    return [c.path for c in changes if not (c.only_folder and c.path in parents)]
-
-
 def _may_write(action: Action, path: str) -> bool:
     """False for a command such as `grep`, or a `sed -i` on other files."""
     expected = action.prediction

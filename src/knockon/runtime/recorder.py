@@ -13,11 +13,11 @@ from typing import Any
 from knockon.errors import KnockonError
 from knockon.observers.project import Project
 from knockon.runtime.liveness import is_alive
-from knockon.runtime.ownership import by_owners, owners, shown_paths
+from knockon.runtime.ownership import by_owners, owners
 from knockon.runtime.state import State
 from knockon.schemas.events import Fact, revive
 from knockon.schemas.records import EXTERNAL, MAIN, Action, Arrival, Snapshot
-from knockon.schemas.tree import Change, apply_changes, compose
+from knockon.schemas.tree import Change, apply_changes, compose, shown_paths
 from knockon.store.redact import dotenv_variables, is_dotenv
 from knockon.threads import in_thread
 from knockon.workspace import git

@@ -12,9 +12,9 @@ from knockon.runtime.liveness import is_alive
 from knockon.runtime.recorder import Recorder
 from knockon.runtime.scheduler import Scheduler
 from knockon.runtime.state import State
-from knockon.runtime.wording import culprits, involved
+from knockon.runtime.wording import involved
 from knockon.schemas.missions import MISSION
-from knockon.schemas.records import EXTERNAL, Action, Finding, Session, number
+from knockon.schemas.records import EXTERNAL, Action, Finding, Session, culprits, number
 from knockon.schemas.sightings import SEVERITIES, fingerprint
 
 _WEIGHTS = {"low": 1, "medium": 3, "high": 10, "critical": 30}

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 
-from knockon.runtime.wording import culprits
-from knockon.schemas.records import Finding, Response, Signal
+from knockon.schemas.records import Finding, Response, Signal, culprits
 from knockon.schemas.sightings import Layer, Point
 
 _MAX_LISTED = 200

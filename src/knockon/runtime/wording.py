@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Container, Sequence
 
-from knockon.schemas.records import EXTERNAL, Action, Finding
+from knockon.schemas.records import EXTERNAL, Action, Finding, culprits
 
 MAX_CHARS = 1950
 _MAX_LINES_PER_CAUSE = 6
@@ -11,14 +11,6 @@ _NOT_YOURS = "This affects files that you changed. You did not cause it; do not 
 _MAY_BE_MEANT = (
     "If your task calls for this, keep it and say so in your answer; otherwise restore the test."
 )
-
-
-def culprits(finding: Finding) -> tuple[str, ...]:
-    """The actions that are named for it: all that were proved, or the best guesses."""
-    causes = finding.causes
-    if finding.verdict in ("estimated", "unresolved"):
-        causes = tuple(c for c in causes if c.confidence >= 0.8 * causes[0].confidence)
-    return tuple(cause.action for cause in causes)
 
 
 def involved(finding: Finding) -> set[str]:

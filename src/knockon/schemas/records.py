@@ -122,6 +122,8 @@ class Action:
     """Fingerprint of the client's own name for it, which makes a repeated request harmless."""
     agent: str = ""
     """The subagent that made the call, if one did."""
+    model: str = ""
+    """The one that its session was using, if the host had said."""
     tool: str
     input: str = ""
     input_blob: str = ""
@@ -279,6 +281,14 @@ class Finding:
     @property
     def is_live(self) -> bool:
         return self.closed_at is None and self.state in ("open", "accepted")
+
+
+def culprits(finding: Finding) -> tuple[str, ...]:
+    """The actions that are named for it: all that were proved, or the best guesses."""
+    causes = finding.causes
+    if finding.verdict in ("estimated", "unresolved"):
+        causes = tuple(c for c in causes if c.confidence >= 0.8 * causes[0].confidence)
+    return tuple(cause.action for cause in causes)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

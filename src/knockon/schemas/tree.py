@@ -5,7 +5,7 @@ sequence survives. A path that is missing from a tree is known to be absent, unl
 unprotected folder.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -70,3 +70,9 @@ def compose(changes: Iterable[Change]) -> tuple[Change, ...]:
         for path in sorted(first)
         if first[path] != last[path]
     )
+
+
+def shown_paths(changes: Sequence[Change]) -> list[str]:
+    """The changed paths for people: a folder is left out where something in it is listed."""
+    parents = {change.path.rpartition("/")[0] for change in changes}
+    return [c.path for c in changes if not (c.only_folder and c.path in parents)]

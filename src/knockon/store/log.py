@@ -13,6 +13,7 @@ from knockon.store.redact import Redactor
 
 FORMAT_VERSION = 1
 _PAGE = 200
+_AT_ONCE = 25
 
 
 class EventLog:
@@ -64,6 +65,20 @@ def write_event(tx: Transaction, event: Event, document: object) -> None:
 def read_event(tx: Transaction, seq: int) -> Event:
     parts = tx.range(*span("event", seq), limit=1000)
     return event_from(json.loads(b"".join(value for _, value in parts)))
+
+
+def read_events(driver: Driver, numbers: Sequence[int]) -> list[Event]:
+    """These events, decoded outside of short transactions, so that a writer hardly waits."""
+    contents: list[bytes] = []
+
+    def read(tx: Transaction) -> list[bytes]:
+        wanted = numbers[len(contents) : len(contents) + _AT_ONCE]
+        parts = (tx.range(*span("event", seq), limit=1000) for seq in wanted)
+        return [b"".join(value for _, value in each) for each in parts]
+
+    while len(contents) < len(numbers):
+        contents += driver.read(read)
+    return [event_from(json.loads(content)) for content in contents]
 
 
 def _open(tx: Transaction) -> tuple[str, int]:

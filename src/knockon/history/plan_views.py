@@ -6,10 +6,10 @@ from itertools import pairwise
 from knockon.adaptation.plans import agenda, outlook
 from knockon.adaptation.plans.briefing import briefing
 from knockon.adaptation.plans.ordering import better_order
-from knockon.api.views import Json, adaptation_view, timestamp
-from knockon.runtime.runtime import Runtime
+from knockon.history.views import Json, adaptation_view, timestamp
 from knockon.schemas.events import plain
 from knockon.schemas.plans import REVISIONS, Plan
+from knockon.store.catalog import Catalog
 
 _STEP_FIELDS = (
     *("id", "intent", "state", "touches", "creates", "symbols", "tools", "after", "run"),
@@ -17,8 +17,8 @@ _STEP_FIELDS = (
 )
 
 
-def plan_view(runtime: Runtime, plan: Plan) -> Json:
-    adaptations = list(runtime.state.catalog.adaptations(plan.id))
+def plan_view(catalog: Catalog, plan: Plan, command: str = "knockon") -> Json:
+    adaptations = list(catalog.adaptations(plan.id))
     current = agenda.current(plan)
     order = better_order(plan.steps, plan.dependencies) if plan.is_live else None
     own = ("id", "version", "driver", "file", "state", "note", "until", "accepted", "pace")
@@ -27,10 +27,10 @@ def plan_view(runtime: Runtime, plan: Plan) -> Json:
         **plain(plan.contract),
         "started": timestamp(plan.started),
         "ended": timestamp(plan.ended),
-        "seq": runtime.plans.book.seq,
+        "seq": catalog.seq_of("plan", plan.id),
         "steps": [{name: getattr(step, name) for name in _STEP_FIELDS} for step in plan.steps],
         "next": current.id if current and plan.state == "running" else None,
-        "briefing": briefing(plan, runtime.messenger.command),
+        "briefing": briefing(plan, command),
         "revisions": [
             adaptation_view(a) for a in adaptations if a.kind in REVISIONS and a.state == "applied"
         ],

@@ -1,0 +1,182 @@
+"""The history routes, which are the same for one workspace and for a fleet."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated, Literal, TypeVar
+
+from fastapi import FastAPI, Query, Request, Response
+
+from knockon.api import filters, shapes, views
+from knockon.api.access import needs, role_of
+from knockon.api.home import Home
+from knockon.api.replies import reply
+from knockon.api.shapes import Page, answers
+from knockon.api.streaming import add_event_routes
+from knockon.errors import NotFoundError
+from knockon.history import drawing, selecting, stats, stories
+from knockon.history.plan_views import plan_view
+from knockon.history.queries import Queries, identity
+from knockon.history.reader import Reader
+from knockon.history.tallies import Bucket
+from knockon.history.views import Json, checkpoint_view
+from knockon.threads import in_thread
+
+T = TypeVar("T")
+
+_DOT = "text/vnd.graphviz"
+_MERMAID = "text/plain"
+
+
+def add_history_routes(app: FastAPI, reader: Reader, home: Home | None = None) -> None:
+    """`home` is the daemon's. Without it there are no diffs."""
+    changes_in, diff = (home.changes_in, home.diff) if home else (None, None)
+
+    async def read(work: Callable[[], T]) -> T:
+        return await (home.read(work) if home else in_thread(work))
+
+    async def look(work: Callable[[], T]) -> T:
+        """For work that a daemon does on its loop, where no record can change meanwhile."""
+        return work() if home else await in_thread(work)
+
+    async def indexed(work: Callable[[], Json]) -> Response:
+        if home:
+            await home.catch_up()
+        return await read(lambda: reply(work()))
+
+    async def listed(
+        ask: Callable[[Queries, selecting.Query], Json], query: selecting.Query
+    ) -> Response:
+        return await indexed(lambda: ask(Queries(reader, changes_in), query))
+
+    @app.get("/v1/whoami", **needs("read"), **answers(shapes.Caller))
+    async def whoami(request: Request) -> Response:
+        return reply({"role": role_of(request), "server": "sidecar" if home else "history"})
+
+    @app.get("/v1/workspaces", **needs("read"), **answers(Page[shapes.WorkspaceRow]))
+    async def workspaces(
+        after: str = "", limit: Annotated[int, Query(ge=1, le=1000)] = 200
+    ) -> Response:
+        return reply(await look(lambda: Queries(reader).workspaces(after, limit)))
+
+    @app.get("/v1/actions", **needs("read"), **answers(Page[shapes.ActionRow]))
+    async def actions(asked: Annotated[filters.ActionFilters, Query()]) -> Response:
+        """Pass `next` as `after` for the following page, until it is null."""
+        query = asked.query()
+        if home:
+            await home.runtime.try_refresh()
+            if home.is_plain(query):
+                return reply(home.actions(query))
+        return await listed(Queries.actions, query)
+
+    @app.get("/v1/actions/{action}", **needs("read"), **answers(shapes.ActionRow))
+    async def action(action: str, workspace: str = "") -> Response:
+        """One action and the findings that it is named for."""
+
+        def tell() -> Json:
+            source, name = reader.locate(action, workspace)
+            catalog = reader.catalog(source.store)
+            found = catalog.action(name)
+            (row,) = Queries(reader, changes_in).action_rows(source, [found])
+            return row | stories.action_story(catalog, found, diff)
+
+        return reply(await look(tell))
+
+    @app.get("/v1/findings", **needs("read"), **answers(Page[shapes.FindingRow]))
+    async def findings(asked: Annotated[filters.FindingFilters, Query()]) -> Response:
+        """Open findings; with `all` or a `state`, minor advice and closed ones too."""
+        query = asked.query()
+        if home and home.is_plain(query) and not query.session:
+            return reply(home.findings(query))
+        return await listed(Queries.findings, query)
+
+    @app.get("/v1/findings/{finding:path}", **needs("read"), **answers(shapes.FindingRow))
+    async def finding(finding: str, workspace: str = "") -> Response:
+        """One finding and its evidence, by its id or its subject."""
+
+        def tell() -> Json:
+            source, name = reader.locate(finding, workspace)
+            catalog = reader.catalog(source.store)
+            if home:
+                found = views.find_finding(home.runtime, name)
+            else:
+                found = stories.find_finding(catalog, name)
+            return stories.finding_story(catalog, found, diff) | identity(source, found.id)
+
+        return reply(await look(tell))
+
+    @app.get("/v1/attributions", **needs("read"), **answers(Page[shapes.AttributionRow]))
+    async def attributions(asked: Annotated[filters.AttributionFilters, Query()]) -> Response:
+        """One current row for each finding and cause; with `all=false`, of open findings only."""
+        return await listed(Queries.attributions, asked.query())
+
+    @app.get("/v1/graph", **needs("read"), **answers(shapes.Graph, _DOT, _MERMAID))
+    async def graph(
+        around: str = "",
+        depth: Annotated[int, Query(ge=1, le=6)] = 2,
+        format: Literal["json", "dot", "mermaid"] = "json",
+        workspace: str = "",
+    ) -> Response:
+        """The causation graph around an action, a finding or `file:PATH`; else the latest one."""
+        found = await look(lambda: drawing.graph(reader, around, depth, workspace))
+        if format == "dot":
+            return Response(drawing.to_dot(found), media_type=_DOT)
+        if format == "mermaid":
+            return Response(drawing.to_mermaid(found), media_type=_MERMAID)
+        return reply(found)
+
+    @app.get("/v1/stats", **needs("read"), **answers(shapes.Stats))
+    async def totals(
+        bucket: Bucket = "day", since: str = "", until: str = "", workspace: str = ""
+    ) -> Response:
+        """Totals by time, and the files, tools and agents behind the most regressions."""
+        first, end = filters.period_from(since, until)
+        ask = partial(stats.stats, reader, bucket, workspace=workspace, since=first, until=end)
+        return await indexed(ask)
+
+    @app.get("/v1/plans", **needs("read"), **answers(Page[shapes.Identified]))
+    async def plans(asked: Annotated[filters.PlanFilters, Query()]) -> Response:
+        query = asked.query()
+        if home and home.is_plain(query):
+            return reply(home.plans(query))
+        return await listed(Queries.plans, query)
+
+    @app.get("/v1/checkpoints", **needs("read"), **answers(Page[shapes.Identified]))
+    async def checkpoints(asked: Annotated[filters.CheckpointFilters, Query()]) -> Response:
+        """Those that wait for an answer, or with `all` every one."""
+        query = asked.query()
+        if home:
+            home.runtime.checkpoints.live()  # It closes those that have lapsed.
+            if home.is_plain(query):
+                return reply(home.checkpoints(query))
+        return await listed(Queries.checkpoints, query)
+
+    @app.get("/v1/checkpoints/{checkpoint}", **needs("read"), **answers(shapes.Identified))
+    async def checkpoint(checkpoint: str, workspace: str = "") -> Response:
+        def tell() -> Json:
+            source, name = reader.locate(checkpoint, workspace)
+            found = reader.catalog(source.store).checkpoint(name)
+            return checkpoint_view(found) | identity(source, found.id)
+
+        return reply(await look(tell))
+
+    add_event_routes(app, reader, home)
+    if not home:
+        _add_plan_route(app, reader)
+
+
+def _add_plan_route(app: FastAPI, reader: Reader) -> None:
+    """The daemon has its own, which can wait for a change."""
+
+    @app.get("/v1/plans/{plan}", **needs("read"), **answers(shapes.Identified))
+    async def show_plan(plan: str, workspace: str = "") -> Response:
+        """One plan, or a store's `latest`."""
+
+        def tell() -> Json:
+            source, name = reader.locate(plan, workspace)
+            catalog = reader.catalog(source.store)
+            found = catalog.last_plan() if name == "latest" else catalog.plan(name)
+            if found is None:
+                raise NotFoundError(f"{source.workspace} has had no plan yet.")
+            return plan_view(catalog, found) | identity(source, found.id)
+
+        return reply(await in_thread(tell))

@@ -1,0 +1,167 @@
+"""The history routes' answers, as the OpenAPI file describes them. They may have more fields."""
+
+from typing import Any, Generic, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict
+
+from knockon.api.access import Role
+from knockon.schemas.records import FindingState, Result, Verdict
+from knockon.schemas.sightings import Layer, Severity
+
+T = TypeVar("T")
+
+
+class Shape(BaseModel):
+    # Only the OpenAPI file needs them built, and the daemon's start should not pay for that.
+    model_config = ConfigDict(defer_build=True)
+
+
+class Refusal(Shape):
+    error: str
+
+
+class Page(Shape, Generic[T]):
+    items: list[T]
+    next: int | str | None
+
+
+class Stored(Shape):
+    store: str
+    workspace: str
+
+
+class WorkspaceRow(Stored):
+    events: int
+
+
+class Identified(Stored):
+    id: str
+    global_id: str
+
+
+class ActionRow(Identified):
+    session: str | None
+    host: str
+    model: str
+    tool: str
+    input: str
+    intent: str
+    changed: list[str]
+    result: Result
+    started: str
+    repository: str
+    commit: str
+    consequences: dict[str, int | Severity | None]
+
+
+class CauseRow(Shape):
+    action: str
+    confidence: float
+    mechanism: str
+
+
+class Judged(Stored):
+    id: str
+    observer: str
+    layer: Layer
+    severity: Severity
+    subject: str
+    path: str
+    message: str
+    advice: bool
+    verdict: Verdict
+    state: FindingState
+    opened: str | None
+    closed: str | None
+
+
+class FindingRow(Judged):
+    global_id: str
+    line: int | None
+    causes: list[CauseRow]
+
+
+class AttributionRow(Judged):
+    finding: str
+    action: str
+    session: str | None
+    repository: str
+    commit: str
+    agent: str
+    model: str
+    tool: str
+    acted: str
+    judged: str | None
+    named: bool
+    confidence: float
+    mechanism: str
+
+
+class EventRow(Stored):
+    seq: int
+    time: str
+    type: str
+    data: dict[str, Any]
+
+
+class Figures(Shape):
+    actions: int
+    writes: int
+    findings: int
+    regressions: int
+    fixed: int
+    detected: int
+    scored: int
+    detect_s: float | None
+    fix_s: float | None
+    brier: float | None
+
+
+class BucketRow(Figures):
+    start: str
+
+
+class RankRow(Shape):
+    name: str
+    actions: int
+    regressions: int
+    rate: float
+
+
+class Stats(Shape):
+    bucket: str
+    since: str | None
+    complete: bool
+    buckets: list[BucketRow]
+    totals: Figures
+    files: list[RankRow]
+    tools: list[RankRow]
+    agents: list[RankRow]
+
+
+class GraphNode(Shape):
+    id: str
+    kind: Literal["action", "finding", "file"]
+    label: str
+
+
+class GraphEdge(Shape):
+    source: str
+    target: str
+    kind: str
+
+
+class Graph(Shape):
+    nodes: list[GraphNode]
+    edges: list[GraphEdge]
+
+
+class Caller(Shape):
+    role: Role
+    server: Literal["sidecar", "history"]
+
+
+def answers(shape: type[Shape] | None, *texts: str) -> dict[str, Any]:
+    """A route's options that declare its answer, in JSON or as these kinds of text."""
+    good: dict[str, Any] = {"content": {kind: {"schema": {"type": "string"}} for kind in texts}}
+    return {"responses": {200: good | ({"model": shape} if shape else {})}}

@@ -1,0 +1,109 @@
+"""Events by cursor. A cursor holds all of a reader's state, so any server can take it up."""
+
+import heapq
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from knockon.errors import KnockonError
+from knockon.history.lanes import LANES, arrival_key, lane_lengths, lane_of
+from knockon.history.reader import Reader
+from knockon.history.views import Json, timestamp
+from knockon.schemas.events import Event, plain
+from knockon.schemas.sources import Source
+from knockon.store.kv import Transaction
+from knockon.store.log import read_events
+
+NOW = "now"
+_MAX_PASSED = 5000
+_AHEAD = 100
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    events: list[tuple[int | str, Json]]
+    """Each after the cursor that lies just past it."""
+    cursor: int | str
+
+
+def read_feed(reader: Reader, workspace: str, after: int | str, limit: int) -> Batch:
+    """One store's cursor is its sequence number. A fleet's is a count for each lane."""
+    stores = reader.stores(workspace)
+    if source := reader.home or (reader.source(workspace) if workspace else None):
+        return _of_store(reader, source, after, limit)
+    lengths = reader.driver.read(lane_lengths)
+    counts = list(lengths) if after == NOW else _counts(after, lengths)
+    lanes = range(LANES) if stores is None else sorted(set(map(lane_of, stores)))
+    arrivals = heapq.merge(*(_arrivals(reader, n, counts[n], lengths[n]) for n in lanes))
+    only = stores and set(stores)
+    chosen: list[tuple[str, str, int]] = []
+    wanted: dict[str, list[int]] = {}
+    for _, store, seq, lane in islice(arrivals, _MAX_PASSED):
+        counts[lane] += 1
+        if not only or store in only:
+            chosen.append((_cursor(counts), store, seq))
+            wanted.setdefault(store, []).append(seq)
+            if len(chosen) == limit:
+                break
+    views: dict[tuple[str, int], Json] = {}
+    for source in filter(None, map(reader.source, wanted)):
+        for event in read_events(reader.store_driver(source.store), wanted[source.store]):
+            views[source.store, event.seq] = _view(source, event)
+    return Batch([(cursor, views[store, seq]) for cursor, store, seq in chosen], _cursor(counts))
+
+
+def _of_store(reader: Reader, source: Source, after: int | str, limit: int) -> Batch:
+    last = reader.last_seq(source.store)
+    seq = last if after == NOW else after
+    if isinstance(seq, str):
+        raise _refusal(after)
+    numbers = range(seq + 1, min(seq + limit, last) + 1)
+    events = read_events(reader.store_driver(source.store), numbers)
+    return Batch([(event.seq, _view(source, event)) for event in events], seq + len(events))
+
+
+def _arrivals(
+    reader: Reader, lane: int, count: int, length: int
+) -> Iterator[tuple[float, str, int, int]]:
+    def read(tx: Transaction) -> list[tuple[bytes, bytes]]:
+        return tx.range(arrival_key(lane, count + 1), arrival_key(lane, length + 1), limit=_AHEAD)
+
+    while count < length and (rows := reader.driver.read(read)):
+        count += len(rows)
+        for _, value in rows:
+            time, store, seq = json.loads(value)
+            yield time, store, seq, lane
+
+
+def _counts(after: int | str, lengths: list[int]) -> list[int]:
+    if after == 0:
+        return [0] * LANES
+    if re.fullmatch(rf"[0-9]{{1,18}}(-[0-9]{{1,18}}){{{LANES - 1}}}", str(after)):
+        counts = list(map(int, str(after).split("-")))
+        if all(count <= length for count, length in zip(counts, lengths, strict=True)):
+            return counts
+    raise _refusal(after)
+
+
+def _cursor(counts: list[int]) -> str:
+    return "-".join(map(str, counts))
+
+
+def _refusal(after: int | str) -> KnockonError:
+    return KnockonError(
+        f"{str(after)[:200]!r} is not a cursor of these events. Pass an `id` or a `next` that "
+        "came with the same `workspace`, 0 for the beginning, or `now`."
+    )
+
+
+def _view(source: Source, event: Event) -> Json:
+    return {
+        "seq": event.seq,
+        "time": timestamp(event.time),
+        "type": event.type,
+        "data": plain(event.data),
+        "store": source.store,
+        "workspace": source.workspace,
+    }

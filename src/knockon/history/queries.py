@@ -1,0 +1,207 @@
+"""The lists of the history API, as pages of rows."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import TypeVar
+
+from knockon.errors import NotFoundError
+from knockon.history import views
+from knockon.history.consequences import consequences_view, count_marks
+from knockon.history.plan_views import plan_view
+from knockon.history.reader import Reader
+from knockon.history.rows import Kind, Position, Row, get_row, term
+from knockon.history.selecting import Query, cursor_for, filter_terms, select
+from knockon.history.stories import named_for
+from knockon.history.views import ChangesIn, Json, timestamp
+from knockon.schemas.events import Record
+from knockon.schemas.plans import Plan
+from knockon.schemas.records import Action, Cause, Checkpoint, Finding, Session, culprits, number
+from knockon.schemas.sources import Source
+from knockon.store.log import read_events
+
+R = TypeVar("R", bound=Record)
+
+
+def identity(source: Source, short_id: str) -> Json:
+    name = source.global_id(short_id)
+    return {"global_id": name, "store": source.store, "workspace": source.workspace}
+
+
+class Queries:
+    """For one request: it remembers the stores and sessions that it has looked up."""
+
+    def __init__(self, reader: Reader, changes_in: ChangesIn | None = None) -> None:
+        self._reader = reader
+        self._changes_in = changes_in
+        self._source = cache(self._find_source)
+        self._session = cache(self._find_session)
+
+    def workspaces(self, after: str, limit: int) -> Json:
+        reader = self._reader
+        rest = [source for source in reader.sources() if source.store > after]
+        items = [
+            {"store": s.store, "workspace": s.workspace, "events": reader.last_seq(s.store)}
+            for s in rest[:limit]
+        ]
+        return {"items": items, "next": rest[limit - 1].store if len(rest) > limit else None}
+
+    def actions(self, query: Query) -> Json:
+        def view(source: Source, row: Row, action: Action) -> Json:
+            return self._action_row(source, action, row.facts.get("marks", {}))
+
+        terms = [*filter_terms(query), *self._session_terms("session", query)]
+        return self._page("action", Action, query, terms, view)
+
+    def action_rows(self, source: Source, actions: Sequence[Action]) -> list[Json]:
+        """The same rows for given records, without waiting for an index that is behind."""
+        counts: list[Mapping[str, int]]
+        if self._reader.is_current():
+            rows = self._reader.driver.read(
+                lambda tx: [get_row(tx, "action", source.store, number(a.id)) for a in actions]
+            )
+            counts = [row.facts.get("marks", {}) if row else {} for row in rows]
+        else:
+            catalog = self._reader.catalog(source.store)
+            counts = [count_marks(named_for(catalog, action.id)) for action in actions]
+        return [self._action_row(source, *pair) for pair in zip(actions, counts, strict=True)]
+
+    def findings(self, query: Query) -> Json:
+        terms = [*filter_terms(query), *self._session_terms("session", query), *_shown(query)]
+        return self._page("finding", Finding, query, terms, lambda s, _, f: views.finding_view(f))
+
+    def plans(self, query: Query) -> Json:
+        def view(source: Source, row: Row, plan: Plan) -> Json:
+            return plan_view(self._reader.catalog(source.store), plan)
+
+        return self._page("plan", Plan, query, [], view)
+
+    def checkpoints(self, query: Query) -> Json:
+        def view(source: Source, row: Row, checkpoint: Checkpoint) -> Json:
+            return views.checkpoint_view(checkpoint)
+
+        return self._page("checkpoint", Checkpoint, query, _shown(query), view)
+
+    def attributions(self, query: Query) -> Json:
+        """A finding's rows are in the order of its causes' ids, which no verdict can change."""
+        resumed = re.fullmatch(r"(.+):a([0-9]{1,15})", str(query.after))
+        terms = [term("attributed"), *filter_terms(query), *_shown(query)]
+        terms += self._session_terms("suspect", query)
+        session = query.session and self._reader.locate(query.session, query.workspace)[1]
+        asked = replace(query, after=resumed[1], limit=query.limit + 1) if resumed else query
+        chosen = select(self._reader, "finding", asked, terms, again=bool(resumed))
+        action_of = cache(lambda store, name: self._reader.catalog(store).action(name))
+        sign = -1 if query.newest_first else 1
+        items: list[Json] = []
+        for source, row, finding in self._records(Finding, chosen.rows):
+            causes = sorted(finding.causes, key=lambda cause: sign * number(cause.action))
+            if resumed and resumed[1] == source.global_id(finding.id):
+                causes = [c for c in causes if sign * number(c.action) > sign * int(resumed[2])]
+            for cause in causes:
+                action = action_of(source.store, cause.action)
+                own = self._session(source.store, action.session)
+                if not session or (own and session in (own.id, own.parent)):
+                    if len(items) == query.limit:
+                        return {"items": items, "next": items[-1]["id"]}
+                    items.append(self._attribution(source, row, finding, cause, action))
+        end = chosen.following
+        return {"items": items, "next": end and f"{end.store}:f{end.number}"}
+
+    def agent(self, source: Source, action: Action) -> Json:
+        session = self._session(source.store, action.session)
+        host, model = (session.host, session.model) if session else ("", "")
+        return {"host": host, "model": action.model or model}
+
+    def _attribution(
+        self, source: Source, row: Row, finding: Finding, cause: Cause, action: Action
+    ) -> Json:
+        sighting, agent = finding.sighting, self.agent(source, action)
+        is_judged = finding.replayed or finding.verdict != "estimated"
+        return {
+            "id": f"{source.global_id(finding.id)}:{action.id}",
+            "finding": source.global_id(finding.id),
+            "action": source.global_id(action.id),
+            "session": action.session and source.global_id(action.session),
+            "store": source.store,
+            "workspace": source.workspace,
+            "repository": action.repository,
+            "commit": action.commit,
+            "agent": agent["host"],
+            "model": agent["model"],
+            "tool": action.tool,
+            "acted": timestamp(action.started),
+            "opened": timestamp(finding.opened),
+            "judged": timestamp(row.facts["judged"] if is_judged else None),
+            "closed": timestamp(finding.closed),
+            "path": sighting.path,
+            "subject": sighting.subject,
+            "message": sighting.message,
+            "observer": finding.observer,
+            "layer": finding.layer,
+            "severity": sighting.severity,
+            "advice": finding.advice,
+            "verdict": finding.verdict,
+            "state": finding.state,
+            "named": action.id in culprits(finding),
+            "confidence": cause.confidence,
+            "mechanism": cause.mechanism,
+        }
+
+    def _action_row(self, source: Source, action: Action, marks: Mapping[str, int]) -> Json:
+        view = views.action_view(self._reader.catalog(source.store), action, self._changes_in)
+        view |= identity(source, action.id)
+        view |= self.agent(source, action)
+        view["consequences"] = consequences_view(marks)
+        return view
+
+    def _page(
+        self,
+        kind: Kind,
+        shape: type[R],
+        query: Query,
+        terms: Sequence[str],
+        view: Callable[[Source, Row, R], Json],
+    ) -> Json:
+        chosen = select(self._reader, kind, query, terms)
+        items = [view(*each) for each in self._records(shape, chosen.rows)]
+        for item, (position, _) in zip(items, chosen.rows, strict=True):
+            item |= identity(self._source(position.store), item["id"])
+        return {"items": items, "next": cursor_for(self._reader, kind, query, chosen.following)}
+
+    def _records(
+        self, shape: type[R], rows: Sequence[tuple[Position, Row]]
+    ) -> Iterator[tuple[Source, Row, R]]:
+        """Each as it was when its row was written, so that it passes the filters."""
+        wanted: dict[str, list[int]] = {}
+        for position, row in rows:
+            wanted.setdefault(position.store, []).append(row.seq)
+        events = {
+            store: iter(read_events(self._reader.store_driver(store), numbers))
+            for store, numbers in wanted.items()
+        }
+        for position, row in rows:
+            record = next(events[position.store]).data
+            assert isinstance(record, shape)
+            yield self._source(position.store), row, record
+
+    def _session_terms(self, label: str, query: Query) -> list[str]:
+        if not query.session:
+            return []
+        source, name = self._reader.locate(query.session, query.workspace)
+        return [term(label, source.store, self._reader.catalog(source.store).session(name).id)]
+
+    def _find_source(self, store: str) -> Source:
+        source = self._reader.source(store)
+        assert source is not None
+        return source
+
+    def _find_session(self, store: str, session: str | None) -> Session | None:
+        try:
+            return self._reader.catalog(store).session(session) if session else None
+        except NotFoundError:
+            return None
+
+
+def _shown(query: Query) -> list[str]:
+    return [] if query.all or query.state else [term("shown")]

@@ -1,0 +1,62 @@
+"""One action with what it caused, and one finding with its evidence."""
+
+from collections.abc import Callable
+
+from knockon.errors import NotFoundError
+from knockon.history.views import Json, finding_view
+from knockon.schemas.events import plain
+from knockon.schemas.records import Action, Finding, culprits, number
+from knockon.store.catalog import Catalog
+
+Diff = Callable[[str, tuple[str, ...], int], str]
+"""Takes an action's id, the only paths to show if there are any, and a limit in characters."""
+
+_MAX_EDGES = 100_000
+
+
+def named_for(catalog: Catalog, action: str) -> list[Finding]:
+    """The findings that `action` is named for, oldest first."""
+    edges = catalog.edges(action, limit=_MAX_EDGES)
+    linked = sorted({e.target for e in edges if e.kind in ("caused", "suspected")}, key=number)
+    return [finding for finding in map(catalog.finding, linked) if action in culprits(finding)]
+
+
+def action_story(catalog: Catalog, action: Action, diff: Diff | None = None) -> Json:
+    """What there is to say beyond its row in a list."""
+    edges = catalog.edges(action.id, limit=_MAX_EDGES)
+    return {
+        **({"diff": diff(action.id, (), 200_000)} if diff else {}),
+        "findings": [finding_view(finding) for finding in named_for(catalog, action.id)],
+        "undone_by": [e.source for e in edges if e.kind == "undoes" and e.target == action.id],
+        "misses": review.misses if (review := catalog.review_of(action.id)) else (),
+    }
+
+
+def finding_story(catalog: Catalog, finding: Finding, diff: Diff | None = None) -> Json:
+    named = culprits(finding)
+    view = finding_view(finding)
+    for cause in view["causes"]:
+        action = catalog.action(cause["action"])
+        cause |= {"tool": action.tool, "input": action.input, "intent": action.intent}
+        cause |= {"named": action.id in named, "ambiguous_with": action.ambiguous_with}
+        if diff and action.id in named:
+            cause["diff"] = diff(action.id, cause["chain"][:1], 4000)
+    can_undo = finding.state == "open" and finding.verdict == "confirmed"
+    return view | {
+        "detail": finding.sighting.detail,
+        "experiments": [
+            plain(each) | {"after": catalog.snapshot(each.snapshot).actions}
+            for each in finding.experiments
+        ],
+        "undo": [f"knockon undo {action}" for action in named if can_undo],
+    }
+
+
+def find_finding(catalog: Catalog, name: str) -> Finding:
+    """By its id, or else the latest with that subject."""
+    try:
+        return catalog.finding(name)
+    except NotFoundError:
+        if found := catalog.finding_by_subject(name):
+            return found
+        raise

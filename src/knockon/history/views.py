@@ -1,0 +1,94 @@
+"""Records as clients see them."""
+
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from knockon.schemas.events import plain
+from knockon.schemas.plans import Adaptation
+from knockon.schemas.records import Action, Checkpoint, Finding, Prediction, Session, Snapshot
+from knockon.schemas.tree import Change, compose, shown_paths
+from knockon.store.catalog import Catalog
+
+Json = dict[str, Any]
+ChangesIn = Callable[[Sequence[Snapshot]], Sequence[Change]]
+
+_PRIVATE = ("call", "key", "pid", "paths", "input_blob", "output_blob", "changed_count")
+_BOOKKEEPING = ("identity", "answer", "polls")
+
+
+def timestamp(seconds: float | None) -> str | None:
+    if seconds is None:
+        return None
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
+
+
+def _public(record: object) -> Json:
+    return {name: value for name, value in plain(record).items() if name not in _PRIVATE}
+
+
+def action_view(catalog: Catalog, action: Action, changes_in: ChangesIn | None = None) -> Json:
+    """The longest lists of changes are blobs, which only `changes_in` can read."""
+    view: Json = plain(action)
+    for name in (*_PRIVATE, *_BOOKKEEPING):
+        view.pop(name, None)
+    view["started"] = timestamp(action.started)
+    view["prediction"] = action.prediction and prediction_view(action.prediction)
+    if action.result == "running" or action.changed_count > len(action.changed):
+        snapshots = catalog.snapshots_of(action.id)
+        if changes_in:
+            view["changed"] = shown_paths(changes_in(snapshots))
+        elif not any(snapshot.manifest for snapshot in snapshots):
+            view["changed"] = shown_paths(compose(c for each in snapshots for c in each.changes))
+    return view
+
+
+def prediction_view(prediction: Prediction) -> Json:
+    view = {"decision": prediction.decision, "risk": prediction.risk, **plain(prediction)}
+    del view["kind"], view["features"]
+    usage = view.pop("usage")
+    return view | dict(usage)
+
+
+def checkpoint_view(checkpoint: Checkpoint) -> Json:
+    times = {"opened": timestamp(checkpoint.opened), "answered": timestamp(checkpoint.answered)}
+    return _public(checkpoint) | times
+
+
+def adaptation_view(adaptation: Adaptation) -> Json:
+    view: Json = plain(adaptation) | {"inserted": adaptation.inserted and adaptation.inserted.id}
+    del view["policy"]
+    return view
+
+
+def session_view(session: Session) -> Json:
+    times = {"started": timestamp(session.started), "ended": timestamp(session.ended)}
+    return _public(session) | times
+
+
+def finding_view(finding: Finding) -> Json:
+    sighting = finding.sighting
+    return {
+        "id": finding.id,
+        "observer": finding.observer,
+        "layer": finding.layer,
+        "severity": sighting.severity,
+        "subject": sighting.subject,
+        "path": sighting.path,
+        "line": sighting.line,
+        "message": sighting.message,
+        "rule": sighting.rule,
+        "symbol": sighting.symbol,
+        "verdict": finding.verdict,
+        "causes": [plain(cause) for cause in finding.causes],
+        "state": finding.state,
+        "replayed": finding.replayed,
+        "in_progress": finding.in_progress,
+        "advice": finding.advice,
+        "score": sighting.score,
+        "hides": sighting.hides,
+        "note": finding.note,
+        "accepted": finding.accepted,
+        "opened": timestamp(finding.opened or None),
+        "closed": timestamp(finding.closed),
+    }
