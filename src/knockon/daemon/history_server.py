@@ -12,6 +12,7 @@ from pathlib import Path
 from fastapi import FastAPI, Response
 
 from knockon.api.access import needs
+from knockon.api.history import add_history_routes
 from knockon.api.metrics import add_fleet_metrics_route
 from knockon.api.page import add_page_routes
 from knockon.api.replies import explain_errors, reply
@@ -22,6 +23,7 @@ from knockon.daemon.logs import start_logging
 from knockon.history.fleet import Fleet
 from knockon.history.following import Follower
 from knockon.history.places import fleet_file, open_fleet
+from knockon.history.reader import Reader
 from knockon.store.redact import Redactor
 from knockon.threads import in_thread
 
@@ -39,6 +41,8 @@ class Listening:
 def create_history_app(fleet: Fleet, repository: Path | None = None) -> FastAPI:
     app = FastAPI(title="Knockon history", version="1", openapi_url=None)
     explain_errors(app)
+    reader = Reader.of_fleet(fleet)
+    add_history_routes(app, reader)
     add_fleet_metrics_route(app, fleet)
     add_page_routes(app)
 
