@@ -9,11 +9,10 @@ from knockon.api import views
 from knockon.api.access import needs, require
 from knockon.api.replies import reply
 from knockon.runtime.actions import Call, Outcome
-from knockon.runtime.intake import Report
 from knockon.runtime.runtime import Runtime
 from knockon.schemas.events import plain
 from knockon.schemas.records import Session
-from knockon.schemas.reports import ReportBody
+from knockon.schemas.reports import Report, ReportBody
 from knockon.schemas.sightings import Severity
 from knockon.schemas.tree import shown_paths
 from knockon.workspace.diffs import unified

@@ -28,7 +28,7 @@ def neighbourhood(catalog: Catalog, node: str, *, depth: int) -> "networkx.Multi
     for name, attributes in graph.nodes(data=True):
         if name.startswith("file:"):
             attributes.update(kind="file", label=name.removeprefix("file:"))
-        elif name.startswith("a"):
+        elif name.rpartition(":")[2].startswith("a"):
             attributes.update(kind="action", label=catalog.action(name).tool)
         else:
             attributes.update(kind="finding", label=catalog.finding(name).sighting.subject)

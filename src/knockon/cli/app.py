@@ -6,17 +6,21 @@ from typing import Annotated
 import typer
 
 from knockon.cli import (
+    blaming,
     comparing,
     deciding,
     demo,
     doctor,
+    fleet,
     inspecting,
     mcp,
     missions,
     observing,
     operating,
+    page,
     planning,
     running,
+    signals,
 )
 from knockon.cli.options import AsJson, Folder, shared
 from knockon.cli.terminal import note, say_json
@@ -29,8 +33,12 @@ _PANELS = {
         *(inspecting.log, inspecting.show, inspecting.findings, inspecting.why, inspecting.undo),
         *(inspecting.accept, inspecting.check, inspecting.wait, inspecting.report),
         observing.observe,
+        blaming.blame,
+        signals.signals,
+        page.ui,
     ),
     "Decide": (deciding.predict, deciding.checkpoints, deciding.approve, deciding.reject),
+    "Many machines": (fleet.export, fleet.import_history, fleet.serve),
     "Set up": (
         *(operating.start, operating.stop, operating.status, doctor.doctor),
         *(operating.attach, operating.detach, operating.hook),
@@ -71,7 +79,7 @@ def run_app() -> None:
         for command in commands:
             takes_command = command in (running.run, running.execute, mcp.mcp, observing.observe)
             app.command(
-                "exec" if command is running.execute else None,
+                {running.execute: "exec", fleet.import_history: "import"}.get(command),
                 rich_help_panel=panel,
                 context_settings={"allow_interspersed_args": not takes_command},
             )(command)

@@ -77,6 +77,16 @@ def flush_exports(connection: Connection) -> None:
                 )
 
 
+def note_authors(connection: Connection) -> None:
+    """Have the log say who wrote which lines. Without that, what it holds can still be read."""
+    if (connection.state / "log.sqlite").exists():
+        try:
+            with borrowed(connection), progress("Hashing the latest edits"):
+                connection.post("/v1/exports/flush", timeout_s=0)
+        except KnockonError as error:
+            note((f"{error} Blame may not know the latest edits.", "yellow"))
+
+
 def all_pages(connection: Connection, path: str, **query: object) -> list[Json]:
     items: list[Json] = []
     after = 0

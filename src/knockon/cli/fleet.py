@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from knockon.cli.daemons import note_authors
 from knockon.cli.options import AsJson, Fdb, Folder, shared
 from knockon.cli.terminal import count, progress, say, say_json
 from knockon.errors import KnockonError
@@ -31,6 +32,7 @@ def export(
             f"Knockon has no history for {connection.workspace}. "
             "Begin one with `knockon run -- AGENT` or `knockon start`."
         )
+    note_authors(connection)
     file = shared.folder / file
     with workspace_log(connection.state) as log, progress("Exporting"):
         events = write_export(log, file, _redactor())
@@ -50,7 +52,7 @@ def import_history(
     from knockon.history.carrying import import_files
     from knockon.history.places import fleet_file, open_fleet
 
-    cluster_file = _cluster_file(fdb)
+    cluster_file = cluster_file_of(fdb)
     with progress("Importing"):
         paths = [shared.folder / file for file in files]
         stores = import_files(paths, lambda: open_fleet(cluster_file), _redactor())
@@ -93,7 +95,7 @@ def serve(
         sys.stdout.flush()
 
     serve_history(
-        cluster_file=_cluster_file(fdb),
+        cluster_file=cluster_file_of(fdb),
         address=http or os.environ.get("KNOCKON_HTTP") or _DEFAULT_ADDRESS,
         hosts=os.environ.get("KNOCKON_HTTP_HOSTS", "").replace(",", " ").split(),
         repository=repository,
@@ -101,7 +103,7 @@ def serve(
     )
 
 
-def _cluster_file(flag: Path | None) -> str | None:
+def cluster_file_of(flag: Path | None) -> str | None:
     given = flag or os.environ.get("KNOCKON_FDB")
     return str((shared.folder / Path(given).expanduser()).absolute()) if given else None
 

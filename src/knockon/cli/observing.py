@@ -37,6 +37,12 @@ def observe(
     ] = None,
     message: Annotated[str, typer.Option(metavar="TEXT", help="What went wrong.")] = "",
     severity: Annotated[Severity, typer.Option(help="The finding's severity.")] = Severity.high,
+    revision: Annotated[
+        str, typer.Option(metavar="REV", help="The commit that was running when it failed.")
+    ] = "",
+    last_good: Annotated[
+        str, typer.Option(metavar="REV", help="The last commit that is known to have worked.")
+    ] = "",
     folder: Folder = None,
     as_json: AsJson = False,
 ) -> None:
@@ -50,6 +56,7 @@ def observe(
     if traceback:
         content = sys.stdin.buffer.read() if str(traceback) == "-" else traceback.read_bytes()
     words = command or []
+    revisions = {"revision": revision, "last_good": last_good}
     with borrowed(shared.connection()) as connection:
         with progress("Tracing the failure"):
             finding = connection.post(
@@ -60,6 +67,7 @@ def observe(
                 message=message,
                 severity=severity,
                 wait_s=3000,
+                **{name: value for name, value in revisions.items() if value},
             )
         story = connection.get(f"/v1/findings/{finding['id']}")
     (say_json if shared.json else render.finding_story)(story)

@@ -13,6 +13,7 @@ from fastapi import FastAPI, Response
 
 from knockon.api.access import needs
 from knockon.api.history import add_history_routes
+from knockon.api.incidents import add_incident_routes
 from knockon.api.metrics import add_fleet_metrics_route
 from knockon.api.page import add_page_routes
 from knockon.api.replies import explain_errors, reply
@@ -43,6 +44,7 @@ def create_history_app(fleet: Fleet, repository: Path | None = None) -> FastAPI:
     explain_errors(app)
     reader = Reader.of_fleet(fleet)
     add_history_routes(app, reader)
+    add_incident_routes(app, fleet, reader, repository)
     add_fleet_metrics_route(app, fleet)
     add_page_routes(app)
 

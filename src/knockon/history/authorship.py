@@ -1,72 +1,104 @@
-"""The rows that blame reads: each file's recorded edits, found by the file's name."""
+"""Finds a file's recorded edits, in a workspace's own log and in a fleet."""
 
 import json
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import Protocol
 
-from knockon.schemas.authorship import Authorship
-from knockon.schemas.events import Event, decode_all, encode_all, to_json
+from knockon.schemas.authorship import Authorship, name_key
+from knockon.schemas.events import Event, to_json
 from knockon.schemas.sightings import fingerprint
 from knockon.schemas.sources import Source
+from knockon.store.catalog import Catalog
 from knockon.store.kv import Driver, Transaction, pack, span
+from knockon.store.log import read_event
 
 MAX_EDITS_BACK = 2000
-_PAGE = 100
-
-
-@dataclass(frozen=True, slots=True)
-class Trail:
-    """One file, as one store knew it."""
-
-    source: Source
-    repository: str
-    path: str
-
-    @property
-    def key(self) -> tuple[str, str, str]:
-        return "authored", self.source.store, fingerprint(repr((self.repository, self.path)))
+_PAGE = 50
 
 
 def index_authorship(tx: Transaction, source: Source, event: Event) -> None:
-    record = event.data
-    if not isinstance(record, Authorship):
-        return
-    for file in record.files:
-        trail = Trail(source, record.repository, file.path)
-        named = [source.store, source.workspace, record.repository, file.path]
-        tx.set(pack(*_by_name(file.path), *trail.key[1:]), to_json(named))
-        alone = encode_all(Authorship, replace(record, files=(file,)))
-        tx.set(pack(*trail.key, record.snapshot), alone)
+    """Note which stores know a file of each name. The rest is in each store's own indexes."""
+    if isinstance(event.data, Authorship):
+        for name in {name_key(file.path) for file in event.data.files}:
+            key = pack("authored-in", name, source.store)
+            tx.set(key, to_json([source.store, source.workspace]))
 
 
-def trails_named(driver: Driver, path: str) -> list[Trail]:
-    """Every recorded file whose name is the last part of `path`."""
-    found: list[Trail] = []
-    begin, end = span(*_by_name(path))
+@dataclass(frozen=True, slots=True)
+class Annal:
+    """One store's account of who wrote what."""
 
-    def read(tx: Transaction) -> list[tuple[bytes, bytes]]:
-        return tx.range(begin, end, limit=_PAGE)
+    source: Source
+    driver: Driver
+    is_own: bool = False
+    """It is the history of the workspace that is asking."""
 
-    while rows := driver.read(read):
-        for store, workspace, repository, whole in (json.loads(value) for _, value in rows):
-            found.append(Trail(Source(store=store, workspace=workspace), repository, whole))
-        begin = rows[-1][0] + b"\0"
-    return found
+    @property
+    def catalog(self) -> Catalog:
+        return Catalog(self.driver)
+
+    def namesakes(self, path: str) -> list[tuple[str, str]]:
+        """The workspace's folder and the path of each recorded file that ends as `path` does."""
+        rows = _values(self.driver, "authored-name", name_key(path))
+        return [(folder, whole) for folder, whole in map(json.loads, rows)]
+
+    def edits(
+        self, path: str, wanted: Callable[[Authorship], bool], *, limit: int = MAX_EDITS_BACK
+    ) -> list[Authorship]:
+        """The file's last wanted edits, oldest first, each with no other file."""
+        found: list[Authorship] = []
+        for seq in _values(self.driver, "authored", fingerprint(path)):
+            record = self._record(int.from_bytes(seq))
+            if wanted(record):
+                found.append(replace(record, files=(*(f for f in record.files if f.path == path),)))
+            if len(found) == limit:
+                break
+        return found[::-1]
+
+    def _record(self, seq: int) -> Authorship:
+        record = self.driver.read(lambda tx: read_event(tx, seq)).data
+        assert isinstance(record, Authorship)
+        return record
 
 
-def edits_of(driver: Driver, trail: Trail, *, until: float) -> list[Authorship]:
-    """The last edits that can have begun before `until`, oldest first, each with that one file."""
-    found: list[Authorship] = []
-    begin, end = span(*trail.key)
+class Stores(Protocol):
+    driver: Driver
+
+    def store_driver(self, store: str) -> Driver: ...
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Annals:
+    """Every history that may be asked."""
+
+    own: Annal | None = None
+    fleet: Stores | None = None
+    workspace: str = ""
+    """Only the fleet's stores with this name or UUID."""
+
+    def knowing(self, path: str) -> list[Annal]:
+        """Those that may have a file of that name."""
+        found = [self.own] if self.own else []
+        if self.fleet:
+            rows = _values(self.fleet.driver, "authored-in", name_key(path))
+            for store, name in map(json.loads, rows):
+                is_copy = self.own and self.own.source.store == store
+                if self.workspace in ("", store, name) and not is_copy:
+                    source = Source(store=store, workspace=name)
+                    found.append(Annal(source, self.fleet.store_driver(store)))
+        return found
+
+
+def _values(driver: Driver, *prefix: str) -> Iterator[bytes]:
+    """Last key first."""
+    begin, end = span(*prefix)
 
     def read(tx: Transaction) -> list[tuple[bytes, bytes]]:
         return tx.range(begin, end, limit=_PAGE, reverse=True)
 
-    while len(found) < MAX_EDITS_BACK and (rows := driver.read(read)):
-        edits = (decode_all(Authorship, value) for _, value in rows)
-        found += (edit for edit in edits if edit.began < until)
+    while rows := driver.read(read):
+        yield from (value for _, value in rows)
+        if len(rows) < _PAGE:
+            return
         end = rows[-1][0]
-    return found[::-1]
-
-
-def _by_name(path: str) -> tuple[str, str]:
-    return "authored-name", fingerprint(repr(path.replace("\\", "/").rpartition("/")[2]))

@@ -65,9 +65,9 @@ def to_mermaid(graph: Json) -> str:
 
 
 def _names(graph: Json) -> dict[str, str]:
-    """A path is never a node's name, so it is only ever inside a label."""
+    """A path or a global id is never a node's name, so it is only ever inside a label."""
     nodes = enumerate(graph["nodes"], start=1)
-    return {n["id"]: f"file{index}" if n["kind"] == "file" else n["id"] for index, n in nodes}
+    return {n["id"]: f"{n['kind']}{index}" if ":" in n["id"] else n["id"] for index, n in nodes}
 
 
 def _label(node: Json) -> str:

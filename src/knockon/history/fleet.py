@@ -7,6 +7,7 @@ from dataclasses import asdict
 from knockon.errors import KnockonError
 from knockon.history.indexing import index_history
 from knockon.history.lanes import note_arrival
+from knockon.history.linked import LinkedCatalog
 from knockon.schemas.events import Event, plain_event, to_json
 from knockon.schemas.sources import Source
 from knockon.store.catalog import Catalog
@@ -57,7 +58,7 @@ class Fleet:
         return PrefixedDriver(self.driver, _prefix(store))
 
     def catalog(self, store: str) -> Catalog:
-        return Catalog(self.store_driver(store))
+        return LinkedCatalog(store, self.driver, self.store_driver)
 
     def cursor(self, store: str) -> int:
         """The last of that store's events that is here."""

@@ -37,7 +37,7 @@ from knockon.schemas.records import (
     culprits,
     number,
 )
-from knockon.schemas.sources import Source
+from knockon.schemas.sources import Source, home_of
 from knockon.store.kv import Transaction, pack
 
 MAX_PATH_TERMS = 2000
@@ -102,7 +102,8 @@ def _index_finding(tx: Transaction, store: str, event: Event, finding: Finding) 
     old = get_row(tx, "finding", store, number(finding.id))
     before: dict[str, Any] = old.facts if old else {}
     involved = {*before.get("marks", ()), *(cause.action for cause in finding.causes)}
-    rows = {name: get_row(tx, "action", store, number(name)) for name in sorted(involved)}
+    homes = {name: home_of(name, store) for name in sorted(involved)}
+    rows = {name: get_row(tx, "action", at, number(short)) for name, (at, short) in homes.items()}
     actions = {name: row for name, row in rows.items() if row}
     causes = [cause for cause in finding.causes if cause.action in actions]
     named = [name for name in culprits(finding) if name in actions]
@@ -132,7 +133,7 @@ def _index_finding(tx: Transaction, store: str, event: Event, finding: Finding) 
         *[term("attributed")] * bool(causes),
     ]
     for label, names in (("session", named), ("suspect", [cause.action for cause in causes])):
-        terms += (term(label, store, s) for name in names for s in actions[name].facts["family"])
+        terms += (term(label, homes[n][0], s) for n in names for s in actions[n].facts["family"])
     _put(tx, "finding", store, finding.id, old, _row(event, finding.opened, terms, facts))
     tallies.count_finding(tx, store, before.get("tally", ()), facts["tally"])
     for name, row in actions.items():
@@ -145,10 +146,11 @@ def _remark(
     """Take back what one finding said about an action, and add what it says now."""
     was, marked = (each.get("marks", {}).get(action, []) for each in (before, now))
     if was != marked:
+        home, short = home_of(action, store)
         counts = Counter(old.facts.get("marks", {})) - Counter(was) + Counter(marked)
         new = replace(old, facts=old.facts | {"marks": counts})
-        set_row(tx, "action", store, number(action), new)
-        tallies.count_action(tx, store, old, new)
+        set_row(tx, "action", home, number(short), new)
+        tallies.count_action(tx, home, old, new)
     cleared, accused = (each.get("guilty", {}).get(action, []) for each in (before, now))
     if cleared != accused:
         for paths, by in ((cleared, -1), (accused, 1)):

@@ -1,5 +1,6 @@
 """The lists of the history API, as pages of rows."""
 
+import operator
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -18,7 +19,7 @@ from knockon.history.views import ChangesIn, Json, timestamp
 from knockon.schemas.events import Record
 from knockon.schemas.plans import Plan
 from knockon.schemas.records import Action, Cause, Checkpoint, Finding, Session, culprits, number
-from knockon.schemas.sources import Source
+from knockon.schemas.sources import Source, home_of, id_order
 from knockon.store.log import read_events
 
 R = TypeVar("R", bound=Record)
@@ -85,23 +86,27 @@ class Queries:
 
     def attributions(self, query: Query) -> Json:
         """A finding's rows are in the order of its causes' ids, which no verdict can change."""
-        resumed = re.fullmatch(r"(.+):a([0-9]{1,15})", str(query.after))
+        resumed = re.fullmatch(r"(.+?):((?:[0-9a-f-]{36}:)?a[0-9]{1,15})", str(query.after))
         terms = [term("attributed"), *filter_terms(query), *_shown(query)]
         terms += self._session_terms("suspect", query)
-        session = query.session and self._reader.locate(query.session, query.workspace)[1]
+        session = query.session and self._reader.locate(query.session, query.workspace)
         asked = replace(query, after=resumed[1], limit=query.limit + 1) if resumed else query
         chosen = select(self._reader, "finding", asked, terms, again=bool(resumed))
         action_of = cache(lambda store, name: self._reader.catalog(store).action(name))
-        sign = -1 if query.newest_first else 1
+        follows = operator.lt if query.newest_first else operator.gt
         items: list[Json] = []
         for source, row, finding in self._records(Finding, chosen.rows):
-            causes = sorted(finding.causes, key=lambda cause: sign * number(cause.action))
+            causes = sorted(
+                finding.causes, key=lambda cause: id_order(cause.action), reverse=query.newest_first
+            )
             if resumed and resumed[1] == source.global_id(finding.id):
-                causes = [c for c in causes if sign * number(c.action) > sign * int(resumed[2])]
+                causes = [c for c in causes if follows(id_order(c.action), id_order(resumed[2]))]
             for cause in causes:
-                action = action_of(source.store, cause.action)
-                own = self._session(source.store, action.session)
-                if not session or (own and session in (own.id, own.parent)):
+                store, name = home_of(cause.action, source.store)
+                action = action_of(store, name)
+                own = self._session(store, action.session)
+                family = (own.id, own.parent) if own else ()
+                if not session or (session[0].store == store and session[1] in family):
                     if len(items) == query.limit:
                         return {"items": items, "next": items[-1]["id"]}
                     items.append(self._attribution(source, row, finding, cause, action))
@@ -116,13 +121,14 @@ class Queries:
     def _attribution(
         self, source: Source, row: Row, finding: Finding, cause: Cause, action: Action
     ) -> Json:
-        sighting, agent = finding.sighting, self.agent(source, action)
+        actor = self._source(home_of(cause.action, source.store)[0])
+        sighting, agent = finding.sighting, self.agent(actor, action)
         is_judged = finding.replayed or finding.verdict != "estimated"
         return {
-            "id": f"{source.global_id(finding.id)}:{action.id}",
+            "id": f"{source.global_id(finding.id)}:{cause.action}",
             "finding": source.global_id(finding.id),
-            "action": source.global_id(action.id),
-            "session": action.session and source.global_id(action.session),
+            "action": actor.global_id(action.id),
+            "session": action.session and actor.global_id(action.session),
             "store": source.store,
             "workspace": source.workspace,
             "repository": action.repository,
@@ -143,7 +149,7 @@ class Queries:
             "advice": finding.advice,
             "verdict": finding.verdict,
             "state": finding.state,
-            "named": action.id in culprits(finding),
+            "named": cause.action in culprits(finding),
             "confidence": cause.confidence,
             "mechanism": cause.mechanism,
         }

@@ -6,7 +6,7 @@ from pathlib import Path
 from knockon.errors import KnockonError, NotFoundError
 from knockon.history.fleet import Fleet
 from knockon.history.home_index import HomeIndex
-from knockon.schemas.sources import Source
+from knockon.schemas.sources import Source, home_of, reports_of
 from knockon.store.catalog import Catalog
 from knockon.store.kv import Driver
 from knockon.store.log import EventLog
@@ -103,10 +103,14 @@ class Reader:
         store, _, rest = name.partition(":")
         stores = self.stores(workspace)
         if rest and (source := self.source(store)):
+            if home_of(rest, "")[0]:
+                raise NotFoundError(f"{name[:200]!r} names two stores. A global id is STORE:ID.")
             if stores is not None and store not in stores:
                 raise NotFoundError(f"{name[:200]!r} is not in {workspace[:200]!r}.")
             return source, rest
         sources = self.sources() if stores is None else list(filter(None, map(self.source, stores)))
+        # A report must not make ambiguous the short ids that worked before it.
+        sources = [each for each in sources if each != reports_of(each.workspace)] or sources
         if len(sources) == 1:
             return sources[0], name
         if not sources or (rest and len(store) == 36 and store.count("-") == 4):

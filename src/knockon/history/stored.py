@@ -18,10 +18,10 @@ _MAX_PARTS = 1000
 class StoredLog:
     def __init__(self, source: Source, driver: Driver) -> None:
         self.source = source
-        self._driver = driver
+        self.driver = driver
 
     def last_seq(self) -> int:
-        last = self._driver.read(lambda tx: tx.range(*span("event"), limit=1, reverse=True))
+        last = self.driver.read(lambda tx: tx.range(*span("event"), limit=1, reverse=True))
         end = len(pack("event", 0))
         return int.from_bytes(last[0][0][end - 8 : end]) if last else 0
 
@@ -43,7 +43,7 @@ class StoredLog:
             return contents
 
         try:
-            return [event_from(json.loads(content)) for content in self._driver.read(read)]
+            return [event_from(json.loads(content)) for content in self.driver.read(read)]
         except (KeyError, ValueError) as error:
             raise KnockonError(
                 f"This release cannot read the events of {self.source.workspace} after number "

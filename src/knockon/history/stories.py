@@ -5,7 +5,8 @@ from collections.abc import Callable
 from knockon.errors import NotFoundError
 from knockon.history.views import Json, finding_view
 from knockon.schemas.events import plain
-from knockon.schemas.records import Action, Finding, culprits, number
+from knockon.schemas.records import Action, Finding, culprits
+from knockon.schemas.sources import id_order
 from knockon.store.catalog import Catalog
 
 Diff = Callable[[str, tuple[str, ...], int], str]
@@ -17,7 +18,7 @@ _MAX_EDGES = 100_000
 def named_for(catalog: Catalog, action: str) -> list[Finding]:
     """The findings that `action` is named for, oldest first."""
     edges = catalog.edges(action, limit=_MAX_EDGES)
-    linked = sorted({e.target for e in edges if e.kind in ("caused", "suspected")}, key=number)
+    linked = sorted({e.target for e in edges if e.kind in ("caused", "suspected")}, key=id_order)
     return [finding for finding in map(catalog.finding, linked) if action in culprits(finding)]
 
 

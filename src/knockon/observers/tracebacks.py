@@ -9,6 +9,7 @@ _FRAME = re.compile(
     r"|(?<![^\s(\"'])(?P<path2>[^\s:()\"']{1,1000}\.\w{1,6}):(?P<line2>\d{1,9})"
     r"(?:: in (?P<name2>\S+))?"
 )
+_QUOTED = re.compile(r"\r?\n(?: *\|)? {4,}+([^\n]{1,2000})")
 _ERROR = re.compile(r"^(?:E +|[\s|]*)((?:\w+\.)*\w*(?:Error|Exception|Exit|Warning))\b.*", re.M)
 _LIBRARY = re.compile(r"(?<=/)(?:(?:site|dist)-packages|lib/python3[.\d]*|node_modules)/")
 
@@ -18,6 +19,8 @@ class Frame:
     path: str
     line: int
     function: str
+    source: str = ""
+    """The line itself, where the traceback quotes it."""
 
 
 class PathMatcher:
@@ -65,6 +68,18 @@ def frames_in(text: str, matcher: PathMatcher) -> list[Frame]:
         if path := matcher.match(found["path"] or found["path2"]):
             function = found["name"] or found["name2"] or ""
             frames.append(Frame(path, int(found["line"] or found["line2"]), function))
+    return frames
+
+
+def foreign_frames(text: str) -> list[Frame]:
+    """Every frame, outermost first, with its path as the traceback gives it."""
+    frames = []
+    for found in _FRAME.finditer(text):
+        function = found["name"] or found["name2"] or ""
+        quoted = _QUOTED.match(text, found.end()) if found["path"] or function else None
+        source = quoted[1].strip() if quoted and not quoted[1].startswith('File "') else ""
+        path, line = found["path"] or found["path2"], int(found["line"] or found["line2"])
+        frames.append(Frame(path, line, function, source))
     return frames
 
 

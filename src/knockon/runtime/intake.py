@@ -1,39 +1,30 @@
 """Turns a failure that is reported from outside, however much later, into a finding."""
 
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from knockon.causation.attribution import Attributor
 from knockon.errors import KnockonError
+from knockon.history.authorship import Annal, Annals
+from knockon.history.incidents import trace
 from knockon.observers.identity import gist
 from knockon.observers.reported import NAME, ReportedObserver
 from knockon.observers.tracebacks import PathMatcher, frames_in, last_error
 from knockon.runtime.findings import Findings
 from knockon.runtime.recorder import Recorder
 from knockon.runtime.scheduler import Scheduler
+from knockon.runtime.scribe import Scribe
 from knockon.runtime.state import State
 from knockon.schemas.records import MAIN, MAX_CAUSES, Finding
-from knockon.schemas.sightings import Observation, Severity, Sighting, fingerprint
+from knockon.schemas.reports import Report
+from knockon.schemas.sightings import Observation, Sighting, fingerprint
 from knockon.threads import in_thread
 from knockon.workspace.mirror import Mirror
+from knockon.workspace.revisions import Revisions, folder_in_repository
 
 MAX_SNAPSHOTS_BACK = 5000
-MAX_TEXT_CHARS = 1_000_000
 _LEAST_SCOPE = 0.6
 _DETAIL_CHARS = 4000
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Report:
-    traceback: str = ""
-    paths: Sequence[str] = ()
-    command: str = ""
-    message: str = ""
-    severity: Severity = "high"
-    revision: str = ""
-    """The commit that was running when it failed."""
-    last_good: str = ""
 
 
 class Intake:
@@ -44,24 +35,25 @@ class Intake:
         findings: Findings,
         scheduler: Scheduler,
         attributor: Attributor,
+        scribe: Scribe,
     ) -> None:
         self._state = state
         self._recorder = recorder
         self._findings = findings
         self._scheduler = scheduler
         self._attributor = attributor
+        self._scribe = scribe
 
     async def receive(self, report: Report) -> Finding:
         """The finding with its estimate. Replay follows in the background if there is a command.
 
         The same failure reported again gives the finding that it already has.
         """
-        if not (report.traceback.strip() or report.paths or report.command.strip()):
-            raise KnockonError(
-                "There is nothing to attribute. Give a traceback, paths or a command."
-            )
-        if max(map(len, (report.traceback, report.command, *report.paths))) > MAX_TEXT_CHARS:
-            raise KnockonError(f"The report is over {MAX_TEXT_CHARS:,} characters. Send its end.")
+        report.check()
+        if report.path:
+            report = replace(report, paths=(report.path, *report.paths))
+        if report.revision:
+            return await self._receive_deployed(report)
         async with self._scheduler.borrow_for_report() as stage:
             observer, head = stage.observer, self._recorder.head
             assert isinstance(observer, ReportedObserver)
@@ -76,9 +68,9 @@ class Intake:
             if report.command and (ran := await stage.look(head, run_once)).status != "complete":
                 raise KnockonError(ran.note)
             sighting = self._read(report, report.traceback or output, check, stage.mirror)
-            for known in self._findings.live.values():
-                if known.observer == NAME and known.sighting.key == sighting.key:
-                    return known
+            sighting = self._as_named(report, sighting, stage.mirror)
+            if known := self._known(sighting):
+                return known
             draft = Finding(
                 id="",
                 observer=NAME,
@@ -101,6 +93,37 @@ class Intake:
                 draft = replace(draft, verdict="estimated" if causes else "unresolved", note=note)
             self._findings.add([replace(draft, causes=tuple(causes[:MAX_CAUSES]))])
             return self._findings.live[f"f{self._findings.count}"]
+
+    async def _receive_deployed(self, report: Report) -> Finding:
+        """Today's files say nothing about that revision, so its lines are matched by content."""
+        state = self._state
+        await self._scribe.catch_up()
+        annals = Annals(own=Annal(state.source, state.log.driver, is_own=True))
+        git, folder = Revisions.around(state.workspace), folder_in_repository(state.workspace)
+        incident = await in_thread(
+            lambda: trace(report, annals, git, state.redactor, folder=folder)
+        )
+        if incident is None:
+            raise KnockonError(
+                f"None of the reported files is known in {state.workspace} at {report.revision}. "
+                "Check that this is the right workspace, and fetch that revision."
+            )
+        async with self._scheduler.borrow_for_report():
+            if known := self._known(incident.sighting):
+                if finding := incident.revising(known, state.source):
+                    self._findings.save("finding.judged", [finding])
+                    self._findings.signal()
+                return self._findings.live[known.id]
+            head = self._recorder.head
+            draft = incident.finding(state.source, time.time())
+            self._findings.add(
+                [replace(draft, absent_at=max(1, head - MAX_SNAPSHOTS_BACK), seen_at=head)]
+            )
+            return self._findings.live[f"f{self._findings.count}"]
+
+    def _known(self, sighting: Sighting) -> Finding | None:
+        reported = (each for each in self._findings.live.values() if each.observer == NAME)
+        return next((each for each in reported if each.sighting.key == sighting.key), None)
 
     def _read(self, report: Report, text: str, check: str, mirror: Mirror) -> Sighting:
         matcher = PathMatcher(mirror.files())
@@ -129,6 +152,17 @@ class Intake:
             related=tuple(paths[1:50]),
             check=check,
         )
+
+    def _as_named(self, report: Report, sighting: Sighting, mirror: Mirror) -> Sighting:
+        """The name is a prefix of the rule, so that no reporter can pass for one of our own."""
+        if report.observer or report.rule:
+            rule = f"{report.observer or NAME}/{report.rule or sighting.rule}"
+            sighting = replace(sighting, rule=self._state.redactor.text(rule))
+        if report.path and report.line and sighting.line is None and not sighting.check:
+            path = PathMatcher(mirror.files()).match(report.path) or self._former(report.path)
+            if path == sighting.path:
+                sighting = replace(sighting, line=report.line, subject=f"{path}:{report.line}")
+        return sighting
 
     def _former(self, path: str) -> str | None:
         """A path that is gone, if a recorded action had to do with it."""

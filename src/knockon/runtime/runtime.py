@@ -30,6 +30,7 @@ from knockon.runtime.plans.plans import Plans
 from knockon.runtime.recorder import Recorder
 from knockon.runtime.reviewer import Reviewer
 from knockon.runtime.scheduler import Scheduler
+from knockon.runtime.scribe import Scribe
 from knockon.runtime.sessions import Sessions
 from knockon.runtime.state import State
 from knockon.runtime.steward import Steward
@@ -54,6 +55,7 @@ class Runtime:
     def __init__(self, workspace: Path, folder: Path, config: Config) -> None:
         self.state = state = State(workspace, folder, config)
         self.bus = Bus(state.log)
+        self.scribe = Scribe(state, self.bus)
         self.project = Project(workspace, config, folder / "scratch")
         self.project.processes.end_orphans()
         remove_tree(folder / "mirrors")
@@ -109,7 +111,9 @@ class Runtime:
         self.gatekeeper = Gatekeeper(
             state, recorder, self.actions, self.sessions, self.forecaster, self.checkpoints
         )
-        self.intake = Intake(state, recorder, self.findings, self.scheduler, attributor)
+        self.intake = Intake(
+            state, recorder, self.findings, self.scheduler, attributor, self.scribe
+        )
         self.adaptations = Adaptations(state, self.undoer, self.findings, self.scheduler)
         self._appoint_steward()
         self.plans = Plans(self)

@@ -6,6 +6,8 @@ Blank lines are left out, and positions count the others from 0.
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from knockon.schemas.sightings import fingerprint
+
 HASH_CHARS = 8
 HIDDEN = "-" * HASH_CHARS
 """Stands in for the hash of a line that holds a secret."""
@@ -50,6 +52,8 @@ class FileEdit:
     """How many lines there were before."""
     splices: tuple[Splice, ...] = ()
     carries: tuple[Carry, ...] = ()
+    repeated: str = ""
+    """The hashes of those added lines that the file has more than once."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -62,6 +66,8 @@ class Authorship:
     manner: Manner = "action"
     undoes: str | None = None
     repository: str = ""
+    folder: str = ""
+    """Where the workspace lies in it, with a slash at the end; empty at its top."""
     began: float
     """The earliest time at which these lines can have been written."""
     commit: str = ""
@@ -70,3 +76,8 @@ class Authorship:
     git_moved: bool = False
     """Git did something since the snapshot before, if only a stash."""
     files: tuple[FileEdit, ...] = ()
+
+
+def name_key(path: str) -> str:
+    """What a file is indexed by: its last part, which is all that a deployed copy must share."""
+    return fingerprint(path.replace("\\", "/").rpartition("/")[2])

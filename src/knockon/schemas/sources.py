@@ -1,6 +1,10 @@
 """Whose history a log is."""
 
+import re
+import uuid
 from dataclasses import dataclass
+
+_GLOBAL_ID = re.compile(r"([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}):([af][0-9]{1,15})")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -12,3 +16,21 @@ class Source:
 
     def global_id(self, short_id: str) -> str:
         return f"{self.store}:{short_id}"
+
+
+def reports_of(workspace: str) -> Source:
+    """The store in which history servers keep the failures reported for a workspace."""
+    name = f"knockon:reports:{workspace!a}"
+    return Source(store=str(uuid.uuid5(uuid.NAMESPACE_URL, name)), workspace=workspace)
+
+
+def home_of(name: str, store: str) -> tuple[str, str]:
+    """The store and the short id of an action or a finding that `store` calls `name`."""
+    found = _GLOBAL_ID.fullmatch(name)
+    return (found[1], found[2]) if found else (store, name)
+
+
+def id_order(name: str) -> tuple[str, int]:
+    """Sorts short ids by their numbers, and then global ones by their stores."""
+    store, _, short = name.rpartition(":")
+    return store, int(short[1:])

@@ -7,7 +7,7 @@ measures hold their own values.
 from dataclasses import dataclass
 from itertools import pairwise
 
-from knockon.schemas.authorship import Authorship
+from knockon.schemas.authorship import Authorship, name_key
 from knockon.schemas.events import Event, to_json
 from knockon.schemas.missions import Mission
 from knockon.schemas.plans import Adaptation, Plan
@@ -117,6 +117,10 @@ def index(tx: Transaction, event: Event) -> None:
             row("adaptation-of", record.plan or record.session or "", number(record.id))
         case Authorship():
             row("authorship", record.snapshot)
+            for file in record.files:
+                row("authored", fingerprint(file.path), record.snapshot)
+                named = pack("authored-name", name_key(file.path), fingerprint(file.path))
+                tx.set(named, to_json([record.folder, file.path]))
         case Feedback():
             for finding in record.findings:
                 row("told", number(record.session), number(finding))

@@ -138,6 +138,12 @@ class Policy:
         return own is not None and private.parent.parent == own.common.resolve()
 
 
+def may_be_secret(path: str) -> bool:
+    """Whether the file is named as credentials are, tracked or not."""
+    name = path.rpartition("/")[2]
+    return name in _CREDENTIAL_NAMES | _DOUBTFUL_NAMES or name.endswith(_DOUBTFUL_ENDINGS)
+
+
 def secret_filter(root: Path, opted_in: Sequence[str]) -> Callable[[str], bool]:
     """Whether mirrors go without the file at a path. The first answer for a path stands.
 
