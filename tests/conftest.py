@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+from tests.support.brokers import Mosquitto
 from tests.support.projects import SHOP, Project
 from tests.support.watching import Watched
 
@@ -43,6 +44,14 @@ def watch(tmp_path, throwaway_home):
     yield make
     for project in projects:
         project.close()
+
+
+@pytest.fixture
+def broker(tmp_path):
+    """A Mosquitto that is not yet started."""
+    mosquitto = Mosquitto(tmp_path / "broker")
+    yield mosquitto
+    mosquitto.close()
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from knockon.schemas.observer_settings import PluginSettings
 
 _FIXED = ("syntax", "imports", "ruff", "mypy", "pytest", "reported")
 """Observers that a command cannot stand in for."""
-_LOGIN = re.compile(r"(?<=//).*@")
+_LOGIN = re.compile(r"(?<=//).*@|(?<=^')(?!.*//).*:.*@")
 _IN_TABLES = {
     "http": ("http", "address"),
     "http_hosts": ("http", "hosts"),
@@ -102,10 +102,9 @@ def _validate(values: dict[str, Any], source: str) -> Config:
             key = ".".join([*tables, last])
             if fault["type"] == "extra_forbidden":
                 faults.append(f"unknown key '{key}'; {_advice(tables, last)}")
-            elif key in ("mqtt", "mqtt.url"):  # The value may hold a password.
-                faults.append(f"{key}: {fault['msg'] if tables else 'It should be a table'}")
             elif fault["type"] in ("model_type", "dict_type"):
-                faults.append(f"{key} = {fault['input']!r}: It should be a table")
+                shown = _LOGIN.sub("…@", repr(fault["input"]))
+                faults.append(f"{key} = {shown}: It should be a table")
             elif fault["type"] == "tuple_type":
                 faults.append(f"{key} = {fault['input']!r}: It should be a list, in [brackets]")
             else:

@@ -36,14 +36,24 @@ class MqttSettings(Table):
     ca_file: str | None = None
     cert_file: str | None = None
     key_file: str | None = None
+    resend: int = Field(default=10_000, ge=0)
+    """The most events that are sent again to a broker that has forgotten them."""
 
     @field_validator("url")
     @classmethod
     def _is_url(cls, url: str | None) -> str | None:
         if url is not None:
-            parts = urlsplit(url)
-            if parts.scheme not in ("mqtt", "mqtts") or not parts.hostname or parts.port == 0:
-                raise ValueError("give mqtt://HOST:PORT or mqtts://HOST:PORT")
+            try:
+                parts = urlsplit(url)
+                is_whole = parts.hostname and parts.port != 0
+                rest = parts.path.strip("/") + parts.query + parts.fragment
+                is_good = parts.scheme in ("mqtt", "mqtts") and is_whole and not rest
+            except ValueError:  # Its text may quote a part of the password.
+                is_good = False
+            if not is_good:
+                raise ValueError(
+                    "give mqtt://HOST:PORT or mqtts://HOST:PORT, with any password percent-encoded"
+                )
         return url
 
 
