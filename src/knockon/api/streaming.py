@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import Annotated
 
 from fastapi import FastAPI, Header, Query, Request, Response
@@ -28,9 +29,8 @@ _BATCH = 200
 
 def add_event_routes(app: FastAPI, reader: Reader, home: Home | None) -> None:
     async def read(workspace: str, after: int | str, limit: int) -> Batch:
-        if home:
-            return read_feed(reader, workspace, after, limit)
-        return await in_thread(lambda: read_feed(reader, workspace, after, limit))
+        work = partial(read_feed, reader, workspace, after, limit)
+        return await (home.read(work) if home else in_thread(work))
 
     async def wait(
         workspace: str, after: int | str, limit: int, wait_s: float, closing: asyncio.Event
@@ -75,7 +75,6 @@ def add_event_routes(app: FastAPI, reader: Reader, home: Home | None) -> None:
         async def messages(batch: Batch) -> AsyncIterator[bytes]:
             while not closing.is_set():
                 yield _messages(batch)
-                await asyncio.sleep(0)
                 try:
                     batch = await wait(workspace, batch.cursor, _BATCH, KEEP_ALIVE_S, closing)
                 except UnavailableError:

@@ -46,7 +46,7 @@ class Connection:
         """Set for a program that `knockon run` started, which acts as an agent."""
         self.role = "agent" if self.run else "operator"
 
-    def get(self, path: str, **query: object) -> Any:
+    def get(self, path: str, /, **query: object) -> Any:
         given = {name: value for name, value in query.items() if value is not None}
         return self._call("GET", f"{path}?{urlencode(given, errors='replace')}", b"")
 

@@ -3,6 +3,8 @@
 from knockon.causation.graph import neighbourhood
 from knockon.errors import KnockonError
 from knockon.history.reader import Reader
+from knockon.history.rows import Kind
+from knockon.history.selecting import Query, select
 from knockon.history.views import Json
 
 _MAX_NODE_BYTES = 4200
@@ -14,15 +16,10 @@ _MERMAID_SHAPES = {"action": '["%s"]', "finding": '{{"%s"}}', "file": '(["%s"])'
 
 def graph(reader: Reader, around: str, depth: int, workspace: str = "") -> Json:
     """Around an action, a finding or `file:PATH`; else the latest finding, or the latest action."""
-    if not (around or workspace or reader.sources()):
+    if not (around := around or _latest(reader, workspace)):
         return {"nodes": [], "edges": []}
     source, node = reader.locate(around, workspace)
     catalog = reader.catalog(source.store)
-    if not node:
-        findings, actions = catalog.count("finding"), catalog.count("action")
-        if not actions:
-            return {"nodes": [], "edges": []}
-        node = f"f{findings}" if findings else f"a{actions}"
     if not node.startswith("file:"):
         (catalog.action if node.startswith("a") else catalog.finding)(node)
     elif len(node.encode("utf-8", "surrogatepass")) > _MAX_NODE_BYTES:
@@ -62,6 +59,19 @@ def to_mermaid(graph: Json) -> str:
         arrow = "-.->" if edge["kind"] == "suspected" else "-->"
         lines.append(f"  {names[edge['source']]} {arrow}|{edge['kind']}| {names[edge['target']]}")
     return "\n".join([*lines, ""])
+
+
+def _latest(reader: Reader, workspace: str) -> str:
+    kinds: tuple[Kind, ...] = ("finding", "action")
+    query = Query(workspace=workspace, newest_first=True, limit=1)
+    for kind in kinds:
+        if reader.home:  # Its index may be behind.
+            reader.stores(workspace)
+            if count := reader.catalog(reader.home.store).count(kind):
+                return f"{kind[0]}{count}"
+        elif rows := select(reader, kind, query, []).rows:
+            return f"{rows[0][0].store}:{kind[0]}{rows[0][0].number}"
+    return ""
 
 
 def _names(graph: Json) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """A workspace's own history index: a file that follows the log, and can be deleted at any time."""
 
 import json
+import sqlite3
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -10,7 +11,7 @@ from knockon.errors import KnockonError, UnavailableError
 from knockon.history.indexing import index_history
 from knockon.schemas.events import Event, to_json
 from knockon.schemas.sources import Source
-from knockon.store.kv import Transaction, pack
+from knockon.store.kv import TooLargeError, Transaction, pack
 from knockon.store.log import EventLog, read_events
 from knockon.store.sqlite import SqliteDriver
 
@@ -33,6 +34,8 @@ class HomeIndex:
         self._owner = [VERSION, source.store, source.workspace]
         self._lock = threading.RLock()
         self._driver: SqliteDriver | None = None
+        self._promised = 0
+        """The last event that a caller was told is indexed."""
         self.cursor = 0
         """The last event that is known to be indexed."""
 
@@ -43,13 +46,19 @@ class HomeIndex:
             if self.cursor < goal:
                 last = min(self.cursor + _BATCH, self._log.last_seq)
                 self._add(read_events(self._log.driver, range(self.cursor + 1, last + 1)))
+            if self.cursor >= goal:
+                self._promised = max(self._promised, goal)
             return self.cursor >= goal
 
     def transact(self, body: Callable[[Transaction], T]) -> T:
         return self._use(lambda driver: driver.transact(body))
 
     def read(self, body: Callable[[Transaction], T]) -> T:
-        return self._use(lambda driver: driver.read(body))
+        with self._lock:
+            self._open()
+            if self.cursor < self._promised:
+                raise self._rebuilding()
+            return self._use(lambda driver: driver.read(body))
 
     def close(self) -> None:
         with self._lock:
@@ -65,7 +74,7 @@ class HomeIndex:
 
         try:
             self.transact(write)
-        except ValueError:  # More than one transaction may hold.
+        except TooLargeError:
             if len(events) == 1:
                 raise
             self._add(events[: len(events) // 2])
@@ -76,13 +85,17 @@ class HomeIndex:
         with self._lock:
             try:
                 return work(self._open())
-            except UnavailableError:
-                raise
             except KnockonError as error:
+                is_busy = isinstance(error, UnavailableError)
+                if is_busy or not isinstance(error.__cause__, sqlite3.Error):
+                    raise
                 self._discard()
-                raise UnavailableError(
-                    f"{self._file} was damaged, and is being built again from the log. Try again."
-                ) from error
+                raise self._rebuilding() from error
+
+    def _rebuilding(self) -> UnavailableError:
+        return UnavailableError(
+            f"{self._file} was damaged, and is being built again from the log. Try again."
+        )
 
     def _open(self) -> SqliteDriver:
         if self._driver is None:

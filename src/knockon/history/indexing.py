@@ -42,7 +42,8 @@ from knockon.store.kv import Transaction, pack
 
 MAX_PATH_TERMS = 2000
 """Keeps a row within the limit on values. Files come first, and the deepest folders last."""
-_MAX_NAME_CHARS = 1000
+_MAX_NAME_CHARS = 300
+_MAX_PATH_CHARS = 1000
 
 
 def index_history(tx: Transaction, source: Source, event: Event) -> None:
@@ -80,9 +81,12 @@ def _index_action(tx: Transaction, store: str, event: Event, action: Action) -> 
     family = [each for each in (action.session, parent) if each]
     facts = (old.facts if old else {}) | {
         "family": family,
+        "repository": action.repository[:_MAX_NAME_CHARS],
+        "commit": action.commit[:_MAX_NAME_CHARS],
+        "model": action.model[:_MAX_NAME_CHARS],
         "agent": EXTERNAL if action.tool == EXTERNAL else host,
         "tool": action.tool[:_MAX_NAME_CHARS],
-        "files": [term(path) for path in action.changed],
+        "files": [term(path[:_MAX_PATH_CHARS]) for path in action.changed],
     }
     terms = [*(term("session", store, each) for each in family), *_path_terms(action.changed)]
     new = _put(tx, "action", store, action.id, old, _row(event, action.started, terms, facts))
@@ -112,15 +116,20 @@ def _index_finding(tx: Transaction, store: str, event: Event, finding: Finding) 
         and not (finding.advice or finding.in_progress)
         and finding.state != "accepted"
     )
-    guilty = {c.action: list(c.chain[:1]) for c in causes if is_regression}
+    guilty = {
+        cause.action: [path[:_MAX_PATH_CHARS] for path in cause.chain[:1]]
+        for cause in causes
+        if is_regression
+    }
     verdict = [finding.verdict, *(cause.action for cause in causes)]
     is_news = event.type == "finding.judged" or verdict != before.get("verdict")
     last_cause = max((actions[name].time for name in guilty), default=None)
-    facts = {
+    facts: dict[str, Any] = {
         "verdict": verdict,
         "judged": event.time if is_news else before["judged"],
         "marks": {name: marks(finding) + ["guilty"] * (name in guilty) for name in named},
         "guilty": guilty,
+        "causes": {cause.action: _about(actions[cause.action]) for cause in causes},
         "tally": tallies.of_finding(finding, last_cause),
     }
     terms = [
@@ -138,6 +147,12 @@ def _index_finding(tx: Transaction, store: str, event: Event, finding: Finding) 
     tallies.count_finding(tx, store, before.get("tally", ()), facts["tally"])
     for name, row in actions.items():
         _remark(tx, store, name, row, before, facts)
+
+
+def _about(action: Row) -> dict[str, Any]:
+    """What never changes about it, so that an attribution need not read the action."""
+    kept = ("family", "repository", "commit", "agent", "model", "tool")
+    return {"time": action.time, **{name: action.facts[name] for name in kept}}
 
 
 def _remark(

@@ -1,5 +1,6 @@
 """The lists of the history API, as pages of rows."""
 
+import contextlib
 import operator
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -7,7 +8,7 @@ from dataclasses import replace
 from functools import cache
 from typing import TypeVar
 
-from knockon.errors import NotFoundError
+from knockon.errors import NotFoundError, UnavailableError
 from knockon.history import views
 from knockon.history.consequences import consequences_view, count_marks
 from knockon.history.plan_views import plan_view
@@ -18,8 +19,9 @@ from knockon.history.stories import named_for
 from knockon.history.views import ChangesIn, Json, timestamp
 from knockon.schemas.events import Record
 from knockon.schemas.plans import Plan
-from knockon.schemas.records import Action, Cause, Checkpoint, Finding, Session, culprits, number
+from knockon.schemas.records import Action, Cause, Checkpoint, Finding, culprits, number
 from knockon.schemas.sources import Source, home_of, id_order
+from knockon.store.kv import Transaction
 from knockon.store.log import read_events
 
 R = TypeVar("R", bound=Record)
@@ -57,13 +59,8 @@ class Queries:
 
     def action_rows(self, source: Source, actions: Sequence[Action]) -> list[Json]:
         """The same rows for given records, without waiting for an index that is behind."""
-        counts: list[Mapping[str, int]]
-        if self._reader.is_current():
-            rows = self._reader.driver.read(
-                lambda tx: [get_row(tx, "action", source.store, number(a.id)) for a in actions]
-            )
-            counts = [row.facts.get("marks", {}) if row else {} for row in rows]
-        else:
+        counts = self._indexed_marks(source.store, actions)
+        if counts is None:
             catalog = self._reader.catalog(source.store)
             counts = [count_marks(named_for(catalog, action.id)) for action in actions]
         return [self._action_row(source, *pair) for pair in zip(actions, counts, strict=True)]
@@ -92,7 +89,6 @@ class Queries:
         session = query.session and self._reader.locate(query.session, query.workspace)
         asked = replace(query, after=resumed[1], limit=query.limit + 1) if resumed else query
         chosen = select(self._reader, "finding", asked, terms, again=bool(resumed))
-        action_of = cache(lambda store, name: self._reader.catalog(store).action(name))
         follows = operator.lt if query.newest_first else operator.gt
         items: list[Json] = []
         for source, row, finding in self._records(Finding, chosen.rows):
@@ -102,41 +98,36 @@ class Queries:
             if resumed and resumed[1] == source.global_id(finding.id):
                 causes = [c for c in causes if follows(id_order(c.action), id_order(resumed[2]))]
             for cause in causes:
-                store, name = home_of(cause.action, source.store)
-                action = action_of(store, name)
-                own = self._session(store, action.session)
-                family = (own.id, own.parent) if own else ()
-                if not session or (session[0].store == store and session[1] in family):
+                store, _ = home_of(cause.action, source.store)
+                about = row.facts["causes"].get(cause.action)
+                is_asked = not session or (
+                    session[0].store == store and about and session[1] in about["family"]
+                )
+                if about and is_asked:
                     if len(items) == query.limit:
                         return {"items": items, "next": items[-1]["id"]}
-                    items.append(self._attribution(source, row, finding, cause, action))
+                    items.append(self._attribution(source, row, finding, cause))
         end = chosen.following
         return {"items": items, "next": end and f"{end.store}:f{end.number}"}
 
-    def agent(self, source: Source, action: Action) -> Json:
-        session = self._session(source.store, action.session)
-        host, model = (session.host, session.model) if session else ("", "")
-        return {"host": host, "model": action.model or model}
-
-    def _attribution(
-        self, source: Source, row: Row, finding: Finding, cause: Cause, action: Action
-    ) -> Json:
-        actor = self._source(home_of(cause.action, source.store)[0])
-        sighting, agent = finding.sighting, self.agent(actor, action)
+    def _attribution(self, source: Source, row: Row, finding: Finding, cause: Cause) -> Json:
+        sighting, action = finding.sighting, row.facts["causes"][cause.action]
+        session = next(iter(action["family"]), None)
+        store, name = home_of(cause.action, source.store)
         is_judged = finding.replayed or finding.verdict != "estimated"
         return {
             "id": f"{source.global_id(finding.id)}:{cause.action}",
             "finding": source.global_id(finding.id),
-            "action": actor.global_id(action.id),
-            "session": action.session and actor.global_id(action.session),
+            "action": f"{store}:{name}",
+            "session": session and f"{store}:{session}",
             "store": source.store,
             "workspace": source.workspace,
-            "repository": action.repository,
-            "commit": action.commit,
-            "agent": agent["host"],
-            "model": agent["model"],
-            "tool": action.tool,
-            "acted": timestamp(action.started),
+            "repository": action["repository"],
+            "commit": action["commit"],
+            "agent": action["agent"],
+            "model": action["model"] or self._session(store, session)[1],
+            "tool": action["tool"],
+            "acted": timestamp(action["time"] / 1e6),
             "opened": timestamp(finding.opened),
             "judged": timestamp(row.facts["judged"] if is_judged else None),
             "closed": timestamp(finding.closed),
@@ -154,10 +145,23 @@ class Queries:
             "mechanism": cause.mechanism,
         }
 
+    def _indexed_marks(
+        self, store: str, actions: Sequence[Action]
+    ) -> list[Mapping[str, int]] | None:
+        def read(tx: Transaction) -> list[Mapping[str, int]]:
+            rows = (get_row(tx, "action", store, number(action.id)) for action in actions)
+            return [row.facts.get("marks", {}) if row else {} for row in rows]
+
+        with contextlib.suppress(UnavailableError):
+            if self._reader.is_current():
+                return self._reader.driver.read(read)
+        return None
+
     def _action_row(self, source: Source, action: Action, marks: Mapping[str, int]) -> Json:
         view = views.action_view(self._reader.catalog(source.store), action, self._changes_in)
         view |= identity(source, action.id)
-        view |= self.agent(source, action)
+        host, model = self._session(source.store, action.session)
+        view |= {"host": host, "model": action.model or model}
         view["consequences"] = consequences_view(marks)
         return view
 
@@ -202,11 +206,13 @@ class Queries:
         assert source is not None
         return source
 
-    def _find_session(self, store: str, session: str | None) -> Session | None:
-        try:
-            return self._reader.catalog(store).session(session) if session else None
-        except NotFoundError:
-            return None
+    def _find_session(self, store: str, name: str | None) -> tuple[str, str]:
+        """Its host and its latest model."""
+        with contextlib.suppress(NotFoundError):
+            if name:
+                session = self._reader.catalog(store).session(name)
+                return session.host, session.model
+        return "", ""
 
 
 def _shown(query: Query) -> list[str]:

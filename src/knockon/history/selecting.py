@@ -125,7 +125,9 @@ def _resume(reader: Reader, kind: Kind, query: Query, *, again: bool) -> Positio
     if not re.fullmatch(rf"{kind[0]}[1-9][0-9]{{0,18}}", short):
         raise refusal
     number = int(short[1:])
-    keys = (row_key(kind, source.store, 0), row_key(kind, source.store, number + 1))
-    last = reader.driver.read(lambda tx: tx.range(*keys, limit=1, reverse=True))
+    first, own = row_key(kind, source.store, 0), row_key(kind, source.store, number)
+    last = reader.driver.read(lambda tx: tx.range(first, own + b"\0", limit=1, reverse=True))
+    if isinstance(query.after, str) and not (last and last[0][0] == own):
+        raise refusal
     step = 0 if again else -1 if query.newest_first else 1
     return Position(decode_row(last[0][1]).place, source.store, number + step) if last else None

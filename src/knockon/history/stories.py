@@ -13,21 +13,22 @@ Diff = Callable[[str, tuple[str, ...], int], str]
 """Takes an action's id, the only paths to show if there are any, and a limit in characters."""
 
 _MAX_EDGES = 100_000
+_MAX_EDGES_TOLD = 500
 
 
-def named_for(catalog: Catalog, action: str) -> list[Finding]:
+def named_for(catalog: Catalog, action: str, limit: int = _MAX_EDGES) -> list[Finding]:
     """The findings that `action` is named for, oldest first."""
-    edges = catalog.edges(action, limit=_MAX_EDGES)
+    edges = catalog.edges(action, limit=limit)
     linked = sorted({e.target for e in edges if e.kind in ("caused", "suspected")}, key=id_order)
     return [finding for finding in map(catalog.finding, linked) if action in culprits(finding)]
 
 
 def action_story(catalog: Catalog, action: Action, diff: Diff | None = None) -> Json:
     """What there is to say beyond its row in a list."""
-    edges = catalog.edges(action.id, limit=_MAX_EDGES)
+    edges = catalog.edges(action.id, limit=_MAX_EDGES_TOLD)
     return {
         **({"diff": diff(action.id, (), 200_000)} if diff else {}),
-        "findings": [finding_view(finding) for finding in named_for(catalog, action.id)],
+        "findings": list(map(finding_view, named_for(catalog, action.id, _MAX_EDGES_TOLD))),
         "undone_by": [e.source for e in edges if e.kind == "undoes" and e.target == action.id],
         "misses": review.misses if (review := catalog.review_of(action.id)) else (),
     }
