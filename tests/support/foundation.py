@@ -292,8 +292,28 @@ class RealCluster:
     def driver(self, *, timeout_s=60):
         return FoundationDriver(self.file, timeout_s=timeout_s, prefix=self.prefix)
 
+    def inject(self, monkeypatch):
+        """Make `faults` work as the double's do, except that no commit comes late."""
+        self.driver()
+        self.faults, self.raised, fdb = deque(), Counter(), sys.modules["fdb"]
+        commit, lock = fdb.Transaction.commit, threading.Lock()
+
+        def faulty(native):
+            with lock:
+                fault = self.faults.popleft() if self.faults else None
+                if fault is None:
+                    return commit(native)
+                code, lands = FAULTS[fault]
+                self.raised[code] += 1
+            if lands == "now":
+                commit(native).wait()
+            raise fdb.FDBError(code)
+
+        monkeypatch.setattr(fdb.Transaction, "commit", faulty)
+
     def close(self):
         self.driver()
+        self.faults = deque()
         native = sys.modules["fdb"].open(self.file).create_transaction()
         native.options.set_timeout(60_000)
         native.clear_range_startswith(self.prefix)

@@ -29,6 +29,7 @@ from knockon.store.redact import Redactor
 from knockon.threads import in_thread
 
 _LOOK_S = 0.5
+_GRACE_S = 1
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -92,6 +93,8 @@ async def _run(
 ) -> None:
     def stop() -> None:
         server.should_exit = True
+        if follower is None:  # A request that waits for a cluster which is away then gets its 503.
+            asyncio.get_running_loop().call_later(_GRACE_S, fleet.driver.close)
 
     for signum in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(signum, stop)

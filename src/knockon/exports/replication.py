@@ -51,6 +51,9 @@ class Replicator:
         except asyncio.CancelledError:
             await in_thread(self._local.close)
             raise
+        except Exception as error:
+            self._fault = f"It failed with {type(error).__name__}; daemon.log has the traceback."
+            raise
 
     async def _replicate(self) -> None:
         pause_s = _FIRST_PAUSE_S

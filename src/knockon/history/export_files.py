@@ -123,8 +123,9 @@ def _header_fields(line: str) -> dict[str, Any] | None:
         fields = json.loads(line) if len(line) < _MAX_HEADER_BYTES else None
     except (ValueError, RecursionError):
         return None
-    is_ours = isinstance(fields, dict) and fields.get("format") == _MARK
-    return fields if is_ours and isinstance(fields.get("version"), int) else None
+    if not isinstance(fields, dict) or fields.get("format") != _MARK:
+        return None
+    return fields if isinstance(fields.get("version"), int) else None
 
 
 def _events(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import structlog
 
-from knockon.errors import KnockonError, UnavailableError
+from knockon.errors import UnavailableError
 from knockon.history.copying import Copier
 from knockon.history.fleet import Fleet
 from knockon.history.stored import workspace_log
@@ -33,7 +33,7 @@ class Follower:
                 if self._copy(folder):
                     moved = True
                     continue
-            except KnockonError as error:
+            except Exception as error:  # noqa: BLE001 - one bad log must not end the server
                 if self._faults.get(folder) != str(error):
                     logger.warning("not_followed", folder=str(folder), error=str(error))
                 self._faults[folder] = str(error)
