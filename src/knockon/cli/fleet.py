@@ -10,8 +10,7 @@ import typer
 
 from knockon.cli.daemons import note_authors
 from knockon.cli.options import AsJson, Fdb, Folder, shared
-from knockon.cli.terminal import count, note, progress, say, say_json
-from knockon.client.places import is_running
+from knockon.cli.terminal import count, progress, say, say_json
 from knockon.errors import KnockonError
 from knockon.store.redact import Redactor
 
@@ -34,11 +33,6 @@ def export(
             "Begin one with `knockon run -- AGENT` or `knockon start`."
         )
     note_authors(connection)
-    if is_running(connection.state):
-        try:  # It notes who wrote which lines a little after the fact.
-            connection.post("/v1/exports/flush", timeout_s=0)
-        except KnockonError as error:
-            note((f"The latest changes may be missing from the export. {error}", "yellow"))
     file = shared.folder / file
     with workspace_log(connection.state) as log, progress("Exporting"):
         events = write_export(log, file, _redactor())
