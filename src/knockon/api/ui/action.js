@@ -52,7 +52,10 @@ function change(action) {
   if (action.diff) return diff(action.diff);
   if (action.changed.length === 0) return h("p.muted", "It changed no files.");
   return [
-    h("ul.plainlist.mono", action.changed.slice(0, 200).map((path) => h("li", path))),
+    h(
+      "ul.plainlist.mono",
+      action.changed.slice(0, 200).map((path) => h("li", path)),
+    ),
     isFleet() && h("p.muted", "Diffs stay on the machine where the action ran."),
   ];
 }
@@ -85,9 +88,16 @@ export function actionStory(action) {
     body: [
       undos.length > 0 && callout("good", "Undone by ", links(action, undos), "."),
       overlaps.length > 0 &&
-        callout("warn", "It overlapped with ", links(action, overlaps), ", which may own these changes."),
+        callout(
+          "warn",
+          "It overlapped with ",
+          links(action, overlaps),
+          ", which may own these changes.",
+        ),
       action.unprotected && callout("warn", prose(action.unprotected)),
-      input && !action.changed.includes(input) && section("Input", block(input)),
+      input &&
+        ![action.undoes, ...action.changed].includes(input) &&
+        section("Input", block(input)),
       section("Consequences", consequences(action)),
       section("Change", change(action)),
       action.prediction && section("Prediction", forecast(action)),

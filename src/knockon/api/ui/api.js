@@ -11,7 +11,9 @@ export async function request(path, { headers, ...options } = {}) {
       headers: { ...headers, authorization: `Bearer ${token}` },
     });
   } catch (cause) {
-    throw new Error("Knockon does not answer. If it was stopped, run `knockon ui` again.", { cause });
+    throw new Error("Knockon does not answer. If it was stopped, run `knockon ui` again.", {
+      cause,
+    });
   }
   if (response.ok) return response;
   if (response.status === 401 && token === session.token) dispatchEvent(new Event("refused"));

@@ -6,17 +6,19 @@ const HEIGHT = 176;
 const MARGIN = { left: 52, right: 10, top: 10, bottom: 24 };
 const LABEL_PX = 96;
 
-function ticks(most, isWhole) {
+/** The steps are round in the largest of `units` that fits, such as minutes. */
+function ticks(most, isWhole, units = []) {
   const rough = (most || 1) / 4;
-  const power = 10 ** Math.floor(Math.log10(rough));
+  const unit = units.findLast((each) => each <= rough) ?? 1;
+  const power = unit * 10 ** Math.floor(Math.log10(rough / unit));
   const round = [1, 2, 5, 10].map((each) => each * power).find((each) => each >= rough);
   const step = isWhole ? Math.max(round, 1) : round;
   return Array.from({ length: Math.ceil((most || 1) / step) + 1 }, (_, n) => n * step);
 }
 
-function plot({ title, buckets, series, bars, format, label, describe }, width) {
+function plot({ title, buckets, series, bars, units, format, label, describe }, width) {
   const values = series.flatMap(({ value }) => buckets.map(value));
-  const marks = ticks(Math.max(0, ...values.map((value) => value ?? 0)), bars);
+  const marks = ticks(Math.max(0, ...values.map((value) => value ?? 0)), bars, units);
   const floor = HEIGHT - MARGIN.bottom;
   const band = (width - MARGIN.left - MARGIN.right) / buckets.length;
   const x = (index) => MARGIN.left + (index + 0.5) * band;
@@ -27,12 +29,20 @@ function plot({ title, buckets, series, bars, format, label, describe }, width) 
     buckets.map((bucket, index) => {
       const left = x(index) + (n - series.length / 2) * thickness;
       const top = y(value(bucket));
-      return top < floor && svg("rect", { x: left, y: top, width: thickness * 0.92, height: floor - top });
+      return (
+        top < floor &&
+        svg("rect", { x: left, y: top, width: thickness * 0.92, height: floor - top })
+      );
     });
   const asLine = ({ value }) => {
     const points = buckets.map((each, n) => (value(each) == null ? null : [x(n), y(value(each))]));
-    const d = points.map((point, n) => (point ? `${points[n - 1] ? "L" : "M"}${point}` : "")).join("");
-    return [svg("path", { d }), points.map((at) => at && svg("circle", { cx: at[0], cy: at[1], r: 3 }))];
+    const d = points
+      .map((point, n) => (point ? `${points[n - 1] ? "L" : "M"}${point}` : ""))
+      .join("");
+    return [
+      svg("path", { d }),
+      points.map((at) => at && svg("circle", { cx: at[0], cy: at[1], r: 3 })),
+    ];
   };
   const rule = (mark) => [
     svg(mark ? "line.rule" : "line.axis", { x1: MARGIN.left, x2: width, y1: y(mark), y2: y(mark) }),
@@ -51,7 +61,12 @@ function plot({ title, buckets, series, bars, format, label, describe }, width) 
     );
   return svg(
     "svg",
-    { width, height: HEIGHT, role: "img", "aria-label": `${title}. The figures are in the table below.` },
+    {
+      width,
+      height: HEIGHT,
+      role: "img",
+      "aria-label": `${title}. The figures are in the table below.`,
+    },
     marks.map(rule),
     buckets.map(caption),
     series.map((each, n) => svg(`g.series.${each.tone}`, (bars ? asBars : asLine)(each, n))),

@@ -9,12 +9,19 @@ import { badge, block, callout, control, empty, prose, table, whyBarred } from "
 import { isFleet } from "./session.js";
 
 const MOST = 200;
-const ANSWERS = { proceed: ["approved", "good"], modify: ["rejected", "bad"], abort: ["rejected", "bad"] };
+const ANSWERS = {
+  proceed: ["approved", "good"],
+  modify: ["rejected", "bad"],
+  abort: ["rejected", "bad"],
+};
 const OF_A_CALL = [
   "Exactly this call may run, once.",
   "The call does not run. A note tells the agent what to do instead.",
 ];
-const OF_A_PAUSE = ["The session may go on writing.", "The session stays paused until the cause is gone."];
+const OF_A_PAUSE = [
+  "The session may go on writing.",
+  "The session stays paused until the cause is gone.",
+];
 const EFFECTS = {
   impact: [OF_A_PAUSE[0], OF_A_CALL[1]],
   loop: OF_A_PAUSE,
@@ -44,7 +51,11 @@ function answer(checkpoint, approves) {
       confirm.disabled = false;
     }
   };
-  const form = h("form", { id: "answer", onsubmit }, h("label", "Note for the agent (optional)", note));
+  const form = h(
+    "form",
+    { id: "answer", onsubmit },
+    h("label", "Note for the agent (optional)", note),
+  );
   dialog.show([checkpoint.input && block(checkpoint.input), h("p", effect), form, fault], confirm);
   note.focus();
 }
@@ -52,10 +63,18 @@ function answer(checkpoint, approves) {
 function buttons(checkpoint) {
   const button = (selector, shortcut, label, approves) => {
     const onclick = () => answer(checkpoint, approves);
-    return control(selector, { role: "operator", shortcut, key: label + checkpoint.id, onclick }, label);
+    return control(
+      selector,
+      { role: "operator", shortcut, key: label + checkpoint.id, onclick },
+      label,
+    );
   };
   return [
-    h("div.buttons", button("button.primary", "a", "Approve…", true), button("button", "r", "Reject…")),
+    h(
+      "div.buttons",
+      button("button.primary", "a", "Approve…", true),
+      button("button", "r", "Reject…"),
+    ),
     whyBarred("operator"),
   ];
 }
@@ -76,8 +95,11 @@ function question(checkpoint) {
     ),
     input && block(input),
     h("p.message", prose(checkpoint.reason)),
-    checkpoint.action && callout("warn", "The agent's own prompt is asking about this, and decides it."),
-    isFleet() ? h("p.muted", "It is answered on the machine where it was asked.") : buttons(checkpoint),
+    checkpoint.action &&
+      callout("warn", "The agent's own prompt is asking about this, and decides it."),
+    isFleet()
+      ? h("p.muted", "It is answered on the machine where it was asked.")
+      : buttons(checkpoint),
   );
 }
 
@@ -86,7 +108,7 @@ function settled(checkpoint) {
   return [
     [h("span.id", checkpoint.id), isFleet() && h("small", checkpoint.workspace)],
     h("span.nowrap", { title: moment(opened) }, `${day(opened)}, ${clock(opened)}`),
-    [h("span.mono", checkpoint.input || checkpoint.tool), h("small", checkpoint.reason)],
+    [h("span.mono", checkpoint.input || checkpoint.tool), h("small", prose(checkpoint.reason))],
     badge(...(ANSWERS[checkpoint.answer] ?? ["lapsed"])),
     checkpoint.note,
   ];
@@ -94,10 +116,13 @@ function settled(checkpoint) {
 
 function draw([waiting, latest]) {
   const past = latest.filter((checkpoint) => checkpoint.state !== "waiting");
-  const text = "Knockon asks here before a call that it could not undo, or when a plan needs a person.";
+  const text =
+    "Knockon asks here before a call that it could not undo, or when a plan needs a person.";
   const heads = ["Id", "Asked", "About", "Answer", "Note"];
   return [
-    waiting.length ? waiting.map(question) : empty("done", "Nothing is waiting for an answer", text),
+    waiting.length
+      ? waiting.map(question)
+      : empty("done", "Nothing is waiting for an answer", text),
     past.length > 0 && h("section.card.wide", h("h2", "Earlier"), table(heads, past.map(settled))),
   ];
 }

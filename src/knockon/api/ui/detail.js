@@ -8,7 +8,7 @@ import { icon } from "./icons.js";
 import { panel } from "./panel.js";
 import { whyBarred } from "./parts.js";
 import { go, href } from "./route.js";
-import { isFleet } from "./session.js";
+import { isFleet, shortId } from "./session.js";
 import { undoButton } from "./undo.js";
 
 export const closeDetail = () => go(href({ open: null }));
@@ -30,7 +30,7 @@ function draw(name, { title, badges, undoable, body }) {
 }
 
 export function detail(name) {
-  const id = name.split(":").at(-1);
+  const id = shortId(name);
   const [kind, tell] = /^a\d+$/.test(id) ? ["Action", actionStory] : ["Finding", findingStory];
   const content = h("div.content", { tabindex: 0, role: "group", "aria-label": `${kind} ${id}` });
   const closer = h("button.quiet", { "aria-label": "Close", onclick: closeDetail }, icon("close"));

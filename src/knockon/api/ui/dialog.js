@@ -17,9 +17,11 @@ export function openDialog(title, closeLabel = "Cancel") {
   const body = h("div.content");
   const buttons = h("span.buttons");
   const closer = h("button", { onclick: () => element.close() }, closeLabel);
+  // The Enter that opened it must not, by being held, confirm it too.
+  const onkeydown = (event) => event.repeat && event.key === "Enter" && event.preventDefault();
   const element = h(
     "dialog",
-    { "aria-label": title, onclose: () => element.remove() },
+    { "aria-label": title, onclose: () => element.remove(), onkeydown },
     h("h2", title),
     body,
     h("footer", closer, buttons),

@@ -49,7 +49,12 @@ function fileBlock({ name, lines }, room) {
     more.remove();
   });
   const counts = [h("span.plus", `+${tally("added")}`), h("span.minus", `−${tally("removed")}`)];
-  return h("div.diff", h("header", h("span.file", name), counts), body, lines.length > room && more);
+  return h(
+    "div.diff",
+    h("header", h("span.file", name), counts),
+    body,
+    lines.length > room && more,
+  );
 }
 
 export function diff(text) {

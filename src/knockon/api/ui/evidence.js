@@ -27,7 +27,8 @@ function cause(finding, each) {
     ),
     h("p", prose(capital(each.mechanism))),
     each.chain.length > 1 && h("p.mono.muted", each.chain.join(" → ")),
-    each.ambiguous_with?.length > 0 && h("p", "Overlaps with ", links(finding, each.ambiguous_with)),
+    each.ambiguous_with?.length > 0 &&
+      h("p", "Overlaps with ", links(finding, each.ambiguous_with)),
     each.diff && diff(each.diff),
   );
 }
@@ -45,7 +46,12 @@ export function findingStory(finding) {
   const named = finding.causes.filter((each) => each.named);
   const others = finding.causes.filter((each) => !each.named);
   const isProved = verdict === "confirmed";
-  const causes = (title, list) => list.length > 0 && section(title, list.map((c) => cause(finding, c)));
+  const causes = (title, list) =>
+    list.length > 0 &&
+    section(
+      title,
+      list.map((c) => cause(finding, c)),
+    );
   return {
     title: finding.subject,
     badges: [

@@ -1,7 +1,7 @@
 // A long list, newest first, that is fetched a page at a time and kept current where it is seen.
 
-const PAGE = 200;
-const MOST_PAGES_TO_REJOIN = 10;
+const PAGE = 100;
+const MOST_PAGES_TO_REJOIN = 20;
 
 export class Feed {
   /** Each is {row, version}, and the last of a page also has the cursor that follows it. */

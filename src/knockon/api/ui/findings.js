@@ -5,7 +5,7 @@ import { choiceFilter, periodFilter, since, textFilter } from "./filters.js";
 import { SEVERITIES, capital, clock, day, moment, percent } from "./format.js";
 import { List } from "./list.js";
 import { badge, empty } from "./parts.js";
-import { isFleet } from "./session.js";
+import { isFleet, shortId } from "./session.js";
 
 const VERDICTS = ["confirmed", "estimated", "flaky", "preexisting", "environment", "unresolved"];
 const STATES = ["fixed", "accepted", "silenced", "removed"];
@@ -14,11 +14,12 @@ const choices = (words) => words.map((word) => [word, capital(word)]);
 /** Only an experiment names a cause outright. */
 function blame({ verdict, causes }) {
   if (causes.length === 0) return "";
-  if (verdict === "confirmed") return `by ${causes.map((cause) => cause.action).join(", ")}`;
+  if (verdict === "confirmed")
+    return `by ${causes.map((cause) => shortId(cause.action)).join(", ")}`;
   const [{ action, confidence }] = causes;
   const equals = causes.filter((cause) => cause.confidence === confidence);
   if (equals.length > 1) return `${equals.length} equal suspects`;
-  return `suspect ${action}, ${percent(confidence)}`;
+  return `suspect ${shortId(action)}, ${percent(confidence)}`;
 }
 
 function cells(finding) {
@@ -61,8 +62,8 @@ export const findings = {
     textFilter("path", "Path", "Filter by path"),
     textFilter("observer", "Observer"),
     choiceFilter("state", "State", [["", "Open"], ["all", "Any state"], ...choices(STATES)]),
-    choiceFilter("severity", "Severity", [["", "Any severity"], ...choices(SEVERITIES)]),
-    choiceFilter("verdict", "Verdict", [["", "Any verdict"], ...choices(VERDICTS)]),
+    choiceFilter("severity", "Severity", [["", "Severity"], ...choices(SEVERITIES)]),
+    choiceFilter("verdict", "Verdict", [["", "Verdict"], ...choices(VERDICTS)]),
     periodFilter(),
   ],
   create({ workspace, path, observer, state, severity, verdict, period }) {

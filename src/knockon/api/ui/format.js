@@ -26,8 +26,12 @@ export function percent(share) {
 export function duration(seconds) {
   if (seconds == null) return "";
   if (seconds && seconds < 1) return `${Math.round(seconds * 1000)} ms`;
-  const units = [[86400, "d"], [3600, "h"], [60, "min"]];
-  const [size, unit] = units.find(([each]) => seconds >= 2 * each) ?? [1, "s"];
+  const units = [
+    [86400, "d"],
+    [3600, "h"],
+    [60, "min"],
+  ];
+  const [size, unit] = units.find(([each]) => seconds >= each) ?? [1, "s"];
   return `${figure(Number((seconds / size).toFixed(1)))} ${unit}`;
 }
 

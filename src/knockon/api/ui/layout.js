@@ -1,7 +1,7 @@
 // Places a causation graph in columns: actions, then files by who affects whom, then findings.
 
-export const NODE = { width: 196, height: 46 };
-const GAP = { x: 64, y: 14 };
+export const NODE = { width: 180, height: 46 };
+const GAP = { x: 52, y: 14 };
 const MARGIN = { left: 64, top: 44, right: 20, bottom: 20 };
 const LANE_HEIGHT = 2;
 const MOST_FILE_COLUMNS = 4;
@@ -69,8 +69,12 @@ function stack(column, index) {
 function path(stops) {
   const [from, to] = [stops[0], stops.at(-1)];
   if (to.column <= from.column) {
-    const reach = Math.min(24 + Math.abs(to.y - from.y) / 6, MARGIN.left) * (to.y < from.y ? 1.2 : 0.8);
-    const [start, end] = [from.y + 6 * Math.sign(to.y - from.y), to.y - 6 * Math.sign(to.y - from.y)];
+    const reach =
+      Math.min(24 + Math.abs(to.y - from.y) / 6, MARGIN.left) * (to.y < from.y ? 1.2 : 0.8);
+    const [start, end] = [
+      from.y + 6 * Math.sign(to.y - from.y),
+      to.y - 6 * Math.sign(to.y - from.y),
+    ];
     return `M${from.x} ${start}C${from.x - reach} ${start} ${to.x - reach} ${end} ${to.x} ${end}`;
   }
   const curves = stops.slice(1).map(({ x, y, node }, n) => {

@@ -97,7 +97,11 @@ export class List {
       }
     } catch (error) {
       if (this.#entries.length) fill(this.#tally, prose(`Not current. ${error.message}`));
-      else fill(this.#state, failure(error, () => this.refresh()));
+      else
+        fill(
+          this.#state,
+          failure(error, () => this.refresh()),
+        );
     }
   });
 

@@ -23,7 +23,9 @@ function askForToken(fault) {
   const input = h("input", { type: "password", required: true, autocomplete: "off" });
   const onsubmit = (event) => {
     event.preventDefault();
-    keepToken(input.value.trim().replace(/^.*#token=(.*)/, (_, token) => decodeURIComponent(token)));
+    keepToken(
+      input.value.trim().replace(/^.*#token=(.*)/, (_, token) => decodeURIComponent(token)),
+    );
     start();
   };
   const help =

@@ -3,12 +3,21 @@
 import { h } from "./dom.js";
 import { icon } from "./icons.js";
 import { href } from "./route.js";
-import { barred, nameOf } from "./session.js";
+import { barred, nameOf, shortId } from "./session.js";
 
 const TONES = {
   worst: ["critical"],
   bad: ["high", "failed", "blocked", "refused", "deny", "open"],
-  warn: ["medium", "paused", "interrupted", "stumbled", "rolled_back", "waiting", "ask", "silenced"],
+  warn: [
+    "medium",
+    "paused",
+    "interrupted",
+    "stumbled",
+    "rolled_back",
+    "waiting",
+    "ask",
+    "silenced",
+  ],
   info: ["low", "running", "confirmed"],
   good: ["fixed", "done", "completed", "allow"],
 };
@@ -23,7 +32,7 @@ export function prose(text) {
 
 export function link(record, id) {
   const open = nameOf(record, id);
-  return h("a.id", { href: href({ open }), "data-open": open, "data-key": open }, id);
+  return h("a.id", { href: href({ open }), "data-open": open, "data-key": open }, shortId(id));
 }
 
 export const links = (record, ids) => ids.flatMap((id) => [" ", link(record, id)]).slice(1);
@@ -35,14 +44,31 @@ export function section(title, ...content) {
 /** A list of names and values, without those that are empty. */
 export function facts(rows) {
   const given = Object.entries(rows).filter(([, value]) => value && value.length !== 0);
-  return h("dl.facts", given.map(([name, value]) => [h("dt", name), h("dd", value)]));
+  return h(
+    "dl.facts",
+    given.map(([name, value]) => [h("dt", name), h("dd", value)]),
+  );
 }
 
 export function table(heads, rows) {
   return h(
     "table",
-    h("thead", h("tr", heads.map((head) => h("th", { scope: "col" }, head)))),
-    h("tbody", rows.map((cells) => h("tr", cells.map((cell) => h("td", cell))))),
+    h(
+      "thead",
+      h(
+        "tr",
+        heads.map((head) => h("th", { scope: "col" }, head)),
+      ),
+    ),
+    h(
+      "tbody",
+      rows.map((cells) =>
+        h(
+          "tr",
+          cells.map((cell) => h("td", cell)),
+        ),
+      ),
+    ),
   );
 }
 

@@ -46,15 +46,17 @@ function step(plan, each, index) {
 
 function adaptation(plan, each) {
   const cite = (id) => [" ", /^[af]\d+$/.test(id) ? link(plan, id) : h("span.mono", id)];
+  const about = each.inserted ?? each.step;
   const isRevision = plan.revisions.some((revision) => revision.id === each.id);
   return h(
     "li",
     h(
       "div.line",
-      h("span.title", capital(each.kind), each.step && [" ", h("code", each.step)]),
+      h("span.title", capital(each.kind), about && [" ", h("code", about)]),
       isRevision && badge(`version ${each.version}`, "info"),
       each.state !== "applied" && badge(each.state),
-      each.helped != null && (each.helped ? badge("helped", "good") : badge("did not help", "warn")),
+      each.helped != null &&
+        (each.helped ? badge("helped", "good") : badge("did not help", "warn")),
     ),
     h("p", prose(each.reason)),
     each.note && h("p.muted", prose(each.note)),
@@ -67,10 +69,11 @@ function adaptation(plan, each) {
 }
 
 function contract(plan) {
-  const spent = plan.resources?.spent ?? {};
+  const spent = plan.resources.spent;
   const budget = Object.entries(plan.budget).filter(([, limit]) => limit != null);
   const use = ([unit, limit]) => {
-    const used = Math.round(spent[unit] ?? 0);
+    if (spent[unit] == null) return h("div", `${figure(limit)} ${unit}; none were reported`);
+    const used = Number(spent[unit].toFixed(1));
     return h("div.line", meter(used, unit, limit), `${figure(used)} of ${figure(limit)} ${unit}`);
   };
   return facts({
@@ -109,7 +112,10 @@ function summary(plan) {
 
 function picker(plans, shown) {
   const tab = (plan) => {
-    const attributes = { href: href({ plan: nameOf(plan) }), "aria-current": plan === shown && "true" };
+    const attributes = {
+      href: href({ plan: nameOf(plan) }),
+      "aria-current": plan === shown && "true",
+    };
     return h("a.button", attributes, h("span.id", plan.id), shortened(plan.goal, 32));
   };
   return plans.length > 1 && h("nav.tabs", { "aria-label": "Plans" }, plans.map(tab));
@@ -118,10 +124,12 @@ function picker(plans, shown) {
 function draw(plans, wanted) {
   const plan = wanted ? plans.find((each) => nameOf(each) === wanted) : plans[0];
   if (plans.length === 0) {
-    const text = "`knockon plan run FILE` executes one, and `knockon plan load FILE` holds an agent to it.";
+    const text =
+      "`knockon plan run FILE` executes one, and `knockon plan load FILE` holds an agent to it.";
     return empty("plan", "No plan yet", text);
   }
-  if (!plan) return [picker(plans), empty("plan", "No such plan", "Choose one of the latest above.")];
+  if (!plan)
+    return [picker(plans), empty("plan", "No such plan", "Choose one of the latest above.")];
   const changes = plan.adaptations.map((each) => adaptation(plan, each));
   return [
     picker(plans, plan),
@@ -130,12 +138,20 @@ function draw(plans, wanted) {
       "div.columns",
       h(
         "div",
-        card("Steps", h("ol.plainlist.ruled", plan.steps.map((each, n) => step(plan, each, n)))),
+        card(
+          "Steps",
+          h(
+            "ol.plainlist.ruled",
+            plan.steps.map((each, n) => step(plan, each, n)),
+          ),
+        ),
         card("Contract", contract(plan)),
       ),
       card(
         "Revisions and adaptations",
-        changes.length ? h("ol.plainlist.ruled", changes) : h("p.muted", "It stands as it was written."),
+        changes.length
+          ? h("ol.plainlist.ruled", changes)
+          : h("p.muted", "It stands as it was written."),
       ),
     ),
   ];
@@ -147,7 +163,8 @@ export const plan = {
   filters: () => [],
   create({ workspace, plan: wanted }) {
     const element = h("div.sheet", { tabindex: -1, "data-home": true });
-    const load = () => getAll("plans", { workspace, order: "newest", limit: MOST_PLANS }, MOST_PLANS);
+    const load = () =>
+      getAll("plans", { workspace, order: "newest", limit: MOST_PLANS }, MOST_PLANS);
     return { element, refresh: panel(element, load, (plans) => draw(plans, wanted)) };
   },
 };

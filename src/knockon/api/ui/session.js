@@ -19,7 +19,11 @@ export function takeToken() {
   if (given) {
     keepToken(new URLSearchParams(`token=${given[1].replaceAll("+", "%2B")}`).get("token"));
     const rest = location.hash.replace(given[0], given[0][0]);
-    history.replaceState(null, "", rest.startsWith("#/") ? rest.replace(/[&?]$/, "") : "#/timeline");
+    history.replaceState(
+      null,
+      "",
+      rest.startsWith("#/") ? rest.replace(/[&?]$/, "") : "#/timeline",
+    );
   }
   try {
     session.token ||= sessionStorage.getItem(KEY) ?? "";
@@ -36,7 +40,11 @@ export function barred(role) {
   return `This token ${kind}. Open the page with \`knockon ui\` to act.`;
 }
 
-/** The name by which this server knows `id`, which comes from the same store as `record`. */
+/** A name's store, if it has one, and the rest of it. */
+export const partsOf = (name) => name.match(/^(?:([0-9a-f-]{36}):)?(.*)$/s).slice(1);
+export const shortId = (name) => partsOf(name)[1];
+
+/** The name by which this server knows `id`. A short one is in the same store as `record`. */
 export function nameOf(record, id = record.id) {
-  return isFleet() ? `${record.store}:${id}` : id;
+  return isFleet() && id === shortId(id) ? `${record.store}:${id}` : id;
 }

@@ -16,7 +16,7 @@ import { timeline } from "./timeline.js";
 import { trends } from "./trends.js";
 
 const VIEWS = { timeline, findings, graph, plan, trends, checkpoints };
-const GATHER_MS = 300;
+const GATHER_MS = 500;
 const OFFLINE =
   "Knockon does not answer, so this may be out of date. If it was stopped, run `knockon ui` again.";
 
@@ -60,7 +60,10 @@ export class Shell {
   }
 
   #show() {
-    const { view: name, query: { open, ...query } } = route();
+    const {
+      view: name,
+      query: { open, ...query },
+    } = route();
     if (!Object.hasOwn(VIEWS, name)) return go(href({}, "timeline"), { replace: true });
     const { title, filters, create } = VIEWS[name];
     const before = this.#shown;

@@ -88,7 +88,10 @@ export class Sidebar {
       for (const [name, [tone, word]] of Object.entries(COUNTED)) {
         const { length } = await getAll(name, query, query.limit);
         const text = length > MOST_COUNTED ? `${MOST_COUNTED}+` : length;
-        fill(this.#counts[name], length > 0 && h(`span.chip.${tone}`, text, h("span.unseen", word)));
+        fill(
+          this.#counts[name],
+          length > 0 && h(`span.chip.${tone}`, text, h("span.unseen", word)),
+        );
       }
       if (isFleet()) session.workspaces = await getAll("workspaces");
       this.#showPlace();

@@ -2,7 +2,17 @@
 
 import { h } from "./dom.js";
 import { periodFilter, since, textFilter } from "./filters.js";
-import { LAYERS, capital, clock, day, headline, listed, moment, percent, remarks } from "./format.js";
+import {
+  LAYERS,
+  capital,
+  clock,
+  day,
+  headline,
+  listed,
+  moment,
+  percent,
+  remarks,
+} from "./format.js";
 import { List } from "./list.js";
 import { badge, empty, toneOf } from "./parts.js";
 import { isFleet } from "./session.js";
@@ -23,7 +33,7 @@ function standing({ consequences }) {
 function cells(action) {
   const { started, input, changed, prediction } = action;
   const what = headline(action);
-  const command = input !== what && !changed.includes(input) && input;
+  const command = ![what, action.undoes, ...changed].includes(input) && input;
   return [
     h("div.when", { title: moment(started) }, clock(started), h("small", day(started))),
     h("div.name", h("span.id", action.id)),

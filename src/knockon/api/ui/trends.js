@@ -4,9 +4,9 @@ import { get } from "./api.js";
 import { chart } from "./chart.js";
 import { h } from "./dom.js";
 import { choiceFilter } from "./filters.js";
-import { count, duration, figure, percent } from "./format.js";
+import { count, duration, figure, moment, percent } from "./format.js";
 import { panel } from "./panel.js";
-import { empty, meter, table } from "./parts.js";
+import { callout, empty, meter, table } from "./parts.js";
 import { href } from "./route.js";
 
 const HOUR_MS = 3_600_000;
@@ -19,7 +19,11 @@ const SPANS = {
 const A_MONDAY_MS = Date.UTC(2024, 0, 1);
 const NOTHING = { actions: 0, writes: 0, findings: 0, regressions: 0, fixed: 0 };
 const HOURS = new Intl.DateTimeFormat(undefined, { timeStyle: "short", hourCycle: "h23" });
-const DAYS = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", timeZone: "UTC" });
+const DAYS = new Intl.DateTimeFormat(undefined, {
+  month: "short",
+  day: "numeric",
+  timeZone: "UTC",
+});
 
 const rate = ({ regressions, writes }) => (writes ? regressions / writes : null);
 const or = (value, format) => (value == null ? "–" : format(value));
@@ -35,16 +39,21 @@ async function load(bucket, workspace) {
 }
 
 function tiles(totals) {
-  const tile = (name, value, note) => h("div.card.tile", h("h2", name), h("strong", value), h("small", note));
-  const { actions, writes, findings, regressions, fixed } = totals;
+  const tile = (name, value, note) =>
+    h("div.card.tile", h("h2", name), h("strong", value), h("small", note));
+  const { actions, writes, findings, regressions, fixed, detected, scored } = totals;
   return h(
     "div.tiles",
-    tile("Actions", figure(actions), `${figure(writes)} changed files`),
-    tile("Regression rate", or(rate(totals), percent), `${figure(regressions)} in ${count(writes, "write")}`),
+    tile("Actions", figure(actions), count(writes, "write")),
+    tile(
+      "Regression rate",
+      or(rate(totals), percent),
+      `${figure(regressions)} in ${count(writes, "write")}`,
+    ),
     tile("Findings", figure(findings), `${figure(fixed)} fixed`),
-    tile("Time to detect", or(totals.detect_s, duration), "mean, from the cause"),
-    tile("Time to fix", or(totals.fix_s, duration), `mean of ${figure(fixed)} fixed`),
-    tile("Brier score", or(totals.brier, figure), "of predictions; 0 is best"),
+    tile("Time to detect", or(totals.detect_s, duration), `mean of ${count(detected, "finding")}`),
+    tile("Time to fix", or(totals.fix_s, duration), `mean of ${count(fixed, "finding")}`),
+    tile("Brier score", or(totals.brier, figure), `of ${count(scored, "prediction")}`),
   );
 }
 
@@ -60,7 +69,7 @@ function charts(buckets, label) {
     },
     {
       title: "Regression rate",
-      note: "Regressions, as a share of writes",
+      note: "The share of writes that were proved to break something",
       series: [{ name: "Rate", tone: "bad", value: rate }],
       format: percent,
       describe: (b) => `${count(b.regressions, "regression")} in ${count(b.writes, "write")}`,
@@ -71,12 +80,14 @@ function charts(buckets, label) {
       series: [series("Opened", "warn", "findings"), series("Fixed", "good", "fixed")],
       bars: true,
       format: figure,
-      describe: (b) => `${b.findings} opened and ${b.fixed} fixed, in ${count(b.actions, "action")}`,
+      describe: (b) =>
+        `${b.findings} opened and ${b.fixed} fixed, in ${count(b.actions, "action")}`,
     },
     {
       title: "Response time",
       note: "Mean time from a cause to its finding, and from a finding to its fix",
       series: [series("Detect", "info", "detect_s"), series("Fix", "good", "fix_s")],
+      units: [60, 3600, 86400],
       format: duration,
       describe: (b) => `${or(b.detect_s, duration)} to detect, ${or(b.fix_s, duration)} to fix`,
     },
@@ -87,20 +98,30 @@ function ranking(noun, rows, name = (text) => text) {
   const blamed = rows.filter((row) => row.regressions > 0).slice(0, 8);
   const cells = (row) => [
     name(row.name),
-    h("span.nowrap", `${figure(row.regressions)} in ${figure(row.actions)}`),
+    h("span.nowrap", `${figure(row.regressions)} of ${figure(row.actions)}`),
     h("div.line", meter(row.rate, "Rate"), or(row.rate, percent)),
   ];
   return h(
     "section.card.ranking",
     h("h2", `${noun}s with most regressions`),
     blamed.length
-      ? table([noun, "In actions", "Rate"], blamed.map(cells))
+      ? table([noun, "Of its actions", "Rate"], blamed.map(cells))
       : h("p.muted", "None in this period."),
   );
 }
 
 function figures(buckets, label) {
-  const heads = ["From", "Actions", "Writes", "Regressions", "Findings", "Fixed", "Detect", "Fix", "Brier"];
+  const heads = [
+    "From",
+    "Actions",
+    "Writes",
+    "Regressions",
+    "Findings",
+    "Fixed",
+    "Detect",
+    "Fix",
+    "Brier",
+  ];
   const cells = (b) => [
     label(b),
     ...[b.actions, b.writes, b.regressions, b.findings, b.fixed].map(figure),
@@ -112,11 +133,18 @@ function figures(buckets, label) {
 
 function draw(stats, bucket) {
   if (!stats.totals.actions && !stats.totals.findings) {
-    return empty("trends", "No activity in this period", "Choose a longer one, or let an agent work.");
+    return empty(
+      "trends",
+      "No activity in this period",
+      "Choose a longer one, or let an agent work.",
+    );
   }
   const label = ({ start }) => (bucket === "hour" ? HOURS : DAYS).format(start);
-  const toFile = (path) => h("a.mono", { href: href({ path }, "timeline"), "data-key": path }, path);
+  const toFile = (path) =>
+    h("a.mono", { href: href({ path }, "timeline"), "data-key": path }, path);
   return [
+    !stats.complete &&
+      callout("warn", `There is too much to add up before ${moment(stats.since)}.`),
     tiles(stats.totals),
     h("div.columns", charts(stats.buckets, label)),
     h(
@@ -142,7 +170,11 @@ export const trends = {
   create({ workspace, bucket: given }) {
     const bucket = Object.hasOwn(SPANS, given) ? given : "hour";
     const element = h("div.sheet", { tabindex: -1, "data-home": true });
-    const refresh = panel(element, () => load(bucket, workspace), (stats) => draw(stats, bucket));
+    const refresh = panel(
+      element,
+      () => load(bucket, workspace),
+      (stats) => draw(stats, bucket),
+    );
     return { element, refresh };
   },
 };

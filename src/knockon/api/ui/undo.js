@@ -8,7 +8,11 @@ import { count, listed } from "./format.js";
 import { icon } from "./icons.js";
 import { callout, control, loading, prose } from "./parts.js";
 
-const reasons = (items) => h("ul", items.map((e) => h("li", h("code", e.path), `: ${e.reason}`)));
+const reasons = (items) =>
+  h(
+    "ul",
+    items.map((e) => h("li", h("code", e.path), `: ${e.reason}`)),
+  );
 
 function leftovers({ kept, packages }) {
   return [
