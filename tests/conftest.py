@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+from tests.support.authoring import CART, Desk
 from tests.support.brokers import Mosquitto
 from tests.support.projects import SHOP, Project
 from tests.support.watching import Watched
@@ -52,6 +53,22 @@ def broker(tmp_path):
     mosquitto = Mosquitto(tmp_path / "broker")
     yield mosquitto
     mosquitto.close()
+
+
+@pytest.fixture
+def make_desk(tmp_path, throwaway_home):
+    """Makes git repositories that a runtime in this process watches."""
+    desks = []
+
+    def make(files=(), **options):
+        desks.append(
+            Desk(tmp_path / f"desk{len(desks)}", dict(files or {"cart.py": CART}), **options)
+        )
+        return desks[-1]
+
+    yield make
+    for desk in desks:
+        desk.close()
 
 
 @pytest.fixture

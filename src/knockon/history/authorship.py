@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from knockon.schemas.authorship import Authorship, name_key
@@ -27,12 +27,13 @@ def index_authorship(tx: Transaction, source: Source, event: Event) -> None:
 
 @dataclass(frozen=True, slots=True)
 class Annal:
-    """One store's account of who wrote what."""
+    """One store's account of who wrote what. For one question: it keeps what it has read."""
 
     source: Source
     driver: Driver
     is_own: bool = False
     """It is the history of the workspace that is asking."""
+    _read: dict[tuple[str, int], Authorship] = field(default_factory=dict, compare=False)
 
     @property
     def catalog(self) -> Catalog:
@@ -49,17 +50,20 @@ class Annal:
         """The file's last wanted edits, oldest first, each with no other file."""
         found: list[Authorship] = []
         for seq in _values(self.driver, "authored", fingerprint(path)):
-            record = self._record(int.from_bytes(seq))
+            record = self._edit(path, int.from_bytes(seq))
             if wanted(record):
-                found.append(replace(record, files=(*(f for f in record.files if f.path == path),)))
+                found.append(record)
             if len(found) == limit:
                 break
         return found[::-1]
 
-    def _record(self, seq: int) -> Authorship:
-        record = self.driver.read(lambda tx: read_event(tx, seq)).data
-        assert isinstance(record, Authorship)
-        return record
+    def _edit(self, path: str, seq: int) -> Authorship:
+        if (path, seq) not in self._read:
+            record = self.driver.read(lambda tx: read_event(tx, seq)).data
+            assert isinstance(record, Authorship)
+            files = tuple(file for file in record.files if file.path == path)
+            self._read[path, seq] = replace(record, files=files)
+        return self._read[path, seq]
 
 
 class Stores(Protocol):
@@ -76,6 +80,7 @@ class Annals:
     fleet: Stores | None = None
     workspace: str = ""
     """Only the fleet's stores with this name or UUID."""
+    _opened: dict[str, Annal] = field(default_factory=dict)
 
     def knowing(self, path: str) -> list[Annal]:
         """Those that may have a file of that name."""
@@ -86,7 +91,8 @@ class Annals:
                 is_copy = self.own and self.own.source.store == store
                 if self.workspace in ("", store, name) and not is_copy:
                     source = Source(store=store, workspace=name)
-                    found.append(Annal(source, self.fleet.store_driver(store)))
+                    annal = Annal(source, self.fleet.store_driver(store))
+                    found.append(self._opened.setdefault(store, annal))
         return found
 
 

@@ -207,7 +207,7 @@ def _sighting(
         rule = redactor.text(f"{report.observer or NAME}/{report.rule or rule}")
     # It is the same failure whatever value its message quotes, and wherever it is deployed.
     places = [(name_key(frame.path), frame.line) for frame in dict.fromkeys(frames)]
-    same = (kind or gist(message), places or sorted(paths), revisions)
+    same = (kind or gist(message), places, [] if places else sorted(paths), revisions)
     return Sighting(
         rule=rule,
         path=paths[0],

@@ -4,7 +4,7 @@ import codecs
 import hashlib
 import re
 from difflib import SequenceMatcher
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from knockon.schemas.authorship import HASH_CHARS
 from knockon.workspace.hunks import Hunk, find_hunks
@@ -41,7 +41,15 @@ class Text:
 
 def line_hash(line: bytes) -> str:
     """Spacing counts only inside quotes, and between two words."""
-    said = b" ".join(_TOKEN.findall(line)) if len(line) <= _LONGEST_LINE else line.strip()
+    return _hash_of_tokens(line) if len(line) <= _LONGEST_LINE else _hash(line.strip())
+
+
+@lru_cache(maxsize=10_000)
+def _hash_of_tokens(line: bytes) -> str:
+    return _hash(b" ".join(_TOKEN.findall(line)))
+
+
+def _hash(said: bytes) -> str:
     return hashlib.sha256(said).hexdigest()[:HASH_CHARS]
 
 

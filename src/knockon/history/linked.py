@@ -1,4 +1,4 @@
-"""A fleet's catalog of one store, in which a reported failure and its causes reach across stores."""
+"""One store's catalog in a fleet, where a reported failure has its causes in other stores."""
 
 import json
 from collections.abc import Callable
