@@ -15,7 +15,7 @@ PACKAGE_typescript := typescript
 PACKAGE_vitest := vitest
 PACKAGE_jest := jest
 
-.PHONY: demo test test-daemon lint format test-install setup clients
+.PHONY: schemas demo test test-daemon lint format test-install setup clients
 
 demo: $(INSTALLED)
 	$(BIN)/knockon demo
@@ -41,6 +41,9 @@ format: $(INSTALLED)
 test-install: $(INSTALLED)
 	$(BIN)/python -m pytest -q -n 2 -m install tests/end_to_end
 
+schemas: $(INSTALLED)
+	$(BIN)/python -m schemas.generate
+
 setup: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml requirements-dev.txt
@@ -52,7 +55,8 @@ $(INSTALLED): pyproject.toml requirements-dev.txt
 
 # The real agents and MCP server that the end-to-end tests drive. Those tests skip without them,
 # except in CI.
-clients: $(CLIENTS:%=.cache/clients/%) .cache/clients/langgraph/.installed .cache/pip-audit/2.10.1
+clients: $(CLIENTS:%=.cache/clients/%) .cache/clients/langgraph/.installed .cache/pip-audit/2.10.1 \
+	.cache/schemathesis/4.32.5
 
 # Kept out of .venv, where its pytest plugin would slow down every test that runs pytest.
 .cache/clients/langgraph/.installed: examples/requirements.txt | $(INSTALLED)
@@ -60,10 +64,17 @@ clients: $(CLIENTS:%=.cache/clients/%) .cache/clients/langgraph/.installed .cach
 	$(BIN)/python -m pip install -q --disable-pip-version-check --no-deps --target $(@D) -r $<
 	touch $@
 
-.cache/pip-audit/%: | $(INSTALLED)
+define tool
 	rm -rf $(@D)
-	$(BIN)/python -m pip install -q --disable-pip-version-check --target $(@D) pip-audit==$*
+	$(BIN)/python -m pip install -q --disable-pip-version-check --target $(@D) $(notdir $(@D))==$*
 	touch $@
+endef
+
+.cache/pip-audit/%: | $(INSTALLED)
+	$(tool)
+
+.cache/schemathesis/%: | $(INSTALLED)
+	$(tool)
 
 .cache/clients/%:
 	@if command -v npm >/dev/null; then \

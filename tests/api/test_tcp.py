@@ -76,6 +76,18 @@ def test_flags_outlive_a_crash_and_a_running_daemon_does_not_silently_ignore_new
     assert "already running here without that --mqtt" in refused.stderr
 
 
+def test_an_export_that_cannot_work_stops_a_start_but_not_an_undo(make_project):
+    project = make_project()
+    project.edit({"README.md": "Lost\n"})
+    project.stop()
+    env = os.environ | {"KNOCKON_OTLP": "nowhere"}
+
+    assert "otlp.endpoint is no HTTP URL" in project.cli("start", env=env, code=2).stderr
+    project.cli("undo", "a1", env=env)
+
+    assert (project.root / "README.md").read_text() == "# Shop\n"
+
+
 def test_a_port_that_is_taken_or_a_bad_url_is_explained_without_the_password(make_project):
     project = make_project()
     with socket.create_server(("127.0.0.1", 0)) as taken:

@@ -33,7 +33,7 @@ def explain_errors(app: FastAPI) -> None:
                 status, text = 503, f"{error}. Check the disk's free space and permissions."
             case _:
                 logger.error("request_failed", path=request.url.path, exc_info=error)
-                status, text = 500, f"Knockon failed with {error!r}; daemon.log has the traceback."
+                status, text = 500, f"Knockon failed with {error!r}; its log has the traceback."
         return reply({"error": text}, status)
 
     for kind in (KnockonError, HTTPException, RequestValidationError, OSError, Exception):

@@ -120,7 +120,9 @@ async def _supervise(
         await runtime.start(new_baseline=new_baseline)
         if holder is None:
             runtime.scheduler.activate()
-        exports, home = Exports(runtime), Home(runtime)
+        # One that is only there for a look or an undo needs no port, and no export must stop it.
+        is_for_work = holder is None or new_baseline
+        exports, home = Exports(runtime, strict=is_for_work), Home(runtime)
         with _listeners(folder) as sockets:
             async with asyncio.TaskGroup() as tasks:
                 network = Network(runtime.state, tasks)
@@ -129,8 +131,7 @@ async def _supervise(
                 noting = tasks.create_task(runtime.scribe.run(), name="scribe")
                 sending = tasks.create_task(exports.run(), name="exports")
                 indexing = tasks.create_task(home.run(), name="history")
-                # One that is only there for a look at the history has no use for the port.
-                if runtime.state.config.http.address and (holder is None or new_baseline):
+                if runtime.state.config.http.address and is_for_work:
                     network.open(app)
                 server = Server(app)
                 tasks.create_task(server.serve(sockets), name="http")

@@ -7,6 +7,7 @@ from typing import Any
 
 import structlog
 
+from knockon.errors import KnockonError
 from knockon.exports.protocol import Exporter
 from knockon.runtime.runtime import Runtime
 
@@ -17,11 +18,17 @@ logger = structlog.get_logger()
 
 
 class Exports:
-    """Raises `KnockonError` for a setting that can never work. An outage is no such thing."""
+    """If `strict`, raises `KnockonError` for a setting that can never work, unlike an outage."""
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, *, strict: bool = True) -> None:
         self._log = runtime.state.log
-        self._exporters = _configured(runtime)
+        self._exporters: list[Exporter] = []
+        try:
+            self._exporters = _configured(runtime)
+        except KnockonError as error:
+            if strict:
+                raise
+            logger.warning("exports_off", error=str(error))
 
     def standings(self) -> list[dict[str, Any]]:
         standings = (exporter.standing() for exporter in self._exporters)
