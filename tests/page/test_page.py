@@ -269,7 +269,8 @@ def test_every_view_fits_a_narrow_window_and_the_theme_follows_the_system_or_a_c
         expect(page.get_by_role("heading", level=1)).to_have_text(title)
         expect(page.locator(".loading")).to_have_count(0)
         wider = "all => all.filter(each => each.scrollWidth > each.clientWidth).length"
-        assert page.locator("html, .slot > *").evaluate_all(wider) == 0, title
+        frames = page.locator("html, .slot, .slot > :not(.stage)")  # A graph pans in its stage.
+        assert frames.evaluate_all(wider) == 0, title
 
     expect(page.locator("body")).to_have_css("background-color", "rgb(14, 17, 22)")
     page.keyboard.press("t")
@@ -292,13 +293,29 @@ def test_only_the_pages_own_files_are_served_without_a_token(shop):
 
 def test_ui_hands_the_address_to_the_browser_and_refuses_an_agent(shop, tmp_path):
     opened = tmp_path / "opened"
-    browser = {"BROWSER": f"sh -c 'echo \"$0\" > \"{opened}\"' %s"}
+    browser = {"BROWSER": f'sh -c \'echo "$0" > "{opened}"\' %s'}
 
     printed = shop.cli("ui", env=os.environ | browser).stdout
     refused = shop.cli("ui", "--read-only", env=os.environ | {"KNOCKON_RUN": "r"}, code=2)
 
     assert opened.read_text() == printed
     assert (refused.stdout, "needs the operator role" in refused.stderr) == ("", True)
+
+
+def test_a_running_plan_shows_its_steps_in_their_revised_order(shop, visit):
+    page = visit(address(shop, "plan"))
+    steps = [
+        step("shout", "sed -i s/two/TWO/ order.txt", ["order.txt"]),
+        step("add", "echo two >> order.txt", ["order.txt"]),
+    ]
+    shop.edit({"order.txt": "one\n"})
+
+    plan = text_of(steps, acceptance=["grep -q TWO order.txt"])
+    shop.connection.post("/v1/plans", text=plan, driver="run")
+
+    expect(page.locator(".summary")).to_contain_text("acceptance passedcompleted")
+    expect(page.locator(".step .title")).to_have_text(["Do add", "Do shout"])
+    expect(page.get_by_role("listitem").filter(has_text="Reorder")).to_contain_text("version 2")
 
 
 def test_a_link_to_nothing_says_so(shop, visit):

@@ -73,7 +73,7 @@ export const findings = {
         : empty(
             "done",
             state ? "No findings yet" : "No open findings",
-            "A failing test, a type error or any other new problem appears here with its cause.",
+            "New problems appear here with their causes. `knockon status` says which checks ran.",
           );
     const states = state === "all" ? { all: true } : { state, all: state && true };
     const query = { workspace, path, observer, severity, verdict, since: since(period), ...states };
