@@ -16,11 +16,12 @@ HOOK_MARK = "knockon/client/shim.py"
 OFF = "switch Knockon off, which only the operator may do"
 ANSWER = "decide a question that Knockon holds for the operator"
 REPLAN = "change which plan is in force, which only the operator may do"
+TOKENS = "get the token of Knockon's page, which only the operator may have"
 LAUNCH = "start or stop a mission, which only the operator may do"
 
 _OPERATOR_ONLY = {"approve": ANSWER, "reject": ANSWER, "accept": ANSWER, "stop": OFF, "detach": OFF}
 _OPERATOR_ONLY |= {"plan load": REPLAN, "plan run": REPLAN, "plan stop": REPLAN}
-_OPERATOR_ONLY |= {"mission": LAUNCH, "compare": LAUNCH}
+_OPERATOR_ONLY |= {"mission": LAUNCH, "compare": LAUNCH, "ui": TOKENS}
 _HOOK_FILES = (
     *(".claude/settings.local.json", ".claude/settings.json"),
     *(".codex/hooks.json", ".gemini/settings.json"),
@@ -29,7 +30,8 @@ _DISABLES = re.compile(r"disableAllHooks\W{1,8}true")
 _DROPS = re.compile(r"del\(\s*\.hooks|\.hooks\s*=\s*(\{\}|null)|(knockon|shim|hooks)[^/\s]{0,40}/d")
 _INSTALLED = re.compile(r"-packages/(knockon|_?_?editable_\w*\.?knockon)(?![A-Za-z])")
 OPERATOR_ROUTE = re.compile(
-    r"/v1/(checkpoints/[^/\s]{1,80}/answer|acceptances|(plans/latest|missions/\w{1,80})/stop)"
+    r"/v1/(checkpoints/[^/\s]{1,80}/answer|acceptances|listener\b"
+    r"|(plans/latest|missions/\w{1,80})/stop)"
 )
 _INSTALLERS = frozenset({"pip", "uv", "pipx", "poetry", "pdm", "conda", "mamba", "brew"})
 _CONNECTORS = frozenset({"curl", "wget", "nc", "ncat", "netcat", "socat", "http", "xh"})
