@@ -18,7 +18,7 @@ from knockon.api.missions import add_mission_routes
 from knockon.api.page import add_page_routes
 from knockon.api.planning import add_planning_routes
 from knockon.api.reading import add_reading_routes
-from knockon.api.replies import explain_errors, reply
+from knockon.api.replies import STOPPED, explain_errors, reply
 from knockon.client.hook import MAX_PAYLOAD_BYTES
 from knockon.client.wire import REVISION_HEADER
 from knockon.exports.exports import Exports
@@ -133,8 +133,7 @@ class _Farewell:
             await self._app(scope, receive, note_and_send)
         except asyncio.CancelledError:
             if not answering:
-                text = "Knockon was stopped before it could answer. `knockon start` starts it."
-                await reply({"error": text}, 503)(scope, receive, send)
+                await reply({"error": STOPPED}, 503)(scope, receive, send)
             raise
 
 

@@ -8,6 +8,8 @@ from starlette.exceptions import HTTPException
 from knockon.errors import KnockonError, NotFoundError, UnavailableError
 from knockon.schemas.events import to_json
 
+STOPPED = "Knockon was stopped before it could answer. `knockon start` starts it."
+
 logger = structlog.get_logger()
 
 
