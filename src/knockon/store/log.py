@@ -13,6 +13,7 @@ from knockon.store.redact import Redactor
 
 FORMAT_VERSION = 1
 _PAGE = 200
+_AT_ONCE = 25
 
 
 class EventLog:
@@ -40,10 +41,7 @@ class EventLog:
     def _write(self, events: list[Event], documents: Sequence[object]) -> list[Event]:
         def write(tx: Transaction) -> None:
             for event, document in zip(events, documents, strict=True):
-                content = to_json(document)
-                for part, start in enumerate(range(0, len(content), MAX_VALUE_BYTES)):
-                    tx.set(pack("event", event.seq, part), content[start : start + MAX_VALUE_BYTES])
-                index(tx, event)
+                write_event(tx, event, document)
 
         if events:
             self.driver.transact(write)
@@ -56,9 +54,31 @@ class EventLog:
         return self.driver.read(lambda tx: [read_event(tx, each) for each in wanted])
 
 
+def write_event(tx: Transaction, event: Event, document: object) -> None:
+    """`document` is the event's plain form."""
+    content = to_json(document)
+    for part, start in enumerate(range(0, len(content), MAX_VALUE_BYTES)):
+        tx.set(pack("event", event.seq, part), content[start : start + MAX_VALUE_BYTES])
+    index(tx, event)
+
+
 def read_event(tx: Transaction, seq: int) -> Event:
     parts = tx.range(*span("event", seq), limit=1000)
     return event_from(json.loads(b"".join(value for _, value in parts)))
+
+
+def read_events(driver: Driver, numbers: Sequence[int]) -> list[Event]:
+    """These events, decoded outside of short transactions, so that a writer hardly waits."""
+    contents: list[bytes] = []
+
+    def read(tx: Transaction) -> list[bytes]:
+        wanted = numbers[len(contents) : len(contents) + _AT_ONCE]
+        parts = (tx.range(*span("event", seq), limit=1000) for seq in wanted)
+        return [b"".join(value for _, value in each) for each in parts]
+
+    while len(contents) < len(numbers):
+        contents += driver.read(read)
+    return [event_from(json.loads(content)) for content in contents]
 
 
 def _open(tx: Transaction) -> tuple[str, int]:
