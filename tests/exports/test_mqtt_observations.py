@@ -40,6 +40,19 @@ def test_a_remote_observers_finding_is_attributed(broker, sending, encoding):
     assert [cause["action"] for cause in found["causes"]] == [culprit]
 
 
+def test_each_reported_line_is_a_finding_whose_first_suspect_wrote_it(broker, sending):
+    project = sending.project
+    mean = "def mean(xs):\n    return sum(xs) / len(xs)\n"
+    first = project.edit({"shop/stats.py": f"{mean}\n\ndef top(xs):\n    return max(xs)\n"})
+    second = project.replace("shop/stats.py", "max(xs)", "sorted(xs)[-1]")
+    for line in (2, 6, 2, 99):
+        broker.publish(INBOX, json.dumps(SLOW | {"path": "shop/stats.py", "line": line}).encode())
+
+    messages(sending, 3)
+    suspects = {found["line"]: found["causes"][0]["action"] for found in project.findings()}
+    assert (len(project.findings()), suspects[2], suspects[6]) == (3, first, second)
+
+
 def test_bad_observations_are_rejected_on_a_topic_and_stop_nothing(broker, sending, tmp_path):
     subscriber = broker.subscribe(f"{TOPIC}/rejections")
     marker = tmp_path / "ran"

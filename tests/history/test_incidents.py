@@ -238,6 +238,19 @@ def test_a_report_that_came_before_the_history_gets_its_cause_when_repeated(make
     assert server.get("/v1/actions/a1")["store"] == store
 
 
+def test_a_bare_line_number_does_not_clear_the_action_that_wrote_it(shipped, fleet):
+    desk, _ = shipped
+    desk.send(fleet)
+
+    _, finding = Server(fleet, desk.top).post(path="cart.py", line=15)
+
+    assert (finding["verdict"], finding["note"]) == (
+        "unresolved",
+        "Nothing shows what these lines are, so no action was looked for. Send a traceback, "
+        "or a revision that git has here.",
+    )
+
+
 def test_a_server_runs_nothing_keeps_no_secret_and_refuses_readers(shipped, fleet, tmp_path):
     desk, traceback = shipped
     desk.send(fleet)

@@ -170,6 +170,11 @@ def _named(
 def _note(
     report: Report, spots: Sequence[Spot], bad: Commit | None, good: Commit | None, *, found: bool
 ) -> str:
+    if not (found or bad or report.traceback):
+        return (
+            "Nothing shows what these lines are, so no action was looked for. Send a traceback, "
+            "or a revision that git has here."
+        )
     said = []
     if not found:
         said.append("No recorded action wrote these lines.")

@@ -7,6 +7,7 @@ from knockon.causation.attribution import Attributor
 from knockon.errors import KnockonError
 from knockon.history.authorship import Annal, Annals
 from knockon.history.incidents import trace
+from knockon.history.lines import MAX_FILE_BYTES
 from knockon.observers.identity import gist
 from knockon.observers.reported import NAME, ReportedObserver
 from knockon.observers.tracebacks import PathMatcher, frames_in, last_error
@@ -161,9 +162,26 @@ class Intake:
         if report.path and report.line and sighting.line is None and not sighting.check:
             path = PathMatcher(mirror.files()).match(report.path) or self._former(report.path)
             if path == sighting.path:
-                sighting = replace(sighting, line=report.line, subject=f"{path}:{report.line}")
+                source = _source(mirror, path, report.line)
+                sighting = replace(
+                    sighting,
+                    line=report.line,
+                    subject=f"{path}:{report.line}",
+                    source=source,
+                    # The same message about another line is another finding.
+                    gist=fingerprint(f"{sighting.gist} {source or report.line}"),
+                )
         return sighting
 
     def _former(self, path: str) -> str | None:
         """A path that is gone, if a recorded action had to do with it."""
         return path if self._state.catalog.last_writer(MAIN, path[:4000]) else None
+
+
+def _source(mirror: Mirror, path: str, line: int) -> str:
+    """The line's fingerprint, which points to its writer. Empty if it is blank or not there."""
+    if path not in mirror.files(path) or mirror.tree[path].size > MAX_FILE_BYTES:
+        return ""
+    found = mirror.read(path).split(b"\n")[line - 1 : line]
+    text = b"".join(found).decode("utf-8-sig", "replace").strip()
+    return text and fingerprint(text)
