@@ -1,6 +1,7 @@
 """Real daemons and commands, with a real broker."""
 
 import json
+import os
 import signal as os_signal
 import subprocess
 import sys
@@ -66,6 +67,29 @@ def test_run_has_published_its_whole_log_when_it_exits(broker, make_project):
     until(lambda: "stopped" in [status["data"]["reason"] for status in subscriber.on("status")])
     with closing(State(project.root, project.connection.state, Config())) as state:
         assert subscriber.sequences() == list(range(1, state.log.last_seq + 1))
+
+
+def test_neither_an_agent_nor_a_plans_step_inherits_the_operators_credentials(
+    broker, make_project, tmp_path
+):
+    step = '[[steps]]\nid = "a"\nintent = "Look"\nrun = "env > step.txt"\nin_place = true\n'
+    (tmp_path / "plan.toml").write_text(
+        f'goal = "g"\nscope = ["**"]\nacceptance = ["true"]\n{step}'
+    )
+    project = make_project({})
+    env = os.environ | {
+        "KNOCKON_TOKEN": "hush-token",
+        "KNOCKON_MQTT_PASSWORD": "hush-password",
+        "KNOCKON_MQTT": broker.start().url.replace("//", "//user:hush-login@"),
+        "KNOCKON_NAME": "kept",
+    }
+
+    agent = project.cli("run", "--", "env", env=env).stdout
+    project.cli("plan", "run", tmp_path / "plan.toml", env=env)
+
+    for seen in (agent, (project.root / "step.txt").read_text()):
+        assert "KNOCKON_NAME=kept" in seen
+        assert "hush" not in seen
 
 
 def test_with_the_login_refused_status_says_so_and_signals_come_from_the_daemon(

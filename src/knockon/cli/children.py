@@ -26,9 +26,15 @@ class Ended:
 
 
 def run_child(
-    argv: Sequence[str], cwd: Path, extra_env: Mapping[str, str], *, quiet: bool
+    argv: Sequence[str],
+    cwd: Path,
+    extra_env: Mapping[str, str],
+    *,
+    quiet: bool,
+    without: Sequence[str] = (),
 ) -> Ended:
-    """With `quiet`, its standard output goes to standard error."""
+    """With `quiet`, its standard output goes to standard error. `without` names variables."""
+    inherited = {name: value for name, value in os.environ.items() if name not in without}
     moved = {} if cwd == Path() else {"PWD": str(cwd.resolve())}
     child: subprocess.Popen[bytes] | None = None
     early: list[int] = []
@@ -46,7 +52,7 @@ def run_child(
             child = subprocess.Popen(
                 argv,
                 cwd=cwd,
-                env={**os.environ, **moved, **extra_env},
+                env={**inherited, **moved, **extra_env},
                 stdout=sys.stderr if quiet else None,
                 close_fds=False,  # The shell's `<(...)` and `3>file` are meant for the command.
             )

@@ -30,7 +30,7 @@ from knockon.cli.options import (
 from knockon.cli.terminal import note, say_json
 from knockon.client.calls import Calls
 from knockon.client.connection import Connection, UnreachableError
-from knockon.client.places import TOKEN_VARIABLES
+from knockon.client.places import credentials_in
 from knockon.client.sidecar import rss_mb
 from knockon.errors import KnockonError
 from knockon.hosts.one_run import hooked
@@ -103,12 +103,14 @@ def supervise(
     hooks = hooked(agent, connection.workspace, connection.state, cwd=shared.folder, run=key)
     daemon = borrowed(connection, may_be_new=True, mode=mode, flags=flags, new_baseline=True)
     with hooks as launch, daemon:
-        os.environ.pop(TOKEN_VARIABLES["operator"], None)  # It would let the agent approve.
         fields = {"host": "run", "key": key, "pid": os.getpid(), "intent": shlex.join(agent)}
         session = connection.post("/v1/sessions", **fields, **terms)["id"]
         render.introduction(connection.get("/v1/status"), note)
         with announcing(connection):
-            ended = run_child(launch.argv, shared.folder, launch.env, quiet=shared.json)
+            hidden = credentials_in(os.environ)
+            ended = run_child(
+                launch.argv, shared.folder, launch.env, quiet=shared.json, without=hidden
+            )
         if ended.fault:
             connection.post(f"/v1/sessions/{session}/end")
             if shared.json:

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,16 @@ TOKEN_VARIABLES = {
     "agent": "KNOCKON_AGENT_TOKEN",
     "operator": "KNOCKON_TOKEN",
 }
+MQTT_PASSWORD_VARIABLE = "KNOCKON_MQTT_PASSWORD"
 _PROJECT_MARKS = (".git", "knockon.toml", "pyproject.toml", "setup.py", "setup.cfg")
+
+
+def credentials_in(environ: Mapping[str, str]) -> list[str]:
+    """The variables that would let an agent approve its own calls, or write to the broker."""
+    names = [TOKEN_VARIABLES["operator"], MQTT_PASSWORD_VARIABLE]
+    if re.search(r"//[^/]*:.*@", environ.get("KNOCKON_MQTT", "")):
+        names.append("KNOCKON_MQTT")
+    return [name for name in names if name in environ]
 
 
 def state_home() -> Path:

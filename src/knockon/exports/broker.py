@@ -14,11 +14,11 @@ from urllib.parse import unquote, urlsplit
 
 import aiomqtt
 
+from knockon.client.places import MQTT_PASSWORD_VARIABLE as PASSWORD_VARIABLE
 from knockon.errors import KnockonError
 from knockon.schemas.network_settings import MqttSettings
 from knockon.threads import in_thread
 
-PASSWORD_VARIABLE = "KNOCKON_MQTT_PASSWORD"
 TOPIC_ROOT = "knockon/v1"
 CONNECT_S = 5.0
 ANSWER_S = 30.0

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
 from functools import partial
 
+from knockon.client.places import credentials_in
 from knockon.observers.processes import Finished
 from knockon.observers.project import Project
 from knockon.observers.short_term.command import IsolatedShell
@@ -73,6 +74,8 @@ class Benches:
         """Run it in the workspace itself, with the same Python as in a copy."""
         tools = os.path.dirname((await self.project.interpreter()).executable)
         env = dict(self.book.environ) | {"PWD": str(self.state.workspace)}
+        for name in credentials_in(env):
+            del env[name]
         env["PATH"] = os.pathsep.join([tools, env.get("PATH", os.defpath)])
         async with self.turn(command):
             return await self.project.processes.run(
