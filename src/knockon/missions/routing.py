@@ -5,8 +5,6 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from itertools import combinations
 
-import networkx as nx
-
 from knockon.adaptation.plans.faults import quoted
 from knockon.adaptation.plans.ordering import independent
 from knockon.adaptation.plans.scope import is_pattern
@@ -94,6 +92,8 @@ def route(
 
 def lanes(steps: Sequence[Step], most: int) -> list[tuple[Step, ...]]:
     """At most `most` groups that may run at once. Each keeps the order of `steps`."""
+    import networkx as nx  # Loading it would add a third to the daemon's start-up.
+
     footed = [_footed(step) for step in steps]
     bonds: nx.Graph[int] = nx.Graph()
     bonds.add_nodes_from(range(len(steps)))
