@@ -7,6 +7,7 @@ The events are generated, and go through `Fleet.ingest` into SQLite as a sidecar
 
 import argparse
 import asyncio
+import gc
 import json
 import random
 import shutil
@@ -232,6 +233,7 @@ async def measure(fleets: list[Fleet], repeats: int) -> None:
     for app, fleet in zip(apps, fleets, strict=True):
         add_history_routes(app, Reader.of_fleet(fleet))
     askers = list(map(questions, fleets))
+    gc.freeze()  # As a server does when it starts.
     print("| Query | Rows | Wall, ms | CPU, ms | CPU ratio |\n|---|--:|--:|--:|--:|")
     for name in askers[0]:
         samples: list[list[tuple[float, float, int]]] = [[] for _ in fleets]

@@ -11,7 +11,7 @@ def test_every_route_has_a_role_and_lower_sockets_are_refused(make_project):
     def ask(role, method, path, body=b"{}"):
         state = str(project.connection.state)
         status, content = wire.request(state, role, method, path, body, timeout_s=60)
-        return status, json.loads(content or "{}")
+        return status, content if path == "/metrics" else json.loads(content or "{}")
 
     routes = {
         (method.upper(), re.sub(r"\{\w+\}", "x", path)): operation["x-role"]
@@ -24,7 +24,8 @@ def test_every_route_has_a_role_and_lower_sockets_are_refused(make_project):
         for role in ROLES:
             allowed = ROLES.index(role) >= ROLES.index(needed)
             if not (allowed and path == "/v1/stop"):
-                status, _ = ask(role, method, path)
+                # A stream has no end, so it is given a cursor that is refused after the role.
+                status, _ = ask(role, method, path + "?after=x" * path.endswith("/stream"))
                 assert (status != 403, status < 500) == (allowed, True), (role, path)
 
     assert ask("agent", "POST", "/v1/stop")[1]["error"] == (

@@ -41,7 +41,9 @@ def recount(pasts, first, end):
         "writes": sum(bool(each.changed) for each in actions),
         "findings": findings,
         "regressions": len(guilty),
-        "fixed": len(fixes), "detected": len(delays), "scored": len(errors),
+        "fixed": len(fixes),
+        "detected": len(delays),
+        "scored": len(errors),
         **{
             key: pytest.approx(mean(each), abs=1e-3) if each else None
             for key, each in means.items()

@@ -6,11 +6,11 @@ from typing import Annotated, Literal, TypeVar
 
 from fastapi import FastAPI, Query, Request, Response
 
-from knockon.api import filters, shapes, views
+from knockon.api import filters, views
 from knockon.api.access import needs, role_of
+from knockon.api.answers import answers, publish_shapes
 from knockon.api.home import Home
 from knockon.api.replies import reply
-from knockon.api.shapes import Page, answers
 from knockon.api.streaming import add_event_routes
 from knockon.errors import NotFoundError
 from knockon.history import drawing, selecting, stats, stories
@@ -48,17 +48,17 @@ def add_history_routes(app: FastAPI, reader: Reader, home: Home | None = None) -
     ) -> Response:
         return await indexed(lambda: ask(Queries(reader, changes_in), query))
 
-    @app.get("/v1/whoami", **needs("read"), **answers(shapes.Caller))
+    @app.get("/v1/whoami", **needs("read"), **answers("Caller"))
     async def whoami(request: Request) -> Response:
         return reply({"role": role_of(request), "server": "sidecar" if home else "history"})
 
-    @app.get("/v1/workspaces", **needs("read"), **answers(Page[shapes.WorkspaceRow]))
+    @app.get("/v1/workspaces", **needs("read"), **answers("WorkspaceRow", paged=True))
     async def workspaces(
         after: str = "", limit: Annotated[int, Query(ge=1, le=1000)] = 200
     ) -> Response:
         return reply(await look(lambda: Queries(reader).workspaces(after, limit)))
 
-    @app.get("/v1/actions", **needs("read"), **answers(Page[shapes.ActionRow]))
+    @app.get("/v1/actions", **needs("read"), **answers("ActionRow", paged=True))
     async def actions(asked: Annotated[filters.ActionFilters, Query()]) -> Response:
         """Pass `next` as `after` for the following page, until it is null."""
         query = asked.query()
@@ -68,7 +68,7 @@ def add_history_routes(app: FastAPI, reader: Reader, home: Home | None = None) -
                 return reply(home.actions(query))
         return await listed(Queries.actions, query)
 
-    @app.get("/v1/actions/{action}", **needs("read"), **answers(shapes.ActionRow))
+    @app.get("/v1/actions/{action}", **needs("read"), **answers("ActionRow"))
     async def action(action: str, workspace: str = "") -> Response:
         """One action and the findings that it is named for."""
 
@@ -81,7 +81,7 @@ def add_history_routes(app: FastAPI, reader: Reader, home: Home | None = None) -
 
         return reply(await look(tell))
 
-    @app.get("/v1/findings", **needs("read"), **answers(Page[shapes.FindingRow]))
+    @app.get("/v1/findings", **needs("read"), **answers("FindingRow", paged=True))
     async def findings(asked: Annotated[filters.FindingFilters, Query()]) -> Response:
         """Open findings; with `all` or a `state`, minor advice and closed ones too."""
         query = asked.query()
@@ -89,7 +89,7 @@ def add_history_routes(app: FastAPI, reader: Reader, home: Home | None = None) -
             return reply(home.findings(query))
         return await listed(Queries.findings, query)
 
-    @app.get("/v1/findings/{finding:path}", **needs("read"), **answers(shapes.FindingRow))
+    @app.get("/v1/findings/{finding:path}", **needs("read"), **answers("FindingRow"))
     async def finding(finding: str, workspace: str = "") -> Response:
         """One finding and its evidence, by its id or its subject."""
 
@@ -104,12 +104,12 @@ def add_history_routes(app: FastAPI, reader: Reader, home: Home | None = None) -
 
         return reply(await look(tell))
 
-    @app.get("/v1/attributions", **needs("read"), **answers(Page[shapes.AttributionRow]))
+    @app.get("/v1/attributions", **needs("read"), **answers("AttributionRow", paged=True))
     async def attributions(asked: Annotated[filters.AttributionFilters, Query()]) -> Response:
         """One current row for each finding and cause; with `all=false`, of open findings only."""
         return await listed(Queries.attributions, asked.query())
 
-    @app.get("/v1/graph", **needs("read"), **answers(shapes.Graph, _DOT, _MERMAID))
+    @app.get("/v1/graph", **needs("read"), **answers("Graph", _DOT, _MERMAID))
     async def graph(
         around: str = "",
         depth: Annotated[int, Query(ge=1, le=6)] = 2,
@@ -124,7 +124,7 @@ def add_history_routes(app: FastAPI, reader: Reader, home: Home | None = None) -
             return Response(drawing.to_mermaid(found), media_type=_MERMAID)
         return reply(found)
 
-    @app.get("/v1/stats", **needs("read"), **answers(shapes.Stats))
+    @app.get("/v1/stats", **needs("read"), **answers("Stats"))
     async def totals(
         bucket: Bucket = "day", since: str = "", until: str = "", workspace: str = ""
     ) -> Response:
@@ -133,14 +133,14 @@ def add_history_routes(app: FastAPI, reader: Reader, home: Home | None = None) -
         ask = partial(stats.stats, reader, bucket, workspace=workspace, since=first, until=end)
         return await indexed(ask)
 
-    @app.get("/v1/plans", **needs("read"), **answers(Page[shapes.Identified]))
+    @app.get("/v1/plans", **needs("read"), **answers("Identified", paged=True))
     async def plans(asked: Annotated[filters.PlanFilters, Query()]) -> Response:
         query = asked.query()
         if home and home.is_plain(query):
             return reply(home.plans(query))
         return await listed(Queries.plans, query)
 
-    @app.get("/v1/checkpoints", **needs("read"), **answers(Page[shapes.Identified]))
+    @app.get("/v1/checkpoints", **needs("read"), **answers("Identified", paged=True))
     async def checkpoints(asked: Annotated[filters.CheckpointFilters, Query()]) -> Response:
         """Those that wait for an answer, or with `all` every one."""
         query = asked.query()
@@ -150,7 +150,7 @@ def add_history_routes(app: FastAPI, reader: Reader, home: Home | None = None) -
                 return reply(home.checkpoints(query))
         return await listed(Queries.checkpoints, query)
 
-    @app.get("/v1/checkpoints/{checkpoint}", **needs("read"), **answers(shapes.Identified))
+    @app.get("/v1/checkpoints/{checkpoint}", **needs("read"), **answers("Identified"))
     async def checkpoint(checkpoint: str, workspace: str = "") -> Response:
         def tell() -> Json:
             source, name = reader.locate(checkpoint, workspace)
@@ -160,6 +160,7 @@ def add_history_routes(app: FastAPI, reader: Reader, home: Home | None = None) -
         return reply(await look(tell))
 
     add_event_routes(app, reader, home)
+    publish_shapes(app)
     if not home:
         _add_plan_route(app, reader)
 
@@ -167,7 +168,7 @@ def add_history_routes(app: FastAPI, reader: Reader, home: Home | None = None) -
 def _add_plan_route(app: FastAPI, reader: Reader) -> None:
     """The daemon has its own, which can wait for a change."""
 
-    @app.get("/v1/plans/{plan}", **needs("read"), **answers(shapes.Identified))
+    @app.get("/v1/plans/{plan}", **needs("read"), **answers("Identified"))
     async def show_plan(plan: str, workspace: str = "") -> Response:
         """One plan, or a store's `latest`."""
 

@@ -81,9 +81,11 @@ class Home:
         if query.session:
             session = catalog.session(self.reader.locate(query.session)[1])
             records = self.runtime.sessions.actions(session, after=after)
-        else:
-            records = catalog.actions(after=after)
-        found, following = _page(records, query.limit)
+            found, following = _page(records, query.limit)
+        else:  # To look one record further would have the catalog decode a hundred.
+            found = list(islice(catalog.actions(after=after), query.limit))
+            last = number(found[-1].id) if found else None
+            following = last if last and last < catalog.count("action") else None
         rows = Queries(self.reader, self.changes_in).action_rows(self._source, found)
         return {"items": rows, "next": following}
 

@@ -1,31 +1,19 @@
 """The history routes' answers, as the OpenAPI file describes them. They may have more fields."""
 
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from knockon.api.access import Role
 from knockon.schemas.records import FindingState, Result, Verdict
 from knockon.schemas.sightings import Layer, Severity
 
-T = TypeVar("T")
 
-
-class Shape(BaseModel):
-    # Only the OpenAPI file needs them built, and the daemon's start should not pay for that.
-    model_config = ConfigDict(defer_build=True)
-
-
-class Refusal(Shape):
+class Refusal(BaseModel):
     error: str
 
 
-class Page(Shape, Generic[T]):
-    items: list[T]
-    next: int | str | None
-
-
-class Stored(Shape):
+class Stored(BaseModel):
     store: str
     workspace: str
 
@@ -54,7 +42,7 @@ class ActionRow(Identified):
     consequences: dict[str, int | Severity | None]
 
 
-class CauseRow(Shape):
+class CauseRow(BaseModel):
     action: str
     confidence: float
     mechanism: str
@@ -104,7 +92,7 @@ class EventRow(Stored):
     data: dict[str, Any]
 
 
-class Figures(Shape):
+class Figures(BaseModel):
     actions: int
     writes: int
     findings: int
@@ -121,14 +109,14 @@ class BucketRow(Figures):
     start: str
 
 
-class RankRow(Shape):
+class RankRow(BaseModel):
     name: str
     actions: int
     regressions: int
     rate: float
 
 
-class Stats(Shape):
+class Stats(BaseModel):
     bucket: str
     since: str | None
     complete: bool
@@ -139,29 +127,29 @@ class Stats(Shape):
     agents: list[RankRow]
 
 
-class GraphNode(Shape):
+class GraphNode(BaseModel):
     id: str
     kind: Literal["action", "finding", "file"]
     label: str
 
 
-class GraphEdge(Shape):
+class GraphEdge(BaseModel):
     source: str
     target: str
     kind: str
 
 
-class Graph(Shape):
+class Graph(BaseModel):
     nodes: list[GraphNode]
     edges: list[GraphEdge]
 
 
-class Caller(Shape):
+class Caller(BaseModel):
     role: Role
     server: Literal["sidecar", "history"]
 
 
-def answers(shape: type[Shape] | None, *texts: str) -> dict[str, Any]:
-    """A route's options that declare its answer, in JSON or as these kinds of text."""
-    good: dict[str, Any] = {"content": {kind: {"schema": {"type": "string"}} for kind in texts}}
-    return {"responses": {200: good | ({"model": shape} if shape else {})}}
+ANSWERS = (
+    *(ActionRow, AttributionRow, Caller, EventRow, FindingRow),
+    *(Graph, Identified, Refusal, Stats, WorkspaceRow),
+)

@@ -10,10 +10,10 @@ from fastapi import FastAPI, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
 from knockon.api.access import needs
+from knockon.api.answers import answers
 from knockon.api.filters import cursor_from
 from knockon.api.home import Home
-from knockon.api.replies import reply
-from knockon.api.shapes import EventRow, Page, answers
+from knockon.api.replies import STOPPED, reply
 from knockon.errors import UnavailableError
 from knockon.history.feed import Batch, read_feed
 from knockon.history.reader import Reader
@@ -45,7 +45,7 @@ def add_event_routes(app: FastAPI, reader: Reader, home: Home | None) -> None:
                 await _until_news(home, after, left_s, closing)
             after = batch.cursor
 
-    @app.get("/v1/events", **needs("read"), **answers(Page[EventRow]))
+    @app.get("/v1/events", **needs("read"), **answers("EventRow", paged=True))
     async def events(
         request: Request,
         workspace: str = "",
@@ -55,13 +55,15 @@ def add_event_routes(app: FastAPI, reader: Reader, home: Home | None) -> None:
     ) -> Response:
         """The log past the cursor `after`, waiting up to `wait_s` for there to be any."""
         batch = await wait(workspace, cursor_from(after), limit, wait_s, _closing(request))
+        if wait_s and not batch.events and _closing(request).is_set():
+            raise UnavailableError(STOPPED)
         return reply({"items": [event for _, event in batch.events], "next": batch.cursor})
 
     @app.get(
         "/v1/events/stream",
         response_class=StreamingResponse,
         **needs("read"),
-        **answers(None, "text/event-stream"),
+        **answers("", "text/event-stream"),
     )
     async def stream(
         request: Request,

@@ -3,6 +3,7 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 from knockon.errors import KnockonError
 from knockon.history import tallies
@@ -41,15 +42,16 @@ def stats(
     first = max(first, first_week * _WEEK // length)
     sums: dict[int, Counter[str]] = defaultdict(Counter)
     totals: Counter[str] = Counter()
-    for period, value in rows:
+    for period, (counts,) in rows:
         if period >= first:
-            counts = json.loads(value)[0]
-            sums[period].update(counts)
-            totals.update(counts)
+            into = sums[period]
+            for name, count in counts.items():
+                into[name] = into.get(name, 0) + count
+    for counts in sums.values():
+        totals.update(counts)
     hours = range(first * length, end * length)
     ranked: dict[str, Counter[str]] = {table: Counter() for table in ("files", "tools", "agents")}
-    for week, value in guilt:
-        counts, table, name = json.loads(value)
+    for week, (counts, table, name) in guilt:
         ranked[table][name] += _within(hours, week, counts)
     return {
         "bucket": bucket,
@@ -81,7 +83,7 @@ class _Shelves:
 
     def read(
         self, prefixes: list[bytes], first: int, end: int
-    ) -> tuple[list[tuple[int, bytes]], int]:
+    ) -> tuple[list[tuple[int, Any]], int]:
         """The periods' values, and the period from which on they are all there."""
         rows: list[tuple[int, bytes]] = []
         for prefix in prefixes if first < end else ():
@@ -94,7 +96,9 @@ class _Shelves:
                         "add up. Ask for one workspace, or for smaller buckets."
                     )
                 first = cut + 1
-        return [row for row in rows if row[0] >= first], first
+        rows = [row for row in rows if row[0] >= first]
+        values = json.loads(b"[%b]" % b",".join(value for _, value in rows))
+        return [(row[0], value) for row, value in zip(rows, values, strict=True)], first
 
     def _range(
         self, prefix: bytes, first: int, end: int, limit: int
@@ -115,7 +119,7 @@ def _ranking(shelves: _Shelves, table: str, guilt: Counter[str], hours: range) -
     for name, regressions in sorted((+guilt).items(), key=lambda each: (-each[1], each[0]))[:TOP]:
         prefixes = [tallies.uses_prefix(scope, table, term(name)) for scope in shelves.scopes]
         rows, _ = shelves.read(prefixes, hours.start // _WEEK, -(-hours.stop // _WEEK))
-        used = sum(_within(hours, week, json.loads(value)[0]) for week, value in rows)
+        used = sum(_within(hours, week, counts) for week, (counts,) in rows)
         # An action that still runs, or that lists only its first files, is not counted for a file.
         actions = max(used, regressions)
         rate = round(regressions / actions, 4)
