@@ -230,6 +230,8 @@ def test_a_fleet_lists_the_checkpoints_that_wait(tmp_path):
     [
         ("actions", {"since": "yesterday"}, 422, "Write it in ISO 8601"),
         ("stats", {"since": "2026-02-01", "until": "2026-01-01"}, 422, "Swap them"),
+        ("stats", {"observer": "mypy"}, 422, "query.observer: Extra inputs are not permitted"),
+        ("attributions", {"cursor": "5"}, 422, "query.cursor: Extra inputs are not permitted"),
         ("actions", {"after": "-1"}, 422, "Pass the last page's `next`"),
         ("actions", {"after": "5"}, 400, "Pass the last page's `next`"),
         ("actions", {"after": "STORE:f1"}, 400, "Pass the last page's `next`"),

@@ -5,9 +5,10 @@ from datetime import UTC, datetime
 from typing import Annotated, Literal
 
 from fastapi import HTTPException
-from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from knockon.history.selecting import Query
+from knockon.history.tallies import Bucket
 from knockon.schemas.records import FindingState, Verdict
 from knockon.schemas.sightings import Severity
 
@@ -92,4 +93,17 @@ class FindingFilters(ActionFilters):
 
 
 class AttributionFilters(FindingFilters):
+    """A filter that is not known is refused, since ignoring it would give a wrong answer."""
+
+    model_config = ConfigDict(extra="forbid")
+
     all: bool = True
+
+
+class StatsFilters(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    bucket: Bucket = "day"
+    since: Time = ""
+    until: Time = ""
+    workspace: Workspace = ""

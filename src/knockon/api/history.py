@@ -17,7 +17,6 @@ from knockon.history import drawing, selecting, stats, stories
 from knockon.history.plan_views import plan_view
 from knockon.history.queries import Queries, identity
 from knockon.history.reader import Reader
-from knockon.history.tallies import Bucket
 from knockon.history.views import Json, checkpoint_view
 from knockon.threads import in_thread
 
@@ -125,11 +124,10 @@ def add_history_routes(app: FastAPI, reader: Reader, home: Home | None = None) -
         return reply(found)
 
     @app.get("/v1/stats", **needs("read"), **answers("Stats"))
-    async def totals(
-        bucket: Bucket = "day", since: str = "", until: str = "", workspace: str = ""
-    ) -> Response:
+    async def totals(asked: Annotated[filters.StatsFilters, Query()]) -> Response:
         """Totals by time, and the files, tools and agents behind the most regressions."""
-        first, end = filters.period_from(since, until)
+        first, end = filters.period_from(asked.since, asked.until)
+        bucket, workspace = asked.bucket, asked.workspace
         ask = partial(stats.stats, reader, bucket, workspace=workspace, since=first, until=end)
         return await indexed(ask)
 
