@@ -2,70 +2,39 @@
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import replace
 
 from knockon.adaptation.plans.reading import Written, write_plan
-from knockon.adaptation.plans.scope import breach
-from knockon.codemap.modules import folders_above
 from knockon.errors import KnockonError
-from knockon.missions import handoff, lessons, prompts
+from knockon.missions import handoff, prompts
+from knockon.missions.convergence import Convergence, Json, Lane, holds_any
 from knockon.missions.crew import Crew, Failure
 from knockon.missions.dossier import Dossier
 from knockon.missions.launching import host_of
 from knockon.missions.sandbox import Sandbox
 from knockon.missions.sidecar import Sidecar
-from knockon.runtime.plans.bounds import Bounds, is_byproduct
+from knockon.runtime.plans.bounds import Bounds
 from knockon.schemas.mission_settings import Profile
-from knockon.schemas.plans import Contract, Step
+from knockon.schemas.plans import Step
 from knockon.schemas.sightings import fingerprint
 from knockon.schemas.tree import Change, compose
-from knockon.threads import in_thread
-from knockon.workspace.diffs import unified
-from knockon.workspace.tracks import plan_merge
-
-Json = dict[str, Any]
 
 _CORRECTION = "correct the work"
-_MAX_DIFF_CHARS = 50_000_000
-_MAX_LESSONS = 20
 _OPEN = ("pending", "running", "stumbled")
-
-
-@dataclass(slots=True, kw_only=True)
-class _Lane:
-    """One sandbox's share of the steps, and what came of it."""
-
-    steps: Sequence[Step]
-    guards: Sequence[Step] = ()
-    """The agent's steps whose check passes before the work too, as a refactoring's does."""
-    broken: Sequence[Step] = ()
-    """Those of them whose check fails after it."""
-    changes: tuple[Change, ...] = ()
-    notes: list[str] = field(default_factory=list)
-    fault: str = ""
-    pause: str = ""
-    plan: Json | None = None
-    findings: list[Json] = field(default_factory=list)
-    actions: list[Json] = field(default_factory=list)
-
-    def finished(self) -> list[str]:
-        steps = self.plan["steps"] if self.plan else ()
-        over = (step["id"] for step in steps if step["state"] in ("done", "removed"))
-        return [name for name in over if all(step.id != name for step in self.broken)]
 
 
 class Execution:
     def __init__(self, dossier: Dossier, crew: Crew) -> None:
         self._dossier = dossier
         self._crew = crew
+        self._convergence = Convergence(dossier)
         self._state = dossier.state
 
     async def execute(self) -> None:
         dossier, written = self._dossier, self._dossier.written()
         fallback = await self._crew.for_stage("execute", written.steps if written else ())
         earlier = self._earlier_work(written)
-        lanes = [_Lane(steps=steps) for steps in self._shares(written)]
+        lanes = [Lane(steps=steps) for steps in self._shares(written)]
         try:
             async with asyncio.TaskGroup() as tasks:
                 for lane in lanes:
@@ -73,9 +42,9 @@ class Execution:
                     tasks.create_task(work, name="mission:lane")
         except* KnockonError as errors:
             raise errors.exceptions[0] from None
-        result, merged = await self._converge(lanes)
+        result, merged = await self._convergence.converge(lanes)
         dossier.amend(result=result, lanes=())
-        await self._hand_off(lanes, merged, written)
+        await self._convergence.hand_off(lanes, merged, written)
         if fault := next((lane.fault for lane in lanes if lane.fault), ""):
             raise Failure(fault)
         pauses = [lane.pause for lane in lanes if lane.pause]
@@ -100,7 +69,7 @@ class Execution:
         self._dossier.amend(faults=(*self._dossier.mission.faults, note))
         kept = [change for change in changes if change not in strays and not change.only_folder]
         above = (c for c in changes if c.only_folder and c.after)
-        return compose([*kept, *(c for c in above if _holds_any(c.path, kept))])
+        return compose([*kept, *(c for c in above if holds_any(c.path, kept))])
 
     def _shares(self, written: Written | None) -> list[list[Step]]:
         mission = self._dossier.mission
@@ -115,7 +84,7 @@ class Execution:
 
     async def _work(
         self,
-        lane: _Lane,
+        lane: Lane,
         written: Written | None,
         earlier: Sequence[Change],
         fallback: Profile,
@@ -151,7 +120,7 @@ class Execution:
                     finally:
                         await sidecar.save_events(dossier.fresh_file("execute", ".jsonl"))
             finally:
-                await self._reap(lane, sandbox, shown, written)
+                await self._convergence.reap(lane, sandbox, shown, written)
             passing = await self._passing(lane.guards, sandbox)
             lane.broken = [step for step in lane.guards if step not in passing]
 
@@ -163,22 +132,9 @@ class Execution:
         }
         return [step for step in steps if codes[step.done_when] == 0]
 
-    async def _reap(
-        self, lane: _Lane, sandbox: Sandbox, shown: Sequence[Change], written: Written | None
-    ) -> None:
-        """The diff is saved however the work ended, since the sandbox is about to go."""
-        reaped = await sandbox.harvest()
-        lane.changes = compose([*shown, *reaped.changes])
-        if written:
-            bounds = Bounds(self._state.workspace)
-            lane.changes = without_litter(lane.changes, written.contract, bounds)
-        self._dossier.warn(*(f"{s.path} {s.reason}, and is left out." for s in reaped.stranded[:3]))
-        file = self._dossier.fresh_file("execute", ".diff")
-        file.write_bytes((await self._diff(lane.changes)).encode("utf-8", "backslashreplace"))
-
     async def _follow(
         self,
-        lane: _Lane,
+        lane: Lane,
         text: str,
         written: Written,
         sandbox: Sandbox,
@@ -212,7 +168,7 @@ class Execution:
                 if (await sidecar.get("/v1/plans/latest"))["state"] == "running":
                     await sidecar.post("/v1/plans/latest/done", step=step.id)
 
-    def _batch(self, left: Sequence[Json], lane: _Lane, fallback: Profile) -> list[Step]:
+    def _batch(self, left: Sequence[Json], lane: Lane, fallback: Profile) -> list[Step]:
         """The agent's next steps, as far as one profile can take them without Knockon's."""
         own, batch = {step.id: step for step in lane.steps}, list[Step]()
         for view in left:
@@ -225,7 +181,7 @@ class Execution:
 
     async def _launch(
         self,
-        lane: _Lane,
+        lane: Lane,
         steps: Sequence[Step],
         profile: Profile,
         sandbox: Sandbox,
@@ -251,7 +207,7 @@ class Execution:
         named = (self._crew.named(r.agent) for r in routes if r.subject == f"step {step}")
         return next(named, fallback)
 
-    def _inner_plan(self, written: Written, lane: _Lane, *, judged: bool) -> str:
+    def _inner_plan(self, written: Written, lane: Lane, *, judged: bool) -> str:
         """Its share of the plan. Earlier work may have removed what was there when it was checked.
 
         Unless `judged`, acceptance is left to verification: nobody could act on it in there.
@@ -271,79 +227,9 @@ class Execution:
         contract = replace(written.contract, acceptance=acceptance if judged else ("true",))
         return write_plan(Written(contract=contract, steps=steps))
 
-    async def _converge(self, lanes: Sequence[_Lane]) -> tuple[int, list[_Lane]]:
-        """One snapshot with the lanes' work. One that collides with another is left for later."""
-        dossier, recorder, state = self._dossier, self._dossier.runtime.recorder, self._state
-        name, base = dossier.mission.id, dossier.mission.base
-        async with recorder.lock:
-            result, merged = recorder.fork(name, base, lanes[0].changes), [lanes[0]]
-            for number, lane in enumerate(lanes[1:], start=2):
-                own = recorder.fork(f"{name}/{number}", base, lane.changes)
-                merge = plan_merge(state.history, state.blobs, own, result, dossier.tree(result))
-                if merge.conflicts:
-                    clash = merge.conflicts[0].path
-                    dossier.warn(f"Two executors changed {clash}, so the second one goes again.")
-                else:
-                    whole = compose([*state.history.delta(base, result), *merge.changes])
-                    result = recorder.fork(name, base, whole)
-                    merged.append(lane)
-        return result, merged
-
-    async def _hand_off(
-        self, lanes: Sequence[_Lane], merged: Sequence[_Lane], written: Written | None
-    ) -> None:
-        dossier = self._dossier
-        mission, changes = dossier.mission, dossier.changes()
-        plans = [lane.plan for lane in lanes if lane.plan]
-        text = handoff.handoff_text(
-            [note for lane in lanes for note in lane.notes],
-            [change.path for change in changes if not change.only_folder],
-            plans,
-            [finding for lane in lanes for finding in lane.findings],
-            [lane.fault or lane.pause for lane in lanes if lane.fault or lane.pause],
-        )
-        dossier.put("handoff", text, snapshot=mission.result)
-        dossier.put("diff", await self._diff(changes), snapshot=mission.result)
-        learnt = list(mission.lessons)
-        for lane in lanes:
-            own = [lane.plan] if lane.plan else []
-            learnt += lessons.from_execution(own, lane.findings, lane.actions)
-        planned = {step.id for step in written.steps} if written else set()
-        done = [name for lane in merged for name in lane.finished() if name in planned]
-        dossier.amend(
-            finished=(*mission.finished, *done), lessons=tuple(dict.fromkeys(learnt))[:_MAX_LESSONS]
-        )
-
-    async def _diff(self, changes: Sequence[Change]) -> str:
-        blobs = self._state.blobs
-        return await in_thread(lambda: unified(changes, blobs, limit_chars=_MAX_DIFF_CHARS))
-
 
 async def _at_rest(sidecar: Sidecar) -> Json:
     while True:
         view: Json = await sidecar.post("/v1/plans/latest/wait", timeout_s=30)
         if view["caught_up"]:
             return view
-
-
-def without_litter(
-    changes: Sequence[Change], contract: Contract, bounds: Bounds
-) -> tuple[Change, ...]:
-    """Logs and the like outside the scope are no breach, but the user's own must stay as it is."""
-    broken = set(bounds.broken_by(contract, changes))
-    files = {change.path: change for change in changes if not change.only_folder}
-    litter = [
-        change
-        for path, change in files.items()
-        if is_byproduct(path) and breach(contract, path) and change not in broken
-        if files.keys().isdisjoint(folders_above(path))
-    ]
-    paths = {change.path for change in litter}
-    above = {folder for path in paths for folder in folders_above(path)}
-    kept = [c for c in changes if c.path not in paths and c.path not in above]
-    holders = (c for c in changes if c.path in above and c.after and _holds_any(c.path, kept))
-    return compose([*kept, *holders])
-
-
-def _holds_any(folder: str, changes: Sequence[Change]) -> bool:
-    return any(change.after and change.path.startswith(f"{folder}/") for change in changes)
