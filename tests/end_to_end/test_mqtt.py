@@ -6,6 +6,7 @@ import signal as os_signal
 import subprocess
 import sys
 from contextlib import closing, contextmanager
+from functools import partial
 
 from knockon.exports.cloudevents import cloud_event
 from knockon.runtime.state import State
@@ -20,7 +21,9 @@ from tests.support.publishing import fill, signal
 def following(project, *arguments):
     argv = [sys.executable, "-P", "-m", "knockon", "signals", *arguments]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen(argv, cwd=project.root, text=True, **pipes) as process:
+    # A shell has its background jobs ignore Ctrl-C, and their children would inherit that.
+    heed = partial(os_signal.signal, os_signal.SIGINT, os_signal.SIG_DFL)
+    with subprocess.Popen(argv, cwd=project.root, text=True, preexec_fn=heed, **pipes) as process:
         try:
             yield process
             process.send_signal(os_signal.SIGINT)

@@ -10,7 +10,7 @@ from contextlib import closing
 import pytest
 
 from knockon.errors import KnockonError
-from knockon.runtime import undoing
+from knockon.runtime import writing
 from knockon.runtime.runtime import Runtime
 from knockon.schemas.config import Config
 from knockon.workspace.blobs import Blobs, digest
@@ -176,7 +176,7 @@ def test_an_undo_that_meets_a_locked_log_is_recorded_as_an_undo_later(make_proje
 
 def test_an_undo_that_a_shutdown_cancels_is_recorded_as_an_undo(make_project, monkeypatch):
     project = make_project({"f": "old"})
-    state, restore = project.connection.state, undoing.restore
+    state, restore = project.connection.state, writing.restore
 
     async def story():
         runtime, loop = Runtime(project.root, state, Config()), asyncio.get_running_loop()
@@ -187,7 +187,7 @@ def test_an_undo_that_a_shutdown_cancels_is_recorded_as_an_undo(make_project, mo
             loop.call_soon_threadsafe(request.cancel)
             restore(*arguments, **options)
 
-        monkeypatch.setattr(undoing, "restore", cancelled)
+        monkeypatch.setattr(writing, "restore", cancelled)
         request = asyncio.create_task(runtime.undoer.undo("a1"))
         await asyncio.wait([request])
         await runtime.close()

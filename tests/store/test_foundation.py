@@ -150,7 +150,7 @@ def failing(error):
 @pytest.mark.parametrize(
     ("module", "message"),
     [
-        (None, r"binding is not installed\. Run `pip install 'knockon\[fdb\]'`"),
+        (None, r"binding is not installed\. Run `pip install 'foundationdb==7\.3\.\*'`"),
         (SimpleNamespace(), "not FoundationDB's binding. Run `pip uninstall fdb`"),
         (
             failing(Exception("Unable to locate the FoundationDB API shared library!")),

@@ -38,7 +38,7 @@ class OtlpExporter:
         self._spans = Spans(state.source, state.catalog)
         self._sender = OTLPSpanExporter(endpoint=f"{base}/v1/traces", timeout=_TIMEOUT_S)
         owner = f"{state.source.store} {self._target}"
-        self._cursor = Cursor(state.folder / "otlp.json", owner, state.log.last_seq)
+        self._cursor = Cursor(state.folder / "otlp.cursor", owner, state.log.last_seq)
         self._fault = ""
 
     def standing(self) -> Standing:

@@ -189,12 +189,13 @@ def _binding() -> Any:
         fdb = importlib.import_module("fdb")
     except ImportError as error:
         raise KnockonError(
-            "FoundationDB's Python binding is not installed. Run `pip install 'knockon[fdb]'`."
+            "FoundationDB's Python binding is not installed. "
+            "Run `pip install 'foundationdb==7.3.*'`."
         ) from error
     if not hasattr(fdb, "is_api_version_selected"):
         raise KnockonError(
             "The installed `fdb` module is not FoundationDB's binding. "
-            "Run `pip uninstall fdb`, then `pip install 'knockon[fdb]'`."
+            "Run `pip uninstall fdb`, then `pip install 'foundationdb==7.3.*'`."
         )
     try:
         if not fdb.is_api_version_selected():
