@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from knockon.adaptation.plans import agenda
 from knockon.adaptation.plans.engine import decide
 from knockon.adaptation.plans.revising import concluded, helped, revised, with_step
-from knockon.adaptation.plans.scope import breach
+from knockon.adaptation.plans.scope import breaches
 from knockon.adaptation.plans.situation import Situation
 from knockon.schemas.plans import (
     REVISIONS,
@@ -198,7 +198,7 @@ def assert_sound(plan, first):
     for written in first.steps:
         step = plan.step(written.id)
         assert (step.run, step.after, step.touches) == (written.run, written.after, written.touches)
-    assert not any(breach(plan.contract, path) for step in plan.steps for path in step.touches)
+    assert not any(breaches(plan.contract, step.touches) for step in plan.steps)
     assert plan.driver == "agent" or all(s.run or not s.is_open for s in plan.steps)
 
 

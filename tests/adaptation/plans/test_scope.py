@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from knockon.adaptation.plans.scope import breach, covers, overlap
+from knockon.adaptation.plans.scope import breach, breaches, covers, overlap
 from knockon.schemas.plans import Contract
 
 
@@ -34,7 +34,7 @@ def test_off_limits_wins_over_the_scope():
     assert breach(contract, "src/a.py") == ""
     assert breach(contract, "src/gen/a.py") == "is off limits"
     assert breach(contract, "a.py") == "is outside the plan's scope"
-    assert [path for path in ("src/a.py", "a.py") if breach(contract, path)] == ["a.py"]
+    assert breaches(contract, ["src/a.py", "a.py"]) == ["a.py"]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """Which paths a plan's patterns stand for."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from unicodedata import normalize
 
@@ -30,6 +30,10 @@ def breach(contract: Contract, path: str) -> str:
     if covers(contract.off_limits, path):
         return "is off limits"
     return "" if covers(contract.scope, path) else "is outside the plan's scope"
+
+
+def breaches(contract: Contract, paths: Iterable[str]) -> list[str]:
+    return [path for path in paths if breach(contract, path)]
 
 
 def overlap(ours: Sequence[str], theirs: Sequence[str]) -> bool:
