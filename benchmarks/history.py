@@ -228,7 +228,7 @@ async def ask(app: FastAPI, route: str, query: dict[str, object]) -> tuple[float
     return wall * 1000, cpu * 1000, len(rows)
 
 
-async def measure(fleets: list[Fleet], repeats: int) -> None:
+async def measure(fleets: list[Fleet], repeats: int, limit: int) -> None:
     apps, rng = [FastAPI() for _ in fleets], random.Random(1)
     for app, fleet in zip(apps, fleets, strict=True):
         add_history_routes(app, Reader.of_fleet(fleet))
@@ -239,7 +239,9 @@ async def measure(fleets: list[Fleet], repeats: int) -> None:
         samples: list[list[tuple[float, float, int]]] = [[] for _ in fleets]
         for _ in range(repeats):
             for app, asker, taken in zip(apps, askers, samples, strict=True):
-                taken.append(await ask(app, *asker[name](rng)))
+                route, query = asker[name](rng)
+                is_list = route in ("actions", "findings", "attributions", "events")
+                taken.append(await ask(app, route, query | {"limit": limit} if is_list else query))
         wall, cpu, rows = (
             [sorted(each[column] for each in taken)[int(repeats * 0.95)] for taken in samples]
             for column in range(3)
@@ -253,6 +255,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--events", type=int, nargs=2, default=[100_000, 1_000_000])
     parser.add_argument("--repeats", type=int, default=100)
+    parser.add_argument("--limit", type=int, default=200, help="rows to a page")
     parser.add_argument("--keep", type=Path, help="a folder to keep the databases in, and reuse")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
@@ -264,7 +267,8 @@ def main() -> None:
             build(folder, sorted(options.events))
         sizes = " and ".join(f"{file.stat().st_size / 1e6:.0f}" for file in files)
         print(f"SQLite {sqlite3.sqlite_version}; {sizes} MB; 95th percentiles")
-        asyncio.run(measure([Fleet(SqliteDriver(file)) for file in files], options.repeats))
+        fleets = [Fleet(SqliteDriver(file)) for file in files]
+        asyncio.run(measure(fleets, options.repeats, options.limit))
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from knockon.errors import KnockonError, UnavailableError
 from knockon.store.kv import Transaction, check_sizes
 
 T = TypeVar("T")
+_CACHE_KB = 16_000
 
 
 class _Transaction:
@@ -54,6 +55,8 @@ class SqliteDriver:
                 check_same_thread=False,
                 uri=read_only,
             )
+            # A page of history reads rows all over the tree, which outgrow the default of 2 MB.
+            self._connection.execute(f"PRAGMA cache_size = -{_CACHE_KB}")
             if not read_only:
                 self._connection.executescript(
                     "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
