@@ -140,8 +140,11 @@ def test_a_consumer_has_all_100_events_when_the_broker_stops_at_40_and_both_rest
 def test_what_a_killed_broker_acknowledged_but_had_not_saved_is_sent_again(broker, publish):
     broker.start().subscribe(session="consumer").leave()
     sending = publish(broker.url)
+    marks = broker.subscribe("knockon/v1/+/cursor")
     fill(sending.log, 300)
-    sending.flush()
+    # The cursor follows the events, and a broker that saved without it would get them all again.
+    sending.until(lambda: any(int(mark["sequence"]) for mark in marks.on("cursor")))
+    marks.leave()
     broker.save()
     fill(sending.log, 1200)
     sending.flush()
