@@ -52,6 +52,15 @@ def test_ranges_are_ordered_half_open_and_limited(driver):
     assert driver.read(lambda tx: (tx.get(b"a"), tx.get(b"z"))) == (b"", None)
 
 
+@pytest.mark.parametrize("count", [0, 1, 3, 257, 600])
+def test_many_keys_are_read_at_once_in_the_order_asked(driver, count):
+    stored = {b"k%d" % n: b"v" * (n % 3) for n in range(0, 600, 2)}
+    put(driver, stored.items())
+    asked = [b"k%d" % (n * 7 % 400) for n in range(count)]
+
+    assert driver.read(lambda tx: tx.get_many(asked)) == [stored.get(key) for key in asked]
+
+
 def test_a_transaction_sees_its_own_writes_and_leaves_none_if_it_fails(driver):
     put(driver, [(b"a", b"1")])
 

@@ -1,5 +1,6 @@
 """JSON replies, and errors in one shape: `{"error": "cause and remedy"}`."""
 
+import pydantic_core
 import structlog
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -14,7 +15,11 @@ logger = structlog.get_logger()
 
 
 def reply(document: object, status: int = 200) -> Response:
-    return Response(to_json(document), status, media_type="application/json")
+    try:
+        content = pydantic_core.to_json(document, ensure_ascii=True)
+    except (pydantic_core.PydanticSerializationError, UnicodeError):  # A lone surrogate.
+        content = to_json(document)
+    return Response(content, status, media_type="application/json")
 
 
 def explain_errors(app: FastAPI) -> None:

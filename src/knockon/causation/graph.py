@@ -25,11 +25,12 @@ def neighbourhood(catalog: Catalog, node: str, *, depth: int) -> "networkx.Multi
                 if end not in graph and distance + 1 < depth:
                     frontier.append((end, distance + 1))
             graph.add_edge(edge.source, edge.target, key=edge.kind)
+    records = [name for name in graph if not name.startswith("file:")]
+    labels = dict(zip(records, catalog.labels(records), strict=True))
     for name, attributes in graph.nodes(data=True):
-        if name.startswith("file:"):
-            attributes.update(kind="file", label=name.removeprefix("file:"))
-        elif name.rpartition(":")[2].startswith("a"):
-            attributes.update(kind="action", label=catalog.action(name).tool)
+        if name in labels:
+            is_action = name.rpartition(":")[2].startswith("a")
+            attributes.update(kind="action" if is_action else "finding", label=labels[name])
         else:
-            attributes.update(kind="finding", label=catalog.finding(name).sighting.subject)
+            attributes.update(kind="file", label=name.removeprefix("file:"))
     return graph

@@ -1,7 +1,6 @@
 """Events by cursor. A cursor holds all of a reader's state, so any server can take it up."""
 
 import heapq
-import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from knockon.errors import KnockonError
 from knockon.history.lanes import LANES, arrival_key, lane_lengths, lane_of
 from knockon.history.reader import Reader
 from knockon.history.views import Json, timestamp
-from knockon.schemas.events import Event, plain
+from knockon.schemas.events import Event, from_json, plain
 from knockon.schemas.sources import Source
 from knockon.store.kv import Transaction
 from knockon.store.log import read_events
@@ -73,7 +72,7 @@ def _arrivals(
     while count < length and (rows := reader.driver.read(read)):
         count += len(rows)
         for _, value in rows:
-            time, store, seq = json.loads(value)
+            time, store, seq = from_json(value)
             yield time, store, seq, lane
 
 

@@ -1,7 +1,7 @@
 """One store's catalog in a fleet, where a reported failure has its causes in other stores."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from knockon.schemas.events import to_json
@@ -53,6 +53,14 @@ class LinkedCatalog(Catalog):
         return [
             Edge(self._seen(e.source, store), e.kind, self._seen(e.target, store)) for e in edges
         ]
+
+    def labels(self, nodes: Sequence[str]) -> list[str]:
+        homes = [home_of(node, self._store) for node in nodes]
+        found = {
+            store: iter(self._catalog(store).labels([name for at, name in homes if at == store]))
+            for store in {store for store, _ in homes}
+        }
+        return [next(found[store]) for store, _ in homes]
 
     def _catalog(self, store: str) -> Catalog:
         return Catalog(self._store_driver(store))

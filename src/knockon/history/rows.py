@@ -4,12 +4,11 @@ Each action, finding, plan and checkpoint has a row, and is on one list for each
 passes. All lists are in the order of positions, so any of them can be walked together.
 """
 
-import json
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from knockon.schemas.events import to_json
+from knockon.schemas.events import from_json, to_json
 from knockon.schemas.sightings import fingerprint
 from knockon.store.kv import Transaction, pack
 
@@ -60,7 +59,7 @@ def row_key(kind: Kind, store: str, number: int) -> bytes:
 
 
 def decode_row(content: bytes) -> Row:
-    return Row(**json.loads(content))
+    return Row(**from_json(content))
 
 
 def get_row(tx: Transaction, kind: Kind, store: str, number: int) -> Row | None:

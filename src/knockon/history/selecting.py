@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -14,13 +14,11 @@ from knockon.history.rows import (
     Position,
     Row,
     decode_row,
-    get_row,
     microseconds,
     row_key,
     term,
 )
 from knockon.history.walking import READ_COST, Walk
-from knockon.store.kv import Transaction
 
 BUDGET = 10_000
 """Keys that a page may pass over, besides those for the rows that it returns."""
@@ -79,12 +77,13 @@ def select(
         low, high = (low, min(high, cursor)) if query.newest_first else (max(low, cursor), high)
     budget = BUDGET + _BUDGET_PER_ROW * query.limit
     groups = groups or [[term("all")]]
-    walk = Walk(reader.driver, kind, groups, low, high, reverse=query.newest_first, budget=budget)
+    back, wanted = query.newest_first, query.limit + 1
+    walk = Walk(reader.driver, kind, groups, low, high, reverse=back, budget=budget, wanted=wanted)
     only = stores and set(stores)
     positions = (each for each in walk if not only or each.store in only)
     found: list[tuple[Position, Row]] = []
-    while batch := list(islice(positions, min(_ROWS_PER_READ, query.limit + 1 - len(found)))):
-        for position, row in zip(batch, reader.driver.read(_rows(kind, batch)), strict=True):
+    while batch := list(islice(positions, min(_ROWS_PER_READ, wanted - len(found)))):
+        for position, row in zip(batch, _rows(reader, kind, batch), strict=True):
             # It may have changed since the lists were read.
             if row and since <= row.time < until and all(name in row.terms for name in terms):
                 found.append((position, row))
@@ -103,8 +102,10 @@ def cursor_for(reader: Reader, kind: Kind, query: Query, at: Position | None) ->
     return at.number if is_alone else f"{at.store}:{kind[0]}{at.number}"
 
 
-def _rows(kind: Kind, positions: list[Position]) -> Callable[[Transaction], list[Row | None]]:
-    return lambda tx: [get_row(tx, kind, each.store, each.number) for each in positions]
+def _rows(reader: Reader, kind: Kind, positions: list[Position]) -> list[Row | None]:
+    keys = [row_key(kind, each.store, each.number) for each in positions]
+    found = reader.driver.read(lambda tx: tx.get_many(keys))
+    return [decode_row(content) if content else None for content in found]
 
 
 def _resume(reader: Reader, kind: Kind, query: Query, *, again: bool) -> Position | None:

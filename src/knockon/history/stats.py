@@ -1,6 +1,5 @@
 """Totals by time, and the files, tools and agents behind the most regressions."""
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +10,7 @@ from knockon.history.reader import MAX_MERGED_STORES, Reader
 from knockon.history.rows import microseconds, term
 from knockon.history.tallies import FLEET, HOURS, Bucket
 from knockon.history.views import Json, timestamp
+from knockon.schemas.events import from_json
 from knockon.store.kv import pack
 
 TOP = 10
@@ -97,7 +97,7 @@ class _Shelves:
                     )
                 first = cut + 1
         rows = [row for row in rows if row[0] >= first]
-        values = json.loads(b"[%b]" % b",".join(value for _, value in rows))
+        values = from_json(b"[%b]" % b",".join(value for _, value in rows))
         return [(row[0], value) for row, value in zip(rows, values, strict=True)], first
 
     def _range(

@@ -33,7 +33,7 @@ def action_view(catalog: Catalog, action: Action, changes_in: ChangesIn | None =
     for name in (*_PRIVATE, *_BOOKKEEPING):
         view.pop(name, None)
     view["started"] = timestamp(action.started)
-    view["prediction"] = action.prediction and prediction_view(action.prediction)
+    view["prediction"] = action.prediction and _predicted(action.prediction, view["prediction"])
     if action.result == "running" or action.changed_count > len(action.changed):
         snapshots = catalog.snapshots_of(action.id)
         if changes_in:
@@ -44,7 +44,11 @@ def action_view(catalog: Catalog, action: Action, changes_in: ChangesIn | None =
 
 
 def prediction_view(prediction: Prediction) -> Json:
-    view = {"decision": prediction.decision, "risk": prediction.risk, **plain(prediction)}
+    return _predicted(prediction, plain(prediction))
+
+
+def _predicted(prediction: Prediction, fields: Json) -> Json:
+    view = {"decision": prediction.decision, "risk": prediction.risk, **fields}
     del view["kind"], view["features"]
     usage = view.pop("usage")
     return view | dict(usage)

@@ -1,25 +1,35 @@
 """Finds the positions that are on every one of several lists, with a bound on the work.
 
-Each list in turn skips to the furthest position that another has reached. So the sparsest one sets
-the pace wherever it is the sparsest, and no counts need be kept to choose it.
+Each round reads as many positions from every list. The list that gets furthest is the sparsest
+there, and only its positions are looked for in the others. So no counts need be kept to choose it.
 """
 
-from collections import deque
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from knockon.history.rows import Kind, Position, list_prefix, position_from
-from knockon.store.kv import Driver, pack
+from knockon.store.kv import Driver, Transaction, pack
 
 READ_COST = 10
 """Of going to the database, in keys."""
-_LEAST, _MOST = 4, 256
+_LEAST, _MOST = 16, 256
+
+
+@dataclass(frozen=True, slots=True)
+class _Stretch:
+    """The next positions of a group of lists, packed, so that they compare as bytes."""
+
+    prefixes: list[bytes]
+    positions: list[bytes]
+    is_last: bool
 
 
 class Walk:
     """`terms` are groups of lists: a position must be on some list of every group.
 
     It goes from `low` to `high`, both included, or back. Afterwards `cut_at` is the last position
-    that it dealt with if the budget ran out, and `None` if it did not.
+    that it dealt with if the budget ran out, and `None` if it did not. `wanted` is about how many
+    positions will be taken.
     """
 
     def __init__(
@@ -32,64 +42,59 @@ class Walk:
         *,
         reverse: bool,
         budget: int,
+        wanted: int,
     ) -> None:
-        self.driver = driver
-        self.low, self.high, self.reverse = low, high, reverse
         self.budget = budget
         self.cut_at: Position | None = None
-        self._groups = [[_List(self, list_prefix(kind, name)) for name in each] for each in terms]
+        self._driver = driver
+        self._groups = [[list_prefix(kind, name) for name in each] for each in terms]
+        self._begin, self._end = pack(*low), pack(*high) + b"\0"
+        self._reverse = reverse
+        self._size = min(_MOST, max(_LEAST, wanted))
 
     def __iter__(self) -> Iterator[Position]:
-        nearest, step = (max, -1) if self.reverse else (min, 1)
-        bound = self.high if self.reverse else self.low
-        candidate: Position | None = None
-        turn = agreed = 0
-        while True:
-            group = self._groups[turn % len(self._groups)]
-            heads = [head for each in group if (head := each.seek(bound))]
-            if not heads:
+        while self._begin < self._end:
+            found, reached, cost = self._driver.read(self._round)
+            self.budget -= cost
+            yield from map(position_from, found)
+            if reached is None:
                 return
-            head, done = nearest(heads), None
-            if head != candidate:
-                done, candidate, bound, agreed = candidate, head, head, 0
-            turn, agreed = turn + 1, agreed + 1
-            if agreed == len(self._groups):
-                yield head
-                done, candidate = head, None
-                bound = Position(head.place, head.store, head.number + step)
-            if done and self.budget <= 0:
-                self.cut_at = done
+            if self.budget <= 0:
+                self.cut_at = position_from(reached)
                 return
+            if self._reverse:
+                self._end = reached
+            else:
+                self._begin = reached + b"\0"
+            self._size = min(_MOST, 2 * self._size)
 
+    def _round(self, tx: Transaction) -> tuple[list[bytes], bytes | None, int]:
+        """The positions found, how far the round got unless to the end, and what it cost."""
+        stretches = [self._read(tx, prefixes) for prefixes in self._groups]
+        cost = sum(READ_COST * len(each.prefixes) + len(each.positions) for each in stretches)
+        whole = sorted((s for s in stretches if s.is_last), key=lambda each: len(each.positions))
+        cut = [each for each in stretches if not each.is_last]
+        cut.sort(key=lambda each: each.positions[-1], reverse=not self._reverse)
+        sparsest, *others = whole + cut
+        found = sparsest.positions
+        for other in others:
+            listed = set(other.positions)
+            unread = [] if other.is_last else self._past(other.positions[-1], found)
+            for prefix in other.prefixes if unread else ():
+                values = tx.get_many([prefix + each for each in unread])
+                listed.update(at for at, v in zip(unread, values, strict=True) if v is not None)
+                cost += READ_COST + len(unread)
+            found = [each for each in found if each in listed]
+        return found, None if sparsest.is_last else sparsest.positions[-1], cost
 
-class _List:
-    """Reads ahead by as much as its last reading proved to be of use."""
+    def _read(self, tx: Transaction, prefixes: list[bytes]) -> _Stretch:
+        positions: set[bytes] = set()
+        for prefix in prefixes:
+            keys, start = (prefix + self._begin, prefix + self._end), len(prefix)
+            rows = tx.range(*keys, limit=self._size, reverse=self._reverse)
+            positions.update([key[start:] for key, _ in rows])
+        nearest = sorted(positions, reverse=self._reverse)[: self._size]
+        return _Stretch(prefixes, nearest, is_last=len(positions) < self._size)
 
-    def __init__(self, walk: Walk, prefix: bytes) -> None:
-        self._walk = walk
-        self._prefix = prefix
-        self._ahead: deque[Position] = deque()
-        self._is_last = False
-        self._seeks = 16
-
-    def seek(self, bound: Position) -> Position | None:
-        """The first position at or past `bound`, which never moves back."""
-        ahead, reverse = self._ahead, self._walk.reverse
-        while ahead and (ahead[0] > bound if reverse else ahead[0] < bound):
-            ahead.popleft()
-        if not (ahead or self._is_last):
-            self._read(bound)
-        self._seeks += 1
-        return ahead[0] if ahead else None
-
-    def _read(self, bound: Position) -> None:
-        walk, prefix = self._walk, self._prefix
-        low, high = (walk.low, bound) if walk.reverse else (bound, walk.high)
-        limit, self._seeks = min(_MOST, max(_LEAST, 2 * self._seeks)), 0
-        keys = (prefix + pack(*low), prefix + pack(*high) + b"\0")
-        rows = []
-        if low <= high:
-            rows = walk.driver.read(lambda tx: tx.range(*keys, limit=limit, reverse=walk.reverse))
-        self._ahead.extend(position_from(key[len(prefix) :]) for key, _ in rows)
-        self._is_last = len(rows) < limit
-        walk.budget -= READ_COST + len(rows)
+    def _past(self, mark: bytes, positions: list[bytes]) -> list[bytes]:
+        return [each for each in positions if (each < mark if self._reverse else each > mark)]

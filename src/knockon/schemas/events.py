@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeAlias, TypeVar
 
+import pydantic_core
 from pydantic import TypeAdapter
 
 from knockon.schemas.authorship import Authorship
@@ -82,6 +83,13 @@ def to_json(value: object) -> bytes:
     return json.dumps(value, separators=(",", ":")).encode()
 
 
+def from_json(content: bytes) -> Any:
+    try:
+        return pydantic_core.from_json(content)
+    except ValueError:  # It is the quicker by far, but refuses lone surrogates.
+        return json.loads(content)
+
+
 def revive(shape: type[T], value: object) -> T:
     record: T = _adapter(shape).validate_python(value)
     return record
@@ -92,7 +100,7 @@ def encode_all(shape: type[T], value: T) -> bytes:
 
 
 def decode_all(shape: type[T], content: bytes) -> T:
-    return revive(shape, json.loads(content))
+    return revive(shape, from_json(content))
 
 
 def plain_event(event: Event) -> dict[str, Any]:

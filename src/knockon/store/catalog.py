@@ -2,11 +2,11 @@
 
 import json
 import re
-from collections.abc import Iterator
-from typing import TypeVar
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
 
 from knockon.errors import NotFoundError
-from knockon.schemas.events import Event, Record
+from knockon.schemas.events import Event, Record, from_json
 from knockon.schemas.missions import Mission
 from knockon.schemas.plans import Adaptation, Plan
 from knockon.schemas.records import (
@@ -24,7 +24,7 @@ from knockon.schemas.records import (
 from knockon.schemas.sightings import Point, fingerprint
 from knockon.store.indexes import CONFIDENCE_BANDS, SCORE_SCALE, Edge
 from knockon.store.kv import Driver, Transaction, pack, span
-from knockon.store.log import read_event
+from knockon.store.log import read_documents, read_event
 
 R = TypeVar("R", bound=Record)
 _PAGE = 100
@@ -119,7 +119,15 @@ class Catalog:
 
     def edges(self, node: str, *, limit: int) -> list[Edge]:
         rows = self._driver.read(lambda tx: tx.range(*span("edge", node), limit=limit))
-        return [Edge(*json.loads(value.partition(b"\n")[0])) for _, value in rows]
+        return [Edge(*from_json(value.partition(b"\n")[0])) for _, value in rows]
+
+    def labels(self, nodes: Sequence[str]) -> list[str]:
+        """The tool of each action, and the subject of each finding."""
+        keys = [pack("action" if node[0] == "a" else "finding", number(node)) for node in nodes]
+        found = self._driver.read(lambda tx: tx.get_many(keys))
+        numbers = [int.from_bytes(seq) for seq in found if seq]
+        records = (each["data"] for each in read_documents(self._driver, numbers))
+        return [_label(next(records)) if seq else "" for seq in found]
 
     def record_of(self, path: str, victim: str) -> tuple[int, int, int]:
         """How often `path` was edited, was proved guilty, and was proved to break `victim`."""
@@ -233,6 +241,10 @@ class Catalog:
             if len(page) < _PAGE:
                 return
             begin, end = (begin, page[-1][0]) if reverse else (page[-1][0] + b"\0", end)
+
+
+def _label(stored: dict[str, Any]) -> str:
+    return str(stored["tool"] if "tool" in stored else stored["sighting"]["subject"])
 
 
 def _record(tx: Transaction, shape: type[R], seq: bytes) -> R:

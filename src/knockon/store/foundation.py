@@ -6,7 +6,7 @@ import importlib
 import re
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -41,8 +41,11 @@ class _Transaction:
         self._written = 0
 
     def get(self, key: bytes) -> bytes | None:
-        found = self._native.get(self._prefix + key)
-        return bytes(found) if found.present() else None
+        return self.get_many([key])[0]
+
+    def get_many(self, keys: Sequence[bytes]) -> list[bytes | None]:
+        asked = [self._native.get(self._prefix + key) for key in keys]
+        return [bytes(found) if found.present() else None for found in asked]
 
     def set(self, key: bytes, value: bytes) -> None:
         key = self._prefix + key

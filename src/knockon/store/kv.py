@@ -1,6 +1,7 @@
 """The ordered key-value interface that the log is written over, with FoundationDB's limits."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Protocol, TypeVar
 
 from knockon.errors import KnockonError, UnavailableError
@@ -33,6 +34,9 @@ def check_sizes(key: bytes, value: bytes, written: int) -> None:
 class Transaction(Protocol):
     def get(self, key: bytes) -> bytes | None: ...
 
+    def get_many(self, keys: Sequence[bytes]) -> list[bytes | None]:
+        """As `get` for each, in one trip to the database."""
+
     def set(self, key: bytes, value: bytes) -> None: ...
 
     def clear(self, key: bytes) -> None: ...
@@ -56,11 +60,13 @@ class Driver(Protocol):
 def pack(*parts: str | int) -> bytes:
     """A key that sorts as its parts do. Numbers are not negative."""
     return b"".join(
-        b"\x1c" + part.to_bytes(8)
-        if isinstance(part, int)
-        else b"\x02" + part.encode("utf-8", "surrogatepass").replace(b"\0", b"\0\xff") + b"\0"
-        for part in parts
+        [b"\x1c" + part.to_bytes(8) if isinstance(part, int) else _text(part) for part in parts]
     )
+
+
+@lru_cache(maxsize=256)
+def _text(part: str) -> bytes:
+    return b"\x02" + part.encode("utf-8", "surrogatepass").replace(b"\0", b"\0\xff") + b"\0"
 
 
 def span(*prefix: str | int) -> tuple[bytes, bytes]:

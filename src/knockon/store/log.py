@@ -4,16 +4,17 @@ import json
 import time
 import uuid
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from knockon.errors import KnockonError
-from knockon.schemas.events import Event, Fact, event_from, plain, plain_event, to_json
+from knockon.schemas.events import Event, Fact, event_from, from_json, plain, plain_event, to_json
 from knockon.store.indexes import index
 from knockon.store.kv import MAX_VALUE_BYTES, Driver, Transaction, pack, span
 from knockon.store.redact import Redactor
 
 FORMAT_VERSION = 1
 _PAGE = 200
-_AT_ONCE = 25
+_AT_ONCE = 64
 
 
 class EventLog:
@@ -63,22 +64,32 @@ def write_event(tx: Transaction, event: Event, document: object) -> None:
 
 
 def read_event(tx: Transaction, seq: int) -> Event:
-    parts = tx.range(*span("event", seq), limit=1000)
-    return event_from(json.loads(b"".join(value for _, value in parts)))
+    return event_from(from_json(_content(tx, seq)))
 
 
 def read_events(driver: Driver, numbers: Sequence[int]) -> list[Event]:
-    """These events, decoded outside of short transactions, so that a writer hardly waits."""
+    return [event_from(document) for document in read_documents(driver, numbers)]
+
+
+def read_documents(driver: Driver, numbers: Sequence[int]) -> list[dict[str, Any]]:
+    """These events as stored, decoded outside of short transactions, so a writer hardly waits."""
     contents: list[bytes] = []
 
     def read(tx: Transaction) -> list[bytes]:
         wanted = numbers[len(contents) : len(contents) + _AT_ONCE]
-        parts = (tx.range(*span("event", seq), limit=1000) for seq in wanted)
-        return [b"".join(value for _, value in each) for each in parts]
+        firsts = tx.get_many([pack("event", seq, 0) for seq in wanted])
+        return [
+            first if first and len(first) < MAX_VALUE_BYTES else _content(tx, seq)
+            for seq, first in zip(wanted, firsts, strict=True)
+        ]
 
     while len(contents) < len(numbers):
         contents += driver.read(read)
-    return [event_from(json.loads(content)) for content in contents]
+    return [from_json(content) for content in contents]
+
+
+def _content(tx: Transaction, seq: int) -> bytes:
+    return b"".join([value for _, value in tx.range(*span("event", seq), limit=1000)])
 
 
 def _open(tx: Transaction) -> tuple[str, int]:

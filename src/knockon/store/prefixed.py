@@ -1,6 +1,6 @@
 """One store's part of a database that many share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from knockon.store.kv import Driver, Transaction
@@ -15,6 +15,9 @@ class PrefixedTransaction:
 
     def get(self, key: bytes) -> bytes | None:
         return self._tx.get(self._prefix + key)
+
+    def get_many(self, keys: Sequence[bytes]) -> list[bytes | None]:
+        return self._tx.get_many([self._prefix + key for key in keys])
 
     def set(self, key: bytes, value: bytes) -> None:
         self._tx.set(self._prefix + key, value)

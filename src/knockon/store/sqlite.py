@@ -2,7 +2,7 @@
 
 import sqlite3
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -11,6 +11,7 @@ from knockon.store.kv import Transaction, check_sizes
 
 T = TypeVar("T")
 _CACHE_KB = 16_000
+_KEYS_PER_QUERY = 256
 
 
 class _Transaction:
@@ -21,6 +22,16 @@ class _Transaction:
     def get(self, key: bytes) -> bytes | None:
         row = self._execute("SELECT value FROM kv WHERE key = ?", (key,)).fetchone()
         return row[0] if row else None
+
+    def get_many(self, keys: Sequence[bytes]) -> list[bytes | None]:
+        found: dict[bytes, bytes] = {}
+        for start in range(0, len(keys), _KEYS_PER_QUERY):
+            some = list(keys[start : start + _KEYS_PER_QUERY])
+            # Filled up to a power of two, so that few statements have to be compiled and kept.
+            some += some[:1] * ((1 << (len(some) - 1).bit_length()) - len(some))
+            marks = ",".join("?" * len(some))
+            found.update(self._execute(f"SELECT key, value FROM kv WHERE key IN ({marks})", some))
+        return [found.get(key) for key in keys]
 
     def set(self, key: bytes, value: bytes) -> None:
         # SQLite would take more, but whatever is stored here must also fit a FoundationDB replica.
