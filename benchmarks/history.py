@@ -265,6 +265,10 @@ def main() -> None:
             folder.mkdir(parents=True, exist_ok=True)
             (folder / "growing.sqlite").unlink(missing_ok=True)
             build(folder, sorted(options.events))
+        for file in files:  # Into the system's cache, whether it is new or was kept.
+            with file.open("rb") as content:
+                while content.read(2**24):
+                    pass
         sizes = " and ".join(f"{file.stat().st_size / 1e6:.0f}" for file in files)
         print(f"SQLite {sqlite3.sqlite_version}; {sizes} MB; 95th percentiles")
         fleets = [Fleet(SqliteDriver(file)) for file in files]

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cache
 from typing import TypeVar
 
-from knockon.errors import NotFoundError, UnavailableError
+from knockon.errors import UnavailableError
 from knockon.history import views
 from knockon.history.consequences import consequences_view, count_marks
 from knockon.history.plan_views import plan_view
@@ -17,7 +17,7 @@ from knockon.history.rows import Kind, Position, Row, get_row, term
 from knockon.history.selecting import Query, cursor_for, filter_terms, select
 from knockon.history.stories import named_for
 from knockon.history.views import ChangesIn, Json, timestamp
-from knockon.schemas.events import Record
+from knockon.schemas.events import Event, Record
 from knockon.schemas.plans import Plan
 from knockon.schemas.records import Action, Cause, Checkpoint, Finding, culprits, number
 from knockon.schemas.sources import Source, home_of, id_order
@@ -39,7 +39,8 @@ class Queries:
         self._reader = reader
         self._changes_in = changes_in
         self._source = cache(self._find_source)
-        self._session = cache(self._find_session)
+        self._catalog = cache(reader.catalog)
+        self._sessions: dict[tuple[str, str | None], tuple[str, str]] = {}
 
     def workspaces(self, after: str, limit: int) -> Json:
         reader = self._reader
@@ -158,7 +159,7 @@ class Queries:
         return None
 
     def _action_row(self, source: Source, action: Action, marks: Mapping[str, int]) -> Json:
-        view = views.action_view(self._reader.catalog(source.store), action, self._changes_in)
+        view = views.action_view(self._catalog(source.store), action, self._changes_in)
         view |= identity(source, action.id)
         host, model = self._session(source.store, action.session)
         view |= {"host": host, "model": action.model or model}
@@ -186,10 +187,12 @@ class Queries:
         wanted: dict[str, list[int]] = {}
         for position, row in rows:
             wanted.setdefault(position.store, []).append(row.seq)
-        events = {
-            store: iter(read_events(self._reader.store_driver(store), numbers))
-            for store, numbers in wanted.items()
-        }
+        events: dict[str, Iterator[Event]] = {}
+        for store, numbers in wanted.items():
+            found = read_events(self._reader.store_driver(store), numbers)
+            events[store] = iter(found)
+            if names := [each.data.session for each in found if isinstance(each.data, Action)]:
+                self._read_sessions(store, names)
         for position, row in rows:
             record = next(events[position.store]).data
             assert isinstance(record, shape)
@@ -206,13 +209,17 @@ class Queries:
         assert source is not None
         return source
 
-    def _find_session(self, store: str, name: str | None) -> tuple[str, str]:
+    def _session(self, store: str, name: str | None) -> tuple[str, str]:
         """Its host and its latest model."""
-        with contextlib.suppress(NotFoundError):
-            if name:
-                session = self._reader.catalog(store).session(name)
-                return session.host, session.model
-        return "", ""
+        if (store, name) not in self._sessions:
+            self._read_sessions(store, [name])
+        return self._sessions[store, name]
+
+    def _read_sessions(self, store: str, names: Sequence[str | None]) -> None:
+        found = self._catalog(store).sessions_named([name for name in set(names) if name])
+        for name in names:
+            session = found.get(name or "")
+            self._sessions[store, name] = (session.host, session.model) if session else ("", "")
 
 
 def _shown(query: Query) -> list[str]:

@@ -1,5 +1,6 @@
 """Totals by time, and the files, tools and agents behind the most regressions."""
 
+import heapq
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -44,15 +45,16 @@ def stats(
     totals: Counter[str] = Counter()
     for period, (counts,) in rows:
         if period >= first:
-            into = sums[period]
+            into: dict[str, int] = sums[period]
             for name, count in counts.items():
                 into[name] = into.get(name, 0) + count
     for counts in sums.values():
         totals.update(counts)
     hours = range(first * length, end * length)
-    ranked: dict[str, Counter[str]] = {table: Counter() for table in ("files", "tools", "agents")}
+    ranked: dict[str, dict[str, int]] = {table: {} for table in ("files", "tools", "agents")}
     for week, (counts, table, name) in guilt:
-        ranked[table][name] += _within(hours, week, counts)
+        into = ranked[table]
+        into[name] = into.get(name, 0) + _within(hours, week, counts)
     return {
         "bucket": bucket,
         "since": _start(first * length) if sums or first > asked else None,
@@ -114,9 +116,10 @@ class _Shelves:
         return found, int.from_bytes(rows[-1][0][at - 8 : at]) if len(rows) == limit else None
 
 
-def _ranking(shelves: _Shelves, table: str, guilt: Counter[str], hours: range) -> list[Json]:
+def _ranking(shelves: _Shelves, table: str, guilt: dict[str, int], hours: range) -> list[Json]:
     ranking = []
-    for name, regressions in sorted((+guilt).items(), key=lambda each: (-each[1], each[0]))[:TOP]:
+    for _, name in heapq.nsmallest(TOP, [(-count, name) for name, count in guilt.items() if count]):
+        regressions = guilt[name]
         prefixes = [tallies.uses_prefix(scope, table, term(name)) for scope in shelves.scopes]
         rows, _ = shelves.read(prefixes, hours.start // _WEEK, -(-hours.stop // _WEEK))
         used = sum(_within(hours, week, counts) for week, (counts,) in rows)

@@ -24,7 +24,7 @@ from knockon.schemas.records import (
 from knockon.schemas.sightings import Point, fingerprint
 from knockon.store.indexes import CONFIDENCE_BANDS, SCORE_SCALE, Edge
 from knockon.store.kv import Driver, Transaction, pack, span
-from knockon.store.log import read_documents, read_event
+from knockon.store.log import read_documents, read_event, read_events
 
 R = TypeVar("R", bound=Record)
 _PAGE = 100
@@ -48,6 +48,11 @@ class Catalog:
 
     def session(self, session: str) -> Session:
         return self._by_id(Session, "session", session, "`knockon log --json` names them")
+
+    def sessions_named(self, names: Sequence[str]) -> dict[str, Session]:
+        numbers = self._seqs([pack("session", number(name)) for name in names])
+        found = (event.data for event in read_events(self._driver, list(filter(None, numbers))))
+        return {each.id: each for each in found if isinstance(each, Session)}
 
     def session_by_key(self, host: str, key: str) -> Session | None:
         return self._one(Session, "session-key", host, key)
@@ -124,10 +129,9 @@ class Catalog:
     def labels(self, nodes: Sequence[str]) -> list[str]:
         """The tool of each action, and the subject of each finding."""
         keys = [pack("action" if node[0] == "a" else "finding", number(node)) for node in nodes]
-        found = self._driver.read(lambda tx: tx.get_many(keys))
-        numbers = [int.from_bytes(seq) for seq in found if seq]
-        records = (each["data"] for each in read_documents(self._driver, numbers))
-        return [_label(next(records)) if seq else "" for seq in found]
+        numbers = self._seqs(keys)
+        stored = iter(read_documents(self._driver, list(filter(None, numbers))))
+        return [_label(next(stored)["data"]) if seq else "" for seq in numbers]
 
     def record_of(self, path: str, victim: str) -> tuple[int, int, int]:
         """How often `path` was edited, was proved guilty, and was proved to break `victim`."""
@@ -211,6 +215,10 @@ class Catalog:
         """How many records of one kind there are."""
         last = self._driver.read(lambda tx: tx.range(*span(table), limit=1, reverse=True))
         return int.from_bytes(last[0][0][-8:]) if last else 0
+
+    def _seqs(self, keys: Sequence[bytes]) -> list[int]:
+        found = self._driver.read(lambda tx: tx.get_many(keys))
+        return [int.from_bytes(seq or b"") for seq in found]
 
     def _by_id(self, shape: type[R], table: str, short_id: str, hint: str) -> R:
         well_formed = re.fullmatch(rf"{table[0]}[0-9]{{1,15}}", short_id)
