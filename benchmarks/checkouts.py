@@ -114,10 +114,7 @@ class Checkout:
 
     def install(self, tools: tuple[str, ...]) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
-        with tarfile.open(_download(self.release)) as archive:
-            archive.extractall(self.folder / "unpacked", filter="data")
-        (unpacked,) = (self.folder / "unpacked").iterdir()
-        unpacked.rename(self.root)
+        unpack(self.release, self.root)
         _fence(self.root)
         run(sys.executable, "-m", "venv", "--without-pip", self.root / ".venv")
         needs = (*_TESTS_NEED.get(self.release.name, ()), *self.release.extras, *tools)
@@ -150,6 +147,17 @@ def borrow(release: Release, *tools: str) -> Iterator[Checkout]:
             checkout.reset()
             yield checkout
             return
+
+
+def unpack(release: Release, root: Path) -> None:
+    """Its files and nothing else, in a folder that is not there yet."""
+    root.parent.mkdir(parents=True, exist_ok=True)
+    release.folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=root.parent) as scratch:
+        with tarfile.open(_download(release)) as archive:
+            archive.extractall(scratch, filter="data")
+        (unpacked,) = Path(scratch).iterdir()
+        unpacked.rename(root)
 
 
 def _download(release: Release) -> Path:
