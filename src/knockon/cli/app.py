@@ -1,6 +1,5 @@
 """The table of commands."""
 
-import sys
 from typing import Annotated
 
 import typer
@@ -23,8 +22,8 @@ from knockon.cli import (
     signals,
 )
 from knockon.cli.options import AsJson, Folder, shared
-from knockon.cli.terminal import note, say_json
-from knockon.errors import Denied, KnockonError
+from knockon.cli.terminal import fail
+from knockon.errors import KnockonError
 
 _PANELS = {
     "Run": (running.run, demo.demo, running.execute, mcp.mcp),
@@ -96,7 +95,4 @@ def run_app() -> None:
     try:
         root(prog_name="knockon")
     except (KnockonError, OSError) as error:
-        note(("knockon: ", "bold red"), str(error))
-        if shared.json:
-            say_json({"error": str(error)})
-        sys.exit(1 if isinstance(error, Denied) else 2)
+        fail(error, as_json=shared.json)

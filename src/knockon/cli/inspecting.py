@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 import typer
 
-from knockon.cli import render
+from knockon.cli import overview, render
 from knockon.cli import report as reports
 from knockon.cli.daemons import Json, all_pages, borrowed, catch_up
 from knockon.cli.options import AsJson, Folder, shared
@@ -24,15 +24,7 @@ def _segment(name: str) -> str:
 
 def log(session: SessionId = None, folder: Folder = None, as_json: AsJson = False) -> None:
     """List the actions, oldest first."""
-    with borrowed(shared.connection()) as connection:
-        actions = all_pages(connection, "/v1/actions", session=session)
-    if shared.json:
-        say_json(actions)
-        return
-    for action in actions:
-        render.action_line(action)
-    if not actions:
-        say("No actions yet.")
+    overview.log(shared.connection(), as_json=shared.json, session=session)
 
 
 def show(action: ActionId, folder: Folder = None, as_json: AsJson = False) -> None:

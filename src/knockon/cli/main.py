@@ -18,7 +18,41 @@ def main() -> None:
 
         if (code := launch_if_plain(rest[1:], folder)) is not None:
             sys.exit(code)
+    if plain := _plain_look(arguments):
+        _look(*plain)
+        return
 
     from knockon.cli.app import run_app
 
     run_app()
+
+
+def _plain_look(arguments: list[str]) -> tuple[str, str, bool] | None:
+    """The command, folder and `--json` of a `status` or `log` that has no need of Typer."""
+    names, folder, as_json = [], ".", False
+    words = iter(arguments)
+    for word in words:
+        if word == "-C" and (given := next(words, None)):
+            folder = given
+        elif word == "--json":
+            as_json = True
+        else:
+            names.append(word)
+    return (names[0], folder, as_json) if names in (["status"], ["log"]) else None
+
+
+def _look(name: str, folder: str, as_json: bool) -> None:
+    from knockon.cli import overview, terminal
+    from knockon.client.connection import Connection
+    from knockon.client.places import find_workspace
+    from knockon.errors import KnockonError
+
+    command = overview.status if name == "status" else overview.log
+    try:
+        command(Connection(find_workspace(folder)), as_json=as_json)
+    except BrokenPipeError:
+        terminal.leave_broken_pipe()
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except (KnockonError, OSError) as error:
+        terminal.fail(error, as_json=as_json)

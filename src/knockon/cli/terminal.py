@@ -3,25 +3,41 @@
 import contextlib
 import io
 import json
+import os
 import re
 import sys
 from collections.abc import Callable, Iterator
 from functools import cache
+from typing import NoReturn, TextIO
 
-from rich.console import Console
-from rich.text import Text
+from knockon.errors import Denied
 
 Part = str | tuple[str, str]
-"""Text, or text and its style."""
+"""Text, or text and its style: a weight, a colour, or both in that order."""
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_WEIGHTS = {"bold": "1", "dim": "2"}
+_COLOURS = {"red": "31", "green": "32", "yellow": "33", "magenta": "35", "cyan": "36"}
+_TAB_CELLS = 8
 
 
 @cache
-def _console(*, stderr: bool) -> Console:
-    if isinstance(stream := sys.stderr if stderr else sys.stdout, io.TextIOWrapper):
+def _codes(stream: TextIO) -> dict[str, str]:
+    """The styles that the stream takes, by the rules of Rich, which draws the help and spinners.
+
+    Rich does not print the lines, since it would take most of the time of `status` and `log`.
+    """
+    if isinstance(stream, io.TextIOWrapper):
         stream.reconfigure(errors="backslashreplace")  # Not every terminal has our arrows.
-    return Console(stderr=stderr, soft_wrap=True, highlight=False)
+    forced = {"0": "", "1": "1"}.get(os.getenv("TTY_COMPATIBLE", ""), os.getenv("FORCE_COLOR"))
+    is_terminal = stream.isatty() if forced is None else bool(forced)
+    if not is_terminal or os.getenv("TERM", "").lower() in ("dumb", "unknown"):
+        return {}
+    return _WEIGHTS if os.getenv("NO_COLOR") else _WEIGHTS | _COLOURS
+
+
+def _behind_spinner(stream: TextIO) -> TextIO:
+    return getattr(stream, "rich_proxied_file", stream)
 
 
 def harmless(text: str) -> str:
@@ -39,8 +55,50 @@ def count(number: float, noun: str) -> str:
 
 
 def say(*parts: Part, stderr: bool = False) -> None:
-    styled = ((part, "") if isinstance(part, str) else part for part in parts)
-    _console(stderr=stderr).print(Text.assemble(*((harmless(t), style) for t, style in styled)))
+    # A spinner takes over both streams, so as to print above itself, on standard error.
+    stream = sys.stderr if stderr else _behind_spinner(sys.stdout)
+    if stream is None:  # It was closed before we started.
+        return
+    codes = _codes(_behind_spinner(stream))
+    pieces, line = [], ""
+    for part in parts:
+        text, style = (part, "") if isinstance(part, str) else part
+        code = ";".join([codes[word] for word in style.split() if word in codes])
+        for number, piece in enumerate(harmless(text).split("\n")):
+            if number:
+                pieces.append("\n")
+                line = ""
+            if "\t" in piece:
+                piece = _without_tabs(line + piece)[len(line) :]
+            line += piece
+            pieces.append(f"\x1b[{code}m{piece}\x1b[0m" if code and piece else piece)
+    try:
+        stream.write("".join(pieces) + "\n")
+        stream.flush()
+    except BrokenPipeError:
+        leave_broken_pipe()
+
+
+def _without_tabs(line: str) -> str:
+    from rich.cells import cell_len
+
+    done, *rest = line.split("\t")
+    for piece in rest:
+        done += " " * (_TAB_CELLS - cell_len(done) % _TAB_CELLS) + piece
+    return done
+
+
+def leave_broken_pipe() -> NoReturn:
+    """The reader has had enough, as `head` does. Python's last flush must not complain of it."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    sys.exit(1)
+
+
+def fail(error: Exception, *, as_json: bool) -> NoReturn:
+    note(("knockon: ", "bold red"), str(error))
+    if as_json:
+        say_json({"error": str(error)})
+    sys.exit(1 if isinstance(error, Denied) else 2)
 
 
 def note(*parts: Part) -> None:
@@ -64,5 +122,9 @@ def progress(text: str) -> Iterator[Callable[[str], None]]:
     if not sys.stderr.isatty():
         yield lambda text: None
         return
-    with _console(stderr=True).status(Text(text)) as status:
+    from rich.console import Console
+    from rich.text import Text
+
+    _codes(_behind_spinner(sys.stderr))
+    with Console(stderr=True, soft_wrap=True, highlight=False).status(Text(text)) as status:
         yield lambda text: status.update(Text(harmless(text)))

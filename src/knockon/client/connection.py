@@ -3,10 +3,7 @@
 import contextlib
 import json
 import os
-import subprocess
 import sys
-import tempfile
-import threading
 import time
 from pathlib import Path
 from typing import Any
@@ -123,6 +120,10 @@ class _Launch:
     """A daemon that shares no terminal or pipe with us, and says in a file why it gave up."""
 
     def __init__(self, workspace: Path, state: Path, options: dict[str, object]) -> None:
+        import subprocess  # These are slow to load, and most commands find a daemon running.
+        import tempfile
+        import threading
+
         self._complaint = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as this does
         arguments = json.dumps({"workspace": str(workspace), "folder": str(state), **options})
         self.process = subprocess.Popen(

@@ -1,0 +1,72 @@
+"""What `status` and `log` do. Prompts and scripts run them often, so this loads little."""
+
+import contextlib
+
+from knockon.cli import plan_render, render
+from knockon.cli.daemons import Json, all_pages, borrowed
+from knockon.cli.terminal import count, say, say_json
+from knockon.client.connection import Connection
+from knockon.client.places import is_running
+from knockon.errors import NotFoundError
+
+_TOTALS = (("files", "file"), ("actions", "action"), ("findings", "open finding"))
+
+
+def log(connection: Connection, *, as_json: bool, session: str | None = None) -> None:
+    with borrowed(connection):
+        actions = all_pages(connection, "/v1/actions", session=session)
+    if as_json:
+        say_json(actions)
+        return
+    for action in actions:
+        render.action_line(action)
+    if not actions:
+        say("No actions yet.")
+
+
+def status(connection: Connection, *, as_json: bool) -> None:
+    if not is_running(connection.state):
+        if as_json:
+            facts = {"running": False, "pid": None, "workspace": str(connection.workspace)}
+            say_json(facts | {"mode": connection.mode(), "unprotected": []})
+        else:
+            say(f"Knockon is not running for {connection.workspace}. `knockon start` starts it.")
+        raise SystemExit(1)
+    current = connection.get("/v1/status")
+    if as_json:
+        say_json(current)
+        return
+    say(("Knockon", "bold"), f" is watching {current['workspace']} in {current['mode']} mode")
+    totals = (count(current[key], noun) for key, noun in _TOTALS)
+    say(f"  {', '.join(totals)}")
+    say(
+        (
+            f"  pid {current['pid']}, watcher {current['watcher']}, state in {current['state']}",
+            "dim",
+        )
+    )
+    outlets(current)
+    with contextlib.suppress(NotFoundError):
+        plan_render.status_line(connection.get("/v1/plans/latest"))
+    if waiting := current["checkpoints"]:
+        say((f"  {count(waiting, 'checkpoint')} waiting: `knockon checkpoints`", "yellow"))
+    if current["fault"]:
+        say((f"NOT RECORDING: {current['fault']}", "bold red"))
+    say(("Observers", "bold"))
+    render.observer_lines(current["observers"])
+    by_reason: dict[str, list[str]] = {}
+    for each in current["unprotected"]:
+        by_reason.setdefault(each["reason"], []).append(each["path"])
+    if by_reason:
+        say(("Not covered by undo", "bold"))
+    for reason, paths in by_reason.items():
+        say(f"  {render.listed(paths, 6)}", (f": {reason}", "dim"))
+
+
+def outlets(current: Json) -> None:
+    if current.get("http"):
+        where = f"Tokens that no variable sets are in {current['state']}/*.token."
+        say(f"  Listening on {current['http']}. ", (where, "dim"))
+    for each in current.get("exports", ()):
+        lag = f", {count(each['behind'], 'event')} behind" if each["behind"] else ""
+        say(f"  {each['name']}: {each['target']}{lag} ", (each["fault"], "yellow"))
