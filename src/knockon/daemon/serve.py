@@ -22,6 +22,7 @@ from knockon.daemon.lifetime import Lifetime
 from knockon.daemon.listening import Server
 from knockon.daemon.logs import start_logging
 from knockon.daemon.network import Network
+from knockon.daemon.warden import warden
 from knockon.errors import KnockonError
 from knockon.exports.exports import Exports
 from knockon.runtime.runtime import Runtime
@@ -72,7 +73,8 @@ def serve(
             await _supervise(runtime, holder, new_baseline, on_ready, flags or {})
 
         try:
-            asyncio.run(main())
+            with warden(workspace, folder):
+                asyncio.run(main())
         except* KnockonError as errors:
             raise errors.exceptions[0] from None
         return True

@@ -12,6 +12,8 @@ from typing import IO, Any
 
 import psutil
 
+from knockon.observers import orphans
+
 MAX_OUTPUT_BYTES = 64 * 2**20
 
 
@@ -37,12 +39,11 @@ class Processes:
 
     def end_orphans(self) -> None:
         """End the children that a killed daemon left running."""
-        for note in self._folder.iterdir():
-            with contextlib.suppress(psutil.Error, ValueError, OSError):
-                # The start time tells our child from a stranger that was given its id later.
-                if abs(psutil.Process(int(note.name)).create_time() - float(note.read_text())) < 1:
-                    kill_tree(int(note.name))
-            note.unlink(missing_ok=True)
+        orphans.end_orphans(self._folder)
+
+    def temporary(self, folder: Path) -> contextlib.AbstractContextManager[None]:
+        """Have a child's folder removed if the daemon is killed during the block."""
+        return orphans.noted_folder(self._folder, folder)
 
     @contextlib.asynccontextmanager
     async def start(
@@ -50,20 +51,23 @@ class Processes:
     ) -> AsyncIterator[asyncio.subprocess.Process]:
         """Start a child; on leaving, end it and all that it started. Raises `OSError`."""
         options.setdefault("stdin", asyncio.subprocess.DEVNULL)
-        process = await asyncio.create_subprocess_exec(*argv, start_new_session=True, **options)
-        note = self._folder / str(process.pid)
-        try:
-            with contextlib.suppress(psutil.Error):
-                note.write_text(str(psutil.Process(process.pid).create_time()))
-            yield process
-        finally:
-            if process.returncode is None:
-                kill_tree(process.pid)
-            else:
-                _kill_group(process.pid)
-            note.unlink(missing_ok=True)
-            _close_pipes(process)
-            await process.wait()
+        env = os.environ if options.get("env") is None else options["env"]
+        with orphans.new_mark(self._folder) as mark:
+            options["env"] = {**env, orphans.MARK: mark}
+            process = await asyncio.create_subprocess_exec(*argv, start_new_session=True, **options)
+            note = self._folder / str(process.pid)
+            try:
+                with contextlib.suppress(psutil.Error):
+                    note.write_text(str(psutil.Process(process.pid).create_time()))
+                yield process
+            finally:
+                if process.returncode is None:
+                    kill_tree(process.pid)
+                else:
+                    _kill_group(process.pid)
+                note.unlink(missing_ok=True)
+                _close_pipes(process)
+                await process.wait()
 
     async def run(
         self,

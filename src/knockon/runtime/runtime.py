@@ -25,6 +25,7 @@ from knockon.runtime.findings import Findings
 from knockon.runtime.forecaster import Forecaster
 from knockon.runtime.gatekeeper import Gatekeeper
 from knockon.runtime.intake import Intake
+from knockon.runtime.leftovers import sweep
 from knockon.runtime.past import Archive, ObserversPast
 from knockon.runtime.plans.plans import Plans
 from knockon.runtime.recorder import Recorder
@@ -57,8 +58,7 @@ class Runtime:
         self.bus = Bus(state.log)
         self.scribe = Scribe(state, self.bus)
         self.project = Project(workspace, config, folder / "scratch")
-        self.project.processes.end_orphans()
-        remove_tree(folder / "mirrors")
+        sweep(folder)
         self.codemap = CodeMap(state.blobs.get)
         self.findings = Findings(state)
         self.fault = ""

@@ -9,13 +9,14 @@ from dataclasses import replace
 import structlog
 
 from knockon.errors import KnockonError
+from knockon.runtime.leftovers import JOURNAL
 from knockon.runtime.recorder import Recorder
 from knockon.runtime.state import State
 from knockon.schemas.events import plain, revive
 from knockon.schemas.records import Action
 from knockon.schemas.tree import Change
 from knockon.threads import in_thread
-from knockon.workspace.restore import forget, recover, restore
+from knockon.workspace.restore import forget, made_in_full, recover, restore
 
 logger = structlog.get_logger()
 
@@ -24,7 +25,7 @@ class Writer:
     def __init__(self, state: State, recorder: Recorder) -> None:
         self._state = state
         self._recorder = recorder
-        self._journal = state.folder / "undo.journal"
+        self._journal = state.folder / JOURNAL
         self._unrecorded = False
         recorder.before_capture = self._catch_up
 
@@ -61,12 +62,14 @@ class Writer:
         recovered = recover(state.workspace, state.blobs, journal=self._journal)
         if recovered:
             note = json.loads(recovered.note)
-            if recovered.changes and note["head"] == self._recorder.head:
+            # Whoever has edited a restored file since is not to be blamed for restoring it.
+            changes = made_in_full(state.workspace, journal=self._journal) or recovered.changes
+            if changes and note["head"] == self._recorder.head:
                 if "action" in note:
                     draft = revive(Action, note["action"])
                 else:  # An earlier release wrote this journal.
                     draft = self.undo_draft(note["undoes"], None)
-                self._record(draft, recovered.changes, completed=recovered.completed)
+                self._record(draft, changes, completed=recovered.completed)
             logger.warning("undo_recovered", completed=recovered.completed, left=recovered.left)
             forget(self._journal)
 

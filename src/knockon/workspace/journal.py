@@ -15,6 +15,9 @@ class Phase(Enum):
 
     APPLYING = b"A"
     DONE = b"D"
+    """Every change was in effect, whatever has been written since."""
+    PARTLY = b"P"
+    """Carried forward, except where someone else had written."""
     REVERSING = b"R"
     REVERSED = b"X"
 

@@ -100,26 +100,37 @@ def recover(root: Path, blobs: Blobs, *, journal: Path) -> Recovered | None:
         try:
             transition.run(record.changes, _unless_disturbed)
             transition.tidy(record.changes)
-            journals.mark(journal, phase := Phase.DONE)
+            is_whole = all(_has_effect(places, c) or _stays(places, c) for c in record.changes)
+            journals.mark(journal, phase := Phase.DONE if is_whole else Phase.PARTLY)
         except (OSError, MissingBlobError):
             phase = Phase.REVERSING
     if phase is Phase.REVERSING:
         _reverse(transition, record.changes, journal)
 
-    completed = phase is Phase.DONE
+    completed = phase in (Phase.DONE, Phase.PARTLY)
     effective, left = [], []
     for change in record.changes:
         try:
-            now = places.look(change.path)
+            now, stayed = places.look(change.path), completed and _stays(places, change)
         except OSError:
             left.append(change.path)
             continue
         if now == state_of(change.after):
             effective.append(change)
-        stayed = completed and change.after is None and is_folder(now) and not leaf(change.before)
         if now != state_of(change.after if completed else change.before) and not stayed:
             left.append(change.path)
     return Recovered(record.note, completed, tuple(effective), (*left, *transition.rescued))
+
+
+def made_in_full(root: Path, *, journal: Path) -> tuple[Change, ...]:
+    """The changes of a restore that was once whole, whatever has been written over them since."""
+    loaded, places = journals.load(journal), Places(root)
+    if loaded is None or loaded[0] is not Phase.DONE:
+        return ()
+    try:
+        return tuple(change for change in loaded[1].changes if not _stays(places, change))
+    except OSError:
+        return ()
 
 
 def staying_folders(root: Path, changes: Sequence[Change]) -> list[str]:
@@ -144,6 +155,15 @@ def forget(journal: Path) -> None:
 def _unless_disturbed(path: str, error: Exception) -> None:
     if not isinstance(error, Disturbed):
         raise error
+
+
+def _has_effect(places: Places, change: Change) -> bool:
+    return places.look(change.path) == state_of(change.after)
+
+
+def _stays(places: Places, change: Change) -> bool:
+    """Whether it removes a folder that is there all the same."""
+    return change.after is None and not leaf(change.before) and is_folder(places.look(change.path))
 
 
 def _keeps_folder(change: Change) -> bool:

@@ -56,16 +56,17 @@ class WarmWorker:
         assert process.stdin is not None
         # Short, because tests put Unix sockets in their temporary folders.
         folder = Path(tempfile.gettempdir(), f"knockon-{secrets.token_hex(4)}").resolve()
-        process.stdin.write(json.dumps({**request, "folder": str(folder)}).encode() + b"\n")
-        ending: Event | None = None
-        try:
-            ending = await _listen(process, stand_in, receive)
-        finally:
-            if ending is None:
-                await self._interrupt(process, stand_in)
-            # The worker clears it too, but gives up on folders that a test made read-only.
-            if folder.exists():
-                await asyncio.to_thread(remove_tree, folder)
+        with self._project.processes.temporary(folder):
+            process.stdin.write(json.dumps({**request, "folder": str(folder)}).encode() + b"\n")
+            ending: Event | None = None
+            try:
+                ending = await _listen(process, stand_in, receive)
+            finally:
+                if ending is None:
+                    await self._interrupt(process, stand_in)
+                # The worker clears it too, but gives up on folders that a test made read-only.
+                if folder.exists():
+                    await asyncio.to_thread(remove_tree, folder)
         return ending
 
     def take_leaks(self) -> list[str]:

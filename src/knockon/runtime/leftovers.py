@@ -1,0 +1,31 @@
+"""Clears away what a killed daemon left. Its warden does that, or else the next daemon."""
+
+from pathlib import Path
+
+from knockon.observers.processes import Processes
+from knockon.workspace.blobs import Blobs
+from knockon.workspace.mirror import remove_tree
+from knockon.workspace.restore import recover
+
+JOURNAL = "undo.journal"
+_TEMPORARY = ("lines-", "security-", "tmp")
+
+
+def sweep(folder: Path) -> None:
+    """End its children, and remove its mirrors, step copies, sandboxes and temporary folders."""
+    scratch = folder / "scratch"
+    if (scratch / "processes").is_dir():
+        Processes(scratch / "processes").end_orphans()
+    remove_tree(folder / "mirrors")
+    for prefix in _TEMPORARY:
+        for path in list(scratch.glob(f"{prefix}*")):
+            remove_tree(path)
+
+
+def put_right(workspace: Path, folder: Path) -> None:
+    """Make the workspace whole, and sweep. The journal stays, for the next daemon to log."""
+    try:
+        if (folder / JOURNAL).exists():
+            recover(workspace, Blobs(folder / "blobs"), journal=folder / JOURNAL)
+    finally:
+        sweep(folder)
