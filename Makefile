@@ -15,7 +15,7 @@ PACKAGE_typescript := typescript
 PACKAGE_vitest := vitest
 PACKAGE_jest := jest
 
-.PHONY: schemas demo test test-daemon lint format test-install setup clients
+.PHONY: schemas interface store demo test test-daemon fuzz lint format test-install setup clients
 
 demo: $(INSTALLED)
 	$(BIN)/knockon demo
@@ -26,6 +26,9 @@ test: $(INSTALLED) clients
 # The rest: tests that start real daemons and drive the real agents.
 test-daemon: $(INSTALLED) clients
 	$(BIN)/python -m pytest -q -n auto --dist worksteal -m daemon
+
+fuzz: $(INSTALLED)
+	KNOCKON_TEST_FUZZ=$(or $(TIMES),20) $(BIN)/python -m pytest -q -n auto tests/fuzz
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -43,6 +46,12 @@ test-install: $(INSTALLED)
 
 schemas: $(INSTALLED)
 	$(BIN)/python -m schemas.generate
+
+interface: schemas
+	$(BIN)/python -m compatibility.interface
+
+store: $(INSTALLED)
+	$(BIN)/python -m compatibility.record $(or $(COMMIT),HEAD)
 
 setup: $(INSTALLED)
 

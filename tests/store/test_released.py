@@ -1,23 +1,30 @@
 """Stores that earlier releases wrote open whole.
 
 Each file in `released/` is named after the commit that wrote it, and is never changed. It holds the
-workspace, the blobs and the database's rows as Latin-1 text, and what that release answered.
+workspace, the state folder, an export, and what that release answered. `make store` records one.
 """
 
 import json
-import sqlite3
-from contextlib import closing
-from pathlib import Path
 
 import pytest
 
+from compatibility import stores
+from knockon.schemas.events import RECORD_TYPES, plain_event
+from knockon.store.log import EventLog
+from knockon.store.redact import Redactor
 from knockon.store.sqlite import SqliteDriver
 
-RELEASED = sorted(Path(__file__).with_name("released").glob("*.json"))
+# The first file was saved without an export, and with a shorter story.
+FIRST = "8bd4e0f"
+FIRST_UNDONE = {
+    "a3": {"cart.py": "def total(prices):\n    return sum(prices)\n"},
+    "a4": {"café menu.txt": "one\r\n"},
+}
+LATER = [file for file in stores.released() if file.stem != FIRST]
 
 
-def raw(text):
-    return text.encode("latin-1")
+def each_of(files):
+    return pytest.mark.parametrize("file", files, ids=lambda file: file.stem)
 
 
 def assert_holds(now, then, place):
@@ -32,25 +39,60 @@ def assert_holds(now, then, place):
         assert now == then, place
 
 
-@pytest.mark.parametrize("file", RELEASED, ids=lambda file: file.stem)
+def stored_events(saved):
+    return [json.loads(value) for key, value in saved["rows"] if key.startswith("\x02event\0")]
+
+
+def content(path):
+    return path.read_bytes().decode() if path.is_file() else path.exists() or None
+
+
+@each_of(stores.released())
+def test_every_event_of_a_released_store_is_read_with_all_of_its_fields(file, tmp_path):
+    saved = stores.load(file, tmp_path / "shop", tmp_path / "state")
+    driver = SqliteDriver(tmp_path / "state/log.sqlite")
+
+    events = EventLog(driver, Redactor()).after(0, limit=10_000)
+
+    driver.close()
+    assert events
+    assert_holds([plain_event(event) for event in events], stored_events(saved), "events")
+
+
+def test_the_released_stores_hold_every_type_of_record_and_a_large_change_list():
+    events = [e for file in LATER for e in stored_events(json.loads(file.read_text()))]
+
+    assert {event["type"].partition(".")[0] for event in events} == RECORD_TYPES.keys()
+    assert any(event["data"].get("manifest") for event in events)
+
+
+@each_of(stores.released())
 def test_a_released_store_gives_the_same_answers_and_its_actions_can_be_undone(make_project, file):
-    saved = json.loads(file.read_text())
-    project = make_project({path: raw(text) for path, text in saved["workspace"].items()})
-    state = project.connection.state
-    for blob, text in saved["blobs"].items():
-        (state / "blobs" / blob[:2]).mkdir(parents=True, exist_ok=True)
-        (state / "blobs" / blob[:2] / blob[2:]).write_bytes(raw(text))
-    SqliteDriver(state / "log.sqlite").close()
-    with closing(sqlite3.connect(state / "log.sqlite")) as database, database:
-        database.executemany(
-            "INSERT INTO kv VALUES (?, ?)", [[*map(raw, r)] for r in saved["rows"]]
-        )
+    project = make_project({})
+    saved = stores.load(file, project.root, project.connection.state)
 
     project.start()
 
     for command, answer in saved["answers"].items():
-        assert_holds(project.json(*command.split()), answer, command)
-    project.undo("a3")
-    assert "sum(prices)" in (project.root / "cart.py").read_text()
-    assert (project.root / "café menu.txt").read_bytes() == b"one\r\ntwo\r\n"
+        now = project.json(*command.split())
+        if "seq" in answer:  # The log's length, which a start adds to.
+            assert now["seq"] >= answer.pop("seq")
+        assert_holds(now, answer, command)
+    assert [finding["observer"] for finding in project.findings()] == ["pytest"]
+    for action, files in saved.get("undone", FIRST_UNDONE).items():
+        assert {path: content(project.root / path) for path in files} != files
+        project.undo(action)
+        assert {path: content(project.root / path) for path in files} == files
     assert project.findings() == []
+
+
+@each_of(LATER)
+def test_a_released_export_is_imported_whole(make_project, file, tmp_path):
+    project = make_project({})
+    saved = stores.load(file, project.root, tmp_path / "another machine")
+    (tmp_path / "log.jsonl").write_text("".join(f"{line}\n" for line in saved["export"]))
+
+    (store,) = project.json("import", tmp_path / "log.jsonl")["stores"]
+
+    assert store["added"] == len(stored_events(saved))
+    assert_holds(project.json("blame", "HEAD"), saved["answers"]["blame HEAD"], "blame")
