@@ -5,7 +5,7 @@ FROM foundationdb/foundationdb:${FDB_VERSION} AS fdb
 
 FROM python:3.12-slim-bookworm AS build
 RUN python -m venv /opt/knockon
-COPY pyproject.toml README.md /src/
+COPY pyproject.toml README.md LICENSE /src/
 COPY src /src/src
 RUN /opt/knockon/bin/pip install --no-cache-dir "/src[fdb,otlp]"
 

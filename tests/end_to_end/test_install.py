@@ -36,6 +36,8 @@ def test_an_installed_knockon_runs_its_demo_outside_the_checkout(source, tmp_pat
 
     report = json.loads(run(programs / "knockon", "demo", "--json", cwd=tmp_path, env=env))
 
+    (licence,) = programs.parent.glob("lib/*/site-packages/knockon-*.dist-info/licenses/LICENSE")
+    assert licence.read_text().startswith("MIT License")
     assert report["outcome"] == "verified"
     assert {"imports", "pytest"} <= {finding["observer"] for finding in report["findings"]}
     assert any(action["undoes"] for action in report["actions"])
