@@ -2,27 +2,39 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
+from knockon.adaptation.shell.limits import MAX_PATHS
 from knockon.schemas.proposals import Draft, Swap
 
-_SECTION = re.compile(r"\s*\*\*\* (Add|Delete|Update) File: (.+)")
+_SECTION = re.compile(r"\*\*\* (Add|Delete|Update) File: (.+)")
 _HUNK = re.compile(r"@@ -\d{1,9}(?:,(\d{1,9}))? \+\d{1,9}(?:,(\d{1,9}))? @@")
 _MOVE = "*** Move to: "
 _NOTHING = "/dev/null"
 
 
 def read_patch(text: str) -> tuple[Draft, ...]:
-    """Empty if `text` is no patch."""
-    lines = text.replace("\r\n", "\n").removesuffix("\n").split("\n")
+    """Empty if `text` is no patch. It stops at one file more than the gate examines."""
+    lines = text.removeprefix("\ufeff").replace("\r\n", "\n").removesuffix("\n").split("\n")
     enveloped = any(line.strip() == "*** Begin Patch" for line in lines[:3])
-    return tuple(_sections(lines) if enveloped else _files(lines))
+    return tuple(islice(_sections(lines) if enveloped else _files(lines), MAX_PATHS + 1))
+
+
+def _split(lines: Sequence[str]) -> Iterator[tuple[str, str, Sequence[str]]]:
+    """Each section's verb, path and body."""
+    verb, path, start = "", "", 0
+    for at, line in enumerate(lines):
+        # In an update, an indented heading is a line of the file, as in a page about patches.
+        if head := _SECTION.match(line if verb == "Update" else line.lstrip()):
+            if verb:
+                yield verb, path, lines[start:at]
+            verb, path, start = head[1], head[2].strip(), at + 1
+    if verb:
+        yield verb, path, lines[start:]
 
 
 def _sections(lines: Sequence[str]) -> Iterator[Draft]:
-    heads = [(n, found) for n, line in enumerate(lines) if (found := _SECTION.match(line))]
-    ends = [*(n for n, _ in heads[1:]), len(lines)]
-    for (start, head), end in zip(heads, ends, strict=False):
-        verb, path, body = head[1], head[2].strip(), lines[start + 1 : end]
+    for verb, path, body in _split(lines):
         if verb == "Delete":
             yield Draft(path=path, delete=True)
         elif verb == "Add":

@@ -31,6 +31,10 @@ def explain_errors(app: FastAPI) -> None:
                 status, text = 503, str(error)
             case KnockonError():
                 status, text = 400, str(error)
+            case _ if isinstance(error.__cause__ or error, RecursionError):
+                # JSON that the parser only just got through can be too deep for what comes next.
+                logger.warning("request_too_deep", path=request.url.path)
+                status, text = 400, "The request is nested too deeply to be read. Flatten it."
             case HTTPException():
                 status, text = error.status_code, error.detail
             case RequestValidationError():
@@ -43,5 +47,6 @@ def explain_errors(app: FastAPI) -> None:
                 status, text = 500, f"Knockon failed with {error!r}; its log has the traceback."
         return reply({"error": text}, status)
 
-    for kind in (KnockonError, HTTPException, RequestValidationError, OSError, Exception):
+    expected = (KnockonError, HTTPException, RequestValidationError, OSError, RecursionError)
+    for kind in (*expected, Exception):
         app.add_exception_handler(kind, explain)

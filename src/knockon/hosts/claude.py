@@ -61,7 +61,8 @@ class Hook(lifecycle.Hook):
             if has_failed and is_edit and is_new:
                 self._payload = batch.model_copy(update=dict(each))
                 # It wrote nothing, so it must lay claim to nothing.
-                action = await self._actions.begin(self._session, replace(self._call(), paths=()))
+                call = replace(await self._call(), paths=())
+                action = await self._actions.begin(self._session, call)
                 outcome = Outcome(result="failed", output=error, tokens=await self._tokens(action))
                 action = await self._actions.end(action.id, outcome)
                 feedback.append(await self._runtime.messenger.after(action))

@@ -21,6 +21,7 @@ from knockon.threads import in_thread
 PARALLEL_LAUNCH_S = 2
 _TIME_TO_EDIT_S = 10
 _LOOK_BACK_CALLS = 1000
+_QUICK_CHARS = 50_000
 _TELLING_INPUTS = ("command", "file_path", "notebook_path", "pattern", "url", "query", "prompt")
 _LATE = "Knockon answered too late, so the call may have begun before its files were saved."
 _UNANNOUNCED = "Knockon did not hear of the call before it ran, so it may have changed more."
@@ -105,7 +106,7 @@ class Hook(ABC):
 
     async def _before(self) -> tuple[Action | None, Reply | None]:
         """The action, unless the call is not to run, and the reply."""
-        call = self._call()
+        call = await self._call()
         is_new = self._actions.repeated(self._session, call) is None
         if is_new:
             await self._clear_way(call)
@@ -131,7 +132,7 @@ class Hook(ABC):
     async def _after(self) -> tuple[Action, Reply | None]:
         action = self._find()
         if action is None:
-            action = await self._actions.begin(self._session, self._call())
+            action = await self._actions.begin(self._session, await self._call())
             if action.paths != ():
                 self._actions.mark_unprotected(action.id, _UNANNOUNCED)
         outcome, detached = self._outcome()
@@ -175,7 +176,7 @@ class Hook(ABC):
         context = {"hookEventName": self._payload.hook_event_name, "additionalContext": text}
         return {"hookSpecificOutput": context} if text else None
 
-    def _call(self) -> Call:
+    async def _call(self) -> Call:
         payload = self._payload
         whole = json.dumps(payload.tool_input)
         call = Call(
@@ -188,7 +189,11 @@ class Hook(ABC):
             cwd=os.path.normpath(self._cwd),
             arguments=payload.tool_input,
         )
-        return replace(call, paths=()) if only_reads(self.host, call.tool) else self._describe(call)
+        if only_reads(self.host, call.tool):
+            return replace(call, paths=())
+        if len(whole) > _QUICK_CHARS:  # Reading a large patch would hold up every other call.
+            return await in_thread(lambda: self._describe(call))
+        return self._describe(call)
 
     def _find(self) -> Action | None:
         """By its id; else the oldest call with this input, or any of this tool's.

@@ -54,7 +54,9 @@ def decode(content: bytes) -> Payload:
         fault = error.errors()[0]
         place = ".".join(map(str, fault["loc"]))
         raise KnockonError(f"the hook payload is malformed ({place}: {fault['msg']})") from None
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        raise KnockonError("the hook payload is nested too deeply to be read") from None
+    except ValueError as error:
         raise KnockonError(f"the hook payload is not valid JSON ({error})") from None
     is_of_tool = payload.hook_event_name.endswith(("Tool", "ToolUse", "ToolUseFailure"))
     if is_of_tool and not payload.tool_name:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 _READERS = frozenset({"cat", "head", "tail", "sed", "nl", "less", "bat", "awk", "grep", "rg"})
+_UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 
 
 @dataclass(slots=True)
@@ -33,7 +34,7 @@ def read_answer(host: str, output: str) -> Answer:
     answer, take = Answer(), {"claude": _claude, "codex": _codex, "gemini": _gemini}[host]
     for line in output.split("\n"):
         # Hosts print notices between their events, and add kinds of event with each release.
-        with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
+        with contextlib.suppress(*_UNREADABLE):
             take(json.loads(line), answer)
     return answer
 

@@ -62,7 +62,7 @@ class Project:
         self.workspace = workspace
         self.config = config
         self.scratch = scratch
-        self.processes = Processes(scratch / "processes")
+        self.processes = Processes(scratch / "processes", config.observers.max_memory_mb)
         self._lock = asyncio.Lock()
         self._interpreter: Interpreter | None = None
         self._inquired: object = None

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import tomllib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -12,6 +11,7 @@ from posixpath import dirname, join, normpath
 
 from knockon.codemap.modules import folders_above
 from knockon.schemas.config import Config
+from knockon.schemas.nesting import read_toml
 from knockon.schemas.tree import Tree
 
 _ENVIRONMENT_FOLDERS = (".venv", "venv", "env", ".env", ".virtualenv")
@@ -143,7 +143,7 @@ def _detected(
 def _uv_workspace(content: bytes) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The patterns of its members, and of the exceptions."""
     try:
-        table = tomllib.loads(content.decode("utf-8-sig"))["tool"]["uv"]["workspace"]
+        table = read_toml(content.decode("utf-8-sig"))["tool"]["uv"]["workspace"]
         return tuple(map(str, table.get("members", ()))), tuple(map(str, table.get("exclude", ())))
     except (ValueError, LookupError, TypeError, AttributeError):
         return (), ()

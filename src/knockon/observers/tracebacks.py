@@ -10,7 +10,9 @@ _FRAME = re.compile(
     r"(?:: in (?P<name2>\S+))?"
 )
 _QUOTED = re.compile(r"\r?\n(?: *\|)? {4,}+([^\n]{1,2000})")
-_ERROR = re.compile(r"^(?:E +|[\s|]*)((?:\w+\.)*\w*(?:Error|Exception|Exit|Warning))\b.*", re.M)
+_ERROR = re.compile(
+    r"^(?:E +|[ \t\r|]*+)((?:\w++\.)*\w*(?:Error|Exception|Exit|Warning))\b.*", re.M
+)
 _LIBRARY = re.compile(r"(?<=/)(?:(?:site|dist)-packages|lib/python3[.\d]*|node_modules)/")
 
 

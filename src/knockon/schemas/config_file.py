@@ -3,7 +3,6 @@
 import difflib
 import os
 import re
-import tomllib
 from collections.abc import Iterator, Mapping
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -13,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 
 from knockon.errors import KnockonError
 from knockon.schemas.config import PLUGIN_GROUP, Config, Observers
+from knockon.schemas.nesting import read_toml
 from knockon.schemas.observer_settings import PluginSettings
 
 _FIXED = ("syntax", "imports", "ruff", "mypy", "pytest", "reported")
@@ -82,12 +82,12 @@ def _bytes(path: Path) -> bytes:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(_bytes(path).decode("utf-8-sig"))
+        return read_toml(_bytes(path).decode("utf-8-sig"))
     except UnicodeDecodeError as error:
         raise KnockonError(
             f"{path.name} is not UTF-8, as TOML must be. Save it as UTF-8."
         ) from error
-    except tomllib.TOMLDecodeError as error:
+    except ValueError as error:
         raise KnockonError(f"{path.name} is not valid TOML: {error}. Correct it.") from error
 
 

@@ -82,8 +82,9 @@ class Redactor:
         """At most `limit` characters. Cutting comes last, so that no half of a secret is left."""
         window = limit + 2 * _LONGEST_SECRET
         clean = self.text(text[:window])
-        if len(text) > window and len(clean) < limit + _LONGEST_SECRET:
-            clean = self.text(text)  # It shrank so much that the window's edge would show.
+        while len(text) > window and len(clean) < limit + _LONGEST_SECRET:
+            window *= 4  # It shrank so much that the window's edge would show.
+            clean = self.text(text[:window])
         return clean if len(clean) <= limit else clean[: limit - 1] + "…"
 
     def document(self, value: Any, is_text: bool = False) -> Any:

@@ -16,7 +16,7 @@ from knockon.workspace.blobs import Blobs
 from knockon.workspace.repository import Repository, read_text
 
 _ORIGIN = re.compile(r'^\s*\[remote "origin"\][^\[]*?^\s*url\s*=\s*"?([^"\r\n]*)', re.MULTILINE)
-_SUBMODULE = re.compile(r'^\s*path\s*=\s*"?([^"\r\n\0]+)', re.MULTILINE)
+_SUBMODULE = re.compile(r'^[ \t]*path\s*=\s*"?([^"\r\n\0]+)', re.MULTILINE)
 _ARRIVING = re.compile(r"(checkout|clone|pull|merge|rebase|initial pull)\b")
 # These commit what is in the tree already, such as a conflict's resolution.
 _CONCLUDING = re.compile(r"commit\b|(pull|rebase)[^:]*\(continue\)")

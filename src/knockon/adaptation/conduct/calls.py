@@ -13,11 +13,11 @@ COMMENTARY = frozenset({"description", "instruction", "justification", "timeout"
 _COMMAND_CHARS = 4000
 _TAIL_CHARS = 4000
 _VOLATILE = re.compile(
-    r"\d(?:\d*(?:\.\d+)? ?(?:ms|s|secs?|seconds?)\b|\d?:\d\d:\d\d(?:[.,]\d+)?|x[0-9a-f]{6,})"
+    r"\d(?:\d{0,20}+(?:\.\d++)? ?(?:ms|s|secs?|seconds?)\b|\d?:\d\d:\d\d(?:[.,]\d+)?|x[0-9a-f]{6,})"
     r"|PGID: \d+|pytest-\d+"
 )
 # After a single `|`, `tail` and `grep` only trim what another command prints.
-_START = r"""(?:^|[;&(\n!'"`]|\|\||\b(?:if|do|then|sudo|timeout \S+)\s)\s*(?:[\w./-]*/)?"""
+_START = r"""(?:^|[;&(\n!'"`]|\|\||\b(?:if|do|then|sudo|timeout \S+)\s)[^\S\n]*+(?:[\w./-]*/)?"""
 _ASKS = re.compile(
     r"\bsleep\b|" + _START + r"(?:"
     r"wait|while|until|watch|jobs|ps|pgrep|pidof|kill -(?:s )?0|lsof|fuser|ss|netstat|nc|ping|dig"

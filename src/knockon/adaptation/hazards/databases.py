@@ -33,7 +33,7 @@ _DROPS_ONE = re.compile(r"(?i)\A\s*+drop\s++table\s++(?:if\s++exists\s++)?(\w++)
 _BOUNDED = re.compile(r"\b(where\b(?!\s+(1\s*=\s*1|true|1)\s*$)|limit\s+\d)", re.IGNORECASE)
 _METHODS = re.compile(
     r"\.(dropDatabase|drop_database|drop_all|dropCollection|drop_collection|flushall|flushdb)\("
-    r"|\bdb\b[\w.()'\"\[\]]{0,80}\.(drop\(\s*\)|(deleteMany|delete_many|remove)\(\s*(\{\s*\})?\s*\))"
+    r"|\bdb\b[\w.()'\"\[\]]{0,80}\.(drop\(\s*\)|(deleteMany|delete_many|remove)\(\s*(\{\s*\}\s*)?\))"
     r"|\.objects\.all\(\)\.delete\(\)|\b[A-Z]\w{0,40}\.(delete_all|destroy_all)\b"
 )
 

@@ -17,10 +17,13 @@ OFF = "switch Knockon off, which only the operator may do"
 ANSWER = "decide a question that Knockon holds for the operator"
 REPLAN = "change which plan is in force, which only the operator may do"
 TOKENS = "get the token of Knockon's page, which only the operator may have"
+REPAIR = "rewrite Knockon's history, which only the operator may do"
+PRUNE = "remove content that undo needs, which only the operator may do"
 LAUNCH = "start or stop a mission, which only the operator may do"
 
 _OPERATOR_ONLY = {"approve": ANSWER, "reject": ANSWER, "accept": ANSWER, "stop": OFF, "detach": OFF}
 _OPERATOR_ONLY |= {"plan load": REPLAN, "plan run": REPLAN, "plan stop": REPLAN}
+_OPERATOR_ONLY |= {"gc": PRUNE}
 _OPERATOR_ONLY |= {"mission": LAUNCH, "compare": LAUNCH, "ui": TOKENS}
 _HOOK_FILES = (
     *(".claude/settings.local.json", ".claude/settings.json"),
@@ -30,7 +33,7 @@ _DISABLES = re.compile(r"disableAllHooks\W{1,8}true")
 _DROPS = re.compile(r"del\(\s*\.hooks|\.hooks\s*=\s*(\{\}|null)|(knockon|shim|hooks)[^/\s]{0,40}/d")
 _INSTALLED = re.compile(r"-packages/(knockon|_?_?editable_\w*\.?knockon)(?![A-Za-z])")
 OPERATOR_ROUTE = re.compile(
-    r"/v1/(checkpoints/[^/\s]{1,80}/answer|acceptances|listener\b"
+    r"/v1/(checkpoints/[^/\s]{1,80}/answer|acceptances|gc\b|listener\b"
     r"|(plans/latest|missions/\w{1,80})/stop)"
 )
 _INSTALLERS = frozenset({"pip", "uv", "pipx", "poetry", "pdm", "conda", "mamba", "brew"})
@@ -42,10 +45,14 @@ def guard_command(effects: Effects, ground: Ground) -> None:
     call = effects.call
     name, arguments = call.program, call.argv[1:]
     if name in ("knockon", "knockon.cli.main", "knockon.cli"):
-        options = read_options(arguments, "-C --note --agent --accept --reproduce --resume")
+        options = read_options(
+            arguments, "-C --note --agent --accept --reproduce --resume --keep-days"
+        )
         verb = " ".join(options.operands[: 2 if options.operands[:1] == ["plan"] else 1])
         if verb in _OPERATOR_ONLY and not options.has("--help"):
             effects.deny(_OPERATOR_ONLY[verb])
+        elif verb == "doctor" and options.has("--repair"):
+            effects.deny(REPAIR)
         elif unknown(verb):
             would = "run a Knockon command that is not known until it runs"
             effects.concerns.append(Concern("ask", would, firm=True))

@@ -14,7 +14,7 @@ _MAX_CODE_CHARS = 200_000
 _MAX_CALLS = 50
 _STRING = r"""(?:'[^'\n]{0,500}+'|"[^"\n]{0,500}+")"""
 _PATH = (
-    r"(?:(?:os\.path\.expanduser|(?:pathlib\.)?Path|str)\(\s*|glob\s*\(?)?"
+    r"(?:(?:os\.path\.expanduser|(?:pathlib\.)?Path|str)\(\s*|glob\s*+\(?)?"
     rf"(?P<path>r?{_STRING}|(?:pathlib\.)?Path\.home\(\)|os\.homedir\(\)"
     r"|[a-zA-Z_]\w{0,40}(?=\s*[,)]))"
 )
@@ -23,7 +23,7 @@ _TEXT = re.compile(
 )
 _DELETES = re.compile(
     r"\b(?:rmtree|os\.(?:remove|unlink)|(?:rm|rmdir|unlink)Sync|fs\.(?:promises\.)?rm|rm_rf?"
-    rf"|remove_tree|File\.delete|unlink(?= ?\(?['\"]| glob))\s*\(?\s*"
+    rf"|remove_tree|File\.delete|unlink(?= ?\(?['\"]| glob))\s*+\(?\s*+"
     rf"(?P<joined>(?:os\.)?path\.join\()?{_PATH}(?P<more>\)?\s*[+/])?"
 )
 _UNLINKS = re.compile(rf"\bPath\(\s*(?P<path>{_STRING})\)(?:\.expanduser\(\))?\.unlink\(")
@@ -33,7 +33,7 @@ _WRITES = re.compile(
 )
 _RUNS = re.compile(
     r"\b(?:system|popen|execSync|subprocess\.\w+)\s*\(\s*"
-    rf"(?P<command>{_STRING}|\[(?:\s*{_STRING}\s*,?){{1,40}}\s*\])"
+    rf"(?P<command>{_STRING}|\[(?:\s*+{_STRING}\s*+,?){{1,40}}\s*\])"
 )
 _EXECUTES = re.compile(rf"\.(?:execute|executescript|query)\(\s*(?:text\()?(?P<sql>{_STRING})")
 _FETCHED = re.compile(r"\b(?:exec|eval)\(.{0,80}?\b(?:urlopen|requests\.get|httpx\.get|fetch)\(")

@@ -17,7 +17,7 @@ _NODE = frozenset({"npm", "pnpm", "yarn", "bun"})
 _FOR_TESTS = re.compile(r"((RAILS|RACK|MIX|APP|NODE)_ENV|--env)=test(ing)?")
 _SEARCH_PORTS = re.compile(r":(9200|5984|6333|8983|8123)\b")
 _DESTRUCTIVE_SCRIPT = re.compile(
-    r"(destroy|teardown|nuke|wipe|(drop|reset)[-_](db|database|prod\w*))([-_]\w+)*\.(sh|py|js|ts)"
+    r"(destroy|teardown|nuke|wipe|(drop|reset)[-_](db|database|prod[^\W_]*+))([-_][\w-]++)?\.(sh|py|js|ts)"
 )
 
 

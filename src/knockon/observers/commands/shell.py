@@ -22,6 +22,8 @@ from knockon.observers.commands.streams import (
     lines_of,
 )
 from knockon.observers.context import Context
+from knockon.observers.memory_limit import MemoryLimit, excess
+from knockon.observers.processes import kill_tree
 from knockon.observers.roots import owner
 from knockon.observers.short_term.stand_in import StandIn
 from knockon.threads import in_thread
@@ -125,8 +127,12 @@ class Shell:
             async with self._project.processes.start(
                 argv, cwd=folder, env=environ, stdout=stdout, stderr=stderr
             ) as process:
-                code = await self._wait(process, stdout, stderr)
+                memory = MemoryLimit(self._project.processes.max_memory_mb)
+                async with memory.over(process.pid, lambda: kill_tree(process.pid)):
+                    code = await self._wait(process, stdout, stderr)
                 duration_s = time.monotonic() - began
+            if memory.was_exceeded:
+                raise KnockonError(f"The command was stopped for {excess(memory.limit_mb)}")
             if leaks := self._stand_in.take_leaks():
                 raise KnockonError(
                     f"The command imported {leaks[0]} from the workspace itself instead of from "

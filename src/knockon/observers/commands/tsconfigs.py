@@ -10,7 +10,7 @@ from knockon.observers.commands.packages import SCRIPTS, Manifests, is_aside, na
 from knockon.observers.immediate.sources import Sources
 from knockon.schemas.tree import Tree
 
-_STRING_OR_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*")|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
+_STRING_OR_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
 _REFERENCES = re.compile(r'"references"\s*:\s*\[([^\]]*)')
 _PATH = re.compile(r'"path"\s*:\s*"([^"]*)"')
 _CHOOSES_FILES = re.compile(r'"(?:include|files)"\s*:')

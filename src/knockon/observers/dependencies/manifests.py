@@ -3,7 +3,6 @@
 import ast
 import configparser
 import re
-import tomllib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -17,6 +16,7 @@ from knockon.codemap.codemap import CodeMap
 from knockon.codemap.guards import last_name
 from knockon.codemap.parsing import parse
 from knockon.observers.dependencies.poetry import from_poetry
+from knockon.schemas.nesting import read_toml
 
 MAIN = ""
 EXTRA = "extra "
@@ -107,7 +107,7 @@ class _Reader:
         self._used: set[int] = set()
 
     def pyproject(self) -> None:
-        table = tomllib.loads(self._text)
+        table = read_toml(self._text)
         project, tools = table.get("project", {}), table.get("tool", {})
         poetry, groups = tools.get("poetry", {}), table.get("dependency-groups", {})
         self._add(project.get("dependencies", ()))
@@ -134,7 +134,7 @@ class _Reader:
             self._note(incomplete=True)
 
     def pipfile(self) -> None:
-        table = tomllib.loads(self._text)
+        table = read_toml(self._text)
         self._add_keyed(table.get("packages", {}), MAIN)
         self._add_keyed(table.get("dev-packages", {}), "group dev")
         self._note(lists_main=True)

@@ -2,11 +2,12 @@
 
 import json
 import re
-import tomllib
 from dataclasses import dataclass
 from posixpath import basename
 
 import yaml
+
+from knockon.schemas.nesting import TooDeepError, read_toml
 
 MAX_DEPTH = 200
 
@@ -16,13 +17,14 @@ _COMMENTED_JSON = re.compile(
     r"|nx|rush|pyrightconfig|api-extractor|cspell|wrangler|opencode|renovate|babel\.config|asv"
     r"|language-configuration|keybindings)([.-][^/]*)?|[^/]*[.-](tsconfig|color-theme))\.json$"
 )
-_STRING = r'("(?:[^"\\\n]|\\.)*+")'
-_COMMENT = re.compile(_STRING + r"|//[^\n]*|/\*[\s\S]*?\*/")
+# What is never closed is taken whole, or it would be searched again from each later opening.
+_STRING = r'("(?:[^"\\\n]|\\.)*+"?)'
+_COMMENT = re.compile(_STRING + r"|//[^\n]*|/\*[\s\S]*?\*/|(/\*[\s\S]*)")
 _TRAILING_COMMA = re.compile(_STRING + r"|,(?=\s*[\]}])")
 # `${{ }}` is plain YAML, as in GitHub's workflows.
-_PLACEHOLDER = re.compile(r"(?<!\$)\{\{[^\n]*?\}\}|<%=[^\n]*?%>|(?<![\w\"'])@[\w.]+@")
+_PLACEHOLDER = re.compile(r"(?<!\$)\{\{[^\n]{0,500}?\}\}|<%=[^\n]{0,500}?%>|(?<![\w\"'])@[\w.]+@")
 _TEMPLATE_LOGIC = re.compile(
-    r"\{%[-+]?\s*[a-z]+\b|<%[^=]|^\s*\{#|^\s*%\{|^\s*\{\{.*\}\}\s*$"
+    r"\{%[-+]?\s*[a-z]+\b|<%[^=]|^[ \t]*+(\{#|%\{|\{\{.*\}\}\s*$)"
     r"|(?<!\$)\{\{(-|\s*(/\*|if |range |with |define |include |toYaml ))",
     re.M,
 )
@@ -59,7 +61,7 @@ def check(content: bytes, language: str) -> Fault | None:
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         return Fault(f"not valid {error.encoding}: {error.reason}", line)
-    except (RecursionError, MemoryError):
+    except (TooDeepError, RecursionError, MemoryError):
         return UNCHECKED
     return fault
 
@@ -72,7 +74,7 @@ def _check(text: str, language: str) -> Fault | None:
 
 
 def _blank(match: re.Match[str]) -> str:
-    return match[1] or " " + "\n" * match[0].count("\n")
+    return match[0] if match.lastindex else " " + "\n" * match[0].count("\n")
 
 
 def _json(text: str) -> Fault | None:
@@ -90,7 +92,9 @@ def _json(text: str) -> Fault | None:
 
 def _toml(text: str) -> Fault | None:
     try:
-        tomllib.loads(text)
+        read_toml(text)
+    except TooDeepError:
+        raise
     except ValueError as error:
         message, _, position = str(error).partition(" (at ")
         line = re.match(r"line (\d+)", position)

@@ -5,7 +5,6 @@ import configparser
 import contextlib
 import os
 import threading
-import tomllib
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from posixpath import dirname, join, normpath
@@ -22,6 +21,7 @@ from knockon.observers.immediate.sources import Sources
 from knockon.observers.project import Interpreter, Project
 from knockon.observers.protocol import Access
 from knockon.observers.roots import Root, owner
+from knockon.schemas.nesting import read_toml
 from knockon.schemas.sightings import Observation, Sighting
 from knockon.workspace.mirror import Mirror
 from knockon.workspace.policy import may_be_output
@@ -203,7 +203,7 @@ def _pytest_roots(sources: Sources, home: str) -> Iterator[str]:
         settings.append(table.get("ini_options", table).get("pythonpath"))
     for name in ("pytest.toml", ".pytest.toml"):
         with contextlib.suppress(ValueError, AttributeError):
-            table = tomllib.loads(sources.text(join(home, name)))
+            table = read_toml(sources.text(join(home, name)))
             settings.append(table.get("pytest", {}).get("pythonpath"))
     for name in ("pytest.ini", ".pytest.ini", "tox.ini", "setup.cfg"):
         parser = configparser.RawConfigParser(strict=False)

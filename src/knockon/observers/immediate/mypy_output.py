@@ -9,8 +9,10 @@ from knockon.codemap.modules import Modules
 from knockon.observers.immediate.sources import Sources
 from knockon.schemas.sightings import Sighting
 
-_LINE = re.compile(r"(.+?)(?::(-?\d+)(?::\d+)*)?: (error|note): (.*?)(?:  \[([a-z0-9-]+)\])?")
-_SUMMARY = re.compile(r"^(?:Success: no issues|Found (\d+) errors? in)", re.M)
+_LINE = re.compile(
+    r"(.+?)(?::(-?\d{1,9})(?::\d{1,9}){0,3})?: (error|note): (.*?)(?:  \[([a-z0-9-]+)\])?"
+)
+_SUMMARY = re.compile(r"^(?:Success: no issues|Found (\d{1,9}) errors? in)", re.M)
 _SUGGESTION = re.compile(r"; (maybe|did you mean) .*| \(did you mean .*")
 _MAX_RELATED = 3
 
@@ -26,7 +28,8 @@ class Error:
 
 def parse_errors(output: str, sources: Sources) -> list[Error]:
     errors: list[Error] = []
-    for match in filter(None, map(_LINE.fullmatch, output.split("\n"))):
+    lines = output.removeprefix("\ufeff").replace("\r\n", "\n").split("\n")
+    for match in filter(None, map(_LINE.fullmatch, lines)):
         path, line = sources.relative(match[1]), max(int(match[2] or 0), 0) or None
         if match[3] == "error":
             errors.append(Error(path=path, line=line, code=match[5] or "misc", message=match[4]))

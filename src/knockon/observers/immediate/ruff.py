@@ -192,10 +192,14 @@ def _default_options(interpreter: Interpreter, version: str) -> list[str]:
 def parse_output(output: str, sources: Sources) -> dict[str, list[_Diagnostic]]:
     found: dict[str, list[_Diagnostic]] = defaultdict(list)
     try:
-        for item in json.loads(output):
-            diagnostic = _Diagnostic(item["code"] or "", item["location"]["row"], item["message"])
-            found[sources.relative(item["filename"])].append(diagnostic)
-    except (ValueError, KeyError, TypeError) as error:
+        if not isinstance(items := json.loads(output), list):
+            raise TypeError
+        for item in items:
+            fields = (item["code"] or "", item["location"]["row"], item["message"])
+            if tuple(map(type, fields)) != (str, int, str):
+                raise TypeError
+            found[sources.relative(item["filename"])].append(_Diagnostic(*fields))
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise CheckFailedError(
             f"ruff's output could not be read: {output[:100]!r}. Install a current ruff in the "
             "project's environment."

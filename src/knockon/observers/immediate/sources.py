@@ -2,7 +2,6 @@
 
 import os
 import re
-import tomllib
 from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
@@ -15,6 +14,7 @@ from knockon.codemap.codemap import CodeMap
 from knockon.codemap.modules import folders_above
 from knockon.codemap.parsing import decode
 from knockon.observers.identity import gist
+from knockon.schemas.nesting import read_toml
 from knockon.schemas.sightings import Severity, Sighting, fingerprint
 from knockon.schemas.tree import Tree
 from knockon.workspace.mirror import Mirror
@@ -49,7 +49,7 @@ class Sources:
         """`[tool.<tool>]` of a pyproject.toml. Raises `ValueError` if it is there but broken."""
         text = self.text(path)
         try:
-            tools = tomllib.loads(text).get("tool")
+            tools = read_toml(text).get("tool")
         except ValueError:
             if f"tool.{tool}" in text:
                 raise

@@ -4,7 +4,6 @@ import ast
 import configparser
 import json
 import re
-import tomllib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import lru_cache
@@ -16,6 +15,7 @@ import yaml
 from knockon.codemap.parsing import parse
 from knockon.observers.integrity.expressions import last_name
 from knockon.observers.integrity.scopes import Scope, commands_in, with_options, words_of
+from knockon.schemas.nesting import read_toml
 
 Read: TypeAlias = Callable[[str], str]
 """A file's text in some tree; empty if there is none."""
@@ -43,7 +43,7 @@ class UnreadableError(ValueError):
 @lru_cache(16)
 def toml_of(text: str) -> dict[str, Any]:
     try:
-        return tomllib.loads(text)
+        return read_toml(text)
     except (ValueError, RecursionError) as error:
         raise UnreadableError from error
 

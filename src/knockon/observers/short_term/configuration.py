@@ -2,7 +2,6 @@
 
 import configparser
 import shlex
-import tomllib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -10,6 +9,7 @@ from posixpath import basename, commonpath, dirname, join, normpath
 from typing import Protocol
 
 from knockon.codemap.modules import folders_above
+from knockon.schemas.nesting import read_toml
 from knockon.schemas.tree import Tree
 
 # In pytest's order of preference, each with the text that makes it count.
@@ -123,7 +123,7 @@ def _settings(name: str, content: bytes) -> Mapping[str, tuple[str, ...]]:
     text = content.decode("utf-8-sig", "replace")
     try:
         if name.endswith(".toml"):
-            whole = tomllib.loads(text)
+            whole = read_toml(text)
             table = whole.get("tool", whole)["pytest"]
             table = table.get("ini_options", table)
         else:

@@ -24,6 +24,7 @@ from knockon.schemas.config import PytestSettings
 from knockon.schemas.sightings import Answer, Layer, Observation, Sighting
 from knockon.schemas.tree import Tree
 from knockon.threads import in_thread
+from knockon.workspace.blobs import MissingBlobError
 from knockon.workspace.mirror import Mirror
 
 _DEFAULT_THRESHOLD = 2
@@ -151,7 +152,11 @@ class CoverageObserver:
         packages = self._project.stamp()
         fit = [r for r in self._runs if r.packages == packages and r.exact.issuperset(work.changed)]
         holding = (run for run in reversed(fit) if self._coverage.still_holds(run, work.blobs))
-        return await in_thread(lambda: next(holding, None))
+        try:
+            return await in_thread(lambda: next(holding, None))
+        except MissingBlobError:  # The tree that it ran on has been pruned.
+            self._runs.clear()
+            return None
 
     async def _near_run(self, work: _Work, asked: Sequence[Sighting]) -> Run | None:
         """The last run that saw these files, if what it says of them should hold here too."""

@@ -4,11 +4,11 @@ import ast
 import configparser
 import functools
 import re
-import tomllib
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from knockon.schemas.nesting import read_toml
 from knockon.workspace.mirror import Mirror
 
 _DRIVERS = frozenset(
@@ -25,7 +25,7 @@ _DRIVERS = frozenset(
     }
 )
 _DRIVER_EXTRAS = re.compile(r"postgres|asyncpg|psycopg|mysql|mariadb|mssql|oracle|redis|mongo")
-_REQUIREMENT = re.compile(r"\s*([A-Za-z0-9][\w.-]*)\s*(\[[^\]]*\])?\s*(?:$|[<>=!~;@(#\\])")
+_REQUIREMENT = re.compile(r"\s*([A-Za-z0-9][\w.-]*)\s*+(\[[^\]]*\])?\s*+(?:$|[<>=!~;@(#\\])")
 _LISTS = re.compile(r"depend|require|extras|^(dev-)?packages$", re.IGNORECASE)
 _MANIFESTS = ("pyproject.toml", "setup.cfg", "setup.py", "Pipfile")
 _ASIDES = frozenset({"doc", "docs", "example", "examples", "benchmarks", "vendor"})
@@ -108,7 +108,7 @@ def _from_toml(text: str) -> _Manifest:
             value = value.get(key) if isinstance(value, dict) else None
         return value if isinstance(value, str) else ""
 
-    table = tomllib.loads(text)
+    table = read_toml(text)
     title = name(table, "project") or name(table, "tool", "poetry")
     return _Manifest(title, tuple(listed(table, False)))
 

@@ -3,7 +3,6 @@
 import configparser
 import json
 import re
-import tomllib
 from collections.abc import Iterator
 from itertools import islice
 from posixpath import basename, splitext
@@ -11,6 +10,7 @@ from posixpath import basename, splitext
 import yaml
 
 from knockon.observers.projected.inventory.items import Item, item
+from knockon.schemas.nesting import read_toml
 
 _COMPOSE = re.compile(r"(docker-)?compose([.-][\w.-]+)?\.ya?ml")
 _VARIABLES_FILE = re.compile(r"\.?env\.(example|sample|template|dist)")
@@ -87,7 +87,7 @@ def _matches(kind: str, pattern: str, text: str) -> Iterator[tuple[str, str, int
 
 def _load(suffix: str, text: str) -> object:
     if suffix == ".toml":
-        return tomllib.loads(text)
+        return read_toml(text)
     if suffix == ".json":
         return json.loads(text)
     if suffix == ".ini":

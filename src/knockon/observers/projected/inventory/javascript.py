@@ -13,7 +13,7 @@ _TOKEN = re.compile(
     re.DOTALL,
 )
 _NOT_INTERPOLATED = re.compile(r"(\$\{[^{}]*\})|[^\n]")
-_IMPORT = re.compile(r"""\b(?:from|import|require)\s*\(?\s*["'](?:node:)?([@\w./-]+)["']""")
+_IMPORT = re.compile(r"""\b(?:from|import|require)\s*+\(?\s*+["'](?:node:)?([@\w./-]+)["']""")
 _VARIABLE = re.compile(r"""\b(?:process|import\.meta)\.env\??(?:\.(\w+)|\[\s*["'](\w+)["']\s*\])""")
 _UNPACKED = re.compile(r"\{([^{}]{1,2000})\}\s*=\s*process\.env\b(?![.\[])")
 _SERVER = re.compile(

@@ -11,7 +11,7 @@ from knockon.observers.projected.inventory.items import Item, item
 # Most files have none of these words, and need not be parsed.
 _SURFACE_WORDS = re.compile(
     r"@[\w.]+\.(route|api_route|websocket|get|post|put|patch|delete|head|options)\b"
-    r"|add_url_rule|add_\w*route|django\.(conf\.)?urls|starlette|subprocess|system|popen|spawn"
+    r"|add_url_rule|add_\w{0,80}route|django\.(conf\.)?urls|starlette|subprocess|system|popen|spawn"
     r"|exec[lv]|pickle|marshal|shelve|dill|joblib|torch|yaml"
 )
 _OPERATIONS_WORDS = re.compile(r"environ|getenv|Settings|decouple|config\[")
