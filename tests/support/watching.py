@@ -59,8 +59,9 @@ class Watched:
         """Let the runtime go on until the coroutine `work` is done."""
         return self._runner.run(work)
 
-    def restart(self):
+    def restart(self, meanwhile=lambda: None):
         self._runner.run(self._end())
+        meanwhile()
         self._runner.run(self._start())
 
     def close(self):

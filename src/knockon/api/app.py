@@ -10,6 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from knockon.api.access import Role, needs
 from knockon.api.acting import Body, add_acting_routes
 from knockon.api.deciding import add_deciding_routes
+from knockon.api.disk import add_disk_routes
 from knockon.api.history import add_history_routes
 from knockon.api.home import Home
 from knockon.api.hooks import add_hook_routes
@@ -61,6 +62,7 @@ def create_app(
     app.add_middleware(_Revision)
     add_acting_routes(app, runtime)
     add_deciding_routes(app, runtime)
+    add_disk_routes(app, runtime)
     add_hook_routes(app, runtime)
     add_history_routes(app, home.reader, home)
     add_metrics_route(app, runtime, exports)

@@ -36,7 +36,7 @@ def add_reading_routes(app: FastAPI, runtime: Runtime, outlets: Callable[[], vie
     async def status() -> Response:
         await runtime.try_refresh()
         tracker = runtime.recorder.tracker
-        unprotected = tracker.unprotected()
+        unprotected, outage = tracker.unprotected(), runtime.recorder.outage.last
         return reply(
             {
                 "running": True,
@@ -49,6 +49,7 @@ def add_reading_routes(app: FastAPI, runtime: Runtime, outlets: Callable[[], vie
                 **outlets(),
                 "watcher": tracker.watcher_status(),
                 "fault": runtime.fault,
+                "disk": runtime.keeper.summary() | {"outage": outage.text if outage else ""},
                 "snapshot": runtime.recorder.head,
                 "files": sum(entry.kind in ("file", "link") for entry in tracker.tree.values()),
                 "actions": runtime.recorder.action_count,

@@ -104,7 +104,10 @@ def diff(runtime: Runtime, action: str, only: tuple[str, ...], limit_chars: int)
     """Snapshot by snapshot, since others may have written to the same file in between."""
     state = runtime.state
     parts: list[str] = []
-    for snapshot in state.catalog.snapshots_of(action):
+    snapshots = state.catalog.snapshots_of(action)
+    if snapshots and (loss := state.catalog.pruning_of(snapshots[0].id)):
+        return f"{action} can no longer be shown or undone. {loss.text}\n"
+    for snapshot in snapshots:
         changes = [c for c in state.history.changes(snapshot) if not only or c.path in only]
         if (room := limit_chars - sum(map(len, parts))) > 0:
             parts.append(unified(changes, state.blobs, limit_chars=room))

@@ -42,7 +42,8 @@ def load_tokens(folder: Path, environ: Mapping[str, str]) -> dict[Role, str]:
 
 
 def _kept(file: Path) -> str:
-    if file.exists() and (token := file.read_text().strip()):
+    token = file.read_text(errors="replace").strip() if file.exists() else ""
+    if token and token.isprintable() and "\ufffd" not in token:  # Else it is damaged.
         return token
     token = secrets.token_urlsafe(32)
     file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -16,7 +16,7 @@ from knockon.schemas.records import MAX_CAUSES, Cause, Finding, Snapshot
 from knockon.schemas.sightings import Reach, Sighting
 from knockon.schemas.tree import Entry, Tree
 from knockon.store.catalog import Catalog
-from knockon.workspace.blobs import Blobs
+from knockon.workspace.blobs import Blobs, MissingBlobError
 from knockon.workspace.history import History
 from knockon.workspace.mirror import Mirror
 
@@ -146,8 +146,11 @@ class Attributor:
                 continue
             if change.before is None:
                 return not any(c.after is None and _is_test_file(c.path) for c in changes)
-            before = self._digest(change.before, sighting.symbol)
-            after = self._digest(change.after, sighting.symbol)
+            try:
+                before = self._digest(change.before, sighting.symbol)
+                after = self._digest(change.after, sighting.symbol)
+            except MissingBlobError:
+                continue
             only_tests = all(_is_test_file(c.path) for c in changes)
             if after and before != after and (only_tests or not before):
                 return True

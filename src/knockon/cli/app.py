@@ -9,6 +9,7 @@ from knockon.cli import (
     comparing,
     deciding,
     demo,
+    disk,
     doctor,
     fleet,
     inspecting,
@@ -40,6 +41,7 @@ _PANELS = {
     "Many machines": (fleet.export, fleet.import_history, fleet.serve),
     "Set up": (
         *(operating.start, operating.stop, operating.status, doctor.doctor),
+        disk.gc,
         *(operating.attach, operating.detach, operating.hook),
     ),
 }

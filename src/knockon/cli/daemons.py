@@ -2,8 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator
-from concurrent.futures import Future, wait
-from threading import Thread
 from typing import Any
 
 from knockon.cli.terminal import note, progress
@@ -24,9 +22,12 @@ def ensure(
 ) -> bool:
     """Whether it had to be started."""
     running = is_running(connection.state)
+    had_log, has_log = ((connection.state / name).exists() for name in ("tree.json", "log.sqlite"))
     with contextlib.nullcontext() if running else progress("Taking a snapshot"):
         borrow = borrow or bool(connection.run)
         started = connection.ensure(borrow=borrow, mode=mode, flags=flags, **options)
+    if started and had_log and not has_log:
+        note((f"The log in {connection.state} was gone, so a new history has begun.", "yellow"))
     current = last_daemon(connection.state).get("flags") or {}
     if other := [name for name, value in (flags or {}).items() if current.get(name) != value]:
         raise KnockonError(
@@ -99,6 +100,9 @@ def all_pages(connection: Connection, path: str, **query: object) -> list[Json]:
 
 def catch_up(connection: Connection, *, timeout_s: float | None = None, **terms: bool) -> Json:
     """Wait for the observers, showing which are still at work."""
+    from concurrent.futures import Future, wait  # Not on the way of `status` and `log`.
+    from threading import Thread
+
     answer: Future[Json] = Future()
 
     def ask() -> None:

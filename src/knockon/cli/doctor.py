@@ -5,19 +5,21 @@ import os
 import shutil
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 import typer
 
-from knockon.cli.daemons import borrowed, catch_up
+from knockon.cli.daemons import Json, borrowed, catch_up
 from knockon.cli.hook_checks import examine_hooks
 from knockon.cli.options import AsJson, Folder, shared
 from knockon.cli.render import at_work, fold_advisers, listed, observer_state
+from knockon.cli.repairing import examine_history, repair_history
 from knockon.cli.terminal import count, say, say_json
 from knockon.client.connection import Connection
 from knockon.client.dialects import HOSTS
 from knockon.client.places import is_running
 from knockon.errors import KnockonError
+from knockon.sizes import in_words
 
 _LOW_DISK_BYTES = 2**30
 _TRIAL_S = 20
@@ -31,21 +33,39 @@ class Check:
     detail: str
 
 
-def doctor(folder: Folder = None, as_json: AsJson = False) -> None:
-    """Try the configuration, the daemon, the observers and the hooks. Exits with 1 on a fault."""
+def doctor(
+    repair: Annotated[
+        bool, typer.Option("--repair", help="First save what can be read of a damaged history.")
+    ] = False,
+    folder: Folder = None,
+    as_json: AsJson = False,
+) -> None:
+    """Try the settings, history, daemon, observers and hooks. Exits with 1 on a fault."""
     connection = shared.connection()
     checks = [Check("workspace", "ok", str(connection.workspace))]
+    repaired, verdicts = repair_history(connection) if repair else (None, [])
+    checks += (Check("repair", *verdict) for verdict in verdicts)
     with contextlib.ExitStack() as kept:
-        parts = {"config": _config(connection), "daemon": _daemon(connection, kept)}
-        for name, part in (parts | {"hooks": _hooks(connection)}).items():
+        parts = {
+            "config": _config(connection),
+            "history": (Check("history", *verdict) for verdict in examine_history(connection)),
+            "daemon": _daemon(connection, kept),
+            "hooks": _hooks(connection),
+        }
+        is_unreadable = False
+        for name, part in parts.items():
+            if name == "daemon" and is_unreadable:
+                continue  # It would write to the log.
             try:
                 checks.extend(part)
             except KnockonError as error:
+                is_unreadable = is_unreadable or name == "history"
                 repeated = any(check.detail == str(error) for check in checks)
                 checks.append(Check(name, "failed", "Cannot start." if repeated else str(error)))
     healthy = all(check.status != "failed" for check in checks)
     if shared.json:
-        say_json({"ok": healthy, "checks": [asdict(check) for check in checks]})
+        account = {"repaired": asdict(repaired)} if repaired else {}
+        say_json({"ok": healthy, "checks": [asdict(check) for check in checks], **account})
     else:
         for check in checks:
             say(_MARKS[check.status], (f" {check.name:<12} ", "cyan"), check.detail)
@@ -77,6 +97,8 @@ def _daemon(connection: Connection, kept: contextlib.ExitStack) -> Iterator[Chec
         yield Check("disk", "warning", f"{room}. Free some space, or move KNOCKON_HOME.")
     else:
         yield Check("disk", "ok", room)
+    if disk := status.get("disk"):
+        yield _quota(disk)
     paths = [each["path"] for each in status["unprotected"]]
     if files := [path for path in paths if not os.path.isdir(connection.workspace / path)]:
         yield Check(
@@ -95,6 +117,15 @@ def _daemon(connection: Connection, kept: contextlib.ExitStack) -> Iterator[Chec
             yield Check(name, "warning" if observer["unchecked"] else "ok", detail)
     if advisers:
         yield Check("advice", "ok", f"checked: {', '.join(advisers)}")
+
+
+def _quota(disk: Json) -> Check:
+    used, quota = disk["used_bytes"], disk["quota_bytes"]
+    notes = [disk["pruned"], disk["outage"]]
+    if quota and used > 0.9 * quota:
+        notes.append("It is nearly full; `knockon gc --dry-run` says what is held.")
+    use = f"{in_words(used)}{f' of {in_words(quota)}' if quota else ''} stored."
+    return Check("quota", "warning" if any(notes) else "ok", " ".join([use, *filter(None, notes)]))
 
 
 def _hooks(connection: Connection) -> Iterator[Check]:

@@ -4,18 +4,19 @@ import contextlib
 import json
 import os
 import signal
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from knockon.cli import plan_render, render
+from knockon.cli import overview, render
 from knockon.cli.daemons import ensure
 from knockon.cli.hooking import answer_hook, check_host
 from knockon.cli.options import AsJson, Fdb, Folder, Http, ModeOption, Mqtt, network_flags, shared
-from knockon.cli.terminal import count, say, say_json
+from knockon.cli.terminal import say, say_json
 from knockon.client.connection import UnreachableError
+from knockon.client.formats import refuse_newer
 from knockon.client.places import is_running, last_daemon
-from knockon.errors import KnockonError, NotFoundError
+from knockon.errors import KnockonError
 from knockon.hosts import gemini_extension, settings
 from knockon.hosts.layouts import LAYOUTS
 
@@ -53,16 +54,7 @@ def start(
         say_json(current)
     else:
         render.introduction(current)
-        _outlets(current)
-
-
-def _outlets(current: dict[str, Any]) -> None:
-    if current.get("http"):
-        where = f"Tokens that no variable sets are in {current['state']}/*.token."
-        say(f"  Listening on {current['http']}. ", (where, "dim"))
-    for each in current.get("exports", ()):
-        lag = f", {count(each['behind'], 'event')} behind" if each["behind"] else ""
-        say(f"  {each['name']}: {each['target']}{lag} ", (each["fault"], "yellow"))
+        overview.outlets(current)
 
 
 def stop(folder: Folder = None, as_json: AsJson = False) -> None:
@@ -86,6 +78,7 @@ def stop(folder: Folder = None, as_json: AsJson = False) -> None:
                     f"The daemon did not stop. Its log is {connection.state / 'daemon.log'}."
                 )
     if (last := last_daemon(connection.state)) and not last.get("stopped"):
+        refuse_newer(connection.state)
         # Otherwise the next hook would take this for a crash, and start it again.
         (connection.state / "daemon.json").write_text(json.dumps(last | {"stopped": True}))
     _done({"stopped": was_running}, "Stopped." if was_running else "Knockon was not running.")
@@ -102,46 +95,7 @@ def _signal_daemon(signum: int) -> None:
 
 def status(folder: Folder = None, as_json: AsJson = False) -> None:
     """Show the daemon, the observers, and what undo does not cover. Exits with 1 if stopped."""
-    connection = shared.connection()
-    if not is_running(connection.state):
-        facts = {"running": False, "pid": None, "workspace": str(connection.workspace)}
-        _done(
-            facts | {"mode": connection.mode(), "unprotected": []},
-            f"Knockon is not running for {connection.workspace}. `knockon start` starts it.",
-        )
-        raise typer.Exit(1)
-    current = connection.get("/v1/status")
-    if shared.json:
-        say_json(current)
-        return
-    say(("Knockon", "bold"), f" is watching {current['workspace']} in {current['mode']} mode")
-    totals = (count(current[key], noun) for key, noun in _TOTALS)
-    say(f"  {', '.join(totals)}")
-    say(
-        (
-            f"  pid {current['pid']}, watcher {current['watcher']}, state in {current['state']}",
-            "dim",
-        )
-    )
-    _outlets(current)
-    with contextlib.suppress(NotFoundError):
-        plan_render.status_line(connection.get("/v1/plans/latest"))
-    if waiting := current["checkpoints"]:
-        say((f"  {count(waiting, 'checkpoint')} waiting: `knockon checkpoints`", "yellow"))
-    if current["fault"]:
-        say((f"NOT RECORDING: {current['fault']}", "bold red"))
-    say(("Observers", "bold"))
-    render.observer_lines(current["observers"])
-    by_reason: dict[str, list[str]] = {}
-    for each in current["unprotected"]:
-        by_reason.setdefault(each["reason"], []).append(each["path"])
-    if by_reason:
-        say(("Not covered by undo", "bold"))
-    for reason, paths in by_reason.items():
-        say(f"  {render.listed(paths, 6)}", (f": {reason}", "dim"))
-
-
-_TOTALS = (("files", "file"), ("actions", "action"), ("findings", "open finding"))
+    overview.status(shared.connection(), as_json=shared.json)
 
 
 def attach(host: Host, folder: Folder = None, as_json: AsJson = False) -> None:

@@ -8,6 +8,7 @@ from knockon.cli.terminal import count, say, say_json
 from knockon.client.connection import Connection
 from knockon.client.places import is_running
 from knockon.errors import NotFoundError
+from knockon.sizes import in_words
 
 _TOTALS = (("files", "file"), ("actions", "action"), ("findings", "open finding"))
 
@@ -50,6 +51,11 @@ def status(connection: Connection, *, as_json: bool) -> None:
         plan_render.status_line(connection.get("/v1/plans/latest"))
     if waiting := current["checkpoints"]:
         say((f"  {count(waiting, 'checkpoint')} waiting: `knockon checkpoints`", "yellow"))
+    if disk := current.get("disk"):
+        quota = f" of {in_words(disk['quota_bytes'])}" if disk["quota_bytes"] else ""
+        say((f"  {in_words(disk['used_bytes'])}{quota} stored", "dim"))
+        for lost in filter(None, (disk["pruned"], disk["outage"])):
+            say((f"  {lost}", "yellow"))
     if current["fault"]:
         say((f"NOT RECORDING: {current['fault']}", "bold red"))
     say(("Observers", "bold"))

@@ -175,6 +175,7 @@ def _revive(host: str, workspace: str, state: str, event: dict[str, object], run
     from pathlib import Path
 
     from knockon.client.connection import Connection
+    from knockon.client.formats import NewerFormatError, refuse_newer
     from knockon.client.places import is_running, last_daemon
     from knockon.errors import KnockonError
 
@@ -183,6 +184,10 @@ def _revive(host: str, workspace: str, state: str, event: dict[str, object], run
     later = "It is starting; try again in a few seconds."
     if not connection.workspace.is_dir():
         return f"Its hooks are for {workspace}, which is gone. Run `knockon attach {host}` again."
+    try:
+        refuse_newer(connection.state)
+    except NewerFormatError as error:
+        return str(error)
     # Compaction fires SessionStart in the middle of a session, and a run brings its own daemon.
     is_new = event.get("hook_event_name") == "SessionStart" and event.get("source") != "compact"
     if event and (not last or (is_new and not run)):

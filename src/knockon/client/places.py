@@ -18,6 +18,8 @@ TOKEN_VARIABLES = {
     "operator": "KNOCKON_TOKEN",
 }
 MQTT_PASSWORD_VARIABLE = "KNOCKON_MQTT_PASSWORD"
+RESERVE = "reserve"
+"""A file in the state folder that is given up when a full disk leaves `gc` no room to work."""
 _PROJECT_MARKS = (".git", "knockon.toml", "pyproject.toml", "setup.py", "setup.cfg")
 
 

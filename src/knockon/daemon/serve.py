@@ -16,6 +16,7 @@ import structlog
 from knockon.api.access import ROLES
 from knockon.api.app import create_app
 from knockon.api.home import Home
+from knockon.client.formats import refuse_newer
 from knockon.client.places import last_daemon
 from knockon.client.wire import address
 from knockon.daemon.lifetime import Lifetime
@@ -49,20 +50,12 @@ def serve(
 
     With `last_config` it takes the settings of the daemon before it, if they were kept.
     """
+    refuse_newer(folder)
     kept = folder / "config.json"
-    config = _kept_config(kept) if last_config else None
+    config = kept_config(kept) if last_config else None
     config = config or load_config(workspace, os.environ, {"mode": mode, **(flags or {})})
-    try:
-        folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder.mkdir(mode=0o700, exist_ok=True)
-        folder.chmod(0o700)  # It may have been restored from a backup.
-        lock = os.open(folder / "daemon.lock", os.O_CREAT | os.O_RDWR, 0o600)
-    except OSError as error:
-        raise KnockonError(
-            f"Cannot keep state in {folder}: {error.strerror}. Point KNOCKON_HOME elsewhere."
-        ) from error
-    try:
-        if not _acquire(lock):
+    with locked(folder) as is_ours:
+        if not is_ours:
             return False
         with contextlib.suppress(OSError):
             kept.write_text(config.model_dump_json())
@@ -78,11 +71,27 @@ def serve(
         except* KnockonError as errors:
             raise errors.exceptions[0] from None
         return True
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[bool]:
+    """Keeps other daemons out of the state folder. False if one is there already."""
+    try:
+        folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.mkdir(mode=0o700, exist_ok=True)
+        folder.chmod(0o700)  # It may have been restored from a backup.
+        lock = os.open(folder / "daemon.lock", os.O_CREAT | os.O_RDWR, 0o600)
+    except OSError as error:
+        raise KnockonError(
+            f"Cannot keep state in {folder}: {error.strerror}. Point KNOCKON_HOME elsewhere."
+        ) from error
+    try:
+        yield _acquire(lock)
     finally:
         os.close(lock)
 
 
-def _kept_config(file: Path) -> Config | None:
+def kept_config(file: Path) -> Config | None:
     try:
         return Config.model_validate_json(file.read_bytes())
     except (OSError, ValueError):

@@ -13,6 +13,7 @@ from prometheus_client.registry import Collector
 
 from knockon.history.fleet import Fleet
 from knockon.runtime.runtime import Runtime
+from knockon.schemas.disk import Loss
 from knockon.schemas.events import Event
 from knockon.schemas.plans import Adaptation
 from knockon.schemas.records import Action, Finding
@@ -54,6 +55,8 @@ class Metrics:
         self._findings = counter("findings", "Binding findings opened.", "observer", "severity")
         self._verdicts = counter("verdicts", "Verdicts on binding findings.", "verdict")
         self._adaptations = counter("adaptations", "Decisions to adapt.", "kind", "trigger")
+        self._losses = counter("protection_losses", "Prunings and outages.", "cause")
+        self._pruned = counter("pruned_actions", "Actions that can no longer be undone.")
         self._duration = histogram("action_duration", "How long tool calls took.")
         self._detection = histogram("detection", "From a confirmed cause to its finding.")
         self._repair = histogram("fix", "From a finding to its being fixed.")
@@ -80,6 +83,9 @@ class Metrics:
                     self._duration.observe(action.duration_s)
             case "adaptation.decided", Adaptation() as adaptation:
                 self._adaptations.labels(adaptation.kind, adaptation.trigger).inc()
+            case _, Loss() as loss:
+                self._losses.labels(loss.cause).inc()
+                self._pruned.inc(loss.actions)
             case kind, Finding(advice=False) as finding:
                 self._note_finding(kind, finding)
 
@@ -112,6 +118,8 @@ class Metrics:
         waiting = sum(each.state == "waiting" for each in runtime.checkpoints.live())
         for name, text, value in (
             ("recording", "1 while changes can be recorded.", not runtime.fault),
+            ("disk_used_bytes", "What counts against the quota.", state.blobs.quota.used),
+            ("disk_quota_bytes", "The limit on the state folder.", state.blobs.quota.limit),
             ("checkpoints_waiting", "Questions that wait for a person.", waiting),
         ):
             yield GaugeMetricFamily(f"knockon_{name}", text, value)

@@ -5,11 +5,11 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
+from knockon.client.formats import refuse_newer
 from knockon.errors import KnockonError
 from knockon.schemas.events import Event, event_from
 from knockon.schemas.sources import Source
 from knockon.store.kv import Driver, Transaction, pack, span
-from knockon.store.log import FORMAT_VERSION
 from knockon.store.sqlite import SqliteDriver
 
 _MAX_PARTS = 1000
@@ -47,22 +47,18 @@ class StoredLog:
         except (KeyError, ValueError) as error:
             raise KnockonError(
                 f"This release cannot read the events of {self.source.workspace} after number "
-                f"{seq}. Upgrade Knockon, or restore that log from a backup."
+                f"{seq}. Upgrade Knockon, or run `knockon doctor --repair` in that workspace."
             ) from error
 
 
 @contextlib.contextmanager
 def workspace_log(folder: Path) -> Iterator[StoredLog]:
     """The log in a workspace's state folder, on a read-only connection that holds nobody up."""
+    refuse_newer(folder)
     with contextlib.closing(SqliteDriver(folder / "log.sqlite", read_only=True)) as driver:
         header = json.loads(driver.read(lambda tx: tx.get(pack("format"))) or "null")
         if header is None:
             raise KnockonError(f"The log in {folder} is empty. Begin it with `knockon start`.")
-        if header["version"] > FORMAT_VERSION:
-            raise KnockonError(
-                f"The history in {folder} is in format {header['version']}, and this release "
-                f"reads up to format {FORMAT_VERSION}. It was left as it is. Upgrade Knockon."
-            )
         yield StoredLog(Source(store=header["uuid"], workspace=_name(folder)), driver)
 
 

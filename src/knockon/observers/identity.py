@@ -64,6 +64,13 @@ def pair(
     return pairs
 
 
+def agree(one: Observation, other: Observation) -> bool:
+    """Whether they cover the same and see the same problems, on whichever lines."""
+    if (one.status, one.note, one.unchecked) != (other.status, other.note, other.unchecked):
+        return False
+    return sorted(s.key for s in one.sightings) == sorted(s.key for s in other.sightings)
+
+
 def answers_from(
     observation: Observation, wanted: Sequence[Sighting], tree: Container[str]
 ) -> list[Answer]:

@@ -13,6 +13,7 @@ from typing import IO, Any
 import psutil
 
 from knockon.observers import orphans
+from knockon.observers.memory_limit import MemoryLimit, default_limit_mb, excess
 
 MAX_OUTPUT_BYTES = 64 * 2**20
 
@@ -33,7 +34,8 @@ class Finished:
 class Processes:
     """Starts each child in a process group of its own, and notes it in `folder` while it lives."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, max_memory_mb: float | None = None) -> None:
+        self.max_memory_mb = max_memory_mb or default_limit_mb()
         self._folder = folder
         folder.mkdir(parents=True, exist_ok=True)
 
@@ -84,15 +86,20 @@ class Processes:
             source.write(stdin)
             source.seek(0)
             code: int | None = None
+            memory = MemoryLimit(self.max_memory_mb)
             try:
                 async with self.start(
                     argv, cwd=cwd, env=env, stdin=source, stdout=out, stderr=err
                 ) as process:
                     with contextlib.suppress(TimeoutError):
-                        async with asyncio.timeout(timeout_s):
+                        ending = memory.over(process.pid, lambda: kill_tree(process.pid))
+                        async with asyncio.timeout(timeout_s), ending:
                             code = await process.wait()
             except OSError as error:
                 return Finished(code=127, stdout="", stderr=f"{argv[0]}: {error.strerror}")
+            if memory.was_exceeded:
+                said = f"It was stopped for {excess(memory.limit_mb)}"
+                return Finished(code=-signal.SIGKILL, stdout="", stderr=said)
             return Finished(code=code, stdout=_text(out), stderr=_text(err))
 
     def _scratch(self) -> IO[bytes]:

@@ -81,6 +81,14 @@ class Observer(Protocol):
 
 
 @runtime_checkable
+class Glancer(Observer, Protocol):
+    """An observer with a quicker way to look, which may be wrong."""
+
+    async def glance(self, mirror: Mirror) -> Observation:
+        """What `observe` would probably say; `unknown` if it cannot tell, or no sooner."""
+
+
+@runtime_checkable
 class TestRunner(Observer, Protocol):
     """An observer whose checks are tests: slow in all, and not always the same twice."""
 

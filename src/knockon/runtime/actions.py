@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from knockon.adaptation.conduct.calls import COMMENTARY, answer_in, identify, is_polling
+from knockon.adaptation.hazards.targets import MAX_PATH_CHARS
+from knockon.adaptation.shell.limits import MAX_PATH_PARTS
 from knockon.runtime.liveness import is_alive
 from knockon.runtime.recorder import Recorder
 from knockon.runtime.state import State
@@ -107,7 +109,7 @@ class Actions:
         anew: bool = False,
     ) -> Action:
         """Snapshot, then open the action. Unless `anew`, a known call is returned as it is."""
-        async with self._recorder.lock:
+        async with self._recorder.lock, self._recorder.outage:
             if not anew and (known := self.repeated(session, call)):
                 return known
             await self._recorder.capture()
@@ -134,7 +136,7 @@ class Actions:
 
         An end that cannot be stored now is stored later, or the action would claim all later work.
         """
-        async with self._recorder.lock:
+        async with self._recorder.lock, self._recorder.outage:
             if not background and action in self._recorder.running:
                 self._unstored[action] = outcome
             await self._recorder.capture()
@@ -277,8 +279,10 @@ class Actions:
         return self._state.blobs.put(whole.encode("utf-8", "backslashreplace"))
 
     def _inside(self, paths: tuple[str, ...]) -> tuple[str, ...] | None:
-        if len(paths) > _MAX_PATHS:  # Resolving them all would hold up every other call.
-            return None
+        parts = sum(path.count("/") for path in paths)
+        longest = max(map(len, paths), default=0)
+        if len(paths) > _MAX_PATHS or parts > MAX_PATH_PARTS or longest > MAX_PATH_CHARS:
+            return None  # Resolving them all would hold up every other call.
         workspace = self._state.workspace
         # A tool may write through a link or replace it, so both places count.
         joined = [workspace / path for path in paths if "\0" not in path]

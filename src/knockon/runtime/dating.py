@@ -7,6 +7,7 @@ from knockon.causation.environment import any_removed
 from knockon.runtime.stage import Stage
 from knockon.schemas.records import Snapshot, Standing
 from knockon.schemas.sightings import Answer, Sighting, fingerprint
+from knockon.workspace.blobs import MissingBlobError
 from knockon.workspace.history import History
 
 
@@ -100,7 +101,10 @@ class _Dating:
         await self._stage.show(snapshot)
         mirror = self._stage.mirror
         entry = mirror.tree.get(sighting.path)
-        content = mirror.read(sighting.path) if entry and entry.kind == "file" else b""
+        try:
+            content = mirror.read(sighting.path) if entry and entry.kind == "file" else b""
+        except MissingBlobError as error:
+            return New(absent_at=self._floor, doubt=answer.note or str(error))
         lines = content.decode("utf-8-sig", "replace").splitlines()
         if any(fingerprint(line.strip()) == sighting.source for line in lines):
             return None

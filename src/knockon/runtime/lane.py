@@ -10,6 +10,7 @@ import structlog
 
 from knockon.errors import KnockonError
 from knockon.observers.protocol import TestRunner
+from knockon.runtime.glancing import Glances
 from knockon.runtime.ledger import Ledger
 from knockon.runtime.pacing import Budget, pace_of
 from knockon.runtime.pulse import Pulse
@@ -56,6 +57,7 @@ class Lane:
         self.fault = ""
         """Why its last result could not be recorded."""
         self.stage = stage
+        self._glances = Glances(stage)
         self._replayer = replayer
         self._slot = slot
         self._state = state
@@ -85,6 +87,10 @@ class Lane:
             self._afresh_until = self.asked
         self._pulse.beat()
         return self.asked
+
+    def has_answered(self, ticket: int) -> bool:
+        """Whether it has been served, or at least seems to bring nothing new."""
+        return max(self.observed, self._glances.cleared) >= ticket
 
     def interrupt(self) -> None:
         """Drop a slow run of the project's code. Its tickets stay due."""
@@ -130,9 +136,14 @@ class Lane:
             start_at = self._pace.start_at(self._first_change, self._last_change)
             if self._pace.budgeted:
                 start_at = max(start_at, self._budget.free_at(self._duration_s))
+            if cleared := self.has_answered(self.asked):
+                start_at = self._glances.confirm_at(self._first_change, self._last_change)
             if self._hurried() or (left_s := start_at - time.monotonic()) <= 0:
                 return
-            await self._pulse.until(self._hurried, left_s)
+            await self._pulse.until(partial(self._should_look_up, cleared), left_s)
+
+    def _should_look_up(self, was_cleared: bool) -> bool:
+        return self._hurried() or (was_cleared and not self.has_answered(self.asked))
 
     def _is_due(self) -> bool:
         return self.asked > self.observed and not (self.runs_code and self._must_yield())
@@ -140,6 +151,8 @@ class Lane:
     async def _cycle(self) -> None:
         async with contextlib.nullcontext() if self.stage.is_idle() else self._slot:
             ticket, snapshot, began = self.asked, self._recorder.head, time.monotonic()
+            if await self._glance(ticket, snapshot):
+                return
             try:
                 await self._serve(snapshot)
             finally:
@@ -150,6 +163,15 @@ class Lane:
             self._duration_s = self._first_change - began
         self.observed, self.settled_at, self.fault = ticket, snapshot, ""
         self._pulse.beat()
+
+    async def _glance(self, ticket: int, snapshot: int) -> bool:
+        """Whether the real run can be put off."""
+        if self._hurried() or self.observed < self._afresh_until:
+            return False
+        if not await self._glances.clear(ticket, snapshot):
+            return False
+        self._pulse.beat()
+        return time.monotonic() < self._glances.confirm_at(self._first_change, self._last_change)
 
     async def _serve(self, snapshot: int) -> None:
         changed = self._changed(snapshot)
@@ -192,6 +214,7 @@ class Lane:
         early = early and observation.status == "partial" and not observation.note
         await self.ledger.settle(snapshot, observation, early=early)
         await self._replayer.run()
+        self._glances.settled(observation)
         self._unanswered_since = None
         return not early
 

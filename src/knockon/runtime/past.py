@@ -91,7 +91,8 @@ class ObserversPast:
     def steps(self, mirror: Mirror, after: int = 0) -> Sequence[Step]:
         history, upto = self._archive.state.history, mirror.snapshot
         standing = self._catalog.standing(MAIN, self._observer)
-        snapshots = history.between(max(after, standing.origin if standing else upto), upto)
+        origin = standing.origin if standing else upto
+        snapshots = history.between(max(after, origin, history.horizon), upto)
         firsts = [self._catalog.action(s.actions[0]) if s.actions else None for s in snapshots]
         return [
             Step(

@@ -6,13 +6,14 @@ import dataclasses
 import functools
 import json
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from knockon.errors import KnockonError
 from knockon.observers.project import Project
 from knockon.runtime.liveness import is_alive
+from knockon.runtime.outage import Outage
 from knockon.runtime.ownership import by_owners, owners
 from knockon.runtime.state import State
 from knockon.schemas.events import Fact, revive
@@ -22,6 +23,7 @@ from knockon.store.redact import dotenv_variables, is_dotenv
 from knockon.threads import in_thread
 from knockon.workspace import git
 from knockon.workspace.blobs import MissingBlobError
+from knockon.workspace.quota import QuotaError
 from knockon.workspace.tracker import Tracker
 
 MAX_LISTED_PATHS = 200
@@ -40,6 +42,8 @@ class Recorder:
         self.on_snapshot: Callable[[Snapshot], None] = lambda snapshot: None
         self.before_capture: Callable[[], None] = lambda: None
         """Records what is on disk with a known author, lest a capture guess at one."""
+        self.make_room: Callable[[], Awaitable[None]] | None = None
+        self.outage = Outage(state)
         self.running = {action.id: action for action in state.catalog.open_actions()}
         self.action_count = state.catalog.count("action")
         self._snapshot_count = state.catalog.count("snapshot")
@@ -69,6 +73,17 @@ class Recorder:
 
     async def capture(self, *, full: bool = False, offline: bool = False) -> None:
         """Record all that has changed. With `offline`, it moves the baseline."""
+        async with self.outage:
+            try:
+                await self._capture(full=full, offline=offline)
+            except QuotaError:
+                if self.make_room is None:
+                    raise
+                await self.make_room()
+                await self._capture(full=full, offline=offline)
+            self.outage.end(self.head)
+
+    async def _capture(self, *, full: bool, offline: bool) -> None:
         self.before_capture()
         changes, now = await self._look(full=full)
         installed, packages = await self._package_changes(changes)
@@ -88,6 +103,7 @@ class Recorder:
         try:
             for actions, group in by_owners(arrived, running).items():
                 self._commit_for(actions, group, "git")
+            changes, doubtful = self.outage.divide(changes) if running else (changes, ())
             groups = by_owners(changes, running)
             installer = owners("site-packages", running)
             if packages:
@@ -95,6 +111,8 @@ class Recorder:
             for actions, group in groups.items():
                 arrival: Arrival | None = "offline" if offline and not actions else None
                 self._commit_for(actions, group, arrival, packages if actions == installer else ())
+            for actions, group in by_owners(doubtful, running).items():
+                self._commit_for(actions, group, None, shared=True)
         except Exception:
             self.git, self._stamp = before, None
             raise
@@ -200,14 +218,17 @@ class Recorder:
         changes: Sequence[Change],
         arrival: Arrival | None,
         packages: tuple[str, ...] = (),
+        *,
+        shared: bool = False,
     ) -> None:
+        """With `shared`, somebody unrecorded may have made the changes instead."""
         whole = None
-        if not actions:
+        if shared or not actions:
             sessions = self._state.catalog.open_sessions()
             runs = [s.id for s in sessions if s.host == "run" and is_alive(s.pid, since=s.started)]
             session = runs[0] if len(runs) == 1 else None
             whole = self.new_action(tool=EXTERNAL, session=session, result="ok")
-            actions = (whole.id,)
+            actions = (*actions, whole.id)
         self.commit(changes, actions, whole=whole, arrival=arrival, packages=packages)
 
     async def _package_changes(

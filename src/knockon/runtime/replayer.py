@@ -97,6 +97,10 @@ class Replayer:
         if current is None:
             return
         judged = replace(judged, state=current.state, accepted=current.accepted)
+        pruned = self._state.history.pruned
+        is_cut_off = pruned and judged.absent_at < pruned.snapshot
+        if pruned and is_cut_off and judged.verdict == "unresolved" and "pruned" not in judged.note:
+            judged = replace(judged, note=f"{judged.note} {pruned.text}".strip())
         if judged.verdict == "preexisting" and not judged.sighting.check:
             self._ledger.inherit(judged.sighting)
             judged = replace(judged, state="baseline")

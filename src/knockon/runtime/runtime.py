@@ -20,6 +20,8 @@ from knockon.runtime.actions import Actions, is_abandoned
 from knockon.runtime.adaptations import Adaptations
 from knockon.runtime.bus import Bus
 from knockon.runtime.checkpoints import Checkpoints
+from knockon.runtime.disk.collector import Collector
+from knockon.runtime.disk.keeper import Keeper
 from knockon.runtime.feedback import Messenger
 from knockon.runtime.findings import Findings
 from knockon.runtime.forecaster import Forecaster
@@ -38,6 +40,7 @@ from knockon.runtime.steward import Steward
 from knockon.runtime.undoing import Undoer
 from knockon.runtime.writing import Writer
 from knockon.schemas.config import Config
+from knockon.schemas.disk import Loss
 from knockon.threads import in_thread
 from knockon.workspace import git
 from knockon.workspace.mirror import remove_tree
@@ -61,8 +64,7 @@ class Runtime:
         sweep(folder)
         self.codemap = CodeMap(state.blobs.get)
         self.findings = Findings(state)
-        self.fault = ""
-        """Why changes cannot be recorded just now."""
+        self._fault = ""
         self._stirred = asyncio.Event()
         self._loop = asyncio.get_running_loop()
         self.recorder = Recorder(state, self.project, self._on_change)
@@ -73,6 +75,19 @@ class Runtime:
         self.actions.on_end.append(self.checkpoints.settle)
         self._tasks = asyncio.TaskGroup()
         self._started = False
+        self._archive = Archive(state, self.recorder, self.findings)
+        self.keeper = Keeper(state, Collector(state, self.recorder, self.scribe, self._archive))
+        self.recorder.make_room = self.keeper.make_room
+        self.recorder.outage.on_end = self.keeper.collector.on_loss = self._tell_agents
+
+    @property
+    def fault(self) -> str:
+        """Why changes cannot be recorded just now."""
+        return self.recorder.outage.reason or self._fault
+
+    @fault.setter
+    def fault(self, reason: str) -> None:
+        self._fault = reason
 
     async def start(
         self,
@@ -100,6 +115,7 @@ class Runtime:
             origin=recorder.head,
             tests_running=self.actions.tests_running,
         )
+        self.keeper.collector.observers = {lane.observer.name for lane in self.scheduler.lanes}
         self.sessions = Sessions(state, recorder, self.actions, self.findings, self.scheduler)
         self.messenger = Messenger(
             state, recorder, self.findings, self.scheduler, self.sessions, self.checkpoints
@@ -128,6 +144,7 @@ class Runtime:
             tasks.create_task(self.reviewer.run(), name="reviewer")
             tasks.create_task(self.checkpoints.run(), name="notifier")
             tasks.create_task(self.plans.conductor.run(), name="plans")
+            tasks.create_task(self.keeper.run(), name="disk")
 
     def spawn(self, work: Coroutine[Any, Any, None], name: str) -> asyncio.Task[None]:
         """A task that ends with `run` at the latest. It must not raise."""
@@ -160,6 +177,7 @@ class Runtime:
         except (KnockonError, OSError) as error:
             logger.warning("last_snapshot_failed", error=str(error))
         finally:
+            self.keeper.close()
             self.recorder.tracker.close()
             self.state.close()
             await in_thread(lambda: remove_tree(self.state.folder / "mirrors"))
@@ -182,7 +200,6 @@ class Runtime:
 
     def _observers(self) -> list[Observer]:
         settings = self.state.config.observers
-        archive = Archive(self.state, self.recorder, self.findings)
         return make_observers(
             settings,
             lambda name: Context(
@@ -190,9 +207,17 @@ class Runtime:
                 settings=settings.settings(name),
                 project=self.project,
                 codemap=self.codemap,
-                past=ObserversPast(archive, name),
+                past=ObserversPast(self._archive, name),
             ),
         )
+
+    def _tell_agents(self, loss: Loss) -> None:
+        """Of what nobody asked for."""
+        if loss.cause == "outage":
+            self._fault = ""
+        if self._started and loss.cause in ("outage", "quota"):
+            for session in self.state.catalog.open_sessions():
+                self.messenger.remember(session.id, f"Knockon: {loss.text}")
 
     def _on_change(self) -> None:
         if not self._loop.is_closed():
@@ -210,18 +235,20 @@ class Runtime:
                 async with asyncio.timeout(_PATROL_S):
                     due = await self._stirred.wait()
             self._stirred.clear()
+            due = due or bool(self.recorder.outage.reason)
             abandoned = any(map(self.actions.is_over, self.recorder.running.values()))
             if self._call_is_writing() or not (due or abandoned or self.recorder.packages_moved()):
                 continue
             try:
-                await self._let_burst_end()
+                with contextlib.suppress(KnockonError):  # The refresh makes room, or says why not.
+                    await self._let_burst_end()
                 if not self._call_is_writing():
                     await self.refresh()
                     async with self.recorder.lock:
                         await self.recorder.save()
                     due, self.fault = False, ""
             except (KnockonError, OSError) as error:
-                if str(error) != self.fault:
+                if str(error) != self._fault:
                     logger.error("snapshot_failed", error=str(error))
                 self.fault = str(error)
 

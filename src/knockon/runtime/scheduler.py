@@ -141,7 +141,7 @@ class Scheduler:
 
     async def wait_immediate(self, timeout_s: float) -> None:
         tickets = [(lane, lane.asked) for lane in self.lanes if not lane.slow]
-        await self._pulse.until(lambda: all(lane.observed >= t for lane, t in tickets), timeout_s)
+        await self._pulse.until(lambda: all(lane.has_answered(t) for lane, t in tickets), timeout_s)
 
     async def wait(self, timeout_s: float | None, *, advice: bool = True) -> bool:
         """Whether every observer caught up, in time, with the workspace as it was at the call.

@@ -56,7 +56,7 @@ class Sessions:
         name = fingerprint(f"{above.id} {key}" if above else key)
         if (known := self._catalog.session_by_key(host, name)) and known.ended is None:
             return known
-        async with self._recorder.lock:
+        async with self._recorder.lock, self._recorder.outage:
             await self._recorder.capture()
             if known := self._catalog.session_by_key(host, name):
                 resumed = replace(known, ended=None)

@@ -103,6 +103,8 @@ class Stage:
         snapshot = window.snapshot(variant[0])
         overlay: Sequence[Change] | None = ()
         if variant[1]:
+            if window.snapshot(min(variant[1]) - 1) < self._state.history.horizon:
+                return None
             await self.show(snapshot)
             tree, blobs = self.mirror.tree, self._state.blobs
             overlay = await in_thread(lambda: window.overlay(variant, tree, blobs, self._withheld))
@@ -123,6 +125,9 @@ class Stage:
     async def _probe(
         self, snapshot: int, overlay: Sequence[Change], wanted: Sequence[Sighting], how: Trial
     ) -> list[Answer]:
+        # A check that met only some of a tree's files could give a wrong answer.
+        if (pruned := self._state.history.pruned) and snapshot < pruned.snapshot:
+            return [Answer(presence="unknown", note=pruned.text.rstrip("."))] * len(wanted)
         try:
             async with self._prepared(snapshot, overlay):
                 if isinstance(self.observer, TestRunner):

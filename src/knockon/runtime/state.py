@@ -4,11 +4,13 @@ import os
 from pathlib import Path
 from typing import TypeVar
 
+from knockon.client.formats import refuse_newer
 from knockon.errors import KnockonError
 from knockon.schemas.config import Config
 from knockon.schemas.events import Record
 from knockon.schemas.sources import Source
 from knockon.store.catalog import Catalog
+from knockon.store.integrity import refuse_truncated
 from knockon.store.log import EventLog
 from knockon.store.redact import Redactor
 from knockon.store.sqlite import SqliteDriver
@@ -27,7 +29,9 @@ class State:
         self.redactor.learn(os.environ)
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         # The log comes first: a folder in a newer format must be refused before it is touched.
-        driver = SqliteDriver(folder / "log.sqlite")
+        refuse_newer(folder)
+        refuse_truncated(folder / "log.sqlite")
+        self._driver = driver = SqliteDriver(folder / "log.sqlite")
         try:
             self.log = EventLog(driver, self.redactor)
         except KnockonError:
@@ -38,6 +42,8 @@ class State:
         self.blobs.sweep()
         self.catalog = Catalog(driver)
         self.history = History(self.catalog, self.blobs)
+        if pruned := self.catalog.last_pruning():
+            self.history.note_pruning(pruned)
 
     def record(self, kind: str, record: R) -> R:
         """Commit one event, and return its record as it was stored."""
@@ -46,4 +52,5 @@ class State:
         return stored
 
     def close(self) -> None:
+        self._driver.rescue()
         self.log.driver.close()

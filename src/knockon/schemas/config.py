@@ -9,6 +9,7 @@ from knockon.schemas.command_settings import (
     CommandSettings,
     IntegrationSettings,
 )
+from knockon.schemas.disk import DiskSettings
 from knockon.schemas.mission_settings import MissionSettings
 from knockon.schemas.network_settings import FdbSettings, HttpSettings, MqttSettings, OtlpSettings
 from knockon.schemas.observer_settings import ObserverSettings, PluginSettings, Table
@@ -42,6 +43,8 @@ class Observers(Table):
     skip: tuple[str, ...] = ()
     cpu_share: float = Field(default=0.5, gt=0, le=1)
     """The share of the time that background checks other than pytest may take between them."""
+    max_memory_mb: float | None = Field(default=None, ge=64)
+    """For one check's processes together. `None` is half of the machine's memory."""
     command: tuple[CommandSettings, ...] = ()
     pytest: PytestSettings | None = None
     """`None` until the operator has configured the tests."""
@@ -72,7 +75,8 @@ class Observers(Table):
 
     @classmethod
     def built_in(cls) -> list[str]:
-        return [n for n in cls.model_fields if n not in ("only", "skip", "cpu_share", "command")]
+        shared = ("only", "skip", "cpu_share", "max_memory_mb", "command")
+        return [name for name in cls.model_fields if name not in shared]
 
     def enabled(self, name: str) -> bool:
         return name not in self.skip and (self.only is None or name in self.only)
@@ -153,6 +157,7 @@ class Config(Table):
     observers: Observers = Observers()
     signals: SignalSettings = SignalSettings()
     snapshots: SnapshotSettings = SnapshotSettings()
+    disk: DiskSettings = DiskSettings()
     mirror: MirrorSettings = MirrorSettings()
     replay: ReplaySettings = ReplaySettings()
     gate: GateSettings = GateSettings()

@@ -10,6 +10,7 @@ import pydantic_core
 from pydantic import TypeAdapter
 
 from knockon.schemas.authorship import Authorship
+from knockon.schemas.disk import Loss
 from knockon.schemas.missions import Mission
 from knockon.schemas.plans import Adaptation, Plan
 from knockon.schemas.records import (
@@ -38,6 +39,7 @@ Record: TypeAlias = (
     | Adaptation
     | Mission
     | Authorship
+    | Loss
 )
 Fact: TypeAlias = tuple[str, Record]
 """An event's type and record, before the log numbers it."""
@@ -58,6 +60,7 @@ RECORD_TYPES: dict[str, type[Record]] = {
     "adaptation": Adaptation,
     "mission": Mission,
     "authorship": Authorship,
+    "protection": Loss,
 }
 
 

@@ -6,10 +6,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
 from knockon.errors import NotFoundError
+from knockon.schemas.disk import Loss
 from knockon.schemas.events import Event, Record, from_json
 from knockon.schemas.missions import Mission
 from knockon.schemas.plans import Adaptation, Plan
 from knockon.schemas.records import (
+    MAIN,
     Action,
     Checkpoint,
     Feedback,
@@ -42,6 +44,18 @@ class Catalog:
 
     def head(self, track: str) -> Snapshot | None:
         return self._one(Snapshot, "head", track)
+
+    def snapshot_after(self, snapshot: int) -> Snapshot | None:
+        """The workspace's next one."""
+        later = self._each(Snapshot, "snapshot", after=snapshot)
+        return next((each for each in later if each.track == MAIN), None)
+
+    def pruning_of(self, snapshot: int) -> Loss | None:
+        """The one that took what this snapshot changed, if any has."""
+        return next(self._each(Loss, "pruned", after=snapshot - 1), None)
+
+    def last_pruning(self) -> Loss | None:
+        return self._one(Loss, "pruned", self.count("pruned"))
 
     def snapshots_of(self, action: str) -> list[Snapshot]:
         return list(self._each(Snapshot, "action-snapshot", number(action)))
@@ -101,6 +115,13 @@ class Catalog:
 
     def standing(self, track: str, observer: str) -> Standing | None:
         return self._one(Standing, "standing", track, observer)
+
+    def standings(self, track: str) -> list[Standing]:
+        def read(tx: Transaction) -> list[Standing]:
+            rows = tx.range(*span("standing", track), limit=10_000)
+            return [_record(tx, Standing, seq) for _, seq in rows]
+
+        return self._driver.read(read)
 
     def told(self, session: str, finding: str) -> Feedback | None:
         return self._one(Feedback, "told", number(session), number(finding))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from knockon.schemas.authorship import Authorship, name_key
+from knockon.schemas.disk import Loss
 from knockon.schemas.events import Event, to_json
 from knockon.schemas.missions import Mission
 from knockon.schemas.plans import Adaptation, Plan
@@ -121,6 +122,8 @@ def index(tx: Transaction, event: Event) -> None:
                 row("authored", fingerprint(file.path), record.snapshot)
                 named = pack("authored-name", name_key(file.path), fingerprint(file.path))
                 tx.set(named, to_json([record.folder, file.path]))
+        case Loss() if record.cause != "outage":
+            row("pruned", record.snapshot)
         case Feedback():
             for finding in record.findings:
                 row("told", number(record.session), number(finding))

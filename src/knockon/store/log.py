@@ -6,13 +6,14 @@ import uuid
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from knockon.client.formats import FORMAT_VERSION as FORMAT_VERSION
 from knockon.errors import KnockonError
 from knockon.schemas.events import Event, Fact, event_from, from_json, plain, plain_event, to_json
 from knockon.store.indexes import index
 from knockon.store.kv import MAX_VALUE_BYTES, Driver, Transaction, pack, span
 from knockon.store.redact import Redactor
+from knockon.store.sqlite import DamagedError
 
-FORMAT_VERSION = 1
 _PAGE = 200
 _AT_ONCE = 64
 
@@ -64,11 +65,18 @@ def write_event(tx: Transaction, event: Event, document: object) -> None:
 
 
 def read_event(tx: Transaction, seq: int) -> Event:
-    return event_from(from_json(_content(tx, seq)))
+    content = _content(tx, seq)
+    try:
+        return event_from(from_json(content))
+    except (ValueError, KeyError, TypeError) as error:
+        raise DamagedError("The log", f"event {seq} cannot be read") from error
 
 
 def read_events(driver: Driver, numbers: Sequence[int]) -> list[Event]:
-    return [event_from(document) for document in read_documents(driver, numbers)]
+    try:
+        return [event_from(document) for document in read_documents(driver, numbers)]
+    except (ValueError, KeyError, TypeError) as error:
+        raise DamagedError("The log", "an event cannot be read") from error
 
 
 def read_documents(driver: Driver, numbers: Sequence[int]) -> list[dict[str, Any]]:
@@ -85,7 +93,10 @@ def read_documents(driver: Driver, numbers: Sequence[int]) -> list[dict[str, Any
 
     while len(contents) < len(numbers):
         contents += driver.read(read)
-    return [from_json(content) for content in contents]
+    try:
+        return [from_json(content) for content in contents]
+    except ValueError as error:
+        raise DamagedError("The log", "an event cannot be read") from error
 
 
 def _content(tx: Transaction, seq: int) -> bytes:
@@ -97,7 +108,10 @@ def _open(tx: Transaction) -> tuple[str, int]:
     if stored is None:
         stored = to_json({"version": FORMAT_VERSION, "uuid": str(uuid.uuid4())})
         tx.set(pack("format"), stored)
-    header = json.loads(stored)
+    try:
+        header = json.loads(stored)
+    except ValueError as error:
+        raise DamagedError("The log", "its header cannot be read") from error
     if header["version"] > FORMAT_VERSION:
         raise KnockonError(
             f"This workspace's history is in format {header['version']}, and this release reads "

@@ -1,5 +1,6 @@
 """The embedded driver. A kill loses no commit; a power cut may lose the last moments."""
 
+import contextlib
 import sqlite3
 import threading
 from collections.abc import Callable, Sequence
@@ -12,6 +13,14 @@ from knockon.store.kv import Transaction, check_sizes
 T = TypeVar("T")
 _CACHE_KB = 16_000
 _KEYS_PER_QUERY = 256
+
+
+class DamagedError(KnockonError):
+    def __init__(self, file: Path | str, cause: str) -> None:
+        super().__init__(
+            f"{file} is damaged: {cause}. Your files are untouched. Run `knockon doctor --repair` "
+            "to save what can be read, or move it aside to begin a new history."
+        )
 
 
 class _Transaction:
@@ -74,7 +83,7 @@ class SqliteDriver:
                     "CREATE TABLE IF NOT EXISTS kv (key BLOB PRIMARY KEY, value BLOB) WITHOUT ROWID"
                 )
         except sqlite3.Error as error:
-            raise self._explain(error) from error
+            raise explain(self._path, error) from error
 
     def transact(self, body: Callable[[Transaction], T]) -> T:
         with self._lock:
@@ -92,6 +101,17 @@ class SqliteDriver:
     def close(self) -> None:
         with self._lock:
             self._connection.close()
+
+    def rescue(self) -> None:
+        """If the file was deleted while it was open, write it out again. Close it next."""
+        draft = self._path.with_suffix(".rescued")
+        with self._lock, contextlib.suppress(sqlite3.Error, OSError):
+            if not self._path.exists():
+                with contextlib.closing(sqlite3.connect(draft)) as copy:
+                    self._connection.backup(copy)
+                for ending in ("-wal", "-shm"):
+                    Path(f"{self._path}{ending}").unlink(missing_ok=True)
+                draft.replace(self._path)
 
     def _note_lockout(self, locked_out: bool) -> None:
         """Only the first writer waits: a queue of them, each waiting in turn, would look frozen."""
@@ -111,21 +131,26 @@ class SqliteDriver:
                     if self._connection.in_transaction:
                         self._connection.execute("ROLLBACK")
             except sqlite3.Error as error:
-                raise self._explain(error) from error
+                raise explain(self._path, error) from error
             return result
 
-    def _explain(self, error: sqlite3.Error) -> KnockonError:
-        name = getattr(error, "sqlite_errorname", "")
-        if name.startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
-            return UnavailableError(
-                f"Another program holds a lock on {self._path}, so nothing was recorded. "
-                "Close that program and try again."
-            )
-        if name.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
-            return UnavailableError(
-                f"Cannot write to {self._path}: {error}. Free some disk space and try again."
-            )
-        return KnockonError(
-            f"Cannot use {self._path}: {error}. Your files are untouched. Restore it from a "
-            "backup, or move it aside to begin a new history."
+
+def explain(path: Path, error: sqlite3.Error) -> KnockonError:
+    name = getattr(error, "sqlite_errorname", "")
+    if name.startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
+        return UnavailableError(
+            f"Another program holds a lock on {path}, so nothing was recorded. "
+            "Close that program and try again."
         )
+    if name.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
+        return UnavailableError(
+            f"Cannot write to {path}: {error}. Free some disk space and try again."
+        )
+    # A table that is missing, or cannot be understood, is only a general error to SQLite.
+    is_damage = name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR"))
+    if is_damage and path.name == "log.sqlite":
+        return DamagedError(path, str(error))
+    return KnockonError(
+        f"Cannot use {path}: {error}. Your files are untouched. Restore it from a "
+        "backup, or move it aside to begin a new history."
+    )

@@ -1,20 +1,28 @@
 """Content-addressed storage for file contents and other whole documents."""
 
+import contextlib
 import hashlib
 import os
+import re
 import shutil
+import threading
+import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol
 
 from knockon.errors import KnockonError
+from knockon.workspace.quota import Quota
 
 _SMALL_BYTES = 2**20
 _RESERVE_BYTES = 64 * 2**20
+_FILE_NAME = re.compile(r"[0-9a-f]{62}")
 
 
 class MissingBlobError(KnockonError):
-    def __init__(self, blob: str, problem: str) -> None:
-        super().__init__(f"The saved content {blob[:12]} is {problem} in Knockon's state folder.")
+    def __init__(self, blob: str, problem: str, why: str = "") -> None:
+        text = f"The saved content {blob[:12]} is {problem} in Knockon's state folder. {why}"
+        super().__init__(text.strip())
 
 
 def digest(content: bytes) -> str:
@@ -32,6 +40,11 @@ class Blobs:
         self.folder = folder
         self._incoming = folder / "incoming"
         self._incoming.mkdir(parents=True, exist_ok=True)
+        self.quota = Quota()
+        self.pruned = ""
+        """Says why old content may be missing."""
+        self._claims: dict[object, set[str]] = {}
+        self._claiming = threading.Lock()
 
     def path(self, blob: str) -> Path:
         return Path(self._name(blob))
@@ -45,6 +58,7 @@ class Blobs:
 
     def require_room(self, size: int) -> None:
         """Refuse a big write that would leave the disk full for the user's own work too."""
+        self.quota.expect(size)
         if size < _SMALL_BYTES:
             return
         free = shutil.disk_usage(self.folder).free
@@ -58,7 +72,7 @@ class Blobs:
     def put(self, content: bytes) -> str:
         blob = digest(content)
         try:
-            if not self.holds(blob, len(content)):
+            if not self._claim(blob, len(content)):
                 self._write(self._name(blob), content)
         except OSError as error:
             raise KnockonError(
@@ -72,7 +86,7 @@ class Blobs:
         try:
             content = self.path(blob).read_bytes()
         except FileNotFoundError:
-            raise MissingBlobError(blob, "missing") from None
+            raise MissingBlobError(blob, "missing", self.pruned) from None
         if digest(content) != blob:
             raise MissingBlobError(blob, "damaged")
         return content
@@ -82,11 +96,68 @@ class Blobs:
         for leftover in self._incoming.iterdir():
             leftover.unlink()
 
+    def listing(self) -> Iterator[tuple[str, int, float]]:
+        """Each blob in order, with its size and the time of its last `put`."""
+        for prefix in (f"{number:02x}" for number in range(256)):
+            try:
+                names = os.listdir(f"{self.folder}/{prefix}")
+            except FileNotFoundError:
+                continue
+            for name in sorted(filter(_FILE_NAME.fullmatch, names)):
+                with contextlib.suppress(FileNotFoundError):
+                    status = os.lstat(self._name(prefix + name))
+                    yield prefix + name, status.st_size, status.st_mtime
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[set[str]]:
+        """A set that gets every blob that is `put` while the block runs."""
+        key = object()
+        with self._claiming:
+            self._claims[key] = set()
+        try:
+            yield self._claims[key]
+        finally:
+            with self._claiming:
+                del self._claims[key]
+
+    def discard(self, blob: str, *, unless: set[str]) -> bool:
+        """Whether it was removed. With a set from `watching`, no `put` can lose its content."""
+        with self._claiming:
+            if blob in unless:
+                return False
+            try:
+                size = os.lstat(self._name(blob)).st_size
+                os.unlink(self._name(blob))
+            except FileNotFoundError:
+                return False
+        self.quota.give_back(size)
+        return True
+
+    def _claim(self, blob: str, size: int) -> bool:
+        """Whether it is there already. If so, it counts as stored just now."""
+        with self._claiming:
+            for claimed in self._claims.values():
+                claimed.add(blob)
+            if not self.holds(blob, size):
+                return False
+            with contextlib.suppress(OSError):  # A full disk may refuse even this.
+                now_ns = time.time_ns()
+                os.utime(self._name(blob), ns=(now_ns, now_ns))
+            return True
+
     def _name(self, blob: str) -> str:
         # A first snapshot stores thousands of blobs, and `Path` would cost as much as hashing.
         return f"{self.folder}/{blob[:2]}/{blob[2:]}"
 
     def _write(self, target: str, content: bytes) -> None:
+        self.quota.take(len(content))
+        try:
+            self._write_whole(target, content)
+        except BaseException:
+            self.quota.give_back(len(content))
+            raise
+
+    def _write_whole(self, target: str, content: bytes) -> None:
         draft = f"{self._incoming}/{os.urandom(12).hex()}"
         descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         try:

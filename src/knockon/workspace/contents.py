@@ -63,6 +63,10 @@ class Contents:
         known = self._known.get(path)
         return known[1] if known and known[0] == _stamp(status) else None
 
+    def remembered(self) -> list[Entry]:
+        """All that `recall` may give without storing it again."""
+        return [entry for _, entry in self._known.values()]
+
     def forget(self, path: str) -> None:
         self._known.pop(path, None)
 

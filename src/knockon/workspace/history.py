@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
+from knockon.schemas.disk import Loss
 from knockon.schemas.events import decode_all, encode_all
 from knockon.schemas.records import Snapshot
 from knockon.schemas.tree import Change, Entry, apply_changes, compose
@@ -30,6 +31,15 @@ class History:
         self._blobs = blobs
         self.snapshot = lru_cache(maxsize=1024)(catalog.snapshot)
         self._manifest = lru_cache(maxsize=4)(self._read_manifest)
+        self.pruned: Loss | None = None
+
+    @property
+    def horizon(self) -> int:
+        """Trees from this snapshot on have all their content, and later changes can be undone."""
+        return self.pruned.snapshot if self.pruned else 0
+
+    def note_pruning(self, loss: Loss) -> None:
+        self.pruned, self._blobs.pruned = loss, loss.text
 
     def filled(self, snapshot: Snapshot, changes: Sequence[Change]) -> Snapshot:
         """`snapshot` with these changes, in a form that is small enough for the log."""

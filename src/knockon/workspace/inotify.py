@@ -16,6 +16,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import psutil
+import structlog
 
 from knockon.workspace.watchers import Notice, WatchError
 
@@ -31,6 +32,12 @@ _LEFT_TO_THE_READER = (errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.ELOOP)
 _REMOTE = ("nfs", "cifs", "smb", "9p", "virtiofs", "vboxsf", "ceph", "lustre", "fuse.", "fakeowner")
 _MOST_PATHS = 100_000
 _REST_MS = 20
+_OVERFLOWED = (
+    "inotify (its queue overflowed, so the whole tree was scanned and no change was missed; "
+    "if that happens often, raise fs.inotify.max_queued_events)"
+)
+
+logger = structlog.get_logger()
 
 
 def remote_file_system(root: Path) -> str | None:
@@ -168,6 +175,9 @@ class InotifyWatcher:
             watch, mask, _, length = _EVENT.unpack_from(events, offset)
             offset += _EVENT.size + length
             name = os.fsdecode(events[offset - length : offset].rstrip(b"\0"))
+            if mask & _OVERFLOW:
+                self.status = _OVERFLOWED
+                logger.warning("watcher_overflowed", remedy="scanning the whole tree")
             if mask & (_OVERFLOW | _UNMOUNT):
                 self._lost = True
             for path in self._paths_of.get(watch, ()):

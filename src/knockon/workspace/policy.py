@@ -24,6 +24,9 @@ _OUTPUT = LeftOut("build output")
 _WORKTREE = LeftOut("another worktree of this repository, which is a workspace of its own")
 _STATE = LeftOut("Knockon's own state")
 _EXCLUDED = LeftOut("matches snapshots.exclude; remove the pattern to protect it")
+MAX_FOLDER_DEPTH = 256
+"""Only a runaway copy or a loop gets there, and the cost of a path grows with its depth."""
+_TOO_DEEP = LeftOut(f"more than {MAX_FOLDER_DEPTH} folders deep; move it up to protect it")
 
 _DEPENDENCY_NAMES = frozenset(
     {".venv", "node_modules", "bower_components", "__pypackages__", ".eggs", ".pixi"}
@@ -93,6 +96,8 @@ class Policy:
             return _EXCLUDED
         if not folder:
             return None
+        if path.count("/") >= MAX_FOLDER_DEPTH:
+            return _TOO_DEEP
         parent, _, name = path.rpartition("/")
         if name in _DEPENDENCY_NAMES and not self._included(path):
             return _DEPENDENCIES

@@ -113,6 +113,12 @@ class Tracker:
         if not self._in_doubt:
             self._settle()
 
+    def held(self) -> set[str]:
+        """The blobs that `tree` names, or that a capture may name without storing them again."""
+        pending = (*self._survey.found.values(), *self._unaccepted.values())
+        entries = (*self.tree.values(), *pending, *self._contents.remembered())
+        return {entry.blob for entry in entries if entry and entry.blob}
+
     def noticed(self) -> bool:
         """False only if `capture` would return nothing."""
         # In the order in which a running capture hands a change on, so that none slips between.

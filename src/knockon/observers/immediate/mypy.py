@@ -1,4 +1,4 @@
-"""Type-checks across files with plain, incremental mypy."""
+"""Type-checks across files with plain, incremental mypy, and glances with a resident one."""
 
 import asyncio
 import os
@@ -13,6 +13,7 @@ from typing import ClassVar
 from knockon.codemap.codemap import CodeMap
 from knockon.codemap.modules import is_test
 from knockon.errors import KnockonError
+from knockon.observers.identity import agree
 from knockon.observers.immediate import mypy_command
 from knockon.observers.immediate.base import CheckFailedError, ImmediateObserver
 from knockon.observers.immediate.imports import ImportsObserver
@@ -25,6 +26,7 @@ from knockon.observers.immediate.mypy_plan import (
     choose_targets,
     find_config,
 )
+from knockon.observers.immediate.mypy_resident import ENTRY, Launch, Resident
 from knockon.observers.immediate.mypy_scope import Scope, scopes_of
 from knockon.observers.immediate.sources import Sources
 from knockon.observers.processes import Finished
@@ -53,6 +55,8 @@ class _Job:
     linked: Sequence[str]
     """Those of them that other scopes check."""
     folder: Path
+    key: object = None
+    """Stands for all that can change the answer."""
 
 
 class MypyObserver(ImmediateObserver):
@@ -65,6 +69,22 @@ class MypyObserver(ImmediateObserver):
         self._folder = project.scratch / "mypy"
         self._imports = ImportsObserver(project, codemap)
         self._results: OrderedDict[object, Observation] = OrderedDict()
+        self._residents: dict[Path, Resident] = {}
+        self._guesses: dict[Path, tuple[object, Observation]] = {}
+        """Each resident's last answer, and the key of its job, until plain mypy has judged it."""
+
+    async def glance(self, mirror: Mirror) -> Observation:
+        sources, roots = Sources(mirror, self._codemap), self._project.roots(mirror)
+        scopes = await asyncio.to_thread(scopes_of, sources, roots)
+        jobs = [await self._job(sources, scope, roots) for scope in scopes]
+        if all(job.key in self._results for job in jobs):
+            return Observation(status="unknown")
+        seen = [self._results.get(job.key) or await self._guess(mirror, job) for job in jobs]
+        return _joined(list(filter(None, seen))) if all(seen) else Observation(status="unknown")
+
+    async def close(self) -> None:
+        for resident in self._residents.values():
+            await resident.close()
 
     async def _describe(self, mirror: Mirror, sources: Sources) -> str:
         version = await asyncio.to_thread(mypy_command.version, await self._project.interpreter())
@@ -90,17 +110,56 @@ class MypyObserver(ImmediateObserver):
             self._results.popitem(last=False)
         if faults and len(faults) == len(scopes):
             raise faults[0]
-        return Observation(
-            status="complete",
-            sightings=tuple(sighting for result in results for sighting in result.sightings),
-            unchecked=frozenset(path for result in results for path in result.unchecked),
-            note=sources.scrub(str(faults[0])) if faults else "",
-            tool=next((result.tool for result in results if result.tool), ""),
-        )
+        return _joined(results, sources.scrub(str(faults[0])) if faults else "")
 
     async def _check_scope(
         self, mirror: Mirror, sources: Sources, scope: Scope, roots: Sequence[Root]
     ) -> Observation:
+        job = await self._job(sources, scope, roots)
+        if job.key not in self._results:
+            config, targets = await asyncio.to_thread(_plan, job)
+            errors, targets = await self._errors(mirror, job, config, targets)
+            self._results[job.key] = await self._report(mirror, job, config, targets, errors)
+            await self._judge_resident(job, self._results[job.key])
+        self._results.move_to_end(job.key)
+        return self._results[job.key]
+
+    async def _guess(self, mirror: Mirror, job: _Job) -> Observation | None:
+        key, guess = self._guesses.get(job.folder, (None, None))
+        if key == job.key:
+            return guess
+        config, targets = await asyncio.to_thread(_plan, job)
+        if targets and not targets.files:
+            return None
+        if job.folder not in self._residents:
+            self._residents[job.folder] = Resident(self._project.processes, self._timeout_s)
+        sources, files = job.scope.sources, targets.files if targets else None
+        argv = mypy_command.command(
+            job.interpreter, job.whole, sources, config, files, job.folder / "resident", ENTRY
+        )
+        env, settings = self._environ(mirror, job, targets), (config, self._project.stamp())
+        launch = Launch(argv=argv, cwd=sources.root, env=env, settings=settings)
+        done = await self._residents[job.folder].check(launch)
+        if done is None or done.code == 2:
+            return None
+        errors = await asyncio.to_thread(_parse, done, job)
+        if not is_whole(done.stdout, errors):
+            return None
+        guess = await self._report(mirror, job, config, targets, errors)
+        self._guesses[job.folder] = (job.key, guess)
+        return guess
+
+    async def _judge_resident(self, job: _Job, truth: Observation) -> None:
+        if resident := self._residents.get(job.folder):
+            key, guess = self._guesses.pop(job.folder, (None, None))
+            if guess and key == job.key:
+                if agree(guess, truth):
+                    resident.trust()
+                else:
+                    await resident.distrust("plain mypy disagreed")
+            resident.warm_up()
+
+    async def _job(self, sources: Sources, scope: Scope, roots: Sequence[Root]) -> _Job:
         project, root = self._project.at(scope.roots[0]), scope.roots[0]
         interpreter = await project.interpreter()
         folders = project.import_roots_for(interpreter, sources.tree, root, roots)
@@ -114,21 +173,17 @@ class MypyObserver(ImmediateObserver):
             folder=self._folder / fingerprint(label) if label else self._folder,
         )
         inputs = await asyncio.to_thread(_inputs, job, roots)
-        key = (label, interpreter, project.stamp(), inputs)
-        if key not in self._results:
-            self._results[key] = await self._type_check(mirror, job)
-        self._results.move_to_end(key)
-        return self._results[key]
+        return replace(job, key=(label, interpreter, project.stamp(), inputs))
 
-    async def _type_check(self, mirror: Mirror, job: _Job) -> Observation:
+    async def _report(
+        self,
+        mirror: Mirror,
+        job: _Job,
+        config: MypyConfig | None,
+        targets: Targets | None,
+        errors: list[Error],
+    ) -> Observation:
         sources, home = job.scope.sources, job.scope.home
-        config = await asyncio.to_thread(find_config, sources)
-        targets = None
-        if not (config and config.names_targets):
-            taken = job.interpreter.stdlib.__contains__
-            roots = job.scope.inner([root for root in job.roots if root not in job.linked])
-            targets = await asyncio.to_thread(choose_targets, sources, roots, config, taken)
-        errors, targets = await self._errors(mirror, job, config, targets)
         unchecked = {path for path in sources.paths(*self.suffixes) if not sources.is_file(path)}
         unchecked |= targets.left_out if targets else set()
         errors = [e for e in errors if sources.is_file(e.path) and e.path not in unchecked]
@@ -183,17 +238,11 @@ class MypyObserver(ImmediateObserver):
         targets: Targets | None,
     ) -> Finished:
         sources, interpreter = job.scope.sources, job.interpreter
-        env = self._project.environ(interpreter, mirror, self._settings)
-        for name in {"MYPYPATH", "MYPY_CACHE_DIR", "MYPY_FORCE_COLOR"} - self._settings.env.keys():
-            env.pop(name, None)
-        if targets:
-            bases = [str(sources.root / base) for base in targets.bases if base]
-            bases += [str(job.whole.root / folder) for folder in job.linked]
-            env["MYPYPATH"] = os.pathsep.join(filter(None, [env.get("MYPYPATH"), *bases]))
+        env = self._environ(mirror, job, targets)
         files = targets.files if targets else None
         argv = mypy_command.command(interpreter, job.whole, sources, config, files, job.folder)
         done = await self._project.processes.run(
-            argv, cwd=sources.root, env=env | {"PYTHONUTF8": "1"}, timeout_s=self._timeout_s
+            argv, cwd=sources.root, env=env, timeout_s=self._timeout_s
         )
         if done.code is None:
             raise TimeoutError
@@ -201,6 +250,16 @@ class MypyObserver(ImmediateObserver):
             if config and line.startswith(f"{config.path}:") and not _VERSION_SKEW.search(line):
                 raise broken_config(config.path, line.partition(" ")[2])
         return done
+
+    def _environ(self, mirror: Mirror, job: _Job, targets: Targets | None) -> dict[str, str]:
+        env = self._project.environ(job.interpreter, mirror, self._settings)
+        for name in {"MYPYPATH", "MYPY_CACHE_DIR", "MYPY_FORCE_COLOR"} - self._settings.env.keys():
+            env.pop(name, None)
+        if targets:
+            bases = [str(job.scope.sources.root / base) for base in targets.bases if base]
+            bases += [str(job.whole.root / folder) for folder in job.linked]
+            env["MYPYPATH"] = os.pathsep.join(filter(None, [env.get("MYPYPATH"), *bases]))
+        return env | {"PYTHONUTF8": "1"}
 
     async def _without_missing_modules(
         self, errors: list[Error], mirror: Mirror, *, configured: bool
@@ -216,6 +275,25 @@ class MypyObserver(ImmediateObserver):
         return [
             e for e in errors if e.code not in _MISSING_MODULE or (e.path, e.line) not in reported
         ]
+
+
+def _plan(job: _Job) -> tuple[MypyConfig | None, Targets | None]:
+    config = find_config(job.scope.sources)
+    if config and config.names_targets:
+        return config, None
+    roots = job.scope.inner([root for root in job.roots if root not in job.linked])
+    taken = job.interpreter.stdlib.__contains__
+    return config, choose_targets(job.scope.sources, roots, config, taken)
+
+
+def _joined(results: Sequence[Observation], note: str = "") -> Observation:
+    return Observation(
+        status="complete",
+        sightings=tuple(sighting for result in results for sighting in result.sightings),
+        unchecked=frozenset(path for result in results for path in result.unchecked),
+        note=note,
+        tool=next((result.tool for result in results if result.tool), ""),
+    )
 
 
 def _parse(done: Finished, job: _Job) -> list[Error]:

@@ -24,10 +24,12 @@ sys.path[:] = [moved.get(entry, entry) for entry in sys.path]
 for name, module in list(sys.modules.items()):
     if name.startswith("__editable__") and hasattr(module, "MAPPING"):
         module.MAPPING.update({key: moved.get(at, at) for key, at in module.MAPPING.items()})
-from mypy.__main__ import console_entry
+import mypy.main
+{entry}
 sys.path += extra
 console_entry()
 """
+_PLAIN_ENTRY = "from mypy.__main__ import console_entry"
 _FIXED_OPTIONS = (
     *("--no-pretty", "--no-color-output", "--show-error-codes", "--hide-error-context"),
     *("--error-summary", "--no-install-types", "--interactive"),
@@ -53,10 +55,12 @@ def command(
     config: MypyConfig | None,
     files: Sequence[str] | None,
     folder: Path,
+    entry: str = _PLAIN_ENTRY,
 ) -> list[str]:
     """Write what the command needs into `folder`. Without `files`, the configuration names them.
 
     `sources` is the part of `whole` that is checked, as seen from where mypy starts.
+    `entry` is code that defines `console_entry`.
     """
     folder.mkdir(parents=True, exist_ok=True)
     moved = {
@@ -66,7 +70,8 @@ def command(
     }
     path = [moved.get(place, place) for place in interpreter.path]
     own = has_own_mypy(interpreter)
-    argv = [interpreter.executable if own else sys.executable, "-c", _LAUNCHER]
+    argv = [interpreter.executable if own else sys.executable, "-c"]
+    argv += [_LAUNCHER.replace("{entry}", entry)]
     # Ours can load a plugin that only the project has, if it is the same kind of Python.
     argv += [json.dumps([moved, [] if own else path]), *_FIXED_OPTIONS]
     argv += [f"--cache-dir={folder / 'cache'}", f"--config-file={config.path if config else ''}"]

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from knockon.observers.memory_limit import excess
 from knockon.schemas.sightings import Sighting, fingerprint
 from knockon.workspace.mirror import Mirror
 
@@ -72,6 +73,8 @@ class Evidence:
                 f"Still running after {limit_s:g} s{where}. If it is only slow, raise "
                 "test_timeout_s under [observers.pytest] in knockon.toml."
             )
+        elif ending["stopped"] == "memory":
+            text = f"Stopped{where} for {excess(ending['max_memory_mb'])}"
         elif ending["stopped"]:
             text = f"Stopped{where} after printing more than 512 MB."
         elif code < 0:

@@ -5,12 +5,14 @@ import contextlib
 import json
 import os
 import secrets
+import signal
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from knockon.errors import KnockonError
+from knockon.observers.memory_limit import MemoryLimit
 from knockon.observers.project import Interpreter, Project
 from knockon.observers.short_term.stand_in import INSIDE, StandIn
 from knockon.schemas.config import PytestSettings
@@ -60,7 +62,10 @@ class WarmWorker:
             process.stdin.write(json.dumps({**request, "folder": str(folder)}).encode() + b"\n")
             ending: Event | None = None
             try:
-                ending = await _listen(process, stand_in, receive)
+                memory = MemoryLimit(self._project.processes.max_memory_mb)
+                async with memory.over(process.pid, lambda: _report_excess(process)):
+                    ending = await _listen(process, stand_in, receive)
+                ending["max_memory_mb"] = memory.limit_mb
             finally:
                 if ending is None:
                     await self._interrupt(process, stand_in)
@@ -126,6 +131,12 @@ class WarmWorker:
         env.setdefault("PYTHONHASHSEED", "0")
         env["GIT_CEILING_DIRECTORIES"] = os.path.dirname(mirror.root.resolve())
         return env
+
+
+def _report_excess(worker: asyncio.subprocess.Process) -> None:
+    """The worker ends the run, and so can say which line it had reached."""
+    with contextlib.suppress(ProcessLookupError):
+        worker.send_signal(signal.SIGUSR1)
 
 
 async def _listen(

@@ -2,6 +2,7 @@
 
 Each line on standard input is a request, as JSON. The answer is the run's events, a line each,
 and then `ended`. An empty line cancels the run. When the input closes, the worker leaves.
+SIGUSR1 says that the run takes too much memory.
 """
 
 from __future__ import annotations
@@ -84,6 +85,8 @@ class Worker:
     def __init__(self, mirror: str) -> None:
         self._mirror = mirror
         self._requests = b""
+        self._is_too_large = False
+        signal.signal(signal.SIGUSR1, self._note_size)
         self._prctl: Any = lambda *arguments: None
         with contextlib.suppress(ImportError, AttributeError, OSError):
             self._prctl = importlib.import_module("ctypes").CDLL(None).prctl
@@ -113,7 +116,11 @@ class Worker:
             else:
                 return
 
+    def _note_size(self, number: int, frame: Any) -> None:
+        self._is_too_large = True
+
     def _run(self, request: dict[str, Any]) -> None:
+        self._is_too_large = False
         folder = request["folder"]
         os.mkdir(folder, 0o700)
         if self._head_start:
@@ -155,6 +162,7 @@ class Worker:
         self._prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        signal.signal(signal.SIGUSR1, signal.SIG_DFL)
         # A daemon that was started in the background inherits an ignored SIGINT.
         signal.signal(signal.SIGINT, signal.default_int_handler)
         nothing = os.open(os.devnull, os.O_RDONLY)
@@ -218,8 +226,8 @@ class Worker:
                 if stopped and late:
                     os.kill(pid, signal.SIGKILL)
                     deadline = time.monotonic() + 1
-                elif not stopped and (late or _is_flooding(pid)):
-                    stopped = "hung" if late else "flooded"
+                elif not stopped and (late or self._is_too_large or _is_flooding(pid)):
+                    stopped = "memory" if self._is_too_large else "hung" if late else "flooded"
                     # The run writes down its stack and dies, unless it has blocked the signal.
                     os.kill(pid, DUMP_SIGNAL)
                     deadline = time.monotonic() + 0.5

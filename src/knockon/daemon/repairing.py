@@ -1,0 +1,35 @@
+"""Repairs a workspace's state while no daemon can start."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from knockon.daemon.serve import kept_config, locked
+from knockon.errors import KnockonError
+from knockon.runtime.checkup import check_up, save_again
+from knockon.runtime.repair import Repaired, repair
+from knockon.schemas.config_file import load_config
+from knockon.store.sqlite import DamagedError
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Repairs:
+    log: Repaired | None = None
+    """`None` if it was sound."""
+    saved_again: tuple[str, ...] = ()
+    """Files whose damaged content was taken from the workspace."""
+
+
+def repair_state(workspace: Path, folder: Path) -> Repairs:
+    with locked(folder) as is_ours:
+        if not is_ours:
+            raise KnockonError("Knockon was started again. Run `knockon stop`, then repair again.")
+        repaired = None
+        try:
+            checkup = check_up(folder, is_locked=True)
+        except DamagedError:
+            config = kept_config(folder / "config.json") or load_config(workspace, os.environ, {})
+            repaired = repair(workspace, folder, config)
+            checkup = check_up(folder, is_locked=True)
+        saved = save_again(workspace, folder, checkup.unsaved)
+        return Repairs(log=repaired, saved_again=tuple(saved))

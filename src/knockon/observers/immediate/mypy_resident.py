@@ -1,0 +1,150 @@
+"""Keeps dmypy's fine-grained checker in memory. Its answers are quick, and not to be trusted."""
+
+import asyncio
+import contextlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import structlog
+
+from knockon.observers.processes import MAX_OUTPUT_BYTES, Finished, Processes
+
+IDLE_LIMIT_S = 900
+_START_DELAY_S = 1
+_ANSWER_LIMIT_S = 20
+_MAX_FAILURES = 3
+
+# dmypy's server without its socket: each line of standard input asks for what `dmypy run` does.
+# The end of that input, which the system brings about however the daemon dies, ends it at once.
+ENTRY = """
+def console_entry():
+    import os, queue, threading
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    requests = queue.SimpleQueue()
+    def listen():
+        while byte := os.read(0, 1):
+            requests.put(byte)
+        os._exit(0)
+    threading.Thread(target=listen, daemon=True).start()
+    from mypy.dmypy_server import Server, process_start_options
+    from mypy.version import __version__
+    sys.setrecursionlimit(2**14)
+    arguments, folder = sys.argv[1:], os.getcwd()
+    server = Server(process_start_options(arguments, allow_sources=True), status_file="")
+    while requests.get():
+        os.chdir(folder)
+        server.flush_caches()
+        answer = server.cmd_run(
+            __version__, arguments, export_types=False, is_tty=False, terminal_width=80
+        )
+        reply = [answer["status"], answer["out"], answer["err"]] if "status" in answer else None
+        print(json.dumps(reply), file=replies, flush=True)
+"""
+
+logger = structlog.get_logger()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Launch:
+    """A process serves only for as long as all of this stays the same."""
+
+    argv: Sequence[str]
+    cwd: Path
+    env: Mapping[str, str]
+    settings: object
+    """Stands for the configuration and the installed packages."""
+
+
+class Resident:
+    """One process at most. Calls come one at a time."""
+
+    def __init__(self, processes: Processes, timeout_s: float) -> None:
+        self._processes = processes
+        self._timeout_s = timeout_s
+        self._launch: Launch | None = None
+        self._wanted = False
+        self._failures = 0
+        """Crashes and wrong answers since the last right one."""
+        self._task: asyncio.Task[None] | None = None
+        self._ready: asyncio.subprocess.Process | None = None
+        self._used = asyncio.Event()
+
+    async def check(self, launch: Launch) -> Finished | None:
+        """What it makes of the files as they are. `None` if it is not ready, or cannot say."""
+        if launch != self._launch:
+            await self.close()
+            self._launch, self._failures = launch, 0
+        self._wanted = True
+        if self._ready is None:
+            return None
+        self._used.set()
+        try:
+            done = await _ask(self._ready, _ANSWER_LIMIT_S)
+        except asyncio.CancelledError:  # Its reply would be taken for that to the next question.
+            await self.close()
+            raise
+        if done is None:
+            await self.distrust("it gave no answer")
+        return done
+
+    def warm_up(self) -> None:
+        """Have it ready soon, if it has just been asked. After repeated failures it stays away."""
+        wanted, self._wanted = self._wanted, False
+        is_away = not self._task or self._task.done()
+        if self._launch and wanted and is_away and self._failures < _MAX_FAILURES:
+            self._task = asyncio.create_task(self._live(self._launch), name="mypy:resident")
+
+    def trust(self) -> None:
+        self._failures = 0
+
+    async def distrust(self, cause: str) -> None:
+        logger.info("resident_mypy_dropped", cause=cause)
+        self._failures += 1
+        await self.close()
+
+    async def close(self) -> None:
+        task, self._task, self._ready = self._task, None, None
+        if task:
+            task.cancel()
+            await asyncio.wait([task])
+
+    async def _live(self, launch: Launch) -> None:
+        await asyncio.sleep(_START_DELAY_S)  # The agent's answer and the affected tests go first.
+        pipe, null = asyncio.subprocess.PIPE, asyncio.subprocess.DEVNULL
+        options = {"stdin": pipe, "stdout": pipe, "stderr": null, "limit": MAX_OUTPUT_BYTES}
+        with contextlib.suppress(OSError):
+            async with self._processes.start(
+                launch.argv, cwd=launch.cwd, env=launch.env, **options
+            ) as process:
+                first = await _ask(process, self._timeout_s)
+                if first and first.code != 2:
+                    await self._stay(process)
+                    return
+        logger.info("resident_mypy_dropped", cause="it did not start")
+        self._failures += 1
+
+    async def _stay(self, process: asyncio.subprocess.Process) -> None:
+        self._ready = process
+        try:
+            with contextlib.suppress(TimeoutError):
+                while True:
+                    self._used.clear()
+                    async with asyncio.timeout(IDLE_LIMIT_S):
+                        await self._used.wait()
+        finally:
+            self._ready = None
+
+
+async def _ask(process: asyncio.subprocess.Process, limit_s: float) -> Finished | None:
+    assert process.stdin is not None
+    assert process.stdout is not None
+    try:
+        async with asyncio.timeout(limit_s):
+            process.stdin.write(b"\n")
+            code, stdout, stderr = json.loads(await process.stdout.readline())
+    except (OSError, ValueError, TypeError):
+        return None
+    return Finished(code=code, stdout=stdout, stderr=stderr)

@@ -1,0 +1,1 @@
+"""The quota, retention and `gc`."""

@@ -1,0 +1,216 @@
+"""Removes content that nothing needs any more, while recording goes on."""
+
+import contextlib
+import math
+import threading
+import time
+from collections.abc import Callable, Container
+from dataclasses import dataclass
+
+import structlog
+
+from knockon.client.places import RESERVE
+from knockon.errors import KnockonError, UnavailableError
+from knockon.runtime.disk import holders, litter
+from knockon.runtime.disk.census import Census
+from knockon.runtime.disk.holders import Pin
+from knockon.runtime.disk.selection import Held, Selection, Terms, select
+from knockon.runtime.past import Archive
+from knockon.runtime.recorder import Recorder
+from knockon.runtime.scribe import Scribe
+from knockon.runtime.state import State
+from knockon.schemas.disk import Loss, LossCause
+from knockon.schemas.records import MAIN, number
+from knockon.sizes import in_words
+from knockon.threads import in_thread
+from knockon.workspace.quota import on_disk
+
+HIGH_WATER = 0.9
+GRACE_S = 60
+"""How long it may take from storing a blob to logging the event that names it."""
+
+_LOG = "the log, which is never pruned, and caches and missions' folders"
+
+logger = structlog.get_logger()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Collection:
+    """What was done, or with `dry_run` what would be."""
+
+    dry_run: bool
+    freed_bytes: int
+    blobs: int
+    leftovers: int
+    """Other files."""
+    used_bytes: int
+    quota_bytes: int
+    held: tuple[Held, ...]
+    no_longer_undoable: tuple[str, ...]
+    loss: Loss | None
+
+
+class Collector:
+    """Several collections may run at once.
+
+    The loss is logged before any blob goes, so a kill leaves only blobs that nothing needs.
+    """
+
+    def __init__(self, state: State, recorder: Recorder, scribe: Scribe, archive: Archive) -> None:
+        self._state = state
+        self._recorder = recorder
+        self._scribe = scribe
+        self._archive = archive
+        self._counting = threading.Lock()
+        """A blob that went during a count would be taken off twice."""
+        self.observers: Container[str] | None = None
+        self.on_measured: Callable[[], None] = lambda: None
+        self.on_loss: Callable[[Loss], None] = lambda loss: None
+        self.attainable: float = math.inf
+        """The most room that the last collection could have made."""
+
+    def pins(self) -> list[Pin]:
+        return holders.pins(self._state, self._recorder, self.observers)
+
+    async def collect(
+        self, *, dry_run: bool = False, keep_days: float | None = None, locked: bool = False
+    ) -> Collection:
+        """`keep_days` stands in for the setting. `locked`: the caller has the recorder's lock."""
+        state, quota, began = self._state, self._state.blobs.quota, time.time()
+        days = state.config.disk.keep_days if keep_days is None else keep_days
+        files = await in_thread(lambda: litter.abandoned(state.folder, before=began - GRACE_S))
+        freed = litter.size_of(files) if dry_run else await in_thread(lambda: litter.remove(files))
+        with state.blobs.watching() as claimed:
+            census = await in_thread(self.count)
+            self.on_measured()
+            unread = await self._unread()
+            # The slow parts come first, and only what is new since is read under the lock.
+            await in_thread(census.read_log)
+            await holders.baselines(state, self._archive)
+            async with contextlib.nullcontext() if locked else self._recorder.lock:
+                # An undo puts old content back without storing it, so none may be under way.
+                census.hold(await holders.baselines(state, self._archive))
+                terms = self._terms(census, [*self.pins(), *unread], days, began)
+                chosen = await in_thread(lambda: self._choose(census, terms))
+                horizon = census.snapshot_at(chosen.cut)
+                lost = await in_thread(lambda: self._undoable(terms.pruned, horizon))
+                loss = self._loss(horizon, lost, chosen.by_quota, keep_days)
+                if loss and not dry_run:
+                    self._announce(loss)
+            old = await in_thread(lambda: self._transcripts(chosen.cut))
+            blobs = len(chosen.doomed)
+            if dry_run:
+                freed += chosen.freed + litter.size_of(old)
+            else:
+                blobs, size = await in_thread(lambda: self._sweep(census, chosen, claimed))
+                freed += size + await in_thread(lambda: litter.remove(old))
+                quota.other -= litter.size_of(old)
+                logger.info("collected", blobs=blobs, freed_bytes=freed)
+        self.attainable = quota.limit - quota.other - chosen.unfreeable
+        return Collection(
+            dry_run=dry_run,
+            freed_bytes=freed,
+            blobs=blobs,
+            leftovers=len(files) + len(old),
+            used_bytes=quota.used,
+            quota_bytes=round(quota.limit),
+            held=(*chosen.held, Held(_LOG, quota.other)),
+            no_longer_undoable=lost,
+            loss=loss,
+        )
+
+    def count(self) -> Census:
+        """List the blobs, and correct the quota's figures. It blocks."""
+        state, quota = self._state, self._state.blobs.quota
+        with self._counting:
+            counted = quota.stored
+            census = Census(state)
+            quota.correct(sum(map(on_disk, census.sizes)) - counted)
+        quota.other = litter.other_size(state.folder)
+        return census
+
+    async def _unread(self) -> list[Pin]:
+        """Blame lasts for ever, provided that the scribe has seen the content first."""
+        try:
+            await self._scribe.catch_up()
+        except KnockonError:
+            try:
+                self._give_up_reserve()
+                await self._scribe.catch_up()
+            except KnockonError:
+                noted = self._state.catalog.count("authorship")
+                return [Pin(noted, "blame, which has yet to read it", "make room for the log")]
+        return []
+
+    def _terms(self, census: Census, pins: list[Pin], days: float | None, began: float) -> Terms:
+        state, quota = self._state, self._state.blobs.quota
+        is_pressed = quota.used + quota.wanted > HIGH_WATER * quota.limit
+        repairs = (folder.stat().st_mtime for folder in state.folder.glob("damaged-*"))
+        return Terms(
+            pruned=state.history.horizon,
+            pin=min(pins, key=lambda pin: pin.snapshot, default=None),
+            older_than=None if days is None else began - days * 86_400,
+            room=quota.limit - quota.other - quota.wanted if is_pressed else None,
+            recent_from=min([began, *(p.writes_since for p in pins if p.writes_since)]) - GRACE_S,
+            log_from=max([*census.times[:1], *repairs], default=0),
+        )
+
+    def _choose(self, census: Census, terms: Terms) -> Selection:
+        census.read_log()
+        census.hold(holders.workspace_content(self._state, self._recorder))
+        return select(census, terms)
+
+    def _undoable(self, after: int, upto: int) -> tuple[str, ...]:
+        """The actions whose first change lies between these snapshots."""
+        catalog, found = self._state.catalog, set[str]()
+        for position in range(after + 1, upto + 1):
+            snapshot = catalog.snapshot(position)
+            if snapshot.track == MAIN and (snapshot.changes or snapshot.manifest):
+                found.update(snapshot.actions)
+        ordered = sorted(found, key=number)
+        return tuple(a for a in ordered if not after or catalog.snapshots_of(a)[0].id > after)
+
+    def _loss(
+        self, horizon: int, lost: tuple[str, ...], by_quota: bool, keep_days: float | None
+    ) -> Loss | None:
+        state, now = self._state, time.time()
+        if horizon <= max(1, state.history.horizon):
+            return None
+        cause: LossCause
+        if by_quota:
+            limit = in_words(state.blobs.quota.limit)
+            cause, how = "quota", f"to stay within disk.quota_gb ({limit})"
+        elif keep_days is None:
+            cause, how = "retention", f"by disk.keep_days = {state.config.disk.keep_days:g}"
+        else:
+            cause, how = "gc", f"by `knockon gc --keep-days {keep_days:g}`"
+        reach = lost[-1] if lost else f"snapshot {horizon}"
+        day = time.strftime("%Y-%m-%d", time.localtime(now))
+        text = f"File contents up to {reach} were pruned on {day}, {how}."
+        return Loss(cause=cause, snapshot=horizon, actions=len(lost), time=now, text=text)
+
+    def _announce(self, loss: Loss) -> None:
+        state = self._state
+        try:
+            state.record("protection.pruned", loss)
+        except UnavailableError:
+            self._give_up_reserve()
+            state.record("protection.pruned", loss)
+        state.history.note_pruning(loss)
+        logger.warning("pruned", text=loss.text, actions=loss.actions)
+        self.on_loss(loss)
+
+    def _give_up_reserve(self) -> None:
+        (self._state.folder / RESERVE).unlink(missing_ok=True)
+
+    def _transcripts(self, cut: int) -> list[litter.File]:
+        catalog = self._state.catalog
+        ended = (mission.id for mission in catalog.missions() if mission.ended is not None)
+        old = [name for name in ended if catalog.seq_of("mission", name) <= cut]
+        return litter.transcripts(self._state.folder, old)
+
+    def _sweep(self, census: Census, chosen: Selection, claimed: set[str]) -> tuple[int, int]:
+        discard = self._state.blobs.discard
+        with self._counting:
+            gone = [each for each in chosen.doomed if discard(census.name(each), unless=claimed)]
+        return len(gone), sum(on_disk(census.sizes[each]) for each in gone)

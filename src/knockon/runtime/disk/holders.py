@@ -1,0 +1,96 @@
+"""What is in use, and so is never pruned."""
+
+import contextlib
+import time
+from collections.abc import Container, Iterator
+from dataclasses import dataclass
+
+from knockon.observers.reported import NAME as REPORTED
+from knockon.runtime.disk.census import names_in
+from knockon.runtime.leftovers import JOURNAL
+from knockon.runtime.liveness import is_alive
+from knockon.runtime.past import Archive
+from knockon.runtime.recorder import Recorder
+from knockon.runtime.state import State
+from knockon.schemas.missions import MISSION
+from knockon.schemas.records import MAIN, Session, Standing
+
+SILENT_DAYS = 7
+_FORGOTTEN_S = SILENT_DAYS * 86_400
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Pin:
+    """One tree, and all that came after it, has to stay."""
+
+    snapshot: int
+    by: str
+    remedy: str = ""
+    writes_since: float | None = None
+    """From then on it may have stored content that no event names yet."""
+
+
+def pins(state: State, recorder: Recorder, observers: Container[str] | None) -> list[Pin]:
+    """Oldest first. `observers` are those that run, if that is known yet."""
+    return sorted(_pins(state, recorder, observers))
+
+
+def _pins(state: State, recorder: Recorder, observers: Container[str] | None) -> Iterator[Pin]:
+    catalog = state.catalog
+    for action in recorder.running.values():
+        yield Pin(action.before, f"the running action {action.id}", "let it end")
+    for session in catalog.open_sessions():
+        if session.host != MISSION and _is_at_work(state, session):
+            yield Pin(session.baseline, f"the open session {session.id}", "end it")
+    for finding in catalog.live_findings():
+        # Advice stays open for months, and nobody is held to it once it has its verdict.
+        if finding.state == "open" and not (finding.advice and finding.replayed):
+            remedy = f"fix it, or run `knockon accept {finding.id}`"
+            replaying = None if finding.replayed else finding.opened
+            yield Pin(finding.absent_at, f"the open finding {finding.id}", remedy, replaying)
+    plan = catalog.last_plan()
+    if plan and (plan.is_live or plan.state == "interrupted"):
+        remedy = "finish it, or run `knockon plan stop`"
+        yield Pin(plan.baseline, f"the plan {plan.id}", remedy, plan.started)
+    for mission in catalog.missions():
+        if mission.ended is None:
+            remedy = "finish it, or run `knockon mission --stop`"
+            yield Pin(mission.base, f"the mission {mission.id}", remedy, mission.started)
+    for standing in _watching(state, observers):
+        if (last := standing.snapshot or standing.origin) < recorder.head:
+            yield Pin(last, f"{standing.observer}, which has yet to check it", "run `knockon wait`")
+
+
+def _is_at_work(state: State, session: Session) -> bool:
+    """An agent that is killed never says that its session has ended."""
+    if session.pid:
+        return is_alive(session.pid, since=session.started)
+    last = next(state.catalog.actions(session=session.id, newest_first=True), None)
+    return time.time() - (last or session).started < _FORGOTTEN_S
+
+
+def _watching(state: State, observers: Container[str] | None) -> Iterator[Standing]:
+    for standing in state.catalog.standings(MAIN):
+        name = standing.observer
+        runs = state.config.observers.enabled(name) if observers is None else name in observers
+        if runs and name != REPORTED:
+            yield standing
+
+
+def workspace_content(state: State, recorder: Recorder) -> Iterator[str]:
+    """The tree, what is captured and not yet accepted, and an undo that is under way.
+
+    Hold the recorder's lock.
+    """
+    yield from recorder.tracker.held()
+    with contextlib.suppress(FileNotFoundError):
+        yield from names_in((state.folder / JOURNAL).read_bytes())
+
+
+async def baselines(state: State, archive: Archive) -> list[str]:
+    """What the observers set today's files against. One that is switched off may come back."""
+    standings = state.catalog.standings(MAIN)
+    names = [standing.baseline for standing in standings]
+    for origin in {standing.origin for standing in standings if standing.observer != REPORTED}:
+        names += (entry.blob for entry in (await archive.originals(origin)).values() if entry)
+    return names

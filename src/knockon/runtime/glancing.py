@@ -1,0 +1,39 @@
+"""Gives an early all-clear for an observer that can glance. Nothing of it is ever recorded."""
+
+from knockon.observers.identity import agree
+from knockon.observers.protocol import Glancer
+from knockon.runtime.pacing import Pace
+from knockon.runtime.stage import Stage
+from knockon.schemas.sightings import Observation
+
+_CONFIRMATION = Pace(quiet_s=2, within_s=30)
+
+
+class Glances:
+    """A ticket that is cleared stays due: the real run follows when things are quiet.
+
+    So a glance that overlooks a problem only delays the news. It cannot date a finding wrongly,
+    and no verdict rests on it.
+    """
+
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+        self._observer = stage.observer if isinstance(stage.observer, Glancer) else None
+        self._standing: Observation | None = None
+        self.cleared = 0
+        """The last ticket for which nothing seemed to have changed."""
+
+    def settled(self, observation: Observation) -> None:
+        self._standing = observation if self._observer else None
+
+    async def clear(self, ticket: int, snapshot: int) -> bool:
+        observer, standing = self._observer, self._standing
+        if observer and standing and standing.status == "complete" and ticket > self.cleared:
+            seen = await self._stage.look(snapshot, lambda: observer.glance(self._stage.mirror))
+            if agree(seen, standing):
+                self.cleared = ticket
+                return True
+        return False
+
+    def confirm_at(self, first_change: float, last_change: float) -> float:
+        return _CONFIRMATION.start_at(first_change, last_change)

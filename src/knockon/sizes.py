@@ -1,0 +1,6 @@
+"""Sizes as people read them."""
+
+
+def in_words(size_bytes: float) -> str:
+    unit, name = (2**30, "GB") if size_bytes >= 2**30 else (2**20, "MB")
+    return f"{size_bytes / unit:,.1f} {name}"

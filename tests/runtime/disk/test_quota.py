@@ -1,0 +1,250 @@
+import errno
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+from knockon.errors import KnockonError
+from knockon.exports.metrics import Metrics
+from knockon.runtime.actions import Call, Outcome
+from knockon.runtime.disk import keeper, litter
+from knockon.runtime.runtime import Runtime
+from knockon.schemas.config import Config
+from knockon.workspace.blobs import Blobs
+from knockon.workspace.quota import QuotaError
+from tests.support.pruning import MB, gc, new_session, noise, stored, taken, undo, without_grace
+from tests.support.trees import write
+
+TEN_MB = f"[disk]\nquota_gb = {10 / 1024}\n"
+KILLED_WRITERS = """
+import os, pathlib, signal, sys
+from knockon.workspace.blobs import Blobs
+blobs = Blobs(pathlib.Path(sys.argv[1]))
+os.replace = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+for _ in range(20):
+    if not os.fork():
+        blobs.put(os.urandom(100_000))
+    print(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+
+
+def losses(project):
+    events = project.runtime.state.log.after(0, limit=10**6)
+    return [event.data for event in events if event.type.startswith("protection.")]
+
+
+def hear(project, action):
+    runtime = project.runtime
+    return project.run(runtime.messenger.after(runtime.state.catalog.action(action), 0))
+
+
+def no_space(*_):
+    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+def test_a_store_inside_the_workspace_does_not_capture_itself(tmp_path, watch):
+    project = watch({"a": "1"}, only=[])
+    (tmp_path / "link").symlink_to(project.root)
+
+    async def idle(home):
+        runtime = Runtime(project.root, home / "store", Config(observers={"only": []}))
+        await runtime.start()
+        first = list(runtime.state.blobs.listing()), runtime.recorder.head
+        for _ in range(10):
+            await runtime.refresh(full=True)
+            await runtime.recorder.save(force=True)
+        last = list(runtime.state.blobs.listing()), runtime.recorder.head
+        await runtime.close()
+        shutil.rmtree(home)
+        return [([name for name, _, _ in blobs], head) for blobs, head in (first, last)]
+
+    for home in (project.root / "state", tmp_path / "link" / "state"):
+        first, last = project.run(idle(home))
+        assert first == last
+        assert len(last[0]) == 1
+
+
+def test_a_large_file_under_a_git_filter_is_neither_filtered_nor_copied(tmp_path, watch):
+    project = watch({".gitattributes": "*.bin filter=lfs\n", "big.bin": "small"}, only=[])
+    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
+    spy = f"echo called >> '{tmp_path}/calls'; cat"
+    for command in (
+        *(["init", "-q"], ["add", "."], [*identity, "commit", "-qm", "First"]),
+        *(["config", f"filter.lfs.{way}", spy] for way in ("clean", "smudge")),
+    ):
+        subprocess.run(["git", *command], cwd=project.root, check=True)
+    git_size = taken(project.root / ".git")
+
+    for n in range(20):
+        project.act(lambda n=n: os.truncate(project.root / "big.bin", (100 + n) * MB))
+        project.run(project.runtime.refresh(full=True))
+
+    assert not (tmp_path / "calls").exists()
+    assert taken(project.root / ".git") == git_size
+    assert taken(project.runtime.state.blobs.folder) < MB
+    (unprotected,) = project.runtime.recorder.tracker.unprotected()
+    assert (unprotected.path, unprotected.reason[:17]) == ("big.bin", "larger than 64 MB")
+
+
+def test_use_stays_within_the_quota_through_interrupted_writes_and_a_full_disk(watch, monkeypatch):
+    without_grace(monkeypatch)
+    project = watch({"data": noise(0)}, only=[], config=TEN_MB)
+    runtime, folder = project.runtime, project.runtime.state.folder
+    argv = [sys.executable, "-c", KILLED_WRITERS, folder / "blobs"]
+    assert subprocess.check_output(argv, text=True).split() == [str(-signal.SIGKILL)] * 20
+    with monkeypatch.context() as patch:
+        write(project.root, {"other": "1"})
+        patch.setattr(os, "write", no_space)
+        with pytest.raises(KnockonError, match="No space left on device"):
+            project.run(runtime.refresh())
+    assert gc(project).leftovers == 20
+    assert list((folder / "blobs/incoming").iterdir()) == []
+
+    made, heard = [], []
+    for n in range(1, 25):
+        made.append(project.edit({"data": noise(n, MB // 2)}))
+        project.run(runtime.keeper.tend())
+        heard.append(hear(project, made[-1]))
+        new_session(project)
+        assert taken(folder) <= 10 * MB
+
+    outage, *prunings = losses(project)
+    assert "No space left on device" in outage.text
+    assert prunings
+    assert all("to stay within disk.quota_gb (10.0 MB)" in each.text for each in prunings)
+    for loss in (outage, *prunings):
+        assert sum(loss.text in text for text in heard) == 1
+    metrics = project.run(Metrics(runtime, 0).scrape([])).decode()
+    assert f'knockon_protection_losses_total{{cause="quota"}} {len(prunings)}.0' in metrics
+    retained = [a for a in made if "no longer" not in undo(project, a, dry_run=True).refusal]
+    assert retained == made[-len(retained) :]
+    assert 3 <= len(retained) < len(made)
+    for action in reversed(retained[-3:]):
+        assert undo(project, action).refusal == ""
+        assert (project.root / "data").read_bytes() == noise(made.index(action), MB // 2)
+
+
+def test_a_snapshot_that_needs_room_gets_it_from_the_oldest_content(watch):
+    project = watch({"data": "0"}, only=[], config=TEN_MB)
+    for n in range(6):
+        project.edit({"data": noise(n, MB)})
+    new_session(project)
+
+    action = project.edit({"large": noise(9, 5 * MB)})
+
+    assert [loss.cause for loss in losses(project)] == ["quota"]
+    assert "can no longer be undone" in undo(project, "a1").refusal
+    assert [undo(project, each).refusal for each in (action, "a6")] == ["", ""]
+    assert (project.root / "data").read_bytes() == noise(4, MB)
+
+
+def test_what_can_never_fit_is_refused_plainly_and_costs_no_history(watch):
+    project = watch({"a": "1"}, only=[], config=TEN_MB)
+    first = project.edit({"a": "2"})
+    new_session(project)
+    runtime, head = project.runtime, project.runtime.recorder.head
+    write(project.root, {"huge": noise(0, 11 * MB)})
+
+    with pytest.raises(QuotaError, match=r"under the quota of 10.0 MB.*Raise disk\.quota_gb"):
+        project.run(runtime.refresh())
+    assert runtime.recorder.head == head
+    assert "There is no room" in runtime.fault
+    write(project.root, {"huge": None})
+
+    assert undo(project, first).refusal == ""
+    assert (runtime.fault, [loss.cause for loss in losses(project)]) == ("", ["outage"])
+
+
+def test_what_is_in_use_is_never_pruned_and_the_refusal_names_its_holder(watch):
+    project = watch({"data": "0"}, only=[], config=TEN_MB)
+
+    with pytest.raises(QuotaError, match="is in use by the open session s1; to release it, end it"):
+        for n in range(11):
+            project.edit({"data": noise(n, MB)})
+
+    assert project.runtime.state.history.pruned is None
+
+
+def test_age_prunes_only_once_the_operator_has_set_a_retention(watch, monkeypatch):
+    projects = [watch({"a": "0"}, only=[], config=c) for c in ("", "[disk]\nkeep_days = 30\n")]
+    now = time.time
+    for days in (0, 20):
+        monkeypatch.setattr(time, "time", lambda days=days: now() + days * 86_400)
+        for project in projects:
+            project.edit({"a": f"on day {days}"})
+            new_session(project)
+    monkeypatch.setattr(time, "time", lambda: now() + 40 * 86_400)
+    monkeypatch.setattr(keeper, "FIRST_ROUND_S", 0)
+    unset, limited = projects
+    unset.run(unset.runtime.keeper.tend())
+    limited.restart()
+    while not losses(limited):
+        limited.run(limited.runtime.bus.receive(10**9, limit=0, wait_s=0.02))
+        assert now() - limited.session.started < 60
+
+    assert losses(unset) == []
+    assert undo(limited, "a1").refusal.endswith("by disk.keep_days = 30.")
+    assert undo(limited, "a2").refusal == ""
+
+
+def test_upgrading_prunes_nothing_of_a_store_that_is_over_the_default_quota(watch, monkeypatch):
+    project = watch({"data": "0"}, only=[])
+    for n in range(6):
+        project.edit({"data": noise(n, MB)})
+    new_session(project)
+    before = stored(project)
+    project.run(project._end())
+    (project.runtime.state.folder / "disk.json").unlink()  # Earlier releases wrote none.
+    monkeypatch.setattr(keeper, "DEFAULT_QUOTA_GB", 4 / 1024)
+    project.run(project._start())
+
+    project.run(project.runtime.keeper.tend())
+    project.edit({"data": noise(7, MB)})
+    project.restart()
+    gc(project)
+
+    assert before < stored(project)
+    assert losses(project) == []
+    assert project.runtime.keeper.summary()["quota_bytes"] < 14 * MB
+
+
+def test_a_start_and_an_idle_daemon_walk_no_folder(watch, monkeypatch):
+    project = watch({"data": noise(0, MB)}, only=[])
+    walks = []
+    monkeypatch.setattr(Blobs, "listing", lambda blobs: walks.append("blobs") or iter(()))
+    monkeypatch.setattr(litter, "other_size", lambda folder: walks.append("rest") or 0)
+
+    project.restart()
+    assert (walks, project.runtime.state.blobs.quota.stored) == ([], MB)
+    for _ in range(3):
+        project.run(project.runtime.keeper.tend())
+    assert walks == ["rest"]
+
+
+def test_a_call_whose_end_met_a_full_disk_is_not_blamed_for_what_came_later(watch, monkeypatch):
+    project = watch({"own.py": "", "both.py": "", "later.py": ""}, only=["syntax"])
+    runtime = project.runtime
+    project.wait()
+    action = project.run(runtime.actions.begin(project.session, Call(tool="sh"))).id
+    write(project.root, {"own.py": "x = 1\n", "both.py": "x = 2\n"})
+    time.sleep(0.05)  # Files' times cannot order writes that are closer than a tick.
+    with monkeypatch.context() as patch:
+        patch.setattr(Blobs, "_write_whole", no_space)
+        with pytest.raises(KnockonError, match="No space left on device"):
+            project.run(runtime.actions.end(action, Outcome()))
+        write(project.root, {"both.py": "x = 3\n", "later.py": "def broken(:\n"})
+
+    (finding,) = project.findings()
+
+    owners = {
+        change.path: snapshot.actions
+        for snapshot in runtime.state.catalog.snapshots_of(action)
+        for change in snapshot.changes
+    }
+    assert owners == {"own.py": ("a1",), "both.py": ("a1", "a2"), "later.py": ("a1", "a2")}
+    assert finding["verdict"] == "estimated"
+    assert "ambiguous whose changes these are" in undo(project, action).refusal
