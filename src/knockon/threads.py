@@ -1,15 +1,22 @@
-"""Blocking work that must not be left running when its caller is cancelled."""
+"""Blocking work off the loop, and how it shares the interpreter with a tool call."""
 
 import asyncio
+import threading
+import time
 from collections.abc import Callable
+from concurrent.futures import Executor
 from typing import TypeVar
 
 T = TypeVar("T")
 
+_CLAIM_S = 0.01
+_claimed_until = 0.0
+"""There is one interpreter lock to a process, so this belongs to no object."""
 
-async def in_thread(work: Callable[[], T]) -> T:
+
+async def in_thread(work: Callable[[], T], executor: Executor | None = None) -> T:
     """Run `work` off the loop. A cancellation takes effect only once it has returned."""
-    future = asyncio.get_running_loop().run_in_executor(None, work)
+    future = asyncio.get_running_loop().run_in_executor(executor, work)
     try:
         return await asyncio.shield(future)
     except asyncio.CancelledError:
@@ -20,3 +27,20 @@ async def in_thread(work: Callable[[], T]) -> T:
                 continue
         future.exception()
         raise
+
+
+def claim_interpreter(for_s: float = _CLAIM_S) -> None:
+    """Have threads that `give_way` rest for a moment.
+
+    Recording a call lets go of the interpreter hundreds of times, and would have to wait for a busy
+    thread each time.
+    """
+    global _claimed_until
+    _claimed_until = time.monotonic() + for_s
+
+
+def give_way() -> None:
+    """For each turn of a long loop. It rests once at most, so calls cannot starve the loop."""
+    left_s = _claimed_until - time.monotonic()
+    if left_s > 0 and threading.current_thread() is not threading.main_thread():
+        time.sleep(left_s)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 from statistics import median
 from typing import TypeVar
 
@@ -49,7 +49,8 @@ class Model:
         return self._weight(feature)[0] - PRIORS.get(feature, 0)
 
     def usage(self, kind: str) -> Usage:
-        columns = zip(*map(astuple, self.samples.get(kind, (Usage(),))), strict=True)
+        samples = self.samples.get(kind, (Usage(),))
+        columns = zip(*((s.duration_s, s.cpu_s, s.max_rss_mb) for s in samples), strict=True)
         known = ([value for value in column if value is not None] for column in columns)
         duration_s, cpu_s, max_rss_mb = (round(median(each), 3) if each else None for each in known)
         return Usage(duration_s=duration_s, cpu_s=cpu_s, max_rss_mb=max_rss_mb)

@@ -24,6 +24,7 @@ from knockon.client.hook import MAX_PAYLOAD_BYTES
 from knockon.client.wire import REVISION_HEADER
 from knockon.exports.exports import Exports
 from knockon.runtime.runtime import Runtime
+from knockon.threads import claim_interpreter
 
 
 class Lifetime(Protocol):
@@ -60,6 +61,7 @@ def create_app(
     app.add_middleware(_BodyLimit)
     app.add_middleware(_Farewell)
     app.add_middleware(_Revision)
+    app.add_middleware(_Precedence)
     add_acting_routes(app, runtime)
     add_deciding_routes(app, runtime)
     add_disk_routes(app, runtime)
@@ -100,6 +102,18 @@ def create_app(
         return reply({"stopping": True})
 
     return app
+
+
+class _Precedence:
+    """An agent is waiting for these requests, so background work makes way for them."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("method") == "POST" and scope["path"].startswith(("/v1/actions", "/v1/hooks")):
+            claim_interpreter()
+        await self._app(scope, receive, send)
 
 
 class _Revision:

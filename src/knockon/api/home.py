@@ -26,6 +26,8 @@ R = TypeVar("R", Action, Checkpoint, Finding, Plan)
 
 _PAUSE_S = 2
 _RETRY_S = 60
+_BUSY_REST = 9
+"""While events keep coming, it rests this many times as long as it has worked."""
 
 logger = structlog.get_logger()
 
@@ -44,16 +46,19 @@ class Home:
         self._indexing, self._reading = asyncio.Lock(), asyncio.Semaphore(2)
 
     async def run(self) -> None:
-        """Keep the index near the log until cancelled, using at most half of the time."""
+        """Keep the index near the log until cancelled, in the gaps between calls."""
         log, cursor = self.runtime.state.log, 0
         try:
             while True:
                 await self.runtime.bus.receive(cursor, limit=0, wait_s=None)
                 await asyncio.sleep(_PAUSE_S)
-                goal, began = log.last_seq, time.monotonic()
+                goal = seen = log.last_seq
+                began = time.monotonic()
                 try:
                     while not await self._step(goal):
-                        await asyncio.sleep(time.monotonic() - began)
+                        rest = _BUSY_REST if log.last_seq > seen else 1
+                        seen = log.last_seq
+                        await asyncio.sleep(rest * (time.monotonic() - began))
                         began = time.monotonic()
                     cursor = goal
                 except Exception:  # Recording goes on without the index.

@@ -1,15 +1,18 @@
 """Outlines by content hash, shared by everything in one daemon."""
 
+import threading
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from knockon.codemap.graph import ImportGraph
 from knockon.codemap.modules import Modules
+from knockon.codemap.offloading import Offloader
 from knockon.codemap.outline import Outline
 from knockon.codemap.scanner import scan
 from knockon.schemas.tree import Tree
 
 MAX_OUTLINES = 30_000
+_LOCKS = 64
 
 
 class CodeMap:
@@ -17,10 +20,14 @@ class CodeMap:
 
     def __init__(self, read_blob: Callable[[str], bytes]) -> None:
         self.read = read_blob
-        self._outline = lru_cache(MAX_OUTLINES)(lambda blob: scan(read_blob(blob)))
+        self.offload = offload = Offloader().run
+        self._outline = lru_cache(MAX_OUTLINES)(lambda blob: offload(scan, read_blob(blob)))
+        self._scanning = [threading.Lock() for _ in range(_LOCKS)]
 
     def outline(self, blob: str) -> Outline:
-        return self._outline(blob)
+        # Observers go through the same files side by side, and would each scan every one.
+        with self._scanning[hash(blob) % _LOCKS]:
+            return self._outline(blob)
 
     def graph(self, tree: Tree, roots: Sequence[str]) -> ImportGraph:
         """It reads `tree` lazily, so that must not change while the graph is in use."""

@@ -52,7 +52,7 @@ def owner(roots: Sequence[Root], path: str) -> Root:
 
 
 def environment_in(folder: Path) -> str | None:
-    candidates = (os.path.join(folder, name, "bin", "python") for name in _ENVIRONMENT_FOLDERS)
+    candidates = (f"{folder}/{name}/bin/python" for name in _ENVIRONMENT_FOLDERS)
     return next(filter(os.path.lexists, candidates), None)
 
 

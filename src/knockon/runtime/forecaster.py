@@ -96,7 +96,7 @@ class Forecaster:
             ground = self.ground()
             if _is_short([proposal.command, *proposal.arguments.values()]):
                 return self.confine(rule_on(proposal, ground))
-            return self.confine(await in_thread(lambda: rule_on(proposal, ground)))
+            return self.confine(await self._recorder.in_thread(lambda: rule_on(proposal, ground)))
 
     def ground(self) -> Ground:
         """Its tree is the tracker's own, so hold the recorder's lock while using it."""

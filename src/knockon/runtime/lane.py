@@ -43,6 +43,7 @@ class Lane:
         slot: asyncio.Lock,
         budget: Budget,
         hurried: Callable[["Lane"], bool],
+        call_waits: Callable[[], bool],
         must_yield: Callable[["Lane"], bool],
     ) -> None:
         self.observer = stage.observer
@@ -64,6 +65,7 @@ class Lane:
         self._recorder = recorder
         self._pulse = pulse
         self._hurried = partial(hurried, self)
+        self._call_waits = call_waits
         self._must_yield = partial(must_yield, self)
         self._pace = pace_of(self.observer, stage.settings.within_s)
         self._budget = budget
@@ -138,18 +140,21 @@ class Lane:
                 start_at = max(start_at, self._budget.free_at(self._duration_s))
             if cleared := self.has_answered(self.asked):
                 start_at = self._glances.confirm_at(self._first_change, self._last_change)
-            if self._hurried() or (left_s := start_at - time.monotonic()) <= 0:
+            left_s = start_at - time.monotonic()
+            if left_s <= 0 or self._should_look_up(was_cleared=False):
                 return
             await self._pulse.until(partial(self._should_look_up, cleared), left_s)
 
     def _should_look_up(self, was_cleared: bool) -> bool:
-        return self._hurried() or (was_cleared and not self.has_answered(self.asked))
+        is_wanted = was_cleared or (not self.slow and self._call_waits())
+        return self._hurried() or (is_wanted and not self.has_answered(self.asked))
 
     def _is_due(self) -> bool:
         return self.asked > self.observed and not (self.runs_code and self._must_yield())
 
     async def _cycle(self) -> None:
-        async with contextlib.nullcontext() if self.stage.is_idle() else self._slot:
+        needs_turn = self.slow and not await self.stage.find_idle()
+        async with self._slot if needs_turn else contextlib.nullcontext():
             ticket, snapshot, began = self.asked, self._recorder.head, time.monotonic()
             if await self._glance(ticket, snapshot):
                 return

@@ -31,7 +31,7 @@ class Pace:
 
 
 _LAYERS = {
-    "immediate": Pace(),
+    "immediate": Pace(quiet_s=0.2, within_s=2),
     "short-term": Pace(quiet_s=1, within_s=4, budgeted=True),
     "projected": Pace(quiet_s=10, within_s=50, budgeted=True),
 }

@@ -7,12 +7,14 @@ from collections.abc import Callable
 
 class Pulse:
     def __init__(self) -> None:
-        self._event = asyncio.Event()
+        self._waiting: dict[asyncio.Future[None], Callable[[], object]] = {}
+        self._is_due = False
 
     def beat(self) -> None:
         """Say that the state has changed."""
-        self._event.set()
-        self._event = asyncio.Event()
+        if self._waiting and not self._is_due:
+            self._is_due = True
+            next(iter(self._waiting)).get_loop().call_soon(self._wake)
 
     async def until(self, holds: Callable[[], object], timeout_s: float | None = None) -> bool:
         """Whether `holds()` came true in time."""
@@ -20,5 +22,20 @@ class Pulse:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(timeout_s):
                     while not holds():
-                        await self._event.wait()
+                        woken = asyncio.get_running_loop().create_future()
+                        self._waiting[woken] = holds
+                        try:
+                            await woken
+                        finally:
+                            del self._waiting[woken]
         return bool(holds())
+
+    def _wake(self) -> None:
+        """Only those who have a reason: every observer waits here, through every tool call."""
+        self._is_due = False
+        for woken, holds in list(self._waiting.items()):
+            try:
+                if not woken.done() and holds():
+                    woken.set_result(None)
+            except Exception as error:  # noqa: BLE001 - it is the waiter's to deal with
+                woken.set_exception(error)

@@ -7,8 +7,9 @@ import functools
 import json
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from knockon.errors import KnockonError
 from knockon.observers.project import Project
@@ -26,6 +27,8 @@ from knockon.workspace.blobs import MissingBlobError
 from knockon.workspace.quota import QuotaError
 from knockon.workspace.tracker import Tracker
 
+T = TypeVar("T")
+
 MAX_LISTED_PATHS = 200
 _MAX_LOOKS = 3
 _MAX_PARENTS = 20
@@ -39,6 +42,8 @@ class Recorder:
         self._state = state
         self._project = project
         self.lock = asyncio.Lock()
+        # Its own, since the observers can keep all the shared ones busy for minutes.
+        self._thread = ThreadPoolExecutor(1, "knockon-recorder")
         self.on_snapshot: Callable[[Snapshot], None] = lambda snapshot: None
         self.before_capture: Callable[[], None] = lambda: None
         """Records what is on disk with a known author, lest a capture guess at one."""
@@ -64,6 +69,10 @@ class Recorder:
             on_change=on_change,
         )
         self._learn_secrets(list(tree))
+
+    async def in_thread(self, work: Callable[[], T]) -> T:
+        """For work under `lock`, which a tool call may be waiting for."""
+        return await in_thread(work, self._thread)
 
     def next_action_id(self) -> str:
         return f"a{self.action_count + 1}"
@@ -94,7 +103,7 @@ class Recorder:
             changes = packages = ()
         elif changes and now != self.git:
             made, workspace, blobs = changes, self._state.workspace, self._state.blobs
-            arrived, changes = await in_thread(
+            arrived, changes = await self.in_thread(
                 lambda: git.split_arrivals(workspace, blobs, self.git, now, made)
             )
         running = list(self.running.values())
@@ -190,10 +199,10 @@ class Recorder:
         """Save the tree now and then, so that a start need not read the whole log."""
         if self.head - self._saved_at >= (1 if force else _SNAPSHOTS_PER_SAVE):
             history, store = self._state.history, self._state.log.uuid
-            await in_thread(
+            await self.in_thread(
                 lambda: history.save_tree(self._tree_file, store, self.head, self.tracker.tree)
             )
-            await in_thread(self.tracker.save)
+            await self.in_thread(self.tracker.save)
             self._saved_at = self.head
 
     async def _look(self, *, full: bool) -> tuple[Sequence[Change], git.GitState]:
@@ -206,7 +215,7 @@ class Recorder:
         now = self.git
         for _ in range(_MAX_LOOKS):
             if full or self.tracker.noticed():
-                changes = await in_thread(functools.partial(self.tracker.capture, full=full))
+                changes = await self.in_thread(functools.partial(self.tracker.capture, full=full))
             full, earlier, now = False, now, git.read_state(self._state.workspace)
             if now == earlier:
                 break

@@ -268,7 +268,7 @@ class Runtime:
             # The watcher speaks up once per look, so it takes a look to hear of more.
             async with self.recorder.lock:
                 self._stirred.clear()
-                if not await in_thread(self.recorder.tracker.capture):
+                if not await self.recorder.in_thread(self.recorder.tracker.capture):
                     return
             await asyncio.sleep(_BURST_GAP_S)
             if not self._stirred.is_set() and not git.busy(self.state.workspace):

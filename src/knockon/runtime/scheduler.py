@@ -22,6 +22,7 @@ from knockon.runtime.stage import Stage
 from knockon.runtime.state import State
 from knockon.schemas.records import EXTERNAL, Snapshot
 from knockon.schemas.sightings import Layer, Projection, RunStatus, Sighting
+from knockon.threads import claim_interpreter
 
 _DESCRIBE_LIMIT_S = 90
 _RUNNING_FILE = re.compile(r"(\.(log|out|pid|lock|tmp|sw[a-p]|db|sqlite3?)|-(wal|shm|journal)|~)$")
@@ -72,6 +73,7 @@ class Scheduler:
         self._tests_running = tests_running
         self._pulse = Pulse()
         self._awaited: list[Sequence[Lane]] = []
+        self._calls_waiting = 0
         self._descriptions: dict[str, str] = {}
         self.active = False
         # Tests may use a fixed port or a real database, so whatever runs code takes turns.
@@ -79,8 +81,11 @@ class Scheduler:
         # The others that are in no hurry take turns too, and so use one core between them.
         reading, budget = asyncio.Lock(), Budget(state.config.observers.cpu_share)
 
+        stage: Stage | None = None
+
         def lane(observer: Observer) -> Lane:
-            stage = Stage(observer, state, recorder, project)
+            nonlocal stage
+            stage = Stage(observer, state, recorder, project, like=stage)
             ledger = Ledger(state, findings, stage, attributor, origin)
             slot = reading if stage.repeatable else self._slot
             return Lane(
@@ -90,9 +95,10 @@ class Scheduler:
                 state,
                 recorder,
                 self._pulse,
-                slot=asyncio.Lock() if observer.layer == "immediate" else slot,
+                slot=slot,
                 budget=budget,
                 hurried=self._is_awaited,
+                call_waits=lambda: self._calls_waiting > 0,
                 must_yield=self._must_wait,
             )
 
@@ -140,8 +146,16 @@ class Scheduler:
             lane.interrupt()
 
     async def wait_immediate(self, timeout_s: float) -> None:
-        tickets = [(lane, lane.asked) for lane in self.lanes if not lane.slow]
-        await self._pulse.until(lambda: all(lane.has_answered(t) for lane, t in tickets), timeout_s)
+        if timeout_s <= 0:
+            return
+        due = [(lane, lane.asked) for lane in self.lanes if not lane.slow]
+        claim_interpreter(0)
+        self._calls_waiting += 1
+        self._pulse.beat()
+        try:
+            await self._pulse.until(lambda: all(lane.has_answered(t) for lane, t in due), timeout_s)
+        finally:
+            self._calls_waiting -= 1
 
     async def wait(self, timeout_s: float | None, *, advice: bool = True) -> bool:
         """Whether every observer caught up, in time, with the workspace as it was at the call.

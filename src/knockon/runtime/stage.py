@@ -19,7 +19,7 @@ from knockon.runtime.recorder import Recorder
 from knockon.runtime.state import State
 from knockon.schemas.events import revive
 from knockon.schemas.sightings import Answer, Observation, Reach, Sighting, TestRef, Trial
-from knockon.schemas.tree import Change
+from knockon.schemas.tree import Change, Tree
 from knockon.threads import in_thread
 from knockon.workspace.mirror import Mirror
 from knockon.workspace.policy import secret_filter
@@ -35,8 +35,14 @@ class Stage:
     """Whatever goes wrong in the observer comes back as `unknown`."""
 
     def __init__(
-        self, observer: Observer, state: State, recorder: Recorder, project: Project
+        self,
+        observer: Observer,
+        state: State,
+        recorder: Recorder,
+        project: Project,
+        like: "Stage | None" = None,
     ) -> None:
+        """`like` is another one that has just been made, which spares working out the tree."""
         self.observer = observer
         self.repeatable = observer.access != "execute"
         self._withheld = secret_filter(state.workspace, state.config.mirror.secrets)
@@ -53,7 +59,11 @@ class Stage:
         self.traits = traits_of(observer)
         self._sound: frozenset[Sighting] = frozenset()
         """A plugin's last sightings, which need no second vetting."""
-        self.mirror.begin_at(recorder.head, recorder.tracker.tree)
+        self._idle_at = (0, False)
+        if like:
+            self.mirror.begin_like(like.mirror)
+        else:
+            self.mirror.begin_at(recorder.head, recorder.tracker.tree)
 
     async def show(self, snapshot: int, overlay: Sequence[Change] = ()) -> None:
         """Set the mirror's tree, but not yet its folder."""
@@ -63,7 +73,7 @@ class Stage:
     async def look(self, snapshot: int, call: Callable[[], Awaitable[Observation]]) -> Observation:
         try:
             await self.show(snapshot)
-            if idle := self.traits.idle(self.mirror.tree):
+            if idle := await in_thread(lambda: self.traits.idle(self.mirror.tree)):
                 return Observation(status="skipped", note=idle)
             async with self._prepared(snapshot, ()):
                 seen = await call()
@@ -77,8 +87,19 @@ class Stage:
 
     def is_idle(self) -> bool:
         """Whether there is nothing to check in the workspace as it is."""
+        if self._idle_at[0] != (head := self._recorder.head):
+            self._idle_at = (head, self._is_idle_in(self._recorder.tracker.tree))
+        return self._idle_at[1]
+
+    async def find_idle(self) -> bool:
+        """`is_idle`, without holding up the loop for a walk through a large tree."""
+        head, tree = self._recorder.head, dict(self._recorder.tracker.tree)
+        self._idle_at = (head, await in_thread(lambda: self._is_idle_in(tree)))
+        return self._idle_at == (self._recorder.head, True)
+
+    def _is_idle_in(self, tree: Tree) -> bool:
         try:
-            return bool(self.traits.idle(self._recorder.tracker.tree))
+            return bool(self.traits.idle(tree))
         except Exception:  # noqa: BLE001 - the next look reports it
             return False
 

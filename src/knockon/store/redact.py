@@ -2,11 +2,14 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
 MARK = "[redacted]"
 
 _LONGEST_SECRET = 2000
+_KEPT_CHARS = 1000
+_SCALARS = (str, int, float)
 
 SECRET_WORD = (
     r"(?:secret|token|passw(?:or)?d|passphrase|credentials?|(?:api|access|private)[_-]?key)"
@@ -57,6 +60,8 @@ class Redactor:
 
     def __init__(self) -> None:
         self._values: tuple[str, ...] = ()
+        # Each of a call's events repeats its tool, its reasons and its repository.
+        self._patterns_out = lru_cache(256)(_without_patterns)
 
     def learn(self, variables: Mapping[str, str] | Iterable[tuple[str, str]]) -> None:
         """Hide, wherever they turn up, the values of those variables that are named as secrets."""
@@ -73,10 +78,7 @@ class Redactor:
     def text(self, text: str) -> str:
         for value in self._values:
             text = text.replace(value, MARK)
-        text = SHAPES.sub(MARK, text)
-        for place in _PLACES:
-            text = place.sub(rf"\1{MARK}", text)
-        return text
+        return (self._patterns_out if len(text) <= _KEPT_CHARS else _without_patterns)(text)
 
     def summary(self, text: str, limit: int) -> str:
         """At most `limit` characters. Cutting comes last, so that no half of a secret is left."""
@@ -90,10 +92,22 @@ class Redactor:
     def document(self, value: Any, is_text: bool = False) -> Any:
         """Redact a record's free text. Paths, hashes and ids have to stay exact."""
         if isinstance(value, dict):
-            return {key: self.document(item, key in _TEXT_FIELDS) for key, item in value.items()}
+            return {
+                key: self.document(item, key in _TEXT_FIELDS)
+                if item and (key in _TEXT_FIELDS or not isinstance(item, _SCALARS))
+                else item
+                for key, item in value.items()
+            }
         if isinstance(value, list | tuple):
             return [self.document(item, is_text) for item in value]
         return self.text(value) if is_text and value and isinstance(value, str) else value
+
+
+def _without_patterns(text: str) -> str:
+    text = SHAPES.sub(MARK, text)
+    for place in _PLACES:
+        text = place.sub(rf"\1{MARK}", text)
+    return text
 
 
 def is_dotenv(path: str) -> bool:

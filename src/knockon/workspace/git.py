@@ -105,7 +105,7 @@ def split_arrivals(
 
 
 def _origin(repository: Repository) -> str:
-    found = _ORIGIN.search(read_text(repository.common / "config"))
+    found = _ORIGIN.search(read_text(f"{repository.common}/config"))
     url = found[1].strip() if found else ""
     if "://" in url:
         return re.sub(r"://.*@", "://", url).partition("?")[0]
@@ -113,7 +113,7 @@ def _origin(repository: Repository) -> str:
 
 
 def _submodules(root: Path, prefix: str = "") -> Iterator[tuple[str, Repository]]:
-    for name in _SUBMODULE.findall(read_text(root / prefix / ".gitmodules")):
+    for name in _SUBMODULE.findall(read_text(f"{root}/{prefix}.gitmodules")):
         path = os.path.normpath(prefix + name.strip())
         inside = path.startswith(prefix) and path.partition("/")[0] not in ("", ".", "..")
         if inside and (top := root / path) == top.resolve() and (found := Repository.at(top)):
@@ -134,9 +134,9 @@ def _position(repository: Repository) -> GitState:
         reflog = int(repository.ask("rev-list", "--walk-reflogs", "--count", "HEAD", "--") or 0)
     else:
         with suppress(OSError):
-            reflog = os.stat(private / "logs/HEAD").st_size
+            reflog = os.stat(f"{private}/logs/HEAD").st_size
     merging = repository.resolve("MERGE_HEAD")
-    if not merging and any(os.path.isdir(private / f"rebase-{way}") for way in ("merge", "apply")):
+    if not merging and any(os.path.isdir(f"{private}/rebase-{way}") for way in ("merge", "apply")):
         merging = repository.resolve("REBASE_HEAD")
     return GitState(
         commit=repository.resolve("HEAD"),

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from knockon.schemas.tree import Change, Entry, Tree, apply_changes
+from knockon.threads import give_way
 from knockon.workspace.blobs import Blobs
 from knockon.workspace.history import History
 from knockon.workspace.node_modules import NAME as NODE_MODULES
@@ -58,11 +59,16 @@ class Mirror:
         self._offered: tuple[str, ...] = ()
         self.shared: set[str] = set()
         self._node_modules: dict[str, NodeModules] = {}
-        self._due: set[str] = set()
+        self._due: set[str] | None = None
+        """The paths that the folder lags behind in. `None` until there is a folder."""
 
     def begin_at(self, snapshot: int, tree: Tree) -> None:
         self.snapshot = snapshot
         self.apply(Change(path=path, before=None, after=entry) for path, entry in tree.items())
+
+    def begin_like(self, other: "Mirror") -> None:
+        """As `begin_at`, from a mirror with the same secrets and no overlay, and much quicker."""
+        self.snapshot, self.tree = other.snapshot, dict(other.tree)
 
     def move(self, history: History, snapshot: int, overlay: Sequence[Change] = ()) -> None:
         """Set `tree` to another snapshot, with `overlay` on top in place of the last one."""
@@ -73,7 +79,8 @@ class Mirror:
     def apply(self, changes: Iterable[Change]) -> None:
         visible = [self._without_secret(change) for change in changes]
         apply_changes(self.tree, visible)
-        self._due.update(change.path for change in visible)
+        if self._due is not None:
+            self._due.update(change.path for change in visible)
 
     def withholds(self, path: str) -> bool:
         """Whether a file at `path` is a secret that `tree` goes without."""
@@ -107,15 +114,18 @@ class Mirror:
         With `verify`, first take back whatever a check wrote there.
         """
         self.root.mkdir(parents=True, exist_ok=True)
+        if self._due is None:
+            self._due = set(self.tree)
         if verify:
-            self._sweep(self.root, "")
+            self._sweep(self._due)
         self._offered = tuple(shared)
         wanted = {path for path in self._offered if self._may_share(path)}
         for path in self.shared - wanted:
             remove_tree(self.root / path)
             self._node_modules.pop(path, None)
-        self._remove_outdated()
+        self._remove_outdated(self._due)
         for path in sorted(self._due):
+            give_way()
             if (entry := self.tree.get(path)) and self._has_parent(path):
                 self._write(path, entry)
         self._due.clear()
@@ -163,9 +173,9 @@ class Mirror:
         entry, parent = self.tree.get(path), path.rpartition("/")[0]
         return (not entry or entry.kind == "uncaptured") and (not parent or parent in self.tree)
 
-    def _remove_outdated(self) -> None:
+    def _remove_outdated(self, due: set[str]) -> None:
         folders: set[str] = set()
-        for path in sorted(self._due, reverse=True):
+        for path in sorted(due, reverse=True):
             if path in self._written and not self._is_kept_folder(path):
                 remove_tree(self.root / path)
                 if stat.S_ISDIR(self._written.pop(path)[0]):
@@ -177,7 +187,7 @@ class Mirror:
             if path.rpartition("/")[0] in folders:
                 del self._written[path]
                 folders.add(path)
-                self._due.add(path)
+                due.add(path)
 
     def _is_kept_folder(self, path: str) -> bool:
         entry = self.tree.get(path)
@@ -226,10 +236,11 @@ class Mirror:
             return str(self.root / real.relative_to(self.workspace))
         return written
 
-    def _sweep(self, folder: Path, prefix: str) -> None:
+    def _sweep(self, due: set[str]) -> None:
         intact: set[str] = set()
-        pending = [(str(folder), prefix)]
+        pending = [(str(self.root), "")]
         while pending:
+            give_way()
             current, above = pending.pop()
             os.chmod(current, 0o755)
             with os.scandir(current) as listing:
@@ -247,7 +258,7 @@ class Mirror:
                     pending.append((child.path, path + "/"))
         for path in self._written.keys() - intact:
             del self._written[path]
-            self._due.add(path)
+            due.add(path)
 
 
 def _stamp(status: os.stat_result) -> _Stamp:

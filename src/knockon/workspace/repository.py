@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 _DEADLINE_S = 30
+_PART_BYTES = 2**16
 # A partial clone would otherwise fetch the objects that it lacks, and write them to `.git`.
 _PASSIVE = ("-c", "core.fsmonitor=false", "-c", "protocol.allow=never", "--literal-pathspecs")
 
@@ -13,8 +14,14 @@ _PASSIVE = ("-c", "core.fsmonitor=false", "-c", "protocol.allow=never", "--liter
 def read_text(path: str | Path) -> str:
     """One of git's small files, stripped; empty if it cannot be read."""
     try:
-        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as file:
-            return os.fsdecode(file.read() or b"").strip()
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            parts = [os.read(descriptor, _PART_BYTES)]
+            while len(parts[-1]) == _PART_BYTES:
+                parts.append(os.read(descriptor, _PART_BYTES))
+        finally:
+            os.close(descriptor)
+        return os.fsdecode(b"".join(parts)).strip()
     except (OSError, ValueError):
         return ""
 
@@ -39,7 +46,7 @@ def run_git(folder: Path, *arguments: str, stdin: bytes = b"") -> bytes | None:
 
 def git_folder(top: Path) -> Path | None:
     """The folder that `top/.git` is or points to."""
-    marker = os.path.join(top, ".git")
+    marker = f"{top}/.git"
     if os.path.isdir(marker):
         return Path(marker)
     pointer = read_text(marker)
@@ -59,9 +66,9 @@ class Repository:
     @classmethod
     def at(cls, top: Path) -> "Repository | None":
         private = git_folder(top)
-        if private is None or not os.path.lexists(os.path.join(private, "HEAD")):
+        if private is None or not os.path.lexists(f"{private}/HEAD"):
             return None
-        common = read_text(os.path.join(private, "commondir"))
+        common = read_text(f"{private}/commondir")
         return cls(top, private, Path(os.path.realpath(private / common)) if common else private)
 
     @classmethod
@@ -73,7 +80,7 @@ class Repository:
 
     @property
     def uses_reftable(self) -> bool:
-        return os.path.isdir(os.path.join(self.common, "reftable"))
+        return os.path.isdir(f"{self.common}/reftable")
 
     def ask(self, *arguments: str) -> str:
         """A command's output as stripped text; empty if it fails."""
@@ -83,15 +90,15 @@ class Repository:
         """The object that HEAD, or a name such as MERGE_HEAD, stands for; empty if none."""
         if self.uses_reftable:
             return self.ask("rev-parse", "--quiet", "--verify", name)
-        value = read_text(os.path.join(self.private, name))
+        value = read_text(f"{self.private}/{name}")
         for _ in range(5):
             if not value.startswith("ref: "):
                 return value.partition("\n")[0]
             name = value.removeprefix("ref: ")
-            value = read_text(os.path.join(self.common, name)) or self._packed(name)
+            value = read_text(f"{self.common}/{name}") or self._packed(name)
         return ""
 
     def _packed(self, name: str) -> str:
-        packed = read_text(os.path.join(self.common, "packed-refs")) + "\n"
+        packed = read_text(f"{self.common}/packed-refs") + "\n"
         above, found, _ = packed.partition(f" {name}\n")
         return above.rpartition("\n")[2] if found else ""

@@ -23,6 +23,7 @@ from knockon.observers.protocol import Access
 from knockon.observers.roots import Root, owner
 from knockon.schemas.nesting import read_toml
 from knockon.schemas.sightings import Observation, Sighting
+from knockon.threads import give_way
 from knockon.workspace.mirror import Mirror
 from knockon.workspace.policy import may_be_output
 
@@ -137,6 +138,7 @@ class ImportsObserver(ImmediateObserver):
             if path in known and path not in edited and known[path].consulted.isdisjoint(reshaped):
                 verdicts[path] = known[path]
                 continue
+            give_way()
             check = FileCheck(path, modules, installed, surroundings)
             problems = check.problems()
             sure = [p for p in problems if not any(_is_out_of_sight(sources, r) for r in p.related)]

@@ -19,7 +19,7 @@ from knockon.observers.protocol import Access
 from knockon.observers.security.rules import CERTAIN, DOUBTFUL, LIKELY, RULES, Diagnostic, judged
 from knockon.observers.security.secrets import Secret, secrets_in
 from knockon.schemas.sightings import Layer, Observation, Severity, Sighting
-from knockon.threads import in_thread
+from knockon.threads import give_way, in_thread
 from knockon.workspace.mirror import Mirror
 
 T = TypeVar("T")
@@ -87,18 +87,19 @@ class SecurityObserver(ImmediateObserver):
 
     def _write(self, blobs: Iterable[str], folder: Path) -> None:
         for blob in blobs:
+            give_way()
             text = decode(self._codemap.read(blob))
             (folder / f"{blob}.py").write_bytes(text.encode("utf-8", "replace"))
 
     def _take(self, blobs: Iterable[str], output: str, sources: Sources) -> None:
         found = {Path(path).stem: each for path, each in parse_output(output, sources).items()}
         for blob in blobs:
-            module = parse(decode(self._codemap.read(blob))) if blob in found else None
-            known = (each for each in found.get(blob, ()) if each.code in RULES)
-            self._diagnostics[blob] = (
-                None
-                if blob in found and module is None
-                else tuple(judged(Diagnostic(d.code, d.line, d.message), module) for d in known)
+            if blob not in found:
+                self._diagnostics[blob] = ()
+                continue
+            known = [Diagnostic(d.code, d.line, d.message) for d in found[blob] if d.code in RULES]
+            self._diagnostics[blob] = self._codemap.offload(
+                _judged, self._codemap.read(blob), known
             )
 
     def _texts(self, sources: Sources) -> dict[str, str]:
@@ -115,7 +116,9 @@ class SecurityObserver(ImmediateObserver):
     def _scan(self, blobs: Iterable[str]) -> None:
         for blob in blobs:
             content = self._codemap.read(blob)
-            self._secrets[blob] = () if b"\0" in content else secrets_in(decode(content))
+            is_text = b"\0" not in content
+            found = self._codemap.offload(secrets_in, decode(content)) if is_text else ()
+            self._secrets[blob] = found
 
     def _report(
         self, sources: Sources, code: Mapping[str, str], texts: Mapping[str, str]
@@ -137,6 +140,11 @@ class SecurityObserver(ImmediateObserver):
         self._diagnostics = _trimmed(self._diagnostics, sources)
         self._secrets = _trimmed(self._secrets, sources)
         return observation
+
+
+def _judged(content: bytes, known: Sequence[Diagnostic]) -> tuple[Diagnostic, ...] | None:
+    module = parse(decode(content))
+    return module and tuple(judged(each, module) for each in known)
 
 
 def _sighting(sources: Sources, path: str, found: Diagnostic | Secret) -> Sighting:

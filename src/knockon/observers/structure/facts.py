@@ -1,6 +1,8 @@
 """The few figures that the observers of structure need from one file."""
 
 import ast
+import hashlib
+import marshal
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
@@ -28,7 +30,7 @@ class Function:
     source: str
     """Fingerprint of the line of its first branch, which a new name leaves as it is."""
     digest: int
-    """Stands for its body, without comments, docstrings or types. Only good in this process."""
+    """Stands for its body, without comments, docstrings or types."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -89,7 +91,7 @@ class _Reader:
                     complexity=tally.branches + 1,
                     statements=tally.statements,
                     source=self._source(tally.first_branch) if tally.first_branch else "",
-                    digest=hash(tuple(tally.tokens)),
+                    digest=_digest(tally.tokens),
                 )
             )
             found += hazards(node, name, self._source) if tally.has_loop else ()
@@ -99,7 +101,7 @@ class _Reader:
             hazards=tuple(sorted(found, key=lambda hazard: hazard.line)),
             eager=tuple(self._imports["eager"]),
             typing=tuple(self._imports["typing"]),
-            digests=frozenset(hash(tuple(tally.tokens)) for tally in tallies if tally.tokens),
+            digests=frozenset(_digest(tally.tokens) for tally in tallies if tally.tokens),
             branches=sum(t.branches for t in tallies) + sum(f.complexity - 1 for f in functions),
         )
 
@@ -163,10 +165,15 @@ def _branches(node: ast.AST) -> int:
     return int(isinstance(node, ast.match_case) and node.guard is not None)
 
 
+def _digest(tokens: list[object]) -> int:
+    # Version 2 is the last to give equal values the same bytes, whoever else holds them.
+    return int.from_bytes(hashlib.blake2b(marshal.dumps(tokens, 2), digest_size=7).digest())
+
+
 def _note(node: ast.AST, tokens: list[object]) -> list[ast.AST]:
     """Add what the node itself says to `tokens`, and return its children."""
     children: list[ast.AST] = []
-    tokens.append(type(node))
+    tokens.append(type(node).__name__)
     for name in node._fields:
         value = None if name in _NOT_BEHAVIOUR else getattr(node, name, None)
         if isinstance(value, ast.AST):

@@ -43,7 +43,9 @@ class Surveyor:
     """Any thread may use it."""
 
     def __init__(self, codemap: CodeMap) -> None:
-        self._read = lru_cache(_MAX_FACTS)(lambda blob: read_facts(codemap.read(blob)))
+        self._read = lru_cache(_MAX_FACTS)(
+            lambda blob: codemap.offload(read_facts, codemap.read(blob))
+        )
         self._lock = threading.Lock()
         self._now = self._baseline = Shape()
         self._once_parsed: set[str] = set()
