@@ -5,6 +5,7 @@ call. Its syntax trees would also leave the daemon's heap in pieces.
 """
 
 import contextlib
+import io
 import pickle
 import select
 import subprocess
@@ -85,7 +86,7 @@ class Offloader:
 
 
 def _serve() -> None:
-    calls, answers = sys.stdin.buffer, sys.stdout.buffer
+    calls, answers = io.BufferedReader(io.FileIO(0)), sys.stdout.buffer
     while select.select([calls], [], [], _IDLE_S)[0] and calls.peek(1):
         function, arguments = pickle.load(calls)
         try:

@@ -144,7 +144,7 @@ class SecurityObserver(ImmediateObserver):
 
 def _judged(content: bytes, known: Sequence[Diagnostic]) -> tuple[Diagnostic, ...] | None:
     module = parse(decode(content))
-    return module and tuple(judged(each, module) for each in known)
+    return None if module is None else tuple(judged(each, module) for each in known)
 
 
 def _sighting(sources: Sources, path: str, found: Diagnostic | Secret) -> Sighting:
