@@ -3,6 +3,7 @@
 import contextlib
 import os
 import stat
+import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ from benchmarks.kill_rig import Json, lives
 
 Picture = dict[str, tuple[int, bytes]]
 _CANARY = "left-by-the-dead"
+_DELETION_S = 60
 
 
 def picture(root: Path) -> Picture:
@@ -104,7 +106,11 @@ def temporaries(state: Path, tmp: Path) -> list[Path]:
 
 
 def stale_copies(state: Path, earlier: Iterable[Path]) -> list[str]:
-    copies = [canary.parent for canary in state.glob(f"mirrors/*/{_CANARY}")]
+    """Large ones are deleted in the background, which is waited for."""
+    deadline = time.monotonic() + _DELETION_S
+    while (copies := list(state.glob("discarded/*"))) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    copies += [canary.parent for canary in state.glob(f"mirrors/*/{_CANARY}")]
     return [f"{path} is left." for path in (*copies, *earlier) if os.path.lexists(path)]
 
 

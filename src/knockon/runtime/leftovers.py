@@ -4,7 +4,7 @@ from pathlib import Path
 
 from knockon.observers.processes import Processes
 from knockon.workspace.blobs import Blobs
-from knockon.workspace.mirror import remove_tree
+from knockon.workspace.discarding import discard, resume_deleting
 from knockon.workspace.restore import recover
 
 JOURNAL = "undo.journal"
@@ -16,10 +16,11 @@ def sweep(folder: Path) -> None:
     scratch = folder / "scratch"
     if (scratch / "processes").is_dir():
         Processes(scratch / "processes").end_orphans()
-    remove_tree(folder / "mirrors")
+    resume_deleting(folder)
+    discard(folder / "mirrors", folder)
     for prefix in _TEMPORARY:
         for path in list(scratch.glob(f"{prefix}*")):
-            remove_tree(path)
+            discard(path, folder)
 
 
 def put_right(workspace: Path, folder: Path) -> None:

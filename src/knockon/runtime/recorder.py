@@ -256,7 +256,7 @@ class Recorder:
         installed = self._project.packages()
         try:
             known = frozenset(json.loads(self._packages_file.read_bytes()))
-        except (OSError, ValueError):
+        except (OSError, ValueError, TypeError):
             return installed, ()
         removed, added = sorted(known - installed), sorted(installed - known)
         listed = (*(f"-{name}" for name in removed), *(f"+{name}" for name in added))

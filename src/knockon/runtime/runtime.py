@@ -43,7 +43,7 @@ from knockon.schemas.config import Config
 from knockon.schemas.disk import Loss
 from knockon.threads import in_thread
 from knockon.workspace import git
-from knockon.workspace.mirror import remove_tree
+from knockon.workspace.discarding import discard
 
 _BURST_GAP_S = 0.15
 _LONGEST_BURST_S = 3
@@ -180,7 +180,7 @@ class Runtime:
             self.keeper.close()
             self.recorder.tracker.close()
             self.state.close()
-            await in_thread(lambda: remove_tree(self.state.folder / "mirrors"))
+            await in_thread(lambda: discard(self.state.folder / "mirrors", self.state.folder))
 
     def _appoint_steward(self) -> None:
         self.steward = steward = Steward(

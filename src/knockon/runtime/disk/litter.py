@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from knockon.workspace.discarding import DISCARDED
 from knockon.workspace.quota import on_disk
 
 File = tuple[str, os.stat_result]
@@ -21,7 +22,7 @@ def size_of(files: Iterable[File]) -> int:
 
 def other_size(folder: Path) -> int:
     """Mirrors are left out: they go with the daemon, and no history should go for their sake."""
-    return size_of(_files(folder, skip=("blobs", "mirrors")))
+    return size_of(_files(folder, skip=("blobs", "mirrors", DISCARDED)))
 
 
 def abandoned(folder: Path, *, before: float) -> list[File]:
