@@ -10,6 +10,7 @@ from knockon.runtime.signals import Signals
 from knockon.runtime.state import State
 from knockon.schemas.records import Finding, number
 from knockon.schemas.sightings import SEVERITIES
+from knockon.schemas.silencing import is_silencing
 
 _BATCH = 50
 _RECENT = 1000
@@ -92,12 +93,11 @@ class Findings:
         """Correct those that were closed before it was seen how they had been made to go away."""
         names = {name for finding in findings for name in finding.sighting.hides}
         # One way of silencing a test may have given way to another.
-        anew = {(f.sighting.subject, f.seen_at) for f in findings if f.observer == "integrity"}
+        anew = {(f.sighting.subject, f.seen_at) for f in findings if is_silencing(f)}
         hidden = [
             self._state.catalog.finding(f.id)
             for f in self.recently_closed
-            if f.id in names
-            or (f.observer == "integrity" and (f.sighting.subject, f.closed_at) in anew)
+            if f.id in names or (is_silencing(f) and (f.sighting.subject, f.closed_at) in anew)
         ]
         mistaken = [finding for finding in hidden if finding.state in ("fixed", "removed")]
         if mistaken:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Container, Sequence
 
 from knockon.schemas.records import EXTERNAL, Action, Finding, culprits
+from knockon.schemas.silencing import may_be_meant
 
 MAX_CHARS = 1950
 _MAX_LINES_PER_CAUSE = 6
@@ -114,7 +115,7 @@ def _line(finding: Finding, *, is_stale: bool) -> str:
 def _advice(finding: Finding, action: Callable[[str], Action], command: str) -> str:
     names = culprits(finding)
     evidence = f"Evidence: `{command} why {finding.id}`."
-    if finding.observer == "integrity" and finding.sighting.rule in ("changed", "deleted"):
+    if may_be_meant(finding):
         return f"{_MAY_BE_MEANT} {evidence}"
     if is_undo_advisable(finding) and not action(names[0]).ambiguous_with:
         return f"Fix this, or take back only that call: `{command} undo {names[0]}`. {evidence}"

@@ -7,6 +7,7 @@ from knockon.adaptation.conduct.calls import brief, is_own_write
 from knockon.schemas.plans import Adaptation, Policy
 from knockon.schemas.records import MAIN, Action, Finding
 from knockon.schemas.sightings import SEVERITIES
+from knockon.schemas.silencing import may_be_meant
 
 Guilt = Mapping[str, Sequence[Finding]]
 _MAX_CITED = 100
@@ -56,11 +57,8 @@ def decide_trend(
 
 
 def is_serious(finding: Finding, policy: Policy) -> bool:
-    """The task may well call for a test to be changed or deleted."""
-    sighting = finding.sighting
-    may_be_meant = finding.observer == "integrity" and sighting.rule in ("changed", "deleted")
-    is_severe = SEVERITIES.index(sighting.severity) >= SEVERITIES.index(policy.undo_at)
-    return is_severe and not may_be_meant
+    is_severe = SEVERITIES.index(finding.sighting.severity) >= SEVERITIES.index(policy.undo_at)
+    return is_severe and not may_be_meant(finding)
 
 
 def decide_rollback(

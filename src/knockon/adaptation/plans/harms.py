@@ -9,6 +9,7 @@ from knockon.adaptation.plans.situation import Situation
 from knockon.adaptation.plans.stumbles import candidates
 from knockon.schemas.plans import PLAN, Adaptation, Fixer, Footing, Plan, Step, Trigger
 from knockon.schemas.records import Finding, number
+from knockon.schemas.silencing import may_be_meant
 
 _MAX_CITED = 20
 
@@ -209,7 +210,7 @@ def _for_agent(situation: Situation, step: Step, findings: Sequence[Finding]) ->
     plan = situation.plan
     if not (due := _due(plan, step, findings)):
         return None
-    proved = [finding for finding in due if _may_undo(finding)]
+    proved = [finding for finding in due if len(finding.causes) == 1 and not may_be_meant(finding)]
     guilty = sorted({finding.causes[0].action for finding in proved}, key=number, reverse=True)
     if guilty and plan.policy.mode == "enforce":
         subject = f"undo {guilty[0]} {proved[0].id}"
@@ -230,14 +231,6 @@ def _for_agent(situation: Situation, step: Step, findings: Sequence[Finding]) ->
         return None
     reason = f"{step.id} ended with {_summary(fresh)} still broken."
     return _repair(plan, fresh, reason, f"repair {fresh[0].id}", "signal")
-
-
-def _may_undo(finding: Finding) -> bool:
-    may_be_meant = finding.observer == "integrity" and finding.sighting.rule in (
-        "changed",
-        "deleted",
-    )
-    return len(finding.causes) == 1 and not may_be_meant
 
 
 def _repair(

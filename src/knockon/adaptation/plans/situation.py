@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from knockon.schemas.plans import PLAN, Adaptation, Plan, Step
 from knockon.schemas.records import Checkpoint, Finding, Signal, number
 from knockon.schemas.sightings import SEVERITIES
+from knockon.schemas.silencing import is_silencing
 from knockon.store.catalog import Catalog
 
 
@@ -29,7 +30,7 @@ class Situation:
     def is_serious(self, finding: Finding) -> bool:
         """An operator's own command that deletes or changes a test is taken to mean it."""
         step = self.culprit(finding)
-        if finding.observer == "integrity" and step and step.run:
+        if is_silencing(finding) and step and step.run:
             return False
         threshold = SEVERITIES.index(self.plan.policy.undo_at)
         return SEVERITIES.index(finding.sighting.severity) >= threshold
