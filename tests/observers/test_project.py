@@ -51,8 +51,8 @@ def test_an_install_is_noticed_along_with_the_folders_it_imports_from(scene):
 
     assert project.stamp() != stamp
     assert "shop-1.0" in project.packages()
-    assert project.import_roots(first, scene.mirror) == ("",)
-    assert project.import_roots(second, scene.mirror) == ("lib", "")
+    assert project.roots_of(first, scene.mirror.tree) == ("",)
+    assert project.roots_of(second, scene.mirror.tree) == ("lib", "")
 
 
 def test_a_python_that_does_not_run_is_named_with_a_remedy(scene):

@@ -43,7 +43,7 @@ class Attributor:
 
     async def roots(self, mirror: Mirror) -> tuple[str, ...]:
         try:
-            return self._project.import_roots(await self._project.interpreter(), mirror)
+            return self._project.roots_of(await self._project.interpreter(), mirror.tree)
         except KnockonError:
             return ("src", "")
 

@@ -9,10 +9,9 @@ from knockon.client.formats import refuse_newer
 from knockon.errors import KnockonError
 from knockon.schemas.events import Event, event_from
 from knockon.schemas.sources import Source
-from knockon.store.kv import Driver, Transaction, pack, span
+from knockon.store.kv import Driver, Transaction, pack
+from knockon.store.log import read_last_seq, read_parts
 from knockon.store.sqlite import SqliteDriver
-
-_MAX_PARTS = 1000
 
 
 class StoredLog:
@@ -21,9 +20,7 @@ class StoredLog:
         self.driver = driver
 
     def last_seq(self) -> int:
-        last = self.driver.read(lambda tx: tx.range(*span("event"), limit=1, reverse=True))
-        end = len(pack("event", 0))
-        return int.from_bytes(last[0][0][end - 8 : end]) if last else 0
+        return self.driver.read(read_last_seq)
 
     def event(self, seq: int) -> Event:
         return self.after(seq - 1, count=1, size=1)[0]
@@ -35,10 +32,10 @@ class StoredLog:
             contents: list[bytes] = []
             taken = 0
             while len(contents) < count and taken < size:
-                parts = tx.range(*span("event", seq + 1 + len(contents)), limit=_MAX_PARTS)
+                parts = read_parts(tx, seq + 1 + len(contents))
                 if not parts:
                     break
-                contents.append(b"".join(value for _, value in parts))
+                contents.append(b"".join(parts))
                 taken += len(contents[-1])
             return contents
 

@@ -303,7 +303,7 @@ class Sandbox:
             alternates.write_text(f"{PRIVATE / 'objects'}\n")
 
     def _import_roots(self) -> list[str]:
-        roots = self.runtime.project.import_roots(self._interpreter, self._mirror)
+        roots = self.runtime.project.roots_of(self._interpreter, self._mirror.tree)
         return [str(self.view / root) for root in roots]
 
     def _source_roots(self) -> list[str]:

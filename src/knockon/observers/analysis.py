@@ -9,6 +9,7 @@ from knockon.codemap.modules import is_test
 from knockon.observers.context import Context
 from knockon.observers.immediate.base import ImmediateObserver
 from knockon.observers.immediate.sources import Sources
+from knockon.observers.own_files import VENDOR_FOLDERS
 from knockon.observers.project import Interpreter
 from knockon.observers.protocol import Access
 from knockon.schemas.sightings import Observation
@@ -18,7 +19,7 @@ from knockon.workspace.mirror import Mirror
 
 MAX_FILE_BYTES = 1_000_000
 _TEST_FOLDERS = frozenset({"tests", "test", "testing"})
-_NOT_OURS = frozenset({"vendor", "_vendor", "vendored", "third_party", "site-packages"})
+_NOT_OURS = VENDOR_FOLDERS | {"site-packages"}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -65,7 +66,7 @@ class Analysis(ImmediateObserver):
         scene = Scene(
             sources=sources,
             interpreter=interpreter,
-            roots=self._project.import_roots(interpreter, mirror),
+            roots=self._project.roots_of(interpreter, mirror.tree),
             changes=await self._past.changes(mirror),
         )
         seen = await in_thread(lambda: self._analyse(scene))

@@ -6,7 +6,9 @@ from collections.abc import Iterable
 from knockon.codemap.modules import is_test
 from knockon.schemas.tree import Change, Tree, apply_changes
 
-_VENDORED = re.compile(r"(^|/)(_?vendor|vendored|third_party|site-packages|node_modules)/")
+VENDOR_FOLDERS = frozenset({"vendor", "_vendor", "vendored", "third_party"})
+"""Where a project keeps its copies of other people's code."""
+_NOT_OURS = VENDOR_FOLDERS | {"site-packages", "node_modules"}
 _ASIDE = re.compile(
     r"(^|/)(tests?|testing|testdata|__tests__|__mocks__|fixtures|e2e|docs?|examples?|samples"
     r"|benchmarks?)/|\.(test|spec)\.[cm]?[jt]sx?$"
@@ -14,7 +16,7 @@ _ASIDE = re.compile(
 
 
 def is_vendored(path: str) -> bool:
-    return bool(_VENDORED.search(path))
+    return not _NOT_OURS.isdisjoint(path.split("/")[:-1])
 
 
 def is_aside(path: str) -> bool:

@@ -115,9 +115,6 @@ class Project:
             if name.endswith((".dist-info", ".egg-info"))
         ).union(*(other.packages() for other in list(self._others.values())))
 
-    def import_roots(self, interpreter: Interpreter, mirror: Mirror) -> tuple[str, ...]:
-        return self.roots_of(interpreter, mirror.tree)
-
     def roots_of(self, interpreter: Interpreter, tree: Tree) -> tuple[str, ...]:
         """The tree's folders that top-level modules are imported from. `""` is its root."""
         places = [Path(entry) for entry in interpreter.path]

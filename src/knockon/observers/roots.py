@@ -10,6 +10,7 @@ from pathlib import Path
 from posixpath import dirname, join, normpath
 
 from knockon.codemap.modules import folders_above
+from knockon.observers.own_files import VENDOR_FOLDERS
 from knockon.schemas.config import Config
 from knockon.schemas.nesting import read_toml
 from knockon.schemas.tree import Tree
@@ -23,7 +24,7 @@ _ASIDES = frozenset(
     {
         *("example", "examples", "sample", "samples", "demo", "demos", "template", "templates"),
         *("test", "tests", "testing", "testdata", "test_data", "fixture", "fixtures"),
-        *("doc", "docs", "benchmarks", "vendor", "_vendor", "vendored", "third_party"),
+        *("doc", "docs", "benchmarks", *VENDOR_FOLDERS),
     }
 )
 

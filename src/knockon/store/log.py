@@ -16,6 +16,7 @@ from knockon.store.sqlite import DamagedError
 
 _PAGE = 200
 _AT_ONCE = 64
+_MAX_PARTS = 1000
 
 
 class EventLog:
@@ -99,8 +100,19 @@ def read_documents(driver: Driver, numbers: Sequence[int]) -> list[dict[str, Any
         raise DamagedError("The log", "an event cannot be read") from error
 
 
+def read_parts(tx: Transaction, seq: int) -> list[bytes]:
+    """The values that one event is stored in; none if there is no such event."""
+    return [value for _, value in tx.range(*span("event", seq), limit=_MAX_PARTS)]
+
+
+def read_last_seq(tx: Transaction) -> int:
+    last = tx.range(*span("event"), limit=1, reverse=True)
+    end = len(pack("event", 0))
+    return int.from_bytes(last[0][0][end - 8 : end]) if last else 0
+
+
 def _content(tx: Transaction, seq: int) -> bytes:
-    return b"".join([value for _, value in tx.range(*span("event", seq), limit=1000)])
+    return b"".join(read_parts(tx, seq))
 
 
 def _open(tx: Transaction) -> tuple[str, int]:
@@ -117,6 +129,4 @@ def _open(tx: Transaction) -> tuple[str, int]:
             f"This workspace's history is in format {header['version']}, and this release reads "
             f"up to format {FORMAT_VERSION}. It was left as it is. Upgrade Knockon."
         )
-    last = tx.range(*span("event"), limit=1, reverse=True)
-    seq_end = len(pack("event", 0))
-    return header["uuid"], int.from_bytes(last[0][0][seq_end - 8 : seq_end]) if last else 0
+    return header["uuid"], read_last_seq(tx)

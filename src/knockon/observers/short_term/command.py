@@ -13,7 +13,8 @@ from knockon.schemas.config import PytestSettings
 from knockon.threads import in_thread
 from knockon.workspace.mirror import Mirror
 
-_ABOVE = re.compile(r"(?<![^\s=<])\.\./[\w./-]+")
+# Not after `>`: what matches is pointed at the real file, which must not be written.
+_READ_FROM_ABOVE = re.compile(r"(?<![^\s=<])\.\./[\w./-]+")
 
 
 def _outside(mirror: Mirror, path: str) -> str:
@@ -46,7 +47,7 @@ class IsolatedShell:
         settings = project.config.observers.pytest if as_test else None
         env = project.environ(interpreter, mirror, settings or PytestSettings(), base)
         env["GIT_CEILING_DIRECTORIES"] = os.path.dirname(mirror.root.resolve())
-        roots = project.import_roots(interpreter, mirror)[:-1]
+        roots = project.roots_of(interpreter, mirror.tree)[:-1]
         if (purpose := (project.stamp(), interpreter.executable, roots)) != self._made_for:
             self._made_for = None
             bytecode = env["PYTHONPYCACHEPREFIX"]
@@ -55,7 +56,7 @@ class IsolatedShell:
         self._stand_in.take_leaks()
         # The workspace's own path would lead the command out of the copy.
         aimed = command.replace(f"{mirror.workspace}/", "./")
-        aimed = _ABOVE.sub(lambda found: _outside(mirror, found[0]), aimed)
+        aimed = _READ_FROM_ABOVE.sub(lambda found: _outside(mirror, found[0]), aimed)
         done = await project.processes.run(
             [*through, "sh", "-c", aimed],
             cwd=mirror.root,

@@ -24,7 +24,7 @@ from knockon.threads import in_thread
 from knockon.workspace.restore import StaleRestoreError
 from knockon.workspace.tracks import plan_merge
 
-_ABOVE = re.compile(r"""(?<![^\s=<>])["']?\.\./""")
+_STEPS_OUT = re.compile(r"""(?<![^\s=<>])["']?\.\./""")
 _TRIES_TO_LAND = 3
 _DETAIL_CHARS = 1500
 _IN_PLACE = "Set in_place = true on the step to run it in the workspace itself."
@@ -38,7 +38,7 @@ class _Stumbled(Exception):
 def leaves_copy(step: Step, workspace: os.PathLike[str]) -> bool:
     """Whether its command reaches for a place that is elsewhere as seen from a copy."""
     itself = rf"{re.escape(os.fspath(workspace))}(?![\w.-])"
-    return bool(re.search(itself, step.run) or _ABOVE.search(step.run))
+    return bool(re.search(itself, step.run) or _STEPS_OUT.search(step.run))
 
 
 class Executor:
