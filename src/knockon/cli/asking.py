@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Iterator
 
-from knockon.cli import render
+from knockon.cli import checkpoint_render
 from knockon.cli.terminal import note
 from knockon.client.calls import Held
 from knockon.client.connection import Connection
@@ -21,7 +21,7 @@ def put_to_user(connection: Connection, held: Held) -> float:
     """Ask, if the operator is at this terminal; else say how to answer. Returns the time spent."""
     path = f"/v1/checkpoints/{held.checkpoint}"
     if not (connection.role == "operator" and os.isatty(0) and os.isatty(2)):
-        render.checkpoint_lines(connection.get(path), note)
+        checkpoint_render.checkpoint_lines(connection.get(path), note)
         note((f"Waiting up to {held.wait_s:g} s for the answer.", "dim"))
         return 0
     note((f"Knockon: {held.question}", "yellow"))
@@ -48,7 +48,7 @@ def announcing(connection: Connection) -> Iterator[None]:
                 for each in connection.get("/v1/checkpoints", limit=1000)["items"]:
                     if each["id"] not in seen and not each["action"]:
                         seen.add(each["id"])
-                        render.checkpoint_lines(each, note)
+                        checkpoint_render.checkpoint_lines(each, note)
 
     threading.Thread(target=watch, name="checkpoints", daemon=True).start()
     try:

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 import typer
 
-from knockon.cli import render
+from knockon.cli import action_render, checkpoint_render
 from knockon.cli.daemons import Json, all_pages, borrowed
 from knockon.cli.options import AsJson, Folder, shared
 from knockon.cli.terminal import note, say, say_json
@@ -60,7 +60,7 @@ def predict(
     if stdin or shared.json:
         say_json(predictions if stdin else predictions[0])
     else:
-        render.prediction_lines(predictions[0])
+        action_render.prediction_lines(predictions[0])
 
 
 def _read_commands() -> list[str]:
@@ -90,7 +90,7 @@ def checkpoints(
         say_json(found)
         return
     for checkpoint in found:
-        render.checkpoint_lines(checkpoint)
+        checkpoint_render.checkpoint_lines(checkpoint)
     if not any(checkpoint["state"] == "waiting" for checkpoint in found):
         say("Nothing is waiting for an answer.")
 

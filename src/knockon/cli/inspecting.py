@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 import typer
 
-from knockon.cli import overview, render
+from knockon.cli import finding_render, overview, render, stories
 from knockon.cli import report as reports
 from knockon.cli.daemons import Json, all_pages, borrowed, catch_up
 from knockon.cli.options import AsJson, Folder, shared
@@ -31,7 +31,7 @@ def show(action: ActionId, folder: Folder = None, as_json: AsJson = False) -> No
     """Show one action, with its diff and what it caused."""
     with borrowed(shared.connection()) as connection:
         story = connection.get(f"/v1/actions/{_segment(action)}")
-    (say_json if shared.json else render.action_story)(story)
+    (say_json if shared.json else stories.action_story)(story)
 
 
 def findings(
@@ -55,7 +55,7 @@ def findings(
 
 
 def _list_findings(found: list[Json], observers: list[Json]) -> None:
-    render.finding_groups(found)
+    finding_render.finding_groups(found)
     if found:
         say(
             (
@@ -73,7 +73,7 @@ def why(finding: FindingId, folder: Folder = None, as_json: AsJson = False) -> N
     """Show the evidence for a finding: the action, its lines, the chain, each experiment."""
     with borrowed(shared.connection()) as connection:
         story = connection.get(f"/v1/findings/{_segment(finding)}")
-    (say_json if shared.json else render.finding_story)(story)
+    (say_json if shared.json else stories.finding_story)(story)
 
 
 def accept(

@@ -7,7 +7,7 @@ import sys
 import time
 from pathlib import Path
 
-from knockon.cli import mission_render, render
+from knockon.cli import checkpoint_render, mission_render
 from knockon.cli.daemons import Json
 from knockon.cli.following import POLL_S, Following
 from knockon.cli.plan_render import Out
@@ -95,7 +95,7 @@ class MissionFollower(Following):
             for question in unanswered:
                 if question["kind"] == "review":
                     self._name_the_files()
-                self._out("  ", render.mission_choices(question["checkpoint"]))
+                self._out("  ", checkpoint_render.mission_choices(question["checkpoint"]))
             text = f"  Waiting up to {wait_s / 60:g} minutes for an answer from another terminal."
             self._out((text, "yellow"))
         deadline = time.monotonic() + wait_s

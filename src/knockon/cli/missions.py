@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 import typer
 
-from knockon.cli import mission_render, render
+from knockon.cli import checkpoint_render, mission_render
 from knockon.cli.daemons import Json, all_pages, borrowed
 from knockon.cli.following import command_line
 from knockon.cli.mission_following import WAIT_S, MissionFollower
@@ -124,7 +124,7 @@ def _way_on(last: Json) -> list[str]:
         return [f"No finished stage is lost: {again}."]
     if last["state"] != "waiting":
         return []
-    choices = [render.mission_choices(each["checkpoint"]) for each in last["questions"]]
+    choices = [checkpoint_render.mission_choices(each["checkpoint"]) for each in last["questions"]]
     return [*choices, f"Once that is answered, {again}."]
 
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from knockon.cli import render
+from knockon.cli import stories
 from knockon.cli.daemons import borrowed
 from knockon.cli.options import AsJson, Folder, Severity, shared
 from knockon.cli.terminal import progress, say_json
@@ -70,4 +70,4 @@ def observe(
                 **{name: value for name, value in revisions.items() if value},
             )
         story = connection.get(f"/v1/findings/{finding['id']}")
-    (say_json if shared.json else render.finding_story)(story)
+    (say_json if shared.json else stories.finding_story)(story)

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from knockon.cli import plan_render, render
+from knockon.cli import action_render, plan_render, render
 from knockon.cli.daemons import Json, all_pages, borrowed
 from knockon.cli.terminal import count, say, say_json
 from knockon.client.connection import Connection
@@ -20,7 +20,7 @@ def log(connection: Connection, *, as_json: bool, session: str | None = None) ->
         say_json(actions)
         return
     for action in actions:
-        render.action_line(action)
+        action_render.action_line(action)
     if not actions:
         say("No actions yet.")
 

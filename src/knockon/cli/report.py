@@ -3,8 +3,10 @@
 import re
 
 from knockon.cli import plan_render
+from knockon.cli.action_render import headline, remarks
 from knockon.cli.daemons import Json
-from knockon.cli.render import at_work, blame, by_cause, headline, listed, observer_state, remarks
+from knockon.cli.finding_render import blame, by_cause
+from knockon.cli.render import at_work, listed, observer_state
 from knockon.cli.terminal import count, harmless, one_line, say
 
 _MAX_ROWS = 50

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from knockon.causation.phrases import likeliest, tree_tried
 from knockon.hosts.mcp.framing import Json
 from knockon.hosts.mcp.messages import clip
 
@@ -97,8 +98,7 @@ def _finding(finding: Json) -> str:
 def _blame(finding: Json) -> str:
     causes, verdict = finding["causes"], finding["verdict"]
     if verdict == "estimated" and causes:
-        top = causes[0]
-        equals = [each["action"] for each in causes if each["confidence"] == top["confidence"]]
+        top, equals = causes[0], likeliest(causes)
         return f"Probably from {' or '.join(equals[:3])}, unproved: {clip(top['mechanism'], 160)}"
     if verdict in ("confirmed", "environment") and causes:
         lead = "Caused by" if verdict == "confirmed" else "The environment changed with"
@@ -108,11 +108,7 @@ def _blame(finding: Json) -> str:
 
 
 def _experiment(experiment: Json) -> str:
-    tree = f"after {' or '.join(experiment['after'])}" if experiment["after"] else "at the start"
-    if experiment["only"]:
-        tree = f"the last good tree with only {_listed(experiment['only'])}"
-    elif experiment["without"]:
-        tree += f", without {_listed(experiment['without'])}"
+    tree = tree_tried(experiment, _listed)
     return f"- {tree}: {_PRESENCE.get(experiment['presence'], 'no answer')}"
 
 
