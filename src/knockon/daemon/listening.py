@@ -3,13 +3,17 @@
 import asyncio
 import contextlib
 import gc
+import os
 import socket
 from collections.abc import Iterator
+from pathlib import Path
 
 import uvicorn
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from knockon.api.access import ROLES
 from knockon.api.streaming import CLOSING
+from knockon.client.wire import address as unix_address
 from knockon.errors import KnockonError
 from knockon.schemas.network_settings import split_address
 
@@ -63,3 +67,28 @@ def listen(address: str) -> tuple[socket.socket, str]:
         ) from error
     shown = f"[{host}]" if ":" in host else host
     return listener, f"http://{shown}:{listener.getsockname()[1]}"
+
+
+@contextlib.contextmanager
+def role_sockets(folder: Path) -> Iterator[list[socket.socket]]:
+    """A listening Unix socket for each role. Leaving removes their files."""
+    with contextlib.ExitStack() as stack:
+        sockets = []
+        for role in ROLES:
+            file = folder / f"{role}.sock"
+            file.unlink(missing_ok=True)
+            path, descriptor = unix_address(str(folder), role)
+            if descriptor is not None:
+                stack.callback(os.close, descriptor)
+            listener = stack.enter_context(socket.socket(socket.AF_UNIX))
+            try:
+                listener.bind(path)
+            except OSError as error:
+                raise KnockonError(
+                    f"Cannot listen on {file}: {error}. Set KNOCKON_HOME to a short, local path."
+                ) from error
+            stack.callback(file.unlink, missing_ok=True)
+            file.chmod(0o600)
+            listener.listen(1024)
+            sockets.append(listener)
+        yield sockets

@@ -4,7 +4,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from knockon.daemon.serve import kept_config, locked
+from knockon.daemon.lock import locked
+from knockon.daemon.serve import kept_config
 from knockon.errors import KnockonError
 from knockon.runtime.checkup import check_up, save_again
 from knockon.runtime.repair import Repaired, repair

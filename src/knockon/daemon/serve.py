@@ -2,25 +2,22 @@
 
 import asyncio
 import contextlib
-import fcntl
 import json
 import os
 import signal
-import socket
-import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import structlog
 
-from knockon.api.access import ROLES
 from knockon.api.app import create_app
 from knockon.api.home import Home
 from knockon.client.formats import refuse_newer
 from knockon.client.places import last_daemon
-from knockon.client.wire import address
+from knockon.daemon.background import background
 from knockon.daemon.lifetime import Lifetime
-from knockon.daemon.listening import Server
+from knockon.daemon.listening import Server, role_sockets
+from knockon.daemon.lock import locked
 from knockon.daemon.logs import start_logging
 from knockon.daemon.network import Network
 from knockon.daemon.warden import warden
@@ -29,8 +26,6 @@ from knockon.exports.exports import Exports
 from knockon.runtime.runtime import Runtime
 from knockon.schemas.config import Config
 from knockon.schemas.config_file import load_config
-
-_LAST_FLUSH_S = 5
 
 logger = structlog.get_logger()
 
@@ -71,24 +66,6 @@ def serve(
         except* KnockonError as errors:
             raise errors.exceptions[0] from None
         return True
-
-
-@contextlib.contextmanager
-def locked(folder: Path) -> Iterator[bool]:
-    """Keeps other daemons out of the state folder. False if one is there already."""
-    try:
-        folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder.mkdir(mode=0o700, exist_ok=True)
-        folder.chmod(0o700)  # It may have been restored from a backup.
-        lock = os.open(folder / "daemon.lock", os.O_CREAT | os.O_RDWR, 0o600)
-    except OSError as error:
-        raise KnockonError(
-            f"Cannot keep state in {folder}: {error.strerror}. Point KNOCKON_HOME elsewhere."
-        ) from error
-    try:
-        yield _acquire(lock)
-    finally:
-        os.close(lock)
 
 
 def kept_config(file: Path) -> Config | None:
@@ -134,30 +111,20 @@ async def _supervise(
         # One that is only there for a look or an undo needs no port, and no export must stop it.
         is_for_work = holder is None or new_baseline
         exports, home = Exports(runtime, strict=is_for_work), Home(runtime)
-        with _listeners(folder) as sockets:
+        with role_sockets(folder) as sockets:
             async with asyncio.TaskGroup() as tasks:
                 network = Network(runtime.state, tasks)
                 app = create_app(runtime, lifetime, network, exports, home)
-                working = tasks.create_task(runtime.run(), name="runtime")
-                noting = tasks.create_task(runtime.scribe.run(), name="scribe")
-                sending = tasks.create_task(exports.run(), name="exports")
-                indexing = tasks.create_task(home.run(), name="history")
-                if runtime.state.config.http.address and is_for_work:
-                    network.open(app)
-                server = Server(app)
-                tasks.create_task(server.serve(sockets), name="http")
-                logger.info("started", workspace=str(runtime.state.workspace), pid=os.getpid())
-                on_ready()
-                await lifetime.over()
-                server.should_exit = True
-                network.close()
-                indexing.cancel()
-                working.cancel()
-                noting.cancel()
-                await asyncio.wait([working, noting])
-                await runtime.scribe.finish()
-                await exports.flush(_LAST_FLUSH_S, patient=False)
-                sending.cancel()
+                async with background(tasks, runtime, exports, home):
+                    if runtime.state.config.http.address and is_for_work:
+                        network.open(app)
+                    server = Server(app)
+                    tasks.create_task(server.serve(sockets), name="http")
+                    logger.info("started", workspace=str(runtime.state.workspace), pid=os.getpid())
+                    on_ready()
+                    await lifetime.over()
+                    server.should_exit = True
+                    network.close()
         note(stopped=True)
         logger.info("stopped")
     except KnockonError as error:
@@ -168,37 +135,3 @@ async def _supervise(
         raise
     finally:
         await runtime.close()
-
-
-def _acquire(lock: int) -> bool:
-    # A client that asks whether a daemon runs holds the lock for an instant.
-    for _ in range(10):
-        with contextlib.suppress(BlockingIOError):
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return True
-        time.sleep(0.01)
-    return False
-
-
-@contextlib.contextmanager
-def _listeners(folder: Path) -> Iterator[list[socket.socket]]:
-    with contextlib.ExitStack() as stack:
-        sockets = []
-        for role in ROLES:
-            file = folder / f"{role}.sock"
-            file.unlink(missing_ok=True)
-            path, descriptor = address(str(folder), role)
-            if descriptor is not None:
-                stack.callback(os.close, descriptor)
-            listener = stack.enter_context(socket.socket(socket.AF_UNIX))
-            try:
-                listener.bind(path)
-            except OSError as error:
-                raise KnockonError(
-                    f"Cannot listen on {file}: {error}. Set KNOCKON_HOME to a short, local path."
-                ) from error
-            stack.callback(file.unlink, missing_ok=True)
-            file.chmod(0o600)
-            listener.listen(1024)
-            sockets.append(listener)
-        yield sockets

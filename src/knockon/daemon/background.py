@@ -1,0 +1,32 @@
+"""What a daemon does between requests, and the order in which that ends."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+
+from knockon.api.home import Home
+from knockon.exports.exports import Exports
+from knockon.runtime.runtime import Runtime
+
+_LAST_FLUSH_S = 5
+
+
+@contextlib.asynccontextmanager
+async def background(
+    tasks: asyncio.TaskGroup, runtime: Runtime, exports: Exports, home: Home
+) -> AsyncIterator[None]:
+    """Leaving ends what writes events before what sends them, so that the last ones go out too.
+
+    After an error nothing is flushed, and `tasks` cancels them all.
+    """
+    working = tasks.create_task(runtime.run(), name="runtime")
+    noting = tasks.create_task(runtime.scribe.run(), name="scribe")
+    sending = tasks.create_task(exports.run(), name="exports")
+    indexing = tasks.create_task(home.run(), name="history")
+    yield
+    for task in (indexing, working, noting):
+        task.cancel()
+    await asyncio.wait([working, noting])
+    await runtime.scribe.finish()
+    await exports.flush(_LAST_FLUSH_S, patient=False)
+    sending.cancel()
