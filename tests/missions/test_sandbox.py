@@ -12,7 +12,7 @@ import pytest
 
 from knockon.client.wire import address
 from knockon.errors import KnockonError
-from knockon.missions.sandbox import Sandboxes
+from knockon.missions.sandboxes import Sandboxes
 from knockon.schemas.config import Config
 from tests.support.projects import SHOP, until
 from tests.support.sandboxing import both_isolations, contents, inside, running, watched

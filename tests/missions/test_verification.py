@@ -7,7 +7,7 @@ import pytest
 from knockon.adaptation.plans.reading import Written
 from knockon.api.views import baseline_findings, finding_view
 from knockon.missions.inspection import Look, inner_config, judge
-from knockon.missions.sandbox import Sandboxes
+from knockon.missions.sandboxes import Sandboxes
 from knockon.missions.silencing import Comparison
 from knockon.missions.verdict import MAX_RECORD_BYTES, bounded
 from knockon.missions.verification import reproduces, verification_text, verify

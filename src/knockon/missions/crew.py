@@ -7,7 +7,8 @@ from knockon.missions import lessons, routing
 from knockon.missions.dossier import Dossier
 from knockon.missions.launching import Launched, launch
 from knockon.missions.prompts import Brief
-from knockon.missions.sandbox import Sandbox, Sandboxes
+from knockon.missions.sandbox import Sandbox
+from knockon.missions.sandboxes import Sandboxes
 from knockon.missions.sidecar import Sidecar
 from knockon.schemas.mission_settings import Profile
 from knockon.schemas.missions import AgentStage, DocumentKind, Turn

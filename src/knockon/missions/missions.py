@@ -16,7 +16,7 @@ from knockon.missions.dossier import Dossier
 from knockon.missions.launching import require_program
 from knockon.missions.learning import conclude
 from knockon.missions.routing import profiles_for
-from knockon.missions.sandbox import Sandboxes
+from knockon.missions.sandboxes import Sandboxes
 from knockon.runtime.liveness import is_alive
 from knockon.runtime.pulse import Pulse
 from knockon.runtime.runtime import Runtime

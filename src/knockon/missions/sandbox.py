@@ -1,4 +1,4 @@
-"""Copies of a snapshot in which agents, and checks on their code, run confined."""
+"""A copy of a snapshot in which agents, and checks on their code, run confined."""
 
 import asyncio
 import contextlib
@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 from knockon.client.places import state_folder, state_home
-from knockon.errors import KnockonError
 from knockon.missions import confinement
 from knockon.missions.confinement import PRIVATE, Bubblewrap, Mount
 from knockon.missions.sidecar import Sidecar, daemon_command
@@ -24,7 +23,6 @@ from knockon.observers.short_term.installs import find_installs
 from knockon.observers.short_term.repository import PrivateRepository
 from knockon.runtime.runtime import Runtime
 from knockon.schemas.config import Config
-from knockon.schemas.missions import Isolation
 from knockon.schemas.tree import Change, Unprotected
 from knockon.threads import in_thread
 from knockon.workspace.harvest import Harvest, harvest
@@ -40,50 +38,6 @@ _DROPPED = (
     *("KNOCKON_", "GEMINI_CLI_KNOCKON_", "PYTEST_CURRENT", "PYTEST_XDIST", "OLDPWD"),
     *("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY"),
 )
-
-
-class Sandboxes:
-    def __init__(self, runtime: Runtime, environ: Mapping[str, str]) -> None:
-        self._runtime = runtime
-        self._environ = environ
-        self._found: Bubblewrap | str | None = None
-        runtime.state.redactor.learn(environ)
-
-    async def isolation(self) -> tuple[Isolation, str]:
-        """The kind that sandboxes get here, and why, if that is only a copy."""
-        state = self._runtime.state
-        wanted = state.config.missions.isolation
-        if wanted == "copy":
-            return "copy", 'missions.isolation is "copy"'
-        self._found = self._found or await confinement.find_bubblewrap(
-            self._runtime.project.processes, self._environ, state.workspace
-        )
-        if isinstance(self._found, Bubblewrap):
-            return "bubblewrap", ""
-        if wanted == "bubblewrap":
-            raise KnockonError(
-                f'missions.isolation is "bubblewrap", but {self._found}. Put that right, or set '
-                'it to "auto" to work in a copy that nothing confines.'
-            )
-        return "copy", self._found
-
-    @contextlib.asynccontextmanager
-    async def open(
-        self, snapshot: int, *, writable: bool, readable: Sequence[Path] = ()
-    ) -> AsyncIterator["Sandbox"]:
-        """`readable` are folders in the state home that stay visible. Leaving destroys it."""
-        await self.isolation()
-        walls = self._found if isinstance(self._found, Bubblewrap) else None
-        interpreter = await self._runtime.project.interpreter()
-        folder = _new_folder(self._runtime.state.folder / "mirrors", "sandbox")
-        try:
-            sandbox = Sandbox(
-                self._runtime, self._environ, folder, walls, interpreter, writable, readable
-            )
-            await sandbox.show(snapshot)
-            yield sandbox
-        finally:
-            await in_thread(lambda: _destroy(folder))
 
 
 class Sandbox:
@@ -217,7 +171,7 @@ class Sandbox:
         try:
             yield folder
         finally:
-            await in_thread(lambda: _destroy(folder))
+            await in_thread(lambda: destroy(folder))
 
     def environ(self) -> dict[str, str]:
         """The operator's variables, less those that lead to the real workspace or its daemon."""
@@ -330,20 +284,10 @@ def _state_homes(environ: Mapping[str, str]) -> Iterator[Path]:
         yield Path(states, "knockon")
 
 
-def _destroy(folder: Path) -> None:
+def destroy(folder: Path) -> None:
     """A process that has just been killed may still finish a write."""
     for _ in range(_REMOVALS):
         with contextlib.suppress(OSError):
             return remove_tree(folder)
         time.sleep(0.1)
     return remove_tree(folder)
-
-
-def _new_folder(parent: Path, name: str) -> Path:
-    """Names are used again, so that bytecode that is kept by path does not pile up."""
-    parent.mkdir(parents=True, exist_ok=True)
-    folders = (parent / f"{name}.{number}" for number in itertools.count(1))
-    while True:
-        with contextlib.suppress(FileExistsError):
-            (folder := next(folders)).mkdir(mode=0o700)
-            return folder

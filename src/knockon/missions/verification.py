@@ -11,7 +11,8 @@ from knockon.errors import KnockonError
 from knockon.missions.inspection import Results, inner_config, judge, look, unrun_lines
 from knockon.missions.pinning import pins
 from knockon.missions.renames import leftovers
-from knockon.missions.sandbox import Sandbox, Sandboxes
+from knockon.missions.sandbox import Sandbox
+from knockon.missions.sandboxes import Sandboxes
 from knockon.missions.silencing import Comparison
 from knockon.missions.verdict import bounded, listed, named, verification_text
 from knockon.missions.work import Work, read_work
