@@ -35,6 +35,26 @@ def test_a_test_that_eats_memory_is_stopped_named_and_traced_and_the_others_run(
     assert [each[1:] for each in found.values()] == [("confirmed", [other])]
 
 
+def test_a_test_that_hangs_is_stopped_named_and_traced_and_the_others_run(watch):
+    config = "[observers.pytest]\ntest_timeout_s = 1\n"
+    project = watch(SHOP | {"tests/test_z.py": OTHERS}, only=["pytest"], config=config)
+    project.wait()
+    guilty = project.replace("shop/cart.py", "    return", "    while True: pass\n    return")
+    other = project.edit({"README.md": "# Other\n"})
+
+    found = outcomes(project)
+
+    assert found.pop("tests/test_receipt.py::test_total") == (
+        "Still running after 1 s at shop/cart.py:2. If it is only slow, raise test_timeout_s "
+        "under [observers.pytest] in knockon.toml.",
+        "confirmed",
+        [guilty],
+    )
+    assert [each[1:] for each in found.values()] == [("confirmed", [other])]
+    project.run(project.runtime.undoer.undo(guilty))
+    assert outcomes(project).keys() == found.keys()
+
+
 def test_memory_that_a_tests_children_take_counts_together(watch):
     source = (
         "import subprocess, sys\n"

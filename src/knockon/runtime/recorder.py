@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from knockon.errors import KnockonError
 from knockon.observers.project import Project
+from knockon.runtime.checkouts import after_checkout
 from knockon.runtime.liveness import is_alive
 from knockon.runtime.outage import Outage
 from knockon.runtime.ownership import by_owners, owners
@@ -215,7 +216,10 @@ class Recorder:
         now = self.git
         for _ in range(_MAX_LOOKS):
             if full or self.tracker.noticed():
-                changes = await self.in_thread(functools.partial(self.tracker.capture, full=full))
+                look = functools.partial(self.tracker.capture, full=full)
+                changes = await after_checkout(
+                    self._state.workspace, functools.partial(self.in_thread, look)
+                )
             full, earlier, now = False, now, git.read_state(self._state.workspace)
             if now == earlier:
                 break
