@@ -1,3 +1,4 @@
+import os
 import random
 
 import pytest
@@ -6,6 +7,9 @@ from knockon.api.home import Home
 from knockon.daemon.repairing import repair_state
 from knockon.errors import NotFoundError
 from knockon.runtime.mending import PARTLY_LOST
+from knockon.schemas.missions import Mission
+from knockon.store.integrity import refuse_truncated
+from knockon.store.sqlite import DamagedError
 from tests.faults.damage import PAGE, garble_events, overwrite, stored_events
 
 LINES = "".join(f"line {number}\n" for number in range(30))
@@ -76,7 +80,8 @@ def test_work_whose_record_is_lost_is_kept_by_every_undo_and_its_id_is_not_used_
     assert (project.root / "new.txt").read_text() == "precious\n"
 
 
-def test_an_action_that_lost_one_of_its_snapshots_is_not_undone_by_half(watch):
+@pytest.mark.parametrize("also_its_record", [False, True])
+def test_an_action_that_lost_one_of_its_snapshots_is_not_undone_by_half(watch, also_its_record):
     project = watch({"a.txt": ""}, only=[])
 
     def in_two_parts():
@@ -86,7 +91,9 @@ def test_an_action_that_lost_one_of_its_snapshots_is_not_undone_by_half(watch):
 
     action = project.act(in_two_parts)
 
-    repair_after(project, lambda file: garble_events(file, lambda e: e["data"].get("id") == 2))
+    lost = [2, action] if also_its_record else [2]
+
+    repair_after(project, lambda file: garble_events(file, lambda e: e["data"].get("id") in lost))
 
     assert PARTLY_LOST in undo(project, action).refusal
     assert (project.root / "two.txt").exists()
@@ -209,3 +216,53 @@ def test_a_lost_first_snapshot_costs_no_later_undo(watch):
     assert [(project.root / f"d/{n}.txt").read_text() for n in range(150)] == [
         f"{number}\n" for number in range(150)
     ]
+
+
+def test_a_repair_that_is_cut_short_at_its_last_step_is_refused_and_then_finished(watch):
+    project = watch({"a.txt": LINES}, only=[])
+    action, replace = project.edit({"a.txt": None}), os.replace
+
+    def all_but_the_log(source, target):
+        if os.path.basename(target) == "log.sqlite":
+            raise KeyboardInterrupt
+        replace(source, target)
+
+    def damage(file):
+        overwrite(file, 0, b"garbage")
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(os, "replace", all_but_the_log)
+            with pytest.raises(KeyboardInterrupt):
+                repair_state(project.root, file.parent)
+        with pytest.raises(DamagedError, match="its repair was cut short"):
+            refuse_truncated(file)
+
+    repair_after(project, damage)
+
+    kept = project.runtime.state.folder.glob("damaged-*/log.sqlite")
+    assert [file.read_bytes()[:7] for file in kept] == [b"garbage"]
+    assert not undo(project, action).refusal
+    assert (project.root / "a.txt").read_text() == LINES
+
+
+@pytest.mark.parametrize(("state", "ended"), [("interrupted", None), ("failed", 1.0)])
+def test_a_mission_whose_work_is_lost_cannot_go_on_with_other_changes(watch, state, ended):
+    project = watch({"a.txt": LINES}, only=[])
+    result = project.runtime.recorder.fork("m1", 1, ())
+    fields = {"task": "Do", "source": "", "stage": "verify", "isolation": "copy", "started": 0.0}
+    mission = Mission(
+        id="m1",
+        session=project.session.id,
+        state=state,
+        base=1,
+        result=result,
+        ended=ended,
+        **fields,
+    )
+    project.runtime.state.record("mission.interrupted", mission)
+
+    done = repair_after(
+        project, lambda file: garble_events(file, lambda e: e["data"].get("id") == result)
+    )
+
+    assert (done.closed, done.lost_snapshots) == (("m1",), ((result, result),))
+    assert project.runtime.state.catalog.mission("m1").state == "stopped"

@@ -47,7 +47,8 @@ def repair_history(connection: Connection) -> "tuple[Repaired | None, list[Verdi
     was_running, last = is_running(connection.state), last_daemon(connection.state)
     if was_running:
         connection.post("/v1/stop")
-        connection.await_end(60)
+        if not connection.await_end(60):
+            raise KnockonError("The daemon did not stop. Run `knockon stop`, then repair again.")
     with progress("Repairing"):
         repairs = repair_state(connection.workspace, connection.state)
     said = list(_account(repairs.log)) if repairs.log else []

@@ -8,7 +8,7 @@ from knockon.daemon.lock import locked
 from knockon.daemon.serve import kept_config
 from knockon.errors import KnockonError
 from knockon.runtime.checkup import check_up, save_again
-from knockon.runtime.repair import Repaired, repair
+from knockon.runtime.repair import Repaired, put_in_place, repair
 from knockon.schemas.config_file import load_config
 from knockon.store.sqlite import DamagedError
 
@@ -25,6 +25,7 @@ def repair_state(workspace: Path, folder: Path) -> Repairs:
     with locked(folder) as is_ours:
         if not is_ours:
             raise KnockonError("Knockon was started again. Run `knockon stop`, then repair again.")
+        put_in_place(folder)
         repaired = None
         try:
             checkup = check_up(folder, is_locked=True)

@@ -9,7 +9,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from knockon.schemas.authorship import Authorship
+from knockon.schemas.disk import Loss
 from knockon.schemas.events import Event, Fact, Record
+from knockon.schemas.missions import Mission
 from knockon.schemas.records import (
     MAIN,
     Action,
@@ -49,6 +51,7 @@ class Mender:
         self._last_session = self._reviews = 0
         self._snapshots: set[int] = set()
         self._named: set[str] = set()
+        self._authors: set[str] = set()
         self._bridges: dict[int, list[Change]] = {}
         self._survey()
 
@@ -81,6 +84,7 @@ class Mender:
             before=self.head,
             after=self.head,
             result="unknown",
+            unprotected=PARTLY_LOST if f"a{position}" in self._authors else "",
             started=time,
         )
         return "action.ended", action
@@ -101,6 +105,7 @@ class Mender:
                     continue
                 gap, last = (record.id - 1 if record.id > last + 1 else gap), record.id
                 self._snapshots.add(record.id)
+                self._authors.update(record.actions)
                 if record.track == MAIN:
                     self._bridge(gap, [c for c in changes if touched.get(c.path, 0) < gap])
                     touched.update((change.path, record.id) for change in changes)
@@ -185,5 +190,9 @@ def _mentioned(record: Record) -> tuple[int, Sequence[str]]:
             return record.snapshot or record.origin, ()
         case Session():
             return record.baseline, ()
+        case Mission():
+            return max(record.base, record.result or 0), [record.action] if record.action else ()
+        case Loss():
+            return record.snapshot, ()
     action = getattr(record, "action", None)
     return getattr(record, "baseline", 0), [action] if action else ()

@@ -12,6 +12,7 @@ from itertools import islice, pairwise
 from pathlib import Path
 
 from knockon.client.formats import FORMAT_VERSION
+from knockon.errors import KnockonError
 from knockon.runtime.mending import PARTLY_LOST, Mender
 from knockon.runtime.recorder import MAX_LISTED_PATHS
 from knockon.schemas.config import Config
@@ -19,6 +20,7 @@ from knockon.schemas.events import Event, Fact, to_json
 from knockon.schemas.records import Snapshot, Standing
 from knockon.schemas.tree import compose, shown_paths
 from knockon.store.catalog import Catalog
+from knockon.store.integrity import REPAIRED
 from knockon.store.kv import TooLargeError, pack
 from knockon.store.log import EventLog
 from knockon.store.redact import Redactor
@@ -51,7 +53,7 @@ class Repaired:
     lost_actions: tuple[Span, ...]
     lost_snapshots: tuple[Span, ...]
     closed: tuple[str, ...]
-    """The findings, checkpoints and plan that could not be trusted to be still open."""
+    """The findings, checkpoints, plan and missions that could not be trusted to be still open."""
     store: str
     """The UUID, which is a new one if anything was lost: replicas hold the old numbers."""
 
@@ -85,14 +87,20 @@ def repair(workspace: Path, folder: Path, config: Config) -> Repaired:
             _append(log, closing)
             closed = [getattr(record, "id", "") for _, record in closing]
         missions = catalog.count("mission")
-    kept = _set_aside(folder, missions)
+    if Path(f"{draft}-wal").exists():  # Closing keeps quiet about a checkpoint that failed.
+        _remove(draft, "", "-wal", "-shm")
+        raise KnockonError(
+            f"Could not write the repaired log in {folder}; the damaged one is as it was. "
+            "Free some disk space and repair again."
+        )
     sync(draft)
+    kept = _set_aside(folder, missions)
     if not is_whole:  # They would tell of snapshots by numbers that now mean others.
         for cache in ("tree.json", "packages.json"):
             (folder / cache).unlink(missing_ok=True)
-    _remove(file, "-wal", "-shm")
-    os.replace(draft, file)
+    os.replace(draft, folder / REPAIRED)
     sync(folder)
+    put_in_place(folder)
     return Repaired(
         kept_in=str(kept),
         events=len(mender.kept),
@@ -103,6 +111,14 @@ def repair(workspace: Path, folder: Path, config: Config) -> Repaired:
         closed=tuple(closed),
         store=log.uuid,
     )
+
+
+def put_in_place(folder: Path) -> None:
+    """A repair's last step, if it is due. Without its WAL, the old log could pass for whole."""
+    if (folder / REPAIRED).exists():
+        _remove(folder / "log.sqlite", "-wal", "-shm")
+        os.replace(folder / REPAIRED, folder / "log.sqlite")
+        sync(folder)
 
 
 def _copy(log: EventLog, events: list[Event]) -> None:
@@ -183,6 +199,12 @@ def _closings(catalog: Catalog, mender: Mender, snapshot: int) -> Iterator[Fact]
     plan = catalog.last_plan()
     if plan and (plan.is_live or plan.state == "interrupted"):
         yield "plan.concluded", replace(plan, state="stopped", until=(), note=_WHY, ended=now)
+    for mission in catalog.missions():
+        # A failed one can be resumed, and would take a lost snapshot's stand-in for its own work.
+        is_holed = any(lost >= mission.base for lost in mender.lost_snapshots)
+        if mission.ended is None or (mission.state == "failed" and is_holed):
+            stopped = replace(mission, state="stopped", questions=(), note=_WHY, ended=now)
+            yield "mission.ended", stopped
 
 
 def _set_aside(folder: Path, missions: int) -> Path:
@@ -194,6 +216,7 @@ def _set_aside(folder: Path, missions: int) -> Path:
                 os.link(folder / name, kept / name)
             except OSError:
                 shutil.copyfile(folder / name, kept / name)
+            sync(kept / name)
     for dossier in folder.glob("missions/m*"):
         if dossier.name[1:].isdigit() and int(dossier.name[1:]) > missions:
             dossier.rename(kept / dossier.name)

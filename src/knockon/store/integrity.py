@@ -12,12 +12,17 @@ from knockon.store.salvage import decoded, uuid_in
 from knockon.store.sqlite import DamagedError, explain
 from knockon.store.wal import read_wal
 
+REPAIRED = "log.repaired"
+"""A repair's complete result, from when the damaged log is safely kept until this replaces it."""
+
 
 def refuse_truncated(file: Path) -> None:
     """Raises `DamagedError` where opening the log would destroy what is left, or hide a loss.
 
     Call it only while nothing writes to the log.
     """
+    if file.with_name(REPAIRED).exists():
+        raise DamagedError(file, "its repair was cut short")
     wal = read_wal(file)
     if wal.is_damaged:
         raise DamagedError(file, "its write-ahead log has commits that cannot be read")
