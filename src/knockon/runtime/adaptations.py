@@ -45,7 +45,7 @@ class Adaptations:
         for name in adaptation.undo:
             if name not in done:
                 try:
-                    undone = await self._undoer.undo(name)
+                    undone = await self._undoer.undo(name, for_plan=bool(adaptation.plan))
                 except KnockonError as error:
                     return replace(adaptation, state="refused", note=str(error)), [*done.values()]
                 if undone.action:

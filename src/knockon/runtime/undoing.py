@@ -1,7 +1,7 @@
 """Takes back one action, as an action of its own."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from knockon.runtime.actions import Actions
 from knockon.runtime.recorder import Recorder
@@ -38,8 +38,13 @@ class Undoer:
         self._actions = actions
         self._writer = writer
 
-    async def undo(self, action: str, *, dry_run: bool = False, force: bool = False) -> Undone:
-        """`force` takes back changes too whose owner or earlier state is in doubt."""
+    async def undo(
+        self, action: str, *, dry_run: bool = False, force: bool = False, for_plan: bool = False
+    ) -> Undone:
+        """`force` takes back changes too whose owner or earlier state is in doubt.
+
+        An undo `for_plan` belongs to the same plan and step as what it takes back.
+        """
         state, recorder = self._state, self._recorder
         async with recorder.lock:
             await recorder.capture(full=True)
@@ -72,6 +77,8 @@ class Undoer:
                 return Undone(target=target, changes=changes, kept=kept)
             caller = recorder.running.get(self._actions.caller() or "")
             draft = self._writer.undo_draft(action, caller)
+            if for_plan:
+                draft = replace(draft, plan=target.plan, step=target.step)
             changes, done = await self._writer.write(changes, draft)
             return Undone(target=target, changes=changes, kept=kept, action=done)
 

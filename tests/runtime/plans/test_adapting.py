@@ -53,6 +53,8 @@ def test_a_harmful_step_is_rolled_back_and_the_good_work_stays(shop):
     ][0].items()
     assert any(r["side_effects"] == ("f1",) for r in view["progress"]["readings"])
     assert project.project.findings() == []
+    (undo,) = (each for each in project.project.runtime.state.catalog.actions() if each.undoes)
+    assert (undo.plan, undo.step) == (view["id"], "bad")
 
 
 def test_a_refactor_that_takes_two_steps_is_left_alone_between_them(shop):

@@ -193,3 +193,5 @@ def test_one_plan_is_live_at_a_time_and_stopping_can_take_its_work_back(shop, tm
 
     assert [(s.id, s.state) for s in stopped.steps] == [("a", "rolled_back"), ("b", "pending")]
     assert not (project.root / "a.txt").exists()
+    (undo,) = (each for each in project.project.runtime.state.catalog.actions() if each.undoes)
+    assert (undo.plan, undo.step) == (stopped.id, "a")

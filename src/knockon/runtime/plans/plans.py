@@ -178,7 +178,7 @@ class Plans:
     async def _undo_all(self) -> None:
         steps = {name: step.id for step in self.book.plan.steps for name in step.actions}
         for name in sorted(steps, key=number, reverse=True):
-            undone = await self._runtime.undoer.undo(name)
+            undone = await self._runtime.undoer.undo(name, for_plan=True)
             if not (undone.action or undone.is_needless):
                 clashes = (f"{each.path}: {each.reason}" for each in undone.conflicts[:3])
                 raise KnockonError(" ".join([undone.refusal, *clashes, "Later ones were undone."]))
