@@ -71,3 +71,17 @@ def test_doctor_names_a_broken_config_and_home_is_no_workspace(make_project, tmp
     assert "is not a folder" in project.json("log", "-C", "nowhere", code=2)["error"]
     assert "Take back one action" in project.cli("undo", "--help").stdout
     assert "Missing argument" in project.cli("undo", code=2).stderr
+
+
+def test_status_warns_of_a_decline_limit_for_a_misspelt_measure(make_project):
+    config = "[observers.complexity]\ndecline = { exces = 5, excess = 5, over_limit = 2 }\n"
+    project = make_project(only=["complexity"], config=config)
+    project.cli("start")
+    project.cli("wait")
+
+    warning = (
+        "The `decline` limit for `exces` does nothing, since complexity has never had such a "
+        "measure. Its measures: excess, over_limit."
+    )
+    assert project.json("status")["warnings"] == [warning]
+    assert f"\n  {warning}\n" in project.cli("status").stdout

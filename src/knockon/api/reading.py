@@ -10,6 +10,7 @@ from fastapi import FastAPI, Query, Response
 from knockon.api import stories, views
 from knockon.api.access import needs
 from knockon.api.replies import reply
+from knockon.runtime.idle_limits import idle_limits
 from knockon.runtime.runtime import Runtime
 from knockon.schemas.events import plain
 from knockon.schemas.missions import Mission
@@ -49,6 +50,7 @@ def add_reading_routes(app: FastAPI, runtime: Runtime, outlets: Callable[[], vie
                 **outlets(),
                 "watcher": tracker.watcher_status(),
                 "fault": runtime.fault,
+                "warnings": list(idle_limits(state.catalog, runtime.scheduler.lanes)),
                 "disk": runtime.keeper.summary() | {"outage": outage.text if outage else ""},
                 "snapshot": runtime.recorder.head,
                 "files": sum(entry.kind in ("file", "link") for entry in tracker.tree.values()),

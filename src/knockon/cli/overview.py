@@ -56,6 +56,8 @@ def status(connection: Connection, *, as_json: bool) -> None:
         say((f"  {in_words(disk['used_bytes'])}{quota} stored", "dim"))
         for lost in filter(None, (disk["pruned"], disk["outage"])):
             say((f"  {lost}", "yellow"))
+    for warning in current.get("warnings", ()):
+        say((f"  {warning}", "yellow"))
     if current["fault"]:
         say((f"NOT RECORDING: {current['fault']}", "bold red"))
     say(("Observers", "bold"))
