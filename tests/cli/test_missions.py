@@ -96,6 +96,14 @@ def test_a_mission_is_one_undoable_action_that_keeps_an_edit_made_meanwhile(shop
     assert process.returncode == 0, said + complaints
     assert cart(project) == DISCOUNTED + mine
     assert leftovers() == []
+    summary = project.cli("report").stdout
+    assert "not checked yet" not in summary
+    for line in (
+        "m1 applied. `knockon missions m1` has the whole of it.",
+        "The workspace was edited meanwhile. Verification did not see that.",
+        "pytest: passed",
+    ):
+        assert f"\n- {line}\n" in summary
     mission = project.start().json("missions", "m1")
     action = mission["action"]
     assert said.startswith(f"Running mission m1: {TASK}\nIsolation: bubblewrap. ")

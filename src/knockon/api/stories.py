@@ -72,6 +72,7 @@ def report(runtime: Runtime, session: Session | None) -> Json:
         "findings": [finding_view(finding) for finding in findings],
         "checkpoints": [checkpoint_view(c) for c in asked if c.session in members][::-1],
         "plan": plan and plan_view(runtime, plan),
+        "mission": _mission_of(runtime, session),
         "adaptations": list(map(adaptation_view, adaptations)),
         "signals": [plain(signal) for signal in runtime.findings.signals.open.values()],
         "other_findings": len({f.id for f in runtime.findings.open()} - {f.id for f in findings}),
@@ -87,6 +88,14 @@ def _plan_of(runtime: Runtime, session: Session, actions: list[Action]) -> Plan 
         return catalog.plan(name)
     since = takewhile(lambda p: p.started >= session.started, catalog.plans(newest_first=True))
     return next((plan for plan in since if plan.session == session.id), None)
+
+
+def _mission_of(runtime: Runtime, session: Session) -> Json | None:
+    missions = runtime.state.catalog.missions(newest_first=True)
+    if mission := next((each for each in missions if each.session == session.id), None):
+        whole = plain(mission)
+        return {field: whole[field] for field in ("id", "state", "verification", "warnings")}
+    return None
 
 
 def _latest(runtime: Runtime) -> Session:

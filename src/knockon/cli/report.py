@@ -65,11 +65,11 @@ def markdown(report: Json) -> str:
     asked = [_checkpoint(each) for each in report["checkpoints"]]
     lines += _section("Checkpoints", asked, "knockon checkpoints --all")
     lines += _section("Changes", [_action(action) for action in writes], "knockon log")
-    observers = at_work(report["observers"])
-    shown = [each for each in observers if not (each["advisory"] and each["checked"])]
-    checks = [f"- {each['name']}: {_text(observer_state(each), 1500)}" for each in shown]
-    if advisers := [each["name"] for each in observers if each not in shown]:
-        checks.append(f"- for advice: {', '.join(advisers)}")
+    mission = report.get("mission")
+    if mission:
+        lines += _section("Mission", _mission(mission), f"knockon missions {mission['id']}")
+    # A mission's work is checked in a sandbox, and starts none of the workspace's own observers.
+    checks = _checks([o for o in report["observers"] if not (mission and o["status"] == "pending")])
     return harmless("\n".join([*lines, *_section("Checks", checks, "knockon status")]) + "\n")
 
 
@@ -84,6 +84,26 @@ def show(report: Json) -> None:
 def _section(title: str, rows: list[str], command: str) -> list[str]:
     more = [f"- {len(rows) - _MAX_ROWS} more: `{command}`"] if len(rows) > _MAX_ROWS else []
     return ["", f"## {title}", "", *rows[:_MAX_ROWS], *more] if rows else []
+
+
+def _checks(observers: list[Json]) -> list[str]:
+    observers = at_work(observers)
+    shown = [each for each in observers if not (each["advisory"] and each["checked"])]
+    checks = [f"- {each['name']}: {_text(observer_state(each), 1500)}" for each in shown]
+    if advisers := [each["name"] for each in observers if each not in shown]:
+        checks.append(f"- for advice: {', '.join(advisers)}")
+    return checks
+
+
+def _mission(mission: Json) -> list[str]:
+    name, verification = mission["id"], mission["verification"]
+    rows = [f"- {name} {mission['state']}. `knockon missions {name}` has the whole of it."]
+    rows += [f"- {_text(warning, 400)}" for warning in mission["warnings"]]
+    for check in verification["checks"] if verification else ():
+        subject = f" {_code(check['subject'])}" if check["subject"] else ""
+        fate = "passed" if check["passed"] else "failed"
+        rows.append(f"- {_text(check['name'], 60)}{subject}: {fate}")
+    return rows
 
 
 def _outlook(observers: list[Json]) -> list[str]:
