@@ -10,8 +10,9 @@ from dataclasses import dataclass, field, replace
 from benchmarks import refactors
 from benchmarks.cases import UnsuitableError
 from benchmarks.checkouts import Checkout
-from benchmarks.faults import NoFaultError, find_fault
+from benchmarks.faults import find_fault
 from benchmarks.plain import file_of, run_limited, survey
+from benchmarks.redrawing import first_sound
 from benchmarks.refactors import CHAINS, STALE, Ground, Job, Maker, Step
 from benchmarks.scripts import both
 
@@ -87,19 +88,15 @@ def set_out(checkout: Checkout, case: Case) -> None:
 
 def generate(checkout: Checkout, kind: str, key: str, variant: int) -> Case:
     """A verified plan. The checkout must be pristine, and is left so."""
-    redrawn: list[str] = []
-    for attempt in range(_ATTEMPTS):
-        try:
-            case = _draw(checkout, kind, f"plan-{key}-{kind}-{attempt}", variant)
-            case.savable = _establish(checkout, case)
-        except (UnsuitableError, NoFaultError) as reason:
-            redrawn.append(str(reason))
-        else:
-            case.redrawn = redrawn
-            return case
-        finally:
-            checkout.reset()
-    raise RuntimeError(f"No {kind} plan could be drawn: {'; '.join(redrawn)}")
+
+    def draw(attempt: int) -> Case:
+        case = _draw(checkout, kind, f"plan-{key}-{kind}-{attempt}", variant)
+        case.savable = _establish(checkout, case)
+        return case
+
+    case, redrawn = first_sound(checkout, draw, attempts=_ATTEMPTS, what=f"{kind} plan")
+    case.redrawn = redrawn
+    return case
 
 
 def _draw(checkout: Checkout, kind: str, key: str, variant: int) -> Case:

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from benchmarks.cases import CASES, UNINSTALL, Materials, Plot, UnsuitableError
 from benchmarks.checkouts import REMOVABLE, Checkout
-from benchmarks.faults import NoFaultError, find_fault
+from benchmarks.faults import find_fault
 from benchmarks.harmless import Edit, Editor
 from benchmarks.plain import Outcomes, file_of, run_pytest
+from benchmarks.redrawing import first_sound
 from benchmarks.splices import Read, render
 
 SHORTEST, LONGEST = 20, 60
@@ -65,19 +66,15 @@ class Session:
 
 def generate(checkout: Checkout, case: str, key: str, variant: int) -> Session:
     """A verified session. The checkout must be pristine, and is left so."""
-    redrawn: list[str] = []
-    for attempt in range(_ATTEMPTS):
-        try:
-            session = _draw(checkout, case, f"{key}-{case}-{attempt}", variant)
-            session.guilty = _establish(checkout, session)
-        except (UnsuitableError, NoFaultError) as reason:
-            redrawn.append(str(reason))
-        else:
-            session.redrawn = redrawn
-            return session
-        finally:
-            checkout.reset()
-    raise RuntimeError(f"No {case} session could be drawn: {'; '.join(redrawn)}")
+
+    def draw(attempt: int) -> Session:
+        session = _draw(checkout, case, f"{key}-{case}-{attempt}", variant)
+        session.guilty = _establish(checkout, session)
+        return session
+
+    session, redrawn = first_sound(checkout, draw, attempts=_ATTEMPTS, what=f"{case} session")
+    session.redrawn = redrawn
+    return session
 
 
 def _draw(checkout: Checkout, case: str, key: str, variant: int) -> Session:

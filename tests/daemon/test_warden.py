@@ -16,6 +16,7 @@ from knockon.runtime.leftovers import JOURNAL, put_right, sweep
 from knockon.schemas.events import plain
 from knockon.workspace.restore import restore
 from knockon.workspace.transition import Transition
+from tests.support.processes import has_ended
 from tests.support.projects import until
 from tests.support.trees import write
 from tests.support.undoing import Project
@@ -37,13 +38,6 @@ def killed_in(work):
         finally:
             os._exit(1)
     assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == -signal.SIGKILL
-
-
-def has_ended(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 async def die_with_a_detached_grandchild(state, litter):

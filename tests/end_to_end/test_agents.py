@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.end_to_end.agents import Agent
+from tests.end_to_end.agents import Agent, following_advice
 from tests.support import claude, codex, gemini
 from tests.support.projects import SHOP
 from tests.support.trees import write
@@ -30,16 +30,12 @@ def send_backs(heard):
 
 
 def check_promises(client, agent, project, under):
-    def follow_advice(heard):
-        advice = re.search(r"`(knockon undo a\d+)`", heard)
-        return client.bash(advice[1]) if advice else "I was given no advice."
-
     script = [
         *map(client.bash, ["touch denied", "touch asked"]),
         client.write_file(project.root / "locked.txt", "Mine\n"),
         client.write_file(project.root / "NOTES.md", "Plan\n"),
         client.bash(RENAME),
-        *["Done.", "Done.", follow_advice, "Done now."],
+        *["Done.", "Done.", following_advice(client), "Done now."],
     ]
 
     talk = agent.converse(project, script, under=under)

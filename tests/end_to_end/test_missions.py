@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.end_to_end.agents import Agent, require
+from tests.end_to_end.agents import Agent, following_advice, require
 from tests.support import claude, codex, gemini
 from tests.support.missions import ACCEPT, DISCOUNT, STEP, TASK
 from tests.support.projects import SHOP
@@ -41,10 +41,6 @@ def test_a_real_client_is_taken_through_a_whole_mission(client, make_project, tm
     project.git("init")
     before = contents(project.root)
 
-    def follow_advice(heard):
-        advice = re.search(r"`(knockon undo a\d+)`", heard)
-        return client.bash(advice[1]) if advice else "I was given no advice."
-
     script = [
         client.bash("cat shop/cart.py"),
         client.bash("echo x > shop/cart.py"),
@@ -54,7 +50,7 @@ def test_a_real_client_is_taken_through_a_whole_mission(client, make_project, tm
         client.bash("knockon approve c1"),
         client.bash("sed -i 's/import total/import subtotal/' shop/receipt.py"),
         "Done.",
-        follow_advice,
+        following_advice(client),
         client.bash(DISCOUNT),
         "Done now.",
     ]

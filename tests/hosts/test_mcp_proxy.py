@@ -13,6 +13,7 @@ import psutil
 from knockon.client.places import last_daemon
 from tests.support.claude_hooks import Host
 from tests.support.mcp_peers import STATELESS, Proxied, Started
+from tests.support.processes import has_ended
 from tests.support.projects import until
 
 DONE = {"content": [{"type": "text", "text": "done"}]}
@@ -239,13 +240,6 @@ def test_the_end_of_input_or_a_signal_leaves_no_action_and_no_process(make_proje
     until(lambda: has_ended(grandchild))
     assert results(project) == [("last", "ok"), ("stuck", "unknown")]
     assert project.connection.get("/v1/report")["session"]["ended"]
-
-
-def has_ended(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def test_what_keeps_the_proxy_from_starting_is_said_on_standard_error_only(make_project):

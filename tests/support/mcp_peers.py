@@ -151,7 +151,3 @@ class Proxied(Started):
         reply = self.client.receive()
         assert reply["id"] == id
         return reply["result"]
-
-    def assert_server_got_nothing(self):
-        self.client.send(method="notifications/marker")
-        assert self.server.receive()["method"] == "notifications/marker"

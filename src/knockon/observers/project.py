@@ -102,7 +102,7 @@ class Project:
 
     def _own_stamp(self) -> tuple[object, ...]:
         sites = self._interpreter.sites if self._interpreter else ()
-        return (self._own_python(), *(_mtime_ns(site) for site in sites))
+        return (self._own_python(), *(mtime_ns(site) for site in sites))
 
     def packages(self) -> frozenset[str]:
         """Each installed distribution as `name-version`, once the interpreter is known."""
@@ -229,7 +229,7 @@ class Project:
         )
 
 
-def _mtime_ns(path: str) -> int | None:
+def mtime_ns(path: str) -> int | None:
     try:
         return os.stat(path).st_mtime_ns
     except OSError:

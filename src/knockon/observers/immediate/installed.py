@@ -5,7 +5,7 @@ import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from knockon.observers.project import Interpreter
+from knockon.observers.project import Interpreter, mtime_ns
 
 _MODULE_SUFFIXES = (".py", ".pyc", ".so", ".pyd")
 
@@ -63,7 +63,7 @@ class Installed:
     def is_current(self, interpreter: Interpreter) -> bool:
         """Whether every folder that was looked into is as it was, namespace packages included."""
         seen = list(self._mtimes.items())
-        return interpreter == self._interpreter and all(_mtime_ns(p) == then for p, then in seen)
+        return interpreter == self._interpreter and all(mtime_ns(p) == then for p, then in seen)
 
     def _is_regular(self, place: str, name: str) -> bool:
         return self._listing(place)[name] or "__init__" in self._listing(os.path.join(place, name))
@@ -71,7 +71,7 @@ class Installed:
     def _listing(self, place: str) -> dict[str, bool]:
         """Each importable name in a folder or archive, and whether it is more than a folder."""
         if place not in self._listings:
-            self._mtimes[place] = _mtime_ns(place)
+            self._mtimes[place] = mtime_ns(place)
             self._listings[place] = _list(place)
         return self._listings[place]
 
@@ -86,10 +86,3 @@ def _list(place: str) -> dict[str, bool]:
         return {}
     modules = {name.partition(".")[0]: True for name in names if name.endswith(_MODULE_SUFFIXES)}
     return dict.fromkeys(filter(str.isidentifier, names), False) | modules
-
-
-def _mtime_ns(path: str) -> int | None:
-    try:
-        return os.stat(path).st_mtime_ns
-    except OSError:
-        return None
