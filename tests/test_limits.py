@@ -1,15 +1,20 @@
 """The stated limits: their numbers, and what happens just under and just over them."""
 
 import json
+import os
 import re
+import socket
 import threading
 from functools import reduce
 from importlib import import_module
 from pathlib import Path
 
 import pytest
+from structlog.testing import capture_logs
 
 from knockon.adaptation.patches import read_patch
+from knockon.client.hook import MAX_PAYLOAD_BYTES
+from knockon.client.wire import address
 from knockon.errors import KnockonError
 from knockon.hosts import codex
 from knockon.schemas.config import SnapshotSettings
@@ -149,7 +154,8 @@ def test_json_of_any_depth_is_taken_or_refused_for_its_depth(routes):
     for path, body in (("/v1/hooks/claude", before("run", argv="?")), ("/v1/actions", begin)):
         for depth in (800, *range(920, 1000, 2), 200_000):
             text = json.dumps(body).replace('"?"', "[" * depth + "]" * depth)
-            status, answer = routes.post(path, text.encode())
+            with capture_logs():  # Outside a daemon, Rich takes minutes over so deep a value.
+                status, answer = routes.post(path, text.encode())
             assert status in {800: (200,), 200_000: (400,)}.get(depth, (200, 400, 403))
             refusals |= {answer["error"]} if status == 400 else set()
 
@@ -182,6 +188,24 @@ def test_a_path_longer_than_any_real_one_is_not_resolved(routes):
 
     assert routes.post("/v1/hooks/claude", call)[0] == 200
     assert [action.paths for action in routes.project.runtime.state.catalog.actions()] == [None]
+
+
+def test_a_request_that_is_too_large_is_refused_before_its_body_is_sent(make_project):
+    project = make_project(only=[]).start()
+    head = f"POST /v1/actions HTTP/1.1\r\nHost: a\r\nContent-Length: {MAX_PAYLOAD_BYTES + 1}\r\n"
+
+    with socket.socket(socket.AF_UNIX) as peer:
+        peer.settimeout(60)
+        path, descriptor = address(project.connection.state, "agent")
+        peer.connect(path)
+        if descriptor:
+            os.close(descriptor)
+        peer.sendall(f"{head}Connection: close\r\n\r\n".encode())
+        answer = peer.makefile("rb").read()
+
+    assert answer.startswith(b"HTTP/1.1 413 ")
+    assert json.loads(answer.partition(b"\r\n\r\n")[2]) == {"error": "The body is over 64 MB."}
+    assert project.log() == []
 
 
 def test_an_observation_is_taken_up_to_its_limit(routes):

@@ -7,7 +7,6 @@ import pytest
 from hypothesis import strategies as st
 
 from knockon.codemap.codemap import CodeMap
-from knockon.errors import KnockonError
 from knockon.hosts import jsonc
 from knockon.hosts.mcp import framing
 from knockon.missions import markup, research
@@ -20,6 +19,7 @@ from tests.support.fuzzing import (
     ODD,
     VALUES,
     as_on_windows,
+    attempt,
     fuzz,
     is_plain,
     mangled,
@@ -120,10 +120,10 @@ def test_a_configuration_is_refused_by_name_or_reads_alike_with_a_bom_and_crlf(t
         (tmp_path / "knockon.toml").write_bytes(saved(content))
         return load_config(tmp_path, {}, {})
 
-    try:
-        config = load(text)
-    except KnockonError as error:
-        assert "knockon.toml" in str(error)
+    config, refusal = attempt(lambda: load(text))
+
+    if refusal is not None:
+        assert "knockon.toml" in refusal
     else:
         assert not is_plain(text) or load(as_on_windows(text)) == config
 

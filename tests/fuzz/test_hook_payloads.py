@@ -9,9 +9,8 @@ from hypothesis import strategies as st
 
 from knockon.client import hook
 from knockon.client.dialects import HOSTS
-from knockon.errors import KnockonError
 from knockon.hosts.payloads import decode
-from tests.support.fuzzing import as_on_windows, fuzz, mangled, reshaped, saved
+from tests.support.fuzzing import as_on_windows, attempt, fuzz, mangled, reshaped, saved
 from tests.support.hosts import meaning
 from tests.support.posting import Routes
 
@@ -52,11 +51,11 @@ def test_any_payload_is_refused_or_gets_a_reply_that_its_host_understands(routes
 
 @fuzz(200, text=mangled(*EVERY_LINE))
 def test_damaged_json_is_refused_or_read_as_the_shim_reads_it(text):
-    try:
-        payload = decode(saved(text))
-    except KnockonError as error:
-        assert str(error).startswith("the hook payload is ")
-        assert len(str(error)) < 300
+    payload, refusal = attempt(lambda: decode(saved(text)))
+
+    if refusal is not None:
+        assert refusal.startswith("the hook payload is ")
+        assert len(refusal) < 300
     else:
         assert payload.hook_event_name == hook.parse(saved(text))["hook_event_name"]
 

@@ -7,10 +7,9 @@ import pytest
 
 from knockon.adaptation.plans.reading import decode_plan, read_plan, write_plan
 from knockon.adaptation.plans.vetting import vet
-from knockon.errors import KnockonError
 from knockon.missions.research import plan_in
 from tests.adaptation.plans import test_vetting
-from tests.support.fuzzing import as_on_windows, fuzz, is_plain, mangled, reshaped, saved
+from tests.support.fuzzing import as_on_windows, attempt, fuzz, is_plain, mangled, reshaped, saved
 
 PLAN = """goal = "Rename total()"
 scope = ["src/**", "tests/**"]
@@ -40,11 +39,12 @@ site = test_vetting.site
 
 @fuzz(200, text=PLANS)
 def test_a_file_is_refused_with_its_faults_or_survives_being_written_back(text):
-    try:
-        written, faults = read_plan(decode_plan(saved(text), "plan.toml"))
-    except KnockonError as error:
-        assert str(error).startswith("plan.toml is not ")
+    decoded, refusal = attempt(lambda: decode_plan(saved(text), "plan.toml"))
+    if refusal is not None:
+        assert refusal.startswith("plan.toml is not ")
         return
+
+    written, faults = read_plan(decoded)
 
     assert all(fault.message.isprintable() for fault in faults)
     if not faults:

@@ -42,6 +42,7 @@ def test_a_script_with_many_words_in_its_name_gets_a_verdict():
     name = "./reset_prod" + "_of_the" * 20
 
     assert [judge(name + ending).decision for ending in (".sh", ".rb")] == ["ask", "allow"]
+    assert judge(f"python {name}.py").decision == "ask"
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,6 @@ from hypothesis import assume
 from hypothesis import strategies as st
 
 from knockon.codemap.codemap import CodeMap
-from knockon.errors import KnockonError
 from knockon.observers.commands.cases import Tally
 from knockon.observers.commands.figures import read_figures
 from knockon.observers.commands.jest_report import read_jest_report
@@ -23,7 +22,7 @@ from knockon.observers.immediate import mypy_output, ruff
 from knockon.observers.immediate.sources import Sources
 from knockon.observers.tracebacks import PathMatcher, foreign_frames, frames_in, last_error
 from knockon.schemas.command_settings import CheckSettings
-from tests.support.fuzzing import as_on_windows, fuzz, is_plain, mangled, reshaped, saved
+from tests.support.fuzzing import as_on_windows, attempt, fuzz, is_plain, mangled, reshaped, saved
 from tests.support.trees import Scene
 
 FILES = {"src/a.py": "import os\nx = 1\n", "src/b é.ts": "let a\n", "tests/test_a.py": "\n"}
@@ -143,10 +142,9 @@ def test_a_damaged_jest_report_never_makes_a_failed_test_pass(sources, text):
 
 @fuzz(150, text=as_json(RUFF))
 def test_ruffs_output_is_refused_or_every_item_is_read(sources, text):
-    try:
-        found = ruff.parse_output(text, sources)
-    except KnockonError as error:
-        assert str(error).startswith("ruff's output could not be read")
+    found, refusal = attempt(lambda: ruff.parse_output(text, sources))
+    if refusal is not None:
+        assert refusal.startswith("ruff's output could not be read")
         return
     items = [each for listed in found.values() for each in listed]
     assert isinstance(json.loads(text), list)

@@ -6,6 +6,8 @@ import os
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
+from knockon.errors import KnockonError
+
 _TIMES = int(os.environ.get("KNOCKON_TEST_FUZZ") or 0)
 _ODD = [
     *"\0\t\r\n \"'`\\/()[]{}<>|&;$#*~=:,.-+@%é²٣\ufeff\u2028\x0c\x85\ud800\udcff",
@@ -59,6 +61,14 @@ def reshaped(draw, *documents):
             else:
                 holder[key] = draw(VALUES)
     return document
+
+
+def attempt(read):
+    """What `read` gives and `None`, or `None` and the words of its refusal."""
+    try:
+        return read(), None
+    except KnockonError as error:
+        return None, str(error)
 
 
 def saved(text):

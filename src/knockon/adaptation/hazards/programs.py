@@ -18,6 +18,7 @@ from knockon.adaptation.shell.marks import DOWNLOADED, ENCODED, legible, unknown
 from knockon.adaptation.shell.options import read_options
 from knockon.adaptation.shell.wrappers import SHELLS
 
+_MAX_FILE_NAME_CHARS = 255
 _READERS = frozenset(
     """: [ true false test echo printf pwd ls dir tree cat tac nl head tail less more wc grep egrep
     fgrep rg ag ack find fd fdfind locate which whereis type command file stat du df free uptime
@@ -84,7 +85,7 @@ def _other(effects: Effects, ground: Ground) -> None:
         inspect(effects, call.code, ground.daemon_pid)
     elif name == "crontab" and "-" in arguments and not unknown(call.stdin):
         effects.ask("replace the user's scheduled jobs. To add one, start from `crontab -l`")
-    look_up(effects)
+    look_up(effects, script=_label(call, _MAX_FILE_NAME_CHARS).rpartition(" ")[2])
 
 
 def _only_explains(call: Call) -> bool:
@@ -96,12 +97,12 @@ def _only_explains(call: Call) -> bool:
     return "--help" in own or arguments == ("--version",)
 
 
-def _label(call: Call) -> str:
-    name, arguments = legible(call.program[:60]), call.argv[1:]
+def _label(call: Call, name_chars: int = 60) -> str:
+    name, arguments = legible(call.program[:name_chars]), call.argv[1:]
     if name in INTERPRETERS or name in SHELLS:
         options = read_options(arguments, "-c -e -W -X", stop=True)
         script = "" if options.has("-c -e") else next(iter(options.operands), "")
-        return f"{name} {legible(os.path.basename(script)[:60])}".removesuffix(" -").strip()
+        return f"{name} {legible(os.path.basename(script)[:name_chars])}".removesuffix(" -").strip()
     if name in _WITH_VERBS:
         operands = read_options(arguments[:20], "-C -f -n -j", stop=True).operands
         if name == "knockon" and operands[:1] == ["plan"]:

@@ -30,7 +30,8 @@ def _by_program() -> dict[str, list[Hazard]]:
     return dict(table)
 
 
-def look_up(effects: Effects) -> None:
+def look_up(effects: Effects, script: str) -> None:
+    """`script` is the whole name of the file that is run, which `effects.program` may cut short."""
     name, arguments = effects.call.program, [word[:300] for word in effects.call.argv[1:100]]
     name = "mkfs" if name.startswith(("mkfs.", "newfs_")) else name
     if any(map(_DRY_RUN.fullmatch, arguments)) or (name in _SHORT_DRY_RUN and "-n" in arguments):
@@ -48,7 +49,7 @@ def look_up(effects: Effects) -> None:
             return  # A framework rebuilds its test database on every run.
     if hazard:
         effects.concerns.append(Concern(hazard.decision, hazard.would))
-    elif _DESTRUCTIVE_SCRIPT.fullmatch(effects.program.rpartition(" ")[2]):
+    elif _DESTRUCTIVE_SCRIPT.fullmatch(script):
         effects.ask("run a script whose name says that it destroys something")
 
 
