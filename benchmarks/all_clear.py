@@ -1,9 +1,10 @@
 """Times a harmless edit up to the immediate observers' all-clear, against ruff plus warm mypy.
 
 The daemon has the default configuration, so tests and advisers run beside the checks. Edits come in
-bursts of three. After each burst the baseline makes the same edits in a copy of its own, with the
-daemon and its children suspended so that they do not slow it. Then code is broken, mended and
-undone, and Knockon's type errors are compared with those of a cold mypy.
+bursts of three, with random pauses, so that some meet plain mypy as it confirms an early all-clear.
+After each burst the baseline makes the same edits in a copy of its own, with the daemon and its
+children suspended so that they do not slow it. Then code is broken, mended and undone, and
+Knockon's type errors are compared with those of a cold mypy.
 """
 
 import argparse
@@ -28,6 +29,7 @@ from benchmarks.harmless import CODE_KINDS, Edit, Editor
 from benchmarks.splices import Splice, render
 
 _BURST = 3
+_LONGEST_PAUSE_S = 4
 _ATTEMPTS = 20
 _ERROR = re.compile(r"^(.+?):(\d+): error: (.*?)(?:  \[[a-z-]+\])?$", re.M)
 _PACKAGE = "src/click/"
@@ -87,15 +89,20 @@ def act(daemon: Daemon, checkout: Checkout, files: Mapping[str, bytes]) -> tuple
     return time.perf_counter() - began, action.feedback, str(action.id)
 
 
+def busy(daemon: Daemon) -> set[str]:
+    """The immediate observers that have not really finished. The rest must have checked."""
+    observers = daemon.connection.get("/v1/observers")["items"]
+    immediate = [each for each in observers if each["layer"] == "immediate"]
+    if unchecked := [each for each in immediate if not (each["busy"] or each["checked"])]:
+        raise RuntimeError(f"Not checked: {unchecked}")
+    return {each["name"] for each in immediate if each["busy"]}
+
+
 def await_confirmation(daemon: Daemon) -> None:
     """Until the immediate observers have really finished. `wait` would wait for the tests too."""
     deadline = time.monotonic() + WAIT_S
     while time.monotonic() < deadline:
-        observers = daemon.connection.get("/v1/observers")["items"]
-        immediate = [each for each in observers if each["layer"] == "immediate"]
-        if not any(each["busy"] for each in immediate):
-            if unchecked := [each for each in immediate if not each["checked"]]:
-                raise RuntimeError(f"Not checked: {unchecked}")
+        if not busy(daemon):
             return
         time.sleep(0.2)
     raise TimeoutError(f"The immediate observers had not finished after {WAIT_S} s.")
@@ -118,25 +125,32 @@ def suspended(daemon: Daemon) -> Iterator[None]:
                 process.resume()
 
 
-def time_edits(daemon: Daemon, watched: Checkout, copy: Checkout, edits: Sequence[Edit]) -> None:
+def time_edits(
+    daemon: Daemon, watched: Checkout, copy: Checkout, edits: Sequence[Edit], rng: random.Random
+) -> None:
     trees = [tree(copy, edits[: n + 1]) for n in range(len(edits))]
     steps = [{p: files[p] for p in edit.paths} for files, edit in zip(trees, edits, strict=True)]
     ours: list[float] = []
     theirs: list[float] = []
+    early: list[bool] = []
     check(copy)
     for start in range(0, len(steps), _BURST):
         progress(f"Edit {start + 1} of {len(steps)}")
-        for files in steps[start : start + _BURST]:
+        for place, files in enumerate(steps[start : start + _BURST]):
+            time.sleep(rng.uniform(0, _LONGEST_PAUSE_S) if place else 0)
             took_s, feedback, _ = act(daemon, watched, files)
-            if feedback:
-                raise RuntimeError(f"A harmless edit got no all-clear: {feedback}")
+            behind = busy(daemon)
+            if feedback or behind - {"mypy"}:
+                raise RuntimeError(f"A harmless edit got no all-clear: {feedback or behind}")
             ours.append(took_s)
+            early.append(bool(behind))  # Only the resident lets a call go before plain mypy.
         await_confirmation(daemon)
         with suspended(daemon):
             for files in steps[start : start + _BURST]:
                 copy.write(files)
                 theirs.append(check(copy)[0])
-        progress(" ".join(f"{a:.2f}/{b:.2f}" for a, b in zip(ours, theirs, strict=True)))
+        pairs = zip(ours[start:], theirs[start:], strict=True)
+        progress(" ".join(f"{a:.2f}/{b:.2f}" for a, b in pairs))
     kinds = Counter(edit.kind for edit in edits)
     print(", ".join(f"{number} {kind}" for kind, number in kinds.most_common()), end=" ")
     print(f"in {len({path for edit in edits for path in edit.paths})} files")
@@ -145,14 +159,16 @@ def time_edits(daemon: Daemon, watched: Checkout, copy: Checkout, edits: Sequenc
         "all": list(numbers),
         "first of a burst": [n for n in numbers if n % _BURST == 0],
         "later in it": [n for n in numbers if n % _BURST],
+        "cleared by the resident": [n for n in numbers if early[n]],
+        "cleared by plain mypy": [n for n in numbers if not early[n]],
     }
     rows = []
     for name, members in groups.items():
         if members:
             a, b = (statistics.median(times[n] for n in members) for times in (ours, theirs))
             slow = percentile([ours[n] for n in members], 0.9)
-            rows.append((name, len(members), a, slow, b, a / b))
-    print_table(("Edits", "Count", "Median s", "90th", "ruff + mypy", "Ratio"), rows)
+            rows.append((name, len(members), *(round(1000 * s) for s in (a, slow, b)), a / b))
+    print_table(("Edits", "Count", "Median ms", "90th", "ruff + mypy", "Ratio"), rows)
 
 
 def cold_errors(watched: Checkout) -> Counter[tuple[str, int, str]]:
@@ -226,7 +242,7 @@ def main() -> None:
         edits = [Edit(e["kind"], tuple(Splice(**s) for s in e["splices"])) for e in drawn]
         with running(watched, "") as daemon:
             daemon.connection.post("/v1/wait", timeout_s=WAIT_S, advice=False)
-            time_edits(daemon, watched, copy, edits)
+            time_edits(daemon, watched, copy, edits, random.Random(options.seed))
             if not break_and_mend(daemon, watched):
                 raise SystemExit("Knockon's findings differ from cold mypy's.")
 

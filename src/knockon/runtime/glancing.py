@@ -6,7 +6,7 @@ from knockon.runtime.pacing import Pace
 from knockon.runtime.stage import Stage
 from knockon.schemas.sightings import Observation
 
-_CONFIRMATION = Pace(quiet_s=2, within_s=30)
+_QUIET_S, _WITHIN_S = 2, 30
 
 
 class Glances:
@@ -18,7 +18,12 @@ class Glances:
 
     def __init__(self, stage: Stage) -> None:
         self._stage = stage
-        self._observer = stage.observer if isinstance(stage.observer, Glancer) else None
+        observer, settings = stage.observer, stage.settings
+        # The operator's commands would run twice, and write files that no snapshot shows.
+        scripted = settings.setup or settings.teardown
+        self._observer = observer if isinstance(observer, Glancer) and not scripted else None
+        within_s = _WITHIN_S if settings.within_s is None else settings.within_s
+        self._confirmation = Pace(quiet_s=_QUIET_S, within_s=within_s)
         self._standing: Observation | None = None
         self.cleared = 0
         """The last ticket for which nothing seemed to have changed."""
@@ -36,4 +41,4 @@ class Glances:
         return False
 
     def confirm_at(self, first_change: float, last_change: float) -> float:
-        return _CONFIRMATION.start_at(first_change, last_change)
+        return self._confirmation.start_at(first_change, last_change)

@@ -170,8 +170,8 @@ class Lane:
         self._pulse.beat()
 
     async def _glance(self, ticket: int, snapshot: int) -> bool:
-        """Whether the real run can be put off."""
-        if self._hurried() or self.observed < self._afresh_until:
+        """Whether the real run can be put off. Only a call that waits gains anything by that."""
+        if self._hurried() or not self._call_waits() or self.observed < self._afresh_until:
             return False
         if not await self._glances.clear(ticket, snapshot):
             return False

@@ -15,7 +15,7 @@ from knockon.schemas.network_settings import FdbSettings, HttpSettings, MqttSett
 from knockon.schemas.observer_settings import ObserverSettings, PluginSettings, Table
 from knockon.schemas.plan_settings import AdaptationSettings
 from knockon.schemas.proposals import Decision
-from knockon.schemas.python_settings import PytestSettings, RootSettings
+from knockon.schemas.python_settings import MypySettings, PytestSettings, RootSettings
 from knockon.schemas.rule_settings import AuditSettings, ComplianceSettings
 from knockon.schemas.structure_settings import ArchitectureSettings, LimitSettings
 
@@ -51,7 +51,7 @@ class Observers(Table):
     syntax: ObserverSettings = ObserverSettings()
     imports: ObserverSettings = ObserverSettings()
     ruff: ObserverSettings = ObserverSettings()
-    mypy: ObserverSettings = ObserverSettings()
+    mypy: MypySettings = MypySettings()
     integrity: ObserverSettings = ObserverSettings()
     tsc: ObserverSettings = ObserverSettings()
     vitest: ObserverSettings | None = None

@@ -1,4 +1,4 @@
-"""The settings of the Python tests, and of the roots that they run in."""
+"""The settings of the Python tests and type checks, and of the roots that they run in."""
 
 from posixpath import normpath
 
@@ -12,6 +12,11 @@ class PytestSettings(ObserverSettings):
     test_timeout_s: float = Field(default=60, gt=0)
     on_demand: bool = False
     """Run only for a stop, `wait` or `check`, and not after each change."""
+
+
+class MypySettings(ObserverSettings):
+    resident_mb: float = Field(default=1024, ge=0)
+    """The memory of a mypy that stays loaded to give an early all-clear. 0 turns it off."""
 
 
 class RootSettings(Table):
