@@ -70,8 +70,9 @@ def test_a_switch_during_a_call_is_neither_blamed_on_it_nor_undone_with_it(proje
 @pytest.mark.parametrize("began", ["before", "during"])
 def test_a_call_that_ends_while_a_switch_is_half_done_is_not_blamed(project, tmp_path, began):
     reached = tmp_path / "reached"
-    write(project.root, {".git/info/attributes": "pkg1/m15?.py filter=slow\n"})
-    argv = ["git", "-c", f"filter.slow.smudge=touch {reached}; sleep 0.1; cat", "switch", "other"]
+    # The last ten that git writes, so that a slow disk adds nothing to the wait.
+    write(project.root, {".git/info/attributes": "pkg9/m99?.py filter=slow\n"})
+    argv = ["git", "-c", f"filter.slow.smudge=touch {reached}; sleep 0.3; cat", "switch", "other"]
 
     with contextlib.ExitStack() as git_at_work:
 
