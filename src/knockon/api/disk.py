@@ -28,4 +28,4 @@ def add_disk_routes(app: FastAPI, runtime: Runtime) -> None:
         done = await runtime.keeper.collect(dry_run=body.dry_run, keep_days=body.keep_days)
         answer = asdict(done)
         del answer["loss"]
-        return reply(answer | {"pruned": done.loss.text if done.loss else ""})
+        return reply(answer | {"pruned": done.loss.text if done.loss and not done.dry_run else ""})

@@ -114,7 +114,8 @@ def diff(runtime: Runtime, action: str, only: tuple[str, ...], limit_chars: int)
     state = runtime.state
     parts: list[str] = []
     snapshots = state.catalog.snapshots_of(action)
-    if snapshots and (loss := state.catalog.pruning_of(snapshots[0].id)):
+    is_undo = bool(state.catalog.action(action).undoes)
+    if snapshots and (loss := state.catalog.pruning_of(snapshots[0].id, is_undo=is_undo)):
         return f"{action} can no longer be shown or undone. {loss.text}\n"
     for snapshot in snapshots:
         changes = [c for c in state.history.changes(snapshot) if not only or c.path in only]

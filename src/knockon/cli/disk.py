@@ -50,6 +50,8 @@ def _tell(done: Json) -> None:
         names = ", ".join(lost) if len(lost) <= _LISTED_ACTIONS else f"{lost[0]} to {lost[-1]}"
         can = "could" if done["dry_run"] else "can"
         say((f"{count(len(lost), 'action')} {can} no longer be undone: {names}.", "yellow"))
+    for work in done["only_copies"]:
+        say((f"That includes {work}.", "yellow"))
     say(("Held", "bold"))
     for held in done["held"]:
         say(f"  {in_words(held['bytes']):>10}  {held['why']}")

@@ -10,6 +10,7 @@ from knockon.errors import KnockonError, NotFoundError
 from knockon.runtime.state import State
 from knockon.schemas.disk import Loss
 from knockon.schemas.tree import Change
+from knockon.workspace.quota import NoRoomError
 
 _TICK_NS = 10_000_000
 """Files are stamped by a clock that lags by up to this much."""
@@ -28,6 +29,7 @@ class Outage:
         """The latest that has ended since the daemon started."""
         self.on_end: Callable[[Loss], None] = lambda loss: None
         self._since_ns = 0
+        self._lacks_room = False
 
     async def __aenter__(self) -> None:
         return
@@ -36,7 +38,14 @@ class Outage:
         if isinstance(error, KnockonError | OSError) and not isinstance(error, NotFoundError):
             if not self.reason:
                 self._since_ns = time.time_ns() - _TICK_NS
-            self.reason = str(error)
+            self.reason, self._lacks_room = str(error), isinstance(error, NoRoomError)
+
+    def unfinished(self) -> tuple[int, str] | None:
+        """For the next daemon's `take_over`, since a higher quota needs a restart."""
+        return (self._since_ns, self.reason) if self.reason and self._lacks_room else None
+
+    def take_over(self, since_ns: int, reason: str) -> None:
+        self._since_ns, self.reason, self._lacks_room = int(since_ns), str(reason), True
 
     def end(self, head: int) -> None:
         """Call it once all changes are recorded. It raises while the log cannot be written."""

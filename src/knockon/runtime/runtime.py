@@ -44,6 +44,7 @@ from knockon.schemas.disk import Loss
 from knockon.threads import in_thread
 from knockon.workspace import git
 from knockon.workspace.discarding import discard
+from knockon.workspace.quota import NoRoomError
 
 _BURST_GAP_S = 0.15
 _LONGEST_BURST_S = 3
@@ -76,7 +77,8 @@ class Runtime:
         self._tasks = asyncio.TaskGroup()
         self._started = False
         self._archive = Archive(state, self.recorder, self.findings)
-        self.keeper = Keeper(state, Collector(state, self.recorder, self.scribe, self._archive))
+        collector = Collector(state, self.recorder, self.scribe, self._archive)
+        self.keeper = Keeper(state, collector, self.recorder.outage)
         self.recorder.make_room = self.keeper.make_room
         self.recorder.outage.on_end = self.keeper.collector.on_loss = self._tell_agents
 
@@ -100,8 +102,13 @@ class Runtime:
         # What changed while nobody watched is not pinned on a call that may have ended long ago.
         self.actions.end_where(lambda action: action.pid is None or is_abandoned(action))
         self.writer.recover()
-        await recorder.capture(full=True, offline=new_baseline)
-        await recorder.save(force=True)
+        try:
+            await recorder.capture(full=True, offline=new_baseline)
+            await recorder.save(force=True)
+        except NoRoomError:
+            # The commands that make room need a daemon too, and so does reading the history.
+            if new_baseline or not recorder.head:
+                raise
         attributor = Attributor(
             state.history, state.catalog, state.blobs, self.codemap, self.project
         )

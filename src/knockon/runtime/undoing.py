@@ -54,7 +54,7 @@ class Undoer:
             snapshots = state.catalog.snapshots_of(action)
             # What git brought is taken back only if that is all there is to the action.
             own = [s for s in snapshots if s.arrival != "git"] or snapshots
-            if own and (loss := state.catalog.pruning_of(own[0].id)):
+            if own and (loss := state.catalog.pruning_of(own[0].id, is_undo=bool(target.undoes))):
                 refusal = f"{action} can no longer be undone. {loss.text}"
                 return Undone(target=target, refusal=refusal)
             if refusal := _refusal(target, own, force=force):

@@ -27,6 +27,8 @@ class Loss:
     cause: LossCause
     snapshot: int
     """After pruning, the oldest tree that is still whole. After an outage, the first one since."""
+    overwritten: int = 0
+    """What the undos after this snapshot overwrote is still kept, however old they are."""
     actions: int = 0
     """How many could be undone before the pruning, and cannot now."""
     time: float

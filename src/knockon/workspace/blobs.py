@@ -1,6 +1,7 @@
 """Content-addressed storage for file contents and other whole documents."""
 
 import contextlib
+import errno
 import hashlib
 import os
 import re
@@ -12,10 +13,12 @@ from pathlib import Path
 from typing import Protocol
 
 from knockon.errors import KnockonError
-from knockon.workspace.quota import Quota
+from knockon.workspace.quota import NoRoomError, Quota
 
 _SMALL_BYTES = 2**20
 _RESERVE_BYTES = 64 * 2**20
+_LOG_BYTES = 2 * 2**20
+"""Content leaves this much free, or `gc` could not log what it is about to prune."""
 _FILE_NAME = re.compile(r"[0-9a-f]{62}")
 
 
@@ -43,6 +46,8 @@ class Blobs:
         self.quota = Quota()
         self.pruned = ""
         """Says why old content may be missing."""
+        self.drafts: set[str] = set()
+        """The files that are being written just now."""
         self._claims: dict[object, set[str]] = {}
         self._claiming = threading.Lock()
 
@@ -57,14 +62,15 @@ class Blobs:
             return False
 
     def require_room(self, size: int) -> None:
-        """Refuse a big write that would leave the disk full for the user's own work too."""
+        """Refuse a write that would fill the disk. A big one has to leave room for the user too."""
         self.quota.expect(size)
-        if size < _SMALL_BYTES:
+        if not size:
             return
+        needed = size + (_LOG_BYTES if size < _SMALL_BYTES else _RESERVE_BYTES)
         free = shutil.disk_usage(self.folder).free
-        if free < size + _RESERVE_BYTES:
-            raise KnockonError(
-                f"A snapshot needs {(size + _RESERVE_BYTES) >> 20:,} MB free in {self.folder}, "
+        if free < needed:
+            raise NoRoomError(
+                f"A snapshot needs {needed >> 20:,} MB free in {self.folder}, "
                 f"which has {free >> 20:,} MB. Free some space, or add large files to "
                 "snapshots.exclude."
             )
@@ -75,7 +81,8 @@ class Blobs:
             if not self._claim(blob, len(content)):
                 self._write(self._name(blob), content)
         except OSError as error:
-            raise KnockonError(
+            is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+            raise (NoRoomError if is_full else KnockonError)(
                 f"Could not save content in {self.folder}: {error.strerror}. "
                 "Make sure that the folder is writable and its disk has room, then try again."
             ) from error
@@ -151,14 +158,17 @@ class Blobs:
 
     def _write(self, target: str, content: bytes) -> None:
         self.quota.take(len(content))
+        draft = f"{self._incoming}/{os.urandom(12).hex()}"
+        self.drafts.add(draft)
         try:
-            self._write_whole(target, content)
+            self._write_whole(draft, target, content)
         except BaseException:
             self.quota.give_back(len(content))
             raise
+        finally:
+            self.drafts.discard(draft)
 
-    def _write_whole(self, target: str, content: bytes) -> None:
-        draft = f"{self._incoming}/{os.urandom(12).hex()}"
+    def _write_whole(self, draft: str, target: str, content: bytes) -> None:
         descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         try:
             try:

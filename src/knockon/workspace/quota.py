@@ -4,7 +4,7 @@ import math
 import threading
 from collections.abc import Callable
 
-from knockon.errors import UnavailableError
+from knockon.errors import KnockonError, UnavailableError
 from knockon.sizes import in_words
 
 _BLOCK_BYTES = 4096
@@ -14,7 +14,11 @@ def on_disk(size: int) -> int:
     return -(-size // _BLOCK_BYTES) * _BLOCK_BYTES
 
 
-class QuotaError(UnavailableError):
+class NoRoomError(KnockonError):
+    """The disk or the quota leaves no room for some content, which was not written."""
+
+
+class QuotaError(NoRoomError, UnavailableError):
     """The content would take the state folder over its quota, and was not written."""
 
 

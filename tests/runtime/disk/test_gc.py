@@ -125,6 +125,16 @@ def test_a_session_that_fell_silent_a_week_ago_holds_nothing(project):
     assert gc(project, keep_days=0).no_longer_undoable == ("a1", "a2", "a3")
 
 
+def test_a_session_that_never_ends_holds_only_its_last_week(project, monkeypatch):
+    now = time.time
+    old = project.edit({"a": "v4"})
+    monkeypatch.setattr(time, "time", lambda: now() + 8 * 86_400)
+    recent = project.edit({"a": "v5"})
+
+    assert gc(project, keep_days=0).no_longer_undoable == ("a1", "a2", "a3", old)
+    assert undo(project, recent).refusal == ""
+
+
 def test_a_running_action_keeps_the_tree_before_it_and_its_input(project):
     runtime = project.runtime
     action = project.run(runtime.actions.begin(project.session, Call(tool="sh", input="x" * 5000)))
@@ -266,6 +276,67 @@ def test_a_mission_holds_its_work_until_it_ends_and_its_documents_for_ever(proje
     assert [path.name for path in folder.iterdir()] == ["work.diff"]
 
 
+def test_a_failed_missions_work_never_goes_unannounced(project):
+    state, recorder = project.runtime.state, project.runtime.recorder
+    gc(project, keep_days=0)
+    work = state.blobs.put(b"work")
+    made = Change(path="b", before=None, after=Entry(kind="file", blob=work, size=4))
+    facts = {"session": "s1", "task": "", "source": "", "started": 1, "ended": 2}
+    result = recorder.fork("m1", recorder.head, [made])
+    facts |= {"stage": "verify", "isolation": "copy", "base": recorder.head, "result": result}
+    state.record("mission.concluded", Mission(id="m1", state="failed", **facts))
+    project.run(project.runtime.sessions.end(project.session))
+
+    assert gc(project, keep_days=0).loss is None
+    assert work in stored(project)
+
+    write(project.root, {"a": "v4"})
+    project.run(project.runtime.refresh(full=True))
+    done = gc(project, keep_days=0)
+    assert done.loss.text.endswith("included the unapplied work of m1, of which the diffs stay.")
+    assert work not in stored(project)
+
+
+def test_an_age_limit_names_the_undo_whose_overwritten_work_it_takes(project):
+    taken_back = undo(project, "a3").action.id
+    new_session(project)
+
+    done = gc(project, keep_days=0)
+
+    assert done.only_copies == (f"what undo overwrote in {taken_back}",)
+    assert undo(project, taken_back).refusal == f"a4 can no longer be undone. {done.loss.text}"
+    assert done.loss.text.endswith("That included what undo overwrote in a4.")
+
+
+def test_what_comes_into_use_while_gc_decides_stays(project, monkeypatch):
+    runtime, before = project.runtime, stored(project)
+    choose, earlier = runtime.keeper.collector._choose, runtime.state.catalog.session("s1")
+
+    def race(*terms):
+        runtime.state.record("session.resumed", replace(earlier, ended=None))
+        return choose(*terms)
+
+    monkeypatch.setattr(runtime.keeper.collector, "_choose", race)
+
+    assert gc(project, keep_days=0).loss is None
+    assert stored(project) == before
+
+
+def test_a_slow_write_is_not_taken_for_a_leftover(project, monkeypatch):
+    rename, swept = os.replace, []
+
+    def stall(draft, target):
+        if "incoming" in str(draft) and not swept:
+            os.utime(draft, LONG_AGO)
+            swept.append(gc(project).leftovers)
+        rename(draft, target)
+
+    monkeypatch.setattr(os, "replace", stall)
+    blobs = project.runtime.state.blobs
+
+    assert (blobs.get(blobs.put(b"slow")), swept) == (b"slow", [0])
+
+
 def test_a_gc_that_is_cut_short_has_announced_its_loss_and_the_next_one_finishes(
     project, monkeypatch
 ):
@@ -376,7 +447,8 @@ def test_after_gc_at_random_points_every_retained_action_undoes_exactly(watch, m
     restart_without_caches(project)
 
     assert project.runtime.recorder.head == head
-    assert {action for action, _, _ in history} - lost and lost
+    assert lost
+    assert {action for action, _, _ in history} - lost
     for action, before, _ in reversed(history):
         present, undone = files_in(project.root), undo(project, action)
         assert ("can no longer be undone" in undone.refusal) == (action in lost)

@@ -142,6 +142,48 @@ def test_a_snapshot_that_needs_room_gets_it_from_the_oldest_content(watch):
     assert (project.root / "data").read_bytes() == noise(4, MB)
 
 
+def test_what_an_undo_overwrote_outlasts_all_other_history(watch):
+    project = watch({"data": "0", "work": "old"}, only=[], config=TEN_MB)
+    work = noise(99, 3 * MB)
+    taken_back = undo(project, project.edit({"work": work})).action.id
+    for n in range(12):
+        project.edit({"data": noise(n, MB)})
+        new_session(project)
+        project.run(project.runtime.keeper.tend())
+    project.restart()
+
+    assert "a3 can no longer be undone" in undo(project, "a3").refusal
+    assert "what undos overwrote, which goes last" in [held.why for held in gc(project).held]
+    assert undo(project, taken_back).refusal == ""
+    assert (project.root / "work").read_bytes() == work
+
+
+def test_what_an_undo_overwrote_goes_by_name_when_nothing_else_makes_room(watch):
+    project = watch({"work": "old"}, only=[], config=TEN_MB)
+    taken_back = undo(project, project.edit({"work": noise(0, 5 * MB)})).action.id
+    new_session(project)
+
+    action = project.edit({"large": noise(1, 6 * MB)})
+
+    (loss,) = losses(project)
+    assert loss.text.endswith(f"(10.0 MB). That included what undo overwrote in {taken_back}.")
+    assert loss.text in hear(project, action)
+    assert undo(project, taken_back).refusal == f"a2 can no longer be undone. {loss.text}"
+    assert (project.root / "work").read_text() == "old"
+
+
+def test_the_caches_of_checks_cost_no_protection(watch):
+    project = watch({"a": "1"}, only=[], config=TEN_MB)
+    first = project.edit({"a": "2"})
+    new_session(project)
+    write(project.runtime.state.folder, {"scratch/mypy/cache.db": bytes(12 * MB)})
+    project.run(project.runtime.keeper.tend())
+
+    second = project.edit({"a": "3"})
+
+    assert [undo(project, action).refusal for action in (second, first)] == ["", ""]
+
+
 def test_what_can_never_fit_is_refused_plainly_and_costs_no_history(watch):
     project = watch({"a": "1"}, only=[], config=TEN_MB)
     first = project.edit({"a": "2"})
@@ -162,9 +204,12 @@ def test_what_can_never_fit_is_refused_plainly_and_costs_no_history(watch):
 def test_what_is_in_use_is_never_pruned_and_the_refusal_names_its_holder(watch):
     project = watch({"data": "0"}, only=[], config=TEN_MB)
 
-    with pytest.raises(QuotaError, match="is in use by the open session s1; to release it, end it"):
+    def fill():
         for n in range(11):
             project.edit({"data": noise(n, MB)})
+
+    with pytest.raises(QuotaError, match="is in use by the open session s1; to release it, end it"):
+        fill()
 
     assert project.runtime.state.history.pruned is None
 

@@ -4,7 +4,7 @@ import math
 import re
 from array import array
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from knockon.errors import KnockonError
@@ -47,6 +47,13 @@ class Census:
         """An event's number, `FOREVER`, or 0."""
         self.named_at = array("d", [0]) * len(self._keys)
         """The time of the last event that names it, or 0."""
+        self.overwritten_at = array("q", [0]) * len(self._keys)
+        """The event of the last undo that changed a file to or from it, or 0."""
+        self.undos: dict[int, str] = {}
+        """The actions that are undos, by their snapshot."""
+        self.forked: list[str] = []
+        """On other tracks, since the workspace's last snapshot."""
+        self._last_names: Sequence[str] = ()
         self.times = array("d")
         """Of each event that has been read."""
         self.snapshots = array("q")
@@ -71,14 +78,9 @@ class Census:
                 self._read(event["type"].partition(".")[0], event["data"], len(self.times))
 
     def hold(self, names: Iterable[str], until: int = FOREVER, named_at: float = math.inf) -> None:
-        keys = self._keys
-        for name in filter(None, names):
-            key = int(name[:16], 16)
-            position = bisect_left(keys, key)
-            while position < len(keys) and keys[position] == key:
-                self.needed_until[position] = max(self.needed_until[position], until)
-                self.named_at[position] = max(self.named_at[position], named_at)
-                position += 1
+        for position in self._positions(names):
+            self.needed_until[position] = max(self.needed_until[position], until)
+            self.named_at[position] = max(self.named_at[position], named_at)
 
     def seq_of(self, snapshot: int) -> int:
         """The event of the workspace's last snapshot up to this one, or 0."""
@@ -90,12 +92,26 @@ class Census:
         position = bisect_left(self.snapshot_seqs, seq + 1)
         return self.snapshots[position - 1] if position else 0
 
+    def _positions(self, names: Iterable[str]) -> Iterator[int]:
+        keys = self._keys
+        for name in filter(None, names):
+            key = int(name[:16], 16)
+            position = bisect_left(keys, key)
+            while position < len(keys) and keys[position] == key:
+                yield position
+                position += 1
+
     def _read(self, kind: str, data: dict[str, Any], seq: int) -> None:
         time = self.times[-1]
         if kind == "snapshot":
             self._read_snapshot(data, seq)
         elif kind == "action":
             self.hold((data.get("input_blob", ""), data.get("output_blob", "")), seq, time)
+            # An undo is logged in one transaction with its only snapshot.
+            if data.get("undoes") and self.snapshots and self.snapshots[-1] == data.get("after"):
+                self.undos[self.snapshots[-1]] = data["id"]
+                for position in self._positions(self._last_names):
+                    self.overwritten_at[position] = self.snapshot_seqs[-1]
         elif kind == "observer":  # Only the latest baseline counts, and `holders` has that.
             self.hold([data.get("baseline", "")], 0, time)
         else:
@@ -104,18 +120,23 @@ class Census:
                 self.hold(self._names_inside(check) or ())
 
     def _read_snapshot(self, data: dict[str, Any], seq: int) -> None:
-        if data.get("track", MAIN) == MAIN:
-            self.snapshots.append(data["id"])
-            self.snapshot_seqs.append(seq)
         sides = (c.get(side) for c in data.get("changes", ()) for side in ("before", "after"))
-        self.hold((entry.get("blob", "") for entry in sides if entry), seq, self.times[-1])
+        names = [entry.get("blob", "") for entry in sides if entry]
         # A tree is rebuilt from every change since the first, so no manifest ever goes.
         if manifest := data.get("manifest"):
             self.hold([manifest])
-            names = self._names_inside(manifest)
-            self.hold(names or (), seq, self.times[-1])
-            if names is None:
+            listed = self._names_inside(manifest)
+            names += listed or ()
+            if listed is None:
                 self.unreadable[seq] = data["id"]
+        if data.get("track", MAIN) != MAIN:
+            # A loss is announced by the workspace's snapshots, so this lapses with the next one.
+            self.forked += names
+            return
+        self.snapshots.append(data["id"])
+        self.snapshot_seqs.append(seq)
+        self.hold([*names, *self.forked], seq, self.times[-1])
+        self._last_names, self.forked = names, []
 
     def _names_inside(self, blob: str) -> Iterator[str] | None:
         try:

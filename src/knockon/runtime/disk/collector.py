@@ -1,6 +1,7 @@
 """Removes content that nothing needs any more, while recording goes on."""
 
 import contextlib
+import functools
 import math
 import threading
 import time
@@ -14,14 +15,13 @@ from knockon.errors import KnockonError, UnavailableError
 from knockon.runtime.disk import holders, litter
 from knockon.runtime.disk.census import Census
 from knockon.runtime.disk.holders import Pin
+from knockon.runtime.disk.losses import Cost, cost_of
 from knockon.runtime.disk.selection import Held, Selection, Terms, select
 from knockon.runtime.past import Archive
 from knockon.runtime.recorder import Recorder
 from knockon.runtime.scribe import Scribe
 from knockon.runtime.state import State
-from knockon.schemas.disk import Loss, LossCause
-from knockon.schemas.records import MAIN, number
-from knockon.sizes import in_words
+from knockon.schemas.disk import Loss
 from knockon.threads import in_thread
 from knockon.workspace.quota import on_disk
 
@@ -29,7 +29,7 @@ HIGH_WATER = 0.9
 GRACE_S = 60
 """How long it may take from storing a blob to logging the event that names it."""
 
-_LOG = "the log, which is never pruned, and caches and missions' folders"
+_LOG = "the log, which is never pruned, its indexes, and missions' folders"
 
 logger = structlog.get_logger()
 
@@ -47,6 +47,7 @@ class Collection:
     quota_bytes: int
     held: tuple[Held, ...]
     no_longer_undoable: tuple[str, ...]
+    only_copies: tuple[str, ...]
     loss: Loss | None
 
 
@@ -77,8 +78,9 @@ class Collector:
     ) -> Collection:
         """`keep_days` stands in for the setting. `locked`: the caller has the recorder's lock."""
         state, quota, began = self._state, self._state.blobs.quota, time.time()
-        days = state.config.disk.keep_days if keep_days is None else keep_days
-        files = await in_thread(lambda: litter.abandoned(state.folder, before=began - GRACE_S))
+        files = await in_thread(
+            lambda: litter.abandoned(state.folder, before=began - GRACE_S, live=state.blobs.drafts)
+        )
         freed = litter.size_of(files) if dry_run else await in_thread(lambda: litter.remove(files))
         with state.blobs.watching() as claimed:
             census = await in_thread(self.count)
@@ -89,14 +91,9 @@ class Collector:
             await holders.baselines(state, self._archive)
             async with contextlib.nullcontext() if locked else self._recorder.lock:
                 # An undo puts old content back without storing it, so none may be under way.
-                census.hold(await holders.baselines(state, self._archive))
-                terms = self._terms(census, [*self.pins(), *unread], days, began)
-                chosen = await in_thread(lambda: self._choose(census, terms))
-                horizon = census.snapshot_at(chosen.cut)
-                lost = await in_thread(lambda: self._undoable(terms.pruned, horizon))
-                loss = self._loss(horizon, lost, chosen.by_quota, keep_days)
-                if loss and not dry_run:
-                    self._announce(loss)
+                chosen, cost = await self._decide(census, unread, keep_days, began)
+                if cost.loss and not dry_run:
+                    self._announce(cost.loss)
             old = await in_thread(lambda: self._transcripts(chosen.cut))
             blobs = len(chosen.doomed)
             if dry_run:
@@ -115,8 +112,9 @@ class Collector:
             used_bytes=quota.used,
             quota_bytes=round(quota.limit),
             held=(*chosen.held, Held(_LOG, quota.other)),
-            no_longer_undoable=lost,
-            loss=loss,
+            no_longer_undoable=cost.actions,
+            only_copies=cost.only_copies,
+            loss=cost.loss,
         )
 
     def count(self) -> Census:
@@ -142,12 +140,28 @@ class Collector:
                 return [Pin(noted, "blame, which has yet to read it", "make room for the log")]
         return []
 
+    async def _decide(
+        self, census: Census, unread: list[Pin], keep_days: float | None, began: float
+    ) -> tuple[Selection, Cost]:
+        """A finding can open, and a mission be resumed, without the lock. That is a new round."""
+        while True:
+            census.hold(await holders.baselines(self._state, self._archive))
+            terms = self._terms(census, [*self.pins(), *unread], keep_days, began)
+            chosen, cost = await in_thread(
+                functools.partial(self._choose, census, terms, keep_days)
+            )
+            needed = (max(terms.pruned, 1, pin.snapshot) for pin in self.pins())
+            if not cost.loss or cost.loss.snapshot <= min(needed, default=math.inf):
+                return chosen, cost
+
     def _terms(self, census: Census, pins: list[Pin], days: float | None, began: float) -> Terms:
         state, quota = self._state, self._state.blobs.quota
+        days = state.config.disk.keep_days if days is None else days
         is_pressed = quota.used + quota.wanted > HIGH_WATER * quota.limit
         repairs = (folder.stat().st_mtime for folder in state.folder.glob("damaged-*"))
         return Terms(
             pruned=state.history.horizon,
+            overwritten=state.history.pruned.overwritten if state.history.pruned else 0,
             pin=min(pins, key=lambda pin: pin.snapshot, default=None),
             older_than=None if days is None else began - days * 86_400,
             room=quota.limit - quota.other - quota.wanted if is_pressed else None,
@@ -155,39 +169,13 @@ class Collector:
             log_from=max([*census.times[:1], *repairs], default=0),
         )
 
-    def _choose(self, census: Census, terms: Terms) -> Selection:
+    def _choose(
+        self, census: Census, terms: Terms, keep_days: float | None
+    ) -> tuple[Selection, Cost]:
         census.read_log()
-        census.hold(holders.workspace_content(self._state, self._recorder))
-        return select(census, terms)
-
-    def _undoable(self, after: int, upto: int) -> tuple[str, ...]:
-        """The actions whose first change lies between these snapshots."""
-        catalog, found = self._state.catalog, set[str]()
-        for position in range(after + 1, upto + 1):
-            snapshot = catalog.snapshot(position)
-            if snapshot.track == MAIN and (snapshot.changes or snapshot.manifest):
-                found.update(snapshot.actions)
-        ordered = sorted(found, key=number)
-        return tuple(a for a in ordered if not after or catalog.snapshots_of(a)[0].id > after)
-
-    def _loss(
-        self, horizon: int, lost: tuple[str, ...], by_quota: bool, keep_days: float | None
-    ) -> Loss | None:
-        state, now = self._state, time.time()
-        if horizon <= max(1, state.history.horizon):
-            return None
-        cause: LossCause
-        if by_quota:
-            limit = in_words(state.blobs.quota.limit)
-            cause, how = "quota", f"to stay within disk.quota_gb ({limit})"
-        elif keep_days is None:
-            cause, how = "retention", f"by disk.keep_days = {state.config.disk.keep_days:g}"
-        else:
-            cause, how = "gc", f"by `knockon gc --keep-days {keep_days:g}`"
-        reach = lost[-1] if lost else f"snapshot {horizon}"
-        day = time.strftime("%Y-%m-%d", time.localtime(now))
-        text = f"File contents up to {reach} were pruned on {day}, {how}."
-        return Loss(cause=cause, snapshot=horizon, actions=len(lost), time=now, text=text)
+        census.hold([*holders.workspace_content(self._state, self._recorder), *census.forked])
+        chosen = select(census, terms)
+        return chosen, cost_of(self._state, census, terms, chosen, keep_days)
 
     def _announce(self, loss: Loss) -> None:
         state = self._state

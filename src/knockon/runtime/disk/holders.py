@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from bisect import bisect_left
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
 
@@ -41,7 +42,8 @@ def _pins(state: State, recorder: Recorder, observers: Container[str] | None) ->
         yield Pin(action.before, f"the running action {action.id}", "let it end")
     for session in catalog.open_sessions():
         if session.host != MISSION and _is_at_work(state, session):
-            yield Pin(session.baseline, f"the open session {session.id}", "end it")
+            remedy = f"end it, as the operator can with POST /v1/sessions/{session.id}/end"
+            yield Pin(_held_from(state, session), f"the open session {session.id}", remedy)
     for finding in catalog.live_findings():
         # Advice stays open for months, and nobody is held to it once it has its verdict.
         if finding.state == "open" and not (finding.advice and finding.replayed):
@@ -67,6 +69,21 @@ def _is_at_work(state: State, session: Session) -> bool:
         return is_alive(session.pid, since=session.started)
     last = next(state.catalog.actions(session=session.id, newest_first=True), None)
     return time.time() - (last or session).started < _FORGOTTEN_S
+
+
+def _held_from(state: State, session: Session) -> int:
+    """A session with no process, such as that of `exec`, can go on for ever. It holds a week."""
+    forgotten = time.time() - _FORGOTTEN_S
+    if session.pid or session.started >= forgotten:
+        return session.baseline
+    snapshots = range(1, state.catalog.count("snapshot") + 1)
+    older = bisect_left(snapshots, forgotten, key=lambda snapshot: taken_at(state, snapshot))
+    return max(session.baseline, older)
+
+
+def taken_at(state: State, snapshot: int) -> float:
+    (event,) = state.log.after(state.catalog.seq_of("snapshot", f"s{snapshot}") - 1, limit=1)
+    return event.time
 
 
 def _watching(state: State, observers: Container[str] | None) -> Iterator[Standing]:

@@ -14,6 +14,8 @@ from knockon.client.places import RESERVE
 from knockon.errors import KnockonError
 from knockon.runtime.disk import litter
 from knockon.runtime.disk.collector import HIGH_WATER, Collection, Collector
+from knockon.runtime.disk.holders import taken_at
+from knockon.runtime.outage import Outage
 from knockon.runtime.state import State
 from knockon.schemas.disk import DEFAULT_QUOTA_GB
 from knockon.sizes import in_words
@@ -32,8 +34,9 @@ logger = structlog.get_logger()
 class Keeper:
     """The count of bytes is carried from one daemon to the next. After a kill it is taken anew."""
 
-    def __init__(self, state: State, collector: Collector) -> None:
+    def __init__(self, state: State, collector: Collector, outage: Outage) -> None:
         self._state = state
+        self._outage = outage
         self.collector = collector
         self._quota = state.blobs.quota
         self._file = state.folder / "disk.json"
@@ -69,9 +72,9 @@ class Keeper:
         state, quota = self._state, self._quota
         if self._measured_at != state.log.last_seq:
             self._measured_at = state.log.last_seq
+            await in_thread(self._keep_reserve)
             await in_thread(self._measure)
             self._note_measured()
-            await in_thread(self._keep_reserve)
         if quota.wanted:
             await self.make_room(locked=False)
         elif quota.used > quota.high_water or self._is_overdue():
@@ -115,6 +118,8 @@ class Keeper:
 
     def close(self) -> None:
         self._save(is_final=True)
+        if self._quota.stored > _RESERVE_BYTES:  # A brief daemon has had no round.
+            self._keep_reserve()
 
     def _wake(self) -> None:
         if not self._pressed.is_set() and not self._loop.is_closed():
@@ -125,11 +130,12 @@ class Keeper:
         state, days = self._state, self._state.config.disk.keep_days
         if days is None:
             return False
-        oldest = state.catalog.snapshot_after(max(1, state.history.horizon))
-        if oldest is None or any(pin.snapshot < oldest.id for pin in self.collector.pins()):
+        pruned = state.history.pruned
+        oldest = state.catalog.snapshot_after(max(1, pruned.overwritten if pruned else 0))
+        floor = state.history.horizon
+        if oldest is None or any(max(floor, p.snapshot) < oldest.id for p in self.collector.pins()):
             return False
-        (taken,) = state.log.after(state.catalog.seq_of("snapshot", f"s{oldest.id}") - 1, limit=1)
-        return time.time() - taken.time > (days + min(1, days / 10)) * _DAY_S
+        return time.time() - taken_at(state, oldest.id) > (days + min(1, days / 10)) * _DAY_S
 
     def _measure(self) -> None:
         if self._is_exact:
@@ -155,9 +161,9 @@ class Keeper:
 
     def _keep_reserve(self) -> None:
         file = self._state.folder / RESERVE
-        room = os.statvfs(self._state.folder)
-        if not file.exists() and room.f_bavail * room.f_frsize > 4 * _RESERVE_BYTES:
-            with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):
+            room = os.statvfs(self._state.folder)
+            if not file.exists() and room.f_bavail * room.f_frsize > 4 * _RESERVE_BYTES:
                 file.write_bytes(os.urandom(_RESERVE_BYTES))  # Zeros might be compressed away.
 
     def _load(self) -> None:
@@ -166,11 +172,15 @@ class Keeper:
             self._quota.stored, self._quota.other = int(saved["stored"]), int(saved["other"])
             self._inherited = None if saved["inherited"] is None else int(saved["inherited"])
             self._is_exact = saved["final_at"] == self._state.log.last_seq
+            if saved["outage"]:
+                self._outage.take_over(*saved["outage"])
 
     def _save(self, *, is_final: bool) -> None:
         quota, last = self._quota, self._state.log.last_seq
         counts = {"stored": quota.stored, "other": quota.other, "inherited": self._inherited}
+        final = {
+            "final_at": last if is_final and self._is_exact else None,
+            "outage": self._outage.unfinished() if is_final else None,
+        }
         with contextlib.suppress(OSError):
-            write_json(
-                self._file, counts | {"final_at": last if is_final and self._is_exact else None}
-            )
+            write_json(self._file, counts | final)

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 
 from knockon.workspace.discarding import DISCARDED
@@ -21,15 +21,19 @@ def size_of(files: Iterable[File]) -> int:
 
 
 def other_size(folder: Path) -> int:
-    """Mirrors are left out: they go with the daemon, and no history should go for their sake."""
-    return size_of(_files(folder, skip=("blobs", "mirrors", DISCARDED)))
+    """What the checks work with is left out: no protection should be lost for the sake of a cache.
+
+    So is the index's write-ahead file, which goes with the daemon.
+    """
+    files = _files(folder, skip=("blobs", "mirrors", "scratch", DISCARDED))
+    return size_of(each for each in files if not each[0].endswith("/history.sqlite-wal"))
 
 
-def abandoned(folder: Path, *, before: float) -> list[File]:
+def abandoned(folder: Path, *, before: float, live: Container[str]) -> list[File]:
     """Drafts that nobody has written to since `before`, and cache files a week older still."""
     drafts = [each for each in _files(folder, deep=False) if each[0].endswith(_DRAFTS)]
     drafts += _files(folder / "blobs" / "incoming")
-    found = [each for each in drafts if each[1].st_mtime < before]
+    found = [each for each in drafts if each[1].st_mtime < before and each[0] not in live]
     for cache in _CACHES:
         found += (f for f in _files(folder / cache) if f[1].st_mtime < before - _STALE_CACHE_S)
     return found

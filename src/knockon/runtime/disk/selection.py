@@ -17,6 +17,7 @@ _CURRENT = "the workspace as it is, baselines, lists of changes, plans and missi
 _RECENT = "content that was just stored, and may be about to be logged"
 _FOREIGN = "content from before this log was begun or repaired; only an age limit removes it"
 _HISTORY = "earlier versions, for undo and replay"
+_OVERWRITTEN = "what undos overwrote, which goes last"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -25,6 +26,8 @@ class Terms:
 
     pruned: int
     """The snapshot up to which history is pruned already."""
+    overwritten: int
+    """The same, for what undos overwrote."""
     pin: Pin | None
     older_than: float | None
     room: float | None
@@ -43,6 +46,8 @@ class Held:
 class Selection:
     cut: int
     """The last event whose content goes."""
+    undos_cut: int
+    """The same for undos, and never later. What one overwrote may exist nowhere else."""
     by_quota: bool
     doomed: Sequence[int]
     """Positions in the census."""
@@ -56,21 +61,24 @@ def select(census: Census, terms: Terms) -> Selection:
     floor = census.seq_of(terms.pruned)
     ceiling = max(floor, census.seq_of(terms.pin.snapshot)) if terms.pin else len(census.times)
     spared = [_spared(census, position, terms) for position in range(len(census))]
-    lapsing, unfreeable = array("q", [0]) * (ceiling + 1), 0
-    for size, until, why in zip(census.sizes, census.needed_until, spared, strict=True):
+    undos_aged = census.seq_of(terms.overwritten)
+    while terms.older_than and undos_aged < ceiling and census.times[undos_aged] < terms.older_than:
+        undos_aged += 1
+    aged = max(floor, undos_aged)
+    first, last, unfreeable = array("q", [0]) * (ceiling + 1), array("q", [0]) * (ceiling + 1), 0
+    for position, (until, why) in enumerate(zip(census.needed_until, spared, strict=True)):
+        size = on_disk(census.sizes[position])
         if why or until > ceiling:
-            unfreeable += on_disk(size)
+            unfreeable += size
         else:
-            lapsing[until] += on_disk(size)
-    aged = floor
-    while terms.older_than and aged < ceiling and census.times[aged] < terms.older_than:
-        aged += 1
-    cut = aged
+            (last if census.overwritten_at[position] > undos_aged else first)[until] += size
+    cut, undos_cut = aged, undos_aged
     # Where even all of the history would not make room, giving it up gains nothing.
     if terms.room is not None and terms.room >= unfreeable:
-        excess = sum(lapsing) - LOW_WATER * (terms.room - unfreeable)
-        enough = (seq for seq, freed in enumerate(accumulate(lapsing)) if freed >= excess)
-        cut = max(aged, next(enough))
+        room = terms.room - unfreeable
+        if sum(last) > room:
+            undos_cut = max(undos_aged, _cut_down(last, to=LOW_WATER * room))
+        cut = max(aged, undos_cut, _cut_down(first, to=LOW_WATER * max(0, room - sum(last))))
     census.require_known(after=cut)
     doomed, freed, held = array("q"), 0, Counter[str]()
     pinned = f"in use by {terms.pin.by}; to release it, {terms.pin.remedy}" if terms.pin else ""
@@ -78,17 +86,26 @@ def select(census: Census, terms: Terms) -> Selection:
         size = on_disk(census.sizes[position])
         if why or until > cut:
             held[why or (pinned if until > ceiling else _HISTORY)] += size
+        elif census.overwritten_at[position] > undos_cut:
+            held[_OVERWRITTEN] += size
         else:
             doomed.append(position)
             freed += size
     return Selection(
         cut=cut,
-        by_quota=census.snapshot_at(cut) > census.snapshot_at(aged),
+        undos_cut=undos_cut,
+        by_quota=census.snapshot_at(cut) > census.snapshot_at(aged) or undos_cut > undos_aged,
         doomed=doomed,
         freed=freed,
         held=tuple(Held(why, size) for why, size in held.most_common()),
         unfreeable=unfreeable,
     )
+
+
+def _cut_down(lapsing: Sequence[int], *, to: float) -> int:
+    """The first event after which no more than this many bytes lapse."""
+    excess = sum(lapsing) - to
+    return next(seq for seq, freed in enumerate(accumulate(lapsing)) if freed >= excess)
 
 
 def _spared(census: Census, position: int, terms: Terms) -> str:
