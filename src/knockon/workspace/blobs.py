@@ -157,14 +157,15 @@ class Blobs:
         return f"{self.folder}/{blob[:2]}/{blob[2:]}"
 
     def _write(self, target: str, content: bytes) -> None:
-        self.quota.take(len(content))
         draft = f"{self._incoming}/{os.urandom(12).hex()}"
         self.drafts.add(draft)
         try:
-            self._write_whole(draft, target, content)
-        except BaseException:
-            self.quota.give_back(len(content))
-            raise
+            self.quota.take(len(content))
+            try:
+                self._write_whole(draft, target, content)
+            except BaseException:
+                self.quota.give_back(len(content))
+                raise
         finally:
             self.drafts.discard(draft)
 

@@ -172,6 +172,21 @@ def test_what_an_undo_overwrote_goes_by_name_when_nothing_else_makes_room(watch)
     assert (project.root / "work").read_text() == "old"
 
 
+def test_a_write_that_overlaps_a_count_is_counted_once(watch, monkeypatch):
+    runtime = watch({"a": "1"}, only=[]).runtime
+    blobs, rename = runtime.state.blobs, os.replace
+
+    def count_first(draft, target):
+        runtime.keeper.collector.count()
+        rename(draft, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "replace", count_first)
+        blobs.put(noise(0, MB))
+
+    assert blobs.quota.stored == MB + 4096
+
+
 def test_the_caches_of_checks_cost_no_protection(watch):
     project = watch({"a": "1"}, only=[], config=TEN_MB)
     first = project.edit({"a": "2"})
@@ -261,7 +276,7 @@ def test_a_start_and_an_idle_daemon_walk_no_folder(watch, monkeypatch):
     project = watch({"data": noise(0, MB)}, only=[])
     walks = []
     monkeypatch.setattr(Blobs, "listing", lambda blobs: walks.append("blobs") or iter(()))
-    monkeypatch.setattr(litter, "other_size", lambda folder: walks.append("rest") or 0)
+    monkeypatch.setattr(litter, "other_size", lambda *_: walks.append("rest") or 0)
 
     project.restart()
     assert (walks, project.runtime.state.blobs.quota.stored) == ([], MB)

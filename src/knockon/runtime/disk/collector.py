@@ -29,7 +29,7 @@ HIGH_WATER = 0.9
 GRACE_S = 60
 """How long it may take from storing a blob to logging the event that names it."""
 
-_LOG = "the log, which is never pruned, its indexes, and missions' folders"
+_LOG = "the log, which is never pruned, its indexes, caches and missions' folders"
 
 logger = structlog.get_logger()
 
@@ -121,10 +121,12 @@ class Collector:
         """List the blobs, and correct the quota's figures. It blocks."""
         state, quota = self._state, self._state.blobs.quota
         with self._counting:
-            counted = quota.stored
+            counted, was_writing = quota.stored, bool(state.blobs.drafts)
             census = Census(state)
-            quota.correct(sum(map(on_disk, census.sizes)) - counted)
-        quota.other = litter.other_size(state.folder)
+            listed, now = sum(map(on_disk, census.sizes)), quota.stored
+            # A listing can miss what is written meanwhile, and then gives only a lower bound.
+            quota.correct(max(0, listed - now) if was_writing or now != counted else listed - now)
+        quota.other = litter.other_size(state.folder, quota.limit)
         return census
 
     async def _unread(self) -> list[Pin]:

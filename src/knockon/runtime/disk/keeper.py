@@ -139,7 +139,7 @@ class Keeper:
 
     def _measure(self) -> None:
         if self._is_exact:
-            self._quota.other = litter.other_size(self._state.folder)
+            self._quota.other = litter.other_size(self._state.folder, self._quota.limit)
         else:
             self.collector.count()
 

@@ -10,6 +10,7 @@ from knockon.workspace.quota import on_disk
 
 File = tuple[str, os.stat_result]
 
+_CACHE_SHARE = 0.1
 _STALE_CACHE_S = 7 * 86_400
 _CACHES = ("scratch/bytecode", "scratch/ruff-cache")
 _DRAFTS = (".new", ".draft")
@@ -20,13 +21,14 @@ def size_of(files: Iterable[File]) -> int:
     return sum(on_disk(status.st_size) for _, status in files)
 
 
-def other_size(folder: Path) -> int:
-    """What the checks work with is left out: no protection should be lost for the sake of a cache.
+def other_size(folder: Path, limit: float) -> int:
+    """No protection should be lost for the sake of a cache, so those count only up to a share.
 
-    So is the index's write-ahead file, which goes with the daemon.
+    Mirrors and the index's write-ahead file are left out: they go with the daemon.
     """
     files = _files(folder, skip=("blobs", "mirrors", "scratch", DISCARDED))
-    return size_of(each for each in files if not each[0].endswith("/history.sqlite-wal"))
+    lasting = size_of(each for each in files if not each[0].endswith("/history.sqlite-wal"))
+    return lasting + int(min(size_of(_files(folder / "scratch")), _CACHE_SHARE * limit))
 
 
 def abandoned(folder: Path, *, before: float, live: Container[str]) -> list[File]:
