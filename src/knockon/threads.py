@@ -1,6 +1,7 @@
 """Blocking work off the loop, and how it shares the interpreter with a tool call."""
 
 import asyncio
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -10,8 +11,16 @@ from typing import TypeVar
 T = TypeVar("T")
 
 _CLAIM_S = 0.01
+_TURN_S = 0.001
 _claimed_until = 0.0
 """There is one interpreter lock to a process, so this belongs to no object."""
+
+
+class _Turn(threading.local):
+    ends = 0.0
+
+
+_turn = _Turn()
 
 
 async def in_thread(work: Callable[[], T], executor: Executor | None = None) -> T:
@@ -39,8 +48,15 @@ def claim_interpreter(for_s: float = _CLAIM_S) -> None:
     _claimed_until = time.monotonic() + for_s
 
 
+def exempt_thread() -> None:
+    """The calling thread works for tool calls, so it never rests for one."""
+    _turn.ends = math.inf
+
+
 def give_way() -> None:
-    """For each turn of a long loop. It rests once at most, so calls cannot starve the loop."""
-    left_s = _claimed_until - time.monotonic()
-    if left_s > 0 and threading.current_thread() is not threading.main_thread():
-        time.sleep(left_s)
+    """For each turn of a long loop. After a rest it goes on a while, so calls cannot starve it."""
+    now = time.monotonic()
+    is_due = now < _claimed_until and now >= _turn.ends
+    if is_due and threading.current_thread() is not threading.main_thread():
+        time.sleep(max(0, _claimed_until - now))
+        _turn.ends = time.monotonic() + _TURN_S

@@ -9,7 +9,9 @@ from knockon.codemap.modules import Modules
 from knockon.codemap.offloading import Offloader
 from knockon.codemap.outline import Outline
 from knockon.codemap.scanner import scan
+from knockon.codemap.sharing import shared
 from knockon.schemas.tree import Tree
+from knockon.threads import give_way
 
 MAX_OUTLINES = 30_000
 _LOCKS = 64
@@ -19,12 +21,17 @@ class CodeMap:
     """Safe to use from several threads. Whatever `read_blob` raises is passed on."""
 
     def __init__(self, read_blob: Callable[[str], bytes]) -> None:
-        self.read = read_blob
-        self.offload = offload = Offloader().run
-        self._outline = lru_cache(MAX_OUTLINES)(lambda blob: offload(scan, read_blob(blob)))
+        self._read_blob = read_blob
+        self.offload = Offloader().run
+        self._outline = lru_cache(MAX_OUTLINES)(self._scan)
         self._scanning = [threading.Lock() for _ in range(_LOCKS)]
 
+    def read(self, blob: str) -> bytes:
+        give_way()
+        return self._read_blob(blob)
+
     def outline(self, blob: str) -> Outline:
+        give_way()
         # Observers go through the same files side by side, and would each scan every one.
         with self._scanning[hash(blob) % _LOCKS]:
             return self._outline(blob)
@@ -32,3 +39,6 @@ class CodeMap:
     def graph(self, tree: Tree, roots: Sequence[str]) -> ImportGraph:
         """It reads `tree` lazily, so that must not change while the graph is in use."""
         return ImportGraph(Modules(tree, roots, self.outline))
+
+    def _scan(self, blob: str) -> Outline:
+        return shared(self.offload(scan, self._read_blob(blob)))

@@ -15,6 +15,7 @@ from knockon.api.home import Home
 from knockon.client.formats import refuse_newer
 from knockon.client.places import last_daemon
 from knockon.daemon.background import background
+from knockon.daemon.heap import keep_heap_small
 from knockon.daemon.lifetime import Lifetime
 from knockon.daemon.listening import Server, role_sockets
 from knockon.daemon.lock import locked
@@ -46,6 +47,7 @@ def serve(
     With `last_config` it takes the settings of the daemon before it, if they were kept.
     """
     refuse_newer(folder)
+    keep_heap_small()
     kept = folder / "config.json"
     config = kept_config(kept) if last_config else None
     config = config or load_config(workspace, os.environ, {"mode": mode, **(flags or {})})

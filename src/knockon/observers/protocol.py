@@ -35,6 +35,8 @@ class Traits:
     """For some of its measures, the change, with its sign, that counts as a decline."""
     idle: Callable[[Tree], str] = lambda tree: ""
     """Why it has nothing to check in a tree, if so. That spares it a folder and a turn."""
+    refuse: Callable[[Mirror], None] = lambda mirror: None
+    """Raises `KnockonError` if it must not check the mirror's tree. That spares it a folder."""
 
 
 def traits_of(observer: "Observer") -> Traits:

@@ -19,6 +19,7 @@ from knockon.runtime.replayer import Replayer
 from knockon.runtime.stage import Stage
 from knockon.runtime.state import State
 from knockon.schemas.sightings import Observation
+from knockon.threads import in_thread
 
 _QUIET_S = 1
 _RETRY_S = 5
@@ -179,7 +180,7 @@ class Lane:
         return time.monotonic() < self._glances.confirm_at(self._first_change, self._last_change)
 
     async def _serve(self, snapshot: int) -> None:
-        changed = self._changed(snapshot)
+        changed = await self._changed(snapshot)
         if self.observed < self._afresh_until != self._forgotten_at:
             self._forgotten_at = self._afresh_until
             self._replayer.forget()
@@ -223,11 +224,11 @@ class Lane:
         self._unanswered_since = None
         return not early
 
-    def _changed(self, snapshot: int) -> frozenset[str] | None:
+    async def _changed(self, snapshot: int) -> frozenset[str] | None:
         standing = self.ledger.standing
         if self.observed < self._afresh_until or standing.complete_at != standing.snapshot:
             return None
-        delta = self._state.history.delta(standing.complete_at, snapshot)
+        delta = await in_thread(lambda: self._state.history.delta(standing.complete_at, snapshot))
         return frozenset(change.path for change in delta)
 
     async def _survive(self, error: BaseException) -> None:

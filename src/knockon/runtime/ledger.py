@@ -67,7 +67,7 @@ class Ledger:
         stage, history, standing = self._stage, self._state.history, self.standing
         await stage.show(snapshot)
         since = standing.complete_at or standing.origin
-        rebased = any(step.arrival for step in history.between(since, snapshot))
+        rebased = await in_thread(lambda: history.has_arrival(since, snapshot))
         if observation.status == "skipped" and standing.had_tests and not rebased:
             observation = Observation(status="unknown", note=_TESTS_GONE.format(self._name))
         baseline = self._baseline

@@ -22,7 +22,7 @@ from knockon.schemas.events import Fact, revive
 from knockon.schemas.records import EXTERNAL, MAIN, Action, Arrival, Snapshot
 from knockon.schemas.tree import Change, apply_changes, compose, shown_paths
 from knockon.store.redact import dotenv_variables, is_dotenv
-from knockon.threads import in_thread
+from knockon.threads import exempt_thread, in_thread
 from knockon.workspace import git
 from knockon.workspace.blobs import MissingBlobError
 from knockon.workspace.quota import QuotaError
@@ -44,7 +44,7 @@ class Recorder:
         self._project = project
         self.lock = asyncio.Lock()
         # Its own, since the observers can keep all the shared ones busy for minutes.
-        self._thread = ThreadPoolExecutor(1, "knockon-recorder")
+        self._thread = ThreadPoolExecutor(1, "knockon-recorder", exempt_thread)
         self.on_snapshot: Callable[[Snapshot], None] = lambda snapshot: None
         self.before_capture: Callable[[], None] = lambda: None
         """Records what is on disk with a known author, lest a capture guess at one."""

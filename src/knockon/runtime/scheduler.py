@@ -219,7 +219,7 @@ class Scheduler:
     def _progress(self, lane: Lane) -> Progress:
         standing = lane.ledger.standing
         last = standing.snapshot or 0
-        later = self._state.history.between(last, self._recorder.head) if last else []
+        later = self._state.history.back_to(last, self._recorder.head)
         behind = not last or any(map(self._is_work, later)) or (self.active and not lane.observed)
         return Progress(
             name=standing.observer,

@@ -75,6 +75,7 @@ class Stage:
             await self.show(snapshot)
             if idle := await in_thread(lambda: self.traits.idle(self.mirror.tree)):
                 return Observation(status="skipped", note=idle)
+            await in_thread(lambda: self.traits.refuse(self.mirror))
             async with self._prepared(snapshot, ()):
                 seen = await call()
             is_ours = type(self.observer).__module__.startswith("knockon.")

@@ -2,9 +2,9 @@
 
 import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 from knockon.schemas.disk import Loss
@@ -12,9 +12,13 @@ from knockon.schemas.events import decode_all, encode_all
 from knockon.schemas.records import Snapshot
 from knockon.schemas.tree import Change, Entry, apply_changes, compose
 from knockon.store.catalog import Catalog
+from knockon.threads import give_way
 from knockon.workspace.blobs import Blobs
 
 _MAX_INLINE_CHANGES = 100
+_LEAPS = (1024, 32)
+"""Stretches of these lengths are summed up once, since every observer walks the same ones."""
+_MAX_LEAP_PATHS = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +28,15 @@ class _Saved:
     tree: dict[str, Entry]
 
 
+@dataclass(frozen=True, slots=True)
+class _Stride:
+    """The way to a snapshot from its ancestor `base`, with one change for each path."""
+
+    base: int
+    has_arrival: bool
+    changes: Callable[[], Iterable[Change]]
+
+
 class History:
     """A parent's id is always lower than its child's, on whichever track they lie."""
 
@@ -31,6 +44,7 @@ class History:
         self._blobs = blobs
         self.snapshot = lru_cache(maxsize=1024)(catalog.snapshot)
         self._manifest = lru_cache(maxsize=4)(self._read_manifest)
+        self._leap = lru_cache(maxsize=256)(self._make_leap)
         self.pruned: Loss | None = None
 
     @property
@@ -51,29 +65,41 @@ class History:
     def changes(self, snapshot: Snapshot) -> tuple[Change, ...]:
         return self._manifest(snapshot.manifest) if snapshot.manifest else snapshot.changes
 
-    def between(self, ancestor: int | None, last: int) -> list[Snapshot]:
-        """The snapshots after `ancestor` up to and including `last`, oldest first."""
-        chain = []
+    def back_to(self, ancestor: int | None, last: int) -> Iterator[Snapshot]:
+        """The snapshots after `ancestor` up to and including `last`, newest first."""
         current: int | None = last
         while current is not None and current > (ancestor or 0):
-            chain.append(self.snapshot(current))
-            current = chain[-1].parent
-        return chain[::-1]
+            snapshot = self.snapshot(current)
+            yield snapshot
+            current = snapshot.parent
+
+    def between(self, ancestor: int | None, last: int) -> list[Snapshot]:
+        """As `back_to`, but oldest first."""
+        return list(self.back_to(ancestor, last))[::-1]
+
+    def has_arrival(self, ancestor: int, last: int) -> bool:
+        """Whether any snapshot `between` them moved the baseline."""
+        while last > ancestor:
+            stride = self._stride(last, ancestor)
+            if stride.has_arrival:
+                return True
+            last = stride.base
+        return False
 
     def delta(self, source: int | None, target: int) -> tuple[Change, ...]:
         """What turns one snapshot into another: forwards, backwards or across tracks."""
         back: list[Change] = []
-        forward: list[Snapshot] = []
+        forward: list[_Stride] = []
         here, there = source or 0, target
         while here != there:
             if here > there:
-                step = self.snapshot(here)
-                back += (change.inverted() for change in self.changes(step))
-                here = step.parent or 0
+                stride = self._stride(here, there)
+                back += (change.inverted() for change in stride.changes())
+                here = stride.base
             else:
-                forward.append(self.snapshot(there))
-                there = forward[-1].parent or 0
-        return compose([*back, *(c for step in reversed(forward) for c in self.changes(step))])
+                forward.append(self._stride(there, here))
+                there = forward[-1].base
+        return compose([*back, *(c for stride in reversed(forward) for c in stride.changes())])
 
     def load_tree(self, saved: Path, store: str, snapshot: int) -> dict[str, Entry]:
         """A snapshot's whole tree, from the saved one where that helps, else from the log."""
@@ -93,6 +119,33 @@ class History:
         draft = saved.with_suffix(".new")
         draft.write_bytes(encode_all(_Saved, _Saved(store, snapshot, tree)))
         os.replace(draft, saved)
+
+    def _stride(self, top: int, floor: int, lengths: Sequence[int] = _LEAPS) -> _Stride:
+        """The longest way back from `top` that skips no snapshot at or below `floor`."""
+        for length in lengths:
+            if top % length == 0 and top - length >= floor and (leap := self._leap(top, length)):
+                return leap
+        give_way()
+        step = self.snapshot(top)
+        return _Stride(step.parent or 0, step.arrival is not None, partial(self.changes, step))
+
+    def _make_leap(self, top: int, length: int) -> _Stride | None:
+        """`None` where it would be too large to keep."""
+        shorter = [each for each in _LEAPS if each < length]
+        # Unlike `compose`, this keeps what has changed back, whose first `before` still counts.
+        net: dict[str, Change] = {}
+        base, has_arrival = top, False
+        while base > top - length:
+            if self.snapshot(base).manifest:
+                return None
+            stride = self._stride(base, top - length, shorter)
+            for change in stride.changes():
+                later = net.get(change.path)
+                net[change.path] = replace(later, before=change.before) if later else change
+            if len(net) > _MAX_LEAP_PATHS:
+                return None
+            base, has_arrival = stride.base, has_arrival or stride.has_arrival
+        return _Stride(base, has_arrival, net.values)
 
     def _read_manifest(self, manifest: str) -> tuple[Change, ...]:
         return decode_all(tuple[Change, ...], self._blobs.get(manifest))

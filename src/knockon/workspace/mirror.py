@@ -13,7 +13,7 @@ from knockon.workspace.history import History
 from knockon.workspace.node_modules import NAME as NODE_MODULES
 from knockon.workspace.node_modules import NodeModules
 
-_Stamp = tuple[int, int, int, int]
+_FOLDER = None
 _EPOCH_S = 1_500_000_000
 
 
@@ -55,7 +55,7 @@ class Mirror:
         self.overlay: Sequence[Change] = ()
         self._blobs = blobs
         self._withheld = withheld
-        self._written: dict[str, _Stamp] = {}
+        self._written: dict[str, int | None] = {}
         self._offered: tuple[str, ...] = ()
         self.shared: set[str] = set()
         self._node_modules: dict[str, NodeModules] = {}
@@ -92,6 +92,7 @@ class Mirror:
 
     def read_blob(self, blob: str) -> bytes:
         """A file's bytes from any tree. Any thread may ask."""
+        give_way()
         return self._blobs.get(blob)
 
     def files(self, *suffixes: str) -> list[str]:
@@ -139,7 +140,7 @@ class Mirror:
 
     def is_intact(self, path: str, status: os.stat_result) -> bool:
         """Whether what is in the folder at `path` is still what `materialise` put there."""
-        return self._written.get(path) == _stamp(status)
+        return path in self._written and self._written[path] == _stamp(status)
 
     def is_shared(self, path: str) -> bool:
         """Whether `path` still leads to the workspace's own."""
@@ -178,7 +179,7 @@ class Mirror:
         for path in sorted(due, reverse=True):
             if path in self._written and not self._is_kept_folder(path):
                 remove_tree(self.root / path)
-                if stat.S_ISDIR(self._written.pop(path)[0]):
+                if self._written.pop(path) is _FOLDER:
                     folders.add(path)
         if not folders:
             return
@@ -191,7 +192,7 @@ class Mirror:
 
     def _is_kept_folder(self, path: str) -> bool:
         entry = self.tree.get(path)
-        return bool(entry and entry.kind == "folder" and stat.S_ISDIR(self._written[path][0]))
+        return bool(entry and entry.kind == "folder" and self._written[path] is _FOLDER)
 
     def _has_parent(self, path: str) -> bool:
         """Make the folders above `path`, unless one is a link that would lead a write outside."""
@@ -203,7 +204,7 @@ class Mirror:
             if (entry and entry.kind != "folder") or not self._has_parent(parent):
                 return False
             self._write(parent, Entry(kind="folder"))
-        return stat.S_ISDIR(self._written[parent][0])
+        return self._written[parent] is _FOLDER
 
     def _write(self, path: str, entry: Entry) -> None:
         target = self.root / path
@@ -240,12 +241,12 @@ class Mirror:
         intact: set[str] = set()
         pending = [(str(self.root), "")]
         while pending:
-            give_way()
             current, above = pending.pop()
             os.chmod(current, 0o755)
             with os.scandir(current) as listing:
                 children = list(listing)
             for child in children:
+                give_way()
                 path = above + child.name
                 is_shared = path in self.shared and (self._mounted or child.is_symlink())
                 if path == ".git" or is_shared or path in self._node_modules:
@@ -261,7 +262,8 @@ class Mirror:
             due.add(path)
 
 
-def _stamp(status: os.stat_result) -> _Stamp:
+def _stamp(status: os.stat_result) -> int | None:
+    """One number, since every observer's mirror has one for every file."""
     if stat.S_ISDIR(status.st_mode):
-        return (stat.S_IFDIR, 0, 0, 0)
-    return (status.st_mode, status.st_size, status.st_ctime_ns, status.st_ino)
+        return _FOLDER
+    return hash((status.st_mode, status.st_size, status.st_ctime_ns, status.st_ino))

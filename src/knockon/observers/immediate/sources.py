@@ -17,6 +17,7 @@ from knockon.observers.identity import gist
 from knockon.schemas.nesting import read_toml
 from knockon.schemas.sightings import Severity, Sighting, fingerprint
 from knockon.schemas.tree import Tree
+from knockon.threads import give_way
 from knockon.workspace.mirror import Mirror
 
 
@@ -84,6 +85,7 @@ class Sources:
 
         def ignored(path: str, slash: str = "") -> bool:
             if path not in verdicts:
+                give_way()
                 above = list(folders_above(path))
                 answers = (
                     spec.check_file(path[len(folder) :].lstrip("/") + slash).include

@@ -19,7 +19,7 @@ from knockon.observers.protocol import Access
 from knockon.observers.security.rules import CERTAIN, DOUBTFUL, LIKELY, RULES, Diagnostic, judged
 from knockon.observers.security.secrets import Secret, secrets_in
 from knockon.schemas.sightings import Layer, Observation, Severity, Sighting
-from knockon.threads import give_way, in_thread
+from knockon.threads import in_thread
 from knockon.workspace.mirror import Mirror
 
 T = TypeVar("T")
@@ -87,7 +87,6 @@ class SecurityObserver(ImmediateObserver):
 
     def _write(self, blobs: Iterable[str], folder: Path) -> None:
         for blob in blobs:
-            give_way()
             text = decode(self._codemap.read(blob))
             (folder / f"{blob}.py").write_bytes(text.encode("utf-8", "replace"))
 

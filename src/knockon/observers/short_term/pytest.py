@@ -8,7 +8,7 @@ from itertools import takewhile
 from knockon.errors import KnockonError
 from knockon.observers.context import Past
 from knockon.observers.project import Project
-from knockon.observers.protocol import Access
+from knockon.observers.protocol import Access, Traits
 from knockon.observers.short_term.arguments import has_test_files
 from knockon.observers.short_term.launches import Launch
 from knockon.observers.short_term.runner import Runner
@@ -42,6 +42,7 @@ class PytestObserver:
         self._settings = project.config.observers.pytest or PytestSettings()
         self._runner = Runner(project, self._settings, past)
         self._scout = Scout(project, self._runner)
+        self.traits = Traits(refuse=self._refuse)
 
     async def describe(self, mirror: Mirror) -> str:
         if not self._may_have_tests(mirror):
@@ -153,6 +154,10 @@ class PytestObserver:
     async def close(self) -> None:
         await self._runner.close()
         await self._scout.close()
+
+    def _refuse(self, mirror: Mirror) -> None:
+        if self._may_have_tests(mirror):
+            self._runner.check_hold(mirror, self._runner.roots(mirror))
 
     def _may_have_tests(self, mirror: Mirror) -> bool:
         return self._runner.may_have_tests(mirror)
