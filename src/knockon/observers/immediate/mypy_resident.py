@@ -50,7 +50,7 @@ def console_entry():
         if is_first and server.fine_grained_manager:
             # The files move on during this build, so a time may be noted for another content.
             for path, data in list(server.fswatcher.dump_file_data().items()):
-                server.fswatcher.set_file_data(path, FileData(0, -1, data[2]))
+                server.fswatcher.set_file_data(path, FileData(-1, *data[1:]))
         reply = [answer["status"], answer["out"], answer["err"]] if "status" in answer else None
         print(json.dumps(reply), file=replies, flush=True)
 """
