@@ -1,5 +1,6 @@
 import errno
 import os
+import random
 import shutil
 import signal
 import subprocess
@@ -158,6 +159,26 @@ def test_what_an_undo_overwrote_outlasts_all_other_history(watch):
     assert (project.root / "work").read_bytes() == work
 
 
+@pytest.mark.parametrize(("line", "expected"), [("9", "work 2 3 4 5 6 7 8 last"), ("1", None)])
+def test_an_old_undo_is_taken_back_around_pruned_edits_or_not_at_all(watch, line, expected):
+    text = "\n".join("123456789")
+    project = watch({"data": "0", "a": text}, only=[], config=TEN_MB)
+    taken_back = undo(project, project.replace("a", "1", "work")).action.id
+    project.replace("a", line, "between")
+    later = project.replace("a", "between", "last")
+    for n in range(12):
+        project.edit({"data": noise(n, MB)})
+        new_session(project)
+        project.run(project.runtime.keeper.tend())
+    assert "can no longer be undone" in undo(project, later).refusal
+
+    undone = undo(project, taken_back)
+
+    assert bool(undone.conflicts) == (expected is None)
+    now = (project.root / "a").read_text()
+    assert now == (expected.replace(" ", "\n") if expected else text.replace("1", "last"))
+
+
 def test_what_an_undo_overwrote_goes_by_name_when_nothing_else_makes_room(watch):
     project = watch({"work": "old"}, only=[], config=TEN_MB)
     taken_back = undo(project, project.edit({"work": noise(0, 5 * MB)})).action.id
@@ -170,6 +191,30 @@ def test_what_an_undo_overwrote_goes_by_name_when_nothing_else_makes_room(watch)
     assert loss.text in hear(project, action)
     assert undo(project, taken_back).refusal == f"a2 can no longer be undone. {loss.text}"
     assert (project.root / "work").read_text() == "old"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_under_the_quota_no_content_goes_unannounced(watch, monkeypatch, seed):
+    without_grace(monkeypatch)
+    dice, project = random.Random(seed), watch({"0": "", "1": ""}, only=[], config=TEN_MB)
+    state = project.runtime.state
+    for _ in range(30):
+        action = project.edit({str(dice.randrange(2)): noise(dice.randrange(60), MB // 2)})
+        if dice.random() < 0.6:
+            undo(project, action)
+        new_session(project)
+        project.run(project.runtime.keeper.tend())
+
+        gone, present = 0, stored(project)
+        for each in state.catalog.actions():
+            for snapshot in state.catalog.snapshots_of(each.id):
+                if state.catalog.pruning_of(snapshot.id, is_undo=bool(each.undoes)):
+                    gone += 1
+                else:
+                    sides = (side for c in snapshot.changes for side in (c.before, c.after))
+                    assert {side.blob for side in sides} <= present
+        assert gone == sum(loss.actions for loss in losses(project))
+    assert gone
 
 
 def test_a_write_that_overlaps_a_count_is_counted_once(watch, monkeypatch):
