@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -12,6 +13,7 @@ T = TypeVar("T")
 
 _CLAIM_S = 0.01
 _TURN_S = 0.001
+_SWITCH_S = 0.0005
 _claimed_until = 0.0
 """There is one interpreter lock to a process, so this belongs to no object."""
 
@@ -36,6 +38,11 @@ async def in_thread(work: Callable[[], T], executor: Executor | None = None) -> 
                 continue
         future.exception()
         raise
+
+
+def take_short_turns() -> None:
+    """A thread that does not `give_way` then holds up each of a call's steps only briefly."""
+    sys.setswitchinterval(_SWITCH_S)
 
 
 def claim_interpreter(for_s: float = _CLAIM_S) -> None:

@@ -1,7 +1,11 @@
 """Observers that are slow, loud, destructive or broken, run by the real runtime."""
 
 import asyncio
+import threading
+from unittest.mock import patch
 
+from knockon.runtime import pacing
+from knockon.runtime.pacing import Pace
 from knockon.runtime.wording import MAX_CHARS
 from tests.support.checkers import Checker, running
 from tests.support.trees import write
@@ -124,5 +128,46 @@ def test_a_crash_is_unknown_closes_nothing_and_troubles_no_other_observer(tmp_pa
             assert [finding.observer for finding in driver.runtime.findings.open()] == ["fragile"]
             reason = await driver.runtime.messenger.at_stop(driver.session)
             assert "fragile worked before and cannot run now" in reason
+
+    asyncio.run(story())
+
+
+def test_a_burst_makes_no_run_until_a_call_waits_and_each_edit_keeps_its_own_blame(tmp_path):
+    class Counting(Checker):
+        async def observe(self, mirror, changed):
+            looks.append(self.text(mirror))
+            return await super().observe(mirror, changed)
+
+    looks = []
+    patient = Pace(quiet_s=3600, within_s=3600)
+
+    async def story():
+        async with running(tmp_path, "fine\n", Counting()) as driver:
+            await driver.runtime.scheduler.wait(60)
+            for text in ("one\n", "bad\n", "bad\nthree\n"):
+                assert await driver.edit(text, wait_s=0) == ""
+            assert looks == ["fine\n"]
+
+            heard = await driver.edit("bad\nfour\n")
+
+            assert looks[1] == "bad\nfour\n"
+            assert heard.startswith("Knockon: a2 ")
+
+    with patch.dict(pacing._LAYERS, immediate=patient):
+        asyncio.run(story())
+
+
+def test_recording_goes_on_while_observers_occupy_every_shared_thread(tmp_path):
+    async def story():
+        async with running(tmp_path, "fine\n", Checker()) as driver:
+            release, loop = threading.Event(), asyncio.get_running_loop()
+            await driver.edit("warm\n")
+            hogs = [loop.run_in_executor(None, release.wait) for _ in range(40)]
+            try:
+                await asyncio.wait_for(driver.edit("changed\n", wait_s=0), 60)
+                assert driver.runtime.state.catalog.action("a2").changed == ("a.txt",)
+            finally:
+                release.set()
+                await asyncio.gather(*hogs)
 
     asyncio.run(story())

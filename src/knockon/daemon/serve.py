@@ -27,6 +27,7 @@ from knockon.exports.exports import Exports
 from knockon.runtime.runtime import Runtime
 from knockon.schemas.config import Config
 from knockon.schemas.config_file import load_config
+from knockon.threads import take_short_turns
 
 logger = structlog.get_logger()
 
@@ -48,6 +49,7 @@ def serve(
     """
     refuse_newer(folder)
     keep_heap_small()
+    take_short_turns()
     kept = folder / "config.json"
     config = kept_config(kept) if last_config else None
     config = config or load_config(workspace, os.environ, {"mode": mode, **(flags or {})})

@@ -14,6 +14,7 @@ from knockon.observers.own_files import VENDOR_FOLDERS
 from knockon.schemas.config import Config
 from knockon.schemas.nesting import read_toml
 from knockon.schemas.tree import Tree
+from knockon.threads import give_way
 
 _ENVIRONMENT_FOLDERS = (".venv", "venv", "env", ".env", ".virtualenv")
 _MANIFESTS = tuple(
@@ -69,6 +70,7 @@ def find_roots(
     tree: Tree, read_blob: Callable[[str], bytes], workspace: Path, config: Config
 ) -> tuple[Root, ...]:
     """Sorted by path, so the top comes first. Environments are looked for in the live tree."""
+    give_way()
     found = (
         _configured(tree, workspace, config)
         if config.roots

@@ -136,7 +136,8 @@ class Lane:
     async def _await_turn(self) -> None:
         while True:
             await self._pulse.until(self._is_due)
-            start_at = self._pace.start_at(self._first_change, self._last_change)
+            pace = self._pace.after(self.ledger.standing.status)
+            start_at = pace.start_at(self._first_change, self._last_change)
             if self._pace.budgeted:
                 start_at = max(start_at, self._budget.free_at(self._duration_s))
             if cleared := self.has_answered(self.asked):

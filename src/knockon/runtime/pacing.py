@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from knockon.observers.protocol import Observer, TestRunner, traits_of
 from knockon.observers.reported import ReportedObserver
+from knockon.schemas.sightings import RunStatus
 
 _UNKNOWN_DURATION_S = 60
 _STARVED_FACTOR = 10
@@ -22,6 +23,10 @@ class Pace:
 
     def start_at(self, first_change: float, last_change: float) -> float:
         return min(last_change + self.quiet_s, first_change + self.within_s)
+
+    def after(self, status: RunStatus) -> "Pace":
+        """What could not run last time is not tried again at each change of a burst."""
+        return _LAYERS["immediate"] if status == "unknown" and not self.within_s else self
 
     def is_starved(self, waited_s: float, duration_s: float | None) -> bool:
         """A protected run holds up the other tests, so a long one has to wait longer for that."""

@@ -56,3 +56,12 @@ def test_configured_tests_run_with_the_operators_settings(make_bench):
 )
 def test_only_a_declared_driver_counts(tmp_path, path, text, driver):
     assert database_driver(Scene(tmp_path, {path: text}).mirror) == (driver and (driver, path))
+
+
+def test_held_tests_get_no_copy_of_the_tree(watch):
+    project = watch(FILES, only=["pytest"])
+
+    seen = project.wait()["pytest"]
+
+    assert (seen["status"], seen["note"][:18]) == ("unknown", "The tests are held")
+    assert not (project.runtime.state.folder / "mirrors" / "pytest").exists()

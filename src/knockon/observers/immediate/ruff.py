@@ -19,6 +19,7 @@ from knockon.observers.immediate.sources import Sources
 from knockon.observers.project import Interpreter, Project
 from knockon.observers.protocol import Access
 from knockon.schemas.sightings import Observation, Sighting
+from knockon.threads import give_way
 from knockon.workspace.mirror import Mirror, remove_tree
 
 _CONFIG_NAMES = (".ruff.toml", "ruff.toml", "pyproject.toml")
@@ -85,6 +86,7 @@ class RuffObserver(ImmediateObserver):
             for name in _CONFIG_NAMES
         )
         for path in paths if everything else sources.not_ignored(paths):
+            give_way()
             above = [folder for folder in folders_above(path) if folder in configured]
             groups[above[-1] if above else None].append(path)
         return groups

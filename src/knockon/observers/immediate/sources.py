@@ -31,6 +31,7 @@ class Sources:
 
     def paths(self, *suffixes: str) -> list[str]:
         """The files with these endings, sorted, those whose content was not captured too."""
+        give_way()
         return sorted(
             path
             for path, entry in self.tree.items()
