@@ -1,7 +1,4 @@
-"""A short piece of work that leaves every type of record in a store.
-
-It uses only released commands, so that any release can tell it.
-"""
+"""A short piece of work that leaves every type of record in a store."""
 
 import json
 import subprocess
@@ -45,6 +42,7 @@ _FILES = {
     "cart.py": "def total(prices):\n    return sum(prices)\n",
     "café menu.txt": "one\r\n",
     "conftest.py": "",
+    "motto.txt": "Cheap\n",
     "tests/test_cart.py": (
         "import cart\n\n\ndef test_total():\n    assert cart.total([1, 2]) == 3\n"
     ),
@@ -54,15 +52,15 @@ _MANY_FILES = "mkdir stock; for n in $(seq 101); do echo none > stock/$n.txt; do
 """One more than an event lists by itself."""
 
 UNDONE = {
-    "a3": {"cart.py": _FILES["cart.py"]},
-    "a4": {"café menu.txt": "one\r\n"},
-    "a5": {"stock": None},
+    "a4": {"cart.py": _FILES["cart.py"]},
+    "a5": {"café menu.txt": "one\r\n"},
+    "a6": {"stock": None},
 }
 """What undoing each of these actions has to bring back; `None` is nothing."""
 
 QUESTIONS = (
     *("log", "findings --all", "checkpoints --all", "signals", "plan show", "plan replay"),
-    *("show a3", "show a5", "why f2", "missions", "missions m1", "blame HEAD"),
+    *("show a1", "show a4", "show a6", "why f2", "missions", "missions m1", "blame HEAD"),
 )
 
 
@@ -88,9 +86,11 @@ class Story:
         self.knockon("start")
         self.knockon("wait")
 
+        self._by_hook("Change the motto", "echo Fair > motto.txt")
+        self.knockon("gc", "--keep-days", "0")
         self._shell('echo "{" > prices.json')
-        self.knockon("undo", "a1")
-        self._by_hook("sed -i s/sum/max/ cart.py")
+        self.knockon("undo", "a2")
+        self._by_hook("Simplify the total", "sed -i s/sum/max/ cart.py")
         self._shell("printf 'two\\r\\n' >> 'café menu.txt'")
         self._shell(_MANY_FILES)
         self._shell('echo "[" > draft.json')
@@ -109,14 +109,14 @@ class Story:
         self.knockon("exec", "--", "sh", "-c", text)
         self.knockon("wait")
 
-    def _by_hook(self, command: str) -> None:
+    def _by_hook(self, prompt: str, command: str) -> None:
         def fire(event: str, **fields: object) -> None:
-            payload = {"session_id": "one", "cwd": str(self._root), "hook_event_name": event}
+            payload = {"session_id": prompt, "cwd": str(self._root), "hook_event_name": event}
             self.knockon("hook", "claude", stdin=json.dumps(payload | fields))
 
         call = {"tool_name": "Bash", "tool_use_id": "call", "tool_input": {"command": command}}
         fire("SessionStart", source="startup")
-        fire("UserPromptSubmit", prompt="Simplify the total")
+        fire("UserPromptSubmit", prompt=prompt)
         fire("PreToolUse", **call)
         self._run("sh", "-c", command)
         fire("PostToolUse", **call, tool_response={"stdout": "", "stderr": ""})

@@ -5,10 +5,12 @@ workspace, the state folder, an export, and what that release answered. `make st
 """
 
 import json
+from datetime import UTC, datetime
 
 import pytest
 
 from compatibility import stores
+from knockon.runtime.checkpoints import LIFETIME_S
 from knockon.schemas.events import RECORD_TYPES, plain_event
 from knockon.store.log import EventLog
 from knockon.store.redact import Redactor
@@ -43,6 +45,14 @@ def stored_events(saved):
     return [json.loads(value) for key, value in saved["rows"] if key.startswith("\x02event\0")]
 
 
+def lapse(checkpoints):
+    """A day on, the release that wrote them would have closed them too."""
+    for each in checkpoints:
+        since = datetime.fromisoformat(each["answered"] or each["opened"])
+        if (datetime.now(UTC) - since).total_seconds() > LIFETIME_S:
+            each["state"] = "closed"
+
+
 def content(path):
     return path.read_bytes().decode() if path.is_file() else path.exists() or None
 
@@ -73,6 +83,7 @@ def test_a_released_store_gives_the_same_answers_and_its_actions_can_be_undone(m
 
     project.start()
 
+    lapse(saved["answers"]["checkpoints --all"])
     for command, answer in saved["answers"].items():
         now = project.json(*command.split())
         if "seq" in answer:  # The log's length, which a start adds to.

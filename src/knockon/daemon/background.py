@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator
 
 from knockon.api.home import Home
+from knockon.daemon.heap import keep_trimming
 from knockon.exports.exports import Exports
 from knockon.runtime.runtime import Runtime
 
@@ -23,8 +24,10 @@ async def background(
     noting = tasks.create_task(runtime.scribe.run(), name="scribe")
     sending = tasks.create_task(exports.run(), name="exports")
     indexing = tasks.create_task(home.run(), name="history")
+    caches = (runtime.state.release_memory, home.reader.release_memory)
+    trimming = tasks.create_task(keep_trimming(*caches), name="heap")
     yield
-    for task in (indexing, working, noting):
+    for task in (trimming, indexing, working, noting):
         task.cancel()
     await asyncio.wait([working, noting])
     await runtime.scribe.finish()

@@ -60,6 +60,11 @@ class HomeIndex:
                 raise self._rebuilding()
             return self._use(lambda driver: driver.read(body))
 
+    def release_memory(self) -> None:
+        with self._lock:
+            if self._driver:
+                self._driver.release_memory()
+
     def close(self) -> None:
         with self._lock:
             if self._driver:

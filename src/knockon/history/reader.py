@@ -83,6 +83,10 @@ class Reader:
         while not self.step(goal):
             pass
 
+    def release_memory(self) -> None:
+        if self._index:
+            self._index.release_memory()
+
     def close(self) -> None:
         """A fleet is its owner's to close."""
         if self._index:

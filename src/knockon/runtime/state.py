@@ -51,6 +51,9 @@ class State:
         assert isinstance(stored, type(record))
         return stored
 
+    def release_memory(self) -> None:
+        self._driver.release_memory()
+
     def close(self) -> None:
         self._driver.rescue()
         self.log.driver.close()

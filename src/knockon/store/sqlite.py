@@ -102,6 +102,11 @@ class SqliteDriver:
         with self._lock:
             self._connection.close()
 
+    def release_memory(self) -> None:
+        """Empty the page cache. The system's own still has the pages."""
+        with self._lock, contextlib.suppress(sqlite3.Error):
+            self._connection.execute("PRAGMA shrink_memory")
+
     def rescue(self) -> None:
         """If the file was deleted while it was open, write it out again. Close it next."""
         draft = self._path.with_suffix(".rescued")

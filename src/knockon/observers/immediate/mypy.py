@@ -22,7 +22,7 @@ from knockon.observers.immediate.mypy_scope import scopes_of
 from knockon.observers.immediate.sources import Sources
 from knockon.observers.project import Project
 from knockon.observers.protocol import Access
-from knockon.schemas.sightings import Observation
+from knockon.schemas.sightings import Observation, Sighting
 from knockon.workspace.mirror import Mirror
 
 _REMEMBERED_RUNS = 8
@@ -104,9 +104,16 @@ class MypyObserver(ImmediateObserver):
             errors = [e for e in errors if e.code not in _MISSING_ANNOTATION or not is_test(e.path)]
         errors = [replace(error, path=join(home, error.path)) for error in errors]
         errors = await self._without_missing_modules(errors, job.mirror, configured=bool(config))
+        # Runs differ little, and a large project's old errors are many to keep for each.
+        known = self._results[next(reversed(self._results))].sightings if self._results else ()
+
+        def sightings() -> tuple[Sighting, ...]:
+            same = {each: each for each in known}
+            return tuple(same.get(s, s) for s in sightings_of(errors, job.whole, job.roots))
+
         return Observation(
             status="complete",
-            sightings=await asyncio.to_thread(sightings_of, errors, job.whole, job.roots),
+            sightings=await asyncio.to_thread(sightings),
             unchecked=frozenset(join(home, path) for path in unchecked),
             tool=await asyncio.to_thread(mypy_command.version, job.interpreter),
         )
