@@ -74,6 +74,9 @@ def test_the_manuals_examples_fit_their_schemas_and_misspelt_ones_do_not():
 
 
 def test_real_events_fit_the_schemas_in_both_of_their_forms(storied):
+    storied.connection.post("/v1/sessions/s1/end")
+    storied.connection.post("/v1/sessions/s2/end")
+    storied.cli("gc", "--keep-days", "0")
     events = storied.connection.get("/v1/events", limit=1000)["items"]
     plain, cloud = validator("event"), validator("cloudevent")
 

@@ -7,6 +7,7 @@ from unittest.mock import patch
 from knockon.runtime import pacing
 from knockon.runtime.pacing import Pace
 from knockon.runtime.wording import MAX_CHARS
+from knockon.schemas.missions import MISSION
 from tests.support.checkers import Checker, running
 from tests.support.trees import write
 
@@ -169,5 +170,21 @@ def test_recording_goes_on_while_observers_occupy_every_shared_thread(tmp_path):
             finally:
                 release.set()
                 await asyncio.gather(*hogs)
+
+    asyncio.run(story())
+
+
+def test_an_old_problem_that_is_hidden_before_the_first_look_is_still_old(tmp_path):
+    """A mission's session starts no observers."""
+
+    async def story():
+        async with running(tmp_path, "bad old\n", Checker(), host=MISSION) as driver:
+            scheduler = driver.runtime.scheduler
+            await driver.edit("hidden\n", wait_s=0)
+            assert scheduler.lanes[0].ledger.standing.snapshot is None
+            await scheduler.wait(60)
+
+            assert await driver.edit("bad old\n") == ""
+            assert driver.runtime.findings.open() == []
 
     asyncio.run(story())

@@ -64,14 +64,14 @@ class Driver:
 
 
 @contextlib.asynccontextmanager
-async def running(tmp_path, text, *observers, **settings):
+async def running(tmp_path, text, *observers, host="python", **settings):
     write(tmp_path / "project", {"a.txt": text})
     (tmp_path / "state").mkdir(exist_ok=True)
     runtime = Runtime(tmp_path / "project", tmp_path / "state", Config.model_validate(settings))
     await runtime.start(observers=lambda project, codemap: observers)
     work = asyncio.create_task(runtime.run())
     try:
-        yield Driver(runtime, await runtime.sessions.join("python", "key"))
+        yield Driver(runtime, await runtime.sessions.join(host, "key"))
     finally:
         work.cancel()
         await asyncio.wait([work])

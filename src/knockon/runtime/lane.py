@@ -142,7 +142,7 @@ class Lane:
                 start_at = max(start_at, self._budget.free_at(self._duration_s))
             if cleared := self.has_answered(self.asked):
                 start_at = self._glances.confirm_at(self._first_change, self._last_change)
-            left_s = start_at - time.monotonic()
+            left_s = start_at - time.monotonic() if self.slow or self.observed else 0
             if left_s <= 0 or self._should_look_up(was_cleared=False):
                 return
             await self._pulse.until(partial(self._should_look_up, cleared), left_s)
@@ -180,7 +180,18 @@ class Lane:
         self._pulse.beat()
         return time.monotonic() < self._glances.confirm_at(self._first_change, self._last_change)
 
+    async def _see_origin(self, snapshot: int) -> None:
+        """Otherwise an old problem that the first call happens to hide would come back as new."""
+        standing, history = self.ledger.standing, self._state.history
+        origin = standing.origin
+        if self.slow or standing.snapshot is not None or not history.horizon <= origin < snapshot:
+            return
+        # The origin's files with today's packages would show problems that it never had.
+        if not await in_thread(lambda: any(s.packages for s in history.back_to(origin, snapshot))):
+            await self._take(origin, lambda: self.observer.observe(self.stage.mirror, None))
+
     async def _serve(self, snapshot: int) -> None:
+        await self._see_origin(snapshot)
         changed = await self._changed(snapshot)
         if self.observed < self._afresh_until != self._forgotten_at:
             self._forgotten_at = self._afresh_until
