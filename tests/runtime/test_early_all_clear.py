@@ -162,7 +162,8 @@ if RESIDENT:
     while not os.path.exists({str(tmp_path / "go")!r}):
         time.sleep(0.02)
 """
-    shop = agent(SHOP | WITH_PLUGIN | {"own.py": waiting})
+    listed = WITH_PLUGIN["mypy.ini"] + "files = .\n"  # It notes all times before it reads any file.
+    shop = agent(SHOP | {"mypy.ini": listed, "own.py": waiting})
     wrong = {"cart.py": CART.replace("items: int", "items: str")}
     assert "pay.py:4" in shop.call(wrong)
     shop.call({"note.py": "start = 1\n"})
@@ -172,7 +173,7 @@ if RESIDENT:
         (tmp_path / "go").touch()
         until(lambda: shop.pass_time() or any(e["event"] == "resident_mypy_ready" for e in logs))
 
-    assert "pay.py:4" in shop.call(wrong)
+    assert "pay.py:4" in shop.call(wrong | {"note.py": "never_seen = 1\n"})
 
 
 def test_a_resident_that_dies_is_replaced_and_an_idle_one_ends(agent, monkeypatch):
