@@ -1,5 +1,6 @@
 """Builds a mypy command that sees the mirror wherever the environment points at live source."""
 
+import contextlib
 import json
 import os
 import shlex
@@ -88,7 +89,7 @@ def command(
     argv += [] if config else _UNCONFIGURED_OPTIONS
     if files is not None:
         listing = folder / "targets"
-        listing.write_bytes(b"".join(b"./%b\n" % os.fsencode(file) for file in files))
+        _put(listing, b"".join(b"./%b\n" % os.fsencode(file) for file in files))
         argv += ["--namespace-packages", "--explicit-package-bases", f"@{listing}"]
     elif config:
         argv += [f"./{name}" for name in config.surviving_files(sources) or ()]
@@ -112,6 +113,16 @@ def _stand_in(interpreter: Interpreter, path: Sequence[str], folder: Path) -> Pa
     ]
     answer = ascii((packages, [site for site in interpreter.sites if site in path]))
     program = folder / "python"
-    program.write_text(f"#!/bin/sh\nprintf '%s\\n' {shlex.quote(answer)}\n")
-    program.chmod(0o700)
+    _put(program, f"#!/bin/sh\nprintf '%s\\n' {shlex.quote(answer)}\n".encode())
     return program
+
+
+def _put(path: Path, content: bytes) -> None:
+    """In one step, since a resident that is starting may read it at any moment."""
+    with contextlib.suppress(FileNotFoundError):
+        if path.read_bytes() == content:
+            return
+    draft = path.with_suffix(".new")
+    draft.write_bytes(content)
+    draft.chmod(0o700)
+    draft.replace(path)
