@@ -89,7 +89,7 @@ def test_a_deletion_that_was_killed_is_taken_up_by_the_next_start(tmp_path, slow
 def test_no_history_is_pruned_for_the_sake_of_what_is_being_deleted(tmp_path):
     write(tmp_path, {f"{DISCARDED}/old/file": "text"})
 
-    assert other_size(tmp_path) == 0
+    assert other_size(tmp_path, 2**30) == 0
 
 
 @pytest.mark.parametrize("is_large", [False, True])
