@@ -63,7 +63,6 @@ class Blobs:
 
     def require_room(self, size: int) -> None:
         """Refuse a write that would fill the disk. A big one has to leave room for the user too."""
-        self.quota.expect(size)
         if not size:
             return
         needed = size + (_LOG_BYTES if size < _SMALL_BYTES else _RESERVE_BYTES)

@@ -45,7 +45,7 @@ class Quota:
         return self.stored + self.other
 
     def expect(self, size: int) -> None:
-        """A snapshot is about to store up to this much."""
+        """A snapshot is about to take up to this much, in whole blocks."""
         self._expected, self.wanted = size, 0
 
     def take(self, size: int) -> None:
@@ -55,7 +55,7 @@ class Quota:
             used = self.stored + self.other + taken
             if used <= self.limit:
                 self.stored += taken
-                self._expected -= size
+                self._expected -= taken
             else:
                 self.wanted = max(taken, self._expected)
         if used > self.high_water or used > self.limit:

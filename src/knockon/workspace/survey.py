@@ -9,6 +9,7 @@ from knockon.schemas.tree import Entry
 from knockon.workspace.blobs import Blobs
 from knockon.workspace.contents import Contents, unreadable
 from knockon.workspace.policy import LeftOut, Policy, bears_on_parent, may_be_output
+from knockon.workspace.quota import on_disk
 from knockon.workspace.watchers import Watcher
 
 _GONE = (FileNotFoundError, NotADirectoryError)
@@ -66,6 +67,7 @@ class Survey:
         fresh = sum(path not in self.found for path in unread)
         folders = len(self._children) - 1
         self._check_count(len(self.found) + fresh - folders)
+        self._blobs.quota.expect(sum(on_disk(status.st_size) for status in unread.values()))
         self._blobs.require_room(sum(status.st_size for status in unread.values()))
         while unread:
             path, status = unread.popitem()

@@ -261,6 +261,26 @@ def test_what_can_never_fit_is_refused_plainly_and_costs_no_history(watch):
     assert (runtime.fault, [loss.cause for loss in losses(project)]) == ("", ["outage"])
 
 
+@pytest.mark.parametrize(("count", "fits"), [(400, True), (800, False)])
+def test_small_files_are_weighed_by_the_room_that_they_take(watch, count, fits):
+    project = watch({"data": "0"}, only=[], config=TEN_MB)
+    runtime, quota = project.runtime, project.runtime.state.blobs.quota
+    for n in range(16):
+        project.edit({"data": noise(n, MB // 8)})
+    new_session(project)
+    project.run(runtime.keeper.tend())
+    gc(project)
+    quota.limit = quota.used + 16 * 4096
+    write(project.root, {f"many/{n}": str(n) for n in range(count)})
+
+    if fits:
+        project.run(runtime.refresh())
+    else:
+        with pytest.raises(QuotaError):
+            project.run(runtime.refresh())
+        assert runtime.state.history.pruned is None
+
+
 def test_what_is_in_use_is_never_pruned_and_the_refusal_names_its_holder(watch):
     project = watch({"data": "0"}, only=[], config=TEN_MB)
 
