@@ -95,6 +95,13 @@ class Catalog:
         )
         return self._each(Action, *prefix, after=after, reverse=newest_first)
 
+    def last_action(self, session: str) -> Action | None:
+        def read(tx: Transaction) -> Action | None:
+            rows = tx.range(*span("session-action", number(session)), limit=1, reverse=True)
+            return _record(tx, Action, rows[0][1]) if rows else None
+
+        return self._driver.read(read)
+
     def open_actions(self) -> list[Action]:
         return list(self._each(Action, "action-open"))
 

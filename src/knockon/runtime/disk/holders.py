@@ -14,7 +14,7 @@ from knockon.runtime.past import Archive
 from knockon.runtime.recorder import Recorder
 from knockon.runtime.state import State
 from knockon.schemas.missions import MISSION
-from knockon.schemas.records import MAIN, Session, Standing
+from knockon.schemas.records import MAIN, Action, Session, Standing
 
 SILENT_DAYS = 7
 _FORGOTTEN_S = SILENT_DAYS * 86_400
@@ -39,14 +39,16 @@ def pins(state: State, recorder: Recorder, observers: Container[str] | None) -> 
 def _pins(state: State, recorder: Recorder, observers: Container[str] | None) -> Iterator[Pin]:
     catalog = state.catalog
     for action in recorder.running.values():
-        yield Pin(action.before, f"the running action {action.id}", "let it end")
+        yield Pin(_held_from(state, action), f"the running action {action.id}", "let it end")
     for session in catalog.open_sessions():
         if session.host != MISSION and _is_at_work(state, session):
             remedy = f"end it, as the operator can with POST /v1/sessions/{session.id}/end"
             yield Pin(_held_from(state, session), f"the open session {session.id}", remedy)
     for finding in catalog.live_findings():
         # Advice stays open for months, and nobody is held to it once it has its verdict.
-        if finding.state == "open" and not (finding.advice and finding.replayed):
+        is_wanted = finding.state == "open" and not (finding.advice and finding.replayed)
+        # One that nobody mends would hold all later history too, until recording had to stop.
+        if is_wanted and time.time() - finding.opened < _FORGOTTEN_S:
             remedy = f"fix it, or run `knockon accept {finding.id}`"
             replaying = None if finding.replayed else finding.opened
             yield Pin(finding.absent_at, f"the open finding {finding.id}", remedy, replaying)
@@ -67,18 +69,22 @@ def _is_at_work(state: State, session: Session) -> bool:
     """An agent that is killed never says that its session has ended."""
     if session.pid:
         return is_alive(session.pid, since=session.started)
-    last = next(state.catalog.actions(session=session.id, newest_first=True), None)
+    last = state.catalog.last_action(session.id)
     return time.time() - (last or session).started < _FORGOTTEN_S
 
 
-def _held_from(state: State, session: Session) -> int:
-    """A session with no process, such as that of `exec`, can go on for ever. It holds a week."""
+def _held_from(state: State, holder: Session | Action) -> int:
+    """With no process, it can go on for ever, as `exec`'s session or a killed agent's job does.
+
+    Then it holds a week.
+    """
+    first = holder.baseline if isinstance(holder, Session) else holder.before
     forgotten = time.time() - _FORGOTTEN_S
-    if session.pid or session.started >= forgotten:
-        return session.baseline
+    if holder.pid or holder.started >= forgotten:
+        return first
     snapshots = range(1, state.catalog.count("snapshot") + 1)
     older = bisect_left(snapshots, forgotten, key=lambda snapshot: taken_at(state, snapshot))
-    return max(session.baseline, older)
+    return max(first, older)
 
 
 def taken_at(state: State, snapshot: int) -> float:
