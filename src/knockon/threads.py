@@ -5,14 +5,16 @@ import math
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
+from itertools import islice
 from typing import TypeVar
 
 T = TypeVar("T")
 
 _CLAIM_S = 0.01
 _TURN_S = 0.001
+_BATCH = 200
 _SWITCH_S = 0.0005
 _claimed_until = 0.0
 """There is one interpreter lock to a process, so this belongs to no object."""
@@ -67,3 +69,11 @@ def give_way() -> None:
     if is_due and threading.current_thread() is not threading.main_thread():
         time.sleep(max(0, _claimed_until - now))
         _turn.ends = time.monotonic() + _TURN_S
+
+
+def giving_way(items: Iterable[T]) -> Iterator[T]:
+    """For a pass over a whole tree, whose turns are too short to `give_way` in each."""
+    rest = iter(items)
+    while batch := list(islice(rest, _BATCH)):
+        give_way()
+        yield from batch

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from knockon.api import views
 from knockon.api.access import needs, require
 from knockon.api.replies import reply
+from knockon.api.shortcut import add_shortcut
 from knockon.runtime.actions import Call, Outcome
 from knockon.runtime.runtime import Runtime
 from knockon.schemas.events import plain
@@ -89,7 +90,7 @@ def add_acting_routes(app: FastAPI, runtime: Runtime) -> None:
             **dict(body) | {"intent": state.redactor.summary(body.intent, 500)}
         )
 
-    @app.post("/v1/actions", **needs("agent"))
+    @add_shortcut(app, "/v1/actions", "agent")
     async def begin_action(body: BeginBody, request: Request) -> Response:
         """Call it before the tool runs, and run that only on a 200.
 
@@ -116,7 +117,7 @@ def add_acting_routes(app: FastAPI, runtime: Runtime) -> None:
         }
         return reply(refusal, 409 if admission.wait_s else 403)
 
-    @app.post("/v1/actions/{action}/end", **needs("agent"))
+    @add_shortcut(app, "/v1/actions/{action}/end", "agent")
     async def end_action(action: str, body: EndBody) -> Response:
         fields = dict(body)
         wait_s = fields.pop("wait_s")

@@ -7,6 +7,7 @@ import time
 REVISION_HEADER = (b"knockon-revision", b"2")
 """Raise the number whenever a client cannot work with the daemon of the release before."""
 _MAX_SOCKET_PATH = 100
+_MAX_HEAD_BYTES = 1 << 16
 _PATIENCE_S = 3
 
 
@@ -64,7 +65,7 @@ def request(
             f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"
         )
         connection.sendall(head.encode() + body)
-        parts: list[bytes] = []
+        response = bytearray()
         while True:
             left_s = deadline - time.monotonic()
             if left_s <= 0:
@@ -81,10 +82,11 @@ def request(
                     if error.listening:  # One that is stopping will still answer, or hang up.
                         raise
                 continue
-            if not part:
-                return _parse(b"".join(parts), any_revision=target in ("/healthz", "/v1/stop"))
-            parts.append(part)
-            if not b"HTTP/".startswith(parts[0][:5]):
+            response += part
+            # The daemon hangs up only after it has seen to whatever else the request set off.
+            if not part or _is_whole(response):
+                return _parse(bytes(response), any_revision=target in ("/healthz", "/v1/stop"))
+            if not b"HTTP/".startswith(response[:5]):
                 raise NoAnswerError("its answer was garbled", listening=True)
     except (TimeoutError, BlockingIOError):
         raise NoAnswerError("it did not answer in time", listening=True) from None
@@ -97,13 +99,18 @@ def request(
         connection.close()
 
 
+def _is_whole(response: bytes | bytearray) -> bool:
+    end = response.find(b"\r\n\r\n", 0, _MAX_HEAD_BYTES)
+    length = b"\r\ncontent-length: %d\r\n" % (len(response) - end - 4)
+    return end > 0 and length in response[: end + 2].lower()
+
+
 def _parse(response: bytes, *, any_revision: bool) -> tuple[int, bytes]:
     if not response:
         raise NoAnswerError("it stopped before it answered", listening=False)
     head, _, body = response.partition(b"\r\n\r\n")
     fields = head.lower() + b"\r\n"
-    whole = b"content-length: %d\r\n" % len(body) in fields
-    if not (head.startswith(b"HTTP/1.1 ") and head[9:12].isdigit() and whole):
+    if not (head.startswith(b"HTTP/1.1 ") and head[9:12].isdigit() and _is_whole(response)):
         raise NoAnswerError("its answer was garbled", listening=True)
     status = int(head[9:12])
     # The answer to a crash is sent from outside the part that adds the header.

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from knockon.errors import KnockonError
 from knockon.observers.processes import Processes
-from knockon.observers.roots import Root, configured_python, environment_in, find_roots
+from knockon.observers.roots import MANIFESTS, Root, configured_python, environment_in, find_roots
 from knockon.schemas.config import Config, ObserverSettings
 from knockon.schemas.tree import Tree
 from knockon.workspace.mirror import Mirror
@@ -71,7 +71,8 @@ class Project:
 
     def roots(self, mirror: Mirror) -> tuple[Root, ...]:
         """The tree's Python projects, the top first. A plain project has only that one."""
-        return find_roots(mirror.tree, mirror.read_blob, self.workspace, self.config)
+        manifests = mirror.ending_in(MANIFESTS)
+        return find_roots(mirror.tree, mirror.read_blob, self.workspace, self.config, manifests)
 
     def at(self, root: Root) -> "Project":
         """The same workspace with that root's interpreter."""

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -14,10 +14,10 @@ from knockon.observers.own_files import VENDOR_FOLDERS
 from knockon.schemas.config import Config
 from knockon.schemas.nesting import read_toml
 from knockon.schemas.tree import Tree
-from knockon.threads import give_way
+from knockon.threads import giving_way
 
 _ENVIRONMENT_FOLDERS = (".venv", "venv", "env", ".env", ".virtualenv")
-_MANIFESTS = tuple(
+MANIFESTS = tuple(
     f"/{name}"
     for name in ("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt", "Pipfile")
 )
@@ -67,14 +67,22 @@ def configured_python(name: str, *folders: Path) -> str:
 
 
 def find_roots(
-    tree: Tree, read_blob: Callable[[str], bytes], workspace: Path, config: Config
+    tree: Tree,
+    read_blob: Callable[[str], bytes],
+    workspace: Path,
+    config: Config,
+    manifests: Iterable[str] | None = None,
 ) -> tuple[Root, ...]:
-    """Sorted by path, so the top comes first. Environments are looked for in the live tree."""
-    give_way()
+    """Sorted by path, so the top comes first. Environments are looked for in the live tree.
+
+    `manifests`, the paths that end in `MANIFESTS`, spares a pass over the tree.
+    """
+    if manifests is None:
+        manifests = (path for path in giving_way(tree) if path.endswith(MANIFESTS))
     found = (
         _configured(tree, workspace, config)
         if config.roots
-        else _detected(tree, read_blob, workspace, config)
+        else _detected(tree, manifests, read_blob, workspace, config)
     )
     by_path = {root.path: root for root in (Root(), *found)}
     return tuple(by_path[path] for path in sorted(by_path))
@@ -114,9 +122,13 @@ def _configured(tree: Tree, workspace: Path, config: Config) -> Iterator[Root]:
 
 
 def _detected(
-    tree: Tree, read_blob: Callable[[str], bytes], workspace: Path, config: Config
+    tree: Tree,
+    manifests: Iterable[str],
+    read_blob: Callable[[str], bytes],
+    workspace: Path,
+    config: Config,
 ) -> Iterator[Root]:
-    folders = {dirname(path) for path in tree if path.endswith(_MANIFESTS)}
+    folders = set(map(dirname, manifests))
     folders = {folder for folder in folders if _ASIDES.isdisjoint(folder.split("/"))}
     chosen = normpath(configured_python(config.python, workspace)) if config.python else ""
     pythons: dict[str, str | None] = {"": None}

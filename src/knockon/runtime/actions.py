@@ -12,7 +12,7 @@ from typing import Any
 from knockon.adaptation.conduct.calls import COMMENTARY, answer_in, identify, is_polling
 from knockon.adaptation.hazards.targets import MAX_PATH_CHARS
 from knockon.adaptation.shell.limits import MAX_PATH_PARTS
-from knockon.runtime.liveness import is_alive
+from knockon.runtime.liveness import exists, is_alive
 from knockon.runtime.recorder import Recorder
 from knockon.runtime.state import State
 from knockon.schemas.proposals import Draft, Proposal
@@ -216,7 +216,7 @@ class Actions:
             input_blob=self._keep(call.whole_input or call.input, call.input),
             intent=summary(call.intent, _SUMMARY_CHARS),
             paths=None if call.paths is None else self._inside(call.paths),
-            pid=call.pid if is_alive(call.pid) else None,
+            pid=call.pid if exists(call.pid) else None,
             within=self.enclosing(call),
             prediction=prediction,
             identity=call.identity(),

@@ -216,14 +216,17 @@ class Recorder:
         now = self.git
         for _ in range(_MAX_LOOKS):
             if full or self.tracker.noticed():
-                look = functools.partial(self.tracker.capture, full=full)
-                changes = await after_checkout(
-                    self._state.workspace, functools.partial(self.in_thread, look)
-                )
+                look = functools.partial(self._read_changes, full=full)
+                changes = await after_checkout(self._state.workspace, look)
             full, earlier, now = False, now, git.read_state(self._state.workspace)
             if now == earlier:
                 break
         return changes, now
+
+    async def _read_changes(self, *, full: bool) -> Sequence[Change]:
+        if not full and self.tracker.is_light():  # It takes less than waking a thread would.
+            return self.tracker.capture()
+        return await self.in_thread(lambda: self.tracker.capture(full=full))
 
     def _commit_for(
         self,

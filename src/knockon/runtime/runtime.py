@@ -50,6 +50,8 @@ _BURST_GAP_S = 0.15
 _LONGEST_BURST_S = 3
 _LONGEST_GIT_S = 30
 _PATROL_S = 2
+_CALL_S = 0.02
+"""The end of the call that made a change usually follows at once, and goes first."""
 
 logger = structlog.get_logger()
 
@@ -241,6 +243,7 @@ class Runtime:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_PATROL_S):
                     due = await self._stirred.wait()
+            await asyncio.sleep(_CALL_S)
             self._stirred.clear()
             due = due or bool(self.recorder.outage.reason)
             abandoned = any(map(self.actions.is_over, self.recorder.running.values()))

@@ -265,7 +265,8 @@ class Scheduler:
         """False for a log or the like that some server keeps writing to."""
         if snapshot.manifest or snapshot.packages or snapshot.arrival:
             return True
-        actions = map(self._state.catalog.action, snapshot.actions)
+        running, stored = self._recorder.running, self._state.catalog.action
+        actions = (running.get(name) or stored(name) for name in snapshot.actions)
         if any(action.tool != EXTERNAL and not action.background for action in actions):
             return True
         return not all(c.only_folder or _RUNNING_FILE.search(c.path) for c in snapshot.changes)

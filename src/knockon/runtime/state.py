@@ -40,7 +40,7 @@ class State:
         self.source = Source(store=self.log.uuid, workspace=config.name or folder.name)
         self.blobs = Blobs(folder / "blobs")
         self.blobs.sweep()
-        self.catalog = Catalog(driver)
+        self.catalog = Catalog(driver, self.log.recent)
         self.history = History(self.catalog, self.blobs)
         if pruned := self.catalog.last_pruning():
             self.history.note_pruning(pruned)

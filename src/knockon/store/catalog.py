@@ -27,14 +27,16 @@ from knockon.schemas.sightings import Point, fingerprint
 from knockon.store.indexes import CONFIDENCE_BANDS, SCORE_SCALE, Edge
 from knockon.store.kv import Driver, Transaction, pack, span
 from knockon.store.log import read_documents, read_event, read_events
+from knockon.store.recent import Recent
 
 R = TypeVar("R", bound=Record)
 _PAGE = 100
 
 
 class Catalog:
-    def __init__(self, driver: Driver) -> None:
+    def __init__(self, driver: Driver, recent: Recent | None = None) -> None:
         self._driver = driver
+        self._recent = recent
 
     def snapshot(self, snapshot: int) -> Snapshot:
         found = self._one(Snapshot, "snapshot", snapshot)
@@ -127,7 +129,7 @@ class Catalog:
     def standings(self, track: str) -> list[Standing]:
         def read(tx: Transaction) -> list[Standing]:
             rows = tx.range(*span("standing", track), limit=10_000)
-            return [_record(tx, Standing, seq) for _, seq in rows]
+            return [self._record(tx, Standing, seq) for _, seq in rows]
 
         return self._driver.read(read)
 
@@ -259,7 +261,7 @@ class Catalog:
     def _one(self, shape: type[R], *key: str | int) -> R | None:
         def read(tx: Transaction) -> R | None:
             seq = tx.get(pack(*key))
-            return _record(tx, shape, seq) if seq else None
+            return self._record(tx, shape, seq) if seq else None
 
         return self._driver.read(read)
 
@@ -271,7 +273,7 @@ class Catalog:
 
         def read(tx: Transaction) -> list[tuple[bytes, R]]:
             rows = tx.range(begin, end, limit=_PAGE, reverse=reverse)
-            return [(key, _record(tx, shape, seq)) for key, seq in rows]
+            return [(key, self._record(tx, shape, seq)) for key, seq in rows]
 
         while page := self._driver.read(read):
             yield from (record for _, record in page)
@@ -279,12 +281,15 @@ class Catalog:
                 return
             begin, end = (begin, page[-1][0]) if reverse else (page[-1][0] + b"\0", end)
 
+    def _record(self, tx: Transaction, shape: type[R], seq: bytes) -> R:
+        event = self._recent.get(int.from_bytes(seq)) if self._recent else None
+        if event is None:
+            event = read_event(tx, int.from_bytes(seq))
+            if self._recent and shape is Session:  # A walk through the others would flush it.
+                self._recent.keep(event)
+        assert isinstance(event.data, shape)
+        return event.data
+
 
 def _label(stored: dict[str, Any]) -> str:
     return str(stored["tool"] if "tool" in stored else stored["sighting"]["subject"])
-
-
-def _record(tx: Transaction, shape: type[R], seq: bytes) -> R:
-    record = read_event(tx, int.from_bytes(seq)).data
-    assert isinstance(record, shape)
-    return record

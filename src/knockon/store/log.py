@@ -11,6 +11,7 @@ from knockon.errors import KnockonError
 from knockon.schemas.events import Event, Fact, event_from, from_json, plain, plain_event, to_json
 from knockon.store.indexes import index
 from knockon.store.kv import MAX_VALUE_BYTES, Driver, Transaction, pack, span
+from knockon.store.recent import Recent
 from knockon.store.redact import Redactor
 from knockon.store.sqlite import DamagedError
 
@@ -25,6 +26,7 @@ class EventLog:
     def __init__(self, driver: Driver, redactor: Redactor) -> None:
         self.driver = driver
         self.redactor = redactor
+        self.recent = Recent()
         self.on_append: Callable[[], None] = lambda: None
         self.uuid, self.last_seq = driver.transact(_open)
 
@@ -49,6 +51,8 @@ class EventLog:
         if events:
             self.driver.transact(write)
             self.last_seq = events[-1].seq
+            for event in events:
+                self.recent.keep(event)
             self.on_append()
         return events
 

@@ -13,6 +13,7 @@ from knockon.store.kv import Transaction, check_sizes
 T = TypeVar("T")
 _CACHE_KB = 16_000
 _KEYS_PER_QUERY = 256
+_ROWS_PER_INSERT = 16
 
 
 class DamagedError(KnockonError):
@@ -25,8 +26,10 @@ class DamagedError(KnockonError):
 
 class _Transaction:
     def __init__(self, connection: sqlite3.Connection) -> None:
-        self._execute = connection.execute
+        self._connection = connection
         self._written = 0
+        self._unsent: list[bytes] = []
+        """Keys and values by turns. Each statement lets another thread have the interpreter."""
 
     def get(self, key: bytes) -> bytes | None:
         row = self._execute("SELECT value FROM kv WHERE key = ?", (key,)).fetchone()
@@ -46,7 +49,9 @@ class _Transaction:
         # SQLite would take more, but whatever is stored here must also fit a FoundationDB replica.
         self._written += len(key) + len(value)
         check_sizes(key, value, self._written)
-        self._execute("INSERT OR REPLACE INTO kv VALUES (?, ?)", (key, value))
+        self._unsent += (key, value)
+        if len(self._unsent) == 2 * _ROWS_PER_INSERT:
+            self.flush()
 
     def clear(self, key: bytes) -> None:
         self._execute("DELETE FROM kv WHERE key = ?", (key,))
@@ -57,6 +62,16 @@ class _Transaction:
         order = "DESC" if reverse else "ASC"
         query = f"SELECT key, value FROM kv WHERE key >= ? AND key < ? ORDER BY key {order} LIMIT ?"
         return self._execute(query, (begin, end, limit)).fetchall()
+
+    def flush(self) -> None:
+        if self._unsent:
+            rows, self._unsent = self._unsent, []
+            marks = ",".join(["(?, ?)"] * (len(rows) // 2))
+            self._connection.execute(f"INSERT OR REPLACE INTO kv VALUES {marks}", rows)
+
+    def _execute(self, statement: str, values: Sequence[object]) -> sqlite3.Cursor:
+        self.flush()
+        return self._connection.execute(statement, values)
 
 
 class SqliteDriver:
@@ -130,7 +145,8 @@ class SqliteDriver:
             try:
                 self._connection.execute(begin)
                 try:
-                    result = body(_Transaction(self._connection))
+                    result = body(transaction := _Transaction(self._connection))
+                    transaction.flush()
                     self._connection.execute("COMMIT")
                 finally:
                     if self._connection.in_transaction:

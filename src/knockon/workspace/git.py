@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ _ARRIVING = re.compile(r"(checkout|clone|pull|merge|rebase|initial pull)\b")
 _CONCLUDING = re.compile(r"commit\b|(pull|rebase)[^:]*\(continue\)")
 _ABANDONED_LOCK_S = 60
 _BETWEEN_PICKS_S = 1
+_resolved = lru_cache(8)(Path.resolve)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -46,7 +48,7 @@ class _Step(NamedTuple):
 
 
 def read_state(root: Path) -> GitState:
-    repository = Repository.around(root := root.resolve())
+    repository = Repository.around(root := _resolved(root))
     if repository is None:
         return GitState()
     nested = {}
@@ -62,13 +64,13 @@ def read_state(root: Path) -> GitState:
 
 def busy(root: Path) -> bool:
     """Whether git seems to be in the middle of writing the tree."""
-    repository = Repository.around(root.resolve())
+    repository = Repository.around(_resolved(root))
     if repository is None:
         return False
 
     def touched_within(name: str, limit_s: float) -> bool:
         with suppress(OSError):
-            return time.time() - os.stat(repository.private / name).st_mtime < limit_s
+            return time.time() - os.stat(f"{repository.private}/{name}").st_mtime < limit_s
         return False
 
     return (

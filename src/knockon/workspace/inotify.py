@@ -119,6 +119,10 @@ class InotifyWatcher:
             self._on_change()
         return pending
 
+    def peek(self, most: int) -> frozenset[str] | None:
+        with self._lock:
+            return None if self._lost or len(self._written) > most else frozenset(self._written)
+
     def take(self) -> Notice:
         with self._lock:
             self._drain()

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from knockon.schemas.tree import Change, Entry, Tree, apply_changes
-from knockon.threads import give_way
+from knockon.threads import give_way, giving_way
 from knockon.workspace.blobs import Blobs
 from knockon.workspace.history import History
 from knockon.workspace.node_modules import NAME as NODE_MODULES
@@ -59,6 +59,7 @@ class Mirror:
         self._offered: tuple[str, ...] = ()
         self.shared: set[str] = set()
         self._node_modules: dict[str, NodeModules] = {}
+        self._endings: dict[tuple[str, ...], set[str]] = {}
         self._due: set[str] | None = None
         """The paths that the folder lags behind in. `None` until there is a folder."""
 
@@ -69,6 +70,7 @@ class Mirror:
     def begin_like(self, other: "Mirror") -> None:
         """As `begin_at`, from a mirror with the same secrets and no overlay, and much quicker."""
         self.snapshot, self.tree = other.snapshot, dict(other.tree)
+        self._endings.clear()
 
     def move(self, history: History, snapshot: int, overlay: Sequence[Change] = ()) -> None:
         """Set `tree` to another snapshot, with `overlay` on top in place of the last one."""
@@ -79,6 +81,10 @@ class Mirror:
     def apply(self, changes: Iterable[Change]) -> None:
         visible = [self._without_secret(change) for change in changes]
         apply_changes(self.tree, visible)
+        for suffixes, paths in self._endings.items():
+            touched = {change.path for change in visible if change.path.endswith(suffixes)}
+            paths -= touched
+            paths |= {path for path in touched if path in self.tree}
         if self._due is not None:
             self._due.update(change.path for change in visible)
 
@@ -99,9 +105,15 @@ class Mirror:
         """The regular files with these endings, or all of them, sorted."""
         return sorted(
             path
-            for path, entry in self.tree.items()
+            for path, entry in giving_way(self.tree.items())
             if entry.kind == "file" and path.endswith(suffixes or "")
         )
+
+    def ending_in(self, suffixes: tuple[str, ...]) -> frozenset[str]:
+        """The paths of any kind that do. Only the first such question takes a pass over `tree`."""
+        if suffixes not in self._endings:
+            self._endings[suffixes] = {path for path in self.tree if path.endswith(suffixes)}
+        return frozenset(self._endings[suffixes])
 
     def relative(self, path: str) -> str | None:
         """The tree's name for a path that a tool printed, or `None` if it lies outside."""

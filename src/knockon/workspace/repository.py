@@ -3,10 +3,12 @@
 import os
 import subprocess
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 _DEADLINE_S = 30
 _PART_BYTES = 2**16
+_path = lru_cache(64)(Path)
 # A partial clone would otherwise fetch the objects that it lacks, and write them to `.git`.
 _PASSIVE = ("-c", "core.fsmonitor=false", "-c", "protocol.allow=never", "--literal-pathspecs")
 
@@ -48,7 +50,7 @@ def git_folder(top: Path) -> Path | None:
     """The folder that `top/.git` is or points to."""
     marker = f"{top}/.git"
     if os.path.isdir(marker):
-        return Path(marker)
+        return _path(marker)
     pointer = read_text(marker)
     if pointer.startswith("gitdir: ") and "\0" not in pointer:
         return Path(os.path.realpath(top / pointer.removeprefix("gitdir: ")))

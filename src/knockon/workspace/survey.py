@@ -73,6 +73,16 @@ class Survey:
             path, status = unread.popitem()
             self._record(path, self._contents.read(path, status))
 
+    def stands_alone(self, path: str, max_bytes: int) -> bool:
+        """Whether an update for `path` comes down to one file, of at most this size."""
+        if path in self._children or list(self._starts_for(path)) != [path]:
+            return False
+        try:
+            status = os.lstat(path, dir_fd=self._root)
+        except OSError:
+            return True
+        return stat.S_ISREG(status.st_mode) and status.st_nlink == 1 and status.st_size <= max_bytes
+
     def _starts_for(self, path: str) -> Iterable[str]:
         if path == ".git":
             return

@@ -25,6 +25,7 @@ from knockon.workspace.survey import Survey, enclosing, parent_of
 from knockon.workspace.watchers import ScanWatcher, WatchdogWatcher, Watcher, WatchError
 
 _UNSEEN = Entry(kind="uncaptured", reason="was not protected at the time")
+_LIGHT_FILES, _LIGHT_BYTES = 4, 256 * 1024
 _SHORTEST_SCAN_INTERVAL_S = 2.0
 _LONGEST_SCAN_INTERVAL_S = 120.0
 
@@ -128,6 +129,13 @@ class Tracker:
             or bool(self._unaccepted)
             or not self._root_stands()
         )
+
+    def is_light(self) -> bool:
+        """Whether `capture` would, as things stand, only read a few small files."""
+        written = self._watcher.peek(_LIGHT_FILES)
+        if written is None or self._in_doubt or len(self._unaccepted) > _LIGHT_FILES:
+            return False
+        return all(self._survey.stands_alone(path, _LIGHT_BYTES) for path in written)
 
     def unprotected(self) -> tuple[Unprotected, ...]:
         """What the last capture could not protect."""

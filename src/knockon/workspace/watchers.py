@@ -50,6 +50,9 @@ class Watcher(Protocol):
     def pending(self) -> bool:
         """False only if it is certain that nothing changed since `take`. Any thread may ask."""
 
+    def peek(self, most: int) -> frozenset[str] | None:
+        """All that `pending` has found written, if that is certain and at most this many paths."""
+
     def take(self) -> Notice: ...
 
     def close(self) -> None: ...
@@ -79,6 +82,9 @@ class ScanWatcher:
 
     def pending(self) -> bool:
         return True
+
+    def peek(self, most: int) -> frozenset[str] | None:
+        return None
 
     def take(self) -> Notice:
         return Notice(frozenset(), complete=False)

@@ -10,6 +10,7 @@ from posixpath import basename, dirname, join
 
 from knockon.codemap.modules import folders_above
 from knockon.schemas.tree import Tree
+from knockon.threads import giving_way
 
 SCRIPTS = (".ts", ".tsx", ".mts", ".cts", ".js", ".jsx", ".mjs", ".cjs", ".vue", ".svelte")
 _MAX_BYTES = 2**20
@@ -60,7 +61,9 @@ class Manifests:
 
 
 def named(tree: Tree, name: str) -> list[str]:
-    return sorted(path for path in list(tree) if path.endswith(name) and basename(path) == name)
+    return sorted(
+        path for path in giving_way(list(tree)) if path.endswith(name) and basename(path) == name
+    )
 
 
 def is_aside(path: str) -> bool:

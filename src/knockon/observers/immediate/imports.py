@@ -23,7 +23,7 @@ from knockon.observers.protocol import Access
 from knockon.observers.roots import Root, owner
 from knockon.schemas.nesting import read_toml
 from knockon.schemas.sightings import Observation, Sighting
-from knockon.threads import give_way
+from knockon.threads import give_way, giving_way
 from knockon.workspace.mirror import Mirror
 from knockon.workspace.policy import may_be_output
 
@@ -124,7 +124,7 @@ class ImportsObserver(ImmediateObserver):
         modules = Modules(sources.tree, roots, self._codemap.outline, installed.aliases)
         outlines = {path: modules.outline(path) for path in sources.paths(".py")}
         surroundings = _surroundings(modules, outlines)
-        layout = {path: entry.kind for path, entry in sources.tree.items()}
+        layout = {path: entry.kind for path, entry in giving_way(sources.tree.items())}
         scripted = {dirname(path) for path, outline in outlines.items() if outline.script}
         scripts = set(filter(modules.is_script_folder, scripted))
         context = (installed, roots, surroundings, layout, scripts)
@@ -134,7 +134,7 @@ class ImportsObserver(ImmediateObserver):
         edited = {p for p in (outlines if known else ()) if before[p] is not outlines[p]}
         reshaped = {p for p in edited if outward_face(before[p]) != outward_face(outlines[p])}
         verdicts: dict[str, _Verdict] = {}
-        for path in filter(own.__contains__, outlines):
+        for path in filter(own.__contains__, giving_way(outlines)):
             if path in known and path not in edited and known[path].consulted.isdisjoint(reshaped):
                 verdicts[path] = known[path]
                 continue

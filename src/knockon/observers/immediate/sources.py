@@ -17,7 +17,7 @@ from knockon.observers.identity import gist
 from knockon.schemas.nesting import read_toml
 from knockon.schemas.sightings import Severity, Sighting, fingerprint
 from knockon.schemas.tree import Tree
-from knockon.threads import give_way
+from knockon.threads import give_way, giving_way
 from knockon.workspace.mirror import Mirror
 
 
@@ -31,10 +31,9 @@ class Sources:
 
     def paths(self, *suffixes: str) -> list[str]:
         """The files with these endings, sorted, those whose content was not captured too."""
-        give_way()
         return sorted(
             path
-            for path, entry in self.tree.items()
+            for path, entry in giving_way(self.tree.items())
             if path.endswith(suffixes) and entry.kind in ("file", "uncaptured")
         )
 

@@ -20,6 +20,7 @@ from knockon.observers.project import Interpreter, Project
 from knockon.observers.protocol import Access
 from knockon.observers.roots import owner
 from knockon.schemas.sightings import Observation, Sighting, fingerprint
+from knockon.threads import giving_way
 from knockon.workspace.mirror import Mirror
 
 _BATCH = 250
@@ -105,7 +106,7 @@ class SyntaxObserver(ImmediateObserver):
         """Give each path its key in `verdicts`, and list the Python blobs that have none yet."""
         keys: dict[str, _Key | None] = {}
         due: set[str] = set()
-        for path in sources.paths(*self.suffixes):
+        for path in giving_way(sources.paths(*self.suffixes)):
             entry = sources.tree[path]
             if entry.kind != "file" or entry.size > MAX_SOURCE_BYTES:
                 keys[path] = None

@@ -19,7 +19,7 @@ from knockon.observers.protocol import Access
 from knockon.observers.security.rules import CERTAIN, DOUBTFUL, LIKELY, RULES, Diagnostic, judged
 from knockon.observers.security.secrets import Secret, secrets_in
 from knockon.schemas.sightings import Layer, Observation, Severity, Sighting
-from knockon.threads import in_thread
+from knockon.threads import giving_way, in_thread
 from knockon.workspace.mirror import Mirror
 
 T = TypeVar("T")
@@ -105,7 +105,7 @@ class SecurityObserver(ImmediateObserver):
         """The files that may have a secret. One that is known to have none is not asked about."""
         paths = (
             path
-            for path, entry in sources.tree.items()
+            for path, entry in giving_way(sources.tree.items())
             if entry.kind == "file"
             and entry.size <= MAX_FILE_BYTES
             and self._secrets.get(entry.blob) != ()

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from knockon.schemas.nesting import read_toml
+from knockon.threads import giving_way
 from knockon.workspace.mirror import Mirror
 
 _DRIVERS = frozenset(
@@ -49,7 +50,8 @@ def project_name(mirror: Mirror) -> str:
 
 def database_driver(mirror: Mirror, roots: Sequence[str] = ("",)) -> tuple[str, str] | None:
     """A driver for a database server that the project depends on, and the file that says so."""
-    named = [path for path in mirror.tree if path.endswith((*_MANIFESTS, ".txt", ".in"))]
+    endings = (*_MANIFESTS, ".txt", ".in")
+    named = [path for path in giving_way(mirror.tree) if path.endswith(endings)]
     starts = [root and f"{root}/" for root in roots]
     for path in sorted(named):
         if not any(path.startswith(s) and _declares_requirements(path[len(s) :]) for s in starts):
