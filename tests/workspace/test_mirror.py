@@ -130,3 +130,12 @@ def test_a_mirrors_node_modules_follows_installs_and_keeps_its_caches_to_itself(
 
     assert sorted(os.listdir(own)) == ["@s", "x"]
     assert real_tree(project.root) == expected
+
+
+def test_a_list_of_paths_by_their_ending_follows_the_tree(mirror, follow):
+    follow("touch a.toml b.toml c.txt")
+    assert mirror.ending_in((".toml",)) == {"a.toml", "b.toml"}
+
+    follow("rm a.toml; echo 1 > b.toml; mkdir d; touch d/e.toml d/f.txt")
+
+    assert mirror.ending_in((".toml",)) == {"b.toml", "d/e.toml"}

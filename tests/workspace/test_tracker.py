@@ -382,3 +382,25 @@ def test_snapshots_and_mirrors_equal_the_real_tree_whatever_is_done_to_it(watche
         suppress_health_check=list(HealthCheck),
     )
     run_state_machine_as_test(seed(1)(lambda: Edits(watcher)), settings=quick)
+
+
+@pytest.mark.parametrize(
+    ("script", "is_light"),
+    [
+        ("echo 2 > d/a; rm b; touch new", True),
+        ("touch 1 2 3 4 5", False),
+        ("head -c 300000 /dev/zero > b", False),
+        ("mkdir e", False),
+        ("mv d e", False),
+        ("rm -r d", False),
+        ("ln b twin", False),
+        ("touch d/pyvenv.cfg", False),
+    ],
+)
+def test_only_a_few_small_files_are_light_enough_to_read_on_the_loop(track, script, is_light):
+    project = track({"d/a": "1", "b": "1"})
+
+    shell(project.root, script)
+
+    assert project.tracker.noticed()
+    assert project.tracker.is_light() == is_light
