@@ -22,8 +22,17 @@ from benchmarks.command import percentile, positive, print_table, progress, thro
 from knockon.client.connection import Connection
 
 DJANGO = Release("django==5.2.20")
-OBSERVERS = {"default": "", "none": "[observers]\nonly = []\n"}
+OBSERVERS = ("none", "settled", "starting")
+"""The last two have the default observers, after and during their first checks."""
 CHANGED = 3
+
+
+@dataclass
+class Timing:
+    observers: str
+    files: int
+    ours: list[float] = field(default_factory=list)
+    theirs: list[float] = field(default_factory=list)
 
 
 @dataclass
@@ -31,8 +40,6 @@ class Tree:
     root: Path
     files: int
     sources: list[Path]
-    ours: list[float] = field(default_factory=list)
-    theirs: list[float] = field(default_factory=list)
 
     @property
     def shadow(self) -> Path:
@@ -114,40 +121,46 @@ def restart(tree: Tree, rng: random.Random) -> None:
     print(f"A restart after {CHANGED} of {tree.files} files changed opened {len(read)}: {read[:9]}")
 
 
-def edits(trees: list[Tree], observers: str, count: int, rng: random.Random) -> list[list[object]]:
-    """Both trees and both tools take turns, so that all of them meet the same machine."""
+def edits(trees: list[Tree], observers: str, count: int, rng: random.Random) -> list[Timing]:
+    """The trees and both tools take turns, so that all of them meet the same machine."""
+    timings = [Timing(observers, tree.files) for tree in trees]
     with ExitStack() as stack:
         sidecars = []
         for tree in trees:
-            (tree.root / "knockon.toml").write_text(OBSERVERS[observers])
-            tree.ours, tree.theirs = [], []
+            settings = "[observers]\nonly = []\n" if observers == "none" else ""
+            (tree.root / "knockon.toml").write_text(settings)
             stack.enter_context(tree.watched())
             sidecars.append(stack.enter_context(knockon.connect(tree.root)))
             tree.checkpoint()
+            if observers == "settled":
+                Connection(tree.root).post("/v1/wait")
         for number in range(1, count + 1):
-            for tree, sidecar in zip(trees, sidecars, strict=True):
+            for tree, sidecar, timing in zip(trees, sidecars, timings, strict=True):
                 file = rng.choice(tree.sources)
                 began = time.perf_counter()
                 with sidecar.action("edit", wait_s=0) as action:
                     edit(file, number)
-                tree.ours.append(time.perf_counter() - began)
+                timing.ours.append(time.perf_counter() - began)
                 assert action.changed == [file.relative_to(tree.root).as_posix()], action.changed
-                tree.theirs.append(timed(tree.checkpoint))
-    rows, smallest = [], statistics.median(trees[0].ours)
-    for tree in trees:
-        ours, theirs = statistics.median(tree.ours), statistics.median(tree.theirs)
-        times = [ours * 1000, percentile(tree.ours, 0.9) * 1000, theirs * 1000]
-        rows.append([observers, tree.files, *times, f"1/{theirs / ours:.1f}", ours / smallest])
-    return rows
+                timing.theirs.append(timed(tree.checkpoint))
+    return timings
+
+
+def rows_of(timings: list[Timing]) -> Iterator[list[object]]:
+    for each in timings:
+        ours, theirs = statistics.median(each.ours), statistics.median(each.theirs)
+        times = [ours * 1000, percentile(each.ours, 0.9) * 1000, theirs * 1000]
+        growth = ours / statistics.median(timings[0].ours)
+        yield [each.observers, each.files, *times, f"1/{theirs / ours:.1f}", growth]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--edits", type=positive, default=50)
+    parser.add_argument("--edits", type=positive, default=100)
     parser.add_argument("--starts", type=int, default=3, help="first snapshots of each tree")
     parser.add_argument("--copies", type=positive, nargs="+", default=[1, 10])
-    parser.add_argument("--observers", choices=OBSERVERS, nargs="+", default=list(OBSERVERS))
+    parser.add_argument("--observers", choices=OBSERVERS, nargs="+", default=OBSERVERS)
     options = parser.parse_args()
     rng = random.Random(options.seed)
     with throwaway_state(f"Recording, on {DJANGO.pin}"), tempfile.TemporaryDirectory() as scratch:
@@ -158,7 +171,12 @@ def main() -> None:
             progress("First snapshots")
             first_snapshots(trees, django(Path(scratch, "empty"), 0), options.starts)
             restart(trees[0], rng)
-        rows = [r for each in options.observers for r in edits(trees, each, options.edits, rng)]
+        # One tree's observers would slow down the other tree, so those run alone.
+        groups = {"none": [trees], "starting": [[tree] for tree in trees], "settled": [trees[:1]]}
+        rows: list[list[object]] = []
+        for observers in options.observers:
+            runs = (edits(group, observers, options.edits, rng) for group in groups[observers])
+            rows += rows_of([timing for timings in runs for timing in timings])
         header = ["Observers", "Files", "Median, ms", "90th, ms", "Shadow git, ms", "Ratio"]
         print_table([*header, "Growth"], rows)
 

@@ -82,6 +82,19 @@ class Workspace:
         self.knockon("stop")
         return timed(self.work, 1)
 
+    def collect(self) -> str:
+        """Prunes all that is not in use, while one client goes on."""
+        with ThreadPoolExecutor(1) as pool:
+            began, times = time.perf_counter(), []
+            collection = pool.submit(self.connection.post, "/v1/gc", keep_days=0)
+            while not collection.done():
+                times += self._client(0, 20)
+        return (
+            f"gc removed {collection.result()['blobs']} contents in "
+            f"{time.perf_counter() - began:.1f} s; the slowest of {len(times)} calls meanwhile "
+            f"took {max(times):.2f} s, and the daemon then had {self.rss_mb():.0f} MB"
+        )
+
     def audit(self) -> str:
         stored: Counter[tuple[str | None, str, tuple[str, ...]]] = Counter()
         after: int | None = 0
@@ -118,7 +131,8 @@ def main() -> None:
         rows = _compare(pair, options.rounds)
         print_table(["", *map(str, options.actions), "Ratio"], rows)
         for each in pair:
-            print(each.audit())
+            print(each.audit(), flush=True)
+        print(pair[1].collect())
 
 
 def _compare(pair: list[Workspace], rounds: int) -> list[list[object]]:
