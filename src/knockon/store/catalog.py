@@ -100,7 +100,7 @@ class Catalog:
     def last_action(self, session: str) -> Action | None:
         def read(tx: Transaction) -> Action | None:
             rows = tx.range(*span("session-action", number(session)), limit=1, reverse=True)
-            return _record(tx, Action, rows[0][1]) if rows else None
+            return self._record(tx, Action, rows[0][1]) if rows else None
 
         return self._driver.read(read)
 
