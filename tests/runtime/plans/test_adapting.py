@@ -70,6 +70,23 @@ def test_a_refactor_that_takes_two_steps_is_left_alone_between_them(shop):
     assert [r["nearer"] for r in view["progress"]["readings"]][1] == -1
 
 
+def test_a_slow_reading_of_the_start_does_not_count_what_the_first_step_broke(shop, tmp_path):
+    project = shop(["imports"], config="[adaptation]\nquick_s = 90\n")
+    steps = [
+        step("rename", "sed -i s/total/subtotal/ cart.py", ["cart.py"], symbols=["cart.py::total"]),
+        step("callers", "sed -i s/total/subtotal/ till.py", ["till.py"], after=["rename"]),
+    ]
+    held = f"until test -e {tmp_path}/go; do sleep 0.02; done; grep -q subtotal till.py"
+
+    project.open(steps, acceptance=[held])
+    project.until(lambda plan: plan.step("rename").state == "done")
+    project.project.run(project.project.runtime.scheduler.wait(90))
+    (tmp_path / "go").touch()
+    start, renamed, *_ = project.settle()["progress"]["readings"]
+
+    assert (start["findings"], renamed["findings"], renamed["nearer"]) == (0, 1, -1)
+
+
 def test_a_step_that_only_acceptance_can_fault_is_found_by_leaving_each_out(shop):
     project = shop()
     steps = [maker("a"), step("bad", "echo 0 > notes.txt", ["notes.txt"]), maker("b")]

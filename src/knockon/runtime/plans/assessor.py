@@ -168,10 +168,12 @@ class Assessor:
             plan = with_dependencies(plan, outlook.learned(plan, step, own))
             plan = with_step(plan, step.id, checked=True, misses=misses)
             plan = replace(plan, clean=0 if own or misses else plan.clean + 1)
+        # The first step does not wait for the reading of the start, and may have ended by now.
+        is_start = not (plan.readings or reading.progress)
         reading = replace(
             reading,
             steps=tuple(step.id for step in steps),
-            findings=len(situation.findings),
+            findings=0 if is_start else len(situation.findings),
             side_effects=tuple(side_effects[:_MAX_LISTED]),
         )
         readings = (*plan.readings, reading)
