@@ -100,7 +100,7 @@ def undo(
         bool, typer.Option("--dry-run", help="Show the diff; write nothing.")
     ] = False,
     force: Annotated[
-        bool, typer.Option("--force", help="Also take back changes whose owner is ambiguous.")
+        bool, typer.Option("--force", help="Also undo an ambiguous or unprotected action.")
     ] = False,
     folder: Folder = None,
     as_json: AsJson = False,
