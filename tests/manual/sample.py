@@ -79,6 +79,7 @@ class Sample(Project):
     def stir(self):
         """Makes a signal of high urgency come and go."""
         self.undo(self.edit({"broken.json": "{"}).id)
+        self.wait()
 
     def close(self):
         super().close()

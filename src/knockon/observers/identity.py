@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Container, Hashable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 
 from knockon.schemas.sightings import Answer, Observation, Sighting, fingerprint
 
@@ -69,6 +69,14 @@ def agree(one: Observation, other: Observation) -> bool:
     if (one.status, one.note, one.unchecked) != (other.status, other.note, other.unchecked):
         return False
     return sorted(s.key for s in one.sightings) == sorted(s.key for s in other.sightings)
+
+
+def look_alikes(wanted: Sequence[Sighting], known: Iterable[Sighting]) -> list[Sighting]:
+    """One of `known` for each other place where `answers_from` might look for a wanted one."""
+    looks = {(each.rule, each.source or each.gist) for each in wanted}
+    places = {each.key for each in wanted}
+    alike = (each for each in known if (each.rule, each.source or each.gist) in looks)
+    return list({each.key: each for each in alike if each.key not in places}.values())
 
 
 def answers_from(

@@ -46,6 +46,7 @@ class Ledger:
             self.standing = replace(self.standing, complete_at=None, unchecked=(), baseline="")
         self.inherited: Sequence[Sighting] = self._baseline.present
         """The baseline's sightings as the last complete run saw them."""
+        stage.known = lambda: (*self.inherited, *(finding.sighting for finding in self.live()))
 
     def live(self) -> list[Finding]:
         return [f for f in self._findings.live.values() if f.observer == self._name]

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from dataclasses import asdict, replace
 
 import structlog
@@ -13,6 +13,7 @@ from knockon.causation.lab import RUNS
 from knockon.causation.search import Variant
 from knockon.causation.window import Window
 from knockon.errors import KnockonError
+from knockon.observers.identity import look_alikes
 from knockon.observers.project import Project
 from knockon.observers.protocol import Observer, TestRunner, traits_of
 from knockon.runtime.recorder import Recorder
@@ -59,6 +60,8 @@ class Stage:
         self.traits = traits_of(observer)
         self._sound: frozenset[Sighting] = frozenset()
         """A plugin's last sightings, which need no second vetting."""
+        self.known: Callable[[], Iterable[Sighting]] = tuple
+        """What the observer last saw in the workspace."""
         self._idle_at = (0, False)
         if like:
             self.mirror.begin_like(like.mirror)
@@ -150,13 +153,15 @@ class Stage:
         # A check that met only some of a tree's files could give a wrong answer.
         if (pruned := self._state.history.pruned) and snapshot < pruned.snapshot:
             return [Answer(presence="unknown", note=pruned.text.rstrip("."))] * len(wanted)
+        # Asking about those too keeps them from being taken for a wanted one that has moved.
+        asked = [*wanted, *look_alikes(wanted, self.known())] if self.repeatable else wanted
         try:
             async with self._prepared(snapshot, overlay):
                 if isinstance(self.observer, TestRunner):
-                    answers = await self.observer.trial(self.mirror, wanted, how)
+                    answers = await self.observer.trial(self.mirror, asked, how)
                 else:
-                    answers = await self.observer.probe(self.mirror, wanted)
-            return [answer for answer, _ in zip(answers, wanted, strict=True)]
+                    answers = await self.observer.probe(self.mirror, asked)
+            return [answer for answer, _ in zip(answers, asked, strict=True)][: len(wanted)]
         except Exception as error:  # noqa: BLE001 - one observer's fault must not spread
             return [Answer(presence="unknown", note=self.explain(error))] * len(wanted)
 
