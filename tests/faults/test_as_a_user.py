@@ -55,6 +55,8 @@ def test_a_damaged_log_is_named_at_the_start_and_doctor_brings_it_back(make_proj
 def test_damage_that_is_met_while_running_is_repaired_and_the_daemon_goes_on(make_project):
     project = make_project().start(mode="observe")
     first, second = (project.edit({name: "text\n"}).id for name in ("one.txt", "two.txt"))
+    project.stop()  # The daemon that wrote the events would answer from its memory.
+    project.start(mode="observe")
     file = project.connection.state / "log.sqlite"
     lost = garble_events(file, lambda event: event["data"].get("id") == first)
 

@@ -149,7 +149,7 @@ def test_a_bad_payload_is_explained_and_the_next_call_is_recorded(make_project):
         (b"", "is not valid JSON"),
         (b"\xff\x00{", "is not valid JSON"),
         (b"[]", "it is not an object"),
-        (b"[" * 100_000, "is not valid JSON"),
+        (b"[" * 100_000, "is nested too deeply"),
         (b"{}", "hook_event_name: Field required"),
         (host.payload("PostToolUse", **call, duration_ms=float("nan")), "duration_ms"),
         (host.payload("PostToolUse", **call | huge), "over the limit of 64 MB"),

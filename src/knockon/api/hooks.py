@@ -56,8 +56,12 @@ def _add_route(
         async def gave_up() -> bool:
             if sent is None or time.time() - sent < _SURELY_WAITING_S:
                 return False
-            await asyncio.sleep(0.05)  # The loop has to notice that the socket was closed.
-            return await request.is_disconnected()
+            # The loop has to notice that the socket was closed, before the call's end overtakes it.
+            for pause_s in (0, 0, 0, 0.05):
+                await asyncio.sleep(pause_s)
+                if await request.is_disconnected():
+                    return True
+            return False
 
         payload = decode(await request.body())
         if payload.hook_event_name == PROBE_EVENT:

@@ -20,6 +20,8 @@ PROBE_EVENT = "KnockonProbe"
 """The daemon answers it with its `session_id`, and records nothing."""
 _INPUT_LIMIT_S = 3
 _RESTART_GAP_S = 30
+_LOADING_S = 3
+"""A daemon takes its lock only once it has loaded."""
 _HOLD_MARGIN_S = 5
 _RETRY_GAP_S = 0.2
 
@@ -208,8 +210,8 @@ def _revive(host: str, workspace: str, state: str, event: dict[str, object], run
         return ""
     marker = connection.state / "restarted"
     with contextlib.suppress(FileNotFoundError):
-        if time.time() - marker.stat().st_mtime < _RESTART_GAP_S:
-            return later if is_running(connection.state) else ""
+        if (age_s := time.time() - marker.stat().st_mtime) < _RESTART_GAP_S:
+            return later if age_s < _LOADING_S or is_running(connection.state) else ""
     marker.touch()
     connection.launch(holder=last.get("holder"), last_config=True)
     return later
