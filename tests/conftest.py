@@ -4,7 +4,9 @@ import sys
 import pytest
 
 from tests.support.authoring import CART, Desk
+from tests.support.benches import Bench
 from tests.support.brokers import Mosquitto
+from tests.support.levels import pretend
 from tests.support.projects import SHOP, Project
 from tests.support.watching import Watched
 
@@ -45,6 +47,34 @@ def watch(tmp_path, throwaway_home):
     yield make
     for project in projects:
         project.close()
+
+
+@pytest.fixture(scope="session")
+def bytecode(tmp_path_factory):
+    return tmp_path_factory.mktemp("bytecode")
+
+
+@pytest.fixture
+def make_bench(tmp_path, bytecode, monkeypatch):
+    # The borrowed packages include plugins, which are slow to load and mostly beside the point.
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    monkeypatch.delenv("PYTEST_ADDOPTS", raising=False)
+    made = []
+
+    def make(files, **options):
+        made.append(Bench(tmp_path, files, bytecode=bytecode, **options))
+        return made[-1]
+
+    yield make
+    for bench in made:
+        bench.close()
+
+
+@pytest.fixture
+def machine(request, tmp_path, throwaway_home, monkeypatch):
+    """The kind of machine that `levels.on` names. Ask for it before any project."""
+    pretend(request.param, tmp_path / "machine", monkeypatch)
+    return request.param
 
 
 @pytest.fixture

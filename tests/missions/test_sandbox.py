@@ -13,7 +13,9 @@ import pytest
 from knockon.client.wire import address
 from knockon.errors import KnockonError
 from knockon.missions.sandboxes import Sandboxes
+from knockon.observers.processes import Finished
 from knockon.schemas.config import Config
+from tests.support.levels import on
 from tests.support.projects import SHOP, until
 from tests.support.sandboxing import both_isolations, contents, inside, running, watched
 from tests.support.trees import write
@@ -31,6 +33,14 @@ def check(project, command, **options):
     return inside(project, lambda sandbox: sandbox.run(command, timeout_s=60), **options)
 
 
+async def as_agent(sandbox, command):
+    pipe = asyncio.subprocess.PIPE
+    start = sandbox.start(["sh", "-c", command], sandbox.environ(), stdout=pipe, stderr=pipe)
+    async with start as process:
+        out, err = await process.communicate()
+    return Finished(code=process.returncode, stdout=out.decode(), stderr=err.decode())
+
+
 def changed(harvest):
     return [change.path for change in harvest.changes]
 
@@ -45,7 +55,7 @@ def test_no_way_of_writing_works_in_a_read_only_sandbox(watch):
 
     async def work(sandbox):
         commands = (each.format(root=project.root) for each in WRITES)
-        return [await sandbox.run(c, timeout_s=60) for c in commands], await sandbox.harvest()
+        return [await as_agent(sandbox, c) for c in commands], await sandbox.harvest()
 
     runs, harvest = inside(project, work, writable=False)
 
@@ -80,7 +90,8 @@ def test_only_the_copy_the_caches_and_a_private_tmp_are_writable(watch, tmp_path
     name = f"probe-{os.getpid()}"
     tries = "".join(f"mkdir -p {place}/{name} && echo '{place}'; " for place in places)
 
-    done = check(project, f"{tries} cat .venv/lib.py; grep CapEff /proc/self/status")
+    command = f"{tries} cat .venv/lib.py; grep CapEff /proc/self/status"
+    done = inside(project, lambda sandbox: as_agent(sandbox, command))
 
     assert done.stdout.split() == [*places[3:], "kept", "CapEff:", "0" * 16]
     assert not list(tmp_path.rglob(name))
@@ -122,7 +133,8 @@ def test_the_state_home_and_the_users_sockets_are_out_of_sight(watch, tmp_path):
     )
 
     command = f"{tests} echo $KNOCKON_TOKEN; ls {state}; cat {state}/missions/m1/research.md"
-    done = check(project, command, env=env, readable=[state / "missions/m1"])
+    options = {"env": env, "readable": [state / "missions/m1"]}
+    done = inside(project, lambda sandbox: as_agent(sandbox, command), **options)
 
     assert done.stdout.split() == ["missions", "notes"]
 
@@ -258,15 +270,13 @@ def test_the_inner_daemon_blames_an_action_and_ignores_the_copys_settings(
     assert contents(project.root) == before
 
 
+@on("landlock")
 def test_without_a_working_bubblewrap_it_says_why_and_refuses_only_if_that_was_demanded(
-    watch, tmp_path
+    machine, watch
 ):
-    write(tmp_path, {"bin/bwrap": "#!/bin/sh\necho 'bwrap: No permissions' >&2; exit 1\n"})
-    (tmp_path / "bin/bwrap").chmod(0o755)
-
     def isolation(setting):
         project = watch(only=[], config=f'missions.isolation = "{setting}"')
-        return project.run(Sandboxes(project.runtime, {"PATH": str(tmp_path / "bin")}).isolation())
+        return Sandboxes(project.runtime, {}).isolation()
 
     assert isolation("auto") == ("copy", "bubblewrap does not work here (bwrap: No permissions)")
     with pytest.raises(KnockonError, match=r'is "bubblewrap", but bubblewrap does not work here'):

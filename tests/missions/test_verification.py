@@ -16,6 +16,7 @@ from knockon.schemas.events import plain, to_json
 from knockon.schemas.missions import Check, Order, Verification
 from knockon.schemas.plans import Contract, Step
 from knockon.store.redact import Redactor
+from tests.support.levels import on, writable
 from tests.support.verifying import fork, work_of
 
 CART = "def total(prices):\n    return sum(prices)\n\n\ndef half(n):\n    return n // 3\n"
@@ -84,9 +85,9 @@ def test_renaming_moving_and_adding_tests_silences_none(watch):
     assert silenced(project, edited("== 4\n", "== 4\n    assert half(2) == 1\n")) == {}
 
 
-def observed(watch, files, *, excused=(), base=BASE, only=("pytest", "integrity")):
+def observed(watch, files, *, excused=(), base=BASE, only=("pytest", "integrity"), config=""):
     """What `judge` makes of real observers that see the work as one action."""
-    project = watch(base, only=list(only))
+    project = watch(base, only=list(only), config=config)
     tests = Comparison(work_of(project, files))
 
     def look():
@@ -185,7 +186,8 @@ def test_a_flaky_test_is_a_remark(watch, tmp_path):
         "        runs.write('x')\n        assert runs.tell() % 2\n"
     )
 
-    failed, remarks = observed(watch, TOUCHED, base=BASE | {"tests/test_luck.py": flaky})
+    base = BASE | {"tests/test_luck.py": flaky}
+    failed, remarks = observed(watch, TOUCHED, base=base, config=writable(tmp_path))
 
     assert failed == {}
     assert remarks[0] == (
@@ -193,7 +195,8 @@ def test_a_flaky_test_is_a_remark(watch, tmp_path):
     )
 
 
-def test_held_tests_are_a_remark_unless_it_was_the_work_that_had_them_held(watch):
+@on("linux 6.8")
+def test_held_tests_are_a_remark_unless_it_was_the_work_that_had_them_held(machine, watch):
     driver = {"requirements.txt": "psycopg\n"}
 
     failed, remarks = observed(watch, TOUCHED, base=BASE | driver)

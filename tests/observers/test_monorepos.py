@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from knockon.observers.roots import find_roots
 from knockon.schemas.config import Config
 from tests.support.benches import SITE, make_environment
+from tests.support.levels import on
 from tests.support.trees import Scene, write
 from tests.support.uv_workspace import BREAKS, UV_WORKSPACE, make_uv_workspace, manifest, uv_sync
 from tests.support.watching import Watched
@@ -183,7 +184,8 @@ def test_configured_roots_have_their_own_python_arguments_and_variables(top, sta
     assert (passed(project), inherited(project)) == (1, [])
 
 
-def test_a_database_driver_deep_in_a_member_holds_the_tests(top, start):
+@on("linux 6.8")
+def test_a_database_driver_deep_in_a_member_holds_the_tests(machine, top, start):
     member = {"pyproject.toml": manifest("api", "asyncpg"), "test_a.py": PASSING}
     write(top / "apps/web/api", member)
     write(top, {"pyproject.toml": '[tool.uv.workspace]\nmembers = ["apps/**"]\n'})

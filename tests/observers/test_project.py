@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from knockon.errors import KnockonError
+from knockon.observers.copy.copy import ProjectCopy
 from knockon.observers.project import Project
 from knockon.schemas.config import Config, ObserverSettings
 from tests.support.benches import SITE, make_environment, stamps
@@ -76,7 +77,8 @@ def test_a_checks_environment_leads_to_the_mirror_and_not_the_live_tree(scene, m
     monkeypatch.setenv("PATH", os.pathsep.join([f"{scene.workspace}/tools", "/bin"]))
     monkeypatch.setenv("GIT_DIR", f"{scene.workspace}/.git")
 
-    env = project.environ(interpreter, scene.mirror, ObserverSettings(env={"MODE": "test"}))
+    copy = ProjectCopy(project, scene.mirror, ObserverSettings(env={"MODE": "test"}))
+    env = asyncio.run(copy.environ(interpreter))
 
     root, workspace = scene.mirror.root, scene.workspace
     assert env["PYTHONPATH"].split(os.pathsep) == [f"{root}/lib", f"{workspace.parent}/beside"]

@@ -9,6 +9,7 @@ from structlog.testing import capture_logs
 
 from knockon.observers.immediate import mypy_guesses, mypy_resident
 from knockon.runtime import glancing
+from tests.support.levels import writable
 from tests.support.projects import until
 
 CART = "def total(items: int) -> int:\n    return 1\n"
@@ -163,7 +164,7 @@ if RESIDENT:
         time.sleep(0.02)
 """
     listed = WITH_PLUGIN["mypy.ini"] + "files = .\n"  # It notes all times before it reads any file.
-    shop = agent(SHOP | {"mypy.ini": listed, "own.py": waiting})
+    shop = agent(SHOP | {"mypy.ini": listed, "own.py": waiting}, writable(tmp_path))
     wrong = {"cart.py": CART.replace("items: int", "items: str")}
     assert "pay.py:4" in shop.call(wrong)
     shop.call({"note.py": "start = 1\n"})

@@ -27,6 +27,7 @@ def test_one_edit_brings_one_check_though_checks_read_the_tree_and_write_caches(
     config = (
         f'[snapshots]\nwatcher = "{watcher}"\n'
         f'[[observers.command]]\nname = "reader"\nrun = "{run}"\nformat = "exit"'
+        "\noff = true"  # So that it does reach the real tree.
     )
     project = watch({"a.py": "1", "__pycache__/a.pyc": ""}, only=["reader"], config=config)
     project.wait()

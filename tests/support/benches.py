@@ -6,6 +6,7 @@ import sys
 import sysconfig
 import venv
 
+from knockon.observers.copy.copy import mirror_for_checks
 from knockon.observers.project import Project
 from knockon.observers.short_term.pytest import PytestObserver
 from knockon.schemas.config import Config
@@ -53,14 +54,22 @@ class Bench(Scene):
 
     def __init__(self, folder, files, *, bytecode, packages=True, **settings):
         make_environment(folder / "project", packages=packages)
+        self.runner = asyncio.Runner()
+        self._bytecode = bytecode
+        self._config = Config(observers={"pytest": settings or None})
         super().__init__(folder, files)
         self.site = self.workspace / SITE
+
+    def make_mirror(self, folder):
+        """Of the kind that the daemon would give the observer on this machine."""
         # Shared, so that the standard library is compiled once and not for each test.
         self.scratch.mkdir()
-        (self.scratch / "bytecode").symlink_to(bytecode)
-        config = Config(observers={"pytest": settings or None})
-        self.observer = PytestObserver(Project(self.workspace, config, self.scratch))
-        self.runner = asyncio.Runner()
+        (self.scratch / "bytecode").symlink_to(self._bytecode)
+        project = Project(self.workspace, self._config, self.scratch)
+        self.observer = PytestObserver(project)
+        self.runner.run(project.confinement.choose())
+        allowances = self._config.allowances(self._config.observers.settings("pytest"))
+        return mirror_for_checks(project, folder, self.blobs, allowances)
 
     def describe(self):
         return self.runner.run(self.observer.describe(self.mirror))

@@ -24,9 +24,12 @@ class Scene:
         self.scratch = folder / "scratch"
         self.workspace.mkdir(exist_ok=True)
         self.blobs = Blobs(folder / "blobs")
-        self.mirror = Mirror(folder / "mirror/project", workspace=self.workspace, blobs=self.blobs)
+        self.mirror = self.make_mirror(folder / "mirror")
         write(self.workspace, files)
         self.show(files)
+
+    def make_mirror(self, folder):
+        return Mirror(folder, workspace=self.workspace, blobs=self.blobs)
 
     def show(self, files):
         """Change the mirror alone, as a snapshot that differs from the live tree does."""
@@ -39,7 +42,7 @@ class Scene:
                 for depth in range(1, len(parts)):
                     self._set("/".join(parts[:depth]), Entry(kind="folder", mode=0o755))
             self._set(path, after)
-        shared = [".venv"] if (self.workspace / ".venv").exists() else []
+        shared = {".venv": "dependencies"}
         self.mirror.materialise(shared, verify=True)
         return frozenset(files)
 

@@ -17,7 +17,7 @@ class Watched:
         self.root = folder / "project"
         self.root.mkdir(parents=True, exist_ok=True)
         write(self.root, files)
-        settings = tomllib.loads(config)
+        self._settings = settings = tomllib.loads(config)
         if only is not None:
             settings.setdefault("observers", {})["only"] = only
         self._places = (self.root, folder / "state" / "project", Config.model_validate(settings))
@@ -63,6 +63,12 @@ class Watched:
         self._runner.run(self._end())
         meanwhile()
         self._runner.run(self._start())
+
+    def reconfigure(self, config):
+        """Restart with these tables too. They take the place of those that it has."""
+        settings = self._settings | tomllib.loads(config)
+        self._places = (*self._places[:2], Config.model_validate(settings))
+        self.restart()
 
     def close(self):
         self._runner.run(self._end())

@@ -24,7 +24,7 @@ def mirror(project, tmp_path):
 def follow(project, mirror):
     def run(script):
         mirror.apply(changes := project.after(script))
-        mirror.materialise(project.tracker.shared_folders())
+        mirror.materialise(project.tracker.left_out())
         return changes
 
     return run
@@ -41,7 +41,8 @@ def test_whatever_a_check_wrote_is_taken_back_without_following_its_links(projec
 
 
 def test_links_into_the_workspace_stay_in_the_mirror(project, mirror, follow, tmp_path):
-    follow(f"touch a; ln -s {project.root}/a whole; ln -s ../project/a round; ln -s ../x out")
+    way_round = f"../../{tmp_path.name}/project/a"
+    follow(f"touch a; ln -s {project.root}/a whole; ln -s {way_round} round; ln -s ../x out")
 
     assert (mirror.root / "whole").resolve() == mirror.root / "a"
     assert (mirror.root / "round").resolve() == mirror.root / "a"
@@ -57,7 +58,7 @@ def test_a_folder_that_turns_out_to_be_an_environment_is_shared_and_never_harmed
     expected = real_tree(project.root)
 
     mirror.apply(change.inverted() for change in changes)
-    mirror.materialise(["env"], verify=True)
+    mirror.materialise({"env": "dependencies"}, verify=True)
 
     assert not (mirror.root / "env").is_symlink()
     assert (mirror.root / "env/bin/python").read_text() == "1\n"
@@ -68,11 +69,11 @@ def test_a_shared_folder_comes_and_goes_with_its_parent(project, mirror, follow)
     changes = follow("mkdir -p web/app/node_modules/left-pad")
 
     mirror.apply(change.inverted() for change in changes)
-    mirror.materialise(project.tracker.shared_folders())
+    mirror.materialise(project.tracker.left_out())
     assert os.listdir(mirror.root) == []
 
     mirror.apply(changes)
-    mirror.materialise(project.tracker.shared_folders())
+    mirror.materialise(project.tracker.left_out())
     assert (mirror.root / "web/app/node_modules/left-pad").is_symlink()
 
 

@@ -26,7 +26,11 @@ def test_dependencies_caches_and_output_are_listed_and_ignored_files_are_capture
 
     assert files_of(project) == {*kept, ".gitignore"}
     assert project.reasons() == {path.rpartition("/")[0]: why for path, why in left.items()}
-    assert project.tracker.shared_folders() == ("conda", "env", "web/node_modules")
+    assert project.tracker.left_out() == {
+        **dict.fromkeys(["conda", "env", "web/node_modules"], "dependencies"),
+        **dict.fromkeys(["build", "dist"], "output"),
+        "tagged": "build",
+    }
     assert project.after("rm -r env build p/__pycache__; mkdir node_modules") == ()
 
 

@@ -36,7 +36,7 @@ def add_reading_routes(app: FastAPI, runtime: Runtime, outlets: Callable[[], vie
     @app.get("/v1/status", **needs("read"))
     async def status() -> Response:
         await runtime.try_refresh()
-        tracker = runtime.recorder.tracker
+        tracker, confinement = runtime.recorder.tracker, runtime.project.confinement
         unprotected, outage = tracker.unprotected(), runtime.recorder.outage.last
         return reply(
             {
@@ -48,6 +48,8 @@ def add_reading_routes(app: FastAPI, runtime: Runtime, outlets: Callable[[], vie
                 "store": state.log.uuid,
                 "name": state.source.workspace,
                 **outlets(),
+                "confinement": confinement.level(state.config.confinement),
+                "confinement_note": confinement.summary(state.config.confinement),
                 "watcher": tracker.watcher_status(),
                 "fault": runtime.fault,
                 "warnings": list(idle_limits(state.catalog, runtime.scheduler.lanes)),

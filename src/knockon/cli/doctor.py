@@ -5,7 +5,7 @@ import os
 import shutil
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeAlias
 
 import typer
 
@@ -23,13 +23,15 @@ from knockon.sizes import in_words
 
 _LOW_DISK_BYTES = 2**30
 _TRIAL_S = 20
+_Status: TypeAlias = Literal["ok", "warning", "failed"]
+_CONFINEMENT: dict[str, _Status] = {"namespaces": "ok", "none": "failed"}
 _MARKS = {"ok": ("✓", "green"), "warning": ("!", "yellow"), "failed": ("✗", "red")}
 
 
 @dataclass(frozen=True, slots=True)
 class Check:
     name: str
-    status: Literal["ok", "warning", "failed"]
+    status: _Status
     detail: str
 
 
@@ -91,6 +93,9 @@ def _daemon(connection: Connection, kept: contextlib.ExitStack) -> Iterator[Chec
         state = f"running as pid {status['pid']}" if was_running else "not running; it starts well"
         yield Check("daemon", "ok", f"{state}, and protects {count(status['files'], 'file')}")
     yield Check("watcher", "warning" if "(" in status["watcher"] else "ok", status["watcher"])
+    level = status["confinement"]
+    verdict = _CONFINEMENT.get(level, "warning")
+    yield Check("confinement", verdict, f"{level}. {status['confinement_note']}")
     free = shutil.disk_usage(connection.state).free
     room = f"{free / 2**30:.1f} GB free in {connection.state}"
     if free < _LOW_DISK_BYTES:

@@ -61,6 +61,7 @@ def status(connection: Connection, *, as_json: bool) -> None:
     if current["fault"]:
         say((f"NOT RECORDING: {current['fault']}", "bold red"))
     say(("Observers", "bold"))
+    say(*render.confinement(current))
     render.observer_lines(current["observers"])
     by_reason: dict[str, list[str]] = {}
     for each in current["unprotected"]:

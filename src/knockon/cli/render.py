@@ -65,6 +65,12 @@ def warn_unchecked(observers: Sequence[Json]) -> None:
             note((f"{observer['name']} {observer_state(observer)}", "red"))
 
 
+def confinement(status: Json) -> tuple[Part, ...]:
+    level = status["confinement"]
+    style = {"namespaces": "green", "none": "red"}.get(level, "yellow")
+    return (f"  {'confinement':<12} ", "cyan"), (level, style), f". {status['confinement_note']}"
+
+
 def introduction(status: Json, out: Callable[..., None] = say) -> None:
     """What is watched and what will run."""
     title: Part = ("Knockon", "bold")
@@ -74,7 +80,7 @@ def introduction(status: Json, out: Callable[..., None] = say) -> None:
         f" ({count(status['files'], 'file')}, {status['mode']} mode)",
     )
     observers = at_work(status["observers"])
-    # Whatever runs the project's code is named, since that can reach a port or a database.
+    out(*confinement(status))
     quiet = [each["name"] for each in observers if each["advisory"] and not each["runs_code"]]
     for observer in observers:
         if observer["name"] not in quiet:

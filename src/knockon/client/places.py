@@ -39,6 +39,17 @@ def state_home() -> Path:
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "knockon"
 
 
+def state_homes(environ: Mapping[str, str]) -> list[Path]:
+    """Every place where daemons that were started with these variables, or some, keep state."""
+    below = {
+        "KNOCKON_HOME": ("",),
+        "XDG_STATE_HOME": ("knockon",),
+        "HOME": (".local/state/knockon", "Library/Application Support/knockon"),
+    }
+    given = (name for name in below if environ.get(name))
+    return [Path(environ[name], path).expanduser() for name in given for path in below[name]]
+
+
 def state_folder(workspace: Path) -> Path:
     name = re.sub(r"[^A-Za-z0-9]+", "-", workspace.name)[:12].strip("-") or "workspace"
     return state_home() / f"{name}-{hashlib.sha256(os.fsencode(workspace)).hexdigest()[:12]}"

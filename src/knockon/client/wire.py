@@ -4,7 +4,7 @@ import _socket
 import os
 import time
 
-REVISION_HEADER = (b"knockon-revision", b"2")
+REVISION_HEADER = (b"knockon-revision", b"3")
 """Raise the number whenever a client cannot work with the daemon of the release before."""
 _MAX_SOCKET_PATH = 100
 _MAX_HEAD_BYTES = 1 << 16

@@ -10,12 +10,24 @@ from pathlib import Path
 
 import uvicorn
 from starlette.types import ASGIApp, Receive, Scope, Send
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from knockon.api.access import ROLES
 from knockon.api.streaming import CLOSING
 from knockon.client.wire import address as unix_address
 from knockon.errors import KnockonError
+from knockon.observers.confinement.mark import is_from_check
 from knockon.schemas.network_settings import split_address
+
+
+class _Protocol(HttpToolsProtocol):
+    """Hangs up on a check, whose code an agent may have written, before it can ask anything."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        connection = transport.get_extra_info("socket")
+        if connection.family == socket.AF_UNIX and is_from_check(connection):
+            transport.abort()
 
 
 class Server(uvicorn.Server):
@@ -28,7 +40,7 @@ class Server(uvicorn.Server):
 
         config = uvicorn.Config(
             forewarned,
-            http="httptools",
+            http=_Protocol,
             ws="none",
             lifespan="off",
             log_config=None,

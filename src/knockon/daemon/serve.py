@@ -41,6 +41,7 @@ def serve(
     holder: int | None = None,
     new_baseline: bool = False,
     last_config: bool = False,
+    is_enclosed: bool = False,
     on_ready: Callable[[], None] = lambda: None,
 ) -> bool:
     """Run until stopped. Returns False at once if another daemon has the workspace.
@@ -60,7 +61,7 @@ def serve(
             kept.write_text(config.model_dump_json())
 
         async def main() -> None:
-            runtime = Runtime(workspace, folder, config)
+            runtime = Runtime(workspace, folder, config, is_enclosed=is_enclosed)
             start_logging(folder, runtime.state.redactor)
             await _supervise(runtime, holder, new_baseline, on_ready, flags or {})
 

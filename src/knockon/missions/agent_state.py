@@ -14,7 +14,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from knockon.errors import KnockonError
-from knockon.missions.confinement import Mount
+from knockon.observers.confinement.permits import Mount
 from knockon.schemas.mission_settings import Profile
 
 _MAX_COPY_BYTES = 16 * 2**20

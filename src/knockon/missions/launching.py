@@ -19,10 +19,10 @@ from knockon.hosts.programs import find_host
 from knockon.hosts.settings import for_one_run, hook_command
 from knockon.missions.agent_state import folder_of, state_mounts
 from knockon.missions.answers import read_answer
-from knockon.missions.confinement import PRIVATE, Mount
 from knockon.missions.headless import Terms, gemini_policy, headless
-from knockon.missions.sandbox import Sandbox
+from knockon.missions.sandbox import PRIVATE, Sandbox
 from knockon.missions.sidecar import Sidecar, save
+from knockon.observers.confinement.permits import Mount
 from knockon.observers.processes import Finished
 from knockon.schemas.mission_settings import Profile
 from knockon.schemas.missions import AgentStage

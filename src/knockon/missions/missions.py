@@ -65,7 +65,8 @@ class Missions:
                     f"The mission {self._under_way[0]} is under way. Wait for it, or end it with "
                     "`knockon mission --stop`."
                 )
-            isolation, why = await Sandboxes(self._runtime, environ).isolation()
+            self._runtime.project.require_checks()
+            isolation, why = Sandboxes(self._runtime, environ).isolation()
             if resume:
                 mission = self._reopened(self.find(resume))
             else:

@@ -7,29 +7,29 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from knockon.client.places import state_folder, state_home
-from knockon.missions import confinement
-from knockon.missions.confinement import PRIVATE, Bubblewrap, Mount
+from knockon.client.places import state_folder
 from knockon.missions.sidecar import Sidecar, daemon_command
 from knockon.missions.tether import tethered
+from knockon.observers.confinement.listeners import SOCKET_VARIABLES, named_sockets
+from knockon.observers.confinement.permits import Mount
+from knockon.observers.copy.copy import Launch, ProjectCopy
 from knockon.observers.processes import Finished
 from knockon.observers.project import Interpreter
-from knockon.observers.short_term.command import IsolatedShell
-from knockon.observers.short_term.installs import find_installs
-from knockon.observers.short_term.repository import PrivateRepository
 from knockon.runtime.runtime import Runtime
 from knockon.schemas.config import Config
+from knockon.schemas.confinement_settings import Allowances, combined
 from knockon.schemas.tree import Change, Unprotected
 from knockon.threads import in_thread
 from knockon.workspace.harvest import Harvest, harvest
 from knockon.workspace.mirror import Mirror, remove_tree
-from knockon.workspace.node_modules import NAME as NODE_MODULES
-from knockon.workspace.policy import is_input, secret_filter
+from knockon.workspace.policy import inputs, secret_filter
 
+PRIVATE = Path("/tmp/.knockon")
+"""Where a confined agent finds what belongs to its sandbox."""
 # File times move in ticks of a few milliseconds, and a write within the same one would not show.
 _TICK_S = 0.02
 _REMOVALS = 20
@@ -41,43 +41,51 @@ _DROPPED = (
 
 
 class Sandbox:
-    """Under bubblewrap the copy is mounted over the workspace, so every path there leads to it."""
+    """A `ProjectCopy` that an agent, and a daemon of its own, can work in too.
+
+    If it is `confined`, the copy is mounted over the workspace, so every path there leads to it.
+    Checks are confined either way, like any others.
+    """
 
     def __init__(
         self,
         runtime: Runtime,
         environ: Mapping[str, str],
         folder: Path,
-        walls: Bubblewrap | None,
         interpreter: Interpreter,
+        *,
+        confined: bool,
         writable: bool,
         readable: Sequence[Path],
+        has_agent: bool,
     ) -> None:
+        """An agent has the network, so a copy that `has_agent` goes without the secret files."""
         self.runtime = runtime
         self.folder = folder = folder.resolve()
         self.writable = writable
-        self.confined = walls is not None
+        self.confined = confined
         self.workspace = workspace = runtime.state.workspace
         # A mount inside the copy would leave its folders there, as if the agent had made them.
         places = map(Path.resolve, readable)
-        self.readable = [p for p in places if not (walls and p.is_relative_to(workspace))]
-        self.root = folder / "copy" / workspace.name
-        self.view = workspace if walls else self.root
-        """The copy, as its processes see it."""
-        homes = [runtime.state.folder.parent, state_home(), *_state_homes(environ)]
-        self.state_homes = [home.resolve() for home in homes if home.is_dir()]
+        self.readable = [p for p in places if not (confined and p.is_relative_to(workspace))]
+        config, confinement = runtime.state.config, runtime.project.confinement
+        self.state_homes = confinement.hidden(environ)
         self._outer_environ = environ
-        self._walls = walls
         self._interpreter = interpreter
+        self._has_agent = has_agent
+        self._all_allowed = _all_allowed(config)
+        withheld = None
+        if has_agent or not (confined and confinement.keeps_secrets_in(self._all_allowed)):
+            withheld = secret_filter(workspace, config.mirror.secrets)
         self._mirror = Mirror(
-            self.root,
+            folder / "copy",
             workspace=workspace,
             blobs=runtime.state.blobs,
-            withheld=secret_filter(workspace, runtime.state.config.mirror.secrets),
-            mounted=self.confined,
+            withheld=withheld,
+            mounted=confined,
         )
-        self._shell = IsolatedShell(runtime.project, str(folder / "python"))
-        self._objects: Path | None = None
+        self.root, self.view = self._mirror.root, self._mirror.view
+        self._copy = ProjectCopy(runtime.project, self._mirror, config.observers.like_tests())
         self._is_watched = False
         self._home = self._inner_home()
         (folder / "cache").mkdir()
@@ -85,33 +93,28 @@ class Sandbox:
     async def show(self, snapshot: int, overlay: Sequence[Change] = ()) -> None:
         """Set the folder to another tree, and take back whatever was written there."""
         mirror, recorder = self._mirror, self.runtime.recorder
-        inputs = [each.path for each in recorder.tracker.unprotected() if is_input(each.reason)]
+        left_out = recorder.tracker.left_out()
         start = None if mirror.snapshot else (recorder.head, dict(recorder.tracker.tree))
 
         def lay_out() -> None:
             if start:
                 mirror.begin_at(*start)
             mirror.move(self.runtime.state.history, snapshot, overlay)
-            mirror.materialise(filter(self._may_share, inputs), verify=True)
+            mirror.materialise(inputs(left_out) if self._has_agent else left_out, verify=True)
 
         await in_thread(lay_out)
         if not self._is_watched:  # A daemon would take a new repository for a checkout.
-            await self._provide_repository()
+            await self._copy.provide_repository()
         await asyncio.sleep(_TICK_S)
 
     async def run(self, command: str, *, timeout_s: float) -> Finished:
         """Run a check, with the project's Python and the variables that its tests get."""
-        if not self.confined:
-            return await self._shell.run(
-                self._mirror, command, timeout_s=timeout_s, base=self.environ(), through=tethered()
-            )
-        tests = self.runtime.state.config.observers.pytest
-        env = self._with_project_python(self.environ())
-        env = _led_by(env, "PYTHONPATH", await in_thread(self._source_roots))
-        env |= tests.env if tests else {}
-        argv = await in_thread(lambda: self._confine(["sh", "-c", command], env, (), ()))
-        return await self.runtime.project.processes.run(
-            argv, cwd=self.root, env=env, timeout_s=timeout_s
+        has_namespaces = await self._copy.level() == "namespaces"
+        return await self._copy.run(
+            command,
+            timeout_s=timeout_s,
+            base=self._outer_environ,
+            through=() if has_namespaces else tethered(),
         )
 
     async def harvest(self) -> Harvest:
@@ -152,12 +155,9 @@ class Sandbox:
             settings = config.offline().model_dump_json()
             (sidecar.own / "config.json").write_text(settings, encoding="utf-8")
             state = sidecar.state if self.confined else sidecar.own
-            argv = daemon_command(self.view, state)
-            env = self._with_project_python(self.environ())
-            mounts = [Mount("write", state, sidecar.own)]
             with open(folder / "complaints", "wb") as said:
                 process = await stack.enter_async_context(
-                    self.start(argv, env, mounts, mentions=[settings], stdout=said, stderr=said)
+                    self._start_daemon(state, sidecar.own, settings, stdout=said, stderr=said)
                 )
             await sidecar.connect(process, folder / "complaints")
             self._is_watched = True
@@ -174,8 +174,8 @@ class Sandbox:
             await in_thread(lambda: destroy(folder))
 
     def environ(self) -> dict[str, str]:
-        """The operator's variables, less those that lead to the real workspace or its daemon."""
-        dropped = (*_DROPPED, *confinement.SOCKET_VARIABLES * self.confined)
+        """An agent's variables: the operator's, less those that lead to the real workspace."""
+        dropped = (*_DROPPED, *SOCKET_VARIABLES * self.confined)
         env = {k: v for k, v in self._outer_environ.items() if not k.startswith(dropped)}
         cache = PRIVATE / "cache" if self.confined else self.folder / "cache"
         env |= {name: str(cache / place) for name, place in _CACHES.items()}
@@ -186,8 +186,8 @@ class Sandbox:
         if self.confined:
             # Installed packages keep the bytecode that they have, which a prefix would hide.
             env.pop("PYTHONPYCACHEPREFIX", None)
-            return env | dict.fromkeys(("TMPDIR", "XDG_RUNTIME_DIR"), str(PRIVATE / "tmp"))
-        env["PYTHONPYCACHEPREFIX"] = str(self.runtime.project.scratch / "bytecode")
+            return env
+        env["PYTHONPYCACHEPREFIX"] = str(self.runtime.project.scratch / "step-bytecode")
         return _led_by(env, "PYTHONPATH", self._import_roots())
 
     @contextlib.asynccontextmanager
@@ -196,79 +196,72 @@ class Sandbox:
         argv: Sequence[str],
         env: Mapping[str, str],
         mounts: Sequence[Mount] = (),
-        *,
-        mentions: Sequence[str] = (),
         **streams: Any,
     ) -> AsyncIterator[asyncio.subprocess.Process]:
-        """Start a process in the copy. Nothing that it starts outlives it, or the block."""
-        whole = await in_thread(lambda: self._confine(argv, env, mounts, mentions))
-        processes = self.runtime.project.processes
-        async with processes.start(whole, cwd=self.root, env=env, **streams) as process:
-            yield process
-
-    def _confine(
-        self,
-        argv: Sequence[str],
-        env: Mapping[str, str],
-        own: Sequence[Mount],
-        mentions: Sequence[str],
-    ) -> list[str]:
-        if not self._walls:
-            return [*tethered(), *argv]
-        python, mirror = self._interpreter, self._mirror
-        programs = [argv[0], python.executable, sys.executable, __file__]
-        named = [*argv, *env.values(), *mentions, str(self.workspace), *python.path, *sys.path]
-        hidden = [*self.state_homes, *confinement.services(self._outer_environ)]
-        mounts = [
-            *confinement.temporary_folders([*named, *programs, *map(os.path.realpath, programs)]),
-            *confinement.hiding(hidden, self.workspace),
-            Mount("write" if self.writable else "read", self.workspace, self.root),
+        """Start an agent in the copy. Nothing that it starts outlives it, or the block."""
+        sockets = named_sockets(self._outer_environ)
+        own = [
+            *(Mount("hide", p) for p in sockets if not p.is_relative_to(self.workspace)),
             Mount("write", PRIVATE / "cache", self.folder / "cache"),
             *(Mount("read", place) for place in self.readable),
         ]
-        for path in sorted(mirror.shared):
-            # A process may have put a link on the way, and a mount would follow it.
-            if (self.root / path).resolve() == self.root / path and mirror.is_shared(path):
-                has_caches = self.writable and path.rpartition("/")[2] == NODE_MODULES
-                mounts.append(Mount("overlay" if has_caches else "read", self.workspace / path))
-        if self._objects:
-            mounts.append(Mount("read", PRIVATE / "objects", self._objects))
-        return [*self._walls.command([*mounts, *own], self.view), *argv]
+        launch = Launch(
+            argv=argv if self.confined else [*tethered(), *argv],
+            env=env,
+            mounts=[*own, *mounts],
+            mentions=self._interpreter.places(),
+            is_read_only=not self.writable,
+            is_agent=True,
+        )
+        async with self._start(self._copy, launch, streams) as process:
+            yield process
+
+    @contextlib.asynccontextmanager
+    async def _start_daemon(
+        self, state: Path, own: Path, settings: str, **streams: Any
+    ) -> AsyncIterator[asyncio.subprocess.Process]:
+        """It may reach whatever any of its checks may, and confines each of them further."""
+        project, allowed = self.runtime.project, self._all_allowed
+        is_enclosed = self.confined and project.confinement.keeps_secrets_in(allowed)
+        argv = daemon_command(self.view, state, is_enclosed=is_enclosed)
+        if not self.confined:
+            env = _led_by(self.environ(), "PATH", [os.path.dirname(self._interpreter.executable)])
+            async with self.start(argv, env, **streams) as process:
+                yield process
+            return
+        copy = self._copy.allowing(allowed)
+        env = await copy.environ(self._interpreter, self._outer_environ)
+        launch = Launch(
+            argv=argv,
+            env=env | {"KNOCKON_HOME": str(self._home)},
+            mounts=[Mount("write", state, own)],
+            mentions=[settings, *self._interpreter.places()],
+        )
+        async with self._start(copy, launch, streams) as process:
+            yield process
+
+    @contextlib.asynccontextmanager
+    async def _start(
+        self, copy: ProjectCopy, launch: Launch, streams: Mapping[str, Any]
+    ) -> AsyncIterator[asyncio.subprocess.Process]:
+        processes = self.runtime.project.processes
+        async with (
+            copy.confine(launch) as confined,
+            processes.start(confined.argv, **confined.options, **streams) as process,
+        ):
+            yield process
 
     def _inner_home(self) -> Path:
         if not self.confined:
             return self.folder / "home"
         # At the outer one's place, attached hooks are the same as those of a run.
         outer = self.runtime.state.folder.parent.resolve()
-        is_covered = confinement.hiding([outer], self.workspace)
+        is_covered = outer in self.state_homes and not outer.is_relative_to(self.workspace)
         return outer if is_covered else PRIVATE / "home"
-
-    def _may_share(self, path: str) -> bool:
-        real = self.workspace / path
-        is_plain_file = os.path.isfile(real) and not self._mirror.withholds(path)
-        return is_plain_file or os.path.isdir(real)
-
-    async def _provide_repository(self) -> None:
-        repository = PrivateRepository(self.runtime.project.processes)
-        await repository.provide(self._mirror, os.environ, refresh=True)
-        alternates = self.root / ".git/objects/info/alternates"
-        if self.confined and alternates.exists():
-            self._objects = Path(os.fsdecode(alternates.read_bytes()).removesuffix("\n"))
-            alternates.write_text(f"{PRIVATE / 'objects'}\n")
 
     def _import_roots(self) -> list[str]:
         roots = self.runtime.project.roots_of(self._interpreter, self._mirror.tree)
         return [str(self.view / root) for root in roots]
-
-    def _source_roots(self) -> list[str]:
-        """They come before an install of the project that is not editable."""
-        python = self._interpreter
-        sites = [site for site in python.sites if site in python.path and os.path.isdir(site)]
-        copied = find_installs(sites, python.path, self._mirror).roots
-        return [*self._import_roots()[:-1], *(str(self.view / root) for root in copied)]
-
-    def _with_project_python(self, env: dict[str, str]) -> dict[str, str]:
-        return _led_by(env, "PATH", [os.path.dirname(self._interpreter.executable)])
 
 
 def _led_by(env: dict[str, str], name: str, entries: Sequence[str]) -> dict[str, str]:
@@ -276,12 +269,13 @@ def _led_by(env: dict[str, str], name: str, entries: Sequence[str]) -> dict[str,
     return env | {name: joined} if joined else env
 
 
-def _state_homes(environ: Mapping[str, str]) -> Iterator[Path]:
-    """Daemons of other workspaces may have their operator sockets in the default place."""
-    if home := environ.get("HOME"):
-        yield Path(home, ".local/state/knockon")
-    if states := environ.get("XDG_STATE_HOME"):
-        yield Path(states, "knockon")
+def _all_allowed(config: Config) -> Allowances:
+    observers = config.observers
+    names = [*observers.built_in(), *observers.__pydantic_extra__]
+    tables = [config.confinement, *observers.command, *map(observers.settings, names)]
+    # It asks a service on the internet, from the daemon's own process.
+    audit = Allowances(network=observers.audit.enabled)
+    return combined([*tables, audit])
 
 
 def destroy(folder: Path) -> None:

@@ -6,8 +6,6 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
 
 from knockon.errors import KnockonError
-from knockon.missions import confinement
-from knockon.missions.confinement import Bubblewrap
 from knockon.missions.sandbox import Sandbox, destroy
 from knockon.runtime.runtime import Runtime
 from knockon.schemas.missions import Isolation
@@ -18,39 +16,46 @@ class Sandboxes:
     def __init__(self, runtime: Runtime, environ: Mapping[str, str]) -> None:
         self._runtime = runtime
         self._environ = environ
-        self._found: Bubblewrap | str | None = None
         runtime.state.redactor.learn(environ)
 
-    async def isolation(self) -> tuple[Isolation, str]:
+    def isolation(self) -> tuple[Isolation, str]:
         """The kind that sandboxes get here, and why, if that is only a copy."""
-        state = self._runtime.state
-        wanted = state.config.missions.isolation
+        wanted = self._runtime.state.config.missions.isolation
+        confinement = self._runtime.project.confinement
         if wanted == "copy":
             return "copy", 'missions.isolation is "copy"'
-        self._found = self._found or await confinement.find_bubblewrap(
-            self._runtime.project.processes, self._environ, state.workspace
-        )
-        if isinstance(self._found, Bubblewrap):
+        if confinement.bubblewrap:
             return "bubblewrap", ""
         if wanted == "bubblewrap":
             raise KnockonError(
-                f'missions.isolation is "bubblewrap", but {self._found}. Put that right, or set '
-                'it to "auto" to work in a copy that nothing confines.'
+                f'missions.isolation is "bubblewrap", but {confinement.obstacle}. Put that right, '
+                'or set it to "auto" to work with an agent that nothing confines.'
             )
-        return "copy", self._found
+        return "copy", confinement.obstacle
 
     @contextlib.asynccontextmanager
     async def open(
-        self, snapshot: int, *, writable: bool, readable: Sequence[Path] = ()
+        self,
+        snapshot: int,
+        *,
+        writable: bool,
+        readable: Sequence[Path] = (),
+        has_agent: bool = True,
     ) -> AsyncIterator[Sandbox]:
         """`readable` are folders in the state home that stay visible. Leaving destroys it."""
-        await self.isolation()
-        walls = self._found if isinstance(self._found, Bubblewrap) else None
+        confined = self.isolation()[0] == "bubblewrap"
         interpreter = await self._runtime.project.interpreter()
         folder = _new_folder(self._runtime.state.folder / "mirrors", "sandbox")
         try:
             sandbox = Sandbox(
-                self._runtime, self._environ, folder, walls, interpreter, writable, readable
+                self._runtime,
+                self._environ,
+                folder,
+                interpreter,
+                confined=confined,
+                writable=writable,
+                readable=readable,
+                has_agent=has_agent,
             )
             await sandbox.show(snapshot)
             yield sandbox

@@ -26,9 +26,10 @@ _BOOT = (
 )
 
 
-def daemon_command(workspace: Path, state: Path) -> list[str]:
+def daemon_command(workspace: Path, state: Path, *, is_enclosed: bool) -> list[str]:
     """It takes its settings from `config.json` in `state`."""
     options = {"workspace": str(workspace), "folder": str(state), "last_config": True}
+    options["is_enclosed"] = is_enclosed
     path = filter(os.path.isabs, sys.path)
     return [sys.executable, "-E", "-P", "-c", _BOOT, json.dumps(options), *path]
 

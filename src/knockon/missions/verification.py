@@ -34,7 +34,7 @@ _NOTHING_SHOWN = (
 
 async def reproduces(sandboxes: Sandboxes, base: int, command: str, timeout_s: float) -> bool:
     """Whether `command` fails, or hangs, in a clean copy of `base`."""
-    async with sandboxes.open(base, writable=True) as sandbox:
+    async with sandboxes.open(base, writable=True, has_agent=False) as sandbox:
         return (await sandbox.run(command, timeout_s=timeout_s)).code != 0
 
 
@@ -63,7 +63,7 @@ async def verify(
         await _check_renames(work, results)
     if commands or order.judge:
         # Not the observers' copy: nothing that these leave behind may reach their baseline.
-        async with sandboxes.open(base, writable=True) as sandbox:
+        async with sandboxes.open(base, writable=True, has_agent=False) as sandbox:
             trials = _Trials(runtime, sandbox, work, written, timeout_s)
             results.checks += await trials.checks(commands, base, result)
             if order.judge:
@@ -73,7 +73,7 @@ async def verify(
             results.remarks.append(_NOTHING_SHOWN)
         steps = written.steps if written and reviewed else ()
         excused = [symbol for step in steps for symbol in step.symbols]
-        async with sandboxes.open(base, writable=True) as sandbox:
+        async with sandboxes.open(base, writable=True, has_agent=False) as sandbox:
             unrun = await _observe(runtime, sandbox, work, result, excused, results, telemetry)
     verification = Verification(
         snapshot=result,

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from knockon.codemap.codemap import CodeMap
+from knockon.observers.copy.copy import ProjectCopy
+from knockon.observers.processes import Finished
 from knockon.observers.project import Project
 from knockon.schemas.config import ObserverSettings
 from knockon.schemas.records import Finding
@@ -60,3 +62,9 @@ class Context:
     project: Project
     codemap: CodeMap
     past: Past
+
+    async def run(self, mirror: Mirror, command: str, *, timeout_s: float = 600) -> Finished:
+        """Run a shell command at the mirror's top, confined. Raises `KnockonError` if it cannot."""
+        copy = ProjectCopy(self.project, mirror, self.settings)
+        await copy.provide_repository()
+        return await copy.run(command, timeout_s=timeout_s)

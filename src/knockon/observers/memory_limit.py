@@ -50,13 +50,18 @@ class MemoryLimit:
         finally:
             watch.cancel()
 
-    async def _watch(self, pid: int, stop: Callable[[], None]) -> None:
+    async def look(self, pid: int) -> float:
+        """How many more bytes they may take. Below zero, the limit has been exceeded."""
         limit = self.limit_mb * 2**20
+        room = limit - await asyncio.to_thread(_bytes_held, pid, limit)
+        self.was_exceeded |= room < 0
+        return room
+
+    async def _watch(self, pid: int, stop: Callable[[], None]) -> None:
         await asyncio.sleep(_FIRST_LOOK_S)
         while True:
-            room = limit - await asyncio.to_thread(_bytes_held, pid, limit)
+            room = await self.look(pid)
             if room < 0:
-                self.was_exceeded = True
                 stop()
             await asyncio.sleep(min(max(room / _GROWTH_BYTES_PER_S, _SHORTEST_S), _LONGEST_S))
 

@@ -24,6 +24,8 @@ class Finished:
     """`None` if the deadline passed."""
     stdout: str
     stderr: str
+    withheld: str = ""
+    """If it failed for want of something that confinement withheld: that, and the remedy."""
 
     def excerpt(self, lines: int = 3) -> str:
         """The end of what it printed, on one line, for an error message."""
@@ -79,17 +81,18 @@ class Processes:
         env: Mapping[str, str],
         timeout_s: float,
         stdin: bytes = b"",
+        pass_fds: Sequence[int] = (),
     ) -> Finished:
         """Run a child to its end. One that cannot be started exits with 127, as in a shell."""
         # Files, not pipes: a grandchild that keeps a pipe open would hold up the read.
-        with self._scratch() as source, self._scratch() as out, self._scratch() as err:
+        with self.scratch_file() as source, self.scratch_file() as out, self.scratch_file() as err:
             source.write(stdin)
             source.seek(0)
             code: int | None = None
             memory = MemoryLimit(self.max_memory_mb)
             try:
                 async with self.start(
-                    argv, cwd=cwd, env=env, stdin=source, stdout=out, stderr=err
+                    argv, cwd=cwd, env=env, stdin=source, stdout=out, stderr=err, pass_fds=pass_fds
                 ) as process:
                     with contextlib.suppress(TimeoutError):
                         ending = memory.over(process.pid, lambda: kill_tree(process.pid))
@@ -102,7 +105,7 @@ class Processes:
                 return Finished(code=-signal.SIGKILL, stdout="", stderr=said)
             return Finished(code=code, stdout=_text(out), stderr=_text(err))
 
-    def _scratch(self) -> IO[bytes]:
+    def scratch_file(self) -> IO[bytes]:
         return tempfile.TemporaryFile(dir=self._folder)
 
 

@@ -2,18 +2,22 @@
 
 import asyncio
 import contextlib
+import copy
 import json
 import os
 import shutil
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from knockon.errors import KnockonError
-from knockon.observers.processes import Processes
+from knockon.observers.confinement.confinement import Confinement
+from knockon.observers.confinement.permits import Permits
+from knockon.observers.copy.variables import Credentials, credential_names, quiet_environ
+from knockon.observers.processes import Finished, Processes
 from knockon.observers.roots import MANIFESTS, Root, configured_python, environment_in, find_roots
-from knockon.schemas.config import Config, ObserverSettings
+from knockon.schemas.config import Config
 from knockon.schemas.tree import Tree
 from knockon.workspace.mirror import Mirror
 
@@ -52,21 +56,41 @@ class Interpreter:
     library: str = ""
     """What it calls its folder under `lib`, such as `python3.13t`."""
 
+    def places(self) -> list[str]:
+        """Where it, and all that it imports, lies."""
+        program = [self.executable, os.path.realpath(self.executable), self.prefix]
+        return [*program, *self.path, *(target for _, target in self.mappings)]
+
 
 class Project:
     """Shared by the observers of one workspace. `scratch` is theirs to keep caches in."""
 
     def __init__(
-        self, workspace: Path, config: Config, scratch: Path, root: Root | None = None
+        self,
+        workspace: Path,
+        config: Config,
+        scratch: Path,
+        *,
+        states: Sequence[Path] = (),
+        is_enclosed: bool = False,
     ) -> None:
+        """`states` are Knockon's folders, which no check may see."""
         self.workspace = workspace
         self.config = config
         self.scratch = scratch
         self.processes = Processes(scratch / "processes", config.observers.max_memory_mb)
+        self.confinement = Confinement(
+            workspace, [scratch, *states], self.processes, is_enclosed=is_enclosed
+        )
+        self.credentials = Credentials(workspace, self.processes)
+        self._serve(Root())
+
+    def _serve(self, root: Root) -> None:
+        """Begin afresh, with this root's interpreter."""
         self._lock = asyncio.Lock()
         self._interpreter: Interpreter | None = None
         self._inquired: object = None
-        self._root = root or Root()
+        self._root = root
         self._others: dict[str, Project] = {}
 
     def roots(self, mirror: Mirror) -> tuple[Root, ...]:
@@ -79,7 +103,8 @@ class Project:
         if root.python is None:
             return self
         if root.python not in self._others:
-            self._others[root.python] = Project(self.workspace, self.config, self.scratch, root)
+            other = self._others[root.python] = copy.copy(self)
+            other._serve(root)
         return self._others[root.python]
 
     async def inquire_all(self, tree: Tree, read_blob: Callable[[str], bytes]) -> None:
@@ -141,43 +166,19 @@ class Project:
         plain = (s for s in sources if s in tree and f"{s}/__init__.py" not in tree)
         return (*dict.fromkeys([*found, *plain]), "")
 
-    def environ(
-        self,
-        interpreter: Interpreter,
-        mirror: Mirror,
-        settings: ObserverSettings,
-        base: Mapping[str, str] = os.environ,
-    ) -> dict[str, str]:
-        """The environment for a check: it finds the project's tools, and writes nothing there."""
-        env = self._quiet_environ(base)
-        tools = os.path.dirname(interpreter.executable)
-        others = [
-            self._mirrored(entry, mirror) if os.path.isabs(entry) else entry
-            for entry in env.get("PATH", os.defpath).split(os.pathsep)
-            if entry != tools
-        ]
-        env["PATH"] = os.pathsep.join([tools, *others])
-        env["PWD"] = str(mirror.root)
-        if entries := env.get("PYTHONPATH"):
-            env["PYTHONPATH"] = os.pathsep.join(
-                self._mirrored(entry, mirror) for entry in entries.split(os.pathsep)
-            )
-        return env | settings.env
+    def require_checks(self) -> None:
+        """Raises `KnockonError` if the commands that judge a plan or a mission could not run."""
+        self.confinement.require(self.config.allowances(self.config.observers.like_tests()))
 
-    def _mirrored(self, entry: str, mirror: Mirror) -> str:
-        place = Path(os.path.normpath(self.workspace / entry))
-        if place.is_relative_to(self.workspace):
-            place = mirror.root / place.relative_to(self.workspace)
-        return str(place)
-
-    def _quiet_environ(self, base: Mapping[str, str] = os.environ) -> dict[str, str]:
-        dropped = ("KNOCKON_", "GIT_", "PYTEST_CURRENT", "PYTEST_XDIST", "PYTHONDONTWRITEBYTECODE")
-        env = {name: value for name, value in base.items() if not name.startswith(dropped)}
-        # Bytecode for the project's packages would otherwise land in its own `.venv`.
-        env["PYTHONPYCACHEPREFIX"] = str(self.scratch / "bytecode")
-        env["GIT_OPTIONAL_LOCKS"] = "0"
-        env["UV_NO_SYNC"] = "1"
-        return env
+    async def run_tool(self, argv: Sequence[str], *, timeout_s: float) -> Finished:
+        """Ask a program of the project's environment about itself. It can change nothing."""
+        env = quiet_environ(os.environ)
+        for name in (*credential_names(env), "PYTHONSAFEPATH"):
+            env.pop(name, None)
+        if self.config.confinement.off:
+            return await self.processes.run(argv, cwd=self.workspace, env=env, timeout_s=timeout_s)
+        permits = Permits(cwd=self.workspace, mentions=[argv[0], os.path.realpath(argv[0])])
+        return await self.confinement.run(argv, permits, env, timeout_s)
 
     def _own_python(self) -> str | None:
         if self._root.python:
@@ -201,17 +202,13 @@ class Project:
     async def _inquire(self, executable: str) -> Interpreter:
         # The real executable, since a version manager's shim picks by the current folder.
         script = f"import sys; sys.path[:1] = []; print(sys.executable)\n{_INQUIRY}"
-        env = self._quiet_environ()
-        env.pop("PYTHONSAFEPATH", None)
-        done = await self.processes.run(
-            [executable, "-c", script], cwd=self.workspace, env=env, timeout_s=60
-        )
+        done = await self.run_tool([executable, "-B", "-c", script], timeout_s=60)
         try:
             *_, real, facts_json = done.stdout.splitlines()
             facts = json.loads(facts_json)
         except ValueError:
             silence = "it hangs" if done.code is None else f"it exits with code {done.code}"
-            cause = done.excerpt() or silence
+            cause = done.excerpt().removeprefix("bwrap: execvp ") or silence
             where = f"for {self._root.path} under [[roots]] in" if self._root.path else "in"
             raise KnockonError(
                 f"The project's Python, {executable}, does not run: {cause}. Repair that "

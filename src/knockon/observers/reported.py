@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from knockon.errors import KnockonError
+from knockon.observers.copy.copy import Copies
 from knockon.observers.project import Project
 from knockon.observers.protocol import Access
-from knockon.observers.short_term.command import IsolatedShell
 from knockon.observers.tracebacks import last_error
 from knockon.schemas.events import decode_all, encode_all
 from knockon.schemas.sightings import Answer, Layer, Observation, Sighting
@@ -40,7 +40,7 @@ class ReportedObserver:
     def __init__(
         self, project: Project, blobs: Blobs, standing: Callable[[], list[Sighting]]
     ) -> None:
-        self._shell = IsolatedShell(project)
+        self._copies = Copies(project, project.config.observers.like_tests())
         self._blobs = blobs
         self._standing = standing
         self._timeout_s = project.config.replay.budget_s
@@ -82,9 +82,13 @@ class ReportedObserver:
         return output, self._blobs.put(encode_all(_Check, check))
 
     async def _run(self, mirror: Mirror, command: str) -> tuple[int | None, str]:
-        done = await self._shell.run(mirror, command, timeout_s=self._timeout_s)
+        copy = self._copies.of(mirror)
+        await copy.provide_repository()
+        done = await copy.run(command, timeout_s=self._timeout_s)
+        if done.withheld:
+            raise KnockonError(f"The command's failure cannot be traced. {done.withheld}")
         output = f"{done.stdout[-_TAIL_CHARS:]}\n{done.stderr[-_TAIL_CHARS:]}".strip()
-        return done.code, output.replace(f"{mirror.root}/", "")
+        return done.code, output.replace(f"{mirror.view}/", "")
 
     async def _answer(self, mirror: Mirror, sighting: Sighting) -> Answer:
         if not sighting.check:

@@ -12,6 +12,7 @@ from knockon.runtime.dating import New, date
 from knockon.runtime.findings import Findings
 from knockon.runtime.stage import Stage
 from knockon.runtime.state import State
+from knockon.runtime.wants import Wants
 from knockon.schemas.events import decode_all, encode_all
 from knockon.schemas.records import MAIN, Finding, Standing
 from knockon.schemas.sightings import Observation, Sighting, TestKey
@@ -46,6 +47,8 @@ class Ledger:
             self.standing = replace(self.standing, complete_at=None, unchecked=(), baseline="")
         self.inherited: Sequence[Sighting] = self._baseline.present
         """The baseline's sightings as the last complete run saw them."""
+        self._withheld: frozenset[TestKey] = frozenset()
+        """The checks that have failed for want of something that confinement withholds."""
         stage.known = lambda: (*self.inherited, *(finding.sighting for finding in self.live()))
 
     def live(self) -> list[Finding]:
@@ -53,7 +56,7 @@ class Ledger:
 
     def known_failures(self) -> frozenset[TestKey]:
         known = (*self._baseline.all, *(finding.sighting for finding in self.live()))
-        return frozenset((sighting.path, sighting.gist) for sighting in known)
+        return self._withheld.union((sighting.path, sighting.gist) for sighting in known)
 
     def inherit(self, sighting: Sighting) -> None:
         """Put into the baseline what replay has shown to be old."""
@@ -71,6 +74,9 @@ class Ledger:
         rebased = await in_thread(lambda: history.has_arrival(since, snapshot))
         if observation.status == "skipped" and standing.had_tests and not rebased:
             observation = Observation(status="unknown", note=_TESTS_GONE.format(self._name))
+        wants = await Wants.of(observation, stage)
+        observation = wants.set_aside(observation)
+        self._withheld = wants.certain() | (self._withheld if early else frozenset())
         baseline = self._baseline
         if baseline.away and (rebased or self._session_began_since(since)):
             baseline = replace(baseline, away=())
@@ -97,14 +103,18 @@ class Ledger:
         self._follow(followed, snapshot, observation)
         self._findings.bring_back(list(returned.values()), snapshot)
         self._findings.add(drafts)
+        inherited = [*(found[n] for n in range(len(old)) if n in found), *absorbed]
+        unchecked = wants.unchecked(inherited)
         if not early:
             is_baseline = rebased or standing.complete_at is None
+            observation = wants.told(observation, unchecked)
             standing = self._advanced(snapshot, observation, is_baseline=is_baseline)
+            standing = replace(standing, withheld=len(unchecked))
         self._store(standing, baseline.plus(absorbed))
         if standing.complete_at == snapshot and not early:
             limits = {**stage.traits.declines, **stage.settings.decline}
             self._findings.signals.weigh(self._name, stage.observer.layer, limits)
-            self.inherited = [*(found[n] for n in range(len(old)) if n in found), *absorbed]
+            self.inherited = [sighting for sighting in inherited if sighting not in unchecked]
 
     def _session_began_since(self, snapshot: int) -> bool:
         newest = next(self._state.catalog.sessions(newest_first=True), None)

@@ -59,11 +59,20 @@ logger = structlog.get_logger()
 class Runtime:
     """Make it on the loop, `await start()`, keep `run()` going, and `await close()` at the end."""
 
-    def __init__(self, workspace: Path, folder: Path, config: Config) -> None:
+    def __init__(
+        self, workspace: Path, folder: Path, config: Config, *, is_enclosed: bool = False
+    ) -> None:
+        """`is_enclosed`: it runs in a mission's sandbox, whose network is closed."""
         self.state = state = State(workspace, folder, config)
         self.bus = Bus(state.log)
         self.scribe = Scribe(state, self.bus)
-        self.project = Project(workspace, config, folder / "scratch")
+        self.project = Project(
+            workspace,
+            config,
+            folder / "scratch",
+            states=[folder.parent, folder],
+            is_enclosed=is_enclosed,
+        )
         sweep(folder)
         self.codemap = CodeMap(state.blobs.get)
         self.findings = Findings(state)
@@ -111,6 +120,7 @@ class Runtime:
             # The commands that make room need a daemon too, and so does reading the history.
             if new_baseline or not recorder.head:
                 raise
+        await asyncio.gather(self.project.confinement.choose(), self.project.credentials.pin())
         attributor = Attributor(
             state.history, state.catalog, state.blobs, self.codemap, self.project
         )

@@ -81,11 +81,10 @@ class Scheduler:
         # The others that are in no hurry take turns too, and so use one core between them.
         reading, budget = asyncio.Lock(), Budget(state.config.observers.cpu_share)
 
-        stage: Stage | None = None
+        stages: list[Stage] = []
 
         def lane(observer: Observer) -> Lane:
-            nonlocal stage
-            stage = Stage(observer, state, recorder, project, like=stage)
+            stages.append(stage := Stage(observer, state, recorder, project, stages))
             ledger = Ledger(state, findings, stage, attributor, origin)
             slot = reading if stage.repeatable else self._slot
             return Lane(
@@ -221,10 +220,13 @@ class Scheduler:
         last = standing.snapshot or 0
         later = self._state.history.back_to(last, self._recorder.head)
         behind = not last or any(map(self._is_work, later)) or (self.active and not lane.observed)
+        status = (
+            "partial" if standing.withheld and standing.status == "complete" else standing.status
+        )
         return Progress(
             name=standing.observer,
             layer=lane.observer.layer,
-            status="unknown" if lane.fault else "pending" if behind else standing.status,
+            status="unknown" if lane.fault else "pending" if behind else status,
             busy=self.active and lane.asked > lane.observed,
             note=lane.fault or ("" if behind else standing.note),
             tool=standing.tool,

@@ -13,6 +13,7 @@ from knockon.causation.lab import RUNS
 from knockon.causation.search import Variant
 from knockon.causation.window import Window
 from knockon.errors import KnockonError
+from knockon.observers.copy.copy import ProjectCopy, mirror_for_checks
 from knockon.observers.identity import look_alikes
 from knockon.observers.project import Project
 from knockon.observers.protocol import Observer, TestRunner, traits_of
@@ -27,7 +28,7 @@ from knockon.workspace.policy import secret_filter
 
 _BACKSTOP_S = 3600
 _GRACE_S = 30
-_SCRIPT_LIMIT_S = 600
+_LIKE_TESTS = ("coverage", "reported")
 
 logger = structlog.get_logger()
 
@@ -41,30 +42,41 @@ class Stage:
         state: State,
         recorder: Recorder,
         project: Project,
-        like: "Stage | None" = None,
+        earlier: Sequence["Stage"] = (),
     ) -> None:
-        """`like` is another one that has just been made, which spares working out the tree."""
+        """`earlier` ones have just been made, which spares working out the tree."""
         self.observer = observer
         self.repeatable = observer.access != "execute"
-        self._withheld = secret_filter(state.workspace, state.config.mirror.secrets)
-        self.mirror = Mirror(
-            state.folder / "mirrors" / observer.name / state.workspace.name,
-            workspace=state.workspace,
-            blobs=state.blobs,
-            withheld=self._withheld,
-        )
+        self._is_built_in = type(observer).__module__.startswith("knockon.")
         self._state = state
         self._recorder = recorder
-        self._project = project
         self.settings = state.config.observers.settings(observer.name)
+        allowed = self.settings
+        if observer.name in _LIKE_TESTS:
+            allowed = state.config.observers.like_tests(allowed)
+        folder = state.folder / "mirrors" / observer.name
+        self._is_faithful = self._is_built_in and observer.access != "tree"
+        if self._is_faithful:
+            self.mirror = mirror_for_checks(
+                project, folder, state.blobs, state.config.allowances(allowed)
+            )
+        else:  # A plugin uses the folder from the daemon's own process, which nothing confines.
+            withheld = secret_filter(state.workspace, state.config.mirror.secrets)
+            self.mirror = Mirror(
+                folder, workspace=state.workspace, blobs=state.blobs, withheld=withheld
+            )
+        self.copy = ProjectCopy(project, self.mirror, allowed)
         self.traits = traits_of(observer)
         self._sound: frozenset[Sighting] = frozenset()
         """A plugin's last sightings, which need no second vetting."""
         self.known: Callable[[], Iterable[Sighting]] = tuple
         """What the observer last saw in the workspace."""
         self._idle_at = (0, False)
-        if like:
-            self.mirror.begin_like(like.mirror)
+        alike = (
+            s.mirror for s in earlier if s.mirror.has_all_secrets == self.mirror.has_all_secrets
+        )
+        if like := next(alike, None):
+            self.mirror.begin_like(like)
         else:
             self.mirror.begin_at(recorder.head, recorder.tracker.tree)
 
@@ -81,8 +93,7 @@ class Stage:
             await in_thread(lambda: self.traits.refuse(self.mirror))
             async with self._prepared(snapshot, ()):
                 seen = await call()
-            is_ours = type(self.observer).__module__.startswith("knockon.")
-            if not is_ours:
+            if not self._is_built_in:
                 seen = await in_thread(lambda: _vetted(seen, self._sound))
                 self._sound = frozenset(seen.sightings)
             return seen
@@ -131,8 +142,8 @@ class Stage:
             if window.snapshot(min(variant[1]) - 1) < self._state.history.horizon:
                 return None
             await self.show(snapshot)
-            tree, blobs = self.mirror.tree, self._state.blobs
-            overlay = await in_thread(lambda: window.overlay(variant, tree, blobs, self._withheld))
+            tree, blobs, withheld = self.mirror.tree, self._state.blobs, self.mirror.withholds
+            overlay = await in_thread(lambda: window.overlay(variant, tree, blobs, withheld))
         return None if overlay is None else await self._probe(snapshot, overlay, wanted, how)
 
     async def reach(self, sighting: Sighting) -> Reach:
@@ -161,9 +172,24 @@ class Stage:
                     answers = await self.observer.trial(self.mirror, asked, how)
                 else:
                     answers = await self.observer.probe(self.mirror, asked)
-            return [answer for answer, _ in zip(answers, asked, strict=True)][: len(wanted)]
+            answers = [answer for answer, _ in zip(answers, asked, strict=True)][: len(wanted)]
+            return await self._without_withheld(answers)
         except Exception as error:  # noqa: BLE001 - one observer's fault must not spread
             return [Answer(presence="unknown", note=self.explain(error))] * len(wanted)
+
+    async def _without_withheld(self, answers: list[Answer]) -> list[Answer]:
+        """A check that lacked something says nothing about the tree."""
+        if self.repeatable or all(answer.presence != "present" for answer in answers):
+            return answers
+        withheld = await self.copy.withheld()
+
+        def judged(answer: Answer) -> Answer:
+            want = withheld.in_failure(answer.note, "\n".join(answer.clues))
+            if answer.presence == "present" and want and want.is_certain:
+                return Answer(presence="unknown", note=want.told())
+            return answer
+
+        return await in_thread(lambda: list(map(judged, answers)))
 
     def explain(self, error: Exception) -> str:
         name = self.observer.name
@@ -182,33 +208,19 @@ class Stage:
         await self.show(snapshot, overlay)
         settings = self.settings
         scripted = bool(settings.setup or settings.teardown)
+        if not self.repeatable:
+            await self.copy.require_confinement()
         if scripted or self.observer.access != "tree":
-            shared = self._recorder.tracker.shared_folders()
+            shared = self._recorder.tracker.left_out()
+            if not self._is_faithful:
+                shared = {path: role for path, role in shared.items() if role == "dependencies"}
             verify = scripted or self.observer.access == "execute"
             await in_thread(lambda: self.mirror.materialise(shared, verify=verify))
-        try:
-            await self._script("setup", settings.setup)
-            async with asyncio.timeout((settings.timeout_s or _BACKSTOP_S) + _GRACE_S):
-                yield
-        finally:
-            await self._script("teardown", settings.teardown)
-
-    async def _script(self, name: str, command: str | None) -> None:
-        if not command:
-            return
-        env = self._project.environ(await self._project.interpreter(), self.mirror, self.settings)
-        done = await self._project.processes.run(
-            ["sh", "-c", command],
-            cwd=self.mirror.root,
-            env=env,
-            timeout_s=_SCRIPT_LIMIT_S,
-        )
-        if done.code != 0:
-            how = "did not finish" if done.code is None else f"exited with {done.code}"
-            raise KnockonError(
-                f"Its {name} command {how}: {done.excerpt()}. "
-                f"Correct {name} under [observers.{self.observer.name}] and restart Knockon."
-            )
+        async with (
+            self.copy.set_up(settings, self.observer.name),
+            asyncio.timeout((settings.timeout_s or _BACKSTOP_S) + _GRACE_S),
+        ):
+            yield
 
 
 def _vetted(observation: Observation, sound: frozenset[Sighting]) -> Observation:

@@ -9,15 +9,17 @@ from knockon.schemas.command_settings import (
     CommandSettings,
     IntegrationSettings,
 )
+from knockon.schemas.confinement_settings import Allowances, combined
 from knockon.schemas.disk import DiskSettings
 from knockon.schemas.mission_settings import MissionSettings
 from knockon.schemas.network_settings import FdbSettings, HttpSettings, MqttSettings, OtlpSettings
-from knockon.schemas.observer_settings import ObserverSettings, PluginSettings, Table
+from knockon.schemas.observer_settings import ObserverSettings, PluginSettings
 from knockon.schemas.plan_settings import AdaptationSettings
 from knockon.schemas.proposals import Decision
 from knockon.schemas.python_settings import MypySettings, PytestSettings, RootSettings
 from knockon.schemas.rule_settings import AuditSettings, ComplianceSettings
 from knockon.schemas.structure_settings import ArchitectureSettings, LimitSettings
+from knockon.schemas.table import Table
 
 Mode: TypeAlias = Literal["observe", "advise", "enforce"]
 PLUGIN_GROUP = "knockon.observers"
@@ -86,6 +88,11 @@ class Observers(Table):
         own = getattr(self, name) if name in self.built_in() else self.__pydantic_extra__.get(name)
         return next(commands, None) or own or PluginSettings()
 
+    def like_tests(self, own: ObserverSettings | None = None) -> ObserverSettings:
+        """For whatever else runs the tests: `own`, with their variables and allowances too."""
+        own, tests = own or ObserverSettings(), self.settings("pytest")
+        return own.model_copy(update={**dict(combined([own, tests])), "env": tests.env | own.env})
+
 
 class SignalSettings(Table):
     cluster: int = Field(default=3, ge=2)
@@ -107,7 +114,7 @@ class SnapshotSettings(Table):
 
 class MirrorSettings(Table):
     secrets: tuple[str, ...] = ()
-    """Gitignore-style patterns for secret files that observers may see."""
+    """Gitignore-style patterns for secret files that checks see even where they could leak."""
 
 
 class ReplaySettings(Table):
@@ -159,6 +166,7 @@ class Config(Table):
     snapshots: SnapshotSettings = SnapshotSettings()
     disk: DiskSettings = DiskSettings()
     mirror: MirrorSettings = MirrorSettings()
+    confinement: Allowances = Allowances()
     replay: ReplaySettings = ReplaySettings()
     gate: GateSettings = GateSettings()
     checkpoints: CheckpointSettings = CheckpointSettings()
@@ -170,6 +178,10 @@ class Config(Table):
     mqtt: MqttSettings = MqttSettings()
     fdb: FdbSettings = FdbSettings()
     otlp: OtlpSettings = OtlpSettings()
+
+    def allowances(self, settings: ObserverSettings) -> Allowances:
+        """What the checks of an observer with these settings may reach."""
+        return combined([self.confinement, settings])
 
     def offline(self) -> Self:
         """The same, for a daemon that is to listen on no port and send nothing."""

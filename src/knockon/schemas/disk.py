@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 
 from pydantic import Field
 
-from knockon.schemas.observer_settings import Table
+from knockon.schemas.table import Table
 
 DEFAULT_QUOTA_GB = 10
 MAX_KEEP_DAYS = 36_500

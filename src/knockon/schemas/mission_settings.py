@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from knockon.schemas.missions import AGENT_STAGES, AgentStage
-from knockon.schemas.observer_settings import Table
+from knockon.schemas.table import Table
 
 
 class Profile(Table):

@@ -4,7 +4,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator
 
-from knockon.schemas.observer_settings import Table
+from knockon.schemas.table import Table
 
 LOOPBACK = "127.0.0.1"
 

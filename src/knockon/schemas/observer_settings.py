@@ -1,15 +1,13 @@
-"""What every table of settings, and every observer's, has in common."""
+"""What every observer's table of settings has in common."""
 
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
+
+from knockon.schemas.confinement_settings import Allowances
 
 
-class Table(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-
-class ObserverSettings(Table):
+class ObserverSettings(Allowances):
     env: dict[str, str] = Field(default_factory=dict)
     setup: str | None = None
     teardown: str | None = None

@@ -4,9 +4,9 @@ from typing import Literal
 
 from pydantic import Field
 
-from knockon.schemas.observer_settings import Table
 from knockon.schemas.plans import Fixer, Policy
 from knockon.schemas.sightings import Severity
+from knockon.schemas.table import Table
 
 _DEFAULT = Policy()
 

@@ -110,6 +110,8 @@ class Step:
     tried_after: int | None = None
     """The same for its last failed attempt. It waits for the plan's to rise, and runs alone."""
     began_at: int | None = None
+    last_began_at: int | None = None
+    """The same for the attempt before this one."""
     result: int | None = None
     """The snapshot, on the step's own track, that its command left."""
     ended_at: int | None = None

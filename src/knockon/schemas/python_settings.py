@@ -4,7 +4,8 @@ from posixpath import normpath
 
 from pydantic import Field, field_validator
 
-from knockon.schemas.observer_settings import ObserverSettings, Table
+from knockon.schemas.observer_settings import ObserverSettings
+from knockon.schemas.table import Table
 
 
 class PytestSettings(ObserverSettings):

@@ -309,6 +309,8 @@ class Standing:
     """The last snapshot that it looked at to the end."""
     unchecked: tuple[tuple[str, int | None], ...] = ()
     """Paths that this left out, each with the last snapshot that covered it."""
+    withheld: int = 0
+    """How many checks have no result, for want of something that confinement kept from them."""
     had_tests: bool = False
     """Tests passed at the baseline."""
     baseline: str = ""

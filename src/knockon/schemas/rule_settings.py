@@ -6,7 +6,8 @@ from typing import Annotated, Any, ClassVar
 from pathspec import GitIgnoreSpec
 from pydantic import AfterValidator, Field, model_validator
 
-from knockon.schemas.observer_settings import ObserverSettings, Table
+from knockon.schemas.observer_settings import ObserverSettings
+from knockon.schemas.table import Table
 
 
 def _path_pattern(pattern: str) -> str:

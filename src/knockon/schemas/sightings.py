@@ -125,6 +125,8 @@ class Answer:
     mixed: bool = False
     """The runs disagreed."""
     reached: Reach = None
+    clues: tuple[str, ...] = ()
+    """If present: lines on what the check may have been refused."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -110,6 +110,14 @@ def _without_patterns(text: str) -> str:
     return text
 
 
+def is_credential(name: str, value: str) -> bool:
+    """Whether a variable is named or shaped like one. A switch or a count is none."""
+    is_setting = value.lower() in ("", "true", "false", "yes", "no") or value.isdigit()
+    if _SECRET_NAME.search(name) and not (is_setting and len(value) < 6):
+        return True
+    return bool(SHAPES.search(value) or any(place.search(value) for place in _PLACES[:2]))
+
+
 def is_dotenv(path: str) -> bool:
     """Whether the file holds real settings, as `.env.local` does and `.env.example` does not."""
     name = path.rpartition("/")[2]

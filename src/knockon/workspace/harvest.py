@@ -42,7 +42,7 @@ def harvest(mirror: Mirror, blobs: Blobs, settings: SnapshotSettings) -> Harvest
             if is_folder:
                 why = why or policy.judge_contents(path, os.listdir(child.path))
             if why or child.name == ".git" or (known and known.kind == "uncaptured"):
-                if why != CACHE:
+                if not why or why.reason != CACHE.reason:
                     stranded[path] = f"is not protected ({why.reason})" if why else "is not saved"
             elif is_folder:
                 found[path] = Entry(kind="folder", mode=stat.S_IMODE(status.st_mode))

@@ -3,15 +3,18 @@
 import os
 import shutil
 import stat
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from knockon.schemas.tree import Change, Entry, Tree, apply_changes
 from knockon.threads import give_way, giving_way
 from knockon.workspace.blobs import Blobs
 from knockon.workspace.history import History
+from knockon.workspace.left_out import SmallCopy, link_neighbours
 from knockon.workspace.node_modules import NAME as NODE_MODULES
 from knockon.workspace.node_modules import NodeModules
+from knockon.workspace.policy import Role
+from knockon.workspace.repository import Repository
 
 _FOLDER = None
 _EPOCH_S = 1_500_000_000
@@ -38,16 +41,25 @@ class Mirror:
 
     def __init__(
         self,
-        root: Path,
+        folder: Path,
         *,
         workspace: Path,
         blobs: Blobs,
-        withheld: Callable[[str], bool] = lambda path: False,
+        withheld: Callable[[str], bool] | None = None,
         mounted: bool = False,
+        layered: bool = False,
     ) -> None:
-        """A `mounted` one is seen at the workspace's path, with what it shares mounted on top."""
-        self.root = root
-        self._mounted = mounted
+        """A `mounted` one is seen at the workspace's path, with what it shares mounted on top.
+
+        If it is `layered` too, those mounts take writes, so nothing has to be copied.
+        """
+        self.folder = folder
+        self.own_folder = folder.with_name(f"{folder.name}.own")
+        """For whatever belongs to this mirror and is no part of the tree."""
+        self.root = folder / _place_in_repository(workspace)
+        self.view = workspace if mounted else self.root.resolve()
+        """`root`, as the programs that run there see it."""
+        self.mounted, self.layered = mounted, layered
         self.workspace = workspace
         self.tree: dict[str, Entry] = {}
         self.snapshot = 0
@@ -56,8 +68,16 @@ class Mirror:
         self._blobs = blobs
         self._withheld = withheld
         self._written: dict[str, int | None] = {}
-        self._offered: tuple[str, ...] = ()
+        self._offered: Mapping[str, Role] = {}
+        self.secrets: set[str] = set()
+        """The files that `tree` goes without."""
         self.shared: set[str] = set()
+        """What the folder has of the things that snapshots leave out."""
+        self.mounts: dict[str, Role] = {}
+        """Those of them that are only places to mount the real ones on."""
+        self.emptied: set[str] = set()
+        """Those that are build caches of its own, which begin empty."""
+        self._copies: dict[str, SmallCopy] = {}
         self._node_modules: dict[str, NodeModules] = {}
         self._endings: dict[tuple[str, ...], set[str]] = {}
         self._due: set[str] | None = None
@@ -70,7 +90,14 @@ class Mirror:
     def begin_like(self, other: "Mirror") -> None:
         """As `begin_at`, from a mirror with the same secrets and no overlay, and much quicker."""
         self.snapshot, self.tree = other.snapshot, dict(other.tree)
+        self.secrets = set(other.secrets)
         self._endings.clear()
+
+    def follow(self, other: "Mirror") -> None:
+        """Set `tree` to that of a mirror which has all the secrets."""
+        paths = {*self.tree, *self.secrets, *other.tree}
+        changes = (Change(path=p, before=self.tree.get(p), after=other.tree.get(p)) for p in paths)
+        self.apply([c for c in changes if c.before != c.after or c.path in self.secrets])
 
     def move(self, history: History, snapshot: int, overlay: Sequence[Change] = ()) -> None:
         """Set `tree` to another snapshot, with `overlay` on top in place of the last one."""
@@ -88,9 +115,13 @@ class Mirror:
         if self._due is not None:
             self._due.update(change.path for change in visible)
 
+    @property
+    def has_all_secrets(self) -> bool:
+        return self._withheld is None
+
     def withholds(self, path: str) -> bool:
         """Whether a file at `path` is a secret that `tree` goes without."""
-        return self._withheld(path)
+        return self._withheld is not None and self._withheld(path)
 
     def read(self, path: str) -> bytes:
         """The bytes of a file in `tree`, whatever a check has done to the folder."""
@@ -117,12 +148,14 @@ class Mirror:
 
     def relative(self, path: str) -> str | None:
         """The tree's name for a path that a tool printed, or `None` if it lies outside."""
-        absolute = Path(os.path.normpath(self.root / path))
-        inside = absolute.is_relative_to(self.root)
-        return absolute.relative_to(self.root).as_posix() if inside else None
+        absolute = Path(os.path.normpath(self.view / path))
+        top = next(filter(absolute.is_relative_to, (self.root, self.view)), None)
+        return absolute.relative_to(top).as_posix() if top else None
 
-    def materialise(self, shared: Iterable[str] = (), *, verify: bool = False) -> None:
-        """Bring the folder up to `tree`, with the workspace's `shared` folders linked in.
+    def materialise(
+        self, shared: Mapping[str, Role] | None = None, *, verify: bool = False
+    ) -> None:
+        """Bring the folder up to `tree`, with those things in it that snapshots leave out.
 
         With `verify`, first take back whatever a check wrote there.
         """
@@ -131,11 +164,11 @@ class Mirror:
             self._due = set(self.tree)
         if verify:
             self._sweep(self._due)
-        self._offered = tuple(shared)
-        wanted = {path for path in self._offered if self._may_share(path)}
-        for path in self.shared - wanted:
-            remove_tree(self.root / path)
-            self._node_modules.pop(path, None)
+        offered, self._offered = self._offered, dict(shared or {})
+        wanted = {path for path, role in self._offered.items() if self._may_share(path, role)}
+        for path in self.shared:
+            if path not in wanted or offered[path] != self._offered[path]:
+                self._unshare(path)
         self._remove_outdated(self._due)
         for path in sorted(self._due):
             give_way()
@@ -144,7 +177,9 @@ class Mirror:
         self._due.clear()
         self.shared = {path for path in wanted if self._has_parent(path)}
         for path in self.shared:
-            self._share(path, verify=verify)
+            self._share(path, self._offered[path], verify=verify)
+        if not self.mounted:
+            link_neighbours(self.workspace, self.root, self.folder)
 
     def refresh(self, *, verify: bool = False) -> None:
         """`materialise`, with the same shared folders as last time."""
@@ -157,15 +192,21 @@ class Mirror:
     def is_shared(self, path: str) -> bool:
         """Whether `path` still leads to the workspace's own."""
         place = self.root / path
-        if self._mounted:
+        if path in self.mounts or path in self.emptied or path in self._copies:
             return place.exists() and not place.is_symlink()
         return place.is_dir() if path in self._node_modules else place.is_symlink()
 
-    def _share(self, path: str, *, verify: bool) -> None:
-        if self._mounted:
-            if not self.is_shared(path):
-                remove_tree(place := self.root / path)
-                place.mkdir() if (self.workspace / path).is_dir() else place.touch()
+    def _share(self, path: str, role: Role, *, verify: bool) -> None:
+        is_folder = (self.workspace / path).is_dir()
+        needs_own = role not in ("dependencies", "state") and not (self.layered and is_folder)
+        if needs_own and role == "build":
+            self.emptied.add(path)
+            self._hold_place(path, is_folder)
+        elif needs_own and self._copy(path, verify=verify):
+            self.mounts.pop(path, None)
+        elif self.mounted:
+            self.mounts[path] = role
+            self._hold_place(path, is_folder)
         elif path.rpartition("/")[2] == NODE_MODULES:
             if path not in self._node_modules:
                 self._node_modules[path] = NodeModules(
@@ -176,13 +217,46 @@ class Mirror:
             remove_tree(link)
             link.symlink_to(self.workspace / path)
 
+    def _hold_place(self, path: str, is_folder: bool) -> None:
+        place = self.root / path
+        if self.is_shared(path) and place.is_dir() == is_folder:
+            return
+        remove_tree(place)
+        if is_folder:
+            place.mkdir()
+        else:
+            place.touch()
+
+    def _copy(self, path: str, *, verify: bool) -> bool:
+        copy = self._copies.pop(path, None)
+        copy = copy or SmallCopy(self.workspace / path, self.root / path, remove_tree)
+        if is_copied := copy.provide(verify=verify):
+            self._copies[path] = copy
+        return is_copied
+
+    def _unshare(self, path: str) -> None:
+        place = self.root / path
+        # A check may have put a link on the way, and what lies behind that is not ours.
+        if place.parent.resolve() == self.root.resolve().joinpath(path).parent:
+            remove_tree(place)
+        self.emptied.discard(path)
+        for table in (self._node_modules, self._copies, self.mounts):
+            table.pop(path, None)
+
     def _without_secret(self, change: Change) -> Change:
-        if change.after and change.after.kind != "folder" and self._withheld(change.path):
+        if change.after and change.after.kind != "folder" and self.withholds(change.path):
+            self.secrets.add(change.path)
             return Change(path=change.path, before=change.before, after=None)
+        self.secrets.discard(change.path)
         return change
 
-    def _may_share(self, path: str) -> bool:
+    def _may_share(self, path: str, role: Role) -> bool:
         """A dependency folder that was seen before it became one is an `uncaptured` entry."""
+        real = self.workspace / path
+        if not (os.path.isdir(real) or (os.path.isfile(real) and not self.withholds(path))):
+            return False
+        if role == "state" and not self.mounted:
+            return False
         entry, parent = self.tree.get(path), path.rpartition("/")[0]
         return (not entry or entry.kind == "uncaptured") and (not parent or parent in self.tree)
 
@@ -240,7 +314,7 @@ class Mirror:
     def _link_target(self, path: str) -> str:
         """Links into the workspace stay inside the mirror; others lead where they really do."""
         written = os.fsdecode(self.read(path))
-        if self._mounted:
+        if self.mounted:
             return written
         real = Path(os.path.normpath((self.workspace / path).parent / written))
         if not real.is_relative_to(self.workspace):
@@ -260,8 +334,7 @@ class Mirror:
             for child in children:
                 give_way()
                 path = above + child.name
-                is_shared = path in self.shared and (self._mounted or child.is_symlink())
-                if path == ".git" or is_shared or path in self._node_modules:
+                if path == ".git" or path in self.shared:
                     continue
                 if not self.is_intact(path, child.stat(follow_symlinks=False)):
                     remove_tree(Path(child.path))
@@ -272,6 +345,12 @@ class Mirror:
         for path in self._written.keys() - intact:
             del self._written[path]
             due.add(path)
+
+
+def _place_in_repository(workspace: Path) -> Path:
+    """A mirror lies as deep in its folder, so that `../..` finds what it does in the real tree."""
+    repository = Repository.around(workspace)
+    return workspace.relative_to((repository.top if repository else workspace).parent)
 
 
 def _stamp(status: os.stat_result) -> int | None:

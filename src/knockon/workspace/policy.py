@@ -1,29 +1,35 @@
 """What snapshots leave out, and what mirrors withhold."""
 
 import os
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Literal, TypeAlias
 
 from knockon.schemas.config import SnapshotSettings
 from knockon.workspace.ignore import Ignores, compile_patterns
 from knockon.workspace.repository import Repository, git_folder
 
+Role: TypeAlias = Literal["dependencies", "data", "output", "build", "state"]
+"""What something that snapshots leave out is to a mirror. `build` is a build tool's cache."""
+
 
 @dataclass(frozen=True, slots=True)
 class LeftOut:
     reason: str
-    shared: bool = False
-    """Whether mirrors link to it."""
+    role: Role | None = None
+    """`None` if mirrors go without it."""
 
 
-_DEPENDENCIES = LeftOut("dependency folder", shared=True)
+_DEPENDENCIES = LeftOut("dependency folder", "dependencies")
 CACHE = LeftOut("cache folder")
-_OUTPUT = LeftOut("build output")
+_BUILD_CACHE = LeftOut(CACHE.reason, "build")
+_ENVIRONMENTS = LeftOut(CACHE.reason, "output")
+_OUTPUT = LeftOut("build output", "output")
 _WORKTREE = LeftOut("another worktree of this repository, which is a workspace of its own")
-_STATE = LeftOut("Knockon's own state")
-_EXCLUDED = LeftOut("matches snapshots.exclude; remove the pattern to protect it")
+_STATE = LeftOut("Knockon's own state", "state")
+_EXCLUDED = LeftOut("matches snapshots.exclude; remove the pattern to protect it", "data")
 MAX_FOLDER_DEPTH = 256
 """Only a runaway copy or a loop gets there, and the cost of a path grows with its depth."""
 _TOO_DEEP = LeftOut(f"more than {MAX_FOLDER_DEPTH} folders deep; move it up to protect it")
@@ -41,13 +47,13 @@ _CACHE_NAMES = frozenset(
         ".hypothesis",
         ".pytype",
         ".pyre",
-        ".tox",
-        ".nox",
-        ".gradle",
-        ".parcel-cache",
-        ".turbo",
     }
 )
+_CACHES = {
+    **dict.fromkeys(_CACHE_NAMES, CACHE),
+    **dict.fromkeys((".tox", ".nox"), _ENVIRONMENTS),
+    **dict.fromkeys((".gradle", ".parcel-cache", ".turbo"), _BUILD_CACHE),
+}
 _OUTPUT_NAMES = frozenset(
     {"build", "_build", "_skbuild", "dist", "target", "htmlcov", ".next", ".nuxt", ".svelte-kit"}
 )
@@ -63,9 +69,11 @@ _DOUBTFUL_ENDINGS = (".pem", ".key", ".p12", ".pfx", ".jks", ".keystore", ".ppk"
 _TEMPLATE_ENDINGS = (".example", ".sample", ".template", ".dist")
 
 
-def is_input(reason: str) -> bool:
-    """Whether a path that is unprotected for this reason is something that commands may need."""
-    return reason not in (CACHE.reason, _OUTPUT.reason, _WORKTREE.reason, _STATE.reason)
+def inputs(left_out: Mapping[str, Role]) -> dict[str, Role]:
+    """For a copy whose changes are harvested: what commands need, and as it is, not copied."""
+    needed = (path for path, role in left_out.items() if role in ("dependencies", "data"))
+    roles: dict[str, Role] = dict.fromkeys(needed, "dependencies")
+    return roles | {path: role for path, role in left_out.items() if role == "state"}
 
 
 def may_be_output(folder: str) -> bool:
@@ -102,8 +110,8 @@ class Policy:
         if name in _DEPENDENCY_NAMES and not self._included(path):
             return _DEPENDENCIES
         # A pattern covers all below its folder, but whoever includes `build` wants no bytecode.
-        if name in _CACHE_NAMES and (not self._included(path) or self._included(parent)):
-            return CACHE
+        if name in _CACHES and (not self._included(path) or self._included(parent)):
+            return _CACHES[name]
         return None
 
     def judge_contents(self, folder: str, names: Collection[str]) -> LeftOut | None:
@@ -113,7 +121,7 @@ class Policy:
         if "pyvenv.cfg" in names or "conda-meta" in names:
             verdict = _DEPENDENCIES
         elif "CACHEDIR.TAG" in names:
-            verdict = CACHE
+            verdict = _BUILD_CACHE
         elif may_be_output(folder) and self._is_output(folder, names):
             verdict = _OUTPUT
         else:

@@ -20,7 +20,7 @@ from knockon.schemas.tree import Change, Entry, Unprotected, apply_changes
 from knockon.workspace.blobs import Blobs
 from knockon.workspace.contents import Contents, write_json
 from knockon.workspace.inotify import InotifyWatcher, remote_file_system
-from knockon.workspace.policy import Policy
+from knockon.workspace.policy import Policy, Role
 from knockon.workspace.survey import Survey, enclosing, parent_of
 from knockon.workspace.watchers import ScanWatcher, WatchdogWatcher, Watcher, WatchError
 
@@ -143,10 +143,11 @@ class Tracker:
         reasons.update((path, why.reason) for path, why in self._survey.left_out.copy().items())
         return tuple(Unprotected(path=path, reason=reasons[path]) for path in sorted(reasons))
 
-    def shared_folders(self) -> tuple[str, ...]:
-        """The dependency folders, which mirrors link to."""
-        left_out = self._survey.left_out.copy()
-        return tuple(sorted(path for path, why in left_out.items() if why.shared))
+    def left_out(self) -> dict[str, Role]:
+        """What snapshots do not hold and a faithful copy needs, with what each is."""
+        roles: dict[str, Role] = dict.fromkeys(self._survey.uncaptured.copy(), "data")
+        judged = self._survey.left_out.copy().items()
+        return roles | {path: why.role for path, why in judged if why.role}
 
     def watcher_status(self) -> str:
         return self._watcher.status

@@ -5,6 +5,7 @@ import pytest
 
 from knockon.errors import KnockonError
 from knockon.schemas.config_file import load_config
+from tests.support.levels import writable
 from tests.support.trees import write
 
 TODO = "grep -rn TODO --include=*.go ."
@@ -40,6 +41,7 @@ def test_only_a_new_line_is_a_finding_and_its_cause_is_proved(watch):
 
 def test_it_runs_again_only_when_a_file_that_it_watches_changes(watch, tmp_path):
     settings = command("printf x >> $LOG", paths=["*.go"]) + f"env.LOG = '{tmp_path}/log'"
+    settings += writable(tmp_path)
     project = watch({"a.go": ""}, only=["check"], config=settings)
     project.wait()
 

@@ -1,5 +1,6 @@
 import json
 
+from tests.support.levels import on, writable
 from tests.support.node import (
     CART,
     FAILING_TEST,
@@ -28,7 +29,8 @@ def told(project):
     return [(f["subject"], f["verdict"], f["causes"][0]["action"]) for f in project.findings()]
 
 
-def test_breaking_one_package_fails_a_test_in_another_with_a_confirmed_cause(watch):
+@on("namespaces", "bubblewrap 0.9", "landlock")
+def test_breaking_one_package_fails_a_test_in_another_with_a_confirmed_cause(machine, watch):
     project = installed(watch, typescript_workspace(), "vitest")
     assert project.wait()["vitest"]["measures"]["passed"] == 2
 
@@ -127,7 +129,8 @@ def test_old_errors_stay_old_when_the_tool_is_installed_later(watch):
     assert (project.findings(), project.wait()["tsc"]["preexisting"]) == ([], 1)
 
 
-def test_tests_that_may_reach_a_database_are_held(watch):
+@on("linux 6.8")
+def test_tests_that_may_reach_a_database_are_held(machine, watch):
     manifest = json.dumps({"dependencies": {"pg": "*"}, "devDependencies": {"jest": "*"}})
     project = installed(watch, {"package.json": manifest, "a.test.js": ""}, "jest")
 
@@ -147,7 +150,7 @@ def test_jest_runs_with_the_scripts_options_and_a_probe_runs_one_file(watch, tmp
         "fixtures/app/package.json": "{}",
         "fixtures/app/d.spec.js": f'require("fs").appendFileSync("{log}", "d");\n',
     }
-    project = installed(watch, files, "jest")
+    project = installed(watch, files, "jest", config=writable(tmp_path))
     assert project.wait()["jest"]["measures"] == {"tests": 4, "passed": 1, "failed": 2}
     lane = project.runtime.scheduler.lanes[0]
     old = sorted(lane.ledger.inherited, key=lambda sighting: sighting.path)

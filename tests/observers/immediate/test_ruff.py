@@ -95,7 +95,7 @@ def test_a_broken_configuration_is_unknown(bench, config):
 
 @pytest.mark.parametrize(
     ("script", "cause"),
-    [("echo nonsense", "output could not be read"), ("kill -9 $$", "exit code -9")],
+    [("echo nonsense", "output could not be read"), ("kill -9 $$", "exit code 137")],
 )
 def test_the_projects_own_ruff_is_used_and_its_failure_is_unknown(bench, script, cause):
     project = bench(RuffObserver, {"a.py": ""})

@@ -5,6 +5,7 @@ import pytest
 from knockon.observers.short_term.covered import Coverage
 from knockon.observers.short_term.statements import statements_in
 from knockon.schemas.tree import Change, Entry
+from tests.support.levels import on, writable
 
 ADD = "def add(a, b):\n    return a + b\n\n\ndef old(a):\n    b = a * 2\n    return b\n"
 SCALE = "\n\ndef scale(a):\n    doubled = a * 2\n    return doubled\n"
@@ -20,7 +21,7 @@ class Counted:
         self._log.touch()
         conftest = f"with open({str(self._log)!r}, 'a') as log:\n    log.write('.')\n"
         files = {"calc.py": ADD, "test_calc.py": TESTS, "conftest.py": conftest} | files
-        self.project = watch(files, only=["coverage"], config=config)
+        self.project = watch(files, only=["coverage"], config=config + writable(self._log))
         self.project.wait()
 
     def runs(self):
@@ -100,7 +101,8 @@ def test_a_file_that_does_not_parse_closes_nothing(counted):
     assert len(project.findings()) == 1
 
 
-def test_tests_that_are_held_for_a_database_do_not_run_for_coverage(counted):
+@on("linux 6.8")
+def test_tests_that_are_held_for_a_database_do_not_run_for_coverage(machine, counted):
     watched = counted({"requirements.txt": "psycopg\n"})
 
     watched.project.edit({"calc.py": ADD + SCALE})

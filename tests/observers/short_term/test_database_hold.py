@@ -3,6 +3,7 @@ import pytest
 from knockon.observers.short_term.declared import database_driver
 from knockon.schemas.sightings import Answer
 from tests.support.benches import key
+from tests.support.levels import on
 from tests.support.trees import Scene
 
 FILES = {
@@ -11,11 +12,13 @@ FILES = {
 }
 
 
-def test_tests_that_may_reach_a_database_are_held_until_configured(make_bench):
+@on("linux 6.8")
+def test_tests_that_may_reach_a_database_are_held_until_configured(machine, make_bench):
     bench = make_bench(FILES)
     note = (
-        "The tests are held: requirements.txt depends on psycopg, so they may use a real "
-        "database. To run them, add the line `[observers.pytest]` to knockon.toml and restart "
+        "The tests are held: requirements.txt depends on psycopg, and this confinement would not "
+        "keep them from a real database. "
+        "To run them, add the line `[observers.pytest]` to knockon.toml and restart "
         "Knockon. To point them at a throwaway database, add below it, with the project's own "
         'variable: `env = { DATABASE_URL = "..." }`.'
     )
@@ -26,7 +29,8 @@ def test_tests_that_may_reach_a_database_are_held_until_configured(make_bench):
     assert bench.probe("test_a.py::test_ok") == [Answer(presence="unknown", note=note)]
 
 
-def test_configured_tests_run_with_the_operators_settings(make_bench):
+@on("linux 6.8")
+def test_configured_tests_run_with_the_operators_settings(machine, make_bench):
     bench = make_bench(FILES, env={"DATABASE_URL": "spare"}, args=["-k", "not slow"])
 
     assert bench.observe().passed == {key("test_a.py::test_ok")}
@@ -58,7 +62,8 @@ def test_only_a_declared_driver_counts(tmp_path, path, text, driver):
     assert database_driver(Scene(tmp_path, {path: text}).mirror) == (driver and (driver, path))
 
 
-def test_held_tests_get_no_copy_of_the_tree(watch):
+@on("linux 6.8")
+def test_held_tests_get_no_copy_of_the_tree(machine, watch):
     project = watch(FILES, only=["pytest"])
 
     seen = project.wait()["pytest"]

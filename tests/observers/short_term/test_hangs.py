@@ -1,4 +1,6 @@
 import asyncio
+import contextlib
+import os
 import subprocess
 import sys
 import time
@@ -27,17 +29,21 @@ def is_gone(pid):
         return True
 
 
-def lingering_test(note):
-    """It notes the worker's id, its own and a detached child's, and then waits."""
-    return (
-        "import os, subprocess, time\n"
-        "def test_waits():\n"
-        "    child = subprocess.Popen(['sleep', '600'], start_new_session=True)\n"
-        "    with open('ids', 'w') as ids:\n"
-        "        print(os.getppid(), os.getpid(), child.pid, file=ids)\n"
-        f"    os.rename('ids', {str(note)!r})\n"
-        "    time.sleep(600)\n"
-    )
+LINGERS = (
+    "import subprocess, time\n"
+    "def test_waits():\n"
+    "    subprocess.Popen(['sleep', '600'], start_new_session=True)\n"
+    "    time.sleep(600)\n"
+)
+
+
+def lingering(pid):
+    """The worker, its run and that test's detached child, once they are below this process."""
+    for process in psutil.Process(pid).children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            if process.cmdline() == ["sleep", "600"]:
+                return [process.parent().ppid(), process.ppid(), process.pid]
+    return []
 
 
 def test_a_test_that_hangs_or_kills_python_fails_alone(make_bench):
@@ -106,20 +112,20 @@ def test_a_run_past_its_limit_is_partial_and_keeps_what_it_learned(make_bench):
     assert seen.note.startswith("The tests did not finish in 2 s. Raise timeout_s")
 
 
-def test_a_cancelled_run_leaves_no_process_and_its_tests_stay_due(make_bench, tmp_path):
-    note = tmp_path / "ids"
+def test_a_cancelled_run_leaves_no_process_and_its_tests_stay_due(make_bench):
     last = "def test_last():\n    assert 0\n"
-    bench = make_bench({"test_a.py": lingering_test(note), "test_b.py": last})
+    bench = make_bench({"test_a.py": LINGERS, "test_b.py": last})
 
     async def cancel_midway():
         run = asyncio.create_task(bench.observer.observe(bench.mirror, None))
-        await asyncio.to_thread(until, note.exists)
+        await asyncio.to_thread(until, lambda: lingering(os.getpid()))
+        _, *started = lingering(os.getpid())
         run.cancel()
         with pytest.raises(asyncio.CancelledError):
             await run
+        return started
 
-    bench.runner.run(cancel_midway())
-    _, *started = map(int, note.read_text().split())
+    started = bench.runner.run(cancel_midway())
 
     assert all(map(is_gone, started))
     bench.show({"test_a.py": PASSES})
@@ -127,10 +133,13 @@ def test_a_cancelled_run_leaves_no_process_and_its_tests_stay_due(make_bench, tm
 
 
 def test_the_worker_is_kept_until_it_dies_or_the_packages_change(make_bench):
-    bench = make_bench({"test_a.py": "import os\ndef test_it():\n    assert 0, os.getppid()\n"})
+    bench = make_bench({"test_a.py": PASSES})
 
     def worker():
-        return int(bench.probe("test_a.py::test_it")[0].note.split()[-1])
+        assert bench.probe("test_a.py::test_ok")[0].presence == "absent"
+        family = psutil.Process().children(recursive=True)
+        (found,) = (p for p in family if "worker.py" in "".join(p.cmdline()[1:2]))
+        return found.pid
 
     first = worker()
     assert worker() == first
@@ -146,18 +155,17 @@ def test_the_worker_is_kept_until_it_dies_or_the_packages_change(make_bench):
 
 
 def test_nothing_outlives_a_daemon_that_is_killed(tmp_path, bytecode, pytestconfig):
-    note = tmp_path / "ids"
     script = (
         "import pathlib, sys\nfrom tests.support.benches import Bench\n"
         "files = {'test_a.py': sys.argv[3]}\n"
         "env = {'PYTEST_DISABLE_PLUGIN_AUTOLOAD': '1'}\n"
         "Bench(pathlib.Path(sys.argv[1]), files, bytecode=sys.argv[2], env=env).observe()\n"
     )
-    argv = [sys.executable, "-c", script, tmp_path, bytecode, lingering_test(note)]
+    argv = [sys.executable, "-c", script, tmp_path, bytecode, LINGERS]
     with subprocess.Popen(argv, cwd=pytestconfig.rootpath) as daemon:
         try:
-            until(note.exists)
-            pids = [int(pid) for pid in note.read_text().split()]
+            until(lambda: lingering(daemon.pid))
+            pids = lingering(daemon.pid)
             assert not any(map(is_gone, pids))
         finally:
             daemon.kill()

@@ -7,6 +7,7 @@ import iniconfig
 import pytest
 
 from tests.support.benches import key, messages, stamps
+from tests.support.levels import on
 from tests.support.trees import write
 
 CHECKS = """\
@@ -69,10 +70,11 @@ def make_shop(make_bench, install):
     return bench
 
 
+@on("namespaces", "landlock")
 @pytest.mark.parametrize(
     "install", [install_by_path, install_by_finder, install_by_link, install_a_copy]
 )
-def test_however_the_project_is_installed_only_the_mirror_is_imported(make_bench, install):
+def test_however_the_project_is_installed_only_the_mirror_is_imported(machine, make_bench, install):
     bench = make_shop(make_bench, install)
     before = stamps(bench.workspace)
 
@@ -86,7 +88,8 @@ def test_however_the_project_is_installed_only_the_mirror_is_imported(make_bench
     assert stamps(bench.workspace) == before
 
 
-def test_a_legacy_develop_install_keeps_its_metadata(make_bench):
+@on("landlock")
+def test_a_legacy_develop_install_keeps_its_metadata(machine, make_bench):
     check = (
         "from importlib.metadata import version\ndef test_ok():\n    assert version('shop') == '7'"
     )
@@ -110,7 +113,8 @@ def test_with_no_install_flat_and_src_modules_import_and_none_of_ours_do(make_be
     assert bench.observe().passed == {key("tests/test_a.py::test_ok")}
 
 
-def test_a_hard_coded_path_to_the_live_tree_leads_to_the_mirror(make_bench, tmp_path):
+@on("namespaces", "landlock")
+def test_a_hard_coded_path_to_the_live_tree_leads_to_the_mirror(machine, make_bench, tmp_path):
     check = (
         f"import sys\nsys.path.insert(0, {str(tmp_path / 'project/lib')!r})\nimport shop\n"
         "def test_ok():\n    assert shop.WHERE == 'mirror'\n"
@@ -125,7 +129,10 @@ def test_a_hard_coded_path_to_the_live_tree_leads_to_the_mirror(make_bench, tmp_
 
 
 @pytest.mark.parametrize("how", ["exec(LOAD)", "subprocess.run([sys.executable, '-c', LOAD])"])
-def test_results_are_void_if_a_module_came_from_the_live_tree_anyway(make_bench, tmp_path, how):
+@on("landlock")
+def test_results_are_void_if_a_module_came_from_the_live_tree_anyway(
+    machine, make_bench, tmp_path, how
+):
     live = tmp_path / "project/shop.py"
     load = (
         "from importlib.machinery import SourceFileLoader; "
@@ -173,7 +180,8 @@ def test_a_project_that_is_a_plugin_has_its_asserts_rewritten(make_bench):
 
 
 @pytest.mark.parametrize("own", [{}, {"setup.cfg": "[tool:pytest]\naddopts = -k ok\n"}])
-def test_configuration_above_the_mirror_does_not_leak_in(make_bench, own):
+@on("landlock")
+def test_configuration_above_the_mirror_does_not_leak_in(machine, make_bench, own):
     bench = make_bench({"tests/test_a.py": PASSES + "def test_two():\n    pass\n"} | own)
     above = {"pytest.ini": "[pytest]\naddopts = --no-such\n", "conftest.py": "1 / 0\n"}
     write(bench.mirror.root.parent, above)
@@ -191,7 +199,8 @@ def git(folder, *commands):
         subprocess.run([*GIT, *command.split()], cwd=folder, check=True, capture_output=True)
 
 
-def test_tests_find_a_repository_like_the_users_and_cannot_change_the_real_one(make_bench):
+@on("namespaces", "bubblewrap 0.9", "landlock")
+def test_tests_find_a_repository_like_the_users_and_cannot_change_the_real_one(machine, make_bench):
     check = (
         "import subprocess\n"
         f"def git(line):\n    return subprocess.check_output({GIT} + line.split(), text=True)\n"
@@ -209,7 +218,10 @@ def test_tests_find_a_repository_like_the_users_and_cannot_change_the_real_one(m
     assert stamps(bench.workspace) == before
 
 
-def test_a_workspace_without_a_repository_gets_none_not_even_one_above_the_mirror(make_bench):
+@on("landlock")
+def test_a_workspace_without_a_repository_gets_none_not_even_one_above_the_mirror(
+    machine, make_bench
+):
     check = "import subprocess\ndef test_ok():\n    assert subprocess.call(['git', 'status'])\n"
     bench = make_bench({"test_a.py": check})
     git(bench.mirror.root.parent, "init")

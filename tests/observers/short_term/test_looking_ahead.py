@@ -129,7 +129,9 @@ def test_an_interrupted_run_leaves_its_tests_due(make_bench, tmp_path, whole):
         f"        open({str(note)!r}, 'w').close(), time.sleep(0.01)\n"
         "def test_last(): assert lib.value() == 1\n"
     )
-    bench = make_bench({"lib.py": "def value():\n    return 1\n", "test_a.py": source})
+    bench = make_bench(
+        {"lib.py": "def value():\n    return 1\n", "test_a.py": source}, writable=[str(tmp_path)]
+    )
     bench.observe()
     bench.show({"lib.py": "def value():\n    return 2\n"})
     gate.touch()
@@ -159,7 +161,8 @@ def test_slow_tests_go_last_and_other_files_are_not_even_imported(make_bench, tm
             "test_a.py": logged + "def test_slow():\n    time.sleep(0.5)\n    assert lib.value()\n",
             "test_b.py": logged + "def test_apart():\n    pass\n",
             "test_c.py": logged + "def test_quick():\n    assert lib.value()\n",
-        }
+        },
+        writable=[str(tmp_path)],
     )
     bench.observe()
     imports.unlink()

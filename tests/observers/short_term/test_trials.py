@@ -23,7 +23,7 @@ def test_each_repeat_starts_from_a_fresh_state_with_its_own_random_draws(make_be
         "def test_fails():\n"
         "    assert 0\n"
     )
-    bench = make_bench({"test_a.py": source})
+    bench = make_bench({"test_a.py": source}, writable=[str(tmp_path)])
 
     answers = trial(bench, "test_a.py::test_fresh", "test_a.py::test_fails", repeats=3)
 

@@ -1,5 +1,6 @@
 """Each trigger and each adaptation, on real files and with real checks."""
 
+from tests.support.levels import writable
 from tests.support.planning import BREAK, SHOP, decisions, maker, states, step
 
 PYTEST = "python -m pytest -q -p no:cacheprovider"
@@ -71,7 +72,7 @@ def test_a_refactor_that_takes_two_steps_is_left_alone_between_them(shop):
 
 
 def test_a_slow_reading_of_the_start_does_not_count_what_the_first_step_broke(shop, tmp_path):
-    project = shop(["imports"], config="[adaptation]\nquick_s = 90\n")
+    project = shop(["imports"], config="[adaptation]\nquick_s = 90\n" + writable(tmp_path))
     steps = [
         step("rename", "sed -i s/total/subtotal/ cart.py", ["cart.py"], symbols=["cart.py::total"]),
         step("callers", "sed -i s/total/subtotal/ till.py", ["till.py"], after=["rename"]),

@@ -72,6 +72,8 @@ def test_what_a_person_edits_while_a_step_runs_is_kept(shop, tmp_path, edit, att
     (project.root / "notes.txt").write_text(edit)
     (tmp_path / "person").touch()
     view = project.settle()
+    if attempts > 1:  # Meeting the test is an act outside the copy.
+        view = project.answer("proceed")
 
     assert (view["state"], view["steps"][0]["attempts"]) == ("completed", attempts)
     assert project.read("notes.txt") == text
@@ -163,7 +165,8 @@ def test_after_a_restart_a_plan_goes_on_without_repeating_a_finished_step(shop, 
     project.project.restart()
     assert project.settle()["state"] == "interrupted"
     (tmp_path / "go").touch()
-    view = project.run(steps)
+    project.run(steps)
+    view = project.answer("proceed")  # The step that was cut short had written outside.
 
     assert (view["id"], view["state"]) == ("p1", "completed")
     assert project.read("notes.txt") == "one\na\nb\n"

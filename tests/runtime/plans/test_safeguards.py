@@ -3,6 +3,7 @@
 import pytest
 
 from tests.runtime.plans.test_executing import meet
+from tests.support.levels import writable
 from tests.support.planning import BREAK, SHOP, decisions, maker, states, step
 
 
@@ -19,7 +20,8 @@ def test_a_step_whose_scratch_file_a_later_step_removed_is_not_repeated(shop, tm
     project.project.restart()
     project.settle()
     (tmp_path / "go").touch()
-    view = project.run(steps)
+    project.run(steps)
+    view = project.answer("proceed")  # The step that was cut short had written outside.
 
     assert (view["id"], view["state"]) == ("p1", "completed")
     assert (tmp_path / "count").read_text() == "a\n"
@@ -65,7 +67,7 @@ def test_a_path_that_only_begins_like_the_workspace_keeps_a_step_in_its_copy(sho
 
 @pytest.mark.parametrize(("edit", "state"), [("two\n", "failed"), ("one more\n", "completed")])
 def test_acceptance_runs_again_if_the_tree_was_edited_meanwhile(shop, tmp_path, edit, state):
-    project = shop()
+    project = shop(config=writable(tmp_path))
     check = f"test -f a.txt && grep -q one notes.txt && ({meet(tmp_path, 'check', 'person')})"
     project.open([maker("a")], acceptance=[check])
     project.until(lambda plan: (tmp_path / "check").exists())
@@ -124,9 +126,9 @@ def test_a_plan_that_changed_nothing_is_not_completed_while_an_invariant_fails(s
 
 def test_an_invariant_may_need_the_build_output_of_a_step_that_ran_in_place(shop):
     project = shop()
-    build = step("a", "mkdir -p .mypy_cache; echo a > .mypy_cache/built", in_place=True)
+    build = step("a", "mkdir -p dist; echo a > dist/a-1.whl", in_place=True)
 
-    assert project.run([build], invariants=["test -f .mypy_cache/built"])["state"] == "completed"
+    assert project.run([build], invariants=["test -f dist/a-1.whl"])["state"] == "completed"
 
 
 def test_a_failing_command_ends_a_loaded_plan_in_observe_mode_too(shop):

@@ -176,7 +176,7 @@ class BenchmarksObserver:
                 fault = f", and its report {error}"
             failed = output.code != 0 or output.lacks_program()
             if fault or (failed and not (may_fail and costs)):
-                shown = output.first_lines(settings.report).replace(f"{mirror.root}/", "")
+                shown = output.first_lines(settings.report).replace(f"{mirror.view}/", "")
                 raise KnockonError(
                     f"The benchmarks exited with {output.code}{fault}. Mend them, or correct "
                     f"[observers.benchmarks] in knockon.toml. It begins: {shown}"

@@ -58,7 +58,7 @@ class NodeObserver(ABC):
             self._last = None
             self._last = (inputs, *await self._check(mirror, sources))
         _, seen, faults = self._last
-        seen = replace(seen, tool=self._tool(mirror.root, folders))
+        seen = replace(seen, tool=self._tool(mirror.workspace, folders))
         return await self._weighed(seen, faults, folders, mirror) if faults else seen
 
     async def close(self) -> None:  # noqa: B027
@@ -87,7 +87,9 @@ class NodeObserver(ABC):
             for path in sources.tree
             if path.endswith((*SCRIPTS, ".json")) or self._also_reads(path, folders)
         )
-        tools = [installed(sources.root, folder, self.name, self.package) for folder in folders]
+        tools = [
+            installed(sources.workspace, folder, self.name, self.package) for folder in folders
+        ]
         return digest(sources.tree, paths), tools
 
     def _tool(self, root: Path, folders: Sequence[str]) -> str:
@@ -98,10 +100,10 @@ class NodeObserver(ABC):
 
     def _program(self, sources: Sources, folder: str) -> str:
         """Raises `KnockonError` if it is not to be run there."""
-        found = installed(sources.root, folder, self.name, self.package)
-        if (why := self._obstacle(sources.root, folder, sources.tree)) or not found:
+        found = installed(sources.workspace, folder, self.name, self.package)
+        if (why := self._obstacle(sources.workspace, folder, sources.tree)) or not found:
             raise KnockonError(why)
-        return str(found[0])
+        return str(sources.view / found[0].relative_to(sources.workspace))
 
     def _obstacle(self, root: Path, folder: str, tree: Tree) -> str:
         if installed(root, folder, self.name, self.package):

@@ -60,7 +60,9 @@ class _TestsObserver(NodeObserver):
     def _obstacle(self, root: Path, folder: str, tree: Tree) -> str:
         package = self._manifests.packages(tree).get(folder)
         drivers = sorted(package.needs & _DRIVERS) if package else ()
-        if drivers and getattr(self._context.project.config.observers, self.name) is None:
+        project = self._context.project
+        is_safe = project.confinement.keeps_services_out(project.config.confinement)
+        if drivers and not is_safe and getattr(project.config.observers, self.name) is None:
             return (
                 f"The tests are held, since {join(folder, 'package.json')} names the database "
                 f"driver {drivers[0]}. To let them run, add an [observers.{self.name}] table to "
@@ -84,9 +86,7 @@ class _TestsObserver(NodeObserver):
     ) -> tuple[Tally, str]:
         """The results of `files`, or of all, and what stood in the way, if anything did."""
         try:
-            arguments = self._arguments(
-                suite, [str(mirror.root.resolve() / f) for f in files], mirror
-            )
+            arguments = self._arguments(suite, [str(mirror.view / f) for f in files], mirror)
             command = shlex.join([self._program(sources, suite.folder), *arguments])
             env = {**suite.env, **self._context.settings.env}
             async with self._shell.run(
@@ -106,7 +106,7 @@ class _TestsObserver(NodeObserver):
         try:
             for report in output.reports(_REPORT):
                 for case in read_jest_report(report, places):
-                    if case.outcome != "passed" and lacks_build(case.text, packages, sources.root):
+                    if case.outcome != "passed" and lacks_build(case.text, packages, sources):
                         tally.unchecked.add(unbuilt := case.path)
                     elif suite.holds(case.path):
                         tally.add([case], places)
@@ -116,7 +116,7 @@ class _TestsObserver(NodeObserver):
             ) from None
         if unbuilt:
             return tally, (
-                f"{unbuilt} imports build output, which is not in the copy. Build it with "
+                f"{unbuilt} imports build output, which is not there. Build it, or set "
                 f'setup = "..." under [observers.{self.name}].'
             )
         if not (files or tally.passed or tally.failed):
@@ -157,7 +157,7 @@ class JestObserver(_TestsObserver):
         if suite.others and not chosen:
             # The option for leaving paths out would replace the project's own list. A pattern is
             # tried on both the absolute and the relative path.
-            root = re.escape(f"{mirror.root.resolve() / suite.folder}/")
+            root = re.escape(f"{mirror.view / suite.folder}/")
             others = "|".join(re.escape(relpath(o, suite.folder or ".")) for o in suite.others)
             chosen = [f"^(?!(?:{root})?(?:{others})/)"]
         return [

@@ -9,6 +9,7 @@ from pathlib import Path
 from posixpath import basename, dirname, join
 
 from knockon.codemap.modules import folders_above
+from knockon.observers.immediate.sources import Sources
 from knockon.schemas.tree import Tree
 from knockon.threads import giving_way
 
@@ -100,15 +101,15 @@ def installed(root: Path, folder: str, program: str, package: str) -> tuple[Path
     return None
 
 
-def lacks_build(message: str, packages: Mapping[str, Package], root: Path) -> bool:
-    """Whether this is a failure to find build output, which a mirror at `root` goes without."""
+def lacks_build(message: str, packages: Mapping[str, Package], sources: Sources) -> bool:
+    """Whether this is a failure to find build output, which has not been built."""
     if not (found := _UNRESOLVED.search(message)):
         return False
     wanted = found[1]
     if wanted.startswith((".", "/")):
-        return bool(_PATH_IN_OUTPUT.search(wanted.removeprefix(str(root))))
+        return bool(_PATH_IN_OUTPUT.search(wanted.removeprefix(str(sources.view))))
     return any(
-        not (root / folder / output).exists()
+        not (sources.root / folder / output).exists()
         for folder, package in packages.items()
         if f"{wanted}/".startswith(f"{package.name}/")
         for output in package.outputs

@@ -5,10 +5,9 @@ import contextlib
 import io
 import os
 import re
-import tempfile
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import IO
@@ -21,11 +20,11 @@ from knockon.observers.commands.streams import (
     UnreadableError,
     lines_of,
 )
+from knockon.observers.confinement.permits import Mount
 from knockon.observers.context import Context
+from knockon.observers.copy.copy import Copies
 from knockon.observers.memory_limit import MemoryLimit, excess
 from knockon.observers.processes import kill_tree
-from knockon.observers.roots import owner
-from knockon.observers.short_term.stand_in import StandIn
 from knockon.threads import in_thread
 from knockon.workspace.mirror import Mirror
 
@@ -89,14 +88,12 @@ class Output:
 
 
 class Shell:
-    """Python imports the mirror there, and not the live tree."""
+    """Commands run confined. `scratch` is a folder for their caches."""
 
     def __init__(self, context: Context, *, default_timeout_s: float) -> None:
         self._project = context.project
-        self._settings = context.settings
         self.scratch = context.project.scratch.resolve() / "commands" / context.name
-        self._stand_in = StandIn(self.scratch / "python")
-        self._made_for: object = None
+        self._copies = Copies(context.project, context.settings)
         self._timeout_s = context.settings.timeout_s or default_timeout_s
 
     @contextlib.asynccontextmanager
@@ -115,29 +112,29 @@ class Shell:
             raise KnockonError(
                 f"There is no folder {cwd} to run in. Bring it back, or correct cwd."
             )
-        environ = await self._environ(mirror, cwd) | dict(env or {})
+        copy, processes = self._copies.of(mirror), self._project.processes
+        await copy.require_confinement()
+        await copy.provide_repository()
+        launch, stand_in = await copy.shell(command, cwd=cwd)
+        self.scratch.mkdir(parents=True, exist_ok=True)
+        mounts = [*launch.mounts, Mount("write", self.scratch)]
+        launch = replace(launch, env={**launch.env, **(env or {})}, mounts=mounts)
         for stale in await in_thread(lambda: _matching(folder, report)) if report else ():
             stale.unlink()
-        # The workspace's own path would lead the command out of the copy.
-        way_up = os.path.relpath(mirror.root, folder)
-        argv = ["sh", "-c", command.replace(f"{mirror.workspace}/", f"{way_up}/")]
-        self._stand_in.take_leaks()
-        with self._file() as stdout, self._file() as stderr:
-            began = time.monotonic()
-            async with self._project.processes.start(
-                argv, cwd=folder, env=environ, stdout=stdout, stderr=stderr
-            ) as process:
-                memory = MemoryLimit(self._project.processes.max_memory_mb)
-                async with memory.over(process.pid, lambda: kill_tree(process.pid)):
-                    code = await self._wait(process, stdout, stderr)
-                duration_s = time.monotonic() - began
+        with processes.scratch_file() as stdout, processes.scratch_file() as stderr:
+            async with copy.confine(launch) as confined:
+                began = time.monotonic()
+                async with processes.start(
+                    confined.argv, stdout=stdout, stderr=stderr, **confined.options
+                ) as process:
+                    memory = MemoryLimit(processes.max_memory_mb)
+                    async with memory.over(process.pid, lambda: kill_tree(process.pid)):
+                        code = await self._wait(process, stdout, stderr)
+                    duration_s = time.monotonic() - began
+                confined.enclosure.require_start(code, " ".join(_head(stderr)))
             if memory.was_exceeded:
                 raise KnockonError(f"The command was stopped for {excess(memory.limit_mb)}")
-            if leaks := self._stand_in.take_leaks():
-                raise KnockonError(
-                    f"The command imported {leaks[0]} from the workspace itself instead of from "
-                    "the copy under test. Remove the absolute path that leads there."
-                )
+            stand_in.require_no_leaks()
             yield Output(
                 code=code, stdout=stdout, stderr=stderr, folder=folder, duration_s=duration_s
             )
@@ -156,29 +153,6 @@ class Shell:
             f"The command did not finish in {self._timeout_s:g} s. If it is only slow, raise its "
             "timeout_s in knockon.toml and restart Knockon."
         )
-
-    async def _environ(self, mirror: Mirror, cwd: str) -> dict[str, str]:
-        """With the Python of the root that `cwd` lies in."""
-        every = await in_thread(lambda: self._project.roots(mirror))
-        root, folder = owner(every, cwd), mirror.root / cwd
-        project = self._project.at(root)
-        interpreter = await project.interpreter()
-        env = project.environ(interpreter, mirror, self._settings)
-        roots = project.import_roots_for(interpreter, mirror.tree, root, every)[:-1]
-        if (purpose := (project.stamp(), interpreter.executable, roots)) != self._made_for:
-            self._made_for = None
-            bytecode = env["PYTHONPYCACHEPREFIX"]
-            await in_thread(lambda: self._stand_in.build(interpreter, mirror, roots, bytecode))
-            self._made_for = purpose
-        above = (each for each in (folder, *folder.parents) if each.is_relative_to(mirror.root))
-        tools = (str(each / "node_modules" / ".bin") for each in above)
-        env["PATH"] = os.pathsep.join([*tools, env["PATH"]])
-        env["PWD"] = str(folder)
-        env["GIT_CEILING_DIRECTORIES"] = os.path.dirname(mirror.root.resolve())
-        return self._stand_in.activate(env)
-
-    def _file(self) -> IO[bytes]:
-        return tempfile.TemporaryFile(dir=self.scratch)
 
 
 def _matching(folder: Path, pattern: str) -> list[Path]:

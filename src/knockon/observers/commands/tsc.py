@@ -101,7 +101,7 @@ class TscObserver(NodeObserver):
             bool(found) and not any(p.path.endswith(SCRIPTS) for p in found)
         )
         packages = self._manifests.packages(sources.tree)
-        unbuilt = [p for p in found if lacks_build(p.message, packages, sources.root)]
+        unbuilt = [p for p in found if lacks_build(p.message, packages, sources)]
         if setting := next((p for p in unbuilt if not p.path.endswith(SCRIPTS)), None):
             raise KnockonError(f"It needs build output ({setting.message}). {_BUILD}")
         blind = {problem.path for problem in unbuilt}

@@ -7,6 +7,7 @@ from typing import ClassVar
 
 from knockon.codemap.codemap import CodeMap
 from knockon.errors import KnockonError
+from knockon.observers.copy.copy import Copies
 from knockon.observers.identity import answers_from
 from knockon.observers.immediate.sources import Sources
 from knockon.observers.project import Project
@@ -31,6 +32,7 @@ class ImmediateObserver(ABC):
         self._project = project
         self._codemap = codemap
         self._settings: ObserverSettings = project.config.observers.settings(self.name)
+        self._copies = Copies(project, self._settings)
         self._timeout_s = self._settings.timeout_s or self.default_timeout_s
 
     async def describe(self, mirror: Mirror) -> str:

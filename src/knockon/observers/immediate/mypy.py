@@ -47,7 +47,8 @@ class MypyObserver(ImmediateObserver):
             return _NO_GUESS
         sources, roots = Sources(mirror, self._codemap), self._project.roots(mirror)
         scopes = await asyncio.to_thread(scopes_of, sources, roots)
-        jobs = [await make_job(self._project, mirror, sources, scope, roots) for scope in scopes]
+        copy = self._copies.of(mirror)
+        jobs = [await make_job(self._project, copy, sources, scope, roots) for scope in scopes]
         if not 0 < sum(job.key not in self._results for job in jobs) <= MAX_RESIDENTS:
             return _NO_GUESS
         seen = [self._results.get(job.key) or await self._guesses.guess(job) for job in jobs]
@@ -71,7 +72,7 @@ class MypyObserver(ImmediateObserver):
         faults: list[KnockonError] = []
         for scope in scopes:
             try:
-                job = await make_job(self._project, mirror, sources, scope, roots)
+                job = await make_job(self._project, self._copies.of(mirror), sources, scope, roots)
                 results.append(await self._result(job))
             except KnockonError as error:  # The other roots can be checked all the same.
                 faults.append(error)
@@ -103,7 +104,9 @@ class MypyObserver(ImmediateObserver):
             # Nothing says that the project holds its tests to its rules on annotations.
             errors = [e for e in errors if e.code not in _MISSING_ANNOTATION or not is_test(e.path)]
         errors = [replace(error, path=join(home, error.path)) for error in errors]
-        errors = await self._without_missing_modules(errors, job.mirror, configured=bool(config))
+        errors = await self._without_missing_modules(
+            errors, job.copy.mirror, configured=bool(config)
+        )
         # Runs differ little, and a large project's old errors are many to keep for each.
         known = self._results[next(reversed(self._results))].sightings if self._results else ()
 

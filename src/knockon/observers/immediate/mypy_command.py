@@ -30,6 +30,8 @@ import mypy.main
 sys.path += extra
 console_entry()
 """
+OUTPUT = "output"
+"""The part of its folder that mypy may write in."""
 _PLAIN_ENTRY = "from mypy.__main__ import console_entry"
 _FIXED_OPTIONS = (
     *("--no-pretty", "--no-color-output", "--show-error-codes", "--hide-error-context"),
@@ -63,9 +65,9 @@ def command(
     `sources` is the part of `whole` that is checked, as seen from where mypy starts.
     `entry` is code that defines `console_entry`.
     """
-    folder.mkdir(parents=True, exist_ok=True)
+    (folder / OUTPUT).mkdir(parents=True, exist_ok=True)
     moved = {
-        place: str(whole.root / inside)
+        place: str(whole.view / inside)
         for place in (*interpreter.path, *(target for _, target in interpreter.mappings))
         if (inside := source_path(place, interpreter, whole.workspace)) is not None
     }
@@ -75,12 +77,15 @@ def command(
     argv += [_LAUNCHER.replace("{entry}", entry)]
     # Ours can load a plugin that only the project has, if it is the same kind of Python.
     argv += [json.dumps([moved, [] if own else path]), *_FIXED_OPTIONS]
-    argv += [f"--cache-dir={folder / 'cache'}", f"--config-file={config.path if config else ''}"]
+    argv += [
+        f"--cache-dir={folder / OUTPUT / 'cache'}",
+        f"--config-file={config.path if config else ''}",
+    ]
     options = config.options if config else {}
     if not options.get("no_site_packages"):
         argv += [f"--python-executable={_stand_in(interpreter, path, folder)}"]
     if options.get("junit_xml"):
-        argv += [f"--junit-xml={folder / 'junit.xml'}"]
+        argv += [f"--junit-xml={folder / OUTPUT / 'junit.xml'}"]
     if not own and "python_version" not in options:
         argv += [f"--python-version=3.{max(interpreter.version[1], 10)}"]
     if not own and interpreter.version[:2] > sys.version_info[:2] and _has_native_parser():

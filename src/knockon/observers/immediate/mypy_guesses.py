@@ -11,7 +11,7 @@ from knockon.observers.immediate import mypy_command
 from knockon.observers.immediate.mypy_job import Job
 from knockon.observers.immediate.mypy_output import Error, is_whole
 from knockon.observers.immediate.mypy_plan import MypyConfig, Targets
-from knockon.observers.immediate.mypy_resident import ENTRY, Launch, Resident
+from knockon.observers.immediate.mypy_resident import ENTRY, Resident, Terms
 from knockon.observers.project import Project
 from knockon.schemas.sightings import Observation
 
@@ -41,12 +41,16 @@ class Guesses:
         if targets and not targets.files:
             return None
         sources, files = job.scope.sources, targets.files if targets else None
+        folder = job.folder / "resident"
         argv = mypy_command.command(
-            job.interpreter, job.whole, sources, config, files, job.folder / "resident", ENTRY
+            job.interpreter, job.whole, sources, config, files, folder, ENTRY
         )
-        settings = (config, self._project.stamp())
-        launch = Launch(argv=argv, cwd=sources.root, env=job.environ(targets), settings=settings)
-        done = await (await self._resident(job.folder)).check(launch)
+        terms = Terms(
+            copy=job.copy,
+            launch=await job.launch(argv, folder, config, targets),
+            settings=(config, self._project.stamp(), job.copy.layout()),
+        )
+        done = await (await self._resident(job.folder)).check(terms)
         if done is None or done.code == 2:
             return None
         errors = await asyncio.to_thread(job.parse, done)

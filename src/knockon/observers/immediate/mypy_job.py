@@ -7,6 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from knockon.observers.confinement.permits import Mount
+from knockon.observers.copy.copy import Launch, ProjectCopy
+from knockon.observers.immediate.mypy_command import OUTPUT
 from knockon.observers.immediate.mypy_output import Error, parse_errors
 from knockon.observers.immediate.mypy_plan import (
     CONFIG_NAMES,
@@ -21,7 +24,6 @@ from knockon.observers.processes import Finished
 from knockon.observers.project import Interpreter, Project
 from knockon.observers.roots import Root, holds, owner
 from knockon.schemas.sightings import fingerprint
-from knockon.workspace.mirror import Mirror
 
 _MATTERS = (".py", ".pyi", "py.typed", ".gitignore", *CONFIG_NAMES)
 
@@ -29,7 +31,7 @@ _MATTERS = (".py", ".pyi", "py.typed", ".gitignore", *CONFIG_NAMES)
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Job:
     project: Project
-    mirror: Mirror
+    copy: ProjectCopy
     whole: Sources
     scope: Scope
     interpreter: Interpreter
@@ -50,14 +52,27 @@ class Job:
         taken = self.interpreter.stdlib.__contains__
         return config, choose_targets(self.scope.sources, roots, config, taken)
 
-    def environ(self, targets: Targets | None) -> dict[str, str]:
+    async def launch(
+        self, argv: Sequence[str], folder: Path, config: MypyConfig | None, targets: Targets | None
+    ) -> Launch:
+        """`folder` is the one that the command was written into."""
+        return Launch(
+            argv=argv,
+            env=await self._environ(targets),
+            cwd=self.scope.home,
+            mounts=[Mount("read", folder), Mount("write", folder / OUTPUT)],
+            mentions=self.interpreter.places(),
+            runs_project_code=bool(config and config.has_plugins),
+        )
+
+    async def _environ(self, targets: Targets | None) -> dict[str, str]:
         settings = self.project.config.observers.mypy
-        env = self.project.environ(self.interpreter, self.mirror, settings)
+        env = await self.copy.environ(self.interpreter)
         for name in {"MYPYPATH", "MYPY_CACHE_DIR", "MYPY_FORCE_COLOR"} - settings.env.keys():
             env.pop(name, None)
         if targets:
-            bases = [str(self.scope.sources.root / base) for base in targets.bases if base]
-            bases += [str(self.whole.root / folder) for folder in self.linked]
+            bases = [str(self.scope.sources.view / base) for base in targets.bases if base]
+            bases += [str(self.whole.view / folder) for folder in self.linked]
             env["MYPYPATH"] = os.pathsep.join(filter(None, [env.get("MYPYPATH"), *bases]))
         return env | {"PYTHONUTF8": "1"}
 
@@ -65,24 +80,23 @@ class Job:
         """With paths as seen from where mypy started."""
         output = done.stdout + done.stderr
         if self.scope.home:
-            for start in {str(root := self.scope.sources.root), os.path.realpath(root)}:
-                output = re.sub(rf"(?m)^{re.escape(start)}/", "", output)
+            output = re.sub(rf"(?m)^{re.escape(str(self.scope.sources.view))}/", "", output)
             # What still has a whole path lies outside, and must not pass for a file in here.
             output = re.sub(r"(?m)^/", "../", output)
         return parse_errors(output, self.whole)
 
 
 async def make_job(
-    project: Project, mirror: Mirror, sources: Sources, scope: Scope, roots: Sequence[Root]
+    project: Project, copy: ProjectCopy, sources: Sources, scope: Scope, roots: Sequence[Root]
 ) -> Job:
-    folder, root = project.scratch / "mypy", scope.roots[0]
+    folder, root = project.scratch.resolve() / "mypy", scope.roots[0]
     local = project.at(root)
     interpreter = await local.interpreter()
     folders = local.import_roots_for(interpreter, sources.tree, root, roots)
     label = f"{root.python}\0{scope.home}" if root.python or scope.home else ""
     job = Job(
         project=project,
-        mirror=mirror,
+        copy=copy,
         whole=sources,
         scope=scope,
         interpreter=interpreter,

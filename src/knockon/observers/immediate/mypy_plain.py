@@ -11,6 +11,7 @@ from knockon.observers.immediate.mypy_job import Job
 from knockon.observers.immediate.mypy_output import Error, is_whole
 from knockon.observers.immediate.mypy_plan import MypyConfig, Targets, broken_config
 from knockon.observers.processes import Finished
+from knockon.threads import in_thread
 from knockon.workspace.mirror import remove_tree
 
 _MAX_ATTEMPTS = 4
@@ -35,7 +36,7 @@ async def find_errors(
                 break
             # A run that was killed may have left its cache damaged.
             crashed = True
-            await asyncio.to_thread(remove_tree, job.folder / "cache")
+            await asyncio.to_thread(remove_tree, job.folder / mypy_command.OUTPUT / "cache")
             continue
         # Ordinary errors in files that were finished come before the one that stopped it.
         blockers = {e.path for e in errors if e.code == "syntax" or e is errors[-1]}
@@ -51,9 +52,12 @@ async def _run(
 ) -> Finished:
     sources, files = job.scope.sources, targets.files if targets else None
     argv = mypy_command.command(job.interpreter, job.whole, sources, config, files, job.folder)
-    done = await job.project.processes.run(
-        argv, cwd=sources.root, env=job.environ(targets), timeout_s=timeout_s
-    )
+    launch = await job.launch(argv, job.folder, config, targets)
+    try:
+        done = await job.copy.execute(launch, timeout_s)
+    finally:
+        if launch.runs_project_code:  # A plugin may have written anything.
+            await in_thread(lambda: job.copy.mirror.refresh(verify=True))
     if done.code is None:
         raise TimeoutError
     for line in done.stderr.splitlines():

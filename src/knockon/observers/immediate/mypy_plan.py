@@ -24,6 +24,11 @@ class MypyConfig:
     def names_targets(self) -> bool:
         return any(self.options.get(key) for key in ("files", "packages", "modules"))
 
+    @property
+    def has_plugins(self) -> bool:
+        """If so, checking runs the project's code."""
+        return bool(self.options.get("plugins"))
+
     def surviving_files(self, sources: Sources) -> list[str] | None:
         """The `files` that exist, if some do not, as when a source release leaves a folder out."""
         value = self.options.get("files", "")

@@ -5,13 +5,12 @@ import contextlib
 import json
 import math
 import time
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
-import psutil
 import structlog
 
+from knockon.errors import KnockonError
+from knockon.observers.copy.copy import Launch, ProjectCopy
 from knockon.observers.memory_limit import MemoryLimit
 from knockon.observers.processes import MAX_OUTPUT_BYTES, Finished, Processes, kill_tree
 
@@ -59,12 +58,11 @@ logger = structlog.get_logger()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Launch:
+class Terms:
     """A process serves only for as long as all of this stays the same."""
 
-    argv: Sequence[str]
-    cwd: Path
-    env: Mapping[str, str]
+    copy: ProjectCopy
+    launch: Launch
     settings: object
     """Stands for the configuration and the installed packages."""
 
@@ -76,7 +74,7 @@ class Resident:
         self._processes = processes
         self._limit_mb = limit_mb
         self._timeout_s = timeout_s
-        self._launch: Launch | None = None
+        self._terms: Terms | None = None
         self._wanted = False
         self._failures = 0
         """Crashes and wrong answers since the last right one."""
@@ -85,11 +83,11 @@ class Resident:
         self._ready: asyncio.subprocess.Process | None = None
         self._used = asyncio.Event()
 
-    async def check(self, launch: Launch) -> Finished | None:
+    async def check(self, terms: Terms) -> Finished | None:
         """What it makes of the files as they are. `None` if it is not ready, or cannot say."""
-        if launch != self._launch:
+        if terms != self._terms:
             await self.close()
-            self._launch, self._failures, self._away_until = launch, 0, 0
+            self._terms, self._failures, self._away_until = terms, 0, 0
         self._wanted = True
         if self._ready is None:
             return None
@@ -107,8 +105,8 @@ class Resident:
         """Have it ready soon, if it has just been asked and is not being kept away."""
         wanted, self._wanted = self._wanted, False
         is_away = not self._task or self._task.done()
-        if self._launch and wanted and is_away and time.monotonic() >= self._away_until:
-            self._task = asyncio.create_task(self._live(self._launch), name="mypy:resident")
+        if self._terms and wanted and is_away and time.monotonic() >= self._away_until:
+            self._task = asyncio.create_task(self._live(self._terms), name="mypy:resident")
 
     def trust(self) -> None:
         self._failures = 0
@@ -123,14 +121,15 @@ class Resident:
             task.cancel()
             await asyncio.wait([task])
 
-    async def _live(self, launch: Launch) -> None:
+    async def _live(self, terms: Terms) -> None:
         await asyncio.sleep(_START_DELAY_S)  # The agent's answer and the affected tests go first.
         pipe, null = asyncio.subprocess.PIPE, asyncio.subprocess.DEVNULL
         options = {"stdin": pipe, "stdout": pipe, "stderr": null, "limit": MAX_OUTPUT_BYTES}
-        with contextlib.suppress(OSError):
-            async with self._processes.start(
-                launch.argv, cwd=launch.cwd, env=launch.env, **options
-            ) as process:
+        with contextlib.suppress(OSError, KnockonError):
+            async with (
+                terms.copy.confine(terms.launch) as confined,
+                self._processes.start(confined.argv, **confined.options, **options) as process,
+            ):
                 first = await self._ask(process, self._timeout_s)
                 if first and first.code != 2:
                     await self._stay(process)
@@ -164,14 +163,13 @@ class Resident:
         assert process.stdin is not None
         assert process.stdout is not None
         memory, done = MemoryLimit(self._limit_mb), None
-        with contextlib.suppress(OSError, ValueError, TypeError, psutil.Error):
+        with contextlib.suppress(OSError, ValueError, TypeError):
             ending = memory.over(process.pid, lambda: kill_tree(process.pid))
             async with asyncio.timeout(limit_s), ending:
                 process.stdin.write(b"\n")
                 code, stdout, stderr = json.loads(await process.stdout.readline())
             # Most answers come before the limit's first look, and memory can creep up over them.
-            held_mb = psutil.Process(process.pid).memory_info().rss / 2**20
-            memory.was_exceeded |= held_mb > self._limit_mb
+            await memory.look(process.pid)
             done = Finished(code=code, stdout=stdout, stderr=stderr)
         if memory.was_exceeded:
             self._away_until = math.inf  # Another would grow as large.

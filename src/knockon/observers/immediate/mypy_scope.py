@@ -61,4 +61,5 @@ def _view(sources: Sources, home: str, code: set[str]) -> Sources:
         if path.startswith(start) and (path in code or not path.endswith(_CODE))
     }
     view.root, view.workspace = sources.root / home, sources.workspace / home
+    view.view = sources.view / home
     return view

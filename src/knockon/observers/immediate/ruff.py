@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import re
 import sys
 from collections import defaultdict
@@ -14,6 +13,8 @@ from typing import ClassVar
 
 from knockon.codemap.codemap import CodeMap
 from knockon.codemap.modules import folders_above
+from knockon.observers.confinement.permits import Mount
+from knockon.observers.copy.copy import Launch, ProjectCopy
 from knockon.observers.immediate.base import CheckFailedError, ImmediateObserver
 from knockon.observers.immediate.sources import Sources
 from knockon.observers.project import Interpreter, Project
@@ -45,7 +46,7 @@ class RuffObserver(ImmediateObserver):
 
     def __init__(self, project: Project, codemap: CodeMap) -> None:
         super().__init__(project, codemap)
-        self._cache = project.scratch / "ruff-cache"
+        self._cache = project.scratch.resolve() / "ruff-cache"
         self._cached_paths: Sequence[str] = ()
         self._versions: dict[object, str] = {}
         self._memo: _Memo = {}
@@ -60,14 +61,17 @@ class RuffObserver(ImmediateObserver):
         interpreter = await self._project.interpreter()
         command = _command(interpreter)
         version = await self._version(command)
-        env = self._project.environ(interpreter, mirror, self._settings)
+        copy = self._copies.of(mirror)
+        env = await copy.environ(interpreter)
         env = {k: v for k, v in env.items() if not k.startswith(("RUFF_", "PYTHONPATH"))}
         groups = await asyncio.to_thread(self._prepare, sources)
         found: dict[str, list[_Diagnostic]] = {}
         # A run that starts where a configuration is never looks for one above the mirror.
         for folder, paths in groups.items():
             options = _default_options(interpreter, version) if folder is None else []
-            output = await self._run([*command, "check", *options], sources, folder or "", env)
+            output = await self._run(
+                copy, [*command, "check", *options], sources, folder or "", env
+            )
             diagnostics = await asyncio.to_thread(parse_output, output, sources)
             found |= {path: diagnostics.get(path, []) for path in paths}
         return await asyncio.to_thread(self._report, sources, found, interpreter, version)
@@ -92,16 +96,25 @@ class RuffObserver(ImmediateObserver):
         return groups
 
     async def _run(
-        self, command: Sequence[str], sources: Sources, folder: str, env: Mapping[str, str]
+        self,
+        copy: ProjectCopy,
+        command: Sequence[str],
+        sources: Sources,
+        folder: str,
+        env: Mapping[str, str],
     ) -> str:
         # Ignore files are applied here instead, so that those above the mirror have no say.
         options = ["--no-fix", "--no-fix-only", "--no-respect-gitignore", "--exit-zero"]
-        done = await self._project.processes.run(
-            [*command, *options, "--output-format=json", f"--cache-dir={self._cache}", "."],
-            cwd=sources.root / folder,
+        self._cache.mkdir(exist_ok=True)
+        launch = Launch(
+            argv=[*command, *options, "--output-format=json", f"--cache-dir={self._cache}", "."],
             env=env,
-            timeout_s=self._timeout_s,
+            cwd=folder,
+            mounts=[Mount("write", self._cache)],
+            runs_project_code=False,
+            is_read_only=True,
         )
+        done = await copy.execute(launch, self._timeout_s)
         if done.code is None:
             raise TimeoutError
         if done.code or re.search(r"^(warning: Failed to lint|error:)", done.stderr, re.M):
@@ -115,9 +128,7 @@ class RuffObserver(ImmediateObserver):
     async def _version(self, command: Sequence[str]) -> str:
         key = (*command, self._project.stamp())
         if key not in self._versions:
-            done = await self._project.processes.run(
-                [*command, "--version"], cwd=self._project.scratch, env=os.environ, timeout_s=30
-            )
+            done = await self._project.run_tool([*command, "--version"], timeout_s=30)
             if done.code != 0:
                 raise CheckFailedError(
                     f"{command[0]} does not run: {done.excerpt()}. Install ruff there again."

@@ -25,9 +25,11 @@ class Sources:
     def __init__(self, mirror: Mirror, codemap: CodeMap) -> None:
         self.tree: Tree = dict(mirror.tree)
         self.root = mirror.root
+        self.view = mirror.view
+        """`root`, as the programs that run there see it."""
         self.workspace = mirror.workspace
         self.codemap = codemap
-        self._spellings = sorted({str(self.root), os.path.realpath(self.root)}, key=len)[::-1]
+        self._spellings = sorted({str(self.root), str(self.view)}, key=len)[::-1]
 
     def paths(self, *suffixes: str) -> list[str]:
         """The files with these endings, sorted, those whose content was not captured too."""

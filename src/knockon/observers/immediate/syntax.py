@@ -93,7 +93,7 @@ class SyntaxObserver(ImmediateObserver):
             self._verdicts = {}
         verdicts = self._verdicts
         keys, blobs = await asyncio.to_thread(self._check_data, sources, python, verdicts)
-        env = self._project.environ(interpreter, mirror, self._settings)
+        env = await self._copies.of(mirror).environ(interpreter)
         while blobs:
             faults = await self._compile(interpreter, env, blobs[:_BATCH])
             verdicts.update({(python, b): fault for b, fault in zip(blobs, faults, strict=False)})

@@ -31,7 +31,9 @@ def may_find_other_tests(mirror: Mirror, args: Sequence[str]) -> bool:
 
 def command_line(mirror: Mirror, args: Sequence[str], home: str = "") -> list[str]:
     """The operator's arguments aimed at the mirror, and fenced off from the folders above it."""
-    root = mirror.root.resolve()
+    if mirror.mounted:  # What lies above it is what the user's own run finds there.
+        return list(args)
+    root = mirror.view
     live = re.compile(rf"(?<![^=]){re.escape(str(mirror.workspace))}(?=/|$)")
     aimed = [live.sub(lambda _: str(root), argument) for argument in args]
     strangers = (

@@ -2,14 +2,14 @@
 
 import contextlib
 import os
-import tempfile
 from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 from knockon.errors import KnockonError
 from knockon.observers.analysis import MAX_FILE_BYTES, Scene
+from knockon.observers.confinement.permits import Mount
 from knockon.observers.context import Context
 from knockon.observers.identity import answers_from
 from knockon.observers.immediate.sources import Sources
@@ -21,15 +21,15 @@ from knockon.observers.short_term.runner import Runner
 from knockon.observers.short_term.statements import Statement
 from knockon.observers.short_term.suite import Suite
 from knockon.schemas.config import PytestSettings
+from knockon.schemas.confinement_settings import combined
 from knockon.schemas.sightings import Answer, Layer, Observation, Sighting
 from knockon.schemas.tree import Tree
 from knockon.threads import in_thread
 from knockon.workspace.blobs import MissingBlobError
-from knockon.workspace.mirror import Mirror
+from knockon.workspace.mirror import Mirror, remove_tree
 
 _DEFAULT_THRESHOLD = 2
 _REMEMBERED_RUNS = 4
-_SCRIPT_LIMIT_S = 600
 _MAX_LISTED_LINES = 12
 _RUN_BY_OTHER_TOOLS = ("setup.py", "noxfile.py", "conf.py", "hatch_build.py", "__main__.py")
 _ASIDES = frozenset({"doc", "docs", "example", "examples", "benchmarks"})
@@ -59,11 +59,13 @@ class CoverageObserver:
         self._context = context
         self._project = context.project
         own, tests = context.settings, context.project.config.observers.pytest or PytestSettings()
-        self._tests = tests.model_copy(
-            update={"env": tests.env | own.env, "timeout_s": own.timeout_s or tests.timeout_s}
-        )
+        update = {"env": tests.env | own.env, "timeout_s": own.timeout_s or tests.timeout_s}
+        self._tests = tests.model_copy(update=update | dict(combined([tests, own])))
         self._threshold = _DEFAULT_THRESHOLD if own.threshold is None else own.threshold
-        self._runner = Runner(context.project, self._tests, context.past)
+        self._lines = context.project.scratch.resolve() / "lines-coverage"
+        """Where a run reads which files matter, and writes the lines that it ran."""
+        mounts = [Mount("read", self._lines), Mount("write", self._lines / "seen")]
+        self._runner = Runner(context.project, self._tests, context.past, mounts)
         self._coverage = Coverage(context.codemap.read)
         self._runs: deque[Run] = deque(maxlen=_REMEMBERED_RUNS)
 
@@ -175,15 +177,19 @@ class CoverageObserver:
             raise KnockonError(f"{broken[0]} does not parse. Mend that first.")
         await self._runner.setting(mirror)
         suite = self._runner.suite(mirror)
-        with tempfile.TemporaryDirectory(prefix="lines-", dir=self._project.scratch) as folder:
-            Path(folder, "exact").write_bytes(b"\0".join(map(os.fsencode, work.changed)))
-            Path(folder, "seen").touch()
+        self._lines.mkdir(parents=True, exist_ok=True)
+        seen = self._lines / "seen"
+        try:
+            (self._lines / "exact").write_bytes(b"\0".join(map(os.fsencode, work.changed)))
+            seen.write_bytes(b"")
             async with self._set_up(mirror):
-                await self._runner.run(mirror, suite, {"lines": os.path.realpath(folder)})
+                await self._runner.run(mirror, suite, {"lines": str(self._lines)})
             _require_fair(suite, work.edited)
             ran, opened = await in_thread(
-                lambda: self._coverage.read_records(Path(folder, "seen").read_bytes(), work.blobs)
+                lambda: self._coverage.read_records(seen.read_bytes(), work.blobs)
             )
+        finally:
+            remove_tree(self._lines)
         run = Run(
             blobs=work.blobs,
             packages=self._project.stamp(),
@@ -200,26 +206,12 @@ class CoverageObserver:
         """As the pytest observer is, unless this one has commands of its own for that."""
         own = self._context.settings
         tests = PytestSettings() if own.setup or own.teardown else self._tests
-        try:
-            await self._script(mirror, "setup", tests.setup)
-            yield
-        finally:
-            # Runs are too far apart to repay a warm worker's memory.
-            await self._runner.close()
-            await self._script(mirror, "teardown", tests.teardown)
-
-    async def _script(self, mirror: Mirror, name: str, command: str | None) -> None:
-        if not command:
-            return
-        env = self._project.environ(await self._project.interpreter(), mirror, self._tests)
-        done = await self._project.processes.run(
-            ["sh", "-c", command], cwd=mirror.root, env=env, timeout_s=_SCRIPT_LIMIT_S
-        )
-        if done.code != 0:
-            raise KnockonError(
-                f"The tests' {name} command failed: {done.excerpt() or 'no output'}. Correct "
-                f"{name} under [observers.pytest] and restart Knockon."
-            )
+        async with self._runner.copies.of(mirror).set_up(tests, "pytest"):
+            try:
+                yield
+            finally:
+                # Runs are too far apart to repay a warm worker's memory.
+                await self._runner.close()
 
     def _report(self, work: _Work, run: Run, *, measured: bool) -> Observation:
         coverage = self._coverage

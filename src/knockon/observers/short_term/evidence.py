@@ -2,10 +2,11 @@
 
 import re
 import signal
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from knockon.observers.copy.withheld import ATTEMPT, SKIPPED
 from knockon.observers.memory_limit import excess
 from knockon.schemas.sightings import Sighting, fingerprint
 from knockon.workspace.mirror import Mirror
@@ -32,6 +33,8 @@ class Failure:
     files: tuple[str, ...] = ()
     """Other paths in the tree that the exception names."""
     hung: bool = False
+    clues: tuple[str, ...] = ()
+    """Lines on what it may have been refused."""
 
     @property
     def message(self) -> str:
@@ -43,13 +46,13 @@ class Evidence:
 
     def __init__(self, mirror: Mirror) -> None:
         self._mirror = mirror
-        self._root = str(mirror.root.resolve())
+        self._root = str(mirror.view)
         self._lines: dict[str, list[bytes]] = {}
 
     def scrub(self, text: str) -> str:
         for root in (self._root, str(self._mirror.root)):
             text = text.replace(root + "/", "").replace(root, str(self._mirror.workspace))
-        return _COLOUR.sub("", text).encode("utf-8", "backslashreplace").decode()
+        return _printable(text)
 
     def raised(self, report: Mapping[str, Any]) -> Failure:
         frames = ((self._in_tree(file), line, name) for file, line, name in report["frames"])
@@ -57,6 +60,22 @@ class Evidence:
             text=self.scrub(report["text"]),
             frames=tuple(Frame(path, line, name) for path, line, name in frames if path),
             files=tuple(filter(None, map(self._in_tree, report["files"]))),
+            clues=(
+                *_attempts(report.get("tried", ())),
+                *map(self.scrub, report.get("refusals", ())),
+            ),
+        )
+
+    def skipped(self, path: str, gist: str, name: str, tried: Iterable[str]) -> Sighting:
+        """A test, or a file, that skipped itself after it had tried to connect somewhere."""
+        return Sighting(
+            rule=SKIPPED,
+            path=path,
+            gist=gist,
+            subject=f"{path}::{_printable(name)}" if name else path,
+            message="It was skipped",
+            detail="\n".join(_attempts(tried)),
+            severity="low",
         )
 
     def ended(self, ending: Mapping[str, Any], limit_s: float) -> Failure:
@@ -84,7 +103,7 @@ class Evidence:
         return Failure(text=text, frames=stack, hung=ending["stopped"] == "hung")
 
     def failed_test(self, test: Mapping[str, Any], failure: Failure) -> Sighting:
-        path, name = test["path"], self.scrub(test["name"])
+        path, name = test["path"], _printable(test["name"])
         return Sighting(
             rule="failed",
             path=path,
@@ -142,7 +161,15 @@ class Evidence:
             lines.append(f"{frame.path}:{frame.line}: in {frame.function}")
             for source in self._source(frame.path)[frame.line - 1 : frame.line]:
                 lines.append("    " + source.decode(errors="replace").strip()[:160])
-        return "\n".join([*lines, failure.text])
+        return "\n".join([*lines, failure.text, *failure.clues])
+
+
+def _printable(text: str) -> str:
+    return _COLOUR.sub("", text).encode("utf-8", "backslashreplace").decode()
+
+
+def _attempts(places: Iterable[str]) -> list[str]:
+    return [ATTEMPT + _printable(place) for place in places]
 
 
 def _last_line(failure: Failure, path: str) -> int | None:

@@ -48,6 +48,7 @@ class PytestObserver:
         if not self._may_have_tests(mirror):
             return _NO_TESTS
         roots = self._runner.roots(mirror)
+        await self._project.confinement.choose()
         try:
             self._runner.check_hold(mirror, roots)
         except KnockonError as error:
@@ -113,7 +114,7 @@ class PytestObserver:
         files = mirror.files() if suite.closed else ()
         return Observation(
             status=status,
-            sightings=sightings,
+            sightings=(*sightings, *suite.skipped),
             unchecked=frozenset(filter(suite.obstacle_to, files)).union(suite.uncollected),
             passed=frozenset(suite.passed),
             not_run=frozenset(not_run),

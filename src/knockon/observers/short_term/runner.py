@@ -7,7 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from knockon.errors import KnockonError
+from knockon.observers.confinement.permits import Mount
 from knockon.observers.context import Past
+from knockon.observers.copy.copy import Copies, ProjectCopy
 from knockon.observers.project import Interpreter, Project
 from knockon.observers.roots import Root, holds, owner
 from knockon.observers.short_term.arguments import (
@@ -20,7 +22,6 @@ from knockon.observers.short_term.configuration import options_in
 from knockon.observers.short_term.declared import database_driver
 from knockon.observers.short_term.launches import Launch, launch_for
 from knockon.observers.short_term.pinning import Baseline, may_narrow
-from knockon.observers.short_term.repository import PrivateRepository
 from knockon.observers.short_term.suite import Suite
 from knockon.observers.short_term.warm import WarmWorker, WorkerLostError
 from knockon.schemas.config import PytestSettings
@@ -37,14 +38,20 @@ class Runner:
     """Roots run one after another. Those with one interpreter and one `env` share a worker."""
 
     def __init__(
-        self, project: Project, settings: PytestSettings, past: Past | None = None
+        self,
+        project: Project,
+        settings: PytestSettings,
+        past: Past | None = None,
+        mounts: Sequence[Mount] = (),
     ) -> None:
+        """`mounts` are Knockon's own files that the runs use."""
+        self._mounts = mounts
         self._project = project
         self._settings = settings
         self._past = past
         self._workers: OrderedDict[object, WarmWorker] = OrderedDict()
         self._leaks: list[str] = []
-        self._repository = PrivateRepository(project.processes)
+        self.copies = Copies(project, settings)
 
     def roots(self, mirror: Mirror) -> Sequence[Root]:
         roots = self._project.roots(mirror)
@@ -71,13 +78,16 @@ class Runner:
 
     def check_hold(self, mirror: Mirror, roots: Sequence[Root]) -> None:
         """Raises `KnockonError` if this tree's tests must not run."""
-        if self._project.config.observers.pytest is not None:
+        config = self._project.config
+        is_safe = self._project.confinement.keeps_services_out(config.allowances(self._settings))
+        if is_safe or config.observers.pytest is not None:
             return
         # One root's driver holds them all, since any of them may import that root.
         if found := database_driver(mirror, [root.path for root in roots]):
             driver, path = found
             raise KnockonError(
-                f"The tests are held: {path} depends on {driver}, so they may use a real database. "
+                f"The tests are held: {path} depends on {driver}, and this confinement would not "
+                "keep them from a real database. "
                 "To run them, add the line `[observers.pytest]` to knockon.toml and restart "
                 "Knockon. To point them at a throwaway database, add below it, with the project's "
                 'own variable: `env = { DATABASE_URL = "..." }`.'
@@ -97,6 +107,7 @@ class Runner:
     async def setting(self, mirror: Mirror) -> object:
         """What the tests run with, packages aside. Raises `KnockonError` if none can run."""
         roots = self.roots(mirror)
+        await self.copies.of(mirror).require_confinement()
         self.check_hold(mirror, roots)
         config = self._project.config
         if len(roots) > 1:
@@ -119,6 +130,7 @@ class Runner:
         `wishes` are for the plugins under `inside`. Without `paths`, the whole suite runs.
         """
         roots = self.roots(mirror)
+        await self.copies.of(mirror).require_confinement()
         self.check_hold(mirror, roots)
         changes = await self._past.changes(mirror) if self._past else None
         timeout_s = self._settings.timeout_s or _TIMEOUT_S
@@ -215,8 +227,8 @@ class Runner:
     ) -> None:
         root = launch.root
         interpreter = await self.interpreter_for(root)
-        env = self._project.environ(interpreter, mirror, self._settings)
-        await self._repository.provide(mirror, env, refresh="paths" not in wishes)
+        copy = self.copies.of(mirror)
+        await copy.provide_repository(refresh="paths" not in wishes)
         # A part has the whole run's command line, so that it finds the same configuration.
         request: dict[str, object] = {
             "workspace": str(mirror.workspace),
@@ -232,7 +244,7 @@ class Runner:
         folders = self._project.import_roots_for(interpreter, mirror.tree, root, roots)[:-1]
         worker.take_leaks()
         try:
-            await _complete(worker, suite, interpreter, mirror, folders, request)
+            await _complete(worker, suite, interpreter, copy, folders, request)
         finally:
             self._leaks += worker.take_leaks()
 
@@ -241,11 +253,8 @@ class Runner:
         if key not in self._workers:
             if len(self._workers) >= _WARM_WORKERS:
                 await self._workers.popitem(last=False)[1].close()
-            settings = self._settings.model_copy(
-                update={"env": self._settings.env | dict(root.env)}
-            )
-            label = repr(key) if any(key) else ""
-            self._workers[key] = WarmWorker(self._project.at(root), settings, label)
+            env = self._settings.env | dict(root.env)
+            self._workers[key] = WarmWorker(self._project.at(root), env, self._mounts)
         self._workers.move_to_end(key)
         return self._workers[key]
 
@@ -289,7 +298,7 @@ async def _complete(
     worker: WarmWorker,
     suite: Suite,
     interpreter: Interpreter,
-    mirror: Mirror,
+    copy: ProjectCopy,
     folders: Sequence[str],
     request: dict[str, object],
 ) -> None:
@@ -297,7 +306,7 @@ async def _complete(
     while True:
         narrowed = request | suite.next_request()
         try:
-            ending = await worker.run(interpreter, mirror, folders, narrowed, suite.receive)
+            ending = await worker.run(interpreter, copy, folders, narrowed, suite.receive)
         except WorkerLostError:
             # It may have died while idle, too lately for us to have heard.
             if retried:

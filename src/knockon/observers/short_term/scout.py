@@ -19,6 +19,7 @@ from knockon.observers.short_term.runner import Runner
 from knockon.observers.short_term.selection import Step, budget_s, plan, untraced
 from knockon.observers.short_term.suite import Suite
 from knockon.observers.short_term.trials import try_out
+from knockon.observers.short_term.untraced import SecondOpinion
 from knockon.schemas.sightings import Observation, Sighting, TestKey, TestRef, Trial, fingerprint
 from knockon.workspace.blobs import MissingBlobError
 from knockon.workspace.mirror import Mirror
@@ -40,6 +41,7 @@ class Scout:
         self._file = project.scratch / "pytest-memory"
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="pytest-memory")
         self._unsaved = False
+        self._second_opinion = SecondOpinion(runner)
 
     async def survey(self, mirror: Mirror, suite: Suite) -> None:
         """Run the whole suite, and learn from as much of it as ran. Raises `KnockonError`."""
@@ -48,10 +50,22 @@ class Scout:
         spared = await self._in_turn(lambda: untraced(self._memory, read))
         finished = False
         try:
-            await self._runner.run(mirror, suite, {"trace": True, "untraced": spared})
+            await self._run_traced(mirror, suite, spared)
             finished = not (suite.shortfall or suite.surprises())
         finally:
             self._thread.submit(self._learn_from_whole, suite, finished=finished)
+
+    async def _run_traced(self, mirror: Mirror, suite: Suite, spared: object) -> None:
+        """A failure that stopped the run may turn out to be the tracer's, and the run goes on."""
+        while True:
+            await self._runner.run(mirror, suite, {"trace": True, "untraced": spared})
+            was_stopped = bool(suite.surprises())
+            self._second_opinion.note((), suite.passed)
+            failures = list(suite.failed.values())
+            for failure in await self._second_opinion.caused_by_tracing(mirror, failures):
+                suite.acquit(failure)
+            if not was_stopped or suite.surprises():
+                return
 
     async def look_ahead(self, mirror: Mirror, known: frozenset[TestKey]) -> Observation:
         """Run what is due until a new failure, or the budget's end. Raises `KnockonError`."""
@@ -65,6 +79,7 @@ class Scout:
             if not steps or (left_s := deadline - time.monotonic()) <= 0:
                 break
             suite = await self._take(mirror, known, steps, left_s)
+            self._second_opinion.note(suite.failed.values(), suite.passed)
             provoked = [s for s in suite.surprises() if not await self._holds(mirror, suite, s)]
             seen = Observation(
                 status="partial",

@@ -7,7 +7,7 @@ from typing import Any
 from knockon.errors import KnockonError
 from knockon.observers.short_term.evidence import Evidence, Failure
 from knockon.observers.short_term.notes import Notes
-from knockon.schemas.sightings import Sighting, TestKey
+from knockon.schemas.sightings import Sighting, TestKey, fingerprint
 from knockon.workspace.mirror import Mirror
 
 _PATIENCE_S = 60
@@ -51,6 +51,8 @@ class Suite:
         self.not_run: set[TestKey] = set()
         self.deselected: set[TestKey] = set()
         self.uncollected: dict[str, Sighting] = {}
+        self.skipped: list[Sighting] = []
+        """What skipped itself after trying to connect somewhere."""
         self.closed: dict[str, str] = {}
         """The files and folders that could not be looked into, each with the reason."""
         self.shortfall = ""
@@ -91,6 +93,7 @@ class Suite:
             }
             ours.update(added)
         self.passed |= part.passed
+        self.skipped += part.skipped
         self.not_run |= part.not_run
         self._unjudged |= part._unjudged
         self.deselected = (self.deselected | part.deselected).difference(self._done())
@@ -141,6 +144,7 @@ class Suite:
             case "passed over":
                 self._now.loading = None
                 self.closed[event["path"]] = f"{event['path']} skips itself as it is imported"
+                self._note_skip({**event, "gist": fingerprint(""), "name": ""}, event)
             case "uncollected":
                 self._now.loading = None
                 self._fail_import(event["path"], self._evidence.raised(event["failure"]))
@@ -153,6 +157,7 @@ class Suite:
             case "finished" if self._now.test is not None and self._now.due is not None:
                 failure = event["failure"] and self._evidence.raised(event["failure"])
                 self._record(self._now.test, event["outcome"], failure)
+                self._note_skip(self._now.test, event)
                 self._now.test, self._now.due, self._now.advanced = None, self._now.due - 1, True
             case "fault":
                 self._now.fault = self._now.fault or event
@@ -168,6 +173,18 @@ class Suite:
         """The failures that stop the pass, if it was told which are known."""
         known = self._known
         return [s for s in self.sightings() if known is not None and (s.path, s.gist) not in known]
+
+    def acquit(self, failure: Sighting) -> None:
+        """The test passes, as another run has shown."""
+        del self.failed[key := (failure.path, failure.gist)]
+        self.passed.add(key)
+        self.notes.reach.pop(key, None)  # It was traced only up to the failure.
+
+    def _note_skip(self, test: Mapping[str, Any], event: Mapping[str, Any]) -> None:
+        if tried := event.get("tried"):
+            self.skipped.append(
+                self._evidence.skipped(test["path"], test["gist"], test["name"], tried)
+            )
 
     def _done(self) -> list[TestKey]:
         return [*self._earlier, *self.failed, *self.passed, *self.not_run, *self._unjudged]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from knockon.errors import KnockonError
+from knockon.observers.copy.withheld import ATTEMPT
 from knockon.observers.short_term.notes import names_behind
 from knockon.observers.short_term.runner import Runner
 from knockon.observers.short_term.suite import Suite
@@ -85,7 +86,8 @@ def _answer(suite: Suite, wanted: Sighting) -> Answer:
     key = (wanted.path, wanted.gist)
     of_file = wanted.rule == "collection"
     if seen := suite.uncollected.get(wanted.path) if of_file else suite.failed.get(key):
-        return Answer(presence="present", note=seen.message)
+        attempts = (line for line in seen.detail.splitlines() if line.startswith(ATTEMPT))
+        return Answer(presence="present", note=seen.message, clues=tuple(attempts))
     if not of_file and key in suite.passed:
         return Answer(presence="absent")
     if not of_file and (key in suite.not_run or key in suite.deselected):

@@ -6,7 +6,6 @@ from dataclasses import replace
 from knockon.adaptation.plans import agenda, outlook
 from knockon.adaptation.plans.revising import with_dependencies, with_step
 from knockon.adaptation.plans.situation import gather
-from knockon.observers.processes import Finished
 from knockon.runtime.findings import Findings
 from knockon.runtime.plans.bench import Benches, verdict
 from knockon.runtime.plans.bounds import is_byproduct
@@ -19,11 +18,6 @@ from knockon.schemas.plans import Plan, Reading, Step
 _MAX_READINGS = 30
 _MAX_LISTED = 10
 _TRIES_TO_VERIFY = 3
-
-
-def _needs_workspace(plan: Plan) -> bool:
-    """A copy has no build output, which a step that ran in place may have been there to make."""
-    return any(step.in_place and step.run and step.state == "done" for step in plan.steps)
 
 
 class Assessor:
@@ -98,7 +92,7 @@ class Assessor:
             await self._check_invariants(head, ran)
         passing, detail = [], ""
         for command in self._book.written().contract.acceptance:
-            done = await self._run(command, head)
+            done = await self._benches.check(command, head)
             passing.append(done.code == 0)
             if done.code == 0:
                 await self._breaches.note("acceptance", command, done, head, ())
@@ -111,22 +105,16 @@ class Assessor:
         )
 
     def _edited_since(self, reading: Reading) -> str:
-        """A file that has changed behind the plan's back. In place, acceptance may have done it."""
+        """A file that has changed behind the plan's back."""
         plan = self._book.plan
-        if plan.progress != reading.progress or _needs_workspace(plan):
+        if plan.progress != reading.progress:
             return ""
         since = self._state.history.delta(reading.snapshot, self._recorder.head)
         return next((c.path for c in since if not (c.only_folder or is_byproduct(c.path))), "")
 
-    async def _run(self, command: str, head: int) -> Finished:
-        if _needs_workspace(self._book.plan):
-            return await self._benches.in_place(command)
-        return await self._benches.check(command, head)
-
     async def _check_invariants(self, head: int, suspects: Sequence[Step]) -> None:
         for command in self._book.written().contract.invariants:
-            is_last = not agenda.live(self._book.plan)
-            done = await (self._run if is_last else self._benches.check)(command, head)
+            done = await self._benches.check(command, head)
             await self._breaches.note("invariant", command, done, head, suspects)
 
     async def _check_again(self, head: int) -> None:

@@ -3,25 +3,27 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
 from knockon.client.places import credentials_in
+from knockon.observers.copy.copy import ProjectCopy, mirror_for_checks
+from knockon.observers.copy.rehearsal import Rehearsal, rehearse
 from knockon.observers.processes import Finished
 from knockon.observers.project import Project
-from knockon.observers.short_term.command import IsolatedShell
-from knockon.observers.short_term.repository import PrivateRepository
 from knockon.runtime.actions import runs_tests
 from knockon.runtime.plans.book import Book
 from knockon.runtime.recorder import Recorder
 from knockon.runtime.scheduler import Scheduler
 from knockon.runtime.state import State
+from knockon.schemas.config import ObserverSettings
+from knockon.schemas.confinement_settings import Allowances
 from knockon.schemas.tree import Change
 from knockon.threads import in_thread
 from knockon.workspace.harvest import Harvest, harvest
 from knockon.workspace.mirror import Mirror, remove_tree
-from knockon.workspace.policy import is_input
+from knockon.workspace.policy import Role, inputs
 
 # File times move in ticks of a few milliseconds, and a write within the same one would not show.
 _TICK_S = 0.02
@@ -29,6 +31,8 @@ _TICK_S = 0.02
 
 def verdict(done: Finished) -> str:
     """How a command failed, to follow its name in a sentence."""
+    if done.withheld:
+        return f"exited with {done.code}. {done.withheld}"
     how = "did not finish in time" if done.code is None else f"exited with {done.code}"
     return f"{how}: {done.excerpt(2)[-300:]}" if done.excerpt() else how
 
@@ -68,10 +72,10 @@ class Benches:
     ) -> Finished:
         async with self.borrow() as bench:
             await bench.show(snapshot, overlay)
-            return await bench.run(command, timeout_s=timeout_s)
+            return await bench.check(command, timeout_s=timeout_s)
 
     async def in_place(self, command: str) -> Finished:
-        """Run it in the workspace itself, with the same Python as in a copy."""
+        """Run a step in the workspace itself, with the same Python as in a copy."""
         tools = os.path.dirname((await self.project.interpreter()).executable)
         env = dict(self.book.environ) | {"PWD": str(self.state.workspace)}
         for name in credentials_in(env):
@@ -90,54 +94,85 @@ class Benches:
 
     async def clear(self) -> None:
         """Call it only while none is borrowed."""
-        roots = [bench.mirror.root.parent for bench in self._free]
+        roots = [bench.folder for bench in self._free]
         self._free, self._made = [], 0
         for root in roots:
             await in_thread(partial(remove_tree, root))
 
 
 class Bench:
-    """Unlike an observer's mirror it has the secret files: the commands are the operator's."""
+    """One tree at a time, in up to three copies, each made when it is first used.
+
+    A step is the operator's command, and runs unconfined, with the secret files. Checks run
+    confined, like the tests. A rehearsal is allowed nothing at all.
+    """
 
     def __init__(self, benches: Benches, name: str) -> None:
         self._benches = benches
         self._state = state = benches.state
-        self.mirror = Mirror(
-            state.folder / "mirrors" / name / state.workspace.name,
-            workspace=state.workspace,
-            blobs=state.blobs,
+        self.folder = folder = state.folder / "mirrors" / name
+        project, tests, plain = (
+            benches.project,
+            state.config.observers.like_tests(),
+            ObserverSettings(),
         )
+        self.mirror = Mirror(folder / "step", workspace=state.workspace, blobs=state.blobs)
         self.mirror.begin_at(benches.recorder.head, benches.recorder.tracker.tree)
-        self._shell = IsolatedShell(benches.project, name)
-        self._repository = PrivateRepository(benches.project.processes)
-        self._git: object = None
+        self._for_steps = ProjectCopy(project, self.mirror, plain, is_confined=False)
+        checked = mirror_for_checks(
+            project, folder / "check", state.blobs, state.config.allowances(tests)
+        )
+        self._for_checks = ProjectCopy(project, checked, tests)
+        rehearsed = mirror_for_checks(project, folder / "rehearsal", state.blobs, Allowances())
+        self._for_rehearsals = ProjectCopy(project, rehearsed, plain, allowances=Allowances())
+        self._git: dict[ProjectCopy, object] = {}
 
     async def show(self, snapshot: int, overlay: Sequence[Change] = ()) -> None:
-        """Set the tree. The folder follows before each command."""
+        """Set the tree. A folder follows before each command."""
         await in_thread(lambda: self.mirror.move(self._state.history, snapshot, overlay))
 
-    async def run(
-        self, command: str, *, timeout_s: float | None = None, is_step: bool = False
-    ) -> Finished:
-        benches, recorder = self._benches, self._benches.recorder
-        shared = [each.path for each in recorder.tracker.unprotected() if is_input(each.reason)]
-        await in_thread(lambda: self.mirror.materialise(shared, verify=True))
-        await self._repository.provide(self.mirror, os.environ, refresh=self._git != recorder.git)
-        self._git = recorder.git
-        await asyncio.sleep(_TICK_S * is_step)
-        async with benches.turn(command):
-            done = await self._shell.run(
-                self.mirror,
-                command,
-                timeout_s=timeout_s or self._state.config.adaptation.timeout_s,
-                base=benches.book.environ,
-                as_test=not is_step,
-            )
-        root = f"{self.mirror.root}/"
-        return replace(
-            done, stdout=done.stdout.replace(root, ""), stderr=done.stderr.replace(root, "")
+    async def run_step(self, command: str) -> Finished:
+        await self._prepare(self._for_steps, inputs(self._benches.recorder.tracker.left_out()))
+        await asyncio.sleep(_TICK_S)
+        return await self._run(self._for_steps, command, None)
+
+    async def check(self, command: str, *, timeout_s: float | None = None) -> Finished:
+        await self._prepare(self._for_checks, self._benches.recorder.tracker.left_out())
+        return await self._run(self._for_checks, command, timeout_s)
+
+    async def rehearse(self, command: str) -> Rehearsal:
+        """Raises `KnockonError` where nothing can confine it."""
+        benches, copy = self._benches, self._for_rehearsals
+        await self._prepare(copy, benches.recorder.tracker.left_out())
+        timeout_s = self._state.config.adaptation.timeout_s
+        return await rehearse(
+            copy, benches.project.processes, command, benches.book.environ, timeout_s
         )
 
     async def harvest(self) -> Harvest:
         state = self._state
         return await in_thread(lambda: harvest(self.mirror, state.blobs, state.config.snapshots))
+
+    async def _prepare(self, copy: ProjectCopy, shared: Mapping[str, Role]) -> None:
+        mirror, shown, git = copy.mirror, self.mirror, self._benches.recorder.git
+
+        def lay_out() -> None:
+            if mirror is not shown:
+                mirror.follow(shown)
+            mirror.materialise(shared, verify=True)
+
+        await in_thread(lay_out)
+        await copy.provide_repository(refresh=self._git.get(copy) != git)
+        self._git[copy] = git
+
+    async def _run(self, copy: ProjectCopy, command: str, timeout_s: float | None) -> Finished:
+        async with self._benches.turn(command):
+            done = await copy.run(
+                command,
+                timeout_s=timeout_s or self._state.config.adaptation.timeout_s,
+                base=self._benches.book.environ,
+            )
+        root = f"{copy.mirror.view}/"
+        return replace(
+            done, stdout=done.stdout.replace(root, ""), stderr=done.stderr.replace(root, "")
+        )

@@ -133,7 +133,7 @@ class Breaches:
                 )
                 for overlay in (without.changes, (), without.changes) if without.changes else ():
                     await bench.show(head, overlay)
-                    if ((await bench.run(command)).code == 0) != bool(overlay):
+                    if ((await bench.check(command)).code == 0) != bool(overlay):
                         break
                 else:
                     if without.changes:

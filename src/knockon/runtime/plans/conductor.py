@@ -219,6 +219,7 @@ class Conductor:
             state="running",
             attempts=step.attempts + 1,
             began_at=self._recorder.head,
+            last_began_at=step.began_at,
             progress=plan.progress,
         )
         self._followed.pop(step.id, None)

@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from knockon.adaptation.plans.scope import breach
@@ -27,6 +28,10 @@ from knockon.workspace.tracks import plan_merge
 _STEPS_OUT = re.compile(r"""(?<![^\s=<>])["']?\.\./""")
 _TRIES_TO_LAND = 3
 _DETAIL_CHARS = 1500
+_ACTED_OUTSIDE = (
+    "Its last attempt may have used the network or written outside its copy, and another would do "
+    "that again."
+)
 _IN_PLACE = "Set in_place = true on the step to run it in the workspace itself."
 
 
@@ -60,6 +65,8 @@ class Executor:
         self._state, self._recorder, self._book = benches.state, benches.recorder, benches.book
         self._landing = asyncio.Lock()
         self._drafts: dict[str, dict[str, Any]] = {}
+        self._exit_codes: dict[tuple[str, str], int | None] = {}
+        """Of each plan's steps, the last time that they ran."""
         self.invariants_held_at = 0
 
     async def attempt(self, name: str) -> None:
@@ -69,6 +76,15 @@ class Executor:
             if step.result is None and await self._is_met(step):
                 self._book.amend(
                     "plan.step_met", name, state="pending", met=True, attempts=step.attempts - 1
+                )
+            elif step.result is None and await self._would_repeat_effects(step):
+                self._book.amend(
+                    "plan.step_reclaimed",
+                    name,
+                    state="pending",
+                    attempts=step.attempts - 1,
+                    began_at=step.last_began_at,
+                    footing=replace(step.footing, hazard=_ACTED_OUTSIDE),
                 )
             elif step.in_place:
                 await self._run_in_place(step)
@@ -100,9 +116,21 @@ class Executor:
     async def _is_met(self, step: Step) -> bool:
         if step.met or not step.done_when:
             return False
-        if step.in_place:
-            return (await self._benches.in_place(step.done_when)).code == 0
         return (await self._benches.check(step.done_when, step.began_at or 0)).code == 0
+
+    async def _would_repeat_effects(self, step: Step) -> bool:
+        """Whether its last attempt acted outside its copy, and no person has allowed another."""
+        is_approved = f"run {step.id} {step.attempts - 1}" in self._book.plan.allowed
+        if step.attempts < 2 or step.last_began_at is None or is_approved:
+            return False
+        try:
+            async with self._benches.borrow() as bench:
+                await bench.show(step.last_began_at)
+                rehearsal = await bench.rehearse(step.run)
+        except KnockonError:  # Then nothing shows that it did not.
+            return True
+        code = self._exit_codes.get((self._book.plan.id, step.id), rehearsal.code)
+        return rehearsal.reached_out or (code == 0) != (rehearsal.code == 0)
 
     async def _run_on_track(self, bench: Bench, step: Step) -> int:
         base = step.began_at or 0
@@ -110,7 +138,7 @@ class Executor:
         prediction = await self._forecaster.predict(proposal)
         await bench.show(base)
         began = time.monotonic()
-        done = await bench.run(step.run, is_step=True)
+        done = await bench.run_step(step.run)
         duration_s = round(time.monotonic() - began, 4)
         self._drafts[step.id] = {
             "prediction": prediction,
@@ -138,7 +166,7 @@ class Executor:
                 head, changes = recorder.head, await self._merged(step, result)
             await bench.show(head, changes)
             await self._require_checks(
-                step, bench.run, [change.path for change in changes], without=head
+                step, bench.check, [change.path for change in changes], without=head
             )
             async with recorder.lock:
                 await recorder.capture(full=True)
@@ -191,7 +219,8 @@ class Executor:
         try:
             self._require_success(step, done)
             self._require_scope(step, changes)
-            await self._require_checks(step, self._benches.in_place, action.changed)
+            check = partial(self._benches.check, snapshot=self._recorder.head)
+            await self._require_checks(step, check, action.changed)
         except _Stumbled as stumbled:
             standing = (action.id,) if changes else ()
             self._book.amend("plan.step_ran", step.id, actions=standing, changed=action.changed)
@@ -199,6 +228,7 @@ class Executor:
         self._finish(step, action if changes else replace(action, changed=()))
 
     def _require_success(self, step: Step, done: Finished) -> None:
+        self._exit_codes[self._book.plan.id, step.id] = done.code
         # A fixer's exit code tells of what it could not fix. The findings say that better.
         if done.code != 0 and not (step.origin == "fixer" and done.code in (1, 2)):
             text = f"{step.id} {verdict(done).rstrip('.')}."

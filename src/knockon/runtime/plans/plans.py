@@ -133,6 +133,7 @@ class Plans:
     ) -> Opened:
         """Begin a plan, or resume it if it is the unfinished one."""
         environ, content = environ or os.environ, text.encode("utf-8", "backslashreplace")
+        self._runtime.project.require_checks()
         async with self.conductor.lock:
             earlier, written = self.book.latest, read_plan(text)[0]
             is_same_goal = bool(earlier and written and self._has_goal(earlier, written))

@@ -6,6 +6,7 @@ import gc
 import importlib.util
 import os
 import random
+import re
 import sys
 from collections.abc import Generator, Sequence
 from hashlib import sha256
@@ -17,6 +18,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
+    from knockon.observers.short_term.inside.attempts import Attempts
     from knockon.observers.short_term.inside.channel import Channel
 
     Wrapper = Generator[None, Any, None]
@@ -52,6 +54,7 @@ _OVERRULED: dict[str, Any] = {
     "color": "no",
 }
 _MAX_NAME = 1000
+_REFUSAL = re.compile(r"refused|REFUSED|unreachable|resol[uv]|Read-only|denied|to connect")
 _STARTING_THRESHOLD = 100_000
 
 
@@ -62,8 +65,12 @@ class Reporter:
     With `known`, the run stops at any other failure. With `list`, it only names its tests.
     """
 
-    def __init__(self, mirror: str, request: dict[str, Any], channel: Channel) -> None:
+    def __init__(
+        self, mirror: str, request: dict[str, Any], channel: Channel, attempts: Attempts
+    ) -> None:
         self._mirror = mirror
+        self._attempts = attempts
+        self._tried_at_start: list[str] = []
         self._request = request
         self._channel = channel
         self._redirect = sys.modules["_knockon_redirect"].active
@@ -136,7 +143,9 @@ class Reporter:
             self._note_failure((path, _gist("")))
         else:
             event = "passed over" if report.skipped else "loaded"
-            self._channel.send(event, path=path, duration_s=monotonic() - started)
+            self._tried_at_start += self._attempts.take()
+            duration_s, tried = monotonic() - started, self._tried_at_start[-5:]
+            self._channel.send(event, path=path, duration_s=duration_s, tried=tried)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pycollect_makeitem(self, collector: Any, name: str, obj: object) -> list[Any] | None:
@@ -188,6 +197,7 @@ class Reporter:
         file, line, _ = item.location
         at_home = line is not None and item.config.rootpath / file == item.path
         self._outcome, self._failure = "skipped", None
+        self._attempts.take()
         self._channel.send(
             "started",
             self._request["test_timeout_s"],
@@ -205,9 +215,14 @@ class Reporter:
         item._report_sections.clear()
         if outcome.excinfo is None:
             result = "failed" if self._failure else self._outcome
-            self._channel.send(
-                "finished", outcome=result, failure=self._failure, duration_s=monotonic() - started
-            )
+            facts: dict[str, Any] = {
+                "outcome": result,
+                "failure": self._failure,
+                "duration_s": monotonic() - started,
+            }
+            if result == "skipped":
+                facts["tried"] = [*self._attempts.take(), *self._tried_at_start[-5:]]
+            self._channel.send("finished", **facts)
             if (path, gist) not in self._after:
                 self._channel.outcomes.update(result.encode())
             if self._failure:
@@ -247,8 +262,13 @@ class Reporter:
 
     def _describe(self, report: Any, excinfo: Any) -> dict[str, Any]:
         if excinfo is not None:
-            return self._channel.describe(excinfo.value)
-        return {"text": self._channel.clip(str(report.longrepr)), "frames": [], "files": []}
+            failure = self._channel.describe(excinfo.value)
+        else:
+            failure = {"text": self._channel.clip(str(report.longrepr)), "frames": [], "files": []}
+        # A program that the test ran says there, and not in the exception, what it was refused.
+        printed = (line for _, text in report.sections for line in text[-4000:].splitlines())
+        refusals = [self._channel.clip(line)[:300] for line in printed if _REFUSAL.search(line)]
+        return {**failure, "tried": self._attempts.take(), "refusals": refusals[-2:]}
 
     def _is_due(self, key: tuple[str, str]) -> bool:
         return key not in self._done and (self._only is None or key in self._only)
@@ -298,7 +318,7 @@ def run(mirror: str, request: dict[str, Any], channel: Channel, parts: dict[str,
     sys.modules["_knockon_worker"] = worker
     sys.argv = [spec.origin, *request["args"]]
     parts["versions"].keep_versions(mirror)
-    plugins = [reporter := Reporter(mirror, request, channel)]
+    plugins = [reporter := Reporter(mirror, request, channel, parts["attempts"].Attempts())]
     if request.get("trace"):
         tracer = parts["tracer"].Tracer(mirror)
         plugins.append(parts["reach"].Reach(tracer, reporter, request, channel))

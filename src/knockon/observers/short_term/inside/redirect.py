@@ -9,7 +9,12 @@ import atexit
 import os
 import site
 import sys
-from importlib.machinery import FileFinder, SourceFileLoader
+from importlib.machinery import (
+    EXTENSION_SUFFIXES,
+    ExtensionFileLoader,
+    FileFinder,
+    SourceFileLoader,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,6 +28,7 @@ class Redirect:
         self._settings = settings
         self._workspace: str = settings["workspace"]
         self._mirror: str = settings["mirror"]
+        self._is_elsewhere = self._mirror != self._workspace
         self._hidden = frozenset(settings["hidden"])
         self._sites = [os.path.realpath(folder) for folder in settings["sites"]]
         self._twins: dict[str, str | None] = {}
@@ -31,8 +37,11 @@ class Redirect:
     def install(self, sites: list[str]) -> None:
         sys.pycache_prefix = self._settings["bytecode"]
         # The hook comes first, because a `.pth` file may import the project.
-        sys.path_hooks.insert(0, self._find)
-        sys.path_importer_cache.clear()
+        if self._is_elsewhere or self._hidden:
+            sys.path_hooks.insert(0, self._find)
+            sys.path_importer_cache.clear()
+        if self._hidden:
+            sys.meta_path.append(self)
         for folder in sites:
             site.addsitedir(folder)
         entries = [*sys.path, *self._settings["path"]]
@@ -40,8 +49,20 @@ class Redirect:
         self._move_editable_finders()
         atexit.register(self.note_leaks)
 
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        """The last finder. A compiled extension may exist only in the installed copy."""
+        package = name.rpartition(".")[0]
+        if not any(f"{package}.".startswith(f"{hidden}.") for hidden in self._hidden):
+            return None
+        folders = (os.path.join(folder, *package.split(".")) for folder in self._sites)
+        finders = (FileFinder(f, (ExtensionFileLoader, EXTENSION_SUFFIXES)) for f in folders)
+        specs = (finder.find_spec(name) for finder in finders)
+        return next((spec for spec in specs if spec and spec.loader), None)
+
     def note_leaks(self) -> bool:
         """Write down the modules loaded from the live tree since the last call. True if any."""
+        if not self._is_elsewhere:
+            return False
         leaks = []
         for name in set(sys.modules) - self._checked:
             self._checked.add(name)
@@ -59,7 +80,7 @@ class Redirect:
 
     def _twin(self, path: str) -> str | None:
         """The mirror's counterpart of a place in the live source; `None` for any other place."""
-        if not os.path.isabs(path):
+        if not (self._is_elsewhere and os.path.isabs(path)):
             return None
         if path not in self._twins:
             real = os.path.realpath(path)

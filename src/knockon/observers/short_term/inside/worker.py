@@ -1,8 +1,8 @@
 """Keeps pytest loaded, and forks a watched process for each run.
 
 Each line on standard input is a request, as JSON. The answer is the run's events, a line each,
-and then `ended`. An empty line cancels the run. When the input closes, the worker leaves.
-SIGUSR1 says that the run takes too much memory.
+and then `ended`. An empty line cancels the run, and `!` says that it takes too much memory. When
+the input closes, the worker leaves.
 """
 
 from __future__ import annotations
@@ -22,7 +22,10 @@ from typing import Any, NoReturn
 
 DUMP_SIGNAL = getattr(signal, "SIGRTMAX", signal.SIGUSR2)
 MAX_CAPTURED_BYTES = 2**29
-_PARTS = ("channel", "plugin", "tracer", "reach", "repeats", "hurry", "versions", "pin", "lines")
+_PARTS = (
+    *("channel", "plugin", "tracer", "reach", "repeats", "hurry", "versions", "pin", "lines"),
+    "attempts",
+)
 _KEPT_OUTPUT_BYTES = 8000
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
@@ -86,7 +89,7 @@ class Worker:
         self._mirror = mirror
         self._requests = b""
         self._is_too_large = False
-        signal.signal(signal.SIGUSR1, self._note_size)
+        self._untouched: list[int] | None = None
         self._prctl: Any = lambda *arguments: None
         with contextlib.suppress(ImportError, AttributeError, OSError):
             self._prctl = importlib.import_module("ctypes").CDLL(None).prctl
@@ -109,18 +112,17 @@ class Worker:
             line, newline, rest = self._requests.partition(b"\n")
             if newline:
                 self._requests = rest
-                if line:
-                    self._run(json.loads(line))
+                if request := line.lstrip(b"!"):
+                    self._run(json.loads(request))
             elif chunk := os.read(0, 2**20):
                 self._requests += chunk
             else:
                 return
 
-    def _note_size(self, number: int, frame: Any) -> None:
-        self._is_too_large = True
-
     def _run(self, request: dict[str, Any]) -> None:
         self._is_too_large = False
+        if self._untouched is None:
+            self._untouched = _files_in(request["layers"])
         folder = request["folder"]
         os.mkdir(folder, 0o700)
         if self._head_start:
@@ -153,6 +155,7 @@ class Worker:
             _end_children(pid)
             for litter in (folder, f"{sys.pycache_prefix}{folder}"):
                 shutil.rmtree(litter, ignore_errors=True)
+        ending["soiled"] = _files_in(request["layers"]) != self._untouched
         _send(json.dumps(ending).encode() + b"\n")
         if self._head_start:
             self._head_start.compile_patterns(patterns)
@@ -162,7 +165,6 @@ class Worker:
         self._prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        signal.signal(signal.SIGUSR1, signal.SIG_DFL)
         # A daemon that was started in the background inherits an ignored SIGINT.
         signal.signal(signal.SIGINT, signal.default_int_handler)
         nothing = os.open(os.devnull, os.O_RDONLY)
@@ -205,10 +207,12 @@ class Worker:
             ready = select.select(sources, [], [], wait_s)[0]
             for source in ready:
                 chunk = os.read(source, 2**16)
-                if source == 0:
+                if source == 0 and chunk and not chunk.strip(b"!"):
+                    self._is_too_large = True
+                elif source == 0:
                     self._requests += chunk
                     return {"event": "ended"}
-                if not chunk:
+                elif not chunk:
                     sources.remove(source)
                 elif source == output:
                     printed = (printed + chunk)[-_KEPT_OUTPUT_BYTES:]
@@ -235,6 +239,16 @@ class Worker:
 
 def _home(mirror: str, request: dict[str, Any]) -> str:
     return os.path.normpath(os.path.join(mirror, request["home"]))
+
+
+def _files_in(layers: list[str]) -> list[int]:
+    """A throwaway layer is a file system of its own, so any write to it moves this count."""
+    counts = []
+    for layer in layers:
+        with contextlib.suppress(OSError):
+            usage = os.statvfs(layer)
+            counts.append(usage.f_files - usage.f_ffree)
+    return counts
 
 
 def _is_flooding(pid: int) -> bool:

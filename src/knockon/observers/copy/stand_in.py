@@ -1,8 +1,10 @@
-"""A virtual environment with the project's packages, in which the project is the mirror.
+"""The project's Python, made to import the project from a mirror.
 
-It holds no packages itself: as its Python starts, `inside/redirect.py` adds the real ones and
-moves every path into the live tree. Since `sys.executable` and the console scripts are its own,
-this holds in the processes that tests start too, even with `-I` or an empty environment.
+A mirror at the workspace's own path needs only a hook, which adds the folders to import from. Any
+other gets a virtual environment that holds no packages itself: as its Python starts,
+`inside/redirect.py` adds the real ones and moves every path into the live tree. Since
+`sys.executable` and the console scripts are its own, this holds in the processes that tests start
+too, even with `-I` or an empty environment. It also hides an installed copy of the project.
 """
 
 import contextlib
@@ -13,11 +15,13 @@ import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from knockon.errors import KnockonError
+from knockon.observers.confinement.permits import Mount
+from knockon.observers.copy.installs import find_installs
 from knockon.observers.project import Interpreter
-from knockon.observers.short_term.installs import find_installs
 from knockon.workspace.mirror import Mirror, remove_tree
 
-INSIDE = Path(__file__).with_name("inside")
+INSIDE = Path(__file__).parents[1] / "short_term" / "inside"
 _MODULE = "_knockon_redirect"
 # The second form is what installers write when the path is too long for a plain `#!` line.
 _LAUNCHER = re.compile(rb"#!/bin/sh\n'''exec' (.*)\n' '''\n|#!(.*)\n")
@@ -25,60 +29,91 @@ _PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
 
 
 class StandIn:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.python = folder / "bin" / "python"
+    def __init__(
+        self,
+        folder: Path,
+        interpreter: Interpreter,
+        mirror: Mirror,
+        roots: Sequence[str],
+        bytecode: Path,
+    ) -> None:
+        """`roots` are folders of the tree to import from when all else fails."""
+        self.folder = folder = folder.resolve()
+        self.python = Path(interpreter.executable)
+        self._interpreter = interpreter
+        self._mirror = mirror
+        self._roots = roots
+        self._bytecode = bytecode
         self._hook = folder / "hook"
         self._leaks = folder / "leaks"
+        self._made_for: object = None
 
-    def build(
-        self, interpreter: Interpreter, mirror: Mirror, roots: Sequence[str], bytecode: str
-    ) -> None:
-        """Make it afresh. `roots` are folders of the tree to import from when all else fails."""
-        remove_tree(self.folder)
-        site = self.folder / "lib" / interpreter.library / "site-packages"
-        for folder in (site, self._hook, self.python.parent):
-            folder.mkdir(parents=True)
-        self._link_interpreter(interpreter)
-        self._copy_scripts(Path(interpreter.executable).parent)
-        settings = self._settings(interpreter, mirror, roots)
-        settings |= {"bytecode": bytecode, "ours": [str(self._hook), str(site)]}
-        shutil.copyfile(INSIDE / "redirect.py", self._hook / f"{_MODULE}.py")
-        (site / "knockon.pth").write_text(
-            f"import sys; sys.path.insert(0, {str(self._hook)!a}); import {_MODULE}; "
-            f"{_MODULE}.enter({settings!a}, stand_in=True)\n"
-        )
-        # For a test that starts the real environment's Python by its path.
-        (self._hook / "sitecustomize.py").write_text(
-            f"import {_MODULE}\n{_MODULE}.enter({settings!a}, stand_in=False)\n"
-            f"{_MODULE}.run_displaced_sitecustomize()\n"
-        )
+    def provide(self, packages: object) -> None:
+        """Make it afresh, unless it was made for these packages."""
+        if packages != self._made_for or not self._leaks.exists():
+            self._made_for = None
+            self._build()
+            self._made_for = packages
+
+    def mounts(self) -> list[Mount]:
+        return [Mount("read", self.folder), Mount("write", self._leaks)]
 
     def activate(self, env: Mapping[str, str]) -> dict[str, str]:
         def led_by(folder: Path, name: str) -> str:
             return os.pathsep.join(filter(None, [str(folder), env.get(name)]))
 
-        return {
-            **env,
-            "PATH": led_by(self.python.parent, "PATH"),
-            "PYTHONPATH": led_by(self._hook, "PYTHONPATH"),
-            "VIRTUAL_ENV": str(self.folder),
-            "UV_PROJECT_ENVIRONMENT": str(self.folder),
-        }
+        active = {**env, "PYTHONPATH": led_by(self._hook, "PYTHONPATH")}
+        environment = self.python.parent.parent
+        if (environment / "pyvenv.cfg").exists():
+            active |= dict.fromkeys(("VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT"), str(environment))
+        if environment == self.folder:
+            active["PATH"] = led_by(self.python.parent, "PATH")
+        return active
 
     def take_leaks(self) -> list[str]:
         """The live files that any process has imported since the last call."""
-        try:
-            lines = self._leaks.read_bytes().splitlines()
-        except FileNotFoundError:
-            return []
-        self._leaks.unlink()
+        if lines := self._leaks.read_bytes().splitlines():
+            self._leaks.write_bytes(b"")
         return sorted(set(map(os.fsdecode, lines)))
+
+    def require_no_leaks(self) -> None:
+        if leaks := self.take_leaks():
+            raise KnockonError(
+                f"The command imported {leaks[0]} from the workspace itself instead of from the "
+                "copy under test. Remove the absolute path that leads there."
+            )
+
+    def _build(self) -> None:
+        interpreter = self._interpreter
+        remove_tree(self.folder)
+        self._hook.mkdir(parents=True)
+        self._leaks.touch()
+        site = self.folder / "lib" / interpreter.library / "site-packages"
+        settings = self._settings(interpreter, self._mirror, self._roots)
+        settings |= {"bytecode": str(self._bytecode), "ours": [str(self._hook), str(site)]}
+        shutil.copyfile(INSIDE / "redirect.py", self._hook / f"{_MODULE}.py")
+        # For the real environment's Python, which a test may also start by its path.
+        (self._hook / "sitecustomize.py").write_text(
+            f"import {_MODULE}\n{_MODULE}.enter({settings!a}, stand_in=False)\n"
+            f"{_MODULE}.run_displaced_sitecustomize()\n"
+        )
+        if self._mirror.mounted and not settings["hidden"]:
+            self.python = Path(interpreter.executable)
+            return
+        self.python = self.folder / "bin" / "python"
+        for folder in (site, self.python.parent):
+            folder.mkdir(parents=True)
+        self._link_interpreter(interpreter)
+        self._copy_scripts(Path(interpreter.executable).parent)
+        (site / "knockon.pth").write_text(
+            f"import sys; sys.path.insert(0, {str(self._hook)!a}); import {_MODULE}; "
+            f"{_MODULE}.enter({settings!a}, stand_in=True)\n"
+        )
 
     def _settings(
         self, interpreter: Interpreter, mirror: Mirror, roots: Sequence[str]
     ) -> dict[str, object]:
-        workspace, root = mirror.workspace.resolve(), mirror.root.resolve()
+        workspace, root = mirror.workspace.resolve(), mirror.view
         sites = [e for e in interpreter.path if e in interpreter.sites and os.path.isdir(e)]
         installs = find_installs(sites, interpreter.path, mirror)
         path = [*interpreter.path, *(str(root / name) for name in (*installs.roots, *roots))]

@@ -63,7 +63,8 @@ def _is_source(target: Path, mirror: Mirror) -> bool:
     if not target.is_relative_to(workspace) or target == workspace:
         return False
     top = target.relative_to(workspace).parts[0]
-    return not (mirror.root / top).is_symlink() and "site-packages" not in target.parts
+    is_outside = top in mirror.shared or (mirror.root / top).is_symlink()
+    return not is_outside and "site-packages" not in target.parts
 
 
 def _source_of_copy(info: Path, workspace: Path, name: str) -> Path | None:

@@ -1,0 +1,48 @@
+"""Finds the tests that fail only because they were traced, as one that counts stack frames may."""
+
+from collections.abc import Iterable, Sequence
+
+from knockon.observers.short_term.runner import Runner
+from knockon.observers.short_term.trials import try_out
+from knockon.schemas.sightings import Sighting, TestKey, Trial
+from knockon.workspace.mirror import Mirror
+
+_TURNS = (True, True, False, False)
+"""Not in alternation, which a test that fails every other time would follow."""
+
+
+class SecondOpinion:
+    """Passing alone is not enough: a test that depends on order, or on luck, does that too."""
+
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+        self._real: set[TestKey] = set()
+        """Those whose failure the tracer had no part in, until they next pass."""
+        self._sensitive: set[TestKey] = set()
+
+    def note(self, failures: Iterable[Sighting], passed: Iterable[TestKey]) -> None:
+        """Learn from tests that ran untraced, or that passed."""
+        self._real.difference_update(passed)
+        self._real.update((each.path, each.gist) for each in failures)
+
+    async def caused_by_tracing(
+        self, mirror: Mirror, failures: Iterable[Sighting]
+    ) -> list[Sighting]:
+        doubtful = [each for each in failures if (each.path, each.gist) not in self._real]
+        passing = await self._with(mirror, doubtful, "absent", Trial())
+        cleared = [each for each in passing if (each.path, each.gist) in self._sensitive]
+        suspects = [each for each in passing if each not in cleared]
+        for is_traced in _TURNS:
+            expected = "present" if is_traced else "absent"
+            suspects = await self._with(mirror, suspects, expected, Trial(trace=is_traced))
+        cleared += suspects
+        self._sensitive.update((each.path, each.gist) for each in cleared)
+        self._real |= {(each.path, each.gist) for each in doubtful} - self._sensitive
+        return cleared
+
+    async def _with(
+        self, mirror: Mirror, tests: Sequence[Sighting], presence: str, how: Trial
+    ) -> list[Sighting]:
+        answers = await try_out(self._runner, mirror, tests, how)
+        pairs = zip(tests, answers, strict=True)
+        return [test for test, answer in pairs if answer.presence == presence]
