@@ -41,6 +41,7 @@ class Work:
 
 def lay_out(rig: Rig, observers: list[str], config: str = "") -> None:
     settings = f"python = {json.dumps(sys.executable)}\n[observers]\nonly = {json.dumps(observers)}"
+    settings += f"\n[confinement]\nwritable = {json.dumps([str(rig.mailbox)])}"  # For the traps.
     (rig.root / "knockon.toml").write_text(f"{settings}\n{config}")
     (rig.root / BYSTANDER).write_text("Notes\n")
     for folder in range(_FOLDERS):

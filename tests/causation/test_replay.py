@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.benches import SITE, make_environment, stamps
+from tests.support.levels import writable
 from tests.support.trees import write
 
 TEST = "tests/test_sum.py::test_sum"
@@ -23,9 +24,9 @@ FILES = {
 
 
 @pytest.fixture
-def begin(make_project):
+def begin(make_project, tmp_path):
     def begin(files=(), *, baseline=True, config=""):
-        config += "\n[observers.pytest]\non_demand = true\n"
+        config += "\n[observers.pytest]\non_demand = true\n" + writable(tmp_path / "luck")
         project = make_project(FILES | dict(files), only=["pytest"], config=config).start()
         if baseline:
             project.wait()
@@ -162,7 +163,8 @@ def test_a_configuration_file_or_an_external_edit_can_be_the_cause(begin):
 
 def lucky_test(folder, *, passes_when):
     """A test that counts its own runs, wherever they take place."""
-    counter = folder / "runs"
+    counter = folder / "luck" / "runs"
+    counter.parent.mkdir(exist_ok=True)
     counter.write_text("")
     return (
         f"from pathlib import Path\n\n\ndef test_luck():\n    runs = Path({str(counter)!r})\n"

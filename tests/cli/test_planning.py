@@ -228,6 +228,9 @@ def test_a_plan_cut_off_in_a_step_resumes_and_repeats_no_finished_one(make_proje
     assert notes(project) == {"a": "a\n"}
 
     release.touch()
+    # The step that was cut off had written outside its copy.
+    assert "Paused until c1" in project.cli("plan", "run", "plan.json", code=1).stdout
+    project.cli("approve", "c1")
     resumed = project.cli("plan", "run", "plan.json").stdout
 
     assert resumed.startswith("Resuming plan p1: ")

@@ -1,5 +1,6 @@
 """A test that lacks something is unchecked, and the lines in the message provide it."""
 
+import os
 import re
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from knockon.errors import KnockonError
 from knockon.schemas.config_file import load_config
 from tests.support import services
-from tests.support.levels import on
+from tests.support.levels import on, writable
 from tests.support.proving import proves_a_regression
 from tests.support.trees import write
 
@@ -245,3 +246,70 @@ def test_a_bad_setting_is_named_with_its_remedy(tmp_path, line, fault):
 
     with pytest.raises(KnockonError, match=re.escape(fault)):
         load_config(tmp_path, {}, {})
+
+
+@on("namespaces")
+@pytest.mark.parametrize(
+    ("path", "content", "config"),
+    [
+        (".env", "STRIPE_KEY={}", "snapshots.exclude = ['.env']"),
+        ("secrets.toml", 'api_key = "{}"', ""),
+        (".netrc", "machine shop.invalid login shop password {}", ""),
+        (".npmrc", "//shop.invalid/:_authToken={}", ""),
+        (".pgpass", "*:5432:shop:shop:{}", ""),
+    ],
+)
+def test_nor_does_one_from_any_other_secret_file_even_if_shortened(
+    machine, shop, path, content, config
+):
+    secret = "MarkerAlphaBravoCharlieDeltaEchoFoxtrotGolfHotelMarker"
+    test = (
+        f"import re\ndef test_it():\n    value = re.search('M.*r', open({path!r}).read())[0]\n"
+        "    assert value == 'x'\n"
+    )
+    project = shop({path: content.format(secret)}, ignored=[path], config=config)
+    project.wait()
+
+    project.edit({"test_key.py": test})
+
+    assert project.findings()[0]["message"] == "assert '[redacted]' == 'x'"
+    assert "Marker" not in repr(project.runtime.state.log.after(0, limit=1000))
+
+
+def test_a_credential_that_code_spells_in_lower_case_or_the_env_file_has_is_kept(shop, monkeypatch):
+    monkeypatch.setenv("API_KEY", "dummy-value-0123456789")
+    monkeypatch.setenv("DATABASE_URL", "postgres://shop:dummy@localhost/throwaway")
+    test = "import os\ndef test_api_key():\n    api_key = 'dummy'\n"
+    test += "    assert sum(api_key in value for value in os.environ.values()) == 2\n"
+    project = shop({"test_keys.py": test, ".env": "DATABASE_URL=real"}, ignored=[".env"])
+
+    assert project.wait()["pytest"]["measures"]["passed"] == 2
+
+
+@on("namespaces", "landlock")
+def test_a_test_that_writes_to_a_file_too_large_to_copy_is_unchecked(machine, shop):
+    files = {"test_big.py": "def test_it():\n    open('big.bin', 'r+b')\n"}
+    project = shop(files, config="snapshots.max_file_mb = 1")
+    os.truncate(os.open(project.root / "big.bin", os.O_CREAT | os.O_WRONLY, 0o644), 65 * 2**20)
+
+    assert is_unchecked(project)
+    follow_advice(project, project.wait()["pytest"]["note"])
+
+    assert project.wait()["pytest"]["measures"]["passed"] == 2
+
+
+@on("namespaces", "landlock")
+def test_a_projects_own_refusal_is_a_regression(machine, shop, tmp_path):
+    project = shop()
+    project.wait()
+
+    raising = f"raise ValueError('Permission denied for {tmp_path}/users')"
+    action = project.replace("cart.py", "return sum(prices)", raising)
+
+    assert [f["causes"][0]["action"] for f in project.findings()] == [action]
+
+
+def test_a_missing_folder_is_made_but_none_in_the_place_of_a_socket(shop, tmp_path):
+    shop(config=writable(tmp_path / "new", tmp_path / "docker.sock")).wait()
+
+    assert ((tmp_path / "new").is_dir(), (tmp_path / "docker.sock").exists()) == (True, False)

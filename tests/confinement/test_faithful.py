@@ -170,3 +170,25 @@ def test_a_test_that_fails_only_after_another_is_not_put_down_to_the_tracer(shop
     test = "seen = []\ndef test_a():\n    seen.append(1)\ndef test_b():\n    assert not seen\n"
 
     assert shop({"test_order.py": test}).wait()["pytest"]["preexisting"] == 1
+
+
+@on("namespaces", "landlock")
+def test_make_builds_again_from_a_changed_python_file(machine, shop):
+    files = {
+        "Makefile": "dist/cart.py: cart.py\n\tcp cart.py dist/cart.py\n",
+        "test_cart.py": needing().replace("import cart", "from dist import cart"),
+        "dist/cart.py": "def total(prices):\n    return sum(prices)\n",
+    }
+
+    assert proves_a_regression(
+        shop(files, ignored=["dist"], config="observers.pytest.setup = 'make'")
+    )
+
+
+@on("namespaces", "landlock")
+def test_an_excluded_link_to_a_folder_is_not_copied(machine, shop, tmp_path):
+    write(tmp_path, {"dataset/rows": "1", "watched0/project/notes.txt": ""})
+    (tmp_path / "watched0/project/data").symlink_to(tmp_path / "dataset")
+    test = needing("Path('data').is_symlink()", "Path('data/rows').read_text() == '1'")
+
+    assert proves_a_regression(shop({"test_cart.py": test}, config="snapshots.exclude = ['data']"))

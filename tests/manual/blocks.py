@@ -32,6 +32,7 @@ NOT_RUN = {
     "fleet: FDB_CLUSTER_FILE": _CLUSTER,
     "operating: export KNOCKON_TOKEN": "It needs Docker.",
     "mcp: pip install langgraph": "It installs a package. test_examples.py runs the example.",
+    "confinement: sudo apt": "It changes the machine, and is for Ubuntu.",
     "architecture: hook, exec": "It is a diagram.",
 }
 """Their `knockon` commands still have to parse, and their `make` targets to exist."""

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 from dataclasses import replace
@@ -16,6 +17,7 @@ from knockon.schemas.events import plain, to_json
 from knockon.schemas.missions import Check, Order, Verification
 from knockon.schemas.plans import Contract, Step
 from knockon.store.redact import Redactor
+from tests.support import services
 from tests.support.levels import on, writable
 from tests.support.verifying import fork, work_of
 
@@ -340,3 +342,33 @@ def test_loosening_the_checks_instead_of_fixing_the_code_fails_them_all_the_same
     assert failed["pytest"].detail.startswith(f"- {TESTS}::test_total: ")
     assert f"{TESTS}::test_half was silenced: it was deleted." in failed["integrity"].detail
     assert verification.unrun is None
+
+
+NEEDY = """\
+import socket
+from pathlib import Path
+
+def test_it():
+    assert Path(".env").read_text() == "TAX=2"
+    socket.create_connection(("localhost", {port})).close()
+"""
+
+
+@pytest.mark.daemon
+@on("namespaces")
+@pytest.mark.parametrize("is_allowed", [False, True])
+def test_verification_has_the_secret_files_and_only_the_named_services(machine, watch, is_allowed):
+    with contextlib.closing(services.on_fixed_port()) as service:
+        allowance = f'network = ["localhost:{service.port}"]'
+        files = BASE | {".env": "TAX=2", "tests/test_needy.py": NEEDY.format(port=service.port)}
+        project = watch(files, only=["pytest"], config=f"confinement.{allowance}" * is_allowed)
+
+        result = verified(project, TOUCHED, acceptance=("grep TAX .env",))
+
+    failed = {check.name: check.detail for check in result.checks if not check.passed}
+    if is_allowed:
+        assert failed == {}
+        assert not any("test_needy" in remark for remark in result.remarks)
+    else:
+        assert (list(failed), service.connections) == (["pytest"], 0)
+        assert allowance in failed["pytest"]

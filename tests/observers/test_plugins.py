@@ -62,3 +62,22 @@ def test_a_faulty_plugin_is_reported_and_affects_no_other_observer(
     observer = project.wait()["odd"]
     assert observer["status"] == "unknown"
     assert note in observer["note"]
+
+
+def test_a_plugin_runs_commands_confined(watch, tmp_path, monkeypatch):
+    running = f"""
+    async def observe(self, mirror, changed):
+        done = await self.context.run(mirror, "touch {tmp_path}/escaped; cat a.txt")
+        return knockon.Observation(status="complete", note=done.stdout)
+    def __init__(self, context): self.context = context
+"""
+    files = {
+        "odd.py": WELL_FORMED.replace('"tree"', '"execute"') + running,
+        "odd-1.dist-info/METADATA": "Name: odd\nVersion: 1\n",
+        "odd-1.dist-info/entry_points.txt": "[knockon.observers]\nodd = odd:Plugin\n",
+    }
+    write(tmp_path / "site", files)
+    monkeypatch.syspath_prepend(tmp_path / "site")
+
+    assert watch({"a.txt": "seen"}, only=["odd"]).wait()["odd"]["note"] == "seen"
+    assert not (tmp_path / "escaped").exists()

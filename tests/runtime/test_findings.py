@@ -2,6 +2,7 @@
 
 import networkx
 
+from tests.support.levels import writable
 from tests.support.projects import SHOP, until
 from tests.support.trees import write
 
@@ -176,7 +177,7 @@ def test_tests_wait_while_the_agent_runs_its_own(make_project, tmp_path):
         f"from shop import cart\n\n\ndef test_it():\n    open({str(ran)!r}, 'a').write(cart.MARK)\n"
     )
     files = {"shop/cart.py": "MARK = 'a'\n", "tests/test_it.py": test}
-    project = make_project(files, only=["syntax", "pytest"]).start()
+    project = make_project(files, only=["syntax", "pytest"], config=writable(tmp_path)).start()
     project.wait()
 
     with project.sidecar.action("shell", input="python -m pytest -q"):

@@ -80,6 +80,7 @@ def test_an_agent_may_report_a_failure_but_not_name_a_command(shipped, tmp_path)
     with pytest.raises(KnockonError, match="This needs the operator role"):
         agent.post("/v1/observations", command=f"touch {tmp_path}/ran; false")
     assert not (tmp_path / "ran").exists()
+    assert len(project.findings()) == 1  # A confined command would leave no file, but a finding.
 
 
 @pytest.mark.parametrize(

@@ -24,9 +24,11 @@ from knockon.daemon.network import Network
 from knockon.daemon.warden import warden
 from knockon.errors import KnockonError
 from knockon.exports.exports import Exports
+from knockon.observers.confinement.outside import Outside
 from knockon.runtime.runtime import Runtime
 from knockon.schemas.config import Config
 from knockon.schemas.config_file import load_config
+from knockon.schemas.events import revive
 from knockon.threads import take_short_turns
 
 logger = structlog.get_logger()
@@ -41,7 +43,7 @@ def serve(
     holder: int | None = None,
     new_baseline: bool = False,
     last_config: bool = False,
-    is_enclosed: bool = False,
+    outside: Mapping[str, object] | None = None,
     on_ready: Callable[[], None] = lambda: None,
 ) -> bool:
     """Run until stopped. Returns False at once if another daemon has the workspace.
@@ -61,7 +63,7 @@ def serve(
             kept.write_text(config.model_dump_json())
 
         async def main() -> None:
-            runtime = Runtime(workspace, folder, config, is_enclosed=is_enclosed)
+            runtime = Runtime(workspace, folder, config, outside=revive(Outside, outside or {}))
             start_logging(folder, runtime.state.redactor)
             await _supervise(runtime, holder, new_baseline, on_ready, flags or {})
 

@@ -8,15 +8,23 @@ import sys
 import tempfile
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from knockon.client.places import state_folder
 from knockon.missions.sidecar import Sidecar, daemon_command
 from knockon.missions.tether import tethered
-from knockon.observers.confinement.listeners import SOCKET_VARIABLES, named_sockets
+from knockon.observers.confinement.listeners import (
+    SOCKET_VARIABLES,
+    bound_sockets,
+    listening_ports,
+    named_sockets,
+)
+from knockon.observers.confinement.outside import Outside
 from knockon.observers.confinement.permits import Mount
 from knockon.observers.copy.copy import Launch, ProjectCopy
+from knockon.observers.copy.variables import credential_names, quiet_environ
 from knockon.observers.processes import Finished
 from knockon.observers.project import Interpreter
 from knockon.runtime.runtime import Runtime
@@ -83,6 +91,7 @@ class Sandbox:
             blobs=runtime.state.blobs,
             withheld=withheld,
             mounted=confined,
+            has_neighbours=not has_agent,
         )
         self.root, self.view = self._mirror.root, self._mirror.view
         self._copy = ProjectCopy(runtime.project, self._mirror, config.observers.like_tests())
@@ -93,7 +102,7 @@ class Sandbox:
     async def show(self, snapshot: int, overlay: Sequence[Change] = ()) -> None:
         """Set the folder to another tree, and take back whatever was written there."""
         mirror, recorder = self._mirror, self.runtime.recorder
-        left_out = recorder.tracker.left_out()
+        left_out = recorder.left_out()
         start = None if mirror.snapshot else (recorder.head, dict(recorder.tracker.tree))
 
         def lay_out() -> None:
@@ -222,17 +231,24 @@ class Sandbox:
     ) -> AsyncIterator[asyncio.subprocess.Process]:
         """It may reach whatever any of its checks may, and confines each of them further."""
         project, allowed = self.runtime.project, self._all_allowed
-        is_enclosed = self.confined and project.confinement.keeps_secrets_in(allowed)
-        argv = daemon_command(self.view, state, is_enclosed=is_enclosed)
+        outside = Outside(secrets=tuple(self._mirror.secrets))
         if not self.confined:
+            argv = daemon_command(self.view, state, outside)
             env = _led_by(self.environ(), "PATH", [os.path.dirname(self._interpreter.executable)])
             async with self.start(argv, env, **streams) as process:
                 yield process
             return
         copy = self._copy.allowing(allowed)
         env = await copy.environ(self._interpreter, self._outer_environ)
+        outside = replace(
+            outside,
+            is_closed=project.confinement.keeps_secrets_in(allowed),
+            ports=tuple(await in_thread(listening_ports)),
+            sockets=tuple(map(str, await in_thread(bound_sockets))),
+            variables=tuple(credential_names(quiet_environ(self._outer_environ)) - env.keys()),
+        )
         launch = Launch(
-            argv=argv,
+            argv=daemon_command(self.view, state, outside),
             env=env | {"KNOCKON_HOME": str(self._home)},
             mounts=[Mount("write", state, own)],
             mentions=[settings, *self._interpreter.places()],

@@ -8,12 +8,14 @@ import shutil
 import sys
 import uuid
 from collections.abc import AsyncIterator
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
 from knockon.client.wire import address
 from knockon.errors import KnockonError, NotFoundError, UnavailableError
+from knockon.observers.confinement.outside import Outside
 from knockon.threads import in_thread
 
 _ERRORS = {404: NotFoundError, 503: UnavailableError}
@@ -26,10 +28,14 @@ _BOOT = (
 )
 
 
-def daemon_command(workspace: Path, state: Path, *, is_enclosed: bool) -> list[str]:
+def daemon_command(workspace: Path, state: Path, outside: Outside) -> list[str]:
     """It takes its settings from `config.json` in `state`."""
-    options = {"workspace": str(workspace), "folder": str(state), "last_config": True}
-    options["is_enclosed"] = is_enclosed
+    options = {
+        "workspace": str(workspace),
+        "folder": str(state),
+        "last_config": True,
+        "outside": asdict(outside),
+    }
     path = filter(os.path.isabs, sys.path)
     return [sys.executable, "-E", "-P", "-c", _BOOT, json.dumps(options), *path]
 

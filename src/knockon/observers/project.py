@@ -13,6 +13,7 @@ from pathlib import Path
 
 from knockon.errors import KnockonError
 from knockon.observers.confinement.confinement import Confinement
+from knockon.observers.confinement.outside import Outside
 from knockon.observers.confinement.permits import Permits
 from knockon.observers.copy.variables import Credentials, credential_names, quiet_environ
 from knockon.observers.processes import Finished, Processes
@@ -72,7 +73,7 @@ class Project:
         scratch: Path,
         *,
         states: Sequence[Path] = (),
-        is_enclosed: bool = False,
+        outside: Outside | None = None,
     ) -> None:
         """`states` are Knockon's folders, which no check may see."""
         self.workspace = workspace
@@ -80,7 +81,7 @@ class Project:
         self.scratch = scratch
         self.processes = Processes(scratch / "processes", config.observers.max_memory_mb)
         self.confinement = Confinement(
-            workspace, [scratch, *states], self.processes, is_enclosed=is_enclosed
+            workspace, [scratch, *states], self.processes, outside or Outside()
         )
         self.credentials = Credentials(workspace, self.processes)
         self._serve(Root())

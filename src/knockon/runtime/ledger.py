@@ -107,7 +107,7 @@ class Ledger:
         unchecked = wants.unchecked(inherited)
         if not early:
             is_baseline = rebased or standing.complete_at is None
-            observation = wants.told(observation, unchecked)
+            observation = wants.told(observation, unchecked, self._state.redactor)
             standing = self._advanced(snapshot, observation, is_baseline=is_baseline)
             standing = replace(standing, withheld=len(unchecked))
         self._store(standing, baseline.plus(absorbed))

@@ -21,10 +21,11 @@ from knockon.runtime.state import State
 from knockon.schemas.events import Fact, revive
 from knockon.schemas.records import EXTERNAL, MAIN, Action, Arrival, Snapshot
 from knockon.schemas.tree import Change, apply_changes, compose, shown_paths
-from knockon.store.redact import dotenv_variables, is_dotenv
+from knockon.store.redact import dotenv_variables, is_dotenv, secret_file_values
 from knockon.threads import exempt_thread, in_thread
 from knockon.workspace import git
 from knockon.workspace.blobs import MissingBlobError
+from knockon.workspace.policy import Role, may_be_secret
 from knockon.workspace.quota import QuotaError
 from knockon.workspace.tracker import Tracker
 
@@ -34,6 +35,7 @@ MAX_LISTED_PATHS = 200
 _MAX_LOOKS = 3
 _MAX_PARENTS = 20
 _SNAPSHOTS_PER_SAVE = 1000
+_MAX_SECRET_FILE_BYTES = 2**20
 
 
 class Recorder:
@@ -269,9 +271,27 @@ class Recorder:
         listed = (*(f"-{name}" for name in removed), *(f"+{name}" for name in added))
         return installed, listed[:MAX_LISTED_PATHS]
 
+    def left_out(self) -> dict[str, Role]:
+        """What a copy needs besides the snapshot. Secrets in it are redacted from now on."""
+        left_out = self.tracker.left_out()
+        for path in filter(_holds_secrets, left_out):
+            file = self._state.workspace / path
+            with contextlib.suppress(OSError):
+                if file.is_file() and file.stat().st_size <= _MAX_SECRET_FILE_BYTES:
+                    self._learn_from(path, file.read_bytes())
+        return left_out
+
     def _learn_secrets(self, paths: Sequence[str]) -> None:
-        for path in paths:
+        for path in filter(_holds_secrets, paths):
             entry = self.tracker.tree.get(path)
-            if entry and entry.kind == "file" and is_dotenv(path):
+            if entry and entry.kind == "file" and entry.size <= _MAX_SECRET_FILE_BYTES:
                 with contextlib.suppress(MissingBlobError):
-                    self._state.redactor.learn(dotenv_variables(self._state.blobs.get(entry.blob)))
+                    self._learn_from(path, self._state.blobs.get(entry.blob))
+
+    def _learn_from(self, path: str, content: bytes) -> None:
+        read = dotenv_variables if is_dotenv(path) else secret_file_values
+        self._state.redactor.learn(read(content))
+
+
+def _holds_secrets(path: str) -> bool:
+    return is_dotenv(path) or may_be_secret(path)

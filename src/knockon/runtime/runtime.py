@@ -12,6 +12,7 @@ import structlog
 from knockon.causation.attribution import Attributor
 from knockon.codemap.codemap import CodeMap
 from knockon.errors import KnockonError
+from knockon.observers.confinement.outside import Outside
 from knockon.observers.context import Context
 from knockon.observers.project import Project
 from knockon.observers.protocol import Observer
@@ -60,9 +61,8 @@ class Runtime:
     """Make it on the loop, `await start()`, keep `run()` going, and `await close()` at the end."""
 
     def __init__(
-        self, workspace: Path, folder: Path, config: Config, *, is_enclosed: bool = False
+        self, workspace: Path, folder: Path, config: Config, *, outside: Outside | None = None
     ) -> None:
-        """`is_enclosed`: it runs in a mission's sandbox, whose network is closed."""
         self.state = state = State(workspace, folder, config)
         self.bus = Bus(state.log)
         self.scribe = Scribe(state, self.bus)
@@ -71,7 +71,7 @@ class Runtime:
             config,
             folder / "scratch",
             states=[folder.parent, folder],
-            is_enclosed=is_enclosed,
+            outside=outside,
         )
         sweep(folder)
         self.codemap = CodeMap(state.blobs.get)

@@ -211,7 +211,7 @@ class Stage:
         if not self.repeatable:
             await self.copy.require_confinement()
         if scripted or self.observer.access != "tree":
-            shared = self._recorder.tracker.left_out()
+            shared = self._recorder.left_out()
             if not self._is_faithful:
                 shared = {path: role for path, role in shared.items() if role == "dependencies"}
             verify = scripted or self.observer.access == "execute"

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from knockon.observers.copy.withheld import SKIPPED, Want, remedy
 from knockon.runtime.stage import Stage
 from knockon.schemas.sightings import Observation, Sighting, TestKey
+from knockon.store.redact import Redactor
 from knockon.threads import in_thread
 
 _MAX_NAMED = 3
@@ -47,19 +48,23 @@ class Wants:
         certain = {each for each, want in self.by_sighting.items() if want.is_certain}
         return certain | self.by_sighting.keys() & set(old)
 
-    def told(self, observation: Observation, unchecked: Collection[Sighting]) -> Observation:
+    def told(
+        self, observation: Observation, unchecked: Collection[Sighting], redactor: Redactor
+    ) -> Observation:
         """The observation with those checks' files as unchecked, and the remedy in its note."""
         if not unchecked:
             return observation
         ordered = sorted(unchecked, key=lambda sighting: sighting.subject)
-        names = ", ".join(sighting.subject[:120] for sighting in ordered[:_MAX_NAMED])
+        names = ", ".join(
+            redactor.summary(sighting.subject, 120) for sighting in ordered[:_MAX_NAMED]
+        )
         if len(ordered) > _MAX_NAMED:
             names += f" and {len(ordered) - _MAX_NAMED} more"
         wants = [self.by_sighting[sighting] for sighting in ordered]
         verb = "lacked" if all(want.is_certain for want in wants) else "may have lacked"
         note = (
             f"{names} {verb} something that checks are confined from "
-            f"({ordered[0].message[:200]}). {remedy(wants)} {observation.note}"
+            f"({redactor.summary(ordered[0].message, 200)}). {remedy(wants)} {observation.note}"
         )
         paths = {sighting.path for sighting in ordered if sighting.path}
         return replace(observation, note=note.strip(), unchecked=observation.unchecked | paths)

@@ -9,12 +9,14 @@ MARK = "[redacted]"
 
 _LONGEST_SECRET = 2000
 _KEPT_CHARS = 1000
+_SHORTEST_END = 6
+_SHORTENED = re.compile(r"(?<![^\s'\"])(?P<head>[^\s'\"]{0,300}?)\.\.\.(?P<tail>[^\s'\"]{0,300})")
 _SCALARS = (str, int, float)
 
 SECRET_WORD = (
     r"(?:secret|token|passw(?:or)?d|passphrase|credentials?|(?:api|access|private)[_-]?key)"
 )
-_SECRET_NAME = re.compile(rf"{SECRET_WORD}|(?:^|_)(?:key|pass|auth|dsn)$", re.IGNORECASE)
+_SECRET_NAME = re.compile(rf"{SECRET_WORD}|(?:^|_)(?:key|pass|pat|auth|dsn)$", re.IGNORECASE)
 # Hiding one of these wherever it turns up would garble messages and test ids, and protect nothing.
 PLACEHOLDERS = frozenset(
     {"password", "postgres", "postgresql", "changeme", "localhost", "development", "production"}
@@ -47,6 +49,10 @@ _PLACES = tuple(
     )
 )
 _ASSIGNMENT = re.compile(r"""\s*+(?:export\s++)?(\w++)\s*+=\s*+(?:"([^"]*+)"|'([^']*+)'|(.*))""")
+_SETTING = re.compile(
+    r"""(?<![\w-])([\w-]++)["']?(?:\s*+[:=]\s*+|(?<=password) ++)["']?([^\s"',]++)"""
+)
+_PGPASS = re.compile(r"^[^:\n]++:[\d*]++:[^:\n]++:[^:\n]++:(\S++)", re.MULTILINE)
 _TEXT_FIELDS = frozenset(
     {"input", "intent", "output", "subject", "message", "detail", "mechanism", "note", "text"}
     | {"tool", "repository", "model", "diff", "accepted", "unprotected", "reason"}
@@ -67,7 +73,7 @@ class Redactor:
         """Hide, wherever they turn up, the values of those variables that are named as secrets."""
         values = {
             value
-            for name, value in dict(variables).items()
+            for name, value in (variables.items() if isinstance(variables, Mapping) else variables)
             if _SECRET_NAME.search(name)
             and len(value) >= 8
             and not value.startswith(("/", "$"))
@@ -78,7 +84,20 @@ class Redactor:
     def text(self, text: str) -> str:
         for value in self._values:
             text = text.replace(value, MARK)
+        if self._values and "..." in text:
+            text = _SHORTENED.sub(self._without_ends, text)
         return (self._patterns_out if len(text) <= _KEPT_CHARS else _without_patterns)(text)
+
+    def _without_ends(self, found: re.Match[str]) -> str:
+        """Test runners shorten a long value to its two ends."""
+        head, tail = found["head"], found["tail"]
+        starts = (head[n:] for n in range(len(head) - _SHORTEST_END + 1))
+        ends = (tail[:n] for n in range(len(tail), _SHORTEST_END - 1, -1))
+        start = next((s for s in starts if any(v.startswith(s) for v in self._values)), "")
+        end = next((e for e in ends if any(v.endswith(e) for v in self._values)), "")
+        if not (start or end):
+            return found[0]
+        return f"{head.removesuffix(start)}{MARK}{tail.removeprefix(end)}"
 
     def summary(self, text: str, limit: int) -> str:
         """At most `limit` characters. Cutting comes last, so that no half of a secret is left."""
@@ -130,6 +149,13 @@ def without_value(line: str) -> str:
     if found := _ASSIGNMENT.match(line):
         return f"{found[1]}={MARK}" if any(found.groups()[1:]) else line
     return MARK if line.strip() else line
+
+
+def secret_file_values(content: bytes) -> list[tuple[str, str]]:
+    """The names and values in a file of credentials: TOML, JSON, INI, `.npmrc` or `.netrc`."""
+    text = content.decode("utf-8-sig", "replace")
+    passwords = [("password", found) for found in _PGPASS.findall(text)]
+    return [*_SETTING.findall(text), *passwords]
 
 
 def dotenv_variables(content: bytes) -> list[tuple[str, str]]:

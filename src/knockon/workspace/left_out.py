@@ -35,7 +35,9 @@ class SmallCopy:
             self._remove(self._own)
             # A build may be under way. It changes the survey, so the next call copies again.
             with contextlib.suppress(OSError):
-                if self._real.is_dir():
+                if self._real.is_symlink():
+                    self._own.symlink_to(self._real.resolve())
+                elif self._real.is_dir():
                     shutil.copytree(self._real, self._own, symlinks=True)
                 else:
                     shutil.copy2(self._real, self._own)

@@ -3,6 +3,7 @@
 import os
 import shutil
 import stat
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from knockon.workspace.repository import Repository
 
 _FOLDER = None
 _EPOCH_S = 1_500_000_000
+_STEADY_S = 2**20
 
 
 def remove_tree(path: Path) -> None:
@@ -48,10 +50,12 @@ class Mirror:
         withheld: Callable[[str], bool] | None = None,
         mounted: bool = False,
         layered: bool = False,
+        has_neighbours: bool = False,
     ) -> None:
         """A `mounted` one is seen at the workspace's path, with what it shares mounted on top.
 
-        If it is `layered` too, those mounts take writes, so nothing has to be copied.
+        If it is `layered` too, those mounts take writes, so nothing has to be copied. One that
+        `has_neighbours` has links to what lies beside the workspace, which only confinement guards.
         """
         self.folder = folder
         self.own_folder = folder.with_name(f"{folder.name}.own")
@@ -61,6 +65,7 @@ class Mirror:
         """`root`, as the programs that run there see it."""
         self.mounted, self.layered = mounted, layered
         self.workspace = workspace
+        self._has_neighbours = has_neighbours and not mounted
         self.tree: dict[str, Entry] = {}
         self.snapshot = 0
         """The snapshot that `tree` is, or that an experiment started from."""
@@ -69,6 +74,7 @@ class Mirror:
         self._withheld = withheld
         self._written: dict[str, int | None] = {}
         self._offered: Mapping[str, Role] = {}
+        self._builds: Sequence[str] = ()
         self.secrets: set[str] = set()
         """The files that `tree` goes without."""
         self.shared: set[str] = set()
@@ -166,6 +172,7 @@ class Mirror:
             self._sweep(self._due)
         offered, self._offered = self._offered, dict(shared or {})
         wanted = {path for path, role in self._offered.items() if self._may_share(path, role)}
+        self._builds = [path for path in wanted if self._offered[path] in ("output", "build")]
         for path in self.shared:
             if path not in wanted or offered[path] != self._offered[path]:
                 self._unshare(path)
@@ -178,7 +185,7 @@ class Mirror:
         self.shared = {path for path in wanted if self._has_parent(path)}
         for path in self.shared:
             self._share(path, self._offered[path], verify=verify)
-        if not self.mounted:
+        if self._has_neighbours:
             link_neighbours(self.workspace, self.root, self.folder)
 
     def refresh(self, *, verify: bool = False) -> None:
@@ -197,8 +204,10 @@ class Mirror:
         return place.is_dir() if path in self._node_modules else place.is_symlink()
 
     def _share(self, path: str, role: Role, *, verify: bool) -> None:
-        is_folder = (self.workspace / path).is_dir()
-        needs_own = role not in ("dependencies", "state") and not (self.layered and is_folder)
+        real = self.workspace / path
+        is_folder = real.is_dir()
+        has_layer = self.layered and is_folder and not real.is_symlink()
+        needs_own = role not in ("dependencies", "state") and not has_layer
         if needs_own and role == "build":
             self.emptied.add(path)
             self._hold_place(path, is_folder)
@@ -308,8 +317,23 @@ class Mirror:
                 # Bytecode and mypy caches go by size and whole-second mtime, which two versions
                 # can share. A time drawn from the content is the same only for the same bytes.
                 mtime_s = _EPOCH_S + int(entry.blob[:7], 16)
+                if self._is_newer_than_build(path):
+                    # Or else `make` would take the last build for that of this content.
+                    soon_s = (int(time.time()) // _STEADY_S + 1) * _STEADY_S
+                    mtime_s = soon_s + int(entry.blob[:7], 16) // 4
                 os.utime(target, (mtime_s, mtime_s))
         self._written[path] = _stamp(target.lstat())
+
+    def _is_newer_than_build(self, path: str) -> bool:
+        """Whether the workspace has build output that was made without the tree's file."""
+        if not self._builds:
+            return False
+        try:
+            built_at = min((self.workspace / each).stat().st_mtime for each in self._builds)
+            real = self.workspace / path
+            return real.stat().st_mtime > built_at or real.read_bytes() != self.read(path)
+        except OSError:
+            return True
 
     def _link_target(self, path: str) -> str:
         """Links into the workspace stay inside the mirror; others lead where they really do."""

@@ -35,3 +35,13 @@ def test_each_test_file_is_run_from_one_root(tmp_path, files, expected):
     suites = find_suites("vitest", sources, Manifests(scene.blobs.get))
 
     assert {suite.folder: suite.others for suite in suites} == expected
+
+
+def test_type_tests_run_if_the_test_script_runs_them(tmp_path):
+    manifest = json.dumps({"scripts": {"test": "eslint . && vitest run --typecheck"}})
+    scene = Scene(tmp_path, {"package.json": manifest, "a.test-d.ts": ""})
+    sources = Sources(scene.mirror, CodeMap(scene.blobs.get))
+
+    (suite,) = find_suites("vitest", sources, Manifests(scene.blobs.get))
+
+    assert (suite.options, suite.files) == (("--typecheck",), {"a.test-d.ts"})

@@ -178,7 +178,7 @@ def test_a_probe_tells_a_missing_test_from_one_that_could_not_run(make_bench):
 def test_a_probe_loads_and_runs_nothing_but_what_is_wanted(make_bench, tmp_path, args):
     touch = f"open({str(tmp_path / 'touched')!r}, 'w').close()\n"
     files = {"tests/test_a.py": f"{PASSES}def test_other():\n    {touch}", "tests/test_b.py": touch}
-    bench = make_bench(files | {"tests/__init__.py": ""}, args=args)
+    bench = make_bench(files | {"tests/__init__.py": ""}, args=args, writable=[str(tmp_path)])
 
     assert bench.probe("tests/test_a.py::test_ok") == [ABSENT]
     assert not (tmp_path / "touched").exists()

@@ -7,6 +7,7 @@ import pytest
 from tests.support import services
 from tests.support.levels import on
 from tests.support.planning import maker, states, step
+from tests.support.trees import write
 
 CONNECT = """python -c "import socket; socket.create_connection(('127.0.0.1', {port})).recv(2)" """
 NEEDS_B = "test -f b.txt && echo a > a.txt"
@@ -63,3 +64,16 @@ def test_a_steps_check_is_confined_and_says_what_it_lacked(shop, service, in_pla
 
     assert (states(view), service.connections) == ({"a": "failed"}, 0)
     assert f'`network = ["localhost:{service.port}"]`' in view["adaptations"][-1]["reason"]
+
+
+@on("linux 6.8")
+def test_where_a_rehearsal_could_reach_a_socket_every_retry_is_asked_about(machine, shop):
+    assert shop().run([step("a", NEEDS_B), maker("b")])["state"] == "paused"
+
+
+def test_a_script_that_a_step_runs_cannot_reach_the_workspaces_neighbours(shop):
+    project = shop(files={"clean.sh": "rm -rf ../neighbour/kept; touch done\n"})
+    write(project.root.parent, {"neighbour/kept": ""})
+
+    assert project.run([step("a", "sh clean.sh")])["state"] == "completed"
+    assert (project.root.parent / "neighbour/kept").exists()

@@ -15,14 +15,14 @@ from knockon.schemas.tree import Tree
 
 _RUNNERS = ("vitest", "jest")
 _ENDINGS = ("ts", "mts", "cts", "js", "mjs", "cjs", "json")
-_TEST_FILE = re.compile(r"(?:^|[./_-])(?:tests?|spec)[./]|__tests__/")
+_TEST_FILE = re.compile(r"(?:^|[./_-])(?:tests?|spec)(?:-d)?[./]|__tests__/")
 _LISTS_PROJECTS = re.compile(r"""\b(?:projects|workspace)["']?\s*[:,]""")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=([^$`]*)")
 _VALUED = (
     *("--config", "-c", "--dir", "--rootDir", "--project"),
     *("--env", "--environment", "--mode", "--pool"),
 )
-_SWITCHES = ("--globals", "--dom")
+_SWITCHES = ("--globals", "--dom", "--typecheck", "--typecheck.enabled")
 _PASSES_ON = re.compile(r"no test specified|--workspaces|-ws\b|pnpm (?:run )?-r|turbo|lerna|\bnx\b")
 
 

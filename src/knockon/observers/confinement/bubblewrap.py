@@ -56,6 +56,7 @@ class Bubblewrap:
                 for m in _empty(f, mentions)
             ),
             *overlays,
+            Mount("scratch", _SHARED_MEMORY),
             *_empty_run(permits.mentions, environ),
             *(Mount("hide", place) for place in hidden),
             *(each for mount in permits.mounts for each in self._possible(mount, points)),

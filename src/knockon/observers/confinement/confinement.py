@@ -21,6 +21,7 @@ from knockon.observers.confinement.forwarding import Forwarder, addresses_for_na
 from knockon.observers.confinement.landlock import Landlock
 from knockon.observers.confinement.listeners import listening_ports
 from knockon.observers.confinement.mark import mark_for_children
+from knockon.observers.confinement.outside import Outside
 from knockon.observers.confinement.permits import Level, Mount, Permits, is_within
 from knockon.observers.processes import Finished, Processes
 from knockon.schemas.confinement_settings import Allowances
@@ -53,11 +54,9 @@ class Confinement:
         workspace: Path,
         states: Sequence[Path],
         processes: Processes,
-        *,
-        is_enclosed: bool = False,
+        outside: Outside,
     ) -> None:
-        """`is_enclosed`: the daemon itself runs in a mission's sandbox, whose network is closed."""
-        self.is_enclosed = is_enclosed
+        self.outside = outside
         self.obstacle = ""
         """Why the level is not `namespaces`."""
         self._remedy = ""
@@ -81,7 +80,7 @@ class Confinement:
 
     def level(self, allowances: Allowances) -> Level:
         assert self._is_chosen
-        if allowances.off or (self._means is None and self.is_enclosed):
+        if allowances.off or (self._means is None and self.outside.is_closed):
             return "off"
         if self._means is None:
             return "none"
@@ -97,7 +96,7 @@ class Confinement:
     def keeps_secrets_in(self, allowances: Allowances) -> bool:
         """Whether what a check reads can go nowhere but to the services that are named."""
         is_closed = self.level(allowances) == "namespaces" and allowances.network is not True
-        return is_closed or self.is_enclosed
+        return is_closed or self.outside.is_closed
 
     def keeps_services_out(self, allowances: Allowances) -> bool:
         """Whether a check can reach no database, by TCP or by a Unix socket, but those named."""

@@ -50,7 +50,7 @@ class Enclosure:
         self.layers = [*overlays[:1], *emptied]  # Overlays share one file system.
 
     async def await_end(self) -> None:
-        """Bubblewrap ends a moment before the processes in it, which could still write till then."""
+        """Bubblewrap ends a moment before the processes in it, which can write until then."""
         if b"child-pid" not in self._report():
             return
         with contextlib.suppress(OSError):

@@ -50,6 +50,7 @@ def mirror_for_checks(
         withheld=withheld,
         mounted=bubblewrap is not None,
         layered=bubblewrap is not None and bubblewrap.overlays_workspace,
+        has_neighbours=True,
     )
 
 
@@ -137,13 +138,14 @@ class ProjectCopy:
 
     async def withheld(self, base: Mapping[str, str] = os.environ) -> Withheld:
         """What its processes go without, by which their failures can be judged."""
-        is_off = await self.level() == "off" and not self._project.confinement.is_enclosed
+        confinement = self._project.confinement
         return Withheld(
             self.mirror,
             self._allowances,
-            variables=await self._unused_credentials(base),
-            hidden=self._project.confinement.hidden(base),
-            is_confined=not is_off,
+            await self.level(),
+            variables=await self._unused_credentials(quiet_environ(base)),
+            hidden=confinement.hidden(base),
+            outside=confinement.outside,
         )
 
     async def environ(
@@ -297,6 +299,7 @@ class ProjectCopy:
         mirror = self.mirror
         paths = [*mirror.mounts, ".git"] if mirror.mounted else []
         real = [_status(mirror.workspace / path) for path in paths]
+        real += map(_status, self._writable(os.environ))
         own = [_status(mirror.root / path) for path in paths]
         # A mount holds on to the real folder, but the number of one's own may be given out again.
         return [each and each.st_ino for each in real], [each and each.st_ctime_ns for each in own]
@@ -345,7 +348,7 @@ class ProjectCopy:
         return [temporary, self._set_up / "layers", *others]
 
     async def _unused_credentials(self, environ: Mapping[str, str]) -> set[str]:
-        if not self._is_confined or self._project.confinement.is_enclosed:
+        if not self._is_confined or self._project.confinement.outside.is_closed:
             return set()
         return await self._project.credentials.unused(environ, self._allowances.variables)
 
@@ -366,6 +369,8 @@ class ProjectCopy:
             place = (home / text[2:] if is_at_home else workspace / text).resolve()
             if not place.is_relative_to(workspace) or is_within(place, shared):
                 places.append(place)
+        if not places:
+            return []
         hidden = self._project.confinement.hidden(environ)
         return [place for place in places if not is_within(place, hidden)]
 
@@ -376,13 +381,13 @@ class ProjectCopy:
             self._bytecode.mkdir(parents=True, exist_ok=True)
             mounts.append(Mount("write", self._bytecode, self._bytecode.resolve()))
             for place in self._writable(launch.env):
-                _require_place(place)
-                mounts.append(Mount("write", place))
+                if _provide(place):
+                    mounts.append(Mount("write", place))
         is_open = allowances.network is True or allowances.off or launch.is_agent
         return Permits(
             cwd=self.mirror.view / launch.cwd,
             mounts=[*mounts, *launch.mounts],
-            has_network=is_open or self._project.confinement.is_enclosed,
+            has_network=is_open or self._project.confinement.outside.is_closed,
             services=allowances.services(),
             is_agent=launch.is_agent,
             mentions=[*launch.argv, os.path.realpath(launch.argv[0]), *launch.mentions],
@@ -448,10 +453,13 @@ def _status(place: Path) -> os.stat_result | None:
         return None
 
 
-def _require_place(place: Path) -> None:
+def _provide(place: Path) -> bool:
+    """Whether it is there now. A folder must not take the place of a stopped service's socket."""
+    may_be_file = "." in place.name[1:] or place.is_relative_to("/run")
     try:
-        if not place.exists():
+        if not (may_be_file or place.exists()):
             place.mkdir(parents=True)
+        return place.exists()
     except OSError as error:
         raise KnockonError(
             f"{place} is listed under `writable`, and cannot be made: {error.strerror}. Correct "

@@ -1,13 +1,14 @@
 """The environment of a check: the user's, without the credentials that the project does not use."""
 
 import asyncio
+import contextlib
 import os
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from knockon.observers.processes import Processes
-from knockon.store.redact import is_credential
+from knockon.store.redact import dotenv_variables, is_credential
 
 _OURS = ("KNOCKON_", "GEMINI_CLI_KNOCKON_")
 _MISLEADING = ("GIT_", "PYTEST_CURRENT", "PYTEST_XDIST", "PYTHONDONTWRITEBYTECODE", "OLDPWD")
@@ -30,7 +31,7 @@ def credential_names(environ: Mapping[str, str]) -> set[str]:
 
 
 class Credentials:
-    """A credential is the project's if its committed code names the variable.
+    """A credential is the project's if its committed code, or its `.env`, names the variable.
 
     The commit is the one that was checked out at the first question, so that an agent cannot get
     at a credential by naming it.
@@ -46,6 +47,11 @@ class Credentials:
     async def pin(self) -> None:
         if self._commit is None:
             self._commit = (await self._git("rev-parse", "--quiet", "--verify", "HEAD")).strip()
+            # Without the variable, the file's value would apply, and that may be a real database.
+            for file in self._workspace.glob(".env*"):
+                with contextlib.suppress(OSError):
+                    if file.is_file():
+                        self._is_used |= {n: True for n, _ in dotenv_variables(file.read_bytes())}
 
     async def unused(self, environ: Mapping[str, str], allowed: Collection[str]) -> set[str]:
         names = credential_names(environ).difference(allowed)
@@ -61,7 +67,7 @@ class Credentials:
             return set()
         patterns = (f"-e{name}" for name in names)
         left_out = (f":(exclude){pattern}" for pattern in _NOT_CODE)
-        found = await self._git("grep", "-IohwF", *patterns, self._commit, "--", ".", *left_out)
+        found = await self._git("grep", "-IiohwF", *patterns, self._commit, "--", ".", *left_out)
         return set(re.findall(r"\w+", found.upper()))
 
     async def _git(self, *arguments: str) -> str:

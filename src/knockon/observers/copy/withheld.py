@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Literal
 
 from knockon.observers.confinement.listeners import listening_ports
-from knockon.observers.confinement.permits import is_within
+from knockon.observers.confinement.outside import Outside
+from knockon.observers.confinement.permits import Level, is_within
 from knockon.observers.copy.temporary import HOME
 from knockon.observers.processes import Finished
 from knockon.schemas.confinement_settings import Allowances
@@ -40,10 +41,19 @@ _DENIED = re.compile(
     r"Read-only file system|EROFS|ermission denied|EACCES|peration not permitted|EPERM"
     r"|Value too large for defined data type|EOVERFLOW"
 )
+_READ_ONLY = re.compile(r"Read-only file system|EROFS|Value too large for defined data|EOVERFLOW")
+_NOT_WRITTEN = re.compile(
+    rf"{_READ_ONLY.pattern}|\[Errno (?:1|13)]|EACCES|EPERM|os error 13|: [Pp]ermission denied$"
+)
+"""As the system says it, and not as a project's own rules of access might."""
+_NO_DATABASE = re.compile(r"attempt to write a readonly database|unable to open database file")
+_NO_LOGIN = re.compile(r"authenticat|credential|password|unauthori[sz]ed|api.?key", re.IGNORECASE)
+_INTERNAL = re.compile(r"(?:[^.:]+|(?:10|192\.168|172\.(?:1[6-9]|2\d|3[01]))\.[\d.]+):\d+")
 _MISSING = re.compile(r"o such file|ENOENT|not found|does not exist|Failed to load|Cannot find")
 _PORT = re.compile(r"(?:\bport[ =]\"?|localhost:|\d\.\d+:|::1\]?:|', )(\d{2,5})\b")
 _ATTEMPT = re.compile(rf"^{ATTEMPT}(.+):(\d+)$", re.MULTILINE)
 _PATH = re.compile(r"""'([^'\n]*/[^'\n]*)'|"([^"\n]*/[^"\n]*)"|([\w.@~-]*/[^\s'":,()]+)""")
+_QUOTED_NAME = re.compile(r"'([^'/\0\n]{1,255})'")
 _PRIVATE_HOME = re.compile(rf".*/knockon-[0-9a-f]{{8}}/{HOME}/([^/]+(?:/[^/]+)?)")
 _LOOPBACK = re.compile(r"localhost|127\..*|::1?|0\.0\.0\.0")
 _MAX_CHARS = 20_000
@@ -103,16 +113,20 @@ class Withheld:
         self,
         mirror: Mirror,
         allowances: Allowances,
+        level: Level,
         *,
         variables: Collection[str],
         hidden: Sequence[Path],
-        is_confined: bool,
+        outside: Outside,
     ) -> None:
         self._mirror = mirror
         self._allowances = allowances
-        self._variables = variables
+        self._variables = sorted({*variables, *outside.variables})
+        self._secrets = sorted({*mirror.secrets, *outside.secrets})
         self._hidden = hidden
-        self._is_confined = is_confined
+        self._outside_sandbox = outside
+        self._is_confined = level != "off" or outside.is_closed
+        self._refused_write = _READ_ONLY if level == "namespaces" else _NOT_WRITTEN
 
     def in_output(self, done: Finished) -> Want | None:
         output = f"{done.stdout[-_MAX_CHARS:]}\n{done.stderr[-_MAX_CHARS:]}"
@@ -122,13 +136,13 @@ class Withheld:
         """`error` is what it failed with, and `detail` all else that is known of the failure."""
         wants = list(self._wants(error, detail))
         wants += (replace(want, is_certain=False) for want in self._wants(detail, detail))
-        wants += self._doubts(detail)
+        wants += self._doubts(error, detail)
         return max(wants, key=lambda want: want.is_certain, default=None)
 
     def in_sighting(self, sighting: Sighting) -> Want | None:
-        if sighting.rule == SKIPPED:  # Only for a service that is known to be there.
+        if sighting.rule == SKIPPED:  # Only for a service of the user's own, not for the internet.
             wants = self._wants("Connection refused", sighting.detail)
-            known = (w for w in wants if w.key == "writable" or w.value.startswith("localhost:"))
+            known = (w for w in wants if w.key == "writable" or _INTERNAL.fullmatch(w.value))
             return next(known, None)
         # A command's exit code says nothing. Its output does.
         error = sighting.detail if sighting.rule == "exit" else sighting.message
@@ -142,22 +156,26 @@ class Withheld:
                 attempts = (line for line in detail.splitlines() if line.startswith(ATTEMPT))
                 yield from self._of_places("\n".join(attempts))
         for name in self._variables:
-            if re.search(rf"\b{re.escape(name)}\b", error):
+            if re.search(rf"\b{re.escape(name)}\b", error, re.IGNORECASE):
                 yield Want("variables", name)
         if _MISSING.search(error):
-            for path in self._mirror.secrets:
+            for path in self._secrets:
                 if re.search(rf"(?<![\w.]){re.escape(os.path.basename(path))}(?![\w.])", error):
                     yield Want("secrets", path)
             yield from self._of_layout(error)
 
-    def _doubts(self, detail: str) -> Iterator[Want]:
+    def _doubts(self, error: str, detail: str) -> Iterator[Want]:
         """Code that finds no service, or no `.env`, often carries on and fails some other way."""
         if self._is_confined and self._allowances.network is not True:
             yield from (replace(want, is_certain=False) for want in self._attempted(detail))
             is_unexplained = not (_ATTEMPT.search(detail) or _PORT.search(detail))
             if _UNREACHABLE.search(detail) or (_REFUSED.search(detail) and is_unexplained):
                 yield Want("network", "", is_certain=False)
-        for path in filter(is_dotenv, self._mirror.secrets):
+        if self._is_confined and _NO_DATABASE.search(error):
+            yield Want("writable", "FOLDER OF THE DATABASE", is_certain=False)
+        if self._allowances.network and _NO_LOGIN.search(error):  # A library may read it.
+            yield from (Want("variables", name, is_certain=False) for name in self._variables)
+        for path in filter(is_dotenv, self._secrets):
             yield Want("secrets", path, is_certain=False)
 
     def _of_network(self, error: str, detail: str) -> Iterator[Want]:
@@ -185,22 +203,26 @@ class Withheld:
 
     @cached_property
     def _listening(self) -> frozenset[int]:
-        return listening_ports()
+        return listening_ports().union(self._outside_sandbox.ports)
 
     def _of_places(self, error: str) -> Iterator[Want]:
         for line in error.splitlines():
-            is_denied = _DENIED.search(line) is not None
-            if not (is_denied or _MISSING.search(line) or _REFUSED.search(line) or ATTEMPT in line):
+            is_denied = self._refused_write.search(line) is not None
+            if not (ATTEMPT in line or any(s.search(line) for s in (_DENIED, _MISSING, _REFUSED))):
                 continue
-            for path in _paths(line):
+            for path in [*_paths(line), *_QUOTED_NAME.findall(line)]:
                 if private := _PRIVATE_HOME.match(path):
                     if os.path.exists(Path.home() / private[1]):
                         yield Want("writable", f"~/{private[1]}")
                 elif place := self._outside(path):
-                    if os.path.exists(place) and place.is_socket():
+                    if self._is_socket(place):
                         yield Want("writable", _shown(place))
                     elif is_denied and (folder := _folder_to_write(place)):
                         yield Want("writable", _shown(folder))
+
+    def _is_socket(self, place: Path) -> bool:
+        is_here = os.path.exists(place) and place.is_socket()
+        return is_here or str(place) in self._outside_sandbox.sockets
 
     def _outside(self, path: str) -> Path | None:
         """The real place that a printed path leads to, unless it is the copy's or Knockon's."""
@@ -208,7 +230,7 @@ class Withheld:
         place = Path(os.path.realpath(mirror.view / path))
         if mirror.mounted and place.is_relative_to(mirror.workspace):
             shared = [mirror.workspace / each for each in mirror.mounts]
-            return place if is_within(place, shared) and not mirror.layered else None
+            return place if is_within(place, shared) else None
         is_own = is_within(place, [mirror.view, *self._hidden]) or "/knockon-" in str(place)
         return None if is_own else place
 
@@ -233,7 +255,7 @@ def _paths(text: str) -> list[str]:
 
 def _folder_to_write(place: Path) -> Path | None:
     """What has to be writable for this place, if the user's own run could write there."""
-    folder = place if os.path.isdir(place) else place.parent
+    folder = place if os.path.exists(place) else place.parent
     nearest = next(each for each in (place, *place.parents) if os.path.exists(each))
     is_program = os.path.isfile(place) and os.access(place, os.X_OK)
     return folder if os.access(nearest, os.W_OK) and folder.name and not is_program else None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from knockon.observers.identity import gist
 from knockon.observers.short_term.runner import Runner
 from knockon.observers.short_term.trials import try_out
 from knockon.schemas.sightings import Sighting, TestKey, Trial
@@ -18,7 +19,8 @@ class SecondOpinion:
         self._runner = runner
         self._real: set[TestKey] = set()
         """Those whose failure the tracer had no part in, until they next pass."""
-        self._sensitive: set[TestKey] = set()
+        self._sensitive: set[tuple[str, str, str]] = set()
+        """The tests that the tracer makes fail, each with the way that it does."""
 
     def note(self, failures: Iterable[Sighting], passed: Iterable[TestKey]) -> None:
         """Learn from tests that ran untraced, or that passed."""
@@ -30,14 +32,14 @@ class SecondOpinion:
     ) -> list[Sighting]:
         doubtful = [each for each in failures if (each.path, each.gist) not in self._real]
         passing = await self._with(mirror, doubtful, "absent", Trial())
-        cleared = [each for each in passing if (each.path, each.gist) in self._sensitive]
+        cleared = [each for each in passing if _manner(each) in self._sensitive]
         suspects = [each for each in passing if each not in cleared]
         for is_traced in _TURNS:
             expected = "present" if is_traced else "absent"
             suspects = await self._with(mirror, suspects, expected, Trial(trace=is_traced))
         cleared += suspects
-        self._sensitive.update((each.path, each.gist) for each in cleared)
-        self._real |= {(each.path, each.gist) for each in doubtful} - self._sensitive
+        self._sensitive.update(map(_manner, cleared))
+        self._real.update((each.path, each.gist) for each in doubtful if each not in cleared)
         return cleared
 
     async def _with(
@@ -46,3 +48,7 @@ class SecondOpinion:
         answers = await try_out(self._runner, mirror, tests, how)
         pairs = zip(tests, answers, strict=True)
         return [test for test, answer in pairs if answer.presence == presence]
+
+
+def _manner(failure: Sighting) -> tuple[str, str, str]:
+    return (failure.path, failure.gist, gist(failure.message))

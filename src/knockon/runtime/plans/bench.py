@@ -104,7 +104,7 @@ class Bench:
     """One tree at a time, in up to three copies, each made when it is first used.
 
     A step is the operator's command, and runs unconfined, with the secret files. Checks run
-    confined, like the tests. A rehearsal is allowed nothing at all.
+    confined, like the tests. A rehearsal may reach nothing at all.
     """
 
     def __init__(self, benches: Benches, name: str) -> None:
@@ -124,7 +124,9 @@ class Bench:
         )
         self._for_checks = ProjectCopy(project, checked, tests)
         rehearsed = mirror_for_checks(project, folder / "rehearsal", state.blobs, Allowances())
-        self._for_rehearsals = ProjectCopy(project, rehearsed, plain, allowances=Allowances())
+        # Without its credentials a step might stop short of what it did.
+        as_step = Allowances(variables=tuple(benches.book.environ))
+        self._for_rehearsals = ProjectCopy(project, rehearsed, plain, allowances=as_step)
         self._git: dict[ProjectCopy, object] = {}
 
     async def show(self, snapshot: int, overlay: Sequence[Change] = ()) -> None:
@@ -132,18 +134,18 @@ class Bench:
         await in_thread(lambda: self.mirror.move(self._state.history, snapshot, overlay))
 
     async def run_step(self, command: str) -> Finished:
-        await self._prepare(self._for_steps, inputs(self._benches.recorder.tracker.left_out()))
+        await self._prepare(self._for_steps, inputs(self._benches.recorder.left_out()))
         await asyncio.sleep(_TICK_S)
         return await self._run(self._for_steps, command, None)
 
     async def check(self, command: str, *, timeout_s: float | None = None) -> Finished:
-        await self._prepare(self._for_checks, self._benches.recorder.tracker.left_out())
+        await self._prepare(self._for_checks, self._benches.recorder.left_out())
         return await self._run(self._for_checks, command, timeout_s)
 
     async def rehearse(self, command: str) -> Rehearsal:
         """Raises `KnockonError` where nothing can confine it."""
         benches, copy = self._benches, self._for_rehearsals
-        await self._prepare(copy, benches.recorder.tracker.left_out())
+        await self._prepare(copy, benches.recorder.left_out())
         timeout_s = self._state.config.adaptation.timeout_s
         return await rehearse(
             copy, benches.project.processes, command, benches.book.environ, timeout_s

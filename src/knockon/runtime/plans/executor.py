@@ -17,6 +17,7 @@ from knockon.runtime.forecaster import Forecaster
 from knockon.runtime.plans.bench import Bench, Benches, verdict
 from knockon.runtime.plans.bounds import Bounds
 from knockon.runtime.writing import Writer
+from knockon.schemas.confinement_settings import Allowances
 from knockon.schemas.plans import PLAN, Step, Stumble
 from knockon.schemas.proposals import Proposal
 from knockon.schemas.records import Action
@@ -123,6 +124,8 @@ class Executor:
         is_approved = f"run {step.id} {step.attempts - 1}" in self._book.plan.allowed
         if step.attempts < 2 or step.last_began_at is None or is_approved:
             return False
+        if not self._benches.project.confinement.keeps_services_out(Allowances()):
+            return True  # The rehearsal itself could repeat them.
         try:
             async with self._benches.borrow() as bench:
                 await bench.show(step.last_began_at)
