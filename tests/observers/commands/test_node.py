@@ -10,6 +10,7 @@ from tests.support.node import (
     typescript_workspace,
 )
 from tests.support.tracking import real_tree
+from tests.support.trees import write
 
 TYPESCRIPT = json.dumps({"devDependencies": {"typescript": "*"}})
 WRONG = 'export const count: number = "one";\n'
@@ -166,3 +167,30 @@ def test_jest_runs_with_the_scripts_options_and_a_probe_runs_one_file(watch, tmp
     answers = project._runner.run(lane.stage.probe(project.runtime.recorder.head, old))
 
     assert ([a.presence for a in answers], log.read_text()) == (["present", "present"], "a")
+
+
+@on("namespaces", "landlock")
+def test_vitest_loads_a_setup_file_from_a_package_for_a_browser_like_environment(machine, watch):
+    environment = (
+        "export default { name: 'page', transformMode: 'web', viteEnvironment: 'client', "
+        "setup: () => ({ teardown() {} }) };"
+    )
+    settings = "{ environment: './page.js', setupFiles: ['matchers/dist/setup.js'] }"
+    files = {
+        "package.json": json.dumps({"type": "module", "scripts": {"test": "vitest"}}),
+        "page.js": environment,
+        "vitest.config.js": f"export default {{ test: {settings} }};",
+        "price.js": "export const price = 2;",
+        "a.test.js": (
+            'import { expect, test } from "vitest";\nimport { price } from "./price.js";\n'
+            'test("price", () => expect(price).toBe(globalThis.two));\n'
+        ),
+    }
+    project = installed(watch, files, "vitest")
+    package = {"package.json": '{"type": "module"}', "dist/setup.js": "globalThis.two = 2;"}
+    write(project.root / "node_modules/matchers", package)
+    assert project.wait()["vitest"]["measures"]["passed"] == 1
+
+    guilty = project.replace("price.js", "2", "3")
+
+    assert told(project) == [("a.test.js::price", "confirmed", guilty)]

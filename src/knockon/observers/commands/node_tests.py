@@ -17,6 +17,7 @@ from knockon.observers.commands.places import Places
 from knockon.observers.commands.shell import Output
 from knockon.observers.commands.streams import UnreadableError
 from knockon.observers.commands.suites import Suite, find_suites, users_of
+from knockon.observers.commands.vite_links import allowing_links, is_refused_link
 from knockon.observers.immediate.sources import Sources
 from knockon.observers.protocol import Access
 from knockon.schemas.sightings import Answer, Observation, Sighting
@@ -136,6 +137,18 @@ class _TestsObserver(NodeObserver):
 
 class VitestObserver(_TestsObserver):
     name = package = "vitest"
+    _needs_links = False
+
+    async def _run(
+        self, mirror: Mirror, sources: Sources, suite: Suite, files: Sequence[str]
+    ) -> tuple[Tally, str]:
+        if not self._needs_links:
+            tally, fault = await super()._run(mirror, sources, suite, files)
+            failures = tally.observation().sightings
+            self._needs_links = any(is_refused_link(each.message, mirror) for each in failures)
+            if not self._needs_links:
+                return tally, fault
+        return await super()._run(mirror, sources, allowing_links(suite, mirror), files)
 
     def _arguments(self, suite: Suite, files: Sequence[str], mirror: Mirror) -> list[str]:
         return [

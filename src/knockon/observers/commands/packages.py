@@ -107,7 +107,8 @@ def lacks_build(message: str, packages: Mapping[str, Package], sources: Sources)
         return False
     wanted = found[1]
     if wanted.startswith((".", "/")):
-        return bool(_PATH_IN_OUTPUT.search(wanted.removeprefix(str(sources.view))))
+        path = wanted.removeprefix(str(sources.view))
+        return "/node_modules/" not in path and bool(_PATH_IN_OUTPUT.search(path))
     return any(
         not (sources.root / folder / output).exists()
         for folder, package in packages.items()

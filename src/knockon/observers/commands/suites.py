@@ -79,7 +79,7 @@ def find_suites(runner: str, sources: Sources, manifests: Manifests) -> list[Sui
 
 
 def _uses(runner: str, folder: str, package: Package, tree: Tree) -> bool:
-    if _script(runner, package) or runner in package.keys or _configs(runner, folder, tree):
+    if _script(runner, package) or runner in package.keys or config_files(runner, folder, tree):
         return True
     # Behind a script such as `react-scripts test`, the bare runner would lack its configuration.
     return runner in package.needs and not _has_own_tests(package)
@@ -89,18 +89,18 @@ def _has_own_tests(package: Package) -> bool:
     return "test" in package.scripts and not _PASSES_ON.search(package.scripts["test"])
 
 
-def _configs(runner: str, folder: str, tree: Tree) -> list[str]:
+def config_files(runner: str, folder: str, tree: Tree) -> list[str]:
     stems = (f"{runner}.config", f"{runner}.workspace", f"{runner}.projects")
     return [p for stem in stems for end in _ENDINGS if (p := join(folder, f"{stem}.{end}")) in tree]
 
 
 def _lists_projects(runner: str, folder: str, tree: Tree, manifests: Manifests) -> bool:
     """If so, one run there covers the packages below, each with its own configuration."""
-    configs = _configs(runner, folder, tree)
+    configs = config_files(runner, folder, tree)
     if any(".config." not in basename(path) for path in configs):
         return True
     fallback = (
-        _configs("vite", folder, tree) if runner == "vitest" else [join(folder, "package.json")]
+        config_files("vite", folder, tree) if runner == "vitest" else [join(folder, "package.json")]
     )
     return any(_LISTS_PROJECTS.search(manifests.text(tree, path)) for path in configs or fallback)
 

@@ -323,6 +323,7 @@ class ProjectCopy:
             await self.provide_repository()
             try:
                 await self._script("setup", settings.setup, table)
+                await in_thread(self._forget_generated_bytecode)
                 yield
             finally:
                 await self._script("teardown", settings.teardown, table)
@@ -339,6 +340,18 @@ class ProjectCopy:
                 f"Its {name} command {how}: {done.excerpt()}. "
                 f"Correct {name} under [observers.{table}] and restart Knockon."
             )
+
+    def _forget_generated_bytecode(self) -> None:
+        """Python would take two builds of one size, made within a second, for the same."""
+        mirror = self.mirror
+        top = self._bytecode / mirror.view.relative_to("/")
+        for folder, below, names in os.walk(top):
+            inside = Path(folder).relative_to(top)
+            is_environment = (mirror.workspace / inside / "pyvenv.cfg").exists()
+            below[:] = [] if is_environment else [n for n in below if not n.endswith(".versions")]
+            for name in names:
+                if (inside / f"{name.partition('.')[0]}.py").as_posix() not in mirror.tree:
+                    Path(folder, name).unlink(missing_ok=True)
 
     def _shared_folders(self) -> list[Path]:
         """During `set_up`: the temporary folder, then the places for layers."""
