@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from statistics import geometric_mean, median
 
@@ -28,7 +29,8 @@ def _first_failures(release: Release, seed: int, count: int) -> Iterator[Callabl
         with running(checkout, "") as daemon:
             daemon.wait()
             for fault in faults:
-                yield lambda f=fault: first_failure.time_knockon(daemon, checkout, f)[0]
+                yield partial(first_failure.time_knockon, daemon, checkout, fault)
+                first_failure.mend(daemon, checkout, fault)
 
 
 def _confirmations(release: Release, seed: int, count: int) -> Iterator[Callable[[], float]]:

@@ -85,20 +85,27 @@ def _fails(checkout: Checkout, splice: Splice, limit_s: float) -> list[str] | No
     return outcomes.failed if outcomes.finished else None
 
 
-def time_knockon(daemon: Daemon, checkout: Checkout, fault: Planted) -> tuple[float, set[str]]:
-    """The time to its first true finding, and every test that it has as failing in the end."""
+def time_knockon(daemon: Daemon, checkout: Checkout, fault: Planted) -> float:
+    """Plant the fault, and give the time to the first true finding."""
     files = render([fault.splice], checkout.pristine)
     cursor = daemon.items("/v1/events")[-1]["seq"]
     started = time.time()
     with daemon.sidecar.action("edit", input=fault.splice.path):
         checkout.write(files)
-    known = _await_finding(daemon, cursor, fault.failing)
+    return _await_finding(daemon, cursor, fault.failing) - started
+
+
+def mend(daemon: Daemon, checkout: Checkout, fault: Planted) -> None:
+    path = fault.splice.path
+    with daemon.sidecar.action("edit", input=path):
+        checkout.write({path: checkout.pristine(path)})
+    daemon.wait()
+
+
+def _failing_in_the_end(daemon: Daemon) -> set[str]:
     daemon.wait()
     findings = daemon.items("/v1/findings") + daemon.items("/v1/baseline")
-    with daemon.sidecar.action("edit", input=fault.splice.path):
-        checkout.write({path: checkout.pristine(path) for path in files})
-    daemon.wait()
-    return known - started, {each["subject"] for each in findings if each["observer"] == "pytest"}
+    return {each["subject"] for each in findings if each["observer"] == "pytest"}
 
 
 def _await_finding(daemon: Daemon, cursor: int, tests: frozenset[str]) -> float:
@@ -130,7 +137,9 @@ def measure(release: Release, seed: int, count: int, config: str) -> Iterator[Tr
             for number, fault in enumerate(faults):
                 early = time_testmon(fault) if number % 2 else None
                 time.sleep(_SETTLE_S)
-                knockon_s, failing = time_knockon(daemon, checkout, fault)
+                knockon_s = time_knockon(daemon, checkout, fault)
+                failing = _failing_in_the_end(daemon)
+                mend(daemon, checkout, fault)
                 testmon_s, found = early or time_testmon(fault)
                 progress(
                     f"{release.name} {number}: {knockon_s:.2f} s, testmon {testmon_s:.2f} s, "
