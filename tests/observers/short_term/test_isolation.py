@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -227,3 +228,21 @@ def test_a_workspace_without_a_repository_gets_none_not_even_one_above_the_mirro
     git(bench.mirror.root.parent, "init")
 
     assert bench.observe().passed == {key("test_a.py::test_ok")}
+
+
+@on("namespaces", "landlock")
+def test_packages_in_the_workspace_are_loaded_ahead_and_not_taken_for_the_projects(
+    machine, make_bench
+):
+    check = (
+        "import iniconfig, sys\n"
+        "def test_ok():\n"
+        "    assert '/.venv/' in iniconfig.__file__\n"
+        "    assert len(sys.orig_argv) == 3, 'The warm worker has started Python afresh.'\n"
+    )
+    bench = make_bench({"test_a.py": check})
+    shutil.copytree(Path(iniconfig.__file__).parent, bench.site / "iniconfig")
+
+    seen = bench.observe()
+
+    assert (messages(seen), seen.passed) == ({}, {key("test_a.py::test_ok")})

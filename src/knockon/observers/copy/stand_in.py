@@ -123,7 +123,8 @@ class StandIn:
                 path.append(str(self.folder / "metadata"))
         tools = os.path.dirname(interpreter.executable)
         libraries = [e for e in interpreter.path if e.endswith(("-packages", interpreter.library))]
-        places = map(os.path.realpath, [interpreter.prefix, tools, *sites, *libraries])
+        named = [interpreter.prefix, tools, *sites, *libraries]
+        places = dict.fromkeys([*named, *map(os.path.realpath, named)])
         return {
             "workspace": str(workspace),
             "mirror": str(root),

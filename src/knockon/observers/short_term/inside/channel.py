@@ -99,7 +99,8 @@ class Channel:
         if isinstance(error, SyntaxError) and error.filename and error.lineno:
             frames.append((error.filename, error.lineno, "<module>"))
         named = [str(error.path)] if isinstance(error, ImportError) and error.path else []
-        ours = [frame for frame in frames if frame[0].startswith(self._mirror)]
+        is_own = sys.modules["_knockon_redirect"].active.is_own
+        ours = [frame for frame in frames if is_own(frame[0])]
         return {
             "text": self.clip(text),
             "frames": list(dict.fromkeys(ours))[:_MAX_FRAMES],

@@ -14,6 +14,7 @@ import os
 import re
 import sys
 import warnings
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -23,13 +24,13 @@ _MAX_PATTERNS = 300
 
 
 class HeadStart:
-    def __init__(self, mirror: str) -> None:
+    def __init__(self, is_own: Callable[[str], bool]) -> None:
         self._configs: Any = sys.modules["_pytest.config"]
         self._made_for: object = None
         self._config: Any = None
         self._patterns: set[tuple[str, int]] = set()
         with contextlib.suppress(Exception):
-            _remember_metadata(mirror)
+            _remember_metadata(is_own)
         with contextlib.suppress(Exception):
             _shorten_search_for_fixtures()
 
@@ -64,7 +65,7 @@ class HeadStart:
                         re.compile(pattern, flags)
 
 
-def _remember_metadata(mirror: str) -> None:
+def _remember_metadata(is_own: Callable[[str], bool]) -> None:
     """Each start reads every package's entry points twice, and lists the files of each plugin.
 
     The worker is replaced when packages change.
@@ -73,7 +74,7 @@ def _remember_metadata(mirror: str) -> None:
     entry_points, files = {}, {}
     found: Any = importlib.metadata.distributions()
     for package in found:
-        if isinstance(package, kind) and not (place := str(package._path)).startswith(mirror):
+        if isinstance(package, kind) and not is_own(place := str(package._path)):
             entry_points[place] = package.entry_points
             if any(point.group == "pytest11" for point in entry_points[place]):
                 files[place] = package.files

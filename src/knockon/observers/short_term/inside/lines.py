@@ -18,6 +18,7 @@ from os.path import normpath
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
 VARIABLE = "_KNOCKON_LINES"
@@ -31,7 +32,8 @@ class Lines:
     """Before Python 3.12 each line costs a call, so a function is followed only while that pays:
     until all of it has run or, outside the `exact` files, one test has long shown nothing new."""
 
-    def __init__(self, mirror: str, folder: str) -> None:
+    def __init__(self, mirror: str, folder: str, is_own: Callable[[str], bool]) -> None:
+        self._is_own = is_own
         self._root = mirror + os.sep
         with open(folder + "/exact", "rb") as file:
             self._exact = {self._root + fsdecode(path) for path in file.read().split(b"\0")}
@@ -109,8 +111,7 @@ class Lines:
         """The tree's name for a file; empty if it is not the project's."""
         whole = file if file.startswith(("/", "<")) else f"{getcwd()}/{file}"
         whole = normpath(whole)
-        is_ours = whole.startswith(self._root) and "/site-packages/" not in whole
-        self._paths[file] = whole[len(self._root) :] if is_ours else ""
+        self._paths[file] = whole[len(self._root) :] if self._is_own(whole) else ""
         return self._paths[file]
 
     def _note(self, file: str, line: int) -> None:

@@ -317,18 +317,19 @@ def run(mirror: str, request: dict[str, Any], channel: Channel, parts: dict[str,
     worker, sys.modules["__main__"] = sys.modules["__main__"], importlib.util.module_from_spec(spec)
     sys.modules["_knockon_worker"] = worker
     sys.argv = [spec.origin, *request["args"]]
-    parts["versions"].keep_versions(mirror)
+    is_own = sys.modules["_knockon_redirect"].active.is_own
+    parts["versions"].keep_versions(is_own)
     plugins = [reporter := Reporter(mirror, request, channel, parts["attempts"].Attempts())]
     if request.get("trace"):
-        tracer = parts["tracer"].Tracer(mirror)
+        tracer = parts["tracer"].Tracer(mirror, is_own)
         plugins.append(parts["reach"].Reach(tracer, reporter, request, channel))
     if request.get("repeats", 1) > 1:
-        plugins.append(parts["repeats"].Repeats(mirror, request, channel))
+        plugins.append(parts["repeats"].Repeats(is_own, request, channel))
     if request["pin"]:
         plugins.append(parts["pin"].Pin(reporter, request))
     if folder := request.get("lines"):
         os.environ[parts["lines"].VARIABLE] = folder
-        plugins.append(parts["lines"].Lines(mirror, folder))
+        plugins.append(parts["lines"].Lines(mirror, folder, is_own))
     if request.get("steps"):
         plugins.append(parts["hurry"].Hurry(reporter, request, channel))
     return int(pytest.main(request["args"], plugins=list(plugins)))

@@ -29,6 +29,8 @@ class Redirect:
         self._workspace: str = settings["workspace"]
         self._mirror: str = settings["mirror"]
         self._is_elsewhere = self._mirror != self._workspace
+        self._inside = self._mirror + os.sep
+        self._installed = tuple(folder + os.sep for folder in settings["dependencies"])
         self._hidden = frozenset(settings["hidden"])
         self._sites = [os.path.realpath(folder) for folder in settings["sites"]]
         self._twins: dict[str, str | None] = {}
@@ -48,6 +50,10 @@ class Redirect:
         sys.path[:] = dict.fromkeys(self._moved(entry) for entry in entries)
         self._move_editable_finders()
         atexit.register(self.note_leaks)
+
+    def is_own(self, path: str) -> bool:
+        """Whether it is the project's. Its environment may lie in the mirror too, and is not."""
+        return path.startswith(self._inside) and not path.startswith(self._installed)
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         """The last finder. A compiled extension may exist only in the installed copy."""
@@ -140,15 +146,15 @@ def enter(settings: dict[str, Any], *, stand_in: bool) -> None:
         active = Redirect(settings)
         active.install(settings["sites"] if stand_in else [])
         if folder := os.environ.get("_KNOCKON_LINES"):
-            _record_lines(settings, folder)
+            _record_lines(settings, folder, active)
 
 
-def _record_lines(settings: dict[str, Any], folder: str) -> None:
+def _record_lines(settings: dict[str, Any], folder: str, redirect: Redirect) -> None:
     """A process that a test starts runs the project's lines no less than the test does."""
     try:
         space: dict[str, Any] = {"__name__": "_knockon_lines"}
         exec(SourceFileLoader("lines", settings["lines"]).get_code("lines") or "", space)
-        space["Lines"](settings["mirror"], folder)
+        space["Lines"](settings["mirror"], folder, redirect.is_own)
     except OSError:  # It has outlived the run.
         pass
 

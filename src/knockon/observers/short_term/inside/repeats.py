@@ -11,7 +11,7 @@ import json
 import os
 import random
 import sys
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 
 # Bound now, because tests patch these modules' attributes.
 from os import getpid, read, write
@@ -30,8 +30,10 @@ _AGREED = 93
 
 
 class Repeats:
-    def __init__(self, mirror: str, request: dict[str, Any], channel: Channel) -> None:
-        self._mirror = mirror
+    def __init__(
+        self, is_own: Callable[[str], bool], request: dict[str, Any], channel: Channel
+    ) -> None:
+        self._is_own = is_own
         self._request = request
         self._channel = channel
         self._begun = monotonic()
@@ -76,7 +78,7 @@ class Repeats:
             with contextlib.suppress(AttributeError, KeyError, TypeError):
                 # An ordinary attribute look-up would wake a lazy module.
                 names = object.__getattribute__(module, "__dict__")
-                if names["__file__"].startswith(self._mirror) and any(
+                if self._is_own(names["__file__"]) and any(
                     issubclass(type(value), random.Random) for value in names.values()
                 ):
                     return False

@@ -10,6 +10,7 @@ import importlib
 import os
 import sys
 import threading
+from collections.abc import Callable
 
 # Bound now, because tests patch these modules' attributes.
 from os import getcwd
@@ -30,10 +31,10 @@ _LEAVING = frozenset({"subprocess.Popen", "os.fork", "os.system", "os.posix_spaw
 class _Monitor:
     """Python 3.12 and later. Code from outside the project is heard from once, and never again."""
 
-    def __init__(self, monitoring: Any, root: str) -> None:
+    def __init__(self, monitoring: Any, is_own: Callable[[str], bool]) -> None:
         tool = next(tool for tool in _SPARE_TOOLS if monitoring.get_tool(tool) is None)
         self._monitoring = monitoring
-        self._root = root
+        self._is_own = is_own
         self._seen: dict[tuple[str, str], CodeType] = {}
         self._calls = 0
         monitoring.use_tool_id(tool, "knockon")
@@ -49,7 +50,7 @@ class _Monitor:
         return list(self._seen.values())
 
     def _hear(self, code: Any, offset: int) -> Any:
-        if not code.co_filename.startswith(self._root):
+        if not self._is_own(code.co_filename):
             return self._monitoring.DISABLE
         self._seen[code.co_filename, code.co_qualname] = code
         self._calls += 1
@@ -96,14 +97,15 @@ class _Profile:
 
 
 class Tracer:
-    def __init__(self, mirror: str) -> None:
+    def __init__(self, mirror: str, is_own: Callable[[str], bool]) -> None:
+        self._is_own = is_own
         self._root = mirror + os.sep
         self._names: dict[str, dict[tuple[int, str], str]] = {}
         self._noted: set[tuple[str, str]] | None = None
         self._source: _Monitor | _Profile | None = None
         with contextlib.suppress(StopIteration, ImportError):
             monitoring = getattr(sys, "monitoring", None)
-            self._source = _Monitor(monitoring, self._root) if monitoring else _Profile()
+            self._source = _Monitor(monitoring, is_own) if monitoring else _Profile()
         wanted = _LEAVING | {"open"}
 
         def audit(event: str, arguments: tuple[Any, ...]) -> None:
@@ -125,7 +127,7 @@ class Tracer:
         for code in codes:
             if code is None:
                 reached.add(ELSEWHERE)
-            elif (file := code.co_filename).startswith(root) and "-packages/" not in file:
+            elif self._is_own(file := code.co_filename):
                 name = self._name(code) if code.co_flags & _FUNCTION else ""
                 reached.add((file[len(root) :], name or MODULE))
         return reached
@@ -138,7 +140,7 @@ class Tracer:
             with contextlib.suppress(Exception):
                 name = os.fsdecode(arguments[0])
                 file = normpath(name if name.startswith("/") else f"{getcwd()}/{name}")
-                if file.startswith(self._root) and not file.endswith((".py", ".pyc")):
+                if self._is_own(file) and not file.endswith((".py", ".pyc")):
                     noted.add((file[len(self._root) :], ""))
 
     def _name(self, code: CodeType) -> str:

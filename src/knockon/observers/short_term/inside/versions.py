@@ -9,6 +9,7 @@ import contextlib
 import marshal
 import os
 import sys
+from collections.abc import Callable
 from hashlib import sha256
 from importlib.machinery import SourceFileLoader
 from importlib.util import MAGIC_NUMBER
@@ -18,14 +19,14 @@ _KEPT = 8
 _LEAST_BYTES = 4000
 
 
-def keep_versions(mirror: str) -> None:
+def keep_versions(is_own: Callable[[str], bool]) -> None:
     loader: Any = SourceFileLoader
     original = loader.source_to_code
     prefix, flavour = sys.pycache_prefix, MAGIC_NUMBER + bytes([sys.flags.optimize])
 
     def source_to_code(self: Any, data: Any, path: Any, *more: Any, **options: Any) -> Any:
         plain = type(self) is loader and type(data) is bytes and type(path) is str and not options
-        if not (plain and len(data) >= _LEAST_BYTES and path.startswith(mirror + os.sep)):
+        if not (plain and len(data) >= _LEAST_BYTES and is_own(path)):
             return original(self, data, path, *more, **options)
         folder = f"{prefix}{path}.versions"
         file = f"{folder}/{sha256(flavour + data).hexdigest()}"

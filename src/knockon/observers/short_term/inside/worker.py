@@ -35,17 +35,18 @@ class _Entangled(BaseException):
     """Loading pytest would load the project. No `except Exception` may swallow this."""
 
 
-class _Fence:
-    """While it is the first finder, nothing can be imported from the mirror."""
+def _is_own(path: str) -> bool:
+    return bool(sys.modules["_knockon_redirect"].active.is_own(path))
 
-    def __init__(self, mirror: str) -> None:
-        self._mirror = mirror + os.sep
+
+class _Fence:
+    """While it is the first finder, nothing can be imported from the project."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         for finder in sys.meta_path:
             if finder is not self and (spec := finder.find_spec(name, path, target)):
                 places = [spec.origin or "", *(spec.submodule_search_locations or ())]
-                if any(place.startswith(self._mirror) for place in places):
+                if any(map(_is_own, places)):
                     raise _Entangled
                 return spec
         return None
@@ -59,9 +60,9 @@ def _sibling(name: str) -> Any:
     return module
 
 
-def _preload(mirror: str) -> bool:
+def _preload() -> bool:
     """Import pytest with its built-in plugins. Others must wait, for it rewrites their asserts."""
-    fence = _Fence(mirror)
+    fence = _Fence()
     sys.meta_path.insert(0, fence)
     settings = sys.pycache_prefix, sys.dont_write_bytecode
     try:
@@ -93,9 +94,9 @@ class Worker:
         self._prctl: Any = lambda *arguments: None
         with contextlib.suppress(ImportError, AttributeError, OSError):
             self._prctl = importlib.import_module("ctypes").CDLL(None).prctl
-        names = _PARTS if _preload(mirror) else ()
+        names = _PARTS if _preload() else ()
         self._parts = {name: _sibling(name) for name in names}
-        self._head_start = _sibling("head_start").HeadStart(mirror) if names else None
+        self._head_start = _sibling("head_start").HeadStart(_is_own) if names else None
         self._loaded = {name.partition(".")[0] for name in sys.modules} - {"__main__"}
         # Whatever a test leaves running becomes our child, however it detaches itself.
         self._prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -185,7 +186,7 @@ class Worker:
 
     def _is_shadowed(self, home: str) -> bool:
         """Whether this tree has a module that `python -m pytest` would load in place of ours."""
-        folders = [entry for entry in sys.path if entry.startswith(self._mirror + os.sep)]
+        folders = [entry for entry in sys.path if _is_own(entry + os.sep)]
         for folder in filter(os.path.isdir, [home, *folders]):
             for name in os.listdir(folder):
                 stem, extension = os.path.splitext(name)
@@ -292,7 +293,7 @@ def _send(data: bytes) -> None:
 def _run_pytest(mirror: str, request: dict[str, Any], events: int, parts: Any) -> NoReturn:
     sys.path.insert(0, _home(mirror, request))
     for entry in list(sys.path_importer_cache):
-        if (entry + os.sep).startswith(mirror + os.sep):
+        if _is_own(entry + os.sep):
             del sys.path_importer_cache[entry]
     os.set_inheritable(events, False)
     channel = parts["channel"].Channel(events, mirror, request, DUMP_SIGNAL)
