@@ -109,6 +109,15 @@ class Enclosure:
                 "which tests afresh what this machine allows."
             )
 
+    async def prepare_to_stay(self) -> None:
+        """Once the process has started, this spares its first `refresh` a wait."""
+        if self._overlays and self._refresher is None:
+            argv = child_program("enter", await self._first_pid(), "refresh", *self._overlays)
+            pipe, null = asyncio.subprocess.PIPE, asyncio.subprocess.DEVNULL
+            self._refresher = await self._stack.enter_async_context(
+                self._processes.start(argv, env={}, stdin=pipe, stdout=pipe, stderr=null)
+            )
+
     async def refresh(self) -> bool:
         """Bring a process that stays up to date with the outside. False if only a new one would be.
 
@@ -120,12 +129,8 @@ class Enclosure:
             return await in_thread(taken_ports) <= self._refused_ports
         if not self._overlays:
             return True
-        if self._refresher is None:
-            argv = child_program("enter", await self._first_pid(), "refresh", *self._overlays)
-            pipe, null = asyncio.subprocess.PIPE, asyncio.subprocess.DEVNULL
-            self._refresher = await self._stack.enter_async_context(
-                self._processes.start(argv, env={}, stdin=pipe, stdout=pipe, stderr=null)
-            )
+        await self.prepare_to_stay()
+        assert self._refresher is not None
         assert self._refresher.stdin is not None
         assert self._refresher.stdout is not None
         with contextlib.suppress(OSError):

@@ -84,7 +84,9 @@ class WarmWorker:
                 ending = ending or await _interrupt(running)
                 is_fit = ending is not None and not (ending["soiled"] or copy.is_set_up)
             finally:
-                if not is_fit:
+                if is_fit:
+                    await running.confined.enclosure.prepare_to_stay()
+                else:
                     await self.close()
 
     def take_leaks(self) -> list[str]:
