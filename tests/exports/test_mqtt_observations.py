@@ -6,6 +6,7 @@ import json
 import pytest
 
 from knockon.exports import inbox
+from tests.support.levels import writable
 from tests.support.projects import SHOP
 from tests.support.publishing import TOPIC, Publishing, fill, settings
 
@@ -14,8 +15,9 @@ SLOW = {"path": "/srv/app/shop/cart.py", "line": 2, "message": "Checkout is slow
 
 
 @pytest.fixture
-def sending(broker, watch):
-    sending = Publishing(watch(SHOP, only=[], config=settings(broker.start().url)))
+def sending(broker, watch, tmp_path):
+    config = settings(broker.start().url, writable(tmp_path))
+    sending = Publishing(watch(SHOP, only=[], config=config))
     sending.flush()
     return sending
 
@@ -133,7 +135,8 @@ def test_an_observation_does_not_cut_short_a_check_that_is_running(broker, watch
         f'[[observers.command]]\nname = "slow"\nrun = "{run}"\nformat = "exit"\n'
         'layer = "short-term"'
     )
-    sending = Publishing(watch(SHOP, only=["slow"], config=settings(broker.start().url, check)))
+    config = settings(broker.start().url, check + writable(tmp_path))
+    sending = Publishing(watch(SHOP, only=["slow"], config=config))
     sending.project.wait()
     sending.flush()
     runs.write_text("")
