@@ -291,3 +291,14 @@ def test_a_bubblewrap_that_confines_nothing_fails_the_self_test(shop, tmp_path, 
 
     assert confinement.bubblewrap is None
     assert confinement.obstacle.startswith("bubblewrap does not work here (it let a write through)")
+
+
+@on("namespaces", "landlock")
+def test_run_status_and_doctor_name_the_level(machine, make_project):
+    project = make_project(only=["syntax"])
+
+    for command in (("run", "--", "true"), ("start",), ("status",), ("doctor",)):
+        done = project.cli(*command)
+        said = " ".join((done.stdout + done.stderr).split())
+        assert f"confinement {machine}. " in said, command
+        assert ("Bubblewrap does not work here" in said) == (machine == "landlock"), command
