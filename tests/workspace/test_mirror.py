@@ -4,7 +4,7 @@ import pytest
 
 from knockon.schemas.tree import Change
 from knockon.workspace.mirror import Mirror
-from knockon.workspace.policy import secret_filter
+from knockon.workspace.secret_files import secret_filter
 from tests.support.tracking import real_tree, shell
 
 

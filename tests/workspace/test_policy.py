@@ -1,7 +1,7 @@
 import pytest
 
 from knockon.errors import KnockonError
-from knockon.workspace.policy import secret_filter
+from knockon.workspace.secret_files import secret_filter
 from tests.support.tracking import kinds, real_tree, shell
 from tests.support.trees import write
 

@@ -34,7 +34,8 @@ from knockon.schemas.tree import Change, Unprotected
 from knockon.threads import in_thread
 from knockon.workspace.harvest import Harvest, harvest
 from knockon.workspace.mirror import Mirror, remove_tree
-from knockon.workspace.policy import inputs, secret_filter
+from knockon.workspace.policy import inputs
+from knockon.workspace.secret_files import secret_filter
 
 PRIVATE = Path("/tmp/.knockon")
 """Where a confined agent finds what belongs to its sandbox."""

@@ -21,12 +21,12 @@ from knockon.runtime.state import State
 from knockon.schemas.events import Fact, revive
 from knockon.schemas.records import EXTERNAL, MAIN, Action, Arrival, Snapshot
 from knockon.schemas.tree import Change, apply_changes, compose, shown_paths
-from knockon.store.redact import dotenv_variables, is_dotenv, secret_file_values
 from knockon.threads import exempt_thread, in_thread
 from knockon.workspace import git
 from knockon.workspace.blobs import MissingBlobError
-from knockon.workspace.policy import Role, may_be_secret
+from knockon.workspace.policy import Role
 from knockon.workspace.quota import QuotaError
+from knockon.workspace.secret_files import holds_secrets, secrets_in
 from knockon.workspace.tracker import Tracker
 
 T = TypeVar("T")
@@ -274,24 +274,16 @@ class Recorder:
     def left_out(self) -> dict[str, Role]:
         """What a copy needs besides the snapshot. Secrets in it are redacted from now on."""
         left_out = self.tracker.left_out()
-        for path in filter(_holds_secrets, left_out):
+        for path in filter(holds_secrets, left_out):
             file = self._state.workspace / path
             with contextlib.suppress(OSError):
                 if file.is_file() and file.stat().st_size <= _MAX_SECRET_FILE_BYTES:
-                    self._learn_from(path, file.read_bytes())
+                    self._state.redactor.learn(secrets_in(path, file.read_bytes()))
         return left_out
 
     def _learn_secrets(self, paths: Sequence[str]) -> None:
-        for path in filter(_holds_secrets, paths):
+        for path in filter(holds_secrets, paths):
             entry = self.tracker.tree.get(path)
             if entry and entry.kind == "file" and entry.size <= _MAX_SECRET_FILE_BYTES:
                 with contextlib.suppress(MissingBlobError):
-                    self._learn_from(path, self._state.blobs.get(entry.blob))
-
-    def _learn_from(self, path: str, content: bytes) -> None:
-        read = dotenv_variables if is_dotenv(path) else secret_file_values
-        self._state.redactor.learn(read(content))
-
-
-def _holds_secrets(path: str) -> bool:
-    return is_dotenv(path) or may_be_secret(path)
+                    self._state.redactor.learn(secrets_in(path, self._state.blobs.get(entry.blob)))

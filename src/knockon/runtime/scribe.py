@@ -22,8 +22,8 @@ from knockon.threads import in_thread
 from knockon.workspace.blobs import MissingBlobError
 from knockon.workspace.hunks import is_text
 from knockon.workspace.ignore import Ignores
-from knockon.workspace.policy import may_be_secret
 from knockon.workspace.revisions import folder_in_repository
+from knockon.workspace.secret_files import may_be_secret
 
 MAX_FILES = 1000
 MAX_SNAPSHOT_BYTES = 20_000_000

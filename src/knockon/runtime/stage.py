@@ -24,7 +24,7 @@ from knockon.schemas.sightings import Answer, Observation, Reach, Sighting, Test
 from knockon.schemas.tree import Change, Tree
 from knockon.threads import in_thread
 from knockon.workspace.mirror import Mirror
-from knockon.workspace.policy import secret_filter
+from knockon.workspace.secret_files import secret_filter
 
 _BACKSTOP_S = 3600
 _GRACE_S = 30

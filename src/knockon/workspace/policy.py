@@ -1,9 +1,8 @@
-"""What snapshots leave out, and what mirrors withhold."""
+"""What snapshots leave out."""
 
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Literal, TypeAlias
 
@@ -59,14 +58,6 @@ _OUTPUT_NAMES = frozenset(
 )
 _OUTPUT_SIGNS = ("CMakeCache.txt", "meson-info", "bdist.", "lib.linux-", "lib.macosx-", "doctrees")
 _MARKERS = frozenset({"pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", ".git"})
-
-_CREDENTIAL_NAMES = frozenset(
-    {".netrc", "_netrc", ".pypirc", ".npmrc", ".pgpass", ".git-credentials", ".envrc"}
-    | {"id_rsa", "id_dsa", "id_ecdsa", "id_ed25519"}
-)
-_DOUBTFUL_NAMES = frozenset({"credentials", "credentials.json", "secrets.toml", ".secrets"})
-_DOUBTFUL_ENDINGS = (".pem", ".key", ".p12", ".pfx", ".jks", ".keystore", ".ppk", ".env")
-_TEMPLATE_ENDINGS = (".example", ".sample", ".template", ".dist")
 
 
 def inputs(left_out: Mapping[str, Role]) -> dict[str, Role]:
@@ -149,38 +140,3 @@ class Policy:
             return False
         own = Repository.around(self._root)
         return own is not None and private.parent.parent == own.common.resolve()
-
-
-def may_be_secret(path: str) -> bool:
-    """Whether the file is named as credentials are, tracked or not."""
-    name = path.rpartition("/")[2]
-    return name in _CREDENTIAL_NAMES | _DOUBTFUL_NAMES or name.endswith(_DOUBTFUL_ENDINGS)
-
-
-def secret_filter(root: Path, opted_in: Sequence[str]) -> Callable[[str], bool]:
-    """Whether mirrors go without the file at a path. The first answer for a path stands.
-
-    Mirrors never ask about a folder, so one named `.env` comes along.
-    """
-    allowed = compile_patterns(opted_in, setting="mirror.secrets")
-    ignores = Ignores(root.resolve())
-
-    @cache
-    def decide(path: str, credential: bool) -> bool:
-        if allowed.match_file(path):
-            return False
-        if path == ".env":
-            return True
-        if credential and "/" not in path:
-            return not ignores.tracked(path)
-        return ignores.ignored(path)
-
-    def withheld(path: str) -> bool:
-        name = path.rpartition("/")[2]
-        credential = name in _CREDENTIAL_NAMES or (
-            name.startswith(".env.") and not name.endswith(_TEMPLATE_ENDINGS)
-        )
-        doubtful = name in _DOUBTFUL_NAMES or name.endswith(_DOUBTFUL_ENDINGS)
-        return (credential or doubtful) and decide(path, credential)
-
-    return withheld

@@ -27,7 +27,7 @@ from knockon.threads import in_thread
 from knockon.workspace.blobs import Blobs
 from knockon.workspace.mirror import Mirror, remove_tree
 from knockon.workspace.node_modules import NAME as NODE_MODULES
-from knockon.workspace.policy import secret_filter
+from knockon.workspace.secret_files import secret_filter
 
 _SCRIPT_LIMIT_S = 600
 _SHARED_MEMORY = "/dev/shm"
