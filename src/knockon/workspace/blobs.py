@@ -8,7 +8,7 @@ import re
 import shutil
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Protocol
 
@@ -53,6 +53,11 @@ class Blobs:
 
     def path(self, blob: str) -> Path:
         return Path(self._name(blob))
+
+    def files_of(self, blobs: Iterable[str]) -> list[Path]:
+        """The files that hold these blobs, then the folders that list those files."""
+        files = [self.path(blob) for blob in blobs]
+        return [*files, *{file.parent for file in files}, self.folder]
 
     def holds(self, blob: str, size: int) -> bool:
         """A power cut can leave a blob short, and it must not stand in for the real content."""

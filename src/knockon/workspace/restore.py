@@ -248,9 +248,8 @@ def _secure_blobs(changes: Sequence[Change], blobs: Blobs) -> None:
                 f"Did not undo {path}. {error} Nothing was changed. "
                 "Restore the file from version control or a backup."
             ) from error
-        journals.sync(blobs.path(blob))
-    for folder in {blobs.path(blob).parent for blob in needed} | {blobs.folder}:
-        journals.sync(folder)
+    for file in blobs.files_of(needed):
+        journals.sync(file)
 
 
 def _read_only_parents(places: Places, changes: Sequence[Change]) -> dict[str, int]:

@@ -55,7 +55,7 @@ def holds_secrets(path: str) -> bool:
     return is_dotenv(path) or may_be_secret(path)
 
 
-def secrets_in(path: str, content: bytes) -> dict[str, str]:
+def secrets_in(path: str, content: bytes) -> list[tuple[str, str]]:
     """What the redactor is to learn from a file that `holds_secrets`."""
     read = dotenv_variables if is_dotenv(path) else secret_file_values
     return read(content)
