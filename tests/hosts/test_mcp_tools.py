@@ -72,7 +72,9 @@ def test_every_bad_request_gets_a_short_answer_with_a_remedy(make_project):
         assert len(refusal("x" * 500_000, {})) < 300
         assert refusal("why", {"finding": "x" * 10**7}).endswith("is 1,048,576. Send less.")
         assert refusal("undo", {"action": "a1", "force": True}) == (
-            "`undo` has no argument `force`. It takes `action` (string), `dry_run` (boolean)."
+            "`undo` has no argument `force`. It takes `action` (string), `prompt` (string), "
+            "`session` (string), `since` (string), `also` (array), `paths` (array), "
+            "`dry_run` (boolean)."
         )
         assert refusal("undo", {"action": "a1", "dry_run": "no"}).startswith("`undo` got the wrong")
         assert refusal("why", {}) == "`why` needs `finding`. It takes `finding` (string)."

@@ -11,12 +11,9 @@ from knockon.api.replies import reply
 from knockon.api.shortcut import add_shortcut
 from knockon.runtime.actions import Call, Outcome
 from knockon.runtime.runtime import Runtime
-from knockon.schemas.events import plain
 from knockon.schemas.records import Session
 from knockon.schemas.reports import Report, ReportBody
 from knockon.schemas.sightings import Severity
-from knockon.schemas.tree import shown_paths
-from knockon.workspace.diffs import unified
 
 Seconds = Annotated[float, Field(ge=0)]
 
@@ -60,11 +57,6 @@ class EndBody(Body):
     max_rss_mb: float | None = None
     tokens: Annotated[int, Field(ge=0, le=10**12)] | None = None
     wait_s: Seconds | None = None
-
-
-class UndoBody(Body):
-    dry_run: bool = False
-    force: bool = False
 
 
 class WaitBody(Body):
@@ -138,24 +130,6 @@ def add_acting_routes(app: FastAPI, runtime: Runtime) -> None:
         """Its agent has done its work. In enforce mode, regressions are undone as at a stop."""
         await runtime.refresh(full=True)
         return reply({"feedback": await runtime.steward.finish(state.catalog.session(session))})
-
-    @app.post("/v1/actions/{action}/undo", **needs("agent"))
-    async def undo(action: str, body: UndoBody) -> Response:
-        """With a `refusal`, nothing was written."""
-        undone = await runtime.undoer.undo(action, dry_run=body.dry_run, force=body.force)
-        return reply(
-            {
-                "undoes": undone.target.id,
-                "id": undone.action.id if undone.action else None,
-                "dry_run": body.dry_run,
-                "refusal": undone.refusal,
-                "conflicts": [plain(conflict) for conflict in undone.conflicts],
-                "changed": shown_paths(undone.changes),
-                "kept": [plain(each) for each in undone.kept],
-                "packages": undone.target.packages,
-                "diff": state.redactor.text(unified(undone.changes, state.blobs)),
-            }
-        )
 
     @app.post("/v1/wait", **needs("agent"))
     async def wait(body: WaitBody) -> Response:

@@ -20,6 +20,7 @@ from knockon.api.page import add_page_routes
 from knockon.api.planning import add_planning_routes
 from knockon.api.reading import add_reading_routes
 from knockon.api.replies import STOPPED, explain_errors, reply
+from knockon.api.undoing import add_undo_routes
 from knockon.client.hook import MAX_PAYLOAD_BYTES
 from knockon.client.wire import REVISION_HEADER
 from knockon.exports.exports import Exports
@@ -63,6 +64,7 @@ def create_app(
     app.add_middleware(_Revision)
     app.add_middleware(_Precedence)
     add_acting_routes(app, runtime)
+    add_undo_routes(app, runtime)
     add_deciding_routes(app, runtime)
     add_disk_routes(app, runtime)
     add_hook_routes(app, runtime)

@@ -34,6 +34,8 @@ class ActionRow(Identified):
     tool: str
     input: str
     intent: str
+    prompt: str | None = None
+    prompt_text: str = ""
     changed: list[str]
     result: Result
     started: str

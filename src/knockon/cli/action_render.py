@@ -26,6 +26,7 @@ def remarks(action: Json) -> list[str]:
         "brought by git": action["arrival"] == "git",
         f"packages {listed(action['packages'])}": action["packages"],
         "unprotected": action["unprotected"],
+        "incomplete": action["tool"] == "undo" and action["output"],
     }
     return [text for text, holds in known.items() if holds]
 
@@ -39,6 +40,35 @@ def action_line(action: Json) -> None:
         (headline(action), "" if action["changed"] else "dim"),
         (f"  → {listed(action['changed'])}" if action["changed"] else "", "green"),
         (f"  ({'; '.join(flags)})" if flags else "", "red"),
+    )
+
+
+def log_lines(actions: list[Json], prompts: list[Json]) -> None:
+    """The actions in order, with a heading wherever the prompt that they belong to changes."""
+    by_id = {prompt["id"]: prompt for prompt in prompts}
+    unseen = prompts[::-1]
+    current = None
+    for action in actions:
+        while unseen and unseen[-1]["started"] <= action["started"]:
+            current = unseen[-1]["id"]
+            _prompt_line(unseen.pop())
+        if action.get("prompt") != current:
+            current = action.get("prompt")
+            if current in by_id:
+                _prompt_line(by_id[current], continued=True)
+            else:
+                say((f"prompt {current}" if current else "outside any prompt", "dim"))
+        action_line(action)
+    for prompt in reversed(unseen):
+        _prompt_line(prompt)
+
+
+def _prompt_line(prompt: Json, *, continued: bool = False) -> None:
+    about = f"{prompt['session']}, continued" if continued else prompt["session"]
+    say(
+        (f"prompt {prompt['id']}", "bold magenta"),
+        (f" ({about}) ", "dim"),
+        (one_line(prompt["text"], 80), "bold"),
     )
 
 

@@ -21,6 +21,7 @@ from knockon.cli import (
     planning,
     running,
     signals,
+    undoing,
 )
 from knockon.cli.options import AsJson, Folder, shared
 from knockon.cli.terminal import fail
@@ -30,7 +31,7 @@ _PANELS = {
     "Run": (running.run, demo.demo, running.execute, mcp.mcp),
     "Missions": (missions.mission, missions.missions, comparing.compare),
     "Look and undo": (
-        *(inspecting.log, inspecting.show, inspecting.findings, inspecting.why, inspecting.undo),
+        *(inspecting.log, inspecting.show, inspecting.findings, inspecting.why, undoing.undo),
         *(inspecting.accept, inspecting.check, inspecting.wait, inspecting.report),
         observing.observe,
         blaming.blame,

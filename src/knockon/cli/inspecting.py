@@ -9,7 +9,7 @@ from knockon.cli import finding_render, overview, render, stories
 from knockon.cli import report as reports
 from knockon.cli.daemons import Json, all_pages, borrowed, catch_up
 from knockon.cli.options import AsJson, Folder, shared
-from knockon.cli.terminal import count, note, say, say_diff, say_json
+from knockon.cli.terminal import count, note, say, say_json
 
 ActionId = Annotated[str, typer.Argument(metavar="ACTION", help="An id from `knockon log`: a12.")]
 FindingId = Annotated[
@@ -23,7 +23,7 @@ def _segment(name: str) -> str:
 
 
 def log(session: SessionId = None, folder: Folder = None, as_json: AsJson = False) -> None:
-    """List the actions, oldest first."""
+    """List the actions, oldest first, under their prompts."""
     overview.log(shared.connection(), as_json=shared.json, session=session)
 
 
@@ -92,42 +92,6 @@ def accept(
     say(f"Accepted {accepted['id']}: {accepted['subject']}")
     if along := [f["id"] for f in found if f["id"] in accepted["hides"] and f["accepted"]]:
         say(f"What it hides is accepted too: {render.listed(along)}.")
-
-
-def undo(
-    action: ActionId,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Show the diff; write nothing.")
-    ] = False,
-    force: Annotated[
-        bool, typer.Option("--force", help="Also undo an ambiguous or unprotected action.")
-    ] = False,
-    folder: Folder = None,
-    as_json: AsJson = False,
-) -> None:
-    """Take back one action and keep all later work. The undo can itself be undone.
-
-    On a conflict, nothing is written and the exit code is 1.
-    """
-    with borrowed(shared.connection()) as connection:
-        done = connection.post(f"/v1/actions/{_segment(action)}/undo", dry_run=dry_run, force=force)
-    if shared.json:
-        say_json(done)
-    elif done["refusal"]:
-        note((done["refusal"], "red"))
-        for conflict in done["conflicts"]:
-            note(("  Conflict in ", "red"), (conflict["path"], "bold"), f": {conflict['reason']}")
-    elif dry_run:
-        say_diff(done["diff"])
-        say(f"Undoing {action} would change {render.listed(done['changed'])}. Nothing was written.")
-    else:
-        say((f"Undid {action}", "green"), f" in {render.listed(done['changed'])}.")
-        say((f"`knockon undo {done['id']}` brings it back.", "dim"))
-    for kept in done["kept"]:
-        note((f"Left {kept['path']}: {kept['reason']}", "yellow"))
-    if done["packages"]:
-        note((f"Undo does not change packages: {render.listed(done['packages'])}", "yellow"))
-    raise typer.Exit(1 if done["refusal"] else 0)
 
 
 def check(folder: Folder = None, as_json: AsJson = False) -> None:

@@ -16,11 +16,14 @@ _TOTALS = (("files", "file"), ("actions", "action"), ("findings", "open finding"
 def log(connection: Connection, *, as_json: bool, session: str | None = None) -> None:
     with borrowed(connection):
         actions = all_pages(connection, "/v1/actions", session=session)
+        prompts: list[Json] = []
+        if not as_json:
+            with contextlib.suppress(NotFoundError):  # A daemon of an earlier release has none.
+                prompts = all_pages(connection, "/v1/prompts", session=session)
     if as_json:
         say_json(actions)
         return
-    for action in actions:
-        action_render.action_line(action)
+    action_render.log_lines(actions, prompts)
     if not actions:
         say("No actions yet.")
 

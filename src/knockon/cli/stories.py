@@ -24,6 +24,12 @@ def action_story(action: Json) -> None:
         "Predicted": _forecast(action["prediction"]) if action["prediction"] else "",
         "Missed": "\n".join(action["misses"]),
         "Session": " ".join(filter(None, (action["session"], action["agent"]))),
+        "Prompt": f"{action['prompt']} {one_line(action['prompt_text'])}"
+        if action.get("prompt")
+        else "",
+        "Undoes": ", ".join([action["undoes"], *action["also_undoes"]])
+        if action.get("also_undoes")
+        else "",
         "Commit": action["commit"][:12],
         "Follows": ", ".join(action["parents"]),
         "Undone by": ", ".join(action["undone_by"]),

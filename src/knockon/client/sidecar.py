@@ -98,6 +98,53 @@ class Sidecar:
                 unread.append(self._unread.popleft())
         return "\n".join(unread)
 
+    def prompt(self, text: str) -> str:
+        """Record a message from the user, and return its id. Later actions belong to it."""
+        self._open()
+        return str(self._connection.post(f"/v1/sessions/{self._session}/prompts", text=text)["id"])
+
+    def prompts(self) -> list[dict[str, Any]]:
+        """The workspace's prompts, oldest first, each with its `id`, `text` and `actions`."""
+        self._open()
+        page = self._connection.get("/v1/prompts")
+        prompts: list[dict[str, Any]] = page["items"]
+        while page["next"] is not None:
+            page = self._connection.get("/v1/prompts", after=page["next"])
+            prompts += page["items"]
+        return prompts
+
+    def undo(
+        self,
+        action: str = "",
+        *,
+        prompt: str = "",
+        session: str = "",
+        since: str = "",
+        also: Iterable[str] = (),
+        paths: StrPath | Iterable[StrPath] = (),
+        dry_run: bool = False,
+    ) -> dict[str, Any]:
+        """Take back an action, a prompt or a session, and answer as `knockon undo --json` does.
+
+        With a `refusal`, nothing was written. `paths` are from the workspace. The prompt `last` is
+        this session's own, unless `session` names another.
+        """
+        self._open()
+        if prompt == "last":
+            session = session or self._session or ""
+        named = [paths] if isinstance(paths, str | os.PathLike) else paths
+        done: dict[str, Any] = self._connection.post(
+            "/v1/undo",
+            action=action,
+            prompt=prompt,
+            session=session,
+            since=since,
+            also=list(also),
+            paths=[os.fspath(path) for path in named],
+            dry_run=dry_run,
+        )
+        return done
+
     def close(self) -> None:
         """End the session. The daemon keeps running."""
         if self._session is not None:

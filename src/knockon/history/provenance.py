@@ -74,7 +74,7 @@ class Lineage:
 def replay(edits: Sequence[Authorship]) -> dict[str, Lineage]:
     """Each edit has one file. Lines that came from a file that is not among them have no author."""
     lineages: dict[str, Lineage] = {}
-    undone = {each.undoes for each in edits if each.undoes}
+    undone = {action for each in edits for action in each.undone}
     for _, group in groupby(sorted(edits, key=lambda e: e.snapshot), key=lambda e: e.snapshot):
         records = {record.files[0].path: record for record in group}
         before = {
@@ -85,8 +85,8 @@ def replay(edits: Sequence[Authorship]) -> dict[str, Lineage]:
             lineage, edit = lineages[path], record.files[0]
             for action in undone.intersection(record.actions):
                 lineage.replaced.setdefault(action, []).append(before[path])
-            if record.undoes:
-                lineage.undos.setdefault(record.undoes, []).extend(record.actions)
+            for action in record.undone:
+                lineage.undos.setdefault(action, []).extend(record.actions)
             lineage.repeated.update(split_hashes(edit.repeated))
             lines, added = _spliced(before[path].lines, record)
             _carry(lines, record, before)
@@ -154,7 +154,9 @@ def _carry(lines: list[Line], record: Authorship, before: dict[str, Version]) ->
 def _returning(lineage: Lineage, record: Authorship) -> list[Version]:
     """The versions that `record` may be bringing lines back from, oldest first."""
     if record.undoes:
-        return lineage.replaced.get(record.undoes, [])
+        # The earliest action found the lines as they are now, so it has the last word.
+        found = (lineage.replaced.get(action, []) for action in reversed(record.undone))
+        return [version for versions in found for version in versions]
     if record.manner == "action":
         return []
     # `git merge --squash` and `git stash pop` leave no trace that tells them from an editor.

@@ -40,6 +40,7 @@ class Queries:
         self._changes_in = changes_in
         self._source = cache(self._find_source)
         self._catalog = cache(reader.catalog)
+        self._prompt_text = cache(lambda store, name: self._catalog(store).prompt(name).text)
         self._sessions: dict[tuple[str, str | None], tuple[str, str]] = {}
 
     def workspaces(self, after: str, limit: int) -> Json:
@@ -163,6 +164,9 @@ class Queries:
         view |= identity(source, action.id)
         host, model = self._session(source.store, action.session)
         view |= {"host": host, "model": action.model or model}
+        view["prompt_text"] = (
+            self._prompt_text(source.store, action.prompt) if action.prompt else ""
+        )
         view["consequences"] = consequences_view(marks)
         return view
 

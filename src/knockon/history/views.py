@@ -6,7 +6,15 @@ from typing import Any
 
 from knockon.schemas.events import plain
 from knockon.schemas.plans import Adaptation
-from knockon.schemas.records import Action, Checkpoint, Finding, Prediction, Session, Snapshot
+from knockon.schemas.records import (
+    Action,
+    Checkpoint,
+    Finding,
+    Prediction,
+    Prompt,
+    Session,
+    Snapshot,
+)
 from knockon.schemas.tree import Change, compose, shown_paths
 from knockon.store.catalog import Catalog
 
@@ -14,7 +22,7 @@ Json = dict[str, Any]
 ChangesIn = Callable[[Sequence[Snapshot]], Sequence[Change]]
 
 _PRIVATE = ("call", "key", "pid", "paths", "input_blob", "output_blob", "changed_count")
-_BOOKKEEPING = ("identity", "answer", "polls")
+_BOOKKEEPING = ("identity", "answer", "polls", "head_moves")
 
 
 def timestamp(seconds: float | None) -> str | None:
@@ -68,6 +76,11 @@ def adaptation_view(adaptation: Adaptation) -> Json:
 def session_view(session: Session) -> Json:
     times = {"started": timestamp(session.started), "ended": timestamp(session.ended)}
     return _public(session) | times
+
+
+def prompt_view(catalog: Catalog, prompt: Prompt) -> Json:
+    actions = catalog.action_ids_of_prompt(prompt.id)
+    return _public(prompt) | {"started": timestamp(prompt.started), "actions": actions}
 
 
 def finding_view(finding: Finding) -> Json:

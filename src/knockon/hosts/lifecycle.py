@@ -78,6 +78,8 @@ class Hook(ABC):
         if self._payload.hook_event_name == "SessionEnd":
             await sessions.end(self._session)
             return None
+        if self._payload.hook_event_name == "SubagentStop":
+            self._actions.forget_agents(self._session.id, self._payload.agent_id)
         return await self._dispatch()
 
     @abstractmethod
@@ -162,8 +164,8 @@ class Hook(ABC):
                 )
             )
         await self._abandon(self._is_own_foreground)
-        intent = self._runtime.state.redactor.summary(self._payload.prompt, 500)
-        self._runtime.sessions.amend(self._session, intent=intent, sent_back=0)
+        if not self._payload.agent_id:  # What a subagent is told comes from its parent.
+            self._runtime.sessions.prompt(self._session, self._payload.prompt)
         if self._runtime.state.config.mode == "observe":
             return None
         return self._context(self._runtime.plans.governor.news(self._session.id))

@@ -28,6 +28,8 @@ class Step:
     session: str | None = None
     commit: str = ""
     """What git had checked out when its first action began."""
+    also_undoes: tuple[str, ...] = ()
+    """The later actions that an undo of several takes back, besides `undoes`."""
 
 
 class Past(Protocol):

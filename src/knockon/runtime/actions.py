@@ -18,12 +18,14 @@ from knockon.runtime.state import State
 from knockon.schemas.proposals import Draft, Proposal
 from knockon.schemas.records import Action, Prediction, Result, Session
 from knockon.schemas.sightings import fingerprint
+from knockon.workspace import git
 from knockon.workspace.blobs import digest
 
 _SUMMARY_CHARS = 1000
 _MAX_PATHS = 1000
 _UNWATCHED_LIMIT_S = 3600
 _RUNS_KNOCKON = re.compile(r"\bknockon\b.*\b(exec|undo)\b", re.DOTALL)
+_UNDO_TOOL = re.compile(r"mcp_.*knockon.*_undo")
 _RUNS_TESTS = re.compile(
     r"(?:^|[;&|(\n]|\brun|-m|\btimeout \S+)\s*(?:\w+=\S*\s+)*(?:\S*/)?"
     r"(?:pytest|py\.test|unittest|tox|nox|make\s+(?:test|check)"
@@ -90,6 +92,8 @@ class Actions:
         """Says which plan and step an action belongs to, as it begins and again as it ends."""
         self._unstored: dict[str, Outcome] = {}
         """Ends that were reported and are not in the log yet."""
+        self._git_at_start: dict[str, git.GitState] = {}
+        self._agent_prompts: dict[str, dict[str, str | None]] = {}
 
     def find(self, session: Session, call: str) -> Action | None:
         return self._state.catalog.action_by_call(session.id, fingerprint(call)) if call else None
@@ -118,6 +122,8 @@ class Actions:
             self.end_abandoned()
             action = self._store("action.began", self._draft(session, call, prediction))
             self._recorder.action_count += 1
+            if action.paths is None:
+                self._git_at_start[action.id] = self._recorder.git
             return action
 
     async def deny(
@@ -189,14 +195,35 @@ class Actions:
             return call.within
         return self.caller() if call.tool == "exec" else None
 
-    def caller(self) -> str | None:
-        """The running tool call that is plainly the one to have started a `knockon` command."""
+    def caller(self, *, of_undo: bool = False) -> str | None:
+        """The running tool call that is plainly the one to have started a `knockon` command.
+
+        The caller `of_undo` may also be a call of the MCP tool.
+        """
         callers = [
             action.id
             for action in self._recorder.running.values()
-            if action.pid is None and action.paths is None and _RUNS_KNOCKON.search(action.input)
+            if action.pid is None
+            and action.paths is None
+            and (
+                _RUNS_KNOCKON.search(action.input)
+                or (of_undo and _UNDO_TOOL.fullmatch(action.tool))
+            )
         ]
         return callers[0] if len(callers) == 1 else None
+
+    def _prompt_for(self, session: Session, agent: str) -> str | None:
+        """A subagent works for the prompt that it began under, though the user may have gone on."""
+        if not agent:
+            return session.prompt
+        return self._agent_prompts.setdefault(session.id, {}).setdefault(agent, session.prompt)
+
+    def forget_agents(self, session: str, agent: str | None = None) -> None:
+        """One subagent has stopped, or all have. If it is resumed, that is for a later prompt."""
+        if agent is None:
+            self._agent_prompts.pop(session, None)
+        else:
+            self._agent_prompts.get(session, {}).pop(agent, None)
 
     def tests_running(self) -> bool:
         return any(
@@ -206,6 +233,7 @@ class Actions:
 
     def _draft(self, session: Session, call: Call, prediction: Prediction | None) -> Action:
         summary = self._state.redactor.summary
+        outer = self._recorder.running.get(self.enclosing(call) or "")
         return self._recorder.new_action(
             tool=summary(call.tool, 200),
             session=session.id,
@@ -217,7 +245,8 @@ class Actions:
             intent=summary(call.intent, _SUMMARY_CHARS),
             paths=None if call.paths is None else self._inside(call.paths),
             pid=call.pid if exists(call.pid) else None,
-            within=self.enclosing(call),
+            within=outer.id if outer else None,
+            prompt=(outer and outer.prompt) or self._prompt_for(session, call.agent),
             prediction=prediction,
             identity=call.identity(),
             polls=self._polls(session, call),
@@ -252,6 +281,10 @@ class Actions:
         return self._store("action.ended" if first else "action.amended", closed)
 
     def _summarised(self, action: Action) -> Action:
+        # A job in the background is not named for what git does after it was left there.
+        if (before := self._git_at_start.pop(action.id, None)) is not None:
+            moves = git.head_moves(self._state.workspace, before, self._recorder.git)
+            action = replace(action, head_moves=moves)
         snapshots = self._state.catalog.snapshots_of(action.id)
         return self._recorder.summarised(action, snapshots, after=self._recorder.head)
 

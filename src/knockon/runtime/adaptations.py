@@ -50,12 +50,17 @@ class Adaptations:
                     return replace(adaptation, state="refused", note=str(error)), [*done.values()]
                 if undone.action:
                     done[name] = undone.action.id
+                    if undone.shortfall:
+                        note = f"{adaptation.note} {undone.shortfall}".strip()
+                        adaptation = replace(adaptation, note=note)
                 elif not undone.is_needless:
-                    clashes = (f"{each.path}: {each.reason}" for each in undone.conflicts[:3])
-                    note = " ".join([undone.refusal, *clashes])
+                    note = undone.explanation
                     return replace(adaptation, state="refused", note=note), [*done.values()]
         return replace(adaptation, state="applied"), [*done.values()]
 
     def _undone(self, actions: Sequence[str]) -> dict[str, str]:
-        edges = (e for name in actions for e in self._state.catalog.edges(name, limit=1000))
-        return {e.target: e.source for e in edges if e.kind == "undoes" and e.target in actions}
+        """The undo of each action that has one. An undo of only some paths does not count."""
+        catalog = self._state.catalog
+        edges = (edge for name in actions for edge in catalog.edges(name, limit=1000))
+        undos = (edge for edge in edges if edge.kind == "undoes" and edge.target in actions)
+        return {e.target: e.source for e in undos if catalog.action(e.source).paths is None}

@@ -101,6 +101,7 @@ class ObserversPast:
                 actions=each.actions,
                 arrived=each.arrival is not None,
                 undoes=first.undoes if first else None,
+                also_undoes=first.also_undoes if first else (),
                 session=first.session if first else None,
                 commit=first.commit if first else "",
             )

@@ -20,7 +20,7 @@ from knockon.runtime.ownership import by_owners, owners
 from knockon.runtime.state import State
 from knockon.schemas.events import Fact, revive
 from knockon.schemas.records import EXTERNAL, MAIN, Action, Arrival, Snapshot
-from knockon.schemas.tree import Change, apply_changes, compose, shown_paths
+from knockon.schemas.tree import Change, Lost, apply_changes, compose, shown_paths
 from knockon.threads import exempt_thread, in_thread
 from knockon.workspace import git
 from knockon.workspace.blobs import MissingBlobError
@@ -120,9 +120,12 @@ class Recorder:
             installer = owners("site-packages", running)
             if packages:
                 groups.setdefault(installer, [])
+            lost = self._losses(running, groups)
             for actions, group in groups.items():
                 arrival: Arrival | None = "offline" if offline and not actions else None
-                self._commit_for(actions, group, arrival, packages if actions == installer else ())
+                installs = packages if actions == installer else ()
+                self._commit_for(actions, group, arrival, installs, lost=lost.get(actions, ()))
+            self.tracker.unsaved.lost.clear()
             for actions, group in by_owners(doubtful, running).items():
                 self._commit_for(actions, group, None, shared=True)
         except Exception:
@@ -130,6 +133,19 @@ class Recorder:
             raise
         if installed is not None:
             self._packages_file.write_text(json.dumps(sorted(installed)))
+
+    def _losses(
+        self, running: Sequence[Action], groups: dict[tuple[str, ...], list[Change]]
+    ) -> dict[tuple[str, ...], tuple[Lost, ...]]:
+        """What was destroyed without being saved, by owners. Adds the owners to `groups`."""
+        self.tracker.unsaved.look(lambda path: owners(path, running))
+        lost: dict[tuple[str, ...], tuple[Lost, ...]] = {}
+        for each in list(self.tracker.unsaved.lost.values())[:MAX_LISTED_PATHS]:
+            actions = owners(each.path, running)
+            lost[actions] = (*lost.get(actions, ()), each)
+            if actions:  # Outside any call, a loss alone is not worth an action.
+                groups.setdefault(actions, [])
+        return lost
 
     def commit(
         self,
@@ -238,6 +254,7 @@ class Recorder:
         packages: tuple[str, ...] = (),
         *,
         shared: bool = False,
+        lost: tuple[Lost, ...] = (),
     ) -> None:
         """With `shared`, somebody unrecorded may have made the changes instead."""
         whole = None
@@ -247,7 +264,7 @@ class Recorder:
             session = runs[0] if len(runs) == 1 else None
             whole = self.new_action(tool=EXTERNAL, session=session, result="ok")
             actions = (*actions, whole.id)
-        self.commit(changes, actions, whole=whole, arrival=arrival, packages=packages)
+        self.commit(changes, actions, whole=whole, arrival=arrival, packages=packages, lost=lost)
 
     async def _package_changes(
         self, changes: Sequence[Change]

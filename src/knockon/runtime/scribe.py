@@ -147,6 +147,7 @@ class _Reader:
             actions=snapshot.actions,
             manner=_manner(actions),
             undoes=last.undoes,
+            also_undoes=last.also_undoes,
             repository=str(snapshot.git.get("repository", "")),
             folder=self._folder,
             began=began,

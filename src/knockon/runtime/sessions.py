@@ -83,11 +83,22 @@ class Sessions:
         amended = replace(current, **fields)
         return current if amended == current else self._state.record("session.amended", amended)
 
+    def prompt(self, session: Session, text: str) -> str:
+        """Record a message from the user, which its calls belong to from now on. Returns its id."""
+        name = f"u{self._catalog.count('prompt') + 1}"
+        intent = self._state.redactor.summary(text, 500)
+        prompted = replace(
+            self._catalog.session(session.id), prompt=name, intent=intent, sent_back=0
+        )
+        self._state.record("session.prompted", prompted)
+        return name
+
     async def end(self, session: Session) -> Session:
         family = self.family(session)
         await self._actions.abandon(lambda action: action.session in family)
         for member in map(self._catalog.session, reversed(family)):
             self._files.pop(member.id, None)
+            self._actions.forget_agents(member.id)
             if member.ended is None:
                 ended = replace(member, ended=time.time(), outcome=self.outcome(member))
                 self._state.record("session.ended", ended)

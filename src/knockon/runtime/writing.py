@@ -49,7 +49,7 @@ class Writer:
             done = self._record(draft, changes, completed=True)
         except KnockonError as error:
             self._unrecorded = True
-            deed = f"Undid {draft.undoes}" if draft.undoes else "Made the changes"
+            deed = f"Undid {draft.input}" if draft.undoes else "Made the changes"
             raise KnockonError(
                 f"{deed} in the files; the log will show it once it can be written. {error}"
             ) from error
@@ -68,20 +68,25 @@ class Writer:
                 if "action" in note:
                     draft = revive(Action, note["action"])
                 else:  # An earlier release wrote this journal.
-                    draft = self.undo_draft(note["undoes"], None)
+                    draft = self.undo_draft([state.catalog.action(note["undoes"])], None)
                 self._record(draft, changes, completed=recovered.completed)
             logger.warning("undo_recovered", completed=recovered.completed, left=recovered.left)
             forget(self._journal)
 
-    def undo_draft(self, undoes: str, caller: Action | None) -> Action:
+    def undo_draft(self, targets: Sequence[Action], caller: Action | None) -> Action:
+        """Without a caller, it is filed under the session whose work it takes back, if only one."""
+        first, sessions = targets[0], {target.session for target in targets}
+        owner = first.session if len(sessions) == 1 else None
         return self._recorder.new_action(
             tool="undo",
-            session=caller.session if caller else self._state.catalog.action(undoes).session,
+            session=caller.session if caller else owner,
             agent=caller.agent if caller else "",
             within=caller.id if caller else None,
-            input=undoes,
-            intent=f"Take back {undoes}",
-            undoes=undoes,
+            prompt=caller.prompt if caller else None,
+            input=first.id,
+            intent=f"Take back {first.id}",
+            undoes=first.id,
+            also_undoes=tuple(target.id for target in targets[1:]),
         )
 
     def _catch_up(self) -> None:

@@ -65,6 +65,7 @@ class Authorship:
     """With several, it could have been any of them."""
     manner: Manner = "action"
     undoes: str | None = None
+    also_undoes: tuple[str, ...] = ()
     repository: str = ""
     folder: str = ""
     """Where the workspace lies in it, with a slash at the end; empty at its top."""
@@ -76,6 +77,10 @@ class Authorship:
     git_moved: bool = False
     """Git did something since the snapshot before, if only a stash."""
     files: tuple[FileEdit, ...] = ()
+
+    @property
+    def undone(self) -> tuple[str, ...]:
+        return (self.undoes, *self.also_undoes) if self.undoes else ()
 
 
 def name_key(path: str) -> str:

@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 
 from knockon.schemas.proposals import Decision
 from knockon.schemas.sightings import Layer, Presence, Projection, RunStatus, Severity, Sighting
-from knockon.schemas.tree import Change
+from knockon.schemas.tree import Change, Lost
 
 MAIN = "main"
 EXTERNAL = "external"
@@ -42,6 +42,7 @@ class Snapshot:
     packages: tuple[str, ...] = ()
     """Distributions installed (`+name-1.0`) or removed (`-name-1.0`) since the parent."""
     git: dict[str, str | int] = field(default_factory=dict)
+    lost: tuple[Lost, ...] = ()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -73,6 +74,30 @@ class Session:
     """The impact that it had when a person last told it to proceed."""
     stopping: bool = False
     """Its agent has stopped, and enforce mode is looking at what to undo."""
+    prompt: str | None = None
+    """The user's latest prompt, whose text is `intent`."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Prompt:
+    """One message from the user. It is read from its `session.prompted` event."""
+
+    id: str
+    session: str
+    text: str
+    started: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class HeadMove:
+    """Git's HEAD went from one commit to another, or to another branch."""
+
+    old: str
+    new: str
+    left: str = ""
+    """For a checkout, the branch or commit that it left."""
+    brought: bool = False
+    """Git wrote the files to match, as for a pull."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -157,6 +182,8 @@ class Action:
     parents: tuple[str, ...] = ()
     """The actions that it ran inside, or that last wrote the files that it changed."""
     undoes: str | None = None
+    """The first action that it takes back. With `paths`, it does so only there."""
+    also_undoes: tuple[str, ...] = ()
     prediction: Prediction | None = None
     plan: str | None = None
     step: str | None = None
@@ -170,6 +197,13 @@ class Action:
     """Fingerprint of its output, times and addresses aside."""
     polls: bool = False
     """It waits for something, or began while a job of its session was running."""
+    prompt: str | None = None
+    head_moves: tuple[HeadMove, ...] = ()
+
+    @property
+    def undone(self) -> tuple[str, ...]:
+        """All the actions that it takes back, oldest first."""
+        return (self.undoes, *self.also_undoes) if self.undoes else ()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -5,7 +5,7 @@ sequence survives. A path that is missing from a tree is known to be absent, unl
 unprotected folder.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -48,6 +48,32 @@ class Unprotected:
 
     path: str
     reason: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Lost:
+    """Something that snapshots leave out, and that was deleted or overwritten."""
+
+    path: str
+    reason: str
+    made_by: tuple[str, ...] = ()
+    """The actions that were running when it appeared."""
+
+
+def lies_in(path: str, places: Container[str]) -> bool:
+    """Whether `path`, or a folder above it, is one of `places`."""
+    while path and path not in places:
+        path = path.rpartition("/")[0]
+    return bool(path)
+
+
+def parents_of(paths: Iterable[str]) -> set[str]:
+    """All the folders above these paths."""
+    parents = set()
+    for path in paths:
+        while (path := path.rpartition("/")[0]) and path not in parents:
+            parents.add(path)
+    return parents
 
 
 def apply_changes(tree: dict[str, Entry], changes: Iterable[Change]) -> None:

@@ -16,6 +16,7 @@ from knockon.schemas.records import (
     Checkpoint,
     Feedback,
     Finding,
+    Prompt,
     Review,
     Session,
     Signal,
@@ -82,6 +83,29 @@ class Catalog:
 
     def children(self, session: str) -> list[Session]:
         return list(self._each(Session, "session-child", number(session)))
+
+    def prompt(self, prompt: str) -> Prompt:
+        seq = self.seq_of("prompt", prompt) if re.fullmatch(r"u[0-9]{1,15}", prompt) else 0
+        if not seq:
+            raise NotFoundError(
+                f"There is no prompt {prompt[:200]!r} here; `knockon log` lists them."
+            )
+        event = self._driver.read(lambda tx: read_event(tx, seq))
+        session = event.data
+        assert isinstance(session, Session)
+        name = f"u{number(prompt)}"
+        return Prompt(id=name, session=session.id, text=session.intent, started=event.time)
+
+    def prompts(self, *, after: int = 0) -> Iterator[Prompt]:
+        return (self.prompt(f"u{each}") for each in range(after + 1, self.count("prompt") + 1))
+
+    def actions_of_prompt(self, prompt: str) -> Iterator[Action]:
+        return self._each(Action, "prompt-action", number(prompt))
+
+    def action_ids_of_prompt(self, prompt: str) -> list[str]:
+        keys = span("prompt-action", number(prompt))
+        rows = self._driver.read(lambda tx: tx.range(*keys, limit=100_000))
+        return [f"a{int.from_bytes(key[-8:])}" for key, _ in rows]
 
     def action(self, action: str) -> Action:
         return self._by_id(Action, "action", action, "`knockon log` lists them")

@@ -62,6 +62,8 @@ def index(tx: Transaction, event: Event) -> None:
             row("session", number(record.id))
             row("session-key", record.host, record.key)
             row("session-open", number(record.id), present=record.ended is None)
+            if event.type == "session.prompted" and record.prompt:
+                row("prompt", number(record.prompt))
             if record.parent:
                 row("session-child", number(record.parent), number(record.id))
         case Action():
@@ -72,6 +74,8 @@ def index(tx: Transaction, event: Event) -> None:
                 row("session-action", number(record.session), position)
                 if record.call:
                     row("action-call", number(record.session), record.call)
+            if record.prompt:
+                row("prompt-action", number(record.prompt), position)
             for path in record.changed:
                 row("last-writer", record.track, path)
                 if event.type == "action.ended":
@@ -176,8 +180,7 @@ def _learn(tx: Transaction, finding: Finding) -> None:
 def _action_edges(action: Action) -> list[Edge]:
     edges = [Edge(action.id, "changed", f"file:{path}") for path in action.changed]
     edges += [Edge(parent, "precedes", action.id) for parent in action.parents]
-    if action.undoes:
-        edges.append(Edge(action.id, "undoes", action.undoes))
+    edges += [Edge(action.id, "undoes", target) for target in action.undone]
     return edges
 
 

@@ -11,6 +11,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+from knockon.schemas.records import HeadMove
 from knockon.schemas.tree import Change
 from knockon.workspace.arrivals import Move, Span, divide, moves_in
 from knockon.workspace.blobs import Blobs
@@ -21,6 +22,8 @@ _SUBMODULE = re.compile(r'^[ \t]*path\s*=\s*"?([^"\r\n\0]+)', re.MULTILINE)
 _ARRIVING = re.compile(r"(checkout|clone|pull|merge|rebase|initial pull)\b")
 # These commit what is in the tree already, such as a conflict's resolution.
 _CONCLUDING = re.compile(r"commit\b|(pull|rebase)[^:]*\(continue\)")
+_SWITCH = re.compile(r"checkout: moving from (\S+) to (\S+)")
+_MAX_HEAD_MOVES = 20
 _ABANDONED_LOCK_S = 60
 _BETWEEN_PICKS_S = 1
 _resolved = lru_cache(8)(Path.resolve)
@@ -104,6 +107,24 @@ def split_arrivals(
                 for path, move in moves_in(repository, span, root):
                     moves.setdefault(path, []).append(move)
     return divide(changes, moves, blobs) if moves else ((), tuple(changes))
+
+
+def head_moves(root: Path, before: GitState, now: GitState) -> tuple[HeadMove, ...]:
+    """How HEAD went from one state to the other. Moves of one kind in a row are joined."""
+    if (before.commit, before.reflog) == (now.commit, now.reflog):
+        return ()
+    repository = Repository.around(_resolved(root))
+    steps = _steps(repository, before, now) if repository else []
+    moves: list[HeadMove] = []
+    for old, new, message in steps or [_Step(before.commit, now.commit, "")]:
+        switch = _SWITCH.match(message)
+        left = switch[1] if switch and switch[1] != switch[2] else ""
+        brought = bool(_ARRIVING.match(message))
+        if not left and moves and (moves[-1].left, moves[-1].brought) == ("", brought):
+            old = moves.pop().old
+        if left or old != new:
+            moves.append(HeadMove(old=old, new=new, left=left, brought=brought))
+    return tuple(moves[-_MAX_HEAD_MOVES:])
 
 
 def _origin(repository: Repository) -> str:

@@ -11,6 +11,7 @@ from knockon.schemas.tree import Change
 from knockon.workspace import journal as journals
 from knockon.workspace.blobs import Blobs, MissingBlobError
 from knockon.workspace.fates import leaf
+from knockon.workspace.in_use import Files, find_in_use, writes
 from knockon.workspace.journal import Journal, Phase
 from knockon.workspace.places import Places, state_of
 from knockon.workspace.transition import Disturbed, Transition, bytecode_in, is_folder, parent_of
@@ -46,6 +47,8 @@ def restore(
     places = Places(root)
     try:
         _check(places, changes)
+        _check_unused(root, changes)
+        displaced = Files(root, (change.path for change in changes if writes(change)))
         _secure_blobs(changes, blobs)
         record = Journal(
             note=note,
@@ -69,6 +72,9 @@ def restore(
 
     try:
         transition.run(changes, stop)
+        # A process may have opened a file between the check and the swap.
+        if opened := displaced.writers():
+            raise Disturbed(min(opened))
         transition.verify()
         transition.tidy(changes)
         journals.mark(journal, Phase.DONE)
@@ -96,6 +102,12 @@ def recover(root: Path, blobs: Blobs, *, journal: Path) -> Recovered | None:
     phase, record = loaded
     places = Places(root)
     transition = Transition(places, blobs, record)
+    # A process that was started since the kill keeps the files that it has opened.
+    held = {each.path for each in find_in_use(root, record.changes) if each.pids}
+    if phase is Phase.APPLYING and any(
+        change.path in held and not _has_effect(places, change) for change in record.changes
+    ):
+        phase = Phase.REVERSING
     if phase is Phase.APPLYING:
         try:
             transition.run(record.changes, _unless_disturbed)
@@ -105,7 +117,7 @@ def recover(root: Path, blobs: Blobs, *, journal: Path) -> Recovered | None:
         except (OSError, MissingBlobError):
             phase = Phase.REVERSING
     if phase is Phase.REVERSING:
-        _reverse(transition, record.changes, journal)
+        _reverse(transition, [c for c in record.changes if c.path not in held], journal)
 
     completed = phase in (Phase.DONE, Phase.PARTLY)
     effective, left = [], []
@@ -221,6 +233,12 @@ def _check(places: Places, changes: Sequence[Change]) -> None:
             raise _stale(f"{path} has changed since the undo was planned")
         if is_folder(now) and leaf(change.after):
             _check_empties(places, path, planned)
+
+
+def _check_unused(root: Path, changes: Sequence[Change]) -> None:
+    if in_use := find_in_use(root, changes):
+        reasons = " ".join(f"{each.path}: {each.reason}" for each in in_use[:3])
+        raise KnockonError(f"Nothing was written, since a file is in use. {reasons}")
 
 
 def _check_empties(places: Places, folder: str, planned: dict[str, Change]) -> None:

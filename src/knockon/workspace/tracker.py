@@ -22,6 +22,7 @@ from knockon.workspace.contents import Contents, write_json
 from knockon.workspace.inotify import InotifyWatcher, remote_file_system
 from knockon.workspace.policy import Policy, Role
 from knockon.workspace.survey import Survey, enclosing, parent_of
+from knockon.workspace.unsaved import Unsaved
 from knockon.workspace.watchers import ScanWatcher, WatchdogWatcher, Watcher, WatchError
 
 _UNSEEN = Entry(kind="uncaptured", reason="was not protected at the time")
@@ -62,6 +63,7 @@ class Tracker:
         self._survey = Survey(self._descriptor, policy, self._contents, blobs, settings.max_files)
         self._survey.altered.update(tree)
         self._survey.redrawn = True
+        self.unsaved = Unsaved(self._descriptor)
         self._unseen = self._load_unseen()
         self._uncaptured = {path for path, entry in tree.items() if entry.kind == "uncaptured"}
         self._unaccepted: dict[str, Entry | None] = {}
@@ -90,6 +92,12 @@ class Tracker:
         self._unaccepted = {
             path: entry for path in doubtful if (entry := self._real(path)) != self.tree.get(path)
         }
+        if survey.redrawn or self._uncaptured or survey.uncaptured:
+            self.unsaved.redraw(survey.left_out, survey.uncaptured)
+        altered = ((path, survey.found.get(path)) for path in survey.altered)
+        self.unsaved.find_repositories(
+            p for p, entry in altered if entry and entry.kind == "folder"
+        )
         survey.altered = set()
         changes = tuple(
             Change(path=path, before=self._accepted(path), after=self._unaccepted[path])
@@ -176,6 +184,8 @@ class Tracker:
             failed.close()
             self._survey.update(notice.written, self._watcher, everything=True)
         self._scan_s = time.thread_time() - began_s
+        made = (parent_of(path) for path in notice.written if path.endswith("/.git"))
+        self.unsaved.find_repositories(["", *made])
 
     def _real(self, path: str) -> Entry | None:
         if entry := self._survey.found.get(path):

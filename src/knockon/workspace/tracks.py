@@ -1,11 +1,15 @@
 """Moves work from one chain of snapshots to another. Nothing here touches the workspace."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from knockon.schemas.tree import Tree
+from knockon.schemas.records import Snapshot
+from knockon.schemas.tree import Change, Tree, lies_in, parents_of
 from knockon.workspace.blobs import Blobs
+from knockon.workspace.databases import family
+from knockon.workspace.fates import leaf
 from knockon.workspace.history import History
-from knockon.workspace.undo import Step, UndoPlan, plan_undo
+from knockon.workspace.renames import find_renames
+from knockon.workspace.undo import EITHER, Step, UndoPlan, plan_undo
 
 
 def plan_merge(history: History, blobs: Blobs, result: int, head: int, tree: Tree) -> UndoPlan:
@@ -16,19 +20,81 @@ def plan_merge(history: History, blobs: Blobs, result: int, head: int, tree: Tre
     own = history.snapshot(result)
     reverse = tuple(change.inverted() for change in history.changes(own))
     steps = [Step(changes=reverse, undone=True, label=own.track)]
-    return plan_undo([*steps, *_steps(history, own.parent, head, ())], tree, blobs)
+    return plan_undo([*steps, *_steps(history, own.parent, head, {})], tree, blobs)
 
 
 def plan_without(
     history: History, blobs: Blobs, snapshots: Collection[int], head: int, tree: Tree
 ) -> UndoPlan:
     """The changes that take these snapshots out of `tree`, which is `head`."""
-    first = history.snapshot(min(snapshots))
-    return plan_undo(_steps(history, first.parent, head, snapshots), tree, blobs)
+    whole = {each: {c.path for c in history.changes(history.snapshot(each))} for each in snapshots}
+    return plan_without_parts(history, blobs, whole, head, tree)
 
 
-def _steps(history: History, after: int | None, head: int, undone: Collection[int]) -> list[Step]:
-    return [
-        Step(changes=history.changes(s), undone=s.id in undone, label=" or ".join(s.actions))
-        for s in history.between(after, head)
-    ]
+def plan_without_parts(
+    history: History, blobs: Blobs, parts: Mapping[int, Collection[str]], head: int, tree: Tree
+) -> UndoPlan:
+    """The same for only these paths of each snapshot."""
+    first = history.snapshot(min(parts))
+    return plan_undo(list(_steps(history, first.parent, head, parts)), tree, blobs)
+
+
+def linked_paths(
+    history: History, blobs: Blobs, snapshots: Collection[int], head: int, paths: Collection[str]
+) -> set[str]:
+    """`paths`, and the others that an undo of these snapshots cannot separate from them.
+
+    Those are a file's earlier names, both ends of a rename that is undone, and the other files of
+    a database.
+    """
+    linked = set(paths)
+    if not (paths and snapshots):
+        return linked
+    steps = history.between(history.snapshot(min(snapshots)).parent, head)
+    changed = {c.path for step in steps if step.id in snapshots for c in history.changes(step)}
+    size = 0
+    while size != len(linked):
+        size = len(linked)
+        for step in reversed(steps):
+            changes = history.changes(step)
+            if not any(_comes_or_goes(c) and lies_in(c.path, linked) for c in changes):
+                continue
+            for old, new in find_renames(changes, blobs).items():
+                if lies_in(new, linked) and not lies_in(old, linked):
+                    linked.add(old)
+                elif step.id in snapshots and lies_in(old, linked) and not lies_in(new, linked):
+                    linked.add(new)
+        linked |= {other for path in linked for other in family(path) if other in changed}
+    return linked
+
+
+def _comes_or_goes(change: Change) -> bool:
+    return bool(leaf(change.before)) != bool(leaf(change.after))
+
+
+def _steps(
+    history: History, after: int | None, head: int, undone: Mapping[int, Collection[str]]
+) -> Iterator[Step]:
+    """Undone steps are put next to each other where the work between them is on other paths.
+
+    Adjacent steps are reversed as one, which needs none of the states between them.
+    """
+    waiting: list[Step] = []
+    touched: set[str] = set()
+    above: set[str] = set()
+    for snapshot in history.between(after, head):
+        changes, paths = history.changes(snapshot), undone.get(snapshot.id, ())
+        if own := [change for change in changes if change.path in paths]:
+            if any(c.path in above or lies_in(c.path, touched) for c in own):
+                yield from waiting
+                waiting, touched, above = [], set(), set()
+            yield _step(snapshot, own, undone=True)
+        if kept := [change for change in changes if change.path not in paths]:
+            waiting.append(_step(snapshot, kept, undone=False))
+            touched.update(change.path for change in kept)
+            above.update(parents_of(change.path for change in kept))
+    yield from waiting
+
+
+def _step(snapshot: Snapshot, changes: Sequence[Change], *, undone: bool) -> Step:
+    return Step(changes=tuple(changes), undone=undone, label=EITHER.join(snapshot.actions))

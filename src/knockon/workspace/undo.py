@@ -6,9 +6,13 @@ from itertools import groupby
 
 from knockon.schemas.tree import Change, Entry, Tree, Unprotected, compose
 from knockon.workspace.blobs import Blobs, MissingBlobError
+from knockon.workspace.databases import family
 from knockon.workspace.fates import Fate, Fates, leaf
 from knockon.workspace.hunks import is_text
 from knockon.workspace.merge import Clash, reverse_edit
+
+EITHER = " or "
+"""Joins the actions in the label of a step that any of them could have made."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +28,10 @@ class Step:
 class Conflict:
     path: str
     reason: str
+    later: tuple[str, ...] = ()
+    """The actions that are in the way."""
+    since: tuple[str, ...] = ()
+    """All that have changed the file since."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +55,7 @@ def plan_undo(steps: Sequence[Step], tree: Tree, blobs: Blobs) -> UndoPlan:
         if undone:
             # The states between adjacent steps need not be reachable, or even saved.
             changes = compose(change for step in run for change in step.changes)
-            targets.append((fates.append(run[0].label, changes), run[0].label))
+            targets.append((fates.append(run[0].label, changes, undone=True), run[0].label))
         else:
             for step in run:
                 fates.append(step.label, step.changes)
@@ -60,9 +68,19 @@ def plan_undo(steps: Sequence[Step], tree: Tree, blobs: Blobs) -> UndoPlan:
 class _Refusal(Exception):
     """One path cannot be reversed. The text is the conflict's reason."""
 
+    later: tuple[str, ...] = ()
+    since: tuple[str, ...] = ()
 
-def _later(label: str, did: str) -> _Refusal:
-    return _Refusal(f"Later, {label} {did}. Undo {label} first, or make the change by hand.")
+
+def _later(fate: Fate, did: str, label: str = "") -> _Refusal:
+    """`label` is the step at fault. Without it, all other work on the file is in the way."""
+    is_known = label in fate.others
+    label = label if is_known else fate.label
+    refusal = _Refusal(f"Later, {label} {did}. Undo {label} first, or make the change by hand.")
+    actions = (name for other in fate.others for name in other.split(EITHER))
+    refusal.since = tuple(dict.fromkeys(filter(None, actions)))
+    refusal.later = tuple(filter(None, label.split(EITHER))) if is_known else refusal.since
+    return refusal
 
 
 def _describe(clash: Clash, path: str) -> str:
@@ -85,7 +103,7 @@ class _Planner:
         self._blobs = blobs
         self._result: dict[str, Entry | None] = {}
         self._made: list[Change] = []
-        self._conflicts: dict[str, str] = {}
+        self._conflicts: dict[str, _Refusal] = {}
         self._kept: dict[str, str] = {}
 
     def reverse(self, index: int, label: str) -> None:
@@ -104,18 +122,19 @@ class _Planner:
             fate = self._fates.follow(path, index)
             if after is None and not (fate.passed_through(before) and self._get(fate.path)):
                 # A file that only took over the deleted one's name is not followed.
-                fate = Fate(path, ((self._fates.last_label(path), leaf(self._get(path))),))
+                fate = self._fates.at(path, leaf(self._get(path)))
             try:
                 if origin == path:
                     result = self._reverse_leaf(before, after, fate)
                     home = fate.path
+                    self._check_database(path, index)
                 else:
                     result = self._reverse_rename(changes[origin], change, fate)
                     home = moves[fate.path] = origin
                 if fate.path in vacated or (result and home in due):
-                    raise _later(fate.label, f"put another file at {home}")
+                    raise _later(fate, f"put another file at {home}")
             except _Refusal as refusal:
-                self._conflicts.setdefault(fate.path, str(refusal))
+                self._conflicts.setdefault(fate.path, refusal)
                 continue
             if leaf(self._get(fate.path)):
                 vacated.add(fate.path)
@@ -128,10 +147,11 @@ class _Planner:
             try:
                 self._place(path, due[path])
             except _Refusal as refusal:
-                self._conflicts.setdefault(path, str(refusal))
+                self._conflicts.setdefault(path, refusal)
         made = compose(self._made)
         arrived = {change.path for change in made if change.after}
-        self._fates.append(label, made, {new: old for new, old in moves.items() if old in arrived})
+        renames = {new: old for new, old in moves.items() if old in arrived}
+        self._fates.append(label, made, renames, undone=True)
 
     def finish(self) -> UndoPlan:
         changes = compose(
@@ -145,8 +165,11 @@ class _Planner:
                     if entry and entry.kind in ("file", "link"):
                         self._read(change.path, entry)
                 except _Refusal as refusal:
-                    self._conflicts.setdefault(change.path, str(refusal))
-        conflicts = tuple(Conflict(*item) for item in sorted(self._conflicts.items()))
+                    self._conflicts.setdefault(change.path, refusal)
+        conflicts = tuple(
+            Conflict(path, str(refusal), refusal.later, refusal.since)
+            for path, refusal in sorted(self._conflicts.items())
+        )
         kept = tuple(
             Unprotected(path=path, reason=reason)
             for path, reason in sorted(self._kept.items())
@@ -182,7 +205,7 @@ class _Planner:
             return now
         if now and after and not before and after.kind == "uncaptured":
             if now.kind != "uncaptured":
-                raise _later(fate.label, f"changed {path}, which this action created")
+                raise _later(fate, f"changed {path}, which this action created")
             self._kept[path] = f"deleting it could not be undone ({now.reason})"
             return now
         if now and now.kind == "uncaptured":
@@ -193,15 +216,15 @@ class _Planner:
         if now == after:
             return before
         if now is None:
-            raise _later(fate.label, f"deleted {path}")
+            raise _later(fate, f"deleted {path}")
         if before is None:
-            raise _later(fate.label, f"changed {path}, which this action created")
+            raise _later(fate, f"changed {path}, which this action created")
         if after is None:
             if fate.passed_through(before):
                 return now
-            raise _later(fate.label, f"created another {path}")
+            raise _later(fate, f"created another {path}")
         if not before.kind == after.kind == now.kind == "file":
-            raise _later(fate.label, f"replaced {path}")
+            raise _later(fate, f"replaced {path}")
         mode = self._reverse_mode(path, before, after, now)
         if now.blob == after.blob:
             return replace(before, mode=mode)
@@ -210,17 +233,31 @@ class _Planner:
         content = self._reverse_text(before, after, now, fate)
         return replace(now, blob=self._blobs.put(content), size=len(content), mode=mode)
 
+    def _check_database(self, path: str, index: int) -> None:
+        """One file of a database must not be taken back if another was changed later."""
+        entries = {
+            name: self._fates.last_leaf(name) or self._tree.get(name) for name in family(path)
+        }
+        main, *_ = entries.values()
+        for name, entry in entries.items():
+            if name == path or not (entry and main and main.kind == "file"):
+                continue
+            fate = self._fates.follow(name, index)
+            is_changed = fate.others and not self._fates.is_as_at(name, index, self._get(name))
+            if is_changed and not is_text(self._read(path, main)):
+                raise _later(fate, f"changed {name}, which is one database with {path}")
+
     def _reverse_mode(self, path: str, before: Entry, after: Entry, now: Entry) -> int:
         if before.mode == after.mode:
             return now.mode
         if now.mode not in (before.mode, after.mode):
-            raise _later(self._fates.last_label(path), f"changed the mode of {path} again")
+            raise _later(self._fates.at(path), f"changed the mode of {path} again")
         return before.mode
 
     def _reverse_text(self, before: Entry, after: Entry, now: Entry, fate: Fate) -> bytes:
         old, base, current = (self._read(fate.path, entry) for entry in (before, after, now))
         if not all(map(is_text, (old, base, current))):
-            raise _later(fate.label, f"changed {fate.path}, which is binary and cannot be merged")
+            raise _later(fate, f"changed {fate.path}, which is binary and cannot be merged")
         versions = []
         for label, entry in fate.versions:
             try:
@@ -230,13 +267,13 @@ class _Planner:
                 continue  # The next version's diff covers this step too.
         merged = reverse_edit(old, base, [*versions, (fate.label, current)])
         if isinstance(merged, Clash):
-            raise _later(merged.label, _describe(merged, fate.path))
+            raise _later(fate, _describe(merged, fate.path), merged.label)
         return merged
 
     def _reverse_rename(self, source: Change, target: Change, fate: Fate) -> Entry | None:
         """What should be at the old name."""
         if fate.path not in (source.path, target.path):
-            raise _later(fate.label, f"renamed {target.path} again, to {fate.path}")
+            raise _later(fate, f"renamed {target.path} again, to {fate.path}")
         if not leaf(self._get(fate.path)) and self._get(source.path) == source.before:
             return None
         return self._reverse_leaf(source.before, target.after, fate)
@@ -252,7 +289,7 @@ class _Planner:
                 try:
                     self._set(path, replace(now, mode=self._reverse_mode(path, before, after, now)))
                 except _Refusal as refusal:
-                    self._conflicts.setdefault(path, str(refusal))
+                    self._conflicts.setdefault(path, refusal)
             elif before and not after and not now:
                 due[path] = before
             elif now and after and not (change.before and change.before.kind == "uncaptured"):
@@ -275,11 +312,11 @@ class _Planner:
                 raise _Refusal(
                     f"{path} is now a folder that holds other work. Move it away and undo again."
                 )
-            raise _later(self._fates.last_label(path), f"created another {path}")
+            raise _later(self._fates.at(path), f"created another {path}")
         if parent := path.rpartition("/")[0]:
             above = self._get(parent)
             if above is None:
                 self._place(parent, self._fates.last_folder(parent))
             elif above.kind != "folder":
-                raise _later(self._fates.last_label(parent), f"replaced the folder {parent}")
+                raise _later(self._fates.at(parent), f"replaced the folder {parent}")
         self._set(path, entry)

@@ -49,7 +49,7 @@ def rolled_back(undone: Sequence[tuple[Adaptation, str]], command: str) -> list[
     return [
         f"Knockon undid {names}, since enforce mode leaves no confirmed regression in place. "
         f"Do that work in a way that holds, or get it back with {ways} and mend it.",
-        *(f"- {each.reason}" for each, _ in undone),
+        *(f"- {each.reason} {each.note}".rstrip() for each, _ in undone),
     ]
 
 

@@ -54,8 +54,8 @@ def gather(catalog: Catalog, plan: Plan) -> Situation:
 
     def is_own(name: str) -> bool:
         action = catalog.action(name)
-        if action.undoes and is_own(action.undoes):
-            undoes[name] = action.undoes
+        if target := next(filter(is_own, action.undone), None):
+            undoes[name] = target
             return True
         return action.plan == plan.id or name in actions
 

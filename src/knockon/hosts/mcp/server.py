@@ -100,13 +100,14 @@ class _Server:
 
     def _call(self, request: Json, cancelled: threading.Event) -> None:
         params = part(request, "params")
-        text, is_error = "", True
+        text, is_error, is_cut = "", True, True
         try:
             tool = tools.find(params.get("name"))
             arguments = tool.check(params.get("arguments"))
             self._hold_daemon()
             if not cancelled.is_set():
                 text, is_error = tool.run(self._project, **arguments), False
+                is_cut = tool.is_cut
         except KnockonError as error:
             text = str(error)
         except Exception as error:  # noqa: BLE001 - the client still needs an answer
@@ -114,7 +115,8 @@ class _Server:
                 f"Knockon failed: {clip(repr(error), 300)}. Ask the operator for `knockon doctor`."
             )
         self._cancelled.pop(request["id"], None)
-        reply = messages.tool_answer(request, tools.bounded(text), is_error=is_error)
+        text = tools.bounded(text) if is_cut else text
+        reply = messages.tool_answer(request, text, is_error=is_error)
         self._client.write(encode(reply), unless=cancelled)
 
 

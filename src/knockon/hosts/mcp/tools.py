@@ -14,7 +14,14 @@ from knockon.hosts.mcp.messages import clip
 _MAX_CHARS = 8000
 _MAX_NAME_CHARS = 2000
 _MAX_WAIT_S = 50
-_TYPES = {"string": (str,), "boolean": (bool,), "number": (int, float), "object": (dict,)}
+_MAX_LOGGED = 40
+_TYPES = {
+    "string": (str,),
+    "boolean": (bool,),
+    "number": (int, float),
+    "object": (dict,),
+    "array": (list,),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,16 +39,21 @@ class Tool:
     """The JSON type and the meaning of each."""
     required: tuple[str, ...] = ()
     writes: bool = False
+    is_cut: bool = True
+    """Whether a long answer is shortened. A preview has to list every file."""
 
     @property
     def name(self) -> str:
         return self.run.__name__
 
     def describe(self) -> Json:
-        properties = {
+        properties: dict[str, Json] = {
             name: {"type": kind, "description": meaning}
             for name, (kind, meaning) in self.parameters.items()
         }
+        for each in properties.values():
+            if each["type"] == "array":
+                each["items"] = {"type": "string"}
         schema = {"type": "object", "properties": properties, "required": list(self.required)}
         return {
             "name": self.name,
@@ -97,10 +109,17 @@ def predict(
     return wording.prediction(project.connection.post("/v1/predictions", calls=[call])["items"][0])
 
 
-def undo(project: Project, action: str, dry_run: bool = False) -> str:
+def log(project: Project, session: str = "") -> str:
+    asked = {"session": session[:_MAX_NAME_CHARS] or None, "order": "newest"}
+    page = project.connection.get("/v1/actions", **asked, limit=_MAX_LOGGED)
+    return wording.log(page["items"][::-1], is_all=page["next"] is None)
+
+
+def undo(project: Project, dry_run: bool = False, **request: object) -> str:
+    action = str(request.get("action", "a1"))
     if not action.isalnum():
         raise KnockonError(f"`{clip(action, 60)}` is not an action's id. Give one such as a12.")
-    done = project.connection.post(f"/v1/actions/{_segment(action)}/undo", dry_run=dry_run)
+    done = project.connection.post("/v1/undo", **request, dry_run=dry_run)
     if done["refusal"]:
         raise KnockonError(wording.refusal(done))
     return wording.undone(done)
@@ -149,14 +168,26 @@ TOOLS = (
     ),
     Tool(
         run=undo,
-        description="Take back one action's changes to files, and keep all later work. On a "
-        "conflict nothing is written. The undo is an action, and can be undone too.",
+        description="Take back the changes to files of one action, prompt or session, and keep "
+        "all other work. On a conflict nothing is written. The undo is an action, and can be "
+        "undone too. Give one of `action`, `prompt`, `session` and `since`.",
         parameters={
-            "action": ("string", "An id such as a12, from feedback, `findings` or `why`."),
-            "dry_run": ("boolean", "Only show the diff."),
+            "action": ("string", "An id such as a12, from feedback, `log`, `findings` or `why`."),
+            "prompt": ("string", "An id such as u3, from `log`, or `last`."),
+            "session": ("string", "An id such as s2."),
+            "since": ("string", "An action's id: it, and the later ones of its session."),
+            "also": ("array", "More actions to take back, by id."),
+            "paths": ("array", "Only these files or folders, from the top of the project."),
+            "dry_run": ("boolean", "Only list the files and show the diff."),
         },
-        required=("action",),
         writes=True,
+        is_cut=False,
+    ),
+    Tool(
+        run=log,
+        description="List the latest actions, grouped by the user's prompts, with the files that "
+        "each changed.",
+        parameters={"session": ("string", "Only this session, such as s2.")},
     ),
     Tool(
         run=plan,

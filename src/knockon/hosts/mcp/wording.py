@@ -1,5 +1,6 @@
 """The daemon's answers, in words for a model that has Knockon's tools and maybe no shell. Pure."""
 
+import json
 from collections.abc import Sequence
 
 from knockon.causation.phrases import likeliest, tree_tried
@@ -9,6 +10,7 @@ from knockon.hosts.mcp.messages import clip
 _WORST_FIRST = ("critical", "high", "medium", "low")
 _MAX_FINDINGS = 15
 _MAX_REVISIONS = 10
+_MAX_DIFF_CHARS = 6000
 _PRESENCE = {"present": "fails", "absent": "passes"}
 
 
@@ -60,22 +62,67 @@ def prediction(item: Json) -> str:
     return "\n".join(lines)
 
 
+def log(actions: Sequence[Json], *, is_all: bool) -> str:
+    groups: dict[str, list[str]] = {}
+    for action in actions:
+        heading = "Outside any prompt:"
+        if action["prompt"]:
+            heading = f"Prompt {action['prompt']}: {clip(action['prompt_text'], 100)}"
+        about = f"{action['id']} {action['tool']} {clip(action['input'], 60)}".strip()
+        owner = f" ({action['session']})" if action["session"] else ""
+        changed = f", changed {clip(_listed(action['changed']), 80)}" if action["changed"] else ""
+        groups.setdefault(heading, []).append(f"- {about}{owner}{changed}")
+    lines = [] if is_all else [f"The latest {len(actions)} actions:"]
+    for heading, items in groups.items():
+        lines += [heading, *items]
+    return "\n".join(lines) or "No actions yet."
+
+
 def undone(done: Json) -> str:
-    action, changed = done["undoes"], _listed(done["changed"])
+    subject = done["subject"]
+    if "action" not in done["request"]:
+        subject += f" ({_listed(done['actions'])})"
     if done["dry_run"]:
-        lines = [f"Undoing {action} would change {changed}. Nothing was written.", done["diff"]]
+        diff, changed = done["diff"], ", ".join(done["changed"])
+        if len(diff) > _MAX_DIFF_CHARS:
+            diff = (
+                f"{diff[:_MAX_DIFF_CHARS]}\n[{len(diff) - _MAX_DIFF_CHARS:,} characters left out]"
+            )
+        lines = [f"Undoing {subject} would change {changed}. Nothing was written.", diff]
     else:
-        lines = [f"Undid {action} in {changed}. Undoing {done['id']} brings it back."]
-    lines += [f"Left {kept['path']}: {kept['reason']}" for kept in done["kept"][:10]]
-    if done["packages"]:
-        lines.append(f"Undo does not change packages: {_listed(done['packages'])}")
-    return "\n".join(lines)
+        lead, changed = "Undid" if done["complete"] else "Partly undid", _listed(done["changed"])
+        lines = [f"{lead} {subject} in {changed}. Undoing {done['id']} brings it back."]
+    return "\n".join([*lines, *_leftovers(done)])
 
 
 def refusal(done: Json) -> str:
-    conflicts = [f"Conflict in {each['path']}: {each['reason']}" for each in done["conflicts"][:10]]
-    closing = ["Only the operator can force an undo."] * ("--force" in done["refusal"])
-    return "\n".join([done["refusal"], *conflicts, *closing])
+    lines = [done["refusal"]]
+    lines += [f"Conflict in {each['path']}: {each['reason']}" for each in done["conflicts"][:10]]
+    lines += [f"In use: {each['path']}: {each['reason']}" for each in done["in_use"][:10]]
+    lines += _leftovers(done)
+    for offer in done["offers"]:
+        if "force" in offer["request"]:
+            lines.append(f"{offer['text']}, the operator can run `{offer['command']}`.")
+        else:
+            lines.append(f"{offer['text']}, call `undo` with {json.dumps(offer['request'])}.")
+    if any("also" in offer["request"] for offer in done["offers"]):
+        lines.append("Ask the user before you take back work that is not yours.")
+    if "--force" in done["refusal"]:
+        lines.append("Only the operator can force an undo.")
+    return "\n".join(lines)
+
+
+def _leftovers(done: Json) -> list[str]:
+    lines = [f"Left {kept['path']}: {kept['reason']}" for kept in done["kept"][:10]]
+    missing = done["missing"]
+    lines += [f"Cannot bring back {e['path'] or 'everything'}: {e['reason']}" for e in missing[:10]]
+    if len(missing) > 10:
+        lines.append(f"{len(missing) - 10} more cannot be brought back.")
+    if done["packages"]:
+        lines.append(f"Undo does not change packages: {_listed(done['packages'])}")
+    if done["git"] and not (done["conflicts"] or done["in_use"]):
+        lines.append(f"{done['git']['text']} `{done['git']['command']}`")
+    return lines
 
 
 def plan(view: Json) -> str:

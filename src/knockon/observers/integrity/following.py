@@ -225,7 +225,8 @@ class _Passage:
                 touched = loss.touched if was == test else now
                 lost = replace(loss, rule=fault.rule, certain=fault.certain, touched=touched)
                 return replace(lost, addresses=addresses, how="" if place else loss.how)
-        if was is None or (step.undoes and step.undoes not in self._inventory.menders):
+        undoes_mending = not {step.undoes, *step.also_undoes}.isdisjoint(self._inventory.menders)
+        if was is None or (step.undoes and not undoes_mending):
             return None
         held = was
         if draft and self._failures.has_yet_to_pass(draft, now):

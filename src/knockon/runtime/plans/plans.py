@@ -178,15 +178,16 @@ class Plans:
 
     async def _undo_all(self) -> None:
         steps = {name: step.id for step in self.book.plan.steps for name in step.actions}
+        shortfall = ""
         for name in sorted(steps, key=number, reverse=True):
             undone = await self._runtime.undoer.undo(name, for_plan=True)
             if not (undone.action or undone.is_needless):
-                clashes = (f"{each.path}: {each.reason}" for each in undone.conflicts[:3])
-                raise KnockonError(" ".join([undone.refusal, *clashes, "Later ones were undone."]))
+                raise KnockonError(f"{undone.explanation} Later ones were undone.")
+            shortfall = shortfall or undone.shortfall
             step = self.book.plan.step(steps[name])
             left = tuple(each for each in step.actions if each != name)
             plan = with_step(self.book.plan, step.id, actions=left, state="rolled_back")
-            note = "The operator took its work back."
+            note = f"The operator took its work back. {shortfall}".strip()
             self.book.save("plan.undone", replace(plan, state="stopped", accepted=None, note=note))
 
     def _has_goal(self, plan: Plan, written: Written) -> bool:

@@ -1,0 +1,268 @@
+"""Works out what an undo would do, and what to offer if it cannot be made. It writes nothing."""
+
+import time
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+
+from knockon.client.undo_request import UndoRequest
+from knockon.runtime import undo_gaps
+from knockon.runtime.recorder import Recorder
+from knockon.runtime.state import State
+from knockon.runtime.undo_targets import InEffect, Part, own_snapshots, select
+from knockon.schemas.records import Action, Snapshot, number
+from knockon.schemas.tree import Change, Unprotected, lies_in, parents_of
+from knockon.workspace.head_moves import GitAdvice, advise
+from knockon.workspace.in_use import InUse, find_in_use
+from knockon.workspace.restore import staying_folders
+from knockon.workspace.tracks import linked_paths, plan_without_parts
+from knockon.workspace.undo import Conflict
+
+_HOLDS_MORE = "it holds files that Knockon does not protect, such as .git or dependencies"
+_SEARCH_S = 5
+"""For this long, only the very actions in the way are added. Then all that touched the file are."""
+_MAX_OFFERED_FILES = 10
+_LOOK_BACK_ACTIONS = 1000
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Offer:
+    """A request that was tried in place of a refused one, and can be made."""
+
+    text: str
+    request: UndoRequest
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Undone:
+    """With a `refusal`, nothing was written."""
+
+    request: UndoRequest
+    parts: tuple[Part, ...] = ()
+    only: frozenset[str] = frozenset()
+    """The request's paths, with those that cannot be separated from them."""
+    refusal: str = ""
+    conflicts: tuple[Conflict, ...] = ()
+    in_use: tuple[InUse, ...] = ()
+    offers: tuple[Offer, ...] = ()
+    changes: tuple[Change, ...] = ()
+    kept: tuple[Unprotected, ...] = ()
+    missing: tuple[Unprotected, ...] = ()
+    packages: tuple[str, ...] = ()
+    git: GitAdvice | None = None
+    action: Action | None = None
+    is_needless: bool = False
+    """The refusal is only that nothing is left to take back."""
+    is_doubtful: bool = False
+    """The refusal is one that `force` overrides."""
+
+    @property
+    def targets(self) -> tuple[Action, ...]:
+        """The actions whose changes it takes back, oldest first."""
+        return tuple({part.action.id: part.action for part in self.parts}.values())
+
+    @property
+    def obstacles(self) -> tuple[Conflict | InUse, ...]:
+        return (*self.conflicts, *self.in_use)
+
+    @property
+    def explanation(self) -> str:
+        """The refusal, with the first few of its reasons."""
+        reasons = (f"{each.path}: {each.reason}" for each in self.obstacles[:3])
+        return " ".join([self.refusal, *reasons])
+
+    @property
+    def shortfall(self) -> str:
+        """What it cannot bring back, in a few sentences; empty if there is nothing."""
+        items = [f"{each.path}: {each.reason}".removeprefix(": ") for each in self.missing]
+        if self.packages:
+            items.append(f"packages {', '.join(self.packages[:5])}")
+        more = f"; and {len(items) - 3} more" if len(items) > 3 else ""
+        return f"Not brought back: {'; '.join(items[:3]).rstrip('.')}{more}." if items else ""
+
+
+class UndoPlanner:
+    """Use it in a thread, while holding the recorder's lock."""
+
+    def __init__(self, state: State, recorder: Recorder, caller: Action | None) -> None:
+        self._state = state
+        self._catalog = state.catalog
+        self._recorder = recorder
+        self._caller = caller
+
+    def plan(self, request: UndoRequest) -> Undone:
+        undone = self._attempt(request)
+        if not undone.obstacles:
+            return undone
+        offers = (self._with_later(undone), self._rest(undone))
+        return replace(undone, offers=tuple(filter(None, offers)))
+
+    def _attempt(self, request: UndoRequest) -> Undone:
+        state, recorder = self._state, self._recorder
+        selected = select(self._catalog, request)
+        own = {action.id: own_snapshots(self._catalog, action, request) for action in selected}
+        snapshots = {snapshot.id: snapshot for each in own.values() for snapshot in each}
+        if refusal := self._unavailable(request, selected, own):
+            return Undone(request=request, refusal=refusal)
+        only = self._linked(snapshots, request.paths)
+        in_effect = InEffect(self._catalog, state.history, selected)
+        parts = [part for a in selected for part in in_effect.parts(a, own[a.id], only)]
+        arrivals_undone = any(part.snapshot.arrival == "git" for part in parts)
+        undone = Undone(
+            request=request,
+            parts=tuple(parts),
+            only=frozenset(only),
+            missing=undo_gaps.missing(
+                selected, list(snapshots.values()), only, recorder.tracker.unsaved.reasons()
+            ),
+            packages=() if only else undo_gaps.packages(selected),
+            git=advise(selected, recorder.git.commit, arrivals_undone=arrivals_undone),
+        )
+        if not any(snapshot.changes or snapshot.manifest for snapshot in snapshots.values()):
+            return replace(undone, refusal=self._nothing_recorded(request, selected))
+        if not request.force and (doubt := _doubt(request, selected, parts)):
+            return replace(undone, refusal=doubt, is_doubtful=True)
+        return self._with_changes(undone) if parts else _nothing_left(undone)
+
+    def _with_changes(self, undone: Undone) -> Undone:
+        state, recorder = self._state, self._recorder
+        paths: dict[int, frozenset[str]] = {}
+        for part in undone.parts:
+            paths[part.snapshot.id] = part.paths | paths.get(part.snapshot.id, frozenset())
+        tree = recorder.tracker.tree
+        plan = plan_without_parts(state.history, state.blobs, paths, recorder.head, tree)
+        staying = set(staying_folders(state.workspace, plan.changes))
+        changes = tuple(change for change in plan.changes if change.path not in staying)
+        in_use = find_in_use(state.workspace, changes)
+        if plan.conflicts or in_use:
+            refusal = f"Did not undo {undone.request.subject}, and nothing was written."
+            return replace(undone, refusal=refusal, conflicts=plan.conflicts, in_use=in_use)
+        tops = sorted(path for path in staying if path.rpartition("/")[0] not in staying)
+        kept = (*plan.kept, *(Unprotected(path=path, reason=_HOLDS_MORE) for path in tops))
+        if undone.only:
+            kept = tuple(each for each in kept if lies_in(each.path, undone.only))
+        undone = replace(undone, changes=changes, kept=kept)
+        return undone if changes else _nothing_left(undone)
+
+    def _unavailable(
+        self, request: UndoRequest, selected: Sequence[Action], own: dict[str, list[Snapshot]]
+    ) -> str:
+        """Why one of the actions cannot be undone now, whatever the files hold."""
+        for action in selected:
+            is_named, snapshots = action.id == request.action, own[action.id]
+            if snapshots and (
+                loss := self._catalog.pruning_of(snapshots[0].id, is_undo=bool(action.undoes))
+            ):
+                return f"{action.id} can no longer be undone. {loss.text}"
+            # The call that asks for this undo is part of the prompt, and cannot end before it.
+            is_caller = self._caller is not None and action.id == self._caller.id
+            is_running = action.result == "running" and not action.background
+            if is_running and (is_named or (snapshots and not is_caller)):
+                return f"{action.id} is still running. Undo it once it has ended."
+        return ""
+
+    def _nothing_recorded(self, request: UndoRequest, selected: Sequence[Action]) -> str:
+        subject = request.subject
+        if request.action:
+            return f"{subject} has no recorded changes to undo. {selected[0].unprotected}".strip()
+        text = f"{subject[0].upper()}{subject[1:]} has no recorded changes to undo."
+        if request.prompt:
+            session = self._catalog.prompt(request.prompt).session
+            past = islice(
+                self._catalog.actions(session=session, newest_first=True), _LOOK_BACK_ACTIONS
+            )
+            changing = (action.prompt for action in past if action.changed)
+            if other := next(
+                (each for each in changing if each not in (None, request.prompt)), None
+            ):
+                return f"{text} The latest prompt of {session} that changed files is {other}."
+        return text
+
+    def _linked(self, snapshots: Collection[int], paths: Collection[str]) -> set[str]:
+        state = self._state
+        return linked_paths(state.history, state.blobs, snapshots, self._recorder.head, paths)
+
+    def _with_later(self, refused: Undone) -> Offer | None:
+        """The request with the later actions in its way, and with those in theirs."""
+        tried, deadline = refused, time.monotonic() + _SEARCH_S
+        while tried.conflicts or tried.is_doubtful:
+            request = tried.request
+            known = {*request.also, *(action.id for action in tried.targets)}
+            later = {name for conflict in tried.conflicts for name in conflict.later} - known
+            if not later or time.monotonic() > deadline:
+                later |= {name for conflict in tried.conflicts for name in conflict.since} - known
+            if tried.is_doubtful:
+                later = {name for part in tried.parts for name in part.snapshot.actions} - known
+            if later:
+                request = replace(request, also=tuple(sorted({*request.also, *later}, key=number)))
+            elif tried.is_doubtful:
+                request = replace(request, force=True)
+            else:
+                return None
+            tried = self._attempt(request)
+        added = [name for name in tried.request.also if name not in refused.request.also]
+        if not added:
+            return None
+        text = f"To take back {', '.join(map(self._with_owner, added))} too"
+        if not tried.refusal:
+            return Offer(text=text, request=tried.request)
+        rest = self._rest(tried) if tried.in_use else None
+        return rest and Offer(text=f"{text}, except in files in use", request=rest.request)
+
+    def _with_owner(self, name: str) -> str:
+        action = self._catalog.action(name)
+        if action.prompt:
+            return f"{name} (prompt {action.prompt})"
+        if action.undoes or action.tool == "external":
+            return f"{name} ({action.tool})"
+        return f"{name} (session {action.session})"
+
+    def _rest(self, refused: Undone) -> Offer | None:
+        """The request for only those paths that nothing is in the way of."""
+        snapshots = {part.snapshot.id for part in refused.parts}
+        changed = {path for part in refused.parts for path in part.paths}
+        tried, blocked = refused, set[str]()
+        while more := {each.path for each in tried.obstacles} - blocked:
+            blocked = self._linked(snapshots, blocked | more)
+            paths = _covering(changed, blocked, refused.only)
+            if not paths:
+                return None
+            tried = self._attempt(replace(refused.request, paths=paths))
+        return None if tried.refusal else Offer(text="To undo the rest", request=tried.request)
+
+
+def _covering(changed: set[str], blocked: set[str], only: Collection[str]) -> tuple[str, ...]:
+    """Paths that cover all of `changed` but `blocked`. Many files are named by their folders."""
+    mixed = parents_of(blocked) | parents_of(only) - set(only)
+    free = {path for path in changed - mixed if not lies_in(path, blocked)}
+    if len(free) > _MAX_OFFERED_FILES:
+        free |= parents_of(free) - mixed
+    return tuple(sorted(path for path in free if not lies_in(path.rpartition("/")[0], free)))
+
+
+def _nothing_left(undone: Undone) -> Undone:
+    request = undone.request
+    place = f" in {', '.join(request.paths[:5])}" if request.paths else ""
+    refusal = f"Nothing of {request.subject} is left to undo{place}."
+    return replace(undone, refusal=refusal, is_needless=not undone.kept)
+
+
+def _doubt(request: UndoRequest, selected: Sequence[Action], parts: Sequence[Part]) -> str:
+    """Why these changes may not be the actions' own. Overlap among the selected is no doubt."""
+    names = {action.id for action in selected}
+    for part in parts:
+        action = part.action
+        lead = f"Did not undo {request.subject}"
+        review = f"Look at `knockon show {action.id}`; to take back all that it shows, add --force."
+        if action.unprotected:
+            named = "" if action.id == request.subject else f", because of {action.id}"
+            return f"{lead}{named}. {action.unprotected} {review}"
+        if not names.issuperset(part.snapshot.actions):
+            owners = (n for each in parts if each.action is action for n in each.snapshot.actions)
+            others = ", ".join(sorted(set(owners) - names))
+            who = "it" if action.id == request.subject else action.id
+            return (
+                f"{lead}: {who} overlapped with {others}, so it is ambiguous whose changes these "
+                f"are. {review}"
+            )
+    return ""

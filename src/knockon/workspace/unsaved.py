@@ -1,0 +1,114 @@
+"""Notices when something that snapshots leave out is destroyed, so that an undo can say so."""
+
+import os
+import stat
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+
+from knockon.schemas.tree import Lost
+from knockon.workspace.policy import CACHE, LeftOut
+
+_REPOSITORY = LeftOut("a git repository")
+_MAX_WATCHED = 200
+"""Each costs a `stat` at every look. For any others, only their removal is noticed."""
+_MAX_NAMES = 2000
+
+
+@dataclass(slots=True)
+class _Known:
+    why: LeftOut
+    made_by: tuple[str, ...]
+    status: os.stat_result | None = None
+    names: frozenset[str] = frozenset()
+
+
+class Unsaved:
+    """Caches do not count, nor do changes inside dependency folders and build output."""
+
+    def __init__(self, root_descriptor: int) -> None:
+        self._root = root_descriptor
+        self._present: dict[str, LeftOut] = {}
+        self._repositories: set[str] = set()
+        self._known: dict[str, _Known] = {}
+        self._is_redrawn = False
+        self.lost: dict[str, Lost] = {}
+        """What `look` has found. The caller clears it once that is recorded."""
+
+    def reasons(self) -> dict[str, str]:
+        return {path: why.reason for path, why in self._present.items()}
+
+    def redraw(self, left_out: Mapping[str, LeftOut], uncaptured: Mapping[str, str]) -> None:
+        """Take what is left out now."""
+        present = {path: LeftOut(reason, "data") for path, reason in uncaptured.items()}
+        for path, why in left_out.items():
+            if why.reason != CACHE.reason and why.role != "state":
+                present[path] = why
+        self._is_redrawn |= present != self._present
+        self._present = present
+
+    def find_repositories(self, folders: Iterable[str]) -> None:
+        for folder in folders:
+            path = f"{folder}/.git".lstrip("/")
+            if path not in self._repositories and self._status(path):
+                self._repositories.add(path)
+                self._is_redrawn = True
+
+    def look(self, owners: Callable[[str], tuple[str, ...]]) -> None:
+        """Compare with the last look. `owners` names the actions that may have made a path."""
+        gone = {path for path in self._repositories if not self._status(path)}
+        if self._is_redrawn or gone:
+            self._repositories -= gone
+            present = dict.fromkeys(self._repositories, _REPOSITORY) | self._present
+            for path in self._known.keys() - present.keys():
+                # Otherwise it has only come into sight, or lies in something else that is left out.
+                if not self._status(path):
+                    self._lose(path, "deleted it")
+                del self._known[path]
+            for path in present.keys() - self._known.keys():
+                self._known[path] = _Known(present[path], owners(path))
+            self._is_redrawn = False
+        watched = (path for path, known in self._known.items() if known.why.role == "data")
+        for path in islice(watched, _MAX_WATCHED):
+            self._compare(path)
+
+    def _compare(self, path: str) -> None:
+        known, now = self._known[path], self._status(path)
+        then, known.status = known.status, now
+        if now is None or (then and _stamp(then) == _stamp(now)):
+            return
+        if stat.S_ISDIR(now.st_mode):
+            names, known.names = known.names, self._names(path)
+            if len(known.names) < _MAX_NAMES and (gone := names - known.names):
+                self._lose(path, f"deleted {min(gone)} from it")
+        elif then and stat.S_ISREG(then.st_mode):
+            # A file that only grew is taken to have kept what it held, as a log does.
+            has_grown = now.st_size > then.st_size and now.st_ino == then.st_ino
+            if not has_grown:
+                self._lose(path, "overwrote it")
+
+    def _lose(self, path: str, deed: str) -> None:
+        known = self._known[path]
+        reason = f"{deed}, and it was not saved ({known.why.reason})"
+        self.lost[path] = Lost(path=path, reason=reason, made_by=known.made_by)
+
+    def _status(self, path: str) -> os.stat_result | None:
+        try:
+            return os.lstat(path, dir_fd=self._root)
+        except OSError:
+            return None
+
+    def _names(self, folder: str) -> frozenset[str]:
+        with suppress(OSError):
+            descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY, dir_fd=self._root)
+            try:
+                with os.scandir(descriptor) as entries:
+                    return frozenset(entry.name for entry in islice(entries, _MAX_NAMES))
+            finally:
+                os.close(descriptor)
+        return frozenset()
+
+
+def _stamp(status: os.stat_result) -> tuple[int, int, int]:
+    return status.st_ino, status.st_size, status.st_mtime_ns

@@ -1,0 +1,228 @@
+"""What an undo must not replace, and what it cannot bring back."""
+
+import shutil
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing, contextmanager
+
+import pytest
+
+from knockon.errors import KnockonError
+from knockon.workspace import restore
+from knockon.workspace.transition import Transition
+from tests.support.disk import on_disk
+from tests.support.prompting import Agent, by_hand, shell, undo
+from tests.support.trees import write
+from tests.support.undoing import Project
+
+APPEND = "file = open('held', 'a')"
+MAP = """
+import ctypes, os
+libc, descriptor = ctypes.CDLL(None), os.open('held', os.O_RDWR)
+libc.mmap(None, ctypes.c_size_t(2), 3, 1, descriptor, ctypes.c_long(0))
+os.close(descriptor)
+"""
+LINK = "import os; os.link('held', '../other name'); file = open('../other name', 'r+')"
+WAL = """
+import sqlite3
+db = sqlite3.connect('dev.db', isolation_level=None)
+db.execute('pragma journal_mode=wal')
+db.executescript('create table if not exists t(n); insert into t values (1)')
+"""
+
+
+@contextmanager
+def running(root, code):
+    """A process that has run `code`, and is killed afterwards."""
+    argv = [sys.executable, "-c", f"{code}\nprint(flush=True); input()"]
+    with subprocess.Popen(argv, cwd=root, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        try:
+            assert process.stdout.readline()
+            yield process
+        finally:
+            process.kill()
+
+
+def rows(root):
+    with closing(sqlite3.connect(root / "dev.db")) as db:
+        return db.execute("select count(*) from t").fetchone()[0]
+
+
+@pytest.fixture
+def project(watch):
+    config = "snapshots.max_file_mb = 0.1\nsnapshots.exclude = ['data/', '*.log']"
+    return watch({"held": "old\n", "code": "old\n"}, only=[], config=config)
+
+
+@pytest.mark.parametrize("code", [APPEND, MAP, LINK], ids=["open", "mapped", "hard link"])
+def test_a_file_that_is_open_for_writing_stays_and_the_rest_is_offered(project, code):
+    action = project.edit({"held": "new\n", "code": "new\n"})
+    with running(project.root, code) as process:
+        refused = undo(project, action, force=True)
+
+        (held,) = refused["in_use"]
+        assert (held["path"], held["pids"]) == ("held", (process.pid,))
+        assert f"(pid {process.pid}) has open for writing" in held["reason"]
+        assert (project.root / "code").read_text() == "new\n"
+        (offer,) = refused["offers"]
+        assert offer["command"] == "knockon undo a1 --path code --force"
+        assert undo(project, **offer["request"])["changed"] == ["code"]
+    assert undo(project, action)["changed"] == ["held"]
+
+
+def test_a_reader_or_a_change_of_mode_is_no_obstacle(project):
+    edit = project.edit({"code": "new\n"})
+    chmod = project.act(lambda: (project.root / "held").chmod(0o700))
+    with running(project.root, f"{APPEND}; other = open('code')"):
+        assert undo(project, edit, also=(chmod,))["changed"] == ["code", "held"]
+
+
+def test_the_rest_of_many_files_is_offered_by_folder(project):
+    files = {f"{folder}/{n}": "" for folder in ("a", "b/c") for n in range(8)}
+    action = project.edit(files | {"b/held": "", "b/free": ""})
+    with running(project.root / "b", APPEND):
+        (offer,) = undo(project, action)["offers"]
+        assert offer["request"]["paths"] == ("a", "b/c", "b/free")
+        assert len(undo(project, **offer["request"])["changed"]) == 17
+
+
+def test_no_writer_replaces_a_file_that_is_opened_before_or_during_its_work(tmp_path, monkeypatch):
+    project = Project(tmp_path, {"held": "old", "code": "old"})
+    project.act({"held": "new", "code": "new"})
+    changes, run, opened = project.plan(1).changes, Transition.run, []
+    with (project.root / "held").open("a"), pytest.raises(KnockonError, match="open for writing"):
+        project.restore(changes)
+
+    def open_then_run(*arguments):
+        opened.append((project.root / "held").open("a"))
+        monkeypatch.undo()
+        run(*arguments)
+
+    monkeypatch.setattr(Transition, "run", open_then_run)
+    with pytest.raises(KnockonError, match="Everything was put back"):
+        project.restore(changes)
+    with opened[0] as file:
+        file.write(" and more")
+    assert project.files() == {"held": "new and more", "code": "new"}
+
+
+def test_an_undo_that_was_killed_is_reversed_if_a_file_has_been_opened_since(tmp_path, monkeypatch):
+    project = Project(tmp_path, {"held": "old", "code": "old"})
+    project.act({"held": "new", "code": "new"})
+    run = Transition.run
+
+    def half(transition, changes, on_error):
+        run(transition, changes[:1], on_error)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Transition, "run", half)
+    with pytest.raises(KeyboardInterrupt):
+        project.restore(project.plan(1).changes)
+    monkeypatch.undo()
+    with (project.root / "held").open("a") as file:
+        assert not restore.recover(project.root, project.blobs, journal=project.journal).completed
+        file.write(" and more")
+    assert project.files() == {"held": "new and more", "code": "new"}
+
+
+def test_part_of_a_database_is_never_replaced_even_if_nobody_has_it_open(project):
+    def commit_and_crash():
+        with running(project.root, WAL):
+            write(project.root, {"code": "new\n"})
+
+    with running(project.root, WAL) as process:
+        action = project.act(commit_and_crash)
+        assert {each["pids"] for each in undo(project, action)["in_use"]} == {(process.pid,)}
+
+    refused = undo(project, action, force=True)
+
+    assert [each["path"] for each in refused["in_use"]] == ["dev.db-shm", "dev.db-wal"]
+    assert "without dev.db could corrupt" in refused["in_use"][0]["reason"]
+    assert undo(project, **refused["offers"][0]["request"])["changed"] == ["code"]
+    assert rows(project.root) == 2
+
+
+def test_a_deleted_database_comes_back_whole_and_a_stale_side_file_does_not(project):
+    agent = Agent(project)
+    with running(project.root, WAL):
+        pass
+    whole = undo(project, agent.shell("rm dev.db*"), paths=("dev.db",))
+    assert whole["changed"] == ["dev.db", "dev.db-shm", "dev.db-wal"]
+    assert undo(project, agent.shell("rm dev.db-wal"))["changed"] == ["dev.db-wal"]
+
+    removal = agent.shell("rm dev.db-wal dev.db-shm")
+    later = agent.act(
+        lambda: exec(f"{WAL.replace('dev.db', str(project.root / 'dev.db'))}db.close()")
+    )
+
+    conflict = undo(project, removal)["conflicts"][0]
+    assert conflict["reason"].startswith(f"Later, {later} changed dev.db, which is one database")
+
+
+def test_a_database_in_a_folder_is_one_and_scripts_with_like_names_are_not(project):
+    by_hand(
+        project, {"db/CURRENT": "1", "db/LOCK": "", "db/1.log2": "a", "run": "a", "run-wal": "a"}
+    )
+    action = project.edit({"db/1.log2": "b", "run": "b"})
+
+    refused = undo(project, action)
+
+    assert [each["path"] for each in refused["in_use"]] == ["db/1.log2"]
+    assert undo(project, **refused["offers"][0]["request"])["changed"] == ["run"]
+
+
+@pytest.mark.parametrize(
+    ("command", "path", "reason"),
+    [
+        ("rm -r web", "web/node_modules", "deleted it, and it was not saved (dependency folder)"),
+        ("rm -r data", "data", "deleted it, and it was not saved (matches snapshots.exclude"),
+        ("rm data/set", "data", "deleted set from it"),
+        ("rm app.log", "app.log", "deleted it"),
+        ("echo > app.log", "app.log", "overwrote it"),
+        ("truncate -s 150000 big", "big", "overwrote it, and it was not saved (larger than 0.1 MB"),
+        ("rm -rf lib", "lib/.git", "deleted it, and it was not saved (a git repository)"),
+    ],
+)
+def test_an_undo_says_what_it_cannot_bring_back(project, command, path, reason):
+    files = {"web/a": "", "web/node_modules/x": "", "data/set": "", "lib/a": ""}
+    by_hand(project, files | {"app.log": "a line\n", "big": "x" * 200_000})
+    shell(project, "git init -q lib")
+    action = Agent(project).shell(f"echo new > code; {command}")
+    project.restart()
+
+    assert undo(project, action, paths=("code",), dry_run=True)["complete"]
+    done = undo(project, action)
+
+    assert (project.root / "code").read_text() == "old\n"
+    assert (done["refusal"], done["complete"]) == ("", False)
+    (missing,) = done["missing"]
+    assert missing["path"] == path
+    assert missing["reason"].startswith(f"{action} {reason}")
+    assert path in project.runtime.state.catalog.action(done["id"]).output
+
+
+def test_caches_growing_logs_and_what_the_prompt_itself_made_are_not_missed(project):
+    by_hand(project, {"__pycache__/m.pyc": "", ".mypy_cache/x": "", "app.log": "1\n"})
+    agent = Agent(project)
+    agent.prompt()
+    agent.shell("rm -r __pycache__ .mypy_cache; echo 2 >> app.log; mkdir node_modules")
+    agent.shell("rmdir node_modules; echo new > code")
+
+    assert undo(project, prompt="u1")["complete"]
+
+
+def test_losses_are_named_even_where_nothing_can_be_undone(project):
+    by_hand(project, {"node_modules/x": "", ".venv/x": "", "big": "x" * 200_000})
+    agent = Agent(project)
+    edit = agent.edit({".venv/x": "1"}, tool_name="Write", tool_input={"file_path": ".venv/x"})
+    removal = agent.act(lambda: shutil.rmtree(project.root / "node_modules"))
+    oversized = agent.shell("rm big; echo new > code")
+    before = on_disk(project.root)
+
+    for action, path in ((edit, ".venv/x"), (removal, "node_modules"), (oversized, "big")):
+        refused = undo(project, action)
+        assert refused["refusal"]
+        assert [each["path"] for each in refused["missing"]] == [path]
+    assert on_disk(project.root) == before
+    assert refused["offers"][0]["command"] == f"knockon undo {oversized} --path code"
