@@ -14,7 +14,8 @@ from knockon.missions.answers import read_answer
 from knockon.observers.dependencies.manifests import read_manifest
 from knockon.observers.immediate import formats
 from knockon.schemas.config_file import load_config
-from knockon.store.redact import MARK, Redactor, dotenv_variables, without_value
+from knockon.store.redact import MARK, Redactor
+from knockon.workspace.secret_contents import dotenv_variables, without_value
 from tests.support.fuzzing import (
     ODD,
     VALUES,
@@ -163,7 +164,7 @@ def test_a_secret_in_a_dotenv_file_is_learnt_whatever_else_the_file_holds(secret
     redactor.learn(dotenv_variables(saved(as_on_windows(f"{others}\n{line}\n"))))
 
     assert secret not in redactor.text(f"{others}{secret}{others}")
-    assert without_value(line) == f"A_TOKEN={MARK}"
+    assert without_value(".env", line) == f"A_TOKEN={MARK}"
 
 
 @fuzz(100, around=st.lists(ODD, max_size=4), tokens=st.integers(1, 300), limit=st.integers(1, 500))

@@ -291,14 +291,21 @@ def test_only_the_pages_own_files_are_served_without_a_token(shop):
     assert fetch("/v1/actions") == (401, "application/json")
 
 
-def test_ui_hands_the_address_to_the_browser_and_refuses_an_agent(shop, tmp_path):
+def test_ui_opens_the_page_with_no_token_in_the_browsers_arguments(shop, browser, tmp_path):
     opened = tmp_path / "opened"
-    browser = {"BROWSER": f'sh -c \'echo "$0" > "{opened}"\' %s'}
+    noting = {"BROWSER": f'sh -c \'echo "$0" > "{opened}"\' %s'}
 
-    printed = shop.cli("ui", env=os.environ | browser).stdout
+    token = shop.cli("ui", env=os.environ | noting).stdout.strip().partition("#token=")[2]
     refused = shop.cli("ui", "--read-only", env=os.environ | {"KNOCKON_RUN": "r"}, code=2)
 
-    assert opened.read_text() == printed
+    opener = shop.connection.state / "open-page.html"
+    assert token
+    assert opened.read_text() == f"{opener.as_uri()}\n"
+    assert opener.stat().st_mode & 0o777 == 0o600
+    with browser.new_page() as page:
+        page.goto(opener.as_uri(), wait_until="commit")
+        expect(page.get_by_role("link", name="Timeline")).to_be_visible()
+        assert page.evaluate("sessionStorage.getItem('knockon.token')") == token
     assert (refused.stdout, "needs the operator role" in refused.stderr) == ("", True)
 
 

@@ -1,10 +1,13 @@
 import json
+import re
 import subprocess
 import sys
 
+import psutil
 import pytest
 
-from knockon.store.redact import Redactor, dotenv_variables
+from knockon.store.redact import Redactor
+from knockon.workspace.secret_contents import dotenv_variables
 from tests.support.trees import write
 
 SECRET = "q7Zp2Lw9Xk4Tn8Rb"
@@ -25,6 +28,11 @@ SECRET = "q7Zp2Lw9Xk4Tn8Rb"
         '{{"password": "{}", "user": "me"}}',
         "db_password: {}",
         "client = Client(api_key='{}')",
+        "GITHUB_PAT={} gh pr list",
+        "MYSQL_PWD={} mysql shop",
+        "machine h.invalid\n  login ci\n  password {}",
+        "db.invalid:5432:shop:ci:{}",
+        "//registry.invalid/:_auth={}",
     ],
 )
 def test_a_secret_is_known_by_its_place_and_the_rest_stays(template):
@@ -66,6 +74,102 @@ def test_ordinary_code_and_messages_are_left_alone(text):
     redactor = Redactor()
     redactor.learn({"POSTGRES_PASSWORD": "postgres", "DB_PASS": "password", "APP": "identifier"})
     assert redactor.text(text) == text
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "secret"),
+    [
+        *((name, "tr0ub4dor", "tr0ub4dor") for name in ("GITHUB_PAT", "MYSQL_PWD", "DB_PW")),
+        *((name, "tr0ub4dor", "tr0ub4dor") for name in ("CI_JWT", "NEXUS_CREDS", "SSHPASS")),
+        ("ANYTHING", f"{SECRET}Yy3c", f"{SECRET}Yy3c"),
+        ("DATABASE_URL", "postgres://me:tr0ub%404dor@db/shop", "tr0ub@4dor"),
+        ("SLACK_WEBHOOK_URL", f"https://h.invalid/services/{SECRET}Yy3c", f"{SECRET}Yy3c"),
+        ("OTEL_EXPORTER_OTLP_HEADERS", "a=b,Authorization=Basic%20tr0ub4dor", "tr0ub4dor"),
+        ("API_TOKEN", "it's\\né-x", "it's\\\\n\\u00e9-x"),
+    ],
+)
+def test_a_variables_secret_is_known_by_its_name_or_its_look(name, value, secret):
+    redactor = Redactor()
+    redactor.learn({name: value})
+
+    assert redactor.text(f"got <{secret}>") == "got <[redacted]>"
+
+
+@pytest.mark.parametrize("secret", [f"{SECRET}Yy3cMm5eUu1gHh6jDd0s", "correcthorsebatterystaple"])
+@pytest.mark.parametrize(
+    "template",
+    [
+        "assert '{0:.12}...{1}' == 'x'",
+        "AssertionError: '{0:.4}[30 chars]{2}' != 'x'",
+        "expected '{0:.10}…' to be 'x'",
+        "E         - x\nE         + {1}\nE         ? ^^",
+        "a clipped message that ends in {0:.15}",
+    ],
+    ids=["pytest", "unittest", "vitest", "diff", "clipped"],
+)
+def test_no_piece_of_a_shortened_secret_is_left(template, secret):
+    redactor = Redactor()
+    redactor.learn({"API_TOKEN": secret})
+
+    clean = redactor.text(template.format(secret, secret[-13:], secret[-4:]))
+
+    assert clean == re.sub(r"\{.*?}", "[redacted]", template)
+
+
+@pytest.mark.parametrize(
+    "shortened", ["ghp_q7Zp2Lw9...k4Tn8Rb", "ghp_[32 chars]n8Rb", "sk-ant-q7…"]
+)
+def test_a_shortened_token_is_known_by_its_shape(shortened):
+    assert Redactor().text(f"assert '{shortened}' == 1") == "assert '[redacted]' == 1"
+
+
+def test_words_paths_and_ids_that_a_secret_shares_are_left_alone():
+    commit = "48d1fc0a9be2c7d35f6e01b8a4c9d7e2f3a5b6c1"
+    redactor = Redactor()
+    redactor.learn({"SECRET_KEY": "development-database-key-1", "API_TOKEN": "test_password_123"})
+    redactor.learn({"GITHUB_SHA": commit, "PWD": "/srv/shop", "MODEL": "claude-sonnet-4-20250514"})
+    redactor.learn({"SENTRY_DSN": f"postgres://me:{SECRET}@localhost:5432/shop_orders2"})
+    text = (
+        f"running test... test_password_reset at {commit} in /srv/shop/database-key.py with "
+        "claude-sonnet-4-20250514 on localhost:5432/shop_orders2 at 12:5432:10:11:12 in development"
+    )
+    record = {"path": f"keys/{SECRET}", "blob": SECRET, "message": SECRET}
+
+    assert redactor.text(text) == text
+    assert redactor.document(record) == record | {"message": "[redacted]"}
+
+
+def test_what_real_test_runners_leave_of_secrets_is_not_logged_and_ps_shows_none(
+    watch, monkeypatch
+):
+    secrets = {"GITHUB_PAT": SECRET[::-1], "API_TOKEN": f"{SECRET}Yy3cMm5eUu1gHh6jDd0s" * 3}
+    secrets["FROM_SETTINGS_TOKEN"] = "Aa9Bb8Cc7Dd6Ee5Ff4Gg3Hh2Ii1Jj0KkLlMmNn"
+    monkeypatch.setenv("GITHUB_PAT", secrets["GITHUB_PAT"])
+    monkeypatch.setenv("API_TOKEN", secrets["API_TOKEN"])
+    config = (
+        '[confinement]\nvariables = ["GITHUB_PAT", "API_TOKEN"]\n[observers.pytest]\n'
+        f'env = {{ FROM_SETTINGS_TOKEN = "{secrets["FROM_SETTINGS_TOKEN"]}" }}\n'
+    )
+    project = watch({"test_it.py": "def test_it():\n    pass\n"}, only=["pytest"], config=config)
+    project.wait()
+    checks = ["assert v == 'x'", "assert v == v[:-1] + '!'", "TestCase().assertEqual(v, 'x' * 90)"]
+    checks.append("raise OSError('.' * 480 + v)")
+    tests = (
+        f"def test_{name}_{n}():\n    v = os.environ['{name}']\n    {check}\n"
+        for name in secrets
+        for n, check in enumerate(checks)
+    )
+
+    project.edit({"test_env.py": "import os\nfrom unittest import TestCase\n" + "".join(tests)})
+
+    project.wait()
+    details = [each.sighting.detail for each in project.runtime.state.catalog.findings()]
+    assert ["[redacted]" in detail for detail in details] == [True] * 12
+    logged = repr(project.runtime.state.log.after(0, limit=1000))
+    command_lines = [each.cmdline() for each in psutil.Process().children(recursive=True)]
+    assert "worker.py" in repr(command_lines)
+    pieces = {value[at : at + 6] for value in secrets.values() for at in range(len(value) - 5)}
+    assert [piece for piece in pieces if piece in logged + repr(command_lines)] == []
 
 
 def test_a_summary_never_ends_in_half_a_secret():

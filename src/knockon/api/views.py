@@ -76,12 +76,13 @@ def find_finding(runtime: Runtime, name: str) -> Finding:
     catalog = runtime.state.catalog
     with contextlib.suppress(NotFoundError):
         return catalog.finding(name)
-    name = runtime.state.redactor.text(name)
+    subject = runtime.state.redactor.text(name)
     for present in (runtime.findings.live.values(), baseline_findings(runtime)):
         for finding in present:
-            if name in (finding.id, finding.sighting.subject):
+            if subject in (finding.id, finding.sighting.subject):
                 return finding
         for finding in present:
-            if finding.sighting.subject.startswith(f"{name}["):
+            if finding.sighting.subject.startswith(f"{subject}["):
                 return finding
-    return catalog.finding_by_subject(name) or catalog.finding(name)
+    # The error quotes the name as it was given, or it would tell a right guess at a secret.
+    return catalog.finding_by_subject(subject) or catalog.finding(name)

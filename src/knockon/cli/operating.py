@@ -80,7 +80,8 @@ def stop(folder: Folder = None, as_json: AsJson = False) -> None:
     if (last := last_daemon(connection.state)) and not last.get("stopped"):
         refuse_newer(connection.state)
         # Otherwise the next hook would take this for a crash, and start it again.
-        (connection.state / "daemon.json").write_text(json.dumps(last | {"stopped": True}))
+        stopped = last | {"stopped": True, "flags": {}}
+        (connection.state / "daemon.json").write_text(json.dumps(stopped))
     _done({"stopped": was_running}, "Stopped." if was_running else "Knockon was not running.")
 
 

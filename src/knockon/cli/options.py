@@ -1,5 +1,7 @@
 """The options that every command takes, before or after its name."""
 
+import os
+import sys
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -8,7 +10,7 @@ from typing import Annotated
 import typer
 
 from knockon.client.connection import Connection
-from knockon.client.places import find_workspace
+from knockon.client.places import broker_login, find_workspace
 
 
 @dataclass
@@ -53,11 +55,30 @@ class Severity(StrEnum):
     critical = "critical"
 
 
+def hide_password(url: str | None) -> str | None:
+    """Start this command again if its `--mqtt` has a password, which `ps` would show to everyone.
+
+    The new process has the same id, and finds the password in its environment.
+    """
+    shown, login = broker_login(url or "")
+    if not (url and login):
+        return url
+    forms = {url: shown, f"--mqtt={url}": f"--mqtt={shown}"}
+    argv = list(sys.orig_argv)
+    if (at := next((n for n, word in enumerate(argv) if word in forms), None)) is not None:
+        argv[at] = forms[argv[at]]
+        os.execve(sys.executable, [sys.executable, *argv[1:]], os.environ | login)
+    return url
+
+
 Http = Annotated[
     str | None, typer.Option(metavar="ADDR", help="Also listen on TCP: a port, or HOST:PORT.")
 ]
 Mqtt = Annotated[
-    str | None, typer.Option(metavar="URL", help="Publish to this broker: mqtt://HOST:PORT.")
+    str | None,
+    typer.Option(
+        metavar="URL", help="Publish to this broker: mqtt://HOST:PORT.", callback=hide_password
+    ),
 ]
 Fdb = Annotated[
     Path | None, typer.Option(metavar="FILE", help="A FoundationDB cluster file, for the fleet.")

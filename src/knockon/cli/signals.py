@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from knockon.cli.daemons import Json, borrowed
-from knockon.cli.options import AsJson, Folder, Severity, shared
+from knockon.cli.options import AsJson, Folder, Severity, hide_password, shared
 from knockon.cli.terminal import note, one_line, say, say_json
 from knockon.client.connection import Connection
 from knockon.client.places import find_workspace
@@ -23,7 +23,10 @@ def signals(
         bool, typer.Option("--follow", "-f", help="Go on, and print each change.")
     ] = False,
     mqtt: Annotated[
-        str | None, typer.Option(metavar="URL", help="Follow every workspace on this broker.")
+        str | None,
+        typer.Option(
+            metavar="URL", help="Follow every workspace on this broker.", callback=hide_password
+        ),
     ] = None,
     urgency: Annotated[Severity, typer.Option(help="Leave out the less urgent.")] = Severity.low,
     folder: Folder = None,

@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 from knockon.client import wire
-from knockon.client.places import is_running, last_daemon, state_folder
+from knockon.client.places import broker_login, is_running, last_daemon, state_folder
 from knockon.errors import KnockonError, NotFoundError, UnavailableError
 
 _START_LIMIT_S = 1800
@@ -125,6 +125,10 @@ class _Launch:
         import threading
 
         self._complaint = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as this does
+        login: dict[str, str] = {}
+        if isinstance(flags := options.get("flags"), dict) and "mqtt" in flags:
+            url, login = broker_login(flags["mqtt"])
+            options = options | {"flags": flags | {"mqtt": url}}
         arguments = json.dumps({"workspace": str(workspace), "folder": str(state), **options})
         self.process = subprocess.Popen(
             # -P: the project's own modules must not shadow ours.
@@ -133,6 +137,7 @@ class _Launch:
             stdout=subprocess.DEVNULL,
             stderr=self._complaint,
             cwd="/",
+            env=os.environ | login,
             start_new_session=True,
         )
         # Unreaped, a daemon that has ended would look alive for as long as we run.

@@ -18,6 +18,8 @@ TOKEN_VARIABLES = {
     "operator": "KNOCKON_TOKEN",
 }
 MQTT_PASSWORD_VARIABLE = "KNOCKON_MQTT_PASSWORD"
+PAGE_OPENER = "open-page.html"
+"""A file in the state folder that sends a browser on to the page. It holds a token."""
 RESERVE = "reserve"
 """A file in the state folder that is given up when a full disk leaves `gc` no room to work."""
 _PROJECT_MARKS = (".git", "knockon.toml", "pyproject.toml", "setup.py", "setup.cfg")
@@ -26,9 +28,25 @@ _PROJECT_MARKS = (".git", "knockon.toml", "pyproject.toml", "setup.py", "setup.c
 def credentials_in(environ: Mapping[str, str]) -> list[str]:
     """The variables that would let an agent approve its own calls, or write to the broker."""
     names = [TOKEN_VARIABLES["operator"], MQTT_PASSWORD_VARIABLE]
-    if re.search(r"//[^/]*:.*@", environ.get("KNOCKON_MQTT", "")):
+    if split_password(environ.get("KNOCKON_MQTT", ""))[1]:
         names.append("KNOCKON_MQTT")
     return [name for name in names if name in environ]
+
+
+def split_password(url: str) -> tuple[str, str]:
+    """The URL without its password, and that password, still percent-encoded."""
+    found = re.fullmatch(r"((?:\w+://)?+[^:/]*):(.*)(@[^@]*)", url, re.DOTALL)
+    return (found[1] + found[3], found[2]) if found else (url, "")
+
+
+def broker_login(url: str) -> tuple[str, dict[str, str]]:
+    """A broker's URL as a command line may show it, and the variable that holds its password."""
+    from urllib.parse import unquote  # A hook's start has no time to load it.
+
+    shown, password = split_password(url)
+    if "%00" in password:
+        raise KnockonError("The broker's password has a NUL character (%00). Choose another.")
+    return shown, {MQTT_PASSWORD_VARIABLE: unquote(password)} if password else {}
 
 
 def state_home() -> Path:

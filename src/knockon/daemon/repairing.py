@@ -2,10 +2,11 @@
 
 import os
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+from knockon.daemon.kept_settings import kept_settings
 from knockon.daemon.lock import locked
-from knockon.daemon.serve import kept_config
 from knockon.errors import KnockonError
 from knockon.runtime.checkup import check_up, save_again
 from knockon.runtime.repair import Repaired, put_in_place, repair
@@ -30,7 +31,8 @@ def repair_state(workspace: Path, folder: Path) -> Repairs:
         try:
             checkup = check_up(folder, is_locked=True)
         except DamagedError:
-            config = kept_config(folder / "config.json") or load_config(workspace, os.environ, {})
+            load_current = partial(load_config, workspace, os.environ, {})
+            config = kept_settings(folder, load_current) or load_current()
             repaired = repair(workspace, folder, config)
             checkup = check_up(folder, is_locked=True)
         saved = save_again(workspace, folder, checkup.unsaved)

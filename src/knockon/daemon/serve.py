@@ -1,7 +1,6 @@
 """One workspace's daemon, from taking the lock to a clean end."""
 
 import asyncio
-import contextlib
 import json
 import os
 import signal
@@ -13,9 +12,10 @@ import structlog
 from knockon.api.app import create_app
 from knockon.api.home import Home
 from knockon.client.formats import refuse_newer
-from knockon.client.places import last_daemon
+from knockon.client.places import last_daemon, split_password
 from knockon.daemon.background import background
 from knockon.daemon.heap import keep_heap_small
+from knockon.daemon.kept_settings import keep_settings, kept_settings, lacking_secrets
 from knockon.daemon.lifetime import Lifetime
 from knockon.daemon.listening import Server, role_sockets
 from knockon.daemon.lock import locked
@@ -30,6 +30,8 @@ from knockon.schemas.config import Config
 from knockon.schemas.config_file import load_config
 from knockon.schemas.events import revive
 from knockon.threads import take_short_turns
+
+_RESTART = "Secrets in settings are not kept on disk. Run `knockon stop`, then `knockon start`."
 
 logger = structlog.get_logger()
 
@@ -53,18 +55,21 @@ def serve(
     refuse_newer(folder)
     keep_heap_small()
     take_short_turns()
-    kept = folder / "config.json"
-    config = kept_config(kept) if last_config else None
-    config = config or load_config(workspace, os.environ, {"mode": mode, **(flags or {})})
+
+    def load_current() -> Config:
+        return load_config(workspace, os.environ, {"mode": mode, **(flags or {})})
+
+    config = (kept_settings(folder, load_current) if last_config else None) or load_current()
     with locked(folder) as is_ours:
         if not is_ours:
             return False
-        with contextlib.suppress(OSError):
-            kept.write_text(config.model_dump_json())
+        keep_settings(folder, config)
 
         async def main() -> None:
             runtime = Runtime(workspace, folder, config, outside=revive(Outside, outside or {}))
             start_logging(folder, runtime.state.redactor)
+            if lacking := lacking_secrets(config):
+                logger.warning("secrets_lacking", settings=lacking, remedy=_RESTART)
             await _supervise(runtime, holder, new_baseline, on_ready, flags or {})
 
         try:
@@ -73,13 +78,6 @@ def serve(
         except* KnockonError as errors:
             raise errors.exceptions[0] from None
         return True
-
-
-def kept_config(file: Path) -> Config | None:
-    try:
-        return Config.model_validate_json(file.read_bytes())
-    except (OSError, ValueError):
-        return None
 
 
 async def _supervise(
@@ -99,6 +97,8 @@ async def _supervise(
         # A look at the history after a crash must not keep the next hook from restarting it.
         if stopped and earlier and not (lifetime.was_stopped or new_baseline):
             facts = facts if earlier.get("stopped") or earlier.get("holder") else earlier
+        if isinstance(kept := facts.get("flags"), dict) and "mqtt" in kept:
+            facts["flags"] = kept | {"mqtt": split_password(kept["mqtt"])[0]}
         draft = folder / "daemon.new"
         draft.write_text(json.dumps(facts))
         os.replace(draft, folder / "daemon.json")

@@ -171,7 +171,14 @@ class Broker:
 
     def _explain(self, error: Exception, link: Link) -> str:
         if isinstance(error, aiomqtt.MqttCodeError):
-            if getattr(error.rc, "value", None) in _BAD_LOGIN:
+            is_login = getattr(error.rc, "value", None) in _BAD_LOGIN
+            if is_login and self._user and not self._password:
+                return (
+                    "The broker refused the login, for which Knockon has no password. It keeps "
+                    "none on disk, so a restart after a crash loses it. Run `knockon stop`, then "
+                    f"start again with the password in the URL or in {PASSWORD_VARIABLE}."
+                )
+            if is_login:
                 return (
                     "The broker refused the login. Check the user in the URL, and the password "
                     f"there or in {PASSWORD_VARIABLE}."

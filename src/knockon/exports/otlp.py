@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from functools import partial
 
+from knockon.client.places import split_password
 from knockon.errors import KnockonError
 from knockon.exports.protocol import Cursor, Standing
 from knockon.runtime.runtime import Runtime
@@ -15,6 +16,10 @@ _BATCH = 500
 _GATHER_S = 0.2
 _TIMEOUT_S = 3
 _LONGEST_PAUSE_S = 30
+_NO_PASSWORD = (
+    " The endpoint has a user and no password, which Knockon does not keep on disk. "
+    "Run `knockon stop`, then start again with it."
+)
 
 
 class OtlpExporter:
@@ -35,6 +40,7 @@ class OtlpExporter:
         if not re.match(r"https?://[^/]", base):
             raise KnockonError("otlp.endpoint is no HTTP URL. Give one such as http://HOST:4318.")
         self._target = re.sub(r"(?<=//).*@", "", base)
+        self._lacks_password = self._target != base and not split_password(base)[1]
         self._spans = Spans(state.source, state.catalog)
         self._sender = OTLPSpanExporter(endpoint=f"{base}/v1/traces", timeout=_TIMEOUT_S)
         owner = f"{state.source.store} {self._target}"
@@ -55,6 +61,8 @@ class OtlpExporter:
                 self._fault, pause_s = "", _GATHER_S * (len(events) < _BATCH)
             else:
                 self._fault = "The collector does not take the spans; daemon.log has its answer."
+                if self._lacks_password:
+                    self._fault += _NO_PASSWORD
                 pause_s = min(max(2 * pause_s, _GATHER_S), _LONGEST_PAUSE_S)
             await asyncio.sleep(pause_s)
 

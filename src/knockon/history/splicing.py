@@ -7,12 +7,13 @@ from dataclasses import dataclass
 
 from knockon.history.lines import CONTEXT_LINES, Text, differences, substance
 from knockon.schemas.authorship import HIDDEN, Carry, FileEdit, Splice
+from knockon.store.redact import KEY_HEADER
 from knockon.workspace.hunks import Hunk
 
 _LEAST_MOVED = 12
 """The substance that tells a moved block from one that happens to be written again."""
 _MAX_TWINS = 20
-_KEY_BEGINS = re.compile(rb"-----BEGIN [A-Z ]{0,30}PRIVATE KEY")
+_KEY_BEGINS = re.compile(KEY_HEADER.encode())
 
 Place = tuple[str, int]
 

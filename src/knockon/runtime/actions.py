@@ -14,6 +14,7 @@ from knockon.adaptation.hazards.targets import MAX_PATH_CHARS
 from knockon.adaptation.shell.limits import MAX_PATH_PARTS
 from knockon.runtime.liveness import exists, is_alive
 from knockon.runtime.recorder import Recorder
+from knockon.runtime.secret_calls import shown_input, shown_output
 from knockon.runtime.state import State
 from knockon.schemas.proposals import Draft, Proposal
 from knockon.schemas.records import Action, Prediction, Result, Session
@@ -22,6 +23,7 @@ from knockon.workspace import git
 from knockon.workspace.blobs import digest
 
 _SUMMARY_CHARS = 1000
+_SAVED_CHARS = 10_000
 _MAX_PATHS = 1000
 _UNWATCHED_LIMIT_S = 3600
 _RUNS_KNOCKON = re.compile(r"\bknockon\b.*\b(exec|undo)\b", re.DOTALL)
@@ -240,7 +242,7 @@ class Actions:
             call=fingerprint(call.call) if call.call else "",
             agent=call.agent[:200],
             model=session.model,
-            input=summary(call.input, _SUMMARY_CHARS),
+            input=summary(shown_input(call.input), _SUMMARY_CHARS),
             input_blob=self._keep(call.whole_input or call.input, call.input),
             intent=summary(call.intent, _SUMMARY_CHARS),
             paths=None if call.paths is None else self._inside(call.paths),
@@ -266,12 +268,13 @@ class Actions:
         first = action.result == "running"
         elapsed_s = time.time() - action.started
         counts = [count for count in (action.tokens, outcome.tokens) if count is not None]
+        output = shown_output(action.input, outcome.output)
         closed = replace(
             self._summarised(action) if first else action,
             result=outcome.result,
             exit_code=outcome.exit_code,
-            output=self._state.redactor.summary(outcome.output, _SUMMARY_CHARS),
-            output_blob=self._keep(outcome.output, outcome.output),
+            output=self._state.redactor.summary(output, _SUMMARY_CHARS),
+            output_blob=self._keep(output, output),
             duration_s=round(elapsed_s if outcome.duration_s is None else outcome.duration_s, 4),
             cpu_s=outcome.cpu_s,
             max_rss_mb=outcome.max_rss_mb,
@@ -302,14 +305,20 @@ class Actions:
 
     def _has_input(self, action: Action, whole: str) -> bool:
         if action.input_blob:
-            return action.input_blob == digest(whole.encode("utf-8", "backslashreplace"))
-        return action.input == self._state.redactor.summary(whole, _SUMMARY_CHARS)
+            return action.input_blob == digest(self._saved_form(whole))
+        return action.input == self._state.redactor.summary(shown_input(whole), _SUMMARY_CHARS)
 
     def _keep(self, whole: str, shown: str) -> str:
         """Save text as a local blob, where the event's summary does not hold all of it."""
         if whole == shown and len(whole) <= _SUMMARY_CHARS:
             return ""
-        return self._state.blobs.put(whole.encode("utf-8", "backslashreplace"))
+        return self._state.blobs.put(self._saved_form(whole))
+
+    def _saved_form(self, whole: str) -> bytes:
+        """The text's beginning, redacted, and a digest that tells it from every other text."""
+        shown = self._state.redactor.summary(shown_input(whole), _SAVED_CHARS)
+        identity = digest(whole.encode("utf-8", "backslashreplace"))
+        return f"{shown}\n{identity}\n".encode("utf-8", "backslashreplace")
 
     def _inside(self, paths: tuple[str, ...]) -> tuple[str, ...] | None:
         parts = sum(path.count("/") for path in paths)

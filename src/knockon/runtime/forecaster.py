@@ -20,6 +20,7 @@ from knockon.errors import KnockonError
 from knockon.observers.immediate.installed import Installed
 from knockon.observers.project import Project
 from knockon.runtime.recorder import Recorder
+from knockon.runtime.secret_calls import learn_from
 from knockon.runtime.state import State
 from knockon.schemas.config import GateRule, Observers
 from knockon.schemas.proposals import Proposal
@@ -67,6 +68,7 @@ class Forecaster:
 
     async def predict(self, proposal: Proposal, *, budget_s: float = BUDGET_S) -> Prediction:
         """The gate's decision never depends on the budget; only what is known of the code does."""
+        learn_from(proposal, self._state.redactor)
         ruling = await self.rule(proposal)
         found = await self._study_in_time(ruling, budget_s) if ruling.writes else unstudied(ruling)
         prediction = predict(proposal.tool, ruling, found, self._model)

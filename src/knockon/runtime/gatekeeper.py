@@ -14,6 +14,7 @@ from knockon.runtime.checkpoints import Checkpoints, relay
 from knockon.runtime.feedback import own_command
 from knockon.runtime.forecaster import Forecaster
 from knockon.runtime.recorder import Recorder
+from knockon.runtime.secret_calls import shown_input
 from knockon.runtime.sessions import Sessions
 from knockon.runtime.state import State
 from knockon.schemas.records import Action, Checkpoint, Prediction, Session, Trigger
@@ -186,7 +187,7 @@ class Gatekeeper:
             session=session.id,
             call=fingerprint(f"impact {session.id}" if impact else _identity(call)),
             tool=summary(call.tool, 200),
-            input=summary(call.input, 4000),
+            input=summary(shown_input(call.input), 4000),
             intent=summary(call.intent, 500),
             trigger=trigger,
             reason=reason,

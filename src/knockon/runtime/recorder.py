@@ -1,7 +1,6 @@
 """Turns what happens on disk into snapshots, each with the actions that could have made it."""
 
 import asyncio
-import contextlib
 import dataclasses
 import functools
 import json
@@ -17,16 +16,15 @@ from knockon.runtime.checkouts import after_checkout
 from knockon.runtime.liveness import is_alive
 from knockon.runtime.outage import Outage
 from knockon.runtime.ownership import by_owners, owners
+from knockon.runtime.secret_versions import SecretVersions
 from knockon.runtime.state import State
 from knockon.schemas.events import Fact, revive
 from knockon.schemas.records import EXTERNAL, MAIN, Action, Arrival, Snapshot
 from knockon.schemas.tree import Change, Lost, apply_changes, compose, shown_paths
 from knockon.threads import exempt_thread, in_thread
 from knockon.workspace import git
-from knockon.workspace.blobs import MissingBlobError
 from knockon.workspace.policy import Role
 from knockon.workspace.quota import QuotaError
-from knockon.workspace.secret_files import holds_secrets, secrets_in
 from knockon.workspace.tracker import Tracker
 
 T = TypeVar("T")
@@ -35,7 +33,6 @@ MAX_LISTED_PATHS = 200
 _MAX_LOOKS = 3
 _MAX_PARENTS = 20
 _SNAPSHOTS_PER_SAVE = 1000
-_MAX_SECRET_FILE_BYTES = 2**20
 
 
 class Recorder:
@@ -71,7 +68,8 @@ class Recorder:
             leave_out=[state.folder.parent],
             on_change=on_change,
         )
-        self._learn_secrets(list(tree))
+        self._secrets = SecretVersions(state)
+        self._secrets.learn_saved(tree.items())
 
     async def in_thread(self, work: Callable[[], T]) -> T:
         """For work under `lock`, which a tool call may be waiting for."""
@@ -171,7 +169,7 @@ class Recorder:
         self.action_count += bool(whole)
         self._snapshot_count = self.head = snapshot.id
         self.tracker.accept(changes)
-        self._learn_secrets([change.path for change in changes])
+        self._secrets.learn_saved((change.path, change.after) for change in changes)
         self.on_snapshot(snapshot)
         return snapshot
 
@@ -291,16 +289,5 @@ class Recorder:
     def left_out(self) -> dict[str, Role]:
         """What a copy needs besides the snapshot. Secrets in it are redacted from now on."""
         left_out = self.tracker.left_out()
-        for path in filter(holds_secrets, left_out):
-            file = self._state.workspace / path
-            with contextlib.suppress(OSError):
-                if file.is_file() and file.stat().st_size <= _MAX_SECRET_FILE_BYTES:
-                    self._state.redactor.learn(secrets_in(path, file.read_bytes()))
+        self._secrets.learn_unsaved(left_out)
         return left_out
-
-    def _learn_secrets(self, paths: Sequence[str]) -> None:
-        for path in filter(holds_secrets, paths):
-            entry = self.tracker.tree.get(path)
-            if entry and entry.kind == "file" and entry.size <= _MAX_SECRET_FILE_BYTES:
-                with contextlib.suppress(MissingBlobError):
-                    self._state.redactor.learn(secrets_in(path, self._state.blobs.get(entry.blob)))

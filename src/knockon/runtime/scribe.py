@@ -17,13 +17,12 @@ from knockon.schemas.authorship import Authorship, FileEdit, Manner
 from knockon.schemas.events import plain, to_json
 from knockon.schemas.records import EXTERNAL, MAIN, Action, Snapshot
 from knockon.schemas.tree import Entry
-from knockon.store.redact import is_dotenv
 from knockon.threads import in_thread
 from knockon.workspace.blobs import MissingBlobError
 from knockon.workspace.hunks import is_text
 from knockon.workspace.ignore import Ignores
 from knockon.workspace.revisions import folder_in_repository
-from knockon.workspace.secret_files import may_be_secret
+from knockon.workspace.secret_files import is_secret_file
 
 MAX_FILES = 1000
 MAX_SNAPSHOT_BYTES = 20_000_000
@@ -185,7 +184,7 @@ class _Reader:
                 yield self._folder + change.path, (old, new)
 
     def _is_left_out(self, path: str) -> bool:
-        if is_dotenv(path) or may_be_secret(path) or _GENERATED_NAME.search(path):
+        if is_secret_file(path) or _GENERATED_NAME.search(path):
             return True
         return self._ignores.ignored(path)
 

@@ -183,6 +183,15 @@ class Config(Table):
         """What the checks of an observer with these settings may reach."""
         return combined([self.confinement, settings])
 
+    def variables(self) -> list[tuple[str, str]]:
+        """The names and values that may be secrets: each `env`, and the exports' addresses."""
+        observers = self.observers
+        names = [*observers.built_in(), *observers.__pydantic_extra__]
+        tables = [*map(observers.settings, names), *observers.command]
+        environments = [*(table.env for table in tables), *(root.env for root in self.roots)]
+        addresses = [("mqtt", self.mqtt.url or ""), ("otlp", self.otlp.endpoint or "")]
+        return [*(pair for env in environments for pair in env.items()), *addresses]
+
     def offline(self) -> Self:
         """The same, for a daemon that is to listen on no port and send nothing."""
         tables = ("http", "mqtt", "fdb", "otlp")

@@ -1,14 +1,21 @@
-"""Changes as people read them."""
+"""Changes as people read them, without the content of secret files and private keys."""
 
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from knockon.schemas.tree import Change, Entry
-from knockon.store.redact import is_dotenv, without_value
 from knockon.workspace.blobs import Blobs, MissingBlobError, Readable
 from knockon.workspace.fates import leaf
 from knockon.workspace.hunks import Hunk, find_hunks, is_text, split_lines
+from knockon.workspace.secret_contents import (
+    decode,
+    is_public,
+    private_key_lines,
+    without_key,
+    without_value,
+)
+from knockon.workspace.secret_files import is_secret_file
 
 _CONTEXT_LINES = 3
 # Control characters in a file or its name must not act on the reader's terminal.
@@ -46,10 +53,12 @@ def changed_lines(change: Change, blobs: Readable) -> tuple[LineRange, ...]:
 def unified(changes: Sequence[Change], blobs: Blobs, *, limit_chars: int = 200_000) -> str:
     """A diff in git's style, for reading rather than applying. Past the limit, a note ends it."""
     parents = {change.path.rpartition("/")[0] for change in changes}
+    secret_names = _secret_names(changes)
     shown: list[str] = []
     room = limit_chars
     for index, change in enumerate(changes):
-        for line in _describe(change, blobs, implied=change.path in parents):
+        secret_name = secret_names.get(change.path)
+        for line in _describe(change, blobs, secret_name, implied=change.path in parents):
             room -= len(line) + 1
             if room < 0:
                 shown.append(
@@ -59,6 +68,22 @@ def unified(changes: Sequence[Change], blobs: Blobs, *, limit_chars: int = 200_0
                 return "".join(shown)
             shown.append(line + "\n")
     return "".join(shown)
+
+
+def _secret_names(changes: Sequence[Change]) -> dict[str, str]:
+    """The secret files among these, and the files that were moved to or from one.
+
+    Each has the name by which it is a secret file.
+    """
+    names = {change.path: change.path for change in changes if is_secret_file(change.path)}
+    secret = [change for change in changes if change.path in names]
+    gone = {change.before.blob: change.path for change in secret if change.before}
+    come = {change.after.blob: change.path for change in secret if change.after}
+    for change in changes:
+        for entry, moved in ((change.after, gone), (change.before, come)):
+            if entry and entry.size and entry.blob in moved:
+                names.setdefault(change.path, moved[entry.blob])
+    return names
 
 
 def _printable(content: bytes) -> str:
@@ -71,7 +96,9 @@ def _mode(entry: Entry) -> str:
     return f"{(0o40000 if entry.kind == 'folder' else 0o100000) | entry.mode:06o}"
 
 
-def _describe(change: Change, blobs: Blobs, *, implied: bool) -> Iterator[str]:
+def _describe(
+    change: Change, blobs: Blobs, secret_name: str | None, *, implied: bool
+) -> Iterator[str]:
     """`implied` says that the files in a folder already show it coming or going."""
     before, after = change.before, change.after
     name = _printable(os.fsencode(change.path))
@@ -84,7 +111,7 @@ def _describe(change: Change, blobs: Blobs, *, implied: bool) -> Iterator[str]:
     if before and after and before.kind != after.kind:
         for sides in ((before, None), (None, after)):
             half = Change(path=change.path, before=sides[0], after=sides[1])
-            yield from _describe(half, blobs, implied=implied)
+            yield from _describe(half, blobs, secret_name, implied=implied)
         return
     entry = before or after
     if entry is None or (entry.kind == "folder" and implied and not (before and after)):
@@ -110,15 +137,35 @@ def _describe(change: Change, blobs: Blobs, *, implied: bool) -> Iterator[str]:
     elif old != new:
         yield f"--- {old_name}"
         yield f"+++ {new_name}"
-        # Any value in a dotenv file may be a secret, whatever its name or shape.
-        masked = is_dotenv(change.path)
-        for line in _body(split_lines(old), split_lines(new)):
-            yield line[0] + without_value(line[1:]) if masked and line[0] in " +-" else line
+        name_of_file = secret_name if entry.kind == "file" else None
+        yield from _body(_Side(old, name_of_file), _Side(new, name_of_file))
 
 
-def _body(old: list[bytes], new: list[bytes]) -> Iterator[str]:
+class _Side:
+    """The lines of one version of a file."""
+
+    def __init__(self, content: bytes, secret_name: str | None) -> None:
+        self.lines = split_lines(content)
+        # Any value in a secret file may be a secret, whatever its name or shape.
+        self._secret_name = None if secret_name and is_public(decode(content)) else secret_name
+        has_key = b"PRIVATE KEY" in content
+        self._in_keys = set(private_key_lines([*map(decode, self.lines)] if has_key else ()))
+
+    def marked(self, mark: str, start: int, stop: int) -> Iterator[str]:
+        for number, line in enumerate(self.lines[start:stop], start):
+            text = line.removesuffix(b"\n").decode(errors="backslashreplace")
+            if number in self._in_keys:
+                text = without_key(text)
+            if self._secret_name:
+                text = without_value(self._secret_name, text)
+            yield mark + text.translate(_VISIBLE)
+            if not line.endswith(b"\n"):
+                yield "\\ No newline at end of file"
+
+
+def _body(old: _Side, new: _Side) -> Iterator[str]:
     groups: list[list[Hunk]] = []
-    for hunk in find_hunks(old, new):
+    for hunk in find_hunks(old.lines, new.lines):
         if groups and hunk.old_start - groups[-1][-1].old_stop <= 2 * _CONTEXT_LINES:
             groups[-1].append(hunk)
         else:
@@ -126,26 +173,19 @@ def _body(old: list[bytes], new: list[bytes]) -> Iterator[str]:
     for group in groups:
         first, last = group[0], group[-1]
         above = min(_CONTEXT_LINES, first.old_start)
-        below = min(_CONTEXT_LINES, len(old) - last.old_stop)
+        below = min(_CONTEXT_LINES, len(old.lines) - last.old_stop)
         old_span = _span(first.old_start - above, last.old_stop + below)
         new_span = _span(first.new_start - above, last.new_stop + below)
         yield f"@@ -{old_span} +{new_span} @@"
         done = first.old_start - above
         for hunk in group:
-            yield from _marked(" ", old[done : hunk.old_start])
-            yield from _marked("-", old[hunk.old_start : hunk.old_stop])
-            yield from _marked("+", new[hunk.new_start : hunk.new_stop])
+            yield from old.marked(" ", done, hunk.old_start)
+            yield from old.marked("-", hunk.old_start, hunk.old_stop)
+            yield from new.marked("+", hunk.new_start, hunk.new_stop)
             done = hunk.old_stop
-        yield from _marked(" ", old[done : done + below])
+        yield from old.marked(" ", done, done + below)
 
 
 def _span(start: int, stop: int) -> str:
     size = stop - start
     return str(stop) if size == 1 else f"{start + 1 if size else start},{size}"
-
-
-def _marked(mark: str, lines: list[bytes]) -> Iterator[str]:
-    for line in lines:
-        yield mark + _printable(line.removesuffix(b"\n"))
-        if not line.endswith(b"\n"):
-            yield "\\ No newline at end of file"

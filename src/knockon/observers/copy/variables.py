@@ -8,7 +8,8 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from knockon.observers.processes import Processes
-from knockon.store.redact import dotenv_variables, is_credential
+from knockon.store.redact import is_credential
+from knockon.workspace.secret_contents import dotenv_variables
 
 _OURS = ("KNOCKON_", "GEMINI_CLI_KNOCKON_")
 _MISLEADING = ("GIT_", "PYTEST_CURRENT", "PYTEST_XDIST", "PYTHONDONTWRITEBYTECODE", "OLDPWD")

@@ -20,8 +20,8 @@ from knockon.observers.copy.temporary import HOME
 from knockon.observers.processes import Finished
 from knockon.schemas.confinement_settings import Allowances
 from knockon.schemas.sightings import Sighting
-from knockon.store.redact import is_dotenv
 from knockon.workspace.mirror import Mirror
+from knockon.workspace.secret_files import is_dotenv
 
 ATTEMPT = "It tried to connect to "
 """Begins a line of a failure's detail, for a connection that the test itself tried."""

@@ -1,0 +1,62 @@
+"""Teaches the redactor each version of the workspace's secret files, also after a restart."""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterable
+
+from knockon.errors import KnockonError
+from knockon.runtime.state import State
+from knockon.schemas.tree import Entry
+from knockon.workspace.secret_contents import MAX_SECRET_FILE_BYTES, teach
+from knockon.workspace.secret_files import is_secret_file
+
+_MAX_REMEMBERED = 1000
+_MAX_REMEMBERED_BYTES = 20_000
+
+
+class SecretVersions:
+    """A secret outlives its file, in copies of it and in old diffs.
+
+    So the state folder lists the blobs of earlier versions. The list holds no secret itself.
+    """
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._file = state.folder / "secret-files.json"
+        self._paths: dict[str, str] = {}
+        """By blob, oldest first."""
+        with contextlib.suppress(OSError, ValueError, AttributeError):
+            for blob, path in json.loads(self._file.read_bytes()).items():
+                self._learn_blob(blob, str(path))
+
+    def learn_saved(self, files: Iterable[tuple[str, Entry | None]]) -> None:
+        """Learn from those of these files of a snapshot that are secret."""
+        known = len(self._paths)
+        for path, entry in files:
+            if entry is None or entry.kind != "file" or entry.size > MAX_SECRET_FILE_BYTES:
+                continue
+            if is_secret_file(path):
+                self._learn_blob(entry.blob, path)
+        if len(self._paths) > known:
+            self._paths = dict(list(self._paths.items())[-_MAX_REMEMBERED:])
+            draft = self._file.with_suffix(".new")
+            with contextlib.suppress(OSError):
+                draft.write_text(json.dumps(self._paths))
+                os.replace(draft, self._file)
+
+    def learn_unsaved(self, paths: Iterable[str]) -> None:
+        """Learn from the secret ones among these files, which snapshots leave out."""
+        for path in filter(is_secret_file, paths):
+            file = self._state.workspace / path
+            with contextlib.suppress(OSError):
+                if file.is_file() and file.stat().st_size <= MAX_SECRET_FILE_BYTES:
+                    teach(self._state.redactor, path, file.read_bytes())
+
+    def _learn_blob(self, blob: str, path: str) -> None:
+        if blob not in self._paths:
+            with contextlib.suppress(KnockonError):  # It was pruned, or is damaged.
+                content = self._state.blobs.get(blob)
+                teach(self._state.redactor, path, content)
+                if len(content) <= _MAX_REMEMBERED_BYTES:  # Each start reads them all.
+                    self._paths[blob] = path

@@ -1,0 +1,199 @@
+"""Secret files in diffs, previews and recorded calls. Every secret here has `DUMMY` in it."""
+
+import json
+import re
+
+import pytest
+
+from knockon.api.stories import diff
+from knockon.client.undo_request import UndoRequest
+from knockon.runtime.actions import Call, Outcome
+from knockon.runtime.secret_calls import shown_input, shown_output
+from knockon.workspace.diffs import unified
+from knockon.workspace.secret_files import is_secret_file
+
+
+def key(middle, kind="OPENSSH PRIVATE KEY", line="{}\n"):
+    body = [f"{'DUMMY' if 'PRIVATE' in kind else 'shown'}{n}{'Ab3/' * 14}" for n in range(10)]
+    lines = [f"-----BEGIN {kind}-----", *body[:5], middle, *body[5:], f"-----END {kind}-----"]
+    return "".join(map(line.format, lines))
+
+
+SECRET_FILES = {
+    ".netrc": "machine h.invalid login ci password DUMMYnetrc\n",
+    "db/.pgpass": "h.invalid:7000:db:ci:DUMMYpgpass\r\n",
+    ".npmrc": "\ufeffengine-strict=true\n//h.invalid/:_authToken=DUMMYnpmrc\n",
+    ".aws/credentials": "[default]\naws_secret_access_key = DUMMYamazon\n",
+    ".git-credentials": "https://ci:DUMMYgitpw@h.invalid\n",
+    ".env.local": "STRIPE=DUMMYodd12345\n",
+    "config/master.key": "DUMMYmaster\n",
+    "id_rsa.bak": key("DUMMYmiddle"),
+}
+
+
+def shown(project, action):
+    return diff(project.runtime, action, (), 200_000)
+
+
+def leaks(*texts):
+    return re.findall(r"DUMMY\w*", repr(texts))
+
+
+def test_the_list_has_credentials_and_their_backups_but_no_templates_or_public_keys():
+    secret = [
+        *SECRET_FILES,
+        "a/.docker/config.json",
+        "_netrc",
+        "id_ed25519_work",
+        "TLS.KEY",
+        ".env~",
+    ]
+    harmless = [".env.example", "key.py", "id_rsa.pub", "config.json", "credentials.py", "env"]
+    harmless += ["secrets.py", ".env/pyvenv.cfg", "keys/README.md", ".npmrc.sample"]
+
+    assert [path for path in (*secret, *harmless) if is_secret_file(path)] == secret
+
+
+def test_deleted_secret_files_are_not_shown_after_a_restart_and_undo_restores_them(watch):
+    project = watch({**SECRET_FILES, "notes.txt": "plain\n"}, only=[])
+    action = project.edit(dict.fromkeys([*SECRET_FILES, "notes.txt"]))
+    (project.runtime.state.folder / "secret-files.json").unlink()
+    project.restart()
+
+    text = shown(project, action)
+    preview = project.run(project.runtime.undoer.undo(UndoRequest(action=action), dry_run=True))
+    project.run(project.runtime.undoer.undo(UndoRequest(action=action), dry_run=False))
+
+    assert leaks(text, unified(preview.changes, project.runtime.state.blobs)) == []
+    assert "--- a/.netrc\n+++ /dev/null\n@@ -1 +0,0 @@\n-[redacted]\n" in text
+    assert "-engine-strict=[redacted]\n" in text
+    assert "-plain\n" in text
+    for path, content in SECRET_FILES.items():
+        assert (project.root / path).read_bytes() == content.encode()
+
+
+def test_copies_of_secret_files_are_not_shown_even_when_the_originals_are_long_gone(watch):
+    project = watch(SECRET_FILES, only=[])
+    copies = {f"copy{n}.txt": f"plain\n{text}" for n, text in enumerate(SECRET_FILES.values())}
+    copying = project.edit(copies)
+    project.edit(dict.fromkeys(SECRET_FILES))
+    project.restart()
+
+    text = shown(project, copying)
+
+    assert leaks(text) == []
+    assert text.count("+plain\n") == len(copies)
+
+
+@pytest.mark.parametrize(("old", "new"), [(".env", "settings.txt"), ("settings.txt", ".env")])
+def test_a_file_that_is_renamed_to_or_from_a_secret_name_is_secret_under_both(watch, old, new):
+    project = watch({old: "WORD=DUMMY\n"}, only=[])
+
+    text = shown(project, project.edit({old: None, new: "WORD=DUMMY\n"}))
+
+    assert leaks(text) == []
+    assert "-WORD=[redacted]\n" in text
+    assert "+WORD=[redacted]\n" in text
+
+
+@pytest.mark.parametrize("line", ["{}\n", "{}\r\n", "    {}\n", '    "{}\\n"\n'])
+def test_the_middle_of_a_private_key_is_not_shown_whatever_the_file_is_called(watch, line):
+    project = watch({"a.txt": key("DUMMYold", line=line), "b.txt": "before\n"}, only=[])
+
+    text = shown(project, project.edit({"a.txt": key("DUMMYnew", line=line), "b.txt": "after\n"}))
+
+    assert leaks(text) == []
+    assert " [redacted]\n-[redacted]\n+[redacted]\n [redacted]\n" in text
+    assert text.endswith("-before\n+after\n")
+
+
+def test_harmless_files_stay_readable(watch):
+    project = watch({".env": "DEBUG=true\nHOST=db.example.invalid\n"}, only=[])
+    files = {
+        ".env.example": "DEBUG=true\nHOST=db.example.invalid\n",
+        "ca.pem": key("middle", "CERTIFICATE"),
+        "public.key": key("middle", "PUBLIC KEY"),
+        "id_rsa.pub": "ssh-rsa AAAAB3NzaC1yc2EAAAADAQAB me@h\n",
+        "key.py": "def key(item):\n    return item.name\n",
+    }
+    code = 'HEADER = "-----BEGIN PRIVATE KEY-----"\nSIZE = 2 * 1024\n'
+
+    text = shown(project, project.edit({**files, "a.py": code}))
+
+    for content in (*files.values(), "SIZE = 2 * 1024\n"):
+        assert "".join(f"+{line}\n" for line in content.splitlines()) in text
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "echo {} > ~/.pgpass && make",
+        "printf {} | tee -a config/master.key",
+        "cat > .netrc <<'EOF'\n{}\nEOF\nrm -r build",
+        "cat <<EOF >> .env\n{}\nEOF",
+        "sed -i {} .pgpass",
+        "python -c \"open('.netrc', 'w').write('{}')\"",
+        '{{"path": "/srv/.pgpass", "edits": "{}", "dry_run": false}}',
+        '{{"command": "echo {} > .npmrc"}}',
+    ],
+)
+def test_what_a_call_writes_to_a_secret_file_is_left_out_of_its_input(template):
+    assert shown_input(template.format("DUMMYsecret1")) == template.format("[redacted]")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "echo A=1 > .env.example",
+        "echo .env >> .gitignore",
+        "git checkout 48d1fc0a9be2 -- .npmrc",
+        'echo "$(rm -r data)" > .env',
+        "echo rm -r data | tee .env | sh",
+        "source .env && pytest | tail",
+        "grep -rn process.env src --exclude=.env",
+        '{"path": "key.py", "content": "open(\'.env\')"}',
+    ],
+)
+def test_other_calls_are_recorded_as_they_are(command):
+    assert (shown_input(command), shown_output(command, "3 passed")) == (command, "3 passed")
+
+
+def test_calls_on_secret_files_leave_no_secret_in_the_log_or_its_blobs(watch):
+    config = '[[gate.rules]]\npath = ".pgpass"\ndecision = "ask"\n'
+    project = watch({"master.key": "DUMMYmaster\n"}, only=[], config=config)
+    runtime = project.runtime
+    arguments = {"path": "deploy.key", "content": "DUMMYdeploy\n"}
+    whole = json.dumps({"file_path": ".netrc", "old_string": "DUMMY", "new_string": "DUMMY2"})
+    outputs = {
+        "cat ~/.netrc": "machine h.invalid password DUMMY",
+        "sed -n 3p /etc/ssl/tls.key": "DUMMYline" * 200,
+        "./show-settings": "the key is DUMMYmaster",
+        "echo h:1:db:ci:DUMMYpgpass > .pgpass": "",
+    }
+    calls = [(Call(tool="Bash", input=text, command=text), out) for text, out in outputs.items()]
+    calls += [
+        (Call(tool="write_file", input=json.dumps(arguments), arguments=arguments), "DUMMYdeploy"),
+        (Call(tool="Edit", input=".netrc", whole_input=whole), "Not found: DUMMY"),
+    ]
+
+    for call, output in calls:
+        admission = project.run(runtime.gatekeeper.admit(project.session, call, host_asks=True))
+        project.run(runtime.actions.end(admission.action.id, Outcome(output=output)))
+
+    actions = list(runtime.state.catalog.actions())
+    names = {name for action in actions for name in (action.input_blob, action.output_blob)} - {""}
+    assert leaks(runtime.state.log.after(0), *map(runtime.state.blobs.get, names)) == []
+    assert actions[0].output == "[redacted] (the output of a call that reads ~/.netrc)"
+    assert actions[2].output == "the key is [redacted]"
+    assert [each.input for each in runtime.state.catalog.checkpoints()] == [
+        "echo [redacted] > .pgpass"
+    ]
+
+
+@pytest.mark.parametrize(
+    "unit", ["echo ", "echo '", "cat <<A\n", "sed -i ", "+++ a\n", 'sed -i "\\']
+)
+def test_a_long_repetitive_command_is_got_through(unit):
+    command = f"ls .netrc\n{unit * 20_000}"
+
+    assert shown_input(command) == command
