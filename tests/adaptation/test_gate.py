@@ -284,3 +284,15 @@ def test_commands_that_only_read_are_not_opaque(site):
     ruling = site.ruling("ls | grep a; git diff 2>&1; sed -n 1,5p f; find . -exec wc {} + >&2")
 
     assert (ruling.writes, ruling.opaque) == ((), False)
+
+
+def test_the_projects_own_commands_are_not_taken_for_a_services_client(site):
+    commands = ("todo delete 3", "python -m shop.cli delete 3", "yarn rows delete 3")
+    assert site.decisions(*commands) == {"ask"}
+
+    site.write("pyproject.toml", '[project.scripts]\ntodo = "shop.cli:main"\n')
+    site.write("src/shop/__init__.py")
+    site.write("package.json", '{"scripts": {"rows": "node a"}, "dependencies": {"acme": "^1"}}')
+
+    assert site.decisions(*commands) == {"allow"}
+    assert site.decisions("yarn acme sites delete shop") == {"ask"}

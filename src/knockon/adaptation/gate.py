@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import structlog
 
 from knockon.adaptation.hazards import rules
+from knockon.adaptation.hazards.branches import Branches
 from knockon.adaptation.hazards.effects import Concern, Effects, Touch
 from knockon.adaptation.hazards.places import Places
 from knockon.adaptation.hazards.programs import effects_of
@@ -25,7 +26,7 @@ _READS_ONLY = Ruling(decision="allow", reason="It changes no files.")
 
 
 def rule_on(proposal: Proposal, ground: Ground) -> Ruling:
-    """Runs nothing, never raises, and may be called from any thread."""
+    """Runs no part of the call, never raises, and may be called from any thread."""
     try:
         return _rule_on(proposal, ground)
     except Exception as error:  # noqa: BLE001 - A fault must not wave a call through.
@@ -70,9 +71,9 @@ def _rule_on(proposal: Proposal, ground: Ground) -> Ruling:
 def _read(text: str, cwd: str, ground: Ground) -> tuple[Reading, list[Effects]]:
     reader = ShellReader(ground.workspace, ground.environ)
     reader.read(text, Scope(cwd=cwd, variables={"HOME": ground.home}))
-    reading, parts = reader.reading, []
+    reading, parts, branches = reader.reading, [], Branches()
     for call in reading.calls:  # It grows while we go, within the reader's limits.
-        parts.append(effects_of(call, ground))
+        parts.append(effects_of(call, ground, branches))
         for command in () if reading.excess else parts[-1].commands:
             scope = Scope(cwd=call.cwd, variables=dict(call.env), elsewhere=call.elsewhere)
             reader.read(command, scope)

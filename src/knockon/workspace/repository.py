@@ -28,7 +28,9 @@ def read_text(path: str | Path) -> str:
         return ""
 
 
-def run_git(folder: Path, *arguments: str, stdin: bytes = b"") -> bytes | None:
+def run_git(
+    folder: Path, *arguments: str, stdin: bytes = b"", deadline_s: float = _DEADLINE_S
+) -> bytes | None:
     """The output of a read-only command, or `None` if git is missing, fails or hangs."""
     environment = {name: text for name, text in os.environ.items() if not name.startswith("GIT_")}
     environment |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1"}
@@ -39,7 +41,7 @@ def run_git(folder: Path, *arguments: str, stdin: bytes = b"") -> bytes | None:
             env=environment,
             input=stdin,
             capture_output=True,
-            timeout=_DEADLINE_S,
+            timeout=deadline_s,
             check=True,
         ).stdout
     except (OSError, subprocess.SubprocessError):

@@ -32,11 +32,6 @@ _MACHINE = "shut down or restart the machine"
 _ACCESS = "remove an account, a key or a way into the machine"
 
 _ANY = r"(\S+ ){0,4}"
-_NOT_READING = r"((?!(describe|list|ls|get|show|invoke|tail|cp) )\S+ ){0,4}"
-_DESTROY = (
-    r"(\S*[-:_])?(delete|destroy|terminate|purge|remove|rm|del|deregister|drop|wipe|teardown)"
-    r"([-:_]\S*)?"
-)
 _RESET_DB = (
     r"\S*(db|database|schema|migrat(e|ions?))[-:_](drop|reset|wipe|purge|nuke|fresh|refresh|clean"
     r"|destroy|truncate|rollback|revert|undo)\S*|(drop|reset|wipe|nuke)[-:_]?(db|database)\S*"
@@ -47,20 +42,14 @@ _NODE = "npm pnpm yarn bun"
 _KUBE = "kubectl k microk8s k3s"
 _REDIS = "redis-cli valkey-cli keydb-cli"
 _TERRAFORM = "terraform tofu terragrunt tf"
-_CLOUDS = """aws gcloud az doctl hcloud linode-cli oci ibmcloud aliyun scw vultr-cli openstack
-    civo exo eksctl kops heroku fly flyctl vercel netlify wrangler firebase supabase railway render
-    pscale neon neonctl turso atlas cf databricks snow confluent argocd flux istioctl velero rancher
-    nomad consul vault kind minikube k3d multipass limactl colima lxc incus amplify eb copilot
-    modal dokku kamal rabbitmqctl rabbitmqadmin etcdctl influx nats rpk pulsar-admin ceph rbd
-    cdktf azd sst sam chalice zappa skaffold helmfile convex stripe"""
 
 HAZARDS = (
     # Publishing
     Hazard(_NODE, rf"{_ANY}unpublish|deprecate|(owner|dist-tag) (rm|remove)", WITHDRAW),
+    Hazard(_NODE, "(token|access) revoke|(team|org) (rm|destroy)", WITHDRAW),
     Hazard("yarn", r"npm publish|workspaces? \S+ (npm |run )?publish", PUBLISH),
     Hazard("twine devpi anaconda cabal stack conan luarocks", "upload", PUBLISH),
     Hazard("hf huggingface-cli", "upload(-large-folder)?", PUBLISH),
-    Hazard("hf huggingface-cli", r"repo(-files)? (\S+ )?delete", WITHDRAW),
     Hazard("python", rf"\S*setup\.py {_ANY}(upload|register)", PUBLISH),
     Hazard("maturin", "upload", PUBLISH),
     Hazard("cargo gem", "yank", WITHDRAW),
@@ -78,9 +67,7 @@ HAZARDS = (
     Hazard("mkdocs", "gh-deploy", PUBLISH),
     Hazard("fastlane eas", r"(\S+ )?(deliver|supply|pilot|release|submit)", PUBLISH),
     Hazard("gh glab", "release (create|upload)", PUBLISH, unless="--draft|-d"),
-    Hazard(
-        "gh glab", r"(?!alias|ext|cache|label)\S+ (delete|delete-asset|archive|transfer)", WITHDRAW
-    ),
+    Hazard("gh glab", r"\S+ (archive|transfer)", WITHDRAW),
     Hazard("gh glab", "repo (edit|create)|gist create", PUBLISH, given="--visibility.*|--public"),
     Hazard("gh glab", "(pr|mr) merge", "merge into a shared branch"),
     Hazard("gh glab", "repo sync", "overwrite history on the remote", given="--force"),
@@ -94,9 +81,8 @@ HAZARDS = (
     Hazard(_TERRAFORM, "(run-all |run )?(destroy|apply)", TEAR_DOWN, given="destroy|--?destroy"),
     Hazard(_TERRAFORM, "state (rm|push)|workspace delete|force-unlock|taint", TEAR_DOWN),
     Hazard(_TERRAFORM, "(run-all |run )?apply", DEPLOY),
-    Hazard("pulumi", "down|(stack|state) (rm|delete)", TEAR_DOWN),
+    Hazard("pulumi", "down", TEAR_DOWN),
     Hazard("pulumi", "up|update", DEPLOY),
-    Hazard("serverless sls", "remove", TEAR_DOWN),
     Hazard("serverless sls cdk cdktf sam firebase fly flyctl wrangler sst kamal", "deploy", DEPLOY),
     Hazard("vercel netlify", "", DEPLOY, given="--prod(uction)?", unless="build|logs|ls|list|pull"),
     Hazard("cap", r"prod\w* deploy", DEPLOY),
@@ -110,29 +96,21 @@ HAZARDS = (
     Hazard(_KUBE, "scale", TEAR_DOWN, given="(--replicas=)?0"),
     Hazard(_KUBE, "replace|apply", TEAR_DOWN, given="--force|--prune"),
     Hazard("kubeadm talosctl", "reset", TEAR_DOWN),
-    Hazard("helm flux istioctl", "uninstall|delete|del|un", TEAR_DOWN),
-    Hazard("aws", r"s3 rb|kms (schedule-key-deletion|disable-key)|ec2 release-\S+", TEAR_DOWN),
-    Hazard("aws", "s3 sync", TEAR_DOWN, given="--delete"),
-    Hazard("gsutil s3cmd s5cmd mc b2 azcopy", "rm|rb|del|remove|delete-bucket", TEAR_DOWN),
+    Hazard("helm flux istioctl velero", "uninstall|delete|del|un", TEAR_DOWN),
+    Hazard("aws", r"kms (schedule-key-deletion|disable-key)|ec2 release-\S+", TEAR_DOWN),
     Hazard("gsutil gcloud s3cmd", "(storage )?r?sync", TEAR_DOWN, given="-r?dr?|--delete.*"),
-    Hazard("rclone", "sync|purge|delete|deletefile|move|cleanup", TEAR_DOWN),
+    Hazard("rclone", "sync|deletefile|move|cleanup", TEAR_DOWN),
     Hazard("hdfs hadoop", "d?fs|namenode", TEAR_DOWN, given="-rmr?|-format|-expunge"),
-    Hazard("bq", "rm", DROP),
     Hazard("heroku supabase", "(pg|db)[: ]reset", DROP),
     Hazard("nomad", "(job )?stop", TEAR_DOWN),
-    Hazard("vault", "secrets disable|(lease|token) revoke", TEAR_DOWN),
+    Hazard("vault", "secrets disable", TEAR_DOWN),
     Hazard("rabbitmqctl", "(force_)?reset", DROP),
-    Hazard(
-        _CLOUDS, f"(?!(config|help|logs?|alias) ){_NOT_READING}{_DESTROY}", TEAR_DOWN, unless="help"
-    ),
-    Hazard("aws", r"logs delete-\S+", TEAR_DOWN, unless="help"),
-    Hazard("virsh VBoxManage vboxmanage", "undefine|unregistervm|vol-delete|vol-wipe", TEAR_DOWN),
+    Hazard("virsh VBoxManage vboxmanage", "undefine|unregistervm", TEAR_DOWN),
     Hazard("ansible", "", TEAR_DOWN, given=r".*(state=absent|\brm -\w*r).*"),
     Hazard(
         "ansible-playbook", r"\S*(destroy|teardown|decommission)\S*", TEAR_DOWN, unless="--check"
     ),
     Hazard("kafka-topics kafka-topics.sh kafka-consumer-groups.sh", "", DROP, given="--delete"),
-    Hazard("celery", "purge", "discard every waiting task"),
     Hazard("docker", "volume (rm|remove|prune)|system (prune|reset)", _VOLUMES),
     Hazard("docker", "compose (down|rm)|(container )?rm", _VOLUMES, given="-f?vf?|--volumes"),
     Hazard("docker", "(container )?rm", "delete containers that it does not name", given=UNKNOWN),
@@ -145,7 +123,7 @@ HAZARDS = (
     Hazard("mongorestore mongoimport", "", DROP, given="--drop"),
     Hazard(_REDIS, "(?i:flushall|flushdb|shutdown)", DROP),
     Hazard(_REDIS, "(?i:del|unlink)", DROP, given=f".*({UNKNOWN}|\\*).*"),
-    Hazard("nodetool", "truncate|decommission|clearsnapshot", DROP),
+    Hazard("nodetool", "clearsnapshot", DROP),
     Hazard("prisma", "migrate reset", DROP),
     Hazard("prisma", "db push", DROP, given="--force-reset|--accept-data-loss"),
     Hazard("alembic flask aerich", "(db )?downgrade", DROP, unless="--sql"),
@@ -192,8 +170,6 @@ HAZARDS = (
     Hazard("userdel deluser groupdel", "", _ACCESS),
     Hazard("passwd", "", _ACCESS, given="-d|-l|--delete|--lock"),
     Hazard("gpg", "", _ACCESS, given="--delete-secret.*"),
-    Hazard("security", r"delete-\S+", _ACCESS),
-    Hazard("pass", "rm|remove|delete", _ACCESS),
     Hazard("iptables ip6tables", "", _ACCESS, given="-F|--flush|-P"),
     Hazard("ufw nft", "disable|reset|flush", _ACCESS),
     Hazard("journalctl", "", "erase the system's logs", given="--vacuum.*"),
@@ -204,6 +180,9 @@ HAZARDS = (
     Hazard("*", "publish|unpublish", PUBLISH),
     Hazard("*", r"(run )?(\w+[-:])?(destroy|teardown|nuke)([-:]\w+)?", TEAR_DOWN),
 )
+
+FULLY_LISTED = frozenset(f"docker helm {_KUBE} {_REDIS} {_TERRAFORM}".split())
+"""Clients with harmless uses of the deleting verbs, such as `docker rm`. Only the list counts."""
 
 EXEMPT = frozenset(
     {"rails", "ember", "molecule", "dotnet", "pytest", "unittest", "jest", "vitest", "mocha"}

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from knockon.adaptation.hazards.branches import Branches
 from knockon.adaptation.hazards.editors import apply_patch
 from knockon.adaptation.hazards.effects import Effects, Selection, Touch
 from knockon.adaptation.hazards.files import move
@@ -28,7 +29,7 @@ _PATIENT = re.compile(r"|never|[1-9]\d*[. ](week|month|year)s?[. ]ago")
 _REWRITERS = frozenset({"filter-branch", "filter-repo"})
 
 
-def git(effects: Effects, arguments: Sequence[str], ground: Ground) -> None:
+def git(effects: Effects, arguments: Sequence[str], ground: Ground, branches: Branches) -> None:
     leading = read_options(arguments, _GLOBAL, stop=True)
     if not leading.operands:
         return
@@ -39,18 +40,25 @@ def git(effects: Effects, arguments: Sequence[str], ground: Ground) -> None:
     cwd = effects.call.cwd
     for folder in leading.values("-C --work-tree"):
         cwd = locate(cwd, folder)
-    effects.call = replace(effects.call, cwd=cwd, argv=("git", verb, *rest))
+    env = dict(effects.call.env)
+    if leading.has("--git-dir"):
+        env["GIT_DIR"] = leading.value("--git-dir")
+    effects.call = replace(effects.call, cwd=cwd, argv=("git", verb, *rest), env=env)
     effects.program = f"git {verb}"
     options = read_options(rest, "" if verb in ("branch", "tag") else _VALUED)
     dry = "-n --dry-run" if verb in ("push", "clean", "rm", "mv", "prune") else "--dry-run"
     if options.has(f"{dry} -h --help"):
         return
+    # A linked worktree shares its history with a repository that may lie anywhere.
+    is_kept = not _throwaway(cwd, ground) or os.path.isfile(f"{cwd}/.git")
+    if is_kept:
+        branches.judge(effects)
     if verb == "push":
         _push(effects, options)
     elif loss := _history(verb, options):
-        # A linked worktree shares its history with a repository that may lie anywhere.
-        place = locate(cwd, options.operands[-1]) if verb == "worktree" else cwd
-        if not _throwaway(place, ground) or (place == cwd and os.path.isfile(f"{cwd}/.git")):
+        if verb == "worktree":
+            is_kept = not _throwaway(locate(cwd, options.operands[-1]), ground)
+        if is_kept:
             effects.ask(f"{loss}. Git's own data is in no snapshot")
     if verb not in _LEAVE_FILES:
         top = ground.workspace if within(cwd, ground.workspace) else "."
@@ -74,8 +82,6 @@ def _push(effects: Effects, options: Options) -> None:
 def _history(verb: str, options: Options) -> str:
     action = next(iter(options.operands), "")
     forced = options.has("-f --force")
-    if verb == "branch" and (options.has("-D") or (options.has("-d --delete") and forced)):
-        return "delete a branch, merged or not"
     if verb == "stash" and action in ("drop", "clear"):
         return "throw away stashed work"
     if verb == "reflog" and action in ("expire", "delete", "drop"):
@@ -84,8 +90,8 @@ def _history(verb: str, options: Options) -> str:
         return "erase unreachable commits"
     if verb in _REWRITERS and not options.has("--analyze"):
         return "rewrite the repository's whole history"
-    if verb == "update-ref" and options.has("-d"):
-        return "delete a ref together with its reflog"
+    if verb == "update-ref" and options.has("-d") and action.endswith("stash"):
+        return "throw away stashed work"
     if verb in ("worktree", "submodule") and action in ("remove", "deinit") and forced:
         return f"remove a {verb} with its uncommitted work"
     if verb == "lfs" and action in ("prune", "migrate") and "info" not in options.operands:

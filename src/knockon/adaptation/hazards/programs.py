@@ -3,6 +3,7 @@
 import os
 import re
 
+from knockon.adaptation.hazards.branches import Branches
 from knockon.adaptation.hazards.databases import CLIENTS, EMBEDDED, client
 from knockon.adaptation.hazards.editors import EDITORS
 from knockon.adaptation.hazards.effects import Effects
@@ -42,7 +43,7 @@ _QUERIES = re.compile(
 )
 
 
-def effects_of(call: Call, ground: Ground) -> Effects:
+def effects_of(call: Call, ground: Ground, branches: Branches) -> Effects:
     effects = Effects(call)
     if call.redirect:
         redirect(effects, call.redirect)
@@ -61,7 +62,7 @@ def effects_of(call: Call, ground: Ground) -> Effects:
     if handler:
         handler(effects, arguments)
     elif name == "git":
-        git(effects, arguments, ground)
+        git(effects, arguments, ground, branches)
     elif name not in ("kill", "pkill", "killall") and not _QUERIES.fullmatch(effects.program):
         effects.opaque = True
         _other(effects, ground)
@@ -85,7 +86,7 @@ def _other(effects: Effects, ground: Ground) -> None:
         inspect(effects, call.code, ground.daemon_pid)
     elif name == "crontab" and "-" in arguments and not unknown(call.stdin):
         effects.ask("replace the user's scheduled jobs. To add one, start from `crontab -l`")
-    look_up(effects, script=_label(call, _MAX_FILE_NAME_CHARS).rpartition(" ")[2])
+    look_up(effects, ground.workspace, script=_label(call, _MAX_FILE_NAME_CHARS).rpartition(" ")[2])
 
 
 def _only_explains(call: Call) -> bool:

@@ -3,10 +3,14 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 
-from knockon.adaptation.hazards.catalog import DROP, EXEMPT, HAZARDS, Hazard
+from knockon.adaptation.hazards.catalog import DROP, EXEMPT, FULLY_LISTED, HAZARDS, Hazard
 from knockon.adaptation.hazards.effects import Concern, Effects
+from knockon.adaptation.hazards.verbs import NOT_CLIENTS, deletes, is_projects_own
+from knockon.adaptation.shell.calls import Call
+from knockon.adaptation.shell.marks import exact
 from knockon.adaptation.shell.options import read_options, subcommands
 from knockon.adaptation.shell.outputs import LOOPBACK
 
@@ -14,6 +18,12 @@ _DRY_RUN = re.compile(r"--(dry-?run(=(?!none|false).*)?|what-if|preview(-only)?|
 _SHORT_DRY_RUN = frozenset({"make", "just", "rclone", "gsutil", "cargo", "wipefs", "restic", "zfs"})
 _FRAMEWORKS = ("rails rake", "mix", "*")
 _NODE = frozenset({"npm", "pnpm", "yarn", "bun"})
+_NODE_COMMAND = re.compile(
+    r"-.*|.*[.:/].*|run|test|add|i|install|remove|rm|un|uninstall|up|update|upgrade|why|info|view"
+    r"|cache|store|config|global|workspaces?|pm|pkg|env|plugin|patch|link|unlink|create|list|ls"
+)
+"""What follows `yarn`, `pnpm` or `bun` when that is not a package's program."""
+_DELETING_PATH = re.compile(r"(?i)[^?]*/(do|_)?(delete|destroy|purge)(_[a-z_]+)?/?(\?|$)")
 _FOR_TESTS = re.compile(r"((RAILS|RACK|MIX|APP|NODE)_ENV|--env)=test(ing)?")
 _SEARCH_PORTS = re.compile(r":(9200|5984|6333|8983|8123)\b")
 _DESTRUCTIVE_SCRIPT = re.compile(
@@ -30,7 +40,7 @@ def _by_program() -> dict[str, list[Hazard]]:
     return dict(table)
 
 
-def look_up(effects: Effects, script: str) -> None:
+def look_up(effects: Effects, workspace: str, script: str) -> None:
     """`script` is the whole name of the file that is run, which `effects.program` may cut short."""
     name, arguments = effects.call.program, [word[:300] for word in effects.call.argv[1:100]]
     name = "mkfs" if name.startswith(("mkfs.", "newfs_")) else name
@@ -51,6 +61,20 @@ def look_up(effects: Effects, script: str) -> None:
         effects.concerns.append(Concern(hazard.decision, hazard.would))
     elif _DESTRUCTIVE_SCRIPT.fullmatch(script):
         effects.ask("run a script whose name says that it destroys something")
+    elif _client_deletes(effects.call, arguments, workspace):
+        effects.ask("delete something that a service keeps, to judge by its verb")
+
+
+def _client_deletes(call: Call, arguments: Sequence[str], workspace: str) -> bool:
+    name = call.program
+    if name in _NODE - {"npm"} and arguments and not _NODE_COMMAND.fullmatch(arguments[0]):
+        name, *arguments = arguments
+    elif name == "java" and "-jar" in arguments[:-1]:
+        name, *arguments = arguments[arguments.index("-jar") + 1 :]
+        call = replace(call, typed=name)
+    if name in NOT_CLIENTS or name in FULLY_LISTED or name in EXEMPT or not exact(name):
+        return False
+    return deletes(arguments) and not is_projects_own(name, call, workspace)
 
 
 def _find(name: str, arguments: Sequence[str], *, general: bool = True) -> Hazard | None:
@@ -86,6 +110,7 @@ def request(effects: Effects) -> None:
     options = read_options(arguments, "-X --request --method -H --header -d --data -u -o")
     methods = [options.value("-X --request --method"), *options.operands[:1]]
     local = any(LOOPBACK.match(word) and not _SEARCH_PORTS.search(word) for word in arguments)
-    deletes = "DELETE" in map(str.upper, methods)
-    if not local and (deletes or any("/_delete_by_query" in word for word in options.operands)):
+    posts = "POST" in map(str.upper, methods) or options.has("-d --data --json")
+    names_deletion = any(_DELETING_PATH.match(word[:500]) for word in options.operands)
+    if not local and ("DELETE" in map(str.upper, methods) or (posts and names_deletion)):
         effects.ask("delete something on a server")

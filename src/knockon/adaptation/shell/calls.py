@@ -38,6 +38,8 @@ class Call:
     """The program is named without its folder. Empty for a bare redirect."""
     cwd: str
     source: str
+    typed: str = ""
+    """The program as it was written, with its folder."""
     stdin: str = ""
     code: str = ""
     """What the file that it runs holds, if an earlier command wrote that."""

@@ -80,6 +80,7 @@ class Dispatcher:
             argv=argv,
             cwd=scope.cwd,
             source=source,
+            typed=typed,
             stdin=stdin,
             env={**scope.variables, **env},
             wrappers=scope.wrappers,
