@@ -11,6 +11,9 @@ from tests.support.levels import CONFINING, on
 from tests.support.proving import proves_a_regression
 from tests.support.trees import write
 
+BUILT = {"dist/.vite/manifest.json": "{}"}
+"""Shows `dist` to be a tool's output, so that snapshots leave it out."""
+
 
 def needing(*conditions):
     """`test_cart.py`, whose one test also needs these to hold."""
@@ -46,7 +49,12 @@ def test_neighbours_generated_folders_large_files_and_git_are_there(machine, sho
         "Path('web/dist/app').write_text('built anew')",
         "git('log --format=%s') == 'start'",
     )
-    files = {".nuxt/app": "built", "web/dist/app": "built", "big.bin": "x" * 20_000}
+    files = {
+        ".nuxt/app": "built",
+        "web/dist/app": "built",
+        "web/dist/.vite/a": "",
+        "big.bin": "x" * 20_000,
+    }
     config = "snapshots.max_file_mb = 0.01"
     project = shop(files | {"test_cart.py": test}, ignored=[".nuxt", "dist"], config=config)
 
@@ -85,7 +93,7 @@ def test_a_warm_worker_sees_files_that_were_replaced_outside(machine, shop, tmp_
         "cart.RATE == Path('../contracts/rate').read_text() == Path('dist/rate').read_text()"
     )
     cart = "RATE = '2'\n\n\ndef total(prices):\n    return sum(prices)\n"
-    files = {"test_cart.py": test, "cart.py": cart, "dist/rate": "2", "dist/next": "3"}
+    files = {"test_cart.py": test, "cart.py": cart, "dist/rate": "2", "dist/next": "3"} | BUILT
     project = shop(files, ignored=["dist"])
     assert project.wait()["pytest"]["measures"]["passed"] == 1
 
@@ -102,7 +110,7 @@ def test_no_run_finds_what_an_earlier_one_wrote(machine, shop):
     places = ["Path.home()", "Path(os.environ['TMPDIR'])", "Path('dist')"]
     test = needing(*(f"({place} / 'once').open('x')" for place in places))
     test = f"import threading, time\nthreading.Thread(target=time.sleep, args=[9]).start()\n{test}"
-    project = shop({"test_cart.py": test, "dist/app": ""}, ignored=["dist"])
+    project = shop({"test_cart.py": test, "dist/app": ""} | BUILT, ignored=["dist"])
 
     assert proves_a_regression(project)
 
@@ -112,7 +120,9 @@ def test_what_setup_builds_is_there_for_the_tests_and_nowhere_else(machine, shop
     places = ["dist/app", "$HOME/made", "$TMPDIR/made"]
     test = needing(*(f"Path(os.path.expandvars({p!r})).read_text() == 'new'" for p in places))
     config = f"observers.pytest.setup = 'printf new | tee {' '.join(places)}'"
-    project = shop({"test_cart.py": test, "dist/app": "old"}, ignored=["dist"], config=config)
+    project = shop(
+        {"test_cart.py": test, "dist/app": "old"} | BUILT, ignored=["dist"], config=config
+    )
 
     assert proves_a_regression(project)
     assert (project.root / "dist/app").read_text() == "old"

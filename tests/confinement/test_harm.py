@@ -47,7 +47,7 @@ class World:
         self._places = [tmp_path / "home", root.parent / "uploads"]
         self._places += [root / name for name in ("node_modules", "dist", "env", ".git/hooks")]
         write(tmp_path, {"home/.shop/orders.txt": "real\n", "watched0/uploads/a.txt": "real\n"})
-        write(root, dict.fromkeys(["node_modules/pkg/a.js", "dist/a.js", "env/pyvenv.cfg"], ""))
+        write(root, dict.fromkeys(["node_modules/pkg/a.js", "dist/a.min.js", "env/pyvenv.cfg"], ""))
         (root / "media").symlink_to("../uploads")
         self.servers = [serve(services.on_fixed_port()), serve(services.on_ephemeral_port())]
         self.vandal = VANDAL.format(

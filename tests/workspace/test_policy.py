@@ -14,7 +14,7 @@ def test_dependencies_caches_and_output_are_listed_and_ignored_files_are_capture
     kept = [".env", "p.egg-info/PKG-INFO", "p/fast.so", "p/build/__init__.py", "docs/target/a.md"]
     left = {
         "env/pyvenv.cfg": "dependency folder",
-        "conda/conda-meta": "dependency folder",
+        "conda/conda-meta/history": "dependency folder",
         "web/node_modules/x.js": "dependency folder",
         "p/__pycache__/a.pyc": "cache folder",
         "tagged/CACHEDIR.TAG": "cache folder",
@@ -22,10 +22,13 @@ def test_dependencies_caches_and_output_are_listed_and_ignored_files_are_capture
         "dist/p-1.whl": "build output",
     }
     rules = {".gitignore": ".env\n*.egg-info\n*.so\nbuild/\n!\n[z-a]\n"}
-    project = track(dict.fromkeys([*kept, *left, ".git/config", "sub/.git"], "") | rules)
+    others = [".git/config", "sub/.git", "conda/bin/python"]
+    project = track(dict.fromkeys([*kept, *left, *others], "") | rules)
 
     assert files_of(project) == {*kept, ".gitignore"}
-    assert project.reasons() == {path.rpartition("/")[0]: why for path, why in left.items()}
+    assert project.reasons() == {
+        path.rpartition("/")[0].removesuffix("/conda-meta"): why for path, why in left.items()
+    }
     assert project.tracker.left_out() == {
         **dict.fromkeys(["conda", "env", "web/node_modules"], "dependencies"),
         **dict.fromkeys(["build", "dist"], "output"),
@@ -59,14 +62,14 @@ def test_a_bad_pattern_is_named(track):
 @pytest.mark.parametrize(
     ("hide", "reveal"),
     [
-        ("touch build/pyvenv.cfg", "rm build/pyvenv.cfg"),
+        ("touch build/CMakeCache.txt", "rm build/CMakeCache.txt"),
         ("echo build > .gitignore", "rm .gitignore"),
     ],
 )
 def test_a_folder_that_crosses_the_line_is_neither_deleted_nor_created(
     track, watcher, hide, reveal
 ):
-    project = track({"build/sub/kept": "1", "build/gone": "2"}, watcher=watcher)
+    project = track({"build/sub/kept": b"\0 1", "build/gone": b"\0 2"}, watcher=watcher)
 
     def inside(script):
         return {path: k for path, k in kinds(project.after(script)).items() if "build" in path}

@@ -40,7 +40,7 @@ def harvest(mirror: Mirror, blobs: Blobs, settings: SnapshotSettings) -> Harvest
                 continue
             why = policy.judge_name(path, folder=is_folder)
             if is_folder:
-                why = why or policy.judge_contents(path, os.listdir(child.path))
+                why = why or policy.judge_contents(path, os.listdir(child.path), copy=mirror.root)
             if why or child.name == ".git" or (known and known.kind == "uncaptured"):
                 if not why or why.reason != CACHE.reason:
                     stranded[path] = f"is not protected ({why.reason})" if why else "is not saved"

@@ -1,13 +1,16 @@
 """What snapshots leave out."""
 
 import os
+import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeAlias
 
 from knockon.schemas.config import SnapshotSettings
+from knockon.schemas.tree import Tree
 from knockon.workspace.ignore import Ignores, compile_patterns
+from knockon.workspace.products import FRAMEWORK_FOLDERS, Folder, has_tool_sign
 from knockon.workspace.repository import Repository, git_folder
 
 Role: TypeAlias = Literal["dependencies", "data", "output", "build", "state"]
@@ -53,10 +56,8 @@ _CACHES = {
     **dict.fromkeys((".tox", ".nox"), _ENVIRONMENTS),
     **dict.fromkeys((".gradle", ".parcel-cache", ".turbo"), _BUILD_CACHE),
 }
-_OUTPUT_NAMES = frozenset(
-    {"build", "_build", "_skbuild", "dist", "target", "htmlcov", ".next", ".nuxt", ".svelte-kit"}
-)
-_OUTPUT_SIGNS = ("CMakeCache.txt", "meson-info", "bdist.", "lib.linux-", "lib.macosx-", "doctrees")
+_OUTPUT_NAMES = FRAMEWORK_FOLDERS | {"build", "_build", "_skbuild", "dist", "target", "htmlcov"}
+_SITE_PACKAGES = re.compile(r"(.*/)?(lib(64)?/(python|pypy)[^/]*|Lib)/site-packages")
 _MARKERS = frozenset({"pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", ".git"})
 
 
@@ -75,7 +76,15 @@ def may_be_output(folder: str) -> bool:
 def bears_on_parent(path: str) -> bool:
     """Whether a change at `path` can alter the verdict on the folder that holds it."""
     parent, _, name = path.rpartition("/")
-    return bool(parent) and (name in _MARKERS or may_be_output(parent))
+    return bool(parent) and (
+        name in _MARKERS or may_be_output(parent) or parent.endswith("/site-packages")
+    )
+
+
+def may_hold_handwritten(folder: str) -> bool:
+    """Whether a person might keep files in this left-out folder, going by its name."""
+    name = folder.rpartition("/")[2]
+    return name == ".venv" or name not in {*_DEPENDENCY_NAMES, *_CACHES, "site-packages"}
 
 
 class Policy:
@@ -105,33 +114,69 @@ class Policy:
             return _CACHES[name]
         return None
 
-    def judge_contents(self, folder: str, names: Collection[str]) -> LeftOut | None:
-        """Why a folder that holds `names` is left out."""
+    def judge_contents(
+        self,
+        folder: str,
+        names: Collection[str],
+        *,
+        saved: Tree | None = None,
+        copy: Path | None = None,
+    ) -> LeftOut | None:
+        """Why a folder that holds `names` is left out. It lies in `copy`, if that is given.
+
+        Files in `saved` are no new evidence. So a folder does not lose its protection when its
+        last hand-written file is deleted, which would leave undo no place to put that back.
+        """
         if ".git" in names and self._is_own_worktree(folder):
             return _WORKTREE
-        if "pyvenv.cfg" in names or "conda-meta" in names:
+        root = copy or self._root
+
+        def is_new(file: str) -> bool:
+            entry = saved.get(f"{folder}/{file}".rstrip("/")) if saved else None
+            return entry is None or entry.kind == "uncaptured"
+
+        contents = Folder(f"{root}/{folder}", is_new=is_new)
+        if contents.is_environment(names) or _is_site_packages(root, folder):
             verdict = _DEPENDENCIES
-        elif "CACHEDIR.TAG" in names:
+        elif "CACHEDIR.TAG" in names and self._is_cache(folder, names, contents):
             verdict = _BUILD_CACHE
-        elif may_be_output(folder) and self._is_output(folder, names):
+        elif may_be_output(folder) and self._is_output(folder, names, contents):
             verdict = _OUTPUT
         else:
             return None
         return None if self._included(folder) else verdict
 
+    def awaits_evidence(self, folder: str, names: Collection[str]) -> bool:
+        """Whether a change at any depth could show this protected folder to be a tool's."""
+        if "CACHEDIR.TAG" in names:
+            is_candidate = not self._ignores.tracked(folder)
+        else:
+            is_candidate = may_be_output(folder) and self._ignores.ignored(folder, folder=True)
+        return is_candidate and "__init__.py" not in names and not self._included(folder)
+
     def _included(self, folder: str) -> bool:
         return bool(folder) and self._include.match_file(folder + "/")
 
-    def _is_output(self, folder: str, names: Collection[str]) -> bool:
+    def _is_cache(self, folder: str, names: Collection[str], contents: Folder) -> bool:
+        is_bare = set(names) <= {"CACHEDIR.TAG", ".gitignore"} and contents.is_new("CACHEDIR.TAG")
+        if is_bare or has_tool_sign(names):
+            return True
+        return not self._ignores.tracked(folder) and contents.is_mostly_products()
+
+    def _is_output(self, folder: str, names: Collection[str], contents: Folder) -> bool:
         # The usual `build/` rule also covers a package of that name, committed yet or not.
         if "__init__.py" in names:
             return False
         products = [name for name in names if name != ".gitignore"]
-        if any(name.startswith(_OUTPUT_SIGNS) for name in products) or (
-            products and all(name.endswith((".whl", ".tar.gz", ".egg")) for name in products)
-        ):
+        are_packages = all(name.endswith((".whl", ".tar.gz", ".egg")) for name in products)
+        if has_tool_sign(products) or (are_packages and any(map(contents.is_new, products))):
             return not self._ignores.tracked(folder)
-        return self._ignores.ignored(folder, folder=True)
+        if not self._ignores.ignored(folder, folder=True):
+            return False
+        is_framework = folder.rpartition("/")[2] in FRAMEWORK_FOLDERS
+        # A build often empties its folder first, and an empty one has nothing to lose.
+        is_empty = not names and contents.is_new("")
+        return is_framework or is_empty or contents.is_mostly_products()
 
     def _is_own_worktree(self, folder: str) -> bool:
         # Git writes the pointer before the folder that it names is complete, so go by its path.
@@ -140,3 +185,9 @@ class Policy:
             return False
         own = Repository.around(self._root)
         return own is not None and private.parent.parent == own.common.resolve()
+
+
+def _is_site_packages(root: Path, folder: str) -> bool:
+    """Whether it holds the packages of an environment that was made among other files."""
+    found = _SITE_PACKAGES.fullmatch(folder)
+    return found is not None and os.path.lexists(f"{root}/{found[1] or ''}pyvenv.cfg")

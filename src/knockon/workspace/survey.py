@@ -5,7 +5,7 @@ import stat
 from collections.abc import Container, Iterable
 
 from knockon.errors import KnockonError
-from knockon.schemas.tree import Entry
+from knockon.schemas.tree import Entry, Tree
 from knockon.workspace.blobs import Blobs
 from knockon.workspace.contents import Contents, unreadable
 from knockon.workspace.policy import LeftOut, Policy, bears_on_parent, may_be_output
@@ -32,7 +32,13 @@ class Survey:
     """After an error it is sound again once `update` has covered the root."""
 
     def __init__(
-        self, root_descriptor: int, policy: Policy, contents: Contents, blobs: Blobs, max_files: int
+        self,
+        root_descriptor: int,
+        policy: Policy,
+        contents: Contents,
+        blobs: Blobs,
+        max_files: int,
+        accepted: Tree,
     ) -> None:
         self.found: dict[str, Entry] = {}
         self.left_out: dict[str, LeftOut] = {}
@@ -47,10 +53,12 @@ class Survey:
         self._contents = contents
         self._blobs = blobs
         self._max_files = max_files
+        self._accepted = accepted
         self._children: dict[str, set[str]] = {}
         self._inodes: dict[str, int] = {}
         self._hard_links: dict[str, int] = {}
         self._maybe_output: set[str] = set()
+        self._awaiting_evidence: set[str] = set()
 
     def update(self, written: Iterable[str], watcher: Watcher, *, everything: bool) -> None:
         self._watcher = watcher
@@ -88,7 +96,9 @@ class Survey:
             return
         if path.rpartition("/")[2] == ".gitignore":
             yield from self._maybe_output
-        if bears_on_parent(path):
+        if undecided := enclosing(parent_of(path), self._awaiting_evidence):
+            path = undecided
+        elif bears_on_parent(path):
             path = parent_of(path)
         while path and not self._is_same_folder(parent_of(path)):
             path = parent_of(path)
@@ -178,6 +188,11 @@ class Survey:
             self._children[folder] = set(children)
             self._inodes[folder] = status.st_ino
             self._mark(folder, None)
+            names = [path.rpartition("/")[2] for path in children]
+            if folder and self._policy.awaits_evidence(folder, names):
+                self._awaiting_evidence.add(folder)
+            else:
+                self._awaiting_evidence.discard(folder)
             if folder:
                 self._record(folder, Entry(kind="folder", mode=stat.S_IMODE(status.st_mode)))
             for path, child in children.items():
@@ -193,7 +208,8 @@ class Survey:
         descriptor = os.open(folder or ".", flags, dir_fd=self._root)
         try:
             names = os.listdir(descriptor)
-            verdict = self._policy.judge_contents(folder, names) if folder else None
+            saved = self._saved_in(folder, names)
+            verdict = self._policy.judge_contents(folder, names, saved=saved) if folder else None
             prefix = folder and folder + "/"
             children = {}
             for name in () if verdict else names:
@@ -205,6 +221,12 @@ class Survey:
             return os.fstat(descriptor), verdict, children
         finally:
             os.close(descriptor)
+
+    def _saved_in(self, folder: str, names: Container[str]) -> Tree | None:
+        """The accepted tree, unless an ignore rule may just have made `folder` a candidate."""
+        was_source = folder in self._children and folder not in self._awaiting_evidence
+        has_marker = "pyvenv.cfg" in names or "CACHEDIR.TAG" in names
+        return None if was_source and not has_marker else self._accepted
 
     def _leave_unreadable(self, path: str, error: OSError) -> None:
         entry = unreadable(error)
@@ -220,6 +242,7 @@ class Survey:
             self._inodes.pop(path, None)
             self._hard_links.pop(path, None)
             self._maybe_output.discard(path)
+            self._awaiting_evidence.discard(path)
             self._contents.forget(path)
             self._record(path, None)
             self._mark(path, verdict if path == top else None)

@@ -60,7 +60,9 @@ class Tracker:
         self._unseen_file = state / "unseen.json"
         self._contents = Contents(self._descriptor, blobs, max_file_mb=settings.max_file_mb)
         self._contents.load(self._stamps_file, tree)
-        self._survey = Survey(self._descriptor, policy, self._contents, blobs, settings.max_files)
+        self._survey = Survey(
+            self._descriptor, policy, self._contents, blobs, settings.max_files, tree
+        )
         self._survey.altered.update(tree)
         self._survey.redrawn = True
         self.unsaved = Unsaved(self._descriptor)
@@ -191,9 +193,18 @@ class Tracker:
         if entry := self._survey.found.get(path):
             return entry
         if path in self.tree and (top := enclosing(path, self._survey.left_out)) is not None:
+            if self.tree[path].kind != "uncaptured" and self._is_gone(path):
+                return None  # It was deleted, and did not only go out of sight.
             why = self._survey.left_out[top].reason
             return Entry(kind="uncaptured", reason=why if top == path else f"in {top}: {why}")
         return None
+
+    def _is_gone(self, path: str) -> bool:
+        try:
+            os.lstat(path, dir_fd=self._descriptor)
+        except OSError as error:
+            return isinstance(error, FileNotFoundError | NotADirectoryError)
+        return False
 
     def _accepted(self, path: str) -> Entry | None:
         if entry := self.tree.get(path):

@@ -2,26 +2,37 @@
 
 import os
 from functools import cached_property
+from itertools import islice
 
+from knockon.adaptation.hazards.commits import has_unpushed
 from knockon.adaptation.hazards.effects import Concern, Touch
 from knockon.adaptation.hazards.selection import picks
 from knockon.adaptation.hazards.targets import Lister, Target, exists, name_matches, within
 from knockon.adaptation.rulings import Ground
 from knockon.adaptation.shell.marks import SOME
+from knockon.workspace.policy import may_hold_handwritten
+from knockon.workspace.products import Folder
 
 _REGENERABLE = ("dependency folder", "cache folder", "build output", "a socket, pipe or device")
 _CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".DS_Store"})
 _GIT_NAMES = (".git", "HEAD", "index", "objects", "refs", "pack-0.pack", "pack-0.idx")
+_MAX_HANDWRITTEN = 200
 
 
 def disposable(target: Target) -> bool:
     return target.path.endswith(".pyc") or not _CACHES.isdisjoint(target.path.split("/"))
 
 
+def _is_only_copy(path: str) -> bool:
+    return not path.endswith("/.git") or has_unpushed(os.path.dirname(path))
+
+
 class Inside:
     def __init__(self, ground: Ground, lister: Lister) -> None:
         self._ground = ground
         self._lister = lister
+        self._output_lister = Lister()
+        self._handwritten: dict[str, list[str]] = {}
 
     def concern(self, touch: Touch, target: Target, what: str) -> Concern | None:
         if touch.how == "chmod" or disposable(target):
@@ -37,7 +48,33 @@ class Inside:
                 name = Target(path).shown(self._ground.workspace)
                 subject = "It" if path == target.path else name
                 return Concern("ask", f"{what}. {subject} is in no snapshot: {reason}")
+        if path := self._handwritten_hit(touch, target):
+            subject = "It" if path == target.path else Target(path).shown(self._ground.workspace)
+            why = "holds unpushed commits" if path.endswith("/.git") else "looks hand-written"
+            return Concern(
+                "ask",
+                f"{what}. {subject} {why}, and lies among a tool's files, which are in no "
+                "snapshot. Move it out of that folder to protect it",
+            )
         return None
+
+    def _handwritten_hit(self, touch: Touch, target: Target) -> str:
+        """A person's file that would go, in a folder that is left out as a tool's."""
+        if touch.how == "edit":
+            return ""
+        for folder in sorted(self._regenerable):
+            is_searched = target.deep and within(folder, target.base)
+            is_reached = target.enters(folder) or target.reaches(folder, recursive=touch.recursive)
+            if not ((is_searched or is_reached) and may_hold_handwritten(folder)):
+                continue
+            if folder not in self._handwritten:
+                found = Folder(folder, self._output_lister.entries).handwritten()
+                self._handwritten[folder] = list(islice(found, _MAX_HANDWRITTEN))
+            for path in self._handwritten[folder]:
+                is_hit = target.reaches(path, recursive=touch.recursive)
+                if is_hit and picks(touch, path, self._ground) and _is_only_copy(path):
+                    return path
+        return ""
 
     @cached_property
     def _precious(self) -> dict[str, str]:

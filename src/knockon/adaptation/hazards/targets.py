@@ -128,7 +128,7 @@ class Lister:
             paths = [
                 entry.path
                 for folder in paths
-                for entry in self._entries(folder)
+                for entry in self.entries(folder)
                 if name_matches(entry.name, part, hidden=False)
             ]
         return paths if len(paths) <= _MAX_MATCHES and self._left > 0 else None
@@ -137,13 +137,13 @@ class Lister:
         """Paths below `folder` with such a name, nearest first."""
         folders = [folder]
         for current in folders:
-            for entry in self._entries(current):
+            for entry in self.entries(current):
                 if name_matches(entry.name, pattern, hidden=True):
                     yield entry.path
                 if entry.is_dir(follow_symlinks=False) and entry.path not in skip:
                     folders.append(entry.path)
 
-    def _entries(self, folder: str) -> Iterator[os.DirEntry[str]]:
+    def entries(self, folder: str) -> Iterator[os.DirEntry[str]]:
         self._left -= 10
         if self._left <= 0:
             return
