@@ -22,6 +22,7 @@ def key(middle, kind="OPENSSH PRIVATE KEY", line="{}\n"):
 SECRET_FILES = {
     ".netrc": "machine h.invalid login ci password DUMMYnetrc\n",
     "db/.pgpass": "h.invalid:7000:db:ci:DUMMYpgpass\r\n",
+    "pgpass.conf": "h.invalid:7000:db:ci:DUMMY\n",
     ".npmrc": "\ufeffengine-strict=true\n//h.invalid/:_authToken=DUMMYnpmrc\n",
     ".aws/credentials": "[default]\naws_secret_access_key = DUMMYamazon\n",
     ".git-credentials": "https://ci:DUMMYgitpw@h.invalid\n",
@@ -75,8 +76,9 @@ def test_deleted_secret_files_are_not_shown_after_a_restart_and_undo_restores_th
 def test_copies_of_secret_files_are_not_shown_even_when_the_originals_are_long_gone(watch):
     project = watch(SECRET_FILES, only=[])
     copies = {f"copy{n}.txt": f"plain\n{text}" for n, text in enumerate(SECRET_FILES.values())}
-    copying = project.edit(copies)
-    project.edit(dict.fromkeys(SECRET_FILES))
+    project.edit({".env": "WORD=DUMMY\n"})
+    copying = project.edit({**copies, "exact.txt": "WORD=DUMMY\n"})
+    project.edit(dict.fromkeys([*SECRET_FILES, ".env"]))
     project.restart()
 
     text = shown(project, copying)

@@ -112,6 +112,7 @@ def _latest(runtime: Runtime) -> Session:
 def diff(runtime: Runtime, action: str, only: tuple[str, ...], limit_chars: int) -> str:
     """Snapshot by snapshot, since others may have written to the same file in between."""
     state = runtime.state
+    secrets = dict(runtime.recorder.secrets.paths)
     parts: list[str] = []
     snapshots = state.catalog.snapshots_of(action)
     is_undo = bool(state.catalog.action(action).undoes)
@@ -120,5 +121,5 @@ def diff(runtime: Runtime, action: str, only: tuple[str, ...], limit_chars: int)
     for snapshot in snapshots:
         changes = [c for c in state.history.changes(snapshot) if not only or c.path in only]
         if (room := limit_chars - sum(map(len, parts))) > 0:
-            parts.append(unified(changes, state.blobs, limit_chars=room))
+            parts.append(unified(changes, state.blobs, limit_chars=room, secret_blobs=secrets))
     return state.redactor.text("".join(parts))

@@ -48,7 +48,8 @@ def add_undo_routes(app: FastAPI, runtime: Runtime) -> None:
         fields: Json = dict(body) | named
         del fields["dry_run"]
         undone = await runtime.undoer.undo(UndoRequest(**fields), dry_run=body.dry_run)
-        diff = await in_thread(lambda: unified(undone.changes, state.blobs))
+        secrets = dict(runtime.recorder.secrets.paths)
+        diff = await in_thread(lambda: unified(undone.changes, state.blobs, secret_blobs=secrets))
         return reply(
             undo_view(undone) | {"dry_run": body.dry_run, "diff": state.redactor.text(diff)}
         )

@@ -68,8 +68,8 @@ class Recorder:
             leave_out=[state.folder.parent],
             on_change=on_change,
         )
-        self._secrets = SecretVersions(state)
-        self._secrets.learn_saved(tree.items())
+        self.secrets = SecretVersions(state)
+        self.secrets.learn_saved(tree.items())
 
     async def in_thread(self, work: Callable[[], T]) -> T:
         """For work under `lock`, which a tool call may be waiting for."""
@@ -169,7 +169,7 @@ class Recorder:
         self.action_count += bool(whole)
         self._snapshot_count = self.head = snapshot.id
         self.tracker.accept(changes)
-        self._secrets.learn_saved((change.path, change.after) for change in changes)
+        self.secrets.learn_saved((change.path, change.after) for change in changes)
         self.on_snapshot(snapshot)
         return snapshot
 
@@ -289,5 +289,5 @@ class Recorder:
     def left_out(self) -> dict[str, Role]:
         """What a copy needs besides the snapshot. Secrets in it are redacted from now on."""
         left_out = self.tracker.left_out()
-        self._secrets.learn_unsaved(left_out)
+        self.secrets.learn_unsaved(left_out)
         return left_out

@@ -24,25 +24,25 @@ class SecretVersions:
     def __init__(self, state: State) -> None:
         self._state = state
         self._file = state.folder / "secret-files.json"
-        self._paths: dict[str, str] = {}
-        """By blob, oldest first."""
+        self.paths: dict[str, str] = {}
+        """The path of each version, by its blob, oldest first."""
         with contextlib.suppress(OSError, ValueError, AttributeError):
             for blob, path in json.loads(self._file.read_bytes()).items():
                 self._learn_blob(blob, str(path))
 
     def learn_saved(self, files: Iterable[tuple[str, Entry | None]]) -> None:
         """Learn from those of these files of a snapshot that are secret."""
-        known = len(self._paths)
+        known = len(self.paths)
         for path, entry in files:
             if entry is None or entry.kind != "file" or entry.size > MAX_SECRET_FILE_BYTES:
                 continue
             if is_secret_file(path):
                 self._learn_blob(entry.blob, path)
-        if len(self._paths) > known:
-            self._paths = dict(list(self._paths.items())[-_MAX_REMEMBERED:])
+        if len(self.paths) > known:
+            self.paths = dict(list(self.paths.items())[-_MAX_REMEMBERED:])
             draft = self._file.with_suffix(".new")
             with contextlib.suppress(OSError):
-                draft.write_text(json.dumps(self._paths))
+                draft.write_text(json.dumps(self.paths))
                 os.replace(draft, self._file)
 
     def learn_unsaved(self, paths: Iterable[str]) -> None:
@@ -54,9 +54,9 @@ class SecretVersions:
                     teach(self._state.redactor, path, file.read_bytes())
 
     def _learn_blob(self, blob: str, path: str) -> None:
-        if blob not in self._paths:
+        if blob not in self.paths:
             with contextlib.suppress(KnockonError):  # It was pruned, or is damaged.
                 content = self._state.blobs.get(blob)
                 teach(self._state.redactor, path, content)
                 if len(content) <= _MAX_REMEMBERED_BYTES:  # Each start reads them all.
-                    self._paths[blob] = path
+                    self.paths[blob] = path

@@ -1,8 +1,9 @@
 """Changes as people read them, without the content of secret files and private keys."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 
 from knockon.schemas.tree import Change, Entry
 from knockon.workspace.blobs import Blobs, MissingBlobError, Readable
@@ -15,7 +16,7 @@ from knockon.workspace.secret_contents import (
     without_key,
     without_value,
 )
-from knockon.workspace.secret_files import is_secret_file
+from knockon.workspace.secret_files import is_secret_file, is_template
 
 _CONTEXT_LINES = 3
 # Control characters in a file or its name must not act on the reader's terminal.
@@ -50,10 +51,19 @@ def changed_lines(change: Change, blobs: Readable) -> tuple[LineRange, ...]:
     )
 
 
-def unified(changes: Sequence[Change], blobs: Blobs, *, limit_chars: int = 200_000) -> str:
-    """A diff in git's style, for reading rather than applying. Past the limit, a note ends it."""
+def unified(
+    changes: Sequence[Change],
+    blobs: Blobs,
+    *,
+    limit_chars: int = 200_000,
+    secret_blobs: Mapping[str, str] = MappingProxyType({}),
+) -> str:
+    """A diff in git's style, for reading rather than applying. Past the limit, a note ends it.
+
+    `secret_blobs` has the paths of secret files by their blobs, so that copies are masked too.
+    """
     parents = {change.path.rpartition("/")[0] for change in changes}
-    secret_names = _secret_names(changes)
+    secret_names = _secret_names(changes, secret_blobs)
     shown: list[str] = []
     room = limit_chars
     for index, change in enumerate(changes):
@@ -70,20 +80,17 @@ def unified(changes: Sequence[Change], blobs: Blobs, *, limit_chars: int = 200_0
     return "".join(shown)
 
 
-def _secret_names(changes: Sequence[Change]) -> dict[str, str]:
-    """The secret files among these, and the files that were moved to or from one.
-
-    Each has the name by which it is a secret file.
-    """
+def _secret_names(changes: Sequence[Change], secret_blobs: Mapping[str, str]) -> dict[str, str]:
+    """The secret files among these and their copies, each with the name that makes it secret."""
     names = {change.path: change.path for change in changes if is_secret_file(change.path)}
-    secret = [change for change in changes if change.path in names]
-    gone = {change.before.blob: change.path for change in secret if change.before}
-    come = {change.after.blob: change.path for change in secret if change.after}
-    for change in changes:
-        for entry, moved in ((change.after, gone), (change.before, come)):
-            if entry and entry.size and entry.blob in moved:
-                names.setdefault(change.path, moved[entry.blob])
-    return names
+    versions = [
+        (change.path, entry.blob)
+        for change in changes
+        for entry in (change.before, change.after)
+        if entry and entry.size and not is_template(change.path)
+    ]
+    originals = {**secret_blobs, **{blob: path for path, blob in versions if path in names}}
+    return {path: originals[blob] for path, blob in versions if blob in originals} | names
 
 
 def _printable(content: bytes) -> str:

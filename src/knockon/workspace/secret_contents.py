@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from knockon.store.known_secrets import SHORTEST_SECRET
 from knockon.store.redact import KEY_HEADER, MARK, SHAPES, Redactor
 from knockon.workspace.secret_files import is_dotenv, is_key_file, is_login_list
 
@@ -67,7 +68,12 @@ def teach(redactor: Redactor, path: str, content: bytes) -> None:
         if not in_keys:
             redactor.hide(map(str.strip, _PUBLIC.sub("", text).splitlines()))
     elif is_login_list(path):
-        redactor.hide([*map("".join, _NETRC.findall(text)), *_PGPASS.findall(text)])
+        for entry in (*_NETRC.finditer(text), *_PGPASS.finditer(text)):
+            password = "".join(entry.groups(""))
+            if len(password) >= SHORTEST_SECRET:
+                redactor.hide([password])
+            else:  # By itself it could be any word.
+                redactor.hide([entry[0]], in_pieces=False)
     else:
         pairs = [(name, "".join(value)) for name, *value in _SETTING.findall(text)]
         pairs = dotenv_variables(content) if is_dotenv(path) else pairs

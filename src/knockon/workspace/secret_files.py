@@ -66,12 +66,17 @@ def is_key_file(path: str) -> bool:
     return _matches(_ANY_KEY, path)
 
 
+def is_template(path: str) -> bool:
+    """Whether the file is one that users copy to make their own, such as `.env.example`."""
+    return path.endswith(_TEMPLATE_ENDINGS)
+
+
 def _matches(names: re.Pattern[str], path: str) -> bool:
     # Every path of a snapshot comes by here, so the search begins as late as it can.
     name_at = path.rfind("/")
     in_hidden_folder = path.endswith(("/config", "/config.json"))
     found = names.search(path) if in_hidden_folder else names.match(path, max(name_at, 0))
-    return found is not None and not path.endswith(_TEMPLATE_ENDINGS)
+    return found is not None and not is_template(path)
 
 
 def secret_filter(root: Path, opted_in: Sequence[str]) -> Callable[[str], bool]:
