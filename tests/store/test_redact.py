@@ -113,7 +113,7 @@ def test_no_piece_of_a_shortened_secret_is_left(template, secret):
 
     clean = redactor.text(template.format(secret, secret[-13:], secret[-4:]))
 
-    assert clean == re.sub(r"\{.*?}", "[redacted]", template)
+    assert clean == re.sub(r"\{.*}", "[redacted]", template)
 
 
 @pytest.mark.parametrize(

@@ -53,12 +53,12 @@ class KnownSecrets:
             self._tails.update(secret[-n:] for n in range(_SHORTEST_END, SHORTEST_SECRET))
 
     def find(self, text: str) -> list[Span]:
-        """Where `text` holds any, in order. Places that overlap or touch are joined."""
+        """Where `text` holds any, in order. Places with at most a cut between them are joined."""
         if not self._in_pieces:
             return []
         spans: list[Span] = []
         for start, end in sorted([*self._pieces(text), *self._short_ends(text)]):
-            if spans and start <= spans[-1][1]:
+            if spans and (start <= spans[-1][1] or _CUTS.fullmatch(text, spans[-1][1], start)):
                 spans[-1] = (spans[-1][0], max(end, spans[-1][1]))
             else:
                 spans.append((start, end))
