@@ -1,10 +1,11 @@
 """Ways in which a log gets damaged."""
 
 import contextlib
-import json
 import sqlite3
 
-from knockon.store.kv import pack, span
+from knockon.store.checksums import LogDriver
+from knockon.store.kv import pack
+from knockon.store.log import read_documents, read_last_seq
 
 PAGE = 4096
 
@@ -16,9 +17,8 @@ def overwrite(file, offset, content):
 
 
 def stored_events(file):
-    with contextlib.closing(sqlite3.connect(file)) as db:
-        query = "SELECT value FROM kv WHERE key >= ? AND key < ? ORDER BY key"
-        return [json.loads(value) for (value,) in db.execute(query, span("event"))]
+    with contextlib.closing(LogDriver(file, read_only=True)) as driver:
+        return read_documents(driver, range(1, driver.read(read_last_seq) + 1))
 
 
 def garble_events(file, which):

@@ -5,11 +5,12 @@ import shutil
 import pytest
 
 from knockon.schemas.records import Feedback
+from knockon.store.checksums import LogDriver
 from knockon.store.integrity import refuse_truncated
 from knockon.store.log import EventLog
 from knockon.store.redact import Redactor
 from knockon.store.salvage import Salvage
-from knockon.store.sqlite import DamagedError, SqliteDriver
+from knockon.store.sqlite import DamagedError
 from tests.faults.damage import PAGE, overwrite
 
 FRAME = PAGE + 24
@@ -19,10 +20,11 @@ def write_log(folder, sizes):
     """The events, a cleanly closed log of them, and the same as a kill would have left it."""
     file = folder / "clean" / "log.sqlite"
     file.parent.mkdir()
-    with contextlib.closing(SqliteDriver(file)) as driver:
+    with contextlib.closing(LogDriver(file)) as driver:
         log = EventLog(driver, Redactor())
         for size in sizes:
-            log.append([("feedback.given", Feedback(session="s1", findings=(), text="é " * size))])
+            text = "é " + random.Random(size).randbytes(size).hex()
+            log.append([("feedback.given", Feedback(session="s1", findings=(), text=text))])
         shutil.copytree(file.parent, folder / "killed")
         return log.after(0, limit=len(sizes)), file, folder / "killed" / "log.sqlite"
 
@@ -41,7 +43,7 @@ def test_events_of_every_size_are_read_from_the_pages_and_the_wal_as_they_were_w
 
 
 def test_whatever_is_damaged_no_event_is_invented_and_a_lost_end_is_never_taken_for_whole(tmp_path):
-    events, file, _ = write_log(tmp_path, [40 * (number % 9) for number in range(120)])
+    events, file, _ = write_log(tmp_path, [70 * (number % 9) for number in range(120)])
     whole = file.read_bytes()
     pages = len(whole) // PAGE
     for seed in range(60):
@@ -76,7 +78,7 @@ def test_a_commit_that_a_kill_cut_short_is_no_damage(tmp_path):
 
     refuse_truncated(killed)
 
-    with contextlib.closing(SqliteDriver(killed)) as driver:
+    with contextlib.closing(LogDriver(killed)) as driver:
         assert EventLog(driver, Redactor()).after(0) == events[:-1]
 
 

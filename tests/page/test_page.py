@@ -18,9 +18,9 @@ from knockon.client.connection import RefusedError
 from knockon.history.places import open_fleet
 from knockon.schemas.records import Action
 from knockon.schemas.sources import Source
+from knockon.store.checksums import LogDriver
 from knockon.store.log import EventLog
 from knockon.store.redact import Redactor
-from knockon.store.sqlite import SqliteDriver
 from tests.support.browsing import address
 from tests.support.planning import step, text_of
 
@@ -337,7 +337,7 @@ def test_a_link_to_nothing_says_so(shop, visit):
 def test_the_history_server_has_a_workspace_filter_and_no_buttons_or_diffs(shop, visit, tmp_path):
     action = shop.edit({"served.json": "{ private words"}).id
     finding, checkpoint = finding_in(shop, "served.json"), ask(shop, "served")
-    other = EventLog(SqliteDriver(tmp_path / "other.sqlite"), Redactor())
+    other = EventLog(LogDriver(tmp_path / "other.sqlite"), Redactor())
     other.append([("action.ended", recorded(1))])
     with contextlib.closing((fleet := open_fleet(None)).driver), contextlib.closing(other.driver):
         fleet.ingest(Source(store=other.uuid, workspace="runner"), other.after(0))
@@ -383,7 +383,7 @@ def test_after_an_outage_10000_actions_scroll_in_a_small_document(make_project, 
 
     project.stop()
     expect(page.locator(".connection")).to_have_text(re.compile("Reconnecting|Offline"))
-    with contextlib.closing(SqliteDriver(project.connection.state / "log.sqlite")) as driver:
+    with contextlib.closing(LogDriver(project.connection.state / "log.sqlite")) as driver:
         log = EventLog(driver, Redactor())
         for first in range(1, 10_001, 200):
             log.append([("action.ended", recorded(n)) for n in range(first, first + 200)])

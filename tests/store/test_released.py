@@ -13,8 +13,8 @@ from compatibility import stores
 from knockon.runtime.checkpoints import LIFETIME_S
 from knockon.schemas.events import RECORD_TYPES, plain_event
 from knockon.store.log import EventLog
+from knockon.store.migration import open_log
 from knockon.store.redact import Redactor
-from knockon.store.sqlite import SqliteDriver
 
 # The first file was saved without an export, and with a shorter story.
 FIRST = "8bd4e0f"
@@ -60,7 +60,7 @@ def content(path):
 @each_of(stores.released())
 def test_every_event_of_a_released_store_is_read_with_all_of_its_fields(file, tmp_path):
     saved = stores.load(file, tmp_path / "shop", tmp_path / "state")
-    driver = SqliteDriver(tmp_path / "state/log.sqlite")
+    driver = open_log(tmp_path / "state/log.sqlite")
 
     events = EventLog(driver, Redactor()).after(0, limit=10_000)
 

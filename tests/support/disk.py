@@ -8,9 +8,9 @@ from contextlib import closing
 from knockon.schemas.records import Snapshot
 from knockon.schemas.tree import apply_changes
 from knockon.store.catalog import Catalog
+from knockon.store.checksums import LogDriver
 from knockon.store.log import EventLog
 from knockon.store.redact import Redactor
-from knockon.store.sqlite import SqliteDriver
 from knockon.workspace.blobs import Blobs
 from knockon.workspace.history import History
 
@@ -37,7 +37,7 @@ def on_disk(root, leave_out=(".git", "node_modules", "__pycache__")):
 def in_log(state):
     """The same, replayed from the first event. Every step must fit, and every blob be there."""
     tree, blobs = {}, Blobs(state / "blobs")
-    with closing(SqliteDriver(state / "log.sqlite", lock_wait_s=30)) as driver:
+    with closing(LogDriver(state / "log.sqlite", lock_wait_s=30)) as driver:
         log, history = EventLog(driver, Redactor()), History(Catalog(driver), blobs)
         for event in log.after(0, limit=log.last_seq):
             if isinstance(event.data, Snapshot):

@@ -3,8 +3,10 @@
 import random
 
 from knockon.runtime.disk import collector
+from tests.support.trees import write
 
 MB = 2**20
+TEN_MB = f"[disk]\nquota_gb = {10 / 1024}\n"
 
 
 def noise(seed, size=1000):
@@ -24,6 +26,27 @@ def undo(project, action, **options):
     return project.run(project.runtime.undoer.undo(action, **options))
 
 
+def outside(project, files):
+    """Write files while no call is running, and have that recorded. Returns the action's id."""
+    write(project.root, files)
+    project.run(project.runtime.refresh(full=True))
+    return f"a{project.runtime.state.catalog.count('action')}"
+
+
+def churn(project, versions, path="data", size=MB):
+    """Something rewrites a file over and over, and the daemon tends its quota meanwhile."""
+    made = []
+    for _ in range(versions):
+        made.append(outside(project, {path: noise(project.runtime.recorder.head, size)}))
+        project.run(project.runtime.keeper.tend())
+    return made
+
+
+def losses(project):
+    events = project.runtime.state.log.after(0, limit=10**6)
+    return [event.data for event in events if event.type.startswith("protection.")]
+
+
 def new_session(project):
     """End the open session, which holds all of its work, and begin another."""
     sessions = project.runtime.sessions
@@ -40,7 +63,7 @@ def files_in(root):
 
 
 def stored(project):
-    return {name for name, _, _ in project.runtime.state.blobs.listing()}
+    return {each.blob for each in project.runtime.state.blobs.listing()}
 
 
 def taken(folder):

@@ -1,11 +1,14 @@
+import contextlib
 import errno
 import os
+import random
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from knockon.errors import KnockonError
-from knockon.workspace.blobs import Blobs, MissingBlobError
+from knockon.workspace.blobs import Blobs, MissingBlobError, digest
+from knockon.workspace.encoding import LARGE_BYTES
 
 
 def stored(blobs):
@@ -61,3 +64,97 @@ def test_sweeping_removes_only_interrupted_writes(tmp_path):
     blobs.sweep()
 
     assert stored(blobs) == [blobs.path(blob)]
+
+
+def text(lines, seed=0):
+    dice = random.Random(seed)
+    return b"".join(b"%d,item %d\n" % (n, dice.randrange(10**9)) for n in range(lines))
+
+
+def size_of(blobs):
+    return sum(path.stat().st_size for path in stored(blobs))
+
+
+@pytest.mark.parametrize("size", [4096, 4097, LARGE_BYTES, LARGE_BYTES + 1, 3 * LARGE_BYTES])
+@pytest.mark.parametrize("make", [bytes, random.Random(0).randbytes, lambda n: text(n // 9)[:n]])
+def test_content_of_any_size_and_kind_comes_back_exact(tmp_path, make, size):
+    blobs, content = Blobs(tmp_path), make(size)
+
+    blob = blobs.put(content)
+
+    assert (blobs.get(blob), blobs.holds(blob, size)) == (content, True)
+    assert set(stored(blobs)) == {path for path in blobs.files_of([blob]) if path.is_file()}
+
+
+def test_a_file_that_looks_like_one_of_the_stores_own_comes_back_exact(tmp_path):
+    blobs = Blobs(tmp_path)
+    own = blobs.path(blobs.put(text(1000))).read_bytes()
+
+    assert own != text(1000)
+    assert blobs.get(blobs.put(own)) == own
+
+
+def test_a_new_version_of_a_large_file_costs_about_what_changed(tmp_path):
+    blobs, content = Blobs(tmp_path), text(300_000)
+    blobs.put(content)
+    first = size_of(blobs)
+    middle = len(content) // 2
+    versions = [content + b"end", b"start" + content, content[:middle] + content[middle + 50 :]]
+
+    names = [blobs.put(version) for version in versions]
+
+    assert first < len(content) / 2
+    assert size_of(blobs) - first < len(content) / 25
+    assert [blobs.get(name) for name in names] == versions
+
+
+@pytest.mark.parametrize("lines", [10, 1000, 30_000], ids=["plain", "compressed", "in chunks"])
+def test_any_flipped_bit_is_caught_and_storing_the_content_again_mends_it(tmp_path, lines):
+    blobs, content, dice = Blobs(tmp_path), text(lines), random.Random(lines)
+    blob = blobs.put(content)
+    for file in stored(blobs) * 5:
+        damaged = bytearray(file.read_bytes())
+        damaged[dice.randrange(min(len(damaged), dice.choice([20, 10**6])))] ^= 1
+        file.write_bytes(damaged)
+
+        # Some bits of a zstd frame's header carry no meaning.
+        with contextlib.suppress(MissingBlobError):
+            assert blobs.get(blob) == content
+        assert blobs.get(blobs.put(content)) == content
+
+
+def test_a_large_blob_whose_chunk_a_power_cut_left_empty_is_not_taken_for_stored(tmp_path):
+    blobs, content = Blobs(tmp_path), text(30_000)
+    blob = blobs.put(content)
+
+    blobs.path(blobs.chunks(blob)[1].blob).write_bytes(b"")
+
+    assert not blobs.holds(blob, len(content))
+    with pytest.raises(MissingBlobError, match="damaged"):
+        blobs.get(blob)
+
+
+def test_large_content_that_format_1_kept_whole_is_read_and_not_stored_twice(tmp_path):
+    blobs, content = Blobs(tmp_path), text(30_000)
+    file = blobs.path(digest(content))
+    file.parent.mkdir()
+    file.write_bytes(content)
+
+    assert blobs.get(blobs.put(content)) == content
+    assert stored(blobs) == [file]
+
+
+def test_a_collection_that_begins_during_a_put_spares_the_chunks_it_shares(tmp_path, monkeypatch):
+    blobs, content, rename = Blobs(tmp_path), text(30_000), os.replace
+    old = blobs.put(content)
+
+    def collect_first(draft, target):
+        with blobs.watching() as claimed:
+            for name in [old, *(chunk.blob for chunk in blobs.chunks(old))]:
+                blobs.discard(name, unless=claimed)
+        rename(draft, target)
+
+    monkeypatch.setattr(os, "replace", collect_first)
+
+    assert blobs.get(blobs.put(content + b"more")) == content + b"more"
+    assert not blobs.has(old)

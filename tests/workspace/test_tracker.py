@@ -24,7 +24,9 @@ WATCHERS = ["inotify", "watchdog", "scan"]
 
 def count_reads(project, monkeypatch):
     stored, put = [], project.blobs.put
-    monkeypatch.setattr(project.blobs, "put", lambda data: stored.append(data) or put(data))
+    monkeypatch.setattr(
+        project.blobs, "put", lambda data, **how: stored.append(data) or put(data, **how)
+    )
     return stored
 
 

@@ -115,8 +115,7 @@ def diff(runtime: Runtime, action: str, only: tuple[str, ...], limit_chars: int)
     secrets = dict(runtime.recorder.secrets.paths)
     parts: list[str] = []
     snapshots = state.catalog.snapshots_of(action)
-    is_undo = bool(state.catalog.action(action).undoes)
-    if snapshots and (loss := state.catalog.pruning_of(snapshots[0].id, is_undo=is_undo)):
+    if loss := state.history.loss_of(snapshots, lambda path: not only or path in only):
         return f"{action} can no longer be shown or undone. {loss.text}\n"
     for snapshot in snapshots:
         changes = [c for c in state.history.changes(snapshot) if not only or c.path in only]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from knockon.errors import KnockonError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _KEY = b"\x02format\0"
 _HEADER = re.compile(_KEY + rb'\{\s*"version":\s*(\d{1,9})')
 

@@ -13,8 +13,8 @@ from knockon.history.copying import Copier
 from knockon.history.fleet import Fleet
 from knockon.history.stored import StoredLog
 from knockon.runtime.runtime import Runtime
+from knockon.store.checksums import LogDriver
 from knockon.store.foundation import FoundationDriver
-from knockon.store.sqlite import SqliteDriver
 from knockon.threads import in_thread
 
 _GATHER_S = 0.1
@@ -33,7 +33,7 @@ class Replicator:
         self._target = str(state.workspace / Path(settings.cluster_file or "").expanduser())
         self._fleet = Fleet(FoundationDriver(self._target, timeout_s=settings.timeout_s))
         # A connection of its own, since the daemon's appends would queue behind these reads.
-        self._local = SqliteDriver(state.folder / "log.sqlite", read_only=True)
+        self._local = LogDriver(state.folder / "log.sqlite", read_only=True)
         self._copier = Copier(StoredLog(state.source, self._local), self._fleet)
         self._fault = ""
         self._asked_at: float | None = None

@@ -12,7 +12,7 @@ from knockon.schemas.events import Event, plain_event, to_json
 from knockon.schemas.sources import Source
 from knockon.store.catalog import Catalog
 from knockon.store.kv import Driver, Transaction, pack, span
-from knockon.store.log import read_event, write_event
+from knockon.store.log import read_event, write_plain_event
 from knockon.store.prefixed import PrefixedDriver, PrefixedTransaction
 
 FORMAT_VERSION = 1
@@ -88,7 +88,7 @@ class Fleet:
                         "missing. Add the earlier part of its history first."
                     )
                 if event.seq > cursor:
-                    write_event(own, event, document)
+                    write_plain_event(own, event, document)
                     index_history(tx, source, event)
                     note_arrival(tx, source.store, event)
                     cursor = event.seq

@@ -9,9 +9,9 @@ from knockon.client.formats import refuse_newer
 from knockon.errors import KnockonError
 from knockon.schemas.events import Event, event_from
 from knockon.schemas.sources import Source
+from knockon.store.checksums import LogDriver
 from knockon.store.kv import Driver, Transaction, pack
-from knockon.store.log import read_last_seq, read_parts
-from knockon.store.sqlite import SqliteDriver
+from knockon.store.log import read_content, read_last_seq
 
 
 class StoredLog:
@@ -32,11 +32,11 @@ class StoredLog:
             contents: list[bytes] = []
             taken = 0
             while len(contents) < count and taken < size:
-                parts = read_parts(tx, seq + 1 + len(contents))
-                if not parts:
+                content = read_content(tx, seq + 1 + len(contents))
+                if not content:
                     break
-                contents.append(b"".join(parts))
-                taken += len(contents[-1])
+                contents.append(content)
+                taken += len(content)
             return contents
 
         try:
@@ -52,7 +52,7 @@ class StoredLog:
 def workspace_log(folder: Path) -> Iterator[StoredLog]:
     """The log in a workspace's state folder, on a read-only connection that holds nobody up."""
     refuse_newer(folder)
-    with contextlib.closing(SqliteDriver(folder / "log.sqlite", read_only=True)) as driver:
+    with contextlib.closing(LogDriver(folder / "log.sqlite", read_only=True)) as driver:
         header = json.loads(driver.read(lambda tx: tx.get(pack("format"))) or "null")
         if header is None:
             raise KnockonError(f"The log in {folder} is empty. Begin it with `knockon start`.")

@@ -137,7 +137,8 @@ class Missions:
             return mission
         if mission.state != "failed":
             raise KnockonError(f"{mission.id} has ended as {mission.state}. Begin a new mission.")
-        if loss := self._state.catalog.pruning_of(mission.base + 1):
+        loss = self._state.history.pruned
+        if loss and mission.base < loss.snapshot:
             raise KnockonError(f"{mission.id} cannot be resumed. {loss.text} Begin a new mission.")
         fresh = replace(mission, ended=None, traced_to=None, returns=0, corrections=0)
         learnt = tuple(lesson for lesson in mission.lessons if lesson.kind != "outcome")

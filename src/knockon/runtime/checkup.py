@@ -53,7 +53,6 @@ def save_again(workspace: Path, folder: Path, unsaved: dict[str, Entry]) -> list
         with contextlib.suppress(OSError):
             is_alike = file.is_file() and file.stat().st_size == entry.size
             if is_alike and digest(content := file.read_bytes()) == entry.blob:
-                blobs.path(entry.blob).unlink(missing_ok=True)
                 blobs.put(content)
                 saved.append(path)
     return saved

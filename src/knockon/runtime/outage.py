@@ -10,8 +10,10 @@ from knockon.errors import KnockonError, NotFoundError
 from knockon.runtime.state import State
 from knockon.schemas.disk import Loss
 from knockon.schemas.tree import Change
+from knockon.workspace.contents import NO_ROOM
 from knockon.workspace.quota import NoRoomError
 
+_MAX_NAMED = 5
 _TICK_NS = 10_000_000
 """Files are stamped by a clock that lags by up to this much."""
 
@@ -63,6 +65,23 @@ class Outage:
         loss = Loss(cause="outage", snapshot=head, time=now, text=text)
         self.last, self.reason = self._state.record("protection.resumed", loss), ""
         logger.warning("recording_resumed", text=self.last.text)
+        self.on_end(self.last)
+
+    def announce_unsaved(self, changes: Sequence[Change], head: int) -> None:
+        """Say which of these changed files the quota had no room for."""
+        paths = [change.path for change in changes if change.after == NO_ROOM]
+        if not paths:
+            return
+        named = ", ".join(paths[:_MAX_NAMED])
+        if len(paths) > _MAX_NAMED:
+            named += f" and {len(paths) - _MAX_NAMED:,} more"
+        text = (
+            f"Undo cannot bring back {named}. Other changes are still recorded. "
+            f"{self._state.blobs.quota.refusal()}"
+        )
+        loss = Loss(cause="outage", snapshot=head, time=time.time(), text=text)
+        self.last = self._state.record("protection.limited", loss)
+        logger.warning("files_unsaved", text=self.last.text)
         self.on_end(self.last)
 
     def divide(self, changes: Sequence[Change]) -> tuple[Sequence[Change], Sequence[Change]]:

@@ -18,7 +18,7 @@ def owners(path: str, running: Sequence[Action]) -> tuple[str, ...]:
     if not declared and any(action.background for action in able):
         # A job can run for hours beside the agent and the user, so its name on a change takes
         # more than its being alive.
-        naming = [action for action in able if _names(action.input, path)]
+        naming = [action for action in able if names_file(action.input, path)]
         if len(naming) == 1 or all(action.background for action in able):
             able = naming
     return tuple(action.id for action in able)
@@ -48,6 +48,6 @@ def covers(declared: Sequence[str], path: str) -> bool:
     )
 
 
-def _names(text: str, path: str) -> bool:
+def names_file(text: str, path: str) -> bool:
     name = re.escape(path.rpartition("/")[2])
     return re.search(rf"(?<![\w.-]){name}(?![\w.-])", text) is not None

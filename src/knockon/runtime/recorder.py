@@ -23,6 +23,8 @@ from knockon.schemas.records import EXTERNAL, MAIN, Action, Arrival, Snapshot
 from knockon.schemas.tree import Change, Lost, apply_changes, compose, shown_paths
 from knockon.threads import exempt_thread, in_thread
 from knockon.workspace import git
+from knockon.workspace.churn import Churn
+from knockon.workspace.contents import Leeway
 from knockon.workspace.policy import Role
 from knockon.workspace.quota import QuotaError
 from knockon.workspace.tracker import Tracker
@@ -49,6 +51,7 @@ class Recorder:
         """Records what is on disk with a known author, lest a capture guess at one."""
         self.make_room: Callable[[], Awaitable[None]] | None = None
         self.outage = Outage(state)
+        self.churn = Churn()
         self.running = {action.id: action for action in state.catalog.open_actions()}
         self.action_count = state.catalog.count("action")
         self._snapshot_count = state.catalog.count("snapshot")
@@ -81,21 +84,32 @@ class Recorder:
     def packages_moved(self) -> bool:
         return self._stamp != self._project.stamp()
 
-    async def capture(self, *, full: bool = False, offline: bool = False) -> None:
-        """Record all that has changed. With `offline`, it moves the baseline."""
+    async def capture(
+        self, *, full: bool = False, offline: bool = False, idle: bool = False
+    ) -> None:
+        """Record all that has changed. With `offline`, it moves the baseline.
+
+        With `idle`, nothing rests on it, so files that churn may be left for later.
+        """
+        leeway = Leeway(can_wait=self.churn.can_wait) if idle else Leeway()
         async with self.outage:
             try:
-                await self._capture(full=full, offline=offline)
+                changes = await self._capture(leeway, full=full, offline=offline)
             except QuotaError:
                 if self.make_room is None:
                     raise
                 await self.make_room()
-                await self._capture(full=full, offline=offline)
+                leeway = replace(leeway, drops_bulk=True)
+                changes = await self._capture(leeway, full=full, offline=offline)
             self.outage.end(self.head)
+            self.outage.announce_unsaved(changes, self.head)
+        if idle:
+            self.churn.note(changes)
 
-    async def _capture(self, *, full: bool, offline: bool) -> None:
+    async def _capture(self, leeway: Leeway, *, full: bool, offline: bool) -> Sequence[Change]:
         self.before_capture()
-        changes, now = await self._look(full=full)
+        found, now = await self._look(leeway, full=full)
+        changes = found
         installed, packages = await self._package_changes(changes)
         arrived: Sequence[Change] = ()
         if not self.head:
@@ -131,6 +145,7 @@ class Recorder:
             raise
         if installed is not None:
             self._packages_file.write_text(json.dumps(sorted(installed)))
+        return found
 
     def _losses(
         self, running: Sequence[Action], groups: dict[tuple[str, ...], list[Change]]
@@ -222,7 +237,7 @@ class Recorder:
             await self.in_thread(self.tracker.save)
             self._saved_at = self.head
 
-    async def _look(self, *, full: bool) -> tuple[Sequence[Change], git.GitState]:
+    async def _look(self, leeway: Leeway, *, full: bool) -> tuple[Sequence[Change], git.GitState]:
         """The changes, and where git stood once they were all made.
 
         A checkout that ends during a look is seen in part. Its rest would be found later, with git
@@ -232,17 +247,17 @@ class Recorder:
         now = self.git
         for _ in range(_MAX_LOOKS):
             if full or self.tracker.noticed():
-                look = functools.partial(self._read_changes, full=full)
+                look = functools.partial(self._read_changes, leeway, full=full)
                 changes = await after_checkout(self._state.workspace, look)
             full, earlier, now = False, now, git.read_state(self._state.workspace)
             if now == earlier:
                 break
         return changes, now
 
-    async def _read_changes(self, *, full: bool) -> Sequence[Change]:
+    async def _read_changes(self, leeway: Leeway, *, full: bool) -> Sequence[Change]:
         if not full and self.tracker.is_light():  # It takes less than waking a thread would.
-            return self.tracker.capture()
-        return await self.in_thread(lambda: self.tracker.capture(full=full))
+            return self.tracker.capture(leeway=leeway)
+        return await self.in_thread(lambda: self.tracker.capture(full=full, leeway=leeway))
 
     def _commit_for(
         self,

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from knockon.client.formats import FORMAT_VERSION
 from knockon.errors import KnockonError
+from knockon.files import sync
 from knockon.runtime.mending import PARTLY_LOST, Mender
 from knockon.runtime.recorder import MAX_LISTED_PATHS
 from knockon.schemas.config import Config
@@ -20,16 +21,15 @@ from knockon.schemas.events import Event, Fact, to_json
 from knockon.schemas.records import Snapshot, Standing
 from knockon.schemas.tree import compose, shown_paths
 from knockon.store.catalog import Catalog
+from knockon.store.checksums import LogDriver
 from knockon.store.integrity import REPAIRED
 from knockon.store.kv import TooLargeError, pack
 from knockon.store.log import EventLog
 from knockon.store.redact import Redactor
 from knockon.store.salvage import Salvage
-from knockon.store.sqlite import SqliteDriver
 from knockon.workspace import git
 from knockon.workspace.blobs import Blobs
 from knockon.workspace.history import History
-from knockon.workspace.journal import sync
 from knockon.workspace.tracker import Tracker
 
 _BATCH = 200
@@ -64,7 +64,7 @@ def repair(workspace: Path, folder: Path, config: Config) -> Repaired:
     _remove(draft, "", "-wal", "-shm")
     with (
         contextlib.closing(Salvage(file)) as salvage,
-        contextlib.closing(SqliteDriver(draft)) as driver,
+        contextlib.closing(LogDriver(draft)) as driver,
     ):
         catalog, blobs = Catalog(driver), Blobs(folder / "blobs")
         history = History(catalog, blobs)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import time
 from collections.abc import Callable, Coroutine, Sequence
 from pathlib import Path
@@ -44,6 +45,7 @@ from knockon.schemas.config import Config
 from knockon.schemas.disk import Loss
 from knockon.threads import in_thread
 from knockon.workspace import git
+from knockon.workspace.contents import Leeway
 from knockon.workspace.discarding import discard
 from knockon.workspace.quota import NoRoomError
 
@@ -169,10 +171,10 @@ class Runtime:
         """A task that ends with `run` at the latest. It must not raise."""
         return self._tasks.create_task(work, name=name)
 
-    async def refresh(self, *, full: bool = False) -> None:
+    async def refresh(self, *, full: bool = False, idle: bool = False) -> None:
         """Record whatever has changed, so that an answer is about the tree as it is."""
         async with self.recorder.lock:
-            await self.recorder.capture(full=full)
+            await self.recorder.capture(full=full, idle=idle)
             self.actions.end_abandoned()
 
     async def try_refresh(self) -> None:
@@ -180,7 +182,7 @@ class Runtime:
         try:
             # What a running call has written so far is left to make one snapshot at its end.
             if not self._call_is_writing():
-                await self.refresh()
+                await self.refresh(idle=True)
                 self.fault = ""
         except (KnockonError, OSError) as error:
             self.fault = str(error)
@@ -255,7 +257,7 @@ class Runtime:
                     due = await self._stirred.wait()
             await asyncio.sleep(_CALL_S)
             self._stirred.clear()
-            due = due or bool(self.recorder.outage.reason)
+            due = due or bool(self.recorder.outage.reason) or self.recorder.tracker.has_postponed()
             abandoned = any(map(self.actions.is_over, self.recorder.running.values()))
             if self._call_is_writing() or not (due or abandoned or self.recorder.packages_moved()):
                 continue
@@ -263,7 +265,7 @@ class Runtime:
                 with contextlib.suppress(KnockonError):  # The refresh makes room, or says why not.
                     await self._let_burst_end()
                 if not self._call_is_writing():
-                    await self.refresh()
+                    await self.refresh(idle=True)
                     async with self.recorder.lock:
                         await self.recorder.save()
                     due, self.fault = False, ""
@@ -278,6 +280,9 @@ class Runtime:
 
     async def _let_burst_end(self) -> None:
         began = time.monotonic()
+        # A file that churns never lets a burst end, and each look would store another version.
+        leeway = Leeway(can_wait=self.recorder.churn.is_churning)
+        look = functools.partial(self.recorder.tracker.capture, leeway=leeway)
         while True:
             await asyncio.sleep(_BURST_GAP_S)
             elapsed_s = time.monotonic() - began
@@ -288,7 +293,7 @@ class Runtime:
             # The watcher speaks up once per look, so it takes a look to hear of more.
             async with self.recorder.lock:
                 self._stirred.clear()
-                if not await self.recorder.in_thread(self.recorder.tracker.capture):
+                if not await self.recorder.in_thread(look):
                     return
             await asyncio.sleep(_BURST_GAP_S)
             if not self._stirred.is_set() and not git.busy(self.state.workspace):

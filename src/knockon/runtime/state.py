@@ -12,8 +12,8 @@ from knockon.schemas.sources import Source
 from knockon.store.catalog import Catalog
 from knockon.store.integrity import refuse_truncated
 from knockon.store.log import EventLog
+from knockon.store.migration import open_log
 from knockon.store.redact import Redactor
-from knockon.store.sqlite import SqliteDriver
 from knockon.workspace.blobs import Blobs
 from knockon.workspace.history import History
 
@@ -31,14 +31,14 @@ class State:
         # The log comes first: a folder in a newer format must be refused before it is touched.
         refuse_newer(folder)
         refuse_truncated(folder / "log.sqlite")
-        self._driver = driver = SqliteDriver(folder / "log.sqlite")
+        self._driver = driver = open_log(folder / "log.sqlite")
         try:
             self.log = EventLog(driver, self.redactor)
         except KnockonError:
             driver.close()
             raise
         self.source = Source(store=self.log.uuid, workspace=config.name or folder.name)
-        self.blobs = Blobs(folder / "blobs")
+        self.blobs = Blobs(folder / "blobs", workspace)
         self.blobs.sweep()
         self.catalog = Catalog(driver, self.log.recent)
         self.history = History(self.catalog, self.blobs)

@@ -22,13 +22,13 @@ class DiskSettings(Table):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Loss:
-    """Content was pruned, or nothing could be recorded for a while."""
+    """Content was pruned, or could not be recorded."""
 
     cause: LossCause
     snapshot: int
     """After pruning, the oldest tree that is still whole. After an outage, the first one since."""
     overwritten: int = 0
-    """What the undos after this snapshot overwrote is still kept, however old they are."""
+    """What the actions after this snapshot deleted or overwrote is still kept."""
     actions: int = 0
     """How many could be undone before the pruning, and cannot now."""
     time: float

@@ -53,10 +53,10 @@ class Catalog:
         later = self._each(Snapshot, "snapshot", after=snapshot)
         return next((each for each in later if each.track == MAIN), None)
 
-    def pruning_of(self, snapshot: int, *, is_undo: bool = False) -> Loss | None:
-        """The one that took what this snapshot changed, if any has. An undo's goes last."""
+    def expiry_of(self, snapshot: int) -> Loss | None:
+        """The pruning by age that took all that this snapshot replaced, if any has."""
         later = self._each(Loss, "pruned", after=snapshot - 1)
-        return next((loss for loss in later if not is_undo or loss.overwritten >= snapshot), None)
+        return next((loss for loss in later if loss.overwritten >= snapshot), None)
 
     def last_pruning(self) -> Loss | None:
         return self._one(Loss, "pruned", self.count("pruned"))

@@ -7,6 +7,7 @@ from itertools import groupby
 from pathlib import Path
 
 from knockon.schemas.events import Event
+from knockon.store.checksums import checked, lacks_checksums, value_of
 from knockon.store.kv import pack, span
 from knockon.store.salvage import decoded, uuid_in
 from knockon.store.sqlite import DamagedError, explain
@@ -34,7 +35,7 @@ def refuse_truncated(file: Path) -> None:
 
 
 def verify(file: Path, examine: Callable[[Event], None]) -> int:
-    """Check each page and decode each event, beside any writer. Returns how many events it has."""
+    """Check each page and row, and decode each event, beside any writer. Returns their number."""
     address = f"{file.absolute().as_uri()}?mode=ro"
     seq = 0
     try:
@@ -45,15 +46,26 @@ def verify(file: Path, examine: Callable[[Event], None]) -> int:
             header = db.execute("SELECT value FROM kv WHERE key = ?", (pack("format"),)).fetchone()
             if header and not uuid_in(header[0]):
                 raise DamagedError(file, "its header cannot be read")
+            has_checksums = not lacks_checksums(header[0] if header else None)
             query = "SELECT key, value FROM kv WHERE key >= ? AND key < ? ORDER BY key"
             end = len(pack("event", 0))
             events = groupby(db.execute(query, span("event")), key=lambda row: row[0][:end])
             for seq, (key, parts) in enumerate(events, start=1):
-                content = b"".join(value for _, value in parts if isinstance(value, bytes))
+                values = (
+                    checked(v, k) if has_checksums else v for k, v in filter(_is_bytes, parts)
+                )
+                content = b"".join(value or b"" for value in values)
                 event = decoded(seq, content) if key == pack("event", seq) else None
                 if event is None:
                     raise DamagedError(file, f"event {seq} cannot be read")
                 examine(event)
+            if has_checksums:
+                for key, value in db.execute("SELECT key, value FROM kv"):
+                    value_of(key, value)
     except sqlite3.Error as error:
         raise explain(file, error) from error
     return seq
+
+
+def _is_bytes(row: tuple[object, object]) -> bool:
+    return all(isinstance(column, bytes) for column in row)

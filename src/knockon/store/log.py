@@ -3,21 +3,24 @@
 import json
 import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from knockon.client.formats import FORMAT_VERSION as FORMAT_VERSION
 from knockon.errors import KnockonError
 from knockon.schemas.events import Event, Fact, event_from, from_json, plain, plain_event, to_json
+from knockon.store.compression import compress, decompress, is_compressed
 from knockon.store.indexes import index
-from knockon.store.kv import MAX_VALUE_BYTES, Driver, Transaction, pack, span
+from knockon.store.kv import MAX_VALUE_BYTES, Driver, Transaction, check_sizes, pack, span
 from knockon.store.recent import Recent
 from knockon.store.redact import Redactor
 from knockon.store.sqlite import DamagedError
 
 _PAGE = 200
 _AT_ONCE = 64
-_MAX_PARTS = 1000
+_PART_BYTES = 950
+"""SQLite gives a row of over 1,002 bytes a page of 4,096 to itself."""
+_MAX_PARTS = 20_000
 
 
 class EventLog:
@@ -46,7 +49,12 @@ class EventLog:
     def _write(self, events: list[Event], documents: Sequence[object]) -> list[Event]:
         def write(tx: Transaction) -> None:
             for event, document in zip(events, documents, strict=True):
-                write_event(tx, event, document)
+                content = to_json(document)
+                # A fleet holds it as it is, so it has to fit there.
+                check_sizes(b"", b"", len(content))
+                for key, value in compressed_rows(event.seq, compress(content)):
+                    tx.set(key, value)
+                index(tx, event)
 
         if events:
             self.driver.transact(write)
@@ -61,18 +69,26 @@ class EventLog:
         return self.driver.read(lambda tx: [read_event(tx, each) for each in wanted])
 
 
-def write_event(tx: Transaction, event: Event, document: object) -> None:
-    """`document` is the event's plain form."""
-    content = to_json(document)
-    for part, start in enumerate(range(0, len(content), MAX_VALUE_BYTES)):
-        tx.set(pack("event", event.seq, part), content[start : start + MAX_VALUE_BYTES])
+def compressed_rows(seq: int, compressed: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """The keys and values of an event in a workspace's log."""
+    return _rows(seq, compressed, _PART_BYTES)
+
+
+def write_plain_event(tx: Transaction, event: Event, document: object) -> None:
+    """Write an event as a fleet holds it. `document` is its plain form."""
+    for key, value in _rows(event.seq, to_json(document), MAX_VALUE_BYTES):
+        tx.set(key, value)
     index(tx, event)
 
 
+def _rows(seq: int, stored: bytes, part_bytes: int) -> Iterator[tuple[bytes, bytes]]:
+    for part, start in enumerate(range(0, len(stored), part_bytes)):
+        yield pack("event", seq, part), stored[start : start + part_bytes]
+
+
 def read_event(tx: Transaction, seq: int) -> Event:
-    content = _content(tx, seq)
     try:
-        return event_from(from_json(content))
+        return event_from(from_json(read_content(tx, seq)))
     except (ValueError, KeyError, TypeError) as error:
         raise DamagedError("The log", f"event {seq} cannot be read") from error
 
@@ -92,21 +108,21 @@ def read_documents(driver: Driver, numbers: Sequence[int]) -> list[dict[str, Any
         wanted = numbers[len(contents) : len(contents) + _AT_ONCE]
         firsts = tx.get_many([pack("event", seq, 0) for seq in wanted])
         return [
-            first if first and len(first) < MAX_VALUE_BYTES else _content(tx, seq)
+            first if first and _is_only_part(first) else _stored(tx, seq)
             for seq, first in zip(wanted, firsts, strict=True)
         ]
 
     while len(contents) < len(numbers):
         contents += driver.read(read)
     try:
-        return [from_json(content) for content in contents]
+        return [from_json(decompress(content)) for content in contents]
     except ValueError as error:
         raise DamagedError("The log", "an event cannot be read") from error
 
 
-def read_parts(tx: Transaction, seq: int) -> list[bytes]:
-    """The values that one event is stored in; none if there is no such event."""
-    return [value for _, value in tx.range(*span("event", seq), limit=_MAX_PARTS)]
+def read_content(tx: Transaction, seq: int) -> bytes:
+    """One event's JSON; empty if there is no such event. Raises `ValueError`."""
+    return decompress(_stored(tx, seq))
 
 
 def read_last_seq(tx: Transaction) -> int:
@@ -115,8 +131,12 @@ def read_last_seq(tx: Transaction) -> int:
     return int.from_bytes(last[0][0][end - 8 : end]) if last else 0
 
 
-def _content(tx: Transaction, seq: int) -> bytes:
-    return b"".join(read_parts(tx, seq))
+def _stored(tx: Transaction, seq: int) -> bytes:
+    return b"".join(value for _, value in tx.range(*span("event", seq), limit=_MAX_PARTS))
+
+
+def _is_only_part(first: bytes) -> bool:
+    return len(first) < (_PART_BYTES if is_compressed(first) else MAX_VALUE_BYTES)
 
 
 def _open(tx: Transaction) -> tuple[str, int]:

@@ -8,6 +8,8 @@ from itertools import groupby
 from pathlib import Path
 
 from knockon.schemas.events import Event, event_from, from_json
+from knockon.store.checksums import HEADER, checked
+from knockon.store.compression import decompress
 from knockon.store.kv import pack, span
 from knockon.store.pages import Pages
 
@@ -27,8 +29,13 @@ class Salvage:
         self._parts = sqlite3.connect("")
         self._parts.execute("CREATE TABLE part (seq, key, value)")
         with contextlib.closing(Pages(database)) as pages:
+            # The header, which gives the format, may be among what is lost.
+            has_checksums = any(checked(value, key) for key, value in pages.rows() if value)
             for key, value in pages.rows():
-                self._take(key, value)
+                if has_checksums and value and key != HEADER:
+                    self._take(key, checked(value, key))
+                else:
+                    self._take(key, value)
             last = None if pages.wal.is_damaged else pages.key_before(span("event")[1])
         self._parts.execute("CREATE INDEX by_seq ON part (seq)")
         is_event = last is not None and last.startswith(pack("event"))
@@ -59,7 +66,7 @@ class Salvage:
                 self._parts.execute("INSERT INTO part VALUES (?, ?, ?)", (seq, key, value))
         elif (action := _position(key, "action")) is not None:
             self.last_action = max(self.last_action, action)
-        elif key == pack("format") and value and not self.uuid:
+        elif key == HEADER and value and not self.uuid:
             self.uuid = uuid_in(value)
 
 
@@ -72,7 +79,7 @@ def uuid_in(header: bytes) -> str:
 
 def decoded(seq: int, content: bytes) -> Event | None:
     try:
-        event = event_from(from_json(content))
+        event = event_from(from_json(decompress(content)))
     except (ValueError, KeyError, TypeError, AttributeError):
         return None
     return event if event.seq == seq else None

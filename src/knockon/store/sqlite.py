@@ -14,6 +14,7 @@ T = TypeVar("T")
 _CACHE_KB = 16_000
 _KEYS_PER_QUERY = 256
 _ROWS_PER_INSERT = 16
+TABLE = "CREATE TABLE IF NOT EXISTS kv (key BLOB PRIMARY KEY, value BLOB) WITHOUT ROWID"
 
 
 class DamagedError(KnockonError):
@@ -94,8 +95,7 @@ class SqliteDriver:
             self._connection.execute(f"PRAGMA cache_size = -{_CACHE_KB}")
             if not read_only:
                 self._connection.executescript(
-                    "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
-                    "CREATE TABLE IF NOT EXISTS kv (key BLOB PRIMARY KEY, value BLOB) WITHOUT ROWID"
+                    f"PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; {TABLE}"
                 )
         except sqlite3.Error as error:
             raise explain(self._path, error) from error

@@ -5,11 +5,16 @@ import json
 import os
 import stat
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from knockon.schemas.tree import Entry, Tree
-from knockon.workspace.blobs import Blobs
+from knockon.workspace.blobs import Blobs, digest
+from knockon.workspace.encoding import LARGE_BYTES
+from knockon.workspace.ignore import Ignores
+from knockon.workspace.quota import QuotaError
 
 _Stamp = tuple[int, ...]
 
@@ -22,6 +27,10 @@ _SPECIAL = Entry(
 )
 _RESTLESS = Entry(
     kind="uncaptured", reason="kept changing while it was read; it is protected once it rests"
+)
+NO_ROOM = Entry(
+    kind="uncaptured",
+    reason="there is no room for it under disk.quota_gb; see `knockon gc --dry-run`",
 )
 
 
@@ -44,10 +53,31 @@ def _stamp(status: os.stat_result) -> _Stamp:
     return (status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Leeway:
+    """What one capture may leave unsaved."""
+
+    can_wait: Callable[[str, os.stat_result], bool] = lambda path, status: False
+    """Whether a changed file may keep its accepted entry for now."""
+    drops_bulk: bool = False
+    """A large or git-ignored file that the quota has no room for becomes `NO_ROOM`."""
+
+
 class Contents:
-    def __init__(self, root_descriptor: int, blobs: Blobs, *, max_file_mb: float) -> None:
+    """Saves files' contents. `tree` is the accepted one, which its owner keeps up to date."""
+
+    def __init__(
+        self, root: Path, root_descriptor: int, blobs: Blobs, tree: Tree, *, max_file_mb: float
+    ) -> None:
+        self.postponed: set[str] = set()
+        """The changed files that were not read."""
+        self._leeway = Leeway()
         self._root = root_descriptor
+        self._ignores = Ignores(root)
         self._blobs = blobs
+        self._tree = tree
+        self._unfit: dict[str, tuple[int, int]] = {}
+        """The size of each file that found no room, and how much of the quota was used then."""
         self._max_bytes = max_file_mb * 2**20
         # Without size or time, so that a big file that keeps growing is no change.
         self._oversized = Entry(
@@ -56,12 +86,38 @@ class Contents:
         )
         self._known: dict[str, tuple[_Stamp, Entry]] = {}
 
+    def begin(self, leeway: Leeway) -> frozenset[str]:
+        """Start a capture. Returns the postponed paths, which it has to look at again."""
+        self._leeway = leeway
+        postponed, self.postponed = frozenset(self.postponed), set()
+        return postponed
+
     def recall(self, path: str, status: os.stat_result) -> Entry | None:
         """The entry, if `status` settles it without reading."""
         if not stat.S_ISLNK(status.st_mode) and (refusal := self._refuse(status)):
             return refusal
         known = self._known.get(path)
-        return known[1] if known and known[0] == _stamp(status) else None
+        if known and known[0] == _stamp(status):
+            return known[1]
+        if path in self._unfit:
+            size, used = self._unfit[path]
+            if status.st_size >= size and self._blobs.quota.used >= used:
+                return NO_ROOM
+        accepted = self._tree.get(path)
+        if accepted and accepted.kind == "file" and self._leeway.can_wait(path, status):
+            self.postponed.add(path)
+            return accepted
+        return None
+
+    def read_again(self, blob: str) -> bytes | None:
+        """The bytes of a file that held `blob` when it was accepted. Any thread may ask."""
+        for path, entry in list(self._tree.items()):
+            if entry.blob == blob and entry.kind == "file":
+                with suppress(OSError):
+                    outcome = self._read_file(path)
+                    if not isinstance(outcome, Entry) and digest(outcome[0]) == blob:
+                        return outcome[0]
+        return None
 
     def remembered(self) -> list[Entry]:
         """All that `recall` may give without storing it again."""
@@ -85,9 +141,12 @@ class Contents:
         except OSError as error:
             replaced = error.errno in (errno.ELOOP, errno.EINVAL)
             return _RESTLESS if replaced else unreadable(error)
+        blob = self._store(path, content)
+        if blob is None:
+            return NO_ROOM
         entry = Entry(
             kind="link" if link else "file",
-            blob=self._blobs.put(content),
+            blob=blob,
             mode=0 if link else stat.S_IMODE(status.st_mode),
             size=len(content),
         )
@@ -96,11 +155,11 @@ class Contents:
             self._known[path] = (_stamp(status), entry)
         return entry
 
-    def load(self, file: Path, tree: Tree) -> None:
-        """Believe a saved stamp only for content that `tree` names and the store still holds."""
+    def load(self, file: Path) -> None:
+        """Believe a saved stamp only for content that the tree names and the store still holds."""
         with suppress(OSError, ValueError, TypeError, RecursionError):
             for path, blob, *stamp in json.loads(file.read_bytes()):
-                entry = tree.get(path)
+                entry = self._tree.get(path)
                 if not entry or entry.blob != blob or not self._blobs.holds(blob, entry.size):
                     continue
                 mode, *_ = stamp
@@ -111,6 +170,20 @@ class Contents:
     def save(self, file: Path, present: Tree) -> None:
         known = ((path, *value) for path, value in self._known.items() if path in present)
         write_json(file, [(path, entry.blob, *stamp) for path, stamp, entry in known])
+
+    def _store(self, path: str, content: bytes) -> str | None:
+        """`None` if the file has to go without."""
+        was_unfit = self._unfit.pop(path, None) is not None
+        try:
+            return self._blobs.put(content, is_bulk=True)
+        except QuotaError:
+            is_new = path not in self._tree or self._tree[path] == NO_ROOM
+            if len(content) <= LARGE_BYTES and not (is_new and self._ignores.ignored(path)):
+                return self._blobs.put(content)
+            if not (was_unfit or self._leeway.drops_bulk):
+                raise
+        self._unfit[path] = (len(content), self._blobs.quota.used)
+        return None
 
     def _refuse(self, status: os.stat_result) -> Entry | None:
         if not stat.S_ISREG(status.st_mode):

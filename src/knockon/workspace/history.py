@@ -12,6 +12,7 @@ from knockon.schemas.events import decode_all, encode_all
 from knockon.schemas.records import Snapshot
 from knockon.schemas.tree import Change, Entry, apply_changes, compose
 from knockon.store.catalog import Catalog
+from knockon.store.checksums import checked, with_checksum
 from knockon.threads import give_way
 from knockon.workspace.blobs import Blobs
 
@@ -41,6 +42,7 @@ class History:
     """A parent's id is always lower than its child's, on whichever track they lie."""
 
     def __init__(self, catalog: Catalog, blobs: Blobs) -> None:
+        self._catalog = catalog
         self._blobs = blobs
         self.snapshot = lru_cache(maxsize=1024)(catalog.snapshot)
         self._manifest = lru_cache(maxsize=4)(self._read_manifest)
@@ -49,8 +51,26 @@ class History:
 
     @property
     def horizon(self) -> int:
-        """Trees from this snapshot on have all their content, and later changes can be undone."""
+        """Trees from this snapshot on have all their content."""
         return self.pruned.snapshot if self.pruned else 0
+
+    @property
+    def expired(self) -> int:
+        """Up to this snapshot, the operator has had even the last copies pruned."""
+        return self.pruned.overwritten if self.pruned else 0
+
+    def loss_of(
+        self, snapshots: Iterable[Snapshot], matters: Callable[[str], bool] = lambda path: True
+    ) -> Loss | None:
+        """The pruning that took content of these snapshots' changes, at a path that `matters`."""
+        for snapshot in snapshots:
+            if snapshot.id <= self.expired:
+                return self._catalog.expiry_of(snapshot.id)
+            changes = self.changes(snapshot) if snapshot.id <= self.horizon else ()
+            sides = (side for c in changes if matters(c.path) for side in (c.before, c.after))
+            if any(side and side.blob and not self._blobs.has(side.blob) for side in sides):
+                return self.pruned
+        return None
 
     def note_pruning(self, loss: Loss) -> None:
         self.pruned, self._blobs.pruned = loss, loss.text
@@ -106,7 +126,7 @@ class History:
         start: int | None = None
         tree: dict[str, Entry] = {}
         with contextlib.suppress(OSError, ValueError):
-            found = decode_all(_Saved, saved.read_bytes())
+            found = decode_all(_Saved, checked(saved.read_bytes()) or b"")
             if found.store == store and found.snapshot <= snapshot:
                 start, tree = found.snapshot, found.tree
         if start is None:
@@ -117,7 +137,7 @@ class History:
     @staticmethod
     def save_tree(saved: Path, store: str, snapshot: int, tree: dict[str, Entry]) -> None:
         draft = saved.with_suffix(".new")
-        draft.write_bytes(encode_all(_Saved, _Saved(store, snapshot, tree)))
+        draft.write_bytes(with_checksum(encode_all(_Saved, _Saved(store, snapshot, tree))))
         os.replace(draft, saved)
 
     def _stride(self, top: int, floor: int, lengths: Sequence[int] = _LEAPS) -> _Stride:

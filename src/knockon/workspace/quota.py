@@ -8,6 +8,7 @@ from knockon.errors import KnockonError, UnavailableError
 from knockon.sizes import in_words
 
 _BLOCK_BYTES = 4096
+_BULK_SHARE = 0.95
 
 
 def on_disk(size: int) -> int:
@@ -48,23 +49,27 @@ class Quota:
         """A snapshot is about to take up to this much, in whole blocks."""
         self._expected, self.wanted = size, 0
 
-    def take(self, size: int) -> None:
-        """Count a blob that is about to be written, or raise `QuotaError`."""
-        taken = on_disk(size)
+    def take(self, size: int, *, is_bulk: bool = False) -> None:
+        """Count files that are about to be written, or raise `QuotaError`.
+
+        What `is_bulk` has to leave some room, so that it never crowds out a source file.
+        """
+        limit = self.bulk_limit if is_bulk else self.limit
         with self._lock:
-            used = self.stored + self.other + taken
-            if used <= self.limit:
-                self.stored += taken
-                self._expected -= taken
+            used = self.stored + self.other + size
+            if used <= limit:
+                self.stored += size
+                self._expected -= size
             else:
-                self.wanted = max(taken, self._expected)
-        if used > self.high_water or used > self.limit:
+                self.wanted = max(size, self._expected)
+        if used > self.high_water or used > limit:
             self.on_pressure()
-        if used > self.limit:
+        if used > limit:
             raise self.refusal()
 
-    def give_back(self, size: int) -> None:
-        self.correct(-on_disk(size))
+    @property
+    def bulk_limit(self) -> float:
+        return self.limit * _BULK_SHARE
 
     def correct(self, by: int) -> None:
         with self._lock:

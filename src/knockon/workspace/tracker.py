@@ -18,7 +18,7 @@ from knockon.errors import KnockonError
 from knockon.schemas.config import SnapshotSettings
 from knockon.schemas.tree import Change, Entry, Unprotected, apply_changes
 from knockon.workspace.blobs import Blobs
-from knockon.workspace.contents import Contents, write_json
+from knockon.workspace.contents import Contents, Leeway, write_json
 from knockon.workspace.inotify import InotifyWatcher, remote_file_system
 from knockon.workspace.policy import Policy, Role
 from knockon.workspace.survey import Survey, enclosing, parent_of
@@ -26,6 +26,7 @@ from knockon.workspace.unsaved import Unsaved
 from knockon.workspace.watchers import ScanWatcher, WatchdogWatcher, Watcher, WatchError
 
 _UNSEEN = Entry(kind="uncaptured", reason="was not protected at the time")
+_NO_LEEWAY = Leeway()
 _LIGHT_FILES, _LIGHT_BYTES = 4, 256 * 1024
 _SHORTEST_SCAN_INTERVAL_S = 2.0
 _LONGEST_SCAN_INTERVAL_S = 120.0
@@ -58,8 +59,11 @@ class Tracker:
         self._identity = os.fstat(self._descriptor)
         self._stamps_file = state / "stamps.json"
         self._unseen_file = state / "unseen.json"
-        self._contents = Contents(self._descriptor, blobs, max_file_mb=settings.max_file_mb)
-        self._contents.load(self._stamps_file, tree)
+        self._contents = Contents(
+            self._root, self._descriptor, blobs, tree, max_file_mb=settings.max_file_mb
+        )
+        self._contents.load(self._stamps_file)
+        blobs.add_source(self._read_again)
         self._survey = Survey(
             self._descriptor, policy, self._contents, blobs, settings.max_files, tree
         )
@@ -74,7 +78,7 @@ class Tracker:
         self._scan_s = 0.0
         self._watcher = self._start_watcher(settings.watcher)
 
-    def capture(self, *, full: bool = False) -> tuple[Change, ...]:
+    def capture(self, *, full: bool = False, leeway: Leeway = _NO_LEEWAY) -> tuple[Change, ...]:
         """Every change since the accepted tree, by path, with its content stored.
 
         The same changes come back until they are accepted. `full` trusts no watcher.
@@ -82,7 +86,7 @@ class Tracker:
         full, self._in_doubt = full or self._in_doubt, True
         self._check_root()
         try:
-            self._look(full=full)
+            self._look(leeway, full=full)
         except OSError as error:
             self._check_root()
             raise self._failure(error) from error
@@ -137,15 +141,21 @@ class Tracker:
             self._watcher.pending()
             or self._in_doubt
             or bool(self._unaccepted)
+            or self.has_postponed()
             or not self._root_stands()
         )
+
+    def has_postponed(self) -> bool:
+        """Whether the last capture's leeway let it pass over a change."""
+        return bool(self._contents.postponed)
 
     def is_light(self) -> bool:
         """Whether `capture` would, as things stand, only read a few small files."""
         written = self._watcher.peek(_LIGHT_FILES)
         if written is None or self._in_doubt or len(self._unaccepted) > _LIGHT_FILES:
             return False
-        return all(self._survey.stands_alone(path, _LIGHT_BYTES) for path in written)
+        due = written | self._contents.postponed
+        return all(self._survey.stands_alone(path, _LIGHT_BYTES) for path in due)
 
     def unprotected(self) -> tuple[Unprotected, ...]:
         """What the last capture could not protect."""
@@ -174,17 +184,19 @@ class Tracker:
             self._watcher.close()
             os.close(self._descriptor)
 
-    def _look(self, *, full: bool) -> None:
+    def _read_again(self, blob: str) -> bytes | None:
+        return None if self._closed else self._contents.read_again(blob)
+
+    def _look(self, leeway: Leeway, *, full: bool) -> None:
         notice = self._watcher.take()
+        written = notice.written | self._contents.begin(leeway)
         began_s = time.thread_time()
         try:
-            self._survey.update(
-                notice.written, self._watcher, everything=full or not notice.complete
-            )
+            self._survey.update(written, self._watcher, everything=full or not notice.complete)
         except WatchError as error:
             failed, self._watcher = self._watcher, self._scanner(str(error))
             failed.close()
-            self._survey.update(notice.written, self._watcher, everything=True)
+            self._survey.update(written, self._watcher, everything=True)
         self._scan_s = time.thread_time() - began_s
         made = (parent_of(path) for path in notice.written if path.endswith("/.git"))
         self.unsaved.find_repositories(["", *made])

@@ -87,9 +87,7 @@ def test_undo_and_show_say_when_and_why_an_action_was_pruned(project):
     new_session(project)
     assert gc(project, keep_days=0).no_longer_undoable == ("a4",)
     project.restart()
-    day = time.strftime(
-        "%Y-%m-%d", time.localtime(project.runtime.state.catalog.pruning_of(2).time)
-    )
+    day = time.strftime("%Y-%m-%d", time.localtime(project.runtime.state.catalog.expiry_of(2).time))
     why = f"File contents up to a3 were pruned on {day}, by `knockon gc --keep-days 0`."
 
     assert undo(project, "a3", force=True).refusal == f"a3 can no longer be undone. {why}"

@@ -10,11 +10,9 @@ from knockon.schemas.missions import Order
 from knockon.store import catalog
 from tests.support import missions, planning
 from tests.support.projects import SHOP
-from tests.support.pruning import MB, gc, new_session, noise, undo, without_grace
+from tests.support.pruning import MB, TEN_MB, gc, new_session, noise, undo, without_grace
 from tests.support.sandboxing import watched
 from tests.support.trees import write
-
-TEN_MB = f"[disk]\nquota_gb = {10 / 1024}\n"
 
 
 def days_pass(monkeypatch, days):
@@ -66,7 +64,8 @@ def test_a_finding_that_nobody_mends_does_not_stop_recording(watch, monkeypatch)
 
     last = work_for_weeks(project, monkeypatch)
 
-    assert "can no longer be undone" in undo(project, guilty).refusal
+    assert project.runtime.state.history.pruned.cause == "quota"
+    assert undo(project, guilty, dry_run=True).refusal == ""
     assert undo(project, last).refusal == ""
     project.edit({"a.py": "x = 1\n\n\ndef broken(:\n"})
     (finding,) = project.findings()

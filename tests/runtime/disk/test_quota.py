@@ -16,11 +16,23 @@ from knockon.runtime.disk import keeper, litter
 from knockon.runtime.runtime import Runtime
 from knockon.schemas.config import Config
 from knockon.workspace.blobs import Blobs
-from knockon.workspace.quota import QuotaError
-from tests.support.pruning import MB, gc, new_session, noise, stored, taken, undo, without_grace
+from knockon.workspace.quota import QuotaError, on_disk
+from tests.support.pruning import (
+    MB,
+    TEN_MB,
+    churn,
+    gc,
+    losses,
+    new_session,
+    noise,
+    outside,
+    stored,
+    taken,
+    undo,
+    without_grace,
+)
 from tests.support.trees import write
 
-TEN_MB = f"[disk]\nquota_gb = {10 / 1024}\n"
 KILLED_WRITERS = """
 import os, pathlib, signal, sys
 from knockon.workspace.blobs import Blobs
@@ -31,11 +43,6 @@ for _ in range(20):
         blobs.put(os.urandom(100_000))
     print(os.waitstatus_to_exitcode(os.wait()[1]))
 """
-
-
-def losses(project):
-    events = project.runtime.state.log.after(0, limit=10**6)
-    return [event.data for event in events if event.type.startswith("protection.")]
 
 
 def hear(project, action):
@@ -61,7 +68,7 @@ def test_a_store_inside_the_workspace_does_not_capture_itself(tmp_path, watch):
         last = list(runtime.state.blobs.listing()), runtime.recorder.head
         await runtime.close()
         shutil.rmtree(home)
-        return [([name for name, _, _ in blobs], head) for blobs, head in (first, last)]
+        return [([each.blob for each in blobs], head) for blobs, head in (first, last)]
 
     for home in (project.root / "state", tmp_path / "link" / "state"):
         first, last = project.run(idle(home))
@@ -131,32 +138,15 @@ def test_use_stays_within_the_quota_through_interrupted_writes_and_a_full_disk(w
 
 def test_a_snapshot_that_needs_room_gets_it_from_the_oldest_content(watch):
     project = watch({"data": "0"}, only=[], config=TEN_MB)
-    for n in range(6):
+    for n in range(7):
         project.edit({"data": noise(n, MB)})
-    new_session(project)
 
-    action = project.edit({"large": noise(9, 5 * MB)})
+    action = project.edit({"large": noise(9, 4 * MB)})
 
     assert [loss.cause for loss in losses(project)] == ["quota"]
-    assert "can no longer be undone" in undo(project, "a1").refusal
-    assert [undo(project, each).refusal for each in (action, "a6")] == ["", ""]
-    assert (project.root / "data").read_bytes() == noise(4, MB)
-
-
-def test_what_an_undo_overwrote_outlasts_all_other_history(watch):
-    project = watch({"data": "0", "work": "old"}, only=[], config=TEN_MB)
-    work = noise(99, 3 * MB)
-    taken_back = undo(project, project.edit({"work": work})).action.id
-    for n in range(12):
-        project.edit({"data": noise(n, MB)})
-        new_session(project)
-        project.run(project.runtime.keeper.tend())
-    project.restart()
-
-    assert "a3 can no longer be undone" in undo(project, "a3").refusal
-    assert "what undos overwrote, which goes last" in [held.why for held in gc(project).held]
-    assert undo(project, taken_back).refusal == ""
-    assert (project.root / "work").read_bytes() == work
+    assert "can no longer be undone" in undo(project, "a3").refusal
+    assert [undo(project, each).refusal for each in (action, "a7")] == ["", ""]
+    assert (project.root / "data").read_bytes() == noise(5, MB)
 
 
 @pytest.mark.parametrize(("line", "expected"), [("9", "work 2 3 4 5 6 7 8 last"), ("1", None)])
@@ -164,12 +154,11 @@ def test_an_old_undo_is_taken_back_around_pruned_edits_or_not_at_all(watch, line
     text = "\n".join("123456789")
     project = watch({"data": "0", "a": text}, only=[], config=TEN_MB)
     taken_back = undo(project, project.replace("a", "1", "work")).action.id
-    project.replace("a", line, "between")
-    later = project.replace("a", "between", "last")
-    for n in range(12):
-        project.edit({"data": noise(n, MB)})
-        new_session(project)
-        project.run(project.runtime.keeper.tend())
+    outside(project, {"a": text.replace(line, "between")})
+    later = outside(project, {"a": text.replace(line, "last")})
+    project.runtime.state.blobs.quota.limit = 1
+    gc(project)
+    project.runtime.state.blobs.quota.limit = 10 * MB
     assert "can no longer be undone" in undo(project, later).refusal
 
     undone = undo(project, taken_back)
@@ -179,28 +168,14 @@ def test_an_old_undo_is_taken_back_around_pruned_edits_or_not_at_all(watch, line
     assert now == (expected.replace(" ", "\n") if expected else text.replace("1", "last"))
 
 
-def test_what_an_undo_overwrote_goes_by_name_when_nothing_else_makes_room(watch):
-    project = watch({"work": "old"}, only=[], config=TEN_MB)
-    taken_back = undo(project, project.edit({"work": noise(0, 5 * MB)})).action.id
-    new_session(project)
-
-    action = project.edit({"large": noise(1, 6 * MB)})
-
-    (loss,) = losses(project)
-    assert loss.text.endswith(f"(10.0 MB). That included what undo overwrote in {taken_back}.")
-    assert loss.text in hear(project, action)
-    assert undo(project, taken_back).refusal == f"a2 can no longer be undone. {loss.text}"
-    assert (project.root / "work").read_text() == "old"
-
-
 @pytest.mark.parametrize("seed", range(3))
 def test_under_the_quota_no_content_goes_unannounced(watch, monkeypatch, seed):
     without_grace(monkeypatch)
     dice, project = random.Random(seed), watch({"0": "", "1": ""}, only=[], config=TEN_MB)
     state = project.runtime.state
     for _ in range(30):
-        action = project.edit({str(dice.randrange(2)): noise(dice.randrange(60), MB // 2)})
-        if dice.random() < 0.6:
+        action = project.edit({str(dice.randrange(2)): noise(dice.random(), MB // 2)})
+        if dice.random() < 0.1:
             undo(project, action)
         new_session(project)
         project.run(project.runtime.keeper.tend())
@@ -208,7 +183,7 @@ def test_under_the_quota_no_content_goes_unannounced(watch, monkeypatch, seed):
         gone, present = 0, stored(project)
         for each in state.catalog.actions():
             for snapshot in state.catalog.snapshots_of(each.id):
-                if state.catalog.pruning_of(snapshot.id, is_undo=bool(each.undoes)):
+                if state.history.loss_of([snapshot]):
                     gone += 1
                 else:
                     sides = (side for c in snapshot.changes for side in (c.before, c.after))
@@ -229,7 +204,7 @@ def test_a_write_that_overlaps_a_count_is_counted_once(watch, monkeypatch):
         patch.setattr(os, "replace", count_first)
         blobs.put(noise(0, MB))
 
-    assert blobs.quota.stored == MB + 4096
+    assert blobs.quota.stored == sum(on_disk(each.size) for each in blobs.listing()) > MB
 
 
 def test_the_caches_of_checks_cost_no_protection(watch):
@@ -244,29 +219,32 @@ def test_the_caches_of_checks_cost_no_protection(watch):
     assert [undo(project, action).refusal for action in (second, first)] == ["", ""]
 
 
-def test_what_can_never_fit_is_refused_plainly_and_costs_no_history(watch):
+def test_what_can_never_fit_is_named_costs_no_history_and_stops_nothing_else(watch):
     project = watch({"a": "1"}, only=[], config=TEN_MB)
-    first = project.edit({"a": "2"})
-    new_session(project)
-    runtime, head = project.runtime, project.runtime.recorder.head
-    write(project.root, {"huge": noise(0, 11 * MB)})
+    first = outside(project, {"a": "2"})
+    runtime = project.runtime
 
-    with pytest.raises(QuotaError, match=r"under the quota of 10.0 MB.*Raise disk\.quota_gb"):
-        project.run(runtime.refresh())
-    assert runtime.recorder.head == head
-    assert "There is no room" in runtime.fault
-    write(project.root, {"huge": None})
+    action = project.edit({"huge": noise(0, 11 * MB), "b": "new"})
 
+    (loss,) = losses(project)
+    assert loss.text.startswith(
+        "Undo cannot bring back huge. Other changes are still recorded. "
+        "There is no room for new content under the quota of 10.0 MB"
+    )
+    assert loss.text in hear(project, action)
+    assert [each.path for each in runtime.recorder.tracker.unprotected()] == ["huge"]
+    assert undo(project, project.edit({"b": None})).refusal == ""
     assert undo(project, first).refusal == ""
-    assert (runtime.fault, [loss.cause for loss in losses(project)]) == ("", ["outage"])
+    assert (runtime.fault, losses(project)) == ("", [loss])
+    project.edit({"huge": noise(0, MB)})
+    assert runtime.recorder.tracker.unprotected() == ()
 
 
-@pytest.mark.parametrize(("count", "fits"), [(400, True), (800, False)])
+@pytest.mark.parametrize(("count", "fits"), [(300, True), (800, False)])
 def test_small_files_are_weighed_by_the_room_that_they_take(watch, count, fits):
     project = watch({"data": "0"}, only=[], config=TEN_MB)
     runtime, quota = project.runtime, project.runtime.state.blobs.quota
-    for n in range(16):
-        project.edit({"data": noise(n, MB // 8)})
+    churn(project, 5, size=MB // 2)
     new_session(project)
     project.run(runtime.keeper.tend())
     gc(project)
@@ -276,22 +254,8 @@ def test_small_files_are_weighed_by_the_room_that_they_take(watch, count, fits):
     if fits:
         project.run(runtime.refresh())
     else:
-        with pytest.raises(QuotaError):
+        with pytest.raises(QuotaError, match=r"no room for new content.*Raise disk\.quota_gb"):
             project.run(runtime.refresh())
-        assert runtime.state.history.pruned is None
-
-
-def test_what_is_in_use_is_never_pruned_and_the_refusal_names_its_holder(watch):
-    project = watch({"data": "0"}, only=[], config=TEN_MB)
-
-    def fill():
-        for n in range(11):
-            project.edit({"data": noise(n, MB)})
-
-    with pytest.raises(QuotaError, match="is in use by the open session s1; to release it, end it"):
-        fill()
-
-    assert project.runtime.state.history.pruned is None
 
 
 def test_age_prunes_only_once_the_operator_has_set_a_retention(watch, monkeypatch):
@@ -339,12 +303,12 @@ def test_upgrading_prunes_nothing_of_a_store_that_is_over_the_default_quota(watc
 
 def test_a_start_and_an_idle_daemon_walk_no_folder(watch, monkeypatch):
     project = watch({"data": noise(0, MB)}, only=[])
-    walks = []
+    walks, size = [], sum(on_disk(each.size) for each in project.runtime.state.blobs.listing())
     monkeypatch.setattr(Blobs, "listing", lambda blobs: walks.append("blobs") or iter(()))
     monkeypatch.setattr(litter, "other_size", lambda *_: walks.append("rest") or 0)
 
     project.restart()
-    assert (walks, project.runtime.state.blobs.quota.stored) == ([], MB)
+    assert (walks, project.runtime.state.blobs.quota.stored) == ([], size)
     for _ in range(3):
         project.run(project.runtime.keeper.tend())
     assert walks == ["rest"]

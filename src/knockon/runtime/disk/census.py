@@ -1,18 +1,22 @@
-"""Every blob in the store, with the last event that needs it."""
+"""Every blob in the store, with the last event that needs it and what it is worth."""
 
 import math
 import re
 from array import array
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import Any
 
 from knockon.errors import KnockonError
+from knockon.runtime.disk.worth import Appraisal, Worth, Writer, joint_writer
 from knockon.runtime.state import State
-from knockon.schemas.events import to_json
-from knockon.schemas.records import MAIN
+from knockon.schemas.events import from_json, to_json
+from knockon.schemas.records import EXTERNAL, MAIN
 from knockon.store.log import read_documents
+from knockon.workspace import in_git
 from knockon.workspace.blobs import MissingBlobError
+from knockon.workspace.ignore import Ignores
 
 FOREVER = 2**62
 _PAGE = 200
@@ -38,22 +42,26 @@ class Census:
         self._keys = array("Q")
         self.sizes = array("q")
         self.stored_at = array("d")
-        for name, size, stored_at in state.blobs.listing():
-            self._digests += bytes.fromhex(name)
-            self._keys.append(int(name[:16], 16))
-            self.sizes.append(size)
-            self.stored_at.append(stored_at)
+        lists = []
+        for stored in state.blobs.listing():
+            if stored.is_list:
+                lists.append(len(self._keys))
+            self._digests += bytes.fromhex(stored.blob)
+            self._keys.append(int(stored.blob[:16], 16))
+            self.sizes.append(stored.size)
+            self.stored_at.append(stored.stored_at)
+        self.chunks = {position: self._chunks_of(position) for position in lists}
+        """The positions of each list's chunks."""
+        self._listed = {chunk for chunks in self.chunks.values() for chunk in chunks}
         self.needed_until = array("q", [0]) * len(self._keys)
         """An event's number, `FOREVER`, or 0."""
         self.named_at = array("d", [0]) * len(self._keys)
         """The time of the last event that names it, or 0."""
-        self.overwritten_at = array("q", [0]) * len(self._keys)
-        """The event of the last undo that changed a file to or from it, or 0."""
-        self.undos: dict[int, str] = {}
-        """The actions that are undos, by their snapshot."""
+        self._worth = bytearray(len(self._keys))
+        self.in_git: dict[int, str] = {}
+        """Git's name for each blob that `ask_git` found there."""
         self.forked: list[str] = []
         """On other tracks, since the workspace's last snapshot."""
-        self._last_names: Sequence[str] = ()
         self.times = array("d")
         """Of each event that has been read."""
         self.snapshots = array("q")
@@ -61,12 +69,24 @@ class Census:
         self.snapshot_seqs = array("q")
         self.unreadable: dict[int, int] = {}
         """The snapshots whose manifest is lost, by their event's number."""
+        self._appraisal = Appraisal(cache(Ignores(state.workspace.resolve()).ignored))
+        self._running: dict[str, Writer] = {}
+        self._commit = ""
+        self._asked: set[tuple[str, str]] = set()
+        self._maybe_committed: list[tuple[str, str, str]] = []
+        """A commit, a path, and the blob that git may have there."""
 
     def __len__(self) -> int:
         return len(self._keys)
 
     def name(self, position: int) -> str:
         return self._digests[position * _DIGEST_BYTES : (position + 1) * _DIGEST_BYTES].hex()
+
+    def is_only_a_chunk(self, position: int) -> bool:
+        return position in self._listed and not self.named_at[position]
+
+    def count_versions(self, positions: Iterable[int]) -> int:
+        return sum(not self.is_only_a_chunk(position) for position in positions)
 
     def read_log(self) -> None:
         """Take in the events that are new since the last call."""
@@ -77,10 +97,33 @@ class Census:
                 self.times.append(event["time"])
                 self._read(event["type"].partition(".")[0], event["data"], len(self.times))
 
+    def ask_git(self) -> None:
+        """Find the earlier versions that a lasting commit holds, byte for byte."""
+        workspace, blobs = self._state.workspace, self._state.blobs
+        lasting = in_git.lasting_commits(workspace) if self._maybe_committed else set()
+        asked = [each for each in self._maybe_committed if each[0] in lasting]
+        names = in_git.objects_at(workspace, [(commit, path) for commit, path, _ in asked])
+        for (_, _, blob), name in zip(asked, names, strict=True):
+            try:
+                if name and in_git.is_object(blobs.get(blob), name):
+                    self.in_git.update(dict.fromkeys(self._positions([blob]), name))
+            except MissingBlobError:
+                continue
+
     def hold(self, names: Iterable[str], until: int = FOREVER, named_at: float = math.inf) -> None:
         for position in self._positions(names):
             self.needed_until[position] = max(self.needed_until[position], until)
             self.named_at[position] = max(self.named_at[position], named_at)
+
+    def value(self, names: Iterable[str], worth: Worth) -> None:
+        self._raise(self._worth, names, worth)
+
+    def worths(self) -> list[Worth]:
+        """By position."""
+        column = self._worth.copy()
+        for blob, worth in self._appraisal.settled():
+            self._raise(column, [blob], worth)
+        return [Worth(value or Worth.HISTORY) for value in column]
 
     def seq_of(self, snapshot: int) -> int:
         """The event of the workspace's last snapshot up to this one, or 0."""
@@ -91,6 +134,23 @@ class Census:
         """The workspace's last snapshot up to this event, or 0."""
         position = bisect_left(self.snapshot_seqs, seq + 1)
         return self.snapshots[position - 1] if position else 0
+
+    def require_known(self, after: int) -> None:
+        """Refuse to go on if it is not known what the snapshots after this event need."""
+        if lost := [snapshot for seq, snapshot in self.unreadable.items() if seq > after]:
+            raise KnockonError(
+                f"No content was removed: the list of changes in snapshot {lost[-1]} is missing or "
+                "damaged, so it is not known what that needs. Restore the state folder's blobs "
+                "from a backup, or prune that snapshot too with `knockon gc --keep-days`."
+            )
+
+    def _raise(self, column: bytearray, names: Iterable[str], worth: Worth) -> None:
+        for position in self._positions(names):
+            column[position] = max(column[position], worth)
+
+    def _chunks_of(self, position: int) -> "array[int]":
+        chunks = self._state.blobs.chunks(self.name(position))
+        return array("I", set(self._positions(chunk.blob for chunk in chunks)))
 
     def _positions(self, names: Iterable[str]) -> Iterator[int]:
         keys = self._keys
@@ -107,28 +167,30 @@ class Census:
             self._read_snapshot(data, seq)
         elif kind == "action":
             self.hold((data.get("input_blob", ""), data.get("output_blob", "")), seq, time)
-            # An undo is logged in one transaction with its only snapshot.
-            if data.get("undoes") and self.snapshots and self.snapshots[-1] == data.get("after"):
-                self.undos[self.snapshots[-1]] = data["id"]
-                for position in self._positions(self._last_names):
-                    self.overwritten_at[position] = self.snapshot_seqs[-1]
+            if data.get("result") != "running":
+                self._running.pop(data["id"], None)
+            elif data.get("paths"):
+                self._running[data["id"]] = Writer("edit")
+            else:
+                self._running[data["id"]] = Writer("command", data.get("input", ""))
         elif kind == "observer":  # Only the latest baseline counts, and `holders` has that.
             self.hold([data.get("baseline", "")], 0, time)
         else:
             self.hold(names_in(to_json(data)))
             if kind == "finding" and (check := data["sighting"].get("check")):
-                self.hold(self._names_inside(check) or ())
+                self.hold(names_in(self._content(check) or b""))
 
     def _read_snapshot(self, data: dict[str, Any], seq: int) -> None:
-        sides = (c.get(side) for c in data.get("changes", ()) for side in ("before", "after"))
-        names = [entry.get("blob", "") for entry in sides if entry]
+        changes = data.get("changes", ())
         # A tree is rebuilt from every change since the first, so no manifest ever goes.
         if manifest := data.get("manifest"):
             self.hold([manifest])
-            listed = self._names_inside(manifest)
-            names += listed or ()
+            listed = self._content(manifest)
+            changes = from_json(listed) if listed else ()
             if listed is None:
                 self.unreadable[seq] = data["id"]
+        sides = (change.get(side) for change in changes for side in ("before", "after"))
+        names = [entry.get("blob", "") for entry in sides if entry]
         if data.get("track", MAIN) != MAIN:
             # A loss is announced by the workspace's snapshots, so this lapses with the next one.
             self.forked += names
@@ -136,19 +198,39 @@ class Census:
         self.snapshots.append(data["id"])
         self.snapshot_seqs.append(seq)
         self.hold([*names, *self.forked], seq, self.times[-1])
-        self._last_names, self.forked = names, []
+        self.forked = []
+        replacing = [change for change in changes if (change.get("before") or {}).get("blob")]
+        if replacing:
+            writer = joint_writer([self._writer(action) for action in data.get("actions", ())])
+            for change in replacing:
+                if worth := self._appraisal.note(change, writer, seq):
+                    self.value([change["before"]["blob"]], worth)
+        self._note_commits(replacing, str(data.get("git", {}).get("commit", "")))
 
-    def _names_inside(self, blob: str) -> Iterator[str] | None:
+    def _writer(self, name: str) -> Writer:
+        if name in self._running:
+            return self._running[name]
+        action = self._state.catalog.action(name)
+        if action.tool != EXTERNAL:
+            return Writer("edit")
+        # Under `knockon run`, it may be the work of an agent that has no hooks.
+        return Writer("command" if action.session else "outside")
+
+    def _note_commits(self, replacing: list[dict[str, Any]], commit: str) -> None:
+        """Only the first version to be replaced under each commit is likely to be in it."""
+        for change in replacing:
+            path, blob = change["path"], change["before"]["blob"]
+            is_stored = next(self._positions([blob]), None) is not None
+            for each in {self._commit, commit} - {""}:
+                if (each, path) not in self._asked and "\n" not in path:
+                    self._asked.add((each, path))
+                    if is_stored:
+                        self._maybe_committed.append((each, path, blob))
+        if commit != self._commit:
+            self._commit, self._asked = commit, set()
+
+    def _content(self, blob: str) -> bytes | None:
         try:
-            return names_in(self._state.blobs.get(blob))
+            return self._state.blobs.get(blob)
         except MissingBlobError:
             return None
-
-    def require_known(self, after: int) -> None:
-        """Refuse to go on if it is not known what the snapshots after this event need."""
-        if lost := [snapshot for seq, snapshot in self.unreadable.items() if seq > after]:
-            raise KnockonError(
-                f"No content was removed: the list of changes in snapshot {lost[-1]} is missing or "
-                "damaged, so it is not known what that needs. Restore the state folder's blobs "
-                "from a backup, or prune that snapshot too with `knockon gc --keep-days`."
-            )

@@ -16,7 +16,8 @@ from knockon.runtime.disk import holders, litter
 from knockon.runtime.disk.census import Census
 from knockon.runtime.disk.holders import Pin
 from knockon.runtime.disk.losses import Cost, cost_of
-from knockon.runtime.disk.selection import Held, Selection, Terms, select
+from knockon.runtime.disk.selection import HIGH_WATER, Held, Selection, Terms, select
+from knockon.runtime.disk.worth import Worth
 from knockon.runtime.past import Archive
 from knockon.runtime.recorder import Recorder
 from knockon.runtime.scribe import Scribe
@@ -25,7 +26,6 @@ from knockon.schemas.disk import Loss
 from knockon.threads import in_thread
 from knockon.workspace.quota import on_disk
 
-HIGH_WATER = 0.9
 GRACE_S = 60
 """How long it may take from storing a blob to logging the event that names it."""
 
@@ -89,13 +89,15 @@ class Collector:
             # The slow parts come first, and only what is new since is read under the lock.
             await in_thread(census.read_log)
             await holders.baselines(state, self._archive)
+            if quota.used + quota.wanted > HIGH_WATER * quota.bulk_limit:
+                await in_thread(census.ask_git)
             async with contextlib.nullcontext() if locked else self._recorder.lock:
                 # An undo puts old content back without storing it, so none may be under way.
                 chosen, cost = await self._decide(census, unread, keep_days, began)
                 if cost.loss and not dry_run:
                     self._announce(cost.loss)
-            old = await in_thread(lambda: self._transcripts(chosen.cut))
-            blobs = len(chosen.doomed)
+            old = await in_thread(lambda: self._transcripts(census, chosen))
+            blobs = census.count_versions(chosen.doomed)
             if dry_run:
                 freed += chosen.freed + litter.size_of(old)
             else:
@@ -103,7 +105,7 @@ class Collector:
                 freed += size + await in_thread(lambda: litter.remove(old))
                 quota.other -= litter.size_of(old)
                 logger.info("collected", blobs=blobs, freed_bytes=freed)
-        self.attainable = quota.limit - quota.other - chosen.unfreeable
+        self.attainable = quota.bulk_limit - quota.other - chosen.unfreeable
         return Collection(
             dry_run=dry_run,
             freed_bytes=freed,
@@ -148,36 +150,39 @@ class Collector:
         """A finding can open, and a mission be resumed, without the lock. That is a new round."""
         while True:
             census.hold(await holders.baselines(self._state, self._archive))
-            terms = self._terms(census, [*self.pins(), *unread], keep_days, began)
-            chosen, cost = await in_thread(
-                functools.partial(self._choose, census, terms, keep_days)
-            )
-            needed = (max(terms.pruned, 1, pin.snapshot) for pin in self.pins())
-            if not cost.loss or cost.loss.snapshot <= min(needed, default=math.inf):
+            pins = self.pins()
+            choose = functools.partial(self._choose, census, [*pins, *unread], keep_days, began)
+            chosen, cost = await in_thread(choose)
+            new_pins = set(self.pins()) - set(pins)
+            if not cost.loss or all(cost.loss.snapshot <= pin.snapshot for pin in new_pins):
                 return chosen, cost
+
+    def _choose(
+        self, census: Census, pins: list[Pin], keep_days: float | None, began: float
+    ) -> tuple[Selection, Cost]:
+        state, recorder = self._state, self._recorder
+        census.read_log()
+        census.hold([*holders.workspace_content(state, recorder), *census.forked])
+        census.hold(holders.pinned_trees(state, pins, recorder.head))
+        census.value(holders.unapplied_work(state), Worth.LAST_COPY)
+        terms = self._terms(census, pins, keep_days, began)
+        chosen = select(census, terms)
+        return chosen, cost_of(state, census, terms, chosen, keep_days)
 
     def _terms(self, census: Census, pins: list[Pin], days: float | None, began: float) -> Terms:
         state, quota = self._state, self._state.blobs.quota
         days = state.config.disk.keep_days if days is None else days
-        is_pressed = quota.used + quota.wanted > HIGH_WATER * quota.limit
         repairs = (folder.stat().st_mtime for folder in state.folder.glob("damaged-*"))
         return Terms(
-            pruned=state.history.horizon,
-            overwritten=state.history.pruned.overwritten if state.history.pruned else 0,
+            expired=state.history.expired,
             pin=min(pins, key=lambda pin: pin.snapshot, default=None),
             older_than=None if days is None else began - days * 86_400,
-            room=quota.limit - quota.other - quota.wanted if is_pressed else None,
-            recent_from=min([began, *(p.writes_since for p in pins if p.writes_since)]) - GRACE_S,
+            limit=quota.bulk_limit,
+            other=quota.other,
+            wanted=quota.wanted,
+            recent_from=holders.unlogged_since(pins, began) - GRACE_S,
             log_from=max([*census.times[:1], *repairs], default=0),
         )
-
-    def _choose(
-        self, census: Census, terms: Terms, keep_days: float | None
-    ) -> tuple[Selection, Cost]:
-        census.read_log()
-        census.hold([*holders.workspace_content(self._state, self._recorder), *census.forked])
-        chosen = select(census, terms)
-        return chosen, cost_of(self._state, census, terms, chosen, keep_days)
 
     def _announce(self, loss: Loss) -> None:
         state = self._state
@@ -193,14 +198,16 @@ class Collector:
     def _give_up_reserve(self) -> None:
         (self._state.folder / RESERVE).unlink(missing_ok=True)
 
-    def _transcripts(self, cut: int) -> list[litter.File]:
+    def _transcripts(self, census: Census, chosen: Selection) -> list[litter.File]:
         catalog = self._state.catalog
+        cut = max([chosen.expired, *(census.needed_until[each] for each in chosen.by_quota)])
         ended = (mission.id for mission in catalog.missions() if mission.ended is not None)
         old = [name for name in ended if catalog.seq_of("mission", name) <= cut]
         return litter.transcripts(self._state.folder, old)
 
     def _sweep(self, census: Census, chosen: Selection, claimed: set[str]) -> tuple[int, int]:
-        discard = self._state.blobs.discard
+        blobs = self._state.blobs
+        blobs.in_git.note({census.name(each): census.in_git[each] for each in chosen.left_to_git})
         with self._counting:
-            gone = [each for each in chosen.doomed if discard(census.name(each), unless=claimed)]
-        return len(gone), sum(on_disk(census.sizes[each]) for each in gone)
+            gone = [e for e in chosen.doomed if blobs.discard(census.name(e), unless=claimed)]
+        return census.count_versions(gone), sum(on_disk(census.sizes[each]) for each in gone)

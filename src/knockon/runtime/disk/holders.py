@@ -1,9 +1,9 @@
-"""What is in use, and so is never pruned."""
+"""What is in use, and so is kept."""
 
 import contextlib
 import time
 from bisect import bisect_left
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 
 from knockon.observers.reported import NAME as REPORTED
@@ -22,13 +22,15 @@ _FORGOTTEN_S = SILENT_DAYS * 86_400
 
 @dataclass(frozen=True, slots=True, order=True)
 class Pin:
-    """One tree, and all that came after it, has to stay."""
+    """One tree, and all that came after it, is spared by age limits and goes last for the quota."""
 
     snapshot: int
     by: str
     remedy: str = ""
     writes_since: float | None = None
     """From then on it may have stored content that no event names yet."""
+    needs_tree: bool = False
+    """It cannot go on without that one tree, which therefore stays even at the quota."""
 
 
 def pins(state: State, recorder: Recorder, observers: Container[str] | None) -> list[Pin]:
@@ -55,11 +57,13 @@ def _pins(state: State, recorder: Recorder, observers: Container[str] | None) ->
     plan = catalog.last_plan()
     if plan and (plan.is_live or plan.state == "interrupted"):
         remedy = "finish it, or run `knockon plan stop`"
-        yield Pin(plan.baseline, f"the plan {plan.id}", remedy, plan.started)
+        yield Pin(plan.baseline, f"the plan {plan.id}", remedy, plan.started, needs_tree=True)
     for mission in catalog.missions():
         if mission.ended is None:
             remedy = "finish it, or run `knockon mission --stop`"
-            yield Pin(mission.base, f"the mission {mission.id}", remedy, mission.started)
+            yield Pin(
+                mission.base, f"the mission {mission.id}", remedy, mission.started, needs_tree=True
+            )
     for standing in _watching(state, observers):
         if (last := standing.snapshot or standing.origin) < recorder.head:
             yield Pin(last, f"{standing.observer}, which has yet to check it", "run `knockon wait`")
@@ -106,8 +110,31 @@ def workspace_content(state: State, recorder: Recorder) -> Iterator[str]:
     Hold the recorder's lock.
     """
     yield from recorder.tracker.held()
+    yield from (action.input_blob for action in recorder.running.values())
     with contextlib.suppress(FileNotFoundError):
         yield from names_in((state.folder / JOURNAL).read_bytes())
+
+
+def pinned_trees(state: State, pins: Sequence[Pin], head: int) -> Iterator[str]:
+    """Where the trees that have to stay differ from the workspace's."""
+    for snapshot in {pin.snapshot for pin in pins if pin.needs_tree}:
+        if snapshot >= state.history.expired:
+            changes = state.history.delta(snapshot, head)
+            yield from (change.before.blob for change in changes if change.before)
+
+
+def unapplied_work(state: State) -> Iterator[str]:
+    """What missions wrote, and did not bring into the workspace."""
+    for mission in state.catalog.missions():
+        if mission.result and mission.state != "applied" and mission.base >= state.history.expired:
+            changes = state.history.delta(mission.base, mission.result)
+            yield from (change.after.blob for change in changes if change.after)
+
+
+def unlogged_since(pins: Sequence[Pin], now: float) -> float:
+    """From when on content that no event names may yet be named."""
+    since = min((pin.writes_since for pin in pins if pin.writes_since), default=now)
+    return max(min(since, now), now - _FORGOTTEN_S)
 
 
 async def baselines(state: State, archive: Archive) -> list[str]:

@@ -13,8 +13,9 @@ import structlog
 from knockon.client.places import RESERVE
 from knockon.errors import KnockonError
 from knockon.runtime.disk import litter
-from knockon.runtime.disk.collector import HIGH_WATER, Collection, Collector
+from knockon.runtime.disk.collector import Collection, Collector
 from knockon.runtime.disk.holders import taken_at
+from knockon.runtime.disk.selection import HIGH_WATER
 from knockon.runtime.outage import Outage
 from knockon.runtime.state import State
 from knockon.schemas.disk import DEFAULT_QUOTA_GB
@@ -104,8 +105,7 @@ class Keeper:
                 return
         await self.collect(locked=locked)
         self._last_try = (time.monotonic(), pin)
-        if self._quota.used + self._quota.wanted <= self._quota.limit:
-            self._quota.wanted = 0
+        self._quota.wanted = 0
 
     def summary(self) -> dict[str, Any]:
         quota, pruned = self._quota, self._state.history.pruned
@@ -130,9 +130,8 @@ class Keeper:
         state, days = self._state, self._state.config.disk.keep_days
         if days is None:
             return False
-        pruned = state.history.pruned
-        oldest = state.catalog.snapshot_after(max(1, pruned.overwritten if pruned else 0))
-        floor = state.history.horizon
+        floor = state.history.expired
+        oldest = state.catalog.snapshot_after(max(1, floor))
         if oldest is None or any(max(floor, p.snapshot) < oldest.id for p in self.collector.pins()):
             return False
         return time.time() - taken_at(state, oldest.id) > (days + min(1, days / 10)) * _DAY_S

@@ -11,6 +11,7 @@ from knockon.workspace.quota import on_disk
 File = tuple[str, os.stat_result]
 
 _CACHE_SHARE = 0.1
+_LOG_SHARE = 0.5
 _STALE_CACHE_S = 7 * 86_400
 _CACHES = ("scratch/bytecode", "scratch/ruff-cache")
 _DRAFTS = (".new", ".draft")
@@ -22,13 +23,14 @@ def size_of(files: Iterable[File]) -> int:
 
 
 def other_size(folder: Path, limit: float) -> int:
-    """No protection should be lost for the sake of a cache, so those count only up to a share.
+    """Neither a cache nor the log may crowd out content, so each counts only up to a share.
 
     Mirrors and the index's write-ahead file are left out: they go with the daemon.
     """
     files = _files(folder, skip=("blobs", "mirrors", "scratch", DISCARDED))
     lasting = size_of(each for each in files if not each[0].endswith("/history.sqlite-wal"))
-    return lasting + int(min(size_of(_files(folder / "scratch")), _CACHE_SHARE * limit))
+    caches = size_of(_files(folder / "scratch"))
+    return int(min(lasting, _LOG_SHARE * limit) + min(caches, _CACHE_SHARE * limit))
 
 
 def abandoned(folder: Path, *, before: float, live: Container[str]) -> list[File]:

@@ -1,15 +1,15 @@
 """Decides which blobs go. Nothing here touches the disk."""
 
-from array import array
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 
 from knockon.runtime.disk.census import FOREVER, Census
 from knockon.runtime.disk.holders import Pin
+from knockon.runtime.disk.worth import Worth
 from knockon.workspace.quota import on_disk
 
+HIGH_WATER = 0.9
 LOW_WATER = 0.75
 """Of the room that is left beside what cannot go, the share that history is cut down to."""
 
@@ -17,21 +17,27 @@ _CURRENT = "the workspace as it is, baselines, lists of changes, plans and missi
 _RECENT = "content that was just stored, and may be about to be logged"
 _FOREIGN = "content from before this log was begun or repaired; only an age limit removes it"
 _HISTORY = "earlier versions, for undo and replay"
-_OVERWRITTEN = "what undos overwrote, which goes last"
+_LAST_COPIES = (
+    "the last copies of what actions deleted or overwrote; only `knockon gc --keep-days DAYS` or "
+    "disk.keep_days removes them"
+)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Terms:
     """Sizes are in bytes, and times in seconds since the epoch."""
 
-    pruned: int
-    """The snapshot up to which history is pruned already."""
-    overwritten: int
-    """The same, for what undos overwrote."""
+    expired: int
+    """The snapshot up to which the operator has had everything pruned already."""
     pin: Pin | None
+    """The oldest. An age limit stops there, and the quota passes it only if it has to."""
     older_than: float | None
-    room: float | None
-    """What all blobs may take, if the quota calls for pruning."""
+    limit: float
+    """What the whole state folder may take, less the room that is kept for small files."""
+    other: int
+    """What it takes beside the blobs."""
+    wanted: int
+    """By a write that was refused."""
     recent_from: float
     log_from: float
 
@@ -44,72 +50,105 @@ class Held:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Selection:
-    cut: int
-    """The last event whose content goes."""
-    undos_cut: int
-    """The same for undos, and never later. What one overwrote may exist nowhere else."""
-    by_quota: bool
+    """Blobs are given by their positions in the census."""
+
+    expired: int
+    """The last event whose content all goes, for its age."""
+    by_quota: Sequence[int]
+    """Those that events still need, and that are lost to make room."""
+    left_to_git: Sequence[int]
     doomed: Sequence[int]
-    """Positions in the census."""
+    """All that go, with lists before their chunks."""
     freed: int
     held: tuple[Held, ...]
     unfreeable: int
-    """What would stay if all went that may go."""
+    """What would stay if all went that the quota may take."""
+
+
+class _Remainder:
+    """What stays as blobs are given up. A chunk stays while any list that has it does."""
+
+    def __init__(self, census: Census) -> None:
+        self._census = census
+        self._users = [1] * len(census)
+        for chunks in census.chunks.values():
+            for chunk in chunks:
+                self._users[chunk] += 1
+        self.bytes = sum(map(on_disk, census.sizes))
+        self.gone: list[int] = []
+
+    def give_up(self, position: int) -> None:
+        self._users[position] -= 1
+        if not self._users[position]:
+            self.gone.append(position)
+            self.bytes -= on_disk(self._census.sizes[position])
+            for chunk in self._census.chunks.get(position, ()):
+                self.give_up(chunk)
 
 
 def select(census: Census, terms: Terms) -> Selection:
-    floor = census.seq_of(terms.pruned)
-    ceiling = max(floor, census.seq_of(terms.pin.snapshot)) if terms.pin else len(census.times)
-    spared = [_spared(census, position, terms) for position in range(len(census))]
-    undos_aged = census.seq_of(terms.overwritten)
-    while terms.older_than and undos_aged < ceiling and census.times[undos_aged] < terms.older_than:
-        undos_aged += 1
-    aged = max(floor, undos_aged)
-    first, last, unfreeable = array("q", [0]) * (ceiling + 1), array("q", [0]) * (ceiling + 1), 0
-    for position, (until, why) in enumerate(zip(census.needed_until, spared, strict=True)):
-        size = on_disk(census.sizes[position])
-        if why or until > ceiling:
-            unfreeable += size
+    expired = census.seq_of(terms.expired)
+    pinned = max(expired, census.seq_of(terms.pin.snapshot)) if terms.pin else len(census.times)
+    while terms.older_than and expired < pinned and census.times[expired] < terms.older_than:
+        expired += 1
+    census.require_known(after=expired)
+    worths, needed_until = census.worths(), census.needed_until
+    needless, spare, why_held = [], [], {}
+    for position in range(len(census)):
+        if not census.is_only_a_chunk(position) and (why := _spared(census, position, terms)):
+            why_held[position] = why
+        elif needed_until[position] <= expired:
+            needless.append(position)
+        elif worths[position] == Worth.LAST_COPY and position not in census.in_git:
+            why_held[position] = _LAST_COPIES
         else:
-            (last if census.overwritten_at[position] > undos_aged else first)[until] += size
-    cut, undos_cut = aged, undos_aged
-    # Where even all of the history would not make room, giving it up gains nothing.
-    if terms.room is not None and terms.room >= unfreeable:
-        room = terms.room - unfreeable
-        if sum(last) > room:
-            undos_cut = max(undos_aged, _cut_down(last, to=LOW_WATER * room))
-        cut = max(aged, undos_cut, _cut_down(first, to=LOW_WATER * max(0, room - sum(last))))
-    census.require_known(after=cut)
-    doomed, freed, held = array("q"), 0, Counter[str]()
-    pinned = f"in use by {terms.pin.by}; to release it, {terms.pin.remedy}" if terms.pin else ""
-    for position, (until, why) in enumerate(zip(census.needed_until, spared, strict=True)):
-        size = on_disk(census.sizes[position])
-        if why or until > cut:
-            held[why or (pinned if until > ceiling else _HISTORY)] += size
-        elif census.overwritten_at[position] > undos_cut:
-            held[_OVERWRITTEN] += size
-        else:
-            doomed.append(position)
-            freed += size
+            why_held[position] = _HISTORY
+            spare.append(position)
+
+    def turn(position: int) -> tuple[int, int, int]:
+        """Churn that is not in use, then what git has, then the rest by its worth and its age."""
+        until, worth = needed_until[position], worths[position]
+        if worth == Worth.CHURN and until <= pinned:
+            return 1, worth, until
+        return (2 if position in census.in_git else 3), worth, until
+
+    spare.sort(key=turn)
+    least, remainder = _Remainder(census), _Remainder(census)
+    for position in (*needless, *spare):
+        least.give_up(position)
+    for position in needless:
+        remainder.give_up(position)
+    goal, taken = _goal(terms, remainder.bytes, least.bytes), []
+    for position in spare:
+        if remainder.bytes <= goal:
+            break
+        remainder.give_up(position)
+        taken.append(position)
+        del why_held[position]
+    gone = set(remainder.gone)
     return Selection(
-        cut=cut,
-        undos_cut=undos_cut,
-        by_quota=census.snapshot_at(cut) > census.snapshot_at(aged) or undos_cut > undos_aged,
-        doomed=doomed,
-        freed=freed,
-        held=tuple(Held(why, size) for why, size in held.most_common()),
-        unfreeable=unfreeable,
+        expired=expired,
+        by_quota=[each for each in taken if each in gone and each not in census.in_git],
+        left_to_git=[each for each in taken if each in census.in_git],
+        doomed=remainder.gone,
+        freed=sum(on_disk(census.sizes[each]) for each in gone),
+        held=_held(census, terms, why_held, pinned),
+        unfreeable=least.bytes,
     )
 
 
-def _cut_down(lapsing: Sequence[int], *, to: float) -> int:
-    """The first event after which no more than this many bytes lapse."""
-    excess = sum(lapsing) - to
-    return next(seq for seq, freed in enumerate(accumulate(lapsing)) if freed >= excess)
+def _goal(terms: Terms, present: int, unfreeable: int) -> float:
+    """What the blobs are to be cut down to."""
+    room = terms.limit - terms.other - unfreeable
+    # Where even all of the history would not make room for a write, giving it up gains nothing.
+    wanted = terms.wanted if terms.wanted <= room else 0
+    if present + terms.other + wanted <= HIGH_WATER * terms.limit:
+        return present
+    return unfreeable + LOW_WATER * max(0, room - wanted)
 
 
 def _spared(census: Census, position: int, terms: Terms) -> str:
-    """Why it stays wherever the cut is made, if it does."""
+    """Why it stays however much room is needed, if it does."""
     stored_at, named_at = census.stored_at[position], census.named_at[position]
     if census.needed_until[position] == FOREVER:
         return _CURRENT
@@ -118,3 +157,18 @@ def _spared(census: Census, position: int, terms: Terms) -> str:
     if not named_at and (terms.older_than or 0) < stored_at < terms.log_from:
         return _FOREIGN
     return ""
+
+
+def _held(census: Census, terms: Terms, why_held: dict[int, str], pinned: int) -> tuple[Held, ...]:
+    """A chunk that several blobs share is put down to the firmest of their reasons."""
+    firmest_first = [_CURRENT, _LAST_COPIES, _RECENT, _FOREIGN, _HISTORY]
+    held, counted = Counter[str](), set[int]()
+    for position in sorted(why_held, key=lambda each: firmest_first.index(why_held[each])):
+        why = why_held[position]
+        is_history = why in (_LAST_COPIES, _HISTORY)
+        if terms.pin and terms.older_than and is_history and census.needed_until[position] > pinned:
+            why = f"in use by {terms.pin.by}; to release it, {terms.pin.remedy}"
+        parts = {position, *census.chunks.get(position, ())} - counted
+        held[why] += sum(on_disk(census.sizes[each]) for each in parts)
+        counted |= parts
+    return tuple(Held(why, size) for why, size in held.most_common())

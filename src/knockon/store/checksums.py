@@ -1,0 +1,92 @@
+"""A checksum at the end of stored bytes, and the driver that keeps one on each row of a log."""
+
+import json
+import zlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from knockon.store.kv import Transaction, pack
+from knockon.store.sqlite import DamagedError, SqliteDriver
+
+T = TypeVar("T")
+
+HEADER = pack("format")
+"""The one row without a checksum, so that every release can read which format a log is in."""
+_CHECKSUM_BYTES = 4
+
+
+def with_checksum(value: bytes, key: bytes = b"") -> bytes:
+    return value + zlib.crc32(value, zlib.crc32(key)).to_bytes(_CHECKSUM_BYTES)
+
+
+def checked(stored: bytes, key: bytes = b"") -> bytes | None:
+    """The value that `with_checksum` was given, or `None` if it or its key is damaged."""
+    value = stored[:-_CHECKSUM_BYTES]
+    return value if with_checksum(value, key) == stored else None
+
+
+def lacks_checksums(header: bytes | None) -> bool:
+    """Whether this is the header of a log in format 1."""
+    try:
+        return header is not None and json.loads(header)["version"] == 1
+    except (ValueError, KeyError, TypeError) as error:
+        raise DamagedError("The log", "its header cannot be read") from error
+
+
+class LogDriver(SqliteDriver):
+    """A workspace's log. Reading a damaged row, of an event or an index, raises `DamagedError`.
+
+    A log in format 1 is read as it is, since only a daemon may migrate it.
+    """
+
+    def __init__(self, path: Path, *, lock_wait_s: float = 1, read_only: bool = False) -> None:
+        super().__init__(path, lock_wait_s=lock_wait_s, read_only=read_only)
+        self.has_checksums = False
+        try:
+            self.has_checksums = not lacks_checksums(self.read(lambda tx: tx.get(HEADER)))
+        except BaseException:
+            self.close()
+            raise
+
+    def _run(self, begin: str, body: Callable[[Transaction], T]) -> T:
+        if not self.has_checksums:
+            return super()._run(begin, body)
+        return super()._run(begin, lambda tx: body(_CheckedTransaction(tx)))
+
+
+class _CheckedTransaction:
+    def __init__(self, tx: Transaction) -> None:
+        self._tx = tx
+
+    def get(self, key: bytes) -> bytes | None:
+        stored = self._tx.get(key)
+        return None if stored is None else value_of(key, stored)
+
+    def get_many(self, keys: Sequence[bytes]) -> list[bytes | None]:
+        rows = zip(keys, self._tx.get_many(keys), strict=True)
+        return [None if stored is None else value_of(key, stored) for key, stored in rows]
+
+    def set(self, key: bytes, value: bytes) -> None:
+        self._tx.set(key, value if key == HEADER else with_checksum(value, key))
+
+    def clear(self, key: bytes) -> None:
+        self._tx.clear(key)
+
+    def range(
+        self, begin: bytes, end: bytes, *, limit: int, reverse: bool = False
+    ) -> list[tuple[bytes, bytes]]:
+        rows = self._tx.range(begin, end, limit=limit, reverse=reverse)
+        return [(key, value_of(key, stored)) for key, stored in rows]
+
+
+def value_of(key: bytes, stored: bytes) -> bytes:
+    """A row's value without its checksum. Raises `DamagedError`."""
+    if key == HEADER:
+        return stored
+    # Damage to a row's own header can make SQLite give it as text or a number.
+    is_bytes = isinstance(key, bytes) and isinstance(stored, bytes)
+    value = checked(stored, key) if is_bytes else None
+    if value is None:
+        raise DamagedError("The log", "a row does not match its checksum")
+    return value

@@ -1,0 +1,100 @@
+"""Rewrites a log in format 1, which has plain events and no checksums, in the present format."""
+
+import contextlib
+import json
+import os
+import sqlite3
+from collections.abc import Iterator
+from itertools import groupby, islice
+from pathlib import Path
+
+from knockon.client.formats import FORMAT_VERSION
+from knockon.errors import UnavailableError
+from knockon.files import sync
+from knockon.schemas.events import to_json
+from knockon.store.checksums import HEADER, LogDriver, with_checksum
+from knockon.store.compression import compress, decompress
+from knockon.store.kv import pack
+from knockon.store.log import compressed_rows
+from knockon.store.sqlite import TABLE, DamagedError, explain
+
+DRAFT = "log.migrating"
+_EVENTS = pack("event")
+_EVENT_KEY_BYTES = len(pack("event", 0))
+_ROWS_AT_ONCE = 1000
+
+
+def open_log(file: Path) -> LogDriver:
+    """The log, for writing, migrated if need be. Hold the daemon's lock."""
+    driver = LogDriver(file)
+    if driver.has_checksums:
+        return driver
+    driver.close()
+    _migrate(file)
+    return LogDriver(file)
+
+
+def _migrate(file: Path) -> None:
+    """The old log stays whole until one rename puts the new one in its place.
+
+    So after a kill, the next start either begins again or finds it done.
+    """
+    draft = file.with_name(DRAFT)
+    draft.unlink(missing_ok=True)
+    try:
+        with contextlib.closing(sqlite3.connect(file)) as old:
+            # The write-ahead file must be empty by the rename, or it would go with the new log.
+            is_busy, _, _ = old.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+            if is_busy:
+                raise UnavailableError(
+                    f"Another program is reading {file}, so it cannot be brought up to format "
+                    f"{FORMAT_VERSION}. Close that program and try again."
+                )
+            _write(draft, _rows(file, old))
+        sync(draft)
+        for ending in ("-wal", "-shm"):
+            Path(f"{file}{ending}").unlink(missing_ok=True)
+        os.replace(draft, file)
+        sync(file.parent)
+    except sqlite3.Error as error:
+        raise explain(file, error) from error
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _write(draft: Path, rows: Iterator[tuple[bytes, bytes]]) -> None:
+    with contextlib.closing(sqlite3.connect(draft)) as new:
+        new.executescript(f"PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; {TABLE}")
+        while batch := list(islice(rows, _ROWS_AT_ONCE)):
+            new.executemany("INSERT OR REPLACE INTO kv VALUES (?, ?)", batch)
+        new.commit()
+
+
+def _rows(file: Path, old: sqlite3.Connection) -> Iterator[tuple[bytes, bytes]]:
+    """The new log's rows. An event is not decoded, so it keeps every byte."""
+    rows = old.execute("SELECT key, value FROM kv ORDER BY key")
+    for first_key, group in groupby(_sound(file, rows), key=_record_key):
+        content = b"".join(value for _, value in group)
+        if first_key == HEADER:
+            yield HEADER, to_json(json.loads(content) | {"version": FORMAT_VERSION})
+        elif first_key.startswith(_EVENTS):
+            seq, compressed = int.from_bytes(first_key[-8:]), compress(content)
+            if decompress(compressed) != content:
+                raise DamagedError(file, f"event {seq} changed while it was copied")
+            for key, value in compressed_rows(seq, compressed):
+                yield key, with_checksum(value, key)
+        else:
+            yield first_key, with_checksum(content, first_key)
+
+
+def _sound(file: Path, rows: sqlite3.Cursor) -> Iterator[tuple[bytes, bytes]]:
+    for key, value in rows:
+        if not (isinstance(key, bytes) and isinstance(value, bytes)):
+            raise DamagedError(file, "a row cannot be read")
+        yield key, value
+
+
+def _record_key(row: tuple[bytes, bytes]) -> bytes:
+    """The same for all the parts of one event."""
+    key, _ = row
+    return key[:_EVENT_KEY_BYTES] if key.startswith(_EVENTS) else key
