@@ -52,19 +52,20 @@ class Quota:
     def take(self, size: int, *, is_bulk: bool = False) -> None:
         """Count files that are about to be written, or raise `QuotaError`.
 
-        What `is_bulk` has to leave some room, so that it never crowds out a source file.
+        What `is_bulk` has to fit beside the log, and leave some room. Anything else is refused only
+        if the blobs alone would pass the limit, so that nothing crowds out a source file.
         """
-        limit = self.bulk_limit if is_bulk else self.limit
         with self._lock:
-            used = self.stored + self.other + size
-            if used <= limit:
+            used = self.used + size
+            fits = used <= self.bulk_limit if is_bulk else self.stored + size <= self.limit
+            if fits:
                 self.stored += size
                 self._expected -= size
             else:
                 self.wanted = max(size, self._expected)
-        if used > self.high_water or used > limit:
+        if used > self.high_water or not fits:
             self.on_pressure()
-        if used > limit:
+        if not fits:
             raise self.refusal()
 
     @property

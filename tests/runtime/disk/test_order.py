@@ -133,18 +133,15 @@ def test_churn_and_caches_go_first_then_what_git_holds_then_other_history(watch,
     versions["data"] = (project.root / "data").read_bytes()
     churn(project, 1)
     new_session(project)
-    quota, order = project.runtime.state.blobs.quota, []
+    quota, order = project.runtime.state.blobs.quota, [".cache/a", "data", "committed", "draft"]
+    gone = []
 
-    while len(order) < len(versions):
+    while len(gone) < len(order):
         quota.limit = quota.used
-        gc(project)
-        gone = [
-            name for name, content in versions.items() if digest(content) not in stored(project)
-        ]
-        assert gone != order or quota.used < quota.limit
-        order += [name for name in gone if name not in order]
+        assert gc(project).freed_bytes
+        gone = [name for name in order if digest(versions[name]) not in stored(project)]
 
-    assert order == [".cache/a", "data", "committed", "draft"]
+        assert gone == order[: len(gone)]
 
 
 def test_what_was_left_to_git_is_still_shown_and_undone(watch):

@@ -128,7 +128,10 @@ def test_use_stays_within_the_quota_through_interrupted_writes_and_a_full_disk(w
         assert sum(loss.text in text for text in heard) == 1
     metrics = project.run(Metrics(runtime, 0).scrape([])).decode()
     assert f'knockon_protection_losses_total{{cause="quota"}} {len(prunings)}.0' in metrics
-    retained = [a for a in made if "no longer" not in undo(project, a, dry_run=True).refusal]
+    first, *retained = [
+        a for a in made if "no longer" not in undo(project, a, dry_run=True).refusal
+    ]
+    assert first == made[0]
     assert retained == made[-len(retained) :]
     assert 3 <= len(retained) < len(made)
     for action in reversed(retained[-3:]):
@@ -240,7 +243,7 @@ def test_what_can_never_fit_is_named_costs_no_history_and_stops_nothing_else(wat
     assert runtime.recorder.tracker.unprotected() == ()
 
 
-@pytest.mark.parametrize(("count", "fits"), [(300, True), (800, False)])
+@pytest.mark.parametrize(("count", "fits"), [(300, True), (1500, False)])
 def test_small_files_are_weighed_by_the_room_that_they_take(watch, count, fits):
     project = watch({"data": "0"}, only=[], config=TEN_MB)
     runtime, quota = project.runtime, project.runtime.state.blobs.quota

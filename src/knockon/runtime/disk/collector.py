@@ -1,5 +1,6 @@
 """Removes content that nothing needs any more, while recording goes on."""
 
+import asyncio
 import contextlib
 import functools
 import math
@@ -52,7 +53,7 @@ class Collection:
 
 
 class Collector:
-    """Several collections may run at once.
+    """Prunes the store. Several collections may be under way, and they take turns to decide.
 
     The loss is logged before any blob goes, so a kill leaves only blobs that nothing needs.
     """
@@ -64,6 +65,10 @@ class Collector:
         self._archive = archive
         self._counting = threading.Lock()
         """A blob that went during a count would be taken off twice."""
+        self._sweeping = asyncio.Lock()
+        """Held from a decision until its blobs are gone. Take it after the recorder's lock."""
+        self._sweeps = 0
+        """A census from before the last of them lists blobs that are gone."""
         self.observers: Container[str] | None = None
         self.on_measured: Callable[[], None] = lambda: None
         self.on_loss: Callable[[Loss], None] = lambda loss: None
@@ -83,28 +88,28 @@ class Collector:
         )
         freed = litter.size_of(files) if dry_run else await in_thread(lambda: litter.remove(files))
         with state.blobs.watching() as claimed:
-            census = await in_thread(self.count)
-            self.on_measured()
-            unread = await self._unread()
+            sweeps, unread = self._sweeps, await self._unread()
             # The slow parts come first, and only what is new since is read under the lock.
-            await in_thread(census.read_log)
-            await holders.baselines(state, self._archive)
-            if quota.used + quota.wanted > HIGH_WATER * quota.bulk_limit:
-                await in_thread(census.ask_git)
-            async with contextlib.nullcontext() if locked else self._recorder.lock:
-                # An undo puts old content back without storing it, so none may be under way.
-                chosen, cost = await self._decide(census, unread, keep_days, began)
-                if cost.loss and not dry_run:
-                    self._announce(cost.loss)
-            old = await in_thread(lambda: self._transcripts(census, chosen))
-            blobs = census.count_versions(chosen.doomed)
-            if dry_run:
-                freed += chosen.freed + litter.size_of(old)
-            else:
-                blobs, size = await in_thread(lambda: self._sweep(census, chosen, claimed))
-                freed += size + await in_thread(lambda: litter.remove(old))
-                quota.other -= litter.size_of(old)
-                logger.info("collected", blobs=blobs, freed_bytes=freed)
+            census = await self._take_census()
+            async with contextlib.AsyncExitStack() as turn:
+                async with contextlib.nullcontext() if locked else self._recorder.lock:
+                    await turn.enter_async_context(self._sweeping)
+                    if sweeps != self._sweeps:
+                        census = await self._take_census()
+                    # An undo puts old content back without storing it, so none may be under way.
+                    chosen, cost = await self._decide(census, unread, keep_days, began)
+                    if cost.loss and not dry_run:
+                        self._announce(cost.loss)
+                old = await in_thread(lambda: self._transcripts(census, chosen))
+                blobs = census.count_versions(chosen.doomed)
+                if dry_run:
+                    freed += chosen.freed + litter.size_of(old)
+                else:
+                    blobs, size = await in_thread(lambda: self._sweep(census, chosen, claimed))
+                    self._sweeps += bool(size)
+                    freed += size + await in_thread(lambda: litter.remove(old))
+                    logger.info("collected", blobs=blobs, freed_bytes=freed)
+                    quota.other = max(0, quota.other - litter.size_of(old))
         self.attainable = quota.bulk_limit - quota.other - chosen.unfreeable
         return Collection(
             dry_run=dry_run,
@@ -129,6 +134,16 @@ class Collector:
             # A listing can miss what is written meanwhile, and then gives only a lower bound.
             quota.correct(max(0, listed - now) if was_writing or now != counted else listed - now)
         quota.other = litter.other_size(state.folder, quota.limit)
+        return census
+
+    async def _take_census(self) -> Census:
+        quota = self._state.blobs.quota
+        census = await in_thread(self.count)
+        self.on_measured()
+        await in_thread(census.read_log)
+        await holders.baselines(self._state, self._archive)
+        if quota.used + quota.wanted > HIGH_WATER * quota.bulk_limit:
+            await in_thread(census.ask_git)
         return census
 
     async def _unread(self) -> list[Pin]:
