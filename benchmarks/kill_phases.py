@@ -27,7 +27,7 @@ def test_price():
 
 
 @contextlib.contextmanager
-def _meanwhile(request: Callable[[], Any]) -> Iterator[Callable[[], bool]]:
+def meanwhile(request: Callable[[], Any]) -> Iterator[Callable[[], bool]]:
     """Yields whether the request is over. The kill may well cut it off."""
     with ThreadPoolExecutor(1) as pool:
         yield pool.submit(request).done
@@ -49,7 +49,7 @@ def _jitter_s(moment: str) -> float:
     return 0.03 if moment == "last file" else 0.002
 
 
-def _start(rig: Rig, observers: list[str]) -> None:
+def start(rig: Rig, observers: list[str]) -> None:
     if rig.daemon is None:
         lay_out(rig, observers)
         rig.start()
@@ -58,14 +58,14 @@ def _start(rig: Rig, observers: list[str]) -> None:
 def snapshot(rig: Rig, kill: Kill) -> None:
     if kill.moment == "first":
         return _first_snapshot(rig, kill)
-    _start(rig, [])
+    start(rig, [])
     job, round_ = work(rig), Round(rig, kill)
     blobs = [hashlib.sha256(job.after[path][1]).hexdigest() for path in job.rewritten]
     cue = Blobs(rig.state / "blobs").path(rig.rng.choice(blobs)).exists
     action = rig.begin("change", sorted(job.paths)) if kill.moment == "action" else None
     if action:
         rig.shell(job.script)
-    with _meanwhile(lambda: rig.end(action) if action else rig.shell(job.script)):
+    with meanwhile(lambda: rig.end(action) if action else rig.shell(job.script)):
         round_.strike(cue, 0.005)
     round_.recover([job.after])
     kill.landed = not round_.logged_before("snapshot.taken")
@@ -94,7 +94,7 @@ def _first_snapshot(rig: Rig, kill: Kill) -> None:
 
 
 def undo(rig: Rig, kill: Kill) -> None:
-    _start(rig, [])
+    start(rig, [])
     done = work(rig)
     action = rig.act("change", done.script)
     job, round_ = Work(script="", before=done.after, after=done.before), Round(rig, kill)
@@ -102,7 +102,7 @@ def undo(rig: Rig, kill: Kill) -> None:
     def request() -> Json:
         return dict(rig.connection.post(f"/v1/actions/{action}/undo"))
 
-    with _meanwhile(request) as is_over:
+    with meanwhile(request) as is_over:
         round_.strike(_in_write(rig, kill.moment, job, is_over), _jitter_s(kill.moment))
     kill.landed = round_.journal_was_there
     round_.recover([job.before, job.after], job.rewritten)
@@ -111,11 +111,35 @@ def undo(rig: Rig, kill: Kill) -> None:
     round_.conclude(job.after, {f"Take back {action}": job.files})
 
 
+def prompt(rig: Rig, kill: Kill) -> None:
+    """An undo of three actions as one."""
+    start(rig, [])
+    session = rig.connection.post("/v1/sessions", host="python", key="kills")["id"]
+    name = rig.connection.post(f"/v1/sessions/{session}/prompts", text="Change it all")["id"]
+    done = [work(rig)]
+    done += [work(rig, following=done[-1]) for _ in range(2)]
+    for each in done:
+        rig.act("change", each.script)
+    job, round_ = Work(script="", before=done[-1].after, after=done[0].before), Round(rig, kill)
+    intent = f"Take back prompt {name}"
+
+    def request() -> Json:
+        return dict(rig.connection.post("/v1/undo", prompt=name))
+
+    with meanwhile(request) as is_over:
+        round_.strike(_in_write(rig, kill.moment, job, is_over), _jitter_s(kill.moment))
+    kill.landed = round_.journal_was_there
+    round_.recover([job.before, job.after], job.rewritten)
+    if not any(event["data"].get("intent") == intent for event in round_.log):
+        round_.expect(request()["id"], "The undo can neither be found nor made again.")
+    round_.conclude(job.after, {intent: job.files})
+
+
 def replay(rig: Rig, kill: Kill) -> None:
     if rig.daemon is None:
         (rig.root / "price").write_text("1\n")
         (rig.root / "test_price.py").write_text(_TEST.format(trap=trap(rig, "probe")))
-    _start(rig, ["pytest"])
+    start(rig, ["pytest"])
     _await_observers(rig)
     round_ = Round(rig, kill)
     scripts = {
@@ -155,7 +179,7 @@ def _await_observers(rig: Rig) -> None:
 
 
 def plan(rig: Rig, kill: Kill) -> None:
-    _start(rig, [])
+    start(rig, [])
     first = work(rig)
     jobs = {"one": first, "two": work(rig, following=first)}
     steps = [

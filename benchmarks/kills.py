@@ -1,4 +1,4 @@
-"""Seeded `kill -9`s in the middle of snapshots, undos, replays, plan steps and missions."""
+"""Seeded `kill -9`s in the middle of each kind of work that writes."""
 
 import argparse
 import itertools
@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks import kill_phases as phases
+from benchmarks import kill_store_phases as store_phases
 from benchmarks.command import positive, print_table, progress, throwaway_state
 from benchmarks.kill_rig import Rig, StuckError
 from benchmarks.kill_rounds import CHECKS, Kill
@@ -34,6 +35,10 @@ _WRITE = ("a file", "journal", "last file")
 PHASES = {
     "snapshot": Phase(lambda: phases.snapshot, ("action", "outside edit", "action"), ("first",)),
     "undo": Phase(lambda: phases.undo, (*_WRITE, "a file")),
+    "prompt": Phase(lambda: phases.prompt, (*_WRITE, "a file")),
+    "gc": Phase(lambda: store_phases.gc, ("a blob", "announcement", "a blob")),
+    "quota": Phase(lambda: store_phases.quota, ("a blob", "git's names", "a blob")),
+    "migration": Phase(lambda: store_phases.migration, ("copying", "rename", "copying")),
     "replay": Phase(lambda: phases.replay, ("probe", "any time")),
     "plan": Phase(lambda: phases.plan, ("command", *_WRITE, "any time", "acceptance", "a file")),
     "mission": Phase(phases.Mission, (*_WRITE, "its command", "a file"), ("sandbox",)),
@@ -91,7 +96,7 @@ def _row(label: str, kills: Sequence[Kill]) -> list[object]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=positive, default=500)
+    parser.add_argument("--kills", type=positive, default=2000)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--jobs", type=positive, default=os.cpu_count() or 1)
     parser.add_argument("--phase", nargs="+", action="extend", choices=PHASES, help="default: all")

@@ -17,6 +17,10 @@ from tests.support.trees import write
     [
         ("snapshot", {"first": False, "action": True}),
         ("undo", {"a file": False, "journal": True}),
+        ("prompt", {"a file": True}),
+        ("gc", {"a blob": False}),
+        ("quota", {"a blob": True}),
+        ("migration", {"copying": True}),
         ("replay", {"probe": True}),
         ("plan", {"command": False, "a file": True}),
         ("mission", {"sandbox": True, "a file": False}),

@@ -1,5 +1,6 @@
 """One flipped bit never makes an undo write something wrong."""
 
+import asyncio
 import contextlib
 import random
 import sqlite3
@@ -9,9 +10,12 @@ import pytest
 from knockon.daemon.repairing import repair_state
 from knockon.errors import KnockonError
 from knockon.runtime.checkup import check_up
+from knockon.runtime.runtime import Runtime
+from knockon.schemas.tree import Change, Entry
 from knockon.store.checksums import HEADER, LogDriver
 from knockon.store.log import read_documents
 from knockon.store.sqlite import DamagedError
+from knockon.workspace import journal
 from tests.faults.damage import overwrite, stored_events
 from tests.support.pruning import MB, files_in, noise, undo
 
@@ -55,7 +59,7 @@ def test_a_flipped_bit_in_any_event_or_index_row_is_found_and_no_event_is_misrea
 
 
 @pytest.mark.parametrize("table", [b"action", b"action-snapshot", b"snapshot"])
-@pytest.mark.parametrize("part", ["key", "value"])
+@pytest.mark.parametrize("part", ["key up", "key down", "value"])
 def test_a_damaged_index_never_undoes_the_wrong_thing_and_repair_rebuilds_it(watch, table, part):
     project = watch({"a": "1", "b": "1", "c": "1"}, only=[])
 
@@ -72,14 +76,25 @@ def test_a_damaged_index_never_undoes_the_wrong_thing_and_repair_rebuilds_it(wat
     def damage():
         rows = {k: v for k, v in rows_in(file).items() if k.startswith(b"\x02" + table + b"\0")}
         key = sorted(rows)[0 if table == b"action" else 1]
-        flip(file, rows[key][len(table) + 3] if part == "key" else rows[key][-5])
+        flip(file, rows[key][{"key up": len(table) + 3, "key down": 1, "value": -5}[part]])
 
-    project.restart(damage)
-    with pytest.raises(KnockonError):
-        undo(project, action)
-    assert files_in(project.root) == {}
+    async def start_and_undo():
+        runtime = Runtime(state.workspace, state.folder, state.config)
+        try:
+            await runtime.start()
+            await runtime.undoer.undo(action)
+        finally:
+            await runtime.close()
 
-    project.restart(lambda: repair_state(state.workspace, state.folder))
+    def meanwhile():
+        damage()
+        with pytest.raises(KnockonError):
+            asyncio.run(start_and_undo())
+        assert files_in(project.root) == {}
+        assert repair_state(state.workspace, state.folder).log.lost_events == ()
+
+    project.restart(meanwhile)
+
     assert undo(project, action).refusal == ""
     assert sorted(files_in(project.root)) == ["a", "b"]
 
@@ -91,6 +106,18 @@ def test_a_flipped_bit_in_the_saved_tree_invents_no_change(watch):
     project.restart(lambda: flip(file, file.read_bytes().index(b"notes1") + 5))
 
     assert list(project.runtime.state.catalog.actions()) == []
+
+
+def test_an_interrupted_undo_is_not_finished_from_a_damaged_journal(tmp_path):
+    file = tmp_path / "undo.journal"
+    change = Change(path="notes1.txt", before=None, after=Entry(kind="file"))
+    journal.save(file, journal.Journal(note="", token="t", changes=(change,), read_only={}))
+    assert journal.load(file)[1].changes == (change,)
+
+    flip(file, file.read_bytes().index(b"notes1") + 5)
+
+    with pytest.raises(KnockonError, match=r"cannot be read \(it does not match its checksum\)"):
+        journal.load(file)
 
 
 @pytest.mark.parametrize("size", [100, MB])

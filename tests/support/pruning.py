@@ -2,6 +2,7 @@
 
 import random
 
+from knockon.client.undo_request import UndoRequest
 from knockon.runtime.disk import collector
 from tests.support.trees import write
 
@@ -22,8 +23,9 @@ def gc(project, **terms):
     return project.run(project.runtime.keeper.collect(**terms))
 
 
-def undo(project, action, **options):
-    return project.run(project.runtime.undoer.undo(action, **options))
+def undo(project, action, *, force=False, **options):
+    request = UndoRequest(action=action, force=True) if force else action
+    return project.run(project.runtime.undoer.undo(request, **options))
 
 
 def outside(project, files):

@@ -136,6 +136,11 @@ class UndoPlanner:
         in_use = find_in_use(state.workspace, changes)
         if plan.conflicts or in_use:
             refusal = f"Did not undo {undone.request.subject}, and nothing was written."
+            blocked = {conflict.path for conflict in plan.conflicts}
+            for part in undone.parts:
+                if loss := state.history.loss_of([part.snapshot], blocked.__contains__):
+                    refusal = f"{part.action.id} can no longer be undone in full. {loss.text}"
+                    break
             return replace(undone, refusal=refusal, conflicts=plan.conflicts, in_use=in_use)
         tops = sorted(path for path in staying if path.rpartition("/")[0] not in staying)
         kept = (*plan.kept, *(Unprotected(path=path, reason=_HOLDS_MORE) for path in tops))
@@ -150,9 +155,8 @@ class UndoPlanner:
         """Why one of the actions cannot be undone now, whatever the files hold."""
         for action in selected:
             is_named, snapshots = action.id == request.action, own[action.id]
-            if snapshots and (
-                loss := self._catalog.pruning_of(snapshots[0].id, is_undo=bool(action.undoes))
-            ):
+            loss = self._catalog.expiry_of(snapshots[0].id) if snapshots else None
+            if loss:
                 return f"{action.id} can no longer be undone. {loss.text}"
             # The call that asks for this undo is part of the prompt, and cannot end before it.
             is_caller = self._caller is not None and action.id == self._caller.id

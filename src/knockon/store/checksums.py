@@ -14,6 +14,8 @@ T = TypeVar("T")
 HEADER = pack("format")
 """The one row without a checksum, so that every release can read which format a log is in."""
 _CHECKSUM_BYTES = 4
+_EVENTS = pack("event")
+_LAST_KEY = b"\xff"
 
 
 def with_checksum(value: bytes, key: bytes = b"") -> bytes:
@@ -77,6 +79,13 @@ class _CheckedTransaction:
         self, begin: bytes, end: bytes, *, limit: int, reverse: bool = False
     ) -> list[tuple[bytes, bytes]]:
         rows = self._tx.range(begin, end, limit=limit, reverse=reverse)
+        # A row whose key is damaged can drop out of its range, but it still lies next to it.
+        # An event needs no such care, since it cannot be read without all of its parts.
+        if not begin.startswith(_EVENTS):
+            before = self._tx.range(b"", begin, limit=1, reverse=True)
+            after = self._tx.range(end, _LAST_KEY, limit=1)
+            for key, stored in (*before, *after):
+                value_of(key, stored)
         return [(key, value_of(key, stored)) for key, stored in rows]
 
 

@@ -2,11 +2,13 @@
 
 import json
 import os
+import zlib
 from dataclasses import asdict, dataclass
 from enum import Enum
 from pathlib import Path
 
 from knockon.errors import KnockonError
+from knockon.files import sync
 from knockon.schemas.tree import Change, Entry
 
 
@@ -32,17 +34,11 @@ class Journal:
     """The modes of folders that do not change but have to be made writable for a while."""
 
 
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
 def save(path: Path, journal: Journal) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    _draft(path).write_bytes(Phase.APPLYING.value + json.dumps(asdict(journal)).encode())
+    fields = asdict(journal)
+    fields["checksum"] = _checksum(fields)
+    _draft(path).write_bytes(Phase.APPLYING.value + json.dumps(fields).encode())
     sync(_draft(path))
     os.replace(_draft(path), path)
     sync(path.parent)
@@ -58,6 +54,9 @@ def load(path: Path) -> tuple[Phase, Journal] | None:
     try:
         content = path.read_bytes()
         fields = json.loads(content[1:])
+        # Format 1 had none.
+        if "checksum" in fields and fields.pop("checksum") != _checksum(fields):
+            raise ValueError("it does not match its checksum")
         fields["changes"] = tuple(
             Change(
                 path=change["path"],
@@ -81,6 +80,10 @@ def remove(path: Path) -> None:
     if path.exists():
         path.unlink()
         sync(path.parent)
+
+
+def _checksum(fields: object) -> int:
+    return zlib.crc32(json.dumps(fields).encode())
 
 
 def _draft(path: Path) -> Path:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from knockon.errors import KnockonError
+from knockon.files import sync
 from knockon.schemas.tree import Change
 from knockon.workspace import journal as journals
 from knockon.workspace.blobs import Blobs, MissingBlobError
@@ -267,7 +268,7 @@ def _secure_blobs(changes: Sequence[Change], blobs: Blobs) -> None:
                 "Restore the file from version control or a backup."
             ) from error
     for file in blobs.files_of(needed):
-        journals.sync(file)
+        sync(file)
 
 
 def _read_only_parents(places: Places, changes: Sequence[Change]) -> dict[str, int]:

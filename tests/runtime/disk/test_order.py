@@ -65,7 +65,9 @@ def test_what_actions_deleted_or_overwrote_outlasts_any_amount_of_churn(watch):
     project.restart()
 
     assert taken(project.runtime.state.blobs.folder) < 10 * MB
-    assert undo(project, made[3]).refusal.startswith(f"{made[3]} can no longer be undone. Some")
+    assert undo(project, made[3]).refusal.startswith(
+        f"{made[3]} can no longer be undone in full. Some"
+    )
     assert losses(project)[-1].text.endswith("what actions deleted or overwrote are kept.")
     assert [undo(project, a).refusal for a in (deleted, overwritten, taken_back)] == ["", "", ""]
     assert (project.root / "notes").read_text() == "my only notes"
@@ -236,3 +238,18 @@ def test_last_copies_that_fill_the_quota_are_kept_and_the_refusal_says_how_to_fr
         fill()
 
     assert digest(noise(0, 100_000)) in stored(project)
+
+
+def test_an_action_whose_churn_was_pruned_offers_to_undo_its_other_files(watch):
+    project = watch({"data": "0", "a.py": "old"}, only=[])
+    churn(project, 6)
+    action = call(project, {"data": noise("new", MB), "a.py": "new"})
+    churn(project, 2)
+    squeeze(project)
+
+    refused = undo(project, action)
+
+    assert refused.refusal.startswith(f"{action} can no longer be undone in full.")
+    assert [offer.request.paths for offer in refused.offers][-1:] == [("a.py",)]
+    assert undo(project, refused.offers[-1].request).refusal == ""
+    assert (project.root / "a.py").read_text() == "old"
