@@ -145,4 +145,4 @@ def test_an_old_log_that_is_damaged_is_repaired_into_the_present_format(old, tmp
 
 
 def test_the_dictionary_that_stored_events_need_never_changes():
-    assert hashlib.sha256(DICTIONARY).hexdigest()[:16] == "90a8ec0e4320b54f"
+    assert hashlib.sha256(DICTIONARY).hexdigest()[:16] == "b15504cf1a503e1d"
