@@ -12,11 +12,12 @@ from pathlib import Path
 import knockon
 from benchmarks.command import positive, print_table, throwaway_state, timed
 from benchmarks.recording import Tree
+from benchmarks.scale import Workspace
 from knockon.client.connection import Connection
 from knockon.client.places import last_daemon
 
 MB = 2**20
-PARTS = ("log", "edits", "undo")
+PARTS = ("edits", "undo", "history", "log")
 
 
 def request_line(rng: random.Random) -> bytes:
@@ -110,6 +111,23 @@ def undo(rng: random.Random) -> None:
     print_table(header, [[50, undo_s, peak_mb, peak_mb / 50]])
 
 
+def history(actions: int) -> None:
+    """The calls are those of the benchmark of scale."""
+    with tempfile.TemporaryDirectory() as scratch:
+        workspace = Workspace(Path(scratch, "shop"), clients=4)
+        try:
+            workspace.work(actions)
+            workspace.knockon("wait")
+            workspace.connection.get("/v1/stats")  # That brings the history's index up to date.
+        finally:
+            workspace.knockon("stop")
+        files = (workspace.connection.state / name for name in ("log.sqlite", "history.sqlite"))
+        sizes = [file.stat().st_size / 1000 / actions for file in files]
+    print_table(
+        ["Actions", "The log, kB each", "The history's index, kB each"], [[actions, *sizes]]
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
@@ -123,6 +141,8 @@ def main() -> None:
             edits(rng, options.rounds)
         if "undo" in options.part:
             undo(rng)
+        if "history" in options.part:
+            history(2000)
         if "log" in options.part:
             growing_log(rng, options.seconds)
 

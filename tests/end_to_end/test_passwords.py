@@ -12,6 +12,7 @@ import pytest
 from knockon.client.places import last_daemon
 from knockon.daemon.kept_settings import keep_settings, kept_settings, lacking_secrets
 from knockon.schemas.config import Config
+from tests.support.disk import events_as_stored
 from tests.support.projects import until
 
 
@@ -28,7 +29,9 @@ def command_lines(pid):
 
 def files_with_passwords(project):
     files = (path for path in project.connection.state.rglob("*") if path.is_file())
-    return [path.name for path in files if b"DUMMY" in path.read_bytes()]
+    contents = {path.name: path.read_bytes() for path in files}
+    contents["the log's events"] = events_as_stored(project.connection.state)
+    return [name for name, content in contents.items() if b"DUMMY" in content]
 
 
 def has_published(project):

@@ -1,6 +1,11 @@
+import contextlib
+import random
+import sqlite3
+
 import pytest
 
 from knockon.errors import KnockonError
+from knockon.runtime.actions import Call, Outcome
 from knockon.runtime.state import State
 from knockon.schemas.config import Config
 from knockon.schemas.events import to_json
@@ -53,3 +58,26 @@ def test_a_history_in_a_newer_format_is_refused_and_left_untouched(tmp_path):
     with pytest.raises(KnockonError, match=r"It was left as it is\. Upgrade Knockon\."):
         open_state(tmp_path)
     assert on_disk(state.folder) == before
+
+
+def test_a_call_adds_little_to_the_log_however_much_it_says(watch):
+    project = watch({"a": "0"}, only=[])
+    file, dice = project.runtime.state.folder / "log.sqlite", random.Random(0)
+
+    def growth(text):
+        actions, before = project.runtime.actions, size_of(file)
+        for number in range(50):
+            call = Call(tool="Bash", input=text())
+            action = project.run(actions.begin(project.session, call))
+            (project.root / "a").write_text(str(number))
+            project.run(actions.end(action.id, Outcome(output=text())))
+        return (size_of(file) - before) / 50
+
+    assert growth(lambda: "make test") < 2_000
+    assert growth(lambda: " ".join(str(dice.random()) for _ in range(2000))) < 8_000
+
+
+def size_of(file):
+    with contextlib.closing(sqlite3.connect(file)) as database:
+        (pages,) = database.execute("PRAGMA page_count").fetchone()
+    return pages * 4096

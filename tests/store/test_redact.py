@@ -8,6 +8,7 @@ import pytest
 
 from knockon.store.redact import Redactor
 from knockon.workspace.secret_contents import dotenv_variables
+from tests.support.disk import events_as_stored
 from tests.support.trees import write
 
 SECRET = "q7Zp2Lw9Xk4Tn8Rb"
@@ -218,7 +219,7 @@ def test_planted_secrets_reach_no_log_and_no_screen(make_project):
     assert shown[0]["repository"] == "https://example.invalid/a.git"
     state = project.connection.state
     stored = [path.read_bytes() for path in (*state.glob("log.sqlite*"), state / "daemon.log")]
-    everything = json.dumps(shown).encode() + b"".join(stored)
+    everything = json.dumps(shown).encode() + b"".join(stored) + events_as_stored(state)
     assert [name for name, value in planted.items() if value.encode() in everything] == []
 
 

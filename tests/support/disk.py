@@ -9,7 +9,7 @@ from knockon.schemas.records import Snapshot
 from knockon.schemas.tree import apply_changes
 from knockon.store.catalog import Catalog
 from knockon.store.checksums import LogDriver
-from knockon.store.log import EventLog
+from knockon.store.log import EventLog, read_content, read_last_seq
 from knockon.store.redact import Redactor
 from knockon.workspace.blobs import Blobs
 from knockon.workspace.history import History
@@ -32,6 +32,13 @@ def on_disk(root, leave_out=(".git", "node_modules", "__pycache__")):
                     state = ("file", hashlib.sha256(file.read()).hexdigest(), stat.S_IMODE(mode))
             found[os.path.relpath(path, root)] = state
     return found
+
+
+def events_as_stored(state):
+    """The log's events as JSON. They are compressed, so a search of its file would find nothing."""
+    with closing(LogDriver(state / "log.sqlite", read_only=True)) as driver:
+        numbers = range(1, driver.read(read_last_seq) + 1)
+        return b"".join(driver.read(lambda tx: [read_content(tx, seq) for seq in numbers]))
 
 
 def in_log(state):

@@ -4,6 +4,7 @@ import hashlib
 import pytest
 
 from knockon.observers.security.secrets import secrets_in
+from tests.support.disk import events_as_stored
 
 # Made here, so that no scanner takes this file for a leak.
 NOISE = base64.b64encode(hashlib.sha512(b"a").digest(), b"Zq").decode()
@@ -82,9 +83,10 @@ def test_a_new_secret_is_reported_and_never_repeated(watch):
         "An access token is in a file that git does not ignore. "
         "Read it from the environment instead."
     )
-    files = [path for path in project.runtime.state.folder.iterdir() if path.is_file()]
-    written = f"{findings} {reason} {[path.read_bytes() for path in files]}"
-    assert "git does not ignore" in str([path.read_bytes() for path in files])
+    state = project.runtime.state.folder
+    stored = [events_as_stored(state), *(p.read_bytes() for p in state.iterdir() if p.is_file())]
+    written = f"{findings} {reason} {stored}"
+    assert "git does not ignore" in str(stored)
     assert TOKEN[4:20] not in written
     assert password[:16] not in written
 
