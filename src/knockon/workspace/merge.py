@@ -4,24 +4,26 @@ The text that the edit left is the base. The reversal and the later work are bot
 Where repeated lines let a patch be read in several places, every reading has to agree.
 """
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+import heapq
+import io
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import pairwise, product
-from typing import Literal
+from typing import Literal, TypeVar
 
-from knockon.workspace.hunks import split_lines
+from knockon.workspace.long_text import LineCounts, Lines, split_lines
 from knockon.workspace.patches import (
-    Lines,
     Patch,
-    apply_patches,
+    Patched,
+    Tracked,
     indent,
-    leeways,
     patches_between,
     readings,
-    track,
+    with_leeways,
 )
 
+V = TypeVar("V", bound=Hashable)
 Cause = Literal["changed", "inside", "ambiguous", "moved"]
 
 _MAX_READINGS = 256
@@ -49,77 +51,130 @@ class _Region:
 
 def reverse_edit(before: bytes, after: bytes, later: Sequence[tuple[str, bytes]]) -> bytes | Clash:
     """The last of the labelled `later` versions, without the edit from `before` to `after`."""
+    return reverse_stored_edit(before, after, later, lambda content: content)
+
+
+def reverse_stored_edit(
+    before: V, after: V, later: Sequence[tuple[str, V]], read: Callable[[V], bytes]
+) -> bytes | Clash:
+    """The same for versions that are known by a name, such as a blob's. It reads one at a time."""
     later = _without_detours(after, later)
     if not later or later[-1][1] == before:
-        return before
-    current = later[-1][1]
+        return read(before)
     # A missing final newline is set aside, so that appending is not a change to the last line and
     # a restored last line is never glued to what now follows it.
-    ending = b"\r\n" if b"\r\n" in after else b"\n"
-    old, base, now = (_closed_lines(content, ending) for content in (before, after, current))
-    theirs = track(base, ((label, _closed_lines(content, ending)) for label, content in later))
-    merged = _merge(base, patches_between(base, old), theirs)
-    if isinstance(merged, Clash):
-        return merged
+    ending = b"\r\n" if b"\r\n" in read(after) else b"\n"
+    is_open: dict[V, bool] = {}
 
-    appended = bool(theirs) and theirs[-1].start == len(base)
-    same_end = _is_open(current) == _is_open(after)
-    if same_end and not appended and merged[-1:] == old[-1:]:
-        leave_open = _is_open(before)
+    def closed_lines(version: V) -> Lines:
+        content = read(version)
+        is_open[version] = bool(content) and not content.endswith(b"\n")
+        return split_lines(content, ending)
+
+    base = closed_lines(after)
+    theirs = Tracked(base, ((label, closed_lines(version)) for label, version in later))
+    old, now, (label, current) = closed_lines(before), theirs.latest, later[-1]
+    merge = _Merge(base, theirs)
+    if clash := merge.run(patches_between(base, old)):
+        return clash
+
+    same_end = is_open[current] == is_open[after]
+    if same_end and not merge.is_appended and merge.last == old[-1:]:
+        leave_open = is_open[before]
     elif same_end and old == base:
-        return Clash("changed", later[-1][0], range(len(now), len(now) + 1))
+        return Clash("changed", label, range(len(now), len(now) + 1))
     else:
-        leave_open = _is_open(current) and merged[-1:] == now[-1:]
-    return b"".join(merged).removesuffix(ending if leave_open else b"")
+        leave_open = is_open[current] and merge.last == now[-1:]
+    if leave_open and merge.last and merge.last[0].endswith(ending):
+        merge.output.truncate(merge.output.tell() - len(ending))
+    return merge.output.getvalue()
 
 
-def _without_detours(after: bytes, later: Sequence[tuple[str, bytes]]) -> list[tuple[str, bytes]]:
+def _without_detours(after: V, later: Sequence[tuple[str, V]]) -> list[tuple[str, V]]:
     """Leave out each stretch of versions that ends where it began."""
     route = {after: ""}
-    for label, content in later:
-        route.setdefault(content, label)
-        while next(reversed(route)) != content:
+    for label, version in later:
+        route.setdefault(version, label)
+        while next(reversed(route)) != version:
             route.popitem()
-    return [(label, content) for content, label in route.items()][1:]
+    return [(label, version) for version, label in route.items()][1:]
 
 
-def _is_open(content: bytes) -> bool:
-    return bool(content) and not content.endswith(b"\n")
+class _Merge:
+    """Writes the merged text as it goes, so that only one region is in hand at a time."""
 
+    def __init__(self, base: Lines, theirs: Tracked) -> None:
+        self._base = base
+        self._theirs = theirs
+        self.output = io.BytesIO()
+        self.last: Lines = ()
+        """The last line that was written, if there is one."""
+        self.is_appended = False
+        """Whether later work added lines at the very end."""
 
-def _closed_lines(content: bytes, ending: bytes) -> list[bytes]:
-    return split_lines(content + ending if _is_open(content) else content)
+    def run(self, ours: Iterable[Patch]) -> Clash | None:
+        base, done, growth = self._base, 0, 0
+        for region in _regions(base, ours, self._theirs):
+            now = Patched(base, region.start, region.stop, [patch for patch, _ in region.later])
+            outcome = self._outcome(region, now)
+            if isinstance(outcome, str):
+                return _clash(outcome, region, growth)
+            self._write(Patched(base, done, region.stop, outcome.patches))
+            done, growth = region.stop, growth + len(now) - (region.stop - region.start)
+            if region.later:
+                self.is_appended = region.later[-1][0].start == len(base)
+        self._write(Patched(base, done, len(base)))
+        return None
 
+    def _write(self, text: Patched) -> None:
+        for part in filter(None, text.parts()):
+            self.output.writelines(part)
+            self.last = part[-1:]
 
-def _merge(base: Lines, ours: list[Patch], theirs: list[Patch]) -> list[bytes] | Clash:
-    written_later = {line.strip() for patch in theirs for line in patch.lines}
-    counts = Counter(base)
-    settled = []
-    growth = 0
-    for region in _regions(base, ours, theirs):
-        start, stop = region.start, region.stop
-        untouched = list(base[start:stop])
-        reverted = apply_patches(base, (patch for patch, _ in region.ours), start, stop)
-        now = apply_patches(base, (patch for patch, _ in region.later), start, stop)
-        outcome: list[bytes] | Cause
-        if now == untouched:
-            outcome = reverted
-        elif not region.ours:
-            outcome = now
-        elif now == reverted:
-            # Lines that went from here and turned up elsewhere were moved, not taken back.
-            gone = {line.strip() for line in untouched if _has_words(line)}
-            gone -= {line.strip() for line in now}
-            outcome = "moved" if gone and gone <= written_later else now
-        elif _is_coincidence(base, region, counts):
-            outcome = "ambiguous"
-        else:
-            outcome = _settle(base, region)
-        if isinstance(outcome, str):
-            return _clash(outcome, region, growth)
-        settled.append(Patch(start, stop, tuple(outcome)))
-        growth += len(now) - len(untouched)
-    return apply_patches(base, settled, 0, len(base))
+    def _outcome(self, region: _Region, now: Patched) -> Patched | Cause:
+        base, start, stop = self._base, region.start, region.stop
+        untouched = Patched(base, start, stop)
+        reverted = Patched(base, start, stop, [patch for patch, _ in region.ours])
+        if not region.ours:
+            return now
+        if not region.later or now.reads_as(untouched):
+            return reverted
+        if now.reads_as(reverted):
+            return "moved" if self._were_moved(untouched, now) else now
+        if self._is_coincidence(region):
+            return "ambiguous"
+        return _settle(base, region)
+
+    def _were_moved(self, untouched: Patched, now: Patched) -> bool:
+        """Lines that went from here and turned up elsewhere were moved, not taken back."""
+        staying = LineCounts(map(bytes.strip, now), len(now))
+        gone = (line.strip() for line in untouched if _has_words(line))
+        found = (line in self._written_later for line in gone if line not in staying)
+        return next(found, False) and all(found)
+
+    @cached_property
+    def _written_later(self) -> LineCounts:
+        lines = (line.strip() for patch in self._theirs for line in patch.lines)
+        return LineCounts(lines, len(self._theirs.latest))
+
+    @cached_property
+    def _in_base(self) -> LineCounts:
+        return LineCounts(self._base, len(self._base))
+
+    def _is_coincidence(self, region: _Region) -> bool:
+        """Whether our lines are commonplace ones that only seem to survive amid a later rewrite."""
+        starting = {patch.start: patch for patch, _ in region.later}
+        ending = {patch.stop: patch for patch, _ in region.later}
+        for own, _ in region.ours:
+            above, below = ending.get(own.start), starting.get(own.stop)
+            if not above or not below or above.label != below.label or own.start == own.stop:
+                continue
+            if all(len(patch.lines) == patch.stop - patch.start for patch in (above, below)):
+                continue
+            lines = self._base[own.start : own.stop]
+            if all(not _has_words(line) or self._in_base.repeats(line) for line in lines):
+                return True
+        return False
 
 
 def _clash(cause: Cause, region: _Region, growth: int) -> Clash:
@@ -135,14 +190,14 @@ def _clash(cause: Cause, region: _Region, growth: int) -> Clash:
     return max(candidates, key=lambda candidate: candidate[0])[1]
 
 
-def _regions(base: Lines, ours: list[Patch], theirs: list[Patch]) -> Iterator[_Region]:
-    placed = [
-        (patch, leeway, is_ours)
-        for is_ours, side in ((True, ours), (False, theirs))
-        for patch, leeway in zip(side, leeways(base, side), strict=True)
-    ]
+def _regions(base: Lines, ours: Iterable[Patch], theirs: Iterable[Patch]) -> Iterator[_Region]:
+    placed = heapq.merge(
+        ((patch, leeway, True) for patch, leeway in with_leeways(base, ours)),
+        ((patch, leeway, False) for patch, leeway in with_leeways(base, theirs)),
+        key=lambda item: item[0].start + item[1][0],
+    )
     region = _Region(0, 0)
-    for patch, leeway, is_ours in sorted(placed, key=lambda item: item[0].start + item[1][0]):
+    for patch, leeway, is_ours in placed:
         start, stop = patch.start + leeway[0], patch.stop + leeway[-1]
         if start > region.stop:
             yield region
@@ -156,22 +211,7 @@ def _has_words(line: bytes) -> bool:
     return bool(line.strip(b" \t\r\n(){}[],;"))
 
 
-def _is_coincidence(base: Lines, region: _Region, counts: Counter[bytes]) -> bool:
-    """Whether our lines are commonplace ones that only seem to survive amid a later rewrite."""
-    starting = {patch.start: patch for patch, _ in region.later}
-    ending = {patch.stop: patch for patch, _ in region.later}
-    for own, _ in region.ours:
-        above, below = ending.get(own.start), starting.get(own.stop)
-        if not above or not below or above.label != below.label or own.start == own.stop:
-            continue
-        if all(len(patch.lines) == patch.stop - patch.start for patch in (above, below)):
-            continue
-        if all(counts[line] > 1 or not _has_words(line) for line in base[own.start : own.stop]):
-            return True
-    return False
-
-
-def _settle(base: Lines, region: _Region) -> list[bytes] | Cause:
+def _settle(base: Lines, region: _Region) -> Patched | Cause:
     """The one result that all readings of the region allow."""
     patches = region.ours + region.later
     size = region.stop - region.start + sum(len(patch.lines) for patch, _ in patches)
@@ -180,7 +220,7 @@ def _settle(base: Lines, region: _Region) -> list[bytes] | Cause:
         count *= len(leeway)
         if count > 1 and (count > _MAX_READINGS or count * size > _MAX_LINES_COMPARED):
             return "ambiguous"
-    result: list[bytes] | None = None
+    result: Patched | None = None
     for choice in product(*(readings(base, patch, leeway) for patch, leeway in patches)):
         ours, later = choice[: len(region.ours)], choice[len(region.ours) :]
         if any(a.stop > b.start for side in (ours, later) for a, b in pairwise(side)):
@@ -189,8 +229,8 @@ def _settle(base: Lines, region: _Region) -> list[bytes] | Cause:
         if isinstance(ordered, str):
             return ordered
         if ordered is not None:
-            lines = apply_patches(base, ordered, region.start, region.stop)
-            if result is not None and lines != result:
+            lines = Patched(base, region.start, region.stop, ordered)
+            if result is not None and not lines.reads_as(result):
                 return "ambiguous"
             result = lines
     return "inside" if result is None else result
@@ -200,8 +240,10 @@ def _interleave(
     base: Lines, ours: Sequence[Patch], later: Sequence[Patch]
 ) -> list[Patch] | Cause | None:
     """Both sides in order; a cause if they collide; `None` if only this reading gives no order."""
-    done = {(patch.start, patch.stop, patch.lines) for patch in later}
-    due = [(own, True) for own in ours if (own.start, own.stop, own.lines) not in done]
+    done: dict[tuple[int, int], list[Lines]] = {}
+    for patch in later:
+        done.setdefault((patch.start, patch.stop), []).append(patch.lines)
+    due = [(own, True) for own in ours if own.lines not in done.get((own.start, own.stop), ())]
     both = due + [(patch, False) for patch in later]
     both.sort(key=lambda item: (item[0].start, item[0].stop))
     orderly = True

@@ -9,7 +9,7 @@ from knockon.workspace.blobs import Blobs, MissingBlobError
 from knockon.workspace.databases import family
 from knockon.workspace.fates import Fate, Fates, leaf
 from knockon.workspace.hunks import is_text
-from knockon.workspace.merge import Clash, reverse_edit
+from knockon.workspace.merge import Clash, reverse_stored_edit
 
 EITHER = " or "
 """Joins the actions in the label of a step that any of them could have made."""
@@ -255,17 +255,17 @@ class _Planner:
         return before.mode
 
     def _reverse_text(self, before: Entry, after: Entry, now: Entry, fate: Fate) -> bytes:
-        old, base, current = (self._read(fate.path, entry) for entry in (before, after, now))
-        if not all(map(is_text, (old, base, current))):
+        if not all(is_text(self._read(fate.path, entry)) for entry in (before, after, now)):
             raise _later(fate, f"changed {fate.path}, which is binary and cannot be merged")
         versions = []
         for label, entry in fate.versions:
             try:
-                if entry and entry.kind == "file" and is_text(text := self._blobs.get(entry.blob)):
-                    versions.append((label, text))
+                if entry and entry.kind == "file" and is_text(self._blobs.get(entry.blob)):
+                    versions.append((label, entry.blob))
             except MissingBlobError:
                 continue  # The next version's diff covers this step too.
-        merged = reverse_edit(old, base, [*versions, (fate.label, current)])
+        versions.append((fate.label, now.blob))
+        merged = reverse_stored_edit(before.blob, after.blob, versions, self._blobs.get)
         if isinstance(merged, Clash):
             raise _later(fate, _describe(merged, fate.path), merged.label)
         return merged
