@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import shutil
 import socket
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect
 
+import knockon
 from knockon.client.connection import RefusedError
 from knockon.history.places import open_fleet
 from knockon.schemas.records import Action
@@ -23,6 +25,7 @@ from knockon.store.log import EventLog
 from knockon.store.redact import Redactor
 from tests.support.browsing import address
 from tests.support.planning import step, text_of
+from tests.support.trees import write
 
 pytestmark = pytest.mark.daemon
 
@@ -170,8 +173,40 @@ def test_a_conflict_that_arises_after_the_preview_is_shown_and_nothing_is_writte
     dialog.get_by_role("button", name=f"Undo {action}").click()
 
     expect(dialog.get_by_role("alert")).to_contain_text("nothing was written.1 conflictclash.txt: ")
-    expect(dialog.get_by_role("button")).to_have_text(["Cancel"])
+    expect(dialog.get_by_role("button")).to_have_text(["Preview", "Cancel"])
     assert (shop.root / "clash.txt").read_text() == "three\n"
+
+
+def test_the_timeline_groups_by_prompt_and_undoes_one_with_what_is_in_its_way(shop, visit):
+    write(shop.root, {"web/node_modules/x": ""})
+    with knockon.connect(shop.root) as sidecar:
+        prompts = []
+        for text, files in (
+            (MARKUP, {"p/one": "1\n", "p/two": "1\n"}),
+            ("Count on", {"p/one": "2\n"}),
+        ):
+            prompts.append(sidecar.prompt(text))
+            for path, content in files.items():
+                with sidecar.action("edit") as action:
+                    write(shop.root, {path: content})
+                    shutil.rmtree(shop.root / "web/node_modules", ignore_errors=True)
+    first, second = prompts
+    page = visit(address(shop, "timeline"))
+    dialog = page.get_by_role("dialog")
+    expect(page.locator(".heading")).to_have_text(
+        [f"Prompt {second}Count on", f"Prompt {first}{MARKUP}", "Outside any prompt"]
+    )
+    row(page, f"a{int(action.id[1:]) - 1}").click()
+    expect(page.get_by_role("button", name=f"Undo prompt {first}…")).to_be_enabled()
+    page.keyboard.press("p")
+
+    offer = dialog.get_by_role("paragraph").filter(has_text=f"--prompt {first} --also {action.id}")
+    offer.get_by_role("button", name="Preview").click()
+    expect(dialog.get_by_label("Files").get_by_role("listitem")).to_have_text(["p/one", "p/two"])
+    dialog.get_by_role("button", name=f"Undo prompt {first} with {action.id}").click()
+
+    expect(page.get_by_role("dialog", name="Partly undid")).to_contain_text("web/node_modules: ")
+    assert not (shop.root / "p").exists()
 
 
 def test_checkpoints_are_answered_by_button_and_a_note_outlasts_an_update(shop, visit):

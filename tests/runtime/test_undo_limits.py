@@ -178,6 +178,7 @@ def test_a_database_in_a_folder_is_one_and_scripts_with_like_names_are_not(proje
         ("rm -r web", "web/node_modules", "deleted it, and it was not saved (dependency folder)"),
         ("rm -r data", "data", "deleted it, and it was not saved (matches snapshots.exclude"),
         ("rm data/set", "data", "deleted set from it"),
+        ("rm web/node_modules/x", "web/node_modules", "deleted x from it"),
         ("rm app.log", "app.log", "deleted it"),
         ("echo > app.log", "app.log", "overwrote it"),
         ("truncate -s 150000 big", "big", "overwrote it, and it was not saved (larger than 0.1 MB"),

@@ -37,3 +37,11 @@ def test_a_large_folder_moved_and_edited_is_paired_file_by_file(tmp_path):
     gone = {f"old/{n}": f"{TEXT}number = {n}\n" for n in range(1000)}
     new = {f"new/{n}": f"{TEXT}number = {n}\nmore\n" for n in range(1000)}
     assert renames(tmp_path, gone, new) == {f"old/{n}": f"new/{n}" for n in range(1000)}
+
+
+def test_large_files_are_paired_by_a_sample_of_their_lines(tmp_path):
+    one, other = ("".join(f"{name} {n:020}\n" for n in range(200_000)) for name in "ab")
+    found = renames(
+        tmp_path, {"one": one, "small": TEXT}, {"1": one[999:], "2": other, "3": TEXT * 2}
+    )
+    assert found == {"one": "1", "small": "3"}

@@ -3,12 +3,13 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from types import MappingProxyType
 
 from knockon.schemas.tree import Change, Entry
 from knockon.workspace.blobs import Blobs, MissingBlobError, Readable
 from knockon.workspace.fates import leaf
-from knockon.workspace.hunks import Hunk, find_hunks, is_text, split_lines
+from knockon.workspace.hunks import Hunk, each_hunk, find_hunks, is_text, split_lines
 from knockon.workspace.secret_contents import (
     decode,
     is_public,
@@ -19,6 +20,8 @@ from knockon.workspace.secret_contents import (
 from knockon.workspace.secret_files import is_secret_file, is_template
 
 _CONTEXT_LINES = 3
+_MAX_HUNKS = 100_000
+"""More than the longest diff has room for."""
 # Control characters in a file or its name must not act on the reader's terminal.
 _VISIBLE = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if code != 9}
 _VISIBLE |= {10: "\\n", 13: "\\r"}
@@ -132,27 +135,28 @@ def _describe(
         yield f"new mode {_mode(after)}"
     if entry.kind == "folder" or (before and after and before.blob == after.blob):
         return
-    try:
-        old, new = (blobs.get(side.blob) if side else b"" for side in (before, after))
+    name_of_file = secret_name if entry.kind == "file" else None
+    try:  # One at a time, since a large text takes far less room as lines than as bytes.
+        old, new = (_Side(blobs.get(e.blob) if e else b"", name_of_file) for e in (before, after))
     except MissingBlobError as error:
         yield str(error)
         return
     old_name = f"a/{name}" if before else "/dev/null"
     new_name = f"b/{name}" if after else "/dev/null"
-    if not is_text(old) or not is_text(new):
+    if not old.is_text or not new.is_text:
         yield f"Binary files {old_name} and {new_name} differ"
-    elif old != new:
+    elif old.lines or new.lines:
         yield f"--- {old_name}"
         yield f"+++ {new_name}"
-        name_of_file = secret_name if entry.kind == "file" else None
-        yield from _body(_Side(old, name_of_file), _Side(new, name_of_file))
+        yield from _body(old, new)
 
 
 class _Side:
     """The lines of one version of a file."""
 
     def __init__(self, content: bytes, secret_name: str | None) -> None:
-        self.lines = split_lines(content)
+        self.is_text = is_text(content)
+        self.lines = split_lines(content) if self.is_text else ()
         # Any value in a secret file may be a secret, whatever its name or shape.
         self._secret_name = None if secret_name and is_public(decode(content)) else secret_name
         has_key = b"PRIVATE KEY" in content
@@ -172,7 +176,7 @@ class _Side:
 
 def _body(old: _Side, new: _Side) -> Iterator[str]:
     groups: list[list[Hunk]] = []
-    for hunk in find_hunks(old.lines, new.lines):
+    for hunk in islice(each_hunk(old.lines, new.lines), _MAX_HUNKS):
         if groups and hunk.old_start - groups[-1][-1].old_stop <= 2 * _CONTEXT_LINES:
             groups[-1].append(hunk)
         else:

@@ -34,7 +34,9 @@ def split_lines(content: bytes, ending: bytes = b"") -> Lines:
 
 class _Blocks:
     def __init__(self, content: bytes, ending: bytes) -> None:
-        self._packed: list[bytes] = []
+        # In one piece, which goes back to the system when it is freed. Many small ones would not.
+        self._packed = bytearray()
+        self._offsets = [0]
         self._open: dict[int, tuple[bytes, ...]] = {}
         self.firsts = [0]
         """The number of each block's first line, and then the number of lines."""
@@ -42,9 +44,10 @@ class _Blocks:
         while start < len(content):
             stop = content.find(b"\n", start + _BLOCK_BYTES) + 1 or len(content)
             packer = zlib.compressobj(1)
-            packed = packer.compress(memoryview(content)[start:stop])
-            tail = packer.compress(ending) if stop == len(content) else b""
-            self._packed.append(b"".join((packed, tail, packer.flush())))
+            self._packed += packer.compress(memoryview(content)[start:stop])
+            self._packed += packer.compress(ending if stop == len(content) else b"")
+            self._packed += packer.flush()
+            self._offsets.append(len(self._packed))
             self.firsts.append(self.firsts[-1] + content.count(b"\n", start, stop - 1) + 1)
             start = stop
 
@@ -56,7 +59,8 @@ class _Blocks:
         if block not in self._open:
             if len(self._open) == _OPEN_BLOCKS:
                 del self._open[next(iter(self._open))]
-            self._open[block] = tuple(io.BytesIO(zlib.decompress(self._packed[block])).readlines())
+            packed = memoryview(self._packed)[self._offsets[block] : self._offsets[block + 1]]
+            self._open[block] = tuple(io.BytesIO(zlib.decompress(packed)).readlines())
         first = self.firsts[block]
         return self._open[block][max(start - first, 0) : stop - first]
 

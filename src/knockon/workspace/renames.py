@@ -1,5 +1,7 @@
 """Tell a renamed file from one deleted and another created."""
 
+import io
+import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -13,6 +15,11 @@ _MAX_BYTES_PER_SIDE = 32 * 2**20
 # account would take quadratic time.
 _MAX_FILES_PER_LINE = 8
 _CANDIDATES_PER_FILE = 4
+# A set of all the lines of a large file would be many times its size. Where there is such a file,
+# every file that could be half the same as it is compared by the same sample of its lines.
+_LARGE_BYTES = 4 * 2**20
+_MIN_SAMPLED_LINES = 10_000
+_LINES_PER_SAMPLE = 32
 
 
 def find_renames(changes: Sequence[Change], blobs: Readable) -> dict[str, str]:
@@ -29,7 +36,9 @@ def find_renames(changes: Sequence[Change], blobs: Readable) -> dict[str, str]:
     gone = {path: entry for path, entry in gone.items() if path not in renames}
     new = {path: entry for path, entry in new.items() if path not in taken}
     if gone and new:
-        renames.update(_similar(_read(gone, blobs), _read(new, blobs)))
+        sizes = (entry.size for entry in (*gone.values(), *new.values()))
+        sample = any(_LARGE_BYTES < size <= _MAX_BYTES_PER_SIDE for size in sizes)
+        renames.update(_similar(_read(gone, blobs, sample), _read(new, blobs, sample)))
     return renames
 
 
@@ -65,7 +74,7 @@ def _by_ending(paths: set[str], depth: int) -> defaultdict[tuple[str, ...], list
     return found
 
 
-def _read(entries: dict[str, Entry], blobs: Readable) -> dict[str, set[bytes]]:
+def _read(entries: dict[str, Entry], blobs: Readable, sample: bool) -> dict[str, set[bytes]]:
     """The distinct lines of each text file, smallest files first, until the budget is spent."""
     texts = {}
     budget = _MAX_BYTES_PER_SIDE
@@ -77,7 +86,12 @@ def _read(entries: dict[str, Entry], blobs: Readable) -> dict[str, set[bytes]]:
             content = blobs.get(entry.blob)
         except MissingBlobError:
             continue
-        if is_text(content):
+        if not is_text(content):
+            continue
+        if sample and entry.size > _LARGE_BYTES / 4 and content.count(b"\n") > _MIN_SAMPLED_LINES:
+            lines = filter(None, map(bytes.strip, io.BytesIO(content)))
+            texts[path] = {line for line in lines if not zlib.crc32(line) % _LINES_PER_SAMPLE}
+        else:
             texts[path] = set(map(bytes.strip, content.splitlines())) - {b""}
     return texts
 

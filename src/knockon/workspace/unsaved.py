@@ -11,6 +11,8 @@ from knockon.schemas.tree import Lost
 from knockon.workspace.policy import CACHE, LeftOut
 
 _REPOSITORY = LeftOut("a git repository")
+_WATCHED_ROLES = ("data", "dependencies")
+"""Each build replaces files in its output, so only the removal of all of that counts."""
 _MAX_WATCHED = 200
 """Each costs a `stat` at every look. For any others, only their removal is noticed."""
 _MAX_NAMES = 2000
@@ -25,7 +27,7 @@ class _Known:
 
 
 class Unsaved:
-    """Caches do not count, nor do changes inside dependency folders and build output."""
+    """Caches do not count. Of a folder, only the names at its top are watched."""
 
     def __init__(self, root_descriptor: int) -> None:
         self._root = root_descriptor
@@ -69,7 +71,7 @@ class Unsaved:
             for path in present.keys() - self._known.keys():
                 self._known[path] = _Known(present[path], owners(path))
             self._is_redrawn = False
-        watched = (path for path, known in self._known.items() if known.why.role == "data")
+        watched = (path for path, known in self._known.items() if known.why.role in _WATCHED_ROLES)
         for path in islice(watched, _MAX_WATCHED):
             self._compare(path)
 
@@ -80,7 +82,10 @@ class Unsaved:
             return
         if stat.S_ISDIR(now.st_mode):
             names, known.names = known.names, self._names(path)
-            if len(known.names) < _MAX_NAMES and (gone := names - known.names):
+            gone = names - known.names
+            if known.why.role == "dependencies":  # Tools keep their caches under hidden names.
+                gone = frozenset(name for name in gone if not name.startswith("."))
+            if gone and len(known.names) < _MAX_NAMES:
                 self._lose(path, f"deleted {min(gone)} from it")
         elif then and stat.S_ISREG(then.st_mode):
             # A file that only grew is taken to have kept what it held, as a log does.

@@ -71,10 +71,11 @@ function record(action) {
     Took: took.filter(Boolean).join(", "),
     Agent: [action.host, action.model, action.agent].filter(Boolean).join(", "),
     Session: session && h("a", { href: ofSession }, session),
+    Prompt: action.prompt && [h("span.id", action.prompt), ` ${action.prompt_text}`],
     Step: action.step && `${action.step}, of plan ${action.plan}`,
     Commit: action.commit && h("code", action.commit.slice(0, 12)),
     Follows: links(action, action.parents),
-    Undoes: action.undoes && link(action, action.undoes),
+    Undoes: action.undoes && links(action, [action.undoes, ...action.also_undoes]),
     Packages: listed(action.packages, 10),
   });
 }
@@ -85,6 +86,7 @@ export function actionStory(action) {
     title: headline(action),
     badges: [badge(action.tool, "plain"), remarks(action).map((remark) => badge(...remark))],
     undoable: action.changed.length ? [action.id] : [],
+    prompt: action.prompt,
     body: [
       undos.length > 0 && callout("good", "Undone by ", links(action, undos), "."),
       overlaps.length > 0 &&

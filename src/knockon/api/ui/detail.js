@@ -9,12 +9,13 @@ import { panel } from "./panel.js";
 import { whyBarred } from "./parts.js";
 import { go, href } from "./route.js";
 import { isFleet, shortId } from "./session.js";
-import { undoButton } from "./undo.js";
+import { undoButton, undoPromptButton } from "./undo.js";
 
 export const closeDetail = () => go(href({ open: null }));
 
-function draw(name, { title, badges, undoable, body }) {
+function draw(name, { title, badges, undoable, prompt, body }) {
   const undos = isFleet() ? [] : undoable;
+  const hasPrompt = Boolean(prompt) && !isFleet();
   const toGraph = { href: href({ around: name }, "graph"), "aria-keyshortcuts": "g" };
   return [
     h("h2", title),
@@ -22,9 +23,10 @@ function draw(name, { title, badges, undoable, body }) {
     h(
       "div.buttons",
       undos.map(undoButton),
+      hasPrompt && undoPromptButton(prompt),
       h("a.button", toGraph, icon("graph"), "Graph", h("kbd", { "aria-hidden": "true" }, "g")),
     ),
-    undos.length > 0 && whyBarred("agent"),
+    (undos.length > 0 || hasPrompt) && whyBarred("agent"),
     body,
   ];
 }

@@ -60,6 +60,7 @@ export function remarks(action) {
     action.result === "unknown" && ["end not reported", "warn"],
     action.ambiguous_with.length && ["ambiguous", "warn"],
     action.arrival === "git" && ["brought by git", "plain"],
+    action.tool === "undo" && action.output && ["incomplete", "warn"],
     action.unprotected && ["unprotected", "warn"],
   ].filter(Boolean);
 }

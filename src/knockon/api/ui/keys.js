@@ -13,6 +13,7 @@ const HELP = [
   [["/"], "Filter"],
   [["g"], "The graph around what is open"],
   [["u"], "Preview the undo of what is open"],
+  [["p"], "Preview the undo of its whole prompt"],
   [["a", "r"], "Approve or reject the chosen checkpoint"],
   [["t"], "Light or dark"],
   [["?"], "This help"],

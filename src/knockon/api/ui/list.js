@@ -11,12 +11,15 @@ import { go, href, route } from "./route.js";
 import { nameOf } from "./session.js";
 
 const ROW_PX = 54;
+const HEADING_PX = 26;
 const SPARE_ROWS = 8;
 
 export class List {
   #options;
   #feed;
   #entries = [];
+  /** Where each row begins, with its heading if it has one; then where the last one ends. */
+  #tops = [0];
   #drawn = new Map();
   #cursor = null;
   #canvas = h("div.canvas", { role: "presentation" });
@@ -59,8 +62,8 @@ export class List {
     if (!this.#entries[index]) return;
     this.#cursor = nameOf(this.#entries[index].row);
     const { scrollTop, clientHeight } = this.#scroller;
-    const least = (index + 1) * ROW_PX - clientHeight;
-    this.#scroller.scrollTop = Math.min(Math.max(scrollTop, least), index * ROW_PX);
+    const least = this.#tops[index + 1] - clientHeight;
+    this.#scroller.scrollTop = Math.min(Math.max(scrollTop, least), this.#tops[index]);
     if (route().query.open) go(href({ open: this.#cursor }), { replace: true });
     this.#scroller.focus();
     this.#look();
@@ -82,7 +85,23 @@ export class List {
 
   #inSight() {
     const { scrollTop, clientHeight } = this.#scroller;
-    return [Math.floor(scrollTop / ROW_PX), Math.ceil((scrollTop + clientHeight) / ROW_PX)];
+    return [Math.floor(this.#rowAt(scrollTop)), Math.ceil(this.#rowAt(scrollTop + clientHeight))];
+  }
+
+  /** How many rows lie above this height. Those not yet fetched count as having no heading. */
+  #rowAt(px) {
+    const tops = this.#tops;
+    let [low, high] = [0, tops.length - 1];
+    while (low < high) {
+      const middle = Math.ceil((low + high) / 2);
+      if (tops[middle] <= px) low = middle;
+      else high = middle - 1;
+    }
+    return low + (px - tops[low]) / (tops[low + 1] - tops[low] || ROW_PX);
+  }
+
+  #heading(index) {
+    return this.#options.heading?.(this.#entries[index].row, this.#entries[index - 1]?.row);
   }
 
   #look() {
@@ -111,10 +130,16 @@ export class List {
     const [top] = this.#inSight();
     const anchor = scrollTop > 0 && this.#entries[top] && nameOf(this.#entries[top].row);
     const { entries, isWhole } = this.#feed;
+    const anchorTop = this.#tops[top];
     this.#entries = entries;
-    this.#canvas.style.height = `${entries.length * ROW_PX}px`;
+    this.#tops = [0];
+    entries.forEach((_, index) => {
+      this.#tops.push(this.#tops[index] + ROW_PX + (this.#heading(index) ? HEADING_PX : 0));
+    });
+    this.#canvas.style.height = `${this.#tops.at(-1)}px`;
     const moved = this.#indexOf(anchor);
-    if (moved >= 0 && moved !== top) this.#scroller.scrollTop = scrollTop + (moved - top) * ROW_PX;
+    const shift = moved >= 0 ? this.#tops[moved] - anchorTop : 0;
+    if (shift) this.#scroller.scrollTop = scrollTop + shift;
     fill(this.#state, entries.length === 0 && this.#options.nothing);
     const tally = count(entries.length, this.#options.noun);
     fill(this.#tally, isWhole ? tally : `The newest ${tally}. Scroll for more.`);
@@ -131,9 +156,16 @@ export class List {
     this.#scroller.removeAttribute("aria-activedescendant");
     this.#entries.slice(start, last + SPARE_ROWS).forEach(({ row }, offset) => {
       const key = JSON.stringify(row);
+      const heading = this.#heading(start + offset);
+      if (heading) {
+        const title =
+          this.#drawn.get(`#${key}`) ?? h("div.heading", { role: "presentation" }, heading);
+        title.style.top = `${this.#tops[start + offset]}px`;
+        drawn.set(`#${key}`, title);
+      }
       const element = this.#drawn.get(key) ?? this.#row(row);
       const isCursor = nameOf(row) === this.#cursor;
-      element.style.top = `${(start + offset) * ROW_PX}px`;
+      element.style.top = `${this.#tops[start + offset + 1] - ROW_PX}px`;
       element.ariaPosInSet = start + offset + 1;
       element.ariaSetSize = size;
       element.ariaSelected = nameOf(row) === open;

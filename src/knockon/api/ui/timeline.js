@@ -70,6 +70,14 @@ const heads = () => [
   h("div.standing", "Findings"),
 ];
 
+/** A run of rows that belong to one prompt has a heading. So has the first row after such a run. */
+function heading(action, above) {
+  const group = (row) => (row?.prompt ? `${row.store}:${row.prompt}` : "");
+  if (group(action) === group(above)) return null;
+  if (!action.prompt) return [h("span.muted", "Outside any prompt")];
+  return [h("span.id", `Prompt ${action.prompt}`), h("span.title", action.prompt_text)];
+}
+
 export const timeline = {
   title: "Timeline",
   follows: ["action", "finding", "snapshot"],
@@ -88,6 +96,6 @@ export const timeline = {
             "Start an agent with `knockon run -- AGENT`. Its tool calls appear here as they happen.",
           );
     const query = { workspace, path, session, since: since(period) };
-    return new List({ noun: "action", query, heads: heads(), cells, nothing });
+    return new List({ noun: "action", query, heads: heads(), cells, heading, nothing });
   },
 };
