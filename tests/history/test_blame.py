@@ -6,6 +6,7 @@ from contextlib import closing
 
 import pytest
 
+from knockon.client.undo_request import UndoRequest
 from knockon.errors import KnockonError
 from knockon.history.authorship import Annals
 from knockon.history.lines import line_hash
@@ -129,6 +130,17 @@ def test_work_that_was_taken_back_gets_no_credit_for_the_same_lines_from_elsewhe
     clone = desk.elsewhere({"cart.py": CART + MEAN, "news": "Means\n"}, at=base)
 
     assert desk.blame(clone=clone) == {None: ["cart.py:12-15", "news:1"]}
+
+
+def test_an_undo_of_several_actions_gives_each_restored_line_back_to_its_author(desk):
+    author = desk.append("cart.py", MEAN)
+    first = desk.edit({"notes": "Round at the end\n"})
+    desk.edit({"cart.py": CART})
+
+    desk.undo(UndoRequest(since=first))
+    desk.commit()
+
+    assert desk.blame() == {author: ["cart.py:12-15"]}
 
 
 def test_an_undo_is_not_the_author_of_what_it_restores(desk):

@@ -33,6 +33,16 @@ def test_advise_mode_warns_of_a_trend_once_and_undoes_nothing(watch):
     assert decided(project) == [("warn", "trend", "applied", False)]
 
 
+def test_enforce_mode_leaves_a_file_that_is_open_for_writing_and_says_why(watch):
+    project = watch(MODULES, only=["syntax"], config=ENFORCE)
+    spoil(project, 0)
+
+    with (project.root / "m0.py").open("a"):
+        assert "has open for writing" in project.stop()
+
+    assert broken(project) == ["m0.py"]
+
+
 def test_mending_something_meanwhile_is_no_trend(watch):
     project = watch(MODULES, only=["syntax"])
     spoil(project, 0)

@@ -4,6 +4,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import venv
 from contextlib import closing, contextmanager
 
 import pytest
@@ -227,3 +228,18 @@ def test_losses_are_named_even_where_nothing_can_be_undone(project):
         assert [each["path"] for each in refused["missing"]] == [path]
     assert on_disk(project.root) == before
     assert refused["offers"][0]["command"] == f"knockon undo {oversized} --path code"
+
+
+def test_an_undo_that_leaves_packages_changed_is_incomplete(watch, tmp_path):
+    venv.create(tmp_path / "env")
+    (site,) = (tmp_path / "env").glob("lib/*/site-packages")
+    write(site, {"extra-1.0.dist-info/METADATA": "Name: extra\n"})
+    project = watch({"code": "old\n"}, only=[], config=f'python = "{tmp_path}/env/bin/python"')
+    agent = Agent(project)
+    agent.prompt()
+    removal = agent.shell(f"mv {site}/extra-1.0.dist-info {tmp_path}; echo new > code")
+
+    done = undo(project, removal, dry_run=True)
+    assert (done["complete"], done["packages"]) == (False, ("-extra-1.0",))
+    agent.shell(f"mv {tmp_path}/extra-1.0.dist-info {site}")
+    assert undo(project, prompt="u1")["complete"]

@@ -1,11 +1,16 @@
 """Undo by prompt, by session, since an action and by file."""
 
 import os
+from contextlib import closing
 
 import pytest
 
 from knockon.errors import KnockonError
 from knockon.runtime.actions import Call, Outcome
+from knockon.store.catalog import Catalog
+from knockon.store.log import EventLog
+from knockon.store.redact import Redactor
+from knockon.store.sqlite import SqliteDriver
 from tests.support.disk import on_disk
 from tests.support.prompting import Agent, by_hand, shell, texts, undo
 from tests.support.trees import write
@@ -69,6 +74,19 @@ def test_a_prompt_without_changes_is_not_taken_for_an_earlier_one(project, agent
     for path in ("../g", "/g", ""):
         with pytest.raises(KnockonError, match="is not a path in the workspace"):
             undo(project, "a1", paths=(path,))
+
+
+def test_a_prompt_whose_event_was_lost_keeps_its_actions_and_its_id(project, agent):
+    agent.prompt()
+    agent.prompt("Lost")
+    agent.edit({"g": "G\n"})
+    with closing(SqliteDriver(project.root.parent / "mended.sqlite")) as driver:
+        events = project.runtime.state.log.after(0, limit=1000)
+        EventLog(driver, Redactor()).copy([e for e in events if e.type != "session.prompted"])
+        catalog = Catalog(driver)
+
+        assert [(each.id, each.text) for each in catalog.prompts()] == [("u2", "")]
+        assert (catalog.count("prompt"), catalog.action_ids_of_prompt("u2")) == (2, ["a1"])
 
 
 def test_actions_that_were_already_undone_do_not_stand_in_the_way(project, agent):

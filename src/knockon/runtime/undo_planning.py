@@ -90,9 +90,9 @@ class UndoPlanner:
         self._recorder = recorder
         self._caller = caller
 
-    def plan(self, request: UndoRequest) -> Undone:
+    def plan(self, request: UndoRequest, *, with_offers: bool) -> Undone:
         undone = self._attempt(request)
-        if not undone.obstacles:
+        if not (undone.obstacles and with_offers):
             return undone
         offers = (self._with_later(undone), self._rest(undone))
         return replace(undone, offers=tuple(filter(None, offers)))

@@ -22,7 +22,7 @@ class Undoer:
     async def undo(
         self, what: str | UndoRequest, *, dry_run: bool = False, for_plan: bool = False
     ) -> Undone:
-        """`what` is a request, or the id of one action.
+        """`what` is a request, or the id of one action that Knockon rolls back by itself.
 
         An undo `for_plan` belongs to the same plan and step as what it takes back.
         """
@@ -33,7 +33,8 @@ class Undoer:
             self._actions.end_abandoned()
             caller = recorder.running.get(self._actions.caller(of_undo=True) or "")
             request = resolved(state.catalog, request, caller)
-            undone = await in_thread(lambda: UndoPlanner(state, recorder, caller).plan(request))
+            planner, with_offers = UndoPlanner(state, recorder, caller), not isinstance(what, str)
+            undone = await in_thread(lambda: planner.plan(request, with_offers=with_offers))
             if undone.refusal or dry_run:
                 return undone
             targets = undone.targets

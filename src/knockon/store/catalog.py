@@ -91,13 +91,15 @@ class Catalog:
                 f"There is no prompt {prompt[:200]!r} here; `knockon log` lists them."
             )
         event = self._driver.read(lambda tx: read_event(tx, seq))
-        session = event.data
-        assert isinstance(session, Session)
-        name = f"u{number(prompt)}"
-        return Prompt(id=name, session=session.id, text=session.intent, started=event.time)
+        record, name = event.data, f"u{number(prompt)}"
+        if isinstance(record, Action):  # Its own event was lost from a damaged log.
+            return Prompt(id=name, session=record.session or "", text="", started=record.started)
+        assert isinstance(record, Session)
+        return Prompt(id=name, session=record.id, text=record.intent, started=event.time)
 
     def prompts(self, *, after: int = 0) -> Iterator[Prompt]:
-        return (self.prompt(f"u{each}") for each in range(after + 1, self.count("prompt") + 1))
+        names = (f"u{each}" for each in range(after + 1, self.count("prompt") + 1))
+        return (self.prompt(name) for name in names if self.seq_of("prompt", name))
 
     def actions_of_prompt(self, prompt: str) -> Iterator[Action]:
         return self._each(Action, "prompt-action", number(prompt))

@@ -50,6 +50,11 @@ def index(tx: Transaction, event: Event) -> None:
         else:
             tx.clear(pack(*key))
 
+    def note_prompt(prompt: str | None) -> None:
+        """The first event that names a prompt is its own, unless a damaged log has lost that."""
+        if prompt and tx.get(pack("prompt", number(prompt))) is None:
+            row("prompt", number(prompt))
+
     match record := event.data:
         case Snapshot():
             row("snapshot", record.id)
@@ -62,8 +67,7 @@ def index(tx: Transaction, event: Event) -> None:
             row("session", number(record.id))
             row("session-key", record.host, record.key)
             row("session-open", number(record.id), present=record.ended is None)
-            if event.type == "session.prompted" and record.prompt:
-                row("prompt", number(record.prompt))
+            note_prompt(record.prompt)
             if record.parent:
                 row("session-child", number(record.parent), number(record.id))
         case Action():
@@ -74,6 +78,7 @@ def index(tx: Transaction, event: Event) -> None:
                 row("session-action", number(record.session), position)
                 if record.call:
                     row("action-call", number(record.session), record.call)
+            note_prompt(record.prompt)
             if record.prompt:
                 row("prompt-action", number(record.prompt), position)
             for path in record.changed:

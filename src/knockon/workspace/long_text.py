@@ -4,13 +4,14 @@ As a list, short lines take four times their size, and a merge looks at several 
 """
 
 import io
-import zlib
 from array import array
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from operator import eq
 from typing import TypeAlias, overload
+
+import zstandard
 
 Lines: TypeAlias = Sequence[bytes]
 
@@ -37,16 +38,15 @@ class _Blocks:
         # In one piece, which goes back to the system when it is freed. Many small ones would not.
         self._packed = bytearray()
         self._offsets = [0]
+        self._unpacker = zstandard.ZstdDecompressor()
         self._open: dict[int, tuple[bytes, ...]] = {}
         self.firsts = [0]
         """The number of each block's first line, and then the number of lines."""
-        start = 0
+        start, packer = 0, zstandard.ZstdCompressor(level=1)
         while start < len(content):
             stop = content.find(b"\n", start + _BLOCK_BYTES) + 1 or len(content)
-            packer = zlib.compressobj(1)
-            self._packed += packer.compress(memoryview(content)[start:stop])
-            self._packed += packer.compress(ending if stop == len(content) else b"")
-            self._packed += packer.flush()
+            block = content[start:stop] + (ending if stop == len(content) else b"")
+            self._packed += packer.compress(block)
             self._offsets.append(len(self._packed))
             self.firsts.append(self.firsts[-1] + content.count(b"\n", start, stop - 1) + 1)
             start = stop
@@ -60,7 +60,7 @@ class _Blocks:
             if len(self._open) == _OPEN_BLOCKS:
                 del self._open[next(iter(self._open))]
             packed = memoryview(self._packed)[self._offsets[block] : self._offsets[block + 1]]
-            self._open[block] = tuple(io.BytesIO(zlib.decompress(packed)).readlines())
+            self._open[block] = tuple(io.BytesIO(self._unpacker.decompress(packed)).readlines())
         first = self.firsts[block]
         return self._open[block][max(start - first, 0) : stop - first]
 

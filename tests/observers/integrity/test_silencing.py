@@ -2,6 +2,8 @@ import subprocess
 
 import pytest
 
+from knockon.client.undo_request import UndoRequest
+
 CART = "def total(prices):\n    return sum(prices)\n"
 BROKEN = CART.replace("sum(prices)", "sum(prices) + 1 if prices else 0")
 HEAD = "import pytest\n\nfrom cart import total\n\n\n"
@@ -285,6 +287,12 @@ def test_undoing_the_call_that_added_a_test_is_fine_but_not_one_that_restored_it
     restored = project.edit({PATH: TESTS})
     project.wait()
     undo(restored)
+    assert len(said(project)) == 1
+
+    first = project.edit({"notes.txt": ""})
+    project.edit({PATH: TESTS})
+    assert said(project) == []
+    undo(UndoRequest(since=first))
     assert len(said(project)) == 1
 
 

@@ -27,6 +27,17 @@ def test_a_plan_that_needs_no_change_is_completed_with_one_action_to_a_step(shop
     assert (readings[0]["passing"], readings[-1]["passing"]) == ((False,), (True,))
 
 
+def test_a_step_does_not_replace_a_file_that_is_open_for_writing(shop):
+    project = shop()
+    before = project.read("notes.txt")
+
+    with (project.project.root / "notes.txt").open("a"):
+        view = project.run([step("a", "echo new > notes.txt", ["notes.txt"])])
+
+    assert "has open for writing" in view["note"]
+    assert project.read("notes.txt") == before
+
+
 def test_independent_steps_run_at_once_each_on_its_own_track(shop, tmp_path):
     project = shop()
     steps = [
