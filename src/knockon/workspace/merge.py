@@ -9,7 +9,7 @@ import io
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import pairwise, product
+from itertools import chain, islice, pairwise, product
 from typing import Literal, TypeVar
 
 from knockon.workspace.long_text import LineCounts, Lines, split_lines
@@ -27,6 +27,7 @@ V = TypeVar("V", bound=Hashable)
 Cause = Literal["changed", "inside", "ambiguous", "moved"]
 
 _MAX_READINGS = 256
+_MAX_PATCHES_HELD = 50_000
 _MAX_LINES_COMPARED = 2_000_000
 
 
@@ -72,16 +73,22 @@ def reverse_stored_edit(
         return split_lines(content, ending)
 
     base = closed_lines(after)
+    old = closed_lines(before)
+    old_last, is_same = old[-1:], old == base
+    patches = patches_between(base, old)
+    # Unless the patches are very many, they are all read now, which frees the old version.
+    ours = chain(list(islice(patches, _MAX_PATCHES_HELD)), patches)
+    del old
     theirs = Tracked(base, ((label, closed_lines(version)) for label, version in later))
-    old, now, (label, current) = closed_lines(before), theirs.latest, later[-1]
+    now, (label, current) = theirs.latest, later[-1]
     merge = _Merge(base, theirs)
-    if clash := merge.run(patches_between(base, old)):
+    if clash := merge.run(ours):
         return clash
 
     same_end = is_open[current] == is_open[after]
-    if same_end and not merge.is_appended and merge.last == old[-1:]:
+    if same_end and not merge.is_appended and merge.last == old_last:
         leave_open = is_open[before]
-    elif same_end and old == base:
+    elif same_end and is_same:
         return Clash("changed", label, range(len(now), len(now) + 1))
     else:
         leave_open = is_open[current] and merge.last == now[-1:]

@@ -34,7 +34,7 @@ def test_a_step_does_not_replace_a_file_that_is_open_for_writing(shop):
     with (project.project.root / "notes.txt").open("a"):
         view = project.run([step("a", "echo new > notes.txt", ["notes.txt"])])
 
-    assert "has open for writing" in view["note"]
+    assert "has open for writing" in str(view["steps"])
     assert project.read("notes.txt") == before
 
 
