@@ -74,7 +74,7 @@ def test_commands_in_prose_parse(page):
 
 
 @pytest.mark.parametrize(
-    "wrong", ["udno a1", "undo a1 --dry", "undo a1 a2", "undo", "plan rnu x", "start --mode advice"]
+    "wrong", ["udno a1", "undo a1 --dry", "undo a1 a2", "show", "plan rnu x", "start --mode advice"]
 )
 def test_a_wrong_command_would_be_noticed(wrong):
     with pytest.raises(Exception, match=r"not a command|No such option|is missing|advice"):
