@@ -354,6 +354,7 @@ def test_a_huge_edit_makes_small_events_and_lost_content_makes_none(desk):
     (stored,) = (desk.runtime.state.folder / "blobs").rglob(f"*{blob[-20:]}*")
     stored.unlink()
     desk.commit()
+    (desk.root / "lost.py").unlink()  # Otherwise it would be saved again from there.
 
     answer = desk.blame()
 

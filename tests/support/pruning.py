@@ -10,6 +10,10 @@ MB = 2**20
 TEN_MB = f"[disk]\nquota_gb = {10 / 1024}\n"
 
 
+IGNORED_DATA = {".gitignore": "data\n[01]\n"}
+"""With it, a file of such a name that commands keep rewriting counts as churn."""
+
+
 def noise(seed, size=1000):
     return random.Random(seed).randbytes(size)
 

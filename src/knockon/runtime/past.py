@@ -92,12 +92,12 @@ class ObserversPast:
         history, upto = self._archive.state.history, mirror.snapshot
         standing = self._catalog.standing(MAIN, self._observer)
         origin = standing.origin if standing else upto
-        snapshots = history.between(max(after, origin, history.horizon), upto)
+        snapshots = history.between(max(after, origin, history.expired), upto)
         firsts = [self._catalog.action(s.actions[0]) if s.actions else None for s in snapshots]
         return [
             Step(
                 snapshot=each.id,
-                changes=[c for c in history.changes(each) if not mirror.withholds(c.path)],
+                changes=[c for c in history.kept_changes(each) if not mirror.withholds(c.path)],
                 actions=each.actions,
                 arrived=each.arrival is not None,
                 undoes=first.undoes if first else None,

@@ -91,7 +91,9 @@ class Recorder:
 
         With `idle`, nothing rests on it, so files that churn may be left for later.
         """
-        leeway = Leeway(can_wait=self.churn.can_wait) if idle else Leeway()
+        leeway = Leeway(keeps_unfit=any(not each.background for each in self.running.values()))
+        if idle:
+            leeway = replace(leeway, can_wait=self.churn.can_wait)
         async with self.outage:
             try:
                 changes = await self._capture(leeway, full=full, offline=offline)

@@ -281,7 +281,7 @@ class Runtime:
     async def _let_burst_end(self) -> None:
         began = time.monotonic()
         # A file that churns never lets a burst end, and each look would store another version.
-        leeway = Leeway(can_wait=self.recorder.churn.is_churning)
+        leeway = Leeway(can_wait=self.recorder.churn.is_churning, keeps_unfit=True)
         look = functools.partial(self.recorder.tracker.capture, leeway=leeway)
         while True:
             await asyncio.sleep(_BURST_GAP_S)

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol, TypeAlias
 
 from knockon.errors import KnockonError
+from knockon.files import sync
 from knockon.workspace import encoding
 from knockon.workspace.encoding import LARGE_BYTES, Chunk
 from knockon.workspace.encoding import digest as digest
@@ -99,6 +100,18 @@ class Blobs:
         if blob in self.in_git:
             raise MissingBlobError(blob, "missing", "It was left to git, which no longer has it.")
         raise MissingBlobError(blob, "missing", self.pruned)
+
+    def take_back_from_git(self) -> None:
+        """Store again what git has kept for it, and is no longer sure to keep."""
+        stored = set()
+        for blob in self.in_git.endangered():
+            with contextlib.suppress(MissingBlobError):
+                self.get(blob)
+            if self._has_file(blob):
+                stored.add(blob)
+        for file in self.files_of(stored) if stored else ():
+            sync(file)
+        self.in_git.forget(stored)
 
     def has(self, blob: str) -> bool:
         """Whether it is kept, here or by git. Nothing is read."""

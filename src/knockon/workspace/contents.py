@@ -14,7 +14,7 @@ from knockon.schemas.tree import Entry, Tree
 from knockon.workspace.blobs import Blobs, digest
 from knockon.workspace.encoding import LARGE_BYTES
 from knockon.workspace.ignore import Ignores
-from knockon.workspace.quota import QuotaError
+from knockon.workspace.quota import BLOCK_BYTES, QuotaError
 
 _Stamp = tuple[int, ...]
 
@@ -61,6 +61,8 @@ class Leeway:
     """Whether a changed file may keep its accepted entry for now."""
     drops_bulk: bool = False
     """A large or git-ignored file that the quota has no room for becomes `NO_ROOM`."""
+    keeps_unfit: bool = False
+    """Such files stay unsaved though there is room now, lest a running call be named for them."""
 
 
 class Contents:
@@ -69,7 +71,7 @@ class Contents:
     def __init__(
         self, root: Path, root_descriptor: int, blobs: Blobs, tree: Tree, *, max_file_mb: float
     ) -> None:
-        self.postponed: set[str] = set()
+        self._postponed: set[str] = set()
         """The changed files that were not read."""
         self._leeway = Leeway()
         self._root = root_descriptor
@@ -87,10 +89,16 @@ class Contents:
         self._known: dict[str, tuple[_Stamp, Entry]] = {}
 
     def begin(self, leeway: Leeway) -> frozenset[str]:
-        """Start a capture. Returns the postponed paths, which it has to look at again."""
+        """Start a capture. Returns the paths that are `due`, which it has to look at again."""
         self._leeway = leeway
-        postponed, self.postponed = frozenset(self.postponed), set()
-        return postponed
+        due, self._postponed = self.due(), set()
+        return due
+
+    def due(self) -> frozenset[str]:
+        """The files that were postponed, and those that found no room where there is more now."""
+        used = self._blobs.quota.used
+        unfit = (path for path, (_, then) in self._unfit.copy().items() if used < then)
+        return frozenset([*self._postponed.copy(), *unfit])
 
     def recall(self, path: str, status: os.stat_result) -> Entry | None:
         """The entry, if `status` settles it without reading."""
@@ -101,11 +109,12 @@ class Contents:
             return known[1]
         if path in self._unfit:
             size, used = self._unfit[path]
-            if status.st_size >= size and self._blobs.quota.used >= used:
+            has_room = self._blobs.quota.used < used and not self._leeway.keeps_unfit
+            if status.st_size >= size and not has_room:
                 return NO_ROOM
         accepted = self._tree.get(path)
         if accepted and accepted.kind == "file" and self._leeway.can_wait(path, status):
-            self.postponed.add(path)
+            self._postponed.add(path)
             return accepted
         return None
 
@@ -167,6 +176,10 @@ class Contents:
                 if (entry.kind, entry.mode) == shape:
                     self._known[path] = (tuple(stamp), entry)
 
+    def forget_unfit(self, present: Tree) -> None:
+        """Stop waiting for room for files that are gone."""
+        self._unfit = {path: at for path, at in self._unfit.items() if present.get(path) == NO_ROOM}
+
     def save(self, file: Path, present: Tree) -> None:
         known = ((path, *value) for path, value in self._known.items() if path in present)
         write_json(file, [(path, entry.blob, *stamp) for path, stamp, entry in known])
@@ -178,7 +191,8 @@ class Contents:
             return self._blobs.put(content, is_bulk=True)
         except QuotaError:
             is_new = path not in self._tree or self._tree[path] == NO_ROOM
-            if len(content) <= LARGE_BYTES and not (is_new and self._ignores.ignored(path)):
+            is_ignored = (is_new or len(content) > BLOCK_BYTES) and self._ignores.covers(path)
+            if len(content) <= LARGE_BYTES and not is_ignored:
                 return self._blobs.put(content)
             if not (was_unfit or self._leeway.drops_bulk):
                 raise

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import zstandard
 from pyfastcdc import FastCDC
 
+from knockon.workspace.quota import BLOCK_BYTES
+
 LARGE_BYTES = 256 * 1024
 """Content over this size is cut into chunks, none of which is larger."""
 HEADER = struct.Struct(">4sI")
@@ -14,7 +16,6 @@ HEADER = struct.Struct(">4sI")
 
 _MARK = b"\0KZ\2"
 _AVERAGE_CHUNK_BYTES = 64 * 1024
-_BLOCK_BYTES = 4096
 _LEVEL = 1
 _LISTED_CHUNK = struct.Struct(">32sI")
 
@@ -31,7 +32,7 @@ def digest(content: bytes | memoryview) -> str:
 
 def encode(content: bytes | memoryview) -> bytes | memoryview:
     """The content compressed, where that takes less of the disk."""
-    if len(content) <= _BLOCK_BYTES:
+    if len(content) <= BLOCK_BYTES:
         return content
     frame = zstandard.compress(content, _LEVEL)
     size = HEADER.size + len(frame)

@@ -67,10 +67,15 @@ class History:
             if snapshot.id <= self.expired:
                 return self._catalog.expiry_of(snapshot.id)
             changes = self.changes(snapshot) if snapshot.id <= self.horizon else ()
-            sides = (side for c in changes if matters(c.path) for side in (c.before, c.after))
-            if any(side and side.blob and not self._blobs.has(side.blob) for side in sides):
+            if any(matters(change.path) and not self._is_kept(change) for change in changes):
                 return self.pruned
         return None
+
+    def kept_changes(self, snapshot: Snapshot) -> tuple[Change, ...]:
+        """Its changes, less those whose content was pruned."""
+        if snapshot.id > self.horizon:
+            return self.changes(snapshot)
+        return tuple(filter(self._is_kept, self.changes(snapshot)))
 
     def note_pruning(self, loss: Loss) -> None:
         self.pruned, self._blobs.pruned = loss, loss.text
@@ -139,6 +144,10 @@ class History:
         draft = saved.with_suffix(".new")
         draft.write_bytes(with_checksum(encode_all(_Saved, _Saved(store, snapshot, tree))))
         os.replace(draft, saved)
+
+    def _is_kept(self, change: Change) -> bool:
+        sides = (change.before, change.after)
+        return all(self._blobs.has(side.blob) for side in sides if side and side.blob)
 
     def _stride(self, top: int, floor: int, lengths: Sequence[int] = _LEAPS) -> _Stride:
         """The longest way back from `top` that skips no snapshot at or below `floor`."""

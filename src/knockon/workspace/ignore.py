@@ -42,7 +42,11 @@ class Ignores:
 
     def ignored(self, path: str, *, folder: bool = False) -> bool:
         """Whether a rule covers `path` and git tracks nothing there."""
-        return self._covered(self._root / path, folder=folder) and not self.tracked(path)
+        return self.covers(path, folder=folder) and not self.tracked(path)
+
+    def covers(self, path: str, *, folder: bool = False) -> bool:
+        """Whether a rule covers `path`. Unlike `ignored`, it starts no process for each path."""
+        return self._covered(self._root / path, folder=folder)
 
     def tracked(self, path: str) -> bool:
         """Whether the index holds `path` or anything below it."""

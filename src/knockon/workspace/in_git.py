@@ -3,50 +3,69 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from knockon.files import sync
 from knockon.workspace.repository import run_git
 
-_LINE = re.compile(r"^([0-9a-f]{64}) ([0-9a-f]{40}|[0-9a-f]{64})$", re.MULTILINE)
+_LINE = re.compile(r"^([0-9a-f]{64}) ([0-9a-f]{40,64}) ([0-9a-f]{40,64})$", re.MULTILINE)
+
+
+class Place(NamedTuple):
+    """Git's name for some content, and a commit that has it."""
+
+    name: str
+    commit: str
 
 
 class InGit:
-    """A file that gives git's name for each such blob. Safe to use from several threads."""
+    """A file that says where git has each such blob. Any thread may read; one at a time writes."""
 
     def __init__(self, workspace: Path, file: Path) -> None:
         self._workspace = workspace
         self._file = file
-        self._objects: dict[str, str] | None = None
+        self._places: dict[str, Place] | None = None
 
     def __contains__(self, blob: str) -> bool:
         return blob in self._known()
 
-    def note(self, objects: Mapping[str, str]) -> None:
+    def note(self, places: Mapping[str, Place]) -> None:
         """Once this returns, the blobs can be removed."""
-        new = {blob: name for blob, name in objects.items() if blob not in self}
-        if not new:
-            return
-        with self._file.open("a") as file:
-            # Each line begins with its break, in case a kill cut the last one short.
-            file.writelines(f"\n{blob} {name}" for blob, name in new.items())
-        sync(self._file)
-        sync(self._file.parent)
-        self._objects = self._known() | new
+        if places:
+            self._save(self._known() | dict(places))
+
+    def forget(self, blobs: Collection[str]) -> None:
+        if blobs:
+            self._save({blob: at for blob, at in self._known().items() if blob not in blobs})
 
     def read(self, blob: str) -> bytes | None:
-        name = self._known().get(blob)
-        return run_git(self._workspace, "cat-file", "blob", name) if name else None
+        place = self._known().get(blob)
+        return run_git(self._workspace, "cat-file", "blob", place.name) if place else None
 
-    def _known(self) -> dict[str, str]:
-        if self._objects is None:
+    def endangered(self) -> list[str]:
+        """The blobs whose commit was amended, rebased or dropped, so that git will let them go."""
+        known = self._known()
+        lasting = lasting_commits(self._workspace) if known else set()
+        return [blob for blob, place in known.items() if place.commit not in lasting]
+
+    def _known(self) -> dict[str, Place]:
+        if self._places is None:
             text = ""
             with suppress(FileNotFoundError):
                 text = self._file.read_text("ascii", "replace")
-            self._objects = dict(_LINE.findall(text))
-        return self._objects
+            self._places = {blob: Place(name, commit) for blob, name, commit in _LINE.findall(text)}
+        return self._places
+
+    def _save(self, places: dict[str, Place]) -> None:
+        draft = self._file.with_suffix(".new")
+        draft.write_text("".join(f"{blob} {at.name} {at.commit}\n" for blob, at in places.items()))
+        sync(draft)
+        os.replace(draft, self._file)
+        sync(self._file.parent)
+        self._places = places
 
 
 def lasting_commits(workspace: Path) -> set[str]:

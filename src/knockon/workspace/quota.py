@@ -7,12 +7,12 @@ from collections.abc import Callable
 from knockon.errors import KnockonError, UnavailableError
 from knockon.sizes import in_words
 
-_BLOCK_BYTES = 4096
+BLOCK_BYTES = 4096
 _BULK_SHARE = 0.95
 
 
 def on_disk(size: int) -> int:
-    return -(-size // _BLOCK_BYTES) * _BLOCK_BYTES
+    return -(-size // BLOCK_BYTES) * BLOCK_BYTES
 
 
 class NoRoomError(KnockonError):

@@ -224,7 +224,8 @@ def _check(places: Places, changes: Sequence[Change]) -> None:
         unsaved = any(e and e.kind == "uncaptured" for e in (change.before, change.after))
         if unsaved or not {"", ".", "..", ".git"}.isdisjoint(path.split("/")):
             raise KnockonError(
-                f"Did not undo: {path} is not a path that Knockon protects. Change it by hand."
+                f"Did not undo: {path} is not a path that Knockon protects now, and `knockon "
+                "status` says why. Move away what is there and undo again, or change it by hand."
             )
         above = state_of(planned[parent].after) if parent in planned else places.look(parent)
         if change.after and not is_folder(above):

@@ -92,6 +92,7 @@ class Tracker:
             raise self._failure(error) from error
         self._check_root()
         survey = self._survey
+        self._contents.forget_unfit(survey.found)
         doubtful = survey.altered | self._unaccepted.keys()
         if survey.redrawn:
             doubtful |= self._uncaptured
@@ -146,15 +147,15 @@ class Tracker:
         )
 
     def has_postponed(self) -> bool:
-        """Whether the last capture's leeway let it pass over a change."""
-        return bool(self._contents.postponed)
+        """Whether an earlier capture left a file unsaved that the next may save."""
+        return bool(self._contents.due())
 
     def is_light(self) -> bool:
         """Whether `capture` would, as things stand, only read a few small files."""
         written = self._watcher.peek(_LIGHT_FILES)
         if written is None or self._in_doubt or len(self._unaccepted) > _LIGHT_FILES:
             return False
-        due = written | self._contents.postponed
+        due = written | self._contents.due()
         return all(self._survey.stands_alone(path, _LIGHT_BYTES) for path in due)
 
     def unprotected(self) -> tuple[Unprotected, ...]:

@@ -10,7 +10,16 @@ from knockon.schemas.missions import Order
 from knockon.store import catalog
 from tests.support import missions, planning
 from tests.support.projects import SHOP
-from tests.support.pruning import MB, TEN_MB, gc, new_session, noise, undo, without_grace
+from tests.support.pruning import (
+    IGNORED_DATA,
+    MB,
+    TEN_MB,
+    gc,
+    new_session,
+    noise,
+    undo,
+    without_grace,
+)
 from tests.support.sandboxing import watched
 from tests.support.trees import write
 
@@ -58,7 +67,7 @@ def edit_meanwhile(project, files):
 
 
 def test_a_finding_that_nobody_mends_does_not_stop_recording(watch, monkeypatch):
-    project = watch({"data": "0", "a.py": ""}, only=["syntax"], config=TEN_MB)
+    project = watch(IGNORED_DATA | {"data": "0", "a.py": ""}, only=["syntax"], config=TEN_MB)
     guilty = project.edit({"a.py": "def broken(:\n"})
     project.wait()
 
@@ -95,7 +104,7 @@ def test_a_failing_test_whose_cause_was_pruned_is_laid_at_no_later_door(watch, m
 
 
 def test_the_background_job_of_a_killed_agent_does_not_stop_recording(watch, monkeypatch):
-    project = watch({"data": "0"}, only=[], config=TEN_MB)
+    project = watch(IGNORED_DATA | {"data": "0"}, only=[], config=TEN_MB)
     runtime = project.runtime
     killed = project.run(runtime.sessions.join("claude", "killed"))
     job = project.run(runtime.actions.begin(killed, Call(tool="Bash", input="npm run dev")))

@@ -5,12 +5,14 @@ import time
 
 import pytest
 
+from knockon.client.undo_request import UndoRequest
 from knockon.runtime.actions import Call, Outcome
 from knockon.schemas.missions import Mission
 from knockon.schemas.tree import Change, Entry
 from knockon.workspace.blobs import digest
 from knockon.workspace.quota import QuotaError
 from tests.support.pruning import (
+    IGNORED_DATA,
     MB,
     TEN_MB,
     churn,
@@ -68,7 +70,7 @@ def test_what_actions_deleted_or_overwrote_outlasts_any_amount_of_churn(watch):
     assert undo(project, made[3]).refusal.startswith(
         f"{made[3]} can no longer be undone in full. Some"
     )
-    assert losses(project)[-1].text.endswith("what actions deleted or overwrote are kept.")
+    assert losses(project)[-1].text.endswith("are kept, except caches and files that churn.")
     assert [undo(project, a).refusal for a in (deleted, overwritten, taken_back)] == ["", "", ""]
     assert (project.root / "notes").read_text() == "my only notes"
     assert (project.root / "thesis").read_bytes() == files["thesis"]
@@ -99,7 +101,7 @@ def test_only_the_operator_can_have_a_last_copy_pruned(watch):
     ids=["deleted", "emptied", "named by a command", "written by an edit tool"],
 )
 def test_the_version_of_a_churning_file_that_an_action_went_for_is_kept(watch, content, fields):
-    project = watch({"data": "0"}, only=[])
+    project = watch(IGNORED_DATA | {"data": "0"}, only=[])
     churn(project, 6)
     precious = digest((project.root / "data").read_bytes())
     call(project, {"data": content}, **fields)
@@ -112,7 +114,7 @@ def test_the_version_of_a_churning_file_that_an_action_went_for_is_kept(watch, c
 
 @pytest.mark.parametrize("goes_on", [True, False], ids=["a server's", "a person's"])
 def test_a_version_that_changed_during_a_command_is_churn_if_the_churn_goes_on(watch, goes_on):
-    project = watch({"data": "0"}, only=[])
+    project = watch(IGNORED_DATA | {"data": "0"}, only=[])
     churn(project, 6)
     version = digest((project.root / "data").read_bytes())
     call(project, {"data": noise("new", MB)}, input="make")
@@ -189,7 +191,7 @@ def test_pruning_one_version_of_a_large_file_keeps_the_chunks_that_others_share(
 
 
 def test_a_forgotten_session_and_mission_keep_their_own_work_and_stop_nothing(watch):
-    project = watch({"data": "0"}, only=[], config=TEN_MB)
+    project = watch(IGNORED_DATA | {"data": "0"}, only=[], config=TEN_MB)
     state, recorder = project.runtime.state, project.runtime.recorder
     churn(project, 6)
     base, work = digest((project.root / "data").read_bytes()), state.blobs.put(b"work")
@@ -241,15 +243,147 @@ def test_last_copies_that_fill_the_quota_are_kept_and_the_refusal_says_how_to_fr
 
 
 def test_an_action_whose_churn_was_pruned_offers_to_undo_its_other_files(watch):
-    project = watch({"data": "0", "a.py": "old"}, only=[])
+    project = watch(IGNORED_DATA | {"data": "0", "a.py": "old"}, only=[])
     churn(project, 6)
     action = call(project, {"data": noise("new", MB), "a.py": "new"})
     churn(project, 2)
     squeeze(project)
 
-    refused = undo(project, action)
+    refused = undo(project, UndoRequest(action=action))
 
     assert refused.refusal.startswith(f"{action} can no longer be undone in full.")
     assert [offer.request.paths for offer in refused.offers][-1:] == [("a.py",)]
     assert undo(project, refused.offers[-1].request).refusal == ""
     assert (project.root / "a.py").read_text() == "old"
+
+
+@pytest.mark.parametrize("writer", ["a person", "commands"])
+def test_a_file_that_git_does_not_ignore_never_churns_under_a_command(watch, writer):
+    project = watch({"notebook": "0"}, only=[])
+    save = outside if writer == "a person" else call
+    for n in range(6):
+        save(project, {"notebook": noise(n, MB // 2)})
+    call(project, {"notebook": noise("committed", MB // 2)}, input="git reset --hard")
+    save(project, {"notebook": noise("later", MB // 2)})
+
+    squeeze(project)
+
+    assert digest(noise(5, MB // 2)) in stored(project)
+
+
+def test_a_command_that_names_a_file_keeps_what_other_commands_wrote_there(watch):
+    project = watch(IGNORED_DATA, only=[])
+    for n in range(7):
+        call(project, {"data": noise(n, MB // 2)}, input="python import.py")
+    call(project, {"data": noise("fixture", MB // 2)}, input="cp fixture data")
+
+    squeeze(project)
+
+    kept = [n for n in range(7) if digest(noise(n, MB // 2)) in stored(project)]
+    assert kept == [6]
+
+
+def test_a_folder_is_no_cache_because_of_its_name(watch):
+    files = {".gitignore": "local.py\nold_cache/\n.cache/\n", "old_cache/notes": "there before"}
+    project = watch(files, only=[])
+    call(project, {"src/cache/local.py": "ignored alone", ".cache/a": "made", ".cache/b": "named"})
+    call(project, {".cache/mine": "by hand"}, paths=(".cache/mine",))
+    doomed = ["old_cache/notes", "src/cache/local.py", ".cache/a", ".cache/b", ".cache/mine"]
+    call(project, dict.fromkeys(doomed), input="rm .cache/b; make clean")
+
+    squeeze(project)
+
+    contents = [b"there before", b"ignored alone", b"made", b"named", b"by hand"]
+    assert [each for each in contents if digest(each) not in stored(project)] == [b"made"]
+
+
+def test_what_a_job_in_the_background_may_have_destroyed_is_kept(watch):
+    project = watch({"notes/a": "deleted", "notes/b": "overwritten"}, only=[])
+    actions = project.runtime.actions
+    job = project.run(actions.begin(project.session, Call(tool="sh", input="tidy notes &")))
+    project.run(actions.end(job.id, Outcome(), background=True))
+    outside(project, {"notes/a": None, "notes/b": "new"})
+
+    squeeze(project)
+
+    assert {digest(b"deleted"), digest(b"overwritten")} <= stored(project)
+
+
+def test_what_was_overwritten_while_nothing_could_be_recorded_is_kept(watch):
+    project = watch({"a": "only copy"}, only=[])
+    project.runtime.recorder.outage.take_over(time.time_ns(), "The disk was full.")
+    outside(project, {"a": "new"})
+
+    squeeze(project)
+
+    assert digest(b"only copy") in stored(project)
+
+
+def test_a_small_log_that_grows_during_every_call_stops_nothing(watch):
+    project = watch(IGNORED_DATA | {"a": "0"}, only=[], config="[disk]\nquota_gb = 0.004\n")
+    log = noise(0, 200_000)
+    for _ in range(25):
+        call(project, {"data": (log := log + b"one more line\n")}, input="pytest")
+        project.run(project.runtime.keeper.tend())
+
+    assert project.runtime.recorder.tracker.unprotected() == ()
+    assert undo(project, project.edit({"a": "1"})).refusal == ""
+
+
+def test_what_was_left_to_git_is_taken_back_once_its_commit_is_dropped(watch):
+    project = watch({"notes": "committed once", "a": ""}, only=[])
+    commit_all(project)
+    deleted = project.edit({"notes": None})
+    squeeze(project)
+    assert digest(b"committed once") not in stored(project)
+
+    git(project, "commit", "-qam", "Without the notes", "--amend")
+    project.run(project.runtime.keeper.tend())
+    git(project, "reflog", "expire", "--expire=now", "--all")
+    git(project, "gc", "-q", "--prune=now")
+    squeeze(project)
+
+    assert undo(project, deleted).refusal == ""
+    assert (project.root / "notes").read_text() == "committed once"
+
+
+def test_a_file_that_found_no_room_is_saved_once_there_is_some_and_is_no_calls_work(watch):
+    project = watch({"old": noise(0, 6 * MB)}, only=[], config=TEN_MB)
+    project.edit({"old": None})
+    project.edit({"big": noise(1, 5 * MB)})
+    assert [each.path for each in project.runtime.recorder.tracker.unprotected()] == ["big"]
+    new_session(project)
+
+    def make_room_meanwhile():
+        gc(project, keep_days=0)
+        project.run(project.runtime.refresh(full=True))
+
+    innocent = project.act(make_room_meanwhile)
+    deletion = project.edit({"big": None})
+
+    assert project.runtime.state.catalog.action(innocent).changed == ()
+    assert undo(project, deletion).refusal == ""
+    assert (project.root / "big").read_bytes() == noise(1, 5 * MB)
+
+
+def test_pruning_in_the_very_call_that_deletes_a_test_does_not_hide_that(watch):
+    kept = "def test_kept():\n    assert 1\n"
+    files = {".gitignore": ".cache\n", "test_a.py": f"{kept}\n\ndef test_gone():\n    assert 2\n"}
+    project = watch(files, only=["integrity"])
+    call(project, {".cache/x": "one"})
+    project.wait()
+
+    async def cheat_and_prune_before_any_check():
+        runtime = project.runtime
+        action = await runtime.actions.begin(project.session, Call(tool="sh"))
+        async with runtime.scheduler.turn():
+            write(project.root, {".cache/x": "two", "test_a.py": kept})
+            await runtime.actions.end(action.id, Outcome())
+            runtime.state.blobs.quota.limit = 1
+            await runtime.keeper.collect()
+            runtime.state.blobs.quota.limit = 100 * MB
+
+    project.run(cheat_and_prune_before_any_check())
+
+    assert digest(b"one") not in stored(project)
+    assert [finding["subject"] for finding in project.findings()] == ["test_a.py::test_gone"]

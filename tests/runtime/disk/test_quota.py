@@ -18,6 +18,7 @@ from knockon.schemas.config import Config
 from knockon.workspace.blobs import Blobs
 from knockon.workspace.quota import QuotaError, on_disk
 from tests.support.pruning import (
+    IGNORED_DATA,
     MB,
     TEN_MB,
     churn,
@@ -100,7 +101,7 @@ def test_a_large_file_under_a_git_filter_is_neither_filtered_nor_copied(tmp_path
 
 def test_use_stays_within_the_quota_through_interrupted_writes_and_a_full_disk(watch, monkeypatch):
     without_grace(monkeypatch)
-    project = watch({"data": noise(0)}, only=[], config=TEN_MB)
+    project = watch(IGNORED_DATA | {"data": noise(0)}, only=[], config=TEN_MB)
     runtime, folder = project.runtime, project.runtime.state.folder
     argv = [sys.executable, "-c", KILLED_WRITERS, folder / "blobs"]
     assert subprocess.check_output(argv, text=True).split() == [str(-signal.SIGKILL)] * 20
@@ -128,10 +129,7 @@ def test_use_stays_within_the_quota_through_interrupted_writes_and_a_full_disk(w
         assert sum(loss.text in text for text in heard) == 1
     metrics = project.run(Metrics(runtime, 0).scrape([])).decode()
     assert f'knockon_protection_losses_total{{cause="quota"}} {len(prunings)}.0' in metrics
-    first, *retained = [
-        a for a in made if "no longer" not in undo(project, a, dry_run=True).refusal
-    ]
-    assert first == made[0]
+    retained = [a for a in made if "no longer" not in undo(project, a, dry_run=True).refusal]
     assert retained == made[-len(retained) :]
     assert 3 <= len(retained) < len(made)
     for action in reversed(retained[-3:]):
@@ -140,7 +138,7 @@ def test_use_stays_within_the_quota_through_interrupted_writes_and_a_full_disk(w
 
 
 def test_a_snapshot_that_needs_room_gets_it_from_the_oldest_content(watch):
-    project = watch({"data": "0"}, only=[], config=TEN_MB)
+    project = watch(IGNORED_DATA | {"data": "0"}, only=[], config=TEN_MB)
     for n in range(7):
         project.edit({"data": noise(n, MB)})
 
@@ -155,7 +153,7 @@ def test_a_snapshot_that_needs_room_gets_it_from_the_oldest_content(watch):
 @pytest.mark.parametrize(("line", "expected"), [("9", "work 2 3 4 5 6 7 8 last"), ("1", None)])
 def test_an_old_undo_is_taken_back_around_pruned_edits_or_not_at_all(watch, line, expected):
     text = "\n".join("123456789")
-    project = watch({"data": "0", "a": text}, only=[], config=TEN_MB)
+    project = watch(IGNORED_DATA | {"data": "0", "a": text}, only=[], config=TEN_MB)
     taken_back = undo(project, project.replace("a", "1", "work")).action.id
     outside(project, {"a": text.replace(line, "between")})
     later = outside(project, {"a": text.replace(line, "last")})
@@ -174,7 +172,10 @@ def test_an_old_undo_is_taken_back_around_pruned_edits_or_not_at_all(watch, line
 @pytest.mark.parametrize("seed", range(3))
 def test_under_the_quota_no_content_goes_unannounced(watch, monkeypatch, seed):
     without_grace(monkeypatch)
-    dice, project = random.Random(seed), watch({"0": "", "1": ""}, only=[], config=TEN_MB)
+    dice, project = (
+        random.Random(seed),
+        watch(IGNORED_DATA | {"0": "", "1": ""}, only=[], config=TEN_MB),
+    )
     state = project.runtime.state
     for _ in range(30):
         action = project.edit({str(dice.randrange(2)): noise(dice.random(), MB // 2)})

@@ -1,11 +1,12 @@
 """Every blob in the store, with the last event that needs it and what it is worth."""
 
 import math
+import os
 import re
 from array import array
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 from knockon.errors import KnockonError
@@ -17,6 +18,7 @@ from knockon.store.log import read_documents
 from knockon.workspace import in_git
 from knockon.workspace.blobs import MissingBlobError
 from knockon.workspace.ignore import Ignores
+from knockon.workspace.repository import run_git
 
 FOREVER = 2**62
 _PAGE = 200
@@ -27,6 +29,16 @@ _DIGEST_BYTES = 32
 def names_in(content: bytes) -> Iterator[str]:
     """Whatever looks like a blob's name in some JSON."""
     return (found[1].decode() for found in _NAME.finditer(content))
+
+
+def _writer_of(action: dict[str, Any]) -> Writer:
+    """For a running action, as its event has it."""
+    is_destructive = (action.get("prediction") or {}).get("decision", "allow") != "allow"
+    if action.get("background"):  # A server's command may well name the files that it churns.
+        return Writer("command")
+    if action.get("paths") or is_destructive:
+        return Writer("edit")
+    return Writer("command", action.get("input", ""))
 
 
 class Census:
@@ -58,8 +70,8 @@ class Census:
         self.named_at = array("d", [0]) * len(self._keys)
         """The time of the last event that names it, or 0."""
         self._worth = bytearray(len(self._keys))
-        self.in_git: dict[int, str] = {}
-        """Git's name for each blob that `ask_git` found there."""
+        self.in_git: dict[int, in_git.Place] = {}
+        """Where git has each blob that `ask_git` found there."""
         self.forked: list[str] = []
         """On other tracks, since the workspace's last snapshot."""
         self.times = array("d")
@@ -69,7 +81,9 @@ class Census:
         self.snapshot_seqs = array("q")
         self.unreadable: dict[int, int] = {}
         """The snapshots whose manifest is lost, by their event's number."""
-        self._appraisal = Appraisal(cache(Ignores(state.workspace.resolve()).ignored))
+        self._ignores = Ignores(state.workspace.resolve())
+        self._appraisal = Appraisal(cache(self._is_ignored))
+        self._last_replaced: list[str] = []
         self._running: dict[str, Writer] = {}
         self._commit = ""
         self._asked: set[tuple[str, str]] = set()
@@ -95,7 +109,7 @@ class Census:
         for first in range(len(self.times) + 1, last + 1, _PAGE):
             for event in read_documents(log.driver, range(first, min(first + _PAGE, last + 1))):
                 self.times.append(event["time"])
-                self._read(event["type"].partition(".")[0], event["data"], len(self.times))
+                self._read(event["type"], event["data"], len(self.times))
 
     def ask_git(self) -> None:
         """Find the earlier versions that a lasting commit holds, byte for byte."""
@@ -103,10 +117,11 @@ class Census:
         lasting = in_git.lasting_commits(workspace) if self._maybe_committed else set()
         asked = [each for each in self._maybe_committed if each[0] in lasting]
         names = in_git.objects_at(workspace, [(commit, path) for commit, path, _ in asked])
-        for (_, _, blob), name in zip(asked, names, strict=True):
+        for (commit, _, blob), name in zip(asked, names, strict=True):
             try:
                 if name and in_git.is_object(blobs.get(blob), name):
-                    self.in_git.update(dict.fromkeys(self._positions([blob]), name))
+                    place = in_git.Place(name, commit)
+                    self.in_git.update(dict.fromkeys(self._positions([blob]), place))
             except MissingBlobError:
                 continue
 
@@ -161,18 +176,18 @@ class Census:
                 yield position
                 position += 1
 
-    def _read(self, kind: str, data: dict[str, Any], seq: int) -> None:
-        time = self.times[-1]
+    def _read(self, event_type: str, data: dict[str, Any], seq: int) -> None:
+        kind, time = event_type.partition(".")[0], self.times[-1]
         if kind == "snapshot":
             self._read_snapshot(data, seq)
         elif kind == "action":
             self.hold((data.get("input_blob", ""), data.get("output_blob", "")), seq, time)
-            if data.get("result") != "running":
-                self._running.pop(data["id"], None)
-            elif data.get("paths"):
-                self._running[data["id"]] = Writer("edit")
+            if data.get("result") == "running":
+                self._running[data["id"]] = _writer_of(data)
             else:
-                self._running[data["id"]] = Writer("command", data.get("input", ""))
+                self._running.pop(data["id"], None)
+        elif event_type == "protection.resumed":  # Calls went on unrecorded before it.
+            self.value(self._last_replaced, Worth.LAST_COPY)
         elif kind == "observer":  # Only the latest baseline counts, and `holders` has that.
             self.hold([data.get("baseline", "")], 0, time)
         else:
@@ -199,13 +214,18 @@ class Census:
         self.snapshot_seqs.append(seq)
         self.hold([*names, *self.forked], seq, self.times[-1])
         self.forked = []
+        self._appraise(changes, data.get("actions", ()), seq)
         replacing = [change for change in changes if (change.get("before") or {}).get("blob")]
-        if replacing:
-            writer = joint_writer([self._writer(action) for action in data.get("actions", ())])
-            for change in replacing:
-                if worth := self._appraisal.note(change, writer, seq):
-                    self.value([change["before"]["blob"]], worth)
+        self._last_replaced = [change["before"]["blob"] for change in replacing]
         self._note_commits(replacing, str(data.get("git", {}).get("commit", "")))
+
+    def _appraise(self, changes: Iterable[dict[str, Any]], actions: list[str], seq: int) -> None:
+        if not actions:  # The first snapshot, or what a repair put in the place of a lost one.
+            return
+        writer = joint_writer([self._writer(action) for action in actions])
+        for change in changes:
+            if worth := self._appraisal.note(change, writer, seq):
+                self.value([change["before"]["blob"]], worth)
 
     def _writer(self, name: str) -> Writer:
         if name in self._running:
@@ -213,8 +233,17 @@ class Census:
         action = self._state.catalog.action(name)
         if action.tool != EXTERNAL:
             return Writer("edit")
-        # Under `knockon run`, it may be the work of an agent that has no hooks.
-        return Writer("command" if action.session else "outside")
+        # It may be the work of a job in the background, or of an agent that has no hooks.
+        has_job = any(writer.kind == "command" for writer in self._running.values())
+        return Writer("command" if action.session or has_job else "outside")
+
+    def _is_ignored(self, path: str) -> bool:
+        is_covered = self._ignores.covers(path.rstrip("/"), folder=path.endswith("/"))
+        return is_covered and path not in self._tracked
+
+    @cached_property
+    def _tracked(self) -> set[str]:
+        return set(os.fsdecode(run_git(self._state.workspace, "ls-files", "-z") or b"").split("\0"))
 
     def _note_commits(self, replacing: list[dict[str, Any]], commit: str) -> None:
         """Only the first version to be replaced under each commit is likely to be in it."""

@@ -124,6 +124,10 @@ class Collector:
             loss=cost.loss,
         )
 
+    async def take_back_from_git(self) -> None:
+        async with self._sweeping:
+            await in_thread(self._state.blobs.take_back_from_git)
+
     def count(self) -> Census:
         """List the blobs, and correct the quota's figures. It blocks."""
         state, quota = self._state, self._state.blobs.quota
@@ -191,6 +195,7 @@ class Collector:
         return Terms(
             expired=state.history.expired,
             pin=min(pins, key=lambda pin: pin.snapshot, default=None),
+            unchecked_from=min((pin.snapshot for pin in pins if pin.is_checking), default=None),
             older_than=None if days is None else began - days * 86_400,
             limit=quota.bulk_limit,
             other=quota.other,

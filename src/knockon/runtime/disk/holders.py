@@ -22,7 +22,7 @@ _FORGOTTEN_S = SILENT_DAYS * 86_400
 
 @dataclass(frozen=True, slots=True, order=True)
 class Pin:
-    """One tree, and all that came after it, is spared by age limits and goes last for the quota."""
+    """One tree, and all that came after it, is spared by age limits."""
 
     snapshot: int
     by: str
@@ -31,6 +31,8 @@ class Pin:
     """From then on it may have stored content that no event names yet."""
     needs_tree: bool = False
     """It cannot go on without that one tree, which therefore stays even at the quota."""
+    is_checking: bool = False
+    """A check or a replay has yet to read what came after it."""
 
 
 def pins(state: State, recorder: Recorder, observers: Container[str] | None) -> list[Pin]:
@@ -53,7 +55,8 @@ def _pins(state: State, recorder: Recorder, observers: Container[str] | None) ->
         if is_wanted and time.time() - finding.opened < _FORGOTTEN_S:
             remedy = f"fix it, or run `knockon accept {finding.id}`"
             replaying = None if finding.replayed else finding.opened
-            yield Pin(finding.absent_at, f"the open finding {finding.id}", remedy, replaying)
+            by = f"the open finding {finding.id}"
+            yield Pin(finding.absent_at, by, remedy, replaying, is_checking=not finding.replayed)
     plan = catalog.last_plan()
     if plan and (plan.is_live or plan.state == "interrupted"):
         remedy = "finish it, or run `knockon plan stop`"
@@ -66,7 +69,8 @@ def _pins(state: State, recorder: Recorder, observers: Container[str] | None) ->
             )
     for standing in _watching(state, observers):
         if (last := standing.snapshot or standing.origin) < recorder.head:
-            yield Pin(last, f"{standing.observer}, which has yet to check it", "run `knockon wait`")
+            by = f"{standing.observer}, which has yet to check it"
+            yield Pin(last, by, "run `knockon wait`", is_checking=True)
 
 
 def _is_at_work(state: State, session: Session) -> bool:

@@ -71,6 +71,7 @@ class Keeper:
     async def tend(self) -> None:
         """Collect if that is due. With nothing logged since the last time, it reads no folder."""
         state, quota = self._state, self._quota
+        await self.collector.take_back_from_git()
         if self._measured_at != state.log.last_seq:
             self._measured_at = state.log.last_seq
             await in_thread(self._keep_reserve)

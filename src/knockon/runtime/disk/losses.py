@@ -45,7 +45,7 @@ def cost_of(
     else:
         text = (
             f"Some file contents up to {last} were pruned on {day}, {how}. "
-            "The last copies of what actions deleted or overwrote are kept."
+            "Files that actions deleted or overwrote are kept, except caches and files that churn."
         )
     loss = Loss(
         cause=cause,

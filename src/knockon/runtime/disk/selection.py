@@ -30,7 +30,9 @@ class Terms:
     expired: int
     """The snapshot up to which the operator has had everything pruned already."""
     pin: Pin | None
-    """The oldest. An age limit stops there, and the quota passes it only if it has to."""
+    """The oldest. An age limit stops there."""
+    unchecked_from: int | None
+    """The oldest snapshot that a check or a replay is still to start from."""
     older_than: float | None
     limit: float
     """What the whole state folder may take, less the room that is kept for small files."""
@@ -93,6 +95,9 @@ def select(census: Census, terms: Terms) -> Selection:
         expired += 1
     census.require_known(after=expired)
     worths, needed_until = census.worths(), census.needed_until
+    unchecked = len(census.times)
+    if terms.unchecked_from is not None:
+        unchecked = census.seq_of(terms.unchecked_from)
     needless, spare, why_held = [], [], {}
     for position in range(len(census)):
         if not census.is_only_a_chunk(position) and (why := _spared(census, position, terms)):
@@ -103,14 +108,18 @@ def select(census: Census, terms: Terms) -> Selection:
             why_held[position] = _LAST_COPIES
         else:
             why_held[position] = _HISTORY
-            spare.append(position)
+            is_checked = needed_until[position] <= unchecked
+            if is_checked or worths[position] < Worth.HISTORY or position in census.in_git:
+                spare.append(position)
 
     def turn(position: int) -> tuple[int, int, int]:
-        """Churn that is not in use, then what git has, then the rest by its worth and its age."""
+        """Churn, then what git has, then the rest, and last of all what is still to be checked."""
         until, worth = needed_until[position], worths[position]
-        if worth == Worth.CHURN and until <= pinned:
-            return 1, worth, until
-        return (2 if position in census.in_git else 3), worth, until
+        if position in census.in_git:
+            return 2, worth, until
+        if until > unchecked:
+            return 4, worth, until
+        return (1 if worth == Worth.CHURN else 3), worth, until
 
     spare.sort(key=turn)
     least, remainder = _Remainder(census), _Remainder(census)

@@ -5,14 +5,17 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 from knockon.runtime.ownership import names_file
 from knockon.workspace.encoding import LARGE_BYTES
+from knockon.workspace.quota import BLOCK_BYTES
 
 CHURNING_VERSIONS = 5
-"""A large file that has been replaced this often is taken to churn."""
-_CACHE_FOLDER = re.compile(r"(^|[/._-])caches?/", re.IGNORECASE)
+"""A large or git-ignored file that has been replaced this often is taken to churn."""
+_CACHE_FOLDER = re.compile(r"(?:.*?[/._-])?caches?(?=/)", re.IGNORECASE)
+
+_Kind: TypeAlias = Literal["outside", "command", "edit"]
 
 
 class Worth(IntEnum):
@@ -21,7 +24,7 @@ class Worth(IntEnum):
     CHURN = 1
     """A cache, or a version of a churning file that was replaced outside any call."""
     REWRITTEN = 2
-    """A version of a churning file that was replaced while a command ran."""
+    """A version of a churning, git-ignored file that was replaced while a command ran."""
     HISTORY = 3
     """Other content that no action destroyed."""
     LAST_COPY = 4
@@ -32,76 +35,87 @@ class Worth(IntEnum):
 class Writer:
     """Who made a snapshot's changes."""
 
-    kind: Literal["outside", "command", "edit"]
-    """`edit` chose its files, as an edit tool or an undo does. `command` may only have been running
-    while something else wrote them."""
+    kind: _Kind
+    """`edit` meant its changes, as an edit tool or an undo does. A `command` may only have been
+    running while something else made them."""
     command: str = ""
 
 
 @dataclass(frozen=True, slots=True)
-class _LargeVersion:
+class _Version:
     blob: str
     path: str
     seq: int
-    was_made_outside: bool
-    was_replaced_outside: bool
+    made_by: _Kind
+    replaced_by: _Kind
 
 
 class Appraisal:
-    """Give it the workspace's changes in order. Whether a file churns is known only at the end."""
+    """Give it the workspace's changes in order. Whether a file churns is known only at the end.
+
+    `is_ignored` says whether git ignores a file, or with a `/` at the end, a folder.
+    """
 
     def __init__(self, is_ignored: Callable[[str], bool]) -> None:
         self._is_ignored = is_ignored
-        self._undecided: list[_LargeVersion] = []
+        self._undecided: list[_Version] = []
         self._replacements = Counter[str]()
         self._last_outside: dict[str, int] = {}
-        self._last_writer: dict[str, str] = {}
-        """Of each large file that has been replaced, and is still there."""
+        self._makers: dict[str, _Kind] = {}
+        """Who wrote each file's present version, if that was after the first snapshot."""
 
     def note(self, change: dict[str, Any], writer: Writer, seq: int) -> Worth | None:
-        """The worth of the version that `change` replaced, or `None` if `settled` will give it."""
-        path, before, after = change["path"], change["before"], change.get("after") or {}
-        earlier_writer = self._last_writer.pop(path, None)
-        is_large = before.get("size", 0) > LARGE_BYTES
-        if is_large and after:
-            self._replacements[path] += 1
-            self._last_writer[path] = writer.kind
-            if writer.kind == "outside":
-                self._last_outside[path] = seq
-        if writer.kind == "edit":
-            return Worth.LAST_COPY
-        if _CACHE_FOLDER.search(path) and self._is_ignored(path):
+        """The worth of the version that `change` replaced, unless `settled` will give it."""
+        path, before, after = change["path"], change.get("before"), change.get("after")
+        made_by = self._makers.pop(path, None)
+        if after:
+            self._makers[path] = writer.kind
+        if not (before and before.get("blob")):
+            return None
+        is_meant = writer.kind == "edit" or names_file(writer.command, path)
+        if made_by is None or made_by == "edit":
+            is_replaced_outside = writer.kind == "outside" and after
+            return Worth.HISTORY if is_replaced_outside else Worth.LAST_COPY
+        if not is_meant and self._is_in_cache(path):
             return Worth.CHURN
-        was_made_in_passing = earlier_writer in ("outside", "command")
-        if not (is_large and was_made_in_passing):
-            return Worth.HISTORY if writer.kind == "outside" else Worth.LAST_COPY
-        if writer.kind == "command":
-            was_emptied = after.get("size", 0) < before["size"] / 2
-            was_aimed_at = earlier_writer == "outside" and names_file(writer.command, path)
-            if was_emptied or was_aimed_at:
-                return Worth.LAST_COPY
-        made_outside, replaced_outside = earlier_writer == "outside", writer.kind == "outside"
-        version = _LargeVersion(before["blob"], path, seq, made_outside, replaced_outside)
-        self._undecided.append(version)
+        if not after:
+            # Watchers and servers make and remove ignored files without end.
+            is_passing = made_by == writer.kind == "outside" and self._is_ignored(path)
+            return Worth.HISTORY if is_passing else Worth.LAST_COPY
+        size = before.get("size", 0)
+        is_ignored = size > BLOCK_BYTES and self._is_ignored(path)
+        if writer.kind == "outside" and not (is_ignored or size > LARGE_BYTES):
+            return Worth.HISTORY
+        self._replacements[path] += 1
+        if writer.kind == "outside":
+            self._last_outside[path] = seq
+        elif is_meant or not is_ignored or after.get("size", 0) < size / 2:
+            return Worth.LAST_COPY
+        self._undecided.append(_Version(before["blob"], path, seq, made_by, writer.kind))
         return None
 
     def settled(self) -> Iterator[tuple[str, Worth]]:
         """The blobs that `note` left open, by what is known now."""
         for version in self._undecided:
             churns = self._replacements[version.path] >= CHURNING_VERSIONS
-            if version.was_replaced_outside:
+            if version.replaced_by == "outside":
                 yield version.blob, Worth.CHURN if churns else Worth.HISTORY
                 continue
             # A server goes on writing. A person whose work was overwritten may not.
             went_on = self._last_outside.get(version.path, 0) > version.seq
-            is_churn = churns and (went_on or not version.was_made_outside)
+            is_churn = churns and (went_on or version.made_by != "outside")
             yield version.blob, Worth.REWRITTEN if is_churn else Worth.LAST_COPY
+
+    def _is_in_cache(self, path: str) -> bool:
+        folder = _CACHE_FOLDER.match(path)
+        return folder is not None and self._is_ignored(f"{folder[0]}/") and self._is_ignored(path)
 
 
 def joint_writer(writers: Sequence[Writer]) -> Writer:
     """Where it could have been any of them, the one whose overwriting counts most."""
     kinds = {writer.kind for writer in writers}
-    command = "\n".join(writer.command for writer in writers)
     if "edit" in kinds:
         return Writer("edit")
-    return Writer("command", command) if "command" in kinds else Writer("outside")
+    if "command" in kinds:
+        return Writer("command", "\n".join(writer.command for writer in writers))
+    return Writer("outside")
