@@ -5,6 +5,7 @@ import os
 from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 
+from knockon.runtime.leftovers import JOURNAL
 from knockon.workspace.discarding import DISCARDED
 from knockon.workspace.quota import on_disk
 
@@ -36,6 +37,8 @@ def other_size(folder: Path, limit: float) -> int:
 def abandoned(folder: Path, *, before: float, live: Container[str]) -> list[File]:
     """Drafts that nobody has written to since `before`, and cache files a week older still."""
     drafts = [each for each in _files(folder, deep=False) if each[0].endswith(_DRAFTS)]
+    # An undo may be syncing its journal, which it clears away itself.
+    drafts = [each for each in drafts if JOURNAL not in os.path.basename(each[0])]
     drafts += _files(folder / "blobs" / "incoming")
     found = [each for each in drafts if each[1].st_mtime < before and each[0] not in live]
     for cache in _CACHES:
