@@ -33,9 +33,7 @@ def gc(rig: Rig, kill: Kill) -> None:
     start(rig, [])
     old = work(rig)
     pruned = rig.act("old", f"{old.script}\necho old >> large")
-    rig.connection.post(
-        f"/v1/sessions/{rig.connection.get(f'/v1/actions/{pruned}')['session']}/end"
-    )
+    _end_session(rig, pruned)
     before = picture(rig.root)
     action = rig.act("change", f"{work(rig).script}\necho new >> large")
     job, round_ = Work(script="", before=picture(rig.root), after=before), Round(rig, kill)
@@ -80,6 +78,9 @@ def quota(rig: Rig, kill: Kill) -> None:
     round_.recover([job.before])
     rig.end(action)
     _undo_and_conclude(rig, round_, action, job, {"change": job.files})
+    # What the undo overwrote is a last copy, and a few rounds of those would fill the quota.
+    _end_session(rig, action)
+    rig.connection.post("/v1/gc", keep_days=0)
 
 
 def migration(rig: Rig, kill: Kill) -> None:
@@ -116,6 +117,11 @@ def _undo_and_conclude(
     refusal = rig.connection.post(f"/v1/actions/{action}/undo")["refusal"]
     round_.expect(not refusal, refusal)
     round_.conclude(job.after, {f"Take back {action}": job.files} | (owners or {}))
+
+
+def _end_session(rig: Rig, action: str) -> None:
+    session = rig.connection.get(f"/v1/actions/{action}")["session"]
+    rig.connection.post(f"/v1/sessions/{session}/end")
 
 
 def _files(rig: Rig, job: Work) -> list[Path]:

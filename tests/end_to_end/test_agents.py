@@ -57,6 +57,10 @@ def check_promises(client, agent, project, under):
         ("ok", ["NOTES.md"]),
         ("ok", ["shop/cart.py"]),
     ]
+    # Being sent back begins no prompt of its own.
+    assert {each["prompt"] for each in actions} == {"u1"}
+    assert project.json("undo", "--prompt", "last")["changed"] == ["NOTES.md"]
+    assert not (project.root / "NOTES.md").exists()
     return talk
 
 
