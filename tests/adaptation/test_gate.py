@@ -296,3 +296,16 @@ def test_the_projects_own_commands_are_not_taken_for_a_services_client(site):
 
     assert site.decisions(*commands) == {"allow"}
     assert site.decisions("yarn acme sites delete shop") == {"ask"}
+
+
+def test_a_deletion_is_known_however_a_client_spells_it(site):
+    assert site.decisions(
+        *("acme ecs DeleteInstance --id 1", "acme DELETE /items/3", "acme api -X DELETE /items/3"),
+        *("acme -y delete", "acme secrets unset KEY", "acme env:unset KEY", "acme db reset"),
+        *("kafka-delete-records.sh --bootstrap-server b:9092", "ldapdelete -x cn=a"),
+    ) == {"ask"}
+    assert site.decisions(
+        *("acme mcp remove docs", "acme console cache:clear", "acme search issues delete"),
+        *("acme ecs DescribeInstances", "acme password reset", "ldapdelete --help"),
+        *("cordova platform remove ios", "jenv remove 17"),
+    ) == {"allow"}

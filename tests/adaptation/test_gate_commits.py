@@ -39,6 +39,10 @@ def test_every_way_to_drop_an_unpushed_commit_asks(site):
         *("git fetch origin '+refs/heads/*:refs/heads/*'", "git worktree add -B topic /tmp/w"),
         *("git rebase --onto HEAD~2 HEAD~1", "git rebase --onto main topic~1 topic"),
         "GIT_SEQUENCE_EDITOR='sed -i 1d' git rebase -i HEAD~2",
+        "git -c sequence.editor='sed -i 1d' rebase -i HEAD~2",
+        "GIT_EDITOR='sed -i 1d' git rebase -i HEAD~2",
+        "git branch -D tagged && git fetch --prune --prune-tags",
+        "git cherry-pick topic && git branch -D topic",
         f"cd / && git -C {site.workspace} reset --hard pushed",
         f"cd ~ && git --git-dir={site.workspace}/.git branch -f topic main",
     ) == {"ask"}
@@ -91,6 +95,14 @@ def test_a_stash_does_not_keep_a_commit_and_a_rewritten_copy_does(site):
     shell(site.workspace, "git checkout -q topic; git cherry-pick pushed..main; git switch -q -")
 
     assert site.decisions("git reset --hard topic") == {"allow"}
+
+
+def test_a_branch_whose_commits_were_all_picked_may_go(site):
+    assert site.decisions("git cherry-pick topic~1 topic && git branch -D topic") == {"allow"}
+
+    shell(site.workspace, "git cherry-pick pushed..topic")
+
+    assert site.decisions("git branch -D topic") == {"allow"}
 
 
 def test_leaving_a_detached_head_asks_once_it_has_a_commit_of_its_own(site):

@@ -128,3 +128,18 @@ def test_kept_settings_get_their_secrets_back_only_from_the_same_settings(tmp_pa
     changed = kept_settings(tmp_path, lambda: settings("enforce", "b.invalid"))
     assert changed.otlp.endpoint == "https://ci@a.invalid"
     assert lacking_secrets(changed) == ["checkpoints.notify"]
+
+
+def test_kept_rules_and_patterns_still_match_when_the_settings_have_changed(tmp_path):
+    rules = [
+        {"command": "deploy --token DUMMYrule", "decision": "deny"},
+        {"path": "API_KEY=live/**", "decision": "ask"},
+    ]
+    snapshots = {"include": ["sk-2024-exported-notebooks/"]}
+    first = Config.model_validate({"gate": {"rules": rules}, "snapshots": snapshots})
+    keep_settings(tmp_path, first)
+
+    kept = kept_settings(tmp_path, Config)
+
+    assert kept.gate.rules[0].command == "deploy --token *"
+    assert (kept.gate.rules[1], kept.snapshots) == (first.gate.rules[1], first.snapshots)

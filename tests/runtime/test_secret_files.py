@@ -109,6 +109,20 @@ def test_the_middle_of_a_private_key_is_not_shown_whatever_the_file_is_called(wa
     assert text.endswith("-before\n+after\n")
 
 
+def test_an_edited_copy_shows_no_secret_of_several_words_or_lines(watch):
+    files = {
+        ".env": 'API_SECRET="DUMMYfirst\nDUMMYsecond"\n',
+        "secrets.yaml": "db:\n  password: DUMMYa DUMMYb\n  api_key: |\n    DUMMYblock\n  a: 1\n",
+        ".my.cnf": "[client]\npassword = DUMMYc,DUMMYd\n",
+    }
+    project = watch(files, only=[])
+
+    text = shown(project, project.edit({"all.txt": "".join(files.values())}))
+
+    assert leaks(text) == []
+    assert "+  a: 1\n" in text
+
+
 def test_harmless_files_stay_readable(watch):
     project = watch({".env": "DEBUG=true\nHOST=db.example.invalid\n"}, only=[])
     files = {

@@ -67,6 +67,8 @@ def test_a_secret_is_known_by_its_shape(secret):
         "tests/test_postgres.py::test_password_reset[user1]",
         "git clone git@example.invalid:shop.git && curl http://localhost:8000/a@b",
         "mkdir -p build && pip install task-queue-with-a-long-name",
+        "rm sk-learn-pipeline-notebook-notes.md",
+        "deploy --token * --fast",
         "API_TOKEN=$API_TOKEN make deploy",
         'headers = {"Authorization": f"Bearer {token}"}',
     ],
@@ -122,6 +124,25 @@ def test_no_piece_of_a_shortened_secret_is_left(template, secret):
 )
 def test_a_shortened_token_is_known_by_its_shape(shortened):
     assert Redactor().text(f"assert '{shortened}' == 1") == "assert '[redacted]' == 1"
+
+
+def test_a_setting_that_only_says_where_a_secret_is_stays_readable():
+    places = {"TOKEN_URL": "https://h.invalid/oauth", "SECRET_KEY_FILE": "config/signing.txt"}
+    places["CACHE_KEY"] = "60ed7bd286c5" * 3
+    redactor = Redactor()
+
+    redactor.learn(places)
+
+    assert [redactor.text(value) for value in places.values()] == list(places.values())
+
+
+def test_a_password_that_is_the_projects_name_stays_in_the_names_of_files_and_tests():
+    redactor = Redactor()
+    redactor.learn({"DB_PASSWORD": "shop_backend", "API_TOKEN": SECRET})
+    names = "shop_backend/db.py broke tests/test_shop_backend.py::test_shop_backend"
+
+    assert redactor.text(names) == names
+    assert redactor.text(f"'shop_backend' in {SECRET}.py") == "'[redacted]' in [redacted].py"
 
 
 def test_words_paths_and_ids_that_a_secret_shares_are_left_alone():

@@ -7,6 +7,7 @@ import pytest
 
 from knockon.adaptation.gate import rule_on
 from knockon.adaptation.rulings import Ground
+from knockon.runtime.actions import Call, Outcome
 from knockon.schemas.proposals import Proposal
 from knockon.workspace.products import MAX_HANDWRITTEN_FILES
 from tests.support.tracking import kinds
@@ -119,6 +120,62 @@ def test_a_file_of_a_kind_that_tools_write_too_needs_more_evidence(track):
 
     removals = ["rm dist/*.json", "rm dist/h*.js"]
     assert asked(project, *removals, "rm dist/main.js") == removals
+
+
+@pytest.mark.parametrize("age_s", [-60, 60])
+@pytest.mark.parametrize("name", ["index.html", "data/prices.json", "a/b/logo.svg"])
+def test_a_file_that_no_build_wrote_asks_at_any_depth(track, name, age_s):
+    others = {"src/index.js": "let a\n", "dist/b.js": MINIFIED, "dist/.lock": "1", "dist/stamp": ""}
+    project = track(IGNORED | OUTPUTS["webpack"] | others | {f"dist/{name}": "<p>\nmine\n"})
+    at = (project.root / "dist/main.js").stat().st_mtime + age_s
+    for stamp in (".lock", "stamp"):
+        os.utime(project.root / "dist" / stamp, (at, at))
+    assert asked(project, "rm -r dist") == []
+
+    os.utime(project.root / "dist" / name, (at, at))
+
+    assert asked(project, "rm -r dist") == ["rm -r dist"]
+
+
+@pytest.mark.parametrize(
+    ("tool", "path"),
+    [
+        *(("webpack", "dist/tools/seed.js"), ("webpack", "dist/user-Settings.js")),
+        *(("venv", "env/bin/deploy"), ("venv", "env/lib/prices.json")),
+    ],
+)
+def test_a_script_or_data_that_its_folders_tool_would_not_write_asks(track, tool, path):
+    project = track(IGNORED | OUTPUTS[tool] | {path: "#!/bin/sh\n" if "bin" in path else MINE})
+
+    assert asked(project, "git clean -fdx") == ["git clean -fdx"]
+
+
+@pytest.mark.parametrize("name", ["bin/deploy", "etc/app.json", "share/notes.md", "lib/a.html"])
+def test_a_stray_marker_beside_folders_that_environments_have_takes_nothing_away(track, name):
+    project = track(IGNORED | {"env/pyvenv.cfg": "", f"env/{name}": "mine\n"})
+
+    assert project.tracker.tree[f"env/{name}"].kind == "file"
+
+
+@pytest.mark.parametrize("path", ["dist/a.json", "dist/reports/b.log", "node_modules/a/index.js"])
+def test_what_an_edit_tool_wrote_asks_until_a_tool_rewrites_it(watch, path):
+    project = watch(IGNORED | OUTPUTS["webpack"] | {"node_modules/a/b.js": ""}, only=[])
+    removal = Proposal(tool="Bash", command=f"rm -r {path.partition('/')[0]}")
+
+    def decision():
+        return project.run(project.runtime.forecaster.rule(removal)).decision
+
+    call = Call(tool="Write", input=path, paths=(str(project.root / path),))
+    action = project.run(project.runtime.gatekeeper.admit(project.session, call)).action
+    write(project.root, {path: "{}\n"})
+    project.run(project.runtime.actions.end(action.id, Outcome()))
+    project.restart()
+    assert decision() == "ask"
+
+    built_at = (project.root / "dist/main.js").stat().st_mtime
+    os.utime(project.root / path, (built_at - 1, built_at - 1))
+
+    assert decision() == "allow"
 
 
 def test_a_file_that_only_shares_a_name_with_a_source_is_not_a_copy(track):

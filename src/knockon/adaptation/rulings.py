@@ -21,6 +21,8 @@ class Ground:
     tree: Tree = field(default_factory=dict)
     """What the latest snapshot holds."""
     unprotected: Sequence[Unprotected] = ()
+    hand_edits: Mapping[str, int] = field(default_factory=dict)
+    """Files that edit tools wrote, from the top, each with the `st_mtime_ns` that it then had."""
     daemon_pid: int = 0
     environ: Mapping[str, str] = field(default_factory=dict)
     """The daemon's variables, which the agent's shell probably shares."""

@@ -19,7 +19,14 @@ Place = tuple[str, ...]
 
 
 def keep_settings(folder: Path, config: Config) -> None:
-    kept = _map_texts(config.model_dump(mode="json"), _without_secrets)
+    exact = config.model_dump(mode="json")
+    kept = _map_texts(exact, _without_secrets)
+    # These protect files and only name things. With a mark in them they would match nothing.
+    kept["snapshots"] = exact["snapshots"]
+    for rule, shown in zip(exact["gate"]["rules"], kept["gate"]["rules"], strict=True):
+        if rule["decision"] != "allow":
+            shown.update(tool=rule["tool"], path=rule["path"])
+            shown["command"] = shown["command"] and shown["command"].replace(MARK, "*")
     draft = folder / "config.new"
     with contextlib.suppress(OSError):
         draft.write_text(json.dumps(kept))

@@ -19,6 +19,7 @@ from knockon.codemap.dependents import Dependents
 from knockon.errors import KnockonError
 from knockon.observers.immediate.installed import Installed
 from knockon.observers.project import Project
+from knockon.runtime.hand_edits import HandEdits
 from knockon.runtime.recorder import Recorder
 from knockon.runtime.secret_calls import learn_from
 from knockon.runtime.state import State
@@ -56,6 +57,7 @@ class Forecaster:
             environ=os.environ.copy(),
             rules=(*state.config.gate.rules, *_protecting(state.config.observers)),
         )
+        self.hand_edits = HandEdits(state, recorder)
         self.confine: Callable[[Ruling], Ruling] = lambda ruling: ruling
         """Applies the scope of a plan."""
         self._dependents: Dependents | None = None
@@ -103,7 +105,12 @@ class Forecaster:
     def ground(self) -> Ground:
         """Its tree is the tracker's own, so hold the recorder's lock while using it."""
         tracker = self._recorder.tracker
-        return replace(self._ground, tree=tracker.tree, unprotected=tracker.unprotected())
+        return replace(
+            self._ground,
+            tree=tracker.tree,
+            unprotected=tracker.unprotected(),
+            hand_edits=self.hand_edits.written_ns,
+        )
 
     def _redacted(self, reason: str, proposal: Proposal) -> str:
         """A quote that is cut short may end in half a secret, which only the whole gives away."""

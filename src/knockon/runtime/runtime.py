@@ -145,6 +145,7 @@ class Runtime:
         self.forecaster = Forecaster(
             state, recorder, self.project, self.codemap, self.reviewer.model
         )
+        self.actions.on_end.append(self.forecaster.hand_edits.note)
         self.gatekeeper = Gatekeeper(
             state, recorder, self.actions, self.sessions, self.forecaster, self.checkpoints
         )

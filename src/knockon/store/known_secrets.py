@@ -24,6 +24,8 @@ _CUT_BEFORE = re.compile(rf"(?:{CUT}|(?:^|\s)[-+] )\Z")
 _CUT_AFTER = re.compile(rf"{CUT}|\Z")
 _RUN = re.compile(r"[^\s_./:-]{8,}")
 _PLAIN = re.compile(r"[\W_]*(?:[A-Z]?[a-z]+|[A-Z]+|\d+)?[\W_]*")
+_NAME = re.compile(r"[a-z_-]{1,20}")
+_REST_OF_PATH = re.compile(r"[\w/-]{0,200}+\.(?:pyi?|[jt]sx?|go|rs|java|rb|md)\b")
 _WORDS = re.compile(r"[a-z]*(?:[A-Z][a-z]{2,})*|[A-Z]+|\d+")
 
 
@@ -87,6 +89,8 @@ class KnownSecrets:
                 before = text[max(at - offset, 0) : at]
                 start = at - _shared(before[::-1], secret[:offset][::-1])
                 end = at + _shared(text[at : at + len(secret)], secret[offset:])
+                if _is_in_a_name(text, start, end):
+                    continue
                 is_whole = end - start == len(secret)
                 if is_whole or (self._in_pieces[secret] and _is_telling(text, start, end, secret)):
                     yield start, end
@@ -111,6 +115,15 @@ def _shared(one: str, other: str) -> int:
 def _is_value(piece: str, neighbour: str) -> bool:
     """A plain word, as in `test...`, is part of a value only next to a quotation mark."""
     return neighbour in ("'", '"') or not _PLAIN.fullmatch(piece)
+
+
+def _is_in_a_name(text: str, start: int, end: int) -> bool:
+    """Whether plain words are part of a source file's or a test's name.
+
+    A password for development is often the project's name. A mark there would only give it away.
+    """
+    is_named = text.endswith("test_", 0, start) or _REST_OF_PATH.match(text, end) is not None
+    return is_named and _NAME.fullmatch(text, start, end) is not None
 
 
 def _is_telling(text: str, start: int, end: int, secret: str) -> bool:

@@ -24,6 +24,11 @@ _SECRET_NAME = re.compile(
     r"|[_-]pwd$|(?:^|_)pat_|(?:ssh|db|smtp)pass$",
     re.IGNORECASE,
 )
+# As in `TOKEN_URL` and `SECRET_KEY_FILE`.
+_ABOUT_A_SECRET = re.compile(
+    rf"(?i){SECRET_WORD}(?:_key)?_(?:file|path|dir|name|type)$"
+    r"|token_(?:ur[il]|endpoint)$|cache_key$"
+)
 # Hiding one of these wherever it turns up would garble messages and test ids, and protect nothing.
 PLACEHOLDERS = frozenset(
     {"password", "postgres", "postgresql", "changeme", "localhost", "development", "production"}
@@ -35,7 +40,8 @@ KEY_HEADER = r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----"
 SHAPES = re.compile(
     rf"{KEY_HEADER}.*?(?:-----END [A-Z ]{{0,50}}-----|\Z)"
     r"|(?=[Agxsrpnhe])(?<![A-Za-z0-9])(?:(?:AKIA|ASIA)[A-Z0-9]{16}|gh[pousr]_\w{20,}|github_pat_\w{20,}"
-    r"|glpat-[\w-]{16,}|xox[abeprs]-[\w-]{10,}|sk-[\w-]{20,}|[sr]k_(?:live|test)_\w{10,}"
+    r"|glpat-[\w-]{16,}|xox[abeprs]-[\w-]{10,}|[sr]k_(?:live|test)_\w{10,}"
+    r"|sk-(?=[\w-]{0,200}?(?:[A-Z\d]|[a-z]{16}))[\w-]{20,}"
     r"|AIza[\w-]{30,}|pypi-[\w-]{40,}|(?:npm|hf)_[A-Za-z0-9]{30,}"
     r"|(?<![_-])eyJ[\w-]{8,}+\.eyJ[\w-]{8,}+\.[\w-]*)",
     re.DOTALL,
@@ -78,7 +84,8 @@ _PLACES = tuple(
         (_WORD_STEMS, rf"(?i)({_NAME}\\?[\"']?\s?[:=]\s?\\?[\"'])[^\n\"'\\$]{{4,}}(?=\\?[\"'])"),
         (
             _WORD_STEMS,
-            rf"(--(?<![\w-]--)[\w-]{{0,30}}(?i:{SECRET_WORD})[= ][\"']?)[^\s\"'$-][^\s\"']*",
+            rf"(--(?<![\w-]--)[\w-]{{0,30}}(?i:{SECRET_WORD})[= ][\"']?)"
+            r"(?!\*+(?!\S))[^\s\"'$-][^\s\"']*",
         ),
         (
             (*_WORD_STEMS, "_pat=", "_pw"),
@@ -169,7 +176,8 @@ def _without_patterns(text: str) -> str:
 
 def _secrets_of(name: str, value: str) -> Iterator[str]:
     """Yield the whole value of a variable if that is a secret, and the secrets inside it."""
-    if _SECRET_NAME.search(name) and not value.startswith(("/", "$")):
+    is_about_one = _ABOUT_A_SECRET.search(name) and not _random_parts(value)
+    if _SECRET_NAME.search(name) and not (is_about_one or value.startswith(("/", "$"))):
         yield value
         yield from _random_parts(value)  # Such as the last part of a webhook's address.
     elif _TOKEN_LIKE.fullmatch(value) and _random_parts(value):

@@ -4,6 +4,7 @@ Snapshots use it to decide whether a folder is output, and the gate to find hand
 a folder that is. Each needs evidence for its own answer, so some files count as neither.
 """
 
+import math
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -25,7 +26,9 @@ _MAX_COMPARED_FILES = 200
 _SAMPLE_BYTES = 4096
 _MINIFIED_LINE_BYTES = 500
 _BUILD_PAUSE_S = 5
-"""The last steps of a build may write this long after its last recognised product."""
+"""Files that were written with no longer pause between them come from one step of a build."""
+_MAX_ODD_FILES = 5
+"""More files than this that are odd in the same way came from a tool."""
 
 # What a build tool keeps at the top of its folder.
 _SIGN = re.compile(
@@ -39,12 +42,13 @@ _TOOL_FOLDER = re.compile(
     r"|meson-[a-z]+|(debug|release)/(build|deps|incremental|\.fingerprint)|maven-[a-z]+"
     r"|generated[^/]*|([a-z]+-)?reports|test-results|intermediates|kotlin|streams|(bdist|lib|temp)\.[^/]+"
     r"|\.?doctrees|_(sources|static|modules|downloads|internal)|standalone|vcpkg_installed"
-    r"|node_modules|site-packages|__pycache__)$"
+    r"|jacoco[^/]*|node_modules|site-packages|__pycache__)$"
 )
 _CARGO_FOLDER = re.compile(r"doc|package|tmp|criterion")
 _VENV_NAME = re.compile(
     r"bin|Scripts|[Ll]ib(64)?|[Ii]nclude|share|etc|man|pyvenv\.cfg|CACHEDIR\.TAG|\.gitignore|\.lock"
 )
+_INTERPRETERS = ("bin/python", "bin/python3", "Scripts/python.exe")
 _VENV_FOLDER = re.compile(r"(lib(64)?|include)/(python|pypy|site).*|Lib|share|etc|man|src/[^/]+")
 _CONDA_FOLDER = re.compile(
     r"s?bin|lib.*|include|share|etc|man|ssl|var|docs?|pkgs|envs|shell|.*conda.*|compiler_compat"
@@ -53,7 +57,8 @@ _CONDA_FOLDER = re.compile(
 _PRODUCT_NAME = re.compile(
     r"\.(o|obj|a|so(\.\d+)*|dylib|dll|exe|lib|rlib|rmeta|d|class|jar|war|pyc|beam|wasm|whl|egg"
     r"|tar\.gz|tgz|map|min\.(js|css)|d\.[cm]?ts|tsbuildinfo|ninja|log|gcda|gcno|LICENSE\.txt)$"
-    r"|(^|[-._])(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{8,}\.|-(?=[\w-]{0,7}[A-Z])[\w-]{8}\.(m?js|css)$"
+    r"|(^|[-._])(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{8,}\."
+    r"|-(?=[\w-]{0,7}[A-Z])(?![A-Z][a-z]{7})[\w-]{8}\.(m?js|css)$"
     r"|^(CMakeCache|install_manifest|robots|3rdpartylicenses|(.*[-_.])?(log|out|output))\.txt$"
     r"|^(compile_commands\.json|\.DS_Store|(warn|xref)-.*)$"
 )
@@ -65,6 +70,8 @@ _BOOKKEEPING = frozenset({".gitignore", ".gitkeep", "CACHEDIR.TAG", "pyvenv.cfg"
 _SCRIPT = re.compile(r"\.[cm]?js$")
 _COMPILED = re.compile(r"\.([cm]?js|css|html)$")
 _WEB_SOURCE = re.compile(r"\.([cm]?[jt]sx?|vue|svelte|s[ac]ss|less)$")
+_STYLE_SOURCE = re.compile(r"\.(vue|svelte|s[ac]ss|less)$")
+_SHELL_SCRIPT = re.compile(rb"#!\S*(env )?\b(ba|z)?sh\b(?!\n'''exec)")
 _HANDWRITTEN_NAME = re.compile(
     r"\.(pyi?|pyx|ipynb|(ba|z)?sh|ps1|bat|md|rst|txt|org|adoc|tex|sql|toml|ya?ml|ini|cfg|conf|env"
     r"|c|cc|cpp|cu|rs|go|java|kts?|scala|swift|cs|rb|php|pl|lua|[rR]|jl|exs?|hs|tf|proto|gradle"
@@ -105,6 +112,7 @@ class Folder:
         self.is_new = is_new
         self._path = path
         self._entries = entries
+        self._origins: dict[str, _Origin] = {}
         self._listings: dict[str, dict[str, list[str]]] = {}
 
     def is_mostly_products(self) -> bool:
@@ -126,8 +134,10 @@ class Folder:
             return False
         if not self.is_new("pyvenv.cfg"):
             return False
-        has_python = os.path.lexists(f"{self._path}/bin/python")
-        return has_python or not any(self.handwritten())
+        if any(os.path.lexists(f"{self._path}/{python}") for python in _INTERPRETERS):
+            return True
+        # It is still being made, or its marker is a stray.
+        return not any(self._files(lambda folder: folder.endswith("/site-packages")))
 
     def handwritten(self) -> Iterator[str]:
         """The absolute paths of files that a person seems to have written, and of each `.git`."""
@@ -145,10 +155,20 @@ class Folder:
         owned = _CONDA_FOLDER if self._is_conda else _VENV_FOLDER
         for file in self._files(lambda folder: bool(owned.fullmatch(folder))):
             name = os.path.basename(file)
-            by_hand = _HANDWRITTEN_NAME.search(name) or _WEB_SOURCE.search(name)
             is_activator = name.lower().startswith(("activate", "deactivate", "pydoc"))
-            if by_hand and not is_activator and f"../{file}," not in self._installed:
+            if is_activator or name == ".lock" or f"../{file}," in self._installed:
+                continue
+            if self._is_foreign(file):
                 yield file
+
+    def _is_foreign(self, file: str) -> bool:
+        """Whether an environment would not have this file, which no package claims."""
+        name = os.path.basename(file)
+        if _HANDWRITTEN_NAME.search(name) or _WEB_SOURCE.search(name):
+            return True
+        if file.startswith(("bin/", "Scripts/")):
+            return _SHELL_SCRIPT.match(_sample(f"{self._path}/{file}")) is not None
+        return not name.startswith(".") and self._origin(file) in ("hand", "unknown")
 
     @cached_property
     def _installed(self) -> str:
@@ -171,32 +191,45 @@ class Folder:
         files = [f for f in self._files(is_owned) if not (is_framework and _WEB_SOURCE.search(f))]
         # Reading every file of a large build would hold the call up for seconds.
         suspects = (file for file in files if "/" not in file or _may_be_handwritten(file))
-        doubtful = []
-        for file in islice(suspects, _MAX_READ_FILES):
-            origin = self._origin(file)
-            if origin == "hand":
-                yield file
-            elif origin == "unknown" and "/" not in file and not is_framework:
-                doubtful.append(file)
-        if doubtful:
-            yield from self._odd_ones(doubtful, files)
+        yield from (f for f in islice(suspects, _MAX_READ_FILES) if self._origin(f) == "hand")
+        if not is_framework:
+            yield from self._odd_scripts(files)
+            yield from self._written_apart(files)
 
-    def _odd_ones(self, doubtful: list[str], files: list[str]) -> Iterator[str]:
-        """Those files at the top, of kinds that tools write too, that do not fit the rest."""
-        origins = {file: self._origin(file) for file in files[:_MAX_COMPARED_FILES]}
-        products = [file for file, origin in origins.items() if origin not in ("hand", "unknown")]
-        products += filter(_PRODUCT_NAME.search, files[_MAX_COMPARED_FILES:_MAX_READ_FILES])
-        built_at = max(map(self._written_at, products), default=None)
+    def _odd_scripts(self, files: list[str]) -> list[str]:
+        """Unminified scripts that have no source."""
+        scripts = list(filter(_SCRIPT.search, files))[:_MAX_COMPARED_FILES]
+        origins = {file: self._origin(file) for file in scripts}
         # Beside compiled scripts, a plain one is probably left over from a deleted source.
-        has_compiled = "compiled from a source" in origins.values()
-        at_top = self._by_stem(self._path)
-        for file in doubtful:
-            # A script that shares its stem is probably another format of the same bundle.
-            is_single = len(at_top.get(file.partition(".")[0], ())) == 1
-            is_odd_script = _SCRIPT.search(file) and is_single and not has_compiled
-            is_later = built_at is not None and self._written_at(file) > built_at + _BUILD_PAUSE_S
-            if is_odd_script or is_later:
-                yield file
+        if "compiled from a source" in origins.values():
+            return []
+        odd = [file for file in scripts if origins[file] == "unknown" and self._is_single(file)]
+        return odd if len(odd) <= _MAX_ODD_FILES else [file for file in odd if "/" not in file]
+
+    def _is_single(self, file: str) -> bool:
+        """A script that shares its stem is probably another format of the same bundle."""
+        folder, name = os.path.split(f"{self._path}/{file}")
+        return len(self._by_stem(folder).get(name.partition(".")[0], ())) == 1
+
+    def _written_apart(self, files: list[str]) -> Iterator[str]:
+        """Files of kinds that tools write too, but from a time at which no build was running."""
+        bursts: list[list[str]] = []
+        last_at = -math.inf
+        for at, file in sorted((self._written_at(file), file) for file in files):
+            if at > last_at + _BUILD_PAUSE_S:
+                bursts.append([])
+            bursts[-1].append(file)
+            last_at = at
+        if len(bursts) == 1:
+            return
+        small = (burst for burst in reversed(bursts) if len(burst) <= _MAX_ODD_FILES)
+        for burst in islice(small, _MAX_COMPARED_FILES):
+            if all(self._origin(file) in ("hand", "unknown") for file in burst):
+                yield from filter(self._is_content, burst)
+
+    def _is_content(self, file: str) -> bool:
+        """Tools leave hidden or empty files as locks and stamps, at any time."""
+        return "/." not in f"/{file}" and bool(_sample(f"{self._path}/{file}"))
 
     def _files(self, skips: Callable[[str], bool]) -> Iterator[str]:
         """Paths from the top, nearest first. A `.git` counts as one file."""
@@ -213,11 +246,16 @@ class Folder:
                     yield path
 
     def _origin(self, file: str) -> _Origin:
+        if file not in self._origins:
+            self._origins[file] = self._find_origin(file)
+        return self._origins[file]
+
+    def _find_origin(self, file: str) -> _Origin:
         name = os.path.basename(file)
         if name == ".git":
             return "hand"
         by_hand = _has_source_name(name)
-        if _PRODUCT_NAME.search(name):
+        if _PRODUCT_NAME.search(name) or _SIGN.fullmatch(name):
             return "tool"
         sample = _sample(f"{self._path}/{file}")
         is_binary = b"\0" in sample
@@ -247,7 +285,7 @@ class Folder:
                 # A name alone, such as `README.md`, can be the same by chance.
                 if other == name and (tail or _is_copy(sample, _sample(f"{place}/{other}"))):
                     return "tool"
-                if _COMPILED.search(name) and _WEB_SOURCE.search(other):
+                if _compiles_to(other, name):
                     return "compiled from a source"
         return None
 
@@ -268,6 +306,13 @@ class Folder:
 def _has_source_name(name: str) -> bool:
     is_web_source = _WEB_SOURCE.search(name) and not _SCRIPT.search(name)
     return bool(is_web_source or _HANDWRITTEN_NAME.search(name))
+
+
+def _compiles_to(source: str, name: str) -> bool:
+    """`index.js` does not give an `index.html`: people keep that beside their bundle."""
+    if name.endswith(".css"):
+        return _STYLE_SOURCE.search(source) is not None
+    return bool(_SCRIPT.search(name) and _WEB_SOURCE.search(source))
 
 
 def _may_be_handwritten(file: str) -> bool:

@@ -13,6 +13,12 @@ _ASSIGNMENT = re.compile(r"""\s*+(?:export\s++)?(\w++)\s*+=\s*+(?:"([^"]*+)"|'([
 _SETTING = re.compile(
     r"""(?<![\w-])([\w-]++)["']?[ \t]*+[:=][ \t]*+(?:"([^"\n]++)"|'([^'\n]++)'|([^\s"',]++))"""
 )
+# These go on past the first word, or past the first line.
+_LINE_SETTING = re.compile(r"""(?m)^[ \t]*+([\w.-]++)[ \t]*+[:=][ \t]*+([^\s"'].*)""")
+_QUOTED_LINES = re.compile(
+    r"""(?m)^(?:export )?(\w++) ?= ?(?:"{3}([^"]++)|"([^"]++)"|'([^']++)')"""
+)
+_INDENTED_LINES = re.compile(r"(?m)^( *+)([\w.-]++): *+[|>][-+]?\r?\n((?:\1 .*\n?)++)")
 _NETRC = re.compile(r"""\b(?:password|account)\s++(?:"([^"\n]++)"|(\S++))""")
 _PGPASS = re.compile(r"^[^:\n]++:[\d*]++:[^:\n]++:[^:\n]++:([^\r\n]++)", re.MULTILINE)
 _NAMED_VALUE = re.compile(
@@ -76,10 +82,24 @@ def teach(redactor: Redactor, path: str, content: bytes) -> None:
                 redactor.hide([entry[0]], in_pieces=False)
     else:
         pairs = [(name, "".join(value)) for name, *value in _SETTING.findall(text)]
-        pairs = dotenv_variables(content) if is_dotenv(path) else pairs
+        if is_dotenv(path):
+            pairs = dotenv_variables(content)
+        else:
+            whole = _LINE_SETTING.findall(text)
+            redactor.learn((name, value.partition(" #")[0].strip()) for name, value in whole)
+        redactor.learn(_lines_of_values(text))
         redactor.learn([*pairs, *(("", line) for line in lines if "://" in line)])
         generated = (value for _, value in pairs if looks_generated(value))
         redactor.hide(generated, in_pieces=is_dotenv(path))
+
+
+def _lines_of_values(text: str) -> Iterator[tuple[str, str]]:
+    """Yield each line of the values that have several, with the name of its setting."""
+    values = [(name, "".join(value)) for name, *value in _QUOTED_LINES.findall(text)]
+    values += [(name, value + "\n") for _, name, value in _INDENTED_LINES.findall(text)]
+    for name, value in values:
+        if "\n" in value and "-----BEGIN" not in value:
+            yield from ((name, line.strip()) for line in value.splitlines())
 
 
 def private_key_lines(lines: Sequence[str]) -> Iterator[int]:

@@ -10,13 +10,14 @@ from knockon.adaptation.hazards.commits import HEADS, NoAnswer, Refs
 from knockon.adaptation.hazards.effects import Effects
 from knockon.adaptation.hazards.targets import exists
 from knockon.adaptation.shell.calls import Call, locate
-from knockon.adaptation.shell.marks import exact
+from knockon.adaptation.shell.marks import SOME, exact
 from knockon.adaptation.shell.options import Options, read_options
 from knockon.workspace.repository import Repository, read_text
 
 _DROPPING_EDITOR = re.compile(r"\bdrop\b|[\d/$]d\b")
 _CREATES = "-b -B -c -C --create --force-create --orphan"
 _RESETS = "-B -C --force-create"
+_PRUNES_TAGS = "-P --prune-tags"
 
 
 class Branches:
@@ -82,7 +83,7 @@ def _may_drop(call: Call, options: Options, repository: Repository) -> bool:
     if verb in ("checkout", "switch") and not options.has(_RESETS):
         return not read_text(repository.private / "HEAD").startswith("ref: ")
     if verb in ("fetch", "pull"):
-        return any(":" in refspec for refspec in options.operands[1:])
+        return options.has(_PRUNES_TAGS) or any(":" in spec for spec in options.operands[1:])
     if verb == "worktree":
         return options.has("-B") or options.operands[:1] == ["remove"]
     if verb == "rebase" and _edits_to_drop(call):
@@ -91,7 +92,9 @@ def _may_drop(call: Call, options: Options, repository: Repository) -> bool:
 
 
 def _edits_to_drop(call: Call) -> bool:
-    return bool(_DROPPING_EDITOR.search(call.env.get("GIT_SEQUENCE_EDITOR", "")[:1000]))
+    is_interactive = "-i" in call.argv or "--interactive" in call.argv
+    fallback = call.env.get("GIT_EDITOR", "") if is_interactive else ""
+    return bool(_DROPPING_EDITOR.search(call.env.get("GIT_SEQUENCE_EDITOR", fallback)[:1000]))
 
 
 def _operand(options: Options, at: int) -> str:
@@ -186,7 +189,8 @@ def _update_ref(refs: Refs, call: Call, options: Options) -> int:
 
 
 def _fetch(refs: Refs, _: Call, options: Options) -> int:
-    count = 0
+    # It is not known which tags the remote has.
+    count = _set(refs, f"refs/tags/{SOME}", "") if options.has(_PRUNES_TAGS) else 0
     for refspec in options.operands[1:]:
         source, _colon, name = refspec.removeprefix("+").partition(":")
         if not name or not (refspec.startswith("+") or options.has("-f --force")):
@@ -247,6 +251,13 @@ def _merge(refs: Refs, _: Call, options: Options) -> int:
     return 0
 
 
+def _cherry_pick(refs: Refs, _: Call, options: Options) -> int:
+    if options.operands and not options.has("-n --no-commit"):
+        refs.picked.update(map(refs.resolve, options.operands))
+        refs.commit()
+    return 0
+
+
 @dataclass(frozen=True, slots=True)
 class _Command:
     apply: Callable[[Refs, Call, Options], int]
@@ -269,6 +280,7 @@ _COMMANDS = {
     "rebase": _Command(_rebase, "--onto -s -X -x --exec", "--onto --skip"),
     "worktree": _Command(_worktree, "-b -B --reason"),
     "commit": _Command(_commit),
+    "cherry-pick": _Command(_cherry_pick, "-m -X"),
     "push": _Command(_push, "-o --push-option"),
     "merge": _Command(_merge, "-m -s -X -F"),
 }

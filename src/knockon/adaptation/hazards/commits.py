@@ -39,6 +39,8 @@ class Refs:
             self.tips["HEAD"] = self._try("rev-parse", "--verify", "--quiet", "HEAD")
         self.kept = set(_FETCHED.findall(read_text(repository.private / "FETCH_HEAD")))
         """Tips that are safe without a ref: fetched, or pushed or merged earlier in the call."""
+        self.picked: set[str] = set()
+        """Commits that were cherry-picked earlier in the call, without their ancestors."""
         self._made = 0
         self._previous = ""
 
@@ -83,7 +85,8 @@ class Refs:
     def dropped(self, tip: str, *, replacement: str = "", without: str = "") -> int:
         """How many commits up to `tip` are on no branch, tag or remote other than `without`.
 
-        Merges do not count, nor do commits whose change `replacement` has too.
+        Merges do not count, nor do commits whose change `replacement` has too, or without one, the
+        current branch.
         """
         holders = self.kept | {replacement}
         holders.update(
@@ -100,9 +103,11 @@ class Refs:
             revisions = "".join([f"{commit}\n", *(f"^{each}\n" for each in ids)])
             limits = ("--no-merges", "--ignore-missing", f"--max-count={_MAX_COMMITS}")
             lost.update(self._ask("rev-list", *limits, "--stdin", stdin=revisions).split())
-        if lost and (new := replacement.partition("+")[0]):
+        is_on_branch = self.head not in ("HEAD", without)
+        successor = replacement or (self.tips.get(self.head, "") if is_on_branch else "")
+        if lost and (new := successor.partition("+")[0]):
             lost.difference_update(re.findall(r"- (\w+)", self._try("cherry", new, commit)))
-        return len(lost) + bool(made)
+        return len(lost - self.picked) + bool(made)
 
     def common_ancestor(self, one: str, other: str) -> str:
         return self._try("merge-base", one.partition("+")[0], other.partition("+")[0])

@@ -41,6 +41,9 @@ def git(effects: Effects, arguments: Sequence[str], ground: Ground, branches: Br
     for folder in leading.values("-C --work-tree"):
         cwd = locate(cwd, folder)
     env = dict(effects.call.env)
+    for setting in leading.values("-c"):
+        if setting.lower().startswith("sequence.editor="):
+            env.setdefault("GIT_SEQUENCE_EDITOR", setting.partition("=")[2])
     if leading.has("--git-dir"):
         env["GIT_DIR"] = leading.value("--git-dir")
     effects.call = replace(effects.call, cwd=cwd, argv=("git", verb, *rest), env=env)

@@ -1,6 +1,7 @@
 """What in the workspace a snapshot cannot bring back."""
 
 import os
+from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 
@@ -65,16 +66,27 @@ class Inside:
         for folder in sorted(self._regenerable):
             is_searched = target.deep and within(folder, target.base)
             is_reached = target.enters(folder) or target.reaches(folder, recursive=touch.recursive)
-            if not ((is_searched or is_reached) and may_hold_handwritten(folder)):
+            if not (is_searched or is_reached):
                 continue
             if folder not in self._handwritten:
-                found = Folder(folder, self._output_lister.entries).handwritten()
-                self._handwritten[folder] = list(islice(found, _MAX_HANDWRITTEN))
+                self._handwritten[folder] = self._handwritten_in(folder)
             for path in self._handwritten[folder]:
                 is_hit = target.reaches(path, recursive=touch.recursive)
                 if is_hit and picks(touch, path, self._ground) and _is_only_copy(path):
                     return path
         return ""
+
+    def _handwritten_in(self, folder: str) -> list[str]:
+        found = []
+        for name, written_ns in self._ground.hand_edits.items():
+            path = f"{self._ground.workspace}/{name}"
+            with suppress(OSError):
+                if within(path, folder) and os.lstat(path).st_mtime_ns == written_ns:
+                    found.append(path)
+        if may_hold_handwritten(folder):
+            suspects = Folder(folder, self._output_lister.entries).handwritten()
+            found += islice(suspects, _MAX_HANDWRITTEN)
+        return found
 
     @cached_property
     def _precious(self) -> dict[str, str]:

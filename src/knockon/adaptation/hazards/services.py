@@ -74,7 +74,7 @@ def _client_deletes(call: Call, arguments: Sequence[str], workspace: str) -> boo
         call = replace(call, typed=name)
     if name in NOT_CLIENTS or name in FULLY_LISTED or name in EXEMPT or not exact(name):
         return False
-    return deletes(arguments) and not is_projects_own(name, call, workspace)
+    return deletes(name, arguments) and not is_projects_own(name, call, workspace)
 
 
 def _find(name: str, arguments: Sequence[str], *, general: bool = True) -> Hazard | None:

@@ -19,10 +19,14 @@ _DELETES = _words(
 )
 _EMPTIES = _words("clear flush prune empty")
 """These count only beside a noun, since alone they mostly tidy a program's own files."""
+_RESETS = _words("reset unset")
+_STORES = _words("db database databases branch branches secret secrets env")
+"""A reset counts only beside one of these."""
 _OTHER_VERBS = _words(
     """get list ls describe show cat tail head inspect find grep help explain man cp put set add
     create new init generate gen install invoke send say ask echo print open edit lint format fmt
-    validate diff wait undelete undo make g checkout switch clone merge close"""
+    validate diff wait undelete undo make g checkout switch clone merge close
+    startapp"""
 )
 """What follows one of these is a name or a text."""
 _VERBS_OR_NOUNS = _words(
@@ -33,14 +37,18 @@ _VERBS_OR_NOUNS = _words(
 _LOCAL_NOUNS = _words(
     """cache caches plugin plugins ext extension extensions alias config configure context
     completion completions toolchain component components venv virtualenv kernelspec history
-    label local tmp temp unused imports whitespace comments shims hook"""
+    label local tmp temp unused imports whitespace comments shims hook mcp skill skills platform"""
 )
 _SELECTS = re.compile(r"-[ekgt]|--(\w+-)?(name|grep|filter|match|label|title|tags?|exclude|skip)")
 """Options whose value may be any word."""
 _HARMLESS = re.compile(r"-help|--(local|offline|dry|noop|simulate|check|generate-cli-skeleton)")
 _DELETING_OPTION = re.compile(r"--(delete|destroy|purge)(-[a-z-]+)?(=(?!false).*)?|--remove")
 _REMOTE = re.compile(r"(--[\w-]+=)?(\w+://.*|[\w.-]+:\d+)|--(host|server|url|endpoint)|sync|mirror")
-_SUBCOMMAND = re.compile(r"[a-z][\w:-]*")
+_SUBCOMMAND = re.compile(r"[a-z][\w:-]*|DELETE|(?:[A-Z][a-z]+){2,}")
+_CONFIRMS = frozenset({"-y", "--yes", "--force"})
+"""Options that take no value."""
+_DELETING_METHOD = re.compile(r"(?i)(^| )(-X|--method|--request)[ =]?delete( |$)")
+_DELETING_PROGRAM = re.compile(r"ldapdelete|[a-z]+-(delete|destroy|purge)(-[a-z]+)*(\.sh)?")
 _PART = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z0-9]+")
 _MAX_SUBCOMMANDS = 6
 _INSTALLED = re.compile(r"/(node_modules|\.?venv|\.?env|vendor|[\w-]+-sdk)/")
@@ -51,7 +59,8 @@ NOT_CLIENTS = _words(
     pecl mix cabal stack ghcup opam luarocks conan vcpkg spack dotnet nuget dart flutter pod swift
     apt apt-get apt-mark aptitude dpkg dnf yum microdnf rpm zypper apk pacman brew port snap
     flatpak nix nix-env guix choco scoop winget asdf mise sdk sdkmanager avdmanager tlmgr pkg
-    update-alternatives add-apt-repository
+    update-alternatives add-apt-repository n nodenv jenv goenv fvm juliaup nimble zig cap cordova
+    ionic
     make gmake cmake ninja meson bazel buck2 just task rake invoke inv poe nx turbo lerna gulp
     grunt mvn mvnw gradle gradlew sbt ant lein tox nox pre-commit husky lefthook
     pytest py.test unittest jest vitest mocha ava playwright cypress rspec phpunit ctest behave
@@ -68,14 +77,17 @@ NOT_CLIENTS = _words(
 """Programs in which these verbs act on the machine's own files and packages, or are only text."""
 
 
-def deletes(arguments: Sequence[str]) -> bool:
-    """Whether a program's arguments tell it to delete something that it does not keep locally."""
+def deletes(program: str, arguments: Sequence[str]) -> bool:
+    """Whether a program is told to delete something that it does not keep locally."""
     if any(map(_HARMLESS.fullmatch, arguments)) or {"help", "-h"}.intersection(arguments[-1:]):
         return False
+    if _DELETING_PROGRAM.fullmatch(program) or _DELETING_METHOD.search(" ".join(arguments)):
+        return True
     before: list[str] = []
     for word in _subcommands(arguments):
         parts = [part.lower() for part in _PART.findall(word)]
-        if word.rpartition(":")[2] in _OTHER_VERBS or (not before and _is_local(parts)):
+        is_first = before in ([], ["console"])
+        if word.rpartition(":")[2] in _OTHER_VERBS or (is_first and _is_local(parts)):
             return False
         if _is_deletion(parts, before):
             return True
@@ -93,7 +105,7 @@ def _subcommands(arguments: Sequence[str]) -> list[str]:
         if word.startswith("-"):
             continue
         option = arguments[at - 1] if at else ""
-        if option.startswith("-") and "=" not in option:
+        if option.startswith("-") and "=" not in option and option not in _CONFIRMS:
             # It is not known which options take a value. A verb that has an object is no value.
             is_verb = word.partition("-")[0] in _DELETES and at + 1 < len(arguments)
             if is_verb and not _SELECTS.fullmatch(option) and (word in _DELETES or not found):
@@ -113,11 +125,16 @@ def _is_local(parts: list[str]) -> bool:
 
 def _is_deletion(parts: list[str], before: list[str]) -> bool:
     is_compound = len(parts) > 1
-    if parts[0] in _OTHER_VERBS or before in (["test"], ["search"], ["query"]):
+    if parts[0] in _OTHER_VERBS or before in (["test"], ["query"]):
         return False
-    follows_verb = before in (["run"], ["exec"]) or (before[1:] and before[-1] in _VERBS_OR_NOUNS)
+    runs = [word.rpartition(":")[2] for word in before] in (["run"], ["exec"])
+    follows_verb = runs or (before[1:] and before[-1] in _VERBS_OR_NOUNS)
     if is_compound and follows_verb:
         return False  # It is the name of a task or a function.
+    if before[:1] == ["search"] and before[1:2] in ([], ["issues"], ["prs"], ["code"], ["repos"]):
+        return False
+    if parts[-1] in _RESETS and not _STORES.isdisjoint([*before[-1:], *parts]):
+        return True
     has_noun = bool(before) or is_compound
     return not _DELETES.isdisjoint(parts) or (has_noun and not _EMPTIES.isdisjoint(parts))
 
