@@ -1,6 +1,7 @@
 """What an undo must not replace, and what it cannot bring back."""
 
 import shutil
+import socket
 import sqlite3
 import subprocess
 import sys
@@ -184,6 +185,10 @@ def test_a_database_in_a_folder_is_one_and_scripts_with_like_names_are_not(proje
         ("echo > app.log", "app.log", "overwrote it"),
         ("truncate -s 150000 big", "big", "overwrote it, and it was not saved (larger than 0.1 MB"),
         ("rm -rf lib", "lib/.git", "deleted it, and it was not saved (a git repository)"),
+        ("seq 99999 > big", "big", "overwrote it"),
+        ("echo a longer line > app.log", "app.log", "overwrote it"),
+        ("mv web app", "web/node_modules", "moved it to app/node_modules"),
+        ("mv lib vendor", "lib/.git", "moved it to vendor/.git"),
     ],
 )
 def test_an_undo_says_what_it_cannot_bring_back(project, command, path, reason):
@@ -243,3 +248,71 @@ def test_an_undo_that_leaves_packages_changed_is_incomplete(watch, tmp_path):
     assert (done["complete"], done["packages"]) == (False, ("-extra-1.0",))
     agent.shell(f"mv {tmp_path}/extra-1.0.dist-info {site}")
     assert undo(project, prompt="u1")["complete"]
+
+
+def test_a_busy_server_is_named_and_no_later_work_is_offered_up_for_its_files(project):
+    with running(project.root, f"{WAL}{APPEND}") as server:
+
+        def serve(text):
+            with closing(sqlite3.connect(project.root / "dev.db", isolation_level=None)) as db:
+                db.execute("insert into t values (2)")
+            write(project.root, text)
+
+        action = project.act(lambda: serve({"held": "old\nrequest\n", "code": "new\n"}))
+        serve({})
+        by_hand(project, {"notes": "mine\n"})
+
+        refused = undo(project, action)
+
+    held = {each["path"]: each["pids"] for each in refused["in_use"]}
+    assert held["held"] == held["dev.db-wal"] == (server.pid,)
+    assert refused["conflicts"] == []
+    assert [each["command"] for each in refused["offers"]] == [f"knockon undo {action} --path code"]
+
+
+def test_a_deleted_socket_is_no_loss_and_a_deleted_pipe_is_no_obstacle(project, monkeypatch):
+    monkeypatch.chdir(project.root)
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind("app.sock")
+    shell(project, "mkfifo pipe")
+    agent = Agent(project)
+
+    assert undo(project, agent.shell("rm app.sock; echo new > code"))["complete"]
+    done = undo(project, agent.shell("rm pipe; echo new > code"))
+    assert (done["changed"], [each["path"] for each in done["missing"]]) == (["code"], ["pipe"])
+
+
+def test_what_a_prompt_moved_and_then_deleted_is_missed(project):
+    by_hand(project, {"web/a": "a", "web/node_modules/x": ""})
+    agent = Agent(project)
+    agent.prompt()
+    agent.shell("mv web app")
+    agent.shell("rm -r app")
+
+    reasons = [each["reason"] for each in undo(project, prompt="u1")["missing"]]
+
+    assert "a3 deleted it, and it was not saved (dependency folder)" in reasons
+
+
+def test_an_edit_inside_git_is_missed(project):
+    shell(project, "git init -q")
+    agent, hook = Agent(project), ".git/hooks/pre-commit"
+    agent.prompt()
+    agent.edit({hook: "exit 1\n"}, tool_name="Write", tool_input={"file_path": hook})
+    agent.edit({"code": "new\n"})
+
+    assert [each["path"] for each in undo(project, prompt="u1")["missing"]] == [hook]
+
+
+def test_a_call_that_the_user_may_have_declined_is_not_said_to_have_run(project):
+    agent = Agent(project)
+    agent.prompt()
+    agent.edit({"code": "new\n"})
+    agent.begin("git push --force origin main")  # Only the gate sees it.
+    agent.prompt()
+
+    (missing,) = undo(project, prompt="u1")["missing"]
+
+    assert missing["reason"].startswith(
+        "a2 may have done more than undo covers, if it was allowed to run. "
+    )

@@ -241,7 +241,7 @@ def test_a_conflict_names_the_later_actions_and_offers_requests_that_work(projec
     assert [(each["path"], each["later"]) for each in refused["conflicts"]] == [("f", ("a2",))]
     assert [(offer["text"], offer["command"]) for offer in refused["offers"]] == [
         (
-            "To take back a2 (prompt u2), a4 (external) too",
+            "To take back a2 (prompt u2), a4 (external) too, which also changes made",
             "knockon undo --prompt u1 --also a2 --also a4",
         ),
         ("To undo the rest", "knockon undo --prompt u1 --path g"),
@@ -306,3 +306,71 @@ def test_no_reset_is_offered_that_would_drop_somebody_elses_commit(project, agen
     assert advice["text"].startswith("The branch was moved during a1, from ")
     assert "a reset would drop their commits" in advice["text"]
     assert advice["command"] == "git reflog"
+
+
+@pytest.mark.parametrize("again", [{"prompt": "u1"}, {"action": "a1"}, {"since": "a1"}])
+def test_a_second_undo_keeps_the_same_change_that_a_person_has_made_since(project, agent, again):
+    agent.prompt()
+    agent.edit({"g": "G\n", "new": "n\n"})
+    undo(project, prompt="u1")
+    by_hand(project, {"g": "G\n", "new": "n\n"})
+
+    assert undo(project, **again)["refusal"].endswith("is left to undo.")
+    assert texts(project) == FILES | {"g": "G\n", "new": "n\n"}
+
+
+def test_an_offer_names_the_other_files_that_the_later_actions_would_take_along(project, agent):
+    action = agent.edit({"g": "first\n"})
+    by_hand(project, {"g": "second\n", "notes": "mine\n"})
+
+    (offer,) = undo(project, action)["offers"]
+
+    assert offer["text"] == "To take back a2 (external) too, which also changes notes"
+
+
+def test_a_prompt_whose_last_call_was_interrupted_is_undone_by_the_offered_command(project, agent):
+    agent.prompt()
+    agent.edit({"g": "G\n"})
+    call, _ = agent.begin()
+    write(project.root, {"half": "done\n"})
+
+    (offer,) = undo(project, prompt="last")["offers"]
+
+    assert offer["command"] == "knockon undo --prompt u1 --force"
+    assert offer["text"] == (
+        "If a2 was interrupted, to end it and undo, "
+        "with all that has changed in half since it began"
+    )
+    assert undo(project, **offer["request"], dry_run=True)["changed"] == ["g", "half"]
+    assert call in project.runtime.recorder.running
+    assert undo(project, **offer["request"])["complete"]
+    assert texts(project) == FILES
+    assert project.runtime.state.catalog.action(by_hand(project, {"f": ""})).tool == "external"
+
+
+def test_force_is_not_offered_for_an_interrupted_call_that_overlapped_another(project, agent):
+    agent.prompt()
+    agent.begin()
+    Agent(project, "two").edit({"theirs": ""})
+
+    refused = undo(project, prompt="u1")
+
+    assert refused["refusal"] == "a1 is still running. Undo it once it has ended."
+    assert refused["offers"] == []
+
+
+def test_force_does_not_undo_a_call_whose_process_is_alive(project):
+    call = Call(tool="exec", pid=os.getpid())
+    action = project.run(project.runtime.actions.begin(project.session, call)).id
+    write(project.root, {"g": "G\n"})
+
+    assert undo(project, action)["offers"] == []
+    assert "is still running" in undo(project, action, force=True)["refusal"]
+
+
+def test_no_git_command_is_given_for_a_path_that_the_actions_did_not_change(project, agent):
+    agent.shell("git init -q; echo G > g; git add g; git commit -qm one")
+    action = agent.shell("echo H > g; git commit -qam two")
+
+    assert undo(project, action, dry_run=True)["git"]
+    assert undo(project, action, paths=("f",))["git"] is None

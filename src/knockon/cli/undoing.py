@@ -42,7 +42,8 @@ def undo(
         bool, typer.Option("--dry-run", help="Show the diff; write nothing.")
     ] = False,
     force: Annotated[
-        bool, typer.Option("--force", help="Also undo an ambiguous or unprotected action.")
+        bool,
+        typer.Option("--force", help="Also undo an ambiguous, unprotected or interrupted action."),
     ] = False,
     folder: Folder = None,
     as_json: AsJson = False,

@@ -19,23 +19,23 @@ def missing(
     """
     names = {action.id for action in actions}
     reasons: dict[str, str] = {}
+    explained = {name for each in snapshots if each.lost for name in each.actions}
     for snapshot in snapshots:
         for loss in snapshot.lost:
             if not (loss.made_by and names.issuperset(loss.made_by)):
                 reasons.setdefault(loss.path, f"{' or '.join(snapshot.actions)} {loss.reason}")
     for action in actions:
         for path in _declared(action):
-            top = next((top for top in unsaved if lies_in(path, (top,))), None)
-            if top is not None and not any(path in each.changed for each in actions):
-                reason = f"{action.id} wrote to it, and it is not saved ({unsaved[top]})"
-                reasons.setdefault(path, reason)
+            why = _why_unsaved(path, unsaved)
+            if why and not any(path in each.changed for each in actions):
+                reasons.setdefault(path, f"{action.id} wrote to it, and it is not saved ({why})")
+                explained.add(action.id)
     found = [
         Unprotected(path=path, reason=reason)
         for path, reason in sorted(reasons.items())
         if not only or lies_in(path, only) or any(lies_in(each, (path,)) for each in only)
     ]
     if not only:
-        explained = {name for each in snapshots if each.lost for name in each.actions}
         others = [action for action in actions if action.id not in explained]
         found += (Unprotected(path="", reason=reason) for reason in _beyond_files(others))
     return tuple(found)
@@ -48,6 +48,12 @@ def packages(actions: Sequence[Action]) -> tuple[str, ...]:
         for package in action.packages:
             net[package[1:]] += 1 if package[0] == "+" else -1
     return tuple(f"{'+' if count > 0 else '-'}{name}" for name, count in net.items() if count)
+
+
+def _why_unsaved(path: str, unsaved: dict[str, str]) -> str:
+    if ".git" in path.split("/"):
+        return "part of a git repository"
+    return next((why for top, why in unsaved.items() if lies_in(path, (top,))), "")
 
 
 def _declared(action: Action) -> tuple[str, ...]:
@@ -65,4 +71,6 @@ def _beyond_files(actions: Sequence[Action]) -> Iterator[str]:
         if action.unprotected and not action.changed:
             yield f"{action.id} may have changed files unseen. {action.unprotected}"
         elif expected and expected.decision == "ask" and not expected.reversible:
-            yield f"{action.id} may have done more than undo covers. {expected.reason}"
+            # A call that the user declined at the question has no reported end.
+            doubt = ", if it was allowed to run" if action.result == "unknown" else ""
+            yield f"{action.id} may have done more than undo covers{doubt}. {expected.reason}"

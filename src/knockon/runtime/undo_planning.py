@@ -11,12 +11,12 @@ from knockon.runtime.recorder import Recorder
 from knockon.runtime.state import State
 from knockon.runtime.undo_targets import InEffect, Part, own_snapshots, select
 from knockon.schemas.records import Action, Snapshot, number
-from knockon.schemas.tree import Change, Unprotected, lies_in, parents_of
+from knockon.schemas.tree import Change, Unprotected, lies_in, parents_of, shown_paths
 from knockon.workspace.head_moves import GitAdvice, advise
-from knockon.workspace.in_use import InUse, find_in_use
+from knockon.workspace.in_use import InUse, find_held, find_in_use, writes
 from knockon.workspace.restore import staying_folders
 from knockon.workspace.tracks import linked_paths, plan_without_parts
-from knockon.workspace.undo import Conflict
+from knockon.workspace.undo import Conflict, UndoPlan
 
 _HOLDS_MORE = "it holds files that Knockon does not protect, such as .git or dependencies"
 _SEARCH_S = 5
@@ -55,6 +55,8 @@ class Undone:
     """The refusal is only that nothing is left to take back."""
     is_doubtful: bool = False
     """The refusal is one that `force` overrides."""
+    unfinished: tuple[str, ...] = ()
+    """Calls whose end was never reported. With `force`, they are taken to have been interrupted."""
 
     @property
     def targets(self) -> tuple[Action, ...]:
@@ -92,9 +94,13 @@ class UndoPlanner:
 
     def plan(self, request: UndoRequest, *, with_offers: bool) -> Undone:
         undone = self._attempt(request)
-        if not (undone.obstacles and with_offers):
+        if not with_offers:
             return undone
-        offers = (self._with_later(undone), self._rest(undone))
+        offers: list[Offer | None] = []
+        if undone.obstacles:
+            offers = [self._with_later(undone), self._rest(undone)]
+        elif undone.unfinished and not request.force:
+            offers = [self._as_interrupted(undone)]
         return replace(undone, offers=tuple(filter(None, offers)))
 
     def _attempt(self, request: UndoRequest) -> Undone:
@@ -102,8 +108,14 @@ class UndoPlanner:
         selected = select(self._catalog, request)
         own = {action.id: own_snapshots(self._catalog, action, request) for action in selected}
         snapshots = {snapshot.id: snapshot for each in own.values() for snapshot in each}
-        if refusal := self._unavailable(request, selected, own):
+        if refusal := self._expired(selected, own):
             return Undone(request=request, refusal=refusal)
+        running = [action for action in selected if self._is_busy(action, request, own[action.id])]
+        # Of a call with a process, it is known that it still runs.
+        unfinished = tuple(action.id for action in running if action.pid is None)
+        if busy := [action for action in running if action.pid or not request.force]:
+            refusal = f"{busy[0].id} is still running. Undo it once it has ended."
+            return Undone(request=request, refusal=refusal, unfinished=unfinished)
         only = self._linked(snapshots, request.paths)
         in_effect = InEffect(self._catalog, state.history, selected)
         parts = [part for a in selected for part in in_effect.parts(a, own[a.id], only)]
@@ -116,8 +128,11 @@ class UndoPlanner:
                 selected, list(snapshots.values()), only, recorder.tracker.unsaved.reasons()
             ),
             packages=() if only else undo_gaps.packages(selected),
-            git=advise(selected, recorder.git.commit, arrivals_undone=arrivals_undone),
+            unfinished=unfinished,
         )
+        if parts or not only:
+            git = advise(selected, recorder.git.commit, arrivals_undone=arrivals_undone)
+            undone = replace(undone, git=git)
         if not any(snapshot.changes or snapshot.manifest for snapshot in snapshots.values()):
             return replace(undone, refusal=self._nothing_recorded(request, selected))
         if not request.force and (doubt := _doubt(request, selected, parts)):
@@ -133,7 +148,7 @@ class UndoPlanner:
         plan = plan_without_parts(state.history, state.blobs, paths, recorder.head, tree)
         staying = set(staying_folders(state.workspace, plan.changes))
         changes = tuple(change for change in plan.changes if change.path not in staying)
-        in_use = find_in_use(state.workspace, changes)
+        in_use = self._held(plan) if plan.conflicts else find_in_use(state.workspace, changes)
         if plan.conflicts or in_use:
             refusal = f"Did not undo {undone.request.subject}, and nothing was written."
             blocked = {conflict.path for conflict in plan.conflicts}
@@ -141,7 +156,10 @@ class UndoPlanner:
                 if loss := state.history.loss_of([part.snapshot], blocked.__contains__):
                     refusal = f"{part.action.id} can no longer be undone in full. {loss.text}"
                     break
-            return replace(undone, refusal=refusal, conflicts=plan.conflicts, in_use=in_use)
+            # To take back later work would not free a file that is in use.
+            held = {each.path for each in in_use}
+            conflicts = tuple(each for each in plan.conflicts if each.path not in held)
+            return replace(undone, refusal=refusal, conflicts=conflicts, in_use=in_use)
         tops = sorted(path for path in staying if path.rpartition("/")[0] not in staying)
         kept = (*plan.kept, *(Unprotected(path=path, reason=_HOLDS_MORE) for path in tops))
         if undone.only:
@@ -149,21 +167,26 @@ class UndoPlanner:
         undone = replace(undone, changes=changes, kept=kept)
         return undone if changes else _nothing_left(undone)
 
-    def _unavailable(
-        self, request: UndoRequest, selected: Sequence[Action], own: dict[str, list[Snapshot]]
-    ) -> str:
-        """Why one of the actions cannot be undone now, whatever the files hold."""
+    def _held(self, plan: UndoPlan) -> tuple[InUse, ...]:
+        """The files in use among those that a plan with conflicts is about."""
+        paths = [conflict.path for conflict in plan.conflicts]
+        paths += [change.path for change in plan.withheld if writes(change)]
+        return find_held(self._state.workspace, paths)
+
+    def _expired(self, selected: Sequence[Action], own: dict[str, list[Snapshot]]) -> str:
         for action in selected:
-            is_named, snapshots = action.id == request.action, own[action.id]
-            loss = self._catalog.expiry_of(snapshots[0].id) if snapshots else None
-            if loss:
+            snapshots = own[action.id]
+            if snapshots and (loss := self._catalog.expiry_of(snapshots[0].id)):
                 return f"{action.id} can no longer be undone. {loss.text}"
-            # The call that asks for this undo is part of the prompt, and cannot end before it.
-            is_caller = self._caller is not None and action.id == self._caller.id
-            is_running = action.result == "running" and not action.background
-            if is_running and (is_named or (snapshots and not is_caller)):
-                return f"{action.id} is still running. Undo it once it has ended."
         return ""
+
+    def _is_busy(self, action: Action, request: UndoRequest, own: Sequence[Snapshot]) -> bool:
+        """Whether the undo has to wait for its end."""
+        if action.result != "running" or action.background:
+            return False
+        # The call that asks for this undo is part of the prompt, and cannot end before it.
+        is_caller = self._caller is not None and action.id == self._caller.id
+        return action.id == request.action or (bool(own) and not is_caller)
 
     def _nothing_recorded(self, request: UndoRequest, selected: Sequence[Action]) -> str:
         subject = request.subject
@@ -208,10 +231,42 @@ class UndoPlanner:
         if not added:
             return None
         text = f"To take back {', '.join(map(self._with_owner, added))} too"
+        if tried.refusal:
+            rest = self._without_obstacles(tried) if tried.in_use else None
+            if rest is None:
+                return None
+            tried, text = rest, f"{text}, except in files in use"
+        # The later actions go whole, and may have done much that was not in the way.
+        expected = {path for part in refused.parts for path in part.paths}
+        expected.update(conflict.path for conflict in refused.conflicts)
+        if beyond := [path for path in shown_paths(tried.changes) if path not in expected]:
+            text += f", which also changes {_listed(beyond)}"
+        return Offer(text=text, request=tried.request)
+
+    def _as_interrupted(self, refused: Undone) -> Offer | None:
+        """An agent reports no end for a call that its user has interrupted."""
+        tried = self._attempt(replace(refused.request, force=True))
+        # The command must not quietly override another doubt as well.
+        if _doubt(tried.request, select(self._catalog, tried.request), tried.parts):
+            return None
+        claimed = (part for part in tried.parts if part.action.id in tried.unfinished)
+        changes = (
+            change
+            for part in claimed
+            for change in self._state.history.changes(part.snapshot)
+            if change.path in part.paths
+        )
+        paths = sorted(set(shown_paths(tuple(changes))))
+        text = f"If {', '.join(refused.unfinished)} was interrupted, to end it and undo"
+        if paths:
+            text += f", with all that has changed in {_listed(paths)} since it began"
         if not tried.refusal:
             return Offer(text=text, request=tried.request)
-        rest = self._rest(tried) if tried.in_use else None
-        return rest and Offer(text=f"{text}, except in files in use", request=rest.request)
+        rest = self._without_obstacles(tried)
+        if rest is None:
+            return None
+        blocked = _listed(sorted({each.path for each in tried.obstacles}))
+        return Offer(text=f"{text}, except in {blocked}", request=rest.request)
 
     def _with_owner(self, name: str) -> str:
         action = self._catalog.action(name)
@@ -222,7 +277,11 @@ class UndoPlanner:
         return f"{name} (session {action.session})"
 
     def _rest(self, refused: Undone) -> Offer | None:
-        """The request for only those paths that nothing is in the way of."""
+        rest = self._without_obstacles(refused)
+        return Offer(text="To undo the rest", request=rest.request) if rest else None
+
+    def _without_obstacles(self, refused: Undone) -> Undone | None:
+        """The undo of only those paths that nothing is in the way of."""
         snapshots = {part.snapshot.id for part in refused.parts}
         changed = {path for part in refused.parts for path in part.paths}
         tried, blocked = refused, set[str]()
@@ -232,7 +291,12 @@ class UndoPlanner:
             if not paths:
                 return None
             tried = self._attempt(replace(refused.request, paths=paths))
-        return None if tried.refusal else Offer(text="To undo the rest", request=tried.request)
+        return None if tried.refusal else tried
+
+
+def _listed(paths: Sequence[str]) -> str:
+    more = len(paths) - _MAX_OFFERED_FILES
+    return ", ".join(paths[:_MAX_OFFERED_FILES]) + (f" and {more} more" if more > 0 else "")
 
 
 def _covering(changed: set[str], blocked: set[str], only: Collection[str]) -> tuple[str, ...]:

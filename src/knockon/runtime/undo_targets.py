@@ -133,9 +133,6 @@ class InEffect:
         if action.id not in self._reversible:
             return []
         undos = self._undos.get(action.id, [])
-        if len(self._selected) == 1:
-            # One action may be undone again, for a folder that had to stay the first time.
-            undos = [undo for undo in undos if undo.paths]
         parents = parents_of(only)
         parts = []
         for snapshot in snapshots:
@@ -144,11 +141,17 @@ class InEffect:
                 change.path
                 for change in self._history.changes(snapshot)
                 if _is_wanted(change, only, parents)
-                and not any(self._holds(undo, change.path) for undo in later)
+                and not any(self._has_taken_back(undo, change) for undo in later)
             )
             if paths:
                 parts.append(Part(action, snapshot, paths))
         return parts
+
+    def _has_taken_back(self, undo: Action, change: Change) -> bool:
+        # One action may be undone again, for a folder that had to stay the first time.
+        if len(self._selected) == 1 and not undo.paths and _makes_folder(change):
+            return False
+        return self._holds(undo, change.path)
 
     def _holds(self, undo: Action, path: str) -> bool:
         """Whether this undo covers `path`, and will still be in effect there afterwards."""
@@ -172,4 +175,8 @@ def _is_wanted(change: Change, only: Collection[str], parents: Collection[str]) 
     """A folder that was made for a wanted file goes with it, if it is then empty."""
     if not only or lies_in(change.path, only):
         return True
-    return change.path in parents and change.only_folder and change.before is None
+    return change.path in parents and _makes_folder(change)
+
+
+def _makes_folder(change: Change) -> bool:
+    return change.only_folder and change.before is None

@@ -37,6 +37,8 @@ class Undoer:
             undone = await in_thread(lambda: planner.plan(request, with_offers=with_offers))
             if undone.refusal or dry_run:
                 return undone
+            # Left running, they would be blamed for whatever is edited next.
+            self._actions.end_where(lambda action: action.id in undone.unfinished)
             targets = undone.targets
             draft = self._writer.undo_draft(targets, caller)
             place = f" in {', '.join(request.paths[:3])}" if request.paths else ""

@@ -32,6 +32,15 @@ class InUse:
 def find_in_use(root: Path, changes: Sequence[Change]) -> tuple[InUse, ...]:
     """The changes that must not be made as things stand. A change of mode alone harms nobody."""
     written = {change.path: change for change in changes if writes(change)}
+    return _find(root, set(written), {path for path in written if leaf(written[path].before)})
+
+
+def find_held(root: Path, paths: Iterable[str]) -> tuple[InUse, ...]:
+    """Those of `paths` that a process is using, whatever would be written there."""
+    return _find(root, set(paths), set())
+
+
+def _find(root: Path, written: set[str], replaced: set[str]) -> tuple[InUse, ...]:
     databases = list(databases_at(root, written))
     files = Files(root, {*written, *(path for _, members in databases for path in members)})
     writers = files.writers()
@@ -42,7 +51,7 @@ def find_in_use(root: Path, changes: Sequence[Change]) -> tuple[InUse, ...]:
         others = [path for path in members if path not in written and files.has_content(path)]
         if pids and members != [name]:
             reason = f"It is part of the database {name}, which {_holding(pids)}"
-        elif others and any(leaf(written[path].before) for path in own):
+        elif others and not replaced.isdisjoint(own):
             reason = (
                 f"It is part of the database {name}, and to replace it without {others[0]} could "
                 "corrupt that. Make the change with the database's own tools."
@@ -50,7 +59,7 @@ def find_in_use(root: Path, changes: Sequence[Change]) -> tuple[InUse, ...]:
         else:
             continue
         found.update({path: InUse(path, reason, tuple(pids)) for path in own})
-    for path in written.keys() & writers.keys():
+    for path in written & writers.keys():
         pids = sorted(writers[path])
         found.setdefault(path, InUse(path, f"It is a file that {_holding(pids)}", tuple(pids)))
     return tuple(found[path] for path in sorted(found))

@@ -6,6 +6,7 @@ from itertools import groupby
 
 from knockon.schemas.tree import Change, Entry, Tree, Unprotected, compose
 from knockon.workspace.blobs import Blobs, MissingBlobError
+from knockon.workspace.contents import _SPECIAL
 from knockon.workspace.databases import family
 from knockon.workspace.fates import Fate, Fates, leaf
 from knockon.workspace.hunks import is_text
@@ -41,6 +42,8 @@ class UndoPlan:
     changes: tuple[Change, ...]
     conflicts: tuple[Conflict, ...]
     kept: tuple[Unprotected, ...]
+    withheld: tuple[Change, ...] = ()
+    """The changes that were worked out, if a conflict stops them."""
 
 
 def plan_undo(steps: Sequence[Step], tree: Tree, blobs: Blobs) -> UndoPlan:
@@ -119,6 +122,8 @@ class _Planner:
             before, after = leaf(changes[origin].before), leaf(change.after)
             if path in renamed or before is after is None:
                 continue
+            if before == _SPECIAL and after is None:
+                continue  # It had no content, and no backup would have any.
             fate = self._fates.follow(path, index)
             if after is None and not (fate.passed_through(before) and self._get(fate.path)):
                 # A file that only took over the deleted one's name is not followed.
@@ -175,7 +180,9 @@ class _Planner:
             for path, reason in sorted(self._kept.items())
             if self._get(path)
         )
-        return UndoPlan(() if conflicts else changes, conflicts, kept)
+        if conflicts:
+            return UndoPlan((), conflicts, kept, withheld=changes)
+        return UndoPlan(changes, (), kept)
 
     def _get(self, path: str) -> Entry | None:
         return self._result[path] if path in self._result else self._tree.get(path)

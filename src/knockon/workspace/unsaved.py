@@ -2,6 +2,7 @@
 
 import os
 import stat
+import zlib
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ _WATCHED_ROLES = ("data", "dependencies")
 _MAX_WATCHED = 200
 """Each costs a `stat` at every look. For any others, only their removal is noticed."""
 _MAX_NAMES = 2000
+_SAMPLE_BYTES = 4096
 
 
 @dataclass(slots=True)
@@ -24,6 +26,7 @@ class _Known:
     made_by: tuple[str, ...]
     status: os.stat_result | None = None
     names: frozenset[str] = frozenset()
+    sample: int | None = None
 
 
 class Unsaved:
@@ -59,21 +62,38 @@ class Unsaved:
 
     def look(self, owners: Callable[[str], tuple[str, ...]]) -> None:
         """Compare with the last look. `owners` names the actions that may have made a path."""
-        gone = {path for path in self._repositories if not self._status(path)}
+        repositories = {path: self._status(path) for path in self._repositories}
+        gone = {path for path, status in repositories.items() if not status}
         if self._is_redrawn or gone:
             self._repositories -= gone
-            present = dict.fromkeys(self._repositories, _REPOSITORY) | self._present
-            for path in self._known.keys() - present.keys():
-                # Otherwise it has only come into sight, or lies in something else that is left out.
-                if not self._status(path):
-                    self._lose(path, "deleted it")
-                del self._known[path]
-            for path in present.keys() - self._known.keys():
-                self._known[path] = _Known(present[path], owners(path))
+            self._follow(dict.fromkeys(self._repositories, _REPOSITORY) | self._present, owners)
             self._is_redrawn = False
+        for path in self._repositories - self._present.keys():
+            self._known[path].status = repositories[path]
         watched = (path for path, known in self._known.items() if known.why.role in _WATCHED_ROLES)
         for path in islice(watched, _MAX_WATCHED):
             self._compare(path)
+
+    def _follow(
+        self, present: Mapping[str, LeftOut], owners: Callable[[str], tuple[str, ...]]
+    ) -> None:
+        """Take up what has come, and let go of what has gone."""
+        arrived = {}
+        for path in present.keys() - self._known.keys():
+            self._known[path] = _Known(present[path], owners(path))
+            if status := self._status(path):
+                arrived[_stamp(status)] = path
+        for path in self._known.keys() - present.keys():
+            known = self._known[path]
+            # Otherwise it has only come into sight, or lies in something else that is left out.
+            is_gone = not self._status(path)
+            if is_gone and known.status and _stamp(known.status) in arrived:
+                home = arrived[_stamp(known.status)]
+                self._known[home].made_by = known.made_by
+                self._lose(path, f"moved it to {home}")
+            elif is_gone and not (known.status and stat.S_ISSOCK(known.status.st_mode)):
+                self._lose(path, "deleted it")  # A socket's server makes it again.
+            del self._known[path]
 
     def _compare(self, path: str) -> None:
         known, now = self._known[path], self._status(path)
@@ -87,11 +107,27 @@ class Unsaved:
                 gone = frozenset(name for name in gone if not name.startswith("."))
             if gone and len(known.names) < _MAX_NAMES:
                 self._lose(path, f"deleted {min(gone)} from it")
-        elif then and stat.S_ISREG(then.st_mode):
+            return
+        sample = known.sample
+        known.sample = self._sample(path, now.st_size) if stat.S_ISREG(now.st_mode) else None
+        if then and stat.S_ISREG(then.st_mode):
             # A file that only grew is taken to have kept what it held, as a log does.
             has_grown = now.st_size > then.st_size and now.st_ino == then.st_ino
-            if not has_grown:
+            if not has_grown or self._sample(path, then.st_size) != sample:
                 self._lose(path, "overwrote it")
+
+    def _sample(self, path: str, size: int) -> int | None:
+        """A checksum of both ends of the file's first `size` bytes."""
+        length = min(size, _SAMPLE_BYTES)
+        with suppress(OSError):
+            flags = os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW
+            descriptor = os.open(path, flags, dir_fd=self._root)
+            try:
+                ends = (os.pread(descriptor, length, start) for start in (0, size - length))
+                return zlib.crc32(b"".join(ends))
+            finally:
+                os.close(descriptor)
+        return None
 
     def _lose(self, path: str, deed: str) -> None:
         known = self._known[path]
