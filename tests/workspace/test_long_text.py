@@ -1,5 +1,6 @@
 """Large texts are merged and shown in little memory, with the results of small ones."""
 
+import random
 import tracemalloc
 
 import pytest
@@ -19,6 +20,7 @@ def test_a_text_that_is_kept_in_blocks_merges_as_any_other(versions):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(long_text, "_LONG_BYTES", 0)
         patch.setattr(long_text, "_BLOCK_BYTES", 4)
+        patch.setattr(long_text, "_HUGE_LINE_BYTES", 6)
         patch.setattr(hunks, "_LINES_PER_ROUND", 5)
         assert reverse(*versions) == expected
 
@@ -59,3 +61,19 @@ def test_an_undo_and_its_diff_take_under_three_times_a_large_files_size(tmp_path
     assert project.blobs.get(change.after.blob) == text(later)
     assert f"\n-{5:0144},xyz\n" in diff
     assert peak < 3 * change.before.size
+
+
+def test_an_undo_in_one_huge_line_takes_under_five_times_its_size(tmp_path):
+    line = random.Random(0).randbytes(2**20).hex().encode()
+    project = Project(tmp_path, {"data.json": b"0\n%sa\n1\n2" % line})
+    project.act({"data.json": b"0\n%sb\n1\n2" % line})
+    project.act({"data.json": b"0\n%sb\n1\n3" % line})
+    tracemalloc.start()
+    try:
+        (change,) = project.plan(1).changes
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+    assert project.blobs.get(change.after.blob) == b"0\n%sa\n1\n3" % line
+    assert peak < 5 * len(line)

@@ -17,6 +17,7 @@ Lines: TypeAlias = Sequence[bytes]
 
 _LONG_BYTES = 2**19
 _BLOCK_BYTES = 2**16
+_HUGE_LINE_BYTES = 2**20
 _OPEN_BLOCKS = 3
 _HASHES_PER_BUCKET = 64
 
@@ -40,13 +41,23 @@ class _Blocks:
         self._offsets = [0]
         self._unpacker = zstandard.ZstdDecompressor()
         self._open: dict[int, tuple[bytes, ...]] = {}
+        self._huge: dict[int, tuple[bytes]] = {}
+        """Blocks of one huge line. They are not packed, since unpacking would make two copies."""
         self.firsts = [0]
         """The number of each block's first line, and then the number of lines."""
         start, packer = 0, zstandard.ZstdCompressor(level=1)
         while start < len(content):
             stop = content.find(b"\n", start + _BLOCK_BYTES) + 1 or len(content)
-            block = content[start:stop] + (ending if stop == len(content) else b"")
-            self._packed += packer.compress(block)
+            last = content.rfind(b"\n", start, stop - 1) + 1 or start
+            is_huge = stop - last > _HUGE_LINE_BYTES
+            if is_huge and last > start:
+                stop, is_huge = last, False
+            added = ending if stop == len(content) else b""
+            block = b"".join((memoryview(content)[start:stop], added))
+            if is_huge:
+                self._huge[len(self.firsts) - 1] = (block,)
+            else:
+                self._packed += packer.compress(block)
             self._offsets.append(len(self._packed))
             self.firsts.append(self.firsts[-1] + content.count(b"\n", start, stop - 1) + 1)
             start = stop
@@ -56,13 +67,13 @@ class _Blocks:
 
     def lines(self, block: int, start: int, stop: int) -> tuple[bytes, ...]:
         """Those of the text's lines from `start` to `stop` that lie in this block."""
-        if block not in self._open:
+        if block not in self._open and block not in self._huge:
             if len(self._open) == _OPEN_BLOCKS:
                 del self._open[next(iter(self._open))]
             packed = memoryview(self._packed)[self._offsets[block] : self._offsets[block + 1]]
             self._open[block] = tuple(io.BytesIO(self._unpacker.decompress(packed)).readlines())
-        first = self.firsts[block]
-        return self._open[block][max(start - first, 0) : stop - first]
+        first, lines = self.firsts[block], self._huge.get(block) or self._open[block]
+        return lines[max(start - first, 0) : stop - first]
 
 
 class LongText(Sequence[bytes]):
