@@ -183,6 +183,7 @@ def test_git_clean_asks_only_where_git_would_delete_the_hooks(hooked):
         f"`git clean -fd` would delete {HOOKS}, which holds Knockon's hooks. "
         f"Add `-e {HOOKS}` to keep it."
     )
+    assert hooked.ruling("git clean -fd").reversible
     hooked.write(".claude/commands.md")
     git("add", ".claude/commands.md")
     assert disagreements() == []

@@ -142,7 +142,7 @@ class _Tally:
             self._weigh(call, concern)
 
     def _weigh(self, call: Call, concern: Concern) -> None:
-        self.reversible = False
+        self.reversible &= concern.reversible
         said = f"{_quote(call)} would {concern.would}."
         for rule in self.rules:
             if rules.lifts(rule, call, concern, self.ground):

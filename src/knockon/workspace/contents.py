@@ -22,7 +22,7 @@ _Stamp = tuple[int, ...]
 _TICK_NS = 100_000_000
 _WHOLE_SECOND_TICK_NS = 2_100_000_000
 _ATTEMPTS = 3
-_SPECIAL = Entry(
+SPECIAL = Entry(
     kind="uncaptured", reason="a socket, pipe or device, which has no content to protect"
 )
 _RESTLESS = Entry(
@@ -201,7 +201,7 @@ class Contents:
 
     def _refuse(self, status: os.stat_result) -> Entry | None:
         if not stat.S_ISREG(status.st_mode):
-            return _SPECIAL
+            return SPECIAL
         return self._oversized if status.st_size > self._max_bytes else None
 
     def _read_file(self, path: str) -> tuple[bytes, os.stat_result] | Entry:

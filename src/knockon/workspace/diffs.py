@@ -169,7 +169,8 @@ class _Side:
                 text = without_key(text)
             if self._secret_name:
                 text = without_value(self._secret_name, text)
-            yield mark + text.translate(_VISIBLE)
+            text = text.translate(_VISIBLE)  # In its place, since one line may be the whole file.
+            yield mark + text
             if not line.endswith(b"\n"):
                 yield "\\ No newline at end of file"
 

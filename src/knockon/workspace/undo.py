@@ -6,7 +6,7 @@ from itertools import groupby
 
 from knockon.schemas.tree import Change, Entry, Tree, Unprotected, compose
 from knockon.workspace.blobs import Blobs, MissingBlobError
-from knockon.workspace.contents import _SPECIAL
+from knockon.workspace.contents import SPECIAL
 from knockon.workspace.databases import family
 from knockon.workspace.fates import Fate, Fates, leaf
 from knockon.workspace.hunks import is_text
@@ -122,7 +122,7 @@ class _Planner:
             before, after = leaf(changes[origin].before), leaf(change.after)
             if path in renamed or before is after is None:
                 continue
-            if before == _SPECIAL and after is None:
+            if before == SPECIAL and after is None:
                 continue  # It had no content, and no backup would have any.
             fate = self._fates.follow(path, index)
             if after is None and not (fate.passed_through(before) and self._get(fate.path)):

@@ -34,6 +34,8 @@ class Concern:
     """Absolute, if it is about one."""
     firm: bool = False
     """No rule lifts it, though it only asks."""
+    reversible: bool = False
+    """It is worth a question although undo can take it back."""
 
 
 @dataclass(slots=True)

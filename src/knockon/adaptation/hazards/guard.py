@@ -138,8 +138,9 @@ def _hooks(touch: Touch, file: str, ground: Ground, command: str) -> Concern | N
         return Concern("deny", f"take Knockon's hooks out of {name}, and so {OFF}")
     if touch.how == "delete" and touch.only != "ignored":
         would = f"delete {name}, which holds Knockon's hooks. Add `-e {name}` to keep it"
-        return Concern("ask", would, firm=True)
-    return Concern("ask", f"change {name}, and Knockon's hooks may not survive that", firm=True)
+    else:
+        would = f"change {name}, and Knockon's hooks may not survive that"
+    return Concern("ask", would, firm=True, reversible=within(file, ground.workspace))
 
 
 def _rewritten(text: str, draft: Draft | None) -> str | None:
