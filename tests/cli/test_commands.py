@@ -70,7 +70,7 @@ def test_doctor_names_a_broken_config_and_home_is_no_workspace(make_project, tmp
     assert "Refusing to use" in project.cli("start", "-C", tmp_path / "home", code=2).stderr
     assert "is not a folder" in project.json("log", "-C", "nowhere", code=2)["error"]
     assert "Take back one action" in project.cli("undo", "--help").stdout
-    assert "Missing argument" in project.cli("undo", code=2).stderr
+    assert "Say what to undo" in project.cli("undo", code=2).stderr
 
 
 def test_status_warns_of_a_decline_limit_for_a_misspelt_measure(make_project):

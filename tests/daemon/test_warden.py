@@ -127,7 +127,10 @@ def test_an_undo_is_credited_with_a_file_edited_before_the_restart_only_if_it_re
     action = project.edit({"a": "new a\n", "b": "new b\n"})
     runtime, state = project.runtime, project.runtime.state
     note = json.dumps(
-        {"action": plain(runtime.writer.undo_draft(action, None)), "head": runtime.recorder.head}
+        {
+            "action": plain(runtime.writer.undo_draft([state.catalog.action(action)], None)),
+            "head": runtime.recorder.head,
+        }
     )
     changes = [
         change.inverted()

@@ -114,7 +114,7 @@ def test_no_way_in_changes_a_byte_of_a_later_releases_state(make_project, was_ki
         (state / "daemon.json").write_text(json.dumps(last_daemon(state) | {"stopped": False}))
     before = contents(state)
     message = (
-        f"The history in {state} is in format 2, and this release reads up to format 1. "
+        f"The history in {state} is in format 3, and this release reads up to format 2. "
         "It was left as it is. Upgrade Knockon."
     )
     commands = ["stop", "doctor --repair", "start --foreground"]

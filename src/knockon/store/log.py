@@ -89,7 +89,7 @@ def _rows(seq: int, stored: bytes, part_bytes: int) -> Iterator[tuple[bytes, byt
 def read_event(tx: Transaction, seq: int) -> Event:
     try:
         return event_from(from_json(read_content(tx, seq)))
-    except (ValueError, KeyError, TypeError) as error:
+    except (DamagedError, ValueError, KeyError, TypeError) as error:
         raise DamagedError("The log", f"event {seq} cannot be read") from error
 
 

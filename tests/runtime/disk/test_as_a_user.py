@@ -45,22 +45,24 @@ def test_gc_says_what_it_would_do_does_it_and_is_for_the_operator(make_project):
     assert [action["id"] for action in project.log()] == ["a1", "a2"]
 
 
-def test_over_the_quota_the_history_stays_readable_and_a_higher_one_mends_it(make_project):
+def test_a_file_over_the_quota_is_named_and_a_higher_one_saves_it(make_project):
     project = make_project({"a": "v0"}, config="[disk]\nquota_gb = 0.01\n").start()
     versions(project, "v1")
     write(project.root, {"huge": noise(0, 11 * MB)})
-    project.stop()
+    project.wait()
 
-    assert [action["id"] for action in project.json("log")] == ["a1"]
+    assert "Undo cannot bring back huge." in project.json("status")["disk"]["outage"]
+    assert "no room for it under disk.quota_gb" in project.cli("status").stdout
     assert project.json("gc")["no_longer_undoable"] == []
-    assert "There is no room" in project.cli("undo", "a1", code=2).stderr
+    project.cli("undo", "a1")
+    assert (project.root / "a").read_text() == "v0"
 
+    project.stop()
     settings = project.root / "knockon.toml"
     settings.write_text(settings.read_text().replace("0.01", "1"))
     project.start()
-    assert "under the quota of 10.2 MB" in project.json("status")["disk"]["outage"]
-    project.cli("undo", "a1")
-    assert (project.root / "a").read_text() == "v0"
+    project.cli("undo", project.edit({"huge": None}).id)
+    assert (project.root / "huge").read_bytes() == noise(0, 11 * MB)
 
 
 FULL_DISK = """
