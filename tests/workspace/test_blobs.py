@@ -2,6 +2,7 @@ import contextlib
 import errno
 import os
 import random
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -158,3 +159,20 @@ def test_a_collection_that_begins_during_a_put_spares_the_chunks_it_shares(tmp_p
 
     assert blobs.get(blobs.put(content + b"more")) == content + b"more"
     assert not blobs.has(old)
+
+
+def test_a_large_blob_is_copied_out_in_little_memory_and_never_if_it_is_damaged(tmp_path):
+    blobs, content, target = Blobs(tmp_path / "blobs"), text(200_000), tmp_path / "copy"
+    blob = blobs.put(content)
+
+    tracemalloc.start()
+    blobs.copy_to(target, blob, len(content))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+
+    assert peak < len(content) / 3
+    assert target.read_bytes() == content
+    blobs.path(blobs.chunks(blob)[1].blob).write_bytes(b"wrong")
+    with pytest.raises(MissingBlobError, match="damaged"):
+        blobs.copy_to(target, blob, len(content))
+    assert not target.exists()

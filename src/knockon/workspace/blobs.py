@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import hashlib
 import io
 import os
 import re
@@ -10,7 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import BinaryIO, NamedTuple, Protocol, TypeAlias
 
 from knockon.errors import KnockonError
 from knockon.files import sync
@@ -100,6 +101,15 @@ class Blobs:
         if blob in self.in_git:
             raise MissingBlobError(blob, "missing", "It was left to git, which no longer has it.")
         raise MissingBlobError(blob, "missing", self.pruned)
+
+    def copy_to(self, target: Path, blob: str, size: int) -> None:
+        """As `get`, into a new file. Large content is not held in memory."""
+        if size > LARGE_BYTES:
+            with target.open("wb") as file:
+                if self._join_chunks(blob, file):
+                    return
+            target.unlink()
+        target.write_bytes(self.get(blob))
 
     def take_back_from_git(self) -> None:
         """Store again what git has kept for it, and is no longer sure to keep."""
@@ -219,10 +229,16 @@ class Blobs:
                 if content is not None and digest(content) == blob:
                     return content
         joined = io.BytesIO()  # Unlike `join`, it never holds the content twice.
-        for chunk in self.chunks(blob):
-            joined.write(encoding.decode(_read(self._name(chunk.blob)) or b"", chunk.size))
-        content = joined.getvalue()
-        return content if content and digest(content) == blob else None
+        return joined.getvalue() if self._join_chunks(blob, joined) else None
+
+    def _join_chunks(self, blob: str, into: BinaryIO) -> bool:
+        """Write its chunks, and return whether they were the whole, sound content."""
+        chunks, hasher = self.chunks(blob), hashlib.sha256()
+        for chunk in chunks:
+            part = encoding.decode(_read(self._name(chunk.blob)) or b"", chunk.size)
+            hasher.update(part)
+            into.write(part)
+        return bool(chunks) and hasher.hexdigest() == blob
 
     @contextlib.contextmanager
     def _using(self, blobs: list[str]) -> Iterator[None]:

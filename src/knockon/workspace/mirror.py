@@ -311,7 +311,8 @@ class Mirror:
         elif entry.kind == "link":
             target.symlink_to(self._link_target(path))
         else:
-            target.write_bytes(self.read(path))
+            give_way()
+            self._blobs.copy_to(target, entry.blob, entry.size)
             target.chmod(entry.mode | 0o400)
             if path.endswith((".py", ".pyi")):
                 # Bytecode and mypy caches go by size and whole-second mtime, which two versions
