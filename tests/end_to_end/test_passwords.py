@@ -30,7 +30,8 @@ def command_lines(pid):
 def files_with_passwords(project):
     files = (path for path in project.connection.state.rglob("*") if path.is_file())
     contents = {path.name: path.read_bytes() for path in files}
-    contents["the log's events"] = events_as_stored(project.connection.state)
+    if "log.sqlite" in contents:
+        contents["the log's events"] = events_as_stored(project.connection.state)
     return [name for name, content in contents.items() if b"DUMMY" in content]
 
 
