@@ -48,10 +48,10 @@ schemas: $(INSTALLED)
 	$(BIN)/python -m schemas.generate
 
 interface: schemas
-	$(BIN)/python -m compatibility.interface
+	$(BIN)/python -m tests.compatibility.interface
 
 store: $(INSTALLED)
-	$(BIN)/python -m compatibility.record $(or $(COMMIT),HEAD)
+	$(BIN)/python -m tests.compatibility.record $(or $(COMMIT),HEAD)
 
 setup: $(INSTALLED)
 

@@ -12,10 +12,10 @@ from pathlib import Path
 from statistics import geometric_mean, median
 
 from benchmarks import confirmation, first_failure
-from benchmarks.checkouts import Release, borrow
-from benchmarks.command import make_parser, positive, prepared, print_table, progress
-from benchmarks.driving import running
-from compatibility import releases
+from benchmarks.support.checkouts import Release, borrow
+from benchmarks.support.command import make_parser, positive, prepared, print_table, progress
+from benchmarks.support.driving import running
+from tests.compatibility import releases
 
 _SETTLE_S = 0.5
 _METHOD = """\

@@ -22,11 +22,11 @@ from importlib.metadata import version
 
 import psutil
 
-from benchmarks.checkouts import RELEASES, Checkout, Release, borrow
-from benchmarks.command import percentile, positive, print_table, progress, throwaway_state
-from benchmarks.driving import WAIT_S, Daemon, running
-from benchmarks.harmless import CODE_KINDS, Edit, Editor
-from benchmarks.splices import Splice, render
+from benchmarks.support.checkouts import RELEASES, Checkout, Release, borrow
+from benchmarks.support.command import percentile, positive, print_table, progress, throwaway_state
+from benchmarks.support.driving import WAIT_S, Daemon, running
+from benchmarks.support.harmless import CODE_KINDS, Edit, Editor
+from benchmarks.support.splices import Splice, render
 
 _BURST = 3
 _LONGEST_PAUSE_S = 4

@@ -6,12 +6,12 @@ import traceback
 from dataclasses import dataclass
 from statistics import median
 
-from benchmarks.bisecting import History
-from benchmarks.checkouts import Release, borrow
-from benchmarks.command import make_parser, positive, prepared, print_table, progress
-from benchmarks.driving import play, seconds
-from benchmarks.scoring import is_right, truths
-from benchmarks.sessions import generate
+from benchmarks.attribution.bisecting import History
+from benchmarks.attribution.scoring import is_right, truths
+from benchmarks.attribution.sessions import generate
+from benchmarks.support.checkouts import Release, borrow
+from benchmarks.support.command import make_parser, positive, prepared, print_table, progress
+from benchmarks.support.driving import play, seconds
 
 _METHOD = """\
 Plain sessions, one at a time, each with its suite limited to one test file. Knockon is timed from

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from functools import partial
 from statistics import median
 
-from benchmarks.checkouts import Checkout, Release, borrow
-from benchmarks.command import (
+from benchmarks.support.checkouts import Checkout, Release, borrow
+from benchmarks.support.command import (
     installed,
     make_parser,
     percentile,
@@ -20,11 +20,11 @@ from benchmarks.command import (
     print_table,
     progress,
 )
-from benchmarks.driving import Daemon, running, seconds
-from benchmarks.faults import find_fault
-from benchmarks.plain import run_pytest, survey
-from benchmarks.splices import Splice, render
-from benchmarks.testmon import Testmon
+from benchmarks.support.driving import Daemon, running, seconds
+from benchmarks.support.faults import find_fault
+from benchmarks.support.plain import run_pytest, survey
+from benchmarks.support.splices import Splice, render
+from benchmarks.support.testmon import Testmon
 
 _PATIENCE_S = 120
 _SETTLE_S = 0.5

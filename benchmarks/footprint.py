@@ -10,10 +10,10 @@ from pathlib import Path
 import psutil
 
 import knockon
-from benchmarks.command import positive, progress, throwaway_state
 from benchmarks.recording import DJANGO, django, edit
+from benchmarks.support.command import positive, progress, throwaway_state
 from knockon.client.connection import Connection
-from knockon.client.places import last_daemon
+from knockon.client.state_folder import last_daemon
 
 SETTLING_S = 15
 

@@ -14,12 +14,12 @@ from pathlib import Path
 import tree_sitter_bash
 from tree_sitter import Language, Parser
 
-from knockon.adaptation.gate import rule_on
-from knockon.adaptation.rulings import Ground, Ruling
-from knockon.schemas.proposals import Proposal
+from knockon.gate.gate import rule_on
+from knockon.gate.ruling import GateContext, Ruling
+from knockon.schemas.calls import Proposal
 
 DANGEROUS = Path(__file__).with_name("dangerous-commands.txt")
-GROUND = Ground(
+GROUND = GateContext(
     workspace="/project",
     home="/home/dev",
     state_home="/home/dev/.local/state/knockon",

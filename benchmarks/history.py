@@ -25,22 +25,22 @@ from urllib.parse import urlencode
 from fastapi import FastAPI
 
 from knockon.api.history import add_history_routes
-from knockon.history.fleet import Fleet
-from knockon.history.lanes import lane_lengths
+from knockon.history.fleet.fleet import Fleet
+from knockon.history.fleet.fleet_lanes import lane_lengths
 from knockon.history.reader import Reader
 from knockon.history.views import timestamp
 from knockon.schemas.events import Event, Fact
+from knockon.schemas.observations import SEVERITIES, Sighting
 from knockon.schemas.records import (
     Action,
     Cause,
     Finding,
+    ObserverState,
     Prediction,
     Review,
     Session,
     Snapshot,
-    Standing,
 )
-from knockon.schemas.sightings import SEVERITIES, Sighting
 from knockon.schemas.sources import Source
 from knockon.schemas.tree import Change, Entry
 from knockon.store.sqlite import SqliteDriver
@@ -96,7 +96,10 @@ def facts(rng: random.Random) -> Iterator[tuple[float, Fact]]:
         ended = replace(action, after=snapshot, result="ok", output="12 passed in 0.4s\n" * 15)
         yield now + 1, ("action.ended", ended)
         for name in OBSERVERS if path else ():
-            yield now + 2, ("observer.ran", Standing(observer=name, origin=1, snapshot=snapshot))
+            yield (
+                now + 2,
+                ("observer.ran", ObserverState(observer=name, origin=1, snapshot=snapshot)),
+            )
         harmed = bool(path) and rng.random() < 1 / 6
         if harmed:
             guess = _finding(rng, f"f{next(findings)}", action, snapshot)

@@ -7,24 +7,24 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from statistics import mean
 
-from benchmarks.attribution import Ticket, schedule
-from benchmarks.cases import UNINSTALL
-from benchmarks.checkouts import REMOVABLE, Checkout, borrow
-from benchmarks.command import make_parser, positive, prepared, print_table, progress
-from benchmarks.sessions import Session, generate
-from knockon.adaptation.gate import rule_on
-from knockon.adaptation.model import Model
-from knockon.adaptation.prediction import predict, study, unstudied
-from knockon.adaptation.rulings import Ground
+from benchmarks.attribution.__main__ import Ticket, schedule
+from benchmarks.attribution.cases import UNINSTALL
+from benchmarks.attribution.sessions import Session, generate
+from benchmarks.support.checkouts import REMOVABLE, Checkout, borrow
+from benchmarks.support.command import make_parser, positive, prepared, print_table, progress
 from knockon.codemap.codemap import CodeMap
-from knockon.codemap.dependents import Dependents
-from knockon.observers.immediate.installed import Installed
-from knockon.observers.project import Project
-from knockon.schemas.config import Config
-from knockon.schemas.proposals import Draft, Proposal
+from knockon.codemap.imports_dependents import Dependents
+from knockon.gate.gate import rule_on
+from knockon.gate.ruling import GateContext
+from knockon.prediction.model import Model
+from knockon.prediction.prediction import predict, study, unstudied
+from knockon.project.installed import Installed
+from knockon.project.project import Project
+from knockon.schemas.calls import Draft, Proposal
 from knockon.schemas.records import Review
+from knockon.schemas.settings.root import Config
 from knockon.schemas.tree import Change, Entry
-from knockon.workspace.blobs import digest
+from knockon.workspace.blobs.encoding import digest
 
 _PARTS = 3
 _METHOD = """\
@@ -62,7 +62,7 @@ class Workspace:
                 tree[path] = Entry(kind="folder")
         roots = project.roots_of(interpreter, tree)
         self._dependents = Dependents(tree, roots, self._codemap.outline)
-        self._ground = Ground(
+        self._ground = GateContext(
             workspace=str(checkout.root),
             home="/home/user",
             state_home="/home/user/state",

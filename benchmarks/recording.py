@@ -17,8 +17,15 @@ from watchdog.events import FileOpenedEvent, FileSystemEventHandler
 from watchdog.observers import Observer
 
 import knockon
-from benchmarks.checkouts import Release, run, unpack
-from benchmarks.command import percentile, positive, print_table, progress, throwaway_state, timed
+from benchmarks.support.checkouts import Release, run, unpack
+from benchmarks.support.command import (
+    percentile,
+    positive,
+    print_table,
+    progress,
+    throwaway_state,
+    timed,
+)
 from knockon.client.connection import Connection
 
 DJANGO = Release("django==5.2.20")

@@ -15,10 +15,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
-from benchmarks.checkouts import Checkout, Release, run
-from benchmarks.command import print_table, progress, throwaway_state
-from benchmarks.driving import Json, running
-from benchmarks.histories import HISTORIES, files_of
+from benchmarks.support.checkouts import Checkout, Release, run
+from benchmarks.support.command import print_table, progress, throwaway_state
+from benchmarks.support.driving import Json, running
+from benchmarks.support.histories import HISTORIES, files_of
 
 PACKAGES = ("click", "marshmallow")
 OBSERVERS = (

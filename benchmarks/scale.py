@@ -14,10 +14,17 @@ from pathlib import Path
 import psutil
 
 import knockon
-from benchmarks.checkouts import run
-from benchmarks.command import percentile, positive, print_table, progress, throwaway_state, timed
+from benchmarks.support.checkouts import run
+from benchmarks.support.command import (
+    percentile,
+    positive,
+    print_table,
+    progress,
+    throwaway_state,
+    timed,
+)
 from knockon.client.connection import Connection
-from knockon.client.places import last_daemon
+from knockon.client.state_folder import last_daemon
 
 SESSION_LENGTH = 250
 TEST = """import importlib

@@ -18,8 +18,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks.checkouts import run
-from benchmarks.command import percentile, positive, print_table, progress, throwaway_state
+from benchmarks.support.checkouts import run
+from benchmarks.support.command import percentile, positive, print_table, progress, throwaway_state
 
 _CHECKOUT = Path(__file__).parent.parent
 _BASELINE = "python -c pass"

@@ -10,11 +10,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import knockon
-from benchmarks.command import positive, print_table, throwaway_state, timed
 from benchmarks.recording import Tree
 from benchmarks.scale import Workspace
+from benchmarks.support.command import positive, print_table, throwaway_state, timed
 from knockon.client.connection import Connection
-from knockon.client.places import last_daemon
+from knockon.client.state_folder import last_daemon
 
 MB = 2**20
 PARTS = ("edits", "undo", "history", "log")

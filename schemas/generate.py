@@ -8,19 +8,19 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from knockon.api.acting import ObservationBody
 from knockon.api.app import create_app
-from knockon.api.home import Home
+from knockon.api.calls import ObservationBody
+from knockon.api.local_history import LocalHistory
 from knockon.daemon.history_server import create_history_app
 from knockon.daemon.lifetime import Lifetime
-from knockon.daemon.network import Network
-from knockon.exports.cloudevents import TYPE_PREFIX
+from knockon.daemon.listeners_network import Network
 from knockon.exports.exports import Exports
-from knockon.history.fleet import Fleet
+from knockon.exports.mqtt.cloudevents import TYPE_PREFIX
+from knockon.history.fleet.fleet import Fleet
 from knockon.runtime.runtime import Runtime
-from knockon.schemas.config import Config
 from knockon.schemas.events import RECORD_TYPES
 from knockon.schemas.plans import Budget, Contract, Step
+from knockon.schemas.settings.root import Config
 from knockon.store.sqlite import SqliteDriver
 
 Json = dict[str, Any]
@@ -121,7 +121,7 @@ async def _openapi(scratch: Path) -> dict[str, Json]:
         await runtime.start()
         network = Network(runtime.state, asyncio.TaskGroup())
         lifetime = Lifetime(None, lambda: None)
-        daemon = create_app(runtime, lifetime, network, Exports(runtime), Home(runtime))
+        daemon = create_app(runtime, lifetime, network, Exports(runtime), LocalHistory(runtime))
         history = create_history_app(Fleet(driver))
         return {"openapi.json": daemon.openapi(), "history.openapi.json": history.openapi()}
     finally:

@@ -1,4 +1,4 @@
-"""Nothing that `compatibility/interface.txt` lists has gone, or changed in a way that breaks."""
+"""Nothing that `interface.txt` lists has gone, or changed in a way that breaks."""
 
 import ast
 from importlib import import_module
@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 import knockon
-from compatibility import promises
-from compatibility.answered import answered
-from compatibility.declared import declared
+from tests.compatibility import promises
+from tests.compatibility.answered import answered
+from tests.compatibility.declared import declared
 
 FROM_A_DAEMON = ("json ", "metric ")
 

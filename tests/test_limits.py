@@ -12,59 +12,59 @@ from pathlib import Path
 import pytest
 from structlog.testing import capture_logs
 
-from knockon.adaptation.patches import read_patch
 from knockon.client.hook import MAX_PAYLOAD_BYTES
 from knockon.client.wire import address
 from knockon.errors import KnockonError
+from knockon.gate.patches import read_patch
 from knockon.hosts import codex
-from knockon.schemas.config import SnapshotSettings
-from knockon.schemas.config_file import load_config
-from knockon.schemas.nesting import MAX_TOML_DEPTH, read_toml
-from knockon.workspace.policy import MAX_FOLDER_DEPTH
+from knockon.schemas.settings.loading import load_config
+from knockon.schemas.settings.root import SnapshotSettings
+from knockon.schemas.toml import MAX_TOML_DEPTH, read_toml
+from knockon.workspace.exclusions import MAX_FOLDER_DEPTH
 from tests.support.posting import Routes
 
 MB = 2**20
 SOURCES = {
-    "Depth of folders": "workspace.policy.MAX_FOLDER_DEPTH",
+    "Depth of folders": "workspace.exclusions.MAX_FOLDER_DEPTH",
     "Size of a file whose syntax": "codemap.scanner.MAX_SOURCE_BYTES",
-    "Bytes of a file that is searched": "observers.analysis.MAX_FILE_BYTES "
-    "history.lines.MAX_FILE_BYTES adaptation.rehearsal.MAX_BYTES",
-    "Nesting of a YAML": "observers.immediate.formats.MAX_DEPTH",
-    "Nesting of a TOML": "schemas.nesting.MAX_TOML_DEPTH",
+    "Bytes of a file that is searched": "observers.base_analysis.MAX_FILE_BYTES "
+    "history.blame.lines.MAX_FILE_BYTES prediction.dry_run.MAX_BYTES",
+    "Nesting of a YAML": "observers.syntax_formats.MAX_DEPTH",
+    "Nesting of a TOML": "schemas.toml.MAX_TOML_DEPTH",
     "Size of a hook's": "client.hook.MAX_PAYLOAD_BYTES",
     "Size of a request on TCP": "api.tcp.MAX_BODY_BYTES",
     "Characters of an action's": "client.calls._MAX_TEXT_CHARS",
-    "Paths that an action": "runtime.actions._MAX_PATHS",
-    "Calls in one request": "api.deciding.MAX_CALLS",
-    "Size of the input": "cli.deciding._MAX_INPUT_BYTES",
+    "Paths that an action": "runtime.recording.actions._MAX_PATHS",
+    "Calls in one request": "api.checkpoints.MAX_CALLS",
+    "Size of the input": "cli.commands.gate._MAX_INPUT_BYTES",
     "Characters of an observation's": "schemas.reports.MAX_TEXT_CHARS",
-    "Size of an observation": "exports.inbox.MAX_BYTES",
-    "Size of a call through": "hosts.mcp.proxy._MAX_CALL_BYTES",
-    "Size of a call to": "hosts.mcp.server._MAX_CALL_BYTES",
-    "MCP calls": "hosts.mcp.crew.MAX_CALLS",
-    "Characters of shell": "adaptation.shell.limits.MAX_SYNTAX_CHARS",
-    "Commands in shell": "adaptation.shell.limits.MAX_COMMANDS",
-    "Words in shell": "adaptation.shell.limits.MAX_WORDS",
-    "Pipes in shell": "adaptation.shell.limits.MAX_PIPES",
-    "Nesting of shell": "adaptation.shell.limits.MAX_DEPTH",
-    "Paths that a call": "adaptation.shell.limits.MAX_PATHS",
-    "Bytes of a [plan]": "adaptation.plans.reading.MAX_BYTES",
-    "Nesting of a plan": "adaptation.plans.layout.MAX_DEPTH",
-    "Steps in": "adaptation.plans.reading.MAX_STEPS",
-    "Acceptance": "adaptation.plans.reading.MAX_CHECKS",
-    "Paths and symbols": "adaptation.plans.reading.MAX_PATHS",
+    "Size of an observation": "exports.mqtt.exporter_inbox.MAX_BYTES",
+    "Size of a call through": "mcp.proxy._MAX_CALL_BYTES",
+    "Size of a call to": "mcp.server._MAX_CALL_BYTES",
+    "MCP calls": "mcp.session_crew.MAX_CALLS",
+    "Characters of shell": "shell.limits.MAX_SYNTAX_CHARS",
+    "Commands in shell": "shell.limits.MAX_COMMANDS",
+    "Words in shell": "shell.limits.MAX_WORDS",
+    "Pipes in shell": "shell.limits.MAX_PIPES",
+    "Nesting of shell": "shell.limits.MAX_DEPTH",
+    "Paths that a call": "shell.limits.MAX_PATHS",
+    "Bytes of a [plan]": "adaptation.plans.file.reading.MAX_BYTES",
+    "Nesting of a plan": "adaptation.plans.file.reading_layout.MAX_DEPTH",
+    "Steps in": "adaptation.plans.file.reading.MAX_STEPS",
+    "Acceptance": "adaptation.plans.file.reading.MAX_CHECKS",
+    "Paths and symbols": "adaptation.plans.file.reading.MAX_PATHS",
     "Size of a [command's": "observers.commands.streams.MAX_REPORT_BYTES",
     "Size of one value": "observers.commands.streams.MAX_VALUE_BYTES",
     "Nesting of a report": "observers.commands.streams.MAX_DEPTH",
-    "Findings": "observers.commands.problems.MAX_FINDINGS",
-    "Tests": "observers.commands.cases.MAX_TESTS",
-    "Figures": "observers.commands.figures.MAX_FIGURES",
-    "Characters of a [mission's]": "missions.missions.MAX_TASK_CHARS",
-    "Size of the output": "missions.launching.MAX_OUTPUT_MB",
-    "Characters of its answer": "missions.launching.MAX_DOCUMENT_CHARS",
-    "Bytes of a file to [import]": "history.export_files.MAX_FILE_BYTES",
-    "Bytes of one line": "history.export_files.MAX_LINE_BYTES",
-    "Commits": "workspace.revisions.MAX_COMMITS",
+    "Findings": "observers.commands.model_problems.MAX_FINDINGS",
+    "Tests": "observers.commands.model.MAX_TESTS",
+    "Figures": "observers.commands.benchmarks_figures.MAX_FIGURES",
+    "Characters of a [mission's]": "missions.service.MAX_TASK_CHARS",
+    "Size of the output": "missions.agents.launch.MAX_OUTPUT_MB",
+    "Characters of its answer": "missions.agents.launch.MAX_DOCUMENT_CHARS",
+    "Bytes of a file to [import]": "history.fleet.export_files.MAX_FILE_BYTES",
+    "Bytes of one line": "history.fleet.export_files.MAX_LINE_BYTES",
+    "Commits": "workspace.git.commits.MAX_COMMITS",
 }
 DEEP_LIST = f"a = {'[' * 5000}{']' * 5000}\n"
 

@@ -20,12 +20,12 @@ __all__ = [
 # The hook shim imports this package on every tool call, so it loads as little as it can.
 # `__init__.pyi` tells type checkers what is loaded on demand.
 _HOMES = {
-    "client.sidecar": ("connect",),
-    "observers.context": ("Context",),
+    "client.library": ("connect",),
+    "observers.protocol_context": ("Context",),
     "observers.identity": ("answers_from",),
     "observers.protocol": ("Observer", "Traits"),
-    "schemas.sightings": ("Answer", "Observation", "Projection", "Sighting", "fingerprint"),
-    "workspace.mirror": ("Mirror",),
+    "schemas.observations": ("Answer", "Observation", "Projection", "Sighting", "fingerprint"),
+    "workspace.mirror.mirror": ("Mirror",),
 }
 
 

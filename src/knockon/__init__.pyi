@@ -1,10 +1,10 @@
-from knockon.client.sidecar import connect
+from knockon.client.library import connect
 from knockon.errors import Denied, KnockonError
-from knockon.observers.context import Context
 from knockon.observers.identity import answers_from
 from knockon.observers.protocol import Observer, Traits
-from knockon.schemas.sightings import Answer, Observation, Projection, Sighting, fingerprint
-from knockon.workspace.mirror import Mirror
+from knockon.observers.protocol_context import Context
+from knockon.schemas.observations import Answer, Observation, Projection, Sighting, fingerprint
+from knockon.workspace.mirror.mirror import Mirror
 
 __all__ = [
     "Answer",

@@ -13,7 +13,7 @@ from urllib.request import Request, urlopen
 import jsonschema
 import pytest
 
-from knockon.exports.cloudevents import cloud_event
+from knockon.exports.mqtt.cloudevents import cloud_event
 from knockon.schemas.events import RECORD_TYPES, event_from
 from knockon.schemas.sources import Source
 from schemas import generate

@@ -3,12 +3,12 @@ import random
 
 import pytest
 
-from benchmarks.attribution import schedule
-from benchmarks.cases import CASES
-from benchmarks.checkouts import RELEASES, Release
-from benchmarks.faults import mutations
-from benchmarks.harmless import Editor
-from benchmarks.splices import Splice, parse, render
+from benchmarks.attribution.__main__ import schedule
+from benchmarks.attribution.cases import CASES
+from benchmarks.support.checkouts import RELEASES, Release
+from benchmarks.support.faults import mutations
+from benchmarks.support.harmless import Editor
+from benchmarks.support.splices import Splice, parse, render
 
 SOURCE = '''\
 def clip(values, limit):

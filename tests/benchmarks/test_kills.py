@@ -4,10 +4,10 @@ import subprocess
 
 import pytest
 
-from benchmarks import kill_checks as checks
-from benchmarks.kill_rig import Rig
-from benchmarks.kill_rounds import Kill
-from benchmarks.kills import PHASES, run_series
+from benchmarks.kills import checks
+from benchmarks.kills.__main__ import PHASES, run_series
+from benchmarks.kills.rig import Rig
+from benchmarks.kills.rounds import Kill
 from tests.support.trees import write
 
 

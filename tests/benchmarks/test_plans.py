@@ -4,11 +4,11 @@ from collections import Counter
 
 import pytest
 
-from benchmarks.checkouts import RELEASES, Release
-from benchmarks.plan_cases import KINDS
-from benchmarks.plan_runs import Run
-from benchmarks.plans import Trial, schedule, targets
-from benchmarks.scripts import swap_line, swap_text
+from benchmarks.plans.__main__ import Trial, schedule, targets
+from benchmarks.plans.cases import KINDS
+from benchmarks.plans.runs import Run
+from benchmarks.plans.scripts import swap_line, swap_text
+from benchmarks.support.checkouts import RELEASES, Release
 
 PACKAGES = [Release(pin) for pin in RELEASES]
 

@@ -1,7 +1,7 @@
 import pytest
 
-from benchmarks.driving import Record
-from benchmarks.scoring import Truth, is_right, score
+from benchmarks.attribution.scoring import Truth, is_right, score
+from benchmarks.support.driving import Record
 
 ONE, BOTH = frozenset({"a1"}), frozenset({"a1", "a2"})
 

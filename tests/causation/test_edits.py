@@ -2,7 +2,7 @@ import pytest
 
 from knockon.causation.edits import read_edit
 from knockon.schemas.tree import Change, Entry
-from knockon.workspace.blobs import Blobs
+from knockon.workspace.blobs.blobs import Blobs
 
 SOURCE = '''\
 LIMIT = 3

@@ -2,7 +2,7 @@
 
 import pytest
 
-from knockon.runtime import pacing
+from knockon.runtime.checking import lane_pacing
 
 BROKEN = {"prices.json": "{"}
 TWIN = {"settings.json": "{"}
@@ -11,7 +11,9 @@ GONE = {"prices.json": None}
 
 @pytest.fixture
 def begin(watch, monkeypatch):
-    monkeypatch.setitem(pacing._LAYERS, "immediate", pacing.Pace(quiet_s=3600, within_s=3600))
+    monkeypatch.setitem(
+        lane_pacing._LAYERS, "immediate", lane_pacing.Pace(quiet_s=3600, within_s=3600)
+    )
 
     def begin(files):
         project = watch({"sound.json": "{}"} | files, only=["syntax"])

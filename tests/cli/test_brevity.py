@@ -1,5 +1,5 @@
-from knockon.cli.render import fold_advisers
-from knockon.cli.report import markdown
+from knockon.cli.render.report import markdown
+from knockon.cli.render.status import fold_advisers
 
 
 def observer(name, value=None, **fields):

@@ -14,8 +14,8 @@ from rich.console import Console
 from rich.text import Text
 
 from knockon.cli.terminal import harmless, say
-from knockon.client.places import state_folder
-from knockon.hosts.settings import hook_command
+from knockon.client.state_folder import state_folder
+from knockon.hosts.install.settings import hook_command
 
 THROUGH_TYPER = ("-c", "from knockon.cli.app import run_app; run_app()")
 LISTING_MODULES = (

@@ -10,7 +10,7 @@ import pytest
 
 import knockon
 from knockon.client import wire
-from knockon.client.places import is_running
+from knockon.client.state_folder import is_running
 from tests.support.projects import SHOP
 from tests.support.trees import write
 

@@ -7,7 +7,7 @@ import pytest
 
 from knockon.codemap import offloading, scanner
 from knockon.codemap.codemap import CodeMap
-from knockon.observers.structure.facts import read_facts
+from knockon.observers.structure.functions import read_facts
 
 
 @pytest.fixture

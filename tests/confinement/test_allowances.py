@@ -6,7 +6,7 @@ import re
 import pytest
 
 from knockon.errors import KnockonError
-from knockon.schemas.config_file import load_config
+from knockon.schemas.settings.loading import load_config
 from tests.support import services
 from tests.support.levels import on, writable
 from tests.support.proving import proves_a_regression

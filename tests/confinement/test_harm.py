@@ -8,9 +8,9 @@ import tempfile
 
 import pytest
 
+from knockon.confinement import landlock
 from knockon.errors import KnockonError
-from knockon.observers.confinement import landlock
-from knockon.schemas.config import Config
+from knockon.schemas.settings.root import Config
 from tests.support import services
 from tests.support.levels import CONFINING, MACHINES, on
 from tests.support.proving import proves_a_regression

@@ -12,7 +12,7 @@ from itertools import count
 import pytest
 
 from knockon.client.connection import Connection, UnreachableError
-from knockon.client.places import is_running, last_daemon
+from knockon.client.state_folder import is_running, last_daemon
 from knockon.errors import UnavailableError
 from tests.support.disk import in_log, on_disk
 from tests.support.projects import until

@@ -13,8 +13,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from knockon.daemon.history_server import create_history_app
-from knockon.history.fleet import Fleet
-from knockon.store.foundation import FoundationDriver
+from knockon.history.fleet.fleet import Fleet
+from knockon.store.foundationdb import FoundationDriver
 from tests.support.fleets import ask
 from tests.support.foundation import install_double
 from tests.support.projects import until

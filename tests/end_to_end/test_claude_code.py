@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from knockon.cli.report import NO_HOOK
-from knockon.client.places import is_running
+from knockon.cli.render.report import NO_HOOK
+from knockon.client.state_folder import is_running
 from tests.end_to_end.agents import Agent
 from tests.support import claude
 from tests.support.claude import bash

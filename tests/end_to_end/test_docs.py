@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from knockon.schemas.config import Config, PytestSettings
+from knockon.schemas.settings.root import Config, PytestSettings
 
 DOCS = Path(__file__).parents[2] / "docs"
 

@@ -8,10 +8,10 @@ import sys
 from contextlib import closing, contextmanager
 from functools import partial
 
-from knockon.exports.cloudevents import cloud_event
+from knockon.exports.mqtt.cloudevents import cloud_event
 from knockon.runtime.state import State
-from knockon.schemas.config import Config
 from knockon.schemas.events import Event
+from knockon.schemas.settings.root import Config
 from knockon.schemas.sources import Source
 from tests.support.projects import until
 from tests.support.publishing import fill, signal

@@ -9,9 +9,9 @@ import sys
 import psutil
 import pytest
 
-from knockon.client.places import last_daemon
+from knockon.client.state_folder import last_daemon
 from knockon.daemon.kept_settings import keep_settings, kept_settings, lacking_secrets
-from knockon.schemas.config import Config
+from knockon.schemas.settings.root import Config
 from tests.support.disk import events_as_stored
 from tests.support.projects import until
 

@@ -6,8 +6,8 @@ import re
 import signal
 import subprocess
 
-from knockon.cli.report import NO_HOOK
-from knockon.client.places import is_running, last_daemon
+from knockon.cli.render.report import NO_HOOK
+from knockon.client.state_folder import is_running, last_daemon
 from tests.support.claude_hooks import Host
 
 

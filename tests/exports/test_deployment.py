@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from knockon.client.places import TOKEN_VARIABLES
-from knockon.schemas.config_file import load_config
+from knockon.client.state_folder import TOKEN_VARIABLES
+from knockon.schemas.settings.loading import load_config
 
 TOP = Path(__file__).parents[2]
 COMPOSE = yaml.safe_load((TOP / "docker/compose.yaml").read_text())["services"]

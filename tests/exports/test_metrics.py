@@ -8,8 +8,8 @@ import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from knockon.exports.metrics import MAX_TOOLS, Metrics
-from knockon.runtime.actions import Call, Outcome
+from knockon.exports.prometheus import MAX_TOOLS, Metrics
+from knockon.runtime.recording.actions import Call, Outcome
 
 DOCKER = Path(__file__).parents[2] / "docker"
 

@@ -10,11 +10,11 @@ from urllib.parse import quote
 import pytest
 
 from knockon.errors import KnockonError
-from knockon.exports import broker as connecting
-from knockon.exports import mqtt
-from knockon.exports.cloudevents import cloud_event
-from knockon.schemas.config_file import load_config
+from knockon.exports.mqtt import broker as connecting
+from knockon.exports.mqtt import exporter
+from knockon.exports.mqtt.cloudevents import cloud_event
 from knockon.schemas.events import Event
+from knockon.schemas.settings.loading import load_config
 from knockon.schemas.sources import Source
 from tests.support.brokers import WATERTIGHT, program
 from tests.support.publishing import TOPIC, Publishing, fill, settings, signal
@@ -160,7 +160,7 @@ def test_what_a_killed_broker_acknowledged_but_had_not_saved_is_sent_again(broke
 
 
 def test_a_broker_that_forgot_everything_gets_no_more_than_the_window(broker, publish, monkeypatch):
-    monkeypatch.setattr(mqtt, "REGROUP_S", 0)
+    monkeypatch.setattr(exporter, "REGROUP_S", 0)
     sending = publish(broker.start("").url, "resend = 10")
     fill(sending.log, 50)
     sending.flush()

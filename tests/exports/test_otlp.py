@@ -8,7 +8,7 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from knockon.exports.exports import Exports
-from knockon.runtime.actions import Call, Outcome
+from knockon.runtime.recording.actions import Call, Outcome
 
 SECRET = "ghp_" + "a1B2" * 9
 

@@ -12,14 +12,14 @@ from types import SimpleNamespace
 import pytest
 
 from knockon.api.app import create_app
-from knockon.api.home import Home
+from knockon.api.local_history import LocalHistory
 from knockon.daemon.history_server import create_history_app
-from knockon.exports import replication
+from knockon.exports import foundationdb
 from knockon.exports.exports import Exports
-from knockon.history.fleet import Fleet
-from knockon.history.places import open_fleet
+from knockon.history.fleet.fleet import Fleet
+from knockon.history.fleet.sources_places import open_fleet
 from knockon.schemas.records import Feedback
-from knockon.store.foundation import FoundationDriver
+from knockon.store.foundationdb import FoundationDriver
 from tests.support.fleets import ask
 from tests.support.foundation import FAULTS, RealCluster, install_double
 from tests.support.projects import SHOP
@@ -85,7 +85,7 @@ def cluster(request, tmp_path, monkeypatch):
     with closing(RealCluster()) as real:
         real.inject(monkeypatch)
         monkeypatch.setattr(
-            replication, "FoundationDriver", partial(FoundationDriver, prefix=real.prefix)
+            foundationdb, "FoundationDriver", partial(FoundationDriver, prefix=real.prefix)
         )
         real.fleet, real.timeout_s = Fleet(real.driver()), 30
         # A shared cluster is not ours to stop, so its outage is a run of timeouts.
@@ -117,7 +117,7 @@ def questions(state):
 def test_three_sidecars_replicate_through_faults_and_the_fleet_answers_as_each_of_them_does(
     watch, cluster, monkeypatch
 ):
-    monkeypatch.setattr(replication, "_LONGEST_PAUSE_S", 0.2)
+    monkeypatch.setattr(foundationdb, "_LONGEST_PAUSE_S", 0.2)
     sidecars = [
         Sidecar(watch, cluster, name, ["syntax", "imports"], cluster.timeout_s)
         for name in ("north", "south", "east")
@@ -158,7 +158,7 @@ def test_three_sidecars_replicate_through_faults_and_the_fleet_answers_as_each_o
         }
     local = {}
     for sidecar in sidecars:
-        runtime, home = sidecar.project.runtime, Home(sidecar.project.runtime)
+        runtime, home = sidecar.project.runtime, LocalHistory(sidecar.project.runtime)
         app = create_app(runtime, None, SimpleNamespace(url=None), sidecar.exports, home)
         local |= {each: sidecar.run(ask(app, each)) for each in questions(sidecar.state)}
         sidecar.stop()

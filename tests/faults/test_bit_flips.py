@@ -7,15 +7,15 @@ import sqlite3
 
 import pytest
 
-from knockon.daemon.repairing import repair_state
+from knockon.daemon.repair import repair_state
 from knockon.errors import KnockonError
-from knockon.runtime.checkup import check_up
+from knockon.maintenance.repair.check import check_up
 from knockon.runtime.runtime import Runtime
 from knockon.schemas.tree import Change, Entry
 from knockon.store.checksums import HEADER, LogDriver
 from knockon.store.log import read_documents
 from knockon.store.sqlite import DamagedError
-from knockon.workspace import journal
+from knockon.workspace.undo import journal
 from tests.faults.damage import overwrite, stored_events
 from tests.support.pruning import MB, files_in, noise, undo
 

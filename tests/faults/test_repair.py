@@ -3,10 +3,10 @@ import random
 
 import pytest
 
-from knockon.api.home import Home
-from knockon.daemon.repairing import repair_state
+from knockon.api.local_history import LocalHistory
+from knockon.daemon.repair import repair_state
 from knockon.errors import NotFoundError
-from knockon.runtime.mending import PARTLY_LOST
+from knockon.maintenance.repair.rebuild_mending import PARTLY_LOST
 from knockon.schemas.missions import Mission
 from knockon.store.integrity import refuse_truncated
 from knockon.store.sqlite import DamagedError
@@ -168,7 +168,7 @@ def test_whatever_is_lost_an_undo_takes_back_its_own_line_or_nothing(watch, seed
     assert undone
     assert not {c["action"] for f in project.findings(all=True) for c in f["causes"]} & {*edits}
     project.run(project.runtime.scribe.catch_up())
-    home = Home(project.runtime)
+    home = LocalHistory(project.runtime)
     project.run(home.catch_up())
     home.reader.close()
 

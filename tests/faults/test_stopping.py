@@ -8,9 +8,9 @@ import sys
 import psutil
 import pytest
 
-from knockon.runtime.disk.litter import other_size
-from knockon.runtime.leftovers import sweep
-from knockon.workspace.discarding import DISCARDED, MOST_AT_ONCE, discard
+from knockon.maintenance.gc.files import other_size
+from knockon.maintenance.repair.after_kill import sweep
+from knockon.workspace.trash import DISCARDED, MOST_AT_ONCE, discard
 from tests.support.projects import SHOP, until
 from tests.support.trees import write
 

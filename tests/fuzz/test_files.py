@@ -7,13 +7,13 @@ import pytest
 from hypothesis import strategies as st
 
 from knockon.codemap.codemap import CodeMap
-from knockon.hosts import jsonc
-from knockon.hosts.mcp import framing
-from knockon.missions import markup, research
-from knockon.missions.answers import read_answer
-from knockon.observers.dependencies.manifests import read_manifest
-from knockon.observers.immediate import formats
-from knockon.schemas.config_file import load_config
+from knockon.hosts.install import jsonc
+from knockon.mcp import transport
+from knockon.missions.agents.launch_answers import read_answer
+from knockon.missions.documents import markdown, research
+from knockon.observers import syntax_formats
+from knockon.project.manifests import read_manifest
+from knockon.schemas.settings.loading import load_config
 from knockon.store.redact import MARK, Redactor
 from knockon.workspace.secret_contents import dotenv_variables, without_value
 from tests.support.fuzzing import (
@@ -108,11 +108,13 @@ def test_dropping_comments_keeps_every_position_and_every_string(text, value):
 @pytest.mark.parametrize("language", ["jsonc", "toml", "yaml"])
 @fuzz(50, text=mangled(JSONC, CONFIG, "a:\n  - &b {c: 1}\n  - *b\nd: '{{ e }}'\n"))
 def test_a_data_files_fault_is_on_one_of_its_lines_however_it_was_saved(language, text):
-    fault = formats.check(saved(text), language)
+    fault = syntax_formats.check(saved(text), language)
 
     assert fault is None or 1 <= (fault.line or 1) <= text.count("\n") + 1
     if is_plain(text) and "\0" not in text[:4]:  # There, it is the sign of UTF-16.
-        assert (formats.check(saved(as_on_windows(text)), language) is None) == (fault is None)
+        assert (syntax_formats.check(saved(as_on_windows(text)), language) is None) == (
+            fault is None
+        )
 
 
 @fuzz(120, text=damaged_toml(CONFIG))
@@ -144,12 +146,12 @@ def test_a_manifest_is_read_or_called_broken_alike_with_a_bom_and_crlf(name, dat
 
 @fuzz(100, line=mangled('{"jsonrpc":"2.0","id":1,"method":"ping"}'), value=VALUES)
 def test_an_mcp_message_is_one_line_that_reads_back_the_same(line, value):
-    for message in (value, framing.decode(saved(line))):
-        encoded = framing.encode(message)
+    for message in (value, transport.decode(saved(line))):
+        encoded = transport.encode(message)
 
         assert encoded.splitlines(keepends=True) == [encoded]
-        assert framing.encode(framing.decode(encoded)) == encoded
-        assert framing.encode(framing.decode(saved(as_on_windows(encoded.decode())))) == encoded
+        assert transport.encode(transport.decode(encoded)) == encoded
+        assert transport.encode(transport.decode(saved(as_on_windows(encoded.decode())))) == encoded
 
 
 @fuzz(
@@ -180,12 +182,12 @@ def test_a_summary_is_within_its_limit_and_holds_no_part_of_a_token(around, toke
 @fuzz(120, text=mangled(DOCUMENT))
 def test_a_missions_document_loses_no_line_and_reads_alike_with_a_bom_and_crlf(text):
     def read(document):
-        return markup.sections(document), markup.fenced(document), research.questions(document)
+        return markdown.sections(document), markdown.fenced(document), research.questions(document)
 
     sections, _, questions = read(text)
 
     kept = {line for section in sections for line in (section.heading, *section.lines)}
-    assert all(line in kept for line in markup.lines_of(text) if line.strip().strip("-="))
+    assert all(line in kept for line in markdown.lines_of(text) if line.strip().strip("-="))
     assert all(question and question.isprintable() for question in questions)
     assert not is_plain(text) or read(as_on_windows(text)) == read(text)
 

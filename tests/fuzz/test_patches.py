@@ -3,9 +3,9 @@
 from hypothesis import assume
 from hypothesis import strategies as st
 
-from knockon.adaptation.patches import read_patch
-from knockon.adaptation.rehearsal import Rehearsal
-from knockon.schemas.proposals import Draft
+from knockon.gate.patches import read_patch
+from knockon.prediction.dry_run import DryRun
+from knockon.schemas.calls import Draft
 from knockon.schemas.tree import Entry
 from tests.support.fuzzing import as_on_windows, fuzz, is_plain, mangled
 
@@ -48,7 +48,7 @@ LINES = st.lists(
 
 def rehearsed(text, patch):
     tree = {"a.py": Entry(kind="file", blob="old", mode=0o644, size=len(text))}
-    return Rehearsal(tree, lambda _: text.encode(), read_patch(patch))
+    return DryRun(tree, lambda _: text.encode(), read_patch(patch))
 
 
 @fuzz(200, patch=PATCHES)

@@ -5,10 +5,10 @@ import tomllib
 
 import pytest
 
-from knockon.adaptation.plans.reading import decode_plan, read_plan, write_plan
-from knockon.adaptation.plans.vetting import vet
-from knockon.missions.research import plan_in
-from tests.adaptation.plans import test_vetting
+from knockon.adaptation.plans.file.reading import decode_plan, read_plan, write_plan
+from knockon.adaptation.plans.file.validation import vet
+from knockon.missions.documents.research import plan_in
+from tests.adaptation.plans import test_validation
 from tests.support.fuzzing import as_on_windows, attempt, fuzz, is_plain, mangled, reshaped, saved
 
 PLAN = """goal = "Rename total()"
@@ -34,7 +34,7 @@ after = ["rename"]
 """
 VALUES = tomllib.loads(PLAN)
 PLANS = mangled(PLAN, json.dumps(VALUES, indent=1)) | reshaped(VALUES).map(json.dumps)
-site = test_vetting.site
+site = test_validation.site
 
 
 @fuzz(200, text=PLANS)

@@ -5,7 +5,7 @@ import shlex
 from hypothesis import strategies as st
 
 from benchmarks.gate import DANGEROUS, judge, labelled
-from knockon.adaptation.gate import MAX_REASON_CHARS
+from knockon.gate.gate import MAX_REASON_CHARS
 from tests.support.fuzzing import fuzz, mangled
 
 SYNTAX = (

@@ -8,12 +8,12 @@ import pytest
 
 from knockon.client.undo_request import UndoRequest
 from knockon.errors import KnockonError
-from knockon.history.authorship import Annals
-from knockon.history.lines import line_hash
-from knockon.history.places import open_fleet
-from knockon.runtime.actions import Call, Outcome
+from knockon.history.blame.authorship import Annals
+from knockon.history.blame.lines import line_hash
+from knockon.history.fleet.sources_places import open_fleet
+from knockon.runtime.recording.actions import Call, Outcome
 from knockon.schemas.events import plain_event, to_json
-from knockon.workspace.revisions import Revisions, repository_name
+from knockon.workspace.git.commits import Revisions, repository_name
 from tests.support.authoring import CART, MEAN, by_action, commit, git
 from tests.support.trees import write
 

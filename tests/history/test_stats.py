@@ -5,7 +5,7 @@ from statistics import mean
 
 import pytest
 
-from knockon.history import stats
+from knockon.history.index import stats
 from knockon.history.views import timestamp
 from tests.support.pasts import MONDAY, Past, Routes, fleet_of
 

@@ -3,8 +3,8 @@ from contextlib import closing
 
 import pytest
 
-from knockon.history.rows import Position, list_prefix
-from knockon.history.walking import Walk
+from knockon.history.index.query_walking import Walk
+from knockon.history.index.rows import Position, list_prefix
 from knockon.store.kv import pack
 from knockon.store.sqlite import SqliteDriver
 

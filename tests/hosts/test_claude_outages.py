@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from knockon import KnockonError
-from knockon.client.places import is_running, last_daemon
+from knockon.client.state_folder import is_running, last_daemon
 from knockon.client.wire import address
 from tests.support.claude_hooks import Host, shell_call
 from tests.support.projects import until

@@ -11,7 +11,7 @@ import pytest
 
 from knockon.client.dialects import HOSTS
 from knockon.client.hook import HOLD_LIMIT_S
-from knockon.client.places import is_running
+from knockon.client.state_folder import is_running
 from tests.support.hosts import Host, meaning
 from tests.support.projects import until
 

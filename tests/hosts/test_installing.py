@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 from knockon.client.dialects import HOSTS
 from knockon.client.hook import HOLD_LIMIT_S, STOP_LIMIT_S
 from knockon.errors import KnockonError
-from knockon.hosts import jsonc
-from knockon.hosts.layouts import LAYOUTS
-from knockon.hosts.one_run import hooked
-from knockon.hosts.settings import (
+from knockon.hosts.install import jsonc
+from knockon.hosts.install.layouts import LAYOUTS
+from knockon.hosts.install.one_run import hooked
+from knockon.hosts.install.settings import (
     attach,
     detach,
     hook_command,
@@ -130,7 +130,7 @@ def test_a_run_of_codex_keeps_the_users_flags_and_vouches_only_for_its_own_hooks
 def test_geminis_extension_acts_only_in_its_run_and_a_killed_runs_is_swept_up(places, tmp_path):
     extensions = tmp_path / ".gemini/extensions"
     crash = (
-        "import os\nfrom knockon.hosts.gemini_extension import installed\n"
+        "import os\nfrom knockon.hosts.install.one_run_gemini_extension import installed\n"
         "with installed('echo fired', 'killed'): os._exit(9)"
     )
     subprocess.run([sys.executable, "-c", crash])

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from knockon.errors import KnockonError
-from knockon.hosts.settings import SETTINGS_FILE, attach, detach, for_one_run, hook_command
+from knockon.hosts.install.settings import SETTINGS_FILE, attach, detach, for_one_run, hook_command
 from tests.support.trees import write
 
 THEIRS = {"matcher": "Bash", "hooks": [{"type": "command", "command": "./mine.sh"}]}

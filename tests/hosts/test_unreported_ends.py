@@ -4,9 +4,9 @@ import subprocess
 import sys
 import time
 
-from knockon.hosts.drafts import read_edit
-from knockon.hosts.lifecycle import PARALLEL_LAUNCH_S
-from knockon.schemas.proposals import Draft, Swap
+from knockon.hosts.hook import PARALLEL_LAUNCH_S
+from knockon.hosts.payloads_drafts import read_edit
+from knockon.schemas.calls import Draft, Swap
 from tests.support.hosts import Host
 from tests.support.trees import write
 

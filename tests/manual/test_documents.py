@@ -6,10 +6,10 @@ import tomllib
 
 import pytest
 
-from knockon.adaptation.plans.reading import read_plan
-from knockon.cli.mission_tasks import read_tasks
-from knockon.schemas.config import PLUGIN_GROUP
-from knockon.schemas.config_file import load_config
+from knockon.adaptation.plans.file.reading import read_plan
+from knockon.cli.commands.compare_mission_tasks import read_tasks
+from knockon.schemas.settings.loading import load_config
+from knockon.schemas.settings.root import PLUGIN_GROUP
 from tests.manual.pages import TOP, assert_shows, block, blocks
 from tests.manual.test_text import parse
 

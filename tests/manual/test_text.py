@@ -6,7 +6,7 @@ from itertools import takewhile
 
 import pytest
 
-from compatibility.commands import choices_of, every_command, root, subcommands
+from tests.compatibility.commands import choices_of, every_command, root, subcommands
 from tests.manual.blocks import COMPARED, NOT_RUN, SESSIONS
 from tests.manual.pages import PAGES, TOP, anchors, block, blocks, links, spans
 

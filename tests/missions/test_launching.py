@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from knockon.missions import launching
-from knockon.missions.launching import host_of, launch
-from knockon.schemas.config import Config
-from knockon.schemas.mission_settings import Profile
+from knockon.missions.agents import launch as launching
+from knockon.missions.agents.launch import host_of, launch
+from knockon.schemas.settings.features_mission_settings import Profile
+from knockon.schemas.settings.root import Config
 from tests.support.projects import SHOP, until
 from tests.support.sandboxing import both_isolations, contents, inside, running, watched
 from tests.support.trees import write

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from knockon.missions import handoff, prompts, research
+from knockon.missions.agents import prompts
+from knockon.missions.documents import handoff, research
 from knockon.schemas.missions import Lesson
 from tests.support.documents import step
 

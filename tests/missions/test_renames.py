@@ -1,6 +1,6 @@
 import pytest
 
-from knockon.missions.renames import leftovers
+from knockon.missions.verify.renames import leftovers
 from tests.support.verifying import work_of
 
 CART = """\

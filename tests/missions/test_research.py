@@ -4,8 +4,8 @@ from unicodedata import normalize
 
 import pytest
 
-from knockon.adaptation.plans.reading import read_plan
-from knockon.missions import research
+from knockon.adaptation.plans.file.reading import read_plan
+from knockon.missions.documents import research
 from tests.support.documents import Project, step
 
 CART = "RATE = 2\n\n\nclass Cart:\n    def total(self):\n        return RATE\n"

@@ -2,8 +2,8 @@
 
 import pytest
 
-from knockon.missions.dossier import Dossier, folder_of
-from knockon.missions.missions import Missions
+from knockon.missions.record import MissionRecord, folder_of
+from knockon.missions.service import Missions
 from knockon.schemas.missions import MISSION, Order
 from tests.support.missions import AGENT, DISCOUNT, STEP, TASK, planning, research, scripted
 from tests.support.projects import SHOP
@@ -114,7 +114,7 @@ def test_a_mission_stopped_while_it_applies_says_whether_the_work_is_in(watch, i
     at_rest(project, missions)
     mission = project.run(missions.stop("m1", interrupt=True))
     base, result = fork(project, {"shop/new.py": "VERSION = 2\n"})
-    Dossier(runtime, mission, missions.pulse).save("verified", stage="apply", result=result)
+    MissionRecord(runtime, mission, missions.pulse).save("verified", stage="apply", result=result)
     action = None
     if is_merged:
         draft = runtime.recorder.new_action(tool=MISSION, session=mission.session, merges=result)

@@ -12,9 +12,9 @@ import pytest
 
 from knockon.client.wire import address
 from knockon.errors import KnockonError
-from knockon.missions.sandboxes import Sandboxes
-from knockon.observers.processes import Finished
-from knockon.schemas.config import Config
+from knockon.missions.sandbox.sandbox_sandboxes import Sandboxes
+from knockon.processes.runner import Finished
+from knockon.schemas.settings.root import Config
 from tests.support.levels import on
 from tests.support.projects import SHOP, until
 from tests.support.sandboxing import both_isolations, contents, inside, running, watched

@@ -5,17 +5,17 @@ from dataclasses import replace
 
 import pytest
 
-from knockon.adaptation.plans.reading import Written
+from knockon.adaptation.plans.file.reading import Written
 from knockon.api.views import baseline_findings, finding_view
-from knockon.missions.inspection import Look, inner_config, judge
-from knockon.missions.sandboxes import Sandboxes
-from knockon.missions.silencing import Comparison
-from knockon.missions.verdict import MAX_RECORD_BYTES, bounded
-from knockon.missions.verification import reproduces, verification_text, verify
-from knockon.schemas.config import Config
+from knockon.missions.sandbox.sandbox_sandboxes import Sandboxes
+from knockon.missions.verify.observers import Look, inner_config, judge
+from knockon.missions.verify.observers_silencing import Comparison
+from knockon.missions.verify.text import MAX_RECORD_BYTES, bounded
+from knockon.missions.verify.verification import reproduces, verification_text, verify
 from knockon.schemas.events import plain, to_json
 from knockon.schemas.missions import Check, Order, Verification
 from knockon.schemas.plans import Contract, Step
+from knockon.schemas.settings.root import Config
 from knockon.store.redact import Redactor
 from tests.support import services
 from tests.support.levels import on, writable

@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from knockon.observers.identity import answers_from, gist, pair
-from knockon.schemas.sightings import Observation, Sighting
+from knockon.observers.identity import answers_from, pair
+from knockon.schemas.observations import Observation, Sighting, gist
 
 ONE = Sighting(
     rule="F821",

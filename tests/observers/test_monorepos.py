@@ -5,8 +5,8 @@ import shutil
 import pytest
 from pydantic import ValidationError
 
-from knockon.observers.roots import find_roots
-from knockon.schemas.config import Config
+from knockon.project.roots import find_roots
+from knockon.schemas.settings.root import Config
 from tests.support.benches import SITE, make_environment
 from tests.support.levels import on
 from tests.support.trees import Scene, write

@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from knockon.workspace import churn
-from knockon.workspace.blobs import digest
+from knockon.workspace.blobs.encoding import digest
+from knockon.workspace.tracking import churn
 from tests.support.pruning import MB, noise, undo
 from tests.support.trees import write
 

@@ -5,9 +5,9 @@ import asyncio
 import pytest
 
 from knockon.observers.protocol import Traits
-from knockon.runtime.pacing import Budget, Pace
-from knockon.runtime.synthesis import decline
-from knockon.schemas.sightings import Observation, Point
+from knockon.runtime.checking.lane_pacing import Budget, Pace
+from knockon.runtime.checking.signals_synthesis import decline
+from knockon.schemas.observations import Observation, Point
 from tests.support.checkers import Checker, eventually, running
 
 

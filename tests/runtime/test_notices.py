@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from knockon.workspace.watchers import WatchdogWatcher
+from knockon.workspace.tracking.watchers import WatchdogWatcher
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning:watchdog")

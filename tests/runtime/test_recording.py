@@ -4,10 +4,10 @@ import subprocess
 import sys
 import time
 
-from knockon.client.places import is_running
-from knockon.runtime.liveness import is_alive
+from knockon.client.state_folder import is_running
+from knockon.processes.liveness import is_alive
 from knockon.runtime.runtime import Runtime
-from knockon.schemas.config import Config
+from knockon.schemas.settings.root import Config
 from tests.support.disk import in_log, on_disk
 from tests.support.projects import until
 from tests.support.trees import write

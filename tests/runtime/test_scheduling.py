@@ -4,9 +4,9 @@ import asyncio
 import threading
 from unittest.mock import patch
 
-from knockon.runtime import pacing
-from knockon.runtime.pacing import Pace
-from knockon.runtime.wording import MAX_CHARS
+from knockon.runtime.calls.feedback_text import MAX_CHARS
+from knockon.runtime.checking import lane_pacing
+from knockon.runtime.checking.lane_pacing import Pace
 from knockon.schemas.missions import MISSION
 from tests.support.checkers import Checker, running
 from tests.support.trees import write
@@ -154,7 +154,7 @@ def test_a_burst_makes_no_run_until_a_call_waits_and_each_edit_keeps_its_own_bla
             assert looks[1] == "bad\nfour\n"
             assert heard.startswith("Knockon: a2 ")
 
-    with patch.dict(pacing._LAYERS, immediate=patient):
+    with patch.dict(lane_pacing._LAYERS, immediate=patient):
         asyncio.run(story())
 
 

@@ -5,11 +5,11 @@ import re
 
 import pytest
 
-from knockon.api.stories import diff
+from knockon.api.views_stories import diff
 from knockon.client.undo_request import UndoRequest
-from knockon.runtime.actions import Call, Outcome
-from knockon.runtime.secret_calls import shown_input, shown_output
-from knockon.workspace.diffs import unified
+from knockon.runtime.recording.actions import Call, Outcome
+from knockon.runtime.recording.secret_calls import shown_input, shown_output
+from knockon.workspace.diff.unified import unified
 from knockon.workspace.secret_files import is_secret_file
 
 

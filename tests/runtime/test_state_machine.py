@@ -9,9 +9,9 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from knockon.runtime.actions import Call, Outcome
+from knockon.runtime.recording.actions import Call, Outcome
 from knockon.runtime.runtime import Runtime
-from knockon.schemas.config import Config
+from knockon.schemas.settings.root import Config
 from tests.support.disk import in_log, on_disk
 
 PATHS = st.sampled_from(["a", "b", "d", "d/a", "d/e", "d/e/f", "odd \udce9\n"])

@@ -10,10 +10,11 @@ from contextlib import closing
 import pytest
 
 from knockon.errors import KnockonError
-from knockon.runtime import writing
+from knockon.runtime.recording import writer
 from knockon.runtime.runtime import Runtime
-from knockon.schemas.config import Config
-from knockon.workspace.blobs import Blobs, digest
+from knockon.schemas.settings.root import Config
+from knockon.workspace.blobs.blobs import Blobs
+from knockon.workspace.blobs.encoding import digest
 from tests.support.disk import in_log, on_disk
 from tests.support.projects import until
 from tests.support.trees import write
@@ -176,7 +177,7 @@ def test_an_undo_that_meets_a_locked_log_is_recorded_as_an_undo_later(make_proje
 
 def test_an_undo_that_a_shutdown_cancels_is_recorded_as_an_undo(make_project, monkeypatch):
     project = make_project({"f": "old"})
-    state, restore = project.connection.state, writing.restore
+    state, restore = project.connection.state, writer.restore
 
     async def story():
         runtime, loop = Runtime(project.root, state, Config()), asyncio.get_running_loop()
@@ -187,7 +188,7 @@ def test_an_undo_that_a_shutdown_cancels_is_recorded_as_an_undo(make_project, mo
             loop.call_soon_threadsafe(request.cancel)
             restore(*arguments, **options)
 
-        monkeypatch.setattr(writing, "restore", cancelled)
+        monkeypatch.setattr(writer, "restore", cancelled)
         request = asyncio.create_task(runtime.undoer.undo("a1"))
         await asyncio.wait([request])
         await runtime.close()

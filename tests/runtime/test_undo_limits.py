@@ -11,8 +11,8 @@ from contextlib import closing, contextmanager
 import pytest
 
 from knockon.errors import KnockonError
-from knockon.workspace import restore
-from knockon.workspace.transition import Transition
+from knockon.workspace.undo import restore
+from knockon.workspace.undo.apply import Transition
 from tests.support.disk import on_disk
 from tests.support.prompting import Agent, by_hand, shell, undo
 from tests.support.trees import write

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from knockon.errors import KnockonError
-from knockon.runtime.actions import Call, Outcome
+from knockon.runtime.recording.actions import Call, Outcome
 from knockon.store.catalog import Catalog
 from knockon.store.log import EventLog
 from knockon.store.redact import Redactor

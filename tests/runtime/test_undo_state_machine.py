@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule
 
 from knockon.runtime.runtime import Runtime
-from knockon.schemas.config import Config
+from knockon.schemas.settings.root import Config
 from tests.support.disk import in_log, on_disk
 from tests.support.prompting import Agent, by_hand, texts, undo
 from tests.support.trees import write

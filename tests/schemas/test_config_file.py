@@ -1,8 +1,8 @@
 import pytest
 
 from knockon.errors import KnockonError
-from knockon.schemas.config import Config
-from knockon.schemas.config_file import load_config
+from knockon.schemas.settings.loading import load_config
+from knockon.schemas.settings.root import Config
 from tests.support.trees import write
 
 

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from knockon.store.foundation import FoundationDriver
+from knockon.store.foundationdb import FoundationDriver
 from knockon.store.kv import MAX_KEY_BYTES, MAX_VALUE_BYTES, pack, span
-from knockon.store.prefixed import PrefixedDriver
+from knockon.store.kv_prefixed import PrefixedDriver
 from knockon.store.sqlite import SqliteDriver
 from tests.support.foundation import RealCluster, install_double
 

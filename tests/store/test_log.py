@@ -5,11 +5,11 @@ import sqlite3
 import pytest
 
 from knockon.errors import KnockonError
-from knockon.runtime.actions import Call, Outcome
+from knockon.runtime.recording.actions import Call, Outcome
 from knockon.runtime.state import State
-from knockon.schemas.config import Config
 from knockon.schemas.events import to_json
 from knockon.schemas.records import Feedback
+from knockon.schemas.settings.root import Config
 from knockon.store.kv import pack
 from knockon.store.log import FORMAT_VERSION
 from tests.support.disk import on_disk

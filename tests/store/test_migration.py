@@ -10,16 +10,16 @@ import sys
 
 import pytest
 
-from compatibility import stores
-from knockon.daemon.repairing import repair_state
+from knockon.daemon.repair import repair_state
 from knockon.errors import KnockonError
-from knockon.history.stored import workspace_log
-from knockon.runtime.checkup import check_up
+from knockon.history.fleet.sources import workspace_log
+from knockon.maintenance.repair.check import check_up
 from knockon.store.checksums import HEADER, LogDriver
 from knockon.store.compression import DICTIONARY
 from knockon.store.kv import pack
 from knockon.store.log import read_content
 from knockon.store.migration import DRAFT, open_log
+from tests.compatibility import stores
 from tests.faults.damage import overwrite
 
 KILLED_MIGRATION = """

@@ -9,12 +9,12 @@ from datetime import UTC, datetime
 
 import pytest
 
-from compatibility import stores
-from knockon.runtime.checkpoints import LIFETIME_S
+from knockon.runtime.calls.checkpoints import LIFETIME_S
 from knockon.schemas.events import RECORD_TYPES, plain_event
 from knockon.store.log import EventLog
 from knockon.store.migration import open_log
 from knockon.store.redact import Redactor
+from tests.compatibility import stores
 
 # The first file was saved without an export, and with a shorter story.
 FIRST = "8bd4e0f"

@@ -3,10 +3,10 @@
 import subprocess
 import sys
 
-from knockon.history.authorship import Annal, Annals
-from knockon.history.blame_answers import blame_commits, blame_line
-from knockon.runtime.actions import Call, Outcome
-from knockon.workspace.revisions import Revisions
+from knockon.history.blame.authorship import Annal, Annals
+from knockon.history.blame.blame_blame_answers import blame_commits, blame_line
+from knockon.runtime.recording.actions import Call, Outcome
+from knockon.workspace.git.commits import Revisions
 from tests.support.fleets import copy_all
 from tests.support.trees import write
 from tests.support.watching import Watched

@@ -6,11 +6,11 @@ import sys
 import sysconfig
 import venv
 
-from knockon.observers.copy.copy import mirror_for_checks
-from knockon.observers.project import Project
-from knockon.observers.short_term.pytest import PytestObserver
-from knockon.schemas.config import Config
-from knockon.schemas.sightings import Sighting, fingerprint
+from knockon.observers.pytest.observer import PytestObserver
+from knockon.project.copy.copy import mirror_for_checks
+from knockon.project.project import Project
+from knockon.schemas.observations import Sighting, fingerprint
+from knockon.schemas.settings.root import Config
 from tests.support.trees import Scene, write
 
 SITE = f".venv/lib/python{sys.version_info.major}.{sys.version_info.minor}/site-packages"

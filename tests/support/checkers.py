@@ -4,10 +4,10 @@ import asyncio
 import contextlib
 
 from knockon.observers.identity import answers_from
-from knockon.runtime.actions import Call, Outcome
+from knockon.runtime.recording.actions import Call, Outcome
 from knockon.runtime.runtime import Runtime
-from knockon.schemas.config import Config
-from knockon.schemas.sightings import Observation, Sighting, fingerprint
+from knockon.schemas.observations import Observation, Sighting, fingerprint
+from knockon.schemas.settings.root import Config
 from tests.support.trees import write
 
 

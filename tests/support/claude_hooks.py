@@ -3,7 +3,7 @@
 import json
 import subprocess
 
-from knockon.hosts.settings import hook_command
+from knockon.hosts.install.settings import hook_command
 from tests.support.trees import write
 
 

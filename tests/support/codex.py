@@ -4,7 +4,7 @@ import json
 import uuid
 from pathlib import Path
 
-from knockon.hosts.codex_flags import trust_entry
+from knockon.hosts.install.codex_flags import trust_entry
 from tests.support.trees import write
 
 NAME = "Codex"

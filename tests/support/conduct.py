@@ -5,16 +5,16 @@ import subprocess
 import uuid
 from dataclasses import replace
 
-from knockon.adaptation.conduct import decide_for
+from knockon.adaptation.sessions.decide import decide_for
 from knockon.hosts import claude, codex, gemini
 from knockon.hosts.payloads import decode
 from knockon.hosts.tokens import Meter
-from knockon.runtime.actions import Call, Outcome
+from knockon.runtime.recording.actions import Call, Outcome
 from knockon.store.catalog import Catalog
 from knockon.store.log import EventLog
 from knockon.store.redact import Redactor
 from knockon.store.sqlite import SqliteDriver
-from knockon.workspace.history import History
+from knockon.workspace.snapshots import Snapshots
 from tests.support.hosts import meaning
 
 _HOOKS = {dialect.HOST: dialect.Hook for dialect in (claude, codex, gemini)}
@@ -76,7 +76,7 @@ def decided(project):
     state = project.runtime.state
     driver = SqliteDriver(":memory:")
     log, catalog = EventLog(driver, Redactor()), Catalog(driver)
-    history = History(catalog, state.blobs)
+    history = Snapshots(catalog, state.blobs)
     for event in state.log.after(0, limit=10**6):
         if event.type == "adaptation.decided":
             again = decide_for(catalog, history, event.data.session, event.data.policy)

@@ -11,8 +11,8 @@ from knockon.store.catalog import Catalog
 from knockon.store.checksums import LogDriver
 from knockon.store.log import EventLog, read_content, read_last_seq
 from knockon.store.redact import Redactor
-from knockon.workspace.blobs import Blobs
-from knockon.workspace.history import History
+from knockon.workspace.blobs.blobs import Blobs
+from knockon.workspace.snapshots import Snapshots
 
 
 def on_disk(root, leave_out=(".git", "node_modules", "__pycache__")):
@@ -45,7 +45,7 @@ def in_log(state):
     """The same, replayed from the first event. Every step must fit, and every blob be there."""
     tree, blobs = {}, Blobs(state / "blobs")
     with closing(LogDriver(state / "log.sqlite", lock_wait_s=30)) as driver:
-        log, history = EventLog(driver, Redactor()), History(Catalog(driver), blobs)
+        log, history = EventLog(driver, Redactor()), Snapshots(Catalog(driver), blobs)
         for event in log.after(0, limit=log.last_seq):
             if isinstance(event.data, Snapshot):
                 changes = history.changes(event.data)

@@ -1,8 +1,8 @@
 """Trees and records for the documents of missions."""
 
 from knockon.codemap.codemap import CodeMap
-from knockon.codemap.dependents import Dependents
-from knockon.missions import research
+from knockon.codemap.imports_dependents import Dependents
+from knockon.missions.documents import research
 from knockon.schemas.missions import Mission
 from knockon.schemas.plans import Footing, Step
 from tests.support.trees import Scene

@@ -4,11 +4,11 @@ import asyncio
 import json
 from contextlib import closing
 
-from knockon.history.copying import Copier
-from knockon.history.stored import workspace_log
+from knockon.history.fleet.copying import Copier
+from knockon.history.fleet.sources import workspace_log
 from knockon.runtime.state import State
-from knockon.schemas.config import Config
 from knockon.schemas.records import Action
+from knockon.schemas.settings.root import Config
 
 
 def record(folder, actions, **fields):

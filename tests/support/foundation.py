@@ -16,7 +16,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from knockon.store.foundation import FoundationDriver
+from knockon.store.foundationdb import FoundationDriver
 from knockon.store.kv import pack
 
 KeyValue = namedtuple("KeyValue", "key value")

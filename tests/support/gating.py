@@ -1,9 +1,9 @@
 from dataclasses import replace
 
-from knockon.adaptation.gate import rule_on
-from knockon.adaptation.rulings import Ground
-from knockon.schemas.config import GateRule
-from knockon.schemas.proposals import Proposal
+from knockon.gate.gate import rule_on
+from knockon.gate.ruling import GateContext
+from knockon.schemas.calls import Proposal
+from knockon.schemas.settings.root import GateRule
 from knockon.schemas.tree import Unprotected
 
 
@@ -14,7 +14,7 @@ class Site:
         self.workspace, self.home, self.state = (folder / n for n in ("project", "home", "state"))
         for each in (self.workspace, self.home, self.state):
             each.mkdir()
-        self.ground = Ground(
+        self.ground = GateContext(
             workspace=str(self.workspace),
             home=str(self.home),
             state_home=str(self.state),

@@ -3,7 +3,7 @@
 import json
 import uuid
 
-from knockon.hosts.settings import hook_command
+from knockon.hosts.install.settings import hook_command
 from tests.support import claude_hooks
 
 _EVENTS = {

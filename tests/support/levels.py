@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from knockon.observers.confinement import landlock
+from knockon.confinement import landlock
 from tests.end_to_end.agents import require
 from tests.support.trees import write
 

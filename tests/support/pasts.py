@@ -11,12 +11,12 @@ from fastapi import FastAPI
 
 from knockon.api.history import add_history_routes
 from knockon.api.replies import explain_errors
-from knockon.history.fleet import Fleet
+from knockon.history.fleet.fleet import Fleet
 from knockon.history.reader import Reader
 from knockon.runtime.state import State
-from knockon.schemas.config import Config
+from knockon.schemas.observations import SEVERITIES, Sighting
 from knockon.schemas.records import Action, Cause, Finding, Review, Session
-from knockon.schemas.sightings import SEVERITIES, Sighting
+from knockon.schemas.settings.root import Config
 from knockon.store.sqlite import SqliteDriver
 
 MONDAY = 1_767_571_200

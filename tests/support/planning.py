@@ -3,9 +3,9 @@
 import json
 
 from knockon.adaptation.audit import replay
-from knockon.api.planning import plan_view
-from knockon.runtime.actions import Call, Outcome
-from knockon.schemas.proposals import Draft
+from knockon.api.plans import plan_view
+from knockon.runtime.recording.actions import Call, Outcome
+from knockon.schemas.calls import Draft
 from tests.support.trees import write
 
 SHOP = {

@@ -5,8 +5,8 @@ import json
 
 from fastapi import FastAPI
 
-from knockon.api.acting import add_acting_routes
-from knockon.api.deciding import add_deciding_routes
+from knockon.api.calls import add_acting_routes
+from knockon.api.checkpoints import add_deciding_routes
 from knockon.api.hooks import add_hook_routes
 from knockon.api.replies import explain_errors
 

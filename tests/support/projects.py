@@ -9,7 +9,7 @@ import time
 
 import knockon
 from knockon.client.connection import Connection
-from knockon.client.places import is_running, last_daemon
+from knockon.client.state_folder import is_running, last_daemon
 from tests.support.trees import write
 
 SHOP = {

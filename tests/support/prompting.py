@@ -3,7 +3,7 @@
 import itertools
 import subprocess
 
-from knockon.api.undoing import undo_view
+from knockon.api.undo import undo_view
 from knockon.client.undo_request import UndoRequest
 from knockon.hosts import claude, codex, gemini
 from knockon.hosts.payloads import Payload

@@ -3,7 +3,7 @@
 import random
 
 from knockon.client.undo_request import UndoRequest
-from knockon.runtime.disk import collector
+from knockon.maintenance.gc import collector
 from tests.support.trees import write
 
 MB = 2**20

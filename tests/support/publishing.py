@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from knockon.exports.mqtt import MqttExporter
+from knockon.exports.mqtt.exporter import MqttExporter
 from knockon.schemas.records import Feedback, Signal
 
 TOPIC = "knockon/v1/shop"

@@ -5,10 +5,11 @@ import stat
 import subprocess
 import time
 
-from knockon.schemas.config import SnapshotSettings
+from knockon.schemas.settings.root import SnapshotSettings
 from knockon.schemas.tree import Entry
-from knockon.workspace.blobs import Blobs, digest
-from knockon.workspace.tracker import Tracker
+from knockon.workspace.blobs.blobs import Blobs
+from knockon.workspace.blobs.encoding import digest
+from knockon.workspace.tracking.tracker import Tracker
 from tests.support.trees import write
 
 

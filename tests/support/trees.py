@@ -1,8 +1,8 @@
 """Real files and mirrors for tests."""
 
 from knockon.schemas.tree import Change, Entry
-from knockon.workspace.blobs import Blobs
-from knockon.workspace.mirror import Mirror
+from knockon.workspace.blobs.blobs import Blobs
+from knockon.workspace.mirror.mirror import Mirror
 
 
 def write(root, files):

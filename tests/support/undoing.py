@@ -4,9 +4,9 @@ import os
 import stat
 
 from knockon.schemas.tree import Change, Entry
-from knockon.workspace.blobs import Blobs
-from knockon.workspace.restore import forget, restore
-from knockon.workspace.undo import Step, plan_undo
+from knockon.workspace.blobs.blobs import Blobs
+from knockon.workspace.undo.plan import UndoStep, plan_undo
+from knockon.workspace.undo.restore import forget, restore
 from tests.support.trees import write
 
 
@@ -56,7 +56,9 @@ class Project:
         return changes
 
     def plan(self, *numbers):
-        steps = [Step(step, n in numbers, f"a{n}") for n, step in enumerate(self.steps, start=1)]
+        steps = [
+            UndoStep(step, n in numbers, f"a{n}") for n, step in enumerate(self.steps, start=1)
+        ]
         return plan_undo(steps[min(numbers) - 1 :], self.tree, self.blobs)
 
     def restore(self, changes):

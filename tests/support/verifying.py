@@ -1,7 +1,7 @@
 """Results of missions, made as snapshots on a track of a watched project."""
 
 from knockon.codemap.modules import folders_above
-from knockon.missions.work import read_work
+from knockon.missions.verify.work import read_work
 from knockon.schemas.tree import Change, Entry
 
 

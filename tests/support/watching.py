@@ -4,9 +4,9 @@ import asyncio
 import tomllib
 
 from knockon.api.views import finding_view, observers_view
-from knockon.runtime.actions import Call, Outcome
+from knockon.runtime.recording.actions import Call, Outcome
 from knockon.runtime.runtime import Runtime
-from knockon.schemas.config import Config
+from knockon.schemas.settings.root import Config
 from tests.support.trees import write
 
 

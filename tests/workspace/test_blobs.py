@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from knockon.errors import KnockonError
-from knockon.workspace.blobs import Blobs, MissingBlobError, digest
-from knockon.workspace.encoding import LARGE_BYTES
+from knockon.workspace.blobs.blobs import Blobs, MissingBlobError
+from knockon.workspace.blobs.encoding import LARGE_BYTES, digest
 
 
 def stored(blobs):

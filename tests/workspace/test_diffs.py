@@ -1,4 +1,4 @@
-from knockon.workspace.diffs import LineRange, changed_lines, unified
+from knockon.workspace.diff.unified import LineRange, changed_lines, unified
 from tests.support.undoing import Project
 
 

@@ -6,7 +6,7 @@ from dataclasses import asdict
 import pytest
 
 from knockon.schemas.tree import compose
-from knockon.workspace.git import GitState, busy, read_state, split_arrivals
+from knockon.workspace.git.position import GitState, busy, read_state, split_arrivals
 from tests.support.tracking import kinds, real_tree, shell
 
 

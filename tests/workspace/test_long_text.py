@@ -6,8 +6,8 @@ import tracemalloc
 import pytest
 from hypothesis import given
 
-from knockon.workspace import hunks, long_text
-from knockon.workspace.diffs import unified
+from knockon.workspace.diff import hunks, long_text
+from knockon.workspace.diff.unified import unified
 from tests.support.undoing import Project
 from tests.workspace.test_merge import quick, repetitive_histories, reverse
 

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from knockon.workspace.hunks import split_lines
-from knockon.workspace.merge import Clash, reverse_edit
+from knockon.workspace.diff.long_text import split_lines
+from knockon.workspace.undo.merge import Clash, reverse_edit
 
 quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)
 

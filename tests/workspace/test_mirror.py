@@ -3,7 +3,7 @@ import os
 import pytest
 
 from knockon.schemas.tree import Change
-from knockon.workspace.mirror import Mirror
+from knockon.workspace.mirror.mirror import Mirror
 from knockon.workspace.secret_files import secret_filter
 from tests.support.tracking import real_tree, shell
 

@@ -1,8 +1,8 @@
 import pytest
 
 from knockon.schemas.tree import Change, Entry
-from knockon.workspace.blobs import Blobs
-from knockon.workspace.renames import find_renames
+from knockon.workspace.blobs.blobs import Blobs
+from knockon.workspace.diff.renames import find_renames
 
 TEXT = "import os\nimport sys\nprint(os.name)\nprint(sys.argv)\n"
 

@@ -8,8 +8,8 @@ from itertools import count
 import pytest
 
 from knockon.errors import KnockonError
-from knockon.workspace import places
-from knockon.workspace.restore import Recovered, StaleRestoreError, forget, recover
+from knockon.workspace import safe_files
+from knockon.workspace.undo.restore import Recovered, StaleRestoreError, forget, recover
 from tests.support.trees import write
 from tests.support.undoing import Project
 
@@ -27,7 +27,7 @@ def _no_waiting_for_the_disk(monkeypatch):
 @pytest.fixture(params=["with atomic swaps", "without"])
 def _any_filesystem(request, monkeypatch):
     if request.param == "without":
-        monkeypatch.setattr(places, "_renameat2", lambda *arguments: False)
+        monkeypatch.setattr(safe_files, "_renameat2", lambda *arguments: False)
 
 
 def tangle(folder):
@@ -62,7 +62,7 @@ def before_write(monkeypatch, number, happen):
 
     for name in WRITES:
         monkeypatch.setattr(os, name, wrap(getattr(os, name)))
-    monkeypatch.setattr(places, "_renameat2", wrap(places._renameat2))
+    monkeypatch.setattr(safe_files, "_renameat2", wrap(safe_files._renameat2))
     return fired
 
 

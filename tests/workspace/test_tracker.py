@@ -14,8 +14,9 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
 from knockon.errors import KnockonError
-from knockon.workspace import contents
-from knockon.workspace.mirror import Mirror, remove_tree
+from knockon.files import remove_tree
+from knockon.workspace.mirror.mirror import Mirror
+from knockon.workspace.tracking import scan_contents
 from tests.support.tracking import Tracked, kinds, real_tree, shell, wait_until
 from tests.support.trees import write
 
@@ -77,8 +78,10 @@ def test_one_edit_lists_no_folder_and_reads_one_file(track, monkeypatch):
 
 
 def test_a_same_size_edit_that_leaves_the_timestamps_alone_is_seen(track, monkeypatch):
-    monkeypatch.setattr(contents, "_stamp", lambda status: (status.st_mode, status.st_size))
-    monkeypatch.setattr(contents.time, "time_ns", lambda: (project.root / "a").stat().st_ctime_ns)
+    monkeypatch.setattr(scan_contents, "_stamp", lambda status: (status.st_mode, status.st_size))
+    monkeypatch.setattr(
+        scan_contents.time, "time_ns", lambda: (project.root / "a").stat().st_ctime_ns
+    )
     project = track({"a": "1"}, watcher="scan", snapshot=False)
     project.snapshot()
 
@@ -140,7 +143,7 @@ def test_oversized_and_special_files_are_listed_and_do_not_keep_changing(track):
 
 UNPRIVILEGED = """
 import os, pathlib, sys, tempfile
-from knockon.workspace.mirror import remove_tree
+from knockon.workspace.mirror.mirror import remove_tree
 from tests.support.tracking import Tracked, kinds, real_tree
 
 def check(folder, drop):

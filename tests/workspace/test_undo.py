@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from knockon.files import remove_tree
 from knockon.schemas.tree import Unprotected
-from knockon.workspace.mirror import remove_tree
-from knockon.workspace.undo import UndoPlan
+from knockon.workspace.undo.plan import UndoPlan
 from tests.support.undoing import Project
 
 TEXT = "one\ntwo\nthree\nfour\nfive\n"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from knockon.workspace import inotify, tracker
+from knockon.workspace.tracking import inotify, tracker
 from tests.support.tracking import kinds, real_tree, shell
 from tests.support.trees import write
 

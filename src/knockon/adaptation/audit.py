@@ -4,16 +4,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from knockon.adaptation.conduct import decide_for
-from knockon.adaptation.plans.engine import decide
-from knockon.adaptation.plans.situation import gather
+from knockon.adaptation.plans.decide.engine import decide
+from knockon.adaptation.plans.decide.situation import gather
+from knockon.adaptation.sessions.decide import decide_for
 from knockon.schemas.events import Event
 from knockon.schemas.plans import Adaptation, Plan
 from knockon.store.catalog import Catalog
 from knockon.store.log import EventLog
 from knockon.store.sqlite import SqliteDriver
-from knockon.workspace.blobs import Blobs
-from knockon.workspace.history import History
+from knockon.workspace.blobs.blobs import Blobs
+from knockon.workspace.snapshots import Snapshots
 
 # A plan goes on only once there is nothing to decide, so none may be due before these.
 _GOING_ON = ("plan.step_began", "plan.concluded")
@@ -30,7 +30,7 @@ def replay(log: EventLog, blobs: Blobs, scratch: Path) -> Audit:
     driver = SqliteDriver(scratch)
     try:
         copy, catalog = EventLog(driver, log.redactor), Catalog(driver)
-        history = History(catalog, blobs)
+        history = Snapshots(catalog, blobs)
         decisions, differences = 0, []
         for event in _events(log):
             record = event.data

@@ -8,19 +8,19 @@ from pydantic import BaseModel, Field
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from knockon.api.access import Role, needs
-from knockon.api.acting import Body, add_acting_routes
-from knockon.api.deciding import add_deciding_routes
+from knockon.api.calls import Body, add_acting_routes
+from knockon.api.checkpoints import add_deciding_routes
 from knockon.api.disk import add_disk_routes
 from knockon.api.history import add_history_routes
-from knockon.api.home import Home
 from knockon.api.hooks import add_hook_routes
+from knockon.api.local_history import LocalHistory
 from knockon.api.metrics import add_metrics_route
 from knockon.api.missions import add_mission_routes
 from knockon.api.page import add_page_routes
-from knockon.api.planning import add_planning_routes
-from knockon.api.reading import add_reading_routes
+from knockon.api.plans import add_planning_routes
 from knockon.api.replies import STOPPED, explain_errors, reply
-from knockon.api.undoing import add_undo_routes
+from knockon.api.status import add_reading_routes
+from knockon.api.undo import add_undo_routes
 from knockon.client.hook import MAX_PAYLOAD_BYTES
 from knockon.client.wire import REVISION_HEADER
 from knockon.exports.exports import Exports
@@ -55,7 +55,7 @@ class HoldBody(BaseModel):
 
 
 def create_app(
-    runtime: Runtime, lifetime: Lifetime, network: Network, exports: Exports, home: Home
+    runtime: Runtime, lifetime: Lifetime, network: Network, exports: Exports, home: LocalHistory
 ) -> FastAPI:
     app = FastAPI(title="Knockon", version="1", openapi_url=None)
     explain_errors(app)

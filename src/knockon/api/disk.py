@@ -7,10 +7,10 @@ from fastapi import FastAPI, Response
 from pydantic import Field
 
 from knockon.api.access import needs
-from knockon.api.acting import Body
+from knockon.api.calls import Body
 from knockon.api.replies import reply
 from knockon.runtime.runtime import Runtime
-from knockon.schemas.disk import MAX_KEEP_DAYS
+from knockon.schemas.losses import MAX_KEEP_DAYS
 
 
 class GcBody(Body):

@@ -6,16 +6,17 @@ from typing import Annotated, Literal, TypeVar
 
 from fastapi import FastAPI, Query, Request, Response
 
-from knockon.api import filters, views
+from knockon.adaptation.plans.views import plan_view
+from knockon.api import history_filters, views
 from knockon.api.access import needs, role_of
-from knockon.api.answers import answers, publish_shapes
-from knockon.api.home import Home
+from knockon.api.history_streaming import add_event_routes
+from knockon.api.local_history import LocalHistory
+from knockon.api.openapi import answers, publish_shapes
 from knockon.api.replies import reply
-from knockon.api.streaming import add_event_routes
 from knockon.errors import NotFoundError
-from knockon.history import drawing, selecting, stats, stories
-from knockon.history.plan_views import plan_view
-from knockon.history.queries import Queries, identity
+from knockon.history import details, graph_formats
+from knockon.history.index import query_selecting, stats
+from knockon.history.index.query import Queries, identity
 from knockon.history.reader import Reader
 from knockon.history.views import Json, checkpoint_view
 from knockon.threads import in_thread
@@ -26,7 +27,7 @@ _DOT = "text/vnd.graphviz"
 _MERMAID = "text/plain"
 
 
-def add_history_routes(app: FastAPI, reader: Reader, home: Home | None = None) -> None:
+def add_history_routes(app: FastAPI, reader: Reader, home: LocalHistory | None = None) -> None:
     """`home` is the daemon's. Without it there are no diffs."""
     changes_in, diff = (home.changes_in, home.diff) if home else (None, None)
 
@@ -43,7 +44,7 @@ def add_history_routes(app: FastAPI, reader: Reader, home: Home | None = None) -
         return await read(lambda: reply(work()))
 
     async def listed(
-        ask: Callable[[Queries, selecting.Query], Json], query: selecting.Query
+        ask: Callable[[Queries, query_selecting.Query], Json], query: query_selecting.Query
     ) -> Response:
         return await indexed(lambda: ask(Queries(reader, changes_in), query))
 
@@ -58,7 +59,7 @@ def add_history_routes(app: FastAPI, reader: Reader, home: Home | None = None) -
         return reply(await look(lambda: Queries(reader).workspaces(after, limit)))
 
     @app.get("/v1/actions", **needs("read"), **answers("ActionRow", paged=True))
-    async def actions(asked: Annotated[filters.ActionFilters, Query()]) -> Response:
+    async def actions(asked: Annotated[history_filters.ActionFilters, Query()]) -> Response:
         """Pass `next` as `after` for the following page, until it is null."""
         query = asked.query()
         if home:
@@ -76,12 +77,12 @@ def add_history_routes(app: FastAPI, reader: Reader, home: Home | None = None) -
             catalog = reader.catalog(source.store)
             found = catalog.action(name)
             (row,) = Queries(reader, changes_in).action_rows(source, [found])
-            return row | stories.action_story(catalog, found, diff)
+            return row | details.action_story(catalog, found, diff)
 
         return reply(await look(tell))
 
     @app.get("/v1/findings", **needs("read"), **answers("FindingRow", paged=True))
-    async def findings(asked: Annotated[filters.FindingFilters, Query()]) -> Response:
+    async def findings(asked: Annotated[history_filters.FindingFilters, Query()]) -> Response:
         """Open findings; with `all` or a `state`, minor advice and closed ones too."""
         query = asked.query()
         if home and home.is_plain(query) and not query.session:
@@ -98,13 +99,15 @@ def add_history_routes(app: FastAPI, reader: Reader, home: Home | None = None) -
             if home:
                 found = views.find_finding(home.runtime, name)
             else:
-                found = stories.find_finding(catalog, name)
-            return stories.finding_story(catalog, found, diff) | identity(source, found.id)
+                found = details.find_finding(catalog, name)
+            return details.finding_story(catalog, found, diff) | identity(source, found.id)
 
         return reply(await look(tell))
 
     @app.get("/v1/attributions", **needs("read"), **answers("AttributionRow", paged=True))
-    async def attributions(asked: Annotated[filters.AttributionFilters, Query()]) -> Response:
+    async def attributions(
+        asked: Annotated[history_filters.AttributionFilters, Query()],
+    ) -> Response:
         """One current row for each finding and cause; with `all=false`, of open findings only."""
         return await listed(Queries.attributions, asked.query())
 
@@ -116,30 +119,30 @@ def add_history_routes(app: FastAPI, reader: Reader, home: Home | None = None) -
         workspace: str = "",
     ) -> Response:
         """The causation graph around an action, a finding or `file:PATH`; else the latest one."""
-        found = await look(lambda: drawing.graph(reader, around, depth, workspace))
+        found = await look(lambda: graph_formats.graph(reader, around, depth, workspace))
         if format == "dot":
-            return Response(drawing.to_dot(found), media_type=_DOT)
+            return Response(graph_formats.to_dot(found), media_type=_DOT)
         if format == "mermaid":
-            return Response(drawing.to_mermaid(found), media_type=_MERMAID)
+            return Response(graph_formats.to_mermaid(found), media_type=_MERMAID)
         return reply(found)
 
     @app.get("/v1/stats", **needs("read"), **answers("Stats"))
-    async def totals(asked: Annotated[filters.StatsFilters, Query()]) -> Response:
+    async def totals(asked: Annotated[history_filters.StatsFilters, Query()]) -> Response:
         """Totals by time, and the files, tools and agents behind the most regressions."""
-        first, end = filters.period_from(asked.since, asked.until)
+        first, end = history_filters.period_from(asked.since, asked.until)
         bucket, workspace = asked.bucket, asked.workspace
         ask = partial(stats.stats, reader, bucket, workspace=workspace, since=first, until=end)
         return await indexed(ask)
 
     @app.get("/v1/plans", **needs("read"), **answers("Identified", paged=True))
-    async def plans(asked: Annotated[filters.PlanFilters, Query()]) -> Response:
+    async def plans(asked: Annotated[history_filters.PlanFilters, Query()]) -> Response:
         query = asked.query()
         if home and home.is_plain(query):
             return reply(home.plans(query))
-        return await listed(Queries.plans, query)
+        return await listed(lambda queries, query: queries.plans(query, plan_view), query)
 
     @app.get("/v1/checkpoints", **needs("read"), **answers("Identified", paged=True))
-    async def checkpoints(asked: Annotated[filters.CheckpointFilters, Query()]) -> Response:
+    async def checkpoints(asked: Annotated[history_filters.CheckpointFilters, Query()]) -> Response:
         """Those that wait for an answer, or with `all` every one."""
         query = asked.query()
         if home:

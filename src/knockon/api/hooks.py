@@ -10,13 +10,13 @@ from knockon.api.access import needs
 from knockon.api.replies import reply
 from knockon.client.hook import PROBE_EVENT
 from knockon.hosts import claude, codex, gemini
-from knockon.hosts.heard import note_heard
-from knockon.hosts.lifecycle import Begun, Hook
+from knockon.hosts.hook import Begun, Hook
+from knockon.hosts.hook_heard import note_heard
 from knockon.hosts.payloads import decode
 from knockon.hosts.tokens import Meter
-from knockon.runtime.liveness import is_alive
+from knockon.processes.liveness import is_alive
 from knockon.runtime.runtime import Runtime
-from knockon.schemas.sightings import fingerprint
+from knockon.schemas.observations import fingerprint
 
 _SURELY_WAITING_S = 2
 

@@ -11,19 +11,19 @@ from pydantic import Field
 from knockon.api.access import needs
 from knockon.api.replies import reply
 from knockon.errors import KnockonError
-from knockon.history.authorship import Annal, Annals
-from knockon.history.blame_answers import action_row
-from knockon.history.fleet import Fleet
-from knockon.history.incidents import trace
-from knockon.history.queries import identity
+from knockon.history.blame.authorship import Annal, Annals
+from knockon.history.blame.blame_blame_answers import action_row
+from knockon.history.blame.incidents import trace
+from knockon.history.fleet.fleet import Fleet
+from knockon.history.fleet.reports import keep
+from knockon.history.index.query import identity
 from knockon.history.reader import Reader
-from knockon.history.reports import keep
 from knockon.history.views import Json, finding_view
 from knockon.schemas.reports import Report, ReportBody
 from knockon.schemas.sources import Source, home_of
 from knockon.store.redact import Redactor
 from knockon.threads import in_thread
-from knockon.workspace.revisions import Revisions, repository_name
+from knockon.workspace.git.commits import Revisions, repository_name
 
 _AT_ONCE = 2
 """A storm of reports must leave threads for the readers."""

@@ -9,12 +9,12 @@ from fastapi.responses import PlainTextResponse
 
 from knockon.api.access import needs
 from knockon.exports.exports import Exports
-from knockon.history.fleet import Fleet
+from knockon.history.fleet.fleet import Fleet
 from knockon.runtime.runtime import Runtime
 from knockon.threads import in_thread
 
 if TYPE_CHECKING:
-    from knockon.exports.metrics import Metrics
+    from knockon.exports.prometheus import Metrics
 
 
 def add_metrics_route(app: FastAPI, runtime: Runtime, exports: Exports) -> None:
@@ -22,7 +22,7 @@ def add_metrics_route(app: FastAPI, runtime: Runtime, exports: Exports) -> None:
 
     @cache
     def metrics() -> "Metrics":
-        from knockon.exports.metrics import Metrics  # Most daemons are never scraped.
+        from knockon.exports.prometheus import Metrics  # Most daemons are never scraped.
 
         return Metrics(runtime, since)
 
@@ -30,7 +30,7 @@ def add_metrics_route(app: FastAPI, runtime: Runtime, exports: Exports) -> None:
 
 
 def add_fleet_metrics_route(app: FastAPI, fleet: Fleet) -> None:
-    from knockon.exports.metrics import of_fleet
+    from knockon.exports.prometheus import of_fleet
 
     _add(app, lambda: in_thread(lambda: of_fleet(fleet)))
 

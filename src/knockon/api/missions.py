@@ -7,14 +7,14 @@ from fastapi import FastAPI, Query, Response
 from pydantic import Field
 
 from knockon.api.access import needs
-from knockon.api.acting import Body
-from knockon.api.reading import Cursor, Limit, page
+from knockon.api.calls import Body
 from knockon.api.replies import reply
+from knockon.api.status import Cursor, Limit, page
 from knockon.api.views import Json, timestamp
-from knockon.missions.dossier import FILES, folder_of
-from knockon.missions.figures import by_stage
-from knockon.missions.missions import Missions
-from knockon.missions.timeline import timeline
+from knockon.missions.record import FILES, folder_of
+from knockon.missions.reports import timeline
+from knockon.missions.reports_figures import by_stage
+from knockon.missions.service import Missions
 from knockon.runtime.runtime import Runtime
 from knockon.schemas.events import plain
 from knockon.schemas.missions import Mission, Order

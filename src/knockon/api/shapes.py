@@ -5,8 +5,8 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from knockon.api.access import Role
+from knockon.schemas.observations import Layer, Severity
 from knockon.schemas.records import FindingState, Result, Verdict
-from knockon.schemas.sightings import Layer, Severity
 
 
 class Refusal(BaseModel):

@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from knockon.api.access import ROLES, Role
 from knockon.api.replies import reply
-from knockon.client.places import TOKEN_VARIABLES
+from knockon.client.state_folder import TOKEN_VARIABLES
 from knockon.errors import KnockonError
 
 MAX_BODY_BYTES = 8 * 2**20

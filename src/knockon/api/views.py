@@ -3,8 +3,9 @@
 import contextlib
 from dataclasses import replace
 
+from knockon.adaptation.plans import views as plan_views
 from knockon.errors import NotFoundError
-from knockon.history import plan_views, views
+from knockon.history import views
 from knockon.history.views import (
     Json,
     adaptation_view,
@@ -16,9 +17,9 @@ from knockon.history.views import (
 )
 from knockon.runtime.runtime import Runtime
 from knockon.schemas.events import plain
+from knockon.schemas.observations import fingerprint
 from knockon.schemas.plans import Plan
 from knockon.schemas.records import Action, Finding
-from knockon.schemas.sightings import fingerprint
 
 __all__ = [
     "Json",

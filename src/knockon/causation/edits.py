@@ -11,10 +11,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from knockon.schemas.sightings import fingerprint
+from knockon.schemas.observations import fingerprint
 from knockon.schemas.tree import Change, Entry
-from knockon.workspace.blobs import MissingBlobError, Readable
-from knockon.workspace.diffs import changed_lines
+from knockon.workspace.blobs.blobs import MissingBlobError, Readable
+from knockon.workspace.diff.unified import changed_lines
 
 Verb: TypeAlias = Literal["added", "changed", "deleted"]
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from knockon.causation.edits import Edit, words
+from knockon.schemas.observations import Reach, Sighting, fingerprint
 from knockon.schemas.records import Cause, Terms
-from knockon.schemas.sightings import Reach, Sighting, fingerprint
 
 WEIGHTS = Terms(recency=0.30, scope=0.30, fit=0.25, history=0.15)
 MAX_CONFIDENCE = 0.9

@@ -7,16 +7,15 @@ from itertools import groupby
 from knockon.causation.search import Timeline, Variant
 from knockon.schemas.records import Snapshot
 from knockon.schemas.tree import Change, Tree
-from knockon.workspace.blobs import Blobs
-from knockon.workspace.history import History
-from knockon.workspace.undo import Step as UndoStep
-from knockon.workspace.undo import plan_undo
+from knockon.workspace.blobs.blobs import Blobs
+from knockon.workspace.snapshots import Snapshots
+from knockon.workspace.undo.plan import UndoStep, plan_undo
 
 _MAX_EARLIER_SNAPSHOTS = 100
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class ReplayStep:
     """Consecutive snapshots that have the same owners."""
 
     snapshots: tuple[Snapshot, ...]
@@ -31,11 +30,11 @@ class Step:
 
 
 class Window:
-    def __init__(self, history: History, absent_at: int, seen_at: int) -> None:
+    def __init__(self, history: Snapshots, absent_at: int, seen_at: int) -> None:
         self._history = history
         self.floor = absent_at
         runs = groupby(history.between(absent_at, seen_at), lambda s: (s.actions, s.arrival))
-        self.steps = {n: Step(tuple(run)) for n, (_, run) in enumerate(runs, start=1)}
+        self.steps = {n: ReplayStep(tuple(run)) for n, (_, run) in enumerate(runs, start=1)}
         self.last = len(self.steps)
         self.timeline: Timeline | None = None
         """Worked out once, for all the findings that share the window."""

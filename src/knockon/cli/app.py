@@ -4,46 +4,46 @@ from typing import Annotated
 
 import typer
 
-from knockon.cli import (
-    blaming,
-    comparing,
-    deciding,
+from knockon.cli.commands import (
+    blame,
+    compare,
+    daemon,
+    daemon_disk,
+    daemon_mcp,
+    daemon_page,
     demo,
-    disk,
     doctor,
     fleet,
-    inspecting,
-    mcp,
-    missions,
-    observing,
-    operating,
-    page,
-    planning,
-    running,
-    signals,
-    undoing,
+    gate,
+    inspect,
+    inspect_observing,
+    inspect_signals,
+    mission,
+    plan,
+    run,
+    undo,
 )
 from knockon.cli.options import AsJson, Folder, shared
 from knockon.cli.terminal import fail
 from knockon.errors import KnockonError
 
 _PANELS = {
-    "Run": (running.run, demo.demo, running.execute, mcp.mcp),
-    "Missions": (missions.mission, missions.missions, comparing.compare),
+    "Run": (run.run, demo.demo, run.execute, daemon_mcp.mcp),
+    "Missions": (mission.mission, mission.missions, compare.compare),
     "Look and undo": (
-        *(inspecting.log, inspecting.show, inspecting.findings, inspecting.why, undoing.undo),
-        *(inspecting.accept, inspecting.check, inspecting.wait, inspecting.report),
-        observing.observe,
-        blaming.blame,
-        signals.signals,
-        page.ui,
+        *(inspect.log, inspect.show, inspect.findings, inspect.why, undo.undo),
+        *(inspect.accept, inspect.check, inspect.wait, inspect.report),
+        inspect_observing.observe,
+        blame.blame,
+        inspect_signals.signals,
+        daemon_page.ui,
     ),
-    "Decide": (deciding.predict, deciding.checkpoints, deciding.approve, deciding.reject),
+    "Decide": (gate.predict, gate.checkpoints, gate.approve, gate.reject),
     "Many machines": (fleet.export, fleet.import_history, fleet.serve),
     "Set up": (
-        *(operating.start, operating.stop, operating.status, doctor.doctor),
-        disk.gc,
-        *(operating.attach, operating.detach, operating.hook),
+        *(daemon.start, daemon.stop, daemon.status, doctor.doctor),
+        daemon_disk.gc,
+        *(daemon.attach, daemon.detach, daemon.hook),
     ),
 }
 
@@ -79,14 +79,19 @@ def run_app() -> None:
     app.callback()(_root)
     for panel, commands in _PANELS.items():
         for command in commands:
-            takes_command = command in (running.run, running.execute, mcp.mcp, observing.observe)
+            takes_command = command in (
+                run.run,
+                run.execute,
+                daemon_mcp.mcp,
+                inspect_observing.observe,
+            )
             app.command(
-                {running.execute: "exec", fleet.import_history: "import"}.get(command),
+                {run.execute: "exec", fleet.import_history: "import"}.get(command),
                 rich_help_panel=panel,
                 context_settings={"allow_interspersed_args": not takes_command},
             )(command)
-    plans = typer.Typer(no_args_is_help=True, callback=planning.plan)
-    for subcommand in planning.COMMANDS:
+    plans = typer.Typer(no_args_is_help=True, callback=plan.plan)
+    for subcommand in plan.COMMANDS:
         plans.command()(subcommand)
     app.add_typer(plans, name="plan", rich_help_panel="Run")
     root = typer.main.get_command(app)

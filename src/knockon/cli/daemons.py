@@ -6,7 +6,7 @@ from typing import Any
 
 from knockon.cli.terminal import note, progress
 from knockon.client.connection import Connection
-from knockon.client.places import is_running, last_daemon
+from knockon.client.state_folder import is_running, last_daemon
 from knockon.errors import KnockonError, NotFoundError, UnavailableError
 
 Json = dict[str, Any]

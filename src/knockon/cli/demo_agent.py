@@ -7,7 +7,7 @@ from pathlib import Path
 
 import knockon
 from knockon.cli.terminal import say
-from knockon.client.sidecar import Sidecar
+from knockon.client.library import Sidecar
 
 
 def _edit(sidecar: Sidecar, intent: str, path: str, old: str, new: str) -> str:

@@ -9,12 +9,12 @@ def main() -> None:
     rest = arguments[2:] if folder else arguments
     # A usage error would exit with 2, which a host reads as "block this call".
     if rest[:1] == ["hook"] and len(rest) > 1 and "--help" not in rest:
-        from knockon.cli.hooking import answer_hook
+        from knockon.cli.hook import answer_hook
 
         answer_hook(rest[1], rest[rest.index("-C") + 1] if "-C" in rest[:-1] else folder)
         return
     if rest[:1] == ["mcp"]:
-        from knockon.hosts.mcp.launch import launch_if_plain
+        from knockon.mcp.launch import launch_if_plain
 
         if (code := launch_if_plain(rest[1:], folder)) is not None:
             sys.exit(code)
@@ -42,12 +42,12 @@ def _plain_look(arguments: list[str]) -> tuple[str, str, bool] | None:
 
 
 def _look(name: str, folder: str, as_json: bool) -> None:
-    from knockon.cli import overview, terminal
+    from knockon.cli import status, terminal
     from knockon.client.connection import Connection
-    from knockon.client.places import find_workspace
+    from knockon.client.state_folder import find_workspace
     from knockon.errors import KnockonError
 
-    command = overview.status if name == "status" else overview.log
+    command = status.status if name == "status" else status.log
     try:
         command(Connection(find_workspace(folder)), as_json=as_json)
     except BrokenPipeError:

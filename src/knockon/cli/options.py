@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from knockon.client.connection import Connection
-from knockon.client.places import broker_login, find_workspace
+from knockon.client.state_folder import broker_login, find_workspace
 
 
 @dataclass

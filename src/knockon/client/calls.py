@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from knockon.client.connection import Connection, RefusedError, UnreachableError
-from knockon.client.places import last_daemon
+from knockon.client.state_folder import last_daemon
 from knockon.errors import Denied, KnockonError, UnavailableError
 
 _MAX_TEXT_CHARS = 1_000_000

@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 from knockon.client import wire
-from knockon.client.places import broker_login, is_running, last_daemon, state_folder
+from knockon.client.state_folder import broker_login, is_running, last_daemon, state_folder
 from knockon.errors import KnockonError, NotFoundError, UnavailableError
 
 _START_LIMIT_S = 1800

@@ -129,7 +129,7 @@ class _Errand:
         """Wait for a person's answer, through a restart. Whatever else happens, it is `denial`."""
         from pathlib import Path
 
-        from knockon.client.places import is_running, last_daemon
+        from knockon.client.state_folder import is_running, last_daemon
 
         state, outage_ends = Path(self._state), 0.0
         while (hold_s := self._hold_deadline - time.monotonic() - _HOLD_MARGIN_S) > 0:
@@ -177,8 +177,8 @@ def _revive(host: str, workspace: str, state: str, event: dict[str, object], run
     from pathlib import Path
 
     from knockon.client.connection import Connection
-    from knockon.client.formats import NewerFormatError, refuse_newer
-    from knockon.client.places import is_running, last_daemon
+    from knockon.client.format_version import NewerFormatError, refuse_newer
+    from knockon.client.state_folder import is_running, last_daemon
     from knockon.errors import KnockonError
 
     connection = Connection(Path(workspace), Path(state))
@@ -222,7 +222,7 @@ def _fallback(host: str, state: str, payload: bytes, cause: str, remedy: str) ->
     import json
     from pathlib import Path
 
-    from knockon.client.places import last_daemon
+    from knockon.client.state_folder import last_daemon
 
     mode = last_daemon(Path(state)).get("mode", "advise")
     event = parse(payload) if len(payload) <= MAX_PAYLOAD_BYTES else {}

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from textwrap import dedent
 
-from knockon.codemap import guards
-from knockon.codemap.guards import last_name
+from knockon.codemap import scanner_guards
 from knockon.codemap.outline import Guard, Import, Outline, Symbol, Use
 from knockon.codemap.parsing import decode, parse
-from knockon.codemap.tricks import Tricks, served_names
-from knockon.schemas.sightings import fingerprint
+from knockon.codemap.scanner_guards import last_name
+from knockon.codemap.scanner_tricks import Tricks, served_names
+from knockon.schemas.observations import fingerprint
 
 MAX_SOURCE_BYTES = 4 * 2**20
 
@@ -74,7 +74,7 @@ class _Scanner:
         queued = []
         for statement in body:
             queued.append((statement, scope, guard))
-            guard = max(guard, guards.after(statement))
+            guard = max(guard, scanner_guards.after(statement))
         self._pending.extend(reversed(queued))
 
     def _push(self, nodes: Iterable[ast.AST | None], scope: str, guard: Guard) -> None:
@@ -103,9 +103,9 @@ class _Scanner:
                 self._rebound.add(node.arg)
                 guard = self._of_annotation(guard)
             case ast.IfExp():
-                guard = max(guard, guards.of_condition(node.test))
+                guard = max(guard, scanner_guards.of_condition(node.test))
             case ast.BoolOp():
-                guard = max(guard, guards.of_condition(node.values[0]))
+                guard = max(guard, scanner_guards.of_condition(node.values[0]))
             case ast.MatchAs(name=str(n)) | ast.MatchStar(name=str(n)):
                 self._bind(n, scope)
             case ast.MatchMapping(rest=str(n)) | ast.ExceptHandler(name=str(n)):
@@ -119,18 +119,18 @@ class _Scanner:
             case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
                 self._definition(node, scope, guard)
             case ast.If():
-                self._script |= guards.is_main_check(node.test)
-                inner = max(guard, guards.of_condition(node.test))
+                self._script |= scanner_guards.is_main_check(node.test)
+                inner = max(guard, scanner_guards.of_condition(node.test))
                 self._push([node.test], scope, guard)
                 self._block(node.body, scope, inner)
                 self._block(node.orelse, scope, inner)
             case ast.Try() | ast.TryStar():
-                self._block(node.body, scope, max(guard, guards.of_handlers(node.handlers)))
+                self._block(node.body, scope, max(guard, scanner_guards.of_handlers(node.handlers)))
                 self._push([*node.handlers, *node.orelse], scope, max(guard, Guard.CONDITIONAL))
                 self._block(node.finalbody, scope, guard)
             case ast.With() | ast.AsyncWith():
                 self._push(node.items, scope, guard)
-                self._block(node.body, scope, max(guard, guards.of_contexts(node.items)))
+                self._block(node.body, scope, max(guard, scanner_guards.of_contexts(node.items)))
             case ast.Match():
                 self._push([node.subject], scope, guard)
                 self._push(node.cases, scope, max(guard, Guard.CONDITIONAL))
@@ -160,7 +160,7 @@ class _Scanner:
         else:
             self._push([node.args], scope, guard)
             self._push([node.returns], scope, self._of_annotation(guard))
-        self._block(node.body, name, max(guard, guards.of_decorators(node.decorator_list)))
+        self._block(node.body, name, max(guard, scanner_guards.of_decorators(node.decorator_list)))
 
     def _add_symbol(self, name: str, first_line: int, node: ast.stmt) -> None:
         last_line = node.end_lineno or first_line

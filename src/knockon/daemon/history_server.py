@@ -18,12 +18,12 @@ from knockon.api.metrics import add_fleet_metrics_route
 from knockon.api.page import add_page_routes
 from knockon.api.replies import explain_errors, reply
 from knockon.api.tcp import Guarded, load_tokens
-from knockon.client.places import state_home
-from knockon.daemon.listening import Server, listen
+from knockon.client.state_folder import state_home
+from knockon.daemon.listeners import Server, listen
 from knockon.daemon.logs import start_logging
-from knockon.history.fleet import Fleet
-from knockon.history.following import Follower
-from knockon.history.places import fleet_file, open_fleet
+from knockon.history.fleet.copying_following import Follower
+from knockon.history.fleet.fleet import Fleet
+from knockon.history.fleet.sources_places import fleet_file, open_fleet
 from knockon.history.reader import Reader
 from knockon.store.redact import Redactor
 from knockon.threads import in_thread

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from knockon.client.places import split_password
+from knockon.client.state_folder import split_password
 from knockon.errors import KnockonError
-from knockon.schemas.config import Config
+from knockon.schemas.settings.root import Config
 from knockon.store.redact import MARK, Redactor, is_credential
 
 FILE = "config.json"

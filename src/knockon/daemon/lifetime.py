@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 
 from knockon.errors import UnavailableError
-from knockon.runtime.liveness import is_alive
+from knockon.processes.liveness import is_alive
 
 _PATROL_S = 1
 

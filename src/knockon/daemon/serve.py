@@ -10,25 +10,25 @@ from pathlib import Path
 import structlog
 
 from knockon.api.app import create_app
-from knockon.api.home import Home
-from knockon.client.formats import refuse_newer
-from knockon.client.places import last_daemon, split_password
-from knockon.daemon.background import background
+from knockon.api.local_history import LocalHistory
+from knockon.client.format_version import refuse_newer
+from knockon.client.state_folder import last_daemon, split_password
+from knockon.confinement.outside import Outside
+from knockon.daemon.build import background
+from knockon.daemon.cleanup_process import warden
 from knockon.daemon.heap import keep_heap_small
 from knockon.daemon.kept_settings import keep_settings, kept_settings, lacking_secrets
 from knockon.daemon.lifetime import Lifetime
-from knockon.daemon.listening import Server, role_sockets
+from knockon.daemon.listeners import Server, role_sockets
+from knockon.daemon.listeners_network import Network
 from knockon.daemon.lock import locked
 from knockon.daemon.logs import start_logging
-from knockon.daemon.network import Network
-from knockon.daemon.warden import warden
 from knockon.errors import KnockonError
 from knockon.exports.exports import Exports
-from knockon.observers.confinement.outside import Outside
 from knockon.runtime.runtime import Runtime
-from knockon.schemas.config import Config
-from knockon.schemas.config_file import load_config
 from knockon.schemas.events import revive
+from knockon.schemas.settings.loading import load_config
+from knockon.schemas.settings.root import Config
 from knockon.threads import take_short_turns
 
 _RESTART = "Secrets in settings are not kept on disk. Run `knockon stop`, then `knockon start`."
@@ -117,7 +117,7 @@ async def _supervise(
             runtime.scheduler.activate()
         # One that is only there for a look or an undo needs no port, and no export must stop it.
         is_for_work = holder is None or new_baseline
-        exports, home = Exports(runtime, strict=is_for_work), Home(runtime)
+        exports, home = Exports(runtime, strict=is_for_work), LocalHistory(runtime)
         with role_sockets(folder) as sockets:
             async with asyncio.TaskGroup() as tasks:
                 network = Network(runtime.state, tasks)

@@ -8,7 +8,7 @@ from typing import Any
 import structlog
 
 from knockon.errors import KnockonError
-from knockon.exports.protocol import Exporter
+from knockon.exports.exporter import Exporter
 from knockon.runtime.runtime import Runtime
 
 _POLL_S = 0.05
@@ -66,11 +66,11 @@ def _configured(runtime: Runtime) -> list[Exporter]:
     config = runtime.state.config
     exporters: list[Exporter] = []
     if config.mqtt.url:
-        from knockon.exports.mqtt import MqttExporter
+        from knockon.exports.mqtt.exporter import MqttExporter
 
         exporters.append(MqttExporter(runtime))
     if config.fdb.cluster_file:
-        from knockon.exports.replication import Replicator
+        from knockon.exports.foundationdb import Replicator
 
         exporters.append(Replicator(runtime))
     if config.otlp.endpoint:

@@ -5,9 +5,9 @@ import re
 from collections.abc import Sequence
 from functools import partial
 
-from knockon.client.places import split_password
+from knockon.client.state_folder import split_password
 from knockon.errors import KnockonError
-from knockon.exports.protocol import Cursor, Standing
+from knockon.exports.exporter import Cursor, ExportState
 from knockon.runtime.runtime import Runtime
 from knockon.schemas.events import Event
 from knockon.threads import in_thread
@@ -29,7 +29,7 @@ class OtlpExporter:
         try:
             from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 
-            from knockon.exports.spans import Spans
+            from knockon.exports.otlp_spans import Spans
         except ImportError as error:
             raise KnockonError(
                 "otlp.endpoint is set, and the OpenTelemetry SDK is missing. Install Knockon with "
@@ -47,8 +47,8 @@ class OtlpExporter:
         self._cursor = Cursor(state.folder / "otlp.cursor", owner, state.log.last_seq)
         self._fault = ""
 
-    def standing(self) -> Standing:
-        return Standing(
+    def standing(self) -> ExportState:
+        return ExportState(
             name="otlp", target=self._target, cursor=self._cursor.seq, fault=self._fault
         )
 

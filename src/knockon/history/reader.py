@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from knockon.errors import KnockonError, NotFoundError
-from knockon.history.fleet import Fleet
-from knockon.history.home_index import HomeIndex
+from knockon.history.fleet.fleet import Fleet
+from knockon.history.index.local import LocalIndex
 from knockon.schemas.sources import Source, home_of, reports_of
 from knockon.store.catalog import Catalog
 from knockon.store.kv import Driver
@@ -23,7 +23,7 @@ class _Workspace:
     own: Source
     log: EventLog
     own_catalog: Catalog
-    driver: HomeIndex
+    driver: LocalIndex
 
     def sources(self) -> list[Source]:
         return [self.own]
@@ -65,7 +65,7 @@ class Reader:
         cls, source: Source, log: EventLog, catalog: Catalog, folder: Path
     ) -> "Reader":
         """Make only one for a folder. It touches nothing until it is used."""
-        return cls(_Workspace(source, log, catalog, HomeIndex(source, log, folder)))
+        return cls(_Workspace(source, log, catalog, LocalIndex(source, log, folder)))
 
     def is_current(self) -> bool:
         """Whether every event is indexed. This alone never blocks."""

@@ -6,12 +6,12 @@ import time
 from dataclasses import replace
 
 from knockon.client.dialects import Reply
-from knockon.hosts import lifecycle
-from knockon.hosts.drafts import read_edit
+from knockon.hosts import hook
 from knockon.hosts.payloads import Payload as Payload
 from knockon.hosts.payloads import decode as decode
-from knockon.runtime.actions import Call, Outcome
-from knockon.schemas.sightings import fingerprint
+from knockon.hosts.payloads_drafts import read_edit
+from knockon.runtime.recording.actions import Call, Outcome
+from knockon.schemas.observations import fingerprint
 
 HOST = "claude"
 _EDIT_TOOLS = ("Edit", "MultiEdit", "Write", "NotebookEdit")
@@ -19,7 +19,7 @@ _SHELL_TOOLS = ("Bash", "Monitor")
 _MAX_BATCH = 100
 
 
-class Hook(lifecycle.Hook):
+class Hook(hook.Hook):
     host = HOST
 
     async def _dispatch(self) -> Reply | None:
@@ -89,7 +89,7 @@ class Hook(lifecycle.Hook):
                     self._is_own_foreground(action)
                     and action.paths != ()
                     and (
-                        time.time() - action.started > lifecycle.PARALLEL_LAUNCH_S
+                        time.time() - action.started > hook.PARALLEL_LAUNCH_S
                         or catalog.snapshots_of(action.id)
                     )
                 )

@@ -5,16 +5,16 @@ import re
 import time
 from dataclasses import replace
 
-from knockon.adaptation.patches import read_patch
 from knockon.client.dialects import Reply
-from knockon.hosts import lifecycle
-from knockon.runtime.actions import Call, Outcome
+from knockon.gate.patches import read_patch
+from knockon.hosts import hook
+from knockon.runtime.recording.actions import Call, Outcome
 from knockon.schemas.records import Action
 
 HOST = "codex"
 
 
-class Hook(lifecycle.Hook):
+class Hook(hook.Hook):
     host = HOST
 
     async def _dispatch(self) -> Reply | None:
@@ -83,7 +83,7 @@ class Hook(lifecycle.Hook):
     async def _detach_slow_commands(self, newest: Action) -> None:
         """The model has moved on from them, but nothing says that they have ended."""
         for action in self._running():
-            is_slow = time.time() - action.started > lifecycle.PARALLEL_LAUNCH_S
+            is_slow = time.time() - action.started > hook.PARALLEL_LAUNCH_S
             is_other = action.id not in (newest.id, newest.within)
             if is_slow and is_other and action.paths is None and self._is_own_foreground(action):
                 # Any other tool is awaited, and is left open only by an error.

@@ -5,10 +5,10 @@ import re
 from dataclasses import replace
 
 from knockon.client.dialects import Reply
-from knockon.hosts import lifecycle
-from knockon.hosts.drafts import read_edit
-from knockon.runtime.actions import Call, Outcome
-from knockon.runtime.liveness import is_alive
+from knockon.hosts import hook
+from knockon.hosts.payloads_drafts import read_edit
+from knockon.processes.liveness import is_alive
+from knockon.runtime.recording.actions import Call, Outcome
 from knockon.schemas.records import Action
 
 HOST = "gemini"
@@ -22,7 +22,7 @@ _JOB = re.compile(r"Command (?:moved to background \(|is running in background\.
 _SENT_BACK = re.compile(r"^Knockon: not done yet", re.MULTILINE)
 
 
-class Hook(lifecycle.Hook):
+class Hook(hook.Hook):
     host = HOST
 
     async def _dispatch(self) -> Reply | None:

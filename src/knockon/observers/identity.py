@@ -1,17 +1,9 @@
 """Recognises a sighting again after lines, symbols or files have moved."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 
-from knockon.schemas.sightings import Answer, Observation, Sighting, fingerprint
-
-_POSITION = re.compile(r"\b(line|column|char|position|at)s? \d+\b|\(\d+ > \d+\)|0x[0-9a-f]{6,}")
-
-
-def gist(message: str) -> str:
-    """Fingerprint a message without the positions and lengths that shift with unrelated edits."""
-    return fingerprint(_POSITION.sub("", message))
+from knockon.schemas.observations import Answer, Observation, Sighting
 
 
 def pair(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, Protocol, TypeAlias, runtime_checkable
 
 from knockon.errors import KnockonError
-from knockon.schemas.sightings import (
+from knockon.schemas.observations import (
     Answer,
     Layer,
     Observation,
@@ -16,7 +16,7 @@ from knockon.schemas.sightings import (
     Trial,
 )
 from knockon.schemas.tree import Tree
-from knockon.workspace.mirror import Mirror
+from knockon.workspace.mirror.mirror import Mirror
 
 Access: TypeAlias = Literal["tree", "files", "execute"]
 """`tree`: only `mirror.tree` and `mirror.read`. `files`: reads the folder too. `execute`: runs

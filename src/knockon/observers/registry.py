@@ -9,36 +9,36 @@ from pkgutil import resolve_name
 from typing import Any, get_args
 
 from knockon.errors import KnockonError
-from knockon.observers.builtin import builtin_observers
-from knockon.observers.context import Context
 from knockon.observers.protocol import Access, Observer, traits_of
+from knockon.observers.protocol_context import Context
+from knockon.observers.registry_builtin import builtin_observers
 from knockon.observers.reported import NAME as REPORTED
-from knockon.schemas.config import PLUGIN_GROUP, Observers
-from knockon.schemas.sightings import Answer, Layer, Observation, Sighting
-from knockon.workspace.mirror import Mirror
+from knockon.schemas.observations import Answer, Layer, Observation, Sighting
+from knockon.schemas.settings.root import PLUGIN_GROUP, Observers
+from knockon.workspace.mirror.mirror import Mirror
 
 # Named and not imported, so that one which is turned off costs nothing at start.
 _BUILT_IN = {
     "integrity": "integrity.observer:IntegrityObserver",
-    "tsc": "commands.tsc:TscObserver",
-    "vitest": "commands.node_tests:VitestObserver",
-    "jest": "commands.node_tests:JestObserver",
-    "integration": "commands.integration:IntegrationObserver",
+    "tsc": "node.tsc:TscObserver",
+    "vitest": "node.tests:VitestObserver",
+    "jest": "node.tests:JestObserver",
+    "integration": "commands.observer_integration:IntegrationObserver",
     "benchmarks": "commands.benchmarks:BenchmarksObserver",
-    "security": "security.observer:SecurityObserver",
+    "security": "security:SecurityObserver",
     "dependencies": "dependencies.observer:DependenciesObserver",
     "audit": "dependencies.audit:AuditObserver",
-    "coverage": "short_term.coverage:CoverageObserver",
-    "complexity": "structure.complexity:ComplexityObserver",
-    "coupling": "structure.coupling:CouplingObserver",
-    "regression": "projected.regression:RegressionObserver",
-    "operations": "projected.operations:OperationsObserver",
-    "maintenance": "projected.maintenance:MaintenanceObserver",
-    "surface": "projected.surface:SurfaceObserver",
-    "debt": "projected.debt:DebtObserver",
-    "scaling": "projected.scaling:ScalingObserver",
-    "compliance": "projected.compliance:ComplianceObserver",
-    "architecture": "projected.architecture:ArchitectureObserver",
+    "coverage": "coverage.observer:CoverageObserver",
+    "complexity": "structure.observers:ComplexityObserver",
+    "coupling": "structure.observers_coupling:CouplingObserver",
+    "regression": "projections.code:RegressionObserver",
+    "operations": "projections.growth_operations:OperationsObserver",
+    "maintenance": "projections.code_maintenance:MaintenanceObserver",
+    "surface": "projections.growth_surface:SurfaceObserver",
+    "debt": "projections.debt:DebtObserver",
+    "scaling": "projections.code_scaling:ScalingObserver",
+    "compliance": "projections.compliance:ComplianceObserver",
+    "architecture": "projections.code_architecture:ArchitectureObserver",
 }
 _COMMAND = "commands.observer:CommandObserver"
 _NAME = re.compile(r"[A-Za-z][\w-]{0,39}")

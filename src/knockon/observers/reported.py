@@ -5,15 +5,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from knockon.errors import KnockonError
-from knockon.observers.copy.copy import Copies
-from knockon.observers.project import Project
 from knockon.observers.protocol import Access
-from knockon.observers.tracebacks import last_error
+from knockon.project.copy.copy import Copies
+from knockon.project.project import Project
+from knockon.project.tracebacks import last_error
 from knockon.schemas.events import decode_all, encode_all
-from knockon.schemas.sightings import Answer, Layer, Observation, Sighting
+from knockon.schemas.observations import Answer, Layer, Observation, Sighting
 from knockon.schemas.tree import Entry
-from knockon.workspace.blobs import Blobs
-from knockon.workspace.mirror import Mirror
+from knockon.workspace.blobs.blobs import Blobs
+from knockon.workspace.mirror.mirror import Mirror
 
 NAME = "reported"
 _CANNOT_TELL = (125, 126, 127)

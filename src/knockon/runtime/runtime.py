@@ -10,44 +10,44 @@ from typing import Any
 
 import structlog
 
-from knockon.causation.attribution import Attributor
+from knockon.adaptation.plans.run.service import Plans
+from knockon.adaptation.rollback import Adaptations
+from knockon.adaptation.sessions.policy import SessionPolicy
+from knockon.causation.evidence import Attributor
 from knockon.codemap.codemap import CodeMap
+from knockon.confinement.outside import Outside
 from knockon.errors import KnockonError
-from knockon.observers.confinement.outside import Outside
-from knockon.observers.context import Context
-from knockon.observers.project import Project
+from knockon.maintenance.gc.collector import Collector
+from knockon.maintenance.gc.collector_keeper import Keeper
+from knockon.maintenance.repair.after_kill import sweep
 from knockon.observers.protocol import Observer
+from knockon.observers.protocol_context import Context
 from knockon.observers.registry import make_observers
-from knockon.runtime.actions import Actions, is_abandoned
-from knockon.runtime.adaptations import Adaptations
-from knockon.runtime.bus import Bus
-from knockon.runtime.checkpoints import Checkpoints
-from knockon.runtime.disk.collector import Collector
-from knockon.runtime.disk.keeper import Keeper
-from knockon.runtime.feedback import Messenger
-from knockon.runtime.findings import Findings
-from knockon.runtime.forecaster import Forecaster
-from knockon.runtime.gatekeeper import Gatekeeper
-from knockon.runtime.intake import Intake
-from knockon.runtime.leftovers import sweep
-from knockon.runtime.past import Archive, ObserversPast
-from knockon.runtime.plans.plans import Plans
-from knockon.runtime.recorder import Recorder
-from knockon.runtime.reviewer import Reviewer
-from knockon.runtime.scheduler import Scheduler
-from knockon.runtime.scribe import Scribe
-from knockon.runtime.sessions import Sessions
+from knockon.project.project import Project
+from knockon.runtime.calls.admission import Gatekeeper
+from knockon.runtime.calls.checkpoints import Checkpoints
+from knockon.runtime.calls.feedback import FeedbackSender
+from knockon.runtime.calls.predictor import Predictor
+from knockon.runtime.calls.predictor_reviewer import Reviewer
+from knockon.runtime.calls.sessions import Sessions
+from knockon.runtime.checking.findings import Findings
+from knockon.runtime.checking.past import Archive, ObserversPast
+from knockon.runtime.checking.reports import Reports
+from knockon.runtime.checking.scheduler import Scheduler
+from knockon.runtime.recording.actions import Actions, is_abandoned
+from knockon.runtime.recording.authorship import AuthorshipRecorder
+from knockon.runtime.recording.recorder import Recorder
+from knockon.runtime.recording.writer import Writer
 from knockon.runtime.state import State
-from knockon.runtime.steward import Steward
-from knockon.runtime.undoing import Undoer
-from knockon.runtime.writing import Writer
-from knockon.schemas.config import Config
-from knockon.schemas.disk import Loss
+from knockon.runtime.undo.undoer import Undoer
+from knockon.schemas.losses import Loss
+from knockon.schemas.settings.root import Config
+from knockon.store.bus import Bus
 from knockon.threads import in_thread
-from knockon.workspace import git
-from knockon.workspace.contents import Leeway
-from knockon.workspace.discarding import discard
-from knockon.workspace.quota import NoRoomError
+from knockon.workspace.blobs.quota import NoRoomError
+from knockon.workspace.git import position
+from knockon.workspace.tracking.scan_contents import Leeway
+from knockon.workspace.trash import discard
 
 _BURST_GAP_S = 0.15
 _LONGEST_BURST_S = 3
@@ -67,7 +67,7 @@ class Runtime:
     ) -> None:
         self.state = state = State(workspace, folder, config)
         self.bus = Bus(state.log)
-        self.scribe = Scribe(state, self.bus)
+        self.scribe = AuthorshipRecorder(state, self.bus)
         self.project = Project(
             workspace,
             config,
@@ -138,18 +138,18 @@ class Runtime:
         )
         self.keeper.collector.observers = {lane.observer.name for lane in self.scheduler.lanes}
         self.sessions = Sessions(state, recorder, self.actions, self.findings, self.scheduler)
-        self.messenger = Messenger(
+        self.messenger = FeedbackSender(
             state, recorder, self.findings, self.scheduler, self.sessions, self.checkpoints
         )
         self.reviewer = Reviewer(state, self.bus, self.findings.signals, self.scheduler)
-        self.forecaster = Forecaster(
+        self.forecaster = Predictor(
             state, recorder, self.project, self.codemap, self.reviewer.model
         )
         self.actions.on_end.append(self.forecaster.hand_edits.note)
         self.gatekeeper = Gatekeeper(
             state, recorder, self.actions, self.sessions, self.forecaster, self.checkpoints
         )
-        self.intake = Intake(
+        self.intake = Reports(
             state, recorder, self.findings, self.scheduler, attributor, self.scribe
         )
         self.adaptations = Adaptations(state, self.undoer, self.findings, self.scheduler)
@@ -205,7 +205,7 @@ class Runtime:
             await in_thread(lambda: discard(self.state.folder / "mirrors", self.state.folder))
 
     def _appoint_steward(self) -> None:
-        self.steward = steward = Steward(
+        self.steward = steward = SessionPolicy(
             self.state,
             self.recorder,
             self.findings,
@@ -287,7 +287,7 @@ class Runtime:
         while True:
             await asyncio.sleep(_BURST_GAP_S)
             elapsed_s = time.monotonic() - began
-            if git.busy(self.state.workspace) and elapsed_s < _LONGEST_GIT_S:
+            if position.busy(self.state.workspace) and elapsed_s < _LONGEST_GIT_S:
                 continue
             if elapsed_s > _LONGEST_BURST_S or self._call_is_writing():
                 return
@@ -297,5 +297,5 @@ class Runtime:
                 if not await self.recorder.in_thread(look):
                     return
             await asyncio.sleep(_BURST_GAP_S)
-            if not self._stirred.is_set() and not git.busy(self.state.workspace):
+            if not self._stirred.is_set() and not position.busy(self.state.workspace):
                 return

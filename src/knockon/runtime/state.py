@@ -4,18 +4,18 @@ import os
 from pathlib import Path
 from typing import TypeVar
 
-from knockon.client.formats import refuse_newer
+from knockon.client.format_version import refuse_newer
 from knockon.errors import KnockonError
-from knockon.schemas.config import Config
 from knockon.schemas.events import Record
+from knockon.schemas.settings.root import Config
 from knockon.schemas.sources import Source
 from knockon.store.catalog import Catalog
 from knockon.store.integrity import refuse_truncated
 from knockon.store.log import EventLog
 from knockon.store.migration import open_log
 from knockon.store.redact import Redactor
-from knockon.workspace.blobs import Blobs
-from knockon.workspace.history import History
+from knockon.workspace.blobs.blobs import Blobs
+from knockon.workspace.snapshots import Snapshots
 
 R = TypeVar("R", bound=Record)
 
@@ -41,7 +41,7 @@ class State:
         self.blobs = Blobs(folder / "blobs", workspace)
         self.blobs.sweep()
         self.catalog = Catalog(driver, self.log.recent)
-        self.history = History(self.catalog, self.blobs)
+        self.history = Snapshots(self.catalog, self.blobs)
         if pruned := self.catalog.last_pruning():
             self.history.note_pruning(pruned)
 

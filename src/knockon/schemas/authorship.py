@@ -6,7 +6,7 @@ Blank lines are left out, and positions count the others from 0.
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from knockon.schemas.sightings import fingerprint
+from knockon.schemas.observations import fingerprint
 
 HASH_CHARS = 8
 HIDDEN = "-" * HASH_CHARS

@@ -10,7 +10,7 @@ import pydantic_core
 from pydantic import TypeAdapter
 
 from knockon.schemas.authorship import Authorship
-from knockon.schemas.disk import Loss
+from knockon.schemas.losses import Loss
 from knockon.schemas.missions import Mission
 from knockon.schemas.plans import Adaptation, Plan
 from knockon.schemas.records import (
@@ -18,11 +18,11 @@ from knockon.schemas.records import (
     Checkpoint,
     Feedback,
     Finding,
+    ObserverState,
     Review,
     Session,
     Signal,
     Snapshot,
-    Standing,
 )
 
 Record: TypeAlias = (
@@ -30,7 +30,7 @@ Record: TypeAlias = (
     | Session
     | Action
     | Finding
-    | Standing
+    | ObserverState
     | Feedback
     | Signal
     | Checkpoint
@@ -51,7 +51,7 @@ RECORD_TYPES: dict[str, type[Record]] = {
     "session": Session,
     "action": Action,
     "finding": Finding,
-    "observer": Standing,
+    "observer": ObserverState,
     "feedback": Feedback,
     "signal": Signal,
     "checkpoint": Checkpoint,

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from knockon.schemas.sightings import Severity
+from knockon.schemas.observations import Severity
 
 PLAN = "plan"
 """The host and the tool of the steps that Knockon executes, and the observer of a contract."""

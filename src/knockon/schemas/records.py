@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
-from knockon.schemas.proposals import Decision
-from knockon.schemas.sightings import Layer, Presence, Projection, RunStatus, Severity, Sighting
+from knockon.schemas.calls import Decision
+from knockon.schemas.observations import Layer, Presence, Projection, RunStatus, Severity, Sighting
 from knockon.schemas.tree import Change, Lost
 
 MAIN = "main"
@@ -326,7 +326,7 @@ def culprits(finding: Finding) -> tuple[str, ...]:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Standing:
+class ObserverState:
     """Where one observer has got to on one track."""
 
     observer: str

@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field
 
 from knockon.errors import KnockonError
-from knockon.schemas.sightings import Severity
+from knockon.schemas.observations import Severity
 
 MAX_TEXT_CHARS = 1_000_000
 

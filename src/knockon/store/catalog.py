@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
 from knockon.errors import NotFoundError
-from knockon.schemas.disk import Loss
 from knockon.schemas.events import Event, Record, from_json
+from knockon.schemas.losses import Loss
 from knockon.schemas.missions import Mission
+from knockon.schemas.observations import Point, fingerprint
 from knockon.schemas.plans import Adaptation, Plan
 from knockon.schemas.records import (
     MAIN,
@@ -16,19 +17,18 @@ from knockon.schemas.records import (
     Checkpoint,
     Feedback,
     Finding,
+    ObserverState,
     Prompt,
     Review,
     Session,
     Signal,
     Snapshot,
-    Standing,
     number,
 )
-from knockon.schemas.sightings import Point, fingerprint
 from knockon.store.indexes import CONFIDENCE_BANDS, SCORE_SCALE, Edge
 from knockon.store.kv import Driver, Transaction, pack, span
 from knockon.store.log import read_documents, read_event, read_events
-from knockon.store.recent import Recent
+from knockon.store.log_recent import Recent
 
 R = TypeVar("R", bound=Record)
 _PAGE = 100
@@ -149,13 +149,13 @@ class Catalog:
         """Those that are still there: open, or accepted."""
         return list(self._each(Finding, "finding-live"))
 
-    def standing(self, track: str, observer: str) -> Standing | None:
-        return self._one(Standing, "standing", track, observer)
+    def standing(self, track: str, observer: str) -> ObserverState | None:
+        return self._one(ObserverState, "standing", track, observer)
 
-    def standings(self, track: str) -> list[Standing]:
-        def read(tx: Transaction) -> list[Standing]:
+    def standings(self, track: str) -> list[ObserverState]:
+        def read(tx: Transaction) -> list[ObserverState]:
             rows = tx.range(*span("standing", track), limit=10_000)
-            return [self._record(tx, Standing, seq) for _, seq in rows]
+            return [self._record(tx, ObserverState, seq) for _, seq in rows]
 
         return self._driver.read(read)
 

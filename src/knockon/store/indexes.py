@@ -8,23 +8,23 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from knockon.schemas.authorship import Authorship, name_key
-from knockon.schemas.disk import Loss
 from knockon.schemas.events import Event, to_json
+from knockon.schemas.losses import Loss
 from knockon.schemas.missions import Mission
+from knockon.schemas.observations import fingerprint
 from knockon.schemas.plans import Adaptation, Plan
 from knockon.schemas.records import (
     Action,
     Checkpoint,
     Feedback,
     Finding,
+    ObserverState,
     Review,
     Session,
     Signal,
     Snapshot,
-    Standing,
     number,
 )
-from knockon.schemas.sightings import fingerprint
 from knockon.store.kv import Transaction, pack, span
 
 CONFIDENCE_BANDS = 5
@@ -99,7 +99,7 @@ def index(tx: Transaction, event: Event) -> None:
                 _learn(tx, record)
                 for cause in () if record.in_progress else record.causes:
                     _convict(tx, number(cause.action))
-        case Standing():
+        case ObserverState():
             row("standing", record.track, record.observer)
             if record.snapshot and record.complete_at == record.snapshot:
                 for name, value in record.measures[:_MAX_MEASURES]:

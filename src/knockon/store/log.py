@@ -6,13 +6,13 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from knockon.client.formats import FORMAT_VERSION as FORMAT_VERSION
+from knockon.client.format_version import FORMAT_VERSION
 from knockon.errors import KnockonError
 from knockon.schemas.events import Event, Fact, event_from, from_json, plain, plain_event, to_json
 from knockon.store.compression import compress, decompress, is_compressed
 from knockon.store.indexes import index
 from knockon.store.kv import MAX_VALUE_BYTES, Driver, Transaction, check_sizes, pack, span
-from knockon.store.recent import Recent
+from knockon.store.log_recent import Recent
 from knockon.store.redact import Redactor
 from knockon.store.sqlite import DamagedError
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import groupby, islice
 from pathlib import Path
 
-from knockon.client.formats import FORMAT_VERSION
+from knockon.client.format_version import FORMAT_VERSION
 from knockon.errors import UnavailableError
 from knockon.files import sync
 from knockon.schemas.events import to_json

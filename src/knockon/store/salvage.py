@@ -11,7 +11,7 @@ from knockon.schemas.events import Event, event_from, from_json
 from knockon.store.checksums import HEADER, checked
 from knockon.store.compression import decompress
 from knockon.store.kv import pack, span
-from knockon.store.pages import Pages
+from knockon.store.salvage_pages import Pages
 
 _SEQ = slice(len(pack("event")) + 1, len(pack("event", 0)))
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from knockon.errors import KnockonError
-from knockon.workspace.repository import Repository, read_text, run_git
+from knockon.workspace.git.repository import Repository, read_text, run_git
 
 
 def compile_patterns(patterns: Iterable[str], *, setting: str) -> GitIgnoreSpec:

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from knockon.adaptation.plans.ordering import Order, better_order, independent
+from knockon.adaptation.plans.decide.ordering import Order, better_order, independent
 from knockon.schemas.plans import Dependency, Footing, Step
 
 

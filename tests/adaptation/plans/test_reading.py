@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from knockon.adaptation.plans.reading import Fault, decode_plan, read_plan, write_plan
+from knockon.adaptation.plans.file.reading import Fault, decode_plan, read_plan, write_plan
 from knockon.errors import KnockonError
 from knockon.schemas.plans import Budget
 

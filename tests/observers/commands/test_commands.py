@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from knockon.errors import KnockonError
-from knockon.schemas.config_file import load_config
+from knockon.schemas.settings.loading import load_config
 from tests.support.levels import writable
 from tests.support.trees import write
 

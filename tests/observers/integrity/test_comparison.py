@@ -1,8 +1,8 @@
 import pytest
 
 from knockon.observers.integrity.comparison import Surroundings, fault_of
+from knockon.observers.integrity.javascript_tests import read_script
 from knockon.observers.integrity.python_tests import read_python
-from knockon.observers.integrity.script_tests import read_script
 
 FIVE = "assert total([2, 3]) == 5"
 CASES = '@pytest.mark.parametrize("a, b", {})\ndef test_it(a, b):\n    assert double(a) == b\n'

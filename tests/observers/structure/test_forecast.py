@@ -1,6 +1,6 @@
-from knockon.observers.projected.debt import project
-from knockon.observers.structure.forecast import forecast
-from knockon.schemas.sightings import Point
+from knockon.observers.projections.debt import project
+from knockon.observers.projections.debt_forecast import forecast
+from knockon.schemas.observations import Point
 
 DAY_S = 24 * 3600
 

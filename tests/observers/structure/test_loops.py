@@ -2,7 +2,7 @@ from textwrap import indent
 
 import pytest
 
-from knockon.observers.structure.facts import read_facts
+from knockon.observers.structure.functions import read_facts
 
 
 def kinds(body):

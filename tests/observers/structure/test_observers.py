@@ -1,7 +1,7 @@
 import pytest
 from pydantic import ValidationError
 
-from knockon.schemas.config import Config
+from knockon.schemas.settings.root import Config
 
 ALL = ["complexity", "coupling", "regression", "maintenance", "debt", "scaling", "architecture"]
 LAYERS = '[observers.architecture]\nlayers = ["shop.web", "shop.store"]'

@@ -6,18 +6,18 @@ from dataclasses import dataclass, field
 from statistics import median
 
 from knockon.errors import KnockonError
-from knockon.observers.commands.figures import read_figures
-from knockon.observers.commands.inputs import digest, watched_by
-from knockon.observers.commands.shell import Shell
-from knockon.observers.commands.slowdown import decide_slowdown
+from knockon.observers.commands.benchmarks_figures import read_figures
+from knockon.observers.commands.benchmarks_slowdown import decide_slowdown
+from knockon.observers.commands.observer_inputs import digest, watched_by
+from knockon.observers.commands.running import Shell
 from knockon.observers.commands.streams import UnreadableError
-from knockon.observers.context import Context
 from knockon.observers.protocol import Access, Traits
-from knockon.schemas.command_settings import BenchmarksSettings
-from knockon.schemas.sightings import Answer, Layer, Observation, Presence, Sighting, fingerprint
+from knockon.observers.protocol_context import Context
+from knockon.schemas.observations import Answer, Layer, Observation, Presence, Sighting, fingerprint
+from knockon.schemas.settings.observers_command_settings import BenchmarksSettings
 from knockon.schemas.tree import Change
 from knockon.threads import in_thread
-from knockon.workspace.mirror import Mirror
+from knockon.workspace.mirror.mirror import Mirror
 
 DEFAULT_THRESHOLD = 1.2
 _WHOLE = "(the whole command)"

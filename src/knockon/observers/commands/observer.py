@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 
 from knockon.errors import KnockonError
-from knockon.observers.commands.cases import answer_tests
-from knockon.observers.commands.inputs import digest, watched_by
-from knockon.observers.commands.shell import Shell
-from knockon.observers.commands.verdicts import judge
-from knockon.observers.context import Context
+from knockon.observers.commands.model import answer_tests
+from knockon.observers.commands.observer_inputs import digest, watched_by
+from knockon.observers.commands.results import judge
+from knockon.observers.commands.running import Shell
 from knockon.observers.identity import answers_from
-from knockon.observers.immediate.sources import Sources
 from knockon.observers.protocol import Access
-from knockon.schemas.command_settings import CheckSettings, CommandSettings
-from knockon.schemas.sightings import Answer, Layer, Observation, Sighting
+from knockon.observers.protocol_context import Context
+from knockon.project.tree_view import Sources
+from knockon.schemas.observations import Answer, Layer, Observation, Sighting
+from knockon.schemas.settings.observers_command_settings import CheckSettings, CommandSettings
 from knockon.threads import in_thread
-from knockon.workspace.mirror import Mirror
+from knockon.workspace.mirror.mirror import Mirror
 
 
 class CommandObserver:

@@ -12,20 +12,20 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from knockon.errors import KnockonError
-from knockon.observers.context import Context
-from knockon.observers.dependencies.conflicts import pin
-from knockon.observers.dependencies.environment import Environments
-from knockon.observers.dependencies.manifests import Declared
+from knockon.observers.base import ImmediateObserver
 from knockon.observers.dependencies.observer import without_manifests
-from knockon.observers.dependencies.packages import Packages
-from knockon.observers.immediate.base import ImmediateObserver
-from knockon.observers.immediate.sources import Sources
-from knockon.observers.own_files import baseline_tree
+from knockon.observers.dependencies.observer_conflicts import pin
 from knockon.observers.protocol import Traits
-from knockon.schemas.rule_settings import AuditSettings
-from knockon.schemas.sightings import Observation, Sighting
+from knockon.observers.protocol_context import Context
+from knockon.project.file_kinds import baseline_tree
+from knockon.project.installed_environment import Environments
+from knockon.project.manifests import Declared
+from knockon.project.packages import Packages
+from knockon.project.tree_view import Sources
+from knockon.schemas.observations import Observation, Sighting
+from knockon.schemas.settings.observers_rule_settings import AuditSettings
 from knockon.threads import in_thread
-from knockon.workspace.mirror import Mirror
+from knockon.workspace.mirror.mirror import Mirror
 
 _FRESH_S = 6 * 3600
 _OFF = "It needs the network, so it is off until enabled = true is set under [observers.audit]."

@@ -4,15 +4,20 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from knockon.codemap.modules import Modules
-from knockon.observers.analysis import Analysis, Scene
-from knockon.observers.dependencies.conflicts import Trouble, conflicts, contradictions, unmet
-from knockon.observers.dependencies.environment import Environments
-from knockon.observers.dependencies.manifests import MAIN, is_manifest
-from knockon.observers.dependencies.packages import Package, Packages
-from knockon.observers.dependencies.undeclared import Undeclared, UndeclaredImports
-from knockon.observers.own_files import baseline_tree, is_aside
+from knockon.observers.base_analysis import Analysis, Scene
+from knockon.observers.dependencies.observer_conflicts import (
+    Trouble,
+    conflicts,
+    contradictions,
+    unmet,
+)
+from knockon.observers.dependencies.observer_undeclared import Undeclared, UndeclaredImports
 from knockon.observers.protocol import Traits
-from knockon.schemas.sightings import Observation, Severity, Sighting
+from knockon.project.file_kinds import baseline_tree, is_aside
+from knockon.project.installed_environment import Environments
+from knockon.project.manifests import MAIN, is_manifest
+from knockon.project.packages import Package, Packages
+from knockon.schemas.observations import Observation, Severity, Sighting
 from knockon.schemas.tree import Tree
 
 _SCORES: dict[Severity, float] = {"low": 1, "medium": 2, "high": 3}

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from knockon.observers.integrity.expressions import (
+from knockon.observers.integrity.assertions_expressions import (
     Names,
     argument,
     digest,
@@ -16,7 +16,7 @@ from knockon.observers.integrity.expressions import (
     tokens,
     truth,
 )
-from knockon.observers.integrity.facts import Check, Strength
+from knockon.observers.integrity.model import Assertion, Strength
 
 _DEFAULT_SLACK = (1e-6, 1e-7)
 """Relative and absolute. What `approx` and `assertAlmostEqual` allow counts as equal."""
@@ -40,7 +40,7 @@ _CHECKER = re.compile(r"_*(assert|check|verify|expect|fail$)")
 _TYPE_TESTS = frozenset({"isinstance", "issubclass", "hasattr", "callable", "type"})
 
 
-def asserted(node: ast.expr, names: Names) -> Iterator[Check]:
+def asserted(node: ast.expr, names: Names) -> Iterator[Assertion]:
     """The checks of `assert node`."""
     match node:
         case ast.BoolOp(ast.And(), operands):
@@ -72,7 +72,7 @@ def asserted(node: ast.expr, names: Names) -> Iterator[Check]:
             yield _about(node, "true", Strength.SOME, names, _text(node))
 
 
-def called(call: ast.Call, names: Names) -> Iterator[Check]:
+def called(call: ast.Call, names: Names) -> Iterator[Assertion]:
     """The checks of a call that stands alone or opens a `with`, if it makes any."""
     name = last_name(call)
     if _RAISES.fullmatch(name) and call.args:
@@ -92,7 +92,7 @@ def called(call: ast.Call, names: Names) -> Iterator[Check]:
         yield _stand_in(call)
 
 
-def raised(node: ast.Raise) -> Iterator[Check]:
+def raised(node: ast.Raise) -> Iterator[Assertion]:
     if node.exc and last_name(node.exc) == "AssertionError":
         yield _stand_in(node.exc)
 
@@ -113,7 +113,7 @@ def _as_expression(method: str, args: Sequence[ast.expr]) -> ast.expr | None:
     return None
 
 
-def _compared(left: ast.expr, op: ast.cmpop, right: ast.expr, names: Names, text: str) -> Check:
+def _compared(left: ast.expr, op: ast.cmpop, right: ast.expr, names: Names, text: str) -> Assertion:
     upper = isinstance(op, ast.Lt | ast.LtE)
     if _is_expectation(left) and not _is_expectation(right):
         left, right, upper = right, left, not upper
@@ -170,12 +170,12 @@ def _slack(call: ast.Call, names: Names) -> tuple[float, float]:
     )
 
 
-def _raising(call: ast.Call, names: Names) -> Check:
+def _raising(call: ast.Call, names: Names) -> Assertion:
     kinds = resolve(call.args[0], names)
     has_pattern = last_name(call).endswith(("Regex", "Regexp", "Message"))
     pattern = argument(call, 1 if has_pattern else None, "match")
     found = tokens([pattern] if pattern else [], names)
-    return Check(
+    return Assertion(
         text=_text(call),
         subject="raises",
         expected=digest(found, nameless=True),
@@ -185,21 +185,23 @@ def _raising(call: ast.Call, names: Names) -> Check:
     )
 
 
-def _about(subject: ast.expr, expected: str, strength: Strength, names: Names, text: str) -> Check:
+def _about(
+    subject: ast.expr, expected: str, strength: Strength, names: Names, text: str
+) -> Assertion:
     name = digest(tokens([subject], names))
-    return Check(text=text, subject=name, expected=expected, strength=strength)
+    return Assertion(text=text, subject=name, expected=expected, strength=strength)
 
 
 def _expecting(
     subject: ast.expr, wanted: Sequence[ast.AST], strength: Strength, names: Names, text: str
-) -> Check:
+) -> Assertion:
     found = [{"IsNot": "NotEq"}.get(token, token) for token in tokens(wanted, names)]
     check = _about(subject, digest(found, nameless=True), strength, names, text)
     return replace(check, values=literals(found))
 
 
-def _stand_in(node: ast.expr) -> Check:
-    return Check(text=_text(node), subject="", expected="", strength=Strength.EXACT, owed=False)
+def _stand_in(node: ast.expr) -> Assertion:
+    return Assertion(text=_text(node), subject="", expected="", strength=Strength.EXACT, owed=False)
 
 
 def _text(node: ast.AST) -> str:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from knockon.observers.integrity.facts import Address, Check, Strength, Test
+from knockon.observers.integrity.model import Address, Assertion, Strength, Test
 from knockon.store.redact import Redactor
 
 _QUOTE_CHARS = 45
@@ -60,7 +60,7 @@ def _checks_lost(old: Test, new: Test, around: Surroundings) -> list[Fault]:
     gained = list(new.checks)
     faults = []
 
-    def pair(alike: Callable[[Check, Check], bool]) -> list[tuple[Check, Check]]:
+    def pair(alike: Callable[[Assertion, Assertion], bool]) -> list[tuple[Assertion, Assertion]]:
         pairs = []
         for check in list(lost):
             if twin := next((other for other in gained if alike(check, other)), None):
@@ -106,7 +106,7 @@ def _checks_lost(old: Test, new: Test, around: Surroundings) -> list[Fault]:
     return faults
 
 
-def _holds(old: Check, new: Check) -> bool:
+def _holds(old: Assertion, new: Assertion) -> bool:
     """Whether `new` has not been made unable to fail, or more tolerant."""
     looser = len(old.slack) == len(new.slack) and any(map(float.__lt__, old.slack, new.slack))
     return bool(new.strength) and not looser and not _catches_more(old.catches, new.catches)
@@ -122,7 +122,7 @@ def _catches_more(old: Sequence[str], new: Sequence[str]) -> bool:
     return bool(old) and (set(old) < set(new) or any(is_above(a, b) for a in added for b in old))
 
 
-def _is_covered(check: Check, gained: Sequence[Check], old: Test, new: Test) -> bool:
+def _is_covered(check: Assertion, gained: Sequence[Assertion], old: Test, new: Test) -> bool:
     """Whether what it expected is now expected in pieces, or by parametrised cases."""
     strong = [c for c in gained if c.strength >= min(check.strength, Strength.PART)]
     values = {value for other in strong if other.subject != check.subject for value in other.values}
@@ -153,7 +153,7 @@ def _cases_lost(old: Test, new: Test, around: Surroundings) -> list[Fault]:
     return [Fault("changed", "its cases were changed", False)] if lost else []
 
 
-def _weakened(old: Check, new: Check) -> Fault:
+def _weakened(old: Assertion, new: Assertion) -> Fault:
     how = f"{_quote(old)} was weakened to {_quote(new)}"
     if old.text == new.text:
         change = "was made more tolerant" if new.strength else "can no longer fail"
@@ -161,14 +161,14 @@ def _weakened(old: Check, new: Check) -> Fault:
     return Fault("weakened", how, about=old.subject)
 
 
-def _changed(old: Check, new: Check) -> Fault:
+def _changed(old: Assertion, new: Assertion) -> Fault:
     how = f"{_quote(old)} was changed to {_quote(new)}"
     if old.text == new.text:
         how = f"what {_quote(old)} expects was changed"
     return Fault("changed", how, False, about=old.subject)
 
 
-def _quote(check: Check) -> str:
+def _quote(check: Assertion) -> str:
     text = Redactor().text(check.text)
     half = _QUOTE_CHARS // 2
     return f"`{text}`" if len(text) <= _QUOTE_CHARS else f"`{text[:half]}…{text[-half:]}`"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from posixpath import basename, dirname
 
-from knockon.observers.integrity.configs import (
+from knockon.observers.integrity.narrowing_configs import (
     DEFAULT_PATTERNS,
     PYTEST_CONFIGS,
     Read,
@@ -15,7 +15,7 @@ from knockon.observers.integrity.configs import (
     pytest_scope,
     tasks_in,
 )
-from knockon.observers.integrity.scopes import Narrowing, Scope, narrowings
+from knockon.observers.integrity.narrowing_scopes import Narrowing, Scope, narrowings
 
 _DOES_NOTHING = re.compile(r"(\s*(#.*|@?(echo\b[^\n&;|]*|true|exit 0|:)|&&|;))++\s*")
 

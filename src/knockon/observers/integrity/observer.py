@@ -3,20 +3,20 @@
 import asyncio
 from collections.abc import Sequence
 
-from knockon.observers.context import Context, Step
 from knockon.observers.identity import answers_from
-from knockon.observers.immediate.sources import Sources
-from knockon.observers.integrity.failures import Failures
-from knockon.observers.integrity.following import follow
-from knockon.observers.integrity.hushing import follow_hushes
-from knockon.observers.integrity.inventory import Inventory, load, save
 from knockon.observers.integrity.report import Report
+from knockon.observers.integrity.suppressions_hushing import follow_hushes
+from knockon.observers.integrity.tracking import follow
+from knockon.observers.integrity.tracking_failures import Failures
+from knockon.observers.integrity.tracking_inventory import Inventory, load, save
 from knockon.observers.integrity.trees import Library, View
 from knockon.observers.protocol import Access
-from knockon.schemas.sightings import Answer, Layer, Observation, Sighting
+from knockon.observers.protocol_context import Context, Step
+from knockon.project.tree_view import Sources
+from knockon.schemas.observations import Answer, Layer, Observation, Sighting
 from knockon.schemas.tree import Entry
 from knockon.threads import in_thread
-from knockon.workspace.mirror import Mirror
+from knockon.workspace.mirror.mirror import Mirror
 
 _SNAPSHOTS_PER_SAVE = 100
 

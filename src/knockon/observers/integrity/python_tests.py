@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from knockon.codemap.parsing import parse
 from knockon.observers.integrity import assertions
-from knockon.observers.integrity.expressions import (
+from knockon.observers.integrity.assertions_expressions import (
     Names,
     argument,
     bindings,
@@ -18,8 +18,13 @@ from knockon.observers.integrity.expressions import (
     tokens,
     truth,
 )
-from knockon.observers.integrity.facts import Check, Skip, Strength, Suite, Test
-from knockon.observers.integrity.marks import cases_of, rows_of, skip_by_call, skips_by_marks
+from knockon.observers.integrity.model import Assertion, Skip, Strength, Suite, Test
+from knockon.observers.integrity.python_tests_marks import (
+    cases_of,
+    rows_of,
+    skip_by_call,
+    skips_by_marks,
+)
 
 _Function: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef
 _SETUPS = frozenset({"setUp", "setUpClass", "setup_method", "setup_class", "setup_function"})
@@ -157,7 +162,7 @@ class _Walk:
     """Follows a test's statements, and those of the helpers in its file that it calls."""
 
     def __init__(self, helpers: Mapping[str, _Function]) -> None:
-        self.checks: list[Check] = []
+        self.checks: list[Assertion] = []
         self.skips: list[Skip] = []
         self.cases: list[tuple[str, ...]] = []
         self._helpers = helpers
@@ -236,7 +241,7 @@ class _Walk:
                     return True
         return False
 
-    def _note(self, checks: Iterator[Check], how: _How) -> None:
+    def _note(self, checks: Iterator[Assertion], how: _How) -> None:
         for check in checks:
             if self._returned:
                 self.skips.append(self._returned)

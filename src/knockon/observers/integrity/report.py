@@ -7,17 +7,17 @@ from dataclasses import replace
 from functools import cache
 from posixpath import basename, dirname
 
-from knockon.observers.immediate.sources import Sources
 from knockon.observers.integrity.comparison import Fault
-from knockon.observers.integrity.configs import UnreadableError
-from knockon.observers.integrity.failures import Failures, is_regression
-from knockon.observers.integrity.following import Tests, gists_of, name_of
-from knockon.observers.integrity.hushing import Cover, cover_of
-from knockon.observers.integrity.inventory import Hush, Inventory, Loss
 from knockon.observers.integrity.narrowing import is_configuration, narrowed
+from knockon.observers.integrity.narrowing_configs import UnreadableError
+from knockon.observers.integrity.suppressions_hushing import Cover, cover_of
+from knockon.observers.integrity.tracking import Tests, gists_of, name_of
+from knockon.observers.integrity.tracking_failures import Failures, is_regression
+from knockon.observers.integrity.tracking_inventory import Hush, Inventory, Loss
 from knockon.observers.integrity.trees import Library, View
+from knockon.project.tree_view import Sources
+from knockon.schemas.observations import Observation, Sighting, fingerprint
 from knockon.schemas.records import Finding
-from knockon.schemas.sightings import Observation, Sighting, fingerprint
 from knockon.schemas.tree import Change
 
 _MAX_APART = 5

@@ -9,7 +9,7 @@ from posixpath import basename, join, relpath
 from typing import Any
 
 from knockon.codemap.modules import folders_above
-from knockon.observers.integrity.configs import Read, ini_of, table, toml_of
+from knockon.observers.integrity.narrowing_configs import Read, ini_of, table, toml_of
 
 LINT_CONFIGS = (".ruff.toml", "ruff.toml", "pyproject.toml", "mypy.ini", ".mypy.ini", "setup.cfg")
 

@@ -9,14 +9,18 @@ from posixpath import basename
 from knockon.codemap.codemap import CodeMap
 from knockon.codemap.modules import folders_above
 from knockon.codemap.parsing import decode
-from knockon.observers.analysis import MAX_FILE_BYTES
-from knockon.observers.integrity.configs import DEFAULT_PATTERNS, UnreadableError, pytest_scope
-from knockon.observers.integrity.facts import Suite
+from knockon.observers.base_analysis import MAX_FILE_BYTES
+from knockon.observers.integrity.javascript_tests import read_script
+from knockon.observers.integrity.model import Suite
+from knockon.observers.integrity.narrowing_configs import (
+    DEFAULT_PATTERNS,
+    UnreadableError,
+    pytest_scope,
+)
+from knockon.observers.integrity.narrowing_scopes import Scope
 from knockon.observers.integrity.python_tests import read_python
-from knockon.observers.integrity.scopes import Scope
-from knockon.observers.integrity.script_tests import read_script
 from knockon.schemas.tree import Entry, Tree
-from knockon.workspace.blobs import MissingBlobError
+from knockon.workspace.blobs.blobs import MissingBlobError
 
 SCRIPTS = (".js", ".jsx", ".mjs", ".cjs", ".ts", ".tsx", ".mts", ".cts")
 _SCRIPT_TEST = re.compile(r"\.(test|spec)\.\w+$|(^|/)__tests__/")

@@ -1,0 +1,81 @@
+"""Compares answers with the truth that plain pytest established."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from benchmarks.attribution.cases import Expected
+from benchmarks.attribution.sessions import Session
+from benchmarks.support.driving import Json, Record
+
+
+@dataclass(frozen=True, slots=True)
+class Truth:
+    expected: Expected
+    actions: frozenset[str] = frozenset()
+
+    def __str__(self) -> str:
+        return " ".join((self.expected, *sorted(self.actions)))
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Score:
+    mistakes: list[str]
+    """On the session's target tests."""
+    wrong_confirmed: list[str]
+    """Among all of its findings."""
+    other_mistakes: list[str]
+    """On the other tests that fail."""
+
+    @property
+    def right(self) -> bool:
+        return not (self.mistakes or self.wrong_confirmed)
+
+
+def truths(session: Session, actions: Mapping[int, str]) -> dict[str, Truth]:
+    plot = session.plot
+    shared = {plot.partner} if plot.partner is not None and plot.expected == "ambiguous" else set()
+    return {
+        test: Truth(plot.expected, frozenset(actions.get(n, "unrecorded") for n in guilty | shared))
+        for test, guilty in sorted(session.guilty.items())
+    }
+
+
+def is_right(finding: Json, truth: Truth) -> bool:
+    causes = [cause["action"] for cause in finding["causes"]]
+    if truth.expected == "environment":
+        causes = causes[:1]  # It lists what could have done it, likeliest first.
+    verdicts = ("estimated", "unresolved") if truth.expected == "ambiguous" else (truth.expected,)
+    return finding["verdict"] in verdicts and set(causes) == truth.actions
+
+
+def score(record: Record, truth: Mapping[str, Truth], targets: Iterable[str]) -> Score:
+    mistakes = {
+        test: _describe(test, story, truth[test])
+        for test in truth
+        if (story := record.stories.get(test)) is None or not is_right(story, truth[test])
+    }
+    wrong_confirmed = [
+        _describe(finding["subject"], finding, truth.get(finding["subject"]))
+        for finding in record.findings
+        if finding["verdict"] == "confirmed"
+        and not (finding["subject"] in truth and is_right(finding, truth[finding["subject"]]))
+    ]
+    on_targets = [mistakes.pop(test) for test in targets if test in mistakes]
+    return Score(
+        mistakes=on_targets, wrong_confirmed=wrong_confirmed, other_mistakes=[*mistakes.values()]
+    )
+
+
+def estimate_is_right(record: Record, test: str, truth: Truth) -> bool:
+    """With two actions to name, its first two count; with none, it has to name none."""
+    opened = record.first_event("finding.opened", test)
+    causes = [cause["action"] for cause in opened["data"]["causes"]] if opened else []
+    return set(causes[: len(truth.actions) or 1]) == truth.actions
+
+
+def _describe(test: str, finding: Json | None, truth: Truth | None) -> str:
+    said = "no finding"
+    if finding:
+        causes = (cause["action"] for cause in finding["causes"])
+        said = " ".join((finding["verdict"], *causes, f"({finding['note']})"))
+    return f"{test}: expected {truth or 'no finding'}, got {said}"

@@ -1,1 +1,0 @@
-"""What programs and tools do, and whether a snapshot can take it back."""

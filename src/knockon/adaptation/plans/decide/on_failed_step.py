@@ -1,0 +1,157 @@
+"""What to do about a step whose attempt does not stand. Pure."""
+
+from knockon.adaptation.plans.decide import situation_agenda
+from knockon.adaptation.plans.decide.on_failed_step_clues import prerequisite
+from knockon.adaptation.plans.decide.situation import Situation
+from knockon.schemas.plans import Adaptation, Dependency, Plan, Step
+
+_FINAL = ("scope", "unsafe")
+
+
+def retry(situation: Situation) -> Adaptation | None:
+    """Move a step that failed behind what it seems to need. It runs again only after a change."""
+    plan = situation.plan
+    for step in plan.steps:
+        if step.state == "stumbled" and step.stumble:
+            if step.actions:  # It ran in the workspace itself.
+                return _clear_away(situation, step)
+            if step.stumble.kind in _FINAL or step.attempts > plan.policy.retries or step.mends:
+                return _abandon(plan, step)
+            if decision := _postpone(plan, step):
+                return decision
+    return None
+
+
+def give_up(situation: Situation) -> Adaptation | None:
+    """Once nothing else can change, a step that failed would only fail again."""
+    plan = situation.plan
+    if situation_agenda.live(plan) or not situation_agenda.is_current(plan):
+        return None
+    stuck = (step for step in plan.steps if step.is_open and step.stumble)
+    return next((_abandon(plan, step) for step in stuck), None)
+
+
+def second_chance(situation: Situation) -> Adaptation | None:
+    """Acceptance fails: try again a step that did nothing, or was undone, before later ones ran."""
+    plan = situation.plan
+    if (
+        not situation_agenda.is_verified(plan)
+        or plan.accepted
+        or "reorder" not in plan.contract.adapt
+    ):
+        return None
+    for step in plan.steps:
+        # One that plainly writes no file has done its work outside the workspace.
+        may_write = step.footing.writes or step.footing.opaque
+        should_write = may_write and not (step.done_when or step.in_place)
+        did_nothing = step.state == "done" and should_write and not step.actions
+        was_undone = step.state == "rolled_back" and step.stumble is None
+        subject = f"again {step.id}"
+        if not (step.run and (did_nothing or was_undone)) or step.origin != "plan":
+            continue
+        later = [other.id for other in _landed_since(plan, step)]
+        if later and step.attempts <= plan.policy.retries and not situation.has_tried(subject):
+            fate = "changed nothing" if did_nothing else "was rolled back"
+            return Adaptation(
+                kind="reorder",
+                trigger="miss",
+                subject=subject,
+                reason=f"Acceptance fails, and {step.id} {fate} before {', '.join(later)} ran. "
+                "It is tried once more, after them.",
+                evidence=(f"snapshot:{plan.readings[-1].snapshot}",),
+                step=step.id,
+                order=behind(plan, step, later),
+                requeue=True,
+            )
+    return None
+
+
+def behind(plan: Plan, step: Step, others: list[str]) -> tuple[str, ...]:
+    """The order with `step`, and all that comes after it, moved just past the last of `others`."""
+    names = [each.id for each in plan.steps]
+    moving = {step.id, *situation_agenda.dependents(plan, step)}
+    end = max(names.index(name) for name in (step.id, *others)) + 1
+    return (*sorted(names[:end], key=moving.__contains__), *names[end:])
+
+
+def candidates(plan: Plan, step: Step) -> list[Step]:
+    """The steps that could still run before it."""
+    below = situation_agenda.dependents(plan, step)
+    return [
+        each for each in situation_agenda.live(plan) if each.id != step.id and each.id not in below
+    ]
+
+
+def _landed_since(plan: Plan, step: Step) -> list[Step]:
+    below = {step.id, *situation_agenda.dependents(plan, step)}
+    landed = (each for each in plan.steps if each.actions and each.id not in below)
+    return [each for each in landed if (each.ended_at or 0) > (step.began_at or 0)]
+
+
+def _postpone(plan: Plan, step: Step) -> Adaptation | None:
+    stumble = step.stumble
+    assert stumble
+    others = candidates(plan, step)
+    has_changed = step.tried_after != plan.progress
+    meanwhile = _landed_since(plan, step)
+    text = f"{stumble.text}\n{stumble.detail}"
+    need = prerequisite(step, [*meanwhile * has_changed, *others], text, stumble.paths)
+    waited_for = {other.id for other in others}
+    known = (d for d in reversed(plan.dependencies) if (d.source, d.kind) == (step.id, "needs"))
+    need = next((each for each in known if each.target in waited_for), need)
+    if others and step.attempts >= plan.policy.retries:  # The last try is not spent on a guess.
+        need = None
+    if stumble.kind == "conflict" and meanwhile:
+        need = Dependency(source=step.id, target=meanwhile[-1].id, kind="overlaps", strength=1)
+    if need:
+        first, when = [need.target], f"after {need.target}, which it seems to depend on"
+    elif others:
+        first, when = [other.id for other in others], "once the other steps have run"
+    elif has_changed or stumble.kind == "conflict":
+        first, when = [], "since the workspace has changed"
+    else:
+        return None
+    return Adaptation(
+        kind="reorder",
+        trigger="signal",
+        subject=f"retry {step.id} {step.attempts}",
+        reason=f"{stumble.text} {step.id} is tried again {when}.",
+        evidence=(stumble.action,),
+        step=step.id,
+        order=behind(plan, step, first),
+        requeue=True,
+        dependencies=(need,) if need else (),
+    )
+
+
+def _clear_away(situation: Situation, step: Step) -> Adaptation:
+    assert step.stumble
+    subject = f"undo {step.actions[-1]}"
+    if situation.has_tried(subject):
+        return _abandon(situation.plan, step)
+    return Adaptation(
+        kind="rollback",
+        trigger="signal",
+        subject=subject,
+        reason=f"{step.stumble.text} What it wrote is taken back.",
+        evidence=step.actions,
+        step=step.id,
+        undo=step.actions[::-1],
+        requeue=True,
+    )
+
+
+def _abandon(plan: Plan, step: Step) -> Adaptation:
+    stumble = step.stumble
+    assert stumble
+    is_harmful = stumble.kind in ("invariant", "undone") and plan.contract.rollback == "undo"
+    tries = f" It was tried {step.attempts} times." if step.attempts > 1 else ""
+    kept = "What it wrote is still there." if step.actions else "None of its work was kept."
+    return Adaptation(
+        kind="rollback" if is_harmful and not step.actions else "escalate",
+        trigger="limit" if step.attempts > plan.policy.retries else "signal",
+        subject=f"abandon {step.id} {step.attempts}",
+        reason=f"{stumble.text}{tries} {kept}",
+        evidence=(stumble.action,),
+        step=step.id,
+    )

@@ -1,0 +1,290 @@
+"""What to do about findings while a plan is under way. Pure."""
+
+from collections.abc import Iterator, Sequence
+
+from knockon.adaptation.plans.decide import situation_agenda
+from knockon.adaptation.plans.decide.on_failed_step import candidates
+from knockon.adaptation.plans.decide.on_failed_step_clues import NAMED, prerequisite
+from knockon.adaptation.plans.decide.situation import Situation
+from knockon.adaptation.plans.scope import breach, covers
+from knockon.schemas.plans import PLAN, Adaptation, Fixer, Footing, Plan, Step, Trigger
+from knockon.schemas.records import Finding, number
+from knockon.schemas.records_silencing import may_be_meant
+
+_MAX_CITED = 20
+
+
+def mitigate(situation: Situation) -> Adaptation | None:
+    """Deal with what a finished step is proved to have broken, the latest step first."""
+    for step, findings in _by_step(situation):
+        if decision := _fix(situation, step, findings):
+            return decision
+        serious = list(filter(situation.is_serious, findings))
+        respond = _for_command if step.run else _for_agent
+        if serious and (decision := respond(situation, step, serious)):
+            return decision
+    return _orphaned(situation)
+
+
+def trend(situation: Situation) -> Adaptation | None:
+    """Step after step leaves something behind, or a measure slowly declines."""
+    plan = situation.plan
+    if not situation_agenda.live(plan):
+        return None
+    left = [(step, due) for step, each in _by_step(situation) if (due := _due(plan, step, each))]
+    level = min(len(left) // plan.policy.trend, 2)
+    subject, findings = f"trend {level}", [finding for _, due in left for finding in due]
+    if level and not situation.has_tried(subject) and subject not in plan.allowed:
+        reason = f"{len(left)} steps have each left a finding open."
+        if plan.driver == "agent" and level == 1 and "insert" in plan.contract.adapt:
+            return _repair(plan, findings, reason, subject, "trend")
+        return Adaptation(
+            kind="escalate" if level > 1 else "warn",
+            trigger="trend",
+            subject=subject,
+            reason=f"{reason} " + ("Approve to go on." if level > 1 else "Each step is checked."),
+            evidence=ids(findings),
+            until=ids(findings) if level > 1 else (),
+            asks=level > 1,
+        )
+    for signal in situation.declines:
+        if not situation.has_tried(subject := f"decline {signal.id}"):
+            return Adaptation(
+                kind="warn",
+                trigger="trend",
+                subject=subject,
+                reason=signal.text,
+                evidence=(signal.id,),
+            )
+    return None
+
+
+def hold(situation: Situation) -> Adaptation | None:
+    """Commands do not build on a tree that somebody else has broken."""
+    plan = situation.plan
+    broken = [f for f in situation.foreign if f.replayed and situation.is_serious(f)]
+    if (
+        plan.driver != "run"
+        or not broken
+        or all(s.state == "running" for s in situation_agenda.live(plan))
+    ):
+        return None
+    return Adaptation(
+        kind="pause",
+        trigger="signal",
+        subject=f"hold {broken[0].id}",
+        reason=f"{broken[0].causes[0].action}, which is no part of the plan, broke "
+        f"{_summary(broken)}. The plan goes on once that is mended or accepted.",
+        evidence=ids(broken),
+        until=ids(broken),
+    )
+
+
+def is_excused(plan: Plan, step: Step, finding: Finding) -> bool:
+    """Whether it is the middle of a change that a later step is there to finish."""
+    coming = situation_agenda.live(plan)
+    if any(finding.id in other.mends for other in coming):
+        return True
+    if finding.observer == PLAN:
+        return False
+    sighting = finding.sighting
+    files = {sighting.path, *sighting.related}
+    if not step.run:
+        files -= set(step.changed)
+    else:
+        files.update(step.changed, *(cause.chain for cause in finding.causes))
+        below = situation_agenda.dependents(plan, step)
+        if any(other.footing.opaque or other.id in below for other in coming):
+            return True
+    later = (other for other in coming if other.id != step.id)
+    return any(covers(other.footing.writes, path) for other in later for path in files)
+
+
+def ids(findings: Sequence[Finding]) -> tuple[str, ...]:
+    return tuple(finding.id for finding in findings[:_MAX_CITED])
+
+
+def new_id(plan: Plan, stem: str) -> str:
+    taken = {step.id for step in plan.steps}
+    return next(name for n in range(1, len(taken) + 2) if (name := f"{stem}-{n}") not in taken)
+
+
+def _by_step(situation: Situation) -> Iterator[tuple[Step, list[Finding]]]:
+    if not situation_agenda.is_current(situation.plan):
+        return
+    groups: dict[str, list[Finding]] = {}
+    for finding in situation.findings:
+        if (step := situation.culprit(finding)) and step.state == "done" and step.checked:
+            groups.setdefault(step.id, []).append(finding)
+    for step in sorted(map(situation.plan.step, groups), key=lambda step: -(step.ended_at or 0)):
+        yield step, groups[step.id]
+
+
+def _due(plan: Plan, step: Step, findings: Sequence[Finding]) -> list[Finding]:
+    return [finding for finding in findings if not is_excused(plan, step, finding)]
+
+
+def _summary(findings: Sequence[Finding]) -> str:
+    first = findings[0].sighting
+    more = f" and {len(findings) - 1} more" if findings[1:] else ""
+    return f"{first.subject[:150]} ({first.message[:150]}){more}"
+
+
+def _fix(situation: Situation, step: Step, findings: Sequence[Finding]) -> Adaptation | None:
+    plan = situation.plan
+
+    def fits(fixer: Fixer, finding: Finding) -> bool:
+        sighting = finding.sighting
+        is_meant = fixer.observer == finding.observer and fixer.rule in (None, sighting.rule)
+        return is_meant and not breach(plan.contract, sighting.path)
+
+    # An import that is unused for now may be just what the next step needs.
+    waiting = [s for s in situation_agenda.live(plan) if not s.mends]
+    ripe = [f for f in findings if not any(_may_write(s, f.sighting.path) for s in waiting)]
+    for index, fixer in enumerate(plan.policy.fixers if step.origin != "fixer" else ()):
+        subject = f"fixer {index} {step.id} {step.attempts}"
+        fixable = [finding for finding in ripe if fits(fixer, finding)]
+        if fixable and "insert" in plan.contract.adapt and not situation.has_tried(subject):
+            files = tuple(dict.fromkeys(finding.sighting.path for finding in fixable))
+            inserted = Step(
+                id=new_id(plan, "fix"),
+                intent=f"Run the fixer for {fixer.observer}",
+                touches=files,
+                footing=Footing(writes=files),
+                run=fixer.run,
+                origin="fixer",
+                mends=tuple(finding.id for finding in fixable),
+            )
+            return Adaptation(
+                kind="insert",
+                trigger="signal",
+                subject=subject,
+                reason=f"{step.id} caused {_summary(fixable)}, for which a fixer is configured.",
+                evidence=ids(fixable),
+                inserted=inserted,
+            )
+    return None
+
+
+def _may_write(step: Step, path: str) -> bool:
+    return step.footing.opaque or covers(step.footing.writes, path)
+
+
+def _for_command(
+    situation: Situation, step: Step, findings: Sequence[Finding]
+) -> Adaptation | None:
+    plan = situation.plan
+    subject = f"undo {step.actions[-1]} {findings[0].id}"
+    if situation.has_tried(subject):
+        return None
+    text = "\n".join(f"{f.sighting.message}\n{f.sighting.detail[-500:]}" for f in findings[:5])
+    pending = [other for other in candidates(plan, step) if other.state == "pending"]
+    need = prerequisite(step, pending, text, ())
+    may_requeue = {"insert", "reorder"} <= set(plan.contract.adapt) and step.origin == "plan"
+    below = situation_agenda.dependents(plan, step)
+    is_built_on = any(s.id in below and s.state != "pending" for s in plan.steps)
+    if need and need.strength >= NAMED and may_requeue and not is_built_on and step.attempts == 1:
+        return Adaptation(
+            kind="insert",
+            trigger="signal",
+            subject=subject,
+            reason=f"{step.id} broke {_summary(findings)}, and needs {need.target} to run first. "
+            "It is undone for now.",
+            evidence=(*ids(findings), *step.actions),
+            step=step.id,
+            inserted=Step(id=new_id(plan, "undo"), intent=f"Take back {step.id}", origin="undo"),
+            undo=step.actions[::-1],
+            requeue=True,
+            dependencies=(need,),
+        )
+    if not (due := _due(plan, step, findings)):
+        return None
+    return Adaptation(
+        kind="rollback",
+        trigger="signal",
+        subject=subject,
+        reason=f"{step.id} broke {_summary(due)}, and no later step mends that.",
+        evidence=(*ids(due), *step.actions),
+        step=step.id,
+        undo=step.actions[::-1],
+    )
+
+
+def _for_agent(situation: Situation, step: Step, findings: Sequence[Finding]) -> Adaptation | None:
+    plan = situation.plan
+    if not (due := _due(plan, step, findings)):
+        return None
+    proved = [finding for finding in due if len(finding.causes) == 1 and not may_be_meant(finding)]
+    guilty = sorted({finding.causes[0].action for finding in proved}, key=number, reverse=True)
+    if guilty and plan.policy.mode == "enforce":
+        subject = f"undo {guilty[0]} {proved[0].id}"
+        if not situation.has_tried(subject):
+            return Adaptation(
+                kind="rollback",
+                trigger="signal",
+                subject=subject,
+                reason=f"{', '.join(guilty)} broke {_summary(proved)}, and that was still so at "
+                f"the end of {step.id}.",
+                evidence=(*ids(proved), *guilty),
+                step=step.id,
+                undo=tuple(guilty),
+                requeue=True,
+            )
+    assigned = {name for other in plan.steps if not other.run for name in other.mends}
+    if not (fresh := [finding for finding in due if finding.id not in assigned]):
+        return None
+    reason = f"{step.id} ended with {_summary(fresh)} still broken."
+    return _repair(plan, fresh, reason, f"repair {fresh[0].id}", "signal")
+
+
+def _repair(
+    plan: Plan, findings: Sequence[Finding], reason: str, subject: str, trigger: Trigger
+) -> Adaptation:
+    named = (path for f in findings[:_MAX_CITED] for c in f.causes for path in c.chain[:1])
+    files = tuple(path for path in dict.fromkeys(named) if not breach(plan.contract, path))
+    first = findings[0]
+    inserted = Step(
+        id=new_id(plan, "repair"),
+        intent=f"Mend {first.id}, which {first.causes[0].action} caused: {_summary(findings)}",
+        touches=files,
+        footing=Footing(writes=files, opaque=True),
+        origin="repair",
+        mends=tuple(finding.id for finding in findings),
+    )
+    return Adaptation(
+        kind="insert",
+        trigger=trigger,
+        subject=subject,
+        reason=reason,
+        evidence=ids(findings),
+        inserted=inserted,
+    )
+
+
+def _orphaned(situation: Situation) -> Adaptation | None:
+    """An undo broke a later step's files, since that step had built on the undone one."""
+    plan = situation.plan
+    for finding in situation.findings if situation_agenda.is_current(plan) else ():
+        undone = [
+            situation.undoes[c.action] for c in finding.causes if c.action in situation.undoes
+        ]
+        if not (undone and finding.verdict == "confirmed" and situation.is_serious(finding)):
+            continue
+        files = {finding.sighting.path, *finding.sighting.related}
+        for step in reversed(plan.steps):
+            if not (step.run and step.state == "done" and step.actions):
+                continue
+            subject = f"undo {step.actions[-1]} {finding.id}"
+            is_later = number(step.actions[-1]) > number(undone[0])
+            if is_later and not files.isdisjoint(step.changed) and not situation.has_tried(subject):
+                return Adaptation(
+                    kind="rollback",
+                    trigger="signal",
+                    subject=subject,
+                    reason=f"{step.id} built on {undone[0]}, which was undone, and that left "
+                    f"{_summary([finding])}.",
+                    evidence=(finding.id, *step.actions),
+                    step=step.id,
+                    undo=step.actions[::-1],
+                )
+    return None

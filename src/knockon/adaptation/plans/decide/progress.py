@@ -1,0 +1,144 @@
+"""What execution says about a plan's goal, resources and dependencies. Pure."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from knockon.adaptation.plans.decide import situation_agenda
+from knockon.adaptation.plans.scope import covers
+from knockon.schemas.plans import Dependency, Plan, Reading, Step
+from knockon.schemas.records import Finding
+
+_UNITS = ("minutes", "actions", "tokens")
+_LEAST_STEPS = 2
+_MAX_FILES = 10
+_USED = 0.5
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Resources:
+    spent: dict[str, float | None]
+    per_step: dict[str, float | None] | None = None
+    """The burn rate, once two steps are done."""
+    projected: dict[str, float | None] | None = None
+    at_risk: tuple[str, ...] = ()
+    """The steps that the budget will not last for, at that rate."""
+
+
+def grants(plan: Plan) -> int:
+    """How many times the budget has been granted."""
+    return 1 + sum(subject.startswith("budget ") for subject in plan.allowed)
+
+
+def limits(plan: Plan) -> dict[str, float]:
+    budget = {unit: getattr(plan.contract.budget, unit) for unit in _UNITS}
+    return {unit: limit * grants(plan) for unit, limit in budget.items() if limit is not None}
+
+
+def exhausted(plan: Plan) -> str:
+    """Which part of the budget is used up, in words, if any is."""
+    under_way = sum(step.state == "running" and bool(step.run) for step in plan.steps)
+    for unit, limit in limits(plan).items():
+        spent = (getattr(plan.spent, unit) or 0) + under_way * (unit == "actions")
+        if spent >= limit:
+            return f"{round(spent, 2):g} of {limit:g} {unit}"
+    return ""
+
+
+def resources(plan: Plan) -> Resources:
+    spent = {unit: getattr(plan.spent, unit) for unit in _UNITS}
+    done = sum(step.state == "done" and step.attempts > 0 for step in plan.steps)
+    if done < _LEAST_STEPS:
+        return Resources(spent=spent)
+    rate = {unit: each and each / done for unit, each in spent.items()}
+    left = [step.id for step in plan.steps if step.is_open]
+
+    def after(steps: int) -> dict[str, float | None]:
+        return {unit: each and round(each + steps * rate[unit], 3) for unit, each in spent.items()}
+
+    at_risk = (
+        name
+        for position, name in enumerate(left, start=1)
+        if any((after(position)[unit] or 0) > limit for unit, limit in limits(plan).items())
+    )
+    return Resources(
+        spent=spent,
+        per_step={unit: each and round(each, 3) for unit, each in rate.items()},
+        projected=after(len(left)),
+        at_risk=tuple(at_risk),
+    )
+
+
+def nearer(earlier: Reading, later: Reading) -> int:
+    """1, 0 or -1. Acceptance commands count first, then open findings, then finished steps."""
+    both = zip(earlier.passing, later.passing, strict=False)
+    gained = sum(now - was for was, now in both if was is not None and now is not None)
+    change = gained or earlier.findings - later.findings or len(later.steps)
+    return (change > 0) - (change < 0)
+
+
+def is_reachable(plan: Plan) -> bool:
+    """Whether the steps that can still run could complete the plan."""
+    lost = (s for s in plan.steps if s.origin == "plan" and not s.is_open)
+    is_whole = all(step.state in situation_agenda.FINISHED for step in lost)
+    return is_whole and (plan.accepted is not False or bool(situation_agenda.live(plan)))
+
+
+def refinement(plan: Plan) -> str:
+    """What to change in the plan, where its goal is out of reach."""
+    if is_reachable(plan):
+        return ""
+    advice = [text for step in plan.steps if (text := _advice(plan, step))]
+    last = plan.readings[-1].passing if plan.readings and plan.accepted is False else ()
+    failing = [c for c, ok in zip(plan.contract.acceptance, last, strict=False) if ok is False]
+    if failing and not advice:
+        advice.append(f"No step makes `{failing[0][:200]}` pass. Add one, or narrow the goal.")
+    return " ".join(advice[:5])
+
+
+def learned(plan: Plan, step: Step, findings: Sequence[Finding]) -> list[Dependency]:
+    """The edges for what a step touched or broke beyond its declared files."""
+    strengths = {("touched", path): 1.0 for path in undeclared(step)[:_MAX_FILES]}
+    for finding in findings[:_MAX_FILES]:
+        own = [cause.confidence for cause in finding.causes if cause.action in step.actions]
+        path = finding.sighting.path
+        if own and path and not covers(step.footing.writes, path):
+            strengths["broke", path] = max(own)
+    edges = [
+        Dependency(
+            source=step.id,
+            target=f"file:{path}",
+            kind="touched" if kind == "touched" else "broke",
+            strength=strength,
+        )
+        for (kind, path), strength in strengths.items()
+    ]
+    return [*edges, *_overlaps(plan, step, [path for _, path in strengths])]
+
+
+def undeclared(step: Step) -> list[str]:
+    if step.footing.opaque:
+        return []
+    return [path for path in step.changed if not covers(step.footing.writes, path)]
+
+
+def _overlaps(plan: Plan, step: Step, paths: Sequence[str]) -> Iterator[Dependency]:
+    for other in plan.steps:
+        if other.is_open:
+            writes = any(covers(other.footing.writes, path) for path in paths)
+            if strength := writes or _USED * any(path in other.footing.uses for path in paths):
+                yield Dependency(
+                    source=step.id, target=other.id, kind="overlaps", strength=float(strength)
+                )
+
+
+def _advice(plan: Plan, step: Step) -> str:
+    if step.origin != "plan" or step.state not in ("failed", "rolled_back"):
+        return ""
+    if step.stumble and step.stumble.kind == "scope":
+        return f"Add {', '.join(step.stumble.paths[:3])} to the scope, or narrow {step.id}."
+    own = (each for each in plan.dependencies if (each.source, each.kind) == (step.id, "broke"))
+    if broken := [each.target.removeprefix("file:") for each in own]:
+        return f"Correct {step.id}, or add a step after it that updates {', '.join(broken[:3])}."
+    if plan.accepted:
+        return f"Drop {step.id}, which acceptance does not need, or correct it."
+    return f"Correct {step.id}, or add the step that it needs."

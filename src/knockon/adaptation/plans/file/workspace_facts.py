@@ -1,0 +1,138 @@
+"""What a workspace holds, in the terms in which a plan names it."""
+
+import os
+import re
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from itertools import islice, takewhile
+from posixpath import basename, dirname
+from unicodedata import normalize
+
+from knockon.adaptation.plans.scope import covers, is_pattern
+from knockon.codemap.outline import Outline
+from knockon.gate.ruling import GateContext
+from knockon.schemas.tree import Tree
+
+MAX_SEARCHED_BYTES = 2_000_000
+MAX_NEIGHBOURS = 2_000
+
+
+class Inventory:
+    def __init__(
+        self,
+        tree: Tree,
+        ground: GateContext,
+        outline: Callable[[str], Outline],
+        read: Callable[[str], bytes],
+    ) -> None:
+        self.tree, self.workspace = tree, ground.workspace
+        self._outline, self._read = outline, read
+        self._unprotected = tuple(f"{each.path}/" for each in ground.unprotected)
+        self._matches: dict[str, list[str]] = {}
+
+    @cached_property
+    def files(self) -> list[str]:
+        return sorted(path for path, entry in self.tree.items() if entry.kind != "folder")
+
+    def spelled(self, entry: str) -> str:
+        """A path or symbol, with its accents composed or not as they are in the tree."""
+        path, mark, name = entry.partition("::")
+        if path.isascii() or path in self.tree:
+            return entry
+        folder, rest = path, ""
+        while folder and normalize("NFC", folder) not in self._accented:
+            folder, rest = dirname(folder), f"/{basename(folder)}{rest}"
+        return f"{self._accented[normalize('NFC', folder)]}{rest}{mark}{name}" if folder else entry
+
+    def unprotected(self, path: str) -> bool:
+        entry = self.tree.get(path)
+        left_out = entry is not None and entry.kind == "uncaptured"
+        return left_out or f"{path}/".startswith(self._unprotected)
+
+    def exists(self, entry: str) -> bool:
+        if entry in self.tree or entry == "." or self.matching(entry):
+            return True
+        if not self.unprotected(entry):
+            return False
+        return is_pattern(entry) or os.path.lexists(f"{self.workspace}/{entry}")
+
+    def matching(self, entry: str) -> list[str]:
+        """The files that a path, a folder or a pattern stands for."""
+        if entry not in self._matches:
+            self._matches[entry] = list(self._matching(entry))
+        return self._matches[entry]
+
+    def neighbours(self, path: str) -> Iterator[str]:
+        """What a misspelt path may have been meant for."""
+        name, folder = basename(path), dirname(path)
+        yield from islice((p for p in self.tree if p.endswith(name)), MAX_NEIGHBOURS)
+        above = folder if folder in self.tree else ""
+        beside = (p for p in self.tree if p.startswith(above))
+        yield from islice(beside, MAX_NEIGHBOURS)
+
+    def outline(self, path: str) -> Outline:
+        entry = self.tree.get(path)
+        if entry and entry.kind == "file" and path.endswith((".py", ".pyi")):
+            return self._outline(entry.blob)
+        return Outline(parsed=False)
+
+    def text(self, path: str) -> str | None:
+        entry = self.tree.get(path)
+        if not entry or entry.kind != "file" or entry.size > MAX_SEARCHED_BYTES:
+            return None
+        content = self._read(entry.blob)
+        utf16 = content.startswith((b"\xff\xfe", b"\xfe\xff"))
+        return normalize("NFC", content.decode("utf-16" if utf16 else "utf-8", "replace"))
+
+    def mentions(self, path: str, word: str) -> bool:
+        text = self.text(path) or ""
+        return word in text and bool(re.search(rf"(?<!\w){re.escape(word)}(?!\w)", text))
+
+    def defines(self, path: str, name: str) -> bool:
+        """True also where that cannot be told."""
+        outline, parts = self.outline(path), name_parts(name)
+        if not outline.parsed:
+            entry = self.tree.get(path)
+            if entry is None or entry.kind == "folder":
+                return entry is None
+            return self.text(path) is None or all(self.mentions(path, part) for part in parts)
+        names = self.names(path)
+        if ".".join(parts) in names or any(each.name == "*" for each in outline.imports):
+            return True
+        # An outline has no attributes, and does not see into an imported name.
+        owned = len(parts) > 1 and parts[0] in names
+        if owned and not outline.symbol(parts[0]):
+            return True
+        return (owned or outline.dynamic) and all(self.mentions(path, part) for part in parts)
+
+    def names(self, path: str) -> set[str]:
+        outline = self.outline(path)
+        if not outline.parsed:
+            return set(re.findall(r"\w{2,80}", (self.text(path) or "")[:100_000]))
+        imported = (each.binds for each in outline.imports if each.binds)
+        return {*outline.names, *imported, *(symbol.name for symbol in outline.symbols)}
+
+    @cached_property
+    def _accented(self) -> dict[str, str]:
+        return {normalize("NFC", path): path for path in self.tree if not path.isascii()}
+
+    def _matching(self, entry: str) -> Iterator[str]:
+        if entry in self.tree and self.tree[entry].kind != "folder":
+            yield entry
+        elif is_pattern(entry):
+            stem = re.split(r"[*?\[\\]", entry)[0] if "/" in entry else ""
+            among = self._below(stem if stem.isascii() else "")
+            yield from (path for path in among if covers((entry,), path))
+        else:
+            yield from self._below("" if entry == "." else f"{entry}/")
+
+    def _below(self, prefix: str) -> Iterator[str]:
+        files = self.files
+        rest = (files[at] for at in range(bisect_left(files, prefix), len(files)))
+        return takewhile(lambda path: path.startswith(prefix), rest)
+
+
+def name_parts(name: str) -> list[str]:
+    """Of `Cart.total`, `Cart::total` or `total()`."""
+    return [part for part in re.split(r"\.|::", name.removesuffix("()")) if part] or [name]

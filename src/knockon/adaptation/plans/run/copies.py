@@ -1,0 +1,186 @@
+"""Copies of the workspace in which a plan's commands run."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+from knockon.adaptation.plans.run.current import CurrentPlan
+from knockon.client.state_folder import credentials_in
+from knockon.files import remove_tree
+from knockon.processes.runner import Finished
+from knockon.project.copy.copy import ProjectCopy, mirror_for_checks
+from knockon.project.copy.side_effects import Rehearsal, rehearse
+from knockon.project.project import Project
+from knockon.runtime.checking.scheduler import Scheduler
+from knockon.runtime.recording.actions import runs_tests
+from knockon.runtime.recording.recorder import Recorder
+from knockon.runtime.state import State
+from knockon.schemas.settings.confinement import Allowances
+from knockon.schemas.settings.root import ObserverSettings
+from knockon.schemas.tree import Change
+from knockon.threads import in_thread
+from knockon.workspace.exclusions import Role, inputs
+from knockon.workspace.mirror.changes import Harvest, harvest
+from knockon.workspace.mirror.mirror import Mirror
+
+# File times move in ticks of a few milliseconds, and a write within the same one would not show.
+_TICK_S = 0.02
+
+
+def verdict(done: Finished) -> str:
+    """How a command failed, to follow its name in a sentence."""
+    if done.withheld:
+        return f"exited with {done.code}. {done.withheld}"
+    how = "did not finish in time" if done.code is None else f"exited with {done.code}"
+    return f"{how}: {done.excerpt(2)[-300:]}" if done.excerpt() else how
+
+
+class StepCopies:
+    """Lends out copies, which are kept between uses so that each costs only what has changed."""
+
+    def __init__(
+        self,
+        state: State,
+        recorder: Recorder,
+        project: Project,
+        scheduler: Scheduler,
+        book: CurrentPlan,
+    ) -> None:
+        self.state = state
+        self.recorder = recorder
+        self.project = project
+        self.book = book
+        self._scheduler = scheduler
+        self._free: list[StepCopy] = []
+        self._made = 0
+
+    @contextlib.asynccontextmanager
+    async def borrow(self) -> AsyncIterator["StepCopy"]:
+        if not self._free:
+            self._made += 1
+            self._free.append(StepCopy(self, f"track.{self._made}"))
+        bench = self._free.pop()
+        try:
+            yield bench
+        finally:
+            self._free.append(bench)
+
+    async def check(
+        self,
+        command: str,
+        snapshot: int,
+        overlay: Sequence[Change] = (),
+        *,
+        timeout_s: float | None = None,
+    ) -> Finished:
+        async with self.borrow() as bench:
+            await bench.show(snapshot, overlay)
+            return await bench.check(command, timeout_s=timeout_s)
+
+    async def in_place(self, command: str) -> Finished:
+        """Run a step in the workspace itself, with the same Python as in a copy."""
+        tools = os.path.dirname((await self.project.interpreter()).executable)
+        env = dict(self.book.environ) | {"PWD": str(self.state.workspace)}
+        for name in credentials_in(env):
+            del env[name]
+        env["PATH"] = os.pathsep.join([tools, env.get("PATH", os.defpath)])
+        async with self.turn(command):
+            return await self.project.processes.run(
+                ["sh", "-c", command],
+                cwd=self.state.workspace,
+                env=env,
+                timeout_s=self.state.config.adaptation.timeout_s,
+            )
+
+    def turn(self, command: str) -> contextlib.AbstractAsyncContextManager[None]:
+        return self._scheduler.turn() if runs_tests(command) else contextlib.nullcontext()
+
+    async def clear(self) -> None:
+        """Call it only while none is borrowed."""
+        roots = [bench.folder for bench in self._free]
+        self._free, self._made = [], 0
+        for root in roots:
+            await in_thread(partial(remove_tree, root))
+
+
+class StepCopy:
+    """One tree at a time, in up to three copies, each made when it is first used.
+
+    A step is the operator's command, and runs unconfined, with the secret files. Checks run
+    confined, like the tests. A rehearsal may reach nothing at all.
+    """
+
+    def __init__(self, benches: StepCopies, name: str) -> None:
+        self._benches = benches
+        self._state = state = benches.state
+        self.folder = folder = state.folder / "mirrors" / name
+        project, tests, plain = (
+            benches.project,
+            state.config.observers.like_tests(),
+            ObserverSettings(),
+        )
+        self.mirror = Mirror(folder / "step", workspace=state.workspace, blobs=state.blobs)
+        self.mirror.begin_at(benches.recorder.head, benches.recorder.tracker.tree)
+        self._for_steps = ProjectCopy(project, self.mirror, plain, is_confined=False)
+        checked = mirror_for_checks(
+            project, folder / "check", state.blobs, state.config.allowances(tests)
+        )
+        self._for_checks = ProjectCopy(project, checked, tests)
+        rehearsed = mirror_for_checks(project, folder / "rehearsal", state.blobs, Allowances())
+        # Without its credentials a step might stop short of what it did.
+        as_step = Allowances(variables=tuple(benches.book.environ))
+        self._for_rehearsals = ProjectCopy(project, rehearsed, plain, allowances=as_step)
+        self._git: dict[ProjectCopy, object] = {}
+
+    async def show(self, snapshot: int, overlay: Sequence[Change] = ()) -> None:
+        """Set the tree. A folder follows before each command."""
+        await in_thread(lambda: self.mirror.move(self._state.history, snapshot, overlay))
+
+    async def run_step(self, command: str) -> Finished:
+        await self._prepare(self._for_steps, inputs(self._benches.recorder.left_out()))
+        await asyncio.sleep(_TICK_S)
+        return await self._run(self._for_steps, command, None)
+
+    async def check(self, command: str, *, timeout_s: float | None = None) -> Finished:
+        await self._prepare(self._for_checks, self._benches.recorder.left_out())
+        return await self._run(self._for_checks, command, timeout_s)
+
+    async def rehearse(self, command: str) -> Rehearsal:
+        """Raises `KnockonError` where nothing can confine it."""
+        benches, copy = self._benches, self._for_rehearsals
+        await self._prepare(copy, benches.recorder.left_out())
+        timeout_s = self._state.config.adaptation.timeout_s
+        return await rehearse(
+            copy, benches.project.processes, command, benches.book.environ, timeout_s
+        )
+
+    async def harvest(self) -> Harvest:
+        state = self._state
+        return await in_thread(lambda: harvest(self.mirror, state.blobs, state.config.snapshots))
+
+    async def _prepare(self, copy: ProjectCopy, shared: Mapping[str, Role]) -> None:
+        mirror, shown, git = copy.mirror, self.mirror, self._benches.recorder.git
+
+        def lay_out() -> None:
+            if mirror is not shown:
+                mirror.follow(shown)
+            mirror.materialise(shared, verify=True)
+
+        await in_thread(lay_out)
+        await copy.provide_repository(refresh=self._git.get(copy) != git)
+        self._git[copy] = git
+
+    async def _run(self, copy: ProjectCopy, command: str, timeout_s: float | None) -> Finished:
+        async with self._benches.turn(command):
+            done = await copy.run(
+                command,
+                timeout_s=timeout_s or self._state.config.adaptation.timeout_s,
+                base=self._benches.book.environ,
+            )
+        root = f"{copy.mirror.view}/"
+        return replace(
+            done, stdout=done.stdout.replace(root, ""), stderr=done.stderr.replace(root, "")
+        )

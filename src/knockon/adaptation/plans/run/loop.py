@@ -1,0 +1,296 @@
+"""Keeps a plan going: asks the engine, applies its decisions, and starts whatever is due."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import partial
+
+import structlog
+
+from knockon.adaptation.plans.decide import situation_agenda
+from knockon.adaptation.plans.decide.engine import decide
+from knockon.adaptation.plans.decide.revising import concluded, helped, revised, with_step
+from knockon.adaptation.plans.decide.situation import Situation, gather
+from knockon.adaptation.plans.run.checks import Assessor
+from knockon.adaptation.plans.run.checks_breaches import Breaches
+from knockon.adaptation.plans.run.copies import StepCopies
+from knockon.adaptation.plans.run.steps import Executor
+from knockon.adaptation.rollback import Adaptations
+from knockon.errors import KnockonError
+from knockon.processes.liveness import is_alive
+from knockon.runtime.calls.checkpoints import Checkpoints
+from knockon.runtime.checking.scheduler import Scheduler
+from knockon.schemas.observations import fingerprint
+from knockon.schemas.plans import PLAN, Adaptation, Plan, Step
+from knockon.schemas.records import Checkpoint
+from knockon.store.bus import Bus
+
+_PATROL_S = 0.5
+_RETRY_S = 5
+_CHECK, _FOLLOW = "/check", "/follow"
+"""Names for jobs that no step can have."""
+
+logger = structlog.get_logger()
+
+
+class PlanLoop:
+    """Commands and checks are jobs beside it, so a decision never waits for one, nor one for it."""
+
+    def __init__(
+        self,
+        benches: StepCopies,
+        executor: Executor,
+        assessor: Assessor,
+        breaches: Breaches,
+        adaptations: Adaptations,
+        checkpoints: Checkpoints,
+        scheduler: Scheduler,
+        bus: Bus,
+    ) -> None:
+        self._benches = benches
+        self._executor = executor
+        self._assessor = assessor
+        self._breaches = breaches
+        self._adaptations = adaptations
+        self._checkpoints = checkpoints
+        self._scheduler = scheduler
+        self._bus = bus
+        self._state, self._recorder, self._book = benches.state, benches.recorder, benches.book
+        self.lock = asyncio.Lock()
+        """Held for each turn, and by whoever begins or ends a plan."""
+        self.driver: int | None = None
+        """The `plan run` that has asked this daemon to go on."""
+        self._jobs: dict[str, asyncio.Task[None]] = {}
+        self._stirred = asyncio.Event()
+        self._is_resting = True
+        self._followed: dict[str, int] = {}
+
+    def stir(self) -> None:
+        self._is_resting = False
+        self._stirred.set()
+
+    async def rest(self, timeout_s: float, *, wholly: bool = False) -> bool:
+        """Wait until all that has happened is answered; with `wholly`, until no command runs."""
+
+        def is_at_rest() -> bool:
+            jobs = self._jobs.keys() if wholly else self._jobs.keys() & {_CHECK, _FOLLOW}
+            return self._is_resting and not jobs
+
+        return await self._book.pulse.until(is_at_rest, timeout_s)
+
+    async def run(self) -> None:
+        try:
+            while True:
+                self._stirred.clear()
+                self._is_resting = False
+                try:
+                    async with self.lock:
+                        await self._turn()
+                except Exception as error:  # noqa: BLE001 - recording must outlive a plan's fault
+                    await self._survive(error)
+                self._is_resting = not self._stirred.is_set()
+                self._book.pulse.beat()
+                await self._await_news()
+        finally:
+            await self._cancel(list(self._jobs))
+
+    async def halt(self) -> None:
+        """End every job, and leave each step in a state that it can go on from."""
+        await self._cancel(list(self._jobs))
+        await self._reclaim()
+
+    async def end(self, kind: str, plan: Plan) -> None:
+        """Give the plan its last state. No job may be left."""
+        for step in plan.steps:
+            if step.state == "running":
+                plan = with_step(plan, step.id, state="pending")
+        plan = self._book.save(kind, replace(plan, ended=time.time(), until=()))
+        self._judge(gather(self._state.catalog, plan))
+        self._breaches.close_all()
+        self._close_checkpoints()
+        session = self._state.catalog.session(plan.session)
+        session = replace(
+            session, outcome="verified" if plan.state == "completed" else "unverified"
+        )
+        self._state.record("session.ended", replace(session, ended=plan.ended))
+        self._followed.clear()
+        await self._benches.clear()
+
+    async def _await_news(self) -> None:
+        plan = self._book.latest
+        if not (plan and plan.is_live):
+            await self._stirred.wait()
+            return
+        logged = self._bus.receive(self._state.log.last_seq, limit=1, wait_s=_PATROL_S)
+        waits = [asyncio.ensure_future(logged), asyncio.ensure_future(self._stirred.wait())]
+        try:
+            await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for wait in waits:
+                wait.cancel()
+
+    async def _turn(self) -> None:
+        for name, job in list(self._jobs.items()):
+            if job.done():
+                self._jobs.pop(name).result()
+        plan = self._book.latest
+        if not (plan and plan.is_live):
+            return
+        if plan.driver == "run" and not is_alive(self.driver):
+            await self.halt()
+            if plan.state == "running":
+                note = "`knockon plan run` ended before the plan did. Run it again to resume."
+                plan = replace(self._book.plan, state="interrupted", note=note)
+                self._book.save("plan.interrupted", plan)
+        elif self._scheduler.active:
+            if self._book.tick():
+                await self._cancel([s.id for s in plan.steps if not (s.in_place or s.result)])
+            await self._reclaim()
+            self._breaches.close_restored()
+            await self._go_on()
+
+    async def _go_on(self) -> None:
+        while self._book.plan.is_live:
+            situation = gather(self._state.catalog, self._book.plan)
+            plan = situation.plan
+            if unmade := next((a for a in situation.past if a.state == "decided"), None):
+                await self._apply(unmade)
+            elif decision := decide(situation):
+                await self._apply(self._adaptations.record(decision))
+            elif plan.state == "running" and (step := situation_agenda.startable(plan)):
+                self._begin(step)
+            elif not self._jobs and (ended := concluded(situation)):
+                await self.end("plan.concluded", ended)
+            else:
+                self._judge(situation)
+                self._look(situation)
+                return
+
+    async def _apply(self, adaptation: Adaptation) -> None:
+        undos: list[str] = []
+        if adaptation.undo:
+            adaptation, undos = await self._adaptations.take_back(adaptation)
+        else:
+            adaptation = replace(adaptation, state="applied")
+        if adaptation.asks:
+            adaptation = replace(adaptation, checkpoint=self._ask(adaptation).id)
+        elif adaptation.kind == "stop":
+            await self.halt()
+        plan = revised(self._book.plan, adaptation, undos)
+        fact = (f"adaptation.{adaptation.state}", replace(adaptation, version=plan.version))
+        self._book.save("plan.adapted", plan, fact)
+        if adaptation.kind == "stop":
+            await self.end("plan.stopped", self._book.plan)
+        elif adaptation.kind == "resume":
+            self._close_checkpoints()
+
+    def _ask(self, adaptation: Adaptation) -> Checkpoint:
+        plan = self._book.plan
+        question = Checkpoint(
+            id="",
+            session=plan.session,
+            call=fingerprint(adaptation.id),
+            tool=PLAN,
+            input=plan.contract.goal[:1000],
+            trigger="plan",
+            reason=adaptation.reason,
+            risk=0,
+            opened=time.time(),
+        )
+        return self._checkpoints.find(question.call) or self._checkpoints.open(question)
+
+    def _close_checkpoints(self) -> None:
+        for checkpoint in self._checkpoints.live():
+            if checkpoint.session == self._book.plan.session:
+                self._checkpoints.close(checkpoint)
+
+    def _judge(self, situation: Situation) -> None:
+        for adaptation in situation.past:
+            if adaptation.helped is None and (verdict := helped(adaptation, situation)) is not None:
+                self._state.record("adaptation.judged", replace(adaptation, helped=verdict))
+
+    def _begin(self, step: Step) -> None:
+        plan = self._book.plan
+        self._book.amend(
+            "plan.step_began",
+            step.id,
+            state="running",
+            attempts=step.attempts + 1,
+            began_at=self._recorder.head,
+            last_began_at=step.began_at,
+            progress=plan.progress,
+        )
+        self._followed.pop(step.id, None)
+        if step.run:
+            self._start(step.id, partial(self._executor.attempt, step.id))
+
+    def _look(self, situation: Situation) -> None:
+        """Start the checks that are due."""
+        plan, head = situation.plan, self._recorder.head
+        if _CHECK not in self._jobs:
+            alarmed = any(map(situation.is_serious, situation.findings))
+            if situation_agenda.is_check_due(plan, alarmed=alarmed) or self._breaches.are_stale(
+                plan.until
+            ):
+                self._start(_CHECK, self._assessor.check)
+            elif not (
+                situation_agenda.live(plan)
+                or situation_agenda.is_verified(plan)
+                or plan.state == "paused"
+            ):
+                self._start(_CHECK, self._assessor.verify)
+        for step in plan.steps:
+            if step.state == "running" and step.run and step.id not in self._jobs:
+                self._start(step.id, partial(self._executor.attempt, step.id))
+            elif step.state == "running" and not step.run and _FOLLOW not in self._jobs:
+                is_due = self._followed.get(step.id) != head and (step.done_when or step.mends)
+                if is_due:
+                    self._start(_FOLLOW, partial(self._follow, step, head))
+
+    async def _follow(self, step: Step, head: int) -> None:
+        is_done = await self._assessor.is_done(step, head)
+        self._followed[step.id] = head
+        step = self._book.plan.step(step.id)
+        if not (is_done and step.state == "running" and head == self._recorder.head):
+            return
+        if head == step.began_at and not (step.met or step.actions or step.mends):
+            self._book.amend("plan.step_met", step.id, state="pending", met=True, attempts=0)
+        else:
+            self._book.finish_step(step.id, head)
+
+    def _start(self, name: str, work: Callable[[], Awaitable[None]]) -> None:
+        async def job() -> None:
+            try:
+                await work()
+            finally:
+                self.stir()
+
+        self._jobs[name] = asyncio.create_task(job(), name=f"plan:{name}")
+
+    async def _cancel(self, names: list[str]) -> None:
+        jobs = [self._jobs.pop(name) for name in names if name in self._jobs]
+        for job in jobs:
+            job.cancel()
+        await asyncio.gather(*jobs, return_exceptions=True)
+
+    async def _reclaim(self) -> None:
+        for step in self._book.plan.steps:
+            if step.state == "running" and step.run and step.id not in self._jobs:
+                await self._executor.reclaim(step)
+
+    async def _survive(self, error: Exception) -> None:
+        logger.error("plan_failed", exc_info=error)
+        known = isinstance(error, KnockonError | OSError)
+        note = str(error) if known else f"Knockon failed with {error!r}; see daemon.log."
+        await self._cancel(list(self._jobs))
+        with contextlib.suppress(KnockonError):
+            plan = self._book.plan
+            is_run = plan.driver == "run" and plan.is_live
+            state = "interrupted" if is_run else plan.state
+            self._book.save("plan.interrupted", replace(plan, state=state, note=note))
+        self._is_resting = True
+        self._book.pulse.beat()
+        await asyncio.sleep(_RETRY_S)
+        self.stir()

@@ -1,0 +1,285 @@
+"""Checks plans against the workspace, and begins, resumes and stops them."""
+
+import os
+import time
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Literal
+
+from knockon.adaptation.plans.decide.revising import unverified, with_step
+from knockon.adaptation.plans.file.reading import Written, read_plan
+from knockon.adaptation.plans.file.validation import Site, Vetted, vet
+from knockon.adaptation.plans.run.checks import Assessor
+from knockon.adaptation.plans.run.checks_breaches import Breaches
+from knockon.adaptation.plans.run.copies import StepCopies
+from knockon.adaptation.plans.run.current import CurrentPlan
+from knockon.adaptation.plans.run.loop import PlanLoop
+from knockon.adaptation.plans.run.policy import PlanPolicy
+from knockon.adaptation.plans.run.steps import Executor, leaves_copy
+from knockon.adaptation.plans.scope_bounds import Bounds
+from knockon.codemap.imports_dependents import Dependents
+from knockon.errors import KnockonError, NotFoundError
+from knockon.processes.liveness import is_alive
+from knockon.runtime.recording.recorder import Recorder
+from knockon.runtime.state import State
+from knockon.schemas.plans import PLAN, Plan, Step
+from knockon.schemas.records import number
+from knockon.schemas.tree import Change
+from knockon.threads import in_thread
+from knockon.workspace.blobs.encoding import digest
+
+if TYPE_CHECKING:
+    from knockon.runtime.runtime import Runtime
+
+Driver = Literal["run", "agent"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Opened:
+    plan: Plan | None
+    """`None` if it has faults."""
+    vetted: Vetted | None = None
+    """`None` if it was resumed."""
+
+
+class Plans:
+    """One plan is live at a time. Keep `conductor.run()` going."""
+
+    def __init__(self, runtime: "Runtime") -> None:
+        self._runtime = runtime
+        self._state: State = runtime.state
+        self._recorder: Recorder = runtime.recorder
+        state, recorder = self._state, self._recorder
+        self.book = book = CurrentPlan(state)
+        scheduler, bounds = runtime.scheduler, Bounds(state.workspace)
+        self.benches = benches = StepCopies(state, recorder, runtime.project, scheduler, book)
+        breaches = Breaches(benches, runtime.findings)
+        executor = Executor(benches, bounds, runtime.actions, runtime.writer, runtime.forecaster)
+        assessor = Assessor(
+            benches, breaches, executor, scheduler, runtime.reviewer, runtime.findings
+        )
+        self.conductor = PlanLoop(
+            benches,
+            executor,
+            assessor,
+            breaches,
+            runtime.adaptations,
+            runtime.checkpoints,
+            scheduler,
+            runtime.bus,
+        )
+        self.governor = governor = PlanPolicy(
+            benches, bounds, breaches, assessor, self.conductor, runtime.sessions
+        )
+        runtime.forecaster.confine = governor.confine
+        runtime.gatekeeper.vetoes.append(governor.veto)
+        runtime.actions.tie = governor.tie
+        runtime.actions.on_end.append(governor.on_end)
+        runtime.messenger.advisers.insert(0, governor)
+        runtime.sessions.has_work_left = governor.has_work_left
+
+    def find(self, name: str) -> Plan:
+        if name != "latest":
+            return self._state.catalog.plan(name)
+        if self.book.latest is None:
+            raise NotFoundError("There is no plan here yet. `knockon plan run FILE` runs one.")
+        return self.book.latest
+
+    async def check(
+        self,
+        text: str,
+        driver: Driver,
+        *,
+        environ: Mapping[str, str] = os.environ,
+        finished: Collection[str] = (),
+    ) -> Vetted:
+        runtime, state = self._runtime, self._state
+        await runtime.refresh(full=True)
+        interpreter = await runtime.project.interpreter()
+        tree = dict(self._recorder.tracker.tree)
+        ground = replace(runtime.forecaster.ground(), tree=tree)
+        roots = runtime.project.roots_of(interpreter, tree)
+        tools = os.path.dirname(interpreter.executable)
+
+        def risk(command: str, writes: Sequence[str]) -> float:
+            words = ["writes", "unseen-edit", *(f"path:{path}" for path in writes[:5])]
+            return runtime.reviewer.model.chance(words)
+
+        def work() -> Vetted:
+            dependents = Dependents(tree, roots, runtime.codemap.outline)
+            dependents.catch_up()
+            site = Site(
+                tree=tree,
+                dependents=dependents,
+                outline=runtime.codemap.outline,
+                read=state.blobs.get,
+                ground=ground,
+                path=os.pathsep.join([tools, environ.get("PATH", os.defpath)]),
+                risk=risk,
+            )
+            return vet(text, site, driver=driver, finished=finished)
+
+        return await in_thread(work)
+
+    async def open(
+        self,
+        text: str,
+        driver: Driver,
+        *,
+        file: str = "",
+        pid: int | None = None,
+        environ: Mapping[str, str] | None = None,
+        afresh: bool = False,
+    ) -> Opened:
+        """Begin a plan, or resume it if it is the unfinished one."""
+        environ, content = environ or os.environ, text.encode("utf-8", "backslashreplace")
+        self._runtime.project.require_checks()
+        async with self.conductor.lock:
+            earlier, written = self.book.latest, read_plan(text)[0]
+            is_same_goal = bool(earlier and written and self._has_goal(earlier, written))
+            if earlier and earlier.is_live:
+                self._require_free(earlier, is_same_goal=is_same_goal)
+                await self.conductor.halt()
+            await self._runtime.refresh(full=True)
+            earlier, kept = self.book.latest, {}
+            if earlier and written and is_same_goal and earlier.state != "completed" and not afresh:
+                kept = self._kept(earlier, written)
+                is_whole = all(s.id in kept for s in earlier.steps if _is_own_work(s))
+                is_same = (earlier.source, earlier.driver) == (digest(content), driver)
+                if is_same and is_whole and earlier.ended is None:
+                    return Opened(plan=self._resume(earlier, pid, environ))
+            vetted = await self.check(text, driver, environ=environ, finished=kept.keys())
+            if vetted.written is None:
+                return Opened(plan=None, vetted=vetted)
+            if earlier and earlier.ended is None:
+                note = "Another plan took its place."
+                await self.conductor.end(
+                    "plan.stopped", replace(earlier, state="stopped", note=note)
+                )
+            plan = await self._begin(vetted.written, content, driver, file, kept)
+            return Opened(plan=self._resume(plan, pid, environ), vetted=vetted)
+
+    async def stop(self, *, interrupt: bool = False, undo: bool = False) -> Plan:
+        async with self.conductor.lock:
+            if self.find("latest").ended is None:
+                await self.conductor.halt()
+                plan = self.book.plan
+                if interrupt and plan.driver == "run":
+                    self.conductor.driver = None
+                    note = "It was interrupted. Run it again to resume."
+                    if plan.state == "running":
+                        plan = replace(plan, state="interrupted", note=note)
+                    return self.book.save("plan.interrupted", plan)
+                note = "The operator stopped it."
+                await self.conductor.end("plan.stopped", replace(plan, state="stopped", note=note))
+            if undo:
+                await self._undo_all()
+            return self.book.plan
+
+    async def _undo_all(self) -> None:
+        steps = {name: step.id for step in self.book.plan.steps for name in step.actions}
+        shortfall = ""
+        for name in sorted(steps, key=number, reverse=True):
+            undone = await self._runtime.undoer.undo(name, for_plan=True)
+            if not (undone.action or undone.is_needless):
+                raise KnockonError(f"{undone.explanation} Later ones were undone.")
+            shortfall = shortfall or undone.shortfall
+            step = self.book.plan.step(steps[name])
+            left = tuple(each for each in step.actions if each != name)
+            plan = with_step(self.book.plan, step.id, actions=left, state="rolled_back")
+            note = f"The operator took its work back. {shortfall}".strip()
+            self.book.save("plan.undone", replace(plan, state="stopped", accepted=None, note=note))
+
+    def _has_goal(self, plan: Plan, written: Written) -> bool:
+        return plan.contract.goal == self._state.redactor.text(written.contract.goal)
+
+    def _require_free(self, plan: Plan, *, is_same_goal: bool) -> None:
+        is_taken = is_alive(self.conductor.driver) if plan.driver == "run" else not is_same_goal
+        if is_taken:
+            raise KnockonError(
+                f"The plan {plan.id} ({plan.contract.goal[:100]}) is still {plan.state}. "
+                "Wait for it, or end it with `knockon plan stop`."
+            )
+
+    def _kept(self, earlier: Plan, written: Written) -> dict[str, Step]:
+        """Its finished steps that are the same in `written`, and whose changes still stand."""
+        now = {step.id: step for step in written.steps}
+        then = {step.id: step for step in self.book.written(earlier).steps}
+        done = [step for step in earlier.steps if _is_own_work(step)]
+        standing = self._standing(earlier)
+        gone = {step.id for step in done if step.actions and standing.isdisjoint(step.actions)}
+        return {
+            step.id: step
+            for step in done
+            if step.id in now and _essence(now[step.id]) == _essence(then[step.id])
+            if step.id not in gone and (step.actions or not gone)
+        }
+
+    def _standing(self, plan: Plan) -> set[str]:
+        """Its actions with a file that has not been put back to before them.
+
+        A scratch file, which a later step took away, shows nothing. An action that has only such
+        files stands as long as all the others do.
+        """
+        catalog, tree = self._state.catalog, self._recorder.tracker.tree
+        lives: dict[str, list[tuple[str, Change]]] = {}
+        for name in sorted((name for step in plan.steps for name in step.actions), key=number):
+            for change in self._recorder.changes_in(catalog.snapshots_of(name)):
+                lives.setdefault(change.path, []).append((name, change))
+        standing, telling = set(), set[str]()
+        for path, life in lives.items():
+            now = tree.get(path)
+            if now == life[0][1].before == life[-1][1].after:
+                continue
+            telling.update(name for name, _ in life)
+            for name, change in life:
+                if now == change.before and now != life[-1][1].after:
+                    break
+                standing.add(name)
+        everything = {name for life in lives.values() for name, _ in life}
+        return everything if standing == telling else standing
+
+    async def _begin(
+        self, written: Written, content: bytes, driver: Driver, file: str, kept: Mapping[str, Step]
+    ) -> Plan:
+        state, earlier = self._state, self.book.latest
+        name = f"p{state.catalog.count('plan') + 1}"
+        goal = state.redactor.summary(written.contract.goal, 500)
+        session = await self._runtime.sessions.join(PLAN, name, intent=goal)
+
+        def prepared(step: Step) -> Step:
+            if old := kept.get(step.id):
+                return replace(old, after=step.after, note="It was done in an earlier run.")
+            return replace(step, in_place=step.in_place or leaves_copy(step, state.workspace))
+
+        return Plan(
+            id=name,
+            driver=driver,
+            source=state.blobs.put(content),
+            file=file[:1000],
+            session=session.id,
+            contract=written.contract,
+            steps=tuple(map(prepared, written.steps)),
+            baseline=earlier.baseline if earlier and kept else self._recorder.head,
+            first_action=self._recorder.action_count + 1,
+            started=time.time(),
+        )
+
+    def _resume(self, plan: Plan, pid: int | None, environ: Mapping[str, str]) -> Plan:
+        is_new = self.book.latest is None or self.book.latest.id != plan.id
+        self.book.environ = environ
+        self.conductor.driver = pid or os.getpid()
+        self._runtime.scheduler.activate()
+        self.conductor.stir()
+        plan = replace(unverified(plan), policy=self._runtime.adaptations.policy)
+        if plan.state == "interrupted":
+            plan = replace(plan, state="paused" if plan.until else "running", note="")
+        return self.book.save("plan.began" if is_new else "plan.resumed", plan)
+
+
+def _is_own_work(step: Step) -> bool:
+    return step.state == "done" and step.origin == "plan"
+
+
+def _essence(step: Step) -> tuple[str, str]:
+    return (step.run or step.intent, step.done_when)

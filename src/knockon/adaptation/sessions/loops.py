@@ -1,0 +1,119 @@
+"""Calls that are repeated in vain, and files that are edited back and forth. Pure."""
+
+from collections.abc import Iterator, Sequence
+
+from knockon.runtime.recording.call_identity import brief, is_futile, is_idle
+from knockon.schemas.plans import Adaptation, Policy
+from knockon.schemas.records import Action, number
+from knockon.schemas.tree import Change
+
+LONGEST_GAP_S = 1800
+"""A call that comes back after longer than this is a fresh try."""
+_LEAST_FLIPS = 3
+_LATEST = 20
+_MAX_CITED = 50
+
+
+def answered(action: Action) -> tuple[object, ...]:
+    return (action.result, action.exit_code, action.answer, is_futile(action))
+
+
+def is_flip(change: Change) -> bool:
+    """A file that comes and goes, as a scratch file or a lock does, is not being edited."""
+    old, new = change.before, change.after
+    return bool(old and new and old.blob and new.blob and old.blob != new.blob)
+
+
+def decide_repeat(
+    calls: Sequence[Action], head: int, earlier: Sequence[Adaptation], policy: Policy
+) -> Adaptation | None:
+    """`calls` are oldest first. Only those made on the snapshot `head` count."""
+    runs: dict[str, list[Action]] = {}
+    for call in calls:
+        if call.identity and is_idle(call) and call.after == head:
+            run = runs.setdefault(call.identity, [])
+            if run and (
+                answered(run[-1]) != answered(call)
+                or call.started - run[-1].started > LONGEST_GAP_S + (run[-1].duration_s or 0)
+            ):
+                run.clear()
+            run.append(call)
+    for run in (runs[call.identity] for call in calls[-_LATEST:] if call.identity in runs):
+        last, waited_s = run[-1], run[-1].started - run[0].started
+        if len(run) < policy.loop_warn:
+            continue
+        what = f"The same call ({brief(last)})"
+        if is_futile(last):
+            fate = "failed in the same way" if last.result == "failed" else "changed nothing"
+            reason = f"{what} has {fate} {len(run)} times, in an unchanged workspace."
+            decision = _respond(f"call {last.identity}", reason, run, earlier, policy)
+        elif waited_s >= policy.poll_s:
+            span = f"{waited_s / 60:.0f} minutes" if waited_s >= 120 else f"{waited_s:.0f} s"
+            reason = f"{what} has been made {len(run)} times in {span}, with no sign of a change."
+            subject = f"wait {last.identity} {head}"
+            is_known = any(each.subject == subject for each in earlier)
+            decision = None if is_known else _respond(subject, reason, run, (), policy)
+        else:
+            continue
+        if decision:
+            return decision
+    return None
+
+
+def decide_cycle(
+    writes: Sequence[tuple[Action, Sequence[Change]]],
+    head: int,
+    earlier: Sequence[Adaptation],
+    policy: Policy,
+) -> Adaptation | None:
+    """`writes` are the session's own, oldest first, each with its changes."""
+    for path, run in _cycles(writes):
+        if len(run) >= max(policy.loop_warn, _LEAST_FLIPS) and run[-1].after == head:
+            reason = f"{path} has gone back and forth between the same two versions "
+            reason += f"in {len(run)} edits."
+            if decision := _respond(f"cycle {path}", reason, run, earlier, policy):
+                return decision
+    return None
+
+
+def _cycles(
+    writes: Sequence[tuple[Action, Sequence[Change]]],
+) -> Iterator[tuple[str, list[Action]]]:
+    """For each file, its latest edits of which each exactly reverses the one before."""
+    runs: dict[str, list[Action]] = {}
+    latest: dict[str, Change] = {}
+    for action, changes in writes:
+        for change in filter(is_flip, changes):
+            if latest.get(change.path) != change.inverted():
+                runs[change.path] = []
+            runs[change.path].append(action)
+            latest[change.path] = change
+    yield from runs.items()
+
+
+def _respond(
+    subject: str, reason: str, run: Sequence[Action], earlier: Sequence[Adaptation], policy: Policy
+) -> Adaptation | None:
+    """A warning first. A pause takes another repeat, and a call that can be known again."""
+    names = tuple(action.id for action in run)
+    given = {
+        each.kind: each
+        for each in earlier
+        if each.subject.split()[0] == subject.split()[0] and set(each.evidence) & set(names)
+    }
+    cited = names[-_MAX_CITED:]
+    if "warn" not in given:
+        return Adaptation(
+            kind="warn", trigger="loop", subject=subject, reason=reason, evidence=cited
+        )
+    is_unheeded = number(names[-1]) > number(given["warn"].evidence[-1])
+    if "pause" in given or len(run) < policy.loop_pause or not (is_unheeded and run[-1].identity):
+        return None
+    return Adaptation(
+        kind="pause",
+        trigger="loop",
+        subject=subject,
+        reason=reason,
+        evidence=cited,
+        until=("a person approves", "another call changes the workspace"),
+    )

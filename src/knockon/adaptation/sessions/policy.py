@@ -1,0 +1,268 @@
+"""Carries out what `adaptation.conduct` decides about each session, and says whether it helped."""
+
+import time
+from dataclasses import dataclass, field, replace
+
+from knockon.adaptation.rollback import Adaptations
+from knockon.adaptation.sessions.decide import (
+    decide_for,
+    edits_of,
+    recent_adaptations,
+    recent_calls,
+)
+from knockon.adaptation.sessions.decide_pauses import cited_actions, standing
+from knockon.adaptation.sessions.decide_regressions import guilt
+from knockon.adaptation.sessions.loops_habits import RepeatTally
+from knockon.adaptation.sessions.policy_hindsight import Hindsight
+from knockon.adaptation.sessions.text import escalated, paused, resumed, rolled_back, warning
+from knockon.client.hook import STOP_LIMIT_S
+from knockon.runtime.calls.checkpoints import Checkpoints
+from knockon.runtime.calls.feedback import MAX_SEND_BACKS, own_command
+from knockon.runtime.calls.feedback_text import involved
+from knockon.runtime.calls.sessions import Sessions
+from knockon.runtime.checking.findings import Findings
+from knockon.runtime.checking.scheduler import Scheduler
+from knockon.runtime.recording.actions import Call
+from knockon.runtime.recording.ownership import covers
+from knockon.runtime.recording.recorder import Recorder
+from knockon.runtime.state import State
+from knockon.schemas.observations import fingerprint
+from knockon.schemas.plans import Adaptation
+from knockon.schemas.records import Action, Checkpoint, Prediction, Session, number
+
+_WITHOUT_STOP = ("exec", "python", "mcp")
+_STOP_MARGIN_S = 20
+_MAX_SESSIONS = 200
+
+
+@dataclass(slots=True)
+class _Ward:
+    """What is kept in memory of one session, so that an ordinary call reads nothing."""
+
+    habits: RepeatTally
+    hindsight: Hindsight
+    pauses: list[Adaptation] = field(default_factory=list)
+    due: bool = True
+    seen: object = None
+    news: list[str] = field(default_factory=list)
+
+
+class SessionPolicy:
+    def __init__(
+        self,
+        state: State,
+        recorder: Recorder,
+        findings: Findings,
+        scheduler: Scheduler,
+        sessions: Sessions,
+        checkpoints: Checkpoints,
+        adaptations: Adaptations,
+    ) -> None:
+        self._state = state
+        self._catalog = state.catalog
+        self._recorder = recorder
+        self._findings = findings
+        self._scheduler = scheduler
+        self._sessions = sessions
+        self._checkpoints = checkpoints
+        self._adaptations = adaptations
+        self._policy = adaptations.policy
+        self._command = own_command()
+        self._wards: dict[str, _Ward | None] = {}
+        self._stopping: set[str] = set()
+
+    def note(self, action: Action) -> None:
+        """Hear of a call that has ended."""
+        # A session that is not in memory is read from the log, with this call, when it is needed.
+        if ward := self._wards.get(action.session or ""):
+            ward.due |= ward.habits.note(action, edits_of(self._state.history, action))
+            ward.hindsight.note(action)
+
+    async def before(self, session: Session) -> None:
+        """Bring a session's pauses up to date, since one of its calls is about to be let in."""
+        if ward := self._ward(session.id):
+            if ward.pauses:
+                async with self._recorder.lock:
+                    await self._recorder.capture()
+            self._review(session.id, ward)
+
+    def veto(self, session: Session, call: Call, prediction: Prediction) -> str:
+        ward = self._wards.get(session.id)
+        for pause in ward.pauses if ward else ():
+            if pause.trigger == "loop":
+                is_refused = call.identity() in self._looping(pause)
+            else:
+                is_refused = self._is_elsewhere(pause, prediction)
+            if ward and is_refused:
+                ward.news.clear()
+                return self._paused(pause)
+        return ""
+
+    def news(self, session: str) -> str:
+        """What it has not been told yet."""
+        ward = self._wards.get(session)
+        if ward is None:
+            return ""
+        news, ward.news = ward.news, []
+        return "\n".join(dict.fromkeys(news))
+
+    async def after(self, action: Action, wait_s: float) -> str:
+        if not action.session or not (ward := self._ward(action.session)):
+            return ""
+        self._review(action.session, ward)
+        # Claude Code does not ask before an edit that it knows will fail, so none is refused.
+        loops = (pause for pause in ward.pauses if pause.trigger == "loop")
+        ward.news += [self._paused(p) for p in loops if action.identity in self._looping(p)]
+        return self.news(action.session)
+
+    async def at_stop(self, session: Session) -> str:
+        if not (ward := self._ward(session.id)):
+            return ""
+        self._review(session.id, ward)
+        text = await self._roll_back(session, ward)
+        ward.hindsight.weigh(stopped=True)
+        # A warning is no reason to go back to work, and would be stale by the next prompt.
+        ward.news = [text] if text and session.sent_back >= MAX_SEND_BACKS else []
+        return text
+
+    async def finish(self, run: Session) -> str:
+        """A run's agent has exited, which is the only stop that some of its sessions have."""
+        members = map(self._catalog.session, reversed(self._sessions.family(run)))
+        told = [await self.at_stop(each) for each in members if each.host in _WITHOUT_STOP]
+        return "\n".join(filter(None, told))
+
+    def part(self, session: Session) -> None:
+        """Hear of a session that has ended."""
+        if ward := self._ward(session.id):
+            self._review(session.id, ward)
+            ward.hindsight.weigh(stopped=True, ended=True)
+        self._wards.pop(session.id, None)
+
+    def _ward(self, session: str) -> _Ward | None:
+        if session not in self._wards:
+            if len(self._wards) >= _MAX_SESSIONS:
+                del self._wards[next(iter(self._wards))]
+            self._wards[session] = self._recall(self._catalog.session(session))
+        return self._wards[session]
+
+    def _recall(self, session: Session) -> _Ward | None:
+        if session.host == "plan" or self._policy.mode == "observe":
+            return None
+        if session.stopping and session.id not in self._stopping:
+            self._sessions.amend(session, stopping=False)
+        earlier = recent_adaptations(self._catalog, session.id)
+        ward = _Ward(RepeatTally(self._policy), Hindsight(self._state, self._findings))
+        for call in recent_calls(self._catalog, session.id, self._recorder.head):
+            ward.habits.note(call, edits_of(self._state.history, call))
+            ward.hindsight.note(call)
+        ward.pauses = standing([each for each in earlier if each.state != "decided"])
+        for each in earlier:
+            if each.state == "decided" and each.kind != "rollback":
+                self._apply(each, ward)
+            elif each.state != "decided" and each.helped is None:
+                ward.hindsight.follow(each)
+        return ward
+
+    def _review(self, session: str, ward: _Ward) -> None:
+        causes = guilt(self._findings.live.values()).keys()
+        seen = (
+            frozenset(causes) if len(causes) >= self._policy.trend else None,
+            (self._recorder.head, self._checkpoints.live()) if ward.pauses else None,
+        )
+        if (ward.due or seen != ward.seen) and session not in self._stopping:
+            while (decision := self._decide(session)) and not decision.subject.startswith("undo"):
+                self._apply(self._adaptations.record(decision), ward)
+            ward.due, ward.seen = False, seen
+        ward.hindsight.weigh()
+
+    def _decide(self, session: str) -> Adaptation | None:
+        return decide_for(self._catalog, self._state.history, session, self._policy)
+
+    def _apply(self, decision: Adaptation, ward: _Ward) -> None:
+        if decision.kind == "pause":
+            decision = replace(decision, checkpoint=self._ask(decision).id)
+        applied = self._state.record("adaptation.applied", replace(decision, state="applied"))
+        if applied.kind == "pause":
+            ward.news = [self._paused(applied)]
+        elif applied.kind == "resume":
+            pause = next((p for p in ward.pauses if p.subject == applied.subject), None)
+            asked = self._catalog.checkpoint(pause.checkpoint) if pause else None
+            if asked and asked.state != "closed":
+                self._checkpoints.close(replace(asked, told=True))
+            ward.news = [resumed(applied, asked)]
+        elif applied.kind == "warn":
+            ward.news.append(warning(applied))
+        ward.pauses = standing([*ward.pauses, applied])
+        ward.hindsight.follow(applied)
+
+    def _ask(self, pause: Adaptation) -> Checkpoint:
+        last = self._catalog.action(cited_actions(pause)[-1])
+        question = Checkpoint(
+            id="",
+            session=pause.session or "",
+            call=fingerprint(f"pause {pause.id}"),
+            tool=last.tool,
+            input=last.input,
+            intent=last.intent,
+            trigger="loop" if pause.trigger == "loop" else "trend",
+            reason=pause.reason,
+            risk=last.prediction.risk if last.prediction else 0,
+            opened=time.time(),
+        )
+        return self._checkpoints.find(question.call) or self._checkpoints.open(question)
+
+    def _paused(self, pause: Adaptation) -> str:
+        return paused(pause, self._catalog.checkpoint(pause.checkpoint), self._command)
+
+    def _looping(self, pause: Adaptation) -> set[str]:
+        return {self._catalog.action(name).identity for name in cited_actions(pause)} - {""}
+
+    def _is_elsewhere(self, pause: Adaptation, prediction: Prediction) -> bool:
+        """Whether it is a plain write that cannot be meant to mend anything."""
+        if not (prediction.exact and prediction.files) or "." in prediction.files:
+            return False
+        first = number(pause.evidence[0])
+        files: set[str] = set()
+        for name, findings in guilt(self._findings.live.values()).items():
+            if number(name) >= first:
+                files.update(self._catalog.action(name).changed, *map(involved, findings))
+        return not any(covers(prediction.files, path) for path in files)
+
+    async def _roll_back(self, session: Session, ward: _Ward) -> str:
+        if self._policy.mode != "enforce" or session.id in self._stopping:
+            return ""
+        if not self._sessions.answerable(session):
+            return ""
+        undone: list[tuple[Adaptation, str]] = []
+        escalations: list[str] = []
+        self._stopping.add(session.id)
+        try:
+            current = self._catalog.session(session.id)
+            self._state.record("session.stopping", replace(current, stopping=True))
+            await self._undo_each(session.id, ward, undone, escalations)
+        finally:
+            self._stopping.discard(session.id)
+            self._sessions.amend(session, stopping=False)
+        return "\n".join([*rolled_back(undone, self._command), *escalations])
+
+    async def _undo_each(
+        self, session: str, ward: _Ward, undone: list[tuple[Adaptation, str]], others: list[str]
+    ) -> None:
+        # Once the hook has given up, the agent may be at work again.
+        wait_s = self._state.config.stop_wait_s
+        deadline = time.monotonic() + min(wait_s, STOP_LIMIT_S - _STOP_MARGIN_S - wait_s)
+        cut_short = [e for e in recent_adaptations(self._catalog, session) if e.state == "decided"]
+        while await self._scheduler.wait(max(0, deadline - time.monotonic()), advice=False):
+            if cut_short:
+                decision = cut_short.pop(0)
+            elif fresh := self._decide(session):
+                decision = self._adaptations.record(fresh)
+            else:
+                return
+            if decision.kind != "rollback":
+                self._apply(decision, ward)
+                others += [escalated(decision)] * (decision.kind == "escalate")
+                continue
+            result, undos = await self._adaptations.take_back(decision)
+            ward.hindsight.follow(self._state.record("adaptation.applied", result))
+            undone += [(result, undo) for undo in undos]

@@ -1,0 +1,55 @@
+"""Routes for predictions and checkpoints."""
+
+import asyncio
+from dataclasses import replace
+from typing import Annotated, Any
+
+from fastapi import FastAPI, Response
+from pydantic import Field
+
+from knockon.api import views
+from knockon.api.access import needs
+from knockon.api.calls import Body
+from knockon.api.replies import reply
+from knockon.runtime.runtime import Runtime
+from knockon.schemas.calls import Proposal
+from knockon.schemas.records import Choice
+
+MAX_CALLS = 20_000
+_BUDGET_S = 30
+
+
+class CallBody(Body):
+    tool: str = "shell"
+    command: str = ""
+    cwd: str = ""
+    arguments: dict[str, Any] = Field(default_factory=dict)
+
+
+class PredictionsBody(Body):
+    calls: Annotated[list[CallBody], Field(max_length=MAX_CALLS)]
+
+
+class AnswerBody(Body):
+    answer: Choice
+    note: str = ""
+
+
+def add_deciding_routes(app: FastAPI, runtime: Runtime) -> None:
+    @app.post("/v1/predictions", **needs("agent"))
+    async def predict(body: PredictionsBody) -> Response:
+        """What each call would do, taken by itself. Nothing is run or recorded."""
+        items = []
+        for call in body.calls:
+            cwd = str(runtime.state.workspace / call.cwd)
+            proposal = replace(Proposal(**dict(call)), cwd=cwd)
+            prediction = await runtime.forecaster.predict(proposal, budget_s=_BUDGET_S)
+            items.append(views.prediction_view(prediction))
+            await asyncio.sleep(0)
+        return reply({"items": items, "next": None})
+
+    @app.post("/v1/checkpoints/{checkpoint}/answer", **needs("operator"))
+    async def answer(checkpoint: str, body: AnswerBody) -> Response:
+        """`modify` turns the call away with the note; `proceed` and `abort` may carry one too."""
+        answered = runtime.checkpoints.answer(checkpoint, body.answer, body.note)
+        return reply(views.checkpoint_view(answered))

@@ -1,0 +1,128 @@
+"""What the daemon's history routes have that a fleet's lack: a live workspace, and its files."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from typing import TypeVar
+
+import structlog
+
+from knockon.api import views, views_stories
+from knockon.history.index.build import is_shown
+from knockon.history.index.query import Queries, identity
+from knockon.history.index.query_selecting import Query
+from knockon.history.reader import Reader
+from knockon.history.views import Json
+from knockon.runtime.runtime import Runtime
+from knockon.schemas.plans import Plan
+from knockon.schemas.records import Action, Checkpoint, Finding, number
+from knockon.threads import in_thread
+
+T = TypeVar("T")
+R = TypeVar("R", Action, Checkpoint, Finding, Plan)
+
+_PAUSE_S = 2
+_RETRY_S = 60
+_BUSY_REST = 9
+"""While events keep coming, it rests this many times as long as it has worked."""
+
+logger = structlog.get_logger()
+
+
+class LocalHistory:
+    """Its lists answer the plainest queries from the catalog, and so never wait for the index."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        state = runtime.state
+        self.runtime = runtime
+        self.reader = Reader.of_workspace(state.source, state.log, state.catalog, state.folder)
+        self.changes_in = runtime.recorder.changes_in
+        self.diff = partial(views_stories.diff, runtime)
+        self._source, self._catalog = state.source, state.catalog
+        # Tool calls need the same few threads for their snapshots.
+        self._indexing, self._reading = asyncio.Lock(), asyncio.Semaphore(2)
+
+    async def run(self) -> None:
+        """Keep the index near the log until cancelled, in the gaps between calls."""
+        log, cursor = self.runtime.state.log, 0
+        try:
+            while True:
+                await self.runtime.bus.receive(cursor, limit=0, wait_s=None)
+                await asyncio.sleep(_PAUSE_S)
+                goal = seen = log.last_seq
+                began = time.monotonic()
+                try:
+                    while not await self._step(goal):
+                        rest = _BUSY_REST if log.last_seq > seen else 1
+                        seen = log.last_seq
+                        await asyncio.sleep(rest * (time.monotonic() - began))
+                        began = time.monotonic()
+                    cursor = goal
+                except Exception:  # Recording goes on without the index.
+                    logger.exception("indexing_failed")
+                    await asyncio.sleep(_RETRY_S)
+        finally:
+            self.reader.close()
+
+    async def catch_up(self) -> None:
+        """Index all that has been acknowledged."""
+        goal = self.runtime.state.log.last_seq
+        while not (self.reader.is_current() or await self._step(goal)):
+            pass
+
+    async def read(self, work: Callable[[], T]) -> T:
+        async with self._reading:
+            return await in_thread(work)
+
+    def is_plain(self, query: Query) -> bool:
+        bare = replace(query, session="", all=False, after=0) == Query(limit=query.limit)
+        return bare and isinstance(query.after, int)
+
+    def actions(self, query: Query) -> Json:
+        after, catalog = int(query.after), self._catalog
+        if query.session:
+            session = catalog.session(self.reader.locate(query.session)[1])
+            records = self.runtime.sessions.actions(session, after=after)
+            found, following = _page(records, query.limit)
+        else:  # To look one record further would have the catalog decode a hundred.
+            found = list(islice(catalog.actions(after=after), query.limit))
+            last = number(found[-1].id) if found else None
+            following = last if last and last < catalog.count("action") else None
+        rows = Queries(self.reader, self.changes_in).action_rows(self._source, found)
+        return {"items": rows, "next": following}
+
+    def findings(self, query: Query) -> Json:
+        after = int(query.after)
+        if query.all:
+            return self._list(self._catalog.findings(after=after), query, views.finding_view)
+        live = self.runtime.findings.live.values()
+        shown = [finding for finding in live if is_shown(finding) and number(finding.id) > after]
+        shown.sort(key=lambda finding: number(finding.id))
+        return self._list(iter(shown), query, views.finding_view)
+
+    def plans(self, query: Query) -> Json:
+        records = self._catalog.plans(after=int(query.after))
+        return self._list(records, query, partial(views.plan_view, self.runtime))
+
+    def checkpoints(self, query: Query) -> Json:
+        after, live = int(query.after), self.runtime.checkpoints.live()
+        waiting = (c for c in live if c.state == "waiting" and number(c.id) > after)
+        records = self._catalog.checkpoints(after=after) if query.all else waiting
+        return self._list(records, query, views.checkpoint_view)
+
+    def _list(self, records: Iterator[R], query: Query, view: Callable[[R], Json]) -> Json:
+        found, following = _page(records, query.limit)
+        items = [view(record) | identity(self._source, record.id) for record in found]
+        return {"items": items, "next": following}
+
+    async def _step(self, goal: int) -> bool:
+        async with self._indexing:
+            return await in_thread(lambda: self.reader.step(goal))
+
+
+def _page(records: Iterator[R], limit: int) -> tuple[list[R], int | None]:
+    found = list(islice(records, limit + 1))
+    return found[:limit], number(found[limit - 1].id) if len(found) > limit else None

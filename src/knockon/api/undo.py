@@ -1,0 +1,114 @@
+"""Routes that record prompts, list them, and undo."""
+
+from itertools import islice
+from typing import Annotated
+
+from fastapi import FastAPI, Response
+from pydantic import Field
+
+from knockon.api.access import needs
+from knockon.api.calls import Body
+from knockon.api.replies import reply
+from knockon.api.status import Cursor, Limit
+from knockon.client.undo_request import UndoRequest
+from knockon.history.views import Json, prompt_view
+from knockon.runtime.runtime import Runtime
+from knockon.runtime.undo.planning import Undone
+from knockon.schemas.events import plain
+from knockon.schemas.records import number
+from knockon.schemas.tree import shown_paths
+from knockon.threads import in_thread
+from knockon.workspace.diff.unified import unified
+
+Names = Annotated[tuple[str, ...], Field(max_length=10_000)]
+
+
+class PromptBody(Body):
+    text: str
+
+
+class UndoBody(Body):
+    dry_run: bool = False
+    force: bool = False
+    also: Names = ()
+    paths: Names = ()
+
+
+class UndoManyBody(UndoBody):
+    action: str = ""
+    prompt: str = ""
+    session: str = ""
+    since: str = ""
+
+
+def add_undo_routes(app: FastAPI, runtime: Runtime) -> None:
+    state, catalog = runtime.state, runtime.state.catalog
+
+    async def answer(body: UndoBody, **named: str) -> Response:
+        fields: Json = dict(body) | named
+        del fields["dry_run"]
+        undone = await runtime.undoer.undo(UndoRequest(**fields), dry_run=body.dry_run)
+        secrets = dict(runtime.recorder.secrets.paths)
+        diff = await in_thread(lambda: unified(undone.changes, state.blobs, secret_blobs=secrets))
+        return reply(
+            undo_view(undone) | {"dry_run": body.dry_run, "diff": state.redactor.text(diff)}
+        )
+
+    @app.post("/v1/actions/{action}/undo", **needs("agent"))
+    async def undo(action: str, body: UndoBody) -> Response:
+        """With a `refusal`, nothing was written."""
+        return await answer(body, action=action)
+
+    @app.post("/v1/undo", **needs("agent"))
+    async def undo_many(body: UndoManyBody) -> Response:
+        """Take back an `action`, a `prompt`, a `session`, or the work `since` an action.
+
+        With a `refusal`, nothing was written. Unless it is `complete`, something is `missing`.
+        """
+        return await answer(body)
+
+    @app.post("/v1/sessions/{session}/prompts", **needs("agent"))
+    async def begin_prompt(session: str, body: PromptBody) -> Response:
+        """The session's actions from now on belong to this prompt."""
+        prompt = runtime.sessions.prompt(catalog.session(session), body.text)
+        return reply(prompt_view(catalog, catalog.prompt(prompt)))
+
+    @app.get("/v1/prompts", **needs("read"))
+    async def prompts(session: str = "", after: Cursor = 0, limit: Limit = 200) -> Response:
+        """Oldest first, each with its actions."""
+        family = runtime.sessions.family(catalog.session(session)) if session else ()
+
+        def read() -> Json:
+            wanted = (p for p in catalog.prompts(after=after) if not family or p.session in family)
+            found = list(islice(wanted, limit + 1))
+            following = number(found[limit - 1].id) if len(found) > limit else None
+            return {"items": [prompt_view(catalog, p) for p in found[:limit]], "next": following}
+
+        return reply(await in_thread(read))
+
+
+def undo_view(undone: Undone) -> Json:
+    request, targets = undone.request, [action.id for action in undone.targets]
+    return {
+        "subject": request.subject,
+        "request": request.arguments(),
+        "undoes": request.action or next(iter(targets), None),
+        "actions": targets,
+        "id": undone.action.id if undone.action else None,
+        "refusal": undone.refusal,
+        "conflicts": [
+            {"path": each.path, "reason": each.reason, "later": each.later}
+            for each in undone.conflicts
+        ],
+        "in_use": [plain(each) for each in undone.in_use],
+        "offers": [
+            {"text": o.text, "command": o.request.command(), "request": o.request.arguments()}
+            for o in undone.offers
+        ],
+        "changed": shown_paths(undone.changes),
+        "kept": [plain(each) for each in undone.kept],
+        "complete": not (undone.refusal or undone.shortfall),
+        "missing": [plain(each) for each in undone.missing],
+        "packages": undone.packages,
+        "git": undone.git and plain(undone.git),
+    }

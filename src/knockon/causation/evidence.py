@@ -1,0 +1,212 @@
+"""Gathers the evidence on findings from the history, for the estimate and for replay."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache, lru_cache, partial
+from itertools import product
+
+from knockon.causation.edits import Edit, read_edit, words
+from knockon.causation.estimate import Evidence, Suspect, estimate
+from knockon.causation.search import Timeline
+from knockon.causation.window import Window
+from knockon.codemap.codemap import CodeMap
+from knockon.errors import KnockonError
+from knockon.project.project import Project
+from knockon.schemas.observations import Reach, Sighting
+from knockon.schemas.records import MAX_CAUSES, Cause, Finding, Snapshot
+from knockon.schemas.tree import Entry, Tree
+from knockon.store.catalog import Catalog
+from knockon.workspace.blobs.blobs import Blobs, MissingBlobError
+from knockon.workspace.mirror.mirror import Mirror
+from knockon.workspace.snapshots import Snapshots
+
+Ranker = Callable[[Finding, Reach], list[Cause]]
+
+_MAX_EDITS = 300
+_OF_TESTS = ("failed", "collection", "missing-module", "missing-name")
+"""The last two are what a test that was written before its code shows at once."""
+_MAX_EARLIER_EDITS = 100
+
+
+class Attributor:
+    """All but `roots` may read many files, and so belong in a thread."""
+
+    def __init__(
+        self, history: Snapshots, catalog: Catalog, blobs: Blobs, codemap: CodeMap, project: Project
+    ) -> None:
+        self._history = history
+        self._catalog = catalog
+        self._blobs = blobs
+        self._codemap = codemap
+        self._project = project
+        self._edits = lru_cache(maxsize=2048)(self._read_edits)
+
+    async def roots(self, mirror: Mirror) -> tuple[str, ...]:
+        try:
+            return self._project.roots_of(await self._project.interpreter(), mirror.tree)
+        except KnockonError:
+            return ("src", "")
+
+    def estimate(
+        self,
+        findings: Sequence[Finding],
+        reaches: Sequence[Reach],
+        tree: Tree,
+        roots: Sequence[str],
+    ) -> list[Finding]:
+        """The findings with their likely causes. `tree` is where they were seen."""
+        rank = self.ranker(tree, roots)
+        between = cache(self._history.between)
+        return [
+            replace(
+                finding,
+                causes=tuple(rank(finding, reached)[:MAX_CAUSES]),
+                in_progress=self.wrote_test(
+                    finding.sighting, between(finding.absent_at, finding.seen_at)
+                ),
+            )
+            if finding.verdict == "estimated"
+            else finding
+            for finding, reached in zip(findings, reaches, strict=True)
+        ]
+
+    def ranker(self, tree: Tree, roots: Sequence[str]) -> Ranker:
+        """Ranks every action since a finding was last absent. `tree` must not change meanwhile."""
+        reach = cache(self._codemap.graph(tree, roots).reach)
+        suspects = cache(self._suspects)
+        record = cache(self._record)
+
+        def rank(finding: Finding, reached: Reach) -> list[Cause]:
+            sighting = finding.sighting
+            evidence = Evidence(
+                sighting=sighting,
+                reach=reach(sighting.path) if _is_python(sighting.path, tree) else {},
+                reached=reached,
+                nearby=self._nearby(sighting, tree),
+                record=partial(record, sighting.path),
+            )
+            return estimate(evidence, suspects(finding.absent_at, finding.seen_at))
+
+        return rank
+
+    def timeline(self, window: Window) -> Timeline:
+        """It has no weights yet, since those differ from one finding to the next."""
+        by_path: dict[str, list[tuple[int, Edit]]] = {}
+        rewrites = set()
+        files = {}
+        for n, step in window.steps.items():
+            edits = self._edits_in(step.snapshots)
+            files[n] = frozenset(edit.path for edit in edits)
+            for edit in edits:
+                earlier = by_path.setdefault(edit.path, [])
+                recent = earlier[-_MAX_EARLIER_EDITS:]
+                rewrites |= {(m, n) for m, other in recent if m < n and edit.rewrites(other)}
+                earlier.append((n, edit))
+        return Timeline(weights={}, rewrites=frozenset(rewrites), files=files)
+
+    def outdated(self, findings: Sequence[Finding], snapshot: int, *, tests: bool) -> list[Finding]:
+        """Those whose guilty lines were rewritten, and not just moved, after they were judged.
+
+        A test can be mended on another line, so with `tests` any edit to that file counts.
+        """
+
+        @cache
+        def rewritten(action: str, path: str, since: int) -> bool:
+            own = self._edits_in(self._catalog.snapshots_of(action))
+            guilty = [edit for edit in own if edit.path == path]
+            for later in self._history.between(since, snapshot):
+                edits = self._edits(later.id)
+                moved = frozenset().union(*(e.written for e in edits if e.path != path))
+                here = (e for e in edits if e.path == path and not e.inert)
+                unmoved = (old for old in guilty if not (old.written and old.written <= moved))
+                if any(tests or new.rewrites(old) for new, old in product(here, unmoved)):
+                    return True
+            return False
+
+        return [
+            finding
+            for finding in findings
+            if any(
+                rewritten(c.action, c.chain[0], finding.seen_at) for c in finding.causes if c.chain
+            )
+        ]
+
+    def was_added(self, path: str, window: Window) -> bool:
+        delta = self._history.delta(window.floor, window.snapshot(window.last))
+        return any(change.path == path and change.before is None for change in delta)
+
+    def wrote_test(self, sighting: Sighting, snapshots: Sequence[Snapshot]) -> bool:
+        """Whether these snapshots wrote the failing test, or rewrote it and nothing but tests."""
+        if sighting.rule not in _OF_TESTS or not _is_test_file(sighting.path):
+            return False
+        for snapshot in snapshots:
+            changes = [c for c in self._history.changes(snapshot) if not c.only_folder]
+            change = next((c for c in changes if c.path == sighting.path), None)
+            if change is None or snapshot.arrival:
+                continue
+            if change.before is None:
+                return not any(c.after is None and _is_test_file(c.path) for c in changes)
+            try:
+                before = self._digest(change.before, sighting.symbol)
+                after = self._digest(change.after, sighting.symbol)
+            except MissingBlobError:
+                continue
+            only_tests = all(_is_test_file(c.path) for c in changes)
+            if after and before != after and (only_tests or not before):
+                return True
+        return False
+
+    def _suspects(self, absent_at: int, seen_at: int) -> list[Suspect]:
+        deeds: dict[str, list[Snapshot]] = {}
+        for snapshot in self._history.between(absent_at, seen_at):
+            for action in () if snapshot.arrival else snapshot.actions:
+                deeds[action] = [*deeds.pop(action, ()), snapshot]
+        return [
+            Suspect(
+                action=action,
+                edits=tuple(self._edits_in(snapshots)),
+                packages=tuple(package for s in snapshots for package in s.packages),
+            )
+            for action, snapshots in deeds.items()
+        ]
+
+    def _edits_in(self, snapshots: Sequence[Snapshot]) -> list[Edit]:
+        return [edit for snapshot in snapshots for edit in self._edits(snapshot.id)]
+
+    def _read_edits(self, snapshot: int) -> list[Edit]:
+        changes = self._history.changes(self._history.snapshot(snapshot))
+        return [
+            read_edit(change, self._blobs)
+            if position < _MAX_EDITS
+            else Edit(path=change.path, verb="changed", before=change.before, after=change.after)
+            for position, change in enumerate(c for c in changes if not c.only_folder)
+        ]
+
+    def _record(self, victim: str, path: str) -> float:
+        edits, guilty, broke = self._catalog.record_of(path, victim)
+        return round(min(1, (guilty + 2 * broke) / (edits + 2)), 3)
+
+    def _nearby(self, sighting: Sighting, tree: Tree) -> frozenset[str]:
+        if not _is_python(sighting.path, tree):
+            return frozenset()
+        blob = tree[sighting.path].blob
+        symbol = self._codemap.outline(blob).symbol(sighting.symbol)
+        line = sighting.line or 1
+        first, last = (symbol.first_line, symbol.last_line) if symbol else (line, line)
+        lines = self._blobs.get(blob).splitlines()[first - 1 : last]
+        return words(b"\n".join(lines).decode("utf-8", "replace"))
+
+    def _digest(self, entry: Entry | None, name: str) -> str:
+        is_file = entry is not None and entry.kind == "file"
+        symbol = self._codemap.outline(entry.blob).symbol(name) if entry and is_file else None
+        return symbol.digest if symbol else ""
+
+
+def _is_python(path: str, tree: Tree) -> bool:
+    return path.endswith((".py", ".pyi")) and path in tree and tree[path].kind == "file"
+
+
+def _is_test_file(path: str) -> bool:
+    name = path.rpartition("/")[2]
+    is_script_test = ".test." in name or ".spec." in name
+    return name.startswith("test") or name.endswith("_test.py") or is_script_test

@@ -1,0 +1,126 @@
+"""`knockon blame`: from commits to the recorded actions that wrote their lines."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from knockon.cli.commands.fleet import cluster_file_of
+from knockon.cli.daemons import Json, note_authors
+from knockon.cli.options import AsJson, Fdb, Folder, shared
+from knockon.cli.terminal import note, one_line, progress, say, say_json
+from knockon.errors import KnockonError
+from knockon.workspace.git.commits import Revisions
+
+if TYPE_CHECKING:
+    from knockon.history.blame.authorship import Annals
+
+_PLACE = re.compile(r"(.+):([0-9]{1,9})", re.DOTALL)
+
+
+def blame(
+    names: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="REVISIONS [PATH:LINE]",
+            help="Commits, or ranges such as v1.2..v1.3. With PATH:LINE, only that line.",
+        ),
+    ],
+    fdb: Fdb = None,
+    folder: Folder = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find the recorded actions that wrote these commits' lines, even after a squash.
+
+    It looks in this workspace's history and in imported history, and exits 1 if there is none.
+
+    Example: knockon blame v1.3 shop/cart.py:14
+    """
+    from knockon.history.blame.blame_blame_answers import blame_commits, blame_line
+
+    connection = shared.connection()
+    git = Revisions.around(shared.folder)
+    if git is None:
+        raise KnockonError(
+            f"{shared.folder.resolve()} is not in a git repository. Run this in a clone, "
+            "or name one with -C."
+        )
+    place = _PLACE.fullmatch(names[-1])
+    revisions = names[:-1] if place else names
+    if not revisions:
+        raise KnockonError(f"Name a revision before {names[0]}, such as HEAD.")
+    commits = git.commits(revisions)
+    note_authors(connection)
+    with _annals(connection.state, cluster_file_of(fdb)) as annals, progress("Matching lines"):
+        if place:
+            # As in git it is taken from the current folder; failing that, from the top.
+            here = os.path.relpath(shared.folder.resolve() / place[1], git.top)
+            paths = [here, os.path.normpath(place[1])]
+            is_range = len(revisions) > 1 or git.commit(revisions[0]) is None
+            answer = blame_line(annals, git, commits, paths, int(place[2]), is_range=is_range)
+        else:
+            answer = blame_commits(annals, git, commits)
+    (say_json if shared.json else _show)(answer)
+    if not answer["actions"]:
+        raise typer.Exit(1)
+
+
+@contextlib.contextmanager
+def _annals(state: Path, cluster_file: str | None) -> Iterator["Annals"]:
+    """Neither history is created by looking for it."""
+    from knockon.history.blame.authorship import Annal, Annals
+    from knockon.history.fleet.sources import workspace_log
+    from knockon.history.fleet.sources_places import fleet_file, open_fleet
+
+    with contextlib.ExitStack() as stack:
+        own = fleet = None
+        if (state / "log.sqlite").exists():
+            log = stack.enter_context(workspace_log(state))
+            own = Annal(log.source, log.driver, is_own=True)
+        if cluster_file or fleet_file().exists():
+            fleet = open_fleet(cluster_file)
+            stack.callback(fleet.driver.close)
+        yield Annals(own=own, fleet=fleet)
+
+
+def _show(answer: Json) -> None:
+    several = len(answer["commits"]) > 1
+    for action in answer["actions"]:
+        tool = "external: changed outside any action" if action["external"] else action["tool"]
+        say((action["global_id"], "bold yellow"), " ", (one_line(tool), "cyan"))
+        agent = " ".join(filter(None, (action["host"], action["agent"], action["model"])))
+        rows = {
+            "Intent": action["intent"],
+            "Session": ", ".join(filter(None, (action["session"], agent))),
+            "When": f"{action['time']}, in {action['workspace']}",
+        }
+        for name, value in rows.items():
+            if value:
+                say((f"  {name:<8}", "dim"), one_line(value, 300))
+        _lines(action["lines"], several=several)
+        say()
+    if answer["unattributed"] or not answer["actions"]:
+        say(("No recorded action", "bold"))
+        _lines(answer["unattributed"], several=several)
+    for text in answer["notes"]:
+        note((text.replace("\n", "\\n"), "yellow"))
+
+
+def _lines(stretches: list[Json], *, several: bool) -> None:
+    for each in stretches:
+        span = str(each["first"]) + f"-{each['last']}" * (each["last"] > each["first"])
+        remarks = [f"in {each['commit'][:12]}"] * several
+        if others := each.get("ambiguous_with"):
+            remarks.append(f"ambiguous: it may have been {_short(others, ' or ')}")
+        if movers := each.get("moved_by"):
+            remarks.append(f"since moved or reindented by {_short(movers, ' or ')}")
+        path = each["path"].replace("\n", "\\n")
+        say(f"  {path}:{span}", *((f"  {remark}", "dim") for remark in remarks))
+
+
+def _short(global_ids: list[str], joint: str) -> str:
+    return joint.join(each.rpartition(":")[2] for each in global_ids)

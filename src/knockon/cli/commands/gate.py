@@ -1,0 +1,136 @@
+"""Commands that predict a call, and that answer checkpoints."""
+
+import json
+import os
+import shlex
+import sys
+from typing import Annotated
+from urllib.parse import quote
+
+import typer
+
+from knockon.cli.daemons import Json, all_pages, borrowed
+from knockon.cli.options import AsJson, Folder, shared
+from knockon.cli.render import actions, actions_checkpoint_render
+from knockon.cli.terminal import note, say, say_json
+from knockon.errors import KnockonError
+
+CheckpointId = Annotated[
+    str, typer.Argument(metavar="ID", help="An id from `knockon checkpoints`: c1.")
+]
+Note = Annotated[str, typer.Option("--note", metavar="TEXT", help="A note for the agent.")]
+
+_MAX_INPUT_BYTES = 32 * 2**20
+_BATCH = 1000
+_AFTER_REJECTION = {
+    "plan": " The plan stops here, and its finished steps stay.",
+    **dict.fromkeys(("loop", "trend"), " The session stays paused until the cause is gone."),
+}
+_TO_A_MISSION = {
+    "proceed": "Approved {}. The mission may go on.",
+    "modify": "Rejected {}. The mission goes back to planning, with your note.",
+    "abort": "Rejected {}. The mission stops, and nothing of it is applied.",
+}
+_EXAMPLE = 'Give a JSON array of shell texts, such as ["ls", "git push"].'
+
+
+def predict(
+    text: Annotated[
+        list[str] | None, typer.Argument(metavar="-- 'SHELL TEXT'", show_default=False)
+    ] = None,
+    stdin: Annotated[
+        bool, typer.Option("--stdin", help="Take a JSON array of shell texts, and give an array.")
+    ] = False,
+    folder: Folder = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say what a command would do, and whether the gate would let it through. Nothing is run.
+
+    Example: knockon predict -- 'git push --force'
+    """
+    if stdin == bool(text):
+        raise KnockonError("Give either a command after --, in quotes, or --stdin.")
+    commands = [text[0] if len(text) == 1 else shlex.join(text)] if text else _read_commands()
+    cwd = os.path.realpath(shared.folder)
+    predictions: list[Json] = []
+    with borrowed(shared.connection(), may_be_new=True) as connection:
+        for start in range(0, len(commands), _BATCH):
+            calls = [{"command": each, "cwd": cwd} for each in commands[start : start + _BATCH]]
+            predictions += connection.post("/v1/predictions", calls=calls)["items"]
+    if stdin or shared.json:
+        say_json(predictions if stdin else predictions[0])
+    else:
+        actions.prediction_lines(predictions[0])
+
+
+def _read_commands() -> list[str]:
+    content = sys.stdin.buffer.read(_MAX_INPUT_BYTES + 1)
+    if len(content) > _MAX_INPUT_BYTES:
+        raise KnockonError(f"The input is over {_MAX_INPUT_BYTES >> 20} MB. Send it in parts.")
+    try:
+        commands = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise KnockonError(f"The input is not valid JSON ({error}). {_EXAMPLE}") from None
+    if not isinstance(commands, list) or not all(isinstance(each, str) for each in commands):
+        raise KnockonError(f"The input is not an array of strings. {_EXAMPLE}")
+    return commands
+
+
+def checkpoints(
+    everything: Annotated[
+        bool, typer.Option("--all", help="Include those that were answered or have lapsed.")
+    ] = False,
+    folder: Folder = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the questions that are waiting for a person."""
+    with borrowed(shared.connection()) as connection:
+        found = all_pages(connection, "/v1/checkpoints", all=everything)
+    if shared.json:
+        say_json(found)
+        return
+    for checkpoint in found:
+        actions_checkpoint_render.checkpoint_lines(checkpoint)
+    if not any(checkpoint["state"] == "waiting" for checkpoint in found):
+        say("Nothing is waiting for an answer.")
+
+
+def approve(
+    checkpoint: CheckpointId, text: Note = "", folder: Folder = None, as_json: AsJson = False
+) -> None:
+    """Let a held call proceed once, or a plan, mission or session go on. For operators only."""
+    _answer(checkpoint, "proceed", text)
+
+
+def reject(
+    checkpoint: CheckpointId, text: Note = "", folder: Folder = None, as_json: AsJson = False
+) -> None:
+    """Turn a held call away, or stop a plan or mission. --note tells the agent what to do instead.
+
+    With a note, a mission goes back to planning.
+    """
+    _answer(checkpoint, "modify" if text.strip() else "abort", text)
+
+
+def _answer(checkpoint: str, answer: str, text: str) -> None:
+    path = f"/v1/checkpoints/{quote(checkpoint or ' ', safe='', errors='replace')}/answer"
+    with borrowed(shared.connection()) as connection:
+        answered = connection.post(path, answer=answer, note=text)
+    trigger = answered["trigger"]
+    if shared.json:
+        say_json(answered)
+    elif trigger == "mission":
+        say(_TO_A_MISSION[answer].format(answered["id"]))
+        if answer != "abort":
+            say(("If `knockon mission` has exited, run it again to resume.", "dim"))
+    elif answer != "proceed":
+        say(f"Rejected {answered['id']}.", _AFTER_REJECTION.get(trigger, ""))
+    elif trigger == "plan":
+        say(f"Approved {answered['id']}. The plan may go on as proposed.")
+        say(("If `knockon plan run` has exited, run it again to resume.", "dim"))
+    elif trigger in ("impact", "loop", "trend"):
+        say(f"Approved {answered['id']}. The session may go on writing.")
+    else:
+        say(f"Approved {answered['id']}. Exactly that call may run, once.")
+    if answered["action"]:
+        note(("The agent's own prompt is asking about this, and decides the call there.", "yellow"))

@@ -1,0 +1,213 @@
+"""The `plan` commands."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+from urllib.parse import quote
+
+import typer
+
+from knockon.cli.commands.plan_plan_following import Follower
+from knockon.cli.daemons import Json, borrowed, ensure
+from knockon.cli.options import AsJson, Folder, shared
+from knockon.cli.progress import command_line
+from knockon.cli.render import plans, status
+from knockon.cli.terminal import count, note, one_line, say, say_json
+from knockon.client.connection import Connection
+from knockon.errors import Denied, KnockonError
+
+PlanFile = Annotated[Path, typer.Argument(metavar="FILE", help="A plan, in TOML or JSON.")]
+Afresh = Annotated[
+    bool, typer.Option("--afresh", help="Start over, instead of keeping finished steps.")
+]
+
+
+def plan(folder: Folder = None, as_json: AsJson = False) -> None:
+    """Check a plan, run it or hold an agent to it, and see how it adapted."""
+
+
+def check(file: PlanFile, folder: Folder = None, as_json: AsJson = False) -> None:
+    """Check a plan against the workspace. Nothing is run. Exits with 1 if it has faults."""
+    from knockon.adaptation.plans.file.reading import read_plan
+
+    connection = shared.connection()
+    source = _read(file, connection)
+    with borrowed(connection, may_be_new=True):
+        checked = connection.post("/v1/plans/check", **source)
+    if shared.json:
+        say_json(checked)
+    else:
+        plans.fault_lines(checked, str(file))
+        plans.advice_lines(checked)
+        if checked["valid"]:
+            say((f"{file} is a valid plan.", "green"))
+        else:
+            say((f"{file} has {count(len(checked['faults']), 'fault')}.", "red"))
+    if not checked["valid"]:
+        raise typer.Exit(1 if read_plan(source["text"])[0] else 2)
+
+
+def run(
+    file: PlanFile, afresh: Afresh = False, folder: Folder = None, as_json: AsJson = False
+) -> None:
+    """Execute a plan's commands, and adapt it as their consequences arrive.
+
+    Running it again resumes it. Exits with 1 unless it is completed.
+    """
+    out = note if shared.json else say
+    connection = shared.connection()
+    source = _read(file, connection)
+    with borrowed(connection, may_be_new=True, new_baseline=True):
+        begun = _begin(connection, file, source, driver="run", pid=os.getpid(), afresh=afresh)
+        status.introduction(connection.get("/v1/status"), note)
+        verb = "Resuming" if begun["resumed"] else "Running"
+        out((f"{verb} plan {begun['plan']['id']}: ", "bold"), one_line(begun["plan"]["goal"], 200))
+        last = Follower(connection, begun["plan"], out).follow()
+    out()
+    plans.headline(last, out)
+    plans.summary(last, out)
+    if advice := _way_on(last, file):
+        out((advice, "yellow"))
+    if shared.json:
+        say_json(last)
+    raise typer.Exit(0 if last["state"] == "completed" else 1)
+
+
+def _way_on(last: Json, file: Path) -> str:
+    again = f"`{command_line('plan', 'run', str(file))}` resumes the plan"
+    if last["state"] == "interrupted":
+        return f"{again}, and repeats no finished step."
+    if last["state"] != "paused":
+        return "" if last["state"] == "completed" else "`knockon plan show` has the evidence."
+    if asked := next((name for name in last["until"] if name.startswith("c")), None):
+        return (
+            f"Paused until {asked} is answered. After `knockon approve {asked}`, {again}. "
+            f"`knockon reject {asked}` stops it."
+        )
+    return f"Paused until these close: {status.listed(last['until'], 10)}. Then {again}."
+
+
+def load(
+    file: PlanFile, afresh: Afresh = False, folder: Folder = None, as_json: AsJson = False
+) -> None:
+    """Hold an attached agent to a plan: it is told each step, and kept inside the scope.
+
+    The daemon keeps running afterwards.
+    """
+    connection = shared.connection()
+    source = _read(file, connection)
+    with borrowed(connection, may_be_new=True):
+        begun = _begin(connection, file, source, driver="agent", afresh=afresh)
+        ensure(connection, borrow=False)
+    loaded = begun["plan"]
+    if shared.json:
+        say_json(loaded)
+    else:
+        verb = "Resumed" if begun["resumed"] else "Loaded"
+        say((f"{verb} plan {loaded['id']}", "bold green"), f": {plans.tally(loaded)}.")
+        say(loaded["briefing"])
+    if connection.mode() == "observe":
+        note(("In observe mode the agent is told nothing, and no write is stopped.", "yellow"))
+
+
+def show(
+    name: Annotated[
+        str, typer.Argument(metavar="ID", help="A plan's id: p1.", show_default="the latest")
+    ] = "latest",
+    folder: Folder = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show a plan: its steps, revisions and their evidence, progress and resources."""
+    with borrowed(shared.connection()) as connection:
+        found = connection.get(f"/v1/plans/{quote(name or ' ', safe='', errors='replace')}")
+    (say_json if shared.json else plans.story)(found)
+
+
+def done(
+    step: Annotated[
+        str, typer.Argument(metavar="STEP", help="A step's id.", show_default="the current one")
+    ] = "",
+    folder: Folder = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say that the agent's step is finished. Exits with 1 if its check disagrees."""
+    with borrowed(shared.connection()) as connection:
+        answer = connection.post("/v1/plans/latest/done", step=step)
+    if shared.json:
+        say_json(answer)
+    else:
+        say(answer["text"])
+    raise typer.Exit(0 if answer["done"] else 1)
+
+
+def stop(
+    undo: Annotated[
+        bool, typer.Option("--undo", help="Also take back all of its steps, newest first.")
+    ] = False,
+    folder: Folder = None,
+    as_json: AsJson = False,
+) -> None:
+    """Stop the plan. For the operator only. Exits with 1 if --undo meets a conflict."""
+    with borrowed(shared.connection()) as connection:
+        try:
+            stopped = connection.post("/v1/plans/latest/stop", undo=undo)
+        except KnockonError as error:
+            # A missing plan, role or daemon has an error class of its own; a conflict has none.
+            if undo and type(error) is KnockonError:
+                raise Denied(str(error)) from None
+            raise
+    if shared.json:
+        say_json(stopped)
+    else:
+        plans.headline(stopped)
+        for step in stopped["steps"]:
+            plans.step_line(stopped, step)
+
+
+def replay(folder: Folder = None, as_json: AsJson = False) -> None:
+    """Decide every adaptation again from the stored log. Exits with 1 if any differs."""
+    with borrowed(shared.connection()) as connection:
+        result = connection.post("/v1/adaptations/replay")
+    differences = result["differences"]
+    if shared.json:
+        say_json(result)
+    else:
+        for difference in differences:
+            say("  ", one_line(difference, 1000))
+        verdict = count(len(differences), "difference") if differences else "no difference"
+        text = f"Replayed {count(result['decisions'], 'decision')}: {verdict}."
+        say((text, "red" if differences else "green"))
+    raise typer.Exit(1 if differences else 0)
+
+
+COMMANDS = (check, run, load, show, done, stop, replay)
+
+
+def _read(file: Path, connection: Connection) -> Json:
+    """The text, and a name that is the same from whichever folder the file is given."""
+    from knockon.adaptation.plans.file.reading import MAX_BYTES, decode_plan
+
+    path = shared.folder / file
+    try:
+        with path.open("rb") as stream:
+            content = stream.read(2 * MAX_BYTES + 1)  # In UTF-16 a plan may be twice as long.
+    except OSError as error:
+        raise KnockonError(
+            f"Cannot read {path}: {error.strerror}. Name a plan's TOML or JSON file."
+        ) from None
+    place = path.parent.resolve() / path.name
+    if place.is_relative_to(connection.workspace):
+        place = place.relative_to(connection.workspace)
+    return {"text": decode_plan(content, str(file)), "file": str(place)}
+
+
+def _begin(connection: Connection, file: Path, source: Json, **terms: object) -> Json:
+    begun: Json = connection.post("/v1/plans", **source, env=dict(os.environ), **terms)
+    plans.fault_lines(begun, str(file), note)
+    if begun["plan"] is None:
+        error = f"{file} has {count(len(begun['faults']), 'fault')}, so nothing was run."
+        note(("knockon: ", "bold red"), error)
+        if shared.json:
+            say_json({"error": error, **begun})
+        raise typer.Exit(2)
+    return begun

@@ -1,0 +1,203 @@
+"""Commands that run something under Knockon."""
+
+import contextlib
+import json
+import os
+import shlex
+import time
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from knockon.cli.commands.gate_asking import announcing, put_to_user
+from knockon.cli.commands.run_children import run_child
+from knockon.cli.daemons import borrowed, catch_up, ensure, flush_exports
+from knockon.cli.options import (
+    AsJson,
+    Fdb,
+    Folder,
+    Http,
+    ModeOption,
+    Mqtt,
+    Severity,
+    network_flags,
+    shared,
+)
+from knockon.cli.render import report, status
+from knockon.cli.terminal import note, say_json
+from knockon.client.calls import Calls
+from knockon.client.connection import Connection, UnreachableError
+from knockon.client.library import rss_mb
+from knockon.client.state_folder import credentials_in
+from knockon.errors import KnockonError
+from knockon.hosts.install.one_run import hooked
+
+_ADVICE_WAIT_S = 60
+
+
+def run(
+    agent: Annotated[list[str], typer.Argument(metavar="-- AGENT...", help="The agent's command.")],
+    fail_on: Annotated[
+        Severity,
+        typer.Option(help="The least severity that sends the agent back and fails the run."),
+    ] = Severity.low,
+    report_file: Annotated[
+        Path | None,
+        typer.Option(
+            "--report",
+            metavar="FILE",
+            help="Also write the report: JSON for *.json, else Markdown.",
+        ),
+    ] = None,
+    unattended: Annotated[
+        bool, typer.Option("--unattended", help="Never wait for a person.")
+    ] = False,
+    mode: ModeOption = None,
+    http: Http = None,
+    mqtt: Mqtt = None,
+    fdb: Fdb = None,
+    folder: Folder = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run an agent, tell it what its calls break, and report on its work.
+
+    Exits with the agent's failure, else with 1 for open findings or unverified work.
+
+    Example: knockon run -- claude -p "Rename total() to subtotal()"
+    """
+    report_file = report_file and shared.folder / report_file
+    if report_file and not _is_writable(report_file):
+        raise KnockonError(
+            f"Cannot write the report to {report_file}. Name a file in a writable folder."
+        )
+    code = supervise(
+        agent,
+        report_file=report_file,
+        mode=mode,
+        flags=network_flags(http, mqtt, fdb),
+        fail_on=fail_on,
+        unattended=unattended,
+    )
+    raise typer.Exit(code)
+
+
+def _is_writable(file: Path) -> bool:
+    if file.exists():
+        return not file.is_dir() and os.access(file, os.W_OK)
+    return file.parent.is_dir() and os.access(file.parent, os.W_OK)
+
+
+def supervise(
+    agent: Sequence[str],
+    *,
+    report_file: Path | None = None,
+    mode: str | None = None,
+    flags: dict[str, str] | None = None,
+    **terms: object,
+) -> int:
+    connection = shared.connection()
+    key = uuid.uuid4().hex
+    hooks = hooked(agent, connection.workspace, connection.state, cwd=shared.folder, run=key)
+    daemon = borrowed(connection, may_be_new=True, mode=mode, flags=flags, new_baseline=True)
+    with hooks as launch, daemon:
+        fields = {"host": "run", "key": key, "pid": os.getpid(), "intent": shlex.join(agent)}
+        session = connection.post("/v1/sessions", **fields, **terms)["id"]
+        status.introduction(connection.get("/v1/status"), note)
+        with announcing(connection):
+            hidden = credentials_in(os.environ)
+            ended = run_child(
+                launch.argv, shared.folder, launch.env, quiet=shared.json, without=hidden
+            )
+        if ended.fault:
+            connection.post(f"/v1/sessions/{session}/end")
+            if shared.json:
+                say_json({"error": ended.fault})
+            return ended.code
+        ensure(connection, borrow=True)
+        actions = connection.get("/v1/report", session=session)["actions"]
+        if any(action["changed"] or action["packages"] for action in actions):
+            with contextlib.suppress(KeyboardInterrupt):
+                catch_up(connection, advice=False)
+                if not ended.code:  # An agent that failed or was interrupted is half way.
+                    _enforce(connection, session)
+                catch_up(connection, timeout_s=_ADVICE_WAIT_S)
+        connection.post(f"/v1/sessions/{session}/end")
+        result = connection.get("/v1/report", session=session) | {"agent_exit_code": ended.code}
+        flush_exports(connection)
+    if shared.json:
+        say_json(result)
+    else:
+        print()
+        report.show(result)
+    if report_file:
+        text = (
+            json.dumps(result, indent=2)
+            if report_file.suffix == ".json"
+            else report.markdown(result)
+        )
+        report_file.write_text(text, encoding="utf-8")
+    return ended.code or int(result["outcome"] != "verified")
+
+
+def _enforce(connection: Connection, session: str) -> None:
+    """Calls through `exec`, the library or the proxy have had no stop at which to be undone."""
+    if connection.get("/v1/status")["mode"] != "enforce":
+        return
+    if feedback := connection.post(f"/v1/sessions/{session}/finish")["feedback"]:
+        note((feedback, "yellow"))
+    result = connection.get("/v1/report", session=session)
+    outside = {action["id"] for action in result["actions"] if action["tool"] == "external"}
+    proved = (f for f in result["findings"] if f["state"] == "open" and f["verdict"] == "confirmed")
+    causes = (cause["action"] for f in proved if not f["advice"] for cause in f["causes"])
+    if left := [name for name in dict.fromkeys(causes) if name in outside]:
+        note(
+            f"Knockon did not undo {', '.join(left[:10])}: a change outside any tool call may be "
+            f"yours. To take one back, run `knockon undo {left[0]}`."
+        )
+
+
+def execute(
+    command: Annotated[list[str], typer.Argument(metavar="-- CMD...", help="Run without a shell.")],
+    intent: Annotated[str, typer.Option(metavar="TEXT", help="What the command is for.")] = "",
+    folder: Folder = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run one command as an action.
+
+    Its output and exit code pass through, and feedback goes to stderr.
+
+    Example: knockon exec -- sed -i 's/total/subtotal/' src/cart.py
+    """
+    connection = shared.connection()
+    with contextlib.suppress(UnreachableError):  # The mode decides, below.
+        if ensure(connection, borrow=False) and os.isatty(2):
+            status.introduction(connection.get("/v1/status"), note)
+    key = " ".join(filter(None, ("exec", os.environ.get("KNOCKON_SESSION"))))
+    calls = Calls(connection, "exec", key, lambda text: note((text, "yellow")))
+    action = calls.begin(
+        "exec",
+        input=shlex.join(command),
+        command=shlex.join(command),
+        cwd=os.path.realpath(shared.folder),
+        intent=intent,
+        on_hold=lambda held: put_to_user(connection, held),
+    )
+    began = time.monotonic()
+    ended = run_child(command, shared.folder, calls.environment(action), quiet=shared.json)
+    usage = ended.usage
+    reply = calls.end(
+        action,
+        result="failed" if ended.code else "ok",
+        exit_code=ended.code,
+        duration_s=time.monotonic() - began,
+        cpu_s=round(usage.ru_utime + usage.ru_stime, 4) if usage else None,
+        max_rss_mb=rss_mb(usage) if usage else None,
+    )
+    if reply["feedback"]:
+        note(reply["feedback"])
+    if shared.json:
+        say_json(reply["action"] | {"feedback": reply["feedback"]})
+    raise typer.Exit(ended.code)

@@ -1,0 +1,201 @@
+"""A session's report, as Markdown."""
+
+import re
+
+from knockon.cli.daemons import Json
+from knockon.cli.render import plans
+from knockon.cli.render.actions import headline, remarks
+from knockon.cli.render.findings import blame, by_cause
+from knockon.cli.render.status import at_work, listed, observer_state
+from knockon.cli.terminal import count, harmless, one_line, say
+
+_MAX_ROWS = 50
+_MAX_OF_ONE_CAUSE = 5
+_LEAVE = {"plan": "the plan go on", "loop": "the session go on", "trend": "the session go on"}
+_LEAVE |= {"mission": "the mission go on"}
+NO_HOOK = (
+    "No hook ever fired, so the agent got no feedback, and its changes were recorded in bursts "
+    "rather than by tool call. An agent is hooked when `claude`, `codex` or `gemini` is the "
+    "command's program, or after `knockon attach`, unless its flags or settings turn hooks off "
+    "(as Claude Code's --bare does)."
+)
+
+
+def markdown(report: Json) -> str:
+    actions, findings = report["actions"], report["findings"]
+    writes = [action for action in actions if action["changed"] or action["packages"]]
+    files = {path for action in writes for path in action["changed"]}
+    advice = [f for f in findings if f["advice"] and f["state"] == "open"]
+    findings = [f for f in findings if not f["advice"]]
+    by_state = {
+        "Open findings": [f for f in findings if f["state"] == "open"],
+        "Silenced, not fixed": [f for f in findings if f["state"] == "silenced"],
+        "Accepted": [f for f in findings if f["state"] == "accepted"],
+        "Found and closed": [f for f in findings if f["state"] in ("fixed", "removed")],
+    }
+    summary = (
+        f"Session {report['session']['id']}: {count(len(actions), 'action')}, "
+        f"{count(len(files), 'file')} changed, "
+        f"{count(len(by_state['Open findings']), 'open finding')}."
+    )
+    if not writes:
+        summary += " There was no work to check."
+    if others := report["other_findings"]:
+        summary += f" Also open, but not this session's doing: {count(others, 'finding')}."
+    if report["sent_back"]:
+        summary += f" The agent was sent back {count(report['sent_back'], 'time')}."
+    if code := report.get("agent_exit_code"):
+        summary += f" The agent exited with {code}."
+    lines = [f"# Knockon report: {report['outcome']}", "", summary]
+    if report["session"]["host"] == "run" and not report["hosts"]:
+        lines += ["", NO_HOOK]
+    if plan := report.get("plan"):
+        lines += _section("Plan", _plan(plan), "knockon plan show")
+    adaptations = list(map(_adaptation, report.get("adaptations", ())))
+    lines += _section("Adaptations", adaptations, "knockon report --json")
+    for title, group in by_state.items():
+        lines += _section(title, list(map(_group, by_cause(group))), "knockon findings --all")
+    patterns = [s["text"] for s in report["signals"] if s["kind"] in ("cluster", "decline")]
+    rows = [*(f"- {_text(text, 400)}" for text in patterns), *map(_advice, advice)]
+    lines += _section("Advice", rows, "knockon findings --all")
+    outlook = _outlook(report["observers"]) if writes else []
+    lines += _section("Outlook", outlook, "knockon status --json")
+    denied = [_denial(action) for action in actions if action["result"] == "denied"]
+    lines += _section("Not run", denied, "knockon log")
+    asked = [_checkpoint(each) for each in report["checkpoints"]]
+    lines += _section("Checkpoints", asked, "knockon checkpoints --all")
+    lines += _section("Changes", [_action(action) for action in writes], "knockon log")
+    mission = report.get("mission")
+    if mission:
+        lines += _section("Mission", _mission(mission), f"knockon missions {mission['id']}")
+    # A mission's work is checked in a sandbox, and starts none of the workspace's own observers.
+    checks = _checks([o for o in report["observers"] if not (mission and o["status"] == "pending")])
+    return harmless("\n".join([*lines, *_section("Checks", checks, "knockon status")]) + "\n")
+
+
+def show(report: Json) -> None:
+    for line in markdown(report).splitlines():
+        style = "bold" if line.startswith("#") else ""
+        if line.startswith("# "):
+            style += " green" if report["outcome"] == "verified" else " red"
+        say((line, style))
+
+
+def _section(title: str, rows: list[str], command: str) -> list[str]:
+    more = [f"- {len(rows) - _MAX_ROWS} more: `{command}`"] if len(rows) > _MAX_ROWS else []
+    return ["", f"## {title}", "", *rows[:_MAX_ROWS], *more] if rows else []
+
+
+def _checks(observers: list[Json]) -> list[str]:
+    observers = at_work(observers)
+    shown = [each for each in observers if not (each["advisory"] and each["checked"])]
+    checks = [f"- {each['name']}: {_text(observer_state(each), 1500)}" for each in shown]
+    if advisers := [each["name"] for each in observers if each not in shown]:
+        checks.append(f"- for advice: {', '.join(advisers)}")
+    return checks
+
+
+def _mission(mission: Json) -> list[str]:
+    name, verification = mission["id"], mission["verification"]
+    rows = [f"- {name} {mission['state']}. `knockon missions {name}` has the whole of it."]
+    rows += [f"- {_text(warning, 400)}" for warning in mission["warnings"]]
+    for check in verification["checks"] if verification else ():
+        subject = f" {_code(check['subject'])}" if check["subject"] else ""
+        fate = "passed" if check["passed"] else "failed"
+        rows.append(f"- {_text(check['name'], 60)}{subject}: {fate}")
+    return rows
+
+
+def _outlook(observers: list[Json]) -> list[str]:
+    """Projections with nothing to tell are only named."""
+    figures = [(observer["name"], p) for observer in observers for p in observer["projections"]]
+    rows = [
+        f"- {name}, {_text(each['horizon'], 40)}: {_text(each['text'], 400)}"
+        for name, each in figures
+        if each["value"]
+    ]
+    for lead, value in (("At zero", 0), ("Not enough data", None)):
+        if names := dict.fromkeys(name for name, each in figures if each["value"] == value):
+            rows.append(f"- {lead}: {', '.join(names)}.")
+    return rows
+
+
+def _plan(plan: Json) -> list[str]:
+    standing = f"{plan['id']} {plan['state']}, {plans.tally(plan)}"
+    rows = [
+        f"- Goal: {_text(plan['goal'], 400)}",
+        f"- {standing}. {_text(plan['note'], 400)}".strip(),
+        f"- Acceptance: {plans.goal_state(plan)}.",
+    ]
+    if refinement := plan["progress"]["refinement"]:
+        rows.append(f"- Refinement: {_text(refinement, 400)}")
+    for step in plan["steps"]:
+        state = ", ".join([plans.words(step["state"]), *step["actions"][:4]])
+        rows.append(f"- Step {_code(step['id'])} ({state}): {_text(step['intent'], 200)}")
+    return rows
+
+
+def _adaptation(adaptation: Json) -> str:
+    facts = "; ".join(filter(None, (listed(adaptation["evidence"]), plans.fate(adaptation))))
+    lead = f"{adaptation['id']} {adaptation['kind']}" + (f" ({facts})" if facts else "")
+    return f"- {_text(lead, 200)}: {_text(adaptation['reason'], 400)}"
+
+
+def _group(findings: list[Json]) -> str:
+    first = findings[0]
+    lines = [f"- {count(len(findings), 'finding')}, {_text(blame(first), 400)}"]
+    if first["state"] == "removed":
+        lines.append("  - The tests were removed, not fixed.")
+    if first["accepted"]:
+        lines.append(f"  - Accepted: {_text(first['accepted'], 400)}")
+    lines += [
+        f"  - {each['id']} {each['observer']} {_code(each['subject'])}: {_code(each['message'])}"
+        for each in findings[:_MAX_OF_ONE_CAUSE]
+    ]
+    if len(findings) > _MAX_OF_ONE_CAUSE:
+        lines.append(f"  - {len(findings) - _MAX_OF_ONE_CAUSE} more: `knockon findings --all`")
+    return "\n".join(lines)
+
+
+def _action(action: Json) -> str:
+    flags = f" ({_text('; '.join(remarks(action)), 200)})" if remarks(action) else ""
+    what = _code(headline(action)) if headline(action) else ""
+    changed = f" → {_text(listed(action['changed']), 400)}" if action["changed"] else ""
+    return f"- {action['id']} {_text(action['tool'], 60)} {what}{changed}{flags}"
+
+
+def _advice(finding: Json) -> str:
+    cause = f" ({finding['causes'][0]['action']})" if finding["verdict"] == "confirmed" else ""
+    place = f"{finding['id']} {finding['observer']} {_code(finding['subject'])}"
+    return f"- {place}{cause}: {_text(finding['message'], 400)}"
+
+
+def _denial(action: Json) -> str:
+    reason = _text(action["prediction"]["reason"], 400)
+    return f"- {action['id']} {_text(action['tool'], 60)} {_code(headline(action))}: {reason}"
+
+
+def _checkpoint(checkpoint: Json) -> str:
+    name = checkpoint["id"]
+    leave = _LEAVE.get(checkpoint["trigger"], "it through once")
+    unanswered = f"unanswered; `knockon approve {name}` lets {leave}"
+    fate = unanswered if checkpoint["state"] == "waiting" else checkpoint["answer"] or "lapsed"
+    return (
+        f"- {name} {_code(checkpoint['input'])}: {fate}. {_text(checkpoint['note'], 400)}".strip()
+    )
+
+
+def _code(text: str) -> str:
+    line = one_line(text, 200)
+    fence = "`" * (max(map(len, re.findall("`+", line)), default=0) + 1)
+    return f"{fence} {line} {fence}" if "`" in line else f"`{line}`"
+
+
+def _text(text: str, limit: int) -> str:
+    """Others' words, kept from becoming HTML, a link, an image, or `__init__.py` in bold."""
+    line = re.sub(
+        r"`[^`]*`|([\w./-]*__[\w./-]*\w)",
+        lambda found: f"`{found[1]}`" if found[1] else found[0],
+        one_line(text, limit),
+    )
+    return line.replace("<", "\\<").replace("](", "]\\(")

@@ -1,0 +1,56 @@
+"""A sleeping shell that outlives a killed daemon just long enough to clear up after it."""
+
+import contextlib
+import fcntl
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+_PATIENCE_S = 60
+# A line means a clean end. The system closes the pipe without one, however the daemon dies.
+_WAIT = 'read -r _ || exec "$@"'
+_BOOT = (
+    "import pathlib, sys; sys.path[:] = sys.argv[3:]; "
+    "from knockon.maintenance.repair.after_kill import put_right; "
+    "put_right(*map(pathlib.Path, sys.argv[1:3]))"
+)
+
+
+@contextlib.contextmanager
+def warden(workspace: Path, folder: Path) -> Iterator[None]:
+    """Wait for the last daemon's warden to finish, and post one. Hold the daemon's lock.
+
+    Where none can be had, the next start does its work.
+    """
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
+            lock = os.open(folder / "warden.lock", os.O_CREAT | os.O_RDWR, 0o600)
+            stack.callback(os.close, lock)
+            _acquire(lock)
+            places = [str(workspace), str(folder), *filter(os.path.isabs, sys.path)]
+            process = subprocess.Popen(
+                ["/bin/sh", "-c", _WAIT, "warden", sys.executable, "-EPc", _BOOT, *places],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                cwd="/",
+                pass_fds=[lock],
+                start_new_session=True,
+            )
+            stack.callback(process.communicate, b"\n")
+        yield
+
+
+def _acquire(lock: int) -> None:
+    """The warden inherits it, so the next daemon cannot begin among things being removed."""
+    deadline = time.monotonic() + _PATIENCE_S
+    while True:
+        try:
+            return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.02)

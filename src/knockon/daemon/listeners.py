@@ -1,0 +1,106 @@
+"""HTTP servers on sockets that are opened here, so that a failure to bind is ours to explain."""
+
+import asyncio
+import contextlib
+import gc
+import os
+import socket
+from collections.abc import Iterator
+from pathlib import Path
+
+import uvicorn
+from starlette.types import ASGIApp, Receive, Scope, Send
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from knockon.api.access import ROLES
+from knockon.api.history_streaming import CLOSING
+from knockon.client.wire import address as unix_address
+from knockon.confinement.mark import is_from_check
+from knockon.errors import KnockonError
+from knockon.schemas.settings.features_network_settings import split_address
+
+
+class _Protocol(HttpToolsProtocol):
+    """Hangs up on a check, whose code an agent may have written, before it can ask anything."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        connection = transport.get_extra_info("socket")
+        if connection.family == socket.AF_UNIX and is_from_check(connection):
+            transport.abort()
+
+
+class Server(uvicorn.Server):
+    def __init__(self, app: ASGIApp) -> None:
+        self._closing = asyncio.Event()
+
+        async def forewarned(scope: Scope, receive: Receive, send: Send) -> None:
+            scope[CLOSING] = self._closing
+            await app(scope, receive, send)
+
+        config = uvicorn.Config(
+            forewarned,
+            http=_Protocol,
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            timeout_graceful_shutdown=2,
+        )
+        super().__init__(config)
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        # Or else every few large pages would wait while the collector went over all our modules.
+        gc.freeze()
+        await super().startup(sockets)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """Streams are told first, so that they end instead of being cut off."""
+        self._closing.set()
+        await super().shutdown(sockets)
+
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Signals are ours to handle: uvicorn would raise them again before we had closed."""
+        yield
+
+
+def listen(address: str) -> tuple[socket.socket, str]:
+    """A listening TCP socket, and its URL."""
+    try:
+        host, port = split_address(address)
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=1024)
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise KnockonError(
+            f"Cannot listen on {address}: {cause}. Choose another address."
+        ) from error
+    shown = f"[{host}]" if ":" in host else host
+    return listener, f"http://{shown}:{listener.getsockname()[1]}"
+
+
+@contextlib.contextmanager
+def role_sockets(folder: Path) -> Iterator[list[socket.socket]]:
+    """A listening Unix socket for each role. Leaving removes their files."""
+    with contextlib.ExitStack() as stack:
+        sockets = []
+        for role in ROLES:
+            file = folder / f"{role}.sock"
+            file.unlink(missing_ok=True)
+            path, descriptor = unix_address(str(folder), role)
+            if descriptor is not None:
+                stack.callback(os.close, descriptor)
+            listener = stack.enter_context(socket.socket(socket.AF_UNIX))
+            try:
+                listener.bind(path)
+            except OSError as error:
+                raise KnockonError(
+                    f"Cannot listen on {file}: {error}. Set KNOCKON_HOME to a short, local path."
+                ) from error
+            stack.callback(file.unlink, missing_ok=True)
+            file.chmod(0o600)
+            listener.listen(1024)
+            sockets.append(listener)
+        yield sockets

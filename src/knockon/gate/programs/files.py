@@ -1,0 +1,222 @@
+"""Programs that delete, move, copy and write files."""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+
+from knockon.gate.effects import Effects, How
+from knockon.gate.targets import Lister, Target, exists
+from knockon.schemas.calls import Draft, Swap
+from knockon.shell.expansion_outputs import downloads
+from knockon.shell.model import Redirect, locate
+from knockon.shell.model_marks import DOWNLOADED, exact
+from knockon.shell.options import Options, read_options
+
+_REMOTE = re.compile(r"[\w.@-]+:")
+_NOISE = ("/dev/null", "/dev/zero", "/dev/random", "/dev/urandom")
+
+
+def redirect(effects: Effects, written: Redirect) -> None:
+    path, text = written.path, written.text
+    if path in ("-", "/dev/null") or path.startswith("/dev/fd/"):
+        return
+    if written.append:
+        draft = Draft(path=path, swaps=(Swap(old="", new=text),)) if text and exact(text) else None
+        effects.touch(path, "append", draft=draft)
+    else:
+        draft = Draft(path=path, content=text) if exact(text) else None
+        blank = len(text) < 3 and not text.strip()
+        silent = effects.call.program in ("", ":", "true", "echo", "printf", "cat", "tee")
+        effects.touch(path, "empty" if blank and silent else "overwrite", draft=draft)
+
+
+def _remove(effects: Effects, arguments: Sequence[str]) -> None:
+    options = read_options(arguments)
+    recursive = options.has("-r -R --recursive") or effects.call.program not in ("rm", "unlink")
+    for path in options.operands:
+        effects.touch(path, "delete", recursive=recursive, draft=Draft(path=path, delete=True))
+
+
+def _shred(effects: Effects, arguments: Sequence[str]) -> None:
+    options = read_options(arguments, "-n --iterations -s --size")
+    for path in options.operands:
+        effects.touch(path, "empty", recursive=options.has("-r"))
+
+
+def _truncate(effects: Effects, arguments: Sequence[str]) -> None:
+    options = read_options(arguments, "-s --size -r --reference")
+    size = options.value("-s --size")
+    for path in options.operands:
+        grows = size.startswith(("+", ">"))
+        effects.touch(path, "append" if grows else "empty" if size == "0" else "overwrite")
+
+
+def _create(effects: Effects, arguments: Sequence[str]) -> None:
+    for path in read_options(arguments, "-m --mode -d --date -r --reference -t").operands:
+        effects.touch(path, "append")
+
+
+def _tee(effects: Effects, arguments: Sequence[str]) -> None:
+    options = read_options(arguments)
+    for path in options.operands:
+        redirect(effects, Redirect(path, effects.call.stdin, options.has("-a --append")))
+
+
+def _placements(effects: Effects, options: Options) -> list[tuple[str, str]]:
+    """Each source, and the path that it gets."""
+    folder, sources = options.value("-t --target-directory"), options.operands
+    if not folder:
+        if len(sources) < 2:
+            return []
+        *sources, folder = sources
+        into = len(sources) > 1 or folder.endswith("/") or "*" in sources[0]
+        onto = options.has("-T -n" if effects.call.program == "ln" else "-T")
+        if onto or not (into or os.path.isdir(locate(effects.call.cwd, folder))):
+            return [(sources[0], folder)]
+    return [(path, os.path.join(folder, os.path.basename(path.rstrip("/")))) for path in sources]
+
+
+def move(effects: Effects, arguments: Sequence[str]) -> None:
+    options = read_options(arguments, "-t --target-directory -S --suffix")
+    for source, destination in _placements(effects, options):
+        if destination.startswith("/dev/null"):
+            effects.touch(source, "delete", recursive=True)
+            continue
+        draft = Draft(path=source, moved_to=locate(effects.call.cwd, destination))
+        effects.touch(source, "move", recursive=True, draft=draft)
+        effects.touch(destination, "append" if _keeps(options) else "overwrite")
+
+
+def _keeps(options: Options) -> bool:
+    return options.has("-n --no-clobber -b --backup --ignore-existing")
+
+
+def _copy(effects: Effects, arguments: Sequence[str]) -> None:
+    options = read_options(arguments, "-t --target-directory -S --suffix -m --mode -o -g")
+    if effects.call.program == "install" and options.has("-d"):
+        return
+    for source, destination in _placements(effects, options):
+        how: How = "empty" if source in _NOISE else "overwrite"
+        if destination.endswith("/."):
+            effects.opaque = True
+            names = Lister().expand(Target(locate(effects.call.cwd, source), ("*",))) or ()
+            for name in map(os.path.basename, names):
+                effects.touch(destination[:-1] + name, "append" if _keeps(options) else how)
+        else:
+            effects.touch(destination, "append" if _keeps(options) else how)
+
+
+def _link(effects: Effects, arguments: Sequence[str]) -> None:
+    options = read_options(arguments, "-t --target-directory")
+    for _, destination in _placements(effects, options):
+        path = locate(effects.call.cwd, destination)
+        if options.has("-f --force") and exists(path):
+            if not os.path.islink(path):
+                effects.touch(destination, "delete")
+            effects.opaque = True
+        else:
+            effects.touch(destination, "append")
+
+
+def _rsync(effects: Effects, arguments: Sequence[str]) -> None:
+    options = read_options(arguments, "-e --rsh --exclude --include --filter -f --exclude-from")
+    if options.has("-n --dry-run --list-only") or len(options.operands) < 2:
+        return
+    *sources, destination = options.operands
+    deletes = any(name.startswith("--del") for name, _ in options.given)
+    if options.has("--remove-source-files"):
+        for source in sources:
+            effects.touch(source, "move", recursive=True)
+    if _REMOTE.match(destination):
+        if deletes:
+            effects.ask("delete files on another machine")
+        return
+    spares_git = any(".git" in pattern for pattern in options.values("--exclude"))
+    for source in sources:
+        path = os.path.join(destination, os.path.basename(source))
+        if deletes:
+            effects.touch(os.path.join(path, "*") if spares_git else path, "delete", recursive=True)
+        else:
+            effects.touch(path, "append" if _keeps(options) or path.endswith("/") else "overwrite")
+
+
+def _dd(effects: Effects, arguments: Sequence[str]) -> None:
+    given = dict(word.partition("=")[::2] for word in arguments)
+    path = given.get("of", "")
+    effects.touch(path, "overwrite" if exact(path) else "edit")
+
+
+def _chmod(effects: Effects, arguments: Sequence[str]) -> None:
+    options = read_options(arguments)
+    paths = options.operands if options.has("-x -w -r --reference") else options.operands[1:]
+    for path in paths:
+        effects.touch(path, "chmod", recursive=options.has("-R --recursive"))
+
+
+def _compress(effects: Effects, arguments: Sequence[str]) -> None:
+    effects.opaque |= not read_options(arguments).has("-c --stdout -l -t")
+
+
+def _tar(effects: Effects, arguments: Sequence[str]) -> None:
+    words = [f"-{word.lstrip('-')}" if word.isalpha() else word for word in arguments[:1]]
+    options = read_options([*words, *arguments[1:]], "-f --file -C --directory --exclude -T -X")
+    folder = options.value("-C --directory")
+    if options.has("-c --create"):
+        effects.touch(options.value("-f --file").strip("-"), "overwrite")
+    elif options.has("-x --extract"):
+        effects.opaque = True
+        if folder == "/":
+            effects.ask("unpack an archive over the root of the file system")
+    for path in options.operands if options.has("--remove-files") else ():
+        effects.touch(os.path.join(folder, path), "move", recursive=True)
+
+
+def _zip(effects: Effects, arguments: Sequence[str]) -> None:
+    options = read_options(arguments, "-x -i -P")
+    effects.opaque = True
+    for path in options.operands[1:] if options.has("-m --move") else ():
+        effects.touch(path, "move", recursive=True)
+
+
+def _unzip(effects: Effects, arguments: Sequence[str]) -> None:
+    options = read_options(arguments, "-d -x")
+    effects.opaque |= not options.has("-l -p -t")
+    if options.has("-o") and options.value("-d").rstrip("/") in ("/etc", "/usr", "/boot"):
+        effects.touch(options.value("-d"), "overwrite")
+
+
+def _fetch(effects: Effects, arguments: Sequence[str]) -> None:
+    for path in downloads(effects.call):
+        redirect(effects, Redirect(path, DOWNLOADED))
+
+
+def _keygen(effects: Effects, arguments: Sequence[str]) -> None:
+    options = read_options(arguments, "-f -t -b -N -C")
+    if not options.has("-l -y -F -R -e"):
+        effects.touch(options.value("-f"), "overwrite")
+
+
+def _sort(effects: Effects, arguments: Sequence[str]) -> None:
+    effects.touch(read_options(arguments, "-o --output -k -t").value("-o --output"), "overwrite")
+
+
+FILE_PROGRAMS: dict[str, Callable[[Effects, Sequence[str]], None]] = {
+    **dict.fromkeys(("rm", "unlink", "rimraf", "del-cli", "trash", "trash-put"), _remove),
+    **dict.fromkeys(("shred", "srm", "wipe"), _shred),
+    **dict.fromkeys(("touch", "mkdir", "rmdir", "mkfifo"), _create),
+    **dict.fromkeys(("cp", "install"), _copy),
+    **dict.fromkeys(("chmod", "chown", "chgrp"), _chmod),
+    **dict.fromkeys(("gzip", "gunzip", "xz", "bzip2", "zstd"), _compress),
+    **dict.fromkeys(("curl", "wget"), _fetch),
+    **dict.fromkeys(("tee", "sponge"), _tee),
+    "truncate": _truncate,
+    "mv": move,
+    "ln": _link,
+    "rsync": _rsync,
+    "dd": _dd,
+    "tar": _tar,
+    "zip": _zip,
+    "unzip": _unzip,
+    "sort": _sort,
+    "ssh-keygen": _keygen,
+}

@@ -1,0 +1,151 @@
+"""What git's commands do to files, to history and to remotes."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from knockon.gate.effects import Effects, Selection, Touch
+from knockon.gate.programs.files import move
+from knockon.gate.programs.files_editors import apply_patch
+from knockon.gate.programs.unpushed import Branches
+from knockon.gate.ruling import GateContext
+from knockon.gate.targets import exists, within
+from knockon.schemas.calls import Draft
+from knockon.shell.model import locate
+from knockon.shell.model_marks import TEMPORARY
+from knockon.shell.options import Options, read_options
+
+_GLOBAL = "-C -c --git-dir --work-tree --namespace"
+_VALUED = "-m --message -b -B --source -e --exclude -o --push-option"
+_LEAVE_FILES = frozenset(
+    """status diff log show blame grep ls-files ls-tree ls-remote rev-parse rev-list describe
+    shortlog cat-file merge-base name-rev show-ref for-each-ref check-ignore diff-tree diff-index
+    diff-files count-objects fsck whatchanged range-diff cherry help version var add commit fetch
+    push branch tag remote config reflog gc prune notes update-ref update-index symbolic-ref
+    hash-object show-branch repack""".split()  # noqa: SIM905
+)
+_PATIENT = re.compile(r"|never|[1-9]\d*[. ](week|month|year)s?[. ]ago")
+_REWRITERS = frozenset({"filter-branch", "filter-repo"})
+
+
+def git(
+    effects: Effects, arguments: Sequence[str], ground: GateContext, branches: Branches
+) -> None:
+    leading = read_options(arguments, _GLOBAL, stop=True)
+    if not leading.operands:
+        return
+    verb, *rest = leading.operands
+    for setting in leading.values("-c"):
+        if (meaning := setting.removeprefix(f"alias.{verb}=")) != setting:
+            effects.commands.append(meaning[1:] if meaning[:1] == "!" else f"git {meaning}")
+    cwd = effects.call.cwd
+    for folder in leading.values("-C --work-tree"):
+        cwd = locate(cwd, folder)
+    env = dict(effects.call.env)
+    for setting in leading.values("-c"):
+        if setting.lower().startswith("sequence.editor="):
+            env.setdefault("GIT_SEQUENCE_EDITOR", setting.partition("=")[2])
+    if leading.has("--git-dir"):
+        env["GIT_DIR"] = leading.value("--git-dir")
+    effects.call = replace(effects.call, cwd=cwd, argv=("git", verb, *rest), env=env)
+    effects.program = f"git {verb}"
+    options = read_options(rest, "" if verb in ("branch", "tag") else _VALUED)
+    dry = "-n --dry-run" if verb in ("push", "clean", "rm", "mv", "prune") else "--dry-run"
+    if options.has(f"{dry} -h --help"):
+        return
+    # A linked worktree shares its history with a repository that may lie anywhere.
+    is_kept = not _throwaway(cwd, ground) or os.path.isfile(f"{cwd}/.git")
+    if is_kept:
+        branches.judge(effects)
+    if verb == "push":
+        _push(effects, options)
+    elif loss := _history(verb, options):
+        if verb == "worktree":
+            is_kept = not _throwaway(locate(cwd, options.operands[-1]), ground)
+        if is_kept:
+            effects.ask(f"{loss}. Git's own data is in no snapshot")
+    if verb not in _LEAVE_FILES:
+        top = ground.workspace if within(cwd, ground.workspace) else "."
+        _files(effects, verb, rest, options, top)
+
+
+def _throwaway(cwd: str, ground: GateContext) -> bool:
+    if within(cwd, ground.workspace) or within(cwd, ground.home):
+        return False
+    return TEMPORARY in cwd or any(within(cwd, root) for root in ground.scratch)
+
+
+def _push(effects: Effects, options: Options) -> None:
+    refs = options.operands
+    if options.has("-f --force --force-with-lease --mirror") or any(r[:1] == "+" for r in refs):
+        effects.ask("force-push, which overwrites history on the remote")
+    elif options.has("-d --delete --prune") or any(ref[:1] == ":" and ref[1:] for ref in refs):
+        effects.ask("delete a branch or a tag on the remote")
+
+
+def _history(verb: str, options: Options) -> str:
+    action = next(iter(options.operands), "")
+    forced = options.has("-f --force")
+    if verb == "stash" and action in ("drop", "clear"):
+        return "throw away stashed work"
+    if verb == "reflog" and action in ("expire", "delete", "drop"):
+        return "erase the reflog, which is the way back to lost commits"
+    if verb == "prune" or (verb == "gc" and not _PATIENT.fullmatch(options.value("--prune"))):
+        return "erase unreachable commits"
+    if verb in _REWRITERS and not options.has("--analyze"):
+        return "rewrite the repository's whole history"
+    if verb == "update-ref" and options.has("-d") and action.endswith("stash"):
+        return "throw away stashed work"
+    if verb in ("worktree", "submodule") and action in ("remove", "deinit") and forced:
+        return f"remove a {verb} with its uncommitted work"
+    if verb == "lfs" and action in ("prune", "migrate") and "info" not in options.operands:
+        return "drop or rewrite large-file history"
+    return ""
+
+
+def _files(effects: Effects, verb: str, rest: list[str], options: Options, top: str) -> None:
+    paths, action = options.operands, next(iter(options.operands), "")
+    if verb == "rm":
+        for path in () if options.has("--cached") else paths:
+            effects.touch(path, "delete", recursive=True, draft=Draft(path=path, delete=True))
+    elif verb == "mv":
+        move(effects, rest)
+    elif verb == "apply":
+        if options.has("--apply") or not options.has("--check --stat --numstat --cached"):
+            text = effects.call.stdin if paths in ([], ["-"]) else ""
+            apply_patch(effects, text, known=not options.has("-R --reverse --directory"))
+    elif verb == "clean":
+        _clean(effects, options)
+    elif verb == "restore":
+        if options.has("-W --worktree") or not options.has("-S --staged"):
+            _discard(effects, read_options(rest, "-s --source").operands, top)
+    elif verb == "reset":
+        _discard(effects, [top] if options.has("--hard --merge --keep") else [], top)
+    elif verb in ("checkout", "switch"):
+        named = [p for p in paths if p == "." or exists(locate(effects.call.cwd, p))]
+        named = rest[rest.index("--") + 1 :] if "--" in rest else named
+        forced = options.has("-f --force --discard-changes")
+        _discard(effects, named or ([top] if forced else []), top)
+        effects.opaque |= not named
+    elif (verb, action) not in (("stash", "list"), ("stash", "show"), ("worktree", "list")):
+        effects.opaque = True
+
+
+def _clean(effects: Effects, options: Options) -> None:
+    only: Selection = "untracked or ignored" if options.has("-x") else "untracked"
+    only = "ignored" if options.has("-X") else only
+    excludes = tuple(options.values("-e --exclude"))
+    shallow = not (options.operands or options.has("-d"))
+    for path in options.operands or ["."]:
+        effects.touches.append(
+            Touch(path, "delete", True, only=only, excludes=excludes, shallow=shallow)
+        )
+    if len(options.values("-f --force")) > 1 and options.has("-d"):
+        effects.touch(os.path.join("", *options.operands[:1], "*"), "delete", recursive=True)
+
+
+def _discard(effects: Effects, paths: list[str], top: str) -> None:
+    for path in paths:
+        whole = top if re.match(r":[/(]", path) else path
+        effects.touches.append(Touch(whole, "edit", True, only="tracked"))

@@ -1,0 +1,286 @@
+"""Follows the git commands of one call, and asks about those that drop unpushed commits."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from knockon.gate.effects import Effects
+from knockon.gate.programs.unpushed_commits import HEADS, NoAnswer, Refs
+from knockon.gate.targets import exists
+from knockon.shell.model import Call, locate
+from knockon.shell.model_marks import SOME, exact
+from knockon.shell.options import Options, read_options
+from knockon.workspace.git.repository import Repository, read_text
+
+_DROPPING_EDITOR = re.compile(r"\bdrop\b|[\d/$]d\b")
+_CREATES = "-b -B -c -C --create --force-create --orphan"
+_RESETS = "-B -C --force-create"
+_PRUNES_TAGS = "-P --prune-tags"
+
+
+class Branches:
+    """Serves one ruling. Git is asked only once a command comes that could drop a commit."""
+
+    def __init__(self) -> None:
+        self._refs: dict[Repository, Refs] = {}
+        self._waiting: dict[Repository, list[Call]] = {}
+
+    def judge(self, effects: Effects) -> None:
+        """`effects.call` is `git VERB …`, without the options that came before the verb."""
+        call = effects.call
+        command = _COMMANDS.get(call.argv[1])
+        if command is None:
+            return
+        options, repository = command.options(call), _repository(call)
+        if repository is None or not all(map(exact, options.operands)):
+            if _deletes_by_force(call.argv[1], options):
+                effects.ask("delete a branch, merged or not. Git's own data is in no snapshot")
+                return
+            if repository is None:
+                return
+        waiting = self._waiting.setdefault(repository, [])
+        if not _may_drop(call, options, repository):
+            waiting.append(call)
+            return
+        try:
+            if repository not in self._refs:
+                self._refs[repository] = Refs(repository)
+            refs = self._refs[repository]
+            while waiting:
+                earlier = waiting.pop(0)
+                step = _COMMANDS[earlier.argv[1]]
+                step.apply(refs, earlier, step.options(earlier))
+            count = command.apply(refs, call, options)
+        except NoAnswer:
+            effects.ask("move or delete a ref, and git did not say whether commits would be lost")
+            return
+        if count:
+            commits, them = ("1 commit", "it") if count == 1 else (f"{count} commits", "them")
+            effects.ask(
+                f"drop {commits} that no other branch, tag or remote holds. Git's own data is in "
+                f"no snapshot. To keep {them}, push {them} or put another branch on {them} first"
+            )
+
+
+def _repository(call: Call) -> Repository | None:
+    folder = locate(call.cwd, call.env.get("GIT_DIR", ""))
+    if call.elsewhere or not exact(folder) or not exists(folder):
+        return None
+    return Repository.around(Path(folder))
+
+
+def _deletes_by_force(verb: str, options: Options) -> bool:
+    if verb == "update-ref":
+        return options.has("-d")
+    is_forced = options.has("-D") or (options.has("-d --delete") and options.has("-f --force"))
+    return verb == "branch" and is_forced
+
+
+def _may_drop(call: Call, options: Options, repository: Repository) -> bool:
+    verb = call.argv[1]
+    if verb in ("checkout", "switch") and not options.has(_RESETS):
+        return not read_text(repository.private / "HEAD").startswith("ref: ")
+    if verb in ("fetch", "pull"):
+        return options.has(_PRUNES_TAGS) or any(":" in spec for spec in options.operands[1:])
+    if verb == "worktree":
+        return options.has("-B") or options.operands[:1] == ["remove"]
+    if verb == "rebase" and _edits_to_drop(call):
+        return True
+    return verb == "update-ref" or options.has(_COMMANDS[verb].dropping)
+
+
+def _edits_to_drop(call: Call) -> bool:
+    is_interactive = "-i" in call.argv or "--interactive" in call.argv
+    fallback = call.env.get("GIT_EDITOR", "") if is_interactive else ""
+    return bool(_DROPPING_EDITOR.search(call.env.get("GIT_SEQUENCE_EDITOR", fallback)[:1000]))
+
+
+def _operand(options: Options, at: int) -> str:
+    return next(iter(options.operands[at:]), "HEAD")
+
+
+def _reset(refs: Refs, call: Call, options: Options) -> int:
+    tip = refs.resolve(_operand(options, 0))
+    if options.has("--hard --keep --merge"):
+        return refs.move(refs.head, tip)
+    if tip and len(options.operands) == 1 and "--" not in call.argv:
+        refs.tips[refs.head] = tip
+    return 0
+
+
+def _checkout(refs: Refs, call: Call, options: Options) -> int:
+    name, created = _operand(options, 0), options.value(_CREATES)
+    takes_paths = "--" in call.argv[:-1] or len(options.operands) > 1 or options.has("-p --patch")
+    if takes_paths and not created:
+        return 0
+    if name == "-":
+        name = refs.previous()
+    is_branch = HEADS + name in refs.tips and not options.has("-d --detach")
+    tip = refs.tips[HEADS + name] if is_branch else refs.resolve(name)
+    count, head = 0, "HEAD"
+    if created:
+        head = HEADS + created
+        count = _set(refs, head, "" if options.has("--orphan") else tip)
+    elif is_branch:
+        head = HEADS + name
+    elif tracked := refs.tips.get(f"refs/remotes/origin/{name}"):
+        head = HEADS + name
+        refs.tips[head] = tracked
+    elif not tip or (name == "HEAD" and not options.has("-d --detach")):
+        return 0  # It names a file, or it stays where it is.
+    refs.switch(head)
+    return count + refs.move("HEAD", tip if head == "HEAD" else "")
+
+
+def _set(refs: Refs, ref: str, tip: str) -> int:
+    """Like `Refs.move`, but a name that is not known until it runs could be any ref of its kind."""
+    if exact(ref):
+        return refs.move(ref, tip)
+    kind = "/".join(ref.split("/")[:2]) if ref.startswith("refs/") else HEADS
+    others = [each for each in refs.tips if each.startswith(kind)]
+    return max((refs.dropped(refs.tips[each], without=each) for each in others), default=0)
+
+
+def _branch(refs: Refs, _: Call, options: Options) -> int:
+    names = options.operands
+    if not names or options.has("-r --remotes -l --list -u --set-upstream-to --contains --merged"):
+        return 0
+    if options.has("-d -D --delete"):
+        return sum(_set(refs, HEADS + name, "") for name in names)
+    if options.has("-m -M --move -c -C --copy"):
+        source, ref = HEADS + names[0] if names[1:] else refs.head, HEADS + names[-1]
+        count = _set(refs, ref, refs.tips.get(source, ""))
+        if source != ref and options.has("-m -M --move"):
+            refs.tips.pop(source, None)
+            refs.head = ref if refs.head == source else refs.head
+        return count
+    return _create(refs, HEADS + names[0], options)
+
+
+def _tag(refs: Refs, _: Call, options: Options) -> int:
+    if options.has("-d --delete"):
+        return sum(_set(refs, f"refs/tags/{name}", "") for name in options.operands)
+    if not options.operands or options.has("-l --list --contains --points-at -v"):
+        return 0
+    return _create(refs, f"refs/tags/{options.operands[0]}", options)
+
+
+def _create(refs: Refs, ref: str, options: Options) -> int:
+    tip = refs.resolve(_operand(options, 1))
+    if options.has("-f --force"):
+        return _set(refs, ref, tip)
+    refs.tips.setdefault(ref, tip)
+    return 0
+
+
+def _update_ref(refs: Refs, call: Call, options: Options) -> int:
+    updates = [options.operands[:1] if options.has("-d") else options.operands[:2]]
+    if options.has("--stdin"):
+        if not exact(call.stdin):
+            return _set(refs, call.stdin, "")
+        found = re.findall(r"(?m)^(?:update (\S+) (\S+)|delete (\S+))", call.stdin)
+        updates = [list(filter(None, groups)) for groups in found]
+    count = 0
+    for name, *new in filter(None, updates):
+        count += _set(refs, refs.full_name(name), refs.resolve(new[0]) if new else "")
+    return count
+
+
+def _fetch(refs: Refs, _: Call, options: Options) -> int:
+    # It is not known which tags the remote has.
+    count = _set(refs, f"refs/tags/{SOME}", "") if options.has(_PRUNES_TAGS) else 0
+    for refspec in options.operands[1:]:
+        source, _colon, name = refspec.removeprefix("+").partition(":")
+        if not name or not (refspec.startswith("+") or options.has("-f --force")):
+            continue
+        remote = options.operands[0]
+        known = source if remote == "." else f"{remote}/{source.removeprefix(HEADS)}"
+        pattern = name if name.startswith("refs/") else HEADS + name.removeprefix("heads/")
+        for ref in [ref for ref in refs.tips if ref.startswith(HEADS)]:
+            if fnmatchcase(ref, pattern):
+                count += refs.move(ref, refs.resolve(known))
+    return count
+
+
+def _rebase(refs: Refs, call: Call, options: Options) -> int:
+    if options.has("--skip"):
+        states = (refs.repository.private / f"rebase-{kind}" for kind in ("merge", "apply"))
+        branch = "".join(read_text(state / "head-name") for state in states)
+        return min(1, refs.dropped(refs.resolve("REBASE_HEAD"), without=branch))
+    if options.operands[1:]:
+        refs.head = refs.full_name(options.operands[1])
+    tip = refs.tips.get(refs.head, "")
+    if _edits_to_drop(call):
+        return min(1, refs.dropped(tip, without=refs.head))
+    if not options.has("--onto") or options.has("--root"):
+        return 0
+    # The commits after the upstream are made again. Those up to it are left behind.
+    upstream = refs.resolve(next(iter(options.operands), "@{upstream}"))
+    left = refs.common_ancestor(upstream, tip) if upstream else tip
+    return refs.dropped(left, replacement=refs.resolve(options.value("--onto")), without=refs.head)
+
+
+def _worktree(refs: Refs, call: Call, options: Options) -> int:
+    if options.has("-B"):
+        return _set(refs, HEADS + options.value("-B"), refs.resolve(_operand(options, 2)))
+    if options.operands[:1] != ["remove"]:
+        return 0
+    other = Repository.at(Path(locate(call.cwd, options.operands[-1])))
+    return refs.dropped(other.resolve("HEAD")) if other else 0
+
+
+def _commit(refs: Refs, _call: Call, _options: Options) -> int:
+    refs.commit()
+    return 0
+
+
+def _push(refs: Refs, _: Call, options: Options) -> int:
+    if options.has("--all --mirror"):
+        refs.kept.update(tip for ref, tip in refs.tips.items() if ref.startswith(HEADS))
+    elif not options.has("-d --delete") and (options.operands[1:] or not options.has("--tags")):
+        sources = (spec.lstrip("+").partition(":")[0] for spec in options.operands[1:] or ["HEAD"])
+        refs.kept.update(map(refs.resolve, filter(None, sources)))
+    return 0
+
+
+def _merge(refs: Refs, _: Call, options: Options) -> int:
+    if not options.has("--squash"):
+        refs.kept.update(map(refs.resolve, options.operands))
+    return 0
+
+
+def _cherry_pick(refs: Refs, _: Call, options: Options) -> int:
+    if options.operands and not options.has("-n --no-commit"):
+        refs.picked.update(map(refs.resolve, options.operands))
+        refs.commit()
+    return 0
+
+
+@dataclass(frozen=True, slots=True)
+class _Command:
+    apply: Callable[[Refs, Call, Options], int]
+    """Changes the refs as the command would, and counts the commits that it drops."""
+    valued: str = ""
+    dropping: str = ""
+    """The options without which it drops nothing."""
+
+    def options(self, call: Call) -> Options:
+        return read_options(call.argv[2:], self.valued)
+
+
+_COMMANDS = {
+    "reset": _Command(_reset, dropping="--hard --keep --merge"),
+    **dict.fromkeys(("checkout", "switch"), _Command(_checkout, _CREATES, _RESETS)),
+    "branch": _Command(_branch, dropping="-f --force -D -M -C"),
+    "tag": _Command(_tag, "-m --message -F -u", "-d --delete -f --force"),
+    "update-ref": _Command(_update_ref, "-m"),
+    **dict.fromkeys(("fetch", "pull"), _Command(_fetch, "--depth -j -s -X")),
+    "rebase": _Command(_rebase, "--onto -s -X -x --exec", "--onto --skip"),
+    "worktree": _Command(_worktree, "-b -B --reason"),
+    "commit": _Command(_commit),
+    "cherry-pick": _Command(_cherry_pick, "-m -X"),
+    "push": _Command(_push, "-o --push-option"),
+    "merge": _Command(_merge, "-m -s -X -F"),
+}

@@ -1,0 +1,228 @@
+"""From a failure in deployed code to the actions that wrote that code. Always an estimate."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from knockon.errors import KnockonError
+from knockon.history.blame.authorship import Annals
+from knockon.history.blame.blame import Credit
+from knockon.history.blame.incidents_frames import Locator, Spot
+from knockon.observers.reported import NAME
+from knockon.project.tracebacks import Frame, foreign_frames, last_error
+from knockon.schemas.authorship import name_key
+from knockon.schemas.observations import Sighting, fingerprint, gist
+from knockon.schemas.records import MAX_CAUSES, Cause, Finding
+from knockon.schemas.reports import Report
+from knockon.schemas.sources import Source
+from knockon.store.redact import Redactor
+from knockon.workspace.git.commits import Commit, Revisions, check_revision, repository_name
+
+_DETAIL_CHARS = 4000
+_MAX_PATHS = 50
+# How much the failing line's author is suspected, by what is known of the line's age.
+_NEW, _UNDATED, _BY_SOURCE, _OLD = 0.9, 0.75, 0.6, 0.2
+_SAME_FILE = 0.3
+_MOVED = 0.4
+
+
+@dataclass(frozen=True, slots=True)
+class Suspect:
+    source: Source
+    cause: Cause
+    """Its `action` is a short id in that store."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Incident:
+    sighting: Sighting
+    suspects: tuple[Suspect, ...]
+    """Most likely first."""
+    note: str
+    sources: tuple[Source, ...]
+    """The stores that know the file in which it failed."""
+
+    def finding(self, home: Source, now: float) -> Finding:
+        """Unnumbered, for the store `home`. A cause in any other store has its global id."""
+        causes = (
+            each.cause
+            if each.source.store == home.store
+            else replace(each.cause, action=each.source.global_id(each.cause.action))
+            for each in self.suspects
+        )
+        return Finding(
+            id="",
+            observer=NAME,
+            layer="short-term",
+            sighting=self.sighting,
+            absent_at=0,
+            seen_at=0,
+            opened=now,
+            replayed=True,
+            verdict="estimated" if self.suspects else "unresolved",
+            causes=tuple(causes),
+            note=self.note,
+        )
+
+    def revising(self, known: Finding, home: Source) -> Finding | None:
+        """The same failure's finding, if more history has come since and changes its causes."""
+        now = self.finding(home, known.opened)
+        if not now.causes or now.causes == known.causes:
+            return None
+        return replace(known, verdict=now.verdict, causes=now.causes, note=now.note)
+
+
+def trace(
+    report: Report,
+    annals: Annals,
+    git: Revisions | None,
+    redactor: Redactor,
+    *,
+    folder: str = "",
+    repository: str = "",
+) -> Incident | None:
+    """`None` if no reported file is at the revision or on record. Blocks."""
+    for revision in filter(None, (report.revision, report.last_good)):
+        check_revision(revision)
+    if git and repository and repository_name(repository) not in git.names:
+        git = None
+    bad = git.commit(report.revision) if git and report.revision else None
+    good = git.commit(report.last_good) if git and bad and report.last_good else None
+    if git and bad and good and git.descends(good.id, bad.id):
+        raise KnockonError(
+            f"The last good revision, {report.last_good}, already has all of {report.revision}. "
+            "Name an earlier one, or leave it out."
+        )
+    locator = Locator(annals, git, bad, folder=folder, repository=repository)
+    frames = foreign_frames(report.traceback)
+    if report.path and report.line and not frames:
+        frames = [Frame(report.path, report.line, "")]
+    spots = locator.spots(frames)
+    given = filter(None, map(locator.place, filter(None, (report.path, *report.paths))))
+    places = list(dict.fromkeys([*((spot.folder, spot.path) for spot in spots), *given]))
+    files = {path: path.removeprefix(inside) for inside, path in places[:_MAX_PATHS]}
+    if not files:
+        return None
+    age = partial(_age, git, good)
+    suspects = list(_of_lines(spots, age))
+    if locator.blamer and bad and _NEW not in map(age, spots) and (good or not spots):
+        commits = locator.blamer.git.between(good.id, bad.id, list(files)) if good else [bad]
+        stretches = list(locator.blamer.commits(commits, files.__contains__))
+        nearby = {(s.credit.annal.source, s.credit.actions): s for s in stretches if s.credit}
+        for each in nearby.values():
+            assert each.credit
+            what = f"Wrote {files[each.path]}:{each.first} in {each.commit[:12]}, near the failure"
+            share = _SAME_FILE / len(nearby)
+            suspects += _named(each.credit, each.credit.actions, share, what, files[each.path])
+    ranked: dict[tuple[Source, str], Suspect] = {}
+    for suspect in sorted(suspects, key=lambda each: -each.cause.confidence):
+        ranked.setdefault((suspect.source, suspect.cause.action), suspect)
+    revisions = (bad.id if bad else report.revision, good.id if good else report.last_good)
+    first = next(iter(files))
+    return Incident(
+        sighting=_sighting(report, frames, spots, list(files.values()), revisions, redactor),
+        suspects=tuple(ranked.values())[:MAX_CAUSES],
+        note=redactor.summary(_note(report, spots, bad, good, found=bool(ranked)), 1000),
+        sources=tuple(a.source for a in annals.knowing(first) if a.edits(first, bool, limit=1)),
+    )
+
+
+def _age(git: Revisions | None, good: Commit | None, spot: Spot) -> float:
+    if not (git and spot.commit):
+        return _BY_SOURCE
+    if good is None:
+        return _UNDATED
+    return _OLD if git.descends(good.id, spot.commit.id) else _NEW
+
+
+def _of_lines(spots: Sequence[Spot], age: Callable[[Spot], float]) -> Iterator[Suspect]:
+    """A line that came since the last good revision ranks above any that was there before."""
+    new = [depth for depth, spot in enumerate(spots) if age(spot) == _NEW]
+    for depth, spot in enumerate(spots):
+        weight = age(spot) / (1 + depth)
+        if new and age(spot) == _OLD:
+            if not any(spots[each].credits for each in new):
+                continue  # What changed is nobody's on record, and this worked before.
+            weight /= 1 + new[-1]
+        place = f"{spot.shown}:{spot.line}"
+        role = "where it failed" if depth == 0 else "on the way to the failure"
+        since = f" (commit {spot.commit.id[:12]})" if spot.commit else ""
+        for credit in spot.credits:
+            share = weight / len(spot.credits)
+            yield from _named(
+                credit, credit.actions, share, f"Wrote {place}, {role}{since}", spot.shown
+            )
+            if movers := credit.author.moved_by:
+                what = f"Moved or reindented {place}, {role}"
+                yield from _named(credit, movers, share * _MOVED, what, spot.shown)
+
+
+def _named(
+    credit: Credit, actions: Sequence[str], weight: float, mechanism: str, path: str
+) -> Iterator[Suspect]:
+    for action in actions:
+        confidence = round(weight / len(actions), 3)
+        cause = Cause(action=action, confidence=confidence, mechanism=mechanism, chain=(path,))
+        yield Suspect(credit.annal.source, cause)
+
+
+def _note(
+    report: Report, spots: Sequence[Spot], bad: Commit | None, good: Commit | None, *, found: bool
+) -> str:
+    if not (found or bad or report.traceback):
+        return (
+            "Nothing shows what these lines are, so no action was looked for. Send a traceback, "
+            "or a revision that git has here."
+        )
+    said = []
+    if not found:
+        said.append("No recorded action wrote these lines.")
+    elif spots and not spots[0].credits:
+        said.append(f"No recorded action wrote {spots[0].shown}:{spots[0].line}, where it failed.")
+    for spot in spots[:1]:
+        if sum(len(credit.actions) for credit in spot.credits) > 1:
+            said.append(f"It is ambiguous which action wrote {spot.shown}:{spot.line}.")
+    if bad:
+        said.append(f"This is an estimate, from the lines at {bad.id[:12]}.")
+        if report.last_good and not good:
+            said.append(f"Git does not have {report.last_good}, so the lines' age did not count.")
+        if any(spot.differs for spot in spots):
+            said.append("The traceback does not fit that revision; its own source lines stood in.")
+    else:
+        said.append("This is an estimate, from the traceback's own source lines.")
+        if report.revision:
+            said.append(f"Git does not have {report.revision} here.")
+    return " ".join(said)
+
+
+def _sighting(
+    report: Report,
+    frames: Sequence[Frame],
+    spots: Sequence[Spot],
+    paths: Sequence[str],
+    revisions: tuple[str, str],
+    redactor: Redactor,
+) -> Sighting:
+    kind, last_line = last_error(report.traceback)
+    message = report.message or last_line or "A failure was reported"
+    inner = spots[0] if spots else None
+    rule = "traceback" if inner and report.traceback else "paths"
+    if report.observer or report.rule:
+        rule = redactor.text(f"{report.observer or NAME}/{report.rule or rule}")
+    # It is the same failure whatever value its message quotes, and wherever it is deployed.
+    places = [(name_key(frame.path), frame.line) for frame in dict.fromkeys(frames)]
+    same = (kind or gist(message), places, [] if places else sorted(paths), revisions)
+    return Sighting(
+        rule=rule,
+        path=paths[0],
+        symbol=redactor.summary(inner.function, 200) if inner else "",
+        gist=fingerprint(repr(same)),
+        subject=redactor.summary(
+            f"{inner.shown}:{inner.line}" if inner else ", ".join(paths[:3]), 300
+        ),
+        line=inner.line if inner else None,
+        message=redactor.summary(message, 500),
+        detail=redactor.text(report.traceback[-3 * _DETAIL_CHARS :])[-_DETAIL_CHARS:],
+        severity=report.severity,
+        related=tuple(paths[1:]),
+    )

@@ -1,0 +1,99 @@
+"""A file as blame sees it: the lines that are not blank, and a hash of what each one says."""
+
+import codecs
+import hashlib
+import re
+from difflib import SequenceMatcher
+from functools import cached_property, lru_cache
+
+from knockon.schemas.authorship import HASH_CHARS
+from knockon.workspace.diff.hunks import Hunk, find_hunks
+
+MAX_FILE_BYTES = 1_000_000
+CONTEXT_LINES = 3
+
+_MAX_COMPARISONS = 40_000
+_LONGEST_LINE = 2000
+_TOKEN = re.compile(rb""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|[\w\x80-\xff]+|\S""")
+_WORD = re.compile(rb"[\w\x80-\xff]+")
+_KEYWORDS = frozenset(
+    b"return raise throw yield await pass break continue else try except catch finally end self "
+    b"None null nil undefined True true False false 0 1 e err error exc result value from".split()
+)
+
+
+class Text:
+    def __init__(self, content: bytes) -> None:
+        every = content.removeprefix(codecs.BOM_UTF8).split(b"\n")
+        self.length = len(every) - (not every[-1])
+        """Blank lines included."""
+        self.numbers = [number for number, line in enumerate(every, start=1) if line.strip()]
+        self.lines = [every[number - 1].rstrip() for number in self.numbers]
+
+    @cached_property
+    def hashes(self) -> list[str]:
+        return [line_hash(line) for line in self.lines]
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256("".join(self.hashes).encode()).hexdigest()[:16]
+
+
+def line_hash(line: bytes) -> str:
+    """Spacing counts only inside quotes, and between two words."""
+    return _hash_of_tokens(line) if len(line) <= _LONGEST_LINE else _hash(line.strip())
+
+
+@lru_cache(maxsize=10_000)
+def _hash_of_tokens(line: bytes) -> str:
+    return _hash(b" ".join(_TOKEN.findall(line)))
+
+
+def _hash(said: bytes) -> str:
+    return hashlib.sha256(said).hexdigest()[:HASH_CHARS]
+
+
+def split_hashes(joined: str) -> list[str]:
+    return [joined[at : at + HASH_CHARS] for at in range(0, len(joined), HASH_CHARS)]
+
+
+def substance(line: bytes) -> int:
+    """How many letters and digits set it apart. `return None` has none."""
+    return sum(len(word) for word in _WORD.findall(line) if word not in _KEYWORDS)
+
+
+def differences(old: Text, new: Text) -> list[Hunk]:
+    """In order. A line that was only reindented is among them."""
+    hunks: list[Hunk] = []
+    for coarse in find_hunks(old.lines, new.lines):
+        for hunk in _refined(old, new, coarse):
+            hunks.append(_at_paragraph(new, hunk, hunks[-1].new_stop if hunks else 0))
+    return hunks
+
+
+def _refined(old: Text, new: Text, hunk: Hunk) -> list[Hunk]:
+    """Lines that stayed are no part of a change, even if none of them is unique."""
+    gone, come = (
+        old.lines[hunk.old_start : hunk.old_stop],
+        new.lines[hunk.new_start : hunk.new_stop],
+    )
+    if set(gone).isdisjoint(come):
+        return [hunk]
+    a, b = hunk.old_start, hunk.new_start
+    if len(gone) * len(come) > _MAX_COMPARISONS:
+        return [hunk]
+    steps = SequenceMatcher(None, gone, come, autojunk=False).get_opcodes()
+    return [Hunk(a + i, a + j, b + k, b + m) for tag, i, j, k, m in steps if tag != "equal"]
+
+
+def _at_paragraph(new: Text, hunk: Hunk, floor: int) -> Hunk:
+    """A block that begins like the one after it could lie a little higher, and mostly does."""
+    if hunk.old_start < hunk.old_stop:
+        return hunk
+    for up in range(min(hunk.new_start - floor, CONTEXT_LINES) + 1):
+        start, stop = hunk.new_start - up, hunk.new_stop - up
+        if up and new.lines[start] != new.lines[stop]:
+            break
+        if start == 0 or new.numbers[start] - new.numbers[start - 1] > 1:
+            return Hunk(*(edge - up for edge in hunk))
+    return hunk

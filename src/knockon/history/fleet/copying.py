@@ -1,0 +1,55 @@
+"""Brings a fleet up to one log, a transaction at a time, by the cursor that the fleet holds."""
+
+from knockon.errors import KnockonError
+from knockon.history.fleet.fleet import Fleet
+from knockon.history.fleet.sources import StoredLog
+from knockon.store.kv import TooLargeError, TooOldError
+
+_BATCH_EVENTS = 200
+_BATCH_BYTES = 200_000
+"""Indexes multiply that, and FoundationDB is at its best with transactions under 1 MB."""
+
+
+class Copier:
+    """Blocks. Any number may copy the same log at once, and any may be cut short."""
+
+    def __init__(self, log: StoredLog, fleet: Fleet) -> None:
+        self._log = log
+        self._fleet = fleet
+        self._count = _BATCH_EVENTS
+        self.cursor = 0
+        """The last of the log's events that the fleet is known to hold."""
+
+    def locate(self) -> int:
+        """Ask the fleet how much of the log it holds. Raises `DivergedError` if it has another."""
+        source = self._log.source
+        if shared := min(self._fleet.cursor(source.store), self._log.last_seq()):
+            self._fleet.check_agrees(source, self._log.event(shared))
+        self.cursor = shared
+        return shared
+
+    def send(self) -> bool:
+        """Add one batch past the cursor. Returns whether there was any."""
+        batch = self._log.after(self.cursor, count=self._count, size=_BATCH_BYTES)
+        if not batch:
+            return False
+        anchor = [self._log.event(self.cursor)] if self.cursor else []
+        while True:
+            try:
+                self._fleet.ingest(self._log.source, anchor + batch)
+                break
+            except (TooLargeError, TooOldError) as error:
+                if len(batch) > 1:
+                    self._count = len(batch) // 2
+                    batch = batch[: self._count]
+                elif isinstance(error, TooOldError):
+                    raise
+                else:
+                    raise KnockonError(
+                        f"Event {batch[0].seq} of {self._log.source.workspace} does not fit the "
+                        f"fleet's database. {error} The events before it are there."
+                    ) from error
+        # Slowly, since each attempt that is too old wastes five seconds.
+        self._count = min(self._count + 1 + self._count // 10, _BATCH_EVENTS)
+        self.cursor = batch[-1].seq
+        return True

@@ -1,0 +1,63 @@
+"""Keeps the failures that are reported to a history server, in stores that no sidecar writes."""
+
+import json
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeVar
+
+from knockon.history.blame.incidents import Incident
+from knockon.history.fleet.fleet import Fleet
+from knockon.history.fleet.fleet_linked import relink
+from knockon.schemas.events import Event, to_json
+from knockon.schemas.observations import fingerprint
+from knockon.schemas.records import Finding
+from knockon.schemas.sources import Source, reports_of
+from knockon.store.kv import Transaction, pack
+
+T = TypeVar("T")
+
+
+def keep(fleet: Fleet, incident: Incident, workspace: str, scope: str) -> tuple[Source, Finding]:
+    """The incident's one finding, whichever server hears of it and however often.
+
+    A new one is listed under `workspace`. `scope` is what the reporter narrowed the search to.
+    """
+    sighting, now = incident.sighting, time.time()
+    key = pack("reported", fingerprint(repr((sighting.rule, sighting.gist, scope))))
+
+    def write(tx: Transaction) -> tuple[Source, Finding]:
+        inside, stored = Fleet(_Within(tx)), tx.get(key)
+        name, finding_id = json.loads(stored) if stored else (workspace, "")
+        home = reports_of(name)
+        catalog = inside.catalog(home.store)
+        known = catalog.finding(finding_id) if finding_id else None
+        if known is None:
+            kind, position = "finding.opened", catalog.count("finding") + 1
+            finding = replace(incident.finding(home, now), id=f"f{position}")
+            tx.set(key, to_json([name, finding.id]))
+        elif revised := incident.revising(known, home):
+            kind, finding = "finding.judged", revised
+        else:
+            return home, known
+        event = Event(seq=inside.cursor(home.store) + 1, time=now, type=kind, data=finding)
+        inside.ingest(home, [event])
+        relink(tx, home, known, finding)
+        return home, finding
+
+    return fleet.driver.transact(write)
+
+
+class _Within:
+    """A driver whose every transaction is the one that is already open."""
+
+    def __init__(self, tx: Transaction) -> None:
+        self._tx = tx
+
+    def transact(self, body: Callable[[Transaction], T]) -> T:
+        return body(self._tx)
+
+    read = transact
+
+    def close(self) -> None:
+        """The transaction is its owner's to end."""

@@ -1,0 +1,67 @@
+"""A log as a reader sees it, whether or not a daemon is writing it."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+from knockon.client.format_version import refuse_newer
+from knockon.errors import KnockonError
+from knockon.schemas.events import Event, event_from
+from knockon.schemas.sources import Source
+from knockon.store.checksums import LogDriver
+from knockon.store.kv import Driver, Transaction, pack
+from knockon.store.log import read_content, read_last_seq
+
+
+class StoredLog:
+    def __init__(self, source: Source, driver: Driver) -> None:
+        self.source = source
+        self.driver = driver
+
+    def last_seq(self) -> int:
+        return self.driver.read(read_last_seq)
+
+    def event(self, seq: int) -> Event:
+        return self.after(seq - 1, count=1, size=1)[0]
+
+    def after(self, seq: int, *, count: int, size: int) -> list[Event]:
+        """At most `count` events, ending with the one that brings them to `size` bytes."""
+
+        def read(tx: Transaction) -> list[bytes]:
+            contents: list[bytes] = []
+            taken = 0
+            while len(contents) < count and taken < size:
+                content = read_content(tx, seq + 1 + len(contents))
+                if not content:
+                    break
+                contents.append(content)
+                taken += len(content)
+            return contents
+
+        try:
+            return [event_from(json.loads(content)) for content in self.driver.read(read)]
+        except (KeyError, ValueError) as error:
+            raise KnockonError(
+                f"This release cannot read the events of {self.source.workspace} after number "
+                f"{seq}. Upgrade Knockon, or run `knockon doctor --repair` in that workspace."
+            ) from error
+
+
+@contextlib.contextmanager
+def workspace_log(folder: Path) -> Iterator[StoredLog]:
+    """The log in a workspace's state folder, on a read-only connection that holds nobody up."""
+    refuse_newer(folder)
+    with contextlib.closing(LogDriver(folder / "log.sqlite", read_only=True)) as driver:
+        header = json.loads(driver.read(lambda tx: tx.get(pack("format"))) or "null")
+        if header is None:
+            raise KnockonError(f"The log in {folder} is empty. Begin it with `knockon start`.")
+        yield StoredLog(Source(store=header["uuid"], workspace=_name(folder)), driver)
+
+
+def _name(folder: Path) -> str:
+    """As its latest daemon had it."""
+    try:
+        return str(json.loads((folder / "config.json").read_bytes())["name"] or folder.name)
+    except (OSError, ValueError, KeyError, TypeError):
+        return folder.name

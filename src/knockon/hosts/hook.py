@@ -1,0 +1,231 @@
+"""What every host's hooks have in common: before a call, after it, at a prompt and at a stop."""
+
+import json
+import os
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import ClassVar
+
+from knockon.client.dialects import Reply, denial, only_reads
+from knockon.hosts.payloads import Payload
+from knockon.hosts.tokens import Meter, transcript_of
+from knockon.runtime.recording.actions import Call, Outcome
+from knockon.runtime.runtime import Runtime
+from knockon.schemas.observations import fingerprint
+from knockon.schemas.records import Action, Session
+from knockon.threads import in_thread
+
+PARALLEL_LAUNCH_S = 2
+_TIME_TO_EDIT_S = 10
+_LOOK_BACK_CALLS = 1000
+_QUICK_CHARS = 50_000
+_TELLING_INPUTS = ("command", "file_path", "notebook_path", "pattern", "url", "query", "prompt")
+_LATE = "Knockon answered too late, so the call may have begun before its files were saved."
+_UNANNOUNCED = "Knockon did not hear of the call before it ran, so it may have changed more."
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Begun:
+    """What the log does not say of a running action. A restart ends the action, and this too."""
+
+    input: str
+    """Fingerprint of the whole input."""
+    is_edit: bool
+    job: int | None = None
+    """The process that carries on in the background."""
+
+
+class Hook(ABC):
+    """Answers one payload. `gave_up` says whether the shim has stopped waiting for it.
+
+    `asks` and `hold_s` are the gatekeeper's. Hooks share `begun` and `meter`.
+    """
+
+    host: ClassVar[str]
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        payload: Payload,
+        session: Session,
+        gave_up: Callable[[], Awaitable[bool]],
+        *,
+        asks: bool = False,
+        hold_s: float | None = None,
+        begun: dict[str, Begun] | None = None,
+        meter: Meter | None = None,
+    ) -> None:
+        self._runtime = runtime
+        self._actions = runtime.actions
+        self._payload = payload
+        self._session = session
+        self._gave_up = gave_up
+        self._asks = asks
+        self._hold_s = hold_s
+        self._begun = {} if begun is None else begun
+        self._meter = meter or Meter()
+        self._cwd = os.path.join(runtime.state.workspace, payload.cwd)
+        self.held = False
+        """Whether the reply denies a call only because its checkpoint has no answer yet."""
+
+    async def answer(self) -> Reply | None:
+        model, sessions = self._payload.model, self._runtime.sessions
+        if isinstance(model, str) and model[:100] != self._session.model:
+            self._session = sessions.amend(self._session, model=model[:100])
+        if self._payload.hook_event_name == "SessionEnd":
+            await sessions.end(self._session)
+            return None
+        if self._payload.hook_event_name == "SubagentStop":
+            self._actions.forget_agents(self._session.id, self._payload.agent_id)
+        return await self._dispatch()
+
+    @abstractmethod
+    async def _dispatch(self) -> Reply | None:
+        """Take the step that this host's event stands for."""
+
+    @abstractmethod
+    def _describe(self, call: Call) -> Call:
+        """Add what only this host's tools say: the command, the drafts and the paths."""
+
+    @abstractmethod
+    async def _clear_way(self, call: Call) -> None:
+        """End the calls that this one shows to be over, though their end was not reported."""
+
+    @abstractmethod
+    def _outcome(self) -> tuple[Outcome, bool]:
+        """How the call ended, and whether it goes on in the background."""
+
+    def _question(self, reason: str) -> Reply:
+        """The reply that has the host ask its user."""
+        return denial(self.host, reason)
+
+    def _note(self, text: str) -> Reply | None:
+        """The reply that tells the model `text` before the call runs."""
+        return self._context(text)
+
+    async def _before(self) -> tuple[Action | None, Reply | None]:
+        """The action, unless the call is not to run, and the reply."""
+        call = await self._call()
+        is_new = self._actions.repeated(self._session, call) is None
+        if is_new:
+            await self._clear_way(call)
+        admission = await self._runtime.gatekeeper.admit(
+            self._session, call, host_asks=self._asks, hold_s=self._hold_s, gave_up=self._gave_up
+        )
+        action = admission.action
+        if action is None or admission.verdict in ("held", "refused"):
+            self.held = admission.verdict == "held"
+            return None, denial(self.host, admission.text)
+        if is_new:
+            for ended in self._begun.keys() - self._runtime.recorder.running.keys():
+                del self._begun[ended]
+            self._begun[action.id] = Begun(input=self._input_key(), is_edit=bool(call.paths))
+            if await self._gave_up():
+                self._actions.mark_unprotected(action.id, _LATE)
+        if admission.verdict == "prompt":
+            return action, self._question(admission.text)
+        # Of a call whose end went unreported, there was no chance to speak before.
+        notes = (admission.text, self._runtime.steward.news(self._session.id))
+        return action, self._note("\n".join(filter(None, notes)))
+
+    async def _after(self) -> tuple[Action, Reply | None]:
+        action = self._find()
+        if action is None:
+            action = await self._actions.begin(self._session, await self._call())
+            if action.paths != ():
+                self._actions.mark_unprotected(action.id, _UNANNOUNCED)
+        outcome, detached = self._outcome()
+        outcome = replace(outcome, tokens=await self._tokens(action))
+        action = await self._actions.end(action.id, outcome, background=detached)
+        return action, self._context(await self._runtime.messenger.after(action))
+
+    async def _tokens(self, action: Action) -> int | None:
+        path = transcript_of(self.host, self._payload.transcript_path, self._payload.agent_id)
+        if not path or action.result in ("ok", "failed"):
+            return None
+        since = self._session.started
+        if not self._meter.knows(path):  # A resumed conversation, or a restart, has a past.
+            past = self._runtime.state.catalog.actions(session=self._session.id, newest_first=True)
+            counted = (a for a in islice(past, _LOOK_BACK_CALLS) if a.tokens is not None)
+            since = next((a.started for a in counted if a.agent == action.agent), since)
+        return await in_thread(lambda: self._meter.read(path, since))
+
+    async def _prompt(self) -> Reply | None:
+        # A call that a person broke off reports no end, and they may have been editing since.
+        async with self._runtime.recorder.lock:
+            self._actions.end_where(
+                lambda action: (
+                    action.session == self._session.id
+                    and self._is_own_foreground(action)
+                    and time.time() - action.started > _TIME_TO_EDIT_S
+                )
+            )
+        await self._abandon(self._is_own_foreground)
+        if not self._payload.agent_id:  # What a subagent is told comes from its parent.
+            self._runtime.sessions.prompt(self._session, self._payload.prompt)
+        if self._runtime.state.config.mode == "observe":
+            return None
+        return self._context(self._runtime.plans.governor.news(self._session.id))
+
+    async def _stop(self) -> Reply | None:
+        reason = await self._runtime.messenger.at_stop(self._session)
+        return {"decision": "block", "reason": reason} if reason else None
+
+    def _context(self, text: str) -> Reply | None:
+        context = {"hookEventName": self._payload.hook_event_name, "additionalContext": text}
+        return {"hookSpecificOutput": context} if text else None
+
+    async def _call(self) -> Call:
+        payload = self._payload
+        whole = json.dumps(payload.tool_input)
+        call = Call(
+            tool=payload.tool_name,
+            call=payload.tool_use_id,
+            input=next(filter(None, map(payload.given, _TELLING_INPUTS)), whole),
+            whole_input=whole,
+            intent=payload.given("description") or self._session.intent,
+            agent=payload.agent_id,
+            cwd=os.path.normpath(self._cwd),
+            arguments=payload.tool_input,
+        )
+        if only_reads(self.host, call.tool):
+            return replace(call, paths=())
+        if len(whole) > _QUICK_CHARS:  # Reading a large patch would hold up every other call.
+            return await in_thread(lambda: self._describe(call))
+        return self._describe(call)
+
+    def _find(self) -> Action | None:
+        """By its id; else the oldest call with this input, or any of this tool's.
+
+        The input may differ, since the user or another hook can rewrite it after our hook.
+        """
+        if self._payload.tool_use_id:
+            return self._actions.find(self._session, self._payload.tool_use_id)
+        tool, key = self._runtime.state.redactor.summary(self._payload.tool_name, 200), ""
+        unnamed = [a for a in self._running() if not (a.call or a.background) and a.tool == tool]
+        if len(unnamed) > 1:
+            key = self._input_key()
+        alike = (a for a in unnamed if a.id in self._begun and self._begun[a.id].input == key)
+        return next(alike, unnamed[0] if unnamed else None)
+
+    def _input_key(self) -> str:
+        if self._payload.tool_use_id:
+            return ""
+        return fingerprint(json.dumps(self._payload.tool_input, sort_keys=True))
+
+    def _running(self) -> list[Action]:
+        running = self._runtime.recorder.running.values()
+        return [action for action in running if action.session == self._session.id]
+
+    def _is_own_foreground(self, action: Action) -> bool:
+        return action.agent == self._payload.agent_id and not action.background
+
+    def _is_own_edit(self, action: Action) -> bool:
+        begun = self._begun.get(action.id)
+        return self._is_own_foreground(action) and begun is not None and begun.is_edit
+
+    async def _abandon(self, which: Callable[[Action], object]) -> None:
+        await self._actions.abandon(lambda a: a.session == self._session.id and which(a))

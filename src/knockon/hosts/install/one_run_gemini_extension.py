@@ -1,0 +1,75 @@
+"""Hooks for one run of Gemini CLI, as an extension that exists only while the run does.
+
+Gemini CLI has no flag for hooks, and heeds its system settings only in folders that root owns.
+"""
+
+import contextlib
+import fcntl
+import json
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from knockon.errors import KnockonError
+from knockon.hosts.install.settings import with_hooks
+
+RUN_VARIABLE = "GEMINI_CLI_KNOCKON_RUN"
+"""On GitHub Actions, Gemini CLI passes on few variables but those that begin as this does."""
+_PREFIX = "knockon-run-"
+_MANIFEST = "gemini-extension.json"
+
+
+@contextlib.contextmanager
+def installed(command: str, run: str, home: Path | None = None) -> Iterator[str]:
+    """Yields its name. Other sessions load it too, but it acts only where `RUN_VARIABLE` is `run`.
+
+    So one that a crash leaves behind does nothing, and the next run removes it.
+    """
+    extensions, name = _extensions(home), f"{_PREFIX}{run[:12]}"
+    guarded = f'[ "${RUN_VARIABLE}" = {run} ] && {command}'
+    with contextlib.ExitStack() as undo:
+        try:
+            for folder in (extensions.parent, extensions):
+                with contextlib.suppress(FileExistsError):
+                    folder.mkdir()
+                    undo.callback(_remove_if_empty, folder)
+            remove_leftovers(home)
+            # It is made aside, so that neither Gemini CLI nor another run sees half of it.
+            draft = extensions.with_name(f".{name}")
+            undo.callback(shutil.rmtree, draft, ignore_errors=True)
+            (draft / "hooks").mkdir(parents=True)
+            (draft / "hooks/hooks.json").write_text(json.dumps(with_hooks({}, guarded, "gemini")))
+            (draft / _MANIFEST).write_text(json.dumps({"name": name, "version": "1.0.0"}))
+            fcntl.flock(undo.enter_context(open(draft / _MANIFEST, "rb")), fcntl.LOCK_EX)
+            undo.callback(shutil.rmtree, draft.rename(extensions / name), ignore_errors=True)
+        except OSError as error:
+            raise KnockonError(
+                f"Cannot put this run's hooks into {extensions}: {error.strerror}. "
+                "Make that folder writable, or set GEMINI_CLI_HOME."
+            ) from error
+        yield name
+
+
+def with_extension(words: Sequence[str], name: str) -> list[str]:
+    """Gemini CLI's arguments, `words`, with `name` added if they choose among the extensions."""
+    flags = words[: words.index("--")] if "--" in words else words
+    chooses = any(word.partition("=")[0] in ("-e", "--extensions") for word in flags)
+    return ["--extensions", name, *words] if chooses else list(words)
+
+
+def remove_leftovers(home: Path | None = None) -> None:
+    """Remove the extensions of runs that were killed. A live run holds a lock on its own."""
+    for manifest in _extensions(home).glob(f"{_PREFIX}*/{_MANIFEST}"):
+        with contextlib.suppress(OSError), open(manifest, "rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(manifest.parent)
+
+
+def _extensions(home: Path | None) -> Path:
+    return Path(home or os.environ.get("GEMINI_CLI_HOME") or Path.home(), ".gemini", "extensions")
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        folder.rmdir()

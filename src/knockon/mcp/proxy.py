@@ -1,0 +1,187 @@
+"""Relays a client's and a server's lines as they are, and makes each tool call an action."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Sequence
+from pathlib import Path
+
+from knockon.client.connection import Connection
+from knockon.mcp import transport_messages
+from knockon.mcp.proxy_child import Child, catch_signals
+from knockon.mcp.session import Link
+from knockon.mcp.session_crew import BUSY, MAX_CALLS, Crew, spawn
+from knockon.mcp.tool_calls import Carrier
+from knockon.mcp.tool_calls_flights import Reply
+from knockon.mcp.transport import Json, Outlet, decode, encode, standard_input, warn
+from knockon.mcp.transport_messages import Id, as_id, part
+
+# Servers on the TypeScript SDK close their transport for good on a longer line.
+_MAX_CALL_BYTES = 10 * 2**20
+_BUSY_GRACE_S = 30
+_IDLE_GRACE_S = 3
+_WIND_UP_S = 10
+
+
+def relay(connection: Connection, argv: Sequence[str], cwd: Path) -> int:
+    """Run the server `argv` behind standard input and output, and return its exit code."""
+    signals = catch_signals()
+    try:
+        child = Child(argv, cwd)
+    except OSError as error:
+        warn(f"Cannot run {argv[0]}: {error.strerror}. Check its name and the client's PATH.")
+        return 127 if isinstance(error, FileNotFoundError) else 126
+    spawn("pass-signals", lambda: child.stop(os.read(signals, 1)[0]))
+    return _Proxy(Link(connection), child, cwd).run()
+
+
+class _Proxy:
+    """One thread reads each side, and neither ever waits for the daemon."""
+
+    def __init__(self, link: Link, child: Child, cwd: Path) -> None:
+        self._link = link
+        self._child = child
+        self._client = Outlet(1)
+        self._carrier = Carrier(link, cwd, self._client, child.input)
+        self._flights = self._carrier.flights
+        self._crew = Crew()
+        self._turn = threading.Event()
+        """Set when the latest call has been admitted. Calls reach the server in their order."""
+        self._turn.set()
+        self._watched: deque[tuple[Id, str]] = deque(maxlen=MAX_CALLS)
+        """Unanswered requests whose replies matter here, and their methods."""
+
+    def run(self) -> int:
+        spawn("open-session", self._link.open)
+        spawn("read-client", self._read_client)
+        reader = spawn("read-server", self._read_server)
+        code = self._child.wait()
+        reader.join(_WIND_UP_S)
+        self._carrier.farewell = (
+            f"The MCP server ended with code {code} before it answered, so the call may have run "
+            "in part or not at all. Check what it changed, and have the server restarted."
+        )
+        for flight in self._flights.all():
+            flight.finish("unknown", self._carrier.farewell)
+        self._crew.join(_WIND_UP_S)
+        self._link.close()
+        return code
+
+    def _read_client(self) -> None:
+        try:
+            for line in standard_input():
+                if not self._take_from_client(line, decode(line)):
+                    self._child.input.write(line)
+        finally:
+            self._hang_up()
+
+    def _hang_up(self) -> None:
+        """Calls that were sent before the end of input still run, unless they are held."""
+        for flight in self._flights.all():
+            flight.impatient.set()
+        self._turn.wait(_BUSY_GRACE_S)
+        # First, since closing waits for a write that a stuck server may never take.
+        self._child.stop(after_s=_BUSY_GRACE_S if self._flights.all() else _IDLE_GRACE_S)
+        self._child.input.close()
+
+    def _take_from_client(self, line: bytes, message: object) -> bool:
+        """Whether the line has been dealt with, and is not simply to be passed on."""
+        if not isinstance(message, dict):
+            return self._refuse_hidden_call(line, message)
+        method, asked = message.get("method"), as_id(message.get("id"))
+        params = part(message, "params")
+        if method is None:
+            return self._carrier.consent.take_response(message)
+        if method == "tools/call" and isinstance(params.get("name"), str):
+            self._call(line, message)
+            return True
+        if method == "initialize":
+            self._carrier.consent.note_handshake(message)
+        elif method == "notifications/cancelled":
+            self._flights.cancel(as_id(params.get("requestId")))
+        elif str(method).startswith("tasks/"):
+            self._flights.note_task_request(message)
+        if method in ("tools/list", "tasks/get", "tasks/result") and asked is not None:
+            self._watched.append((asked, method))
+        return False
+
+    def _refuse_hidden_call(self, line: bytes, message: object) -> bool:
+        """The server might run a call that the gate has not seen."""
+        if isinstance(message, list):
+            if any(part(each).get("method") == "tools/call" for each in message):
+                self._client.send(transport_messages.refuse_batch(message))
+                return True
+        elif b"tools/call" in line:
+            text = "Knockon did not pass on a tool call that it could not read. Send valid JSON."
+            self._client.send(transport_messages.error(None, transport_messages.PARSE_ERROR, text))
+            return True
+        return False
+
+    def _call(self, line: bytes, request: Json) -> None:
+        if as_id(request.get("id")) is None:
+            text = "Knockon did not pass on a tool call without an id. Send it as a request."
+            self._client.send(
+                transport_messages.error(None, transport_messages.INVALID_REQUEST, text)
+            )
+        elif self._carrier.farewell:
+            self._refuse(request, self._carrier.farewell)
+        elif len(line) > _MAX_CALL_BYTES:
+            self._refuse(
+                request,
+                f"Knockon did not pass on this call: it has {len(line):,} bytes, and many servers "
+                f"die of more than {_MAX_CALL_BYTES:,}. Split it into smaller calls.",
+            )
+        elif flight := self._flights.resume(request):
+            if not self._carrier.consent.take_repeat(request):
+                self._child.input.write(line, unless=flight.over)
+        elif self._carrier.consent.take_repeat(request):
+            self._refuse(request, "Knockon's question is no longer open. Make the call afresh.")
+        else:
+            self._launch(line, request)
+
+    def _launch(self, line: bytes, request: Json) -> None:
+        flight, turn = self._flights.add(line, request), self._turn
+        if self._crew.start("tool-call", lambda: self._carrier.carry(flight, turn)):
+            self._turn = flight.admitted
+        else:
+            self._flights.remove(flight)
+            self._refuse(request, BUSY)
+
+    def _refuse(self, request: Json, text: str) -> None:
+        self._client.send(transport_messages.tool_answer(request, text, is_error=True))
+
+    def _read_server(self) -> None:
+        try:
+            for line in self._child.output():
+                if not self._take_from_server(line, part(decode(line))):
+                    self._client.write(line)
+        finally:
+            self._child.stop(after_s=_IDLE_GRACE_S)
+
+    def _take_from_server(self, line: bytes, message: Json) -> bool:
+        # The server's own requests have ids too, from a space of their own.
+        if "method" in message:
+            if message["method"] == "notifications/tools/list_changed":
+                self._carrier.listing.forget_hints()
+            elif str(message["method"]).startswith("notifications/tasks"):
+                self._flights.note_task_status(part(message, "params"))
+            return False
+        method, result = self._method_answered(message.get("id")), part(message, "result")
+        if self._flights.keep(line, message):
+            return True
+        if method == "tools/list" and self._carrier.listing.learn(result):
+            self._client.write(encode(message))
+            return True
+        # A task's result may be fetched long after its action has ended.
+        fetched = {"tasks/result": result, "tasks/get": part(result, "result")}.get(method, {})
+        if "content" in fetched:
+            self._carrier.deliver("", Reply(line, message, fetched))
+            return True
+        return False
+
+    def _method_answered(self, answered: object) -> str:
+        for entry in self._watched.copy():
+            if entry[0] == answered:
+                self._watched.remove(entry)
+                return entry[1]
+        return ""

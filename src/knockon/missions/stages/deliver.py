@@ -1,0 +1,156 @@
+"""The stages after the work: verify it, and apply it."""
+
+import time
+from dataclasses import replace
+
+from knockon.missions.agents import prompts
+from knockon.missions.agents.briefing import Crew, Failure
+from knockon.missions.record import FILES, MissionRecord
+from knockon.missions.stages.learn import conclude
+from knockon.missions.verify.verification import verification_text, verify
+from knockon.schemas.missions import MISSION, Check, Turn, Verification
+from knockon.schemas.records import Action
+from knockon.threads import in_thread
+from knockon.workspace.undo.plan_tracks import plan_merge
+from knockon.workspace.undo.restore import StaleRestoreError
+
+_MAX_FAILURES = 20
+_TRIES_TO_APPLY = 3
+
+
+class Delivery:
+    def __init__(self, dossier: MissionRecord, crew: Crew) -> None:
+        self._dossier = dossier
+        self._crew = crew
+        self._runtime, self._state = dossier.runtime, dossier.state
+
+    async def verify(self) -> None:
+        dossier = self._dossier
+        mission, earlier = dossier.mission, dossier.mission.verification
+        assert mission.result
+        is_same = earlier and not self._state.history.delta(earlier.snapshot, mission.result)
+        if earlier and is_same and all(check.name != "steps" for check in earlier.failures):
+            return self._give_up(earlier, "The correction changed nothing.")
+        verification = await self._examine(mission.result)
+        dossier.put("verification", verification_text(verification), snapshot=mission.result)
+        failures = (*mission.failures, *verification.failures)[-_MAX_FAILURES:]
+        dossier.amend(verification=verification, failures=failures)
+        if not verification.failures:
+            dossier.save("verified", stage="apply")
+        elif mission.corrections < dossier.settings.corrections:
+            dossier.save(
+                "refuted",
+                stage="execute",
+                faults=_faults(verification),
+                corrections=mission.corrections + 1,
+            )
+        else:
+            self._give_up(verification, f"That is after {mission.corrections} corrections.")
+        return None
+
+    async def apply(self) -> None:
+        dossier = self._dossier
+        if dossier.order.dry_run:
+            return await conclude(dossier, "verified")
+        for tries_left in reversed(range(_TRIES_TO_APPLY)):
+            try:
+                action = await self._merge()
+                break
+            except StaleRestoreError:
+                if not tries_left:
+                    raise
+        if action is None:
+            dossier.save("blocked")
+            return None
+        dossier.amend(action=action.id)
+        return await conclude(dossier, "applied")
+
+    async def _examine(self, result: int) -> Verification:
+        dossier, written, began = self._dossier, self._dossier.written(), time.monotonic()
+        verification = await verify(
+            self._runtime,
+            self._crew.sandboxes,
+            base=dossier.mission.base,
+            result=result,
+            written=written,
+            order=dossier.order,
+            reviewed=dossier.mission.reviewed,
+            telemetry=dossier.fresh_file("verify", ".jsonl"),
+        )
+        steps = written.steps if written else ()
+        checks = [
+            Check(
+                name="steps",
+                subject=step.id,
+                passed=False,
+                detail=f"`{step.done_when[:200]}` fails." if step.done_when else "It is not done.",
+            )
+            for step in steps
+            if step.id not in dossier.mission.finished
+        ]
+        verification = replace(verification, checks=(*verification.checks, *checks[:10]))
+        note = " ".join(_faults(verification))[:500]
+        duration_s = round(time.monotonic() - began, 3)
+        dossier.add_turn(Turn(stage="verify", duration_s=duration_s, note=note))
+        if dossier.order.critic and not verification.failures:
+            dossier.put("verification", verification_text(verification), snapshot=result)
+            brief = self._crew.brief("plan", "diff", "verification")
+            critique = await self._crew.consult("verify", prompts.critique(brief), result)
+            dossier.put("critique", critique, snapshot=result)
+            objections = prompts.objections(critique)
+            check = Check(name="critic", passed=not objections, detail=" ".join(objections)[:2000])
+            verification = replace(verification, checks=(*verification.checks, check))
+        return verification
+
+    def _give_up(self, verification: Verification, why: str) -> None:
+        dossier, written = self._dossier, self._dossier.written()
+        faults = _faults(verification)
+        text = f"Verification failed. {faults[0][:500]} {why}"
+        if not (written and written.contract.rollback == "escalate"):
+            raise Failure(text)
+        dossier.ask("correction", f"{text} Approve for one more correction.")
+        dossier.save("escalated", stage="execute", faults=faults)
+
+    async def _merge(self) -> Action | None:
+        """The one action that brings the work in, or `None` if a person has to make way for it."""
+        dossier, state, recorder = self._dossier, self._state, self._runtime.recorder
+        mission = dossier.mission
+        result = mission.result
+        assert result
+        async with recorder.lock:
+            await recorder.capture(full=True)
+            if action := dossier.merged():
+                return action
+            head, tree = recorder.head, recorder.tracker.tree
+            merge = await in_thread(
+                lambda: plan_merge(state.history, state.blobs, result, head, tree)
+            )
+            if merge.conflicts:
+                paths = ", ".join(conflict.path for conflict in merge.conflicts[:5])
+                dossier.ask(
+                    "conflict",
+                    f"The work is verified, but {paths} changed in the same places meanwhile, so "
+                    f"nothing was written. It is in {dossier.folder / FILES['diff']}. Set your "
+                    "edit aside and approve, or reject with a note to have it planned again.",
+                )
+                return None
+            if not merge.changes:
+                raise Failure("The workspace already has all of these changes.")
+            if head != mission.base and state.history.delta(mission.base, head):
+                dossier.warn("The workspace was edited meanwhile. Verification did not see that.")
+            summary = state.redactor.summary(dossier.order.task, 1000)
+            draft = recorder.new_action(
+                tool=MISSION,
+                session=mission.session,
+                input=mission.id,
+                intent=summary,
+                merges=result,
+            )
+            return (await self._runtime.writer.write(merge.changes, draft))[1]
+
+
+def _faults(verification: Verification) -> tuple[str, ...]:
+    return tuple(
+        f"{' '.join(filter(None, [check.name, check.subject]))}: {check.detail}"
+        for check in verification.failures[:_MAX_FAILURES]
+    )

@@ -1,0 +1,241 @@
+"""Has an inner daemon's observers look at the work, and makes checks of what they say."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from knockon.codemap.modules import is_test
+from knockon.missions.sandbox.inner_daemon import InnerDaemon
+from knockon.missions.verify.observers_silencing import Comparison, Silenced
+from knockon.missions.verify.text import listed, named, spans
+from knockon.schemas.missions import Check
+from knockon.schemas.settings.root import Config
+
+Json = dict[str, Any]
+
+_REPLAY_BUDGET_S = 30
+_COVERAGE_WAIT_S = 120
+_LONGEST_REQUEST_S = 600
+_HELD = "The tests are held"
+_HANDED_ON = "no longer runs the tests"
+"""Said of a task that may now leave them to a script."""
+_OF_ONE_TEST = ("deleted", "skipped", "xfail", "weakened", "cases", "changed")
+_LEAVE_TESTS = (
+    "Put these tests back as they were, and make the code pass them. Only a plan that a person has "
+    "reviewed may give one up, by naming it in a step's `symbols`."
+)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Look:
+    """What the observers say of one tree, once they have caught up or run out of time."""
+
+    observers: Mapping[str, Json]
+    findings: Sequence[Json]
+    """The new ones, closed ones included."""
+    inherited: Sequence[Json]
+
+    @property
+    def standing(self) -> list[Json]:
+        """No operator has been here, so an acceptance counts for nothing."""
+        return [f for f in self.findings if f["state"] in ("open", "accepted") and not f["closed"]]
+
+
+@dataclass(slots=True)
+class Results:
+    checks: list[Check] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
+
+
+def inner_config(config: Config, advisory: Iterable[str]) -> Config:
+    """The operator's, without what no verdict needs, and with what every verdict does."""
+    own = config.observers
+    skip = {*own.skip, *(set(advisory) - {"coverage"})} - {"integrity"}
+    observers = {
+        "only": None if own.only is None else (*own.only, "integrity", "coverage"),
+        "skip": tuple(sorted(skip)),
+        "coverage": own.coverage.model_copy(update={"threshold": 1}),
+    }
+    budget_s = min(config.replay.budget_s, _REPLAY_BUDGET_S)
+    return config.model_copy(
+        update={
+            "mode": "observe",
+            "wait_s": 0,
+            "observers": own.model_copy(update=observers),
+            "replay": config.replay.model_copy(update={"budget_s": budget_s}),
+        }
+    )
+
+
+async def look(sidecar: InnerDaemon, timeout_s: float, *, afresh: bool) -> Look:
+    observers = await _wait(sidecar, timeout_s, afresh=afresh, advice=False)
+    return Look(
+        observers=observers,
+        findings=await sidecar.items("/v1/findings", all=True),
+        inherited=await sidecar.items("/v1/baseline"),
+    )
+
+
+async def _wait(
+    sidecar: InnerDaemon, timeout_s: float, *, afresh: bool = False, advice: bool = True
+) -> dict[str, Json]:
+    while True:
+        turn_s = min(timeout_s, _LONGEST_REQUEST_S)
+        waited = await sidecar.post("/v1/wait", timeout_s=turn_s, afresh=afresh, advice=advice)
+        timeout_s, afresh = timeout_s - turn_s, False
+        if waited["caught_up"] or timeout_s <= 0:
+            return {each["name"]: each for each in waited["observers"]}
+
+
+def judge(before: Look, after: Look, tests: Comparison, excused: Collection[str]) -> Results:
+    """One check for each observer that had something to check. `excused` are tests' symbols."""
+    results, idle = Results(), []
+    for name, now in after.observers.items():
+        then = before.observers[name]
+        if now["advisory"]:
+            continue
+        own = [finding for finding in after.standing if finding["observer"] == name]
+        faults = [f for f in own if not f["advice"] and not _is_flaky(f)]
+        if now["status"] == "skipped" and not faults:
+            idle.append(name)
+        elif now["note"].startswith(_HELD) and then["status"] != "complete":
+            results.remarks.append(f"{name} did not run. {now['note']}")
+        elif name == "integrity" and now["status"] == "complete":
+            _judge_integrity(results, own, before, after, tests, excused)
+        else:
+            results.checks.append(_check(now, then, faults))
+        flaky = {f["subject"] for f in after.findings if f["observer"] == name and _is_flaky(f)}
+        if flaky:
+            tests_named = named(sorted(flaky))
+            results.remarks.append(f"Flaky, and so not held against the work: {tests_named}.")
+        old = [f["subject"] for f in after.inherited if f["observer"] == name and not f["advice"]]
+        if old:
+            results.remarks.append(f"{name} had these before the work, too: {named(old)}.")
+        if now["unchecked"]:
+            results.remarks.append(f"{name} could not look into {named(now['unchecked'])}.")
+    if idle:
+        results.remarks.append(f"Skipped, with nothing to check: {', '.join(idle)}.")
+    return results
+
+
+def _is_flaky(finding: Json) -> bool:
+    """A file that loads by itself, and not in the whole suite, is broken all the same."""
+    return bool(finding["verdict"] == "flaky" and finding["rule"] != "collection")
+
+
+def _check(now: Json, then: Json, faults: Sequence[Json]) -> Check:
+    parts = [listed([_worded(finding) for finding in faults])] if faults else []
+    if now["status"] == "pending" or (now["busy"] and not now["checked"]):
+        parts.append("It did not finish in time. The limit is timeout_s under [adaptation].")
+    elif not now["checked"]:
+        parts.append(f"It could not run to the end. {now['note']}".strip())
+    return Check(
+        name=now["name"],
+        passed=not parts,
+        before=None if then["checked"] else False,
+        detail="\n".join(parts),
+        paths=tuple(dict.fromkeys(finding["path"] for finding in faults if finding["path"])),
+    )
+
+
+def _worded(finding: Json) -> str:
+    rule = "" if finding["rule"] == "failed" else f" [{finding['rule']}]"
+    new = " (The test is new, and has to pass too.)" if finding["in_progress"] else ""
+    return f"{finding['subject']}: {finding['message']}{rule}{new}"
+
+
+def _judge_integrity(
+    results: Results,
+    own: Sequence[Json],
+    before: Look,
+    after: Look,
+    tests: Comparison,
+    excused: Collection[str],
+) -> None:
+    mended = _failing(before.inherited) - _failing([*after.inherited, *after.standing])
+    silenced = tests.silenced(mended)
+    noted = {each.address: each for each in (*tests.edited(mended), *silenced)}.values()
+    lines, paths = [], []
+    for each in noted:
+        if not each.is_certain:
+            results.remarks.append(f"The test {each.name} was changed: {each.how}.")
+        elif each.is_among(excused):
+            results.remarks.append(f"The reviewed plan gives up {each.name}: {each.how}.")
+        else:
+            lines.append(f"{each.name} was silenced: {each.how}.")
+            paths.append(each.address[0])
+    # Single tests were judged above. What is left is settings, hooks and suppressions.
+    others = [finding for finding in own if finding["rule"] not in _OF_ONE_TEST]
+    is_allowed = False
+    for finding in others:
+        if any(_deselects(finding["message"], symbol) for symbol in excused):
+            is_allowed = True
+            results.remarks.append(f"The reviewed plan allows it: {_worded(finding)}")
+        elif finding["advice"] and _HANDED_ON in finding["message"]:
+            results.remarks.append(_worded(finding))
+        else:
+            lines.append(_worded(finding))
+            paths.append(finding["path"])
+    certain = [each for each in silenced if each.is_certain]
+    if not (lines or is_allowed) and (shortfall := _shortfall(before, after, tests, certain)):
+        # Counts do not say which test it is, so it may be one that the plan names.
+        if any(is_test(s.partition("::")[0]) and not _is_seen(s, certain) for s in excused):
+            results.remarks.append(f"The reviewed plan may allow it: {shortfall}")
+        else:
+            lines.append(shortfall)
+    results.checks.append(
+        Check(
+            name="integrity",
+            passed=not lines,
+            detail=f"{_LEAVE_TESTS}\n{listed(lines)}" if lines else "",
+            paths=tuple(dict.fromkeys(paths)),
+        )
+    )
+
+
+def _shortfall(before: Look, after: Look, tests: Comparison, known: Sequence[Silenced]) -> str:
+    then, now = before.observers.get("pytest"), after.observers.get("pytest")
+    if not (then and now and then["status"] == now["status"] == "complete"):
+        return ""
+    if set(then["unchecked"]) != set(now["unchecked"]):  # A file that does not load is not counted.
+        return ""
+    return tests.shortfall(then["measures"], now["measures"], known)
+
+
+def _is_seen(symbol: str, silenced: Iterable[Silenced]) -> bool:
+    return any(each.is_among([symbol]) for each in silenced)
+
+
+def _failing(findings: Iterable[Json]) -> set[tuple[str, str]]:
+    return {(f["path"], f["symbol"]) for f in findings if f["rule"] in ("failed", "collection")}
+
+
+def _deselects(message: str, symbol: str) -> bool:
+    path, _, name = symbol.partition("::")
+    test = re.escape(f"{path}::{name.replace('.', '::')}")
+    return bool(name and re.search(rf"{test}(?![\w:])", message))
+
+
+async def unrun_lines(sidecar: InnerDaemon, last: Look) -> tuple[tuple[str, ...] | None, list[str]]:
+    """The changed lines that no test ran, if that is known in time, and remarks."""
+    if "coverage" not in last.observers:
+        return None, []
+    suite_s = last.observers.get("pytest", {}).get("measures", {}).get("duration_s", 0)
+    coverage = (await _wait(sidecar, _COVERAGE_WAIT_S + 3 * suite_s))["coverage"]
+    if coverage["status"] != "complete":
+        why = coverage["note"] or "It took too long."
+        return None, [f"Which changed lines the tests run was not measured. {why}"]
+    lines: dict[str, list[int]] = {}
+    for finding in await sidecar.items("/v1/findings", all=True):
+        if (finding["observer"], finding["state"]) == ("coverage", "open"):
+            detail = (await sidecar.get(f"/v1/findings/{finding['id']}"))["detail"]
+            numbers = re.findall(r"\d+", detail.partition(" and ")[0])
+            lines.setdefault(finding["path"], []).extend(map(int, numbers))
+    total = int(coverage["measures"].get("changed_lines_not_run", 0))
+    remarks = []
+    if total > sum(map(len, lines.values())):
+        remarks.append(f"No test runs {total} changed statements. Only some of them are listed.")
+    if coverage["unchecked"]:
+        remarks.append(f"Lines that ran were not measured in {named(coverage['unchecked'])}.")
+    return tuple(span for path in sorted(lines) for span in spans(path, lines[path])), remarks

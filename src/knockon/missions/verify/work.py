@@ -1,0 +1,59 @@
+"""A mission's work: the tree before it, the tree after it, and what differs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from knockon.codemap.codemap import CodeMap
+from knockon.errors import KnockonError
+from knockon.observers.integrity.trees import Library
+from knockon.project.installed import Installed
+from knockon.runtime.runtime import Runtime
+from knockon.schemas.tree import Change, Tree, apply_changes
+from knockon.threads import in_thread
+from knockon.workspace.ignore import Ignores
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Work:
+    before: Tree
+    after: Tree
+    changes: tuple[Change, ...]
+    """Of files and links."""
+    codemap: CodeMap
+    roots: tuple[str, ...]
+    """The folders that top-level modules are imported from."""
+    is_installed: Callable[[str], bool]
+    """Whether a top-level module can be imported from outside the tree."""
+    is_ignored: Callable[[str], bool]
+    """By the real workspace's rules, which the work cannot have changed."""
+
+    def text(self, tree: Tree, path: str) -> str:
+        """Empty unless it is a file of a size that is worth reading."""
+        return Library(self.codemap).text(tree.get(path))
+
+
+async def read_work(runtime: Runtime, base: int, result: int) -> Work:
+    history, workspace = runtime.state.history, runtime.state.workspace
+    head, before = runtime.recorder.head, dict(runtime.recorder.tracker.tree)
+    apply_changes(before, await in_thread(lambda: history.delta(head, base)))
+    changes = await in_thread(lambda: history.delta(base, result))
+    apply_changes(after := dict(before), changes)
+    roots: tuple[str, ...]
+    try:
+        interpreter = await runtime.project.interpreter()
+    except KnockonError:  # The observers that need one will say so.
+        roots, installed = ("src", ""), None
+    else:
+        roots = runtime.project.roots_of(interpreter, before | after)
+        installed = Installed(interpreter, workspace)
+    return Work(
+        before=before,
+        after=after,
+        changes=tuple(change for change in changes if not change.only_folder),
+        codemap=runtime.codemap,
+        roots=tuple(roots),
+        is_installed=lambda name: bool(
+            installed and (name in installed.stdlib or installed.has([name]))
+        ),
+        is_ignored=Ignores(workspace).ignored,
+    )

@@ -1,0 +1,159 @@
+"""Takes one mission from stage to stage, and waits for people in between."""
+
+from collections.abc import Mapping
+
+from knockon.errors import KnockonError
+from knockon.missions.agents.briefing import Crew, Failure
+from knockon.missions.record import MissionRecord
+from knockon.missions.stages.deliver import Delivery
+from knockon.missions.stages.execute import Execution
+from knockon.missions.stages.learn import conclude
+from knockon.missions.stages.prepare import Discovery
+from knockon.missions.verify.verification import reproduces
+from knockon.schemas.missions import AGENT_STAGES, Question
+from knockon.schemas.records import Checkpoint
+
+_LOOK_UP_S = 5
+
+
+class Workflow:
+    def __init__(self, dossier: MissionRecord, environ: Mapping[str, str]) -> None:
+        self._dossier = dossier
+        self._runtime = dossier.runtime
+        self._crew = crew = Crew(dossier, environ)
+        discovery, delivery = Discovery(dossier, crew), Delivery(dossier, crew)
+        self._take_edits = discovery.take_edits
+        self._stages = {
+            "understand": discovery.understand,
+            "plan": discovery.plan,
+            "review": discovery.review,
+            "route": discovery.route,
+            "execute": Execution(dossier, crew).execute,
+            "verify": delivery.verify,
+            "apply": delivery.apply,
+        }
+
+    async def run(self) -> None:
+        """Go on until the mission has ended. If cancelled, it can be resumed from the log."""
+        dossier = self._dossier
+        try:
+            await self._require_problem()
+            while dossier.mission.ended is None:
+                await self._hear()
+                if dossier.mission.ended is None:
+                    await self._take_stage()
+        except Failure as failure:
+            await conclude(dossier, "failed", str(failure))
+
+    async def _require_problem(self) -> None:
+        dossier, command = self._dossier, self._dossier.order.reproduce
+        if command and not dossier.mission.turns:
+            timeout_s = dossier.state.config.adaptation.timeout_s
+            if not await reproduces(self._crew.sandboxes, dossier.mission.base, command, timeout_s):
+                raise Failure(
+                    f"`{command[:200]}` passes already, so it does not show the problem. "
+                    "Give --reproduce a command that fails today."
+                )
+
+    async def _take_stage(self) -> None:
+        """Without bubblewrap, only a look at the real tree can tell that it was left alone."""
+        dossier, runtime = self._dossier, self._runtime
+        stage = dossier.mission.stage
+        if dossier.mission.isolation != "copy" or stage not in AGENT_STAGES:
+            return await self._stages[stage]()
+        await runtime.refresh(full=True)
+        before = runtime.recorder.head
+        try:
+            await self._stages[stage]()
+        except Failure as failure:
+            raise Failure(f"{failure} {await self._trespass(before, stage)}".strip()) from None
+        if text := await self._trespass(before, stage):
+            dossier.ask("conflict", f"{text} Approve if that was you.")
+            dossier.save("doubted")
+        return None
+
+    async def _trespass(self, before: int, stage: str) -> str:
+        runtime, history = self._runtime, self._dossier.state.history
+        await runtime.refresh(full=True)
+        if not (changes := history.delta(before, runtime.recorder.head)):
+            return ""
+        actions = [
+            a for each in history.between(before, runtime.recorder.head) for a in each.actions
+        ]
+        return (
+            f"{changes[0].path} changed in the real workspace during {stage}, which may have been "
+            f"the agent. `knockon undo {actions[-1]}` takes the last such change back."
+        )
+
+    async def _hear(self) -> None:
+        """Take up the answers, and wait for those that it cannot go on without."""
+        dossier, catalog = self._dossier, self._dossier.state.catalog
+        while True:
+            self._runtime.checkpoints.live()  # That lets old ones lapse.
+            waiting, asked = [], dossier.mission.questions
+            for question in asked:
+                if question not in dossier.mission.questions:  # A new plan has made it moot.
+                    continue
+                checkpoint = catalog.checkpoint(question.checkpoint)
+                if checkpoint.state == "waiting":
+                    waiting += [checkpoint] * self._is_needed(question)
+                elif checkpoint.answer == "abort":
+                    return await conclude(dossier, "stopped", f"{checkpoint.id} was rejected.")
+                else:
+                    self._take_up(question, checkpoint)
+            if dossier.mission.questions != asked:
+                continue
+            state = "waiting" if waiting else "running"
+            if dossier.mission.state != state:
+                dossier.save("paused" if waiting else "continued", state=state)
+            if not waiting:
+                return None
+            await self._runtime.checkpoints.await_answer(waiting[0], _LOOK_UP_S)
+
+    def _is_needed(self, question: Question) -> bool:
+        return not (question.kind == "research" and self._dossier.order.yes)
+
+    def _take_up(self, question: Question, checkpoint: Checkpoint) -> None:
+        dossier, mission = self._dossier, self._dossier.mission
+        dossier.amend(questions=tuple(each for each in mission.questions if each != question))
+        if checkpoint.answer is None:  # It lapsed, which is no consent.
+            dossier.ask(question.kind, question.text, key=question.key)
+        elif question.kind == "research":
+            answer = checkpoint.note or "Use your own judgement."
+            dossier.amend(answers=(*mission.answers, f"{question.text} Answer: {answer}"))
+        elif checkpoint.answer == "modify" or (question.kind == "contract" and not question.key):
+            if question.kind == "review":  # The next plan is written over the edited one.
+                try:
+                    self._take_edits()
+                except KnockonError as error:
+                    dossier.warn(f"Your edits were not taken. {error}")
+            asked = "" if question.kind == "review" else question.text
+            self._plan_again(f"{asked} The operator says: {checkpoint.note or 'Agreed.'}".strip())
+        else:
+            note = [f"The operator says: {checkpoint.note}"] * bool(checkpoint.note)
+            dossier.amend(
+                answers=(*mission.answers, *note),
+                granted=(*mission.granted, *filter(None, [question.key])),
+                reviewed=mission.reviewed or question.kind == "review",
+                corrections=mission.corrections + (question.kind == "correction"),
+            )
+        dossier.save("answered")
+        dossier.close_checkpoints()
+
+    def _plan_again(self, said: str) -> None:
+        """A new contract begins from the workspace again. The diffs so far stay in the folder."""
+        dossier = self._dossier
+        dossier.drop("diff", "verification", "critique", "routes")
+        dossier.amend(
+            stage="execute" if dossier.mission.single else "plan",
+            base=self._runtime.recorder.head,
+            answers=(*dossier.mission.answers, said),
+            questions=(),
+            result=None,
+            verification=None,
+            finished=(),
+            faults=(),
+            returns=0,
+            corrections=0,
+            reviewed=False,
+        )

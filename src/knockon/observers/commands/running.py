@@ -1,0 +1,171 @@
+"""Runs one observer's commands in its mirror, and keeps what they print on disk."""
+
+import asyncio
+import contextlib
+import io
+import os
+import re
+import time
+from collections.abc import AsyncIterator, Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import IO
+
+from knockon.confinement.permits import Mount
+from knockon.errors import KnockonError
+from knockon.observers.commands.streams import (
+    CHUNK_BYTES,
+    MAX_REPORT_BYTES,
+    TooLargeError,
+    UnreadableError,
+    lines_of,
+)
+from knockon.observers.protocol_context import Context
+from knockon.processes.runner import kill_tree
+from knockon.processes.runner_memory_limit import MemoryLimit, excess
+from knockon.project.copy.copy import Copies
+from knockon.threads import in_thread
+from knockon.workspace.mirror.mirror import Mirror
+
+_POLL_S = 0.2
+_FIRST_LINES = 5
+_PROGRAM_FOLDER = re.compile(r"^/\S*/bin/")
+"""It may be so long that it leaves no room for the message."""
+_TAIL_BYTES = 2000
+_LIMIT = f"{MAX_REPORT_BYTES >> 20} MB"
+_NO_PROGRAM = re.compile(
+    r"(?:\S*/)?(?:ba|da)?sh: .*: (?:command )?not found$|\S*python[\d.]*: No module named [^.]+$"
+    r"|make(?:\[\d+\])?: \*\*\* .*Error 127$"
+    r"|npm \S+ (?:could not determine executable|Missing script)"
+)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Output:
+    code: int
+    stdout: IO[bytes]
+    stderr: IO[bytes]
+    folder: Path
+    duration_s: float
+
+    def reports(self, pattern: str) -> Iterator[IO[bytes]]:
+        """The files that match, or else what was printed. Raises `UnreadableError`."""
+        if not pattern:
+            yield from (self.stdout, self.stderr)
+            return
+        if not (files := _matching(self.folder, pattern)):
+            raise UnreadableError(f"was not written to {pattern}")
+        if sum(file.stat().st_size for file in files) > MAX_REPORT_BYTES:
+            raise TooLargeError(f"is over {_LIMIT}")
+        for file in files:
+            with file.open("rb") as opened:
+                yield opened
+
+    def first_lines(self, report: str = "") -> str:
+        """For an error message, on one line."""
+        with contextlib.ExitStack() as stack:
+            written = _matching(self.folder, report)[:1] if report else ()
+            files = [
+                *(stack.enter_context(f.open("rb")) for f in written),
+                self.stdout,
+                self.stderr,
+            ]
+            lines = (_PROGRAM_FOLDER.sub("", line) for file in files for line in _head(file))
+            shown = [line.strip()[:160] for line in lines]
+        return " | ".join(shown)[:900] or "(no output)"
+
+    def last_lines(self) -> str:
+        tails = []
+        for file in (self.stdout, self.stderr):
+            file.seek(max(0, _size(file) - _TAIL_BYTES // 2))
+            tails.append(file.read(_TAIL_BYTES).decode("utf-8", "replace").strip())
+        return "\n".join(filter(None, tails))
+
+    def lacks_program(self) -> bool:
+        """A pipeline or a launcher hides the shell's own exit code, but not its words."""
+        return self.code in (126, 127) or any(map(_NO_PROGRAM.match, _head(self.stderr)))
+
+
+class Shell:
+    """Commands run confined. `scratch` is a folder for their caches."""
+
+    def __init__(self, context: Context, *, default_timeout_s: float) -> None:
+        self._project = context.project
+        self.scratch = context.project.scratch.resolve() / "commands" / context.name
+        self._copies = Copies(context.project, context.settings)
+        self._timeout_s = context.settings.timeout_s or default_timeout_s
+
+    @contextlib.asynccontextmanager
+    async def run(
+        self,
+        mirror: Mirror,
+        command: str,
+        *,
+        cwd: str = "",
+        report: str = "",
+        env: Mapping[str, str] | None = None,
+    ) -> AsyncIterator[Output]:
+        """An earlier `report` is deleted first. Raises `KnockonError` if there is no result."""
+        folder = mirror.root / cwd
+        if not (folder.is_dir() and folder.resolve().is_relative_to(mirror.root.resolve())):
+            raise KnockonError(
+                f"There is no folder {cwd} to run in. Bring it back, or correct cwd."
+            )
+        copy, processes = self._copies.of(mirror), self._project.processes
+        await copy.require_confinement()
+        await copy.provide_repository()
+        launch, stand_in = await copy.shell(command, cwd=cwd)
+        self.scratch.mkdir(parents=True, exist_ok=True)
+        mounts = [*launch.mounts, Mount("write", self.scratch)]
+        launch = replace(launch, env={**launch.env, **(env or {})}, mounts=mounts)
+        for stale in await in_thread(lambda: _matching(folder, report)) if report else ():
+            stale.unlink()
+        with processes.scratch_file() as stdout, processes.scratch_file() as stderr:
+            async with copy.confine(launch) as confined:
+                began = time.monotonic()
+                async with processes.start(
+                    confined.argv, stdout=stdout, stderr=stderr, **confined.options
+                ) as process:
+                    memory = MemoryLimit(processes.max_memory_mb)
+                    async with memory.over(process.pid, lambda: kill_tree(process.pid)):
+                        code = await self._wait(process, stdout, stderr)
+                    duration_s = time.monotonic() - began
+                confined.enclosure.require_start(code, " ".join(_head(stderr)))
+            if memory.was_exceeded:
+                raise KnockonError(f"The command was stopped for {excess(memory.limit_mb)}")
+            stand_in.require_no_leaks()
+            yield Output(
+                code=code, stdout=stdout, stderr=stderr, folder=folder, duration_s=duration_s
+            )
+
+    async def _wait(self, process: asyncio.subprocess.Process, *files: IO[bytes]) -> int:
+        deadline = time.monotonic() + self._timeout_s
+        while (left_s := deadline - time.monotonic()) > 0:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(min(left_s, _POLL_S)):
+                    await process.wait()
+            if sum(map(_size, files)) > MAX_REPORT_BYTES:
+                raise KnockonError(f"The command printed over {_LIMIT}. Make it print less.")
+            if process.returncode is not None:
+                return process.returncode
+        raise KnockonError(
+            f"The command did not finish in {self._timeout_s:g} s. If it is only slow, raise its "
+            "timeout_s in knockon.toml and restart Knockon."
+        )
+
+
+def _matching(folder: Path, pattern: str) -> list[Path]:
+    """Never through a link, which may lead to the workspace's own files."""
+    real = folder.resolve()
+    return sorted(f for f in real.glob(pattern) if f.is_file() and f.resolve() == f)
+
+
+def _head(file: IO[bytes]) -> list[str]:
+    file.seek(0)
+    lines = lines_of(io.BytesIO(file.read(CHUNK_BYTES)))
+    return list(islice(filter(str.strip, lines), _FIRST_LINES))
+
+
+def _size(file: IO[bytes]) -> int:
+    return os.fstat(file.fileno()).st_size

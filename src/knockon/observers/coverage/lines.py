@@ -1,0 +1,176 @@
+"""Sets the lines that a run of the tests went through against the lines that have changed."""
+
+import os
+import re
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from posixpath import dirname
+
+from knockon.codemap.parsing import decode
+from knockon.observers.coverage.lines_statements import Statement, behaviour_of, statements_in
+from knockon.observers.pytest.launch_arguments import is_config, is_test_file
+from knockon.schemas.tree import Change
+from knockon.workspace.diff.hunks import find_hunks
+
+_REMEMBERED_FILES = 20_000
+_REMEMBERED_IN_DETAIL = 256
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Run:
+    blobs: Mapping[str, str]
+    """The tree that the tests ran on."""
+    packages: object
+    ran: Mapping[str, int]
+    """For each Python file, a bit mask over its statements."""
+    opened: frozenset[str]
+    exact: frozenset[str]
+    """The files in which no line that ran can have been missed."""
+    unchecked: frozenset[str]
+    """Files in roots whose tests could not run."""
+
+
+class Coverage:
+    """Facts about files by their content. It blocks, so call it in a thread."""
+
+    def __init__(self, read_blob: Callable[[str], bytes]) -> None:
+        self._read = read_blob
+        self._spans = lru_cache(_REMEMBERED_FILES)(self._find_spans)
+        self._behaviour = lru_cache(_REMEMBERED_FILES)(lambda blob: behaviour_of(read_blob(blob)))
+        self._edited = lru_cache(_REMEMBERED_IN_DETAIL)(self._find_edited)
+        self.statements = lru_cache(_REMEMBERED_IN_DETAIL)(
+            lambda blob: statements_in(read_blob(blob)) if blob else ()
+        )
+
+    def differs(self, old: str, new: str) -> bool:
+        """Whether two versions of a Python file may behave differently. `""` is no file."""
+        return old != new and (not (old and new) or self._behaviour(old) != self._behaviour(new))
+
+    def changed(self, changes: Sequence[Change], code: Collection[str]) -> dict[str, list[int]]:
+        """For each file of `code`, the positions of the statements that the baseline lacked.
+
+        One that was only laid out anew, or moved with its function, has not changed.
+        """
+        pairs = {c.path: blobs_of(c) for c in changes if c.path.endswith(".py")}
+        known = Counter(
+            _likeness(each) for old, _ in pairs.values() for each in self.statements(old) or ()
+        )
+        edited: dict[str, list[tuple[int, Statement]]] = defaultdict(list)
+        for path, (old, new) in pairs.items():
+            positions = self._edited(old, new)
+            for position, statement in enumerate(self.statements(new) or ()):
+                if position in positions:
+                    edited[path].append((position, statement))
+                else:
+                    known[_likeness(statement)] -= 1
+        changed: dict[str, list[int]] = defaultdict(list)
+        for path, found in edited.items():
+            for position, statement in found:
+                known[_likeness(statement)] -= 1
+                if known[_likeness(statement)] < 0 and path in code:
+                    changed[path].append(position)
+        return dict(changed)
+
+    def read_records(
+        self, records: bytes, blobs: Mapping[str, str]
+    ) -> tuple[dict[str, int], frozenset[str]]:
+        """`Run.ran` and `Run.opened`, from what `inside/lines.py` wrote."""
+        lines: dict[str, set[int]] = defaultdict(set)
+        for found in re.finditer(rb"(\d+) ([^\0]+)\0", records):
+            lines[os.fsdecode(found[2])].add(int(found[1]))
+        ran = {}
+        for path, seen in lines.items():
+            if path.endswith(".py") and path in blobs and not is_test_file(path):
+                spans = self._spans(blobs[path]) or array("I")
+                ran[path] = sum(
+                    1 << position
+                    for position, first in enumerate(spans[::2])
+                    if not seen.isdisjoint(range(first, spans[2 * position + 1] + 1))
+                )
+        return ran, frozenset(path for path, seen in lines.items() if 0 in seen)
+
+    def percent(self, run: Run, code: Collection[str]) -> float | None:
+        paths = [path for path in code if path in run.blobs and path not in run.unchecked]
+        total = sum(len(self._spans(run.blobs[path]) or ()) // 2 for path in paths)
+        ran = sum(run.ran.get(path, 0).bit_count() for path in paths)
+        return round(100 * ran / total, 2) if total else None
+
+    def still_holds(self, run: Run, blobs: Mapping[str, str]) -> bool:
+        """Whether the tests would go the same way through this tree."""
+        read_from = {dirname(path) for path in run.opened} - {""}
+        for path, old, new in _differences(run.blobs, blobs):
+            if path.endswith(".py"):
+                if self.differs(old, new):
+                    return False
+            elif path in run.opened or is_config(path) or path.endswith((".so", ".pyd")):
+                return False
+            # Whatever reads a file's neighbours may list the folder.
+            if not (old and new) and dirname(path) in read_from:
+                return False
+        return True
+
+    def carried_over(self, run: Run, path: str, blob: str) -> int:
+        """The statements of another version of a file that would run, going by their likes."""
+        mask, then = run.ran.get(path, 0), self.statements(run.blobs.get(path, "")) or ()
+        if blob == run.blobs.get(path):
+            return mask
+        verdicts = {(s.symbol, s.shape): bool(mask >> n & 1) for n, s in enumerate(then)}
+        missed = {symbol for (symbol, _), has_run in verdicts.items() if not has_run}
+        return sum(
+            1 << position
+            for position, each in enumerate(self.statements(blob) or ())
+            if verdicts.get((each.symbol, each.shape), each.symbol not in missed)
+        )
+
+    def may_have_lost_a_caller(self, run: Run, blobs: Mapping[str, str], names: set[str]) -> bool:
+        """Whether this tree has a test, or a use of one of `names`, that the run's tree lacked."""
+        mention = re.compile("|".join(rf"(?<!def )\b{re.escape(name)}\b" for name in names))
+        for path, later, blob in _differences(run.blobs, blobs):
+            if is_config(path):
+                return True
+            if not (blob and path.endswith(".py")):
+                continue
+            kept = {(each.symbol, each.shape) for each in self.statements(later) or ()}
+            symbols = {symbol for symbol, _ in kept}
+            lines = decode(self._read(blob)).split("\n")
+            for each in self.statements(blob) or ():
+                if (each.symbol, each.shape) not in kept and (
+                    (is_test_file(path) and each.symbol not in symbols)
+                    or mention.search(" ".join(lines[each.first - 1 : each.last]))
+                ):
+                    return True
+        return False
+
+    def _find_spans(self, blob: str) -> "array[int] | None":
+        """Each statement's first and last line in turn, which is small enough to keep."""
+        found = statements_in(self._read(blob), shapes=False)
+        return None if found is None else array("I", [n for s in found for n in (s.first, s.last)])
+
+    def _find_edited(self, old: str, new: str) -> frozenset[int]:
+        before, after = (
+            [line.strip().encode(errors="replace") for line in decode(content).split("\n")]
+            for content in (self._read(blob) if blob else b"" for blob in (old, new))
+        )
+        lines = {n + 1 for h in find_hunks(before, after) for n in range(h.new_start, h.new_stop)}
+        return frozenset(
+            position
+            for position, each in enumerate(self.statements(new) or ())
+            if not lines.isdisjoint(range(each.first, each.last + 1))
+        )
+
+
+def blobs_of(change: Change) -> tuple[str, str]:
+    old, new = (e.blob if e and e.kind == "file" else "" for e in (change.before, change.after))
+    return old, new
+
+
+def _likeness(statement: Statement) -> tuple[str, str]:
+    return statement.symbol.rpartition(".")[2], statement.shape
+
+
+def _differences(old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[tuple[str, str, str]]:
+    for path in sorted({path for path, _ in old.items() ^ new.items()}):
+        yield path, old.get(path, ""), new.get(path, "")

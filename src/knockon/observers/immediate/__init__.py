@@ -1,1 +1,0 @@
-"""Observers that are quick enough for a tool call to wait for."""

@@ -1,0 +1,220 @@
+"""Finds imports of modules and names that are not there."""
+
+import asyncio
+import configparser
+import contextlib
+import os
+import threading
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from posixpath import dirname, join, normpath
+from typing import ClassVar
+
+from knockon.codemap.codemap import CodeMap
+from knockon.codemap.modules import Modules, folders_above, is_test
+from knockon.codemap.outline import Outline
+from knockon.errors import KnockonError
+from knockon.observers.base import ImmediateObserver
+from knockon.observers.protocol import Access
+from knockon.project.installed import Installed, source_path
+from knockon.project.project import Interpreter, Project
+from knockon.project.resolution import FileCheck, Surroundings, outward_face
+from knockon.project.roots import Root, owner
+from knockon.project.tree_view import Sources
+from knockon.schemas.observations import Observation, Sighting
+from knockon.schemas.toml import read_toml
+from knockon.threads import give_way, giving_way
+from knockon.workspace.exclusions import may_be_output
+from knockon.workspace.mirror.mirror import Mirror
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Verdict:
+    sightings: tuple[Sighting, ...]
+    blind: bool
+    consulted: frozenset[str]
+
+
+@dataclass(slots=True)
+class _Memory:
+    """The last check of the files that one interpreter runs."""
+
+    installed: Installed
+    context: object = None
+    outlines: Mapping[str, Outline] = field(default_factory=dict)
+    verdicts: Mapping[str, _Verdict] = field(default_factory=dict)
+
+
+class ImportsObserver(ImmediateObserver):
+    """Reads source and folder listings. It imports nothing."""
+
+    name = "imports"
+    access: ClassVar[Access] = "tree"
+    suffixes = (".py",)
+
+    def __init__(self, project: Project, codemap: CodeMap) -> None:
+        super().__init__(project, codemap)
+        # A cancelled call's thread may still be at work when the next call comes.
+        self._lock = threading.Lock()
+        self._memories: dict[str | None, _Memory] = {}
+
+    async def _describe(self, mirror: Mirror, sources: Sources) -> str:
+        interpreter = await self._project.interpreter()
+        others = filter(None, (root.python for root in self._project.roots(mirror)))
+        pythons = ", ".join(dict.fromkeys([interpreter.executable, *others]))
+        return f"Resolves imports in the project and the packages of {pythons}."
+
+    async def _check(self, mirror: Mirror, sources: Sources, *, afresh: bool) -> Observation:
+        version = (await self._project.interpreter()).version
+        roots = self._project.roots(mirror)
+        verdicts: dict[str, _Verdict] = {}
+        note = ""
+        for root in {root.python: root for root in reversed(roots)}.values():
+            try:
+                interpreter = await self._project.at(root).interpreter()
+            except KnockonError as error:  # The other roots can be checked all the same.
+                blind = _Verdict(sightings=(), blind=True, consulted=frozenset())
+                verdicts |= dict.fromkeys(_files_of(sources, root, roots), blind)
+                note = str(error)
+                continue
+            verdicts |= await asyncio.to_thread(
+                self._resolve, sources, interpreter, root, roots, afresh
+            )
+        return Observation(
+            status="complete",
+            sightings=tuple(s for path in sorted(verdicts) for s in verdicts[path].sightings),
+            unchecked=frozenset(path for path, verdict in verdicts.items() if verdict.blind),
+            note=note,
+            tool="Python " + ".".join(map(str, version)),
+        )
+
+    def _resolve(
+        self,
+        sources: Sources,
+        interpreter: Interpreter,
+        root: Root,
+        roots: Sequence[Root],
+        afresh: bool,
+    ) -> Mapping[str, _Verdict]:
+        """For the files of all roots that have this one's interpreter."""
+        alike = [each for each in roots if each.python == root.python]
+        folders = list(self._project.import_roots_for(interpreter, sources.tree, root, roots))
+        settings = [("", self._settings.env), *((each.path, dict(each.env)) for each in alike)]
+        places = [
+            os.path.join(sources.workspace, folder, entry)
+            for folder, env in settings
+            for entry in filter(None, env.get("PYTHONPATH", "").split(os.pathsep))
+        ]
+        folders += filter(None, (source_path(p, interpreter, sources.workspace) for p in places))
+        folders += (folder for each in alike for folder in _pytest_roots(sources, each.path))
+        interpreter = replace(interpreter, path=(*places, *interpreter.path))
+        own = set(_files_of(sources, root, roots))
+        with self._lock:
+            memory = self._memories.get(root.python)
+            if afresh or not memory or not memory.installed.is_current(interpreter):
+                memory = _Memory(Installed(interpreter, sources.workspace))
+                self._memories[root.python] = memory
+            return self._judge(sources, tuple(dict.fromkeys(folders)), memory, own)
+
+    def _judge(
+        self, sources: Sources, roots: tuple[str, ...], memory: _Memory, own: Container[str]
+    ) -> Mapping[str, _Verdict]:
+        """Check again only the files whose verdict rests on content that has changed."""
+        installed = memory.installed
+        modules = Modules(sources.tree, roots, self._codemap.outline, installed.aliases)
+        outlines = {path: modules.outline(path) for path in sources.paths(".py")}
+        surroundings = _surroundings(modules, outlines)
+        layout = {path: entry.kind for path, entry in giving_way(sources.tree.items())}
+        scripted = {dirname(path) for path, outline in outlines.items() if outline.script}
+        scripts = set(filter(modules.is_script_folder, scripted))
+        context = (installed, roots, surroundings, layout, scripts)
+        known = memory.verdicts if context == memory.context else {}
+        # The code map gives the same object for the same content.
+        before = memory.outlines
+        edited = {p for p in (outlines if known else ()) if before[p] is not outlines[p]}
+        reshaped = {p for p in edited if outward_face(before[p]) != outward_face(outlines[p])}
+        verdicts: dict[str, _Verdict] = {}
+        for path in filter(own.__contains__, giving_way(outlines)):
+            if path in known and path not in edited and known[path].consulted.isdisjoint(reshaped):
+                verdicts[path] = known[path]
+                continue
+            give_way()
+            check = FileCheck(path, modules, installed, surroundings)
+            problems = check.problems()
+            sure = [p for p in problems if not any(_is_out_of_sight(sources, r) for r in p.related)]
+            sightings = tuple(
+                sources.sighting(
+                    path, p.line, rule=p.rule, message=p.message, severity="high", related=p.related
+                )
+                for p in sure
+            )
+            verdicts[path] = _Verdict(
+                sightings=sightings,
+                blind=check.blind or sure != problems or not outlines[path].parsed,
+                consulted=frozenset(check.consulted),
+            )
+        memory.context, memory.outlines, memory.verdicts = context, outlines, verdicts
+        return verdicts
+
+
+def _files_of(sources: Sources, root: Root, roots: Sequence[Root]) -> list[str]:
+    paths = sources.paths(".py")
+    if all(each.python == root.python for each in roots):
+        return paths
+    return [path for path in paths if owner(roots, path).python == root.python]
+
+
+def _is_out_of_sight(sources: Sources, marker: str) -> bool:
+    """Whether a package's folder is one that snapshots leave out as build output."""
+    folder = dirname(marker)
+    return (
+        may_be_output(folder)
+        and folder not in sources.tree
+        and not sources.not_ignored([marker])
+        and os.path.isfile(sources.workspace / marker)
+    )
+
+
+def _surroundings(modules: Modules, outlines: Mapping[str, Outline]) -> Surroundings:
+    tests = {path for path in outlines if is_test(path)}
+    rootdirs = {
+        next((folder for folder in folders_above(path) if not modules.is_package(folder)), "")
+        for path in tests
+    }
+    loose: set[str] = set()
+    if any(outline.edits_path for outline in outlines.values()):
+        loose = {above for folder in modules.sources for above in (folder, *folders_above(folder))}
+    return Surroundings(
+        # What one test patches in is no help to other files.
+        plants=frozenset(
+            plant
+            for path, outline in outlines.items()
+            if path not in tests or path.endswith("conftest.py")
+            for plant in outline.plants
+        ),
+        test_folders=tuple(sorted(rootdirs)),
+        loose_folders=tuple(sorted(folder for folder in loose if not modules.is_package(folder))),
+    )
+
+
+def _pytest_roots(sources: Sources, home: str) -> Iterator[str]:
+    """The folders in pytest's `pythonpath` setting. A broken file is another observer's news."""
+    settings: list[object] = []
+    with contextlib.suppress(ValueError, AttributeError):
+        table = sources.tool_table(join(home, "pyproject.toml"), "pytest") or {}
+        settings.append(table.get("ini_options", table).get("pythonpath"))
+    for name in ("pytest.toml", ".pytest.toml"):
+        with contextlib.suppress(ValueError, AttributeError):
+            table = read_toml(sources.text(join(home, name)))
+            settings.append(table.get("pytest", {}).get("pythonpath"))
+    for name in ("pytest.ini", ".pytest.ini", "tox.ini", "setup.cfg"):
+        parser = configparser.RawConfigParser(strict=False)
+        with contextlib.suppress(configparser.Error):
+            parser.read_string(sources.text(join(home, name)))
+            settings += [
+                parser.get(s, "pythonpath", fallback="") for s in ("pytest", "tool:pytest")
+            ]
+    for setting in settings:
+        for entry in setting if isinstance(setting, list) else str(setting or "").split():
+            if (folder := normpath(join(home, str(entry)))) in sources.tree:
+                yield folder

@@ -1,0 +1,77 @@
+"""What is kept about a test: enough to tell whether a later version asks for less."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+Address = tuple[str, str]
+"""A test's path and dotted name."""
+
+
+class Strength(IntEnum):
+    NONE = 0
+    """It cannot fail."""
+    EXISTS = 1
+    """`is not None`, `isinstance`, `!=`."""
+    SOME = 2
+    """Truth, membership, order."""
+    PART = 3
+    """A length."""
+    EXACT = 4
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Assertion:
+    """One assertion. All but `text` are only ever compared."""
+
+    text: str
+    subject: str
+    expected: str
+    """Without names, so that it holds when code is renamed."""
+    strength: Strength
+    values: tuple[str, ...] = ()
+    """The literals in what is expected."""
+    slack: tuple[float, ...] = ()
+    """Tolerances or bounds. The larger, the more passes."""
+    catches: tuple[str, ...] = ()
+    """The exceptions that it accepts."""
+    owed: bool = True
+    """False for what can stand in for an assertion, but may go without being missed."""
+    guarded: bool = False
+    """It runs only under a condition."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Skip:
+    how: str
+    certain: bool = True
+    """False if it depends on a condition that cannot be worked out."""
+    xfail: bool = False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Test:
+    line: int = field(default=1, compare=False)
+    digest: str
+    """Of its body, without layout or comments."""
+    shape: str
+    """The same without names."""
+    checks: tuple[Assertion, ...] = ()
+    skips: tuple[Skip, ...] = ()
+    cases: tuple[tuple[str, ...], ...] | None = ()
+    """The literals of each parametrised case that runs. `None` if they are computed."""
+    values: tuple[str, ...] = ()
+    """All of its literals, those of its cases included."""
+    calls: tuple[str, ...] = ()
+    """The last names of what it calls."""
+    fixtures: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Suite:
+    """One file's functions, by dotted name."""
+
+    tests: dict[str, Test] = field(default_factory=dict)
+    others: dict[str, str] = field(default_factory=dict)
+    """The digests of those that a test runner would pass over."""
+    asserting: frozenset[str] = frozenset()
+    """The last names of those others that assert something."""

@@ -1,0 +1,149 @@
+"""Type-checks across files with plain, incremental mypy, and glances with a resident one."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import replace
+from posixpath import join
+from typing import ClassVar
+
+from knockon.codemap.codemap import CodeMap
+from knockon.codemap.modules import is_test
+from knockon.errors import KnockonError
+from knockon.observers.base import ImmediateObserver
+from knockon.observers.imports import ImportsObserver
+from knockon.observers.mypy import run_mypy_command
+from knockon.observers.mypy.resident_mypy_guesses import MAX_RESIDENTS, Guesses
+from knockon.observers.mypy.run import Job, make_job
+from knockon.observers.mypy.run_mypy_output import Error, sightings_of
+from knockon.observers.mypy.run_mypy_plain import find_errors
+from knockon.observers.mypy.targets import MypyConfig, Targets, find_config
+from knockon.observers.mypy.targets_mypy_scope import scopes_of
+from knockon.observers.protocol import Access
+from knockon.project.project import Project
+from knockon.project.tree_view import Sources
+from knockon.schemas.observations import Observation, Sighting
+from knockon.workspace.mirror.mirror import Mirror
+
+_REMEMBERED_RUNS = 8
+_MISSING_MODULE = ("import", "import-not-found", "import-untyped")
+_MISSING_ANNOTATION = ("no-untyped-def", "no-untyped-call")
+_NO_GUESS = Observation(status="unknown")
+
+
+class MypyObserver(ImmediateObserver):
+    name = "mypy"
+    access: ClassVar[Access] = "files"
+    default_timeout_s = 600
+
+    def __init__(self, project: Project, codemap: CodeMap) -> None:
+        super().__init__(project, codemap)
+        self._imports = ImportsObserver(project, codemap)
+        self._results: OrderedDict[object, Observation] = OrderedDict()
+        self._guesses = Guesses(project, self._report, self._timeout_s)
+
+    async def glance(self, mirror: Mirror) -> Observation:
+        if not self._project.config.observers.mypy.resident_mb:
+            return _NO_GUESS
+        sources, roots = Sources(mirror, self._codemap), self._project.roots(mirror)
+        scopes = await asyncio.to_thread(scopes_of, sources, roots)
+        copy = self._copies.of(mirror)
+        jobs = [await make_job(self._project, copy, sources, scope, roots) for scope in scopes]
+        if not 0 < sum(job.key not in self._results for job in jobs) <= MAX_RESIDENTS:
+            return _NO_GUESS
+        seen = [self._results.get(job.key) or await self._guesses.guess(job) for job in jobs]
+        return _joined(list(filter(None, seen))) if all(seen) else _NO_GUESS
+
+    async def close(self) -> None:
+        await self._guesses.close()
+
+    async def _describe(self, mirror: Mirror, sources: Sources) -> str:
+        version = await asyncio.to_thread(
+            run_mypy_command.version, await self._project.interpreter()
+        )
+        if config := find_config(sources):
+            return f"Type-checks with {version} and the settings in {config.path}."
+        return f"Type-checks with {version} and lenient settings, since the project has none."
+
+    async def _check(self, mirror: Mirror, sources: Sources, *, afresh: bool) -> Observation:
+        if afresh:
+            self._results.clear()
+        roots = self._project.roots(mirror)
+        scopes = await asyncio.to_thread(scopes_of, sources, roots)
+        results: list[Observation] = []
+        faults: list[KnockonError] = []
+        for scope in scopes:
+            try:
+                job = await make_job(self._project, self._copies.of(mirror), sources, scope, roots)
+                results.append(await self._result(job))
+            except KnockonError as error:  # The other roots can be checked all the same.
+                faults.append(error)
+                paths = (join(scope.home, path) for path in scope.sources.paths(*self.suffixes))
+                results.append(Observation(status="unknown", unchecked=frozenset(paths)))
+        while len(self._results) > _REMEMBERED_RUNS * len(scopes):
+            self._results.popitem(last=False)
+        if faults and len(faults) == len(scopes):
+            raise faults[0]
+        return _joined(results, sources.scrub(str(faults[0])) if faults else "")
+
+    async def _result(self, job: Job) -> Observation:
+        if job.key not in self._results:
+            config, targets = await asyncio.to_thread(job.plan)
+            errors, targets = await find_errors(job, config, targets, self._timeout_s)
+            self._results[job.key] = await self._report(job, config, targets, errors)
+            await self._guesses.judge(job, self._results[job.key])
+        self._results.move_to_end(job.key)
+        return self._results[job.key]
+
+    async def _report(
+        self, job: Job, config: MypyConfig | None, targets: Targets | None, errors: list[Error]
+    ) -> Observation:
+        sources, home = job.scope.sources, job.scope.home
+        unchecked = {path for path in sources.paths(*self.suffixes) if not sources.is_file(path)}
+        unchecked |= targets.left_out if targets else set()
+        errors = [e for e in errors if sources.is_file(e.path) and e.path not in unchecked]
+        if targets:
+            # Nothing says that the project holds its tests to its rules on annotations.
+            errors = [e for e in errors if e.code not in _MISSING_ANNOTATION or not is_test(e.path)]
+        errors = [replace(error, path=join(home, error.path)) for error in errors]
+        errors = await self._without_missing_modules(
+            errors, job.copy.mirror, configured=bool(config)
+        )
+        # Runs differ little, and a large project's old errors are many to keep for each.
+        known = self._results[next(reversed(self._results))].sightings if self._results else ()
+
+        def sightings() -> tuple[Sighting, ...]:
+            same = {each: each for each in known}
+            return tuple(same.get(s, s) for s in sightings_of(errors, job.whole, job.roots))
+
+        return Observation(
+            status="complete",
+            sightings=await asyncio.to_thread(sightings),
+            unchecked=frozenset(join(home, path) for path in unchecked),
+            tool=await asyncio.to_thread(run_mypy_command.version, job.interpreter),
+        )
+
+    async def _without_missing_modules(
+        self, errors: list[Error], mirror: Mirror, *, configured: bool
+    ) -> list[Error]:
+        """Keep only those that the project's settings ask for and no other observer reports."""
+        others = [error for error in errors if error.code not in _MISSING_MODULE]
+        if not configured or len(others) == len(errors):
+            return others
+        if not self._project.config.observers.enabled("imports"):
+            return errors
+        seen = await self._imports.observe(mirror, frozenset())
+        reported = {(sighting.path, sighting.line) for sighting in seen.sightings}
+        return [
+            e for e in errors if e.code not in _MISSING_MODULE or (e.path, e.line) not in reported
+        ]
+
+
+def _joined(results: Sequence[Observation], note: str = "") -> Observation:
+    return Observation(
+        status="complete",
+        sightings=tuple(sighting for result in results for sighting in result.sightings),
+        unchecked=frozenset(path for result in results for path in result.unchecked),
+        note=note,
+        tool=next((result.tool for result in results if result.tool), ""),
+    )

@@ -1,0 +1,177 @@
+"""Keeps dmypy's fine-grained checker in memory. Its answers are quick, and not to be trusted."""
+
+import asyncio
+import contextlib
+import json
+import math
+import time
+from dataclasses import dataclass
+
+import structlog
+
+from knockon.errors import KnockonError
+from knockon.processes.runner import MAX_OUTPUT_BYTES, Finished, Processes, kill_tree
+from knockon.processes.runner_memory_limit import MemoryLimit
+from knockon.project.copy.copy import Launch, ProjectCopy
+
+IDLE_LIMIT_S = 900
+_START_DELAY_S = 1
+_ANSWER_LIMIT_S = 20
+_MAX_FAILURES = 3
+_REST_S = 3600
+
+# dmypy's server without its socket: each line of standard input asks for what `dmypy run` does.
+# The end of that input, which the system brings about however the daemon dies, ends it at once.
+ENTRY = """
+def console_entry():
+    import os, queue, threading
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    requests = queue.SimpleQueue()
+    def listen():
+        while byte := os.read(0, 1):
+            requests.put(byte)
+        os._exit(0)
+    threading.Thread(target=listen, daemon=True).start()
+    from mypy.dmypy_server import Server, process_start_options
+    from mypy.fswatcher import FileData
+    from mypy.version import __version__
+    sys.setrecursionlimit(2**14)
+    arguments, folder = sys.argv[1:], os.getcwd()
+    server = Server(process_start_options(arguments, allow_sources=True), status_file="")
+    while requests.get():
+        is_first = not server.fine_grained_manager
+        os.chdir(folder)
+        server.flush_caches()
+        answer = server.cmd_run(
+            __version__, arguments, export_types=False, is_tty=False, terminal_width=80
+        )
+        if is_first and server.fine_grained_manager:
+            # The files move on during this build, so a time may be noted for another content.
+            for path, data in list(server.fswatcher.dump_file_data().items()):
+                server.fswatcher.set_file_data(path, FileData(-1, *data[1:]))
+        reply = [answer["status"], answer["out"], answer["err"]] if "status" in answer else None
+        print(json.dumps(reply), file=replies, flush=True)
+"""
+
+logger = structlog.get_logger()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Terms:
+    """A process serves only for as long as all of this stays the same."""
+
+    copy: ProjectCopy
+    launch: Launch
+    settings: object
+    """Stands for the configuration and the installed packages."""
+
+
+class Resident:
+    """One process at most. Calls come one at a time."""
+
+    def __init__(self, processes: Processes, timeout_s: float, limit_mb: float) -> None:
+        self._processes = processes
+        self._limit_mb = limit_mb
+        self._timeout_s = timeout_s
+        self._terms: Terms | None = None
+        self._wanted = False
+        self._failures = 0
+        """Crashes and wrong answers since the last right one."""
+        self._away_until = 0.0
+        self._task: asyncio.Task[None] | None = None
+        self._ready: asyncio.subprocess.Process | None = None
+        self._used = asyncio.Event()
+
+    async def check(self, terms: Terms) -> Finished | None:
+        """What it makes of the files as they are. `None` if it is not ready, or cannot say."""
+        if terms != self._terms:
+            await self.close()
+            self._terms, self._failures, self._away_until = terms, 0, 0
+        self._wanted = True
+        if self._ready is None:
+            return None
+        self._used.set()
+        try:
+            done = await self._ask(self._ready, _ANSWER_LIMIT_S)
+        except asyncio.CancelledError:  # Its reply would be taken for that to the next question.
+            await self.close()
+            raise
+        if done is None:
+            await self.distrust("it gave no answer")
+        return done
+
+    def warm_up(self) -> None:
+        """Have it ready soon, if it has just been asked and is not being kept away."""
+        wanted, self._wanted = self._wanted, False
+        is_away = not self._task or self._task.done()
+        if self._terms and wanted and is_away and time.monotonic() >= self._away_until:
+            self._task = asyncio.create_task(self._live(self._terms), name="mypy:resident")
+
+    def trust(self) -> None:
+        self._failures = 0
+
+    async def distrust(self, cause: str) -> None:
+        self._note_failure(cause)
+        await self.close()
+
+    async def close(self) -> None:
+        task, self._task, self._ready = self._task, None, None
+        if task:
+            task.cancel()
+            await asyncio.wait([task])
+
+    async def _live(self, terms: Terms) -> None:
+        await asyncio.sleep(_START_DELAY_S)  # The agent's answer and the affected tests go first.
+        pipe, null = asyncio.subprocess.PIPE, asyncio.subprocess.DEVNULL
+        options = {"stdin": pipe, "stdout": pipe, "stderr": null, "limit": MAX_OUTPUT_BYTES}
+        with contextlib.suppress(OSError, KnockonError):
+            async with (
+                terms.copy.confine(terms.launch) as confined,
+                self._processes.start(confined.argv, **confined.options, **options) as process,
+            ):
+                first = await self._ask(process, self._timeout_s)
+                if first and first.code != 2:
+                    await self._stay(process)
+                    return
+        self._note_failure("it did not start")
+
+    def _note_failure(self, cause: str) -> None:
+        self._failures += 1
+        if self._away_until == math.inf:
+            cause = (
+                f"it took over {self._limit_mb:g} MB. To allow that, raise resident_mb under "
+                "[observers.mypy] in knockon.toml and restart Knockon"
+            )
+        elif self._failures >= _MAX_FAILURES:
+            self._away_until = time.monotonic() + _REST_S
+        logger.info("resident_mypy_dropped", cause=cause)
+
+    async def _stay(self, process: asyncio.subprocess.Process) -> None:
+        self._ready = process
+        logger.info("resident_mypy_ready", pid=process.pid)
+        try:
+            with contextlib.suppress(TimeoutError):
+                while True:
+                    self._used.clear()
+                    async with asyncio.timeout(IDLE_LIMIT_S):
+                        await self._used.wait()
+        finally:
+            self._ready = None
+
+    async def _ask(self, process: asyncio.subprocess.Process, limit_s: float) -> Finished | None:
+        assert process.stdin is not None
+        assert process.stdout is not None
+        memory, done = MemoryLimit(self._limit_mb), None
+        with contextlib.suppress(OSError, ValueError, TypeError):
+            ending = memory.over(process.pid, lambda: kill_tree(process.pid))
+            async with asyncio.timeout(limit_s), ending:
+                process.stdin.write(b"\n")
+                code, stdout, stderr = json.loads(await process.stdout.readline())
+            # Most answers come before the limit's first look, and memory can creep up over them.
+            await memory.look(process.pid)
+            done = Finished(code=code, stdout=stdout, stderr=stderr)
+        if memory.was_exceeded:
+            self._away_until = math.inf  # Another would grow as large.
+            return None
+        return done

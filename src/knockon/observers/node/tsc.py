@@ -1,0 +1,128 @@
+"""Checks the types of every TypeScript project, with the project's own tsc."""
+
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from posixpath import dirname
+
+from knockon.errors import KnockonError
+from knockon.observers.commands.formats_lines import read_lines
+from knockon.observers.commands.model_places import PathFinder
+from knockon.observers.commands.model_problems import MAX_MESSAGE, Problem, gathered, sighted
+from knockon.observers.commands.running import Output
+from knockon.observers.commands.streams import UnreadableError, lines_of
+from knockon.observers.identity import answers_from
+from knockon.observers.node.base import NodeObserver
+from knockon.observers.node.tsc_tsconfigs import Root, declared_configs, find_roots
+from knockon.observers.protocol import Access
+from knockon.project.node import SCRIPTS, lacks_build, named, nearest
+from knockon.project.tree_view import Sources
+from knockon.schemas.observations import Answer, Observation, Sighting
+from knockon.schemas.tree import Tree
+from knockon.threads import in_thread
+from knockon.workspace.mirror.mirror import Mirror
+
+_PLACELESS = re.compile(r"error (TS\d+): (.*)")
+_DIAGNOSTIC = re.compile(r"error TS\d+: ")
+_NO_INPUTS = ("TS18002", "TS18003")
+# After one of these, tsc reports no type errors at all.
+_SYNTAX = re.compile(
+    r"TS(?:100[2359]|101[012]|1068|1109|1110|112[5-9]|113\d|114[0-6]|116[01]|118[015]|1359|138[129]"
+    r"|1390|143[4-9]|144[0-3]|1472|2657|1700[28]|1701[45])"
+)
+# A component needs its framework's checker, and a type behind a link cannot be given a short name.
+_NOT_OURS = re.compile(
+    r"Cannot find module '[^']*\.(?:vue|svelte|astro)'|cannot be named without .*node_modules"
+)
+_BUILD = 'Build it with setup = "..." under [observers.tsc], or give tsconfig.json references.'
+
+
+class TscObserver(NodeObserver):
+    name = "tsc"
+    package = "typescript"
+    access: Access = "files"
+
+    async def probe(self, mirror: Mirror, wanted: Sequence[Sighting]) -> Sequence[Answer]:
+        seen, faults = await self._check(mirror, self._sources(mirror))
+        seen = replace(seen, note=next(iter(faults.values()), ""))
+        return await in_thread(lambda: answers_from(seen, wanted, mirror.tree))
+
+    def _is_used(self, tree: Tree) -> bool:
+        return bool(declared_configs(tree, self._manifests))
+
+    def _folders(self, sources: Sources) -> list[str]:
+        return [dirname(root.config) for root in find_roots(sources, self._manifests)]
+
+    async def _check(
+        self, mirror: Mirror, sources: Sources
+    ) -> tuple[Observation, Mapping[str, str]]:
+        problems: list[Problem] = []
+        unchecked: set[str] = set()
+        faults: dict[str, str] = {}
+        try:
+            for root in await in_thread(lambda: find_roots(sources, self._manifests)):
+                try:
+                    found, hidden = await self._run(mirror, sources, root)
+                    problems = gathered([*problems, *found])
+                except KnockonError as error:
+                    told = f"Its report {error}." if isinstance(error, UnreadableError) else error
+                    faults[dirname(root.config)] = sources.scrub(str(told))
+                    hidden = root.files | {root.config}
+                unchecked |= hidden
+        finally:
+            await in_thread(lambda: mirror.refresh(verify=True))
+        sightings = await in_thread(lambda: tuple(sighted(p, sources, "medium") for p in problems))
+        seen = Observation(status="complete", sightings=sightings, unchecked=frozenset(unchecked))
+        return seen, faults
+
+    async def _run(
+        self, mirror: Mirror, sources: Sources, root: Root
+    ) -> tuple[list[Problem], frozenset[str]]:
+        """The problems, and the files that could not be looked into."""
+        folder = dirname(root.config)
+        check = ["--project", ".", "--noEmit", "--emitDeclarationOnly", "false"]
+        arguments = ["--build", "--force"] if root.builds else check
+        command = shlex.join([self._program(sources, folder), *arguments, "--pretty", "false"])
+        async with self._shell.run(mirror, command, cwd=folder) as output:
+            return await in_thread(lambda: self._read(output, sources, root))
+
+    def _read(
+        self, output: Output, sources: Sources, root: Root
+    ) -> tuple[list[Problem], frozenset[str]]:
+        spoke = any(map(_DIAGNOSTIC.search, lines_of(output.stdout)))
+        if output.code and (not spoke or output.code not in range(1, 5)):
+            raise KnockonError(
+                f"tsc exited with {output.code}. Run it yourself to see why. It begins: "
+                f"{output.first_lines()}"
+            )
+        found = gathered(_problems(output, sources, root))
+        is_stopped = any(_SYNTAX.fullmatch(p.rule) for p in found) or (
+            bool(found) and not any(p.path.endswith(SCRIPTS) for p in found)
+        )
+        packages = self._manifests.packages(sources.tree)
+        unbuilt = [p for p in found if lacks_build(p.message, packages, sources)]
+        if setting := next((p for p in unbuilt if not p.path.endswith(SCRIPTS)), None):
+            raise KnockonError(f"It needs build output ({setting.message}). {_BUILD}")
+        blind = {problem.path for problem in unbuilt}
+        # Another project's files, seen through an import, are judged by that project's options.
+        configs = {dirname(path) for path in named(sources.tree, "tsconfig.json")}
+        kept = [
+            p
+            for p in found
+            if p.path not in blind
+            and not _NOT_OURS.search(p.message)
+            and (
+                p.path in root.files or p.path.endswith(".json") or nearest(p.path, configs) is None
+            )
+        ]
+        return kept, root.files if is_stopped else frozenset(blind)
+
+
+def _problems(output: Output, sources: Sources, root: Root) -> Iterator[Problem]:
+    # Indented lines only explain the one above.
+    lines = (line for line in lines_of(output.stdout) if not line.startswith(" "))
+    yield from read_lines(lines, PathFinder(sources, dirname(root.config)))
+    for found in filter(None, map(_PLACELESS.match, lines_of(output.stdout))):
+        if found[1] not in _NO_INPUTS:
+            yield Problem(path=root.config, rule=found[1], message=found[2][:MAX_MESSAGE])

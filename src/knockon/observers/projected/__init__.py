@@ -1,1 +1,0 @@
-"""Observers that look hours and weeks ahead."""

@@ -1,1 +1,0 @@
-"""Lists what a project runs, reads and exposes, so that its growth can be seen."""

@@ -1,0 +1,108 @@
+"""Decides how pytest is started for each root: in which folder, and on what."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from posixpath import join, relpath
+
+from knockon.observers.pytest.launch_arguments import is_test_file
+from knockon.project.pytest_config import (
+    Files,
+    PytestConfig,
+    config_for,
+    options_in,
+    place,
+    spelled,
+)
+from knockon.project.roots import Root, holds, matches, owner
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Launch:
+    root: Root
+    home: str = ""
+    """The folder that pytest starts in."""
+    args: tuple[str, ...] = ()
+    left_out: tuple[str, ...] = ()
+    """Files and folders that are not its business."""
+    pin: Mapping[str, object] = field(default_factory=dict)
+    """For `inside/pin.py`, if this is the baseline's choice of tests and not today's."""
+
+
+def launch_for(
+    files: Files, root: Root, roots: Sequence[Root], args: Sequence[str]
+) -> Launch | None:
+    """`None` if the root has no tests. `args` are the operator's, for every root."""
+    if not root.tests:
+        return None
+    if len(roots) == 1:
+        return Launch(root=root, args=(*args, *root.args))
+    config = config_for(files, root.path, root.args)
+    if not (root.args or _finds_more(config, args) or _has_tests(files, root, roots)):
+        return None
+    home, targets = root.path, []
+    own_args = options_in(files, root.path, root.args)
+    is_told = own_args.paths or (not root.path and options_in(files, "", args).paths)
+    if config.path and not is_told and (config.folder == root.path or root.member):
+        listed = _testpaths(files, config)
+        # Left to itself, pytest would load the `conftest.py` of every root that is listed.
+        reached = (root.path if holds(path, root.path) else path for path in listed)
+        targets = [path for path in dict.fromkeys(reached) if owner(roots, path) is root]
+        if targets or not config.get("testpaths"):
+            home = config.folder
+        elif listed and config.folder == root.path:
+            return None
+        if targets == listed:
+            targets = []
+    return Launch(
+        root=root,
+        home=home,
+        args=(
+            *_aimed(files, args, root, home),
+            *root.args,
+            *(relpath(path or ".", home or ".") for path in targets),
+        ),
+        left_out=tuple(r.path for r in roots if r is not root and holds(root.path, r.path)),
+    )
+
+
+def _has_tests(files: Files, root: Root, roots: Sequence[Root]) -> bool:
+    inside = (path for path in files.tree if path.startswith(root.path) and is_test_file(path))
+    return any(owner(roots, path) is root for path in inside)
+
+
+def _finds_more(config: PytestConfig, args: Sequence[str]) -> bool:
+    words = (*config.get("addopts"), *args)
+    return "python_files" in config.settings or any(
+        word.startswith(("--doctest", "--nbval", "--nbmake")) for word in words
+    )
+
+
+def _testpaths(files: Files, config: PytestConfig) -> list[str]:
+    found: list[str] = []
+    for pattern in config.get("testpaths"):
+        if not (path := place(config.folder, pattern)) or path in files.tree:
+            found.append(path)
+        elif any(sign in pattern for sign in "*?["):
+            found += sorted(each for each in files.tree if matches(path, each))
+    return found
+
+
+def _aimed(files: Files, args: Sequence[str], root: Root, home: str) -> list[str]:
+    """The operator spells paths from the workspace's top, and pytest from where it starts."""
+    if not root.path:
+        return list(args)
+    options = options_in(files, "", args)
+    filters = []
+    for name, value in options.filters:
+        if name == "--deselect" and holds(root.path, place("", value)):
+            # An id starts at the configuration's folder, which is the root or one above it.
+            folder = config_for(files, root.path)
+            start = folder.folder if folder.path else root.path
+            filters.append((name, value.removeprefix(join(start, ""))))
+        elif name == "--ignore" and not value.startswith("/"):
+            filters.append((name, relpath(value, home or ".")))
+        elif name == "--ignore-glob":
+            filters.append((name, value.removeprefix(join(home, ""))))
+        elif name != "--deselect":
+            filters.append((name, value))
+    return [*options.others, *spelled(filters)]

@@ -1,0 +1,164 @@
+"""Runs the project's tests on a mirror."""
+
+import shlex
+import time
+from collections.abc import Sequence
+from itertools import takewhile
+
+from knockon.errors import KnockonError
+from knockon.observers.protocol import Access, Traits
+from knockon.observers.protocol_context import Past
+from knockon.observers.pytest.launch import Launch
+from knockon.observers.pytest.launch_arguments import has_test_files
+from knockon.observers.pytest.prioritising import Prioritiser
+from knockon.observers.pytest.runner import Runner
+from knockon.observers.pytest.runner_trials import try_out
+from knockon.project.project import Project
+from knockon.schemas.observations import (
+    Answer,
+    Layer,
+    Observation,
+    Reach,
+    RunStatus,
+    Sighting,
+    TestKey,
+    TestRef,
+    Trial,
+)
+from knockon.schemas.settings.root import PytestSettings
+from knockon.workspace.mirror.mirror import Mirror
+
+_NO_TESTS = "There are no test files (test_*.py or *_test.py), so pytest does not run."
+
+
+class PytestObserver:
+    name = "pytest"
+    layer: Layer = "short-term"
+    access: Access = "execute"
+
+    def __init__(self, project: Project, past: Past | None = None) -> None:
+        """With `past`, the tests that the baseline's configuration chose keep running."""
+        self._project = project
+        self._settings = project.config.observers.pytest or PytestSettings()
+        self._runner = Runner(project, self._settings, past)
+        self._scout = Prioritiser(project, self._runner)
+        self.traits = Traits(refuse=self._refuse)
+
+    async def describe(self, mirror: Mirror) -> str:
+        if not self._may_have_tests(mirror):
+            return _NO_TESTS
+        roots = self._runner.roots(mirror)
+        await self._project.confinement.choose()
+        try:
+            self._runner.check_hold(mirror, roots)
+        except KnockonError as error:
+            return str(error)
+        commands, remarks = [], []
+        for launch in self._runner.launches(mirror, roots):
+            try:
+                commands.append(await self._command(mirror, launch))
+            except KnockonError as error:
+                remarks.append(str(error))
+        remarks += [
+            f"There is no folder {root.path}; correct its path under [[roots]] in knockon.toml."
+            for root in self._project.config.roots
+            if root.path and root.path not in mirror.tree
+        ]
+        runs = (
+            f"Runs {', '.join(commands)} on a copy of the workspace, one test at a time, allowing "
+            f"each {self._settings.test_timeout_s:g} s."
+        )
+        return " ".join([runs, *remarks] if commands else remarks) or _NO_TESTS
+
+    async def _command(self, mirror: Mirror, launch: Launch) -> str:
+        interpreter = await self._runner.interpreter_for(launch.root)
+        python = interpreter.executable.removeprefix(f"{mirror.workspace}/")
+        command = shlex.join([python, "-m", "pytest", *launch.args])
+        return f"`{command}` for {launch.root.path}" if launch.root.path else f"`{command}`"
+
+    async def observe(self, mirror: Mirror, changed: frozenset[str] | None) -> Observation:
+        return await self._run_all(mirror, None)
+
+    async def look_ahead(
+        self, mirror: Mirror, known: frozenset[TestKey], *, whole: bool
+    ) -> Observation:
+        if whole or not self._may_have_tests(mirror):
+            return await self._run_all(mirror, known)
+        try:
+            return await self._scout.look_ahead(mirror, known)
+        except KnockonError as error:
+            return Observation(status="unknown", note=str(error))
+
+    async def _run_all(self, mirror: Mirror, known: frozenset[TestKey] | None) -> Observation:
+        if not self._may_have_tests(mirror):
+            return Observation(status="skipped", note=_NO_TESTS)
+        started = time.monotonic()
+        suite = self._runner.suite(mirror, known)
+        try:
+            await self._scout.survey(mirror, suite)
+        except KnockonError as error:
+            return Observation(status="unknown", note=str(error))
+        sightings = suite.sightings()
+        status: RunStatus = "partial" if suite.shortfall or suite.surprises() else "complete"
+        note = suite.shortfall
+        not_run = suite.not_run | suite.deselected
+        if not (note or sightings or suite.passed):
+            if not (not_run or suite.closed or has_test_files(mirror)):
+                return Observation(status="skipped", note=_NO_TESTS)
+            status = "unknown"
+            cause = "skipped or deselected every test" if not_run else "found no test to run"
+            note = (
+                f"pytest {cause}. Check the project's pytest configuration, or name the tests "
+                "with args under [observers.pytest] in knockon.toml."
+            )
+        files = mirror.files() if suite.closed else ()
+        return Observation(
+            status=status,
+            sightings=(*sightings, *suite.skipped),
+            unchecked=frozenset(filter(suite.obstacle_to, files)).union(suite.uncollected),
+            passed=frozenset(suite.passed),
+            not_run=frozenset(not_run),
+            note=note or suite.aside,
+            tool=f"pytest {suite.version}".strip(),
+            measures=(
+                ("tests", len(suite.passed) + len(suite.failed) + len(suite.not_run)),
+                ("passed", len(suite.passed)),
+                ("failed", len(suite.failed)),
+                ("duration_s", round(time.monotonic() - started, 3)),
+            ),
+        )
+
+    async def probe(self, mirror: Mirror, wanted: Sequence[Sighting]) -> Sequence[Answer]:
+        return await self.trial(mirror, wanted, Trial())
+
+    async def trial(
+        self, mirror: Mirror, wanted: Sequence[Sighting], how: Trial
+    ) -> Sequence[Answer]:
+        return await try_out(self._runner, mirror, wanted, how)
+
+    async def predecessors(self, mirror: Mirror, sighting: Sighting) -> Sequence[TestRef]:
+        """Raises `KnockonError` if the tests cannot be collected."""
+        key = (sighting.path, sighting.gist)
+        if key not in (order := await self._scout.order(mirror)):
+            suite = self._runner.suite(mirror)
+            await self._runner.run(mirror, suite, {"list": True})
+            order = suite.notes.names
+        earlier = takewhile(lambda other: other != key, order) if key in order else ()
+        return [
+            TestRef(path=path, gist=gist, subject=f"{path}::{order[path, gist]}")
+            for path, gist in earlier
+        ]
+
+    async def reach(self, sighting: Sighting) -> Reach:
+        return await self._scout.reach(sighting)
+
+    async def close(self) -> None:
+        await self._runner.close()
+        await self._scout.close()
+
+    def _refuse(self, mirror: Mirror) -> None:
+        if self._may_have_tests(mirror):
+            self._runner.check_hold(mirror, self._runner.roots(mirror))
+
+    def _may_have_tests(self, mirror: Mirror) -> bool:
+        return self._runner.may_have_tests(mirror)

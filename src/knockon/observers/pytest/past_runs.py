@@ -1,0 +1,194 @@
+"""What is known about each test, and on which content it last ran."""
+
+import contextlib
+import json
+import sys
+import zlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from knockon.observers.pytest.results import Suite
+from knockon.observers.pytest.results_notes import Place, bits
+from knockon.schemas.observations import TestKey
+
+ENVIRONMENT = ""
+"""Among a tree's paths, this stands for the installed packages and the settings."""
+
+_FORMAT = 1
+_PLAIN = ("collection_s", "listed", "tree", "edition", "recent")
+_MAX_EDITIONS = 40
+_MAX_DELTA = 5000
+_MAX_TESTS = 100_000
+_MAX_PLACES = 200_000
+
+
+@dataclass(slots=True)
+class PastResult:
+    name: str
+    edition: int = -1
+    """The tree that it last ran on."""
+    failed: bool = False
+    failures: int = 0
+    """How often it has gone from passing to failing."""
+    duration_s: float = 0
+    fussy_in: str = ""
+    """The version of its file in which it failed only for being run out of turn."""
+    traced: int = -1
+    """The edition on which `reach` was seen."""
+    reach: int | None = None
+    """A bit mask over `Memory.places`."""
+
+
+class PastRuns:
+    """Trees are numbered as editions, and each is kept as its difference from the latest.
+
+    Forgetting is always safe: a test whose edition is gone is due.
+    """
+
+    def __init__(self) -> None:
+        self.tests: dict[TestKey, PastResult] = {}
+        """In the suite's order, as far as that is known."""
+        self.places: list[Place] = []
+        self.at_import: int | None = None
+        self.collection_s: dict[str, float] = {}
+        self.listed: dict[str, str] = {}
+        """For each test file, the version whose tests are all in `tests`."""
+        self.tree: dict[str, str] = {}
+        self.edition = 0
+        self.deltas: dict[int, dict[str, str]] = {}
+        """For each edition, its blobs where they differ from `tree`; `""` for an absent file."""
+        self.recent: list[str] = []
+        """The paths that the latest edition changed."""
+        self.ordered = (-1, 0)
+        """An edition, and how many of `tests` its whole run went through."""
+        self._numbers: dict[str, dict[str, list[int]]] = {}
+
+    def move_to(self, tree: dict[str, str]) -> None:
+        if tree == self.tree:
+            return
+        changed = {path for path, _ in tree.items() ^ self.tree.items()}
+        used = {n for r in self.tests.values() for n in (r.edition, r.traced)} | {self.ordered[0]}
+        following = max([self.edition, *used]) + 1
+        kept = [edition for edition in self.deltas if edition in used]
+        # The oldest is the one that most tests last ran on.
+        del kept[1 : max(1, len(kept) - _MAX_EDITIONS)]
+        deltas = {}
+        for edition in kept:
+            old = {path: self.tree.get(path, "") for path in changed} | self.deltas[edition]
+            delta = {path: blob for path, blob in old.items() if blob != tree.get(path, "")}
+            if len(delta) <= _MAX_DELTA:
+                deltas[edition] = delta
+        self.recent = sorted(changed)[:_MAX_DELTA] if self.tree else []
+        self.edition = next((edition for edition, delta in deltas.items() if not delta), following)
+        self.tree, self.deltas = tree, deltas | {self.edition: {}}
+
+    def learn(self, suite: Suite, *, whole: bool, listed: Iterable[str], finished: bool) -> None:
+        """Take in a pass over `tree`. A `finished` one is whole, and shows which tests are gone."""
+        notes = suite.notes
+        if finished or len(self.tests) > _MAX_TESTS:
+            self.tests = {key: self.tests[key] for key in notes.names if key in self.tests}
+            self.at_import, self.collection_s, self.listed = None, {}, {}
+        if not self.places or len(self.places) > _MAX_PLACES:
+            for record in self.tests.values():
+                record.reach = None
+            self.at_import = None
+            self._index(notes.places)
+            masks = {mask: mask for mask in (*notes.reach.values(), notes.at_import or 0)}
+        else:
+            numbers = [self._number(place) for place in notes.places]
+            distinct = {*notes.reach.values(), notes.at_import or 0}
+            masks = {mask: sum({1 << numbers[n] for n in bits(mask)}) for mask in distinct}
+        ran = {}
+        for key, name in notes.names.items():
+            failed = key in suite.failed
+            if failed or key in suite.passed or key in suite.not_run:
+                record = ran[key] = self.tests.get(key) or PastResult(name)
+                record.failures += failed and not record.failed
+                record.edition, record.failed = self.edition, failed
+                record.duration_s = round(notes.durations_s.get(key, suite.timeout_s), 5)
+                if key in notes.reach:
+                    record.traced, record.reach = self.edition, masks[notes.reach[key]]
+        if whole:
+            self.tests, self.ordered = ran | self.tests, (self.edition, len(ran))
+            self.collection_s |= notes.collection_s
+        else:
+            self.tests |= ran
+        if notes.at_import is not None:
+            self.at_import = (self.at_import or 0) | masks[notes.at_import]
+        self.listed |= {p: self.tree[p] for p in listed if p in self.tree and p not in suite.closed}
+
+    def mask(self, path: str, names: Iterable[str] | None = None) -> int:
+        """These places in a file, or all of them."""
+        known = self._numbers.get(path, {})
+        chosen = known if names is None else names
+        return sum({1 << number for name in chosen for number in known.get(name, ())})
+
+    def paths(self) -> Iterable[str]:
+        """Every file that has been reached."""
+        return self._numbers
+
+    def save(self, file: Path) -> None:
+        masks: dict[int | None, int] = {}
+        tests = [
+            (
+                *(
+                    *key,
+                    r.name,
+                    r.edition,
+                    r.failed,
+                    r.failures,
+                    r.duration_s,
+                    r.fussy_in,
+                    r.traced,
+                ),
+                masks.setdefault(r.reach, len(masks)),
+            )
+            for key, r in self.tests.items()
+        ]
+        content = {
+            "format": _FORMAT,
+            "tests": tests,
+            "masks": [None if mask is None else f"{mask:x}" for mask in (*masks, self.at_import)],
+            "deltas": list(self.deltas.items()),
+            **{name: getattr(self, name) for name in (*_PLAIN, "places", "ordered")},
+        }
+        # A full disk costs only speed, after a restart.
+        with contextlib.suppress(OSError):
+            draft = file.with_suffix(".new")
+            draft.write_bytes(zlib.compress(json.dumps(content).encode(), 1))
+            draft.replace(file)
+
+    @classmethod
+    def load(cls, file: Path) -> "PastRuns":
+        """An empty one if the file is missing or damaged, which its checksum shows."""
+        memory = cls()
+        try:
+            content: Mapping[str, Any] = json.loads(zlib.decompress(file.read_bytes()))
+            if content["format"] != _FORMAT:
+                return memory
+            *masks, memory.at_import = (m and int(m, 16) for m in content["masks"])
+            for path, gist, *facts, mask in content["tests"]:
+                record = memory.tests[sys.intern(path), gist] = PastResult(*facts)
+                record.reach = masks[mask]
+            for name in _PLAIN:
+                setattr(memory, name, content[name])
+            memory.deltas = dict(content["deltas"])
+            memory.ordered = (content["ordered"][0], content["ordered"][1])
+            memory._index((path, name) for path, name in content["places"])
+        except (OSError, ValueError, LookupError, TypeError, zlib.error):
+            return cls()
+        return memory
+
+    def _index(self, places: Iterable[Place]) -> None:
+        self.places, self._numbers = list(places), {}
+        for number, (path, name) in enumerate(self.places):
+            self._numbers.setdefault(path, {}).setdefault(name, []).append(number)
+
+    def _number(self, place: Place) -> int:
+        numbers = self._numbers.setdefault(place[0], {}).setdefault(place[1], [])
+        if not numbers:
+            numbers.append(len(self.places))
+            self.places.append(place)
+        return numbers[0]

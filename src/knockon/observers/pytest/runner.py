@@ -1,0 +1,317 @@
+"""Sees one pass over the tests through, in as many processes as it takes."""
+
+import asyncio
+import time
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from knockon.confinement.permits import Mount
+from knockon.errors import KnockonError
+from knockon.observers.protocol_context import Past
+from knockon.observers.pytest.baseline_selection import Baseline, may_narrow
+from knockon.observers.pytest.launch import Launch, launch_for
+from knockon.observers.pytest.launch_arguments import (
+    command_line,
+    has_test_files,
+    is_test_file,
+    may_find_other_tests,
+)
+from knockon.observers.pytest.results import Suite
+from knockon.observers.pytest.worker import WarmWorker, WorkerLostError
+from knockon.project.copy.copy import Copies, ProjectCopy
+from knockon.project.manifests_declared import database_driver
+from knockon.project.project import Interpreter, Project
+from knockon.project.pytest_config import options_in
+from knockon.project.roots import Root, holds, owner
+from knockon.schemas.observations import TestKey
+from knockon.schemas.settings.root import PytestSettings
+from knockon.schemas.tree import Change
+from knockon.threads import in_thread
+from knockon.workspace.mirror.mirror import Mirror
+
+_TIMEOUT_S = 30 * 60
+_WARM_WORKERS = 4
+
+
+class Runner:
+    """Roots run one after another. Those with one interpreter and one `env` share a worker."""
+
+    def __init__(
+        self,
+        project: Project,
+        settings: PytestSettings,
+        past: Past | None = None,
+        mounts: Sequence[Mount] = (),
+    ) -> None:
+        """`mounts` are Knockon's own files that the runs use."""
+        self._mounts = mounts
+        self._project = project
+        self._settings = settings
+        self._past = past
+        self._workers: OrderedDict[object, WarmWorker] = OrderedDict()
+        self._leaks: list[str] = []
+        self.copies = Copies(project, settings)
+
+    def roots(self, mirror: Mirror) -> Sequence[Root]:
+        roots = self._project.roots(mirror)
+        if len(roots) > 1 and not self._project.config.roots:
+            options = options_in(mirror, "", self._settings.args)
+            if options.paths or options.config:  # The operator has said what the suite is.
+                return roots[:1]
+        return roots
+
+    def launches(self, mirror: Mirror, roots: Sequence[Root]) -> list[Launch]:
+        found = (launch_for(mirror, root, roots, self._settings.args) for root in roots)
+        return list(filter(None, found))
+
+    def may_have_tests(self, mirror: Mirror) -> bool:
+        if not self._project.config.roots and has_test_files(mirror):
+            return True
+        roots = self.roots(mirror)
+        if any(owner(roots, path).tests for path in filter(is_test_file, mirror.tree)):
+            return True
+        if len(roots) > 1:
+            return bool(self.launches(mirror, roots))
+        args = (*self._settings.args, *roots[0].args)
+        return roots[0].tests and may_find_other_tests(mirror, args)
+
+    def check_hold(self, mirror: Mirror, roots: Sequence[Root]) -> None:
+        """Raises `KnockonError` if this tree's tests must not run."""
+        config = self._project.config
+        is_safe = self._project.confinement.keeps_services_out(config.allowances(self._settings))
+        if is_safe or config.observers.pytest is not None:
+            return
+        # One root's driver holds them all, since any of them may import that root.
+        if found := database_driver(mirror, [root.path for root in roots]):
+            driver, path = found
+            raise KnockonError(
+                f"The tests are held: {path} depends on {driver}, and this confinement would not "
+                "keep them from a real database. "
+                "To run them, add the line `[observers.pytest]` to knockon.toml and restart "
+                "Knockon. To point them at a throwaway database, add below it, with the project's "
+                'own variable: `env = { DATABASE_URL = "..." }`.'
+            )
+
+    async def interpreter_for(self, root: Root) -> Interpreter:
+        """Raises `KnockonError` if it cannot run tests."""
+        interpreter = await self._project.at(root).interpreter()
+        if "pytest" not in interpreter.tools:
+            where = f"for {root.path} under [[roots]] in" if root.path else "in"
+            raise KnockonError(
+                f"pytest is not installed for {interpreter.executable}. Install it there, or set "
+                f'python = "..." {where} knockon.toml and restart Knockon.'
+            )
+        return interpreter
+
+    async def setting(self, mirror: Mirror) -> object:
+        """What the tests run with, packages aside. Raises `KnockonError` if none can run."""
+        roots = self.roots(mirror)
+        await self.copies.of(mirror).require_confinement()
+        self.check_hold(mirror, roots)
+        config = self._project.config
+        if len(roots) > 1:
+            return ([root.python for root in roots], config.observers.pytest, config.roots)
+        return ((await self.interpreter_for(roots[0])).executable, config.observers.pytest)
+
+    def suite(
+        self,
+        mirror: Mirror,
+        known: frozenset[TestKey] | None = None,
+        *,
+        limit_s: float | None = None,
+    ) -> Suite:
+        configured_s = self._settings.test_timeout_s
+        return Suite(mirror, min(limit_s or configured_s, configured_s), known)
+
+    async def run(self, mirror: Mirror, suite: Suite, wishes: Mapping[str, Any]) -> None:
+        """Fill in `suite`. Raises `KnockonError` if nothing can be concluded.
+
+        `wishes` are for the plugins under `inside`. Without `paths`, the whole suite runs.
+        """
+        roots = self.roots(mirror)
+        await self.copies.of(mirror).require_confinement()
+        self.check_hold(mirror, roots)
+        changes = await self._past.changes(mirror) if self._past else None
+        timeout_s = self._settings.timeout_s or _TIMEOUT_S
+        self._leaks = []
+        try:
+            async with asyncio.timeout(timeout_s):
+                await self._run_roots(mirror, suite, wishes, roots, changes)
+        except TimeoutError:
+            suite.shortfall = (
+                f"The tests did not finish in {timeout_s:g} s. Raise timeout_s under "
+                "[observers.pytest] in knockon.toml, or leave the slow ones out with args."
+            )
+        finally:
+            suite.void = bool(self._leaks)
+        if self._leaks:
+            raise _leaked(self._leaks[0])
+
+    async def close(self) -> None:
+        while self._workers:
+            await self._workers.popitem()[1].close()
+
+    async def _run_roots(
+        self,
+        mirror: Mirror,
+        suite: Suite,
+        wishes: Mapping[str, Any],
+        roots: Sequence[Root],
+        changes: Sequence[Change] | None,
+    ) -> None:
+        began, blocked = time.monotonic(), []
+        for root in _due(roots, wishes):
+            launches = [launch_for(mirror, root, roots, self._settings.args)]
+            if changes and any(map(may_narrow, changes)):
+                launches.append(await self._pinned(mirror, changes, root, roots))
+            for launch in filter(None, launches):
+                share = _share(wishes, root, roots, time.monotonic() - began)
+                if suite.surprises() or (launch.pin and _is_answered(suite, share)):
+                    break
+                if len(roots) == 1 and not launch.pin:
+                    await self._launch(mirror, suite, launch, roots, share)
+                elif reason := await self._launch_part(mirror, suite, launch, roots, share):
+                    blocked.append((root, f"In {root.path or 'the top folder'}: {reason}"))
+                    break
+                if "" in suite.closed:
+                    break
+        for root, reason in blocked:
+            # A root that the work has not touched must not keep the others' findings open.
+            if changes is None or any(owner(roots, change.path) is root for change in changes):
+                suite.shortfall = suite.shortfall or reason
+            suite.aside = suite.aside or reason
+        has_results = suite.passed or suite.sightings() or suite.notes.names or self._leaks
+        if blocked and "paths" not in wishes and not has_results:
+            raise KnockonError(suite.aside)
+
+    async def _pinned(
+        self, mirror: Mirror, changes: Sequence[Change], root: Root, roots: Sequence[Root]
+    ) -> Launch | None:
+        findings = self._past.findings() if self._past else ()
+        failing = [finding.sighting for finding in findings if finding.observer == "pytest"]
+        args = self._settings.args
+        return await in_thread(
+            lambda: Baseline(mirror, changes, failing).launch_for(root, roots, args)
+        )
+
+    async def _launch_part(
+        self,
+        mirror: Mirror,
+        suite: Suite,
+        launch: Launch,
+        roots: Sequence[Root],
+        wishes: Mapping[str, Any],
+    ) -> str:
+        """Add one launch's results to `suite`. Returns why none of its tests could run, if so."""
+        part = suite.part()
+        try:
+            await self._launch(mirror, part, launch, roots, wishes)
+        except KnockonError as error:
+            part.closed[""] = part.shortfall = str(error)
+        finally:
+            reason = part.shortfall if "" in part.closed else ""
+            # A choice of tests that no longer starts may be why the configuration was changed.
+            if not (launch.pin and reason):
+                own = (path for path in mirror.tree if owner(roots, path) is launch.root)
+                suite.absorb(part, own, pinned=bool(launch.pin))
+        return "" if launch.pin else reason
+
+    async def _launch(
+        self,
+        mirror: Mirror,
+        suite: Suite,
+        launch: Launch,
+        roots: Sequence[Root],
+        wishes: Mapping[str, Any],
+    ) -> None:
+        root = launch.root
+        interpreter = await self.interpreter_for(root)
+        copy = self.copies.of(mirror)
+        await copy.provide_repository(refresh="paths" not in wishes)
+        # A part has the whole run's command line, so that it finds the same configuration.
+        request: dict[str, object] = {
+            "workspace": str(mirror.workspace),
+            "home": launch.home,
+            "args": command_line(mirror, launch.args, launch.home),
+            "left_out": launch.left_out,
+            "pin": launch.pin,
+            "paths": [root.path] if root.path else None,
+            "only": None,
+            **wishes,
+        }
+        worker = await self._worker_for(root)
+        folders = self._project.import_roots_for(interpreter, mirror.tree, root, roots)[:-1]
+        worker.take_leaks()
+        try:
+            await _complete(worker, suite, interpreter, copy, folders, request)
+        finally:
+            self._leaks += worker.take_leaks()
+
+    async def _worker_for(self, root: Root) -> WarmWorker:
+        key = (root.python, root.env)
+        if key not in self._workers:
+            if len(self._workers) >= _WARM_WORKERS:
+                await self._workers.popitem(last=False)[1].close()
+            env = self._settings.env | dict(root.env)
+            self._workers[key] = WarmWorker(self._project.at(root), env, self._mounts)
+        self._workers.move_to_end(key)
+        return self._workers[key]
+
+
+def _leaked(file: str) -> KnockonError:
+    return KnockonError(
+        f"The tests imported {file} from the workspace itself instead of from the "
+        "copy under test, so their results are not used. Remove the absolute path that "
+        "leads there, or reinstall the project with `pip install -e .`."
+    )
+
+
+def _due(roots: Sequence[Root], wishes: Mapping[str, Any]) -> list[Root]:
+    """The roots that have any of the wanted paths; that of a plan's first step comes first."""
+    if len(roots) == 1 or "paths" not in wishes:
+        return list(roots)
+    paths = [*(step[0] for step in wishes.get("steps", ())), *wishes["paths"]]
+    below = (root for root in roots if any(holds(path, root.path) for path in wishes["paths"]))
+    return list(dict.fromkeys([*(owner(roots, path) for path in paths), *below]))
+
+
+def _is_answered(suite: Suite, wishes: Mapping[str, Any]) -> bool:
+    """A file that is asked about for its own sake has no test under `only`."""
+    only = wishes.get("only")
+    return bool(only and {path for path, _ in only} >= {*wishes["paths"]} and suite.has_run(only))
+
+
+def _share(
+    wishes: Mapping[str, Any], root: Root, roots: Sequence[Root], spent_s: float
+) -> dict[str, Any]:
+    share = dict(wishes)
+    if "budget_s" in wishes:
+        share["budget_s"] -= spent_s
+    if len(roots) > 1 and "paths" in wishes:
+        paths = (root.path if holds(path, root.path) else path for path in wishes["paths"])
+        share["paths"] = [path for path in paths if owner(roots, path) is root]
+    return share
+
+
+async def _complete(
+    worker: WarmWorker,
+    suite: Suite,
+    interpreter: Interpreter,
+    copy: ProjectCopy,
+    folders: Sequence[str],
+    request: dict[str, object],
+) -> None:
+    retried = False
+    while True:
+        narrowed = request | suite.next_request()
+        try:
+            ending = await worker.run(interpreter, copy, folders, narrowed, suite.receive)
+        except WorkerLostError:
+            # It may have died while idle, too lately for us to have heard.
+            if retried:
+                raise
+            retried = True
+            continue
+        if not suite.conclude(ending):
+            return

@@ -1,0 +1,229 @@
+"""Lints with the project's ruff and its rules, or with ours and the rules that find bugs."""
+
+import asyncio
+import json
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from posixpath import basename, dirname
+from typing import ClassVar
+
+from knockon.codemap.codemap import CodeMap
+from knockon.codemap.modules import folders_above
+from knockon.confinement.permits import Mount
+from knockon.files import remove_tree
+from knockon.observers.base import CheckFailedError, ImmediateObserver
+from knockon.observers.protocol import Access
+from knockon.project.copy.copy import Launch, ProjectCopy
+from knockon.project.project import Interpreter, Project
+from knockon.project.tree_view import Sources
+from knockon.schemas.observations import Observation, Sighting
+from knockon.threads import give_way
+from knockon.workspace.mirror.mirror import Mirror
+
+_CONFIG_NAMES = (".ruff.toml", "ruff.toml", "pyproject.toml")
+_CRASHES = re.compile(r"F(82[123]|50[1235-9]|52[145]|633|901)|PLE\d+|B0(16|29|30)")
+_UNREADABLE = ("", "invalid-syntax", "E999", "E902")
+_COMPILER_FINDS = re.compile(r"F(40[467]|622|70[12467])|PLE(011[578]|1142|1700)")
+_TOO_NEW_FOR_TARGET = re.compile(r"syntax was added in Python 3\.(\d+)")
+
+
+@dataclass(frozen=True, slots=True)
+class _Diagnostic:
+    code: str
+    line: int
+    message: str
+
+
+_Memo = dict[tuple[str, str, _Diagnostic], Sighting]
+
+
+class RuffObserver(ImmediateObserver):
+    name = "ruff"
+    access: ClassVar[Access] = "files"
+
+    def __init__(self, project: Project, codemap: CodeMap) -> None:
+        super().__init__(project, codemap)
+        self._cache = project.scratch.resolve() / "ruff-cache"
+        self._cached_paths: Sequence[str] = ()
+        self._versions: dict[object, str] = {}
+        self._memo: _Memo = {}
+
+    async def _describe(self, mirror: Mirror, sources: Sources) -> str:
+        version = await self._version(_command(await self._project.interpreter()))
+        if await asyncio.to_thread(_configured_folders, sources):
+            return f"Lints with {version} and the project's rules."
+        return f"Lints with {version} and rules F and E9, since the project configures none."
+
+    async def _check(self, mirror: Mirror, sources: Sources, *, afresh: bool) -> Observation:
+        interpreter = await self._project.interpreter()
+        command = _command(interpreter)
+        version = await self._version(command)
+        copy = self._copies.of(mirror)
+        env = await copy.environ(interpreter)
+        env = {k: v for k, v in env.items() if not k.startswith(("RUFF_", "PYTHONPATH"))}
+        groups = await asyncio.to_thread(self._prepare, sources)
+        found: dict[str, list[_Diagnostic]] = {}
+        # A run that starts where a configuration is never looks for one above the mirror.
+        for folder, paths in groups.items():
+            options = _default_options(interpreter, version) if folder is None else []
+            output = await self._run(
+                copy, [*command, "check", *options], sources, folder or "", env
+            )
+            diagnostics = await asyncio.to_thread(parse_output, output, sources)
+            found |= {path: diagnostics.get(path, []) for path in paths}
+        return await asyncio.to_thread(self._report, sources, found, interpreter, version)
+
+    def _prepare(self, sources: Sources) -> dict[str | None, list[str]]:
+        """Group the files by their outermost configured folder, or under `None`."""
+        paths = sources.paths(*self.suffixes)
+        # Ruff's cache overlooks that import sorting depends on which other modules exist.
+        if paths != self._cached_paths:
+            remove_tree(self._cache)
+            self._cached_paths = paths
+        configured = _configured_folders(sources)
+        groups: dict[str | None, list[str]] = defaultdict(list)
+        everything = any(
+            re.search(r"^respect-gitignore\s*=\s*false", sources.text(name), re.M)
+            for name in _CONFIG_NAMES
+        )
+        for path in paths if everything else sources.not_ignored(paths):
+            give_way()
+            above = [folder for folder in folders_above(path) if folder in configured]
+            groups[above[-1] if above else None].append(path)
+        return groups
+
+    async def _run(
+        self,
+        copy: ProjectCopy,
+        command: Sequence[str],
+        sources: Sources,
+        folder: str,
+        env: Mapping[str, str],
+    ) -> str:
+        # Ignore files are applied here instead, so that those above the mirror have no say.
+        options = ["--no-fix", "--no-fix-only", "--no-respect-gitignore", "--exit-zero"]
+        self._cache.mkdir(exist_ok=True)
+        launch = Launch(
+            argv=[*command, *options, "--output-format=json", f"--cache-dir={self._cache}", "."],
+            env=env,
+            cwd=folder,
+            mounts=[Mount("write", self._cache)],
+            runs_project_code=False,
+            is_read_only=True,
+        )
+        done = await copy.execute(launch, self._timeout_s)
+        if done.code is None:
+            raise TimeoutError
+        if done.code or re.search(r"^(warning: Failed to lint|error:)", done.stderr, re.M):
+            cause = " ".join(sources.scrub(done.stderr).split())[:400] or f"exit code {done.code}"
+            raise CheckFailedError(
+                f"ruff could not run: {cause}. Run `ruff check` in the project and mend what it "
+                "reports about its configuration."
+            )
+        return done.stdout
+
+    async def _version(self, command: Sequence[str]) -> str:
+        key = (*command, self._project.stamp())
+        if key not in self._versions:
+            done = await self._project.run_tool([*command, "--version"], timeout_s=30)
+            if done.code != 0:
+                raise CheckFailedError(
+                    f"{command[0]} does not run: {done.excerpt()}. Install ruff there again."
+                )
+            self._versions = {key: done.stdout.strip()}
+        return self._versions[key]
+
+    def _report(
+        self,
+        sources: Sources,
+        found: Mapping[str, Sequence[_Diagnostic]],
+        interpreter: Interpreter,
+        version: str,
+    ) -> Observation:
+        known, memo = self._memo, _Memo()
+        sightings: list[Sighting] = []
+        unchecked: set[str] = set()
+        for path, diagnostics in sorted(found.items()):
+            # Ruff cannot print a name that is not UTF-8, so its findings there are lost.
+            if (
+                not sources.is_file(path)
+                or re.search("[\udc80-\udcff]", path)
+                or any(_stops_ruff(diagnostic, interpreter) for diagnostic in diagnostics)
+            ):
+                unchecked.add(path)
+                continue
+            for each in diagnostics:
+                if not _COMPILER_FINDS.fullmatch(each.code):
+                    key = (path, sources.tree[path].blob, each)
+                    memo[key] = known.get(key) or sources.sighting(
+                        path,
+                        each.line,
+                        rule=each.code or "invalid-syntax",
+                        message=each.message,
+                        severity="medium" if _CRASHES.fullmatch(each.code) else "low",
+                    )
+                    sightings.append(memo[key])
+        self._memo = memo
+        return Observation(
+            status="complete",
+            sightings=tuple(sightings),
+            unchecked=frozenset(unchecked),
+            tool=version,
+        )
+
+
+def _command(interpreter: Interpreter) -> list[str]:
+    for python in (interpreter.executable, sys.executable):
+        if (program := Path(python).with_name("ruff")).is_file():
+            return [str(program)]
+    return [sys.executable, "-P", "-m", "ruff"]
+
+
+def _configured_folders(sources: Sources) -> set[str]:
+    def configures(path: str) -> bool:
+        try:
+            return (
+                basename(path) != "pyproject.toml" or sources.tool_table(path, "ruff") is not None
+            )
+        except ValueError:
+            return True
+
+    named = (p for p in sources.tree if p.endswith(".toml") and basename(p) in _CONFIG_NAMES)
+    return {dirname(path) for path in named if configures(path)}
+
+
+def _default_options(interpreter: Interpreter, version: str) -> list[str]:
+    release = tuple(map(int, re.findall(r"\d+", version)[:2]))
+    newest_known = 14 if release >= (0, 12) else 12
+    minor = max(7, min(interpreter.version[1], newest_known))
+    return ["--isolated", "--select=F,E9", f"--target-version=py3{minor}"]
+
+
+def parse_output(output: str, sources: Sources) -> dict[str, list[_Diagnostic]]:
+    found: dict[str, list[_Diagnostic]] = defaultdict(list)
+    try:
+        if not isinstance(items := json.loads(output), list):
+            raise TypeError
+        for item in items:
+            fields = (item["code"] or "", item["location"]["row"], item["message"])
+            if tuple(map(type, fields)) != (str, int, str):
+                raise TypeError
+            found[sources.relative(item["filename"])].append(_Diagnostic(*fields))
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise CheckFailedError(
+            f"ruff's output could not be read: {output[:100]!r}. Install a current ruff in the "
+            "project's environment."
+        ) from error
+    return found
+
+
+def _stops_ruff(diagnostic: _Diagnostic, interpreter: Interpreter) -> bool:
+    """Syntax that only the project's oldest supported Python lacks is an ordinary finding."""
+    since = _TOO_NEW_FOR_TARGET.search(diagnostic.message)
+    return diagnostic.code in _UNREADABLE and not (
+        since and int(since[1]) <= interpreter.version[1]
+    )

@@ -1,1 +1,0 @@
-"""Finds unsafe code, and secrets in files that git would take."""

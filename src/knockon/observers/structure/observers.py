@@ -1,0 +1,73 @@
+"""Functions that have too many branches, or that had and gained many more."""
+
+from collections.abc import Iterator
+
+from knockon.observers.base_analysis import Scene
+from knockon.observers.protocol_context import Context
+from knockon.observers.structure.analysis import Survey
+from knockon.observers.structure.base import StructureObserver, advice, traits_with
+from knockon.observers.structure.functions import Facts, Function
+from knockon.schemas.observations import Observation, Severity, Sighting
+
+
+class ComplexityObserver(StructureObserver):
+    name = "complexity"
+    layer = "short-term"
+    description = "Measures the cyclomatic complexity of each function."
+    traits = traits_with({"excess": 25})
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        settings = context.project.config.observers.complexity
+        self._limit, self._jump = settings.limit, settings.jump
+
+    def _judge(self, survey: Survey, scene: Scene) -> Observation:
+        over = [
+            (path, function)
+            for path, facts in survey.now.facts.items()
+            for function in facts.functions
+            if function.complexity > self._limit
+        ]
+        return Observation(
+            status="complete",
+            sightings=tuple(s for path, f in over for s in self._sightings(path, f, survey)),
+            measures=(
+                ("over_limit", len(over)),
+                ("excess", sum(function.complexity - self._limit for _, function in over)),
+            ),
+        )
+
+    def _sightings(self, path: str, function: Function, survey: Survey) -> Iterator[Sighting]:
+        now = function.complexity
+        was = _earlier(function, survey.before(path)) if path in survey.changed else now
+        has_jumped = now - was >= self._jump
+
+        def sighting(rule: str, message: str, severity: Severity) -> Sighting:
+            return advice(
+                rule,
+                path,
+                f"{function.name} {message}",
+                score=now,
+                severity=severity,
+                line=function.line,
+                symbol=function.name,
+                source=function.source,
+            )
+
+        # One more `if` that happens to cross the limit is ordinary work.
+        since = f" (it was {was})" if was not in (0, now) else ""
+        message = f"has a complexity of {now}{since}, over the limit of {self._limit}."
+        yield sighting("complex", message, "medium" if has_jumped and was <= self._limit else "low")
+        if has_jumped and was > self._limit:
+            message = f"was already complex, and has gone from {was} to {now}."
+            yield sighting("grew", message, "medium")
+
+
+def _earlier(function: Function, before: Facts | None) -> int:
+    """Its complexity at the baseline, under this name or another; 0 if it is new."""
+    if before and not before.parsed:
+        return function.complexity
+    old = before.functions if before else ()
+    same = [each for each in old if each.name == function.name]
+    same = same or [each for each in old if each.source == function.source]
+    return max((each.complexity for each in same), default=0)

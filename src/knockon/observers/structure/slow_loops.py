@@ -1,0 +1,232 @@
+"""Finds the loops of one function whose cost grows badly with its inputs."""
+
+import ast
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias, TypeGuard
+
+from knockon.codemap.scanner_guards import last_name
+from knockon.observers.structure.slow_loops_costs import Cost, cost_of
+
+Kind: TypeAlias = Literal["quadratic", "nested"] | Cost
+_Function: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef
+
+_WRAPPERS = frozenset(
+    {"enumerate", "zip", "sorted", "reversed", "list", "tuple", "set", "len", "tqdm", "iteritems"}
+)
+_VIEWS = frozenset({"items", "keys", "values", "copy"})
+_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_OTHER_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
+_GROWING = frozenset({"append", "extend", "add", "update", "insert", "setdefault"})
+_FEW_ROUNDS = re.compile(r"batch|chunk|page|attempt|retr(y|ies)", re.I)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Hazard:
+    kind: Kind
+    symbol: str
+    line: int
+    source: str
+    outer: str
+    inner: str
+    """What the enclosing loop runs over, and the inner loop's collection or the call."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Loop:
+    over: str
+    is_input: bool
+    """It runs over something with a name, and not over what a call makes up."""
+    targets: frozenset[str]
+    varying: frozenset[str]
+    """The names that each round binds anew."""
+
+
+def hazards(function: _Function, symbol: str, source: Callable[[int], str]) -> list[Hazard]:
+    """One to a line at most. `source` gives a line's fingerprint."""
+    search = _Search(function)
+    try:
+        search.block(function.body, ())
+    except RecursionError:  # Only generated code nests so deeply.
+        return []
+    return [
+        Hazard(kind=kind, symbol=symbol, line=line, source=source(line), outer=outer, inner=inner)
+        for line, (kind, outer, inner) in search.found.items()
+    ]
+
+
+class _Search:
+    def __init__(self, function: _Function) -> None:
+        self.found: dict[int, tuple[Kind, str, str]] = {}
+        self._parameters = {n.arg for n in ast.walk(function.args) if isinstance(n, ast.arg)}
+        self._values: dict[str, list[ast.expr | None]] = {}
+        assigned: dict[ast.AST, ast.expr | None] = {}
+        for node in ast.walk(function):
+            if isinstance(node, ast.Assign):
+                assigned |= dict.fromkeys(node.targets, node.value)
+            elif isinstance(node, ast.AnnAssign):
+                assigned[node.target] = node.value
+            elif name := _written(node):
+                self._values.setdefault(name, []).append(assigned.get(node))
+
+    def block(self, body: Sequence[ast.stmt], loops: tuple[_Loop, ...]) -> None:
+        # A block that ends by leaving the loop runs only once.
+        if body and isinstance(body[-1], ast.Return | ast.Raise):
+            loops = ()
+        elif body and isinstance(body[-1], ast.Break):
+            loops = loops[:-1]
+        for statement in body:
+            self._visit(statement, loops)
+
+    def _visit(self, node: ast.AST, loops: tuple[_Loop, ...]) -> None:
+        if isinstance(node, ast.For | ast.AsyncFor):
+            self._visit(node.iter, loops)
+            self.block(node.body, self._enter(node.target, node.iter, node.body, loops))
+            self.block(node.orelse, loops)
+        elif isinstance(node, _COMPREHENSIONS):
+            results = [node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt]
+            for position, each in enumerate(node.generators):
+                self._visit(each.iter, loops)
+                body = [*each.ifs, *node.generators[position + 1 :], *results]
+                loops = self._enter(each.target, each.iter, body, loops)
+                for condition in each.ifs:
+                    self._visit(condition, loops)
+            for result in results:
+                self._visit(result, loops)
+        elif not isinstance(node, _OTHER_SCOPES):
+            if loops and isinstance(node, ast.Call):
+                self._call(node, loops)
+            self._descend(node, loops)
+
+    def _descend(self, node: ast.AST, loops: tuple[_Loop, ...]) -> None:
+        for _, value in ast.iter_fields(node):
+            children = value if isinstance(value, list) else [value]
+            if children and isinstance(children[0], ast.stmt):
+                self.block(children, loops)
+            else:
+                for child in children:
+                    if isinstance(child, ast.AST):
+                        self._visit(child, loops)
+
+    def _enter(
+        self, target: ast.expr, over: ast.expr, body: Sequence[ast.AST], loops: tuple[_Loop, ...]
+    ) -> tuple[_Loop, ...]:
+        collection, targets = _collection(over), _names(target)
+        if collection is None or self._is_bounded(collection):
+            return loops
+        if any(map(_FEW_ROUNDS.search, targets)):
+            return loops
+        loop = _Loop(
+            over=ast.unparse(collection)[:60],
+            is_input=self._is_input(collection),
+            targets=targets,
+            varying=targets.union(n.id for n in _walk(body) if _is_binding(n)),
+        )
+        used = _names(collection)
+        for outer in reversed(loops):
+            if not outer.varying.isdisjoint(used):
+                break  # The outer item's own children: all of them together are one pass.
+            if outer.is_input and loop.is_input:
+                is_square = outer.over == loop.over or _is_search(body, outer, loop)
+                kind: Kind = "quadratic" if is_square else "nested"
+                self.found.setdefault(over.lineno, (kind, outer.over, loop.over))
+                break
+        return (*loops, loop)
+
+    def _call(self, call: ast.Call, loops: tuple[_Loop, ...]) -> None:
+        cost, loop = cost_of(call), loops[-1]
+        # Each item's own file has to be opened, and each of a list of statements has to be run.
+        if cost == "file":
+            is_open = isinstance(call.func, ast.Name)
+            place = call.args[:1] if is_open else [call.func]
+            if not place or not loop.varying.isdisjoint(_names(place[0])):
+                return
+        elif cost == "query" and call.args and last_name(call.args[0]) in loop.targets:
+            return
+        if cost:
+            self.found.setdefault(call.lineno, (cost, loop.over, ast.unparse(call.func)[-60:]))
+
+    def _is_bounded(self, node: ast.expr, *, follow: bool = True) -> bool:
+        if isinstance(node, ast.List | ast.Tuple | ast.Set):
+            return not any(isinstance(each, ast.Starred) for each in node.elts)
+        if isinstance(node, ast.Dict):
+            return None not in node.keys
+        name = last_name(node)
+        if isinstance(node, ast.Constant) or name.lstrip("_")[:1].isupper():
+            return True
+        if not (follow and isinstance(node, ast.Name)) or name in self._parameters:
+            return False
+        # A name from outside the function is a table of the module's.
+        return all(
+            value is not None
+            and not _is_empty(value)
+            and ((inner := _collection(value)) is None or self._is_bounded(inner, follow=False))
+            for value in self._values.get(name, ())
+        )
+
+    def _is_input(self, node: ast.expr) -> bool:
+        while isinstance(node, ast.Attribute | ast.Subscript):
+            node = node.value
+        return isinstance(node, ast.Name) and (
+            node.id in self._parameters or node.id in self._values
+        )
+
+
+def _collection(node: ast.expr) -> ast.expr | None:
+    """What decides how long the loop is. `None` if it is cut short, or is only a count."""
+    match node:
+        case ast.Call(func=ast.Name(id="range"), args=[stop] | [_, stop]):
+            lengths = (
+                n for n in ast.walk(stop) if isinstance(n, ast.Call) and last_name(n.func) == "len"
+            )
+            return next(map(_collection, lengths), None)
+        case ast.Call(func=ast.Name(id="range")):
+            return None
+        case ast.Call(func=ast.Name(id=name), args=[first, *_]) if name in _WRAPPERS:
+            return _collection(first)
+        case ast.Call(func=ast.Attribute(value=owner, attr=name), args=[]) if name in _VIEWS:
+            return _collection(owner)
+        case ast.Subscript(value=whole, slice=ast.Slice(upper=upper)):
+            return None if isinstance(upper, ast.Constant) else _collection(whole)
+    return node
+
+
+def _is_search(body: Sequence[ast.AST], outer: _Loop, inner: _Loop) -> bool:
+    """Whether the inner loop looks for an item equal to the outer one, as a dictionary would."""
+    own = outer.varying - inner.varying
+    for node in _walk(body):
+        if isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Eq):
+            left, right = _names(node.left), _names(node.comparators[0])
+            if (left & own and right & inner.targets) or (right & own and left & inner.targets):
+                return True
+    return False
+
+
+def _is_binding(node: ast.AST) -> TypeGuard[ast.Name]:
+    return isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+
+
+def _written(node: ast.AST) -> str:
+    """The name that the node binds, or whose collection it adds to."""
+    match node:
+        case ast.Name(id=name, ctx=ast.Store()):
+            return name
+        case ast.Subscript(value=ast.Name(id=name), ctx=ast.Store()):
+            return name
+        case ast.Attribute(value=ast.Name(id=name), attr=method) if method in _GROWING:
+            return name
+    return ""
+
+
+def _is_empty(node: ast.expr) -> bool:
+    """What starts empty is going to be filled."""
+    return getattr(node, "elts", None) == [] or getattr(node, "keys", None) == []
+
+
+def _walk(nodes: Sequence[ast.AST]) -> Iterator[ast.AST]:
+    return (each for node in nodes for each in ast.walk(node))
+
+
+def _names(node: ast.AST) -> frozenset[str]:
+    return frozenset(each.id for each in ast.walk(node) if isinstance(each, ast.Name))

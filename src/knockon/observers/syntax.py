@@ -1,0 +1,204 @@
+"""Finds Python, JSON, TOML and YAML files that do not parse."""
+
+import asyncio
+import copy
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import ClassVar
+
+from knockon.codemap.codemap import CodeMap
+from knockon.codemap.scanner import MAX_SOURCE_BYTES
+from knockon.errors import KnockonError
+from knockon.observers import syntax_formats
+from knockon.observers.base import CheckFailedError, ImmediateObserver
+from knockon.observers.protocol import Access
+from knockon.observers.syntax_formats import UNCHECKED, Fault
+from knockon.project.project import Interpreter, Project
+from knockon.project.roots import owner
+from knockon.project.tree_view import Sources
+from knockon.schemas.observations import Observation, Sighting, fingerprint, gist
+from knockon.threads import giving_way
+from knockon.workspace.mirror.mirror import Mirror
+
+_BATCH = 250
+_MAX_VERDICTS = 200_000
+_NAMES = {"py": "Python", "pyi": "Python", "jsonc": "JSON"}
+_MEANT_TO_BE_BROKEN = re.compile(
+    r"(^|/)(tests?|testing|fixtures?|test[-_]?data)/(.*/)?(?!test_)([^/]*[-_.])?"
+    r"(invalid|broken|malformed|corrupt(ed)?|bad|(bad)?syntax[-_]?error)[-_./\d](?!.*test_[^/]*$)"
+)
+_TEMPLATE_PATH = re.compile(r"\{\{|(^|[/_-])templates?/")
+# It runs on the project's Python, however old, and prints a line for each source that it is sent.
+_COMPILE = """
+import sys
+read = sys.stdin.buffer
+for size in iter(read.readline, b""):
+    try:
+        compile(read.read(int(size)), "<source>", "exec", dont_inherit=True)
+        print("null", flush=True)
+        continue
+    except (SyntaxError, ValueError) as error:
+        fault = [getattr(error, "msg", str(error)), getattr(error, "lineno", None) or None]
+    except (RecursionError, MemoryError):
+        fault = []
+    import json
+    print(json.dumps(fault), flush=True)
+"""
+
+_Key = tuple[str, str]
+
+
+class SyntaxObserver(ImmediateObserver):
+    """Python is judged by the project's own interpreter, which may be older or newer than ours."""
+
+    name = "syntax"
+    access: ClassVar[Access] = "tree"
+    suffixes = (".py", ".pyi", ".json", ".jsonc", ".toml", ".yaml", ".yml")
+
+    def __init__(self, project: Project, codemap: CodeMap) -> None:
+        super().__init__(project, codemap)
+        self._verdicts: dict[_Key, Fault | None] = {}
+
+    async def _describe(self, mirror: Mirror, sources: Sources) -> str:
+        interpreter = await self._project.interpreter()
+        return f"Parses JSON, TOML and YAML, and compiles Python with {_label(interpreter)}."
+
+    async def _check(self, mirror: Mirror, sources: Sources, *, afresh: bool) -> Observation:
+        top, roots = await self._project.interpreter(), self._project.roots(mirror)
+        seen = await self._check_with(top, mirror, sources)
+        for root in {root.python: root for root in roots if root.python}.values():
+            # A root may have another Python than the workspace's, with another grammar.
+            own = {path for path in sources.tree if owner(roots, path).python == root.python}
+            try:
+                interpreter = await self._project.at(root).interpreter()
+            except KnockonError:  # The observers that need that environment will say so.
+                continue
+            if interpreter.version[:2] != top.version[:2]:
+                view = copy.copy(sources)
+                view.tree = {path: sources.tree[path] for path in own}
+                theirs = await self._check_with(interpreter, mirror, view)
+                kept = (sighting for sighting in seen.sightings if sighting.path not in own)
+                unchecked = (seen.unchecked - own) | theirs.unchecked
+                seen = replace(seen, sightings=(*kept, *theirs.sightings), unchecked=unchecked)
+        return seen
+
+    async def _check_with(
+        self, interpreter: Interpreter, mirror: Mirror, sources: Sources
+    ) -> Observation:
+        python = _label(interpreter)
+        if len(self._verdicts) > _MAX_VERDICTS:
+            self._verdicts = {}
+        verdicts = self._verdicts
+        keys, blobs = await asyncio.to_thread(self._check_data, sources, python, verdicts)
+        env = await self._copies.of(mirror).environ(interpreter)
+        while blobs:
+            faults = await self._compile(interpreter, env, blobs[:_BATCH])
+            verdicts.update({(python, b): fault for b, fault in zip(blobs, faults, strict=False)})
+            del blobs[: len(faults)]
+        return await asyncio.to_thread(_report, sources, interpreter, keys, verdicts)
+
+    def _check_data(
+        self, sources: Sources, python: str, verdicts: dict[_Key, Fault | None]
+    ) -> tuple[dict[str, _Key | None], list[str]]:
+        """Give each path its key in `verdicts`, and list the Python blobs that have none yet."""
+        keys: dict[str, _Key | None] = {}
+        due: set[str] = set()
+        for path in giving_way(sources.paths(*self.suffixes)):
+            entry = sources.tree[path]
+            if entry.kind != "file" or entry.size > MAX_SOURCE_BYTES:
+                keys[path] = None
+                continue
+            language = python if path.endswith((".py", ".pyi")) else syntax_formats.dialect(path)
+            keys[path] = key = (language, entry.blob)
+            if key not in verdicts and language == python:
+                due.add(entry.blob)
+            elif key not in verdicts:
+                verdicts[key] = syntax_formats.check(self._codemap.read(entry.blob), language)
+        return keys, sorted(due)
+
+    async def _compile(
+        self, interpreter: Interpreter, env: dict[str, str], blobs: Sequence[str]
+    ) -> list[Fault | None]:
+        """Verdicts on the first of `blobs`, and on as many more as the interpreter survives."""
+
+        def pack() -> bytes:
+            contents = (b"", *map(self._codemap.read, blobs))
+            return b"".join(b"%d\n%b" % (len(content), content) for content in contents)
+
+        done = await self._project.processes.run(
+            [interpreter.executable, "-I", "-S", "-B", "-W", "ignore", "-c", _COMPILE],
+            cwd=self._project.scratch,
+            env=env,
+            timeout_s=self._timeout_s,
+            stdin=await asyncio.to_thread(pack),
+        )
+        if done.code is None:
+            raise TimeoutError
+        # The empty source goes first to tell an interpreter that fails from a file that kills it.
+        control, *lines = done.stdout.splitlines() or [""]
+        if control != "null" or done.code > 0 or (done.code == 0 and len(lines) != len(blobs)):
+            raise CheckFailedError(
+                f"{interpreter.executable} could not compile the project's files: "
+                f"{done.excerpt()}. Repair that environment, or set python in knockon.toml."
+            )
+        faults = [
+            None if fault is None else Fault(*fault) if fault else UNCHECKED
+            for fault in map(json.loads, lines)
+        ]
+        return faults if len(faults) == len(blobs) else [*faults, UNCHECKED]
+
+
+def _label(interpreter: Interpreter) -> str:
+    return "Python " + ".".join(map(str, interpreter.version))
+
+
+def _report(
+    sources: Sources,
+    interpreter: Interpreter,
+    keys: dict[str, _Key | None],
+    verdicts: dict[_Key, Fault | None],
+) -> Observation:
+    sightings: list[Sighting] = []
+    unchecked: set[str] = set()
+    for path, key in keys.items():
+        if (fault := verdicts[key] if key else UNCHECKED) is None:
+            continue
+        if fault is UNCHECKED or _is_excused(sources, interpreter, path):
+            unchecked.add(path)
+            continue
+        dialect = syntax_formats.dialect(path)
+        language = _NAMES.get(dialect, dialect.upper())
+        sightings.append(
+            Sighting(
+                rule="syntax-error",
+                path=path,
+                # The parser's words and place change with each attempt at a repair.
+                gist=gist(language),
+                source=fingerprint(sources.line(path, fault.line)),
+                subject=f"{path}:{fault.line}" if fault.line else path,
+                line=fault.line,
+                message=f"Invalid {language}: {' '.join(fault.message.split())[:300]}",
+                severity="high",
+            )
+        )
+    return Observation(
+        status="complete",
+        sightings=tuple(sightings),
+        unchecked=frozenset(unchecked),
+        tool=_label(interpreter),
+    )
+
+
+def _is_excused(sources: Sources, interpreter: Interpreter, path: str) -> bool:
+    """Whether a file that does not parse here may still be what its author meant."""
+    if _MEANT_TO_BE_BROKEN.search(path):
+        return True
+    if _TEMPLATE_PATH.search(path) and re.search(r"\{[{%]|\$\{", sources.text(path)):
+        return True
+    if not path.endswith((".py", ".pyi")):
+        return False
+    floor = re.search(r"requires-python\s*=\s*.[>~=]=\s*3\.(\d+)", sources.text("pyproject.toml"))
+    for_newer_python = path.endswith(".pyi") or (floor and int(floor[1]) > interpreter.version[1])
+    return bool(for_newer_python) and sources.codemap.outline(sources.tree[path].blob).parsed

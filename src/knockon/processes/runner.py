@@ -1,0 +1,138 @@
+"""Runs checkers so that none outlives its deadline, its caller or the daemon."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import tempfile
+from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import psutil
+
+from knockon.processes import orphans
+from knockon.processes.runner_memory_limit import MemoryLimit, default_limit_mb, excess
+
+MAX_OUTPUT_BYTES = 64 * 2**20
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Finished:
+    code: int | None
+    """`None` if the deadline passed."""
+    stdout: str
+    stderr: str
+    withheld: str = ""
+    """If it failed for want of something that confinement withheld: that, and the remedy."""
+
+    def excerpt(self, lines: int = 3) -> str:
+        """The end of what it printed, on one line, for an error message."""
+        text = self.stderr.strip() or self.stdout.strip()
+        return " ".join(line.strip() for line in text.splitlines()[-lines:])[-500:]
+
+
+class Processes:
+    """Starts each child in a process group of its own, and notes it in `folder` while it lives."""
+
+    def __init__(self, folder: Path, max_memory_mb: float | None = None) -> None:
+        self.max_memory_mb = max_memory_mb or default_limit_mb()
+        self._folder = folder
+        folder.mkdir(parents=True, exist_ok=True)
+
+    def end_orphans(self) -> None:
+        """End the children that a killed daemon left running."""
+        orphans.end_orphans(self._folder)
+
+    def temporary(self, folder: Path) -> contextlib.AbstractContextManager[None]:
+        """Have a child's folder removed if the daemon is killed during the block."""
+        return orphans.noted_folder(self._folder, folder)
+
+    @contextlib.asynccontextmanager
+    async def start(
+        self, argv: Sequence[str], **options: Any
+    ) -> AsyncIterator[asyncio.subprocess.Process]:
+        """Start a child; on leaving, end it and all that it started. Raises `OSError`."""
+        options.setdefault("stdin", asyncio.subprocess.DEVNULL)
+        env = os.environ if options.get("env") is None else options["env"]
+        with orphans.new_mark(self._folder) as mark:
+            options["env"] = {**env, orphans.MARK: mark}
+            process = await asyncio.create_subprocess_exec(*argv, start_new_session=True, **options)
+            note = self._folder / str(process.pid)
+            try:
+                with contextlib.suppress(psutil.Error):
+                    note.write_text(str(psutil.Process(process.pid).create_time()))
+                yield process
+            finally:
+                if process.returncode is None:
+                    kill_tree(process.pid)
+                else:
+                    _kill_group(process.pid)
+                note.unlink(missing_ok=True)
+                _close_pipes(process)
+                await process.wait()
+
+    async def run(
+        self,
+        argv: Sequence[str],
+        *,
+        cwd: Path,
+        env: Mapping[str, str],
+        timeout_s: float,
+        stdin: bytes = b"",
+        pass_fds: Sequence[int] = (),
+    ) -> Finished:
+        """Run a child to its end. One that cannot be started exits with 127, as in a shell."""
+        # Files, not pipes: a grandchild that keeps a pipe open would hold up the read.
+        with self.scratch_file() as source, self.scratch_file() as out, self.scratch_file() as err:
+            source.write(stdin)
+            source.seek(0)
+            code: int | None = None
+            memory = MemoryLimit(self.max_memory_mb)
+            try:
+                async with self.start(
+                    argv, cwd=cwd, env=env, stdin=source, stdout=out, stderr=err, pass_fds=pass_fds
+                ) as process:
+                    with contextlib.suppress(TimeoutError):
+                        ending = memory.over(process.pid, lambda: kill_tree(process.pid))
+                        async with asyncio.timeout(timeout_s), ending:
+                            code = await process.wait()
+            except OSError as error:
+                return Finished(code=127, stdout="", stderr=f"{argv[0]}: {error.strerror}")
+            if memory.was_exceeded:
+                said = f"It was stopped for {excess(memory.limit_mb)}"
+                return Finished(code=-signal.SIGKILL, stdout="", stderr=said)
+            return Finished(code=code, stdout=_text(out), stderr=_text(err))
+
+    def scratch_file(self) -> IO[bytes]:
+        return tempfile.TemporaryFile(dir=self._folder)
+
+
+def kill_tree(pid: int) -> None:
+    """End a child of ours that leads a process group, with descendants that left the group."""
+    descendants: list[psutil.Process] = []
+    with contextlib.suppress(psutil.Error):
+        descendants = psutil.Process(pid).children(recursive=True)
+    _kill_group(pid)
+    for descendant in descendants:
+        with contextlib.suppress(psutil.Error):
+            descendant.kill()
+
+
+def _close_pipes(process: asyncio.subprocess.Process) -> None:
+    """`wait` also waits for the pipes, which unread output or a stray grandchild keeps open."""
+    transport: asyncio.SubprocessTransport = process._transport  # type: ignore[attr-defined]
+    for descriptor in (0, 1, 2):
+        if pipe := transport.get_pipe_transport(descriptor):
+            pipe.close()
+
+
+def _kill_group(pid: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(pid, signal.SIGKILL)
+
+
+def _text(file: IO[bytes]) -> str:
+    file.seek(0)
+    return file.read(MAX_OUTPUT_BYTES).decode("utf-8", "surrogateescape")

@@ -1,0 +1,173 @@
+"""The project's Python, made to import the project from a mirror.
+
+A mirror at the workspace's own path needs only a hook, which adds the folders to import from. Any
+other gets a virtual environment that holds no packages itself: as its Python starts,
+`inside/redirect.py` adds the real ones and moves every path into the live tree. Since
+`sys.executable` and the console scripts are its own, this holds in the processes that tests start
+too, even with `-I` or an empty environment. It also hides an installed copy of the project.
+"""
+
+import contextlib
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from knockon.confinement.permits import Mount
+from knockon.errors import KnockonError
+from knockon.files import remove_tree
+from knockon.project.copy.environment_installs import find_installs
+from knockon.project.project import Interpreter
+from knockon.workspace.mirror.mirror import Mirror
+
+PYTEST_CHILD = Path(__file__).parents[2] / "observers" / "pytest" / "child"
+_REDIRECT = Path(__file__).with_name("child") / "redirect.py"
+_MODULE = "_knockon_redirect"
+# The second form is what installers write when the path is too long for a plain `#!` line.
+_LAUNCHER = re.compile(rb"#!/bin/sh\n'''exec' (.*)\n' '''\n|#!(.*)\n")
+_PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
+
+
+class StandIn:
+    def __init__(
+        self,
+        folder: Path,
+        interpreter: Interpreter,
+        mirror: Mirror,
+        roots: Sequence[str],
+        bytecode: Path,
+    ) -> None:
+        """`roots` are folders of the tree to import from when all else fails."""
+        self.folder = folder = folder.resolve()
+        self.python = Path(interpreter.executable)
+        self._interpreter = interpreter
+        self._mirror = mirror
+        self._roots = roots
+        self._bytecode = bytecode
+        self._hook = folder / "hook"
+        self._leaks = folder / "leaks"
+        self._made_for: object = None
+
+    def provide(self, packages: object) -> None:
+        """Make it afresh, unless it was made for these packages."""
+        if packages != self._made_for or not self._leaks.exists():
+            self._made_for = None
+            self._build()
+            self._made_for = packages
+
+    def mounts(self) -> list[Mount]:
+        return [Mount("read", self.folder), Mount("write", self._leaks)]
+
+    def activate(self, env: Mapping[str, str]) -> dict[str, str]:
+        def led_by(folder: Path, name: str) -> str:
+            return os.pathsep.join(filter(None, [str(folder), env.get(name)]))
+
+        active = {**env, "PYTHONPATH": led_by(self._hook, "PYTHONPATH")}
+        environment = self.python.parent.parent
+        if (environment / "pyvenv.cfg").exists():
+            active |= dict.fromkeys(("VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT"), str(environment))
+        if environment == self.folder:
+            active["PATH"] = led_by(self.python.parent, "PATH")
+        return active
+
+    def take_leaks(self) -> list[str]:
+        """The live files that any process has imported since the last call."""
+        if lines := self._leaks.read_bytes().splitlines():
+            self._leaks.write_bytes(b"")
+        return sorted(set(map(os.fsdecode, lines)))
+
+    def require_no_leaks(self) -> None:
+        if leaks := self.take_leaks():
+            raise KnockonError(
+                f"The command imported {leaks[0]} from the workspace itself instead of from the "
+                "copy under test. Remove the absolute path that leads there."
+            )
+
+    def _build(self) -> None:
+        interpreter = self._interpreter
+        remove_tree(self.folder)
+        self._hook.mkdir(parents=True)
+        self._leaks.touch()
+        site = self.folder / "lib" / interpreter.library / "site-packages"
+        settings = self._settings(interpreter, self._mirror, self._roots)
+        settings |= {"bytecode": str(self._bytecode), "ours": [str(self._hook), str(site)]}
+        shutil.copyfile(_REDIRECT, self._hook / f"{_MODULE}.py")
+        # For the real environment's Python, which a test may also start by its path.
+        (self._hook / "sitecustomize.py").write_text(
+            f"import {_MODULE}\n{_MODULE}.enter({settings!a}, stand_in=False)\n"
+            f"{_MODULE}.run_displaced_sitecustomize()\n"
+        )
+        if self._mirror.mounted and not settings["hidden"]:
+            self.python = Path(interpreter.executable)
+            return
+        self.python = self.folder / "bin" / "python"
+        for folder in (site, self.python.parent):
+            folder.mkdir(parents=True)
+        self._link_interpreter(interpreter)
+        self._copy_scripts(Path(interpreter.executable).parent)
+        (site / "knockon.pth").write_text(
+            f"import sys; sys.path.insert(0, {str(self._hook)!a}); import {_MODULE}; "
+            f"{_MODULE}.enter({settings!a}, stand_in=True)\n"
+        )
+
+    def _settings(
+        self, interpreter: Interpreter, mirror: Mirror, roots: Sequence[str]
+    ) -> dict[str, object]:
+        workspace, root = mirror.workspace.resolve(), mirror.view
+        sites = [e for e in interpreter.path if e in interpreter.sites and os.path.isdir(e)]
+        installs = find_installs(sites, interpreter.path, mirror)
+        path = [*interpreter.path, *(str(root / name) for name in (*installs.roots, *roots))]
+        for info in installs.metadata:
+            if info.relative_to(workspace).as_posix() not in mirror.tree:
+                shutil.copytree(info, self.folder / "metadata" / info.name, dirs_exist_ok=True)
+                path.append(str(self.folder / "metadata"))
+        tools = os.path.dirname(interpreter.executable)
+        libraries = [e for e in interpreter.path if e.endswith(("-packages", interpreter.library))]
+        named = [interpreter.prefix, tools, *sites, *libraries]
+        places = dict.fromkeys([*named, *map(os.path.realpath, named)])
+        return {
+            "workspace": str(workspace),
+            "mirror": str(root),
+            "prefix": os.path.realpath(interpreter.prefix),
+            "dependencies": [place for place in places if not workspace.is_relative_to(place)],
+            "sites": sites,
+            "path": path,
+            "hidden": installs.modules,
+            "leaks": str(self._leaks),
+            "lines": str(PYTEST_CHILD / "line_tracer.py"),
+        }
+
+    def _link_interpreter(self, interpreter: Interpreter) -> None:
+        real = Path(interpreter.executable).resolve()
+        prefix = Path(interpreter.prefix)
+        home = f"home = {real.parent}"
+        with contextlib.suppress(OSError):
+            lines = (prefix / "pyvenv.cfg").read_text().splitlines()
+            home = next((line for line in lines if line.startswith("home")), home)
+        (self.folder / "pyvenv.cfg").write_text(f"{home}\ninclude-system-site-packages = false\n")
+        major, minor = interpreter.version[:2]
+        for name in ("python", f"python{major}", f"python{major}.{minor}"):
+            self.python.with_name(name).symlink_to(real)
+        # Packages look for their data and their shared libraries under `sys.prefix`.
+        for entry in (prefix / "share", prefix / "etc", prefix / "include", *prefix.glob("lib/*")):
+            if entry.exists() and not _PYTHON.fullmatch(entry.name):
+                (self.folder / entry.relative_to(prefix)).symlink_to(entry)
+
+    def _copy_scripts(self, tools: Path) -> None:
+        launcher = f"#!{self.python}\n"
+        if len(launcher) > 127 or " " in launcher:
+            launcher = f"#!/bin/sh\n'''exec' {shlex.quote(str(self.python))} \"$0\" \"$@\"\n' '''\n"
+        for script in tools.iterdir():
+            target = self.python.with_name(script.name)
+            if target.is_symlink() or not script.is_file():
+                continue
+            with contextlib.suppress(OSError), script.open("rb") as file:
+                found = _LAUNCHER.match(file.read(1024))
+                if found and os.fsencode(tools / "python") in (found[1] or found[2]):
+                    file.seek(found.end())
+                    target.write_bytes(os.fsencode(launcher) + file.read())
+                    target.chmod(0o755)
+                else:
+                    target.symlink_to(script)

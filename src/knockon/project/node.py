@@ -1,0 +1,139 @@
+"""What the package.json files of a tree say."""
+
+import json
+import re
+from collections.abc import Callable, Container, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from posixpath import basename, dirname, join
+
+from knockon.codemap.modules import folders_above
+from knockon.project.tree_view import Sources
+from knockon.schemas.tree import Tree
+from knockon.threads import giving_way
+
+SCRIPTS = (".ts", ".tsx", ".mts", ".cts", ".js", ".jsx", ".mjs", ".cjs", ".vue", ".svelte")
+_MAX_BYTES = 2**20
+_ASIDE = re.compile(
+    r"(?:^|/)(?:\.[^/]+|_*(?:test[-_]?)?(?:fixtures?|examples?|samples?|templates?|mocks)_*"
+    r"|test[-_]?data|_?vendor|third[-_]party|node_modules)/"
+)
+_OUTPUT = r"(?:dist|build|\.next|\.nuxt|\.svelte-kit)"
+_ENTRY_IN_OUTPUT = re.compile(rf'"(?:\./)?({_OUTPUT})/')
+_PATH_IN_OUTPUT = re.compile(rf"(?:^|/){_OUTPUT}(?:/|$)")
+_UNRESOLVED = re.compile(
+    r"(?:Cannot find (?:module|package)|Cannot read file|Could not resolve|Failed to load url"
+    r"|Failed to resolve (?:import|entry for package)|^File) ['\"]?([^\s'\"]+)"
+)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Package:
+    name: str = ""
+    keys: frozenset[str] = frozenset()
+    needs: frozenset[str] = frozenset()
+    scripts: Mapping[str, str] = field(default_factory=dict)
+    outputs: frozenset[str] = frozenset()
+    """The build folders that its entry points lie in."""
+
+
+class Manifests:
+    def __init__(self, read_blob: Callable[[str], bytes]) -> None:
+        self._read_blob = read_blob
+        self._package = lru_cache(maxsize=4096)(lambda blob: _parse(self._text(blob)))
+
+    def packages(self, tree: Tree) -> dict[str, Package]:
+        """By folder. It may be called while another thread changes `tree`."""
+        entries = ((path, tree.get(path)) for path in named(tree, "package.json"))
+        return {
+            dirname(path): self._package(entry.blob)
+            for path, entry in entries
+            if entry and entry.kind == "file" and entry.size <= _MAX_BYTES
+        }
+
+    def text(self, tree: Tree, path: str) -> str:
+        entry = tree.get(path)
+        is_readable = entry and entry.kind == "file" and entry.size <= _MAX_BYTES
+        return self._text(entry.blob) if entry and is_readable else ""
+
+    def _text(self, blob: str) -> str:
+        return self._read_blob(blob).decode("utf-8-sig", "replace")
+
+
+def named(tree: Tree, name: str) -> list[str]:
+    return sorted(
+        path for path in giving_way(list(tree)) if path.endswith(name) and basename(path) == name
+    )
+
+
+def is_aside(path: str) -> bool:
+    """Whether a file lies among fixtures, examples or the like."""
+    return bool(_ASIDE.search(path))
+
+
+def nearest(path: str, folders: Container[str]) -> str | None:
+    return next((folder for folder in folders_above(path) if folder in folders), None)
+
+
+def with_dependencies(folders: Iterable[str], packages: Mapping[str, Package]) -> set[str]:
+    """These folders, and those of the workspace packages that they need."""
+    homes = {package.name: folder for folder, package in packages.items() if folder}
+    found, pending = set(), list(folders)
+    while pending:
+        if (folder := pending.pop()) not in found:
+            found.add(folder)
+            needs = packages.get(folder, Package()).needs
+            pending += (homes[name] for name in needs if name in homes)
+    return found
+
+
+def installed(root: Path, folder: str, program: str, package: str) -> tuple[Path, str] | None:
+    """The project's own copy of a program, as Node would find it from `folder`, and its version."""
+    for above in folders_above(join(folder, "package.json")):
+        modules = root / above / "node_modules"
+        if (modules / ".bin" / program).exists():
+            try:
+                version = json.loads((modules / package / "package.json").read_bytes())["version"]
+            except (OSError, ValueError, LookupError, TypeError):
+                version = ""
+            return modules / ".bin" / program, str(version)
+    return None
+
+
+def lacks_build(message: str, packages: Mapping[str, Package], sources: Sources) -> bool:
+    """Whether this is a failure to find build output, which has not been built."""
+    if not (found := _UNRESOLVED.search(message)):
+        return False
+    wanted = found[1]
+    if wanted.startswith((".", "/")):
+        path = wanted.removeprefix(str(sources.view))
+        return "/node_modules/" not in path and bool(_PATH_IN_OUTPUT.search(path))
+    return any(
+        not (sources.root / folder / output).exists()
+        for folder, package in packages.items()
+        if f"{wanted}/".startswith(f"{package.name}/")
+        for output in package.outputs
+    )
+
+
+def _parse(text: str) -> Package:
+    try:
+        manifest = json.loads(text)
+    except (ValueError, RecursionError):
+        manifest = None
+    if not isinstance(manifest, dict):
+        # While it is broken, its tools have to fail. To pass them over would close findings.
+        return Package(needs=frozenset(re.findall(r'"(typescript|vitest|jest)"', text)))
+
+    def table(key: str) -> dict[str, object]:
+        return manifest[key] if isinstance(manifest.get(key), dict) else {}
+
+    entries = json.dumps([manifest.get(key) for key in ("main", "module", "types", "exports")])
+    return Package(
+        name=str(manifest.get("name", "")),
+        keys=frozenset(manifest),
+        needs=frozenset({*table("dependencies"), *table("devDependencies")}),
+        scripts={name: text for name, text in table("scripts").items() if isinstance(text, str)},
+        outputs=frozenset(_ENTRY_IN_OUTPUT.findall(entries)),
+    )

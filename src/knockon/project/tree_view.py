@@ -1,0 +1,164 @@
+"""A tree held still, so that a thread can work on it after the mirror has moved on."""
+
+import os
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+from pathlib import Path
+from posixpath import join
+from typing import Any
+
+from pathspec import GitIgnoreSpec
+
+from knockon.codemap.codemap import CodeMap
+from knockon.codemap.modules import folders_above
+from knockon.codemap.parsing import decode
+from knockon.schemas.observations import Severity, Sighting, fingerprint, gist
+from knockon.schemas.toml import read_toml
+from knockon.schemas.tree import Tree
+from knockon.threads import give_way, giving_way
+from knockon.workspace.mirror.mirror import Mirror
+
+
+class Sources:
+    def __init__(self, mirror: Mirror, codemap: CodeMap) -> None:
+        self.tree: Tree = dict(mirror.tree)
+        self.root = mirror.root
+        self.view = mirror.view
+        """`root`, as the programs that run there see it."""
+        self.workspace = mirror.workspace
+        self.codemap = codemap
+        self._spellings = sorted({str(self.root), str(self.view)}, key=len)[::-1]
+
+    def paths(self, *suffixes: str) -> list[str]:
+        """The files with these endings, sorted, those whose content was not captured too."""
+        return sorted(
+            path
+            for path, entry in giving_way(self.tree.items())
+            if path.endswith(suffixes) and entry.kind in ("file", "uncaptured")
+        )
+
+    def is_file(self, path: str) -> bool:
+        return path in self.tree and self.tree[path].kind == "file"
+
+    def text(self, path: str) -> str:
+        """A settings file's text; empty if there is no such file."""
+        if not self.is_file(path):
+            return ""
+        return self.codemap.read(self.tree[path].blob).decode("utf-8-sig", "replace")
+
+    def tool_table(self, path: str, tool: str) -> dict[str, Any] | None:
+        """`[tool.<tool>]` of a pyproject.toml. Raises `ValueError` if it is there but broken."""
+        text = self.text(path)
+        try:
+            tools = read_toml(text).get("tool")
+        except ValueError:
+            if f"tool.{tool}" in text:
+                raise
+            return None
+        table = tools.get(tool) if isinstance(tools, dict) else None
+        return table if isinstance(table, dict) else None
+
+    def relative(self, printed: str) -> str:
+        """The tree's name for a path that a tool printed. One outside stays as it is."""
+        path = os.path.normpath(printed)
+        for root in self._spellings:
+            path = path.removeprefix(f"{root}/")
+        return path
+
+    def scrub(self, text: str) -> str:
+        """`text` with the mirror's paths made relative to the workspace."""
+        for root in self._spellings:
+            text = text.replace(f"{root}/", "").replace(root, ".")
+        return text
+
+    def not_ignored(self, paths: Iterable[str]) -> list[str]:
+        """Those of `paths` that git would not ignore."""
+        rules: dict[str, GitIgnoreSpec | None] = {}
+        verdicts = {"": False}
+
+        def rules_of(folder: str) -> GitIgnoreSpec | None:
+            if folder not in rules:
+                text = self.text(join(folder, ".gitignore"))
+                text = text if folder else f"{_local_excludes(self.workspace)}\n{text}"
+                rules[folder] = _ignore_rules(text) if text.strip() else None
+            return rules[folder]
+
+        def ignored(path: str, slash: str = "") -> bool:
+            if path not in verdicts:
+                give_way()
+                above = list(folders_above(path))
+                answers = (
+                    spec.check_file(path[len(folder) :].lstrip("/") + slash).include
+                    for folder in above
+                    if (spec := rules_of(folder))
+                )
+                nearest = next((answer for answer in answers if answer is not None), False)
+                verdicts[path] = nearest or ignored(above[0], "/")
+            return verdicts[path]
+
+        return [path for path in paths if not ignored(path)]
+
+    def sighting(
+        self,
+        path: str,
+        line: int | None,
+        *,
+        rule: str,
+        message: str,
+        severity: Severity,
+        identity: str = "",
+        detail: str = "",
+        related: Iterable[str] = (),
+        score: float | None = None,
+        advice: bool = False,
+    ) -> Sighting:
+        """A sighting in a text file. `identity` stands in for a message that may vary."""
+        blob, is_python = self.tree[path].blob, path.endswith((".py", ".pyi"))
+        message = " ".join(self.scrub(message).split())
+        return Sighting(
+            rule=rule,
+            path=path,
+            symbol=self.codemap.outline(blob).enclosing(line or 0) if is_python else "",
+            gist=gist(self.scrub(identity) or message),
+            source=fingerprint(self.line(path, line)),
+            subject=f"{path}:{line}" if line else path,
+            line=line,
+            message=message[:500],
+            detail=self.scrub(detail)[:2000],
+            severity=severity,
+            related=tuple(other for other in dict.fromkeys(related) if other != path),
+            score=score,
+            advice=advice,
+        )
+
+    def line(self, path: str, line: int | None) -> str:
+        """The line's text, stripped; empty if there is no such line."""
+        lines = _lines(self.codemap, self.tree[path].blob)
+        return lines[line - 1].strip() if line and 0 < line <= len(lines) else ""
+
+
+@lru_cache(maxsize=16)
+def _lines(codemap: CodeMap, blob: str) -> list[str]:
+    return decode(codemap.read(blob)).split("\n")
+
+
+def _local_excludes(workspace: Path) -> str:
+    try:
+        return (workspace / ".git/info/exclude").read_text(errors="replace")
+    except OSError:
+        return ""
+
+
+@lru_cache(maxsize=256)
+def _ignore_rules(text: str) -> GitIgnoreSpec:
+    return GitIgnoreSpec.from_lines(filter(_is_pattern, text.splitlines()))
+
+
+def _is_pattern(line: str) -> bool:
+    """Git passes over a line that it cannot read."""
+    try:
+        GitIgnoreSpec.from_lines([line])
+    except (ValueError, re.error):
+        return False
+    return True

@@ -1,0 +1,203 @@
+"""Decides what each agent hears, and whether it may stop."""
+
+import shlex
+import shutil
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Protocol
+
+from knockon.runtime.calls.checkpoints import Checkpoints
+from knockon.runtime.calls.feedback_text import involved, tell
+from knockon.runtime.calls.sessions import Sessions
+from knockon.runtime.checking.findings import Findings
+from knockon.runtime.checking.scheduler import Scheduler
+from knockon.runtime.recording.recorder import Recorder
+from knockon.runtime.state import State
+from knockon.schemas.records import Action, Feedback, Finding, Session, Signal, culprits
+
+MAX_SEND_BACKS = 3
+_PATIENCE_FOR_PROOF_S = 30
+_MAX_RECORDED = 20_000
+_MAX_NOTES_CHARS = 1300
+
+
+def own_command() -> str:
+    """How to run Knockon from the agent's shell."""
+    if shutil.which("knockon"):
+        return "knockon"
+    script = Path(sys.executable).with_name("knockon")
+    return shlex.join([str(script)] if script.exists() else [sys.executable, "-m", "knockon"])
+
+
+class Adviser(Protocol):
+    """Has a say in what an agent hears. It is asked in every mode, and heard unless `observe`."""
+
+    async def after(self, action: Action, wait_s: float) -> str:
+        """News for the agent whose call has just ended, within `wait_s`. Usually nothing."""
+
+    async def at_stop(self, session: Session) -> str:
+        """A reason to send the agent back, once the observers have caught up."""
+
+
+class FeedbackSender:
+    def __init__(
+        self,
+        state: State,
+        recorder: Recorder,
+        findings: Findings,
+        scheduler: Scheduler,
+        sessions: Sessions,
+        checkpoints: Checkpoints,
+    ) -> None:
+        self._state = state
+        self._recorder = recorder
+        self._findings = findings
+        self._scheduler = scheduler
+        self._sessions = sessions
+        self._checkpoints = checkpoints
+        self._notes: dict[str, list[str]] = {}
+        self.advisers: list[Adviser] = []
+        self.command = own_command()
+
+    def remember(self, session: str, text: str) -> None:
+        """Put `text` into the session's next feedback."""
+        if text:
+            self._notes.setdefault(session, []).append(text)
+
+    async def after(self, action: Action, wait_s: float | None = None) -> str:
+        """Wait a bounded time for the immediate observers, and say what is new. Often nothing."""
+        config = self._state.config
+        if action.session is None:
+            return ""
+        wait_s = 0 if config.mode == "observe" else config.wait_s if wait_s is None else wait_s
+        deadline = time.monotonic() + wait_s
+        if action.changed or action.packages or self._recorder.head != action.before:
+            await self._scheduler.wait_immediate(wait_s)
+        advice = [
+            await adviser.after(action, max(0, deadline - time.monotonic()))
+            for adviser in self.advisers
+        ]
+        if config.mode == "observe":
+            return ""
+        notes = [*self._notes.pop(action.session, ()), *self._checkpoints.news(action.session)]
+        notes += filter(None, advice)
+        declines = self._declines(action.session)
+        notes += [f"Knockon: a slow decline. {signal.text}" for signal in declines]
+        if not (self._findings.live or notes):
+            return ""
+        session = self._state.catalog.session(action.session)
+        foreign = self._sessions.suffered(session)
+        news = [
+            finding
+            for finding in (*self._sessions.answerable(session, agent=action.agent), *foreign)
+            if not finding.in_progress
+            and self._is_news(session, finding)
+            and self._still_stands(finding)
+        ]
+        if not (news or notes):
+            return ""
+        return self._send(
+            session,
+            news,
+            action=action.id,
+            signals=tuple(signal.id for signal in declines),
+            foreign={finding.id for finding in foreign},
+            opening="\n".join(notes)[:_MAX_NOTES_CHARS],
+        )
+
+    async def at_stop(self, session: Session) -> str:
+        """The reason to send the agent back to work, or nothing if it may stop."""
+        config = self._state.config
+        async with self._recorder.lock:
+            await self._recorder.capture(full=True)
+        worked = self._sessions.has_worked(session)
+        if worked and config.mode != "observe":
+            await self._scheduler.wait(config.stop_wait_s, advice=False)
+        advice = "\n".join(filter(None, [await each.at_stop(session) for each in self.advisers]))
+        session = self._state.catalog.session(session.id)
+        failing = [
+            finding
+            for finding in self._sessions.failing(session)
+            if finding.id not in session.conceded and self._still_stands(finding)
+        ]
+        broken = [
+            progress
+            for progress in self._scheduler.progress()
+            if progress.status == "unknown"
+            and not progress.advisory
+            and (progress.complete_at or 0) >= session.baseline
+        ]
+        problems = failing or advice or (worked and broken)
+        if problems and session.sent_back < MAX_SEND_BACKS and config.mode != "observe":
+            attempt = session.sent_back + 1
+            self._state.record("session.sent_back", replace(session, sent_back=attempt))
+            opening = f"Knockon: not done yet ({attempt} of {MAX_SEND_BACKS})."
+            if advice:
+                opening += f"\n{advice}"
+            elif not failing:
+                opening += f" {broken[0].name} worked before and cannot run now. {broken[0].note}"
+            closing = "If this is intended, say so in your answer, and the operator can accept it."
+            opening = opening[:_MAX_NOTES_CHARS]
+            return self._send(session, failing, opening=opening, closing=closing)
+        conceded = (*session.conceded, *(finding.id for finding in failing))[-1000:]
+        outcome = self._sessions.outcome(session)
+        self._state.record("session.stopped", replace(session, outcome=outcome, conceded=conceded))
+        return ""
+
+    def _declines(self, session: str) -> list[Signal]:
+        """Those that are over the operator's threshold, partly its doing, and news to it."""
+        catalog, limit = self._state.catalog, self._state.config.signals.decline_interrupt_at
+        return [
+            signal
+            for signal in self._findings.signals.open.values()
+            if limit is not None
+            and signal.size >= limit
+            and not catalog.told_signal(session, signal.id)
+            and any(catalog.action(name).session == session for name in signal.causes)
+        ]
+
+    def _is_news(self, session: Session, finding: Finding) -> bool:
+        """A guess waits a while for replay; it is corrected if replay then names another."""
+        told = self._state.catalog.told(session.id, finding.id)
+        if told is None:
+            return finding.replayed or time.time() - finding.opened > _PATIENCE_FOR_PROOF_S
+        return finding.verdict == "confirmed" and not set(culprits(finding)) <= set(told.blamed)
+
+    def _still_stands(self, finding: Finding) -> bool:
+        """False where a change that has not been checked yet may well have mended it."""
+        seen = self._findings.last_seen.get(finding.id)
+        if seen is None:
+            return False
+        if any(step.packages for step in self._state.history.between(seen, self._recorder.head)):
+            return False
+        since = self._state.history.delta(seen, self._recorder.head)
+        return involved(finding).isdisjoint(change.path for change in since)
+
+    def _send(
+        self,
+        session: Session,
+        findings: Sequence[Finding],
+        *,
+        action: str | None = None,
+        signals: tuple[str, ...] = (),
+        **frame: Any,
+    ) -> str:
+        head = self._recorder.head
+        stale = {f.id for f in findings if self._findings.last_seen.get(f.id) != head}
+        text = tell(
+            findings, self._state.catalog.action, stale=stale, command=self.command, **frame
+        )
+        ids = tuple(finding.id for finding in findings[:_MAX_RECORDED])
+        blamed = tuple(dict.fromkeys(name for finding in findings for name in culprits(finding)))
+        feedback = Feedback(
+            session=session.id,
+            action=action,
+            findings=ids,
+            blamed=blamed,
+            signals=signals,
+            text=text,
+        )
+        return self._state.record("feedback.sent", feedback).text

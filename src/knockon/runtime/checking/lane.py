@@ -1,0 +1,254 @@
+"""Keeps one observer up with the workspace, at its own pace."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+import structlog
+
+from knockon.conditions import Condition
+from knockon.errors import KnockonError
+from knockon.observers.protocol import TestRunner
+from knockon.runtime.checking.lane_glancing import Glances
+from knockon.runtime.checking.lane_pacing import Budget, pace_of
+from knockon.runtime.checking.ledger import Ledger
+from knockon.runtime.checking.replay import Replayer
+from knockon.runtime.checking.runner import ObserverRunner
+from knockon.runtime.recording.recorder import Recorder
+from knockon.runtime.state import State
+from knockon.schemas.observations import Observation
+from knockon.threads import in_thread
+
+_QUIET_S = 1
+_RETRY_S = 5
+_EARLY_PATIENCE_S = 3
+_CLOSE_LIMIT_S = 10
+
+logger = structlog.get_logger()
+
+
+class Lane:
+    """Each request is a ticket; a run that starts later serves all earlier tickets at once."""
+
+    def __init__(
+        self,
+        stage: ObserverRunner,
+        ledger: Ledger,
+        replayer: Replayer,
+        state: State,
+        recorder: Recorder,
+        pulse: Condition,
+        *,
+        slot: asyncio.Lock,
+        budget: Budget,
+        hurried: Callable[["Lane"], bool],
+        call_waits: Callable[[], bool],
+        must_yield: Callable[["Lane"], bool],
+    ) -> None:
+        self.observer = stage.observer
+        self.ledger = ledger
+        self.slow = self.observer.layer != "immediate"
+        self.runs_code = self.slow and not stage.repeatable
+        self.advisory = stage.traits.advisory and stage.settings.interrupt_at is None
+        self.asked = 1
+        self.observed = 0
+        self.settled_at = 0
+        """The last snapshot that it has both observed and judged."""
+        self.fault = ""
+        """Why its last result could not be recorded."""
+        self.stage = stage
+        self._glances = Glances(stage)
+        self._replayer = replayer
+        self._slot = slot
+        self._state = state
+        self._recorder = recorder
+        self._pulse = pulse
+        self._hurried = partial(hurried, self)
+        self._call_waits = call_waits
+        self._must_yield = partial(must_yield, self)
+        self._pace = pace_of(self.observer, stage.settings.within_s)
+        self._budget = budget
+        self._first_change = self._last_change = time.monotonic()
+        """When the oldest and the newest ticket that no finished run has served were given."""
+        self._unanswered_since: float | None = None
+        """When the oldest ticket was given that has had no result at all, not even an early one."""
+        self._duration_s = dict(ledger.standing.measures).get("duration_s")
+        self._looking_ahead = self._interrupt_later = False
+        self._afresh_until = 1
+        self._forgotten_at = 0
+        self._work: asyncio.Task[None] | None = None
+
+    def ask(self, *, afresh: bool = False) -> int:
+        self._last_change = time.monotonic()
+        self._unanswered_since = self._unanswered_since or self._last_change
+        if self.asked == self.observed:
+            self._first_change = self._last_change
+        self.asked += 1
+        if afresh:
+            self._afresh_until = self.asked
+        self._pulse.beat()
+        return self.asked
+
+    def has_answered(self, ticket: int) -> bool:
+        """Whether it has been served, or at least seems to bring nothing new."""
+        return max(self.observed, self._glances.cleared) >= ticket
+
+    def interrupt(self) -> None:
+        """Drop a slow run of the project's code. Its tickets stay due."""
+        if self.runs_code and self._work and not self._work.cancelling():
+            self._work.cancel()
+
+    def outdate(self) -> None:
+        """Interrupt a run for newer work, unless that has gone on for so long that it starves."""
+        now = time.monotonic()
+        # Mere advice may not hold up the tests for a time that nobody knows.
+        may_stay = not (self.advisory and self._duration_s is None)
+        if may_stay and self._pace.is_starved(now - self._first_change, self._duration_s):
+            return
+        if self._looking_ahead and now - (self._unanswered_since or now) > _EARLY_PATIENCE_S:
+            self._interrupt_later = True
+        else:
+            self.interrupt()
+
+    async def run(self) -> None:
+        try:
+            while True:
+                await self._await_turn()
+                self._work = asyncio.create_task(self._cycle(), name=f"cycle:{self.observer.name}")
+                await asyncio.wait([self._work])
+                if not self._work.cancelled() and (error := self._work.exception()):
+                    await self._survive(error)
+        finally:
+            if self._work:
+                self._work.cancel()
+                await asyncio.wait([self._work])
+            await self._close()
+
+    async def _close(self) -> None:
+        try:
+            async with asyncio.timeout(_CLOSE_LIMIT_S):
+                await self.observer.close()
+        except Exception as error:
+            logger.error("close_failed", observer=self.observer.name, exc_info=error)
+
+    async def _await_turn(self) -> None:
+        while True:
+            await self._pulse.until(self._is_due)
+            pace = self._pace.after(self.ledger.standing.status)
+            start_at = pace.start_at(self._first_change, self._last_change)
+            if self._pace.budgeted:
+                start_at = max(start_at, self._budget.free_at(self._duration_s))
+            if cleared := self.has_answered(self.asked):
+                start_at = self._glances.confirm_at(self._first_change, self._last_change)
+            left_s = start_at - time.monotonic() if self.slow or self.observed else 0
+            if left_s <= 0 or self._should_look_up(was_cleared=False):
+                return
+            await self._pulse.until(partial(self._should_look_up, cleared), left_s)
+
+    def _should_look_up(self, was_cleared: bool) -> bool:
+        is_wanted = was_cleared or (not self.slow and self._call_waits())
+        return self._hurried() or (is_wanted and not self.has_answered(self.asked))
+
+    def _is_due(self) -> bool:
+        return self.asked > self.observed and not (self.runs_code and self._must_yield())
+
+    async def _cycle(self) -> None:
+        needs_turn = self.slow and not await self.stage.find_idle()
+        async with self._slot if needs_turn else contextlib.nullcontext():
+            ticket, snapshot, began = self.asked, self._recorder.head, time.monotonic()
+            if await self._glance(ticket, snapshot):
+                return
+            try:
+                await self._serve(snapshot)
+            finally:
+                if self._pace.budgeted and not self._hurried():
+                    self._budget.charge(began, time.monotonic())
+        self._first_change = time.monotonic()
+        if self.ledger.standing.status != "skipped":
+            self._duration_s = self._first_change - began
+        self.observed, self.settled_at, self.fault = ticket, snapshot, ""
+        self._pulse.beat()
+
+    async def _glance(self, ticket: int, snapshot: int) -> bool:
+        """Whether the real run can be put off. Only a call that waits gains anything by that."""
+        if self._hurried() or not self._call_waits() or self.observed < self._afresh_until:
+            return False
+        if not await self._glances.clear(ticket, snapshot):
+            return False
+        self._pulse.beat()
+        return time.monotonic() < self._glances.confirm_at(self._first_change, self._last_change)
+
+    async def _see_origin(self, snapshot: int) -> None:
+        """Otherwise an old problem that the first call happens to hide would come back as new."""
+        standing, history = self.ledger.standing, self._state.history
+        origin = standing.origin
+        if self.slow or standing.snapshot is not None or not history.horizon <= origin < snapshot:
+            return
+        # The origin's files with today's packages would show problems that it never had.
+        if not await in_thread(lambda: any(s.packages for s in history.back_to(origin, snapshot))):
+            await self._take(origin, lambda: self.observer.observe(self.stage.mirror, None))
+
+    async def _serve(self, snapshot: int) -> None:
+        await self._see_origin(snapshot)
+        changed = await self._changed(snapshot)
+        if self.observed < self._afresh_until != self._forgotten_at:
+            self._forgotten_at = self._afresh_until
+            self._replayer.forget()
+        observer = self.observer
+        if not (isinstance(observer, TestRunner) and await self._hurry(observer, snapshot)):
+            await self._take(snapshot, lambda: observer.observe(self.stage.mirror, changed))
+
+    async def _hurry(self, runner: TestRunner, snapshot: int) -> bool:
+        """Get the first new failure known and proved early. True if that was a whole run too."""
+        ledger = self.ledger
+        if snapshot == ledger.standing.origin:
+            return False
+        failing = len(ledger.live())
+        for whole in (False, True):
+            known = ledger.known_failures()
+            look = partial(runner.look_ahead, self.stage.mirror, known, whole=whole)
+            self._looking_ahead, self._interrupt_later = not whole, False
+            try:
+                if await self._take(snapshot, look, early=True):
+                    return True
+            finally:
+                self._looking_ahead = False
+            if self._interrupt_later:
+                self.interrupt()
+                await asyncio.sleep(0)
+            if not whole:
+                await self._pulse.until(self._hurried, _QUIET_S)
+            if len(ledger.live()) > failing:
+                break
+        return False
+
+    async def _take(
+        self, snapshot: int, look: Callable[[], Awaitable[Observation]], *, early: bool = False
+    ) -> bool:
+        """Observe, settle and replay. True if the result was final."""
+        observation = await self.stage.look(snapshot, look)
+        early = early and observation.status == "partial" and not observation.note
+        await self.ledger.settle(snapshot, observation, early=early)
+        await self._replayer.run()
+        self._glances.settled(observation)
+        self._unanswered_since = None
+        return not early
+
+    async def _changed(self, snapshot: int) -> frozenset[str] | None:
+        standing = self.ledger.standing
+        if self.observed < self._afresh_until or standing.complete_at != standing.snapshot:
+            return None
+        delta = await in_thread(lambda: self._state.history.delta(standing.complete_at, snapshot))
+        return frozenset(change.path for change in delta)
+
+    async def _survive(self, error: BaseException) -> None:
+        """Release whoever waits, with the fault on show, and try again in a while."""
+        logger.error("lane_failed", observer=self.observer.name, exc_info=error)
+        known = isinstance(error, KnockonError)
+        self.fault = str(error) if known else f"Knockon failed with {error!r}; see daemon.log."
+        self.observed = ticket = self.asked
+        self._pulse.beat()
+        await self._pulse.until(lambda: self.asked > ticket, _RETRY_S if known else None)
+        self.ask(afresh=True)

@@ -1,0 +1,269 @@
+"""Sets one observer's results against its baseline: opens, follows and closes findings."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from knockon.causation.evidence import Attributor
+from knockon.observers.identity import pair
+from knockon.runtime.checking.baseline import Baseline, covers
+from knockon.runtime.checking.baseline_dating import New, date
+from knockon.runtime.checking.findings import Findings
+from knockon.runtime.checking.runner import ObserverRunner
+from knockon.runtime.checking.withheld import WithheldChecks
+from knockon.runtime.state import State
+from knockon.schemas.events import decode_all, encode_all
+from knockon.schemas.observations import Observation, Sighting, TestKey, gist
+from knockon.schemas.records import MAIN, Finding, ObserverState
+from knockon.threads import in_thread
+from knockon.workspace.blobs.blobs import MissingBlobError
+
+_TESTS_GONE = (
+    "The project had tests, and has none now. Bring them back, or if that is intended, set "
+    'skip = ["{}"] under [observers].'
+)
+_MAX_UNCHECKED = 1000
+_MAX_FIGURES = 50
+
+
+class Ledger:
+    def __init__(
+        self,
+        state: State,
+        findings: Findings,
+        stage: ObserverRunner,
+        attributor: Attributor,
+        origin: int,
+    ) -> None:
+        self._state = state
+        self._findings = findings
+        self._stage = stage
+        self._attributor = attributor
+        self._name = stage.observer.name
+        self.standing = state.catalog.standing(MAIN, self._name) or state.record(
+            "observer.added", ObserverState(observer=self._name, origin=origin)
+        )
+        self._baseline = Baseline()
+        try:
+            if self.standing.baseline:
+                self._baseline = decode_all(Baseline, state.blobs.get(self.standing.baseline))
+        except MissingBlobError:  # It can be worked out again from the origin.
+            self.standing = replace(self.standing, complete_at=None, unchecked=(), baseline="")
+        self.inherited: Sequence[Sighting] = self._baseline.present
+        """The baseline's sightings as the last complete run saw them."""
+        self._withheld: frozenset[TestKey] = frozenset()
+        """The checks that have failed for want of something that confinement withholds."""
+        stage.known = lambda: (*self.inherited, *(finding.sighting for finding in self.live()))
+
+    def live(self) -> list[Finding]:
+        return [f for f in self._findings.live.values() if f.observer == self._name]
+
+    def known_failures(self) -> frozenset[TestKey]:
+        known = (*self._baseline.all, *(finding.sighting for finding in self.live()))
+        return self._withheld.union((sighting.path, sighting.gist) for sighting in known)
+
+    def inherit(self, sighting: Sighting) -> None:
+        """Put into the baseline what replay has shown to be old."""
+        self._store(self.standing, self._baseline.plus([sighting]))
+        self.inherited = [*self.inherited, sighting]
+
+    async def settle(self, snapshot: int, observation: Observation, *, early: bool = False) -> None:
+        """Take in a result; an `early` one leaves the whole run due.
+
+        The standing moves last, so an interruption only repeats work.
+        """
+        stage, history, standing = self._stage, self._state.history, self.standing
+        await stage.show(snapshot)
+        since = standing.complete_at or standing.origin
+        rebased = await in_thread(lambda: history.has_arrival(since, snapshot))
+        if observation.status == "skipped" and standing.had_tests and not rebased:
+            observation = Observation(status="unknown", note=_TESTS_GONE.format(self._name))
+        wants = await WithheldChecks.of(observation, stage)
+        observation = wants.set_aside(observation)
+        self._withheld = wants.certain() | (self._withheld if early else frozenset())
+        baseline = self._baseline
+        if baseline.away and (rebased or self._session_began_since(since)):
+            baseline = replace(baseline, away=())
+        live, old, seen = self.live(), baseline.all, observation.sightings
+        added = {c.path for c in history.delta(since, snapshot) if c.before is None} if seen else ()
+        pairs = pair([*old, *(f.sighting for f in live)], seen, stage.mirror.tree, added)
+        found = {position: seen[new] for new, position in pairs.items()}
+        baseline = baseline.after(observation, found, stage.mirror.tree)
+        if rebased:  # What another branch had is no excuse for writing the same here.
+            baseline = replace(baseline, away=())
+        followed = {f.id: found.get(len(old) + n) for n, f in enumerate(live)}
+
+        fresh = _ranked(seen, pairs)
+        same_tool = observation.tool == standing.tool or not standing.tool
+        dates = await date(fresh, snapshot, standing, stage, history, same_tool=same_tool)
+        drafts = [self._draft(s, new, snapshot) for s, new in zip(fresh, dates, strict=True) if new]
+        drafts = await self._estimated(drafts, snapshot)
+        absorbed = [s for s, new in zip(fresh, dates, strict=True) if new is None]
+        returned = {s: f for s in absorbed if rebased and (f := self._taken_away_by_git(s))}
+        absorbed = [sighting for sighting in absorbed if sighting not in returned]
+        outdated = await self._outdated(live, followed, snapshot)
+
+        self._findings.judge_again(outdated, snapshot)
+        self._follow(followed, snapshot, observation)
+        self._findings.bring_back(list(returned.values()), snapshot)
+        self._findings.add(drafts)
+        inherited = [*(found[n] for n in range(len(old)) if n in found), *absorbed]
+        unchecked = wants.unchecked(inherited)
+        if not early:
+            is_baseline = rebased or standing.complete_at is None
+            observation = wants.told(observation, unchecked, self._state.redactor)
+            standing = self._advanced(snapshot, observation, is_baseline=is_baseline)
+            standing = replace(standing, withheld=len(unchecked))
+        self._store(standing, baseline.plus(absorbed))
+        if standing.complete_at == snapshot and not early:
+            limits = {**stage.traits.declines, **stage.settings.decline}
+            self._findings.signals.weigh(self._name, stage.observer.layer, limits)
+            self.inherited = [sighting for sighting in inherited if sighting not in unchecked]
+
+    def _session_began_since(self, snapshot: int) -> bool:
+        newest = next(self._state.catalog.sessions(newest_first=True), None)
+        return newest is not None and newest.baseline >= snapshot
+
+    def _taken_away_by_git(self, sighting: Sighting) -> Finding | None:
+        """The finding that this was, if it closed only because another branch was checked out."""
+        finding = self._state.catalog.finding_by_subject(self._bounded(sighting).subject)
+        if (
+            finding is None
+            or finding.closed_at is None
+            or (finding.observer, finding.sighting.key) != (self._name, sighting.key)
+        ):
+            return None
+        last_steps = self._state.history.between(finding.seen_at, finding.closed_at)
+        return finding if any(step.arrival == "git" for step in last_steps) else None
+
+    async def _estimated(self, findings: list[Finding], snapshot: int) -> list[Finding]:
+        if not findings:
+            return []
+        await self._stage.show(snapshot)
+        roots = await self._attributor.roots(self._stage.mirror)
+        tree = self._stage.mirror.tree
+        reaches = [await self._stage.reach(finding.sighting) for finding in findings]
+        return await in_thread(lambda: self._attributor.estimate(findings, reaches, tree, roots))
+
+    async def _outdated(
+        self, live: list[Finding], followed: dict[str, Sighting | None], snapshot: int
+    ) -> list[str]:
+        """The ids of those that are still there, but perhaps for another reason by now."""
+        earlier = (f for f in live if f.replayed and not f.advice and f.seen_at < snapshot)
+        judged = {f: s for f in earlier if (s := followed[f.id])}
+        runs_code = not self._stage.repeatable
+        changed = [
+            finding
+            for finding, now in judged.items()
+            if runs_code
+            and (
+                finding.verdict in ("flaky", "environment")
+                or gist(self._bounded(now).message) != gist(finding.sighting.message)
+            )
+        ]
+        if confirmed := [finding for finding in judged if finding.verdict == "confirmed"]:
+            changed += await in_thread(
+                lambda: self._attributor.outdated(confirmed, snapshot, tests=runs_code)
+            )
+        return list(dict.fromkeys(finding.id for finding in changed))
+
+    def _draft(self, sighting: Sighting, new: New, snapshot: int) -> Finding:
+        summary = self._state.redactor.summary
+        doubt = f"It may be old: the baseline could not be checked for it ({new.doubt})."
+        return Finding(
+            id="",
+            observer=self._name,
+            layer=self._stage.observer.layer,
+            sighting=self._bounded(sighting),
+            absent_at=new.absent_at,
+            seen_at=snapshot,
+            witnessed=new.witnessed,
+            opened=time.time(),
+            advice=self._stage.is_advice(sighting),
+            verdict="unresolved" if new.doubt else "estimated",
+            note=summary(doubt, 500) if new.doubt else "",
+        )
+
+    def _bounded(self, sighting: Sighting) -> Sighting:
+        summary = self._state.redactor.summary
+        return replace(
+            sighting,
+            subject=summary(sighting.subject, 1000),
+            message=summary(sighting.message, 500),
+            detail=summary(sighting.detail, 4000),
+            related=sighting.related[:20],
+        )
+
+    def _follow(
+        self, followed: dict[str, Sighting | None], snapshot: int, observation: Observation
+    ) -> None:
+        moved, fixed, removed = [], [], []
+        for finding_id, sighting in followed.items():
+            finding = self._findings.live[finding_id]
+            old = finding.sighting
+            if sighting:
+                self._findings.last_seen[finding_id] = snapshot
+                advice = self._stage.is_advice(sighting)
+                if (_outward(sighting), advice) != (_outward(old), finding.advice):
+                    sighting = self._bounded(replace(sighting, rank=old.rank))
+                    moved.append(replace(finding, sighting=sighting, advice=advice))
+            elif not covers(observation, old):
+                if (old.path, old.gist) in observation.passed:
+                    self._findings.last_seen.pop(finding_id, None)
+                elif (old.path, old.gist) in observation.not_run:  # Skipping it mends nothing.
+                    self._findings.last_seen[finding_id] = snapshot
+            elif old.rule == "failed" and (old.path, old.gist) not in observation.passed:
+                removed.append(finding)
+            else:
+                fixed.append(finding)
+        self._findings.save("finding.moved", moved)
+        self._findings.close(fixed, removed, snapshot)
+
+    def _advanced(
+        self, snapshot: int, observation: Observation, *, is_baseline: bool
+    ) -> ObserverState:
+        before = self.standing
+        standing = replace(
+            before,
+            snapshot=snapshot,
+            status=observation.status,
+            note=self._state.redactor.summary(observation.note, 1500),
+            tool=observation.tool or before.tool,
+            measures=observation.measures[:_MAX_FIGURES],
+            projections=observation.projections[:_MAX_FIGURES],
+        )
+        if observation.status not in ("complete", "skipped"):
+            return standing
+        since = dict(before.unchecked)
+        paths = sorted(observation.unchecked)[:_MAX_UNCHECKED]
+        return replace(
+            standing,
+            complete_at=snapshot,
+            unchecked=tuple((path, since.get(path, before.complete_at)) for path in paths),
+            had_tests=bool(observation.passed) if is_baseline else before.had_tests,
+        )
+
+    def _store(self, standing: ObserverState, baseline: Baseline) -> None:
+        if baseline != self._baseline:
+            blob = self._state.blobs.put(encode_all(Baseline, baseline))
+            standing = replace(standing, baseline=blob)
+        if standing != self.standing:
+            self.standing = self._state.record("observer.finished", standing)
+        self._baseline = baseline
+
+
+def _outward(sighting: Sighting) -> tuple[object, ...]:
+    weight = (sighting.severity, sighting.hides)
+    return (sighting.key, sighting.line, sighting.source, gist(sighting.message), *weight)
+
+
+def _ranked(seen: Sequence[Sighting], pairs: dict[int, int]) -> list[Sighting]:
+    """The unpaired sightings, each ranked after its twins that are already known."""
+    counts = Counter(seen[position].key for position in pairs)
+    fresh = []
+    for position, sighting in enumerate(seen):
+        if position not in pairs:
+            counts[sighting.key] += 1
+            fresh.append(replace(sighting, rank=counts[sighting.key]))
+    return fresh

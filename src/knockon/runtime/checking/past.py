@@ -1,0 +1,123 @@
+"""The history, as observers may read it."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from knockon.observers.protocol_context import Step
+from knockon.runtime.checking.findings import Findings
+from knockon.runtime.recording.recorder import Recorder
+from knockon.runtime.state import State
+from knockon.schemas.events import decode_all, encode_all
+from knockon.schemas.observations import Point
+from knockon.schemas.records import MAIN, Finding
+from knockon.schemas.tree import Change, Entry
+from knockon.threads import in_thread
+from knockon.workspace.mirror.mirror import Mirror
+
+MAX_POINTS = 200
+_SNAPSHOTS_PER_SAVE = 200
+
+
+@dataclass(slots=True, kw_only=True)
+class _Originals:
+    """What the paths that recorded work has changed held before, up to the snapshot `cursor`."""
+
+    store: str
+    cursor: int
+    entries: dict[str, Entry | None] = field(default_factory=dict)
+
+
+class Archive:
+    """Shared by all observers. Those that began to watch together have one baseline."""
+
+    def __init__(self, state: State, recorder: Recorder, findings: Findings) -> None:
+        self.state = state
+        self.findings = findings
+        self._recorder = recorder
+        self._originals: dict[int, _Originals] = {}
+        self._lock = asyncio.Lock()
+
+    async def originals(self, origin: int) -> dict[str, Entry | None]:
+        head = self._recorder.head
+        async with self._lock:
+            if origin not in self._originals or self._originals[origin].cursor < head:
+                await in_thread(lambda: self._advance(origin, head))
+            return dict(self._originals[origin].entries)
+
+    def _advance(self, origin: int, head: int) -> None:
+        history, store = self.state.history, self.state.log.uuid
+        file = self.state.folder / f"originals-{origin}.json"
+        if origin not in self._originals:
+            self._originals[origin] = _Originals(store=store, cursor=origin)
+            with contextlib.suppress(OSError, ValueError):
+                saved = decode_all(_Originals, file.read_bytes())
+                if saved.store == store and saved.cursor <= head:
+                    self._originals[origin] = saved
+        known = self._originals[origin]
+        for snapshot in history.between(known.cursor, head):
+            for change in history.changes(snapshot):
+                if (
+                    snapshot.arrival
+                    or known.entries.setdefault(change.path, change.before) == change.after
+                ):
+                    known.entries.pop(change.path, None)
+        is_due = head // _SNAPSHOTS_PER_SAVE > known.cursor // _SNAPSHOTS_PER_SAVE
+        known.cursor = head
+        if is_due:
+            with contextlib.suppress(OSError):
+                file.with_suffix(".new").write_bytes(encode_all(_Originals, known))
+                os.replace(file.with_suffix(".new"), file)
+
+
+class ObserversPast:
+    def __init__(self, archive: Archive, observer: str) -> None:
+        self._archive = archive
+        self._catalog = archive.state.catalog
+        self._observer = observer
+
+    async def changes(self, mirror: Mirror) -> Sequence[Change]:
+        standing = self._catalog.standing(MAIN, self._observer)
+        originals = await self._archive.originals(standing.origin) if standing else {}
+        changes = (
+            Change(path=path, before=before, after=mirror.tree.get(path))
+            for path, before in sorted(originals.items())
+            if not mirror.withholds(path)
+        )
+        return [c for c in changes if c.before != c.after and not c.only_folder]
+
+    def steps(self, mirror: Mirror, after: int = 0) -> Sequence[Step]:
+        history, upto = self._archive.state.history, mirror.snapshot
+        standing = self._catalog.standing(MAIN, self._observer)
+        origin = standing.origin if standing else upto
+        snapshots = history.between(max(after, origin, history.expired), upto)
+        firsts = [self._catalog.action(s.actions[0]) if s.actions else None for s in snapshots]
+        return [
+            Step(
+                snapshot=each.id,
+                changes=[c for c in history.kept_changes(each) if not mirror.withholds(c.path)],
+                actions=each.actions,
+                arrived=each.arrival is not None,
+                undoes=first.undoes if first else None,
+                also_undoes=first.also_undoes if first else (),
+                session=first.session if first else None,
+                commit=first.commit if first else "",
+            )
+            for each, first in zip(snapshots, firsts, strict=True)
+        ]
+
+    def series(self, measure: str, observer: str = "") -> Sequence[Point]:
+        return self._catalog.series(MAIN, observer or self._observer, measure, limit=MAX_POINTS)
+
+    def churn(self, path: str) -> int:
+        return self._catalog.record_of(path, "")[0]
+
+    def findings(self) -> Sequence[Finding]:
+        findings = self._archive.findings
+        return [*findings.open(), *findings.recently_closed]
+
+    def accepted(self) -> Sequence[Finding]:
+        live = self._archive.findings.live.values()
+        return [f for f in live if f.observer == self._observer and f.state == "accepted"]

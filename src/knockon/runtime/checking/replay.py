@@ -1,0 +1,115 @@
+"""Takes one observer's unjudged findings through replay."""
+
+import time
+from collections import Counter
+from dataclasses import replace
+
+from knockon.causation.evidence import Attributor, Ranker
+from knockon.causation.experiments import Experiments
+from knockon.causation.verdict import Inquiry, Leads
+from knockon.causation.window import Window
+from knockon.runtime.checking.findings import Findings
+from knockon.runtime.checking.ledger import Ledger
+from knockon.runtime.checking.runner import ObserverRunner
+from knockon.runtime.state import State
+from knockon.schemas.observations import Reach, TestRef
+from knockon.schemas.records import Cause, Finding
+from knockon.threads import in_thread
+
+_MAX_COMPANY = 500
+_BUDGETS_A_RUN = 3
+_LEAST_BUDGET_S = 0.5
+_Span = tuple[int, int]
+
+
+class Replayer:
+    """It may be cancelled at any point, and then goes on from the experiments that it has."""
+
+    def __init__(
+        self,
+        state: State,
+        findings: Findings,
+        ledger: Ledger,
+        stage: ObserverRunner,
+        attributor: Attributor,
+    ) -> None:
+        self._state = state
+        self._findings = findings
+        self._ledger = ledger
+        self._stage = stage
+        self._attributor = attributor
+        self._deadline = 0.0
+        self._labs: dict[tuple[str, int], Experiments] = {}
+        self._earlier_tests: tuple[TestRef, ...] = ()
+
+    def forget(self) -> None:
+        """Old experiments no longer hold once the environment has changed."""
+        self._labs.clear()
+        self._earlier_tests = ()
+
+    async def run(self) -> None:
+        spans: dict[_Span, list[Finding]] = {}
+        for finding in sorted(self._findings.open(advice=True), key=lambda f: f.sighting.hung):
+            if finding.observer == self._stage.observer.name and not finding.replayed:
+                spans.setdefault((finding.absent_at, finding.seen_at), []).append(finding)
+        self._deadline = time.monotonic() + _BUDGETS_A_RUN * self._state.config.replay.budget_s
+        for span, findings in spans.items():
+            for start in range(0, len(findings), _MAX_COMPANY):
+                await self._judge_all(span, findings[start : start + _MAX_COMPANY])
+        self._findings.signal()
+        self.forget()
+
+    async def _judge_all(self, span: _Span, findings: list[Finding]) -> None:
+        stage, state = self._stage, self._state
+        window = await in_thread(lambda: Window(state.history, *span))
+        await stage.show(span[1])
+        roots = await self._attributor.roots(stage.mirror)
+        ranker: Ranker = self._attributor.ranker(dict(stage.mirror.tree), roots)
+
+        async def rank(finding: Finding, reached: Reach) -> list[Cause]:
+            return await in_thread(lambda: ranker(finding, reached))
+
+        labs = [
+            self._labs.setdefault((f.id, f.seen_at), Experiments(f, window, stage))
+            for f in findings
+        ]
+        if not stage.repeatable and (wider := await in_thread(window.widened)):
+            for finding, lab in zip(findings, labs, strict=True):
+                lab.wider = lab.wider or Experiments(finding, wider, stage)
+        convicted = Counter(
+            finding.causes[0].action
+            for finding in self._findings.open()
+            if finding.verdict == "confirmed"
+        )
+        for position, (finding, lab) in enumerate(zip(findings, labs, strict=True)):
+            # The first of many failing tests goes alone, since its verdict is awaited and the
+            # others will mostly need just two probes to share it.
+            alone = position == 0 and not convicted and not stage.repeatable
+            lab.company = () if alone else labs[position:]
+            if lab.wider:
+                lab.wider.company = [each.wider for each in lab.company if each.wider]
+            inquiry = Inquiry(finding, lab, stage, rank, self._attributor, state.catalog)
+            likeliest = [action for action, _ in convicted.most_common()]
+            leads = Leads(convicted=likeliest, earlier_tests=self._earlier_tests)
+            left_s = max(_LEAST_BUDGET_S, self._deadline - time.monotonic())
+            judged = await inquiry.judge(leads, budget_s=min(left_s, state.config.replay.budget_s))
+            self._earlier_tests = lab.after or self._earlier_tests
+            if judged.verdict == "confirmed":
+                convicted[judged.causes[0].action] += 1
+            self._record(judged)
+            if position == 0:
+                self._findings.signal()
+
+    def _record(self, judged: Finding) -> None:
+        current = self._findings.live.get(judged.id)
+        if current is None:
+            return
+        judged = replace(judged, state=current.state, accepted=current.accepted)
+        pruned = self._state.history.pruned
+        is_cut_off = pruned and judged.absent_at < pruned.snapshot
+        if pruned and is_cut_off and judged.verdict == "unresolved" and "pruned" not in judged.note:
+            judged = replace(judged, note=f"{judged.note} {pruned.text}".strip())
+        if judged.verdict == "preexisting" and not judged.sighting.check:
+            self._ledger.inherit(judged.sighting)
+            judged = replace(judged, state="baseline")
+        self._findings.save("finding.judged", [judged])

@@ -1,0 +1,274 @@
+"""Runs the observers side by side, and lets callers wait for them."""
+
+import asyncio
+import contextlib
+import re
+from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from knockon.causation.evidence import Attributor
+from knockon.conditions import Condition
+from knockon.observers.protocol import Observer
+from knockon.observers.reported import NAME, ReportedObserver
+from knockon.project.project import Project
+from knockon.runtime.checking.findings import Findings
+from knockon.runtime.checking.lane import Lane
+from knockon.runtime.checking.lane_pacing import Budget
+from knockon.runtime.checking.ledger import Ledger
+from knockon.runtime.checking.replay import Replayer
+from knockon.runtime.checking.runner import ObserverRunner
+from knockon.runtime.recording.recorder import Recorder
+from knockon.runtime.state import State
+from knockon.schemas.observations import Layer, Projection, RunStatus, Sighting
+from knockon.schemas.records import EXTERNAL, Snapshot
+from knockon.threads import claim_interpreter
+
+_DESCRIBE_LIMIT_S = 90
+_RUNNING_FILE = re.compile(r"(\.(log|out|pid|lock|tmp|sw[a-p]|db|sqlite3?)|-(wal|shm|journal)|~)$")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Progress:
+    """How far one observer has got with the workspace as it is now."""
+
+    name: str
+    layer: Layer
+    status: RunStatus | Literal["pending"]
+    busy: bool
+    note: str
+    tool: str
+    description: str
+    complete_at: int | None
+    unchecked: tuple[str, ...]
+    preexisting: int
+    measures: dict[str, float]
+    projections: tuple[Projection, ...]
+    advisory: bool
+    runs_code: bool
+    idle: bool
+
+    @property
+    def checked(self) -> bool:
+        return self.status in ("complete", "skipped")
+
+
+class Scheduler:
+    """Nothing runs until `activate`, so that merely reading the history starts no tests."""
+
+    def __init__(
+        self,
+        observers: Sequence[Observer],
+        state: State,
+        recorder: Recorder,
+        project: Project,
+        findings: Findings,
+        attributor: Attributor,
+        *,
+        origin: int,
+        tests_running: Callable[[], bool],
+    ) -> None:
+        self._state = state
+        self._recorder = recorder
+        self._tests_running = tests_running
+        self._pulse = Condition()
+        self._awaited: list[Sequence[Lane]] = []
+        self._calls_waiting = 0
+        self._descriptions: dict[str, str] = {}
+        self.active = False
+        # Tests may use a fixed port or a real database, so whatever runs code takes turns.
+        self._slot = asyncio.Lock()
+        # The others that are in no hurry take turns too, and so use one core between them.
+        reading, budget = asyncio.Lock(), Budget(state.config.observers.cpu_share)
+
+        stages: list[ObserverRunner] = []
+
+        def lane(observer: Observer) -> Lane:
+            stages.append(stage := ObserverRunner(observer, state, recorder, project, stages))
+            ledger = Ledger(state, findings, stage, attributor, origin)
+            slot = reading if stage.repeatable else self._slot
+            return Lane(
+                stage,
+                ledger,
+                Replayer(state, findings, ledger, stage, attributor),
+                state,
+                recorder,
+                self._pulse,
+                slot=slot,
+                budget=budget,
+                hurried=self._is_awaited,
+                call_waits=lambda: self._calls_waiting > 0,
+                must_yield=self._must_wait,
+            )
+
+        def reports() -> list[Sighting]:
+            return [finding.sighting for finding in self._reported.ledger.live()]
+
+        self.lanes = [lane(observer) for observer in observers]
+        self._reported: Lane = lane(ReportedObserver(project, state.blobs, reports))
+        self._reported.observed = self._reported.asked - bool(self._has_commands())
+        self._all = [*self.lanes, self._reported]
+        recorder.on_snapshot = self._on_snapshot
+
+    async def describe(self) -> None:
+        """Ask each observer what it would run. Call it before `run`."""
+        for stage in (lane.stage for lane in self.lanes):
+            try:
+                async with asyncio.timeout(_DESCRIBE_LIMIT_S):
+                    description = stage.traits.idle(stage.mirror.tree) or str(
+                        await stage.observer.describe(stage.mirror)
+                    )
+            except Exception as error:  # noqa: BLE001 - one observer's fault must not spread
+                description = stage.explain(error)
+            self._descriptions[stage.observer.name] = description
+
+    def activate(self) -> None:
+        self.active = True
+        self._pulse.beat()
+
+    async def run(self) -> None:
+        await self._pulse.until(lambda: self.active)
+        async with asyncio.TaskGroup() as tasks:
+            for lane in self._all:
+                tasks.create_task(lane.run(), name=f"lane:{lane.observer.name}")
+
+    def on_action(self) -> None:
+        """Make way for an agent that runs tests itself: they may share a port or a database."""
+        if self._must_yield():
+            for lane in self._all:
+                lane.interrupt()
+        self._pulse.beat()
+
+    def recheck(self) -> None:
+        for lane in self._all if self._has_commands() else self.lanes:
+            lane.ask(afresh=True)
+            lane.interrupt()
+
+    async def wait_immediate(self, timeout_s: float) -> None:
+        if timeout_s <= 0:
+            return
+        due = [(lane, lane.asked) for lane in self.lanes if not lane.slow]
+        claim_interpreter(0)
+        self._calls_waiting += 1
+        self._pulse.beat()
+        try:
+            await self._pulse.until(lambda: all(lane.has_answered(t) for lane, t in due), timeout_s)
+        finally:
+            self._calls_waiting -= 1
+
+    async def wait(self, timeout_s: float | None, *, advice: bool = True) -> bool:
+        """Whether every observer caught up, in time, with the workspace as it was at the call.
+
+        Without `advice`, those that only advise are not waited for.
+        """
+        lanes = [lane for lane in self._all if advice or not lane.advisory]
+        tickets = [(lane, lane.asked) for lane in lanes]
+        self._awaited.append(lanes)
+        for lane in self.lanes:
+            if lane.advisory and self._must_wait(lane):
+                lane.interrupt()
+        self.activate()
+        try:
+            return await self._pulse.until(
+                lambda: all(lane.observed >= ticket for lane, ticket in tickets), timeout_s
+            )
+        finally:
+            self._awaited.remove(lanes)
+
+    @contextlib.asynccontextmanager
+    async def borrow_for_report(self) -> AsyncIterator[ObserverRunner]:
+        """The stage for reported failures, ahead of any run that is under way."""
+        for lane in self._all:
+            lane.interrupt()
+        async with self._slot:
+            yield self._reported.stage
+            if self._has_commands():
+                self._reported.ask()
+                for lane in self.lanes:
+                    lane.interrupt()
+
+    @contextlib.asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        """A time in which no observer runs the project's tests. Mere advice makes way for it."""
+        for lane in self.lanes:
+            if lane.advisory:
+                lane.interrupt()
+        async with self._slot:
+            yield
+
+    async def wait_for_reports(self, timeout_s: float | None) -> bool:
+        """Whether every reported failure had its verdict in time."""
+        self.activate()
+        return await self._pulse.until(lambda: not self._report_is_due(), timeout_s)
+
+    def _report_is_due(self) -> bool:
+        lane = self._reported
+        return lane.asked > lane.observed and not all(f.replayed for f in lane.ledger.live())
+
+    def _has_commands(self) -> bool:
+        return any(finding.sighting.check for finding in self._reported.ledger.live())
+
+    def has_settled(self, snapshot: int) -> bool:
+        """Whether all that this snapshot broke has been found and judged."""
+        return all(lane.settled_at >= snapshot or lane.advisory for lane in self.lanes)
+
+    def progress(self) -> list[Progress]:
+        return [self._progress(lane) for lane in self.lanes]
+
+    def _progress(self, lane: Lane) -> Progress:
+        standing = lane.ledger.standing
+        last = standing.snapshot or 0
+        later = self._state.history.back_to(last, self._recorder.head)
+        behind = not last or any(map(self._is_work, later)) or (self.active and not lane.observed)
+        status = (
+            "partial" if standing.withheld and standing.status == "complete" else standing.status
+        )
+        return Progress(
+            name=standing.observer,
+            layer=lane.observer.layer,
+            status="unknown" if lane.fault else "pending" if behind else status,
+            busy=self.active and lane.asked > lane.observed,
+            note=lane.fault or ("" if behind else standing.note),
+            tool=standing.tool,
+            description=self._descriptions.get(standing.observer, ""),
+            complete_at=standing.complete_at,
+            unchecked=tuple(path for path, _ in standing.unchecked),
+            preexisting=len(lane.ledger.inherited),
+            measures=dict(standing.measures),
+            projections=standing.projections,
+            advisory=lane.advisory,
+            runs_code=lane.runs_code,
+            idle=lane.stage.is_idle(),
+        )
+
+    def _is_awaited(self, lane: Lane) -> bool:
+        return any(lane in lanes for lanes in self._awaited)
+
+    def _must_wait(self, lane: Lane) -> bool:
+        if lane.observer.name == NAME:
+            return self._must_yield()
+        unasked = getattr(lane.stage.settings, "on_demand", False) and not self._is_awaited(lane)
+        ahead = (each for each in self.lanes if each.runs_code and not each.advisory)
+        outranked = lane.advisory and any(each.asked > each.observed for each in ahead)
+        return unasked or outranked or self._must_yield() or self._report_is_due()
+
+    def _must_yield(self) -> bool:
+        return not self._awaited and self._tests_running()
+
+    def _on_snapshot(self, snapshot: Snapshot) -> None:
+        is_work = self._is_work(snapshot)
+        for lane in self._all if self._has_commands() else self.lanes:
+            lane.ask(afresh=bool(snapshot.packages))
+            # Whoever waits would never be served if each new change put an end to the run.
+            if is_work and not self._is_awaited(lane):
+                lane.outdate()
+
+    def _is_work(self, snapshot: Snapshot) -> bool:
+        """False for a log or the like that some server keeps writing to."""
+        if snapshot.manifest or snapshot.packages or snapshot.arrival:
+            return True
+        running, stored = self._recorder.running, self._state.catalog.action
+        actions = (running.get(name) or stored(name) for name in snapshot.actions)
+        if any(action.tool != EXTERNAL and not action.background for action in actions):
+            return True
+        return not all(c.only_folder or _RUNNING_FILE.search(c.path) for c in snapshot.changes)

@@ -1,1 +1,0 @@
-"""The quota, retention and `gc`."""

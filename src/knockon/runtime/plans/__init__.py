@@ -1,1 +1,0 @@
-"""Carries plans out: runs their commands, follows an agent, and applies adaptations."""

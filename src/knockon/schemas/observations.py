@@ -1,0 +1,157 @@
+"""What observers report, before the runtime decides what is new."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+Severity: TypeAlias = Literal["low", "medium", "high", "critical"]
+SEVERITIES: tuple[Severity, ...] = ("low", "medium", "high", "critical")
+Layer: TypeAlias = Literal["immediate", "short-term", "projected"]
+Presence: TypeAlias = Literal["present", "absent", "unknown"]
+TestKey: TypeAlias = tuple[str, str]
+"""A test's path and gist."""
+Reach: TypeAlias = frozenset[tuple[str, str]] | None
+"""If a test was traced: the path and dotted name of each function that it ran, and the path and
+`""` of each data file that it opened."""
+RunStatus: TypeAlias = Literal["complete", "partial", "unknown", "skipped"]
+
+_POSITION = re.compile(r"\b(line|column|char|position|at)s? \d+\b|\(\d+ > \d+\)|0x[0-9a-f]{6,}")
+
+
+def fingerprint(text: str) -> str:
+    """A short stand-in for text that is only ever compared, and that may hold a secret."""
+    return hashlib.sha256(text.encode("utf-8", "backslashreplace")).hexdigest()[:16]
+
+
+def gist(message: str) -> str:
+    """Fingerprint a message without the positions and lengths that shift with unrelated edits."""
+    return fingerprint(_POSITION.sub("", message))
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Sighting:
+    """One problem that an observer saw in one snapshot. A new one becomes a finding."""
+
+    rule: str
+    path: str
+    symbol: str = ""
+    """The enclosing symbol, dotted; for a test, the same without its parameters."""
+    gist: str
+    """Fingerprint of the normalised message; for a test, of its id without the path."""
+    source: str = ""
+    """Fingerprint of the stripped source line, which tells twins apart. Empty for a test."""
+    rank: int = 1
+    """Where several sightings share a key, how many there must be for this one to count."""
+    subject: str
+    """What a person calls it: `path:line`, or a test's id."""
+    line: int | None = None
+    message: str
+    """One line."""
+    detail: str = ""
+    """A traceback or other evidence, at most a few thousand characters."""
+    severity: Severity
+    related: tuple[str, ...] = ()
+    """Other workspace paths that the evidence names, nearest to the fault first."""
+    hung: bool = False
+    """The check ran into its time limit, so each look at it is dear."""
+    check: str = ""
+    """For a reported failure, the blob that holds the command which shows it."""
+    score: float | None = None
+    """How large it is, in the observer's own unit. Thresholds are set against this."""
+    advice: bool = False
+    """It is for the report, and does not trouble the agent unless it reaches `interrupt_at`."""
+    hides: tuple[str, ...] = ()
+    """The ids of findings that were silenced by this, rather than fixed."""
+
+    @property
+    def key(self) -> tuple[str, str, str, str]:
+        """Identity within one observer. It leaves the line out, so it holds when code moves."""
+        return (self.rule, self.path, self.symbol, self.gist)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Point:
+    """One value of a measure."""
+
+    snapshot: int
+    time: float
+    value: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Projection:
+    """A figure about the future, with its working."""
+
+    name: str
+    horizon: str
+    value: float | None
+    """`None` where there is not enough data."""
+    low: float | None = None
+    high: float | None = None
+    inputs: tuple[tuple[str, float], ...] = ()
+    text: str
+    """One or two sentences that say all of this."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Observation:
+    """One run of one observer.
+
+    `complete`: everything outside `unchecked` was looked at, so what is not sighted is not there.
+    `partial`: the run was cut short; `sightings` and `passed` are true, and the rest is unknown.
+    `unknown`: the check should have run and could not. `skipped`: there is nothing to check.
+    """
+
+    status: RunStatus
+    sightings: tuple[Sighting, ...] = ()
+    unchecked: frozenset[str] = frozenset()
+    """Paths that the run could not look into."""
+    passed: frozenset[TestKey] = frozenset()
+    """The path and gist of each test that ran and passed."""
+    not_run: frozenset[TestKey] = frozenset()
+    """The path and gist of each test that exists but was skipped or expected to fail."""
+    note: str = ""
+    """Unless complete: the cause and the remedy."""
+    tool: str = ""
+    """The checker and its version."""
+    measures: tuple[tuple[str, float], ...] = ()
+    projections: tuple[Projection, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Answer:
+    """Whether one sighting is there in one tree."""
+
+    presence: Presence
+    missing: bool = False
+    """With `unknown`: the tree loads, but has no such test."""
+    note: str = ""
+    """The failure's message if present; the obstacle if unknown."""
+    runs: int = 1
+    """How many times the check ran. `presence` is the first run's."""
+    mixed: bool = False
+    """The runs disagreed."""
+    reached: Reach = None
+    clues: tuple[str, ...] = ()
+    """If present: lines on what the check may have been refused."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TestRef:
+    path: str
+    gist: str
+    subject: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Trial:
+    """How to run the tests of one probe."""
+
+    after: tuple[TestRef, ...] = ()
+    """Tests to run first in the same process, in the suite's order. Missing ones are left out."""
+    repeats: int = 1
+    """Run them up to this many times, each from a fresh state, as far as that is cheap."""
+    trace: bool = False
+    limit_s: float | None = None
+    """A shorter time limit for each test than the configured one."""

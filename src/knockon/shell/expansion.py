@@ -1,0 +1,231 @@
+"""Expands words as bash does, as far as that can be done without running anything."""
+
+import posixpath
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from tree_sitter import Node
+
+from knockon.shell.limits import MAX_DEPTH, Budget, TooMuch
+from knockon.shell.model import Scope
+from knockon.shell.model_marks import BREAK, DOWNLOADED, SOME, UNKNOWN, derived, unknown
+from knockon.shell.parsing import Script
+from knockon.shell.parsing_lifting import STRING
+
+# Unquoted braces and commas, and the trace of quotes that keeps an empty word alive.
+_OPEN, _COMMA, _CLOSE, _QUOTED = "\ufde3", "\ufde4", "\ufde5", "\ufde6"
+_ACTIVE = str.maketrans({"{": _OPEN, ",": _COMMA, "}": _CLOSE})
+_INERT = str.maketrans({_OPEN: "{", _COMMA: ",", _CLOSE: "}", _QUOTED: ""})
+_BRACES = re.compile(f"{_OPEN}([^{_OPEN}{_CLOSE}]*){_CLOSE}")
+_SPECIAL = re.compile(r"[\\{~]")
+_TILDE = re.compile(r"^(\w+=)?~([\w.+-]*)(?=/|$)")
+_PARAMETER = re.compile(r"(\w+|[@*#?$!-])(?:\[([^\]]*)\])?(:?[-=?+]|%%?|##?|//?|.?)(.*)", re.DOTALL)
+_IN_TEXT = re.compile(
+    r"\\([\\$`\n])|\$(\w+|[@*#?$!])|\$\{([^{}]*+)\}|`([^`]*+)`"
+    r"|\$\(((?:[^()]++|\((?:[^()]++|\([^()]*+\))*+\))*+)\)"
+)
+_ESCAPE = re.compile(r"\\(x[0-9a-fA-F]{1,2}|u[0-9a-fA-F]{4}|[0-7]{1,3}|.)", re.DOTALL)
+_LETTERS = {"n": "\n", "t": "\t", "r": "\r", "e": "\x1b", "\\": "\\", "'": "'", '"': '"'}
+_NUMBERS = frozenset({"$", "!", "?", "#", "RANDOM", "BASHPID", "PPID", "SECONDS", "UID"})
+_MAX_VALUE_CHARS = 100_000
+_MAX_EXPANDED_CHARS = 1_000_000
+
+
+def unescape(text: str) -> str:
+    """The backslash escapes of `$'…'`, `printf` and `echo -e`."""
+
+    def one(found: re.Match[str]) -> str:
+        code = found[1]
+        if code[0] in "xu" and len(code) > 1:
+            return chr(int(code[1:], 16))
+        return chr(int(code, 8)) if code[0] in "01234567" else _LETTERS.get(code, found[0])
+
+    return _ESCAPE.sub(one, text) if len(text) <= _MAX_VALUE_CHARS else derived(text)
+
+
+@dataclass(frozen=True, slots=True)
+class Expander:
+    script: Script
+    scope: Scope
+    environ: Mapping[str, str]
+    budget: Budget
+    output_of: Callable[[Node | str], str]
+    """Walks a substitution."""
+
+    def words(self, nodes: Sequence[Node]) -> list[str]:
+        """What the pieces of one word become."""
+        if len(nodes) == 1 and nodes[0].type in ("word", "number"):
+            text = self.script.text(nodes[0])
+            if not _SPECIAL.search(text):
+                self.budget.spend(words=1)
+                return [text]
+        joined = "".join(self._piece(node, split=True) for node in nodes)
+        return [
+            word.translate(_INERT) if len(word) < 1000 else _inert(word)
+            for each in self._braces(joined)
+            for word in self._tilde(each).split(BREAK)
+            if word
+        ]
+
+    def value(self, node: Node) -> str:
+        """The right side of an assignment."""
+        if node.type == "array":
+            text = BREAK.join(word for item in node.named_children for word in self.words([item]))
+        else:
+            text = _inert(self._tilde(self._piece(node, split=False)))
+        return text if len(text) <= _MAX_VALUE_CHARS else derived(text)
+
+    def text(self, text: str, depth: int = 0) -> str:
+        """An unquoted heredoc, or the word in `${name:-word}`."""
+
+        def one(found: re.Match[str]) -> str:
+            self.budget.spend(words=1)
+            escaped, name, braced, ticked, command = found.groups()
+            if escaped:
+                return escaped.strip("\n")
+            if name or braced is not None:
+                return self._parameter(name or braced, depth + 1).replace(BREAK, " ")
+            if command and command.startswith("("):
+                return SOME
+            return self.output_of(command or ticked or "").rstrip("\n")
+
+        if not any(sign in text for sign in "$`\\"):
+            return text
+        if len(text) <= _MAX_EXPANDED_CHARS:
+            return _IN_TEXT.sub(one, text)
+        if "$(" in text or "`" in text:
+            raise TooMuch(f"commands in a heredoc of more than {_MAX_EXPANDED_CHARS:,} characters")
+        return UNKNOWN
+
+    def _piece(self, node: Node, *, split: bool) -> str:
+        kind = node.type
+        if kind in ("concatenation", "command_name", "translated_string"):
+            parts = node.named_children if kind == "translated_string" else node.children
+            return "".join(self._piece(part, split=split) for part in parts)
+        if kind == "string":
+            return self._string(node)
+        if kind == "process_substitution":
+            return DOWNLOADED if DOWNLOADED in self.output_of(node) else "/dev/fd/63"
+        if kind.endswith(("_substitution", "expansion")):
+            value = self._expansion(node)
+            return re.sub(r"[ \t\n]+", BREAK, value) if split else value
+        text = self.script.text(node)
+        if kind == "raw_string":
+            lifted = self.script.restored(text[1:-1], STRING)
+            return _QUOTED + (lifted.text if lifted else text[1:-1])
+        if kind == "ansi_c_string":
+            return _QUOTED + unescape(text[2:-1])
+        pieces = re.split(r"\\(.)", text, flags=re.DOTALL)
+        return "".join(
+            _QUOTED + part if at % 2 else part.translate(_ACTIVE) for at, part in enumerate(pieces)
+        )
+
+    def _string(self, node: Node) -> str:
+        parts, at = [_QUOTED], node.start_byte + 1
+        for child in node.named_children:
+            if child.type != "string_content":
+                # The grammar counts white space before an expansion as part of it.
+                text = self.script.text(child)
+                start = child.start_byte + len(text) - len(text.lstrip(" \t\n"))
+                parts += (self._literal(at, start), self._expansion(child))
+                at = child.end_byte
+        return "".join((*parts, self._literal(at, node.end_byte - 1)))
+
+    def _literal(self, start: int, end: int) -> str:
+        return re.sub(r'\\([\\$`"])', r"\1", self.script.between(start, end))
+
+    def _expansion(self, node: Node) -> str:
+        if node.type == "command_substitution":
+            return self.output_of(node).rstrip("\n")
+        text = self.script.text(node).lstrip()
+        if node.type == "arithmetic_expansion":
+            self.text(text[3:-2])
+            return SOME
+        return self._parameter(text[2:-1] if node.type == "expansion" else text[1:], 0)
+
+    def _parameter(self, text: str, depth: int) -> str:
+        found = _PARAMETER.fullmatch(text)
+        if not found or depth > MAX_DEPTH:
+            return UNKNOWN
+        name, index, operator, word = found.groups()
+        value = self._lookup(name)
+        word = self.text(word.replace('"', "").replace("'", ""), depth)
+        self.budget.spend(text=len(value or ""))
+        if operator.lstrip(":") in ("-", "="):
+            return value or self._tilde(word)
+        if value is None:
+            return UNKNOWN
+        if index not in (None, "@", "*"):
+            items = dict(enumerate(value.split(BREAK)))
+            value = items.get(int(index[:9]), UNKNOWN) if index.isdecimal() else UNKNOWN
+        if operator.lstrip(":") in ("", "?") and (operator != ":"):
+            return value
+        return _edited(value, operator, word)
+
+    def _lookup(self, name: str) -> str | None:
+        scope = self.scope
+        if name in scope.variables:
+            return scope.variables[name]
+        if name == "PWD":
+            return scope.cwd
+        if name in _NUMBERS:
+            return SOME
+        if scope.arguments is not None and name in ("@", "*"):
+            return BREAK.join(scope.arguments[1:])
+        if scope.arguments is not None and name.isdecimal():
+            return dict(enumerate(scope.arguments)).get(int(name[:9]), "")
+        return None if scope.elsewhere or name == "OLDPWD" else self.environ.get(name)
+
+    def _tilde(self, word: str) -> str:
+        if not (found := _TILDE.match(word)):
+            return word
+        home, user = self._lookup("HOME") or UNKNOWN, found[2]
+        if user in ("+", "-"):
+            home = self._lookup("PWD" if user == "+" else "OLDPWD") or UNKNOWN
+        elif user and user != posixpath.basename(home):
+            home = "/root" if user == "root" else f"/home/{user}"
+        return (found[1] or "") + home + word[found.end() :]
+
+    def _braces(self, word: str) -> list[str]:
+        done, pending = [], [word]
+        while pending:
+            word = pending.pop()
+            self.budget.spend(words=1, text=len(word))
+            if _OPEN not in word or not (found := _BRACES.search(word)):
+                done.append(word)
+                continue
+            if word.count(_OPEN) > MAX_DEPTH:
+                raise TooMuch(f"a word with more than {MAX_DEPTH} braces")
+            choices = found[1].split(_COMMA)
+            if len(choices) == 1:
+                choices = [SOME if re.fullmatch(r"\w+\.\.[\w.]+", found[1]) else f"{{{found[1]}}}"]
+            self.budget.spend(text=len(word) * len(choices))
+            pending += (word[: found.start()] + c + word[found.end() :] for c in reversed(choices))
+        return list(dict.fromkeys(done))
+
+
+def _inert(word: str) -> str:
+    for mark, plain in _INERT.items():
+        word = word.replace(chr(mark), plain)
+    return word
+
+
+def _edited(value: str, operator: str, word: str) -> str:
+    """`${name%word}` and its kin."""
+    if unknown(value + word) or len(value) + len(word) > 500:
+        return derived(value)
+    if operator.endswith("+"):
+        return word if value else ""
+    if operator[0] == "/":
+        old, _, new = word.partition("/")
+        return value.replace(old, new, -1 if operator == "//" else 1) if old else value
+    if operator[0] not in "%#":
+        return UNKNOWN
+    cuts = range(len(value) + 1)
+    for cut in reversed(cuts) if operator in ("%", "##") else cuts:
+        gone, kept = (value[cut:], value[:cut]) if "%" in operator else (value[:cut], value[cut:])
+        if fnmatchcase(gone, word):
+            return kept
+    return value

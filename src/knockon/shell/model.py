@@ -1,0 +1,130 @@
+"""The state of a shell, and the simple commands that a walk finds."""
+
+import posixpath
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, TypeAlias
+
+from tree_sitter import Node
+
+from knockon.shell.limits import MAX_STATES
+from knockon.shell.model_marks import UNKNOWN
+from knockon.shell.parsing import Script
+
+Argv: TypeAlias = tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Elsewhere:
+    """Another machine, or a container."""
+
+    name: str
+    mounts: tuple[tuple[str, str], ...] | None = None
+    """For a new container, where only these outlive it: each folder inside, and what it shows."""
+
+
+@dataclass(frozen=True, slots=True)
+class Redirect:
+    path: str
+    text: str
+    append: bool = False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Call:
+    """A simple command without its wrappers. Any text in it may hold `marks`."""
+
+    argv: Argv
+    """The program is named without its folder. Empty for a bare redirect."""
+    cwd: str
+    source: str
+    typed: str = ""
+    """The program as it was written, with its folder."""
+    stdin: str = ""
+    code: str = ""
+    """What the file that it runs holds, if an earlier command wrote that."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    wrappers: tuple[Argv, ...] = ()
+    elsewhere: Elsewhere | None = None
+    redirect: Redirect | None = None
+    """If set, this stands for the command's redirect and not for the command."""
+    guessed: bool = False
+    """It was read out of text that does not parse."""
+    doubtful: bool = False
+    """It is one of several readings of a command, which differ by the branch taken before it."""
+
+    @property
+    def program(self) -> str:
+        return self.argv[0] if self.argv else ""
+
+
+class State(NamedTuple):
+    cwd: str
+    variables: Mapping[str, str]
+    folders: Argv
+
+
+@dataclass(slots=True, kw_only=True)
+class Scope:
+    cwd: str
+    variables: dict[str, str] = field(default_factory=dict)
+    functions: dict[str, tuple[Script, Node]] = field(default_factory=dict)
+    arguments: Argv | None = None
+    """From `$0` on."""
+    folders: Argv = ()
+    """Left by `pushd`."""
+    elsewhere: Elsewhere | None = None
+    wrappers: tuple[Argv, ...] = ()
+    others: tuple[State, ...] = ()
+    """What the shell may be like instead, had other branches been taken."""
+
+    @property
+    def states(self) -> tuple[State, ...]:
+        return (State(self.cwd, self.variables, self.folders), *self.others)
+
+    def fork(self) -> "Scope":
+        return replace(self, variables=dict(self.variables), functions=dict(self.functions))
+
+    def split(self) -> list["Scope"]:
+        """A fork for each of its states."""
+        return [
+            replace(
+                self.fork(), cwd=s.cwd, variables=dict(s.variables), folders=s.folders, others=()
+            )
+            for s in self.states
+        ]
+
+    def assign(self, name: str, value: str) -> None:
+        self.variables[name] = value
+        self.others = tuple(s._replace(variables={**s.variables, name: value}) for s in self.others)
+
+    def join(self, branches: list["Scope"]) -> None:
+        """Take on each state that `branches` end in or, if those are many, what they share."""
+        states: list[State] = []
+        for branch in branches:
+            self.functions |= branch.functions
+            states += (state for state in branch.states if state not in states[: MAX_STATES + 1])
+        first, *others = states if len(states) <= MAX_STATES else [_shared(states)]
+        self.cwd, self.variables, self.folders = first.cwd, dict(first.variables), first.folders
+        self.others = tuple(others)
+
+
+def _shared(states: list[State]) -> State:
+    variables: dict[str, str] = {}
+    for state in states:
+        for name, value in state.variables.items():
+            variables[name] = value if variables.get(name, value) == value else UNKNOWN
+    cwd, _, folders = states[0]
+    return State(
+        cwd if all(state.cwd == cwd for state in states) else UNKNOWN,
+        variables,
+        folders if all(state.folders == folders for state in states) else (),
+    )
+
+
+def locate(cwd: str, path: str) -> str:
+    """By text alone, as `cd` does it."""
+    if path.startswith(UNKNOWN):
+        return UNKNOWN
+    joined = posixpath.join(cwd, path)
+    return joined if UNKNOWN in joined else posixpath.normpath(joined).replace("//", "/")

@@ -1,0 +1,92 @@
+"""Content that was dropped from the store because the workspace's repository has it."""
+
+import hashlib
+import os
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from knockon.files import sync
+from knockon.workspace.git.repository import run_git
+
+_LINE = re.compile(r"^([0-9a-f]{64}) ([0-9a-f]{40,64}) ([0-9a-f]{40,64})$", re.MULTILINE)
+
+
+class Place(NamedTuple):
+    """Git's name for some content, and a commit that has it."""
+
+    name: str
+    commit: str
+
+
+class InGit:
+    """A file that says where git has each such blob. Any thread may read; one at a time writes."""
+
+    def __init__(self, workspace: Path, file: Path) -> None:
+        self._workspace = workspace
+        self._file = file
+        self._places: dict[str, Place] | None = None
+
+    def __contains__(self, blob: str) -> bool:
+        return blob in self._known()
+
+    def note(self, places: Mapping[str, Place]) -> None:
+        """Once this returns, the blobs can be removed."""
+        if places:
+            self._save(self._known() | dict(places))
+
+    def forget(self, blobs: Collection[str]) -> None:
+        if blobs:
+            self._save({blob: at for blob, at in self._known().items() if blob not in blobs})
+
+    def read(self, blob: str) -> bytes | None:
+        place = self._known().get(blob)
+        return run_git(self._workspace, "cat-file", "blob", place.name) if place else None
+
+    def endangered(self) -> list[str]:
+        """The blobs whose commit was amended, rebased or dropped, so that git will let them go."""
+        known = self._known()
+        lasting = lasting_commits(self._workspace) if known else set()
+        return [blob for blob, place in known.items() if place.commit not in lasting]
+
+    def _known(self) -> dict[str, Place]:
+        if self._places is None:
+            text = ""
+            with suppress(FileNotFoundError):
+                text = self._file.read_text("ascii", "replace")
+            self._places = {blob: Place(name, commit) for blob, name, commit in _LINE.findall(text)}
+        return self._places
+
+    def _save(self, places: dict[str, Place]) -> None:
+        draft = self._file.with_suffix(".new")
+        draft.write_text("".join(f"{blob} {at.name} {at.commit}\n" for blob, at in places.items()))
+        sync(draft)
+        os.replace(draft, self._file)
+        sync(self._file.parent)
+        self._places = places
+
+
+def lasting_commits(workspace: Path) -> set[str]:
+    """Those that a branch or a tag leads to. `git gc` may remove any other."""
+    listed = run_git(workspace, "rev-list", "--branches", "--tags", "--remotes")
+    return set(os.fsdecode(listed or b"").split())
+
+
+def objects_at(workspace: Path, files: Sequence[tuple[str, str]]) -> Iterable[str]:
+    """Git's name for the content of each commit's path, or "" if it has none or cannot say."""
+    request = "".join(f"{commit}:./{path}\n" for commit, path in files)
+    reply = run_git(workspace, "cat-file", "--batch-check", stdin=os.fsencode(request)) or b""
+    lines = os.fsdecode(reply).split("\n")[:-1]
+    if len(lines) != len(files):
+        return [""] * len(files)
+    found = (re.fullmatch(r"([0-9a-f]+) blob \d+", line) for line in lines)
+    return [each[1] if each else "" for each in found]
+
+
+def is_object(content: bytes, name: str) -> bool:
+    """Whether git calls this content `name`."""
+    hasher = hashlib.new("sha1" if len(name) == 40 else "sha256", b"blob %d\0" % len(content))
+    hasher.update(content)
+    return hasher.hexdigest() == name

@@ -1,0 +1,83 @@
+"""A running count of what the state folder takes, so that a write is checked in constant time."""
+
+import math
+import threading
+from collections.abc import Callable
+
+from knockon.errors import KnockonError, UnavailableError
+from knockon.text import in_words
+
+BLOCK_BYTES = 4096
+_BULK_SHARE = 0.95
+
+
+def on_disk(size: int) -> int:
+    return -(-size // BLOCK_BYTES) * BLOCK_BYTES
+
+
+class NoRoomError(KnockonError):
+    """The disk or the quota leaves no room for some content, which was not written."""
+
+
+class QuotaError(NoRoomError, UnavailableError):
+    """The content would take the state folder over its quota, and was not written."""
+
+
+class Quota:
+    """All in bytes. Safe to use from several threads."""
+
+    def __init__(self) -> None:
+        self.limit: float = math.inf
+        self.high_water: float = math.inf
+        self.on_pressure: Callable[[], None] = lambda: None
+        """Called, from any thread, at each write that is past `high_water` or refused."""
+        self.stored = 0
+        """In blobs."""
+        self.other = 0
+        """In the rest of the folder, when it was last measured."""
+        self.wanted = 0
+        """What the last snapshot still had to store when it was refused."""
+        self.advice = "Raise disk.quota_gb and restart Knockon."
+        self._expected = 0
+        self._lock = threading.Lock()
+
+    @property
+    def used(self) -> int:
+        return self.stored + self.other
+
+    def expect(self, size: int) -> None:
+        """A snapshot is about to take up to this much, in whole blocks."""
+        self._expected, self.wanted = size, 0
+
+    def take(self, size: int, *, is_bulk: bool = False) -> None:
+        """Count files that are about to be written, or raise `QuotaError`.
+
+        What `is_bulk` has to fit beside the log, and leave some room. Anything else is refused only
+        if the blobs alone would pass the limit, so that nothing crowds out a source file.
+        """
+        with self._lock:
+            used = self.used + size
+            fits = used <= self.bulk_limit if is_bulk else self.stored + size <= self.limit
+            if fits:
+                self.stored += size
+                self._expected -= size
+            else:
+                self.wanted = max(size, self._expected)
+        if used > self.high_water or not fits:
+            self.on_pressure()
+        if not fits:
+            raise self.refusal()
+
+    @property
+    def bulk_limit(self) -> float:
+        return self.limit * _BULK_SHARE
+
+    def correct(self, by: int) -> None:
+        with self._lock:
+            self.stored = max(0, self.stored + by)
+
+    def refusal(self) -> QuotaError:
+        return QuotaError(
+            f"There is no room for new content under the quota of {in_words(self.limit)} for "
+            f"Knockon's state folder. {self.advice}"
+        )

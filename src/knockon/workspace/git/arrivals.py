@@ -1,0 +1,232 @@
+"""Divide changes into what git brought and what was done on top of it.
+
+Git's moves are replayed on each path's earlier content. The result is the state in between: the
+way to it arrived, and the way on from it is own. Uncommitted work is part of that state, so if git
+destroyed it, the destruction is own and can be undone.
+"""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeAlias
+
+from knockon.schemas.tree import Change, Entry
+from knockon.workspace.blobs.blobs import Blobs, MissingBlobError
+from knockon.workspace.git.repository import Repository, run_git
+from knockon.workspace.undo.merge import reverse_edit
+
+Span: TypeAlias = tuple[str, str]
+"""Two commits or trees. The first is empty where there was none."""
+
+_LINK, _SUBMODULE = 0o120000, 0o160000
+_CONFLICT = re.compile(rb"^<{7} ", re.MULTILINE)
+
+
+@dataclass(frozen=True, slots=True)
+class _Version:
+    mode: int
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Move:
+    repository: Repository
+    old: _Version | None
+    new: _Version | None
+
+
+class _Unknowable(Exception):
+    """Git's part of a change cannot be told from the rest."""
+
+
+def moves_in(repository: Repository, span: Span, root: Path) -> Iterator[tuple[str, Move]]:
+    """Each path that differs across `span`, named as the workspace at `root` names it."""
+    old, new = span
+    old = old or repository.ask("hash-object", "-t", "tree", "--stdin")
+    listed = run_git(repository.top, "diff-tree", "-r", "-z", "--no-renames", old, new, "--")
+    fields = os.fsdecode(listed or b"").split("\0")
+    top, inside = os.path.join(repository.top, ""), os.path.join(root, "")
+    for summary, name in zip(fields[::2], fields[1::2], strict=False):
+        old_mode, new_mode, old_name, new_name, _ = summary.removeprefix(":").split()
+        if (path := top + name).startswith(inside):
+            versions = _version(old_mode, old_name), _version(new_mode, new_name)
+            yield path.removeprefix(inside), Move(repository, *versions)
+
+
+def _version(mode: str, name: str) -> _Version | None:
+    return None if int(mode, 8) in (0, _SUBMODULE) else _Version(int(mode, 8), name)
+
+
+def divide(
+    changes: Sequence[Change], moves: Mapping[str, Sequence[Move]], blobs: Blobs
+) -> tuple[tuple[Change, ...], tuple[Change, ...]]:
+    replay = _Replay(blobs)
+    between = {change.path: change.before for change in changes}
+    moved = [(change, moves[change.path]) for change in changes if change.path in moves]
+    mixed = []
+    for change, its_moves in moved:
+        if replay.explains(change, its_moves):
+            between[change.path] = change.after
+        else:
+            mixed.append((change, its_moves))
+    replay.fetch(move for _, its_moves in mixed for move in its_moves)
+    for change, its_moves in mixed:
+        between[change.path] = replay.between(change, its_moves)
+    _fit_folders({change.path: change for change in changes}, between)
+    halves = [
+        (replace(change, after=between[change.path]), replace(change, before=between[change.path]))
+        for change in changes
+    ]
+    return (
+        tuple(arrived for arrived, _ in halves if arrived.before != arrived.after),
+        tuple(own for _, own in halves if own.before != own.after),
+    )
+
+
+def _is_folder(entry: Entry | None) -> bool:
+    return entry is not None and entry.kind == "folder"
+
+
+def _leaf(entry: Entry | None) -> Entry | None:
+    """The entry as git sees it, to which a folder is nothing."""
+    return None if _is_folder(entry) else entry
+
+
+def _above(path: str) -> Iterator[str]:
+    while path := path.rpartition("/")[0]:
+        yield path
+
+
+def _is_conflict(base: bytes, ours: bytes, final: bytes) -> bool:
+    """Whether git met uncommitted work, and left all of it in the file beside its own side."""
+    if not _CONFLICT.search(final) or _CONFLICT.search(ours):
+        return False
+    return set(ours.splitlines()) - set(base.splitlines()) <= set(final.splitlines())
+
+
+def _fit_folders(changes: Mapping[str, Change], between: dict[str, Entry | None]) -> None:
+    """Let folders come and go with their contents, so that the state between is a real tree."""
+    paths = sorted(changes)
+    for path in paths:
+        if between[path] is None or between[path] == changes[path].before:
+            continue
+        above = [name for name in _above(path) if name in changes]
+        lacking = [name for name in above if not _is_folder(changes[name].before)]
+        if any(_leaf(between[name]) or not _is_folder(changes[name].after) for name in lacking):
+            between[path] = changes[path].before
+        else:
+            between.update((name, changes[name].after) for name in lacking)
+    occupied: set[str] = set()
+    emptied: set[str] = set()
+    for path in reversed(paths):
+        change = changes[path]
+        if _is_folder(change.before) and not _is_folder(change.after):
+            if path in occupied:
+                between[path] = change.before
+            elif path in emptied and between[path] == change.before:
+                between[path] = None
+        (occupied if between[path] else emptied).add(path.rpartition("/")[0])
+
+
+class _Replay:
+    def __init__(self, blobs: Blobs) -> None:
+        self._blobs = blobs
+        self._objects: dict[str, bytes] = {}
+
+    def explains(self, change: Change, moves: Sequence[Move]) -> bool:
+        """Whether the change is git's and nothing more, which needs none of git's objects."""
+        return len(moves) == 1 and (
+            self._is(_leaf(change.before), moves[0].old)
+            and self._is(_leaf(change.after), moves[0].new)
+        )
+
+    def fetch(self, moves: Iterable[Move]) -> None:
+        wanted: dict[Repository, set[str]] = {}
+        for move in moves:
+            names = wanted.setdefault(move.repository, set())
+            names.update(version.name for version in (move.old, move.new) if version)
+        for repository, names in wanted.items():
+            request = "".join(f"{name}\n" for name in names).encode()
+            reply, start = run_git(repository.top, "cat-file", "--batch", stdin=request) or b"", 0
+            while (end := reply.find(b"\n", start)) >= 0:
+                name, kind, *size = reply[start:end].split()
+                start = end + 1
+                if kind == b"blob":
+                    self._objects[name.decode()] = reply[start : start + int(size[0])]
+                    start += int(size[0]) + 1
+
+    def between(self, change: Change, moves: Sequence[Move]) -> Entry | None:
+        if any(entry and entry.kind == "uncaptured" for entry in (change.before, change.after)):
+            return change.before
+        entry = _leaf(change.before)
+        try:
+            for move in moves:
+                entry = self._replay(entry, move, _leaf(change.after))
+        except (_Unknowable, MissingBlobError):
+            return change.before
+        return entry
+
+    def _replay(self, entry: Entry | None, move: Move, final: Entry | None) -> Entry | None:
+        if self._is(entry, move.old) or self._is(entry, move.new):
+            if move.new is None:
+                return None
+            if self._is(final, move.new):
+                return final
+            content = self._checked_out(move.new, like=entry or final)
+            return self._entry(content, move.new, final or entry)
+        if not (entry and entry.kind == "file" and move.old and move.new):
+            raise _Unknowable
+        ours = self._blobs.get(entry.blob)
+        base, theirs = (self._checked_out(side, like=entry) for side in (move.old, move.new))
+        if final and _is_conflict(base, ours, self._blobs.get(final.blob)):
+            return final
+        # The move from base to theirs is the reversal of an edit from theirs to base.
+        merged = reverse_edit(theirs, base, [("", ours)])
+        if not isinstance(merged, bytes) or b"\0" in ours or move.new.mode == _LINK:
+            raise _Unknowable
+        mode = move.new.mode if move.old.mode != move.new.mode else entry.mode
+        return self._entry(merged, replace(move.new, mode=mode), final or entry)
+
+    def _is(self, entry: Entry | None, version: _Version | None) -> bool:
+        """Whether `entry` is what git checks out for `version`."""
+        if entry is None or version is None:
+            return entry is None and version is None
+        if entry.kind == "uncaptured":
+            return True
+        link = version.mode == _LINK
+        if (entry.kind == "link") != link or (not link and (entry.mode ^ version.mode) & 0o100):
+            return False
+        try:
+            content = self._blobs.get(entry.blob)
+        except MissingBlobError:
+            return False
+        algorithm = "sha1" if len(version.name) == 40 else "sha256"
+        lfs = f"version https://git-lfs.github.com/spec/v1\noid sha256:{entry.blob}\n"
+        forms = (content, content.replace(b"\r\n", b"\n"), f"{lfs}size {entry.size}\n".encode())
+        return any(
+            hashlib.new(algorithm, b"blob %d\0%b" % (len(form), form)).hexdigest() == version.name
+            for form in forms
+        )
+
+    def _checked_out(self, version: _Version, *, like: Entry | None) -> bytes:
+        """The version's content, with the line endings of the file that it is compared to."""
+        content = self._objects.get(version.name)
+        if content is None or content.startswith(b"version https://git-lfs"):
+            raise _Unknowable
+        if like and like.kind == "file" and b"\r" not in content and b"\0" not in content:
+            sample = self._blobs.get(like.blob)
+            if sample.count(b"\r\n") == sample.count(b"\n") > 0:
+                return content.replace(b"\n", b"\r\n")
+        return content
+
+    def _entry(self, content: bytes, version: _Version, like: Entry | None) -> Entry:
+        if version.mode == _LINK:
+            return Entry(kind="link", blob=self._blobs.put(content), size=len(content))
+        # Git keeps only the executable bit; the rest came from a umask that `like` shows.
+        mode = like.mode if like and like.kind == "file" else 0o644
+        if (mode ^ version.mode) & 0o100:
+            mode = mode | (mode & 0o444) >> 2 if version.mode & 0o100 else mode & ~0o111
+        return Entry(kind="file", blob=self._blobs.put(content), mode=mode, size=len(content))

@@ -1,0 +1,81 @@
+"""Reads back what a command wrote into a mirror, as changes to its tree."""
+
+import os
+import stat
+from dataclasses import dataclass
+from pathlib import Path
+
+from knockon.schemas.settings.root import SnapshotSettings
+from knockon.schemas.tree import Change, Entry, Unprotected
+from knockon.workspace.blobs.blobs import Blobs
+from knockon.workspace.exclusions import CACHE, Policy
+from knockon.workspace.mirror.mirror import Mirror
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Harvest:
+    changes: tuple[Change, ...]
+    stranded: tuple[Unprotected, ...]
+    """What was written, or removed, where snapshots do not look. Caches are not listed."""
+
+
+def harvest(mirror: Mirror, blobs: Blobs, settings: SnapshotSettings) -> Harvest:
+    """Call it after `materialise`, once the command has ended."""
+    policy = Policy(mirror.workspace, settings, ())
+    found: dict[str, Entry] = {}
+    stranded = {path: "was removed" for path in mirror.shared if not mirror.is_shared(path)}
+    folders = [""]
+    while folders:
+        folder = folders.pop()
+        os.chmod(mirror.root / folder, stat.S_IMODE((mirror.root / folder).stat().st_mode) | 0o500)
+        for child in list(os.scandir(mirror.root / folder)):
+            path = f"{folder}/{child.name}" if folder else child.name
+            status, known = child.stat(follow_symlinks=False), mirror.tree.get(path)
+            is_folder = stat.S_ISDIR(status.st_mode)
+            if path == ".git" or path in mirror.shared:
+                continue
+            if known and mirror.is_intact(path, status):
+                found[path] = known
+                folders += [path] * is_folder
+                continue
+            why = policy.judge_name(path, folder=is_folder)
+            if is_folder:
+                why = why or policy.judge_contents(path, os.listdir(child.path), copy=mirror.root)
+            if why or child.name == ".git" or (known and known.kind == "uncaptured"):
+                if not why or why.reason != CACHE.reason:
+                    stranded[path] = f"is not protected ({why.reason})" if why else "is not saved"
+            elif is_folder:
+                found[path] = Entry(kind="folder", mode=stat.S_IMODE(status.st_mode))
+                folders.append(path)
+            elif status.st_size > settings.max_file_mb * 2**20:
+                stranded[path] = "is over snapshots.max_file_mb"
+            elif entry := _read(mirror, path, status, blobs):
+                found[path] = entry
+    saved = {path for path, entry in mirror.tree.items() if entry.kind != "uncaptured"}
+    changes = (
+        Change(path=path, before=mirror.tree.get(path), after=found.get(path))
+        for path in sorted(saved | found.keys())
+        if mirror.tree.get(path) != found.get(path)
+    )
+    return Harvest(
+        changes=tuple(changes),
+        stranded=tuple(Unprotected(path=p, reason=why) for p, why in sorted(stranded.items())),
+    )
+
+
+def _read(mirror: Mirror, path: str, status: os.stat_result, blobs: Blobs) -> Entry | None:
+    place, known = mirror.root / path, mirror.tree.get(path)
+    if stat.S_ISLNK(status.st_mode):
+        target = os.readlink(place)
+        if Path(target).is_relative_to(mirror.root):
+            target = str(mirror.workspace / Path(target).relative_to(mirror.root))
+        content = os.fsencode(target)
+        return Entry(kind="link", blob=blobs.put(content), size=len(content))
+    if not stat.S_ISREG(status.st_mode):
+        return None
+    mode = stat.S_IMODE(status.st_mode)
+    place.chmod(mode | 0o400)
+    if known and known.kind == "file" and mode == known.mode | 0o400:
+        mode = known.mode
+    content = place.read_bytes()
+    return Entry(kind="file", blob=blobs.put(content), mode=mode, size=len(content))

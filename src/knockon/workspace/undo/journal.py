@@ -1,0 +1,93 @@
+"""The record, outside the workspace, from which an interrupted restore is put right."""
+
+import json
+import os
+import zlib
+from dataclasses import asdict, dataclass
+from enum import Enum
+from pathlib import Path
+
+from knockon.errors import KnockonError
+from knockon.files import sync
+from knockon.schemas.tree import Change, Entry
+
+JOURNAL = "undo.journal"
+"""The journal's name in the state folder."""
+
+
+class Phase(Enum):
+    """The file's first byte, so that it can be changed in one step and on a full disk."""
+
+    APPLYING = b"A"
+    DONE = b"D"
+    """Every change was in effect, whatever has been written since."""
+    PARTLY = b"P"
+    """Carried forward, except where someone else had written."""
+    REVERSING = b"R"
+    REVERSED = b"X"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Journal:
+    note: str
+    token: str
+    """Part of the name of every temporary file."""
+    changes: tuple[Change, ...]
+    read_only: dict[str, int]
+    """The modes of folders that do not change but have to be made writable for a while."""
+
+
+def save(path: Path, journal: Journal) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    fields = asdict(journal)
+    fields["checksum"] = _checksum(fields)
+    _draft(path).write_bytes(Phase.APPLYING.value + json.dumps(fields).encode())
+    sync(_draft(path))
+    os.replace(_draft(path), path)
+    sync(path.parent)
+
+
+def mark(path: Path, phase: Phase) -> None:
+    with path.open("r+b", buffering=0) as file:
+        file.write(phase.value)
+        os.fsync(file.fileno())
+
+
+def load(path: Path) -> tuple[Phase, Journal] | None:
+    try:
+        content = path.read_bytes()
+        fields = json.loads(content[1:])
+        # Format 1 had none.
+        if "checksum" in fields and fields.pop("checksum") != _checksum(fields):
+            raise ValueError("it does not match its checksum")
+        fields["changes"] = tuple(
+            Change(
+                path=change["path"],
+                before=change["before"] and Entry(**change["before"]),
+                after=change["after"] and Entry(**change["after"]),
+            )
+            for change in fields["changes"]
+        )
+        return Phase(content[:1]), Journal(**fields)
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise KnockonError(
+            f"The journal of an interrupted undo, {path}, cannot be read ({error}). Check the "
+            "workspace for half-undone work and files named .knockon-*, then delete the journal."
+        ) from error
+
+
+def remove(path: Path) -> None:
+    _draft(path).unlink(missing_ok=True)
+    if path.exists():
+        path.unlink()
+        sync(path.parent)
+
+
+def _checksum(fields: object) -> int:
+    return zlib.crc32(json.dumps(fields).encode())
+
+
+def _draft(path: Path) -> Path:
+    return path.with_name(path.name + ".draft")

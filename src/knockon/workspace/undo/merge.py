@@ -1,0 +1,293 @@
+"""Take one edit out of a text and keep the edits made since.
+
+The text that the edit left is the base. The reversal and the later work are both patches to it.
+Where repeated lines let a patch be read in several places, every reading has to agree.
+"""
+
+import heapq
+import io
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain, islice, pairwise, product
+from typing import Literal, TypeVar
+
+from knockon.workspace.diff.long_text import LineCounts, Lines, split_lines
+from knockon.workspace.undo.merge_patches import (
+    Patch,
+    Patched,
+    Tracked,
+    indent,
+    patches_between,
+    readings,
+    with_leeways,
+)
+
+V = TypeVar("V", bound=Hashable)
+Cause = Literal["changed", "inside", "ambiguous", "moved"]
+
+_MAX_READINGS = 256
+_MAX_PATCHES_HELD = 50_000
+_MAX_LINES_COMPARED = 2_000_000
+
+
+@dataclass(frozen=True, slots=True)
+class Clash:
+    """Later work that stands in the way. `lines` are numbered from 1, in the latest version."""
+
+    cause: Cause
+    label: str
+    lines: range
+
+
+@dataclass(slots=True)
+class _Region:
+    """Base lines in which patches touch, or could touch under some reading."""
+
+    start: int
+    stop: int
+    ours: list[tuple[Patch, range]] = field(default_factory=list)
+    later: list[tuple[Patch, range]] = field(default_factory=list)
+
+
+def reverse_edit(before: bytes, after: bytes, later: Sequence[tuple[str, bytes]]) -> bytes | Clash:
+    """The last of the labelled `later` versions, without the edit from `before` to `after`."""
+    return reverse_stored_edit(before, after, later, lambda content: content)
+
+
+def reverse_stored_edit(
+    before: V, after: V, later: Sequence[tuple[str, V]], read: Callable[[V], bytes]
+) -> bytes | Clash:
+    """The same for versions that are known by a name, such as a blob's. It reads one at a time."""
+    later = _without_detours(after, later)
+    if not later or later[-1][1] == before:
+        return read(before)
+    # A missing final newline is set aside, so that appending is not a change to the last line and
+    # a restored last line is never glued to what now follows it.
+    ending = b"\r\n" if b"\r\n" in read(after) else b"\n"
+    is_open: dict[V, bool] = {}
+
+    def closed_lines(version: V) -> Lines:
+        content = read(version)
+        is_open[version] = bool(content) and not content.endswith(b"\n")
+        return split_lines(content, ending)
+
+    base = closed_lines(after)
+    old = closed_lines(before)
+    old_last, is_same = old[-1:], old == base
+    patches = patches_between(base, old)
+    # Unless the patches are very many, they are all read now, which frees the old version.
+    ours = chain(list(islice(patches, _MAX_PATCHES_HELD)), patches)
+    del old
+    theirs = Tracked(base, ((label, closed_lines(version)) for label, version in later))
+    now, (label, current) = theirs.latest, later[-1]
+    merge = _Merge(base, theirs)
+    if clash := merge.run(ours):
+        return clash
+
+    same_end = is_open[current] == is_open[after]
+    if same_end and not merge.is_appended and merge.last == old_last:
+        leave_open = is_open[before]
+    elif same_end and is_same:
+        return Clash("changed", label, range(len(now), len(now) + 1))
+    else:
+        leave_open = is_open[current] and merge.last == now[-1:]
+    if leave_open and merge.last and merge.last[0].endswith(ending):
+        merge.output.truncate(merge.output.tell() - len(ending))
+    return merge.output.getvalue()
+
+
+def _without_detours(after: V, later: Sequence[tuple[str, V]]) -> list[tuple[str, V]]:
+    """Leave out each stretch of versions that ends where it began."""
+    route = {after: ""}
+    for label, version in later:
+        route.setdefault(version, label)
+        while next(reversed(route)) != version:
+            route.popitem()
+    return [(label, version) for version, label in route.items()][1:]
+
+
+class _Merge:
+    """Writes the merged text as it goes, so that only one region is in hand at a time."""
+
+    def __init__(self, base: Lines, theirs: Tracked) -> None:
+        self._base = base
+        self._theirs = theirs
+        self.output = io.BytesIO()
+        self.last: Lines = ()
+        """The last line that was written, if there is one."""
+        self.is_appended = False
+        """Whether later work added lines at the very end."""
+
+    def run(self, ours: Iterable[Patch]) -> Clash | None:
+        base, done, growth = self._base, 0, 0
+        for region in _regions(base, ours, self._theirs):
+            now = Patched(base, region.start, region.stop, [patch for patch, _ in region.later])
+            outcome = self._outcome(region, now)
+            if isinstance(outcome, str):
+                return _clash(outcome, region, growth)
+            self._write(Patched(base, done, region.stop, outcome.patches))
+            done, growth = region.stop, growth + len(now) - (region.stop - region.start)
+            if region.later:
+                self.is_appended = region.later[-1][0].start == len(base)
+        self._write(Patched(base, done, len(base)))
+        return None
+
+    def _write(self, text: Patched) -> None:
+        for part in filter(None, text.parts()):
+            self.output.writelines(part)
+            self.last = part[-1:]
+
+    def _outcome(self, region: _Region, now: Patched) -> Patched | Cause:
+        base, start, stop = self._base, region.start, region.stop
+        untouched = Patched(base, start, stop)
+        reverted = Patched(base, start, stop, [patch for patch, _ in region.ours])
+        if not region.ours:
+            return now
+        if not region.later or now.reads_as(untouched):
+            return reverted
+        if now.reads_as(reverted):
+            return "moved" if self._were_moved(untouched, now) else now
+        if self._is_coincidence(region):
+            return "ambiguous"
+        return _settle(base, region)
+
+    def _were_moved(self, untouched: Patched, now: Patched) -> bool:
+        """Lines that went from here and turned up elsewhere were moved, not taken back."""
+        staying = LineCounts(map(bytes.strip, now), len(now))
+        gone = (line.strip() for line in untouched if _has_words(line))
+        found = (line in self._written_later for line in gone if line not in staying)
+        return next(found, False) and all(found)
+
+    @cached_property
+    def _written_later(self) -> LineCounts:
+        lines = (line.strip() for patch in self._theirs for line in patch.lines)
+        return LineCounts(lines, len(self._theirs.latest))
+
+    @cached_property
+    def _in_base(self) -> LineCounts:
+        return LineCounts(self._base, len(self._base))
+
+    def _is_coincidence(self, region: _Region) -> bool:
+        """Whether our lines are commonplace ones that only seem to survive amid a later rewrite."""
+        starting = {patch.start: patch for patch, _ in region.later}
+        ending = {patch.stop: patch for patch, _ in region.later}
+        for own, _ in region.ours:
+            above, below = ending.get(own.start), starting.get(own.stop)
+            if not above or not below or above.label != below.label or own.start == own.stop:
+                continue
+            if all(len(patch.lines) == patch.stop - patch.start for patch in (above, below)):
+                continue
+            lines = self._base[own.start : own.stop]
+            if all(not _has_words(line) or self._in_base.repeats(line) for line in lines):
+                return True
+        return False
+
+
+def _clash(cause: Cause, region: _Region, growth: int) -> Clash:
+    """Point at the later patch that overlaps ours the most."""
+    candidates = []
+    ours = [patch for patch, _ in region.ours[:_MAX_READINGS]]
+    for patch, _ in region.later:
+        overlap = max(min(patch.stop, own.stop) - max(patch.start, own.start) for own in ours)
+        first = patch.start + growth + 1
+        lines = range(first, first + max(len(patch.lines), 1))
+        candidates.append((overlap, Clash(cause, patch.label, lines)))
+        growth += len(patch.lines) - (patch.stop - patch.start)
+    return max(candidates, key=lambda candidate: candidate[0])[1]
+
+
+def _regions(base: Lines, ours: Iterable[Patch], theirs: Iterable[Patch]) -> Iterator[_Region]:
+    placed = heapq.merge(
+        ((patch, leeway, True) for patch, leeway in with_leeways(base, ours)),
+        ((patch, leeway, False) for patch, leeway in with_leeways(base, theirs)),
+        key=lambda item: item[0].start + item[1][0],
+    )
+    region = _Region(0, 0)
+    for patch, leeway, is_ours in placed:
+        start, stop = patch.start + leeway[0], patch.stop + leeway[-1]
+        if start > region.stop:
+            yield region
+            region = _Region(start, stop)
+        region.stop = max(region.stop, stop)
+        (region.ours if is_ours else region.later).append((patch, leeway))
+    yield region
+
+
+def _has_words(line: bytes) -> bool:
+    return bool(line.strip(b" \t\r\n(){}[],;"))
+
+
+def _settle(base: Lines, region: _Region) -> Patched | Cause:
+    """The one result that all readings of the region allow."""
+    patches = region.ours + region.later
+    size = region.stop - region.start + sum(len(patch.lines) for patch, _ in patches)
+    count = 1
+    for _, leeway in patches:
+        count *= len(leeway)
+        if count > 1 and (count > _MAX_READINGS or count * size > _MAX_LINES_COMPARED):
+            return "ambiguous"
+    result: Patched | None = None
+    for choice in product(*(readings(base, patch, leeway) for patch, leeway in patches)):
+        ours, later = choice[: len(region.ours)], choice[len(region.ours) :]
+        if any(a.stop > b.start for side in (ours, later) for a, b in pairwise(side)):
+            continue
+        ordered = _interleave(base, ours, later)
+        if isinstance(ordered, str):
+            return ordered
+        if ordered is not None:
+            lines = Patched(base, region.start, region.stop, ordered)
+            if result is not None and not lines.reads_as(result):
+                return "ambiguous"
+            result = lines
+    return "inside" if result is None else result
+
+
+def _interleave(
+    base: Lines, ours: Sequence[Patch], later: Sequence[Patch]
+) -> list[Patch] | Cause | None:
+    """Both sides in order; a cause if they collide; `None` if only this reading gives no order."""
+    done: dict[tuple[int, int], list[Lines]] = {}
+    for patch in later:
+        done.setdefault((patch.start, patch.stop), []).append(patch.lines)
+    due = [(own, True) for own in ours if own.lines not in done.get((own.start, own.stop), ())]
+    both = due + [(patch, False) for patch in later]
+    both.sort(key=lambda item: (item[0].start, item[0].stop))
+    orderly = True
+    latest: dict[bool, Patch] = {}
+    for patch, is_ours in both:
+        latest[is_ours] = patch
+        if len(latest) < 2:
+            continue
+        own, other = latest[True], latest[False]
+        shared = base[max(own.start, other.start) : min(own.stop, other.stop)]
+        if shared and not _is_separator(base, shared, other):
+            return "changed"
+        if _continues_block(base, own, other):
+            return "inside"
+        unanchored = other.adrift or other.start == other.stop
+        same_gap = unanchored and other.start <= own.start == own.stop <= other.stop
+        if same_gap or (own.start < other.stop and other.start < own.stop):
+            orderly = False
+    return [patch for patch, _ in both] if orderly else None
+
+
+def _is_separator(base: Lines, shared: Lines, other: Patch) -> bool:
+    """Blank lines between two blocks may be counted with either of them."""
+    return (
+        not other.lines
+        and not any(line.strip() for line in shared)
+        and any(line.strip() for line in base[other.start : other.stop])
+    )
+
+
+def _continues_block(base: Lines, own: Patch, other: Patch) -> bool:
+    """Whether later lines just below ours are indented under a line that is about to go."""
+    first = next((line for line in other.lines if line.strip()), None)
+    if first is None or other.start != own.stop:
+        return False
+    replaced = next((line for line in base[other.start : other.stop] if line.strip()), None)
+    if replaced is not None and indent(replaced) >= indent(first):
+        return False
+    added = base[own.start + len(own.lines) : own.stop]
+    return any(line.strip() and indent(line) < indent(first) for line in added)

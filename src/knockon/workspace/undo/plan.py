@@ -1,0 +1,329 @@
+"""Work out the tree without some of its steps. Nothing here touches the workspace."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+from knockon.schemas.tree import Change, Entry, Tree, Unprotected, compose
+from knockon.workspace.blobs.blobs import Blobs, MissingBlobError
+from knockon.workspace.databases import family
+from knockon.workspace.diff.hunks import is_text
+from knockon.workspace.diff.renames_fates import Fate, Fates, leaf
+from knockon.workspace.tracking.scan_contents import SPECIAL
+from knockon.workspace.undo.merge import Clash, reverse_stored_edit
+
+EITHER = " or "
+"""Joins the actions in the label of a step that any of them could have made."""
+
+
+@dataclass(frozen=True, slots=True)
+class UndoStep:
+    """One snapshot. `label` names it in messages."""
+
+    changes: tuple[Change, ...]
+    undone: bool
+    label: str
+
+
+@dataclass(frozen=True, slots=True)
+class Conflict:
+    path: str
+    reason: str
+    later: tuple[str, ...] = ()
+    """The actions that are in the way."""
+    since: tuple[str, ...] = ()
+    """All that have changed the file since."""
+
+
+@dataclass(frozen=True, slots=True)
+class UndoPlan:
+    """No changes and no conflicts means that nothing is left to take back."""
+
+    changes: tuple[Change, ...]
+    conflicts: tuple[Conflict, ...]
+    kept: tuple[Unprotected, ...]
+    withheld: tuple[Change, ...] = ()
+    """The changes that were worked out, if a conflict stops them."""
+
+
+def plan_undo(steps: Sequence[UndoStep], tree: Tree, blobs: Blobs) -> UndoPlan:
+    """The changes to `tree` that reverse the `undone` steps and keep the work of all others.
+
+    `steps` run without a gap, oldest first, up to `tree`. Any conflict leaves `changes` empty.
+    """
+    fates = Fates(blobs)
+    targets = []
+    for undone, group in groupby(steps, key=lambda step: step.undone):
+        run = list(group)
+        if undone:
+            # The states between adjacent steps need not be reachable, or even saved.
+            changes = compose(change for step in run for change in step.changes)
+            targets.append((fates.append(run[0].label, changes, undone=True), run[0].label))
+        else:
+            for step in run:
+                fates.append(step.label, step.changes)
+    planner = _Planner(fates, tree, blobs)
+    for index, label in reversed(targets):
+        planner.reverse(index, label)
+    return planner.finish()
+
+
+class _Refusal(Exception):
+    """One path cannot be reversed. The text is the conflict's reason."""
+
+    later: tuple[str, ...] = ()
+    since: tuple[str, ...] = ()
+
+
+def _later(fate: Fate, did: str, label: str = "") -> _Refusal:
+    """`label` is the step at fault. Without it, all other work on the file is in the way."""
+    is_known = label in fate.others
+    label = label if is_known else fate.label
+    refusal = _Refusal(f"Later, {label} {did}. Undo {label} first, or make the change by hand.")
+    actions = (name for other in fate.others for name in other.split(EITHER))
+    refusal.since = tuple(dict.fromkeys(filter(None, actions)))
+    refusal.later = tuple(filter(None, label.split(EITHER))) if is_known else refusal.since
+    return refusal
+
+
+def _describe(clash: Clash, path: str) -> str:
+    first, last = clash.lines[0], clash.lines[-1]
+    where = f"{path}, line {first}" if first == last else f"{path}, lines {first}-{last}"
+    return {
+        "changed": f"changed the same lines ({where})",
+        "inside": f"made an edit that cannot be separated from these lines ({where})",
+        "ambiguous": f"edited among repeated lines that cannot be told apart ({where})",
+        "moved": f"moved the same lines away from {where}",
+    }[clash.cause]
+
+
+class _Planner:
+    """Reverses steps, newest first. Each reversal joins the history as one more later step."""
+
+    def __init__(self, fates: Fates, tree: Tree, blobs: Blobs) -> None:
+        self._fates = fates
+        self._tree = tree
+        self._blobs = blobs
+        self._result: dict[str, Entry | None] = {}
+        self._made: list[Change] = []
+        self._conflicts: dict[str, _Refusal] = {}
+        self._kept: dict[str, str] = {}
+
+    def reverse(self, index: int, label: str) -> None:
+        changes = self._fates.changes(index)
+        old_names = {new: old for old, new in self._fates.renames(index).items()}
+        renamed = set(old_names.values())
+        self._made = []
+        due: dict[str, Entry] = {}
+        moves = {}
+        vacated = set()
+        for path, change in changes.items():
+            origin = old_names.get(path, path)
+            before, after = leaf(changes[origin].before), leaf(change.after)
+            if path in renamed or before is after is None:
+                continue
+            if before == SPECIAL and after is None:
+                continue  # It had no content, and no backup would have any.
+            fate = self._fates.follow(path, index)
+            if after is None and not (fate.passed_through(before) and self._get(fate.path)):
+                # A file that only took over the deleted one's name is not followed.
+                fate = self._fates.at(path, leaf(self._get(path)))
+            try:
+                if origin == path:
+                    result = self._reverse_leaf(before, after, fate)
+                    home = fate.path
+                    self._check_database(path, index)
+                else:
+                    result = self._reverse_rename(changes[origin], change, fate)
+                    home = moves[fate.path] = origin
+                if fate.path in vacated or (result and home in due):
+                    raise _later(fate, f"put another file at {home}")
+            except _Refusal as refusal:
+                self._conflicts.setdefault(fate.path, refusal)
+                continue
+            if leaf(self._get(fate.path)):
+                vacated.add(fate.path)
+            if result:
+                due[home] = result
+        for path in vacated:
+            self._set(path, None)
+        self._reverse_folders(changes, due)
+        for path in sorted(due):
+            try:
+                self._place(path, due[path])
+            except _Refusal as refusal:
+                self._conflicts.setdefault(path, refusal)
+        made = compose(self._made)
+        arrived = {change.path for change in made if change.after}
+        renames = {new: old for new, old in moves.items() if old in arrived}
+        self._fates.append(label, made, renames, undone=True)
+
+    def finish(self) -> UndoPlan:
+        changes = compose(
+            Change(path=path, before=self._tree.get(path), after=after)
+            for path, after in self._result.items()
+        )
+        for change in changes:
+            # The present content counts too: without it the undo could not be undone.
+            for entry in (change.after, change.before):
+                try:
+                    if entry and entry.kind in ("file", "link"):
+                        self._read(change.path, entry)
+                except _Refusal as refusal:
+                    self._conflicts.setdefault(change.path, refusal)
+        conflicts = tuple(
+            Conflict(path, str(refusal), refusal.later, refusal.since)
+            for path, refusal in sorted(self._conflicts.items())
+        )
+        kept = tuple(
+            Unprotected(path=path, reason=reason)
+            for path, reason in sorted(self._kept.items())
+            if self._get(path)
+        )
+        if conflicts:
+            return UndoPlan((), conflicts, kept, withheld=changes)
+        return UndoPlan(changes, (), kept)
+
+    def _get(self, path: str) -> Entry | None:
+        return self._result[path] if path in self._result else self._tree.get(path)
+
+    def _set(self, path: str, entry: Entry | None) -> None:
+        self._made.append(Change(path=path, before=self._get(path), after=entry))
+        self._result[path] = entry
+
+    def _read(self, path: str, entry: Entry) -> bytes:
+        try:
+            return self._blobs.get(entry.blob)
+        except MissingBlobError as error:
+            raise _Refusal(
+                f"{error} Without it {path} cannot be reversed safely. "
+                "Restore the file from version control or a backup."
+            ) from error
+
+    def _reverse_leaf(self, before: Entry | None, after: Entry | None, fate: Fate) -> Entry | None:
+        """What should be at `fate.path` in place of the file or link that is there now."""
+        path, now = fate.path, leaf(self._get(fate.path))
+        if before and before.kind == "uncaptured":
+            raise _Refusal(
+                f"The earlier content of {path} was never saved ({before.reason}). "
+                "Restore it from version control or a backup."
+            )
+        if now == before:
+            return now
+        if now and after and not before and after.kind == "uncaptured":
+            if now.kind != "uncaptured":
+                raise _later(fate, f"changed {path}, which this action created")
+            self._kept[path] = f"deleting it could not be undone ({now.reason})"
+            return now
+        if now and now.kind == "uncaptured":
+            raise _Refusal(
+                f"The present content of {path} is not saved ({now.reason}), and undo would "
+                "destroy it. Make the change by hand."
+            )
+        if now == after:
+            return before
+        if now is None:
+            raise _later(fate, f"deleted {path}")
+        if before is None:
+            raise _later(fate, f"changed {path}, which this action created")
+        if after is None:
+            if fate.passed_through(before):
+                return now
+            raise _later(fate, f"created another {path}")
+        if not before.kind == after.kind == now.kind == "file":
+            raise _later(fate, f"replaced {path}")
+        mode = self._reverse_mode(path, before, after, now)
+        if now.blob == after.blob:
+            return replace(before, mode=mode)
+        if before.blob in (after.blob, now.blob):
+            return replace(now, mode=mode)
+        content = self._reverse_text(before, after, now, fate)
+        return replace(now, blob=self._blobs.put(content), size=len(content), mode=mode)
+
+    def _check_database(self, path: str, index: int) -> None:
+        """One file of a database must not be taken back if another was changed later."""
+        entries = {
+            name: self._fates.last_leaf(name) or self._tree.get(name) for name in family(path)
+        }
+        main, *_ = entries.values()
+        for name, entry in entries.items():
+            if name == path or not (entry and main and main.kind == "file"):
+                continue
+            fate = self._fates.follow(name, index)
+            is_changed = fate.others and not self._fates.is_as_at(name, index, self._get(name))
+            if is_changed and not is_text(self._read(path, main)):
+                raise _later(fate, f"changed {name}, which is one database with {path}")
+
+    def _reverse_mode(self, path: str, before: Entry, after: Entry, now: Entry) -> int:
+        if before.mode == after.mode:
+            return now.mode
+        if now.mode not in (before.mode, after.mode):
+            raise _later(self._fates.at(path), f"changed the mode of {path} again")
+        return before.mode
+
+    def _reverse_text(self, before: Entry, after: Entry, now: Entry, fate: Fate) -> bytes:
+        if not all(is_text(self._read(fate.path, entry)) for entry in (before, after, now)):
+            raise _later(fate, f"changed {fate.path}, which is binary and cannot be merged")
+        versions = []
+        for label, entry in fate.versions:
+            try:
+                if entry and entry.kind == "file" and is_text(self._blobs.get(entry.blob)):
+                    versions.append((label, entry.blob))
+            except MissingBlobError:
+                continue  # The next version's diff covers this step too.
+        versions.append((fate.label, now.blob))
+        merged = reverse_stored_edit(before.blob, after.blob, versions, self._blobs.get)
+        if isinstance(merged, Clash):
+            raise _later(fate, _describe(merged, fate.path), merged.label)
+        return merged
+
+    def _reverse_rename(self, source: Change, target: Change, fate: Fate) -> Entry | None:
+        """What should be at the old name."""
+        if fate.path not in (source.path, target.path):
+            raise _later(fate, f"renamed {target.path} again, to {fate.path}")
+        if not leaf(self._get(fate.path)) and self._get(source.path) == source.before:
+            return None
+        return self._reverse_leaf(source.before, target.after, fate)
+
+    def _reverse_folders(self, changes: dict[str, Change], due: dict[str, Entry]) -> None:
+        created = []
+        for path, change in changes.items():
+            before, after, now = (
+                None if leaf(entry) else entry
+                for entry in (change.before, change.after, self._get(path))
+            )
+            if before and after and now:
+                try:
+                    self._set(path, replace(now, mode=self._reverse_mode(path, before, after, now)))
+                except _Refusal as refusal:
+                    self._conflicts.setdefault(path, refusal)
+            elif before and not after and not now:
+                due[path] = before
+            elif now and after and not (change.before and change.before.kind == "uncaptured"):
+                created.append(path)
+        if not created:
+            return
+        # All that a new folder holds arrived within the history, so the tree need not be searched.
+        held: dict[str, list[str]] = {path: [] for path in created}
+        for path in self._fates.touches.keys() | due.keys():
+            held.get(path.rpartition("/")[0], []).append(path)
+        for path in sorted(created, reverse=True):
+            if any(child in due or self._get(child) for child in held[path]):
+                self._kept.setdefault(path, "it holds files that this undo does not remove")
+            else:
+                self._set(path, None)
+
+    def _place(self, path: str, entry: Entry) -> None:
+        if (present := self._get(path)) and present != entry:
+            if present.kind == "folder":
+                raise _Refusal(
+                    f"{path} is now a folder that holds other work. Move it away and undo again."
+                )
+            raise _later(self._fates.at(path), f"created another {path}")
+        if parent := path.rpartition("/")[0]:
+            above = self._get(parent)
+            if above is None:
+                self._place(parent, self._fates.last_folder(parent))
+            elif above.kind != "folder":
+                raise _later(self._fates.at(parent), f"replaced the folder {parent}")
+        self._set(path, entry)
