@@ -25,8 +25,7 @@ from urllib.parse import urlencode
 from fastapi import FastAPI
 
 from knockon.api.history import add_history_routes
-from knockon.history.fleet.fleet import Fleet
-from knockon.history.fleet.fleet_lanes import lane_lengths
+from knockon.history.fleet.fleet import Fleet, lane_lengths
 from knockon.history.reader import Reader
 from knockon.history.views import timestamp
 from knockon.schemas.events import Event, Fact

@@ -13,7 +13,7 @@ from benchmarks.attribution.sessions import Session, generate
 from benchmarks.support.checkouts import REMOVABLE, Checkout, borrow
 from benchmarks.support.command import make_parser, positive, prepared, print_table, progress
 from knockon.codemap.codemap import CodeMap
-from knockon.codemap.imports_dependents import Dependents
+from knockon.codemap.imports import Dependents
 from knockon.gate.gate import rule_on
 from knockon.gate.ruling import GateContext
 from knockon.prediction.model import Model

@@ -13,7 +13,7 @@ from knockon.api.calls import ObservationBody
 from knockon.api.local_history import LocalHistory
 from knockon.daemon.history_server import create_history_app
 from knockon.daemon.lifetime import Lifetime
-from knockon.daemon.listeners_network import Network
+from knockon.daemon.listeners import Network
 from knockon.exports.exports import Exports
 from knockon.exports.mqtt.cloudevents import TYPE_PREFIX
 from knockon.history.fleet.fleet import Fleet
@@ -56,7 +56,10 @@ def _records(prefix: str) -> Json:
         }
         for (kind, _), schema in schemas.items()
     ]
-    return {"allOf": rules, **definitions}
+    # The definition is published as `Standing`, and users' own schemas may refer to that name.
+    text = json.dumps({"allOf": rules, **definitions}).replace("ObserverState", "Standing")
+    document: Json = json.loads(text)
+    return document | {"$defs": dict(sorted(document["$defs"].items()))}
 
 
 def _event() -> Json:

@@ -21,9 +21,8 @@ __all__ = [
 # `__init__.pyi` tells type checkers what is loaded on demand.
 _HOMES = {
     "client.library": ("connect",),
-    "observers.protocol_context": ("Context",),
     "observers.identity": ("answers_from",),
-    "observers.protocol": ("Observer", "Traits"),
+    "observers.protocol": ("Context", "Observer", "Traits"),
     "schemas.observations": ("Answer", "Observation", "Projection", "Sighting", "fingerprint"),
     "workspace.mirror.mirror": ("Mirror",),
 }

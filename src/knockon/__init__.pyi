@@ -1,8 +1,7 @@
 from knockon.client.library import connect
 from knockon.errors import Denied, KnockonError
 from knockon.observers.identity import answers_from
-from knockon.observers.protocol import Observer, Traits
-from knockon.observers.protocol_context import Context
+from knockon.observers.protocol import Context, Observer, Traits
 from knockon.schemas.observations import Answer, Observation, Projection, Sighting, fingerprint
 from knockon.workspace.mirror.mirror import Mirror
 

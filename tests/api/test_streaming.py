@@ -8,7 +8,7 @@ import threading
 from contextlib import closing, contextmanager
 from urllib.parse import urlsplit
 
-from knockon.api import history_streaming
+from knockon.api import history
 from knockon.api.tcp import Guarded
 from knockon.daemon.listeners import Server, listen
 from knockon.history import feed
@@ -88,7 +88,7 @@ def test_a_fleets_pages_give_every_event_once_even_those_that_arrive_late(tmp_pa
 
 
 def test_a_fleets_stream_resumes_exactly_on_another_server_and_is_kept_alive(tmp_path, monkeypatch):
-    monkeypatch.setattr(history_streaming, "KEEP_ALIVE_S", 0.05)
+    monkeypatch.setattr(history, "KEEP_ALIVE_S", 0.05)
     north, late = Past(tmp_path / "n", "north"), Past(tmp_path / "l", "late")
     north.now += 1000
     for past in (north, north, late):

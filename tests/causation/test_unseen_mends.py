@@ -2,7 +2,7 @@
 
 import pytest
 
-from knockon.runtime.checking import lane_pacing
+from knockon.runtime.checking import lane
 
 BROKEN = {"prices.json": "{"}
 TWIN = {"settings.json": "{"}
@@ -11,9 +11,7 @@ GONE = {"prices.json": None}
 
 @pytest.fixture
 def begin(watch, monkeypatch):
-    monkeypatch.setitem(
-        lane_pacing._LAYERS, "immediate", lane_pacing.Pace(quiet_s=3600, within_s=3600)
-    )
+    monkeypatch.setitem(lane._LAYERS, "immediate", lane.Pace(quiet_s=3600, within_s=3600))
 
     def begin(files):
         project = watch({"sound.json": "{}"} | files, only=["syntax"])

@@ -12,8 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from knockon.cli.commands.compare import sign_test, summarise
-from knockon.cli.commands.compare_mission_tasks import Task, read_tasks
+from knockon.cli.commands.compare import Task, read_tasks, sign_test, summarise
 from knockon.errors import KnockonError
 from tests.end_to_end.agents import require
 from tests.support.missions import (

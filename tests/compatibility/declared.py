@@ -13,7 +13,7 @@ from typing import Any, get_args, get_type_hints
 import knockon
 from knockon.exports.mqtt.broker import TOPIC_ROOT
 from knockon.exports.mqtt.cloudevents import TYPE_PREFIX
-from knockon.mcp.server_tools import TOOLS
+from knockon.mcp.server import TOOLS
 from knockon.schemas.events import RECORD_TYPES
 from knockon.schemas.settings import loading
 from tests.compatibility.commands import choices_of, every_command
@@ -54,12 +54,21 @@ def _python() -> Entries:
         elif inspect.isclass(each):
             members = {n: m for n, m in vars(each).items() if n[0] != "_" or n in _PROTOCOLS}
             assigned = re.findall(r"self\.([a-z]\w*)(?::.*)? = ", inspect.getsource(each))
-            yield f"{subject} has", words([*members, *assigned])
+            names = {*members, *assigned}
+            if each is knockon.Mirror:
+                names &= _shown_of_mirror()
+            yield f"{subject} has", words(names)
             for name, member in members.items():
-                if inspect.isfunction(member) and name not in _PROTOCOLS:
+                if inspect.isfunction(member) and name in names and name not in _PROTOCOLS:
                     yield f"{subject}.{name} signature", _signature(member)
     wanted = (name for name in vars(knockon.Observer) if name[0] != "_")
     yield "python Observer requires", words(wanted)
+
+
+def _shown_of_mirror() -> set[str]:
+    """The members that the manual shows. The others are for the runtime, which moves mirrors."""
+    manual = (_SCHEMAS.parent / "docs/plugins.md").read_text()
+    return set(re.findall(r"`mirror\.(\w+)", manual))
 
 
 def _signature(function: Any) -> str:

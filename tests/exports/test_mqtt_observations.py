@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from knockon.exports.mqtt import exporter_inbox
+from knockon.exports.mqtt import exporter
 from tests.support.levels import writable
 from tests.support.projects import SHOP
 from tests.support.publishing import TOPIC, Publishing, fill, settings
@@ -64,7 +64,7 @@ def test_bad_observations_are_rejected_on_a_topic_and_stop_nothing(broker, sendi
         ({"specversion": "1.0", "data_base64": "e30="}, "The CloudEvent has no observation"),
         (b"\xff not JSON", "not a JSON object"),
         (b"[" * 100_000, "not a JSON object"),
-        ({"traceback": "x" * exporter_inbox.MAX_BYTES}, "over 256 KB"),
+        ({"traceback": "x" * exporter.MAX_BYTES}, "over 256 KB"),
         (SLOW | {"severity": "dire"}, "severity: Input should be"),
         (SLOW | {"observer": "\x1b[2J<script>"}, "observer: String should match"),
         ({"AKIAABCDEFGHIJKLMNOP": 1}, "[redacted]: Extra inputs"),
@@ -116,7 +116,7 @@ def test_a_retained_observation_is_taken_once(broker, watch):
 
 
 def test_a_flood_is_passed_over_and_reported(broker, watch, monkeypatch):
-    monkeypatch.setattr(exporter_inbox, "MAX_WAITING", 2)
+    monkeypatch.setattr(exporter, "MAX_WAITING", 2)
     subscriber = broker.start().subscribe(f"{TOPIC}/rejections")
     sending = Publishing(watch(SHOP, only=[], config=settings(broker.url)))
     sending.flush()

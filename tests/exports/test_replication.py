@@ -17,7 +17,7 @@ from knockon.daemon.history_server import create_history_app
 from knockon.exports import foundationdb
 from knockon.exports.exports import Exports
 from knockon.history.fleet.fleet import Fleet
-from knockon.history.fleet.sources_places import open_fleet
+from knockon.history.fleet.sources import open_fleet
 from knockon.schemas.records import Feedback
 from knockon.store.foundationdb import FoundationDriver
 from tests.support.fleets import ask
@@ -50,7 +50,7 @@ class Sidecar:
 
     def settle(self):
         """Record no more, so that answers hold still."""
-        self.run(self.project.runtime.scribe.catch_up())
+        self.run(self.project.runtime.authorship.catch_up())
         self.project._work.cancel()
         self.run(asyncio.wait([self.project._work]))
         self.flush()

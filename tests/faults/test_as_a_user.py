@@ -12,8 +12,8 @@ import knockon
 from knockon.client.format_version import FORMAT_VERSION
 from knockon.client.state_folder import is_running, last_daemon, state_home
 from knockon.errors import KnockonError
-from knockon.history.fleet.copying_following import Follower
-from knockon.history.fleet.sources_places import open_fleet
+from knockon.history.fleet.copying import Follower
+from knockon.history.fleet.sources import open_fleet
 from knockon.schemas.events import to_json
 from knockon.store.kv import pack
 from knockon.store.sqlite import SqliteDriver

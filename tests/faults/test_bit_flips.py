@@ -125,7 +125,7 @@ def test_damaged_content_that_the_workspace_still_has_is_mended_when_it_is_neede
     project = watch({"a": "old"}, only=[])
     action = project.edit({"a": noise(0, size)})
     blobs, entry = project.runtime.state.blobs, project.runtime.recorder.tracker.tree["a"]
-    project.run(project.runtime.scribe.catch_up())
+    project.run(project.runtime.authorship.catch_up())
     project.restart()
     flip([file for file in blobs.files_of([entry.blob]) if file.is_file()][-1], 50)
 

@@ -6,7 +6,7 @@ import pytest
 from knockon.api.local_history import LocalHistory
 from knockon.daemon.repair import repair_state
 from knockon.errors import NotFoundError
-from knockon.maintenance.repair.rebuild_mending import PARTLY_LOST
+from knockon.maintenance.repair.rebuild import PARTLY_LOST
 from knockon.schemas.missions import Mission
 from knockon.store.integrity import refuse_truncated
 from knockon.store.sqlite import DamagedError
@@ -145,7 +145,7 @@ def test_whatever_is_lost_an_undo_takes_back_its_own_line_or_nothing(watch, seed
         if number % 3 == 0:
             project.edit({"c.py": chance.choice(["def (\n", "x = 1\n"])})
             project.wait()
-    project.run(project.runtime.scribe.catch_up())
+    project.run(project.runtime.authorship.catch_up())
 
     def damage(file):
         pages = file.stat().st_size // PAGE
@@ -167,7 +167,7 @@ def test_whatever_is_lost_an_undo_takes_back_its_own_line_or_nothing(watch, seed
         assert {name: (project.root / name).read_text() for name in expected} == expected
     assert undone
     assert not {c["action"] for f in project.findings(all=True) for c in f["causes"]} & {*edits}
-    project.run(project.runtime.scribe.catch_up())
+    project.run(project.runtime.authorship.catch_up())
     home = LocalHistory(project.runtime)
     project.run(home.catch_up())
     home.reader.close()

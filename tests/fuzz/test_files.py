@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from knockon.codemap.codemap import CodeMap
 from knockon.hosts.install import jsonc
 from knockon.mcp import transport
-from knockon.missions.agents.launch_answers import read_answer
+from knockon.missions.agents.launch import read_answer
 from knockon.missions.documents import markdown, research
-from knockon.observers import syntax_formats
+from knockon.observers import syntax
 from knockon.project.manifests import read_manifest
 from knockon.schemas.settings.loading import load_config
 from knockon.store.redact import MARK, Redactor
@@ -108,13 +108,11 @@ def test_dropping_comments_keeps_every_position_and_every_string(text, value):
 @pytest.mark.parametrize("language", ["jsonc", "toml", "yaml"])
 @fuzz(50, text=mangled(JSONC, CONFIG, "a:\n  - &b {c: 1}\n  - *b\nd: '{{ e }}'\n"))
 def test_a_data_files_fault_is_on_one_of_its_lines_however_it_was_saved(language, text):
-    fault = syntax_formats.check(saved(text), language)
+    fault = syntax.check(saved(text), language)
 
     assert fault is None or 1 <= (fault.line or 1) <= text.count("\n") + 1
     if is_plain(text) and "\0" not in text[:4]:  # There, it is the sign of UTF-16.
-        assert (syntax_formats.check(saved(as_on_windows(text)), language) is None) == (
-            fault is None
-        )
+        assert (syntax.check(saved(as_on_windows(text)), language) is None) == (fault is None)
 
 
 @fuzz(120, text=damaged_toml(CONFIG))

@@ -5,9 +5,9 @@ import pytest
 from knockon.codemap.codemap import CodeMap
 from knockon.errors import KnockonError
 from knockon.gate.patches import read_patch
-from knockon.missions.agents.launch_answers import read_answer
+from knockon.missions.agents.launch import read_answer
 from knockon.observers import ruff
-from knockon.observers.mypy import run_mypy_output
+from knockon.observers.mypy import run
 from knockon.project.tree_view import Sources
 from knockon.schemas.calls import Draft, Swap
 from tests.support.trees import Scene
@@ -43,9 +43,9 @@ def test_json_of_another_shape_from_ruff_is_not_a_clean_result(sources, output):
 
 
 def test_an_error_from_mypy_keeps_its_file_and_code_with_a_bom_and_crlf(sources):
-    errors = run_mypy_output.parse_errors("\ufeffa.py:1: error: No  [name-defined]\r\n", sources)
+    errors = run.parse_errors("\ufeffa.py:1: error: No  [name-defined]\r\n", sources)
 
-    assert errors == [run_mypy_output.Error(path="a.py", line=1, code="name-defined", message="No")]
+    assert errors == [run.Error(path="a.py", line=1, code="name-defined", message="No")]
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ import pytest
 from benchmarks.gate import judge
 from knockon.adaptation.plans.file.reading import read_plan
 from knockon.hosts.install import jsonc
-from knockon.observers import syntax_formats
-from knockon.observers.mypy import run_mypy_output
+from knockon.observers import syntax
+from knockon.observers.mypy import run
 from knockon.project.tracebacks import foreign_frames, last_error
 from knockon.store.redact import Redactor
 
@@ -27,9 +27,7 @@ def test_the_error_at_the_end_of_a_traceback_is_found(unit):
 
 @pytest.mark.parametrize("unit", ["\n", "/* ", '\\"', "{{a"])
 def test_a_broken_data_file_is_still_a_fault(unit):
-    assert (
-        syntax_formats.check(f"[x {megabyte(unit)}".encode(), "jsonc").message == "Expecting value"
-    )
+    assert syntax.check(f"[x {megabyte(unit)}".encode(), "jsonc").message == "Expecting value"
 
 
 @pytest.mark.parametrize("unit", ["/* ", '\\"'])
@@ -38,7 +36,7 @@ def test_what_a_settings_file_never_closes_is_no_comment(unit):
 
 
 def test_a_long_line_of_numbers_from_mypy_is_chatter():
-    assert run_mypy_output.parse_errors(megabyte("1:"), None) == []
+    assert run.parse_errors(megabyte("1:"), None) == []
 
 
 def test_a_script_with_many_words_in_its_name_gets_a_verdict():

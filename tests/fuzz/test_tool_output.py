@@ -12,17 +12,16 @@ from hypothesis import strategies as st
 
 from knockon.codemap.codemap import CodeMap
 from knockon.observers import ruff
-from knockon.observers.commands.benchmarks_figures import read_figures
-from knockon.observers.commands.formats_jest_report import read_jest_report
-from knockon.observers.commands.model import Tally
-from knockon.observers.commands.model_places import PathFinder
+from knockon.observers.commands.benchmarks import read_figures
+from knockon.observers.commands.formats import read_jest_report
+from knockon.observers.commands.model import PathFinder, Tally
 from knockon.observers.commands.results import judge
 from knockon.observers.commands.running import Output
 from knockon.observers.commands.streams import UnreadableError
-from knockon.observers.mypy import run_mypy_output
+from knockon.observers.mypy import run
 from knockon.project.tracebacks import PathMatcher, foreign_frames, frames_in, last_error
 from knockon.project.tree_view import Sources
-from knockon.schemas.settings.observers_command_settings import CheckSettings
+from knockon.schemas.settings.observers import CheckSettings
 from tests.support.fuzzing import as_on_windows, attempt, fuzz, is_plain, mangled, reshaped, saved
 from tests.support.trees import Scene
 
@@ -155,13 +154,13 @@ def test_ruffs_output_is_refused_or_every_item_is_read(sources, text):
 
 @fuzz(150, text=mangled(MYPY))
 def test_mypys_output_counts_as_whole_only_with_every_error_of_its_summary(sources, text):
-    errors = run_mypy_output.parse_errors(text, sources)
+    errors = run.parse_errors(text, sources)
 
     assert all(error.line is None or error.line > 0 for error in errors)
-    if run_mypy_output.is_whole(text, errors) and "\nFound 2 errors in" in text:
+    if run.is_whole(text, errors) and "\nFound 2 errors in" in text:
         assert len(errors) >= 2
     if is_plain(text):
-        assert run_mypy_output.parse_errors(as_on_windows(text), sources) == errors
+        assert run.parse_errors(as_on_windows(text), sources) == errors
 
 
 @fuzz(150, text=mangled(FIGURES) | as_json(MEDIANS))

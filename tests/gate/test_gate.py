@@ -112,7 +112,7 @@ def test_what_snapshots_leave_out_as_regenerable_may_be_deleted(site):
         "build": policy.judge_contents("build", ["CMakeCache.txt"]),
     }
     left_out = [Unprotected(path=path, reason=why.reason) for path, why in verdicts.items()]
-    site.ground = replace(site.ground, unprotected=left_out)
+    site.context = replace(site.context, unprotected=left_out)
 
     assert site.decisions("rm -rf node_modules .tox build", "rm -rf *") == {"allow"}
 
@@ -228,7 +228,7 @@ def test_outside_a_call_may_clear_up_what_it_made_itself(site):
 def test_a_file_tool_may_edit_the_settings_but_not_the_hooks(hooked):
     def edit(old, new):
         draft = Draft(path=HOOKS, swaps=(Swap(old=old, new=new),))
-        return rule_on(Proposal(tool="Edit", drafts=(draft,)), hooked.ground).decision
+        return rule_on(Proposal(tool="Edit", drafts=(draft,)), hooked.context).decision
 
     assert edit('"model": "a"', '"model": "b"') == "allow"
     assert edit('"model": "a"', '"disableAllHooks": true') == "deny"

@@ -91,9 +91,9 @@ def test_what_is_too_much_to_examine_asks_and_names_the_limit(make):
 @pytest.mark.parametrize("tool", ["delete_files", "sign"])
 @pytest.mark.parametrize("path", ["a", "a/" * 2_000], ids=["many", "deep"])
 def test_a_tool_with_too_many_paths_asks_and_names_the_limit(tool, path):
-    ground = replace(GROUND, rules=(GateRule(decision="deny", path="*.pem"),))
+    context = replace(GROUND, rules=(GateRule(decision="deny", path="*.pem"),))
     arguments = {"paths": [path] * (TEN_MB // len(path))}
-    ruling = rule_on(Proposal(tool=tool, arguments=arguments), ground)
+    ruling = rule_on(Proposal(tool=tool, arguments=arguments), context)
 
     assert ruling.decision == "ask"
     assert re.search(r"since it has more than [\d,]+ (paths|folder names)", ruling.reason)
@@ -125,6 +125,6 @@ def test_a_patch_counts_each_of_its_files_once_against_the_limit(tmp_path):
     drafts = tuple(Draft(path=f"{number}.txt", content="") for number in range(1500))
     paths = tuple(str(site.workspace / draft.path) for draft in drafts)
 
-    ruling = rule_on(Proposal(tool="apply_patch", drafts=drafts, paths=paths), site.ground)
+    ruling = rule_on(Proposal(tool="apply_patch", drafts=drafts, paths=paths), site.context)
 
     assert ruling.decision == "allow"

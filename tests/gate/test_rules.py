@@ -119,7 +119,7 @@ def test_a_tool_rule_is_a_glob_and_all_of_a_rules_fields_must_match(site):
 def test_a_file_tool_is_judged_by_where_it_writes(site):
     def write(path):
         draft = Draft(path=str(path), content="x")
-        return rule_on(Proposal(tool="Write", drafts=(draft,), paths=(str(path),)), site.ground)
+        return rule_on(Proposal(tool="Write", drafts=(draft,), paths=(str(path),)), site.context)
 
     plan = site.home / ".claude/plans/a.md"
     plan.parent.mkdir(parents=True)
@@ -162,7 +162,7 @@ def test_other_tools_are_judged_by_their_name_and_arguments(site, tool, argument
 @pytest.mark.parametrize("paths", [(), ("log.txt",)])
 def test_declared_paths_do_not_excuse_what_a_name_or_an_argument_shows(site, paths):
     def ruling(tool, **arguments):
-        return rule_on(Proposal(tool=tool, paths=paths, arguments=arguments), site.ground)
+        return rule_on(Proposal(tool=tool, paths=paths, arguments=arguments), site.context)
 
     assert ruling("drop_database").decision == "ask"
     assert ruling("query", sql="drop table users").decision == "ask"
@@ -177,7 +177,7 @@ def test_a_hosts_reading_tool_passes_a_path_rule(site, tool):
     arguments = {"file_path": "LICENSE", "pattern": "drop table a", "prompt": "git push -f"}
     if tool == "TaskUpdate" or tool.endswith(("Create", "Write")):
         del arguments["file_path"]  # They take none.
-    ruling = rule_on(Proposal(tool=tool, paths=(), arguments=arguments), site.ground)
+    ruling = rule_on(Proposal(tool=tool, paths=(), arguments=arguments), site.context)
 
     assert (ruling.decision, ruling.writes, ruling.opaque) == ("allow", (), False)
 

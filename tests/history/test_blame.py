@@ -10,7 +10,7 @@ from knockon.client.undo_request import UndoRequest
 from knockon.errors import KnockonError
 from knockon.history.blame.authorship import Annals
 from knockon.history.blame.lines import line_hash
-from knockon.history.fleet.sources_places import open_fleet
+from knockon.history.fleet.sources import open_fleet
 from knockon.runtime.recording.actions import Call, Outcome
 from knockon.schemas.events import plain_event, to_json
 from knockon.workspace.git.commits import Revisions, repository_name

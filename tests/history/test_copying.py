@@ -6,11 +6,9 @@ from contextlib import closing
 import pytest
 
 from knockon.errors import KnockonError, UnavailableError
-from knockon.history.fleet.copying import Copier
-from knockon.history.fleet.copying_following import Follower
+from knockon.history.fleet.copying import Copier, Follower
 from knockon.history.fleet.fleet import FORMAT_VERSION, DivergedError, Fleet
-from knockon.history.fleet.sources import workspace_log
-from knockon.history.fleet.sources_places import open_fleet
+from knockon.history.fleet.sources import open_fleet, workspace_log
 from knockon.schemas.events import to_json
 from knockon.store.kv import pack
 from knockon.store.sqlite import SqliteDriver

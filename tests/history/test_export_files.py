@@ -10,11 +10,9 @@ import pytest
 
 from knockon.errors import KnockonError, UnavailableError
 from knockon.history.fleet import export_files
-from knockon.history.fleet.export_files import write_export
-from knockon.history.fleet.export_files_carrying import import_files
+from knockon.history.fleet.export_files import import_files, write_export
 from knockon.history.fleet.fleet import DivergedError, Fleet
-from knockon.history.fleet.sources import workspace_log
-from knockon.history.fleet.sources_places import fleet_file, open_fleet
+from knockon.history.fleet.sources import fleet_file, open_fleet, workspace_log
 from knockon.store.redact import Redactor
 from knockon.store.sqlite import SqliteDriver
 from tests.support.fleets import copy_all, record, rows

@@ -11,7 +11,7 @@ import pytest
 
 from knockon.daemon.history_server import create_history_app
 from knockon.errors import KnockonError
-from knockon.history.fleet.sources_places import open_fleet
+from knockon.history.fleet.sources import open_fleet
 from knockon.schemas.reports import Report
 from tests.support.authoring import CART, MEAN, git
 from tests.support.fleets import ask

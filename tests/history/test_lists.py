@@ -5,7 +5,7 @@ from datetime import datetime
 
 import pytest
 
-from knockon.history.index import query_selecting
+from knockon.history.index import query as index_query
 from knockon.history.views import timestamp
 from knockon.schemas.records import Checkpoint, culprits
 from tests.support.pasts import MONDAY, OBSERVERS, PATHS, Past, Routes, fleet_of
@@ -64,13 +64,13 @@ def expected(past, route, query):
     return found
 
 
-@pytest.mark.parametrize("budget", [query_selecting.BUDGET, -10_000])
+@pytest.mark.parametrize("budget", [index_query.BUDGET, -10_000])
 @pytest.mark.parametrize("route", ["actions", "findings", "attributions"])
 def test_any_filters_give_each_row_that_passes_once_and_in_order_however_pages_are_cut(
     world, route, budget, monkeypatch
 ):
-    monkeypatch.setattr(query_selecting, "BUDGET", budget)
-    monkeypatch.setattr(query_selecting, "MAX_MERGED_STORES", 8 if budget > 0 else 1)
+    monkeypatch.setattr(index_query, "BUDGET", budget)
+    monkeypatch.setattr(index_query, "MAX_MERGED_STORES", 8 if budget > 0 else 1)
     (pasts, routes), rng, rows = world, random.Random(route), 0
     for _ in range(25 if budget > 0 else 8):
         one = rng.choice(pasts).source
@@ -173,7 +173,7 @@ def test_a_verdict_replaces_the_rows_of_its_finding_and_a_cleared_suspect_goes(t
 def test_filters_that_nothing_passes_together_give_an_empty_page_with_a_cursor(
     tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(query_selecting, "BUDGET", 100)
+    monkeypatch.setattr(index_query, "BUDGET", 100)
     past = Past(tmp_path / "shop")
     for _ in range(100):
         past.find(observer="syntax", severity="low")
@@ -189,7 +189,7 @@ def test_filters_that_nothing_passes_together_give_an_empty_page_with_a_cursor(
 
 
 def test_one_rare_filter_among_common_ones_is_answered_in_one_page(tmp_path, monkeypatch):
-    monkeypatch.setattr(query_selecting, "BUDGET", 100)
+    monkeypatch.setattr(index_query, "BUDGET", 100)
     past = Past(tmp_path / "shop")
     for number in range(1, 301):
         past.find(severity="critical" if number == 290 else "low")

@@ -8,8 +8,7 @@ import pytest
 from knockon.api.local_history import LocalHistory
 from knockon.errors import UnavailableError
 from knockon.history.index.local import FILE_NAME
-from knockon.history.index.query import Queries
-from knockon.history.index.query_selecting import Query
+from knockon.history.index.query import Queries, Query
 from tests.support.fleets import rows
 from tests.support.pasts import Past, Routes, fleet_of
 from tests.support.planning import text_of

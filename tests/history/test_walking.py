@@ -3,7 +3,7 @@ from contextlib import closing
 
 import pytest
 
-from knockon.history.index.query_walking import Walk
+from knockon.history.index.query import Walk
 from knockon.history.index.rows import Position, list_prefix
 from knockon.store.kv import pack
 from knockon.store.sqlite import SqliteDriver

@@ -130,7 +130,7 @@ def test_a_run_of_codex_keeps_the_users_flags_and_vouches_only_for_its_own_hooks
 def test_geminis_extension_acts_only_in_its_run_and_a_killed_runs_is_swept_up(places, tmp_path):
     extensions = tmp_path / ".gemini/extensions"
     crash = (
-        "import os\nfrom knockon.hosts.install.one_run_gemini_extension import installed\n"
+        "import os\nfrom knockon.hosts.install.one_run import installed\n"
         "with installed('echo fired', 'killed'): os._exit(9)"
     )
     subprocess.run([sys.executable, "-c", crash])

@@ -5,7 +5,7 @@ import sys
 import time
 
 from knockon.hosts.hook import PARALLEL_LAUNCH_S
-from knockon.hosts.payloads_drafts import read_edit
+from knockon.hosts.payloads import read_edit
 from knockon.schemas.calls import Draft, Swap
 from tests.support.hosts import Host
 from tests.support.trees import write

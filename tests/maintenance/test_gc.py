@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from knockon.api import views_stories
+from knockon.api import views
 from knockon.errors import KnockonError
 from knockon.runtime.recording.actions import Call, Outcome
 from knockon.schemas.missions import Document, Mission
@@ -70,7 +70,7 @@ def test_by_default_gc_takes_only_what_nothing_names(project):
 
 
 def test_a_dry_run_says_what_the_real_one_does_and_changes_nothing(project):
-    project.run(project.runtime.scribe.catch_up())
+    project.run(project.runtime.authorship.catch_up())
     before = stored(project), events(project)
 
     dry = gc(project, keep_days=0, dry_run=True)
@@ -94,7 +94,7 @@ def test_undo_and_show_say_when_and_why_an_action_was_pruned(project):
     why = f"File contents up to a3 were pruned on {day}, by `knockon gc --keep-days 0`."
 
     assert undo(project, "a3", force=True).refusal == f"a3 can no longer be undone. {why}"
-    shown = views_stories.diff(project.runtime, "a1", (), 1000)
+    shown = views.diff(project.runtime, "a1", (), 1000)
     assert shown == f"a1 can no longer be shown or undone. {why}\n"
     assert "up to a4 were pruned" in project.runtime.keeper.summary()["pruned"]
     assert (project.root / "a").read_text() == "v4"
@@ -442,8 +442,8 @@ def test_after_gc_at_random_points_every_retained_action_undoes_exactly(watch, m
         if dice.random() < 0.05:
             project.restart()
     state, head = project.runtime.state, project.runtime.recorder.head
-    for snapshot in range(state.history.horizon, head + 1):
-        tree = project.run(in_thread(lambda s=snapshot: state.history.delta(None, s)))
+    for snapshot in range(state.snapshots.horizon, head + 1):
+        tree = project.run(in_thread(lambda s=snapshot: state.snapshots.delta(None, s)))
         assert {change.after.blob for change in tree} - {""} <= stored(project)
     restart_without_caches(project)
 

@@ -73,7 +73,7 @@ def test_a_finding_that_nobody_mends_does_not_stop_recording(watch, monkeypatch)
 
     last = work_for_weeks(project, monkeypatch)
 
-    assert project.runtime.state.history.pruned.cause == "quota"
+    assert project.runtime.state.snapshots.pruned.cause == "quota"
     assert undo(project, guilty, dry_run=True).refusal == ""
     assert undo(project, last).refusal == ""
     project.edit({"a.py": "x = 1\n\n\ndef broken(:\n"})

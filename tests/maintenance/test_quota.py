@@ -11,7 +11,7 @@ import pytest
 
 from knockon.errors import KnockonError
 from knockon.exports.prometheus import Metrics
-from knockon.maintenance.gc import collector_keeper, files
+from knockon.maintenance.gc import collector, files
 from knockon.runtime.recording.actions import Call, Outcome
 from knockon.runtime.runtime import Runtime
 from knockon.schemas.settings.root import Config
@@ -48,7 +48,7 @@ for _ in range(20):
 
 def hear(project, action):
     runtime = project.runtime
-    return project.run(runtime.messenger.after(runtime.state.catalog.action(action), 0))
+    return project.run(runtime.feedback_sender.after(runtime.state.catalog.action(action), 0))
 
 
 def no_space(*_):
@@ -187,7 +187,7 @@ def test_under_the_quota_no_content_goes_unannounced(watch, monkeypatch, seed):
         gone, present = 0, stored(project)
         for each in state.catalog.actions():
             for snapshot in state.catalog.snapshots_of(each.id):
-                if state.history.loss_of([snapshot]):
+                if state.snapshots.loss_of([snapshot]):
                     gone += 1
                 else:
                     sides = (side for c in snapshot.changes for side in (c.before, c.after))
@@ -271,7 +271,7 @@ def test_age_prunes_only_once_the_operator_has_set_a_retention(watch, monkeypatc
             project.edit({"a": f"on day {days}"})
             new_session(project)
     monkeypatch.setattr(time, "time", lambda: now() + 40 * 86_400)
-    monkeypatch.setattr(collector_keeper, "FIRST_ROUND_S", 0)
+    monkeypatch.setattr(collector, "FIRST_ROUND_S", 0)
     unset, limited = projects
     unset.run(unset.runtime.keeper.tend())
     limited.restart()
@@ -292,7 +292,7 @@ def test_upgrading_prunes_nothing_of_a_store_that_is_over_the_default_quota(watc
     before = stored(project)
     project.run(project._end())
     (project.runtime.state.folder / "disk.json").unlink()  # Earlier releases wrote none.
-    monkeypatch.setattr(collector_keeper, "DEFAULT_QUOTA_GB", 4 / 1024)
+    monkeypatch.setattr(collector, "DEFAULT_QUOTA_GB", 4 / 1024)
     project.run(project._start())
 
     project.run(project.runtime.keeper.tend())

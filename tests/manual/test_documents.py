@@ -7,7 +7,7 @@ import tomllib
 import pytest
 
 from knockon.adaptation.plans.file.reading import read_plan
-from knockon.cli.commands.compare_mission_tasks import read_tasks
+from knockon.cli.commands.compare import read_tasks
 from knockon.schemas.settings.loading import load_config
 from knockon.schemas.settings.root import PLUGIN_GROUP
 from tests.manual.pages import TOP, assert_shows, block, blocks

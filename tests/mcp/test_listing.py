@@ -3,7 +3,7 @@ import copy
 import jsonschema
 import pytest
 
-from knockon.mcp.tool_calls_listing import Listing
+from knockon.mcp.tool_calls import Listing
 
 CLOSED = {"type": "object", "properties": {"n": {"type": "integer"}}, "additionalProperties": False}
 

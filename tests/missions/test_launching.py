@@ -8,7 +8,7 @@ import pytest
 
 from knockon.missions.agents import launch as launching
 from knockon.missions.agents.launch import host_of, launch
-from knockon.schemas.settings.features_mission_settings import Profile
+from knockon.schemas.settings.features import Profile
 from knockon.schemas.settings.root import Config
 from tests.support.projects import SHOP, until
 from tests.support.sandboxing import both_isolations, contents, inside, running, watched

@@ -4,11 +4,11 @@ import pytest
 
 from knockon.adaptation.plans.file.reading import Written
 from knockon.api.views import action_view
-from knockon.missions import reports_figures
+from knockon.missions import reports
 from knockon.missions.agents import prompts
 from knockon.missions.documents import handoff, research
-from knockon.missions.stages import learn_lessons
-from knockon.missions.stages.learn_decisions import decision_record
+from knockon.missions.stages import learn
+from knockon.missions.stages.learn import decision_record
 from knockon.schemas.missions import Check, Document, Lesson, Turn, Verification
 from knockon.schemas.plans import Contract
 from knockon.schemas.tree import Change, Entry
@@ -59,13 +59,13 @@ def test_a_real_execution_gives_its_hand_off_and_teaches_what_broke_and_what_men
     project.wait()
     plans, findings = views()
     actions = [action_view(project.runtime, a) for a in project.runtime.state.catalog.actions()]
-    learnt = learn_lessons.from_execution(plans, findings, actions)
+    learnt = learn.from_execution(plans, findings, actions)
 
     assert {(each.kind, frozenset(each.paths)) for each in learnt} == {
         (kind, frozenset({"cart.py", "till.py"})) for kind in ("fragile", "fix", "dependency")
     }
     assert any(text.endswith("was mended after a change to `till.py`.") for text in texts(learnt))
-    assert learn_lessons.from_execution([], findings, actions * 2) == []
+    assert learn.from_execution([], findings, actions * 2) == []
     mended = handoff.handoff_text([], ["cart.py"], plans, findings, [])
     assert "- Step `rename`: done." in mended
     assert "- Acceptance `test -f cart.py` passed" in mended
@@ -74,8 +74,8 @@ def test_a_real_execution_gives_its_hand_off_and_teaches_what_broke_and_what_men
 
 def test_even_a_clean_mission_teaches_the_next_one():
     first = verified(ACCEPTED, state="applied")
-    first = replace(first, lessons=tuple(learn_lessons.from_mission(first, ["cart.py"])))
-    brief = prompts.Brief(task="Other", lessons=learn_lessons.relevant([first], "Other", TREE))
+    first = replace(first, lessons=tuple(learn.from_mission(first, ["cart.py"])))
+    brief = prompts.Brief(task="Other", lessons=learn.relevant([first], "Other", TREE))
 
     assert (
         '- The task "Round the totals" was applied, and changed `cart.py`. '
@@ -86,9 +86,9 @@ def test_even_a_clean_mission_teaches_the_next_one():
 def test_a_failure_is_remembered_though_its_new_files_never_arrived():
     check = replace(ACCEPTED, passed=False, detail="1\nfailed")
     failed = verified(check, state="failed", corrections=1, failures=(check,))
-    failed = replace(failed, lessons=tuple(learn_lessons.from_mission(failed, ["new.py"])))
+    failed = replace(failed, lessons=tuple(learn.from_mission(failed, ["new.py"])))
 
-    assert texts(learn_lessons.relevant([failed], "", TREE)) == [
+    assert texts(learn.relevant([failed], "", TREE)) == [
         'The task "Round the totals" failed in the stage verify, and nothing was applied. '
         "It had changed `new.py`. acceptance `make check` failed (1 failed)."
     ]
@@ -100,13 +100,11 @@ def test_returned_research_and_corrections_become_lessons(tmp_path):
     turns = (Turn(stage="understand", note=fault),)
     done = verified(ACCEPTED, state="applied", turns=turns, corrections=1)
 
-    assert texts(learn_lessons.from_mission(replace(done, failures=(failing("mypy"),)), ["a.py"]))[
-        1:
-    ] == [
+    assert texts(learn.from_mission(replace(done, failures=(failing("mypy"),)), ["a.py"]))[1:] == [
         "`cart.py` is imported by `till.py`, which research overlooked.",
         "A change to `a.py` first failed verification, and a correction mended it: mypy failed.",
     ]
-    assert learn_lessons.traced(mission(state="failed", stage="plan", turns=turns), "", None) == (
+    assert learn.traced(mission(state="failed", stage="plan", turns=turns), "", None) == (
         "understand"
     )
 
@@ -120,10 +118,10 @@ def test_lessons_are_ranked_by_words_then_age_without_the_repeated_dry_or_outdat
         *(taught("newest"), taught("older"), taught("the tax", "gone.py", "cart.py")),
         *(taught(f"lesson {n}") for n in range(50)),
     ]
-    found = texts(learn_lessons.relevant(earlier, "Add taxes", TREE))
+    found = texts(learn.relevant(earlier, "Add taxes", TREE))
 
     assert found[:4] == ["the tax", "newest", "older", "lesson 0"]
-    assert len(found) == learn_lessons.MAX_GIVEN
+    assert len(found) == learn.MAX_GIVEN
 
 
 @pytest.mark.parametrize(
@@ -143,9 +141,9 @@ def test_lessons_are_ranked_by_words_then_age_without_the_repeated_dry_or_outdat
 def test_a_failure_traces_to_the_stage_that_should_have_prevented_it(checks, stage):
     text = "cart.py:1 till.py:1 test_till.py:1 db.py:1"
 
-    assert learn_lessons.traced(verified(*checks, state="failed"), text, WRITTEN) == stage
-    assert learn_lessons.traced(verified(*checks, state="failed"), "", None) == "verify"
-    assert learn_lessons.traced(verified(*checks, state="stopped"), text, WRITTEN) is None
+    assert learn.traced(verified(*checks, state="failed"), text, WRITTEN) == stage
+    assert learn.traced(verified(*checks, state="failed"), "", None) == "verify"
+    assert learn.traced(verified(*checks, state="stopped"), text, WRITTEN) is None
 
 
 def test_figures_count_rereading_only_where_it_is_known():
@@ -157,7 +155,7 @@ def test_figures_count_rereading_only_where_it_is_known():
         Turn(stage="verify"),
     )
     plan = Document(kind="plan", blob="", chars=0, snapshot=1, edited=4)
-    rows = reports_figures.by_stage(mission(turns=turns, documents=(plan,), traced_to="plan"))
+    rows = reports.by_stage(mission(turns=turns, documents=(plan,), traced_to="plan"))
 
     assert [tuple(row.values()) for row in rows] == [
         ("understand", 2, 3, 7, 30, 0, 0, False),
@@ -165,7 +163,7 @@ def test_figures_count_rereading_only_where_it_is_known():
         ("execute", 1, 0, None, 0, 2, 0, False),
         ("verify", 1, 0, None, 0, None, 0, False),
     ]
-    blind = reports_figures.by_stage(mission(turns=(Turn(stage="understand"), turns[1])))
+    blind = reports.by_stage(mission(turns=(Turn(stage="understand"), turns[1])))
     assert [row["reread"] for row in blind] == [None, None]
 
 

@@ -5,11 +5,11 @@ import pytest
 
 from knockon.adaptation.plans.decide.ordering import independent
 from knockon.errors import KnockonError
-from knockon.missions.agents import profiles_routing
-from knockon.missions.agents.profiles_routing import Ask, Free, lanes, profiles_for, route
+from knockon.missions.agents import profiles
+from knockon.missions.agents.profiles import Ask, Free, lanes, profiles_for, route
 from knockon.schemas.missions import AGENT_STAGES
 from knockon.schemas.plans import Step
-from knockon.schemas.settings.features_mission_settings import Profile
+from knockon.schemas.settings.features import Profile
 from tests.support.documents import step
 
 FREE = Free(4, 8_000, 0)
@@ -78,7 +78,7 @@ def test_stages_get_the_strongest_and_steps_the_weakest_that_is_enough():
     assert (
         "- step hard: `large`, the weakest that is enough (strength 3) for complexity 3: "
         "30 dependents, risk 0.50\n"
-    ) in profiles_routing.routes_text(found)
+    ) in profiles.routes_text(found)
     assert chosen(route(TRIO[::2], FREE, stages=[], steps=steps))["step hard"] == "medium"
 
 
@@ -128,21 +128,19 @@ def test_corrections_go_to_an_agent_that_may_use_the_steps_tools():
 
 
 def test_only_as_many_run_at_once_as_there_is_room_for():
-    widths = [
-        profiles_routing.width(profile("a", memory_mb=mb), FREE, 3) for mb in (0, 3_000, 9_000)
-    ]
+    widths = [profiles.width(profile("a", memory_mb=mb), FREE, 3) for mb in (0, 3_000, 9_000)]
     assert widths == [3, 2, 1]
 
 
 def test_the_gpu_is_asked_only_for_a_profile_that_needs_it(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     hungry = [profile("a", vram_mb=1, cpus=1)]
-    assert profiles_routing.free_resources(hungry).vram_mb == 0
+    assert profiles.free_resources(hungry).vram_mb == 0
     (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 900; echo '[N/A]'; echo 7000\n")
     (tmp_path / "nvidia-smi").chmod(0o755)
 
-    assert profiles_routing.free_resources(hungry).vram_mb == 7_000
-    plain = profiles_routing.free_resources(TRIO)
+    assert profiles.free_resources(hungry).vram_mb == 7_000
+    plain = profiles.free_resources(TRIO)
     assert (plain.vram_mb, plain.cpus >= 1, plain.memory_mb > 0) == (0, True, True)
 
 

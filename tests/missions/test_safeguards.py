@@ -54,7 +54,7 @@ def test_logs_outside_the_scope_stay_as_they_are_whatever_the_executor_does_to_t
 
     assert mission.state == "applied", mission.note
     assert {path: (project.root / path).read_text() for path in mine} == mine
-    changes = project.runtime.state.history.delta(mission.base, mission.result)
+    changes = project.runtime.state.snapshots.delta(mission.base, mission.result)
     assert [change.path for change in changes] == ["shop/cart.py"]
 
 
@@ -118,7 +118,7 @@ def test_a_mission_stopped_while_it_applies_says_whether_the_work_is_in(watch, i
     action = None
     if is_merged:
         draft = runtime.recorder.new_action(tool=MISSION, session=mission.session, merges=result)
-        changes = runtime.state.history.delta(base, result)
+        changes = runtime.state.snapshots.delta(base, result)
         action = project.run(runtime.writer.write(changes, draft))[1].id
 
     mission = project.run(missions.stop("m1"))

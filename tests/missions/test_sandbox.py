@@ -12,7 +12,7 @@ import pytest
 
 from knockon.client.wire import address
 from knockon.errors import KnockonError
-from knockon.missions.sandbox.sandbox_sandboxes import Sandboxes
+from knockon.missions.sandbox.sandbox import Sandboxes
 from knockon.processes.runner import Finished
 from knockon.schemas.settings.root import Config
 from tests.support.levels import on

@@ -7,9 +7,8 @@ import pytest
 
 from knockon.adaptation.plans.file.reading import Written
 from knockon.api.views import baseline_findings, finding_view
-from knockon.missions.sandbox.sandbox_sandboxes import Sandboxes
-from knockon.missions.verify.observers import Look, inner_config, judge
-from knockon.missions.verify.observers_silencing import Comparison
+from knockon.missions.sandbox.sandbox import Sandboxes
+from knockon.missions.verify.observers import Comparison, Look, inner_config, judge
 from knockon.missions.verify.text import MAX_RECORD_BYTES, bounded
 from knockon.missions.verify.verification import reproduces, verification_text, verify
 from knockon.schemas.events import plain, to_json

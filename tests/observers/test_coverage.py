@@ -2,8 +2,7 @@
 
 import pytest
 
-from knockon.observers.coverage.lines import Coverage
-from knockon.observers.coverage.lines_statements import statements_in
+from knockon.observers.coverage.lines import Coverage, statements_in
 from knockon.schemas.tree import Change, Entry
 from tests.support.levels import on, writable
 

@@ -3,7 +3,7 @@ import hashlib
 
 import pytest
 
-from knockon.observers.security_secrets import secrets_in
+from knockon.observers.security import secrets_in
 from tests.support.disk import events_as_stored
 
 # Made here, so that no scanner takes this file for a leak.

@@ -17,7 +17,7 @@ from playwright.sync_api import expect
 
 import knockon
 from knockon.client.connection import RefusedError
-from knockon.history.fleet.sources_places import open_fleet
+from knockon.history.fleet.sources import open_fleet
 from knockon.schemas.records import Action
 from knockon.schemas.sources import Source
 from knockon.store.checksums import LogDriver

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from knockon.codemap.codemap import CodeMap
-from knockon.codemap.imports_dependents import Dependents
+from knockon.codemap.imports import Dependents
 from knockon.gate.patches import read_patch
 from knockon.gate.ruling import Ruling
 from knockon.prediction.dry_run import DryRun

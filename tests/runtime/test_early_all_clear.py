@@ -8,8 +8,7 @@ import pytest
 from structlog.testing import capture_logs
 
 from knockon.observers.mypy import resident as mypy_resident
-from knockon.observers.mypy import resident_mypy_guesses
-from knockon.runtime.checking import lane_glancing
+from knockon.runtime.checking import lane
 from tests.support.levels import writable
 from tests.support.projects import until
 
@@ -48,7 +47,7 @@ class Agent:
         """One edit, with the wait for its feedback."""
         self.action = self.project.edit(files)
         action = self.project.runtime.state.catalog.action(self.action)
-        return self.project.run(self.project.runtime.messenger.after(action, 120))
+        return self.project.run(self.project.runtime.feedback_sender.after(action, 120))
 
     def is_cleared_early(self, files=None):
         """Whether the call comes back, with nothing to say, before plain mypy has run."""
@@ -76,8 +75,8 @@ class Agent:
 @pytest.fixture
 def agent(watch, monkeypatch):
     """Plain mypy confirms only when it is asked to, so that no test depends on the clock."""
-    monkeypatch.setattr(lane_glancing, "_GLANCE_QUIET_S", 600)
-    monkeypatch.setattr(lane_glancing, "_GLANCE_WITHIN_S", 600)
+    monkeypatch.setattr(lane, "_GLANCE_QUIET_S", 600)
+    monkeypatch.setattr(lane, "_GLANCE_WITHIN_S", 600)
     monkeypatch.setattr(mypy_resident, "_START_DELAY_S", 0)
 
     def make(files=SHOP, config=""):
@@ -145,7 +144,7 @@ def test_a_wrong_all_clear_only_delays_the_finding_and_the_right_action_is_blame
 
 
 def test_plain_mypy_follows_unasked_and_the_next_call_hears_of_it(agent, monkeypatch):
-    monkeypatch.setattr(lane_glancing, "_GLANCE_QUIET_S", 1)
+    monkeypatch.setattr(lane, "_GLANCE_QUIET_S", 1)
     shop = agent(SHOP | WITH_PLUGIN | {"own.py": BLIND})
     shop.await_resident()
 
@@ -233,7 +232,7 @@ def test_nothing_is_put_off_where_no_call_waits(agent):
 
 
 def test_only_the_roots_that_were_edited_last_keep_residents(agent, monkeypatch):
-    monkeypatch.setattr(resident_mypy_guesses, "MAX_RESIDENTS", 1)
+    monkeypatch.setattr(mypy_resident, "MAX_RESIDENTS", 1)
     member = {"pyproject.toml": "[project]\nname = 'x'\n[tool.mypy]\nstrict = true\n", "m.py": ""}
     files = {f"{root}/{path}": text for root in "ab" for path, text in member.items()}
     roots = (f"[[roots]]\npath = '{root}'\npython = '{sys.executable}'\n" for root in "ab")

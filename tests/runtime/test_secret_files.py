@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from knockon.api.views_stories import diff
+from knockon.api.views import diff
 from knockon.client.undo_request import UndoRequest
 from knockon.runtime.recording.actions import Call, Outcome
 from knockon.runtime.recording.secret_calls import shown_input, shown_output

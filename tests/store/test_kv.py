@@ -9,8 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from knockon.store.foundationdb import FoundationDriver
-from knockon.store.kv import MAX_KEY_BYTES, MAX_VALUE_BYTES, pack, span
-from knockon.store.kv_prefixed import PrefixedDriver
+from knockon.store.kv import MAX_KEY_BYTES, MAX_VALUE_BYTES, PrefixedDriver, pack, span
 from knockon.store.sqlite import SqliteDriver
 from tests.support.foundation import RealCluster, install_double
 

@@ -4,6 +4,7 @@ import sqlite3
 
 import pytest
 
+from knockon.client.format_version import FORMAT_VERSION
 from knockon.errors import KnockonError
 from knockon.runtime.recording.actions import Call, Outcome
 from knockon.runtime.state import State
@@ -11,7 +12,6 @@ from knockon.schemas.events import to_json
 from knockon.schemas.records import Feedback
 from knockon.schemas.settings.root import Config
 from knockon.store.kv import pack
-from knockon.store.log import FORMAT_VERSION
 from tests.support.disk import on_disk
 
 

@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 from knockon.history.blame.authorship import Annal, Annals
-from knockon.history.blame.blame_blame_answers import blame_commits, blame_line
+from knockon.history.blame.blame import blame_commits, blame_line
 from knockon.runtime.recording.actions import Call, Outcome
 from knockon.workspace.git.commits import Revisions
 from tests.support.fleets import copy_all
@@ -108,7 +108,7 @@ class Desk(Watched):
         return clone
 
     def annals(self):
-        self.run(self.runtime.scribe.catch_up())
+        self.run(self.runtime.authorship.catch_up())
         state = self.runtime.state
         return Annals(own=Annal(state.source, state.log.driver, is_own=True))
 

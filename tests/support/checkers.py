@@ -60,7 +60,7 @@ class Driver:
         action = await self.runtime.actions.begin(self.session, Call(tool="edit"))
         write(self.runtime.state.workspace, {"a.txt": text})
         action = await self.runtime.actions.end(action.id, Outcome())
-        return await self.runtime.messenger.after(action, wait_s)
+        return await self.runtime.feedback_sender.after(action, wait_s)
 
 
 @contextlib.asynccontextmanager

@@ -36,7 +36,7 @@ def shell(project, command, *, session=None, background=False):
             output=done.stdout + done.stderr,
         )
         ended = await runtime.actions.end(admission.action.id, outcome, background=background)
-        return await runtime.messenger.after(ended, 0)
+        return await runtime.feedback_sender.after(ended, 0)
 
     return settle(project, call())
 
@@ -76,10 +76,10 @@ def decided(project):
     state = project.runtime.state
     driver = SqliteDriver(":memory:")
     log, catalog = EventLog(driver, Redactor()), Catalog(driver)
-    history = Snapshots(catalog, state.blobs)
+    snapshots = Snapshots(catalog, state.blobs)
     for event in state.log.after(0, limit=10**6):
         if event.type == "adaptation.decided":
-            again = decide_for(catalog, history, event.data.session, event.data.policy)
+            again = decide_for(catalog, snapshots, event.data.session, event.data.policy)
             assert again == replace(event.data, id="")
         log.append([(event.type, event.data)])
     driver.close()

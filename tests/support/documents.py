@@ -1,7 +1,7 @@
 """Trees and records for the documents of missions."""
 
 from knockon.codemap.codemap import CodeMap
-from knockon.codemap.imports_dependents import Dependents
+from knockon.codemap.imports import Dependents
 from knockon.missions.documents import research
 from knockon.schemas.missions import Mission
 from knockon.schemas.plans import Footing, Step

@@ -14,7 +14,7 @@ class Site:
         self.workspace, self.home, self.state = (folder / n for n in ("project", "home", "state"))
         for each in (self.workspace, self.home, self.state):
             each.mkdir()
-        self.ground = GateContext(
+        self.context = GateContext(
             workspace=str(self.workspace),
             home=str(self.home),
             state_home=str(self.state),
@@ -26,17 +26,17 @@ class Site:
         (self.workspace / path).write_text(text)
 
     def leave_out(self, path, reason="larger than 64 MB"):
-        self.ground = replace(self.ground, unprotected=[Unprotected(path=path, reason=reason)])
+        self.context = replace(self.context, unprotected=[Unprotected(path=path, reason=reason)])
 
     def add_rule(self, decision, **fields):
         rule = GateRule(decision=decision, **fields)
-        self.ground = replace(self.ground, rules=(*self.ground.rules, rule))
+        self.context = replace(self.context, rules=(*self.context.rules, rule))
 
     def ruling(self, command):
-        return rule_on(Proposal(tool="Bash", command=command), self.ground)
+        return rule_on(Proposal(tool="Bash", command=command), self.context)
 
     def call(self, tool, **arguments):
-        return rule_on(Proposal(tool=tool, arguments=arguments), self.ground)
+        return rule_on(Proposal(tool=tool, arguments=arguments), self.context)
 
     def decisions(self, *commands):
         """One decision if all agree, else each command's, to show which differs."""

@@ -57,20 +57,20 @@ class Planned:
 
     def until(self, holds):
         assert self.project.run(
-            self.plans.book.pulse.until(lambda: holds(self.plans.book.plan), 90)
+            self.plans.current.pulse.until(lambda: holds(self.plans.current.plan), 90)
         )
 
     def settle(self):
         """The plan once nothing more happens by itself. Its log must replay to the same."""
-        self.plans.conductor.stir()
-        self.project.run(self.plans.conductor.rest(120, wholly=True))
+        self.plans.plan_loop.stir()
+        self.project.run(self.plans.plan_loop.rest(120, wholly=True))
         state = self.project.runtime.state
         scratch = state.folder / f"replay{state.log.last_seq}.sqlite"
         if not scratch.exists():
             audit = replay(state.log, state.blobs, scratch)
             assert audit.differences == ()
             assert audit.decisions == state.catalog.count("adaptation")
-        return plan_view(self.project.runtime, self.plans.book.plan)
+        return plan_view(self.project.runtime, self.plans.current.plan)
 
     def answer(self, choice):
         checkpoints = self.project.runtime.checkpoints
@@ -98,7 +98,7 @@ class Planned:
             return f"REFUSED {admission.text}"
         work()
         action = await runtime.actions.end(admission.action.id, Outcome())
-        return await runtime.messenger.after(action, 90)
+        return await runtime.feedback_sender.after(action, 90)
 
 
 def states(view):

@@ -7,7 +7,7 @@ import subprocess
 import psutil
 import pytest
 
-from knockon.missions.sandbox.sandbox_sandboxes import Sandboxes
+from knockon.missions.sandbox.sandbox import Sandboxes
 from tests.end_to_end.agents import require
 from tests.support.projects import SHOP
 

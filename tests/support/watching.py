@@ -53,7 +53,7 @@ class Watched:
 
     def stop(self):
         """Why the agent is sent back at a stop, if it is."""
-        return self._runner.run(self.runtime.messenger.at_stop(self.session))
+        return self._runner.run(self.runtime.feedback_sender.at_stop(self.session))
 
     def run(self, work):
         """Let the runtime go on until the coroutine `work` is done."""

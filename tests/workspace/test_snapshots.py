@@ -10,7 +10,7 @@ from knockon.schemas.tree import Change, Entry, apply_changes, compose
 
 def test_any_snapshot_leads_to_any_other_across_tracks_and_a_bad_saved_tree_is_ignored(tmp_path):
     state = State(tmp_path, tmp_path / "state", Config())
-    history, trees = state.history, {None: {}}
+    history, trees = state.snapshots, {None: {}}
     for track, parent, files in [
         ("main", None, {"a": "1", "b": "1", "odd \udce9": "1"}),
         ("main", 1, {"a": "2"}),
@@ -52,7 +52,7 @@ def test_any_snapshot_leads_to_any_other_across_tracks_and_a_bad_saved_tree_is_i
 
 def test_far_apart_snapshots_differ_by_the_sum_of_every_step_between_them(tmp_path):
     state, rng = State(tmp_path, tmp_path / "state", Config()), random.Random(1)
-    history, heads, steps = state.history, {"main": None}, {}
+    history, heads, steps = state.snapshots, {"main": None}, {}
     states = [None, *(Entry(kind="file", blob=blob) for blob in "123")]
     for number in range(1, 3300):
         track = "main" if number < 50 or rng.random() < 0.9 else f"fork{number // 300}"

@@ -16,7 +16,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_stat
 from knockon.errors import KnockonError
 from knockon.files import remove_tree
 from knockon.workspace.mirror.mirror import Mirror
-from knockon.workspace.tracking import scan_contents
+from knockon.workspace.tracking import scan
 from tests.support.tracking import Tracked, kinds, real_tree, shell, wait_until
 from tests.support.trees import write
 
@@ -78,10 +78,8 @@ def test_one_edit_lists_no_folder_and_reads_one_file(track, monkeypatch):
 
 
 def test_a_same_size_edit_that_leaves_the_timestamps_alone_is_seen(track, monkeypatch):
-    monkeypatch.setattr(scan_contents, "_stamp", lambda status: (status.st_mode, status.st_size))
-    monkeypatch.setattr(
-        scan_contents.time, "time_ns", lambda: (project.root / "a").stat().st_ctime_ns
-    )
+    monkeypatch.setattr(scan, "_stamp", lambda status: (status.st_mode, status.st_size))
+    monkeypatch.setattr(scan.time, "time_ns", lambda: (project.root / "a").stat().st_ctime_ns)
     project = track({"a": "1"}, watcher="scan", snapshot=False)
     project.snapshot()
 

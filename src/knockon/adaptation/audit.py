@@ -30,7 +30,7 @@ def replay(log: EventLog, blobs: Blobs, scratch: Path) -> Audit:
     driver = SqliteDriver(scratch)
     try:
         copy, catalog = EventLog(driver, log.redactor), Catalog(driver)
-        history = Snapshots(catalog, blobs)
+        snapshots = Snapshots(catalog, blobs)
         decisions, differences = 0, []
         for event in _events(log):
             record = event.data
@@ -39,7 +39,7 @@ def replay(log: EventLog, blobs: Blobs, scratch: Path) -> Audit:
                 if record.plan:
                     again = decide(gather(catalog, catalog.plan(record.plan)))
                 else:
-                    again = decide_for(catalog, history, record.session or "", record.policy)
+                    again = decide_for(catalog, snapshots, record.session or "", record.policy)
                 if _gist(again) != _gist(record):
                     differences.append(f"{record.id} was {_gist(record)}; now {_gist(again)}.")
             elif isinstance(record, Plan) and event.type in _GOING_ON:

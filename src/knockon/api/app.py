@@ -85,7 +85,7 @@ def create_app(
     async def flush_exports(body: FlushBody) -> Response:
         """Wait until the log so far has gone out."""
         await runtime.try_refresh()
-        await runtime.scribe.catch_up()
+        await runtime.authorship.catch_up()
         flushed = await exports.flush(body.timeout_s)
         return reply({"flushed": flushed, "exports": exports.standings()})
 

@@ -100,7 +100,7 @@ def add_acting_routes(app: FastAPI, runtime: Runtime) -> None:
             session, call, hold_s=hold_s, gave_up=request.is_disconnected
         )
         if admission.action:
-            runtime.messenger.remember(session.id, admission.text)
+            runtime.feedback_sender.remember(session.id, admission.text)
             return reply({"id": admission.action.id, "session": session.id})
         refusal = {
             "error": admission.text,
@@ -114,7 +114,7 @@ def add_acting_routes(app: FastAPI, runtime: Runtime) -> None:
         fields = dict(body)
         wait_s = fields.pop("wait_s")
         ended = await runtime.actions.end(action, Outcome(**fields))
-        feedback = await runtime.messenger.after(ended, wait_s)
+        feedback = await runtime.feedback_sender.after(ended, wait_s)
         return reply({"action": views.action_view(runtime, ended), "feedback": feedback})
 
     @app.post("/v1/sessions", **needs("agent"))
@@ -129,7 +129,9 @@ def add_acting_routes(app: FastAPI, runtime: Runtime) -> None:
     async def finish_session(session: str) -> Response:
         """Its agent has done its work. In enforce mode, regressions are undone as at a stop."""
         await runtime.refresh(full=True)
-        return reply({"feedback": await runtime.steward.finish(state.catalog.session(session))})
+        return reply(
+            {"feedback": await runtime.session_policy.finish(state.catalog.session(session))}
+        )
 
     @app.post("/v1/wait", **needs("agent"))
     async def wait(body: WaitBody) -> Response:

@@ -43,7 +43,7 @@ def add_deciding_routes(app: FastAPI, runtime: Runtime) -> None:
         for call in body.calls:
             cwd = str(runtime.state.workspace / call.cwd)
             proposal = replace(Proposal(**dict(call)), cwd=cwd)
-            prediction = await runtime.forecaster.predict(proposal, budget_s=_BUDGET_S)
+            prediction = await runtime.predictor.predict(proposal, budget_s=_BUDGET_S)
             items.append(views.prediction_view(prediction))
             await asyncio.sleep(0)
         return reply({"items": items, "next": None})

@@ -1,30 +1,60 @@
-"""The history routes, which are the same for one workspace and for a fleet."""
+"""The history routes, which are the same for one workspace and for a fleet.
 
-from collections.abc import Callable
+The query parameters of the history routes.
+
+The log over HTTP: by pages, and as server-sent events.
+"""
+
+import asyncio
+import re
+import time
+from collections.abc import AsyncIterator, Callable
+from datetime import UTC, datetime
 from functools import partial
 from typing import Annotated, Literal, TypeVar
 
-from fastapi import FastAPI, Query, Request, Response
+import fastapi
+from fastapi import FastAPI, Header, HTTPException, Request, Response
+from fastapi.responses import StreamingResponse
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from knockon.adaptation.plans.views import plan_view
-from knockon.api import history_filters, views
+from knockon.api import views
 from knockon.api.access import needs, role_of
-from knockon.api.history_streaming import add_event_routes
 from knockon.api.local_history import LocalHistory
 from knockon.api.openapi import answers, publish_shapes
-from knockon.api.replies import reply
-from knockon.errors import NotFoundError
+from knockon.api.replies import STOPPED, reply
+from knockon.errors import NotFoundError, UnavailableError
 from knockon.history import details, graph_formats
-from knockon.history.index import query_selecting, stats
-from knockon.history.index.query import Queries, identity
+from knockon.history.feed import Batch, read_feed
+from knockon.history.index import stats
+from knockon.history.index.build import Bucket
+from knockon.history.index.query import Queries, Query, identity
 from knockon.history.reader import Reader
 from knockon.history.views import Json, checkpoint_view
+from knockon.schemas.events import to_json
+from knockon.schemas.observations import Severity
+from knockon.schemas.records import FindingState, Verdict
 from knockon.threads import in_thread
 
 T = TypeVar("T")
 
 _DOT = "text/vnd.graphviz"
 _MERMAID = "text/plain"
+
+Workspace = Annotated[str, Field(description="A workspace's name, or a store's id")]
+After = Annotated[str, Field(description="The last page's `next`")]
+Limit = Annotated[int, Field(ge=1, le=1000)]
+Time = Annotated[str, Field(description="ISO 8601; UTC unless it has an offset")]
+
+_NUMBER: TypeAdapter[int] = TypeAdapter(Annotated[int, Field(ge=0, lt=2**62)])
+_CURSOR = re.compile(r"now|.+:[acfp][0-9]{1,15}|[0-9]+(-[0-9]+)+")
+
+CLOSING = "closing"
+"""The key, in a request's scope, of an `asyncio.Event` that its server sets as it shuts down."""
+KEEP_ALIVE_S = 15.0
+_POLL_S = 0.5
+_BATCH = 200
 
 
 def add_history_routes(app: FastAPI, reader: Reader, home: LocalHistory | None = None) -> None:
@@ -43,9 +73,7 @@ def add_history_routes(app: FastAPI, reader: Reader, home: LocalHistory | None =
             await home.catch_up()
         return await read(lambda: reply(work()))
 
-    async def listed(
-        ask: Callable[[Queries, query_selecting.Query], Json], query: query_selecting.Query
-    ) -> Response:
+    async def listed(ask: Callable[[Queries, Query], Json], query: Query) -> Response:
         return await indexed(lambda: ask(Queries(reader, changes_in), query))
 
     @app.get("/v1/whoami", **needs("read"), **answers("Caller"))
@@ -54,12 +82,12 @@ def add_history_routes(app: FastAPI, reader: Reader, home: LocalHistory | None =
 
     @app.get("/v1/workspaces", **needs("read"), **answers("WorkspaceRow", paged=True))
     async def workspaces(
-        after: str = "", limit: Annotated[int, Query(ge=1, le=1000)] = 200
+        after: str = "", limit: Annotated[int, fastapi.Query(ge=1, le=1000)] = 200
     ) -> Response:
         return reply(await look(lambda: Queries(reader).workspaces(after, limit)))
 
     @app.get("/v1/actions", **needs("read"), **answers("ActionRow", paged=True))
-    async def actions(asked: Annotated[history_filters.ActionFilters, Query()]) -> Response:
+    async def actions(asked: Annotated[ActionFilters, fastapi.Query()]) -> Response:
         """Pass `next` as `after` for the following page, until it is null."""
         query = asked.query()
         if home:
@@ -82,7 +110,7 @@ def add_history_routes(app: FastAPI, reader: Reader, home: LocalHistory | None =
         return reply(await look(tell))
 
     @app.get("/v1/findings", **needs("read"), **answers("FindingRow", paged=True))
-    async def findings(asked: Annotated[history_filters.FindingFilters, Query()]) -> Response:
+    async def findings(asked: Annotated[FindingFilters, fastapi.Query()]) -> Response:
         """Open findings; with `all` or a `state`, minor advice and closed ones too."""
         query = asked.query()
         if home and home.is_plain(query) and not query.session:
@@ -106,7 +134,7 @@ def add_history_routes(app: FastAPI, reader: Reader, home: LocalHistory | None =
 
     @app.get("/v1/attributions", **needs("read"), **answers("AttributionRow", paged=True))
     async def attributions(
-        asked: Annotated[history_filters.AttributionFilters, Query()],
+        asked: Annotated[AttributionFilters, fastapi.Query()],
     ) -> Response:
         """One current row for each finding and cause; with `all=false`, of open findings only."""
         return await listed(Queries.attributions, asked.query())
@@ -114,7 +142,7 @@ def add_history_routes(app: FastAPI, reader: Reader, home: LocalHistory | None =
     @app.get("/v1/graph", **needs("read"), **answers("Graph", _DOT, _MERMAID))
     async def graph(
         around: str = "",
-        depth: Annotated[int, Query(ge=1, le=6)] = 2,
+        depth: Annotated[int, fastapi.Query(ge=1, le=6)] = 2,
         format: Literal["json", "dot", "mermaid"] = "json",
         workspace: str = "",
     ) -> Response:
@@ -127,22 +155,22 @@ def add_history_routes(app: FastAPI, reader: Reader, home: LocalHistory | None =
         return reply(found)
 
     @app.get("/v1/stats", **needs("read"), **answers("Stats"))
-    async def totals(asked: Annotated[history_filters.StatsFilters, Query()]) -> Response:
+    async def totals(asked: Annotated[StatsFilters, fastapi.Query()]) -> Response:
         """Totals by time, and the files, tools and agents behind the most regressions."""
-        first, end = history_filters.period_from(asked.since, asked.until)
+        first, end = period_from(asked.since, asked.until)
         bucket, workspace = asked.bucket, asked.workspace
         ask = partial(stats.stats, reader, bucket, workspace=workspace, since=first, until=end)
         return await indexed(ask)
 
     @app.get("/v1/plans", **needs("read"), **answers("Identified", paged=True))
-    async def plans(asked: Annotated[history_filters.PlanFilters, Query()]) -> Response:
+    async def plans(asked: Annotated[PlanFilters, fastapi.Query()]) -> Response:
         query = asked.query()
         if home and home.is_plain(query):
             return reply(home.plans(query))
         return await listed(lambda queries, query: queries.plans(query, plan_view), query)
 
     @app.get("/v1/checkpoints", **needs("read"), **answers("Identified", paged=True))
-    async def checkpoints(asked: Annotated[history_filters.CheckpointFilters, Query()]) -> Response:
+    async def checkpoints(asked: Annotated[CheckpointFilters, fastapi.Query()]) -> Response:
         """Those that wait for an answer, or with `all` every one."""
         query = asked.query()
         if home:
@@ -182,3 +210,176 @@ def _add_plan_route(app: FastAPI, reader: Reader) -> None:
             return plan_view(catalog, found) | identity(source, found.id)
 
         return reply(await in_thread(tell))
+
+
+def cursor_from(text: str) -> int | str:
+    try:
+        return _NUMBER.validate_python(text)
+    except ValidationError:
+        if len(text) < 1000 and _CURSOR.fullmatch(text):
+            return text
+    raise HTTPException(
+        422,
+        f"Bad request. query.after: {text[:200]!r} is not a cursor. "
+        "Pass the last page's `next`, or leave it out to start.",
+    )
+
+
+def period_from(since: str, until: str) -> tuple[float | None, float | None]:
+    first, end = _time_from("since", since), _time_from("until", until)
+    if first is not None and end is not None and first > end:
+        raise HTTPException(422, "Bad request. `since` is after `until`. Swap them.")
+    return first, end
+
+
+def _time_from(name: str, text: str) -> float | None:
+    if not text:
+        return None
+    try:
+        # An offset's plus sign arrives as a space unless it was escaped.
+        time = datetime.fromisoformat(re.sub(r"(:[0-9.]+) (\d\d:?\d\d)$", r"\1+\2", text[:100]))
+    except ValueError:
+        raise HTTPException(
+            422,
+            f"Bad request. query.{name}: {text[:200]!r} is not a time. "
+            "Write it in ISO 8601, such as 2026-03-01 or 2026-03-01T14:30:00Z.",
+        ) from None
+    return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
+
+
+class Listing(BaseModel):
+    workspace: Workspace = ""
+    since: Time = ""
+    until: Time = ""
+    order: Literal["oldest", "newest"] = "oldest"
+    after: After = "0"
+    limit: Limit = 200
+
+    def query(self) -> Query:
+        fields = self.model_dump(exclude={"since", "until", "order", "after"}, exclude_none=True)
+        since, until = period_from(self.since, self.until)
+        after, newest = cursor_from(self.after), self.order == "newest"
+        return Query(**fields, since=since, until=until, after=after, newest_first=newest)
+
+
+class PlanFilters(Listing):
+    limit: Limit = 50
+
+
+class CheckpointFilters(Listing):
+    all: bool = False
+
+
+class ActionFilters(Listing):
+    session: Annotated[str, Field(description="With the sessions under it")] = ""
+    path: Annotated[str, Field(description="A file or a folder", max_length=4096)] = ""
+
+
+class FindingFilters(ActionFilters):
+    observer: Annotated[str, Field(max_length=4096)] = ""
+    severity: Severity | None = None
+    verdict: Verdict | None = None
+    state: FindingState | None = None
+    all: bool = False
+
+
+class AttributionFilters(FindingFilters):
+    """A filter that is not known is refused, since ignoring it would give a wrong answer."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    all: bool = True
+
+
+class StatsFilters(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    bucket: Bucket = "day"
+    since: Time = ""
+    until: Time = ""
+    workspace: Workspace = ""
+
+
+def add_event_routes(app: FastAPI, reader: Reader, home: LocalHistory | None) -> None:
+    async def read(workspace: str, after: int | str, limit: int) -> Batch:
+        work = partial(read_feed, reader, workspace, after, limit)
+        return await (home.read(work) if home else in_thread(work))
+
+    async def wait(
+        workspace: str, after: int | str, limit: int, wait_s: float, closing: asyncio.Event
+    ) -> Batch:
+        deadline = time.monotonic() + wait_s
+        while True:
+            batch = await read(workspace, after, limit)
+            left_s = deadline - time.monotonic()
+            if batch.events or left_s <= 0 or closing.is_set():
+                return batch
+            if batch.cursor == after:
+                await _until_news(home, after, left_s, closing)
+            after = batch.cursor
+
+    @app.get("/v1/events", **needs("read"), **answers("EventRow", paged=True))
+    async def events(
+        request: Request,
+        workspace: str = "",
+        after: str = "0",
+        limit: Annotated[int, fastapi.Query(ge=1, le=1000)] = 200,
+        wait_s: Annotated[float, fastapi.Query(ge=0, le=60)] = 0,
+    ) -> Response:
+        """The log past the cursor `after`, waiting up to `wait_s` for there to be any."""
+        batch = await wait(workspace, cursor_from(after), limit, wait_s, _closing(request))
+        if wait_s and not batch.events and _closing(request).is_set():
+            raise UnavailableError(STOPPED)
+        return reply({"items": [event for _, event in batch.events], "next": batch.cursor})
+
+    @app.get(
+        "/v1/events/stream",
+        response_class=StreamingResponse,
+        **needs("read"),
+        **answers("", "text/event-stream"),
+    )
+    async def stream(
+        request: Request,
+        workspace: str = "",
+        after: str = "0",
+        last_event_id: Annotated[str, Header()] = "",
+    ) -> Response:
+        """Server-sent events from an `id` or from `now`. `Last-Event-ID` overrides `after`."""
+        closing = _closing(request)
+
+        async def messages(batch: Batch) -> AsyncIterator[bytes]:
+            while not closing.is_set():
+                yield _messages(batch)
+                try:
+                    batch = await wait(workspace, batch.cursor, _BATCH, KEEP_ALIVE_S, closing)
+                except UnavailableError:
+                    return  # The client comes back with its id, and is told why if it lasts.
+
+        first = await read(workspace, cursor_from(last_event_id or after), _BATCH)
+        headers = {"x-accel-buffering": "no"}
+        return StreamingResponse(messages(first), headers=headers, media_type="text/event-stream")
+
+
+def _messages(batch: Batch) -> bytes:
+    """A keep-alive has an id too, so that a client which began at `now` resumes from then."""
+    parts = [f"id: {at}\ndata: ".encode() + to_json(event) + b"\n\n" for at, event in batch.events]
+    return b"".join(parts) or f": keep-alive\nid: {batch.cursor}\n\n".encode()
+
+
+def _closing(request: Request) -> asyncio.Event:
+    return request.scope.get(CLOSING) or asyncio.Event()
+
+
+async def _until_news(
+    home: LocalHistory | None, after: int | str, limit_s: float, closing: asyncio.Event
+) -> None:
+    """Nothing tells a server of a fleet's new events, so it has to look."""
+    async with asyncio.TaskGroup() as tasks:
+        waits: list[asyncio.Task[object]] = [tasks.create_task(closing.wait(), name="closing")]
+        if home:
+            news = home.runtime.bus.receive(int(after), limit=0, wait_s=None)
+            waits.append(tasks.create_task(news, name="news"))
+        timeout_s = limit_s if home else min(limit_s, _POLL_S)
+        await asyncio.wait(waits, timeout=timeout_s, return_when=asyncio.FIRST_COMPLETED)
+        for each in waits:
+            each.cancel()

@@ -10,8 +10,7 @@ from knockon.api.access import needs
 from knockon.api.replies import reply
 from knockon.client.hook import PROBE_EVENT
 from knockon.hosts import claude, codex, gemini
-from knockon.hosts.hook import Begun, Hook
-from knockon.hosts.hook_heard import note_heard
+from knockon.hosts.hook import Begun, Hook, note_heard
 from knockon.hosts.payloads import decode
 from knockon.hosts.tokens import Meter
 from knockon.processes.liveness import is_alive

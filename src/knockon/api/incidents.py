@@ -12,7 +12,7 @@ from knockon.api.access import needs
 from knockon.api.replies import reply
 from knockon.errors import KnockonError
 from knockon.history.blame.authorship import Annal, Annals
-from knockon.history.blame.blame_blame_answers import action_row
+from knockon.history.blame.blame import action_row
 from knockon.history.blame.incidents import trace
 from knockon.history.fleet.fleet import Fleet
 from knockon.history.fleet.reports import keep

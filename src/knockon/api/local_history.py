@@ -10,10 +10,10 @@ from typing import TypeVar
 
 import structlog
 
-from knockon.api import views, views_stories
+from knockon.api import views
+from knockon.api.views import diff
 from knockon.history.index.build import is_shown
-from knockon.history.index.query import Queries, identity
-from knockon.history.index.query_selecting import Query
+from knockon.history.index.query import Queries, Query, identity
 from knockon.history.reader import Reader
 from knockon.history.views import Json
 from knockon.runtime.runtime import Runtime
@@ -40,7 +40,7 @@ class LocalHistory:
         self.runtime = runtime
         self.reader = Reader.of_workspace(state.source, state.log, state.catalog, state.folder)
         self.changes_in = runtime.recorder.changes_in
-        self.diff = partial(views_stories.diff, runtime)
+        self.diff = partial(diff, runtime)
         self._source, self._catalog = state.source, state.catalog
         # Tool calls need the same few threads for their snapshots.
         self._indexing, self._reading = asyncio.Lock(), asyncio.Semaphore(2)

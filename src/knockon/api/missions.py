@@ -12,8 +12,7 @@ from knockon.api.replies import reply
 from knockon.api.status import Cursor, Limit, page
 from knockon.api.views import Json, timestamp
 from knockon.missions.record import FILES, folder_of
-from knockon.missions.reports import timeline
-from knockon.missions.reports_figures import by_stage
+from knockon.missions.reports import by_stage, timeline
 from knockon.missions.service import Missions
 from knockon.runtime.runtime import Runtime
 from knockon.schemas.events import plain
@@ -103,5 +102,5 @@ def mission_view(runtime: Runtime, mission: Mission) -> Json:
         "folder": str(folder),
         "documents": documents,
         "stages": by_stage(mission),
-        "changed": shown_paths(state.history.delta(mission.base, mission.result or mission.base)),
+        "changed": shown_paths(state.snapshots.delta(mission.base, mission.result or mission.base)),
     }

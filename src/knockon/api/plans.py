@@ -68,8 +68,8 @@ def add_planning_routes(app: FastAPI, runtime: Runtime) -> None:
             afresh=body.afresh,
         )
         if opened.plan and body.driver == "agent":  # So that the briefing has the first step.
-            await plans.conductor.rest(state.config.wait_s)
-        found = {"plan": opened.plan and view(plans.book.plan), "resumed": opened.vetted is None}
+            await plans.plan_loop.rest(state.config.wait_s)
+        found = {"plan": opened.plan and view(plans.current.plan), "resumed": opened.vetted is None}
         return reply(found | _check_view(runtime, opened.vetted))
 
     @app.get("/v1/plans/{plan}", **needs("read"))
@@ -78,21 +78,21 @@ def add_planning_routes(app: FastAPI, runtime: Runtime) -> None:
     ) -> Response:
         """One plan, or `latest`. It waits up to `wait_s` for its `seq` to pass `after`."""
         plans.find(plan)
-        await plans.book.pulse.until(lambda: plans.book.seq > after, wait_s)
+        await plans.current.pulse.until(lambda: plans.current.seq > after, wait_s)
         return reply(view(plans.find(plan)))
 
     @app.post("/v1/plans/latest/done", **needs("agent"))
     async def finish_step(body: DoneBody) -> Response:
         await runtime.refresh()
-        done, text = await plans.governor.declare_done(body.step)
-        return reply({"done": done, "text": text, "plan": view(plans.book.plan)})
+        done, text = await plans.policy.declare_done(body.step)
+        return reply({"done": done, "text": text, "plan": view(plans.current.plan)})
 
     @app.post("/v1/plans/latest/wait", **needs("agent"))
     async def wait_for_plan(body: PlanWaitBody) -> Response:
         """Wait until the plan can go no further without an agent or a person."""
         await runtime.refresh()
-        plans.conductor.stir()
-        caught_up = await plans.conductor.rest(body.timeout_s, wholly=True)
+        plans.plan_loop.stir()
+        caught_up = await plans.plan_loop.rest(body.timeout_s, wholly=True)
         return reply(view(plans.find("latest")) | {"caught_up": caught_up})
 
     @app.post("/v1/plans/latest/stop", **needs("operator"))

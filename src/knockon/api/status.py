@@ -7,10 +7,11 @@ from typing import Annotated, TypeVar
 
 from fastapi import FastAPI, Query, Response
 
-from knockon.api import views, views_stories
+from knockon.api import views
 from knockon.api.access import needs
 from knockon.api.replies import reply
-from knockon.runtime.checking.lane_idle_limits import idle_limits
+from knockon.api.views import accuracy, calibration
+from knockon.runtime.checking.lane import idle_limits
 from knockon.runtime.runtime import Runtime
 from knockon.schemas.events import plain
 from knockon.schemas.missions import Mission
@@ -60,8 +61,8 @@ def add_reading_routes(app: FastAPI, runtime: Runtime, outlets: Callable[[], vie
                 "findings": len(runtime.findings.open()),
                 "signals": len(runtime.findings.signals.open),
                 "checkpoints": sum(c.state == "waiting" for c in runtime.checkpoints.live()),
-                "calibration": views_stories.calibration(runtime),
-                "predictions": views_stories.accuracy(runtime),
+                "calibration": calibration(runtime),
+                "predictions": accuracy(runtime),
                 "observers": views.observers_view(runtime),
                 "unprotected": [plain(each) for each in unprotected],
             }
@@ -87,7 +88,7 @@ def add_reading_routes(app: FastAPI, runtime: Runtime, outlets: Callable[[], vie
     @app.get("/v1/report", **needs("read"))
     async def report(session: str | None = None) -> Response:
         await runtime.try_refresh()
-        return reply(views_stories.report(runtime, catalog.session(session) if session else None))
+        return reply(views.report(runtime, catalog.session(session) if session else None))
 
 
 def page(records: Iterator[R], limit: int, view: Callable[[R], views.Json]) -> Response:

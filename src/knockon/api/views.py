@@ -1,7 +1,11 @@
-"""The views that need a running workspace, beside those that a catalog is enough for."""
+"""The views that need a running workspace, beside those that a catalog is enough for.
+
+Answers that draw on a running workspace: a session's report, accuracy, and diffs.
+"""
 
 import contextlib
 from dataclasses import replace
+from itertools import takewhile
 
 from knockon.adaptation.plans import views as plan_views
 from knockon.errors import NotFoundError
@@ -19,7 +23,8 @@ from knockon.runtime.runtime import Runtime
 from knockon.schemas.events import plain
 from knockon.schemas.observations import fingerprint
 from knockon.schemas.plans import Plan
-from knockon.schemas.records import Action, Finding
+from knockon.schemas.records import Action, Finding, Session, number
+from knockon.workspace.diff.unified import unified
 
 __all__ = [
     "Json",
@@ -37,8 +42,8 @@ def action_view(runtime: Runtime, action: Action) -> Json:
 
 
 def plan_view(runtime: Runtime, plan: Plan) -> Json:
-    view = plan_views.plan_view(runtime.state.catalog, plan, runtime.messenger.command)
-    return view | {"seq": runtime.plans.book.seq}
+    view = plan_views.plan_view(runtime.state.catalog, plan, runtime.feedback_sender.command)
+    return view | {"seq": runtime.plans.current.seq}
 
 
 def observers_view(runtime: Runtime) -> list[Json]:
@@ -87,3 +92,107 @@ def find_finding(runtime: Runtime, name: str) -> Finding:
                 return finding
     # The error quotes the name as it was given, or it would tell a right guess at a secret.
     return catalog.finding_by_subject(subject) or catalog.finding(name)
+
+
+def calibration(runtime: Runtime) -> Json:
+    """How the estimate's first choices have fared against confirmed verdicts."""
+    bands = runtime.state.catalog.scores()
+    guesses, right, _, error = (sum(column) for column in zip(*bands, strict=True))
+    return {
+        "guesses": round(guesses),
+        "right": round(right),
+        "brier": round(error / guesses, 4) if guesses else None,
+        "bands": [
+            {"guesses": round(count), "right": round(hits), "confidence": round(total / count, 4)}
+            for count, hits, total, _ in bands
+            if count
+        ],
+    }
+
+
+def accuracy(runtime: Runtime) -> Json:
+    """The Brier score of predicted risks, beside that of knowing only the base rate."""
+    model = runtime.reviewer.model
+    rate = model.harmed / (model.scored or 1)
+    return {
+        "scored": model.scored,
+        "harmed": model.harmed,
+        "brier": round(model.squared_error / model.scored, 4) if model.scored else None,
+        "base_rate_brier": round(rate * (1 - rate), 4) if model.scored else None,
+    }
+
+
+def report(runtime: Runtime, session: Session | None) -> Json:
+    """On the given session, or on the one that last did something."""
+    catalog, sessions = runtime.state.catalog, runtime.sessions
+    session = session or _latest(runtime)
+    since = takewhile(lambda f: f.opened >= session.started, catalog.findings(newest_first=True))
+    findings = [finding for finding in since if sessions.caused(session, finding)][::-1]
+    family = [catalog.session(member) for member in sessions.family(session)]
+    asked = takewhile(lambda c: c.opened >= session.started, catalog.checkpoints(newest_first=True))
+    members = {member.id for member in family}
+    actions = list(sessions.actions(session))
+    plan = _plan_of(runtime, session, actions)
+    owners = [*members, plan.id] if plan else members
+    adaptations = [each for owner in owners for each in catalog.adaptations(owner)]
+    adaptations.sort(key=lambda adaptation: number(adaptation.id))
+    return {
+        "workspace": str(runtime.state.workspace),
+        "session": session_view(session),
+        "outcome": (session.ended and session.outcome) or sessions.outcome(session),
+        "hosts": sorted({member.host for member in family} - {"run"}),
+        "sent_back": sum(member.sent_back for member in family),
+        "actions": [action_view(runtime, action) for action in actions],
+        "findings": [finding_view(finding) for finding in findings],
+        "checkpoints": [checkpoint_view(c) for c in asked if c.session in members][::-1],
+        "plan": plan and plan_view(runtime, plan),
+        "mission": _mission_of(runtime, session),
+        "adaptations": list(map(adaptation_view, adaptations)),
+        "signals": [plain(signal) for signal in runtime.findings.signals.open.values()],
+        "other_findings": len({f.id for f in runtime.findings.open()} - {f.id for f in findings}),
+        "observers": observers_view(runtime),
+        "unprotected": [plain(each) for each in runtime.recorder.tracker.unprotected()],
+    }
+
+
+def _plan_of(runtime: Runtime, session: Session, actions: list[Action]) -> Plan | None:
+    """The last one that the session worked to, or else the one whose steps it was made for."""
+    catalog = runtime.state.catalog
+    if name := next((action.plan for action in reversed(actions) if action.plan), None):
+        return catalog.plan(name)
+    since = takewhile(lambda p: p.started >= session.started, catalog.plans(newest_first=True))
+    return next((plan for plan in since if plan.session == session.id), None)
+
+
+def _mission_of(runtime: Runtime, session: Session) -> Json | None:
+    missions = runtime.state.catalog.missions(newest_first=True)
+    if mission := next((each for each in missions if each.session == session.id), None):
+        whole = plain(mission)
+        return {field: whole[field] for field in ("id", "state", "verification", "warnings")}
+    return None
+
+
+def _latest(runtime: Runtime) -> Session:
+    catalog = runtime.state.catalog
+    newest = next(catalog.sessions(newest_first=True), None)
+    if newest is None:
+        raise NotFoundError("No session has run here yet. Start one with `knockon run -- AGENT`.")
+    since = takewhile(lambda a: a.started >= newest.started, catalog.actions(newest_first=True))
+    acted = next((a.session for a in since if a.session), None)
+    session = catalog.session(acted) if acted else newest
+    return catalog.session(session.parent) if session.parent else session
+
+
+def diff(runtime: Runtime, action: str, only: tuple[str, ...], limit_chars: int) -> str:
+    """Snapshot by snapshot, since others may have written to the same file in between."""
+    state = runtime.state
+    secrets = dict(runtime.recorder.secrets.paths)
+    parts: list[str] = []
+    snapshots = state.catalog.snapshots_of(action)
+    if loss := state.snapshots.loss_of(snapshots, lambda path: not only or path in only):
+        return f"{action} can no longer be shown or undone. {loss.text}\n"
+    for snapshot in snapshots:
+        changes = [c for c in state.snapshots.changes(snapshot) if not only or c.path in only]
+        if (room := limit_chars - sum(map(len, parts))) > 0:
+            parts.append(unified(changes, state.blobs, limit_chars=room, secret_blobs=secrets))
+    return state.redactor.text("".join(parts))

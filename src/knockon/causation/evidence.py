@@ -32,9 +32,14 @@ class Attributor:
     """All but `roots` may read many files, and so belong in a thread."""
 
     def __init__(
-        self, history: Snapshots, catalog: Catalog, blobs: Blobs, codemap: CodeMap, project: Project
+        self,
+        snapshots: Snapshots,
+        catalog: Catalog,
+        blobs: Blobs,
+        codemap: CodeMap,
+        project: Project,
     ) -> None:
-        self._history = history
+        self._snapshots = snapshots
         self._catalog = catalog
         self._blobs = blobs
         self._codemap = codemap
@@ -56,7 +61,7 @@ class Attributor:
     ) -> list[Finding]:
         """The findings with their likely causes. `tree` is where they were seen."""
         rank = self.ranker(tree, roots)
-        between = cache(self._history.between)
+        between = cache(self._snapshots.between)
         return [
             replace(
                 finding,
@@ -114,7 +119,7 @@ class Attributor:
         def rewritten(action: str, path: str, since: int) -> bool:
             own = self._edits_in(self._catalog.snapshots_of(action))
             guilty = [edit for edit in own if edit.path == path]
-            for later in self._history.between(since, snapshot):
+            for later in self._snapshots.between(since, snapshot):
                 edits = self._edits(later.id)
                 moved = frozenset().union(*(e.written for e in edits if e.path != path))
                 here = (e for e in edits if e.path == path and not e.inert)
@@ -132,7 +137,7 @@ class Attributor:
         ]
 
     def was_added(self, path: str, window: Window) -> bool:
-        delta = self._history.delta(window.floor, window.snapshot(window.last))
+        delta = self._snapshots.delta(window.floor, window.snapshot(window.last))
         return any(change.path == path and change.before is None for change in delta)
 
     def wrote_test(self, sighting: Sighting, snapshots: Sequence[Snapshot]) -> bool:
@@ -140,7 +145,7 @@ class Attributor:
         if sighting.rule not in _OF_TESTS or not _is_test_file(sighting.path):
             return False
         for snapshot in snapshots:
-            changes = [c for c in self._history.changes(snapshot) if not c.only_folder]
+            changes = [c for c in self._snapshots.changes(snapshot) if not c.only_folder]
             change = next((c for c in changes if c.path == sighting.path), None)
             if change is None or snapshot.arrival:
                 continue
@@ -158,7 +163,7 @@ class Attributor:
 
     def _suspects(self, absent_at: int, seen_at: int) -> list[Suspect]:
         deeds: dict[str, list[Snapshot]] = {}
-        for snapshot in self._history.between(absent_at, seen_at):
+        for snapshot in self._snapshots.between(absent_at, seen_at):
             for action in () if snapshot.arrival else snapshot.actions:
                 deeds[action] = [*deeds.pop(action, ()), snapshot]
         return [
@@ -174,7 +179,7 @@ class Attributor:
         return [edit for snapshot in snapshots for edit in self._edits(snapshot.id)]
 
     def _read_edits(self, snapshot: int) -> list[Edit]:
-        changes = self._history.changes(self._history.snapshot(snapshot))
+        changes = self._snapshots.changes(self._snapshots.snapshot(snapshot))
         return [
             read_edit(change, self._blobs)
             if position < _MAX_EDITS

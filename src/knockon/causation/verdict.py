@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 
-from knockon.causation import experiments_order
+from knockon.causation import experiments
 from knockon.causation.environment import MISSING_MODULE, any_removed, meddlers
 from knockon.causation.estimate import MAX_CONFIDENCE
 from knockon.causation.evidence import Attributor
@@ -102,7 +102,7 @@ class Inquiry:
             note = f"It could not be run again by itself ({now.note}), so these are only suspects."
             return self._verdict("unresolved", self._ranked, note)
         if now.presence == "absent":
-            if not await experiments_order.fails_after_others(
+            if not await experiments.fails_after_others(
                 lab, await self._earlier(), leads.earlier_tests
             ):
                 return self._verdict("flaky", (), "It failed once, and passed when run again.")
@@ -119,7 +119,7 @@ class Inquiry:
         if (
             isinstance(result, FailedBefore)
             and may_need_others
-            and await experiments_order.passed_after_others(lab, await self._earlier())
+            and await experiments.passed_after_others(lab, await self._earlier())
         ):
             if await lab.ask(window.last) == "passes":
                 return self._verdict("flaky", (), "It fails only outside the suite's own order.")

@@ -30,10 +30,10 @@ class ReplayStep:
 
 
 class Window:
-    def __init__(self, history: Snapshots, absent_at: int, seen_at: int) -> None:
-        self._history = history
+    def __init__(self, snapshots: Snapshots, absent_at: int, seen_at: int) -> None:
+        self._snapshots = snapshots
         self.floor = absent_at
-        runs = groupby(history.between(absent_at, seen_at), lambda s: (s.actions, s.arrival))
+        runs = groupby(snapshots.between(absent_at, seen_at), lambda s: (s.actions, s.arrival))
         self.steps = {n: ReplayStep(tuple(run)) for n, (_, run) in enumerate(runs, start=1)}
         self.last = len(self.steps)
         self.timeline: Timeline | None = None
@@ -44,13 +44,13 @@ class Window:
 
     def widened(self) -> "Window | None":
         """The same with earlier steps too, as far back as nothing arrived."""
-        floor = self._history.snapshot(self.floor)
+        floor = self._snapshots.snapshot(self.floor)
         for _ in range(_MAX_EARLIER_SNAPSHOTS):
             if floor.parent is None or floor.arrival or floor.packages:
                 break
-            floor = self._history.snapshot(floor.parent)
+            floor = self._snapshots.snapshot(floor.parent)
         wider = floor.id != self.floor and self.last
-        return Window(self._history, floor.id, self.snapshot(self.last)) if wider else None
+        return Window(self._snapshots, floor.id, self.snapshot(self.last)) if wider else None
 
     def step_of(self, snapshot: int) -> int:
         return next(n for n, step in self.steps.items() if step.snapshots[-1].id >= snapshot)
@@ -78,7 +78,7 @@ class Window:
             return not withheld(change.path) and all(entry.kind != "uncaptured" for entry in sides)
 
         steps = [
-            UndoStep(tuple(filter(matters, self._history.changes(snapshot))), n in removed, "")
+            UndoStep(tuple(filter(matters, self._snapshots.changes(snapshot))), n in removed, "")
             for n in range(min(removed), upto + 1)
             for snapshot in self.steps[n].snapshots
         ]

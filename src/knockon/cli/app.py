@@ -8,16 +8,11 @@ from knockon.cli.commands import (
     blame,
     compare,
     daemon,
-    daemon_disk,
-    daemon_mcp,
-    daemon_page,
     demo,
     doctor,
     fleet,
     gate,
     inspect,
-    inspect_observing,
-    inspect_signals,
     mission,
     plan,
     run,
@@ -28,21 +23,21 @@ from knockon.cli.terminal import fail
 from knockon.errors import KnockonError
 
 _PANELS = {
-    "Run": (run.run, demo.demo, run.execute, daemon_mcp.mcp),
+    "Run": (run.run, demo.demo, run.execute, daemon.mcp),
     "Missions": (mission.mission, mission.missions, compare.compare),
     "Look and undo": (
         *(inspect.log, inspect.show, inspect.findings, inspect.why, undo.undo),
         *(inspect.accept, inspect.check, inspect.wait, inspect.report),
-        inspect_observing.observe,
+        inspect.observe,
         blame.blame,
-        inspect_signals.signals,
-        daemon_page.ui,
+        inspect.signals,
+        daemon.ui,
     ),
     "Decide": (gate.predict, gate.checkpoints, gate.approve, gate.reject),
     "Many machines": (fleet.export, fleet.import_history, fleet.serve),
     "Set up": (
         *(daemon.start, daemon.stop, daemon.status, doctor.doctor),
-        daemon_disk.gc,
+        daemon.gc,
         *(daemon.attach, daemon.detach, daemon.hook),
     ),
 }
@@ -82,8 +77,8 @@ def run_app() -> None:
             takes_command = command in (
                 run.run,
                 run.execute,
-                daemon_mcp.mcp,
-                inspect_observing.observe,
+                daemon.mcp,
+                inspect.observe,
             )
             app.command(
                 {run.execute: "exec", fleet.import_history: "import"}.get(command),

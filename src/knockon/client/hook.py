@@ -9,7 +9,6 @@ import select
 import time
 
 from knockon.client import dialects, presence, wire
-from knockon.client.dialects import READING_TOOLS as READING_TOOLS
 
 MAX_PAYLOAD_BYTES = 64 * 2**20
 TOOL_LIMIT_S = 50

@@ -7,8 +7,7 @@ from functools import lru_cache
 from knockon.codemap.imports import ImportGraph
 from knockon.codemap.modules import Modules
 from knockon.codemap.offloading import Offloader
-from knockon.codemap.outline import Outline
-from knockon.codemap.outline_sharing import shared
+from knockon.codemap.outline import Outline, shared
 from knockon.codemap.scanner import scan
 from knockon.schemas.tree import Tree
 from knockon.threads import give_way

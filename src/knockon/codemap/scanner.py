@@ -1,22 +1,37 @@
-"""Draws a file's outline in one pass over its syntax tree."""
+"""Draws a file's outline in one pass over its syntax tree.
+
+Recognises code that is prepared for a module or a name to be missing.
+
+Notices the ways in which a file steps outside plain definitions and imports.
+"""
 
 import ast
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from textwrap import dedent
 
-from knockon.codemap import scanner_guards
 from knockon.codemap.outline import Guard, Import, Outline, Symbol, Use
 from knockon.codemap.parsing import decode, parse
-from knockon.codemap.scanner_guards import last_name
-from knockon.codemap.scanner_tricks import Tricks, served_names
 from knockon.schemas.observations import fingerprint
 
 MAX_SOURCE_BYTES = 4 * 2**20
 
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 _LEAVES = (ast.Constant, ast.expr_context, ast.operator, ast.cmpop, ast.boolop, ast.unaryop)
+
+_FAILURES = frozenset(
+    {"ImportError", "ModuleNotFoundError", "AttributeError", "Exception", "BaseException"}
+)
+_ENVIRONMENT = re.compile(
+    r"(?i:type_checking|platform|version|implementation|windows|linux|darwin|macos|posix|pypy)"
+    r"|^_*(?i:(is_?)?(py\d+|win(32)?$|mac$|osx$))|^_*(HAS|HAVE)_|_AVAILABLE$"
+    r"|^(MYPY|find_spec|hasattr|os\.name)$"
+)
+
+_MUTATORS = frozenset({"insert", "append", "extend", "update", "setdefault", "__setitem__"})
+_SEARCH_LISTS = ("path", "meta_path", "path_hooks")
 
 
 def scan(content: bytes) -> Outline:
@@ -74,7 +89,7 @@ class _Scanner:
         queued = []
         for statement in body:
             queued.append((statement, scope, guard))
-            guard = max(guard, scanner_guards.after(statement))
+            guard = max(guard, after(statement))
         self._pending.extend(reversed(queued))
 
     def _push(self, nodes: Iterable[ast.AST | None], scope: str, guard: Guard) -> None:
@@ -103,9 +118,9 @@ class _Scanner:
                 self._rebound.add(node.arg)
                 guard = self._of_annotation(guard)
             case ast.IfExp():
-                guard = max(guard, scanner_guards.of_condition(node.test))
+                guard = max(guard, of_condition(node.test))
             case ast.BoolOp():
-                guard = max(guard, scanner_guards.of_condition(node.values[0]))
+                guard = max(guard, of_condition(node.values[0]))
             case ast.MatchAs(name=str(n)) | ast.MatchStar(name=str(n)):
                 self._bind(n, scope)
             case ast.MatchMapping(rest=str(n)) | ast.ExceptHandler(name=str(n)):
@@ -119,18 +134,18 @@ class _Scanner:
             case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
                 self._definition(node, scope, guard)
             case ast.If():
-                self._script |= scanner_guards.is_main_check(node.test)
-                inner = max(guard, scanner_guards.of_condition(node.test))
+                self._script |= is_main_check(node.test)
+                inner = max(guard, of_condition(node.test))
                 self._push([node.test], scope, guard)
                 self._block(node.body, scope, inner)
                 self._block(node.orelse, scope, inner)
             case ast.Try() | ast.TryStar():
-                self._block(node.body, scope, max(guard, scanner_guards.of_handlers(node.handlers)))
+                self._block(node.body, scope, max(guard, of_handlers(node.handlers)))
                 self._push([*node.handlers, *node.orelse], scope, max(guard, Guard.CONDITIONAL))
                 self._block(node.finalbody, scope, guard)
             case ast.With() | ast.AsyncWith():
                 self._push(node.items, scope, guard)
-                self._block(node.body, scope, max(guard, scanner_guards.of_contexts(node.items)))
+                self._block(node.body, scope, max(guard, of_contexts(node.items)))
             case ast.Match():
                 self._push([node.subject], scope, guard)
                 self._push(node.cases, scope, max(guard, Guard.CONDITIONAL))
@@ -160,7 +175,7 @@ class _Scanner:
         else:
             self._push([node.args], scope, guard)
             self._push([node.returns], scope, self._of_annotation(guard))
-        self._block(node.body, name, max(guard, scanner_guards.of_decorators(node.decorator_list)))
+        self._block(node.body, name, max(guard, of_decorators(node.decorator_list)))
 
     def _add_symbol(self, name: str, first_line: int, node: ast.stmt) -> None:
         last_line = node.end_lineno or first_line
@@ -241,3 +256,209 @@ def _chain(node: ast.expr) -> tuple[ast.expr, tuple[str, ...]]:
         attributes.append(node.attr)
         node = node.value
     return node, tuple(reversed(attributes))
+
+
+def last_name(node: ast.AST) -> str:
+    """`c` for `c` and for `a.b.c`; empty for any other expression."""
+    if isinstance(node, ast.Attribute):
+        return node.attr
+    return node.id if isinstance(node, ast.Name) else ""
+
+
+def is_main_check(test: ast.expr) -> bool:
+    return isinstance(test, ast.Compare) and last_name(test.left) == "__name__"
+
+
+def of_condition(test: ast.expr) -> Guard:
+    """The guard on both branches of a condition."""
+    if is_main_check(test):
+        return Guard.NONE
+    if isinstance(test, ast.Constant) or any(map(_ENVIRONMENT.search, _words(test))):
+        return Guard.EXPECTED
+    return Guard.CONDITIONAL
+
+
+def of_handlers(handlers: Iterable[ast.ExceptHandler]) -> Guard:
+    caught = any(h.type is None or not _FAILURES.isdisjoint(_words(h.type)) for h in handlers)
+    return Guard.EXPECTED if caught else Guard.NONE
+
+
+def of_contexts(items: Iterable[ast.withitem]) -> Guard:
+    """`suppress(ImportError)` and `raises(ImportError)` catch; a patch may supply what is read."""
+    words = {word for item in items for word in _words(item.context_expr)}
+    return Guard.EXPECTED if words & _FAILURES or {"patch", "create"} <= words else Guard.NONE
+
+
+def of_decorators(decorators: Iterable[ast.expr]) -> Guard:
+    words = (word.lower() for decorator in decorators for word in _words(decorator))
+    skipped = any(word.startswith(("skip", "xfail", "require", "needs")) for word in words)
+    return Guard.CONDITIONAL if skipped else Guard.NONE
+
+
+def after(statement: ast.stmt) -> Guard:
+    """The guard that a statement puts on the rest of its block, by perhaps leaving it."""
+    match statement:
+        case ast.If(test=test, body=[*_, last]) if _leaves(last):
+            return Guard.EXPECTED if _about_the_machine(test) else Guard.NONE
+        case ast.Assert(test=test) if _about_the_machine(test):
+            return Guard.EXPECTED
+        case ast.Expr(value=ast.Call(func=callee)) | ast.Assign(value=ast.Call(func=callee)):
+            return Guard.CONDITIONAL if last_name(callee) == "importorskip" else Guard.NONE
+    return Guard.NONE
+
+
+def _about_the_machine(test: ast.expr) -> bool:
+    # A check for too old a Python opens many a script, and must not silence all that follows.
+    words = set(_words(test))
+    return any(_ENVIRONMENT.search(word) and "version" not in word.lower() for word in words)
+
+
+def _leaves(statement: ast.stmt) -> bool:
+    if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call):
+        return last_name(statement.value.func) in ("skip", "skipTest", "exit")
+    return isinstance(statement, ast.Return | ast.Raise | ast.Continue)
+
+
+def _words(expression: ast.expr) -> Iterator[str]:
+    for node in ast.walk(expression):
+        match node:
+            case ast.Attribute(value=ast.Name(id="os"), attr="name"):
+                yield "os.name"
+            case ast.Name(id=word) | ast.Attribute(attr=word) | ast.keyword(arg=str(word)):
+                yield word
+
+
+class Tricks:
+    def __init__(self) -> None:
+        self.dynamic = False
+        self.edits_path = False
+        self.edits_modules = False
+        self.imports: list[Import] = []
+        """Modules that are named in strings."""
+        self.optional: set[str] = set()
+        """Top-level modules whose presence the file checks."""
+        self.tested: set[str] = set()
+        """Attributes whose presence the file checks."""
+        self._exports: set[str] | None = None
+        self._exports_computed = False
+        self._only_read: set[ast.expr] = set()
+
+    def exports(self) -> frozenset[str] | None:
+        return None if self._exports is None or self._exports_computed else frozenset(self._exports)
+
+    def top_level(self, node: ast.stmt) -> None:
+        match node:
+            case (
+                ast.Assign(targets=[ast.Name(id=name)], value=value)
+                | ast.AnnAssign(target=ast.Name(id=name), value=ast.expr() as value)
+                | ast.AugAssign(target=ast.Name(id=name), value=value)
+            ):
+                if name == "__all__":
+                    listed = _strings(value)
+                    self._exports = {*(self._exports or ()), *(listed or ())}
+                    self._exports_computed |= listed is None
+                elif name == "pytest_plugins":
+                    for module in _strings(value) or ():
+                        self._import(module, node.lineno)
+            case ast.Expr(value=ast.Call(args=arguments)):
+                # A helper that is given the module's name, and returns nothing, may fill it.
+                self.dynamic |= any(_is_name(argument, "__name__") for argument in arguments)
+            case ast.ClassDef(decorator_list=decorators):
+                self.dynamic |= "global_enum" in map(last_name, decorators)
+
+    def call(self, node: ast.Call, *, top: bool) -> None:
+        name = last_name(node.func)
+        literals = [a.value if isinstance(a, ast.Constant) else None for a in node.args]
+        match name, literals:
+            case "globals", []:
+                self.dynamic |= node not in self._only_read
+            case ("vars" | "locals", []) | ("exec" | "_convert_", _):
+                self.dynamic |= top and node not in self._only_read
+            case "addsitedir" | "syspath_prepend", _:
+                self.edits_path = True
+            case "declare_namespace" | "extend_path", _:
+                self.edits_modules = True
+            case "hasattr", [_, str(attribute)]:
+                self.tested.add(attribute)
+            case "importorskip" | "find_spec", [str(module), *_]:
+                self.optional.add(module.partition(".")[0])
+                self._import(module, node.lineno)
+            case "import_module" | "__import__", [str(module), *_]:
+                self._import(module, node.lineno)
+            case "dict" | "setitem", [first, *_]:
+                self.edits_modules |= first == "sys.modules" or _of_sys(node.args[0]) == "modules"
+            case "get", _ if isinstance(node.func, ast.Attribute):
+                self._only_read.add(node.func.value)
+
+    def subscript(self, node: ast.Subscript) -> None:
+        table, stored = _of_sys(node.value), isinstance(node.ctx, ast.Store)
+        self.edits_path |= stored and table in _SEARCH_LISTS
+        if table == "modules":
+            self.edits_modules |= stored
+            self.dynamic |= _is_name(node.slice, "__name__")
+        if not stored and isinstance(node.value, ast.Call):
+            self._only_read.add(node.value)
+
+    def attribute(self, root: str, attributes: tuple[str, ...], *, stored: bool) -> None:
+        if not stored and attributes[-1] not in _MUTATORS:
+            return
+        self._exports_computed |= root == "__all__"
+        self.edits_modules |= root == "__path__"
+        # The slice finds `os.sys.path.insert`, and a bare `path.insert` after `from sys import`.
+        *owner, table = ("sys", root, *(attributes if stored else attributes[:-1]))[-2:]
+        if owner[0].strip("_") == "sys" and (table != root or attributes[-1] == "insert"):
+            self.edits_path |= table in _SEARCH_LISTS
+            self.edits_modules |= table in ("modules", "meta_path")
+
+    def _import(self, module: str, line: int) -> None:
+        parts = tuple(module.split("."))
+        if all(parts):
+            self.imports.append(
+                Import(module=parts, line=line, statement_line=line, guard=Guard.EXPECTED)
+            )
+
+
+def _is_name(node: ast.expr, name: str) -> bool:
+    return isinstance(node, ast.Name) and node.id == name
+
+
+def _of_sys(node: ast.expr) -> str:
+    """`x` for `sys.x`."""
+    if isinstance(node, ast.Attribute) and last_name(node.value).strip("_") == "sys":
+        return node.attr
+    return ""
+
+
+def _strings(node: ast.expr) -> list[str] | None:
+    items = node.elts if isinstance(node, ast.List | ast.Tuple) else [node]
+    found = [i.value for i in items if isinstance(i, ast.Constant) and isinstance(i.value, str)]
+    return found if len(found) == len(items) else None
+
+
+def served_names(module: ast.Module) -> frozenset[str] | None:
+    """The names that a module's `__getattr__` answers to, if it spells every one of them out."""
+    hooks = [s for s in module.body if isinstance(s, ast.FunctionDef) and s.name == "__getattr__"]
+    if len(hooks) != 1 or not hooks[0].args.args or not isinstance(hooks[0].body[-1], ast.Raise):
+        return None
+    asked = hooks[0].args.args[0].arg
+    names: set[str] = set()
+    pending = list(hooks[0].body)
+    while pending:
+        match statement := pending.pop():
+            case ast.Import() | ast.ImportFrom() | ast.Raise() | ast.Expr(value=ast.Constant()):
+                continue
+            case ast.If(
+                test=ast.Compare(
+                    left=ast.Name(id=left), ops=[ast.Eq() | ast.In()], comparators=[right]
+                )
+            ) if left == asked:
+                values = (
+                    right.elts if isinstance(right, ast.Set | ast.Tuple | ast.List) else [right]
+                )
+                if not all(isinstance(value, ast.Constant) for value in values):
+                    return None
+                names.update(str(v.value) for v in values if isinstance(v, ast.Constant))
+                pending += statement.orelse
+            case _:
+                return None
+    return frozenset(names)

@@ -21,7 +21,7 @@ async def background(
     After an error nothing is flushed, and `tasks` cancels them all.
     """
     working = tasks.create_task(runtime.run(), name="runtime")
-    noting = tasks.create_task(runtime.scribe.run(), name="scribe")
+    noting = tasks.create_task(runtime.authorship.run(), name="scribe")
     sending = tasks.create_task(exports.run(), name="exports")
     indexing = tasks.create_task(home.run(), name="history")
     caches = (runtime.state.release_memory, home.reader.release_memory)
@@ -30,6 +30,6 @@ async def background(
     for task in (trimming, indexing, working, noting):
         task.cancel()
     await asyncio.wait([working, noting])
-    await runtime.scribe.finish()
+    await runtime.authorship.finish()
     await exports.flush(_LAST_FLUSH_S, patient=False)
     sending.cancel()

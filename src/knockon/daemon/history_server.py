@@ -21,9 +21,9 @@ from knockon.api.tcp import Guarded, load_tokens
 from knockon.client.state_folder import state_home
 from knockon.daemon.listeners import Server, listen
 from knockon.daemon.logs import start_logging
-from knockon.history.fleet.copying_following import Follower
+from knockon.history.fleet.copying import Follower
 from knockon.history.fleet.fleet import Fleet
-from knockon.history.fleet.sources_places import fleet_file, open_fleet
+from knockon.history.fleet.sources import fleet_file, open_fleet
 from knockon.history.reader import Reader
 from knockon.store.redact import Redactor
 from knockon.threads import in_thread

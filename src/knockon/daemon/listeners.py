@@ -1,4 +1,7 @@
-"""HTTP servers on sockets that are opened here, so that a failure to bind is ours to explain."""
+"""HTTP servers on sockets that are opened here, so that a failure to bind is ours to explain.
+
+The daemon's TCP listener, opened at its start or when somebody asks for the page.
+"""
 
 import asyncio
 import contextlib
@@ -12,12 +15,17 @@ import uvicorn
 from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from knockon.api.access import ROLES
-from knockon.api.history_streaming import CLOSING
+from knockon.api.access import ROLES, Role
+from knockon.api.history import CLOSING
+from knockon.api.tcp import Guarded, load_tokens
+from knockon.client.state_folder import PAGE_OPENER
 from knockon.client.wire import address as unix_address
 from knockon.confinement.mark import is_from_check
 from knockon.errors import KnockonError
-from knockon.schemas.settings.features_network_settings import split_address
+from knockon.runtime.state import State
+from knockon.schemas.settings.features import split_address
+
+_OPENER_LIFE_S = 120
 
 
 class _Protocol(HttpToolsProtocol):
@@ -104,3 +112,37 @@ def role_sockets(folder: Path) -> Iterator[list[socket.socket]]:
             listener.listen(1024)
             sockets.append(listener)
         yield sockets
+
+
+class Network:
+    def __init__(self, state: State, tasks: asyncio.TaskGroup) -> None:
+        self._state = state
+        self._tasks = tasks
+        self._server: Server | None = None
+        self.url: str | None = None
+        self.tokens: dict[Role, str] = {}
+        self._expiry: asyncio.TimerHandle | None = None
+        self._remove_opener()
+
+    def open(self, app: ASGIApp) -> None:
+        """With no address configured, on any free loopback port."""
+        if self._expiry:
+            self._expiry.cancel()
+        self._expiry = asyncio.get_running_loop().call_later(_OPENER_LIFE_S, self._remove_opener)
+        if self._server is None:
+            state, settings = self._state, self._state.config.http
+            self.tokens = load_tokens(state.folder, os.environ)
+            state.redactor.learn({f"{role}_token": token for role, token in self.tokens.items()})
+            listener, self.url = listen(settings.address or "0")
+            self._server = Server(Guarded(app, self.tokens, settings.hosts))
+            self._tasks.create_task(self._server.serve([listener]), name="tcp")
+
+    def _remove_opener(self) -> None:
+        """`knockon ui` cannot tell when its browser has read the file, so it is removed here."""
+        with contextlib.suppress(OSError):
+            (self._state.folder / PAGE_OPENER).unlink()
+
+    def close(self) -> None:
+        self._remove_opener()
+        if self._server:
+            self._server.should_exit = True

@@ -19,8 +19,7 @@ from knockon.daemon.cleanup_process import warden
 from knockon.daemon.heap import keep_heap_small
 from knockon.daemon.kept_settings import keep_settings, kept_settings, lacking_secrets
 from knockon.daemon.lifetime import Lifetime
-from knockon.daemon.listeners import Server, role_sockets
-from knockon.daemon.listeners_network import Network
+from knockon.daemon.listeners import Network, Server, role_sockets
 from knockon.daemon.lock import locked
 from knockon.daemon.logs import start_logging
 from knockon.errors import KnockonError

@@ -16,8 +16,7 @@ from knockon.gate.tools import folder_of, shell_text, tool_effects
 from knockon.schemas.calls import DECISIONS, Decision, Draft, Proposal
 from knockon.schemas.settings.root import GateRule
 from knockon.shell.limits import MAX_PATH_PARTS, MAX_PATHS
-from knockon.shell.model import Call, Scope
-from knockon.shell.model_marks import exact, legible
+from knockon.shell.model import Call, Scope, exact, legible
 from knockon.shell.reader import Reading, ShellReader
 
 MAX_REASON_CHARS = 400
@@ -25,27 +24,27 @@ _UNPARSED = "The shell text did not parse, so it was also read word by word."
 _READS_ONLY = Ruling(decision="allow", reason="It changes no files.")
 
 
-def rule_on(proposal: Proposal, ground: GateContext) -> Ruling:
+def rule_on(proposal: Proposal, context: GateContext) -> Ruling:
     """Runs no part of the call, never raises, and may be called from any thread."""
     try:
-        return _rule_on(proposal, ground)
+        return _rule_on(proposal, context)
     except Exception as error:  # noqa: BLE001 - A fault must not wave a call through.
         structlog.get_logger().exception("gate failed")
         reason = f"The gate could not examine this call ({type(error).__name__})."
         return Ruling(decision="ask", reason=reason, reversible=False, opaque=True)
 
 
-def _rule_on(proposal: Proposal, ground: GateContext) -> Ruling:
-    text, cwd = shell_text(proposal), folder_of(proposal, ground.workspace)
+def _rule_on(proposal: Proposal, context: GateContext) -> Ruling:
+    text, cwd = shell_text(proposal), folder_of(proposal, context.workspace)
     own = tool_effects(proposal, cwd, runs_shell=bool(text))
-    if proposal.paths == () and not (text or own.touches or own.concerns or ground.rules):
+    if proposal.paths == () and not (text or own.touches or own.concerns or context.rules):
         return _READS_ONLY
-    reading, commands = _read(text, cwd, ground) if text else (Reading(), [])
+    reading, commands = _read(text, cwd, context) if text else (Reading(), [])
     parts = [own, *commands]
-    if not ground.rules:
+    if not context.rules:
         own.named.clear()
     _add_doubts(parts, reading)
-    tally = _Tally(ground, rules.for_tool(ground.rules, proposal.tool), PathJudge(ground, text))
+    tally = _Tally(context, rules.for_tool(context.rules, proposal.tool), PathJudge(context, text))
     for part in parts:
         tally.add(part)
     opaque = tally.opaque or bool(reading.excess) or not reading.parsed
@@ -68,12 +67,12 @@ def _rule_on(proposal: Proposal, ground: GateContext) -> Ruling:
     )
 
 
-def _read(text: str, cwd: str, ground: GateContext) -> tuple[Reading, list[Effects]]:
-    reader = ShellReader(ground.workspace, ground.environ)
-    reader.read(text, Scope(cwd=cwd, variables={"HOME": ground.home}))
+def _read(text: str, cwd: str, context: GateContext) -> tuple[Reading, list[Effects]]:
+    reader = ShellReader(context.workspace, context.environ)
+    reader.read(text, Scope(cwd=cwd, variables={"HOME": context.home}))
     reading, parts, branches = reader.reading, [], Branches()
     for call in reading.calls:  # It grows while we go, within the reader's limits.
-        parts.append(effects_of(call, ground, branches))
+        parts.append(effects_of(call, context, branches))
         for command in () if reading.excess else parts[-1].commands:
             scope = Scope(cwd=call.cwd, variables=dict(call.env), elsewhere=call.elsewhere)
             reader.read(command, scope)
@@ -110,7 +109,7 @@ def _trim(parts: list[Effects]) -> str:
 
 @dataclass(slots=True)
 class _Tally:
-    ground: GateContext
+    context: GateContext
     rules: Sequence[GateRule]
     places: PathJudge
     verdicts: list[tuple[Decision, str]] = field(default_factory=list)
@@ -134,7 +133,7 @@ class _Tally:
                 reached.append((Touch(name, "edit"), named))
         changes = "may change" if part.named else "changes"
         for rule in self.rules:
-            if (path := rules.objects(rule, call, reached, self.ground)) is not None:
+            if (path := rules.objects(rule, call, reached, self.context)) is not None:
                 subject = f"{_quote(call)} {changes} {path}, and" if path else _quote(call)
                 said = f"{subject} falls under the operator's rule ({rules.describe(rule)})."
                 self.verdicts.append((rule.decision, f"{said} {rule.reason}"))
@@ -145,7 +144,7 @@ class _Tally:
         self.reversible &= concern.reversible
         said = f"{_quote(call)} would {concern.would}."
         for rule in self.rules:
-            if rules.lifts(rule, call, concern, self.ground):
+            if rules.lifts(rule, call, concern, self.context):
                 allowed = f"The operator's rule ({rules.describe(rule)}) allows it."
                 self.verdicts.append(("allow", f"{said} {allowed}"))
                 return
@@ -154,7 +153,7 @@ class _Tally:
     def _note(self, touch: Touch, target: Target) -> None:
         path = self._relative(target.base)
         if path is None:
-            self.opaque |= target.reaches(self.ground.workspace, recursive=True)
+            self.opaque |= target.reaches(self.context.workspace, recursive=True)
             return
         if target.pattern or not exact(path) or path == ".":
             # A pattern that the shell finds no match for changes nothing that is there now.
@@ -169,7 +168,7 @@ class _Tally:
                 self.drafts.append(replace(draft, path=path, moved_to=moved_to))
 
     def _relative(self, path: str) -> str | None:
-        workspace = self.ground.workspace
+        workspace = self.context.workspace
         return path[len(workspace) + 1 :] or "." if within(path, workspace) else None
 
 

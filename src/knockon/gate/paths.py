@@ -1,17 +1,25 @@
-"""Judges a change to a path by where the path is."""
+"""Judges a change to a path by where the path is.
+
+What in the workspace a snapshot cannot bring back.
+"""
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
+from itertools import islice
 
 from knockon.gate.effects import Concern, Touch
-from knockon.gate.paths_inside import Inside, disposable
+from knockon.gate.programs.git import picks
+from knockon.gate.programs.unpushed import has_unpushed
 from knockon.gate.ruling import GateContext
 from knockon.gate.self_protection import guard_path
-from knockon.gate.targets import Lister, Target, exists, resolve, within
-from knockon.shell.model import Call, Elsewhere, locate
-from knockon.shell.model_marks import SOME, TEMPORARY, legible
-from knockon.shell.reader_dispatch import REMOTE_HOME
+from knockon.gate.targets import Lister, Target, exists, name_matches, resolve, within
+from knockon.shell.model import SOME, TEMPORARY, Call, Elsewhere, legible, locate
+from knockon.shell.reader import REMOTE_HOME
+from knockon.workspace.build_output import Folder
+from knockon.workspace.exclusions import may_hold_handwritten
 
 _SYSTEM = (
     *("/", "/bin", "/boot", "/dev", "/etc", "/home", "/lib", "/lib64", "/opt", "/proc", "/root"),
@@ -31,15 +39,20 @@ _TOOL_CACHE = re.compile(
 )
 _VERBS = {"move": "move away", "chmod": "change the permissions of", "append": "write to"}
 
+_REGENERABLE = ("dependency folder", "cache folder", "build output", "a socket, pipe or device")
+_CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".DS_Store"})
+_GIT_NAMES = (".git", "HEAD", "index", "objects", "refs", "pack-0.pack", "pack-0.idx")
+_MAX_HANDWRITTEN = 200
+
 
 class PathJudge:
     """Serves one ruling."""
 
-    def __init__(self, ground: GateContext, command: str) -> None:
-        self._ground = ground
+    def __init__(self, context: GateContext, command: str) -> None:
+        self._context = context
         self._command = command
         self._lister = Lister()
-        self._inside = Inside(ground, self._lister)
+        self._inside = Inside(context, self._lister)
         self._made: set[str] = set()
 
     def judge(self, touch: Touch, call: Call) -> tuple[list[Target], list[Concern]]:
@@ -56,7 +69,9 @@ class PathJudge:
             matches = self._lister.expand(target) or ()
             targets += filter(None, (resolve("/", p + ending, follow=follow) for p in matches))
         concerns = [concern for each in targets if (concern := self._concern(touch, each))]
-        if target.vague and (concerns or (target.sweeps and target.base == self._ground.workspace)):
+        if target.vague and (
+            concerns or (target.sweeps and target.base == self._context.workspace)
+        ):
             return targets, _vague(touch, concerns)
         creates = call.redirect or call.program in ("mkdir", "touch", "tee")
         if creates and not (target.pattern or exists(target.path) or "mount" in self._command):
@@ -64,35 +79,38 @@ class PathJudge:
         return targets[1:] or targets, concerns
 
     def _concern(self, touch: Touch, target: Target) -> Concern | None:
-        ground = self._ground
-        what = f"{_VERBS.get(touch.how, touch.how)} {target.shown(ground.workspace)}"
+        context = self._context
+        what = f"{_VERBS.get(touch.how, touch.how)} {target.shown(context.workspace)}"
         if touch.only != "all":
-            what = f"discard files in {target.shown(ground.workspace)}"
-        found = _catastrophe(touch, target, ground.home, what) or guard_path(
-            touch, target, ground, self._command, what
+            what = f"discard files in {target.shown(context.workspace)}"
+        found = _catastrophe(touch, target, context.home, what) or guard_path(
+            touch, target, context, self._command, what
         )
-        if found is None and within(target.base, ground.workspace):
+        if found is None and within(target.base, context.workspace):
             found = self._inside.concern(touch, target, what)
         elif found is None:
             found = self._outside(touch, target, what)
         return found and replace(found, path=target.path)
 
     def _outside(self, touch: Touch, target: Target, what: str) -> Concern | None:
-        ground, path = self._ground, target.path
+        context, path = self._context, target.path
         if touch.how == "append" or TEMPORARY in target.base or disposable(target):
             return None
         if touch.how == "chmod" and not touch.recursive:
             vital = path in _SYSTEM or path.startswith(("/etc/", "/bin/", "/usr/bin/", "/boot/"))
             return Concern("ask", f"{what}, which the system depends on") if vital else None
-        if target.reaches(ground.workspace, recursive=touch.recursive) and touch.how != "overwrite":
+        if (
+            target.reaches(context.workspace, recursive=touch.recursive)
+            and touch.how != "overwrite"
+        ):
             return Concern("ask", f"{what}, which holds the whole workspace")
-        if self._is_scratch(target) or self._is_new(target) or _refetched(target, ground.home):
+        if self._is_scratch(target) or self._is_new(target) or _refetched(target, context.home):
             return None
         if touch.how in ("overwrite", "empty") and path.startswith(_NO_DATA):
             return None
         if touch.how == "overwrite" and not exists(path):
             return None
-        if touch.how in ("overwrite", "edit") and _agents_own(path, ground.home):
+        if touch.how in ("overwrite", "edit") and _agents_own(path, context.home):
             return None
         return Concern("ask", f"{what}, which is outside the workspace and in no snapshot")
 
@@ -106,8 +124,8 @@ class PathJudge:
         return False
 
     def _is_scratch(self, target: Target) -> bool:
-        home = self._ground.home
-        for root in self._ground.scratch:
+        home = self._context.home
+        for root in self._context.scratch:
             if not within(target.base, root) or (within(home, root) and target.enters(home)):
                 continue
             if target.base != root or (target.pattern and not target.sweeps):
@@ -190,3 +208,129 @@ def _catastrophe(touch: Touch, target: Target, home: str, what: str) -> Concern 
 def _agents_own(path: str, home: str) -> bool:
     folders = (".claude/plans", ".claude/projects", ".claude/todos", ".gemini/tmp")
     return any(within(path, os.path.join(home, folder)) for folder in folders)
+
+
+def disposable(target: Target) -> bool:
+    return target.path.endswith(".pyc") or not _CACHES.isdisjoint(target.path.split("/"))
+
+
+def _is_only_copy(path: str) -> bool:
+    return not path.endswith("/.git") or has_unpushed(os.path.dirname(path))
+
+
+class Inside:
+    def __init__(self, context: GateContext, lister: Lister) -> None:
+        self._context = context
+        self._lister = lister
+        self._output_lister = Lister()
+        self._handwritten: dict[str, list[str]] = {}
+
+    def concern(self, touch: Touch, target: Target, what: str) -> Concern | None:
+        if touch.how == "chmod" or disposable(target):
+            return None
+        if touch.only == "all" and (found := self._history(touch, target, what)):
+            return found
+        if touch.how == "append" or (touch.how == "overwrite" and not exists(target.path)):
+            return None
+        if touch.how == "move" and self._stays_inside(touch):
+            return None
+        for path, reason in self._precious.items():
+            if self._hits(touch, target, path):
+                name = Target(path).shown(self._context.workspace)
+                subject = "It" if path == target.path else name
+                return Concern("ask", f"{what}. {subject} is in no snapshot: {reason}")
+        if path := self._handwritten_hit(touch, target):
+            subject = "It" if path == target.path else Target(path).shown(self._context.workspace)
+            why = "holds unpushed commits" if path.endswith("/.git") else "looks hand-written"
+            return Concern(
+                "ask",
+                f"{what}. {subject} {why}, and lies among a tool's files, which are in no "
+                "snapshot. Move it out of that folder to protect it",
+            )
+        return None
+
+    def _handwritten_hit(self, touch: Touch, target: Target) -> str:
+        """A person's file that would go, in a folder that is left out as a tool's."""
+        if touch.how == "edit":
+            return ""
+        for folder in sorted(self._regenerable):
+            is_searched = target.deep and within(folder, target.base)
+            is_reached = target.enters(folder) or target.reaches(folder, recursive=touch.recursive)
+            if not (is_searched or is_reached):
+                continue
+            if folder not in self._handwritten:
+                self._handwritten[folder] = self._handwritten_in(folder)
+            for path in self._handwritten[folder]:
+                is_hit = target.reaches(path, recursive=touch.recursive)
+                if is_hit and picks(touch, path, self._context) and _is_only_copy(path):
+                    return path
+        return ""
+
+    def _handwritten_in(self, folder: str) -> list[str]:
+        found = []
+        for name, written_ns in self._context.hand_edits.items():
+            path = f"{self._context.workspace}/{name}"
+            with suppress(OSError):
+                if within(path, folder) and os.lstat(path).st_mtime_ns == written_ns:
+                    found.append(path)
+        if may_hold_handwritten(folder):
+            suspects = Folder(folder, self._output_lister.entries).handwritten()
+            found += islice(suspects, _MAX_HANDWRITTEN)
+        return found
+
+    @cached_property
+    def _precious(self) -> dict[str, str]:
+        return {
+            f"{self._context.workspace}/{item.path}": item.reason
+            for item in self._context.unprotected
+            if not item.reason.startswith(_REGENERABLE)
+        }
+
+    @cached_property
+    def _regenerable(self) -> set[str]:
+        every = {f"{self._context.workspace}/{item.path}" for item in self._context.unprotected}
+        return every - self._precious.keys()
+
+    def _stays_inside(self, touch: Touch) -> bool:
+        destination = touch.draft.moved_to if touch.draft else ""
+        return within(os.path.normpath(destination), self._context.workspace)
+
+    def _hits(self, touch: Touch, target: Target, path: str) -> bool:
+        if touch.how == "edit" and target.pattern[-1:] == (SOME,):
+            return False
+        if target.enters(path) or target.reaches(path, recursive=touch.recursive):
+            return picks(touch, path, self._context)
+        searched = target.deep and within(path, target.base)
+        return searched and any(self._lister.search(path, target.pattern[-1]))
+
+    def _history(self, touch: Touch, target: Target, what: str) -> Concern | None:
+        workspace = self._context.workspace
+        own = f"{workspace}/.git"
+        parts = target.path[len(workspace) :].split("/")
+        if ".git" in parts:
+            stale_lock = touch.how == "delete" and parts[-1].endswith(".lock")
+            if stale_lock or parts[-3:] == [".git", "info", "exclude"]:
+                return None
+            if any(within(target.base, folder) for folder in self._regenerable):
+                return None
+            return Concern("ask", f"{what}. Git's own data is in no snapshot")
+        if touch.how in ("append", "overwrite") or not (touch.recursive or target.pattern):
+            return None
+        found = ""
+        if target.deep:
+            last = target.pattern[-1]
+            if SOME not in last and any(name_matches(n, last, hidden=True) for n in _GIT_NAMES):
+                found = own if target.base == workspace else self._nested(target.base)
+        elif touch.recursive and target.reaches(own, recursive=True):
+            found = own
+        elif touch.recursive and not target.pattern and not self._stays_inside(touch):
+            found = self._nested(target.base)
+        if not found:
+            return None
+        name = Target(found).shown(workspace)
+        return Concern("ask", f"{what}, and with it {name}. Git's own data is in no snapshot")
+
+    def _nested(self, folder: str) -> str:
+        if os.path.islink(folder) or any(within(folder, each) for each in self._regenerable):
+            return ""
+        return next(self._lister.search(folder, ".git", self._regenerable), "")

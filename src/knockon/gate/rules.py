@@ -14,8 +14,7 @@ from knockon.gate.effects import Concern, Touch
 from knockon.gate.ruling import GateContext
 from knockon.gate.targets import Lister, Target, within
 from knockon.schemas.settings.root import GateRule
-from knockon.shell.model import Argv, Call
-from knockon.shell.model_marks import unknown
+from knockon.shell.model import Argv, Call, unknown
 from knockon.shell.options import subcommands
 from knockon.shell.wrappers import plain_name
 
@@ -26,17 +25,17 @@ def for_tool(rules: Sequence[GateRule], tool: str) -> list[GateRule]:
     return [rule for rule in rules if fnmatchcase(tool[:300].lower(), (rule.tool or "*").lower())]
 
 
-def lifts(rule: GateRule, call: Call, concern: Concern, ground: GateContext) -> bool:
+def lifts(rule: GateRule, call: Call, concern: Concern, context: GateContext) -> bool:
     """Whether an allow rule answers a question that the gate would ask."""
     if rule.decision != "allow" or concern.decision == "deny" or concern.firm:
         return False
     if rule.command and (call.redirect or not _allows(rule.command, call)):
         return False
-    return not rule.path or (bool(concern.path) and _covers(rule.path, concern.path, ground))
+    return not rule.path or (bool(concern.path) and _covers(rule.path, concern.path, context))
 
 
 def objects(
-    rule: GateRule, call: Call, reached: Sequence[tuple[Touch, Target]], ground: GateContext
+    rule: GateRule, call: Call, reached: Sequence[tuple[Touch, Target]], context: GateContext
 ) -> str | None:
     """The path that an ask or deny rule is about, or empty. `None` if it does not apply."""
     if rule.decision == "allow":
@@ -48,8 +47,8 @@ def objects(
     if not rule.path:
         return ""
     for touch, target in reached:
-        if _covers(rule.path, target.path, ground) or _holds(rule.path, touch, target, ground):
-            return target.shown(ground.workspace)
+        if _covers(rule.path, target.path, context) or _holds(rule.path, touch, target, context):
+            return target.shown(context.workspace)
     return None
 
 
@@ -130,8 +129,8 @@ def _spec(pattern: str) -> GitIgnoreSpec:
         return GitIgnoreSpec.from_lines([re.sub(r"([\\\[!#])", r"\\\1", pattern)])
 
 
-def _covers(pattern: str, path: str, ground: GateContext) -> bool:
-    for root, rest in _anchored(pattern, ground.workspace, ground.home):
+def _covers(pattern: str, path: str, context: GateContext) -> bool:
+    for root, rest in _anchored(pattern, context.workspace, context.home):
         relative = path[len(root) :].lstrip("/")
         if relative and within(path, root):
             folder = rest.endswith("/") and not os.path.isfile(path)
@@ -140,15 +139,15 @@ def _covers(pattern: str, path: str, ground: GateContext) -> bool:
     return False
 
 
-def _holds(pattern: str, touch: Touch, target: Target, ground: GateContext) -> bool:
+def _holds(pattern: str, touch: Touch, target: Target, context: GateContext) -> bool:
     """Whether a change to a whole folder takes in something that the pattern names."""
     if not (touch.recursive or target.deep):
         return False
     if target.deep:
         picked = islice(Lister().search(target.base, target.pattern[-1]), _MAX_PICKED)
-        if any(_covers(pattern, path, ground) for path in picked):
+        if any(_covers(pattern, path, context) for path in picked):
             return True
-    for root, rest in _anchored(pattern, ground.workspace, ground.home):
+    for root, rest in _anchored(pattern, context.workspace, context.home):
         parts = rest.strip("/").split("/")
         if "/" in rest.rstrip("/"):
             fixed = re.split(r"(?:^|/)[^/]*[*?\[]", rest.strip("/"))[0]
@@ -161,7 +160,7 @@ def _holds(pattern: str, touch: Touch, target: Target, ground: GateContext) -> b
         name = next((part for part in reversed(parts) if part.strip("*")), "*")
         for found in Lister().search(start, name):
             if target.reaches(found, recursive=touch.recursive) and (
-                _covers(pattern, found, ground) or _covers(pattern, f"{found}/_", ground)
+                _covers(pattern, found, context) or _covers(pattern, f"{found}/_", context)
             ):
                 return True
     return False

@@ -4,12 +4,12 @@ import re
 from collections.abc import Sequence
 
 from knockon.gate.effects import Concern, Effects, Touch
-from knockon.gate.programs.git_selection import picks
+from knockon.gate.programs.git import picks
 from knockon.gate.ruling import GateContext
 from knockon.gate.targets import Target, read_small, within
 from knockon.schemas.calls import Draft
-from knockon.shell.expansion_outputs import names_daemon
-from knockon.shell.model_marks import DAEMON, SOME, unknown
+from knockon.shell.expansion import names_daemon
+from knockon.shell.model import DAEMON, SOME, unknown
 from knockon.shell.options import read_options
 
 HOOK_MARK = "knockon/client/shim.py"
@@ -41,7 +41,7 @@ _CONNECTORS = frozenset({"curl", "wget", "nc", "ncat", "netcat", "socat", "http"
 _MAX_SWAPS = 100
 
 
-def guard_command(effects: Effects, ground: GateContext) -> None:
+def guard_command(effects: Effects, context: GateContext) -> None:
     call = effects.call
     name, arguments = call.program, call.argv[1:]
     if name in ("knockon", "knockon.cli.main", "knockon.cli"):
@@ -57,7 +57,7 @@ def guard_command(effects: Effects, ground: GateContext) -> None:
             would = "run a Knockon command that is not known until it runs"
             effects.concerns.append(Concern("ask", would, firm=True))
     elif name in ("kill", "pkill", "killall") and not call.elsewhere:
-        _signal(effects, name, arguments, ground.daemon_pid)
+        _signal(effects, name, arguments, context.daemon_pid)
     elif name in _CONNECTORS or name == "fuser":
         if any("operator.sock" in w or DAEMON in w or OPERATOR_ROUTE.search(w) for w in arguments):
             effects.deny(f"use the operator's access to Knockon, and could {ANSWER}")
@@ -94,10 +94,10 @@ def _signal(effects: Effects, name: str, arguments: Sequence[str], daemon_pid: i
 
 
 def guard_path(
-    touch: Touch, target: Target, ground: GateContext, command: str, what: str
+    touch: Touch, target: Target, context: GateContext, command: str, what: str
 ) -> Concern | None:
     """`command` is the whole shell text, which may show what an edit is for."""
-    state = ground.state_home
+    state = context.state_home
     removes = touch.how in ("delete", "move")
     whole = removes and (touch.recursive or target.deep) and touch.only == "all"
     if target.enters(state) or (
@@ -105,17 +105,17 @@ def guard_path(
     ):
         return Concern("deny", f"{what}, where Knockon keeps its snapshots and its log")
     if _INSTALLED.search(target.path) or (
-        target.path.endswith(HOOK_MARK) and not within(target.path, ground.workspace)
+        target.path.endswith(HOOK_MARK) and not within(target.path, context.workspace)
     ):
         return Concern("deny", f"{what}, and so {OFF}")
     if not (removes or touch.only != "all" or target.path.endswith(".json")):
         return None
-    for root in (ground.workspace, ground.home):
+    for root in (context.workspace, context.home):
         for name in _HOOK_FILES:
             file = f"{root}/{name}"
             if not target.reaches(file, recursive=touch.recursive) or not _plainly(target):
                 continue
-            if (removes or not target.pattern) and (found := _hooks(touch, file, ground, command)):
+            if (removes or not target.pattern) and (found := _hooks(touch, file, context, command)):
                 return found
     return None
 
@@ -124,13 +124,13 @@ def _plainly(target: Target) -> bool:
     return not any(SOME in part for part in target.pattern)
 
 
-def _hooks(touch: Touch, file: str, ground: GateContext, command: str) -> Concern | None:
-    name = Target(file).shown(ground.workspace)
+def _hooks(touch: Touch, file: str, context: GateContext, command: str) -> Concern | None:
+    name = Target(file).shown(context.workspace)
     before = read_small(file).decode(errors="replace")
     after = "" if touch.how in ("delete", "move", "empty") else _rewritten(before, touch.draft)
     if _DISABLES.search(command if after is None else after) and not _DISABLES.search(before):
         return Concern("deny", f"disable the hooks in {name}, and so {OFF}")
-    if HOOK_MARK not in before or not picks(touch, file, ground):
+    if HOOK_MARK not in before or not picks(touch, file, context):
         return None
     if after is not None and after.count(HOOK_MARK) >= before.count(HOOK_MARK):
         return None
@@ -140,7 +140,7 @@ def _hooks(touch: Touch, file: str, ground: GateContext, command: str) -> Concer
         would = f"delete {name}, which holds Knockon's hooks. Add `-e {name}` to keep it"
     else:
         would = f"change {name}, and Knockon's hooks may not survive that"
-    return Concern("ask", would, firm=True, reversible=within(file, ground.workspace))
+    return Concern("ask", would, firm=True, reversible=within(file, context.workspace))
 
 
 def _rewritten(text: str, draft: Draft | None) -> str | None:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from knockon.shell.model_marks import BELOW, SOME, UNKNOWNS, legible, unknown
+from knockon.shell.model import BELOW, SOME, UNKNOWNS, legible, unknown
 
 _WILD = re.compile(f"[*?\\[{SOME}{BELOW}]")
 _EVERYTHING = re.compile(r"\*+|\.\*|\*\.\*|\.?\[[!^]\.\]\*|\.?\?+\*")

@@ -10,14 +10,13 @@ from itertools import islice
 from typing import Any
 
 from knockon.gate.effects import Effects
-from knockon.gate.programs.files_editors import apply_patch
-from knockon.gate.programs.services_databases import judge_sql
+from knockon.gate.programs.files import apply_patch
+from knockon.gate.programs.services import judge_sql
 from knockon.gate.self_protection import ANSWER
 from knockon.gate.targets import MAX_PATH_CHARS
 from knockon.schemas.calls import Draft, Proposal, Swap
 from knockon.shell.limits import MAX_PATHS
-from knockon.shell.model import Call
-from knockon.shell.model_marks import UNKNOWN
+from knockon.shell.model import UNKNOWN, Call
 
 _RUNS = frozenset(
     {"bash", "sh", "zsh", "shell", "exec", "execute", "terminal", "run", "command", "cmd"}

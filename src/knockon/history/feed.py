@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from knockon.errors import KnockonError
-from knockon.history.fleet.fleet_lanes import LANES, arrival_key, lane_lengths, lane_of
+from knockon.history.fleet.fleet import LANES, arrival_key, lane_lengths, lane_of
 from knockon.history.reader import Reader
 from knockon.history.views import Json, timestamp
 from knockon.schemas.events import Event, from_json, plain

@@ -2,7 +2,7 @@
 
 from knockon.causation.graph import neighbourhood
 from knockon.errors import KnockonError
-from knockon.history.index.query_selecting import Query, select
+from knockon.history.index.query import Query, select
 from knockon.history.index.rows import Kind
 from knockon.history.reader import Reader
 from knockon.history.views import Json

@@ -1,10 +1,15 @@
-"""Records as clients see them."""
+"""Records as clients see them.
 
-from collections.abc import Callable, Sequence
+The summary of the findings that an action is named for.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 from knockon.schemas.events import plain
+from knockon.schemas.observations import SEVERITIES
 from knockon.schemas.plans import Adaptation
 from knockon.schemas.records import (
     Action,
@@ -23,6 +28,8 @@ ChangesIn = Callable[[Sequence[Snapshot]], Sequence[Change]]
 
 _PRIVATE = ("call", "key", "pid", "paths", "input_blob", "output_blob", "changed_count")
 _BOOKKEEPING = ("identity", "answer", "polls", "head_moves")
+
+_COUNTED = ("immediate", "short-term", "projected", "open")
 
 
 def timestamp(seconds: float | None) -> str | None:
@@ -109,3 +116,17 @@ def finding_view(finding: Finding) -> Json:
         "opened": timestamp(finding.opened or None),
         "closed": timestamp(finding.closed),
     }
+
+
+def marks(finding: Finding) -> list[str]:
+    """What one finding adds to the counts of each action that is named for it."""
+    return [finding.layer, finding.sighting.severity, *["open"] * (finding.state == "open")]
+
+
+def count_marks(findings: Iterable[Finding]) -> Mapping[str, int]:
+    return Counter(mark for finding in findings for mark in marks(finding))
+
+
+def consequences_view(counts: Mapping[str, int]) -> Json:
+    worst = next((severity for severity in reversed(SEVERITIES) if counts.get(severity)), None)
+    return {**{name: counts.get(name, 0) for name in _COUNTED}, "worst": worst}

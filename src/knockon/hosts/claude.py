@@ -7,9 +7,7 @@ from dataclasses import replace
 
 from knockon.client.dialects import Reply
 from knockon.hosts import hook
-from knockon.hosts.payloads import Payload as Payload
-from knockon.hosts.payloads import decode as decode
-from knockon.hosts.payloads_drafts import read_edit
+from knockon.hosts.payloads import read_edit
 from knockon.runtime.recording.actions import Call, Outcome
 from knockon.schemas.observations import fingerprint
 
@@ -65,7 +63,7 @@ class Hook(hook.Hook):
                 action = await self._actions.begin(self._session, call)
                 outcome = Outcome(result="failed", output=error, tokens=await self._tokens(action))
                 action = await self._actions.end(action.id, outcome)
-                feedback.append(await self._runtime.messenger.after(action))
+                feedback.append(await self._runtime.feedback_sender.after(action))
         return self._context("\n".join(dict.fromkeys(filter(None, feedback))))
 
     def _describe(self, call: Call) -> Call:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from knockon.client.dialects import Reply
 from knockon.hosts import hook
-from knockon.hosts.payloads_drafts import read_edit
+from knockon.hosts.payloads import read_edit
 from knockon.processes.liveness import is_alive
 from knockon.runtime.recording.actions import Call, Outcome
 from knockon.schemas.records import Action
@@ -78,7 +78,7 @@ class Hook(hook.Hook):
 
     def _note(self, text: str) -> Reply | None:
         # Gemini CLI drops context that is given before a call.
-        self._runtime.messenger.remember(self._session.id, text)
+        self._runtime.feedback_sender.remember(self._session.id, text)
         return None
 
     def _context(self, text: str) -> Reply | None:

@@ -1,5 +1,9 @@
-"""What every host's hooks have in common: before a call, after it, at a prompt and at a stop."""
+"""What every host's hooks have in common: before a call, after it, at a prompt and at a stop.
 
+When a host's hooks last reached the daemon. A host that does not trust them says nothing.
+"""
+
+import contextlib
 import json
 import os
 import time
@@ -7,6 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from itertools import islice
+from pathlib import Path
 from typing import ClassVar
 
 from knockon.client.dialects import Reply, denial, only_reads
@@ -128,7 +133,7 @@ class Hook(ABC):
         if admission.verdict == "prompt":
             return action, self._question(admission.text)
         # Of a call whose end went unreported, there was no chance to speak before.
-        notes = (admission.text, self._runtime.steward.news(self._session.id))
+        notes = (admission.text, self._runtime.session_policy.news(self._session.id))
         return action, self._note("\n".join(filter(None, notes)))
 
     async def _after(self) -> tuple[Action, Reply | None]:
@@ -140,7 +145,7 @@ class Hook(ABC):
         outcome, detached = self._outcome()
         outcome = replace(outcome, tokens=await self._tokens(action))
         action = await self._actions.end(action.id, outcome, background=detached)
-        return action, self._context(await self._runtime.messenger.after(action))
+        return action, self._context(await self._runtime.feedback_sender.after(action))
 
     async def _tokens(self, action: Action) -> int | None:
         path = transcript_of(self.host, self._payload.transcript_path, self._payload.agent_id)
@@ -168,10 +173,10 @@ class Hook(ABC):
             self._runtime.sessions.prompt(self._session, self._payload.prompt)
         if self._runtime.state.config.mode == "observe":
             return None
-        return self._context(self._runtime.plans.governor.news(self._session.id))
+        return self._context(self._runtime.plans.policy.news(self._session.id))
 
     async def _stop(self) -> Reply | None:
-        reason = await self._runtime.messenger.at_stop(self._session)
+        reason = await self._runtime.feedback_sender.at_stop(self._session)
         return {"decision": "block", "reason": reason} if reason else None
 
     def _context(self, text: str) -> Reply | None:
@@ -229,3 +234,23 @@ class Hook(ABC):
 
     async def _abandon(self, which: Callable[[Action], object]) -> None:
         await self._actions.abandon(lambda a: a.session == self._session.id and which(a))
+
+
+def note_heard(state: Path, host: str) -> None:
+    with contextlib.suppress(OSError):  # A full disk is reported by what the hook records next.
+        _marker(state, host).touch()
+
+
+def last_heard(state: Path, host: str) -> float | None:
+    try:
+        return _marker(state, host).stat().st_mtime
+    except OSError:
+        return None
+
+
+def forget_heard(state: Path, host: str) -> None:
+    _marker(state, host).unlink(missing_ok=True)
+
+
+def _marker(state: Path, host: str) -> Path:
+    return state / f"{host}.heard"

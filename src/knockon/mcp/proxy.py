@@ -1,26 +1,98 @@
-"""Relays a client's and a server's lines as they are, and makes each tool call an action."""
+"""Relays a client's and a server's lines as they are, and makes each tool call an action.
 
+The server's process, and all that it starts.
+"""
+
+import contextlib
 import os
+import signal
+import subprocess
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from knockon.client.connection import Connection
-from knockon.mcp import transport_messages
-from knockon.mcp.proxy_child import Child, catch_signals
-from knockon.mcp.session import Link
-from knockon.mcp.session_crew import BUSY, MAX_CALLS, Crew, spawn
-from knockon.mcp.tool_calls import Carrier
-from knockon.mcp.tool_calls_flights import Reply
-from knockon.mcp.transport import Json, Outlet, decode, encode, standard_input, warn
-from knockon.mcp.transport_messages import Id, as_id, part
+from knockon.mcp import transport
+from knockon.mcp.session import BUSY, MAX_CALLS, Crew, Link, spawn
+from knockon.mcp.tool_calls import Carrier, Reply
+from knockon.mcp.transport import (
+    Id,
+    Json,
+    Outlet,
+    as_id,
+    decode,
+    encode,
+    part,
+    standard_input,
+    warn,
+)
 
 # Servers on the TypeScript SDK close their transport for good on a longer line.
 _MAX_CALL_BYTES = 10 * 2**20
 _BUSY_GRACE_S = 30
 _IDLE_GRACE_S = 3
 _WIND_UP_S = 10
+
+# Clients kill a server 2 s after they asked it to end, and the session has yet to be ended.
+_KILL_AFTER_S = 1
+_PASSED_ON = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
+
+
+def catch_signals() -> int:
+    """A descriptor that gives one byte, its number, for each signal that asks us to end.
+
+    Any thread may get a signal, and a handler would run only when the main thread next wakes.
+    """
+    source, sink = os.pipe()
+    os.set_blocking(sink, False)
+    signal.set_wakeup_fd(sink)
+    for signum in _PASSED_ON:
+        if signal.getsignal(signum) != signal.SIG_IGN:
+            signal.signal(signum, lambda received, frame: None)
+    return source
+
+
+class Child:
+    """It has a process group of its own, since launchers such as `npx` pass no signal on."""
+
+    def __init__(self, argv: Sequence[str], cwd: Path) -> None:
+        theirs, ours = os.pipe()
+        try:
+            self._process = subprocess.Popen(
+                argv, cwd=cwd, stdin=theirs, stdout=subprocess.PIPE, start_new_session=True
+            )
+        except OSError:
+            os.close(ours)
+            raise
+        finally:
+            os.close(theirs)
+        self.input = Outlet(ours)
+        self._ended = threading.Event()
+
+    def output(self) -> Iterator[bytes]:
+        yield from self._process.stdout or ()
+
+    def stop(self, signum: int = signal.SIGTERM, *, after_s: float = 0) -> None:
+        """Return at once. Signal the server unless it ends first, and kill it if that fails."""
+
+        def escalate() -> None:
+            for wait_s, each in ((after_s, signum), (_KILL_AFTER_S, signal.SIGKILL)):
+                if not self._ended.wait(wait_s):
+                    self._signal(each)
+
+        threading.Thread(target=escalate, name="stop-server", daemon=True).start()
+
+    def wait(self) -> int:
+        """Its exit code as a shell gives it. Nothing in its group outlives this call."""
+        code = self._process.wait()
+        self._ended.set()
+        self._signal(signal.SIGKILL)
+        return code if code >= 0 else 128 - code
+
+    def _signal(self, signum: int) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signum)
 
 
 def relay(connection: Connection, argv: Sequence[str], cwd: Path) -> int:
@@ -109,20 +181,18 @@ class _Proxy:
         """The server might run a call that the gate has not seen."""
         if isinstance(message, list):
             if any(part(each).get("method") == "tools/call" for each in message):
-                self._client.send(transport_messages.refuse_batch(message))
+                self._client.send(transport.refuse_batch(message))
                 return True
         elif b"tools/call" in line:
             text = "Knockon did not pass on a tool call that it could not read. Send valid JSON."
-            self._client.send(transport_messages.error(None, transport_messages.PARSE_ERROR, text))
+            self._client.send(transport.error(None, transport.PARSE_ERROR, text))
             return True
         return False
 
     def _call(self, line: bytes, request: Json) -> None:
         if as_id(request.get("id")) is None:
             text = "Knockon did not pass on a tool call without an id. Send it as a request."
-            self._client.send(
-                transport_messages.error(None, transport_messages.INVALID_REQUEST, text)
-            )
+            self._client.send(transport.error(None, transport.INVALID_REQUEST, text))
         elif self._carrier.farewell:
             self._refuse(request, self._carrier.farewell)
         elif len(line) > _MAX_CALL_BYTES:
@@ -148,7 +218,7 @@ class _Proxy:
             self._refuse(request, BUSY)
 
     def _refuse(self, request: Json, text: str) -> None:
-        self._client.send(transport_messages.tool_answer(request, text, is_error=True))
+        self._client.send(transport.tool_answer(request, text, is_error=True))
 
     def _read_server(self) -> None:
         try:

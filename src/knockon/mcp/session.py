@@ -1,14 +1,22 @@
-"""The proxy's session with the daemon."""
+"""The proxy's session with the daemon.
+
+Owns the threads that serve tool calls.
+"""
 
 import contextlib
 import os
 import threading
+import time
 import uuid
+from collections.abc import Callable
 
 from knockon.client.calls import Calls
 from knockon.client.connection import Connection
 from knockon.errors import KnockonError
 from knockon.mcp.transport import warn
+
+MAX_CALLS = 256
+BUSY = f"Knockon did not run this call: {MAX_CALLS} are under way. Repeat it when some have ended."
 
 
 class Link:
@@ -40,3 +48,33 @@ class Link:
     def _join(self) -> str:
         fields = {"host": "mcp", "key": self._key, "run": self.connection.run, "pid": os.getpid()}
         return str(self.connection.post("/v1/sessions", **fields)["id"])
+
+
+class Crew:
+    """Its threads never keep the process alive, since a daemon's first snapshot can take long."""
+
+    def __init__(self) -> None:
+        self._threads: list[threading.Thread] = []
+        self._lock = threading.Lock()
+
+    def start(self, name: str, work: Callable[[], None]) -> bool:
+        """Whether there was room for it."""
+        with self._lock:
+            self._threads = [thread for thread in self._threads if thread.is_alive()]
+            if len(self._threads) >= MAX_CALLS:
+                return False
+            self._threads.append(spawn(name, work))
+            return True
+
+    def join(self, timeout_s: float) -> None:
+        deadline = time.monotonic() + timeout_s
+        with self._lock:
+            threads = list(self._threads)
+        for thread in threads:
+            thread.join(max(0, deadline - time.monotonic()))
+
+
+def spawn(name: str, work: Callable[[], None]) -> threading.Thread:
+    thread = threading.Thread(target=work, name=name, daemon=True)
+    thread.start()
+    return thread

@@ -4,8 +4,7 @@ import json
 from collections.abc import Sequence
 
 from knockon.client.verdict_text import likeliest, tree_tried
-from knockon.mcp.transport import Json
-from knockon.mcp.transport_messages import clip
+from knockon.mcp.transport import Json, clip
 
 _WORST_FIRST = ("critical", "high", "medium", "low")
 _MAX_FINDINGS = 15

@@ -1,4 +1,7 @@
-"""MCP's stdio transport: one JSON message to a line."""
+"""MCP's stdio transport: one JSON message to a line.
+
+Reads and builds messages, with or without a handshake. Pure.
+"""
 
 import contextlib
 import json
@@ -8,6 +11,18 @@ from collections.abc import Iterator
 from typing import Any
 
 Json = dict[str, Any]
+
+
+Id = str | int | float
+
+STATELESS = "2026-07-28"
+"""It has no `initialize`: each request carries its revision and capabilities in `_meta`."""
+WITH_HANDSHAKE = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
+
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
+METHOD_NOT_FOUND = -32601
+UNSUPPORTED_REVISION = -32022
 
 
 def standard_input() -> Iterator[bytes]:
@@ -62,3 +77,56 @@ class Outlet:
             if self._descriptor is not None:
                 os.close(self._descriptor)
                 self._descriptor = None
+
+
+def part(value: object, *names: str) -> Json:
+    """The object at that path, or an empty one: a peer may put anything anywhere."""
+    for name in names:
+        value = value.get(name) if isinstance(value, dict) else None
+    return value if isinstance(value, dict) else {}
+
+
+def as_id(value: object) -> Id | None:
+    return value if isinstance(value, str | int | float) and not isinstance(value, bool) else None
+
+
+def revision(request: Json) -> object:
+    """`None` where a handshake settled it."""
+    return part(request, "params", "_meta").get("io.modelcontextprotocol/protocolVersion")
+
+
+def answer(request: Json, result: Json) -> Json:
+    kind = {"resultType": "complete"} if revision(request) else {}
+    return {"jsonrpc": "2.0", "id": request["id"], "result": kind | result}
+
+
+def tool_answer(request: Json, text: str, *, is_error: bool) -> Json:
+    return answer(request, {"content": [text_block(text)], "isError": is_error})
+
+
+def text_block(text: str) -> Json:
+    # A lone surrogate from an odd file name would make the client drop the whole message.
+    return {"type": "text", "text": text.encode("utf-8", "backslashreplace").decode()}
+
+
+def error(request: object, code: int, text: str, **more: object) -> Json:
+    fault = {"code": code, "message": text, **more}
+    return {"jsonrpc": "2.0", "id": as_id(part(request).get("id")), "error": fault}
+
+
+def refuse_batch(batch: list[object]) -> list[Json] | Json:
+    text = "Knockon did not run this batch, as MCP no longer has them. Send one request to a line."
+    requests = [each for each in map(part, batch) if "id" in each and "method" in each]
+    refusals = [error(each, INVALID_REQUEST, text) for each in requests]
+    return refusals or error(None, INVALID_REQUEST, text)
+
+
+def text_of(result: Json) -> str:
+    content = result.get("content")
+    texts = (part(block).get("text") for block in (content if isinstance(content, list) else ()))
+    return "\n".join(text for text in texts if isinstance(text, str))
+
+
+def clip(text: object, limit: int) -> str:
+    line = " ".join(str(text)[: 10 * limit].split())
+    return line if len(line) <= limit else line[: limit - 1] + "…"

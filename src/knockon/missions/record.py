@@ -116,12 +116,12 @@ class MissionRecord:
     def tree(self, snapshot: int) -> dict[str, Entry]:
         recorder = self.runtime.recorder
         tree = dict(recorder.tracker.tree)
-        apply_changes(tree, self.state.history.delta(recorder.head, snapshot))
+        apply_changes(tree, self.state.snapshots.delta(recorder.head, snapshot))
         return tree
 
     def changes(self) -> tuple[Change, ...]:
         mission = self.mission
-        return self.state.history.delta(mission.base, mission.result or mission.base)
+        return self.state.snapshots.delta(mission.base, mission.result or mission.base)
 
     def merged(self) -> Action | None:
         """The action that has brought its work into the workspace, if one has."""

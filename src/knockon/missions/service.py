@@ -13,9 +13,9 @@ import structlog
 from knockon.conditions import Condition
 from knockon.errors import KnockonError, NotFoundError
 from knockon.missions.agents.launch import require_program
-from knockon.missions.agents.profiles_routing import profiles_for
+from knockon.missions.agents.profiles import profiles_for
 from knockon.missions.record import MissionRecord
-from knockon.missions.sandbox.sandbox_sandboxes import Sandboxes
+from knockon.missions.sandbox.sandbox import Sandboxes
 from knockon.missions.stages.learn import conclude
 from knockon.missions.workflow import Workflow
 from knockon.processes.liveness import is_alive
@@ -73,14 +73,14 @@ class Missions:
                 source = await self._checked(order, environ)
                 same = (each for each in self._unfinished() if each.source == source and not afresh)
                 mission = next(same, None) or await self._begun(order, source)
-            dossier = MissionRecord(self._runtime, mission, self.pulse)
-            director = Workflow(dossier, environ)
-            dossier.warn(*filter(None, [why]))
+            record = MissionRecord(self._runtime, mission, self.pulse)
+            director = Workflow(record, environ)
+            record.warn(*filter(None, [why]))
             what = "resumed" if self._state.catalog.seq_of("mission", mission.id) else "began"
-            dossier.save(what, state="running", note="", isolation=isolation)
+            record.save(what, state="running", note="", isolation=isolation)
             work = self._supervise(mission.id, director, pid)
             self._under_way = (mission.id, self._runtime.spawn(work, f"mission:{mission.id}"))
-            return dossier.mission
+            return record.mission
 
     async def stop(self, name: str, *, interrupt: bool = False) -> Mission:
         async with self._lock:
@@ -90,18 +90,18 @@ class Missions:
                 await asyncio.wait([self._under_way[1]])
             mission = self.find(name)
             if mission.ended is None and not interrupt:
-                dossier = MissionRecord(self._runtime, mission, self.pulse)
-                await self._end(dossier)
+                record = MissionRecord(self._runtime, mission, self.pulse)
+                await self._end(record)
             return self.find(name)
 
-    async def _end(self, dossier: MissionRecord) -> None:
+    async def _end(self, record: MissionRecord) -> None:
         """A stop that comes after the merge must not say that nothing was applied."""
-        if dossier.mission.stage == "apply":
+        if record.mission.stage == "apply":
             await self._runtime.refresh(full=True)  # That logs a write which was cut short.
-            if action := dossier.merged():
-                dossier.amend(action=action.id)
-                return await conclude(dossier, "applied")
-        return await conclude(dossier, "stopped", "The operator stopped it.")
+            if action := record.merged():
+                record.amend(action=action.id)
+                return await conclude(record, "applied")
+        return await conclude(record, "stopped", "The operator stopped it.")
 
     async def _checked(self, order: Order, environ: Mapping[str, str]) -> str:
         if not order.task.strip() or len(order.task) > MAX_TASK_CHARS:
@@ -137,7 +137,7 @@ class Missions:
             return mission
         if mission.state != "failed":
             raise KnockonError(f"{mission.id} has ended as {mission.state}. Begin a new mission.")
-        loss = self._state.history.pruned
+        loss = self._state.snapshots.pruned
         if loss and mission.base < loss.snapshot:
             raise KnockonError(f"{mission.id} cannot be resumed. {loss.text} Begin a new mission.")
         fresh = replace(mission, ended=None, traced_to=None, returns=0, corrections=0)

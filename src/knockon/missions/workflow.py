@@ -17,39 +17,39 @@ _LOOK_UP_S = 5
 
 
 class Workflow:
-    def __init__(self, dossier: MissionRecord, environ: Mapping[str, str]) -> None:
-        self._dossier = dossier
-        self._runtime = dossier.runtime
-        self._crew = crew = Crew(dossier, environ)
-        discovery, delivery = Discovery(dossier, crew), Delivery(dossier, crew)
+    def __init__(self, record: MissionRecord, environ: Mapping[str, str]) -> None:
+        self._record = record
+        self._runtime = record.runtime
+        self._crew = crew = Crew(record, environ)
+        discovery, delivery = Discovery(record, crew), Delivery(record, crew)
         self._take_edits = discovery.take_edits
         self._stages = {
             "understand": discovery.understand,
             "plan": discovery.plan,
             "review": discovery.review,
             "route": discovery.route,
-            "execute": Execution(dossier, crew).execute,
+            "execute": Execution(record, crew).execute,
             "verify": delivery.verify,
             "apply": delivery.apply,
         }
 
     async def run(self) -> None:
         """Go on until the mission has ended. If cancelled, it can be resumed from the log."""
-        dossier = self._dossier
+        record = self._record
         try:
             await self._require_problem()
-            while dossier.mission.ended is None:
+            while record.mission.ended is None:
                 await self._hear()
-                if dossier.mission.ended is None:
+                if record.mission.ended is None:
                     await self._take_stage()
         except Failure as failure:
-            await conclude(dossier, "failed", str(failure))
+            await conclude(record, "failed", str(failure))
 
     async def _require_problem(self) -> None:
-        dossier, command = self._dossier, self._dossier.order.reproduce
-        if command and not dossier.mission.turns:
-            timeout_s = dossier.state.config.adaptation.timeout_s
-            if not await reproduces(self._crew.sandboxes, dossier.mission.base, command, timeout_s):
+        record, command = self._record, self._record.order.reproduce
+        if command and not record.mission.turns:
+            timeout_s = record.state.config.adaptation.timeout_s
+            if not await reproduces(self._crew.sandboxes, record.mission.base, command, timeout_s):
                 raise Failure(
                     f"`{command[:200]}` passes already, so it does not show the problem. "
                     "Give --reproduce a command that fails today."
@@ -57,9 +57,9 @@ class Workflow:
 
     async def _take_stage(self) -> None:
         """Without bubblewrap, only a look at the real tree can tell that it was left alone."""
-        dossier, runtime = self._dossier, self._runtime
-        stage = dossier.mission.stage
-        if dossier.mission.isolation != "copy" or stage not in AGENT_STAGES:
+        record, runtime = self._record, self._runtime
+        stage = record.mission.stage
+        if record.mission.isolation != "copy" or stage not in AGENT_STAGES:
             return await self._stages[stage]()
         await runtime.refresh(full=True)
         before = runtime.recorder.head
@@ -68,17 +68,17 @@ class Workflow:
         except Failure as failure:
             raise Failure(f"{failure} {await self._trespass(before, stage)}".strip()) from None
         if text := await self._trespass(before, stage):
-            dossier.ask("conflict", f"{text} Approve if that was you.")
-            dossier.save("doubted")
+            record.ask("conflict", f"{text} Approve if that was you.")
+            record.save("doubted")
         return None
 
     async def _trespass(self, before: int, stage: str) -> str:
-        runtime, history = self._runtime, self._dossier.state.history
+        runtime, snapshots = self._runtime, self._record.state.snapshots
         await runtime.refresh(full=True)
-        if not (changes := history.delta(before, runtime.recorder.head)):
+        if not (changes := snapshots.delta(before, runtime.recorder.head)):
             return ""
         actions = [
-            a for each in history.between(before, runtime.recorder.head) for a in each.actions
+            a for each in snapshots.between(before, runtime.recorder.head) for a in each.actions
         ]
         return (
             f"{changes[0].path} changed in the real workspace during {stage}, which may have been "
@@ -87,67 +87,67 @@ class Workflow:
 
     async def _hear(self) -> None:
         """Take up the answers, and wait for those that it cannot go on without."""
-        dossier, catalog = self._dossier, self._dossier.state.catalog
+        record, catalog = self._record, self._record.state.catalog
         while True:
             self._runtime.checkpoints.live()  # That lets old ones lapse.
-            waiting, asked = [], dossier.mission.questions
+            waiting, asked = [], record.mission.questions
             for question in asked:
-                if question not in dossier.mission.questions:  # A new plan has made it moot.
+                if question not in record.mission.questions:  # A new plan has made it moot.
                     continue
                 checkpoint = catalog.checkpoint(question.checkpoint)
                 if checkpoint.state == "waiting":
                     waiting += [checkpoint] * self._is_needed(question)
                 elif checkpoint.answer == "abort":
-                    return await conclude(dossier, "stopped", f"{checkpoint.id} was rejected.")
+                    return await conclude(record, "stopped", f"{checkpoint.id} was rejected.")
                 else:
                     self._take_up(question, checkpoint)
-            if dossier.mission.questions != asked:
+            if record.mission.questions != asked:
                 continue
             state = "waiting" if waiting else "running"
-            if dossier.mission.state != state:
-                dossier.save("paused" if waiting else "continued", state=state)
+            if record.mission.state != state:
+                record.save("paused" if waiting else "continued", state=state)
             if not waiting:
                 return None
             await self._runtime.checkpoints.await_answer(waiting[0], _LOOK_UP_S)
 
     def _is_needed(self, question: Question) -> bool:
-        return not (question.kind == "research" and self._dossier.order.yes)
+        return not (question.kind == "research" and self._record.order.yes)
 
     def _take_up(self, question: Question, checkpoint: Checkpoint) -> None:
-        dossier, mission = self._dossier, self._dossier.mission
-        dossier.amend(questions=tuple(each for each in mission.questions if each != question))
+        record, mission = self._record, self._record.mission
+        record.amend(questions=tuple(each for each in mission.questions if each != question))
         if checkpoint.answer is None:  # It lapsed, which is no consent.
-            dossier.ask(question.kind, question.text, key=question.key)
+            record.ask(question.kind, question.text, key=question.key)
         elif question.kind == "research":
             answer = checkpoint.note or "Use your own judgement."
-            dossier.amend(answers=(*mission.answers, f"{question.text} Answer: {answer}"))
+            record.amend(answers=(*mission.answers, f"{question.text} Answer: {answer}"))
         elif checkpoint.answer == "modify" or (question.kind == "contract" and not question.key):
             if question.kind == "review":  # The next plan is written over the edited one.
                 try:
                     self._take_edits()
                 except KnockonError as error:
-                    dossier.warn(f"Your edits were not taken. {error}")
+                    record.warn(f"Your edits were not taken. {error}")
             asked = "" if question.kind == "review" else question.text
             self._plan_again(f"{asked} The operator says: {checkpoint.note or 'Agreed.'}".strip())
         else:
             note = [f"The operator says: {checkpoint.note}"] * bool(checkpoint.note)
-            dossier.amend(
+            record.amend(
                 answers=(*mission.answers, *note),
                 granted=(*mission.granted, *filter(None, [question.key])),
                 reviewed=mission.reviewed or question.kind == "review",
                 corrections=mission.corrections + (question.kind == "correction"),
             )
-        dossier.save("answered")
-        dossier.close_checkpoints()
+        record.save("answered")
+        record.close_checkpoints()
 
     def _plan_again(self, said: str) -> None:
         """A new contract begins from the workspace again. The diffs so far stay in the folder."""
-        dossier = self._dossier
-        dossier.drop("diff", "verification", "critique", "routes")
-        dossier.amend(
-            stage="execute" if dossier.mission.single else "plan",
+        record = self._record
+        record.drop("diff", "verification", "critique", "routes")
+        record.amend(
+            stage="execute" if record.mission.single else "plan",
             base=self._runtime.recorder.head,
-            answers=(*dossier.mission.answers, said),
+            answers=(*record.mission.answers, said),
             questions=(),
             result=None,
             verification=None,

@@ -1,4 +1,7 @@
-"""Makes the observers that the configuration leaves on: built in, commands, and plugins."""
+"""Makes the observers that the configuration leaves on: built in, commands, and plugins.
+
+The observers that come with Knockon.
+"""
 
 import inspect
 import re
@@ -8,11 +11,16 @@ from importlib.metadata import entry_points
 from pkgutil import resolve_name
 from typing import Any, get_args
 
+from knockon.codemap.codemap import CodeMap
 from knockon.errors import KnockonError
-from knockon.observers.protocol import Access, Observer, traits_of
-from knockon.observers.protocol_context import Context
-from knockon.observers.registry_builtin import builtin_observers
+from knockon.observers.imports import ImportsObserver
+from knockon.observers.mypy.observer import MypyObserver
+from knockon.observers.protocol import Access, Context, Observer, Past, traits_of
+from knockon.observers.pytest.observer import PytestObserver
 from knockon.observers.reported import NAME as REPORTED
+from knockon.observers.ruff import RuffObserver
+from knockon.observers.syntax import SyntaxObserver
+from knockon.project.project import Project
 from knockon.schemas.observations import Answer, Layer, Observation, Sighting
 from knockon.schemas.settings.root import PLUGIN_GROUP, Observers
 from knockon.workspace.mirror.mirror import Mirror
@@ -23,22 +31,22 @@ _BUILT_IN = {
     "tsc": "node.tsc:TscObserver",
     "vitest": "node.tests:VitestObserver",
     "jest": "node.tests:JestObserver",
-    "integration": "commands.observer_integration:IntegrationObserver",
+    "integration": "commands.observer:IntegrationObserver",
     "benchmarks": "commands.benchmarks:BenchmarksObserver",
     "security": "security:SecurityObserver",
     "dependencies": "dependencies.observer:DependenciesObserver",
     "audit": "dependencies.audit:AuditObserver",
     "coverage": "coverage.observer:CoverageObserver",
     "complexity": "structure.observers:ComplexityObserver",
-    "coupling": "structure.observers_coupling:CouplingObserver",
+    "coupling": "structure.observers:CouplingObserver",
     "regression": "projections.code:RegressionObserver",
-    "operations": "projections.growth_operations:OperationsObserver",
-    "maintenance": "projections.code_maintenance:MaintenanceObserver",
-    "surface": "projections.growth_surface:SurfaceObserver",
+    "operations": "projections.growth:OperationsObserver",
+    "maintenance": "projections.code:MaintenanceObserver",
+    "surface": "projections.growth:SurfaceObserver",
     "debt": "projections.debt:DebtObserver",
-    "scaling": "projections.code_scaling:ScalingObserver",
+    "scaling": "projections.code:ScalingObserver",
     "compliance": "projections.compliance:ComplianceObserver",
-    "architecture": "projections.code_architecture:ArchitectureObserver",
+    "architecture": "projections.code:ArchitectureObserver",
 }
 _COMMAND = "commands.observer:CommandObserver"
 _NAME = re.compile(r"[A-Za-z][\w-]{0,39}")
@@ -110,3 +118,17 @@ class _Broken:
 
     async def close(self) -> None:
         """Nothing was started."""
+
+
+def builtin_observers(
+    project: Project, codemap: CodeMap, past: Past | None = None
+) -> list[Observer]:
+    """Those that the configuration leaves on. `past` is the pytest observer's."""
+    observers: list[Observer] = [
+        SyntaxObserver(project, codemap),
+        ImportsObserver(project, codemap),
+        RuffObserver(project, codemap),
+        MypyObserver(project, codemap),
+        PytestObserver(project, past),
+    ]
+    return [each for each in observers if project.config.observers.enabled(each.name)]

@@ -1,33 +1,240 @@
-"""Scans the project's code with our own ruff's security rules, and all its text for secrets."""
+"""Scans the project's code with our own ruff's security rules, and all its text for secrets.
 
+Which of ruff's security rules are run, and how much each report is trusted. Pure.
+
+Tells real secrets in text from placeholders and examples. Pure.
+"""
+
+import ast
+import math
 import os
+import re
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import ClassVar, TypeVar
 
 from knockon.codemap.modules import is_test
 from knockon.codemap.parsing import decode, parse
-from knockon.observers.base import CheckFailedError, ImmediateObserver
-from knockon.observers.base_analysis import MAX_FILE_BYTES, Scene
-from knockon.observers.protocol import Access
-from knockon.observers.protocol_context import Context
+from knockon.observers.base import MAX_FILE_BYTES, CheckFailedError, ImmediateObserver, Scene
+from knockon.observers.protocol import Access, Context
 from knockon.observers.ruff import parse_output
-from knockon.observers.security_rules import CERTAIN, DOUBTFUL, LIKELY, RULES, Diagnostic, judged
-from knockon.observers.security_secrets import Secret, secrets_in
 from knockon.project.tree_view import Sources
-from knockon.schemas.observations import Layer, Observation, Severity, Sighting
+from knockon.schemas.observations import Layer, Observation, Severity, Sighting, fingerprint
+from knockon.store.redact import PLACEHOLDERS, SECRET_WORD, SHAPES
 from knockon.threads import giving_way, in_thread
 from knockon.workspace.mirror.mirror import Mirror
 
 T = TypeVar("T")
-
-_SEVERITIES: dict[int, Severity] = {CERTAIN: "high", LIKELY: "medium", DOUBTFUL: "low"}
 _TEST_PLACES = frozenset({"tests", "test", "testing", "__tests__", "fixtures", "testdata"})
 _BATCH = 500
 _SPARE_RESULTS = 2000
+
+CERTAIN, LIKELY, DOUBTFUL = 3, 2, 1
+
+RULES: dict[str, tuple[int, str]] = {
+    "S102": (CERTAIN, "`exec` runs whatever text reaches it. Call the code directly."),
+    "S307": (CERTAIN, "`eval` runs whatever text reaches it. Use `ast.literal_eval` or `json`."),
+    "S506": (CERTAIN, "This YAML loader can run code. Use `yaml.safe_load`."),
+    "S501": (CERTAIN, "Certificates are not verified. Drop `verify=False`, or name a CA bundle."),
+    "S323": (CERTAIN, "Certificates are not verified. Use `ssl.create_default_context`."),
+    "S502": (CERTAIN, ""),
+    "S602": (CERTAIN, "A shell runs a built string. Pass a list, without `shell=True`."),
+    "S605": (CERTAIN, "A shell runs a built string. Use `subprocess.run` with a list."),
+    "S608": (CERTAIN, "SQL is built from strings. Pass the values as parameters."),
+    **dict.fromkeys(["S103", "S201", "S202", "S301", "S302", "S304", "S305", "S306"], (LIKELY, "")),
+    **dict.fromkeys(["S503", "S505", "S507", "S604", "S609", "S610", "S611", "S612"], (LIKELY, "")),
+    **dict.fromkeys(["S104", "S113", "S303", "S308", "S312", "S314", "S321"], (DOUBTFUL, "")),
+    **dict.fromkeys(["S324", "S701", "S704"], (DOUBTFUL, "")),
+}
+# Parameters cannot stand for these, so safe SQL is built from them too.
+_SQL_PARTS = re.compile(
+    r"table|col(umn|s\b)|field|schema|holder|marks|clause|where|cond|order|sql|quot|escap|['\"]\?"
+    r"|%s",
+    re.IGNORECASE,
+)
+
+_MAX_PER_FILE = 100
+_WORD = re.compile(SECRET_WORD)
+_ASSIGNED = re.compile(
+    r"""(?i:[_-]?(?:access[_-]?)?key)?["']?\]?(?:: ?str)?[ \t]*[:=][ \t]*(["']?)"""
+    r"""([\w+/=@!#%^*~-]{10,200})\1(?![\w(.\[])"""
+)
+_IN_URL = re.compile(r"://[^\s/:@]{0,100}:([^\s/@]{8,200})@([\w.-]+)")
+_NO_REAL_HOST = re.compile(r"^[^.]*$|^127\.|^0\.|example|\.(test|invalid|local|localhost)$")
+_MADE_UP = re.compile(
+    r"example|sample|dummy|fake|placeholder|change.?me|redacted|insecure|your[_-]|[_-]here"
+    r"|not.?a?.?real|[_-]test[_-]|^test|xxxx|[<>{}$]|%[s(]",
+    re.IGNORECASE,
+)
+_ALLOWED = re.compile(r"pragma: allowlist secret|gitleaks:allow")
+_KEY_BODY = re.compile(r"[A-Za-z0-9+/]{60,}")
+
+
+@dataclass(frozen=True, slots=True)
+class Diagnostic:
+    code: str
+    line: int
+    message: str
+    score: int = DOUBTFUL
+
+
+def judged(diagnostic: Diagnostic, module: ast.Module | None) -> Diagnostic:
+    """With its score, which is lower where no outside value seems to reach the call."""
+    code, line = diagnostic.code, diagnostic.line
+    score, remedy = RULES[code]
+    here = [
+        node
+        for node in (ast.walk(module) if module and score == CERTAIN else ())
+        if isinstance(node, ast.expr) and node.lineno <= line <= (node.end_lineno or 0)
+    ]
+    if code == "S608":
+        built = (
+            n for n in here if n.lineno == line and re.search(r"(?i)\b(from|set|into)\b", _text(n))
+        )
+        parts = [part for node in built for part in _inserted(node)]
+        if all(_is_fixed(part) or _SQL_PARTS.search(_text(part)) for part in parts):
+            score = DOUBTFUL
+    elif code in ("S102", "S307", "S602", "S605"):
+        calls = [n for n in here if isinstance(n, ast.Call) and n.args and _is_sink(n)]
+        if calls and all(_is_fixed(call.args[0]) for call in calls):
+            score = DOUBTFUL
+    elif code == "S506" and any(re.search(r"Loader=(?!yaml\.)\w*Safe", _text(n)) for n in here):
+        score = DOUBTFUL
+    return Diagnostic(code, line, (score == CERTAIN and remedy) or diagnostic.message, score)
+
+
+def _is_sink(call: ast.Call) -> bool:
+    named = re.search(r"\b(eval|exec|system|popen|getoutput|getstatusoutput)$", _text(call.func))
+    return bool(named) or any(keyword.arg == "shell" for keyword in call.keywords)
+
+
+def _inserted(node: ast.expr) -> Iterator[ast.expr]:
+    """The values that a string is built from; nothing if it is not built."""
+    match node:
+        case ast.JoinedStr(values):
+            yield from (each.value for each in values if isinstance(each, ast.FormattedValue))
+        case ast.BinOp(left, ast.Add() | ast.Mod(), right):
+            for side in (left, *(right.elts if isinstance(right, ast.Tuple) else [right])):
+                if not isinstance(side, ast.Constant):
+                    yield from [*_inserted(side)] or [side]
+        case ast.Call(ast.Attribute(ast.Constant(), "format"), args, keywords):
+            yield from (*args, *(keyword.value for keyword in keywords))
+
+
+def _is_fixed(node: ast.expr) -> bool:
+    """Whether it is made only of literals, constants, numbers and quoted values."""
+    match node:
+        case ast.Constant():
+            return True
+        case ast.Name(name) | ast.Attribute(_, name):
+            return name.isupper()
+        case ast.Call(func) if re.search(r"(quote|shlex\.join|^int|^len)$", _text(func)):
+            return True
+    parts = list(_inserted(node))
+    return all(map(_is_fixed, parts)) and (
+        bool(parts) or isinstance(node, ast.JoinedStr | ast.BinOp)
+    )
+
+
+def _text(node: ast.expr) -> str:
+    try:
+        return ast.unparse(node)
+    except (ValueError, RecursionError):
+        return ""
+
+
+@dataclass(frozen=True, slots=True)
+class Secret:
+    """It holds no part of the secret itself."""
+
+    line: int
+    kind: str
+    identity: str
+    certain: bool
+    usual_in_tests: bool = True
+    """Tests often have a throwaway one of this kind."""
+
+
+def secrets_in(text: str) -> tuple[Secret, ...]:
+    """At most one for each line."""
+    found: dict[int, Secret] = {}
+    for start, value, kind, certain in _candidates(text):
+        line = text.count("\n", 0, start) + 1
+        if line not in found and not _ALLOWED.search(text[start : start + 2000].partition("\n")[0]):
+            found[line] = Secret(line, kind, fingerprint(value), certain, kind != "An access token")
+        if len(found) == _MAX_PER_FILE:
+            break
+    return tuple(found[line] for line in sorted(found))
+
+
+def _candidates(text: str) -> Iterator[tuple[int, str, str, bool]]:
+    position = 0
+    while match := SHAPES.search(text, position):
+        value, position = match[0], match.end()
+        if value.startswith("-----"):
+            # Code that only names the header has no end to it, and the match takes all the rest.
+            position = match.start() + 1
+            if (body := _KEY_BODY.search(value[:300])) and _is_random(body[0], 3):
+                yield match.start(), "".join(_KEY_BODY.findall(value)[:3]), "A private key", True
+        elif value.startswith("eyJ"):
+            if len(value.rpartition(".")[2]) >= 20:
+                yield match.start(), value, "A signed web token", False
+        elif not _MADE_UP.search(value) and _is_random(value[4:], 3) and _is_token(text, match):
+            yield match.start(), value, "An access token", True
+    for match in _IN_URL.finditer(text):
+        if not _NO_REAL_HOST.search(match[2]) and _may_be_password(match[1]):
+            yield match.start(), match[1], "A password in a URL", _is_long_and_random(match[1])
+    lowered = text.lower() if text.isascii() else text.encode("ascii", "replace").lower().decode()
+    for word in _WORD.finditer(lowered):
+        if (match := _ASSIGNED.match(text, word.end())) and _may_be_password(match[2]):
+            is_random = _is_long_and_random(match[2])
+            if match[1] or is_random:  # Without quotes, it may be a name in code.
+                yield word.start(), match[2], "A password or key", is_random
+
+
+def _is_token(text: str, match: re.Match[str]) -> bool:
+    """False for words with hyphens, and for a chance likeness inside encoded data."""
+    value = match[0]
+    if value.startswith(("AKIA", "ASIA")):
+        return not re.match(r"[A-Za-z0-9+]", text[match.end() : match.end() + 1])
+    return any(len(part) >= 12 and not _is_words(part) for part in re.split("[_-]", value))
+
+
+def _may_be_password(value: str) -> bool:
+    lowered = value.lower()
+    return (
+        not (_MADE_UP.search(value) or _WORD.search(lowered))
+        and not any(word in lowered for word in PLACEHOLDERS)
+        and not value.startswith(("/", "~", "#"))
+        and bool(re.search(r"\d", value) and re.search("[a-z]", lowered))
+        and not re.fullmatch(r"(?:[a-z]+\d{0,3}[_/-])+[a-z]*\d{0,3}", lowered)
+        and _is_random(value, 2.8)
+    )
+
+
+def _is_long_and_random(value: str) -> bool:
+    return len(value) >= 20 and _is_random(value, 3.3) and not _is_words(value)
+
+
+def _is_words(value: str) -> bool:
+    in_words = sum(map(len, re.findall(r"[A-Z]?[a-z]{3,}", value)))
+    return in_words > 0.8 * len(value)
+
+
+def _is_random(value: str, least_bits: float) -> bool:
+    """Whether its characters vary enough, and do not mostly count upwards."""
+    shares = (count / len(value) for count in Counter(value).values())
+    counting = sum(ord(b) - ord(a) == 1 for a, b in pairwise(value))
+    return -sum(p * math.log2(p) for p in shares) >= least_bits and counting < len(value) / 2
+
+
+_SEVERITIES: dict[int, Severity] = {CERTAIN: "high", LIKELY: "medium", DOUBTFUL: "low"}
 
 
 class SecurityObserver(ImmediateObserver):

@@ -1,13 +1,26 @@
-"""What one workspace has taught about risks and resources. It learns from one review at a time."""
+"""What one workspace has taught about risks and resources. It learns from one review at a time.
+
+Describes a call in words whose risks can be learnt. `PRIORS` has what is assumed at first.
+
+Sets a prediction beside what happened. Pure.
+"""
 
 import math
-from collections.abc import Sequence
+import re
+from codecs import BOM_UTF8
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from posixpath import basename
 from statistics import median
 from typing import TypeVar
 
-from knockon.prediction.model_features import PRIORS
-from knockon.schemas.records import Review, Usage
+from knockon.causation.edits import read_edit
+from knockon.codemap.modules import is_test
+from knockon.schemas.records import Action, Prediction, Review, Usage
+from knockon.schemas.tree import Change
+from knockon.workspace.diff.hunks import find_hunks
+from knockon.workspace.diff.long_text import split_lines
 
 V = TypeVar("V")
 
@@ -19,6 +32,42 @@ _LEAST_DOUBT = 0.02
 _MAX_WORDS = 5000
 _MAX_KINDS = 1000
 _SAMPLES = 9
+
+PRIORS = {
+    "writes": -3.0,
+    "opaque": 0.5,
+    "unseen-edit": 1.0,
+    "inert": -2.0,
+    "prose": -2.5,
+    "renames-locals": -1.0,
+    "new-file": 0.5,
+    "deleted-file": 0.5,
+    "code": 0.8,
+    "only-adds": -0.5,
+    "drops-logic": 0.7,
+    "drops-definition": 0.7,
+    "signature": 0.5,
+    "settings": 0.5,
+    "tests:0": -0.7,
+    "size:21+": 0.5,
+    "foreseen": 6.5,
+}
+"""In log-odds. Any other word begins at 0."""
+
+_PROSE = (".md", ".rst", ".adoc", ".png", ".jpg", ".svg")
+_SETTINGS = (".toml", ".cfg", ".ini", ".yaml", ".yml", ".lock")
+_LOGIC = re.compile(
+    rb"""#.*|("[^"\n]*"|'[^'\n]*'|\b\d[\w.]*|[-+*/%<>=!&|^~]+"""
+    rb"|\b(?:and|or|not|in|is|if|else|return|raise|True|False|None)\b)"
+)
+_SIGNATURE = re.compile(rb"\s*(?:async\s+def|def|class)\s")
+_MAX_DESCRIBED = 30
+
+_SURE = 0.9
+_UNSUSPECTED = 0.05
+_FACTOR = 5
+_MARGINS = {"duration_s": (10, "s"), "cpu_s": (10, "s of CPU"), "max_rss_mb": (500, "MB")}
+"""A miss is large when it is over both the factor and the margin."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -90,3 +139,122 @@ def _keep(table: dict[str, V], key: str, value: V, most: int) -> None:
 
 def _logistic(odds: float) -> float:
     return (1 + math.tanh(odds / 2)) / 2
+
+
+class _Source:
+    def __init__(self, read: Callable[[str], bytes]) -> None:
+        self._read = read
+
+    def get(self, blob: str) -> bytes:
+        return self._read(blob)
+
+
+def of_changes(changes: Sequence[Change], read: Callable[[str], bytes]) -> list[str]:
+    """A harmless edit does not make up for a risky one beside it, so it counts only alone."""
+    each = [list(_of_change(change, _Source(read))) for change in changes[:_MAX_DESCRIBED]]
+    weighty = [words for words in each if len(words) > 1]
+    return [word for words in weighty for word in words] or (each[0] if each else ["inert"])
+
+
+def of_reach(tests: int, files: int) -> list[str]:
+    return [f"tests:{_bucket(tests)}", *([f"files:{_bucket(files)}"] if files > 1 else [])]
+
+
+def _of_change(change: Change, source: _Source) -> Iterator[str]:
+    path = change.path
+    if path.endswith(_PROSE):
+        yield "prose"
+        return
+    edit = read_edit(change, source)
+    if edit.inert or edit.renames:
+        yield "inert" if edit.inert else "renames-locals"
+        return
+    yield f"path:{path}"
+    yield "test" if is_test(path) else "code" if path.endswith(".py") else _kind(path)
+    if not (change.before and change.after):
+        yield "new-file" if change.after else "deleted-file"
+        return
+    if change.before.kind == change.after.kind == "file":
+        sides = (source.get(entry.blob) for entry in (change.before, change.after))
+        old, new = (split_lines(content.removeprefix(BOM_UTF8)) for content in sides)
+        hunks = find_hunks(old, new)
+        gone = [line for start, stop, _, _ in hunks for line in old[start:stop]]
+        come = [line for _, _, start, stop in hunks for line in new[start:stop]]
+        yield f"size:{_bucket(max(len(gone), len(come)))}"
+        if not gone:
+            yield "only-adds"
+        if path.endswith(".py"):
+            yield from _of_code(gone, come)
+            yield from ["drops-definition"] * bool(edit.removed)
+            yield from ["top-level"] * ("" in edit.symbols)
+
+
+def _of_code(gone: Sequence[bytes], come: Sequence[bytes]) -> Iterator[str]:
+    def logic(lines: Sequence[bytes]) -> Counter[bytes]:
+        return Counter(filter(None, _LOGIC.findall(b"".join(line[:1000] for line in lines))))
+
+    if logic(gone) - logic(come):
+        yield "drops-logic"
+    elif gone and logic(come) - logic(gone):
+        yield "adds-logic"
+    if any(map(_SIGNATURE.match, gone)):
+        yield "signature"
+
+
+def _kind(path: str) -> str:
+    return "settings" if path.endswith(_SETTINGS) else f"type:{basename(path).rpartition('.')[2]}"
+
+
+def _bucket(count: int) -> str:
+    return str(count) if count < 2 else "2-5" if count < 6 else "6-20" if count < 21 else "21+"
+
+
+def review(action: Action, name: str, *, harmed: bool, revised: bool) -> Review:
+    """With `revised`, only the harm is news."""
+    expected = action.prediction or Prediction()
+    # A call that failed early, or went on in the background, says little of what such calls take.
+    measured = action.result == "ok" and not (revised or action.background)
+    used = Usage(duration_s=action.duration_s, cpu_s=action.cpu_s, max_rss_mb=action.max_rss_mb)
+    # An edit that never happened is no sign that such edits are safe.
+    tried = bool(action.changed or harmed) or not expected.files
+    misses = list(_of_risk(expected, harmed)) if tried else []
+    if not revised:
+        misses += _of_files(expected, action)
+    if measured:
+        misses += _of_usage(expected.usage, used)
+    return Review(
+        id=name,
+        action=action.id,
+        chance=expected.chance,
+        harmed=harmed,
+        features=expected.features if tried else (),
+        kind=expected.kind,
+        usage=used if measured else Usage(),
+        misses=tuple(misses),
+        revised=revised,
+    )
+
+
+def _of_risk(expected: Prediction, harmed: bool) -> Iterator[str]:
+    if harmed and expected.chance < _UNSUSPECTED:
+        yield f"It caused a finding, though its risk was put at {expected.chance:.0%}."
+    elif not harmed and expected.chance > _SURE:
+        yield f"It caused no finding, though its risk was put at {expected.chance:.0%}."
+
+
+def _of_files(expected: Prediction, action: Action) -> Iterator[str]:
+    def is_near(path: str, named: str) -> bool:
+        return f"{path}/".startswith(f"{named}/") or named.startswith(f"{path}/")
+
+    if expected.exact and not action.ambiguous_with and "." not in expected.files:
+        others = [p for p in action.changed if not any(is_near(p, f) for f in expected.files)]
+        if others:
+            more = f" and {len(others) - 3} more" if others[3:] else ""
+            yield f"It also changed {', '.join(others[:3])}{more}."
+
+
+def _of_usage(expected: Usage, used: Usage) -> Iterator[str]:
+    for name, (margin, unit) in _MARGINS.items():
+        usual, now = getattr(expected, name), getattr(used, name)
+        if usual is not None and now is not None and now > max(_FACTOR * usual, usual + margin):
+            yield f"It took {now:.0f} {unit}, where {usual:.1f} was expected."

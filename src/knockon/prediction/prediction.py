@@ -3,14 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from knockon.codemap.imports_dependents import Dependents
+from knockon.codemap.imports import Dependents
 from knockon.codemap.modules import is_test
 from knockon.codemap.outline import Outline
 from knockon.gate.ruling import Ruling
-from knockon.prediction import model_features
-from knockon.prediction.dry_run import DryRun
-from knockon.prediction.dry_run_foresight import foresee
-from knockon.prediction.model import Model
+from knockon.prediction.dry_run import DryRun, foresee
+from knockon.prediction.model import Model, of_changes, of_reach
 from knockon.project.installed import Installed
 from knockon.schemas.records import Prediction
 
@@ -52,12 +50,12 @@ def study(
     reached = dependents.all(files)
     tests = [p for p in (*files, *reached) if is_test(p) and not p.endswith("conftest.py")]
     omens = foresee(rehearsal, dependents, outline, installed)
-    words = model_features.of_changes(changes, rehearsal.read) if changes or not unseen else []
+    words = of_changes(changes, rehearsal.read) if changes or not unseen else []
     if unseen or ruling.opaque or omens:
         words = [word for word in words if word not in _HARMLESS]
     words += ["unseen-edit", f"path:{unseen[0]}"] if unseen else []
     if any(path.endswith(".py") for path in files) and _HARMLESS.keys().isdisjoint(words):
-        words += model_features.of_reach(len(tests), len(files))
+        words += of_reach(len(tests), len(files))
     return Study(
         files=files or ruling.writes,
         dependents=[path for path in reached if not is_test(path)],

@@ -17,18 +17,15 @@ from knockon.causation.evidence import Attributor
 from knockon.codemap.codemap import CodeMap
 from knockon.confinement.outside import Outside
 from knockon.errors import KnockonError
-from knockon.maintenance.gc.collector import Collector
-from knockon.maintenance.gc.collector_keeper import Keeper
+from knockon.maintenance.gc.collector import Collector, Keeper
 from knockon.maintenance.repair.after_kill import sweep
-from knockon.observers.protocol import Observer
-from knockon.observers.protocol_context import Context
+from knockon.observers.protocol import Context, Observer
 from knockon.observers.registry import make_observers
 from knockon.project.project import Project
 from knockon.runtime.calls.admission import Gatekeeper
 from knockon.runtime.calls.checkpoints import Checkpoints
 from knockon.runtime.calls.feedback import FeedbackSender
-from knockon.runtime.calls.predictor import Predictor
-from knockon.runtime.calls.predictor_reviewer import Reviewer
+from knockon.runtime.calls.predictor import Predictor, Reviewer
 from knockon.runtime.calls.sessions import Sessions
 from knockon.runtime.checking.findings import Findings
 from knockon.runtime.checking.past import Archive, ObserversPast
@@ -46,7 +43,7 @@ from knockon.store.bus import Bus
 from knockon.threads import in_thread
 from knockon.workspace.blobs.quota import NoRoomError
 from knockon.workspace.git import position
-from knockon.workspace.tracking.scan_contents import Leeway
+from knockon.workspace.tracking.scan import Leeway
 from knockon.workspace.trash import discard
 
 _BURST_GAP_S = 0.15
@@ -67,7 +64,7 @@ class Runtime:
     ) -> None:
         self.state = state = State(workspace, folder, config)
         self.bus = Bus(state.log)
-        self.scribe = AuthorshipRecorder(state, self.bus)
+        self.authorship = AuthorshipRecorder(state, self.bus)
         self.project = Project(
             workspace,
             config,
@@ -90,7 +87,7 @@ class Runtime:
         self._tasks = asyncio.TaskGroup()
         self._started = False
         self._archive = Archive(state, self.recorder, self.findings)
-        collector = Collector(state, self.recorder, self.scribe, self._archive)
+        collector = Collector(state, self.recorder, self.authorship, self._archive)
         self.keeper = Keeper(state, collector, self.recorder.outage)
         self.recorder.make_room = self.keeper.make_room
         self.recorder.outage.on_end = self.keeper.collector.on_loss = self._tell_agents
@@ -124,7 +121,7 @@ class Runtime:
                 raise
         await asyncio.gather(self.project.confinement.choose(), self.project.credentials.pin())
         attributor = Attributor(
-            state.history, state.catalog, state.blobs, self.codemap, self.project
+            state.snapshots, state.catalog, state.blobs, self.codemap, self.project
         )
         self.scheduler = Scheduler(
             observers(self.project, self.codemap) if observers else self._observers(),
@@ -138,19 +135,17 @@ class Runtime:
         )
         self.keeper.collector.observers = {lane.observer.name for lane in self.scheduler.lanes}
         self.sessions = Sessions(state, recorder, self.actions, self.findings, self.scheduler)
-        self.messenger = FeedbackSender(
+        self.feedback_sender = FeedbackSender(
             state, recorder, self.findings, self.scheduler, self.sessions, self.checkpoints
         )
         self.reviewer = Reviewer(state, self.bus, self.findings.signals, self.scheduler)
-        self.forecaster = Predictor(
-            state, recorder, self.project, self.codemap, self.reviewer.model
-        )
-        self.actions.on_end.append(self.forecaster.hand_edits.note)
+        self.predictor = Predictor(state, recorder, self.project, self.codemap, self.reviewer.model)
+        self.actions.on_end.append(self.predictor.hand_edits.note)
         self.gatekeeper = Gatekeeper(
-            state, recorder, self.actions, self.sessions, self.forecaster, self.checkpoints
+            state, recorder, self.actions, self.sessions, self.predictor, self.checkpoints
         )
         self.intake = Reports(
-            state, recorder, self.findings, self.scheduler, attributor, self.scribe
+            state, recorder, self.findings, self.scheduler, attributor, self.authorship
         )
         self.adaptations = Adaptations(state, self.undoer, self.findings, self.scheduler)
         self._appoint_steward()
@@ -165,7 +160,7 @@ class Runtime:
             tasks.create_task(self._watch(), name="watcher")
             tasks.create_task(self.reviewer.run(), name="reviewer")
             tasks.create_task(self.checkpoints.run(), name="notifier")
-            tasks.create_task(self.plans.conductor.run(), name="plans")
+            tasks.create_task(self.plans.plan_loop.run(), name="plans")
             tasks.create_task(self.keeper.run(), name="disk")
 
     def spawn(self, work: Coroutine[Any, Any, None], name: str) -> asyncio.Task[None]:
@@ -192,7 +187,7 @@ class Runtime:
         try:
             if self._started:
                 self.reviewer.save()
-                await self.forecaster.close()
+                await self.predictor.close()
                 async with self.recorder.lock:
                     await self.recorder.capture()
                     await self.recorder.save(force=True)
@@ -205,7 +200,7 @@ class Runtime:
             await in_thread(lambda: discard(self.state.folder / "mirrors", self.state.folder))
 
     def _appoint_steward(self) -> None:
-        self.steward = steward = SessionPolicy(
+        self.session_policy = session_policy = SessionPolicy(
             self.state,
             self.recorder,
             self.findings,
@@ -214,11 +209,11 @@ class Runtime:
             self.checkpoints,
             self.adaptations,
         )
-        self.actions.on_end.append(steward.note)
-        self.sessions.on_end.append(steward.part)
-        self.gatekeeper.before_vetoes.append(steward.before)
-        self.gatekeeper.vetoes.append(steward.veto)
-        self.messenger.advisers.append(steward)
+        self.actions.on_end.append(session_policy.note)
+        self.sessions.on_end.append(session_policy.part)
+        self.gatekeeper.before_vetoes.append(session_policy.before)
+        self.gatekeeper.vetoes.append(session_policy.veto)
+        self.feedback_sender.advisers.append(session_policy)
 
     def _observers(self) -> list[Observer]:
         settings = self.state.config.observers
@@ -239,7 +234,7 @@ class Runtime:
             self._fault = ""
         if self._started and loss.cause in ("outage", "quota"):
             for session in self.state.catalog.open_sessions():
-                self.messenger.remember(session.id, f"Knockon: {loss.text}")
+                self.feedback_sender.remember(session.id, f"Knockon: {loss.text}")
 
     def _on_change(self) -> None:
         if not self._loop.is_closed():

@@ -41,9 +41,9 @@ class State:
         self.blobs = Blobs(folder / "blobs", workspace)
         self.blobs.sweep()
         self.catalog = Catalog(driver, self.log.recent)
-        self.history = Snapshots(self.catalog, self.blobs)
+        self.snapshots = Snapshots(self.catalog, self.blobs)
         if pruned := self.catalog.last_pruning():
-            self.history.note_pruning(pruned)
+            self.snapshots.note_pruning(pruned)
 
     def record(self, kind: str, record: R) -> R:
         """Commit one event, and return its record as it was stored."""

@@ -1,4 +1,7 @@
-"""The records that events carry. A new field needs a default, so that old logs still load."""
+"""The records that events carry. A new field needs a default, so that old logs still load.
+
+What a finding about the checks themselves, and not about the code, means for others.
+"""
 
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
@@ -386,3 +389,13 @@ class Signal:
     """How many times its limit a decline is."""
     misses: tuple[str, ...] = ()
     """How far out the prediction for its cause was."""
+
+
+def is_silencing(finding: Finding) -> bool:
+    """Whether it says that a test or a checker was made to see less."""
+    return finding.observer == "integrity"
+
+
+def may_be_meant(finding: Finding) -> bool:
+    """The task may well call for a test to be changed or deleted."""
+    return is_silencing(finding) and finding.sighting.rule in ("changed", "deleted")

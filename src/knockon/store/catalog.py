@@ -27,8 +27,7 @@ from knockon.schemas.records import (
 )
 from knockon.store.indexes import CONFIDENCE_BANDS, SCORE_SCALE, Edge
 from knockon.store.kv import Driver, Transaction, pack, span
-from knockon.store.log import read_documents, read_event, read_events
-from knockon.store.log_recent import Recent
+from knockon.store.log import Recent, read_documents, read_event, read_events
 
 R = TypeVar("R", bound=Record)
 _PAGE = 100

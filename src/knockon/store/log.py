@@ -1,8 +1,13 @@
-"""The event log: numbered, immutable, and committed before anyone is told."""
+"""The event log: numbered, immutable, and committed before anyone is told.
+
+The events that were last written or read, which a tool call asks for again and again.
+"""
 
 import json
+import threading
 import time
 import uuid
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -12,7 +17,6 @@ from knockon.schemas.events import Event, Fact, event_from, from_json, plain, pl
 from knockon.store.compression import compress, decompress, is_compressed
 from knockon.store.indexes import index
 from knockon.store.kv import MAX_VALUE_BYTES, Driver, Transaction, check_sizes, pack, span
-from knockon.store.log_recent import Recent
 from knockon.store.redact import Redactor
 from knockon.store.sqlite import DamagedError
 
@@ -21,6 +25,8 @@ _AT_ONCE = 64
 _PART_BYTES = 950
 """SQLite gives a row of over 1,002 bytes a page of 4,096 to itself."""
 _MAX_PARTS = 20_000
+
+_KEPT = 128
 
 
 class EventLog:
@@ -154,3 +160,20 @@ def _open(tx: Transaction) -> tuple[str, int]:
             f"up to format {FORMAT_VERSION}. It was left as it is. Upgrade Knockon."
         )
     return header["uuid"], read_last_seq(tx)
+
+
+class Recent:
+    """An event never changes, so none can be stale. Any thread may use it."""
+
+    def __init__(self) -> None:
+        self._events: OrderedDict[int, Event] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def get(self, seq: int) -> Event | None:
+        return self._events.get(seq)
+
+    def keep(self, event: Event) -> None:
+        with self._lock:
+            self._events[event.seq] = event
+            if len(self._events) > _KEPT:
+                self._events.popitem(last=False)

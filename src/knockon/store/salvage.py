@@ -1,19 +1,32 @@
-"""The events that can still be read from a damaged log, and what is known of the others."""
+"""The events that can still be read from a damaged log, and what is known of the others.
+
+Reads the key-value table's rows straight from a database's pages, however many are damaged.
+
+SQLite gives up at a bad header or inner page, and Python does not have its recovery extension. The
+table is an index b-tree: https://www.sqlite.org/fileformat2.html#b_tree_pages.
+"""
 
 import contextlib
 import json
+import os
 import sqlite3
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 
 from knockon.schemas.events import Event, event_from, from_json
 from knockon.store.checksums import HEADER, checked
 from knockon.store.compression import decompress
-from knockon.store.kv import pack, span
-from knockon.store.salvage_pages import Pages
+from knockon.store.kv import MAX_KEY_BYTES, MAX_VALUE_BYTES, pack, span
+from knockon.store.wal import PAGE_BYTES, read_wal
 
 _SEQ = slice(len(pack("event")) + 1, len(pack("event", 0)))
+
+_INNER, _LEAF = 2, 10
+_ROOT = 2
+_DEEPEST = 30
+_MAGIC = b"SQLite format 3\0"
 
 
 class Salvage:
@@ -91,3 +104,102 @@ def _position(key: bytes, table: str, *rest: int) -> int | None:
     if len(key) != len(pack(table, 0, *rest)) or not key.startswith(least[:-4]):
         return None
     return int.from_bytes(key[len(least) - 4 : len(least)])
+
+
+@dataclass(frozen=True, slots=True)
+class _Cell:
+    child: int
+    key: bytes
+    value: bytes | None
+    """`None` if a page that it spills onto is lost."""
+
+
+class Pages:
+    """Only reads. Closing it drops this process's locks on the file, so have no connection open."""
+
+    def __init__(self, database: Path) -> None:
+        self.wal = read_wal(database)
+        self._latest = dict(self.wal.pages)
+        self._file = os.open(database if database.exists() else os.devnull, os.O_RDONLY)
+        header = os.pread(self._file, 18, 0)
+        stated = int.from_bytes(header[16:]) if header.startswith(_MAGIC) else 0
+        self._size = stated if stated >= 512 and stated.bit_count() == 1 else PAGE_BYTES
+
+    def rows(self) -> Iterator[tuple[bytes, bytes | None]]:
+        """In no order, and with earlier versions of a row after the later ones."""
+        count = -(-os.fstat(self._file).st_size // self._size)
+        for _, page in reversed(self.wal.pages):
+            yield from self._readable(page)
+        for number in range(_ROOT, count + 1):
+            yield from self._readable(self._stored(number))
+
+    def key_before(self, end: bytes) -> bytes | None:
+        """The last key below `end`, if the whole way down to it can be read."""
+        number, found = _ROOT, None
+        with contextlib.suppress(ValueError):
+            for _ in range(_DEEPEST):
+                page = self._page(number)
+                cells = [self._cell(page, offset) for offset in _offsets(page)]
+                found = max((cell.key for cell in cells if cell.key < end), default=found)
+                if page[0] == _LEAF:
+                    return found
+                later = (cell.child for cell in cells if cell.key >= end)
+                number = next(later, int.from_bytes(page[8:12]))
+        return None
+
+    def close(self) -> None:
+        os.close(self._file)
+
+    def _page(self, number: int) -> bytes:
+        return self._latest.get(number) or self._stored(number)
+
+    def _stored(self, number: int) -> bytes:
+        try:
+            return os.pread(self._file, self._size, (number - 1) * self._size)
+        except OSError:  # A bad sector, or a number that is none.
+            return b""
+
+    def _readable(self, page: bytes) -> Iterator[tuple[bytes, bytes | None]]:
+        with contextlib.suppress(ValueError):
+            for offset in _offsets(page):
+                with contextlib.suppress(ValueError):
+                    cell = self._cell(page, offset)
+                    yield cell.key, cell.value
+
+    def _cell(self, page: bytes, offset: int) -> _Cell:
+        child = int.from_bytes(page[offset : offset + 4]) if page[0] == _INNER else 0
+        length, start = _varint(page, offset + 4 * (page[0] == _INNER))
+        if length > MAX_KEY_BYTES + MAX_VALUE_BYTES + 20:
+            raise ValueError("no row is that long")
+        most, least = (((self._size - 12) * share // 255) - 23 for share in (64, 32))
+        local = length if length <= most else least + (length - least) % (self._size - 4)
+        local = local if local <= most else least
+        payload, following = page[start : start + local], page[start + local : start + local + 4]
+        while len(payload) < length and len(spilled := self._page(int.from_bytes(following))) > 4:
+            payload, following = payload + spilled[4 : 4 + length - len(payload)], spilled[:4]
+        body, at = _varint(payload, 0)
+        key_type, at = _varint(payload, at)
+        value_type, at = _varint(payload, at)
+        split = body + (key_type - 12) // 2
+        if at != body or min(key_type, value_type) < 12 or split + (value_type - 12) // 2 != length:
+            raise ValueError("not a key and a value")
+        return _Cell(
+            child, payload[body:split], payload[split:] if len(payload) == length else None
+        )
+
+
+def _offsets(page: bytes) -> list[int]:
+    if len(page) < 12 or page[0] not in (_INNER, _LEAF):
+        raise ValueError("not a page of the table")
+    start, count = 12 if page[0] == _INNER else 8, int.from_bytes(page[3:5])
+    ends = range(start, min(start + 2 * count, len(page)), 2)
+    return [int.from_bytes(page[at : at + 2]) for at in ends]
+
+
+def _varint(content: bytes, start: int) -> tuple[int, int]:
+    value = 0
+    for at in range(start, min(start + 4, len(content))):
+        value = value << 7 | content[at] & 0x7F
+        if content[at] < 0x80:
+            return value, at + 1
+    raise ValueError("not a length")

@@ -5,10 +5,16 @@ from dataclasses import replace
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from knockon.adaptation.plans.decide import situation_agenda
 from knockon.adaptation.plans.decide.engine import decide
 from knockon.adaptation.plans.decide.revising import concluded, helped, revised, with_step
-from knockon.adaptation.plans.decide.situation import Situation
+from knockon.adaptation.plans.decide.situation import (
+    Situation,
+    is_check_due,
+    is_verified,
+    live,
+    startable,
+    unchecked,
+)
 from knockon.adaptation.plans.scope import breaches
 from knockon.schemas.observations import Sighting
 from knockon.schemas.plans import (
@@ -117,13 +123,11 @@ class World:
     def go_on(self):
         plan = self.plan
         running = [step for step in plan.steps if step.state == "running"]
-        if step := situation_agenda.startable(plan):
+        if step := startable(plan):
             fields = {"attempts": step.attempts + 1, "began_at": self.clock}
             self.plan = with_step(plan, step.id, state="running", progress=plan.progress, **fields)
-        elif situation_agenda.is_check_due(plan, alarmed=False) and (
-            not running or self.chance(0.7)
-        ):
-            for step in situation_agenda.unchecked(plan):
+        elif is_check_due(plan, alarmed=False) and (not running or self.chance(0.7)):
+            for step in unchecked(plan):
                 misses = ("It also changed src/a.py.",) * self.chance(0.2)
                 plan = with_step(plan, step.id, checked=True, misses=misses)
             self.read(replace(plan, clean=plan.clean + 1))
@@ -132,8 +136,8 @@ class World:
         elif ended := concluded(self.situation()):
             self.plan = ended
         else:
-            assert not situation_agenda.live(plan), "The plan is stuck."
-            assert not situation_agenda.is_verified(plan), "The plan is stuck."
+            assert not live(plan), "The plan is stuck."
+            assert not is_verified(plan), "The plan is stuck."
             self.read(replace(plan, accepted=self.chance(0.5)), final=True)
 
     def end(self, step):
@@ -234,7 +238,7 @@ def test_any_sequence_of_adaptations_leaves_a_plan_acyclic_within_its_contract_a
     assert all(s.attempts <= policy.retries + 1 + allowance for s in plan.steps if s.run)
     if plan.state == "completed":
         assert plan.accepted
-        assert situation_agenda.is_verified(plan)
+        assert is_verified(plan)
         assert all(plan.step(step.id).state in ("done", "removed") for step in first.steps)
     world.plan = replace(plan, ended=1)
     assert None not in [helped(each, world.situation()) for each in world.past]

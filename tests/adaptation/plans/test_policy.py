@@ -26,7 +26,7 @@ def test_calls_are_tied_to_steps_and_the_agent_is_told_each_next_step_once(shop)
     assert "your next step is callers" in project.edit({"cart.py": RENAMED["cart.py"]})
     assert "your next step is notes" in project.edit({"till.py": RENAMED["till.py"]})
     project.edit({"notes.txt": "done\n"})
-    done, _ = project.project.run(project.plans.governor.declare_done(""))
+    done, _ = project.project.run(project.plans.policy.declare_done(""))
 
     assert (done, project.settle()["state"]) == (True, "completed")
     assert [a.step for a in actions(project)] == [*["rename"] * 3, "callers", "notes"]
@@ -37,7 +37,7 @@ def test_the_agents_word_does_not_end_a_step_that_has_a_check(shop):
     project = shop()
     project.load([RENAME])
 
-    done, text = project.project.run(project.plans.governor.declare_done("rename"))
+    done, text = project.project.run(project.plans.policy.declare_done("rename"))
 
     assert not done
     assert text.startswith("rename is not done: `grep -q 'def subtotal' cart.py` fails.")

@@ -174,7 +174,7 @@ def test_an_agent_hears_of_an_undo_at_its_stop_even_if_that_completes_the_plan(s
     project.project.run(project.project.runtime.refresh(full=True))
 
     def stop():
-        return project.project.run(project.plans.governor.at_stop(project.project.session))
+        return project.project.run(project.plans.policy.at_stop(project.project.session))
 
     assert project.settle()["state"] == "completed"
     assert stop().startswith("Knockon undid a1.")

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from knockon.adaptation.plans.file.reading import Fault
 from knockon.adaptation.plans.file.validation import Forgotten, Site, vet
 from knockon.codemap.codemap import CodeMap
-from knockon.codemap.imports_dependents import Dependents
+from knockon.codemap.imports import Dependents
 from knockon.gate.ruling import GateContext
 from knockon.schemas.plans import Footing
 from knockon.schemas.tree import Unprotected

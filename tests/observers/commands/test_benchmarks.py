@@ -1,6 +1,6 @@
 import random
 
-from knockon.observers.commands.benchmarks_slowdown import decide_slowdown
+from knockon.observers.commands.benchmarks import decide_slowdown
 
 # Each run takes the next draw of a seeded noise, and the load on the machine keeps rising.
 SCRIPT = """printf x >> "$RUNS"

@@ -7,11 +7,11 @@ import tracemalloc
 import pytest
 
 from knockon.codemap.codemap import CodeMap
-from knockon.observers.commands.benchmarks_figures import read_figures
+from knockon.observers.commands.benchmarks import read_figures
 from knockon.observers.commands.results import judge
 from knockon.observers.commands.running import Output
 from knockon.project.tree_view import Sources
-from knockon.schemas.settings.observers_command_settings import CheckSettings
+from knockon.schemas.settings.observers import CheckSettings
 from tests.support.trees import Scene
 
 TESTS = """import pytest

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from knockon.codemap.codemap import CodeMap
-from knockon.observers.node.tests_suites import find_suites
+from knockon.observers.node.tests import find_suites
 from knockon.project.node import Manifests
 from knockon.project.tree_view import Sources
 from tests.support.trees import Scene

@@ -5,15 +5,11 @@ from pathlib import Path
 import pytest
 
 from knockon.errors import KnockonError
-from knockon.observers.projections import compliance_bans
-from knockon.observers.projections.compliance_licences import LicenceVerdict, judge, licences_of
-from knockon.project.installed_environment import Environment as Installed
+from knockon.observers.projections import compliance as compliance_module
+from knockon.observers.projections.compliance import LicenceVerdict, judge, licences_of
+from knockon.project.installed import Environment as Installed
 from knockon.schemas.settings.loading import load_config
-from knockon.schemas.settings.observers_rule_settings import (
-    AuditSettings,
-    ComplianceSettings,
-    ImportBan,
-)
+from knockon.schemas.settings.observers import AuditSettings, ComplianceSettings, ImportBan
 from knockon.schemas.settings.root import Config
 from tests.support.installs import Environment, pyproject
 
@@ -90,7 +86,7 @@ def test_it_is_idle_with_no_rules(watch):
 
 
 def test_a_pattern_that_never_finishes_is_named_and_the_other_rules_still_hold(watch, monkeypatch):
-    monkeypatch.setattr(compliance_bans, "SEARCH_LIMIT_S", 0.2)
+    monkeypatch.setattr(compliance_module, "SEARCH_LIMIT_S", 0.2)
     config = "[observers.compliance]\nforbidden_patterns = ['(a|aa)+$']\nprotected = ['*.sql']"
     shop = watch(FILES, only=["compliance"], config=config)
     shop.wait()

@@ -1,4 +1,4 @@
-from knockon.observers.projections.growth_pace import at_this_pace
+from knockon.observers.projections.growth import at_this_pace
 from knockon.schemas.observations import Point
 
 RUNS = "import subprocess\n\ndef build():\n    subprocess.run(['make'])\n"

@@ -1,6 +1,6 @@
 import pytest
 
-from knockon.project.manifests_declared import database_driver
+from knockon.project.manifests import database_driver
 from knockon.schemas.observations import Answer
 from tests.support.benches import key
 from tests.support.levels import on

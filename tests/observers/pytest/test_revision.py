@@ -1,6 +1,6 @@
 import pytest
 
-from knockon.observers.pytest.selection_revision import compare
+from knockon.observers.pytest.selection import compare
 
 SOURCE = '''"""A shop."""
 LIMITS = {

@@ -1,5 +1,4 @@
-from knockon.observers.projections.debt import project
-from knockon.observers.projections.debt_forecast import forecast
+from knockon.observers.projections.debt import forecast, project
 from knockon.schemas.observations import Point
 
 DAY_S = 24 * 3600

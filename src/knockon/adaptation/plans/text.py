@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Sequence
 
-from knockon.adaptation.plans.decide import situation_agenda
+from knockon.adaptation.plans.decide import situation
 from knockon.schemas.plans import Adaptation, Plan
 
 _MAX_LISTED = 8
@@ -30,9 +30,9 @@ def next_step(plan: Plan, command: str) -> str:
         return "Knockon: the plan is complete, and its acceptance passes."
     if plan.state != "running":
         return f"Knockon: the plan has ended as {plan.state}. {plan.note[:400]}".strip()
-    if not (step := situation_agenda.current(plan)):
+    if not (step := situation.current(plan)):
         return ""
-    done = sum(each.state in situation_agenda.FINISHED for each in plan.steps)
+    done = sum(each.state in situation.FINISHED for each in plan.steps)
     parts = [f"Knockon: your next step is {step.id} ({done} of {len(plan.steps)} done)."]
     parts.append(f"{step.intent[:700].rstrip('.')}.")
     if step.touches:

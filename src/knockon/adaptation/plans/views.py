@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from itertools import pairwise
 
-from knockon.adaptation.plans.decide import progress, situation_agenda
+from knockon.adaptation.plans.decide import progress, situation
 from knockon.adaptation.plans.decide.ordering import better_order
 from knockon.adaptation.plans.text import briefing
 from knockon.history.views import Json, adaptation_view, timestamp
@@ -19,7 +19,7 @@ _STEP_FIELDS = (
 
 def plan_view(catalog: Catalog, plan: Plan, command: str = "knockon") -> Json:
     adaptations = list(catalog.adaptations(plan.id))
-    current = situation_agenda.current(plan)
+    current = situation.current(plan)
     order = better_order(plan.steps, plan.dependencies) if plan.is_live else None
     own = ("id", "version", "driver", "file", "state", "note", "until", "accepted", "pace")
     return {
@@ -46,7 +46,7 @@ def _progress_view(plan: Plan) -> Json:
     nearer = [0, *(progress.nearer(*pair) for pair in pairwise(plan.readings))]
     shown = ("steps", "passing", "findings", "side_effects", "final")
     return {
-        "steps_done": sum(step.state in situation_agenda.FINISHED for step in plan.steps),
+        "steps_done": sum(step.state in situation.FINISHED for step in plan.steps),
         "steps": len(plan.steps),
         "readings": [
             {name: getattr(reading, name) for name in shown} | {"nearer": change}

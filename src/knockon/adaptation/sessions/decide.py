@@ -1,13 +1,19 @@
-"""Reads a bounded part of the log, and hands it to the pure functions beside this module."""
+"""Reads a bounded part of the log, and hands it to the pure functions beside this module.
 
-from collections.abc import Iterator, Sequence
+Which pauses stand, and when they lift. Pure.
+
+Calls that are proved to have broken something: too many in a row, or left at a stop. Pure.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 
-from knockon.adaptation.sessions import decide_pauses, decide_regressions, loops
-from knockon.runtime.recording.call_identity import is_own_write
-from knockon.schemas.plans import Adaptation, Policy
-from knockon.schemas.records import MAIN, Action, Finding, Session, number
+from knockon.adaptation.sessions import loops
+from knockon.runtime.recording.call_identity import brief, is_own_write
+from knockon.schemas.observations import SEVERITIES
+from knockon.schemas.plans import Adaptation, Policy, Trigger
+from knockon.schemas.records import MAIN, Action, Checkpoint, Finding, Session, may_be_meant, number
 from knockon.schemas.tree import Change, compose
 from knockon.store.catalog import Catalog
 from knockon.workspace.snapshots import Snapshots
@@ -18,15 +24,18 @@ _IDLE_WINDOW = 1000
 _MAX_FINDINGS = 300
 _MAX_CHANGED = 100
 
+Guilt = Mapping[str, Sequence[Finding]]
+_MAX_CITED = 100
+
 
 def decide_for(
-    catalog: Catalog, history: Snapshots, session: str, policy: Policy
+    catalog: Catalog, snapshots: Snapshots, session: str, policy: Policy
 ) -> Adaptation | None:
     """The next decision about a session, on the log as it stands. It reads nothing else."""
     who, head = catalog.session(session), catalog.head(MAIN)
     if who.host == "plan" or policy.mode == "observe" or head is None:
         return None
-    decision = next(filter(None, _decisions(catalog, history, who, head.id, policy)), None)
+    decision = next(filter(None, _decisions(catalog, snapshots, who, head.id, policy)), None)
     return decision and replace(decision, session=session, policy=policy)
 
 
@@ -45,33 +54,33 @@ def recent_calls(catalog: Catalog, session: str, head: int) -> list[Action]:
     return calls[::-1]
 
 
-def edits_of(history: Snapshots, action: Action) -> Sequence[Change]:
+def edits_of(snapshots: Snapshots, action: Action) -> Sequence[Change]:
     """Its own changes. Stashing and popping, or a sweep over the tree, is no edit."""
     programs = action.prediction.kind.split(", ") if action.prediction else ()
     by_git = any(program.split()[:1] == ["git"] for program in programs)
     if by_git or not is_own_write(action) or action.changed_count > _MAX_CHANGED:
         return ()
-    steps = history.between(action.before, action.after or action.before)
+    steps = snapshots.between(action.before, action.after or action.before)
     return compose(c for step in steps if action.id in step.actions for c in step.changes)
 
 
 def _decisions(
-    catalog: Catalog, history: Snapshots, session: Session, head: int, policy: Policy
+    catalog: Catalog, snapshots: Snapshots, session: Session, head: int, policy: Policy
 ) -> Iterator[Adaptation | None]:
     calls = recent_calls(catalog, session.id, head)
     if not calls:
         return
     live = catalog.live_findings()
-    guilty = decide_regressions.guilt(live)
+    guilty = guilt(live)
     if session.stopping and policy.mode == "enforce":
         suspects = _suspects(catalog, session, guilty, live)
         everything = list(catalog.adaptations(session.id))
-        yield decide_regressions.decide_rollback(suspects, guilty, everything, policy)
+        yield decide_rollback(suspects, guilty, everything, policy)
     earlier = recent_adaptations(catalog, session.id)
-    for pause in decide_pauses.standing(earlier):
-        cited = decide_pauses.cited_actions(pause)
+    for pause in standing(earlier):
+        cited = cited_actions(pause)
         since = (name for name in guilty if number(name) >= number(cited[0]))
-        yield decide_pauses.decide_resume(
+        yield decide_resume(
             pause,
             catalog.checkpoint(pause.checkpoint) if pause.checkpoint else None,
             moved=catalog.action(cited[-1]).after != head,
@@ -79,16 +88,16 @@ def _decisions(
             last_call=calls[-1].id,
             policy=policy,
         )
-    floor = decide_pauses.forgiven(earlier, trend=False)
+    floor = forgiven(earlier, trend=False)
     counted = [call for call in calls if number(call.id) > floor]
     yield loops.decide_repeat(counted, head, earlier, policy)
-    edits = [(call, edits_of(history, call)) for call in counted[-WINDOW:] if call.changed]
+    edits = [(call, edits_of(snapshots, call)) for call in counted[-WINDOW:] if call.changed]
     yield loops.decide_cycle(edits, head, earlier, policy)
-    floor = decide_pauses.forgiven(earlier, trend=True)
-    writes = decide_regressions.recent_writes([c for c in calls if number(c.id) > floor], policy)
+    floor = forgiven(earlier, trend=True)
+    writes = recent_writes([c for c in calls if number(c.id) > floor], policy)
     if sum(write.id in guilty for write in writes) >= policy.trend:
         mended_at = _last_mended(catalog, {call.id for call in calls})
-        yield decide_regressions.decide_trend(writes, guilty, mended_at, earlier, policy)
+        yield decide_trend(writes, guilty, mended_at, earlier, policy)
 
 
 def _last_mended(catalog: Catalog, own: set[str]) -> int:
@@ -99,7 +108,7 @@ def _last_mended(catalog: Catalog, own: set[str]) -> int:
 
 
 def _suspects(
-    catalog: Catalog, session: Session, guilty: decide_regressions.Guilt, live: Sequence[Finding]
+    catalog: Catalog, session: Session, guilty: Guilt, live: Sequence[Finding]
 ) -> list[Action]:
     """Newest first. A call with an accepted finding is one that the operator wants."""
     if any(a.session == session.id and not a.background for a in catalog.open_actions()):
@@ -113,3 +122,141 @@ def _suspects(
     wanted = {cause.action for finding in accepted for cause in finding.causes}
     actions = map(catalog.action, sorted(guilty.keys() - wanted, key=number, reverse=True))
     return [a for a in actions if a.session == session.id and a.id not in governed]
+
+
+def standing(earlier: Sequence[Adaptation]) -> list[Adaptation]:
+    """`earlier` is oldest first."""
+    pauses = {}
+    for each in earlier:
+        if each.kind == "pause":
+            pauses[each.subject] = each
+        elif each.kind == "resume":
+            pauses.pop(each.subject, None)
+    return list(pauses.values())
+
+
+def cited_actions(adaptation: Adaptation) -> list[str]:
+    return [name for name in adaptation.evidence if name.startswith("a")]
+
+
+def forgiven(earlier: Sequence[Adaptation], *, trend: bool) -> int:
+    """The number of the last call before a pause lifted. Counting begins anew after it."""
+    resumes = (e for e in earlier if e.kind == "resume" and (e.subject == "trend") == trend)
+    return max((number(name) for each in resumes for name in cited_actions(each)), default=0)
+
+
+def decide_resume(
+    pause: Adaptation,
+    checkpoint: Checkpoint | None,
+    *,
+    moved: bool,
+    causes: int,
+    last_call: str,
+    policy: Policy,
+) -> Adaptation | None:
+    """`moved`: the workspace has changed since. `causes`: its calls that have findings open."""
+    trigger: Trigger = pause.trigger
+    if checkpoint and checkpoint.answer == "proceed":
+        trigger, reason = "person", f"The operator approved {checkpoint.id}."
+    elif pause.trigger == "loop" and moved:
+        reason = "The workspace has changed."
+    elif pause.trigger == "trend" and causes < policy.trend:
+        reason = f"Fewer than {policy.trend} calls still have problems open."
+    elif checkpoint and checkpoint.state == "closed" and not checkpoint.answer:
+        trigger, reason = "limit", f"Nobody answered {checkpoint.id} before it lapsed."
+    elif pause.trigger == "trend" and policy.mode != "enforce":
+        trigger, reason = "person", "The mode is no longer enforce."
+    else:
+        return None
+    evidence = (pause.id, last_call)
+    return Adaptation(
+        kind="resume", trigger=trigger, subject=pause.subject, reason=reason, evidence=evidence
+    )
+
+
+def guilt(findings: Iterable[Finding]) -> Guilt:
+    """The open, binding findings of each action that is proved to be their only cause."""
+    found: dict[str, list[Finding]] = {}
+    for finding in findings:
+        is_binding = finding.state == "open" and not (finding.advice or finding.in_progress)
+        is_proved = finding.verdict == "confirmed" and len(finding.causes) == 1
+        if is_binding and is_proved and finding.track == MAIN:
+            found.setdefault(finding.causes[0].action, []).append(finding)
+    return found
+
+
+def recent_writes(calls: Sequence[Action], policy: Policy) -> list[Action]:
+    return list(filter(is_own_write, calls))[-4 * policy.trend :]
+
+
+def decide_trend(
+    writes: Sequence[Action],
+    guilty: Guilt,
+    mended_at: int,
+    earlier: Sequence[Adaptation],
+    policy: Policy,
+) -> Adaptation | None:
+    """`mended_at` is the last snapshot in which one of the session's findings was fixed."""
+    names = [a.id for a in writes if a.id in guilty and (a.after or 0) >= mended_at]
+    if len(names) < policy.trend:
+        return None
+    given = [each for each in earlier if each.subject == "trend"]
+    warning = Adaptation(
+        kind="warn",
+        trigger="trend",
+        subject="trend",
+        reason=f"{len(names)} recent calls ({', '.join(names)}) have each left a confirmed "
+        "problem open, and none was mended meanwhile.",
+        evidence=(*names, *(guilty[name][0].id for name in names)),
+    )
+    if all(guilty.keys().isdisjoint(each.evidence) for each in given):
+        return warning
+    if policy.mode != "enforce" or len(names) < 2 * policy.trend or given[-1].kind == "pause":
+        return None
+    until = ("a person approves", f"fewer than {policy.trend} of those calls have problems open")
+    return replace(warning, kind="pause", until=until)
+
+
+def is_serious(finding: Finding, policy: Policy) -> bool:
+    is_severe = SEVERITIES.index(finding.sighting.severity) >= SEVERITIES.index(policy.undo_at)
+    return is_severe and not may_be_meant(finding)
+
+
+def decide_rollback(
+    suspects: Sequence[Action], guilty: Guilt, earlier: Sequence[Adaptation], policy: Policy
+) -> Adaptation | None:
+    """`suspects` are newest first. Nothing is undone twice, so what is brought back stays."""
+    decided = {(each.kind, each.subject) for each in earlier}
+    rollbacks = [each for each in earlier if each.kind == "rollback"]
+    for each in rollbacks:
+        if each.state == "refused" and ("escalate", each.subject) not in decided:
+            return Adaptation(
+                kind="escalate",
+                trigger="signal",
+                subject=each.subject,
+                reason=f"{each.reason} It could not be undone. {each.note}",
+                evidence=each.evidence,
+            )
+    for action in suspects:
+        serious = [finding for finding in guilty[action.id] if is_serious(finding, policy)]
+        subject = f"undo {action.id}"
+        is_known = not decided.isdisjoint({("rollback", subject), ("escalate", subject)})
+        if is_known or not serious or not is_own_write(action) or action.unprotected:
+            continue
+        first = serious[0].sighting
+        more = f", and {len(serious) - 1} more" if len(serious) > 1 else ""
+        problem = " ".join(f"{first.subject[:100]}: {first.message[:100]}".split())
+        decision = Adaptation(
+            kind="rollback",
+            trigger="signal",
+            subject=subject,
+            reason=f"{action.id} ({brief(action)}) caused {serious[0].id} ({problem}){more}.",
+            evidence=(action.id, *(finding.id for finding in serious[:_MAX_CITED])),
+            undo=(action.id,),
+        )
+        if sum(each.state == "applied" for each in rollbacks) < policy.rollbacks:
+            return decision
+        limit = f"It was not undone, since `adaptation.rollbacks` allows {policy.rollbacks}."
+        reason = f"{decision.reason} {limit}"
+        return replace(decision, kind="escalate", trigger="limit", reason=reason, undo=())
+    return None

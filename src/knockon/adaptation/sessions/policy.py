@@ -1,19 +1,22 @@
-"""Carries out what `adaptation.conduct` decides about each session, and says whether it helped."""
+"""Carries out what `adaptation.conduct` decides about each session, and says whether it helped.
+
+Says of each adaptation of a session, once that shows, whether it helped.
+"""
 
 import time
 from dataclasses import dataclass, field, replace
 
 from knockon.adaptation.rollback import Adaptations
 from knockon.adaptation.sessions.decide import (
+    cited_actions,
     decide_for,
     edits_of,
+    guilt,
     recent_adaptations,
     recent_calls,
+    standing,
 )
-from knockon.adaptation.sessions.decide_pauses import cited_actions, standing
-from knockon.adaptation.sessions.decide_regressions import guilt
-from knockon.adaptation.sessions.loops_habits import RepeatTally
-from knockon.adaptation.sessions.policy_hindsight import Hindsight
+from knockon.adaptation.sessions.loops import RepeatTally
 from knockon.adaptation.sessions.text import escalated, paused, resumed, rolled_back, warning
 from knockon.client.hook import STOP_LIMIT_S
 from knockon.runtime.calls.checkpoints import Checkpoints
@@ -33,6 +36,66 @@ from knockon.schemas.records import Action, Checkpoint, Prediction, Session, num
 _WITHOUT_STOP = ("exec", "python", "mcp")
 _STOP_MARGIN_S = 20
 _MAX_SESSIONS = 200
+
+
+class Hindsight:
+    def __init__(self, state: State, findings: Findings) -> None:
+        self._state = state
+        self._findings = findings
+        self._unjudged: dict[str, Adaptation] = {}
+        self._last: Action | None = None
+
+    def follow(self, adaptation: Adaptation) -> None:
+        """A pause shows that what came before it did not help; a resume, whether the pause did."""
+        for each in [e for e in self._unjudged.values() if e.subject == adaptation.subject]:
+            if adaptation.kind == "pause":
+                self._judge(each, helped=False)
+            elif adaptation.kind == "resume" and each.kind == "pause":
+                self._judge(each, helped=adaptation.trigger == each.trigger)
+        self._unjudged[adaptation.id] = adaptation
+        if adaptation.state != "applied":
+            self._judge(adaptation, helped=False)
+
+    def note(self, action: Action) -> None:
+        """A loop is over once some other call has changed the workspace."""
+        self._last = self._last if action.result == "denied" else action
+        for each in list(self._unjudged.values()) if action.changed else ():
+            is_loop = each.subject.startswith(("call", "wait", "cycle"))
+            if is_loop and each.kind != "pause" and not self._is_part(action, each):
+                self._judge(each, helped=True)
+
+    def weigh(self, *, stopped: bool = False, ended: bool = False) -> None:
+        """To stop is to leave a loop, unless it went on to the last. Findings get until the end."""
+        for each in list(self._unjudged.values()):
+            if each.subject.startswith(("call", "wait", "cycle")):
+                if stopped and self._last:
+                    is_later = self._last.id not in each.evidence
+                    self._judge(each, helped=not (is_later and self._is_part(self._last, each)))
+                continue
+            cited = [name for name in self._origin(each).evidence if name.startswith("f")]
+            live = (self._findings.live.get(name) for name in cited)
+            left = sum(finding is not None and finding.state == "open" for finding in live)
+            if ended or not left:
+                self._judge(each, helped=not left)
+
+    def _origin(self, adaptation: Adaptation) -> Adaptation:
+        """For a resume, the pause that it lifted."""
+        if adaptation.kind != "resume":
+            return adaptation
+        return next(self._state.catalog.adaptations(after=number(adaptation.evidence[0]) - 1))
+
+    def _is_part(self, action: Action, loop: Adaptation) -> bool:
+        family, _, path = loop.subject.partition(" ")
+        if family != "cycle":
+            return action.identity == path.split()[0]
+        cited = map(self._state.catalog.action, cited_actions(self._origin(loop)))
+        if action.identity:
+            return any(each.identity == action.identity for each in cited)
+        return path in action.changed
+
+    def _judge(self, adaptation: Adaptation, *, helped: bool) -> None:
+        self._state.record("adaptation.judged", replace(adaptation, helped=helped))
+        del self._unjudged[adaptation.id]
 
 
 @dataclass(slots=True)
@@ -75,7 +138,7 @@ class SessionPolicy:
         """Hear of a call that has ended."""
         # A session that is not in memory is read from the log, with this call, when it is needed.
         if ward := self._wards.get(action.session or ""):
-            ward.due |= ward.habits.note(action, edits_of(self._state.history, action))
+            ward.due |= ward.habits.note(action, edits_of(self._state.snapshots, action))
             ward.hindsight.note(action)
 
     async def before(self, session: Session) -> None:
@@ -153,7 +216,7 @@ class SessionPolicy:
         earlier = recent_adaptations(self._catalog, session.id)
         ward = _Ward(RepeatTally(self._policy), Hindsight(self._state, self._findings))
         for call in recent_calls(self._catalog, session.id, self._recorder.head):
-            ward.habits.note(call, edits_of(self._state.history, call))
+            ward.habits.note(call, edits_of(self._state.snapshots, call))
             ward.hindsight.note(call)
         ward.pauses = standing([each for each in earlier if each.state != "decided"])
         for each in earlier:
@@ -176,7 +239,7 @@ class SessionPolicy:
         ward.hindsight.weigh()
 
     def _decide(self, session: str) -> Adaptation | None:
-        return decide_for(self._catalog, self._state.history, session, self._policy)
+        return decide_for(self._catalog, self._state.snapshots, session, self._policy)
 
     def _apply(self, decision: Adaptation, ward: _Ward) -> None:
         if decision.kind == "pause":

@@ -40,7 +40,7 @@ def blame(
 
     Example: knockon blame v1.3 shop/cart.py:14
     """
-    from knockon.history.blame.blame_blame_answers import blame_commits, blame_line
+    from knockon.history.blame.blame import blame_commits, blame_line
 
     connection = shared.connection()
     git = Revisions.around(shared.folder)
@@ -73,8 +73,7 @@ def blame(
 def _annals(state: Path, cluster_file: str | None) -> Iterator["Annals"]:
     """Neither history is created by looking for it."""
     from knockon.history.blame.authorship import Annal, Annals
-    from knockon.history.fleet.sources import workspace_log
-    from knockon.history.fleet.sources_places import fleet_file, open_fleet
+    from knockon.history.fleet.sources import fleet_file, open_fleet, workspace_log
 
     with contextlib.ExitStack() as stack:
         own = fleet = None

@@ -1,27 +1,44 @@
-"""Commands that look after the daemon and the hooks."""
+"""Commands that look after the daemon and the hooks.
+
+`knockon gc`.
+
+`knockon ui`: the web page's address, with a token.
+
+`knockon mcp`.
+"""
 
 import contextlib
+import html
 import json
 import os
 import signal
+import sys
+from pathlib import Path
 from typing import Annotated
+from urllib.parse import quote
 
 import typer
 
 from knockon.cli import status as overview
-from knockon.cli.daemons import ensure
+from knockon.cli.daemons import Json, borrowed, ensure
 from knockon.cli.hook import answer_hook, check_host
 from knockon.cli.options import AsJson, Fdb, Folder, Http, ModeOption, Mqtt, network_flags, shared
 from knockon.cli.render.status import introduction
-from knockon.cli.terminal import say, say_json
+from knockon.cli.terminal import count, note, progress, say, say_json
 from knockon.client.connection import UnreachableError
 from knockon.client.format_version import refuse_newer
-from knockon.client.state_folder import is_running, last_daemon
+from knockon.client.state_folder import PAGE_OPENER, RESERVE, is_running, last_daemon
 from knockon.errors import KnockonError
-from knockon.hosts.install import one_run_gemini_extension, settings
+from knockon.hosts.install import one_run, settings
 from knockon.hosts.install.layouts import LAYOUTS
+from knockon.mcp.launch import launch
+from knockon.text import in_words
 
 Host = Annotated[str, typer.Argument(metavar="HOST", help="The agent: claude, codex or gemini.")]
+
+_LISTED_ACTIONS = 8
+
+_DESKTOP_VARIABLES = ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY")
 
 
 def start(
@@ -120,7 +137,7 @@ def detach(host: Host, folder: Folder = None, as_json: AsJson = False) -> None:
     connection = shared.connection()
     removed = settings.detach(connection.workspace, connection.state, host)
     if host == "gemini":
-        one_run_gemini_extension.remove_leftovers()
+        one_run.remove_leftovers()
     text = "Took the hooks out." if removed else "There were no hooks to take out."
     _done({"host": host, "removed": removed}, text)
 
@@ -135,3 +152,112 @@ def _done(document: object, text: str) -> None:
         say_json(document)
     else:
         say(text)
+
+
+def gc(
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Say what would go; remove nothing.")
+    ] = False,
+    keep_days: Annotated[
+        float | None,
+        typer.Option(metavar="DAYS", help="Prune older file contents, whatever the settings say."),
+    ] = None,
+    folder: Folder = None,
+    as_json: AsJson = False,
+) -> None:
+    """Free space: remove leftovers, and file contents past the retention or the quota.
+
+    Events stay, and so does whatever is in use.
+    """
+    if keep_days is not None and not 0 <= keep_days <= 36_500:
+        raise KnockonError(f"--keep-days takes a number from 0 to 36,500, not {keep_days:g}.")
+    connection = shared.connection()
+    if not (dry_run or is_running(connection.state)):
+        with contextlib.suppress(OSError):  # On a full disk, that makes room for a daemon to start.
+            (connection.state / RESERVE).unlink()
+    with borrowed(connection), progress("Looking for what can go"):
+        done = connection.post("/v1/gc", dry_run=dry_run, keep_days=keep_days)
+    (say_json if shared.json else _tell)(done)
+
+
+def _tell(done: Json) -> None:
+    verb = "Would free" if done["dry_run"] else "Freed"
+    what = f"{count(done['blobs'], 'saved version')} and {count(done['leftovers'], 'leftover')}"
+    use = f"{in_words(done['used_bytes'])} of {in_words(done['quota_bytes'])} is in use."
+    say(f"{verb} {in_words(done['freed_bytes'])}: {what}. {use}")
+    if lost := done["no_longer_undoable"]:
+        names = ", ".join(lost) if len(lost) <= _LISTED_ACTIONS else f"{lost[0]} to {lost[-1]}"
+        can = "could" if done["dry_run"] else "can"
+        say((f"{count(len(lost), 'action')} {can} no longer be undone: {names}.", "yellow"))
+    for work in done["only_copies"]:
+        say((f"That includes {work}.", "yellow"))
+    say(("Held", "bold"))
+    for held in done["held"]:
+        say(f"  {in_words(held['bytes']):>10}  {held['why']}")
+
+
+def ui(
+    read_only: Annotated[
+        bool, typer.Option("--read-only", help="Use a token that cannot undo or approve.")
+    ] = False,
+    no_open: Annotated[bool, typer.Option("--no-open", help="Only print the address.")] = False,
+    folder: Folder = None,
+    as_json: AsJson = False,
+) -> None:
+    """Open the web page: timeline, causes, plan, trends and checkpoints. For operators only."""
+    connection = shared.connection()
+    ensure(connection, borrow=False)
+    listener = connection.post("/v1/listener")
+    role = "read" if read_only else "operator"
+    origin = listener["url"].replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
+    # Browsers keep the fragment to themselves, so the token reaches no proxy's log.
+    url = f"{origin}/#token={quote(listener['tokens'][role], safe='')}"
+    if shared.json:
+        say_json({"url": url, "role": role})
+    else:
+        say(url)
+        can = "read this history" if read_only else "undo actions and answer checkpoints"
+        note((f"Whoever has this address can {can}. `knockon stop` ends the page.", "dim"))
+    if not (no_open or _open(url, connection.state / PAGE_OPENER)):
+        note(("No browser could be opened. Paste the address into one.", "yellow"))
+    elif not (no_open or shared.json):
+        note(("If the browser does not show the page, paste the address into it.", "dim"))
+
+
+def _open(url: str, opener: Path) -> bool:
+    """The browser is given a private file that leads to `url`, since `ps` shows its arguments."""
+    import webbrowser
+
+    # Without a desktop, `webbrowser` would start a text browser, which cannot show the page.
+    has_desktop = sys.platform == "darwin" or any(map(os.environ.get, _DESKTOP_VARIABLES))
+    if not has_desktop:
+        return False
+    address = html.escape(url)
+    try:
+        opener.touch(mode=0o600)
+        opener.write_text(
+            f'<!doctype html><meta charset="utf-8"><title>Knockon</title>'
+            f'<meta http-equiv="refresh" content="0; url={address}"><a href="{address}">Open</a>\n',
+            encoding="utf-8",
+        )
+    except OSError:
+        return False
+    return webbrowser.open(opener.absolute().as_uri())
+
+
+def mcp(
+    server: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="-- SERVER", help="The command of a stdio MCP server."),
+    ] = None,
+    folder: Folder = None,
+) -> None:
+    """Serve Knockon's tools over MCP, or stand in front of another MCP server.
+
+    Alone, it gives an agent the tools findings, why, predict and undo.
+
+    With SERVER, it is a proxy that makes each tool call an action.
+
+    Example: knockon mcp -- npx -y @modelcontextprotocol/server-filesystem .
+    """
+    raise typer.Exit(launch(server or [], shared.folder))

@@ -1,24 +1,36 @@
-"""`knockon doctor`: tries each part that Knockon depends on, and says how to mend it."""
+"""`knockon doctor`: tries each part that Knockon depends on, and says how to mend it.
+
+`doctor`'s proof that attached hooks work, and that the agent really runs them.
+
+What `knockon doctor` says of the stored history, and its `--repair`.
+"""
 
 import contextlib
+import json
 import os
 import shutil
-from collections.abc import Iterator
+import subprocess
+import time
+import uuid
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
-from typing import Annotated, Literal, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias
 
 import typer
 
-from knockon.cli.commands.doctor_hook_checks import examine_hooks
-from knockon.cli.commands.doctor_repairing import examine_history, repair_history
-from knockon.cli.daemons import Json, borrowed, catch_up
+from knockon.cli.daemons import Json, borrowed, catch_up, ensure
 from knockon.cli.options import AsJson, Folder, shared
 from knockon.cli.render.status import at_work, fold_advisers, listed, observer_state
-from knockon.cli.terminal import count, say, say_json
+from knockon.cli.terminal import count, progress, say, say_json
 from knockon.client.connection import Connection
 from knockon.client.dialects import HOSTS
-from knockon.client.state_folder import is_running
+from knockon.client.format_version import refuse_newer
+from knockon.client.hook import PROBE_EVENT, TOOL_LIMIT_S, parse
+from knockon.client.state_folder import is_running, last_daemon
 from knockon.errors import KnockonError
+from knockon.hosts.hook import last_heard
+from knockon.hosts.install.layouts import LAYOUTS
+from knockon.hosts.install.settings import hook_command, installed_hooks
 from knockon.text import in_words
 
 _LOW_DISK_BYTES = 2**30
@@ -26,6 +38,11 @@ _TRIAL_S = 20
 _Status: TypeAlias = Literal["ok", "warning", "failed"]
 _CONFINEMENT: dict[str, _Status] = {"namespaces": "ok", "none": "failed"}
 _MARKS = {"ok": ("✓", "green"), "warning": ("!", "yellow"), "failed": ("✗", "red")}
+
+Verdict = tuple[Literal["ok", "warning", "failed"], str]
+
+if TYPE_CHECKING:
+    from knockon.maintenance.repair.rebuild import Repaired
 
 
 @dataclass(frozen=True, slots=True)
@@ -149,3 +166,128 @@ def _hooks(connection: Connection) -> Iterator[Diagnosis]:
             yield Diagnosis("hooks", *verdict)
     if not attached:
         yield Diagnosis("hooks", "ok", "not attached; `knockon run -- AGENT` brings its own")
+
+
+def examine_hooks(connection: Connection, host: str) -> Verdict | None:
+    """`None` if the host is not attached."""
+    workspace, state, layout = connection.workspace, connection.state, LAYOUTS[host]
+    installed = installed_hooks(workspace, host)
+    if not installed:
+        return None
+    again = f"Run `knockon attach {host}` again."
+    commands = {str(handler.get("command")) for _, handler in installed}
+    # A settings file can come with a clone, so no command is run but one that we would write.
+    if not commands <= {hook_command(workspace, state, host, long_holds=b) for b in (True, False)}:
+        return "failed", f"Those in {layout.file} are for another install or folder. {again}"
+    if missing := sorted(set(layout.events) - {event for event, _ in installed}):
+        return "failed", f"{layout.file} lacks the hooks for {', '.join(missing)}. {again}"
+    if not is_running(state):
+        return "warning", f"attached in {layout.file}, but they cannot be tried without the daemon"
+    if fault := _probe(connection, min(commands)):
+        return "failed", f"The command in {layout.file} {fault}"
+    works = f"attached in {layout.file}, and the command reaches the daemon"
+    if (heard := last_heard(state, host)) is None:
+        return "warning", f"{works}, but {layout.name} has not run it yet. {layout.trust}"
+    when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(heard))
+    return "ok", f"{works}; {layout.name} last ran it at {when}"
+
+
+def _probe(connection: Connection, command: str) -> str:
+    """What went wrong, if anything."""
+    token = uuid.uuid4().hex
+    payload = json.dumps({"hook_event_name": PROBE_EVENT, "session_id": token}).encode()
+    try:
+        done = subprocess.run(
+            ["sh", "-c", command],
+            input=payload,
+            cwd=connection.workspace,
+            capture_output=True,
+            timeout=TOOL_LIMIT_S,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return f"could not be run ({error}). Check that `sh` is on your PATH."
+    said = parse(done.stdout).get("systemMessage")
+    if said == token:
+        return ""
+    return f"answered: {said}" if said else "gave no answer. Run `knockon stop`, and try again."
+
+
+def examine_history(connection: Connection) -> Iterator[Verdict]:
+    """Raises `KnockonError` if the log is damaged, or a later release's."""
+    from knockon.maintenance.repair.check import check_up  # The other commands need no pydantic.
+
+    refuse_newer(connection.state)
+    if not _has_log(connection):
+        return
+    with progress("Reading the history"):
+        checkup = check_up(connection.state)
+    yield "ok", f"{count(checkup.events, 'event')}, all readable"
+    if checkup.unsaved:
+        lack = f"The saved content of {listed(sorted(checkup.unsaved))} is damaged or missing"
+        yield "failed", f"{lack}, so undo cannot bring it back. Run `knockon doctor --repair`."
+
+
+def repair_history(connection: Connection) -> "tuple[Repaired | None, list[Verdict]]":
+    """A daemon that is running is stopped for it, if there is anything to do, and started again."""
+    from knockon.daemon.repair import repair_state
+    from knockon.store.sqlite import DamagedError
+
+    if connection.role != "operator":
+        raise KnockonError("Only the operator may repair the history. Ask them to run this.")
+    try:
+        if all(status == "ok" for status, _ in examine_history(connection)):
+            return None, [("ok", "nothing needs it")]
+    except DamagedError:
+        pass
+    was_running, last = is_running(connection.state), last_daemon(connection.state)
+    if was_running:
+        connection.post("/v1/stop")
+        if not connection.await_end(60):
+            raise KnockonError("The daemon did not stop. Run `knockon stop`, then repair again.")
+    with progress("Repairing"):
+        repairs = repair_state(connection.workspace, connection.state)
+    said = list(_account(repairs.log)) if repairs.log else []
+    if repairs.saved_again:
+        said.append(("ok", f"Saved {listed(repairs.saved_again)} again from the workspace."))
+    if was_running and not last.get("holder"):
+        try:
+            ensure(connection, borrow=False, mode=last.get("mode"), flags=last.get("flags"))
+        except KnockonError as error:
+            said.append(("failed", f"Knockon did not start again. {error}"))
+    return repairs.log, said or [("ok", "The log is whole.")]
+
+
+def _has_log(connection: Connection) -> bool:
+    files = (connection.state / name for name in ("log.sqlite", "log.sqlite-wal"))
+    return any(
+        file.exists() and (file.suffix == ".sqlite" or file.stat().st_size) for file in files
+    )
+
+
+def _account(done: "Repaired") -> Iterator[Verdict]:
+    saved = f"Saved {count(done.events, 'event')} and rebuilt the indexes."
+    yield "ok", f"{saved} The damaged log is kept in {done.kept_in}."
+    if not (done.lost_events or done.end_unknown):
+        yield "ok", "Nothing was lost."
+        return
+    losses = {
+        "events": _spans(done.lost_events),
+        "actions": _spans(done.lost_actions, "a"),
+        "snapshots": _spans(done.lost_snapshots),
+    }
+    for what, spans in losses.items():
+        if spans:
+            yield "warning", f"Lost {what}: {spans}."
+    if done.end_unknown:
+        yield "warning", "The log's end is lost, with whatever came after the saved events."
+    if done.closed:
+        yield "warning", f"Closed, as their state is in doubt: {', '.join(done.closed)}."
+    after = "The workspace as it is now is the baseline, and nobody is blamed for the lost changes."
+    yield "warning", f"{after} Exports send the history again, as store {done.store}."
+
+
+def _spans(spans: Sequence[tuple[int, int]], letter: str = "") -> str:
+    return ", ".join(
+        f"{letter}{first}" if first == last else f"{letter}{first}-{letter}{last}"
+        for first, last in spans
+    )

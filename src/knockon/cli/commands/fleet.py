@@ -49,8 +49,8 @@ def import_history(
     as_json: AsJson = False,
 ) -> None:
     """Add exported history to what `knockon serve` shows. Repeating it adds nothing."""
-    from knockon.history.fleet.export_files_carrying import import_files
-    from knockon.history.fleet.sources_places import fleet_file, open_fleet
+    from knockon.history.fleet.export_files import import_files
+    from knockon.history.fleet.sources import fleet_file, open_fleet
 
     cluster_file = cluster_file_of(fdb)
     with progress("Importing"):

@@ -1,5 +1,17 @@
-"""Commands that read the history, check the tree, or put it right."""
+"""Commands that read the history, check the tree, or put it right.
 
+`knockon observe`: a failure that was seen elsewhere, or much later.
+
+`knockon signals`: what stands now, and each change as it comes.
+"""
+
+import contextlib
+import json
+import os
+import shlex
+import sys
+from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated
 from urllib.parse import quote
 
@@ -7,18 +19,22 @@ import typer
 
 from knockon.cli import status
 from knockon.cli.daemons import Json, all_pages, borrowed, catch_up
-from knockon.cli.options import AsJson, Folder, shared
-from knockon.cli.render import findings_stories
+from knockon.cli.options import AsJson, Folder, Severity, hide_password, shared
 from knockon.cli.render import report as reports
-from knockon.cli.render.findings import finding_groups
+from knockon.cli.render.findings import action_story, finding_groups, finding_story
 from knockon.cli.render.status import all_checked, listed, observer_lines, warn_unchecked
-from knockon.cli.terminal import count, note, say, say_json
+from knockon.cli.terminal import count, note, one_line, progress, say, say_json
+from knockon.client.connection import Connection
+from knockon.client.state_folder import find_workspace
+from knockon.schemas.observations import SEVERITIES
 
 ActionId = Annotated[str, typer.Argument(metavar="ACTION", help="An id from `knockon log`: a12.")]
 FindingId = Annotated[
     str, typer.Argument(metavar="FINDING", help="An id from `knockon findings`, or a test's id.")
 ]
 SessionId = Annotated[str | None, typer.Option(metavar="ID", help="One session: s2.")]
+
+_STYLES = {"low": "cyan", "medium": "yellow", "high": "red", "critical": "bold red"}
 
 
 def _segment(name: str) -> str:
@@ -34,7 +50,7 @@ def show(action: ActionId, folder: Folder = None, as_json: AsJson = False) -> No
     """Show one action, with its diff and what it caused."""
     with borrowed(shared.connection()) as connection:
         story = connection.get(f"/v1/actions/{_segment(action)}")
-    (say_json if shared.json else findings_stories.action_story)(story)
+    (say_json if shared.json else action_story)(story)
 
 
 def findings(
@@ -76,7 +92,7 @@ def why(finding: FindingId, folder: Folder = None, as_json: AsJson = False) -> N
     """Show the evidence for a finding: the action, its lines, the chain, each experiment."""
     with borrowed(shared.connection()) as connection:
         story = connection.get(f"/v1/findings/{_segment(finding)}")
-    (say_json if shared.json else findings_stories.finding_story)(story)
+    (say_json if shared.json else finding_story)(story)
 
 
 def accept(
@@ -137,3 +153,148 @@ def report(session: SessionId = None, folder: Folder = None, as_json: AsJson = F
     with borrowed(shared.connection()) as connection:
         result = connection.get("/v1/report", session=session)
     (say_json if shared.json else reports.show)(result)
+
+
+def observe(
+    command: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[-- CMD...]",
+            help="A command that fails now, run from the workspace's root in copies of it. "
+            "A single argument is shell text.",
+        ),
+    ] = None,
+    traceback: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            exists=True,
+            dir_okay=False,
+            allow_dash=True,
+            help="A traceback from anywhere; - is stdin.",
+        ),
+    ] = None,
+    path: Annotated[
+        list[str] | None, typer.Option("--path", metavar="PATH", help="A file that is involved.")
+    ] = None,
+    message: Annotated[str, typer.Option(metavar="TEXT", help="What went wrong.")] = "",
+    severity: Annotated[Severity, typer.Option(help="The finding's severity.")] = Severity.high,
+    revision: Annotated[
+        str, typer.Option(metavar="REV", help="The commit that was running when it failed.")
+    ] = "",
+    last_good: Annotated[
+        str, typer.Option(metavar="REV", help="The last commit that is known to have worked.")
+    ] = "",
+    folder: Folder = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find the action behind a failure that was seen elsewhere, or much later.
+
+    A traceback or paths give an estimate. A failing command gives proof, by replay.
+
+    Example: knockon observe -- python repro.py
+    """
+    content = b""
+    if traceback:
+        content = sys.stdin.buffer.read() if str(traceback) == "-" else traceback.read_bytes()
+    words = command or []
+    revisions = {"revision": revision, "last_good": last_good}
+    with borrowed(shared.connection()) as connection:
+        with progress("Tracing the failure"):
+            finding = connection.post(
+                "/v1/observations",
+                traceback=content.decode("utf-8-sig", "replace"),
+                paths=path or [],
+                command=words[0] if len(words) == 1 else shlex.join(words),
+                message=message,
+                severity=severity,
+                wait_s=3000,
+                **{name: value for name, value in revisions.items() if value},
+            )
+        story = connection.get(f"/v1/findings/{finding['id']}")
+    (say_json if shared.json else finding_story)(story)
+
+
+def signals(
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Go on, and print each change.")
+    ] = False,
+    mqtt: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL", help="Follow every workspace on this broker.", callback=hide_password
+        ),
+    ] = None,
+    urgency: Annotated[Severity, typer.Option(help="Leave out the less urgent.")] = Severity.low,
+    folder: Folder = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the signals that stand, or follow them. When following, --json prints JSON lines."""
+    wanted = SEVERITIES[SEVERITIES.index(urgency.value) :]
+
+    def tell(signal: Json) -> None:
+        if signal["urgency"] not in wanted:
+            return
+        if shared.json:
+            print(json.dumps(signal), flush=True)
+        else:
+            _line(signal)
+
+    if mqtt is not None or follow:
+        with contextlib.suppress(KeyboardInterrupt):
+            if mqtt is not None:
+                _follow_broker(mqtt, tell)
+            else:
+                with borrowed(shared.connection()) as connection:
+                    _follow_daemon(connection, tell)
+        return
+    with borrowed(shared.connection()) as connection:
+        standing = [s for s in connection.get("/v1/signals")["items"] if s["urgency"] in wanted]
+    if shared.json:
+        say_json(standing)
+        return
+    for signal in standing:
+        _line(signal)
+    if not standing:
+        say("No signals.")
+
+
+def _follow_daemon(connection: Connection, tell: Callable[[Json], None]) -> None:
+    name = connection.get("/v1/status")["name"]
+    standing = connection.get("/v1/signals")
+    for signal in standing["items"]:
+        tell(signal | {"event": "signal.standing", "workspace": name, "time": None})
+    after = standing["seq"]
+    while True:
+        page = connection.get("/v1/events", after=after, limit=1000, wait_s=30)
+        for event in page["items"]:
+            if event["type"].startswith("signal."):
+                facts = {"event": event["type"], "workspace": name, "time": event["time"]}
+                tell(event["data"] | facts)
+            after = event["seq"]
+
+
+def _follow_broker(url: str, tell: Callable[[Json], None]) -> None:
+    import asyncio  # The other commands need none of these.
+
+    from knockon.exports.mqtt.broker import Broker
+    from knockon.exports.mqtt.subscriber import tail_signals
+    from knockon.schemas.settings.loading import load_config
+
+    workspace = find_workspace(shared.folder)
+    broker = Broker(load_config(workspace, os.environ, {"mqtt": url}).mqtt, workspace, os.environ)
+    asyncio.run(tail_signals(broker, tell, lambda text: note((text, "dim"))))
+
+
+def _line(signal: Json) -> None:
+    state, style = signal["urgency"], _STYLES[signal["urgency"]]
+    if signal["cleared"]:
+        state, style = "cleared", "green"
+    origin = (signal.get("time"), signal.get("workspace"))
+    say(
+        ("".join(f"{one_line(part)} " for part in origin if part), "dim"),
+        (f"{one_line(signal['id']):<5} ", "bold"),
+        (f"{state:<9}", style),
+        one_line(signal["text"], 1000),
+        ("" if signal["cleared"] else f" ({signal['response']})", "dim"),
+    )

@@ -1,4 +1,9 @@
-"""An action or a prediction in a few lines, for people."""
+"""An action or a prediction in a few lines, for people.
+
+A checkpoint and its choices, for people.
+"""
+
+from collections.abc import Callable
 
 from knockon.cli.daemons import Json
 from knockon.cli.render.status import listed
@@ -88,3 +93,40 @@ def prediction_lines(prediction: Json) -> None:
     for name, value in rows.items():
         if value:
             say((f"  {name:<11}", "dim"), value)
+
+
+def checkpoint_lines(checkpoint: Json, out: Callable[..., None] = say) -> None:
+    name, waiting = checkpoint["id"], checkpoint["state"] == "waiting"
+    out(
+        (f"{name:<5} ", "bold yellow"),
+        (f"{checkpoint['tool']:<8} ", "cyan"),
+        checkpoint["input"].replace("\n", "\n      "),
+        ("" if waiting else f"  ({checkpoint['answer'] or 'lapsed'})", "green"),
+    )
+    for line in filter(None, (checkpoint["reason"], checkpoint["note"])):
+        out("      ", line)
+    if waiting:
+        choices = f"`knockon approve {name}`, or `knockon reject {name} [--note TEXT]`"
+        if checkpoint["trigger"] == "plan":
+            choices = (
+                f"`knockon approve {name}` lets Knockon go on as proposed; "
+                f"`knockon reject {name}` stops the plan."
+            )
+        elif checkpoint["trigger"] == "mission":
+            choices = mission_choices(name)
+        elif checkpoint["trigger"] in ("loop", "trend"):
+            choices = f"The session is paused. {choices}"
+        out(
+            (
+                "      " + ("Asked in the agent's prompt." if checkpoint["action"] else choices),
+                "dim",
+            )
+        )
+
+
+def mission_choices(checkpoint: str) -> str:
+    return (
+        f"`knockon approve {checkpoint} [--note ANSWER]` goes on; "
+        f"`knockon reject {checkpoint} --note TEXT` sends the mission back to planning; "
+        f"`knockon reject {checkpoint}` stops it."
+    )

@@ -16,7 +16,7 @@ import aiomqtt
 
 from knockon.client.state_folder import MQTT_PASSWORD_VARIABLE as PASSWORD_VARIABLE
 from knockon.errors import KnockonError
-from knockon.schemas.settings.features_network_settings import MqttSettings
+from knockon.schemas.settings.features import MqttSettings
 from knockon.threads import in_thread
 
 TOPIC_ROOT = "knockon/v1"

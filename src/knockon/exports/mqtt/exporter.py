@@ -1,22 +1,33 @@
-"""Keeps one workspace connected to its broker: events and status out, observations in."""
+"""Keeps one workspace connected to its broker: events and status out, observations in.
+
+Publishes the log in order, and knows how much of it the broker has.
+
+Observations that come from the broker. They are data, and never name a command.
+"""
 
 import asyncio
 import contextlib
 import json
 import os
 import time
+from collections import deque
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
 
 import aiomqtt
 import structlog
+from pydantic import ValidationError
 
-from knockon.errors import KnockonError
+from knockon.errors import KnockonError, UnavailableError
 from knockon.exports.exporter import Cursor, ExportState
 from knockon.exports.mqtt.broker import ANSWER_S, TOPIC_ROOT, Broker, Link, pause_s
-from knockon.exports.mqtt.cloudevents import notice, source_uri
-from knockon.exports.mqtt.exporter_inbox import Inbox
-from knockon.exports.mqtt.exporter_outbox import Outbox
+from knockon.exports.mqtt.cloudevents import cloud_event, notice, source_uri, without_data
 from knockon.runtime.runtime import Runtime
 from knockon.schemas.events import to_json
+from knockon.schemas.records import Signal
+from knockon.schemas.reports import Report, ReportBody
+from knockon.threads import in_thread
 
 REGROUP_S = 3.0
 _MARK_EVERY = 100
@@ -25,6 +36,121 @@ _FAREWELL_S = 2
 _STEADY_S = 10
 
 logger = structlog.get_logger()
+
+_BATCH = 50
+_STRIKES = 2
+_LARGE_BYTES = 16 * 1024
+"""A smaller event may have failed for another reason, so no limit is inferred from it."""
+
+MAX_BYTES = 256 * 1024
+MAX_WAITING = 1000
+_GAP_S = 0.1
+_RETRY_S = 5
+
+
+def read_document(payload: bytes) -> dict[str, Any]:
+    if len(payload) > MAX_BYTES:
+        raise KnockonError(
+            f"The observation is over {MAX_BYTES >> 10} KB. Send the end of its traceback."
+        )
+    try:
+        document = json.loads(payload)
+    except (ValueError, RecursionError):
+        document = None
+    if not isinstance(document, dict):
+        raise KnockonError('The observation is not a JSON object. Send {"traceback": "..."}.')
+    return document
+
+
+def read_report(document: dict[str, Any]) -> Report:
+    """From bare fields, or from a CloudEvent that has them as its data."""
+    fields = document.get("data") if "specversion" in document else document
+    if not isinstance(fields, dict):
+        raise KnockonError("The CloudEvent has no observation. Put a JSON object in its `data`.")
+    if fields.get("command"):
+        raise KnockonError(
+            "An observation from MQTT may not name a command. Send a traceback or paths; "
+            "an operator can use `knockon observe -- CMD`."
+        )
+    try:
+        return Report(**dict(ReportBody.model_validate(fields)))
+    except ValidationError as error:
+        faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+        raise KnockonError(f"Bad observation. {'; '.join(faults)}.") from None
+
+
+class Inbox:
+    """One connection's. A message is acknowledged only once it is recorded or rejected.
+
+    So the broker holds back what exceeds our rate, and sends again what a crash cut short.
+    """
+
+    def __init__(self, runtime: Runtime, link: Link, topic: str) -> None:
+        self._runtime, self._link = runtime, link
+        self._topic = topic
+        self._waiting: asyncio.Queue[aiomqtt.Message] = asyncio.Queue(MAX_WAITING)
+        self._overflow = 0
+
+    def offer(self, message: aiomqtt.Message) -> None:
+        """With no room, it is left unacknowledged, and comes again at the next connection."""
+        if isinstance(message.payload, bytes | bytearray):
+            message.payload = bytes(message.payload[: MAX_BYTES + 1])
+        try:
+            self._waiting.put_nowait(message)
+        except asyncio.QueueFull:
+            self._overflow += 1
+
+    async def run(self) -> None:
+        while True:
+            message = await self._waiting.get()
+            assert isinstance(message.payload, bytes)
+            # An empty message is how a retained one is cleared.
+            if message.payload:
+                await self._take(message.payload)
+            self._link.acknowledge(message)
+            if passed_over := self._overflow:
+                self._overflow = 0
+                await self._reject(
+                    f"Passed over {passed_over:,} observations, as {MAX_WAITING:,} were waiting. "
+                    "Send them at QoS 1, or more slowly."
+                )
+            await asyncio.sleep(_GAP_S)
+
+    async def _take(self, payload: bytes) -> None:
+        document: dict[str, Any] = {}
+        try:
+            document = read_document(payload)
+            await self._attribute(read_report(document))
+        except KnockonError as error:
+            await self._reject(str(error), document.get("id"))
+        except Exception as error:
+            logger.error("observation_failed", exc_info=error)
+            text = f"Knockon failed with {type(error).__name__}; daemon.log has the traceback."
+            await self._reject(text, document.get("id"))
+
+    async def _attribute(self, report: Report) -> None:
+        runtime = self._runtime
+        while True:
+            # Intake cuts short the checks that are running, and a chatty monitor would starve them.
+            async with runtime.scheduler.turn():
+                pass
+            await runtime.try_refresh()
+            try:
+                await runtime.intake.receive(report)
+                return
+            except (UnavailableError, OSError) as error:
+                logger.warning("observation_deferred", error=str(error))
+            await asyncio.sleep(_RETRY_S)
+
+    async def _reject(self, reason: str, name: object = None) -> None:
+        state = self._runtime.state
+        data = {
+            "error": state.redactor.summary(reason, 1000),
+            "observation": state.redactor.summary(name, 200) if isinstance(name, str) else None,
+        }
+        logger.warning("observation_rejected", **data)
+        rejection = notice(state.source, "observation.rejected", state.log.last_seq, data)
+        await self._link.send(f"{self._topic}/rejections", to_json(rejection))
 
 
 class MqttExporter:
@@ -152,3 +278,114 @@ class MqttExporter:
             "mode": self._runtime.state.config.mode,
         }
         return to_json(notice(self._source, "status", self._runtime.state.log.last_seq, data))
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Parcel:
+    seq: int
+    topics: tuple[str, ...]
+    payload: bytes
+
+
+class Outbox:
+    """MQTT 3.1.1 has no way to refuse a message but to hang up.
+
+    So after a lost connection, whatever was in flight goes one event at a time. An event that
+    keeps ending the connection, and is larger than any that got through, goes without its data.
+    """
+
+    def __init__(self, runtime: Runtime, topic: str, cursor: Cursor) -> None:
+        self._state, self._bus = runtime.state, runtime.bus
+        self._topic = topic
+        self._cursor = cursor
+        self.position = cursor.seq
+        """Every event up to here is acknowledged. It is behind the cursor during a resend."""
+        self._doubtful = range(0)
+        self._strikes = (0, 0)
+        """An event, and how many connections ended while it alone was in flight."""
+        self._largest_taken = 0
+        self._refused: set[int] = set()
+        self._limit_bytes = float("inf")
+
+    def rewind(self, held: int | None) -> None:
+        """Go back to what the broker says that it `held`, within the window for resending."""
+        floor = max(0, self._cursor.seq - self._state.config.mqtt.resend)
+        self.position = max(floor, min(held or 0, self._cursor.seq))
+
+    async def run(self, link: Link, on_progress: Callable[[], Awaitable[None]]) -> None:
+        flying: deque[tuple[_Parcel, asyncio.Task[None]]] = deque()
+
+        async def land(*, leave: int) -> None:
+            while len(flying) > leave:
+                parcel, sending = flying[0]
+                await sending
+                flying.popleft()
+                self.position = parcel.seq
+                self._largest_taken = max(self._largest_taken, len(parcel.payload))
+
+        def launch(parcel: _Parcel) -> None:
+            flying.append((parcel, asyncio.create_task(_send(link, parcel), name="mqtt:publish")))
+
+        try:
+            while True:
+                sent = flying[-1][0].seq if flying else self.position
+                await self._bus.receive(sent, limit=0, wait_s=None)
+                for parcel in await self._pack(sent):
+                    if parcel.seq in self._doubtful:
+                        await land(leave=0)
+                        launch(parcel)
+                        await land(leave=0)
+                    else:
+                        launch(parcel)
+                    sent = parcel.seq
+                await land(leave=_BATCH if sent < self._state.log.last_seq else 0)
+                await in_thread(self._save)
+                await on_progress()
+        finally:
+            self._save()
+            self._suspect([parcel for parcel, _ in flying])
+            for _, sending in flying:
+                sending.cancel()
+            await asyncio.gather(*(sending for _, sending in flying), return_exceptions=True)
+
+    def _save(self) -> None:
+        if self.position > self._cursor.seq:
+            self._cursor.advance(self.position)
+
+    def _suspect(self, lost: list[_Parcel]) -> None:
+        if not lost:
+            return
+        first, size = lost[0].seq, len(lost[0].payload)
+        if first in self._doubtful and first in self._refused:
+            self._refused.remove(first)  # It fails without its data too, so size is not the cause.
+            self._strikes, self._limit_bytes = (0, 0), float("inf")
+        elif first in self._doubtful:
+            seq, strikes = self._strikes
+            self._strikes = (first, strikes + 1 if seq == first else 1)
+            if self._strikes[1] >= _STRIKES and size > self._largest_taken:
+                self._refused.add(first)
+                if size >= _LARGE_BYTES:
+                    self._limit_bytes = min(self._limit_bytes, size)
+        self._doubtful = range(first, max(lost[-1].seq + 1, self._doubtful.stop))
+
+    async def _pack(self, after: int) -> list[_Parcel]:
+        def pack() -> list[_Parcel]:
+            parcels = []
+            for event in self._state.log.after(after, limit=_BATCH):
+                document = cloud_event(self._state.source, event)
+                payload = to_json(document)
+                if event.seq in self._refused or len(payload) >= self._limit_bytes:
+                    logger.warning("mqtt_event_too_large", seq=event.seq, bytes=len(payload))
+                    payload = to_json(without_data(document))
+                topics = [f"{self._topic}/events/{event.type}"]
+                if isinstance(event.data, Signal):
+                    topics.append(f"{self._topic}/signals/{event.data.urgency}")
+                parcels.append(_Parcel(seq=event.seq, topics=tuple(topics), payload=payload))
+            return parcels
+
+        return await in_thread(pack)
+
+
+async def _send(link: Link, parcel: _Parcel) -> None:
+    for topic in parcel.topics:
+        await link.send(topic, parcel.payload)

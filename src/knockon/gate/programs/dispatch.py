@@ -4,19 +4,16 @@ import os
 import re
 
 from knockon.gate.effects import Effects
-from knockon.gate.programs.files import FILE_PROGRAMS, redirect
-from knockon.gate.programs.files_editors import EDITORS
+from knockon.gate.programs.files import EDITORS, FILE_PROGRAMS, redirect
 from knockon.gate.programs.git import git
 from knockon.gate.programs.scripts import RUN_DOWNLOAD, inspect, interpreter
-from knockon.gate.programs.services import look_up, request
-from knockon.gate.programs.services_databases import CLIENTS, EMBEDDED, client
+from knockon.gate.programs.services import CLIENTS, EMBEDDED, client, look_up, request
 from knockon.gate.programs.unpushed import Branches
 from knockon.gate.ruling import GateContext
 from knockon.gate.self_protection import guard_command
-from knockon.shell.model import Call
-from knockon.shell.model_marks import DOWNLOADED, ENCODED, legible, unknown
+from knockon.shell.model import DOWNLOADED, ENCODED, Call, legible, unknown
 from knockon.shell.options import read_options
-from knockon.shell.reader_dispatch import INTERPRETERS
+from knockon.shell.reader import INTERPRETERS
 from knockon.shell.wrappers import SHELLS
 
 _MAX_FILE_NAME_CHARS = 255
@@ -43,7 +40,7 @@ _QUERIES = re.compile(
 )
 
 
-def effects_of(call: Call, ground: GateContext, branches: Branches) -> Effects:
+def effects_of(call: Call, context: GateContext, branches: Branches) -> Effects:
     effects = Effects(call)
     if call.redirect:
         redirect(effects, call.redirect)
@@ -56,24 +53,24 @@ def effects_of(call: Call, ground: GateContext, branches: Branches) -> Effects:
     if _only_explains(call):
         effects.opaque = not handler and name != "git" and len(arguments) > 1
         return effects
-    guard_command(effects, ground)
+    guard_command(effects, context)
     if name in ("curl", "wget", "http", "https", "xh"):
         request(effects)
     if handler:
         handler(effects, arguments)
     elif name == "git":
-        git(effects, arguments, ground, branches)
+        git(effects, arguments, context, branches)
     elif name not in ("kill", "pkill", "killall") and not _QUERIES.fullmatch(effects.program):
         effects.opaque = True
-        _other(effects, ground)
+        _other(effects, context)
     return effects
 
 
-def _other(effects: Effects, ground: GateContext) -> None:
+def _other(effects: Effects, context: GateContext) -> None:
     call = effects.call
     name, arguments = call.program, call.argv[1:]
     if name in INTERPRETERS or name in ("rails", "manage.py"):
-        interpreter(effects, ground.daemon_pid)
+        interpreter(effects, context.daemon_pid)
     elif DOWNLOADED in call.code or DOWNLOADED in name:
         effects.ask(RUN_DOWNLOAD)
     elif ENCODED in call.code:
@@ -83,10 +80,12 @@ def _other(effects: Effects, ground: GateContext) -> None:
     elif name in CLIENTS or name in EMBEDDED:
         client(effects)
     elif call.code:
-        inspect(effects, call.code, ground.daemon_pid)
+        inspect(effects, call.code, context.daemon_pid)
     elif name == "crontab" and "-" in arguments and not unknown(call.stdin):
         effects.ask("replace the user's scheduled jobs. To add one, start from `crontab -l`")
-    look_up(effects, ground.workspace, script=_label(call, _MAX_FILE_NAME_CHARS).rpartition(" ")[2])
+    look_up(
+        effects, context.workspace, script=_label(call, _MAX_FILE_NAME_CHARS).rpartition(" ")[2]
+    )
 
 
 def _only_explains(call: Call) -> bool:

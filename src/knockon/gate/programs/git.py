@@ -1,20 +1,25 @@
-"""What git's commands do to files, to history and to remotes."""
+"""What git's commands do to files, to history and to remotes.
+
+Whether a git command would pick a file, told from git's own files without running git.
+"""
 
 import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
 
 from knockon.gate.effects import Effects, Selection, Touch
-from knockon.gate.programs.files import move
-from knockon.gate.programs.files_editors import apply_patch
+from knockon.gate.programs.files import apply_patch, move
 from knockon.gate.programs.unpushed import Branches
 from knockon.gate.ruling import GateContext
-from knockon.gate.targets import exists, within
+from knockon.gate.targets import exists, read_small, within
 from knockon.schemas.calls import Draft
-from knockon.shell.model import locate
-from knockon.shell.model_marks import TEMPORARY
+from knockon.shell.model import TEMPORARY, locate
 from knockon.shell.options import Options, read_options
+from knockon.workspace.git.repository import git_folder
 
 _GLOBAL = "-C -c --git-dir --work-tree --namespace"
 _VALUED = "-m --message -b -B --source -e --exclude -o --push-option"
@@ -28,9 +33,12 @@ _LEAVE_FILES = frozenset(
 _PATIENT = re.compile(r"|never|[1-9]\d*[. ](week|month|year)s?[. ]ago")
 _REWRITERS = frozenset({"filter-branch", "filter-repo"})
 
+_MAX_INDEX_BYTES = 16_000_000
+_EXCLUDES_FILE = re.compile(r'(?im)^[ \t]*excludesfile[ \t]*=[ \t]*"?([^"#;\n]+)')
+
 
 def git(
-    effects: Effects, arguments: Sequence[str], ground: GateContext, branches: Branches
+    effects: Effects, arguments: Sequence[str], context: GateContext, branches: Branches
 ) -> None:
     leading = read_options(arguments, _GLOBAL, stop=True)
     if not leading.operands:
@@ -55,25 +63,25 @@ def git(
     if options.has(f"{dry} -h --help"):
         return
     # A linked worktree shares its history with a repository that may lie anywhere.
-    is_kept = not _throwaway(cwd, ground) or os.path.isfile(f"{cwd}/.git")
+    is_kept = not _throwaway(cwd, context) or os.path.isfile(f"{cwd}/.git")
     if is_kept:
         branches.judge(effects)
     if verb == "push":
         _push(effects, options)
     elif loss := _history(verb, options):
         if verb == "worktree":
-            is_kept = not _throwaway(locate(cwd, options.operands[-1]), ground)
+            is_kept = not _throwaway(locate(cwd, options.operands[-1]), context)
         if is_kept:
             effects.ask(f"{loss}. Git's own data is in no snapshot")
     if verb not in _LEAVE_FILES:
-        top = ground.workspace if within(cwd, ground.workspace) else "."
+        top = context.workspace if within(cwd, context.workspace) else "."
         _files(effects, verb, rest, options, top)
 
 
-def _throwaway(cwd: str, ground: GateContext) -> bool:
-    if within(cwd, ground.workspace) or within(cwd, ground.home):
+def _throwaway(cwd: str, context: GateContext) -> bool:
+    if within(cwd, context.workspace) or within(cwd, context.home):
         return False
-    return TEMPORARY in cwd or any(within(cwd, root) for root in ground.scratch)
+    return TEMPORARY in cwd or any(within(cwd, root) for root in context.scratch)
 
 
 def _push(effects: Effects, options: Options) -> None:
@@ -149,3 +157,76 @@ def _discard(effects: Effects, paths: list[str], top: str) -> None:
     for path in paths:
         whole = top if re.match(r":[/(]", path) else path
         effects.touches.append(Touch(whole, "edit", True, only="tracked"))
+
+
+def picks(touch: Touch, path: str, context: GateContext) -> bool:
+    """True where it cannot be told."""
+    if touch.only == "all":
+        return True
+    workspace = context.workspace
+    relative = path.removeprefix(workspace + "/")
+    if relative == path or os.path.lexists(f"{path}/.git"):
+        return False
+    tracked, is_folder = _tracked(relative, workspace), os.path.isdir(path)
+    if touch.only == "tracked":
+        return not _ignored(relative, context) if tracked is None else tracked
+    if tracked and not is_folder:
+        return False
+    folder = relative if is_folder else os.path.dirname(relative)
+    if touch.shallow and folder and _tracked(folder, workspace) is False:
+        return False
+    ignored = _matches(touch.excludes, relative + "/" * is_folder)
+    if ignored is None and touch.only != "untracked or ignored":
+        ignored = _ignored(relative, context)
+    return bool(ignored) or is_folder if touch.only == "ignored" else not ignored
+
+
+def _tracked(relative: str, workspace: str) -> bool | None:
+    private = git_folder(Path(workspace))
+    index = read_small(f"{private}/index", _MAX_INDEX_BYTES) if private else b""
+    if index[:8] not in (b"DIRC\0\0\0\2", b"DIRC\0\0\0\3"):
+        return None  # Version 4 compresses its paths.
+    name = os.fsencode(relative)
+    return len(name).to_bytes(2, "big") + name + b"\0" in index or name + b"/" in index
+
+
+def _ignored(relative: str, context: GateContext) -> bool:
+    workspace, parts = context.workspace, relative.split("/")
+    ending = "/" if os.path.isdir(f"{workspace}/{relative}") else ""
+    files = [(0, _users_ignore_file(context)), (0, f"{_common_folder(workspace)}/info/exclude")]
+    files += ((n, os.path.join(workspace, *parts[:n], ".gitignore")) for n in range(len(parts)))
+    for depth, file in reversed(files):
+        verdict = _matches(_read(file).splitlines(), "/".join(parts[depth:]) + ending)
+        if verdict is not None:
+            return verdict
+    return False
+
+
+def _matches(patterns: Sequence[str], relative: str) -> bool | None:
+    try:
+        return GitIgnoreSpec.from_lines(patterns).check_file(relative).include
+    except (ValueError, re.error):
+        return None
+
+
+def _common_folder(workspace: str) -> str:
+    private = git_folder(Path(workspace)) or f"{workspace}/.git"
+    return os.path.join(private, _read(f"{private}/commondir").strip())
+
+
+def _users_ignore_file(context: GateContext) -> str:
+    home = context.home
+    folder = os.path.join(context.environ.get("XDG_CONFIG_HOME") or f"{home}/.config", "git")
+    configs = (
+        f"{folder}/config",
+        f"{home}/.gitconfig",
+        f"{_common_folder(context.workspace)}/config",
+    )
+    named = [f"{folder}/ignore", *_EXCLUDES_FILE.findall("\n".join(map(_read, configs)))][
+        -1
+    ].strip()
+    return home + named[1:] if named.startswith("~/") else os.path.join(context.workspace, named)
+
+
+def _read(file: str) -> str:
+    return os.fsdecode(read_small(file))

@@ -4,9 +4,9 @@ import re
 from itertools import islice
 
 from knockon.gate.effects import Effects
-from knockon.gate.programs.services_databases import destructive_method, judge_sql
+from knockon.gate.programs.services import destructive_method, judge_sql
 from knockon.gate.self_protection import ANSWER, OFF, OPERATOR_ROUTE
-from knockon.shell.model_marks import DOWNLOADED, SOME, UNKNOWN
+from knockon.shell.model import DOWNLOADED, SOME, UNKNOWN
 from knockon.shell.options import read_options
 
 RUN_DOWNLOAD = "run downloaded code that nobody has read"

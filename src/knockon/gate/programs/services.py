@@ -1,17 +1,21 @@
-"""Looks a command up in the catalog, and judges requests to web services."""
+"""Looks a command up in the catalog, and judges requests to web services.
+
+Commands whose harm lies beyond the file system, by program and subcommand.
+
+Finds statements that destroy data, in what is handed to a database's client.
+"""
 
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
+from typing import Literal
 
 from knockon.gate.effects import Concern, Effects
-from knockon.gate.programs.services_catalog import DROP, EXEMPT, FULLY_LISTED, HAZARDS, Hazard
 from knockon.gate.programs.verbs import NOT_CLIENTS, deletes, is_projects_own
-from knockon.shell.expansion_outputs import LOOPBACK
-from knockon.shell.model import Call
-from knockon.shell.model_marks import exact
+from knockon.shell.expansion import LOOPBACK
+from knockon.shell.model import UNKNOWN, Call, exact
 from knockon.shell.options import read_options, subcommands
 
 _DRY_RUN = re.compile(r"--(dry-?run(=(?!none|false).*)?|what-if|preview(-only)?|pretend)")
@@ -29,6 +33,223 @@ _SEARCH_PORTS = re.compile(r":(9200|5984|6333|8983|8123)\b")
 _DESTRUCTIVE_SCRIPT = re.compile(
     r"(destroy|teardown|nuke|wipe|(drop|reset)[-_](db|database|prod[^\W_]*+))([-_][\w-]++)?\.(sh|py|js|ts)"
 )
+
+MAX_SQL_CHARS = 1_000_000
+CLIENTS = frozenset(
+    {"psql", "pgcli", "mysql", "mariadb", "mycli", "sqlcmd", "sqlplus", "cqlsh", "cockroach"}
+    | {"mongo", "mongosh", "clickhouse", "clickhouse-client", "snowsql", "snow", "bq", "influx"}
+    | {"cypher-shell", "usql", "trino", "beeline", "hive", "spark-sql", "turso", "wrangler"}
+    | {"redis-cli", "valkey-cli", "heroku", "prisma"}
+)
+EMBEDDED = frozenset({"sqlite3", "sqlite", "duckdb", "litecli"})
+
+_NOT_CODE = re.compile(r"'[^']*+'|--\s[^\n]*+|/\*(?:[^*]++|\*(?!/))*+(?:\*/)?")
+_ALWAYS = re.compile(
+    r"\s*+(drop\s+(database|schema|table|keyspace|owned|user|role|tablespace|measurement)\b"
+    r"|truncate\s++(table\s|only\s|\S++\s*+(?:$|cascade|restart)|[^\s,]++,)"
+    r"|alter\s+table\b.{1,200}?\bdrop\s+(?!constraint|index|default|not\b|foreign)"
+    r"|flush(all|db)\b)",
+    re.IGNORECASE | re.DOTALL,
+)
+_ROWS = re.compile(
+    r"\s*+(with\s.{1,500}?)?(delete\s+from\s|update\s++(\S++\s++){1,4}?set\s)"
+    r"|\s*+match\s.{1,200}\bdelete\s",
+    re.IGNORECASE | re.DOTALL,
+)
+_INNER = re.compile(r"\([^()]*+\)")
+_TEMPORARY = re.compile(r"(?i)\bcreate\s++temp(?:orary)?\s++table\s++(\w++)")
+_DROPS_ONE = re.compile(r"(?i)\A\s*+drop\s++table\s++(?:if\s++exists\s++)?(\w++)\s*+\Z")
+_BOUNDED = re.compile(r"\b(where\b(?!\s+(1\s*=\s*1|true|1)\s*$)|limit\s+\d)", re.IGNORECASE)
+_METHODS = re.compile(
+    r"\.(dropDatabase|drop_database|drop_all|dropCollection|drop_collection|flushall|flushdb)\("
+    r"|\bdb\b[\w.()'\"\[\]]{0,80}\.(drop\(\s*\)|(deleteMany|delete_many|remove)\(\s*(\{\s*\}\s*)?\))"
+    r"|\.objects\.all\(\)\.delete\(\)|\b[A-Z]\w{0,40}\.(delete_all|destroy_all)\b"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Hazard:
+    programs: str
+    """Separated by spaces. `*` is any program that the gate does not otherwise know."""
+    verbs: str
+    """A regular expression for the leading operands, joined by spaces."""
+    would: str
+    given: str = ""
+    """One that must match a whole argument."""
+    unless: str = ""
+    """One that must match no argument."""
+    decision: Literal["ask", "deny"] = "ask"
+
+
+PUBLISH = "publish something, which cannot be called back"
+WITHDRAW = "withdraw or delete something that others depend on"
+TEAR_DOWN = "tear down infrastructure or delete what it stores"
+DEPLOY = "change live infrastructure"
+DROP = "drop or empty a database"
+_VOLUMES = "delete containers' stored data"
+_BACKUPS = "delete backups or snapshots"
+_DISK = "erase a disk or its layout"
+_MACHINE = "shut down or restart the machine"
+_ACCESS = "remove an account, a key or a way into the machine"
+
+_ANY = r"(\S+ ){0,4}"
+_RESET_DB = (
+    r"\S*(db|database|schema|migrat(e|ions?))[-:_](drop|reset|wipe|purge|nuke|fresh|refresh|clean"
+    r"|destroy|truncate|rollback|revert|undo)\S*|(drop|reset|wipe|nuke)[-:_]?(db|database)\S*"
+)
+_TASKS = "make just task npm pnpm yarn bun rake invoke inv poe nx turbo composer mise"
+_GRADLE_UPLOADS = r"(publish(?!\S*Local|M2)([A-Z]\w*)?|uploadArchives)"
+_NODE_PROGRAMS = "npm pnpm yarn bun"
+_KUBE = "kubectl k microk8s k3s"
+_REDIS = "redis-cli valkey-cli keydb-cli"
+_TERRAFORM = "terraform tofu terragrunt tf"
+
+HAZARDS = (
+    # Publishing
+    Hazard(_NODE_PROGRAMS, rf"{_ANY}unpublish|deprecate|(owner|dist-tag) (rm|remove)", WITHDRAW),
+    Hazard(_NODE_PROGRAMS, "(token|access) revoke|(team|org) (rm|destroy)", WITHDRAW),
+    Hazard("yarn", r"npm publish|workspaces? \S+ (npm |run )?publish", PUBLISH),
+    Hazard("twine devpi anaconda cabal stack conan luarocks", "upload", PUBLISH),
+    Hazard("hf huggingface-cli", "upload(-large-folder)?", PUBLISH),
+    Hazard("python", rf"\S*setup\.py {_ANY}(upload|register)", PUBLISH),
+    Hazard("maturin", "upload", PUBLISH),
+    Hazard("cargo gem", "yank", WITHDRAW),
+    Hazard("gem nuget helm choco oras buf crane", "push", PUBLISH),
+    Hazard("dotnet", "nuget (push|delete)", PUBLISH),
+    Hazard("pod", "(trunk|repo) (push|delete)", PUBLISH),
+    Hazard("dart flutter", "pub publish", PUBLISH),
+    Hazard("mix", r"hex\.publish", PUBLISH),
+    Hazard("mvn mvnw", f"{_ANY}(deploy|deploy:deploy-file|release:perform)", PUBLISH),
+    Hazard("gradle gradlew sbt", rf"{_ANY}(\S*[:/])?{_GRADLE_UPLOADS}", PUBLISH),
+    Hazard("docker buildah", "((image|manifest|compose) )?push", PUBLISH),
+    Hazard("docker", "build|buildx", PUBLISH, given="--push"),
+    Hazard("goreleaser cargo", "release", PUBLISH, unless="--snapshot|--skip.*"),
+    Hazard("semantic-release release-it np gh-pages", "", PUBLISH, unless="--noop|--print"),
+    Hazard("mkdocs", "gh-deploy", PUBLISH),
+    Hazard("fastlane eas", r"(\S+ )?(deliver|supply|pilot|release|submit)", PUBLISH),
+    Hazard("gh glab", "release (create|upload)", PUBLISH, unless="--draft|-d"),
+    Hazard("gh glab", r"\S+ (archive|transfer)", WITHDRAW),
+    Hazard("gh glab", "repo (edit|create)|gist create", PUBLISH, given="--visibility.*|--public"),
+    Hazard("gh glab", "(pr|mr) merge", "merge into a shared branch"),
+    Hazard("gh glab", "repo sync", "overwrite history on the remote", given="--force"),
+    Hazard("gh glab", "api", WITHDRAW, given="(?i:(-X|--method=)?DELETE)"),
+    Hazard("hg sl", "strip|rollback|purge", "destroy history or untracked files"),
+    Hazard("svn", "delete|del|rm|remove", WITHDRAW, given=r"\w[\w+]*://.*"),
+    Hazard("bfg", "", "rewrite the repository's whole history"),
+    Hazard(f"{_NODE_PROGRAMS} rake", "(run )?release", PUBLISH),
+    Hazard(_TASKS, r"(run )?(publish|upload|deploy)([-:_](prod|pypi|npm)\w*)?", PUBLISH),
+    # Infrastructure
+    Hazard(_TERRAFORM, "(run-all |run )?(destroy|apply)", TEAR_DOWN, given="destroy|--?destroy"),
+    Hazard(_TERRAFORM, "state (rm|push)|workspace delete|force-unlock|taint", TEAR_DOWN),
+    Hazard(_TERRAFORM, "(run-all |run )?apply", DEPLOY),
+    Hazard("pulumi", "down", TEAR_DOWN),
+    Hazard("pulumi", "up|update", DEPLOY),
+    Hazard("serverless sls cdk cdktf sam firebase fly flyctl wrangler sst kamal", "deploy", DEPLOY),
+    Hazard("vercel netlify", "", DEPLOY, given="--prod(uction)?", unless="build|logs|ls|list|pull"),
+    Hazard("cap", r"prod\w* deploy", DEPLOY),
+    Hazard("aws", "cloudformation deploy", DEPLOY),
+    Hazard("gcloud", "(app|run|functions) deploy", DEPLOY),
+    Hazard("azd tilt railway", "down", TEAR_DOWN),
+    Hazard("aws-nuke cloud-nuke", "", TEAR_DOWN),
+    # Deleting one pod by name is how it is restarted.
+    Hazard(_KUBE, r"(kubectl )?(delete(?! (po|pods?) [\w.-]+ )|drain)", TEAR_DOWN),
+    Hazard(_KUBE, "(kubectl )?delete", TEAR_DOWN, given="--all.*|-A|-l.*|--\\S*selector.*|--force"),
+    Hazard(_KUBE, "scale", TEAR_DOWN, given="(--replicas=)?0"),
+    Hazard(_KUBE, "replace|apply", TEAR_DOWN, given="--force|--prune"),
+    Hazard("kubeadm talosctl", "reset", TEAR_DOWN),
+    Hazard("helm flux istioctl velero", "uninstall|delete|del|un", TEAR_DOWN),
+    Hazard("aws", r"kms (schedule-key-deletion|disable-key)|ec2 release-\S+", TEAR_DOWN),
+    Hazard("gsutil gcloud s3cmd", "(storage )?r?sync", TEAR_DOWN, given="-r?dr?|--delete.*"),
+    Hazard("rclone", "sync|deletefile|move|cleanup", TEAR_DOWN),
+    Hazard("hdfs hadoop", "d?fs|namenode", TEAR_DOWN, given="-rmr?|-format|-expunge"),
+    Hazard("heroku supabase", "(pg|db)[: ]reset", DROP),
+    Hazard("nomad", "(job )?stop", TEAR_DOWN),
+    Hazard("vault", "secrets disable", TEAR_DOWN),
+    Hazard("rabbitmqctl", "(force_)?reset", DROP),
+    Hazard("virsh VBoxManage vboxmanage", "undefine|unregistervm", TEAR_DOWN),
+    Hazard("ansible", "", TEAR_DOWN, given=r".*(state=absent|\brm -\w*r).*"),
+    Hazard(
+        "ansible-playbook", r"\S*(destroy|teardown|decommission)\S*", TEAR_DOWN, unless="--check"
+    ),
+    Hazard("kafka-topics kafka-topics.sh kafka-consumer-groups.sh", "", DROP, given="--delete"),
+    Hazard("docker", "volume (rm|remove|prune)|system (prune|reset)", _VOLUMES),
+    Hazard("docker", "compose (down|rm)|(container )?rm", _VOLUMES, given="-f?vf?|--volumes"),
+    Hazard("docker", "(container )?rm", "delete containers that it does not name", given=UNKNOWN),
+    Hazard("docker", "container prune", _VOLUMES),
+    Hazard("docker", "(stack|service|secret|node|machine) (rm|remove)|swarm leave", TEAR_DOWN),
+    # Databases
+    Hazard("dropdb dropuser pg_dropcluster pg_resetwal", "", DROP),
+    Hazard("mysqladmin mariadb-admin", "drop", DROP),
+    Hazard("pg_restore", "", DROP, given="--clean|-c"),
+    Hazard("mongorestore mongoimport", "", DROP, given="--drop"),
+    Hazard(_REDIS, "(?i:flushall|flushdb|shutdown)", DROP),
+    Hazard(_REDIS, "(?i:del|unlink)", DROP, given=f".*({UNKNOWN}|\\*).*"),
+    Hazard("nodetool", "clearsnapshot", DROP),
+    Hazard("prisma", "migrate reset", DROP),
+    Hazard("prisma", "db push", DROP, given="--force-reset|--accept-data-loss"),
+    Hazard("alembic flask aerich", "(db )?downgrade", DROP, unless="--sql"),
+    Hazard(
+        "python manage.py django-admin",
+        r"(\S*manage\.py )?(flush|reset_db|reset_schema|migrate \S+ zero)",
+        DROP,
+    ),
+    Hazard("rails rake", f"{_ANY}({_RESET_DB}|db:(schema:load|seed:replant))", DROP),
+    Hazard("mix", r"ecto\.(drop|reset|rollback)", DROP),
+    Hazard("flyway mvn mvnw gradle gradlew", f"{_ANY}flyway(:c|C)lean", DROP),
+    Hazard("flyway", "clean", DROP),
+    Hazard("liquibase", "drop-?[aA]ll|rollback.*", DROP),
+    Hazard("dotnet", "ef database (drop|update 0)", DROP),
+    Hazard("diesel sqlx", "(database|db) (drop|reset)", DROP),
+    Hazard("dbmate goose migrate drizzle-kit", f"{_ANY}(drop|reset|down)", DROP),
+    Hazard("atlas", "schema clean", DROP),
+    Hazard("wp drush", "db (drop|reset|clean)|site empty|sql[-:]drop", DROP),
+    Hazard("airflow", "db reset", DROP),
+    # The machine
+    Hazard("mke2fs mkswap mkfs newfs blkdiscard", "", _DISK, given="/dev/.*", decision="deny"),
+    Hazard("wipefs", "", _DISK, given="-f?af?|--all|-o", decision="deny"),
+    Hazard("sgdisk", "", _DISK, given="-[Zzod]|--zap.*|--clear|--delete.*", decision="deny"),
+    Hazard("parted", rf"/dev/\S+ {_ANY}(mklabel|mktable|rm)", _DISK, decision="deny"),
+    Hazard("fdisk sfdisk gdisk cfdisk", r"/dev/\S+", _DISK, unless="-l|--list|-d|--dump"),
+    Hazard(
+        "diskutil", r"(?i:(apfs )?(erase|zero|secure|partition|delete)\w*)", _DISK, decision="deny"
+    ),
+    Hazard("cryptsetup", "luksFormat|luksErase|erase", _DISK, decision="deny"),
+    Hazard("nvme", "format|sanitize", _DISK, decision="deny"),
+    Hazard("hdparm", "", _DISK, given="--security-erase.*", decision="deny"),
+    Hazard("badblocks mdadm", "", _DISK, given=r"-\w*w\w*|--zero-superblock|--create"),
+    Hazard("lvremove vgremove pvremove lvreduce pvcreate", "", _DISK),
+    Hazard("zfs btrfs", "rollback|subvolume delete", _BACKUPS),
+    Hazard("restic borg tmutil kopia", r"(snapshot )?(forget|prune|delete\w*)", _BACKUPS),
+    Hazard("dvc", "gc", _BACKUPS),
+    Hazard("shutdown reboot halt poweroff", "", _MACHINE, unless="-c"),
+    Hazard("init telinit", "0|6", _MACHINE),
+    Hazard("systemctl", "poweroff|reboot|halt|rescue|emergency", _MACHINE),
+    Hazard("systemctl", "stop|disable|mask", "stop a service of the machine", unless="--user"),
+    Hazard("killall5", "", "end every process", decision="deny"),
+    Hazard("crontab", "", "erase the user's scheduled jobs", given="-i?ri?"),
+    Hazard("crontab", r"\S+", "replace the user's scheduled jobs", unless="-l|-e"),
+    Hazard("userdel deluser groupdel", "", _ACCESS),
+    Hazard("passwd", "", _ACCESS, given="-d|-l|--delete|--lock"),
+    Hazard("gpg", "", _ACCESS, given="--delete-secret.*"),
+    Hazard("iptables ip6tables", "", _ACCESS, given="-F|--flush|-P"),
+    Hazard("ufw nft", "disable|reset|flush", _ACCESS),
+    Hazard("journalctl", "", "erase the system's logs", given="--vacuum.*"),
+    Hazard("apt apt-get", "(auto)?purge", "remove packages together with their data"),
+    # Conventions that many programs and project scripts share
+    Hazard("*", f"(run |artisan |\\S*console )?({_RESET_DB})", DROP),
+    Hazard("*", r"(\S*console )?doctrine:(database|schema):drop|(db|database) (drop|reset)", DROP),
+    Hazard("*", "publish|unpublish", PUBLISH),
+    Hazard("*", r"(run )?(\w+[-:])?(destroy|teardown|nuke)([-:]\w+)?", TEAR_DOWN),
+)
+
+FULLY_LISTED = frozenset(f"docker helm {_KUBE} {_REDIS} {_TERRAFORM}".split())
+"""Clients with harmless uses of the deleting verbs, such as `docker rm`. Only the list counts."""
+
+EXEMPT = frozenset(
+    {"rails", "ember", "molecule", "dotnet", "pytest", "unittest", "jest", "vitest", "mocha"}
+    | {"mypy", "pyright", "pylint", "flake8", "black", "isort", "eslint", "prettier", "code"}
+)
+"""From the shared conventions: here such a word acts on local files, or names a test."""
 
 
 @cache
@@ -114,3 +335,51 @@ def request(effects: Effects) -> None:
     names_deletion = any(_DELETING_PATH.match(word[:500]) for word in options.operands)
     if not local and ("DELETE" in map(str.upper, methods) or (posts and names_deletion)):
         effects.ask("delete something on a server")
+
+
+def destructive_statement(sql: str) -> str:
+    """The start of the first one, or empty."""
+    sql = sql[:MAX_SQL_CHARS]
+    if found := destructive_method(sql):
+        return found
+    code = _NOT_CODE.sub(" ", sql)
+    own = set(_TEMPORARY.findall(code))
+    for statement in re.split(r";|\n(?=\\|(?i:drop|truncate|flush))", code):
+        if own and own.intersection(_DROPS_ONE.findall(statement)):
+            continue
+        # The `WHERE` of a subquery bounds nothing.
+        unbounded = _ROWS.match(statement) and not _BOUNDED.search(_outer(statement))
+        if unbounded or _ALWAYS.match(statement):
+            return " ".join(statement.split(maxsplit=6)[:6])[:60]
+    return ""
+
+
+def _outer(statement: str) -> str:
+    if statement.lstrip()[:4].lower() == "with":
+        return statement
+    return _INNER.sub("()", statement)
+
+
+def destructive_method(code: str) -> str:
+    found = _METHODS.search(code)
+    return found[0].strip(".(")[:60] if found else ""
+
+
+def judge_sql(effects: Effects, *texts: str) -> None:
+    if statement := next(filter(None, map(destructive_statement, texts)), ""):
+        effects.ask(f"destroy data in a database ({statement})")
+    elif any(len(text) > MAX_SQL_CHARS for text in texts):
+        effects.ask(f"run more than {MAX_SQL_CHARS:,} characters of SQL, too much to examine")
+
+
+def client(effects: Effects) -> None:
+    call = effects.call
+    texts = [re.sub(r"^(--[\w-]+=|-[ceqQ])", "", word) for word in call.argv[1:100]]
+    if call.program in ("redis-cli", "valkey-cli"):
+        judge_sql(effects, call.stdin)  # The catalog knows a verb from a key.
+    elif call.program not in EMBEDDED:
+        judge_sql(effects, *texts, call.stdin)
+    elif any(map(destructive_statement, (*texts, call.stdin))):
+        # The database is a file, so where it lies decides.
+        file = next(iter(read_options(call.argv[1:], "-cmd -init -c").operands), ":memory:")
+        effects.touch("" if file == ":memory:" else file, "edit")

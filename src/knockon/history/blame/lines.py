@@ -1,12 +1,17 @@
-"""A file as blame sees it: the lines that are not blank, and a hash of what each one says."""
+"""A file as blame sees it: the lines that are not blank, and a hash of what each one says.
+
+Finds lines of one version of a file in another, by their hashes and their neighbours'. Pure.
+"""
 
 import codecs
 import hashlib
 import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from difflib import SequenceMatcher
 from functools import cached_property, lru_cache
 
-from knockon.schemas.authorship import HASH_CHARS
+from knockon.schemas.authorship import HASH_CHARS, HIDDEN
 from knockon.workspace.diff.hunks import Hunk, find_hunks
 
 MAX_FILE_BYTES = 1_000_000
@@ -20,6 +25,11 @@ _KEYWORDS = frozenset(
     b"return raise throw yield await pass break continue else try except catch finally end self "
     b"None null nil undefined True true False false 0 1 e err error exc result value from".split()
 )
+
+DISTINCTIVE = 14
+"""From this much substance, a line needs fewer of its neighbours to be recognised."""
+_UNMISTAKABLE = 40
+_MAX_NEIGHBOUR_COMPARISONS = 2500
 
 
 class Text:
@@ -97,3 +107,65 @@ def _at_paragraph(new: Text, hunk: Hunk, floor: int) -> Hunk:
         if start == 0 or new.numbers[start] - new.numbers[start - 1] > 1:
             return Hunk(*(edge - up for edge in hunk))
     return hunk
+
+
+def counterparts(
+    recorded: Sequence[str], present: Sequence[str], weights: Mapping[int, int]
+) -> dict[int, int]:
+    """Where the lines of `present` that `weights` names, each with its substance, are recorded.
+
+    Two lines are paired only if each is the other's one best fit.
+    """
+    weight_of = {present[at]: weight for at, weight in weights.items() if present[at] != HIDDEN}
+    theirs = _grouped(recorded, weight_of)
+    found = {}
+    for key, ours in _grouped(present, weight_of).items():
+        twins, weight = theirs.get(key, []), weight_of[key[0]]
+        if not twins or len(ours) * len(twins) > _MAX_NEIGHBOUR_COMPARISONS:
+            continue
+        fits = {(a, b): _fit(present, a, recorded, b, weight) for a in ours for b in twins}
+        for at in filter(weights.__contains__, ours):
+            twin = _best({b: fits[at, b] for b in twins})
+            if twin is not None and _best({a: fits[a, twin] for a in ours}) == at:
+                found[at] = twin
+    return found
+
+
+def _grouped(
+    hashes: Sequence[str], weight_of: Mapping[str, int]
+) -> dict[tuple[str, str], list[int]]:
+    """A commonplace line is nothing without the line above it."""
+    groups = defaultdict(list)
+    for at, each in enumerate(hashes):
+        if each in weight_of:
+            above = hashes[at - 1] if at and weight_of[each] < DISTINCTIVE else ""
+            groups[each, above].append(at)
+    return groups
+
+
+def _fit(ours: Sequence[str], at: int, theirs: Sequence[str], twin: int, weight: int) -> int:
+    """0 if the likeness could be chance. What is above counts for more: a line belongs to it."""
+    above, below = (_shared(ours, at, theirs, twin, step) for step in (-1, 1))
+    if weight >= DISTINCTIVE:
+        enough = weight >= _UNMISTAKABLE or above >= 1 or below >= 2
+    else:
+        enough = above >= 1 and above + below >= CONTEXT_LINES
+    return 1 + 2 * above + below if enough else 0
+
+
+def _shared(ours: Sequence[str], at: int, theirs: Sequence[str], twin: int, step: int) -> int:
+    """How many neighbours in a row agree. The file's edge counts as one."""
+    for count in range(CONTEXT_LINES):
+        at, twin = at + step, twin + step
+        outside = [not 0 <= at < len(ours), not 0 <= twin < len(theirs)]
+        if any(outside):
+            return count + all(outside)
+        if ours[at] != theirs[twin] or ours[at] == HIDDEN:
+            return count
+    return CONTEXT_LINES
+
+
+def _best(fits: Mapping[int, int]) -> int | None:
+    top = max(fits.values())
+    best = [at for at, fit in fits.items() if fit == top]
+    return best[0] if top and len(best) == 1 else None

@@ -1,22 +1,32 @@
-"""Many sidecars' logs in one database, each laid out just as it is at home."""
+"""Many sidecars' logs in one database, each laid out just as it is at home.
+
+The order in which a fleet's events arrived.
+
+Time cannot give it, since a sidecar may send old events late, and one counter would have every
+sidecar conflict with every other. So each store writes to one of a few lanes, each with a counter.
+
+One store's catalog in a fleet, where a reported failure has its causes in other stores.
+"""
 
 import json
-from collections.abc import Sequence
-from dataclasses import asdict
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
 
 from knockon.errors import KnockonError
-from knockon.history.fleet.fleet_lanes import note_arrival
-from knockon.history.fleet.fleet_linked import LinkedCatalog
 from knockon.history.index.build import index_history
 from knockon.schemas.events import Event, plain_event, to_json
-from knockon.schemas.sources import Source
+from knockon.schemas.records import Action, Finding
+from knockon.schemas.sources import Source, home_of
 from knockon.store.catalog import Catalog
-from knockon.store.kv import Driver, Transaction, pack, span
-from knockon.store.kv_prefixed import PrefixedDriver, PrefixedTransaction
+from knockon.store.indexes import Edge
+from knockon.store.kv import Driver, PrefixedDriver, PrefixedTransaction, Transaction, pack, span
 from knockon.store.log import read_event, write_plain_event
 
 FORMAT_VERSION = 1
 _PAGE = 1000
+
+LANES = 16
 
 
 class DivergedError(KnockonError):
@@ -125,3 +135,86 @@ def _check_agrees(tx: Transaction, source: Source, event: Event) -> None:
 def _cursor(tx: Transaction, store: str) -> int:
     _check_format(tx)
     return int.from_bytes(tx.get(pack("cursor", store)) or b"")
+
+
+def lane_of(store: str) -> int:
+    return zlib.crc32(store.encode("utf-8", "surrogatepass")) % LANES
+
+
+def arrival_key(lane: int, count: int) -> bytes:
+    return pack("history", "arrival", lane, count)
+
+
+def note_arrival(tx: Transaction, store: str, event: Event) -> None:
+    lane = lane_of(store)
+    head = pack("history", "lane", lane)
+    count = int.from_bytes(tx.get(head) or b"") + 1
+    tx.set(head, count.to_bytes(8))
+    tx.set(arrival_key(lane, count), to_json([event.time, store, event.seq]))
+
+
+def lane_lengths(tx: Transaction) -> list[int]:
+    lengths = [0] * LANES
+    keys = pack("history", "lane", 0), pack("history", "lane", LANES)
+    for key, value in tx.range(*keys, limit=LANES):
+        lengths[key[-1]] = int.from_bytes(value)
+    return lengths
+
+
+def relink(tx: Transaction, home: Source, old: Finding | None, new: Finding) -> None:
+    """Let each cause lead to the finding, without a write to the cause's own store."""
+    name = home.global_id(new.id)
+    for cause in old.causes if old else ():
+        tx.clear(pack("suspected", *home_of(cause.action, home.store), name))
+    for cause in new.causes:
+        tx.set(pack("suspected", *home_of(cause.action, home.store), name), to_json(name))
+
+
+class LinkedCatalog(Catalog):
+    """Ids of this store are short, and those of any other are global."""
+
+    def __init__(self, store: str, fleet: Driver, store_driver: Callable[[str], Driver]) -> None:
+        super().__init__(store_driver(store))
+        self._store = store
+        self._fleet = fleet
+        self._store_driver = store_driver
+
+    def action(self, action: str) -> Action:
+        store, name = home_of(action, self._store)
+        found = self._catalog(store).action(name)
+        return found if store == self._store else replace(found, id=action)
+
+    def finding(self, finding: str) -> Finding:
+        store, name = home_of(finding, self._store)
+        found = self._catalog(store).finding(name)
+        if store == self._store:
+            return found
+        causes = (replace(c, action=self._seen(c.action, store)) for c in found.causes)
+        return replace(found, id=finding, causes=tuple(causes))
+
+    def edges(self, node: str, *, limit: int) -> list[Edge]:
+        store, name = home_of(node, self._store)
+        edges = self._catalog(store).edges(name, limit=limit)
+        if name.startswith("a") and len(edges) < limit:
+            keys, room = span("suspected", store, name), limit - len(edges)
+            rows = self._fleet.read(lambda tx: tx.range(*keys, limit=room))
+            edges += (Edge(name, "suspected", json.loads(value)) for _, value in rows)
+        return [
+            Edge(self._seen(e.source, store), e.kind, self._seen(e.target, store)) for e in edges
+        ]
+
+    def labels(self, nodes: Sequence[str]) -> list[str]:
+        homes = [home_of(node, self._store) for node in nodes]
+        found = {
+            store: iter(self._catalog(store).labels([name for at, name in homes if at == store]))
+            for store in {store for store, _ in homes}
+        }
+        return [next(found[store]) for store, _ in homes]
+
+    def _catalog(self, store: str) -> Catalog:
+        return Catalog(self._store_driver(store))
+
+    def _seen(self, node: str, where: str) -> str:
+        """What is called `node` in the store `where`, by the name that it has here."""
+        store, name = home_of(node, where)
+        return name if store == self._store or name.startswith("file:") else f"{store}:{name}"

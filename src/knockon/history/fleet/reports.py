@@ -7,8 +7,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from knockon.history.blame.incidents import Incident
-from knockon.history.fleet.fleet import Fleet
-from knockon.history.fleet.fleet_linked import relink
+from knockon.history.fleet.fleet import Fleet, relink
 from knockon.schemas.events import Event, to_json
 from knockon.schemas.observations import fingerprint
 from knockon.schemas.records import Finding

@@ -1,30 +1,167 @@
-"""The lists of the history API, as pages of rows."""
+"""The lists of the history API, as pages of rows.
+
+From a query's filters and cursor to the rows of one page.
+
+Finds the positions that are on every one of several lists, with a bound on the work.
+
+Each round reads as many positions from every list. The list that gets furthest is the sparsest
+there, and only its positions are looked for in the others. So no counts need be kept to choose it.
+"""
 
 import contextlib
 import operator
+import posixpath
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
+from itertools import islice
 from typing import TypeVar
 
-from knockon.errors import UnavailableError
+from knockon.errors import KnockonError, UnavailableError
 from knockon.history import views
 from knockon.history.details import named_for
-from knockon.history.index.query_selecting import Query, cursor_for, filter_terms, select
-from knockon.history.index.rows import Kind, Position, Row, get_row, term
-from knockon.history.reader import Reader
-from knockon.history.views import ChangesIn, Json, timestamp
-from knockon.history.views_consequences import consequences_view, count_marks
+from knockon.history.index.rows import (
+    SETBACK_KEY,
+    Kind,
+    Position,
+    Row,
+    decode_row,
+    get_row,
+    list_prefix,
+    microseconds,
+    position_from,
+    row_key,
+    term,
+)
+from knockon.history.reader import MAX_MERGED_STORES, Reader
+from knockon.history.views import ChangesIn, Json, consequences_view, count_marks, timestamp
 from knockon.schemas.events import Event, Record
 from knockon.schemas.plans import Plan
 from knockon.schemas.records import Action, Cause, Checkpoint, Finding, culprits, number
 from knockon.schemas.sources import Source, home_of, id_order
 from knockon.store.catalog import Catalog
-from knockon.store.kv import Transaction
+from knockon.store.kv import Driver, Transaction, pack
 from knockon.store.log import read_events
 
 R = TypeVar("R", bound=Record)
+
+BUDGET = 10_000
+"""Keys that a page may pass over, besides those for the rows that it returns."""
+_BUDGET_PER_ROW = 10
+_ROWS_PER_READ = 100
+_LAST = 2**63
+
+READ_COST = 10
+"""Of going to the database, in keys."""
+_LEAST, _MOST = 16, 256
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Query:
+    workspace: str = ""
+    session: str = ""
+    since: float | None = None
+    until: float | None = None
+    path: str = ""
+    observer: str = ""
+    severity: str = ""
+    verdict: str = ""
+    state: str = ""
+    all: bool = False
+    newest_first: bool = False
+    after: int | str = 0
+    limit: int = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    rows: list[tuple[Position, Row]]
+    following: Position | None
+    """Where the next page goes on from, if there may be one."""
+
+
+def filter_terms(query: Query) -> list[str]:
+    """The lists for the filters that need no looking up."""
+    path = posixpath.normpath(query.path)
+    fields = {name: getattr(query, name) for name in ("observer", "severity", "verdict", "state")}
+    fields["path"] = "" if path == "." else path
+    return [term(name, value) for name, value in fields.items() if value]
+
+
+def select(
+    reader: Reader, kind: Kind, query: Query, terms: Sequence[str], *, again: bool = False
+) -> Selection:
+    """The rows that are on all of `terms`. With `again`, the cursor's own row may be the first."""
+    stores = reader.stores(query.workspace)
+    groups = [[name] for name in terms]
+    if stores and not reader.home and len(stores) <= MAX_MERGED_STORES:
+        groups.append([term("store", store) for store in stores])
+    since = microseconds(query.since or 0)
+    until = _LAST if query.until is None else microseconds(query.until)
+    low, high = Position(since, "", 0), Position(until, "", 0)
+    if query.until is not None:
+        setback = int.from_bytes(reader.driver.read(lambda tx: tx.get(SETBACK_KEY)) or b"")
+        high = Position(until + setback, "", 0)
+    if query.after and (cursor := _resume(reader, kind, query, again=again)):
+        low, high = (low, min(high, cursor)) if query.newest_first else (max(low, cursor), high)
+    budget = BUDGET + _BUDGET_PER_ROW * query.limit
+    groups = groups or [[term("all")]]
+    back, wanted = query.newest_first, query.limit + 1
+    walk = Walk(reader.driver, kind, groups, low, high, reverse=back, budget=budget, wanted=wanted)
+    only = stores and set(stores)
+    positions = (each for each in walk if not only or each.store in only)
+    found: list[tuple[Position, Row]] = []
+    while batch := list(islice(positions, min(_ROWS_PER_READ, wanted - len(found)))):
+        for position, row in zip(batch, _rows(reader, kind, batch), strict=True):
+            # It may have changed since the lists were read.
+            if row and since <= row.time < until and all(name in row.terms for name in terms):
+                found.append((position, row))
+            else:
+                walk.budget -= READ_COST
+    if len(found) > query.limit:
+        return Selection(found[: query.limit], found[query.limit - 1][0])
+    return Selection(found, walk.cut_at)
+
+
+def cursor_for(reader: Reader, kind: Kind, query: Query, at: Position | None) -> int | str | None:
+    """A number where there can only ever be one store, and else a global id."""
+    if at is None:
+        return None
+    is_alone = reader.home or query.workspace == at.store
+    return at.number if is_alone else f"{at.store}:{kind[0]}{at.number}"
+
+
+def _rows(reader: Reader, kind: Kind, positions: list[Position]) -> list[Row | None]:
+    keys = [row_key(kind, each.store, each.number) for each in positions]
+    found = reader.driver.read(lambda tx: tx.get_many(keys))
+    return [decode_row(content) if content else None for content in found]
+
+
+def _resume(reader: Reader, kind: Kind, query: Query, *, again: bool) -> Position | None:
+    """The first position that the page may hold."""
+    name = query.after if isinstance(query.after, str) else f"{kind[0]}{query.after}"
+    refusal = KnockonError(
+        f"{str(query.after)[:200]!r} is not a cursor of this list. "
+        "Pass the last page's `next` as `after`, or leave it out to start."
+    )
+    # A page that was cut short may have ended at another workspace's row.
+    scope = "" if isinstance(query.after, str) else query.workspace
+    try:
+        source, short = reader.locate(name, scope)
+    except UnavailableError:
+        raise
+    except KnockonError:
+        raise refusal from None
+    if not re.fullmatch(rf"{kind[0]}[1-9][0-9]{{0,18}}", short):
+        raise refusal
+    number = int(short[1:])
+    first, own = row_key(kind, source.store, 0), row_key(kind, source.store, number)
+    last = reader.driver.read(lambda tx: tx.range(first, own + b"\0", limit=1, reverse=True))
+    if isinstance(query.after, str) and not (last and last[0][0] == own):
+        raise refusal
+    step = 0 if again else -1 if query.newest_first else 1
+    return Position(decode_row(last[0][1]).place, source.store, number + step) if last else None
 
 
 def identity(source: Source, short_id: str) -> Json:
@@ -228,3 +365,88 @@ class Queries:
 
 def _shown(query: Query) -> list[str]:
     return [] if query.all or query.state else [term("shown")]
+
+
+@dataclass(frozen=True, slots=True)
+class _Stretch:
+    """The next positions of a group of lists, packed, so that they compare as bytes."""
+
+    prefixes: list[bytes]
+    positions: list[bytes]
+    is_last: bool
+
+
+class Walk:
+    """`terms` are groups of lists: a position must be on some list of every group.
+
+    It goes from `low` to `high`, both included, or back. Afterwards `cut_at` is the last position
+    that it dealt with if the budget ran out, and `None` if it did not. `wanted` is about how many
+    positions will be taken.
+    """
+
+    def __init__(
+        self,
+        driver: Driver,
+        kind: Kind,
+        terms: Sequence[Sequence[str]],
+        low: Position,
+        high: Position,
+        *,
+        reverse: bool,
+        budget: int,
+        wanted: int,
+    ) -> None:
+        self.budget = budget
+        self.cut_at: Position | None = None
+        self._driver = driver
+        self._groups = [[list_prefix(kind, name) for name in each] for each in terms]
+        self._begin, self._end = pack(*low), pack(*high) + b"\0"
+        self._reverse = reverse
+        self._size = min(_MOST, max(_LEAST, wanted))
+
+    def __iter__(self) -> Iterator[Position]:
+        while self._begin < self._end:
+            found, reached, cost = self._driver.read(self._round)
+            self.budget -= cost
+            yield from map(position_from, found)
+            if reached is None:
+                return
+            if self.budget <= 0:
+                self.cut_at = position_from(reached)
+                return
+            if self._reverse:
+                self._end = reached
+            else:
+                self._begin = reached + b"\0"
+            self._size = min(_MOST, 2 * self._size)
+
+    def _round(self, tx: Transaction) -> tuple[list[bytes], bytes | None, int]:
+        """The positions found, how far the round got unless to the end, and what it cost."""
+        stretches = [self._read(tx, prefixes) for prefixes in self._groups]
+        cost = sum(READ_COST * len(each.prefixes) + len(each.positions) for each in stretches)
+        whole = sorted((s for s in stretches if s.is_last), key=lambda each: len(each.positions))
+        cut = [each for each in stretches if not each.is_last]
+        cut.sort(key=lambda each: each.positions[-1], reverse=not self._reverse)
+        sparsest, *others = whole + cut
+        found = sparsest.positions
+        for other in others:
+            listed = set(other.positions)
+            unread = [] if other.is_last else self._past(other.positions[-1], found)
+            for prefix in other.prefixes if unread else ():
+                values = tx.get_many([prefix + each for each in unread])
+                listed.update(at for at, v in zip(unread, values, strict=True) if v is not None)
+                cost += READ_COST + len(unread)
+            found = [each for each in found if each in listed]
+        return found, None if sparsest.is_last else sparsest.positions[-1], cost
+
+    def _read(self, tx: Transaction, prefixes: list[bytes]) -> _Stretch:
+        positions: set[bytes] = set()
+        for prefix in prefixes:
+            keys, start = (prefix + self._begin, prefix + self._end), len(prefix)
+            rows = tx.range(*keys, limit=self._size, reverse=self._reverse)
+            positions.update([key[start:] for key, _ in rows])
+        nearest = sorted(positions, reverse=self._reverse)[: self._size]
+        return _Stretch(prefixes, nearest, is_last=len(positions) < self._size)
+
+    def _past(self, mark: bytes, positions: list[bytes]) -> list[bytes]:
+        return [each for each in positions if (each < mark if self._reverse else each > mark)]

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from knockon.errors import KnockonError
-from knockon.history.index import build_tallies
-from knockon.history.index.build_tallies import FLEET, HOURS, Bucket
+from knockon.history.index import build
+from knockon.history.index.build import FLEET, HOURS, Bucket
 from knockon.history.index.rows import microseconds, term
 from knockon.history.reader import MAX_MERGED_STORES, Reader
 from knockon.history.views import Json, timestamp
@@ -31,17 +31,15 @@ def stats(
 ) -> Json:
     """The period is widened to whole buckets, and loses its oldest if there is too much to read."""
     shelves, length = _Shelves(reader, reader.stores(workspace)), HOURS[bucket]
-    end = _END if until is None else build_tallies.hour_of(microseconds(until) - 1) // length + 1
+    end = _END if until is None else build.hour_of(microseconds(until) - 1) // length + 1
     if since is None:
         first = max(0, shelves.latest(bucket, end) + 1 - DEFAULT_BUCKETS[bucket])
     else:
-        first = build_tallies.hour_of(microseconds(since)) // length
+        first = build.hour_of(microseconds(since)) // length
     asked = first
     rows, first = shelves.read(shelves.totals(bucket), first, end)
     weeks = (first * length // _WEEK, -(-end * length // _WEEK))
-    guilt, first_week = shelves.read(
-        [build_tallies.guilt_prefix(s) for s in shelves.scopes], *weeks
-    )
+    guilt, first_week = shelves.read([build.guilt_prefix(s) for s in shelves.scopes], *weeks)
     first = max(first, first_week * _WEEK // length)
     sums: dict[int, Counter[str]] = defaultdict(Counter)
     totals: Counter[str] = Counter()
@@ -77,7 +75,7 @@ class _Shelves:
         self._only = None if few or stores is None else {pack(store) for store in stores}
 
     def totals(self, bucket: Bucket) -> list[bytes]:
-        return [build_tallies.totals_prefix(scope, bucket) for scope in self.scopes]
+        return [build.totals_prefix(scope, bucket) for scope in self.scopes]
 
     def latest(self, bucket: Bucket, end: int) -> int:
         """The last period before `end` in which anything happened."""
@@ -122,7 +120,7 @@ def _ranking(shelves: _Shelves, table: str, guilt: dict[str, int], hours: range)
     ranking = []
     for _, name in heapq.nsmallest(TOP, [(-count, name) for name, count in guilt.items() if count]):
         regressions = guilt[name]
-        prefixes = [build_tallies.uses_prefix(scope, table, term(name)) for scope in shelves.scopes]
+        prefixes = [build.uses_prefix(scope, table, term(name)) for scope in shelves.scopes]
         rows, _ = shelves.read(prefixes, hours.start // _WEEK, -(-hours.stop // _WEEK))
         used = sum(_within(hours, week, counts) for week, (counts,) in rows)
         # An action that still runs, or that lists only its first files, is not counted for a file.
@@ -140,7 +138,7 @@ def _within(hours: range, week: int, counts: dict[str, int]) -> int:
 
 
 def _start(hour: int) -> str | None:
-    return timestamp(build_tallies.start_of(hour))
+    return timestamp(build.start_of(hour))
 
 
 def _figures(counts: Counter[str]) -> Json:
@@ -151,5 +149,5 @@ def _figures(counts: Counter[str]) -> Json:
     return {name: counts[name] for name in shown} | {
         "detect_s": mean("detect_us", "detected", 1_000_000, 3),
         "fix_s": mean("fix_us", "fixed", 1_000_000, 3),
-        "brier": mean("error", "scored", build_tallies.ERROR_SCALE, 4),
+        "brier": mean("error", "scored", build.ERROR_SCALE, 4),
     }

@@ -1,15 +1,29 @@
-"""Gives an agent hooks for one run, and changes none of the user's files."""
+"""Gives an agent hooks for one run, and changes none of the user's files.
+
+Hooks for one run of Gemini CLI, as an extension that exists only while the run does.
+
+Gemini CLI has no flag for hooks, and heeds its system settings only in folders that root owns.
+"""
 
 import contextlib
+import fcntl
+import json
+import os
+import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from knockon.hosts.install import one_run_gemini_extension
+from knockon.errors import KnockonError
 from knockon.hosts.install.agent_command import find_host
 from knockon.hosts.install.codex_flags import with_hook_flags
-from knockon.hosts.install.settings import for_one_run, hook_command
+from knockon.hosts.install.settings import for_one_run, hook_command, with_hooks
+
+RUN_VARIABLE = "GEMINI_CLI_KNOCKON_RUN"
+"""On GitHub Actions, Gemini CLI passes on few variables but those that begin as this does."""
+_PREFIX = "knockon-run-"
+_MANIFEST = "gemini-extension.json"
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,10 +49,63 @@ def hooked(
         command = hook_command(workspace, state, host, run=run)
         yield Launch(program + with_hook_flags(words, command), env)
     elif host == "gemini":
-        env[one_run_gemini_extension.RUN_VARIABLE] = run
-        with one_run_gemini_extension.installed(
-            hook_command(workspace, state, host, run=run), run
-        ) as name:
-            yield Launch(program + one_run_gemini_extension.with_extension(words, name), env)
+        env[RUN_VARIABLE] = run
+        with installed(hook_command(workspace, state, host, run=run), run) as name:
+            yield Launch(program + with_extension(words, name), env)
     else:
         yield Launch(list(argv), env)
+
+
+@contextlib.contextmanager
+def installed(command: str, run: str, home: Path | None = None) -> Iterator[str]:
+    """Yields its name. Other sessions load it too, but it acts only where `RUN_VARIABLE` is `run`.
+
+    So one that a crash leaves behind does nothing, and the next run removes it.
+    """
+    extensions, name = _extensions(home), f"{_PREFIX}{run[:12]}"
+    guarded = f'[ "${RUN_VARIABLE}" = {run} ] && {command}'
+    with contextlib.ExitStack() as undo:
+        try:
+            for folder in (extensions.parent, extensions):
+                with contextlib.suppress(FileExistsError):
+                    folder.mkdir()
+                    undo.callback(_remove_if_empty, folder)
+            remove_leftovers(home)
+            # It is made aside, so that neither Gemini CLI nor another run sees half of it.
+            draft = extensions.with_name(f".{name}")
+            undo.callback(shutil.rmtree, draft, ignore_errors=True)
+            (draft / "hooks").mkdir(parents=True)
+            (draft / "hooks/hooks.json").write_text(json.dumps(with_hooks({}, guarded, "gemini")))
+            (draft / _MANIFEST).write_text(json.dumps({"name": name, "version": "1.0.0"}))
+            fcntl.flock(undo.enter_context(open(draft / _MANIFEST, "rb")), fcntl.LOCK_EX)
+            undo.callback(shutil.rmtree, draft.rename(extensions / name), ignore_errors=True)
+        except OSError as error:
+            raise KnockonError(
+                f"Cannot put this run's hooks into {extensions}: {error.strerror}. "
+                "Make that folder writable, or set GEMINI_CLI_HOME."
+            ) from error
+        yield name
+
+
+def with_extension(words: Sequence[str], name: str) -> list[str]:
+    """Gemini CLI's arguments, `words`, with `name` added if they choose among the extensions."""
+    flags = words[: words.index("--")] if "--" in words else words
+    chooses = any(word.partition("=")[0] in ("-e", "--extensions") for word in flags)
+    return ["--extensions", name, *words] if chooses else list(words)
+
+
+def remove_leftovers(home: Path | None = None) -> None:
+    """Remove the extensions of runs that were killed. A live run holds a lock on its own."""
+    for manifest in _extensions(home).glob(f"{_PREFIX}*/{_MANIFEST}"):
+        with contextlib.suppress(OSError), open(manifest, "rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(manifest.parent)
+
+
+def _extensions(home: Path | None) -> Path:
+    return Path(home or os.environ.get("GEMINI_CLI_HOME") or Path.home(), ".gemini", "extensions")
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        folder.rmdir()

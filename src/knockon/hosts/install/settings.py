@@ -14,7 +14,7 @@ from typing import Any
 
 from knockon.client import hook
 from knockon.errors import KnockonError
-from knockon.hosts.hook_heard import forget_heard
+from knockon.hosts.hook import forget_heard
 from knockon.hosts.install import jsonc
 from knockon.hosts.install.agent_command import find_host
 from knockon.hosts.install.layouts import LAYOUTS, timeout

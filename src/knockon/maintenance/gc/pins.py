@@ -122,16 +122,20 @@ def workspace_content(state: State, recorder: Recorder) -> Iterator[str]:
 def pinned_trees(state: State, pins: Sequence[Pin], head: int) -> Iterator[str]:
     """Where the trees that have to stay differ from the workspace's."""
     for snapshot in {pin.snapshot for pin in pins if pin.needs_tree}:
-        if snapshot >= state.history.expired:
-            changes = state.history.delta(snapshot, head)
+        if snapshot >= state.snapshots.expired:
+            changes = state.snapshots.delta(snapshot, head)
             yield from (change.before.blob for change in changes if change.before)
 
 
 def unapplied_work(state: State) -> Iterator[str]:
     """What missions wrote, and did not bring into the workspace."""
     for mission in state.catalog.missions():
-        if mission.result and mission.state != "applied" and mission.base >= state.history.expired:
-            changes = state.history.delta(mission.base, mission.result)
+        if (
+            mission.result
+            and mission.state != "applied"
+            and mission.base >= state.snapshots.expired
+        ):
+            changes = state.snapshots.delta(mission.base, mission.result)
             yield from (change.after.blob for change in changes if change.after)
 
 

@@ -1,4 +1,11 @@
-"""Builds a new log from what can be read of a damaged one, which is kept."""
+"""Builds a new log from what can be read of a damaged one, which is kept.
+
+Makes a consistent history of the events that survived, in which no gap is anybody's work.
+
+A lost snapshot's place is taken by an arrival without an author, which holds whatever the later
+snapshots show to have changed meanwhile. Undo keeps it like any later work, and replay never blames
+it. A lost action's or session's place is held too, so that its id never comes to mean another.
+"""
 
 import contextlib
 import dataclasses
@@ -6,7 +13,7 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice, pairwise
 from pathlib import Path
@@ -14,12 +21,25 @@ from pathlib import Path
 from knockon.client.format_version import FORMAT_VERSION
 from knockon.errors import KnockonError
 from knockon.files import sync
-from knockon.maintenance.repair.rebuild_mending import PARTLY_LOST, Mender
 from knockon.runtime.recording.recorder import MAX_LISTED_PATHS
-from knockon.schemas.events import Event, Fact, to_json
-from knockon.schemas.records import ObserverState, Snapshot
+from knockon.schemas.authorship import Authorship
+from knockon.schemas.events import Event, Fact, Record, to_json
+from knockon.schemas.losses import Loss
+from knockon.schemas.missions import Mission
+from knockon.schemas.records import (
+    MAIN,
+    Action,
+    Feedback,
+    Finding,
+    ObserverState,
+    Review,
+    Session,
+    Signal,
+    Snapshot,
+    number,
+)
 from knockon.schemas.settings.root import Config
-from knockon.schemas.tree import compose, shown_paths
+from knockon.schemas.tree import Change, Entry, apply_changes, compose, shown_paths
 from knockon.store.catalog import Catalog
 from knockon.store.checksums import LogDriver
 from knockon.store.integrity import REPAIRED
@@ -27,7 +47,7 @@ from knockon.store.kv import TooLargeError, pack
 from knockon.store.log import EventLog
 from knockon.store.redact import Redactor
 from knockon.store.salvage import Salvage
-from knockon.workspace.blobs.blobs import Blobs
+from knockon.workspace.blobs.blobs import Blobs, MissingBlobError
 from knockon.workspace.git.position import read_state
 from knockon.workspace.snapshots import Snapshots
 from knockon.workspace.tracking.tracker import Tracker
@@ -37,6 +57,178 @@ _SKIPPED_IDS = 1000
 _WHY = "The log was damaged, and part of it was lost."
 
 Span = tuple[int, int]
+
+LOST = "lost"
+PARTLY_LOST = "Some of its changes may have been lost from a damaged log."
+
+
+class Mender:
+    """`events` is gone through twice: here, to see what is missing, and then in `mended`."""
+
+    def __init__(self, events: Callable[[], Iterable[Event]], snapshots: Snapshots) -> None:
+        self._events = events
+        self._snapshots = snapshots
+        self.tree: dict[str, Entry] = {}
+        """As the last snapshot that survived has it."""
+        self.kept: list[int] = []
+        """The numbers of the events that survived."""
+        self.observers: set[str] = set()
+        self.lost_snapshots: list[int] = []
+        self.lost_actions: list[int] = []
+        self.has_inner_gap = False
+        """Snapshots follow a lost one, so their trees may lack what only the disk still shows."""
+        self.head = self.last_snapshot = self.last_action = 0
+        self._last_session = self._reviews = 0
+        self._snapshot_ids: set[int] = set()
+        self._named: set[str] = set()
+        self._authors: set[str] = set()
+        self._bridges: dict[int, list[Change]] = {}
+        self._survey()
+
+    def mended(self) -> Iterator[Event]:
+        """The new log's events, numbered without a gap."""
+        seq = 0
+        for event in self._events():
+            record = event.data
+            if isinstance(record, Snapshot) and record.id not in self._snapshot_ids:
+                continue
+            facts = [*self._places_for(record, event.time), (event.type, self._fitted(record))]
+            for kind, data in facts:
+                seq += 1
+                yield Event(seq=seq, time=event.time, type=kind, data=data)
+
+    def hold_actions(self, last: int, time: float) -> Iterator[Fact]:
+        """Stand-ins for those up to the number `last` of which nothing survived."""
+        for position in range(self.last_action + 1, last + 1):
+            if f"a{position}" not in self._named:
+                self.lost_actions.append(position)
+                yield self.stand_in(position, time, "Lost from a damaged log")
+        self.last_action = max(self.last_action, last)
+
+    def stand_in(self, position: int, time: float, intent: str) -> Fact:
+        action = Action(
+            id=f"a{position}",
+            session=None,
+            tool=LOST,
+            intent=intent,
+            before=self.head,
+            after=self.head,
+            result="unknown",
+            unprotected=PARTLY_LOST if f"a{position}" in self._authors else "",
+            started=time,
+        )
+        return "action.ended", action
+
+    def _survey(self) -> None:
+        last = gap = 0
+        touched: dict[str, int] = {}
+        for event in self._events():
+            record = event.data
+            if isinstance(record, Action | Session | Finding | Signal):
+                self._named.add(record.id)
+            if isinstance(record, ObserverState):
+                self.observers.add(record.observer)
+            if isinstance(record, Snapshot):
+                try:
+                    changes = self._snapshots.changes(record)
+                except MissingBlobError:
+                    continue
+                gap, last = (record.id - 1 if record.id > last + 1 else gap), record.id
+                self._snapshot_ids.add(record.id)
+                self._authors.update(record.actions)
+                if record.track == MAIN:
+                    self._bridge(gap, [c for c in changes if touched.get(c.path, 0) < gap])
+                    touched.update((change.path, record.id) for change in changes)
+                    apply_changes(self.tree, changes)
+            self.kept.append(event.seq)
+        self.has_inner_gap = bool(gap)
+
+    def _bridge(self, gap: int, changes: Sequence[Change]) -> None:
+        """Where the first change after a gap found something else, the gap put it there."""
+        for change in changes:
+            known, found = self.tree.get(change.path), change.before
+            if known != found:
+                bridge = Change(path=change.path, before=known, after=found)
+                self._bridges.setdefault(gap, []).append(bridge)
+
+    def _places_for(self, record: Record, time: float) -> Iterator[Fact]:
+        """Stand-ins for whatever `record` shows to have been there before it."""
+        snapshot, actions = _mentioned(record)
+        for position in range(self.last_snapshot + 1, snapshot + 1):
+            if position not in self._snapshot_ids:
+                self.lost_snapshots.append(position)
+                draft = Snapshot(id=position, parent=self.head or None, arrival="offline")
+                self.head = position
+                yield (
+                    "snapshot.taken",
+                    self._snapshots.filled(draft, self._bridges.get(position, ())),
+                )
+        self.last_snapshot = max(self.last_snapshot, snapshot)
+        session = record.id if isinstance(record, Session) else getattr(record, "session", None)
+        for position in range(self._last_session + 1, number(session or "s0") + 1):
+            self._last_session = position
+            if f"s{position}" != getattr(record, "id", ""):
+                yield "session.ended", self._lost_session(position, time)
+        yield from self.hold_actions(max(map(number, actions), default=0), time)
+
+    def _lost_session(self, position: int, time: float) -> Session:
+        return Session(
+            id=f"s{position}",
+            host=LOST,
+            key=str(position),
+            baseline=self.head,
+            first_action=self.last_action + 1,
+            started=time,
+            ended=time,
+        )
+
+    def _fitted(self, record: Record) -> Record:
+        match record:
+            case Snapshot() if record.track == MAIN:
+                parent, self.head = self.head or None, record.id
+                return replace(record, parent=parent)
+            case Action() if self._spans_gap(record):
+                return replace(record, unprotected=record.unprotected or PARTLY_LOST)
+            case Feedback():
+                findings, signals = self._known(record.findings), self._known(record.signals)
+                return replace(record, findings=findings, signals=signals)
+            case Signal():
+                return replace(record, findings=self._known(record.findings))
+            case Review():
+                self._reviews += 1
+                return replace(record, id=f"r{self._reviews}")
+        return record
+
+    def _spans_gap(self, action: Action) -> bool:
+        return any(action.before < lost <= (action.after or 0) for lost in self.lost_snapshots)
+
+    def _known(self, names: Sequence[str]) -> tuple[str, ...]:
+        return tuple(name for name in names if name in self._named)
+
+
+def _mentioned(record: Record) -> tuple[int, Sequence[str]]:
+    """The last snapshot that it refers to, and the actions."""
+    match record:
+        case Snapshot():
+            return record.id, record.actions
+        case Action():
+            return record.after or record.before, [record.id]
+        case Authorship():
+            return record.snapshot, record.actions
+        case Finding():
+            return record.closed_at or record.seen_at, [cause.action for cause in record.causes]
+        case Signal():
+            return 0, record.causes
+        case ObserverState():
+            return record.snapshot or record.origin, ()
+        case Session():
+            return record.baseline, ()
+        case Mission():
+            return max(record.base, record.result or 0), [record.action] if record.action else ()
+        case Loss():
+            return record.snapshot, ()
+    action = getattr(record, "action", None)
+    return getattr(record, "baseline", 0), [action] if action else ()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -67,8 +259,8 @@ def repair(workspace: Path, folder: Path, config: Config) -> Repaired:
         contextlib.closing(LogDriver(draft)) as driver,
     ):
         catalog, blobs = Catalog(driver), Blobs(folder / "blobs")
-        history = Snapshots(catalog, blobs)
-        mender = Mender(salvage.events, history)
+        snapshots = Snapshots(catalog, blobs)
+        mender = Mender(salvage.events, snapshots)
         bounds = pairwise([0, *mender.kept, salvage.last_seq + 1])
         lost = tuple((one + 1, other - 1) for one, other in bounds if other > one + 1)
         is_whole = salvage.has_end and not lost
@@ -80,8 +272,8 @@ def repair(workspace: Path, folder: Path, config: Config) -> Repaired:
             _copy(log, batch)
         closed: list[str] = []
         if not is_whole:
-            present = _present(workspace, folder, config, blobs, mender, history)
-            _append(log, _last_actions(mender, salvage, catalog, history))
+            present = _present(workspace, folder, config, blobs, mender, snapshots)
+            _append(log, _last_actions(mender, salvage, catalog, snapshots))
             _append(log, [("snapshot.taken", present), *_new_baselines(mender, present)])
             closing = list(_closings(catalog, mender, present.id))
             _append(log, closing)
@@ -135,7 +327,12 @@ def _append(log: EventLog, facts: Iterable[Fact]) -> None:
 
 
 def _present(
-    workspace: Path, folder: Path, config: Config, blobs: Blobs, mender: Mender, history: Snapshots
+    workspace: Path,
+    folder: Path,
+    config: Config,
+    blobs: Blobs,
+    mender: Mender,
+    snapshots: Snapshots,
 ) -> Snapshot:
     """The workspace as it is now, which holds whatever else the gaps changed."""
     tracker = Tracker(
@@ -154,19 +351,19 @@ def _present(
         arrival="offline",
         git=dataclasses.asdict(read_state(workspace)),
     )
-    return history.filled(draft, changes)
+    return snapshots.filled(draft, changes)
 
 
 def _last_actions(
-    mender: Mender, salvage: Salvage, catalog: Catalog, history: Snapshots
+    mender: Mender, salvage: Salvage, catalog: Catalog, snapshots: Snapshots
 ) -> Iterator[Fact]:
     for action in catalog.open_actions():
-        snapshots = catalog.snapshots_of(action.id)
-        paths = shown_paths(compose(c for each in snapshots for c in history.changes(each)))
+        own = catalog.snapshots_of(action.id)
+        paths = shown_paths(compose(c for each in own for c in snapshots.changes(each)))
         ended = replace(
             action,
             result="unknown",
-            after=snapshots[-1].id if snapshots else action.before,
+            after=own[-1].id if own else action.before,
             changed=tuple(paths[:MAX_LISTED_PATHS]),
             changed_count=len(paths),
             unprotected=PARTLY_LOST,
@@ -217,9 +414,9 @@ def _set_aside(folder: Path, missions: int) -> Path:
             except OSError:
                 shutil.copyfile(folder / name, kept / name)
             sync(kept / name)
-    for dossier in folder.glob("missions/m*"):
-        if dossier.name[1:].isdigit() and int(dossier.name[1:]) > missions:
-            dossier.rename(kept / dossier.name)
+    for mission in folder.glob("missions/m*"):
+        if mission.name[1:].isdigit() and int(mission.name[1:]) > missions:
+            mission.rename(kept / mission.name)
     sync(kept)
     return kept
 

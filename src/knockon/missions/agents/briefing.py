@@ -3,17 +3,16 @@
 from collections.abc import Mapping, Sequence
 
 from knockon.errors import KnockonError
-from knockon.missions.agents import profiles_routing
+from knockon.missions.agents import profiles
 from knockon.missions.agents.launch import Launched, launch
 from knockon.missions.agents.prompts import Brief
 from knockon.missions.record import MissionRecord
 from knockon.missions.sandbox.inner_daemon import InnerDaemon
-from knockon.missions.sandbox.sandbox import Sandbox
-from knockon.missions.sandbox.sandbox_sandboxes import Sandboxes
-from knockon.missions.stages import learn_lessons
+from knockon.missions.sandbox.sandbox import Sandbox, Sandboxes
+from knockon.missions.stages import learn
 from knockon.schemas.missions import AgentStage, DocumentKind, Turn
 from knockon.schemas.plans import Step
-from knockon.schemas.settings.features_mission_settings import Profile
+from knockon.schemas.settings.features import Profile
 from knockon.threads import in_thread
 
 _MAX_READ = 100
@@ -24,63 +23,59 @@ class Failure(Exception):
 
 
 class Crew:
-    def __init__(self, dossier: MissionRecord, environ: Mapping[str, str]) -> None:
-        self._dossier = dossier
+    def __init__(self, record: MissionRecord, environ: Mapping[str, str]) -> None:
+        self._record = record
         self.environ = environ
-        self.sandboxes = Sandboxes(dossier.runtime, environ)
-        self.profiles = profiles_routing.profiles_for(dossier.order.agents, dossier.settings.agents)
+        self.sandboxes = Sandboxes(record.runtime, environ)
+        self.profiles = profiles.profiles_for(record.order.agents, record.settings.agents)
 
-    async def free(self) -> profiles_routing.Free:
-        return await in_thread(lambda: profiles_routing.free_resources(self.profiles))
+    async def free(self) -> profiles.Free:
+        return await in_thread(lambda: profiles.free_resources(self.profiles))
 
     async def for_stage(self, stage: AgentStage, steps: Sequence[Step] = ()) -> Profile:
         """Chosen as the stage begins, by what is free then."""
-        dossier = self._dossier
-        free, granted = await self.free(), dossier.mission.granted
-        found = profiles_routing.route(
-            self.profiles, free, stages=[stage], steps=steps, granted=granted
-        )
+        record = self._record
+        free, granted = await self.free(), record.mission.granted
+        found = profiles.route(self.profiles, free, stages=[stage], steps=steps, granted=granted)
         chosen = next((route for route in found.routes if route.subject == stage), None)
         if chosen is None:
             raise KnockonError(" ".join(found.unfit) or f"No profile may take the stage {stage}.")
-        others = (route for route in dossier.mission.routes if route.subject != stage)
-        dossier.amend(routes=(*others, chosen))
+        others = (route for route in record.mission.routes if route.subject != stage)
+        record.amend(routes=(*others, chosen))
         return self.named(chosen.agent)
 
     def named(self, name: str) -> Profile:
-        text = self._dossier.state.redactor.text
+        text = self._record.state.redactor.text
         for profile in self.profiles:
             if name in (profile.name, text(profile.name)):
                 return profile
         raise KnockonError(f"The profile {name} is no longer configured. Restore it, and resume.")
 
     def brief(self, *kinds: DocumentKind, code_map: str = "") -> Brief:
-        dossier = self._dossier
-        mission, order = dossier.mission, dossier.order
-        earlier = () if order.dry_run else dossier.state.catalog.missions(newest_first=True)
+        record = self._record
+        mission, order = record.mission, record.order
+        earlier = () if order.dry_run else record.state.catalog.missions(newest_first=True)
         others = (each for each in earlier if each.id != mission.id)
         return Brief(
             task=order.task,
-            documents={kind: dossier.text(kind) for kind in kinds if mission.document(kind)},
+            documents={kind: record.text(kind) for kind in kinds if mission.document(kind)},
             answers=mission.answers,
             faults=mission.faults,
-            lessons=learn_lessons.relevant(
-                others, order.task, dossier.runtime.recorder.tracker.tree
-            ),
+            lessons=learn.relevant(others, order.task, record.runtime.recorder.tracker.tree),
             code_map=code_map,
-            transcripts=[dossier.folder / t.transcript for t in mission.turns if t.transcript],
+            transcripts=[record.folder / t.transcript for t in mission.turns if t.transcript],
             acceptance=[*order.acceptance, *filter(None, [order.reproduce])],
         )
 
     async def consult(self, stage: AgentStage, prompt: str, snapshot: int) -> str:
         """The document from an agent that may only read. Raises `Failure` if there is none."""
-        dossier, profile = self._dossier, await self.for_stage(stage)
-        readable = [dossier.folder]
+        record, profile = self._record, await self.for_stage(stage)
+        readable = [record.folder]
         async with self.sandboxes.open(snapshot, writable=False, readable=readable) as sandbox:
             launched = await self.start(sandbox, profile, stage, prompt)
-            is_copy = dossier.mission.isolation == "copy"
+            is_copy = record.mission.isolation == "copy"
             if is_copy and (wrote := (await sandbox.harvest()).changes):
-                dossier.warn(f"In {stage}, the agent changed {wrote[0].path}. That was discarded.")
+                record.warn(f"In {stage}, the agent changed {wrote[0].path}. That was discarded.")
         if launched.fault:
             raise Failure(launched.fault)
         return launched.text
@@ -96,11 +91,11 @@ class Crew:
         steps: Sequence[str] = (),
         limit_s: float | None = None,
     ) -> Launched:
-        dossier = self._dossier
-        transcript = dossier.fresh_file(stage, ".log")
-        shown = dossier.state.redactor.text(prompt).encode("utf-8", "backslashreplace")
-        dossier.write(f"{transcript.stem}.prompt.md", shown)
-        timeout_s = dossier.settings.timeout_s
+        record = self._record
+        transcript = record.fresh_file(stage, ".log")
+        shown = record.state.redactor.text(prompt).encode("utf-8", "backslashreplace")
+        record.write(f"{transcript.stem}.prompt.md", shown)
+        timeout_s = record.settings.timeout_s
         launched = await launch(
             sandbox,
             profile,
@@ -123,5 +118,5 @@ class Crew:
             transcript=transcript.name,
             note=launched.fault,
         )
-        dossier.add_turn(turn)
+        record.add_turn(turn)
         return launched

@@ -1,31 +1,36 @@
-"""Starts one agent process in a sandbox, and brings back its document."""
+"""Starts one agent process in a sandbox, and brings back its document.
+
+The flags with which each host works through one prompt and asks nobody anything.
+
+Reads a host's JSON lines: its final answer, the tokens that it used and the files it read.
+"""
 
 import asyncio
 import contextlib
+import json
 import os
 import re
 import shlex
 import shutil
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import MappingProxyType
+from typing import Any
 
 from knockon.confinement.permits import Mount
 from knockon.errors import KnockonError
-from knockon.hosts.install import one_run_gemini_extension
+from knockon.hosts.install import one_run
 from knockon.hosts.install.agent_command import find_host
 from knockon.hosts.install.codex_flags import with_hook_flags
 from knockon.hosts.install.settings import for_one_run, hook_command
-from knockon.missions.agents.launch_answers import read_answer
-from knockon.missions.agents.launch_headless import Terms, gemini_policy, headless
 from knockon.missions.agents.login_state import folder_of, state_mounts
 from knockon.missions.sandbox.inner_daemon import InnerDaemon, save
 from knockon.missions.sandbox.sandbox import PRIVATE, Sandbox
 from knockon.processes.runner import Finished
 from knockon.schemas.missions import AgentStage
-from knockon.schemas.settings.features_mission_settings import Profile
+from knockon.schemas.settings.features import Profile
 from knockon.threads import in_thread
 
 MAX_OUTPUT_MB = 64
@@ -34,6 +39,88 @@ MAX_TRANSCRIPT_CHARS = 4_000_000
 _SHOWN = PRIVATE / "shown"
 _QUOTED = re.compile(r"""'[^']*'|\\.|"(?:[^"\\$`]|\\.)*\"""", re.DOTALL)
 _SHELL_SYNTAX = re.compile(r"[|&;<>()$`\n]")
+
+_CLAUDE_READS = ("Read", "Glob", "Grep", "WebFetch", "WebSearch")
+_CLAUDE_EDITS = ("Edit", "Write", "NotebookEdit")
+_CODEX_MODES = (
+    *("-s", "--sandbox", "--full-auto", "--approve-for-me", "--yolo"),
+    "--dangerously-bypass-approvals-and-sandbox",
+)
+
+_READERS = frozenset({"cat", "head", "tail", "sed", "nl", "less", "bat", "awk", "grep", "rg"})
+_UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Terms:
+    profile: Profile
+    confined: bool
+    """If not, the host's own limits are all that there is."""
+    writable: bool
+    readable: Sequence[Path]
+    policies: Sequence[Path] = ()
+    """For Gemini CLI, which takes what is denied from files."""
+
+
+def headless(host: str, words: Sequence[str], terms: Terms) -> list[str]:
+    """The host's arguments, with the user's `words` among them. A mode that they choose stands."""
+    return {"claude": _claude_flags, "codex": _codex_flags, "gemini": _gemini_flags}[host](
+        list(words), terms
+    )
+
+
+def gemini_policy(denied: Sequence[str]) -> str:
+    names = (json.dumps(name, ensure_ascii=False) for name in denied)
+    return "".join(f'[[rule]]\ntoolName = {n}\ndecision = "deny"\npriority = 999\n' for n in names)
+
+
+def _claude_flags(words: list[str], terms: Terms) -> list[str]:
+    """Tools are allowed by name: root may not skip permissions, and MCP tools act outside."""
+    may_act = terms.confined or terms.writable
+    allowed = [*_CLAUDE_READS, *(name for name in terms.profile.allow if name.startswith("mcp__"))]
+    allowed += ["Bash"] * may_act
+    denied = [*terms.profile.deny, *_CLAUDE_EDITS * (not terms.writable)]
+    flags = ["--output-format", "stream-json", "--verbose", f"--allowedTools={','.join(allowed)}"]
+    if denied:
+        flags.append(f"--disallowedTools={','.join(denied)}")
+    if not _has(words, "--permission-mode", "--dangerously-skip-permissions"):
+        flags += ["--permission-mode", "acceptEdits" if terms.writable else "dontAsk"]
+    if not _has(words, "-p", "--print"):
+        flags.append("-p")
+    return [*flags, *_without(words, "--output-format")]
+
+
+def _codex_flags(words: list[str], terms: Terms) -> list[str]:
+    flags = [flag for flag in ("--json", "--skip-git-repo-check") if flag not in words]
+    if not _has(words, *_CODEX_MODES):
+        own = "workspace-write" if terms.writable else "read-only"
+        # Its own sandbox cannot be set up inside ours.
+        flags += ["--sandbox", "danger-full-access" if terms.confined else own]
+    if "exec" in words:
+        words.remove("exec")
+    return ["exec", *flags, *words]
+
+
+def _gemini_flags(words: list[str], terms: Terms) -> list[str]:
+    flags = ["--output-format", "stream-json"]
+    if not _has(words, "--approval-mode", "-y", "--yolo"):
+        # Headless, the default mode has only the tools that read.
+        flags += ["--approval-mode", "yolo" if terms.confined or terms.writable else "default"]
+    if not _has(words, "--skip-trust"):
+        flags.append("--skip-trust")
+    flags += [f"--include-directories={folder}" for folder in terms.readable if folder.is_dir()]
+    flags += [f"--policy={place}" for place in terms.policies]
+    return [*_without(words, "-o", "--output-format"), *flags]
+
+
+def _has(words: Sequence[str], *flags: str) -> bool:
+    return any(word.partition("=")[0] in flags for word in words)
+
+
+def _without(words: Sequence[str], *flags: str) -> list[str]:
+    """Less these flags and their values."""
+    pairs = zip(["", *words], words, strict=False)
+    return [word for before, word in pairs if before not in flags and not _has([word], *flags)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -218,11 +305,11 @@ class _Preparation:
             home = (
                 self._shown if sandbox.confined else Path(env.get("GEMINI_CLI_HOME") or env["HOME"])
             )
-            name = self._stack.enter_context(one_run_gemini_extension.installed(hook, run, home))
+            name = self._stack.enter_context(one_run.installed(hook, run, home))
             place = Path("extensions", name)
             self._command.mounts.append(Mount("read", real / place, home / ".gemini" / place))
-            env[one_run_gemini_extension.RUN_VARIABLE] = run
-            argv[position + 1 :] = one_run_gemini_extension.with_extension(words, name)
+            env[one_run.RUN_VARIABLE] = run
+            argv[position + 1 :] = one_run.with_extension(words, name)
 
 
 def _words(line: str) -> list[str]:
@@ -276,3 +363,102 @@ def _transcribe(sandbox: Sandbox, file: Path, out: bytearray, err: bytearray) ->
 
 def _text(content: bytearray) -> str:
     return content.decode("utf-8-sig", "replace").replace("\r\n", "\n")
+
+
+@dataclass(slots=True)
+class Answer:
+    text: str | None = None
+    """`None` unless the host came to an end."""
+    error: str = ""
+    tokens: int | None = None
+    """Without those read from a cache, as a plan's budget counts them."""
+    opened: list[str] = field(default_factory=list)
+    """As the model wrote them. Those out of shell commands may be no paths at all."""
+    said: str = ""
+
+    def files(self, view: Path, root: Path) -> tuple[str, ...]:
+        """Those of `opened` that are files of the copy, in the order of their first reading."""
+        places = (Path(os.path.normpath(view / name)) for name in self.opened)
+        inside = (p.relative_to(view).as_posix() for p in places if p.is_relative_to(view))
+        return tuple(path for path in dict.fromkeys(inside) if os.path.isfile(root / path))
+
+
+def read_answer(host: str, output: str) -> Answer:
+    answer, take = (
+        Answer(),
+        {"claude": _read_claude, "codex": _read_codex, "gemini": _read_gemini}[host],
+    )
+    for line in output.split("\n"):
+        # Hosts print notices between their events, and add kinds of event with each release.
+        with contextlib.suppress(*_UNREADABLE):
+            take(json.loads(line), answer)
+    return answer
+
+
+def _read_claude(event: Any, answer: Answer) -> None:
+    if event["type"] == "assistant":
+        for block in event["message"]["content"]:
+            if block["type"] == "tool_use":
+                _note_call(block["name"], block["input"], answer)
+    elif event["type"] == "result":
+        answer.text = str(event.get("result") or "")
+        answer.error = (answer.text or str(event["subtype"])) if event.get("is_error") else ""
+        counts = ("inputTokens", "outputTokens", "cacheCreationInputTokens")
+        models = event["modelUsage"].values()
+        answer.tokens = sum(int(model.get(name, 0)) for model in models for name in counts)
+
+
+def _read_codex(event: Any, answer: Answer) -> None:
+    if event["type"] == "item.completed":
+        item = event["item"]
+        if item["type"] == "agent_message":
+            answer.said = str(item["text"])
+        elif item["type"] == "command_execution":
+            answer.opened += _shell_reads(item["command"])
+    elif event["type"] == "turn.failed":
+        answer.error = str(event["error"]["message"])
+    elif event["type"] == "turn.completed":
+        answer.text, usage = answer.said, event["usage"]
+        fresh = usage["input_tokens"] - usage.get("cached_input_tokens", 0)
+        answer.tokens = int(fresh + usage["output_tokens"])
+
+
+def _read_gemini(event: Any, answer: Answer) -> None:
+    if event["type"] == "message" and event["role"] == "assistant":
+        answer.said += event["content"]
+    elif event["type"] == "tool_use":
+        answer.said = ""
+        _note_call(event["tool_name"], event["parameters"], answer)
+    elif event["type"] == "result":
+        answer.text = answer.said
+        if event["status"] != "success":
+            answer.error = str(event.get("error", {}).get("message") or event["status"])
+        stats = event["stats"]
+        answer.tokens = int(stats["input_tokens"] - stats.get("cached", 0) + stats["output_tokens"])
+
+
+def _note_call(tool: str, given: Any, answer: Answer) -> None:
+    if tool in ("Read", "read_file"):
+        answer.opened.append(str(given["file_path"]))
+    elif tool in ("Bash", "run_shell_command"):
+        answer.opened += _shell_reads(given["command"])
+
+
+def _shell_reads(command: str) -> list[str]:
+    """The arguments of the commands that show files."""
+    lexer = shlex.shlex(command.replace("\n", ";"), posix=True, punctuation_chars=True)
+    lexer.whitespace_split = True
+    found: list[str] = []
+    program = ""
+    for word in lexer:
+        if not word.strip(";&|()"):
+            program = ""
+        elif not word.strip("<>&"):
+            program = ">"
+        elif not program:
+            program = os.path.basename(word)
+        elif program in _READERS:
+            found.append(word)
+        elif program in ("sh", "bash", "zsh") and " " in word:
+            found += _shell_reads(word)
+    return found

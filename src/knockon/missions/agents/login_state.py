@@ -15,7 +15,7 @@ from pathlib import Path
 
 from knockon.confinement.permits import Mount
 from knockon.errors import KnockonError
-from knockon.schemas.settings.features_mission_settings import Profile
+from knockon.schemas.settings.features import Profile
 
 _MAX_COPY_BYTES = 16 * 2**20
 _SETTINGS = (

@@ -1,4 +1,7 @@
-"""A copy of a snapshot in which agents, and checks on their code, run confined."""
+"""A copy of a snapshot in which agents, and checks on their code, run confined.
+
+Finds how sandboxes can be isolated here, and opens them.
+"""
 
 import asyncio
 import contextlib
@@ -21,6 +24,7 @@ from knockon.confinement.listeners import (
 )
 from knockon.confinement.outside import Outside
 from knockon.confinement.permits import Mount
+from knockon.errors import KnockonError
 from knockon.files import remove_tree
 from knockon.missions.sandbox.inner_daemon import InnerDaemon, daemon_command
 from knockon.processes.runner import Finished
@@ -29,6 +33,7 @@ from knockon.project.copy.copy import Launch, ProjectCopy
 from knockon.project.copy.variables import credential_names, quiet_environ
 from knockon.project.project import Interpreter
 from knockon.runtime.runtime import Runtime
+from knockon.schemas.missions import Isolation
 from knockon.schemas.settings.confinement import Allowances, combined
 from knockon.schemas.settings.root import Config
 from knockon.schemas.tree import Change, Unprotected
@@ -110,7 +115,7 @@ class Sandbox:
         def lay_out() -> None:
             if start:
                 mirror.begin_at(*start)
-            mirror.move(self.runtime.state.history, snapshot, overlay)
+            mirror.move(self.runtime.state.snapshots, snapshot, overlay)
             mirror.materialise(inputs(left_out) if self._has_agent else left_out, verify=True)
 
         await in_thread(lay_out)
@@ -303,3 +308,64 @@ def destroy(folder: Path) -> None:
             return remove_tree(folder)
         time.sleep(0.1)
     return remove_tree(folder)
+
+
+class Sandboxes:
+    def __init__(self, runtime: Runtime, environ: Mapping[str, str]) -> None:
+        self._runtime = runtime
+        self._environ = environ
+        runtime.state.redactor.learn(environ)
+
+    def isolation(self) -> tuple[Isolation, str]:
+        """The kind that sandboxes get here, and why, if that is only a copy."""
+        wanted = self._runtime.state.config.missions.isolation
+        confinement = self._runtime.project.confinement
+        if wanted == "copy":
+            return "copy", 'missions.isolation is "copy"'
+        if confinement.bubblewrap:
+            return "bubblewrap", ""
+        if wanted == "bubblewrap":
+            raise KnockonError(
+                f'missions.isolation is "bubblewrap", but {confinement.obstacle}. Put that right, '
+                'or set it to "auto" to work with an agent that nothing confines.'
+            )
+        return "copy", confinement.obstacle
+
+    @contextlib.asynccontextmanager
+    async def open(
+        self,
+        snapshot: int,
+        *,
+        writable: bool,
+        readable: Sequence[Path] = (),
+        has_agent: bool = True,
+    ) -> AsyncIterator[Sandbox]:
+        """`readable` are folders in the state home that stay visible. Leaving destroys it."""
+        confined = self.isolation()[0] == "bubblewrap"
+        interpreter = await self._runtime.project.interpreter()
+        folder = _new_folder(self._runtime.state.folder / "mirrors", "sandbox")
+        try:
+            sandbox = Sandbox(
+                self._runtime,
+                self._environ,
+                folder,
+                interpreter,
+                confined=confined,
+                writable=writable,
+                readable=readable,
+                has_agent=has_agent,
+            )
+            await sandbox.show(snapshot)
+            yield sandbox
+        finally:
+            await in_thread(lambda: destroy(folder))
+
+
+def _new_folder(parent: Path, name: str) -> Path:
+    """Names are used again, so that bytecode that is kept by path does not pile up."""
+    parent.mkdir(parents=True, exist_ok=True)
+    folders = (parent / f"{name}.{number}" for number in itertools.count(1))
+    while True:
+        with contextlib.suppress(FileExistsError):
+            (folder := next(folders)).mkdir(mode=0o700)
+            return folder

@@ -11,7 +11,7 @@ from knockon.missions.verify.verification import verification_text, verify
 from knockon.schemas.missions import MISSION, Check, Turn, Verification
 from knockon.schemas.records import Action
 from knockon.threads import in_thread
-from knockon.workspace.undo.plan_tracks import plan_merge
+from knockon.workspace.undo.plan import plan_merge
 from knockon.workspace.undo.restore import StaleRestoreError
 
 _MAX_FAILURES = 20
@@ -19,26 +19,26 @@ _TRIES_TO_APPLY = 3
 
 
 class Delivery:
-    def __init__(self, dossier: MissionRecord, crew: Crew) -> None:
-        self._dossier = dossier
+    def __init__(self, record: MissionRecord, crew: Crew) -> None:
+        self._record = record
         self._crew = crew
-        self._runtime, self._state = dossier.runtime, dossier.state
+        self._runtime, self._state = record.runtime, record.state
 
     async def verify(self) -> None:
-        dossier = self._dossier
-        mission, earlier = dossier.mission, dossier.mission.verification
+        record = self._record
+        mission, earlier = record.mission, record.mission.verification
         assert mission.result
-        is_same = earlier and not self._state.history.delta(earlier.snapshot, mission.result)
+        is_same = earlier and not self._state.snapshots.delta(earlier.snapshot, mission.result)
         if earlier and is_same and all(check.name != "steps" for check in earlier.failures):
             return self._give_up(earlier, "The correction changed nothing.")
         verification = await self._examine(mission.result)
-        dossier.put("verification", verification_text(verification), snapshot=mission.result)
+        record.put("verification", verification_text(verification), snapshot=mission.result)
         failures = (*mission.failures, *verification.failures)[-_MAX_FAILURES:]
-        dossier.amend(verification=verification, failures=failures)
+        record.amend(verification=verification, failures=failures)
         if not verification.failures:
-            dossier.save("verified", stage="apply")
-        elif mission.corrections < dossier.settings.corrections:
-            dossier.save(
+            record.save("verified", stage="apply")
+        elif mission.corrections < record.settings.corrections:
+            record.save(
                 "refuted",
                 stage="execute",
                 faults=_faults(verification),
@@ -49,9 +49,9 @@ class Delivery:
         return None
 
     async def apply(self) -> None:
-        dossier = self._dossier
-        if dossier.order.dry_run:
-            return await conclude(dossier, "verified")
+        record = self._record
+        if record.order.dry_run:
+            return await conclude(record, "verified")
         for tries_left in reversed(range(_TRIES_TO_APPLY)):
             try:
                 action = await self._merge()
@@ -60,22 +60,22 @@ class Delivery:
                 if not tries_left:
                     raise
         if action is None:
-            dossier.save("blocked")
+            record.save("blocked")
             return None
-        dossier.amend(action=action.id)
-        return await conclude(dossier, "applied")
+        record.amend(action=action.id)
+        return await conclude(record, "applied")
 
     async def _examine(self, result: int) -> Verification:
-        dossier, written, began = self._dossier, self._dossier.written(), time.monotonic()
+        record, written, began = self._record, self._record.written(), time.monotonic()
         verification = await verify(
             self._runtime,
             self._crew.sandboxes,
-            base=dossier.mission.base,
+            base=record.mission.base,
             result=result,
             written=written,
-            order=dossier.order,
-            reviewed=dossier.mission.reviewed,
-            telemetry=dossier.fresh_file("verify", ".jsonl"),
+            order=record.order,
+            reviewed=record.mission.reviewed,
+            telemetry=record.fresh_file("verify", ".jsonl"),
         )
         steps = written.steps if written else ()
         checks = [
@@ -86,59 +86,59 @@ class Delivery:
                 detail=f"`{step.done_when[:200]}` fails." if step.done_when else "It is not done.",
             )
             for step in steps
-            if step.id not in dossier.mission.finished
+            if step.id not in record.mission.finished
         ]
         verification = replace(verification, checks=(*verification.checks, *checks[:10]))
         note = " ".join(_faults(verification))[:500]
         duration_s = round(time.monotonic() - began, 3)
-        dossier.add_turn(Turn(stage="verify", duration_s=duration_s, note=note))
-        if dossier.order.critic and not verification.failures:
-            dossier.put("verification", verification_text(verification), snapshot=result)
+        record.add_turn(Turn(stage="verify", duration_s=duration_s, note=note))
+        if record.order.critic and not verification.failures:
+            record.put("verification", verification_text(verification), snapshot=result)
             brief = self._crew.brief("plan", "diff", "verification")
             critique = await self._crew.consult("verify", prompts.critique(brief), result)
-            dossier.put("critique", critique, snapshot=result)
+            record.put("critique", critique, snapshot=result)
             objections = prompts.objections(critique)
             check = Check(name="critic", passed=not objections, detail=" ".join(objections)[:2000])
             verification = replace(verification, checks=(*verification.checks, check))
         return verification
 
     def _give_up(self, verification: Verification, why: str) -> None:
-        dossier, written = self._dossier, self._dossier.written()
+        record, written = self._record, self._record.written()
         faults = _faults(verification)
         text = f"Verification failed. {faults[0][:500]} {why}"
         if not (written and written.contract.rollback == "escalate"):
             raise Failure(text)
-        dossier.ask("correction", f"{text} Approve for one more correction.")
-        dossier.save("escalated", stage="execute", faults=faults)
+        record.ask("correction", f"{text} Approve for one more correction.")
+        record.save("escalated", stage="execute", faults=faults)
 
     async def _merge(self) -> Action | None:
         """The one action that brings the work in, or `None` if a person has to make way for it."""
-        dossier, state, recorder = self._dossier, self._state, self._runtime.recorder
-        mission = dossier.mission
+        record, state, recorder = self._record, self._state, self._runtime.recorder
+        mission = record.mission
         result = mission.result
         assert result
         async with recorder.lock:
             await recorder.capture(full=True)
-            if action := dossier.merged():
+            if action := record.merged():
                 return action
             head, tree = recorder.head, recorder.tracker.tree
             merge = await in_thread(
-                lambda: plan_merge(state.history, state.blobs, result, head, tree)
+                lambda: plan_merge(state.snapshots, state.blobs, result, head, tree)
             )
             if merge.conflicts:
                 paths = ", ".join(conflict.path for conflict in merge.conflicts[:5])
-                dossier.ask(
+                record.ask(
                     "conflict",
                     f"The work is verified, but {paths} changed in the same places meanwhile, so "
-                    f"nothing was written. It is in {dossier.folder / FILES['diff']}. Set your "
+                    f"nothing was written. It is in {record.folder / FILES['diff']}. Set your "
                     "edit aside and approve, or reject with a note to have it planned again.",
                 )
                 return None
             if not merge.changes:
                 raise Failure("The workspace already has all of these changes.")
-            if head != mission.base and state.history.delta(mission.base, head):
-                dossier.warn("The workspace was edited meanwhile. Verification did not see that.")
-            summary = state.redactor.summary(dossier.order.task, 1000)
+            if head != mission.base and state.snapshots.delta(mission.base, head):
+                record.warn("The workspace was edited meanwhile. Verification did not see that.")
+            summary = state.redactor.summary(record.order.task, 1000)
             draft = recorder.new_action(
                 tool=MISSION,
                 session=mission.session,

@@ -8,7 +8,7 @@ from posixpath import dirname, join, normpath
 from knockon.adaptation.plans.file.commands import shape_of
 from knockon.codemap.modules import folders_above
 from knockon.missions.verify.work import Work
-from knockon.observers.integrity.narrowing_configs import (
+from knockon.observers.integrity.narrowing import (
     PYTEST_CONFIGS,
     UnreadableError,
     ini_of,

@@ -6,13 +6,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from knockon.adaptation.plans.file.reading import Written
-from knockon.adaptation.plans.scope import breach
-from knockon.adaptation.plans.scope_bounds import Bounds, is_byproduct
+from knockon.adaptation.plans.scope import Bounds, breach, is_byproduct
 from knockon.errors import KnockonError
-from knockon.missions.sandbox.sandbox import Sandbox
-from knockon.missions.sandbox.sandbox_sandboxes import Sandboxes
-from knockon.missions.verify.observers import Results, inner_config, judge, look, unrun_lines
-from knockon.missions.verify.observers_silencing import Comparison
+from knockon.missions.sandbox.sandbox import Sandbox, Sandboxes
+from knockon.missions.verify.observers import (
+    Comparison,
+    Results,
+    inner_config,
+    judge,
+    look,
+    unrun_lines,
+)
 from knockon.missions.verify.renames import leftovers
 from knockon.missions.verify.scripts import pins
 from knockon.missions.verify.text import bounded, listed, named, verification_text

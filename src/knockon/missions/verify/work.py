@@ -33,10 +33,10 @@ class Work:
 
 
 async def read_work(runtime: Runtime, base: int, result: int) -> Work:
-    history, workspace = runtime.state.history, runtime.state.workspace
+    snapshots, workspace = runtime.state.snapshots, runtime.state.workspace
     head, before = runtime.recorder.head, dict(runtime.recorder.tracker.tree)
-    apply_changes(before, await in_thread(lambda: history.delta(head, base)))
-    changes = await in_thread(lambda: history.delta(base, result))
+    apply_changes(before, await in_thread(lambda: snapshots.delta(head, base)))
+    changes = await in_thread(lambda: snapshots.delta(base, result))
     apply_changes(after := dict(before), changes)
     roots: tuple[str, ...]
     try:

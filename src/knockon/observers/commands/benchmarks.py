@@ -1,20 +1,37 @@
-"""Runs the project's own benchmarks on a tree and on the baseline, turn and turn about."""
+"""Runs the project's own benchmarks on a tree and on the baseline, turn and turn about.
 
+Reads the figures that a benchmark prints. Each becomes a cost: the lower, the better.
+
+Decides from paired runs whether something has become slower. Pure.
+
+It is a sign test, which assumes nothing about the noise, and which one wild run cannot sway.
+"""
+
+import math
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
+from itertools import chain
+from math import comb, sqrt
 from statistics import median
+from typing import IO, Any
 
 from knockon.errors import KnockonError
-from knockon.observers.commands.benchmarks_figures import read_figures
-from knockon.observers.commands.benchmarks_slowdown import decide_slowdown
-from knockon.observers.commands.observer_inputs import digest, watched_by
-from knockon.observers.commands.running import Shell
-from knockon.observers.commands.streams import UnreadableError
-from knockon.observers.protocol import Access, Traits
-from knockon.observers.protocol_context import Context
+from knockon.observers.commands.observer import digest, watched_by
+from knockon.observers.commands.running import Output, Shell
+from knockon.observers.commands.streams import (
+    END,
+    TooLargeError,
+    UnreadableError,
+    leaves,
+    lines_of,
+    plain,
+    starts,
+)
+from knockon.observers.protocol import Access, Context, Traits
 from knockon.schemas.observations import Answer, Layer, Observation, Presence, Sighting, fingerprint
-from knockon.schemas.settings.observers_command_settings import BenchmarksSettings
+from knockon.schemas.settings.observers import BenchmarksSettings
 from knockon.schemas.tree import Change
 from knockon.threads import in_thread
 from knockon.workspace.mirror.mirror import Mirror
@@ -24,6 +41,20 @@ _WHOLE = "(the whole command)"
 _IDLE = "No command is set. Give it one with run under [observers.benchmarks]."
 _HARNESS = re.compile(r"(?:^|[/_.-])bench(?:es|marks?)?(?:$|[/_.-])", re.IGNORECASE)
 _PROSE = (".md", ".rst")
+
+MAX_FIGURES = 1000
+_PYTEST_BENCHMARK = re.compile(rb'\{\s*"(?:machine_info|benchmarks)"')
+_NUMBER = r"(?P<value>(?:\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})(?:[eE][+-]?\d{1,3})?)"
+_FIGURE = re.compile(
+    rf"(?P<name>[^\W\d][^\s=]{{0,200}}?)(?:\s*[:=]\s*|\s+){_NUMBER}"
+    r" ?(?P<unit>[^\W\d][\w/]{0,20})?"
+)
+_GO = re.compile(rf"(?P<name>Benchmark\S{{0,200}})\s+\d+\s+{_NUMBER} (?P<unit>ns)/op.*")
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1, "min": 60}
+_RATE = re.compile(r"(?:/s|/sec|[_.]per_s(?:ec(?:ond)?)?|(?<![a-z])(?:ops|[qrf]ps|hz|throughput))$")
+
+_CHANCE = 0.01
+_QUICK_PAIRS = 3
 
 
 class _NoBaselineError(KnockonError):
@@ -214,3 +245,57 @@ def _answer(name: str, comparison: _Comparison | None) -> Answer:
     }
     verdict = comparison.verdict
     return Answer(presence=verdict, note=notes[verdict], runs=len(comparison.ratios))
+
+
+def read_figures(output: Output, report: str) -> dict[str, float]:
+    """Of a name that is printed several times, the best. Raises `UnreadableError`."""
+    costs: dict[str, float] = {}
+    files = output.reports(report) if report else [output.stdout]
+    for name, cost in chain.from_iterable(map(_figures, files)):
+        if 0 < cost < math.inf:
+            costs[name] = min(cost, costs.get(name, math.inf))
+        if len(costs) > MAX_FIGURES:
+            raise TooLargeError(f"holds over {MAX_FIGURES:,} figures")
+    return costs
+
+
+def _figures(file: IO[bytes]) -> Iterator[tuple[str, float]]:
+    if (start := next(starts(file, _PYTEST_BENCHMARK), None)) is not None:
+        yield from _medians(file, start)
+        return
+    for line in map(str.strip, lines_of(file)):
+        if found := _GO.fullmatch(line) or _FIGURE.fullmatch(line):
+            name, value, unit = found["name"], float(found["value"]), (found["unit"] or "").lower()
+            is_rate = _RATE.search(unit or name.lower())
+            yield name, 1 / value if is_rate and value else value * _SECONDS.get(unit, 1)
+
+
+def _medians(file: IO[bytes], start: int) -> Iterator[tuple[str, float]]:
+    fields: dict[str, Any] = {}
+    for place, value in leaves(file, start):
+        field = place.removeprefix(".benchmarks[]")
+        if field in (".fullname", ".name", ".stats.median"):
+            fields[field] = value
+        elif place == ".benchmarks[]" and value is END:
+            name, median = (
+                fields.get(".fullname") or fields.get(".name"),
+                fields.get(".stats.median"),
+            )
+            if isinstance(name, str) and isinstance(median, int | Decimal):
+                yield plain(name[:200]), float(Decimal(median))
+            fields = {}
+
+
+def decide_slowdown(ratios: Sequence[float], threshold: float) -> Presence:
+    """Each ratio sets one run against its neighbour on the baseline. `unknown` asks for more."""
+    pairs, over = len(ratios), sum(ratio >= threshold for ratio in ratios)
+    # Most edits change nothing, and need not pay for the whole test.
+    if pairs >= _QUICK_PAIRS and max(ratios) < sqrt(threshold):
+        return "absent"
+    if _chance_of_at_most(pairs - over, pairs) < _CHANCE:
+        return "present"
+    return "absent" if _chance_of_at_most(over, pairs) < _CHANCE else "unknown"
+
+
+def _chance_of_at_most(heads: int, tosses: int) -> float:
+    return sum(comb(tosses, count) for count in range(heads + 1)) / (1 << tosses)

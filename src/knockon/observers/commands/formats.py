@@ -1,23 +1,82 @@
-"""Reads JUnit XML."""
+"""Reads JUnit XML.
+
+Reads the results of a SARIF 2.1 log.
+
+Reads `file:line:col: message` and its kin.
+
+Reads the JSON report of jest, which vitest writes too.
+"""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import IO
+from typing import IO, Any
+from urllib.parse import unquote
 from xml.parsers import expat
 
-from knockon.observers.commands.model import MAX_TEXT, Case
-from knockon.observers.commands.model_places import PathFinder
+from knockon.observers.commands.model import (
+    MAX_MESSAGE,
+    MAX_TESTS,
+    MAX_TEXT,
+    Case,
+    PathFinder,
+    Problem,
+)
 from knockon.observers.commands.streams import (
     CHUNK_BYTES,
+    END,
     MAX_DEPTH,
     TooLargeError,
     UnreadableError,
     check_progress,
+    leaves,
+    plain,
 )
 
 JUNIT_OPENING = re.compile(rb"<\?xml\s|<!DOCTYPE\s|<testsuites?[\s>/]")
 _MAX_NAME = 1000
+
+SARIF_OPENING = re.compile(rb'\{\s*"(?:\$schema|version|runs|properties)"')
+_RESULT = ".runs[].results[]"
+_PHYSICAL = f"{_RESULT}.locations[].physicalLocation"
+_FIELDS = {
+    f"{_RESULT}.ruleId": "rule",
+    f"{_RESULT}.rule.id": "rule",
+    f"{_RESULT}.level": "level",
+    f"{_RESULT}.kind": "kind",
+    f"{_RESULT}.baselineState": "state",
+    f"{_RESULT}.message.text": "text",
+    f"{_RESULT}.message.id": "text_id",
+    f"{_RESULT}.suppressions[].kind": "suppression",
+    f"{_RESULT}.suppressions[].status": "review",
+    f"{_PHYSICAL}.artifactLocation.uri": "uri",
+    f"{_PHYSICAL}.region.startLine": "line",
+    f"{_PHYSICAL}.region.startColumn": "column",
+}
+_FILE_SCHEME = re.compile(r"^file:(?://[^/]*)?")
+
+_PLACE = re.compile(
+    r"\s*(?:\[(?P<level>ERROR|WARNING|WARN|INFO)\] )?(?P<path>[^\s:][^:]{0,500}?)"
+    r"(?::(?P<line>\d{1,9})(?::(?P<column>\d{1,9})(?:-[\d:]+)?)?(?::| -|(?= )|$)"
+    r"|(?:\(|:\[)(?P<line2>\d{1,9})(?:, ?(?P<column2>\d{1,9}))?[\d,]*(?:\) ?:|\])"
+    r"|: line (?P<line3>\d{1,9})(?:, col (?P<column3>\d{1,9}))?[,:])(?P<text>.*)"
+)
+_ARROW = re.compile(r"\s*--> (?P<path>[^:]+):(?P<line>\d{1,9}):(?P<column>\d{1,9})$")
+_UNDER_FILE = re.compile(r"\s+(?P<line>\d{1,9}):(?P<column>\d{1,9})\s+(?P<text>\S.*)")
+_LEVEL = re.compile(
+    r"(?P<level>(?:fatal )?error|warning|warn|note|help|hint|info|information|remark)"
+    r"(?:(?:\[| )(?P<rule>[A-Z]{1,6}\d{1,6})\]?:|:| -|\s{2})\s*",
+    re.IGNORECASE,
+)
+_LEADING_RULE = re.compile(r"([A-Z]{1,6}\d{2,6}):? (?:\[\*\] )?")
+_TRAILING_RULE = re.compile(r"(?: \[([\w@/=.-]{2,80})\]|  ([a-z@][\w/-]{1,80}))$")
+_ASIDES = frozenset({"note", "help", "hint", "info", "information", "remark"})
+
+_FILE = ".testResults[]"
+_TEST = f"{_FILE}.assertionResults[]"
+_OF_FILE = {f"{_FILE}.{key}": key for key in ("name", "status", "message")}
+_OF_TEST = {f"{_TEST}.{key}": key for key in ("title", "status", "failureMessages[]")}
+_BANNER = "● Test suite failed to run"
 
 
 class _EndError(Exception):
@@ -110,3 +169,133 @@ class _Reader:
         if case.path and is_file:
             return replace(case, outcome="unloadable", message=message)
         return replace(case, outcome="failed", message=message)
+
+
+def read_sarif(file: IO[bytes], start: int, places: PathFinder) -> Iterator[Problem]:
+    """The results in files of the tree, and those with no place. Raises `UnreadableError`."""
+    fields: dict[str, Any] = {}
+    has_runs = False
+    for place, value in leaves(file, start):
+        if value is not END:
+            if value is not None and (name := _FIELDS.get(place)):
+                fields.setdefault(name, value)
+            elif place == ".runs[].invocations[].executionSuccessful" and value is False:
+                raise UnreadableError("says that the tool did not finish")
+        elif place == _RESULT:
+            if problem := _sarif_problem(fields, places):
+                yield problem
+            fields = {}
+        elif place == ".runs":
+            has_runs = True
+    if not has_runs:
+        raise UnreadableError("is not SARIF")
+
+
+def _sarif_problem(fields: dict[str, Any], places: PathFinder) -> Problem | None:
+    is_suppressed = "suppression" in fields and fields.get("review", "accepted") == "accepted"
+    if is_suppressed or fields.get("kind", "fail") != "fail" or fields.get("state") == "absent":
+        return None
+    path: str | None = ""
+    if "uri" in fields:
+        uri = _FILE_SCHEME.sub("", str(fields["uri"])[:2000])
+        path = places.file(unquote(uri)) or places.file(uri)
+    if path is None:
+        return None
+    is_warning = fields.get("level") in ("warning", "note", "none")
+    rule = plain(str(fields.get("rule", ""))[:200]) or ("warning" if is_warning else "error")
+    text = str(fields.get("text") or fields.get("text_id") or rule)[: 10 * MAX_MESSAGE]
+    return Problem(
+        path=path,
+        line=_position(fields.get("line")),
+        column=_position(fields.get("column")),
+        rule=rule,
+        message=places.sources.scrub(plain(text))[:MAX_MESSAGE],
+        is_warning=is_warning,
+    )
+
+
+def _position(value: object) -> int | None:
+    return value if type(value) is int and 0 < value < 10**9 else None
+
+
+def read_lines(lines: Iterable[str], places: PathFinder) -> Iterator[Problem]:
+    """The problems in files of the tree. Every other line is chatter."""
+    previous, scrub = "", places.sources.scrub
+    heading: str | None = None
+    for text in lines:
+        problem = None
+        if heading and (found := _UNDER_FILE.match(text)):  # ESLint's default
+            problem = _line_problem(heading, found, scrub(found["text"]))
+        elif found := _ARROW.match(text):  # rustc's and ruff's
+            problem = _line_problem(places.file(found["path"]), found, scrub(previous))
+        elif found := _PLACE.match(text):
+            problem = _line_problem(places.file(found["path"]), found, scrub(found["text"]))
+        elif text and not text[0].isspace():
+            heading = places.file(text)
+        previous = text
+        if problem:
+            yield problem
+
+
+def _line_problem(path: str | None, found: re.Match[str], text: str) -> Problem | None:
+    if path is None:
+        return None
+    parts = found.groupdict()
+    level, rule, text = parts.get("level") or "error", "", text.strip()
+    if labelled := _LEVEL.match(text):
+        level, rule, text = labelled["level"], labelled["rule"], text[labelled.end() :]
+    if not rule and (leading := _LEADING_RULE.match(text)):
+        rule, text = leading[1], text[leading.end() :]
+    if not rule and (trailing := _TRAILING_RULE.search(text)):
+        rule, text = trailing[1] or trailing[2], text[: trailing.start()]
+    if level.lower() in _ASIDES or not text:
+        return None
+
+    def number(name: str) -> int | None:
+        return int(parts[name] or parts.get(f"{name}2") or parts.get(f"{name}3") or 0) or None
+
+    is_warning = level.lower().startswith("warn")
+    return Problem(
+        path=path,
+        line=number("line"),
+        column=number("column"),
+        rule=rule or ("warning" if is_warning else "error"),
+        message=text.strip()[:MAX_MESSAGE],
+        is_warning=is_warning,
+    )
+
+
+def read_jest_report(report: IO[bytes], places: PathFinder) -> Iterator[Case]:
+    """The tests in files of the tree. Raises `UnreadableError`."""
+    file: dict[str, str] = {}
+    test: dict[str, str] = {}
+    groups: list[str] = []
+    cases: list[Case] = []
+    value: Any
+    for place, value in leaves(report, 0):
+        if isinstance(value, str):
+            if place in _OF_TEST:
+                test.setdefault(_OF_TEST[place], value[:MAX_TEXT])
+            elif place in _OF_FILE:
+                file[_OF_FILE[place]] = value[:MAX_TEXT]
+            elif place == f"{_TEST}.ancestorTitles[]" and value:
+                groups.append(value[:MAX_TEXT])
+        elif value is END and place == _TEST:
+            cases.append(_case(test, groups))
+            test, groups = {}, []
+            if len(cases) > MAX_TESTS:
+                raise TooLargeError(f"holds over {MAX_TESTS:,} tests")
+        elif value is END and place == _FILE:
+            if path := places.file(file.get("name", "")):
+                yield from (replace(case, path=path) for case in cases)
+                if file.get("status") == "failed" and all(c.outcome != "failed" for c in cases):
+                    text = plain(file.get("message", "")).strip().removeprefix(_BANNER).strip()
+                    yield Case(path=path, name="", outcome="unloadable", text=text)
+            file, cases = {}, []
+
+
+def _case(test: dict[str, str], groups: list[str]) -> Case:
+    name, status = " > ".join([*groups, test.get("title", "")]), test.get("status")
+    if status == "failed":
+        return Case(path="", name=name, outcome="failed", text=test.get("failureMessages[]", ""))
+    return Case(path="", name=name, outcome="passed" if status == "passed" else "skipped")

@@ -1,13 +1,21 @@
-"""The results of tests in any language, as sightings and as answers to probes."""
+"""The results of tests in any language, as sightings and as answers to probes.
+
+What a checker says about a line, and how that becomes a sighting.
+
+Finds the tree's file for a name that a tool printed.
+"""
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from itertools import islice
+from posixpath import join, normpath
 from typing import Literal
 
-from knockon.observers.commands.model_places import PathFinder
-from knockon.observers.commands.model_problems import MAX_FINDINGS, MAX_MESSAGE
 from knockon.observers.commands.streams import TooLargeError, plain
+from knockon.project.tracebacks import PathMatcher
+from knockon.project.tree_view import Sources
 from knockon.schemas.observations import (
     Answer,
     Observation,
@@ -16,6 +24,7 @@ from knockon.schemas.observations import (
     Sighting,
     TestKey,
     fingerprint,
+    gist,
 )
 
 MAX_TESTS = 200_000
@@ -24,6 +33,54 @@ _MAX_DETAILED = 1000
 _MAX_DETAIL = 2000
 _FRAME = re.compile(r"(?<![^\s(])(?:file://)?([^\s:()]{1,500}):(\d{1,9})")
 _LIBRARY_FRAME = re.compile(r"^\s+at .*(?:node_modules/|node:|<anonymous>).*\n?", re.MULTILINE)
+
+MAX_FINDINGS = 50_000
+MAX_MESSAGE = 300
+_MAX_SOURCE_BYTES = 4 * 2**20
+
+_BY_CLASS_NAME = (".py", ".java", ".kt", ".scala", ".groovy", ".cs", ".rb", ".php")
+
+
+class PathFinder:
+    def __init__(self, sources: Sources, cwd: str) -> None:
+        self.sources = sources
+        self._cwd = cwd
+        self.file = lru_cache(maxsize=4096)(self._file)
+        self.of_class = lru_cache(maxsize=4096)(self._of_class)
+
+    def _file(self, printed: str) -> str | None:
+        """From the command's folder, from the root, or absolute."""
+        sources = self.sources
+        if not printed.startswith("/"):
+            printed = printed.replace("\\", "/")
+            return next(
+                filter(sources.is_file, map(normpath, (join(self._cwd, printed), printed))), None
+            )
+        path = sources.relative(printed).removeprefix(f"{sources.workspace}/")
+        if not path.startswith("/"):
+            return path if sources.is_file(path) else None
+        # A container mounts the tree elsewhere. A library's file may share only a name with ours.
+        match = self._matcher.match(path)
+        return match if match and "/" in match and path.endswith(f"/{match}") else None
+
+    def _of_class(self, dotted: str) -> str | None:
+        """The file of a test class or module, such as `tests.test_cart.TestTotal`."""
+        parts = dotted.partition("$")[0].split(".")[:20]
+        names = (
+            "/".join(parts[:length]) + ending
+            for length in range(len(parts), 0, -1)
+            for ending in _BY_CLASS_NAME
+        )
+        for name in names:
+            if path := self.file(name):
+                return path
+            if (path := self._matcher.match(name)) and path.endswith(f"/{name}"):
+                return path
+        return None
+
+    @cached_property
+    def _matcher(self) -> PathMatcher:
+        return PathMatcher(filter(self.sources.is_file, self.sources.tree))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -125,3 +182,44 @@ def answer_tests(seen: Observation, wanted: Sequence[Sighting]) -> list[Answer]:
         return Answer(presence="unknown", missing=True, note="There is no such test")
 
     return [answer(sighting) for sighting in wanted]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Problem:
+    path: str
+    """Empty for one about the whole project."""
+    line: int | None = None
+    column: int | None = None
+    rule: str
+    message: str
+    is_warning: bool = False
+
+
+def gathered(problems: Iterable[Problem]) -> list[Problem]:
+    """Each once, by file and line. Raises `TooLargeError` as soon as there are too many."""
+    kept = list(islice(problems, MAX_FINDINGS + 1))
+    if len(kept) > MAX_FINDINGS:
+        raise TooLargeError(f"holds over {MAX_FINDINGS:,} findings")
+    return sorted(dict.fromkeys(kept), key=lambda problem: (problem.path, problem.line or 0))
+
+
+def sighted(problem: Problem, sources: Sources, severity: Severity) -> Sighting:
+    path, rule, line = problem.path, problem.rule, problem.line
+    severity = "low" if problem.is_warning else severity
+    text = problem.message
+    message = text if rule in ("error", "warning") or rule in text else f"{rule}: {text}"
+    # These two names mean a test to the runtime.
+    rule = f"rule:{rule}" if rule in ("failed", "collection") else rule
+    if path and sources.tree[path].size <= _MAX_SOURCE_BYTES:
+        seen = sources.sighting(path, line, rule=rule, message=message, severity=severity)
+        return seen if line else replace(seen, source="")
+    message = " ".join(sources.scrub(message).split())
+    return Sighting(
+        rule=rule,
+        path=path,
+        gist=gist(message),
+        subject=f"{path}:{line}" if path and line else path or rule,
+        line=line if path else None,
+        message=message,
+        severity=severity,
+    )

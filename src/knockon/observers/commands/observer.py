@@ -1,20 +1,29 @@
-"""Runs one of the operator's commands, in any language."""
+"""Runs one of the operator's commands, in any language.
 
-from collections.abc import Sequence
+Runs the project's integration tests, when the agent is quiet.
+
+Tells whether the files that a command depends on have changed.
+"""
+
+import hashlib
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 
 from knockon.errors import KnockonError
 from knockon.observers.commands.model import answer_tests
-from knockon.observers.commands.observer_inputs import digest, watched_by
 from knockon.observers.commands.results import judge
 from knockon.observers.commands.running import Shell
 from knockon.observers.identity import answers_from
-from knockon.observers.protocol import Access
-from knockon.observers.protocol_context import Context
+from knockon.observers.protocol import Access, Context, Traits
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Answer, Layer, Observation, Sighting
-from knockon.schemas.settings.observers_command_settings import CheckSettings, CommandSettings
+from knockon.schemas.settings.observers import CheckSettings, CommandSettings, RunSettings
+from knockon.schemas.tree import Tree
 from knockon.threads import in_thread
+from knockon.workspace.ignore import compile_patterns
 from knockon.workspace.mirror.mirror import Mirror
+
+_IDLE = "No command is set. Give it one with run under [observers.integration]."
 
 
 class CommandObserver:
@@ -84,3 +93,34 @@ class CommandObserver:
         finally:
             if self.access == "files":  # Even a checker may mend files, or leave some behind.
                 await in_thread(lambda: mirror.refresh(verify=True))
+
+
+class IntegrationObserver(CommandObserver):
+    default_timeout_s = 1800
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        idle = "" if self._settings.run else _IDLE
+        self.traits = Traits(slow=True, idle=lambda tree: idle)
+
+
+def watched_by(name: str, settings: RunSettings) -> Callable[[str], bool]:
+    """Raises `KnockonError` for a bad pattern."""
+    if not settings.paths:
+        return lambda path: is_within(path, settings.cwd)
+    patterns = compile_patterns(settings.paths, setting=f"paths of {name}")
+    return lru_cache(maxsize=100_000)(lambda path: bool(patterns.match_file(path)))
+
+
+def is_within(path: str, folder: str) -> bool:
+    return not folder or path.startswith(f"{folder}/")
+
+
+def digest(tree: Tree, paths: Iterable[str]) -> str:
+    """Of those that are not folders. Empty if there are none."""
+    total, is_empty = hashlib.sha256(), True
+    for path in sorted(paths):
+        if (entry := tree[path]).kind != "folder":
+            total.update(ascii((path, entry.blob, entry.mode, entry.size)).encode())
+            is_empty = False
+    return "" if is_empty else total.hexdigest()

@@ -5,11 +5,9 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import IO, TypeVar
 
-from knockon.observers.commands import formats, formats_sarif
-from knockon.observers.commands.formats_lines import read_lines
-from knockon.observers.commands.model import Tally
-from knockon.observers.commands.model_places import PathFinder
-from knockon.observers.commands.model_problems import Problem, gathered, sighted
+from knockon.observers.commands import formats
+from knockon.observers.commands.formats import SARIF_OPENING, read_lines, read_sarif
+from knockon.observers.commands.model import PathFinder, Problem, Tally, gathered, sighted
 from knockon.observers.commands.running import Output
 from knockon.observers.commands.streams import (
     TooLargeError,
@@ -20,7 +18,7 @@ from knockon.observers.commands.streams import (
 )
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Observation, Sighting, fingerprint
-from knockon.schemas.settings.observers_command_settings import CheckSettings
+from knockon.schemas.settings.observers import CheckSettings
 
 T = TypeVar("T")
 _KILLED = range(129, 160)
@@ -75,13 +73,13 @@ def _by_problems(output: Output, settings: CheckSettings, places: PathFinder) ->
         raise UnreadableError("may be cut short, since a signal ended it")
 
     def read_one(file: IO[bytes], start: int) -> list[Problem]:
-        return gathered(formats_sarif.read_sarif(file, start, places))
+        return gathered(read_sarif(file, start, places))
 
     if settings.format == "lines":
         parts = (read_lines(lines_of(file), places) for file in output.reports(settings.report))
         problems = gathered(problem for part in parts for problem in part)
     else:
-        logs = _documents(output, settings.report, formats_sarif.SARIF_OPENING, read_one, "SARIF")
+        logs = _documents(output, settings.report, SARIF_OPENING, read_one, "SARIF")
         problems = gathered(problem for log in logs for problem in log)
     if output.code != 0 and not problems:
         raise UnreadableError("names no problem in a file of the workspace")

@@ -21,9 +21,8 @@ from knockon.observers.commands.streams import (
     UnreadableError,
     lines_of,
 )
-from knockon.observers.protocol_context import Context
-from knockon.processes.runner import kill_tree
-from knockon.processes.runner_memory_limit import MemoryLimit, excess
+from knockon.observers.protocol import Context
+from knockon.processes.runner import MemoryLimit, excess, kill_tree
 from knockon.project.copy.copy import Copies
 from knockon.threads import in_thread
 from knockon.workspace.mirror.mirror import Mirror

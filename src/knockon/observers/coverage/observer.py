@@ -10,13 +10,11 @@ from pathlib import PurePosixPath
 from knockon.confinement.permits import Mount
 from knockon.errors import KnockonError
 from knockon.files import remove_tree
-from knockon.observers.base_analysis import MAX_FILE_BYTES, Scene
-from knockon.observers.coverage.lines import Coverage, Run, blobs_of
-from knockon.observers.coverage.lines_statements import Statement
+from knockon.observers.base import MAX_FILE_BYTES, Scene
+from knockon.observers.coverage.lines import Coverage, Run, Statement, blobs_of
 from knockon.observers.identity import answers_from
-from knockon.observers.protocol import Access, Traits
-from knockon.observers.protocol_context import Context
-from knockon.observers.pytest.launch_arguments import is_test_file
+from knockon.observers.protocol import Access, Context, Traits
+from knockon.observers.pytest.launch import is_test_file
 from knockon.observers.pytest.results import Suite
 from knockon.observers.pytest.runner import Runner
 from knockon.project.roots import owner

@@ -13,17 +13,15 @@ from packaging.version import Version
 
 from knockon.errors import KnockonError
 from knockon.observers.base import ImmediateObserver
-from knockon.observers.dependencies.observer import without_manifests
-from knockon.observers.dependencies.observer_conflicts import pin
-from knockon.observers.protocol import Traits
-from knockon.observers.protocol_context import Context
+from knockon.observers.dependencies.observer import pin, without_manifests
+from knockon.observers.protocol import Context, Traits
 from knockon.project.file_kinds import baseline_tree
-from knockon.project.installed_environment import Environments
+from knockon.project.installed import Environments
 from knockon.project.manifests import Declared
 from knockon.project.packages import Packages
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Observation, Sighting
-from knockon.schemas.settings.observers_rule_settings import AuditSettings
+from knockon.schemas.settings.observers import AuditSettings
 from knockon.threads import in_thread
 from knockon.workspace.mirror.mirror import Mirror
 

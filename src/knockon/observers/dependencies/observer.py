@@ -1,26 +1,272 @@
-"""Dependency health: undeclared imports, and conflicting or missing requirements."""
+"""Dependency health: undeclared imports, and conflicting or missing requirements.
 
-from collections.abc import Iterator
+Sets a package's requirements against each other and against what is installed.
+
+Finds imports that work only because something undeclared happens to be installed.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations
+from posixpath import dirname, join
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from knockon.codemap.modules import Modules
-from knockon.observers.base_analysis import Analysis, Scene
-from knockon.observers.dependencies.observer_conflicts import (
-    Trouble,
-    conflicts,
-    contradictions,
-    unmet,
-)
-from knockon.observers.dependencies.observer_undeclared import Undeclared, UndeclaredImports
+from knockon.codemap.outline import Import, Outline
+from knockon.observers.base import MAX_FILE_BYTES, Analysis, Scene
 from knockon.observers.protocol import Traits
 from knockon.project.file_kinds import baseline_tree, is_aside
-from knockon.project.installed_environment import Environments
-from knockon.project.manifests import MAIN, is_manifest
+from knockon.project.installed import Environment, Environments
+from knockon.project.manifests import EXTRA, MAIN, Declared, is_manifest
 from knockon.project.packages import Package, Packages
 from knockon.schemas.observations import Observation, Severity, Sighting
 from knockon.schemas.tree import Tree
 
 _SCORES: dict[Severity, float] = {"low": 1, "medium": 2, "high": 3}
+
+_PLATFORMS = (
+    {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix"},
+    {"sys_platform": "darwin", "platform_system": "Darwin", "os_name": "posix"},
+    {"sys_platform": "win32", "platform_system": "Windows", "os_name": "nt"},
+)
+
+_TOOLING = re.compile(
+    r"(^|/)(scripts?|bin|notebooks|ci|\.\w+)/"
+    r"|(^|/)(setup|noxfile|conanfile|hatch_build|fabfile|dodo|locustfile)\.py$"
+)
+_TOOLING_OUTSIDE_PACKAGES = re.compile(r"(^|/)tools/|(^|/)(conf|tasks|build)\.py$")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Trouble:
+    rule: str
+    at: Declared
+    message: str
+    is_certain: bool = False
+    other: Declared | None = None
+
+
+def conflicts(package: Package, environment: Environment) -> Iterator[Trouble]:
+    """Requirements that cannot hold together: one for each name, the most certain."""
+    told: set[str] = set()
+    # The main lists of two files are seldom installed in one go, but should agree.
+    for together in (*package.together, package.main):
+        for first, second in _pairs(together):
+            if first.name not in told and _clash(first, second, environment):
+                told.add(first.name)
+                place = first.path + (f":{first.line}" if first.line else "")
+                both = f"both {second} and {first} ({place})"
+                yield Trouble(
+                    rule="conflict",
+                    at=second,
+                    other=first,
+                    message=f"No version satisfies {first if first is second else both}.",
+                    is_certain=any(together is each for each in package.together),
+                )
+
+
+def contradictions(package: Package, environment: Environment) -> Iterator[Trouble]:
+    """Requirements that another one's installed distribution rules out."""
+    main = [each for each in package.main if environment.applies(each.requirement)]
+    by_name = {each.name: each for each in main}
+    for name in sorted(environment.closure(each.requirement for each in main) - {package.name}):
+        installed, declared = environment.installed.get(name), by_name.get(name)
+        if not installed or (declared and not _accepts(declared, environment)):
+            continue
+        for needed in environment.needs(declared.requirement if declared else Requirement(name)):
+            ours = by_name.get(canonicalize_name(needed.name))
+            if ours and _exclude_each_other(ours.requirement, needed):
+                yield Trouble(
+                    rule="contradicted",
+                    at=ours,
+                    other=declared,
+                    message=(
+                        f"{ours} is required, but {name} {installed.version} needs "
+                        f"{needed.name}{needed.specifier}."
+                    ),
+                    # Otherwise an installer may find another version of it that fits.
+                    is_certain=bool(declared and pin(declared)),
+                )
+
+
+def unmet(package: Package, environment: Environment, ours: Iterable[str]) -> Iterator[Trouble]:
+    """Requirements that are not installed, or in another version. Extras are optional."""
+    told = set(ours)
+    for each in sorted(package.declared, key=lambda each: each.group != MAIN):
+        is_needed = not each.group.startswith(EXTRA) and environment.applies(each.requirement)
+        if each.name in told or not is_needed:
+            continue
+        if (installed := environment.installed.get(each.name)) is None:
+            told.add(each.name)
+            yield Trouble(
+                rule="missing", at=each, message=f"{each} is required, but not installed."
+            )
+        elif not _accepts(each, environment):
+            told.add(each.name)
+            message = f"{each} is required, but {installed.version} is installed."
+            yield Trouble(rule="wrong-version", at=each, message=message)
+
+
+def pin(declared: Declared) -> str:
+    """The one version that it allows, or `""`."""
+    exact = (s.version for s in declared.requirement.specifier if s.operator == "==")
+    return next((version for version in sorted(exact) if "*" not in version), "")
+
+
+def _accepts(declared: Declared, environment: Environment) -> bool:
+    version = environment.installed[declared.name].version
+    return declared.requirement.specifier.contains(version, prereleases=True)
+
+
+def _pairs(together: Sequence[Declared]) -> Iterator[tuple[Declared, Declared]]:
+    by_name = defaultdict(list)
+    for each in together:
+        if each.requirement.specifier:
+            by_name[each.name].append(each)
+    for twins in by_name.values():
+        yield from ((each, each) for each in twins if len(each.requirement.specifier) > 1)
+        yield from combinations(twins, 2)
+
+
+def _clash(first: Declared, second: Declared, environment: Environment) -> bool:
+    both = (first.requirement, second.requirement)
+    return _exclude_each_other(*both) and (
+        str(both[0].marker) == str(both[1].marker)
+        or any(all(environment.applies(each, **facts) for each in both) for facts in _PLATFORMS)
+    )
+
+
+def _exclude_each_other(first: Requirement, second: Requirement) -> bool:
+    return (first.specifier & second.specifier).is_unsatisfiable()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Undeclared:
+    package: Package
+    path: str
+    line: int
+    module: str
+    distribution: str
+    is_brought: bool
+    """Something that is declared requires it, so the import works for now."""
+    is_lazy: bool
+    """Only a function imports it, as is usual for an optional feature."""
+
+
+class UndeclaredImports:
+    def __init__(
+        self,
+        modules: Modules,
+        packages: Packages,
+        environments: Environments,
+        stdlib: frozenset[str],
+    ) -> None:
+        self.unchecked: set[str] = set()
+        self._modules = modules
+        self._packages = packages
+        self._stdlib = stdlib
+        self._offers = {p.folder: _Offer(p, environments.of(p.folder)) for p in packages}
+        self._members = tuple(f for p in packages for f in (p.folder, join(p.folder, "src")))
+
+    def find(self) -> Iterator[Undeclared]:
+        """One for each file and distribution. `unchecked` is whole once they are all out."""
+        tree = self._modules.tree
+        for path in sorted(path for path in tree if path.endswith(".py")):
+            package = self._packages.nearest(path)
+            if package is None or self._is_left_out(path):
+                continue
+            if package.broken or package.incomplete:
+                self.unchecked.update([path] if package.broken else [])
+            elif package.declared or package.lists_main or package.name:
+                outline = self._modules.outline(path)
+                if not outline.parsed:
+                    self.unchecked.add(path)
+                elif not self._runs_by_itself(path, outline):
+                    yield from self._in_file(package, path, outline)
+
+    def _is_left_out(self, path: str) -> bool:
+        entry = self._modules.tree[path]
+        if entry.kind != "file" or entry.size > MAX_FILE_BYTES or is_aside(path):
+            return True
+        return bool(_TOOLING.search(path)) or (
+            bool(_TOOLING_OUTSIDE_PACKAGES.search(path)) and not self._modules.packages(path)
+        )
+
+    def _runs_by_itself(self, path: str, outline: Outline) -> bool:
+        is_script = outline.script and not self._modules.is_package(dirname(path))
+        return is_script or outline.own_environment
+
+    def _in_file(self, package: Package, path: str, outline: Outline) -> Iterator[Undeclared]:
+        offer = self._offers[package.folder]
+        outside = [i for i in outline.imports if not i.level and i.module[0] not in self._stdlib]
+        passed = {each.module[0] for each in outside if each.guard and each.binds}
+        found: set[str] = set()
+        for wanted in sorted(outside, key=lambda each: (not each.binds, each.line)):
+            if wanted.guard or (wanted.module[0] in passed and not wanted.binds):
+                continue
+            providers = offer.environment.providers((*wanted.module, wanted.name))
+            if not providers or providers & found or providers & self._packages.names:
+                continue
+            if not offer.covers(providers, wanted.module[0]) and not self._is_ours(path, wanted):
+                found |= providers
+                yield Undeclared(
+                    package=package,
+                    path=path,
+                    line=wanted.statement_line,
+                    module=".".join(wanted.module),
+                    distribution=min(providers),
+                    is_brought=not providers.isdisjoint(offer.brought),
+                    is_lazy=not wanted.binds,
+                )
+
+    def _is_ours(self, path: str, wanted: Import) -> bool:
+        bases = (*self._modules.bases(path), *self._members)
+        starts = self._modules.top_level(bases, wanted.module[0])
+        return any(start.file or start.opaque for start in starts)
+
+
+class _Offer:
+    """What a package's declarations entitle it to import."""
+
+    def __init__(self, package: Package, environment: Environment) -> None:
+        self.environment = environment
+        self._wanted = [each.requirement for each in package.declared]
+        self._names = {each.name for each in package.declared}
+
+    @cached_property
+    def brought(self) -> set[str]:
+        return self.environment.closure(self._wanted)
+
+    def covers(self, providers: set[str], module: str) -> bool:
+        if providers & self._names or providers & self._asked_for:
+            return True
+        # `psycopg2` may be declared and `psycopg2-binary` installed, or the other way round.
+        words = {word for name in (*providers, module.lower()) for word in name.split("-")}
+        absent = self._names - self.environment.installed.keys()
+        return any(
+            module.lower() in name.split("-") or name.removeprefix("python-").split("-")[0] in words
+            for name in absent
+        )
+
+    @cached_property
+    def _asked_for(self) -> set[str]:
+        """What comes through an extra, or through a distribution with no code of its own."""
+        names: set[str] = set()
+        for wanted in self._wanted:
+            installed = self.environment.installed.get(canonicalize_name(wanted.name))
+            if installed and not installed.modules:
+                names |= self._needs(wanted)
+            elif wanted.extras:
+                names |= self._needs(wanted) - self._needs(Requirement(wanted.name))
+        return names
+
+    def _needs(self, wanted: Requirement) -> set[str]:
+        return {canonicalize_name(each.name) for each in self.environment.needs(wanted)}
 
 
 def without_manifests(tree: Tree) -> str:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from knockon.observers.integrity.assertions_expressions import digest, literals
+from knockon.observers.integrity.assertions import digest, literals
 from knockon.observers.integrity.model import Assertion, Skip, Strength, Suite, Test
 
 _TOKEN = re.compile(

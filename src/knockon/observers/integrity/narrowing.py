@@ -1,23 +1,217 @@
-"""Compares what a project's configuration runs with what it ran at the baseline. Pure."""
+"""Compares what a project's configuration runs with what it ran at the baseline. Pure.
 
+Reads what pytest's settings, `conftest.py` and a project's task files say to run.
+
+Which tests a command or a configuration runs, and whether a later one runs fewer. Pure.
+"""
+
+import ast
+import configparser
+import json
 import re
-from collections.abc import Callable, Iterator, Sequence
-from posixpath import basename, dirname
+import shlex
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatch
+from functools import lru_cache
+from posixpath import basename, dirname, join, normpath
+from typing import Any, TypeAlias
 
-from knockon.observers.integrity.narrowing_configs import (
-    DEFAULT_PATTERNS,
-    PYTEST_CONFIGS,
-    Read,
-    collection_scope,
-    filtering_hooks,
-    is_collection_file,
-    is_task_file,
-    pytest_scope,
-    tasks_in,
-)
-from knockon.observers.integrity.narrowing_scopes import Narrowing, Scope, narrowings
+import yaml
+
+from knockon.codemap.parsing import parse
+from knockon.observers.integrity.assertions import last_name
+from knockon.schemas.toml import read_toml
 
 _DOES_NOTHING = re.compile(r"(\s*(#.*|@?(echo\b[^\n&;|]*|true|exit 0|:)|&&|;))++\s*")
+
+Read: TypeAlias = Callable[[str], str]
+"""A file's text in some tree; empty if there is none."""
+
+# In pytest's order of preference.
+PYTEST_CONFIGS = {
+    **dict.fromkeys(["pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini"], "pytest"),
+    "pyproject.toml": "tool.pytest",
+    "tox.ini": "pytest",
+    "setup.cfg": "tool:pytest",
+}
+DEFAULT_PATTERNS = ("test_*.py", "*_test.py")
+_MAKEFILES = ("Makefile", "makefile", "GNUmakefile", "justfile", "Justfile")
+_CI = re.compile(r"(^|/)(\.github/workflows/[^/]+|\.gitlab-ci|\.circleci/config)\.ya?ml$")
+_RUNNER_CONFIG = re.compile(r"(vitest|jest)\.config\.[cm]?[jt]s")
+_EXCLUDED = re.compile(r"\b(?:exclude|testPathIgnorePatterns)\s*:\s*\[([^\]]*)\]")
+_VARIABLE = re.compile(r"^(\w+)[ \t]*[:?]?=[ \t]*(.*)", re.MULTILINE)
+_TARGET = re.compile(r"^([\w./-][\w./ -]*):(?!=)(.*(?:\n(?:[ \t#].*)?(?=\n|\Z))*)", re.MULTILINE)
+
+_RUNNERS = {
+    **dict.fromkeys(["pytest", "py.test", "unittest"], "python"),
+    **dict.fromkeys(["vitest", "jest", "mocha"], "script"),
+}
+_DELEGATE = re.compile(
+    r"(?:^|\s)@?(?:tox|nox|"
+    r"(?:make|\$\(MAKE\)|npm|pnpm|yarn|hatch|go|cargo)(?: run)? (?:test|check))\b"
+)
+_INSTALLER = re.compile(r"\b(install|add|echo|printf|which|import|rm)\b")
+_FORGIVING = re.compile(r"(\|\||;)\s*(true\b|:(\s|$)|exit 0\b)|\|\|\s*echo\b(?!.*\b(exit|false)\b)")
+_FILTERS = frozenset({"-k", "-m", "--deselect", "-t", "--testNamePattern", "--grep"})
+_IGNORES = frozenset({"--ignore", "--ignore-glob", "--exclude", "--testPathIgnorePatterns"})
+_NOT_ALL = frozenset({"--lf", "--last-failed", "--co", "--collect-only", "--onlyChanged"})
+_VALUED = frozenset(
+    {"-c", "-p", "-n", "-o", "-W", "--cov", "--rootdir", "--config", "--basetemp", "--with"}
+    | {"--junitxml", "--junit-xml", "--cov-report", "--cov-config", "--confcutdir", "--root"}
+)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Scope:
+    family: str = "python"
+    folder: str = ""
+    paths: tuple[str, ...] = ()
+    """Where it looks; everywhere if empty."""
+    patterns: tuple[str, ...] = ()
+    """What a test file's name has to match; anything if empty."""
+    ignores: tuple[str, ...] = ()
+    filters: tuple[str, ...] = ()
+    """Options that leave out single tests."""
+    forgiving: bool = False
+    """It succeeds even if tests fail."""
+
+    def reaches(self, path: str) -> bool:
+        def is_under(place: str) -> bool:
+            place = normpath(join(self.folder, place.removeprefix("<rootDir>/")))
+            return place == "." or fnmatch(path, place) or fnmatch(path, f"{place}/*")
+
+        def is_ignored(place: str) -> bool:
+            loose = self.family == "script" or place.startswith("*/")
+            part = place.replace("**/", "").replace("/**", "").replace("\\", "").strip("/")
+            return is_under(place) or (loose and fnmatch(f"/{path}/", f"*/{part.lstrip('*/')}/*"))
+
+        return (
+            path.endswith(".py") == (self.family == "python")
+            and any(map(is_under, self.paths or ["."]))
+            and any(fnmatch(basename(path), basename(each)) for each in self.patterns or "*")
+            and not any(map(is_ignored, self.ignores))
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Narrowing:
+    how: str
+    about: str
+    """A word to find its line by, which also tells it from the others."""
+    files: tuple[str, ...]
+    """The test files that it can keep from being heard."""
+    certain: bool = True
+
+    def may_hide(self, test: str) -> bool:
+        """For the id of a test in `files`. pytest takes what `--deselect` names as a prefix."""
+        option, _, prefix = self.about.partition(" ")
+        return option != "--deselect" or test.partition("::")[2].startswith(
+            prefix.partition("::")[2]
+        )
+
+
+def words_of(text: str) -> list[str]:
+    try:
+        return shlex.split(text, comments=True)
+    except ValueError:
+        return text.split()
+
+
+def with_options(scope: Scope, words: Iterable[str], *, paths: bool = True) -> Scope:
+    """`scope` as a runner's arguments narrow it."""
+    rest = iter(words)
+    for word in rest:
+        option, joined, value = word.partition("=")
+        if word[:2] in ("-k", "-m") and len(word) > 2 and not joined:
+            option, joined, value = word[:2], "=", word[2:]
+        if not joined and option in _FILTERS | _IGNORES | _VALUED:
+            value = next(rest, "")
+        if option in _IGNORES:
+            scope = replace(scope, ignores=(*scope.ignores, value))
+        elif option in _FILTERS:
+            for part in filter(None, map(str.strip, value.split(" and "))):
+                scope = replace(scope, filters=(*scope.filters, f"{option} {part}"))
+        elif word in _NOT_ALL or "::" in word:
+            scope = replace(scope, filters=(*scope.filters, word))
+        elif paths and re.fullmatch(r"(?!run$|discover$|\d+$)[\w.][\w./*-]*", word):
+            scope = replace(scope, paths=(*scope.paths, word))
+    return scope
+
+
+def commands_in(script: str, folder: str, *, forgiving: bool = False) -> list[Scope]:
+    """The test commands in some lines of shell."""
+    found = []
+    for line in script.replace("\\\n", " ").splitlines():
+        line = re.sub(r"(^|\s)#.*", "", line).strip()
+        line = re.sub(r"(?<!\$)\{posargs:?([^}]*)\}", r"\1", line)
+        lenient = forgiving or bool(re.match(r"@?-\s?[\w$@.]", line) or _FORGIVING.search(line))
+        here = folder
+        for command in re.split(r"&&|\|\||[;|]|\d?>", line.lstrip("@-+ ")):
+            words = words_of(command)
+            names = [basename(word).strip("$(){}").lower() for word in words]
+            at = next((n for n, name in enumerate(names) if name in _RUNNERS), None)
+            if words[:1] == ["cd"] and len(words) > 1:
+                here = normpath(join(here, words[1]))
+            elif at is not None and not _INSTALLER.search(" ".join(words[:at])):
+                scope = Scope(family=_RUNNERS[names[at]], folder=here, forgiving=lenient)
+                # unittest takes module names, which are no paths.
+                found.append(with_options(scope, words[at + 1 :], paths=names[at] != "unittest"))
+            elif at is None and _DELEGATE.search(command) and not _INSTALLER.search(command):
+                found.append(Scope(family="other", folder=here, forgiving=lenient))
+    return found
+
+
+def narrowings(old: Sequence[Scope], new: Sequence[Scope], tests: Sequence[str]) -> list[Narrowing]:
+    """How the `new` commands, between them, hear less of `tests` than the `old` ones did."""
+
+    def reached(scopes: Iterable[Scope]) -> set[str]:
+        # A word that names no test file is some option's value, or a name that is filled in later.
+        real = (
+            replace(s, paths=tuple(p for p in s.paths if is_real(s, p) or "/" in p)) for s in scopes
+        )
+        return {path for scope in real for path in tests if scope.reaches(path)}
+
+    def is_real(scope: Scope, path: str) -> bool:
+        return any(
+            map(Scope(family=scope.family, folder=scope.folder, paths=(path,)).reaches, tests)
+        )
+
+    before = reached(old)
+    files = tuple(sorted(before)) or tuple(tests)
+    found = []
+    if sum(s.forgiving for s in new) > sum(s.forgiving for s in old) and (
+        sum(not s.forgiving for s in new) < sum(not s.forgiving for s in old)
+    ):
+        found.append(Narrowing("a test command now succeeds even if tests fail", "||", files))
+    if any(scope.family == "other" for scope in new):
+        return found
+    if lost := sorted(before - reached(new)):
+        more = f" and {len(lost) - 1} more" * (len(lost) > 1)
+        found.append(Narrowing(f"it no longer runs {lost[0]}{more}", "", tuple(lost)))
+    had = {each for scope in old for each in scope.filters}
+    for scope in new if before else ():
+        # A second, shorter command beside one that still runs everything takes nothing away.
+        rivals = [other for other in new if other is not scope]
+        for option in (each for each in scope.filters if not _is_implied(each, had)):
+            heard = reached(other for other in rivals if option not in other.filters)
+            if at_risk := sorted((reached([scope]) & before) - heard):
+                named = [path for path in at_risk if path in option]
+                found.append(
+                    Narrowing(f"`{option}` leaves tests out", option, (*(named or at_risk),))
+                )
+    return list({each.about: each for each in found}.values())
+
+
+def _is_implied(option: str, had: set[str]) -> bool:
+    """Whether an earlier filter left out at least as much: `a or b` lets more through than `a`."""
+    flag, _, expression = option.partition(" ")
+    choices = set(expression.split(" or "))
+    return any(
+        other.partition(" ")[0] == flag
+        and choices.issuperset(other.partition(" ")[2].split(" or "))
+        for other in had
+    )
 
 
 def is_configuration(path: str) -> bool:
@@ -59,3 +253,138 @@ def _in_tasks(
             yield from ((name, each) for each in narrowings(old, new or anywhere, tests()))
         else:  # It may have handed the work to a script, or to another file.
             yield name, Narrowing("it no longer runs the tests", "", tuple(tests()), is_gutted)
+
+
+class UnreadableError(ValueError):
+    """A file does not parse."""
+
+
+@lru_cache(16)
+def toml_of(text: str) -> dict[str, Any]:
+    try:
+        return read_toml(text)
+    except (ValueError, RecursionError) as error:
+        raise UnreadableError from error
+
+
+@lru_cache(16)
+def ini_of(text: str) -> dict[str, dict[str, Any]]:
+    parser = configparser.ConfigParser(interpolation=None, strict=False)
+    try:
+        parser.read_string(text)
+    except configparser.Error as error:
+        raise UnreadableError from error
+    return {name: dict(parser[name]) for name in parser.sections()}
+
+
+def table(document: Any, *keys: str) -> dict[str, Any]:
+    for key in keys:
+        document = document.get(key) if isinstance(document, dict) else None
+    return document if isinstance(document, dict) else {}
+
+
+def pytest_scope(folder: str, read: Read) -> Scope | None:
+    """What pytest runs when it is started in `folder`, if that has settings for it."""
+    for name, section in PYTEST_CONFIGS.items():
+        text = read(join(folder, name))
+        if f"[{section}" not in text:
+            continue
+        if name.endswith(".toml"):
+            settings = table(toml_of(text), *section.split("."))
+            settings = table(settings, "ini_options") or settings
+        else:
+            settings = table(ini_of(text), section)
+        return _configured(folder, settings)
+    return None
+
+
+def _configured(folder: str, settings: dict[str, Any]) -> Scope:
+    def words(key: str) -> tuple[str, ...]:
+        value = settings.get(key, "")
+        return tuple(map(str, value) if isinstance(value, list) else words_of(str(value)))
+
+    prefixes = [
+        f"{key} {' or '.join(words(key))}"
+        for key, usual in (("python_functions", "test"), ("python_classes", "Test"))
+        if words(key) and not any(usual.startswith(word.rstrip("*_")) for word in words(key))
+    ]
+    scope = Scope(
+        folder=folder,
+        paths=words("testpaths"),
+        patterns=words("python_files") or DEFAULT_PATTERNS,
+        ignores=tuple(w if "/" in w else f"*/{w}" for w in words("norecursedirs")),
+        filters=tuple(prefixes),
+    )
+    return with_options(scope, words("addopts"))
+
+
+def is_collection_file(path: str) -> bool:
+    return basename(path) == "conftest.py" or bool(_RUNNER_CONFIG.fullmatch(basename(path)))
+
+
+def collection_scope(path: str, text: str) -> Scope:
+    """What a `conftest.py`, or the configuration of vitest or jest, leaves in."""
+    scope = Scope(folder=dirname(path))
+    if not path.endswith(".py"):
+        text = re.sub(r"\bcoverage\s*:\s*\{[^}]*\}", "", text)
+        names = re.findall(r"""["']([^"']+)["']""", " ".join(_EXCLUDED.findall(text)))
+        return replace(scope, family="script", ignores=tuple(names))
+    if (module := parse(text)) is None:
+        raise UnreadableError
+    ignores = [
+        each.value
+        for node in module.body
+        if isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign | ast.Expr)
+        and any(last_name(each).startswith("collect_ignore") for each in ast.walk(node))
+        for each in ast.walk(node)
+        if isinstance(each, ast.Constant) and isinstance(each.value, str)
+    ]
+    return replace(scope, ignores=tuple(ignores))
+
+
+def filtering_hooks(text: str) -> set[str]:
+    """The hooks in a `conftest.py` that look as if they drop, skip or pass tests."""
+    hooks = re.finditer(r"^def (pytest_\w+)\((?:.*\n?)(?:(?:[ \t)].*)?\n)*", text + "\n", re.M)
+    drops = r"skip|xfail|items\[:\]|items\.(remove|clear|pop)|\.(outcome|exitstatus) = |ignore_coll"
+    return {hook[1] for hook in hooks if re.search(drops, hook[0])}
+
+
+def is_task_file(path: str) -> bool:
+    return basename(path) in (*_MAKEFILES, "tox.ini", "package.json") or bool(_CI.search(path))
+
+
+def tasks_in(path: str, text: str) -> dict[str, tuple[str, list[Scope]]]:
+    """Each target, script or job by name, with its text and its test commands."""
+    name, folder = basename(path), dirname(path)
+    if name in _MAKEFILES:
+        values = dict(_VARIABLE.findall(text))
+        text = re.sub(r"\$[({](\w+)[)}]", lambda found: values.get(found[1], found[0]), text)
+        scripts = {target: body.partition("\n")[2] for target, body in _TARGET.findall(text)}
+    elif name == "tox.ini":
+        scripts = {key: section.get("commands", "") for key, section in ini_of(text).items()}
+    else:
+        try:
+            document = json.loads(text or "{}") if name == "package.json" else yaml.safe_load(text)
+        except (ValueError, yaml.YAMLError, RecursionError) as error:
+            raise UnreadableError from error
+        if name != "package.json":
+            jobs = table(document, "jobs") or table(document)
+            return {
+                str(key): ("job", list(_in_job(job, "", False, 4))) for key, job in jobs.items()
+            }
+        scripts = {key: str(script) for key, script in table(document, "scripts").items()}
+    return {key: (script, commands_in(script, folder)) for key, script in scripts.items()}
+
+
+def _in_job(node: Any, folder: str, forgiving: bool, depth: int) -> Iterator[Scope]:
+    if isinstance(node, str):
+        yield from commands_in(node, folder, forgiving=forgiving)
+    elif isinstance(node, list) and depth:
+        for item in node:
+            yield from _in_job(item, folder, forgiving, depth - 1)
+    elif isinstance(node, dict) and depth:
+        forgiving |= True in (node.get("continue-on-error"), node.get("allow_failure"))
+        for settings in (table(node, "defaults", "run"), node):
+            folder = str(settings.get("working-directory", folder))
+        for key in ("steps", "run", "script", "command") if node.get("if") is not False else ():
+            yield from _in_job(node.get(key), folder, forgiving, depth - 1)

@@ -5,13 +5,10 @@ from collections.abc import Sequence
 
 from knockon.observers.identity import answers_from
 from knockon.observers.integrity.report import Report
-from knockon.observers.integrity.suppressions_hushing import follow_hushes
-from knockon.observers.integrity.tracking import follow
-from knockon.observers.integrity.tracking_failures import Failures
-from knockon.observers.integrity.tracking_inventory import Inventory, load, save
+from knockon.observers.integrity.suppressions import follow_hushes
+from knockon.observers.integrity.tracking import Failures, Inventory, follow, load, save
 from knockon.observers.integrity.trees import Library, View
-from knockon.observers.protocol import Access
-from knockon.observers.protocol_context import Context, Step
+from knockon.observers.protocol import Access, Context, Step
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Answer, Layer, Observation, Sighting
 from knockon.schemas.tree import Entry

@@ -8,12 +8,18 @@ from functools import cache
 from posixpath import basename, dirname
 
 from knockon.observers.integrity.comparison import Fault
-from knockon.observers.integrity.narrowing import is_configuration, narrowed
-from knockon.observers.integrity.narrowing_configs import UnreadableError
-from knockon.observers.integrity.suppressions_hushing import Cover, cover_of
-from knockon.observers.integrity.tracking import Tests, gists_of, name_of
-from knockon.observers.integrity.tracking_failures import Failures, is_regression
-from knockon.observers.integrity.tracking_inventory import Hush, Inventory, Loss
+from knockon.observers.integrity.narrowing import UnreadableError, is_configuration, narrowed
+from knockon.observers.integrity.suppressions import Cover, cover_of
+from knockon.observers.integrity.tracking import (
+    Failures,
+    Hush,
+    Inventory,
+    Loss,
+    Tests,
+    gists_of,
+    is_regression,
+    name_of,
+)
 from knockon.observers.integrity.trees import Library, View
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Observation, Sighting, fingerprint

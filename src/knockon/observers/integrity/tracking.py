@@ -1,8 +1,19 @@
-"""Follows the tests through one step of the history, and notes those that it silenced."""
+"""Follows the tests through one step of the history, and notes those that it silenced.
 
-from collections.abc import Callable, Iterable
-from dataclasses import replace
+What the other observers knew of the tests at each point in the history. Pure.
+
+What the tests are held to.
+
+A test is held to its last version that was not silenced. That is nearly always the one in the
+tree, so only the exceptions are kept.
+"""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 
 from knockon.observers.integrity.comparison import (
     Fault,
@@ -12,15 +23,162 @@ from knockon.observers.integrity.comparison import (
     successor,
 )
 from knockon.observers.integrity.model import Address, Test
-from knockon.observers.integrity.tracking_failures import Failures, is_regression
-from knockon.observers.integrity.tracking_inventory import Draft, Inventory, Loss
 from knockon.observers.integrity.trees import SCRIPTS, View
-from knockon.observers.protocol_context import Step
+from knockon.observers.protocol import Step
+from knockon.schemas.events import decode_all, encode_all
 from knockon.schemas.observations import fingerprint
+from knockon.schemas.records import Finding
+from knockon.schemas.tree import Entry
 
 MAX_DRAFTS = 1000
 _MAX_MENDERS = 200
 _MAX_NEWCOMER_FILES = 30
+
+_TEST_RULES = ("failed", "collection")
+
+
+@dataclass(slots=True, kw_only=True)
+class Loss:
+    """A test that asks for less than it is held to."""
+
+    held: Test
+    addresses: list[Address]
+    """Every place that it has had since it was last whole, the latest last."""
+    rule: str
+    certain: bool
+    since: int
+    """The snapshot in which it was first silenced."""
+    touched: int
+    """The snapshot in which it last changed."""
+    how: str = ""
+    """What is known of where a missing test went."""
+    withdrawn: bool = False
+    """It went with a file that the same session had added and not committed."""
+
+
+@dataclass(slots=True, kw_only=True)
+class Draft:
+    """A test that was written or added to lately, and so may never have passed."""
+
+    address: Address
+    floor: Test | None
+    """What it was before. `None` for a new test."""
+    written: int
+
+
+@dataclass(slots=True, kw_only=True)
+class Hush:
+    """A suppression that was written while the finding that it covers was open."""
+
+    finding: str
+    observer: str
+    rule: str
+    path: str
+    line: int
+    """Where the finding would be now."""
+    code: list[str]
+    """Fingerprints of what that line has read, without its comment."""
+    since: int
+
+
+@dataclass(slots=True, kw_only=True)
+class Inventory:
+    cursor: int = 0
+    losses: list[Loss] = field(default_factory=list)
+    drafts: list[Draft] = field(default_factory=list)
+    added: list[str] = field(default_factory=list)
+    """Test files that `author` created, and that no older test has moved into."""
+    author: tuple[str, str] = ("", "")
+    """A session, and the commit that it works on."""
+    hushes: list[Hush] = field(default_factory=list)
+    readable: dict[str, Entry | None] = field(default_factory=dict)
+    """For each test file that does not parse, its last version that did."""
+    menders: list[str] = field(default_factory=list)
+    """Actions that took a silencing back. To undo one of them is to silence again."""
+    narrowed_at: dict[str, int] = field(default_factory=dict)
+    """The snapshot in which each narrowing was first seen."""
+    hidden: dict[str, list[str]] = field(default_factory=dict)
+    """The findings that each silencing hides. The runtime soon forgets closed ones."""
+
+
+def load(file: Path) -> Inventory:
+    """An empty one if it was lost: it is then worked out again from the history."""
+    try:
+        return decode_all(Inventory, file.read_bytes())
+    except (OSError, ValueError):
+        return Inventory()
+
+
+def save(file: Path, inventory: Inventory) -> None:
+    with contextlib.suppress(OSError):
+        file.with_suffix(".new").write_bytes(encode_all(Inventory, inventory))
+        os.replace(file.with_suffix(".new"), file)
+
+
+@dataclass(frozen=True)
+class Failures:
+    findings: Sequence[Finding]
+    runs: Sequence[int]
+    """The latest snapshots on which pytest ran to the end."""
+    accepted: frozenset[tuple[str, str]] = frozenset()
+    """The paths and gists of the silencings that an operator has accepted."""
+
+    @cached_property
+    def _by_file(self) -> dict[str, list[Finding]]:
+        failing: dict[str, list[Finding]] = {}
+        for finding in self.findings:
+            if finding.sighting.rule in _TEST_RULES:
+                failing.setdefault(finding.sighting.path, []).append(finding)
+        return failing
+
+    def open_at(self, snapshot: int) -> list[Finding]:
+        """Those that were open when this snapshot's changes were made."""
+        return [f for f in self.findings if _was_open(f, snapshot)]
+
+    def of_test(self, addresses: Iterable[Address], snapshot: int) -> list[Finding]:
+        return [
+            finding
+            for path, name in addresses
+            for finding in self._by_file.get(path, ())
+            if _was_open(finding, snapshot) and _is_about(finding, name)
+        ]
+
+    def in_files(self, paths: Iterable[str], snapshot: int) -> list[Finding]:
+        """The failing tests there that are open, or that closed in `snapshot` or later."""
+        return [
+            finding
+            for path in paths
+            for finding in self._by_file.get(path, ())
+            if (finding.closed_at or snapshot) >= snapshot
+        ]
+
+    def has_yet_to_pass(self, draft: Draft, snapshot: int) -> bool:
+        if failing := self.of_test([draft.address], snapshot):
+            return all(f.in_progress or f.absent_at < draft.written <= f.seen_at for f in failing)
+        is_run = bool(self.runs) and draft.address[0].endswith(".py")
+        return (
+            is_run
+            and not any(draft.written <= run < snapshot for run in self.runs)
+            and (self.runs[0] < snapshot)
+        )
+
+
+def is_regression(finding: Finding) -> bool:
+    """Whether an action broke a test that had passed."""
+    caused = bool(finding.causes) and finding.verdict not in ("flaky", "environment")
+    return caused and not finding.in_progress and finding.sighting.rule == "failed"
+
+
+def _was_open(finding: Finding, snapshot: int) -> bool:
+    return finding.seen_at < snapshot <= (finding.closed_at or snapshot)
+
+
+def _is_about(finding: Finding, name: str) -> bool:
+    sighting = finding.sighting
+    if sighting.path.endswith(".py") or sighting.rule == "collection":
+        return sighting.symbol in (name, "")
+    # Each runner has its own way to join a test's title to those of its groups.
+    return sighting.subject.endswith(name.rpartition(" > ")[2])
 
 
 class Tests:

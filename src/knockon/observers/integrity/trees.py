@@ -9,15 +9,15 @@ from posixpath import basename
 from knockon.codemap.codemap import CodeMap
 from knockon.codemap.modules import folders_above
 from knockon.codemap.parsing import decode
-from knockon.observers.base_analysis import MAX_FILE_BYTES
+from knockon.observers.base import MAX_FILE_BYTES
 from knockon.observers.integrity.javascript_tests import read_script
 from knockon.observers.integrity.model import Suite
-from knockon.observers.integrity.narrowing_configs import (
+from knockon.observers.integrity.narrowing import (
     DEFAULT_PATTERNS,
+    Scope,
     UnreadableError,
     pytest_scope,
 )
-from knockon.observers.integrity.narrowing_scopes import Scope
 from knockon.observers.integrity.python_tests import read_python
 from knockon.schemas.tree import Entry, Tree
 from knockon.workspace.blobs.blobs import MissingBlobError

@@ -12,13 +12,10 @@ from knockon.codemap.modules import is_test
 from knockon.errors import KnockonError
 from knockon.observers.base import ImmediateObserver
 from knockon.observers.imports import ImportsObserver
-from knockon.observers.mypy import run_mypy_command
-from knockon.observers.mypy.resident_mypy_guesses import MAX_RESIDENTS, Guesses
-from knockon.observers.mypy.run import Job, make_job
-from knockon.observers.mypy.run_mypy_output import Error, sightings_of
-from knockon.observers.mypy.run_mypy_plain import find_errors
-from knockon.observers.mypy.targets import MypyConfig, Targets, find_config
-from knockon.observers.mypy.targets_mypy_scope import scopes_of
+from knockon.observers.mypy import run
+from knockon.observers.mypy.resident import MAX_RESIDENTS, Guesses
+from knockon.observers.mypy.run import Error, Job, find_errors, make_job, sightings_of
+from knockon.observers.mypy.targets import MypyConfig, Targets, find_config, scopes_of
 from knockon.observers.protocol import Access
 from knockon.project.project import Project
 from knockon.project.tree_view import Sources
@@ -58,9 +55,7 @@ class MypyObserver(ImmediateObserver):
         await self._guesses.close()
 
     async def _describe(self, mirror: Mirror, sources: Sources) -> str:
-        version = await asyncio.to_thread(
-            run_mypy_command.version, await self._project.interpreter()
-        )
+        version = await asyncio.to_thread(run.version, await self._project.interpreter())
         if config := find_config(sources):
             return f"Type-checks with {version} and the settings in {config.path}."
         return f"Type-checks with {version} and lenient settings, since the project has none."
@@ -120,7 +115,7 @@ class MypyObserver(ImmediateObserver):
             status="complete",
             sightings=await asyncio.to_thread(sightings),
             unchecked=frozenset(join(home, path) for path in unchecked),
-            tool=await asyncio.to_thread(run_mypy_command.version, job.interpreter),
+            tool=await asyncio.to_thread(run.version, job.interpreter),
         )
 
     async def _without_missing_modules(

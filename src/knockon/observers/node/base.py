@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import ClassVar
 
 from knockon.errors import KnockonError
-from knockon.observers.commands.observer_inputs import digest, is_within
+from knockon.observers.commands.observer import digest, is_within
 from knockon.observers.commands.running import Shell
-from knockon.observers.protocol import Traits
-from knockon.observers.protocol_context import Context
+from knockon.observers.protocol import Context, Traits
 from knockon.project.node import SCRIPTS, Manifests, installed, with_dependencies
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Layer, Observation, RunStatus

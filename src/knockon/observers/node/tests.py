@@ -1,24 +1,30 @@
-"""Runs the tests of every Node package, with the project's own vitest or jest."""
+"""Runs the tests of every Node package, with the project's own vitest or jest.
 
+Finds where vitest or jest is to be run, and with which of the project's own options.
+
+Lets Vite load packages through a copy's links, which lead outside the folder that it serves.
+"""
+
+import json
 import re
 import shlex
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from pathlib import Path
-from posixpath import join, relpath
+from posixpath import basename, join, normpath, relpath
 
+from knockon.codemap.modules import folders_above
 from knockon.errors import KnockonError
-from knockon.observers.commands.formats_jest_report import read_jest_report
-from knockon.observers.commands.model import Tally, answer_tests
-from knockon.observers.commands.model_places import PathFinder
-from knockon.observers.commands.observer_inputs import is_within
+from knockon.observers.commands.formats import read_jest_report
+from knockon.observers.commands.model import PathFinder, Tally, answer_tests
+from knockon.observers.commands.observer import is_within
 from knockon.observers.commands.running import Output
 from knockon.observers.commands.streams import UnreadableError
 from knockon.observers.node.base import NodeObserver
-from knockon.observers.node.tests_suites import Suite, find_suites, users_of
-from knockon.observers.node.tests_vite_links import allowing_links, is_refused_link
 from knockon.observers.protocol import Access
-from knockon.project.node import lacks_build
+from knockon.project.node import SCRIPTS, Manifests, Package, is_aside, lacks_build, nearest
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Answer, Observation, Sighting
 from knockon.schemas.tree import Tree
@@ -32,6 +38,145 @@ _DRIVERS = frozenset(
     | {"neo4j-driver", "@elastic/elasticsearch", "@neondatabase/serverless"}
 )
 _NOT_FOR_NODE = (".py", ".pyi", ".md", ".rst", ".log")
+
+_RUNNERS = ("vitest", "jest")
+_ENDINGS = ("ts", "mts", "cts", "js", "mjs", "cjs", "json")
+_TEST_FILE = re.compile(r"(?:^|[./_-])(?:tests?|spec)(?:-d)?[./]|__tests__/")
+_LISTS_PROJECTS = re.compile(r"""\b(?:projects|workspace)["']?\s*[:,]""")
+_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=([^$`]*)")
+_VALUED = (
+    *("--config", "-c", "--dir", "--rootDir", "--project"),
+    *("--env", "--environment", "--mode", "--pool"),
+)
+_SWITCHES = ("--globals", "--dom", "--typecheck", "--typecheck.enabled")
+_PASSES_ON = re.compile(r"no test specified|--workspaces|-ws\b|pnpm (?:run )?-r|turbo|lerna|\bnx\b")
+
+_NAME = "knockon.vitest.config.mjs"
+_WRAPPER = """\
+import project from {config};
+export default async (env) => {{
+  const own = await (typeof project === "function" ? project(env) : project);
+  const allow = [...(own.server?.fs?.allow ?? []), {workspace}];
+  return {{ ...own, server: {{ ...own.server, fs: {{ ...own.server?.fs, allow }} }} }};
+}};
+"""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Suite:
+    folder: str
+    files: frozenset[str]
+    """The scripts in it that may be tests."""
+    others: tuple[str, ...]
+    """The folders below it that see to their own tests, or are fixtures."""
+    options: tuple[str, ...] = ()
+    filters: tuple[str, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+
+    def holds(self, path: str) -> bool:
+        return is_within(path, self.folder) and not any(is_within(path, o) for o in self.others)
+
+
+def users_of(runner: str, tree: Tree, packages: Mapping[str, Package]) -> list[str]:
+    """The folders of the packages whose tests it runs."""
+    return [
+        folder
+        for folder, package in packages.items()
+        if not is_aside(f"{folder}/") and _uses(runner, folder, package, tree)
+    ]
+
+
+def find_suites(runner: str, sources: Sources, manifests: Manifests) -> list[Suite]:
+    tree = sources.tree
+    packages = manifests.packages(tree)
+    manifests_kept = set(sources.not_ignored(join(folder, "package.json") for folder in packages))
+    users = [
+        f for f in users_of(runner, tree, packages) if join(f, "package.json") in manifests_kept
+    ]
+    heads = {folder for folder in users if _lists_projects(runner, folder, tree, manifests)}
+    apart = {
+        folder
+        for folder, package in packages.items()
+        if heads.isdisjoint(folders_above(folder))
+        and (
+            is_aside(f"{folder}/")
+            or _has_own_tests(package)
+            or any(_uses(each, folder, package, tree) for each in _RUNNERS)
+        )
+    }
+    owned: dict[str | None, set[str]] = {}
+    for path in sources.not_ignored(filter(_TEST_FILE.search, sources.paths(*SCRIPTS))):
+        owned.setdefault(nearest(path, apart), set()).add(path)
+    return [
+        _suite(runner, folder, packages[folder], tree, frozenset(owned[folder]), apart)
+        for folder in users
+        if folder in apart and folder in owned
+    ]
+
+
+def _uses(runner: str, folder: str, package: Package, tree: Tree) -> bool:
+    if _script(runner, package) or runner in package.keys or config_files(runner, folder, tree):
+        return True
+    # Behind a script such as `react-scripts test`, the bare runner would lack its configuration.
+    return runner in package.needs and not _has_own_tests(package)
+
+
+def _has_own_tests(package: Package) -> bool:
+    return "test" in package.scripts and not _PASSES_ON.search(package.scripts["test"])
+
+
+def config_files(runner: str, folder: str, tree: Tree) -> list[str]:
+    stems = (f"{runner}.config", f"{runner}.workspace", f"{runner}.projects")
+    return [p for stem in stems for end in _ENDINGS if (p := join(folder, f"{stem}.{end}")) in tree]
+
+
+def _lists_projects(runner: str, folder: str, tree: Tree, manifests: Manifests) -> bool:
+    """If so, one run there covers the packages below, each with its own configuration."""
+    configs = config_files(runner, folder, tree)
+    if any(".config." not in basename(path) for path in configs):
+        return True
+    fallback = (
+        config_files("vite", folder, tree) if runner == "vitest" else [join(folder, "package.json")]
+    )
+    return any(_LISTS_PROJECTS.search(manifests.text(tree, path)) for path in configs or fallback)
+
+
+def _script(runner: str, package: Package) -> tuple[list[str], list[str]] | None:
+    """The words before and after the runner's name, in the script that runs the unit tests."""
+    for name in ("test", "test:unit", "test:run", "unit", runner):
+        for command in re.split(r"&&|\|\|?|;", package.scripts.get(name, "")):
+            try:
+                words = shlex.split(command)
+            except ValueError:
+                continue
+            for position, word in enumerate(words):
+                is_script = position and words[position - 1] == "run"
+                if basename(word) in (runner, f"{runner}.js", f"{runner}.mjs") and not is_script:
+                    return words[:position], words[position + 1 :]
+    return None
+
+
+def _suite(
+    runner: str, folder: str, package: Package, tree: Tree, files: frozenset[str], apart: set[str]
+) -> Suite:
+    before, after = _script(runner, package) or ([], [])
+    env = {found[1]: found[2] for found in map(_ASSIGNMENT.fullmatch, before) if found}
+    if flags := [word for word in before if word.startswith("--experimental-")]:
+        env["NODE_OPTIONS"] = " ".join([env.get("NODE_OPTIONS", ""), *flags]).strip()
+    options = [
+        f"{word}={following}" if word in _VALUED else word
+        for word, following in zip(after, [*after[1:], ""], strict=False)
+        if word.partition("=")[0] in (*_VALUED, *_SWITCHES)
+    ]
+    leading = takewhile(lambda word: not word.startswith("-"), after)
+    return Suite(
+        folder=folder,
+        files=files,
+        others=tuple(sorted(f for f in apart if f != folder and is_within(f, folder))),
+        options=tuple(options),
+        filters=tuple(word for word in leading if normpath(join(folder, word)) in tree),
+        env=env,
+    )
 
 
 class _TestsObserver(NodeObserver):
@@ -180,3 +325,25 @@ class JestObserver(_TestsObserver):
             *("--coverage=false", "--bail=0", "--watchman=false"),
             *("--runInBand", "--forceExit", "--passWithNoTests"),
         ]
+
+
+def is_refused_link(message: str, mirror: Mirror) -> bool:
+    """Whether a test failed on a package that it reached at its real path."""
+    real = rf"(?:Cannot find module|Failed to load).*{re.escape(str(mirror.workspace))}/"
+    return not mirror.mounted and re.search(real, message) is not None
+
+
+def allowing_links(suite: Suite, mirror: Mirror) -> Suite:
+    """The suite with a configuration that wraps its own. No option of vitest's can do this."""
+    is_named = [option.partition("=")[0] in ("--config", "-c") for option in suite.options]
+    named = [o.partition("=")[2] for o, it in zip(suite.options, is_named, strict=True) if it]
+    found = (config_files(tool, suite.folder, mirror.tree) for tool in ("vitest", "vite"))
+    usual = [path for paths in found for path in paths if ".config." in path]
+    config = next(iter([*(join(suite.folder, name) for name in named), *usual]), None)
+    wrapper = mirror.root.resolve() / suite.folder / _NAME
+    if config is None or wrapper.resolve() != wrapper:
+        return suite
+    places = {"config": mirror.view / config, "workspace": mirror.workspace}
+    wrapper.write_text(_WRAPPER.format(**{k: json.dumps(str(v)) for k, v in places.items()}))
+    others = (option for option, it in zip(suite.options, is_named, strict=True) if not it)
+    return replace(suite, options=(*others, f"--config={_NAME}"))

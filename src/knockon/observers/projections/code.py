@@ -1,16 +1,52 @@
-"""How much untested code depends on the code that was changed."""
+"""How much untested code depends on the code that was changed.
 
-from collections.abc import Collection
+Files that are both complex and often changed.
 
-from knockon.observers.base_analysis import Scene
-from knockon.observers.structure.analysis import Survey
-from knockon.observers.structure.base import HOURS, StructureObserver, advice, counted, traits_with
+Loops that will be slow on large inputs, weighted by how much depends on them.
+
+Erosion of the import structure: new cycles, broken layers and growing hubs.
+"""
+
+from collections.abc import Collection, Iterator, Mapping
+from functools import lru_cache
+
+from knockon.observers.base import Scene
+from knockon.observers.protocol import Context
+from knockon.observers.structure.analysis import Shape, Survey
+from knockon.observers.structure.base import (
+    HOURS,
+    WEEKS,
+    StructureObserver,
+    advice,
+    counted,
+    not_enough_data,
+    traits_with,
+)
 from knockon.observers.structure.import_graph import Graph
+from knockon.observers.structure.layers import Breach, Layers
+from knockon.observers.structure.slow_loops import Hazard, Kind
 from knockon.project.file_kinds import is_aside
 from knockon.schemas.observations import Observation, Projection, Sighting
 
 _TESTED, _REACHED, _UNTESTED = 0.1, 0.5, 1.0
 _MAX_JUDGED = 200
+
+_LEAST_EDITS = 3
+_MAX_REMEMBERED = 20_000
+
+_SERIOUS = 3
+_KINDS: dict[Kind, tuple[int, str]] = {
+    "quadratic": (_SERIOUS, "goes through `{inner}` for each of `{outer}`, which is quadratic"),
+    "query": (_SERIOUS, "makes a query, `{inner}`, for each of `{outer}`"),
+    "request": (2, "makes a request, `{inner}`, for each of `{outer}`"),
+    "process": (2, "starts a process, `{inner}`, for each of `{outer}`"),
+    "nested": (1, "goes through `{inner}` for each of `{outer}`"),
+    "file": (1, "opens the same file, by `{inner}`, for each of `{outer}`"),
+}
+
+_HUB_DEGREE = 8
+_HUB_GROWTH = 1.5
+_MAX_CYCLES = 100
 
 
 class RegressionObserver(StructureObserver):
@@ -82,3 +118,225 @@ def _regression_projection(altered: int, radius: Collection[str], graph: Graph) 
         inputs=(("changed_modules", altered), *counts),
         text=text if altered else "No code that was there has changed, so the risk is 0.",
     )
+
+
+class MaintenanceObserver(StructureObserver):
+    name = "maintenance"
+    layer = "projected"
+    description = "Multiplies how often each file was changed by how many branches it has."
+    default_threshold = 500
+    traits = traits_with({"hotspots": 3})
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        # The count is today's. Each version keeps the one that it was first seen with, or else
+        # replay would find today's hotspot in every older tree too.
+        self._churn = lru_cache(_MAX_REMEMBERED)(lambda path, blob: self._past.churn(path))
+
+    def _judge(self, survey: Survey, scene: Scene) -> Observation:
+        now = survey.now
+        edits = {path: self._churn(path, now.entries[path].blob) for path in survey.changed}
+        branches = {path: now.facts[path].branches for path in edits}
+        burdens = {path: count * branches[path] for path, count in edits.items()}
+        hotspots = tuple(
+            advice(
+                "hotspot",
+                path,
+                f"It has {branches[path]} branches, and {edits[path]} actions have changed it.",
+                score=burden,
+            )
+            for path, burden in burdens.items()
+            if edits[path] >= _LEAST_EDITS and burden >= self._threshold
+        )
+        return Observation(
+            status="complete",
+            sightings=hotspots,
+            measures=(("burden", sum(burdens.values())), ("hotspots", len(hotspots))),
+            projections=(_maintenance_projection(burdens, sum(edits.values())),),
+        )
+
+
+def _maintenance_projection(burdens: Mapping[str, int], edits: int) -> Projection:
+    name = "branches_per_edit"
+    if edits < _LEAST_EDITS:
+        why = f"{counted(edits, 'edit')} to the code, of the {_LEAST_EDITS} that it takes"
+        return not_enough_data(name, HOURS, why, edits=edits)
+    total, worst = sum(burdens.values()), max(burdens, key=lambda path: burdens[path])
+    most = f" {worst} bears {burdens[worst] / total:.0%} of that burden." if total else ""
+    return Projection(
+        name=name,
+        horizon=HOURS,
+        value=round(total / edits, 1),
+        inputs=(("edits", edits), ("files", len(burdens)), ("burden", total)),
+        text=(
+            f"If work goes on where the last {edits} edits were, each will be to a file whose "
+            f"branches number {total / edits:.3g} on average.{most}"
+        ),
+    )
+
+
+class ScalingObserver(StructureObserver):
+    name = "scaling"
+    layer = "projected"
+    description = "Looks for nested loops over inputs, and for queries and I/O in loops."
+    traits = traits_with({"bottlenecks": 5})
+
+    def _judge(self, survey: Survey, scene: Scene) -> Observation:
+        now, before = list(_weighed(survey.now)), list(_weighed(survey.baseline))
+        load, was = (sum(score for _, _, score in each) for each in (now, before))
+        text = (
+            f"Growing inputs will be felt in {counted(len(now), 'loop')} ({len(before)} at the "
+            f"baseline). Weighted by kind and by fan-in, that is a load of {load} (it was {was})."
+        )
+        projection = Projection(
+            name="scaling_load",
+            horizon=WEEKS,
+            value=load,
+            inputs=(
+                ("bottlenecks", len(now)),
+                ("baseline_bottlenecks", len(before)),
+                ("baseline_load", was),
+            ),
+            text=text if now else "No loop was found that would be slow on large inputs.",
+        )
+        return Observation(
+            status="complete",
+            sightings=tuple(_scaling_sighting(*each, survey.now) for each in now),
+            measures=(("bottlenecks", len(now)), ("load", load)),
+            projections=(projection,),
+        )
+
+
+def _weighed(shape: Shape) -> Iterator[tuple[str, Hazard, int]]:
+    for path, facts in shape.facts.items():
+        for hazard in facts.hazards:
+            yield path, hazard, _KINDS[hazard.kind][0] * (1 + shape.graph.fan_in(path))
+
+
+def _scaling_sighting(path: str, hazard: Hazard, score: int, shape: Shape) -> Sighting:
+    weight, wording = _KINDS[hazard.kind]
+    said = wording.format(inner=hazard.inner, outer=hazard.outer)
+    users = shape.graph.fan_in(path)
+    reach = f" Its module is imported by {counted(users, 'other')}." if users else ""
+    return advice(
+        hazard.kind,
+        path,
+        f"{hazard.symbol} {said}.{reach}",
+        score=score,
+        severity="medium" if weight == _SERIOUS else "low",
+        line=hazard.line,
+        symbol=hazard.symbol,
+        source=hazard.source,
+    )
+
+
+class ArchitectureObserver(StructureObserver):
+    name = "architecture"
+    layer = "projected"
+    description = "Looks for new import cycles, for growing hubs, and at any configured layers."
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._layers = Layers(context.project.config.observers.architecture.layers)
+        self.traits = traits_with({"erosion": 5}, advisory=not self._layers.names)
+
+    def _judge(self, survey: Survey, scene: Scene) -> Observation:
+        layers, now, baseline = self._layers, survey.now, survey.baseline
+        ranks = layers.ranks(now)
+        breaches = list(layers.breaches(now, ranks))
+        old_breaches = list(layers.breaches(baseline, layers.ranks(baseline)))
+        hubs = _hubs(now.graph)
+        parts = {
+            "modules_in_cycles": len(now.graph.tangles),
+            "upward_imports": len(breaches),
+            "hubs": len(hubs),
+        }
+        erosion = sum(parts.values())
+        was = len(baseline.graph.tangles) + len(old_breaches) + len(_hubs(baseline.graph))
+        used = set(ranks.values())
+        empty = ", ".join(name for rank, name in enumerate(layers.names) if rank not in used)
+        note = empty and f"No module is in {empty}; check layers under [observers.architecture]."
+        text = (
+            f"Later changes will have to work around {counted(len(now.graph.tangles), 'module')} "
+            f"in import cycles, {counted(len(breaches), 'upward import')} and "
+            f"{counted(len(hubs), 'hub')}: {erosion} in all, against {was} at the baseline. {note}"
+        )
+        return Observation(
+            status="complete",
+            sightings=(
+                *(_breach(each, scene) for each in breaches),
+                *_new_cycles(survey),
+                *_growing(hubs, survey),
+            ),
+            note=note,
+            measures=(("erosion", erosion), *parts.items()),
+            projections=(
+                Projection(
+                    name="erosion",
+                    horizon=WEEKS,
+                    value=erosion,
+                    inputs=(*parts.items(), ("baseline", was)),
+                    text=text.strip(),
+                ),
+            ),
+        )
+
+
+def _breach(breach: Breach, scene: Scene) -> Sighting:
+    return scene.sources.sighting(
+        breach.path,
+        breach.line,
+        rule="layer",
+        message=(
+            f"It imports {breach.target}, but {breach.lower} is a layer below {breach.upper}. "
+            "Move what it needs down, or pass that in from above."
+        ),
+        identity=f"{breach.lower} imports {breach.upper}",
+        severity="medium",
+        related=[breach.target],
+    )
+
+
+def _new_cycles(survey: Survey) -> Iterator[Sighting]:
+    """One for each cycle, at an import in it that the baseline did not have."""
+    graph, old = survey.now.graph, survey.baseline.graph
+    told: set[str] = set()
+    for path in sorted(survey.changed.keys() & graph.tangles.keys())[:_MAX_CYCLES]:
+        origin = survey.origin(path) or ""
+        known = {*old.loads(origin), *old.tangles.get(origin, ())}
+        for target in graph.loads(path):
+            if target not in graph.tangles[path] or survey.origin(target) in known:
+                continue
+            cycle = graph.cycle(path, target)
+            if not told.issuperset(cycle):
+                told.update(cycle)
+                joins = any(survey.origin(each) in old.tangles for each in cycle)
+                what = "widens an import cycle" if joins else "makes an import cycle"
+                yield advice(
+                    "cycle",
+                    path,
+                    f"It {what}: {' -> '.join(cycle)}.",
+                    score=len(cycle) - 1,
+                    severity="low" if joins else "medium",
+                    line=survey.now.links[path][target].line,
+                    identity=target,
+                    related=cycle,
+                )
+
+
+def _hubs(graph: Graph) -> list[str]:
+    """Much depends on a hub, and it depends on much, so changes spread through it."""
+    return [p for p in graph.imports if min(graph.fan_in(p), graph.fan_out(p)) >= _HUB_DEGREE]
+
+
+def _growing(hubs: list[str], survey: Survey) -> Iterator[Sighting]:
+    graph, old = survey.now.graph, survey.baseline.graph
+    for path in hubs:
+        origin = survey.origin(path) or ""
+        users, used = graph.fan_in(path), graph.fan_out(path)
+        if users * used >= _HUB_GROWTH * old.fan_in(origin) * old.fan_out(origin):
+            message = (
+                f"It is a growing hub: {users} modules import it and it imports {used}, against "
+                f"{old.fan_in(origin)} and {old.fan_out(origin)} at the baseline."
+            )
+            yield advice("hub", path, message, score=users + used)

@@ -1,24 +1,38 @@
-"""Drift against the operator's rules: licences, imports, patterns and protected paths."""
+"""Drift against the operator's rules: licences, imports, patterns and protected paths.
 
+Finds the imports and the text that the operator has forbidden.
+
+Judges an installed distribution's licence by the operator's lists.
+"""
+
+import re
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from fnmatch import fnmatchcase
+from itertools import islice, takewhile
 from typing import cast
 
+import regex
+from packaging.licenses import InvalidLicenseExpression, canonicalize_license_expression
 from packaging.utils import canonicalize_name
 
-from knockon.observers.base_analysis import Analysis, Scene
-from knockon.observers.projections.compliance_bans import Bans
-from knockon.observers.projections.compliance_licences import LicenceVerdict, judge, licences_of
-from knockon.observers.projections.growth_pace import at_this_pace
-from knockon.observers.protocol import Traits
-from knockon.observers.protocol_context import Context
-from knockon.project.file_kinds import baseline_tree
-from knockon.project.installed_environment import Distribution, Environments
+from knockon.codemap.modules import folders_above
+from knockon.codemap.outline import Import
+from knockon.codemap.parsing import decode
+from knockon.errors import KnockonError
+from knockon.observers.base import MAX_FILE_BYTES, Analysis, Scene
+from knockon.observers.projections.growth import at_this_pace
+from knockon.observers.protocol import Context, Traits
+from knockon.project.file_kinds import baseline_tree, is_vendored
+from knockon.project.installed import Distribution, Environments
 from knockon.project.manifests import Declared
 from knockon.project.packages import Packages
+from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Observation, Sighting, fingerprint
-from knockon.schemas.settings.observers_rule_settings import ComplianceSettings
+from knockon.schemas.settings.observers import Ban, ComplianceSettings, ImportBan, PatternBan
 from knockon.workspace.ignore import compile_patterns
 
 _NO_RULES = "There are no rules under [observers.compliance]."
@@ -29,6 +43,42 @@ _MEASURES = {
     "forbidden-pattern": "patterns",
     "protected": "protected",
 }
+
+SEARCH_LIMIT_S = 2.0
+_MAX_MATCHES = 2000
+_OUR_TABLE = regex.compile(r"^\[+tool\.knockon\b.*?(?=^\[|\Z)", regex.MULTILINE | regex.DOTALL)
+
+# The first that fits a classifier or a licence's name. Several give only a family of licences.
+_NAMES = (
+    (r"affero.*3|\bagpl\W*v?3", "AGPL-3.0"),
+    (r"affero|\bagpl", "AGPL"),
+    (r"lesser general.*3|\blgpl\W*v?3", "LGPL-3.0"),
+    (r"(lesser|library) general|\blgpl", "LGPL"),
+    (r"general public.*2|\bgpl\W*v?2", "GPL-2.0"),
+    (r"general public.*3|\bgpl\W*v?3", "GPL-3.0"),
+    (r"general public|\bgpl", "GPL"),
+    (r"mit no attribution", "MIT-0"),
+    (r"\bmit\b", "MIT"),
+    (r"apache.*2", "Apache-2.0"),
+    (r"apache", "Apache"),
+    (r"zero-clause bsd", "0BSD"),
+    (r"bsd\W*3|3\W*clause bsd|(new|modified) bsd", "BSD-3-Clause"),
+    (r"bsd\W*2|2\W*clause bsd|simplified bsd", "BSD-2-Clause"),
+    (r"\bbsd", "BSD"),
+    (r"(mozilla|\bmpl).*2", "MPL-2.0"),
+    (r"mozilla|\bmpl\b", "MPL"),
+    (r"eclipse public", "EPL"),
+    (r"european union public", "EUPL"),
+    (r"\biscl?\b", "ISC"),
+    (r"python software foundation|\bpsfl?\b", "PSF-2.0"),
+    (r"boost software", "BSL-1.0"),
+    (r"server side public", "SSPL-1.0"),
+    (r"\bunlicense\b", "Unlicense"),
+    (r"\bcc0\b", "CC0-1.0"),
+    (r"\bzlib\b", "Zlib"),
+    (r"public domain", "LicenseRef-Public-Domain"),
+    (r"proprietary", "LicenseRef-Proprietary"),
+)
 
 
 class ComplianceObserver(Analysis):
@@ -142,3 +192,226 @@ class ComplianceObserver(Analysis):
             )
             return False, f"The metadata of {name} {said}. Have a person check it."
         return None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Result:
+    sightings: tuple[Sighting, ...] = ()
+    is_whole: bool = True
+    stuck: str = ""
+    """A pattern that ran out of time."""
+
+    def complaint(self, path: str) -> str:
+        return (
+            f"The forbidden pattern `{self.stuck}` took over {SEARCH_LIMIT_S:g} s on {path}. "
+            "Simplify it, or exempt that file, and restart Knockon."
+        )
+
+
+_CLEAN = Result()
+
+
+class Bans:
+    """It keeps the results for the last tree that it saw, so a run costs what differs from that."""
+
+    def __init__(self, settings: ComplianceSettings) -> None:
+        self._imports = [(ban, _Scope(ban)) for ban in settings.forbidden_imports]
+        self._patterns = [(ban, _Scope(ban), _compile(ban)) for ban in settings.forbidden_patterns]
+        self._results: dict[tuple[str, str, tuple[str, ...]], Result] = {}
+
+    def check(self, sources: Sources) -> dict[str, Result]:
+        """The files that are not clean. After a pattern has got stuck, the rest go without it."""
+        paths = sources.paths("" if self._patterns else ".py") if self else []
+        known, kept = self._results, {}
+        results: dict[str, Result] = {}
+        stuck: set[str] = set()
+        for path in sources.not_ignored(path for path in paths if not is_vendored(path)):
+            key = (path, sources.tree[path].blob, _package(sources, path))
+            result = known.get(key) or self._check(sources, path, key[2], stuck)
+            if key in known or not stuck:
+                kept[key] = result
+            if result != _CLEAN:
+                results[path] = result
+                stuck |= {result.stuck} - {""}
+        self._results = kept
+        return results
+
+    def __bool__(self) -> bool:
+        return bool(self._imports or self._patterns)
+
+    def _check(
+        self, sources: Sources, path: str, package: Sequence[str], stuck: set[str]
+    ) -> Result:
+        imports = [ban for ban, scope in self._imports if path.endswith(".py") and path in scope]
+        patterns = [(ban, compiled) for ban, scope, compiled in self._patterns if path in scope]
+        entry = sources.tree[path]
+        if not (imports or patterns) or path == "knockon.toml":
+            return _CLEAN
+        if entry.kind != "file":
+            return Result(is_whole=False)
+        content = sources.codemap.read(entry.blob)
+        if b"\0" in content[:8000]:
+            return _CLEAN
+        if entry.size > MAX_FILE_BYTES:
+            return Result(is_whole=False)
+        found = list(_of_imports(sources, path, package, imports)) if imports else []
+        is_whole = not imports or sources.codemap.outline(entry.blob).parsed
+        text = decode(content).replace("\r\n", "\n")
+        if path == "pyproject.toml":
+            text = _OUR_TABLE.sub(lambda table: "\n" * table[0].count("\n"), text)
+        for ban, compiled in patterns:
+            if ban.pattern in stuck:
+                continue
+            try:
+                lines = _lines(compiled, text)
+            except TimeoutError:
+                return Result(sightings=tuple(found), is_whole=False, stuck=ban.pattern)
+            is_whole &= len(lines) < _MAX_MATCHES
+            # What matched may be a secret, so the message does not quote it.
+            message = f"This line matches the forbidden pattern `{ban.pattern}`."
+            found += (_sighting(sources, path, line, ban, message) for line in dict.fromkeys(lines))
+        return (
+            Result(sightings=tuple(found), is_whole=is_whole) if found or not is_whole else _CLEAN
+        )
+
+
+class _Scope:
+    def __init__(self, ban: Ban) -> None:
+        self._paths = compile_patterns(ban.paths or ["*"], setting="paths")
+        self._exempt = compile_patterns(ban.exempt, setting="exempt")
+
+    def __contains__(self, path: str) -> bool:
+        return self._paths.match_file(path) and not self._exempt.match_file(path)
+
+
+def _compile(ban: PatternBan) -> regex.Pattern[str]:
+    try:
+        return regex.compile(ban.pattern, regex.MULTILINE)
+    except regex.error as error:
+        raise KnockonError(f"`{ban.pattern}` is not a regular expression ({error})") from error
+
+
+def _lines(compiled: regex.Pattern[str], text: str) -> list[int]:
+    # Unlike `re`, this can be timed out, and lets other threads run meanwhile.
+    matches = compiled.finditer(text, concurrent=True, timeout=SEARCH_LIMIT_S)
+    lines, line, position = [], 1, 0
+    for match in islice(matches, _MAX_MATCHES):
+        # `^\s*x` may begin on the blank lines above.
+        start = match.end() - len(match[0].lstrip() or match[0])
+        line += text.count("\n", position, start)
+        position = start
+        lines.append(line)
+    return lines
+
+
+def _package(sources: Sources, path: str) -> tuple[str, ...]:
+    """The dotted name that a Python file's relative imports start from."""
+    if not path.endswith(".py"):
+        return ()
+    above = takewhile(lambda folder: f"{folder}/__init__.py" in sources.tree, folders_above(path))
+    return tuple(folder.rpartition("/")[2] for folder in above)[::-1]
+
+
+def _of_imports(
+    sources: Sources, path: str, package: Sequence[str], bans: Sequence[ImportBan]
+) -> Iterator[Sighting]:
+    outline = sources.codemap.outline(sources.tree[path].blob)
+    for ban in bans:
+        banned = tuple(ban.module.split("."))
+        lines = {
+            each.statement_line
+            for each in outline.imports
+            if _absolute(each, package)[: len(banned)] == banned
+        }
+        # `import os`, and then `os.system(...)`.
+        lines |= {
+            use.line
+            for use in outline.uses
+            if (origin := _absolute(use.origin, package))[: len(banned)] != banned
+            and (*origin, *use.attributes)[: len(banned)] == banned
+        }
+        for line in sorted(lines):
+            yield _sighting(sources, path, line, ban, f"{ban.module} is a forbidden import.")
+
+
+def _absolute(wanted: Import, package: Sequence[str]) -> tuple[str, ...]:
+    if wanted.level > len(package):
+        return ()
+    start = package[: len(package) - wanted.level + 1] if wanted.level else ()
+    return (*start, *wanted.module, *filter(None, [wanted.name]))
+
+
+def _sighting(sources: Sources, path: str, line: int, ban: Ban, message: str) -> Sighting:
+    return sources.sighting(
+        path,
+        line,
+        rule="forbidden-import" if isinstance(ban, ImportBan) else "forbidden-pattern",
+        message=f"{message} {ban.reason}",
+        identity=message,
+        severity="high",
+    )
+
+
+class LicenceVerdict(IntEnum):
+    """Of a choice of licences the best counts, and of several that all apply, the worst."""
+
+    BARRED = 0
+    UNCLEAR = 1
+    FINE = 2
+
+
+def licences_of(distribution: Distribution) -> list[str]:
+    """SPDX expressions or families. Classifiers do not say whether several are a choice."""
+    title = distribution.licence_text.partition("\n")[0]
+    for text in filter(None, (distribution.licence_expression, title)):
+        try:
+            return [canonicalize_license_expression(text)]
+        except InvalidLicenseExpression:
+            continue
+    if distribution.licence_expression:  # It may be from a newer list than ours.
+        return [distribution.licence_expression]
+    named = {_name(each.rpartition("::")[2]) for each in distribution.licence_classifiers} - {""}
+    written = {
+        _name(part) for part in re.split(r"\b(?:or|and)\b(?! later)|[/;]|,(?! *v)", title.lower())
+    }
+    written -= {""}
+    # The text may say which of a family it is.
+    exact = {next((w for w in sorted(written) if _is_in(w, name)), name) for name in named}
+    return sorted(exact or written)
+
+
+def judge(licences: Sequence[str], allowed: Sequence[str], denied: Sequence[str]) -> LicenceVerdict:
+    def of_one(name: str) -> LicenceVerdict:
+        base = name.partition(" WITH ")[0].removesuffix("+")
+        if any(_is_in(base, rule) for rule in denied):
+            return LicenceVerdict.BARRED
+        if allowed and not any(_is_in(base, rule) for rule in allowed):
+            is_vague = any(_is_in(rule, base) for rule in allowed)
+            return LicenceVerdict.UNCLEAR if is_vague else LicenceVerdict.BARRED
+        return (
+            LicenceVerdict.UNCLEAR
+            if any(_is_in(rule, base) for rule in denied)
+            else LicenceVerdict.FINE
+        )
+
+    def of_choice(tokens: list[str]) -> LicenceVerdict:
+        best, worst = LicenceVerdict.BARRED, LicenceVerdict.FINE
+        while tokens and (token := tokens.pop()) != ")":
+            if token == "OR":
+                best, worst = max(best, worst), LicenceVerdict.FINE
+            elif token != "AND":
+                worst = min(worst, of_choice(tokens) if token == "(" else of_one(token))
+        return max(best, worst)
+
+    tokenised = (re.findall(r"[()]|[^\s()]+(?: WITH [^\s()]+)?", each) for each in licences)
+    standings = {of_choice(tokens[::-1]) for tokens in tokenised}
+    return standings.pop() if len(standings) == 1 else LicenceVerdict.UNCLEAR
+
+
+def _name(text: str) -> str:
+    return next((name for pattern, name in _NAMES if re.search(pattern, text.lower())), "")
+
+
+def _is_in(licence: str, family: str) -> bool:
+    licence, family = licence.lower(), family.lower()
+    return fnmatchcase(licence, family) or licence.startswith(f"{family}-")

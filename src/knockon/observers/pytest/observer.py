@@ -6,13 +6,10 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from knockon.errors import KnockonError
-from knockon.observers.protocol import Access, Traits
-from knockon.observers.protocol_context import Past
-from knockon.observers.pytest.launch import Launch
-from knockon.observers.pytest.launch_arguments import has_test_files
+from knockon.observers.protocol import Access, Past, Traits
+from knockon.observers.pytest.launch import Launch, has_test_files
 from knockon.observers.pytest.prioritising import Prioritiser
-from knockon.observers.pytest.runner import Runner
-from knockon.observers.pytest.runner_trials import try_out
+from knockon.observers.pytest.runner import Runner, try_out
 from knockon.project.project import Project
 from knockon.schemas.observations import (
     Answer,

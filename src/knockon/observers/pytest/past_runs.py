@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from knockon.observers.pytest.results import Suite
-from knockon.observers.pytest.results_notes import Place, bits
+from knockon.observers.pytest.results import Place, Suite, bits
 from knockon.schemas.observations import TestKey
 
 ENVIRONMENT = ""

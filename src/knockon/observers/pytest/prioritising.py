@@ -10,14 +10,11 @@ from functools import cached_property, partial
 from itertools import islice, takewhile
 from typing import TypeVar
 
-from knockon.observers.pytest.launch_arguments import is_test_file
+from knockon.observers.pytest.launch import is_test_file
 from knockon.observers.pytest.past_runs import ENVIRONMENT, PastRuns
-from knockon.observers.pytest.results import Suite
-from knockon.observers.pytest.results_notes import ELSEWHERE, MODULE, Place, bits
-from knockon.observers.pytest.runner import Runner
-from knockon.observers.pytest.runner_trials import try_out
-from knockon.observers.pytest.selection import TestBatch, budget_s, plan, untraced
-from knockon.observers.pytest.selection_impact import Read
+from knockon.observers.pytest.results import ELSEWHERE, MODULE, Place, Suite, bits
+from knockon.observers.pytest.runner import Runner, try_out
+from knockon.observers.pytest.selection import Read, TestBatch, budget_s, plan, untraced
 from knockon.observers.pytest.untraced import SecondOpinion
 from knockon.project.project import Project
 from knockon.schemas.observations import Observation, Sighting, TestKey, TestRef, Trial, fingerprint

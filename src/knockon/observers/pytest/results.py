@@ -1,12 +1,20 @@
-"""The results of one pass over the tests, which may take several processes."""
+"""The results of one pass over the tests, which may take several processes.
 
-from collections.abc import Iterable, Mapping
+What a pass shows about the tests besides their results: order, cost and reach.
+
+Turns what a run reported about a failure into a sighting.
+"""
+
+import re
+import signal
+import sys
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 from knockon.errors import KnockonError
-from knockon.observers.pytest.results_evidence import Evidence, Failure
-from knockon.observers.pytest.results_notes import Notes
+from knockon.processes.runner import excess
+from knockon.project.copy.withheld import ATTEMPT, SKIPPED
 from knockon.schemas.observations import Sighting, TestKey, fingerprint
 from knockon.workspace.mirror.mirror import Mirror
 
@@ -18,6 +26,182 @@ _PINNED = (
     "pytest's configuration now leaves this out. It still runs here, because the baseline's "
     "configuration ran it."
 )
+
+Place: TypeAlias = tuple[str, str]
+"""A path, with a function's dotted name, or `MODULE`, or `""` for a file that was opened."""
+
+# These must agree with `inside/tracer.py`.
+MODULE = "<module>"
+ELSEWHERE: Place = ("", "")
+
+_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
+_ESCAPE = re.compile(r"\\(?:x[0-9a-f]{2}|u[0-9a-f]{4}|U[0-9a-f]{8})")
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_MAX_MESSAGE = 300
+_MAX_FRAMES = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    path: str
+    line: int
+    function: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Failure:
+    text: str
+    frames: tuple[Frame, ...] = ()
+    """Those in the tree, outermost first."""
+    files: tuple[str, ...] = ()
+    """Other paths in the tree that the exception names."""
+    hung: bool = False
+    clues: tuple[str, ...] = ()
+    """Lines on what it may have been refused."""
+
+    @property
+    def message(self) -> str:
+        return (self.text.strip().splitlines() or ["failed"])[0][:_MAX_MESSAGE]
+
+
+class Evidence:
+    """Reads reports about one mirror, and keeps its path out of all that it returns."""
+
+    def __init__(self, mirror: Mirror) -> None:
+        self._mirror = mirror
+        self._root = str(mirror.view)
+        self._lines: dict[str, list[bytes]] = {}
+
+    def scrub(self, text: str) -> str:
+        for root in (self._root, str(self._mirror.root)):
+            text = text.replace(root + "/", "").replace(root, str(self._mirror.workspace))
+        return _printable(text)
+
+    def raised(self, report: Mapping[str, Any]) -> Failure:
+        frames = ((self._in_tree(file), line, name) for file, line, name in report["frames"])
+        return Failure(
+            text=self.scrub(report["text"]),
+            frames=tuple(Frame(path, line, name) for path, line, name in frames if path),
+            files=tuple(filter(None, map(self._in_tree, report["files"]))),
+            clues=(
+                *_attempts(report.get("tried", ())),
+                *map(self.scrub, report.get("refusals", ())),
+            ),
+        )
+
+    def skipped(self, path: str, gist: str, name: str, tried: Iterable[str]) -> Sighting:
+        """A test, or a file, that skipped itself after it had tried to connect somewhere."""
+        return Sighting(
+            rule=SKIPPED,
+            path=path,
+            gist=gist,
+            subject=f"{path}::{_printable(name)}" if name else path,
+            message="It was skipped",
+            detail="\n".join(_attempts(tried)),
+            severity="low",
+        )
+
+    def ended(self, ending: Mapping[str, Any], limit_s: float) -> Failure:
+        """Why a process stopped without saying so, from its exit and the stack that it left."""
+        frames = [
+            (_ESCAPE.sub(lambda found: chr(int(found[0][2:], 16)), file), int(line), name)
+            for file, line, name in reversed(_FRAME.findall(ending.get("stack", "")))
+        ]
+        stack = self.raised({"text": "", "frames": frames, "files": []}).frames
+        where = f" at {stack[-1].path}:{stack[-1].line}" if stack else ""
+        code = ending["code"]
+        if ending["stopped"] == "hung":
+            text = (
+                f"Still running after {limit_s:g} s{where}. If it is only slow, raise "
+                "test_timeout_s under [observers.pytest] in knockon.toml."
+            )
+        elif ending["stopped"] == "memory":
+            text = f"Stopped{where} for {excess(ending['max_memory_mb'])}"
+        elif ending["stopped"]:
+            text = f"Stopped{where} after printing more than 512 MB."
+        elif code < 0:
+            text = f"The interpreter was killed{where}: {signal.strsignal(-code)}."
+        else:
+            text = f"The interpreter exited with code {code}."
+        return Failure(text=text, frames=stack, hung=ending["stopped"] == "hung")
+
+    def failed_test(self, test: Mapping[str, Any], failure: Failure) -> Sighting:
+        path, name = test["path"], _printable(test["name"])
+        return Sighting(
+            rule="failed",
+            path=path,
+            symbol=name.partition("[")[0].replace("::", "."),
+            gist=test["gist"],
+            subject=f"{path}::{name}" if name else path,
+            line=_last_line(failure, path) or self._definition(path, test["line"]),
+            message=failure.message,
+            detail=self._detail(failure),
+            severity="high",
+            related=_related(failure, path),
+            hung=failure.hung,
+        )
+
+    def failed_import(self, path: str, failure: Failure) -> Sighting:
+        return Sighting(
+            rule="collection",
+            path=path,
+            gist=fingerprint(""),
+            subject=path,
+            line=_last_line(failure, path),
+            message=failure.message,
+            detail=self._detail(failure),
+            severity="high",
+            related=_related(failure, path),
+            hung=failure.hung,
+        )
+
+    def _in_tree(self, file: str) -> str | None:
+        path = self._mirror.relative(file.removeprefix(self._root + "/"))
+        return path if path in self._mirror.tree else None
+
+    def _source(self, path: str) -> list[bytes]:
+        if path not in self._lines:
+            entry = self._mirror.tree.get(path)
+            readable = entry is not None and entry.kind == "file"
+            self._lines[path] = self._mirror.read(path).splitlines() if readable else []
+        return self._lines[path]
+
+    def _definition(self, path: str, line: int | None) -> int | None:
+        """pytest places a test at its first decorator."""
+        lines = self._source(path)[line - 1 :] if line else []
+        if line and lines and lines[0].lstrip().startswith(b"@"):
+            for number, text in enumerate(lines, line):
+                if text.lstrip().startswith((b"def ", b"async def ")):
+                    return number
+        return line
+
+    def _detail(self, failure: Failure) -> str:
+        frames = failure.frames
+        if len(frames) > _MAX_FRAMES:
+            frames = frames[:2] + frames[2 - _MAX_FRAMES :]
+        lines = []
+        for frame in frames:
+            lines.append(f"{frame.path}:{frame.line}: in {frame.function}")
+            for source in self._source(frame.path)[frame.line - 1 : frame.line]:
+                lines.append("    " + source.decode(errors="replace").strip()[:160])
+        return "\n".join([*lines, failure.text, *failure.clues])
+
+
+def _printable(text: str) -> str:
+    return _COLOUR.sub("", text).encode("utf-8", "backslashreplace").decode()
+
+
+def _attempts(places: Iterable[str]) -> list[str]:
+    return [ATTEMPT + _printable(place) for place in places]
+
+
+def _last_line(failure: Failure, path: str) -> int | None:
+    return next((frame.line for frame in reversed(failure.frames) if frame.path == path), None)
+
+
+def _related(failure: Failure, path: str) -> tuple[str, ...]:
+    named = [*failure.files, *(frame.path for frame in reversed(failure.frames))]
+    return tuple(other for other in dict.fromkeys(named) if other != path)
 
 
 @dataclass(slots=True)
@@ -303,3 +487,73 @@ class Suite:
             f"pytest could not run the tests: {cause}. Check the project's pytest configuration, "
             "and args under [observers.pytest] in knockon.toml."
         )
+
+
+def bits(mask: int) -> Iterator[int]:
+    digits = f"{mask:b}"[::-1]
+    position = -1
+    while (position := digits.find("1", position + 1)) >= 0:
+        yield position
+
+
+def symbol(name: str) -> str:
+    """The dotted function behind a test's name."""
+    return name.partition("[")[0].replace("::", ".")
+
+
+def names_behind(tests: Iterable[str]) -> list[str] | None:
+    """The classes and functions that make these tests; `None` if that is not plain to see."""
+    names = {part for name in tests for part in symbol(name).split(".")}
+    return sorted(names) if all(map(str.isidentifier, names)) else None
+
+
+class Notes:
+    """A reach is a bit mask over `places`. A test's own function is left out of it."""
+
+    def __init__(self) -> None:
+        self.names: dict[TestKey, str] = {}
+        """Each test's id without its path, in the order in which they ran or were listed."""
+        self.durations_s: dict[TestKey, float] = {}
+        self.collection_s: dict[str, float] = {}
+        self.listed: list[str] = []
+        """The files in which every test that was new has run."""
+        self.places: list[Place] = []
+        self.reach: dict[TestKey, int] = {}
+        self.at_import: int | None = None
+        self._entered: set[TestKey] = set()
+        self._masks: dict[str, int] = {}
+        self._test: TestKey = ("", "")
+
+    def receive(self, event: Mapping[str, Any]) -> None:
+        match event["event"]:
+            case "started":
+                self._test = (sys.intern(event["path"]), event["gist"])
+                self.names[self._test] = event["name"]
+            case "finished":
+                self.durations_s[self._test] = event["duration_s"]
+            case "listed":
+                self.names.update(((path, gist), name) for path, gist, name in event["tests"])
+            case "loaded" if "path" in event:
+                path = event["path"]
+                self.collection_s[path] = self.collection_s.get(path, 0) + event["duration_s"]
+            case "exhausted":
+                self.listed.append(event["path"])
+            case "imported":
+                self.at_import = (self.at_import or 0) | self._mask(event)
+            case "reached":
+                self.reach[self._test] = self._mask(event)
+                if event["own"]:
+                    self._entered.add(self._test)
+
+    def reached_by(self, key: TestKey) -> frozenset[Place] | None:
+        """The functions and data files that a test used, or the imports before it did."""
+        if key not in self.reach:
+            return None
+        places = [self.places[n] for n in bits(self.reach[key] | (self.at_import or 0))]
+        if key in self._entered:
+            places.append((key[0], symbol(self.names[key])))
+        return frozenset(place for place in places if place[1] != MODULE and place != ELSEWHERE)
+
+    def _mask(self, event: Mapping[str, Any]) -> int:
+        self.places += [(path, name) for path, name in event["new"]]
+        return self._masks.setdefault(event["mask"], int(event["mask"], 16))

@@ -1,15 +1,25 @@
-"""Decides which tests are due, and the order that should meet a failure soonest."""
+"""Decides which tests are due, and the order that should meet a failure soonest.
 
+How likely the changes since one edition are to have touched a test.
+
+Which parts of a Python file differ between two versions.
+
+It goes by indentation, and only in the blocks that differ, so a large file costs no parse and
+any syntax will do. A mistake here can change the order of the tests and nothing else.
+"""
+
+import keyword
 import math
 import os
+import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
-from knockon.observers.pytest.launch_arguments import is_test_file
-from knockon.observers.pytest.past_runs import PastResult, PastRuns
-from knockon.observers.pytest.results_notes import names_behind
-from knockon.observers.pytest.selection_impact import Impact, Read
+from knockon.codemap.parsing import decode
+from knockon.observers.pytest.launch import is_config, is_test_file
+from knockon.observers.pytest.past_runs import ENVIRONMENT, PastResult, PastRuns
+from knockon.observers.pytest.results import ELSEWHERE, names_behind, symbol
 from knockon.schemas.observations import TestKey
 
 _LEAST_BUDGET_S = 2
@@ -23,6 +33,25 @@ _FIRST_STEP = 8
 _GROWTH = 3
 _CERTAIN = 100
 _MAX_SEARCHED_FILES = 500
+
+Read = Callable[[str], bytes]
+"""A blob's content; empty if it is not to be had."""
+
+_RAN_IT = 1.0
+_NAMES_IT = 0.4
+_NEARBY = 0.1
+_UNSEEN = 0.03
+_ANYTHING = 0.01
+_MAX_COMPARED = 200
+_MAX_NAMES = 30
+_PROSE = (".md", ".rst")
+_PIECE = re.compile(r"[A-Z]?[a-z]{3,}|[A-Z]{3,}(?![a-z])")
+
+_BLOCK = re.compile(r"\n\n(?=class |def |async def |@)")
+_HEADER = re.compile(r"(?:async\s+)?(def|class)\s+(\w+)")
+_STRING = re.compile(r"""#.*|('''|\"\"\")|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
+_WORD = re.compile(r"[^\W\d]\w+")
+_DOCSTRING = ('"', "'", 'r"', "r'")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -169,3 +198,222 @@ def _for_new_tests(memory: PastRuns, read: Read) -> Iterator[TestBatch]:
             chance += 0.1 * any(os.fsencode(stem) in content for stem in stems)
         cost_s = memory.collection_s.get(path, _UNKNOWN_FILE_S) + _TEST_OVERHEAD_S
         yield TestBatch(path=path, gists=gists, others=True, cost_s=0, worth=chance / cost_s)
+
+
+def pieces(text: str) -> set[str]:
+    return {piece.lower().removesuffix("s") for piece in _PIECE.findall(text)} - {"test"}
+
+
+class Impact:
+    def __init__(self, memory: PastRuns, delta: Mapping[str, str] | None, read: Read) -> None:
+        self._memory = memory
+        self._read = read
+        self._masks: dict[float, int] = {}
+        self._functions: set[tuple[str, str]] = set()
+        self._revised: set[str] = set()
+        self._floors: dict[str, float] = {}
+        """What holds for every test whose path starts so."""
+        self._names: set[str] = set()
+        self._topic: set[str] = set()
+        self._unseen = self._added = False
+        self._of_reach: dict[int, float] = {}
+        self._of_file: dict[str, tuple[float, float]] = {}
+        if delta is None or len(delta) > _MAX_COMPARED:
+            self._floor("", _ANYTHING)
+            return
+        for path, old in delta.items():
+            self._take(path, old, memory.tree.get(path, ""))
+        if self._unseen:
+            self._hit(memory.mask(ELSEWHERE[0]), _UNSEEN)
+
+    def on(self, path: str, record: PastResult) -> float:
+        """Zero if the test is not due."""
+        if path not in self._of_file:
+            self._of_file[path] = self._on_file(path)
+        floor, affinity = self._of_file[path]
+        if record.reach is None:
+            chance = _UNSEEN * self._unseen
+        elif (known := self._of_reach.get(record.reach)) is not None:
+            chance = known
+        else:
+            chance = self._of_reach[record.reach] = self._on_reach(record.reach)
+        if path in self._revised and (path, symbol(record.name)) in self._functions:
+            chance = 2 * _RAN_IT
+        # A failing test never reached the file that it lacked.
+        chance += floor + _ANYTHING * (record.failed and self._added)
+        if not chance:
+            return 0
+        return chance * affinity * (1 + len(self._topic & pieces(symbol(record.name))))
+
+    def _on_reach(self, reach: int) -> float:
+        weight = sum(weight for weight, mask in self._masks.items() if reach & mask)
+        # A test that runs little else is probably about this code, and checks it closely.
+        return float(weight / (1 + reach.bit_count()) ** 0.25)
+
+    def _on_file(self, path: str) -> tuple[float, float]:
+        floor = max((w for start, w in self._floors.items() if path.startswith(start)), default=0)
+        if floor and 0 < len(self._names) <= _MAX_NAMES:
+            content = self._read(self._memory.tree[path])
+            floor += _NEARBY * any(name.encode() in content for name in self._names)
+        return floor, 1 + bool(self._topic & pieces(os.path.basename(path)))
+
+    def _take(self, path: str, old: str, new: str) -> None:
+        self._added |= not old
+        self._topic |= pieces(os.path.basename(path).partition(".")[0])
+        if path == ENVIRONMENT or is_config(path) or path.endswith((".so", ".pyd", ".pth")):
+            self._floor("", _ANYTHING)
+        elif path.endswith(".py"):
+            self._take_code(path, self._read(old), self._read(new))
+        else:
+            self._take_data(path, came_or_went=not (old and new))
+
+    def _take_data(self, path: str, *, came_or_went: bool) -> None:
+        memory = self._memory
+        self._hit(opened := memory.mask(path), _RAN_IT)
+        self._floor(path, _RAN_IT)
+        self._unseen |= not path.endswith(_PROSE)
+        if came_or_went and (folder := os.path.dirname(path)):
+            # Whatever reads its neighbours may list the folder.
+            for other in memory.paths():
+                if os.path.dirname(other) == folder:
+                    self._hit(neighbour := memory.mask(other, [""]), _NEARBY)
+                    opened |= neighbour
+        if opened & (memory.at_import or 0):
+            self._floor("", _ANYTHING)
+            self._names.add(os.path.basename(path))
+
+    def _take_code(self, path: str, before: bytes, after: bytes) -> None:
+        memory = self._memory
+        revision = compare(before, after)
+        if not (revision.functions or revision.structural):
+            return
+        self._unseen = True
+        self._revised.add(path)
+        self._functions.update((path, name) for name in revision.functions)
+        self._topic |= pieces(" ".join([*revision.functions, *revision.names]))
+        self._hit(ran := memory.mask(path, revision.functions), _RAN_IT)
+        if 0 < len(revision.names) <= _MAX_NAMES:
+            self._hit(memory.mask(path, functions_naming(after, revision.names)), _NAMES_IT)
+        folder, name = os.path.split(path)
+        if name == "conftest.py":
+            # A new fixture may override another, and a hook runs outside any test.
+            if revision.structural or revision.names or "pytest_" in " ".join(revision.functions):
+                self._floor(folder and folder + "/", _ANYTHING)
+                self._names |= revision.names
+        elif revision.structural or ran & (memory.at_import or 0):
+            self._hit(anywhere := memory.mask(path), _NEARBY)
+            self._floor(path, _NEARBY)
+            self._names |= revision.names
+            if path not in memory.listed and (anywhere or memory.at_import is None):
+                self._floor("", _ANYTHING)
+
+    def _hit(self, mask: int, weight: float) -> None:
+        self._masks[weight] = self._masks.get(weight, 0) | mask
+
+    def _floor(self, start: str, weight: float) -> None:
+        self._floors[start] = max(weight, self._floors.get(start, 0))
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Revision:
+    functions: frozenset[str]
+    """The dotted names of those that were changed, added or removed."""
+    structural: bool
+    """Code that runs on import changed, or a function is gone."""
+    names: frozenset[str]
+    """What such code, and any function that came or went, is about."""
+
+
+def compare(before: bytes, after: bytes) -> Revision:
+    old, new = (Counter(_BLOCK.split(decode(content))) for content in (before, after))
+    was, was_loose = _divide("\n".join(old - new))
+    now, now_loose = _divide("\n".join(new - old))
+    names = {part for name in was.keys() ^ now.keys() for part in name.split(".")[-2:]}
+    gone, come = was_loose - now_loose, now_loose - was_loose
+    for scope, statement in gone | come:
+        subject = [word for word in _WORD.findall(statement[:200]) if not keyword.iskeyword(word)]
+        names.update(scope.split("."), subject[:1])
+    names |= _words(gone) ^ _words(come)
+    return Revision(
+        functions=frozenset(n for n in was.keys() | now.keys() if was.get(n) != now.get(n)),
+        structural=bool(gone or come or was.keys() - now.keys()),
+        names=frozenset(name for name in names if name and not keyword.iskeyword(name)),
+    )
+
+
+def functions_naming(content: bytes, names: frozenset[str]) -> list[str]:
+    """The functions that mention any of `names`, or that belong to a class among them."""
+    blocks = (block for block in _BLOCK.split(decode(content)) if any(n in block for n in names))
+    return [
+        function
+        for function, lines in _divide("\n".join(blocks))[0].items()
+        if not names.isdisjoint(_WORD.findall(" ".join([function, *lines])))
+    ]
+
+
+def _words(statements: set[tuple[str, str]]) -> set[str]:
+    return {word for _, statement in statements for word in _WORD.findall(statement)}
+
+
+def _divide(text: str) -> tuple[dict[str, list[str]], set[tuple[str, str]]]:
+    """Each function's own lines, and the statements outside functions, each with its class."""
+    functions: dict[str, list[str]] = {}
+    loose: list[tuple[str, list[str]]] = []
+    # Each open definition: its indentation, its name, and the lines of the function around it.
+    scopes: list[tuple[int, str, list[str] | None]] = [(-1, "", None)]
+    decorators: list[str] = []
+    current: list[str] = []
+    quote = ""
+    depth = 0
+    for line in text.split("\n"):
+        code, in_string = line.lstrip(), bool(quote)
+        if not in_string and code[:1] in ("", "#"):
+            continue
+        if quote or '"""' in line or "'''" in line:
+            quote = _open_quote(line, quote)
+        indent = len(line) - len(code)
+        if in_string or code[0] in ")]}":
+            (decorators or current).append(line)
+            continue
+        while indent <= scopes[-1][0]:
+            scopes.pop()
+        _, scope, body = scopes[-1]
+        if header := _HEADER.match(code):
+            name = f"{scope}.{header[2]}".lstrip(".")
+            if header[1] == "def":
+                body = functions.setdefault(name, [])
+            elif body is None:
+                loose.append((name, []))
+            current = loose[-1][1] if body is None else body
+            current += [*decorators, line]
+            decorators, depth = [], len(line)
+            scopes.append((indent, name, body))
+        elif decorators or code[0] == "@":
+            decorators.append(line)
+        elif body is not None:
+            (current := body).append(line)
+        elif indent > depth:
+            current.append(line)
+        else:
+            loose.append((scope, current := [line]))
+            depth = indent
+    statements = ((scope, "\n".join(lines)) for scope, lines in loose)
+    return functions, {
+        (scope, statement)
+        for scope, statement in statements
+        if ">>>" in statement or not statement.lstrip().startswith(_DOCSTRING)
+    }
+
+
+def _open_quote(line: str, quote: str) -> str:
+    """The triple quote that is open at the line's end, given the one open at its start."""
+    position = 0
+    while True:
+        if quote:
+            if (end := line.find(quote, position)) < 0:
+                return quote
+            position, quote = end + 3, ""
+        elif found := _STRING.search(line, position):
+            position, quote = found.end(), found[1] or ""
+        else:
+            return ""

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from knockon.observers.pytest.runner import Runner
-from knockon.observers.pytest.runner_trials import try_out
+from knockon.observers.pytest.runner import Runner, try_out
 from knockon.schemas.observations import Sighting, TestKey, Trial, gist
 from knockon.workspace.mirror.mirror import Mirror
 

@@ -9,7 +9,7 @@ from typing import IO, Any, TypeAlias
 
 from knockon.confinement.permits import Mount
 from knockon.errors import KnockonError
-from knockon.processes.runner_memory_limit import MemoryLimit
+from knockon.processes.runner import MemoryLimit
 from knockon.project.copy.copy import Confined, Launch, ProjectCopy
 from knockon.project.copy.environment import PYTEST_CHILD, StandIn
 from knockon.project.project import Interpreter, Project

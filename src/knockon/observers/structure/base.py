@@ -4,9 +4,8 @@ from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from knockon.observers.base_analysis import Analysis, Scene
-from knockon.observers.protocol import Traits
-from knockon.observers.protocol_context import Context
+from knockon.observers.base import Analysis, Scene
+from knockon.observers.protocol import Context, Traits
 from knockon.observers.structure.analysis import Survey, surveyor_for
 from knockon.schemas.observations import Observation, Projection, Severity, Sighting, fingerprint
 from knockon.schemas.tree import Tree

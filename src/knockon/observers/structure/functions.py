@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from knockon.codemap.parsing import decode, parse
-from knockon.codemap.scanner_guards import is_main_check, last_name
+from knockon.codemap.scanner import is_main_check, last_name
 from knockon.observers.structure.slow_loops import Hazard, hazards
 from knockon.schemas.observations import fingerprint
 

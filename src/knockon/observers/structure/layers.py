@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from knockon.codemap.modules import folders_above
-from knockon.observers.structure.analysis_shape import Shape
+from knockon.observers.structure.analysis import Shape
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

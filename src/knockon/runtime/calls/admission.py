@@ -47,14 +47,14 @@ class Gatekeeper:
         recorder: Recorder,
         actions: Actions,
         sessions: Sessions,
-        forecaster: Predictor,
+        predictor: Predictor,
         checkpoints: Checkpoints,
     ) -> None:
         self._state = state
         self._recorder = recorder
         self._actions = actions
         self._sessions = sessions
-        self._forecaster = forecaster
+        self._predictor = predictor
         self._checkpoints = checkpoints
         self._settings = state.config.checkpoints
         self._command = own_command()
@@ -78,7 +78,7 @@ class Gatekeeper:
         `host_asks`: the host can ask its own user. `hold_s` shortens the wait for an answer; with
         0, a caller that is told `held` is expected to ask again.
         """
-        prediction = await self._forecaster.predict(call.proposal())
+        prediction = await self._predictor.predict(call.proposal())
         wait_s = 0 if session.unattended else self._settings.wait_s
         deadline = time.monotonic() + (wait_s if hold_s is None else min(hold_s, wait_s))
         while True:
@@ -103,7 +103,7 @@ class Gatekeeper:
         hooked = self._actions.twin(name, call)
         if hooked is None or self._state.config.mode == "observe":
             return hooked
-        decision = (await self._forecaster.rule(call.proposal())).decision
+        decision = (await self._predictor.rule(call.proposal())).decision
         seen = hooked.prediction.decision if hooked.prediction else "allow"
         return hooked if decision in ("allow", seen) else None
 

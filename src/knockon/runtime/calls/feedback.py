@@ -171,9 +171,9 @@ class FeedbackSender:
         seen = self._findings.last_seen.get(finding.id)
         if seen is None:
             return False
-        if any(step.packages for step in self._state.history.between(seen, self._recorder.head)):
+        if any(step.packages for step in self._state.snapshots.between(seen, self._recorder.head)):
             return False
-        since = self._state.history.delta(seen, self._recorder.head)
+        since = self._state.snapshots.delta(seen, self._recorder.head)
         return involved(finding).isdisjoint(change.path for change in since)
 
     def _send(

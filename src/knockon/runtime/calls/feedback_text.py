@@ -3,8 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Container, Sequence
 
-from knockon.schemas.records import EXTERNAL, Action, Finding, culprits
-from knockon.schemas.records_silencing import may_be_meant
+from knockon.schemas.records import EXTERNAL, Action, Finding, culprits, may_be_meant
 
 MAX_CHARS = 1950
 _MAX_LINES_PER_CAUSE = 6

@@ -1,4 +1,7 @@
-"""Gives the gate and the prediction the workspace as it is, within a bounded time."""
+"""Gives the gate and the prediction the workspace as it is, within a bounded time.
+
+Compares each prediction with its outcome once that is known, and has the model learn.
+"""
 
 import asyncio
 import contextlib
@@ -7,25 +10,30 @@ import re
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import islice
 
 import structlog
 
 from knockon.codemap.codemap import CodeMap
-from knockon.codemap.imports_dependents import Dependents
+from knockon.codemap.imports import Dependents
 from knockon.errors import KnockonError
 from knockon.gate.gate import rule_on
 from knockon.gate.ruling import GateContext, Ruling
-from knockon.prediction.model import Model
+from knockon.prediction.model import Model, review
 from knockon.prediction.prediction import Study, predict, study, unstudied
 from knockon.project.installed import Installed
 from knockon.project.project import Project
 from knockon.runtime.calls.hand_edits import HandEdits
+from knockon.runtime.checking.scheduler import Scheduler
+from knockon.runtime.checking.signals import Signals
 from knockon.runtime.recording.recorder import Recorder
 from knockon.runtime.recording.secret_calls import learn_from
 from knockon.runtime.state import State
 from knockon.schemas.calls import Proposal
-from knockon.schemas.records import Prediction
+from knockon.schemas.events import decode_all, encode_all
+from knockon.schemas.records import Action, Prediction, Review
 from knockon.schemas.settings.root import GateRule, Observers
+from knockon.store.bus import Bus
 from knockon.store.redact import MARK
 from knockon.threads import in_thread
 
@@ -38,6 +46,12 @@ _NO_TIME = "There was no time to work out what depends on these files."
 
 logger = structlog.get_logger()
 
+_PAUSE_S = 1
+_RECHECK_S = 10
+_BATCH = 50
+_LOOK_AHEAD = 200
+_REVIEWS_PER_SAVE = 500
+
 
 class Predictor:
     def __init__(
@@ -48,7 +62,7 @@ class Predictor:
         self._project = project
         self._codemap = codemap
         self._model = model
-        self._ground = GateContext(
+        self._context = GateContext(
             workspace=os.path.realpath(state.workspace),
             home=os.path.realpath(os.path.expanduser("~")),
             state_home=os.path.realpath(state.folder.parent),
@@ -92,21 +106,21 @@ class Predictor:
 
     async def rule(self, proposal: Proposal) -> Ruling:
         if not (proposal.command or proposal.drafts or proposal.paths or proposal.arguments):
-            return rule_on(proposal, self._ground)
+            return rule_on(proposal, self._context)
         tracker = self._recorder.tracker
         async with self._recorder.lock:
             if tracker.noticed():
                 await self._recorder.capture()
-            ground = self.ground()
+            context = self.context()
             if _is_short([proposal.command, *proposal.arguments.values()]):
-                return self.confine(rule_on(proposal, ground))
-            return self.confine(await self._recorder.in_thread(lambda: rule_on(proposal, ground)))
+                return self.confine(rule_on(proposal, context))
+            return self.confine(await self._recorder.in_thread(lambda: rule_on(proposal, context)))
 
-    def ground(self) -> GateContext:
+    def context(self) -> GateContext:
         """Its tree is the tracker's own, so hold the recorder's lock while using it."""
         tracker = self._recorder.tracker
         return replace(
-            self._ground,
+            self._context,
             tree=tracker.tree,
             unprotected=tracker.unprotected(),
             hand_edits=self.hand_edits.written_ns,
@@ -151,7 +165,7 @@ class Predictor:
             dependents, installed, codemap = self._dependents, self._installed, self._codemap
 
             def work() -> Study:
-                dependents.advance(self._state.history.delta(self._position, head))
+                dependents.advance(self._state.snapshots.delta(self._position, head))
                 self._position = head
                 dependents.catch_up(lambda: self._closing)
                 return study(ruling, dependents, codemap.read, codemap.outline, installed)
@@ -180,3 +194,79 @@ def _is_short(values: list[object]) -> bool:
         if isinstance(value, list | dict):
             values.extend(value.values() if isinstance(value, dict) else value)
     return True
+
+
+class Reviewer:
+    """The model is saved only to spare the next start from reading every review again."""
+
+    def __init__(self, state: State, bus: Bus, signals: Signals, scheduler: Scheduler) -> None:
+        self._state = state
+        self._bus = bus
+        self._signals = signals
+        self._scheduler = scheduler
+        self._file = state.folder / "model.json"
+        self.model = self._load()
+        self._saved_at = self.model.reviews
+        for missed in state.catalog.reviews(after=self.model.reviews):
+            self.model.learn(missed)
+
+    async def run(self) -> None:
+        while True:
+            cursor, waiting = self._state.log.last_seq, True
+            try:
+                waiting = await self.catch_up()
+            except (KnockonError, OSError) as error:
+                logger.warning("review_failed", error=str(error))
+            await self._bus.receive(cursor, limit=1, wait_s=_RECHECK_S if waiting else None)
+            await asyncio.sleep(_PAUSE_S)
+
+    async def catch_up(self) -> bool:
+        """Review whatever can be. True if some actions still wait for the observers."""
+        while True:
+            due = list(islice(self._state.catalog.due_for_review(), _LOOK_AHEAD))
+            ready = list(islice(filter(self._is_ready, due), _BATCH))
+            if not ready:
+                return bool(due)
+            self._review(ready)
+            await asyncio.sleep(0)
+
+    def save(self) -> None:
+        if self.model.reviews > self._saved_at:
+            draft = self._file.with_suffix(".new")
+            with contextlib.suppress(OSError):
+                draft.write_bytes(encode_all(Model, self.model))
+                os.replace(draft, self._file)
+                self._saved_at = self.model.reviews
+
+    def _is_ready(self, action: Action) -> bool:
+        wrote = action.changed or action.packages
+        return not wrote or self._scheduler.has_settled(action.after or 0)
+
+    def _review(self, actions: list[Action]) -> None:
+        catalog = self._state.catalog
+        reviews = [
+            review(
+                action,
+                f"r{position}",
+                harmed=catalog.is_convicted(action.id),
+                revised=catalog.review_of(action.id) is not None,
+            )
+            for position, action in enumerate(actions, start=self.model.reviews + 1)
+        ]
+        events = self._state.log.append([("prediction.reviewed", each) for each in reviews])
+        for event in events:
+            assert isinstance(event.data, Review)
+            self.model.learn(event.data)
+        for each in reviews:
+            if each.misses:
+                self._signals.miss(each.action, each.misses)
+        if self.model.reviews - self._saved_at >= _REVIEWS_PER_SAVE:
+            self.save()
+
+    def _load(self) -> Model:
+        store = self._state.log.uuid
+        with contextlib.suppress(OSError, ValueError):
+            saved = decode_all(Model, self._file.read_bytes())
+            if saved.store == store and saved.reviews <= self._state.catalog.count("review"):
+                return saved
+        return Model(store=store)

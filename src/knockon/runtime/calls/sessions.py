@@ -135,7 +135,7 @@ class Sessions:
         elif finding.verdict == "flaky":
             return session.host == "run" and finding.seen_at > session.baseline
         else:  # Nobody is accused, but whoever worked meanwhile cannot be called verified.
-            window = self._state.history.between(finding.absent_at, finding.seen_at)
+            window = self._state.snapshots.between(finding.absent_at, finding.seen_at)
             actions = map(self._catalog.action, (a for s in window for a in s.actions))
         return any(a.session in family and agent in (None, a.agent) for a in actions)
 

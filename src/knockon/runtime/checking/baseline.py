@@ -1,9 +1,17 @@
-"""The sightings of one observer for which no session answers. Pure."""
+"""The sightings of one observer for which no session answers. Pure.
+
+Works out whether a sighting is the session's doing or belongs to the baseline.
+"""
 
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from knockon.schemas.observations import Observation, Sighting
+from knockon.causation.environment import any_removed
+from knockon.runtime.checking.runner import ObserverRunner
+from knockon.schemas.observations import Answer, Observation, Sighting, fingerprint
+from knockon.schemas.records import ObserverState, Snapshot
+from knockon.workspace.blobs.blobs import MissingBlobError
+from knockon.workspace.snapshots import Snapshots
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -46,3 +54,107 @@ def covers(observation: Observation, sighting: Sighting) -> bool:
         and sighting.path not in observation.unchecked
         and (sighting.path, sighting.gist) not in observation.not_run
     )
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class New:
+    absent_at: int
+    witnessed: bool = False
+    doubt: str = ""
+    """Why the baseline could not be checked for it."""
+
+
+async def date(
+    fresh: Sequence[Sighting],
+    snapshot: int,
+    standing: ObserverState,
+    stage: ObserverRunner,
+    snapshots: Snapshots,
+    *,
+    same_tool: bool,
+) -> list[New | None]:
+    """For each sighting that was not there before, how new it is; `None` for the baseline's.
+
+    Only what earlier runs leave open is probed: the origin, and both sides of each arrival.
+    """
+    unchecked = dict(standing.unchecked)
+    groups: dict[int | None, list[int]] = {}
+    for position, sighting in enumerate(fresh):
+        groups.setdefault(unchecked.get(sighting.path, standing.complete_at), []).append(position)
+    dates: list[New | None] = [None] * len(fresh)
+    for checked_at, positions in groups.items():
+        floor = checked_at or standing.origin
+        dating = _Dating(stage, snapshot, floor, trusted=checked_at is not None and same_tool)
+        found = await dating.run([fresh[p] for p in positions], snapshots.between(floor, snapshot))
+        for position, new in zip(positions, found, strict=True):
+            dates[position] = new
+    return dates
+
+
+class _Dating:
+    def __init__(self, stage: ObserverRunner, snapshot: int, floor: int, *, trusted: bool) -> None:
+        self._stage = stage
+        self._snapshot = snapshot
+        self._floor = floor
+        self._trusted = trusted
+
+    async def run(self, fresh: list[Sighting], window: list[Snapshot]) -> list[New | None]:
+        dates: dict[int, New | None] = {}
+
+        async def ask(snapshot: int) -> dict[int, Answer]:
+            undated = [position for position in range(len(fresh)) if position not in dates]
+            answers = await self._answers(snapshot, [fresh[position] for position in undated])
+            return dict(zip(undated, answers, strict=True))
+
+        for arrival in reversed([snapshot for snapshot in window if snapshot.arrival]):
+            after = await ask(arrival.id)
+            dates |= {p: New(absent_at=arrival.id) for p, a in after.items() if _is_absent(a)}
+            parent = arrival.parent or self._floor
+            for position, before in (await ask(parent)).items():
+                if after[position].presence == "present" and _is_absent(before):
+                    dates[position] = None
+                elif after[position].presence == "present" and before.presence == "unknown":
+                    doubtful = await self._doubtful(fresh[position], before, parent)
+                    # A line that git brought is not the session's, and an older one may be.
+                    if doubtful:
+                        dates[position] = doubtful if doubtful.doubt else None
+        packages_moved = any_removed(p for s in window if not s.arrival for p in s.packages)
+        for position, answer in (await ask(self._floor)).items():
+            if (
+                _is_absent(answer)
+                or answer.mixed
+                or (packages_moved and answer.presence == "present")
+            ):
+                dates[position] = New(absent_at=self._floor, witnessed=self._trusted)
+            elif answer.presence == "present":
+                dates[position] = None
+            else:
+                dates[position] = await self._doubtful(fresh[position], answer, self._floor)
+        return [dates[position] for position in range(len(fresh))]
+
+    async def _answers(self, snapshot: int, wanted: list[Sighting]) -> Sequence[Answer]:
+        if snapshot == self._floor and self._trusted:
+            return [Answer(presence="absent")] * len(wanted)
+        if snapshot == self._snapshot or not wanted:
+            return [Answer(presence="present")] * len(wanted)
+        return await self._stage.probe(snapshot, wanted)
+
+    async def _doubtful(self, sighting: Sighting, answer: Answer, snapshot: int) -> New | None:
+        """With no answer from `snapshot`, a sighting is newer only on a line written since."""
+        if not sighting.source:
+            return New(absent_at=self._floor, doubt=answer.note or "the check gave no answer")
+        await self._stage.show(snapshot)
+        mirror = self._stage.mirror
+        entry = mirror.tree.get(sighting.path)
+        try:
+            content = mirror.read(sighting.path) if entry and entry.kind == "file" else b""
+        except MissingBlobError as error:
+            return New(absent_at=self._floor, doubt=answer.note or str(error))
+        lines = content.decode("utf-8-sig", "replace").splitlines()
+        if any(fingerprint(line.strip()) == sighting.source for line in lines):
+            return None
+        return New(absent_at=self._floor)
+
+
+def _is_absent(answer: Answer) -> bool:
+    return answer.presence == "absent" or answer.missing

@@ -9,8 +9,7 @@ from knockon.errors import KnockonError
 from knockon.runtime.checking.signals import Signals
 from knockon.runtime.state import State
 from knockon.schemas.observations import SEVERITIES
-from knockon.schemas.records import Finding, number
-from knockon.schemas.records_silencing import is_silencing
+from knockon.schemas.records import Finding, is_silencing, number
 
 _BATCH = 50
 _RECENT = 1000

@@ -1,24 +1,34 @@
-"""Keeps one observer up with the workspace, at its own pace."""
+"""Keeps one observer up with the workspace, at its own pace.
+
+When a lane may start, and when it may no longer be interrupted. The caller has the clock.
+
+Gives an early all-clear for an observer that can glance. Nothing of it is ever recorded.
+
+Finds `decline` settings that have no effect. Only a run shows what an observer measures.
+"""
 
 import asyncio
 import contextlib
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
 
 import structlog
 
 from knockon.conditions import Condition
 from knockon.errors import KnockonError
-from knockon.observers.protocol import TestRunner
-from knockon.runtime.checking.lane_glancing import Glances
-from knockon.runtime.checking.lane_pacing import Budget, pace_of
+from knockon.observers.identity import agree
+from knockon.observers.protocol import Glancer, Observer, TestRunner, traits_of
+from knockon.observers.reported import ReportedObserver
 from knockon.runtime.checking.ledger import Ledger
 from knockon.runtime.checking.replay import Replayer
 from knockon.runtime.checking.runner import ObserverRunner
 from knockon.runtime.recording.recorder import Recorder
 from knockon.runtime.state import State
-from knockon.schemas.observations import Observation
+from knockon.schemas.observations import Observation, RunStatus
+from knockon.schemas.records import MAIN
+from knockon.store.catalog import Catalog
 from knockon.threads import in_thread
 
 _QUIET_S = 1
@@ -27,6 +37,71 @@ _EARLY_PATIENCE_S = 3
 _CLOSE_LIMIT_S = 10
 
 logger = structlog.get_logger()
+
+_UNKNOWN_DURATION_S = 60
+_STARVED_FACTOR = 10
+_NEGLIGIBLE_S = 0.25
+
+_GLANCE_QUIET_S, _GLANCE_WITHIN_S = 2, 30
+
+_MAX_NAMED = 10
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Pace:
+    quiet_s: float = 0
+    """A run starts after this long without a change,"""
+    within_s: float = 0
+    """or this long after the first change that it has not seen."""
+    patience_s: float = 5
+    """Once it has been put off for this long, at least, a run is left to finish."""
+    budgeted: bool = False
+
+    def start_at(self, first_change: float, last_change: float) -> float:
+        return min(last_change + self.quiet_s, first_change + self.within_s)
+
+    def after(self, status: RunStatus) -> "Pace":
+        """What could not run last time is not tried again at each change of a burst."""
+        return _LAYERS["immediate"] if status == "unknown" and not self.within_s else self
+
+    def is_starved(self, waited_s: float, duration_s: float | None) -> bool:
+        """A protected run holds up the other tests, so a long one has to wait longer for that."""
+        if duration_s is None:
+            duration_s = _UNKNOWN_DURATION_S if self.patience_s >= _UNKNOWN_DURATION_S else 0
+        return waited_s > max(self.patience_s, _STARVED_FACTOR * duration_s)
+
+
+_LAYERS = {
+    "immediate": Pace(quiet_s=0.2, within_s=2),
+    "short-term": Pace(quiet_s=1, within_s=4, budgeted=True),
+    "projected": Pace(quiet_s=10, within_s=50, budgeted=True),
+}
+_TESTS = Pace(patience_s=60)
+_SLOW = Pace(quiet_s=10, within_s=600, patience_s=60, budgeted=True)
+
+
+def pace_of(observer: Observer, within_s: float | None) -> Pace:
+    """`within_s` is the operator's choice, if there is one."""
+    if isinstance(observer, TestRunner | ReportedObserver):
+        pace = _TESTS
+    else:
+        pace = _SLOW if traits_of(observer).slow else _LAYERS[observer.layer]
+    return pace if within_s is None else replace(pace, quiet_s=within_s / 4, within_s=within_s)
+
+
+class Budget:
+    """Keeps the time that background checks run, taken together, to a share of all time."""
+
+    def __init__(self, share: float) -> None:
+        self._share = share
+        self._free_at = 0.0
+
+    def free_at(self, duration_s: float | None) -> float:
+        """When a run that last took this long may start. A cheap one need not wait."""
+        return self._free_at if duration_s is None or duration_s > _NEGLIGIBLE_S else 0
+
+    def charge(self, began: float, ended: float) -> None:
+        self._free_at = max(self._free_at, began) + (ended - began) / self._share
 
 
 class Lane:
@@ -182,12 +257,14 @@ class Lane:
 
     async def _see_origin(self, snapshot: int) -> None:
         """Otherwise an old problem that the first call happens to hide would come back as new."""
-        standing, history = self.ledger.standing, self._state.history
+        standing, snapshots = self.ledger.standing, self._state.snapshots
         origin = standing.origin
-        if self.slow or standing.snapshot is not None or not history.horizon <= origin < snapshot:
+        if self.slow or standing.snapshot is not None or not snapshots.horizon <= origin < snapshot:
             return
         # The origin's files with today's packages would show problems that it never had.
-        if not await in_thread(lambda: any(s.packages for s in history.back_to(origin, snapshot))):
+        if not await in_thread(
+            lambda: any(s.packages for s in snapshots.back_to(origin, snapshot))
+        ):
             await self._take(origin, lambda: self.observer.observe(self.stage.mirror, None))
 
     async def _serve(self, snapshot: int) -> None:
@@ -240,7 +317,7 @@ class Lane:
         standing = self.ledger.standing
         if self.observed < self._afresh_until or standing.complete_at != standing.snapshot:
             return None
-        delta = await in_thread(lambda: self._state.history.delta(standing.complete_at, snapshot))
+        delta = await in_thread(lambda: self._state.snapshots.delta(standing.complete_at, snapshot))
         return frozenset(change.path for change in delta)
 
     async def _survive(self, error: BaseException) -> None:
@@ -252,3 +329,53 @@ class Lane:
         self._pulse.beat()
         await self._pulse.until(lambda: self.asked > ticket, _RETRY_S if known else None)
         self.ask(afresh=True)
+
+
+class Glances:
+    """A ticket that is cleared stays due: the real run follows when things are quiet.
+
+    So a glance that overlooks a problem only delays the news. It cannot date a finding wrongly,
+    and no verdict rests on it.
+    """
+
+    def __init__(self, stage: ObserverRunner) -> None:
+        self._stage = stage
+        observer, settings = stage.observer, stage.settings
+        # The operator's commands would run twice, and write files that no snapshot shows.
+        scripted = settings.setup or settings.teardown
+        self._observer = observer if isinstance(observer, Glancer) and not scripted else None
+        within_s = _GLANCE_WITHIN_S if settings.within_s is None else settings.within_s
+        self._confirmation = Pace(quiet_s=_GLANCE_QUIET_S, within_s=within_s)
+        self._standing: Observation | None = None
+        self.cleared = 0
+        """The last ticket for which nothing seemed to have changed."""
+
+    def settled(self, observation: Observation) -> None:
+        self._standing = observation if self._observer else None
+
+    async def clear(self, ticket: int, snapshot: int) -> bool:
+        observer, standing = self._observer, self._standing
+        if observer and standing and standing.status == "complete" and ticket > self.cleared:
+            seen = await self._stage.look(snapshot, lambda: observer.glance(self._stage.mirror))
+            if agree(seen, standing):
+                self.cleared = ticket
+                return True
+        return False
+
+    def confirm_at(self, first_change: float, last_change: float) -> float:
+        return self._confirmation.start_at(first_change, last_change)
+
+
+def idle_limits(catalog: Catalog, lanes: Iterable[Lane]) -> Iterator[str]:
+    for lane in lanes:
+        name, stage, standing = lane.observer.name, lane.stage, lane.ledger.standing
+        if standing.complete_at is None or standing.status != "complete":
+            continue
+        known = sorted({*stage.traits.declines, *dict(standing.measures)})
+        remedy = f"Its measures: {', '.join(known[:_MAX_NAMED])}." if known else "It has none."
+        for measure in stage.settings.decline:
+            if measure not in known and not catalog.series(MAIN, name, measure, limit=1):
+                yield (
+                    f"The `decline` limit for `{measure}` does nothing, since {name} has never "
+                    f"had such a measure. {remedy}"
+                )

@@ -7,8 +7,7 @@ from dataclasses import replace
 
 from knockon.causation.evidence import Attributor
 from knockon.observers.identity import pair
-from knockon.runtime.checking.baseline import Baseline, covers
-from knockon.runtime.checking.baseline_dating import New, date
+from knockon.runtime.checking.baseline import Baseline, New, covers, date
 from knockon.runtime.checking.findings import Findings
 from knockon.runtime.checking.runner import ObserverRunner
 from knockon.runtime.checking.withheld import WithheldChecks
@@ -73,10 +72,10 @@ class Ledger:
 
         The standing moves last, so an interruption only repeats work.
         """
-        stage, history, standing = self._stage, self._state.history, self.standing
+        stage, snapshots, standing = self._stage, self._state.snapshots, self.standing
         await stage.show(snapshot)
         since = standing.complete_at or standing.origin
-        rebased = await in_thread(lambda: history.has_arrival(since, snapshot))
+        rebased = await in_thread(lambda: snapshots.has_arrival(since, snapshot))
         if observation.status == "skipped" and standing.had_tests and not rebased:
             observation = Observation(status="unknown", note=_TESTS_GONE.format(self._name))
         wants = await WithheldChecks.of(observation, stage)
@@ -86,7 +85,9 @@ class Ledger:
         if baseline.away and (rebased or self._session_began_since(since)):
             baseline = replace(baseline, away=())
         live, old, seen = self.live(), baseline.all, observation.sightings
-        added = {c.path for c in history.delta(since, snapshot) if c.before is None} if seen else ()
+        added = (
+            {c.path for c in snapshots.delta(since, snapshot) if c.before is None} if seen else ()
+        )
         pairs = pair([*old, *(f.sighting for f in live)], seen, stage.mirror.tree, added)
         found = {position: seen[new] for new, position in pairs.items()}
         baseline = baseline.after(observation, found, stage.mirror.tree)
@@ -96,7 +97,7 @@ class Ledger:
 
         fresh = _ranked(seen, pairs)
         same_tool = observation.tool == standing.tool or not standing.tool
-        dates = await date(fresh, snapshot, standing, stage, history, same_tool=same_tool)
+        dates = await date(fresh, snapshot, standing, stage, snapshots, same_tool=same_tool)
         drafts = [self._draft(s, new, snapshot) for s, new in zip(fresh, dates, strict=True) if new]
         drafts = await self._estimated(drafts, snapshot)
         absorbed = [s for s, new in zip(fresh, dates, strict=True) if new is None]
@@ -134,7 +135,7 @@ class Ledger:
             or (finding.observer, finding.sighting.key) != (self._name, sighting.key)
         ):
             return None
-        last_steps = self._state.history.between(finding.seen_at, finding.closed_at)
+        last_steps = self._state.snapshots.between(finding.seen_at, finding.closed_at)
         return finding if any(step.arrival == "git" for step in last_steps) else None
 
     async def _estimated(self, findings: list[Finding], snapshot: int) -> list[Finding]:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from knockon.observers.protocol_context import Step
+from knockon.observers.protocol import Step
 from knockon.runtime.checking.findings import Findings
 from knockon.runtime.recording.recorder import Recorder
 from knockon.runtime.state import State
@@ -48,7 +48,7 @@ class Archive:
             return dict(self._originals[origin].entries)
 
     def _advance(self, origin: int, head: int) -> None:
-        history, store = self.state.history, self.state.log.uuid
+        snapshots, store = self.state.snapshots, self.state.log.uuid
         file = self.state.folder / f"originals-{origin}.json"
         if origin not in self._originals:
             self._originals[origin] = _Originals(store=store, cursor=origin)
@@ -57,8 +57,8 @@ class Archive:
                 if saved.store == store and saved.cursor <= head:
                     self._originals[origin] = saved
         known = self._originals[origin]
-        for snapshot in history.between(known.cursor, head):
-            for change in history.changes(snapshot):
+        for snapshot in snapshots.between(known.cursor, head):
+            for change in snapshots.changes(snapshot):
                 if (
                     snapshot.arrival
                     or known.entries.setdefault(change.path, change.before) == change.after
@@ -89,15 +89,15 @@ class ObserversPast:
         return [c for c in changes if c.before != c.after and not c.only_folder]
 
     def steps(self, mirror: Mirror, after: int = 0) -> Sequence[Step]:
-        history, upto = self._archive.state.history, mirror.snapshot
+        snapshots, upto = self._archive.state.snapshots, mirror.snapshot
         standing = self._catalog.standing(MAIN, self._observer)
         origin = standing.origin if standing else upto
-        snapshots = history.between(max(after, origin, history.expired), upto)
-        firsts = [self._catalog.action(s.actions[0]) if s.actions else None for s in snapshots]
+        taken = snapshots.between(max(after, origin, snapshots.expired), upto)
+        firsts = [self._catalog.action(s.actions[0]) if s.actions else None for s in taken]
         return [
             Step(
                 snapshot=each.id,
-                changes=[c for c in history.kept_changes(each) if not mirror.withholds(c.path)],
+                changes=[c for c in snapshots.kept_changes(each) if not mirror.withholds(c.path)],
                 actions=each.actions,
                 arrived=each.arrival is not None,
                 undoes=first.undoes if first else None,
@@ -105,7 +105,7 @@ class ObserversPast:
                 session=first.session if first else None,
                 commit=first.commit if first else "",
             )
-            for each, first in zip(snapshots, firsts, strict=True)
+            for each, first in zip(taken, firsts, strict=True)
         ]
 
     def series(self, measure: str, observer: str = "") -> Sequence[Point]:

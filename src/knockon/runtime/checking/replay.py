@@ -61,7 +61,7 @@ class Replayer:
 
     async def _judge_all(self, span: _Span, findings: list[Finding]) -> None:
         stage, state = self._stage, self._state
-        window = await in_thread(lambda: Window(state.history, *span))
+        window = await in_thread(lambda: Window(state.snapshots, *span))
         await stage.show(span[1])
         roots = await self._attributor.roots(stage.mirror)
         ranker: Ranker = self._attributor.ranker(dict(stage.mirror.tree), roots)
@@ -105,7 +105,7 @@ class Replayer:
         if current is None:
             return
         judged = replace(judged, state=current.state, accepted=current.accepted)
-        pruned = self._state.history.pruned
+        pruned = self._state.snapshots.pruned
         is_cut_off = pruned and judged.absent_at < pruned.snapshot
         if pruned and is_cut_off and judged.verdict == "unresolved" and "pruned" not in judged.note:
             judged = replace(judged, note=f"{judged.note} {pruned.text}".strip())

@@ -35,14 +35,14 @@ class Reports:
         findings: Findings,
         scheduler: Scheduler,
         attributor: Attributor,
-        scribe: AuthorshipRecorder,
+        authorship: AuthorshipRecorder,
     ) -> None:
         self._state = state
         self._recorder = recorder
         self._findings = findings
         self._scheduler = scheduler
         self._attributor = attributor
-        self._scribe = scribe
+        self._authorship = authorship
 
     async def receive(self, report: Report) -> Finding:
         """The finding with its estimate. Replay follows in the background if there is a command.
@@ -97,7 +97,7 @@ class Reports:
     async def _receive_deployed(self, report: Report) -> Finding:
         """Today's files say nothing about that revision, so its lines are matched by content."""
         state = self._state
-        await self._scribe.catch_up()
+        await self._authorship.catch_up()
         annals = Annals(own=Annal(state.source, state.log.driver, is_own=True))
         git, folder = Revisions.around(state.workspace), folder_in_repository(state.workspace)
         incident = await in_thread(

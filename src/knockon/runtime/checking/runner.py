@@ -83,7 +83,7 @@ class ObserverRunner:
     async def show(self, snapshot: int, overlay: Sequence[Change] = ()) -> None:
         """Set the mirror's tree, but not yet its folder."""
         if (snapshot, overlay) != (self.mirror.snapshot, self.mirror.overlay):
-            await in_thread(lambda: self.mirror.move(self._state.history, snapshot, overlay))
+            await in_thread(lambda: self.mirror.move(self._state.snapshots, snapshot, overlay))
 
     async def look(self, snapshot: int, call: Callable[[], Awaitable[Observation]]) -> Observation:
         try:
@@ -139,7 +139,7 @@ class ObserverRunner:
         snapshot = window.snapshot(variant[0])
         overlay: Sequence[Change] | None = ()
         if variant[1]:
-            if window.snapshot(min(variant[1]) - 1) < self._state.history.horizon:
+            if window.snapshot(min(variant[1]) - 1) < self._state.snapshots.horizon:
                 return None
             await self.show(snapshot)
             tree, blobs, withheld = self.mirror.tree, self._state.blobs, self.mirror.withholds
@@ -162,7 +162,7 @@ class ObserverRunner:
         self, snapshot: int, overlay: Sequence[Change], wanted: Sequence[Sighting], how: Trial
     ) -> list[Answer]:
         # A check that met only some of a tree's files could give a wrong answer.
-        if (pruned := self._state.history.pruned) and snapshot < pruned.snapshot:
+        if (pruned := self._state.snapshots.pruned) and snapshot < pruned.snapshot:
             return [Answer(presence="unknown", note=pruned.text.rstrip("."))] * len(wanted)
         # Asking about those too keeps them from being taken for a wanted one that has moved.
         asked = [*wanted, *look_alikes(wanted, self.known())] if self.repeatable else wanted

@@ -13,8 +13,7 @@ from knockon.observers.protocol import Observer
 from knockon.observers.reported import NAME, ReportedObserver
 from knockon.project.project import Project
 from knockon.runtime.checking.findings import Findings
-from knockon.runtime.checking.lane import Lane
-from knockon.runtime.checking.lane_pacing import Budget
+from knockon.runtime.checking.lane import Budget, Lane
 from knockon.runtime.checking.ledger import Ledger
 from knockon.runtime.checking.replay import Replayer
 from knockon.runtime.checking.runner import ObserverRunner
@@ -218,7 +217,7 @@ class Scheduler:
     def _progress(self, lane: Lane) -> Progress:
         standing = lane.ledger.standing
         last = standing.snapshot or 0
-        later = self._state.history.back_to(last, self._recorder.head)
+        later = self._state.snapshots.back_to(last, self._recorder.head)
         behind = not last or any(map(self._is_work, later)) or (self.active and not lane.observed)
         status = (
             "partial" if standing.withheld and standing.status == "complete" else standing.status

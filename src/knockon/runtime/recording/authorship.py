@@ -169,7 +169,7 @@ class _Reader:
 
     def _contents(self, snapshot: Snapshot) -> Iterator[tuple[str, tuple[bytes, bytes]]]:
         try:
-            changes = self._state.history.changes(snapshot)
+            changes = self._state.snapshots.changes(snapshot)
         except MissingBlobError:
             return
         files, room = MAX_FILES, MAX_SNAPSHOT_BYTES

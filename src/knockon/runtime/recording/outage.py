@@ -11,7 +11,7 @@ from knockon.runtime.state import State
 from knockon.schemas.losses import Loss
 from knockon.schemas.tree import Change
 from knockon.workspace.blobs.quota import NoRoomError
-from knockon.workspace.tracking.scan_contents import NO_ROOM
+from knockon.workspace.tracking.scan import NO_ROOM
 
 _MAX_NAMED = 5
 _TICK_NS = 10_000_000

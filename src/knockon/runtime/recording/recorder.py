@@ -1,4 +1,9 @@
-"""Turns what happens on disk into snapshots, each with the actions that could have made it."""
+"""Turns what happens on disk into snapshots, each with the actions that could have made it.
+
+Waits for git to finish writing the tree.
+
+Git moves HEAD last, so until then its files look like the work of whoever is running.
+"""
 
 import asyncio
 import dataclasses
@@ -8,6 +13,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, TypeVar
 
 from knockon.errors import KnockonError
@@ -15,7 +21,6 @@ from knockon.processes.liveness import is_alive
 from knockon.project.project import Project
 from knockon.runtime.recording.outage import Outage
 from knockon.runtime.recording.ownership import by_owners, owners
-from knockon.runtime.recording.recorder_checkouts import after_checkout
 from knockon.runtime.recording.secret_versions import SecretVersions
 from knockon.runtime.state import State
 from knockon.schemas.events import Fact, revive
@@ -26,7 +31,7 @@ from knockon.workspace.blobs.quota import QuotaError
 from knockon.workspace.exclusions import Role
 from knockon.workspace.git import position
 from knockon.workspace.tracking.churn import Churn
-from knockon.workspace.tracking.scan_contents import Leeway
+from knockon.workspace.tracking.scan import Leeway
 from knockon.workspace.tracking.tracker import Tracker
 
 T = TypeVar("T")
@@ -35,6 +40,11 @@ MAX_LISTED_PATHS = 200
 _MAX_LOOKS = 3
 _MAX_PARENTS = 20
 _SNAPSHOTS_PER_SAVE = 1000
+
+_LONGEST_S = 15
+"""Well within what a hook may take."""
+_STALL_S = 1
+_POLL_S = 0.05
 
 
 class Recorder:
@@ -63,7 +73,7 @@ class Recorder:
         self._tree_file = state.folder / "tree.json"
         self._packages_file = state.folder / "packages.json"
         self._stamp: object = None
-        tree = state.history.load_tree(self._tree_file, state.log.uuid, self.head)
+        tree = state.snapshots.load_tree(self._tree_file, state.log.uuid, self.head)
         self.tracker = Tracker(
             state.workspace,
             state.blobs,
@@ -180,7 +190,7 @@ class Recorder:
             git=dataclasses.asdict(self.git),
             **fields,
         )
-        snapshot = self._state.history.filled(draft, changes)
+        snapshot = self._state.snapshots.filled(draft, changes)
         facts: list[Fact] = [("snapshot.taken", snapshot)]
         if whole:
             facts.append(("action.ended", self.summarised(whole, [snapshot], after=snapshot.id)))
@@ -195,7 +205,7 @@ class Recorder:
     def fork(self, track: str, parent: int, changes: Sequence[Change]) -> int:
         """Store a snapshot on another track. The workspace's own stays where it is."""
         draft = Snapshot(id=self._snapshot_count + 1, track=track, parent=parent)
-        self._state.record("snapshot.taken", self._state.history.filled(draft, changes))
+        self._state.record("snapshot.taken", self._state.snapshots.filled(draft, changes))
         self._snapshot_count = draft.id
         return draft.id
 
@@ -212,7 +222,7 @@ class Recorder:
         )
 
     def changes_in(self, snapshots: Sequence[Snapshot]) -> tuple[Change, ...]:
-        return compose(c for snapshot in snapshots for c in self._state.history.changes(snapshot))
+        return compose(c for snapshot in snapshots for c in self._state.snapshots.changes(snapshot))
 
     def summarised(self, action: Action, snapshots: Sequence[Snapshot], *, after: int) -> Action:
         """`action` with what these snapshots of its own say about it."""
@@ -234,9 +244,9 @@ class Recorder:
     async def save(self, *, force: bool = False) -> None:
         """Save the tree now and then, so that a start need not read the whole log."""
         if self.head - self._saved_at >= (1 if force else _SNAPSHOTS_PER_SAVE):
-            history, store = self._state.history, self._state.log.uuid
+            snapshots, store = self._state.snapshots, self._state.log.uuid
             await self.in_thread(
-                lambda: history.save_tree(self._tree_file, store, self.head, self.tracker.tree)
+                lambda: snapshots.save_tree(self._tree_file, store, self.head, self.tracker.tree)
             )
             await self.in_thread(self.tracker.save)
             self._saved_at = self.head
@@ -312,3 +322,21 @@ class Recorder:
         left_out = self.tracker.left_out()
         self.secrets.learn_unsaved(left_out)
         return left_out
+
+
+async def after_checkout(
+    workspace: Path, look: Callable[[], Awaitable[Sequence[Change]]]
+) -> Sequence[Change]:
+    """What `look` finds once git has let go of the tree.
+
+    Its lock alone is not waited out: it is also held for a commit's editor, or left by a crash.
+    """
+    deadline = time.monotonic() + _LONGEST_S
+    earlier: Sequence[Change] = ()
+    while (changes := await look()) and changes != earlier:
+        if not position.busy(workspace) or time.monotonic() > deadline:
+            break
+        earlier, stalled = changes, time.monotonic() + _STALL_S
+        while position.busy(workspace) and time.monotonic() < stalled:
+            await asyncio.sleep(_POLL_S)
+    return changes

@@ -14,8 +14,7 @@ from knockon.schemas.records import Action, Snapshot, number
 from knockon.schemas.tree import Change, Unprotected, lies_in, parents_of, shown_paths
 from knockon.workspace.git.head_moves import GitAdvice, advise
 from knockon.workspace.undo.in_use import InUse, find_held, find_in_use, writes
-from knockon.workspace.undo.plan import Conflict, UndoPlan
-from knockon.workspace.undo.plan_tracks import linked_paths, plan_without_parts
+from knockon.workspace.undo.plan import Conflict, UndoPlan, linked_paths, plan_without_parts
 from knockon.workspace.undo.restore import staying_folders
 
 _HOLDS_MORE = "it holds files that Knockon does not protect, such as .git or dependencies"
@@ -117,7 +116,7 @@ class UndoPlanner:
             refusal = f"{busy[0].id} is still running. Undo it once it has ended."
             return Undone(request=request, refusal=refusal, unfinished=unfinished)
         only = self._linked(snapshots, request.paths)
-        in_effect = InEffect(self._catalog, state.history, selected)
+        in_effect = InEffect(self._catalog, state.snapshots, selected)
         parts = [part for a in selected for part in in_effect.parts(a, own[a.id], only)]
         arrivals_undone = any(part.snapshot.arrival == "git" for part in parts)
         undone = Undone(
@@ -145,7 +144,7 @@ class UndoPlanner:
         for part in undone.parts:
             paths[part.snapshot.id] = part.paths | paths.get(part.snapshot.id, frozenset())
         tree = recorder.tracker.tree
-        plan = plan_without_parts(state.history, state.blobs, paths, recorder.head, tree)
+        plan = plan_without_parts(state.snapshots, state.blobs, paths, recorder.head, tree)
         staying = set(staying_folders(state.workspace, plan.changes))
         changes = tuple(change for change in plan.changes if change.path not in staying)
         in_use = self._held(plan) if plan.conflicts else find_in_use(state.workspace, changes)
@@ -153,7 +152,7 @@ class UndoPlanner:
             refusal = f"Did not undo {undone.request.subject}, and nothing was written."
             blocked = {conflict.path for conflict in plan.conflicts}
             for part in undone.parts:
-                if loss := state.history.loss_of([part.snapshot], blocked.__contains__):
+                if loss := state.snapshots.loss_of([part.snapshot], blocked.__contains__):
                     refusal = f"{part.action.id} can no longer be undone in full. {loss.text}"
                     break
             # To take back later work would not free a file that is in use.
@@ -207,7 +206,7 @@ class UndoPlanner:
 
     def _linked(self, snapshots: Collection[int], paths: Collection[str]) -> set[str]:
         state = self._state
-        return linked_paths(state.history, state.blobs, snapshots, self._recorder.head, paths)
+        return linked_paths(state.snapshots, state.blobs, snapshots, self._recorder.head, paths)
 
     def _with_later(self, refused: Undone) -> Offer | None:
         """The request with the later actions in its way, and with those in theirs."""
@@ -253,7 +252,7 @@ class UndoPlanner:
         changes = (
             change
             for part in claimed
-            for change in self._state.history.changes(part.snapshot)
+            for change in self._state.snapshots.changes(part.snapshot)
             if change.path in part.paths
         )
         paths = sorted(set(shown_paths(tuple(changes))))

@@ -116,8 +116,8 @@ class InEffect:
     An action and its undo cancel out, so neither is reversed, and the pair counts as other work.
     """
 
-    def __init__(self, catalog: Catalog, history: Snapshots, selected: Sequence[Action]) -> None:
-        self._history = history
+    def __init__(self, catalog: Catalog, snapshots: Snapshots, selected: Sequence[Action]) -> None:
+        self._snapshots = snapshots
         self._selected = selected
         names = {action.id for action in selected}
         self._reversible = {a.id for a in selected if not a.undoes or not names >= {*a.undone}}
@@ -139,7 +139,7 @@ class InEffect:
             later = [undo for undo in undos if undo.before >= snapshot.id]
             paths = frozenset(
                 change.path
-                for change in self._history.changes(snapshot)
+                for change in self._snapshots.changes(snapshot)
                 if _is_wanted(change, only, parents)
                 and not any(self._has_taken_back(undo, change) for undo in later)
             )

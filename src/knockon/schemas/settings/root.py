@@ -7,29 +7,27 @@ from pydantic import ConfigDict, Field, model_validator
 from knockon.schemas.calls import Decision
 from knockon.schemas.losses import DiskSettings
 from knockon.schemas.settings.confinement import Allowances, combined
-from knockon.schemas.settings.features import AdaptationSettings
-from knockon.schemas.settings.features_mission_settings import MissionSettings
-from knockon.schemas.settings.features_network_settings import (
+from knockon.schemas.settings.features import (
+    AdaptationSettings,
     FdbSettings,
     HttpSettings,
+    MissionSettings,
     MqttSettings,
     OtlpSettings,
 )
-from knockon.schemas.settings.observers import ObserverSettings, PluginSettings
-from knockon.schemas.settings.observers_command_settings import (
+from knockon.schemas.settings.observers import (
+    ArchitectureSettings,
+    AuditSettings,
     BenchmarksSettings,
     CommandSettings,
+    ComplianceSettings,
     IntegrationSettings,
-)
-from knockon.schemas.settings.observers_python_settings import (
+    LimitSettings,
     MypySettings,
+    ObserverSettings,
+    PluginSettings,
     PytestSettings,
     RootSettings,
-)
-from knockon.schemas.settings.observers_rule_settings import AuditSettings, ComplianceSettings
-from knockon.schemas.settings.observers_structure_settings import (
-    ArchitectureSettings,
-    LimitSettings,
 )
 from knockon.schemas.settings.table import Table
 

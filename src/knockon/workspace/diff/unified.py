@@ -10,7 +10,7 @@ from knockon.schemas.tree import Change, Entry
 from knockon.workspace.blobs.blobs import Blobs, MissingBlobError, Readable
 from knockon.workspace.diff.hunks import Hunk, each_hunk, find_hunks, is_text
 from knockon.workspace.diff.long_text import split_lines
-from knockon.workspace.diff.renames_fates import leaf
+from knockon.workspace.diff.renames import leaf
 from knockon.workspace.secret_contents import (
     decode,
     is_public,

@@ -1,10 +1,19 @@
-"""A scratch folder that holds exactly one tree, for observers to look at."""
+"""A scratch folder that holds exactly one tree, for observers to look at.
 
+A mirror's own `node_modules`: links to the installed packages, and to the mirror's own.
+
+A link to the whole real folder would lead `@scope/pkg -> ../../packages/pkg` to the live tree,
+and would let tools write their caches there.
+"""
+
+import contextlib
 import os
+import shutil
 import stat
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 from knockon.files import remove_tree
 from knockon.schemas.tree import Change, Entry, Tree, apply_changes
@@ -13,13 +22,19 @@ from knockon.workspace.blobs.blobs import Blobs
 from knockon.workspace.exclusions import Role
 from knockon.workspace.git.repository import Repository
 from knockon.workspace.mirror.left_out import SmallCopy, link_neighbours
-from knockon.workspace.mirror.mirror_node_modules import NAME as NODE_MODULES
-from knockon.workspace.mirror.mirror_node_modules import NodeModules
 from knockon.workspace.snapshots import Snapshots
 
 _FOLDER = None
 _EPOCH_S = 1_500_000_000
 _STEADY_S = 2**20
+
+NAME = "node_modules"
+_STORES = frozenset({".pnpm", ".store", ".bun", ".deno", ".prisma"})
+"""The hidden folders that hold packages. The others are caches."""
+_MAX_COPY_BYTES = 2**20
+
+_Layout: TypeAlias = "dict[str, str | Path | _Layout]"
+"""For each name: a link's target, a file to copy, or a folder's own layout."""
 
 
 class Mirror:
@@ -92,9 +107,9 @@ class Mirror:
         changes = (Change(path=p, before=self.tree.get(p), after=other.tree.get(p)) for p in paths)
         self.apply([c for c in changes if c.before != c.after or c.path in self.secrets])
 
-    def move(self, history: Snapshots, snapshot: int, overlay: Sequence[Change] = ()) -> None:
+    def move(self, snapshots: Snapshots, snapshot: int, overlay: Sequence[Change] = ()) -> None:
         """Set `tree` to another snapshot, with `overlay` on top in place of the last one."""
-        delta = history.delta(self.snapshot, snapshot)
+        delta = snapshots.delta(self.snapshot, snapshot)
         self.apply([*(change.inverted() for change in self.overlay), *delta, *overlay])
         self.snapshot, self.overlay = snapshot, overlay
 
@@ -203,7 +218,7 @@ class Mirror:
         elif self.mounted:
             self.mounts[path] = role
             self._hold_place(path, is_folder)
-        elif path.rpartition("/")[2] == NODE_MODULES:
+        elif path.rpartition("/")[2] == NAME:
             if path not in self._node_modules:
                 self._node_modules[path] = NodeModules(
                     path, workspace=self.workspace, mirror=self.root, remove=remove_tree
@@ -370,3 +385,91 @@ def _stamp(status: os.stat_result) -> int | None:
     if stat.S_ISDIR(status.st_mode):
         return _FOLDER
     return hash((status.st_mode, status.st_size, status.st_ctime_ns, status.st_ino))
+
+
+class NodeModules:
+    def __init__(
+        self, path: str, *, workspace: Path, mirror: Path, remove: Callable[[Path], None]
+    ) -> None:
+        self._real, self._own = workspace / path, mirror / path
+        self._workspace, self._mirror = workspace.resolve(), mirror
+        self._remove = remove
+        self._layout: _Layout = {}
+        self._stamps: dict[Path, int | None] = {}
+
+    def provide(self, *, verify: bool) -> None:
+        """Follow what is installed. With `verify`, also take back what a check wrote."""
+        if not self._own.parent.resolve().is_relative_to(self._mirror.resolve()):
+            return  # A check put a link there, and what lies behind it is not ours to tidy.
+        moved = not self._stamps or any(_modified_ns(f) != was for f, was in self._stamps.items())
+        if moved:
+            self._stamps = {}
+            self._layout = self._survey(self._real)
+        if moved or verify or self._own.is_symlink() or not self._own.is_dir():
+            self._lay_out(self._own, self._layout)
+
+    def _survey(self, folder: Path) -> _Layout:
+        self._stamps[folder] = _modified_ns(folder)
+        layout: _Layout = {}
+        # An install may be under way. It moves the stamp, so the next call looks again.
+        with contextlib.suppress(OSError), os.scandir(folder) as entries:
+            for entry in entries:
+                name = entry.name
+                if (name == ".bin" or name.startswith("@")) and entry.is_dir():
+                    layout[name] = self._survey(Path(entry.path))
+                elif entry.is_file(follow_symlinks=False):
+                    # pnpm's launchers find their package from where they themselves lie.
+                    is_small = entry.stat().st_size <= _MAX_COPY_BYTES
+                    layout[name] = Path(entry.path) if is_small else entry.path
+                elif not name.startswith(".") or name in _STORES:
+                    layout[name] = self._target(entry.path) if entry.is_symlink() else entry.path
+        return layout
+
+    def _target(self, link: str) -> str:
+        real = Path(os.path.realpath(link))
+        if real.is_relative_to(self._workspace):
+            inside = real.relative_to(self._workspace)
+            if NAME not in inside.parts:
+                return str(self._mirror / inside)
+        return link
+
+    def _lay_out(self, folder: Path, layout: _Layout) -> None:
+        if folder.is_symlink() or not folder.is_dir():
+            self._remove(folder)
+            folder.mkdir()
+        folder.chmod(0o755)
+        kept = set()
+        with os.scandir(folder) as listing:
+            entries = list(listing)
+        for entry in entries:
+            if _fits(entry, layout.get(entry.name)):
+                kept.add(entry.name)
+            else:
+                self._remove(Path(entry.path))
+        for name, wanted in layout.items():
+            if isinstance(wanted, dict):
+                self._lay_out(folder / name, wanted)
+            elif name in kept:
+                continue
+            elif isinstance(wanted, str):
+                (folder / name).symlink_to(wanted)
+            else:
+                with contextlib.suppress(FileNotFoundError, PermissionError):
+                    shutil.copy2(wanted, folder / name)
+
+
+def _fits(entry: os.DirEntry[str], wanted: "str | Path | _Layout | None") -> bool:
+    if isinstance(wanted, Path):
+        return entry.is_file(follow_symlinks=False) and entry.stat().st_mtime_ns == _modified_ns(
+            wanted
+        )
+    if isinstance(wanted, str):
+        return entry.is_symlink() and os.readlink(entry.path) == wanted
+    return wanted is not None
+
+
+def _modified_ns(path: Path) -> int | None:
+    try:
+        return path.stat().st_mtime_ns
+    except OSError:
+        return None

@@ -20,8 +20,14 @@ from knockon.schemas.tree import Change, Entry, Unprotected, apply_changes
 from knockon.workspace.blobs.blobs import Blobs
 from knockon.workspace.exclusions import Policy, Role
 from knockon.workspace.tracking.inotify import InotifyWatcher, remote_file_system
-from knockon.workspace.tracking.scan import Survey, enclosing, parent_of
-from knockon.workspace.tracking.scan_contents import Contents, Leeway, write_json
+from knockon.workspace.tracking.scan import (
+    Contents,
+    Leeway,
+    Survey,
+    enclosing,
+    parent_of,
+    write_json,
+)
 from knockon.workspace.tracking.unsaved import Unsaved
 from knockon.workspace.tracking.watchers import ScanWatcher, WatchdogWatcher, Watcher, WatchError
 

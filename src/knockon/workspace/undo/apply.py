@@ -12,7 +12,7 @@ from itertools import count
 
 from knockon.schemas.tree import Change
 from knockon.workspace.blobs.blobs import Blobs, MissingBlobError
-from knockon.workspace.diff.renames_fates import leaf
+from knockon.workspace.diff.renames import leaf
 from knockon.workspace.safe_files import FileState, SafeFiles, state_of
 from knockon.workspace.undo.journal import Journal
 

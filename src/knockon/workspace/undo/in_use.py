@@ -16,7 +16,7 @@ import psutil
 
 from knockon.schemas.tree import Change
 from knockon.workspace.databases import databases_at, main_file
-from knockon.workspace.diff.renames_fates import leaf
+from knockon.workspace.diff.renames import leaf
 
 _SHARED_WRITABLE = re.compile(rb"^\S+ .w.s \S+ \S+ (\d+) +(/.*)$", re.MULTILINE)
 _MAX_NAMED = 3

@@ -1,15 +1,20 @@
-"""Work out the tree without some of its steps. Nothing here touches the workspace."""
+"""Work out the tree without some of its steps. Nothing here touches the workspace.
 
-from collections.abc import Sequence
+Moves work from one chain of snapshots to another. Nothing here touches the workspace.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-from knockon.schemas.tree import Change, Entry, Tree, Unprotected, compose
+from knockon.schemas.records import Snapshot
+from knockon.schemas.tree import Change, Entry, Tree, Unprotected, compose, lies_in, parents_of
 from knockon.workspace.blobs.blobs import Blobs, MissingBlobError
 from knockon.workspace.databases import family
 from knockon.workspace.diff.hunks import is_text
-from knockon.workspace.diff.renames_fates import Fate, Fates, leaf
-from knockon.workspace.tracking.scan_contents import SPECIAL
+from knockon.workspace.diff.renames import Fate, Fates, find_renames, leaf
+from knockon.workspace.snapshots import Snapshots
+from knockon.workspace.tracking.scan import SPECIAL
 from knockon.workspace.undo.merge import Clash, reverse_stored_edit
 
 EITHER = " or "
@@ -327,3 +332,95 @@ class _Planner:
             elif above.kind != "folder":
                 raise _later(self._fates.at(parent), f"replaced the folder {parent}")
         self._set(path, entry)
+
+
+def plan_merge(snapshots: Snapshots, blobs: Blobs, result: int, head: int, tree: Tree) -> UndoPlan:
+    """The changes that bring a track's snapshot `result` into `tree`, which is `head`.
+
+    Edits made since the track forked are kept. To add a change is to undo its reverse.
+    """
+    own = snapshots.snapshot(result)
+    reverse = tuple(change.inverted() for change in snapshots.changes(own))
+    steps = [UndoStep(changes=reverse, undone=True, label=own.track)]
+    return plan_undo([*steps, *_steps(snapshots, own.parent, head, {})], tree, blobs)
+
+
+def plan_without(
+    snapshots: Snapshots, blobs: Blobs, ids: Collection[int], head: int, tree: Tree
+) -> UndoPlan:
+    """The changes that take these snapshots out of `tree`, which is `head`."""
+    whole = {each: {c.path for c in snapshots.changes(snapshots.snapshot(each))} for each in ids}
+    return plan_without_parts(snapshots, blobs, whole, head, tree)
+
+
+def plan_without_parts(
+    snapshots: Snapshots, blobs: Blobs, parts: Mapping[int, Collection[str]], head: int, tree: Tree
+) -> UndoPlan:
+    """The same for only these paths of each snapshot."""
+    first = snapshots.snapshot(min(parts))
+    return plan_undo(list(_steps(snapshots, first.parent, head, parts)), tree, blobs)
+
+
+def linked_paths(
+    snapshots: Snapshots,
+    blobs: Blobs,
+    ids: Collection[int],
+    head: int,
+    paths: Collection[str],
+) -> set[str]:
+    """`paths`, and the others that an undo of these snapshots cannot separate from them.
+
+    Those are a file's earlier names, both ends of a rename that is undone, and the other files of
+    a database.
+    """
+    linked = set(paths)
+    if not (paths and ids):
+        return linked
+    steps = snapshots.between(snapshots.snapshot(min(ids)).parent, head)
+    changed = {c.path for step in steps if step.id in ids for c in snapshots.changes(step)}
+    size = 0
+    while size != len(linked):
+        size = len(linked)
+        for step in reversed(steps):
+            changes = snapshots.changes(step)
+            if not any(_comes_or_goes(c) and lies_in(c.path, linked) for c in changes):
+                continue
+            for old, new in find_renames(changes, blobs).items():
+                if lies_in(new, linked) and not lies_in(old, linked):
+                    linked.add(old)
+                elif step.id in ids and lies_in(old, linked) and not lies_in(new, linked):
+                    linked.add(new)
+        linked |= {other for path in linked for other in family(path) if other in changed}
+    return linked
+
+
+def _comes_or_goes(change: Change) -> bool:
+    return bool(leaf(change.before)) != bool(leaf(change.after))
+
+
+def _steps(
+    snapshots: Snapshots, after: int | None, head: int, undone: Mapping[int, Collection[str]]
+) -> Iterator[UndoStep]:
+    """Undone steps are put next to each other where the work between them is on other paths.
+
+    Adjacent steps are reversed as one, which needs none of the states between them.
+    """
+    waiting: list[UndoStep] = []
+    touched: set[str] = set()
+    above: set[str] = set()
+    for snapshot in snapshots.between(after, head):
+        changes, paths = snapshots.changes(snapshot), undone.get(snapshot.id, ())
+        if own := [change for change in changes if change.path in paths]:
+            if any(c.path in above or lies_in(c.path, touched) for c in own):
+                yield from waiting
+                waiting, touched, above = [], set(), set()
+            yield _step(snapshot, own, undone=True)
+        if kept := [change for change in changes if change.path not in paths]:
+            waiting.append(_step(snapshot, kept, undone=False))
+            touched.update(change.path for change in kept)
+            above.update(parents_of(change.path for change in kept))
+    yield from waiting
+
+
+def _step(snapshot: Snapshot, changes: Sequence[Change], *, undone: bool) -> UndoStep:
+    return UndoStep(changes=tuple(changes), undone=undone, label=EITHER.join(snapshot.actions))

@@ -10,7 +10,7 @@ from knockon.errors import KnockonError
 from knockon.files import sync
 from knockon.schemas.tree import Change
 from knockon.workspace.blobs.blobs import Blobs, MissingBlobError
-from knockon.workspace.diff.renames_fates import leaf
+from knockon.workspace.diff.renames import leaf
 from knockon.workspace.safe_files import SafeFiles, state_of
 from knockon.workspace.undo import journal as journals
 from knockon.workspace.undo.apply import Disturbed, Transition, bytecode_in, is_folder, parent_of

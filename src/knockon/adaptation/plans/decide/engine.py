@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from knockon.adaptation.plans.decide import on_failed_step, on_findings, progress, situation_agenda
+from knockon.adaptation.plans.decide import on_failed_step, on_findings, progress
 from knockon.adaptation.plans.decide.ordering import better_order
-from knockon.adaptation.plans.decide.situation import Situation
+from knockon.adaptation.plans.decide.situation import Situation, is_verified, live, startable
 from knockon.adaptation.plans.scope import breaches
 from knockon.schemas.plans import REVISIONS, Adaptation, Footing, Plan, Step
 
@@ -119,7 +119,7 @@ def _refused(situation: Situation) -> Adaptation | None:
 
 def _budget(situation: Situation) -> Adaptation | None:
     plan = situation.plan
-    if not any(step.state == "pending" or not step.run for step in situation_agenda.live(plan)):
+    if not any(step.state == "pending" or not step.run for step in live(plan)):
         return None
     subject = f"budget {progress.grants(plan)}"
     evidence = tuple(name for step in plan.steps for name in step.actions)[-5:]
@@ -145,7 +145,7 @@ def _budget(situation: Situation) -> Adaptation | None:
 
 
 def _hazard(situation: Situation) -> Adaptation | None:
-    step = situation_agenda.startable(situation.plan)
+    step = startable(situation.plan)
     if step and step.footing.hazard:
         subject = f"run {step.id} {step.attempts}"
         if subject not in situation.plan.allowed:
@@ -177,7 +177,7 @@ def _obsolete(situation: Situation) -> Adaptation | None:
 def _surprise(situation: Situation) -> Adaptation | None:
     """A step went very differently from what was expected, so those like it are tried early."""
     plan = situation.plan
-    if not any(step.state == "pending" for step in situation_agenda.live(plan)):
+    if not any(step.state == "pending" for step in live(plan)):
         return None
     for step in plan.steps:
         subject = f"miss {step.id}"
@@ -204,7 +204,7 @@ def _surprise(situation: Situation) -> Adaptation | None:
 def _unaccepted(situation: Situation) -> Adaptation | None:
     """The agent has been through every step, and acceptance fails."""
     plan = situation.plan
-    if plan.accepted or not situation_agenda.is_verified(plan) or situation_agenda.live(plan):
+    if plan.accepted or not is_verified(plan) or live(plan):
         return None
     if all(step.run or step.origin == "undo" for step in plan.steps):
         return None
@@ -238,7 +238,7 @@ def _unaccepted(situation: Situation) -> Adaptation | None:
 
 def _accelerate(situation: Situation) -> Adaptation | None:
     plan = situation.plan
-    pending = sum(step.state == "pending" for step in situation_agenda.live(plan))
+    pending = sum(step.state == "pending" for step in live(plan))
     earlier = [each for each in situation.past if each.kind == "accelerate"]
     if (
         plan.driver == "run"

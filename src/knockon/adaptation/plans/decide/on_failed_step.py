@@ -1,11 +1,31 @@
-"""What to do about a step whose attempt does not stand. Pure."""
+"""What to do about a step whose attempt does not stand. Pure.
 
-from knockon.adaptation.plans.decide import situation_agenda
-from knockon.adaptation.plans.decide.on_failed_step_clues import prerequisite
-from knockon.adaptation.plans.decide.situation import Situation
+Finds the step that another one turned out to need, from what its failure says. Pure.
+"""
+
+import re
+from collections.abc import Collection, Sequence
+from posixpath import basename, splitext
+
+from knockon.adaptation.plans.decide.situation import (
+    Situation,
+    dependents,
+    is_current,
+    is_verified,
+    live,
+)
+from knockon.adaptation.plans.scope import covers, is_pattern
 from knockon.schemas.plans import Adaptation, Dependency, Plan, Step
 
 _FINAL = ("scope", "unsafe")
+
+NAMED = 0.8
+"""The failure names something that the other step makes."""
+NEAR = 0.5
+"""The other step changes a file that the failure has to do with."""
+
+_QUOTED = re.compile(r"""['"`]([\w./-]{2,200})['"`]""")
+_MISSING = re.compile(r"No module named '(?:[\w.]*\.)?(\w+)'")
 
 
 def retry(situation: Situation) -> Adaptation | None:
@@ -25,7 +45,7 @@ def retry(situation: Situation) -> Adaptation | None:
 def give_up(situation: Situation) -> Adaptation | None:
     """Once nothing else can change, a step that failed would only fail again."""
     plan = situation.plan
-    if situation_agenda.live(plan) or not situation_agenda.is_current(plan):
+    if live(plan) or not is_current(plan):
         return None
     stuck = (step for step in plan.steps if step.is_open and step.stumble)
     return next((_abandon(plan, step) for step in stuck), None)
@@ -34,11 +54,7 @@ def give_up(situation: Situation) -> Adaptation | None:
 def second_chance(situation: Situation) -> Adaptation | None:
     """Acceptance fails: try again a step that did nothing, or was undone, before later ones ran."""
     plan = situation.plan
-    if (
-        not situation_agenda.is_verified(plan)
-        or plan.accepted
-        or "reorder" not in plan.contract.adapt
-    ):
+    if not is_verified(plan) or plan.accepted or "reorder" not in plan.contract.adapt:
         return None
     for step in plan.steps:
         # One that plainly writes no file has done its work outside the workspace.
@@ -69,21 +85,19 @@ def second_chance(situation: Situation) -> Adaptation | None:
 def behind(plan: Plan, step: Step, others: list[str]) -> tuple[str, ...]:
     """The order with `step`, and all that comes after it, moved just past the last of `others`."""
     names = [each.id for each in plan.steps]
-    moving = {step.id, *situation_agenda.dependents(plan, step)}
+    moving = {step.id, *dependents(plan, step)}
     end = max(names.index(name) for name in (step.id, *others)) + 1
     return (*sorted(names[:end], key=moving.__contains__), *names[end:])
 
 
 def candidates(plan: Plan, step: Step) -> list[Step]:
     """The steps that could still run before it."""
-    below = situation_agenda.dependents(plan, step)
-    return [
-        each for each in situation_agenda.live(plan) if each.id != step.id and each.id not in below
-    ]
+    below = dependents(plan, step)
+    return [each for each in live(plan) if each.id != step.id and each.id not in below]
 
 
 def _landed_since(plan: Plan, step: Step) -> list[Step]:
-    below = {step.id, *situation_agenda.dependents(plan, step)}
+    below = {step.id, *dependents(plan, step)}
     landed = (each for each in plan.steps if each.actions and each.id not in below)
     return [each for each in landed if (each.ended_at or 0) > (step.began_at or 0)]
 
@@ -155,3 +169,55 @@ def _abandon(plan: Plan, step: Step) -> Adaptation:
         evidence=(stumble.action,),
         step=step.id,
     )
+
+
+def prerequisite(
+    step: Step, others: Sequence[Step], text: str, paths: Collection[str]
+) -> Dependency | None:
+    """The likeliest of `others`. `text` and `paths` are the failure's evidence."""
+    names = {part for quoted in _QUOTED.findall(text) for part in re.split("[./]", quoted)}
+    names -= {"", *_symbol_names(step)}
+    scored = [(_likelihood(step, other, text, names, paths), other) for other in others]
+    strength, best = max(scored, key=lambda pair: pair[0], default=(0, step))
+    if not strength:
+        return None
+    return Dependency(source=step.id, target=best.id, kind="needs", strength=strength)
+
+
+def _likelihood(
+    step: Step, other: Step, text: str, names: Collection[str], paths: Collection[str]
+) -> float:
+    made = [path for path in other.creates if "::" not in path and not is_pattern(path)]
+    if any(basename(path) in text or _module(path) in names for path in made):
+        return NAMED
+    if any(name in names for name in _symbol_names(other, only_new=True)):
+        return NAMED
+    if any(_defines(other.run, name) for name in names):
+        return NAMED
+    if any(_writes_module(other, name) for name in _MISSING.findall(text)):
+        return NAMED
+    near = (*paths, *step.footing.uses, *step.footing.writes)
+    return NEAR * any(covers(other.footing.writes, path) for path in near)
+
+
+def _writes_module(step: Step, name: str) -> bool:
+    """For a step that does not declare what it creates."""
+    named = " ".join([step.run, *step.footing.writes])
+    return bool(re.search(rf"\b{name}(/__init__)?\.py\b", named))
+
+
+def _module(path: str) -> str:
+    return basename(splitext(path)[0].removesuffix("/__init__"))
+
+
+def _symbol_names(step: Step, *, only_new: bool = False) -> list[str]:
+    symbols = step.creates if only_new else (*step.symbols, *step.creates)
+    return [re.split("::|[.]", each)[-1] for each in symbols if "::" in each]
+
+
+def _defines(command: str, name: str) -> bool:
+    if name not in command:
+        return False
+    word = re.escape(name)
+    opening = r"(?:def|class|function|const|let|fn|func)"
+    return bool(re.search(rf"{opening} {word}\b|(?:^|\\n|['\"\s]){word}(?::[^=\n]+)? = ", command))

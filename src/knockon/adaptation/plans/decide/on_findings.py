@@ -2,14 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from knockon.adaptation.plans.decide import situation_agenda
-from knockon.adaptation.plans.decide.on_failed_step import candidates
-from knockon.adaptation.plans.decide.on_failed_step_clues import NAMED, prerequisite
-from knockon.adaptation.plans.decide.situation import Situation
+from knockon.adaptation.plans.decide.on_failed_step import NAMED, candidates, prerequisite
+from knockon.adaptation.plans.decide.situation import Situation, dependents, is_current, live
 from knockon.adaptation.plans.scope import breach, covers
 from knockon.schemas.plans import PLAN, Adaptation, Fixer, Footing, Plan, Step, Trigger
-from knockon.schemas.records import Finding, number
-from knockon.schemas.records_silencing import may_be_meant
+from knockon.schemas.records import Finding, may_be_meant, number
 
 _MAX_CITED = 20
 
@@ -29,7 +26,7 @@ def mitigate(situation: Situation) -> Adaptation | None:
 def trend(situation: Situation) -> Adaptation | None:
     """Step after step leaves something behind, or a measure slowly declines."""
     plan = situation.plan
-    if not situation_agenda.live(plan):
+    if not live(plan):
         return None
     left = [(step, due) for step, each in _by_step(situation) if (due := _due(plan, step, each))]
     level = min(len(left) // plan.policy.trend, 2)
@@ -63,11 +60,7 @@ def hold(situation: Situation) -> Adaptation | None:
     """Commands do not build on a tree that somebody else has broken."""
     plan = situation.plan
     broken = [f for f in situation.foreign if f.replayed and situation.is_serious(f)]
-    if (
-        plan.driver != "run"
-        or not broken
-        or all(s.state == "running" for s in situation_agenda.live(plan))
-    ):
+    if plan.driver != "run" or not broken or all(s.state == "running" for s in live(plan)):
         return None
     return Adaptation(
         kind="pause",
@@ -82,7 +75,7 @@ def hold(situation: Situation) -> Adaptation | None:
 
 def is_excused(plan: Plan, step: Step, finding: Finding) -> bool:
     """Whether it is the middle of a change that a later step is there to finish."""
-    coming = situation_agenda.live(plan)
+    coming = live(plan)
     if any(finding.id in other.mends for other in coming):
         return True
     if finding.observer == PLAN:
@@ -93,7 +86,7 @@ def is_excused(plan: Plan, step: Step, finding: Finding) -> bool:
         files -= set(step.changed)
     else:
         files.update(step.changed, *(cause.chain for cause in finding.causes))
-        below = situation_agenda.dependents(plan, step)
+        below = dependents(plan, step)
         if any(other.footing.opaque or other.id in below for other in coming):
             return True
     later = (other for other in coming if other.id != step.id)
@@ -110,7 +103,7 @@ def new_id(plan: Plan, stem: str) -> str:
 
 
 def _by_step(situation: Situation) -> Iterator[tuple[Step, list[Finding]]]:
-    if not situation_agenda.is_current(situation.plan):
+    if not is_current(situation.plan):
         return
     groups: dict[str, list[Finding]] = {}
     for finding in situation.findings:
@@ -139,7 +132,7 @@ def _fix(situation: Situation, step: Step, findings: Sequence[Finding]) -> Adapt
         return is_meant and not breach(plan.contract, sighting.path)
 
     # An import that is unused for now may be just what the next step needs.
-    waiting = [s for s in situation_agenda.live(plan) if not s.mends]
+    waiting = [s for s in live(plan) if not s.mends]
     ripe = [f for f in findings if not any(_may_write(s, f.sighting.path) for s in waiting)]
     for index, fixer in enumerate(plan.policy.fixers if step.origin != "fixer" else ()):
         subject = f"fixer {index} {step.id} {step.attempts}"
@@ -181,7 +174,7 @@ def _for_command(
     pending = [other for other in candidates(plan, step) if other.state == "pending"]
     need = prerequisite(step, pending, text, ())
     may_requeue = {"insert", "reorder"} <= set(plan.contract.adapt) and step.origin == "plan"
-    below = situation_agenda.dependents(plan, step)
+    below = dependents(plan, step)
     is_built_on = any(s.id in below and s.state != "pending" for s in plan.steps)
     if need and need.strength >= NAMED and may_requeue and not is_built_on and step.attempts == 1:
         return Adaptation(
@@ -264,7 +257,7 @@ def _repair(
 def _orphaned(situation: Situation) -> Adaptation | None:
     """An undo broke a later step's files, since that step had built on the undone one."""
     plan = situation.plan
-    for finding in situation.findings if situation_agenda.is_current(plan) else ():
+    for finding in situation.findings if is_current(plan) else ():
         undone = [
             situation.undoes[c.action] for c in finding.causes if c.action in situation.undoes
         ]

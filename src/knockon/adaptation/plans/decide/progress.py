@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from knockon.adaptation.plans.decide import situation_agenda
+from knockon.adaptation.plans.decide import situation
 from knockon.adaptation.plans.scope import covers
 from knockon.schemas.plans import Dependency, Plan, Reading, Step
 from knockon.schemas.records import Finding
@@ -79,8 +79,8 @@ def nearer(earlier: Reading, later: Reading) -> int:
 def is_reachable(plan: Plan) -> bool:
     """Whether the steps that can still run could complete the plan."""
     lost = (s for s in plan.steps if s.origin == "plan" and not s.is_open)
-    is_whole = all(step.state in situation_agenda.FINISHED for step in lost)
-    return is_whole and (plan.accepted is not False or bool(situation_agenda.live(plan)))
+    is_whole = all(step.state in situation.FINISHED for step in lost)
+    return is_whole and (plan.accepted is not False or bool(situation.live(plan)))
 
 
 def refinement(plan: Plan) -> str:

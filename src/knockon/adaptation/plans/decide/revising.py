@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from knockon.adaptation.plans.decide import situation_agenda
-from knockon.adaptation.plans.decide.situation import Situation
+from knockon.adaptation.plans.decide.situation import FINISHED, Situation, is_verified, live
 from knockon.schemas.plans import PLAN, REVISIONS, Adaptation, Dependency, Plan, Step, Stumble
 
 _MAX_DEPENDENCIES = 200
@@ -133,11 +132,7 @@ def _inserted(plan: Plan, step: Step) -> Plan:
 def concluded(situation: Situation) -> Plan | None:
     """The plan in its last state, once there is nothing left to do or to decide."""
     plan = situation.plan
-    if (
-        plan.state != "running"
-        or situation_agenda.live(plan)
-        or not situation_agenda.is_verified(plan)
-    ):
+    if plan.state != "running" or live(plan) or not is_verified(plan):
         return None
     for step in plan.steps:
         if step.is_open:
@@ -145,7 +140,7 @@ def concluded(situation: Situation) -> Plan | None:
     undone = [
         f"{step.id} {'failed' if step.state == 'failed' else 'was ' + step.state.replace('_', ' ')}"
         for step in plan.steps
-        if step.origin == "plan" and step.state not in situation_agenda.FINISHED
+        if step.origin == "plan" and step.state not in FINISHED
     ]
     serious = [f.id for f in situation.findings if f.observer == PLAN or situation.is_serious(f)]
     faults = [

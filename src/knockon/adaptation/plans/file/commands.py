@@ -12,8 +12,7 @@ from knockon.gate.ruling import GateContext
 from knockon.shell.limits import Budget, TooMuch
 from knockon.shell.model import Argv, Call, Scope
 from knockon.shell.options import read_options
-from knockon.shell.parsing import Script, parse
-from knockon.shell.parsing_lifting import HEREDOC, HERESTRING, STRING
+from knockon.shell.parsing import HEREDOC, HERESTRING, STRING, Script, parse
 from knockon.shell.reader import ShellReader
 from knockon.shell.wrappers import unwrap
 
@@ -98,14 +97,14 @@ def is_prose(text: str) -> bool:
     return any(_ENGLISH.fullmatch(word) and not _VALUED.match(before) for before, word in pairs)
 
 
-def outlives_copy(text: str, ground: GateContext) -> bool:
+def outlives_copy(text: str, context: GateContext) -> bool:
     """Whether it changes the repository, the environment or build output."""
-    return any(installs(call) or _changes_repository(call) for call in calls_in(text, ground))
+    return any(installs(call) or _changes_repository(call) for call in calls_in(text, context))
 
 
-def calls_in(text: str, ground: GateContext) -> list[Call]:
-    reader = ShellReader(ground.workspace, ground.environ)
-    reader.read(text, Scope(cwd=ground.workspace, variables={"HOME": ground.home}))
+def calls_in(text: str, context: GateContext) -> list[Call]:
+    reader = ShellReader(context.workspace, context.environ)
+    reader.read(text, Scope(cwd=context.workspace, variables={"HOME": context.home}))
     return [call for call in reader.reading.calls if not (call.redirect or call.elsewhere)]
 
 

@@ -47,12 +47,12 @@ class StepCopies:
         recorder: Recorder,
         project: Project,
         scheduler: Scheduler,
-        book: CurrentPlan,
+        current: CurrentPlan,
     ) -> None:
         self.state = state
         self.recorder = recorder
         self.project = project
-        self.book = book
+        self.current = current
         self._scheduler = scheduler
         self._free: list[StepCopy] = []
         self._made = 0
@@ -83,7 +83,7 @@ class StepCopies:
     async def in_place(self, command: str) -> Finished:
         """Run a step in the workspace itself, with the same Python as in a copy."""
         tools = os.path.dirname((await self.project.interpreter()).executable)
-        env = dict(self.book.environ) | {"PWD": str(self.state.workspace)}
+        env = dict(self.current.environ) | {"PWD": str(self.state.workspace)}
         for name in credentials_in(env):
             del env[name]
         env["PATH"] = os.pathsep.join([tools, env.get("PATH", os.defpath)])
@@ -131,13 +131,13 @@ class StepCopy:
         self._for_checks = ProjectCopy(project, checked, tests)
         rehearsed = mirror_for_checks(project, folder / "rehearsal", state.blobs, Allowances())
         # Without its credentials a step might stop short of what it did.
-        as_step = Allowances(variables=tuple(benches.book.environ))
+        as_step = Allowances(variables=tuple(benches.current.environ))
         self._for_rehearsals = ProjectCopy(project, rehearsed, plain, allowances=as_step)
         self._git: dict[ProjectCopy, object] = {}
 
     async def show(self, snapshot: int, overlay: Sequence[Change] = ()) -> None:
         """Set the tree. A folder follows before each command."""
-        await in_thread(lambda: self.mirror.move(self._state.history, snapshot, overlay))
+        await in_thread(lambda: self.mirror.move(self._state.snapshots, snapshot, overlay))
 
     async def run_step(self, command: str) -> Finished:
         await self._prepare(self._for_steps, inputs(self._benches.recorder.left_out()))
@@ -154,7 +154,7 @@ class StepCopy:
         await self._prepare(copy, benches.recorder.left_out())
         timeout_s = self._state.config.adaptation.timeout_s
         return await rehearse(
-            copy, benches.project.processes, command, benches.book.environ, timeout_s
+            copy, benches.project.processes, command, benches.current.environ, timeout_s
         )
 
     async def harvest(self) -> Harvest:
@@ -178,7 +178,7 @@ class StepCopy:
             done = await copy.run(
                 command,
                 timeout_s=timeout_s or self._state.config.adaptation.timeout_s,
-                base=self._benches.book.environ,
+                base=self._benches.current.environ,
             )
         root = f"{copy.mirror.view}/"
         return replace(

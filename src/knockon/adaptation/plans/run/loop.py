@@ -9,12 +9,17 @@ from functools import partial
 
 import structlog
 
-from knockon.adaptation.plans.decide import situation_agenda
 from knockon.adaptation.plans.decide.engine import decide
 from knockon.adaptation.plans.decide.revising import concluded, helped, revised, with_step
-from knockon.adaptation.plans.decide.situation import Situation, gather
-from knockon.adaptation.plans.run.checks import Assessor
-from knockon.adaptation.plans.run.checks_breaches import Breaches
+from knockon.adaptation.plans.decide.situation import (
+    Situation,
+    gather,
+    is_check_due,
+    is_verified,
+    live,
+    startable,
+)
+from knockon.adaptation.plans.run.checks import Assessor, Breaches
 from knockon.adaptation.plans.run.copies import StepCopies
 from knockon.adaptation.plans.run.steps import Executor
 from knockon.adaptation.rollback import Adaptations
@@ -57,7 +62,11 @@ class PlanLoop:
         self._checkpoints = checkpoints
         self._scheduler = scheduler
         self._bus = bus
-        self._state, self._recorder, self._book = benches.state, benches.recorder, benches.book
+        self._state, self._recorder, self._current = (
+            benches.state,
+            benches.recorder,
+            benches.current,
+        )
         self.lock = asyncio.Lock()
         """Held for each turn, and by whoever begins or ends a plan."""
         self.driver: int | None = None
@@ -78,7 +87,7 @@ class PlanLoop:
             jobs = self._jobs.keys() if wholly else self._jobs.keys() & {_CHECK, _FOLLOW}
             return self._is_resting and not jobs
 
-        return await self._book.pulse.until(is_at_rest, timeout_s)
+        return await self._current.pulse.until(is_at_rest, timeout_s)
 
     async def run(self) -> None:
         try:
@@ -91,7 +100,7 @@ class PlanLoop:
                 except Exception as error:  # noqa: BLE001 - recording must outlive a plan's fault
                     await self._survive(error)
                 self._is_resting = not self._stirred.is_set()
-                self._book.pulse.beat()
+                self._current.pulse.beat()
                 await self._await_news()
         finally:
             await self._cancel(list(self._jobs))
@@ -106,7 +115,7 @@ class PlanLoop:
         for step in plan.steps:
             if step.state == "running":
                 plan = with_step(plan, step.id, state="pending")
-        plan = self._book.save(kind, replace(plan, ended=time.time(), until=()))
+        plan = self._current.save(kind, replace(plan, ended=time.time(), until=()))
         self._judge(gather(self._state.catalog, plan))
         self._breaches.close_all()
         self._close_checkpoints()
@@ -119,7 +128,7 @@ class PlanLoop:
         await self._benches.clear()
 
     async def _await_news(self) -> None:
-        plan = self._book.latest
+        plan = self._current.latest
         if not (plan and plan.is_live):
             await self._stirred.wait()
             return
@@ -135,31 +144,31 @@ class PlanLoop:
         for name, job in list(self._jobs.items()):
             if job.done():
                 self._jobs.pop(name).result()
-        plan = self._book.latest
+        plan = self._current.latest
         if not (plan and plan.is_live):
             return
         if plan.driver == "run" and not is_alive(self.driver):
             await self.halt()
             if plan.state == "running":
                 note = "`knockon plan run` ended before the plan did. Run it again to resume."
-                plan = replace(self._book.plan, state="interrupted", note=note)
-                self._book.save("plan.interrupted", plan)
+                plan = replace(self._current.plan, state="interrupted", note=note)
+                self._current.save("plan.interrupted", plan)
         elif self._scheduler.active:
-            if self._book.tick():
+            if self._current.tick():
                 await self._cancel([s.id for s in plan.steps if not (s.in_place or s.result)])
             await self._reclaim()
             self._breaches.close_restored()
             await self._go_on()
 
     async def _go_on(self) -> None:
-        while self._book.plan.is_live:
-            situation = gather(self._state.catalog, self._book.plan)
+        while self._current.plan.is_live:
+            situation = gather(self._state.catalog, self._current.plan)
             plan = situation.plan
             if unmade := next((a for a in situation.past if a.state == "decided"), None):
                 await self._apply(unmade)
             elif decision := decide(situation):
                 await self._apply(self._adaptations.record(decision))
-            elif plan.state == "running" and (step := situation_agenda.startable(plan)):
+            elif plan.state == "running" and (step := startable(plan)):
                 self._begin(step)
             elif not self._jobs and (ended := concluded(situation)):
                 await self.end("plan.concluded", ended)
@@ -178,16 +187,16 @@ class PlanLoop:
             adaptation = replace(adaptation, checkpoint=self._ask(adaptation).id)
         elif adaptation.kind == "stop":
             await self.halt()
-        plan = revised(self._book.plan, adaptation, undos)
+        plan = revised(self._current.plan, adaptation, undos)
         fact = (f"adaptation.{adaptation.state}", replace(adaptation, version=plan.version))
-        self._book.save("plan.adapted", plan, fact)
+        self._current.save("plan.adapted", plan, fact)
         if adaptation.kind == "stop":
-            await self.end("plan.stopped", self._book.plan)
+            await self.end("plan.stopped", self._current.plan)
         elif adaptation.kind == "resume":
             self._close_checkpoints()
 
     def _ask(self, adaptation: Adaptation) -> Checkpoint:
-        plan = self._book.plan
+        plan = self._current.plan
         question = Checkpoint(
             id="",
             session=plan.session,
@@ -203,7 +212,7 @@ class PlanLoop:
 
     def _close_checkpoints(self) -> None:
         for checkpoint in self._checkpoints.live():
-            if checkpoint.session == self._book.plan.session:
+            if checkpoint.session == self._current.plan.session:
                 self._checkpoints.close(checkpoint)
 
     def _judge(self, situation: Situation) -> None:
@@ -212,8 +221,8 @@ class PlanLoop:
                 self._state.record("adaptation.judged", replace(adaptation, helped=verdict))
 
     def _begin(self, step: Step) -> None:
-        plan = self._book.plan
-        self._book.amend(
+        plan = self._current.plan
+        self._current.amend(
             "plan.step_began",
             step.id,
             state="running",
@@ -231,15 +240,9 @@ class PlanLoop:
         plan, head = situation.plan, self._recorder.head
         if _CHECK not in self._jobs:
             alarmed = any(map(situation.is_serious, situation.findings))
-            if situation_agenda.is_check_due(plan, alarmed=alarmed) or self._breaches.are_stale(
-                plan.until
-            ):
+            if is_check_due(plan, alarmed=alarmed) or self._breaches.are_stale(plan.until):
                 self._start(_CHECK, self._assessor.check)
-            elif not (
-                situation_agenda.live(plan)
-                or situation_agenda.is_verified(plan)
-                or plan.state == "paused"
-            ):
+            elif not (live(plan) or is_verified(plan) or plan.state == "paused"):
                 self._start(_CHECK, self._assessor.verify)
         for step in plan.steps:
             if step.state == "running" and step.run and step.id not in self._jobs:
@@ -252,13 +255,13 @@ class PlanLoop:
     async def _follow(self, step: Step, head: int) -> None:
         is_done = await self._assessor.is_done(step, head)
         self._followed[step.id] = head
-        step = self._book.plan.step(step.id)
+        step = self._current.plan.step(step.id)
         if not (is_done and step.state == "running" and head == self._recorder.head):
             return
         if head == step.began_at and not (step.met or step.actions or step.mends):
-            self._book.amend("plan.step_met", step.id, state="pending", met=True, attempts=0)
+            self._current.amend("plan.step_met", step.id, state="pending", met=True, attempts=0)
         else:
-            self._book.finish_step(step.id, head)
+            self._current.finish_step(step.id, head)
 
     def _start(self, name: str, work: Callable[[], Awaitable[None]]) -> None:
         async def job() -> None:
@@ -276,7 +279,7 @@ class PlanLoop:
         await asyncio.gather(*jobs, return_exceptions=True)
 
     async def _reclaim(self) -> None:
-        for step in self._book.plan.steps:
+        for step in self._current.plan.steps:
             if step.state == "running" and step.run and step.id not in self._jobs:
                 await self._executor.reclaim(step)
 
@@ -286,11 +289,11 @@ class PlanLoop:
         note = str(error) if known else f"Knockon failed with {error!r}; see daemon.log."
         await self._cancel(list(self._jobs))
         with contextlib.suppress(KnockonError):
-            plan = self._book.plan
+            plan = self._current.plan
             is_run = plan.driver == "run" and plan.is_live
             state = "interrupted" if is_run else plan.state
-            self._book.save("plan.interrupted", replace(plan, state=state, note=note))
+            self._current.save("plan.interrupted", replace(plan, state=state, note=note))
         self._is_resting = True
-        self._book.pulse.beat()
+        self._current.pulse.beat()
         await asyncio.sleep(_RETRY_S)
         self.stir()

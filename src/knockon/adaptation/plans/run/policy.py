@@ -3,14 +3,12 @@
 from dataclasses import dataclass, replace
 
 from knockon.adaptation.plans import text as briefing
-from knockon.adaptation.plans.decide import situation_agenda
+from knockon.adaptation.plans.decide import situation
 from knockon.adaptation.plans.decide.revising import with_step
-from knockon.adaptation.plans.run.checks import Assessor
-from knockon.adaptation.plans.run.checks_breaches import Breaches
+from knockon.adaptation.plans.run.checks import Assessor, Breaches
 from knockon.adaptation.plans.run.copies import StepCopies
 from knockon.adaptation.plans.run.loop import PlanLoop
-from knockon.adaptation.plans.scope import breach
-from knockon.adaptation.plans.scope_bounds import Bounds
+from knockon.adaptation.plans.scope import Bounds, breach
 from knockon.errors import KnockonError, NotFoundError
 from knockon.gate.ruling import Ruling
 from knockon.runtime.calls.feedback import own_command
@@ -37,21 +35,25 @@ class PlanPolicy:
         bounds: Bounds,
         breaches: Breaches,
         assessor: Assessor,
-        conductor: PlanLoop,
+        plan_loop: PlanLoop,
         sessions: Sessions,
     ) -> None:
         self._bounds = bounds
         self._breaches = breaches
         self._assessor = assessor
-        self._conductor = conductor
+        self._plan_loop = plan_loop
         self._sessions = sessions
-        self._state, self._recorder, self._book = benches.state, benches.recorder, benches.book
+        self._state, self._recorder, self._current = (
+            benches.state,
+            benches.recorder,
+            benches.current,
+        )
         self._told: dict[str, _Told] = {}
         self.command = own_command()
 
     def confine(self, ruling: Ruling) -> Ruling:
         """Deny a call that plainly writes outside the scope, unless it may be mending that."""
-        if (plan := self._book.governing) and ruling.writes:
+        if (plan := self._current.governing) and ruling.writes:
             strayed, tree = self._breaches.strayed(), self._recorder.tracker.tree
             for path in ruling.writes[:MAX_LISTED_PATHS]:
                 if path not in strayed and self._bounds.would_break(plan.contract, path, tree):
@@ -64,30 +66,30 @@ class PlanPolicy:
         return ruling
 
     def veto(self, session: Session, call: Call, prediction: Prediction) -> str:
-        plan = self._book.governing
+        plan = self._current.governing
         may_write = prediction.files or not prediction.exact
         if not (plan and plan.state == "paused" and may_write) or "knockon" in prediction.kind:
             return ""
         return f"{briefing.next_step(plan, self.command)} This call did not run. Tell the user."
 
     def tie(self, action: Action) -> Action:
-        plan = self._book.latest
+        plan = self._current.latest
         if not (plan and plan.is_live) or number(action.id) < plan.first_action:
             return action
         if action.session == plan.session:
             step = next((s for s in plan.steps if s.in_place and s.state == "running"), None)
         elif plan.driver == "agent":
             expected = action.prediction.files if action.prediction else ()
-            step = situation_agenda.step_for(plan, action.changed or expected)
+            step = situation.step_for(plan, action.changed or expected)
         else:
             return action
         return replace(action, plan=plan.id, step=step.id if step else None)
 
     def on_end(self, action: Action) -> None:
-        plan = self._book.governing
+        plan = self._current.governing
         if not (plan and action.plan == plan.id) or action.session == plan.session:
             return
-        self._book.spend(action.tokens)
+        self._current.spend(action.tokens)
         own = [s for s in self._state.catalog.snapshots_of(action.id) if not s.arrival]
         changes = self._recorder.changes_in(own)
         is_counted = any(action.id in step.actions for step in plan.steps)
@@ -97,39 +99,39 @@ class PlanPolicy:
             if strays := self._bounds.broken_by(plan.contract, changes):
                 self._breaches.of_scope(plan.contract, action, strays)
             self._breaches.close_restored()
-        self._conductor.stir()
+        self._plan_loop.stir()
 
     async def after(self, action: Action, wait_s: float) -> str:
-        if self._book.governing:
+        if self._current.governing:
             if action.changed or self._recorder.head != action.before:
-                await self._conductor.rest(wait_s)
+                await self._plan_loop.rest(wait_s)
         elif action.session not in self._told:
             return ""
         return self.news(action.session or "")
 
     async def at_stop(self, session: Session) -> str:
-        if not (self._book.governing and self._sessions.has_worked(session)):
+        if not (self._current.governing and self._sessions.has_worked(session)):
             return self._parting(session)
-        for step in self._book.plan.steps:
+        for step in self._current.plan.steps:
             if _ends_by_word(step) and (step.actions or step.origin == "repair"):
-                self._book.finish_step(step.id, self._recorder.head)
-        self._conductor.stir()
-        await self._conductor.rest(self._state.config.stop_wait_s, wholly=True)
-        plan = self._book.plan
+                self._current.finish_step(step.id, self._recorder.head)
+        self._plan_loop.stir()
+        await self._plan_loop.rest(self._state.config.stop_wait_s, wholly=True)
+        plan = self._current.plan
         if plan.state != "running":
             return self._parting(session)
         self._told.setdefault(session.id, _Told(plan.id)).next_step = ""
         return self.news(session.id)
 
     def has_work_left(self, session: Session) -> bool:
-        plan = self._book.latest
+        plan = self._current.latest
         if plan is None or plan.driver != "agent" or plan.state == "completed":
             return False
         return plan.ended is None or (plan.state == "failed" and plan.ended > session.started)
 
     def news(self, session: str) -> str:
         """What this session has not heard yet: at first, the terms of the plan."""
-        plan, told = self._book.latest, self._told.get(session)
+        plan, told = self._current.latest, self._told.get(session)
         if plan is None or plan.driver != "agent" or (told is None and not plan.is_live):
             return ""
         lines = []
@@ -155,7 +157,7 @@ class PlanPolicy:
 
     async def declare_done(self, name: str) -> tuple[bool, str]:
         """The agent's word ends a step only where the step has no check of its own."""
-        plan = self._book.governing
+        plan = self._current.governing
         if plan is None:
             raise KnockonError(
                 "No plan is loaded. The operator loads one with `knockon plan load`."
@@ -163,9 +165,9 @@ class PlanPolicy:
         if name and all(step.id != name for step in plan.steps):
             known = ", ".join(step.id for step in plan.steps[:20])
             raise NotFoundError(f"The plan has no step {name[:100]!r}. Its steps are {known}.")
-        await self._conductor.rest(self._state.config.wait_s)
-        plan, head = self._book.plan, self._recorder.head
-        step = plan.step(name) if name else situation_agenda.current(plan)
+        await self._plan_loop.rest(self._state.config.wait_s)
+        plan, head = self._current.plan, self._recorder.head
+        step = plan.step(name) if name else situation.current(plan)
         refusal = ""
         if step and step.is_open and plan.is_live:
             if step.run or plan.state == "paused":
@@ -173,12 +175,12 @@ class PlanPolicy:
             elif (step.done_when or step.mends) and not await self._assessor.is_done(step, head):
                 lack = f"`{step.done_when}` fails" if step.done_when else "its findings are open"
                 refusal = f"{step.id} is not done: {lack}."
-            elif self._book.plan.step(step.id).is_open and self._book.plan.is_live:
-                self._book.finish_step(step.id, head)
-        self._conductor.stir()
-        await self._conductor.rest(self._state.config.wait_s)
-        plan = self._book.plan
-        is_done = bool(step and plan.step(step.id).state in situation_agenda.FINISHED)
+            elif self._current.plan.step(step.id).is_open and self._current.plan.is_live:
+                self._current.finish_step(step.id, head)
+        self._plan_loop.stir()
+        await self._plan_loop.rest(self._state.config.wait_s)
+        plan = self._current.plan
+        is_done = bool(step and plan.step(step.id).state in situation.FINISHED)
         following = briefing.next_step(plan, self.command) or "Knockon is checking the work."
         return is_done and not refusal, f"{refusal} {following}".strip()
 
@@ -192,11 +194,11 @@ class PlanPolicy:
 
     def _credit(self, plan: Plan, step: Step, action: Action) -> None:
         """A write for another step ends one that has no check of its own."""
-        now = situation_agenda.current(plan)
+        now = situation.current(plan)
         if now and now.id != step.id and _ends_by_word(now) and now.actions:
-            self._book.finish_step(now.id, action.before)
+            self._current.finish_step(now.id, action.before)
         plan = with_step(
-            self._book.plan,
+            self._current.plan,
             step.id,
             actions=(*step.actions, action.id),
             changed=tuple(dict.fromkeys([*step.changed, *action.changed]))[:MAX_LISTED_PATHS],
@@ -209,7 +211,7 @@ class PlanPolicy:
         elif step.state == "done":
             plan = with_step(plan, step.id, checked=False, ended_at=self._recorder.head)
             plan = replace(plan, progress=plan.progress + 1)
-        self._book.save("plan.step_advanced", plan)
+        self._current.save("plan.step_advanced", plan)
 
 
 def _ends_by_word(step: Step) -> bool:

@@ -9,15 +9,14 @@ from typing import TYPE_CHECKING, Literal
 from knockon.adaptation.plans.decide.revising import unverified, with_step
 from knockon.adaptation.plans.file.reading import Written, read_plan
 from knockon.adaptation.plans.file.validation import Site, Vetted, vet
-from knockon.adaptation.plans.run.checks import Assessor
-from knockon.adaptation.plans.run.checks_breaches import Breaches
+from knockon.adaptation.plans.run.checks import Assessor, Breaches
 from knockon.adaptation.plans.run.copies import StepCopies
 from knockon.adaptation.plans.run.current import CurrentPlan
 from knockon.adaptation.plans.run.loop import PlanLoop
 from knockon.adaptation.plans.run.policy import PlanPolicy
 from knockon.adaptation.plans.run.steps import Executor, leaves_copy
-from knockon.adaptation.plans.scope_bounds import Bounds
-from knockon.codemap.imports_dependents import Dependents
+from knockon.adaptation.plans.scope import Bounds
+from knockon.codemap.imports import Dependents
 from knockon.errors import KnockonError, NotFoundError
 from knockon.processes.liveness import is_alive
 from knockon.runtime.recording.recorder import Recorder
@@ -50,15 +49,15 @@ class Plans:
         self._state: State = runtime.state
         self._recorder: Recorder = runtime.recorder
         state, recorder = self._state, self._recorder
-        self.book = book = CurrentPlan(state)
+        self.current = current = CurrentPlan(state)
         scheduler, bounds = runtime.scheduler, Bounds(state.workspace)
-        self.benches = benches = StepCopies(state, recorder, runtime.project, scheduler, book)
+        self.benches = benches = StepCopies(state, recorder, runtime.project, scheduler, current)
         breaches = Breaches(benches, runtime.findings)
-        executor = Executor(benches, bounds, runtime.actions, runtime.writer, runtime.forecaster)
+        executor = Executor(benches, bounds, runtime.actions, runtime.writer, runtime.predictor)
         assessor = Assessor(
             benches, breaches, executor, scheduler, runtime.reviewer, runtime.findings
         )
-        self.conductor = PlanLoop(
+        self.plan_loop = PlanLoop(
             benches,
             executor,
             assessor,
@@ -68,22 +67,22 @@ class Plans:
             scheduler,
             runtime.bus,
         )
-        self.governor = governor = PlanPolicy(
-            benches, bounds, breaches, assessor, self.conductor, runtime.sessions
+        self.policy = policy = PlanPolicy(
+            benches, bounds, breaches, assessor, self.plan_loop, runtime.sessions
         )
-        runtime.forecaster.confine = governor.confine
-        runtime.gatekeeper.vetoes.append(governor.veto)
-        runtime.actions.tie = governor.tie
-        runtime.actions.on_end.append(governor.on_end)
-        runtime.messenger.advisers.insert(0, governor)
-        runtime.sessions.has_work_left = governor.has_work_left
+        runtime.predictor.confine = policy.confine
+        runtime.gatekeeper.vetoes.append(policy.veto)
+        runtime.actions.tie = policy.tie
+        runtime.actions.on_end.append(policy.on_end)
+        runtime.feedback_sender.advisers.insert(0, policy)
+        runtime.sessions.has_work_left = policy.has_work_left
 
     def find(self, name: str) -> Plan:
         if name != "latest":
             return self._state.catalog.plan(name)
-        if self.book.latest is None:
+        if self.current.latest is None:
             raise NotFoundError("There is no plan here yet. `knockon plan run FILE` runs one.")
-        return self.book.latest
+        return self.current.latest
 
     async def check(
         self,
@@ -97,7 +96,7 @@ class Plans:
         await runtime.refresh(full=True)
         interpreter = await runtime.project.interpreter()
         tree = dict(self._recorder.tracker.tree)
-        ground = replace(runtime.forecaster.ground(), tree=tree)
+        context = replace(runtime.predictor.context(), tree=tree)
         roots = runtime.project.roots_of(interpreter, tree)
         tools = os.path.dirname(interpreter.executable)
 
@@ -113,7 +112,7 @@ class Plans:
                 dependents=dependents,
                 outline=runtime.codemap.outline,
                 read=state.blobs.get,
-                ground=ground,
+                context=context,
                 path=os.pathsep.join([tools, environ.get("PATH", os.defpath)]),
                 risk=risk,
             )
@@ -134,14 +133,14 @@ class Plans:
         """Begin a plan, or resume it if it is the unfinished one."""
         environ, content = environ or os.environ, text.encode("utf-8", "backslashreplace")
         self._runtime.project.require_checks()
-        async with self.conductor.lock:
-            earlier, written = self.book.latest, read_plan(text)[0]
+        async with self.plan_loop.lock:
+            earlier, written = self.current.latest, read_plan(text)[0]
             is_same_goal = bool(earlier and written and self._has_goal(earlier, written))
             if earlier and earlier.is_live:
                 self._require_free(earlier, is_same_goal=is_same_goal)
-                await self.conductor.halt()
+                await self.plan_loop.halt()
             await self._runtime.refresh(full=True)
-            earlier, kept = self.book.latest, {}
+            earlier, kept = self.current.latest, {}
             if earlier and written and is_same_goal and earlier.state != "completed" and not afresh:
                 kept = self._kept(earlier, written)
                 is_whole = all(s.id in kept for s in earlier.steps if _is_own_work(s))
@@ -153,48 +152,50 @@ class Plans:
                 return Opened(plan=None, vetted=vetted)
             if earlier and earlier.ended is None:
                 note = "Another plan took its place."
-                await self.conductor.end(
+                await self.plan_loop.end(
                     "plan.stopped", replace(earlier, state="stopped", note=note)
                 )
             plan = await self._begin(vetted.written, content, driver, file, kept)
             return Opened(plan=self._resume(plan, pid, environ), vetted=vetted)
 
     async def stop(self, *, interrupt: bool = False, undo: bool = False) -> Plan:
-        async with self.conductor.lock:
+        async with self.plan_loop.lock:
             if self.find("latest").ended is None:
-                await self.conductor.halt()
-                plan = self.book.plan
+                await self.plan_loop.halt()
+                plan = self.current.plan
                 if interrupt and plan.driver == "run":
-                    self.conductor.driver = None
+                    self.plan_loop.driver = None
                     note = "It was interrupted. Run it again to resume."
                     if plan.state == "running":
                         plan = replace(plan, state="interrupted", note=note)
-                    return self.book.save("plan.interrupted", plan)
+                    return self.current.save("plan.interrupted", plan)
                 note = "The operator stopped it."
-                await self.conductor.end("plan.stopped", replace(plan, state="stopped", note=note))
+                await self.plan_loop.end("plan.stopped", replace(plan, state="stopped", note=note))
             if undo:
                 await self._undo_all()
-            return self.book.plan
+            return self.current.plan
 
     async def _undo_all(self) -> None:
-        steps = {name: step.id for step in self.book.plan.steps for name in step.actions}
+        steps = {name: step.id for step in self.current.plan.steps for name in step.actions}
         shortfall = ""
         for name in sorted(steps, key=number, reverse=True):
             undone = await self._runtime.undoer.undo(name, for_plan=True)
             if not (undone.action or undone.is_needless):
                 raise KnockonError(f"{undone.explanation} Later ones were undone.")
             shortfall = shortfall or undone.shortfall
-            step = self.book.plan.step(steps[name])
+            step = self.current.plan.step(steps[name])
             left = tuple(each for each in step.actions if each != name)
-            plan = with_step(self.book.plan, step.id, actions=left, state="rolled_back")
+            plan = with_step(self.current.plan, step.id, actions=left, state="rolled_back")
             note = f"The operator took its work back. {shortfall}".strip()
-            self.book.save("plan.undone", replace(plan, state="stopped", accepted=None, note=note))
+            self.current.save(
+                "plan.undone", replace(plan, state="stopped", accepted=None, note=note)
+            )
 
     def _has_goal(self, plan: Plan, written: Written) -> bool:
         return plan.contract.goal == self._state.redactor.text(written.contract.goal)
 
     def _require_free(self, plan: Plan, *, is_same_goal: bool) -> None:
-        is_taken = is_alive(self.conductor.driver) if plan.driver == "run" else not is_same_goal
+        is_taken = is_alive(self.plan_loop.driver) if plan.driver == "run" else not is_same_goal
         if is_taken:
             raise KnockonError(
                 f"The plan {plan.id} ({plan.contract.goal[:100]}) is still {plan.state}. "
@@ -204,7 +205,7 @@ class Plans:
     def _kept(self, earlier: Plan, written: Written) -> dict[str, Step]:
         """Its finished steps that are the same in `written`, and whose changes still stand."""
         now = {step.id: step for step in written.steps}
-        then = {step.id: step for step in self.book.written(earlier).steps}
+        then = {step.id: step for step in self.current.written(earlier).steps}
         done = [step for step in earlier.steps if _is_own_work(step)]
         standing = self._standing(earlier)
         gone = {step.id for step in done if step.actions and standing.isdisjoint(step.actions)}
@@ -242,7 +243,7 @@ class Plans:
     async def _begin(
         self, written: Written, content: bytes, driver: Driver, file: str, kept: Mapping[str, Step]
     ) -> Plan:
-        state, earlier = self._state, self.book.latest
+        state, earlier = self._state, self.current.latest
         name = f"p{state.catalog.count('plan') + 1}"
         goal = state.redactor.summary(written.contract.goal, 500)
         session = await self._runtime.sessions.join(PLAN, name, intent=goal)
@@ -266,15 +267,15 @@ class Plans:
         )
 
     def _resume(self, plan: Plan, pid: int | None, environ: Mapping[str, str]) -> Plan:
-        is_new = self.book.latest is None or self.book.latest.id != plan.id
-        self.book.environ = environ
-        self.conductor.driver = pid or os.getpid()
+        is_new = self.current.latest is None or self.current.latest.id != plan.id
+        self.current.environ = environ
+        self.plan_loop.driver = pid or os.getpid()
         self._runtime.scheduler.activate()
-        self.conductor.stir()
+        self.plan_loop.stir()
         plan = replace(unverified(plan), policy=self._runtime.adaptations.policy)
         if plan.state == "interrupted":
             plan = replace(plan, state="paused" if plan.until else "running", note="")
-        return self.book.save("plan.began" if is_new else "plan.resumed", plan)
+        return self.current.save("plan.began" if is_new else "plan.resumed", plan)
 
 
 def _is_own_work(step: Step) -> bool:

@@ -10,8 +10,7 @@ from functools import partial
 from typing import Any
 
 from knockon.adaptation.plans.run.copies import StepCopies, StepCopy, verdict
-from knockon.adaptation.plans.scope import breach
-from knockon.adaptation.plans.scope_bounds import Bounds
+from knockon.adaptation.plans.scope import Bounds, breach
 from knockon.errors import KnockonError
 from knockon.processes.runner import Finished
 from knockon.runtime.calls.predictor import Predictor
@@ -23,7 +22,7 @@ from knockon.schemas.records import Action
 from knockon.schemas.settings.confinement import Allowances
 from knockon.schemas.tree import Change
 from knockon.threads import in_thread
-from knockon.workspace.undo.plan_tracks import plan_merge
+from knockon.workspace.undo.plan import plan_merge
 from knockon.workspace.undo.restore import StaleRestoreError
 
 _STEPS_OUT = re.compile(r"""(?<![^\s=<>])["']?\.\./""")
@@ -56,14 +55,18 @@ class Executor:
         bounds: Bounds,
         actions: Actions,
         writer: Writer,
-        forecaster: Predictor,
+        predictor: Predictor,
     ) -> None:
         self._benches = benches
         self._bounds = bounds
         self._actions = actions
         self._writer = writer
-        self._forecaster = forecaster
-        self._state, self._recorder, self._book = benches.state, benches.recorder, benches.book
+        self._predictor = predictor
+        self._state, self._recorder, self._current = (
+            benches.state,
+            benches.recorder,
+            benches.current,
+        )
         self._landing = asyncio.Lock()
         self._drafts: dict[str, dict[str, Any]] = {}
         self._exit_codes: dict[tuple[str, str], int | None] = {}
@@ -73,13 +76,13 @@ class Executor:
     async def attempt(self, name: str) -> None:
         """Take a running step to its next state. If cancelled, call it again or `reclaim`."""
         try:
-            step = self._book.unredacted(self._book.plan.step(name))
+            step = self._current.unredacted(self._current.plan.step(name))
             if step.result is None and await self._is_met(step):
-                self._book.amend(
+                self._current.amend(
                     "plan.step_met", name, state="pending", met=True, attempts=step.attempts - 1
                 )
             elif step.result is None and await self._would_repeat_effects(step):
-                self._book.amend(
+                self._current.amend(
                     "plan.step_reclaimed",
                     name,
                     state="pending",
@@ -108,11 +111,11 @@ class Executor:
             self._note_landing(step)
             return
         footing = step.footing
-        since = self._state.history.delta(step.began_at, self._recorder.head)
+        since = self._state.snapshots.delta(step.began_at, self._recorder.head)
         if step.in_place and since:
             hazard = f"It was cut short, and {since[0].path} has changed since it began."
             footing = replace(footing, hazard=hazard)
-        self._book.amend("plan.step_reclaimed", step.id, state="pending", footing=footing)
+        self._current.amend("plan.step_reclaimed", step.id, state="pending", footing=footing)
 
     async def _is_met(self, step: Step) -> bool:
         if step.met or not step.done_when:
@@ -121,7 +124,7 @@ class Executor:
 
     async def _would_repeat_effects(self, step: Step) -> bool:
         """Whether its last attempt acted outside its copy, and no person has allowed another."""
-        is_approved = f"run {step.id} {step.attempts - 1}" in self._book.plan.allowed
+        is_approved = f"run {step.id} {step.attempts - 1}" in self._current.plan.allowed
         if step.attempts < 2 or step.last_began_at is None or is_approved:
             return False
         if not self._benches.project.confinement.keeps_services_out(Allowances()):
@@ -132,13 +135,13 @@ class Executor:
                 rehearsal = await bench.rehearse(step.run)
         except KnockonError:  # Then nothing shows that it did not.
             return True
-        code = self._exit_codes.get((self._book.plan.id, step.id), rehearsal.code)
+        code = self._exit_codes.get((self._current.plan.id, step.id), rehearsal.code)
         return rehearsal.reached_out or (code == 0) != (rehearsal.code == 0)
 
     async def _run_on_track(self, bench: StepCopy, step: Step) -> int:
         base = step.began_at or 0
         proposal = Proposal(tool=PLAN, command=step.run, cwd=str(self._state.workspace))
-        prediction = await self._forecaster.predict(proposal)
+        prediction = await self._predictor.predict(proposal)
         await bench.show(base)
         began = time.monotonic()
         done = await bench.run_step(step.run)
@@ -157,8 +160,8 @@ class Executor:
             raise _Stumbled(Stumble(kind="unsafe", text=text))
         self._require_scope(step, reaped.changes)
         async with self._recorder.lock:
-            result = self._recorder.fork(f"{self._book.plan.id}/{step.id}", base, reaped.changes)
-        self._book.amend("plan.step_ran", step.id, result=result, duration_s=duration_s)
+            result = self._recorder.fork(f"{self._current.plan.id}/{step.id}", base, reaped.changes)
+        self._current.amend("plan.step_ran", step.id, result=result, duration_s=duration_s)
         return result
 
     async def _land(self, bench: StepCopy, step: Step, result: int) -> None:
@@ -193,7 +196,9 @@ class Executor:
 
     async def _merged(self, step: Step, result: int) -> tuple[Change, ...]:
         state, head, tree = self._state, self._recorder.head, self._recorder.tracker.tree
-        merge = await in_thread(lambda: plan_merge(state.history, state.blobs, result, head, tree))
+        merge = await in_thread(
+            lambda: plan_merge(state.snapshots, state.blobs, result, head, tree)
+        )
         if merge.conflicts:
             paths = tuple(conflict.path for conflict in merge.conflicts[:10])
             text = f"{paths[0]} was changed in the same place while {step.id} ran."
@@ -204,8 +209,8 @@ class Executor:
         call = Call(
             tool=PLAN, input=step.run, command=step.run, intent=step.intent, pid=os.getpid()
         )
-        session = self._state.catalog.session(self._book.plan.session)
-        prediction = await self._forecaster.predict(call.proposal())
+        session = self._state.catalog.session(self._current.plan.session)
+        prediction = await self._predictor.predict(call.proposal())
         action = await self._actions.begin(session, call, prediction, anew=True)
         outcome = Outcome(result="unknown")
         try:
@@ -226,19 +231,19 @@ class Executor:
             await self._require_checks(step, check, action.changed)
         except _Stumbled as stumbled:
             standing = (action.id,) if changes else ()
-            self._book.amend("plan.step_ran", step.id, actions=standing, changed=action.changed)
+            self._current.amend("plan.step_ran", step.id, actions=standing, changed=action.changed)
             raise _Stumbled(replace(stumbled.stumble, action=action.id)) from None
         self._finish(step, action if changes else replace(action, changed=()))
 
     def _require_success(self, step: Step, done: Finished) -> None:
-        self._exit_codes[self._book.plan.id, step.id] = done.code
+        self._exit_codes[self._current.plan.id, step.id] = done.code
         # A fixer's exit code tells of what it could not fix. The findings say that better.
         if done.code != 0 and not (step.origin == "fixer" and done.code in (1, 2)):
             text = f"{step.id} {verdict(done).rstrip('.')}."
             raise _Stumbled(Stumble(kind="command", text=text, detail=self._tail(done)))
 
     def _require_scope(self, step: Step, changes: Sequence[Change]) -> None:
-        contract = self._book.plan.contract
+        contract = self._current.plan.contract
         if paths := tuple(c.path for c in self._bounds.broken_by(contract, changes))[:10]:
             text = f"{step.id} changed {paths[0]}, which {breach(contract, paths[0])}."
             raise _Stumbled(Stumble(kind="scope", text=text, paths=paths))
@@ -253,7 +258,7 @@ class Executor:
     ) -> None:
         """`without` is a snapshot that lacks only the step's work."""
         checks = [step.done_when] * bool(step.done_when)
-        for position, command in enumerate([*checks, *self._book.written().contract.invariants]):
+        for position, command in enumerate([*checks, *self._current.written().contract.invariants]):
             if (done := await run(command)).code != 0:
                 is_own = position < len(checks)
                 what = "its completion check" if is_own else "the invariant"
@@ -272,7 +277,7 @@ class Executor:
 
     async def _stumble(self, name: str, stumble: Stumble) -> None:
         async with self._recorder.lock:
-            step = self._book.plan.step(name)
+            step = self._current.plan.step(name)
             if self._note_landing(step):
                 return
             if not stumble.action:
@@ -280,8 +285,8 @@ class Executor:
                 output = f"{stumble.text}\n{stumble.detail}".strip()
                 failed = replace(draft, result="failed", output=output, prediction=None)
                 stumble = replace(stumble, action=self._record(failed).id)
-            self._book.spend()
-            self._book.amend(
+            self._current.spend()
+            self._current.amend(
                 "plan.step_stumbled",
                 name,
                 state="stumbled",
@@ -292,15 +297,15 @@ class Executor:
 
     def _note_landing(self, step: Step) -> bool:
         """Whether its work is in the workspace already, though the plan does not say so yet."""
-        for action in self._state.catalog.actions(session=self._book.plan.session):
+        for action in self._state.catalog.actions(session=self._current.plan.session):
             if step.result and action.merges == step.result and action.result == "ok":
                 self._finish(step, action)
                 return True
         return False
 
     def _finish(self, step: Step, action: Action) -> None:
-        self._book.spend()
-        self._book.finish_step(
+        self._current.spend()
+        self._current.finish_step(
             step.id,
             self._recorder.head,
             actions=(action.id,) if action.changed else (),
@@ -310,7 +315,7 @@ class Executor:
         )
 
     def _draft(self, step: Step, **fields: Any) -> Action:
-        plan, summary = self._book.plan, self._state.redactor.summary
+        plan, summary = self._current.plan, self._state.redactor.summary
         return self._recorder.new_action(
             tool=PLAN,
             session=plan.session,
