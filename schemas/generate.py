@@ -3,6 +3,7 @@
 import asyncio
 import json
 import tempfile
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +11,13 @@ from pydantic import TypeAdapter
 
 from knockon.api.app import create_app
 from knockon.api.calls import ObservationBody
-from knockon.api.local_history import LocalHistory
+from knockon.daemon.build import build
 from knockon.daemon.history_server import create_history_app
 from knockon.daemon.lifetime import Lifetime
 from knockon.daemon.listeners import Network
-from knockon.exports.exports import Exports
 from knockon.exports.mqtt.cloudevents import TYPE_PREFIX
 from knockon.history.fleet.fleet import Fleet
-from knockon.runtime.runtime import Runtime
+from knockon.runtime.state import State
 from knockon.schemas.events import RECORD_TYPES
 from knockon.schemas.plans import Budget, Contract, Step
 from knockon.schemas.settings.root import Config
@@ -118,18 +118,15 @@ def _plan() -> Json:
 async def _openapi(scratch: Path) -> dict[str, Json]:
     (scratch / "project").mkdir()
     config = Config.model_validate({"observers": {"only": []}})
-    runtime = Runtime(scratch / "project", scratch / "state" / "project", config)
-    driver = SqliteDriver(scratch / "fleet.sqlite")
-    try:
-        await runtime.start()
-        network = Network(runtime.state, asyncio.TaskGroup())
-        lifetime = Lifetime(None, lambda: None)
-        daemon = create_app(runtime, lifetime, network, Exports(runtime), LocalHistory(runtime))
-        history = create_history_app(Fleet(driver))
-        return {"openapi.json": daemon.openapi(), "history.openapi.json": history.openapi()}
-    finally:
-        driver.close()
-        await runtime.close()
+    with (
+        closing(State(scratch / "project", scratch / "state" / "project", config)) as state,
+        closing(SqliteDriver(scratch / "fleet.sqlite")) as driver,
+    ):
+        async with build(state) as parts:
+            network = Network(state, asyncio.TaskGroup())
+            daemon = create_app(parts, Lifetime(None, lambda: None), network)
+            history = create_history_app(Fleet(driver))
+            return {"openapi.json": daemon.openapi(), "history.openapi.json": history.openapi()}
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Lets tasks wait for a condition on state that the loop owns."""
+"""Lets tasks wait: for a condition on state that the loop owns, or for a word from a thread."""
 
 import asyncio
 import contextlib
@@ -6,11 +6,13 @@ from collections.abc import Callable
 
 
 class Condition:
+    """Tasks that each wait until a test of theirs comes true. Only the loop may use it."""
+
     def __init__(self) -> None:
         self._waiting: dict[asyncio.Future[None], Callable[[], object]] = {}
         self._is_due = False
 
-    def beat(self) -> None:
+    def notify(self) -> None:
         """Say that the state has changed."""
         if self._waiting and not self._is_due:
             self._is_due = True
@@ -39,3 +41,27 @@ class Condition:
                     woken.set_result(None)
             except Exception as error:  # noqa: BLE001 - it is the waiter's to deal with
                 woken.set_exception(error)
+
+
+class ThreadFlag:
+    """A flag that any thread may set, and that one task at a time waits for."""
+
+    def __init__(self) -> None:
+        self.is_set = False
+        self._changed = Condition()
+        self._loop: asyncio.AbstractEventLoop | None = None
+
+    def set(self) -> None:
+        if self.is_set:
+            return
+        self.is_set = True
+        if self._loop and not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(self._changed.notify)
+
+    def clear(self) -> None:
+        self.is_set = False
+
+    async def wait(self, timeout_s: float) -> bool:
+        """Whether it was set in time."""
+        self._loop = asyncio.get_running_loop()
+        return await self._changed.until(lambda: self.is_set, timeout_s)

@@ -102,7 +102,7 @@ def test_nor_does_anything_else_that_runs_the_projects_code(machine, world, shop
     before = world.state()
 
     assert proves_a_regression(project, "own")
-    benches, head = project.runtime.plans.benches, project.runtime.recorder.head
+    benches, head = project.parts.plans.benches, project.runtime.recorder.head
     of_plan = project.run(benches.check("python vandal.py && echo ran", head))
     of_mission = inside(project, lambda box: box.run("python vandal.py && echo ran", timeout_s=60))
 
@@ -272,7 +272,7 @@ def test_with_no_confinement_none_of_the_projects_code_runs(machine, shop, tmp_p
     }
     assert project.runtime.sessions.outcome(project.session) == "unverified"
     with pytest.raises(KnockonError, match="set off = true under"):
-        project.run(project.runtime.plans.open("", "runner"))
+        project.run(project.parts.plans.open("", "runner"))
     assert not marker.exists()
 
 

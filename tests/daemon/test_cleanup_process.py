@@ -127,15 +127,15 @@ def test_an_undo_is_credited_with_a_file_edited_before_the_restart_only_if_it_re
     project = watch({"a": "old a\n", "b": "old b\n"}, only=[])
     action = project.edit({"a": "new a\n", "b": "new b\n"})
     runtime, state = project.runtime, project.runtime.state
-    note = json.dumps(
-        {
-            "action": plain(runtime.writer.undo_draft([state.catalog.action(action)], None)),
-            "head": runtime.recorder.head,
-        }
-    )
+
+    async def draft():
+        async with runtime.recorder.locked() as recording:
+            return recording.undo_draft([state.catalog.action(action)], None)
+
+    note = json.dumps({"action": plain(project.run(draft())), "head": runtime.recorder.head})
     changes = [
         change.inverted()
-        for change in runtime.recorder.changes_in(state.catalog.snapshots_of(action))
+        for change in runtime.state.snapshots.changes_in(state.catalog.snapshots_of(action))
     ]
 
     def undo():

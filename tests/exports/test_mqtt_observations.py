@@ -23,7 +23,7 @@ def sending(broker, watch, tmp_path):
 
 
 def messages(sending, count):
-    sending.until(lambda: sending.project.runtime.findings.count >= count)
+    sending.until(lambda: sending.project.runtime.state.catalog.count("finding") >= count)
     return [finding["message"] for finding in sending.project.findings(all=True)]
 
 
@@ -90,7 +90,7 @@ def test_none_is_lost_while_the_daemon_is_down_or_when_it_stops_halfway(broker, 
     for name in names:
         broker.publish(INBOX, SLOW | {"message": name})
     sending.start()
-    sending.until(lambda: sending.project.runtime.findings.count)
+    sending.until(lambda: sending.project.runtime.state.catalog.count("finding"))
     sending.stop()
     sending.start()
 

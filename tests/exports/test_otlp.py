@@ -7,7 +7,6 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from knockon.exports.exports import Exports
 from knockon.runtime.recording.actions import Call, Outcome
 
 SECRET = "ghp_" + "a1B2" * 9
@@ -43,7 +42,7 @@ def project(watch, collector):
 
 def flush(project):
     async def send():
-        exports = Exports(project.runtime)
+        exports = project.parts.exports
         task = asyncio.create_task(exports.run())
         try:
             return await exports.flush(60, patient=False), exports.standings()[0]["fault"]

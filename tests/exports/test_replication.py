@@ -12,10 +12,8 @@ from types import SimpleNamespace
 import pytest
 
 from knockon.api.app import create_app
-from knockon.api.local_history import LocalHistory
 from knockon.daemon.history_server import create_history_app
 from knockon.exports import foundationdb
-from knockon.exports.exports import Exports
 from knockon.history.fleet.fleet import Fleet
 from knockon.history.fleet.sources import open_fleet
 from knockon.schemas.records import Feedback
@@ -41,7 +39,7 @@ class Sidecar:
             return asyncio.create_task(self.exports.run())
 
         self.state = self.project.runtime.state
-        self.exports = Exports(self.project.runtime)
+        self.exports = self.project.parts.exports
         self._sending = self.run(begin())
 
     def stop(self):
@@ -158,11 +156,11 @@ def test_three_sidecars_replicate_through_faults_and_the_fleet_answers_as_each_o
         }
     local = {}
     for sidecar in sidecars:
-        runtime, home = sidecar.project.runtime, LocalHistory(sidecar.project.runtime)
-        app = create_app(runtime, None, SimpleNamespace(url=None), sidecar.exports, home)
+        parts = sidecar.project.parts
+        app = create_app(parts, None, SimpleNamespace(url=None))
         local |= {each: sidecar.run(ask(app, each)) for each in questions(sidecar.state)}
         sidecar.stop()
-        home.reader.close()
+        parts.history.reader.close()
         shutil.rmtree(sidecar.state.folder)
     server = create_history_app(cluster.fleet)
     for question, answer in local.items():

@@ -10,13 +10,13 @@ import pytest
 from knockon.daemon.repair import repair_state
 from knockon.errors import KnockonError
 from knockon.maintenance.repair.check import check_up
-from knockon.runtime.runtime import Runtime
 from knockon.schemas.tree import Change, Entry
 from knockon.store.checksums import HEADER, LogDriver
 from knockon.store.log import read_documents
 from knockon.store.sqlite import DamagedError
 from knockon.workspace.undo import journal
 from tests.faults.damage import overwrite, stored_events
+from tests.support.building import built
 from tests.support.pruning import MB, files_in, noise, undo
 
 
@@ -65,7 +65,7 @@ def test_a_damaged_index_never_undoes_the_wrong_thing_and_repair_rebuilds_it(wat
 
     def in_two_snapshots():
         (project.root / "a").unlink()
-        project.run(project.runtime.refresh())
+        project.run(project.runtime.refresher.refresh())
         (project.root / "b").unlink()
 
     action = project.act(in_two_snapshots)
@@ -79,12 +79,8 @@ def test_a_damaged_index_never_undoes_the_wrong_thing_and_repair_rebuilds_it(wat
         flip(file, rows[key][{"key up": len(table) + 3, "key down": 1, "value": -5}[part]])
 
     async def start_and_undo():
-        runtime = Runtime(state.workspace, state.folder, state.config)
-        try:
-            await runtime.start()
-            await runtime.undoer.undo(action)
-        finally:
-            await runtime.close()
+        async with built(state.workspace, state.folder, state.config) as parts:
+            await parts.runtime.undoer.undo(action)
 
     def meanwhile():
         damage()

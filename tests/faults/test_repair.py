@@ -3,7 +3,6 @@ import random
 
 import pytest
 
-from knockon.api.local_history import LocalHistory
 from knockon.daemon.repair import repair_state
 from knockon.errors import NotFoundError
 from knockon.maintenance.repair.rebuild import PARTLY_LOST
@@ -86,7 +85,7 @@ def test_an_action_that_lost_one_of_its_snapshots_is_not_undone_by_half(watch, a
 
     def in_two_parts():
         (project.root / "one.txt").write_text("1")
-        project.run(project.runtime.refresh())
+        project.run(project.runtime.refresher.refresh())
         (project.root / "two.txt").write_text("2")
 
     action = project.act(in_two_parts)
@@ -168,7 +167,7 @@ def test_whatever_is_lost_an_undo_takes_back_its_own_line_or_nothing(watch, seed
     assert undone
     assert not {c["action"] for f in project.findings(all=True) for c in f["causes"]} & {*edits}
     project.run(project.runtime.authorship.catch_up())
-    home = LocalHistory(project.runtime)
+    home = project.parts.history
     project.run(home.catch_up())
     home.reader.close()
 
@@ -247,7 +246,7 @@ def test_a_repair_that_is_cut_short_at_its_last_step_is_refused_and_then_finishe
 @pytest.mark.parametrize(("state", "ended"), [("interrupted", None), ("failed", 1.0)])
 def test_a_mission_whose_work_is_lost_cannot_go_on_with_other_changes(watch, state, ended):
     project = watch({"a.txt": LINES}, only=[])
-    result = project.runtime.recorder.fork("m1", 1, ())
+    result = project.fork("m1", 1, ())
     fields = {"task": "Do", "source": "", "stage": "verify", "isolation": "copy", "started": 0.0}
     mission = Mission(
         id="m1",

@@ -32,7 +32,7 @@ def ranked(finding):
 
 
 def observe(desk, **fields):
-    return desk.run(desk.runtime.intake.receive(Report(**fields)))
+    return desk.run(desk.runtime.reports.receive(Report(**fields)))
 
 
 @pytest.fixture

@@ -5,7 +5,6 @@ from contextlib import closing
 
 import pytest
 
-from knockon.api.local_history import LocalHistory
 from knockon.errors import UnavailableError
 from knockon.history.index.local import FILE_NAME
 from knockon.history.index.query import Queries, Query
@@ -86,7 +85,7 @@ def test_plain_queries_do_not_wait_for_the_index_and_answer_as_it_does(watch):
     project = watch(only=[])
     past = Past(None, state=project.runtime.state).wander(3, 120)
     project.restart()
-    home = LocalHistory(project.runtime)
+    home = project.parts.history
     routes = Routes(home.reader, home, project.run)
     asked = [("actions", {}), ("actions", {"session": "s2"}), ("findings", {"all": True})]
     asked += [("findings", {}), ("actions", {"after": 10**9})]
@@ -112,7 +111,7 @@ def without(names, answer):
 
 def test_a_query_sees_what_was_just_acknowledged_and_a_fleet_answers_the_same(watch, tmp_path):
     project = watch(only=["syntax", "imports"])
-    home, past = LocalHistory(project.runtime), Past(None, state=project.runtime.state)
+    home, past = project.parts.history, Past(None, state=project.runtime.state)
     routes, store = Routes(home.reader, home, project.run), past.source.store
     project.edit({"README.md": "New\n"})
     assert routes.ids("actions", order="newest") == ["a1"]
@@ -120,7 +119,7 @@ def test_a_query_sees_what_was_just_acknowledged_and_a_fleet_answers_the_same(wa
     assert routes.ids("actions", order="newest", path="shop") == ["a2"]
     project.wait()
     steps = text_of([{"id": "one", "intent": "Do it"}])
-    project.run(project.runtime.plans.open(steps, "agent", file="", pid=None, environ=None))
+    project.run(project.parts.plans.open(steps, "agent", file="", pid=None, environ=None))
     project.wait()
     asked = ["actions", "findings", "attributions", "events", "stats", "graph", "workspaces"]
     asked += [f"actions/{store}:a2", "findings/f1", "findings/shop/receipt.py:1", "plans"]

@@ -96,7 +96,7 @@ def test_undo_and_show_say_when_and_why_an_action_was_pruned(project):
     assert undo(project, "a3", force=True).refusal == f"a3 can no longer be undone. {why}"
     shown = views.diff(project.runtime, "a1", (), 1000)
     assert shown == f"a1 can no longer be shown or undone. {why}\n"
-    assert "up to a4 were pruned" in project.runtime.keeper.summary()["pruned"]
+    assert "up to a4 were pruned" in project.collector.summary()["pruned"]
     assert (project.root / "a").read_text() == "v4"
 
 
@@ -141,7 +141,7 @@ def test_a_running_action_keeps_the_tree_before_it_and_its_input(project):
     action = project.run(runtime.actions.begin(project.session, Call(tool="sh", input="x" * 5000)))
     runtime.state.record("session.ended", replace(project.session, ended=time.time()))
     write(project.root, {"a": "midway"})
-    project.run(runtime.refresh())
+    project.run(runtime.refresher.refresh())
 
     assert f"the running action {action.id}" in reasons(gc(project, keep_days=0))
 
@@ -156,8 +156,8 @@ def test_content_that_is_captured_and_not_yet_logged_stays(project):
     project.runtime.recorder.tracker.capture(full=True)
 
     async def collect_before_the_watcher_gets_a_turn():
-        async with project.runtime.recorder.lock:
-            await project.runtime.keeper.collect(keep_days=0, locked=True)
+        async with project.runtime.recorder.locked() as recording:
+            await project.collector.collect(recording, keep_days=0)
 
     project.run(collect_before_the_watcher_gets_a_turn())
 
@@ -165,7 +165,7 @@ def test_content_that_is_captured_and_not_yet_logged_stays(project):
 
 
 def test_content_that_a_capture_finds_in_the_store_during_gc_stays(project, monkeypatch):
-    discard, loop, made = Blobs.discard, project.runtime._loop, []
+    discard, loop, made = Blobs.discard, project.loop, []
 
     async def write_old_content():
         action = await project.runtime.actions.begin(project.session, Call(tool="edit"))
@@ -186,8 +186,8 @@ def test_content_that_a_capture_finds_in_the_store_during_gc_stays(project, monk
 
 
 def test_what_an_undo_brings_back_while_the_log_is_read_stays(project, monkeypatch):
-    collector = project.runtime.keeper.collector
-    count, loop = collector.count, project.runtime._loop
+    collector = project.collector
+    count, loop = collector.count, project.loop
 
     def race():
         census = count()
@@ -255,7 +255,7 @@ def test_a_mission_holds_its_work_until_it_ends_and_its_documents_for_ever(proje
         isolation="copy",
         source=order,
         base=recorder.head,
-        result=recorder.fork("m1", recorder.head, [made]),
+        result=project.fork("m1", recorder.head, [made]),
         documents=(Document(kind="diff", blob=diff, chars=4, snapshot=recorder.head),),
         started=time.time(),
     )
@@ -283,7 +283,7 @@ def test_a_failed_missions_work_never_goes_unannounced(project):
     work = state.blobs.put(b"work")
     made = Change(path="b", before=None, after=Entry(kind="file", blob=work, size=4))
     facts = {"session": "s1", "task": "", "source": "", "started": 1, "ended": 2}
-    result = recorder.fork("m1", recorder.head, [made])
+    result = project.fork("m1", recorder.head, [made])
     facts |= {"stage": "verify", "isolation": "copy", "base": recorder.head, "result": result}
     state.record("mission.concluded", Mission(id="m1", state="failed", **facts))
     project.run(project.runtime.sessions.end(project.session))
@@ -292,7 +292,7 @@ def test_a_failed_missions_work_never_goes_unannounced(project):
     assert work in stored(project)
 
     write(project.root, {"a": "v4"})
-    project.run(project.runtime.refresh(full=True))
+    project.run(project.runtime.refresher.refresh(full=True))
     done = gc(project, keep_days=0)
     assert done.loss.text.endswith("included the unapplied work of m1, of which the diffs stay.")
     assert work not in stored(project)
@@ -311,13 +311,13 @@ def test_an_age_limit_names_the_undo_whose_overwritten_work_it_takes(project):
 
 def test_what_comes_into_use_while_gc_decides_stays(project, monkeypatch):
     runtime, before = project.runtime, stored(project)
-    choose, earlier = runtime.keeper.collector._choose, runtime.state.catalog.session("s1")
+    choose, earlier = project.collector._choose, runtime.state.catalog.session("s1")
 
     def race(*terms):
         runtime.state.record("session.resumed", replace(earlier, ended=None))
         return choose(*terms)
 
-    monkeypatch.setattr(runtime.keeper.collector, "_choose", race)
+    monkeypatch.setattr(project.collector, "_choose", race)
 
     assert gc(project, keep_days=0).loss is None
     assert stored(project) == before
@@ -394,7 +394,7 @@ def test_a_late_report_is_proved_only_where_its_cause_is_retained(watch, monkeyp
     guilty = guilty or project.edit({"flag": "bad"})
     project.edit({"notes": "4"})
 
-    project.run(project.runtime.intake.receive(Report(command="grep -q good flag")))
+    project.run(project.runtime.reports.receive(Report(command="grep -q good flag")))
     assert project.run(project.runtime.scheduler.wait_for_reports(120))
 
     (finding,) = project.runtime.findings.open()

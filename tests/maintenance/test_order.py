@@ -197,7 +197,7 @@ def test_a_forgotten_session_and_mission_keep_their_own_work_and_stop_nothing(wa
     base, work = digest((project.root / "data").read_bytes()), state.blobs.put(b"work")
     made = Change(path="b", before=None, after=Entry(kind="file", blob=work, size=4))
     facts = {"session": "s1", "task": "", "source": "", "stage": "verify", "isolation": "copy"}
-    facts |= {"base": recorder.head, "result": recorder.fork("m1", recorder.head, [made])}
+    facts |= {"base": recorder.head, "result": project.fork("m1", recorder.head, [made])}
     state.record("mission.interrupted", Mission(id="m1", started=time.time(), **facts))
 
     churn(project, 20)
@@ -222,7 +222,7 @@ def test_a_log_that_is_larger_than_the_quota_leaves_room_for_content(watch):
     project = watch({"a": "0"}, only=[], config="[disk]\nquota_gb = 0.0001\n")
     for _ in range(40):
         call(project, {})
-    project.run(project.runtime.keeper.tend())
+    project.run(project.collector.tend(project.runtime.recorder))
     state = project.runtime.state
 
     assert taken(state.folder) > state.blobs.quota.limit
@@ -324,7 +324,7 @@ def test_a_small_log_that_grows_during_every_call_stops_nothing(watch):
     log = noise(0, 200_000)
     for _ in range(25):
         call(project, {"data": (log := log + b"one more line\n")}, input="pytest")
-        project.run(project.runtime.keeper.tend())
+        project.run(project.collector.tend(project.runtime.recorder))
 
     assert project.runtime.recorder.tracker.unprotected() == ()
     assert undo(project, project.edit({"a": "1"})).refusal == ""
@@ -338,7 +338,7 @@ def test_what_was_left_to_git_is_taken_back_once_its_commit_is_dropped(watch):
     assert digest(b"committed once") not in stored(project)
 
     git(project, "commit", "-qam", "Without the notes", "--amend")
-    project.run(project.runtime.keeper.tend())
+    project.run(project.collector.tend(project.runtime.recorder))
     git(project, "reflog", "expire", "--expire=now", "--all")
     git(project, "gc", "-q", "--prune=now")
     squeeze(project)
@@ -356,7 +356,7 @@ def test_a_file_that_found_no_room_is_saved_once_there_is_some_and_is_no_calls_w
 
     def make_room_meanwhile():
         gc(project, keep_days=0)
-        project.run(project.runtime.refresh(full=True))
+        project.run(project.runtime.refresher.refresh(full=True))
 
     innocent = project.act(make_room_meanwhile)
     deletion = project.edit({"big": None})
@@ -380,7 +380,7 @@ def test_pruning_in_the_very_call_that_deletes_a_test_does_not_hide_that(watch):
             write(project.root, {".cache/x": "two", "test_a.py": kept})
             await runtime.actions.end(action.id, Outcome())
             runtime.state.blobs.quota.limit = 1
-            await runtime.keeper.collect()
+            await project.collector.collect(project.runtime.recorder)
             runtime.state.blobs.quota.limit = 100 * MB
 
     project.run(cheat_and_prune_before_any_check())

@@ -4,7 +4,6 @@ import time
 
 import pytest
 
-from knockon.missions.service import Missions
 from knockon.runtime.recording.actions import Call, Outcome
 from knockon.schemas.missions import Order
 from knockon.store import catalog
@@ -46,7 +45,7 @@ def collecting_until(project, pulse, is_over):
         deadline = time.monotonic() + 120
         while not await pulse.until(is_over, 0.02):
             assert time.monotonic() < deadline
-            await project.runtime.keeper.collect(keep_days=0)
+            await project.collector.collect(project.runtime.recorder, keep_days=0)
 
     project.run(work())
 
@@ -61,7 +60,7 @@ def with_old_history(project):
 def edit_meanwhile(project, files):
     """A session that begins after this holds what lands later, but not what is replaced here."""
     write(project.root, files)
-    project.run(project.runtime.refresh(full=True))
+    project.run(project.runtime.refresher.refresh(full=True))
     new_session(project)
     gc(project, keep_days=0)
 
@@ -126,7 +125,7 @@ def test_finding_the_holders_does_not_read_the_work_of_sessions_that_never_ended
         for n in range(10):
             project.edit({"a": str(n)})
         reads.clear()
-        project.runtime.keeper.collector.pins()
+        project.collector.pins(project.runtime.recorder)
         counts.append(len(reads))
 
     assert counts[0] == counts[1]
@@ -141,13 +140,13 @@ def test_a_live_plan_is_merged_and_can_be_taken_back_whatever_gc_does(watch, mon
     first = f"echo two > notes.txt; sed -i s/sum/max/ cart.py; {meeting}"
     steps = [planning.step("a", first, ["notes.txt", "cart.py"]), planning.maker("b", after=["a"])]
     plan.open(steps)
-    pulse = plan.plans.book.pulse
+    pulse = plan.plans.current.pulse
 
     collecting_until(project, pulse, (tmp_path / "step").exists)
     edited = plan.read("cart.py").replace("RATE = 2", "RATE = 3")
     edit_meanwhile(project, {"cart.py": edited})
     (tmp_path / "person").touch()
-    collecting_until(project, pulse, lambda: plan.plans.book.plan.ended)
+    collecting_until(project, pulse, lambda: plan.plans.current.plan.ended)
     assert (plan.read("notes.txt"), plan.read("cart.py")) == ("two\n", edited.replace("sum", "max"))
     view = plan.settle()
     assert (view["state"], view["adaptations"]) == ("completed", [])
@@ -162,7 +161,7 @@ def test_a_live_plan_is_merged_and_can_be_taken_back_whatever_gc_does(watch, mon
 def test_a_live_mission_is_applied_and_can_be_undone_whatever_gc_does(watch, monkeypatch, tmp_path):
     without_grace(monkeypatch)
     project = watched(watch, "copy")
-    old, all_missions = with_old_history(project), Missions(project.runtime)
+    old, all_missions = with_old_history(project), project.parts.missions
     execute = f"{missions.DISCOUNT}; {missions.meeting(tmp_path / 'agent', tmp_path / 'person')}"
     order = Order(task=missions.TASK, agents=(missions.AGENT,), yes=True)
     project.run(all_missions.open(order, environ=missions.scripted(execute=execute)))

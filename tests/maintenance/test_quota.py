@@ -11,12 +11,12 @@ import pytest
 
 from knockon.errors import KnockonError
 from knockon.exports.prometheus import Metrics
-from knockon.maintenance.gc import collector, files
+from knockon.maintenance.gc import collector
 from knockon.runtime.recording.actions import Call, Outcome
-from knockon.runtime.runtime import Runtime
 from knockon.schemas.settings.root import Config
 from knockon.workspace.blobs.blobs import Blobs
 from knockon.workspace.blobs.quota import QuotaError, on_disk
+from tests.support.building import built
 from tests.support.pruning import (
     IGNORED_DATA,
     MB,
@@ -47,8 +47,7 @@ for _ in range(20):
 
 
 def hear(project, action):
-    runtime = project.runtime
-    return project.run(runtime.feedback_sender.after(runtime.state.catalog.action(action), 0))
+    return project.feedback(action, 0)
 
 
 def no_space(*_):
@@ -60,14 +59,13 @@ def test_a_store_inside_the_workspace_does_not_capture_itself(tmp_path, watch):
     (tmp_path / "link").symlink_to(project.root)
 
     async def idle(home):
-        runtime = Runtime(project.root, home / "store", Config(observers={"only": []}))
-        await runtime.start()
-        first = list(runtime.state.blobs.listing()), runtime.recorder.head
-        for _ in range(10):
-            await runtime.refresh(full=True)
-            await runtime.recorder.save(force=True)
-        last = list(runtime.state.blobs.listing()), runtime.recorder.head
-        await runtime.close()
+        async with built(project.root, home / "store", Config(), []) as parts:
+            runtime = parts.runtime
+            first = list(runtime.state.blobs.listing()), runtime.recorder.head
+            for _ in range(10):
+                async with runtime.recorder.captured(full=True) as recording:
+                    await recording.save(force=True)
+            last = list(runtime.state.blobs.listing()), runtime.recorder.head
         shutil.rmtree(home)
         return [([each.blob for each in blobs], head) for blobs, head in (first, last)]
 
@@ -90,7 +88,7 @@ def test_a_large_file_under_a_git_filter_is_neither_filtered_nor_copied(tmp_path
 
     for n in range(20):
         project.act(lambda n=n: os.truncate(project.root / "big.bin", (100 + n) * MB))
-        project.run(project.runtime.refresh(full=True))
+        project.run(project.runtime.refresher.refresh(full=True))
 
     assert not (tmp_path / "calls").exists()
     assert taken(project.root / ".git") == git_size
@@ -109,14 +107,14 @@ def test_use_stays_within_the_quota_through_interrupted_writes_and_a_full_disk(w
         write(project.root, {"other": "1"})
         patch.setattr(os, "write", no_space)
         with pytest.raises(KnockonError, match="No space left on device"):
-            project.run(runtime.refresh())
+            project.run(runtime.refresher.refresh())
     assert gc(project).leftovers == 20
     assert list((folder / "blobs/incoming").iterdir()) == []
 
     made, heard = [], []
     for n in range(1, 25):
         made.append(project.edit({"data": noise(n, MB // 2)}))
-        project.run(runtime.keeper.tend())
+        project.run(project.collector.tend(runtime.recorder))
         heard.append(hear(project, made[-1]))
         new_session(project)
         assert taken(folder) <= 10 * MB
@@ -182,7 +180,7 @@ def test_under_the_quota_no_content_goes_unannounced(watch, monkeypatch, seed):
         if dice.random() < 0.1:
             undo(project, action)
         new_session(project)
-        project.run(project.runtime.keeper.tend())
+        project.run(project.collector.tend(project.runtime.recorder))
 
         gone, present = 0, stored(project)
         for each in state.catalog.actions():
@@ -197,11 +195,11 @@ def test_under_the_quota_no_content_goes_unannounced(watch, monkeypatch, seed):
 
 
 def test_a_write_that_overlaps_a_count_is_counted_once(watch, monkeypatch):
-    runtime = watch({"a": "1"}, only=[]).runtime
-    blobs, rename = runtime.state.blobs, os.replace
+    project = watch({"a": "1"}, only=[])
+    blobs, rename = project.runtime.state.blobs, os.replace
 
     def count_first(draft, target):
-        runtime.keeper.collector.count()
+        project.collector.count()
         rename(draft, target)
 
     with monkeypatch.context() as patch:
@@ -216,7 +214,7 @@ def test_the_caches_of_checks_cost_no_protection(watch):
     first = project.edit({"a": "2"})
     new_session(project)
     write(project.runtime.state.folder, {"scratch/mypy/cache.db": bytes(12 * MB)})
-    project.run(project.runtime.keeper.tend())
+    project.run(project.collector.tend(project.runtime.recorder))
 
     second = project.edit({"a": "3"})
 
@@ -239,7 +237,7 @@ def test_what_can_never_fit_is_named_costs_no_history_and_stops_nothing_else(wat
     assert [each.path for each in runtime.recorder.tracker.unprotected()] == ["huge"]
     assert undo(project, project.edit({"b": None})).refusal == ""
     assert undo(project, first).refusal == ""
-    assert (runtime.fault, losses(project)) == ("", [loss])
+    assert (runtime.refresher.fault, losses(project)) == ("", [loss])
     project.edit({"huge": noise(0, MB)})
     assert runtime.recorder.tracker.unprotected() == ()
 
@@ -250,16 +248,16 @@ def test_small_files_are_weighed_by_the_room_that_they_take(watch, count, fits):
     runtime, quota = project.runtime, project.runtime.state.blobs.quota
     churn(project, 5, size=MB // 2)
     new_session(project)
-    project.run(runtime.keeper.tend())
+    project.run(project.collector.tend(runtime.recorder))
     gc(project)
     quota.limit = quota.used + 16 * 4096
     write(project.root, {f"many/{n}": str(n) for n in range(count)})
 
     if fits:
-        project.run(runtime.refresh())
+        project.run(runtime.refresher.refresh())
     else:
         with pytest.raises(QuotaError, match=r"no room for new content.*Raise disk\.quota_gb"):
-            project.run(runtime.refresh())
+            project.run(runtime.refresher.refresh())
 
 
 def test_age_prunes_only_once_the_operator_has_set_a_retention(watch, monkeypatch):
@@ -273,10 +271,10 @@ def test_age_prunes_only_once_the_operator_has_set_a_retention(watch, monkeypatc
     monkeypatch.setattr(time, "time", lambda: now() + 40 * 86_400)
     monkeypatch.setattr(collector, "FIRST_ROUND_S", 0)
     unset, limited = projects
-    unset.run(unset.runtime.keeper.tend())
+    unset.run(unset.collector.tend(unset.runtime.recorder))
     limited.restart()
     while not losses(limited):
-        limited.run(limited.runtime.bus.receive(10**9, limit=0, wait_s=0.02))
+        limited.run(limited.runtime.state.bus.receive(10**9, limit=0, wait_s=0.02))
         assert now() - limited.session.started < 60
 
     assert losses(unset) == []
@@ -295,26 +293,26 @@ def test_upgrading_prunes_nothing_of_a_store_that_is_over_the_default_quota(watc
     monkeypatch.setattr(collector, "DEFAULT_QUOTA_GB", 4 / 1024)
     project.run(project._start())
 
-    project.run(project.runtime.keeper.tend())
+    project.run(project.collector.tend(project.runtime.recorder))
     project.edit({"data": noise(7, MB)})
     project.restart()
     gc(project)
 
     assert before < stored(project)
     assert losses(project) == []
-    assert project.runtime.keeper.summary()["quota_bytes"] < 14 * MB
+    assert project.collector.summary()["quota_bytes"] < 14 * MB
 
 
 def test_a_start_and_an_idle_daemon_walk_no_folder(watch, monkeypatch):
     project = watch({"data": noise(0, MB)}, only=[])
     walks, size = [], sum(on_disk(each.size) for each in project.runtime.state.blobs.listing())
     monkeypatch.setattr(Blobs, "listing", lambda blobs: walks.append("blobs") or iter(()))
-    monkeypatch.setattr(files, "other_size", lambda *_: walks.append("rest") or 0)
+    monkeypatch.setattr(collector, "other_size", lambda *_: walks.append("rest") or 0)
 
     project.restart()
     assert (walks, project.runtime.state.blobs.quota.stored) == ([], size)
     for _ in range(3):
-        project.run(project.runtime.keeper.tend())
+        project.run(project.collector.tend(project.runtime.recorder))
     assert walks == ["rest"]
 
 

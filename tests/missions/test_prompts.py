@@ -67,7 +67,7 @@ def test_the_example_plan_passes_plan_check_and_its_acceptance_fails_beforehand(
     )
     text = research.plan_in(prompts.plan(prompts.Brief(task="Fix it")))
 
-    vetted = project.run(project.runtime.plans.check(text, "agent"))
+    vetted = project.run(project.parts.plans.check(text, "agent"))
 
     assert vetted.faults == ()
     command = vetted.written.contract.acceptance[0].replace("python", sys.executable, 1)

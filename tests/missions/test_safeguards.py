@@ -3,7 +3,6 @@
 import pytest
 
 from knockon.missions.record import MissionRecord, folder_of
-from knockon.missions.service import Missions
 from knockon.schemas.missions import MISSION, Order
 from tests.support.missions import AGENT, DISCOUNT, STEP, TASK, planning, research, scripted
 from tests.support.projects import SHOP
@@ -14,7 +13,7 @@ SECRET = "zq8Hk2LmN4pR7sT9vW1xY3"
 
 
 def begun(project, *, yes=False, variables=(), **stages):
-    missions = Missions(project.runtime)
+    missions = project.parts.missions
     order = Order(task=TASK, agents=(AGENT,), yes=yes)
     project.run(missions.open(order, environ=scripted(**stages) | dict(variables)))
     return missions
@@ -115,11 +114,14 @@ def test_a_mission_stopped_while_it_applies_says_whether_the_work_is_in(watch, i
     mission = project.run(missions.stop("m1", interrupt=True))
     base, result = fork(project, {"shop/new.py": "VERSION = 2\n"})
     MissionRecord(runtime, mission, missions.pulse).save("verified", stage="apply", result=result)
-    action = None
-    if is_merged:
-        draft = runtime.recorder.new_action(tool=MISSION, session=mission.session, merges=result)
-        changes = runtime.state.snapshots.delta(base, result)
-        action = project.run(runtime.writer.write(changes, draft))[1].id
+
+    async def merge():
+        async with runtime.recorder.locked() as recording:
+            draft = recording.new_action(tool=MISSION, session=mission.session, merges=result)
+            _, merged = await recording.write(runtime.state.snapshots.delta(base, result), draft)
+            return merged.id
+
+    action = project.run(merge()) if is_merged else None
 
     mission = project.run(missions.stop("m1"))
 

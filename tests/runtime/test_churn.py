@@ -33,7 +33,7 @@ def keep_appending(project, clock, path, seconds):
         with (project.root / path).open("a") as file:
             file.write("GET /health 200\n")
         clock.ahead_s += 0.5
-        project.run(project.runtime.refresh(idle=True))
+        project.run(project.runtime.refresher.refresh(idle=True))
     return project.runtime.recorder.head - first
 
 
@@ -50,7 +50,7 @@ def test_a_growing_log_is_saved_ever_more_rarely_and_other_files_at_once(watch, 
 
     assert 5 < keep_appending(project, clock, "log", 100) < 15
     write(project.root, {"a.py": "x = 1\n"})
-    project.run(project.runtime.refresh(idle=True))
+    project.run(project.runtime.refresher.refresh(idle=True))
 
     assert (is_saved(project, "a.py"), is_saved(project, "log")) == (True, False)
 

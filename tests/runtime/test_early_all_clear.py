@@ -46,8 +46,7 @@ class Agent:
     def call(self, files):
         """One edit, with the wait for its feedback."""
         self.action = self.project.edit(files)
-        action = self.project.runtime.state.catalog.action(self.action)
-        return self.project.run(self.project.runtime.feedback_sender.after(action, 120))
+        return self.project.feedback(self.action, 120)
 
     def is_cleared_early(self, files=None):
         """Whether the call comes back, with nothing to say, before plain mypy has run."""

@@ -37,14 +37,14 @@ def test_advice_reaches_subscribers_and_neither_the_agent_nor_its_stop(tmp_path)
     async def scenario():
         async with running(tmp_path, "", Adviser()) as driver:
             await driver.edit("bad\n")
-            assert await driver.runtime.feedback_sender.at_stop(driver.session) == ""
+            assert await driver.calls.stop(driver.session) == ""
             assert driver.runtime.findings.live == {}
             await driver.runtime.scheduler.wait(60)
 
             (signal,) = standing(driver)
             assert (signal.advice, signal.response, signal.causes) == (True, "review", ("a1",))
             assert await driver.edit("bad\n") == ""
-            assert await driver.runtime.feedback_sender.at_stop(driver.session) == ""
+            assert await driver.calls.stop(driver.session) == ""
             assert driver.runtime.sessions.outcome(driver.session) == "verified"
 
     asyncio.run(scenario())
@@ -56,7 +56,7 @@ def test_advice_over_the_operators_threshold_sends_the_agent_back(tmp_path):
     async def scenario():
         async with running(tmp_path, "", Adviser(), **settings) as driver:
             await driver.edit("bad\nbad enough\n")
-            return await driver.runtime.feedback_sender.at_stop(driver.session)
+            return await driver.calls.stop(driver.session)
 
     reason = asyncio.run(scenario())
 

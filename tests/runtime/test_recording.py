@@ -6,8 +6,8 @@ import time
 
 from knockon.client.state_folder import is_running
 from knockon.processes.liveness import is_alive
-from knockon.runtime.runtime import Runtime
 from knockon.schemas.settings.root import Config
+from tests.support.building import built
 from tests.support.disk import in_log, on_disk
 from tests.support.projects import until
 from tests.support.trees import write
@@ -107,8 +107,10 @@ def test_a_checkout_that_ends_during_a_snapshot_is_all_put_down_to_git(make_proj
     project.git("commit", "-am", "2")
 
     async def record():
-        runtime = Runtime(project.root, project.connection.state, Config())
-        await runtime.start(observers=lambda project, codemap: [])
+        async with built(project.root, project.connection.state, Config(), []) as parts:
+            return await overtake(parts.runtime)
+
+    async def overtake(runtime):
         tracker = runtime.recorder.tracker
         capture = tracker.capture
 
@@ -119,10 +121,8 @@ def test_a_checkout_that_ends_during_a_snapshot_is_all_put_down_to_git(make_proj
             return changes
 
         monkeypatch.setattr(tracker, "capture", overtaken)
-        await runtime.refresh(full=True)
-        await runtime.refresh(full=True)
-        actions = list(runtime.state.catalog.actions())
-        await runtime.close()
-        return actions
+        await runtime.refresher.refresh(full=True)
+        await runtime.refresher.refresh(full=True)
+        return list(runtime.state.catalog.actions())
 
     assert [(a.changed, a.arrival) for a in asyncio.run(record())] == [(("a",), "git")]

@@ -7,6 +7,7 @@ from unittest.mock import patch
 from knockon.runtime.calls.feedback_text import MAX_CHARS
 from knockon.runtime.checking import lane
 from knockon.runtime.checking.lane import Pace
+from knockon.runtime.recording.actions import Outcome
 from knockon.schemas.missions import MISSION
 from tests.support.checkers import Checker, running
 from tests.support.trees import write
@@ -36,7 +37,7 @@ def test_a_slow_result_is_not_told_after_the_next_call_mended_it(tmp_path):
 
             (stale,) = runtime.findings.open()
             assert [cause.action for cause in stale.causes] == ["a1"]
-            assert await runtime.feedback_sender.after(runtime.state.catalog.action("a2"), 0) == ""
+            assert (await driver.calls.end("a2", Outcome(), wait_s=0)).feedback == ""
             assert runtime.scheduler.progress()[0].status == "pending"
             permits.release()
             await runtime.scheduler.wait(60)
@@ -102,9 +103,7 @@ def test_a_checker_that_rewrites_its_input_reaches_neither_the_workspace_nor_its
 
             assert len(driver.runtime.findings.open()) == 1
             assert [p.read_text() for p in (tmp_path / "project").iterdir()] == ["bad\n"]
-            stops = [
-                await driver.runtime.feedback_sender.at_stop(driver.session) for _ in range(10)
-            ]
+            stops = [await driver.calls.stop(driver.session) for _ in range(10)]
             assert [bool(reason) for reason in stops] == [True] * 3 + [False] * 7
             assert driver.runtime.state.catalog.session("s1").outcome == "unverified"
 
@@ -129,7 +128,7 @@ def test_a_crash_is_unknown_closes_nothing_and_troubles_no_other_observer(tmp_pa
             assert (sound.status, fragile.status) == ("complete", "unknown")
             assert "It crashed with ZeroDivisionError()" in fragile.note
             assert [finding.observer for finding in driver.runtime.findings.open()] == ["fragile"]
-            reason = await driver.runtime.feedback_sender.at_stop(driver.session)
+            reason = await driver.calls.stop(driver.session)
             assert "fragile worked before and cannot run now" in reason
 
     asyncio.run(story())

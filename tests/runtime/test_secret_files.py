@@ -7,6 +7,7 @@ import pytest
 
 from knockon.api.views import diff
 from knockon.client.undo_request import UndoRequest
+from knockon.runtime.calls.admission import Hold
 from knockon.runtime.recording.actions import Call, Outcome
 from knockon.runtime.recording.secret_calls import shown_input, shown_output
 from knockon.workspace.diff.unified import unified
@@ -193,7 +194,7 @@ def test_calls_on_secret_files_leave_no_secret_in_the_log_or_its_blobs(watch):
     ]
 
     for call, output in calls:
-        admission = project.run(runtime.gatekeeper.admit(project.session, call, host_asks=True))
+        admission = project.run(project.calls.begin(project.session, call, Hold(host_asks=True)))
         project.run(runtime.actions.end(admission.action.id, Outcome(output=output)))
 
     actions = list(runtime.state.catalog.actions())

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 from knockon.runtime.recording.actions import Call, Outcome
-from knockon.runtime.runtime import Runtime
 from knockon.schemas.settings.root import Config
+from tests.support.building import built
 from tests.support.disk import in_log, on_disk
 
 PATHS = st.sampled_from(["a", "b", "d", "d/a", "d/e", "d/e/f", "odd \udce9\n"])
@@ -40,11 +40,14 @@ class Workspace(RuleBasedStateMachine):
         self.run(self.open())
 
     async def open(self):
-        self.runtime = Runtime(self.root, self.state, Config())
-        await self.runtime.start(observers=lambda project, codemap: [])
+        self.closing = contextlib.AsyncExitStack()
+        self.parts = await self.closing.enter_async_context(
+            built(self.root, self.state, Config(), [])
+        )
+        self.runtime = self.parts.runtime
 
     def teardown(self):
-        self.run(self.runtime.close())
+        self.run(self.closing.aclose())
         self.runner.close()
         shutil.rmtree(self.folder)
 
@@ -87,13 +90,13 @@ class Workspace(RuleBasedStateMachine):
     @rule(edits=EDITS)
     def change_outside_any_action(self, edits):
         self.change(edits)
-        self.run(self.runtime.refresh())
+        self.run(self.runtime.refresher.refresh())
 
-    @precondition(lambda self: self.runtime.recorder.action_count)
+    @precondition(lambda self: self.runtime.state.catalog.count("action"))
     @rule(pick=st.integers(0, 30), regret=st.booleans())
     def undo(self, pick, regret):
         before = on_disk(self.root)
-        action = f"a{pick % self.runtime.recorder.action_count + 1}"
+        action = f"a{pick % self.runtime.state.catalog.count('action') + 1}"
         undone = self.run(self.runtime.undoer.undo(action))
         assert (on_disk(self.root) == before) == bool(undone.refusal)
         if regret and undone.action:
@@ -106,7 +109,7 @@ class Workspace(RuleBasedStateMachine):
             self.runtime.recorder.tracker.close()
             self.runtime.state.close()
         else:
-            self.run(self.runtime.close())
+            self.run(self.closing.aclose())
         self.change(meanwhile)
         self.run(self.open())
 

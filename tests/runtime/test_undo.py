@@ -10,11 +10,11 @@ from contextlib import closing
 import pytest
 
 from knockon.errors import KnockonError
-from knockon.runtime.recording import writer
-from knockon.runtime.runtime import Runtime
+from knockon.runtime.recording import recording
 from knockon.schemas.settings.root import Config
 from knockon.workspace.blobs.blobs import Blobs
 from knockon.workspace.blobs.encoding import digest
+from tests.support.building import built
 from tests.support.disk import in_log, on_disk
 from tests.support.projects import until
 from tests.support.trees import write
@@ -177,21 +177,20 @@ def test_an_undo_that_meets_a_locked_log_is_recorded_as_an_undo_later(make_proje
 
 def test_an_undo_that_a_shutdown_cancels_is_recorded_as_an_undo(make_project, monkeypatch):
     project = make_project({"f": "old"})
-    state, restore = project.connection.state, writer.restore
+    state, restore = project.connection.state, recording.restore
 
     async def story():
-        runtime, loop = Runtime(project.root, state, Config()), asyncio.get_running_loop()
-        await runtime.start(observers=lambda project, codemap: [])
-        write(project.root, {"f": "new"})
+        loop = asyncio.get_running_loop()
 
         def cancelled(*arguments, **options):
             loop.call_soon_threadsafe(request.cancel)
             restore(*arguments, **options)
 
-        monkeypatch.setattr(writer, "restore", cancelled)
-        request = asyncio.create_task(runtime.undoer.undo("a1"))
-        await asyncio.wait([request])
-        await runtime.close()
+        async with built(project.root, state, Config(), []) as parts:
+            write(project.root, {"f": "new"})
+            monkeypatch.setattr(recording, "restore", cancelled)
+            request = asyncio.create_task(parts.runtime.undoer.undo("a1"))
+            await asyncio.wait([request])
         return request.cancelled()
 
     assert asyncio.run(story())

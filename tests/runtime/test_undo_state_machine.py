@@ -4,6 +4,7 @@ Every line that is written is unique, so the lines on disk show whose work is th
 """
 
 import asyncio
+import contextlib
 import itertools
 import shutil
 import tempfile
@@ -14,8 +15,8 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule
 
-from knockon.runtime.runtime import Runtime
 from knockon.schemas.settings.root import Config
+from tests.support.building import built
 from tests.support.disk import in_log, on_disk
 from tests.support.prompting import Agent, by_hand, texts, undo
 from tests.support.trees import write
@@ -45,11 +46,14 @@ class SharedWorkspace(RuleBasedStateMachine):
         self.taken_back = set()
 
     async def open(self):
-        self.runtime = Runtime(self.root, self.state, Config())
-        await self.runtime.start(observers=lambda project, codemap: [])
+        self.closing = contextlib.AsyncExitStack()
+        self.parts = await self.closing.enter_async_context(
+            built(self.root, self.state, Config(), [])
+        )
+        self.runtime = self.parts.runtime
 
     def teardown(self):
-        self.run(self.runtime.close())
+        self.run(self.closing.aclose())
         self.runner.close()
         logged, real = in_log(self.state), on_disk(self.root)
         shutil.rmtree(self.folder)

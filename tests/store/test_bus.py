@@ -3,7 +3,6 @@ import asyncio
 from knockon.runtime.state import State
 from knockon.schemas.records import Feedback
 from knockon.schemas.settings.root import Config
-from knockon.store.bus import Bus
 
 
 def test_a_waiting_subscriber_is_woken_and_a_late_one_misses_nothing(tmp_path):
@@ -19,7 +18,7 @@ def test_a_waiting_subscriber_is_woken_and_a_late_one_misses_nothing(tmp_path):
         return texts
 
     async def story():
-        bus = Bus(state.log)
+        bus = state.bus
         eager = asyncio.create_task(read(bus, 100))
         for number in range(20):
             await asyncio.sleep(0)

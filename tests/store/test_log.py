@@ -9,7 +9,7 @@ from knockon.errors import KnockonError
 from knockon.runtime.recording.actions import Call, Outcome
 from knockon.runtime.state import State
 from knockon.schemas.events import to_json
-from knockon.schemas.records import Feedback
+from knockon.schemas.records import Action, Feedback, Prompt
 from knockon.schemas.settings.root import Config
 from knockon.store.kv import pack
 from tests.support.disk import on_disk
@@ -35,6 +35,39 @@ def test_events_of_any_size_come_back_exact_and_numbering_survives_a_restart(tmp
     assert [(e.seq, e.data.text) for e in second.log.after(0)] == [*enumerate([*texts, "later"], 1)]
     assert second.log.uuid == first.log.uuid
     second.close()
+
+
+def test_subscribers_hear_of_their_records_in_log_order_even_if_one_appends_or_fails(tmp_path):
+    state = open_state(tmp_path)
+    heard = []
+
+    def answer(event_type, feedback):
+        if feedback.text == "question":
+            state.log.append([told("answer")])
+        raise RuntimeError("This listener is broken")
+
+    state.log.subscribe(Feedback, answer)
+    state.log.subscribe(
+        Feedback, lambda event_type, record: heard.append((event_type, record.text))
+    )
+    state.log.subscribe(Prompt, lambda event_type, record: heard.append("a prompt"))
+
+    state.log.append([told("question"), told("aside")])
+
+    texts = ["question", "aside", "answer"]
+    assert heard == [("feedback.sent", text) for text in texts]
+    assert [event.data.text for event in state.log.after(0)] == texts
+    state.close()
+
+
+def test_ids_count_each_kind_of_record_and_go_on_after_a_restart(watch):
+    project = watch({"a": "1"}, only=[])
+    assert [project.edit({"a": "2"}), project.edit({"a": "3"})] == ["a1", "a2"]
+
+    project.restart()
+
+    log = project.runtime.state.log
+    assert (log.next_id(Action), log.next_ids(Prompt, 2)) == ("a3", ["u1", "u2"])
 
 
 def test_a_batch_that_cannot_be_stored_leaves_no_event_and_no_gap(tmp_path):

@@ -5,7 +5,7 @@ import sys
 
 from knockon.history.blame.authorship import Annal, Annals
 from knockon.history.blame.blame import blame_commits, blame_line
-from knockon.runtime.recording.actions import Call, Outcome
+from knockon.runtime.recording.actions import Call
 from knockon.workspace.git.commits import Revisions
 from tests.support.fleets import copy_all
 from tests.support.trees import write
@@ -86,14 +86,14 @@ class Desk(Watched):
     def by_hand(self, files=()):
         """Change files outside any action, and let that be noticed."""
         write(self.root, dict(files))
-        self.run(self.runtime.refresh(full=True))
+        self.run(self.runtime.refresher.refresh(full=True))
 
     def shell(self, command):
-        actions = self.runtime.actions
-        action = self.run(actions.begin(self.session, Call(tool="Bash", input=command)))
         identity = 'git() { command git -c user.name=T -c user.email=t@example.invalid "$@"; }'
-        subprocess.run(f"{identity}; {command}", shell=True, cwd=self.root, check=True)
-        return self.run(actions.end(action.id, Outcome())).id
+        return self.act(
+            lambda: subprocess.run(f"{identity}; {command}", shell=True, cwd=self.root, check=True),
+            Call(tool="Bash", input=command),
+        )
 
     def undo(self, action):
         return self.run(self.runtime.undoer.undo(action)).action.id

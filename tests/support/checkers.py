@@ -3,11 +3,12 @@
 import asyncio
 import contextlib
 
+from knockon.daemon.build import work
 from knockon.observers.identity import answers_from
 from knockon.runtime.recording.actions import Call, Outcome
-from knockon.runtime.runtime import Runtime
 from knockon.schemas.observations import Observation, Sighting, fingerprint
 from knockon.schemas.settings.root import Config
+from tests.support.building import built
 from tests.support.trees import write
 
 
@@ -53,29 +54,27 @@ class Checker:
 
 
 class Driver:
-    def __init__(self, runtime, session):
-        self.runtime, self.session = runtime, session
+    def __init__(self, parts, session):
+        self.runtime, self.calls, self.session = parts.runtime, parts.calls, session
 
     async def edit(self, text, wait_s=60):
-        action = await self.runtime.actions.begin(self.session, Call(tool="edit"))
+        admission = await self.calls.begin(self.session, Call(tool="edit"))
+        self.runtime.feedback.remember(self.session.id, admission.text)
         write(self.runtime.state.workspace, {"a.txt": text})
-        action = await self.runtime.actions.end(action.id, Outcome())
-        return await self.runtime.feedback_sender.after(action, wait_s)
+        return (await self.calls.end(admission.action.id, Outcome(), wait_s=wait_s)).feedback
 
 
 @contextlib.asynccontextmanager
 async def running(tmp_path, text, *observers, host="python", **settings):
     write(tmp_path / "project", {"a.txt": text})
-    (tmp_path / "state").mkdir(exist_ok=True)
-    runtime = Runtime(tmp_path / "project", tmp_path / "state", Config.model_validate(settings))
-    await runtime.start(observers=lambda project, codemap: observers)
-    work = asyncio.create_task(runtime.run())
-    try:
-        yield Driver(runtime, await runtime.sessions.join(host, "key"))
-    finally:
-        work.cancel()
-        await asyncio.wait([work])
-        await runtime.close()
+    config = Config.model_validate(settings)
+    async with built(tmp_path / "project", tmp_path / "state", config, observers) as parts:
+        working = asyncio.create_task(work(parts))
+        try:
+            yield Driver(parts, await parts.runtime.sessions.join(host, "key"))
+        finally:
+            working.cancel()
+            await asyncio.wait([working])
 
 
 async def eventually(holds):

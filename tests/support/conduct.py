@@ -8,7 +8,7 @@ from dataclasses import replace
 from knockon.adaptation.sessions.decide import decide_for
 from knockon.hosts import claude, codex, gemini
 from knockon.hosts.payloads import decode
-from knockon.hosts.tokens import Meter
+from knockon.runtime.calls.admission import Hold
 from knockon.runtime.recording.actions import Call, Outcome
 from knockon.store.catalog import Catalog
 from knockon.store.log import EventLog
@@ -24,9 +24,8 @@ def shell(project, command, *, session=None, background=False):
     """Really run it, if it is let in. Gives what the agent hears, after `REFUSED ` if it is not."""
 
     async def call():
-        runtime = project.runtime
         asked = Call(tool="Bash", input=command, command=command, cwd=str(project.root))
-        admission = await runtime.gatekeeper.admit(session or project.session, asked)
+        admission = await project.calls.begin(session or project.session, asked)
         if admission.action is None:
             return f"REFUSED {admission.text}"
         done = subprocess.run(command, shell=True, cwd=project.root, capture_output=True, text=True)
@@ -35,8 +34,11 @@ def shell(project, command, *, session=None, background=False):
             exit_code=done.returncode,
             output=done.stdout + done.stderr,
         )
-        ended = await runtime.actions.end(admission.action.id, outcome, background=background)
-        return await runtime.feedback_sender.after(ended, 0)
+        project.runtime.feedback.remember(admission.action.session, admission.text)
+        ended = await project.calls.end(
+            admission.action.id, outcome, background=background, wait_s=0
+        )
+        return ended.feedback
 
     return settle(project, call())
 
@@ -47,7 +49,7 @@ def settle(project, coroutine):
 
 class Hooks:
     def __init__(self, host, project):
-        self._host, self._project, self._shared = host, project, {"begun": {}, "meter": Meter()}
+        self._host, self._project = host, project
 
     def tool(self, name, **given):
         named = {} if self._host == "gemini" else {"tool_use_id": uuid.uuid4().hex}
@@ -59,13 +61,10 @@ class Hooks:
         payload = {"session_id": "one", "cwd": str(self._project.root), **fields}
         payload["hook_event_name"] = event
 
-        async def never():
-            return False
-
         async def answer():
             session = await runtime.sessions.join(self._host, "one")
             decoded = decode(json.dumps(payload).encode())
-            hook = _HOOKS[self._host](runtime, decoded, session, never, **self._shared)
+            hook = _HOOKS[self._host](self._project.parts.hooks, decoded, session, Hold())
             return await hook.answer()
 
         return meaning(self._host, payload, settle(self._project, answer())) or ("", "")

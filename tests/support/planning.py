@@ -40,7 +40,7 @@ class Planned:
 
     @property
     def plans(self):
-        return self.project.runtime.plans
+        return self.project.parts.plans
 
     def open(self, steps, driver="run", afresh=False, **terms):
         opened = self.project.run(self.plans.open(text_of(steps, **terms), driver, afresh=afresh))
@@ -70,7 +70,7 @@ class Planned:
             audit = replay(state.log, state.blobs, scratch)
             assert audit.differences == ()
             assert audit.decisions == state.catalog.count("adaptation")
-        return plan_view(self.project.runtime, self.plans.current.plan)
+        return plan_view(self.project.runtime, self.plans.current, self.plans.current.plan)
 
     def answer(self, choice):
         checkpoints = self.project.runtime.checkpoints
@@ -92,13 +92,12 @@ class Planned:
         return (self.root / path).read_text()
 
     async def _call(self, call, work):
-        runtime = self.project.runtime
-        admission = await runtime.gatekeeper.admit(self.project.session, call)
+        calls = self.project.calls
+        admission = await calls.begin(self.project.session, call)
         if admission.verdict != "go":
             return f"REFUSED {admission.text}"
         work()
-        action = await runtime.actions.end(admission.action.id, Outcome())
-        return await runtime.feedback_sender.after(action, 90)
+        return (await calls.end(admission.action.id, Outcome(), wait_s=90)).feedback
 
 
 def states(view):

@@ -5,8 +5,8 @@ import json
 
 from fastapi import FastAPI
 
-from knockon.api.calls import add_acting_routes
-from knockon.api.checkpoints import add_deciding_routes
+from knockon.api.calls import add_call_routes
+from knockon.api.checkpoints import add_checkpoint_routes
 from knockon.api.hooks import add_hook_routes
 from knockon.api.replies import explain_errors
 
@@ -16,8 +16,8 @@ class Routes:
         self.project = project
         self._app = FastAPI()
         explain_errors(self._app)
-        for add in (add_acting_routes, add_deciding_routes, add_hook_routes):
-            add(self._app, project.runtime)
+        for add in (add_call_routes, add_checkpoint_routes, add_hook_routes):
+            add(self._app, project.parts)
 
     def post(self, path, body):
         """The status and the document, if any. What would be a 500 is raised."""

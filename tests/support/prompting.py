@@ -7,6 +7,7 @@ from knockon.api.undo import undo_view
 from knockon.client.undo_request import UndoRequest
 from knockon.hosts import claude, codex, gemini
 from knockon.hosts.payloads import Payload
+from knockon.runtime.calls.admission import Hold
 from tests.support.trees import write
 
 _DIALECTS = {
@@ -18,12 +19,8 @@ _GIT = 'git() { command git -c user.name=T -c user.email=t@example.invalid "$@";
 _calls = itertools.count()
 
 
-async def _never():
-    return False
-
-
 class Agent:
-    """`project` has a `root`, a `runtime` and `run`."""
+    """`project` has a `root`, a `runtime`, its `parts` and `run`."""
 
     def __init__(self, project, name="one", host="claude", run=""):
         self._project, self._name, self._host, self._run = project, name, host, run
@@ -36,7 +33,7 @@ class Agent:
 
     def fire(self, event, **fields):
         payload = Payload(hook_event_name=event, session_id=self._name, **fields)
-        hook = self._hook(self._project.runtime, payload, self.session, _never, asks=True)
+        hook = self._hook(self._project.parts.hooks, payload, self.session, Hold(host_asks=True))
         return self._project.run(hook.answer())
 
     def prompt(self, text="Go on"):
@@ -49,7 +46,7 @@ class Agent:
         if self._host != "gemini":
             call["tool_use_id"] = f"call-{next(_calls)}"
         self.fire(self._before, **call)
-        action = f"a{self._project.runtime.recorder.action_count}"
+        action = f"a{self._project.runtime.state.catalog.count('action')}"
         return action, lambda **more: self.fire(self._after, **call, **more)
 
     def act(self, work, command="make", **fields):
@@ -76,8 +73,8 @@ def shell(project, text):
 def by_hand(project, files):
     """A person's edit, outside any call. Returns its action's id."""
     write(project.root, files)
-    project.run(project.runtime.refresh(full=True))
-    return f"a{project.runtime.recorder.action_count}"
+    project.run(project.runtime.refresher.refresh(full=True))
+    return f"a{project.runtime.state.catalog.count('action')}"
 
 
 def undo(project, action="", *, dry_run=False, **fields):

@@ -24,7 +24,7 @@ def without_grace(monkeypatch):
 
 
 def gc(project, **terms):
-    return project.run(project.runtime.keeper.collect(**terms))
+    return project.run(project.collector.collect(project.runtime.recorder, **terms))
 
 
 def undo(project, action, *, force=False, **options):
@@ -35,7 +35,7 @@ def undo(project, action, *, force=False, **options):
 def outside(project, files):
     """Write files while no call is running, and have that recorded. Returns the action's id."""
     write(project.root, files)
-    project.run(project.runtime.refresh(full=True))
+    project.run(project.runtime.refresher.refresh(full=True))
     return f"a{project.runtime.state.catalog.count('action')}"
 
 
@@ -44,7 +44,7 @@ def churn(project, versions, path="data", size=MB):
     made = []
     for _ in range(versions):
         made.append(outside(project, {path: noise(project.runtime.recorder.head, size)}))
-        project.run(project.runtime.keeper.tend())
+        project.run(project.collector.tend(project.runtime.recorder))
     return made
 
 

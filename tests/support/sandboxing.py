@@ -32,7 +32,7 @@ def inside(project, work, *, writable=True, readable=(), env=None):
     """The result of `await work(sandbox)`, in a sandbox of the project as it is now."""
 
     async def visit():
-        await project.runtime.refresh(full=True)
+        await project.runtime.refresher.refresh(full=True)
         sandboxes = Sandboxes(project.runtime, {**os.environ, **(env or {})})
         head = project.runtime.recorder.head
         async with sandboxes.open(head, writable=writable, readable=readable) as sandbox:

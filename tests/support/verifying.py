@@ -18,7 +18,7 @@ def fork(project, files):
             for folder in (f for f in folders_above(path) if f and f not in tree):
                 entries[folder] = Entry(kind="folder", mode=0o755)
     changes = [Change(path=p, before=tree.get(p), after=entries[p]) for p in sorted(entries)]
-    return recorder.head, recorder.fork("mission", recorder.head, changes)
+    return recorder.head, project.fork("mission", recorder.head, changes)
 
 
 def work_of(project, files):

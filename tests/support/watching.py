@@ -1,13 +1,17 @@
 """The real runtime and observers in this process, which spares a test the start of a daemon."""
 
 import asyncio
+import contextlib
 import tomllib
 
 from knockon.api.views import finding_view, observers_view
+from knockon.daemon.build import work
 from knockon.runtime.recording.actions import Call, Outcome
-from knockon.runtime.runtime import Runtime
 from knockon.schemas.settings.root import Config
+from tests.support.building import built
 from tests.support.trees import write
+
+_EDIT = Call(tool="edit")
 
 
 class Watched:
@@ -33,15 +37,33 @@ class Watched:
         assert old in text
         return self.edit({path: text.replace(old, new)})
 
-    def act(self, work):
-        actions = self.runtime.actions
-        action = self._runner.run(actions.begin(self.session, Call(tool="edit")))
-        work()
-        return self._runner.run(actions.end(action.id, Outcome())).id
+    def act(self, change, call=_EDIT):
+        action = self.begin(call)
+        change()
+        self.run(self.calls.end_silently(action, Outcome()))
+        return action
+
+    def begin(self, call):
+        """The id of a call that is let in. What the agent is told comes with its next feedback."""
+        admission = self.run(self.calls.begin(self.session, call))
+        assert admission.verdict == "go", admission.text
+        self.runtime.feedback.remember(self.session.id, admission.text)
+        return admission.action.id
+
+    def feedback(self, action, wait_s):
+        """What the agent would hear if the end of this action were reported again now."""
+        return self.run(self.calls.end(action, Outcome(), wait_s=wait_s)).feedback
+
+    def fork(self, track, parent, changes):
+        async def fork():
+            async with self.runtime.recorder.locked() as recording:
+                return recording.fork(track, parent, changes)
+
+        return self.run(fork())
 
     def wait(self):
         """The observers by name, once they have caught up."""
-        self._runner.run(self.runtime.refresh(full=True))
+        self._runner.run(self.runtime.refresher.refresh(full=True))
         assert self._runner.run(self.runtime.scheduler.wait(300))
         return {each["name"]: each for each in observers_view(self.runtime)}
 
@@ -53,11 +75,11 @@ class Watched:
 
     def stop(self):
         """Why the agent is sent back at a stop, if it is."""
-        return self._runner.run(self.runtime.feedback_sender.at_stop(self.session))
+        return self._runner.run(self.calls.stop(self.session))
 
-    def run(self, work):
-        """Let the runtime go on until the coroutine `work` is done."""
-        return self._runner.run(work)
+    def run(self, coroutine):
+        """Let the runtime go on until the coroutine is done."""
+        return self._runner.run(coroutine)
 
     def restart(self, meanwhile=lambda: None):
         self._runner.run(self._end())
@@ -75,12 +97,14 @@ class Watched:
         self._runner.close()
 
     async def _start(self):
-        self.runtime = Runtime(*self._places)
-        await self.runtime.start()
-        self._work = asyncio.create_task(self.runtime.run())
+        self._closing = contextlib.AsyncExitStack()
+        self.parts = parts = await self._closing.enter_async_context(built(*self._places))
+        self.runtime, self.calls, self.collector = parts.runtime, parts.calls, parts.collector
+        self.loop = asyncio.get_running_loop()
+        self._work = asyncio.create_task(work(parts))
         self.session = await self.runtime.sessions.join("python", "key")
 
     async def _end(self):
         self._work.cancel()
         await asyncio.wait([self._work])
-        await self.runtime.close()
+        await self._closing.aclose()

@@ -166,7 +166,7 @@ def test_what_an_edit_tool_wrote_asks_until_a_tool_rewrites_it(watch, path):
         return project.run(project.runtime.predictor.rule(removal)).decision
 
     call = Call(tool="Write", input=path, paths=(str(project.root / path),))
-    action = project.run(project.runtime.gatekeeper.admit(project.session, call)).action
+    action = project.run(project.calls.begin(project.session, call)).action
     write(project.root, {path: "{}\n"})
     project.run(project.runtime.actions.end(action.id, Outcome()))
     project.restart()

@@ -23,7 +23,7 @@ class Adaptations:
 
     def record(self, decision: Adaptation) -> Adaptation:
         """Log a decision before any other event, so that a replay sees just what it saw."""
-        name = f"d{self._state.catalog.count('adaptation') + 1}"
+        name = self._state.log.next_id(Adaptation)
         return self._state.record("adaptation.decided", replace(decision, id=name))
 
     async def take_back(self, adaptation: Adaptation) -> tuple[Adaptation, list[str]]:

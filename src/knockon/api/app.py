@@ -8,23 +8,21 @@ from pydantic import BaseModel, Field
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from knockon.api.access import Role, needs
-from knockon.api.calls import Body, add_acting_routes
-from knockon.api.checkpoints import add_deciding_routes
+from knockon.api.calls import Body, add_call_routes
+from knockon.api.checkpoints import add_checkpoint_routes
 from knockon.api.disk import add_disk_routes
 from knockon.api.history import add_history_routes
 from knockon.api.hooks import add_hook_routes
-from knockon.api.local_history import LocalHistory
 from knockon.api.metrics import add_metrics_route
 from knockon.api.missions import add_mission_routes
 from knockon.api.page import add_page_routes
-from knockon.api.plans import add_planning_routes
+from knockon.api.parts import Parts
+from knockon.api.plans import add_plan_routes
 from knockon.api.replies import STOPPED, explain_errors, reply
-from knockon.api.status import add_reading_routes
+from knockon.api.status import add_status_routes
 from knockon.api.undo import add_undo_routes
 from knockon.client.hook import MAX_PAYLOAD_BYTES
 from knockon.client.wire import REVISION_HEADER
-from knockon.exports.exports import Exports
-from knockon.runtime.runtime import Runtime
 from knockon.threads import claim_interpreter
 
 
@@ -54,26 +52,25 @@ class HoldBody(BaseModel):
     pid: int | None = None
 
 
-def create_app(
-    runtime: Runtime, lifetime: Lifetime, network: Network, exports: Exports, home: LocalHistory
-) -> FastAPI:
+def create_app(parts: Parts, lifetime: Lifetime, network: Network) -> FastAPI:
+    runtime, exports = parts.runtime, parts.exports
     app = FastAPI(title="Knockon", version="1", openapi_url=None)
     explain_errors(app)
     app.add_middleware(_BodyLimit)
     app.add_middleware(_Farewell)
     app.add_middleware(_Revision)
     app.add_middleware(_Precedence)
-    add_acting_routes(app, runtime)
-    add_undo_routes(app, runtime)
-    add_deciding_routes(app, runtime)
-    add_disk_routes(app, runtime)
-    add_hook_routes(app, runtime)
-    add_history_routes(app, home.reader, home)
+    add_call_routes(app, parts)
+    add_undo_routes(app, parts)
+    add_checkpoint_routes(app, parts)
+    add_disk_routes(app, parts)
+    add_hook_routes(app, parts)
+    add_history_routes(app, parts.history.reader, parts.history)
     add_metrics_route(app, runtime, exports)
-    add_mission_routes(app, runtime)
+    add_mission_routes(app, parts)
     add_page_routes(app)
-    add_planning_routes(app, runtime)
-    add_reading_routes(app, runtime, lambda: {"http": network.url, "exports": exports.standings()})
+    add_plan_routes(app, parts)
+    add_status_routes(app, parts, lambda: network.url)
 
     @app.post("/v1/listener", **needs("operator"))
     async def open_listener() -> Response:
@@ -84,7 +81,7 @@ def create_app(
     @app.post("/v1/exports/flush", **needs("agent"))
     async def flush_exports(body: FlushBody) -> Response:
         """Wait until the log so far has gone out."""
-        await runtime.try_refresh()
+        await runtime.refresher.try_refresh()
         await runtime.authorship.catch_up()
         flushed = await exports.flush(body.timeout_s)
         return reply({"flushed": flushed, "exports": exports.standings()})
@@ -92,7 +89,10 @@ def create_app(
     @app.post("/v1/holds", **needs("agent"))
     async def hold(body: HoldBody) -> Response:
         """Keep the daemon up while the process `pid` lives; with none, until it is stopped."""
-        return reply({"pid": lifetime.hold(body.pid)})
+        pid = lifetime.hold(body.pid)
+        if body.pid is None:
+            runtime.scheduler.activate()
+        return reply({"pid": pid})
 
     @app.post("/v1/holds/release", **needs("agent"))
     async def release(body: HoldBody) -> Response:

@@ -1,4 +1,4 @@
-"""Routes that record, check, undo or accept."""
+"""Routes for tool calls and sessions, and for waiting on, reporting and accepting findings."""
 
 from typing import Annotated, Any, Literal
 
@@ -7,10 +7,11 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from knockon.api import views
 from knockon.api.access import needs, require
+from knockon.api.parts import Parts
 from knockon.api.replies import reply
 from knockon.api.shortcut import add_shortcut
+from knockon.runtime.calls.admission import Hold
 from knockon.runtime.recording.actions import Call, Outcome
-from knockon.runtime.runtime import Runtime
 from knockon.schemas.observations import Severity
 from knockon.schemas.records import Session
 from knockon.schemas.reports import Report, ReportBody
@@ -74,8 +75,8 @@ class AcceptBody(Body):
     note: str
 
 
-def add_acting_routes(app: FastAPI, runtime: Runtime) -> None:
-    state = runtime.state
+def add_call_routes(app: FastAPI, parts: Parts) -> None:
+    runtime, calls, state = parts.runtime, parts.calls, parts.runtime.state
 
     async def join(body: SessionBody) -> Session:
         return await runtime.sessions.join(
@@ -93,14 +94,14 @@ def add_acting_routes(app: FastAPI, runtime: Runtime) -> None:
         twin, hold_s = fields.pop("twin"), fields.pop("hold_s")
         del fields["session"]
         call = Call(**fields)
-        if twin is not None and (hooked := await runtime.gatekeeper.twin(twin, call)):
+        if twin is not None and (hooked := await calls.twin(twin, call)):
             return reply({"id": None, "session": hooked.session, "twin": hooked.id})
         session = await join(body.session)
-        admission = await runtime.gatekeeper.admit(
-            session, call, hold_s=hold_s, gave_up=request.is_disconnected
+        admission = await calls.begin(
+            session, call, Hold(for_s=hold_s, gave_up=request.is_disconnected)
         )
         if admission.action:
-            runtime.feedback_sender.remember(session.id, admission.text)
+            runtime.feedback.remember(session.id, admission.text)
             return reply({"id": admission.action.id, "session": session.id})
         refusal = {
             "error": admission.text,
@@ -113,9 +114,10 @@ def add_acting_routes(app: FastAPI, runtime: Runtime) -> None:
     async def end_action(action: str, body: EndBody) -> Response:
         fields = dict(body)
         wait_s = fields.pop("wait_s")
-        ended = await runtime.actions.end(action, Outcome(**fields))
-        feedback = await runtime.feedback_sender.after(ended, wait_s)
-        return reply({"action": views.action_view(runtime, ended), "feedback": feedback})
+        ended = await calls.end(action, Outcome(**fields), wait_s=wait_s)
+        return reply(
+            {"action": views.action_view(runtime, ended.action), "feedback": ended.feedback}
+        )
 
     @app.post("/v1/sessions", **needs("agent"))
     async def begin_session(body: SessionBody) -> Response:
@@ -128,9 +130,9 @@ def add_acting_routes(app: FastAPI, runtime: Runtime) -> None:
     @app.post("/v1/sessions/{session}/finish", **needs("agent"))
     async def finish_session(session: str) -> Response:
         """Its agent has done its work. In enforce mode, regressions are undone as at a stop."""
-        await runtime.refresh(full=True)
+        await runtime.refresher.refresh(full=True)
         return reply(
-            {"feedback": await runtime.session_policy.finish(state.catalog.session(session))}
+            {"feedback": await parts.session_policy.finish(state.catalog.session(session))}
         )
 
     @app.post("/v1/wait", **needs("agent"))
@@ -139,7 +141,7 @@ def add_acting_routes(app: FastAPI, runtime: Runtime) -> None:
 
         Without `advice`, those that only advise are not waited for.
         """
-        await runtime.refresh(full=True)
+        await runtime.refresher.refresh(full=True)
         if body.afresh:
             runtime.scheduler.recheck()
         caught_up = await runtime.scheduler.wait(body.timeout_s, advice=body.advice)
@@ -154,10 +156,10 @@ def add_acting_routes(app: FastAPI, runtime: Runtime) -> None:
         """
         if body.command:
             require(request, "operator")
-        await runtime.refresh()
+        await runtime.refresher.refresh()
         fields = dict(body)
         wait_s = fields.pop("wait_s")
-        finding = await runtime.intake.receive(Report(**fields))
+        finding = await runtime.reports.receive(Report(**fields))
         if not finding.replayed:
             await runtime.scheduler.wait_for_reports(wait_s)
         return reply(views.finding_view(state.catalog.finding(finding.id)))

@@ -10,8 +10,8 @@ from pydantic import Field
 from knockon.api import views
 from knockon.api.access import needs
 from knockon.api.calls import Body
+from knockon.api.parts import Parts
 from knockon.api.replies import reply
-from knockon.runtime.runtime import Runtime
 from knockon.schemas.calls import Proposal
 from knockon.schemas.records import Choice
 
@@ -35,7 +35,9 @@ class AnswerBody(Body):
     note: str = ""
 
 
-def add_deciding_routes(app: FastAPI, runtime: Runtime) -> None:
+def add_checkpoint_routes(app: FastAPI, parts: Parts) -> None:
+    runtime = parts.runtime
+
     @app.post("/v1/predictions", **needs("agent"))
     async def predict(body: PredictionsBody) -> Response:
         """What each call would do, taken by itself. Nothing is run or recorded."""
@@ -43,7 +45,7 @@ def add_deciding_routes(app: FastAPI, runtime: Runtime) -> None:
         for call in body.calls:
             cwd = str(runtime.state.workspace / call.cwd)
             proposal = replace(Proposal(**dict(call)), cwd=cwd)
-            prediction = await runtime.predictor.predict(proposal, budget_s=_BUDGET_S)
+            prediction = await parts.calls.predict(proposal, budget_s=_BUDGET_S)
             items.append(views.prediction_view(prediction))
             await asyncio.sleep(0)
         return reply({"items": items, "next": None})

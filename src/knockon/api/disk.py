@@ -8,8 +8,8 @@ from pydantic import Field
 
 from knockon.api.access import needs
 from knockon.api.calls import Body
+from knockon.api.parts import Parts
 from knockon.api.replies import reply
-from knockon.runtime.runtime import Runtime
 from knockon.schemas.losses import MAX_KEEP_DAYS
 
 
@@ -18,14 +18,16 @@ class GcBody(Body):
     keep_days: Annotated[float, Field(ge=0, le=MAX_KEEP_DAYS)] | None = None
 
 
-def add_disk_routes(app: FastAPI, runtime: Runtime) -> None:
+def add_disk_routes(app: FastAPI, parts: Parts) -> None:
     @app.post("/v1/gc", **needs("operator"))
     async def gc(body: GcBody) -> Response:
         """Remove leftovers, and content past the retention or the quota. No event is removed.
 
         `keep_days` stands in for the setting, this once.
         """
-        done = await runtime.keeper.collect(dry_run=body.dry_run, keep_days=body.keep_days)
+        done = await parts.collector.collect(
+            parts.runtime.recorder, dry_run=body.dry_run, keep_days=body.keep_days
+        )
         answer = asdict(done)
         del answer["loss"]
         return reply(answer | {"pruned": done.loss.text if done.loss and not done.dry_run else ""})

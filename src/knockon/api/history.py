@@ -91,7 +91,7 @@ def add_history_routes(app: FastAPI, reader: Reader, home: LocalHistory | None =
         """Pass `next` as `after` for the following page, until it is null."""
         query = asked.query()
         if home:
-            await home.runtime.try_refresh()
+            await home.runtime.refresher.try_refresh()
             if home.is_plain(query):
                 return reply(home.actions(query))
         return await listed(Queries.actions, query)
@@ -377,7 +377,7 @@ async def _until_news(
     async with asyncio.TaskGroup() as tasks:
         waits: list[asyncio.Task[object]] = [tasks.create_task(closing.wait(), name="closing")]
         if home:
-            news = home.runtime.bus.receive(int(after), limit=0, wait_s=None)
+            news = home.runtime.state.bus.receive(int(after), limit=0, wait_s=None)
             waits.append(tasks.create_task(news, name="news"))
         timeout_s = limit_s if home else min(limit_s, _POLL_S)
         await asyncio.wait(waits, timeout=timeout_s, return_when=asyncio.FIRST_COMPLETED)

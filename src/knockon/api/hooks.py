@@ -7,35 +7,25 @@ from typing import Annotated
 from fastapi import FastAPI, Query, Request, Response
 
 from knockon.api.access import needs
+from knockon.api.parts import Parts
 from knockon.api.replies import reply
 from knockon.client.hook import PROBE_EVENT
 from knockon.hosts import claude, codex, gemini
-from knockon.hosts.hook import Begun, Hook, note_heard
+from knockon.hosts.hook import Hook, HookSessions
+from knockon.hosts.last_heard import note_heard
 from knockon.hosts.payloads import decode
-from knockon.hosts.tokens import Meter
-from knockon.processes.liveness import is_alive
-from knockon.runtime.runtime import Runtime
-from knockon.schemas.observations import fingerprint
+from knockon.runtime.calls.admission import Hold
 
 _SURELY_WAITING_S = 2
 
 
-def add_hook_routes(app: FastAPI, runtime: Runtime) -> None:
-    begun: dict[str, Begun] = {}
+def add_hook_routes(app: FastAPI, parts: Parts) -> None:
     for dialect in (claude.Hook, codex.Hook, gemini.Hook):
-        _add_route(app, runtime, dialect, begun)
+        _add_route(app, parts.hooks, dialect)
 
 
-def _add_route(
-    app: FastAPI, runtime: Runtime, dialect: type[Hook], begun: dict[str, Begun]
-) -> None:
-    host, meter = dialect.host, Meter()
-    # A run in an attached project has every event twice, and only the run's own hooks count.
-    hooked_by: dict[str, str] = {}
-
-    def is_under_way(run: str | None) -> bool:
-        session = runtime.state.catalog.session(run) if run else None
-        return session is not None and session.ended is None and is_alive(session.pid)
+def _add_route(app: FastAPI, hooks: HookSessions, dialect: type[Hook]) -> None:
+    host = dialect.host
 
     @app.post(f"/v1/hooks/{host}", name=f"{host}_hook", **needs("agent"))
     async def hook(
@@ -66,17 +56,12 @@ def _add_route(
         if payload.hook_event_name == PROBE_EVENT:
             return reply({"systemMessage": payload.session_id[:100]})
         if not run:
-            note_heard(runtime.state.folder, host)
-        conversation = fingerprint(payload.session_id)
-        if not from_run and is_under_way(hooked_by.get(conversation)):
+            note_heard(hooks.runtime.state.folder, host)
+        session = await hooks.join(host, payload, run, from_run=from_run)
+        if session is None:
             return Response()
-        session = await runtime.sessions.join(host, payload.session_id, run=run)
-        if from_run and session.parent:
-            hooked_by[conversation] = session.parent
-        asks = asks and host != codex.HOST
-        turn = dialect(
-            runtime, payload, session, gave_up, asks=asks, hold_s=hold_s, begun=begun, meter=meter
-        )
+        hold = Hold(host_asks=asks and host != codex.HOST, for_s=hold_s, gave_up=gave_up)
+        turn = dialect(hooks, payload, session, hold)
         answer = await turn.answer()
         status = 202 if turn.held and hold_s is not None else 200
         return reply(answer, status) if answer else Response()

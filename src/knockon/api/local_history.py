@@ -10,6 +10,7 @@ from typing import TypeVar
 
 import structlog
 
+from knockon.adaptation.plans.run.current import CurrentPlan
 from knockon.api import views
 from knockon.api.views import diff
 from knockon.history.index.build import is_shown
@@ -35,11 +36,12 @@ logger = structlog.get_logger()
 class LocalHistory:
     """Its lists answer the plainest queries from the catalog, and so never wait for the index."""
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, current: CurrentPlan) -> None:
+        self._current = current
         state = runtime.state
         self.runtime = runtime
         self.reader = Reader.of_workspace(state.source, state.log, state.catalog, state.folder)
-        self.changes_in = runtime.recorder.changes_in
+        self.changes_in = runtime.state.snapshots.changes_in
         self.diff = partial(diff, runtime)
         self._source, self._catalog = state.source, state.catalog
         # Tool calls need the same few threads for their snapshots.
@@ -48,24 +50,21 @@ class LocalHistory:
     async def run(self) -> None:
         """Keep the index near the log until cancelled, in the gaps between calls."""
         log, cursor = self.runtime.state.log, 0
-        try:
-            while True:
-                await self.runtime.bus.receive(cursor, limit=0, wait_s=None)
-                await asyncio.sleep(_PAUSE_S)
-                goal = seen = log.last_seq
-                began = time.monotonic()
-                try:
-                    while not await self._step(goal):
-                        rest = _BUSY_REST if log.last_seq > seen else 1
-                        seen = log.last_seq
-                        await asyncio.sleep(rest * (time.monotonic() - began))
-                        began = time.monotonic()
-                    cursor = goal
-                except Exception:  # Recording goes on without the index.
-                    logger.exception("indexing_failed")
-                    await asyncio.sleep(_RETRY_S)
-        finally:
-            self.reader.close()
+        while True:
+            await self.runtime.state.bus.receive(cursor, limit=0, wait_s=None)
+            await asyncio.sleep(_PAUSE_S)
+            goal = seen = log.last_seq
+            began = time.monotonic()
+            try:
+                while not await self._step(goal):
+                    rest = _BUSY_REST if log.last_seq > seen else 1
+                    seen = log.last_seq
+                    await asyncio.sleep(rest * (time.monotonic() - began))
+                    began = time.monotonic()
+                cursor = goal
+            except Exception:  # Recording goes on without the index.
+                logger.exception("indexing_failed")
+                await asyncio.sleep(_RETRY_S)
 
     async def catch_up(self) -> None:
         """Index all that has been acknowledged."""
@@ -105,7 +104,7 @@ class LocalHistory:
 
     def plans(self, query: Query) -> Json:
         records = self._catalog.plans(after=int(query.after))
-        return self._list(records, query, partial(views.plan_view, self.runtime))
+        return self._list(records, query, partial(views.plan_view, self.runtime, self._current))
 
     def checkpoints(self, query: Query) -> Json:
         after, live = int(query.after), self.runtime.checkpoints.live()

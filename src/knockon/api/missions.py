@@ -8,12 +8,12 @@ from pydantic import Field
 
 from knockon.api.access import needs
 from knockon.api.calls import Body
+from knockon.api.parts import Parts
 from knockon.api.replies import reply
 from knockon.api.status import Cursor, Limit, page
 from knockon.api.views import Json, timestamp
 from knockon.missions.record import FILES, folder_of
 from knockon.missions.reports import by_stage, timeline
-from knockon.missions.service import Missions
 from knockon.runtime.runtime import Runtime
 from knockon.schemas.events import plain
 from knockon.schemas.missions import Mission, Order
@@ -44,8 +44,8 @@ class StopMissionBody(Body):
     interrupt: bool = False
 
 
-def add_mission_routes(app: FastAPI, runtime: Runtime) -> None:
-    missions, catalog = Missions(runtime), runtime.state.catalog
+def add_mission_routes(app: FastAPI, parts: Parts) -> None:
+    runtime, missions, catalog = parts.runtime, parts.missions, parts.runtime.state.catalog
 
     def view(mission: Mission) -> Json:
         return mission_view(runtime, mission)

@@ -12,6 +12,7 @@ from knockon.adaptation.audit import replay
 from knockon.adaptation.plans.file.validation import Vetted
 from knockon.api.access import needs
 from knockon.api.calls import Body
+from knockon.api.parts import Parts
 from knockon.api.replies import reply
 from knockon.api.status import Cursor, Limit, page
 from knockon.api.views import Json, adaptation_view, plan_view
@@ -45,11 +46,11 @@ class StopBody(Body):
     undo: bool = False
 
 
-def add_planning_routes(app: FastAPI, runtime: Runtime) -> None:
-    plans, state = runtime.plans, runtime.state
+def add_plan_routes(app: FastAPI, parts: Parts) -> None:
+    runtime, plans, state = parts.runtime, parts.plans, parts.runtime.state
 
     def view(plan: Plan) -> Json:
-        return plan_view(runtime, plan)
+        return plan_view(runtime, plans.current, plan)
 
     @app.post("/v1/plans/check", **needs("agent"))
     async def check_plan(body: CheckBody) -> Response:
@@ -83,14 +84,14 @@ def add_planning_routes(app: FastAPI, runtime: Runtime) -> None:
 
     @app.post("/v1/plans/latest/done", **needs("agent"))
     async def finish_step(body: DoneBody) -> Response:
-        await runtime.refresh()
+        await runtime.refresher.refresh()
         done, text = await plans.policy.declare_done(body.step)
         return reply({"done": done, "text": text, "plan": view(plans.current.plan)})
 
     @app.post("/v1/plans/latest/wait", **needs("agent"))
     async def wait_for_plan(body: PlanWaitBody) -> Response:
         """Wait until the plan can go no further without an agent or a person."""
-        await runtime.refresh()
+        await runtime.refresher.refresh()
         plans.plan_loop.stir()
         caught_up = await plans.plan_loop.rest(body.timeout_s, wholly=True)
         return reply(view(plans.find("latest")) | {"caught_up": caught_up})

@@ -9,10 +9,10 @@ from fastapi import FastAPI, Query, Response
 
 from knockon.api import views
 from knockon.api.access import needs
+from knockon.api.parts import Parts
 from knockon.api.replies import reply
 from knockon.api.views import accuracy, calibration
 from knockon.runtime.checking.lane import idle_limits
-from knockon.runtime.runtime import Runtime
 from knockon.schemas.events import plain
 from knockon.schemas.missions import Mission
 from knockon.schemas.plans import Adaptation, Plan
@@ -23,12 +23,14 @@ Limit = Annotated[int, Query(ge=1, le=1000)]
 Cursor = Annotated[int, Query(ge=0, lt=2**62)]
 
 
-def add_reading_routes(app: FastAPI, runtime: Runtime, outlets: Callable[[], views.Json]) -> None:
+def add_status_routes(app: FastAPI, parts: Parts, url: Callable[[], str | None]) -> None:
+    """`url` gives the address at which the daemon listens on TCP, if it does."""
+    runtime = parts.runtime
     state, catalog = runtime.state, runtime.state.catalog
 
     @app.get("/healthz", **needs("read"))
     async def healthz() -> Response:
-        return reply({"ok": not runtime.fault})
+        return reply({"ok": not runtime.refresher.fault})
 
     @app.get("/openapi.json", **needs("read"))
     async def openapi() -> Response:
@@ -36,7 +38,7 @@ def add_reading_routes(app: FastAPI, runtime: Runtime, outlets: Callable[[], vie
 
     @app.get("/v1/status", **needs("read"))
     async def status() -> Response:
-        await runtime.try_refresh()
+        await runtime.refresher.try_refresh()
         tracker, confinement = runtime.recorder.tracker, runtime.project.confinement
         unprotected, outage = tracker.unprotected(), runtime.recorder.outage.last
         return reply(
@@ -48,16 +50,17 @@ def add_reading_routes(app: FastAPI, runtime: Runtime, outlets: Callable[[], vie
                 "state": str(state.folder),
                 "store": state.log.uuid,
                 "name": state.source.workspace,
-                **outlets(),
+                "http": url(),
+                "exports": parts.exports.standings(),
                 "confinement": confinement.level(state.config.confinement),
                 "confinement_note": confinement.summary(state.config.confinement),
                 "watcher": tracker.watcher_status(),
-                "fault": runtime.fault,
+                "fault": runtime.refresher.fault,
                 "warnings": list(idle_limits(state.catalog, runtime.scheduler.lanes)),
-                "disk": runtime.keeper.summary() | {"outage": outage.text if outage else ""},
+                "disk": parts.collector.summary() | {"outage": outage.text if outage else ""},
                 "snapshot": runtime.recorder.head,
                 "files": sum(entry.kind in ("file", "link") for entry in tracker.tree.values()),
-                "actions": runtime.recorder.action_count,
+                "actions": catalog.count("action"),
                 "findings": len(runtime.findings.open()),
                 "signals": len(runtime.findings.signals.open),
                 "checkpoints": sum(c.state == "waiting" for c in runtime.checkpoints.live()),
@@ -87,8 +90,12 @@ def add_reading_routes(app: FastAPI, runtime: Runtime, outlets: Callable[[], vie
 
     @app.get("/v1/report", **needs("read"))
     async def report(session: str | None = None) -> Response:
-        await runtime.try_refresh()
-        return reply(views.report(runtime, catalog.session(session) if session else None))
+        await runtime.refresher.try_refresh()
+        return reply(
+            views.report(
+                runtime, parts.plans.current, catalog.session(session) if session else None
+            )
+        )
 
 
 def page(records: Iterator[R], limit: int, view: Callable[[R], views.Json]) -> Response:

@@ -8,11 +8,11 @@ from pydantic import Field
 
 from knockon.api.access import needs
 from knockon.api.calls import Body
+from knockon.api.parts import Parts
 from knockon.api.replies import reply
 from knockon.api.status import Cursor, Limit
 from knockon.client.undo_request import UndoRequest
 from knockon.history.views import Json, prompt_view
-from knockon.runtime.runtime import Runtime
 from knockon.runtime.undo.planning import Undone
 from knockon.schemas.events import plain
 from knockon.schemas.records import number
@@ -41,7 +41,8 @@ class UndoManyBody(UndoBody):
     since: str = ""
 
 
-def add_undo_routes(app: FastAPI, runtime: Runtime) -> None:
+def add_undo_routes(app: FastAPI, parts: Parts) -> None:
+    runtime = parts.runtime
     state, catalog = runtime.state, runtime.state.catalog
 
     async def answer(body: UndoBody, **named: str) -> Response:
@@ -70,7 +71,7 @@ def add_undo_routes(app: FastAPI, runtime: Runtime) -> None:
     @app.post("/v1/sessions/{session}/prompts", **needs("agent"))
     async def begin_prompt(session: str, body: PromptBody) -> Response:
         """The session's actions from now on belong to this prompt."""
-        prompt = runtime.sessions.prompt(catalog.session(session), body.text)
+        prompt = parts.calls.prompt(catalog.session(session), body.text)
         return reply(prompt_view(catalog, catalog.prompt(prompt)))
 
     @app.get("/v1/prompts", **needs("read"))

@@ -8,6 +8,7 @@ from dataclasses import replace
 from itertools import takewhile
 
 from knockon.adaptation.plans import views as plan_views
+from knockon.adaptation.plans.run.current import CurrentPlan
 from knockon.errors import NotFoundError
 from knockon.history import views
 from knockon.history.views import (
@@ -38,12 +39,12 @@ __all__ = [
 
 
 def action_view(runtime: Runtime, action: Action) -> Json:
-    return views.action_view(runtime.state.catalog, action, runtime.recorder.changes_in)
+    return views.action_view(runtime.state.catalog, action, runtime.state.snapshots.changes_in)
 
 
-def plan_view(runtime: Runtime, plan: Plan) -> Json:
-    view = plan_views.plan_view(runtime.state.catalog, plan, runtime.feedback_sender.command)
-    return view | {"seq": runtime.plans.current.seq}
+def plan_view(runtime: Runtime, current: CurrentPlan, plan: Plan) -> Json:
+    view = plan_views.plan_view(runtime.state.catalog, plan, runtime.feedback.command)
+    return view | {"seq": current.seq}
 
 
 def observers_view(runtime: Runtime) -> list[Json]:
@@ -122,7 +123,7 @@ def accuracy(runtime: Runtime) -> Json:
     }
 
 
-def report(runtime: Runtime, session: Session | None) -> Json:
+def report(runtime: Runtime, current: CurrentPlan, session: Session | None) -> Json:
     """On the given session, or on the one that last did something."""
     catalog, sessions = runtime.state.catalog, runtime.sessions
     session = session or _latest(runtime)
@@ -145,7 +146,7 @@ def report(runtime: Runtime, session: Session | None) -> Json:
         "actions": [action_view(runtime, action) for action in actions],
         "findings": [finding_view(finding) for finding in findings],
         "checkpoints": [checkpoint_view(c) for c in asked if c.session in members][::-1],
-        "plan": plan and plan_view(runtime, plan),
+        "plan": plan and plan_view(runtime, current, plan),
         "mission": _mission_of(runtime, session),
         "adaptations": list(map(adaptation_view, adaptations)),
         "signals": [plain(signal) for signal in runtime.findings.signals.open.values()],

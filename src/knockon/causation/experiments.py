@@ -33,9 +33,14 @@ class ExperimentRunner(Protocol):
         """Whether the same tree always gives the same answer."""
 
     async def experiment(
-        self, window: Window, variant: Variant, wanted: Sequence[Sighting], how: Trial
+        self,
+        window: Window,
+        variant: Variant,
+        wanted: Sequence[Sighting],
+        known: Sequence[Sighting],
+        how: Trial,
     ) -> Sequence[Answer] | None:
-        """`None` if that tree cannot be built."""
+        """`None` if that tree cannot be built. `known` is all that the observer sees today."""
 
     async def reach(self, sighting: Sighting) -> Reach: ...
 
@@ -49,7 +54,10 @@ class FlakyError(Exception):
 class Experiments:
     """What it has learnt outlasts an interruption. Its probes answer for its `company` too."""
 
-    def __init__(self, finding: Finding, window: Window, bench: ExperimentRunner) -> None:
+    def __init__(
+        self, finding: Finding, window: Window, bench: ExperimentRunner, known: Sequence[Sighting]
+    ) -> None:
+        self._known = known
         self.sighting = finding.sighting
         self.window = window
         self.company: Sequence[Experiments] = ()
@@ -98,7 +106,9 @@ class Experiments:
     async def glance(self, upto: int, after: Sequence[TestRef]) -> bool:
         """Whether it fails once after these tests. This is no evidence, and is not kept."""
         how = Trial(after=tuple(after))
-        answers = await self._bench.experiment(self.window, (upto, _NONE), [self.sighting], how)
+        answers = await self._bench.experiment(
+            self.window, (upto, _NONE), [self.sighting], self._known, how
+        )
         return answers is not None and answers[0].presence == "present"
 
     def experiments(self) -> tuple[Experiment, ...]:
@@ -132,7 +142,7 @@ class Experiments:
         how = Trial(after=after, repeats=repeats, trace=trace, limit_s=self._limit_s)
         began = time.monotonic()
         answers = await self._bench.experiment(
-            self.window, variant, [x.sighting for x in labs], how
+            self.window, variant, [x.sighting for x in labs], self._known, how
         )
         clash = Answer(presence="unknown", note="Later work builds on the same lines", runs=0)
         for lab, answer in zip(labs, answers or [clash] * len(labs), strict=True):

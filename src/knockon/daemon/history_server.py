@@ -92,7 +92,7 @@ async def _run(
     on_ready: Callable[[], None],
 ) -> None:
     def stop() -> None:
-        server.should_exit = True
+        server.stop()
         if follower is None:  # A request that waits for a cluster which is away then gets its 503.
             asyncio.get_running_loop().call_later(_GRACE_S, fleet.driver.close)
 

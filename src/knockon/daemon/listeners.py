@@ -58,6 +58,9 @@ class Server(uvicorn.Server):
         )
         super().__init__(config)
 
+    def stop(self) -> None:
+        self.should_exit = True
+
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         # Or else every few large pages would wait while the collector went over all our modules.
         gc.freeze()
@@ -145,4 +148,4 @@ class Network:
     def close(self) -> None:
         self._remove_opener()
         if self._server:
-            self._server.should_exit = True
+            self._server.stop()

@@ -1,6 +1,7 @@
 """One workspace's daemon, from taking the lock to a clean end."""
 
 import asyncio
+import contextlib
 import json
 import os
 import signal
@@ -10,11 +11,11 @@ from pathlib import Path
 import structlog
 
 from knockon.api.app import create_app
-from knockon.api.local_history import LocalHistory
+from knockon.api.parts import Parts
 from knockon.client.format_version import refuse_newer
 from knockon.client.state_folder import last_daemon, split_password
 from knockon.confinement.outside import Outside
-from knockon.daemon.build import background
+from knockon.daemon.build import build, running
 from knockon.daemon.cleanup_process import warden
 from knockon.daemon.heap import keep_heap_small
 from knockon.daemon.kept_settings import keep_settings, kept_settings, lacking_secrets
@@ -23,8 +24,7 @@ from knockon.daemon.listeners import Network, Server, role_sockets
 from knockon.daemon.lock import locked
 from knockon.daemon.logs import start_logging
 from knockon.errors import KnockonError
-from knockon.exports.exports import Exports
-from knockon.runtime.runtime import Runtime
+from knockon.runtime.state import State
 from knockon.schemas.events import revive
 from knockon.schemas.settings.loading import load_config
 from knockon.schemas.settings.root import Config
@@ -65,11 +65,12 @@ def serve(
         keep_settings(folder, config)
 
         async def main() -> None:
-            runtime = Runtime(workspace, folder, config, outside=revive(Outside, outside or {}))
-            start_logging(folder, runtime.state.redactor)
-            if lacking := lacking_secrets(config):
-                logger.warning("secrets_lacking", settings=lacking, remedy=_RESTART)
-            await _supervise(runtime, holder, new_baseline, on_ready, flags or {})
+            with contextlib.closing(State(workspace, folder, config)) as state:
+                start_logging(folder, state.redactor)
+                if lacking := lacking_secrets(config):
+                    logger.warning("secrets_lacking", settings=lacking, remedy=_RESTART)
+                seen_outside = revive(Outside, outside or {})
+                await _supervise(state, seen_outside, holder, new_baseline, on_ready, flags or {})
 
         try:
             with warden(workspace, folder):
@@ -80,17 +81,18 @@ def serve(
 
 
 async def _supervise(
-    runtime: Runtime,
+    state: State,
+    outside: Outside,
     holder: int | None,
     new_baseline: bool,
     on_ready: Callable[[], None],
     flags: Mapping[str, str],
 ) -> None:
-    folder = runtime.state.folder
+    folder = state.folder
     earlier = last_daemon(folder)
 
     def note(*, stopped: bool = False) -> None:
-        facts: dict[str, object] = {"pid": os.getpid(), "mode": runtime.state.config.mode}
+        facts: dict[str, object] = {"pid": os.getpid(), "mode": state.config.mode}
         facts["holder"] = lifetime.holder
         facts |= {"stopped": stopped, "flags": flags}
         # A look at the history after a crash must not keep the next hook from restarting it.
@@ -102,42 +104,45 @@ async def _supervise(
         draft.write_text(json.dumps(facts))
         os.replace(draft, folder / "daemon.json")
 
-    def on_pin() -> None:
-        note()
-        runtime.scheduler.activate()
-
-    lifetime = Lifetime(holder, on_pin)
+    lifetime = Lifetime(holder, on_pin=note)
     for signum in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(signum, lifetime.stop)
     try:
         note()
-        await runtime.start(new_baseline=new_baseline)
-        if holder is None:
-            runtime.scheduler.activate()
         # One that is only there for a look or an undo needs no port, and no export must stop it.
         is_for_work = holder is None or new_baseline
-        exports, home = Exports(runtime, strict=is_for_work), LocalHistory(runtime)
-        with role_sockets(folder) as sockets:
-            async with asyncio.TaskGroup() as tasks:
-                network = Network(runtime.state, tasks)
-                app = create_app(runtime, lifetime, network, exports, home)
-                async with background(tasks, runtime, exports, home):
-                    if runtime.state.config.http.address and is_for_work:
-                        network.open(app)
-                    server = Server(app)
-                    tasks.create_task(server.serve(sockets), name="http")
-                    logger.info("started", workspace=str(runtime.state.workspace), pid=os.getpid())
-                    on_ready()
-                    await lifetime.over()
-                    server.should_exit = True
-                    network.close()
-        note(stopped=True)
-        logger.info("stopped")
+        async with build(
+            state, new_baseline=new_baseline, strict_exports=is_for_work, outside=outside
+        ) as parts:
+            if holder is None:
+                parts.runtime.scheduler.activate()
+            await _listen(parts, lifetime, on_ready, is_for_work=is_for_work)
+            note(stopped=True)
+            logger.info("stopped")
     except KnockonError as error:
         logger.error("failed", error=str(error))
         raise
     except Exception:
         logger.exception("failed")
         raise
-    finally:
-        await runtime.close()
+
+
+async def _listen(
+    parts: Parts, lifetime: Lifetime, on_ready: Callable[[], None], *, is_for_work: bool
+) -> None:
+    """Answer requests and work in the background, until the lifetime is over."""
+    state = parts.runtime.state
+    with role_sockets(state.folder) as sockets:
+        async with asyncio.TaskGroup() as tasks:
+            network = Network(state, tasks)
+            app = create_app(parts, lifetime, network)
+            async with running(parts, tasks):
+                if state.config.http.address and is_for_work:
+                    network.open(app)
+                server = Server(app)
+                tasks.create_task(server.serve(sockets), name="http")
+                logger.info("started", workspace=str(state.workspace), pid=os.getpid())
+                on_ready()
+                await lifetime.over()
+                server.stop()
+                network.close()

@@ -73,7 +73,7 @@ class Replicator:
                 logger.info("replication_resumed", cursor=self._copier.cursor)
             self._fault, pause_s = "", _FIRST_PAUSE_S
             if self._copier.cursor >= self._runtime.state.log.last_seq:
-                await self._runtime.bus.receive(self._copier.cursor, limit=0, wait_s=None)
+                await self._runtime.state.bus.receive(self._copier.cursor, limit=0, wait_s=None)
                 await asyncio.sleep(_GATHER_S)
 
     async def _step(self) -> None:

@@ -53,7 +53,7 @@ class OtlpExporter:
                 "otlp.endpoint is set, and the OpenTelemetry SDK is missing. Install Knockon with "
                 "its otlp extra: pip install '.[otlp]' in its checkout."
             ) from error
-        state, self._bus = runtime.state, runtime.bus
+        state, self._bus = runtime.state, runtime.state.bus
         base = (state.config.otlp.endpoint or "").rstrip("/").removesuffix("/v1/traces")
         if not re.match(r"https?://[^/]", base):
             raise KnockonError("otlp.endpoint is no HTTP URL. Give one such as http://HOST:4318.")

@@ -117,7 +117,7 @@ class Metrics:
         yield CounterMetricFamily("knockon_events", "Events in the log.", state.log.last_seq)
         waiting = sum(each.state == "waiting" for each in runtime.checkpoints.live())
         for name, text, value in (
-            ("recording", "1 while changes can be recorded.", not runtime.fault),
+            ("recording", "1 while changes can be recorded.", not runtime.refresher.fault),
             ("disk_used_bytes", "What counts against the quota.", state.blobs.quota.used),
             ("disk_quota_bytes", "The limit on the state folder.", state.blobs.quota.limit),
             ("checkpoints_waiting", "Questions that wait for a person.", waiting),

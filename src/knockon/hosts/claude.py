@@ -60,10 +60,9 @@ class Hook(hook.Hook):
                 self._payload = batch.model_copy(update=dict(each))
                 # It wrote nothing, so it must lay claim to nothing.
                 call = replace(await self._call(), paths=())
-                action = await self._actions.begin(self._session, call)
+                action = await self._calls.begin_late(self._session, call)
                 outcome = Outcome(result="failed", output=error, tokens=await self._tokens(action))
-                action = await self._actions.end(action.id, outcome)
-                feedback.append(await self._runtime.feedback_sender.after(action))
+                feedback.append((await self._calls.end(action.id, outcome)).feedback)
         return self._context("\n".join(dict.fromkeys(filter(None, feedback))))
 
     def _describe(self, call: Call) -> Call:
@@ -81,7 +80,7 @@ class Hook(hook.Hook):
         # its end was never reported. Only calls that began together may really overlap.
         catalog = self._runtime.state.catalog
         if call.paths != () and any(map(self._is_own_foreground, self._running())):
-            await self._runtime.refresh()
+            await self._runtime.refresher.refresh()
             await self._abandon(
                 lambda action: (
                     self._is_own_foreground(action)

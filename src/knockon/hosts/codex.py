@@ -21,7 +21,7 @@ class Hook(hook.Hook):
         match self._payload.hook_event_name:
             case "PreToolUse":
                 action, reply = await self._before()
-                if action is None and not (self.held and self._hold_s == 0):
+                if action is None and not (self.held and self._hold.for_s == 0):
                     await self._end_wrapper(Outcome(result="failed"))
                 elif action and action.paths != ():
                     await self._detach_slow_commands(action)
@@ -78,7 +78,7 @@ class Hook(hook.Hook):
 
     async def _end_wrapper(self, outcome: Outcome) -> None:
         if (wrapper := self._wrapper()) and wrapper.result == "running":
-            await self._actions.end(wrapper.id, outcome)
+            await self._calls.end_silently(wrapper.id, outcome)
 
     async def _detach_slow_commands(self, newest: Action) -> None:
         """The model has moved on from them, but nothing says that they have ended."""
@@ -88,7 +88,9 @@ class Hook(hook.Hook):
             if is_slow and is_other and action.paths is None and self._is_own_foreground(action):
                 # Any other tool is awaited, and is left open only by an error.
                 is_shell = action.tool == "Bash"
-                await self._actions.end(action.id, Outcome(result="unknown"), background=is_shell)
+                await self._calls.end_silently(
+                    action.id, Outcome(result="unknown"), background=is_shell
+                )
 
     def _is_own(self, action: Action) -> bool:
         return action.agent == self._payload.agent_id

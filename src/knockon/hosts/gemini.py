@@ -33,7 +33,9 @@ class Hook(hook.Hook):
             case "AfterTool":
                 action, reply = await self._after()
                 if (job := _JOB.match(self._output())) and action.id in self._begun:
-                    self._begun[action.id] = replace(self._begun[action.id], job=int(job[1]))
+                    self._hooks.note_begun(
+                        action.id, replace(self._begun[action.id], job=int(job[1]))
+                    )
                 return reply
             case "PreCompress" if not self._is_delegating():
                 # It comes before every request to the model, so the last reply's calls are over.
@@ -78,7 +80,7 @@ class Hook(hook.Hook):
 
     def _note(self, text: str) -> Reply | None:
         # Gemini CLI drops context that is given before a call.
-        self._runtime.feedback_sender.remember(self._session.id, text)
+        self._runtime.feedback.remember(self._session.id, text)
         return None
 
     def _context(self, text: str) -> Reply | None:

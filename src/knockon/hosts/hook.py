@@ -1,22 +1,21 @@
-"""What every host's hooks have in common: before a call, after it, at a prompt and at a stop.
+"""What every host's hooks have in common: before a call, after it, at a prompt and at a stop."""
 
-When a host's hooks last reached the daemon. A host that does not trust them says nothing.
-"""
-
-import contextlib
 import json
 import os
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
-from pathlib import Path
 from typing import ClassVar
 
 from knockon.client.dialects import Reply, denial, only_reads
 from knockon.hosts.payloads import Payload
 from knockon.hosts.tokens import Meter, transcript_of
+from knockon.processes.liveness import is_alive
+from knockon.runtime.calls.admission import Hold
+from knockon.runtime.calls.calls import Calls
 from knockon.runtime.recording.actions import Call, Outcome
 from knockon.runtime.runtime import Runtime
 from knockon.schemas.observations import fingerprint
@@ -43,35 +42,63 @@ class Begun:
     """The process that carries on in the background."""
 
 
-class Hook(ABC):
-    """Answers one payload. `gave_up` says whether the shim has stopped waiting for it.
+class HookSessions:
+    """What the daemon remembers from one hook to the next, beyond what the log says."""
 
-    `asks` and `hold_s` are the gatekeeper's. Hooks share `begun` and `meter`.
-    """
+    def __init__(self, runtime: Runtime, calls: Calls) -> None:
+        self.runtime = runtime
+        self.calls = calls
+        self._begun: dict[str, Begun] = {}
+        self.begun: Mapping[str, Begun] = self._begun
+        self._meters: defaultdict[str, Meter] = defaultdict(Meter)
+        self._runs: dict[tuple[str, str], str] = {}
+        """The run whose own hooks report each conversation of each host."""
+
+    async def join(
+        self, host: str, payload: Payload, run: str, *, from_run: bool
+    ) -> Session | None:
+        """The payload's session, or `None` if it is to be ignored.
+
+        A run in an attached project has every event twice, and only the run's own hooks count.
+        """
+        conversation = (host, fingerprint(payload.session_id))
+        if not from_run and self._is_under_way(self._runs.get(conversation)):
+            return None
+        session = await self.runtime.sessions.join(host, payload.session_id, run=run)
+        if from_run and session.parent:
+            self._runs[conversation] = session.parent
+        return session
+
+    def meter(self, host: str) -> Meter:
+        return self._meters[host]
+
+    def note_begun(self, action: str, begun: Begun) -> None:
+        for ended in self._begun.keys() - self.runtime.recorder.running.keys():
+            del self._begun[ended]
+        self._begun[action] = begun
+
+    def _is_under_way(self, run: str | None) -> bool:
+        if run is None:
+            return False
+        session = self.runtime.state.catalog.session(run)
+        return session.ended is None and is_alive(session.pid)
+
+
+class Hook(ABC):
+    """Turns one payload into steps of `Calls`, and their result into the host's reply."""
 
     host: ClassVar[str]
 
-    def __init__(
-        self,
-        runtime: Runtime,
-        payload: Payload,
-        session: Session,
-        gave_up: Callable[[], Awaitable[bool]],
-        *,
-        asks: bool = False,
-        hold_s: float | None = None,
-        begun: dict[str, Begun] | None = None,
-        meter: Meter | None = None,
-    ) -> None:
-        self._runtime = runtime
+    def __init__(self, hooks: HookSessions, payload: Payload, session: Session, hold: Hold) -> None:
+        self._hooks = hooks
+        self._runtime = runtime = hooks.runtime
+        self._calls = hooks.calls
         self._actions = runtime.actions
         self._payload = payload
         self._session = session
-        self._gave_up = gave_up
-        self._asks = asks
-        self._hold_s = hold_s
-        self._begun = {} if begun is None else begun
-        self._meter = meter or Meter()
+        self._hold = hold
+        self._begun = hooks.begun
+        self._meter = hooks.meter(self.host)
         self._cwd = os.path.join(runtime.state.workspace, payload.cwd)
         self.held = False
         """Whether the reply denies a call only because its checkpoint has no answer yet."""
@@ -117,35 +144,30 @@ class Hook(ABC):
         is_new = self._actions.repeated(self._session, call) is None
         if is_new:
             await self._clear_way(call)
-        admission = await self._runtime.gatekeeper.admit(
-            self._session, call, host_asks=self._asks, hold_s=self._hold_s, gave_up=self._gave_up
-        )
+        admission = await self._calls.begin(self._session, call, self._hold)
         action = admission.action
         if action is None or admission.verdict in ("held", "refused"):
             self.held = admission.verdict == "held"
             return None, denial(self.host, admission.text)
         if is_new:
-            for ended in self._begun.keys() - self._runtime.recorder.running.keys():
-                del self._begun[ended]
-            self._begun[action.id] = Begun(input=self._input_key(), is_edit=bool(call.paths))
-            if await self._gave_up():
+            begun = Begun(input=self._input_key(), is_edit=bool(call.paths))
+            self._hooks.note_begun(action.id, begun)
+            if await self._hold.gave_up():
                 self._actions.mark_unprotected(action.id, _LATE)
         if admission.verdict == "prompt":
             return action, self._question(admission.text)
-        # Of a call whose end went unreported, there was no chance to speak before.
-        notes = (admission.text, self._runtime.session_policy.news(self._session.id))
-        return action, self._note("\n".join(filter(None, notes)))
+        return action, self._note(admission.text)
 
     async def _after(self) -> tuple[Action, Reply | None]:
         action = self._find()
         if action is None:
-            action = await self._actions.begin(self._session, await self._call())
+            action = await self._calls.begin_late(self._session, await self._call())
             if action.paths != ():
                 self._actions.mark_unprotected(action.id, _UNANNOUNCED)
         outcome, detached = self._outcome()
         outcome = replace(outcome, tokens=await self._tokens(action))
-        action = await self._actions.end(action.id, outcome, background=detached)
-        return action, self._context(await self._runtime.feedback_sender.after(action))
+        ended = await self._calls.end(action.id, outcome, background=detached)
+        return ended.action, self._context(ended.feedback)
 
     async def _tokens(self, action: Action) -> int | None:
         path = transcript_of(self.host, self._payload.transcript_path, self._payload.agent_id)
@@ -160,23 +182,18 @@ class Hook(ABC):
 
     async def _prompt(self) -> Reply | None:
         # A call that a person broke off reports no end, and they may have been editing since.
-        async with self._runtime.recorder.lock:
-            self._actions.end_where(
-                lambda action: (
-                    action.session == self._session.id
-                    and self._is_own_foreground(action)
-                    and time.time() - action.started > _TIME_TO_EDIT_S
-                )
-            )
+        def was_broken_off(action: Action) -> bool:
+            is_own = action.session == self._session.id and self._is_own_foreground(action)
+            return is_own and time.time() - action.started > _TIME_TO_EDIT_S
+
+        await self._calls.abandon(was_broken_off, credited=False)
         await self._abandon(self._is_own_foreground)
         if not self._payload.agent_id:  # What a subagent is told comes from its parent.
-            self._runtime.sessions.prompt(self._session, self._payload.prompt)
-        if self._runtime.state.config.mode == "observe":
-            return None
-        return self._context(self._runtime.plans.policy.news(self._session.id))
+            self._calls.prompt(self._session, self._payload.prompt)
+        return self._context(self._calls.briefing(self._session))
 
     async def _stop(self) -> Reply | None:
-        reason = await self._runtime.feedback_sender.at_stop(self._session)
+        reason = await self._calls.stop(self._session)
         return {"decision": "block", "reason": reason} if reason else None
 
     def _context(self, text: str) -> Reply | None:
@@ -233,24 +250,4 @@ class Hook(ABC):
         return self._is_own_foreground(action) and begun is not None and begun.is_edit
 
     async def _abandon(self, which: Callable[[Action], object]) -> None:
-        await self._actions.abandon(lambda a: a.session == self._session.id and which(a))
-
-
-def note_heard(state: Path, host: str) -> None:
-    with contextlib.suppress(OSError):  # A full disk is reported by what the hook records next.
-        _marker(state, host).touch()
-
-
-def last_heard(state: Path, host: str) -> float | None:
-    try:
-        return _marker(state, host).stat().st_mtime
-    except OSError:
-        return None
-
-
-def forget_heard(state: Path, host: str) -> None:
-    _marker(state, host).unlink(missing_ok=True)
-
-
-def _marker(state: Path, host: str) -> Path:
-    return state / f"{host}.heard"
+        await self._calls.abandon(lambda a: a.session == self._session.id and which(a))

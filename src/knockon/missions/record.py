@@ -59,7 +59,7 @@ class MissionRecord:
 
     def save(self, what: str, **fields: Any) -> Mission:
         self.mission = self.state.record(f"mission.{what}", replace(self.mission, **fields))
-        self._pulse.beat()
+        self._pulse.notify()
         return self.mission
 
     def amend(self, **fields: Any) -> None:

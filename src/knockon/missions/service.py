@@ -10,6 +10,7 @@ from itertools import islice
 
 import structlog
 
+from knockon.adaptation.plans.run.service import Plans
 from knockon.conditions import Condition
 from knockon.errors import KnockonError, NotFoundError
 from knockon.missions.agents.launch import require_program
@@ -31,14 +32,26 @@ logger = structlog.get_logger()
 
 
 class Missions:
-    def __init__(self, runtime: Runtime) -> None:
+    """The workspace's missions, and the task of the one that is under way."""
+
+    def __init__(self, runtime: Runtime, plans: Plans) -> None:
         self._runtime = runtime
+        self._plans = plans
         self._state = runtime.state
         self.pulse = Condition()
         self._lock = asyncio.Lock()
         self._under_way: tuple[str, asyncio.Task[None]] | None = None
         for mission in self._unfinished():
             self._interrupt(mission.id, "Knockon stopped before the mission ended.")
+
+    async def run(self) -> None:
+        """Own the task of each mission. When this is cancelled, so is that."""
+        try:
+            await asyncio.Future()
+        finally:
+            if self._under_way:
+                self._under_way[1].cancel()
+                await asyncio.wait([self._under_way[1]])
 
     def find(self, name: str) -> Mission:
         catalog = self._state.catalog
@@ -74,12 +87,12 @@ class Missions:
                 same = (each for each in self._unfinished() if each.source == source and not afresh)
                 mission = next(same, None) or await self._begun(order, source)
             record = MissionRecord(self._runtime, mission, self.pulse)
-            director = Workflow(record, environ)
+            workflow = Workflow(record, self._plans, environ)
             record.warn(*filter(None, [why]))
             what = "resumed" if self._state.catalog.seq_of("mission", mission.id) else "began"
             record.save(what, state="running", note="", isolation=isolation)
-            work = self._supervise(mission.id, director, pid)
-            self._under_way = (mission.id, self._runtime.spawn(work, f"mission:{mission.id}"))
+            work = self._supervise(mission.id, workflow, pid)
+            self._under_way = (mission.id, asyncio.create_task(work, name=f"mission:{mission.id}"))
             return record.mission
 
     async def stop(self, name: str, *, interrupt: bool = False) -> Mission:
@@ -97,7 +110,9 @@ class Missions:
     async def _end(self, record: MissionRecord) -> None:
         """A stop that comes after the merge must not say that nothing was applied."""
         if record.mission.stage == "apply":
-            await self._runtime.refresh(full=True)  # That logs a write which was cut short.
+            await self._runtime.refresher.refresh(
+                full=True
+            )  # That logs a write which was cut short.
             if action := record.merged():
                 record.amend(action=action.id)
                 return await conclude(record, "applied")
@@ -114,8 +129,8 @@ class Missions:
         return self._state.blobs.put(encode_all(Order, order))
 
     async def _begun(self, order: Order, source: str) -> Mission:
-        state, name = self._state, f"m{self._state.catalog.count('mission') + 1}"
-        await self._runtime.refresh(full=True)
+        state, name = self._state, self._state.log.next_id(Mission)
+        await self._runtime.refresher.refresh(full=True)
         task = state.redactor.summary(order.task, 2000)
         session = await self._runtime.sessions.join(MISSION, name, intent=task[:500])
         return Mission(
@@ -148,9 +163,9 @@ class Missions:
         recent = islice(self._state.catalog.missions(newest_first=True), _RECENT)
         return [mission for mission in recent if mission.ended is None]
 
-    async def _supervise(self, name: str, director: Workflow, pid: int | None) -> None:
+    async def _supervise(self, name: str, workflow: Workflow, pid: int | None) -> None:
         note = "`knockon mission` ended before the mission did."
-        work = asyncio.create_task(director.run(), name=f"director:{name}")
+        work = asyncio.create_task(workflow.run(), name=f"workflow:{name}")
         try:
             while not work.done() and (pid is None or is_alive(pid)):
                 await asyncio.wait([work], timeout=_PATROL_S)
@@ -163,7 +178,7 @@ class Missions:
                 note = str(error) if known else f"Knockon failed with {error!r}; see daemon.log."
             with contextlib.suppress(KnockonError):
                 self._interrupt(name, note)
-            self.pulse.beat()
+            self.pulse.notify()
 
     def _interrupt(self, name: str, note: str) -> None:
         mission = self._state.catalog.mission(name)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from knockon.adaptation.plans.run.service import Plans
 from knockon.errors import KnockonError
 from knockon.missions.agents.briefing import Crew, Failure
 from knockon.missions.record import MissionRecord
@@ -17,11 +18,11 @@ _LOOK_UP_S = 5
 
 
 class Workflow:
-    def __init__(self, record: MissionRecord, environ: Mapping[str, str]) -> None:
+    def __init__(self, record: MissionRecord, plans: Plans, environ: Mapping[str, str]) -> None:
         self._record = record
         self._runtime = record.runtime
         self._crew = crew = Crew(record, environ)
-        discovery, delivery = Discovery(record, crew), Delivery(record, crew)
+        discovery, delivery = Discovery(record, crew, plans), Delivery(record, crew)
         self._take_edits = discovery.take_edits
         self._stages = {
             "understand": discovery.understand,
@@ -61,7 +62,7 @@ class Workflow:
         stage = record.mission.stage
         if record.mission.isolation != "copy" or stage not in AGENT_STAGES:
             return await self._stages[stage]()
-        await runtime.refresh(full=True)
+        await runtime.refresher.refresh(full=True)
         before = runtime.recorder.head
         try:
             await self._stages[stage]()
@@ -74,7 +75,7 @@ class Workflow:
 
     async def _trespass(self, before: int, stage: str) -> str:
         runtime, snapshots = self._runtime, self._record.state.snapshots
-        await runtime.refresh(full=True)
+        await runtime.refresher.refresh(full=True)
         if not (changes := snapshots.delta(before, runtime.recorder.head)):
             return ""
         actions = [

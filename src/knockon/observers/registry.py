@@ -1,26 +1,21 @@
-"""Makes the observers that the configuration leaves on: built in, commands, and plugins.
-
-The observers that come with Knockon.
-"""
+"""Makes the observers that the configuration leaves on: built in, commands, and plugins."""
 
 import inspect
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib.metadata import entry_points
 from pkgutil import resolve_name
-from typing import Any, get_args
+from typing import NamedTuple, get_args
 
-from knockon.codemap.codemap import CodeMap
 from knockon.errors import KnockonError
 from knockon.observers.imports import ImportsObserver
 from knockon.observers.mypy.observer import MypyObserver
-from knockon.observers.protocol import Access, Context, Observer, Past, traits_of
+from knockon.observers.protocol import Access, Context, Observer, traits_of
 from knockon.observers.pytest.observer import PytestObserver
 from knockon.observers.reported import NAME as REPORTED
 from knockon.observers.ruff import RuffObserver
 from knockon.observers.syntax import SyntaxObserver
-from knockon.project.project import Project
 from knockon.schemas.observations import Answer, Layer, Observation, Sighting
 from knockon.schemas.settings.root import PLUGIN_GROUP, Observers
 from knockon.workspace.mirror.mirror import Mirror
@@ -52,26 +47,42 @@ _COMMAND = "commands.observer:CommandObserver"
 _NAME = re.compile(r"[A-Za-z][\w-]{0,39}")
 
 
-def make_observers(settings: Observers, context_for: Callable[[str], Context]) -> list[Observer]:
-    """One that cannot be made is there all the same, and always answers `unknown`."""
-    first = context_for("pytest")
-    observers = builtin_observers(first.project, first.codemap, first.past)
-    for name, load in _makers(settings):
-        if settings.enabled(name):
-            try:
-                observers.append(_checked(name, load()(context_for(name)), observers))
-            except Exception as error:  # noqa: BLE001 - one observer's fault must not spread
-                observers.append(_Broken(name, error, observers))
-    return observers
+class Maker(NamedTuple):
+    """An observer's name, and the way to load what makes it from a `Context`."""
+
+    name: str
+    load: Callable[[], Callable[[Context], Observer]]
 
 
-def _makers(settings: Observers) -> Iterator[tuple[str, Callable[[], Any]]]:
+def observer_makers(settings: Observers) -> list[Maker]:
+    """Those of the observers that the configuration leaves on. None is loaded yet."""
+    makers = [
+        Maker("syntax", lambda: lambda context: SyntaxObserver(context.project, context.codemap)),
+        Maker("imports", lambda: lambda context: ImportsObserver(context.project, context.codemap)),
+        Maker("ruff", lambda: lambda context: RuffObserver(context.project, context.codemap)),
+        Maker("mypy", lambda: lambda context: MypyObserver(context.project, context.codemap)),
+        Maker("pytest", lambda: lambda context: PytestObserver(context.project, context.past)),
+    ]
     commands = dict.fromkeys((command.name for command in settings.command), _COMMAND)
     # A command with the name of a built-in observer takes its place.
     for name, place in (_BUILT_IN | commands).items():
-        yield name, partial(resolve_name, f"knockon.observers.{place}")
+        makers.append(Maker(name, partial(resolve_name, f"knockon.observers.{place}")))
     for plugin in sorted(entry_points(group=PLUGIN_GROUP), key=lambda plugin: plugin.name):
-        yield plugin.name, plugin.load
+        makers.append(Maker(plugin.name, plugin.load))
+    return [maker for maker in makers if settings.enabled(maker.name)]
+
+
+def make_observers(
+    makers: Sequence[Maker], context_for: Callable[[str], Context]
+) -> list[Observer]:
+    """One that cannot be made is there all the same, and always answers `unknown`."""
+    observers: list[Observer] = []
+    for name, load in makers:
+        try:
+            observers.append(_checked(name, load()(context_for(name)), observers))
+        except Exception as error:  # noqa: BLE001 - one observer's fault must not spread
+            observers.append(_Broken(name, error, observers))
+    return observers
 
 
 def _is_free(name: str, others: Sequence[Observer]) -> bool:
@@ -118,17 +129,3 @@ class _Broken:
 
     async def close(self) -> None:
         """Nothing was started."""
-
-
-def builtin_observers(
-    project: Project, codemap: CodeMap, past: Past | None = None
-) -> list[Observer]:
-    """Those that the configuration leaves on. `past` is the pytest observer's."""
-    observers: list[Observer] = [
-        SyntaxObserver(project, codemap),
-        ImportsObserver(project, codemap),
-        RuffObserver(project, codemap),
-        MypyObserver(project, codemap),
-        PytestObserver(project, past),
-    ]
-    return [each for each in observers if project.config.observers.enabled(each.name)]

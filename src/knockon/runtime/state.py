@@ -9,6 +9,7 @@ from knockon.errors import KnockonError
 from knockon.schemas.events import Record
 from knockon.schemas.settings.root import Config
 from knockon.schemas.sources import Source
+from knockon.store.bus import Bus
 from knockon.store.catalog import Catalog
 from knockon.store.integrity import refuse_truncated
 from knockon.store.log import EventLog
@@ -21,6 +22,8 @@ R = TypeVar("R", bound=Record)
 
 
 class State:
+    """The log, the saved contents and their readers, opened on one state folder."""
+
     def __init__(self, workspace: Path, folder: Path, config: Config) -> None:
         self.workspace = workspace
         self.folder = folder
@@ -37,6 +40,7 @@ class State:
         except KnockonError:
             driver.close()
             raise
+        self.bus = Bus(self.log)
         self.source = Source(store=self.log.uuid, workspace=config.name or folder.name)
         self.blobs = Blobs(folder / "blobs", workspace)
         self.blobs.sweep()

@@ -6,10 +6,12 @@ from knockon.store.log import EventLog
 
 
 class Bus:
+    """Lets tasks wait for the events after a cursor."""
+
     def __init__(self, log: EventLog) -> None:
         self._log = log
         self._pulse = Condition()
-        log.on_append = self._pulse.beat
+        log.subscribe(object, lambda event_type, record: self._pulse.notify())
 
     async def receive(self, after: int, *, limit: int, wait_s: float | None) -> list[Event]:
         """The next events past the cursor `after`, in order; none if `wait_s` passes first."""

@@ -27,7 +27,7 @@ from knockon.schemas.records import (
 )
 from knockon.store.indexes import CONFIDENCE_BANDS, SCORE_SCALE, Edge
 from knockon.store.kv import Driver, Transaction, pack, span
-from knockon.store.log import Recent, read_documents, read_event, read_events
+from knockon.store.log import Recent, read_count, read_documents, read_event, read_events
 
 R = TypeVar("R", bound=Record)
 _PAGE = 100
@@ -269,8 +269,7 @@ class Catalog:
 
     def count(self, table: str) -> int:
         """How many records of one kind there are."""
-        last = self._driver.read(lambda tx: tx.range(*span(table), limit=1, reverse=True))
-        return int.from_bytes(last[0][0][-8:]) if last else 0
+        return self._driver.read(lambda tx: read_count(tx, table))
 
     def _seqs(self, keys: Sequence[bytes]) -> list[int]:
         found = self._driver.read(lambda tx: tx.get_many(keys))

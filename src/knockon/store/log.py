@@ -1,42 +1,58 @@
-"""The event log: numbered, immutable, and committed before anyone is told.
-
-The events that were last written or read, which a tool call asks for again and again.
-"""
+"""The event log: numbered, immutable, and committed before anyone is told."""
 
 import json
 import threading
 import time
 import uuid
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from knockon.client.format_version import FORMAT_VERSION
 from knockon.errors import KnockonError
 from knockon.schemas.events import Event, Fact, event_from, from_json, plain, plain_event, to_json
+from knockon.schemas.missions import Mission
+from knockon.schemas.plans import Adaptation, Plan
+from knockon.schemas.records import Action, Checkpoint, Finding, Prompt, Review, Session, Signal
 from knockon.store.compression import compress, decompress, is_compressed
 from knockon.store.indexes import index
 from knockon.store.kv import MAX_VALUE_BYTES, Driver, Transaction, check_sizes, pack, span
 from knockon.store.redact import Redactor
 from knockon.store.sqlite import DamagedError
 
+R = TypeVar("R")
+
 _PAGE = 200
 _AT_ONCE = 64
 _PART_BYTES = 950
 """SQLite gives a row of over 1,002 bytes a page of 4,096 to itself."""
 _MAX_PARTS = 20_000
-
 _KEPT = 128
+_NUMBERED: dict[type, tuple[str, str]] = {
+    Action: ("action", "a"),
+    Adaptation: ("adaptation", "d"),
+    Checkpoint: ("checkpoint", "c"),
+    Finding: ("finding", "f"),
+    Mission: ("mission", "m"),
+    Plan: ("plan", "p"),
+    Prompt: ("prompt", "u"),
+    Review: ("review", "r"),
+    Session: ("session", "s"),
+    Signal: ("signal", "g"),
+}
+"""The index that counts each kind of record, and the letter with which its ids begin."""
 
 
 class EventLog:
-    """One writer. `on_append` hears of each commit."""
+    """One workspace's events, in order. Only one thread may append."""
 
     def __init__(self, driver: Driver, redactor: Redactor) -> None:
         self.driver = driver
         self.redactor = redactor
         self.recent = Recent()
-        self.on_append: Callable[[], None] = lambda: None
+        self._listeners: list[tuple[type, Callable[[str, Any], None]]] = []
+        self._undelivered: deque[Event] = deque()
+        self._is_delivering = False
         self.uuid, self.last_seq = driver.transact(_open)
 
     def append(self, facts: Sequence[Fact]) -> list[Event]:
@@ -47,6 +63,28 @@ class EventLog:
             for seq, (kind, record) in enumerate(facts, start=self.last_seq + 1)
         ]
         return self._write([event_from(document) for document in documents], documents)
+
+    def subscribe(self, kind: type[R], listener: Callable[[str, R], None]) -> None:
+        """Hear of each committed record of this type, and its event's type, in log order.
+
+        Listeners are called before `append` returns, in the order in which they subscribed. What
+        one of them appends is delivered once all have heard of the present event. One that raises
+        is logged, and the others still hear: the event is committed, whatever they make of it.
+        """
+        self._listeners.append((kind, listener))
+
+    def next_id(self, kind: type) -> str:
+        """The id for a new record. Append that before anything is awaited."""
+        return self.next_ids(kind, 1)[0]
+
+    def next_ids(self, kind: type, count: int) -> list[str]:
+        table, letter = _NUMBERED[kind]
+        last = self.driver.read(lambda tx: read_count(tx, table))
+        return [f"{letter}{last + step}" for step in range(1, count + 1)]
+
+    def next_snapshot(self) -> int:
+        """As `next_id`, for snapshots, whose ids are bare numbers."""
+        return self.driver.read(lambda tx: read_count(tx, "snapshot")) + 1
 
     def copy(self, events: Sequence[Event]) -> None:
         """Commit another log's next events as they are."""
@@ -67,12 +105,41 @@ class EventLog:
             self.last_seq = events[-1].seq
             for event in events:
                 self.recent.keep(event)
-            self.on_append()
+            self._deliver(events)
         return events
+
+    def _deliver(self, events: Sequence[Event]) -> None:
+        self._undelivered.extend(events)
+        if self._is_delivering:
+            return
+        self._is_delivering = True
+        try:
+            while self._undelivered:
+                event = self._undelivered.popleft()
+                for kind, listener in self._listeners:
+                    if isinstance(event.data, kind):
+                        _tell(listener, event)
+        finally:
+            self._is_delivering = False
 
     def after(self, seq: int, *, limit: int = _PAGE) -> list[Event]:
         wanted = range(seq + 1, min(seq + limit, self.last_seq) + 1)
         return self.driver.read(lambda tx: [read_event(tx, each) for each in wanted])
+
+
+def _tell(listener: Callable[[str, Any], None], event: Event) -> None:
+    try:
+        listener(event.type, event.data)
+    except Exception as error:  # noqa: BLE001 - see `subscribe`
+        import structlog  # Commands that only read a log have no listeners, and start faster.
+
+        structlog.get_logger().error("listener_failed", seq=event.seq, exc_info=error)
+
+
+def read_count(tx: Transaction, table: str) -> int:
+    """How many records one index has numbered."""
+    last = tx.range(*span(table), limit=1, reverse=True)
+    return int.from_bytes(last[0][0][-8:]) if last else 0
 
 
 def compressed_rows(seq: int, compressed: bytes) -> Iterator[tuple[bytes, bytes]]:
@@ -163,7 +230,10 @@ def _open(tx: Transaction) -> tuple[str, int]:
 
 
 class Recent:
-    """An event never changes, so none can be stale. Any thread may use it."""
+    """The events that were last written or read, which a tool call asks for again and again.
+
+    An event never changes, so none can be stale. Any thread may use it.
+    """
 
     def __init__(self) -> None:
         self._events: OrderedDict[int, Event] = OrderedDict()

@@ -71,6 +71,10 @@ class Snapshots:
                 return self.pruned
         return None
 
+    def changes_in(self, snapshots: Sequence[Snapshot]) -> tuple[Change, ...]:
+        """What these snapshots changed, taken together."""
+        return compose(change for snapshot in snapshots for change in self.changes(snapshot))
+
     def kept_changes(self, snapshot: Snapshot) -> tuple[Change, ...]:
         """Its changes, less those whose content was pruned."""
         if snapshot.id > self.horizon:
@@ -78,7 +82,8 @@ class Snapshots:
         return tuple(filter(self._is_kept, self.changes(snapshot)))
 
     def note_pruning(self, loss: Loss) -> None:
-        self.pruned, self._blobs.pruned = loss, loss.text
+        self.pruned = loss
+        self._blobs.note_pruning(loss.text)
 
     def filled(self, snapshot: Snapshot, changes: Sequence[Change]) -> Snapshot:
         """`snapshot` with these changes, in a form that is small enough for the log."""

@@ -84,7 +84,7 @@ def test_a_plan_that_waits_for_acceptance_goes_on_once_a_person_has_mended_it(sh
     assert project.run([step("a", BREAK, ["cart.py"])], **terms)["state"] == "paused"
 
     (project.root / "cart.py").write_text(f"{SHOP['cart.py']}# mended\n")
-    project.project.run(project.project.runtime.refresh(full=True))
+    project.project.run(project.project.runtime.refresher.refresh(full=True))
     view = project.settle()
 
     assert (view["state"], view["accepted"]) == ("completed", True)
@@ -171,7 +171,7 @@ def test_an_agent_hears_of_an_undo_at_its_stop_even_if_that_completes_the_plan(s
     project.load([step("a", None, ["cart.py"], done_when="grep -q new cart.py")], scope=["*.py"])
     project.edit({"notes.txt": "stray\n"}, announced=False)
     (project.root / "cart.py").write_text(f"{SHOP['cart.py']}# new\n")
-    project.project.run(project.project.runtime.refresh(full=True))
+    project.project.run(project.project.runtime.refresher.refresh(full=True))
 
     def stop():
         return project.project.run(project.plans.policy.at_stop(project.project.session))

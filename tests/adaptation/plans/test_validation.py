@@ -51,7 +51,7 @@ def site(tmp_path_factory):
         dependents=dependents,
         outline=codemap.outline,
         read=codemap.read,
-        ground=GateContext(
+        context=GateContext(
             workspace=str(scene.workspace),
             home=str(folder / "home"),
             state_home=str(folder / "state"),

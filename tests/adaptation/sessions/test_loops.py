@@ -145,7 +145,7 @@ def test_tries_that_are_reverted_undone_or_overwritten_are_no_cycle(watch):
         shell(project, f"sed -i s/{word}/Shop/ README.md")
     for _ in range(3):
         shell(project, THERE)
-        last = f"a{project.runtime.recorder.action_count}"
+        last = f"a{project.runtime.state.catalog.count('action')}"
         settle(project, project.runtime.undoer.undo(last))
         shell(project, THERE)
         write(project.root, {"README.md": "# Shop\n"})

@@ -1,7 +1,4 @@
-"""Carries out what `adaptation.conduct` decides about each session, and says whether it helped.
-
-Says of each adaptation of a session, once that shows, whether it helped.
-"""
+"""Carries out what `decide.py` decides about each session, and says whether it helped."""
 
 import time
 from dataclasses import dataclass, field, replace
@@ -19,16 +16,15 @@ from knockon.adaptation.sessions.decide import (
 from knockon.adaptation.sessions.loops import RepeatTally
 from knockon.adaptation.sessions.text import escalated, paused, resumed, rolled_back, warning
 from knockon.client.hook import STOP_LIMIT_S
-from knockon.runtime.calls.checkpoints import Checkpoints
+from knockon.gate.ruling import Ruling
 from knockon.runtime.calls.feedback import MAX_SEND_BACKS, own_command
 from knockon.runtime.calls.feedback_text import involved
-from knockon.runtime.calls.sessions import Sessions
 from knockon.runtime.checking.findings import Findings
-from knockon.runtime.checking.scheduler import Scheduler
-from knockon.runtime.recording.actions import Call
+from knockon.runtime.recording.actions import Call, subscribe_to_call_ends
 from knockon.runtime.recording.ownership import covers
-from knockon.runtime.recording.recorder import Recorder
+from knockon.runtime.runtime import Runtime
 from knockon.runtime.state import State
+from knockon.schemas.missions import MISSION
 from knockon.schemas.observations import fingerprint
 from knockon.schemas.plans import Adaptation
 from knockon.schemas.records import Action, Checkpoint, Prediction, Session, number
@@ -111,63 +107,51 @@ class _Ward:
 
 
 class SessionPolicy:
-    def __init__(
-        self,
-        state: State,
-        recorder: Recorder,
-        findings: Findings,
-        scheduler: Scheduler,
-        sessions: Sessions,
-        checkpoints: Checkpoints,
-        adaptations: Adaptations,
-    ) -> None:
-        self._state = state
-        self._catalog = state.catalog
-        self._recorder = recorder
-        self._findings = findings
-        self._scheduler = scheduler
-        self._sessions = sessions
-        self._checkpoints = checkpoints
+    """The `Policy` against loops and negative trends. In enforce mode it also undoes at a stop."""
+
+    def __init__(self, runtime: Runtime, adaptations: Adaptations) -> None:
+        self._state = runtime.state
+        self._catalog = runtime.state.catalog
+        self._recorder = runtime.recorder
+        self._findings = runtime.findings
+        self._scheduler = runtime.scheduler
+        self._sessions = runtime.sessions
+        self._checkpoints = runtime.checkpoints
         self._adaptations = adaptations
         self._policy = adaptations.policy
         self._command = own_command()
         self._wards: dict[str, _Ward | None] = {}
         self._stopping: set[str] = set()
+        subscribe_to_call_ends(runtime.state.log, self._note_call)
+        runtime.state.log.subscribe(Session, self._note_session)
 
-    def note(self, action: Action) -> None:
-        """Hear of a call that has ended."""
-        # A session that is not in memory is read from the log, with this call, when it is needed.
-        if ward := self._wards.get(action.session or ""):
-            ward.due |= ward.habits.note(action, edits_of(self._state.snapshots, action))
-            ward.hindsight.note(action)
+    def at_prompt(self, session: Session) -> str:
+        return ""
 
-    async def before(self, session: Session) -> None:
-        """Bring a session's pauses up to date, since one of its calls is about to be let in."""
-        if ward := self._ward(session.id):
-            if ward.pauses:
-                async with self._recorder.lock:
-                    await self._recorder.capture()
-            self._review(session.id, ward)
+    def restrict(self, ruling: Ruling) -> Ruling:
+        return ruling
 
-    def veto(self, session: Session, call: Call, prediction: Prediction) -> str:
-        ward = self._wards.get(session.id)
-        for pause in ward.pauses if ward else ():
+    async def veto(self, session: Session, call: Call, prediction: Prediction) -> str:
+        """Bring the session's pauses up to date, and refuse a call that one of them covers."""
+        ward = self._ward(session.id)
+        if ward is None:
+            return ""
+        if ward.pauses:
+            await self._recorder.capture()
+        self._review(session.id, ward)
+        for pause in ward.pauses:
             if pause.trigger == "loop":
                 is_refused = call.identity() in self._looping(pause)
             else:
                 is_refused = self._is_elsewhere(pause, prediction)
-            if ward and is_refused:
+            if is_refused:
                 ward.news.clear()
                 return self._paused(pause)
         return ""
 
-    def news(self, session: str) -> str:
-        """What it has not been told yet."""
-        ward = self._wards.get(session)
-        if ward is None:
-            return ""
-        news, ward.news = ward.news, []
-        return "\n".join(dict.fromkeys(news))
+    def before(self, session: Session) -> str:
+        """Of a call whose end went unreported, there was no chance to speak earlier."""
+        return self._news(session.id)
 
     async def after(self, action: Action, wait_s: float) -> str:
         if not action.session or not (ward := self._ward(action.session)):
@@ -176,7 +160,7 @@ class SessionPolicy:
         # Claude Code does not ask before an edit that it knows will fail, so none is refused.
         loops = (pause for pause in ward.pauses if pause.trigger == "loop")
         ward.news += [self._paused(p) for p in loops if action.identity in self._looping(p)]
-        return self.news(action.session)
+        return self._news(action.session)
 
     async def at_stop(self, session: Session) -> str:
         if not (ward := self._ward(session.id)):
@@ -194,12 +178,27 @@ class SessionPolicy:
         told = [await self.at_stop(each) for each in members if each.host in _WITHOUT_STOP]
         return "\n".join(filter(None, told))
 
-    def part(self, session: Session) -> None:
-        """Hear of a session that has ended."""
+    def _note_call(self, action: Action) -> None:
+        # A session that is not in memory is read from the log, with this call, when it is needed.
+        if ward := self._wards.get(action.session or ""):
+            ward.due |= ward.habits.note(action, edits_of(self._state.snapshots, action))
+            ward.hindsight.note(action)
+
+    def _note_session(self, event_type: str, session: Session) -> None:
+        if event_type != "session.ended" or session.host == MISSION:
+            return
         if ward := self._ward(session.id):
             self._review(session.id, ward)
             ward.hindsight.weigh(stopped=True, ended=True)
         self._wards.pop(session.id, None)
+
+    def _news(self, session: str) -> str:
+        """What it has not been told yet."""
+        ward = self._wards.get(session)
+        if ward is None:
+            return ""
+        news, ward.news = ward.news, []
+        return "\n".join(dict.fromkeys(news))
 
     def _ward(self, session: str) -> _Ward | None:
         if session not in self._wards:

@@ -28,9 +28,9 @@ from knockon.client.format_version import refuse_newer
 from knockon.client.hook import PROBE_EVENT, TOOL_LIMIT_S, parse
 from knockon.client.state_folder import is_running, last_daemon
 from knockon.errors import KnockonError
-from knockon.hosts.hook import last_heard
 from knockon.hosts.install.layouts import LAYOUTS
 from knockon.hosts.install.settings import hook_command, installed_hooks
+from knockon.hosts.last_heard import last_heard
 from knockon.text import in_words
 
 _LOW_DISK_BYTES = 2**30

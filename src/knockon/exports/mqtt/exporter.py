@@ -134,9 +134,9 @@ class Inbox:
             # Intake cuts short the checks that are running, and a chatty monitor would starve them.
             async with runtime.scheduler.turn():
                 pass
-            await runtime.try_refresh()
+            await runtime.refresher.try_refresh()
             try:
-                await runtime.intake.receive(report)
+                await runtime.reports.receive(report)
                 return
             except (UnavailableError, OSError) as error:
                 logger.warning("observation_deferred", error=str(error))
@@ -295,7 +295,7 @@ class Outbox:
     """
 
     def __init__(self, runtime: Runtime, topic: str, cursor: Cursor) -> None:
-        self._state, self._bus = runtime.state, runtime.bus
+        self._state, self._bus = runtime.state, runtime.state.bus
         self._topic = topic
         self._cursor = cursor
         self.position = cursor.seq

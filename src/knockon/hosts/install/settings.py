@@ -14,10 +14,10 @@ from typing import Any
 
 from knockon.client import hook
 from knockon.errors import KnockonError
-from knockon.hosts.hook import forget_heard
 from knockon.hosts.install import jsonc
 from knockon.hosts.install.agent_command import find_host
 from knockon.hosts.install.layouts import LAYOUTS, timeout
+from knockon.hosts.last_heard import forget_heard
 
 Settings = dict[str, Any]
 

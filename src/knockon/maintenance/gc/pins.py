@@ -11,10 +11,14 @@ from knockon.observers.reported import NAME as REPORTED
 from knockon.processes.liveness import is_alive
 from knockon.runtime.checking.past import Archive
 from knockon.runtime.recording.recorder import Recorder
+from knockon.runtime.recording.recording import Recording
 from knockon.runtime.state import State
 from knockon.schemas.missions import MISSION
 from knockon.schemas.records import MAIN, Action, ObserverState, Session
 from knockon.workspace.undo.journal import JOURNAL
+
+Recorded = Recorder | Recording
+"""Either gives the head, the running actions and the tracker."""
 
 SILENT_DAYS = 7
 _FORGOTTEN_S = SILENT_DAYS * 86_400
@@ -35,12 +39,12 @@ class Pin:
     """A check or a replay has yet to read what came after it."""
 
 
-def pins(state: State, recorder: Recorder, observers: Container[str] | None) -> list[Pin]:
-    """Oldest first. `observers` are those that run, if that is known yet."""
+def pins_of(state: State, recorder: Recorded, observers: Container[str]) -> list[Pin]:
+    """Oldest first. `observers` are those that run."""
     return sorted(_pins(state, recorder, observers))
 
 
-def _pins(state: State, recorder: Recorder, observers: Container[str] | None) -> Iterator[Pin]:
+def _pins(state: State, recorder: Recorded, observers: Container[str]) -> Iterator[Pin]:
     catalog = state.catalog
     for action in recorder.running.values():
         yield Pin(_held_from(state, action), f"the running action {action.id}", "let it end")
@@ -100,15 +104,13 @@ def taken_at(state: State, snapshot: int) -> float:
     return event.time
 
 
-def _watching(state: State, observers: Container[str] | None) -> Iterator[ObserverState]:
+def _watching(state: State, observers: Container[str]) -> Iterator[ObserverState]:
     for standing in state.catalog.standings(MAIN):
-        name = standing.observer
-        runs = state.config.observers.enabled(name) if observers is None else name in observers
-        if runs and name != REPORTED:
+        if standing.observer in observers:
             yield standing
 
 
-def workspace_content(state: State, recorder: Recorder) -> Iterator[str]:
+def workspace_content(state: State, recorder: Recorded) -> Iterator[str]:
     """The tree, what is captured and not yet accepted, and an undo that is under way.
 
     Hold the recorder's lock.

@@ -21,7 +21,7 @@ from pathlib import Path
 from knockon.client.format_version import FORMAT_VERSION
 from knockon.errors import KnockonError
 from knockon.files import sync
-from knockon.runtime.recording.recorder import MAX_LISTED_PATHS
+from knockon.runtime.recording.recording import MAX_LISTED_PATHS
 from knockon.schemas.authorship import Authorship
 from knockon.schemas.events import Event, Fact, Record, to_json
 from knockon.schemas.losses import Loss

@@ -117,8 +117,7 @@ class Delivery:
         mission = record.mission
         result = mission.result
         assert result
-        async with recorder.lock:
-            await recorder.capture(full=True)
+        async with recorder.captured(full=True) as recording:
             if action := record.merged():
                 return action
             head, tree = recorder.head, recorder.tracker.tree
@@ -139,14 +138,14 @@ class Delivery:
             if head != mission.base and state.snapshots.delta(mission.base, head):
                 record.warn("The workspace was edited meanwhile. Verification did not see that.")
             summary = state.redactor.summary(record.order.task, 1000)
-            draft = recorder.new_action(
+            draft = recording.new_action(
                 tool=MISSION,
                 session=mission.session,
                 input=mission.id,
                 intent=summary,
                 merges=result,
             )
-            return (await self._runtime.writer.write(merge.changes, draft))[1]
+            return (await recording.write(merge.changes, draft))[1]
 
 
 def _faults(verification: Verification) -> tuple[str, ...]:

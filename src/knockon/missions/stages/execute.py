@@ -82,17 +82,17 @@ class Convergence:
         """One snapshot with the lanes' work. One that collides with another is left for later."""
         record, recorder, state = self._record, self._record.runtime.recorder, self._state
         name, base = record.mission.id, record.mission.base
-        async with recorder.lock:
-            result, merged = recorder.fork(name, base, lanes[0].changes), [lanes[0]]
+        async with recorder.locked() as recording:
+            result, merged = recording.fork(name, base, lanes[0].changes), [lanes[0]]
             for number, lane in enumerate(lanes[1:], start=2):
-                own = recorder.fork(f"{name}/{number}", base, lane.changes)
+                own = recording.fork(f"{name}/{number}", base, lane.changes)
                 merge = plan_merge(state.snapshots, state.blobs, own, result, record.tree(result))
                 if merge.conflicts:
                     clash = merge.conflicts[0].path
                     record.warn(f"Two executors changed {clash}, so the second one goes again.")
                 else:
                     whole = compose([*state.snapshots.delta(base, result), *merge.changes])
-                    result = recorder.fork(name, base, whole)
+                    result = recording.fork(name, base, whole)
                     merged.append(lane)
         return result, merged
 

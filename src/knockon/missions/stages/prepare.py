@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from knockon.adaptation.plans.file.reading import Written, decode_plan
 from knockon.adaptation.plans.file.validation import Vetted
+from knockon.adaptation.plans.run.service import Plans
 from knockon.adaptation.plans.scope import covers
 from knockon.codemap.imports import Dependents
 from knockon.errors import KnockonError
@@ -25,14 +26,15 @@ _REVIEWED: tuple[DocumentKind, ...] = ("research", "plan")
 class Discovery:
     """Each stage ends by logging the next one, so a resumed mission repeats none that ended."""
 
-    def __init__(self, record: MissionRecord, crew: Crew) -> None:
+    def __init__(self, record: MissionRecord, crew: Crew, plans: Plans) -> None:
         self._record = record
         self._crew = crew
         self._runtime = record.runtime
+        self._plans = plans
 
     async def understand(self) -> None:
         record, outline = self._record, self._runtime.codemap.outline
-        await self._runtime.refresh(full=True)
+        await self._runtime.refresher.refresh(full=True)
         record.amend(base=self._runtime.recorder.head)
         dependents = await self._dependents()
         chart = await in_thread(lambda: research.code_map(dependents, record.order.task, outline))
@@ -165,7 +167,7 @@ class Discovery:
     async def _is_research_outdated(self) -> bool:
         """Move to the workspace as it is now. True if the research no longer holds there."""
         record = self._record
-        await self._runtime.refresh(full=True)
+        await self._runtime.refresher.refresh(full=True)
         document, head = record.mission.document("research"), self._runtime.recorder.head
         assert document
         text, tree = record.text("research"), record.tree(document.snapshot)
@@ -201,7 +203,7 @@ class Discovery:
 
     async def _vet(self) -> Vetted:
         environ = self._crew.environ
-        return await self._runtime.plans.check(self._record.text("plan"), "agent", environ=environ)
+        return await self._plans.check(self._record.text("plan"), "agent", environ=environ)
 
     async def _dependents(self) -> Dependents:
         project, tree = self._runtime.project, self._record.tree(self._record.mission.base)

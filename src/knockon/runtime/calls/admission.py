@@ -1,6 +1,5 @@
-"""Decides whether a call may begin, and holds it for a person where one has to say."""
+"""The answer to a call that wants to begin, and the calls that need a person for it."""
 
-import asyncio
 import json
 import re
 import time
@@ -10,7 +9,6 @@ from typing import Literal
 
 from knockon.runtime.calls.checkpoints import Checkpoints, relay
 from knockon.runtime.calls.feedback import own_command
-from knockon.runtime.calls.predictor import Predictor
 from knockon.runtime.calls.sessions import Sessions
 from knockon.runtime.recording.actions import Actions, Call
 from knockon.runtime.recording.call_identity import COMMENTARY
@@ -20,12 +18,13 @@ from knockon.runtime.state import State
 from knockon.schemas.observations import fingerprint
 from knockon.schemas.records import Action, Checkpoint, Prediction, Session, Trigger
 
-_LOOK_UP_S = 1
 _COMMAND_END = re.compile(r"""['"]?[ \t]*(?:\Z|[\n;&|)<>]|(?<= )\d>)""")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Admission:
+    """Whether a call may run, and what to say about that."""
+
     verdict: Literal["go", "prompt", "held", "refused"]
     """`prompt`: the host is to ask its user. `held`: no answer yet, so it must not run."""
     action: Action | None = None
@@ -40,112 +39,73 @@ async def _never() -> bool:
     return False
 
 
-class Gatekeeper:
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Hold:
+    """How a caller can wait for a person's answer."""
+
+    host_asks: bool = False
+    """The host can ask its own user."""
+    for_s: float | None = None
+    """Shortens the wait. With 0, a caller that is told `held` is expected to ask again."""
+    gave_up: Callable[[], Awaitable[bool]] = _never
+    """Whether the caller has stopped waiting."""
+
+
+class Approvals:
+    """Finds the calls that a person has to approve, and admits them by that person's answer."""
+
     def __init__(
         self,
         state: State,
         recorder: Recorder,
         actions: Actions,
         sessions: Sessions,
-        predictor: Predictor,
         checkpoints: Checkpoints,
     ) -> None:
         self._state = state
         self._recorder = recorder
         self._actions = actions
         self._sessions = sessions
-        self._predictor = predictor
         self._checkpoints = checkpoints
         self._settings = state.config.checkpoints
         self._command = own_command()
-        self.vetoes: list[Callable[[Session, Call, Prediction], str]] = []
-        """Each may give the agent a reason why a call is not to run now."""
-        self.before_vetoes: list[Callable[[Session], Awaitable[None]]] = []
-        # One approval must not let two calls through.
-        self._deciding = asyncio.Lock()
+
+    def checkpoint_for(
+        self, session: Session, call: Call, prediction: Prediction
+    ) -> Checkpoint | None:
+        """The checkpoint that this call has to pass, if any. One is opened if need be."""
+        question = self._question(session, call, prediction)
+        if question is None:
+            return None
+        return self._checkpoints.find(question.call) or self._checkpoints.open(question)
 
     async def admit(
         self,
+        checkpoint: Checkpoint,
         session: Session,
         call: Call,
-        *,
-        host_asks: bool = False,
-        hold_s: float | None = None,
-        gave_up: Callable[[], Awaitable[bool]] = _never,
+        prediction: Prediction,
+        hold: Hold,
     ) -> Admission:
-        """Predict, decide, and begin the action if it may go.
-
-        `host_asks`: the host can ask its own user. `hold_s` shortens the wait for an answer; with
-        0, a caller that is told `held` is expected to ask again.
-        """
-        prediction = await self._predictor.predict(call.proposal())
-        wait_s = 0 if session.unattended else self._settings.wait_s
-        deadline = time.monotonic() + (wait_s if hold_s is None else min(hold_s, wait_s))
-        while True:
-            async with self._deciding:
-                admission = await self._decide(session, call, prediction, host_asks)
-            if admission.verdict != "held" or admission.checkpoint is None:
-                return admission
-            if hold_s == 0 and wait_s:
-                return replace(admission, wait_s=wait_s)
-            left_s = deadline - time.monotonic()
-            if left_s > 0:
-                await self._checkpoints.await_answer(admission.checkpoint, min(left_s, _LOOK_UP_S))
-            if left_s <= 0 or await gave_up():
-                await self._actions.deny(session, call, prediction, admission.text)
-                return admission if wait_s else replace(admission, verdict="refused")
-
-    async def twin(self, name: str, call: Call) -> Action | None:
-        """The hook's action for an MCP call, unless the gate objects to more than it did there.
-
-        Hooks know the tool by another name, so a rule may have passed it by.
-        """
-        hooked = self._actions.twin(name, call)
-        if hooked is None or self._state.config.mode == "observe":
-            return hooked
-        decision = (await self._predictor.rule(call.proposal())).decision
-        seen = hooked.prediction.decision if hooked.prediction else "allow"
-        return hooked if decision in ("allow", seen) else None
-
-    async def _decide(
-        self, session: Session, call: Call, prediction: Prediction, host_asks: bool
-    ) -> Admission:
+        """Refuse, hold or begin a call, as its checkpoint stands. It does not wait."""
         checkpoints = self._checkpoints
-        known = self._actions.repeated(session, call)
-        if known and known.result in ("running", "denied"):
-            return self._repeat(known)
-        observing = self._state.config.mode == "observe"
-        if prediction.decision == "deny" and not observing:
-            text = f"Knockon denied this call. {prediction.reason} Do not try it in another way."
-            return await self._refuse(session, call, prediction, text)
-        for prepare in self.before_vetoes:
-            await prepare(session)
-        for veto in () if observing else self.vetoes:
-            if text := veto(session, call, prediction):
-                return await self._refuse(session, call, prediction, text)
-        question = None if observing else self._question(session, call, prediction)
-        if question is None:
-            return Admission(
-                verdict="go", action=await self._actions.begin(session, call, prediction)
-            )
-        checkpoint = checkpoints.find(question.call) or checkpoints.open(question)
         if checkpoint.answer in ("modify", "abort"):
-            refusal = await self._refuse(session, call, prediction, relay(checkpoint))
+            denied = await self._actions.deny(session, call, prediction, relay(checkpoint))
             checkpoints.close(checkpoint)
-            return replace(refusal, checkpoint=checkpoint)
-        if checkpoint.answer is None and (session.unattended or not host_asks):
+            return Admission(verdict="refused", text=denied.output, checkpoint=checkpoint)
+        if checkpoint.answer is None and (session.unattended or not hold.host_asks):
             text = self._unanswered(session, checkpoint)
             return Admission(verdict="held", text=text, checkpoint=checkpoint)
         action = await self._actions.begin(session, call, prediction, anew=True)
         checkpoint = replace(self._state.catalog.checkpoint(checkpoint.id), action=action.id)
         if checkpoint.answer != "proceed":
             checkpoints.save("checkpoint.prompted", checkpoint)
-            return self._repeat(action)
+            return self.repeat(action)
         checkpoints.close(checkpoint)
         note = relay(checkpoint) if checkpoint.note and not checkpoint.told else ""
         return Admission(verdict="go", action=action, text=note, checkpoint=checkpoint)
 
-    def _repeat(self, action: Action) -> Admission:
+    def repeat(self, action: Action) -> Admission:
         """The answer that was given for this very call."""
         if action.result == "denied":
             return Admission(verdict="refused", text=action.output)
@@ -154,12 +114,6 @@ class Gatekeeper:
                 text = f"Knockon: {checkpoint.reason}"
                 return Admission(verdict="prompt", action=action, text=text, checkpoint=checkpoint)
         return Admission(verdict="go", action=action)
-
-    async def _refuse(
-        self, session: Session, call: Call, prediction: Prediction, text: str
-    ) -> Admission:
-        denied = await self._actions.deny(session, call, prediction, text)
-        return Admission(verdict="refused", text=denied.output)
 
     def _question(self, session: Session, call: Call, prediction: Prediction) -> Checkpoint | None:
         """What a person has to be asked before this call, if anything."""

@@ -11,6 +11,7 @@ import structlog
 from knockon.conditions import Condition
 from knockon.errors import KnockonError
 from knockon.processes.runner import Processes
+from knockon.runtime.recording.actions import subscribe_to_call_ends
 from knockon.runtime.state import State
 from knockon.schemas.events import plain, to_json
 from knockon.schemas.records import Action, Checkpoint, Choice
@@ -43,6 +44,7 @@ class Checkpoints:
         self._unsent: asyncio.Queue[Checkpoint] = asyncio.Queue(_MAX_UNSENT)
         self._pulse = Condition()
         self._held: list[str] = []
+        subscribe_to_call_ends(state.log, self._settle)
 
     def live(self) -> list[Checkpoint]:
         for checkpoint in list(self._live.values()):
@@ -54,7 +56,7 @@ class Checkpoints:
         return next((each for each in self.live() if each.call == call), None)
 
     def open(self, draft: Checkpoint) -> Checkpoint:
-        numbered = replace(draft, id=f"c{self._state.catalog.count('checkpoint') + 1}")
+        numbered = replace(draft, id=self._state.log.next_id(Checkpoint))
         checkpoint = self.save("checkpoint.opened", numbered)
         if self._state.config.checkpoints.notify:
             with contextlib.suppress(asyncio.QueueFull):  # A hundred notices have made the point.
@@ -87,7 +89,7 @@ class Checkpoints:
             session = self._state.catalog.session(checkpoint.session)
             self._state.record("session.amended", replace(session, tolerated=checkpoint.impact))
 
-    def settle(self, action: Action) -> None:
+    def _settle(self, action: Action) -> None:
         """What became of a call shows how the host's own prompt was answered."""
         for checkpoint in [each for each in self._live.values() if each.action == action.id]:
             if action.result != "unknown" or action.changed:
@@ -122,7 +124,7 @@ class Checkpoints:
         stored = self._live[checkpoint.id] = self._state.record(kind, checkpoint)
         if stored.state == "closed":
             del self._live[stored.id]
-        self._pulse.beat()
+        self._pulse.notify()
         return stored
 
     async def run(self) -> None:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from knockon.runtime.calls.checkpoints import Checkpoints
 from knockon.runtime.calls.feedback_text import involved, tell
@@ -16,6 +16,7 @@ from knockon.runtime.checking.findings import Findings
 from knockon.runtime.checking.scheduler import Scheduler
 from knockon.runtime.recording.recorder import Recorder
 from knockon.runtime.state import State
+from knockon.schemas.losses import Loss
 from knockon.schemas.records import Action, Feedback, Finding, Session, Signal, culprits
 
 MAX_SEND_BACKS = 3
@@ -32,17 +33,12 @@ def own_command() -> str:
     return shlex.join([str(script)] if script.exists() else [sys.executable, "-m", "knockon"])
 
 
-class Adviser(Protocol):
-    """Has a say in what an agent hears. It is asked in every mode, and heard unless `observe`."""
-
-    async def after(self, action: Action, wait_s: float) -> str:
-        """News for the agent whose call has just ended, within `wait_s`. Usually nothing."""
-
-    async def at_stop(self, session: Session) -> str:
-        """A reason to send the agent back, once the observers have caught up."""
-
-
 class FeedbackSender:
+    """Chooses the findings and notes that are news to an agent, and logs what it was told.
+
+    `feedback_text.py` has the words.
+    """
+
     def __init__(
         self,
         state: State,
@@ -59,36 +55,23 @@ class FeedbackSender:
         self._sessions = sessions
         self._checkpoints = checkpoints
         self._notes: dict[str, list[str]] = {}
-        self.advisers: list[Adviser] = []
         self.command = own_command()
+        state.log.subscribe(Loss, self._tell_of_loss)
 
     def remember(self, session: str, text: str) -> None:
         """Put `text` into the session's next feedback."""
         if text:
             self._notes.setdefault(session, []).append(text)
 
-    async def after(self, action: Action, wait_s: float | None = None) -> str:
-        """Wait a bounded time for the immediate observers, and say what is new. Often nothing."""
-        config = self._state.config
-        if action.session is None:
-            return ""
-        wait_s = 0 if config.mode == "observe" else config.wait_s if wait_s is None else wait_s
-        deadline = time.monotonic() + wait_s
-        if action.changed or action.packages or self._recorder.head != action.before:
-            await self._scheduler.wait_immediate(wait_s)
-        advice = [
-            await adviser.after(action, max(0, deadline - time.monotonic()))
-            for adviser in self.advisers
-        ]
-        if config.mode == "observe":
-            return ""
-        notes = [*self._notes.pop(action.session, ()), *self._checkpoints.news(action.session)]
+    def after(self, name: str, action: Action, advice: Sequence[str]) -> str:
+        """What is new to the session `name`, whose call has just ended. Often nothing."""
+        notes = [*self._notes.pop(name, ()), *self._checkpoints.news(name)]
         notes += filter(None, advice)
-        declines = self._declines(action.session)
+        declines = self._declines(name)
         notes += [f"Knockon: a slow decline. {signal.text}" for signal in declines]
         if not (self._findings.live or notes):
             return ""
-        session = self._state.catalog.session(action.session)
+        session = self._state.catalog.session(name)
         foreign = self._sessions.suffered(session)
         news = [
             finding
@@ -108,15 +91,9 @@ class FeedbackSender:
             opening="\n".join(notes)[:_MAX_NOTES_CHARS],
         )
 
-    async def at_stop(self, session: Session) -> str:
-        """The reason to send the agent back to work, or nothing if it may stop."""
+    def at_stop(self, session: Session, advice: str, *, has_worked: bool) -> str:
+        """The reason to send the agent back, or nothing if it may stop. Either is logged."""
         config = self._state.config
-        async with self._recorder.lock:
-            await self._recorder.capture(full=True)
-        worked = self._sessions.has_worked(session)
-        if worked and config.mode != "observe":
-            await self._scheduler.wait(config.stop_wait_s, advice=False)
-        advice = "\n".join(filter(None, [await each.at_stop(session) for each in self.advisers]))
         session = self._state.catalog.session(session.id)
         failing = [
             finding
@@ -130,7 +107,7 @@ class FeedbackSender:
             and not progress.advisory
             and (progress.complete_at or 0) >= session.baseline
         ]
-        problems = failing or advice or (worked and broken)
+        problems = failing or advice or (has_worked and broken)
         if problems and session.sent_back < MAX_SEND_BACKS and config.mode != "observe":
             attempt = session.sent_back + 1
             self._state.record("session.sent_back", replace(session, sent_back=attempt))
@@ -146,6 +123,12 @@ class FeedbackSender:
         outcome = self._sessions.outcome(session)
         self._state.record("session.stopped", replace(session, outcome=outcome, conceded=conceded))
         return ""
+
+    def _tell_of_loss(self, event_type: str, loss: Loss) -> None:
+        """Tell open sessions that protection was lost through an outage or the quota."""
+        if loss.cause in ("outage", "quota"):
+            for session in self._state.catalog.open_sessions():
+                self.remember(session.id, f"Knockon: {loss.text}")
 
     def _declines(self, session: str) -> list[Signal]:
         """Those that are over the operator's threshold, partly its doing, and news to it."""
@@ -168,7 +151,7 @@ class FeedbackSender:
 
     def _still_stands(self, finding: Finding) -> bool:
         """False where a change that has not been checked yet may well have mended it."""
-        seen = self._findings.last_seen.get(finding.id)
+        seen = self._findings.last_seen(finding.id)
         if seen is None:
             return False
         if any(step.packages for step in self._state.snapshots.between(seen, self._recorder.head)):
@@ -186,7 +169,7 @@ class FeedbackSender:
         **frame: Any,
     ) -> str:
         head = self._recorder.head
-        stale = {f.id for f in findings if self._findings.last_seen.get(f.id) != head}
+        stale = {f.id for f in findings if self._findings.last_seen(f.id) != head}
         text = tell(
             findings, self._state.catalog.action, stale=stale, command=self.command, **frame
         )

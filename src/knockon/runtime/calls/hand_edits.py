@@ -5,6 +5,7 @@ import json
 import os
 import stat
 
+from knockon.runtime.recording.actions import subscribe_to_call_ends
 from knockon.runtime.recording.recorder import Recorder
 from knockon.runtime.state import State
 from knockon.schemas.records import Action
@@ -24,10 +25,10 @@ class HandEdits:
         """Each file's modification time after its last edit, oldest first. A build changes that."""
         with contextlib.suppress(OSError, ValueError, TypeError):
             self.written_ns = dict(json.loads(self._file.read_bytes()))
+        subscribe_to_call_ends(state.log, self._note)
 
-    def note(self, action: Action) -> None:
-        """Take in an action that has ended."""
-        if action.result != "ok" or action.undoes:
+    def _note(self, action: Action) -> None:
+        if action.result != "ok":
             return
         # A command such as `sed -i` leaves a hand-written file hand-written.
         named = action.prediction.files if action.prediction else ()

@@ -1,7 +1,4 @@
-"""Gives the gate and the prediction the workspace as it is, within a bounded time.
-
-Compares each prediction with its outcome once that is known, and has the model learn.
-"""
+"""Gives the gate and the prediction the workspace as it is, within a bounded time."""
 
 import asyncio
 import contextlib
@@ -10,7 +7,6 @@ import re
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import islice
 
 import structlog
 
@@ -19,21 +15,17 @@ from knockon.codemap.imports import Dependents
 from knockon.errors import KnockonError
 from knockon.gate.gate import rule_on
 from knockon.gate.ruling import GateContext, Ruling
-from knockon.prediction.model import Model, review
+from knockon.prediction.model import Model
 from knockon.prediction.prediction import Study, predict, study, unstudied
 from knockon.project.installed import Installed
 from knockon.project.project import Project
 from knockon.runtime.calls.hand_edits import HandEdits
-from knockon.runtime.checking.scheduler import Scheduler
-from knockon.runtime.checking.signals import Signals
 from knockon.runtime.recording.recorder import Recorder
 from knockon.runtime.recording.secret_calls import learn_from
 from knockon.runtime.state import State
 from knockon.schemas.calls import Proposal
-from knockon.schemas.events import decode_all, encode_all
-from knockon.schemas.records import Action, Prediction, Review
+from knockon.schemas.records import Prediction
 from knockon.schemas.settings.root import GateRule, Observers
-from knockon.store.bus import Bus
 from knockon.store.redact import MARK
 from knockon.threads import in_thread
 
@@ -46,14 +38,14 @@ _NO_TIME = "There was no time to work out what depends on these files."
 
 logger = structlog.get_logger()
 
-_PAUSE_S = 1
-_RECHECK_S = 10
-_BATCH = 50
-_LOOK_AHEAD = 200
-_REVIEWS_PER_SAVE = 500
+
+def _as_it_is(ruling: Ruling) -> Ruling:
+    return ruling
 
 
 class Predictor:
+    """Has the gate rule on a call, studies its edits, and asks the model for the risk."""
+
     def __init__(
         self, state: State, recorder: Recorder, project: Project, codemap: CodeMap, model: Model
     ) -> None:
@@ -71,9 +63,7 @@ class Predictor:
             environ=os.environ.copy(),
             rules=(*state.config.gate.rules, *_protecting(state.config.observers)),
         )
-        self.hand_edits = HandEdits(state, recorder)
-        self.confine: Callable[[Ruling], Ruling] = lambda ruling: ruling
-        """Applies the scope of a plan."""
+        self._hand_edits = HandEdits(state, recorder)
         self._dependents: Dependents | None = None
         self._installed: Installed | None = None
         self._position = 0
@@ -82,10 +72,16 @@ class Predictor:
         self._turn = asyncio.Lock()
         self._closing = False
 
-    async def predict(self, proposal: Proposal, *, budget_s: float = BUDGET_S) -> Prediction:
+    async def predict(
+        self,
+        proposal: Proposal,
+        *,
+        budget_s: float = BUDGET_S,
+        restrict: Callable[[Ruling], Ruling] = _as_it_is,
+    ) -> Prediction:
         """The gate's decision never depends on the budget; only what is known of the code does."""
         learn_from(proposal, self._state.redactor)
-        ruling = await self.rule(proposal)
+        ruling = await self.rule(proposal, restrict=restrict)
         found = await self._study_in_time(ruling, budget_s) if ruling.writes else unstudied(ruling)
         prediction = predict(proposal.tool, ruling, found, self._model)
         text = self._state.redactor.text
@@ -104,17 +100,19 @@ class Predictor:
         if self._studying:
             await asyncio.wait([self._studying])
 
-    async def rule(self, proposal: Proposal) -> Ruling:
+    async def rule(
+        self, proposal: Proposal, *, restrict: Callable[[Ruling], Ruling] = _as_it_is
+    ) -> Ruling:
+        """The gate's ruling. `restrict` may make it stricter, by the same tree."""
         if not (proposal.command or proposal.drafts or proposal.paths or proposal.arguments):
             return rule_on(proposal, self._context)
-        tracker = self._recorder.tracker
-        async with self._recorder.lock:
-            if tracker.noticed():
-                await self._recorder.capture()
+        async with self._recorder.locked() as recording:
+            if recording.tracker.noticed():
+                await recording.capture()
             context = self.context()
             if _is_short([proposal.command, *proposal.arguments.values()]):
-                return self.confine(rule_on(proposal, context))
-            return self.confine(await self._recorder.in_thread(lambda: rule_on(proposal, context)))
+                return restrict(rule_on(proposal, context))
+            return restrict(await recording.in_thread(lambda: rule_on(proposal, context)))
 
     def context(self) -> GateContext:
         """Its tree is the tracker's own, so hold the recorder's lock while using it."""
@@ -123,7 +121,7 @@ class Predictor:
             self._context,
             tree=tracker.tree,
             unprotected=tracker.unprotected(),
-            hand_edits=self.hand_edits.written_ns,
+            hand_edits=self._hand_edits.written_ns,
         )
 
     def _redacted(self, reason: str, proposal: Proposal) -> str:
@@ -156,7 +154,7 @@ class Predictor:
             interpreter = await self._project.interpreter()
             if self._installed is None or not self._installed.is_current(interpreter):
                 self._installed = Installed(interpreter, self._state.workspace)
-            async with self._recorder.lock:
+            async with self._recorder.locked():
                 tree, head = self._recorder.tracker.tree, self._recorder.head
                 roots = self._project.roots_of(interpreter, tree)
                 if self._dependents is None or self._dependents.roots != roots:
@@ -194,79 +192,3 @@ def _is_short(values: list[object]) -> bool:
         if isinstance(value, list | dict):
             values.extend(value.values() if isinstance(value, dict) else value)
     return True
-
-
-class Reviewer:
-    """The model is saved only to spare the next start from reading every review again."""
-
-    def __init__(self, state: State, bus: Bus, signals: Signals, scheduler: Scheduler) -> None:
-        self._state = state
-        self._bus = bus
-        self._signals = signals
-        self._scheduler = scheduler
-        self._file = state.folder / "model.json"
-        self.model = self._load()
-        self._saved_at = self.model.reviews
-        for missed in state.catalog.reviews(after=self.model.reviews):
-            self.model.learn(missed)
-
-    async def run(self) -> None:
-        while True:
-            cursor, waiting = self._state.log.last_seq, True
-            try:
-                waiting = await self.catch_up()
-            except (KnockonError, OSError) as error:
-                logger.warning("review_failed", error=str(error))
-            await self._bus.receive(cursor, limit=1, wait_s=_RECHECK_S if waiting else None)
-            await asyncio.sleep(_PAUSE_S)
-
-    async def catch_up(self) -> bool:
-        """Review whatever can be. True if some actions still wait for the observers."""
-        while True:
-            due = list(islice(self._state.catalog.due_for_review(), _LOOK_AHEAD))
-            ready = list(islice(filter(self._is_ready, due), _BATCH))
-            if not ready:
-                return bool(due)
-            self._review(ready)
-            await asyncio.sleep(0)
-
-    def save(self) -> None:
-        if self.model.reviews > self._saved_at:
-            draft = self._file.with_suffix(".new")
-            with contextlib.suppress(OSError):
-                draft.write_bytes(encode_all(Model, self.model))
-                os.replace(draft, self._file)
-                self._saved_at = self.model.reviews
-
-    def _is_ready(self, action: Action) -> bool:
-        wrote = action.changed or action.packages
-        return not wrote or self._scheduler.has_settled(action.after or 0)
-
-    def _review(self, actions: list[Action]) -> None:
-        catalog = self._state.catalog
-        reviews = [
-            review(
-                action,
-                f"r{position}",
-                harmed=catalog.is_convicted(action.id),
-                revised=catalog.review_of(action.id) is not None,
-            )
-            for position, action in enumerate(actions, start=self.model.reviews + 1)
-        ]
-        events = self._state.log.append([("prediction.reviewed", each) for each in reviews])
-        for event in events:
-            assert isinstance(event.data, Review)
-            self.model.learn(event.data)
-        for each in reviews:
-            if each.misses:
-                self._signals.miss(each.action, each.misses)
-        if self.model.reviews - self._saved_at >= _REVIEWS_PER_SAVE:
-            self.save()
-
-    def _load(self) -> Model:
-        store = self._state.log.uuid
-        with contextlib.suppress(OSError, ValueError):
-            saved = decode_all(Model, self._file.read_bytes())
-            if saved.store == store and saved.reviews <= self._state.catalog.count("review"):
-                return saved
-        return Model(store=store)

@@ -10,12 +10,12 @@ from knockon.processes.liveness import is_alive
 from knockon.runtime.calls.feedback_text import involved
 from knockon.runtime.checking.findings import Findings
 from knockon.runtime.checking.scheduler import Scheduler
-from knockon.runtime.recording.actions import Actions
+from knockon.runtime.recording.actions import Actions, subscribe_to_call_ends
 from knockon.runtime.recording.recorder import Recorder
 from knockon.runtime.state import State
 from knockon.schemas.missions import MISSION
 from knockon.schemas.observations import SEVERITIES, fingerprint
-from knockon.schemas.records import EXTERNAL, Action, Finding, Session, culprits, number
+from knockon.schemas.records import EXTERNAL, Action, Finding, Prompt, Session, culprits, number
 
 _WEIGHTS = {"low": 1, "medium": 3, "high": 10, "critical": 30}
 
@@ -30,18 +30,19 @@ class Sessions:
         actions: Actions,
         findings: Findings,
         scheduler: Scheduler,
+        *,
+        has_work_left: Callable[[Session], bool],
     ) -> None:
+        """`has_work_left` says whether a plan that governs a session is unfinished."""
         self._state = state
         self._catalog = state.catalog
         self._recorder = recorder
         self._actions = actions
         self._findings = findings
         self._scheduler = scheduler
-        self.has_work_left: Callable[[Session], bool] = lambda session: False
-        """Whether a plan that governs it is unfinished."""
+        self._has_work_left = has_work_left
         self._files: dict[str, set[str]] = {}
-        self.on_end: list[Callable[[Session], None]] = []
-        actions.on_end.append(self._note_files)
+        subscribe_to_call_ends(state.log, self._note_files)
 
     async def join(self, host: str, key: str, *, run: str = "", **fields: Any) -> Session:
         """The session that the host knows by `key`, begun now unless it is under way.
@@ -56,8 +57,7 @@ class Sessions:
         name = fingerprint(f"{above.id} {key}" if above else key)
         if (known := self._catalog.session_by_key(host, name)) and known.ended is None:
             return known
-        async with self._recorder.lock, self._recorder.outage:
-            await self._recorder.capture()
+        async with self._recorder.captured(), self._recorder.outage:
             if known := self._catalog.session_by_key(host, name):
                 resumed = replace(known, ended=None)
                 return known if known == resumed else self._state.record("session.resumed", resumed)
@@ -68,11 +68,11 @@ class Sessions:
                     "unattended": above.unattended,
                 }
             session = Session(
-                id=f"s{self._catalog.count('session') + 1}",
+                id=self._state.log.next_id(Session),
                 host=host,
                 key=name,
                 baseline=self._recorder.head,
-                first_action=self._recorder.action_count + 1,
+                first_action=number(self._state.log.next_id(Action)),
                 started=time.time(),
                 **fields,
             )
@@ -85,7 +85,7 @@ class Sessions:
 
     def prompt(self, session: Session, text: str) -> str:
         """Record a message from the user, which its calls belong to from now on. Returns its id."""
-        name = f"u{self._catalog.count('prompt') + 1}"
+        name = self._state.log.next_id(Prompt)
         intent = self._state.redactor.summary(text, 500)
         prompted = replace(
             self._catalog.session(session.id), prompt=name, intent=intent, sent_back=0
@@ -102,8 +102,6 @@ class Sessions:
             if member.ended is None:
                 ended = replace(member, ended=time.time(), outcome=self.outcome(member))
                 self._state.record("session.ended", ended)
-                for listener in self.on_end:
-                    listener(ended)
         return self._catalog.session(session.id)
 
     def end_orphans(self) -> None:
@@ -191,7 +189,7 @@ class Sessions:
 
     def outcome(self, session: Session) -> Literal["verified", "unverified"]:
         checked = all(each.checked or each.advisory for each in self._scheduler.progress())
-        is_open = not checked or self.has_work_left(session)
+        is_open = not checked or self._has_work_left(session)
         if self.failing(session) or (is_open and self.has_worked(session)):
             return "unverified"
         return "verified"

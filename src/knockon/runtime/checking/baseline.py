@@ -71,6 +71,7 @@ async def date(
     stage: ObserverRunner,
     snapshots: Snapshots,
     *,
+    known: Sequence[Sighting],
     same_tool: bool,
 ) -> list[New | None]:
     """For each sighting that was not there before, how new it is; `None` for the baseline's.
@@ -84,7 +85,9 @@ async def date(
     dates: list[New | None] = [None] * len(fresh)
     for checked_at, positions in groups.items():
         floor = checked_at or standing.origin
-        dating = _Dating(stage, snapshot, floor, trusted=checked_at is not None and same_tool)
+        dating = _Dating(
+            stage, known, snapshot, floor, trusted=checked_at is not None and same_tool
+        )
         found = await dating.run([fresh[p] for p in positions], snapshots.between(floor, snapshot))
         for position, new in zip(positions, found, strict=True):
             dates[position] = new
@@ -92,7 +95,16 @@ async def date(
 
 
 class _Dating:
-    def __init__(self, stage: ObserverRunner, snapshot: int, floor: int, *, trusted: bool) -> None:
+    def __init__(
+        self,
+        stage: ObserverRunner,
+        known: Sequence[Sighting],
+        snapshot: int,
+        floor: int,
+        *,
+        trusted: bool,
+    ) -> None:
+        self._known = known
         self._stage = stage
         self._snapshot = snapshot
         self._floor = floor
@@ -137,7 +149,7 @@ class _Dating:
             return [Answer(presence="absent")] * len(wanted)
         if snapshot == self._snapshot or not wanted:
             return [Answer(presence="present")] * len(wanted)
-        return await self._stage.probe(snapshot, wanted)
+        return await self._stage.probe(snapshot, wanted, self._known)
 
     async def _doubtful(self, sighting: Sighting, answer: Answer, snapshot: int) -> New | None:
         """With no answer from `snapshot`, a sighting is newer only on a line written since."""

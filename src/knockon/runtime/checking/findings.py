@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from knockon.errors import KnockonError
@@ -22,14 +22,15 @@ def worst_first(finding: Finding) -> tuple[object, ...]:
 
 
 class Findings:
+    """The live findings. Every change to one is logged through here."""
+
     def __init__(self, state: State) -> None:
         self._state = state
-        self.count = state.catalog.count("finding")
-        self.live = {finding.id: finding for finding in state.catalog.live_findings()}
+        self._live = {finding.id: finding for finding in state.catalog.live_findings()}
+        self.live: Mapping[str, Finding] = self._live
         self.signals = Signals(state)
         self.recently_closed: deque[Finding] = deque(maxlen=_RECENT)
-        self.last_seen: dict[str, int] = {}
-        """For each live finding, the snapshot that it was last seen in since the daemon began."""
+        self._last_seen: dict[str, int] = {}
 
     def judge_again(self, findings: Sequence[str], snapshot: int) -> None:
         """Put findings before replay once more. Their verdicts stand until it has spoken."""
@@ -42,16 +43,30 @@ class Findings:
             for f in findings
         ]
         self.save("finding.reopened", back)
-        self.last_seen.update((finding.id, snapshot) for finding in back)
+        self._last_seen.update((finding.id, snapshot) for finding in back)
 
     def open(self, *, advice: bool = False) -> list[Finding]:
         """Worst first. Advice is left out unless it is asked for."""
         wanted = (f for f in self.live.values() if f.state == "open" and (advice or not f.advice))
         return sorted(wanted, key=worst_first)
 
-    def add(self, drafts: Sequence[Finding]) -> None:
-        numbered = enumerate(drafts, start=self.count + 1)
-        self.save("finding.opened", [replace(draft, id=f"f{n}") for n, draft in numbered])
+    def add(self, drafts: Sequence[Finding]) -> list[Finding]:
+        """Open findings. Every finding begins here. Returns them as they were stored."""
+        names = self._state.log.next_ids(Finding, len(drafts))
+        numbered = [replace(draft, id=name) for name, draft in zip(names, drafts, strict=True)]
+        self.save("finding.opened", numbered)
+        return [self.live[name] for name in names]
+
+    def last_seen(self, finding: str) -> int | None:
+        """The snapshot that a live finding was last seen in, since the daemon began."""
+        return self._last_seen.get(finding)
+
+    def note_seen(self, finding: str, snapshot: int | None) -> None:
+        """With `None`, it is no longer known to be there, though it cannot be closed yet."""
+        if snapshot is None:
+            self._last_seen.pop(finding, None)
+        else:
+            self._last_seen[finding] = snapshot
 
     def save(self, kind: str, findings: Sequence[Finding]) -> None:
         for start in range(0, len(findings), _BATCH):
@@ -59,14 +74,13 @@ class Findings:
             for event in self._state.log.append([(kind, finding) for finding in batch]):
                 stored = event.data
                 assert isinstance(stored, Finding)
-                self.count = max(self.count, number(stored.id))
                 if kind == "finding.opened":
-                    self.last_seen[stored.id] = stored.seen_at
+                    self._last_seen[stored.id] = stored.seen_at
                 if stored.is_live:
-                    self.live[stored.id] = stored
+                    self._live[stored.id] = stored
                 else:
-                    self.live.pop(stored.id, None)
-                    self.last_seen.pop(stored.id, None)
+                    self._live.pop(stored.id, None)
+                    self._last_seen.pop(stored.id, None)
                     if kind == "finding.closed":
                         self.recently_closed.append(stored)
         if kind in ("finding.opened", "finding.moved"):

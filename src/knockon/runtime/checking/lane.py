@@ -163,8 +163,12 @@ class Lane:
         self.asked += 1
         if afresh:
             self._afresh_until = self.asked
-        self._pulse.beat()
+        self._pulse.notify()
         return self.asked
+
+    def skip_first_run(self) -> None:
+        """For a lane that has nothing to look at until it is asked."""
+        self.observed = self.asked
 
     def has_answered(self, ticket: int) -> bool:
         """Whether it has been served, or at least seems to bring nothing new."""
@@ -244,7 +248,7 @@ class Lane:
         if self.ledger.standing.status != "skipped":
             self._duration_s = self._first_change - began
         self.observed, self.settled_at, self.fault = ticket, snapshot, ""
-        self._pulse.beat()
+        self._pulse.notify()
 
     async def _glance(self, ticket: int, snapshot: int) -> bool:
         """Whether the real run can be put off. Only a call that waits gains anything by that."""
@@ -252,7 +256,7 @@ class Lane:
             return False
         if not await self._glances.clear(ticket, snapshot):
             return False
-        self._pulse.beat()
+        self._pulse.notify()
         return time.monotonic() < self._glances.confirm_at(self._first_change, self._last_change)
 
     async def _see_origin(self, snapshot: int) -> None:
@@ -326,7 +330,7 @@ class Lane:
         known = isinstance(error, KnockonError)
         self.fault = str(error) if known else f"Knockon failed with {error!r}; see daemon.log."
         self.observed = ticket = self.asked
-        self._pulse.beat()
+        self._pulse.notify()
         await self._pulse.until(lambda: self.asked > ticket, _RETRY_S if known else None)
         self.ask(afresh=True)
 

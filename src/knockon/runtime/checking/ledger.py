@@ -53,7 +53,10 @@ class Ledger:
         """The baseline's sightings as the last complete run saw them."""
         self._withheld: frozenset[TestKey] = frozenset()
         """The checks that have failed for want of something that confinement withholds."""
-        stage.known = lambda: (*self.inherited, *(finding.sighting for finding in self.live()))
+
+    def known(self) -> list[Sighting]:
+        """What the observer last saw in the workspace."""
+        return [*self.inherited, *(finding.sighting for finding in self.live())]
 
     def live(self) -> list[Finding]:
         return [f for f in self._findings.live.values() if f.observer == self._name]
@@ -97,7 +100,9 @@ class Ledger:
 
         fresh = _ranked(seen, pairs)
         same_tool = observation.tool == standing.tool or not standing.tool
-        dates = await date(fresh, snapshot, standing, stage, snapshots, same_tool=same_tool)
+        dates = await date(
+            fresh, snapshot, standing, stage, snapshots, known=self.known(), same_tool=same_tool
+        )
         drafts = [self._draft(s, new, snapshot) for s, new in zip(fresh, dates, strict=True) if new]
         drafts = await self._estimated(drafts, snapshot)
         absorbed = [s for s, new in zip(fresh, dates, strict=True) if new is None]
@@ -204,16 +209,16 @@ class Ledger:
             finding = self._findings.live[finding_id]
             old = finding.sighting
             if sighting:
-                self._findings.last_seen[finding_id] = snapshot
+                self._findings.note_seen(finding_id, snapshot)
                 advice = self._stage.is_advice(sighting)
                 if (_outward(sighting), advice) != (_outward(old), finding.advice):
                     sighting = self._bounded(replace(sighting, rank=old.rank))
                     moved.append(replace(finding, sighting=sighting, advice=advice))
             elif not covers(observation, old):
                 if (old.path, old.gist) in observation.passed:
-                    self._findings.last_seen.pop(finding_id, None)
+                    self._findings.note_seen(finding_id, None)
                 elif (old.path, old.gist) in observation.not_run:  # Skipping it mends nothing.
-                    self._findings.last_seen[finding_id] = snapshot
+                    self._findings.note_seen(finding_id, snapshot)
             elif old.rule == "failed" and (old.path, old.gist) not in observation.passed:
                 removed.append(finding)
             else:

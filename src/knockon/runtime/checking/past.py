@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 
 from knockon.observers.protocol import Step
 from knockon.runtime.checking.findings import Findings
-from knockon.runtime.recording.recorder import Recorder
 from knockon.runtime.state import State
 from knockon.schemas.events import decode_all, encode_all
 from knockon.schemas.observations import Point
@@ -31,25 +30,24 @@ class _Originals:
 
 
 class Archive:
-    """Shared by all observers. Those that began to watch together have one baseline."""
+    """What changed files held at each baseline. Observers that began together share one."""
 
-    def __init__(self, state: State, recorder: Recorder, findings: Findings) -> None:
-        self.state = state
-        self.findings = findings
-        self._recorder = recorder
+    def __init__(self, state: State) -> None:
+        self._state = state
         self._originals: dict[int, _Originals] = {}
         self._lock = asyncio.Lock()
 
     async def originals(self, origin: int) -> dict[str, Entry | None]:
-        head = self._recorder.head
+        latest = self._state.catalog.head(MAIN)
+        head = latest.id if latest else 0
         async with self._lock:
             if origin not in self._originals or self._originals[origin].cursor < head:
                 await in_thread(lambda: self._advance(origin, head))
             return dict(self._originals[origin].entries)
 
     def _advance(self, origin: int, head: int) -> None:
-        snapshots, store = self.state.snapshots, self.state.log.uuid
-        file = self.state.folder / f"originals-{origin}.json"
+        snapshots, store = self._state.snapshots, self._state.log.uuid
+        file = self._state.folder / f"originals-{origin}.json"
         if origin not in self._originals:
             self._originals[origin] = _Originals(store=store, cursor=origin)
             with contextlib.suppress(OSError, ValueError):
@@ -73,9 +71,13 @@ class Archive:
 
 
 class ObserversPast:
-    def __init__(self, archive: Archive, observer: str) -> None:
+    """The `Past` that one observer is given."""
+
+    def __init__(self, state: State, archive: Archive, findings: Findings, observer: str) -> None:
+        self._state = state
+        self._findings = findings
         self._archive = archive
-        self._catalog = archive.state.catalog
+        self._catalog = state.catalog
         self._observer = observer
 
     async def changes(self, mirror: Mirror) -> Sequence[Change]:
@@ -89,7 +91,7 @@ class ObserversPast:
         return [c for c in changes if c.before != c.after and not c.only_folder]
 
     def steps(self, mirror: Mirror, after: int = 0) -> Sequence[Step]:
-        snapshots, upto = self._archive.state.snapshots, mirror.snapshot
+        snapshots, upto = self._state.snapshots, mirror.snapshot
         standing = self._catalog.standing(MAIN, self._observer)
         origin = standing.origin if standing else upto
         taken = snapshots.between(max(after, origin, snapshots.expired), upto)
@@ -115,9 +117,8 @@ class ObserversPast:
         return self._catalog.record_of(path, "")[0]
 
     def findings(self) -> Sequence[Finding]:
-        findings = self._archive.findings
-        return [*findings.open(), *findings.recently_closed]
+        return [*self._findings.open(), *self._findings.recently_closed]
 
     def accepted(self) -> Sequence[Finding]:
-        live = self._archive.findings.live.values()
+        live = self._findings.live.values()
         return [f for f in live if f.observer == self._observer and f.state == "accepted"]

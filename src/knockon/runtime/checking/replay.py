@@ -69,13 +69,14 @@ class Replayer:
         async def rank(finding: Finding, reached: Reach) -> list[Cause]:
             return await in_thread(lambda: ranker(finding, reached))
 
+        known = self._ledger.known()
         labs = [
-            self._labs.setdefault((f.id, f.seen_at), Experiments(f, window, stage))
+            self._labs.setdefault((f.id, f.seen_at), Experiments(f, window, stage, known))
             for f in findings
         ]
         if not stage.repeatable and (wider := await in_thread(window.widened)):
             for finding, lab in zip(findings, labs, strict=True):
-                lab.wider = lab.wider or Experiments(finding, wider, stage)
+                lab.wider = lab.wider or Experiments(finding, wider, stage, known)
         convicted = Counter(
             finding.causes[0].action
             for finding in self._findings.open()

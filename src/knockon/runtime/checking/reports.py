@@ -91,8 +91,7 @@ class Reports:
                 if not causes:
                     note = "No recorded action changed these files, or any that they import."
                 draft = replace(draft, verdict="estimated" if causes else "unresolved", note=note)
-            self._findings.add([replace(draft, causes=tuple(causes[:MAX_CAUSES]))])
-            return self._findings.live[f"f{self._findings.count}"]
+            return self._findings.add([replace(draft, causes=tuple(causes[:MAX_CAUSES]))])[0]
 
     async def _receive_deployed(self, report: Report) -> Finding:
         """Today's files say nothing about that revision, so its lines are matched by content."""
@@ -116,10 +115,8 @@ class Reports:
                 return self._findings.live[known.id]
             head = self._recorder.head
             draft = incident.finding(state.source, time.time())
-            self._findings.add(
-                [replace(draft, absent_at=max(1, head - MAX_SNAPSHOTS_BACK), seen_at=head)]
-            )
-            return self._findings.live[f"f{self._findings.count}"]
+            draft = replace(draft, absent_at=max(1, head - MAX_SNAPSHOTS_BACK), seen_at=head)
+            return self._findings.add([draft])[0]
 
     def _known(self, sighting: Sighting) -> Finding | None:
         reported = (each for each in self._findings.live.values() if each.observer == NAME)

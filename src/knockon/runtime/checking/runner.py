@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import asdict, replace
 
 import structlog
@@ -69,8 +69,6 @@ class ObserverRunner:
         self.traits = traits_of(observer)
         self._sound: frozenset[Sighting] = frozenset()
         """A plugin's last sightings, which need no second vetting."""
-        self.known: Callable[[], Iterable[Sighting]] = tuple
-        """What the observer last saw in the workspace."""
         self._idle_at = (0, False)
         alike = (
             s.mirror for s in earlier if s.mirror.has_all_secrets == self.mirror.has_all_secrets
@@ -123,18 +121,25 @@ class ObserverRunner:
         is_urgent = limit is not None and (sighting.score is None or sighting.score >= limit)
         return (sighting.advice or self.traits.advisory) and not is_urgent
 
-    async def probe(self, snapshot: int, wanted: Sequence[Sighting]) -> list[Answer]:
-        """One look back, within the budget."""
+    async def probe(
+        self, snapshot: int, wanted: Sequence[Sighting], known: Sequence[Sighting]
+    ) -> list[Answer]:
+        """One look back, within the budget. `known` is what the observer last saw."""
         budget_s = self._state.config.replay.budget_s
         try:
             async with asyncio.timeout(budget_s):
-                return await self._probe(snapshot, (), wanted, Trial(repeats=RUNS))
+                return await self._probe(snapshot, (), wanted, known, Trial(repeats=RUNS))
         except TimeoutError:
             note = f"It took over {budget_s:g} s; raise budget_s under [replay]"
             return [Answer(presence="unknown", note=note)] * len(wanted)
 
     async def experiment(
-        self, window: Window, variant: Variant, wanted: Sequence[Sighting], how: Trial
+        self,
+        window: Window,
+        variant: Variant,
+        wanted: Sequence[Sighting],
+        known: Sequence[Sighting],
+        how: Trial,
     ) -> Sequence[Answer] | None:
         snapshot = window.snapshot(variant[0])
         overlay: Sequence[Change] | None = ()
@@ -144,7 +149,7 @@ class ObserverRunner:
             await self.show(snapshot)
             tree, blobs, withheld = self.mirror.tree, self._state.blobs, self.mirror.withholds
             overlay = await in_thread(lambda: window.overlay(variant, tree, blobs, withheld))
-        return None if overlay is None else await self._probe(snapshot, overlay, wanted, how)
+        return None if overlay is None else await self._probe(snapshot, overlay, wanted, known, how)
 
     async def reach(self, sighting: Sighting) -> Reach:
         return (
@@ -159,13 +164,18 @@ class ObserverRunner:
         return ()
 
     async def _probe(
-        self, snapshot: int, overlay: Sequence[Change], wanted: Sequence[Sighting], how: Trial
+        self,
+        snapshot: int,
+        overlay: Sequence[Change],
+        wanted: Sequence[Sighting],
+        known: Sequence[Sighting],
+        how: Trial,
     ) -> list[Answer]:
         # A check that met only some of a tree's files could give a wrong answer.
         if (pruned := self._state.snapshots.pruned) and snapshot < pruned.snapshot:
             return [Answer(presence="unknown", note=pruned.text.rstrip("."))] * len(wanted)
         # Asking about those too keeps them from being taken for a wanted one that has moved.
-        asked = [*wanted, *look_alikes(wanted, self.known())] if self.repeatable else wanted
+        asked = [*wanted, *look_alikes(wanted, known)] if self.repeatable else wanted
         try:
             async with self._prepared(snapshot, overlay):
                 if isinstance(self.observer, TestRunner):

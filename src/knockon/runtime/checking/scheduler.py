@@ -20,7 +20,7 @@ from knockon.runtime.checking.runner import ObserverRunner
 from knockon.runtime.recording.recorder import Recorder
 from knockon.runtime.state import State
 from knockon.schemas.observations import Layer, Projection, RunStatus, Sighting
-from knockon.schemas.records import EXTERNAL, Snapshot
+from knockon.schemas.records import EXTERNAL, MAIN, Action, Snapshot
 from knockon.threads import claim_interpreter
 
 _DESCRIBE_LIMIT_S = 90
@@ -64,7 +64,6 @@ class Scheduler:
         findings: Findings,
         attributor: Attributor,
         *,
-        origin: int,
         tests_running: Callable[[], bool],
     ) -> None:
         self._state = state
@@ -84,7 +83,7 @@ class Scheduler:
 
         def lane(observer: Observer) -> Lane:
             stages.append(stage := ObserverRunner(observer, state, recorder, project, stages))
-            ledger = Ledger(state, findings, stage, attributor, origin)
+            ledger = Ledger(state, findings, stage, attributor, recorder.head)
             slot = reading if stage.repeatable else self._slot
             return Lane(
                 stage,
@@ -105,9 +104,11 @@ class Scheduler:
 
         self.lanes = [lane(observer) for observer in observers]
         self._reported: Lane = lane(ReportedObserver(project, state.blobs, reports))
-        self._reported.observed = self._reported.asked - bool(self._has_commands())
+        if not self._has_commands():
+            self._reported.skip_first_run()
         self._all = [*self.lanes, self._reported]
-        recorder.on_snapshot = self._on_snapshot
+        state.log.subscribe(Snapshot, self._on_snapshot)
+        state.log.subscribe(Action, self._on_action)
 
     async def describe(self) -> None:
         """Ask each observer what it would run. Call it before `run`."""
@@ -123,20 +124,13 @@ class Scheduler:
 
     def activate(self) -> None:
         self.active = True
-        self._pulse.beat()
+        self._pulse.notify()
 
     async def run(self) -> None:
         await self._pulse.until(lambda: self.active)
         async with asyncio.TaskGroup() as tasks:
             for lane in self._all:
                 tasks.create_task(lane.run(), name=f"lane:{lane.observer.name}")
-
-    def on_action(self) -> None:
-        """Make way for an agent that runs tests itself: they may share a port or a database."""
-        if self._must_yield():
-            for lane in self._all:
-                lane.interrupt()
-        self._pulse.beat()
 
     def recheck(self) -> None:
         for lane in self._all if self._has_commands() else self.lanes:
@@ -149,7 +143,7 @@ class Scheduler:
         due = [(lane, lane.asked) for lane in self.lanes if not lane.slow]
         claim_interpreter(0)
         self._calls_waiting += 1
-        self._pulse.beat()
+        self._pulse.notify()
         try:
             await self._pulse.until(lambda: all(lane.has_answered(t) for lane, t in due), timeout_s)
         finally:
@@ -254,7 +248,16 @@ class Scheduler:
     def _must_yield(self) -> bool:
         return not self._awaited and self._tests_running()
 
-    def _on_snapshot(self, snapshot: Snapshot) -> None:
+    def _on_action(self, event_type: str, action: Action) -> None:
+        """Make way for an agent that runs tests itself: they may share a port or a database."""
+        if self._must_yield():
+            for lane in self._all:
+                lane.interrupt()
+        self._pulse.notify()
+
+    def _on_snapshot(self, event_type: str, snapshot: Snapshot) -> None:
+        if snapshot.track != MAIN:
+            return
         is_work = self._is_work(snapshot)
         for lane in self._all if self._has_commands() else self.lanes:
             lane.ask(afresh=bool(snapshot.packages))

@@ -98,7 +98,7 @@ class Signals:
                 self.open[key] = self._state.record("signal.changed", changed)
 
     def _raise(self, signal: Signal) -> Signal:
-        name = f"g{self._state.catalog.count('signal') + 1}"
+        name = self._state.log.next_id(Signal)
         return self._state.record("signal.raised", replace(signal, id=name))
 
 

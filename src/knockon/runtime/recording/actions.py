@@ -13,12 +13,14 @@ from knockon.gate.targets import MAX_PATH_CHARS
 from knockon.processes.liveness import exists, is_alive
 from knockon.runtime.recording.call_identity import COMMENTARY, answer_in, identify, is_polling
 from knockon.runtime.recording.recorder import Recorder
+from knockon.runtime.recording.recording import Recording
 from knockon.runtime.recording.secret_calls import shown_input, shown_output
 from knockon.runtime.state import State
 from knockon.schemas.calls import Draft, Proposal
 from knockon.schemas.observations import fingerprint
-from knockon.schemas.records import Action, Prediction, Result, Session
+from knockon.schemas.records import EXTERNAL, Action, Prediction, Result, Session
 from knockon.shell.limits import MAX_PATH_PARTS
+from knockon.store.log import EventLog
 from knockon.workspace.blobs.encoding import digest
 from knockon.workspace.git import position
 
@@ -75,6 +77,8 @@ class Call:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Outcome:
+    """How a tool call ended, as its caller reports it."""
+
     result: Result = "ok"
     exit_code: int | None = None
     output: str = ""
@@ -85,13 +89,15 @@ class Outcome:
 
 
 class Actions:
-    def __init__(self, state: State, recorder: Recorder, on_change: Callable[[], None]) -> None:
+    """Opens and closes the actions of tool calls, each between two snapshots."""
+
+    def __init__(
+        self, state: State, recorder: Recorder, *, label: Callable[[Action], Action]
+    ) -> None:
+        """`label` says which plan and step an action belongs to, as it begins and as it ends."""
         self._state = state
         self._recorder = recorder
-        self._on_change = on_change
-        self.on_end: list[Callable[[Action], None]] = []
-        self.tie: Callable[[Action], Action] = lambda action: action
-        """Says which plan and step an action belongs to, as it begins and again as it ends."""
+        self._label = label
         self._unstored: dict[str, Outcome] = {}
         """Ends that were reported and are not in the log yet."""
         self._git_at_start: dict[str, position.GitState] = {}
@@ -115,61 +121,61 @@ class Actions:
         anew: bool = False,
     ) -> Action:
         """Snapshot, then open the action. Unless `anew`, a known call is returned as it is."""
-        async with self._recorder.lock, self._recorder.outage:
+        async with self._recorder.locked() as recording, self._recorder.outage:
             if not anew and (known := self.repeated(session, call)):
                 return known
-            await self._recorder.capture()
-            if namesake := self.find(session, call.call):  # Its end could not be told from ours.
-                self.end_where(lambda action: action.id == namesake.id)
-            self.end_abandoned()
-            action = self._store("action.began", self._draft(session, call, prediction))
-            self._recorder.action_count += 1
+            await recording.capture()
+            namesake = self.find(session, call.call)
+            if namesake:  # Its end could not be told from ours.
+                self.end_where(recording, lambda action: action.id == namesake.id)
+            self.end_where(recording, self.is_over)
+            action = self._store("action.began", self._draft(recording, session, call, prediction))
             if action.paths is None:
-                self._git_at_start[action.id] = self._recorder.git
+                self._git_at_start[action.id] = recording.git
             return action
 
     async def deny(
         self, session: Session, call: Call, prediction: Prediction, reason: str
     ) -> Action:
         """Record a call that is not to run."""
-        async with self._recorder.lock:
-            draft = self._draft(session, call, prediction)
+        async with self._recorder.locked() as recording:
+            draft = self._draft(recording, session, call, prediction)
             denied = replace(draft, result="denied", output=reason, after=draft.before)
-            action = self._state.record("action.denied", denied)
-            self._recorder.action_count += 1
-            return action
+            return self._state.record("action.denied", denied)
 
     async def end(self, action: str, outcome: Outcome, *, background: bool = False) -> Action:
         """Snapshot, then close the action; with `background`, its job may still write.
 
         An end that cannot be stored now is stored later, or the action would claim all later work.
         """
-        async with self._recorder.lock, self._recorder.outage:
-            if not background and action in self._recorder.running:
+        async with self._recorder.locked() as recording, self._recorder.outage:
+            if not background and action in recording.running:
                 self._unstored[action] = outcome
-            await self._recorder.capture()
-            if background and action in self._recorder.running:
-                running = self._summarised(self._recorder.running[action])
+            await recording.capture()
+            if background and action in recording.running:
+                running = self._summarised(recording, recording.running[action])
                 detached = replace(running, background=True, tokens=outcome.tokens)
                 return self._store("action.detached", detached)
-            current = self._recorder.running.get(action) or self._state.catalog.action(action)
+            current = recording.running.get(action) or self._state.catalog.action(action)
             if current.result in ("ok", "failed"):
                 return current
-            return self._close(current, outcome)
+            return self._close(recording, current, outcome)
 
-    async def abandon(self, which: Callable[[Action], object]) -> None:
-        """Close running actions whose end will never be reported."""
+    async def abandon(self, which: Callable[[Action], object], *, credited: bool = True) -> None:
+        """Close running actions whose end will never be reported.
+
+        Unless they are `credited`, what has changed since the last snapshot is not theirs.
+        """
         if any(map(which, self._recorder.running.values())):
-            async with self._recorder.lock:
-                await self._recorder.capture()
-                self.end_where(which)
+            async with self._recorder.locked() as recording:
+                if credited:
+                    await recording.capture()
+                self.end_where(recording, which)
 
-    def end_where(self, which: Callable[[Action], object]) -> None:
-        for action in list(filter(which, self._recorder.running.values())):
-            self._close(action, self._unstored.get(action.id) or Outcome(result="unknown"))
-
-    def end_abandoned(self) -> None:
-        self.end_where(self.is_over)
+    def end_where(self, recording: Recording, which: Callable[[Action], object]) -> None:
+        for action in list(filter(which, recording.running.values())):
+            outcome = self._unstored.get(action.id) or Outcome(result="unknown")
+            self._close(recording, action, outcome)
 
     def is_over(self, action: Action) -> bool:
         """Whether a running action can write no more, and nobody is left to say so."""
@@ -233,10 +239,12 @@ class Actions:
             for action in self._recorder.running.values()
         )
 
-    def _draft(self, session: Session, call: Call, prediction: Prediction | None) -> Action:
+    def _draft(
+        self, recording: Recording, session: Session, call: Call, prediction: Prediction | None
+    ) -> Action:
         summary = self._state.redactor.summary
         outer = self._recorder.running.get(self.enclosing(call) or "")
-        return self._recorder.new_action(
+        return recording.new_action(
             tool=summary(call.tool, 200),
             session=session.id,
             call=fingerprint(call.call) if call.call else "",
@@ -263,14 +271,14 @@ class Actions:
         )
         return has_job or is_polling(call.tool, "" if call.paths else call.command or call.input)
 
-    def _close(self, action: Action, outcome: Outcome) -> Action:
+    def _close(self, recording: Recording, action: Action, outcome: Outcome) -> Action:
         """A late outcome fills in an action that was given up on, and leaves its changes be."""
         first = action.result == "running"
         elapsed_s = time.time() - action.started
         counts = [count for count in (action.tokens, outcome.tokens) if count is not None]
         output = shown_output(action.input, outcome.output)
         closed = replace(
-            self._summarised(action) if first else action,
+            self._summarised(recording, action) if first else action,
             result=outcome.result,
             exit_code=outcome.exit_code,
             output=self._state.redactor.summary(output, _SUMMARY_CHARS),
@@ -283,24 +291,18 @@ class Actions:
         )
         return self._store("action.ended" if first else "action.amended", closed)
 
-    def _summarised(self, action: Action) -> Action:
+    def _summarised(self, recording: Recording, action: Action) -> Action:
         # A job in the background is not named for what git does after it was left there.
         if (before := self._git_at_start.pop(action.id, None)) is not None:
-            moves = position.head_moves(self._state.workspace, before, self._recorder.git)
+            moves = position.head_moves(self._state.workspace, before, recording.git)
             action = replace(action, head_moves=moves)
         snapshots = self._state.catalog.snapshots_of(action.id)
-        return self._recorder.summarised(action, snapshots, after=self._recorder.head)
+        return recording.summarised(action, snapshots, after=recording.head)
 
     def _store(self, kind: str, action: Action) -> Action:
-        action = self._state.record(kind, self.tie(action))
-        if action.result == "running":
-            self._recorder.running[action.id] = action
-        else:
-            self._recorder.running.pop(action.id, None)
+        action = self._state.record(kind, self._label(action))
+        if action.result != "running":
             self._unstored.pop(action.id, None)
-            for listener in self.on_end:
-                listener(action)
-        self._on_change()
         return action
 
     def _has_input(self, action: Action, whole: str) -> bool:
@@ -334,6 +336,20 @@ class Actions:
             return None
         inside = (place for place in places if place.is_relative_to(workspace))
         return tuple(dict.fromkeys(place.relative_to(workspace).as_posix() for place in inside))
+
+
+def subscribe_to_call_ends(log: EventLog, listener: Callable[[Action], None]) -> None:
+    """Hear of each tool call that has run and ended, and again if its record is amended.
+
+    Denied calls, external changes, undos and merges are actions too, and are left out.
+    """
+
+    def hear(event_type: str, action: Action) -> None:
+        is_call = action.tool != EXTERNAL and not action.undoes and not action.merges
+        if is_call and action.result not in ("running", "denied"):
+            listener(action)
+
+    log.subscribe(Action, hear)
 
 
 def runs_tests(command: str) -> bool:

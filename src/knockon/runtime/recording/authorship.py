@@ -16,7 +16,6 @@ from knockon.schemas.authorship import Authorship, FileEdit, Manner
 from knockon.schemas.events import plain, to_json
 from knockon.schemas.records import EXTERNAL, MAIN, Action, Snapshot
 from knockon.schemas.tree import Entry
-from knockon.store.bus import Bus
 from knockon.threads import in_thread
 from knockon.workspace.blobs.blobs import MissingBlobError
 from knockon.workspace.diff.hunks import is_text
@@ -51,9 +50,8 @@ logger = structlog.get_logger()
 
 
 class AuthorshipRecorder:
-    def __init__(self, state: State, bus: Bus) -> None:
+    def __init__(self, state: State) -> None:
         self._state = state
-        self._bus = bus
         self._lock = asyncio.Lock()
         self._cursor = state.catalog.count("authorship")
 
@@ -61,7 +59,7 @@ class AuthorshipRecorder:
         log = self._state.log
         while True:
             while not self._is_behind():
-                await self._bus.receive(log.last_seq, limit=0, wait_s=None)
+                await self._state.bus.receive(log.last_seq, limit=0, wait_s=None)
             # Even in a thread, hashing would take the interpreter from a call that is waiting.
             deadline, seen = time.monotonic() + _LONGEST_WAIT_S, -1
             while seen != log.last_seq and time.monotonic() < deadline:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import structlog
 
@@ -21,7 +21,7 @@ logger = structlog.get_logger()
 
 
 class Outage:
-    """It begins when an `async with` block around a write fails."""
+    """The present outage, if any. It begins when an `async with` block around a write fails."""
 
     def __init__(self, state: State) -> None:
         self._state = state
@@ -29,7 +29,6 @@ class Outage:
         """Why nothing can be recorded just now."""
         self.last: Loss | None = None
         """The latest that has ended since the daemon started."""
-        self.on_end: Callable[[Loss], None] = lambda loss: None
         self._since_ns = 0
         self._lacks_room = False
 
@@ -65,7 +64,6 @@ class Outage:
         loss = Loss(cause="outage", snapshot=head, time=now, text=text)
         self.last, self.reason = self._state.record("protection.resumed", loss), ""
         logger.warning("recording_resumed", text=self.last.text)
-        self.on_end(self.last)
 
     def announce_unsaved(self, changes: Sequence[Change], head: int) -> None:
         """Say which of these changed files the quota had no room for."""
@@ -82,7 +80,6 @@ class Outage:
         loss = Loss(cause="outage", snapshot=head, time=time.time(), text=text)
         self.last = self._state.record("protection.limited", loss)
         logger.warning("files_unsaved", text=self.last.text)
-        self.on_end(self.last)
 
     def divide(self, changes: Sequence[Change]) -> tuple[Sequence[Change], Sequence[Change]]:
         """Those that were complete before it began, and those that may be anybody's."""

@@ -5,7 +5,6 @@ from dataclasses import replace
 from knockon.client.undo_request import UndoRequest
 from knockon.runtime.recording.actions import Actions
 from knockon.runtime.recording.recorder import Recorder
-from knockon.runtime.recording.writer import Writer
 from knockon.runtime.state import State
 from knockon.runtime.undo.planning import Undone, UndoPlanner
 from knockon.runtime.undo.targets import resolved
@@ -13,11 +12,12 @@ from knockon.threads import in_thread
 
 
 class Undoer:
-    def __init__(self, state: State, recorder: Recorder, actions: Actions, writer: Writer) -> None:
+    """Plans an undo and writes it, under the recorder's lock."""
+
+    def __init__(self, state: State, recorder: Recorder, actions: Actions) -> None:
         self._state = state
         self._recorder = recorder
         self._actions = actions
-        self._writer = writer
 
     async def undo(
         self, what: str | UndoRequest, *, dry_run: bool = False, for_plan: bool = False
@@ -28,9 +28,8 @@ class Undoer:
         """
         state, recorder = self._state, self._recorder
         request = UndoRequest(action=what) if isinstance(what, str) else what
-        async with recorder.lock:
-            await recorder.capture(full=True)
-            self._actions.end_abandoned()
+        async with recorder.captured(full=True) as recording:
+            self._actions.end_where(recording, self._actions.is_over)
             caller = recorder.running.get(self._actions.caller(of_undo=True) or "")
             request = resolved(state.catalog, request, caller)
             planner, with_offers = UndoPlanner(state, recorder, caller), not isinstance(what, str)
@@ -38,9 +37,9 @@ class Undoer:
             if undone.refusal or dry_run:
                 return undone
             # Left running, they would be blamed for whatever is edited next.
-            self._actions.end_where(lambda action: action.id in undone.unfinished)
+            self._actions.end_where(recording, lambda action: action.id in undone.unfinished)
             targets = undone.targets
-            draft = self._writer.undo_draft(targets, caller)
+            draft = recording.undo_draft(targets, caller)
             place = f" in {', '.join(request.paths[:3])}" if request.paths else ""
             if len(request.paths) > 3:
                 place += f" and {len(request.paths) - 3} more"
@@ -53,5 +52,5 @@ class Undoer:
             )
             if for_plan:
                 draft = replace(draft, plan=targets[0].plan, step=targets[0].step)
-            changes, done = await self._writer.write(undone.changes, draft)
+            changes, done = await recording.write(undone.changes, draft)
             return replace(undone, changes=changes, action=done)

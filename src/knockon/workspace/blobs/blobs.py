@@ -64,8 +64,7 @@ class Blobs:
         self._incoming.mkdir(parents=True, exist_ok=True)
         self.in_git = InGit(workspace or folder, folder / "in-git")
         self.quota = Quota()
-        self.pruned = ""
-        """Says why old content may be missing."""
+        self._why_missing = ""
         self.drafts: set[str] = set()
         """The files that are being written just now."""
         self._sources: list[Callable[[str], bytes | None]] = [self.in_git.read]
@@ -76,6 +75,10 @@ class Blobs:
     def add_source(self, read: Callable[[str], bytes | None]) -> None:
         """Name another place to look for a blob that is damaged or missing."""
         self._sources.append(read)
+
+    def note_pruning(self, explanation: str) -> None:
+        """Say why old content may be missing from now on."""
+        self._why_missing = explanation
 
     def path(self, blob: str) -> Path:
         return Path(self._name(blob))
@@ -99,7 +102,7 @@ class Blobs:
             raise MissingBlobError(blob, "damaged")
         if blob in self.in_git:
             raise MissingBlobError(blob, "missing", "It was left to git, which no longer has it.")
-        raise MissingBlobError(blob, "missing", self.pruned)
+        raise MissingBlobError(blob, "missing", self._why_missing)
 
     def copy_to(self, target: Path, blob: str, size: int) -> None:
         """As `get`, into a new file. Large content is not held in memory."""
@@ -157,7 +160,7 @@ class Blobs:
                 elif self.path(blob).exists():
                     files.append(self.path(blob))
                 else:
-                    raise MissingBlobError(blob, "missing", self.pruned)
+                    raise MissingBlobError(blob, "missing", self._why_missing)
         return [*dict.fromkeys(files), *{file.parent for file in files}, self.folder]
 
     def require_room(self, size: int) -> None:

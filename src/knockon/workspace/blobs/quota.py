@@ -2,8 +2,8 @@
 
 import math
 import threading
-from collections.abc import Callable
 
+from knockon.conditions import ThreadFlag
 from knockon.errors import KnockonError, UnavailableError
 from knockon.text import in_words
 
@@ -24,20 +24,20 @@ class QuotaError(NoRoomError, UnavailableError):
 
 
 class Quota:
-    """All in bytes. Safe to use from several threads."""
+    """The state folder's limit and its use, in bytes. Safe to use from several threads."""
 
     def __init__(self) -> None:
         self.limit: float = math.inf
         self.high_water: float = math.inf
-        self.on_pressure: Callable[[], None] = lambda: None
-        """Called, from any thread, at each write that is past `high_water` or refused."""
+        self.pressure = ThreadFlag()
+        """Set by each write that is past `high_water` or refused."""
         self.stored = 0
         """In blobs."""
         self.other = 0
         """In the rest of the folder, when it was last measured."""
         self.wanted = 0
         """What the last snapshot still had to store when it was refused."""
-        self.advice = "Raise disk.quota_gb and restart Knockon."
+        self._advice = "Raise disk.quota_gb and restart Knockon."
         self._expected = 0
         self._lock = threading.Lock()
 
@@ -64,7 +64,7 @@ class Quota:
             else:
                 self.wanted = max(size, self._expected)
         if used > self.high_water or not fits:
-            self.on_pressure()
+            self.pressure.set()
         if not fits:
             raise self.refusal()
 
@@ -76,8 +76,24 @@ class Quota:
         with self._lock:
             self.stored = max(0, self.stored + by)
 
+    def set_limit(self, limit: float, *, high_water: float) -> None:
+        self.limit = limit
+        self.high_water = high_water
+
+    def note_other(self, size: int) -> None:
+        """Take a new measure of what is not in blobs."""
+        self.other = max(0, size)
+
+    def note_collection(self, *, high_water: float, advice: str) -> None:
+        """Say when the next collection is due, and what a refusal is to advise until then."""
+        self.high_water = high_water
+        self._advice = advice
+
+    def forget_refusal(self) -> None:
+        self.wanted = 0
+
     def refusal(self) -> QuotaError:
         return QuotaError(
             f"There is no room for new content under the quota of {in_words(self.limit)} for "
-            f"Knockon's state folder. {self.advice}"
+            f"Knockon's state folder. {self._advice}"
         )

@@ -15,7 +15,7 @@ from knockon.adaptation.plans.run.copies import StepCopies, verdict
 from knockon.adaptation.plans.run.steps import Executor
 from knockon.adaptation.plans.scope import breach, is_byproduct
 from knockon.processes.runner import Finished
-from knockon.runtime.calls.predictor import Reviewer
+from knockon.runtime.calls.reviewer import Reviewer
 from knockon.runtime.checking.findings import Findings
 from knockon.runtime.checking.scheduler import Scheduler
 from knockon.schemas.observations import Sighting, fingerprint
@@ -79,13 +79,10 @@ class Breaches:
         """Close those about files that are as they were."""
         head, restored = self._recorder.head, []
         for finding in self.live():
-            if (
-                finding.sighting.rule == "scope"
-                and self._findings.last_seen.get(finding.id) != head
-            ):
+            if finding.sighting.rule == "scope" and self._findings.last_seen(finding.id) != head:
                 since = self._state.snapshots.delta(finding.absent_at, head)
                 if any(change.path == finding.sighting.path for change in since):
-                    self._findings.last_seen[finding.id] = head
+                    self._findings.note_seen(finding.id, head)
                 else:
                     restored.append(finding)
         self._findings.close(restored, [], head)
@@ -96,7 +93,7 @@ class Breaches:
     def are_stale(self, names: Sequence[str]) -> bool:
         """Whether one of these findings is of a check that has not run on the tree as it is."""
         checks = (f.id for f in self.live() if f.id in names and f.sighting.rule != "scope")
-        return any(self._findings.last_seen.get(name) != self._recorder.head for name in checks)
+        return any(self._findings.last_seen(name) != self._recorder.head for name in checks)
 
     def standing(self, rule: str, command: str) -> Finding | None:
         key = (rule, fingerprint(command))
@@ -110,7 +107,7 @@ class Breaches:
         Failed acceptance is only a goal not reached yet, unless a step is proved to prevent it.
         """
         if known := self.standing(rule, command):
-            self._findings.last_seen[known.id] = head
+            self._findings.note_seen(known.id, head)
             self._findings.close([known] * (done.code == 0), [], head)
             return
         if done.code == 0:
@@ -241,10 +238,10 @@ class Assessor:
 
         A pass does not stand for a tree that was edited meanwhile.
         """
-        await self._capture()
+        await self._recorder.capture(full=True)
         for _ in range(_TRIES_TO_VERIFY):
             reading = await self._accept()
-            await self._capture()
+            await self._recorder.capture(full=True)
             is_accepted = all(reading.passing)
             if not (is_accepted and (edited := self._edited_since(reading))):
                 break
@@ -262,10 +259,6 @@ class Assessor:
             return {finding.id for finding in self._findings.open()}.isdisjoint(step.mends)
         command = self._current.unredacted(step).done_when
         return bool(command) and (await self._benches.check(command, head)).code == 0
-
-    async def _capture(self) -> None:
-        async with self._recorder.lock:
-            await self._recorder.capture(full=True)
 
     async def _accept(self) -> Reading:
         plan, head = self._current.plan, self._recorder.head
@@ -309,7 +302,7 @@ class Assessor:
         ):
             for command in commands:
                 known = self._breaches.standing(rule, command)
-                if known and self._findings.last_seen.get(known.id) != head:
+                if known and self._findings.last_seen(known.id) != head:
                     done = await self._benches.check(command, head)
                     await self._breaches.note(rule, command, done, head, ())
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from knockon.adaptation.plans.decide import progress
+from knockon.adaptation.plans.decide import progress, situation
 from knockon.adaptation.plans.decide.revising import with_step
 from knockon.adaptation.plans.file.reading import Written, read_plan
 from knockon.conditions import Condition
@@ -16,9 +16,12 @@ from knockon.errors import KnockonError
 from knockon.runtime.state import State
 from knockon.schemas.events import Fact
 from knockon.schemas.plans import Plan, Spent, Step
+from knockon.schemas.records import Action, Session, number
 
 
 class CurrentPlan:
+    """The latest plan and what it has spent. Every change to a plan is logged through here."""
+
     def __init__(self, state: State) -> None:
         self._state = state
         self.latest = state.catalog.last_plan()
@@ -42,6 +45,33 @@ class CurrentPlan:
         plan = self.latest
         return plan if plan and plan.is_live and plan.driver == "agent" else None
 
+    def label(self, action: Action) -> Action:
+        """`action` with the plan and the step that it belongs to, if any."""
+        plan = self.latest
+        if not (plan and plan.is_live) or number(action.id) < plan.first_action:
+            return action
+        if action.session == plan.session:
+            step = next((s for s in plan.steps if s.in_place and s.state == "running"), None)
+        elif plan.driver == "agent":
+            expected = action.prediction.files if action.prediction else ()
+            step = situation.step_for(plan, action.changed or expected)
+        else:
+            return action
+        return replace(action, plan=plan.id, step=step.id if step else None)
+
+    def has_work_left(self, session: Session) -> bool:
+        """Whether a plan that governs the session is unfinished."""
+        plan = self.latest
+        if plan is None or plan.driver != "agent" or plan.state == "completed":
+            return False
+        return plan.ended is None or (plan.state == "failed" and plan.ended > session.started)
+
+    def resume(self, plan: Plan, environ: Mapping[str, str]) -> Plan:
+        """Commit a plan that begins or goes on, with the environment for its commands."""
+        is_new = self.latest is None or self.latest.id != plan.id
+        self.environ = environ
+        return self.save("plan.began" if is_new else "plan.resumed", plan)
+
     def save(self, kind: str, plan: Plan, *along: Fact) -> Plan:
         """Commit the plan with the time that it has run for, and with whatever goes along."""
         now = time.monotonic()
@@ -50,7 +80,7 @@ class CurrentPlan:
         assert isinstance(stored, Plan)
         self.latest, self.seq, self._since = stored, events[-1].seq, now
         self._actions, self._tokens = 0, None
-        self.pulse.beat()
+        self.pulse.notify()
         return stored
 
     def amend(self, kind: str, step: str, **fields: Any) -> Step:

@@ -30,7 +30,6 @@ from knockon.runtime.checking.scheduler import Scheduler
 from knockon.schemas.observations import fingerprint
 from knockon.schemas.plans import PLAN, Adaptation, Plan, Step
 from knockon.schemas.records import Checkpoint
-from knockon.store.bus import Bus
 
 _PATROL_S = 0.5
 _RETRY_S = 5
@@ -52,7 +51,6 @@ class PlanLoop:
         adaptations: Adaptations,
         checkpoints: Checkpoints,
         scheduler: Scheduler,
-        bus: Bus,
     ) -> None:
         self._benches = benches
         self._executor = executor
@@ -61,7 +59,6 @@ class PlanLoop:
         self._adaptations = adaptations
         self._checkpoints = checkpoints
         self._scheduler = scheduler
-        self._bus = bus
         self._state, self._recorder, self._current = (
             benches.state,
             benches.recorder,
@@ -75,6 +72,10 @@ class PlanLoop:
         self._stirred = asyncio.Event()
         self._is_resting = True
         self._followed: dict[str, int] = {}
+
+    def drive_for(self, pid: int | None) -> None:
+        """Run steps for as long as this process lives; with `None`, for nobody."""
+        self.driver = pid
 
     def stir(self) -> None:
         self._is_resting = False
@@ -100,7 +101,7 @@ class PlanLoop:
                 except Exception as error:  # noqa: BLE001 - recording must outlive a plan's fault
                     await self._survive(error)
                 self._is_resting = not self._stirred.is_set()
-                self._current.pulse.beat()
+                self._current.pulse.notify()
                 await self._await_news()
         finally:
             await self._cancel(list(self._jobs))
@@ -132,7 +133,7 @@ class PlanLoop:
         if not (plan and plan.is_live):
             await self._stirred.wait()
             return
-        logged = self._bus.receive(self._state.log.last_seq, limit=1, wait_s=_PATROL_S)
+        logged = self._state.bus.receive(self._state.log.last_seq, limit=1, wait_s=_PATROL_S)
         waits = [asyncio.ensure_future(logged), asyncio.ensure_future(self._stirred.wait())]
         try:
             await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
@@ -294,6 +295,6 @@ class PlanLoop:
             state = "interrupted" if is_run else plan.state
             self._current.save("plan.interrupted", replace(plan, state=state, note=note))
         self._is_resting = True
-        self._current.pulse.beat()
+        self._current.pulse.notify()
         await asyncio.sleep(_RETRY_S)
         self.stir()

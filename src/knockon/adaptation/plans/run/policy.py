@@ -13,8 +13,8 @@ from knockon.errors import KnockonError, NotFoundError
 from knockon.gate.ruling import Ruling
 from knockon.runtime.calls.feedback import own_command
 from knockon.runtime.calls.sessions import Sessions
-from knockon.runtime.recording.actions import Call
-from knockon.runtime.recording.recorder import MAX_LISTED_PATHS
+from knockon.runtime.recording.actions import Call, subscribe_to_call_ends
+from knockon.runtime.recording.recording import MAX_LISTED_PATHS
 from knockon.schemas.plans import Plan, Step
 from knockon.schemas.records import Action, Prediction, Session, number
 
@@ -29,6 +29,8 @@ class _Told:
 
 
 class PlanPolicy:
+    """The `Policy` of a loaded plan."""
+
     def __init__(
         self,
         benches: StepCopies,
@@ -50,8 +52,12 @@ class PlanPolicy:
         )
         self._told: dict[str, _Told] = {}
         self.command = own_command()
+        subscribe_to_call_ends(self._state.log, self._note_call)
 
-    def confine(self, ruling: Ruling) -> Ruling:
+    def at_prompt(self, session: Session) -> str:
+        return self._news(session.id)
+
+    def restrict(self, ruling: Ruling) -> Ruling:
         """Deny a call that plainly writes outside the scope, unless it may be mending that."""
         if (plan := self._current.governing) and ruling.writes:
             strayed, tree = self._breaches.strayed(), self._recorder.tracker.tree
@@ -65,41 +71,15 @@ class PlanPolicy:
                     return replace(ruling, decision="deny", reason=reason)
         return ruling
 
-    def veto(self, session: Session, call: Call, prediction: Prediction) -> str:
+    async def veto(self, session: Session, call: Call, prediction: Prediction) -> str:
         plan = self._current.governing
         may_write = prediction.files or not prediction.exact
         if not (plan and plan.state == "paused" and may_write) or "knockon" in prediction.kind:
             return ""
         return f"{briefing.next_step(plan, self.command)} This call did not run. Tell the user."
 
-    def tie(self, action: Action) -> Action:
-        plan = self._current.latest
-        if not (plan and plan.is_live) or number(action.id) < plan.first_action:
-            return action
-        if action.session == plan.session:
-            step = next((s for s in plan.steps if s.in_place and s.state == "running"), None)
-        elif plan.driver == "agent":
-            expected = action.prediction.files if action.prediction else ()
-            step = situation.step_for(plan, action.changed or expected)
-        else:
-            return action
-        return replace(action, plan=plan.id, step=step.id if step else None)
-
-    def on_end(self, action: Action) -> None:
-        plan = self._current.governing
-        if not (plan and action.plan == plan.id) or action.session == plan.session:
-            return
-        self._current.spend(action.tokens)
-        own = [s for s in self._state.catalog.snapshots_of(action.id) if not s.arrival]
-        changes = self._recorder.changes_in(own)
-        is_counted = any(action.id in step.actions for step in plan.steps)
-        if changes and not is_counted:
-            if action.step:
-                self._credit(plan, plan.step(action.step), action)
-            if strays := self._bounds.broken_by(plan.contract, changes):
-                self._breaches.of_scope(plan.contract, action, strays)
-            self._breaches.close_restored()
-        self._plan_loop.stir()
+    def before(self, session: Session) -> str:
+        return ""
 
     async def after(self, action: Action, wait_s: float) -> str:
         if self._current.governing:
@@ -107,7 +87,7 @@ class PlanPolicy:
                 await self._plan_loop.rest(wait_s)
         elif action.session not in self._told:
             return ""
-        return self.news(action.session or "")
+        return self._news(action.session or "")
 
     async def at_stop(self, session: Session) -> str:
         if not (self._current.governing and self._sessions.has_worked(session)):
@@ -121,39 +101,7 @@ class PlanPolicy:
         if plan.state != "running":
             return self._parting(session)
         self._told.setdefault(session.id, _Told(plan.id)).next_step = ""
-        return self.news(session.id)
-
-    def has_work_left(self, session: Session) -> bool:
-        plan = self._current.latest
-        if plan is None or plan.driver != "agent" or plan.state == "completed":
-            return False
-        return plan.ended is None or (plan.state == "failed" and plan.ended > session.started)
-
-    def news(self, session: str) -> str:
-        """What this session has not heard yet: at first, the terms of the plan."""
-        plan, told = self._current.latest, self._told.get(session)
-        if plan is None or plan.driver != "agent" or (told is None and not plan.is_live):
-            return ""
-        lines = []
-        if told is None or told.plan != plan.id:
-            told = self._told[session] = _Told(plan.id)
-            lines.append(briefing.terms(plan))
-        unheard = []
-        for adaptation in self._state.catalog.adaptations(plan.id, after=told.adaptation):
-            if adaptation.state == "decided":
-                break
-            told.adaptation = number(adaptation.id)
-            unheard.append((bool(adaptation.undo), briefing.news(adaptation, self.command)))
-        undos = [text for is_undo, text in unheard if is_undo and text]
-        others = [text for is_undo, text in unheard if text and not is_undo]
-        lines += [*undos[-_MAX_NEWS:], *others[-(_MAX_NEWS - bool(undos)) :]]
-        step = briefing.next_step(plan, self.command)
-        if step and (step != told.next_step or undos):
-            told.next_step = step
-            lines.append(step)
-        if not plan.is_live:
-            del self._told[session]
-        return "\n".join(lines)
+        return self._news(session.id)
 
     async def declare_done(self, name: str) -> tuple[bool, str]:
         """The agent's word ends a step only where the step has no check of its own."""
@@ -184,13 +132,55 @@ class PlanPolicy:
         following = briefing.next_step(plan, self.command) or "Knockon is checking the work."
         return is_done and not refusal, f"{refusal} {following}".strip()
 
+    def _note_call(self, action: Action) -> None:
+        plan = self._current.governing
+        if not (plan and action.plan == plan.id) or action.session == plan.session:
+            return
+        self._current.spend(action.tokens)
+        own = [s for s in self._state.catalog.snapshots_of(action.id) if not s.arrival]
+        changes = self._state.snapshots.changes_in(own)
+        is_counted = any(action.id in step.actions for step in plan.steps)
+        if changes and not is_counted:
+            if action.step:
+                self._credit(plan, plan.step(action.step), action)
+            if strays := self._bounds.broken_by(plan.contract, changes):
+                self._breaches.of_scope(plan.contract, action, strays)
+            self._breaches.close_restored()
+        self._plan_loop.stir()
+
+    def _news(self, session: str) -> str:
+        """What this session has not heard yet: at first, the terms of the plan."""
+        plan, told = self._current.latest, self._told.get(session)
+        if plan is None or plan.driver != "agent" or (told is None and not plan.is_live):
+            return ""
+        lines = []
+        if told is None or told.plan != plan.id:
+            told = self._told[session] = _Told(plan.id)
+            lines.append(briefing.terms(plan))
+        unheard = []
+        for adaptation in self._state.catalog.adaptations(plan.id, after=told.adaptation):
+            if adaptation.state == "decided":
+                break
+            told.adaptation = number(adaptation.id)
+            unheard.append((bool(adaptation.undo), briefing.news(adaptation, self.command)))
+        undos = [text for is_undo, text in unheard if is_undo and text]
+        others = [text for is_undo, text in unheard if text and not is_undo]
+        lines += [*undos[-_MAX_NEWS:], *others[-(_MAX_NEWS - bool(undos)) :]]
+        step = briefing.next_step(plan, self.command)
+        if step and (step != told.next_step or undos):
+            told.next_step = step
+            lines.append(step)
+        if not plan.is_live:
+            del self._told[session]
+        return "\n".join(lines)
+
     def _parting(self, session: Session) -> str:
         """An agent may stop, but not before it has heard that some of its work was undone."""
         if (told := self._told.get(session.id)) is None:
             return ""
         unheard = self._state.catalog.adaptations(told.plan, after=told.adaptation)
         has_lost_work = any(each.undo and each.state == "applied" for each in unheard)
-        return self.news(session.id) if has_lost_work else ""
+        return self._news(session.id) if has_lost_work else ""
 
     def _credit(self, plan: Plan, step: Step, action: Action) -> None:
         """A write for another step ends one that has no check of its own."""

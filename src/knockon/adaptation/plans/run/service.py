@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from knockon.adaptation.plans.decide.revising import unverified, with_step
 from knockon.adaptation.plans.file.reading import Written, read_plan
@@ -16,19 +16,16 @@ from knockon.adaptation.plans.run.loop import PlanLoop
 from knockon.adaptation.plans.run.policy import PlanPolicy
 from knockon.adaptation.plans.run.steps import Executor, leaves_copy
 from knockon.adaptation.plans.scope import Bounds
+from knockon.adaptation.rollback import Adaptations
 from knockon.codemap.imports import Dependents
 from knockon.errors import KnockonError, NotFoundError
 from knockon.processes.liveness import is_alive
-from knockon.runtime.recording.recorder import Recorder
-from knockon.runtime.state import State
+from knockon.runtime.runtime import Runtime
 from knockon.schemas.plans import PLAN, Plan, Step
-from knockon.schemas.records import number
+from knockon.schemas.records import Action, number
 from knockon.schemas.tree import Change
 from knockon.threads import in_thread
 from knockon.workspace.blobs.encoding import digest
-
-if TYPE_CHECKING:
-    from knockon.runtime.runtime import Runtime
 
 Driver = Literal["run", "agent"]
 
@@ -42,40 +39,29 @@ class Opened:
 
 
 class Plans:
-    """One plan is live at a time. Keep `conductor.run()` going."""
+    """Begins and ends plans. One is live at a time, and `plan_loop.run()` keeps it going."""
 
-    def __init__(self, runtime: "Runtime") -> None:
+    def __init__(self, runtime: Runtime, current: CurrentPlan, adaptations: Adaptations) -> None:
         self._runtime = runtime
-        self._state: State = runtime.state
-        self._recorder: Recorder = runtime.recorder
-        state, recorder = self._state, self._recorder
-        self.current = current = CurrentPlan(state)
+        self._state = state = runtime.state
+        self._recorder = runtime.recorder
+        self._adaptations = adaptations
+        self.current = current
         scheduler, bounds = runtime.scheduler, Bounds(state.workspace)
-        self.benches = benches = StepCopies(state, recorder, runtime.project, scheduler, current)
+        self.benches = benches = StepCopies(
+            state, runtime.recorder, runtime.project, scheduler, current
+        )
         breaches = Breaches(benches, runtime.findings)
-        executor = Executor(benches, bounds, runtime.actions, runtime.writer, runtime.predictor)
+        executor = Executor(benches, bounds, runtime.actions, runtime.predictor)
         assessor = Assessor(
             benches, breaches, executor, scheduler, runtime.reviewer, runtime.findings
         )
         self.plan_loop = PlanLoop(
-            benches,
-            executor,
-            assessor,
-            breaches,
-            runtime.adaptations,
-            runtime.checkpoints,
-            scheduler,
-            runtime.bus,
+            benches, executor, assessor, breaches, adaptations, runtime.checkpoints, scheduler
         )
-        self.policy = policy = PlanPolicy(
+        self.policy = PlanPolicy(
             benches, bounds, breaches, assessor, self.plan_loop, runtime.sessions
         )
-        runtime.predictor.confine = policy.confine
-        runtime.gatekeeper.vetoes.append(policy.veto)
-        runtime.actions.tie = policy.tie
-        runtime.actions.on_end.append(policy.on_end)
-        runtime.feedback_sender.advisers.insert(0, policy)
-        runtime.sessions.has_work_left = policy.has_work_left
 
     def find(self, name: str) -> Plan:
         if name != "latest":
@@ -93,7 +79,7 @@ class Plans:
         finished: Collection[str] = (),
     ) -> Vetted:
         runtime, state = self._runtime, self._state
-        await runtime.refresh(full=True)
+        await runtime.refresher.refresh(full=True)
         interpreter = await runtime.project.interpreter()
         tree = dict(self._recorder.tracker.tree)
         context = replace(runtime.predictor.context(), tree=tree)
@@ -139,7 +125,7 @@ class Plans:
             if earlier and earlier.is_live:
                 self._require_free(earlier, is_same_goal=is_same_goal)
                 await self.plan_loop.halt()
-            await self._runtime.refresh(full=True)
+            await self._runtime.refresher.refresh(full=True)
             earlier, kept = self.current.latest, {}
             if earlier and written and is_same_goal and earlier.state != "completed" and not afresh:
                 kept = self._kept(earlier, written)
@@ -164,7 +150,7 @@ class Plans:
                 await self.plan_loop.halt()
                 plan = self.current.plan
                 if interrupt and plan.driver == "run":
-                    self.plan_loop.driver = None
+                    self.plan_loop.drive_for(None)
                     note = "It was interrupted. Run it again to resume."
                     if plan.state == "running":
                         plan = replace(plan, state="interrupted", note=note)
@@ -225,7 +211,7 @@ class Plans:
         catalog, tree = self._state.catalog, self._recorder.tracker.tree
         lives: dict[str, list[tuple[str, Change]]] = {}
         for name in sorted((name for step in plan.steps for name in step.actions), key=number):
-            for change in self._recorder.changes_in(catalog.snapshots_of(name)):
+            for change in self._state.snapshots.changes_in(catalog.snapshots_of(name)):
                 lives.setdefault(change.path, []).append((name, change))
         standing, telling = set(), set[str]()
         for path, life in lives.items():
@@ -244,7 +230,7 @@ class Plans:
         self, written: Written, content: bytes, driver: Driver, file: str, kept: Mapping[str, Step]
     ) -> Plan:
         state, earlier = self._state, self.current.latest
-        name = f"p{state.catalog.count('plan') + 1}"
+        name = state.log.next_id(Plan)
         goal = state.redactor.summary(written.contract.goal, 500)
         session = await self._runtime.sessions.join(PLAN, name, intent=goal)
 
@@ -262,20 +248,18 @@ class Plans:
             contract=written.contract,
             steps=tuple(map(prepared, written.steps)),
             baseline=earlier.baseline if earlier and kept else self._recorder.head,
-            first_action=self._recorder.action_count + 1,
+            first_action=number(state.log.next_id(Action)),
             started=time.time(),
         )
 
     def _resume(self, plan: Plan, pid: int | None, environ: Mapping[str, str]) -> Plan:
-        is_new = self.current.latest is None or self.current.latest.id != plan.id
-        self.current.environ = environ
-        self.plan_loop.driver = pid or os.getpid()
+        self.plan_loop.drive_for(pid or os.getpid())
         self._runtime.scheduler.activate()
         self.plan_loop.stir()
-        plan = replace(unverified(plan), policy=self._runtime.adaptations.policy)
+        plan = replace(unverified(plan), policy=self._adaptations.policy)
         if plan.state == "interrupted":
             plan = replace(plan, state="paused" if plan.until else "running", note="")
-        return self.current.save("plan.began" if is_new else "plan.resumed", plan)
+        return self.current.resume(plan, environ)
 
 
 def _is_own_work(step: Step) -> bool:

@@ -15,7 +15,7 @@ from knockon.errors import KnockonError
 from knockon.processes.runner import Finished
 from knockon.runtime.calls.predictor import Predictor
 from knockon.runtime.recording.actions import Actions, Call, Outcome
-from knockon.runtime.recording.writer import Writer
+from knockon.runtime.recording.recording import Recording
 from knockon.schemas.calls import Proposal
 from knockon.schemas.plans import PLAN, Step, Stumble
 from knockon.schemas.records import Action
@@ -54,13 +54,11 @@ class Executor:
         benches: StepCopies,
         bounds: Bounds,
         actions: Actions,
-        writer: Writer,
         predictor: Predictor,
     ) -> None:
         self._benches = benches
         self._bounds = bounds
         self._actions = actions
-        self._writer = writer
         self._predictor = predictor
         self._state, self._recorder, self._current = (
             benches.state,
@@ -105,8 +103,7 @@ class Executor:
 
     async def reclaim(self, step: Step) -> None:
         """Settle a step whose attempt was cut short. One with a `result` can go on from there."""
-        async with self._recorder.lock:
-            await self._recorder.capture()
+        await self._recorder.capture()
         if step.result is not None:
             self._note_landing(step)
             return
@@ -159,30 +156,28 @@ class Executor:
             text = f"{step.id} changed {first.path}, which {first.reason}. {_IN_PLACE}"
             raise _Stumbled(Stumble(kind="unsafe", text=text))
         self._require_scope(step, reaped.changes)
-        async with self._recorder.lock:
-            result = self._recorder.fork(f"{self._current.plan.id}/{step.id}", base, reaped.changes)
+        async with self._recorder.locked() as recording:
+            result = recording.fork(f"{self._current.plan.id}/{step.id}", base, reaped.changes)
         self._current.amend("plan.step_ran", step.id, result=result, duration_s=duration_s)
         return result
 
     async def _land(self, bench: StepCopy, step: Step, result: int) -> None:
         recorder = self._recorder
         for tries_left in reversed(range(_TRIES_TO_LAND)):
-            async with recorder.lock:
-                await recorder.capture()
+            async with recorder.captured():
                 head, changes = recorder.head, await self._merged(step, result)
             await bench.show(head, changes)
             await self._require_checks(
                 step, bench.check, [change.path for change in changes], without=head
             )
-            async with recorder.lock:
-                await recorder.capture(full=True)
+            async with recorder.captured(full=True) as recording:
                 is_as_checked = recorder.head == head
                 if not is_as_checked:
                     changes = await self._merged(step, result)
-                draft = self._draft(step, merges=result)
+                draft = self._draft(recording, step, merges=result)
                 try:
                     if changes:
-                        _, action = await self._writer.write(changes, draft)
+                        _, action = await recording.write(changes, draft)
                     else:
                         action = self._record(replace(draft, result="ok"))
                 except StaleRestoreError:
@@ -223,7 +218,7 @@ class Executor:
         finally:
             action = await self._actions.end(action.id, outcome)
         own = [s for s in self._state.catalog.snapshots_of(action.id) if not s.arrival]
-        changes = self._recorder.changes_in(own)
+        changes = self._state.snapshots.changes_in(own)
         try:
             self._require_success(step, done)
             self._require_scope(step, changes)
@@ -276,12 +271,12 @@ class Executor:
                 raise _Stumbled(stumble)
 
     async def _stumble(self, name: str, stumble: Stumble) -> None:
-        async with self._recorder.lock:
+        async with self._recorder.locked() as recording:
             step = self._current.plan.step(name)
             if self._note_landing(step):
                 return
             if not stumble.action:
-                draft = self._draft(step)
+                draft = self._draft(recording, step)
                 output = f"{stumble.text}\n{stumble.detail}".strip()
                 failed = replace(draft, result="failed", output=output, prediction=None)
                 stumble = replace(stumble, action=self._record(failed).id)
@@ -314,9 +309,9 @@ class Executor:
             note="",
         )
 
-    def _draft(self, step: Step, **fields: Any) -> Action:
+    def _draft(self, recording: Recording, step: Step, **fields: Any) -> Action:
         plan, summary = self._current.plan, self._state.redactor.summary
-        return self._recorder.new_action(
+        return recording.new_action(
             tool=PLAN,
             session=plan.session,
             input=summary(step.run, 1000),
@@ -329,9 +324,7 @@ class Executor:
 
     def _record(self, action: Action) -> Action:
         """For an attempt that changed nothing in the workspace."""
-        stored = self._state.record("action.ended", replace(action, after=action.before))
-        self._recorder.action_count += 1
-        return stored
+        return self._state.record("action.ended", replace(action, after=action.before))
 
     def _tail(self, done: Finished) -> str:
         output = f"{done.stdout.strip()}\n{done.stderr.strip()}".strip()

@@ -1,0 +1,28 @@
+"""What the routes of a daemon are served from."""
+
+from dataclasses import dataclass
+
+from knockon.adaptation.plans.run.service import Plans
+from knockon.adaptation.sessions.policy import SessionPolicy
+from knockon.api.local_history import LocalHistory
+from knockon.exports.exports import Exports
+from knockon.hosts.hook import HookSessions
+from knockon.maintenance.gc.collector import Collector
+from knockon.missions.service import Missions
+from knockon.runtime.calls.calls import Calls
+from knockon.runtime.runtime import Runtime
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Parts:
+    """All of one daemon, as `daemon/build.py` has made it. Immutable."""
+
+    runtime: Runtime
+    calls: Calls
+    hooks: HookSessions
+    session_policy: SessionPolicy
+    plans: Plans
+    missions: Missions
+    collector: Collector
+    exports: Exports
+    history: LocalHistory

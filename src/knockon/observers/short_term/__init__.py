@@ -1,1 +1,0 @@
-"""Observers that run the project's code."""

@@ -1,0 +1,413 @@
+"""Turns what happens on disk into snapshots, each with the actions that could have made it."""
+
+import asyncio
+import dataclasses
+import functools
+import json
+import os
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import structlog
+
+from knockon.errors import KnockonError
+from knockon.processes.liveness import is_alive
+from knockon.project.project import Project
+from knockon.runtime.recording.outage import Outage
+from knockon.runtime.recording.ownership import by_owners, owners
+from knockon.runtime.recording.secret_versions import SecretVersions
+from knockon.runtime.state import State
+from knockon.schemas.events import Fact, plain, revive
+from knockon.schemas.records import EXTERNAL, MAIN, Action, Arrival, Snapshot
+from knockon.schemas.tree import Change, Lost, apply_changes, shown_paths
+from knockon.threads import exempt_thread, in_thread
+from knockon.workspace.blobs.quota import QuotaError
+from knockon.workspace.git import position
+from knockon.workspace.tracking.churn import Churn
+from knockon.workspace.tracking.scan import Leeway
+from knockon.workspace.tracking.tracker import Tracker
+from knockon.workspace.undo.journal import JOURNAL
+from knockon.workspace.undo.restore import forget, made_in_full, recover, restore
+
+T = TypeVar("T")
+
+MAX_LISTED_PATHS = 200
+_MAX_LOOKS = 3
+_MAX_PARENTS = 20
+_SNAPSHOTS_PER_SAVE = 1000
+_LONGEST_CHECKOUT_S = 15
+"""Well within what a hook may take."""
+_STALL_S = 1
+_POLL_S = 0.05
+
+MakeRoom = Callable[["Recording"], Awaitable[None]]
+"""Frees what it can, when the quota has refused a snapshot."""
+
+logger = structlog.get_logger()
+
+
+class Recording:
+    """The right to snapshot and to write into the workspace. `Recorder` lends it out, in turns."""
+
+    def __init__(
+        self,
+        state: State,
+        project: Project,
+        outage: Outage,
+        running: Mapping[str, Action],
+        *,
+        make_room: MakeRoom,
+        on_change: Callable[[], None],
+    ) -> None:
+        self._state = state
+        self._project = project
+        self._outage = outage
+        self.running = running
+        self._make_room = make_room
+        # Its own, since the observers can keep all the shared ones busy for minutes.
+        self._thread = ThreadPoolExecutor(1, "knockon-recorder", exempt_thread)
+        self._churn = Churn()
+        self._journal = state.folder / JOURNAL
+        self._has_unlogged_write = True
+        """Whether the journal may hold a write that the log lacks, as it may after a kill."""
+        head = state.catalog.head(MAIN)
+        self.head = self._saved_at = head.id if head else 0
+        self.git = (
+            revive(position.GitState, head.git) if head else position.read_state(state.workspace)
+        )
+        self._tree_file = state.folder / "tree.json"
+        self._packages_file = state.folder / "packages.json"
+        self._stamp: object = None
+        tree = state.snapshots.load_tree(self._tree_file, state.log.uuid, self.head)
+        self.tracker = Tracker(
+            state.workspace,
+            state.blobs,
+            state=state.folder,
+            settings=state.config.snapshots,
+            tree=tree,
+            leave_out=[state.folder.parent],
+            on_change=on_change,
+        )
+        self.secrets = SecretVersions(state)
+        self.secrets.learn_saved(tree.items())
+
+    async def in_thread(self, work: Callable[[], T]) -> T:
+        """Run work that needs the lock, and that a tool call may therefore be waiting for."""
+        return await in_thread(work, self._thread)
+
+    def packages_moved(self) -> bool:
+        return self._stamp != self._project.stamp()
+
+    async def capture(
+        self, *, full: bool = False, offline: bool = False, idle: bool = False
+    ) -> None:
+        """Record all that has changed. With `offline`, it moves the baseline.
+
+        With `idle`, nothing rests on it, so files that churn may be left for later.
+        """
+        leeway = Leeway(keeps_unfit=any(not each.background for each in self.running.values()))
+        if idle:
+            leeway = replace(leeway, can_wait=self._churn.can_wait)
+        async with self._outage:
+            try:
+                changes = await self._capture(leeway, full=full, offline=offline)
+            except QuotaError:
+                await self._make_room(self)
+                leeway = replace(leeway, drops_bulk=True)
+                changes = await self._capture(leeway, full=full, offline=offline)
+            self._outage.end(self.head)
+            self._outage.announce_unsaved(changes, self.head)
+        if idle:
+            self._churn.note(changes)
+
+    async def _capture(self, leeway: Leeway, *, full: bool, offline: bool) -> Sequence[Change]:
+        self.finish_last_write()
+        found, now = await self._look(leeway, full=full)
+        changes = found
+        installed, packages = await self._package_changes(changes)
+        arrived: Sequence[Change] = ()
+        if not self.head:
+            self.git = now
+            self._commit(changes, ())
+            changes = packages = ()
+        elif changes and now != self.git:
+            made, workspace, blobs = changes, self._state.workspace, self._state.blobs
+            arrived, changes = await self.in_thread(
+                lambda: position.split_arrivals(workspace, blobs, self.git, now, made)
+            )
+        running = list(self.running.values())
+        before = self.git
+        self.git = now
+        try:
+            for actions, group in by_owners(arrived, running).items():
+                self._commit_for(actions, group, "git")
+            changes, doubtful = self._outage.divide(changes) if running else (changes, ())
+            groups = by_owners(changes, running)
+            installer = owners("site-packages", running)
+            if packages:
+                groups.setdefault(installer, [])
+            lost = self._losses(running, groups)
+            for actions, group in groups.items():
+                arrival: Arrival | None = "offline" if offline and not actions else None
+                installs = packages if actions == installer else ()
+                self._commit_for(actions, group, arrival, installs, lost=lost.get(actions, ()))
+            self.tracker.unsaved.lost.clear()
+            for actions, group in by_owners(doubtful, running).items():
+                self._commit_for(actions, group, None, shared=True)
+        except Exception:
+            self.git, self._stamp = before, None
+            raise
+        if installed is not None:
+            self._packages_file.write_text(json.dumps(sorted(installed)))
+        return found
+
+    def _losses(
+        self, running: Sequence[Action], groups: dict[tuple[str, ...], list[Change]]
+    ) -> dict[tuple[str, ...], tuple[Lost, ...]]:
+        """What was destroyed without being saved, by owners. Adds the owners to `groups`."""
+        self.tracker.unsaved.look(lambda path: owners(path, running))
+        lost: dict[tuple[str, ...], tuple[Lost, ...]] = {}
+        for each in list(self.tracker.unsaved.lost.values())[:MAX_LISTED_PATHS]:
+            actions = owners(each.path, running)
+            lost[actions] = (*lost.get(actions, ()), each)
+            if actions:  # Outside any call, a loss alone is not worth an action.
+                groups.setdefault(actions, [])
+        return lost
+
+    def _commit(
+        self,
+        changes: Sequence[Change],
+        actions: tuple[str, ...],
+        *,
+        whole: Action | None = None,
+        **fields: Any,
+    ) -> Snapshot:
+        """Store one snapshot, along with `whole`: a new action that consists of it alone."""
+        draft = Snapshot(
+            id=self._state.log.next_snapshot(),
+            parent=self.head or None,
+            actions=actions,
+            git=dataclasses.asdict(self.git),
+            **fields,
+        )
+        snapshot = self._state.snapshots.filled(draft, changes)
+        facts: list[Fact] = [("snapshot.taken", snapshot)]
+        if whole:
+            facts.append(("action.ended", self.summarised(whole, [snapshot], after=snapshot.id)))
+        self._state.log.append(facts)
+        self.head = snapshot.id
+        self.tracker.accept(changes)
+        self.secrets.learn_saved((change.path, change.after) for change in changes)
+        return snapshot
+
+    def fork(self, track: str, parent: int, changes: Sequence[Change]) -> int:
+        """Store a snapshot on another track. The workspace's own stays where it is."""
+        draft = Snapshot(id=self._state.log.next_snapshot(), track=track, parent=parent)
+        self._state.record("snapshot.taken", self._state.snapshots.filled(draft, changes))
+        return draft.id
+
+    def new_action(self, *, tool: str, session: str | None, **fields: Any) -> Action:
+        return Action(
+            id=self._state.log.next_id(Action),
+            session=session,
+            tool=tool,
+            repository=self.git.repository,
+            commit=self.git.commit,
+            before=self.head,
+            started=time.time(),
+            **fields,
+        )
+
+    def summarised(self, action: Action, snapshots: Sequence[Snapshot], *, after: int) -> Action:
+        """`action` with what these snapshots of its own say about it."""
+        paths = shown_paths(self._state.snapshots.changes_in(snapshots))
+        writers = (self._state.catalog.last_writer(MAIN, path) for path in paths[:_MAX_PARENTS])
+        parents = [action.within, *(writer.id for writer in writers if writer)]
+        others = (other for snapshot in snapshots for other in snapshot.actions)
+        return replace(
+            action,
+            after=after,
+            changed=tuple(paths[:MAX_LISTED_PATHS]),
+            changed_count=len(paths),
+            ambiguous_with=tuple(other for other in dict.fromkeys(others) if other != action.id),
+            arrival=next((s.arrival for s in snapshots if s.arrival), None),
+            packages=tuple(package for s in snapshots for package in s.packages),
+            parents=tuple(p for p in dict.fromkeys(parents) if p and p != action.id),
+        )
+
+    async def save(self, *, force: bool = False) -> None:
+        """Save the tree now and then, so that a start need not read the whole log."""
+        if self.head - self._saved_at >= (1 if force else _SNAPSHOTS_PER_SAVE):
+            snapshots, store = self._state.snapshots, self._state.log.uuid
+            await self.in_thread(
+                lambda: snapshots.save_tree(self._tree_file, store, self.head, self.tracker.tree)
+            )
+            await self.in_thread(self.tracker.save)
+            self._saved_at = self.head
+
+    async def write(
+        self, changes: tuple[Change, ...], draft: Action
+    ) -> tuple[tuple[Change, ...], Action]:
+        """Write changes into the workspace as one action, so that a kill leaves all or none.
+
+        Returns the changes that took effect, and their action.
+        """
+        root, blobs = self._state.workspace, self._state.blobs
+        note = json.dumps({"action": plain(draft), "head": self.head})
+        try:
+            await in_thread(lambda: restore(root, changes, blobs, journal=self._journal, note=note))
+        except asyncio.CancelledError:
+            # The files are written by now, and the last snapshot would call that external.
+            self._has_unlogged_write = True
+            raise
+        # Something may have been put in a folder since the changes were worked out.
+        changes = tuple(
+            c for c in changes if c.after or not c.only_folder or not os.path.isdir(root / c.path)
+        )
+        try:
+            done = self._log_write(draft, changes, completed=True)
+        except KnockonError as error:
+            self._has_unlogged_write = True
+            deed = f"Undid {draft.input}" if draft.undoes else "Made the changes"
+            raise KnockonError(
+                f"{deed} in the files; the log will show it once it can be written. {error}"
+            ) from error
+        forget(self._journal)
+        return changes, done
+
+    def finish_last_write(self) -> None:
+        """Finish or reverse a write that was cut short, and log it, lest it pass for external."""
+        if not self._has_unlogged_write:
+            return
+        state = self._state
+        recovered = recover(state.workspace, state.blobs, journal=self._journal)
+        if recovered:
+            note = json.loads(recovered.note)
+            # Whoever has edited a restored file since is not to be blamed for restoring it.
+            changes = made_in_full(state.workspace, journal=self._journal) or recovered.changes
+            if changes and note["head"] == self.head:
+                if "action" in note:
+                    draft = revive(Action, note["action"])
+                else:  # An earlier release wrote this journal.
+                    draft = self.undo_draft([state.catalog.action(note["undoes"])], None)
+                self._log_write(draft, changes, completed=recovered.completed)
+            logger.warning("undo_recovered", completed=recovered.completed, left=recovered.left)
+            forget(self._journal)
+        self._has_unlogged_write = False
+
+    def undo_draft(self, targets: Sequence[Action], caller: Action | None) -> Action:
+        """Without a caller, it is filed under the session whose work it takes back, if only one."""
+        first, sessions = targets[0], {target.session for target in targets}
+        owner = first.session if len(sessions) == 1 else None
+        return self.new_action(
+            tool="undo",
+            session=caller.session if caller else owner,
+            agent=caller.agent if caller else "",
+            within=caller.id if caller else None,
+            prompt=caller.prompt if caller else None,
+            input=first.id,
+            intent=f"Take back {first.id}",
+            undoes=first.id,
+            also_undoes=tuple(target.id for target in targets[1:]),
+        )
+
+    async def has_unsaved_changes(self) -> bool:
+        """Look at the disk, and log nothing."""
+        # A file that churns never lets a burst end, and each look would store another version.
+        leeway = Leeway(can_wait=self._churn.is_churning, keeps_unfit=True)
+        return bool(await self.in_thread(lambda: self.tracker.capture(leeway=leeway)))
+
+    def _log_write(self, draft: Action, changes: Sequence[Change], *, completed: bool) -> Action:
+        name = self._state.log.next_id(Action)
+        action = replace(draft, id=name, result="ok" if completed else "failed")
+        self._commit(changes, (name,), whole=action)
+        return self._state.catalog.action(name)
+
+    async def _look(
+        self, leeway: Leeway, *, full: bool
+    ) -> tuple[Sequence[Change], position.GitState]:
+        """The changes, and where git stood once they were all made.
+
+        A checkout that ends during a look is seen in part. Its rest would be found later, with git
+        standing still, and be blamed on whoever was running.
+        """
+        changes: Sequence[Change] = ()
+        now = self.git
+        for _ in range(_MAX_LOOKS):
+            if full or self.tracker.noticed():
+                look = functools.partial(self._read_changes, leeway, full=full)
+                changes = await _after_checkout(self._state.workspace, look)
+            full, earlier, now = False, now, position.read_state(self._state.workspace)
+            if now == earlier:
+                break
+        return changes, now
+
+    async def _read_changes(self, leeway: Leeway, *, full: bool) -> Sequence[Change]:
+        if not full and self.tracker.is_light():  # It takes less than waking a thread would.
+            return self.tracker.capture(leeway=leeway)
+        return await self.in_thread(lambda: self.tracker.capture(full=full, leeway=leeway))
+
+    def _commit_for(
+        self,
+        actions: tuple[str, ...],
+        changes: Sequence[Change],
+        arrival: Arrival | None,
+        packages: tuple[str, ...] = (),
+        *,
+        shared: bool = False,
+        lost: tuple[Lost, ...] = (),
+    ) -> None:
+        """With `shared`, somebody unrecorded may have made the changes instead."""
+        whole = None
+        if shared or not actions:
+            sessions = self._state.catalog.open_sessions()
+            runs = [s.id for s in sessions if s.host == "run" and is_alive(s.pid, since=s.started)]
+            session = runs[0] if len(runs) == 1 else None
+            whole = self.new_action(tool=EXTERNAL, session=session, result="ok")
+            actions = (*actions, whole.id)
+        self._commit(changes, actions, whole=whole, arrival=arrival, packages=packages, lost=lost)
+
+    async def _package_changes(
+        self, changes: Sequence[Change]
+    ) -> tuple[frozenset[str] | None, tuple[str, ...]]:
+        """What is installed, if that may have changed, and how it differs from before."""
+        if not self.packages_moved():
+            return None, ()
+        apply_changes(tree := dict(self.tracker.tree), changes)
+        try:
+            await self._project.inquire_all(tree, self._state.blobs.get)
+        except KnockonError:  # That is the observers' news to tell, and says nothing of packages.
+            return None, ()
+        finally:
+            self._stamp = self._project.stamp()
+        installed = self._project.packages()
+        try:
+            known = frozenset(json.loads(self._packages_file.read_bytes()))
+        except (OSError, ValueError, TypeError):
+            return installed, ()
+        removed, added = sorted(known - installed), sorted(installed - known)
+        listed = (*(f"-{name}" for name in removed), *(f"+{name}" for name in added))
+        return installed, listed[:MAX_LISTED_PATHS]
+
+
+async def _after_checkout(
+    workspace: Path, look: Callable[[], Awaitable[Sequence[Change]]]
+) -> Sequence[Change]:
+    """What `look` finds once git has let go of the tree.
+
+    Git moves HEAD last, so until then its files look like the work of whoever is running. Its lock
+    alone is not waited out: that is also held for a commit's editor, or left by a crash.
+    """
+    deadline = time.monotonic() + _LONGEST_CHECKOUT_S
+    earlier: Sequence[Change] = ()
+    while (changes := await look()) and changes != earlier:
+        if not position.busy(workspace) or time.monotonic() > deadline:
+            break
+        earlier, stalled = changes, time.monotonic() + _STALL_S
+        while position.busy(workspace) and time.monotonic() < stalled:
+            await asyncio.sleep(_POLL_S)
+    return changes
