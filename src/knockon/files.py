@@ -1,8 +1,38 @@
-"""Making files last."""
+"""Writing a file in one step, keeping a cache in one, and removing a tree."""
 
+import contextlib
 import os
 import shutil
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
+
+DRAFT_SUFFIX = ".new"
+
+
+def replace_file(file: Path, content: bytes) -> None:
+    """A reader, or a kill, finds the old content or the new, and never a part of either."""
+    draft = file.with_name(file.name + DRAFT_SUFFIX)
+    draft.write_bytes(content)
+    os.replace(draft, file)
+
+
+def save_cache(file: Path, content: bytes) -> bool:
+    """`replace_file`, for what can be worked out again. Returns whether it could be written."""
+    try:
+        replace_file(file, content)
+    except OSError:
+        return False
+    return True
+
+
+def load_cache(file: Path, parse: Callable[[bytes], T]) -> T | None:
+    """`None` if the file is missing, or is not what `parse` expects."""
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+        return parse(file.read_bytes())
+    return None
 
 
 def sync(path: Path) -> None:

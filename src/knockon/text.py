@@ -1,7 +1,59 @@
-"""Sizes as people read them."""
+"""Reading bytes as text, and fitting text, counts and lists into a message."""
+
+import io
+import json
+from collections.abc import Sequence
+from typing import IO
+
+
+def as_text(content: bytes | bytearray, *, errors: str = "replace") -> str:
+    """What a person saved or a program printed: UTF-8, or UTF-16 or UTF-32, less any mark."""
+    return content.decode(json.detect_encoding(content), errors)
+
+
+def text_stream(content: IO[bytes], start: bytes) -> io.TextIOWrapper:
+    """As `as_text`, for what is too large to read at once. `start` is its first four bytes."""
+    return io.TextIOWrapper(content, json.detect_encoding(start))
+
+
+def clip(text: str, limit: int) -> str:
+    """At most `limit` characters, the last of which shows that more followed."""
+    if len(text) <= limit:
+        return text
+    return text[: limit - 1] + "…"
+
+
+def one_line(text: str, limit: int) -> str:
+    """`text` with each run of white space as one space, clipped."""
+    return clip(" ".join(text.split()), limit)
+
+
+def counted(number: float, noun: str) -> str:
+    """Such as "1 file" or "1,200 files"."""
+    ending = "" if number == 1 else "s"
+    return f"{number:,.0f} {noun}{ending}"
+
+
+def and_more(count: int) -> str:
+    """What follows a list that leaves out `count` items: " and 3 more", or nothing."""
+    return f" and {count:,} more" if count > 0 else ""
+
+
+def listed(names: Sequence[str], most: int = 3, *, total: int = 0) -> str:
+    """Such as "a, b, c and 2 more". `total` counts them all, if `names` has only the first."""
+    shown = names[:most]
+    return ", ".join(shown) + and_more((total or len(names)) - len(shown))
+
+
+def first_lines(lines: Sequence[str], most: int) -> list[str]:
+    """At most that many, and then a line that counts the rest."""
+    if len(lines) <= most:
+        return list(lines)
+    return [*lines[:most], and_more(len(lines) - most).lstrip()]
 
 
 def in_words(size_bytes: float) -> str:
+    """A size in KB, MB or GB."""
     if size_bytes < 2**20:
         return f"{size_bytes / 2**10:,.0f} KB"
     unit, name = (2**30, "GB") if size_bytes >= 2**30 else (2**20, "MB")

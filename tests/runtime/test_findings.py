@@ -249,6 +249,16 @@ def test_leaving_a_branch_and_coming_back_does_not_clear_its_author(make_project
     assert before == [("pytest", "tests/test_receipt.py::test_total", [guilty])]
 
 
+def test_a_new_module_whose_name_only_begins_like_a_tests_is_not_work_in_progress(watch):
+    project = watch(SHOP, only=["imports"])
+    project.wait()
+
+    action = project.edit({"shop/testimonials.py": "from shop.cart import nothing\n"})
+
+    assert [finding["in_progress"] for finding in project.findings()] == [False]
+    assert "shop/testimonials.py" in project.feedback(action, 60)
+
+
 def test_a_new_test_that_imports_code_yet_to_be_written_is_work_in_progress(watch):
     project = watch(only=["imports"])
 

@@ -47,9 +47,7 @@ def test_subscribers_hear_of_their_records_in_log_order_even_if_one_appends_or_f
         raise RuntimeError("This listener is broken")
 
     state.log.subscribe(Feedback, answer)
-    state.log.subscribe(
-        Feedback, lambda event_type, record: heard.append((event_type, record.text))
-    )
+    state.log.subscribe(Feedback, lambda kind, record: heard.append((kind, record.text)))
     state.log.subscribe(Prompt, lambda event_type, record: heard.append("a prompt"))
 
     state.log.append([told("question"), told("aside")])

@@ -97,6 +97,7 @@ def undo_view(undone: Undone) -> Json:
         "actions": targets,
         "id": undone.action.id if undone.action else None,
         "refusal": undone.refusal,
+        "forceable": undone.is_doubtful,
         "conflicts": [
             {"path": each.path, "reason": each.reason, "later": each.later}
             for each in undone.conflicts

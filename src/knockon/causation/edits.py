@@ -13,6 +13,7 @@ from typing import Literal, TypeAlias
 
 from knockon.schemas.observations import fingerprint
 from knockon.schemas.tree import Change, Entry
+from knockon.text import as_text
 from knockon.workspace.blobs.blobs import MissingBlobError, Readable
 from knockon.workspace.diff.unified import changed_lines
 
@@ -103,7 +104,7 @@ def read_edit(change: Change, blobs: Readable) -> Edit:
 def _lines(entry: Entry | None, blobs: Readable) -> list[str]:
     if entry is None or entry.kind != "file" or not 0 < entry.size <= _MAX_BYTES:
         return []
-    return blobs.get(entry.blob).decode("utf-8-sig", "replace").split("\n")
+    return as_text(blobs.get(entry.blob)).split("\n")
 
 
 def _fingerprints(lines: Sequence[str]) -> frozenset[str]:

@@ -11,6 +11,7 @@ from knockon.causation.search import Timeline
 from knockon.causation.window import Window
 from knockon.codemap.codemap import CodeMap
 from knockon.errors import KnockonError
+from knockon.project.file_kinds import is_test_file
 from knockon.project.project import Project
 from knockon.schemas.observations import Reach, Sighting
 from knockon.schemas.records import MAX_CAUSES, Cause, Finding, Snapshot
@@ -142,7 +143,9 @@ class Attributor:
 
     def wrote_test(self, sighting: Sighting, snapshots: Sequence[Snapshot]) -> bool:
         """Whether these snapshots wrote the failing test, or rewrote it and nothing but tests."""
-        if sighting.rule not in _OF_TESTS or not _is_test_file(sighting.path):
+        # A file in which a test ran is a test file, whatever its name.
+        in_test_file = sighting.rule == "failed" or is_test_file(sighting.path)
+        if sighting.rule not in _OF_TESTS or not in_test_file:
             return False
         for snapshot in snapshots:
             changes = [c for c in self._snapshots.changes(snapshot) if not c.only_folder]
@@ -150,13 +153,13 @@ class Attributor:
             if change is None or snapshot.arrival:
                 continue
             if change.before is None:
-                return not any(c.after is None and _is_test_file(c.path) for c in changes)
+                return not any(c.after is None and is_test_file(c.path) for c in changes)
             try:
                 before = self._digest(change.before, sighting.symbol)
                 after = self._digest(change.after, sighting.symbol)
             except MissingBlobError:
                 continue
-            only_tests = all(_is_test_file(c.path) for c in changes)
+            only_tests = all(c is change or is_test_file(c.path) for c in changes)
             if after and before != after and (only_tests or not before):
                 return True
         return False
@@ -209,9 +212,3 @@ class Attributor:
 
 def _is_python(path: str, tree: Tree) -> bool:
     return path.endswith((".py", ".pyi")) and path in tree and tree[path].kind == "file"
-
-
-def _is_test_file(path: str) -> bool:
-    name = path.rpartition("/")[2]
-    is_script_test = ".test." in name or ".spec." in name
-    return name.startswith("test") or name.endswith("_test.py") or is_script_test

@@ -6,6 +6,8 @@ import threading
 import warnings
 from importlib.util import decode_source
 
+from knockon.text import as_text
+
 # Warning filters are global, and CPython 3.11 shares the parser's depth count between threads.
 _PARSER = threading.Lock()
 _OPENING = re.compile(r"""#[^\n]*|(?:\b([A-Za-z]{1,2}))?('''|\"\"\"|'|")""")
@@ -20,7 +22,7 @@ def decode(content: bytes) -> str:
     try:
         return decode_source(content)
     except (SyntaxError, ValueError, LookupError):
-        return content.decode("utf-8-sig", "replace")
+        return as_text(content)
 
 
 def parse(text: str) -> ast.Module | None:

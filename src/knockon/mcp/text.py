@@ -106,7 +106,7 @@ def refusal(done: Json) -> str:
             lines.append(f"{offer['text']}, call `undo` with {json.dumps(offer['request'])}.")
     if any("also" in offer["request"] for offer in done["offers"]):
         lines.append("Ask the user before you take back work that is not yours.")
-    if "--force" in done["refusal"]:
+    if done["forceable"]:
         lines.append("Only the operator can force an undo.")
     return "\n".join(lines)
 

@@ -10,6 +10,8 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
+from knockon.text import as_text
+
 Json = dict[str, Any]
 
 
@@ -34,7 +36,7 @@ def standard_input() -> Iterator[bytes]:
 def decode(line: bytes) -> object:
     """`None` for what is not JSON. Bad UTF-8 is let through, as servers on Node let it through."""
     try:
-        return json.loads(line.decode("utf-8-sig", "replace"))
+        return json.loads(as_text(line))
     except (ValueError, RecursionError):
         return None
 

@@ -10,12 +10,11 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from knockon.codemap.codemap import CodeMap
-from knockon.codemap.modules import is_test
 from knockon.errors import KnockonError
 from knockon.observers.identity import answers_from
 from knockon.observers.protocol import Access, Context
 from knockon.project.copy.copy import Copies
-from knockon.project.file_kinds import VENDOR_FOLDERS
+from knockon.project.file_kinds import is_test_code, is_vendored
 from knockon.project.project import Interpreter, Project
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Answer, Layer, Observation, Sighting
@@ -25,8 +24,6 @@ from knockon.threads import in_thread
 from knockon.workspace.mirror.mirror import Mirror
 
 MAX_FILE_BYTES = 1_000_000
-_TEST_FOLDERS = frozenset({"tests", "test", "testing"})
-_NOT_OURS = VENDOR_FOLDERS | {"site-packages"}
 
 
 class CheckFailedError(KnockonError):
@@ -109,8 +106,8 @@ class Scene:
             for path in self.sources.paths(".py")
             if tree[path].kind == "file"
             and tree[path].size <= MAX_FILE_BYTES
-            and not is_test(path)
-            and (_TEST_FOLDERS | _NOT_OURS).isdisjoint(path.split("/")[:-1])
+            and not is_test_code(path)
+            and not is_vendored(path)
         )
 
 

@@ -33,6 +33,10 @@ Access: TypeAlias = Literal["tree", "files", "execute"]
 code that may write there, so the folder is put right before each call."""
 
 
+class HeldError(KnockonError):
+    """The project's tests are not to run, since they might reach a real database."""
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Traits:
     """What an observer may say about itself, in an attribute called `traits`."""

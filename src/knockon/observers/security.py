@@ -19,11 +19,11 @@ from itertools import pairwise
 from pathlib import Path
 from typing import ClassVar, TypeVar
 
-from knockon.codemap.modules import is_test
 from knockon.codemap.parsing import decode, parse
 from knockon.observers.base import MAX_FILE_BYTES, CheckFailedError, ImmediateObserver, Scene
 from knockon.observers.protocol import Access, Context
 from knockon.observers.ruff import parse_output
+from knockon.project.file_kinds import is_for_tests
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Layer, Observation, Severity, Sighting, fingerprint
 from knockon.store.redact import PLACEHOLDERS, SECRET_WORD, SHAPES
@@ -31,7 +31,6 @@ from knockon.threads import giving_way, in_thread
 from knockon.workspace.mirror.mirror import Mirror
 
 T = TypeVar("T")
-_TEST_PLACES = frozenset({"tests", "test", "testing", "__tests__", "fixtures", "testdata"})
 _BATCH = 500
 _SPARE_RESULTS = 2000
 
@@ -359,10 +358,8 @@ def _sighting(sources: Sources, path: str, found: Diagnostic | Secret) -> Sighti
         # A doubtful call that is made a certain one is a new problem, even if the old was there.
         identity += str(score)
     else:
-        in_tests = is_test(path) or not _TEST_PLACES.isdisjoint(path.split("/")[:-1])
-        in_tests = in_tests or ".test." in path or ".spec." in path
         score = CERTAIN if found.certain else LIKELY
-        score = DOUBTFUL if in_tests and found.usual_in_tests else score
+        score = DOUBTFUL if is_for_tests(path) and found.usual_in_tests else score
         rule, identity = "secret", found.identity
         message = (
             f"{found.kind} {'is' if score == CERTAIN else 'may be'} in a file that git does not "

@@ -23,7 +23,9 @@ from packaging.utils import canonicalize_name
 from knockon.codemap.codemap import CodeMap
 from knockon.codemap.parsing import parse
 from knockon.codemap.scanner import last_name
+from knockon.project.file_kinds import is_example
 from knockon.schemas.toml import read_toml
+from knockon.text import as_text
 from knockon.threads import giving_way
 from knockon.workspace.mirror.mirror import Mirror
 
@@ -55,7 +57,6 @@ _DRIVER_EXTRAS = re.compile(r"postgres|asyncpg|psycopg|mysql|mariadb|mssql|oracl
 _REQUIREMENT = re.compile(r"\s*([A-Za-z0-9][\w.-]*)\s*+(\[[^\]]*\])?\s*+(?:$|[<>=!~;@(#\\])")
 _LISTS = re.compile(r"depend|require|extras|^(dev-)?packages$", re.IGNORECASE)
 _MANIFESTS = ("pyproject.toml", "setup.cfg", "setup.py", "Pipfile")
-_ASIDES = frozenset({"doc", "docs", "example", "examples", "benchmarks", "vendor"})
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -360,7 +361,7 @@ def database_driver(mirror: Mirror, roots: Sequence[str] = ("",)) -> tuple[str, 
 
 def _declares_requirements(path: str) -> bool:
     *folders, name = path.split("/")
-    if len(folders) > 2 or _ASIDES.intersection(folders):
+    if len(folders) > 2 or is_example(path) or "vendor" in folders:
         return False
     return name in _MANIFESTS or ("requirements" in path and name.endswith((".txt", ".in")))
 
@@ -368,7 +369,7 @@ def _declares_requirements(path: str) -> bool:
 def _read(mirror: Mirror, path: str) -> _Manifest:
     if mirror.tree[path].kind != "file":
         return _Manifest()
-    return _parse(path.rpartition("/")[2], mirror.read(path).decode("utf-8-sig", "replace"))
+    return _parse(path.rpartition("/")[2], as_text(mirror.read(path)))
 
 
 @functools.lru_cache(maxsize=256)

@@ -11,14 +11,11 @@ from posixpath import basename, dirname, join
 from knockon.codemap.modules import folders_above
 from knockon.project.tree_view import Sources
 from knockon.schemas.tree import Tree
+from knockon.text import as_text
 from knockon.threads import giving_way
 
 SCRIPTS = (".ts", ".tsx", ".mts", ".cts", ".js", ".jsx", ".mjs", ".cjs", ".vue", ".svelte")
 _MAX_BYTES = 2**20
-_ASIDE = re.compile(
-    r"(?:^|/)(?:\.[^/]+|_*(?:test[-_]?)?(?:fixtures?|examples?|samples?|templates?|mocks)_*"
-    r"|test[-_]?data|_?vendor|third[-_]party|node_modules)/"
-)
 _OUTPUT = r"(?:dist|build|\.next|\.nuxt|\.svelte-kit)"
 _ENTRY_IN_OUTPUT = re.compile(rf'"(?:\./)?({_OUTPUT})/')
 _PATH_IN_OUTPUT = re.compile(rf"(?:^|/){_OUTPUT}(?:/|$)")
@@ -58,18 +55,13 @@ class Manifests:
         return self._text(entry.blob) if entry and is_readable else ""
 
     def _text(self, blob: str) -> str:
-        return self._read_blob(blob).decode("utf-8-sig", "replace")
+        return as_text(self._read_blob(blob))
 
 
 def named(tree: Tree, name: str) -> list[str]:
     return sorted(
         path for path in giving_way(list(tree)) if path.endswith(name) and basename(path) == name
     )
-
-
-def is_aside(path: str) -> bool:
-    """Whether a file lies among fixtures, examples or the like."""
-    return bool(_ASIDE.search(path))
 
 
 def nearest(path: str, folders: Container[str]) -> str | None:

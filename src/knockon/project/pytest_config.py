@@ -11,6 +11,7 @@ from typing import Protocol
 from knockon.codemap.modules import folders_above
 from knockon.schemas.toml import read_toml
 from knockon.schemas.tree import Tree
+from knockon.text import as_text
 
 # In pytest's order of preference, each with the text that makes it count.
 CONFIGS = {
@@ -120,7 +121,7 @@ def config_for(files: Files, home: str, args: Sequence[str] = ()) -> PytestConfi
 
 @lru_cache(maxsize=64)
 def _settings(name: str, content: bytes) -> Mapping[str, tuple[str, ...]]:
-    text = content.decode("utf-8-sig", "replace")
+    text = as_text(content)
     try:
         if name.endswith(".toml"):
             whole = read_toml(text)

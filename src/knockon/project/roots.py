@@ -10,23 +10,17 @@ from pathlib import Path
 from posixpath import dirname, join, normpath
 
 from knockon.codemap.modules import folders_above
-from knockon.project.file_kinds import VENDOR_FOLDERS
+from knockon.project.file_kinds import may_be_python_root
 from knockon.schemas.settings.root import Config
 from knockon.schemas.toml import read_toml
 from knockon.schemas.tree import Tree
+from knockon.text import as_text
 from knockon.threads import giving_way
 
 _ENVIRONMENT_FOLDERS = (".venv", "venv", "env", ".env", ".virtualenv")
 MANIFESTS = tuple(
     f"/{name}"
     for name in ("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt", "Pipfile")
-)
-_ASIDES = frozenset(
-    {
-        *("example", "examples", "sample", "samples", "demo", "demos", "template", "templates"),
-        *("test", "tests", "testing", "testdata", "test_data", "fixture", "fixtures"),
-        *("doc", "docs", "benchmarks", *VENDOR_FOLDERS),
-    }
 )
 
 
@@ -129,7 +123,7 @@ def _detected(
     config: Config,
 ) -> Iterator[Root]:
     folders = set(map(dirname, manifests))
-    folders = {folder for folder in folders if _ASIDES.isdisjoint(folder.split("/"))}
+    folders = set(filter(may_be_python_root, folders))
     chosen = normpath(configured_python(config.python, workspace)) if config.python else ""
     pythons: dict[str, str | None] = {"": None}
 
@@ -158,7 +152,7 @@ def _detected(
 def _uv_workspace(content: bytes) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The patterns of its members, and of the exceptions."""
     try:
-        table = read_toml(content.decode("utf-8-sig"))["tool"]["uv"]["workspace"]
+        table = read_toml(as_text(content, errors="strict"))["tool"]["uv"]["workspace"]
         return tuple(map(str, table.get("members", ()))), tuple(map(str, table.get("exclude", ())))
     except (ValueError, LookupError, TypeError, AttributeError):
         return (), ()

@@ -1,22 +1,19 @@
 """A tree held still, so that a thread can work on it after the mirror has moved on."""
 
 import os
-import re
 from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
-from posixpath import join
 from typing import Any
 
-from pathspec import GitIgnoreSpec
-
 from knockon.codemap.codemap import CodeMap
-from knockon.codemap.modules import folders_above
 from knockon.codemap.parsing import decode
 from knockon.schemas.observations import Severity, Sighting, fingerprint, gist
 from knockon.schemas.toml import read_toml
 from knockon.schemas.tree import Tree
-from knockon.threads import give_way, giving_way
+from knockon.text import as_text
+from knockon.threads import giving_way
+from knockon.workspace.ignore import IgnoreMatcher
 from knockon.workspace.mirror.mirror import Mirror
 
 
@@ -45,7 +42,7 @@ class Sources:
         """A settings file's text; empty if there is no such file."""
         if not self.is_file(path):
             return ""
-        return self.codemap.read(self.tree[path].blob).decode("utf-8-sig", "replace")
+        return as_text(self.codemap.read(self.tree[path].blob))
 
     def tool_table(self, path: str, tool: str) -> dict[str, Any] | None:
         """`[tool.<tool>]` of a pyproject.toml. Raises `ValueError` if it is there but broken."""
@@ -74,30 +71,8 @@ class Sources:
 
     def not_ignored(self, paths: Iterable[str]) -> list[str]:
         """Those of `paths` that git would not ignore."""
-        rules: dict[str, GitIgnoreSpec | None] = {}
-        verdicts = {"": False}
-
-        def rules_of(folder: str) -> GitIgnoreSpec | None:
-            if folder not in rules:
-                text = self.text(join(folder, ".gitignore"))
-                text = text if folder else f"{_local_excludes(self.workspace)}\n{text}"
-                rules[folder] = _ignore_rules(text) if text.strip() else None
-            return rules[folder]
-
-        def ignored(path: str, slash: str = "") -> bool:
-            if path not in verdicts:
-                give_way()
-                above = list(folders_above(path))
-                answers = (
-                    spec.check_file(path[len(folder) :].lstrip("/") + slash).include
-                    for folder in above
-                    if (spec := rules_of(folder))
-                )
-                nearest = next((answer for answer in answers if answer is not None), False)
-                verdicts[path] = nearest or ignored(above[0], "/")
-            return verdicts[path]
-
-        return [path for path in paths if not ignored(path)]
+        matcher = IgnoreMatcher(self.text, [_local_excludes(self.workspace)])
+        return [path for path in giving_way(paths) if not matcher.covers(path)]
 
     def sighting(
         self,
@@ -145,20 +120,6 @@ def _lines(codemap: CodeMap, blob: str) -> list[str]:
 
 def _local_excludes(workspace: Path) -> str:
     try:
-        return (workspace / ".git/info/exclude").read_text(errors="replace")
+        return as_text((workspace / ".git/info/exclude").read_bytes())
     except OSError:
         return ""
-
-
-@lru_cache(maxsize=256)
-def _ignore_rules(text: str) -> GitIgnoreSpec:
-    return GitIgnoreSpec.from_lines(filter(_is_pattern, text.splitlines()))
-
-
-def _is_pattern(line: str) -> bool:
-    """Git passes over a line that it cannot read."""
-    try:
-        GitIgnoreSpec.from_lines([line])
-    except (ValueError, re.error):
-        return False
-    return True

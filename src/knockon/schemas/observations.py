@@ -15,6 +15,8 @@ Reach: TypeAlias = frozenset[tuple[str, str]] | None
 """If a test was traced: the path and dotted name of each function that it ran, and the path and
 `""` of each data file that it opened."""
 RunStatus: TypeAlias = Literal["complete", "partial", "unknown", "skipped"]
+Reason: TypeAlias = Literal["", "tests-held"]
+"""Why a run has no result, where something depends on that. The note says it in words."""
 
 _POSITION = re.compile(r"\b(line|column|char|position|at)s? \d+\b|\(\d+ > \d+\)|0x[0-9a-f]{6,}")
 
@@ -34,6 +36,8 @@ class Sighting:
     """One problem that an observer saw in one snapshot. A new one becomes a finding."""
 
     rule: str
+    code: str = ""
+    """Tells apart the kinds of one rule. It is no part of the sighting's identity."""
     path: str
     symbol: str = ""
     """The enclosing symbol, dotted; for a test, the same without its parameters."""
@@ -46,6 +50,8 @@ class Sighting:
     subject: str
     """What a person calls it: `path:line`, or a test's id."""
     line: int | None = None
+    lines: tuple[int, ...] = ()
+    """The first few, if it is about several."""
     message: str
     """One line."""
     detail: str = ""
@@ -113,6 +119,7 @@ class Observation:
     """The path and gist of each test that exists but was skipped or expected to fail."""
     note: str = ""
     """Unless complete: the cause and the remedy."""
+    reason: Reason = ""
     tool: str = ""
     """The checker and its version."""
     measures: tuple[tuple[str, float], ...] = ()

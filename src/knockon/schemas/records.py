@@ -7,7 +7,15 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from knockon.schemas.calls import Decision
-from knockon.schemas.observations import Layer, Presence, Projection, RunStatus, Severity, Sighting
+from knockon.schemas.observations import (
+    Layer,
+    Presence,
+    Projection,
+    Reason,
+    RunStatus,
+    Severity,
+    Sighting,
+)
 from knockon.schemas.tree import Change, Lost
 
 MAIN = "main"
@@ -339,6 +347,7 @@ class ObserverState:
     snapshot: int | None = None
     status: RunStatus = "partial"
     note: str = ""
+    reason: Reason = ""
     tool: str = ""
     measures: tuple[tuple[str, float], ...] = ()
     projections: tuple[Projection, ...] = ()

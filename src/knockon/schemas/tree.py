@@ -84,6 +84,13 @@ def apply_changes(tree: dict[str, Entry], changes: Iterable[Change]) -> None:
             tree[change.path] = change.after
 
 
+def tree_before(tree: Tree, changes: Iterable[Change]) -> Tree:
+    """What `tree` was before these changes led to it."""
+    before = dict(tree)
+    apply_changes(before, (change.inverted() for change in changes))
+    return before
+
+
 def compose(changes: Iterable[Change]) -> tuple[Change, ...]:
     """The net effect of changes made in this order, sorted by path."""
     first: dict[str, Entry | None] = {}

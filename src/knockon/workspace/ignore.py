@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -10,7 +10,11 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from knockon.errors import KnockonError
+from knockon.text import as_text
 from knockon.workspace.git.repository import Repository, read_text, run_git
+
+_Rules = list[tuple[str, GitIgnoreSpec]]
+"""Ignore files with their folders, the outermost first."""
 
 
 def compile_patterns(patterns: Iterable[str], *, setting: str) -> GitIgnoreSpec:
@@ -24,17 +28,64 @@ def compile_patterns(patterns: Iterable[str], *, setting: str) -> GitIgnoreSpec:
 
 
 @lru_cache(maxsize=256)
-def _parse(text: str) -> GitIgnoreSpec:
+def parse_rules(text: str) -> GitIgnoreSpec:
+    """The rules of one ignore file."""
     usable = []
-    for line in text.removeprefix("\ufeff").splitlines():
+    for line in text.splitlines():
         with suppress(ValueError, re.error):  # Git passes over a bad line too.
             GitIgnoreSpec.from_lines([line])
             usable.append(line)
     return GitIgnoreSpec.from_lines(usable)
 
 
+class IgnoreMatcher:
+    """Git's verdict on the paths of one tree, by its ignore files. It remembers what it has read.
+
+    `read` gives the text of a file in the tree, or nothing. `outer` holds the texts of the user's
+    own ignore file and of `info/exclude`, in that order. Nothing at or above `within` is ignored.
+    """
+
+    def __init__(
+        self, read: Callable[[str], str], outer: Iterable[str] = (), *, within: str = ""
+    ) -> None:
+        self._read = read
+        self._rules = {"": self._with("", [], [*outer, read(".gitignore")])}
+        self._folders = {within: False, "": False}
+
+    def covers(self, path: str, *, folder: bool = False) -> bool:
+        """Whether a rule covers `path`, or a folder above it."""
+        if folder and path in self._folders:
+            return self._folders[path]
+        parent = path.rpartition("/")[0]
+        is_covered = self.covers(parent, folder=True) or self._matches(parent, path, folder=folder)
+        if folder:
+            self._folders[path] = is_covered
+        return is_covered
+
+    def _matches(self, parent: str, path: str, *, folder: bool) -> bool:
+        ending = "/" if folder else ""
+        for base, rules in reversed(self._rules_in(parent)):  # The nearest file decides.
+            verdict = rules.check_file(path[len(base) :].lstrip("/") + ending).include
+            if verdict is not None:
+                return verdict
+        return False
+
+    def _rules_in(self, folder: str) -> _Rules:
+        if folder not in self._rules:
+            above = self._rules_in(folder.rpartition("/")[0])
+            self._rules[folder] = self._with(folder, above, [self._read(f"{folder}/.gitignore")])
+        return self._rules[folder]
+
+    @staticmethod
+    def _with(folder: str, above: _Rules, texts: Iterable[str]) -> _Rules:
+        return [*above, *((folder, parse_rules(text)) for text in texts if text.strip())]
+
+
 class Ignores:
-    """Ignore files count even where there is no repository, as in a source release."""
+    """What git ignores or tracks in a workspace, as it is on disk now.
+
+    Ignore files count even where there is no repository, as in a source release.
+    """
 
     def __init__(self, root: Path) -> None:
         self._root = root
@@ -67,24 +118,13 @@ class Ignores:
 
     def _covered(self, target: Path, *, folder: bool) -> bool:
         repository = Repository.around(target.parent)
-        current = top = repository.top if repository else self._root
-        rules = []
-        if repository:
-            files = (self._personal_rules, repository.common / "info/exclude")
-            rules = [(top, _parse(read_text(file))) for file in files]
-        for name in target.relative_to(top).parts:
-            rules.append((current, _parse(read_text(current / ".gitignore"))))
-            current /= name
-            if self._root.is_relative_to(current):
-                continue
-            ending = "/" if folder or current != target else ""
-            verdicts = (
-                spec.check_file(current.relative_to(base).as_posix() + ending).include
-                for base, spec in reversed(rules)
-            )
-            if next((verdict for verdict in verdicts if verdict is not None), False):
-                return True
-        return False
+        top = repository.top if repository else self._root
+        if self._root.is_relative_to(target):
+            return False
+        outer = (self._personal_rules, repository.common / "info/exclude") if repository else ()
+        within = self._root.relative_to(top).as_posix() if self._root.is_relative_to(top) else ""
+        matcher = IgnoreMatcher(lambda file: _read(top / file), map(_read, outer), within=within)
+        return matcher.covers(target.relative_to(top).as_posix(), folder=folder)
 
     @cached_property
     def _personal_rules(self) -> Path:
@@ -92,3 +132,7 @@ class Ignores:
             return self._root / os.fsdecode(configured).strip()
         home = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
         return Path(home, "git/ignore")
+
+
+def _read(file: Path) -> str:
+    return as_text(os.fsencode(read_text(file)), errors="surrogateescape")

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from knockon.store.known_secrets import SHORTEST_SECRET
 from knockon.store.redact import KEY_HEADER, MARK, SHAPES, Redactor
+from knockon.text import as_text
 from knockon.workspace.secret_files import is_dotenv, is_key_file, is_login_list
 
 MAX_SECRET_FILE_BYTES = 2**20
@@ -37,7 +38,7 @@ _KEY_BODY = re.compile(r"^\W*+[\w+/=-]*+(?:\\r)?(?:\\n)?\W*+$|[A-Za-z0-9+/]{20}|
 
 
 def decode(content: bytes) -> str:
-    return content.decode("utf-8-sig", "replace")
+    return as_text(content)
 
 
 def dotenv_variables(content: bytes) -> list[tuple[str, str]]:

@@ -27,6 +27,7 @@ from knockon.cli.terminal import count, note, one_line, progress, say, say_json
 from knockon.client.connection import Connection
 from knockon.client.state_folder import find_workspace
 from knockon.schemas.observations import SEVERITIES
+from knockon.text import as_text
 
 ActionId = Annotated[str, typer.Argument(metavar="ACTION", help="An id from `knockon log`: a12.")]
 FindingId = Annotated[
@@ -203,7 +204,7 @@ def observe(
         with progress("Tracing the failure"):
             finding = connection.post(
                 "/v1/observations",
-                traceback=content.decode("utf-8-sig", "replace"),
+                traceback=as_text(content),
                 paths=path or [],
                 command=words[0] if len(words) == 1 else shlex.join(words),
                 message=message,

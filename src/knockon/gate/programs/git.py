@@ -9,8 +9,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from pathspec import GitIgnoreSpec
-
 from knockon.gate.effects import Effects, Selection, Touch
 from knockon.gate.programs.files import apply_patch, move
 from knockon.gate.programs.unpushed import Branches
@@ -19,7 +17,9 @@ from knockon.gate.targets import exists, read_small, within
 from knockon.schemas.calls import Draft
 from knockon.shell.model import TEMPORARY, locate
 from knockon.shell.options import Options, read_options
+from knockon.text import as_text
 from knockon.workspace.git.repository import git_folder
+from knockon.workspace.ignore import IgnoreMatcher, parse_rules
 
 _GLOBAL = "-C -c --git-dir --work-tree --namespace"
 _VALUED = "-m --message -b -B --source -e --exclude -o --push-option"
@@ -175,7 +175,8 @@ def picks(touch: Touch, path: str, context: GateContext) -> bool:
     folder = relative if is_folder else os.path.dirname(relative)
     if touch.shallow and folder and _tracked(folder, workspace) is False:
         return False
-    ignored = _matches(touch.excludes, relative + "/" * is_folder)
+    excludes = parse_rules("\n".join(touch.excludes))
+    ignored = excludes.check_file(f"{relative}/" if is_folder else relative).include
     if ignored is None and touch.only != "untracked or ignored":
         ignored = _ignored(relative, context)
     return bool(ignored) or is_folder if touch.only == "ignored" else not ignored
@@ -191,22 +192,10 @@ def _tracked(relative: str, workspace: str) -> bool | None:
 
 
 def _ignored(relative: str, context: GateContext) -> bool:
-    workspace, parts = context.workspace, relative.split("/")
-    ending = "/" if os.path.isdir(f"{workspace}/{relative}") else ""
-    files = [(0, _users_ignore_file(context)), (0, f"{_common_folder(workspace)}/info/exclude")]
-    files += ((n, os.path.join(workspace, *parts[:n], ".gitignore")) for n in range(len(parts)))
-    for depth, file in reversed(files):
-        verdict = _matches(_read(file).splitlines(), "/".join(parts[depth:]) + ending)
-        if verdict is not None:
-            return verdict
-    return False
-
-
-def _matches(patterns: Sequence[str], relative: str) -> bool | None:
-    try:
-        return GitIgnoreSpec.from_lines(patterns).check_file(relative).include
-    except (ValueError, re.error):
-        return None
+    workspace = context.workspace
+    outer = (_users_ignore_file(context), f"{_common_folder(workspace)}/info/exclude")
+    matcher = IgnoreMatcher(lambda file: _read(f"{workspace}/{file}"), map(_read, outer))
+    return matcher.covers(relative, folder=os.path.isdir(f"{workspace}/{relative}"))
 
 
 def _common_folder(workspace: str) -> str:
@@ -229,4 +218,4 @@ def _users_ignore_file(context: GateContext) -> str:
 
 
 def _read(file: str) -> str:
-    return os.fsdecode(read_small(file))
+    return as_text(read_small(file), errors="surrogateescape")

@@ -31,6 +31,7 @@ from knockon.missions.sandbox.sandbox import PRIVATE, Sandbox
 from knockon.processes.runner import Finished
 from knockon.schemas.missions import AgentStage
 from knockon.schemas.settings.features import Profile
+from knockon.text import as_text
 from knockon.threads import in_thread
 
 MAX_OUTPUT_MB = 64
@@ -362,7 +363,7 @@ def _transcribe(sandbox: Sandbox, file: Path, out: bytearray, err: bytearray) ->
 
 
 def _text(content: bytearray) -> str:
-    return content.decode("utf-8-sig", "replace").replace("\r\n", "\n")
+    return as_text(content).replace("\r\n", "\n")
 
 
 @dataclass(slots=True)

@@ -25,6 +25,7 @@ from knockon.codemap.outline import Outline, Symbol
 from knockon.gate.ruling import GateContext
 from knockon.missions.documents import markdown
 from knockon.missions.documents.markdown import MAX_PATH_CHARS, keywords, lines_of, named
+from knockon.project.file_kinds import is_test_code
 from knockon.schemas.plans import Step
 from knockon.schemas.tree import Tree
 
@@ -83,8 +84,6 @@ MAX_FOLDERS = 15
 MAX_HUBS = 8
 MAX_LEADS = 8
 MAX_CHARS = 12_000
-
-_TESTING = re.compile(r"(^|/)(tests?|__tests__)/|[._](test|spec)\.\w+$")
 
 
 def questions(text: str) -> list[str]:
@@ -395,14 +394,9 @@ class _Judge:
         return near or self._remarks.suggest(basename(typed), map(basename, files[:2_000]))
 
 
-def is_for_testing(path: str) -> bool:
-    """A test in any language, or a file that lives among them."""
-    return is_test(path) or bool(_TESTING.search(path))
-
-
 def users_of(path: str, dependents: Dependents) -> list[str]:
     """The files that import it directly, tests aside."""
-    return sorted(user for user in dependents.direct([path]) if not is_for_testing(user))
+    return sorted(user for user in dependents.direct([path]) if not is_test_code(user))
 
 
 def code_map(dependents: Dependents, task: str, outline: Callable[[str], Outline]) -> str:
@@ -441,7 +435,7 @@ def _layout(files: list[str]) -> Iterator[str]:
 
 def _hubs(files: list[str], dependents: Dependents) -> Iterator[str]:
     # Every file in a package counts as importing its `__init__.py`.
-    modules = (p for p in files if basename(p) != "__init__.py" and not is_for_testing(p))
+    modules = (p for p in files if basename(p) != "__init__.py" and not is_test_code(p))
     users = {path: found for path in modules if (found := users_of(path, dependents))}
     for path in sorted(users, key=lambda path: -len(users[path]))[:MAX_HUBS]:
         yield f"{named([path])}, imported by {named(users[path], 4)}"
@@ -455,7 +449,7 @@ def _leads(
     symbols: dict[str, list[Symbol]] = {}
     hits: dict[str, dict[str, int]] = {}
     for path in files:
-        if is_for_testing(path) and path not in given:
+        if is_test_code(path) and path not in given:
             continue
         entry = dependents.tree[path]
         own = outline(entry.blob).symbols if entry.kind == "file" and path.endswith(".py") else ()
@@ -493,4 +487,4 @@ def _tests(path: str, files: list[str], dependents: Dependents) -> list[str]:
         return []
     stem = basename(path).partition(".")[0]
     alike = (other for other in files if stem and other != path and stem in basename(other))
-    return list(filter(is_for_testing, alike))
+    return list(filter(is_test_code, alike))

@@ -22,11 +22,11 @@ from knockon.missions.documents.handoff import Json
 from knockon.missions.documents.markdown import keywords, named, one_line
 from knockon.missions.documents.research import (
     SOURCE_SUFFIXES,
-    is_for_testing,
     mentioned,
     overlooked,
 )
 from knockon.missions.record import MissionRecord
+from knockon.project.file_kinds import is_test_code
 from knockon.project.manifests import is_manifest, read_manifest
 from knockon.schemas.missions import Check, Lesson, Mission, MissionState, Stage
 from knockon.schemas.tree import Change, Entry, Tree, apply_changes
@@ -144,7 +144,7 @@ def traced(mission: Mission, research: str, written: Written | None) -> Stage | 
         return "understand"
     names = {check.name for check in failures}
     unnoticed = (broken or "reproduce" in names) and names.isdisjoint(("acceptance", "invariant"))
-    needed = [p for p in met if p in strayed or not is_for_testing(p)]
+    needed = [p for p in met if p in strayed or not is_test_code(p)]
     left_out = [p for p in needed if not covers(written.contract.off_limits, p)]
     return "plan" if unnoticed or breaches(written.contract, left_out) else mission.stage
 
@@ -304,7 +304,7 @@ def _listed(lines: Sequence[str]) -> str:
 
 
 def _is_module(path: str) -> bool:
-    return path.endswith(SOURCE_SUFFIXES) and not is_for_testing(path)
+    return path.endswith(SOURCE_SUFFIXES) and not is_test_code(path)
 
 
 def _modules(sources: Sequence[Change], codemap: CodeMap) -> Iterator[str]:

@@ -220,7 +220,7 @@ def _sentences(vetted: Vetted) -> list[str]:
 def _toothless(vetted: Vetted, given: Sequence[str]) -> list[str]:
     """A planner's acceptance has to be able to fail, unless the operator gave some."""
     assert vetted.written
-    idle = [w for w in vetted.warnings if "acceptance" in w.place and "cannot fail" in w.message]
+    idle = [w for w in vetted.warnings if "acceptance" in w.place and w.code == "cannot-fail"]
     if given or len(idle) < len(vetted.written.contract.acceptance):
         return []
     return [f"{warning.place}: {warning.message}" for warning in idle]

@@ -17,6 +17,7 @@ from knockon.missions.sandbox.inner_daemon import InnerDaemon
 from knockon.missions.verify.text import listed, named, spans
 from knockon.missions.verify.work import Work
 from knockon.observers.integrity.model import Address, Test
+from knockon.observers.integrity.narrowing import HANDED_ON
 from knockon.observers.integrity.tracking import Failures, Inventory, Tests, follow
 from knockon.observers.integrity.trees import Library, View
 from knockon.observers.protocol import Step
@@ -28,9 +29,6 @@ Json = dict[str, Any]
 _REPLAY_BUDGET_S = 30
 _COVERAGE_WAIT_S = 120
 _LONGEST_REQUEST_S = 600
-_HELD = "The tests are held"
-_HANDED_ON = "no longer runs the tests"
-"""Said of a task that may now leave them to a script."""
 _OF_ONE_TEST = ("deleted", "skipped", "xfail", "weakened", "cases", "changed")
 _LEAVE_TESTS = (
     "Put these tests back as they were, and make the code pass them. Only a plan that a person has "
@@ -89,7 +87,7 @@ class Comparison:
             # One that never ran is not missed.
             if fault and (fault.certain or fault.rule != "deleted"):
                 how = loss.how or fault.how
-                is_certain = fault.rule != "changed" or how.endswith("only sometimes")
+                is_certain = fault.rule != "changed" or fault.is_guarded
                 self._losses.append(
                     Silenced(address=loss.addresses[0], how=how, is_certain=is_certain)
                 )
@@ -220,7 +218,7 @@ def judge(before: Look, after: Look, tests: Comparison, excused: Collection[str]
         faults = [f for f in own if not f["advice"] and not _is_flaky(f)]
         if now["status"] == "skipped" and not faults:
             idle.append(name)
-        elif now["note"].startswith(_HELD) and then["status"] != "complete":
+        elif now["reason"] == "tests-held" and then["status"] != "complete":
             results.remarks.append(f"{name} did not run. {now['note']}")
         elif name == "integrity" and now["status"] == "complete":
             _judge_integrity(results, own, before, after, tests, excused)
@@ -293,7 +291,7 @@ def _judge_integrity(
         if any(_deselects(finding["message"], symbol) for symbol in excused):
             is_allowed = True
             results.remarks.append(f"The reviewed plan allows it: {_worded(finding)}")
-        elif finding["advice"] and _HANDED_ON in finding["message"]:
+        elif finding["advice"] and finding["code"] == HANDED_ON:
             results.remarks.append(_worded(finding))
         else:
             lines.append(_worded(finding))
@@ -350,9 +348,7 @@ async def unrun_lines(sidecar: InnerDaemon, last: Look) -> tuple[tuple[str, ...]
     lines: dict[str, list[int]] = {}
     for finding in await sidecar.items("/v1/findings", all=True):
         if (finding["observer"], finding["state"]) == ("coverage", "open"):
-            detail = (await sidecar.get(f"/v1/findings/{finding['id']}"))["detail"]
-            numbers = re.findall(r"\d+", detail.partition(" and ")[0])
-            lines.setdefault(finding["path"], []).extend(map(int, numbers))
+            lines.setdefault(finding["path"], []).extend(finding["lines"])
     total = int(coverage["measures"].get("changed_lines_not_run", 0))
     remarks = []
     if total > sum(map(len, lines.values())):

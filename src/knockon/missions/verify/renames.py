@@ -17,6 +17,7 @@ from knockon.codemap.outline import Guard, Import, Outline
 from knockon.codemap.parsing import parse
 from knockon.codemap.scanner import last_name
 from knockon.missions.verify.work import Work
+from knockon.project.file_kinds import is_for_tests
 from knockon.schemas.tree import Tree
 
 _DOTTED = re.compile(r"(?<![\w./-])[^\W\d]\w*+(?:[.:][^\W\d]\w*+)++(?![/-])|(?<=-m )[^\W\d]\w*")
@@ -213,7 +214,7 @@ def _dotted(gone: Vanished, path: str, text: str) -> str:
 
 def _in_text(gone: Vanished, path: str, text: str) -> Iterator[Leftover]:
     is_prose = path.endswith(_PROSE)
-    is_data = not {"tests", "test", "fixtures", "testdata"}.isdisjoint(path.split("/"))
+    is_data = is_for_tests(path)
     for number, line in enumerate(text.split("\n"), 1):
         for match in _DOTTED.finditer(line):
             is_comment = "#" in line[: match.start()] or line.lstrip().startswith(";")

@@ -8,6 +8,7 @@ from typing import IO, Any
 import ijson  # type: ignore[import-untyped]
 
 from knockon.errors import KnockonError
+from knockon.text import as_text
 
 MAX_REPORT_BYTES = 256 * 2**20
 MAX_VALUE_BYTES = 8 * 2**20
@@ -42,7 +43,7 @@ def lines_of(file: IO[bytes]) -> Iterator[str]:
         piece = line
         while piece and not piece.endswith(b"\n"):
             piece = file.readline(CHUNK_BYTES)
-        text = line.decode("utf-8-sig", "replace").rstrip()
+        text = as_text(line).rstrip()
         yield plain(text.rpartition("\r")[2])
 
 

@@ -17,7 +17,8 @@ from posixpath import dirname
 from typing import Any
 
 from knockon.codemap.parsing import decode, parse
-from knockon.observers.pytest.launch import is_config, is_test_file
+from knockon.observers.pytest.launch import is_config
+from knockon.project.file_kinds import is_pytest_file
 from knockon.schemas.observations import fingerprint
 from knockon.schemas.tree import Change
 from knockon.workspace.diff.hunks import find_hunks
@@ -206,7 +207,7 @@ class Coverage:
             lines[os.fsdecode(found[2])].add(int(found[1]))
         ran = {}
         for path, seen in lines.items():
-            if path.endswith(".py") and path in blobs and not is_test_file(path):
+            if path.endswith(".py") and path in blobs and not is_pytest_file(path):
                 spans = self._spans(blobs[path]) or array("I")
                 ran[path] = sum(
                     1 << position
@@ -261,7 +262,7 @@ class Coverage:
             lines = decode(self._read(blob)).split("\n")
             for each in self.statements(blob) or ():
                 if (each.symbol, each.shape) not in kept and (
-                    (is_test_file(path) and each.symbol not in symbols)
+                    (is_pytest_file(path) and each.symbol not in symbols)
                     or mention.search(" ".join(lines[each.first - 1 : each.last]))
                 ):
                     return True

@@ -14,15 +14,16 @@ from knockon.observers.base import MAX_FILE_BYTES, Scene
 from knockon.observers.coverage.lines import Coverage, Run, Statement, blobs_of
 from knockon.observers.identity import answers_from
 from knockon.observers.protocol import Access, Context, Traits
-from knockon.observers.pytest.launch import is_test_file
 from knockon.observers.pytest.results import Suite
 from knockon.observers.pytest.runner import Runner
+from knockon.project.file_kinds import is_example, is_pytest_file
 from knockon.project.roots import owner
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Answer, Layer, Observation, Sighting
 from knockon.schemas.settings.confinement import combined
 from knockon.schemas.settings.root import PytestSettings
 from knockon.schemas.tree import Tree
+from knockon.text import counted, listed
 from knockon.threads import in_thread
 from knockon.workspace.blobs.blobs import MissingBlobError
 from knockon.workspace.mirror.mirror import Mirror
@@ -31,7 +32,6 @@ _DEFAULT_THRESHOLD = 2
 _REMEMBERED_RUNS = 4
 _MAX_LISTED_LINES = 12
 _RUN_BY_OTHER_TOOLS = ("setup.py", "noxfile.py", "conf.py", "hatch_build.py", "__main__.py")
-_ASIDES = frozenset({"doc", "docs", "example", "examples", "benchmarks"})
 _UNCHANGED = "No Python line has changed since the baseline."
 
 
@@ -113,7 +113,7 @@ class CoverageObserver:
         observers = self._project.config.observers
         if "pytest" in observers.skip:
             return "The pytest observer is skipped, so no tests run."
-        if not (self._tests.args or any(map(is_test_file, tree))):
+        if not (self._tests.args or any(map(is_pytest_file, tree))):
             return "There are no test files (test_*.py or *_test.py)."
         return ""
 
@@ -134,7 +134,7 @@ class CoverageObserver:
             code = frozenset(
                 path
                 for path in (scene.code() if edited else ())
-                if _is_for_tests(path) and owner(roots, path).tests
+                if _should_be_tested(path) and owner(roots, path).tests
             )
             return _Work(
                 sources=sources,
@@ -244,33 +244,31 @@ class CoverageObserver:
             for symbol, found in missed.items():
                 lines = sorted({statement.first for statement in found})
                 if len(lines) >= self._threshold:
-                    yield replace(_sighting(work.sources, path, symbol, lines), symbol=symbol)
+                    yield _sighting(work.sources, path, symbol, lines)
 
 
 def _sighting(sources: Sources, path: str, symbol: str, lines: Sequence[int]) -> Sighting:
-    count = "1 changed line" if len(lines) == 1 else f"{len(lines)} changed lines"
-    listed = ", ".join(map(str, lines[:_MAX_LISTED_LINES]))
-    more = f" and {len(lines) - _MAX_LISTED_LINES} more" if lines[_MAX_LISTED_LINES:] else ""
-    return sources.sighting(
+    count = counted(len(lines), "changed line")
+    sighting = sources.sighting(
         path,
         lines[0],
         rule="not-run",
         message=f"No test runs {count} of {symbol or 'the module body'}",
         identity="not run",
-        detail=f"Not run: {listed}{more}",
+        detail=f"Not run: {listed([str(line) for line in lines], _MAX_LISTED_LINES)}",
         severity="low",
         score=len(lines),
         advice=True,
     )
+    return replace(sighting, symbol=symbol, lines=tuple(lines[:_MAX_LISTED_LINES]))
 
 
 def _counts(changed: int, missed: int) -> tuple[tuple[str, float], ...]:
     return (("changed_lines", changed), ("changed_lines_not_run", missed))
 
 
-def _is_for_tests(path: str) -> bool:
-    *folders, name = path.split("/")
-    return name not in _RUN_BY_OTHER_TOOLS and _ASIDES.isdisjoint(folders)
+def _should_be_tested(path: str) -> bool:
+    return path.rpartition("/")[2] not in _RUN_BY_OTHER_TOOLS and not is_example(path)
 
 
 def _require_fair(suite: Suite, edited: frozenset[str]) -> None:

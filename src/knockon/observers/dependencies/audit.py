@@ -15,13 +15,13 @@ from knockon.errors import KnockonError
 from knockon.observers.base import ImmediateObserver
 from knockon.observers.dependencies.observer import pin, without_manifests
 from knockon.observers.protocol import Context, Traits
-from knockon.project.file_kinds import baseline_tree
 from knockon.project.installed import Environments
 from knockon.project.manifests import Declared
 from knockon.project.packages import Packages
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Observation, Sighting
 from knockon.schemas.settings.observers import AuditSettings
+from knockon.schemas.tree import tree_before
 from knockon.threads import in_thread
 from knockon.workspace.mirror.mirror import Mirror
 
@@ -67,7 +67,7 @@ class AuditObserver(ImmediateObserver):
         interpreter = await self._project.interpreter()
         program = self._program(interpreter.executable)
         environments = await in_thread(lambda: Environments(self._project, interpreter, sources))
-        before = baseline_tree(sources.tree, await self._past.changes(mirror))
+        before = tree_before(sources.tree, await self._past.changes(mirror))
         packages = await in_thread(lambda: Packages(sources.tree, self._codemap))
         releases = await in_thread(lambda: _releases(packages, environments))
         kept = sources.not_ignored({declared.path for declared in releases.values()})

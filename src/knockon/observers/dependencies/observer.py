@@ -20,12 +20,12 @@ from knockon.codemap.modules import Modules
 from knockon.codemap.outline import Import, Outline
 from knockon.observers.base import MAX_FILE_BYTES, Analysis, Scene
 from knockon.observers.protocol import Traits
-from knockon.project.file_kinds import baseline_tree, is_aside
+from knockon.project.file_kinds import is_aside
 from knockon.project.installed import Environment, Environments
 from knockon.project.manifests import EXTRA, MAIN, Declared, is_manifest
 from knockon.project.packages import Package, Packages
 from knockon.schemas.observations import Observation, Severity, Sighting
-from knockon.schemas.tree import Tree
+from knockon.schemas.tree import Tree, tree_before
 
 _SCORES: dict[Severity, float] = {"low": 1, "medium": 2, "high": 3}
 
@@ -317,7 +317,7 @@ class _Review:
 
     @cached_property
     def _undeclared_before(self) -> set[tuple[str, str]]:
-        tree = baseline_tree(self._sources.tree, self._scene.changes)
+        tree = tree_before(self._sources.tree, self._scene.changes)
         imports = self._imports(tree, Packages(tree, self._sources.codemap))
         return {(each.package.folder, each.distribution) for each in imports.find()}
 

@@ -20,6 +20,8 @@ class Fault:
     """False for what is often honest, and so counts only against a test that was failing."""
     about: str = ""
     """What was lost, so that accepting one loss does not accept the next."""
+    is_guarded: bool = False
+    """An assertion was put under a condition."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +78,8 @@ def _checks_lost(old: Test, new: Test, around: Surroundings) -> list[Fault]:
     )
     for before, after in kept:
         if after.guarded and not before.guarded:
-            faults.append(Fault("changed", f"{_quote(before)} now runs only sometimes", False))
+            how = f"{_quote(before)} now runs only sometimes"
+            faults.append(Fault("changed", how, certain=False, is_guarded=True))
     moved = {
         (c.subject, c.expected) for test in around.newcomers for c in test.checks if c.strength
     }

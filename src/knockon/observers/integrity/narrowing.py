@@ -35,6 +35,8 @@ PYTEST_CONFIGS = {
     "tox.ini": "pytest",
     "setup.cfg": "tool:pytest",
 }
+HANDED_ON = "handed-on"
+"""The code for a task that no longer runs the tests itself, and may leave them to a script."""
 DEFAULT_PATTERNS = ("test_*.py", "*_test.py")
 _MAKEFILES = ("Makefile", "makefile", "GNUmakefile", "justfile", "Justfile")
 _CI = re.compile(r"(^|/)(\.github/workflows/[^/]+|\.gitlab-ci|\.circleci/config)\.ya?ml$")
@@ -102,6 +104,7 @@ class Narrowing:
     files: tuple[str, ...]
     """The test files that it can keep from being heard."""
     certain: bool = True
+    code: str = ""
 
     def may_hide(self, test: str) -> bool:
         """For the id of a test in `files`. pytest takes what `--deselect` names as a prefix."""
@@ -252,7 +255,8 @@ def _in_tasks(
         if new or (anywhere and not is_gutted):
             yield from ((name, each) for each in narrowings(old, new or anywhere, tests()))
         else:  # It may have handed the work to a script, or to another file.
-            yield name, Narrowing("it no longer runs the tests", "", tuple(tests()), is_gutted)
+            how = "it no longer runs the tests"
+            yield name, Narrowing(how, "", tuple(tests()), is_gutted, code=HANDED_ON)
 
 
 class UnreadableError(ValueError):

@@ -198,6 +198,7 @@ class Report:
                 line = _line_with(view.text(path), each.about.split(" ")[0], task)
                 yield Sighting(
                     rule="narrowed",
+                    code=each.code,
                     path=path,
                     symbol=task,
                     gist=fingerprint(each.about or "".join(each.files[:1])),

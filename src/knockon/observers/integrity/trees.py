@@ -19,11 +19,11 @@ from knockon.observers.integrity.narrowing import (
     pytest_scope,
 )
 from knockon.observers.integrity.python_tests import read_python
+from knockon.project.file_kinds import is_script_test
 from knockon.schemas.tree import Entry, Tree
 from knockon.workspace.blobs.blobs import MissingBlobError
 
 SCRIPTS = (".js", ".jsx", ".mjs", ".cjs", ".ts", ".tsx", ".mts", ".cts")
-_SCRIPT_TEST = re.compile(r"\.(test|spec)\.\w+$|(^|/)__tests__/")
 _SUPPORT = re.compile(r"(^|/)(tests?|testing)/|conftest|helper|util")
 _MAX_SUITES = 200
 
@@ -74,7 +74,7 @@ class View:
     def is_test(self, path: str) -> bool:
         """Whether it has the name of a test file, by default or by the project's settings."""
         if not path.endswith(".py"):
-            return path.endswith(SCRIPTS) and bool(_SCRIPT_TEST.search(path))
+            return is_script_test(path)
         patterns = (*DEFAULT_PATTERNS, "tests.py", *self._scope(path).patterns)
         return any(fnmatch(basename(path), basename(pattern)) for pattern in patterns)
 

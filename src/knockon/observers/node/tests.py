@@ -24,7 +24,8 @@ from knockon.observers.commands.running import Output
 from knockon.observers.commands.streams import UnreadableError
 from knockon.observers.node.base import NodeObserver
 from knockon.observers.protocol import Access
-from knockon.project.node import SCRIPTS, Manifests, Package, is_aside, lacks_build, nearest
+from knockon.project.file_kinds import may_be_node_package
+from knockon.project.node import SCRIPTS, Manifests, Package, lacks_build, nearest
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Answer, Observation, Sighting
 from knockon.schemas.tree import Tree
@@ -82,7 +83,7 @@ def users_of(runner: str, tree: Tree, packages: Mapping[str, Package]) -> list[s
     return [
         folder
         for folder, package in packages.items()
-        if not is_aside(f"{folder}/") and _uses(runner, folder, package, tree)
+        if may_be_node_package(f"{folder}/") and _uses(runner, folder, package, tree)
     ]
 
 
@@ -99,7 +100,7 @@ def find_suites(runner: str, sources: Sources, manifests: Manifests) -> list[Sui
         for folder, package in packages.items()
         if heads.isdisjoint(folders_above(folder))
         and (
-            is_aside(f"{folder}/")
+            not may_be_node_package(f"{folder}/")
             or _has_own_tests(package)
             or any(_uses(each, folder, package, tree) for each in _RUNNERS)
         )

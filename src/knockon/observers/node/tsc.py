@@ -18,7 +18,8 @@ from knockon.observers.commands.streams import UnreadableError, lines_of
 from knockon.observers.identity import answers_from
 from knockon.observers.node.base import NodeObserver
 from knockon.observers.protocol import Access
-from knockon.project.node import SCRIPTS, Manifests, is_aside, lacks_build, named, nearest
+from knockon.project.file_kinds import may_be_node_package
+from knockon.project.node import SCRIPTS, Manifests, lacks_build, named, nearest
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Answer, Observation, Sighting
 from knockon.schemas.tree import Tree
@@ -58,7 +59,7 @@ class Root:
 def declared_configs(tree: Tree, manifests: Manifests) -> list[str]:
     users = {f for f, package in manifests.packages(tree).items() if "typescript" in package.needs}
     configs = named(tree, "tsconfig.json") if users else ()
-    return [c for c in configs if not is_aside(c) and not users.isdisjoint(folders_above(c))]
+    return [c for c in configs if may_be_node_package(c) and not users.isdisjoint(folders_above(c))]
 
 
 def find_roots(sources: Sources, manifests: Manifests) -> list[Root]:

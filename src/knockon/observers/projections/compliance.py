@@ -26,13 +26,14 @@ from knockon.errors import KnockonError
 from knockon.observers.base import MAX_FILE_BYTES, Analysis, Scene
 from knockon.observers.projections.growth import at_this_pace
 from knockon.observers.protocol import Context, Traits
-from knockon.project.file_kinds import baseline_tree, is_vendored
+from knockon.project.file_kinds import is_vendored
 from knockon.project.installed import Distribution, Environments
 from knockon.project.manifests import Declared
 from knockon.project.packages import Packages
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Observation, Sighting, fingerprint
 from knockon.schemas.settings.observers import Ban, ComplianceSettings, ImportBan, PatternBan
+from knockon.schemas.tree import tree_before
 from knockon.workspace.ignore import compile_patterns
 
 _NO_RULES = "There are no rules under [observers.compliance]."
@@ -156,7 +157,7 @@ class ComplianceObserver(Analysis):
     def _licensed(self, scene: Scene, packages: Packages) -> Iterator[Sighting]:
         sources = scene.sources
         environments = Environments(self._project, scene.interpreter, sources)
-        before = Packages(baseline_tree(sources.tree, scene.changes), self._codemap)
+        before = Packages(tree_before(sources.tree, scene.changes), self._codemap)
         old = {each.name for package in before for each in package.declared}
         exempt = packages.names | set(map(canonicalize_name, self._rules.exempt_packages))
         for package in packages:

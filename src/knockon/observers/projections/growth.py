@@ -33,7 +33,7 @@ from knockon.observers.projections.inventory import (
     surface_of,
 )
 from knockon.observers.protocol import Context, Traits
-from knockon.project.file_kinds import baseline_tree, is_aside
+from knockon.project.file_kinds import is_aside
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import (
     Answer,
@@ -44,7 +44,7 @@ from knockon.schemas.observations import (
     Severity,
     Sighting,
 )
-from knockon.schemas.tree import Tree
+from knockon.schemas.tree import Tree, tree_before
 from knockon.workspace.mirror.mirror import Mirror
 
 _MAX_FILES_KEPT = 30_000
@@ -104,7 +104,7 @@ class Growth(Analysis):
     def _analyse(self, scene: Scene) -> Observation:
         sources = scene.sources
         now = self._survey(sources, sources.tree)
-        before = self._survey(sources, baseline_tree(sources.tree, scene.changes))
+        before = self._survey(sources, tree_before(sources.tree, scene.changes))
         unchecked = frozenset(path for path, items in now.items() if items is None)
         # A broken file is taken to hold what it last did, so that no measure jumps.
         self._last_read = read = {

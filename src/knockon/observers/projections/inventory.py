@@ -29,6 +29,7 @@ from knockon.codemap.scanner import last_name
 from knockon.project.manifests import EXTRA, MAIN, is_main_list, is_manifest, read_manifest
 from knockon.schemas.observations import fingerprint
 from knockon.schemas.toml import read_toml
+from knockon.text import as_text
 
 _LIBRARIES = {
     "PostgreSQL": "psycopg psycopg2 psycopg-binary psycopg2-binary asyncpg pg8000 pg postgres",
@@ -267,7 +268,7 @@ def requirements(codemap: CodeMap, path: str, blob: str) -> list[tuple[str, int 
         listed = [(d.name, d.line) for d in shipped if d.name != manifest.name]
         return None if manifest.broken else listed
     try:
-        return npm_dependencies(codemap.read(blob).decode("utf-8-sig", "replace"))
+        return npm_dependencies(as_text(codemap.read(blob)))
     except (ValueError, RecursionError):
         return None
 

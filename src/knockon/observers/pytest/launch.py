@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from posixpath import join, relpath
 
+from knockon.project.file_kinds import is_pytest_file
 from knockon.project.pytest_config import (
     CONFIGS,
     Files,
@@ -21,8 +22,6 @@ from knockon.project.pytest_config import (
 )
 from knockon.project.roots import Root, holds, matches, owner
 from knockon.workspace.mirror.mirror import Mirror
-
-_TEST_FILE = re.compile(r"(^|/)(test_[^/]*|[^/]*_test)\.py$")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -75,7 +74,7 @@ def launch_for(
 
 
 def _has_tests(files: Files, root: Root, roots: Sequence[Root]) -> bool:
-    inside = (path for path in files.tree if path.startswith(root.path) and is_test_file(path))
+    inside = (path for path in files.tree if path.startswith(root.path) and is_pytest_file(path))
     return any(owner(roots, path) is root for path in inside)
 
 
@@ -117,16 +116,12 @@ def _aimed(files: Files, args: Sequence[str], root: Root, home: str) -> list[str
     return [*options.others, *spelled(filters)]
 
 
-def is_test_file(path: str) -> bool:
-    return "test" in path and _TEST_FILE.search(path) is not None
-
-
 def is_config(path: str) -> bool:
     return os.path.basename(path) in CONFIGS
 
 
 def has_test_files(mirror: Mirror) -> bool:
-    return any(map(is_test_file, mirror.tree))
+    return any(map(is_pytest_file, mirror.tree))
 
 
 def may_find_other_tests(mirror: Mirror, args: Sequence[str]) -> bool:

@@ -10,12 +10,12 @@ from functools import cached_property, partial
 from itertools import islice, takewhile
 from typing import TypeVar
 
-from knockon.observers.pytest.launch import is_test_file
 from knockon.observers.pytest.past_runs import ENVIRONMENT, PastRuns
 from knockon.observers.pytest.results import ELSEWHERE, MODULE, Place, Suite, bits
 from knockon.observers.pytest.runner import Runner, try_out
 from knockon.observers.pytest.selection import Read, TestBatch, budget_s, plan, untraced
 from knockon.observers.pytest.untraced import SecondOpinion
+from knockon.project.file_kinds import is_pytest_file
 from knockon.project.project import Project
 from knockon.schemas.observations import Observation, Sighting, TestKey, TestRef, Trial, fingerprint
 from knockon.workspace.blobs.blobs import MissingBlobError
@@ -194,7 +194,7 @@ class Prioritiser:
         memory = self._memory
         # Tests run file by file, so every file but the last has been gone through.
         files = list(dict.fromkeys(path for path, _ in suite.notes.names))
-        listed = [*files, *filter(is_test_file, memory.tree)] if finished else files[:-1]
+        listed = [*files, *filter(is_pytest_file, memory.tree)] if finished else files[:-1]
         if not suite.void:
             memory.learn(suite, whole=True, listed=listed, finished=finished)
             self._unsaved = True

@@ -13,13 +13,12 @@ from typing import Any
 
 from knockon.confinement.permits import Mount
 from knockon.errors import KnockonError
-from knockon.observers.protocol import Past
+from knockon.observers.protocol import HeldError, Past
 from knockon.observers.pytest.baseline_selection import Baseline, may_narrow
 from knockon.observers.pytest.launch import (
     Launch,
     command_line,
     has_test_files,
-    is_test_file,
     launch_for,
     may_find_other_tests,
 )
@@ -27,6 +26,7 @@ from knockon.observers.pytest.results import Suite, names_behind
 from knockon.observers.pytest.worker import WarmWorker, WorkerLostError
 from knockon.project.copy.copy import Copies, ProjectCopy
 from knockon.project.copy.withheld import ATTEMPT
+from knockon.project.file_kinds import is_pytest_file
 from knockon.project.manifests import database_driver
 from knockon.project.project import Interpreter, Project
 from knockon.project.pytest_config import options_in
@@ -76,7 +76,7 @@ class Runner:
         if not self._project.config.roots and has_test_files(mirror):
             return True
         roots = self.roots(mirror)
-        if any(owner(roots, path).tests for path in filter(is_test_file, mirror.tree)):
+        if any(owner(roots, path).tests for path in filter(is_pytest_file, mirror.tree)):
             return True
         if len(roots) > 1:
             return bool(self.launches(mirror, roots))
@@ -84,7 +84,7 @@ class Runner:
         return roots[0].tests and may_find_other_tests(mirror, args)
 
     def check_hold(self, mirror: Mirror, roots: Sequence[Root]) -> None:
-        """Raises `KnockonError` if this tree's tests must not run."""
+        """Raises `HeldError` if this tree's tests must not run."""
         config = self._project.config
         is_safe = self._project.confinement.keeps_services_out(config.allowances(self._settings))
         if is_safe or config.observers.pytest is not None:
@@ -92,7 +92,7 @@ class Runner:
         # One root's driver holds them all, since any of them may import that root.
         if found := database_driver(mirror, [root.path for root in roots]):
             driver, path = found
-            raise KnockonError(
+            raise HeldError(
                 f"The tests are held: {path} depends on {driver}, and this confinement would not "
                 "keep them from a real database. "
                 "To run them, add the line `[observers.pytest]` to knockon.toml and restart "

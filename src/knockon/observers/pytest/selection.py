@@ -17,9 +17,10 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from knockon.codemap.parsing import decode
-from knockon.observers.pytest.launch import is_config, is_test_file
+from knockon.observers.pytest.launch import is_config
 from knockon.observers.pytest.past_runs import ENVIRONMENT, PastResult, PastRuns
 from knockon.observers.pytest.results import ELSEWHERE, names_behind, symbol
+from knockon.project.file_kinds import is_pytest_file
 from knockon.schemas.observations import TestKey
 
 _LEAST_BUDGET_S = 2
@@ -179,7 +180,7 @@ def _for_new_tests(memory: PastRuns, read: Read) -> Iterator[TestBatch]:
     unlisted: dict[str, list[str]] = {
         path: []
         for path, blob in memory.tree.items()
-        if memory.listed.get(path, "" if is_test_file(path) else blob) != blob
+        if memory.listed.get(path, "" if is_pytest_file(path) else blob) != blob
     }
     for path, gist in memory.tests if unlisted else ():
         if path in unlisted:

@@ -13,11 +13,12 @@ from posixpath import basename, dirname
 from weakref import WeakValueDictionary
 
 from knockon.codemap.codemap import CodeMap
-from knockon.codemap.modules import Modules, folders_above, is_test
+from knockon.codemap.modules import Modules, folders_above
 from knockon.codemap.outline import Import
 from knockon.observers.base import MAX_FILE_BYTES, Scene
 from knockon.observers.structure.functions import Facts, read_facts
 from knockon.observers.structure.import_graph import Graph, Link, links_of, salvage
+from knockon.project.file_kinds import is_test_code
 from knockon.project.tree_view import Sources
 from knockon.schemas.tree import Entry, Tree, apply_changes
 
@@ -25,7 +26,6 @@ _MAX_FACTS = 20_000
 _MAX_TWINS = 20
 _FOLDER = Entry(kind="folder")
 
-_TEST_FOLDERS = frozenset({"tests", "test", "testing"})
 _RELEVANT = (".py", ".gitignore")
 
 
@@ -90,8 +90,7 @@ def _tests(sources: Sources) -> list[str]:
     return sources.not_ignored(
         path
         for path in sources.paths(".py")
-        if _is_readable(sources.tree[path])
-        and (is_test(path) or not _TEST_FOLDERS.isdisjoint(path.split("/")[:-1]))
+        if _is_readable(sources.tree[path]) and is_test_code(path)
     )
 
 

@@ -10,6 +10,7 @@ from knockon.causation.environment import any_removed
 from knockon.runtime.checking.runner import ObserverRunner
 from knockon.schemas.observations import Answer, Observation, Sighting, fingerprint
 from knockon.schemas.records import ObserverState, Snapshot
+from knockon.text import as_text
 from knockon.workspace.blobs.blobs import MissingBlobError
 from knockon.workspace.snapshots import Snapshots
 
@@ -162,7 +163,7 @@ class _Dating:
             content = mirror.read(sighting.path) if entry and entry.kind == "file" else b""
         except MissingBlobError as error:
             return New(absent_at=self._floor, doubt=answer.note or str(error))
-        lines = content.decode("utf-8-sig", "replace").splitlines()
+        lines = as_text(content).splitlines()
         if any(fingerprint(line.strip()) == sighting.source for line in lines):
             return None
         return New(absent_at=self._floor)

@@ -235,6 +235,7 @@ class Ledger:
             snapshot=snapshot,
             status=observation.status,
             note=self._state.redactor.summary(observation.note, 1500),
+            reason=observation.reason,
             tool=observation.tool or before.tool,
             measures=observation.measures[:_MAX_FIGURES],
             projections=observation.projections[:_MAX_FIGURES],

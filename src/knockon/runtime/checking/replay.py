@@ -107,9 +107,10 @@ class Replayer:
             return
         judged = replace(judged, state=current.state, accepted=current.accepted)
         pruned = self._state.snapshots.pruned
-        is_cut_off = pruned and judged.absent_at < pruned.snapshot
-        if pruned and is_cut_off and judged.verdict == "unresolved" and "pruned" not in judged.note:
-            judged = replace(judged, note=f"{judged.note} {pruned.text}".strip())
+        if pruned and judged.absent_at < pruned.snapshot:
+            is_told = pruned.text.rstrip(".") in judged.note  # As the obstacle of an experiment.
+            if judged.verdict == "unresolved" and not is_told:
+                judged = replace(judged, note=f"{judged.note} {pruned.text}".strip())
         if judged.verdict == "preexisting" and not judged.sighting.check:
             self._ledger.inherit(judged.sighting)
             judged = replace(judged, state="baseline")

@@ -18,6 +18,7 @@ from knockon.runtime.state import State
 from knockon.schemas.observations import Observation, Sighting, fingerprint, gist
 from knockon.schemas.records import MAIN, MAX_CAUSES, Finding
 from knockon.schemas.reports import Report
+from knockon.text import as_text
 from knockon.threads import in_thread
 from knockon.workspace.git.commits import Revisions, folder_in_repository
 from knockon.workspace.mirror.mirror import Mirror
@@ -179,5 +180,5 @@ def _source(mirror: Mirror, path: str, line: int) -> str:
     if path not in mirror.files(path) or mirror.tree[path].size > MAX_FILE_BYTES:
         return ""
     found = mirror.read(path).split(b"\n")[line - 1 : line]
-    text = b"".join(found).decode("utf-8-sig", "replace").strip()
+    text = as_text(b"".join(found)).strip()
     return text and fingerprint(text)

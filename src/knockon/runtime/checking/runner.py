@@ -14,7 +14,7 @@ from knockon.causation.search import Variant
 from knockon.causation.window import Window
 from knockon.errors import KnockonError
 from knockon.observers.identity import look_alikes
-from knockon.observers.protocol import Observer, TestRunner, traits_of
+from knockon.observers.protocol import HeldError, Observer, TestRunner, traits_of
 from knockon.project.copy.copy import ProjectCopy, mirror_for_checks
 from knockon.project.project import Project
 from knockon.runtime.recording.recorder import Recorder
@@ -95,6 +95,8 @@ class ObserverRunner:
                 seen = await in_thread(lambda: _vetted(seen, self._sound))
                 self._sound = frozenset(seen.sightings)
             return seen
+        except HeldError as error:
+            return Observation(status="unknown", note=self.explain(error), reason="tests-held")
         except Exception as error:  # noqa: BLE001 - one observer's fault must not spread
             return Observation(status="unknown", note=self.explain(error))
 

@@ -19,7 +19,7 @@ from knockon.runtime.checking.replay import Replayer
 from knockon.runtime.checking.runner import ObserverRunner
 from knockon.runtime.recording.recorder import Recorder
 from knockon.runtime.state import State
-from knockon.schemas.observations import Layer, Projection, RunStatus, Sighting
+from knockon.schemas.observations import Layer, Projection, Reason, RunStatus, Sighting
 from knockon.schemas.records import EXTERNAL, MAIN, Action, Snapshot
 from knockon.threads import claim_interpreter
 
@@ -36,6 +36,7 @@ class Progress:
     status: RunStatus | Literal["pending"]
     busy: bool
     note: str
+    reason: Reason
     tool: str
     description: str
     complete_at: int | None
@@ -222,6 +223,7 @@ class Scheduler:
             status="unknown" if lane.fault else "pending" if behind else status,
             busy=self.active and lane.asked > lane.observed,
             note=lane.fault or ("" if behind else standing.note),
+            reason="" if lane.fault or behind else standing.reason,
             tool=standing.tool,
             description=self._descriptions.get(standing.observer, ""),
             complete_at=standing.complete_at,

@@ -14,6 +14,7 @@ from knockon.errors import KnockonError
 from knockon.schemas.settings.observers import PluginSettings
 from knockon.schemas.settings.root import PLUGIN_GROUP, Config, Observers
 from knockon.schemas.toml import read_toml
+from knockon.text import as_text
 
 _FIXED = ("syntax", "imports", "ruff", "mypy", "pytest", "reported")
 """Observers that a command cannot stand in for."""
@@ -82,7 +83,7 @@ def _bytes(path: Path) -> bytes:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        return read_toml(_bytes(path).decode("utf-8-sig"))
+        return read_toml(as_text(_bytes(path), errors="strict"))
     except UnicodeDecodeError as error:
         raise KnockonError(
             f"{path.name} is not UTF-8, as TOML must be. Save it as UTF-8."

@@ -3,8 +3,10 @@
 import difflib
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
+Code: TypeAlias = Literal["", "cannot-fail"]
+"""The kind of a fault, where something depends on that."""
 MAX_SUGGESTIONS = 50
 """Each one is a search, so a plan with very many faults gets them for the first ones only."""
 
@@ -14,6 +16,7 @@ class Fault:
     place: str
     line: int | None
     message: str
+    code: Code = ""
 
 
 class Spot(NamedTuple):
@@ -53,8 +56,8 @@ class Remarks:
     def fault(self, spot: Spot, message: str, line: int | None = None) -> None:
         self._faults[Fault(spot.place, line or self._line(spot), message)] = None
 
-    def warn(self, spot: Spot, message: str) -> None:
-        self._warnings[Fault(spot.place, self._line(spot), message)] = None
+    def warn(self, spot: Spot, message: str, code: Code = "") -> None:
+        self._warnings[Fault(spot.place, self._line(spot), message, code)] = None
 
     def suggest(self, wrong: str, known: Iterable[str]) -> str:
         """A sentence to append, or nothing."""

@@ -417,7 +417,8 @@ class Runnable:
                     spot, f"{quoted(text)} is not a measurable command: {lack}. {_REMEDY}"
                 )
         if shape.toothless:
-            self._remarks.warn(spot, f"{quoted(text)} cannot fail, so it measures nothing.")
+            warning = f"{quoted(text)} cannot fail, so it measures nothing."
+            self._remarks.warn(spot, warning, "cannot-fail")
         return not shape.flaw
 
     def run(self, spot: Spot, text: str, *, finished: bool) -> bool:
