@@ -46,7 +46,7 @@ def test_status_log_and_the_hook_load_little_and_say_what_typer_would(make_proje
             assert packages - sys.stdlib_module_names == {"knockon"}
             assert not packages & {"asyncio", "dataclasses", "http", "logging", "subprocess"}
             layers = {name.split(".")[1] for name in loaded if name.startswith("knockon.")}
-            assert layers == {"cli", "client", "errors", "sizes"}
+            assert layers == {"cli", "client", "errors", "text"}
         assert quick.stdout == python(*THROUGH_TYPER, *words, **options).stdout != ""
 
     command = hook_command(project.root, state_folder(project.root))

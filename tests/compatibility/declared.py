@@ -1,6 +1,5 @@
 """The part of the public interface that can be read off the code and its schemas."""
 
-import ast
 import dataclasses
 import inspect
 import json
@@ -14,7 +13,7 @@ import knockon
 from knockon.exports.mqtt.broker import TOPIC_ROOT
 from knockon.exports.mqtt.cloudevents import TYPE_PREFIX
 from knockon.mcp.server import TOOLS
-from knockon.schemas.events import RECORD_TYPES
+from knockon.schemas.events import RECORD_TYPES, EventType
 from knockon.schemas.settings import loading
 from tests.compatibility.commands import choices_of, every_command
 from tests.compatibility.promises import Listing
@@ -27,7 +26,6 @@ _SCHEMAS = _PACKAGE.parents[1] / "schemas"
 _PROTOCOLS = ("__enter__", "__exit__", "__aenter__", "__aexit__")
 _PRIVATE_VARIABLES = {"KNOCKON_ACTION", "KNOCKON_RUN", "KNOCKON_SIDECAR"}
 """Only Knockon's own processes set and read them."""
-_NOT_EVENTS = {"plan.txt", "signal.standing"}
 
 
 def declared() -> Listing:
@@ -170,9 +168,8 @@ def _fields(subject: str, schema: Json, shapes: Json, path: str = "") -> Entries
 
 
 def _names() -> Entries:
-    """Variables, topics and types of event have no table, and are found where they are spelt."""
-    sources = {file: file.read_text() for file in _PACKAGE.rglob("*.py")}
-    code = "\n".join(sources.values())
+    """Variables and topics have no table, and are found where they are spelt."""
+    code = "\n".join(file.read_text() for file in _PACKAGE.rglob("*.py"))
     variables = {*re.findall(r'"(KNOCKON_[A-Z_]+)"', code), *loading._VARIABLES}
     for name in variables - _PRIVATE_VARIABLES:
         yield f"variable {name}", ""
@@ -180,26 +177,6 @@ def _names() -> Entries:
         yield f"topic {TOPIC_ROOT}/WORKSPACE/{topic.replace('/', '/+')}", ""
     yield "cloudevent type prefix", TYPE_PREFIX
 
-    types = set(re.findall(r'"([a-z]+\.[a-z_]+)"', code)) - _NOT_EVENTS
-    states = get_args(get_type_hints(RECORD_TYPES["adaptation"])["state"])
-    types |= {f"adaptation.{state}" for state in states}
-    for file, text in sources.items():
-        if file.is_relative_to(_PACKAGE / "missions"):
-            types |= {f"mission.{what}" for what in _saved_as(ast.parse(text))}
+    types = get_args(EventType)
     for kind in RECORD_TYPES:
         yield f"event {kind} types", words(each for each in types if each.startswith(f"{kind}."))
-
-
-def _saved_as(module: ast.Module) -> Iterator[str]:
-    """The first arguments of `dossier.save`, which may be a choice or a variable."""
-    assigned, saved = {}, []
-    for node in ast.walk(module):
-        match node:
-            case ast.Assign([ast.Name(name)], value):
-                assigned[name] = value
-            case ast.Call(ast.Attribute(attr="save"), [first, *_]):
-                saved.append(first)
-    for each in saved:
-        what = assigned.get(each.id) if isinstance(each, ast.Name) else each
-        ways = (what.body, what.orelse) if isinstance(what, ast.IfExp) else (what,)
-        yield from (str(way.value) for way in ways if isinstance(way, ast.Constant))

@@ -113,7 +113,9 @@ def test_a_mission_stopped_while_it_applies_says_whether_the_work_is_in(watch, i
     at_rest(project, missions)
     mission = project.run(missions.stop("m1", interrupt=True))
     base, result = fork(project, {"shop/new.py": "VERSION = 2\n"})
-    MissionRecord(runtime, mission, missions.pulse).save("verified", stage="apply", result=result)
+    MissionRecord(runtime, mission, missions.pulse).save(
+        "mission.verified", stage="apply", result=result
+    )
 
     async def merge():
         async with runtime.recorder.locked() as recording:

@@ -9,6 +9,7 @@ import pytest
 from knockon.codemap.codemap import CodeMap
 from knockon.project.project import Project
 from knockon.schemas.settings.root import Config
+from tests.support.benches import without_past
 from tests.support.trees import Scene, write
 
 
@@ -23,7 +24,7 @@ class Bench(Scene):
         self.site = next(environment.glob("lib/*/site-packages"))
         self.reads = []
         project = Project(self.workspace, Config.model_validate(config), self.scratch)
-        self.observer = kind(project, CodeMap(self._read))
+        self.observer = without_past(kind, project, CodeMap(self._read))
 
     def _read(self, blob):
         self.reads.append(blob)

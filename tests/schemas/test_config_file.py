@@ -65,4 +65,5 @@ def test_settings_that_cannot_be_read_are_never_silently_dropped(tmp_path):
     with pytest.raises(KnockonError, match="Cannot read"):
         load(tmp_path, {})
     with pytest.raises(KnockonError, match="Save it as UTF-8"):
-        load(tmp_path, {"gone.toml": "wait_s = 1".encode("utf-16")})
+        load(tmp_path, {"gone.toml": "wait_s = 1  # café".encode("latin-1")})
+    assert load(tmp_path, {"gone.toml": "wait_s = 1".encode("utf-16")}).wait_s == 1

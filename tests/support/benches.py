@@ -6,6 +6,7 @@ import sys
 import sysconfig
 import venv
 
+from knockon.observers.protocol import Context
 from knockon.observers.pytest.observer import PytestObserver
 from knockon.project.copy.copy import mirror_for_checks
 from knockon.project.project import Project
@@ -49,6 +50,14 @@ def stamps(folder):
     return {place: os.lstat(place).st_ctime_ns for place in places}
 
 
+def without_past(kind, project, codemap=None):
+    """An observer of this class with no history, and so no baseline."""
+    settings = project.config.observers.settings(kind.name)
+    return kind(
+        Context(name=kind.name, settings=settings, project=project, codemap=codemap, past=None)
+    )
+
+
 class Bench(Scene):
     """All calls share one event loop, as they do in the daemon. `settings` configure pytest."""
 
@@ -66,7 +75,7 @@ class Bench(Scene):
         self.scratch.mkdir()
         (self.scratch / "bytecode").symlink_to(self._bytecode)
         project = Project(self.workspace, self._config, self.scratch)
-        self.observer = PytestObserver(project)
+        self.observer = without_past(PytestObserver, project)
         self.runner.run(project.confinement.choose())
         allowances = self._config.allowances(self._config.observers.settings("pytest"))
         return mirror_for_checks(project, folder, self.blobs, allowances)

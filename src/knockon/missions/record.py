@@ -10,7 +10,7 @@ from knockon.adaptation.plans.file.reading import Written, read_plan
 from knockon.conditions import Condition
 from knockon.errors import KnockonError
 from knockon.runtime.runtime import Runtime
-from knockon.schemas.events import decode_all
+from knockon.schemas.events import EventType, decode_all
 from knockon.schemas.missions import (
     MISSION,
     Document,
@@ -57,8 +57,8 @@ class MissionRecord:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._pulse = pulse
 
-    def save(self, what: str, **fields: Any) -> Mission:
-        self.mission = self.state.record(f"mission.{what}", replace(self.mission, **fields))
+    def save(self, kind: EventType, **fields: Any) -> Mission:
+        self.mission = self.state.record(kind, replace(self.mission, **fields))
         self._pulse.notify()
         return self.mission
 

@@ -21,7 +21,7 @@ from knockon.missions.stages.learn import conclude
 from knockon.missions.workflow import Workflow
 from knockon.processes.liveness import is_alive
 from knockon.runtime.runtime import Runtime
-from knockon.schemas.events import encode_all
+from knockon.schemas.events import EventType, encode_all
 from knockon.schemas.missions import MISSION, Mission, Order
 
 MAX_TASK_CHARS = 100_000
@@ -89,8 +89,9 @@ class Missions:
             record = MissionRecord(self._runtime, mission, self.pulse)
             workflow = Workflow(record, self._plans, environ)
             record.warn(*filter(None, [why]))
-            what = "resumed" if self._state.catalog.seq_of("mission", mission.id) else "began"
-            record.save(what, state="running", note="", isolation=isolation)
+            is_known = self._state.catalog.seq_of("mission", mission.id)
+            kind: EventType = "mission.resumed" if is_known else "mission.began"
+            record.save(kind, state="running", note="", isolation=isolation)
             work = self._supervise(mission.id, workflow, pid)
             self._under_way = (mission.id, asyncio.create_task(work, name=f"mission:{mission.id}"))
             return record.mission

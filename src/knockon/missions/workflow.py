@@ -70,7 +70,7 @@ class Workflow:
             raise Failure(f"{failure} {await self._trespass(before, stage)}".strip()) from None
         if text := await self._trespass(before, stage):
             record.ask("conflict", f"{text} Approve if that was you.")
-            record.save("doubted")
+            record.save("mission.doubted")
         return None
 
     async def _trespass(self, before: int, stage: str) -> str:
@@ -106,7 +106,7 @@ class Workflow:
                 continue
             state = "waiting" if waiting else "running"
             if record.mission.state != state:
-                record.save("paused" if waiting else "continued", state=state)
+                record.save("mission.paused" if waiting else "mission.continued", state=state)
             if not waiting:
                 return None
             await self._runtime.checkpoints.await_answer(waiting[0], _LOOK_UP_S)
@@ -138,7 +138,7 @@ class Workflow:
                 reviewed=mission.reviewed or question.kind == "review",
                 corrections=mission.corrections + (question.kind == "correction"),
             )
-        record.save("answered")
+        record.save("mission.answered")
         record.close_checkpoints()
 
     def _plan_again(self, said: str) -> None:

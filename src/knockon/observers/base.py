@@ -9,16 +9,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from knockon.codemap.codemap import CodeMap
 from knockon.errors import KnockonError
 from knockon.observers.identity import answers_from
-from knockon.observers.protocol import Access, Context
+from knockon.observers.protocol import Access, BuiltInTraits, Context
 from knockon.project.copy.copy import Copies
 from knockon.project.file_kinds import is_test_code, is_vendored
-from knockon.project.project import Interpreter, Project
+from knockon.project.project import Interpreter
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Answer, Layer, Observation, Sighting
-from knockon.schemas.settings.root import ObserverSettings
 from knockon.schemas.tree import Change
 from knockon.threads import in_thread
 from knockon.workspace.mirror.mirror import Mirror
@@ -37,12 +35,14 @@ class ImmediateObserver(ABC):
     layer: ClassVar[Layer] = "immediate"
     suffixes: ClassVar[tuple[str, ...]] = (".py", ".pyi")
     default_timeout_s: ClassVar[float] = 120
+    traits = BuiltInTraits()
 
-    def __init__(self, project: Project, codemap: CodeMap) -> None:
-        self._project = project
-        self._codemap = codemap
-        self._settings: ObserverSettings = project.config.observers.settings(self.name)
-        self._copies = Copies(project, self._settings)
+    def __init__(self, context: Context) -> None:
+        self._project = context.project
+        self._codemap = context.codemap
+        self._past = context.past
+        self._settings = context.settings
+        self._copies = Copies(context.project, self._settings)
         self._timeout_s = self._settings.timeout_s or self.default_timeout_s
 
     async def describe(self, mirror: Mirror) -> str:
@@ -121,8 +121,7 @@ class Analysis(ImmediateObserver):
     description: ClassVar[str]
 
     def __init__(self, context: Context) -> None:
-        super().__init__(context.project, context.codemap)
-        self._past = context.past
+        super().__init__(context)
         configured = context.settings.threshold
         self._threshold = self.default_threshold if configured is None else configured
 

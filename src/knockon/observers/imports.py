@@ -10,14 +10,13 @@ from dataclasses import dataclass, field, replace
 from posixpath import dirname, join, normpath
 from typing import ClassVar
 
-from knockon.codemap.codemap import CodeMap
 from knockon.codemap.modules import Modules, folders_above, is_test
 from knockon.codemap.outline import Outline
 from knockon.errors import KnockonError
 from knockon.observers.base import ImmediateObserver
-from knockon.observers.protocol import Access
+from knockon.observers.protocol import Access, Context
 from knockon.project.installed import Installed, source_path
-from knockon.project.project import Interpreter, Project
+from knockon.project.project import Interpreter
 from knockon.project.resolution import FileCheck, Surroundings, outward_face
 from knockon.project.roots import Root, owner
 from knockon.project.tree_view import Sources
@@ -52,8 +51,8 @@ class ImportsObserver(ImmediateObserver):
     access: ClassVar[Access] = "tree"
     suffixes = (".py",)
 
-    def __init__(self, project: Project, codemap: CodeMap) -> None:
-        super().__init__(project, codemap)
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
         # A cancelled call's thread may still be at work when the next call comes.
         self._lock = threading.Lock()
         self._memories: dict[str | None, _Memory] = {}

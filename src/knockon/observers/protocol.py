@@ -3,9 +3,9 @@
 What an observer is made with. A plugin gets the same as those that are built in.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Literal, Protocol, TypeAlias, runtime_checkable
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Literal, Protocol, TypeAlias
 
 from knockon.codemap.codemap import CodeMap
 from knockon.errors import KnockonError
@@ -53,11 +53,31 @@ class Traits:
     """Raises `KnockonError` if it must not check the mirror's tree. That spares it a folder."""
 
 
-def traits_of(observer: "Observer") -> Traits:
+@dataclass(frozen=True, slots=True, kw_only=True)
+class BuiltInTraits(Traits):
+    """All that Knockon's own observers may have beyond a plugin's. It is not public."""
+
+    trusted: bool = True
+    """Its results need no vetting, and it runs programs only through `ProjectCopy`. So its folder
+    may hold the secrets that confinement keeps in."""
+    like_tests: bool = False
+    """It runs the project's tests, and gets their variables and allowances."""
+    eager: bool = False
+    """It starts as soon as it has a slot, whatever its layer's pace."""
+    tests: "TestRunner | None" = None
+    glance: Callable[[Mirror], Awaitable[Observation]] | None = None
+    """A quicker way to look, which may be wrong. `unknown` if it cannot tell, or no sooner."""
+
+
+def traits_of(observer: "Observer") -> BuiltInTraits:
+    """What it declares. A plugin's traits come back with nothing added, and untrusted."""
     traits = getattr(observer, "traits", None) or Traits()
+    if isinstance(traits, BuiltInTraits):
+        return traits
     if not isinstance(traits, Traits):
         raise KnockonError("its traits must be a Traits")
-    return traits
+    declared = {each.name: getattr(traits, each.name) for each in fields(Traits)}
+    return BuiltInTraits(**declared, trusted=False)
 
 
 class Observer(Protocol):
@@ -96,17 +116,8 @@ class Observer(Protocol):
         """End any process that was kept warm."""
 
 
-@runtime_checkable
-class Glancer(Observer, Protocol):
-    """An observer with a quicker way to look, which may be wrong."""
-
-    async def glance(self, mirror: Mirror) -> Observation:
-        """What `observe` would probably say; `unknown` if it cannot tell, or no sooner."""
-
-
-@runtime_checkable
-class TestRunner(Observer, Protocol):
-    """An observer whose checks are tests: slow in all, and not always the same twice."""
+class TestRunner(Protocol):
+    """The further calls for checks that are tests: slow in all, and not always the same twice."""
 
     async def look_ahead(
         self, mirror: Mirror, known: frozenset[TestKey], *, whole: bool

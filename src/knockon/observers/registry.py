@@ -9,19 +9,19 @@ from pkgutil import resolve_name
 from typing import NamedTuple, get_args
 
 from knockon.errors import KnockonError
-from knockon.observers.imports import ImportsObserver
-from knockon.observers.mypy.observer import MypyObserver
 from knockon.observers.protocol import Access, Context, Observer, traits_of
-from knockon.observers.pytest.observer import PytestObserver
 from knockon.observers.reported import NAME as REPORTED
-from knockon.observers.ruff import RuffObserver
-from knockon.observers.syntax import SyntaxObserver
 from knockon.schemas.observations import Answer, Layer, Observation, Sighting
 from knockon.schemas.settings.root import PLUGIN_GROUP, Observers
 from knockon.workspace.mirror.mirror import Mirror
 
 # Named and not imported, so that one which is turned off costs nothing at start.
 _BUILT_IN = {
+    "syntax": "syntax:SyntaxObserver",
+    "imports": "imports:ImportsObserver",
+    "ruff": "ruff:RuffObserver",
+    "mypy": "mypy.observer:MypyObserver",
+    "pytest": "pytest.observer:PytestObserver",
     "integrity": "integrity.observer:IntegrityObserver",
     "tsc": "node.tsc:TscObserver",
     "vitest": "node.tests:VitestObserver",
@@ -56,13 +56,7 @@ class Maker(NamedTuple):
 
 def observer_makers(settings: Observers) -> list[Maker]:
     """Those of the observers that the configuration leaves on. None is loaded yet."""
-    makers = [
-        Maker("syntax", lambda: lambda context: SyntaxObserver(context.project, context.codemap)),
-        Maker("imports", lambda: lambda context: ImportsObserver(context.project, context.codemap)),
-        Maker("ruff", lambda: lambda context: RuffObserver(context.project, context.codemap)),
-        Maker("mypy", lambda: lambda context: MypyObserver(context.project, context.codemap)),
-        Maker("pytest", lambda: lambda context: PytestObserver(context.project, context.past)),
-    ]
+    makers = []
     commands = dict.fromkeys((command.name for command in settings.command), _COMMAND)
     # A command with the name of a built-in observer takes its place.
     for name, place in (_BUILT_IN | commands).items():

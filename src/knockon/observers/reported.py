@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from knockon.errors import KnockonError
-from knockon.observers.protocol import Access
+from knockon.observers.protocol import Access, BuiltInTraits
 from knockon.project.copy.copy import Copies
 from knockon.project.project import Project
 from knockon.project.tracebacks import last_error
@@ -36,6 +36,7 @@ class ReportedObserver:
     name = NAME
     layer: Layer = "short-term"
     access: Access = "execute"
+    traits = BuiltInTraits(like_tests=True, eager=True)
 
     def __init__(
         self, project: Project, blobs: Blobs, standing: Callable[[], list[Sighting]]

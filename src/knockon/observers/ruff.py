@@ -11,14 +11,13 @@ from pathlib import Path
 from posixpath import basename, dirname
 from typing import ClassVar
 
-from knockon.codemap.codemap import CodeMap
 from knockon.codemap.modules import folders_above
 from knockon.confinement.permits import Mount
 from knockon.files import remove_tree
 from knockon.observers.base import CheckFailedError, ImmediateObserver
-from knockon.observers.protocol import Access
+from knockon.observers.protocol import Access, Context
 from knockon.project.copy.copy import Launch, ProjectCopy
-from knockon.project.project import Interpreter, Project
+from knockon.project.project import Interpreter
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Observation, Sighting
 from knockon.threads import give_way
@@ -45,9 +44,9 @@ class RuffObserver(ImmediateObserver):
     name = "ruff"
     access: ClassVar[Access] = "files"
 
-    def __init__(self, project: Project, codemap: CodeMap) -> None:
-        super().__init__(project, codemap)
-        self._cache = project.scratch.resolve() / "ruff-cache"
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._cache = context.project.scratch.resolve() / "ruff-cache"
         self._cached_paths: Sequence[str] = ()
         self._versions: dict[object, str] = {}
         self._memo: _Memo = {}

@@ -246,7 +246,7 @@ class SecurityObserver(ImmediateObserver):
     default_timeout_s: ClassVar[float] = 600
 
     def __init__(self, context: Context) -> None:
-        super().__init__(context.project, context.codemap)
+        super().__init__(context)
         self._diagnostics: dict[str, tuple[Diagnostic, ...] | None] = {}
         """By blob. `None` for code that does not parse."""
         self._secrets: dict[str, tuple[Secret, ...]] = {}

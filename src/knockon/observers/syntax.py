@@ -14,12 +14,11 @@ from typing import ClassVar
 
 import yaml
 
-from knockon.codemap.codemap import CodeMap
 from knockon.codemap.scanner import MAX_SOURCE_BYTES
 from knockon.errors import KnockonError
 from knockon.observers.base import CheckFailedError, ImmediateObserver
-from knockon.observers.protocol import Access
-from knockon.project.project import Interpreter, Project
+from knockon.observers.protocol import Access, Context
+from knockon.project.project import Interpreter
 from knockon.project.roots import owner
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Observation, Sighting, fingerprint, gist
@@ -181,8 +180,8 @@ class SyntaxObserver(ImmediateObserver):
     access: ClassVar[Access] = "tree"
     suffixes = (".py", ".pyi", ".json", ".jsonc", ".toml", ".yaml", ".yml")
 
-    def __init__(self, project: Project, codemap: CodeMap) -> None:
-        super().__init__(project, codemap)
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
         self._verdicts: dict[_Key, Fault | None] = {}
 
     async def _describe(self, mirror: Mirror, sources: Sources) -> str:

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from knockon.client.format_version import refuse_newer
 from knockon.errors import KnockonError
-from knockon.schemas.events import Record
+from knockon.schemas.events import EventType, Record
 from knockon.schemas.settings.root import Config
 from knockon.schemas.sources import Source
 from knockon.store.bus import Bus
@@ -49,7 +49,7 @@ class State:
         if pruned := self.catalog.last_pruning():
             self.snapshots.note_pruning(pruned)
 
-    def record(self, kind: str, record: R) -> R:
+    def record(self, kind: EventType, record: R) -> R:
         """Commit one event, and return its record as it was stored."""
         stored = self.log.append([(kind, record)])[0].data
         assert isinstance(stored, type(record))

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import pydantic_core
 from pydantic import TypeAdapter
@@ -41,7 +41,36 @@ Record: TypeAlias = (
     | Authorship
     | Loss
 )
-Fact: TypeAlias = tuple[str, Record]
+EventType: TypeAlias = Literal[
+    "action.amended", "action.began", "action.denied", "action.detached", "action.ended",
+    "action.unprotected",
+    "adaptation.applied", "adaptation.decided", "adaptation.dropped", "adaptation.judged",
+    "adaptation.refused",
+    "authorship.noted",
+    "checkpoint.answered", "checkpoint.closed", "checkpoint.lapsed", "checkpoint.opened",
+    "checkpoint.prompted", "checkpoint.relayed",
+    "feedback.sent",
+    "finding.accepted", "finding.closed", "finding.doubted", "finding.judged", "finding.moved",
+    "finding.opened", "finding.reopened", "finding.silenced",
+    "mission.answered", "mission.began", "mission.blocked", "mission.continued", "mission.doubted",
+    "mission.edited", "mission.ended", "mission.escalated", "mission.executed",
+    "mission.interrupted", "mission.paused", "mission.planned", "mission.refuted",
+    "mission.researched", "mission.resumed", "mission.returned", "mission.routed",
+    "mission.submitted", "mission.verified",
+    "observer.added", "observer.finished",
+    "plan.adapted", "plan.began", "plan.checked", "plan.concluded", "plan.interrupted",
+    "plan.resumed", "plan.spent", "plan.step_advanced", "plan.step_began", "plan.step_ended",
+    "plan.step_met", "plan.step_ran", "plan.step_reclaimed", "plan.step_stumbled", "plan.stopped",
+    "plan.undone", "plan.verified",
+    "prediction.reviewed",
+    "protection.limited", "protection.pruned", "protection.resumed",
+    "session.amended", "session.began", "session.ended", "session.prompted", "session.resumed",
+    "session.sent_back", "session.stopped", "session.stopping",
+    "signal.changed", "signal.cleared", "signal.raised",
+    "snapshot.taken",
+]  # fmt: skip
+"""A key of `RECORD_TYPES`, a dot, and what happened."""
+Fact: TypeAlias = tuple[EventType, Record]
 """An event's type and record, before the log numbers it."""
 
 T = TypeVar("T")
@@ -62,6 +91,13 @@ RECORD_TYPES: dict[str, type[Record]] = {
     "authorship": Authorship,
     "protection": Loss,
 }
+ADAPTATION_EVENTS: dict[str, EventType] = {
+    "decided": "adaptation.decided",
+    "applied": "adaptation.applied",
+    "refused": "adaptation.refused",
+    "dropped": "adaptation.dropped",
+}
+"""By the state that an adaptation has reached."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -69,7 +105,7 @@ class Event:
     seq: int
     time: float
     type: str
-    """A key of `RECORD_TYPES`, a dot, and what happened."""
+    """An `EventType`, unless a later release wrote it."""
     data: Record
 
 

@@ -7,7 +7,7 @@ from knockon.project.project import Project
 from knockon.schemas.observations import Observation
 from knockon.schemas.settings.root import Config
 from tests.observers.pytest.calls import look_ahead, predecessors
-from tests.support.benches import key, messages
+from tests.support.benches import key, messages, without_past
 
 NOTHING_DUE = Observation(status="partial")
 SHOP = (
@@ -42,7 +42,7 @@ def keys(*node_ids):
 
 def restart(bench):
     bench.runner.run(bench.observer.close())
-    bench.observer = PytestObserver(Project(bench.workspace, Config(), bench.scratch))
+    bench.observer = without_past(PytestObserver, Project(bench.workspace, Config(), bench.scratch))
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 import pytest
 
-from knockon.observers import protocol
 from tests.observers.pytest.calls import predecessors, trial
 
 # The allowance for repeats is at least what collecting took, whatever the machine's load.
@@ -27,7 +26,7 @@ def test_each_repeat_starts_from_a_fresh_state_with_its_own_random_draws(make_be
 
     answers = trial(bench, "test_a.py::test_fresh", "test_a.py::test_fails", repeats=3)
 
-    assert isinstance(bench.observer, protocol.TestRunner)
+    assert bench.observer.traits.tests is bench.observer
     assert list(map(summary, answers)) == [("absent", 3, False), ("present", 3, False)]
     assert len(set(draws.read_text().split())) == 3
 

@@ -36,10 +36,10 @@ class Delivery:
         failures = (*mission.failures, *verification.failures)[-_MAX_FAILURES:]
         record.amend(verification=verification, failures=failures)
         if not verification.failures:
-            record.save("verified", stage="apply")
+            record.save("mission.verified", stage="apply")
         elif mission.corrections < record.settings.corrections:
             record.save(
-                "refuted",
+                "mission.refuted",
                 stage="execute",
                 faults=_faults(verification),
                 corrections=mission.corrections + 1,
@@ -60,7 +60,7 @@ class Delivery:
                 if not tries_left:
                     raise
         if action is None:
-            record.save("blocked")
+            record.save("mission.blocked")
             return None
         record.amend(action=action.id)
         return await conclude(record, "applied")
@@ -109,7 +109,7 @@ class Delivery:
         if not (written and written.contract.rollback == "escalate"):
             raise Failure(text)
         record.ask("correction", f"{text} Approve for one more correction.")
-        record.save("escalated", stage="execute", faults=faults)
+        record.save("mission.escalated", stage="execute", faults=faults)
 
     async def _merge(self) -> Action | None:
         """The one action that brings the work in, or `None` if a person has to make way for it."""

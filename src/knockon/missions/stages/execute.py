@@ -181,7 +181,7 @@ class Execution:
             if written and need not in asked:
                 record.ask("contract", f"The executor needs more than the plan allows: {need}")
         is_through = len(merged) == len(lanes) and not pauses
-        record.save("executed", stage="verify" if is_through else "execute", faults=())
+        record.save("mission.executed", stage="verify" if is_through else "execute", faults=())
 
     def _earlier_work(self, written: Written | None) -> tuple[Change, ...]:
         """What earlier cycles did, less whatever lies outside the scope."""

@@ -62,7 +62,7 @@ async def conclude(record: MissionRecord, state: MissionState, note: str = "") -
             record.put("decision", decision, snapshot=runtime.recorder.head)
     paths = [change.path for change in changes if not change.only_folder]
     learnt = (*mission.lessons, *from_mission(record.mission, paths))
-    record.save("ended", lessons=tuple(dict.fromkeys(learnt)))
+    record.save("mission.ended", lessons=tuple(dict.fromkeys(learnt)))
     record.close_checkpoints()
     session = replace(
         record.state.catalog.session(mission.session),

@@ -49,7 +49,7 @@ class Discovery:
         for question in research.questions(text)[:_MAX_QUESTIONS]:
             if question not in asked:
                 record.ask("research", question)
-        record.save("researched", stage="plan", faults=())
+        record.save("mission.researched", stage="plan", faults=())
         return None
 
     async def plan(self) -> None:
@@ -71,7 +71,7 @@ class Discovery:
         )
         if unmet:
             return self._send_back("understand", unmet)
-        record.save("planned", stage="review", faults=(), reviewed=False)
+        record.save("mission.planned", stage="review", faults=(), reviewed=False)
         return None
 
     async def review(self) -> None:
@@ -80,7 +80,7 @@ class Discovery:
             files = " and ".join(str(record.folder / FILES[kind]) for kind in _REVIEWED)
             text = f"Review the research and the plan, in {files}. You may edit them first."
             record.ask("review", " ".join([*record.mission.faults[:5], text]))
-        record.save("submitted", stage="route", faults=())
+        record.save("mission.submitted", stage="route", faults=())
 
     async def route(self) -> None:
         record, crew = self._record, self._crew
@@ -91,7 +91,7 @@ class Discovery:
         if "research" in edited and (faults := await self._research_faults()):
             return self._review_again(faults)
         if edited == ["research"]:
-            record.save("edited", stage="plan")
+            record.save("mission.edited", stage="plan")
             return None
         if await self._is_research_outdated():
             return None
@@ -119,7 +119,7 @@ class Discovery:
         record.warn(*found.warnings)
         record.put("routes", profiles.routes_text(replace(found, routes=routes)))
         record.save(
-            "routed",
+            "mission.routed",
             stage="route" if found.asks else "execute",
             routes=routes,
             lanes=tuple(tuple(step.id for step in lane) for lane in lanes),
@@ -137,10 +137,10 @@ class Discovery:
             what = "research" if stage == "understand" else "plan"
             first = " ".join(faults[:3])
             raise Failure(f"The {what} is still faulty after {mission.returns} returns. {first}")
-        record.save("returned", returns=mission.returns + 1)
+        record.save("mission.returned", returns=mission.returns + 1)
 
     def _review_again(self, faults: Sequence[str]) -> None:
-        self._record.save("returned", stage="review", faults=tuple(faults), reviewed=False)
+        self._record.save("mission.returned", stage="review", faults=tuple(faults), reviewed=False)
 
     def take_edits(self) -> list[DocumentKind]:
         record, edited = self._record, []

@@ -29,7 +29,7 @@ from knockon.observers.commands.streams import (
     plain,
     starts,
 )
-from knockon.observers.protocol import Access, Context, Traits
+from knockon.observers.protocol import Access, BuiltInTraits, Context
 from knockon.schemas.observations import Answer, Layer, Observation, Presence, Sighting, fingerprint
 from knockon.schemas.settings.observers import BenchmarksSettings
 from knockon.schemas.tree import Change
@@ -75,7 +75,7 @@ class BenchmarksObserver:
     def __init__(self, context: Context) -> None:
         settings = context.settings
         assert isinstance(settings, BenchmarksSettings)
-        self.traits = Traits(slow=True, idle=lambda tree: "" if settings.run else _IDLE)
+        self.traits = BuiltInTraits(slow=True, idle=lambda tree: "" if settings.run else _IDLE)
         self._settings = settings
         self._threshold = settings.threshold or DEFAULT_THRESHOLD
         self._past = context.past

@@ -14,7 +14,7 @@ from knockon.observers.commands.model import answer_tests
 from knockon.observers.commands.results import judge
 from knockon.observers.commands.running import Shell
 from knockon.observers.identity import answers_from
-from knockon.observers.protocol import Access, Context, Traits
+from knockon.observers.protocol import Access, BuiltInTraits, Context
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Answer, Layer, Observation, Sighting
 from knockon.schemas.settings.observers import CheckSettings, CommandSettings, RunSettings
@@ -28,6 +28,7 @@ _IDLE = "No command is set. Give it one with run under [observers.integration]."
 
 class CommandObserver:
     default_timeout_s: float = 600
+    traits = BuiltInTraits()
 
     def __init__(self, context: Context) -> None:
         settings = context.settings
@@ -101,7 +102,7 @@ class IntegrationObserver(CommandObserver):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         idle = "" if self._settings.run else _IDLE
-        self.traits = Traits(slow=True, idle=lambda tree: idle)
+        self.traits = BuiltInTraits(slow=True, idle=lambda tree: idle)
 
 
 def watched_by(name: str, settings: RunSettings) -> Callable[[str], bool]:

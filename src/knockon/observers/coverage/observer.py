@@ -13,7 +13,7 @@ from knockon.files import remove_tree
 from knockon.observers.base import MAX_FILE_BYTES, Scene
 from knockon.observers.coverage.lines import Coverage, Run, Statement, blobs_of
 from knockon.observers.identity import answers_from
-from knockon.observers.protocol import Access, Context, Traits
+from knockon.observers.protocol import Access, BuiltInTraits, Context
 from knockon.observers.pytest.results import Suite
 from knockon.observers.pytest.runner import Runner
 from knockon.project.file_kinds import is_example, is_pytest_file
@@ -54,7 +54,9 @@ class CoverageObserver:
     access: Access = "execute"
 
     def __init__(self, context: Context) -> None:
-        self.traits = Traits(advisory=True, slow=True, declines={"percent": -2}, idle=self._idle)
+        self.traits = BuiltInTraits(
+            advisory=True, slow=True, declines={"percent": -2}, idle=self._idle, like_tests=True
+        )
         self._context = context
         self._project = context.project
         own, tests = context.settings, context.project.config.observers.pytest or PytestSettings()

@@ -14,7 +14,7 @@ from packaging.version import Version
 from knockon.errors import KnockonError
 from knockon.observers.base import ImmediateObserver
 from knockon.observers.dependencies.observer import pin, without_manifests
-from knockon.observers.protocol import Context, Traits
+from knockon.observers.protocol import BuiltInTraits, Context
 from knockon.project.installed import Environments
 from knockon.project.manifests import Declared
 from knockon.project.packages import Packages
@@ -49,10 +49,9 @@ class AuditObserver(ImmediateObserver):
     default_timeout_s = 300
 
     def __init__(self, context: Context) -> None:
-        super().__init__(context.project, context.codemap)
-        self._past = context.past
+        super().__init__(context)
         self._own = cast(AuditSettings, context.settings)
-        self.traits = Traits(
+        self.traits = BuiltInTraits(
             slow=True, idle=lambda tree: without_manifests(tree) if self._own.enabled else _OFF
         )
         self._known: dict[_Release, tuple[_Advisory, ...]] = {}

@@ -19,7 +19,7 @@ from packaging.utils import canonicalize_name
 from knockon.codemap.modules import Modules
 from knockon.codemap.outline import Import, Outline
 from knockon.observers.base import MAX_FILE_BYTES, Analysis, Scene
-from knockon.observers.protocol import Traits
+from knockon.observers.protocol import BuiltInTraits
 from knockon.project.file_kinds import is_aside
 from knockon.project.installed import Environment, Environments
 from knockon.project.manifests import EXTRA, MAIN, Declared, is_manifest
@@ -280,7 +280,7 @@ class DependenciesObserver(Analysis):
     layer = "short-term"
     suffixes = ("",)
     description = "Sets the declared requirements against the imports and what is installed."
-    traits = Traits(idle=without_manifests)
+    traits = BuiltInTraits(idle=without_manifests)
 
     def _analyse(self, scene: Scene) -> Observation:
         environments = Environments(self._project, scene.interpreter, scene.sources)

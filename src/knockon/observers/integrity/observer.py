@@ -8,7 +8,7 @@ from knockon.observers.integrity.report import Report
 from knockon.observers.integrity.suppressions import follow_hushes
 from knockon.observers.integrity.tracking import Failures, Inventory, follow, load, save
 from knockon.observers.integrity.trees import Library, View
-from knockon.observers.protocol import Access, Context, Step
+from knockon.observers.protocol import Access, BuiltInTraits, Context, Step
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Answer, Layer, Observation, Sighting
 from knockon.schemas.tree import Entry
@@ -24,6 +24,7 @@ class IntegrityObserver:
     name = "integrity"
     layer: Layer = "immediate"
     access: Access = "tree"
+    traits = BuiltInTraits()
 
     def __init__(self, context: Context) -> None:
         self._codemap = context.codemap

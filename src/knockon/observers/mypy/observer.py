@@ -7,7 +7,6 @@ from dataclasses import replace
 from posixpath import join
 from typing import ClassVar
 
-from knockon.codemap.codemap import CodeMap
 from knockon.codemap.modules import is_test
 from knockon.errors import KnockonError
 from knockon.observers.base import ImmediateObserver
@@ -16,8 +15,7 @@ from knockon.observers.mypy import run
 from knockon.observers.mypy.resident import MAX_RESIDENTS, Guesses
 from knockon.observers.mypy.run import Error, Job, find_errors, make_job, sightings_of
 from knockon.observers.mypy.targets import MypyConfig, Targets, find_config, scopes_of
-from knockon.observers.protocol import Access
-from knockon.project.project import Project
+from knockon.observers.protocol import Access, BuiltInTraits, Context
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Observation, Sighting
 from knockon.workspace.mirror.mirror import Mirror
@@ -33,11 +31,14 @@ class MypyObserver(ImmediateObserver):
     access: ClassVar[Access] = "files"
     default_timeout_s = 600
 
-    def __init__(self, project: Project, codemap: CodeMap) -> None:
-        super().__init__(project, codemap)
-        self._imports = ImportsObserver(project, codemap)
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._imports = ImportsObserver(
+            replace(context, settings=context.project.config.observers.settings("imports"))
+        )
         self._results: OrderedDict[object, Observation] = OrderedDict()
-        self._guesses = Guesses(project, self._report, self._timeout_s)
+        self._guesses = Guesses(context.project, self._report, self._timeout_s)
+        self.traits = BuiltInTraits(glance=self.glance)
 
     async def glance(self, mirror: Mirror) -> Observation:
         if not self._project.config.observers.mypy.resident_mb:

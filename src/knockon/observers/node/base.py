@@ -9,7 +9,7 @@ from typing import ClassVar
 from knockon.errors import KnockonError
 from knockon.observers.commands.observer import digest, is_within
 from knockon.observers.commands.running import Shell
-from knockon.observers.protocol import Context, Traits
+from knockon.observers.protocol import BuiltInTraits, Context
 from knockon.project.node import SCRIPTS, Manifests, installed, with_dependencies
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Layer, Observation, RunStatus
@@ -29,7 +29,7 @@ class NodeObserver(ABC):
     layer: Layer = "short-term"
 
     def __init__(self, context: Context) -> None:
-        self.traits = Traits(idle=self._idle)
+        self.traits = BuiltInTraits(idle=self._idle)
         self._context = context
         self._manifests = Manifests(context.codemap.read)
         self._shell = Shell(context, default_timeout_s=600)

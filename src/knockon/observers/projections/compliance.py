@@ -25,7 +25,7 @@ from knockon.codemap.parsing import decode
 from knockon.errors import KnockonError
 from knockon.observers.base import MAX_FILE_BYTES, Analysis, Scene
 from knockon.observers.projections.growth import at_this_pace
-from knockon.observers.protocol import Context, Traits
+from knockon.observers.protocol import BuiltInTraits, Context
 from knockon.project.file_kinds import is_vendored
 from knockon.project.installed import Distribution, Environments
 from knockon.project.manifests import Declared
@@ -95,7 +95,7 @@ class ComplianceObserver(Analysis):
         self._protected = compile_patterns(rules.protected, setting="protected")
         self._has_licences = bool(rules.allowed_licences or rules.denied_licences)
         has_rules = self._has_licences or self._bans or rules.protected
-        self.traits = Traits(
+        self.traits = BuiltInTraits(
             advisory=not rules.binding,
             declines={"violations": 3},
             idle=lambda tree: "" if has_rules else _NO_RULES,

@@ -32,7 +32,7 @@ from knockon.observers.projections.inventory import (
     server_of,
     surface_of,
 )
-from knockon.observers.protocol import Context, Traits
+from knockon.observers.protocol import BuiltInTraits, Context
 from knockon.project.file_kinds import is_aside
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import (
@@ -209,7 +209,7 @@ class OperationsObserver(Growth):
     description = "Counts services, settings and environment variables."
     growing = "Services, settings and environment variables"
     kinds = _OPERATIONS_KINDS
-    traits = Traits(
+    traits = BuiltInTraits(
         advisory=True,
         declines={"services": 3, "backends": 3, "variables": 8, "settings": 15},
         idle=_operations_idle,
@@ -277,7 +277,7 @@ class SurfaceObserver(Growth):
     description = "Counts routes, subprocesses, deserialisation and dependencies."
     growing = "Routes, subprocesses, deserialisation and dependencies"
     kinds = _SURFACE_KINDS
-    traits = Traits(
+    traits = BuiltInTraits(
         advisory=True,
         declines={"routes": 10, "subprocesses": 5, "deserialisations": 3, "dependencies": 5},
         idle=_surface_idle,

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from knockon.errors import KnockonError
-from knockon.observers.protocol import Access, Past, Traits
+from knockon.observers.protocol import Access, BuiltInTraits, Context
 from knockon.observers.pytest.launch import Launch, has_test_files
 from knockon.observers.pytest.prioritising import Prioritiser
 from knockon.observers.pytest.runner import Runner, try_out
-from knockon.project.project import Project
 from knockon.schemas.observations import (
     Answer,
     Layer,
@@ -33,13 +32,12 @@ class PytestObserver:
     layer: Layer = "short-term"
     access: Access = "execute"
 
-    def __init__(self, project: Project, past: Past | None = None) -> None:
-        """With `past`, the tests that the baseline's configuration chose keep running."""
-        self._project = project
+    def __init__(self, context: Context) -> None:
+        self._project = project = context.project
         self._settings = project.config.observers.pytest or PytestSettings()
-        self._runner = Runner(project, self._settings, past)
+        self._runner = Runner(project, self._settings, context.past)
         self._scout = Prioritiser(project, self._runner)
-        self.traits = Traits(refuse=self._refuse)
+        self.traits = BuiltInTraits(refuse=self._refuse, eager=True, tests=self)
 
     async def describe(self, mirror: Mirror) -> str:
         if not self._may_have_tests(mirror):

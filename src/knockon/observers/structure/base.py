@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from knockon.observers.base import Analysis, Scene
-from knockon.observers.protocol import Context, Traits
+from knockon.observers.protocol import BuiltInTraits, Context
 from knockon.observers.structure.analysis import Survey, surveyor_for
 from knockon.schemas.observations import Observation, Projection, Severity, Sighting, fingerprint
 from knockon.schemas.tree import Tree
@@ -35,8 +35,8 @@ class StructureObserver(Analysis):
         """Files that do not parse are dealt with afterwards."""
 
 
-def traits_with(declines: Mapping[str, float], *, advisory: bool = True) -> Traits:
-    return Traits(advisory=advisory, declines=declines, idle=_without_python)
+def traits_with(declines: Mapping[str, float], *, advisory: bool = True) -> BuiltInTraits:
+    return BuiltInTraits(advisory=advisory, declines=declines, idle=_without_python)
 
 
 def _without_python(tree: Tree) -> str:

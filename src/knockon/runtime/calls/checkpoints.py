@@ -13,7 +13,7 @@ from knockon.errors import KnockonError
 from knockon.processes.runner import Processes
 from knockon.runtime.recording.actions import subscribe_to_call_ends
 from knockon.runtime.state import State
-from knockon.schemas.events import plain, to_json
+from knockon.schemas.events import EventType, plain, to_json
 from knockon.schemas.records import Action, Checkpoint, Choice
 
 LIFETIME_S = 24 * 3600
@@ -83,7 +83,7 @@ class Checkpoints:
         )
         return self.save("checkpoint.answered", answered)
 
-    def close(self, checkpoint: Checkpoint, kind: str = "checkpoint.closed") -> None:
+    def close(self, checkpoint: Checkpoint, kind: EventType = "checkpoint.closed") -> None:
         self.save(kind, replace(checkpoint, state="closed"))
         if checkpoint.trigger == "impact" and checkpoint.answer == "proceed":
             session = self._state.catalog.session(checkpoint.session)
@@ -120,7 +120,7 @@ class Checkpoints:
                     lines.append(relay(checkpoint))
         return lines
 
-    def save(self, kind: str, checkpoint: Checkpoint) -> Checkpoint:
+    def save(self, kind: EventType, checkpoint: Checkpoint) -> Checkpoint:
         stored = self._live[checkpoint.id] = self._state.record(kind, checkpoint)
         if stored.state == "closed":
             del self._live[stored.id]

@@ -8,6 +8,7 @@ from dataclasses import replace
 from knockon.errors import KnockonError
 from knockon.runtime.checking.signals import Signals
 from knockon.runtime.state import State
+from knockon.schemas.events import EventType
 from knockon.schemas.observations import SEVERITIES
 from knockon.schemas.records import Finding, is_silencing, number
 
@@ -68,7 +69,7 @@ class Findings:
         else:
             self._last_seen[finding] = snapshot
 
-    def save(self, kind: str, findings: Sequence[Finding]) -> None:
+    def save(self, kind: EventType, findings: Sequence[Finding]) -> None:
         for start in range(0, len(findings), _BATCH):
             batch = findings[start : start + _BATCH]
             for event in self._state.log.append([(kind, finding) for finding in batch]):

@@ -19,8 +19,7 @@ import structlog
 from knockon.conditions import Condition
 from knockon.errors import KnockonError
 from knockon.observers.identity import agree
-from knockon.observers.protocol import Glancer, Observer, TestRunner, traits_of
-from knockon.observers.reported import ReportedObserver
+from knockon.observers.protocol import Observer, TestRunner, traits_of
 from knockon.runtime.checking.ledger import Ledger
 from knockon.runtime.checking.replay import Replayer
 from knockon.runtime.checking.runner import ObserverRunner
@@ -76,16 +75,19 @@ _LAYERS = {
     "short-term": Pace(quiet_s=1, within_s=4, budgeted=True),
     "projected": Pace(quiet_s=10, within_s=50, budgeted=True),
 }
-_TESTS = Pace(patience_s=60)
+_EAGER = Pace(patience_s=60)
 _SLOW = Pace(quiet_s=10, within_s=600, patience_s=60, budgeted=True)
 
 
 def pace_of(observer: Observer, within_s: float | None) -> Pace:
     """`within_s` is the operator's choice, if there is one."""
-    if isinstance(observer, TestRunner | ReportedObserver):
-        pace = _TESTS
+    traits = traits_of(observer)
+    if traits.eager:
+        pace = _EAGER
+    elif traits.slow:
+        pace = _SLOW
     else:
-        pace = _SLOW if traits_of(observer).slow else _LAYERS[observer.layer]
+        pace = _LAYERS[observer.layer]
     return pace if within_s is None else replace(pace, quiet_s=within_s / 4, within_s=within_s)
 
 
@@ -274,12 +276,15 @@ class Lane:
     async def _serve(self, snapshot: int) -> None:
         await self._see_origin(snapshot)
         changed = await self._changed(snapshot)
-        if self.observed < self._afresh_until != self._forgotten_at:
+        is_afresh = self.observed < self._afresh_until
+        has_forgotten = self._forgotten_at == self._afresh_until
+        if is_afresh and not has_forgotten:
             self._forgotten_at = self._afresh_until
             self._replayer.forget()
-        observer = self.observer
-        if not (isinstance(observer, TestRunner) and await self._hurry(observer, snapshot)):
-            await self._take(snapshot, lambda: observer.observe(self.stage.mirror, changed))
+        tests = self.stage.traits.tests
+        if tests and await self._hurry(tests, snapshot):
+            return
+        await self._take(snapshot, lambda: self.observer.observe(self.stage.mirror, changed))
 
     async def _hurry(self, runner: TestRunner, snapshot: int) -> bool:
         """Get the first new failure known and proved early. True if that was a whole run too."""
@@ -344,10 +349,10 @@ class Glances:
 
     def __init__(self, stage: ObserverRunner) -> None:
         self._stage = stage
-        observer, settings = stage.observer, stage.settings
+        settings = stage.settings
         # The operator's commands would run twice, and write files that no snapshot shows.
         scripted = settings.setup or settings.teardown
-        self._observer = observer if isinstance(observer, Glancer) and not scripted else None
+        self._glance = None if scripted else stage.traits.glance
         within_s = _GLANCE_WITHIN_S if settings.within_s is None else settings.within_s
         self._confirmation = Pace(quiet_s=_GLANCE_QUIET_S, within_s=within_s)
         self._standing: Observation | None = None
@@ -355,12 +360,12 @@ class Glances:
         """The last ticket for which nothing seemed to have changed."""
 
     def settled(self, observation: Observation) -> None:
-        self._standing = observation if self._observer else None
+        self._standing = observation if self._glance else None
 
     async def clear(self, ticket: int, snapshot: int) -> bool:
-        observer, standing = self._observer, self._standing
-        if observer and standing and standing.status == "complete" and ticket > self.cleared:
-            seen = await self._stage.look(snapshot, lambda: observer.glance(self._stage.mirror))
+        glance, standing = self._glance, self._standing
+        if glance and standing and standing.status == "complete" and ticket > self.cleared:
+            seen = await self._stage.look(snapshot, lambda: glance(self._stage.mirror))
             if agree(seen, standing):
                 self.cleared = ticket
                 return True

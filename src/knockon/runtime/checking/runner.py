@@ -14,7 +14,7 @@ from knockon.causation.search import Variant
 from knockon.causation.window import Window
 from knockon.errors import KnockonError
 from knockon.observers.identity import look_alikes
-from knockon.observers.protocol import HeldError, Observer, TestRunner, traits_of
+from knockon.observers.protocol import HeldError, Observer, traits_of
 from knockon.project.copy.copy import ProjectCopy, mirror_for_checks
 from knockon.project.project import Project
 from knockon.runtime.recording.recorder import Recorder
@@ -28,7 +28,6 @@ from knockon.workspace.secret_files import secret_filter
 
 _BACKSTOP_S = 3600
 _GRACE_S = 30
-_LIKE_TESTS = ("coverage", "reported")
 
 logger = structlog.get_logger()
 
@@ -47,15 +46,15 @@ class ObserverRunner:
         """`earlier` ones have just been made, which spares working out the tree."""
         self.observer = observer
         self.repeatable = observer.access != "execute"
-        self._is_built_in = type(observer).__module__.startswith("knockon.")
+        self.traits = traits_of(observer)
         self._state = state
         self._recorder = recorder
         self.settings = state.config.observers.settings(observer.name)
         allowed = self.settings
-        if observer.name in _LIKE_TESTS:
+        if self.traits.like_tests:
             allowed = state.config.observers.like_tests(allowed)
         folder = state.folder / "mirrors" / observer.name
-        self._is_faithful = self._is_built_in and observer.access != "tree"
+        self._is_faithful = self.traits.trusted and observer.access != "tree"
         if self._is_faithful:
             self.mirror = mirror_for_checks(
                 project, folder, state.blobs, state.config.allowances(allowed)
@@ -66,7 +65,6 @@ class ObserverRunner:
                 folder, workspace=state.workspace, blobs=state.blobs, withheld=withheld
             )
         self.copy = ProjectCopy(project, self.mirror, allowed)
-        self.traits = traits_of(observer)
         self._sound: frozenset[Sighting] = frozenset()
         """A plugin's last sightings, which need no second vetting."""
         self._idle_at = (0, False)
@@ -91,7 +89,7 @@ class ObserverRunner:
             await in_thread(lambda: self.traits.refuse(self.mirror))
             async with self._prepared(snapshot, ()):
                 seen = await call()
-            if not self._is_built_in:
+            if not self.traits.trusted:
                 seen = await in_thread(lambda: _vetted(seen, self._sound))
                 self._sound = frozenset(seen.sightings)
             return seen
@@ -154,15 +152,13 @@ class ObserverRunner:
         return None if overlay is None else await self._probe(snapshot, overlay, wanted, known, how)
 
     async def reach(self, sighting: Sighting) -> Reach:
-        return (
-            await self.observer.reach(sighting) if isinstance(self.observer, TestRunner) else None
-        )
+        return await self.traits.tests.reach(sighting) if self.traits.tests else None
 
     async def predecessors(self, snapshot: int, sighting: Sighting) -> Sequence[TestRef]:
-        if isinstance(self.observer, TestRunner) and sighting.rule == "failed":
+        if self.traits.tests and sighting.rule == "failed":
             with contextlib.suppress(KnockonError):
                 async with self._prepared(snapshot, ()):
-                    return await self.observer.predecessors(self.mirror, sighting)
+                    return await self.traits.tests.predecessors(self.mirror, sighting)
         return ()
 
     async def _probe(
@@ -180,8 +176,8 @@ class ObserverRunner:
         asked = [*wanted, *look_alikes(wanted, known)] if self.repeatable else wanted
         try:
             async with self._prepared(snapshot, overlay):
-                if isinstance(self.observer, TestRunner):
-                    answers = await self.observer.trial(self.mirror, asked, how)
+                if self.traits.tests:
+                    answers = await self.traits.tests.trial(self.mirror, asked, how)
                 else:
                     answers = await self.observer.probe(self.mirror, asked)
             answers = [answer for answer, _ in zip(answers, asked, strict=True)][: len(wanted)]

@@ -17,6 +17,7 @@ from knockon.runtime.recording.recording import Recording
 from knockon.runtime.recording.secret_calls import shown_input, shown_output
 from knockon.runtime.state import State
 from knockon.schemas.calls import Draft, Proposal
+from knockon.schemas.events import EventType
 from knockon.schemas.observations import fingerprint
 from knockon.schemas.records import EXTERNAL, Action, Prediction, Result, Session
 from knockon.shell.limits import MAX_PATH_PARTS
@@ -299,7 +300,7 @@ class Actions:
         snapshots = self._state.catalog.snapshots_of(action.id)
         return recording.summarised(action, snapshots, after=recording.head)
 
-    def _store(self, kind: str, action: Action) -> Action:
+    def _store(self, kind: EventType, action: Action) -> Action:
         action = self._state.record(kind, self._label(action))
         if action.result != "running":
             self._unstored.pop(action.id, None)

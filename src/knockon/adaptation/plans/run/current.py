@@ -14,7 +14,7 @@ from knockon.adaptation.plans.file.reading import Written, read_plan
 from knockon.conditions import Condition
 from knockon.errors import KnockonError
 from knockon.runtime.state import State
-from knockon.schemas.events import Fact
+from knockon.schemas.events import EventType, Fact
 from knockon.schemas.plans import Plan, Spent, Step
 from knockon.schemas.records import Action, Session, number
 
@@ -72,7 +72,7 @@ class CurrentPlan:
         self.environ = environ
         return self.save("plan.began" if is_new else "plan.resumed", plan)
 
-    def save(self, kind: str, plan: Plan, *along: Fact) -> Plan:
+    def save(self, kind: EventType, plan: Plan, *along: Fact) -> Plan:
         """Commit the plan with the time that it has run for, and with whatever goes along."""
         now = time.monotonic()
         events = self._state.log.append([*along, (kind, self._timed(plan, now))])
@@ -83,7 +83,7 @@ class CurrentPlan:
         self.pulse.notify()
         return stored
 
-    def amend(self, kind: str, step: str, **fields: Any) -> Step:
+    def amend(self, kind: EventType, step: str, **fields: Any) -> Step:
         return self.save(kind, with_step(self.plan, step, **fields)).step(step)
 
     def finish_step(self, step: str, head: int, **fields: Any) -> None:

@@ -27,6 +27,7 @@ from knockon.errors import KnockonError
 from knockon.processes.liveness import is_alive
 from knockon.runtime.calls.checkpoints import Checkpoints
 from knockon.runtime.checking.scheduler import Scheduler
+from knockon.schemas.events import ADAPTATION_EVENTS, EventType
 from knockon.schemas.observations import fingerprint
 from knockon.schemas.plans import PLAN, Adaptation, Plan, Step
 from knockon.schemas.records import Checkpoint
@@ -111,7 +112,7 @@ class PlanLoop:
         await self._cancel(list(self._jobs))
         await self._reclaim()
 
-    async def end(self, kind: str, plan: Plan) -> None:
+    async def end(self, kind: EventType, plan: Plan) -> None:
         """Give the plan its last state. No job may be left."""
         for step in plan.steps:
             if step.state == "running":
@@ -189,7 +190,7 @@ class PlanLoop:
         elif adaptation.kind == "stop":
             await self.halt()
         plan = revised(self._current.plan, adaptation, undos)
-        fact = (f"adaptation.{adaptation.state}", replace(adaptation, version=plan.version))
+        fact = (ADAPTATION_EVENTS[adaptation.state], replace(adaptation, version=plan.version))
         self._current.save("plan.adapted", plan, fact)
         if adaptation.kind == "stop":
             await self.end("plan.stopped", self._current.plan)
