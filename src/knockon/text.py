@@ -1,9 +1,13 @@
 """Reading bytes as text, and fitting text, counts and lists into a message."""
 
+import codecs
 import io
 import json
 from collections.abc import Sequence
-from typing import IO
+from typing import IO, AnyStr
+
+MARK = codecs.BOM_UTF8
+"""The byte order mark with which some editors begin a UTF-8 file."""
 
 
 def as_text(content: bytes | bytearray, *, errors: str = "replace") -> str:
@@ -14,6 +18,13 @@ def as_text(content: bytes | bytearray, *, errors: str = "replace") -> str:
 def text_stream(content: IO[bytes], start: bytes) -> io.TextIOWrapper:
     """As `as_text`, for what is too large to read at once. `start` is its first four bytes."""
     return io.TextIOWrapper(content, json.detect_encoding(start))
+
+
+def without_mark(content: AnyStr) -> AnyStr:
+    """For text that others have decoded, and for bytes that are compared and never decoded."""
+    if isinstance(content, str):
+        return content.removeprefix(MARK.decode())
+    return content.removeprefix(MARK)
 
 
 def clip(text: str, limit: int) -> str:
