@@ -110,10 +110,10 @@ class Rig:
                     found.append(process)
         return found
 
-    def warden(self) -> psutil.Process | None:
+    def cleanup_process(self) -> psutil.Process | None:
         for child in self.daemon.children() if self.daemon else ():
             with contextlib.suppress(psutil.Error):
-                if "warden" in child.cmdline():
+                if "cleanup" in child.cmdline():
                     return child
         return None
 

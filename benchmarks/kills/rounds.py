@@ -22,7 +22,7 @@ class Kill:
     phase: str
     moment: str
     restarted_only: bool
-    """The warden died too, as when a whole container is killed, so the restart did it all."""
+    """The cleanup process died too, as when a container is killed, so the restart did it all."""
     landed: bool = False
     was_torn: bool = False
     """The workspace was really half written just after the kill."""
@@ -44,7 +44,7 @@ class Round:
             rig.heard += rig.events(after=len(rig.heard))
         self._taken: list[str] = []
         self._since = len(rig.heard)
-        self._warden: psutil.Process | None = None
+        self._cleanup: psutil.Process | None = None
 
     def note(self, check: str, faults: Iterable[str]) -> None:
         self.kill.faults += [(check, fault) for fault in faults]
@@ -66,9 +66,9 @@ class Round:
         """Kill the daemon, or `victim`, a seeded time after the cue."""
         rig, delay_s = self.rig, self.rig.rng.uniform(0, jitter_s)
         assert rig.daemon
-        victim, self._warden = victim or rig.daemon, None if victim else rig.warden()
-        if self._warden:
-            self._warden.suspend()  # So that what the kill left can be looked at first.
+        victim, self._cleanup = victim or rig.daemon, None if victim else rig.cleanup_process()
+        if self._cleanup:
+            self._cleanup.suspend()  # So that what the kill left can be looked at first.
         with rig.listening():
             if not until(cue, pause_s=0.0005):
                 raise StuckError("The moment for the kill never came.")
@@ -104,8 +104,8 @@ class Round:
             for name, faults in found.items():
                 self.note(name, (f"{when}: {fault}" for fault in faults))
 
-        if self._warden:
-            (self._warden.kill if kill.restarted_only else self._warden.resume)()
+        if self._cleanup:
+            (self._cleanup.kill if kill.restarted_only else self._cleanup.resume)()
         if not kill.restarted_only:
             until(lambda: not any(map(lives, self.orphans)), limit_s=_UNATTENDED_S)
             check("With no restart")
@@ -149,7 +149,7 @@ class Round:
         assert daemon
         until(lambda: stamps() != before or not journal.exists(), pause_s=0.001)
         daemon.suspend()
-        for process in filter(None, [rig.warden(), daemon]):
+        for process in filter(None, [rig.cleanup_process(), daemon]):
             process.kill()
         rig.connection.await_end(60)
         self.kill.killed_again = journal.exists()

@@ -99,7 +99,7 @@ def migration(rig: Rig, kill: Kill) -> None:
         return log.stat().st_ino != inode
 
     rig.launch()
-    until(rig.warden, pause_s=0.01)
+    until(rig.cleanup_process, pause_s=0.01)
     if kill.moment == "rename":
         round_.strike(is_done, 0.002)
     else:

@@ -1,4 +1,8 @@
-"""Knockon records what each tool call changed, finds what that broke, and can undo that call."""
+"""Knockon records what each tool call changed, finds what that broke, and can undo that call.
+
+Read `runtime/calls/calls.py` first, for the life of a tool call, and then `daemon/build.py`, for
+how the parts are made. `docs/architecture.md` follows one call through the files.
+"""
 
 from knockon.errors import Denied, KnockonError
 
@@ -19,7 +23,7 @@ __all__ = [
 ]
 # The hook shim imports this package on every tool call, so it loads as little as it can.
 # `__init__.pyi` tells type checkers what is loaded on demand.
-_HOMES = {
+_NAMES_BY_MODULE = {
     "client.library": ("connect",),
     "observers.identity": ("answers_from",),
     "observers.protocol": ("Context", "Observer", "Traits"),
@@ -31,7 +35,7 @@ _HOMES = {
 def __getattr__(name: str) -> object:
     from importlib import import_module
 
-    for module, names in _HOMES.items():
+    for module, names in _NAMES_BY_MODULE.items():
         if name in names:
             return getattr(import_module(f"knockon.{module}"), name)
     raise AttributeError(f"module 'knockon' has no attribute {name!r}")

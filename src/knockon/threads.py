@@ -21,7 +21,12 @@ _claimed_until = 0.0
 
 
 class _Turn(threading.local):
+    """Until when the calling thread may go on without a rest."""
+
     ends = 0.0
+
+    def begin(self, length_s: float) -> None:
+        self.ends = time.monotonic() + length_s
 
 
 _turn = _Turn()
@@ -59,7 +64,7 @@ def claim_interpreter(for_s: float = _CLAIM_S) -> None:
 
 def exempt_thread() -> None:
     """The calling thread works for tool calls, so it never rests for one."""
-    _turn.ends = math.inf
+    _turn.begin(math.inf)
 
 
 def give_way() -> None:
@@ -68,7 +73,7 @@ def give_way() -> None:
     is_due = now < _claimed_until and now >= _turn.ends
     if is_due and threading.current_thread() is not threading.main_thread():
         time.sleep(max(0, _claimed_until - now))
-        _turn.ends = time.monotonic() + _TURN_S
+        _turn.begin(_TURN_S)
 
 
 def giving_way(items: Iterable[T]) -> Iterator[T]:

@@ -1,4 +1,4 @@
-"""What a killed daemon leaves is cleared away by its warden, or else by the next start."""
+"""What a killed daemon leaves is cleared away by its cleanup process, or else by the next start."""
 
 import asyncio
 import contextlib
@@ -10,7 +10,7 @@ import sys
 import psutil
 import pytest
 
-from knockon.daemon.cleanup_process import warden
+from knockon.daemon.cleanup_process import cleanup_process
 from knockon.maintenance.repair.after_kill import put_right, sweep
 from knockon.processes.runner import Processes
 from knockon.schemas.events import plain
@@ -72,11 +72,11 @@ def test_a_start_ends_a_helper_that_has_left_its_group_and_its_parent(left):
     assert (state / "scratch/mypy/f").exists()
 
 
-def test_with_no_restart_the_warden_ends_processes_and_removes_copies(left, tmp_path):
+def test_with_no_restart_the_cleanup_process_ends_processes_and_removes_copies(left, tmp_path):
     state, folders = left
 
     def serve():
-        with warden(tmp_path, state):
+        with cleanup_process(tmp_path, state):
             asyncio.run(die_with_a_detached_grandchild(state, folders[-1]))
 
     killed_in(serve)
@@ -86,11 +86,11 @@ def test_with_no_restart_the_warden_ends_processes_and_removes_copies(left, tmp_
         assert has_ended(psutil.Process(int((state / "helper").read_text())))
 
 
-def test_a_clean_end_leaves_no_warden_and_gives_it_no_work(left, tmp_path):
+def test_a_clean_end_leaves_no_cleanup_process_and_gives_it_no_work(left, tmp_path):
     state, folders = left
     earlier = set(psutil.Process().children())
 
-    with warden(tmp_path, state):
+    with cleanup_process(tmp_path, state):
         (posted,) = set(psutil.Process().children()) - earlier
 
     assert has_ended(posted)
@@ -103,19 +103,19 @@ def cut_short(monkeypatch):
     monkeypatch.setattr(Transition, "_put_leaf", lambda *arguments: (put(*arguments), die()))
 
 
-def test_the_warden_finishes_an_undo_and_the_next_daemon_waits_for_that(tmp_path, monkeypatch):
+def test_the_cleanup_process_finishes_an_undo_and_the_next_daemon_waits(tmp_path, monkeypatch):
     project = Project(tmp_path, {"a": "old a", "b": "old b"})
     project.act({"a": "new a", "b": "new b"})
     changes = project.plan(1).changes
 
     def serve():
         cut_short(monkeypatch)
-        with warden(project.root, tmp_path):
+        with cleanup_process(project.root, tmp_path):
             project.restore(changes)
 
     killed_in(serve)
 
-    with warden(project.root, tmp_path):
+    with cleanup_process(project.root, tmp_path):
         assert project.files() == {"a": "old a", "b": "old b"}
         assert project.journal.exists()
 

@@ -1,1 +1,5 @@
-"""Wires the parts together and supervises them."""
+"""The process that serves one workspace, and the server of a fleet's history.
+
+Read `build.py` first: it makes and connects every part. `serve.py` takes the lock, listens, and
+ends in order.
+"""

@@ -20,8 +20,8 @@ _BOOT = (
 
 
 @contextlib.contextmanager
-def warden(workspace: Path, folder: Path) -> Iterator[None]:
-    """Wait for the last daemon's warden to finish, and post one. Hold the daemon's lock.
+def cleanup_process(workspace: Path, folder: Path) -> Iterator[None]:
+    """Wait for the last daemon's process to finish, and start one. Hold the daemon's lock.
 
     Where none can be had, the next start does its work.
     """
@@ -30,9 +30,9 @@ def warden(workspace: Path, folder: Path) -> Iterator[None]:
             lock = os.open(folder / "warden.lock", os.O_CREAT | os.O_RDWR, 0o600)
             stack.callback(os.close, lock)
             _acquire(lock)
-            places = [str(workspace), str(folder), *filter(os.path.isabs, sys.path)]
+            arguments = [str(workspace), str(folder), *filter(os.path.isabs, sys.path)]
             process = subprocess.Popen(
-                ["/bin/sh", "-c", _WAIT, "warden", sys.executable, "-EPc", _BOOT, *places],
+                ["/bin/sh", "-c", _WAIT, "cleanup", sys.executable, "-EPc", _BOOT, *arguments],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -45,7 +45,7 @@ def warden(workspace: Path, folder: Path) -> Iterator[None]:
 
 
 def _acquire(lock: int) -> None:
-    """The warden inherits it, so the next daemon cannot begin among things being removed."""
+    """The process inherits it, so the next daemon cannot begin among things being removed."""
     deadline = time.monotonic() + _PATIENCE_S
     while True:
         try:

@@ -34,6 +34,8 @@ _GRACE_S = 1
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Listening:
+    """Where a history server listens, and what it reads."""
+
     url: str
     database: str
     tokens: str
@@ -72,7 +74,9 @@ def serve_history(
 ) -> None:
     """Run until a signal says to stop."""
     listener, url = listen(address)
-    with listener, contextlib.closing((fleet := open_fleet(cluster_file)).driver):
+    with listener, contextlib.ExitStack() as closing:
+        fleet = open_fleet(cluster_file)
+        closing.callback(fleet.driver.close)
         folder = state_home() / "server"
         tokens = load_tokens(folder, os.environ)
         redactor = Redactor()

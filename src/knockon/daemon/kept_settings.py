@@ -2,13 +2,13 @@
 
 import contextlib
 import json
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from knockon.client.state_folder import split_password
 from knockon.errors import KnockonError
+from knockon.files import save_cache
 from knockon.schemas.settings.root import Config
 from knockon.store.redact import MARK, Redactor, is_credential
 
@@ -27,10 +27,7 @@ def keep_settings(folder: Path, config: Config) -> None:
         if rule["decision"] != "allow":
             shown.update(tool=rule["tool"], path=rule["path"])
             shown["command"] = shown["command"] and shown["command"].replace(MARK, "*")
-    draft = folder / "config.new"
-    with contextlib.suppress(OSError):
-        draft.write_text(json.dumps(kept))
-        os.replace(draft, folder / FILE)
+    save_cache(folder / FILE, json.dumps(kept).encode())
 
 
 def kept_settings(folder: Path, load_current: Callable[[], Config]) -> Config | None:

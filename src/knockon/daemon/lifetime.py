@@ -12,7 +12,7 @@ _PATROL_S = 1
 
 
 class Lifetime:
-    """One that was borrowed ends with its last holder; one that was started stays till stopped."""
+    """When the daemon is to end: with its last holder if it was borrowed, or else when stopped."""
 
     def __init__(self, holder: int | None, on_pin: Callable[[], None]) -> None:
         self._pinned = holder is None

@@ -1,7 +1,4 @@
-"""HTTP servers on sockets that are opened here, so that a failure to bind is ours to explain.
-
-The daemon's TCP listener, opened at its start or when somebody asks for the page.
-"""
+"""HTTP servers, on sockets that are opened here so that a failure to bind is ours to explain."""
 
 import asyncio
 import contextlib
@@ -29,7 +26,7 @@ _OPENER_LIFE_S = 120
 
 
 class _Protocol(HttpToolsProtocol):
-    """Hangs up on a check, whose code an agent may have written, before it can ask anything."""
+    """HTTP that hangs up on a check, whose code an agent may have written, before it can ask."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -39,6 +36,8 @@ class _Protocol(HttpToolsProtocol):
 
 
 class Server(uvicorn.Server):
+    """A uvicorn server that leaves signals to the daemon, and warns streams of its end."""
+
     def __init__(self, app: ASGIApp) -> None:
         self._closing = asyncio.Event()
 
@@ -118,6 +117,8 @@ def role_sockets(folder: Path) -> Iterator[list[socket.socket]]:
 
 
 class Network:
+    """The daemon's TCP listener, opened at its start or when somebody asks for the page."""
+
     def __init__(self, state: State, tasks: asyncio.TaskGroup) -> None:
         self._state = state
         self._tasks = tasks

@@ -16,6 +16,8 @@ from knockon.store.sqlite import DamagedError
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Repairs:
+    """What one repair did."""
+
     log: Repaired | None = None
     """`None` if it was sound."""
     saved_again: tuple[str, ...] = ()

@@ -16,7 +16,7 @@ from knockon.client.format_version import refuse_newer
 from knockon.client.state_folder import last_daemon, split_password
 from knockon.confinement.outside import Outside
 from knockon.daemon.build import build, running
-from knockon.daemon.cleanup_process import warden
+from knockon.daemon.cleanup_process import cleanup_process
 from knockon.daemon.heap import keep_heap_small
 from knockon.daemon.kept_settings import keep_settings, kept_settings, lacking_secrets
 from knockon.daemon.lifetime import Lifetime
@@ -24,6 +24,7 @@ from knockon.daemon.listeners import Network, Server, role_sockets
 from knockon.daemon.lock import locked
 from knockon.daemon.logs import start_logging
 from knockon.errors import KnockonError
+from knockon.files import replace_file
 from knockon.runtime.state import State
 from knockon.schemas.events import revive
 from knockon.schemas.settings.loading import load_config
@@ -73,7 +74,7 @@ def serve(
                 await _supervise(state, seen_outside, holder, new_baseline, on_ready, flags or {})
 
         try:
-            with warden(workspace, folder):
+            with cleanup_process(workspace, folder):
                 asyncio.run(main())
         except* KnockonError as errors:
             raise errors.exceptions[0] from None
@@ -96,13 +97,13 @@ async def _supervise(
         facts["holder"] = lifetime.holder
         facts |= {"stopped": stopped, "flags": flags}
         # A look at the history after a crash must not keep the next hook from restarting it.
-        if stopped and earlier and not (lifetime.was_stopped or new_baseline):
-            facts = facts if earlier.get("stopped") or earlier.get("holder") else earlier
-        if isinstance(kept := facts.get("flags"), dict) and "mqtt" in kept:
+        was_a_look = stopped and not (lifetime.was_stopped or new_baseline)
+        if was_a_look and earlier and not (earlier.get("stopped") or earlier.get("holder")):
+            facts = earlier
+        kept = facts.get("flags")
+        if isinstance(kept, dict) and "mqtt" in kept:
             facts["flags"] = kept | {"mqtt": split_password(kept["mqtt"])[0]}
-        draft = folder / "daemon.new"
-        draft.write_text(json.dumps(facts))
-        os.replace(draft, folder / "daemon.json")
+        replace_file(folder / "daemon.json", json.dumps(facts).encode())
 
     lifetime = Lifetime(holder, on_pin=note)
     for signum in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):

@@ -1,7 +1,4 @@
-"""What the immediate observers have in common.
-
-What the observers that only read the tree and its history have in common.
-"""
+"""Base classes for the built-in observers that check a whole tree at a time."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -29,7 +26,7 @@ class CheckFailedError(KnockonError):
 
 
 class ImmediateObserver(ABC):
-    """Runs a whole check under one deadline, and answers probes from such a run."""
+    """An observer that runs under one deadline, and answers probes from a whole run."""
 
     name: ClassVar[str]
     layer: ClassVar[Layer] = "immediate"
@@ -47,7 +44,7 @@ class ImmediateObserver(ABC):
 
     async def describe(self, mirror: Mirror) -> str:
         sources = Sources(mirror, self._codemap)
-        if not await asyncio.to_thread(sources.paths, *self.suffixes):
+        if not await self._has_files(sources):
             return self._nothing_to_check()
         try:
             return await self._describe(mirror, sources)
@@ -59,7 +56,7 @@ class ImmediateObserver(ABC):
         sources = Sources(mirror, self._codemap)
         try:
             async with asyncio.timeout(self._timeout_s):
-                if not await asyncio.to_thread(sources.paths, *self.suffixes):
+                if not await self._has_files(sources):
                     return Observation(status="skipped", note=self._nothing_to_check())
                 return await self._check(mirror, sources, afresh=changed is None)
         except TimeoutError:
@@ -74,10 +71,13 @@ class ImmediateObserver(ABC):
     async def probe(self, mirror: Mirror, wanted: Sequence[Sighting]) -> Sequence[Answer]:
         paths = frozenset(mirror.tree)
         observation = await self.observe(mirror, frozenset())
-        return await asyncio.to_thread(answers_from, observation, wanted, paths)
+        return await in_thread(lambda: answers_from(observation, wanted, paths))
 
     async def close(self) -> None:  # noqa: B027
         """Nothing is kept warm."""
+
+    async def _has_files(self, sources: Sources) -> bool:
+        return bool(await in_thread(lambda: sources.paths(*self.suffixes)))
 
     def _nothing_to_check(self) -> str:
         return f"There are no {', '.join(self.suffixes)} files to check."
@@ -92,6 +92,8 @@ class ImmediateObserver(ABC):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Scene:
+    """What an `Analysis` is given to look at."""
+
     sources: Sources
     interpreter: Interpreter
     roots: Sequence[str]
@@ -112,7 +114,11 @@ class Scene:
 
 
 class Analysis(ImmediateObserver):
-    """It reports all that it sees, old and new. Sightings that score too low are dropped."""
+    """An observer that only reads the tree and its history. It is the easiest kind to write.
+
+    A subclass gives a `name`, a `layer`, a `description` and `_analyse`, which reports all that it
+    sees, old and new. Sightings that score too low are dropped.
+    """
 
     access: ClassVar[Access] = "tree"
     suffixes: ClassVar[tuple[str, ...]] = (".py",)

@@ -30,7 +30,8 @@ def pair(
         if not waiting:
             return
         for position, sighting in enumerate(new):
-            if position not in pairs and (twins := waiting.get(likeness(sighting))):
+            twins = None if position in pairs else waiting.get(likeness(sighting))
+            if twins:
                 stayed = old[twins[-1]].path == sighting.path
                 if stayed or sighting.source or added is None or sighting.path in added:
                     pairs[position] = twins.pop()
@@ -66,9 +67,9 @@ def agree(one: Observation, other: Observation) -> bool:
 def look_alikes(wanted: Sequence[Sighting], known: Iterable[Sighting]) -> list[Sighting]:
     """One of `known` for each other place where `answers_from` might look for a wanted one."""
     looks = {(each.rule, each.source or each.gist) for each in wanted}
-    places = {each.key for each in wanted}
+    asked = {each.key for each in wanted}
     alike = (each for each in known if (each.rule, each.source or each.gist) in looks)
-    return list({each.key: each for each in alike if each.key not in places}.values())
+    return list({each.key: each for each in alike if each.key not in asked}.values())
 
 
 def answers_from(
@@ -97,7 +98,8 @@ def answers_from(
         return moved[sighting.key, sighting.source]
 
     def answer(sighting: Sighting) -> Answer:
-        if len(twins := twins_of(sighting)) >= sighting.rank:
+        twins = twins_of(sighting)
+        if len(twins) >= sighting.rank:
             return Answer(presence="present", note=twins[sighting.rank - 1].message)
         if observation.status == "skipped" or (
             observation.status == "complete" and sighting.path not in observation.unchecked

@@ -1,7 +1,4 @@
-"""What the runtime asks of an observer.
-
-What an observer is made with. A plugin gets the same as those that are built in.
-"""
+"""What the runtime asks of an observer, and what it gives one."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
@@ -81,10 +78,11 @@ def traits_of(observer: "Observer") -> BuiltInTraits:
 
 
 class Observer(Protocol):
-    """Calls come one at a time, on the same mirror, which may hold any tree, older ones too.
+    """A check that can look at any tree of the workspace.
 
-    Either call may be cancelled, and must then leave no process behind. Neither may block the
-    event loop. An exception counts as `unknown`.
+    Calls come one at a time, on the same mirror, which may hold older trees too. A call may be
+    cancelled, and must then leave no process behind. None may block the event loop. An exception
+    counts as `unknown`.
     """
 
     @property
@@ -185,6 +183,8 @@ class Past(Protocol):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Context:
+    """All that an observer is made with. A plugin gets the same as one that is built in."""
+
     name: str
     settings: ObserverSettings
     project: Project

@@ -101,6 +101,8 @@ def _checked(name: str, observer: Observer, others: Sequence[Observer]) -> Obser
 
 
 class _Broken:
+    """Stands in for an observer that could not be made, and says why."""
+
     layer: Layer = "immediate"
     access: Access = "tree"
 

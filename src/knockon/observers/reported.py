@@ -22,6 +22,8 @@ _TAIL_CHARS = 20_000
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class _Check:
+    """A reported command, and the way in which it failed."""
+
     command: str
     code: int
     kind: str
@@ -31,7 +33,10 @@ class _Check:
 
 
 class ReportedObserver:
-    """A report with no command cannot be checked, so it stands until the operator accepts it."""
+    """The observer of reported failures, which runs their commands again.
+
+    A report with no command cannot be checked, so it stays until the operator accepts it.
+    """
 
     name = NAME
     layer: Layer = "short-term"
@@ -39,18 +44,18 @@ class ReportedObserver:
     traits = BuiltInTraits(like_tests=True, eager=True)
 
     def __init__(
-        self, project: Project, blobs: Blobs, standing: Callable[[], list[Sighting]]
+        self, project: Project, blobs: Blobs, live_reports: Callable[[], list[Sighting]]
     ) -> None:
         self._copies = Copies(project, project.config.observers.like_tests())
         self._blobs = blobs
-        self._standing = standing
+        self._live_reports = live_reports
         self._timeout_s = project.config.replay.budget_s
 
     async def describe(self, mirror: Mirror) -> str:
         return "Runs the commands of reported failures on a copy of the workspace."
 
     async def observe(self, mirror: Mirror, changed: frozenset[str] | None) -> Observation:
-        reports = self._standing()
+        reports = self._live_reports()
         answers = await self.probe(mirror, reports)
         still = (s for s, a in zip(reports, answers, strict=True) if a.presence != "absent")
         return Observation(status="complete", sightings=tuple(still))

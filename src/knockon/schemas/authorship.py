@@ -43,6 +43,8 @@ class Carry:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class FileEdit:
+    """What one snapshot did to the lines of one file."""
+
     path: str
     """From the top of the repository."""
     before: str
@@ -58,7 +60,7 @@ class FileEdit:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Authorship:
-    """A snapshot that changed many files has several of these."""
+    """Who changed which lines in one snapshot. One that changed many files has several."""
 
     snapshot: int
     actions: tuple[str, ...]

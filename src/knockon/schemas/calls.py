@@ -34,6 +34,8 @@ class Draft:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Proposal:
+    """A tool call, as the gate and the predictor see it."""
+
     tool: str
     command: str = ""
     """Shell text, if the tool runs any."""

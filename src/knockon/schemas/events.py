@@ -102,6 +102,8 @@ ADAPTATION_EVENTS: dict[str, EventType] = {
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Event:
+    """One numbered entry of the log."""
+
     seq: int
     time: float
     type: str

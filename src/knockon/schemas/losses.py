@@ -14,6 +14,8 @@ LossCause: TypeAlias = Literal["quota", "retention", "gc", "outage"]
 
 
 class DiskSettings(Table):
+    """`[disk]`: limits on the state folder."""
+
     quota_gb: float | None = Field(default=None, gt=0, le=10**6)
     """By default 10, on top of whatever a release without a quota had stored."""
     keep_days: float | None = Field(default=None, gt=0, le=MAX_KEEP_DAYS)
@@ -22,7 +24,7 @@ class DiskSettings(Table):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Loss:
-    """Content was pruned, or could not be recorded."""
+    """Notice that content was pruned, or could not be recorded."""
 
     cause: LossCause
     snapshot: int

@@ -146,6 +146,8 @@ class Answer:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class TestRef:
+    """A test, by its key and its id."""
+
     path: str
     gist: str
     subject: str

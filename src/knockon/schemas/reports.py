@@ -14,6 +14,8 @@ MAX_TEXT_CHARS = 1_000_000
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Report:
+    """What somebody knows of a failure."""
+
     traceback: str = ""
     paths: Sequence[str] = ()
     command: str = ""
@@ -46,6 +48,8 @@ class Report:
 
 
 class ReportBody(BaseModel):
+    """A `Report` as it arrives in JSON, with the limits on its fields."""
+
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     traceback: str = ""

@@ -9,6 +9,8 @@ _GLOBAL_ID = re.compile(r"([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}):([af][0-
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Source:
+    """One workspace's log, as a fleet knows it."""
+
     store: str
     """The log's UUID, which makes its short ids global."""
     workspace: str

@@ -23,6 +23,8 @@ def _is_deeper(value: object, limit: int) -> bool:
 
 
 class TooDeepError(ValueError):
+    """The document is nested past `MAX_TOML_DEPTH`."""
+
     def __init__(self) -> None:
         super().__init__("it is nested too deeply to be read")
 

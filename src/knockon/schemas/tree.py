@@ -14,6 +14,8 @@ EntryKind: TypeAlias = Literal["file", "link", "folder", "uncaptured"]
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Entry:
+    """What one path holds."""
+
     kind: EntryKind
     blob: str = ""
     """SHA-256 of a file's bytes or of a link's target."""
@@ -60,9 +62,9 @@ class Lost:
     """The actions that were running when it appeared."""
 
 
-def lies_in(path: str, places: Container[str]) -> bool:
-    """Whether `path`, or a folder above it, is one of `places`."""
-    while path and path not in places:
+def lies_in(path: str, tops: Container[str]) -> bool:
+    """Whether `path`, or a folder above it, is one of `tops`."""
+    while path and path not in tops:
         path = path.rpartition("/")[0]
     return bool(path)
 
@@ -71,8 +73,10 @@ def parents_of(paths: Iterable[str]) -> set[str]:
     """All the folders above these paths."""
     parents = set()
     for path in paths:
-        while (path := path.rpartition("/")[0]) and path not in parents:
-            parents.add(path)
+        parent = path.rpartition("/")[0]
+        while parent and parent not in parents:
+            parents.add(parent)
+            parent = parent.rpartition("/")[0]
     return parents
 
 

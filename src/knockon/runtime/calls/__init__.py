@@ -1,0 +1,5 @@
+"""What the agent meets: whether a call may run, and what it hears afterwards.
+
+Read `calls.py` first. `admission.py` and `checkpoints.py` hold a call for a person. `feedback.py`
+chooses what is news, and `feedback_text.py` words it. `sessions.py` knows who answers for what.
+"""

@@ -117,7 +117,8 @@ class Approvals:
 
     def _question(self, session: Session, call: Call, prediction: Prediction) -> Checkpoint | None:
         """What a person has to be asked before this call, if anything."""
-        settings, impact = self._settings, 0.0
+        settings = self._settings
+        impact = 0.0
         trigger: Trigger
         if prediction.decision == "ask":
             trigger, reason = "gate", prediction.reason

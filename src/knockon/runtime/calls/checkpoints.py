@@ -35,7 +35,10 @@ def relay(checkpoint: Checkpoint) -> str:
 
 
 class Checkpoints:
-    """An answer outlasts the call that asked: it is for the next call that is just the same."""
+    """The open questions to a person, and the answers that have yet to be used.
+
+    An answer outlasts the call that asked: it is for the next call that is just the same.
+    """
 
     def __init__(self, state: State, processes: Processes) -> None:
         self._state = state
@@ -69,9 +72,10 @@ class Checkpoints:
         if answer == "modify" and not note.strip():
             raise KnockonError("The answer `modify` needs a note that says what to do instead.")
         if checkpoint.state == "closed":
-            fate = f"was answered with {checkpoint.answer}" if checkpoint.answer else "has lapsed"
+            ending = f"was answered with {checkpoint.answer}" if checkpoint.answer else "has lapsed"
             raise KnockonError(
-                f"{name} {fate}, and is closed. If the agent tries again, you will be asked again."
+                f"{name} {ending}, and is closed. "
+                "If the agent tries again, you will be asked again."
             )
         answered = replace(
             checkpoint,

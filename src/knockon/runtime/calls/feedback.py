@@ -154,7 +154,7 @@ class FeedbackSender:
         seen = self._findings.last_seen(finding.id)
         if seen is None:
             return False
-        if any(step.packages for step in self._state.snapshots.between(seen, self._recorder.head)):
+        if any(each.packages for each in self._state.snapshots.between(seen, self._recorder.head)):
             return False
         since = self._state.snapshots.delta(seen, self._recorder.head)
         return involved(finding).isdisjoint(change.path for change in since)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Container, Sequence
 
 from knockon.schemas.records import EXTERNAL, Action, Finding, culprits, may_be_meant
+from knockon.text import counted, one_line
 
 MAX_CHARS = 1950
 _MAX_LINES_PER_CAUSE = 6
@@ -84,7 +85,7 @@ def _spread(group: Sequence[Finding]) -> list[Finding]:
 
 def _heading(group: Sequence[Finding], action: Callable[[str], Action]) -> str:
     first = group[0]
-    count = f"{len(group)} new problem{'s' * (len(group) != 1)}"
+    count = counted(len(group), "new problem")
     names = culprits(first)[:3]
     if first.in_progress:
         return "Knockon: tests that you wrote do not pass yet."
@@ -123,5 +124,4 @@ def _advice(finding: Finding, action: Callable[[str], Action], command: str) -> 
 
 def _clip(text: str, limit: int) -> str:
     # A lone surrogate from an odd file name would make the model's API refuse the request.
-    line = " ".join(text.encode("utf-8", "backslashreplace").decode().split())
-    return line if len(line) <= limit else line[: limit - 1] + "…"
+    return one_line(text.encode("utf-8", "backslashreplace").decode(), limit)

@@ -5,6 +5,7 @@ import json
 import os
 import stat
 
+from knockon.files import load_cache, save_cache
 from knockon.runtime.recording.actions import subscribe_to_call_ends
 from knockon.runtime.recording.recorder import Recorder
 from knockon.runtime.state import State
@@ -15,16 +16,15 @@ _MAX_REMEMBERED = 1000
 
 
 class HandEdits:
-    """The list is kept in the state folder, so it outlives the daemon."""
+    """The files that edit tools wrote into build output. The list outlives the daemon."""
 
     def __init__(self, state: State, recorder: Recorder) -> None:
         self._workspace = state.workspace
         self._recorder = recorder
         self._file = state.folder / "hand-edits.json"
-        self.written_ns: dict[str, int] = {}
+        saved = load_cache(self._file, lambda content: dict(json.loads(content)))
+        self.written_ns: dict[str, int] = saved or {}
         """Each file's modification time after its last edit, oldest first. A build changes that."""
-        with contextlib.suppress(OSError, ValueError, TypeError):
-            self.written_ns = dict(json.loads(self._file.read_bytes()))
         subscribe_to_call_ends(state.log, self._note)
 
     def _note(self, action: Action) -> None:
@@ -42,10 +42,7 @@ class HandEdits:
         if edits:
             earlier = [each for each in self.written_ns.items() if each[0] not in edits]
             self.written_ns = dict([*earlier, *edits.items()][-_MAX_REMEMBERED:])
-            draft = self._file.with_suffix(".new")
-            with contextlib.suppress(OSError):
-                draft.write_text(json.dumps(self.written_ns))
-                os.replace(draft, self._file)
+            save_cache(self._file, json.dumps(self.written_ns).encode())
 
     def _is_at_risk(self, path: str) -> bool:
         """Whether snapshots leave it out, or would after a build into its folder."""

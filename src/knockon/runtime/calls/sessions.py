@@ -21,7 +21,10 @@ _WEIGHTS = {"low": 1, "medium": 3, "high": 10, "critical": 30}
 
 
 class Sessions:
-    """A `run` is a session too: it answers for the sessions under it and for external changes."""
+    """Begins and ends sessions, and works out their findings and their outcomes.
+
+    A `run` is a session too. It answers for the sessions under it, and for external changes.
+    """
 
     def __init__(
         self,
@@ -55,7 +58,8 @@ class Sessions:
         if above and above.ended is not None:
             above = None
         name = fingerprint(f"{above.id} {key}" if above else key)
-        if (known := self._catalog.session_by_key(host, name)) and known.ended is None:
+        known = self._catalog.session_by_key(host, name)
+        if known and known.ended is None:
             return known
         async with self._recorder.captured(), self._recorder.outage:
             if known := self._catalog.session_by_key(host, name):

@@ -1,0 +1,6 @@
+"""Runs the observers on each snapshot, and turns what is new into findings with proved causes.
+
+Read `lane.py` first: `scheduler.py` keeps one lane for each observer. A lane calls its observer
+through `runner.py`, and hands the result to `ledger.py`, which opens and closes findings. Then
+`replay.py` has their causes proved.
+"""

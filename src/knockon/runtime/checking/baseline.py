@@ -1,7 +1,4 @@
-"""The sightings of one observer for which no session answers. Pure.
-
-Works out whether a sighting is the session's doing or belongs to the baseline.
-"""
+"""The problems for which no session answers, and whether a fresh sighting is one of them."""
 
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -17,6 +14,8 @@ from knockon.workspace.snapshots import Snapshots
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Baseline:
+    """One observer's old sightings. Immutable."""
+
     present: tuple[Sighting, ...] = ()
     away: tuple[Sighting, ...] = ()
     """Gone for now. Code is often commented out, stashed or deleted and then put back."""
@@ -59,6 +58,8 @@ def covers(observation: Observation, sighting: Sighting) -> bool:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class New:
+    """For a sighting that is not in the baseline, the last snapshot that did not have it."""
+
     absent_at: int
     witnessed: bool = False
     doubt: str = ""
@@ -96,6 +97,8 @@ async def date(
 
 
 class _Dating:
+    """One search back from `snapshot` to `floor`. If `trusted`, the floor had none of them."""
+
     def __init__(
         self,
         stage: ObserverRunner,

@@ -1,11 +1,4 @@
-"""Keeps one observer up with the workspace, at its own pace.
-
-When a lane may start, and when it may no longer be interrupted. The caller has the clock.
-
-Gives an early all-clear for an observer that can glance. Nothing of it is ever recorded.
-
-Finds `decline` settings that have no effect. Only a run shows what an observer measures.
-"""
+"""Keeps one observer up with the workspace, at its own pace."""
 
 import asyncio
 import contextlib
@@ -34,20 +27,22 @@ _QUIET_S = 1
 _RETRY_S = 5
 _EARLY_PATIENCE_S = 3
 _CLOSE_LIMIT_S = 10
-
-logger = structlog.get_logger()
-
 _UNKNOWN_DURATION_S = 60
 _STARVED_FACTOR = 10
 _NEGLIGIBLE_S = 0.25
 
-_GLANCE_QUIET_S, _GLANCE_WITHIN_S = 2, 30
+_GLANCE_QUIET_S = 2
+_GLANCE_WITHIN_S = 30
 
 _MAX_NAMED = 10
+
+logger = structlog.get_logger()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Pace:
+    """When a lane may start a run, and when that may no longer be interrupted."""
+
     quiet_s: float = 0
     """A run starts after this long without a change,"""
     within_s: float = 0
@@ -92,7 +87,7 @@ def pace_of(observer: Observer, within_s: float | None) -> Pace:
 
 
 class Budget:
-    """Keeps the time that background checks run, taken together, to a share of all time."""
+    """The share of all time that background checks may take between them."""
 
     def __init__(self, share: float) -> None:
         self._share = share
@@ -107,7 +102,10 @@ class Budget:
 
 
 class Lane:
-    """Each request is a ticket; a run that starts later serves all earlier tickets at once."""
+    """The loop that runs one observer, settles its results, and has them replayed.
+
+    Each request is a numbered ticket. A run serves all the tickets that were given before it began.
+    """
 
     def __init__(
         self,
@@ -184,7 +182,7 @@ class Lane:
     def outdate(self) -> None:
         """Interrupt a run for newer work, unless that has gone on for so long that it starves."""
         now = time.monotonic()
-        # Mere advice may not hold up the tests for a time that nobody knows.
+        # An advisory check can always be interrupted until it has finished once.
         may_stay = not (self.advisory and self._duration_s is None)
         if may_stay and self._pace.is_starved(now - self._first_change, self._duration_s):
             return
@@ -221,7 +219,8 @@ class Lane:
             start_at = pace.start_at(self._first_change, self._last_change)
             if self._pace.budgeted:
                 start_at = max(start_at, self._budget.free_at(self._duration_s))
-            if cleared := self.has_answered(self.asked):
+            cleared = self.has_answered(self.asked)
+            if cleared:
                 start_at = self._glances.confirm_at(self._first_change, self._last_change)
             left_s = start_at - time.monotonic() if self.slow or self.observed else 0
             if left_s <= 0 or self._should_look_up(was_cleared=False):
@@ -341,10 +340,10 @@ class Lane:
 
 
 class Glances:
-    """A ticket that is cleared stays due: the real run follows when things are quiet.
+    """The early all-clear of an observer that can glance. Nothing of it is ever recorded.
 
-    So a glance that overlooks a problem only delays the news. It cannot date a finding wrongly,
-    and no verdict rests on it.
+    A ticket that is cleared stays due, and the real run follows when things are quiet. So a glance
+    that overlooks a problem only delays the news: no date or verdict rests on it.
     """
 
     def __init__(self, stage: ObserverRunner) -> None:
@@ -355,18 +354,18 @@ class Glances:
         self._glance = None if scripted else stage.traits.glance
         within_s = _GLANCE_WITHIN_S if settings.within_s is None else settings.within_s
         self._confirmation = Pace(quiet_s=_GLANCE_QUIET_S, within_s=within_s)
-        self._standing: Observation | None = None
+        self._last: Observation | None = None
         self.cleared = 0
         """The last ticket for which nothing seemed to have changed."""
 
     def settled(self, observation: Observation) -> None:
-        self._standing = observation if self._glance else None
+        self._last = observation if self._glance else None
 
     async def clear(self, ticket: int, snapshot: int) -> bool:
-        glance, standing = self._glance, self._standing
-        if glance and standing and standing.status == "complete" and ticket > self.cleared:
+        glance, last = self._glance, self._last
+        if glance and last and last.status == "complete" and ticket > self.cleared:
             seen = await self._stage.look(snapshot, lambda: glance(self._stage.mirror))
-            if agree(seen, standing):
+            if agree(seen, last):
                 self.cleared = ticket
                 return True
         return False
@@ -376,6 +375,7 @@ class Glances:
 
 
 def idle_limits(catalog: Catalog, lanes: Iterable[Lane]) -> Iterator[str]:
+    """A warning for each `decline` setting about a measure that its observer has never had."""
     for lane in lanes:
         name, stage, standing = lane.observer.name, lane.stage, lane.ledger.standing
         if standing.complete_at is None or standing.status != "complete":

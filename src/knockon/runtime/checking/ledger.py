@@ -27,6 +27,8 @@ _MAX_FIGURES = 50
 
 
 class Ledger:
+    """One observer's baseline and progress. `settle` takes in each of its results."""
+
     def __init__(
         self,
         state: State,
@@ -106,7 +108,10 @@ class Ledger:
         drafts = [self._draft(s, new, snapshot) for s, new in zip(fresh, dates, strict=True) if new]
         drafts = await self._estimated(drafts, snapshot)
         absorbed = [s for s, new in zip(fresh, dates, strict=True) if new is None]
-        returned = {s: f for s in absorbed if rebased and (f := self._taken_away_by_git(s))}
+        returned = {}
+        for sighting in absorbed if rebased else ():
+            if finding := self._taken_away_by_git(sighting):
+                returned[sighting] = finding
         absorbed = [sighting for sighting in absorbed if sighting not in returned]
         outdated = await self._outdated(live, followed, snapshot)
 
@@ -140,8 +145,8 @@ class Ledger:
             or (finding.observer, finding.sighting.key) != (self._name, sighting.key)
         ):
             return None
-        last_steps = self._state.snapshots.between(finding.seen_at, finding.closed_at)
-        return finding if any(step.arrival == "git" for step in last_steps) else None
+        between = self._state.snapshots.between(finding.seen_at, finding.closed_at)
+        return finding if any(each.arrival == "git" for each in between) else None
 
     async def _estimated(self, findings: list[Finding], snapshot: int) -> list[Finding]:
         if not findings:

@@ -1,11 +1,11 @@
 """The history, as observers may read it."""
 
 import asyncio
-import contextlib
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
+from knockon.files import load_cache, save_cache
 from knockon.observers.protocol import Step
 from knockon.runtime.checking.findings import Findings
 from knockon.runtime.state import State
@@ -48,26 +48,18 @@ class Archive:
     def _advance(self, origin: int, head: int) -> None:
         snapshots, store = self._state.snapshots, self._state.log.uuid
         file = self._state.folder / f"originals-{origin}.json"
-        if origin not in self._originals:
-            self._originals[origin] = _Originals(store=store, cursor=origin)
-            with contextlib.suppress(OSError, ValueError):
-                saved = decode_all(_Originals, file.read_bytes())
-                if saved.store == store and saved.cursor <= head:
-                    self._originals[origin] = saved
-        known = self._originals[origin]
+        known = self._originals.get(origin) or load_cache(file, partial(decode_all, _Originals))
+        if known is None or known.store != store or known.cursor > head:
+            known = _Originals(store=store, cursor=origin)
+        entries = dict(known.entries)
         for snapshot in snapshots.between(known.cursor, head):
             for change in snapshots.changes(snapshot):
-                if (
-                    snapshot.arrival
-                    or known.entries.setdefault(change.path, change.before) == change.after
-                ):
-                    known.entries.pop(change.path, None)
-        is_due = head // _SNAPSHOTS_PER_SAVE > known.cursor // _SNAPSHOTS_PER_SAVE
-        known.cursor = head
-        if is_due:
-            with contextlib.suppress(OSError):
-                file.with_suffix(".new").write_bytes(encode_all(_Originals, known))
-                os.replace(file.with_suffix(".new"), file)
+                original = entries.setdefault(change.path, change.before)
+                if snapshot.arrival or original == change.after:
+                    del entries[change.path]
+        self._originals[origin] = _Originals(store=store, cursor=head, entries=entries)
+        if head // _SNAPSHOTS_PER_SAVE > known.cursor // _SNAPSHOTS_PER_SAVE:
+            save_cache(file, encode_all(_Originals, self._originals[origin]))
 
 
 class ObserversPast:

@@ -23,7 +23,10 @@ _Span = tuple[int, int]
 
 
 class Replayer:
-    """It may be cancelled at any point, and then goes on from the experiments that it has."""
+    """Has each new finding of one observer judged by experiments.
+
+    It may be cancelled at any point, and then goes on from the experiments that it has.
+    """
 
     def __init__(
         self,

@@ -29,6 +29,8 @@ _DETAIL_CHARS = 4000
 
 
 class Reports:
+    """Takes in the failures that people and monitors report."""
+
     def __init__(
         self,
         state: State,
@@ -66,8 +68,10 @@ class Reports:
                 return Observation(status="complete")
 
             await stage.show(head)
-            if report.command and (ran := await stage.look(head, run_once)).status != "complete":
-                raise KnockonError(ran.note)
+            if report.command:
+                ran = await stage.look(head, run_once)
+                if ran.status != "complete":
+                    raise KnockonError(ran.note)
             sighting = self._read(report, report.traceback or output, check, stage.mirror)
             sighting = self._as_named(report, sighting, stage.mirror)
             if known := self._known(sighting):
@@ -137,8 +141,9 @@ class Reports:
         message = report.message or last_error(text)[1] or "A failure was reported"
         inner = frames[-1] if frames else None
         place = f"{inner.path}:{inner.line}" if inner else ", ".join(paths[:3])
+        shown_by = "traceback" if frames else "paths"
         return Sighting(
-            rule="command" if check else "traceback" if frames else "paths",
+            rule="command" if check else shown_by,
             path=paths[0] if paths else "",
             symbol=inner.function[:200] if inner else "",
             gist=fingerprint(report.command) if check else gist(f"{message} {sorted(paths)}"),
@@ -181,4 +186,4 @@ def _source(mirror: Mirror, path: str, line: int) -> str:
         return ""
     found = mirror.read(path).split(b"\n")[line - 1 : line]
     text = as_text(b"".join(found)).strip()
-    return text and fingerprint(text)
+    return fingerprint(text) if text else ""

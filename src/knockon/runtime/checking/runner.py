@@ -33,7 +33,7 @@ logger = structlog.get_logger()
 
 
 class ObserverRunner:
-    """Whatever goes wrong in the observer comes back as `unknown`."""
+    """One observer with its mirror. Whatever goes wrong in the observer comes back as `unknown`."""
 
     def __init__(
         self,
@@ -100,7 +100,8 @@ class ObserverRunner:
 
     def is_idle(self) -> bool:
         """Whether there is nothing to check in the workspace as it is."""
-        if self._idle_at[0] != (head := self._recorder.head):
+        head = self._recorder.head
+        if self._idle_at[0] != head:
             self._idle_at = (head, self._is_idle_in(self._recorder.tracker.tree))
         return self._idle_at[1]
 
@@ -170,7 +171,8 @@ class ObserverRunner:
         how: Trial,
     ) -> list[Answer]:
         # A check that met only some of a tree's files could give a wrong answer.
-        if (pruned := self._state.snapshots.pruned) and snapshot < pruned.snapshot:
+        pruned = self._state.snapshots.pruned
+        if pruned and snapshot < pruned.snapshot:
             return [Answer(presence="unknown", note=pruned.text.rstrip("."))] * len(wanted)
         # Asking about those too keeps them from being taken for a wanted one that has moved.
         asked = [*wanted, *look_alikes(wanted, known)] if self.repeatable else wanted

@@ -54,7 +54,10 @@ class Progress:
 
 
 class Scheduler:
-    """Nothing runs until `activate`, so that merely reading the history starts no tests."""
+    """The lanes of all the observers, and the turns that they take.
+
+    Nothing runs until `activate`, so that merely reading the history starts no tests.
+    """
 
     def __init__(
         self,
@@ -83,7 +86,8 @@ class Scheduler:
         stages: list[ObserverRunner] = []
 
         def lane(observer: Observer) -> Lane:
-            stages.append(stage := ObserverRunner(observer, state, recorder, project, stages))
+            stage = ObserverRunner(observer, state, recorder, project, stages)
+            stages.append(stage)
             ledger = Ledger(state, findings, stage, attributor, recorder.head)
             slot = reading if stage.repeatable else self._slot
             return Lane(
@@ -214,16 +218,21 @@ class Scheduler:
         last = standing.snapshot or 0
         later = self._state.snapshots.back_to(last, self._recorder.head)
         behind = not last or any(map(self._is_work, later)) or (self.active and not lane.observed)
-        status = (
-            "partial" if standing.withheld and standing.status == "complete" else standing.status
-        )
+        status: RunStatus | Literal["pending"] = standing.status
+        note, reason = standing.note, standing.reason
+        if lane.fault:
+            status, note, reason = "unknown", lane.fault, ""
+        elif behind:
+            status, note, reason = "pending", "", ""
+        elif standing.withheld and status == "complete":
+            status = "partial"
         return Progress(
             name=standing.observer,
             layer=lane.observer.layer,
-            status="unknown" if lane.fault else "pending" if behind else status,
+            status=status,
             busy=self.active and lane.asked > lane.observed,
-            note=lane.fault or ("" if behind else standing.note),
-            reason="" if lane.fault or behind else standing.reason,
+            note=note,
+            reason=reason,
             tool=standing.tool,
             description=self._descriptions.get(standing.observer, ""),
             complete_at=standing.complete_at,

@@ -1,7 +1,4 @@
-"""The signals that stand, kept in step with the log.
-
-Joins findings and measures into signals. Pure; the signals have no ids yet.
-"""
+"""Joins findings and measures into signals: one for each cause, cluster or slow decline."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -10,15 +7,15 @@ from itertools import pairwise
 from knockon.runtime.state import State
 from knockon.schemas.observations import Layer, Point
 from knockon.schemas.records import MAIN, Finding, Response, Signal, culprits
+from knockon.text import and_more
 
 _MAX_MISSES = 20
 _MAX_POINTS = 100
-
-_Key = tuple[object, ...]
-
 _MAX_LISTED = 200
 _MAX_CONTRIBUTORS = 10
 _LARGEST_SHARE = 0.5
+
+_Key = tuple[object, ...]
 
 
 def _key(signal: Signal) -> _Key:
@@ -26,6 +23,8 @@ def _key(signal: Signal) -> _Key:
 
 
 class Signals:
+    """The open signals, kept in step with the log."""
+
     def __init__(self, state: State) -> None:
         self._state = state
         stored = state.catalog.open_signals()
@@ -43,7 +42,7 @@ class Signals:
         state = self._state
 
         def actions(after: int, last: int) -> list[str]:
-            return [name for step in state.snapshots.between(after, last) for name in step.actions]
+            return [name for each in state.snapshots.between(after, last) for name in each.actions]
 
         floor = state.catalog.last_arrival(MAIN)
         for measure, limit in limits.items():
@@ -170,7 +169,6 @@ def decline(
 def _of_cause(group: list[Finding]) -> Signal:
     first = group[0]
     causes = culprits(first)
-    more = f" and {len(group) - 1} more" if len(group) > 1 else ""
     why = f"{causes[0]} {first.causes[0].mechanism}" if causes else first.note
     return Signal(
         id="",
@@ -183,7 +181,7 @@ def _of_cause(group: list[Finding]) -> Signal:
         urgency="low" if first.verdict == "flaky" or first.advice else first.sighting.severity,
         response=_response(first),
         advice=first.advice,
-        text=f"{first.sighting.subject}{more}: {why}",
+        text=f"{first.sighting.subject}{and_more(len(group) - 1)}: {why}",
     )
 
 

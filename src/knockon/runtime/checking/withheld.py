@@ -7,6 +7,7 @@ from knockon.project.copy.withheld import SKIPPED, Want, remedy
 from knockon.runtime.checking.runner import ObserverRunner
 from knockon.schemas.observations import Observation, Sighting, TestKey
 from knockon.store.redact import Redactor
+from knockon.text import listed
 from knockon.threads import in_thread
 
 _MAX_NAMED = 3
@@ -55,11 +56,8 @@ class WithheldChecks:
         if not unchecked:
             return observation
         ordered = sorted(unchecked, key=lambda sighting: sighting.subject)
-        names = ", ".join(
-            redactor.summary(sighting.subject, 120) for sighting in ordered[:_MAX_NAMED]
-        )
-        if len(ordered) > _MAX_NAMED:
-            names += f" and {len(ordered) - _MAX_NAMED} more"
+        first = [redactor.summary(each.subject, 120) for each in ordered[:_MAX_NAMED]]
+        names = listed(first, total=len(ordered))
         wants = [self.by_sighting[sighting] for sighting in ordered]
         verb = "lacked" if all(want.is_certain for want in wants) else "may have lacked"
         note = (

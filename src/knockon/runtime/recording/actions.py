@@ -123,7 +123,8 @@ class Actions:
     ) -> Action:
         """Snapshot, then open the action. Unless `anew`, a known call is returned as it is."""
         async with self._recorder.locked() as recording, self._recorder.outage:
-            if not anew and (known := self.repeated(session, call)):
+            known = None if anew else self.repeated(session, call)
+            if known:
                 return known
             await recording.capture()
             namesake = self.find(session, call.call)
@@ -294,7 +295,8 @@ class Actions:
 
     def _summarised(self, recording: Recording, action: Action) -> Action:
         # A job in the background is not named for what git does after it was left there.
-        if (before := self._git_at_start.pop(action.id, None)) is not None:
+        before = self._git_at_start.pop(action.id, None)
+        if before is not None:
             moves = position.head_moves(self._state.workspace, before, recording.git)
             action = replace(action, head_moves=moves)
         snapshots = self._state.catalog.snapshots_of(action.id)
@@ -331,12 +333,12 @@ class Actions:
         workspace = self._state.workspace
         # A tool may write through a link or replace it, so both places count.
         joined = [workspace / path for path in paths if "\0" not in path]
-        places = [Path(os.path.realpath(path)) for path in joined]
-        places += [Path(os.path.realpath(path.parent), path.name) for path in joined]
-        if workspace in places:
+        targets = [Path(os.path.realpath(path)) for path in joined]
+        targets += [Path(os.path.realpath(path.parent), path.name) for path in joined]
+        if workspace in targets:
             return None
-        inside = (place for place in places if place.is_relative_to(workspace))
-        return tuple(dict.fromkeys(place.relative_to(workspace).as_posix() for place in inside))
+        inside = (target for target in targets if target.is_relative_to(workspace))
+        return tuple(dict.fromkeys(target.relative_to(workspace).as_posix() for target in inside))
 
 
 def subscribe_to_call_ends(log: EventLog, listener: Callable[[Action], None]) -> None:

@@ -16,6 +16,7 @@ from knockon.schemas.authorship import Authorship, FileEdit, Manner
 from knockon.schemas.events import plain, to_json
 from knockon.schemas.records import EXTERNAL, MAIN, Action, Snapshot
 from knockon.schemas.tree import Entry
+from knockon.text import as_text
 from knockon.threads import in_thread
 from knockon.workspace.blobs.blobs import MissingBlobError
 from knockon.workspace.diff.hunks import is_text
@@ -50,6 +51,8 @@ logger = structlog.get_logger()
 
 
 class AuthorshipRecorder:
+    """Follows the log, and adds the line hashes that blame needs."""
+
     def __init__(self, state: State) -> None:
         self._state = state
         self._lock = asyncio.Lock()
@@ -114,6 +117,8 @@ class AuthorshipRecorder:
 
 
 class _Reader:
+    """Reads one snapshot's contents into records of authorship. It blocks."""
+
     def __init__(self, state: State) -> None:
         self._state = state
         self._ignores = Ignores(state.workspace.resolve())
@@ -198,7 +203,7 @@ class _Reader:
         return content if is_text(content) and not _GENERATED_HEAD.search(content[:500]) else None
 
     def _holds_secret(self, line: bytes) -> bool:
-        text = line.decode(errors="replace")
+        text = as_text(line)
         return self._state.redactor.text(text) != text
 
 

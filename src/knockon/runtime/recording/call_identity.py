@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from knockon.schemas.observations import fingerprint
 from knockon.schemas.records import Action
+from knockon.text import one_line
 
 COMMENTARY = frozenset({"description", "instruction", "justification", "timeout"})
 """A model words these anew each time that it repeats an edit. To another tool they may matter."""
@@ -59,7 +60,7 @@ def is_idle(action: Action) -> bool:
 
 
 def is_futile(action: Action) -> bool:
-    """Of an idle call: whether it failed or was meant to write, and was not waiting for news."""
+    """Whether an idle call failed or was meant to write, and was not waiting for news."""
     expected = action.prediction
     is_edit = action.paths or (expected and expected.exact and expected.files)
     return not action.polls and bool(is_edit or action.result == "failed")
@@ -72,5 +73,4 @@ def is_own_write(action: Action) -> bool:
 
 
 def brief(action: Action) -> str:
-    what = " ".join(f"{action.tool}: {action.input}".split()).removesuffix(":")
-    return what if len(what) <= 100 else what[:99] + "…"
+    return one_line(f"{action.tool}: {action.input}", 100).removesuffix(":")

@@ -10,6 +10,7 @@ from knockon.errors import KnockonError, NotFoundError
 from knockon.runtime.state import State
 from knockon.schemas.losses import Loss
 from knockon.schemas.tree import Change
+from knockon.text import listed
 from knockon.workspace.blobs.quota import NoRoomError
 from knockon.workspace.tracking.scan import NO_ROOM
 
@@ -70,12 +71,9 @@ class Outage:
         paths = [change.path for change in changes if change.after == NO_ROOM]
         if not paths:
             return
-        named = ", ".join(paths[:_MAX_NAMED])
-        if len(paths) > _MAX_NAMED:
-            named += f" and {len(paths) - _MAX_NAMED:,} more"
         text = (
-            f"Undo cannot bring back {named}. Other changes are still recorded. "
-            f"{self._state.blobs.quota.refusal()}"
+            f"Undo cannot bring back {listed(paths, _MAX_NAMED)}. "
+            f"Other changes are still recorded. {self._state.blobs.quota.refusal()}"
         )
         loss = Loss(cause="outage", snapshot=head, time=time.time(), text=text)
         self.last = self._state.record("protection.limited", loss)

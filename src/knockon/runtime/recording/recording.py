@@ -341,7 +341,8 @@ class Recording:
             if full or self.tracker.noticed():
                 look = functools.partial(self._read_changes, leeway, full=full)
                 changes = await _after_checkout(self._state.workspace, look)
-            full, earlier, now = False, now, position.read_state(self._state.workspace)
+            full = False
+            earlier, now = now, position.read_state(self._state.workspace)
             if now == earlier:
                 break
         return changes, now
@@ -404,10 +405,12 @@ async def _after_checkout(
     """
     deadline = time.monotonic() + _LONGEST_CHECKOUT_S
     earlier: Sequence[Change] = ()
-    while (changes := await look()) and changes != earlier:
-        if not position.busy(workspace) or time.monotonic() > deadline:
-            break
-        earlier, stalled = changes, time.monotonic() + _STALL_S
+    while True:
+        changes = await look()
+        has_settled = not changes or changes == earlier
+        if has_settled or not position.busy(workspace) or time.monotonic() > deadline:
+            return changes
+        earlier = changes
+        stalled = time.monotonic() + _STALL_S
         while position.busy(workspace) and time.monotonic() < stalled:
             await asyncio.sleep(_POLL_S)
-    return changes

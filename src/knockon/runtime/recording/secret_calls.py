@@ -43,6 +43,8 @@ _COMMAND_KEYS = ("command", "cmd", "script", "patch", "input")
 
 
 class _Write(NamedTuple):
+    """The span of a command that is written to a secret file."""
+
     path: str
     start: int
     end: int

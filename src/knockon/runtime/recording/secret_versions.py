@@ -2,10 +2,10 @@
 
 import contextlib
 import json
-import os
 from collections.abc import Iterable
 
 from knockon.errors import KnockonError
+from knockon.files import save_cache
 from knockon.runtime.state import State
 from knockon.schemas.tree import Entry
 from knockon.workspace.secret_contents import MAX_SECRET_FILE_BYTES, teach
@@ -40,10 +40,7 @@ class SecretVersions:
                 self._learn_blob(entry.blob, path)
         if len(self.paths) > known:
             self.paths = dict(list(self.paths.items())[-_MAX_REMEMBERED:])
-            draft = self._file.with_suffix(".new")
-            with contextlib.suppress(OSError):
-                draft.write_text(json.dumps(self.paths))
-                os.replace(draft, self._file)
+            save_cache(self._file, json.dumps(self.paths).encode())
 
     def learn_unsaved(self, paths: Iterable[str]) -> None:
         """Learn from the secret ones among these files, which snapshots leave out."""

@@ -12,6 +12,7 @@ from knockon.runtime.undo import gaps
 from knockon.runtime.undo.targets import InEffect, Part, own_snapshots, select
 from knockon.schemas.records import Action, Snapshot, number
 from knockon.schemas.tree import Change, Unprotected, lies_in, parents_of, shown_paths
+from knockon.text import first_lines, listed
 from knockon.workspace.git.head_moves import GitAdvice, advise
 from knockon.workspace.undo.in_use import InUse, find_held, find_in_use, writes
 from knockon.workspace.undo.plan import Conflict, UndoPlan, linked_paths, plan_without_parts
@@ -34,7 +35,7 @@ class Offer:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Undone:
-    """With a `refusal`, nothing was written."""
+    """What an undo did, or would do. With a `refusal`, nothing was written."""
 
     request: UndoRequest
     parts: tuple[Part, ...] = ()
@@ -78,12 +79,14 @@ class Undone:
         items = [f"{each.path}: {each.reason}".removeprefix(": ") for each in self.missing]
         if self.packages:
             items.append(f"packages {', '.join(self.packages[:5])}")
-        more = f"; and {len(items) - 3} more" if len(items) > 3 else ""
-        return f"Not brought back: {'; '.join(items[:3]).rstrip('.')}{more}." if items else ""
+        if not items:
+            return ""
+        shown = first_lines([item.rstrip(".") for item in items], 3)
+        return f"Not brought back: {'; '.join(shown)}."
 
 
 class UndoPlanner:
-    """Use it in a thread, while holding the recorder's lock."""
+    """Works out one undo. Use it in a thread, while holding the recorder's lock."""
 
     def __init__(self, state: State, recorder: Recorder, caller: Action | None) -> None:
         self._state = state
@@ -134,7 +137,8 @@ class UndoPlanner:
             undone = replace(undone, git=git)
         if not any(snapshot.changes or snapshot.manifest for snapshot in snapshots.values()):
             return replace(undone, refusal=self._nothing_recorded(request, selected))
-        if not request.force and (doubt := _doubt(request, selected, parts)):
+        doubt = "" if request.force else _doubt(request, selected, parts)
+        if doubt:
             return replace(undone, refusal=doubt, is_doubtful=True)
         return self._with_changes(undone) if parts else _nothing_left(undone)
 
@@ -175,7 +179,8 @@ class UndoPlanner:
     def _expired(self, selected: Sequence[Action], own: dict[str, list[Snapshot]]) -> str:
         for action in selected:
             snapshots = own[action.id]
-            if snapshots and (loss := self._catalog.expiry_of(snapshots[0].id)):
+            loss = self._catalog.expiry_of(snapshots[0].id) if snapshots else None
+            if loss:
                 return f"{action.id} can no longer be undone. {loss.text}"
         return ""
 
@@ -198,9 +203,8 @@ class UndoPlanner:
                 self._catalog.actions(session=session, newest_first=True), _LOOK_BACK_ACTIONS
             )
             changing = (action.prompt for action in past if action.changed)
-            if other := next(
-                (each for each in changing if each not in (None, request.prompt)), None
-            ):
+            other = next((each for each in changing if each not in (None, request.prompt)), None)
+            if other:
                 return f"{text} The latest prompt of {session} that changed files is {other}."
         return text
 
@@ -239,7 +243,7 @@ class UndoPlanner:
         expected = {path for part in refused.parts for path in part.paths}
         expected.update(conflict.path for conflict in refused.conflicts)
         if beyond := [path for path in shown_paths(tried.changes) if path not in expected]:
-            text += f", which also changes {_listed(beyond)}"
+            text += f", which also changes {listed(beyond, _MAX_OFFERED_FILES)}"
         return Offer(text=text, request=tried.request)
 
     def _as_interrupted(self, refused: Undone) -> Offer | None:
@@ -258,13 +262,15 @@ class UndoPlanner:
         paths = sorted(set(shown_paths(tuple(changes))))
         text = f"If {', '.join(refused.unfinished)} was interrupted, to end it and undo"
         if paths:
-            text += f", with all that has changed in {_listed(paths)} since it began"
+            text += (
+                f", with all that has changed in {listed(paths, _MAX_OFFERED_FILES)} since it began"
+            )
         if not tried.refusal:
             return Offer(text=text, request=tried.request)
         rest = self._without_obstacles(tried)
         if rest is None:
             return None
-        blocked = _listed(sorted({each.path for each in tried.obstacles}))
+        blocked = listed(sorted({each.path for each in tried.obstacles}), _MAX_OFFERED_FILES)
         return Offer(text=f"{text}, except in {blocked}", request=rest.request)
 
     def _with_owner(self, name: str) -> str:
@@ -291,11 +297,6 @@ class UndoPlanner:
                 return None
             tried = self._attempt(replace(refused.request, paths=paths))
         return None if tried.refusal else tried
-
-
-def _listed(paths: Sequence[str]) -> str:
-    more = len(paths) - _MAX_OFFERED_FILES
-    return ", ".join(paths[:_MAX_OFFERED_FILES]) + (f" and {more} more" if more > 0 else "")
 
 
 def _covering(changed: set[str], blocked: set[str], only: Collection[str]) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ from knockon.runtime.recording.recorder import Recorder
 from knockon.runtime.state import State
 from knockon.runtime.undo.planning import Undone, UndoPlanner
 from knockon.runtime.undo.targets import resolved
+from knockon.text import listed
 from knockon.threads import in_thread
 
 
@@ -32,7 +33,8 @@ class Undoer:
             self._actions.end_where(recording, self._actions.is_over)
             caller = recorder.running.get(self._actions.caller(of_undo=True) or "")
             request = resolved(state.catalog, request, caller)
-            planner, with_offers = UndoPlanner(state, recorder, caller), not isinstance(what, str)
+            planner = UndoPlanner(state, recorder, caller)
+            with_offers = not isinstance(what, str)
             undone = await in_thread(lambda: planner.plan(request, with_offers=with_offers))
             if undone.refusal or dry_run:
                 return undone
@@ -40,9 +42,7 @@ class Undoer:
             self._actions.end_where(recording, lambda action: action.id in undone.unfinished)
             targets = undone.targets
             draft = recording.undo_draft(targets, caller)
-            place = f" in {', '.join(request.paths[:3])}" if request.paths else ""
-            if len(request.paths) > 3:
-                place += f" and {len(request.paths) - 3} more"
+            place = f" in {listed(request.paths)}" if request.paths else ""
             draft = replace(
                 draft,
                 input=request.subject[:1000],

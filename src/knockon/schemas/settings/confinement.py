@@ -13,6 +13,8 @@ _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 class Service(NamedTuple):
+    """An address that checks may connect to."""
+
     host: str
     port: int
 
@@ -38,6 +40,8 @@ def _checked_network(value: object) -> object:
 
 
 class Allowances(Table):
+    """What checks may reach outside their copy."""
+
     network: Annotated[bool | tuple[str, ...], BeforeValidator(_checked_network)] = False
     """The services that checks may connect to, or `True` for the whole network."""
     writable: tuple[Annotated[str, StringConstraints(pattern=r"^[^\x00]+$")], ...] = ()

@@ -1,9 +1,4 @@
-"""The `[adaptation]` table: limits on what plans and sessions may do, and fixers.
-
-The `[missions]` table, and the agents' profiles in it.
-
-Where the daemon listens, and where it sends its log.
-"""
+"""The tables for plans and missions, and for where the daemon listens and sends its log."""
 
 from typing import Literal
 from urllib.parse import urlsplit
@@ -21,6 +16,8 @@ LOOPBACK = "127.0.0.1"
 
 
 class FixerSettings(Table):
+    """`[[adaptation.fixers]]`: a command that mends one observer's findings."""
+
     observer: str = Field(min_length=1)
     rule: str | None = None
     run: str = Field(min_length=1)
@@ -28,6 +25,8 @@ class FixerSettings(Table):
 
 
 class AdaptationSettings(Table):
+    """`[adaptation]`: limits on what plans and sessions may do."""
+
     undo_at: Severity = _DEFAULT.undo_at
     retries: int = Field(default=_DEFAULT.retries, ge=0)
     revisions: int = Field(default=_DEFAULT.revisions, ge=0)
@@ -51,6 +50,8 @@ class AdaptationSettings(Table):
 
 
 class Profile(Table):
+    """`[[missions.agents]]`: an agent that missions may give work to."""
+
     name: str = Field(min_length=1)
     command: str = Field(min_length=1)
     """A host's name with any flags, or any command line."""
@@ -69,6 +70,8 @@ class Profile(Table):
 
 
 class MissionSettings(Table):
+    """`[missions]`: their isolation, limits and agents."""
+
     isolation: Literal["auto", "bubblewrap", "copy"] = "auto"
     timeout_s: float = Field(default=1800, gt=0)
     """For one agent process."""
@@ -87,6 +90,8 @@ def split_address(address: str) -> tuple[str, int]:
 
 
 class HttpSettings(Table):
+    """`[http]`: the TCP listener."""
+
     address: str | None = None
     hosts: tuple[str, ...] = ()
     """Names by which it may be reached, besides `localhost` and IP addresses."""
@@ -100,6 +105,8 @@ class HttpSettings(Table):
 
 
 class MqttSettings(Table):
+    """`[mqtt]`: the broker that events go to."""
+
     url: str | None = None
     """`mqtt://` or `mqtts://`, perhaps with a user and a password."""
     ca_file: str | None = None
@@ -127,10 +134,14 @@ class MqttSettings(Table):
 
 
 class FdbSettings(Table):
+    """`[fdb]`: the FoundationDB cluster that the log is copied to."""
+
     cluster_file: str | None = None
     timeout_s: float = Field(default=10, gt=0)
 
 
 class OtlpSettings(Table):
+    """`[otlp]`: the collector that traces go to."""
+
     endpoint: str | None = None
     """The collector's base URL, for OTLP over HTTP."""

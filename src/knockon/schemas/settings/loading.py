@@ -101,15 +101,14 @@ def _validate(values: dict[str, Any], source: str) -> Config:
         for fault in error.errors():
             *tables, last = (str(part) for part in fault["loc"] or ("knockon",))
             key = ".".join([*tables, last])
+            shown = _LOGIN.sub("…@", repr(fault["input"]))
             if fault["type"] == "extra_forbidden":
                 faults.append(f"unknown key '{key}'; {_advice(tables, last)}")
             elif fault["type"] in ("model_type", "dict_type"):
-                shown = _LOGIN.sub("…@", repr(fault["input"]))
                 faults.append(f"{key} = {shown}: It should be a table")
             elif fault["type"] == "tuple_type":
-                faults.append(f"{key} = {fault['input']!r}: It should be a list, in [brackets]")
+                faults.append(f"{key} = {shown}: It should be a list, in [brackets]")
             else:
-                shown = _LOGIN.sub("…@", repr(fault["input"]))
                 faults.append(f"{key} = {shown}: {fault['msg']}")
         raise KnockonError(f"Bad setting in {source}: {'. '.join(faults)}.") from None
 

@@ -1,13 +1,4 @@
-"""What every observer's table of settings has in common.
-
-The settings of the Python tests and type checks, and of the roots that they run in.
-
-The settings of observers that run the operator's commands.
-
-The settings of the observers of the code's structure.
-
-The operator's rules for the code.
-"""
+"""The tables under `[observers]`, and `[[roots]]`."""
 
 import re
 from posixpath import normpath
@@ -22,6 +13,8 @@ from knockon.schemas.settings.table import Table
 
 
 class ObserverSettings(Allowances):
+    """The keys that every observer's table has."""
+
     env: dict[str, str] = Field(default_factory=dict)
     setup: str | None = None
     teardown: str | None = None
@@ -38,10 +31,14 @@ class ObserverSettings(Allowances):
 
 
 class PluginSettings(ObserverSettings):
+    """A plugin's table."""
+
     options: dict[str, Any] = Field(default_factory=dict)
 
 
 class PytestSettings(ObserverSettings):
+    """`[observers.pytest]`."""
+
     args: tuple[str, ...] = ()
     test_timeout_s: float = Field(default=60, gt=0)
     on_demand: bool = False
@@ -49,11 +46,15 @@ class PytestSettings(ObserverSettings):
 
 
 class MypySettings(ObserverSettings):
+    """`[observers.mypy]`."""
+
     resident_mb: float = Field(default=1024, ge=0)
     """The memory of a mypy that stays loaded to give an early all-clear. 0 turns it off."""
 
 
 class RootSettings(Table):
+    """`[[roots]]`: a folder that is checked as a Python project of its own."""
+
     path: str
     """A folder of the workspace; `""` for its top."""
     python: str | None = Field(default=None, min_length=1)
@@ -82,6 +83,8 @@ _Inside: TypeAlias = Annotated[str, AfterValidator(_inside)]
 
 
 class RunSettings(ObserverSettings):
+    """The table of an observer that runs a command of the operator's."""
+
     run: str | None = Field(default=None, min_length=1)
     cwd: _Inside = ""
     paths: tuple[str, ...] = ()
@@ -91,6 +94,8 @@ class RunSettings(ObserverSettings):
 
 
 class CheckSettings(RunSettings):
+    """The table of an observer whose command reports problems."""
+
     format: Literal["lines", "sarif", "junit", "exit"] = "exit"
     severity: Severity | None = None
 
@@ -102,16 +107,20 @@ class CheckSettings(RunSettings):
 
 
 class CommandSettings(CheckSettings):
+    """`[[observers.command]]`: an observer that the operator defines."""
+
     name: str = Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,39}$")
     run: str = Field(min_length=1)
     layer: Layer = "short-term"
 
 
 class IntegrationSettings(CheckSettings):
-    pass
+    """`[observers.integration]`."""
 
 
 class BenchmarksSettings(RunSettings):
+    """`[observers.benchmarks]`."""
+
     format: Literal["auto", "time"] = "auto"
     threshold: float | None = Field(default=None, gt=1)
     repeats: int = Field(default=15, ge=7, le=200)
@@ -119,6 +128,8 @@ class BenchmarksSettings(RunSettings):
 
 
 class LimitSettings(ObserverSettings):
+    """The table of an observer that sets a count against a limit."""
+
     limit: int = Field(default=15, ge=1)
     """The most that passes without remark."""
     jump: int = Field(default=5, ge=1)
@@ -126,6 +137,8 @@ class LimitSettings(ObserverSettings):
 
 
 class ArchitectureSettings(ObserverSettings):
+    """`[observers.architecture]`."""
+
     layers: tuple[str, ...] = ()
     """Packages or modules, from the top down. None may import one that comes before it."""
 
@@ -175,6 +188,8 @@ _Licences = tuple[Annotated[str, AfterValidator(_licence)], ...]
 
 
 class AuditSettings(ObserverSettings):
+    """`[observers.audit]`."""
+
     enabled: bool = False
     program: str = Field(default="pip-audit", min_length=1)
     osv_url: str | None = Field(default=None, pattern=r"^https?://")
@@ -184,7 +199,7 @@ class AuditSettings(ObserverSettings):
 
 
 class Ban(Table):
-    """A plain string stands for a table with only the key that `short_for` names."""
+    """Something forbidden. A plain string stands for a table with only the key `short_for`."""
 
     short_for: ClassVar[str]
 
@@ -200,18 +215,24 @@ class Ban(Table):
 
 
 class ImportBan(Ban):
+    """A module that may not be imported."""
+
     short_for = "module"
 
     module: Annotated[str, AfterValidator(_module)]
 
 
 class PatternBan(Ban):
+    """A regular expression that no file may match."""
+
     short_for = "pattern"
 
     pattern: Annotated[str, AfterValidator(_expression)]
 
 
 class ComplianceSettings(ObserverSettings):
+    """`[observers.compliance]`: the operator's rules for the code."""
+
     allowed_licences: _Licences = ()
     denied_licences: _Licences = ()
     exempt_packages: tuple[str, ...] = ()

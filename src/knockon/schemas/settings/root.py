@@ -1,4 +1,4 @@
-"""The settings, with their defaults. `config_file` reads them."""
+"""The settings as a whole, with their defaults."""
 
 from typing import Literal, Self, TypeAlias
 
@@ -46,7 +46,7 @@ __all__ = [
 
 
 class Observers(Table):
-    """Any other table in it is a plugin's."""
+    """`[observers]`. Any table in it that is not named here is a plugin's."""
 
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, PluginSettings] = Field(init=False)
@@ -105,6 +105,8 @@ class Observers(Table):
 
 
 class SignalSettings(Table):
+    """`[signals]`: when findings and measures add up to a signal."""
+
     cluster: int = Field(default=3, ge=2)
     """How many actions have to go wrong in one file to make a signal of that."""
     decline_steps: int = Field(default=3, ge=2)
@@ -113,6 +115,8 @@ class SignalSettings(Table):
 
 
 class SnapshotSettings(Table):
+    """`[snapshots]`: which files are protected, and how changes are noticed."""
+
     watcher: Literal["auto", "inotify", "watchdog", "scan"] = "auto"
     max_file_mb: float = Field(default=64, gt=0)
     max_files: int = Field(default=500_000, gt=0)
@@ -123,17 +127,21 @@ class SnapshotSettings(Table):
 
 
 class MirrorSettings(Table):
+    """`[mirror]`: what the copies that checks run in may hold."""
+
     secrets: tuple[str, ...] = ()
     """Gitignore-style patterns for secret files that checks see even where they could leak."""
 
 
 class ReplaySettings(Table):
+    """`[replay]`: limits on proving a cause."""
+
     budget_s: float = Field(default=300, gt=0)
     """Time for the experiments on one finding, and for one look back at the baseline."""
 
 
 class GateRule(Table):
-    """It applies where all of `tool`, `command` and `path` that it gives match."""
+    """`[[gate.rules]]`. One applies where all of its `tool`, `command` and `path` match."""
 
     tool: str | None = Field(default=None, min_length=1)
     command: str | None = Field(default=None, min_length=1)
@@ -149,10 +157,14 @@ class GateRule(Table):
 
 
 class GateSettings(Table):
+    """`[gate]`: the operator's own rules for calls."""
+
     rules: tuple[GateRule, ...] = ()
 
 
 class CheckpointSettings(Table):
+    """`[checkpoints]`: when and how a person is asked."""
+
     wait_s: float = Field(default=40, ge=0, le=500)
     """How long a call is held for an answer."""
     risk: float | None = Field(default=None, gt=0, le=1)
@@ -164,6 +176,8 @@ class CheckpointSettings(Table):
 
 
 class Config(Table):
+    """All of one workspace's settings."""
+
     mode: Mode = "advise"
     python: str | None = None
     wait_s: float = Field(default=5, ge=0, le=20)
