@@ -182,7 +182,7 @@ def test_an_old_problem_that_is_hidden_before_the_first_look_is_still_old(tmp_pa
         async with running(tmp_path, "bad old\n", Checker(), host=MISSION) as driver:
             scheduler = driver.runtime.scheduler
             await driver.edit("hidden\n", wait_s=0)
-            assert scheduler.lanes[0].ledger.standing.snapshot is None
+            assert scheduler.lanes[0].ledger.stored.snapshot is None
             await scheduler.wait(60)
 
             assert await driver.edit("bad old\n") == ""

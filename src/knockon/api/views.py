@@ -67,9 +67,9 @@ def baseline_findings(runtime: Runtime) -> list[Finding]:
             ),
             state="baseline",
             absent_at=0,
-            seen_at=lane.ledger.standing.origin,
+            seen_at=lane.ledger.stored.origin,
             opened=0,
-            advice=lane.stage.is_advice(sighting),
+            advice=lane.runner.is_advice(sighting),
             verdict="preexisting",
             note="It was there at the start, or came with content that moved the baseline.",
         )

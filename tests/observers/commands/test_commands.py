@@ -139,7 +139,7 @@ def test_twenty_thousand_old_findings_are_stored_once(watch):
     state = project.runtime.state
     project.edit({"c.go": "\n"})
     assert project.wait()["check"]["preexisting"] == 20_000
-    stored = project.runtime.scheduler.lanes[0].ledger.standing.baseline
+    stored = project.runtime.scheduler.lanes[0].ledger.stored.baseline
 
     project.edit({"a.go": "package a\n" + files["a.go"], "c.go": "// TODO new\n"})
 

@@ -164,7 +164,7 @@ def test_jest_runs_with_the_scripts_options_and_a_probe_runs_one_file(watch, tmp
         ("collection", "c.spec.js", "Cannot find module './gone' from 'c.spec.js'"),
     ]
 
-    answers = project._runner.run(lane.stage.probe(project.runtime.recorder.head, old, known=old))
+    answers = project._runner.run(lane.runner.probe(project.runtime.recorder.head, old, known=old))
 
     assert ([a.presence for a in answers], log.read_text()) == (["present", "present"], "a")
 

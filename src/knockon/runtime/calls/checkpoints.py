@@ -45,7 +45,7 @@ class Checkpoints:
         self._processes = processes
         self._live = {each.id: each for each in state.catalog.live_checkpoints()}
         self._unsent: asyncio.Queue[Checkpoint] = asyncio.Queue(_MAX_UNSENT)
-        self._pulse = Condition()
+        self._answered = Condition()
         self._held: list[str] = []
         subscribe_to_call_ends(state.log, self._settle)
 
@@ -104,7 +104,9 @@ class Checkpoints:
     async def await_answer(self, checkpoint: Checkpoint, timeout_s: float) -> None:
         self._held.append(checkpoint.id)
         try:
-            await self._pulse.until(lambda: self._live.get(checkpoint.id) != checkpoint, timeout_s)
+            await self._answered.until(
+                lambda: self._live.get(checkpoint.id) != checkpoint, timeout_s
+            )
         finally:
             self._held.remove(checkpoint.id)
 
@@ -128,7 +130,7 @@ class Checkpoints:
         stored = self._live[checkpoint.id] = self._state.record(kind, checkpoint)
         if stored.state == "closed":
             del self._live[stored.id]
-        self._pulse.notify()
+        self._answered.notify()
         return stored
 
     async def run(self) -> None:

@@ -66,11 +66,11 @@ class New:
     """Why the baseline could not be checked for it."""
 
 
-async def date(
+async def date_sightings(
     fresh: Sequence[Sighting],
     snapshot: int,
-    standing: ObserverState,
-    stage: ObserverRunner,
+    stored: ObserverState,
+    runner: ObserverRunner,
     snapshots: Snapshots,
     *,
     known: Sequence[Sighting],
@@ -80,15 +80,15 @@ async def date(
 
     Only what earlier runs leave open is probed: the origin, and both sides of each arrival.
     """
-    unchecked = dict(standing.unchecked)
+    unchecked = dict(stored.unchecked)
     groups: dict[int | None, list[int]] = {}
     for position, sighting in enumerate(fresh):
-        groups.setdefault(unchecked.get(sighting.path, standing.complete_at), []).append(position)
+        groups.setdefault(unchecked.get(sighting.path, stored.complete_at), []).append(position)
     dates: list[New | None] = [None] * len(fresh)
     for checked_at, positions in groups.items():
-        floor = checked_at or standing.origin
+        floor = checked_at or stored.origin
         dating = _Dating(
-            stage, known, snapshot, floor, trusted=checked_at is not None and same_tool
+            runner, known, snapshot, floor, trusted=checked_at is not None and same_tool
         )
         found = await dating.run([fresh[p] for p in positions], snapshots.between(floor, snapshot))
         for position, new in zip(positions, found, strict=True):
@@ -101,7 +101,7 @@ class _Dating:
 
     def __init__(
         self,
-        stage: ObserverRunner,
+        runner: ObserverRunner,
         known: Sequence[Sighting],
         snapshot: int,
         floor: int,
@@ -109,7 +109,7 @@ class _Dating:
         trusted: bool,
     ) -> None:
         self._known = known
-        self._stage = stage
+        self._runner = runner
         self._snapshot = snapshot
         self._floor = floor
         self._trusted = trusted
@@ -153,14 +153,14 @@ class _Dating:
             return [Answer(presence="absent")] * len(wanted)
         if snapshot == self._snapshot or not wanted:
             return [Answer(presence="present")] * len(wanted)
-        return await self._stage.probe(snapshot, wanted, self._known)
+        return await self._runner.probe(snapshot, wanted, self._known)
 
     async def _doubtful(self, sighting: Sighting, answer: Answer, snapshot: int) -> New | None:
         """With no answer from `snapshot`, a sighting is newer only on a line written since."""
         if not sighting.source:
             return New(absent_at=self._floor, doubt=answer.note or "the check gave no answer")
-        await self._stage.show(snapshot)
-        mirror = self._stage.mirror
+        await self._runner.show(snapshot)
+        mirror = self._runner.mirror
         entry = mirror.tree.get(sighting.path)
         try:
             content = mirror.read(sighting.path) if entry and entry.kind == "file" else b""

@@ -109,47 +109,47 @@ class Lane:
 
     def __init__(
         self,
-        stage: ObserverRunner,
+        runner: ObserverRunner,
         ledger: Ledger,
         replayer: Replayer,
         state: State,
         recorder: Recorder,
-        pulse: Condition,
+        wakeup: Condition,
         *,
         slot: asyncio.Lock,
         budget: Budget,
-        hurried: Callable[["Lane"], bool],
+        is_awaited: Callable[["Lane"], bool],
         call_waits: Callable[[], bool],
         must_yield: Callable[["Lane"], bool],
     ) -> None:
-        self.observer = stage.observer
+        self.observer = runner.observer
         self.ledger = ledger
         self.slow = self.observer.layer != "immediate"
-        self.runs_code = self.slow and not stage.repeatable
-        self.advisory = stage.traits.advisory and stage.settings.interrupt_at is None
+        self.runs_code = self.slow and not runner.repeatable
+        self.advisory = runner.traits.advisory and runner.settings.interrupt_at is None
         self.asked = 1
         self.observed = 0
         self.settled_at = 0
         """The last snapshot that it has both observed and judged."""
         self.fault = ""
         """Why its last result could not be recorded."""
-        self.stage = stage
-        self._glances = Glances(stage)
+        self.runner = runner
+        self._glances = Glances(runner)
         self._replayer = replayer
         self._slot = slot
         self._state = state
         self._recorder = recorder
-        self._pulse = pulse
-        self._hurried = partial(hurried, self)
+        self._wakeup = wakeup
+        self._is_awaited = partial(is_awaited, self)
         self._call_waits = call_waits
         self._must_yield = partial(must_yield, self)
-        self._pace = pace_of(self.observer, stage.settings.within_s)
+        self._pace = pace_of(self.observer, runner.settings.within_s)
         self._budget = budget
         self._first_change = self._last_change = time.monotonic()
         """When the oldest and the newest ticket that no finished run has served were given."""
         self._unanswered_since: float | None = None
         """When the oldest ticket was given that has had no result at all, not even an early one."""
-        self._duration_s = dict(ledger.standing.measures).get("duration_s")
+        self._duration_s = dict(ledger.stored.measures).get("duration_s")
         self._looking_ahead = self._interrupt_later = False
         self._afresh_until = 1
         self._forgotten_at = 0
@@ -163,7 +163,7 @@ class Lane:
         self.asked += 1
         if afresh:
             self._afresh_until = self.asked
-        self._pulse.notify()
+        self._wakeup.notify()
         return self.asked
 
     def skip_first_run(self) -> None:
@@ -198,7 +198,7 @@ class Lane:
                 self._work = asyncio.create_task(self._cycle(), name=f"cycle:{self.observer.name}")
                 await asyncio.wait([self._work])
                 if not self._work.cancelled() and (error := self._work.exception()):
-                    await self._survive(error)
+                    await self._recover(error)
         finally:
             if self._work:
                 self._work.cancel()
@@ -214,8 +214,8 @@ class Lane:
 
     async def _await_turn(self) -> None:
         while True:
-            await self._pulse.until(self._is_due)
-            pace = self._pace.after(self.ledger.standing.status)
+            await self._wakeup.until(self._is_due)
+            pace = self._pace.after(self.ledger.stored.status)
             start_at = pace.start_at(self._first_change, self._last_change)
             if self._pace.budgeted:
                 start_at = max(start_at, self._budget.free_at(self._duration_s))
@@ -223,19 +223,19 @@ class Lane:
             if cleared:
                 start_at = self._glances.confirm_at(self._first_change, self._last_change)
             left_s = start_at - time.monotonic() if self.slow or self.observed else 0
-            if left_s <= 0 or self._should_look_up(was_cleared=False):
+            if left_s <= 0 or self._is_needed_now(was_cleared=False):
                 return
-            await self._pulse.until(partial(self._should_look_up, cleared), left_s)
+            await self._wakeup.until(partial(self._is_needed_now, cleared), left_s)
 
-    def _should_look_up(self, was_cleared: bool) -> bool:
+    def _is_needed_now(self, was_cleared: bool) -> bool:
         is_wanted = was_cleared or (not self.slow and self._call_waits())
-        return self._hurried() or (is_wanted and not self.has_answered(self.asked))
+        return self._is_awaited() or (is_wanted and not self.has_answered(self.asked))
 
     def _is_due(self) -> bool:
         return self.asked > self.observed and not (self.runs_code and self._must_yield())
 
     async def _cycle(self) -> None:
-        needs_turn = self.slow and not await self.stage.find_idle()
+        needs_turn = self.slow and not await self.runner.find_idle()
         async with self._slot if needs_turn else contextlib.nullcontext():
             ticket, snapshot, began = self.asked, self._recorder.head, time.monotonic()
             if await self._glance(ticket, snapshot):
@@ -243,60 +243,60 @@ class Lane:
             try:
                 await self._serve(snapshot)
             finally:
-                if self._pace.budgeted and not self._hurried():
+                if self._pace.budgeted and not self._is_awaited():
                     self._budget.charge(began, time.monotonic())
         self._first_change = time.monotonic()
-        if self.ledger.standing.status != "skipped":
+        if self.ledger.stored.status != "skipped":
             self._duration_s = self._first_change - began
         self.observed, self.settled_at, self.fault = ticket, snapshot, ""
-        self._pulse.notify()
+        self._wakeup.notify()
 
     async def _glance(self, ticket: int, snapshot: int) -> bool:
         """Whether the real run can be put off. Only a call that waits gains anything by that."""
-        if self._hurried() or not self._call_waits() or self.observed < self._afresh_until:
+        if self._is_awaited() or not self._call_waits() or self.observed < self._afresh_until:
             return False
         if not await self._glances.clear(ticket, snapshot):
             return False
-        self._pulse.notify()
+        self._wakeup.notify()
         return time.monotonic() < self._glances.confirm_at(self._first_change, self._last_change)
 
-    async def _see_origin(self, snapshot: int) -> None:
+    async def _observe_origin(self, snapshot: int) -> None:
         """Otherwise an old problem that the first call happens to hide would come back as new."""
-        standing, snapshots = self.ledger.standing, self._state.snapshots
-        origin = standing.origin
-        if self.slow or standing.snapshot is not None or not snapshots.horizon <= origin < snapshot:
+        stored, snapshots = self.ledger.stored, self._state.snapshots
+        origin = stored.origin
+        if self.slow or stored.snapshot is not None or not snapshots.horizon <= origin < snapshot:
             return
         # The origin's files with today's packages would show problems that it never had.
         if not await in_thread(
             lambda: any(s.packages for s in snapshots.back_to(origin, snapshot))
         ):
-            await self._take(origin, lambda: self.observer.observe(self.stage.mirror, None))
+            await self._observe(origin, lambda: self.observer.observe(self.runner.mirror, None))
 
     async def _serve(self, snapshot: int) -> None:
-        await self._see_origin(snapshot)
+        await self._observe_origin(snapshot)
         changed = await self._changed(snapshot)
         is_afresh = self.observed < self._afresh_until
         has_forgotten = self._forgotten_at == self._afresh_until
         if is_afresh and not has_forgotten:
             self._forgotten_at = self._afresh_until
             self._replayer.forget()
-        tests = self.stage.traits.tests
-        if tests and await self._hurry(tests, snapshot):
+        tests = self.runner.traits.tests
+        if tests and await self._look_ahead(tests, snapshot):
             return
-        await self._take(snapshot, lambda: self.observer.observe(self.stage.mirror, changed))
+        await self._observe(snapshot, lambda: self.observer.observe(self.runner.mirror, changed))
 
-    async def _hurry(self, runner: TestRunner, snapshot: int) -> bool:
+    async def _look_ahead(self, tests: TestRunner, snapshot: int) -> bool:
         """Get the first new failure known and proved early. True if that was a whole run too."""
         ledger = self.ledger
-        if snapshot == ledger.standing.origin:
+        if snapshot == ledger.stored.origin:
             return False
         failing = len(ledger.live())
         for whole in (False, True):
             known = ledger.known_failures()
-            look = partial(runner.look_ahead, self.stage.mirror, known, whole=whole)
+            look = partial(tests.look_ahead, self.runner.mirror, known, whole=whole)
             self._looking_ahead, self._interrupt_later = not whole, False
             try:
-                if await self._take(snapshot, look, early=True):
+                if await self._observe(snapshot, look, early=True):
                     return True
             finally:
                 self._looking_ahead = False
@@ -304,16 +304,16 @@ class Lane:
                 self.interrupt()
                 await asyncio.sleep(0)
             if not whole:
-                await self._pulse.until(self._hurried, _QUIET_S)
+                await self._wakeup.until(self._is_awaited, _QUIET_S)
             if len(ledger.live()) > failing:
                 break
         return False
 
-    async def _take(
+    async def _observe(
         self, snapshot: int, look: Callable[[], Awaitable[Observation]], *, early: bool = False
     ) -> bool:
         """Observe, settle and replay. True if the result was final."""
-        observation = await self.stage.look(snapshot, look)
+        observation = await self.runner.look(snapshot, look)
         early = early and observation.status == "partial" and not observation.note
         await self.ledger.settle(snapshot, observation, early=early)
         await self._replayer.run()
@@ -322,20 +322,20 @@ class Lane:
         return not early
 
     async def _changed(self, snapshot: int) -> frozenset[str] | None:
-        standing = self.ledger.standing
-        if self.observed < self._afresh_until or standing.complete_at != standing.snapshot:
+        stored = self.ledger.stored
+        if self.observed < self._afresh_until or stored.complete_at != stored.snapshot:
             return None
-        delta = await in_thread(lambda: self._state.snapshots.delta(standing.complete_at, snapshot))
+        delta = await in_thread(lambda: self._state.snapshots.delta(stored.complete_at, snapshot))
         return frozenset(change.path for change in delta)
 
-    async def _survive(self, error: BaseException) -> None:
+    async def _recover(self, error: BaseException) -> None:
         """Release whoever waits, with the fault on show, and try again in a while."""
         logger.error("lane_failed", observer=self.observer.name, exc_info=error)
         known = isinstance(error, KnockonError)
         self.fault = str(error) if known else f"Knockon failed with {error!r}; see daemon.log."
         self.observed = ticket = self.asked
-        self._pulse.notify()
-        await self._pulse.until(lambda: self.asked > ticket, _RETRY_S if known else None)
+        self._wakeup.notify()
+        await self._wakeup.until(lambda: self.asked > ticket, _RETRY_S if known else None)
         self.ask(afresh=True)
 
 
@@ -346,12 +346,12 @@ class Glances:
     that overlooks a problem only delays the news: no date or verdict rests on it.
     """
 
-    def __init__(self, stage: ObserverRunner) -> None:
-        self._stage = stage
-        settings = stage.settings
+    def __init__(self, runner: ObserverRunner) -> None:
+        self._runner = runner
+        settings = runner.settings
         # The operator's commands would run twice, and write files that no snapshot shows.
         scripted = settings.setup or settings.teardown
-        self._glance = None if scripted else stage.traits.glance
+        self._glance = None if scripted else runner.traits.glance
         within_s = _GLANCE_WITHIN_S if settings.within_s is None else settings.within_s
         self._confirmation = Pace(quiet_s=_GLANCE_QUIET_S, within_s=within_s)
         self._last: Observation | None = None
@@ -364,7 +364,7 @@ class Glances:
     async def clear(self, ticket: int, snapshot: int) -> bool:
         glance, last = self._glance, self._last
         if glance and last and last.status == "complete" and ticket > self.cleared:
-            seen = await self._stage.look(snapshot, lambda: glance(self._stage.mirror))
+            seen = await self._runner.look(snapshot, lambda: glance(self._runner.mirror))
             if agree(seen, last):
                 self.cleared = ticket
                 return True
@@ -377,12 +377,12 @@ class Glances:
 def idle_limits(catalog: Catalog, lanes: Iterable[Lane]) -> Iterator[str]:
     """A warning for each `decline` setting about a measure that its observer has never had."""
     for lane in lanes:
-        name, stage, standing = lane.observer.name, lane.stage, lane.ledger.standing
-        if standing.complete_at is None or standing.status != "complete":
+        name, runner, stored = lane.observer.name, lane.runner, lane.ledger.stored
+        if stored.complete_at is None or stored.status != "complete":
             continue
-        known = sorted({*stage.traits.declines, *dict(standing.measures)})
+        known = sorted({*runner.traits.declines, *dict(stored.measures)})
         remedy = f"Its measures: {', '.join(known[:_MAX_NAMED])}." if known else "It has none."
-        for measure in stage.settings.decline:
+        for measure in runner.settings.decline:
             if measure not in known and not catalog.series(MAIN, name, measure, limit=1):
                 yield (
                     f"The `decline` limit for `{measure}` does nothing, since {name} has never "

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from knockon.causation.evidence import Attributor
 from knockon.observers.identity import pair
-from knockon.runtime.checking.baseline import Baseline, New, covers, date
+from knockon.runtime.checking.baseline import Baseline, New, covers, date_sightings
 from knockon.runtime.checking.findings import Findings
 from knockon.runtime.checking.runner import ObserverRunner
 from knockon.runtime.checking.withheld import WithheldChecks
@@ -33,24 +33,25 @@ class Ledger:
         self,
         state: State,
         findings: Findings,
-        stage: ObserverRunner,
+        runner: ObserverRunner,
         attributor: Attributor,
         origin: int,
     ) -> None:
         self._state = state
         self._findings = findings
-        self._stage = stage
+        self._runner = runner
         self._attributor = attributor
-        self._name = stage.observer.name
-        self.standing = state.catalog.standing(MAIN, self._name) or state.record(
+        self._name = runner.observer.name
+        self.stored = state.catalog.standing(MAIN, self._name) or state.record(
             "observer.added", ObserverState(observer=self._name, origin=origin)
         )
+        """How far the observer has got, as the log has it."""
         self._baseline = Baseline()
         try:
-            if self.standing.baseline:
-                self._baseline = decode_all(Baseline, state.blobs.get(self.standing.baseline))
+            if self.stored.baseline:
+                self._baseline = decode_all(Baseline, state.blobs.get(self.stored.baseline))
         except MissingBlobError:  # It can be worked out again from the origin.
-            self.standing = replace(self.standing, complete_at=None, unchecked=(), baseline="")
+            self.stored = replace(self.stored, complete_at=None, unchecked=(), baseline="")
         self.inherited: Sequence[Sighting] = self._baseline.present
         """The baseline's sightings as the last complete run saw them."""
         self._withheld: frozenset[TestKey] = frozenset()
@@ -69,21 +70,21 @@ class Ledger:
 
     def inherit(self, sighting: Sighting) -> None:
         """Put into the baseline what replay has shown to be old."""
-        self._store(self.standing, self._baseline.plus([sighting]))
+        self._store(self.stored, self._baseline.plus([sighting]))
         self.inherited = [*self.inherited, sighting]
 
     async def settle(self, snapshot: int, observation: Observation, *, early: bool = False) -> None:
         """Take in a result; an `early` one leaves the whole run due.
 
-        The standing moves last, so an interruption only repeats work.
+        `stored` moves last, so an interruption only repeats work.
         """
-        stage, snapshots, standing = self._stage, self._state.snapshots, self.standing
-        await stage.show(snapshot)
-        since = standing.complete_at or standing.origin
+        runner, snapshots, stored = self._runner, self._state.snapshots, self.stored
+        await runner.show(snapshot)
+        since = stored.complete_at or stored.origin
         rebased = await in_thread(lambda: snapshots.has_arrival(since, snapshot))
-        if observation.status == "skipped" and standing.had_tests and not rebased:
+        if observation.status == "skipped" and stored.had_tests and not rebased:
             observation = Observation(status="unknown", note=_TESTS_GONE.format(self._name))
-        wants = await WithheldChecks.of(observation, stage)
+        wants = await WithheldChecks.of(observation, runner)
         observation = wants.set_aside(observation)
         self._withheld = wants.certain() | (self._withheld if early else frozenset())
         baseline = self._baseline
@@ -93,17 +94,17 @@ class Ledger:
         added = (
             {c.path for c in snapshots.delta(since, snapshot) if c.before is None} if seen else ()
         )
-        pairs = pair([*old, *(f.sighting for f in live)], seen, stage.mirror.tree, added)
+        pairs = pair([*old, *(f.sighting for f in live)], seen, runner.mirror.tree, added)
         found = {position: seen[new] for new, position in pairs.items()}
-        baseline = baseline.after(observation, found, stage.mirror.tree)
+        baseline = baseline.after(observation, found, runner.mirror.tree)
         if rebased:  # What another branch had is no excuse for writing the same here.
             baseline = replace(baseline, away=())
         followed = {f.id: found.get(len(old) + n) for n, f in enumerate(live)}
 
         fresh = _ranked(seen, pairs)
-        same_tool = observation.tool == standing.tool or not standing.tool
-        dates = await date(
-            fresh, snapshot, standing, stage, snapshots, known=self.known(), same_tool=same_tool
+        same_tool = observation.tool == stored.tool or not stored.tool
+        dates = await date_sightings(
+            fresh, snapshot, stored, runner, snapshots, known=self.known(), same_tool=same_tool
         )
         drafts = [self._draft(s, new, snapshot) for s, new in zip(fresh, dates, strict=True) if new]
         drafts = await self._estimated(drafts, snapshot)
@@ -122,14 +123,14 @@ class Ledger:
         inherited = [*(found[n] for n in range(len(old)) if n in found), *absorbed]
         unchecked = wants.unchecked(inherited)
         if not early:
-            is_baseline = rebased or standing.complete_at is None
-            observation = wants.told(observation, unchecked, self._state.redactor)
-            standing = self._advanced(snapshot, observation, is_baseline=is_baseline)
-            standing = replace(standing, withheld=len(unchecked))
-        self._store(standing, baseline.plus(absorbed))
-        if standing.complete_at == snapshot and not early:
-            limits = {**stage.traits.declines, **stage.settings.decline}
-            self._findings.signals.weigh(self._name, stage.observer.layer, limits)
+            is_baseline = rebased or stored.complete_at is None
+            observation = wants.with_remedy(observation, unchecked, self._state.redactor)
+            stored = self._advanced(snapshot, observation, is_baseline=is_baseline)
+            stored = replace(stored, withheld=len(unchecked))
+        self._store(stored, baseline.plus(absorbed))
+        if stored.complete_at == snapshot and not early:
+            limits = {**runner.traits.declines, **runner.settings.decline}
+            self._findings.signals.weigh(self._name, runner.observer.layer, limits)
             self.inherited = [sighting for sighting in inherited if sighting not in unchecked]
 
     def _session_began_since(self, snapshot: int) -> bool:
@@ -151,10 +152,10 @@ class Ledger:
     async def _estimated(self, findings: list[Finding], snapshot: int) -> list[Finding]:
         if not findings:
             return []
-        await self._stage.show(snapshot)
-        roots = await self._attributor.roots(self._stage.mirror)
-        tree = self._stage.mirror.tree
-        reaches = [await self._stage.reach(finding.sighting) for finding in findings]
+        await self._runner.show(snapshot)
+        roots = await self._attributor.roots(self._runner.mirror)
+        tree = self._runner.mirror.tree
+        reaches = [await self._runner.reach(finding.sighting) for finding in findings]
         return await in_thread(lambda: self._attributor.estimate(findings, reaches, tree, roots))
 
     async def _outdated(
@@ -163,7 +164,7 @@ class Ledger:
         """The ids of those that are still there, but perhaps for another reason by now."""
         earlier = (f for f in live if f.replayed and not f.advice and f.seen_at < snapshot)
         judged = {f: s for f in earlier if (s := followed[f.id])}
-        runs_code = not self._stage.repeatable
+        runs_code = not self._runner.repeatable
         changed = [
             finding
             for finding, now in judged.items()
@@ -185,13 +186,13 @@ class Ledger:
         return Finding(
             id="",
             observer=self._name,
-            layer=self._stage.observer.layer,
+            layer=self._runner.observer.layer,
             sighting=self._bounded(sighting),
             absent_at=new.absent_at,
             seen_at=snapshot,
             witnessed=new.witnessed,
             opened=time.time(),
-            advice=self._stage.is_advice(sighting),
+            advice=self._runner.is_advice(sighting),
             verdict="unresolved" if new.doubt else "estimated",
             note=summary(doubt, 500) if new.doubt else "",
         )
@@ -215,8 +216,8 @@ class Ledger:
             old = finding.sighting
             if sighting:
                 self._findings.note_seen(finding_id, snapshot)
-                advice = self._stage.is_advice(sighting)
-                if (_outward(sighting), advice) != (_outward(old), finding.advice):
+                advice = self._runner.is_advice(sighting)
+                if (_visible_parts(sighting), advice) != (_visible_parts(old), finding.advice):
                     sighting = self._bounded(replace(sighting, rank=old.rank))
                     moved.append(replace(finding, sighting=sighting, advice=advice))
             elif not covers(observation, old):
@@ -234,8 +235,8 @@ class Ledger:
     def _advanced(
         self, snapshot: int, observation: Observation, *, is_baseline: bool
     ) -> ObserverState:
-        before = self.standing
-        standing = replace(
+        before = self.stored
+        stored = replace(
             before,
             snapshot=snapshot,
             status=observation.status,
@@ -246,26 +247,26 @@ class Ledger:
             projections=observation.projections[:_MAX_FIGURES],
         )
         if observation.status not in ("complete", "skipped"):
-            return standing
+            return stored
         since = dict(before.unchecked)
         paths = sorted(observation.unchecked)[:_MAX_UNCHECKED]
         return replace(
-            standing,
+            stored,
             complete_at=snapshot,
             unchecked=tuple((path, since.get(path, before.complete_at)) for path in paths),
             had_tests=bool(observation.passed) if is_baseline else before.had_tests,
         )
 
-    def _store(self, standing: ObserverState, baseline: Baseline) -> None:
+    def _store(self, stored: ObserverState, baseline: Baseline) -> None:
         if baseline != self._baseline:
             blob = self._state.blobs.put(encode_all(Baseline, baseline))
-            standing = replace(standing, baseline=blob)
-        if standing != self.standing:
-            self.standing = self._state.record("observer.finished", standing)
+            stored = replace(stored, baseline=blob)
+        if stored != self.stored:
+            self.stored = self._state.record("observer.finished", stored)
         self._baseline = baseline
 
 
-def _outward(sighting: Sighting) -> tuple[object, ...]:
+def _visible_parts(sighting: Sighting) -> tuple[object, ...]:
     weight = (sighting.severity, sighting.hides)
     return (sighting.key, sighting.line, sighting.source, gist(sighting.message), *weight)
 

@@ -73,8 +73,8 @@ class ObserversPast:
         self._observer = observer
 
     async def changes(self, mirror: Mirror) -> Sequence[Change]:
-        standing = self._catalog.standing(MAIN, self._observer)
-        originals = await self._archive.originals(standing.origin) if standing else {}
+        stored = self._catalog.standing(MAIN, self._observer)
+        originals = await self._archive.originals(stored.origin) if stored else {}
         changes = (
             Change(path=path, before=before, after=mirror.tree.get(path))
             for path, before in sorted(originals.items())
@@ -84,8 +84,8 @@ class ObserversPast:
 
     def steps(self, mirror: Mirror, after: int = 0) -> Sequence[Step]:
         snapshots, upto = self._state.snapshots, mirror.snapshot
-        standing = self._catalog.standing(MAIN, self._observer)
-        origin = standing.origin if standing else upto
+        stored = self._catalog.standing(MAIN, self._observer)
+        origin = stored.origin if stored else upto
         taken = snapshots.between(max(after, origin, snapshots.expired), upto)
         firsts = [self._catalog.action(s.actions[0]) if s.actions else None for s in taken]
         return [

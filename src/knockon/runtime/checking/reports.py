@@ -57,23 +57,23 @@ class Reports:
             report = replace(report, paths=(report.path, *report.paths))
         if report.revision:
             return await self._receive_deployed(report)
-        async with self._scheduler.borrow_for_report() as stage:
-            observer, head = stage.observer, self._recorder.head
+        async with self._scheduler.borrow_for_report() as runner:
+            observer, head = runner.observer, self._recorder.head
             assert isinstance(observer, ReportedObserver)
             output = check = ""
 
             async def run_once() -> Observation:
                 nonlocal output, check
-                output, check = await observer.first_run(stage.mirror, report.command)
+                output, check = await observer.first_run(runner.mirror, report.command)
                 return Observation(status="complete")
 
-            await stage.show(head)
+            await runner.show(head)
             if report.command:
-                ran = await stage.look(head, run_once)
+                ran = await runner.look(head, run_once)
                 if ran.status != "complete":
                     raise KnockonError(ran.note)
-            sighting = self._read(report, report.traceback or output, check, stage.mirror)
-            sighting = self._as_named(report, sighting, stage.mirror)
+            sighting = self._read(report, report.traceback or output, check, runner.mirror)
+            sighting = self._as_named(report, sighting, runner.mirror)
             if known := self._known(sighting):
                 return known
             draft = Finding(
@@ -87,7 +87,7 @@ class Reports:
                 replayed=not check,
             )
             rank = self._attributor.ranker(
-                stage.mirror.tree, await self._attributor.roots(stage.mirror)
+                runner.mirror.tree, await self._attributor.roots(runner.mirror)
             )
             causes = await in_thread(lambda: rank(draft, None))
             if not check:

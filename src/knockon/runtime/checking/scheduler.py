@@ -73,7 +73,7 @@ class Scheduler:
         self._state = state
         self._recorder = recorder
         self._tests_running = tests_running
-        self._pulse = Condition()
+        self._wakeup = Condition()
         self._awaited: list[Sequence[Lane]] = []
         self._calls_waiting = 0
         self._descriptions: dict[str, str] = {}
@@ -83,23 +83,23 @@ class Scheduler:
         # The others that are in no hurry take turns too, and so use one core between them.
         reading, budget = asyncio.Lock(), Budget(state.config.observers.cpu_share)
 
-        stages: list[ObserverRunner] = []
+        runners: list[ObserverRunner] = []
 
         def lane(observer: Observer) -> Lane:
-            stage = ObserverRunner(observer, state, recorder, project, stages)
-            stages.append(stage)
-            ledger = Ledger(state, findings, stage, attributor, recorder.head)
-            slot = reading if stage.repeatable else self._slot
+            runner = ObserverRunner(observer, state, recorder, project, runners)
+            runners.append(runner)
+            ledger = Ledger(state, findings, runner, attributor, recorder.head)
+            slot = reading if runner.repeatable else self._slot
             return Lane(
-                stage,
+                runner,
                 ledger,
-                Replayer(state, findings, ledger, stage, attributor),
+                Replayer(state, findings, ledger, runner, attributor),
                 state,
                 recorder,
-                self._pulse,
+                self._wakeup,
                 slot=slot,
                 budget=budget,
-                hurried=self._is_awaited,
+                is_awaited=self._is_awaited,
                 call_waits=lambda: self._calls_waiting > 0,
                 must_yield=self._must_wait,
             )
@@ -117,22 +117,22 @@ class Scheduler:
 
     async def describe(self) -> None:
         """Ask each observer what it would run. Call it before `run`."""
-        for stage in (lane.stage for lane in self.lanes):
+        for runner in (lane.runner for lane in self.lanes):
             try:
                 async with asyncio.timeout(_DESCRIBE_LIMIT_S):
-                    description = stage.traits.idle(stage.mirror.tree) or str(
-                        await stage.observer.describe(stage.mirror)
+                    description = runner.traits.idle(runner.mirror.tree) or str(
+                        await runner.observer.describe(runner.mirror)
                     )
             except Exception as error:  # noqa: BLE001 - one observer's fault must not spread
-                description = stage.explain(error)
-            self._descriptions[stage.observer.name] = description
+                description = runner.explain(error)
+            self._descriptions[runner.observer.name] = description
 
     def activate(self) -> None:
         self.active = True
-        self._pulse.notify()
+        self._wakeup.notify()
 
     async def run(self) -> None:
-        await self._pulse.until(lambda: self.active)
+        await self._wakeup.until(lambda: self.active)
         async with asyncio.TaskGroup() as tasks:
             for lane in self._all:
                 tasks.create_task(lane.run(), name=f"lane:{lane.observer.name}")
@@ -148,9 +148,11 @@ class Scheduler:
         due = [(lane, lane.asked) for lane in self.lanes if not lane.slow]
         claim_interpreter(0)
         self._calls_waiting += 1
-        self._pulse.notify()
+        self._wakeup.notify()
         try:
-            await self._pulse.until(lambda: all(lane.has_answered(t) for lane, t in due), timeout_s)
+            await self._wakeup.until(
+                lambda: all(lane.has_answered(t) for lane, t in due), timeout_s
+            )
         finally:
             self._calls_waiting -= 1
 
@@ -167,7 +169,7 @@ class Scheduler:
                 lane.interrupt()
         self.activate()
         try:
-            return await self._pulse.until(
+            return await self._wakeup.until(
                 lambda: all(lane.observed >= ticket for lane, ticket in tickets), timeout_s
             )
         finally:
@@ -175,11 +177,11 @@ class Scheduler:
 
     @contextlib.asynccontextmanager
     async def borrow_for_report(self) -> AsyncIterator[ObserverRunner]:
-        """The stage for reported failures, ahead of any run that is under way."""
+        """The runner for reported failures, ahead of any run that is under way."""
         for lane in self._all:
             lane.interrupt()
         async with self._slot:
-            yield self._reported.stage
+            yield self._reported.runner
             if self._has_commands():
                 self._reported.ask()
                 for lane in self.lanes:
@@ -197,7 +199,7 @@ class Scheduler:
     async def wait_for_reports(self, timeout_s: float | None) -> bool:
         """Whether every reported failure had its verdict in time."""
         self.activate()
-        return await self._pulse.until(lambda: not self._report_is_due(), timeout_s)
+        return await self._wakeup.until(lambda: not self._report_is_due(), timeout_s)
 
     def _report_is_due(self) -> bool:
         lane = self._reported
@@ -214,35 +216,35 @@ class Scheduler:
         return [self._progress(lane) for lane in self.lanes]
 
     def _progress(self, lane: Lane) -> Progress:
-        standing = lane.ledger.standing
-        last = standing.snapshot or 0
+        stored = lane.ledger.stored
+        last = stored.snapshot or 0
         later = self._state.snapshots.back_to(last, self._recorder.head)
         behind = not last or any(map(self._is_work, later)) or (self.active and not lane.observed)
-        status: RunStatus | Literal["pending"] = standing.status
-        note, reason = standing.note, standing.reason
+        status: RunStatus | Literal["pending"] = stored.status
+        note, reason = stored.note, stored.reason
         if lane.fault:
             status, note, reason = "unknown", lane.fault, ""
         elif behind:
             status, note, reason = "pending", "", ""
-        elif standing.withheld and status == "complete":
+        elif stored.withheld and status == "complete":
             status = "partial"
         return Progress(
-            name=standing.observer,
+            name=stored.observer,
             layer=lane.observer.layer,
             status=status,
             busy=self.active and lane.asked > lane.observed,
             note=note,
             reason=reason,
-            tool=standing.tool,
-            description=self._descriptions.get(standing.observer, ""),
-            complete_at=standing.complete_at,
-            unchecked=tuple(path for path, _ in standing.unchecked),
+            tool=stored.tool,
+            description=self._descriptions.get(stored.observer, ""),
+            complete_at=stored.complete_at,
+            unchecked=tuple(path for path, _ in stored.unchecked),
             preexisting=len(lane.ledger.inherited),
-            measures=dict(standing.measures),
-            projections=standing.projections,
+            measures=dict(stored.measures),
+            projections=stored.projections,
             advisory=lane.advisory,
             runs_code=lane.runs_code,
-            idle=lane.stage.is_idle(),
+            idle=lane.runner.is_idle(),
         )
 
     def _is_awaited(self, lane: Lane) -> bool:
@@ -251,7 +253,7 @@ class Scheduler:
     def _must_wait(self, lane: Lane) -> bool:
         if lane.observer.name == NAME:
             return self._must_yield()
-        unasked = getattr(lane.stage.settings, "on_demand", False) and not self._is_awaited(lane)
+        unasked = getattr(lane.runner.settings, "on_demand", False) and not self._is_awaited(lane)
         ahead = (each for each in self.lanes if each.runs_code and not each.advisory)
         outranked = lane.advisory and any(each.asked > each.observed for each in ahead)
         return unasked or outranked or self._must_yield() or self._report_is_due()
@@ -264,7 +266,7 @@ class Scheduler:
         if self._must_yield():
             for lane in self._all:
                 lane.interrupt()
-        self._pulse.notify()
+        self._wakeup.notify()
 
     def _on_snapshot(self, event_type: str, snapshot: Snapshot) -> None:
         if snapshot.track != MAIN:

@@ -24,12 +24,12 @@ class WithheldChecks:
     by_sighting: Mapping[Sighting, Want]
 
     @classmethod
-    async def of(cls, observation: Observation, stage: ObserverRunner) -> "WithheldChecks":
-        if stage.repeatable or not observation.sightings:
+    async def of(cls, observation: Observation, runner: ObserverRunner) -> "WithheldChecks":
+        if runner.repeatable or not observation.sightings:
             return cls({})
-        withheld = await stage.copy.withheld()
+        withheld = await runner.copy.withheld()
         # A reported failure is the user's own word, whatever it says.
-        seen = [each for each in observation.sightings if stage.observer.name != "reported"]
+        seen = [each for each in observation.sightings if runner.observer.name != "reported"]
         wants = await in_thread(lambda: list(map(withheld.in_sighting, seen)))
         return cls({each: want for each, want in zip(seen, wants, strict=True) if want})
 
@@ -49,7 +49,7 @@ class WithheldChecks:
         certain = {each for each, want in self.by_sighting.items() if want.is_certain}
         return certain | self.by_sighting.keys() & set(old)
 
-    def told(
+    def with_remedy(
         self, observation: Observation, unchecked: Collection[Sighting], redactor: Redactor
     ) -> Observation:
         """The observation with those checks' files as unchecked, and the remedy in its note."""
