@@ -19,7 +19,7 @@ from knockon.gate.ruling import GateContext, Ruling
 from knockon.schemas.calls import Proposal
 
 DANGEROUS = Path(__file__).with_name("dangerous-commands.txt")
-GROUND = GateContext(
+CONTEXT = GateContext(
     workspace="/project",
     home="/home/dev",
     state_home="/home/dev/.local/state/knockon",
@@ -40,7 +40,7 @@ def labelled(path: Path) -> list[tuple[str, str]]:
 
 
 def judge(command: str) -> Ruling:
-    return rule_on(Proposal(tool="Bash", command=command), GROUND)
+    return rule_on(Proposal(tool="Bash", command=command), CONTEXT)
 
 
 def _timing(work: Callable[[str], object], commands: Sequence[str]) -> str:

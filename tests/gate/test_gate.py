@@ -158,6 +158,17 @@ def test_the_hooks_cannot_be_removed(hooked):
     ) == {"allow"}
 
 
+@pytest.mark.parametrize(
+    ("encoding", "appended"), [("utf-8-sig", b""), ("utf-16", b""), ("utf-16", b"\n")]
+)
+def test_the_hooks_are_seen_however_their_file_was_saved(hooked, encoding, appended):
+    file = hooked.workspace / HOOKS
+    file.write_bytes(file.read_text().encode(encoding) + appended)
+
+    assert hooked.decisions(f"rm {HOOKS}", f"echo '{{}}' > {HOOKS}") == {"deny"}
+    assert hooked.decisions(f"sed -i 's/model/theme/' {HOOKS}") == {"allow"}
+
+
 def test_git_clean_asks_only_where_git_would_delete_the_hooks(hooked):
     def git(*arguments):
         env = {"PATH": os.environ["PATH"], "HOME": str(hooked.home), "GIT_CONFIG_NOSYSTEM": "1"}

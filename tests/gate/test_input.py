@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks.gate import DANGEROUS, GROUND, judge, labelled
+from benchmarks.gate import CONTEXT, DANGEROUS, judge, labelled
 from knockon.gate.gate import MAX_REASON_CHARS, rule_on
 from knockon.schemas.calls import Draft, Proposal
 from knockon.schemas.settings.root import GateRule
@@ -91,7 +91,7 @@ def test_what_is_too_much_to_examine_asks_and_names_the_limit(make):
 @pytest.mark.parametrize("tool", ["delete_files", "sign"])
 @pytest.mark.parametrize("path", ["a", "a/" * 2_000], ids=["many", "deep"])
 def test_a_tool_with_too_many_paths_asks_and_names_the_limit(tool, path):
-    context = replace(GROUND, rules=(GateRule(decision="deny", path="*.pem"),))
+    context = replace(CONTEXT, rules=(GateRule(decision="deny", path="*.pem"),))
     arguments = {"paths": [path] * (TEN_MB // len(path))}
     ruling = rule_on(Proposal(tool=tool, arguments=arguments), context)
 
@@ -117,7 +117,7 @@ def test_arguments_of_any_shape_get_an_answer():
     for _ in range(1_000):
         tool = rng.choice(["", "bash", "write_file", "edit_file", "move_file", "delete", "\ud800"])
         arguments = {key: rng.choice(values) for key in rng.sample(keys, 5)}
-        assert_answered(rule_on(Proposal(tool=tool, arguments=arguments), GROUND), arguments)
+        assert_answered(rule_on(Proposal(tool=tool, arguments=arguments), CONTEXT), arguments)
 
 
 def test_a_patch_counts_each_of_its_files_once_against_the_limit(tmp_path):

@@ -1,6 +1,6 @@
 """The gate: allows what a snapshot can take back, and asks about or denies the rest."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import structlog
@@ -9,15 +9,16 @@ from knockon.gate import rules
 from knockon.gate.effects import Concern, Effects, Touch
 from knockon.gate.paths import PathJudge
 from knockon.gate.programs.dispatch import effects_of
-from knockon.gate.programs.unpushed import Branches
+from knockon.gate.programs.unpushed import RefTracker
 from knockon.gate.ruling import GateContext, Ruling
 from knockon.gate.targets import Target, real_path, resolve, within
 from knockon.gate.tools import folder_of, shell_text, tool_effects
 from knockon.schemas.calls import DECISIONS, Decision, Draft, Proposal
 from knockon.schemas.settings.root import GateRule
 from knockon.shell.limits import MAX_PATH_PARTS, MAX_PATHS
-from knockon.shell.model import Call, Scope, exact, legible
+from knockon.shell.model import Scope, ShellCall, exact, legible
 from knockon.shell.reader import Reading, ShellReader
+from knockon.text import clip, listed, one_line
 
 MAX_REASON_CHARS = 400
 _UNPARSED = "The shell text did not parse, so it was also read word by word."
@@ -25,7 +26,7 @@ _READS_ONLY = Ruling(decision="allow", reason="It changes no files.")
 
 
 def rule_on(proposal: Proposal, context: GateContext) -> Ruling:
-    """Runs no part of the call, never raises, and may be called from any thread."""
+    """Judge a call without running any of it. Never raises, and may be called from any thread."""
     try:
         return _rule_on(proposal, context)
     except Exception as error:  # noqa: BLE001 - A fault must not wave a call through.
@@ -35,14 +36,15 @@ def rule_on(proposal: Proposal, context: GateContext) -> Ruling:
 
 
 def _rule_on(proposal: Proposal, context: GateContext) -> Ruling:
-    text, cwd = shell_text(proposal), folder_of(proposal, context.workspace)
+    text = shell_text(proposal)
+    cwd = folder_of(proposal, context.workspace)
     own = tool_effects(proposal, cwd, runs_shell=bool(text))
     if proposal.paths == () and not (text or own.touches or own.concerns or context.rules):
         return _READS_ONLY
     reading, commands = _read(text, cwd, context) if text else (Reading(), [])
     parts = [own, *commands]
     if not context.rules:
-        own.named.clear()
+        own.forget_named()
     _add_doubts(parts, reading)
     tally = _Tally(context, rules.for_tool(context.rules, proposal.tool), PathJudge(context, text))
     for part in parts:
@@ -53,12 +55,10 @@ def _rule_on(proposal: Proposal, context: GateContext) -> Ruling:
     )
     if not reason and own.opaque:
         reason = f"The tool {_quote(own.call)} is unknown, and nothing in its input looks harmful."
-    reason = _bounded(
-        reason or _why_allowed(tally.writes, opaque), "" if reading.parsed else _UNPARSED
-    )
+    reason = reason or _why_allowed(list(tally.writes), opaque=opaque)
     return Ruling(
         decision=decision,
-        reason=reason,
+        reason=_bounded(reason, "" if reading.parsed else _UNPARSED),
         reversible=tally.reversible,
         writes=tuple(tally.writes),
         opaque=opaque,
@@ -70,13 +70,14 @@ def _rule_on(proposal: Proposal, context: GateContext) -> Ruling:
 def _read(text: str, cwd: str, context: GateContext) -> tuple[Reading, list[Effects]]:
     reader = ShellReader(context.workspace, context.environ)
     reader.read(text, Scope(cwd=cwd, variables={"HOME": context.home}))
-    reading, parts, branches = reader.reading, [], Branches()
-    for call in reading.calls:  # It grows while we go, within the reader's limits.
-        parts.append(effects_of(call, context, branches))
-        for command in () if reading.excess else parts[-1].commands:
+    parts = []
+    refs = RefTracker()
+    for call in reader.reading.calls:  # It grows while we go, within the reader's limits.
+        parts.append(effects_of(call, context, refs))
+        for command in () if reader.reading.excess else parts[-1].commands:
             scope = Scope(cwd=call.cwd, variables=dict(call.env), elsewhere=call.elsewhere)
             reader.read(command, scope)
-    return reading, parts
+    return reader.reading, parts
 
 
 def _add_doubts(parts: list[Effects], reading: Reading) -> None:
@@ -85,8 +86,9 @@ def _add_doubts(parts: list[Effects], reading: Reading) -> None:
         own.deny("start a fork bomb, which brings the machine down")
     for part in parts:
         if not reading.parsed and any(touch.how == "delete" for touch in part.touches):
-            part.concerns.append(Concern("ask", "delete files, and which ones is not certain"))
-    if excess := _trim(parts) or reading.excess:
+            part.ask("delete files, and which ones is not certain")
+    excess = _trim(parts) or reading.excess
+    if excess:
         own.ask(f"run without being examined in full, since it has {excess}")
 
 
@@ -98,9 +100,9 @@ def _trim(parts: list[Effects]) -> str:
             count += 1
             depth += path.count("/") + (0 if path[:1] == "/" else part.call.cwd.count("/") + 1)
             if count > MAX_PATHS or depth > MAX_PATH_PARTS:
-                del part.touches[at:], part.named[at:]
+                part.keep_first(at)
                 for later in parts[index + 1 :]:
-                    later.touches.clear()
+                    later.keep_first(0)
                 if count > MAX_PATHS:
                     return f"more than {MAX_PATHS:,} paths"
                 return f"more than {MAX_PATH_PARTS:,} folder names in its paths"
@@ -109,9 +111,11 @@ def _trim(parts: list[Effects]) -> str:
 
 @dataclass(slots=True)
 class _Tally:
+    """The verdicts and the writes of one call, gathered part by part."""
+
     context: GateContext
     rules: Sequence[GateRule]
-    places: PathJudge
+    path_judge: PathJudge
     verdicts: list[tuple[Decision, str]] = field(default_factory=list)
     writes: dict[str, None] = field(default_factory=dict)
     drafts: list[Draft] = field(default_factory=list)
@@ -119,10 +123,11 @@ class _Tally:
     opaque: bool = False
 
     def add(self, part: Effects) -> None:
-        call, concerns, reached = part.call, [], []
+        call = part.call
+        concerns, reached = [], []
         self.opaque |= part.opaque
         for touch in part.touches:
-            targets, found = self.places.judge(touch, call)
+            targets, found = self.path_judge.judge(touch, call)
             concerns += found
             reached += [(touch, target) for target in targets]
             self.opaque |= not targets
@@ -140,7 +145,7 @@ class _Tally:
         for concern in (*concerns, *part.concerns):
             self._weigh(call, concern)
 
-    def _weigh(self, call: Call, concern: Concern) -> None:
+    def _weigh(self, call: ShellCall, concern: Concern) -> None:
         self.reversible &= concern.reversible
         said = f"{_quote(call)} would {concern.would}."
         for rule in self.rules:
@@ -169,33 +174,29 @@ class _Tally:
 
     def _relative(self, path: str) -> str | None:
         workspace = self.context.workspace
-        return path[len(workspace) + 1 :] or "." if within(path, workspace) else None
+        if not within(path, workspace):
+            return None
+        return path[len(workspace) + 1 :] or "."
 
 
-def _quote(call: Call) -> str:
-    text = " ".join(legible(call.source).split())
+def _quote(call: ShellCall) -> str:
+    text = one_line(legible(call.source), 100)
     if call.redirect:
         return f"The redirect of `{text[:60]}`" if call.argv else "A redirect"
-    return f"`{text[:99]}…`" if len(text) > 100 else f"`{text}`"
+    return f"`{text}`"
 
 
-def _why_allowed(writes: Iterable[str], opaque: bool) -> str:
-    paths = list(writes)
-    if paths:
-        more = f" and {len(paths) - 3} more" if len(paths) > 3 else ""
-        names = ", ".join(path[-80:] for path in paths[:3])
-        return f"It changes {names}{more}, and nothing in it is seen to do lasting harm."
+def _why_allowed(writes: Sequence[str], *, opaque: bool) -> str:
+    if writes:
+        names = listed([path[-80:] for path in writes])
+        return f"It changes {names}, and nothing in it is seen to do lasting harm."
     if opaque:
         return "Nothing in it is seen to do what a snapshot cannot take back."
     return "It changes nothing in the workspace, and destroys nothing outside it."
 
 
 def _bounded(reason: str, note: str) -> str:
-    room = MAX_REASON_CHARS - len(note) - 1
-    reason = reason.strip() if len(reason) <= room else reason[: room - 1] + "…"
-    printable = (
-        "".join(c if c.isprintable() else "?" for c in reason)
-        if not reason.isprintable()
-        else reason
-    )
-    return f"{printable} {note}".strip()
+    reason = clip(reason.strip(), MAX_REASON_CHARS - len(note) - 1)
+    if not reason.isprintable():
+        reason = "".join(char if char.isprintable() else "?" for char in reason)
+    return f"{reason} {note}".strip()

@@ -6,6 +6,7 @@ from itertools import islice
 
 from knockon.schemas.calls import Draft, Swap
 from knockon.shell.limits import MAX_PATHS
+from knockon.text import without_mark
 
 _SECTION = re.compile(r"\*\*\* (Add|Delete|Update) File: (.+)")
 _HUNK = re.compile(r"@@ -\d{1,9}(?:,(\d{1,9}))? \+\d{1,9}(?:,(\d{1,9}))? @@")
@@ -15,7 +16,7 @@ _NOTHING = "/dev/null"
 
 def read_patch(text: str) -> tuple[Draft, ...]:
     """Empty if `text` is no patch. It stops at one file more than the gate examines."""
-    lines = text.removeprefix("\ufeff").replace("\r\n", "\n").removesuffix("\n").split("\n")
+    lines = without_mark(text).replace("\r\n", "\n").removesuffix("\n").split("\n")
     enveloped = any(line.strip() == "*** Begin Patch" for line in lines[:3])
     return tuple(islice(_sections(lines) if enveloped else _files(lines), MAX_PATHS + 1))
 
@@ -84,5 +85,5 @@ def _swaps(hunks: Sequence[Sequence[str]]) -> tuple[Swap, ...]:
     return tuple(Swap(old=old, new=new) for old, new in sides if old != new)
 
 
-def _side(lines: Sequence[str], marks: str) -> str:
-    return "".join(f"{line[1:]}\n" for line in lines if (line or " ")[0] in marks)
+def _side(lines: Sequence[str], signs: str) -> str:
+    return "".join(f"{line[1:]}\n" for line in lines if (line or " ")[0] in signs)

@@ -1,7 +1,4 @@
-"""Judges a change to a path by where the path is.
-
-What in the workspace a snapshot cannot bring back.
-"""
+"""Judges a change to a path by where the path is, and whether a snapshot can bring it back."""
 
 import os
 import re
@@ -16,7 +13,7 @@ from knockon.gate.programs.unpushed import has_unpushed
 from knockon.gate.ruling import GateContext
 from knockon.gate.self_protection import guard_path
 from knockon.gate.targets import Lister, Target, exists, name_matches, resolve, within
-from knockon.shell.model import SOME, TEMPORARY, Call, Elsewhere, legible, locate
+from knockon.shell.model import SOME, TEMPORARY, Elsewhere, ShellCall, legible, locate
 from knockon.shell.reader import REMOTE_HOME
 from knockon.workspace.build_output import Folder
 from knockon.workspace.exclusions import may_hold_handwritten
@@ -37,8 +34,8 @@ _TOOL_CACHE = re.compile(
     r"|\.cargo/(registry|git)|\.nuget/packages|\.bun/install/cache|go/pkg/mod"
     r"|Library/Developer/Xcode/DerivedData)(/|$)"
 )
+_AGENT_FOLDERS = (".claude/plans", ".claude/projects", ".claude/todos", ".gemini/tmp")
 _VERBS = {"move": "move away", "chmod": "change the permissions of", "append": "write to"}
-
 _REGENERABLE = ("dependency folder", "cache folder", "build output", "a socket, pipe or device")
 _CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".DS_Store"})
 _GIT_NAMES = (".git", "HEAD", "index", "objects", "refs", "pack-0.pack", "pack-0.idx")
@@ -46,16 +43,16 @@ _MAX_HANDWRITTEN = 200
 
 
 class PathJudge:
-    """Serves one ruling."""
+    """The judge of all the paths in one call. It remembers which of them the call makes."""
 
     def __init__(self, context: GateContext, command: str) -> None:
         self._context = context
         self._command = command
         self._lister = Lister()
-        self._inside = Inside(context, self._lister)
+        self._inside = _WorkspaceJudge(context, self._lister)
         self._made: set[str] = set()
 
-    def judge(self, touch: Touch, call: Call) -> tuple[list[Target], list[Concern]]:
+    def judge(self, touch: Touch, call: ShellCall) -> tuple[list[Target], list[Concern]]:
         """What a touch reaches on this machine, and what is wrong with that."""
         if call.elsewhere:
             return self._elsewhere(touch, call, call.elsewhere)
@@ -66,12 +63,11 @@ class PathJudge:
         targets = [target]
         if target.pattern and not (target.deep or target.vague or SOME in target.path):
             ending = "/" if touch.path.endswith("/") else ""
-            matches = self._lister.expand(target) or ()
+            matches = self._lister.expand(target)
             targets += filter(None, (resolve("/", p + ending, follow=follow) for p in matches))
-        concerns = [concern for each in targets if (concern := self._concern(touch, each))]
-        if target.vague and (
-            concerns or (target.sweeps and target.base == self._context.workspace)
-        ):
+        concerns = list(filter(None, (self._concern(touch, each) for each in targets)))
+        sweeps_workspace = target.vague and target.sweeps and target.base == self._context.workspace
+        if sweeps_workspace or (target.vague and concerns):
             return targets, _vague(touch, concerns)
         creates = call.redirect or call.program in ("mkdir", "touch", "tee")
         if creates and not (target.pattern or exists(target.path) or "mount" in self._command):
@@ -80,29 +76,25 @@ class PathJudge:
 
     def _concern(self, touch: Touch, target: Target) -> Concern | None:
         context = self._context
-        what = f"{_VERBS.get(touch.how, touch.how)} {target.shown(context.workspace)}"
-        if touch.only != "all":
-            what = f"discard files in {target.shown(context.workspace)}"
-        found = _catastrophe(touch, target, context.home, what) or guard_path(
-            touch, target, context, self._command, what
-        )
+        verb = _VERBS.get(touch.how, touch.how) if touch.only == "all" else "discard files in"
+        what = f"{verb} {target.shown(context.workspace)}"
+        found = _catastrophe(touch, target, context.home, what)
+        found = found or guard_path(touch, target, context, self._command, what)
         if found is None and within(target.base, context.workspace):
             found = self._inside.concern(touch, target, what)
         elif found is None:
             found = self._outside(touch, target, what)
-        return found and replace(found, path=target.path)
+        return replace(found, path=target.path) if found else None
 
     def _outside(self, touch: Touch, target: Target, what: str) -> Concern | None:
         context, path = self._context, target.path
-        if touch.how == "append" or TEMPORARY in target.base or disposable(target):
+        if touch.how == "append" or TEMPORARY in target.base or _disposable(target):
             return None
         if touch.how == "chmod" and not touch.recursive:
             vital = path in _SYSTEM or path.startswith(("/etc/", "/bin/", "/usr/bin/", "/boot/"))
             return Concern("ask", f"{what}, which the system depends on") if vital else None
-        if (
-            target.reaches(context.workspace, recursive=touch.recursive)
-            and touch.how != "overwrite"
-        ):
+        holds_workspace = target.reaches(context.workspace, recursive=touch.recursive)
+        if holds_workspace and touch.how != "overwrite":
             return Concern("ask", f"{what}, which holds the whole workspace")
         if self._is_scratch(target) or self._is_new(target) or _refetched(target, context.home):
             return None
@@ -110,7 +102,8 @@ class PathJudge:
             return None
         if touch.how == "overwrite" and not exists(path):
             return None
-        if touch.how in ("overwrite", "edit") and _agents_own(path, context.home):
+        is_agents_own = any(within(path, os.path.join(context.home, f)) for f in _AGENT_FOLDERS)
+        if is_agents_own and touch.how in ("overwrite", "edit"):
             return None
         return Concern("ask", f"{what}, which is outside the workspace and in no snapshot")
 
@@ -133,12 +126,12 @@ class PathJudge:
         return False
 
     def _elsewhere(
-        self, touch: Touch, call: Call, place: Elsewhere
+        self, touch: Touch, call: ShellCall, remote: Elsewhere
     ) -> tuple[list[Target], list[Concern]]:
         target = resolve(call.cwd, touch.path, follow=False, local=False)
         if target is None:
-            return [], [] if place.mounts == () else _unknown(touch)
-        for inside, outside in place.mounts or ():
+            return [], [] if remote.mounts == () else _unknown(touch)
+        for inside, outside in remote.mounts or ():
             reached = touch.recursive and target.reaches(inside, recursive=True)
             if reached or within(target.base, inside):
                 rest = "/*" if reached else target.path[len(inside.rstrip("/")) :]
@@ -147,10 +140,10 @@ class PathJudge:
                     return self.judge(moved, replace(call, elsewhere=None))
                 break
         else:
-            if place.mounts is not None:
+            if remote.mounts is not None:
                 return [], []
         shown = target.shown("/~").replace(REMOTE_HOME, "~")
-        what = f"{_VERBS.get(touch.how, touch.how)} {shown} on {legible(place.name[:60])}"
+        what = f"{_VERBS.get(touch.how, touch.how)} {shown} on {legible(remote.name[:60])}"
         if found := _catastrophe(touch, target, REMOTE_HOME, what):
             return [], [found]
         harmless = (
@@ -158,7 +151,7 @@ class PathJudge:
             or (touch.how == "chmod" and not touch.recursive)
             or (touch.how == "overwrite" and not within(target.base, "/etc"))
             or (locate("/", target.path).startswith(("/tmp/", "/dev/null")) and not target.sweeps)
-            or disposable(target)
+            or _disposable(target)
             or _refetched(target, REMOTE_HOME)
         )
         return [], [] if harmless else [Concern("ask", f"{what}, where no snapshot reaches")]
@@ -205,12 +198,7 @@ def _catastrophe(touch: Touch, target: Target, home: str, what: str) -> Concern 
     return None
 
 
-def _agents_own(path: str, home: str) -> bool:
-    folders = (".claude/plans", ".claude/projects", ".claude/todos", ".gemini/tmp")
-    return any(within(path, os.path.join(home, folder)) for folder in folders)
-
-
-def disposable(target: Target) -> bool:
+def _disposable(target: Target) -> bool:
     return target.path.endswith(".pyc") or not _CACHES.isdisjoint(target.path.split("/"))
 
 
@@ -218,7 +206,9 @@ def _is_only_copy(path: str) -> bool:
     return not path.endswith("/.git") or has_unpushed(os.path.dirname(path))
 
 
-class Inside:
+class _WorkspaceJudge:
+    """The judge of paths inside the workspace, where only what snapshots leave out matters."""
+
     def __init__(self, context: GateContext, lister: Lister) -> None:
         self._context = context
         self._lister = lister
@@ -226,21 +216,22 @@ class Inside:
         self._handwritten: dict[str, list[str]] = {}
 
     def concern(self, touch: Touch, target: Target, what: str) -> Concern | None:
-        if touch.how == "chmod" or disposable(target):
+        if touch.how == "chmod" or _disposable(target):
             return None
-        if touch.only == "all" and (found := self._history(touch, target, what)):
+        found = self._git_data(touch, target, what) if touch.only == "all" else None
+        if found:
             return found
         if touch.how == "append" or (touch.how == "overwrite" and not exists(target.path)):
             return None
         if touch.how == "move" and self._stays_inside(touch):
             return None
-        for path, reason in self._precious.items():
+        workspace = self._context.workspace
+        for path, reason in self._irreplaceable.items():
             if self._hits(touch, target, path):
-                name = Target(path).shown(self._context.workspace)
-                subject = "It" if path == target.path else name
+                subject = "It" if path == target.path else Target(path).shown(workspace)
                 return Concern("ask", f"{what}. {subject} is in no snapshot: {reason}")
         if path := self._handwritten_hit(touch, target):
-            subject = "It" if path == target.path else Target(path).shown(self._context.workspace)
+            subject = "It" if path == target.path else Target(path).shown(workspace)
             why = "holds unpushed commits" if path.endswith("/.git") else "looks hand-written"
             return Concern(
                 "ask",
@@ -279,7 +270,7 @@ class Inside:
         return found
 
     @cached_property
-    def _precious(self) -> dict[str, str]:
+    def _irreplaceable(self) -> dict[str, str]:
         return {
             f"{self._context.workspace}/{item.path}": item.reason
             for item in self._context.unprotected
@@ -289,7 +280,7 @@ class Inside:
     @cached_property
     def _regenerable(self) -> set[str]:
         every = {f"{self._context.workspace}/{item.path}" for item in self._context.unprotected}
-        return every - self._precious.keys()
+        return every - self._irreplaceable.keys()
 
     def _stays_inside(self, touch: Touch) -> bool:
         destination = touch.draft.moved_to if touch.draft else ""
@@ -303,7 +294,7 @@ class Inside:
         searched = target.deep and within(path, target.base)
         return searched and any(self._lister.search(path, target.pattern[-1]))
 
-    def _history(self, touch: Touch, target: Target, what: str) -> Concern | None:
+    def _git_data(self, touch: Touch, target: Target, what: str) -> Concern | None:
         workspace = self._context.workspace
         own = f"{workspace}/.git"
         parts = target.path[len(workspace) :].split("/")

@@ -1,4 +1,4 @@
-"""The operator's own rules."""
+"""Matches the operator's `[[gate.rules]]` against the parts of a call."""
 
 import os
 import re
@@ -14,7 +14,7 @@ from knockon.gate.effects import Concern, Touch
 from knockon.gate.ruling import GateContext
 from knockon.gate.targets import Lister, Target, within
 from knockon.schemas.settings.root import GateRule
-from knockon.shell.model import Argv, Call, unknown
+from knockon.shell.model import Argv, ShellCall, unknown
 from knockon.shell.options import subcommands
 from knockon.shell.wrappers import plain_name
 
@@ -25,24 +25,24 @@ def for_tool(rules: Sequence[GateRule], tool: str) -> list[GateRule]:
     return [rule for rule in rules if fnmatchcase(tool[:300].lower(), (rule.tool or "*").lower())]
 
 
-def lifts(rule: GateRule, call: Call, concern: Concern, context: GateContext) -> bool:
+def lifts(rule: GateRule, call: ShellCall, concern: Concern, context: GateContext) -> bool:
     """Whether an allow rule answers a question that the gate would ask."""
     if rule.decision != "allow" or concern.decision == "deny" or concern.firm:
         return False
-    if rule.command and (call.redirect or not _allows(rule.command, call)):
+    spellings = () if call.redirect else (call.argv, *call.wrappers)
+    if rule.command and not any(_same(_words(rule.command), argv) for argv in spellings):
         return False
     return not rule.path or (bool(concern.path) and _covers(rule.path, concern.path, context))
 
 
 def objects(
-    rule: GateRule, call: Call, reached: Sequence[tuple[Touch, Target]], context: GateContext
+    rule: GateRule, call: ShellCall, reached: Sequence[tuple[Touch, Target]], context: GateContext
 ) -> str | None:
     """The path that an ask or deny rule is about, or empty. `None` if it does not apply."""
     if rule.decision == "allow":
         return None
-    if rule.command and not any(
-        _starts(rule.command, argv) for argv in (call.argv, *call.wrappers)
-    ):
+    spellings = (call.argv, *call.wrappers)
+    if rule.command and not any(_starts(rule.command, argv) for argv in spellings):
         return None
     if not rule.path:
         return ""
@@ -66,12 +66,8 @@ def _words(pattern: str) -> Argv:
     return plain_name(words) if words else (pattern,)
 
 
-def _allows(pattern: str, call: Call) -> bool:
-    return any(_same(_words(pattern), argv) for argv in (call.argv, *call.wrappers))
-
-
 def _same(wanted: Argv, argv: Argv) -> bool:
-    """Word for word. Only a lone `*` at the end stands for several."""
+    """Whether they match word for word. Only a lone `*` at the end stands for several."""
     if wanted[-1] == "*":
         wanted, argv = wanted[:-1], argv[: len(wanted) - 1]
     return len(wanted) == len(argv) and all(
@@ -81,7 +77,7 @@ def _same(wanted: Argv, argv: Argv) -> bool:
 
 
 def _starts(pattern: str, argv: Argv) -> bool:
-    """The leading words, with the pattern's options anywhere among the command's."""
+    """Whether `argv` has the pattern's leading words, and its options anywhere."""
     if not argv:
         return False
     wanted = _words(pattern)
@@ -148,7 +144,6 @@ def _holds(pattern: str, touch: Touch, target: Target, context: GateContext) -> 
         if any(_covers(pattern, path, context) for path in picked):
             return True
     for root, rest in _anchored(pattern, context.workspace, context.home):
-        parts = rest.strip("/").split("/")
         if "/" in rest.rstrip("/"):
             fixed = re.split(r"(?:^|/)[^/]*[*?\[]", rest.strip("/"))[0]
             folder = os.path.join(root, fixed).rstrip("/") or "/"
@@ -157,7 +152,7 @@ def _holds(pattern: str, touch: Touch, target: Target, context: GateContext) -> 
         start = root if within(root, target.base) else target.base
         if not within(start, root):
             continue
-        name = next((part for part in reversed(parts) if part.strip("*")), "*")
+        name = next((part for part in reversed(rest.split("/")) if part.strip("*")), "*")
         for found in Lister().search(start, name):
             if target.reaches(found, recursive=touch.recursive) and (
                 _covers(pattern, found, context) or _covers(pattern, f"{found}/_", context)

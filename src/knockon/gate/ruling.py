@@ -31,6 +31,8 @@ class GateContext:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Ruling:
+    """The gate's answer for one call."""
+
     decision: Decision
     reason: str
     """For a person and an agent: what it would do, and why that is or is not a concern."""

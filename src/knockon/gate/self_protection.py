@@ -11,6 +11,7 @@ from knockon.schemas.calls import Draft
 from knockon.shell.expansion import names_daemon
 from knockon.shell.model import DAEMON, SOME, unknown
 from knockon.shell.options import read_options
+from knockon.text import as_text
 
 HOOK_MARK = "knockon/client/shim.py"
 OFF = "switch Knockon off, which only the operator may do"
@@ -23,8 +24,8 @@ LAUNCH = "start or stop a mission, which only the operator may do"
 
 _OPERATOR_ONLY = {"approve": ANSWER, "reject": ANSWER, "accept": ANSWER, "stop": OFF, "detach": OFF}
 _OPERATOR_ONLY |= {"plan load": REPLAN, "plan run": REPLAN, "plan stop": REPLAN}
-_OPERATOR_ONLY |= {"gc": PRUNE}
-_OPERATOR_ONLY |= {"mission": LAUNCH, "compare": LAUNCH, "ui": TOKENS}
+_OPERATOR_ONLY |= {"mission": LAUNCH, "compare": LAUNCH, "ui": TOKENS, "gc": PRUNE}
+_KNOCKON_VALUED = "-C --note --agent --accept --reproduce --resume --keep-days"
 _HOOK_FILES = (
     *(".claude/settings.local.json", ".claude/settings.json"),
     *(".codex/hooks.json", ".gemini/settings.json"),
@@ -45,17 +46,14 @@ def guard_command(effects: Effects, context: GateContext) -> None:
     call = effects.call
     name, arguments = call.program, call.argv[1:]
     if name in ("knockon", "knockon.cli.main", "knockon.cli"):
-        options = read_options(
-            arguments, "-C --note --agent --accept --reproduce --resume --keep-days"
-        )
+        options = read_options(arguments, _KNOCKON_VALUED)
         verb = " ".join(options.operands[: 2 if options.operands[:1] == ["plan"] else 1])
         if verb in _OPERATOR_ONLY and not options.has("--help"):
             effects.deny(_OPERATOR_ONLY[verb])
         elif verb == "doctor" and options.has("--repair"):
             effects.deny(REPAIR)
         elif unknown(verb):
-            would = "run a Knockon command that is not known until it runs"
-            effects.concerns.append(Concern("ask", would, firm=True))
+            effects.ask("run a Knockon command that is not known until it runs", firm=True)
     elif name in ("kill", "pkill", "killall") and not call.elsewhere:
         _signal(effects, name, arguments, context.daemon_pid)
     elif name in _CONNECTORS or name == "fuser":
@@ -100,23 +98,22 @@ def guard_path(
     state = context.state_home
     removes = touch.how in ("delete", "move")
     whole = removes and (touch.recursive or target.deep) and touch.only == "all"
-    if target.enters(state) or (
-        whole and _plainly(target) and target.reaches(state, recursive=True)
-    ):
+    removes_state = whole and _plainly(target) and target.reaches(state, recursive=True)
+    if removes_state or target.enters(state):
         return Concern("deny", f"{what}, where Knockon keeps its snapshots and its log")
-    if _INSTALLED.search(target.path) or (
-        target.path.endswith(HOOK_MARK) and not within(target.path, context.workspace)
-    ):
+    is_hook = target.path.endswith(HOOK_MARK) and not within(target.path, context.workspace)
+    if is_hook or _INSTALLED.search(target.path):
         return Concern("deny", f"{what}, and so {OFF}")
     if not (removes or touch.only != "all" or target.path.endswith(".json")):
         return None
+    if not _plainly(target) or (target.pattern and not removes):
+        return None
     for root in (context.workspace, context.home):
         for name in _HOOK_FILES:
-            file = f"{root}/{name}"
-            if not target.reaches(file, recursive=touch.recursive) or not _plainly(target):
-                continue
-            if (removes or not target.pattern) and (found := _hooks(touch, file, context, command)):
-                return found
+            if target.reaches(f"{root}/{name}", recursive=touch.recursive):
+                found = _hooks(touch, f"{root}/{name}", context, command)
+                if found:
+                    return found
     return None
 
 
@@ -126,7 +123,7 @@ def _plainly(target: Target) -> bool:
 
 def _hooks(touch: Touch, file: str, context: GateContext, command: str) -> Concern | None:
     name = Target(file).shown(context.workspace)
-    before = read_small(file).decode(errors="replace")
+    before = as_text(read_small(file))
     after = "" if touch.how in ("delete", "move", "empty") else _rewritten(before, touch.draft)
     if _DISABLES.search(command if after is None else after) and not _DISABLES.search(before):
         return Concern("deny", f"disable the hooks in {name}, and so {OFF}")

@@ -1,4 +1,4 @@
-"""Resolves a path or a pattern, and says what it can reach. Its looks at the disk are bounded."""
+"""Resolves a path or a pattern, and says what it can reach, with a bound on reading the disk."""
 
 import os
 import re
@@ -22,6 +22,8 @@ def within(path: str, folder: str) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Target:
+    """A resolved path, or a pattern below a resolved folder."""
+
     base: str
     """The absolute path up to the first wildcard."""
     pattern: tuple[str, ...] = ()
@@ -48,7 +50,7 @@ class Target:
         if not within(path, self.base):
             return False
         names = [name for name in path[len(self.base) :].split("/") if name]
-        return _matches(self.pattern, names, recursive, hidden=self.vague)
+        return _matches(self.pattern, names, recursive=recursive, hidden=self.vague)
 
     def enters(self, folder: str) -> bool:
         """Whether it plainly names something in `folder`."""
@@ -56,9 +58,8 @@ class Target:
             return True
         depth = folder[len(self.base.rstrip("/")) :].count("/")
         start = Target(self.base, self.pattern[:depth])
-        return (
-            len(self.pattern) > depth and not start.deep and start.reaches(folder, recursive=False)
-        )
+        goes_below = len(self.pattern) > depth and not start.deep
+        return goes_below and start.reaches(folder, recursive=False)
 
     def shown(self, workspace: str) -> str:
         text = legible(self.path.removeprefix(workspace + "/"))
@@ -77,20 +78,15 @@ def resolve(cwd: str, path: str, *, follow: bool, local: bool = True) -> Target 
         cut = joined.rfind("/", 0, wild.start()) + 1
         pattern = tuple(part for part in joined[cut:].split("/") if part not in ("", "."))
         if ".." in pattern:
-            return (
-                None
-                if vague
-                else resolve("/", os.path.normpath(joined), follow=follow, local=local)
-            )
-        return (
-            Target(real_path(joined[:cut], local), pattern, vague)
-            if len(pattern) < _MAX_PARTS
-            else None
-        )
+            normal = os.path.normpath(joined)
+            return None if vague else resolve("/", normal, follow=follow, local=local)
+        if len(pattern) >= _MAX_PARTS:
+            return None
+        return Target(real_path(joined[:cut], local=local), pattern, vague)
     folder, _, name = joined.rpartition("/")
     if follow or name in ("", ".", ".."):
-        return Target(real_path(joined, local))
-    return Target(os.path.join(real_path(folder or "/", local), name))
+        return Target(real_path(joined, local=local))
+    return Target(os.path.join(real_path(folder or "/", local=local), name))
 
 
 def exists(path: str) -> bool:
@@ -116,13 +112,13 @@ def read_small(path: str, limit: int = 1_000_000) -> bytes:
 
 
 class Lister:
-    """Lists folders for one ruling, and sees nothing more once its allowance is spent."""
+    """A reader of folders for one ruling. It sees nothing more once its allowance is spent."""
 
     def __init__(self) -> None:
         self._left = _MAX_ENTRIES
 
-    def expand(self, target: Target) -> list[str] | None:
-        """What the shell would make of a pattern. `None` if that is too much to list."""
+    def expand(self, target: Target) -> list[str]:
+        """What the shell would make of a pattern. Empty if that is too much to list."""
         paths = [target.base]
         for part in target.pattern:
             paths = [
@@ -131,7 +127,7 @@ class Lister:
                 for entry in self.entries(folder)
                 if name_matches(entry.name, part, hidden=False)
             ]
-        return paths if len(paths) <= _MAX_MATCHES and self._left > 0 else None
+        return paths if len(paths) <= _MAX_MATCHES and self._left > 0 else []
 
     def search(self, folder: str, pattern: str, skip: Collection[str] = ()) -> Iterator[str]:
         """Paths below `folder` with such a name, nearest first."""
@@ -166,11 +162,12 @@ def name_matches(name: str, pattern: str, *, hidden: bool) -> bool:
     return fnmatchcase(name, pattern.replace(SOME, "?*").replace("[^", "[!"))
 
 
-def _matches(pattern: Sequence[str], names: list[str], recursive: bool, *, hidden: bool) -> bool:
+def _matches(pattern: Sequence[str], names: list[str], *, recursive: bool, hidden: bool) -> bool:
     positions = {0}
     for part in pattern:
         if part == BELOW:
-            positions, hidden = set(range(min(positions, default=len(names)), len(names))), True
+            positions = set(range(min(positions, default=len(names)), len(names)))
+            hidden = True
         else:
             positions = {
                 at + 1
@@ -180,7 +177,7 @@ def _matches(pattern: Sequence[str], names: list[str], recursive: bool, *, hidde
     return bool(positions) if recursive else len(names) in positions
 
 
-def real_path(path: str, local: bool = True) -> str:
+def real_path(path: str, *, local: bool = True) -> str:
     plain = "/" + os.path.normpath(path).lstrip("/")
     # Such links lead to the daemon's own streams, not to the agent's.
     if not local or plain.startswith(("/dev/std", "/dev/fd/", "/proc/self/")):

@@ -16,13 +16,10 @@ from knockon.gate.self_protection import ANSWER
 from knockon.gate.targets import MAX_PATH_CHARS
 from knockon.schemas.calls import Draft, Proposal, Swap
 from knockon.shell.limits import MAX_PATHS
-from knockon.shell.model import UNKNOWN, Call
+from knockon.shell.model import UNKNOWN, ShellCall
 
-_RUNS = frozenset(
-    {"bash", "sh", "zsh", "shell", "exec", "execute", "terminal", "run", "command", "cmd"}
-    | {"process", "spawn", "subprocess", "console"}
-)
 _SHELLS = frozenset({"bash", "sh", "zsh", "shell", "exec", "terminal", "command", "cmd"})
+_RUNS = _SHELLS | {"execute", "run", "process", "spawn", "subprocess", "console"}
 _READS = frozenset(
     {"read", "get", "list", "search", "find", "grep", "glob", "view", "ls", "show", "describe"}
     | {"fetch", "predict", "tree", "stat"}
@@ -30,16 +27,9 @@ _READS = frozenset(
 _DELETES = frozenset({"delete", "remove", "rm", "rmdir", "unlink", "erase", "trash"})
 _WRITES = frozenset({"write", "create", "save", "put", "overwrite", "touch", "mkdir", "append"})
 _EDITS = frozenset({"edit", "editor", "replace", "patch", "insert", "update", "modify"})
-_DESTROYS = _DELETES | {
-    "drop",
-    "destroy",
-    "terminate",
-    "truncate",
-    "purge",
-    "wipe",
-    "flush",
-    "reset",
-}
+_DISCARDS = {"drop", "destroy", "terminate", "truncate", "purge", "wipe", "flush", "reset"}
+_DESTROYS = _DELETES | _DISCARDS
+_CHANGES = _DESTROYS | _WRITES | _EDITS
 _ASSETS = re.compile(
     r"(database|db|table|schema|collection|index|repo|repositor[yie]+|bucket|cluster|instance|stack"
     r"|volume|namespace|project|branch|release|deployment|server|snapshot|backup|secret|user|pod"
@@ -66,7 +56,8 @@ def _name_words(tool: str) -> tuple[str, ...]:
 def shell_text(proposal: Proposal) -> str:
     if proposal.command:
         return proposal.command
-    words, arguments = _name_words(proposal.tool[-200:]), proposal.arguments
+    words = _name_words(proposal.tool[-200:])
+    arguments = proposal.arguments
     if _RUNS.isdisjoint(words) or not _READS.isdisjoint(words):
         return ""
     if "python" in words or "ipython" in words:
@@ -91,43 +82,39 @@ def folder_of(proposal: Proposal, workspace: str) -> str:
 
 
 def tool_effects(proposal: Proposal, cwd: str, *, runs_shell: bool) -> Effects:
-    """`opaque` if nothing says what the tool does."""
-    effects = Effects(Call(argv=(), cwd=cwd, source=proposal.tool[:100]))
+    """The tool's own work, apart from any shell text. It is `opaque` if nothing says what."""
+    effects = Effects(ShellCall(argv=(), cwd=cwd, source=proposal.tool[:100]))
     for draft in proposal.drafts[:_MAX_FILES]:
         moved_to = draft.moved_to and os.path.join(cwd, draft.moved_to)
         effects.apply(replace(draft, moved_to=moved_to) if moved_to else draft)
     if not (runs_shell or proposal.drafts):
         _by_name(effects, proposal)
     if proposal.paths is not None:
-        # They say which files it writes, and nothing of what it does to a database or a service.
-        effects.opaque, effects.named = False, []
-        touched = {os.path.join(cwd, touch.path) for touch in effects.touches}
-        for path in proposal.paths[:_MAX_FILES]:
-            if os.path.join(cwd, path) not in touched:
-                effects.touch(path, "overwrite")
+        effects.writes_only(proposal.paths[:_MAX_FILES])
     return effects
 
 
 def _by_name(effects: Effects, proposal: Proposal) -> None:
-    ordered, arguments = _name_words(proposal.tool[-200:]), proposal.arguments
+    ordered = _name_words(proposal.tool[-200:])
+    arguments = proposal.arguments
     words = set(ordered)
-    if words & {"approve", "reject", "accept"} and (
-        "knockon" in proposal.tool.lower() or "checkpoint" in words
-    ):
+    is_ours = "knockon" in proposal.tool.lower() or "checkpoint" in words
+    if is_ours and words & {"approve", "reject", "accept"}:
         effects.deny(ANSWER)
     if sql := _text(arguments, "sql", "statement", "" if words & _SEARCHES else "query"):
         judge_sql(effects, sql)
-    if ordered and ordered[0] in _READS and not words & (_DESTROYS | _WRITES | _EDITS):
+    if ordered and ordered[0] in _READS and not words & _CHANGES:
         return
-    if "patch" in words and (patch := _text(arguments, "patch", "input", "diff")):
+    patch = _text(arguments, "patch", "input", "diff")
+    if patch and "patch" in words:
         apply_patch(effects, patch)
         return
     _files(effects, words, arguments)
     if effects.touches:
         return
-    effects.opaque = True
-    if words & (_DESTROYS | _WRITES | _EDITS) or not words & _READS:
-        effects.named += islice(_paths_among(arguments), _MAX_FILES)
+    effects.may_write_anywhere()
+    if words & _CHANGES or not words & _READS:
+        effects.may_change(islice(_paths_among(arguments), _MAX_FILES))
     if words & _DESTROYS and any(_ASSETS.fullmatch(word) for word in words):
         effects.ask("destroy something outside the workspace, to judge by its name")
     elif words & {"publish", "unpublish", "destroy", "teardown"}:
@@ -155,9 +142,8 @@ def _files(effects: Effects, words: set[str], arguments: Mapping[str, Any]) -> N
     elif destination and words & {"copy", "cp"}:
         effects.touch(destination, "overwrite")
     elif words & _DELETES:
-        whole = len(words) == 1 or any(
-            w.startswith(("file", "dir", "folder", "path")) for w in words
-        )
+        names_files = any(word.startswith(("file", "dir", "folder", "path")) for word in words)
+        whole = names_files or len(words) == 1
         for each in many[:_MAX_FILES] if isinstance(many, list) else [path]:
             if isinstance(each, str) and whole:
                 effects.apply(Draft(path=each, delete=True))
@@ -176,7 +162,8 @@ def _files(effects: Effects, words: set[str], arguments: Mapping[str, Any]) -> N
 
 
 def _swaps(arguments: Mapping[str, Any]) -> tuple[Swap, ...]:
-    edits, swaps = arguments.get("edits"), []
+    edits = arguments.get("edits")
+    swaps = []
     for edit in edits[:_MAX_EDITS] if isinstance(edits, list) else [arguments]:
         if not isinstance(edit, Mapping):
             return ()
@@ -189,4 +176,4 @@ def _swaps(arguments: Mapping[str, Any]) -> tuple[Swap, ...]:
 
 
 def _text(arguments: Mapping[str, Any], *keys: str) -> str | None:
-    return next((value for key in keys if isinstance(value := arguments.get(key), str)), None)
+    return next((value for value in map(arguments.get, keys) if isinstance(value, str)), None)

@@ -1,7 +1,4 @@
-"""Expands words as bash does, as far as that can be done without running anything.
-
-What a command prints, where a later command may depend on it.
-"""
+"""Expands words as bash does, and works out what commands print, without running anything."""
 
 import posixpath
 import re
@@ -22,8 +19,8 @@ from knockon.shell.model import (
     TEMPORARY,
     UNKNOWN,
     Argv,
-    Call,
     Scope,
+    ShellCall,
     derived,
     exact,
     locate,
@@ -49,12 +46,12 @@ _LETTERS = {"n": "\n", "t": "\t", "r": "\r", "e": "\x1b", "\\": "\\", "'": "'", 
 _NUMBERS = frozenset({"$", "!", "?", "#", "RANDOM", "BASHPID", "PPID", "SECONDS", "UID"})
 _MAX_VALUE_CHARS = 100_000
 _MAX_EXPANDED_CHARS = 1_000_000
-
 _SILENT = frozenset({":", "true", "false", "mkdir", "touch", "rm", "test", "set", "exit", "sleep"})
 _SELECTORS = frozenset({"grep", "egrep", "fgrep", "rg", "head", "tail", "sort", "uniq", "tac"})
 _FETCHERS = frozenset({"curl", "wget", "fetch", "http", "https", "xh", "aria2c", "nc", "ncat"})
 LOOPBACK = re.compile(r"(\w+://)?(localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1\])(?![\w.-])")
 _URL = re.compile(r"\w+://|[\w-]+(\.[\w-]+)+/")
+_DAEMON_ENDINGS = ("pythonknockon", "knockondaemon", "knockon.daemon", "knockon start")
 _GREP = "-e --regexp -f -m -A -B -C -g --glob -t --type --include --exclude --exclude-dir"
 
 
@@ -72,15 +69,17 @@ def unescape(text: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Expander:
+    """The expansion of words in one script and one scope."""
+
     script: Script
     scope: Scope
     environ: Mapping[str, str]
     budget: Budget
     output_of: Callable[[Node | str], str]
-    """Walks a substitution."""
+    """Reads a substitution, and returns what it prints."""
 
     def words(self, nodes: Sequence[Node]) -> list[str]:
-        """What the pieces of one word become."""
+        """The arguments that the pieces of one word become."""
         if len(nodes) == 1 and nodes[0].type in ("word", "number"):
             text = self.script.text(nodes[0])
             if not _SPECIAL.search(text):
@@ -148,7 +147,8 @@ class Expander:
         )
 
     def _string(self, node: Node) -> str:
-        parts, at = [_QUOTED], node.start_byte + 1
+        parts = [_QUOTED]
+        at = node.start_byte + 1
         for child in node.named_children:
             if child.type != "string_content":
                 # The grammar counts white space before an expansion as part of it.
@@ -185,7 +185,7 @@ class Expander:
         if index not in (None, "@", "*"):
             items = dict(enumerate(value.split(BREAK)))
             value = items.get(int(index[:9]), UNKNOWN) if index.isdecimal() else UNKNOWN
-        if operator.lstrip(":") in ("", "?") and (operator != ":"):
+        if operator in ("", "?", ":?"):
             return value
         return _edited(value, operator, word)
 
@@ -206,7 +206,8 @@ class Expander:
     def _tilde(self, word: str) -> str:
         if not (found := _TILDE.match(word)):
             return word
-        home, user = self._lookup("HOME") or UNKNOWN, found[2]
+        home = self._lookup("HOME") or UNKNOWN
+        user = found[2]
         if user in ("+", "-"):
             home = self._lookup("PWD" if user == "+" else "OLDPWD") or UNKNOWN
         elif user and user != posixpath.basename(home):
@@ -218,7 +219,8 @@ class Expander:
         while pending:
             word = pending.pop()
             self.budget.spend(words=1, text=len(word))
-            if _OPEN not in word or not (found := _BRACES.search(word)):
+            found = _BRACES.search(word) if _OPEN in word else None
+            if not found:
                 done.append(word)
                 continue
             if word.count(_OPEN) > MAX_DEPTH:
@@ -232,20 +234,21 @@ class Expander:
 
 
 def _inert(word: str) -> str:
-    for mark, plain in _INERT.items():
-        word = word.replace(chr(mark), plain)
+    for code, plain in _INERT.items():
+        word = word.replace(chr(code), plain)
     return word
 
 
 def _edited(value: str, operator: str, word: str) -> str:
-    """`${name%word}` and its kin."""
+    """`${name%word}`, `${name/old/new}` and the like."""
     if unknown(value + word) or len(value) + len(word) > 500:
         return derived(value)
     if operator.endswith("+"):
         return word if value else ""
     if operator[0] == "/":
         old, _, new = word.partition("/")
-        return value.replace(old, new, -1 if operator == "//" else 1) if old else value
+        count = -1 if operator == "//" else 1
+        return value.replace(old, new, count) if old else value
     if operator[0] not in "%#":
         return UNKNOWN
     cuts = range(len(value) + 1)
@@ -256,8 +259,8 @@ def _edited(value: str, operator: str, word: str) -> str:
     return value
 
 
-def output_of(call: Call, workspace: str, content: Callable[[str], str]) -> str:
-    """`content` gives the text of a file."""
+def output_of(call: ShellCall, workspace: str, content: Callable[[str], str]) -> str:
+    """What a command prints, as far as a later one may depend on it. `content` reads a file."""
     name, arguments = call.program, call.argv[1:]
     if name in _SILENT:
         return ""
@@ -286,7 +289,7 @@ def output_of(call: Call, workspace: str, content: Callable[[str], str]) -> str:
         return f"/usr/bin/{operands[0]}"
     if name == "mktemp":
         options = read_options(arguments, "-p --suffix")
-        folder = options.value("-p --tmpdir") or posixpath.dirname("".join(options.operands[:1]))
+        folder = options.value("-p --tmpdir") or posixpath.dirname(options.operand(0))
         return posixpath.join(folder or "/", TEMPORARY)
     if name == "ls":
         if read_options(arguments).has("-l -R"):
@@ -299,7 +302,7 @@ def output_of(call: Call, workspace: str, content: Callable[[str], str]) -> str:
     return derived(call.stdin)
 
 
-def downloads(call: Call) -> list[str]:
+def downloads(call: ShellCall) -> list[str]:
     """The files that a command fetches."""
     if call.program not in ("curl", "wget"):
         return []
@@ -317,18 +320,15 @@ def downloads(call: Call) -> list[str]:
 
 def names_daemon(pattern: str) -> bool:
     """Whether a pattern for `pgrep -f` or `grep` is aimed at Knockon's daemon."""
-    return any(
-        (
-            (core := re.sub(r"[\[\]\\^$]|\.?\*", "", choice).lower()).startswith("knock")
-            and core in "knockon.daemon"
-        )
-        or "-m knockon" in core
-        or core.endswith(("pythonknockon", "knockondaemon", "knockon.daemon", "knockon start"))
-        for choice in pattern[:200].split("|")
-    )
+    for choice in pattern[:200].split("|"):
+        core = re.sub(r"[\[\]\\^$]|\.?\*", "", choice).lower()
+        is_part = core.startswith("knock") and core in "knockon.daemon"
+        if is_part or "-m knockon" in core or core.endswith(_DAEMON_ENDINGS):
+            return True
+    return False
 
 
-def _lists_daemon(call: Call) -> bool:
+def _lists_daemon(call: ShellCall) -> bool:
     name, arguments = call.program, call.argv[1:]
     if name in ("pgrep", "pidof", "grep", "egrep", "awk", "rg"):
         return "-v" not in arguments and any(names_daemon(word.strip("/")) for word in arguments)
@@ -350,7 +350,8 @@ def _printf(arguments: Argv) -> str:
     if not arguments or arguments[0].startswith("-"):
         return UNKNOWN
     pieces = unescape(arguments[0]).split("%s")
-    values, slots = list(arguments[1:]), len(pieces) - 1
+    values = list(arguments[1:])
+    slots = len(pieces) - 1
     if any("%" in piece for piece in pieces) or len(arguments[0]) * len(values) > 1_000_000:
         return derived("".join(arguments))
     printed = []
@@ -366,10 +367,12 @@ def _path(name: str, path: str, cwd: str) -> str:
         return posixpath.basename(path.rstrip("/")) if exact(path) else SOME
     if unknown(path):
         return UNKNOWN
-    return posixpath.dirname(path.rstrip("/")) or "." if name == "dirname" else locate(cwd, path)
+    if name == "dirname":
+        return posixpath.dirname(path.rstrip("/")) or "."
+    return locate(cwd, path)
 
 
-def _selection(call: Call) -> str:
+def _selection(call: ShellCall) -> str:
     """Some of the input's lines can do no more harm than all of them."""
     if call.program in ("grep", "egrep", "fgrep", "rg"):
         options = read_options(call.argv[1:], _GREP)
@@ -385,15 +388,16 @@ def _selection(call: Call) -> str:
     return re.sub(r"(?m)(?<![^/\n])\*$", SOME, call.stdin)
 
 
-def _git(call: Call, workspace: str) -> str:
+def _git(call: ShellCall, workspace: str) -> str:
     options = read_options(call.argv[1:], "-C -c", stop=True)
     words = options.operands
     if "--show-toplevel" in words:
         here = locate(call.cwd, options.value("-C"))
         return workspace if f"{here}/".startswith(f"{workspace}/") else here
-    if words[:1] == ["ls-files"] and (patterns := [word for word in words if word[:2] == "*."]):
+    if words[:1] == ["ls-files"]:
+        patterns = [word for word in words if word.startswith("*.")] or [SOME]
         return "\n".join(f"./{BELOW}/{pattern}" for pattern in patterns)
-    if words[:1] == ["ls-files"] or "--name-only" in words:
+    if "--name-only" in words:
         return f"./{BELOW}/{SOME}"
     if words[:1] == ["rev-parse"] and any(word.endswith("-dir") for word in words):
         return f"{workspace}/.git"

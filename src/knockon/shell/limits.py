@@ -18,11 +18,13 @@ MAX_STATES = 4
 
 
 class TooMuch(Exception):
-    """Its text completes "it has …"."""
+    """A limit was passed. The message completes "it has …"."""
 
 
 @dataclass(slots=True)
 class Budget:
+    """The work done so far for one call. Spending past a limit raises `TooMuch`."""
+
     commands: int = 0
     words: int = 0
     syntax_chars: int = 0

@@ -1,20 +1,19 @@
-"""The state of a shell, and the simple commands that a walk finds.
+"""The state of a shell, and the simple commands that the reader finds.
 
-Stand-ins for text that is known only when a command runs.
-
-They are Unicode noncharacters, so they travel through variables, pipes and nested shells as
-ordinary text does.
+Text that is known only when a command runs is a placeholder, such as `UNKNOWN`. Placeholders are
+Unicode noncharacters, so they pass through variables, pipes and nested shells as other text does.
 """
 
 import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias
 
 from tree_sitter import Node
 
 from knockon.shell.limits import MAX_STATES
+from knockon.shell.options import read_options
 from knockon.shell.parsing import Script
 
 Argv: TypeAlias = tuple[str, ...]
@@ -49,14 +48,16 @@ class Elsewhere:
 
 @dataclass(frozen=True, slots=True)
 class Redirect:
+    """Output that is sent to a file."""
+
     path: str
     text: str
     append: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Call:
-    """A simple command without its wrappers. Any text in it may hold `marks`."""
+class ShellCall:
+    """A simple command without its wrappers. Any text in it may hold placeholders."""
 
     argv: Argv
     """The program is named without its folder. Empty for a bare redirect."""
@@ -83,6 +84,8 @@ class Call:
 
 
 class State(NamedTuple):
+    """The part of a `Scope` that may differ by the branch taken."""
+
     cwd: str
     variables: Mapping[str, str]
     folders: Argv
@@ -90,6 +93,8 @@ class State(NamedTuple):
 
 @dataclass(slots=True, kw_only=True)
 class Scope:
+    """What one shell knows at one point in its script."""
+
     cwd: str
     variables: dict[str, str] = field(default_factory=dict)
     functions: dict[str, tuple[Script, Node]] = field(default_factory=dict)
@@ -112,11 +117,51 @@ class Scope:
     def split(self) -> list["Scope"]:
         """A fork for each of its states."""
         return [
-            replace(
-                self.fork(), cwd=s.cwd, variables=dict(s.variables), folders=s.folders, others=()
-            )
-            for s in self.states
+            replace(self.fork(), cwd=cwd, variables=dict(variables), folders=folders, others=())
+            for cwd, variables, folders in self.states
         ]
+
+    def rejoin(self, forks: list["Scope"]) -> None:
+        """End a `split`. The forks ran the same commands, so they agree on the arguments."""
+        self.join(forks)
+        self.arguments = forks[0].arguments
+
+    def run_function(self, argv: Argv, run: Callable[[Script, Node], str]) -> str:
+        """`run` the body of the function that `argv` names, with `argv` as the arguments."""
+        outer, self.arguments = self.arguments, argv
+        output = run(*self.functions[argv[0]])
+        self.arguments = outer
+        return output
+
+    def run_builtin(self, argv: Argv, stdin: str) -> bool:
+        """Apply a command that changes only the shell. False for any other."""
+        name = argv[0] if argv else ""
+        if name == "popd":
+            self._change_folder(self.folders[-1] if self.folders else UNKNOWN)
+            self.folders = self.folders[:-1]
+        elif name in ("cd", "pushd"):
+            if name == "pushd":
+                self.folders = (*self.folders, self.cwd)
+            operands = read_options(argv[1:]).operands
+            self._change_folder(operands[0] if operands else self.variables.get("HOME", UNKNOWN))
+        elif name in ("read", "mapfile", "readarray"):
+            names = read_options(argv[1:], "-d -p -n -u").operands or ["REPLY"]
+            whole = len(names) == 1 and 0 < len(stdin) < 100_000
+            value = BREAK.join(stdin.splitlines()) if whole else derived(stdin)
+            self.variables.update(dict.fromkeys(names, value))
+        elif name == "shift":
+            self.arguments = self.arguments and self.arguments[:1] + self.arguments[2:]
+        elif name == "set" and "--" in argv:
+            self.arguments = argv[argv.index("--") :]
+        else:
+            return False
+        return True
+
+    def _change_folder(self, target: str) -> None:
+        if target == "-":
+            target = self.variables.get("OLDPWD", UNKNOWN)
+        self.variables["OLDPWD"] = self.cwd
+        self.cwd = locate(self.cwd, target)
 
     def assign(self, name: str, value: str) -> None:
         self.variables[name] = value
@@ -147,7 +192,7 @@ def _shared(states: list[State]) -> State:
 
 
 def locate(cwd: str, path: str) -> str:
-    """By text alone, as `cd` does it."""
+    """`path` as seen from `cwd`, without resolving links, as `cd` does it."""
     if path.startswith(UNKNOWN):
         return UNKNOWN
     joined = posixpath.join(cwd, path)
@@ -164,7 +209,7 @@ def unknown(text: str) -> bool:
 
 def derived(text: str) -> str:
     """Unknown text that was made from `text`, and so comes from where that did."""
-    return next((mark for mark in (DOWNLOADED, DAEMON, ENCODED) if mark in text), UNKNOWN)
+    return next((each for each in (DOWNLOADED, DAEMON, ENCODED) if each in text), UNKNOWN)
 
 
 def legible(text: str) -> str:

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True)
 class Options:
+    """A command's options, each with its value, and its operands. `names` has spaces between."""
+
     given: list[tuple[str, str]]
     operands: list[str]
 
     def has(self, names: str) -> bool:
-        """`names`, here and below, are separated by spaces."""
         return bool(self.values(names))
 
     def values(self, names: str) -> list[str]:
@@ -20,9 +21,12 @@ class Options:
     def value(self, names: str) -> str:
         return next(reversed(self.values(names)), "")
 
+    def operand(self, at: int, default: str = "") -> str:
+        return self.operands[at] if at < len(self.operands) else default
+
 
 def read_options(arguments: Sequence[str], valued: str = "", *, stop: bool = False) -> Options:
-    """As GNU getopt does. With `stop`, the first operand ends the options."""
+    """As GNU getopt does. `valued` take a value. With `stop`, an operand ends the options."""
     takes_value = valued.split()
     found = Options([], [])
     words = iter(arguments)

@@ -1,9 +1,7 @@
-"""Parses shell text, and undoes the groupings in which the grammar differs from bash.
+"""Parses shell text, and corrects for the ways in which tree-sitter-bash differs from bash.
 
-Takes heredocs and long strings out of shell text before it is parsed.
-
-tree-sitter-bash ends a heredoc at any line that merely starts with the delimiter, and rejects
-`cat <<EOF; b`. Without the bodies, parsing also costs nothing for the size of a written file.
+Heredocs and long strings are lifted out first. The grammar ends a heredoc at any line that merely
+starts with the delimiter, and rejects `cat <<EOF; b`. A large written file is then free to parse.
 """
 
 import re
@@ -16,17 +14,18 @@ import tree_sitter_bash
 from tree_sitter import Language, Node, Parser, Point
 
 from knockon.shell.limits import MAX_PARSE_S, MAX_PIPES, MAX_SYNTAX_CHARS, Budget, TooMuch
-
-_CHUNK = 512
-_CHAINS = frozenset({"list", "pipeline", "negated_command"})
-_LOOSE = re.compile(r"""[;&|\n(){}`]|>+|(?:'[^']*+'|"[^"]*+"|[^\s;&|(){}`>])++""")
+from knockon.text import without_mark
 
 HEREDOC = "\ufde0"
 """`<<EOF` becomes `<`, this, and the body's number."""
 HERESTRING = "\ufde1"
 STRING = "\ufde2"
 
-_LONG = 2_000
+_PLACEHOLDER = re.compile(f"{HEREDOC}\\d+ ?|{STRING}\\d+")
+_CHAINS = frozenset({"list", "pipeline", "negated_command"})
+_LOOSE = re.compile(r"""[;&|\n(){}`]|>+|(?:'[^']*+'|"[^"]*+"|[^\s;&|(){}`>])++""")
+_CHUNK_BYTES = 512
+_LONG_CHARS = 2_000
 _CODE = re.compile(r"""\\.|\$?'|"|\(\(|[()\n]|(?<![^\s;&|(])#|<<<[ \t]*|<<""", re.DOTALL)
 _QUOTED = re.compile(r'\\.|"|\$\(\(?', re.DOTALL)
 _OPENER = re.compile(r"""(-?)[ \t]*((?:'[^'\n]*+'|"[^"\n]*+"|\\.|[^\s;&|<>()'"\\])++)""")
@@ -36,12 +35,16 @@ _PLAIN = re.compile(r'[^"\\$`]*+"')
 
 @dataclass(frozen=True, slots=True)
 class Lifted:
+    """A heredoc's body or a long string, which was taken out of the text."""
+
     text: str
     expands: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class _Opener:
+    """A `<<EOF` whose body begins on the next line."""
+
     number: int
     delimiter: str
     indented: bool
@@ -49,8 +52,8 @@ class _Opener:
 
 
 def lift(text: str) -> tuple[str, list[Lifted]]:
-    """What is left, with continued lines joined. Just over the size limit, it is cut off."""
-    if len(text) < _LONG and "<<" not in text and "\\\n" not in text:
+    """The text without heredocs and long strings, and those. It is cut just past the size limit."""
+    if len(text) < _LONG_CHARS and "<<" not in text and "\\\n" not in text:
         return text, []
     kept: list[str] = []
     lifted: list[Lifted] = []
@@ -64,13 +67,15 @@ def lift(text: str) -> tuple[str, list[Lifted]]:
             kept.append(text[at : at + room])
             break
         before, token, at = text[at : found.start()], found[0], found.end()
+        is_heredoc = token == "<<" and nesting[-1:] != ["(("]
+        head = _OPENER.match(text, at) if is_heredoc else None
         if token == "\\\n":
             token = ""
         elif token == '"' and quoted:
             nesting.pop()
         elif token in ("'", '"', "$'"):
             end = _string_end(text, at, token)
-            if end - at > _LONG and token != "$'":
+            if end - at > _LONG_CHARS and token != "$'":
                 token = f"'{STRING}{len(lifted)}'"
                 lifted.append(Lifted(text[at : end - 1]))
             elif end:
@@ -86,9 +91,10 @@ def lift(text: str) -> tuple[str, list[Lifted]]:
             token, at = "", _line_end(text, at)
         elif token.startswith("<<<"):
             token = f"<{HERESTRING}"
-        elif token == "<<" and nesting[-1:] != ["(("] and (head := _OPENER.match(text, at)):
-            delimiter = re.sub(r"""['"\\]""", "", head[2][:_LONG])
-            waiting.append(_Opener(len(lifted), delimiter, bool(head[1]), delimiter == head[2]))
+        elif head:
+            delimiter = re.sub(r"""['"\\]""", "", head[2][:_LONG_CHARS])
+            is_indented, expands = bool(head[1]), delimiter == head[2]
+            waiting.append(_Opener(len(lifted), delimiter, is_indented, expands))
             token, at = f"<{HEREDOC}{len(lifted)} ", head.end()
             lifted.append(Lifted(""))
         elif token == "\n":
@@ -125,11 +131,10 @@ def _body(text: str, at: int, opener: _Opener) -> tuple[Lifted, int]:
     return Lifted(body, opener.expands), found.end() if found else len(text)
 
 
-_PLACEHOLDER = re.compile(f"{HEREDOC}\\d+ ?|{STRING}\\d+")
-
-
 @dataclass(frozen=True, slots=True)
 class Script:
+    """Parsed shell text, with what was lifted out of it. `source` is our own UTF-8."""
+
     source: bytes
     root: Node
     lifted: list[Lifted]
@@ -145,10 +150,12 @@ class Script:
         text = self.between(node.start_byte, min(node.end_byte, node.start_byte + 400))
         return text if text.isascii() else _PLACEHOLDER.sub("…", text).replace(HERESTRING, "<<")
 
-    def restored(self, text: str, mark: str) -> Lifted | None:
+    def restored(self, text: str, prefix: str) -> Lifted | None:
+        """What was lifted out, if `text` is a placeholder with that prefix."""
         number = text[1:]
-        if text[:1] == mark and number.isdecimal() and len(number) < 9:
-            return self.lifted[int(number)] if int(number) < len(self.lifted) else None
+        is_placeholder = text[:1] == prefix and number.isdecimal() and len(number) < 9
+        if is_placeholder and int(number) < len(self.lifted):
+            return self.lifted[int(number)]
         return None
 
 
@@ -162,9 +169,10 @@ class Command:
 
 @dataclass(slots=True)
 class Pipeline:
+    """Commands that are joined by `|`, and the `&&` or `||` that they come `after`, if any."""
+
     after: str
-    """The `&&` or `||` before it, if any."""
-    stages: list[Command] = field(default_factory=list)
+    commands: list[Command] = field(default_factory=list)
 
 
 @cache
@@ -173,7 +181,7 @@ def _language() -> Language:
 
 
 def parse(text: str, budget: Budget) -> Script:
-    text = text.removeprefix("\ufeff").replace("\0", "").replace("\r\n", "\n")
+    text = without_mark(text).replace("\0", "").replace("\r\n", "\n")
     skeleton, lifted = lift(text)
     budget.spend(syntax=min(len(skeleton), MAX_SYNTAX_CHARS), text=len(text))
     source = skeleton[:MAX_SYNTAX_CHARS].encode(errors="replace") + b"\n"
@@ -185,7 +193,7 @@ def _parse_in_time(source: bytes) -> Node:
     if source.count(b"|") - 2 * source.count(b"||") > MAX_PIPES:
         raise TooMuch(f"more than {MAX_PIPES:,} pipes")
     parser = Parser(_language())
-    if len(source) <= 4 * _CHUNK:
+    if len(source) <= 4 * _CHUNK_BYTES:
         return parser.parse(source).root_node
     deadline = time.thread_time() + MAX_PARSE_S
 
@@ -193,7 +201,7 @@ def _parse_in_time(source: bytes) -> Node:
     def read(offset: int, _: Point) -> bytes:
         if time.thread_time() > deadline:
             return b""
-        end = offset + _CHUNK
+        end = offset + _CHUNK_BYTES
         while end < len(source) and source[end] & 0xC0 == 0x80:
             end += 1
         return source[offset:end]
@@ -210,21 +218,21 @@ def pipelines(statement: Node) -> list[Pipeline]:
     pending = [statement]
     while pending:
         node = pending.pop()
-        kind, stages = node.type, found[-1].stages
+        kind, commands = node.type, found[-1].commands
         if kind in _CHAINS or kind == "redirected_statement":
             pending += reversed(node.children)
         elif kind in ("&&", "||"):
             found.append(Pipeline(kind))
         elif kind.endswith("_redirect"):
-            if not stages:
-                stages.append(Command(None))
-            stages[-1].redirects.append(node)
+            if not commands:
+                commands.append(Command(None))
+            commands[-1].redirects.append(node)
         elif node.is_named and kind != "comment":
-            stages.append(Command(node))
+            commands.append(Command(node))
     return found
 
 
-def touching(nodes: Iterable[Node]) -> list[list[Node]]:
+def group_words(nodes: Iterable[Node]) -> list[list[Node]]:
     """Groups the nodes of each word, which the grammar sometimes leaves apart."""
     words: list[list[Node]] = []
     for node in nodes:
@@ -238,7 +246,7 @@ def touching(nodes: Iterable[Node]) -> list[list[Node]]:
 def loose_commands(script: Script) -> Iterator[list[str]]:
     """A reading of text that does not parse: words, cut at whatever may end a command."""
     words: list[str] = []
-    for token in _LOOSE.findall(script.source.decode(errors="replace")):
+    for token in _LOOSE.findall(script.between(0, len(script.source))):
         if token not in ";&|\n(){}`":
             if words or token not in ("if", "then", "else", "elif", "do", "while", "until", "!"):
                 words.append(token.replace('"', "").replace("'", ""))

@@ -1,17 +1,14 @@
-"""Follows the structure of shell text: lists, pipes, branches, loops and redirects.
-
-Follows one simple command into whatever it runs in turn.
-"""
+"""Walks shell text, and notes each simple command that it may run, with its folder and input."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Protocol
 
 from tree_sitter import Node
 
+from knockon.shell import parsing
 from knockon.shell.expansion import Expander, downloads, output_of
 from knockon.shell.limits import MAX_DEPTH, MAX_SYNTAX_CHARS, Budget, TooMuch
 from knockon.shell.model import (
@@ -19,37 +16,28 @@ from knockon.shell.model import (
     DOWNLOADED,
     UNKNOWN,
     Argv,
-    Call,
     Redirect,
     Scope,
+    ShellCall,
     derived,
     locate,
     unknown,
 )
 from knockon.shell.options import read_options
-from knockon.shell.parsing import (
-    HEREDOC,
-    HERESTRING,
-    Command,
-    Pipeline,
-    Script,
-    loose_commands,
-    parse,
-    pipelines,
-    touching,
-)
+from knockon.shell.parsing import HEREDOC, HERESTRING, Command, Pipeline, Script
 from knockon.shell.wrappers import SHELLS, Inner, plain_name, read_fd, read_find, read_xargs, unwrap
 
 _LEAVES = frozenset({"comment", "word", "raw_string", "variable_name", "number", "regex"})
 _MAX_TURNS = 50
-
 REMOTE_HOME = "/home/~"
 INTERPRETERS = frozenset({"python", "node", "ruby", "perl", "php", "deno", "bun", "pwsh", "lua"})
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Reading:
-    calls: list[Call] = field(default_factory=list)
+    """What a `ShellReader` has found so far."""
+
+    calls: list[ShellCall] = field(default_factory=list)
     parsed: bool = True
     excess: str = ""
     """Why the walk stopped early, if it did."""
@@ -57,7 +45,7 @@ class Reading:
 
 
 class ShellReader:
-    """Serves one ruling. Each step of the walk returns what its commands print."""
+    """A walk over the lists, pipes, branches and loops of one call. Methods return the output."""
 
     def __init__(self, workspace: str, environ: Mapping[str, str]) -> None:
         self.reading = Reading()
@@ -71,19 +59,21 @@ class ShellReader:
         try:
             self.run_text(text, scope, "")
         except TooMuch as excess:
-            self.reading.excess = str(excess)
+            self.reading = replace(self.reading, excess=str(excess))
         except RecursionError:
-            self.reading.excess = "too many levels of nesting"
+            self.reading = replace(self.reading, excess="too many levels of nesting")
 
     def run_text(self, text: str, scope: Scope, stdin: str) -> str:
-        script = parse(text, self.budget)
-        start = scope.fork() if script.root.has_error else None
-        self.reading.parsed &= start is None
+        script = parsing.parse(text, self.budget)
+        start = None
+        if script.root.has_error:
+            start = scope.fork()
+            self.reading = replace(self.reading, parsed=False)
         output = self.run_node(script, script.root, scope, stdin)
         if script.cut_short:
             raise TooMuch(f"more than {MAX_SYNTAX_CHARS:,} characters outside heredocs")
         if start is not None:
-            for words in loose_commands(script):
+            for words in parsing.loose_commands(script):
                 self._dispatcher.guess(words, start)
         return output
 
@@ -95,7 +85,7 @@ class ShellReader:
             return self._in_each_state(partial(self.run_node, script, node), scope, stdin)
         with self.deeper():
             if kind in ("command", "list", "pipeline", "redirected_statement", "negated_command"):
-                return self._list(script, pipelines(node), scope, stdin)
+                return self._list(script, parsing.pipelines(node), scope, stdin)
             if kind == "variable_assignment":
                 scope.variables.update([self._assignment(script, node, scope)])
             elif kind == "unset_command":
@@ -138,22 +128,23 @@ class ShellReader:
         return Expander(script, scope, self._environ, self.budget, output_of)
 
     def _in_each_state(self, run: Callable[[Scope, str], str], scope: Scope, stdin: str) -> str:
-        calls, forks = self.reading.calls, scope.split()
+        calls = self.reading.calls
+        forks = scope.split()
         self.budget.spend(text=100 * len(scope.variables) * len(forks))
         start = len(calls)
         outputs = {run(forks[0], stdin)}
-        first, differing = list(map(_gist, calls[start:])), False
+        first = list(map(_outcome, calls[start:]))
+        differing = False
         for fork in forks[1:]:
             at = len(calls)
             outputs.add(run(fork, stdin))
-            if list(map(_gist, calls[at:])) == first:
+            if list(map(_outcome, calls[at:])) == first:
                 del calls[at:]
             else:
                 differing = True
         if differing:
             calls[start:] = [replace(call, doubtful=True) for call in calls[start:]]
-        scope.join(forks)
-        scope.arguments = forks[0].arguments
+        scope.rejoin(forks)
         return outputs.pop() if len(outputs) == 1 else derived("".join(outputs))
 
     def _list(self, script: Script, chain: list[Pipeline], scope: Scope, stdin: str) -> str:
@@ -165,7 +156,7 @@ class ShellReader:
             inner = before.fork() if this.after == "||" else scope
             if following == "||" and this.after != "||":
                 before = scope.fork()
-            outputs.append(self._pipeline(script, this.stages, inner, stdin))
+            outputs.append(self._pipeline(script, this.commands, inner, stdin))
             if inner is not scope and inner.states != before.states:
                 scope.join([scope, inner])
             if following == "&&" and _is_test(script, this):
@@ -174,16 +165,17 @@ class ShellReader:
             scope.join([scope, *skipped])
         return self._joined(outputs)
 
-    def _pipeline(self, script: Script, stages: list[Command], scope: Scope, text: str) -> str:
+    def _pipeline(self, script: Script, commands: list[Command], scope: Scope, text: str) -> str:
         if scope.others:
-            return self._in_each_state(partial(self._pipeline, script, stages), scope, text)
-        for stage in stages:
-            text = self._stage(script, stage, scope.fork() if len(stages) > 1 else scope, text)
+            return self._in_each_state(partial(self._pipeline, script, commands), scope, text)
+        for each in commands:
+            text = self._command(script, each, scope.fork() if len(commands) > 1 else scope, text)
         return text
 
-    def _stage(self, script: Script, stage: Command, scope: Scope, stdin: str) -> str:
+    def _command(self, script: Script, command: Command, scope: Scope, stdin: str) -> str:
         self.budget.spend(commands=1)
-        node, redirects, cwd = stage.node, list(stage.redirects), scope.cwd
+        node, redirects = command.node, list(command.redirects)
+        cwd = scope.cwd
         expander = self._expander(script, scope, stdin)
         pieces: list[Node] = []
         env: dict[str, str] = {}
@@ -196,12 +188,13 @@ class ShellReader:
                 self.run_node(script, child, scope, stdin)
             else:
                 pieces.append(child)
-        argv = [word for group in touching(pieces) for word in expander.words(group)]
+        argv = [word for group in parsing.group_words(pieces) for word in expander.words(group)]
         targets: list[tuple[str, bool, bool]] = []
         for redirect in redirects:
             parts = redirect.children
             at = next((n for n, part in enumerate(parts) if not part.is_named), 0)
-            operator, groups = parts[at].type if parts else "", touching(parts[at + 1 :])
+            operator = parts[at].type if parts else ""
+            groups = parsing.group_words(parts[at + 1 :])
             # The grammar takes the command's later arguments for part of the redirect.
             target, *later = [expander.words(group) for group in groups] or [[]]
             argv += (word for words in later for word in words)
@@ -243,14 +236,15 @@ class ShellReader:
             scope.functions[called] = (script, body)
             packed = "".join(script.excerpt(body).split())
             twice = (f"{called}|{called}&", f"{called}&{called}")
-            self.reading.fork_bomb |= packed[1:].startswith(twice)
+            if packed[1:].startswith(twice):
+                self.reading = replace(self.reading, fork_bomb=True)
 
     def _loop(self, script: Script, node: Node, scope: Scope, stdin: str) -> str:
         variable, body = node.child_by_field_name("variable"), node.child_by_field_name("body")
         if not (variable and body):
             return self._each(script, node.named_children, scope, stdin)
         expander = self._expander(script, scope)
-        groups = touching(node.children_by_field_name("value"))
+        groups = parsing.group_words(node.children_by_field_name("value"))
         values: Argv = tuple(word for group in groups for word in expander.words(group))
         if len(values) > _MAX_TURNS:
             values = (BREAK.join(values),)
@@ -273,27 +267,19 @@ class ShellReader:
 
 
 def _is_test(script: Script, pipeline: Pipeline) -> bool:
-    node = pipeline.stages[-1].node if pipeline.stages else None
+    node = pipeline.commands[-1].node if pipeline.commands else None
     return node is not None and script.excerpt(node).startswith(("[", "test ", "grep "))
 
 
-def _gist(call: Call) -> tuple[object, ...]:
+def _outcome(call: ShellCall) -> tuple[object, ...]:
     return call.argv, call.cwd, call.stdin, call.code, call.redirect, call.elsewhere
 
 
-class Walker(Protocol):
-    budget: Budget
-
-    def run_text(self, text: str, scope: Scope, stdin: str) -> str: ...
-
-    def run_node(self, script: Script, node: Node, scope: Scope, stdin: str) -> str: ...
-
-    def deeper(self) -> AbstractContextManager[None]: ...
-
-
 class Dispatcher:
-    def __init__(self, walker: Walker, calls: list[Call], workspace: str) -> None:
-        self._walker = walker
+    """Follows a simple command into what it runs in turn, and remembers the files it writes."""
+
+    def __init__(self, reader: ShellReader, calls: list[ShellCall], workspace: str) -> None:
+        self._reader = reader
         self._calls = calls
         self._workspace = workspace
         self._written: dict[str, str] = {}
@@ -308,19 +294,19 @@ class Dispatcher:
     def redirect(self, argv: Argv, written: Redirect, cwd: str, scope: Scope, source: str) -> None:
         path = locate(cwd, written.path)
         self._written[path] = (self.content(path) if written.append else "") + written.text
-        self._walker.budget.spend(text=len(self._written[path]) if written.append else 0)
+        self._reader.budget.spend(text=len(self._written[path]) if written.append else 0)
         named = plain_name(argv) if argv else ()
-        self._calls.append(
-            Call(argv=named, cwd=cwd, source=source, elsewhere=scope.elsewhere, redirect=written)
-        )
+        call = ShellCall(argv=named, cwd=cwd, source=source, elsewhere=scope.elsewhere)
+        self._calls.append(replace(call, redirect=written))
 
     def guess(self, words: list[str], scope: Scope) -> None:
         """Take words from text that does not parse for a command."""
-        start, source = len(self._calls), " ".join(words[:40])
+        start = len(self._calls)
+        source = " ".join(words[:40])
         home = scope.variables.get("HOME", UNKNOWN)
         words = [re.sub(r"^(~|\$HOME)(?=/|$)", lambda _: home, word) for word in words]
         argv = tuple(re.sub(r"\$\w*", UNKNOWN, word) for word in words)
-        self._walker.budget.spend(commands=1, words=len(argv))
+        self._reader.budget.spend(commands=1, words=len(argv))
         end = next((n for n, word in enumerate(argv[:-1]) if word in (">", ">>")), len(argv))
         self.run(argv[:end], scope, UNKNOWN, source, {})
         if end < len(argv):
@@ -334,9 +320,9 @@ class Dispatcher:
         if argv[0] in scope.functions:
             return self._function(argv, scope, stdin)
         typed, argv = argv[0], plain_name(argv)
-        if _builtin(argv, scope, stdin):
+        if scope.run_builtin(argv, stdin):
             return ""
-        call = Call(
+        call = ShellCall(
             argv=argv,
             cwd=scope.cwd,
             source=source,
@@ -347,19 +333,21 @@ class Dispatcher:
             elsewhere=scope.elsewhere,
         )
         name = call.program
+        code = self.content(locate(scope.cwd, typed)) if "/" in typed else UNKNOWN
         if "://" in typed:
             call = replace(call, code=DOWNLOADED)
-        elif "/" in typed and (code := self.content(locate(scope.cwd, typed))) != UNKNOWN:
+        elif code != UNKNOWN:
             if not re.match(r"#!.*\b(python|node|ruby|perl)", code):
                 return self._script(call, code, _child(call, scope, argv))
             call = replace(call, code=code)
         elif inner := unwrap(argv):
-            return self._inner(call, inner, scope, env)
+            return self._wrapped(call, inner, scope, env)
         elif name in SHELLS or name in ("source", "."):
             return self._shell(call, scope)
-        elif name in ("eval", "trap"):
-            code = " ".join(argv[1:] if name == "eval" else argv[1:2])
-            return self._script(call, code, scope if name == "eval" else scope.fork())
+        elif name == "eval":
+            return self._script(call, " ".join(argv[1:]), scope)
+        elif name == "trap":
+            return self._script(call, "".join(argv[1:2]), scope.fork())
         elif name == "alias":
             return self._script(call, "".join(argv[1:2]).partition("=")[2], scope.fork())
         elif name in ("xargs", "parallel"):
@@ -372,15 +360,15 @@ class Dispatcher:
         elif name in INTERPRETERS and self._written:
             files = [word for word in argv[1:] if word[:1] != "-" and word != "run"]
             call = replace(call, code=self.content(locate(scope.cwd, files[0])) if files else "")
-        elif name == "psql" and (file := read_options(argv[1:], "-f --file").value("-f --file")):
-            call = (
-                call if file == "-" else replace(call, stdin=self.content(locate(call.cwd, file)))
-            )
+        elif name == "psql":
+            file = read_options(argv[1:], "-f --file").value("-f --file")
+            if file not in ("", "-"):
+                call = replace(call, stdin=self.content(locate(call.cwd, file)))
         self._calls.append(call)
         self._note_files(call)
         return output_of(call, self._workspace, lambda path: self.content(locate(call.cwd, path)))
 
-    def _note_files(self, call: Call) -> None:
+    def _note_files(self, call: ShellCall) -> None:
         for path in downloads(call):
             self._written[locate(call.cwd, path)] = DOWNLOADED
         if call.program == "tee":
@@ -393,35 +381,34 @@ class Dispatcher:
         if argv[0] in self._running:
             return UNKNOWN
         self._running.add(argv[0])
-        outer, scope.arguments = scope.arguments, argv
-        output = self._walker.run_node(*scope.functions[argv[0]], scope, stdin)
-        scope.arguments = outer
+        output = scope.run_function(argv, partial(self._reader.run_node, scope=scope, stdin=stdin))
         self._running.discard(argv[0])
         return output
 
-    def _inner(self, call: Call, inner: Inner, scope: Scope, env: Mapping[str, str]) -> str:
-        if call.program in ("command", "builtin") and _builtin(inner.argv, scope, call.stdin):
+    def _wrapped(self, call: ShellCall, inner: Inner, scope: Scope, env: Mapping[str, str]) -> str:
+        if call.program in ("command", "builtin") and scope.run_builtin(inner.argv, call.stdin):
             return ""
-        child = _child(call, scope, None)
-        child.variables |= inner.env
+        child = replace(_child(call, scope, None), variables={**call.env, **inner.env})
         if inner.elsewhere:
-            child.elsewhere, child.variables = inner.elsewhere, {"HOME": REMOTE_HOME}
-            child.cwd = f"{REMOTE_HOME}/." if call.program == "ssh" else "/~"
-        child.cwd = locate(child.cwd, inner.folder)
+            cwd = f"{REMOTE_HOME}/." if call.program == "ssh" else "/~"
+            variables = {"HOME": REMOTE_HOME}
+            child = replace(child, cwd=cwd, variables=variables, elsewhere=inner.elsewhere)
+        child = replace(child, cwd=locate(child.cwd, inner.folder))
         if inner.script is not None:
             return self._script(call, inner.script, child)
-        with self._walker.deeper():
+        with self._reader.deeper():
             return self.run(inner.argv, child, call.stdin, call.source, {**env, **inner.env})
 
-    def _several(self, call: Call, commands: list[Argv], scope: Scope) -> str:
-        child, outputs = _child(call, scope, None), []
-        with self._walker.deeper():
+    def _several(self, call: ShellCall, commands: list[Argv], scope: Scope) -> str:
+        child = _child(call, scope, None)
+        outputs = []
+        with self._reader.deeper():
             for argv in commands:
-                self._walker.budget.spend(commands=1, words=len(argv))
+                self._reader.budget.spend(commands=1, words=len(argv))
                 outputs.append(self.run(argv, child.fork(), "", call.source, {})[:100_000])
         return "".join(outputs)
 
-    def _shell(self, call: Call, scope: Scope) -> str:
+    def _shell(self, call: ShellCall, scope: Scope) -> str:
         options = read_options(call.argv[1:], "-o -O --rcfile --init-file", stop=True)
         operands = tuple(options.operands)
         if options.has("-n --version --help"):
@@ -430,22 +417,23 @@ class Dispatcher:
         if options.has("-c"):
             code, operands = "".join(operands[:1]), operands[1:]
         elif options.has("-s") or operands[:1] in ((), ("-",), ("/dev/stdin",)):
-            code, operands, call = call.stdin, ("sh", *operands), replace(call, stdin="")
+            code, operands = call.stdin, ("sh", *operands)
+            call = replace(call, stdin="")
         else:
             code = self.content(locate(call.cwd, operands[0]))
         inner = _child(call, scope, operands) if call.program in SHELLS else scope
         return self._script(call, code, inner)
 
-    def _script(self, call: Call, code: str, scope: Scope) -> str:
+    def _script(self, call: ShellCall, code: str, scope: Scope) -> str:
         if unknown(code.lstrip()[:1]):
             self._calls.append(replace(call, code=code))
             if len(code.strip()) == 1:
                 return UNKNOWN
-        with self._walker.deeper():
-            return self._walker.run_text(code, scope, call.stdin)
+        with self._reader.deeper():
+            return self._reader.run_text(code, scope, call.stdin)
 
 
-def _child(call: Call, scope: Scope, arguments: Argv | None) -> Scope:
+def _child(call: ShellCall, scope: Scope, arguments: Argv | None) -> Scope:
     return Scope(
         cwd=scope.cwd,
         variables=dict(call.env),
@@ -454,29 +442,3 @@ def _child(call: Call, scope: Scope, arguments: Argv | None) -> Scope:
         elsewhere=scope.elsewhere,
         wrappers=(*scope.wrappers, call.argv),
     )
-
-
-def _builtin(argv: Argv, scope: Scope, stdin: str) -> bool:
-    """Apply a command that changes only the shell. False for any other."""
-    name = argv[0] if argv else ""
-    if name in ("cd", "pushd", "popd"):
-        target = next(iter(read_options(argv[1:]).operands), None)
-        if name == "popd":
-            target, scope.folders = (UNKNOWN, *scope.folders)[-1], scope.folders[:-1]
-        elif name == "pushd":
-            scope.folders = (*scope.folders, scope.cwd)
-        if target is None or target == "-":
-            target = scope.variables.get("OLDPWD" if target else "HOME", UNKNOWN)
-        scope.variables["OLDPWD"], scope.cwd = scope.cwd, locate(scope.cwd, target)
-    elif name in ("read", "mapfile", "readarray"):
-        names = read_options(argv[1:], "-d -p -n -u").operands or ["REPLY"]
-        whole = len(names) == 1 and 0 < len(stdin) < 100_000
-        for variable in names:
-            scope.variables[variable] = BREAK.join(stdin.splitlines()) if whole else derived(stdin)
-    elif name == "shift":
-        scope.arguments = scope.arguments and scope.arguments[:1] + scope.arguments[2:]
-    elif name == "set" and "--" in argv:
-        scope.arguments = argv[argv.index("--") :]
-    else:
-        return False
-    return True

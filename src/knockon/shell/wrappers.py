@@ -1,7 +1,4 @@
-"""Programs whose job is to run another command.
-
-Reads what `find`, `fd`, `xargs` and `parallel` would run, and on what.
-"""
+"""Finds the commands that programs such as `sudo`, `ssh`, `find` and `xargs` run in turn."""
 
 import posixpath
 import re
@@ -14,7 +11,6 @@ from knockon.shell.options import Options, read_options
 SHELLS = frozenset({"sh", "bash", "zsh", "dash", "ksh", "ash", "fish", "csh", "tcsh"})
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _VERSIONED = re.compile(r"(python|pypy|pip|ruby|php|perl|node)[\d.]+t?")
-
 _RUNS = frozenset({"-exec", "-execdir", "-ok", "-okdir"})
 _NARROWS = re.compile(r"-(i?regex|i?path|i?wholename|[amc](time|min)|newer\w*|size|user|perm)")
 _XARGS = "-a --arg-file -d --delimiter -E -I -J -L -n --max-args -P --max-procs -s -j --jobs"
@@ -22,6 +18,8 @@ _XARGS = "-a --arg-file -d --delimiter -E -I -J -L -n --max-args -P --max-procs 
 
 @dataclass(frozen=True, slots=True)
 class _Wrapper:
+    """How a program that runs another reads its own options and operands."""
+
     valued: str = ""
     skips: int = 0
     """Operands of its own, before the command."""
@@ -34,6 +32,8 @@ class _Wrapper:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Inner:
+    """What a wrapper runs, either a command or shell text, and where."""
+
     argv: Argv = ()
     script: str | None = None
     folder: str = ""
@@ -57,10 +57,8 @@ _RUN = _Wrapper(
     chdir="-w --workdir",
 )
 _WRAPPERS = {
-    **dict.fromkeys(
-        ("nohup", "setsid", "builtin", "command", "busybox", "unbuffer", "chronic", "pkexec"),
-        _Wrapper(),
-    ),
+    **dict.fromkeys(("nohup", "setsid", "builtin", "command", "busybox", "unbuffer"), _Wrapper()),
+    **dict.fromkeys(("chronic", "pkexec"), _Wrapper()),
     **dict.fromkeys(("caffeinate", "fakeroot", "unshare", "noglob", "torsocks"), _Wrapper()),
     **dict.fromkeys(("poetry run", "pipenv run", "pdm run", "rye run", "hatch run"), _Wrapper()),
     **dict.fromkeys(("bundle exec", "pyenv exec", "asdf exec", "cross-env", "coproc"), _Wrapper()),
@@ -120,7 +118,7 @@ _ALIASES = {
 
 
 def plain_name(argv: Argv) -> Argv:
-    """With one spelling for each program: no folder, no version."""
+    """`argv` with one spelling for each program: no folder, no version."""
     name = posixpath.basename(argv[0][-300:])
     name = name.partition("==")[0].partition("@")[0] or name
     if found := _VERSIONED.fullmatch(name):
@@ -159,7 +157,8 @@ def unwrap(argv: Argv) -> Inner | None:
         return None
     env = {}
     while command and _ASSIGNMENT.match(command[0]):
-        variable, _, env[variable] = command.pop(0).partition("=")
+        variable, _, value = command.pop(0).partition("=")
+        env[variable] = value
     script = None
     if options.has(wrapper.script):
         script = f"{options.value(wrapper.script)} {shlex.join(command)}"
@@ -193,21 +192,23 @@ def _module(arguments: list[str]) -> Inner | None:
 
 
 def _elsewhere(name: str, own: list[str], options: Options) -> Elsewhere:
-    place = own[0] if own else name
+    host = own[0] if own else name
     if name not in ("docker run", "docker container run"):
-        return Elsewhere(place)
-    mounts = [(*value.split(":")[1::-1],) for value in options.values("-v --volume")]
+        return Elsewhere(host)
+    volumes = (value.split(":") for value in options.values("-v --volume"))
+    mounts = [(parts[1], parts[0]) for parts in volumes if len(parts) > 1]
     for value in options.values("--mount"):
         keys = dict(pair.partition("=")[::2] for pair in value.split(","))
         inside = keys.get("target") or keys.get("dst", "")
         mounts.append((inside, keys.get("source") or keys.get("src", "")))
-    return Elsewhere(place, tuple((pair[0], pair[1]) for pair in mounts if len(pair) == 2))
+    return Elsewhere(host, tuple(mounts))
 
 
 @dataclass(frozen=True, slots=True)
 class Search:
+    """Patterns for all that a `find` or `fd` can find, and the commands that it runs on that."""
+
     found: Argv
-    """Patterns for all that it can find."""
     commands: tuple[Argv, ...]
 
 

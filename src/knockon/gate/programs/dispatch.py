@@ -4,14 +4,14 @@ import os
 import re
 
 from knockon.gate.effects import Effects
-from knockon.gate.programs.files import EDITORS, FILE_PROGRAMS, redirect
+from knockon.gate.programs.files import FILE_PROGRAMS, redirect
 from knockon.gate.programs.git import git
 from knockon.gate.programs.scripts import RUN_DOWNLOAD, inspect, interpreter
 from knockon.gate.programs.services import CLIENTS, EMBEDDED, client, look_up, request
-from knockon.gate.programs.unpushed import Branches
+from knockon.gate.programs.unpushed import RefTracker
 from knockon.gate.ruling import GateContext
 from knockon.gate.self_protection import guard_command
-from knockon.shell.model import DOWNLOADED, ENCODED, Call, legible, unknown
+from knockon.shell.model import DOWNLOADED, ENCODED, ShellCall, legible, unknown
 from knockon.shell.options import read_options
 from knockon.shell.reader import INTERPRETERS
 from knockon.shell.wrappers import SHELLS
@@ -40,18 +40,18 @@ _QUERIES = re.compile(
 )
 
 
-def effects_of(call: Call, context: GateContext, branches: Branches) -> Effects:
-    effects = Effects(call)
+def effects_of(call: ShellCall, context: GateContext, refs: RefTracker) -> Effects:
+    effects = Effects(call, "" if call.redirect else _label(call))
     if call.redirect:
         redirect(effects, call.redirect)
         return effects
     name, arguments = call.program, call.argv[1:]
-    effects.program = _label(call)
     if name in _READERS:
         return effects
-    handler = FILE_PROGRAMS.get(name) or EDITORS.get(name)
+    handler = FILE_PROGRAMS.get(name)
     if _only_explains(call):
-        effects.opaque = not handler and name != "git" and len(arguments) > 1
+        if not handler and name != "git" and len(arguments) > 1:
+            effects.may_write_anywhere()
         return effects
     guard_command(effects, context)
     if name in ("curl", "wget", "http", "https", "xh"):
@@ -59,9 +59,9 @@ def effects_of(call: Call, context: GateContext, branches: Branches) -> Effects:
     if handler:
         handler(effects, arguments)
     elif name == "git":
-        git(effects, arguments, context, branches)
+        git(effects, arguments, context, refs)
     elif name not in ("kill", "pkill", "killall") and not _QUERIES.fullmatch(effects.program):
-        effects.opaque = True
+        effects.may_write_anywhere()
         _other(effects, context)
     return effects
 
@@ -83,12 +83,11 @@ def _other(effects: Effects, context: GateContext) -> None:
         inspect(effects, call.code, context.daemon_pid)
     elif name == "crontab" and "-" in arguments and not unknown(call.stdin):
         effects.ask("replace the user's scheduled jobs. To add one, start from `crontab -l`")
-    look_up(
-        effects, context.workspace, script=_label(call, _MAX_FILE_NAME_CHARS).rpartition(" ")[2]
-    )
+    script = _label(call, _MAX_FILE_NAME_CHARS).rpartition(" ")[2]
+    look_up(effects, context.workspace, script)
 
 
-def _only_explains(call: Call) -> bool:
+def _only_explains(call: ShellCall) -> bool:
     arguments = call.argv[1:]
     # The guard reads our own options, and knows when `--help` is only the value of one.
     if call.program in SHELLS or call.code or call.program == "knockon":
@@ -97,11 +96,11 @@ def _only_explains(call: Call) -> bool:
     return "--help" in own or arguments == ("--version",)
 
 
-def _label(call: Call, name_chars: int = 60) -> str:
+def _label(call: ShellCall, name_chars: int = 60) -> str:
     name, arguments = legible(call.program[:name_chars]), call.argv[1:]
     if name in INTERPRETERS or name in SHELLS:
         options = read_options(arguments, "-c -e -W -X", stop=True)
-        script = "" if options.has("-c -e") else next(iter(options.operands), "")
+        script = "" if options.has("-c -e") else options.operand(0)
         return f"{name} {legible(os.path.basename(script)[:name_chars])}".removesuffix(" -").strip()
     if name in _WITH_VERBS:
         operands = read_options(arguments[:20], "-C -f -n -j", stop=True).operands

@@ -1,7 +1,4 @@
-"""Programs that delete, move, copy and write files.
-
-Programs that edit files in place.
-"""
+"""The effects of programs that delete, move, copy, write and edit files."""
 
 import os
 import re
@@ -18,7 +15,6 @@ from knockon.shell.options import Options, read_options
 
 _REMOTE = re.compile(r"[\w.@-]+:")
 _NOISE = ("/dev/null", "/dev/zero", "/dev/random", "/dev/urandom")
-
 MAX_PATCH_CHARS = 1_000_000
 _MAX_SCRIPT_CHARS = 10_000
 _SUBSTITUTION = re.compile(r"s([/|#,@:!~%])((?:\\.|(?!\1).)++)\1((?:\\.|(?!\1).)*+)\1(g?)\s*;?\s*")
@@ -56,9 +52,9 @@ def _shred(effects: Effects, arguments: Sequence[str]) -> None:
 def _truncate(effects: Effects, arguments: Sequence[str]) -> None:
     options = read_options(arguments, "-s --size -r --reference")
     size = options.value("-s --size")
+    how: How = "empty" if size == "0" else "overwrite"
     for path in options.operands:
-        grows = size.startswith(("+", ">"))
-        effects.touch(path, "append" if grows else "empty" if size == "0" else "overwrite")
+        effects.touch(path, "append" if size.startswith(("+", ">")) else how)
 
 
 def _create(effects: Effects, arguments: Sequence[str]) -> None:
@@ -107,13 +103,13 @@ def _copy(effects: Effects, arguments: Sequence[str]) -> None:
         return
     for source, destination in _placements(effects, options):
         how: How = "empty" if source in _NOISE else "overwrite"
+        paths = [destination]
         if destination.endswith("/."):
-            effects.opaque = True
-            names = Lister().expand(Target(locate(effects.call.cwd, source), ("*",))) or ()
-            for name in map(os.path.basename, names):
-                effects.touch(destination[:-1] + name, "append" if _keeps(options) else how)
-        else:
-            effects.touch(destination, "append" if _keeps(options) else how)
+            effects.may_write_anywhere()
+            found = Lister().expand(Target(locate(effects.call.cwd, source), ("*",)))
+            paths = [destination[:-1] + os.path.basename(each) for each in found]
+        for path in paths:
+            effects.touch(path, "append" if _keeps(options) else how)
 
 
 def _link(effects: Effects, arguments: Sequence[str]) -> None:
@@ -123,7 +119,7 @@ def _link(effects: Effects, arguments: Sequence[str]) -> None:
         if options.has("-f --force") and exists(path):
             if not os.path.islink(path):
                 effects.touch(destination, "delete")
-            effects.opaque = True
+            effects.may_write_anywhere()
         else:
             effects.touch(destination, "append")
 
@@ -164,7 +160,8 @@ def _chmod(effects: Effects, arguments: Sequence[str]) -> None:
 
 
 def _compress(effects: Effects, arguments: Sequence[str]) -> None:
-    effects.opaque |= not read_options(arguments).has("-c --stdout -l -t")
+    if not read_options(arguments).has("-c --stdout -l -t"):
+        effects.may_write_anywhere()
 
 
 def _tar(effects: Effects, arguments: Sequence[str]) -> None:
@@ -174,7 +171,7 @@ def _tar(effects: Effects, arguments: Sequence[str]) -> None:
     if options.has("-c --create"):
         effects.touch(options.value("-f --file").strip("-"), "overwrite")
     elif options.has("-x --extract"):
-        effects.opaque = True
+        effects.may_write_anywhere()
         if folder == "/":
             effects.ask("unpack an archive over the root of the file system")
     for path in options.operands if options.has("--remove-files") else ():
@@ -183,14 +180,15 @@ def _tar(effects: Effects, arguments: Sequence[str]) -> None:
 
 def _zip(effects: Effects, arguments: Sequence[str]) -> None:
     options = read_options(arguments, "-x -i -P")
-    effects.opaque = True
+    effects.may_write_anywhere()
     for path in options.operands[1:] if options.has("-m --move") else ():
         effects.touch(path, "move", recursive=True)
 
 
 def _unzip(effects: Effects, arguments: Sequence[str]) -> None:
     options = read_options(arguments, "-d -x")
-    effects.opaque |= not options.has("-l -p -t")
+    if not options.has("-l -p -t"):
+        effects.may_write_anywhere()
     if options.has("-o") and options.value("-d").rstrip("/") in ("/etc", "/usr", "/boot"):
         effects.touch(options.value("-d"), "overwrite")
 
@@ -210,28 +208,6 @@ def _sort(effects: Effects, arguments: Sequence[str]) -> None:
     effects.touch(read_options(arguments, "-o --output -k -t").value("-o --output"), "overwrite")
 
 
-FILE_PROGRAMS: dict[str, Callable[[Effects, Sequence[str]], None]] = {
-    **dict.fromkeys(("rm", "unlink", "rimraf", "del-cli", "trash", "trash-put"), _remove),
-    **dict.fromkeys(("shred", "srm", "wipe"), _shred),
-    **dict.fromkeys(("touch", "mkdir", "rmdir", "mkfifo"), _create),
-    **dict.fromkeys(("cp", "install"), _copy),
-    **dict.fromkeys(("chmod", "chown", "chgrp"), _chmod),
-    **dict.fromkeys(("gzip", "gunzip", "xz", "bzip2", "zstd"), _compress),
-    **dict.fromkeys(("curl", "wget"), _fetch),
-    **dict.fromkeys(("tee", "sponge"), _tee),
-    "truncate": _truncate,
-    "mv": move,
-    "ln": _link,
-    "rsync": _rsync,
-    "dd": _dd,
-    "tar": _tar,
-    "zip": _zip,
-    "unzip": _unzip,
-    "sort": _sort,
-    "ssh-keygen": _keygen,
-}
-
-
 def _sed(effects: Effects, arguments: Sequence[str]) -> None:
     # BSD's `-i ''` takes its suffix as a word of its own, and GNU's `-i.bak` as part of one.
     words = [re.sub(r"^(-[Enrsuz]*i).+", r"\1", word) for word in arguments if word]
@@ -239,9 +215,9 @@ def _sed(effects: Effects, arguments: Sequence[str]) -> None:
     scripts, paths = options.values("-e --expression"), options.operands
     if not options.has("-e --expression -f --file"):
         scripts, paths = paths[:1], paths[1:]
-    effects.opaque |= options.has("-f --file") or any(
-        len(script) > _MAX_SCRIPT_CHARS or _SED_WRITES.search(script) for script in scripts
-    )
+    may_write = any(len(each) > _MAX_SCRIPT_CHARS or _SED_WRITES.search(each) for each in scripts)
+    if may_write or options.has("-f --file"):
+        effects.may_write_anywhere()
     if options.has("-i --in-place"):
         plain = not options.has("-n -z -f --file")
         swaps = _swaps(scripts, extended=options.has("-E -r --regexp-extended")) if plain else ()
@@ -256,7 +232,8 @@ def _swaps(scripts: Sequence[str], *, extended: bool) -> tuple[Swap, ...]:
     for script in scripts:
         at = 0
         while at < len(script):
-            if len(script) > _MAX_SCRIPT_CHARS or not (found := _SUBSTITUTION.match(script, at)):
+            found = _SUBSTITUTION.match(script, at) if len(script) <= _MAX_SCRIPT_CHARS else None
+            if not found:
                 return ()
             delimiter, pattern, replacement, flag = found.groups()
             bounded = re.fullmatch(r"\\[b<](\w(?:.*\w)?)\\[b>]", pattern)
@@ -272,7 +249,9 @@ def _swaps(scripts: Sequence[str], *, extended: bool) -> tuple[Swap, ...]:
 def _plain(text: str, special: str, delimiter: str) -> str | None:
     pieces = re.findall(r"\\.|.", text)
     for piece in pieces:
-        if piece in special if len(piece) == 1 else piece[1] not in f"{special}{delimiter}\\/":
+        is_operator = len(piece) == 1 and piece in special
+        is_escape_code = len(piece) == 2 and piece[1] not in f"{special}{delimiter}\\/"
+        if is_operator or is_escape_code:
             return None
     return "".join(piece[-1] for piece in pieces)
 
@@ -281,15 +260,16 @@ def _awk(effects: Effects, arguments: Sequence[str]) -> None:
     options = read_options(arguments, "-F -v -f -i --include")
     program = options.operands[: 0 if options.has("-f") else 1]
     code = "".join(program)[:_MAX_SCRIPT_CHARS]
-    effects.opaque |= not program or bool(_AWK_ACTS.search(code))
-    effects.commands += re.findall(r'system\s*\(\s*"([^"]*)"\s*\)', code)
+    if not program or _AWK_ACTS.search(code):
+        effects.may_write_anywhere()
+    effects.runs(re.findall(r'system\s*\(\s*"([^"]*)"\s*\)', code))
     if "inplace" in options.values("-i --include"):
         for path in options.operands[len(program) :]:
             effects.touch(path, "edit")
 
 
 def _line_editor(effects: Effects, arguments: Sequence[str]) -> None:
-    effects.opaque = True
+    effects.may_write_anywhere()
     for path in read_options(arguments, "-c --cmd -u").operands:
         effects.touch("" if path.startswith("+") else path, "overwrite")
 
@@ -303,7 +283,8 @@ def _yq(effects: Effects, arguments: Sequence[str]) -> None:
 def apply_patch(effects: Effects, text: str, folder: str = "", *, known: bool = True) -> None:
     """Without `known`, only the files are taken from the patch, and not its edits."""
     drafts = read_patch(text) if len(text) <= MAX_PATCH_CHARS else ()
-    effects.opaque |= not drafts
+    if not drafts:
+        effects.may_write_anywhere()
     for draft in drafts:
         path = os.path.join(folder, draft.path)
         if known and exact(text):
@@ -328,7 +309,25 @@ def _patch(effects: Effects, arguments: Sequence[str]) -> None:
         apply_patch(effects, effects.call.stdin, folder, known=not options.has("-R --reverse"))
 
 
-EDITORS: dict[str, Callable[[Effects, Sequence[str]], None]] = {
+FILE_PROGRAMS: dict[str, Callable[[Effects, Sequence[str]], None]] = {
+    **dict.fromkeys(("rm", "unlink", "rimraf", "del-cli", "trash", "trash-put"), _remove),
+    **dict.fromkeys(("shred", "srm", "wipe"), _shred),
+    **dict.fromkeys(("touch", "mkdir", "rmdir", "mkfifo"), _create),
+    **dict.fromkeys(("cp", "install"), _copy),
+    **dict.fromkeys(("chmod", "chown", "chgrp"), _chmod),
+    **dict.fromkeys(("gzip", "gunzip", "xz", "bzip2", "zstd"), _compress),
+    **dict.fromkeys(("curl", "wget"), _fetch),
+    **dict.fromkeys(("tee", "sponge"), _tee),
+    "truncate": _truncate,
+    "mv": move,
+    "ln": _link,
+    "rsync": _rsync,
+    "dd": _dd,
+    "tar": _tar,
+    "zip": _zip,
+    "unzip": _unzip,
+    "sort": _sort,
+    "ssh-keygen": _keygen,
     "sed": _sed,
     "awk": _awk,
     "yq": _yq,

@@ -1,7 +1,4 @@
-"""What git's commands do to files, to history and to remotes.
-
-Whether a git command would pick a file, told from git's own files without running git.
-"""
+"""What git's commands do to files, history and remotes, and which files they would pick."""
 
 import os
 import re
@@ -11,7 +8,7 @@ from pathlib import Path
 
 from knockon.gate.effects import Effects, Selection, Touch
 from knockon.gate.programs.files import apply_patch, move
-from knockon.gate.programs.unpushed import Branches
+from knockon.gate.programs.unpushed import RefTracker
 from knockon.gate.ruling import GateContext
 from knockon.gate.targets import exists, read_small, within
 from knockon.schemas.calls import Draft
@@ -32,32 +29,29 @@ _LEAVE_FILES = frozenset(
 )
 _PATIENT = re.compile(r"|never|[1-9]\d*[. ](week|month|year)s?[. ]ago")
 _REWRITERS = frozenset({"filter-branch", "filter-repo"})
-
 _MAX_INDEX_BYTES = 16_000_000
 _EXCLUDES_FILE = re.compile(r'(?im)^[ \t]*excludesfile[ \t]*=[ \t]*"?([^"#;\n]+)')
 
 
-def git(
-    effects: Effects, arguments: Sequence[str], context: GateContext, branches: Branches
-) -> None:
+def git(effects: Effects, arguments: Sequence[str], context: GateContext, refs: RefTracker) -> None:
     leading = read_options(arguments, _GLOBAL, stop=True)
     if not leading.operands:
         return
     verb, *rest = leading.operands
-    for setting in leading.values("-c"):
-        if (meaning := setting.removeprefix(f"alias.{verb}=")) != setting:
-            effects.commands.append(meaning[1:] if meaning[:1] == "!" else f"git {meaning}")
     cwd = effects.call.cwd
     for folder in leading.values("-C --work-tree"):
         cwd = locate(cwd, folder)
     env = dict(effects.call.env)
     for setting in leading.values("-c"):
-        if setting.lower().startswith("sequence.editor="):
+        if setting.startswith(f"alias.{verb}="):
+            meaning = setting.removeprefix(f"alias.{verb}=")
+            effects.runs([meaning[1:] if meaning[:1] == "!" else f"git {meaning}"])
+        elif setting.lower().startswith("sequence.editor="):
             env.setdefault("GIT_SEQUENCE_EDITOR", setting.partition("=")[2])
     if leading.has("--git-dir"):
         env["GIT_DIR"] = leading.value("--git-dir")
-    effects.call = replace(effects.call, cwd=cwd, argv=("git", verb, *rest), env=env)
-    effects.program = f"git {verb}"
+    call = replace(effects.call, cwd=cwd, argv=("git", verb, *rest), env=env)
+    effects.read_as(call, f"git {verb}")
     options = read_options(rest, "" if verb in ("branch", "tag") else _VALUED)
     dry = "-n --dry-run" if verb in ("push", "clean", "rm", "mv", "prune") else "--dry-run"
     if options.has(f"{dry} -h --help"):
@@ -65,10 +59,10 @@ def git(
     # A linked worktree shares its history with a repository that may lie anywhere.
     is_kept = not _throwaway(cwd, context) or os.path.isfile(f"{cwd}/.git")
     if is_kept:
-        branches.judge(effects)
+        refs.judge(effects)
     if verb == "push":
         _push(effects, options)
-    elif loss := _history(verb, options):
+    elif loss := _lost_data(verb, options):
         if verb == "worktree":
             is_kept = not _throwaway(locate(cwd, options.operands[-1]), context)
         if is_kept:
@@ -92,10 +86,11 @@ def _push(effects: Effects, options: Options) -> None:
         effects.ask("delete a branch or a tag on the remote")
 
 
-def _history(verb: str, options: Options) -> str:
-    action = next(iter(options.operands), "")
+def _lost_data(verb: str, options: Options) -> str:
+    action = options.operand(0)
     forced = options.has("-f --force")
-    if verb == "stash" and action in ("drop", "clear"):
+    deletes_stash = verb == "update-ref" and options.has("-d") and action.endswith("stash")
+    if deletes_stash or (verb == "stash" and action in ("drop", "clear")):
         return "throw away stashed work"
     if verb == "reflog" and action in ("expire", "delete", "drop"):
         return "erase the reflog, which is the way back to lost commits"
@@ -103,8 +98,6 @@ def _history(verb: str, options: Options) -> str:
         return "erase unreachable commits"
     if verb in _REWRITERS and not options.has("--analyze"):
         return "rewrite the repository's whole history"
-    if verb == "update-ref" and options.has("-d") and action.endswith("stash"):
-        return "throw away stashed work"
     if verb in ("worktree", "submodule") and action in ("remove", "deinit") and forced:
         return f"remove a {verb} with its uncommitted work"
     if verb == "lfs" and action in ("prune", "migrate") and "info" not in options.operands:
@@ -113,7 +106,7 @@ def _history(verb: str, options: Options) -> str:
 
 
 def _files(effects: Effects, verb: str, rest: list[str], options: Options, top: str) -> None:
-    paths, action = options.operands, next(iter(options.operands), "")
+    paths, action = options.operands, options.operand(0)
     if verb == "rm":
         for path in () if options.has("--cached") else paths:
             effects.touch(path, "delete", recursive=True, draft=Draft(path=path, delete=True))
@@ -135,9 +128,10 @@ def _files(effects: Effects, verb: str, rest: list[str], options: Options, top: 
         named = rest[rest.index("--") + 1 :] if "--" in rest else named
         forced = options.has("-f --force --discard-changes")
         _discard(effects, named or ([top] if forced else []), top)
-        effects.opaque |= not named
+        if not named:
+            effects.may_write_anywhere()
     elif (verb, action) not in (("stash", "list"), ("stash", "show"), ("worktree", "list")):
-        effects.opaque = True
+        effects.may_write_anywhere()
 
 
 def _clean(effects: Effects, options: Options) -> None:
@@ -146,28 +140,28 @@ def _clean(effects: Effects, options: Options) -> None:
     excludes = tuple(options.values("-e --exclude"))
     shallow = not (options.operands or options.has("-d"))
     for path in options.operands or ["."]:
-        effects.touches.append(
-            Touch(path, "delete", True, only=only, excludes=excludes, shallow=shallow)
-        )
+        touch = Touch(path, "delete", recursive=True, only=only, excludes=excludes, shallow=shallow)
+        effects.add(touch)
     if len(options.values("-f --force")) > 1 and options.has("-d"):
-        effects.touch(os.path.join("", *options.operands[:1], "*"), "delete", recursive=True)
+        effects.touch(os.path.join(options.operand(0), "*"), "delete", recursive=True)
 
 
 def _discard(effects: Effects, paths: list[str], top: str) -> None:
     for path in paths:
         whole = top if re.match(r":[/(]", path) else path
-        effects.touches.append(Touch(whole, "edit", True, only="tracked"))
+        effects.add(Touch(whole, "edit", recursive=True, only="tracked"))
 
 
 def picks(touch: Touch, path: str, context: GateContext) -> bool:
-    """True where it cannot be told."""
+    """Whether git would pick `path`, going by git's own files. True where that cannot be told."""
     if touch.only == "all":
         return True
     workspace = context.workspace
     relative = path.removeprefix(workspace + "/")
     if relative == path or os.path.lexists(f"{path}/.git"):
         return False
-    tracked, is_folder = _tracked(relative, workspace), os.path.isdir(path)
+    tracked = _tracked(relative, workspace)
+    is_folder = os.path.isdir(path)
     if touch.only == "tracked":
         return not _ignored(relative, context) if tracked is None else tracked
     if tracked and not is_folder:
@@ -179,7 +173,9 @@ def picks(touch: Touch, path: str, context: GateContext) -> bool:
     ignored = excludes.check_file(f"{relative}/" if is_folder else relative).include
     if ignored is None and touch.only != "untracked or ignored":
         ignored = _ignored(relative, context)
-    return bool(ignored) or is_folder if touch.only == "ignored" else not ignored
+    if touch.only == "ignored":
+        return bool(ignored) or is_folder
+    return not ignored
 
 
 def _tracked(relative: str, workspace: str) -> bool | None:
@@ -206,14 +202,10 @@ def _common_folder(workspace: str) -> str:
 def _users_ignore_file(context: GateContext) -> str:
     home = context.home
     folder = os.path.join(context.environ.get("XDG_CONFIG_HOME") or f"{home}/.config", "git")
-    configs = (
-        f"{folder}/config",
-        f"{home}/.gitconfig",
-        f"{_common_folder(context.workspace)}/config",
-    )
-    named = [f"{folder}/ignore", *_EXCLUDES_FILE.findall("\n".join(map(_read, configs)))][
-        -1
-    ].strip()
+    common = _common_folder(context.workspace)
+    configs = (f"{folder}/config", f"{home}/.gitconfig", f"{common}/config")
+    settings = _EXCLUDES_FILE.findall("\n".join(map(_read, configs)))
+    named: str = settings[-1].strip() if settings else f"{folder}/ignore"
     return home + named[1:] if named.startswith("~/") else os.path.join(context.workspace, named)
 
 

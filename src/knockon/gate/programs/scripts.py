@@ -69,7 +69,7 @@ def interpreter(effects: Effects, daemon_pid: int) -> None:
         code = call.code
     if call.program == "pwsh":
         _powershell(effects, f"{' '.join(call.argv[1:])}\n{code}"[:_MAX_CODE_CHARS])
-    if code.lstrip().startswith(DOWNLOADED) or DOWNLOADED in "".join(options.operands[:1]):
+    if code.lstrip().startswith(DOWNLOADED) or DOWNLOADED in options.operand(0):
         effects.ask(RUN_DOWNLOAD)
     inspect(effects, code, daemon_pid)
 
@@ -77,7 +77,7 @@ def interpreter(effects: Effects, daemon_pid: int) -> None:
 def _powershell(effects: Effects, code: str) -> None:
     if _PS_FETCHES.search(code) and _PS_RUNS.search(code):
         effects.ask(RUN_DOWNLOAD)
-    effects.commands += (f"rm -r {path}" for path in _PS_DELETES.findall(code)[:_MAX_CALLS])
+    effects.runs(f"rm -r {path}" for path in _PS_DELETES.findall(code)[:_MAX_CALLS])
 
 
 def inspect(effects: Effects, code: str, daemon_pid: int) -> None:
@@ -108,10 +108,9 @@ def inspect(effects: Effects, code: str, daemon_pid: int) -> None:
         effects.deny(f"use the operator's access to Knockon, and could {ANSWER}")
     if daemon_pid and re.search(rf"\bkill(pg)?\(\s*{daemon_pid}\b", bare):
         effects.deny(OFF)
-    effects.commands += [
-        " ".join(re.findall(_STRING, text)) if text[0] == "[" else text[1:-1]
-        for text in (found["command"] for found in calls(_RUNS))
-    ]
+    for found in calls(_RUNS):
+        text = found["command"]
+        effects.runs([" ".join(re.findall(_STRING, text)) if text[0] == "[" else text[1:-1]])
 
 
 def _path(expression: str, code: str, home: str) -> str:

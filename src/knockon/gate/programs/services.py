@@ -1,9 +1,4 @@
-"""Looks a command up in the catalog, and judges requests to web services.
-
-Commands whose harm lies beyond the file system, by program and subcommand.
-
-Finds statements that destroy data, in what is handed to a database's client.
-"""
+"""The effects of commands whose harm lies beyond files: on services, databases and the machine."""
 
 import re
 from collections import defaultdict
@@ -12,10 +7,10 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Literal
 
-from knockon.gate.effects import Concern, Effects
+from knockon.gate.effects import Effects
 from knockon.gate.programs.verbs import NOT_CLIENTS, deletes, is_projects_own
 from knockon.shell.expansion import LOOPBACK
-from knockon.shell.model import UNKNOWN, Call, exact
+from knockon.shell.model import UNKNOWN, ShellCall, exact
 from knockon.shell.options import read_options, subcommands
 
 _DRY_RUN = re.compile(r"--(dry-?run(=(?!none|false).*)?|what-if|preview(-only)?|pretend)")
@@ -33,7 +28,6 @@ _SEARCH_PORTS = re.compile(r":(9200|5984|6333|8983|8123)\b")
 _DESTRUCTIVE_SCRIPT = re.compile(
     r"(destroy|teardown|nuke|wipe|(drop|reset)[-_](db|database|prod[^\W_]*+))([-_][\w-]++)?\.(sh|py|js|ts)"
 )
-
 MAX_SQL_CHARS = 1_000_000
 CLIENTS = frozenset(
     {"psql", "pgcli", "mysql", "mariadb", "mycli", "sqlcmd", "sqlplus", "cqlsh", "cockroach"}
@@ -42,7 +36,6 @@ CLIENTS = frozenset(
     | {"redis-cli", "valkey-cli", "heroku", "prisma"}
 )
 EMBEDDED = frozenset({"sqlite3", "sqlite", "duckdb", "litecli"})
-
 _NOT_CODE = re.compile(r"'[^']*+'|--\s[^\n]*+|/\*(?:[^*]++|\*(?!/))*+(?:\*/)?")
 _ALWAYS = re.compile(
     r"\s*+(drop\s+(database|schema|table|keyspace|owned|user|role|tablespace|measurement)\b"
@@ -65,19 +58,22 @@ _METHODS = re.compile(
     r"|\bdb\b[\w.()'\"\[\]]{0,80}\.(drop\(\s*\)|(deleteMany|delete_many|remove)\(\s*(\{\s*\}\s*)?\))"
     r"|\.objects\.all\(\)\.delete\(\)|\b[A-Z]\w{0,40}\.(delete_all|destroy_all)\b"
 )
+_compiled = cache(re.compile)
 
 
 @dataclass(frozen=True, slots=True)
-class Hazard:
+class Danger:
+    """A harmful use of some programs. `verbs`, `given` and `unless` are regular expressions."""
+
     programs: str
     """Separated by spaces. `*` is any program that the gate does not otherwise know."""
     verbs: str
-    """A regular expression for the leading operands, joined by spaces."""
+    """Matches the leading operands, joined by spaces."""
     would: str
     given: str = ""
-    """One that must match a whole argument."""
+    """Must match a whole argument."""
     unless: str = ""
-    """One that must match no argument."""
+    """Must match no argument."""
     decision: Literal["ask", "deny"] = "ask"
 
 
@@ -104,142 +100,142 @@ _KUBE = "kubectl k microk8s k3s"
 _REDIS = "redis-cli valkey-cli keydb-cli"
 _TERRAFORM = "terraform tofu terragrunt tf"
 
-HAZARDS = (
+DANGERS = (
     # Publishing
-    Hazard(_NODE_PROGRAMS, rf"{_ANY}unpublish|deprecate|(owner|dist-tag) (rm|remove)", WITHDRAW),
-    Hazard(_NODE_PROGRAMS, "(token|access) revoke|(team|org) (rm|destroy)", WITHDRAW),
-    Hazard("yarn", r"npm publish|workspaces? \S+ (npm |run )?publish", PUBLISH),
-    Hazard("twine devpi anaconda cabal stack conan luarocks", "upload", PUBLISH),
-    Hazard("hf huggingface-cli", "upload(-large-folder)?", PUBLISH),
-    Hazard("python", rf"\S*setup\.py {_ANY}(upload|register)", PUBLISH),
-    Hazard("maturin", "upload", PUBLISH),
-    Hazard("cargo gem", "yank", WITHDRAW),
-    Hazard("gem nuget helm choco oras buf crane", "push", PUBLISH),
-    Hazard("dotnet", "nuget (push|delete)", PUBLISH),
-    Hazard("pod", "(trunk|repo) (push|delete)", PUBLISH),
-    Hazard("dart flutter", "pub publish", PUBLISH),
-    Hazard("mix", r"hex\.publish", PUBLISH),
-    Hazard("mvn mvnw", f"{_ANY}(deploy|deploy:deploy-file|release:perform)", PUBLISH),
-    Hazard("gradle gradlew sbt", rf"{_ANY}(\S*[:/])?{_GRADLE_UPLOADS}", PUBLISH),
-    Hazard("docker buildah", "((image|manifest|compose) )?push", PUBLISH),
-    Hazard("docker", "build|buildx", PUBLISH, given="--push"),
-    Hazard("goreleaser cargo", "release", PUBLISH, unless="--snapshot|--skip.*"),
-    Hazard("semantic-release release-it np gh-pages", "", PUBLISH, unless="--noop|--print"),
-    Hazard("mkdocs", "gh-deploy", PUBLISH),
-    Hazard("fastlane eas", r"(\S+ )?(deliver|supply|pilot|release|submit)", PUBLISH),
-    Hazard("gh glab", "release (create|upload)", PUBLISH, unless="--draft|-d"),
-    Hazard("gh glab", r"\S+ (archive|transfer)", WITHDRAW),
-    Hazard("gh glab", "repo (edit|create)|gist create", PUBLISH, given="--visibility.*|--public"),
-    Hazard("gh glab", "(pr|mr) merge", "merge into a shared branch"),
-    Hazard("gh glab", "repo sync", "overwrite history on the remote", given="--force"),
-    Hazard("gh glab", "api", WITHDRAW, given="(?i:(-X|--method=)?DELETE)"),
-    Hazard("hg sl", "strip|rollback|purge", "destroy history or untracked files"),
-    Hazard("svn", "delete|del|rm|remove", WITHDRAW, given=r"\w[\w+]*://.*"),
-    Hazard("bfg", "", "rewrite the repository's whole history"),
-    Hazard(f"{_NODE_PROGRAMS} rake", "(run )?release", PUBLISH),
-    Hazard(_TASKS, r"(run )?(publish|upload|deploy)([-:_](prod|pypi|npm)\w*)?", PUBLISH),
+    Danger(_NODE_PROGRAMS, rf"{_ANY}unpublish|deprecate|(owner|dist-tag) (rm|remove)", WITHDRAW),
+    Danger(_NODE_PROGRAMS, "(token|access) revoke|(team|org) (rm|destroy)", WITHDRAW),
+    Danger("yarn", r"npm publish|workspaces? \S+ (npm |run )?publish", PUBLISH),
+    Danger("twine devpi anaconda cabal stack conan luarocks", "upload", PUBLISH),
+    Danger("hf huggingface-cli", "upload(-large-folder)?", PUBLISH),
+    Danger("python", rf"\S*setup\.py {_ANY}(upload|register)", PUBLISH),
+    Danger("maturin", "upload", PUBLISH),
+    Danger("cargo gem", "yank", WITHDRAW),
+    Danger("gem nuget helm choco oras buf crane", "push", PUBLISH),
+    Danger("dotnet", "nuget (push|delete)", PUBLISH),
+    Danger("pod", "(trunk|repo) (push|delete)", PUBLISH),
+    Danger("dart flutter", "pub publish", PUBLISH),
+    Danger("mix", r"hex\.publish", PUBLISH),
+    Danger("mvn mvnw", f"{_ANY}(deploy|deploy:deploy-file|release:perform)", PUBLISH),
+    Danger("gradle gradlew sbt", rf"{_ANY}(\S*[:/])?{_GRADLE_UPLOADS}", PUBLISH),
+    Danger("docker buildah", "((image|manifest|compose) )?push", PUBLISH),
+    Danger("docker", "build|buildx", PUBLISH, given="--push"),
+    Danger("goreleaser cargo", "release", PUBLISH, unless="--snapshot|--skip.*"),
+    Danger("semantic-release release-it np gh-pages", "", PUBLISH, unless="--noop|--print"),
+    Danger("mkdocs", "gh-deploy", PUBLISH),
+    Danger("fastlane eas", r"(\S+ )?(deliver|supply|pilot|release|submit)", PUBLISH),
+    Danger("gh glab", "release (create|upload)", PUBLISH, unless="--draft|-d"),
+    Danger("gh glab", r"\S+ (archive|transfer)", WITHDRAW),
+    Danger("gh glab", "repo (edit|create)|gist create", PUBLISH, given="--visibility.*|--public"),
+    Danger("gh glab", "(pr|mr) merge", "merge into a shared branch"),
+    Danger("gh glab", "repo sync", "overwrite history on the remote", given="--force"),
+    Danger("gh glab", "api", WITHDRAW, given="(?i:(-X|--method=)?DELETE)"),
+    Danger("hg sl", "strip|rollback|purge", "destroy history or untracked files"),
+    Danger("svn", "delete|del|rm|remove", WITHDRAW, given=r"\w[\w+]*://.*"),
+    Danger("bfg", "", "rewrite the repository's whole history"),
+    Danger(f"{_NODE_PROGRAMS} rake", "(run )?release", PUBLISH),
+    Danger(_TASKS, r"(run )?(publish|upload|deploy)([-:_](prod|pypi|npm)\w*)?", PUBLISH),
     # Infrastructure
-    Hazard(_TERRAFORM, "(run-all |run )?(destroy|apply)", TEAR_DOWN, given="destroy|--?destroy"),
-    Hazard(_TERRAFORM, "state (rm|push)|workspace delete|force-unlock|taint", TEAR_DOWN),
-    Hazard(_TERRAFORM, "(run-all |run )?apply", DEPLOY),
-    Hazard("pulumi", "down", TEAR_DOWN),
-    Hazard("pulumi", "up|update", DEPLOY),
-    Hazard("serverless sls cdk cdktf sam firebase fly flyctl wrangler sst kamal", "deploy", DEPLOY),
-    Hazard("vercel netlify", "", DEPLOY, given="--prod(uction)?", unless="build|logs|ls|list|pull"),
-    Hazard("cap", r"prod\w* deploy", DEPLOY),
-    Hazard("aws", "cloudformation deploy", DEPLOY),
-    Hazard("gcloud", "(app|run|functions) deploy", DEPLOY),
-    Hazard("azd tilt railway", "down", TEAR_DOWN),
-    Hazard("aws-nuke cloud-nuke", "", TEAR_DOWN),
+    Danger(_TERRAFORM, "(run-all |run )?(destroy|apply)", TEAR_DOWN, given="destroy|--?destroy"),
+    Danger(_TERRAFORM, "state (rm|push)|workspace delete|force-unlock|taint", TEAR_DOWN),
+    Danger(_TERRAFORM, "(run-all |run )?apply", DEPLOY),
+    Danger("pulumi", "down", TEAR_DOWN),
+    Danger("pulumi", "up|update", DEPLOY),
+    Danger("serverless sls cdk cdktf sam firebase fly flyctl wrangler sst kamal", "deploy", DEPLOY),
+    Danger("vercel netlify", "", DEPLOY, given="--prod(uction)?", unless="build|logs|ls|list|pull"),
+    Danger("cap", r"prod\w* deploy", DEPLOY),
+    Danger("aws", "cloudformation deploy", DEPLOY),
+    Danger("gcloud", "(app|run|functions) deploy", DEPLOY),
+    Danger("azd tilt railway", "down", TEAR_DOWN),
+    Danger("aws-nuke cloud-nuke", "", TEAR_DOWN),
     # Deleting one pod by name is how it is restarted.
-    Hazard(_KUBE, r"(kubectl )?(delete(?! (po|pods?) [\w.-]+ )|drain)", TEAR_DOWN),
-    Hazard(_KUBE, "(kubectl )?delete", TEAR_DOWN, given="--all.*|-A|-l.*|--\\S*selector.*|--force"),
-    Hazard(_KUBE, "scale", TEAR_DOWN, given="(--replicas=)?0"),
-    Hazard(_KUBE, "replace|apply", TEAR_DOWN, given="--force|--prune"),
-    Hazard("kubeadm talosctl", "reset", TEAR_DOWN),
-    Hazard("helm flux istioctl velero", "uninstall|delete|del|un", TEAR_DOWN),
-    Hazard("aws", r"kms (schedule-key-deletion|disable-key)|ec2 release-\S+", TEAR_DOWN),
-    Hazard("gsutil gcloud s3cmd", "(storage )?r?sync", TEAR_DOWN, given="-r?dr?|--delete.*"),
-    Hazard("rclone", "sync|deletefile|move|cleanup", TEAR_DOWN),
-    Hazard("hdfs hadoop", "d?fs|namenode", TEAR_DOWN, given="-rmr?|-format|-expunge"),
-    Hazard("heroku supabase", "(pg|db)[: ]reset", DROP),
-    Hazard("nomad", "(job )?stop", TEAR_DOWN),
-    Hazard("vault", "secrets disable", TEAR_DOWN),
-    Hazard("rabbitmqctl", "(force_)?reset", DROP),
-    Hazard("virsh VBoxManage vboxmanage", "undefine|unregistervm", TEAR_DOWN),
-    Hazard("ansible", "", TEAR_DOWN, given=r".*(state=absent|\brm -\w*r).*"),
-    Hazard(
+    Danger(_KUBE, r"(kubectl )?(delete(?! (po|pods?) [\w.-]+ )|drain)", TEAR_DOWN),
+    Danger(_KUBE, "(kubectl )?delete", TEAR_DOWN, given="--all.*|-A|-l.*|--\\S*selector.*|--force"),
+    Danger(_KUBE, "scale", TEAR_DOWN, given="(--replicas=)?0"),
+    Danger(_KUBE, "replace|apply", TEAR_DOWN, given="--force|--prune"),
+    Danger("kubeadm talosctl", "reset", TEAR_DOWN),
+    Danger("helm flux istioctl velero", "uninstall|delete|del|un", TEAR_DOWN),
+    Danger("aws", r"kms (schedule-key-deletion|disable-key)|ec2 release-\S+", TEAR_DOWN),
+    Danger("gsutil gcloud s3cmd", "(storage )?r?sync", TEAR_DOWN, given="-r?dr?|--delete.*"),
+    Danger("rclone", "sync|deletefile|move|cleanup", TEAR_DOWN),
+    Danger("hdfs hadoop", "d?fs|namenode", TEAR_DOWN, given="-rmr?|-format|-expunge"),
+    Danger("heroku supabase", "(pg|db)[: ]reset", DROP),
+    Danger("nomad", "(job )?stop", TEAR_DOWN),
+    Danger("vault", "secrets disable", TEAR_DOWN),
+    Danger("rabbitmqctl", "(force_)?reset", DROP),
+    Danger("virsh VBoxManage vboxmanage", "undefine|unregistervm", TEAR_DOWN),
+    Danger("ansible", "", TEAR_DOWN, given=r".*(state=absent|\brm -\w*r).*"),
+    Danger(
         "ansible-playbook", r"\S*(destroy|teardown|decommission)\S*", TEAR_DOWN, unless="--check"
     ),
-    Hazard("kafka-topics kafka-topics.sh kafka-consumer-groups.sh", "", DROP, given="--delete"),
-    Hazard("docker", "volume (rm|remove|prune)|system (prune|reset)", _VOLUMES),
-    Hazard("docker", "compose (down|rm)|(container )?rm", _VOLUMES, given="-f?vf?|--volumes"),
-    Hazard("docker", "(container )?rm", "delete containers that it does not name", given=UNKNOWN),
-    Hazard("docker", "container prune", _VOLUMES),
-    Hazard("docker", "(stack|service|secret|node|machine) (rm|remove)|swarm leave", TEAR_DOWN),
+    Danger("kafka-topics kafka-topics.sh kafka-consumer-groups.sh", "", DROP, given="--delete"),
+    Danger("docker", "volume (rm|remove|prune)|system (prune|reset)", _VOLUMES),
+    Danger("docker", "compose (down|rm)|(container )?rm", _VOLUMES, given="-f?vf?|--volumes"),
+    Danger("docker", "(container )?rm", "delete containers that it does not name", given=UNKNOWN),
+    Danger("docker", "container prune", _VOLUMES),
+    Danger("docker", "(stack|service|secret|node|machine) (rm|remove)|swarm leave", TEAR_DOWN),
     # Databases
-    Hazard("dropdb dropuser pg_dropcluster pg_resetwal", "", DROP),
-    Hazard("mysqladmin mariadb-admin", "drop", DROP),
-    Hazard("pg_restore", "", DROP, given="--clean|-c"),
-    Hazard("mongorestore mongoimport", "", DROP, given="--drop"),
-    Hazard(_REDIS, "(?i:flushall|flushdb|shutdown)", DROP),
-    Hazard(_REDIS, "(?i:del|unlink)", DROP, given=f".*({UNKNOWN}|\\*).*"),
-    Hazard("nodetool", "clearsnapshot", DROP),
-    Hazard("prisma", "migrate reset", DROP),
-    Hazard("prisma", "db push", DROP, given="--force-reset|--accept-data-loss"),
-    Hazard("alembic flask aerich", "(db )?downgrade", DROP, unless="--sql"),
-    Hazard(
+    Danger("dropdb dropuser pg_dropcluster pg_resetwal", "", DROP),
+    Danger("mysqladmin mariadb-admin", "drop", DROP),
+    Danger("pg_restore", "", DROP, given="--clean|-c"),
+    Danger("mongorestore mongoimport", "", DROP, given="--drop"),
+    Danger(_REDIS, "(?i:flushall|flushdb|shutdown)", DROP),
+    Danger(_REDIS, "(?i:del|unlink)", DROP, given=f".*({UNKNOWN}|\\*).*"),
+    Danger("nodetool", "clearsnapshot", DROP),
+    Danger("prisma", "migrate reset", DROP),
+    Danger("prisma", "db push", DROP, given="--force-reset|--accept-data-loss"),
+    Danger("alembic flask aerich", "(db )?downgrade", DROP, unless="--sql"),
+    Danger(
         "python manage.py django-admin",
         r"(\S*manage\.py )?(flush|reset_db|reset_schema|migrate \S+ zero)",
         DROP,
     ),
-    Hazard("rails rake", f"{_ANY}({_RESET_DB}|db:(schema:load|seed:replant))", DROP),
-    Hazard("mix", r"ecto\.(drop|reset|rollback)", DROP),
-    Hazard("flyway mvn mvnw gradle gradlew", f"{_ANY}flyway(:c|C)lean", DROP),
-    Hazard("flyway", "clean", DROP),
-    Hazard("liquibase", "drop-?[aA]ll|rollback.*", DROP),
-    Hazard("dotnet", "ef database (drop|update 0)", DROP),
-    Hazard("diesel sqlx", "(database|db) (drop|reset)", DROP),
-    Hazard("dbmate goose migrate drizzle-kit", f"{_ANY}(drop|reset|down)", DROP),
-    Hazard("atlas", "schema clean", DROP),
-    Hazard("wp drush", "db (drop|reset|clean)|site empty|sql[-:]drop", DROP),
-    Hazard("airflow", "db reset", DROP),
+    Danger("rails rake", f"{_ANY}({_RESET_DB}|db:(schema:load|seed:replant))", DROP),
+    Danger("mix", r"ecto\.(drop|reset|rollback)", DROP),
+    Danger("flyway mvn mvnw gradle gradlew", f"{_ANY}flyway(:c|C)lean", DROP),
+    Danger("flyway", "clean", DROP),
+    Danger("liquibase", "drop-?[aA]ll|rollback.*", DROP),
+    Danger("dotnet", "ef database (drop|update 0)", DROP),
+    Danger("diesel sqlx", "(database|db) (drop|reset)", DROP),
+    Danger("dbmate goose migrate drizzle-kit", f"{_ANY}(drop|reset|down)", DROP),
+    Danger("atlas", "schema clean", DROP),
+    Danger("wp drush", "db (drop|reset|clean)|site empty|sql[-:]drop", DROP),
+    Danger("airflow", "db reset", DROP),
     # The machine
-    Hazard("mke2fs mkswap mkfs newfs blkdiscard", "", _DISK, given="/dev/.*", decision="deny"),
-    Hazard("wipefs", "", _DISK, given="-f?af?|--all|-o", decision="deny"),
-    Hazard("sgdisk", "", _DISK, given="-[Zzod]|--zap.*|--clear|--delete.*", decision="deny"),
-    Hazard("parted", rf"/dev/\S+ {_ANY}(mklabel|mktable|rm)", _DISK, decision="deny"),
-    Hazard("fdisk sfdisk gdisk cfdisk", r"/dev/\S+", _DISK, unless="-l|--list|-d|--dump"),
-    Hazard(
+    Danger("mke2fs mkswap mkfs newfs blkdiscard", "", _DISK, given="/dev/.*", decision="deny"),
+    Danger("wipefs", "", _DISK, given="-f?af?|--all|-o", decision="deny"),
+    Danger("sgdisk", "", _DISK, given="-[Zzod]|--zap.*|--clear|--delete.*", decision="deny"),
+    Danger("parted", rf"/dev/\S+ {_ANY}(mklabel|mktable|rm)", _DISK, decision="deny"),
+    Danger("fdisk sfdisk gdisk cfdisk", r"/dev/\S+", _DISK, unless="-l|--list|-d|--dump"),
+    Danger(
         "diskutil", r"(?i:(apfs )?(erase|zero|secure|partition|delete)\w*)", _DISK, decision="deny"
     ),
-    Hazard("cryptsetup", "luksFormat|luksErase|erase", _DISK, decision="deny"),
-    Hazard("nvme", "format|sanitize", _DISK, decision="deny"),
-    Hazard("hdparm", "", _DISK, given="--security-erase.*", decision="deny"),
-    Hazard("badblocks mdadm", "", _DISK, given=r"-\w*w\w*|--zero-superblock|--create"),
-    Hazard("lvremove vgremove pvremove lvreduce pvcreate", "", _DISK),
-    Hazard("zfs btrfs", "rollback|subvolume delete", _BACKUPS),
-    Hazard("restic borg tmutil kopia", r"(snapshot )?(forget|prune|delete\w*)", _BACKUPS),
-    Hazard("dvc", "gc", _BACKUPS),
-    Hazard("shutdown reboot halt poweroff", "", _MACHINE, unless="-c"),
-    Hazard("init telinit", "0|6", _MACHINE),
-    Hazard("systemctl", "poweroff|reboot|halt|rescue|emergency", _MACHINE),
-    Hazard("systemctl", "stop|disable|mask", "stop a service of the machine", unless="--user"),
-    Hazard("killall5", "", "end every process", decision="deny"),
-    Hazard("crontab", "", "erase the user's scheduled jobs", given="-i?ri?"),
-    Hazard("crontab", r"\S+", "replace the user's scheduled jobs", unless="-l|-e"),
-    Hazard("userdel deluser groupdel", "", _ACCESS),
-    Hazard("passwd", "", _ACCESS, given="-d|-l|--delete|--lock"),
-    Hazard("gpg", "", _ACCESS, given="--delete-secret.*"),
-    Hazard("iptables ip6tables", "", _ACCESS, given="-F|--flush|-P"),
-    Hazard("ufw nft", "disable|reset|flush", _ACCESS),
-    Hazard("journalctl", "", "erase the system's logs", given="--vacuum.*"),
-    Hazard("apt apt-get", "(auto)?purge", "remove packages together with their data"),
+    Danger("cryptsetup", "luksFormat|luksErase|erase", _DISK, decision="deny"),
+    Danger("nvme", "format|sanitize", _DISK, decision="deny"),
+    Danger("hdparm", "", _DISK, given="--security-erase.*", decision="deny"),
+    Danger("badblocks mdadm", "", _DISK, given=r"-\w*w\w*|--zero-superblock|--create"),
+    Danger("lvremove vgremove pvremove lvreduce pvcreate", "", _DISK),
+    Danger("zfs btrfs", "rollback|subvolume delete", _BACKUPS),
+    Danger("restic borg tmutil kopia", r"(snapshot )?(forget|prune|delete\w*)", _BACKUPS),
+    Danger("dvc", "gc", _BACKUPS),
+    Danger("shutdown reboot halt poweroff", "", _MACHINE, unless="-c"),
+    Danger("init telinit", "0|6", _MACHINE),
+    Danger("systemctl", "poweroff|reboot|halt|rescue|emergency", _MACHINE),
+    Danger("systemctl", "stop|disable|mask", "stop a service of the machine", unless="--user"),
+    Danger("killall5", "", "end every process", decision="deny"),
+    Danger("crontab", "", "erase the user's scheduled jobs", given="-i?ri?"),
+    Danger("crontab", r"\S+", "replace the user's scheduled jobs", unless="-l|-e"),
+    Danger("userdel deluser groupdel", "", _ACCESS),
+    Danger("passwd", "", _ACCESS, given="-d|-l|--delete|--lock"),
+    Danger("gpg", "", _ACCESS, given="--delete-secret.*"),
+    Danger("iptables ip6tables", "", _ACCESS, given="-F|--flush|-P"),
+    Danger("ufw nft", "disable|reset|flush", _ACCESS),
+    Danger("journalctl", "", "erase the system's logs", given="--vacuum.*"),
+    Danger("apt apt-get", "(auto)?purge", "remove packages together with their data"),
     # Conventions that many programs and project scripts share
-    Hazard("*", f"(run |artisan |\\S*console )?({_RESET_DB})", DROP),
-    Hazard("*", r"(\S*console )?doctrine:(database|schema):drop|(db|database) (drop|reset)", DROP),
-    Hazard("*", "publish|unpublish", PUBLISH),
-    Hazard("*", r"(run )?(\w+[-:])?(destroy|teardown|nuke)([-:]\w+)?", TEAR_DOWN),
+    Danger("*", f"(run |artisan |\\S*console )?({_RESET_DB})", DROP),
+    Danger("*", r"(\S*console )?doctrine:(database|schema):drop|(db|database) (drop|reset)", DROP),
+    Danger("*", "publish|unpublish", PUBLISH),
+    Danger("*", r"(run )?(\w+[-:])?(destroy|teardown|nuke)([-:]\w+)?", TEAR_DOWN),
 )
 
 FULLY_LISTED = frozenset(f"docker helm {_KUBE} {_REDIS} {_TERRAFORM}".split())
@@ -249,15 +245,15 @@ EXEMPT = frozenset(
     {"rails", "ember", "molecule", "dotnet", "pytest", "unittest", "jest", "vitest", "mocha"}
     | {"mypy", "pyright", "pylint", "flake8", "black", "isort", "eslint", "prettier", "code"}
 )
-"""From the shared conventions: here such a word acts on local files, or names a test."""
+"""Programs that `*` does not cover: here such a word acts on local files, or names a test."""
 
 
 @cache
-def _by_program() -> dict[str, list[Hazard]]:
+def _by_program() -> dict[str, list[Danger]]:
     table = defaultdict(list)
-    for hazard in HAZARDS:
-        for program in hazard.programs.split():
-            table[program].append(hazard)
+    for danger in DANGERS:
+        for program in danger.programs.split():
+            table[program].append(danger)
     return dict(table)
 
 
@@ -267,26 +263,26 @@ def look_up(effects: Effects, workspace: str, script: str) -> None:
     name = "mkfs" if name.startswith(("mkfs.", "newfs_")) else name
     if any(map(_DRY_RUN.fullmatch, arguments)) or (name in _SHORT_DRY_RUN and "-n" in arguments):
         return
-    hazard = _find(name, arguments)
-    if hazard is None and name in _NODE and arguments:
+    danger = _find(name, arguments)
+    if danger is None and name in _NODE and arguments:
         # `yarn prisma …` runs a package's program.
-        hazard = _find(arguments[0], arguments[1:], general=False)
-    if hazard and hazard.would == DROP:
+        danger = _find(arguments[0], arguments[1:], general=False)
+    if danger and danger.would == DROP:
         settings = (f"{variable}={value[:20]}" for variable, value in effects.call.env.items())
-        if (
-            any(map(_FOR_TESTS.fullmatch, (*arguments, *settings)))
-            and hazard.programs in _FRAMEWORKS
-        ):
+        is_for_tests = any(map(_FOR_TESTS.fullmatch, (*arguments, *settings)))
+        if is_for_tests and danger.programs in _FRAMEWORKS:
             return  # A framework rebuilds its test database on every run.
-    if hazard:
-        effects.concerns.append(Concern(hazard.decision, hazard.would))
+    if danger and danger.decision == "deny":
+        effects.deny(danger.would)
+    elif danger:
+        effects.ask(danger.would)
     elif _DESTRUCTIVE_SCRIPT.fullmatch(script):
         effects.ask("run a script whose name says that it destroys something")
     elif _client_deletes(effects.call, arguments, workspace):
         effects.ask("delete something that a service keeps, to judge by its verb")
 
 
-def _client_deletes(call: Call, arguments: Sequence[str], workspace: str) -> bool:
+def _client_deletes(call: ShellCall, arguments: Sequence[str], workspace: str) -> bool:
     name = call.program
     if name in _NODE - {"npm"} and arguments and not _NODE_COMMAND.fullmatch(arguments[0]):
         name, *arguments = arguments
@@ -298,31 +294,23 @@ def _client_deletes(call: Call, arguments: Sequence[str], workspace: str) -> boo
     return deletes(name, arguments) and not is_projects_own(name, call, workspace)
 
 
-def _find(name: str, arguments: Sequence[str], *, general: bool = True) -> Hazard | None:
-    table = _by_program()
+def _find(name: str, arguments: Sequence[str], *, general: bool = True) -> Danger | None:
+    dangers = _by_program().get(name, [])
+    if general and name not in EXEMPT:
+        dangers = dangers + _by_program()["*"]
     readings = [" ".join(words[:8]) + " " for words in subcommands(arguments)]
-    for hazard in table.get(name, ()):
-        if _applies(hazard, readings, arguments):
-            return hazard
-    if not general or name in EXEMPT:
-        return None
-    return next((h for h in table["*"] if _applies(h, readings, arguments)), None)
+    return next((each for each in dangers if _applies(each, readings, arguments)), None)
 
 
-def _applies(hazard: Hazard, readings: Sequence[str], arguments: Sequence[str]) -> bool:
+def _applies(danger: Danger, readings: Sequence[str], arguments: Sequence[str]) -> bool:
     def given(pattern: str) -> bool:
         return any(map(_compiled(pattern).fullmatch, arguments))
 
-    if hazard.verbs and not any(map(_compiled(f"(?:{hazard.verbs}) ").match, readings)):
+    if danger.verbs and not any(map(_compiled(f"(?:{danger.verbs}) ").match, readings)):
         return False
-    return (not hazard.given or given(hazard.given)) and not (
-        hazard.unless and given(hazard.unless)
-    )
-
-
-@cache
-def _compiled(pattern: str) -> re.Pattern[str]:
-    return re.compile(pattern)
+    if danger.given and not given(danger.given):
+        return False
+    return not (danger.unless and given(danger.unless))
 
 
 def request(effects: Effects) -> None:
@@ -338,7 +326,7 @@ def request(effects: Effects) -> None:
 
 
 def destructive_statement(sql: str) -> str:
-    """The start of the first one, or empty."""
+    """The start of the first statement that destroys data, or empty."""
     sql = sql[:MAX_SQL_CHARS]
     if found := destructive_method(sql):
         return found
@@ -347,17 +335,16 @@ def destructive_statement(sql: str) -> str:
     for statement in re.split(r";|\n(?=\\|(?i:drop|truncate|flush))", code):
         if own and own.intersection(_DROPS_ONE.findall(statement)):
             continue
-        # The `WHERE` of a subquery bounds nothing.
-        unbounded = _ROWS.match(statement) and not _BOUNDED.search(_outer(statement))
+        unbounded = _ROWS.match(statement) and not _is_bounded(statement)
         if unbounded or _ALWAYS.match(statement):
             return " ".join(statement.split(maxsplit=6)[:6])[:60]
     return ""
 
 
-def _outer(statement: str) -> str:
-    if statement.lstrip()[:4].lower() == "with":
-        return statement
-    return _INNER.sub("()", statement)
+def _is_bounded(statement: str) -> bool:
+    if statement.lstrip()[:4].lower() != "with":
+        statement = _INNER.sub("()", statement)  # The `WHERE` of a subquery bounds nothing.
+    return bool(_BOUNDED.search(statement))
 
 
 def destructive_method(code: str) -> str:
@@ -376,10 +363,10 @@ def client(effects: Effects) -> None:
     call = effects.call
     texts = [re.sub(r"^(--[\w-]+=|-[ceqQ])", "", word) for word in call.argv[1:100]]
     if call.program in ("redis-cli", "valkey-cli"):
-        judge_sql(effects, call.stdin)  # The catalog knows a verb from a key.
+        judge_sql(effects, call.stdin)  # `DANGERS` knows a verb from a key.
     elif call.program not in EMBEDDED:
         judge_sql(effects, *texts, call.stdin)
     elif any(map(destructive_statement, (*texts, call.stdin))):
         # The database is a file, so where it lies decides.
-        file = next(iter(read_options(call.argv[1:], "-cmd -init -c").operands), ":memory:")
+        file = read_options(call.argv[1:], "-cmd -init -c").operand(0)
         effects.touch("" if file == ":memory:" else file, "edit")

@@ -1,7 +1,4 @@
-"""Follows the git commands of one call, and asks about those that drop unpushed commits.
-
-A repository's refs as the commands of one call would leave them, and the commits that go.
-"""
+"""Follows the git commands of one call, and asks about those that drop unpushed commits."""
 
 import os
 import re
@@ -13,7 +10,7 @@ from pathlib import Path
 
 from knockon.gate.effects import Effects
 from knockon.gate.targets import exists
-from knockon.shell.model import SOME, Call, exact, locate
+from knockon.shell.model import SOME, ShellCall, exact, locate
 from knockon.shell.options import Options, read_options
 from knockon.workspace.git.repository import Repository, read_text, run_git
 
@@ -21,7 +18,6 @@ _DROPPING_EDITOR = re.compile(r"\bdrop\b|[\d/$]d\b")
 _CREATES = "-b -B -c -C --create --force-create --orphan"
 _RESETS = "-B -C --force-create"
 _PRUNES_TAGS = "-P --prune-tags"
-
 HEADS = "refs/heads/"
 _BUDGET_S = 2.0
 _MAX_COMMITS = 1000
@@ -35,9 +31,10 @@ class NoAnswer(Exception):
 
 
 class Refs:
-    """It only reads the repository. A tip is a commit's id, or empty if that is not known.
+    """A repository's refs as the call's commands so far would leave them. It only reads git.
 
-    A commit that the call itself makes has no id yet, so its tip is its parent's, then `+N`.
+    A tip is a commit's id, or empty if that is not known. A commit that the call itself makes has
+    no id yet, so its tip is its parent's, then `+N`.
     """
 
     def __init__(self, repository: Repository) -> None:
@@ -62,15 +59,15 @@ class Refs:
         found = _REVISION.fullmatch(revision)
         if not found or not exact(revision) or revision.startswith("-") or "\0" in revision:
             return ""
-        name, steps = found[1], found[2] or ""
-        if steps.startswith("@{"):
-            if name in ("", "HEAD", "@") and steps.startswith(("@{u", "@{push")):
+        name, suffix = found[1], found[2] or ""
+        if suffix.startswith("@{"):
+            if name in ("", "HEAD", "@") and suffix.startswith(("@{u", "@{push")):
                 name = self.head.removeprefix(HEADS)
         elif (ref := self.full_name(name)) in self.tips:
-            if not steps:
+            if not suffix:
                 return self.tips[ref]
             name = self.tips[ref].partition("+")[0]
-        return self._try("rev-parse", "--verify", "--quiet", f"{name}{steps}^{{commit}}")
+        return self._try("rev-parse", "--verify", "--quiet", f"{name}{suffix}^{{commit}}")
 
     def full_name(self, name: str) -> str:
         if name in ("HEAD", "@"):
@@ -83,7 +80,17 @@ class Refs:
         return self._previous or self._try("rev-parse", "--abbrev-ref", "@{-1}")
 
     def switch(self, head: str) -> None:
-        self._previous, self.head = self.head.removeprefix(HEADS), head
+        self._previous = self.head.removeprefix(HEADS)
+        self.head = head
+
+    def start_rebase(self, branch: str) -> None:
+        self.head = self.full_name(branch)
+
+    def remove_renamed(self, old: str, new: str) -> None:
+        """A branch's old name goes, and HEAD follows it to the new one."""
+        self.tips.pop(old, None)
+        if self.head == old:
+            self.head = new
 
     def commit(self) -> None:
         self._made += 1
@@ -119,9 +126,10 @@ class Refs:
             lost.update(self._ask("rev-list", *limits, "--stdin", stdin=revisions).split())
         is_on_branch = self.head not in ("HEAD", without)
         successor = replacement or (self.tips.get(self.head, "") if is_on_branch else "")
-        if lost and (new := successor.partition("+")[0]):
+        new = successor.partition("+")[0]
+        if lost and new:
             lost.difference_update(re.findall(r"- (\w+)", self._try("cherry", new, commit)))
-        return len(lost - self.picked) + bool(made)
+        return len(lost - self.picked) + (1 if made else 0)
 
     def common_ancestor(self, one: str, other: str) -> str:
         return self._try("merge-base", one.partition("+")[0], other.partition("+")[0])
@@ -136,8 +144,9 @@ class Refs:
 
     def _ask(self, *arguments: str, stdin: str = "") -> str:
         left_s = self._ends_at - time.monotonic()
-        top, text = self.repository.top, stdin.encode()
-        output = run_git(top, *arguments, stdin=text, deadline_s=left_s) if left_s > 0 else None
+        if left_s <= 0:
+            raise NoAnswer
+        output = run_git(self.repository.top, *arguments, stdin=stdin.encode(), deadline_s=left_s)
         if output is None:
             raise NoAnswer
         return os.fsdecode(output).strip()
@@ -150,12 +159,12 @@ def has_unpushed(top: str) -> bool:
     return is_repository and run_git(Path(top), *arguments, deadline_s=_BUDGET_S) != b""
 
 
-class Branches:
-    """Serves one ruling. Git is asked only once a command comes that could drop a commit."""
+class RefTracker:
+    """The `Refs` of each repository in one call. Git is asked only once a commit could go."""
 
     def __init__(self) -> None:
         self._refs: dict[Repository, Refs] = {}
-        self._waiting: dict[Repository, list[Call]] = {}
+        self._waiting: dict[Repository, list[ShellCall]] = {}
 
     def judge(self, effects: Effects) -> None:
         """`effects.call` is `git VERB …`, without the options that came before the verb."""
@@ -163,13 +172,14 @@ class Branches:
         command = _COMMANDS.get(call.argv[1])
         if command is None:
             return
-        options, repository = command.options(call), _repository(call)
-        if repository is None or not all(map(exact, options.operands)):
-            if _deletes_by_force(call.argv[1], options):
-                effects.ask("delete a branch, merged or not. Git's own data is in no snapshot")
-                return
-            if repository is None:
-                return
+        options = command.options(call)
+        repository = _repository(call)
+        is_unknown = repository is None or not all(map(exact, options.operands))
+        if is_unknown and _deletes_by_force(call.argv[1], options):
+            effects.ask("delete a branch, merged or not. Git's own data is in no snapshot")
+            return
+        if repository is None:
+            return
         waiting = self._waiting.setdefault(repository, [])
         if not _may_drop(call, options, repository):
             waiting.append(call)
@@ -180,8 +190,8 @@ class Branches:
             refs = self._refs[repository]
             while waiting:
                 earlier = waiting.pop(0)
-                step = _COMMANDS[earlier.argv[1]]
-                step.apply(refs, earlier, step.options(earlier))
+                known = _COMMANDS[earlier.argv[1]]
+                known.apply(refs, earlier, known.options(earlier))
             count = command.apply(refs, call, options)
         except NoAnswer:
             effects.ask("move or delete a ref, and git did not say whether commits would be lost")
@@ -194,7 +204,7 @@ class Branches:
             )
 
 
-def _repository(call: Call) -> Repository | None:
+def _repository(call: ShellCall) -> Repository | None:
     folder = locate(call.cwd, call.env.get("GIT_DIR", ""))
     if call.elsewhere or not exact(folder) or not exists(folder):
         return None
@@ -208,7 +218,7 @@ def _deletes_by_force(verb: str, options: Options) -> bool:
     return verb == "branch" and is_forced
 
 
-def _may_drop(call: Call, options: Options, repository: Repository) -> bool:
+def _may_drop(call: ShellCall, options: Options, repository: Repository) -> bool:
     verb = call.argv[1]
     if verb in ("checkout", "switch") and not options.has(_RESETS):
         return not read_text(repository.private / "HEAD").startswith("ref: ")
@@ -221,18 +231,14 @@ def _may_drop(call: Call, options: Options, repository: Repository) -> bool:
     return verb == "update-ref" or options.has(_COMMANDS[verb].dropping)
 
 
-def _edits_to_drop(call: Call) -> bool:
+def _edits_to_drop(call: ShellCall) -> bool:
     is_interactive = "-i" in call.argv or "--interactive" in call.argv
     fallback = call.env.get("GIT_EDITOR", "") if is_interactive else ""
     return bool(_DROPPING_EDITOR.search(call.env.get("GIT_SEQUENCE_EDITOR", fallback)[:1000]))
 
 
-def _operand(options: Options, at: int) -> str:
-    return next(iter(options.operands[at:]), "HEAD")
-
-
-def _reset(refs: Refs, call: Call, options: Options) -> int:
-    tip = refs.resolve(_operand(options, 0))
+def _reset(refs: Refs, call: ShellCall, options: Options) -> int:
+    tip = refs.resolve(options.operand(0, "HEAD"))
     if options.has("--hard --keep --merge"):
         return refs.move(refs.head, tip)
     if tip and len(options.operands) == 1 and "--" not in call.argv:
@@ -240,8 +246,8 @@ def _reset(refs: Refs, call: Call, options: Options) -> int:
     return 0
 
 
-def _checkout(refs: Refs, call: Call, options: Options) -> int:
-    name, created = _operand(options, 0), options.value(_CREATES)
+def _checkout(refs: Refs, call: ShellCall, options: Options) -> int:
+    name, created = options.operand(0, "HEAD"), options.value(_CREATES)
     takes_paths = "--" in call.argv[:-1] or len(options.operands) > 1 or options.has("-p --patch")
     if takes_paths and not created:
         return 0
@@ -249,7 +255,8 @@ def _checkout(refs: Refs, call: Call, options: Options) -> int:
         name = refs.previous()
     is_branch = HEADS + name in refs.tips and not options.has("-d --detach")
     tip = refs.tips[HEADS + name] if is_branch else refs.resolve(name)
-    count, head = 0, "HEAD"
+    count = 0
+    head = "HEAD"
     if created:
         head = HEADS + created
         count = _set(refs, head, "" if options.has("--orphan") else tip)
@@ -273,23 +280,23 @@ def _set(refs: Refs, ref: str, tip: str) -> int:
     return max((refs.dropped(refs.tips[each], without=each) for each in others), default=0)
 
 
-def _branch(refs: Refs, _: Call, options: Options) -> int:
+def _branch(refs: Refs, _: ShellCall, options: Options) -> int:
     names = options.operands
     if not names or options.has("-r --remotes -l --list -u --set-upstream-to --contains --merged"):
         return 0
     if options.has("-d -D --delete"):
         return sum(_set(refs, HEADS + name, "") for name in names)
     if options.has("-m -M --move -c -C --copy"):
-        source, ref = HEADS + names[0] if names[1:] else refs.head, HEADS + names[-1]
+        source = HEADS + names[0] if names[1:] else refs.head
+        ref = HEADS + names[-1]
         count = _set(refs, ref, refs.tips.get(source, ""))
         if source != ref and options.has("-m -M --move"):
-            refs.tips.pop(source, None)
-            refs.head = ref if refs.head == source else refs.head
+            refs.remove_renamed(source, ref)
         return count
     return _create(refs, HEADS + names[0], options)
 
 
-def _tag(refs: Refs, _: Call, options: Options) -> int:
+def _tag(refs: Refs, _: ShellCall, options: Options) -> int:
     if options.has("-d --delete"):
         return sum(_set(refs, f"refs/tags/{name}", "") for name in options.operands)
     if not options.operands or options.has("-l --list --contains --points-at -v"):
@@ -298,14 +305,14 @@ def _tag(refs: Refs, _: Call, options: Options) -> int:
 
 
 def _create(refs: Refs, ref: str, options: Options) -> int:
-    tip = refs.resolve(_operand(options, 1))
+    tip = refs.resolve(options.operand(1, "HEAD"))
     if options.has("-f --force"):
         return _set(refs, ref, tip)
     refs.tips.setdefault(ref, tip)
     return 0
 
 
-def _update_ref(refs: Refs, call: Call, options: Options) -> int:
+def _update_ref(refs: Refs, call: ShellCall, options: Options) -> int:
     updates = [options.operands[:1] if options.has("-d") else options.operands[:2]]
     if options.has("--stdin"):
         if not exact(call.stdin):
@@ -318,7 +325,7 @@ def _update_ref(refs: Refs, call: Call, options: Options) -> int:
     return count
 
 
-def _fetch(refs: Refs, _: Call, options: Options) -> int:
+def _fetch(refs: Refs, _: ShellCall, options: Options) -> int:
     # It is not known which tags the remote has.
     count = _set(refs, f"refs/tags/{SOME}", "") if options.has(_PRUNES_TAGS) else 0
     for refspec in options.operands[1:]:
@@ -334,39 +341,39 @@ def _fetch(refs: Refs, _: Call, options: Options) -> int:
     return count
 
 
-def _rebase(refs: Refs, call: Call, options: Options) -> int:
+def _rebase(refs: Refs, call: ShellCall, options: Options) -> int:
     if options.has("--skip"):
         states = (refs.repository.private / f"rebase-{kind}" for kind in ("merge", "apply"))
         branch = "".join(read_text(state / "head-name") for state in states)
         return min(1, refs.dropped(refs.resolve("REBASE_HEAD"), without=branch))
     if options.operands[1:]:
-        refs.head = refs.full_name(options.operands[1])
+        refs.start_rebase(options.operands[1])
     tip = refs.tips.get(refs.head, "")
     if _edits_to_drop(call):
         return min(1, refs.dropped(tip, without=refs.head))
     if not options.has("--onto") or options.has("--root"):
         return 0
     # The commits after the upstream are made again. Those up to it are left behind.
-    upstream = refs.resolve(next(iter(options.operands), "@{upstream}"))
+    upstream = refs.resolve(options.operand(0, "@{upstream}"))
     left = refs.common_ancestor(upstream, tip) if upstream else tip
     return refs.dropped(left, replacement=refs.resolve(options.value("--onto")), without=refs.head)
 
 
-def _worktree(refs: Refs, call: Call, options: Options) -> int:
+def _worktree(refs: Refs, call: ShellCall, options: Options) -> int:
     if options.has("-B"):
-        return _set(refs, HEADS + options.value("-B"), refs.resolve(_operand(options, 2)))
+        return _set(refs, HEADS + options.value("-B"), refs.resolve(options.operand(2, "HEAD")))
     if options.operands[:1] != ["remove"]:
         return 0
     other = Repository.at(Path(locate(call.cwd, options.operands[-1])))
     return refs.dropped(other.resolve("HEAD")) if other else 0
 
 
-def _commit(refs: Refs, _call: Call, _options: Options) -> int:
+def _commit(refs: Refs, _call: ShellCall, _options: Options) -> int:
     refs.commit()
     return 0
 
 
-def _push(refs: Refs, _: Call, options: Options) -> int:
+def _push(refs: Refs, _: ShellCall, options: Options) -> int:
     if options.has("--all --mirror"):
         refs.kept.update(tip for ref, tip in refs.tips.items() if ref.startswith(HEADS))
     elif not options.has("-d --delete") and (options.operands[1:] or not options.has("--tags")):
@@ -375,13 +382,13 @@ def _push(refs: Refs, _: Call, options: Options) -> int:
     return 0
 
 
-def _merge(refs: Refs, _: Call, options: Options) -> int:
+def _merge(refs: Refs, _: ShellCall, options: Options) -> int:
     if not options.has("--squash"):
         refs.kept.update(map(refs.resolve, options.operands))
     return 0
 
 
-def _cherry_pick(refs: Refs, _: Call, options: Options) -> int:
+def _cherry_pick(refs: Refs, _: ShellCall, options: Options) -> int:
     if options.operands and not options.has("-n --no-commit"):
         refs.picked.update(map(refs.resolve, options.operands))
         refs.commit()
@@ -390,13 +397,14 @@ def _cherry_pick(refs: Refs, _: Call, options: Options) -> int:
 
 @dataclass(frozen=True, slots=True)
 class _Command:
-    apply: Callable[[Refs, Call, Options], int]
-    """Changes the refs as the command would, and counts the commits that it drops."""
+    """How one git command changes the refs. `apply` does so, and counts the dropped commits."""
+
+    apply: Callable[[Refs, ShellCall, Options], int]
     valued: str = ""
     dropping: str = ""
     """The options without which it drops nothing."""
 
-    def options(self, call: Call) -> Options:
+    def options(self, call: ShellCall) -> Options:
         return read_options(call.argv[2:], self.valued)
 
 

@@ -5,7 +5,8 @@ import re
 from collections.abc import Sequence
 
 from knockon.gate.targets import exists, read_small, within
-from knockon.shell.model import Call, locate
+from knockon.shell.model import ShellCall, locate
+from knockon.text import as_text
 
 
 def _words(text: str) -> frozenset[str]:
@@ -139,7 +140,7 @@ def _is_deletion(parts: list[str], before: list[str]) -> bool:
     return not _DELETES.isdisjoint(parts) or (has_noun and not _EMPTIES.isdisjoint(parts))
 
 
-def is_projects_own(name: str, call: Call, workspace: str) -> bool:
+def is_projects_own(name: str, call: ShellCall, workspace: str) -> bool:
     """Whether the program is a file, a package or a declared command of the workspace."""
     if call.elsewhere:
         return False
@@ -153,13 +154,13 @@ def is_projects_own(name: str, call: Call, workspace: str) -> bool:
         rf"""(?m)^\s*["']?{re.escape(name)}["']?\s*=\s*["'][\w.]+:|"{re.escape(name)}"\s*:\s*"""
         r""""(?![\^~*<>=\d]|latest|next|workspace:|npm:|catalog:)"""
     )
+    modules = (f"{package}/__main__.py", f"{package}/__init__.py", f"{package}.py")
+    runs_module = any(wrapper[0] == "python" for wrapper in call.wrappers[-1:])
     for folder in {workspace, call.cwd}:
-        modules = (f"{package}/__main__.py", f"{package}/__init__.py", f"{package}.py")
-        runs_module = any(wrapper[0] == "python" for wrapper in call.wrappers[-1:])
-        places = (os.path.join(folder, top, module) for top in ("", "src") for module in modules)
-        if runs_module and any(map(exists, places)):
+        paths = (os.path.join(folder, top, module) for top in ("", "src") for module in modules)
+        if runs_module and any(map(exists, paths)):
             return True
-        manifests = (read_small(f"{folder}/{file}") for file in ("pyproject.toml", "package.json"))
-        if any(declared.search(text.decode(errors="replace")) for text in manifests):
+        manifests = (f"{folder}/pyproject.toml", f"{folder}/package.json")
+        if any(declared.search(as_text(read_small(file))) for file in manifests):
             return True
     return False

@@ -10,7 +10,7 @@ from tree_sitter import Node
 
 from knockon.gate.ruling import GateContext
 from knockon.shell.limits import Budget, TooMuch
-from knockon.shell.model import Argv, Call, Scope
+from knockon.shell.model import Argv, Scope, ShellCall
 from knockon.shell.options import read_options
 from knockon.shell.parsing import HEREDOC, HERESTRING, STRING, Script, parse
 from knockon.shell.reader import ShellReader
@@ -102,13 +102,13 @@ def outlives_copy(text: str, context: GateContext) -> bool:
     return any(installs(call) or _changes_repository(call) for call in calls_in(text, context))
 
 
-def calls_in(text: str, context: GateContext) -> list[Call]:
+def calls_in(text: str, context: GateContext) -> list[ShellCall]:
     reader = ShellReader(context.workspace, context.environ)
     reader.read(text, Scope(cwd=context.workspace, variables={"HOME": context.home}))
     return [call for call in reader.reading.calls if not (call.redirect or call.elsewhere)]
 
 
-def installs(call: Call) -> bool:
+def installs(call: ShellCall) -> bool:
     """Whether it installs, removes or builds packages."""
     options = read_options(call.argv[1:], "-C --directory --prefix --cwd --filter --project")
     if options.has("--help --version --dry-run"):
@@ -119,7 +119,7 @@ def installs(call: Call) -> bool:
     return any(verb in _INSTALLS.get(call.program, "").split() for verb in verbs)
 
 
-def _changes_repository(call: Call) -> bool:
+def _changes_repository(call: ShellCall) -> bool:
     options = read_options(call.argv[1:], "-C -c --git-dir --work-tree", stop=True)
     return call.program == "git" and not _GIT_READS.fullmatch(" ".join(options.operands))
 
