@@ -233,7 +233,7 @@ async def ask(app: FastAPI, route: str, query: dict[str, object]) -> tuple[float
 async def measure(fleets: list[Fleet], repeats: int, limit: int) -> None:
     apps, rng = [FastAPI() for _ in fleets], random.Random(1)
     for app, fleet in zip(apps, fleets, strict=True):
-        add_history_routes(app, Reader.of_fleet(fleet))
+        add_history_routes(app, Reader(fleet))
     askers = list(map(questions, fleets))
     gc.freeze()  # As a server does when it starts.
     print("| Query | Rows | Wall, ms | CPU, ms | CPU ratio |\n|---|--:|--:|--:|--:|")

@@ -126,7 +126,7 @@ def test_no_way_in_changes_a_byte_of_a_later_releases_state(make_project, was_ki
     with pytest.raises(KnockonError, match="Upgrade Knockon"), knockon.connect(project.root):
         pass
     fleet = open_fleet(None)
-    assert not Follower(state_home(), fleet).step()
+    assert not Follower(state_home(), fleet).copy_batches()
     fleet.driver.close()
 
     assert contents(state) == before

@@ -8,7 +8,7 @@ import pytest
 
 from knockon.client.undo_request import UndoRequest
 from knockon.errors import KnockonError
-from knockon.history.blame.authorship import Annals
+from knockon.history.blame.authorship import EditLogs
 from knockon.history.blame.lines import line_hash
 from knockon.history.fleet.sources import open_fleet
 from knockon.runtime.recording.actions import Call, Outcome
@@ -26,7 +26,7 @@ def desk(make_desk):
 
 
 def noted(desk):
-    desk.annals()
+    desk.logs()
     events = desk.runtime.state.log.after(0, limit=10_000)
     return [event for event in events if event.type == "authorship.noted"]
 
@@ -231,12 +231,12 @@ def test_only_the_same_repository_matches_by_whichever_address(make_desk):
     clone = ours.elsewhere({"cart.py": CART + MEAN})
     with closing((fleet := open_fleet(None)).driver):
         other.send(fleet)
-        answer = ours.answer(clone=clone, annals=Annals(fleet=fleet))
+        answer = ours.answer(clone=clone, logs=EditLogs(fleet=fleet))
         assert by_action(answer) == {None: ["cart.py:12-15"]}
         assert "recorded in https://git.example.invalid/shop/fork.git" in answer["notes"][0]
 
         store = runner.send(fleet)
-        (action,) = ours.answer(clone=clone, annals=Annals(fleet=fleet))["actions"]
+        (action,) = ours.answer(clone=clone, logs=EditLogs(fleet=fleet))["actions"]
         assert action["global_id"] == f"{store}:{author}"
 
 
@@ -296,7 +296,7 @@ def test_a_shallow_clone_answers_and_says_what_it_lacks(desk, tmp_path):
     assert answer["notes"][1].endswith("logo.png.")
 
 
-def test_a_revision_is_never_an_option_and_bad_places_are_explained(desk, tmp_path):
+def test_a_revision_is_never_an_option_and_bad_paths_or_lines_are_explained(desk, tmp_path):
     repository = Revisions.around(desk.top)
     for revision in (f"--output={tmp_path}/written", "-h", "", "a\0b", "HEAD\n--all"):
         with pytest.raises(KnockonError, match="is not a revision"):

@@ -146,23 +146,23 @@ def test_a_fleet_in_a_newer_format_is_refused_untouched(throwaway_home, cluster,
 def test_following_takes_in_new_and_growing_logs_past_a_broken_one_and_then_rests(
     cluster, fleet, tmp_path
 ):
-    home, broken = tmp_path / "state", tmp_path / "state" / "broken"
+    state, broken = tmp_path / "state", tmp_path / "state" / "broken"
     broken.mkdir(parents=True)
     (broken / "log.sqlite").write_text("not a database" * 100)
-    follower, one = Follower(home, fleet), record(home / "one", 250)
+    follower, one = Follower(state, fleet), record(state / "one", 250)
 
     def follow():
-        while follower.step():
+        while follower.copy_batches():
             pass
         return {each.workspace: fleet.cursor(each.store) for each in fleet.sources()}
 
     assert follow() == {"one": 250}
-    record(home / "one", 1)
-    record(home / "two", 2)
-    saved = (home / "one" / "log.sqlite").read_bytes()
+    record(state / "one", 1)
+    record(state / "two", 2)
+    saved = (state / "one" / "log.sqlite").read_bytes()
     assert follow() == {"one": 251, "two": 2}
-    assert (home / "one" / "log.sqlite").read_bytes() == saved
+    assert (state / "one" / "log.sqlite").read_bytes() == saved
     assert fleet.catalog(one.store).count("action") == 251
     before = cluster.transactions
-    assert not follower.step()
+    assert not follower.copy_batches()
     assert cluster.transactions == before

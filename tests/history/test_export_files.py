@@ -66,11 +66,21 @@ def test_a_repeat_adds_nothing_and_a_longer_export_adds_the_rest(shop):
     [
         lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
         lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+        lambda text: ("\ufeff" + text).encode("utf-16-be"),
+        lambda text: gzip.compress(text.encode("utf-16")),
         lambda text: text.rstrip().encode(),
         lambda text: text.replace("\n", "\n\n").encode(),
         lambda text: gzip.compress(text.encode("utf-8-sig")),
     ],
-    ids=["BOM and CRLF", "UTF-16", "no last newline", "blank lines", "gzip under another name"],
+    ids=[
+        "BOM and CRLF",
+        "UTF-16",
+        "big-endian UTF-16",
+        "UTF-16 in gzip",
+        "no last newline",
+        "blank lines",
+        "gzip under another name",
+    ],
 )
 def test_an_export_reads_the_same_however_it_was_saved(shop, save):
     file = export(shop)

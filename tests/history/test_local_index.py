@@ -13,9 +13,14 @@ from tests.support.pasts import Past, Routes, fleet_of
 from tests.support.planning import text_of
 
 
+def catch_up(reader):
+    while not reader.index_batch(reader.last_seq(reader.own.store)):
+        pass
+
+
 def indexed(past):
     with closing(past.reader()) as reader:
-        reader.catch_up()
+        catch_up(reader)
         return rows(reader.driver)
 
 
@@ -23,7 +28,7 @@ def test_the_rows_are_the_same_whether_they_kept_up_or_were_built_long_after(tmp
     past = Past(tmp_path / "shop")
     record = past.record
     with closing(past.reader()) as reader:
-        past.record = lambda *fact: (record(*fact), reader.catch_up())[0]
+        past.record = lambda *fact: (record(*fact), catch_up(reader))[0]
         past.wander(1, 150)
         kept_up = rows(reader.driver)
 
@@ -40,14 +45,14 @@ def test_a_damaged_file_is_built_again(tmp_path):
     assert indexed(past) == whole
 
     with closing(past.reader()) as reader:
-        reader.catch_up()
+        catch_up(reader)
         with file.open("r+b") as pages:
             pages.seek(8192)
             pages.write(b"\xff" * (file.stat().st_size - 8192))
         for _ in range(2):
             with pytest.raises(UnavailableError, match="being built again from the log"):
                 rows(reader.driver)
-        reader.catch_up()
+        catch_up(reader)
         assert rows(reader.driver) == whole
 
 
@@ -65,7 +70,7 @@ def test_a_log_that_was_restored_and_went_on_differently_is_indexed_afresh(tmp_p
     past.act("kept.py")
 
     with closing(past.reader()) as reader:
-        reader.catch_up()
+        catch_up(reader)
         found = [Queries(reader).actions(Query(path=each)) for each in ("lost.py", "kept.py")]
 
     assert [len(each["items"]) for each in found] == [0, 1]
@@ -77,7 +82,7 @@ def test_events_whose_rows_overflow_one_transaction_are_indexed_in_several(tmp_p
         past.act(*(f"{n}/a/b/c/d/e/f/g/h/i.py" for n in range(200)))
 
     with closing(past.reader()) as reader:
-        reader.catch_up()
+        catch_up(reader)
         assert len(Queries(reader).actions(Query(path="7/a"))["items"]) == 45
 
 
@@ -85,8 +90,8 @@ def test_plain_queries_do_not_wait_for_the_index_and_answer_as_it_does(watch):
     project = watch(only=[])
     past = Past(None, state=project.runtime.state).wander(3, 120)
     project.restart()
-    home = project.parts.history
-    routes = Routes(home.reader, home, project.run)
+    history = project.parts.history
+    routes = Routes(history.reader, history, project.run)
     asked = [("actions", {}), ("actions", {"session": "s2"}), ("findings", {"all": True})]
     asked += [("findings", {}), ("actions", {"after": 10**9})]
 
@@ -111,8 +116,8 @@ def without(names, answer):
 
 def test_a_query_sees_what_was_just_acknowledged_and_a_fleet_answers_the_same(watch, tmp_path):
     project = watch(only=["syntax", "imports"])
-    home, past = project.parts.history, Past(None, state=project.runtime.state)
-    routes, store = Routes(home.reader, home, project.run), past.source.store
+    history, past = project.parts.history, Past(None, state=project.runtime.state)
+    routes, store = Routes(history.reader, history, project.run), past.source.store
     project.edit({"README.md": "New\n"})
     assert routes.ids("actions", order="newest") == ["a1"]
     project.replace("shop/cart.py", "def total", "def subtotal")

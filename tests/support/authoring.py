@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from knockon.history.blame.authorship import Annal, Annals
+from knockon.history.blame.authorship import EditLog, EditLogs
 from knockon.history.blame.blame import blame_commits, blame_line
 from knockon.runtime.recording.actions import Call
 from knockon.workspace.git.commits import Revisions
@@ -107,27 +107,27 @@ class Desk(Watched):
         commit(clone)
         return clone
 
-    def annals(self):
+    def logs(self):
         self.run(self.runtime.authorship.catch_up())
         state = self.runtime.state
-        return Annals(own=Annal(state.source, state.log.driver, is_own=True))
+        return EditLogs(own=EditLog(state.source, state.log.driver, is_own=True))
 
     def send(self, fleet):
-        self.annals()
+        self.logs()
         (self.runtime.state.folder / "config.json").write_text(
             self.runtime.state.config.model_dump_json()
         )
         copy_all(self.runtime.state.folder, fleet)
         return self.runtime.state.source.store
 
-    def answer(self, *revisions, line=None, clone=None, annals=None):
-        repository, annals = Revisions.around(clone or self.top), annals or self.annals()
+    def answer(self, *revisions, line=None, clone=None, logs=None):
+        repository, logs = Revisions.around(clone or self.top), logs or self.logs()
         commits = repository.commits(revisions or ["HEAD"])
         if line is None:
-            return blame_commits(annals, repository, commits)
+            return blame_commits(logs, repository, commits)
         path, _, number = line.rpartition(":")
         is_range = ".." in "".join(revisions)
-        return blame_line(annals, repository, commits, [path], int(number), is_range=is_range)
+        return blame_line(logs, repository, commits, [path], int(number), is_range=is_range)
 
     def blame(self, *revisions, **options):
         return by_action(self.answer(*revisions, **options))

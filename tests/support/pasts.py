@@ -138,7 +138,7 @@ class Routes:
 
     @classmethod
     def of(cls, fleet):
-        return cls(Reader.of_fleet(fleet))
+        return cls(Reader(fleet))
 
     def get(self, route, status=200, **query):
         scope = {"type": "http", "method": "GET", "path": f"/v1/{route}", "role": "read"}

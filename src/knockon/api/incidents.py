@@ -11,7 +11,7 @@ from pydantic import Field
 from knockon.api.access import needs
 from knockon.api.replies import reply
 from knockon.errors import KnockonError
-from knockon.history.blame.authorship import Annal, Annals
+from knockon.history.blame.authorship import EditLog, EditLogs
 from knockon.history.blame.blame import action_row
 from knockon.history.blame.incidents import trace
 from knockon.history.fleet.fleet import Fleet
@@ -48,8 +48,8 @@ def add_incident_routes(
     def attribute(report: Report, workspace: str, only: str) -> Json:
         stores = reader.stores(workspace)
         git = Revisions.around(repository) if repository else None
-        annals = Annals(fleet=fleet, workspace=workspace)
-        incident = trace(report, annals, git, redactor, repository=only)
+        logs = EditLogs(fleet=fleet, workspace=workspace)
+        incident = trace(report, logs, git, redactor, repository=only)
         if incident is None:
             raise KnockonError(
                 "No recorded action changed any of the reported files. Import that workspace's "
@@ -64,7 +64,7 @@ def add_incident_routes(
         for cause in view["causes"]:
             store, action = home_of(cause["action"], home.store)
             source = fleet.source(store) or Source(store=store, workspace="")
-            cause |= action_row(Annal(source, fleet.store_driver(store)), action)
+            cause |= action_row(EditLog(source, fleet.store_driver(store)), action)
         return view
 
     @app.post("/v1/observations", **needs("agent"))

@@ -119,7 +119,7 @@ class LocalHistory:
 
     async def _step(self, goal: int) -> bool:
         async with self._indexing:
-            return await in_thread(lambda: self.reader.step(goal))
+            return await in_thread(lambda: self.reader.index_batch(goal))
 
 
 def _page(records: Iterator[R], limit: int) -> tuple[list[R], int | None]:

@@ -45,7 +45,7 @@ class Listening:
 def create_history_app(fleet: Fleet, repository: Path | None = None) -> FastAPI:
     app = FastAPI(title="Knockon history", version="1", openapi_url=None)
     explain_errors(app)
-    reader = Reader.of_fleet(fleet)
+    reader = Reader(fleet)
     add_history_routes(app, reader)
     add_incident_routes(app, fleet, reader, repository)
     add_fleet_metrics_route(app, fleet)
@@ -113,5 +113,5 @@ async def _run(
 
 async def _follow(follower: Follower) -> None:
     while True:
-        if not await in_thread(follower.step):
+        if not await in_thread(follower.copy_batches):
             await asyncio.sleep(_LOOK_S)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from knockon.errors import KnockonError
-from knockon.history.fleet.fleet import LANES, arrival_key, lane_lengths, lane_of
+from knockon.history.fleet.fleet import SHARDS, arrival_key, shard_lengths, shard_of
 from knockon.history.reader import Reader
 from knockon.history.views import Json, timestamp
 from knockon.schemas.events import Event, from_json, plain
@@ -22,34 +22,36 @@ _AHEAD = 100
 
 @dataclass(frozen=True, slots=True)
 class Batch:
+    """Events, each with the cursor just past it, and the cursor to go on from."""
+
     events: list[tuple[int | str, Json]]
-    """Each after the cursor that lies just past it."""
     cursor: int | str
 
 
 def read_feed(reader: Reader, workspace: str, after: int | str, limit: int) -> Batch:
-    """One store's cursor is its sequence number. A fleet's is a count for each lane."""
+    """One store's cursor is its sequence number. A fleet's is a count for each shard."""
     stores = reader.stores(workspace)
-    if source := reader.home or (reader.source(workspace) if workspace else None):
+    source = reader.source(workspace) if workspace and not reader.own else reader.own
+    if source:
         return _of_store(reader, source, after, limit)
-    lengths = reader.driver.read(lane_lengths)
+    lengths = reader.driver.read(shard_lengths)
     counts = list(lengths) if after == NOW else _counts(after, lengths)
-    lanes = range(LANES) if stores is None else sorted(set(map(lane_of, stores)))
-    arrivals = heapq.merge(*(_arrivals(reader, n, counts[n], lengths[n]) for n in lanes))
-    only = stores and set(stores)
+    shards = range(SHARDS) if stores is None else sorted(set(map(shard_of, stores)))
+    arrivals = heapq.merge(*(_arrivals(reader, n, counts[n], lengths[n]) for n in shards))
+    only = set(stores or ())
     chosen: list[tuple[str, str, int]] = []
     wanted: dict[str, list[int]] = {}
-    for _, store, seq, lane in islice(arrivals, _MAX_PASSED):
-        counts[lane] += 1
+    for _, store, seq, shard in islice(arrivals, _MAX_PASSED):
+        counts[shard] += 1
         if not only or store in only:
             chosen.append((_cursor(counts), store, seq))
             wanted.setdefault(store, []).append(seq)
             if len(chosen) == limit:
                 break
     views: dict[tuple[str, int], Json] = {}
-    for source in filter(None, map(reader.source, wanted)):
-        for event in read_events(reader.store_driver(source.store), wanted[source.store]):
-            views[source.store, event.seq] = _view(source, event)
+    for each in filter(None, map(reader.source, wanted)):
+        for event in read_events(reader.store_driver(each.store), wanted[each.store]):
+            views[each.store, event.seq] = _view(each, event)
     return Batch([(cursor, views[store, seq]) for cursor, store, seq in chosen], _cursor(counts))
 
 
@@ -64,22 +66,22 @@ def _of_store(reader: Reader, source: Source, after: int | str, limit: int) -> B
 
 
 def _arrivals(
-    reader: Reader, lane: int, count: int, length: int
+    reader: Reader, shard: int, count: int, length: int
 ) -> Iterator[tuple[float, str, int, int]]:
     def read(tx: Transaction) -> list[tuple[bytes, bytes]]:
-        return tx.range(arrival_key(lane, count + 1), arrival_key(lane, length + 1), limit=_AHEAD)
+        return tx.range(arrival_key(shard, count + 1), arrival_key(shard, length + 1), limit=_AHEAD)
 
     while count < length and (rows := reader.driver.read(read)):
         count += len(rows)
         for _, value in rows:
             time, store, seq = from_json(value)
-            yield time, store, seq, lane
+            yield time, store, seq, shard
 
 
 def _counts(after: int | str, lengths: list[int]) -> list[int]:
     if after == 0:
-        return [0] * LANES
-    if re.fullmatch(rf"[0-9]{{1,18}}(-[0-9]{{1,18}}){{{LANES - 1}}}", str(after)):
+        return [0] * SHARDS
+    if re.fullmatch(rf"[0-9]{{1,18}}(-[0-9]{{1,18}}){{{SHARDS - 1}}}", str(after)):
         counts = list(map(int, str(after).split("-")))
         if all(count <= length for count, length in zip(counts, lengths, strict=True)):
             return counts

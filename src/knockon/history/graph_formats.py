@@ -6,6 +6,7 @@ from knockon.history.index.query import Query, select
 from knockon.history.index.rows import Kind
 from knockon.history.reader import Reader
 from knockon.history.views import Json
+from knockon.text import clip
 
 _MAX_NODE_BYTES = 4200
 _MAX_LABEL_CHARS = 200
@@ -16,23 +17,21 @@ _MERMAID_SHAPES = {"action": '["%s"]', "finding": '{{"%s"}}', "file": '(["%s"])'
 
 def graph(reader: Reader, around: str, depth: int, workspace: str = "") -> Json:
     """Around an action, a finding or `file:PATH`; else the latest finding, or the latest action."""
-    if not (around := around or _latest(reader, workspace)):
+    around = around or _latest(reader, workspace)
+    if not around:
         return {"nodes": [], "edges": []}
     source, node = reader.locate(around, workspace)
     catalog = reader.catalog(source.store)
-    if not node.startswith("file:"):
-        (catalog.action if node.startswith("a") else catalog.finding)(node)
+    if node.startswith("a"):
+        catalog.action(node)  # These two raise if there is none.
+    elif not node.startswith("file:"):
+        catalog.finding(node)
     elif len(node.encode("utf-8", "surrogatepass")) > _MAX_NODE_BYTES:
         raise KnockonError("No path is that long. Give one that is relative to the workspace.")
     found = neighbourhood(catalog, node, depth=depth)
-    return {
-        "nodes": [{"id": name, **fields} for name, fields in found.nodes(data=True)],
-        "edges": [
-            {"source": s, "target": t, "kind": kind} for s, t, kind in found.edges(keys=True)
-        ],
-        "store": source.store,
-        "workspace": source.workspace,
-    }
+    nodes = [{"id": name, **fields} for name, fields in found.nodes(data=True)]
+    edges = [{"source": s, "target": t, "kind": kind} for s, t, kind in found.edges(keys=True)]
+    return {"nodes": nodes, "edges": edges, "store": source.store, "workspace": source.workspace}
 
 
 def to_dot(graph: Json) -> str:
@@ -42,7 +41,7 @@ def to_dot(graph: Json) -> str:
         label, shape = _label(node).translate(_DOT_ESCAPES), _DOT_SHAPES[node["kind"]]
         lines.append(f'  {names[node["id"]]} [label="{label}", shape={shape}];')
     for edge in graph["edges"]:
-        style = ", style=dashed" * (edge["kind"] == "suspected")
+        style = ", style=dashed" if edge["kind"] == "suspected" else ""
         ends = f"{names[edge['source']]} -> {names[edge['target']]}"
         lines.append(f'  {ends} [label="{edge["kind"]}"{style}];')
     return "\n".join([*lines, "}", ""])
@@ -65,9 +64,9 @@ def _latest(reader: Reader, workspace: str) -> str:
     kinds: tuple[Kind, ...] = ("finding", "action")
     query = Query(workspace=workspace, newest_first=True, limit=1)
     for kind in kinds:
-        if reader.home:  # Its index may be behind.
+        if reader.own:  # Its index may be behind.
             reader.stores(workspace)
-            if count := reader.catalog(reader.home.store).count(kind):
+            if count := reader.catalog(reader.own.store).count(kind):
                 return f"{kind[0]}{count}"
         elif rows := select(reader, kind, query, []).rows:
             return f"{rows[0][0].store}:{kind[0]}{rows[0][0].number}"
@@ -82,6 +81,5 @@ def _names(graph: Json) -> dict[str, str]:
 
 def _label(node: Json) -> str:
     text = node["label"] if node["kind"] == "file" else f"{node['id']} {node['label']}"
-    if len(text) > _MAX_LABEL_CHARS:
-        text = text[: _MAX_LABEL_CHARS - 1] + "…"
+    text = clip(text, _MAX_LABEL_CHARS)
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

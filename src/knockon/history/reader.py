@@ -18,7 +18,7 @@ _LISTED = "GET /v1/workspaces lists them"
 
 @dataclass(frozen=True, slots=True)
 class _Workspace:
-    """Answers as a fleet of one would."""
+    """One workspace, with the methods of a `Fleet`."""
 
     own: Source
     log: EventLog
@@ -42,11 +42,11 @@ class _Workspace:
 
 
 class Reader:
-    """Every method blocks."""
+    """The stores that queries read, and their index. Every method blocks, but `is_current`."""
 
     def __init__(self, stores: Fleet | _Workspace) -> None:
         self._index = stores.driver if isinstance(stores, _Workspace) else None
-        self.home = stores.own if isinstance(stores, _Workspace) else None
+        self.own = stores.own if isinstance(stores, _Workspace) else None
         """The workspace, unless this is a fleet."""
         self.driver: Driver = stores.driver
         """Holds the rows that `index_history` writes."""
@@ -57,10 +57,6 @@ class Reader:
         self.last_seq = stores.cursor
 
     @classmethod
-    def of_fleet(cls, fleet: Fleet) -> "Reader":
-        return cls(fleet)
-
-    @classmethod
     def of_workspace(
         cls, source: Source, log: EventLog, catalog: Catalog, folder: Path
     ) -> "Reader":
@@ -68,20 +64,14 @@ class Reader:
         return cls(_Workspace(source, log, catalog, LocalIndex(source, log, folder)))
 
     def is_current(self) -> bool:
-        """Whether every event is indexed. This alone never blocks."""
-        if self._index is None or self.home is None:
+        """Whether every event is indexed."""
+        if self._index is None or self.own is None:
             return True
-        return self._index.cursor >= self.last_seq(self.home.store)
+        return self._index.cursor >= self.last_seq(self.own.store)
 
-    def step(self, goal: int) -> bool:
-        """A short part of `catch_up`. Returns whether the event `goal` is indexed."""
-        return self._index is None or self._index.step(goal)
-
-    def catch_up(self) -> None:
-        """Index all that the log held when this was called."""
-        goal = self.last_seq(self.home.store) if self.home else 0
-        while not self.step(goal):
-            pass
+    def index_batch(self, goal: int) -> bool:
+        """Index one batch of events. Returns whether the event `goal` is indexed."""
+        return self._index is None or self._index.index_batch(goal)
 
     def release_memory(self) -> None:
         if self._index:
@@ -106,7 +96,8 @@ class Reader:
         """The store that `name` is in, and `name` without that store's id before it."""
         store, _, rest = name.partition(":")
         stores = self.stores(workspace)
-        if rest and (source := self.source(store)):
+        source = self.source(store) if rest else None
+        if source:
             if home_of(rest, "")[0]:
                 raise NotFoundError(f"{name[:200]!r} names two stores. A global id is STORE:ID.")
             if stores is not None and store not in stores:

@@ -17,7 +17,7 @@ from knockon.errors import KnockonError
 from knockon.workspace.git.commits import Revisions
 
 if TYPE_CHECKING:
-    from knockon.history.blame.authorship import Annals
+    from knockon.history.blame.authorship import EditLogs
 
 _PLACE = re.compile(r"(.+):([0-9]{1,9})", re.DOTALL)
 
@@ -55,35 +55,35 @@ def blame(
         raise KnockonError(f"Name a revision before {names[0]}, such as HEAD.")
     commits = git.commits(revisions)
     note_authors(connection)
-    with _annals(connection.state, cluster_file_of(fdb)) as annals, progress("Matching lines"):
+    with _edit_logs(connection.state, cluster_file_of(fdb)) as logs, progress("Matching lines"):
         if place:
             # As in git it is taken from the current folder; failing that, from the top.
             here = os.path.relpath(shared.folder.resolve() / place[1], git.top)
             paths = [here, os.path.normpath(place[1])]
             is_range = len(revisions) > 1 or git.commit(revisions[0]) is None
-            answer = blame_line(annals, git, commits, paths, int(place[2]), is_range=is_range)
+            answer = blame_line(logs, git, commits, paths, int(place[2]), is_range=is_range)
         else:
-            answer = blame_commits(annals, git, commits)
+            answer = blame_commits(logs, git, commits)
     (say_json if shared.json else _show)(answer)
     if not answer["actions"]:
         raise typer.Exit(1)
 
 
 @contextlib.contextmanager
-def _annals(state: Path, cluster_file: str | None) -> Iterator["Annals"]:
+def _edit_logs(state: Path, cluster_file: str | None) -> Iterator["EditLogs"]:
     """Neither history is created by looking for it."""
-    from knockon.history.blame.authorship import Annal, Annals
+    from knockon.history.blame.authorship import EditLog, EditLogs
     from knockon.history.fleet.sources import fleet_file, open_fleet, workspace_log
 
     with contextlib.ExitStack() as stack:
         own = fleet = None
         if (state / "log.sqlite").exists():
             log = stack.enter_context(workspace_log(state))
-            own = Annal(log.source, log.driver, is_own=True)
+            own = EditLog(log.source, log.driver, is_own=True)
         if cluster_file or fleet_file().exists():
             fleet = open_fleet(cluster_file)
             stack.callback(fleet.driver.close)
-        yield Annals(own=own, fleet=fleet)
+        yield EditLogs(own=own, fleet=fleet)
 
 
 def _show(answer: Json) -> None:

@@ -1,44 +1,31 @@
-"""Finds a file's recorded edits, in a workspace's own log and in a fleet.
+"""Finds a file's recorded edits, and replays them to learn who wrote each line of each version.
 
-Replays a file's recorded edits, to learn who wrote each line of each version. Pure.
-
-Only the lines that were changed, and their neighbours, are known. The others just hold a place.
+Only the lines that were changed, and their neighbours, are known. The others are placeholders.
 """
 
 import json
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import groupby
-from typing import NamedTuple, Protocol
+from itertools import groupby, islice
+from typing import NamedTuple
 
 from knockon.history.blame.lines import DISTINCTIVE, counterparts, split_hashes
+from knockon.history.fleet.fleet import Fleet, read_values
 from knockon.schemas.authorship import HIDDEN, Authorship, FileEdit, name_key
-from knockon.schemas.events import Event, to_json
 from knockon.schemas.observations import fingerprint
 from knockon.schemas.sources import Source
-from knockon.store.catalog import Catalog
-from knockon.store.kv import Driver, Transaction, pack, span
+from knockon.store.kv import Driver
 from knockon.store.log import read_event
 
 MAX_EDITS_BACK = 2000
-_PAGE = 50
-
 _MAX_VERSIONS = 200
-_MAX_SHELVED = 10
-
-
-def index_authorship(tx: Transaction, source: Source, event: Event) -> None:
-    """Note which stores know a file of each name. The rest is in each store's own indexes."""
-    if isinstance(event.data, Authorship):
-        for name in {name_key(file.path) for file in event.data.files}:
-            key = pack("authored-in", name, source.store)
-            tx.set(key, to_json([source.store, source.workspace]))
+_MAX_SET_ASIDE = 10
 
 
 @dataclass(frozen=True, slots=True)
-class Annal:
-    """One store's account of who wrote what. For one question: it keeps what it has read."""
+class EditLog:
+    """One store's recorded edits. Make one for each question, since it keeps what it reads."""
 
     source: Source
     driver: Driver
@@ -46,27 +33,18 @@ class Annal:
     """It is the history of the workspace that is asking."""
     _read: dict[tuple[str, int], Authorship] = field(default_factory=dict, compare=False)
 
-    @property
-    def catalog(self) -> Catalog:
-        return Catalog(self.driver)
-
     def namesakes(self, path: str) -> list[tuple[str, str]]:
         """The workspace's folder and the path of each recorded file that ends as `path` does."""
-        rows = _values(self.driver, "authored-name", name_key(path))
+        rows = read_values(self.driver, "authored-name", name_key(path))
         return [(folder, whole) for folder, whole in map(json.loads, rows)]
 
     def edits(
         self, path: str, wanted: Callable[[Authorship], bool], *, limit: int = MAX_EDITS_BACK
     ) -> list[Authorship]:
         """The file's last wanted edits, oldest first, each with no other file."""
-        found: list[Authorship] = []
-        for seq in _values(self.driver, "authored", fingerprint(path)):
-            record = self._edit(path, int.from_bytes(seq))
-            if wanted(record):
-                found.append(record)
-            if len(found) == limit:
-                break
-        return found[::-1]
+        numbers = map(int.from_bytes, read_values(self.driver, "authored", fingerprint(path)))
+        records = (self._edit(path, seq) for seq in numbers)
+        return list(islice(filter(wanted, records), limit))[::-1]
 
     def _edit(self, path: str, seq: int) -> Authorship:
         if (path, seq) not in self._read:
@@ -77,64 +55,49 @@ class Annal:
         return self._read[path, seq]
 
 
-class Stores(Protocol):
-    driver: Driver
-
-    def store_driver(self, store: str) -> Driver: ...
-
-
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Annals:
-    """Every history that may be asked."""
+class EditLogs:
+    """The stores whose edits may be asked for: the workspace's own, and a fleet's."""
 
-    own: Annal | None = None
-    fleet: Stores | None = None
+    own: EditLog | None = None
+    fleet: Fleet | None = None
     workspace: str = ""
     """Only the fleet's stores with this name or UUID."""
-    _opened: dict[str, Annal] = field(default_factory=dict)
+    _opened: dict[str, EditLog] = field(default_factory=dict)
 
-    def knowing(self, path: str) -> list[Annal]:
-        """Those that may have a file of that name."""
+    def knowing(self, path: str) -> list[EditLog]:
+        """The stores that may have a file of that name."""
         found = [self.own] if self.own else []
         if self.fleet:
-            rows = _values(self.fleet.driver, "authored-in", name_key(path))
+            rows = read_values(self.fleet.driver, "authored-in", name_key(path))
             for store, name in map(json.loads, rows):
                 is_copy = self.own and self.own.source.store == store
                 if self.workspace in ("", store, name) and not is_copy:
                     source = Source(store=store, workspace=name)
-                    annal = Annal(source, self.fleet.store_driver(store))
-                    found.append(self._opened.setdefault(store, annal))
+                    log = EditLog(source, self.fleet.store_driver(store))
+                    found.append(self._opened.setdefault(store, log))
         return found
-
-
-def _values(driver: Driver, *prefix: str) -> Iterator[bytes]:
-    """Last key first."""
-    begin, end = span(*prefix)
-
-    def read(tx: Transaction) -> list[tuple[bytes, bytes]]:
-        return tx.range(begin, end, limit=_PAGE, reverse=True)
-
-    while rows := driver.read(read):
-        yield from (value for _, value in rows)
-        if len(rows) < _PAGE:
-            return
-        end = rows[-1][0]
 
 
 @dataclass(frozen=True, slots=True)
 class Author:
+    """The edit that wrote a line, and the actions that last moved or reindented it."""
+
     record: Authorship
     moved_by: tuple[str, ...] = ()
-    """The actions that last moved or reindented the line."""
 
 
 class Line(NamedTuple):
+    """One line of a `Version`."""
+
     hash: str = HIDDEN
     author: Author | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Version:
+    """A file as `record` left it."""
+
     digest: str
     lines: list[Line]
     record: Authorship
@@ -146,12 +109,12 @@ class Version:
 
 @dataclass(slots=True)
 class Lineage:
-    """One file's past."""
+    """One file's versions, built up edit by edit."""
 
     latest: Version | None = None
     committed: deque[Version] = field(default_factory=lambda: deque(maxlen=_MAX_VERSIONS))
     """Earlier versions that a commit may hold. One that came and went between commits is not."""
-    shelved: deque[Version] = field(default_factory=lambda: deque(maxlen=_MAX_SHELVED))
+    set_aside: deque[Version] = field(default_factory=lambda: deque(maxlen=_MAX_SET_ASIDE))
     """Versions that git took away, and may bring back."""
     replaced: dict[str, list[Version]] = field(default_factory=dict)
     """What each action found, which is what its undo brings back."""
@@ -168,6 +131,49 @@ class Lineage:
             return None
         return author
 
+    def found_by(self, record: Authorship) -> Version:
+        """The file as `record` found it. The version that it ends joins the earlier ones."""
+        edit, latest = record.files[0], self.latest
+        if latest:
+            heads = {latest.record.commit, record.commit, record.commit_after}
+            unbroken = latest.digest == edit.before
+            if len(heads) > 1 or not unbroken or not record.repository:
+                self.committed.append(latest)
+            if not unbroken or _may_be_git(record):
+                self.set_aside.append(latest)
+            if unbroken:
+                return latest
+        known = [*self.set_aside, *self.committed]
+        same = [version for version in known if version.digest == edit.before]
+        newest = max(same, key=lambda version: version.record.snapshot, default=None)
+        return newest or Version(edit.before, [Line()] * edit.length, record)
+
+    def apply(self, record: Authorship, before: dict[str, Version], undone: set[str]) -> None:
+        """Add an edit. `before` has each file as its snapshot found it."""
+        edit = record.files[0]
+        for action in undone.intersection(record.actions):
+            self.replaced.setdefault(action, []).append(before[edit.path])
+        for action in record.undone:
+            self.undos.setdefault(action, []).extend(record.actions)
+        self.repeated.update(split_hashes(edit.repeated))
+        lines, added = _spliced(before[edit.path].lines, record)
+        _carry(lines, record, before)
+        _restore(lines, added, edit, self._returning(record))
+        self.latest = Version(edit.after, lines, record)
+
+    def _returning(self, record: Authorship) -> list[Version]:
+        """The versions that `record` may be bringing lines back from, oldest first."""
+        if record.undoes:
+            # The earliest action found the lines as they are now, so it has the last word.
+            found = (self.replaced.get(action, []) for action in reversed(record.undone))
+            return [version for versions in found for version in versions]
+        if record.manner == "action":
+            return []
+        # `git merge --squash` and `git stash pop` leave no trace that tells them from an editor.
+        known = [*self.set_aside, *(self.committed if record.manner == "git" else ())]
+        others = (version for version in known if version.digest != record.files[0].before)
+        return sorted(others, key=lambda version: version.record.snapshot)[-_MAX_SET_ASIDE:]
+
     def _undone(self, action: str) -> bool:
         undone = False
         while undos := self.undos.get(action):
@@ -182,39 +188,12 @@ def replay(edits: Sequence[Authorship]) -> dict[str, Lineage]:
     for _, group in groupby(sorted(edits, key=lambda e: e.snapshot), key=lambda e: e.snapshot):
         records = {record.files[0].path: record for record in group}
         before = {
-            path: _found_by(lineages.setdefault(path, Lineage()), record)
+            path: lineages.setdefault(path, Lineage()).found_by(record)
             for path, record in records.items()
         }
         for path, record in records.items():
-            lineage, edit = lineages[path], record.files[0]
-            for action in undone.intersection(record.actions):
-                lineage.replaced.setdefault(action, []).append(before[path])
-            for action in record.undone:
-                lineage.undos.setdefault(action, []).extend(record.actions)
-            lineage.repeated.update(split_hashes(edit.repeated))
-            lines, added = _spliced(before[path].lines, record)
-            _carry(lines, record, before)
-            _restore(lines, added, edit, _returning(lineage, record))
-            lineage.latest = Version(edit.after, lines, record)
+            lineages[path].apply(record, before, undone)
     return lineages
-
-
-def _found_by(lineage: Lineage, record: Authorship) -> Version:
-    """The file as `record` found it. The version that it ends is filed away."""
-    edit, latest = record.files[0], lineage.latest
-    if latest:
-        heads = {latest.record.commit, record.commit, record.commit_after}
-        unbroken = latest.digest == edit.before
-        if len(heads) > 1 or not unbroken or not record.repository:
-            lineage.committed.append(latest)
-        if not unbroken or _may_be_git(record):
-            lineage.shelved.append(latest)
-        if unbroken:
-            return latest
-    known = [*lineage.shelved, *lineage.committed]
-    same = [version for version in known if version.digest == edit.before]
-    newest = max(same, key=lambda version: version.record.snapshot, default=None)
-    return newest or Version(edit.before, [Line()] * edit.length, record)
 
 
 def _may_be_git(record: Authorship) -> bool:
@@ -255,20 +234,6 @@ def _carry(lines: list[Line], record: Authorship, before: dict[str, Version]) ->
             lines[at] = Line(lines[at].hash, author)
 
 
-def _returning(lineage: Lineage, record: Authorship) -> list[Version]:
-    """The versions that `record` may be bringing lines back from, oldest first."""
-    if record.undoes:
-        # The earliest action found the lines as they are now, so it has the last word.
-        found = (lineage.replaced.get(action, []) for action in reversed(record.undone))
-        return [version for versions in found for version in versions]
-    if record.manner == "action":
-        return []
-    # `git merge --squash` and `git stash pop` leave no trace that tells them from an editor.
-    known = [*lineage.shelved, *(lineage.committed if record.manner == "git" else ())]
-    others = (version for version in known if version.digest != record.files[0].before)
-    return sorted(others, key=lambda version: version.record.snapshot)[-_MAX_SHELVED:]
-
-
 def _restore(lines: list[Line], added: list[int], edit: FileEdit, origins: list[Version]) -> None:
     """Give lines that only came back to whoever wrote them."""
     if not (added and origins):
@@ -280,7 +245,7 @@ def _restore(lines: list[Line], added: list[int], edit: FileEdit, origins: list[
             pairs = {at: at for at in added}
         else:
             # With no text to weigh, a line counts as distinctive if the file has it only once.
-            weights = {at: DISTINCTIVE * (hashes[at] not in repeated) for at in added}
+            weights = {at: 0 if hashes[at] in repeated else DISTINCTIVE for at in added}
             pairs = counterparts(origin.hashes, hashes, weights)
         for at, source in pairs.items():
             lines[at] = Line(hashes[at], origin.lines[source].author)

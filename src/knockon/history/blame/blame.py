@@ -1,35 +1,31 @@
-"""Which recorded actions wrote the lines of a commit, whatever became of their own commits.
-
-Blame's answers, as `knockon blame --json` prints them.
-"""
+"""Finds the recorded actions that wrote a commit's lines, as `knockon blame --json` prints them."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from functools import partial
-from typing import Any
 
 from knockon.errors import KnockonError
-from knockon.history.blame.authorship import Annal, Annals, Author, Lineage, replay
+from knockon.history.blame.authorship import Author, EditLog, EditLogs, Lineage, replay
 from knockon.history.blame.lines import MAX_FILE_BYTES, Text, counterparts, differences, substance
+from knockon.history.views import Json, timestamp
 from knockon.schemas.authorship import Authorship
 from knockon.schemas.records import EXTERNAL
+from knockon.store.catalog import Catalog
+from knockon.text import listed
 from knockon.workspace.diff.hunks import is_text
 from knockon.workspace.git.commits import Commit, FileChange, Revisions, repository_name
 
 _MAX_SOURCE_FILES = 30
 _FILES_AT_ONCE = 100
-
-Json = dict[str, Any]
 _MAX_NAMED = 5
 
 
 @dataclass(frozen=True, slots=True)
 class Credit:
-    """With several actions, it is ambiguous."""
+    """A line's author, and the store that says so. With several actions, it is ambiguous."""
 
-    annal: Annal
+    log: EditLog
     author: Author
     is_exact: bool = False
     """The whole file is just as it was recorded."""
@@ -40,13 +36,13 @@ class Credit:
 
     @property
     def precedence(self) -> tuple[bool, bool, float]:
-        """Among stores. What is external to one clone is often the work of an action in another."""
+        """Its rank. What is external to one clone is often the work of an action in another."""
         record = self.author.record
         return record.manner != "external", self.is_exact, record.began
 
 
 @dataclass(frozen=True, slots=True)
-class Stretch:
+class LineRange:
     """Lines of one commit's file that have the same answer. Blank ones between them count in."""
 
     commit: str
@@ -58,7 +54,9 @@ class Stretch:
 
 @dataclass(slots=True)
 class Blamer:
-    annals: Annals
+    """Matches lines in git with recorded edits, for one question, and notes what it left out."""
+
+    logs: EditLogs
     git: Revisions
     other_repositories: set[str] = field(default_factory=set)
     """Those that have a record of one of the paths, and were passed over."""
@@ -67,17 +65,17 @@ class Blamer:
 
     def commits(
         self, commits: Sequence[Commit], wanted: Callable[[str], bool] = bool
-    ) -> Iterator[Stretch]:
+    ) -> Iterator[LineRange]:
         """A merge stands for what it brought in, unless those commits are listed themselves."""
-        listed = {commit.id for commit in commits}
+        given = {commit.id for commit in commits}
         for commit in commits:
             first, *others = commit.parents or ("",)
-            parents = [first, *(each for each in others if each in listed)]
+            parents = [first, *(each for each in others if each in given)]
             yield from self._commit(commit, parents, wanted)
 
     def _commit(
         self, commit: Commit, parents: Sequence[str], wanted: Callable[[str], bool]
-    ) -> Iterator[Stretch]:
+    ) -> Iterator[LineRange]:
         """The lines that none of `parents` has, in the files that are `wanted`."""
         sides = [{c.path: c for c in self.git.changes(parent, commit.id)} for parent in parents]
         paths = [p for p in sides[0] if wanted(p) and all(p in side for side in sides)]
@@ -97,7 +95,7 @@ class Blamer:
             )
         commit, name, number = found
         for change in self.git.changes(commit.parents[0] if commit.parents else "", commit.id):
-            text = self._texts([change.blob]).get(change.blob) if change.path == name else None
+            text = self.text_of(change.blob) if change.path == name else None
             if text and number in text.numbers:
                 at = text.numbers.index(number)
                 return commit, self._credits(commit, change, text, [at]).get(at)
@@ -108,7 +106,7 @@ class Blamer:
 
     def _file(
         self, commit: Commit, changes: Sequence[FileChange], texts: dict[str, Text]
-    ) -> list[Stretch]:
+    ) -> list[LineRange]:
         change = changes[0]
         if change.blob not in texts or any(each.old_blob not in texts for each in changes):
             self.unread.add(change.path)
@@ -119,13 +117,14 @@ class Blamer:
             hunks = differences(texts[each.old_blob], text)
             added &= {at for hunk in hunks for at in range(hunk.new_start, hunk.new_stop)}
         credits = self._credits(commit, change, text, added) if added else {}
-        stretches: list[Stretch] = []
+        ranges: list[LineRange] = []
         for at in sorted(added):
-            first, credit = text.numbers[at], credits.get(at)
-            if at - 1 in added and _credit_key(stretches[-1].credit) == _credit_key(credit):
-                first = stretches.pop().first
-            stretches.append(Stretch(commit.id, change.path, first, text.numbers[at], credit))
-        return stretches
+            first = text.numbers[at]
+            credit = credits.get(at)
+            if at - 1 in added and _credit_key(ranges[-1].credit) == _credit_key(credit):
+                first = ranges.pop().first
+            ranges.append(LineRange(commit.id, change.path, first, text.numbers[at], credit))
+        return ranges
 
     def _texts(self, blobs: Iterable[str]) -> dict[str, Text]:
         contents = self.git.read(blobs, max_bytes=MAX_FILE_BYTES) | {"": b""}
@@ -138,14 +137,17 @@ class Blamer:
         rivals: defaultdict[int, list[Credit]] = defaultdict(list)
         # The file may have been renamed where nothing was recording.
         for path in dict.fromkeys([change.path, change.old_path]):
-            for annal in self.annals.knowing(path):
-                lineage = lineage_of(annal, path, partial(self._may_be_in, commit, annal))
+            for log in self.logs.knowing(path):
+                lineage = lineage_of(log, path, partial(self._may_be_in, commit, log))
                 for at, (author, is_exact) in _authors(lineage, text, weights).items():
-                    rivals[at].append(Credit(annal, author, is_exact))
+                    rivals[at].append(Credit(log, author, is_exact))
         return {at: max(found, key=lambda c: c.precedence) for at, found in rivals.items()}
 
-    def _may_be_in(self, commit: Commit, annal: Annal, record: Authorship) -> bool:
-        if not is_of(self.git, annal, record):
+    def _may_be_in(self, commit: Commit, log: EditLog, record: Authorship) -> bool:
+        is_ours = log.is_own  # Its work from before `git init` belongs to its repository too.
+        if record.repository:
+            is_ours = repository_name(record.repository) in self.git.names
+        if not is_ours:
             self.other_repositories.add(record.repository)
             return False
         if record.commit == commit.id or record.began >= commit.time + 1:
@@ -154,17 +156,12 @@ class Blamer:
         return record.began < commit.time or not self.git.descends(record.commit, commit.id)
 
 
-def is_of(git: Revisions, annal: Annal, record: Authorship) -> bool:
-    """A workspace's own work from before `git init` belongs to its repository too."""
-    return repository_name(record.repository) in git.names if record.repository else annal.is_own
-
-
-def lineage_of(annal: Annal, path: str, wanted: Callable[[Authorship], bool]) -> Lineage:
+def lineage_of(log: EditLog, path: str, wanted: Callable[[Authorship], bool]) -> Lineage:
     """Files that lines were moved in from are replayed along with it."""
     edits: list[Authorship] = []
     paths = [path]
     for each in paths:
-        found = annal.edits(each, wanted)
+        found = log.edits(each, wanted)
         edits += found
         sources = (carry.path for edit in reversed(found) for carry in edit.files[0].carries)
         unseen = [source for source in dict.fromkeys(sources) if source and source not in paths]
@@ -175,7 +172,7 @@ def lineage_of(annal: Annal, path: str, wanted: Callable[[Authorship], bool]) ->
 def _authors(
     lineage: Lineage, text: Text, weights: dict[int, int]
 ) -> dict[int, tuple[Author, bool]]:
-    """A version that is the very file speaks first; then the others, newest first."""
+    """Each line's author, from a version that equals the file, or else from the newest."""
     found: dict[int, tuple[Author, bool]] = {}
     open_lines = dict(weights)
     for version in sorted(lineage.versions(), key=lambda version: version.digest != text.digest):
@@ -194,16 +191,16 @@ def _authors(
 
 
 def _credit_key(credit: Credit | None) -> object:
-    return credit and (credit.annal.source.store, credit.actions, credit.author.moved_by)
+    return credit and (credit.log.source.store, credit.actions, credit.author.moved_by)
 
 
-def blame_commits(annals: Annals, git: Revisions, commits: Sequence[Commit]) -> Json:
-    blamer = Blamer(annals, git)
+def blame_commits(logs: EditLogs, git: Revisions, commits: Sequence[Commit]) -> Json:
+    blamer = Blamer(logs, git)
     return _answer(blamer, commits, blamer.commits(commits))
 
 
 def blame_line(
-    annals: Annals,
+    logs: EditLogs,
     git: Revisions,
     commits: Sequence[Commit],
     paths: Sequence[str],
@@ -217,7 +214,8 @@ def blame_line(
     """
     earlier = {parent for commit in commits for parent in commit.parents}
     tip = max((each for each in commits if each.id not in earlier), key=lambda each: each.time)
-    blamer, files = Blamer(annals, git), git.files(tip.id)
+    blamer = Blamer(logs, git)
+    files = git.files(tip.id)
     path = next((each for each in paths if each in files), None)
     if path is None:
         raise KnockonError(
@@ -235,12 +233,12 @@ def blame_line(
     if is_range and origin not in commits:
         credit = None
         notes.append(f"That line is older than these commits: it came with {origin.id[:12]}.")
-    return _answer(blamer, [origin], [Stretch(origin.id, path, line, line, credit)], notes)
+    return _answer(blamer, [origin], [LineRange(origin.id, path, line, line, credit)], notes)
 
 
-def action_row(annal: Annal, action_id: str) -> Json:
+def action_row(log: EditLog, action_id: str) -> Json:
     """Who an action was, for a reader who has no other access to its history."""
-    catalog, source = annal.catalog, annal.source
+    catalog, source = Catalog(log.driver), log.source
     action = catalog.action(action_id)
     session = catalog.session(action.session) if action.session else None
     return {
@@ -255,27 +253,27 @@ def action_row(annal: Annal, action_id: str) -> Json:
         "host": session.host if session else "",
         "agent": action.agent,
         "model": session.model if session else "",
-        "time": datetime.fromtimestamp(action.started, UTC).isoformat(timespec="milliseconds"),
+        "time": timestamp(action.started),
     }
 
 
 def _answer(
     blamer: Blamer,
     commits: Sequence[Commit],
-    stretches: Iterable[Stretch],
+    ranges: Iterable[LineRange],
     notes: Sequence[str] = (),
 ) -> Json:
     actions: dict[str, Json] = {}
     unattributed = []
-    for each in stretches:
+    for each in ranges:
         lines = {"commit": each.commit, "path": each.path, "first": each.first, "last": each.last}
         if each.credit is None:
             unattributed.append(lines)
             continue
-        annal, name = each.credit.annal, each.credit.annal.source.global_id
+        name = each.credit.log.source.global_id
         for action in each.credit.actions:
             if name(action) not in actions:
-                actions[name(action)] = action_row(annal, action) | {"lines": []}
+                actions[name(action)] = action_row(each.credit.log, action) | {"lines": []}
             doubts = {
                 "ambiguous_with": [name(other) for other in each.credit.actions if other != action],
                 "moved_by": list(map(name, each.credit.author.moved_by)),
@@ -290,7 +288,7 @@ def _answer(
 
 
 def _notes(blamer: Blamer, commits: Sequence[Commit], *, found: bool) -> Iterable[str]:
-    if not (blamer.annals.own or blamer.annals.fleet):
+    if not (blamer.logs.own or blamer.logs.fleet):
         yield "This machine has no history. Add one with `knockon import FILE`, or use --fdb."
     if cut := blamer.git.shallow.intersection(commit.id for commit in commits):
         yield (
@@ -298,14 +296,11 @@ def _notes(blamer: Blamer, commits: Sequence[Commit], *, found: bool) -> Iterabl
             "commit's. `git fetch --unshallow` gets the rest."
         )
     if blamer.unread:
-        yield f"Not read, being binary, over 1 MB or not fetched: {_some(blamer.unread)}."
-    if not found and (others := blamer.other_repositories - {""}):
+        names = listed(sorted(blamer.unread), _MAX_NAMED)
+        yield f"Not read, being binary, over 1 MB or not fetched: {names}."
+    others = listed(sorted(blamer.other_repositories - {""}), _MAX_NAMED)
+    if others and not found:
         yield (
-            f"Files of these names were recorded in {_some(others)}. If this is a clone of that, "
+            f"Files of these names were recorded in {others}. If this is a clone of that, "
             "say so with `git remote add`."
         )
-
-
-def _some(names: set[str]) -> str:
-    more = f" and {len(names) - _MAX_NAMED:,} more" * (len(names) > _MAX_NAMED)
-    return ", ".join(sorted(names)[:_MAX_NAMED]) + more

@@ -15,11 +15,13 @@ _LEAST_MOVED = 12
 _MAX_TWINS = 20
 _KEY_BEGINS = re.compile(KEY_HEADER.encode())
 
-Place = tuple[str, int]
+_FileLine = tuple[str, int]
 
 
 @dataclass(frozen=True, slots=True)
 class _Pair:
+    """One file before and after, and the hunks between."""
+
     old: Text
     new: Text
     hunks: list[Hunk]
@@ -34,7 +36,7 @@ def edits_between(
         old, new = map(Text, sides)
         if hunks := differences(old, new):
             pairs[path] = _Pair(old, new, hunks)
-    carries = _Mover(pairs).carries()
+    carries = _MoveFinder(pairs).carries()
     return [_edit(path, pair, carries[path], holds_secret) for path, pair in pairs.items()]
 
 
@@ -84,13 +86,13 @@ def _key_lines(text: Text) -> Iterator[int]:
         inside = inside and b"-----END " not in line
 
 
-class _Mover:
+class _MoveFinder:
     """Pairs added lines with removed ones that say the same, in any of the files."""
 
     def __init__(self, pairs: Mapping[str, _Pair]) -> None:
         self._pairs = pairs
-        self._free: dict[Place, Hunk] = {}
-        self._by_hash: defaultdict[str, list[Place]] = defaultdict(list)
+        self._free: dict[_FileLine, Hunk] = {}
+        self._by_hash: defaultdict[str, list[_FileLine]] = defaultdict(list)
         for path, pair in pairs.items():
             for hunk in pair.hunks:
                 for at in range(hunk.old_start, hunk.old_stop):
@@ -127,9 +129,10 @@ class _Mover:
                 return Carry(start=at, count=count, source=source, path=other)
         return None
 
-    def _run(self, new: Text, at: int, stop: int, twin: Place) -> int:
+    def _run(self, new: Text, at: int, stop: int, twin: _FileLine) -> int:
         path, source = twin
-        old, count = self._pairs[path].old, 0
+        old = self._pairs[path].old
+        count = 0
         while (
             at + count < stop
             and (path, source + count) in self._free

@@ -1,9 +1,5 @@
-"""A file as blame sees it: the lines that are not blank, and a hash of what each one says.
+"""Hashes a file's lines, and finds them in another version by those hashes and their neighbours."""
 
-Finds lines of one version of a file in another, by their hashes and their neighbours'. Pure.
-"""
-
-import codecs
 import hashlib
 import re
 from collections import defaultdict
@@ -12,6 +8,7 @@ from difflib import SequenceMatcher
 from functools import cached_property, lru_cache
 
 from knockon.schemas.authorship import HASH_CHARS, HIDDEN
+from knockon.text import without_mark
 from knockon.workspace.diff.hunks import Hunk, find_hunks
 
 MAX_FILE_BYTES = 1_000_000
@@ -33,9 +30,11 @@ _MAX_NEIGHBOUR_COMPARISONS = 2500
 
 
 class Text:
+    """A file as blame sees it: the lines that are not blank, with their numbers and hashes."""
+
     def __init__(self, content: bytes) -> None:
-        every = content.removeprefix(codecs.BOM_UTF8).split(b"\n")
-        self.length = len(every) - (not every[-1])
+        every = without_mark(content).split(b"\n")
+        self.length = len(every) if every[-1] else len(every) - 1
         """Blank lines included."""
         self.numbers = [number for number, line in enumerate(every, start=1) if line.strip()]
         self.lines = [every[number - 1].rstrip() for number in self.numbers]
@@ -83,17 +82,13 @@ def differences(old: Text, new: Text) -> list[Hunk]:
 
 def _refined(old: Text, new: Text, hunk: Hunk) -> list[Hunk]:
     """Lines that stayed are no part of a change, even if none of them is unique."""
-    gone, come = (
-        old.lines[hunk.old_start : hunk.old_stop],
-        new.lines[hunk.new_start : hunk.new_stop],
-    )
-    if set(gone).isdisjoint(come):
+    gone = old.lines[hunk.old_start : hunk.old_stop]
+    come = new.lines[hunk.new_start : hunk.new_stop]
+    if set(gone).isdisjoint(come) or len(gone) * len(come) > _MAX_COMPARISONS:
         return [hunk]
     a, b = hunk.old_start, hunk.new_start
-    if len(gone) * len(come) > _MAX_COMPARISONS:
-        return [hunk]
-    steps = SequenceMatcher(None, gone, come, autojunk=False).get_opcodes()
-    return [Hunk(a + i, a + j, b + k, b + m) for tag, i, j, k, m in steps if tag != "equal"]
+    opcodes = SequenceMatcher(None, gone, come, autojunk=False).get_opcodes()
+    return [Hunk(a + i, a + j, b + k, b + m) for tag, i, j, k, m in opcodes if tag != "equal"]
 
 
 def _at_paragraph(new: Text, hunk: Hunk, floor: int) -> Hunk:
@@ -145,7 +140,7 @@ def _grouped(
 
 def _fit(ours: Sequence[str], at: int, theirs: Sequence[str], twin: int, weight: int) -> int:
     """0 if the likeness could be chance. What is above counts for more: a line belongs to it."""
-    above, below = (_shared(ours, at, theirs, twin, step) for step in (-1, 1))
+    above, below = (_shared(ours, at, theirs, twin, by) for by in (-1, 1))
     if weight >= DISTINCTIVE:
         enough = weight >= _UNMISTAKABLE or above >= 1 or below >= 2
     else:
@@ -153,13 +148,13 @@ def _fit(ours: Sequence[str], at: int, theirs: Sequence[str], twin: int, weight:
     return 1 + 2 * above + below if enough else 0
 
 
-def _shared(ours: Sequence[str], at: int, theirs: Sequence[str], twin: int, step: int) -> int:
+def _shared(ours: Sequence[str], at: int, theirs: Sequence[str], twin: int, by: int) -> int:
     """How many neighbours in a row agree. The file's edge counts as one."""
     for count in range(CONTEXT_LINES):
-        at, twin = at + step, twin + step
+        at, twin = at + by, twin + by
         outside = [not 0 <= at < len(ours), not 0 <= twin < len(theirs)]
         if any(outside):
-            return count + all(outside)
+            return count + 1 if all(outside) else count
         if ours[at] != theirs[twin] or ours[at] == HIDDEN:
             return count
     return CONTEXT_LINES

@@ -1,7 +1,4 @@
-"""Brings a fleet up to one log, a transaction at a time, by the cursor that the fleet holds.
-
-Copies the logs of this machine's workspaces into a fleet as they grow, and only reads them.
-"""
+"""Copies logs into a fleet, a transaction at a time, from the cursor that the fleet holds."""
 
 import contextlib
 from pathlib import Path
@@ -23,7 +20,7 @@ _Stamp = list[tuple[int, int, int]]
 
 
 class Copier:
-    """Blocks. Any number may copy the same log at once, and any may be cut short."""
+    """A copier of one log. It blocks. Any number may run at once, and any may be cut short."""
 
     def __init__(self, log: StoredLog, fleet: Fleet) -> None:
         self._log = log
@@ -46,21 +43,18 @@ class Copier:
         if not batch:
             return False
         anchor = [self._log.event(self.cursor)] if self.cursor else []
-        while True:
-            try:
-                self._fleet.ingest(self._log.source, anchor + batch)
-                break
-            except (TooLargeError, TooOldError) as error:
-                if len(batch) > 1:
-                    self._count = len(batch) // 2
-                    batch = batch[: self._count]
-                elif isinstance(error, TooOldError):
-                    raise
-                else:
-                    raise KnockonError(
-                        f"Event {batch[0].seq} of {self._log.source.workspace} does not fit the "
-                        f"fleet's database. {error} The events before it are there."
-                    ) from error
+        try:
+            self._fleet.ingest(self._log.source, anchor + batch)
+        except (TooLargeError, TooOldError) as error:
+            if len(batch) > 1:
+                self._count = len(batch) // 2
+                return self.send()
+            if isinstance(error, TooOldError):
+                raise
+            raise KnockonError(
+                f"Event {batch[0].seq} of {self._log.source.workspace} does not fit the "
+                f"fleet's database. {error} The events before it are there."
+            ) from error
         # Slowly, since each attempt that is too old wastes five seconds.
         self._count = min(self._count + 1 + self._count // 10, _BATCH_EVENTS)
         self.cursor = batch[-1].seq
@@ -68,16 +62,18 @@ class Copier:
 
 
 class Follower:
-    def __init__(self, home: Path, fleet: Fleet) -> None:
-        self._home = home
+    """A copier of all the workspaces' logs on this machine, as they grow. It only reads them."""
+
+    def __init__(self, state_home: Path, fleet: Fleet) -> None:
+        self._state_home = state_home
         self._fleet = fleet
         self._finished: dict[Path, _Stamp] = {}
         self._faults: dict[Path, str] = {}
 
-    def step(self) -> bool:
+    def copy_batches(self) -> bool:
         """Copy one batch of each log that has changed. Returns whether there may be more."""
         moved = False
-        for folder in sorted(file.parent for file in self._home.glob("*/log.sqlite")):
+        for folder in sorted(file.parent for file in self._state_home.glob("*/log.sqlite")):
             stamp = _stamp(folder)
             if self._finished.get(folder) == stamp:
                 continue

@@ -1,12 +1,7 @@
-"""A log as one file of JSON lines: a header that counts the events, and then each of them.
+"""Exports and imports a log as JSON lines: a header that counts the events, then each of them."""
 
-Adds exported logs to a fleet, after a rehearsal that leaves it untouched if any is bad.
-"""
-
-import codecs
 import contextlib
 import gzip
-import io
 import json
 import os
 import secrets
@@ -16,9 +11,9 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Annotated, Any
+from typing import IO, Annotated, Any, cast
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from knockon.errors import KnockonError, UnavailableError
 from knockon.history.fleet.copying import Copier
@@ -29,32 +24,32 @@ from knockon.schemas.sources import Source
 from knockon.store.kv import MAX_TRANSACTION_BYTES
 from knockon.store.redact import Redactor
 from knockon.store.sqlite import SqliteDriver
+from knockon.text import text_stream
 
 FORMAT_VERSION = 1
 MAX_FILE_BYTES = 8 * 10**9
 """When unpacked."""
 MAX_LINE_BYTES = MAX_TRANSACTION_BYTES
 
-_MARK = "knockon-export"
+_FORMAT = "knockon-export"
 _MAX_HEADER_BYTES = 10_000
 _YEAR_3000 = 32_503_680_000
 _AGAIN = "Copy it again, or make it afresh with `knockon export`."
-
 _BATCH_EVENTS = 50
 _UNFIT = (ValueError, LookupError, ArithmeticError, AssertionError)
 """What indexing raises for a record that makes no sense, or for a batch that is too large."""
 
 
-class _Header(BaseModel):
-    model_config = ConfigDict(strict=True)
+class _Header(BaseModel, strict=True):
+    """An export's first line."""
 
     store: Annotated[str, Field(pattern=r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$")]
     workspace: Annotated[str, Field(pattern=r"^[\w.-]{1,64}$")]
     events: Annotated[int, Field(ge=0)]
 
 
-class _Envelope(BaseModel):
-    model_config = ConfigDict(strict=True)
+class _Envelope(BaseModel, strict=True):
+    """The fields of an event round its record."""
 
     seq: int
     time: Annotated[float, Field(ge=0, lt=_YEAR_3000)]
@@ -68,17 +63,17 @@ def write_export(log: StoredLog, file: Path, redactor: Redactor) -> int:
         raise KnockonError(
             f"{file} exists and is not a Knockon export, so it was left. Choose another name."
         )
-    draft, total = target.with_name(f".knockon-{secrets.token_hex(8)}.part"), log.last_seq()
+    draft = target.with_name(f".knockon-{secrets.token_hex(8)}.part")
+    total = log.last_seq()
     try:
         with open(draft, "xb") as raw:
             is_packed = file.suffix.lower() == ".gz"
-            with (
-                gzip.GzipFile("", "wb", 6, raw) if is_packed else contextlib.nullcontext(raw) as to
-            ):
+            packer = gzip.GzipFile("", "wb", 6, raw) if is_packed else contextlib.nullcontext(raw)
+            with packer as to:
                 to.writelines(to_json(each) + b"\n" for each in _documents(log, total, redactor))
             raw.flush()
             os.fsync(raw.fileno())
-        os.replace(draft, target)
+        os.replace(draft, target)  # Not `replace_file`: this is streamed, and must be durable.
     except OSError as error:
         raise KnockonError(
             f"Cannot write {file}: {error.strerror}. Name a file in a folder that exists, "
@@ -112,7 +107,7 @@ def read_export(file: Path, redactor: Redactor) -> Iterator[tuple[Source, Iterat
 
 def _documents(log: StoredLog, total: int, redactor: Redactor) -> Iterator[dict[str, Any]]:
     header = {"store": log.source.store, "workspace": log.source.workspace, "events": total}
-    yield {"format": _MARK, "version": FORMAT_VERSION, **header}
+    yield {"format": _FORMAT, "version": FORMAT_VERSION, **header}
     seq = 0
     while seq < total:
         events = log.after(seq, count=min(total - seq, 500), size=2**20)
@@ -136,7 +131,7 @@ def _header_fields(line: str) -> dict[str, Any] | None:
         fields = json.loads(line) if len(line) < _MAX_HEADER_BYTES else None
     except (ValueError, RecursionError):
         return None
-    if not isinstance(fields, dict) or fields.get("format") != _MARK:
+    if not isinstance(fields, dict) or fields.get("format") != _FORMAT:
         return None
     return fields if isinstance(fields.get("version"), int) else None
 
@@ -184,8 +179,7 @@ def _lines(file: Path) -> Generator[tuple[int, str], None, None]:
             if os.fstat(raw.fileno()).st_size > MAX_FILE_BYTES:
                 raise too_large
             content = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
-            is_wide = content.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-            with io.TextIOWrapper(content, "utf-16" if is_wide else "utf-8-sig") as text:
+            with text_stream(cast(IO[bytes], content), content.peek(4)[:4]) as text:
                 number = size = 0
                 while line := text.readline(MAX_LINE_BYTES + 1):
                     number, size = number + 1, size + len(line)
@@ -222,6 +216,8 @@ def _cut_short(file: Path, held: int, total: int) -> KnockonError:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Imported:
+    """How many events one store's export has, and how many of them were new."""
+
     store: str
     workspace: str
     events: int
@@ -231,7 +227,7 @@ class Imported:
 def import_files(
     files: Sequence[Path], open_fleet: Callable[[], Fleet], redactor: Redactor
 ) -> list[Imported]:
-    """One answer for each store. An import that is cut short is finished by running it again."""
+    """Add exports to a fleet, unless any fails a rehearsal. If it is cut short, run it again."""
     with (
         tempfile.TemporaryDirectory(prefix="knockon-import-") as folder,
         contextlib.closing(SqliteDriver(Path(folder) / "rehearsal.sqlite")) as scratch,

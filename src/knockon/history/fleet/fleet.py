@@ -1,16 +1,12 @@
-"""Many sidecars' logs in one database, each laid out just as it is at home.
+"""Many stores' logs in one database, each laid out just as it is in its workspace.
 
-The order in which a fleet's events arrived.
-
-Time cannot give it, since a sidecar may send old events late, and one counter would have every
-sidecar conflict with every other. So each store writes to one of a few lanes, each with a counter.
-
-One store's catalog in a fleet, where a reported failure has its causes in other stores.
+It also keeps the order in which events arrived. Time cannot give that, since a daemon may send old
+events late, and one counter would make all daemons conflict. So each of a few shards has a counter.
 """
 
 import json
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 
 from knockon.errors import KnockonError
@@ -25,11 +21,12 @@ from knockon.store.log import read_event, write_plain_event
 
 FORMAT_VERSION = 1
 _PAGE = 1000
-
-LANES = 16
+SHARDS = 16
 
 
 class DivergedError(KnockonError):
+    """A log and the fleet hold different events under the same number."""
+
     def __init__(self, source: Source, seq: int) -> None:
         super().__init__(
             f"The fleet holds another event {seq} for {source.workspace} (store {source.store}): "
@@ -40,6 +37,8 @@ class DivergedError(KnockonError):
 
 
 class Fleet:
+    """The stores in one database, and the one way to add events to them."""
+
     def __init__(self, driver: Driver) -> None:
         self.driver = driver
 
@@ -47,18 +46,8 @@ class Fleet:
         self.driver.read(_check_format)
 
     def sources(self) -> list[Source]:
-        found: list[Source] = []
-        begin, end = span("source")
-
-        def read(tx: Transaction) -> list[tuple[bytes, bytes]]:
-            return tx.range(begin, end, limit=_PAGE)
-
-        while rows := self.driver.read(read):
-            found += (Source(**json.loads(value)) for _, value in rows)
-            if len(rows) < _PAGE:
-                break
-            begin = rows[-1][0] + b"\0"
-        return found
+        values = read_values(self.driver, "source", page=_PAGE)
+        return [Source(**json.loads(value)) for value in values][::-1]
 
     def source(self, store: str) -> Source | None:
         found = self.driver.read(lambda tx: tx.get(pack("source", store[:1000])))
@@ -68,7 +57,7 @@ class Fleet:
         return PrefixedDriver(self.driver, _prefix(store))
 
     def catalog(self, store: str) -> Catalog:
-        return LinkedCatalog(store, self.driver, self.store_driver)
+        return LinkedCatalog(store, self)
 
     def cursor(self, store: str) -> int:
         """The last of that store's events that is here."""
@@ -103,7 +92,7 @@ class Fleet:
                     note_arrival(tx, source.store, event)
                     cursor = event.seq
             if cursor > before:
-                if tx.get(pack("format")) is None:  # Else every sidecar would conflict on it.
+                if tx.get(pack("format")) is None:  # Else every daemon would conflict on it.
                     tx.set(pack("format"), to_json({"version": FORMAT_VERSION}))
                 tx.set(pack("source", source.store), to_json(asdict(source)))
                 tx.set(pack("cursor", source.store), cursor.to_bytes(8))
@@ -112,13 +101,28 @@ class Fleet:
         return self.driver.transact(write)
 
 
+def read_values(driver: Driver, *prefix: str, page: int = 50) -> Iterator[bytes]:
+    """The values under `prefix`, last key first, with a transaction for each page."""
+    begin, end = span(*prefix)
+
+    def read(tx: Transaction) -> list[tuple[bytes, bytes]]:
+        return tx.range(begin, end, limit=page, reverse=True)
+
+    while rows := driver.read(read):
+        yield from (value for _, value in rows)
+        if len(rows) < page:
+            return
+        end = rows[-1][0]
+
+
 def _prefix(store: str) -> bytes:
     return pack("store", store)
 
 
 def _check_format(tx: Transaction) -> None:
     stored = tx.get(pack("format"))
-    if stored and (version := json.loads(stored)["version"]) > FORMAT_VERSION:
+    version = json.loads(stored)["version"] if stored else FORMAT_VERSION
+    if version > FORMAT_VERSION:
         raise KnockonError(
             f"The fleet's history is in format {version}, and this release reads up to format "
             f"{FORMAT_VERSION}. It was left as it is. Upgrade Knockon."
@@ -137,47 +141,46 @@ def _cursor(tx: Transaction, store: str) -> int:
     return int.from_bytes(tx.get(pack("cursor", store)) or b"")
 
 
-def lane_of(store: str) -> int:
-    return zlib.crc32(store.encode("utf-8", "surrogatepass")) % LANES
+def shard_of(store: str) -> int:
+    return zlib.crc32(store.encode("utf-8", "surrogatepass")) % SHARDS
 
 
-def arrival_key(lane: int, count: int) -> bytes:
-    return pack("history", "arrival", lane, count)
+def arrival_key(shard: int, count: int) -> bytes:
+    return pack("history", "arrival", shard, count)
 
 
 def note_arrival(tx: Transaction, store: str, event: Event) -> None:
-    lane = lane_of(store)
-    head = pack("history", "lane", lane)
+    shard = shard_of(store)
+    head = pack("history", "lane", shard)  # The stored keys call a shard a lane.
     count = int.from_bytes(tx.get(head) or b"") + 1
     tx.set(head, count.to_bytes(8))
-    tx.set(arrival_key(lane, count), to_json([event.time, store, event.seq]))
+    tx.set(arrival_key(shard, count), to_json([event.time, store, event.seq]))
 
 
-def lane_lengths(tx: Transaction) -> list[int]:
-    lengths = [0] * LANES
-    keys = pack("history", "lane", 0), pack("history", "lane", LANES)
-    for key, value in tx.range(*keys, limit=LANES):
+def shard_lengths(tx: Transaction) -> list[int]:
+    lengths = [0] * SHARDS
+    keys = pack("history", "lane", 0), pack("history", "lane", SHARDS)
+    for key, value in tx.range(*keys, limit=SHARDS):
         lengths[key[-1]] = int.from_bytes(value)
     return lengths
 
 
-def relink(tx: Transaction, home: Source, old: Finding | None, new: Finding) -> None:
+def relink(tx: Transaction, owner: Source, old: Finding | None, new: Finding) -> None:
     """Let each cause lead to the finding, without a write to the cause's own store."""
-    name = home.global_id(new.id)
+    name = owner.global_id(new.id)
     for cause in old.causes if old else ():
-        tx.clear(pack("suspected", *home_of(cause.action, home.store), name))
+        tx.clear(pack("suspected", *home_of(cause.action, owner.store), name))
     for cause in new.causes:
-        tx.set(pack("suspected", *home_of(cause.action, home.store), name), to_json(name))
+        tx.set(pack("suspected", *home_of(cause.action, owner.store), name), to_json(name))
 
 
 class LinkedCatalog(Catalog):
-    """Ids of this store are short, and those of any other are global."""
+    """One store's catalog in a fleet. Its own ids are short, and other stores' are global."""
 
-    def __init__(self, store: str, fleet: Driver, store_driver: Callable[[str], Driver]) -> None:
-        super().__init__(store_driver(store))
+    def __init__(self, store: str, fleet: Fleet) -> None:
+        super().__init__(fleet.store_driver(store))
         self._store = store
         self._fleet = fleet
-        self._store_driver = store_driver
 
     def action(self, action: str) -> Action:
         store, name = home_of(action, self._store)
@@ -196,23 +199,24 @@ class LinkedCatalog(Catalog):
         store, name = home_of(node, self._store)
         edges = self._catalog(store).edges(name, limit=limit)
         if name.startswith("a") and len(edges) < limit:
-            keys, room = span("suspected", store, name), limit - len(edges)
-            rows = self._fleet.read(lambda tx: tx.range(*keys, limit=room))
+            keys = span("suspected", store, name)
+            room = limit - len(edges)
+            rows = self._fleet.driver.read(lambda tx: tx.range(*keys, limit=room))
             edges += (Edge(name, "suspected", json.loads(value)) for _, value in rows)
         return [
             Edge(self._seen(e.source, store), e.kind, self._seen(e.target, store)) for e in edges
         ]
 
     def labels(self, nodes: Sequence[str]) -> list[str]:
-        homes = [home_of(node, self._store) for node in nodes]
+        owners = [home_of(node, self._store) for node in nodes]
         found = {
-            store: iter(self._catalog(store).labels([name for at, name in homes if at == store]))
-            for store in {store for store, _ in homes}
+            store: iter(self._catalog(store).labels([name for at, name in owners if at == store]))
+            for store in {store for store, _ in owners}
         }
-        return [next(found[store]) for store, _ in homes]
+        return [next(found[store]) for store, _ in owners]
 
     def _catalog(self, store: str) -> Catalog:
-        return Catalog(self._store_driver(store))
+        return Catalog(self._fleet.store_driver(store))
 
     def _seen(self, node: str, where: str) -> str:
         """What is called `node` in the store `where`, by the name that it has here."""

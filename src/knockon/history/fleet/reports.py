@@ -1,4 +1,4 @@
-"""Keeps the failures that are reported to a history server, in stores that no sidecar writes."""
+"""Keeps the failures that are reported to a history server, in stores that no daemon writes."""
 
 import json
 import time
@@ -22,32 +22,34 @@ def keep(fleet: Fleet, incident: Incident, workspace: str, scope: str) -> tuple[
 
     A new one is listed under `workspace`. `scope` is what the reporter narrowed the search to.
     """
-    sighting, now = incident.sighting, time.time()
+    now = time.time()
+    sighting = incident.sighting
     key = pack("reported", fingerprint(repr((sighting.rule, sighting.gist, scope))))
 
     def write(tx: Transaction) -> tuple[Source, Finding]:
-        inside, stored = Fleet(_Within(tx)), tx.get(key)
+        inside = Fleet(_OpenTransaction(tx))
+        stored = tx.get(key)
         name, finding_id = json.loads(stored) if stored else (workspace, "")
-        home = reports_of(name)
-        catalog = inside.catalog(home.store)
+        owner = reports_of(name)
+        catalog = inside.catalog(owner.store)
         known = catalog.finding(finding_id) if finding_id else None
         if known is None:
-            kind, position = "finding.opened", catalog.count("finding") + 1
-            finding = replace(incident.finding(home, now), id=f"f{position}")
+            kind = "finding.opened"
+            finding = replace(incident.finding(owner, now), id=f"f{catalog.count('finding') + 1}")
             tx.set(key, to_json([name, finding.id]))
-        elif revised := incident.revising(known, home):
+        elif revised := incident.revising(known, owner):
             kind, finding = "finding.judged", revised
         else:
-            return home, known
-        event = Event(seq=inside.cursor(home.store) + 1, time=now, type=kind, data=finding)
-        inside.ingest(home, [event])
-        relink(tx, home, known, finding)
-        return home, finding
+            return owner, known
+        event = Event(seq=inside.cursor(owner.store) + 1, time=now, type=kind, data=finding)
+        inside.ingest(owner, [event])
+        relink(tx, owner, known, finding)
+        return owner, finding
 
     return fleet.driver.transact(write)
 
 
-class _Within:
+class _OpenTransaction:
     """A driver whose every transaction is the one that is already open."""
 
     def __init__(self, tx: Transaction) -> None:

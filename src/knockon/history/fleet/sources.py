@@ -1,7 +1,4 @@
-"""A log as a reader sees it, whether or not a daemon is writing it.
-
-Where a fleet's history is kept.
-"""
+"""Opens a workspace's log for reading, and opens a fleet's database."""
 
 import contextlib
 import json
@@ -11,6 +8,7 @@ from pathlib import Path
 from knockon.client.format_version import refuse_newer
 from knockon.client.state_folder import state_home
 from knockon.errors import KnockonError
+from knockon.files import load_cache
 from knockon.history.fleet.fleet import Fleet
 from knockon.schemas.events import Event, event_from
 from knockon.schemas.sources import Source
@@ -25,6 +23,8 @@ _LOCK_WAIT_S = 30
 
 
 class StoredLog:
+    """A log as a reader sees it, whether or not a daemon is writing it."""
+
     def __init__(self, source: Source, driver: Driver) -> None:
         self.source = source
         self.driver = driver
@@ -66,15 +66,8 @@ def workspace_log(folder: Path) -> Iterator[StoredLog]:
         header = json.loads(driver.read(lambda tx: tx.get(pack("format"))) or "null")
         if header is None:
             raise KnockonError(f"The log in {folder} is empty. Begin it with `knockon start`.")
-        yield StoredLog(Source(store=header["uuid"], workspace=_name(folder)), driver)
-
-
-def _name(folder: Path) -> str:
-    """As its latest daemon had it."""
-    try:
-        return str(json.loads((folder / "config.json").read_bytes())["name"] or folder.name)
-    except (OSError, ValueError, KeyError, TypeError):
-        return folder.name
+        name = load_cache(folder / "config.json", lambda content: json.loads(content)["name"])
+        yield StoredLog(Source(store=header["uuid"], workspace=str(name or folder.name)), driver)
 
 
 def fleet_file() -> Path:

@@ -1,34 +1,21 @@
-"""The rows that history queries read, derived from each event of each store.
+"""Writes the index's rows, lists and totals, from each event of each store.
 
 They depend on the events so far and on nothing else: a workspace's catalog may be far ahead.
+When a record changes, its old share of the totals is taken out and its new one put in.
 
-Keeps the totals by time. When a record changes, its old share is taken out and its new put in.
-
-Every key names one store, so sidecars never conflict. Each value is kept twice: among the whole
+Every key names one store, so daemons never conflict. Each total is kept twice: among the whole
 fleet's, and among its store's alone, so that either can be read as one range.
 """
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import islice
 from typing import Any, Literal, TypeAlias
 
-from knockon.history.blame.authorship import index_authorship
-from knockon.history.index.rows import (
-    SETBACK_KEY,
-    Kind,
-    Row,
-    decode_row,
-    get_row,
-    list_prefix,
-    microseconds,
-    row_key,
-    set_row,
-    term,
-)
-from knockon.history.views import marks
+from knockon.history.index.rows import Row, get_row, microseconds, put_row, set_row, term
+from knockon.history.views import marks, timestamp
+from knockon.schemas.authorship import Authorship, name_key
 from knockon.schemas.events import Event, to_json
 from knockon.schemas.plans import Plan
 from knockon.schemas.records import (
@@ -53,7 +40,8 @@ Bucket: TypeAlias = Literal["hour", "day", "week"]
 Share: TypeAlias = Sequence[tuple[int, dict[str, int]]]
 """Hours, each with what is added to its totals."""
 
-HOURS: dict[Bucket, int] = {"hour": 1, "day": 24, "week": 168}
+WEEK = 168
+HOURS: dict[Bucket, int] = {"hour": 1, "day": 24, "week": WEEK}
 FLEET = ""
 ERROR_SCALE = 1_000_000
 _HOUR_US = 3_600_000_000
@@ -76,12 +64,16 @@ def index_history(tx: Transaction, source: Source, event: Event) -> None:
             _index_review(tx, store, record)
         case Plan():
             old = get_row(tx, "plan", store, number(record.id))
-            _put(tx, "plan", store, record.id, old, _row(event, record.started, [], {}))
+            put_row(tx, "plan", store, number(record.id), old, _row(event, record.started, [], {}))
         case Checkpoint():
             old = get_row(tx, "checkpoint", store, number(record.id))
             terms = [term("shown")] if record.state == "waiting" else []
-            _put(tx, "checkpoint", store, record.id, old, _row(event, record.opened, terms, {}))
-    index_authorship(tx, source, event)
+            new = _row(event, record.opened, terms, {})
+            put_row(tx, "checkpoint", store, number(record.id), old, new)
+        case Authorship():
+            # Blame asks which stores know a file's name. The rest is in each store's own indexes.
+            for name in {name_key(file.path) for file in record.files}:
+                tx.set(pack("authored-in", name, store), to_json([store, source.workspace]))
 
 
 def is_shown(finding: Finding) -> bool:
@@ -104,8 +96,8 @@ def _index_action(tx: Transaction, store: str, event: Event, action: Action) -> 
         "files": [term(path[:_MAX_PATH_CHARS]) for path in action.changed],
     }
     terms = [*(term("session", store, each) for each in family), *_path_terms(action.changed)]
-    new = _put(tx, "action", store, action.id, old, _row(event, action.started, terms, facts))
-    count_action(tx, store, old, new)
+    new = _row(event, action.started, terms, facts)
+    count_action(tx, store, old, put_row(tx, "action", store, number(action.id), old, new))
 
 
 def _index_review(tx: Transaction, store: str, review: Review) -> None:
@@ -121,8 +113,8 @@ def _index_finding(tx: Transaction, store: str, event: Event, finding: Finding) 
     old = get_row(tx, "finding", store, number(finding.id))
     before: dict[str, Any] = old.facts if old else {}
     involved = {*before.get("marks", ()), *(cause.action for cause in finding.causes)}
-    homes = {name: home_of(name, store) for name in sorted(involved)}
-    rows = {name: get_row(tx, "action", at, number(short)) for name, (at, short) in homes.items()}
+    owners = {name: home_of(name, store) for name in sorted(involved)}
+    rows = {name: get_row(tx, "action", at, number(short)) for name, (at, short) in owners.items()}
     actions = {name: row for name, row in rows.items() if row}
     causes = [cause for cause in finding.causes if cause.action in actions]
     named = [name for name in culprits(finding) if name in actions]
@@ -139,12 +131,13 @@ def _index_finding(tx: Transaction, store: str, event: Event, finding: Finding) 
     verdict = [finding.verdict, *(cause.action for cause in causes)]
     is_news = event.type == "finding.judged" or verdict != before.get("verdict")
     last_cause = max((actions[name].time for name in guilty), default=None)
+    plain, accused = marks(finding), [*marks(finding), "guilty"]
     facts: dict[str, Any] = {
         "verdict": verdict,
         "judged": event.time if is_news else before["judged"],
-        "marks": {name: marks(finding) + ["guilty"] * (name in guilty) for name in named},
+        "marks": {name: accused if name in guilty else plain for name in named},
         "guilty": guilty,
-        "causes": {cause.action: _about(actions[cause.action]) for cause in causes},
+        "causes": {cause.action: _cause_facts(actions[cause.action]) for cause in causes},
         "tally": of_finding(finding, last_cause),
     }
     terms = [
@@ -153,39 +146,43 @@ def _index_finding(tx: Transaction, store: str, event: Event, finding: Finding) 
         term("verdict", finding.verdict),
         term("state", finding.state),
         *_path_terms([finding.sighting.path]),
-        *[term("shown")] * is_shown(finding),
-        *[term("attributed")] * bool(causes),
     ]
+    if is_shown(finding):
+        terms.append(term("shown"))
+    if causes:
+        terms.append(term("attributed"))
     for label, names in (("session", named), ("suspect", [cause.action for cause in causes])):
-        terms += (term(label, homes[n][0], s) for n in names for s in actions[n].facts["family"])
-    _put(tx, "finding", store, finding.id, old, _row(event, finding.opened, terms, facts))
+        terms += (term(label, owners[n][0], s) for n in names for s in actions[n].facts["family"])
+    new = _row(event, finding.opened, terms, facts)
+    put_row(tx, "finding", store, number(finding.id), old, new)
     count_finding(tx, store, before.get("tally", ()), facts["tally"])
     for name, row in actions.items():
-        _remark(tx, store, name, row, before, facts)
+        _update_marks(tx, store, name, row, before, facts)
 
 
-def _about(action: Row) -> dict[str, Any]:
-    """What never changes about it, so that an attribution need not read the action."""
+def _cause_facts(action: Row) -> dict[str, Any]:
+    """What never changes about an action, so that an attribution need not read it."""
     kept = ("family", "repository", "commit", "agent", "model", "tool")
     return {"time": action.time, **{name: action.facts[name] for name in kept}}
 
 
-def _remark(
+def _update_marks(
     tx: Transaction, store: str, action: str, old: Row, before: dict[str, Any], now: dict[str, Any]
 ) -> None:
     """Take back what one finding said about an action, and add what it says now."""
     was, marked = (each.get("marks", {}).get(action, []) for each in (before, now))
     if was != marked:
-        home, short = home_of(action, store)
+        owner, short = home_of(action, store)
         counts = Counter(old.facts.get("marks", {})) - Counter(was) + Counter(marked)
         new = replace(old, facts=old.facts | {"marks": counts})
-        set_row(tx, "action", home, number(short), new)
-        count_action(tx, home, old, new)
+        set_row(tx, "action", owner, number(short), new)
+        count_action(tx, owner, old, new)
     cleared, accused = (each.get("guilty", {}).get(action, []) for each in (before, now))
     if cleared != accused:
-        for paths, by in ((cleared, -1), (accused, 1)):
-            for path in paths:
-                count_guilty_file(tx, store, action, old.time, path, by)
+        for path in cleared:
+            count_guilty_file(tx, store, action, old.time, path, -1)
+        for path in accused:
+            count_guilty_file(tx, store, action, old.time, path, 1)
 
 
 def _row(event: Event, time: float, terms: list[str], facts: dict[str, Any]) -> Row:
@@ -193,44 +190,18 @@ def _row(event: Event, time: float, terms: list[str], facts: dict[str, Any]) -> 
     return Row(seq=event.seq, place=when, time=when, terms=terms, facts=facts)
 
 
-def _put(tx: Transaction, kind: Kind, store: str, name: str, old: Row | None, new: Row) -> Row:
-    """A record keeps its first position for good, so that no page can miss or repeat it."""
-    position = number(name)
-    place, time = (old.place, old.time) if old else (_place(tx, kind, store, new.time), new.time)
-    terms = list(dict.fromkeys([term("all"), term("store", store), *new.terms]))
-    row = replace(new, place=place, time=time, terms=terms)
-    suffix, listed = pack(place, store, position), set(old.terms if old else ())
-    for each in listed.difference(terms):
-        tx.clear(list_prefix(kind, each) + suffix)
-    for each in terms:
-        if each not in listed:
-            tx.set(list_prefix(kind, each) + suffix, b"")
-    set_row(tx, kind, store, position, row)
-    return row
-
-
-def _place(tx: Transaction, kind: Kind, store: str, time: int) -> int:
-    """Within a store the order is that of the ids, whatever its clock did."""
-    last = tx.range(row_key(kind, store, 0), row_key(kind, store, 2**63), limit=1, reverse=True)
-    place = max(time, decode_row(last[0][1]).place) if last else time
-    if place > time and place - time > int.from_bytes(tx.get(SETBACK_KEY) or b""):
-        tx.set(SETBACK_KEY, (place - time).to_bytes(8))
-    return place
-
-
-def _path_terms(paths: Iterable[str]) -> list[str]:
-    files = list(paths)
+def _path_terms(files: Sequence[str]) -> list[str]:
     folders = {path[:end] for path in files for end, char in enumerate(path) if char == "/"}
     names = [*files, *sorted(folders, key=lambda folder: (folder.count("/"), folder))]
-    return [term("path", name) for name in islice(names, MAX_PATH_TERMS)]
+    return [term("path", name) for name in names[:MAX_PATH_TERMS]]
 
 
 def hour_of(time_us: int) -> int:
     return time_us // _HOUR_US - _FIRST_MONDAY
 
 
-def start_of(hour: int) -> float:
-    return (hour + _FIRST_MONDAY) * 3600
+def start_of(hour: int) -> str | None:
+    return timestamp((hour + _FIRST_MONDAY) * 3600)
 
 
 def totals_prefix(scope: str, bucket: Bucket) -> bytes:
@@ -277,15 +248,13 @@ def count_action(tx: Transaction, store: str, old: Row | None, new: Row) -> None
     change = Counter(_of_action(new.facts))
     change.subtract(_of_action(old.facts) if old else {})
     _add_totals(tx, store, hour, change)
-    before, now = _uses(old.facts) if old else set(), _uses(new.facts)
-    for names, by in ((before - now, -1), (now - before, 1)):
-        for table, name in names:
-            keys = [uses_prefix(s, table, name) + pack(hour // 168, store) for s in (FLEET, store)]
-            _add(tx, keys, {str(hour % 168): by})
-    before, now = _guilt(old.facts) if old else set(), _guilt(new.facts)
-    for names, by in ((before - now, -1), (now - before, 1)):
-        for table, name in names:
-            _add_guilt(tx, store, hour, table, name, by)
+    before, now = _uses(old), _uses(new)
+    for table, name in before ^ now:
+        keys = [uses_prefix(s, table, name) + pack(hour // WEEK, store) for s in (FLEET, store)]
+        _add(tx, keys, {str(hour % WEEK): 1 if (table, name) in now else -1})
+    before, now = _guilt(old), _guilt(new)
+    for table, name in before ^ now:
+        _add_guilt(tx, store, hour, table, name, 1 if (table, name) in now else -1)
 
 
 def count_guilty_file(
@@ -316,12 +285,15 @@ def _is_guilty(facts: dict[str, Any]) -> bool:
     return bool(facts.get("marks", {}).get("guilty"))
 
 
-def _uses(facts: dict[str, Any]) -> set[tuple[str, str]]:
-    files = (("files", name) for name in facts["files"])
-    return {("tools", term(facts["tool"])), ("agents", term(facts["agent"])), *files}
+def _uses(action: Row | None) -> set[tuple[str, str]]:
+    if action is None:
+        return set()
+    files = (("files", name) for name in action.facts["files"])
+    return {("tools", term(action.facts["tool"])), ("agents", term(action.facts["agent"])), *files}
 
 
-def _guilt(facts: dict[str, Any]) -> set[tuple[str, str]]:
+def _guilt(action: Row | None) -> set[tuple[str, str]]:
+    facts = action.facts if action else {}
     return {("tools", facts["tool"]), ("agents", facts["agent"])} if _is_guilty(facts) else set()
 
 
@@ -333,9 +305,9 @@ def _add_totals(tx: Transaction, store: str, hour: int, change: Counter[str]) ->
 
 
 def _add_guilt(tx: Transaction, store: str, hour: int, table: str, name: str, by: int) -> None:
-    suffix = pack(hour // 168, store, table, term(name))
+    suffix = pack(hour // WEEK, store, table, term(name))
     keys = [guilt_prefix(scope) + suffix for scope in (FLEET, store)]
-    _add(tx, keys, {str(hour % 168): by}, table, name)
+    _add(tx, keys, {str(hour % WEEK): by}, table, name)
 
 
 def _add(tx: Transaction, keys: list[bytes], change: dict[str, int], *labels: str) -> None:

@@ -39,7 +39,7 @@ class LocalIndex:
         self.cursor = 0
         """The last event that is known to be indexed."""
 
-    def step(self, goal: int) -> bool:
+    def index_batch(self, goal: int) -> bool:
         """Index one batch, unless the event `goal` is in already. Returns whether it is in now."""
         with self._lock:
             self._open()
@@ -120,7 +120,7 @@ class LocalIndex:
         return self._driver
 
     def _trusted(self, header: bytes) -> int | None:
-        """A log that was restored, or that lost its end in a power cut, may have gone on anew."""
+        """A log that was restored, or lost its end in a power cut, may now hold other events."""
         owner, cursor, time = json.loads(header)
         if owner != self._owner or cursor > self._log.last_seq:
             return None

@@ -1,12 +1,4 @@
-"""The lists of the history API, as pages of rows.
-
-From a query's filters and cursor to the rows of one page.
-
-Finds the positions that are on every one of several lists, with a bound on the work.
-
-Each round reads as many positions from every list. The list that gets furthest is the sparsest
-there, and only its positions are looked for in the others. So no counts need be kept to choose it.
-"""
+"""The lists of the history API: from a query's filters and cursor to one page of rows."""
 
 import contextlib
 import operator
@@ -51,14 +43,15 @@ BUDGET = 10_000
 _BUDGET_PER_ROW = 10
 _ROWS_PER_READ = 100
 _LAST = 2**63
-
 READ_COST = 10
 """Of going to the database, in keys."""
-_LEAST, _MOST = 16, 256
+_MIN_CHUNK, _MAX_CHUNK = 16, 256
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Query:
+    """The filters, order and cursor of one request for a list."""
+
     workspace: str = ""
     session: str = ""
     since: float | None = None
@@ -76,9 +69,10 @@ class Query:
 
 @dataclass(frozen=True, slots=True)
 class Selection:
+    """The rows of one page, and where the next page goes on from, if there may be one."""
+
     rows: list[tuple[Position, Row]]
     following: Position | None
-    """Where the next page goes on from, if there may be one."""
 
 
 def filter_terms(query: Query) -> list[str]:
@@ -95,7 +89,7 @@ def select(
     """The rows that are on all of `terms`. With `again`, the cursor's own row may be the first."""
     stores = reader.stores(query.workspace)
     groups = [[name] for name in terms]
-    if stores and not reader.home and len(stores) <= MAX_MERGED_STORES:
+    if stores and not reader.own and len(stores) <= MAX_MERGED_STORES:
         groups.append([term("store", store) for store in stores])
     since = microseconds(query.since or 0)
     until = _LAST if query.until is None else microseconds(query.until)
@@ -103,13 +97,15 @@ def select(
     if query.until is not None:
         setback = int.from_bytes(reader.driver.read(lambda tx: tx.get(SETBACK_KEY)) or b"")
         high = Position(until + setback, "", 0)
-    if query.after and (cursor := _resume(reader, kind, query, again=again)):
+    cursor = _resume(reader, kind, query, again=again) if query.after else None
+    if cursor:
         low, high = (low, min(high, cursor)) if query.newest_first else (max(low, cursor), high)
     budget = BUDGET + _BUDGET_PER_ROW * query.limit
     groups = groups or [[term("all")]]
-    back, wanted = query.newest_first, query.limit + 1
+    back = query.newest_first
+    wanted = query.limit + 1
     walk = Walk(reader.driver, kind, groups, low, high, reverse=back, budget=budget, wanted=wanted)
-    only = stores and set(stores)
+    only = set(stores or ())
     positions = (each for each in walk if not only or each.store in only)
     found: list[tuple[Position, Row]] = []
     while batch := list(islice(positions, min(_ROWS_PER_READ, wanted - len(found)))):
@@ -118,18 +114,10 @@ def select(
             if row and since <= row.time < until and all(name in row.terms for name in terms):
                 found.append((position, row))
             else:
-                walk.budget -= READ_COST
+                walk.spend(READ_COST)
     if len(found) > query.limit:
         return Selection(found[: query.limit], found[query.limit - 1][0])
     return Selection(found, walk.cut_at)
-
-
-def cursor_for(reader: Reader, kind: Kind, query: Query, at: Position | None) -> int | str | None:
-    """A number where there can only ever be one store, and else a global id."""
-    if at is None:
-        return None
-    is_alone = reader.home or query.workspace == at.store
-    return at.number if is_alone else f"{at.store}:{kind[0]}{at.number}"
 
 
 def _rows(reader: Reader, kind: Kind, positions: list[Position]) -> list[Row | None]:
@@ -160,8 +148,9 @@ def _resume(reader: Reader, kind: Kind, query: Query, *, again: bool) -> Positio
     last = reader.driver.read(lambda tx: tx.range(first, own + b"\0", limit=1, reverse=True))
     if isinstance(query.after, str) and not (last and last[0][0] == own):
         raise refusal
-    step = 0 if again else -1 if query.newest_first else 1
-    return Position(decode_row(last[0][1]).place, source.store, number + step) if last else None
+    if not again:
+        number += -1 if query.newest_first else 1
+    return Position(decode_row(last[0][1]).place, source.store, number) if last else None
 
 
 def identity(source: Source, short_id: str) -> Json:
@@ -170,7 +159,7 @@ def identity(source: Source, short_id: str) -> Json:
 
 
 class Queries:
-    """For one request: it remembers the stores and sessions that it has looked up."""
+    """The lists, for one request. It remembers the stores and sessions that it has looked up."""
 
     def __init__(self, reader: Reader, changes_in: ChangesIn | None = None) -> None:
         self._reader = reader
@@ -215,10 +204,8 @@ class Queries:
         return self._page("plan", Plan, query, [], view)
 
     def checkpoints(self, query: Query) -> Json:
-        def view(source: Source, row: Row, checkpoint: Checkpoint) -> Json:
-            return views.checkpoint_view(checkpoint)
-
-        return self._page("checkpoint", Checkpoint, query, _shown(query), view)
+        view = views.checkpoint_view
+        return self._page("checkpoint", Checkpoint, query, _shown(query), lambda s, _, c: view(c))
 
     def attributions(self, query: Query) -> Json:
         """A finding's rows are in the order of its causes' ids, which no verdict can change."""
@@ -239,18 +226,19 @@ class Queries:
             for cause in causes:
                 store, _ = home_of(cause.action, source.store)
                 about = row.facts["causes"].get(cause.action)
-                is_asked = not session or (
-                    session[0].store == store and about and session[1] in about["family"]
-                )
-                if about and is_asked:
-                    if len(items) == query.limit:
-                        return {"items": items, "next": items[-1]["id"]}
-                    items.append(self._attribution(source, row, finding, cause))
+                if not about:
+                    continue
+                if session and (session[0].store != store or session[1] not in about["family"]):
+                    continue
+                if len(items) == query.limit:
+                    return {"items": items, "next": items[-1]["id"]}
+                items.append(self._attribution(source, row, finding, cause))
         end = chosen.following
         return {"items": items, "next": end and f"{end.store}:f{end.number}"}
 
     def _attribution(self, source: Source, row: Row, finding: Finding, cause: Cause) -> Json:
-        sighting, action = finding.sighting, row.facts["causes"][cause.action]
+        sighting = finding.sighting
+        action = row.facts["causes"][cause.action]
         session = next(iter(action["family"]), None)
         store, name = home_of(cause.action, source.store)
         is_judged = finding.replayed or finding.verdict != "estimated"
@@ -300,12 +288,9 @@ class Queries:
         view = views.action_view(self._catalog(source.store), action, self._changes_in)
         view |= identity(source, action.id)
         host, model = self._session(source.store, action.session)
-        view |= {"host": host, "model": action.model or model}
-        view["prompt_text"] = (
-            self._prompt_text(source.store, action.prompt) if action.prompt else ""
-        )
-        view["consequences"] = consequences_view(marks)
-        return view
+        prompt = self._prompt_text(source.store, action.prompt) if action.prompt else ""
+        view |= {"host": host, "model": action.model or model, "prompt_text": prompt}
+        return view | {"consequences": consequences_view(marks)}
 
     def _page(
         self,
@@ -319,7 +304,10 @@ class Queries:
         items = [view(*each) for each in self._records(shape, chosen.rows)]
         for item, (position, _) in zip(items, chosen.rows, strict=True):
             item |= identity(self._source(position.store), item["id"])
-        return {"items": items, "next": cursor_for(self._reader, kind, query, chosen.following)}
+        end = chosen.following
+        if end and (self._reader.own or query.workspace == end.store):
+            return {"items": items, "next": end.number}  # There can only ever be one store.
+        return {"items": items, "next": end and f"{end.store}:{kind[0]}{end.number}"}
 
     def _records(
         self, shape: type[R], rows: Sequence[tuple[Position, Row]]
@@ -368,7 +356,7 @@ def _shown(query: Query) -> list[str]:
 
 
 @dataclass(frozen=True, slots=True)
-class _Stretch:
+class _Chunk:
     """The next positions of a group of lists, packed, so that they compare as bytes."""
 
     prefixes: list[bytes]
@@ -377,11 +365,13 @@ class _Stretch:
 
 
 class Walk:
-    """`terms` are groups of lists: a position must be on some list of every group.
+    """The positions that are on some list of every group in `terms`, with a bound on the work.
 
-    It goes from `low` to `high`, both included, or back. Afterwards `cut_at` is the last position
-    that it dealt with if the budget ran out, and `None` if it did not. `wanted` is about how many
-    positions will be taken.
+    Each round reads as many positions from every group. The one that gets furthest is the sparsest
+    there, and only its positions are looked for in the others, so no counts need be kept.
+
+    It goes from `low` to `high`, both included, or back. If the budget runs out, `cut_at` is the
+    last position that it dealt with. `wanted` is about how many positions will be taken.
     """
 
     def __init__(
@@ -396,36 +386,39 @@ class Walk:
         budget: int,
         wanted: int,
     ) -> None:
-        self.budget = budget
+        self._budget = budget
         self.cut_at: Position | None = None
         self._driver = driver
         self._groups = [[list_prefix(kind, name) for name in each] for each in terms]
         self._begin, self._end = pack(*low), pack(*high) + b"\0"
         self._reverse = reverse
-        self._size = min(_MOST, max(_LEAST, wanted))
+        self._size = min(_MAX_CHUNK, max(_MIN_CHUNK, wanted))
+
+    def spend(self, keys: int) -> None:
+        self._budget -= keys
 
     def __iter__(self) -> Iterator[Position]:
         while self._begin < self._end:
             found, reached, cost = self._driver.read(self._round)
-            self.budget -= cost
+            self.spend(cost)
             yield from map(position_from, found)
             if reached is None:
                 return
-            if self.budget <= 0:
+            if self._budget <= 0:
                 self.cut_at = position_from(reached)
                 return
             if self._reverse:
                 self._end = reached
             else:
                 self._begin = reached + b"\0"
-            self._size = min(_MOST, 2 * self._size)
+            self._size = min(_MAX_CHUNK, 2 * self._size)
 
     def _round(self, tx: Transaction) -> tuple[list[bytes], bytes | None, int]:
         """The positions found, how far the round got unless to the end, and what it cost."""
-        stretches = [self._read(tx, prefixes) for prefixes in self._groups]
-        cost = sum(READ_COST * len(each.prefixes) + len(each.positions) for each in stretches)
-        whole = sorted((s for s in stretches if s.is_last), key=lambda each: len(each.positions))
-        cut = [each for each in stretches if not each.is_last]
+        chunks = [self._read(tx, prefixes) for prefixes in self._groups]
+        cost = sum(READ_COST * len(each.prefixes) + len(each.positions) for each in chunks)
+        whole = sorted((s for s in chunks if s.is_last), key=lambda each: len(each.positions))
+        cut = [each for each in chunks if not each.is_last]
         cut.sort(key=lambda each: each.positions[-1], reverse=not self._reverse)
         sparsest, *others = whole + cut
         found = sparsest.positions
@@ -439,14 +432,15 @@ class Walk:
             found = [each for each in found if each in listed]
         return found, None if sparsest.is_last else sparsest.positions[-1], cost
 
-    def _read(self, tx: Transaction, prefixes: list[bytes]) -> _Stretch:
+    def _read(self, tx: Transaction, prefixes: list[bytes]) -> _Chunk:
         positions: set[bytes] = set()
         for prefix in prefixes:
-            keys, start = (prefix + self._begin, prefix + self._end), len(prefix)
+            keys = (prefix + self._begin, prefix + self._end)
+            start = len(prefix)
             rows = tx.range(*keys, limit=self._size, reverse=self._reverse)
             positions.update([key[start:] for key, _ in rows])
         nearest = sorted(positions, reverse=self._reverse)[: self._size]
-        return _Stretch(prefixes, nearest, is_last=len(positions) < self._size)
+        return _Chunk(prefixes, nearest, is_last=len(positions) < self._size)
 
-    def _past(self, mark: bytes, positions: list[bytes]) -> list[bytes]:
-        return [each for each in positions if (each < mark if self._reverse else each > mark)]
+    def _past(self, edge: bytes, positions: list[bytes]) -> list[bytes]:
+        return [each for each in positions if (each < edge if self._reverse else each > edge)]

@@ -4,7 +4,7 @@ Each action, finding, plan and checkpoint has a row, and is on one list for each
 passes. All lists are in the order of positions, so any of them can be walked together.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -19,6 +19,8 @@ SETBACK_KEY = pack("history", "setback")
 
 
 class Position(NamedTuple):
+    """Where a record is in every list."""
+
     place: int
     """The record's time, or that of an earlier record in its store if that is later."""
     store: str
@@ -27,8 +29,9 @@ class Position(NamedTuple):
 
 @dataclass(kw_only=True)
 class Row:
+    """What the index holds for one record. `seq` is the event with its current state."""
+
     seq: int
-    """The event with the record's current state."""
     place: int
     time: int
     terms: list[str] = field(default_factory=list)
@@ -69,3 +72,28 @@ def get_row(tx: Transaction, kind: Kind, store: str, number: int) -> Row | None:
 
 def set_row(tx: Transaction, kind: Kind, store: str, number: int, row: Row) -> None:
     tx.set(row_key(kind, store, number), to_json(vars(row)))
+
+
+def put_row(tx: Transaction, kind: Kind, store: str, number: int, old: Row | None, new: Row) -> Row:
+    """Store a row and list it. It keeps its first position, so no page can miss or repeat it."""
+    place, time = (old.place, old.time) if old else (_place(tx, kind, store, new.time), new.time)
+    terms = list(dict.fromkeys([term("all"), term("store", store), *new.terms]))
+    row = replace(new, place=place, time=time, terms=terms)
+    suffix = pack(place, store, number)
+    listed = set(old.terms if old else ())
+    for each in listed.difference(terms):
+        tx.clear(list_prefix(kind, each) + suffix)
+    for each in terms:
+        if each not in listed:
+            tx.set(list_prefix(kind, each) + suffix, b"")
+    set_row(tx, kind, store, number, row)
+    return row
+
+
+def _place(tx: Transaction, kind: Kind, store: str, time: int) -> int:
+    """Within a store the order is that of the ids, whatever its clock did."""
+    last = tx.range(row_key(kind, store, 0), row_key(kind, store, 2**63), limit=1, reverse=True)
+    place = max(time, decode_row(last[0][1]).place) if last else time
+    if place > time and place - time > int.from_bytes(tx.get(SETBACK_KEY) or b""):
+        tx.set(SETBACK_KEY, (place - time).to_bytes(8))
+    return place

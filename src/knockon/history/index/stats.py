@@ -7,17 +7,16 @@ from typing import Any
 
 from knockon.errors import KnockonError
 from knockon.history.index import build
-from knockon.history.index.build import FLEET, HOURS, Bucket
+from knockon.history.index.build import FLEET, HOURS, WEEK, Bucket, start_of
 from knockon.history.index.rows import microseconds, term
 from knockon.history.reader import MAX_MERGED_STORES, Reader
-from knockon.history.views import Json, timestamp
+from knockon.history.views import Json
 from knockon.schemas.events import from_json
 from knockon.store.kv import pack
 
 TOP = 10
 MAX_ROWS = 10_000
 DEFAULT_BUCKETS: dict[Bucket, int] = {"hour": 168, "day": 30, "week": 12}
-_WEEK = HOURS["week"]
 _END = 2**40
 
 
@@ -30,17 +29,18 @@ def stats(
     until: float | None = None,
 ) -> Json:
     """The period is widened to whole buckets, and loses its oldest if there is too much to read."""
-    shelves, length = _Shelves(reader, reader.stores(workspace)), HOURS[bucket]
+    tallies = _Tallies(reader, reader.stores(workspace))
+    length = HOURS[bucket]
     end = _END if until is None else build.hour_of(microseconds(until) - 1) // length + 1
     if since is None:
-        first = max(0, shelves.latest(bucket, end) + 1 - DEFAULT_BUCKETS[bucket])
+        first = max(0, tallies.latest(bucket, end) + 1 - DEFAULT_BUCKETS[bucket])
     else:
         first = build.hour_of(microseconds(since)) // length
     asked = first
-    rows, first = shelves.read(shelves.totals(bucket), first, end)
-    weeks = (first * length // _WEEK, -(-end * length // _WEEK))
-    guilt, first_week = shelves.read([build.guilt_prefix(s) for s in shelves.scopes], *weeks)
-    first = max(first, first_week * _WEEK // length)
+    rows, first = tallies.read(tallies.totals(bucket), first, end)
+    weeks = (first * length // WEEK, -(-end * length // WEEK))
+    guilt, first_week = tallies.read([build.guilt_prefix(s) for s in tallies.scopes], *weeks)
+    first = max(first, first_week * WEEK // length)
     sums: dict[int, Counter[str]] = defaultdict(Counter)
     totals: Counter[str] = Counter()
     for period, (counts,) in rows:
@@ -57,16 +57,16 @@ def stats(
         into[name] = into.get(name, 0) + _within(hours, week, counts)
     return {
         "bucket": bucket,
-        "since": _start(first * length) if sums or first > asked else None,
+        "since": start_of(first * length) if sums or first > asked else None,
         "complete": first == asked,
-        "buckets": [{"start": _start(p * length)} | _figures(sums[p]) for p in sorted(sums)],
+        "buckets": [{"start": start_of(p * length)} | _figures(sums[p]) for p in sorted(sums)],
         "totals": _figures(totals),
-        **{table: _ranking(shelves, table, names, hours) for table, names in ranked.items()},
+        **{table: _ranking(tallies, table, names, hours) for table, names in ranked.items()},
     }
 
 
-class _Shelves:
-    """Where the tallies of some stores, or of all, are kept."""
+class _Tallies:
+    """A reader of the totals of some stores, or of all."""
 
     def __init__(self, reader: Reader, stores: Sequence[str] | None) -> None:
         self._driver = reader.driver
@@ -106,7 +106,8 @@ class _Shelves:
         self, prefix: bytes, first: int, end: int, limit: int
     ) -> tuple[list[tuple[int, bytes]], int | None]:
         """Newest first, with the period that `limit` was reached in, if it was."""
-        keys, at = (prefix + pack(first), prefix + pack(end)), len(prefix) + len(pack(0))
+        keys = (prefix + pack(first), prefix + pack(end))
+        at = len(prefix) + len(pack(0))
         rows = self._driver.read(lambda tx: tx.range(*keys, limit=limit, reverse=True))
         found = [
             (int.from_bytes(key[at - 8 : at]), value)
@@ -116,12 +117,12 @@ class _Shelves:
         return found, int.from_bytes(rows[-1][0][at - 8 : at]) if len(rows) == limit else None
 
 
-def _ranking(shelves: _Shelves, table: str, guilt: dict[str, int], hours: range) -> list[Json]:
+def _ranking(tallies: _Tallies, table: str, guilt: dict[str, int], hours: range) -> list[Json]:
     ranking = []
     for _, name in heapq.nsmallest(TOP, [(-count, name) for name, count in guilt.items() if count]):
         regressions = guilt[name]
-        prefixes = [build.uses_prefix(scope, table, term(name)) for scope in shelves.scopes]
-        rows, _ = shelves.read(prefixes, hours.start // _WEEK, -(-hours.stop // _WEEK))
+        prefixes = [build.uses_prefix(scope, table, term(name)) for scope in tallies.scopes]
+        rows, _ = tallies.read(prefixes, hours.start // WEEK, -(-hours.stop // WEEK))
         used = sum(_within(hours, week, counts) for week, (counts,) in rows)
         # An action that still runs, or that lists only its first files, is not counted for a file.
         actions = max(used, regressions)
@@ -131,14 +132,10 @@ def _ranking(shelves: _Shelves, table: str, guilt: dict[str, int], hours: range)
 
 
 def _within(hours: range, week: int, counts: dict[str, int]) -> int:
-    start = week * _WEEK
-    if hours.start <= start and start + _WEEK <= hours.stop:
+    start = week * WEEK
+    if hours.start <= start and start + WEEK <= hours.stop:
         return sum(counts.values())
     return sum(count for hour, count in counts.items() if start + int(hour) in hours)
-
-
-def _start(hour: int) -> str | None:
-    return timestamp(build.start_of(hour))
 
 
 def _figures(counts: Counter[str]) -> Json:

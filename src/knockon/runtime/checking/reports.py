@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from knockon.causation.evidence import Attributor
 from knockon.errors import KnockonError
-from knockon.history.blame.authorship import Annal, Annals
+from knockon.history.blame.authorship import EditLog, EditLogs
 from knockon.history.blame.incidents import trace
 from knockon.history.blame.lines import MAX_FILE_BYTES
 from knockon.observers.reported import NAME, ReportedObserver
@@ -102,11 +102,9 @@ class Reports:
         """Today's files say nothing about that revision, so its lines are matched by content."""
         state = self._state
         await self._authorship.catch_up()
-        annals = Annals(own=Annal(state.source, state.log.driver, is_own=True))
+        logs = EditLogs(own=EditLog(state.source, state.log.driver, is_own=True))
         git, folder = Revisions.around(state.workspace), folder_in_repository(state.workspace)
-        incident = await in_thread(
-            lambda: trace(report, annals, git, state.redactor, folder=folder)
-        )
+        incident = await in_thread(lambda: trace(report, logs, git, state.redactor, folder=folder))
         if incident is None:
             raise KnockonError(
                 f"None of the reported files is known in {state.workspace} at {report.revision}. "
