@@ -10,8 +10,7 @@ from urllib.parse import quote
 import pytest
 
 from knockon.errors import KnockonError
-from knockon.exports.mqtt import broker as connecting
-from knockon.exports.mqtt import exporter
+from knockon.exports.mqtt.broker import pause_s
 from knockon.exports.mqtt.cloudevents import cloud_event
 from knockon.schemas.events import Event
 from knockon.schemas.settings.loading import load_config
@@ -25,12 +24,10 @@ LOGIN = f"sidecar:{quote(PASSWORD, safe='')}@"
 
 @pytest.fixture
 def publish(watch):
-    return lambda url, more="": Publishing(watch({}, only=[], config=settings(url, more)))
+    def start(url, more="", **limits):
+        return Publishing(watch({}, only=[], config=settings(url, more)), **limits)
 
-
-@pytest.fixture
-def impatient(monkeypatch):
-    monkeypatch.setattr(connecting, "CONNECT_S", 0.5)
+    return start
 
 
 @pytest.fixture(scope="module")
@@ -101,10 +98,9 @@ def test_every_event_comes_once_and_in_order_and_a_clean_restart_repeats_none(br
     ]
 
 
-@pytest.mark.usefixtures("impatient")
 def test_a_silent_listener_is_a_fault_until_a_broker_takes_its_place(broker, publish):
     with socket.create_server(("127.0.0.1", broker.port)):
-        sending = publish(broker.url)
+        sending = publish(broker.url, connect_s=0.5)
         assert sending.fault() == (
             "The port is open, but nothing answers. Check that it is an MQTT broker's."
         )
@@ -159,9 +155,8 @@ def test_what_a_killed_broker_acknowledged_but_had_not_saved_is_sent_again(broke
     assert subscriber.sequences().count(1) == 1
 
 
-def test_a_broker_that_forgot_everything_gets_no_more_than_the_window(broker, publish, monkeypatch):
-    monkeypatch.setattr(exporter, "REGROUP_S", 0)
-    sending = publish(broker.start("").url, "resend = 10")
+def test_a_broker_that_forgot_everything_gets_no_more_than_the_window(broker, publish):
+    sending = publish(broker.start("").url, "resend = 10", resubscribe_s=0)
     fill(sending.log, 50)
     sending.flush()
     broker.kill()
@@ -203,7 +198,7 @@ def test_it_logs_in_over_tls_and_keeps_the_password_out_of_the_log(
     fill(sending.log, 1, f"it is {PASSWORD}")
 
     sending.flush()
-    assert sending.exporter.standing().target == f"mqtts://127.0.0.1:{broker.port}"
+    assert sending.exporter.state().target == f"mqtts://127.0.0.1:{broker.port}"
     texts = [e.data.text for e in sending.log.after(0) if e.type == "feedback.sent"]
     assert texts == ["it is [redacted]"]
 
@@ -217,7 +212,6 @@ def test_a_refused_login_is_a_fault_with_a_remedy(broker, publish):
     )
 
 
-@pytest.mark.usefixtures("impatient")
 @pytest.mark.parametrize(
     ("scheme", "ca", "remedy"),
     [
@@ -231,7 +225,9 @@ def test_a_mistake_about_tls_is_a_fault_with_a_remedy(broker, publish, keys, sch
     broker.start(f"{tls(keys)}require_certificate true\n")
     more = f'ca_file = "{keys / ca}"' if ca else ""
 
-    assert re.search(remedy, publish(f"{scheme}://127.0.0.1:{broker.port}", more).fault())
+    sending = publish(f"{scheme}://127.0.0.1:{broker.port}", more, connect_s=0.5)
+
+    assert re.search(remedy, sending.fault())
 
 
 @pytest.mark.parametrize("url", ["mqtt://me:hunter/2@host", "mqtt://me:12#hunter@h", "me:hunter@h"])
@@ -243,9 +239,9 @@ def test_a_bad_url_is_refused_without_showing_its_password(tmp_path, url):
 
 
 def test_pauses_grow_to_a_cap_and_differ():
-    pauses = [connecting.pause_s(10_000) for _ in range(20)]
+    pauses = [pause_s(10_000) for _ in range(20)]
 
-    assert connecting.pause_s(0) <= 0.25
+    assert pause_s(0) <= 0.25
     assert 7.5 <= min(pauses) < max(pauses) <= 15
 
 

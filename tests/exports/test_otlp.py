@@ -45,7 +45,7 @@ def flush(project):
         exports = project.parts.exports
         task = asyncio.create_task(exports.run())
         try:
-            return await exports.flush(60, patient=False), exports.standings()[0]["fault"]
+            return await exports.flush(60, patient=False), exports.states()[0]["fault"]
         finally:
             task.cancel()
             await asyncio.wait([task])

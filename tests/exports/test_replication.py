@@ -54,7 +54,7 @@ class Sidecar:
         self.flush()
 
     def flush(self):
-        assert self.run(self.exports.flush(60)), self.exports.standings()
+        assert self.run(self.exports.flush(60)), self.exports.states()
 
     def until(self, holds):
         async def wait():
@@ -65,7 +65,7 @@ class Sidecar:
         self.run(wait())
 
     def fault(self):
-        return self.exports.standings()[0]["fault"]
+        return self.exports.states()[0]["fault"]
 
 
 @pytest.fixture
@@ -115,7 +115,8 @@ def questions(state):
 def test_three_sidecars_replicate_through_faults_and_the_fleet_answers_as_each_of_them_does(
     watch, cluster, monkeypatch
 ):
-    monkeypatch.setattr(foundationdb, "_LONGEST_PAUSE_S", 0.2)
+    impatient = partial(foundationdb.Replicator, longest_pause_s=0.2)
+    monkeypatch.setattr(foundationdb, "Replicator", impatient)
     sidecars = [
         Sidecar(watch, cluster, name, ["syntax", "imports"], cluster.timeout_s)
         for name in ("north", "south", "east")
@@ -137,7 +138,7 @@ def test_three_sidecars_replicate_through_faults_and_the_fleet_answers_as_each_o
         project.edit({f"{name}.json": "{"})
         project.wait()
         sidecar.until(sidecar.fault)
-        assert sidecar.exports.standings()[0]["behind"] > 0
+        assert sidecar.exports.states()[0]["behind"] > 0
         back.wait()
         cluster.faults.extend(faults)
         project.edit({f"{name}.json": "{}"})

@@ -17,7 +17,16 @@ from knockon.threads import in_thread
 from knockon.workspace.blobs.blobs import Blobs
 from knockon.workspace.blobs.encoding import digest
 from tests.support.projects import SHOP
-from tests.support.pruning import files_in, gc, new_session, noise, stored, undo, without_grace
+from tests.support.pruning import (
+    collecting_with,
+    files_in,
+    gc,
+    new_session,
+    noise,
+    stored,
+    undo,
+    without_grace,
+)
 from tests.support.trees import write
 
 CACHES = ("tree.json", "stamps.json", "disk.json", "model.json", "originals-*", "scratch")
@@ -67,6 +76,14 @@ def test_by_default_gc_takes_only_what_nothing_names(project):
     assert (state.folder / "scratch/bytecode/a").exists()
     assert (state.folder / "undo.journal.draft").exists()
     assert (state.folder / "scratch/integrity.json").exists()
+
+
+def test_drafts_go_whichever_release_left_them(project):
+    folder = project.runtime.state.folder
+    write(folder, {"packages.json.new": "half", "packages.draft": "half"})
+
+    assert gc(project).leftovers == 2
+    assert [*folder.glob("*.new"), *folder.glob("*.draft")] == []
 
 
 def test_a_dry_run_says_what_the_real_one_does_and_changes_nothing(project):
@@ -203,7 +220,9 @@ def test_what_an_undo_brings_back_while_the_log_is_read_stays(project, monkeypat
 
 
 def test_old_content_that_was_just_stored_again_waits_for_its_event(project, monkeypatch):
-    monkeypatch.setattr("knockon.maintenance.gc.collector.GRACE_S", 60)
+    collecting_with(monkeypatch, grace_s=60)
+    project.restart()
+    new_session(project)
     project.runtime.state.blobs.put(b"v1")
 
     gc(project, keep_days=0)

@@ -22,6 +22,7 @@ from tests.support.pruning import (
     MB,
     TEN_MB,
     churn,
+    collecting_with,
     gc,
     losses,
     new_session,
@@ -269,7 +270,7 @@ def test_age_prunes_only_once_the_operator_has_set_a_retention(watch, monkeypatc
             project.edit({"a": f"on day {days}"})
             new_session(project)
     monkeypatch.setattr(time, "time", lambda: now() + 40 * 86_400)
-    monkeypatch.setattr(collector, "FIRST_ROUND_S", 0)
+    collecting_with(monkeypatch, first_round_s=0)
     unset, limited = projects
     unset.run(unset.collector.tend(unset.runtime.recorder))
     limited.restart()

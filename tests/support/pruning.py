@@ -1,9 +1,10 @@
 """What tests of the quota and of `gc` have in common."""
 
 import random
+from functools import partial
 
 from knockon.client.undo_request import UndoRequest
-from knockon.maintenance.gc import collector
+from knockon.maintenance.gc.collector import Collector
 from tests.support.trees import write
 
 MB = 2**20
@@ -18,9 +19,14 @@ def noise(seed, size=1000):
     return random.Random(seed).randbytes(size)
 
 
+def collecting_with(monkeypatch, **limits):
+    """Give these time limits to the collector of each project that starts from now on."""
+    monkeypatch.setattr("knockon.daemon.build.Collector", partial(Collector, **limits))
+
+
 def without_grace(monkeypatch):
     """Stands in for waiting until content that no event names may go."""
-    monkeypatch.setattr(collector, "GRACE_S", 0)
+    collecting_with(monkeypatch, grace_s=0)
 
 
 def gc(project, **terms):

@@ -25,14 +25,15 @@ def signal(name="g1", urgency="high", text="a1 broke a test"):
 class Publishing:
     """It makes progress only while a method of this, or of the project, runs."""
 
-    def __init__(self, project):
+    def __init__(self, project, **limits):
+        self._limits = limits
         self.project = project
         self.log = project.runtime.state.log
         self.start()
 
     def start(self):
         async def begin():
-            self.exporter = MqttExporter(self.project.runtime)
+            self.exporter = MqttExporter(self.project.runtime, **self._limits)
             self._task = asyncio.create_task(self.exporter.run())
 
         self.project.run(begin())
@@ -50,15 +51,15 @@ class Publishing:
             deadline = time.monotonic() + 60
             while not (result := holds()):
                 assert not self._task.done(), self._task.exception()
-                assert time.monotonic() < deadline, self.exporter.standing()
+                assert time.monotonic() < deadline, self.exporter.state()
                 await asyncio.sleep(0.02)
             return result
 
         return self.project.run(wait())
 
     def fault(self):
-        return self.until(lambda: self.exporter.standing().fault)
+        return self.until(lambda: self.exporter.state().fault)
 
     def flush(self):
-        standing = self.exporter.standing
-        self.until(lambda: standing().cursor == self.log.last_seq and not standing().fault)
+        state = self.exporter.state
+        self.until(lambda: state().cursor == self.log.last_seq and not state().fault)

@@ -84,7 +84,7 @@ def create_app(parts: Parts, lifetime: Lifetime, network: Network) -> FastAPI:
         await runtime.refresher.try_refresh()
         await runtime.authorship.catch_up()
         flushed = await exports.flush(body.timeout_s)
-        return reply({"flushed": flushed, "exports": exports.standings()})
+        return reply({"flushed": flushed, "exports": exports.states()})
 
     @app.post("/v1/holds", **needs("agent"))
     async def hold(body: HoldBody) -> Response:

@@ -26,7 +26,7 @@ def add_metrics_route(app: FastAPI, runtime: Runtime, exports: Exports) -> None:
 
         return Metrics(runtime, since)
 
-    _add(app, lambda: metrics().scrape(exports.standings()))
+    _add(app, lambda: metrics().scrape(exports.states()))
 
 
 def add_fleet_metrics_route(app: FastAPI, fleet: Fleet) -> None:

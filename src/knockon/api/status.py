@@ -51,7 +51,7 @@ def add_status_routes(app: FastAPI, parts: Parts, url: Callable[[], str | None])
                 "store": state.log.uuid,
                 "name": state.source.workspace,
                 "http": url(),
-                "exports": parts.exports.standings(),
+                "exports": parts.exports.states(),
                 "confinement": confinement.level(state.config.confinement),
                 "confinement_note": confinement.summary(state.config.confinement),
                 "watcher": tracker.watcher_status(),

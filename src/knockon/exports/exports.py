@@ -1,4 +1,4 @@
-"""The exporters that the settings ask for, run side by side and off every agent's path."""
+"""Runs the exporters side by side, and off every agent's path."""
 
 import asyncio
 import time
@@ -18,9 +18,10 @@ logger = structlog.get_logger()
 
 
 class Exports:
-    """If `strict`, raises `KnockonError` for a setting that can never work, unlike an outage."""
+    """The exporters that the settings ask for."""
 
     def __init__(self, runtime: Runtime, *, strict: bool = True) -> None:
+        """If `strict`, a setting that can never work raises `KnockonError`. An outage does not."""
         self._log = runtime.state.log
         self._exporters: list[Exporter] = []
         try:
@@ -30,18 +31,17 @@ class Exports:
                 raise
             logger.warning("exports_off", error=str(error))
 
-    def standings(self) -> list[dict[str, Any]]:
-        standings = (exporter.standing() for exporter in self._exporters)
-        return [asdict(each) | {"behind": self._log.last_seq - each.cursor} for each in standings]
+    def states(self) -> list[dict[str, Any]]:
+        now = (exporter.state() for exporter in self._exporters)
+        return [asdict(each) | {"behind": self._log.last_seq - each.cursor} for each in now]
 
     async def flush(self, timeout_s: float, *, patient: bool = True) -> bool:
-        """Whether all that is logged by now went out in time.
-
-        Unless `patient`, an exporter with a fault is not waited for.
-        """
-        wanted, deadline = self._log.last_seq, time.monotonic() + timeout_s
-        while behind := [s for e in self._exporters if (s := e.standing()).cursor < wanted]:
-            if time.monotonic() > deadline or not (patient or any(not s.fault for s in behind)):
+        """Whether all that is logged by now went out in time. Only `patient` waits out a fault."""
+        wanted = self._log.last_seq
+        deadline = time.monotonic() + timeout_s
+        while behind := [each for each in self._exporters if each.state().cursor < wanted]:
+            is_stuck = not patient and all(each.state().fault for each in behind)
+            if is_stuck or time.monotonic() > deadline:
                 return False
             await asyncio.sleep(_POLL_S)
         return True
@@ -49,15 +49,15 @@ class Exports:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             for exporter in self._exporters:
-                tasks.create_task(_keep(exporter), name=f"export:{exporter.standing().name}")
+                tasks.create_task(_supervise(exporter), name=f"export:{exporter.state().name}")
 
 
-async def _keep(exporter: Exporter) -> None:
+async def _supervise(exporter: Exporter) -> None:
     while True:
         try:
             await exporter.run()
         except Exception as error:
-            logger.error("export_failed", exporter=exporter.standing().name, exc_info=error)
+            logger.error("export_failed", exporter=exporter.state().name, exc_info=error)
         await asyncio.sleep(_RESTART_S)
 
 

@@ -21,15 +21,17 @@ _GATHER_S = 0.1
 """Lets the call that logged an event be answered first, and its neighbours share a transaction."""
 _SILENCE_S = 1.5
 _FIRST_PAUSE_S = 0.1
-_LONGEST_PAUSE_S = 10
 
 logger = structlog.get_logger()
 
 
 class Replicator:
-    def __init__(self, runtime: Runtime) -> None:
+    """The exporter for FoundationDB."""
+
+    def __init__(self, runtime: Runtime, *, longest_pause_s: float = 10) -> None:
         state, settings = runtime.state, runtime.state.config.fdb
         self._runtime = runtime
+        self._longest_pause_s = longest_pause_s
         self._target = str(state.workspace / Path(settings.cluster_file or "").expanduser())
         self._fleet = Fleet(FoundationDriver(self._target, timeout_s=settings.timeout_s))
         # A connection of its own, since the daemon's appends would queue behind these reads.
@@ -38,7 +40,7 @@ class Replicator:
         self._fault = ""
         self._asked_at: float | None = None
 
-    def standing(self) -> ExportState:
+    def state(self) -> ExportState:
         # Said long before the timeout, so that a daemon which is stopping need not wait for that.
         asked_at = self._asked_at
         is_silent = asked_at is not None and time.monotonic() - asked_at > _SILENCE_S
@@ -59,24 +61,25 @@ class Replicator:
         pause_s = _FIRST_PAUSE_S
         while True:
             try:
-                await self._step()
+                await self._copy_in_thread()
             except KnockonError as error:
                 if self._fault != str(error):
                     logger.warning("replication_paused", error=str(error))
                 self._fault = str(error)
                 if not isinstance(error, UnavailableError):
-                    pause_s = _LONGEST_PAUSE_S
+                    pause_s = self._longest_pause_s
                 await asyncio.sleep(pause_s * random.uniform(0.5, 1))
-                pause_s = min(pause_s * 2, _LONGEST_PAUSE_S)
+                pause_s = min(pause_s * 2, self._longest_pause_s)
                 continue
             if self._fault:
                 logger.info("replication_resumed", cursor=self._copier.cursor)
-            self._fault, pause_s = "", _FIRST_PAUSE_S
+            self._fault = ""
+            pause_s = _FIRST_PAUSE_S
             if self._copier.cursor >= self._runtime.state.log.last_seq:
                 await self._runtime.state.bus.receive(self._copier.cursor, limit=0, wait_s=None)
                 await asyncio.sleep(_GATHER_S)
 
-    async def _step(self) -> None:
+    async def _copy_in_thread(self) -> None:
         work = asyncio.get_running_loop().run_in_executor(None, self._copy)
         try:
             await asyncio.shield(work)

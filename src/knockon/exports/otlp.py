@@ -1,9 +1,4 @@
-"""Sends the log to an OpenTelemetry collector as traces, over HTTP.
-
-Events as spans, by OpenTelemetry's conventions for generative AI.
-
-Ids are drawn from the log's own, so a span is the same when it is sent again or linked to later.
-"""
+"""Sends the log to an OpenTelemetry collector as traces, over HTTP."""
 
 import asyncio
 import hashlib
@@ -42,12 +37,11 @@ _ENDLESS = ("exec", "python", "mcp")
 
 
 class OtlpExporter:
-    """Headers and certificates come from the standard `OTEL_EXPORTER_OTLP_*` variables."""
+    """The exporter for OTLP. Headers and certificates come from `OTEL_EXPORTER_OTLP_*`."""
 
     def __init__(self, runtime: Runtime) -> None:
         try:
             from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-
         except ImportError as error:
             raise KnockonError(
                 "otlp.endpoint is set, and the OpenTelemetry SDK is missing. Install Knockon with "
@@ -65,10 +59,9 @@ class OtlpExporter:
         self._cursor = Cursor(state.folder / "otlp.cursor", owner, state.log.last_seq)
         self._fault = ""
 
-    def standing(self) -> ExportState:
-        return ExportState(
-            name="otlp", target=self._target, cursor=self._cursor.seq, fault=self._fault
-        )
+    def state(self) -> ExportState:
+        cursor = self._cursor.seq
+        return ExportState(name="otlp", target=self._target, cursor=cursor, fault=self._fault)
 
     async def run(self) -> None:
         pause_s = _GATHER_S
@@ -76,7 +69,8 @@ class OtlpExporter:
             events = await self._bus.receive(self._cursor.seq, limit=_BATCH, wait_s=None)
             if await in_thread(partial(self._send, events)):
                 self._cursor.advance(events[-1].seq)
-                self._fault, pause_s = "", _GATHER_S * (len(events) < _BATCH)
+                self._fault = ""
+                pause_s = _GATHER_S if len(events) < _BATCH else 0
             else:
                 self._fault = "The collector does not take the spans; daemon.log has its answer."
                 if self._lacks_password:
@@ -90,6 +84,11 @@ class OtlpExporter:
 
 
 class Spans:
+    """Makes spans of events, by OpenTelemetry's conventions for generative AI.
+
+    Ids are drawn from the log's own, so a span is the same when sent again or linked to later.
+    """
+
     def __init__(self, source: Source, catalog: Catalog) -> None:
         self._source = source
         self._catalog = catalog
@@ -135,17 +134,18 @@ class Spans:
         )
 
     def _of_finding(self, finding: Finding, event: Event) -> ReadableSpan:
-        """Linked to each cause. Only under a proved one does it stand in that cause's trace."""
+        """A span that links to each cause. It is in a cause's trace only if that is proved."""
         sighting = finding.sighting
+        causes = [self._catalog.action(cause.action) for cause in finding.causes]
         links = [
             Link(
-                self._context_of(self._catalog.action(cause.action)),
+                self._context_of(action),
                 {"knockon.verdict": finding.verdict, "knockon.confidence": cause.confidence},
             )
-            for cause in finding.causes
+            for cause, action in zip(finding.causes, causes, strict=True)
         ]
         parent = links[0].context if links and finding.verdict == "confirmed" else None
-        own = self._context(finding.id, f"{finding.id} {event.seq}")
+        trace = self._trace_of(causes[0]) if parent else finding.id
         attributes = {
             "knockon.finding.id": self._source.global_id(finding.id),
             "knockon.observer": finding.observer,
@@ -161,7 +161,7 @@ class Spans:
         }
         return self._span(
             f"finding {finding.observer}",
-            SpanContext(parent.trace_id, own.span_id, False, own.trace_flags) if parent else own,
+            self._context(trace, f"{finding.id} {event.seq}"),
             attributes,
             (finding.opened, event.time),
             parent=parent,
@@ -183,15 +183,19 @@ class Spans:
         session = self._catalog.session(action.session) if action.session else None
         return session if session and session.host not in _ENDLESS else None
 
+    def _trace_of(self, action: Action) -> str:
+        return (self._session(action) or action).id
+
     def _context_of(self, action: Action) -> SpanContext:
-        return self._context((self._session(action) or action).id, action.id)
+        return self._context(self._trace_of(action), action.id)
 
     def _context(self, trace: str, span: str) -> SpanContext:
         def drawn(name: str, size: int) -> int:
             text = f"{size} {self._source.global_id(name)}"
             return int.from_bytes(hashlib.sha256(text.encode()).digest()[:size])
 
-        return SpanContext(drawn(trace, 16), drawn(span, 8), False, TraceFlags(TraceFlags.SAMPLED))
+        sampled = TraceFlags(TraceFlags.SAMPLED)
+        return SpanContext(drawn(trace, 16), drawn(span, 8), is_remote=False, trace_flags=sampled)
 
     def _span(
         self,

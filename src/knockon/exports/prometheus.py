@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter as Tally
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib.metadata import version
 from typing import Any
 
@@ -26,7 +26,9 @@ _SECONDS = (0.1, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800, 7200, 86_400)
 
 
 class _Ready(Collector):
-    def __init__(self, metrics: Sequence[Metric]) -> None:
+    """A collector of metrics that have been measured already."""
+
+    def __init__(self, metrics: Iterable[Metric]) -> None:
         self._metrics = metrics
 
     def collect(self) -> Iterator[Metric]:
@@ -34,7 +36,7 @@ class _Ready(Collector):
 
 
 class Metrics:
-    """Counters begin at `since`, the log's position when the daemon started."""
+    """One daemon's metrics. Counters begin at `since`, the log's position when it started."""
 
     def __init__(self, runtime: Runtime, since: int) -> None:
         self._runtime = runtime
@@ -64,7 +66,7 @@ class Metrics:
     async def scrape(self, exports: Sequence[Mapping[str, Any]]) -> bytes:
         async with self._lock:
             await in_thread(self._count)
-        return generate_latest(self._registry) + _rendered(list(self._gauges(exports)))
+        return generate_latest(self._registry) + generate_latest(_Ready(self._gauges(exports)))
 
     def _count(self) -> None:
         log = self._runtime.state.log
@@ -109,9 +111,8 @@ class Metrics:
 
     def _gauges(self, exports: Sequence[Mapping[str, Any]]) -> Iterator[Metric]:
         runtime, state = self._runtime, self._runtime.state
-        info = GaugeMetricFamily(
-            "knockon_info", "This sidecar.", labels=["version", "workspace", "mode"]
-        )
+        labels = ["version", "workspace", "mode"]
+        info = GaugeMetricFamily("knockon_info", "This sidecar.", labels=labels)
         info.add_metric([version("knockon"), state.source.workspace, state.config.mode], 1)
         yield info
         yield CounterMetricFamily("knockon_events", "Events in the log.", state.log.last_seq)
@@ -125,12 +126,11 @@ class Metrics:
             yield GaugeMetricFamily(f"knockon_{name}", text, value)
         severities = Tally(finding.sighting.severity for finding in runtime.findings.open())
         urgencies = Tally(s.urgency for s in runtime.findings.signals.open.values() if not s.advice)
-        yield _gauge(
-            "open_findings", "Binding ones.", "severity", {s: severities[s] for s in SEVERITIES}
-        )
-        yield _gauge(
-            "open_signals", "Binding ones.", "urgency", {s: urgencies[s] for s in SEVERITIES}
-        )
+        for name, label, counts in (
+            ("open_findings", "severity", severities),
+            ("open_signals", "urgency", urgencies),
+        ):
+            yield _gauge(name, "Binding ones.", label, {s: counts[s] for s in SEVERITIES})
         busy = (each for each in runtime.scheduler.progress() if not each.idle)
         working = {each.name: each.status != "unknown" for each in busy}
         yield _gauge("observer_up", "0 if its last run failed.", "observer", working)
@@ -139,7 +139,7 @@ class Metrics:
 
 
 def of_fleet(fleet: Fleet) -> bytes:
-    """It reads the database, and so belongs in a thread."""
+    """A fleet's metrics. This reads the database, so call it in a thread."""
     events: Tally[str] = Tally()
     stores: Tally[str] = Tally()
     for source in fleet.sources():
@@ -148,7 +148,8 @@ def of_fleet(fleet: Fleet) -> bytes:
     held = CounterMetricFamily("knockon_fleet_events", "Events held.", labels=["workspace"])
     for workspace, count in events.items():
         held.add_metric([_label(workspace)], count)
-    return _rendered([held, _gauge("fleet_stores", "Logs held.", "workspace", stores)])
+    logs = _gauge("fleet_stores", "Logs held.", "workspace", stores)
+    return generate_latest(_Ready([held, logs]))
 
 
 def _gauge(name: str, text: str, label: str, values: Mapping[Any, float]) -> Metric:
@@ -156,12 +157,6 @@ def _gauge(name: str, text: str, label: str, values: Mapping[Any, float]) -> Met
     for key, value in values.items():
         gauge.add_metric([_label(key)], value)
     return gauge
-
-
-def _rendered(metrics: Sequence[Metric]) -> bytes:
-    registry = CollectorRegistry()
-    registry.register(_Ready(metrics))
-    return generate_latest(registry)
 
 
 def _label(text: str) -> str:

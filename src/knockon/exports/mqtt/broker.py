@@ -34,6 +34,8 @@ class BrokerError(KnockonError):
 
 
 class LostError(BrokerError):
+    """The connection ended while it was in use."""
+
     def __init__(self) -> None:
         super().__init__(
             "The connection to the broker was lost. If that goes on, look in the broker's log."
@@ -41,13 +43,13 @@ class LostError(BrokerError):
 
 
 def pause_s(failures: int) -> float:
-    """Jittered, so that a fleet does not come back all at once."""
+    """The wait before the next try, jittered so that a fleet does not come back all at once."""
     longest = min(_LONGEST_PAUSE_S, _FIRST_PAUSE_S * 2.0 ** min(failures, 16))
     return random.uniform(longest / 2, longest)
 
 
 class Link(aiomqtt.Client):
-    """Good for one connection. The broker keeps each message until it is `acknowledge`d.
+    """An MQTT client for one connection. The broker keeps a message until it is `acknowledge`d.
 
     aiomqtt offers neither that nor a way to hang up, so this reaches its paho client.
     """
@@ -77,24 +79,26 @@ class Link(aiomqtt.Client):
         return self._client.socket() is not None
 
     def hang_up(self) -> None:
-        """With no goodbye, so that the broker publishes the will."""
-        self._client.on_disconnect = None
-        if isinstance(line := self._client.socket(), socket.socket):
+        """Close the socket with no DISCONNECT, so that the broker publishes the will."""
+        self._client.on_disconnect = None  # Not ours.
+        connection = self._client.socket()
+        if isinstance(connection, socket.socket):
             with contextlib.suppress(OSError):
-                line.shutdown(socket.SHUT_RDWR)
+                connection.shutdown(socket.SHUT_RDWR)
         for outcome in (self._connected, self._disconnected):
             if outcome.done() and not outcome.cancelled():
                 outcome.exception()  # Else asyncio logs it as overlooked.
 
 
 class Broker:
-    """`folder` is where the settings' relative paths begin."""
+    """A broker's address and login. `folder` is where the settings' relative paths begin."""
 
     def __init__(self, settings: MqttSettings, folder: Path, environ: Mapping[str, str]) -> None:
         url = urlsplit(settings.url or "")
         self._settings, self._folder = settings, folder
         self._is_tls = url.scheme == "mqtts"
-        self._host, self._port = url.hostname or "", url.port or (8883 if self._is_tls else 1883)
+        self._host = url.hostname or ""
+        self._port = url.port or (8883 if self._is_tls else 1883)
         self._user = unquote(url.username or "") or None
         self._password = unquote(url.password or "") or environ.get(PASSWORD_VARIABLE) or None
         self.secrets = {"mqtt_password": self._password or "", "url_password": url.password or ""}
@@ -103,7 +107,11 @@ class Broker:
 
     @contextlib.asynccontextmanager
     async def connect(
-        self, *, session: str | None = None, will: aiomqtt.Will | None = None
+        self,
+        *,
+        session: str | None = None,
+        will: aiomqtt.Will | None = None,
+        timeout_s: float = CONNECT_S,
     ) -> AsyncIterator[Link]:
         """A fresh client each time. Raises `BrokerError` for a failure before or in the block.
 
@@ -120,7 +128,7 @@ class Broker:
             clean_session=session is None,
             will=will,
             keepalive=_KEEPALIVE_S,
-            timeout=CONNECT_S,
+            timeout=timeout_s,
             max_inflight_messages=0,
         )
         try:
@@ -130,8 +138,9 @@ class Broker:
                 raise BrokerError(self._explain(error, link)) from None
             finally:
                 # aiomqtt's timeouts use `wait_for`, which on 3.11 can swallow a cancellation.
-                link.timeout = float("inf")
-                if (task := asyncio.current_task()) and task.cancelling():
+                link.timeout = float("inf")  # Not ours.
+                task = asyncio.current_task()
+                if task and task.cancelling():
                     raise asyncio.CancelledError
             yield link
             async with asyncio.timeout(1):

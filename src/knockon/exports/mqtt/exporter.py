@@ -1,9 +1,4 @@
-"""Keeps one workspace connected to its broker: events and status out, observations in.
-
-Publishes the log in order, and knows how much of it the broker has.
-
-Observations that come from the broker. They are data, and never name a command.
-"""
+"""Keeps one workspace connected to its broker: events and status out, observations in."""
 
 import asyncio
 import contextlib
@@ -21,7 +16,7 @@ from pydantic import ValidationError
 
 from knockon.errors import KnockonError, UnavailableError
 from knockon.exports.exporter import Cursor, ExportState
-from knockon.exports.mqtt.broker import ANSWER_S, TOPIC_ROOT, Broker, Link, pause_s
+from knockon.exports.mqtt.broker import ANSWER_S, CONNECT_S, TOPIC_ROOT, Broker, Link, pause_s
 from knockon.exports.mqtt.cloudevents import cloud_event, notice, source_uri, without_data
 from knockon.runtime.runtime import Runtime
 from knockon.schemas.events import to_json
@@ -29,23 +24,20 @@ from knockon.schemas.records import Signal
 from knockon.schemas.reports import Report, ReportBody
 from knockon.threads import in_thread
 
-REGROUP_S = 3.0
 _MARK_EVERY = 100
 _MARK_EVERY_IN_BACKLOG = 1000
-_FAREWELL_S = 2
+_SIGN_OFF_S = 2
 _STEADY_S = 10
-
-logger = structlog.get_logger()
-
 _BATCH = 50
-_STRIKES = 2
+_MAX_FAILURES = 2
 _LARGE_BYTES = 16 * 1024
 """A smaller event may have failed for another reason, so no limit is inferred from it."""
-
 MAX_BYTES = 256 * 1024
 MAX_WAITING = 1000
 _GAP_S = 0.1
 _RETRY_S = 5
+
+logger = structlog.get_logger()
 
 
 def read_document(payload: bytes) -> dict[str, Any]:
@@ -63,7 +55,7 @@ def read_document(payload: bytes) -> dict[str, Any]:
 
 
 def read_report(document: dict[str, Any]) -> Report:
-    """From bare fields, or from a CloudEvent that has them as its data."""
+    """An observation, from bare fields or from a CloudEvent that has them as its data."""
     fields = document.get("data") if "specversion" in document else document
     if not isinstance(fields, dict):
         raise KnockonError("The CloudEvent has no observation. Put a JSON object in its `data`.")
@@ -80,9 +72,10 @@ def read_report(document: dict[str, Any]) -> Report:
 
 
 class Inbox:
-    """One connection's. A message is acknowledged only once it is recorded or rejected.
+    """The observations that come over one connection. They are data, and never name a command.
 
-    So the broker holds back what exceeds our rate, and sends again what a crash cut short.
+    A message is acknowledged only once it is recorded or rejected. So the broker holds back what
+    exceeds our rate, and sends again what a crash cut short.
     """
 
     def __init__(self, runtime: Runtime, link: Link, topic: str) -> None:
@@ -94,7 +87,7 @@ class Inbox:
     def offer(self, message: aiomqtt.Message) -> None:
         """With no room, it is left unacknowledged, and comes again at the next connection."""
         if isinstance(message.payload, bytes | bytearray):
-            message.payload = bytes(message.payload[: MAX_BYTES + 1])
+            message.payload = bytes(message.payload[: MAX_BYTES + 1])  # Not ours.
         try:
             self._waiting.put_nowait(message)
         except asyncio.QueueFull:
@@ -154,13 +147,18 @@ class Inbox:
 
 
 class MqttExporter:
-    """A broker that is killed goes back to what it last saved, acknowledged or not.
+    """The exporter for MQTT.
 
-    A retained message on `cursor` is saved with the rest, and so tells us where to go on from.
+    A broker that is killed goes back to what it last saved, acknowledged or not. A retained message
+    on `cursor` is saved with the rest, and so tells us where to go on from.
     """
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(
+        self, runtime: Runtime, *, connect_s: float = CONNECT_S, resubscribe_s: float = 3
+    ) -> None:
         state = runtime.state
+        self._connect_s = connect_s
+        self._resubscribe_s = resubscribe_s
         self._runtime, self._source = runtime, state.source
         self._broker = Broker(state.config.mqtt, state.workspace, os.environ)
         state.redactor.learn(self._broker.secrets)
@@ -170,11 +168,11 @@ class MqttExporter:
         self._outbox = Outbox(runtime, self._topic, self._cursor)
         self._held: int | None = None
         """The position that the broker has on `cursor`."""
-        self._is_placed = False
+        self._is_rewound = False
         """The outbox has been set by what this connection's broker holds."""
         self._fault = ""
 
-    def standing(self) -> ExportState:
+    def state(self) -> ExportState:
         target, position = self._broker.target, self._outbox.position
         return ExportState(name="mqtt", target=target, cursor=position, fault=self._fault)
 
@@ -183,16 +181,18 @@ class MqttExporter:
         session = f"knockon{self._source.store.replace('-', '')[-16:]}"
         failures = 0
         while True:
-            began, reached = time.monotonic(), self._cursor.seq
+            began = time.monotonic()
+            reached = self._cursor.seq
             will = aiomqtt.Will(f"{self._topic}/status", self._status("lost"), qos=1, retain=True)
             stopping = None
+            connecting = self._broker.connect(session=session, will=will, timeout_s=self._connect_s)
             try:
-                async with self._broker.connect(session=session, will=will) as link:
+                async with connecting as link:
                     try:
-                        await self._converse(link)
+                        await self._serve(link)
                     except asyncio.CancelledError as cancellation:
                         stopping = cancellation
-                        await self._take_leave(link)
+                        await self._sign_off(link)
             except KnockonError as error:
                 if str(error) != self._fault:
                     logger.warning("mqtt_failed", target=self._broker.target, error=str(error))
@@ -203,13 +203,14 @@ class MqttExporter:
                 raise stopping
             await asyncio.sleep(pause_s(failures))
 
-    async def _converse(self, link: Link) -> None:
-        """Until the first of its parts fails."""
-        self._held, self._is_placed = None, False
+    async def _serve(self, link: Link) -> None:
+        """Receive, publish and record observations, until one of the three fails."""
+        self._held = None
+        self._is_rewound = False
         inbox = Inbox(self._runtime, link, self._topic)
         parts = [
-            asyncio.create_task(self._hear(link, inbox, not self._cursor.seq), name="mqtt:hear"),
-            asyncio.create_task(self._speak(link), name="mqtt:speak"),
+            asyncio.create_task(self._receive(link, inbox), name="mqtt:receive"),
+            asyncio.create_task(self._publish(link), name="mqtt:outbox"),
             asyncio.create_task(inbox.run(), name="mqtt:inbox"),
         ]
         # On Python 3.11 a TaskGroup loses a cancellation that comes together with a failure.
@@ -221,8 +222,9 @@ class MqttExporter:
             await asyncio.gather(*parts, return_exceptions=True)
         done.pop().result()
 
-    async def _hear(self, link: Link, inbox: Inbox, takes_retained: bool) -> None:
+    async def _receive(self, link: Link, inbox: Inbox) -> None:
         """`retain` is set only on the copy that each new subscription gets."""
+        takes_retained = not self._cursor.seq
         async for message in link.messages:
             topic = message.topic.value
             if topic == f"{self._topic}/observations" and (takes_retained or not message.retain):
@@ -235,7 +237,7 @@ class MqttExporter:
                         self._held = int(str(mark["sequence"]))
             link.acknowledge(message)
 
-    async def _speak(self, link: Link) -> None:
+    async def _publish(self, link: Link) -> None:
         await link.listen(f"{self._topic}/cursor", qos=0)
         if not await link.listen(f"{self._topic}/observations"):
             logger.warning("mqtt_subscription_refused", topic=f"{self._topic}/observations")
@@ -244,18 +246,19 @@ class MqttExporter:
         await link.send(f"{self._topic}/status", self._status("online"), retain=True)
         held = self._held
         self._outbox.rewind(held)
-        self._is_placed, self._fault = True, ""
+        self._is_rewound = True
+        self._fault = ""
         logger.info("mqtt_connected", target=self._broker.target, after=self._outbox.position)
         if held is None and self._cursor.seq:
             # A broker that forgot our cursor forgot its subscribers too. Let them come back first.
-            await asyncio.sleep(REGROUP_S)
+            await asyncio.sleep(self._resubscribe_s)
         await self._mark(link)
 
         async def mark_now_and_then() -> None:
             position = self._outbox.position
             in_backlog = position < self._runtime.state.log.last_seq
-            step = _MARK_EVERY_IN_BACKLOG if in_backlog else _MARK_EVERY
-            if position >= (self._held or 0) + step:
+            interval = _MARK_EVERY_IN_BACKLOG if in_backlog else _MARK_EVERY
+            if position >= (self._held or 0) + interval:
                 await self._mark(link)
 
         await self._outbox.run(link, mark_now_and_then)
@@ -265,9 +268,9 @@ class MqttExporter:
         mark = notice(self._source, "cursor", self._held, {})
         await link.send(f"{self._topic}/cursor", to_json(mark), retain=True)
 
-    async def _take_leave(self, link: Link) -> None:
-        async with asyncio.timeout(_FAREWELL_S):
-            if self._is_placed:
+    async def _sign_off(self, link: Link) -> None:
+        async with asyncio.timeout(_SIGN_OFF_S):
+            if self._is_rewound:
                 await self._mark(link)
             await link.send(f"{self._topic}/status", self._status("stopped"), retain=True)
 
@@ -281,17 +284,20 @@ class MqttExporter:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class _Parcel:
+class _Publication:
+    """One event, ready to be published."""
+
     seq: int
     topics: tuple[str, ...]
     payload: bytes
 
 
 class Outbox:
-    """MQTT 3.1.1 has no way to refuse a message but to hang up.
+    """Publishes the log in order, and knows how much of it the broker has.
 
-    So after a lost connection, whatever was in flight goes one event at a time. An event that
-    keeps ending the connection, and is larger than any that got through, goes without its data.
+    MQTT 3.1.1 has no way to refuse a message but to hang up. So after a lost connection, whatever
+    was in flight goes one event at a time. An event that keeps ending the connection, and is larger
+    than any that got through, goes without its data.
     """
 
     def __init__(self, runtime: Runtime, topic: str, cursor: Cursor) -> None:
@@ -301,7 +307,7 @@ class Outbox:
         self.position = cursor.seq
         """Every event up to here is acknowledged. It is behind the cursor during a resend."""
         self._doubtful = range(0)
-        self._strikes = (0, 0)
+        self._failures = (0, 0)
         """An event, and how many connections ended while it alone was in flight."""
         self._largest_taken = 0
         self._refused: set[int] = set()
@@ -313,64 +319,65 @@ class Outbox:
         self.position = max(floor, min(held or 0, self._cursor.seq))
 
     async def run(self, link: Link, on_progress: Callable[[], Awaitable[None]]) -> None:
-        flying: deque[tuple[_Parcel, asyncio.Task[None]]] = deque()
+        in_flight: deque[tuple[_Publication, asyncio.Task[None]]] = deque()
 
-        async def land(*, leave: int) -> None:
-            while len(flying) > leave:
-                parcel, sending = flying[0]
+        async def drain(*, leave: int) -> None:
+            while len(in_flight) > leave:
+                item, sending = in_flight[0]
                 await sending
-                flying.popleft()
-                self.position = parcel.seq
-                self._largest_taken = max(self._largest_taken, len(parcel.payload))
+                in_flight.popleft()
+                self.position = item.seq
+                self._largest_taken = max(self._largest_taken, len(item.payload))
 
-        def launch(parcel: _Parcel) -> None:
-            flying.append((parcel, asyncio.create_task(_send(link, parcel), name="mqtt:publish")))
+        def begin(item: _Publication) -> None:
+            in_flight.append((item, asyncio.create_task(_send(link, item), name="mqtt:publish")))
 
         try:
             while True:
-                sent = flying[-1][0].seq if flying else self.position
+                sent = in_flight[-1][0].seq if in_flight else self.position
                 await self._bus.receive(sent, limit=0, wait_s=None)
-                for parcel in await self._pack(sent):
-                    if parcel.seq in self._doubtful:
-                        await land(leave=0)
-                        launch(parcel)
-                        await land(leave=0)
+                for item in await self._pack(sent):
+                    if item.seq in self._doubtful:
+                        await drain(leave=0)
+                        begin(item)
+                        await drain(leave=0)
                     else:
-                        launch(parcel)
-                    sent = parcel.seq
-                await land(leave=_BATCH if sent < self._state.log.last_seq else 0)
+                        begin(item)
+                    sent = item.seq
+                await drain(leave=_BATCH if sent < self._state.log.last_seq else 0)
                 await in_thread(self._save)
                 await on_progress()
         finally:
             self._save()
-            self._suspect([parcel for parcel, _ in flying])
-            for _, sending in flying:
+            self._suspect([item for item, _ in in_flight])
+            for _, sending in in_flight:
                 sending.cancel()
-            await asyncio.gather(*(sending for _, sending in flying), return_exceptions=True)
+            await asyncio.gather(*(sending for _, sending in in_flight), return_exceptions=True)
 
     def _save(self) -> None:
         if self.position > self._cursor.seq:
             self._cursor.advance(self.position)
 
-    def _suspect(self, lost: list[_Parcel]) -> None:
+    def _suspect(self, lost: list[_Publication]) -> None:
         if not lost:
             return
         first, size = lost[0].seq, len(lost[0].payload)
         if first in self._doubtful and first in self._refused:
             self._refused.remove(first)  # It fails without its data too, so size is not the cause.
-            self._strikes, self._limit_bytes = (0, 0), float("inf")
+            self._failures = (0, 0)
+            self._limit_bytes = float("inf")
         elif first in self._doubtful:
-            seq, strikes = self._strikes
-            self._strikes = (first, strikes + 1 if seq == first else 1)
-            if self._strikes[1] >= _STRIKES and size > self._largest_taken:
+            seq, failures = self._failures
+            self._failures = (first, failures + 1 if seq == first else 1)
+            if self._failures[1] >= _MAX_FAILURES and size > self._largest_taken:
                 self._refused.add(first)
                 if size >= _LARGE_BYTES:
                     self._limit_bytes = min(self._limit_bytes, size)
         self._doubtful = range(first, max(lost[-1].seq + 1, self._doubtful.stop))
 
-    async def _pack(self, after: int) -> list[_Parcel]:
-        def pack() -> list[_Parcel]:
-            parcels = []
+    async def _pack(self, after: int) -> list[_Publication]:
+        def pack() -> list[_Publication]:
+            items = []
             for event in self._state.log.after(after, limit=_BATCH):
                 document = cloud_event(self._state.source, event)
                 payload = to_json(document)
@@ -380,12 +387,12 @@ class Outbox:
                 topics = [f"{self._topic}/events/{event.type}"]
                 if isinstance(event.data, Signal):
                     topics.append(f"{self._topic}/signals/{event.data.urgency}")
-                parcels.append(_Parcel(seq=event.seq, topics=tuple(topics), payload=payload))
-            return parcels
+                items.append(_Publication(seq=event.seq, topics=tuple(topics), payload=payload))
+            return items
 
         return await in_thread(pack)
 
 
-async def _send(link: Link, parcel: _Parcel) -> None:
-    for topic in parcel.topics:
-        await link.send(topic, parcel.payload)
+async def _send(link: Link, item: _Publication) -> None:
+    for topic in item.topics:
+        await link.send(topic, item.payload)

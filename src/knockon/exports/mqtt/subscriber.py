@@ -34,9 +34,8 @@ async def tail_signals(
                     try:
                         name, signal = _read(message)
                     except (ValueError, KeyError, TypeError, RecursionError):
-                        remark(
-                            f"Skipped a message with no signal on {message.topic.value[:200]!r}."
-                        )
+                        topic = message.topic.value[:200]
+                        remark(f"Skipped a message with no signal on {topic!r}.")
                         continue
                     if name not in seen:
                         seen[name] = None

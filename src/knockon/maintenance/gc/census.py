@@ -1,4 +1,4 @@
-"""Every blob in the store, with the last event that needs it and what it is worth."""
+"""Lists the blobs in the store, and reads the log for what needs them."""
 
 import math
 import os
@@ -32,7 +32,7 @@ def names_in(content: bytes) -> Iterator[str]:
 
 
 def _writer_of(action: dict[str, Any]) -> Writer:
-    """For a running action, as its event has it."""
+    """How a running action writes, going by its event."""
     is_destructive = (action.get("prediction") or {}).get("decision", "allow") != "allow"
     if action.get("background"):  # A server's command may well name the files that it churns.
         return Writer("command")
@@ -42,10 +42,11 @@ def _writer_of(action: dict[str, Any]) -> Writer:
 
 
 class Census:
-    """It blocks, so use it in a thread. Columns stand in for objects, to keep it small.
+    """Every blob in the store, with the last event that needs it and what it is worth.
 
-    Any event holds what it names for ever, except for the three kinds that `_read` knows to lapse.
-    So a new kind of holder is kept, unless somebody decides otherwise.
+    It blocks, so use it in a thread. Columns stand in for objects, to keep it small. Any event
+    holds what it names for ever, except for the three kinds that `_read` knows to lapse. So a new
+    kind of holder is kept, unless somebody decides otherwise.
     """
 
     def __init__(self, state: State) -> None:
@@ -134,7 +135,7 @@ class Census:
         self._raise(self._worth, names, worth)
 
     def worths(self) -> list[Worth]:
-        """By position."""
+        """Each blob's worth, by position."""
         column = self._worth.copy()
         for blob, worth in self._appraisal.settled():
             self._raise(column, [blob], worth)
@@ -177,7 +178,8 @@ class Census:
                 position += 1
 
     def _read(self, event_type: str, data: dict[str, Any], seq: int) -> None:
-        kind, time = event_type.partition(".")[0], self.times[-1]
+        kind = event_type.partition(".")[0]
+        time = self.times[-1]
         if kind == "snapshot":
             self._read_snapshot(data, seq)
         elif kind == "action":
@@ -188,12 +190,12 @@ class Census:
                 self._running.pop(data["id"], None)
         elif event_type == "protection.resumed":  # Calls went on unrecorded before it.
             self.value(self._last_replaced, Worth.LAST_COPY)
-        elif kind == "observer":  # Only the latest baseline counts, and `holders` has that.
+        elif kind == "observer":  # Only the latest baseline counts, and `pins` holds that.
             self.hold([data.get("baseline", "")], 0, time)
         else:
             self.hold(names_in(to_json(data)))
-            if kind == "finding" and (check := data["sighting"].get("check")):
-                self.hold(names_in(self._content(check) or b""))
+            if kind == "finding" and data["sighting"].get("check"):
+                self.hold(names_in(self._content(data["sighting"]["check"]) or b""))
 
     def _read_snapshot(self, data: dict[str, Any], seq: int) -> None:
         changes = data.get("changes", ())

@@ -16,6 +16,7 @@ import structlog
 
 from knockon.client.state_folder import RESERVE
 from knockon.errors import KnockonError, UnavailableError
+from knockon.files import save_cache
 from knockon.maintenance.gc import pins
 from knockon.maintenance.gc.census import Census
 from knockon.maintenance.gc.files import File, abandoned, other_size, remove, size_of, transcripts
@@ -40,14 +41,8 @@ from knockon.schemas.losses import DEFAULT_QUOTA_GB, Loss
 from knockon.text import in_words
 from knockon.threads import in_thread
 from knockon.workspace.blobs.quota import on_disk
-from knockon.workspace.tracking.scan import write_json
-
-GRACE_S = 60
-"""How long it may take from storing a blob to logging the event that names it."""
 
 _LOG = "the log, which is never pruned, its indexes, caches and missions' folders"
-
-FIRST_ROUND_S = 10
 _ROUND_S = 600
 _RETRY_S = 60
 _DAY_S = 86_400
@@ -88,6 +83,9 @@ class Collector:
         authorship: AuthorshipRecorder,
         archive: Archive,
         observers: Container[str],
+        *,
+        grace_s: float = 60,
+        first_round_s: float = 10,
     ) -> None:
         """`observers` names those that run. What they have yet to check is kept."""
         self._state = state
@@ -96,6 +94,9 @@ class Collector:
         self._authorship = authorship
         self._archive = archive
         self._observers = observers
+        self._grace_s = grace_s
+        """How long it may take from storing a blob to logging the event that names it."""
+        self._first_round_s = first_round_s
         self._counting = threading.Lock()
         """A blob that went during a count would be taken off twice."""
         self._sweeping = asyncio.Lock()
@@ -116,7 +117,7 @@ class Collector:
 
     async def run(self, recorder: Recorder) -> None:
         """Tend the store now and then, and whenever the quota is pressed, until cancelled."""
-        wait_s = FIRST_ROUND_S
+        wait_s = self._first_round_s
         while True:
             await self._quota.pressure.wait(wait_s)
             self._quota.pressure.clear()
@@ -156,15 +157,17 @@ class Collector:
     async def collect(
         self, recorded: Recorded, *, dry_run: bool = False, keep_days: float | None = None
     ) -> Collection:
-        """Whoever has the lock gives the `Recording`. `keep_days` stands in for the setting."""
-        state, quota, began = self._state, self._quota, time.time()
+        """Prune once. A caller with the lock gives its `Recording`. `keep_days` is for this run."""
+        state, quota = self._state, self._quota
+        began = time.time()
         files = await in_thread(
-            lambda: abandoned(state.folder, before=began - GRACE_S, live=state.blobs.drafts)
+            lambda: abandoned(state.folder, before=began - self._grace_s, live=state.blobs.drafts)
         )
         freed = size_of(files) if dry_run else await in_thread(lambda: remove(files))
         async with contextlib.AsyncExitStack() as turn:
             claimed = turn.enter_context(state.blobs.watching())
-            sweeps, unread = self._sweeps, await self._unread()
+            sweeps = self._sweeps
+            unread = await self._unread()
             # The slow parts come first, and only what is new since is read under the lock.
             census = await self._take_census()
             # An undo puts old content back without storing it, so none may be under way.
@@ -181,7 +184,8 @@ class Collector:
                 freed += chosen.freed + size_of(old)
             else:
                 blobs, size = await in_thread(lambda: self._sweep(census, chosen, claimed))
-                self._sweeps += bool(size)
+                if size:
+                    self._sweeps += 1
                 freed += size + await in_thread(lambda: remove(old))
                 logger.info("collected", blobs=blobs, freed_bytes=freed)
                 quota.note_other(quota.other - size_of(old))
@@ -203,7 +207,8 @@ class Collector:
         )
 
     def pins(self, recorded: Recorded) -> list[Pin]:
-        return pins.pins_of(self._state, recorded, self._observers)
+        """What is in use, oldest first."""
+        return sorted(pins.pins_of(self._state, recorded, self._observers))
 
     def summary(self) -> dict[str, Any]:
         quota, pruned = self._quota, self._state.snapshots.pruned
@@ -242,7 +247,7 @@ class Collector:
         return census
 
     async def _unread(self) -> list[Pin]:
-        """Blame lasts for ever, provided that the content was read for it first."""
+        """Have blame read what it needs before that goes. Returns a pin if it could not."""
         try:
             await self._authorship.catch_up()
         except KnockonError:
@@ -262,7 +267,7 @@ class Collector:
         keep_days: float | None,
         began: float,
     ) -> tuple[Selection, Cost]:
-        """A finding can open, and a mission be resumed, without the lock. That is a new round."""
+        """Choose again if a finding opened or a mission was resumed, since those need no lock."""
         while True:
             census.hold(await pins.baselines(self._state, self._archive))
             known = self.pins(recording)
@@ -299,11 +304,11 @@ class Collector:
             expired=state.snapshots.expired,
             pin=min(pinned, key=lambda pin: pin.snapshot, default=None),
             unchecked_from=min((pin.snapshot for pin in pinned if pin.is_checking), default=None),
-            older_than=None if days is None else began - days * 86_400,
+            older_than=None if days is None else began - days * _DAY_S,
             limit=quota.bulk_limit,
             other=quota.other,
             wanted=quota.wanted,
-            recent_from=pins.unlogged_since(pinned, began) - GRACE_S,
+            recent_from=pins.unlogged_since(pinned, began) - self._grace_s,
             log_from=max([*census.times[:1], *repairs], default=0),
         )
 
@@ -406,8 +411,7 @@ class Collector:
             "final_at": last if is_final and self._is_exact else None,
             "outage": self._outage.unfinished() if is_final else None,
         }
-        with contextlib.suppress(OSError):
-            write_json(self._file, counts | final)
+        save_cache(self._file, json.dumps(counts | final).encode())
 
 
 def _locked(recorded: Recorded) -> contextlib.AbstractAsyncContextManager[Recording]:

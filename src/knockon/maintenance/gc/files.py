@@ -5,6 +5,7 @@ import os
 from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 
+from knockon.files import DRAFT_SUFFIX
 from knockon.workspace.blobs.quota import on_disk
 from knockon.workspace.trash import DISCARDED
 from knockon.workspace.undo.journal import JOURNAL
@@ -15,7 +16,7 @@ _CACHE_SHARE = 0.1
 _LOG_SHARE = 0.5
 _STALE_CACHE_S = 7 * 86_400
 _CACHES = ("scratch/bytecode", "scratch/ruff-cache")
-_DRAFTS = (".new", ".draft")
+_DRAFTS = (DRAFT_SUFFIX, ".draft")  # The undo journal and earlier releases use the second.
 _TRANSCRIPTS = (".log", ".jsonl", ".prompt.md")
 
 

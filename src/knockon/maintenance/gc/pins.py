@@ -1,4 +1,4 @@
-"""What is in use, and so is kept."""
+"""Finds what is in use, and so has to be kept."""
 
 import contextlib
 import time
@@ -14,19 +14,18 @@ from knockon.runtime.recording.recorder import Recorder
 from knockon.runtime.recording.recording import Recording
 from knockon.runtime.state import State
 from knockon.schemas.missions import MISSION
-from knockon.schemas.records import MAIN, Action, ObserverState, Session
+from knockon.schemas.records import MAIN, Action, Session
 from knockon.workspace.undo.journal import JOURNAL
 
 Recorded = Recorder | Recording
 """Either gives the head, the running actions and the tracker."""
 
-SILENT_DAYS = 7
-_FORGOTTEN_S = SILENT_DAYS * 86_400
+_FORGOTTEN_S = 7 * 86_400
 
 
 @dataclass(frozen=True, slots=True, order=True)
 class Pin:
-    """One tree, and all that came after it, is spared by age limits."""
+    """A tree that is in use. Age limits spare it, and all that came after it."""
 
     snapshot: int
     by: str
@@ -39,12 +38,8 @@ class Pin:
     """A check or a replay has yet to read what came after it."""
 
 
-def pins_of(state: State, recorder: Recorded, observers: Container[str]) -> list[Pin]:
-    """Oldest first. `observers` are those that run."""
-    return sorted(_pins(state, recorder, observers))
-
-
-def _pins(state: State, recorder: Recorded, observers: Container[str]) -> Iterator[Pin]:
+def pins_of(state: State, recorder: Recorded, observers: Container[str]) -> Iterator[Pin]:
+    """All that is in use. `observers` names those that run."""
     catalog = state.catalog
     for action in recorder.running.values():
         yield Pin(_held_from(state, action), f"the running action {action.id}", "let it end")
@@ -68,12 +63,12 @@ def _pins(state: State, recorder: Recorded, observers: Container[str]) -> Iterat
     for mission in catalog.missions():
         if mission.ended is None:
             remedy = "finish it, or run `knockon mission --stop`"
-            yield Pin(
-                mission.base, f"the mission {mission.id}", remedy, mission.started, needs_tree=True
-            )
-    for standing in _watching(state, observers):
-        if (last := standing.snapshot or standing.origin) < recorder.head:
-            by = f"{standing.observer}, which has yet to check it"
+            by = f"the mission {mission.id}"
+            yield Pin(mission.base, by, remedy, mission.started, needs_tree=True)
+    for each in catalog.standings(MAIN):
+        last = each.snapshot or each.origin
+        if each.observer in observers and last < recorder.head:
+            by = f"{each.observer}, which has yet to check it"
             yield Pin(last, by, "run `knockon wait`", is_checking=True)
 
 
@@ -86,9 +81,9 @@ def _is_at_work(state: State, session: Session) -> bool:
 
 
 def _held_from(state: State, holder: Session | Action) -> int:
-    """With no process, it can go on for ever, as `exec`'s session or a killed agent's job does.
+    """Its first snapshot. One with no process holds only its last week.
 
-    Then it holds a week.
+    That can go on for ever, as `exec`'s session or a killed agent's job does.
     """
     first = holder.baseline if isinstance(holder, Session) else holder.before
     forgotten = time.time() - _FORGOTTEN_S
@@ -102,12 +97,6 @@ def _held_from(state: State, holder: Session | Action) -> int:
 def taken_at(state: State, snapshot: int) -> float:
     (event,) = state.log.after(state.catalog.seq_of("snapshot", f"s{snapshot}") - 1, limit=1)
     return event.time
-
-
-def _watching(state: State, observers: Container[str]) -> Iterator[ObserverState]:
-    for standing in state.catalog.standings(MAIN):
-        if standing.observer in observers:
-            yield standing
 
 
 def workspace_content(state: State, recorder: Recorded) -> Iterator[str]:
@@ -132,11 +121,8 @@ def pinned_trees(state: State, pins: Sequence[Pin], head: int) -> Iterator[str]:
 def unapplied_work(state: State) -> Iterator[str]:
     """What missions wrote, and did not bring into the workspace."""
     for mission in state.catalog.missions():
-        if (
-            mission.result
-            and mission.state != "applied"
-            and mission.base >= state.snapshots.expired
-        ):
+        is_kept = mission.base >= state.snapshots.expired
+        if mission.result and mission.state != "applied" and is_kept:
             changes = state.snapshots.delta(mission.base, mission.result)
             yield from (change.after.blob for change in changes if change.after)
 
@@ -149,8 +135,8 @@ def unlogged_since(pins: Sequence[Pin], now: float) -> float:
 
 async def baselines(state: State, archive: Archive) -> list[str]:
     """What the observers set today's files against. One that is switched off may come back."""
-    standings = state.catalog.standings(MAIN)
-    names = [standing.baseline for standing in standings]
-    for origin in {standing.origin for standing in standings if standing.observer != REPORTED}:
+    observers = state.catalog.standings(MAIN)
+    names = [each.baseline for each in observers]
+    for origin in {each.origin for each in observers if each.observer != REPORTED}:
         names += (entry.blob for entry in (await archive.originals(origin)).values() if entry)
     return names

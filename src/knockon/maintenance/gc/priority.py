@@ -19,7 +19,7 @@ _Kind: TypeAlias = Literal["outside", "command", "edit"]
 
 
 class Worth(IntEnum):
-    """Content that is several of these counts as the highest."""
+    """How much a version is worth keeping. Content that is several of these has the highest."""
 
     CHURN = 1
     """A cache, or a version of a churning file that was replaced outside any call."""
@@ -43,6 +43,8 @@ class Writer:
 
 @dataclass(frozen=True, slots=True)
 class _Version:
+    """A replaced version of a file, whose worth depends on whether that file churns."""
+
     blob: str
     path: str
     seq: int
@@ -51,9 +53,10 @@ class _Version:
 
 
 class Appraisal:
-    """Give it the workspace's changes in order. Whether a file churns is known only at the end.
+    """Works out each replaced version's worth, from the workspace's changes in order.
 
-    `is_ignored` says whether git ignores a file, or with a `/` at the end, a folder.
+    Whether a file churns is known only at the end. `is_ignored` says whether git ignores a file, or
+    with a `/` at the end, a folder.
     """
 
     def __init__(self, is_ignored: Callable[[str], bool]) -> None:

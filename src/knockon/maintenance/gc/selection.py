@@ -1,7 +1,4 @@
-"""Decides which blobs go. Nothing here touches the disk.
-
-What a selection of blobs costs the user, and the words that announce it.
-"""
+"""Decides which blobs go, and words what that costs the user. Nothing here writes to the disk."""
 
 import time
 from collections import Counter
@@ -30,13 +27,12 @@ _LAST_COPIES = (
     "the last copies of what actions deleted or overwrote; only `knockon gc --keep-days DAYS` or "
     "disk.keep_days removes them"
 )
-
 _MAX_NAMED = 8
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Terms:
-    """Sizes are in bytes, and times in seconds since the epoch."""
+    """The limits for one selection. Sizes are in bytes, and times in seconds since the epoch."""
 
     expired: int
     """The snapshot up to which the operator has had everything pruned already."""
@@ -57,13 +53,15 @@ class Terms:
 
 @dataclass(frozen=True, slots=True)
 class Held:
+    """How much stays for one reason."""
+
     why: str
     bytes: int
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Selection:
-    """Blobs are given by their positions in the census."""
+    """The blobs that are to go, by their positions in the census."""
 
     expired: int
     """The last event whose content all goes, for its age."""
@@ -111,7 +109,8 @@ def select(census: Census, terms: Terms) -> Selection:
         unchecked = census.seq_of(terms.unchecked_from)
     needless, spare, why_held = [], [], {}
     for position in range(len(census)):
-        if not census.is_only_a_chunk(position) and (why := _spared(census, position, terms)):
+        why = "" if census.is_only_a_chunk(position) else _spared(census, position, terms)
+        if why:
             why_held[position] = why
         elif needed_until[position] <= expired:
             needless.append(position)
@@ -123,7 +122,7 @@ def select(census: Census, terms: Terms) -> Selection:
             if is_checked or worths[position] < Worth.HISTORY or position in census.in_git:
                 spare.append(position)
 
-    def turn(position: int) -> tuple[int, int, int]:
+    def rank(position: int) -> tuple[int, int, int]:
         """Churn, then what git has, then the rest, and last of all what is still to be checked."""
         until, worth = needed_until[position], worths[position]
         if position in census.in_git:
@@ -132,13 +131,14 @@ def select(census: Census, terms: Terms) -> Selection:
             return 4, worth, until
         return (1 if worth == Worth.CHURN else 3), worth, until
 
-    spare.sort(key=turn)
+    spare.sort(key=rank)
     least, remainder = _Remainder(census), _Remainder(census)
     for position in (*needless, *spare):
         least.give_up(position)
     for position in needless:
         remainder.give_up(position)
-    goal, taken = _goal(terms, remainder.bytes, least.bytes), []
+    goal = _goal(terms, remainder.bytes, least.bytes)
+    taken = []
     for position in spare:
         if remainder.bytes <= goal:
             break
@@ -196,6 +196,8 @@ def _held(census: Census, terms: Terms, why_held: dict[int, str], pinned: int) -
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Cost:
+    """What the user loses by a selection."""
+
     loss: Loss | None = None
     actions: tuple[str, ...] = ()
     """Those that can no longer be undone."""
@@ -206,7 +208,7 @@ class Cost:
 def cost_of(
     state: State, census: Census, terms: Terms, chosen: Selection, keep_days: float | None
 ) -> Cost:
-    """It blocks. `keep_days` is what stood in for the setting, if anything did."""
+    """Blocks. `keep_days` is what stood in for the setting, if anything did."""
     expired = census.snapshot_at(chosen.expired)
     has_expired = expired > max(1, terms.expired)
     if not has_expired and not chosen.by_quota:
@@ -216,8 +218,9 @@ def cost_of(
     lost = {census.name(each) for each in chosen.by_quota}
     actions = _newly_lost(state, terms.expired, expired, reach, lost)
     copies = _only_copies(state, actions, terms.expired, expired)
-    cause, how = _cause(state, bool(chosen.by_quota), keep_days)
-    now, last = time.time(), actions[-1] if actions else f"snapshot {reach}"
+    cause, how = _cause(state, chosen, keep_days)
+    now = time.time()
+    last = actions[-1] if actions else f"snapshot {reach}"
     day = time.strftime("%Y-%m-%d", time.localtime(now))
     if has_expired:
         text = f"File contents up to {last} were pruned on {day}, {how}."
@@ -271,20 +274,20 @@ def _only_copies(state: State, actions: tuple[str, ...], after: int, expired: in
         for mission in catalog.missions()
         if mission.result and mission.state != "applied" and after <= mission.base < expired
     ]
-    copies = [f"what undo overwrote in {_named(undos)}"] if undos else []
+    copies = [f"what undo overwrote in {_latest(undos)}"] if undos else []
     if missions:
-        copies.append(f"the unapplied work of {_named(missions)}, of which the diffs stay")
+        copies.append(f"the unapplied work of {_latest(missions)}, of which the diffs stay")
     return copies
 
 
-def _cause(state: State, by_quota: bool, keep_days: float | None) -> tuple[LossCause, str]:
-    if by_quota:
+def _cause(state: State, chosen: Selection, keep_days: float | None) -> tuple[LossCause, str]:
+    if chosen.by_quota:
         return "quota", f"to stay within disk.quota_gb ({in_words(state.blobs.quota.limit)})"
     if keep_days is None:
         return "retention", f"by disk.keep_days = {state.config.disk.keep_days or 0:g}"
     return "gc", f"by `knockon gc --keep-days {keep_days:g}`"
 
 
-def _named(names: list[str]) -> str:
+def _latest(names: list[str]) -> str:
     rest = len(names) - _MAX_NAMED
     return ", ".join(names[-_MAX_NAMED:]) + (f" and {rest:,} earlier ones" if rest > 0 else "")

@@ -1,4 +1,4 @@
-"""Clears away what a killed daemon left. Its warden does that, or else the next daemon."""
+"""Clears away what a killed daemon left. Its cleanup process does that, or else the next daemon."""
 
 from pathlib import Path
 

@@ -16,6 +16,8 @@ from knockon.workspace.blobs.encoding import digest
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Checkup:
+    """What a reading of the whole log found."""
+
     events: int
     unsaved: dict[str, Entry]
     """The files whose saved content is damaged or missing."""
@@ -32,7 +34,8 @@ def check_up(folder: Path, *, is_locked: bool = False) -> Checkup:
     tree: dict[str, Entry] = {}
 
     def follow(event: Event) -> None:
-        if isinstance(snapshot := event.data, Snapshot) and snapshot.track == MAIN:
+        snapshot = event.data
+        if isinstance(snapshot, Snapshot) and snapshot.track == MAIN:
             apply_changes(tree, snapshot.changes)
             try:
                 listed = blobs.get(snapshot.manifest) if snapshot.manifest else b"[]"
@@ -52,10 +55,11 @@ def save_again(workspace: Path, folder: Path, unsaved: dict[str, Entry]) -> list
     for path, entry in unsaved.items():
         file = workspace / path
         with contextlib.suppress(OSError):
-            is_alike = file.is_file() and file.stat().st_size == entry.size
-            if is_alike and digest(content := file.read_bytes()) == entry.blob:
-                blobs.put(content)
-                saved.append(path)
+            if file.is_file() and file.stat().st_size == entry.size:
+                content = file.read_bytes()
+                if digest(content) == entry.blob:
+                    blobs.put(content)
+                    saved.append(path)
     return saved
 
 

@@ -1,20 +1,17 @@
 """Builds a new log from what can be read of a damaged one, which is kept.
 
-Makes a consistent history of the events that survived, in which no gap is anybody's work.
-
 A lost snapshot's place is taken by an arrival without an author, which holds whatever the later
 snapshots show to have changed meanwhile. Undo keeps it like any later work, and replay never blames
 it. A lost action's or session's place is held too, so that its id never comes to mean another.
 """
 
 import contextlib
-import dataclasses
 import os
 import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from itertools import islice, pairwise
 from pathlib import Path
 
@@ -48,24 +45,24 @@ from knockon.store.log import EventLog
 from knockon.store.redact import Redactor
 from knockon.store.salvage import Salvage
 from knockon.workspace.blobs.blobs import Blobs, MissingBlobError
-from knockon.workspace.git.position import read_state
+from knockon.workspace.git.position import GitState, read_state
 from knockon.workspace.snapshots import Snapshots
 from knockon.workspace.tracking.tracker import Tracker
 
 _BATCH = 200
 _SKIPPED_IDS = 1000
 _WHY = "The log was damaged, and part of it was lost."
-
-Span = tuple[int, int]
-
 LOST = "lost"
 PARTLY_LOST = "Some of its changes may have been lost from a damaged log."
 
+Span = tuple[int, int]
 
-class Mender:
-    """`events` is gone through twice: here, to see what is missing, and then in `mended`."""
+
+class LogRebuilder:
+    """Makes a consistent history of the events that survived, in which no gap is anybody's work."""
 
     def __init__(self, events: Callable[[], Iterable[Event]], snapshots: Snapshots) -> None:
+        """`events` is gone through twice: here, to see what is missing, and then in `rebuilt`."""
         self._events = events
         self._snapshots = snapshots
         self.tree: dict[str, Entry] = {}
@@ -85,14 +82,17 @@ class Mender:
         self._bridges: dict[int, list[Change]] = {}
         self._survey()
 
-    def mended(self) -> Iterator[Event]:
+    def rebuilt(self) -> Iterator[Event]:
         """The new log's events, numbered without a gap."""
         seq = 0
         for event in self._events():
             record = event.data
             if isinstance(record, Snapshot) and record.id not in self._snapshot_ids:
                 continue
-            facts = [*self._places_for(record, event.time), (event.type, self._fitted(record))]
+            facts = [
+                *self._stand_ins_before(record, event.time),
+                (event.type, self._fitted(record)),
+            ]
             for kind, data in facts:
                 seq += 1
                 yield Event(seq=seq, time=event.time, type=kind, data=data)
@@ -119,6 +119,13 @@ class Mender:
         )
         return "action.ended", action
 
+    def last_arrival(self, changes: Sequence[Change], git: GitState) -> Snapshot:
+        """The workspace as it is now, which holds whatever else the gaps changed."""
+        draft = Snapshot(
+            id=self.last_snapshot + 1, parent=self.head or None, arrival="offline", git=asdict(git)
+        )
+        return self._snapshots.filled(draft, changes)
+
     def _survey(self) -> None:
         last = gap = 0
         touched: dict[str, int] = {}
@@ -133,7 +140,9 @@ class Mender:
                     changes = self._snapshots.changes(record)
                 except MissingBlobError:
                     continue
-                gap, last = (record.id - 1 if record.id > last + 1 else gap), record.id
+                if record.id > last + 1:
+                    gap = record.id - 1
+                last = record.id
                 self._snapshot_ids.add(record.id)
                 self._authors.update(record.actions)
                 if record.track == MAIN:
@@ -151,7 +160,7 @@ class Mender:
                 bridge = Change(path=change.path, before=known, after=found)
                 self._bridges.setdefault(gap, []).append(bridge)
 
-    def _places_for(self, record: Record, time: float) -> Iterator[Fact]:
+    def _stand_ins_before(self, record: Record, time: float) -> Iterator[Fact]:
         """Stand-ins for whatever `record` shows to have been there before it."""
         snapshot, actions = _mentioned(record)
         for position in range(self.last_snapshot + 1, snapshot + 1):
@@ -159,10 +168,8 @@ class Mender:
                 self.lost_snapshots.append(position)
                 draft = Snapshot(id=position, parent=self.head or None, arrival="offline")
                 self.head = position
-                yield (
-                    "snapshot.taken",
-                    self._snapshots.filled(draft, self._bridges.get(position, ())),
-                )
+                filled = self._snapshots.filled(draft, self._bridges.get(position, ()))
+                yield "snapshot.taken", filled
         self.last_snapshot = max(self.last_snapshot, snapshot)
         session = record.id if isinstance(record, Session) else getattr(record, "session", None)
         for position in range(self._last_session + 1, number(session or "s0") + 1):
@@ -185,7 +192,8 @@ class Mender:
     def _fitted(self, record: Record) -> Record:
         match record:
             case Snapshot() if record.track == MAIN:
-                parent, self.head = self.head or None, record.id
+                parent = self.head or None
+                self.head = record.id
                 return replace(record, parent=parent)
             case Action() if self._spans_gap(record):
                 return replace(record, unprotected=record.unprotected or PARTLY_LOST)
@@ -233,7 +241,7 @@ def _mentioned(record: Record) -> tuple[int, Sequence[str]]:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Repaired:
-    """Each span is a first and a last number."""
+    """What a repair saved and lost. Each span is a first and a last number."""
 
     kept_in: str
     """The folder that has the damaged files."""
@@ -260,22 +268,24 @@ def repair(workspace: Path, folder: Path, config: Config) -> Repaired:
     ):
         catalog, blobs = Catalog(driver), Blobs(folder / "blobs")
         snapshots = Snapshots(catalog, blobs)
-        mender = Mender(salvage.events, snapshots)
-        bounds = pairwise([0, *mender.kept, salvage.last_seq + 1])
+        rebuilder = LogRebuilder(salvage.events, snapshots)
+        bounds = pairwise([0, *rebuilder.kept, salvage.last_seq + 1])
         lost = tuple((one + 1, other - 1) for one, other in bounds if other > one + 1)
         is_whole = salvage.has_end and not lost
         if is_whole and salvage.uuid:
             header = to_json({"version": FORMAT_VERSION, "uuid": salvage.uuid})
             driver.transact(lambda tx: tx.set(pack("format"), header))
-        log, events = EventLog(driver, Redactor()), mender.mended()
+        log = EventLog(driver, Redactor())
+        events = rebuilder.rebuilt()
         while batch := list(islice(events, _BATCH)):
             _copy(log, batch)
         closed: list[str] = []
         if not is_whole:
-            present = _present(workspace, folder, config, blobs, mender, snapshots)
-            _append(log, _last_actions(mender, salvage, catalog, snapshots))
-            _append(log, [("snapshot.taken", present), *_new_baselines(mender, present)])
-            closing = list(_closings(catalog, mender, present.id))
+            changes = _changes_since(rebuilder.tree, workspace, folder, config, blobs)
+            present = rebuilder.last_arrival(changes, read_state(workspace))
+            _append(log, _last_actions(rebuilder, salvage, catalog, snapshots))
+            _append(log, [("snapshot.taken", present), *_new_baselines(rebuilder, present)])
+            closing = list(_closings(catalog, rebuilder, present.id))
             _append(log, closing)
             closed = [getattr(record, "id", "") for _, record in closing]
         missions = catalog.count("mission")
@@ -295,11 +305,11 @@ def repair(workspace: Path, folder: Path, config: Config) -> Repaired:
     put_in_place(folder)
     return Repaired(
         kept_in=str(kept),
-        events=len(mender.kept),
+        events=len(rebuilder.kept),
         lost_events=lost,
         end_unknown=not salvage.has_end,
-        lost_actions=_spans(mender.lost_actions),
-        lost_snapshots=_spans(mender.lost_snapshots),
+        lost_actions=_spans(rebuilder.lost_actions),
+        lost_snapshots=_spans(rebuilder.lost_snapshots),
         closed=tuple(closed),
         store=log.uuid,
     )
@@ -326,36 +336,19 @@ def _append(log: EventLog, facts: Iterable[Fact]) -> None:
         log.append([fact])
 
 
-def _present(
-    workspace: Path,
-    folder: Path,
-    config: Config,
-    blobs: Blobs,
-    mender: Mender,
-    snapshots: Snapshots,
-) -> Snapshot:
-    """The workspace as it is now, which holds whatever else the gaps changed."""
+def _changes_since(
+    tree: dict[str, Entry], workspace: Path, folder: Path, config: Config, blobs: Blobs
+) -> Sequence[Change]:
+    settings = config.snapshots
     tracker = Tracker(
-        workspace,
-        blobs,
-        state=folder,
-        settings=config.snapshots,
-        tree=mender.tree,
-        leave_out=[folder.parent],
+        workspace, blobs, state=folder, settings=settings, tree=tree, leave_out=[folder.parent]
     )
     with contextlib.closing(tracker):
-        changes = tracker.capture(full=True)
-    draft = Snapshot(
-        id=mender.last_snapshot + 1,
-        parent=mender.head or None,
-        arrival="offline",
-        git=dataclasses.asdict(read_state(workspace)),
-    )
-    return snapshots.filled(draft, changes)
+        return tracker.capture(full=True)
 
 
 def _last_actions(
-    mender: Mender, salvage: Salvage, catalog: Catalog, snapshots: Snapshots
+    rebuilder: LogRebuilder, salvage: Salvage, catalog: Catalog, snapshots: Snapshots
 ) -> Iterator[Fact]:
     for action in catalog.open_actions():
         own = catalog.snapshots_of(action.id)
@@ -370,23 +363,23 @@ def _last_actions(
         )
         yield "action.ended", ended
     now = time.time()
-    yield from mender.hold_actions(salvage.last_action, now)
+    yield from rebuilder.hold_actions(salvage.last_action, now)
     if not salvage.has_end:
         # An agent may still know an id from the lost end, and must not undo another action by it.
-        position = (mender.last_action // _SKIPPED_IDS + 2) * _SKIPPED_IDS
-        yield mender.stand_in(position, now, "Actions up to here may have been lost")
+        position = (rebuilder.last_action // _SKIPPED_IDS + 2) * _SKIPPED_IDS
+        yield rebuilder.stand_in(position, now, "Actions up to here may have been lost")
 
 
-def _new_baselines(mender: Mender, present: Snapshot) -> Iterator[Fact]:
-    """A finding that was lost would be found anew, and laid at the next action's door."""
-    for observer in sorted(mender.observers):
+def _new_baselines(rebuilder: LogRebuilder, present: Snapshot) -> Iterator[Fact]:
+    """A finding that was lost would be found anew, and blamed on the next action."""
+    for observer in sorted(rebuilder.observers):
         yield "observer.added", ObserverState(observer=observer, origin=present.id)
 
 
-def _closings(catalog: Catalog, mender: Mender, snapshot: int) -> Iterator[Fact]:
-    """An approval may have been used up, a step run, and a tree that replay needs be inexact."""
+def _closings(catalog: Catalog, rebuilder: LogRebuilder, snapshot: int) -> Iterator[Fact]:
+    """Close what is open: an approval may have been used, a step run, or a tree be inexact."""
     now = time.time()
-    for finding in catalog.live_findings() if mender.has_inner_gap else ():
+    for finding in catalog.live_findings() if rebuilder.has_inner_gap else ():
         closed = replace(finding, state="baseline", closed_at=snapshot, closed=now)
         if finding.verdict == "estimated":
             closed = replace(closed, verdict="unresolved", causes=(), note=_WHY)
@@ -398,8 +391,8 @@ def _closings(catalog: Catalog, mender: Mender, snapshot: int) -> Iterator[Fact]
         yield "plan.concluded", replace(plan, state="stopped", until=(), note=_WHY, ended=now)
     for mission in catalog.missions():
         # A failed one can be resumed, and would take a lost snapshot's stand-in for its own work.
-        is_holed = any(lost >= mission.base for lost in mender.lost_snapshots)
-        if mission.ended is None or (mission.state == "failed" and is_holed):
+        has_gap = any(lost >= mission.base for lost in rebuilder.lost_snapshots)
+        if mission.ended is None or (mission.state == "failed" and has_gap):
             stopped = replace(mission, state="stopped", questions=(), note=_WHY, ended=now)
             yield "mission.ended", stopped
 
