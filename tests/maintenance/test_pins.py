@@ -166,14 +166,14 @@ def test_a_live_mission_is_applied_and_can_be_undone_whatever_gc_does(watch, mon
     order = Order(task=missions.TASK, agents=(missions.AGENT,), yes=True)
     project.run(all_missions.open(order, environ=missions.scripted(execute=execute)))
 
-    collecting_until(project, all_missions.pulse, (tmp_path / "agent").exists)
+    collecting_until(project, all_missions.changed, (tmp_path / "agent").exists)
     edited = f"'''The cart.'''\n\n\n{SHOP['shop/cart.py']}"
     edit_meanwhile(project, {"shop/cart.py": edited})
     (tmp_path / "person").touch()
-    collecting_until(project, all_missions.pulse, lambda: all_missions.find("m1").questions)
+    collecting_until(project, all_missions.changed, lambda: all_missions.find("m1").questions)
     (was_that_you,) = all_missions.find("m1").questions
     project.runtime.checkpoints.answer(was_that_you.checkpoint, "proceed", "")
-    collecting_until(project, all_missions.pulse, lambda: all_missions.find("m1").ended)
+    collecting_until(project, all_missions.changed, lambda: all_missions.find("m1").ended)
 
     mission = all_missions.find("m1")
     assert mission.state == "applied", mission.note

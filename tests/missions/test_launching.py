@@ -128,10 +128,10 @@ def test_an_executor_is_one_action_and_reaches_the_inner_daemon_only_as_an_agent
     terms = {"timeout_s": 120, "transcript": project.root.parent / "transcript"}
 
     async def work(sandbox):
-        async with sandbox.watch(config) as sidecar:
-            assert (await sidecar.post("/v1/plans", text=PLAN))["plan"]
-            done = await launch(sandbox, profile, "execute", "", sidecar=sidecar, **terms)
-            return done, await sidecar.items("/v1/actions"), await sidecar.get("/v1/plans/latest")
+        async with sandbox.watch(config) as daemon:
+            assert (await daemon.post("/v1/plans", text=PLAN))["plan"]
+            done = await launch(sandbox, profile, "execute", "", daemon=daemon, **terms)
+            return done, await daemon.items("/v1/actions"), await daemon.get("/v1/plans/latest")
 
     done, actions, plan = inside(project, work)
 

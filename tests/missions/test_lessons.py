@@ -96,8 +96,9 @@ def test_a_failure_is_remembered_though_its_new_files_never_arrived():
 
 def test_returned_research_and_corrections_become_lessons(tmp_path):
     shop = Project(tmp_path, planning.SHOP)
-    (fault,) = research.unmet_dependents("", WRITTEN.steps, shop.tree, shop.dependents)
-    turns = (Turn(stage="understand", note=fault),)
+    (unmet,) = research.unmet_dependents("", WRITTEN.steps, shop.tree, shop.dependents)
+    overlooked = ((unmet.path, *unmet.importers),)
+    turns = (Turn(stage="understand", note="In any words.", overlooked=overlooked),)
     done = verified(ACCEPTED, state="applied", turns=turns, corrections=1)
 
     assert texts(learn.from_mission(replace(done, failures=(failing("mypy"),)), ["a.py"]))[1:] == [

@@ -1,5 +1,6 @@
 import json
 import random
+import textwrap
 from unicodedata import normalize
 
 import pytest
@@ -124,11 +125,11 @@ def test_a_plan_goes_back_until_the_research_has_met_the_importers(shop):
         return research.unmet_dependents(text, [step("a", *touches)], shop.tree, shop.dependents)
 
     faults = unmet("cart.py:1", "src/shop/cart.py", "src/shop/new.py")
-    assert faults == [
+    assert [each.fault for each in faults] == [
         "The plan changes `src/shop/cart.py`, but the research never met `src/shop/till.py`, which "
         "imports it. Read it, and say with `path:line` references what the change means for it."
     ]
-    assert research.overlooked(faults[0]) == {"src/shop/cart.py": ["src/shop/till.py"]}
+    assert (faults[0].path, faults[0].importers) == ("src/shop/cart.py", ["src/shop/till.py"])
     assert unmet("cart.py:1", "src/**/c*.py") == faults
     assert unmet("till.py:1", "src/shop/cart.py", "src/shop/till.py") == []
 
@@ -139,7 +140,7 @@ def test_five_importers_are_enough_for_a_hub(tmp_path):
         research.unmet_dependents(text, [step("a", "hub.py")], hub.tree, hub.dependents)
         for text in ("u0.py u1.py u2.py u3.py", "u0.py u1.py u2.py u3.py u8.py")
     )
-    assert "Read at least 1 of them" in four[0]
+    assert "Read at least 1 of them" in four[0].fault
     assert five == []
 
 
@@ -178,6 +179,8 @@ def test_missing_headings_are_named():
         f"```toml\n{PLAN.replace('g', 'draft', 2)}```\nBetter:\n~~~toml\n{PLAN}~~~",
         f"```toml\n{PLAN}```\nNote its line\n```toml\ngoal = 'other'\n```",
         f"Unclosed:\n```\n{PLAN}",
+        f"<plan>\n```toml\n{PLAN}```\n</plan>\nIts last line is\nid = 'a'",
+        "Plan:\n" + textwrap.indent(f"```toml\n{PLAN}```", "    ") + "\nIts last line is\nid = 'a'",
         "1. Plan:\n   ```toml\n" + "".join(f"   {line}\n" for line in PLAN.splitlines()) + "   ```",
         'So {"a": 1}:\n{"goal": "g", "scope": ["a"], "acceptance": ["x"],\n'
         '"steps": [{"id": "a", "intent": "b"}]}\nDone.',

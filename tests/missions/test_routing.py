@@ -6,13 +6,19 @@ import pytest
 from knockon.adaptation.plans.decide.ordering import independent
 from knockon.errors import KnockonError
 from knockon.missions.agents import profiles
-from knockon.missions.agents.profiles import Ask, Free, lanes, profiles_for, route
+from knockon.missions.agents.profiles import (
+    FreeResources,
+    PermissionRequest,
+    profiles_for,
+    route,
+    workstreams,
+)
 from knockon.schemas.missions import AGENT_STAGES
 from knockon.schemas.plans import Step
 from knockon.schemas.settings.features import Profile
 from tests.support.documents import step
 
-FREE = Free(4, 8_000, 0)
+FREE = FreeResources(4, 8_000, 0)
 
 
 def profile(name, strength=2, command="agent", **more):
@@ -94,26 +100,26 @@ def test_a_profile_that_does_not_fit_the_machine_is_passed_over():
 
 
 def test_a_planner_weaker_than_an_executor_is_warned_of():
-    crew = [TRIO[0], profile("large", 3, stages=("execute",))]
+    team = [TRIO[0], profile("large", 3, stages=("execute",))]
 
-    (warning,) = route(crew, FREE, stages=["plan", "execute"]).warnings
+    (warning,) = route(team, FREE, stages=["plan", "execute"]).warnings
     assert "planner `small` (strength 1) is weaker than the executor `large`" in warning
-    assert route(crew, FREE, stages=["execute"]).warnings == ()
-    assert route(crew[1:], FREE, stages=["plan"]).unfit[0].startswith("No agent may take the stage")
+    assert route(team, FREE, stages=["execute"]).warnings == ()
+    assert route(team[1:], FREE, stages=["plan"]).unfit[0].startswith("No agent may take the stage")
 
 
 def test_a_tool_is_denied_before_it_is_asked_for_before_it_is_allowed():
     wary = profile("wary", 1, allow=("edit", "web*"), ask=("Web*",), deny=("webpost",))
 
-    def using(tool, crew=(wary,), granted=()):
+    def using(tool, team=(wary,), granted=()):
         steps = [step("a", "a.py", tools=("Edit", tool))]
-        return route(crew, FREE, stages=[], steps=steps, granted=granted)
+        return route(team, FREE, stages=[], steps=steps, granted=granted)
 
-    asked = Ask("wary:webfetch", "May `wary` use `WebFetch`? Step `a` needs it.")
+    asked = PermissionRequest("wary:webfetch", "May `wary` use `WebFetch`? Step `a` needs it.")
     assert using("WebFetch").asks == (asked,)
     granted = using("WebFetch", granted=[asked.key])
     assert (granted.asks, chosen(granted)) == ((), {"step a": "wary"})
-    assert chosen(using("WebFetch", crew=(wary, TRIO[1]))) == {"step a": "large"}
+    assert chosen(using("WebFetch", team=(wary, TRIO[1]))) == {"step a": "large"}
     assert using("WebPost", granted=["wary:webpost"]).unfit == (
         "No agent may take step `a`: `wary` may not use `WebPost`. Plan the step with other "
         "tools, or allow them in a profile.",
@@ -122,8 +128,8 @@ def test_a_tool_is_denied_before_it_is_asked_for_before_it_is_allowed():
 
 
 def test_corrections_go_to_an_agent_that_may_use_the_steps_tools():
-    crew = [profile("large", 3, deny=("docker",)), TRIO[0]]
-    found = route(crew, FREE, stages=["execute"], steps=[step("a", "a.py", tools=("docker",))])
+    team = [profile("large", 3, deny=("docker",)), TRIO[0]]
+    found = route(team, FREE, stages=["execute"], steps=[step("a", "a.py", tools=("docker",))])
     assert chosen(found)["execute"] == "small"
 
 
@@ -144,16 +150,16 @@ def test_the_gpu_is_asked_only_for_a_profile_that_needs_it(tmp_path, monkeypatch
     assert (plain.vram_mb, plain.cpus >= 1, plain.memory_mb > 0) == (0, True, True)
 
 
-def test_independent_steps_are_spread_over_the_lanes():
+def test_independent_steps_are_spread_over_the_workstreams():
     a, b, c, d = step("a", "a.py"), step("b", "b.py"), step("c", "c.py"), step("d", "a.py")
 
-    assert lanes([a, b, c, d], 2) == [(a, d), (b, c)]
-    assert lanes([a, b, c, d], 9) == [(a, d), (b,), (c,)]
-    assert lanes([], 2) == []
-    assert len(lanes([Step(id=name, intent="", touches=("a.py",)) for name in "ab"], 2)) == 1
+    assert workstreams([a, b, c, d], 2) == [(a, d), (b, c)]
+    assert workstreams([a, b, c, d], 9) == [(a, d), (b,), (c,)]
+    assert workstreams([], 2) == []
+    assert len(workstreams([Step(id=name, intent="", touches=("a.py",)) for name in "ab"], 2)) == 1
 
 
-def test_lanes_never_part_or_reorder_steps_that_depend_on_each_other():
+def test_workstreams_never_part_or_reorder_steps_that_depend_on_each_other():
     chance = random.Random(7)
     for _ in range(200):
         steps = []
@@ -162,9 +168,9 @@ def test_lanes_never_part_or_reorder_steps_that_depend_on_each_other():
             files = [f"{chance.randrange(12)}.py"] * (chance.random() > 0.05)
             steps.append(step(str(n), *files, after=after))
         most = chance.randrange(1, 5)
-        found = lanes(steps, most)
+        found = workstreams(steps, most)
 
         assert len(found) <= most
-        assert sorted((s for lane in found for s in lane), key=steps.index) == steps
-        assert all(list(lane) == sorted(lane, key=steps.index) for lane in found)
+        assert sorted((s for share in found for s in share), key=steps.index) == steps
+        assert all(list(share) == sorted(share, key=steps.index) for share in found)
         assert all(independent(a, b) for x, y in combinations(found, 2) for a in x for b in y)

@@ -24,7 +24,7 @@ def at_rest(project, missions, turns=0):
         mission = missions.find("m1")
         return mission.state != "running" and len(mission.turns) >= turns
 
-    project.run(missions.pulse.until(is_resting, 180))
+    project.run(missions.changed.until(is_resting, 180))
     assert is_resting()
     return missions.find("m1")
 
@@ -113,7 +113,7 @@ def test_a_mission_stopped_while_it_applies_says_whether_the_work_is_in(watch, i
     at_rest(project, missions)
     mission = project.run(missions.stop("m1", interrupt=True))
     base, result = fork(project, {"shop/new.py": "VERSION = 2\n"})
-    MissionRecord(runtime, mission, missions.pulse).save(
+    MissionRecord(runtime, mission, missions.changed).save(
         "mission.verified", stage="apply", result=result
     )
 

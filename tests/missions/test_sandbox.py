@@ -253,12 +253,12 @@ def test_the_inner_daemon_blames_an_action_and_ignores_the_copys_settings(
     config = Config.model_validate({"python": sys.executable, "observers": {"only": ["pytest"]}})
 
     async def work(sandbox):
-        async with sandbox.watch(config) as sidecar:
-            async with sidecar.acting("edit", "Break the total") as action:
+        async with sandbox.watch(config) as daemon:
+            async with daemon.acting("edit", "Break the total") as action:
                 await sandbox.run("sed -i s/sum/len/ shop/cart.py", timeout_s=60)
-            await sidecar.post("/v1/wait", timeout_s=120)
-            await sidecar.save_events(tmp_path / "events.jsonl")
-            return action, await sidecar.items("/v1/findings")
+            await daemon.post("/v1/wait", timeout_s=120)
+            await daemon.save_events(tmp_path / "events.jsonl")
+            return action, await daemon.items("/v1/findings")
 
     action, (finding,) = inside(project, work)
 

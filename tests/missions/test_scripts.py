@@ -1,6 +1,6 @@
 import json
 
-from knockon.missions.verify.scripts import pins
+from knockon.missions.verify.scripts import approved_files
 from tests.support.verifying import work_of
 
 
@@ -28,7 +28,7 @@ EVERYTHING = dict.fromkeys(BASE, "# changed\n") | {"web/package.json": package("
 
 
 def pinned(work, command, declared=()):
-    return [change.path for change in pins(work, command, declared)]
+    return [change.path for change in approved_files(work, command, declared)]
 
 
 def test_what_a_command_executes_is_put_back_and_what_it_only_reads_is_not(watch):
@@ -68,6 +68,6 @@ def test_the_rest_of_a_settings_file_and_new_scripts_are_the_works_own(watch):
 def test_a_new_file_cannot_take_the_place_of_make_s_or_of_pytest(watch):
     work = work_of(watch(BASE, only=[]), {"GNUmakefile": "check:\n", "pytest.py": ""})
 
-    overlay = pins(work, "make check && python -m pytest", ())
+    overlay = approved_files(work, "make check && python -m pytest", ())
 
     assert [(c.path, c.after) for c in overlay] == [("GNUmakefile", None), ("pytest.py", None)]

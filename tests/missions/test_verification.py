@@ -8,9 +8,9 @@ import pytest
 from knockon.adaptation.plans.file.reading import Written
 from knockon.api.views import baseline_findings, finding_view
 from knockon.missions.sandbox.sandbox import Sandboxes
-from knockon.missions.verify.observers import Comparison, Look, inner_config, judge
-from knockon.missions.verify.text import MAX_RECORD_BYTES, bounded
-from knockon.missions.verify.verification import reproduces, verification_text, verify
+from knockon.missions.verify.observers import Comparison, Survey, inner_config, judge
+from knockon.missions.verify.text import MAX_RECORD_BYTES, bounded, verification_text
+from knockon.missions.verify.verification import reproduces, verify
 from knockon.schemas.events import plain, to_json
 from knockon.schemas.missions import Check, Order, Verification
 from knockon.schemas.plans import Contract, Step
@@ -92,7 +92,7 @@ def observed(watch, files, *, excused=(), base=BASE, only=("pytest", "integrity"
     tests = Comparison(work_of(project, files))
 
     def look():
-        return Look(
+        return Survey(
             observers=project.wait(),
             findings=project.findings(all=True),
             inherited=list(map(finding_view, baseline_findings(project.runtime))),
@@ -100,8 +100,8 @@ def observed(watch, files, *, excused=(), base=BASE, only=("pytest", "integrity"
 
     before = look()
     project.edit(files)
-    results = judge(before, look(), tests, excused)
-    return {c.name: c.detail for c in results.checks if not c.passed}, results.remarks
+    checks, remarks = judge(before, look(), tests, excused)
+    return {c.name: c.detail for c in checks if not c.passed}, remarks
 
 
 SKIPPING = """\

@@ -69,7 +69,7 @@ def add_mission_routes(app: FastAPI, parts: Parts) -> None:
     ) -> Response:
         """One mission, or `latest`. It waits up to `wait_s` for its `seq` to pass `after`."""
         name = missions.find(mission).id
-        await missions.pulse.until(lambda: catalog.seq_of("mission", name) > after, wait_s)
+        await missions.changed.until(lambda: catalog.seq_of("mission", name) > after, wait_s)
         return reply(view(missions.find(name)))
 
     @app.get("/v1/missions/{mission}/events", **needs("read"))

@@ -1,6 +1,5 @@
 """One mission's record, documents and questions, kept in step with the log."""
 
-import os
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 from knockon.adaptation.plans.file.reading import Written, read_plan
 from knockon.conditions import Condition
 from knockon.errors import KnockonError
+from knockon.files import replace_file
 from knockon.runtime.runtime import Runtime
 from knockon.schemas.events import EventType, decode_all
 from knockon.schemas.missions import (
@@ -45,9 +45,9 @@ def folder_of(runtime: Runtime, mission: Mission) -> Path:
 
 
 class MissionRecord:
-    """A document is a blob, and a file for people to read and edit."""
+    """One mission's state, which only this writes. Each document is a blob, and a file to edit."""
 
-    def __init__(self, runtime: Runtime, mission: Mission, pulse: Condition) -> None:
+    def __init__(self, runtime: Runtime, mission: Mission, changed: Condition) -> None:
         self.runtime = runtime
         self.state = runtime.state
         self.mission = mission
@@ -55,11 +55,11 @@ class MissionRecord:
         self.settings = self.state.config.missions
         self.folder = folder_of(runtime, mission)
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._pulse = pulse
+        self._changed = changed
 
     def save(self, kind: EventType, **fields: Any) -> Mission:
         self.mission = self.state.record(kind, replace(self.mission, **fields))
-        self._pulse.notify()
+        self._changed.notify()
         return self.mission
 
     def amend(self, **fields: Any) -> None:
@@ -77,10 +77,10 @@ class MissionRecord:
         content = text.encode("utf-8", "backslashreplace")
         snapshot = fields.pop("snapshot", self.mission.base)
         blob = self.state.blobs.put(content)
-        self.file(Document(kind=kind, blob=blob, chars=len(text), snapshot=snapshot, **fields))
+        self.keep(Document(kind=kind, blob=blob, chars=len(text), snapshot=snapshot, **fields))
         self.write(FILES[kind], content)
 
-    def file(self, document: Document) -> None:
+    def keep(self, document: Document) -> None:
         others = (each for each in self.mission.documents if each.kind != document.kind)
         self.amend(documents=(*others, document))
 
@@ -92,9 +92,7 @@ class MissionRecord:
         return self.state.blobs.get(document.blob).decode() if document else ""
 
     def write(self, name: str, content: bytes) -> None:
-        draft = self.folder / f".{name}.new"
-        draft.write_bytes(content)
-        os.replace(draft, self.folder / name)
+        replace_file(self.folder / name, content)
 
     def fresh_file(self, stem: str, suffix: str) -> Path:
         """A new name in the folder, such as `execute-2.log`, reserved for the caller."""

@@ -1,7 +1,4 @@
-"""Retells a mission event by event, with what happened in its sandboxes.
-
-What each stage of a mission cost. Pure.
-"""
+"""Reports on a mission: its timeline, sandboxes included, and what each stage cost."""
 
 import json
 from collections.abc import Iterator
@@ -22,16 +19,20 @@ _ORDER: tuple[Stage, ...] = (
 _WRITES: dict[Stage, DocumentKind] = {"understand": "research", "plan": "plan"}
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Moment:
+@dataclass(frozen=True, slots=True)
+class TimelineEntry:
+    """One entry of a mission's timeline."""
+
     time: float
     source: str
     type: str
     text: str
 
 
-def timeline(catalog: Catalog, mission: Mission, folder: Path) -> list[Moment]:
-    moments, turns, asked = [], 0, set[str]()
+def timeline(catalog: Catalog, mission: Mission, folder: Path) -> list[TimelineEntry]:
+    entries = []
+    turns = 0
+    asked: set[str] = set()
     for event in catalog.mission_events(mission.id, limit=MAX_EVENTS):
         record = event.data
         assert isinstance(record, Mission)
@@ -41,31 +42,31 @@ def timeline(catalog: Catalog, mission: Mission, folder: Path) -> list[Moment]:
         news += [*record.faults[:3], *questions, record.note]
         stands = f"Now {record.state}" + ("." if record.ended else f", at {record.stage}.")
         text = " ".join(filter(None, [*news, stands]))
-        moments.append(Moment(time=event.time, source="mission", type=event.type, text=text))
+        entries.append(TimelineEntry(time=event.time, source="mission", type=event.type, text=text))
         turns = len(record.turns)
     for file in folder.glob("*.jsonl"):
-        moments += _archived(file)
-    return sorted(moments, key=lambda moment: moment.time)[:MAX_EVENTS]
+        entries += _archived(file)
+    return sorted(entries, key=lambda entry: entry.time)[:MAX_EVENTS]
 
 
-def _archived(file: Path) -> Iterator[Moment]:
+def _archived(file: Path) -> Iterator[TimelineEntry]:
     with file.open("rb") as lines:
         for line in lines:
             try:
                 event = json.loads(line)
-                text = _retold(event["type"], event["data"])
+                text = _worded(event["type"], event["data"])
                 time = _seconds(event["time"])
             except (ValueError, KeyError, TypeError):  # A kill may have cut the last line short.
                 continue
             if text:
-                yield Moment(time=time, source=file.stem, type=event["type"], text=text[:500])
+                yield TimelineEntry(time, file.stem, event["type"], text[:500])
 
 
 def _seconds(time: str | float) -> float:
     return datetime.fromisoformat(time).timestamp() if isinstance(time, str) else time
 
 
-def _retold(kind: str, data: dict[str, Any]) -> str:
+def _worded(kind: str, data: dict[str, Any]) -> str:
     match kind.split("."):
         case ["action", "ended" | "denied"]:
             changed = f" It changed {', '.join(data['changed'][:5])}." if data["changed"] else ""

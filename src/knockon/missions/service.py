@@ -25,7 +25,7 @@ from knockon.schemas.events import EventType, encode_all
 from knockon.schemas.missions import MISSION, Mission, Order
 
 MAX_TASK_CHARS = 100_000
-_PATROL_S = 0.5
+_POLL_S = 0.5
 _RECENT = 20
 
 logger = structlog.get_logger()
@@ -38,7 +38,7 @@ class Missions:
         self._runtime = runtime
         self._plans = plans
         self._state = runtime.state
-        self.pulse = Condition()
+        self.changed = Condition()
         self._lock = asyncio.Lock()
         self._under_way: tuple[str, asyncio.Task[None]] | None = None
         for mission in self._unfinished():
@@ -83,10 +83,10 @@ class Missions:
             if resume:
                 mission = self._reopened(self.find(resume))
             else:
-                source = await self._checked(order, environ)
+                source = await self._store_order(order, environ)
                 same = (each for each in self._unfinished() if each.source == source and not afresh)
                 mission = next(same, None) or await self._begun(order, source)
-            record = MissionRecord(self._runtime, mission, self.pulse)
+            record = MissionRecord(self._runtime, mission, self.changed)
             workflow = Workflow(record, self._plans, environ)
             record.warn(*filter(None, [why]))
             is_known = self._state.catalog.seq_of("mission", mission.id)
@@ -104,22 +104,21 @@ class Missions:
                 await asyncio.wait([self._under_way[1]])
             mission = self.find(name)
             if mission.ended is None and not interrupt:
-                record = MissionRecord(self._runtime, mission, self.pulse)
-                await self._end(record)
+                await self._end(MissionRecord(self._runtime, mission, self.changed))
             return self.find(name)
 
     async def _end(self, record: MissionRecord) -> None:
         """A stop that comes after the merge must not say that nothing was applied."""
         if record.mission.stage == "apply":
-            await self._runtime.refresher.refresh(
-                full=True
-            )  # That logs a write which was cut short.
+            # This logs a write that was cut short.
+            await self._runtime.refresher.refresh(full=True)
             if action := record.merged():
                 record.amend(action=action.id)
                 return await conclude(record, "applied")
         return await conclude(record, "stopped", "The operator stopped it.")
 
-    async def _checked(self, order: Order, environ: Mapping[str, str]) -> str:
+    async def _store_order(self, order: Order, environ: Mapping[str, str]) -> str:
+        """Refuse an order that cannot work, and return the blob that holds any other."""
         if not order.task.strip() or len(order.task) > MAX_TASK_CHARS:
             raise KnockonError(f"Give the task in 1 to {MAX_TASK_CHARS:,} characters.")
         profiles = profiles_for(order.agents, self._state.config.missions.agents)
@@ -130,9 +129,9 @@ class Missions:
         return self._state.blobs.put(encode_all(Order, order))
 
     async def _begun(self, order: Order, source: str) -> Mission:
-        state, name = self._state, self._state.log.next_id(Mission)
+        name = self._state.log.next_id(Mission)
         await self._runtime.refresher.refresh(full=True)
-        task = state.redactor.summary(order.task, 2000)
+        task = self._state.redactor.summary(order.task, 2000)
         session = await self._runtime.sessions.join(MISSION, name, intent=task[:500])
         return Mission(
             id=name,
@@ -169,17 +168,18 @@ class Missions:
         work = asyncio.create_task(workflow.run(), name=f"workflow:{name}")
         try:
             while not work.done() and (pid is None or is_alive(pid)):
-                await asyncio.wait([work], timeout=_PATROL_S)
+                await asyncio.wait([work], timeout=_POLL_S)
         finally:
             work.cancel()
             await asyncio.wait([work])
-            if not work.cancelled() and (error := work.exception()):
+            error = None if work.cancelled() else work.exception()
+            if error:
                 logger.error("mission_failed", mission=name, exc_info=error)
                 known = isinstance(error, KnockonError | OSError)
                 note = str(error) if known else f"Knockon failed with {error!r}; see daemon.log."
             with contextlib.suppress(KnockonError):
                 self._interrupt(name, note)
-            self.pulse.notify()
+            self.changed.notify()
 
     def _interrupt(self, name: str, note: str) -> None:
         mission = self._state.catalog.mission(name)

@@ -4,32 +4,35 @@ from collections.abc import Mapping
 
 from knockon.adaptation.plans.run.service import Plans
 from knockon.errors import KnockonError
-from knockon.missions.agents.briefing import Crew, Failure
+from knockon.missions.agents.briefing import Agents, Failure
 from knockon.missions.record import MissionRecord
 from knockon.missions.stages.deliver import Delivery
 from knockon.missions.stages.execute import Execution
 from knockon.missions.stages.learn import conclude
-from knockon.missions.stages.prepare import Discovery
+from knockon.missions.stages.prepare import Preparation
 from knockon.missions.verify.verification import reproduces
 from knockon.schemas.missions import AGENT_STAGES, Question
 from knockon.schemas.records import Checkpoint
 
-_LOOK_UP_S = 5
+_POLL_S = 5
 
 
 class Workflow:
+    """One run of a mission, from where the log has it until it ends or is interrupted."""
+
     def __init__(self, record: MissionRecord, plans: Plans, environ: Mapping[str, str]) -> None:
         self._record = record
         self._runtime = record.runtime
-        self._crew = crew = Crew(record, environ)
-        discovery, delivery = Discovery(record, crew, plans), Delivery(record, crew)
-        self._take_edits = discovery.take_edits
+        self._agents = agents = Agents(record, environ)
+        preparation = Preparation(record, agents, plans)
+        delivery = Delivery(record, agents)
+        self._take_edits = preparation.take_edits
         self._stages = {
-            "understand": discovery.understand,
-            "plan": discovery.plan,
-            "review": discovery.review,
-            "route": discovery.route,
-            "execute": Execution(record, crew).execute,
+            "understand": preparation.understand,
+            "plan": preparation.plan,
+            "review": preparation.review,
+            "route": preparation.route,
+            "execute": Execution(record, agents).execute,
             "verify": delivery.verify,
             "apply": delivery.apply,
         }
@@ -40,7 +43,7 @@ class Workflow:
         try:
             await self._require_problem()
             while record.mission.ended is None:
-                await self._hear()
+                await self._await_answers()
                 if record.mission.ended is None:
                     await self._take_stage()
         except Failure as failure:
@@ -50,14 +53,15 @@ class Workflow:
         record, command = self._record, self._record.order.reproduce
         if command and not record.mission.turns:
             timeout_s = record.state.config.adaptation.timeout_s
-            if not await reproduces(self._crew.sandboxes, record.mission.base, command, timeout_s):
+            sandboxes = self._agents.sandboxes
+            if not await reproduces(sandboxes, record.mission.base, command, timeout_s):
                 raise Failure(
                     f"`{command[:200]}` passes already, so it does not show the problem. "
                     "Give --reproduce a command that fails today."
                 )
 
     async def _take_stage(self) -> None:
-        """Without bubblewrap, only a look at the real tree can tell that it was left alone."""
+        """Run the next stage. Without bubblewrap, also see that the real tree was left alone."""
         record, runtime = self._record, self._runtime
         stage = record.mission.stage
         if record.mission.isolation != "copy" or stage not in AGENT_STAGES:
@@ -67,41 +71,43 @@ class Workflow:
         try:
             await self._stages[stage]()
         except Failure as failure:
-            raise Failure(f"{failure} {await self._trespass(before, stage)}".strip()) from None
-        if text := await self._trespass(before, stage):
+            text = await self._workspace_change(before, stage)
+            raise Failure(f"{failure} {text}".strip()) from None
+        if text := await self._workspace_change(before, stage):
             record.ask("conflict", f"{text} Approve if that was you.")
             record.save("mission.doubted")
         return None
 
-    async def _trespass(self, before: int, stage: str) -> str:
+    async def _workspace_change(self, before: int, stage: str) -> str:
         runtime, snapshots = self._runtime, self._record.state.snapshots
         await runtime.refresher.refresh(full=True)
         if not (changes := snapshots.delta(before, runtime.recorder.head)):
             return ""
-        actions = [
-            a for each in snapshots.between(before, runtime.recorder.head) for a in each.actions
-        ]
+        taken = snapshots.between(before, runtime.recorder.head)
+        actions = [action for snapshot in taken for action in snapshot.actions]
         return (
             f"{changes[0].path} changed in the real workspace during {stage}, which may have been "
             f"the agent. `knockon undo {actions[-1]}` takes the last such change back."
         )
 
-    async def _hear(self) -> None:
+    async def _await_answers(self) -> None:
         """Take up the answers, and wait for those that it cannot go on without."""
         record, catalog = self._record, self._record.state.catalog
         while True:
             self._runtime.checkpoints.live()  # That lets old ones lapse.
-            waiting, asked = [], record.mission.questions
+            waiting = []
+            asked = record.mission.questions
             for question in asked:
                 if question not in record.mission.questions:  # A new plan has made it moot.
                     continue
                 checkpoint = catalog.checkpoint(question.checkpoint)
                 if checkpoint.state == "waiting":
-                    waiting += [checkpoint] * self._is_needed(question)
+                    if not (question.kind == "research" and record.order.yes):
+                        waiting.append(checkpoint)
                 elif checkpoint.answer == "abort":
                     return await conclude(record, "stopped", f"{checkpoint.id} was rejected.")
                 else:
-                    self._take_up(question, checkpoint)
+                    self._take_answer(question, checkpoint)
             if record.mission.questions != asked:
                 continue
             state = "waiting" if waiting else "running"
@@ -109,12 +115,9 @@ class Workflow:
                 record.save("mission.paused" if waiting else "mission.continued", state=state)
             if not waiting:
                 return None
-            await self._runtime.checkpoints.await_answer(waiting[0], _LOOK_UP_S)
+            await self._runtime.checkpoints.await_answer(waiting[0], _POLL_S)
 
-    def _is_needed(self, question: Question) -> bool:
-        return not (question.kind == "research" and self._record.order.yes)
-
-    def _take_up(self, question: Question, checkpoint: Checkpoint) -> None:
+    def _take_answer(self, question: Question, checkpoint: Checkpoint) -> None:
         record, mission = self._record, self._record.mission
         record.amend(questions=tuple(each for each in mission.questions if each != question))
         if checkpoint.answer is None:  # It lapsed, which is no consent.
@@ -131,12 +134,13 @@ class Workflow:
             asked = "" if question.kind == "review" else question.text
             self._plan_again(f"{asked} The operator says: {checkpoint.note or 'Agreed.'}".strip())
         else:
-            note = [f"The operator says: {checkpoint.note}"] * bool(checkpoint.note)
+            note = [f"The operator says: {checkpoint.note}"] if checkpoint.note else []
+            corrections = 1 if question.kind == "correction" else 0
             record.amend(
                 answers=(*mission.answers, *note),
                 granted=(*mission.granted, *filter(None, [question.key])),
                 reviewed=mission.reviewed or question.kind == "review",
-                corrections=mission.corrections + (question.kind == "correction"),
+                corrections=mission.corrections + corrections,
             )
         record.save("mission.answered")
         record.close_checkpoints()

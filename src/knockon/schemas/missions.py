@@ -1,10 +1,11 @@
-"""Missions, as events carry them. A new field needs a default."""
+"""The records of missions, as events carry them. A new field needs a default."""
 
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 MISSION = "mission"
 """The host of a mission's session, and the tool of the action that applies its work."""
+STEP_PREFIX = "step "
 
 AgentStage: TypeAlias = Literal["understand", "plan", "execute", "verify"]
 AGENT_STAGES: tuple[AgentStage, ...] = ("understand", "plan", "execute", "verify")
@@ -46,6 +47,8 @@ class Order:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Document:
+    """What a stage wrote, stored as a blob."""
+
     kind: DocumentKind
     blob: str
     chars: int
@@ -74,18 +77,29 @@ class Turn:
     """The file's name in the mission's folder."""
     note: str = ""
     """Why its result was turned down."""
+    overlooked: tuple[tuple[str, ...], ...] = ()
+    """Each is a file that the plan changes, and then the importers that research passed over."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Route:
+    """The agent that was chosen for a stage or a step, and why."""
+
     subject: str
-    """A stage, or `step ` and a step's id."""
+    """A stage, or `STEP_PREFIX` and a step's id."""
     agent: str
     reason: str
+
+    @property
+    def step(self) -> str:
+        """The step's id. Empty for a stage's route."""
+        return self.subject[len(STEP_PREFIX) :] if self.subject.startswith(STEP_PREFIX) else ""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Check:
+    """Verification's verdict on one thing."""
+
     name: str
     """`changes`, `scope`, `steps`, `acceptance`, `invariant`, `reproduce`, `renames`, `critic`,
     or an observer's name."""
@@ -99,6 +113,8 @@ class Check:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Verification:
+    """Every check that was made on one snapshot of the work."""
+
     snapshot: int
     checks: tuple[Check, ...]
     unrun: tuple[str, ...] | None = None
@@ -113,6 +129,8 @@ class Verification:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Lesson:
+    """Something that one mission found out, for the prompts of later ones."""
+
     kind: Literal["dependency", "fragile", "fix", "outcome"]
     text: str
     paths: tuple[str, ...] = ()
@@ -131,6 +149,8 @@ class Question:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Mission:
+    """One task on its way through the stages. Each of its events carries all of this."""
+
     id: str
     session: str
     task: str

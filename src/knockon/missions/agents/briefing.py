@@ -19,23 +19,26 @@ _MAX_READ = 100
 
 
 class Failure(Exception):
-    """The mission cannot go on. The text says why."""
+    """The reason why a mission cannot go on."""
 
 
-class Crew:
+class Agents:
+    """The agents that one mission may use, and the sandboxes that they work in."""
+
     def __init__(self, record: MissionRecord, environ: Mapping[str, str]) -> None:
         self._record = record
         self.environ = environ
         self.sandboxes = Sandboxes(record.runtime, environ)
         self.profiles = profiles.profiles_for(record.order.agents, record.settings.agents)
 
-    async def free(self) -> profiles.Free:
+    async def free(self) -> profiles.FreeResources:
         return await in_thread(lambda: profiles.free_resources(self.profiles))
 
     async def for_stage(self, stage: AgentStage, steps: Sequence[Step] = ()) -> Profile:
-        """Chosen as the stage begins, by what is free then."""
+        """The profile for a stage, chosen by the resources that are free as it begins."""
         record = self._record
-        free, granted = await self.free(), record.mission.granted
+        free = await self.free()
+        granted = record.mission.granted
         found = profiles.route(self.profiles, free, stages=[stage], steps=steps, granted=granted)
         chosen = next((route for route in found.routes if route.subject == stage), None)
         if chosen is None:
@@ -69,13 +72,16 @@ class Crew:
 
     async def consult(self, stage: AgentStage, prompt: str, snapshot: int) -> str:
         """The document from an agent that may only read. Raises `Failure` if there is none."""
-        record, profile = self._record, await self.for_stage(stage)
+        record = self._record
+        profile = await self.for_stage(stage)
         readable = [record.folder]
         async with self.sandboxes.open(snapshot, writable=False, readable=readable) as sandbox:
             launched = await self.start(sandbox, profile, stage, prompt)
-            is_copy = record.mission.isolation == "copy"
-            if is_copy and (wrote := (await sandbox.harvest()).changes):
-                record.warn(f"In {stage}, the agent changed {wrote[0].path}. That was discarded.")
+            if record.mission.isolation == "copy":
+                changes = (await sandbox.harvest()).changes
+                if changes:
+                    path = changes[0].path
+                    record.warn(f"In {stage}, the agent changed {path}. That was discarded.")
         if launched.fault:
             raise Failure(launched.fault)
         return launched.text
@@ -87,7 +93,7 @@ class Crew:
         stage: AgentStage,
         prompt: str,
         *,
-        sidecar: InnerDaemon | None = None,
+        daemon: InnerDaemon | None = None,
         steps: Sequence[str] = (),
         limit_s: float | None = None,
     ) -> Launched:
@@ -103,7 +109,7 @@ class Crew:
             prompt,
             timeout_s=min(timeout_s, limit_s or timeout_s),
             transcript=transcript,
-            sidecar=sidecar,
+            daemon=daemon,
             env={"KNOCKON_STEPS": "\n".join(steps)} if steps else {},
         )
         turn = Turn(

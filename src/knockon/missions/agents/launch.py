@@ -1,12 +1,10 @@
-"""Starts one agent process in a sandbox, and brings back its document.
+"""Starts one agent process in a sandbox, and reads its answer.
 
-The flags with which each host works through one prompt and asks nobody anything.
-
-Reads a host's JSON lines: its final answer, the tokens that it used and the files it read.
+A known host (Claude Code, Codex or Gemini CLI) gets the flags with which it works through one
+prompt unattended, and answers in JSON lines. Any other command just prints its document.
 """
 
 import asyncio
-import contextlib
 import json
 import os
 import re
@@ -14,7 +12,8 @@ import shlex
 import shutil
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -47,85 +46,15 @@ _CODEX_MODES = (
     *("-s", "--sandbox", "--full-auto", "--approve-for-me", "--yolo"),
     "--dangerously-bypass-approvals-and-sandbox",
 )
-
+_GEMINI_DENIAL = '[[rule]]\ntoolName = {}\ndecision = "deny"\npriority = 999\n'
 _READERS = frozenset({"cat", "head", "tail", "sed", "nl", "less", "bat", "awk", "grep", "rg"})
 _UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Terms:
-    profile: Profile
-    confined: bool
-    """If not, the host's own limits are all that there is."""
-    writable: bool
-    readable: Sequence[Path]
-    policies: Sequence[Path] = ()
-    """For Gemini CLI, which takes what is denied from files."""
-
-
-def headless(host: str, words: Sequence[str], terms: Terms) -> list[str]:
-    """The host's arguments, with the user's `words` among them. A mode that they choose stands."""
-    return {"claude": _claude_flags, "codex": _codex_flags, "gemini": _gemini_flags}[host](
-        list(words), terms
-    )
-
-
-def gemini_policy(denied: Sequence[str]) -> str:
-    names = (json.dumps(name, ensure_ascii=False) for name in denied)
-    return "".join(f'[[rule]]\ntoolName = {n}\ndecision = "deny"\npriority = 999\n' for n in names)
-
-
-def _claude_flags(words: list[str], terms: Terms) -> list[str]:
-    """Tools are allowed by name: root may not skip permissions, and MCP tools act outside."""
-    may_act = terms.confined or terms.writable
-    allowed = [*_CLAUDE_READS, *(name for name in terms.profile.allow if name.startswith("mcp__"))]
-    allowed += ["Bash"] * may_act
-    denied = [*terms.profile.deny, *_CLAUDE_EDITS * (not terms.writable)]
-    flags = ["--output-format", "stream-json", "--verbose", f"--allowedTools={','.join(allowed)}"]
-    if denied:
-        flags.append(f"--disallowedTools={','.join(denied)}")
-    if not _has(words, "--permission-mode", "--dangerously-skip-permissions"):
-        flags += ["--permission-mode", "acceptEdits" if terms.writable else "dontAsk"]
-    if not _has(words, "-p", "--print"):
-        flags.append("-p")
-    return [*flags, *_without(words, "--output-format")]
-
-
-def _codex_flags(words: list[str], terms: Terms) -> list[str]:
-    flags = [flag for flag in ("--json", "--skip-git-repo-check") if flag not in words]
-    if not _has(words, *_CODEX_MODES):
-        own = "workspace-write" if terms.writable else "read-only"
-        # Its own sandbox cannot be set up inside ours.
-        flags += ["--sandbox", "danger-full-access" if terms.confined else own]
-    if "exec" in words:
-        words.remove("exec")
-    return ["exec", *flags, *words]
-
-
-def _gemini_flags(words: list[str], terms: Terms) -> list[str]:
-    flags = ["--output-format", "stream-json"]
-    if not _has(words, "--approval-mode", "-y", "--yolo"):
-        # Headless, the default mode has only the tools that read.
-        flags += ["--approval-mode", "yolo" if terms.confined or terms.writable else "default"]
-    if not _has(words, "--skip-trust"):
-        flags.append("--skip-trust")
-    flags += [f"--include-directories={folder}" for folder in terms.readable if folder.is_dir()]
-    flags += [f"--policy={place}" for place in terms.policies]
-    return [*_without(words, "-o", "--output-format"), *flags]
-
-
-def _has(words: Sequence[str], *flags: str) -> bool:
-    return any(word.partition("=")[0] in flags for word in words)
-
-
-def _without(words: Sequence[str], *flags: str) -> list[str]:
-    """Less these flags and their values."""
-    pairs = zip(["", *words], words, strict=False)
-    return [word for before, word in pairs if before not in flags and not _has([word], *flags)]
-
-
 @dataclass(frozen=True, slots=True)
 class Launched:
+    """The outcome of one agent process."""
+
     text: str
     """The stage's document."""
     fault: str
@@ -133,13 +62,6 @@ class Launched:
     duration_s: float
     tokens: int | None = None
     read: tuple[str, ...] | None = None
-
-
-@dataclass(slots=True)
-class _Command:
-    argv: list[str]
-    env: dict[str, str]
-    mounts: list[Mount] = field(default_factory=list)
 
 
 def host_of(profile: Profile) -> str:
@@ -166,289 +88,317 @@ async def launch(
     *,
     timeout_s: float,
     transcript: Path,
-    sidecar: InnerDaemon | None = None,
+    daemon: InnerDaemon | None = None,
     env: Mapping[str, str] = MappingProxyType({}),
 ) -> Launched:
     """Run the agent to its end. What it printed is in `transcript` even after a cancellation."""
-    began, host = time.monotonic(), host_of(profile)
-    command = _Command(_words(profile.command), {**sandbox.environ(), **env})
-    command.env |= {"KNOCKON_STAGE": stage, "KNOCKON_SIDECAR": ""}
-    out, err = bytearray(), bytearray()
+    began = time.monotonic()
+    host = host_of(profile)
+    agent = _AgentProcess(sandbox, profile, {**env, "KNOCKON_STAGE": stage, "KNOCKON_SIDECAR": ""})
     code, fault = None, ""
     try:
-        async with contextlib.AsyncExitStack() as stack:
+        async with AsyncExitStack() as stack:
             scratch = await stack.enter_async_context(sandbox.scratch())
             intent = f"{profile.name}: {stage}"
-            run = await stack.enter_async_context(sidecar.running(intent)) if sidecar else ""
-            preparation = _Preparation(sandbox, profile, command, scratch, stack)
-            await in_thread(lambda: preparation.complete(sidecar, run))
-            if sidecar and not host:
-                action = await stack.enter_async_context(sidecar.acting("agent", intent, run=run))
-                command.env["KNOCKON_ACTION"] = f"{sidecar.state.name}/{action}"
+            run = await stack.enter_async_context(daemon.running(intent)) if daemon else ""
+            await in_thread(lambda: agent.prepare(scratch, stack, daemon, run))
+            action_env = {}
+            if daemon and not host:
+                action = await stack.enter_async_context(daemon.acting("agent", intent, run=run))
+                action_env["KNOCKON_ACTION"] = f"{daemon.state.name}/{action}"
             (scratch / "prompt").write_text(prompt, encoding="utf-8", errors="replace")
-            code = await _run(sandbox, command, scratch / "prompt", out, err, timeout_s)
+            code = await agent.run(scratch / "prompt", action_env, timeout_s)
     except (KnockonError, OSError) as error:
         fault = f"could not {'be followed' if code is not None else 'start'}: {error}"
     finally:
         duration_s = time.monotonic() - began
-        await in_thread(lambda: _transcribe(sandbox, transcript, out, err))
-    done = Finished(code=code, stdout=_text(out), stderr=_text(err))
-    text, tokens, read = done.stdout, None, None
-    if len(out) + len(err) > MAX_OUTPUT_MB * 2**20:
+        await in_thread(lambda: agent.save_transcript(transcript))
+    stdout, stderr = agent.output()
+    done = Finished(code=code, stdout=stdout, stderr=stderr)
+    text, tokens, read = stdout, None, None
+    if agent.has_printed_too_much():
         fault = f"printed more than {MAX_OUTPUT_MB} MB, and was stopped"
     elif code is None:
         fault = fault or f"did not finish within {timeout_s:g} s (missions.timeout_s)"
     if host:
-        answer = await in_thread(lambda: read_answer(host, done.stdout))
+        answer = await in_thread(lambda: Answer(host, stdout))
         text, tokens = answer.text or "", answer.tokens
         read = answer.files(sandbox.view, sandbox.root)
-        if answer.error or (answer.text is None and not code):
-            fault = (
-                fault or f"failed: {answer.error[:500] or done.excerpt() or 'it gave no answer'}"
-            )
+        if not fault and (answer.error or (answer.text is None and not code)):
+            fault = f"failed: {answer.error[:500] or done.excerpt() or 'it gave no answer'}"
     if code:
         fault = fault or ": ".join(filter(None, [f"exited with {code}", done.excerpt()]))
     if len(text) > MAX_DOCUMENT_CHARS:
-        text, fault = "", fault or f"gave an answer of over {MAX_DOCUMENT_CHARS:,} characters"
+        text = ""
+        fault = fault or f"gave an answer of over {MAX_DOCUMENT_CHARS:,} characters"
     if fault:
         fault = sandbox.runtime.state.redactor.text(f"{profile.name} {fault.rstrip('.')}.")
     return Launched(text, fault, duration_s, tokens, read)
 
 
-class _Preparation:
-    """Turns a profile's command line into what is really started. It blocks."""
+class _AgentProcess:
+    """The process that a profile's command line stands for, and what it prints."""
 
-    def __init__(
-        self,
-        sandbox: Sandbox,
-        profile: Profile,
-        command: _Command,
-        scratch: Path,
-        stack: contextlib.AsyncExitStack,
+    def __init__(self, sandbox: Sandbox, profile: Profile, env: Mapping[str, str]) -> None:
+        self._sandbox = sandbox
+        self._profile = profile
+        self._argv = _words(profile.command)
+        self._env = {**sandbox.environ(), **env}
+        self._mounts: list[Mount] = []
+        self._stdout, self._stderr = bytearray(), bytearray()
+
+    def prepare(
+        self, scratch: Path, stack: AsyncExitStack, daemon: InnerDaemon | None, run: str
     ) -> None:
-        self._sandbox, self._profile, self._command = sandbox, profile, command
-        self._scratch, self._stack = scratch, stack
-        self._shown = scratch / "shown"
-        """Files for the host to read."""
-
-    def complete(self, sidecar: InnerDaemon | None, run: str) -> None:
-        sandbox, command = self._sandbox, self._command
-        self._shown.mkdir()
+        """Work out its arguments, variables and mounts. Blocks."""
+        sandbox = self._sandbox
+        shown = scratch / "shown"  # Files for the host to read.
+        shown.mkdir()
         self._find_program()
-        host, position = find_host(command.argv) or ("", 0)
+        host, position = find_host(self._argv) or ("", 0)
         # They may say where the host keeps its state.
-        assigned = (word for word in command.argv[:position] if re.match(r"\w+=", word))
-        command.env.update(word.partition("=")[::2] for word in assigned)
+        assigned = (word for word in self._argv[:position] if re.match(r"\w+=", word))
+        self._env.update(word.partition("=")[::2] for word in assigned)
         if sandbox.confined:
             guarded = [sandbox.workspace, *sandbox.state_homes]
-            command.mounts += state_mounts(self._profile, host, command.env, self._scratch, guarded)
+            self._mounts += state_mounts(self._profile, host, self._env, scratch, guarded)
         if host:
-            words = headless(host, command.argv[position + 1 :], self._terms(host))
-            command.argv[position + 1 :] = words
-        if sidecar:
-            command.env |= {"KNOCKON_RUN": run, "KNOCKON_SIDECAR": str(sidecar.state)}
-            command.env["KNOCKON_HOME"] = str(sidecar.state.parent)
-            command.mounts += [
-                Mount("read", sidecar.state / each.name, each) for each in sidecar.door.iterdir()
-            ]
-            self._hook(host, position, sidecar.state, run)
+            self._argv[position + 1 :] = self._unattended(host, self._argv[position + 1 :], shown)
+        if daemon:
+            self._env |= {"KNOCKON_RUN": run, "KNOCKON_SIDECAR": str(daemon.state)}
+            self._env["KNOCKON_HOME"] = str(daemon.state.parent)
+            self._mounts += [Mount("read", daemon.state / f.name, f) for f in daemon.door.iterdir()]
+            self._add_hooks(host, position, daemon.state, run, shown, stack)
         if sandbox.confined:
-            command.mounts.append(Mount("read", _SHOWN, self._shown))
-            command.argv = [word.replace(str(self._shown), str(_SHOWN)) for word in command.argv]
+            self._mounts.append(Mount("read", _SHOWN, shown))
+            self._argv = [word.replace(str(shown), str(_SHOWN)) for word in self._argv]
+
+    async def run(self, prompt: Path, more_env: dict[str, str], timeout_s: float) -> int | None:
+        """The exit code, or `None` if it was stopped."""
+
+        async def collect(stream: asyncio.StreamReader | None, into: bytearray) -> None:
+            while stream and not stream.at_eof():
+                into += await stream.read(1 << 16)
+                if self.has_printed_too_much():
+                    deadline.reschedule(0)
+                    return
+
+        pipes = dict.fromkeys(("stdout", "stderr"), asyncio.subprocess.PIPE)
+        env = self._env | more_env
+        with open(prompt, "rb") as stdin, suppress(TimeoutError):
+            async with (
+                self._sandbox.start(self._argv, env, self._mounts, stdin=stdin, **pipes) as child,
+                asyncio.timeout(timeout_s) as deadline,
+            ):
+                await asyncio.gather(
+                    collect(child.stdout, self._stdout), collect(child.stderr, self._stderr)
+                )
+                return await child.wait()
+        return None
+
+    def has_printed_too_much(self) -> bool:
+        return len(self._stdout) + len(self._stderr) > MAX_OUTPUT_MB * 2**20
+
+    def output(self) -> list[str]:
+        """Its standard output and standard error so far."""
+        return [as_text(each).replace("\r\n", "\n") for each in (self._stdout, self._stderr)]
+
+    def save_transcript(self, file: Path) -> None:
+        text, errors = self.output()
+        if errors:
+            text += f"\n--- standard error ---\n{errors}"
+        if len(text) > MAX_TRANSCRIPT_CHARS:
+            half = MAX_TRANSCRIPT_CHARS // 2
+            # Cut between lines, so that no half of a secret is left for the redactor to miss.
+            head, tail = text[:half].rpartition("\n")[0], text[-half:].partition("\n")[2]
+            left_out = len(text) - len(head) - len(tail)
+            text = f"{head}\n--- {left_out:,} characters left out ---\n{tail}"
+        save(file, self._sandbox.runtime.state.redactor.text(text))
 
     def _find_program(self) -> None:
-        sandbox, argv = self._sandbox, self._command.argv
+        workspace, argv = self._sandbox.workspace, self._argv
         if not argv:
             raise KnockonError("its command is empty.")
         for position, word in enumerate(argv):
             if word.startswith("~/"):
-                argv[position] = self._command.env.get("HOME", "~") + word[1:]
-            elif word.startswith("../") and os.path.isfile(sandbox.workspace / word):
-                argv[position] = os.path.normpath(sandbox.workspace / word)
-        if "/" in argv[0]:
-            is_there = shutil.which(sandbox.workspace / argv[0]) is not None
-        else:
-            is_there = shutil.which(argv[0], path=self._command.env["PATH"]) is not None
-        if not is_there:
+                argv[position] = self._env.get("HOME", "~") + word[1:]
+            elif word.startswith("../") and os.path.isfile(workspace / word):
+                argv[position] = os.path.normpath(workspace / word)
+        program = workspace / argv[0] if "/" in argv[0] else argv[0]
+        if not shutil.which(program, path=self._env["PATH"]):
             raise KnockonError(
                 f"there is no program {argv[0]} to run. Install it, or correct the command."
             )
 
-    def _terms(self, host: str) -> Terms:
-        sandbox, policies = self._sandbox, []
-        if host == "gemini" and self._profile.deny:
-            (file := self._shown / "deny.toml").write_text(gemini_policy(self._profile.deny))
-            # Naming any policy makes it pass over the user's own.
-            own = folder_of(host, self._command.env) / "policies"
-            policies = [place for place in (own, file) if place.exists()]
-        return Terms(
-            profile=self._profile,
-            confined=sandbox.confined,
-            writable=sandbox.writable,
-            readable=sandbox.readable,
-            policies=policies,
-        )
-
-    def _hook(self, host: str, position: int, state: Path, run: str) -> None:
-        """As `one_run.hooked` does, but with its files where the sandbox can see them."""
-        sandbox, argv, env = self._sandbox, self._command.argv, self._command.env
-        hook = hook_command(sandbox.view, state, host, run=run)
-        words = argv[position + 1 :]
+    def _unattended(self, host: str, words: list[str], shown: Path) -> list[str]:
+        """The host's arguments, the user's `words` among them. A mode that they choose stands."""
         if host == "claude":
-            flagged = for_one_run(
-                argv, sandbox.view, state, cwd=sandbox.workspace, scratch=self._shown
-            )
+            return _claude_flags(words, self._sandbox, self._profile)
+        if host == "codex":
+            return _codex_flags(words, self._sandbox)
+        policies = []
+        if self._profile.deny:  # Gemini CLI takes what is denied from files.
+            names = (json.dumps(name, ensure_ascii=False) for name in self._profile.deny)
+            (shown / "deny.toml").write_text("".join(map(_GEMINI_DENIAL.format, names)))
+            # Naming any policy makes it pass over the user's own.
+            policies = [folder_of(host, self._env) / "policies", shown / "deny.toml"]
+        return _gemini_flags(words, self._sandbox, [path for path in policies if path.exists()])
+
+    def _add_hooks(
+        self, host: str, at: int, state: Path, run: str, shown: Path, stack: AsyncExitStack
+    ) -> None:
+        """As `one_run.hooked` does, but with its files where the sandbox can see them."""
+        sandbox, argv, env = self._sandbox, self._argv, self._env
+        hook = hook_command(sandbox.view, state, host, run=run)
+        words = argv[at + 1 :]
+        if host == "claude":
+            flagged = for_one_run(argv, sandbox.view, state, cwd=sandbox.workspace, scratch=shown)
             argv[:] = flagged or argv
         elif host == "codex":
-            argv[position + 1 :] = [words[0], *with_hook_flags(words[1:], hook)]
+            argv[at + 1 :] = [words[0], *with_hook_flags(words[1:], hook)]
         elif host == "gemini":
             real = folder_of(host, env)
-            home = (
-                self._shown if sandbox.confined else Path(env.get("GEMINI_CLI_HOME") or env["HOME"])
-            )
-            name = self._stack.enter_context(one_run.installed(hook, run, home))
-            place = Path("extensions", name)
-            self._command.mounts.append(Mount("read", real / place, home / ".gemini" / place))
+            home = shown if sandbox.confined else Path(env.get("GEMINI_CLI_HOME") or env["HOME"])
+            name = stack.enter_context(one_run.installed(hook, run, home))
+            extension = Path("extensions", name)
+            self._mounts.append(Mount("read", real / extension, home / ".gemini" / extension))
             env[one_run.RUN_VARIABLE] = run
-            argv[position + 1 :] = one_run.with_extension(words, name)
+            argv[at + 1 :] = one_run.with_extension(words, name)
+
+
+def _claude_flags(words: list[str], sandbox: Sandbox, profile: Profile) -> list[str]:
+    """Tools are allowed by name: root may not skip permissions, and MCP tools act outside."""
+    allowed = [*_CLAUDE_READS, *(name for name in profile.allow if name.startswith("mcp__"))]
+    if sandbox.confined or sandbox.writable:
+        allowed.append("Bash")
+    denied = profile.deny if sandbox.writable else (*profile.deny, *_CLAUDE_EDITS)
+    flags = ["--output-format", "stream-json", "--verbose", f"--allowedTools={','.join(allowed)}"]
+    if denied:
+        flags.append(f"--disallowedTools={','.join(denied)}")
+    if not _has(words, "--permission-mode", "--dangerously-skip-permissions"):
+        flags += ["--permission-mode", "acceptEdits" if sandbox.writable else "dontAsk"]
+    if not _has(words, "-p", "--print"):
+        flags.append("-p")
+    return [*flags, *_without(words, "--output-format")]
+
+
+def _codex_flags(words: list[str], sandbox: Sandbox) -> list[str]:
+    flags = [flag for flag in ("--json", "--skip-git-repo-check") if flag not in words]
+    if not _has(words, *_CODEX_MODES):
+        own = "workspace-write" if sandbox.writable else "read-only"
+        # Its own sandbox cannot be set up inside ours.
+        flags += ["--sandbox", "danger-full-access" if sandbox.confined else own]
+    if "exec" in words:
+        words.remove("exec")
+    return ["exec", *flags, *words]
+
+
+def _gemini_flags(words: list[str], sandbox: Sandbox, policies: Sequence[Path]) -> list[str]:
+    flags = ["--output-format", "stream-json"]
+    if not _has(words, "--approval-mode", "-y", "--yolo"):
+        # Headless, the default mode has only the tools that read.
+        flags += ["--approval-mode", "yolo" if sandbox.confined or sandbox.writable else "default"]
+    if not _has(words, "--skip-trust"):
+        flags.append("--skip-trust")
+    flags += [f"--include-directories={folder}" for folder in sandbox.readable if folder.is_dir()]
+    flags += [f"--policy={path}" for path in policies]
+    return [*_without(words, "-o", "--output-format"), *flags]
+
+
+def _has(words: Sequence[str], *flags: str) -> bool:
+    return any(word.partition("=")[0] in flags for word in words)
+
+
+def _without(words: Sequence[str], *flags: str) -> list[str]:
+    """The words, less these flags and their values."""
+    pairs = zip(["", *words], words, strict=False)
+    return [word for before, word in pairs if before not in flags and not _has([word], *flags)]
 
 
 def _words(line: str) -> list[str]:
-    """A line with operators or expansions is left to a shell."""
+    """A command line's words. One with operators or expansions is left to a shell."""
     if not _SHELL_SYNTAX.search(_QUOTED.sub("_", line)):
-        with contextlib.suppress(ValueError):
+        with suppress(ValueError):
             words = shlex.split(line)
             return ["env", *words] if re.match(r"\s*\w+=", line) else words
     return ["sh", "-c", line]
 
 
-async def _run(
-    sandbox: Sandbox,
-    command: _Command,
-    prompt: Path,
-    out: bytearray,
-    err: bytearray,
-    timeout_s: float,
-) -> int | None:
-    """The exit code, or `None` if it was stopped."""
-
-    async def collect(stream: asyncio.StreamReader | None, into: bytearray) -> None:
-        while stream and (part := await stream.read(1 << 16)):
-            into += part
-            if len(out) + len(err) > MAX_OUTPUT_MB * 2**20:
-                deadline.reschedule(0)
-                return
-
-    pipe = asyncio.subprocess.PIPE
-    with open(prompt, "rb") as source, contextlib.suppress(TimeoutError):
-        async with (
-            sandbox.start(
-                command.argv, command.env, command.mounts, stdin=source, stdout=pipe, stderr=pipe
-            ) as process,
-            asyncio.timeout(timeout_s) as deadline,
-        ):
-            await asyncio.gather(collect(process.stdout, out), collect(process.stderr, err))
-            return await process.wait()
-    return None
-
-
-def _transcribe(sandbox: Sandbox, file: Path, out: bytearray, err: bytearray) -> None:
-    text = _text(out) + (f"\n--- standard error ---\n{_text(err)}" if err else "")
-    if len(text) > MAX_TRANSCRIPT_CHARS:
-        half = MAX_TRANSCRIPT_CHARS // 2
-        # Cut between lines, so that no half of a secret is left for the redactor to miss.
-        head, tail = text[:half].rpartition("\n")[0], text[-half:].partition("\n")[2]
-        text = f"{head}\n--- {len(text) - len(head) - len(tail):,} characters left out ---\n{tail}"
-    save(file, sandbox.runtime.state.redactor.text(text))
-
-
-def _text(content: bytearray) -> str:
-    return as_text(content).replace("\r\n", "\n")
-
-
-@dataclass(slots=True)
 class Answer:
-    text: str | None = None
-    """`None` unless the host came to an end."""
-    error: str = ""
-    tokens: int | None = None
-    """Without those read from a cache, as a plan's budget counts them."""
-    opened: list[str] = field(default_factory=list)
-    """As the model wrote them. Those out of shell commands may be no paths at all."""
-    said: str = ""
+    """What a host's JSON lines say: its final message, its tokens and the files that it read."""
+
+    def __init__(self, host: str, output: str) -> None:
+        self.text: str | None = None
+        """`None` unless the host came to an end."""
+        self.error = ""
+        self.tokens: int | None = None
+        """Without those read from a cache, as a plan's budget counts them."""
+        self._opened: list[str] = []
+        """Paths as the model wrote them. Those out of shell commands may be no paths at all."""
+        self._last_message = ""
+        read = {"claude": self._read_claude, "codex": self._read_codex, "gemini": self._read_gemini}
+        for line in output.split("\n"):
+            # Hosts print notices between their events, and add kinds of event with each release.
+            with suppress(*_UNREADABLE):
+                read[host](json.loads(line))
 
     def files(self, view: Path, root: Path) -> tuple[str, ...]:
-        """Those of `opened` that are files of the copy, in the order of their first reading."""
-        places = (Path(os.path.normpath(view / name)) for name in self.opened)
-        inside = (p.relative_to(view).as_posix() for p in places if p.is_relative_to(view))
+        """The files of the copy that it read, in the order of their first reading."""
+        paths = (Path(os.path.normpath(view / name)) for name in self._opened)
+        inside = (p.relative_to(view).as_posix() for p in paths if p.is_relative_to(view))
         return tuple(path for path in dict.fromkeys(inside) if os.path.isfile(root / path))
 
+    def _read_claude(self, event: Any) -> None:
+        if event["type"] == "assistant":
+            for block in event["message"]["content"]:
+                if block["type"] == "tool_use":
+                    self._note_call(block["name"], block["input"])
+        elif event["type"] == "result":
+            self.text = str(event.get("result") or "")
+            self.error = (self.text or str(event["subtype"])) if event.get("is_error") else ""
+            counts = ("inputTokens", "outputTokens", "cacheCreationInputTokens")
+            models = event["modelUsage"].values()
+            self.tokens = sum(int(model.get(name, 0)) for model in models for name in counts)
 
-def read_answer(host: str, output: str) -> Answer:
-    answer, take = (
-        Answer(),
-        {"claude": _read_claude, "codex": _read_codex, "gemini": _read_gemini}[host],
-    )
-    for line in output.split("\n"):
-        # Hosts print notices between their events, and add kinds of event with each release.
-        with contextlib.suppress(*_UNREADABLE):
-            take(json.loads(line), answer)
-    return answer
+    def _read_codex(self, event: Any) -> None:
+        if event["type"] == "item.completed":
+            item = event["item"]
+            if item["type"] == "agent_message":
+                self._last_message = str(item["text"])
+            elif item["type"] == "command_execution":
+                self._opened += _shell_reads(item["command"])
+        elif event["type"] == "turn.failed":
+            self.error = str(event["error"]["message"])
+        elif event["type"] == "turn.completed":
+            usage = event["usage"]
+            self.text = self._last_message
+            uncached = usage["input_tokens"] - usage.get("cached_input_tokens", 0)
+            self.tokens = int(uncached + usage["output_tokens"])
 
+    def _read_gemini(self, event: Any) -> None:
+        if event["type"] == "message" and event["role"] == "assistant":
+            self._last_message += event["content"]
+        elif event["type"] == "tool_use":
+            self._last_message = ""
+            self._note_call(event["tool_name"], event["parameters"])
+        elif event["type"] == "result":
+            self.text = self._last_message
+            if event["status"] != "success":
+                self.error = str(event.get("error", {}).get("message") or event["status"])
+            used = event["stats"]
+            self.tokens = int(used["input_tokens"] - used.get("cached", 0) + used["output_tokens"])
 
-def _read_claude(event: Any, answer: Answer) -> None:
-    if event["type"] == "assistant":
-        for block in event["message"]["content"]:
-            if block["type"] == "tool_use":
-                _note_call(block["name"], block["input"], answer)
-    elif event["type"] == "result":
-        answer.text = str(event.get("result") or "")
-        answer.error = (answer.text or str(event["subtype"])) if event.get("is_error") else ""
-        counts = ("inputTokens", "outputTokens", "cacheCreationInputTokens")
-        models = event["modelUsage"].values()
-        answer.tokens = sum(int(model.get(name, 0)) for model in models for name in counts)
-
-
-def _read_codex(event: Any, answer: Answer) -> None:
-    if event["type"] == "item.completed":
-        item = event["item"]
-        if item["type"] == "agent_message":
-            answer.said = str(item["text"])
-        elif item["type"] == "command_execution":
-            answer.opened += _shell_reads(item["command"])
-    elif event["type"] == "turn.failed":
-        answer.error = str(event["error"]["message"])
-    elif event["type"] == "turn.completed":
-        answer.text, usage = answer.said, event["usage"]
-        fresh = usage["input_tokens"] - usage.get("cached_input_tokens", 0)
-        answer.tokens = int(fresh + usage["output_tokens"])
-
-
-def _read_gemini(event: Any, answer: Answer) -> None:
-    if event["type"] == "message" and event["role"] == "assistant":
-        answer.said += event["content"]
-    elif event["type"] == "tool_use":
-        answer.said = ""
-        _note_call(event["tool_name"], event["parameters"], answer)
-    elif event["type"] == "result":
-        answer.text = answer.said
-        if event["status"] != "success":
-            answer.error = str(event.get("error", {}).get("message") or event["status"])
-        stats = event["stats"]
-        answer.tokens = int(stats["input_tokens"] - stats.get("cached", 0) + stats["output_tokens"])
-
-
-def _note_call(tool: str, given: Any, answer: Answer) -> None:
-    if tool in ("Read", "read_file"):
-        answer.opened.append(str(given["file_path"]))
-    elif tool in ("Bash", "run_shell_command"):
-        answer.opened += _shell_reads(given["command"])
+    def _note_call(self, tool: str, arguments: Any) -> None:
+        if tool in ("Read", "read_file"):
+            self._opened.append(str(arguments["file_path"]))
+        elif tool in ("Bash", "run_shell_command"):
+            self._opened += _shell_reads(arguments["command"])
 
 
 def _shell_reads(command: str) -> list[str]:
     """The arguments of the commands that show files."""
     lexer = shlex.shlex(command.replace("\n", ";"), posix=True, punctuation_chars=True)
-    lexer.whitespace_split = True
+    lexer.whitespace_split = True  # Not ours.
     found: list[str] = []
     program = ""
     for word in lexer:

@@ -26,7 +26,9 @@ _SETTINGS = (
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class _State:
+class _Layout:
+    """Where a host keeps what, within its own folder."""
+
     logins: tuple[str, ...]
     sessions: str
     """The folder, as `strftime` takes it, where the sandbox's daemon reads the tokens used."""
@@ -34,19 +36,19 @@ class _State:
     """Left out: what the user's other sessions run, and databases whose logs would be lost."""
 
 
-_STATES = {
-    "claude": _State(
+_LAYOUTS = {
+    "claude": _Layout(
         logins=(".credentials.json",),
         sessions="projects",
         private=("shell-snapshots", "session-env", "sessions", "ide", "backups", "daemon*"),
     ),
-    "codex": _State(
+    "codex": _Layout(
         logins=("auth.json", ".credentials.json"),
         sessions="sessions/%Y/%m/%d",
         # Without its database it indexes every session that it finds.
         private=("*sqlite*", "*sessions", "shell_snapshots", "tmp", ".tmp", "app-server*"),
     ),
-    "gemini": _State(
+    "gemini": _Layout(
         logins=("oauth_creds.json", "google_accounts.json", "*-tokens*.json", "*credentials.json"),
         sessions="tmp",
         private=(),
@@ -65,18 +67,18 @@ def folder_of(host: str, env: Mapping[str, str]) -> Path:
 def state_mounts(
     profile: Profile, host: str, env: Mapping[str, str], scratch: Path, guarded: Sequence[Path]
 ) -> list[Mount]:
-    """Nothing in or above a `guarded` folder is among them. A plain command may wrap any host."""
-    mounts = [Mount("write", _own(profile, text, env, guarded)) for text in profile.writable]
-    for name in [host] if host else _STATES:
+    """No mount is in or above a `guarded` folder. A plain command gets those of every host."""
+    mounts = [Mount("write", _writable(profile, text, env, guarded)) for text in profile.writable]
+    for name in [host] if host else _LAYOUTS:
         folder = folder_of(name, env)
         if _overlap(folder, guarded):
             continue
         if host:
             with contextlib.suppress(OSError):
                 folder.mkdir(mode=0o700, exist_ok=True)
-                (folder / time.strftime(_STATES[name].sessions)).mkdir(parents=True, exist_ok=True)
+                (folder / time.strftime(_LAYOUTS[name].sessions)).mkdir(parents=True, exist_ok=True)
         if os.path.isdir(folder):
-            mounts += _rebuilt(folder, _STATES[name], scratch / name, guarded)
+            mounts += _rebuilt(folder, _LAYOUTS[name], scratch / name, guarded)
     # Claude Code writes this file all the time, and it names MCP servers to start.
     file = Path(env.get("HOME") or Path.home(), ".claude.json").resolve()
     if host in ("", "claude") and os.path.isfile(file) and not _overlap(file, guarded):
@@ -84,14 +86,14 @@ def state_mounts(
     return mounts
 
 
-def _rebuilt(folder: Path, state: _State, own: Path, guarded: Sequence[Path]) -> Iterator[Mount]:
+def _rebuilt(folder: Path, layout: _Layout, own: Path, guarded: Sequence[Path]) -> Iterator[Mount]:
     own.mkdir(mode=0o700)
     yield Mount("write", folder, own)
     for entry in folder.iterdir():
         with contextlib.suppress(OSError):  # The user's own session may be at work there.
-            if _is_among(entry, state.private):
+            if _is_among(entry, layout.private):
                 continue
-            if _is_among(entry, state.logins) and not _overlap(entry.resolve(), guarded):
+            if _is_among(entry, layout.logins) and not _overlap(entry.resolve(), guarded):
                 if entry.is_file():
                     yield Mount("write", entry)
             elif entry.is_symlink():
@@ -102,7 +104,7 @@ def _rebuilt(folder: Path, state: _State, own: Path, guarded: Sequence[Path]) ->
                 shutil.copy(entry, own / entry.name)
             elif entry.is_dir() and entry.suffix != ".lock":
                 yield Mount("write", entry)
-    sessions = folder / time.strftime(state.sessions)
+    sessions = folder / time.strftime(layout.sessions)
     if sessions.is_dir() and sessions.resolve() == sessions:
         yield Mount("write", sessions)
 
@@ -116,25 +118,25 @@ def _read_only(entry: Path) -> Iterator[Mount]:
         yield Mount("link", each, each.resolve()) if each.is_symlink() else Mount("read", each)
 
 
-def _own(profile: Profile, text: str, env: Mapping[str, str], guarded: Sequence[Path]) -> Path:
+def _writable(profile: Profile, text: str, env: Mapping[str, str], guarded: Sequence[Path]) -> Path:
     home = Path(env.get("HOME") or Path.home())
-    place = (home if text == "~" else home / text.removeprefix("~/")).resolve()
+    folder = (home if text == "~" else home / text.removeprefix("~/")).resolve()
     subject = f"The profile {profile.name} lists {text} as writable"
-    if clash := _overlap(place, guarded):
+    if clash := _overlap(folder, guarded):
         raise KnockonError(
             f"{subject}, which would let its agent change {clash}. Name only the agent's own state."
         )
     try:
-        if not place.exists():
-            place.mkdir(mode=0o700, parents=True)
+        if not folder.exists():
+            folder.mkdir(mode=0o700, parents=True)
     except OSError as error:
         raise KnockonError(f"{subject}, which cannot be made: {error.strerror}.") from error
-    return place
+    return folder
 
 
-def _overlap(place: Path, guarded: Sequence[Path]) -> Path | None:
+def _overlap(path: Path, guarded: Sequence[Path]) -> Path | None:
     """Whoever can write above a folder can move it away, whatever is mounted on it."""
-    return next((g for g in guarded if place.is_relative_to(g) or g.is_relative_to(place)), None)
+    return next((g for g in guarded if path.is_relative_to(g) or g.is_relative_to(path)), None)
 
 
 def _is_among(entry: Path, patterns: Sequence[str]) -> bool:

@@ -1,14 +1,12 @@
-"""The agents that a mission may use, and the room that the machine has for them.
-
-Chooses an agent for each stage and step. Pure.
-"""
+"""Chooses an agent's profile for each stage and step, by strength, tools and free resources."""
 
 import math
 import os
 import re
 import shlex
 import subprocess
-from collections.abc import Collection, Iterable, Sequence
+from bisect import bisect
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from itertools import combinations, count
@@ -21,8 +19,8 @@ from knockon.adaptation.plans.scope import is_pattern
 from knockon.errors import KnockonError
 from knockon.hosts.install.agent_command import find_host
 from knockon.hosts.install.layouts import LAYOUTS
-from knockon.missions.documents.markdown import named, one_line
-from knockon.schemas.missions import AgentStage, Route
+from knockon.missions.documents.markdown import named, printable_line
+from knockon.schemas.missions import STEP_PREFIX, AgentStage, Route
 from knockon.schemas.plans import Step
 from knockon.schemas.settings.features import Profile
 
@@ -31,21 +29,11 @@ _NAME = re.compile(r"\w[\w.+-]{0,29}")
 _INTERPRETER = re.compile(r"python[\d.]*|node|ruby|perl|sh|bash")
 _CHOICES = f"{', '.join(LAYOUTS)}, a profile's name or a command line"
 
-__all__ = [
-    "Ask",
-    "Free",
-    "Routing",
-    "free_resources",
-    "lanes",
-    "profiles_for",
-    "route",
-    "routes_text",
-    "width",
-]
-
 
 @dataclass(frozen=True, slots=True)
-class Free:
+class FreeResources:
+    """The resources that this machine has to spare."""
+
     cpus: float
     memory_mb: float
     vram_mb: float
@@ -69,14 +57,13 @@ def profiles_for(agents: Sequence[str], configured: Sequence[Profile]) -> tuple[
     for agent in dict.fromkeys(each.strip() for each in agents):
         hosted = [p for p in configured if agent in LAYOUTS and _host(p.command) == agent]
         meant = [known[agent]] if agent in known else hosted
-        for profile in meant or [_improvised(agent, {*known, *chosen})]:
+        for profile in meant or [_profile_of_command(agent, {*known, *chosen})]:
             chosen[profile.name] = profile
     return tuple((chosen or known).values())
 
 
-def free_resources(profiles: Iterable[Profile]) -> Free:
+def free_resources(profiles: Sequence[Profile]) -> FreeResources:
     """Blocks. CPU load and VRAM are measured only if some profile asks for them."""
-    profiles = list(profiles)
     cpus = float(os.cpu_count() or 1)
     if hasattr(os, "sched_getaffinity"):
         cpus = len(os.sched_getaffinity(0))
@@ -84,10 +71,10 @@ def free_resources(profiles: Iterable[Profile]) -> Free:
         idle = sum(1 - load / 100 for load in psutil.cpu_percent(_SAMPLE_S, percpu=True))
         cpus = min(cpus, round(idle, 1))
     vram_mb = _free_vram_mb() if any(profile.vram_mb for profile in profiles) else 0
-    return Free(cpus, psutil.virtual_memory().available // 2**20, vram_mb)
+    return FreeResources(cpus, psutil.virtual_memory().available // 2**20, vram_mb)
 
 
-def shortfall(profile: Profile, free: Free) -> str:
+def shortfall(profile: Profile, free: FreeResources) -> str:
     """What it needs and cannot have, or nothing."""
     lacks = (
         f"{needed:,g} {unit} ({there:,g} free)"
@@ -97,13 +84,13 @@ def shortfall(profile: Profile, free: Free) -> str:
     return " and ".join(lacks)
 
 
-def width(profile: Profile, free: Free, wanted: int) -> int:
+def width(profile: Profile, free: FreeResources, wanted: int) -> int:
     """How many of it can run at once: at least one, and at most `wanted`."""
     room = (math.floor(there / needed) for _, needed, there in _demands(profile, free) if needed)
     return max(1, min([wanted, *room]))
 
 
-def _demands(profile: Profile, free: Free) -> list[tuple[str, float, float]]:
+def _demands(profile: Profile, free: FreeResources) -> list[tuple[str, float, float]]:
     return [
         ("CPUs", profile.cpus, free.cpus),
         ("MB of memory", profile.memory_mb, free.memory_mb),
@@ -129,7 +116,7 @@ def _host(command: str) -> str:
     return found[0] if found else ""
 
 
-def _improvised(command: str, taken: Collection[str]) -> Profile:
+def _profile_of_command(command: str, taken: Collection[str]) -> Profile:
     """Its name goes into the log, so it is made of no argument that could be a secret."""
     try:
         words = shlex.split(command)
@@ -139,7 +126,8 @@ def _improvised(command: str, taken: Collection[str]) -> Profile:
         ) from error
     if not words:
         raise KnockonError(f"An --agent value is empty. Give {_CHOICES}.")
-    program, script, *_ = *(w for w in words if w != "env" and "=" not in w), "", ""
+    plain = (word for word in words if word != "env" and "=" not in word)
+    program, script = next(plain, ""), next(plain, "")
     name = os.path.basename(program)
     if _INTERPRETER.fullmatch(name) and re.search(r"\.(py|m?js|rb|pl|sh)$", script):
         name = os.path.basename(script)
@@ -149,7 +137,9 @@ def _improvised(command: str, taken: Collection[str]) -> Profile:
 
 
 @dataclass(frozen=True, slots=True)
-class Ask:
+class PermissionRequest:
+    """A question to the operator: whether a profile may use a tool."""
+
     key: str
     """Once it is among those granted, the profile may use the tool."""
     text: str
@@ -157,31 +147,33 @@ class Ask:
 
 @dataclass(frozen=True, slots=True)
 class Routing:
+    """The routes that were found, and what stands in their way."""
+
     routes: tuple[Route, ...] = ()
     """They hold only once every one of `asks` is granted."""
     warnings: tuple[str, ...] = ()
-    asks: tuple[Ask, ...] = ()
+    asks: tuple[PermissionRequest, ...] = ()
     unfit: tuple[str, ...] = ()
     """A sentence for each stage or step that has no route."""
 
 
 def route(
     profiles: Sequence[Profile],
-    free: Free,
+    free: FreeResources,
     *,
     stages: Sequence[AgentStage],
     steps: Sequence[Step] = (),
     granted: Collection[str] = (),
 ) -> Routing:
     """A step with a command needs no agent, and gets no route. Among equals, the first is taken."""
-    steps = [_footed(step) for step in steps if not step.run]
+    steps = [_with_footing(step) for step in steps if not step.run]
     routes: list[Route] = []
-    asks: dict[str, Ask] = {}
+    asks: dict[str, PermissionRequest] = {}
     unfit: list[str] = []
     for stage in stages:
         able = _able(profiles, free, stage)
         if not able:
-            unfit.append(_nobody(profiles, free, stage))
+            unfit.append(_why_no_agent(profiles, free, stage))
             continue
         # A correction may have to do any step's work again.
         tools = [tool for step in steps for tool in step.tools] if stage == "execute" else []
@@ -192,43 +184,42 @@ def route(
     executors = _able(profiles, free, "execute")
     for step in steps:
         willing = [profile for profile in executors if not _denied(profile, step.tools)]
+        if not executors:
+            unfit.append(_why_no_agent(profiles, free, "execute"))
+            break
         if not willing:
-            unfit.append(
-                _forbidden(step, executors) if executors else _nobody(profiles, free, "execute")
-            )
+            unfit.append(_forbidden(step, executors))
             continue
         best, reason = _choose(step, willing, granted)
-        routes.append(Route(subject=f"step {step.id}", agent=best.name, reason=reason))
+        routes.append(Route(subject=STEP_PREFIX + step.id, agent=best.name, reason=reason))
         for key, tool in _to_ask(best, step.tools, granted).items():
             text = f"May {quoted(best.name)} use {quoted(tool)}? Step {quoted(step.id)} needs it."
-            asks.setdefault(key, Ask(key, text))
+            asks.setdefault(key, PermissionRequest(key, text))
     planners = _able(profiles, free, "plan") if steps or "plan" in stages else []
     return Routing(
         tuple(routes),
-        _outranked(planners, executors, routes),
+        _weak_planner_warnings(planners, executors, routes),
         tuple(asks.values()),
         tuple(dict.fromkeys(unfit)),
     )
 
 
-def lanes(steps: Sequence[Step], most: int) -> list[tuple[Step, ...]]:
+def workstreams(steps: Sequence[Step], most: int) -> list[tuple[Step, ...]]:
     """At most `most` groups that may run at once. Each keeps the order of `steps`."""
     import networkx as nx  # Loading it would add a third to the daemon's start-up.
 
-    footed = [_footed(step) for step in steps]
-    bonds: nx.Graph[int] = nx.Graph()
-    bonds.add_nodes_from(range(len(steps)))
+    known = [_with_footing(step) for step in steps]
+    ties: nx.Graph[int] = nx.empty_graph(len(steps))
     pairs = combinations(range(len(steps)), 2)
-    bonds.add_edges_from((a, b) for a, b in pairs if not independent(footed[a], footed[b]))
-    groups = sorted(nx.connected_components(bonds), key=lambda group: (-len(group), min(group)))
-    filled: list[set[int]] = [set() for _ in groups[: max(1, most)]]
+    ties.add_edges_from((a, b) for a, b in pairs if not independent(known[a], known[b]))
+    groups = sorted(nx.connected_components(ties), key=lambda group: (-len(group), min(group)))
+    shares: list[set[int]] = [set() for _ in groups[: max(1, most)]]
     for group in groups:
-        min(filled, key=len).update(group)
-    return [tuple(steps[at] for at in sorted(lane)) for lane in sorted(filled, key=min)]
+        min(shares, key=len).update(group)
+    return [tuple(steps[at] for at in sorted(share)) for share in sorted(shares, key=min)]
 
 
 def routes_text(routing: Routing) -> str:
-    """As Markdown."""
     parts = {
         "# Routes": [f"{r.subject}: {quoted(r.agent)}, {r.reason}" for r in routing.routes],
         "## Warnings": routing.warnings,
@@ -236,13 +227,13 @@ def routes_text(routing: Routing) -> str:
         "## What no agent fits": routing.unfit,
     }
     return "\n".join(
-        f"{title}\n\n" + "".join(f"- {one_line(line, 2_000)}\n" for line in lines)
+        f"{title}\n\n" + "".join(f"- {printable_line(line, 2_000)}\n" for line in lines)
         for title, lines in parts.items()
         if lines
     )
 
 
-def _footed(step: Step) -> Step:
+def _with_footing(step: Step) -> Step:
     """A step that was never vetted must not pass for one that writes nothing."""
     if step.footing.writes:
         return step
@@ -251,20 +242,19 @@ def _footed(step: Step) -> Step:
 
 
 def _complexity(step: Step) -> tuple[int, str]:
-    """The strength that it calls for, and why."""
+    """The strength that it calls for, and why. Each threshold that it reaches is a point."""
     footing = step.footing
     files, symbols = len(footing.writes), len(step.symbols)
-    signs = {
-        f"{files} files": (files >= 3) + (files >= 8),
-        "files by pattern": any(map(is_pattern, footing.writes)),
-        f"{symbols} symbols": (symbols >= 3) + (symbols >= 8),
-        f"{footing.reach} dependents": (footing.reach >= 5) + (footing.reach >= 20),
-        f"risk {footing.risk:.2f}": (footing.risk >= 0.4) + (footing.risk >= 0.7),
-        "its files are not declared": 2 * footing.opaque,
+    points = {
+        f"{files} files": bisect((3, 8), files),
+        "files by pattern": int(any(map(is_pattern, footing.writes))),
+        f"{symbols} symbols": bisect((3, 8), symbols),
+        f"{footing.reach} dependents": bisect((5, 20), footing.reach),
+        f"risk {footing.risk:.2f}": bisect((0.4, 0.7), footing.risk),
+        "its files are not declared": 2 if footing.opaque else 0,
     }
-    points = sum(signs.values())
-    why = ", ".join(sign for sign, weight in signs.items() if weight)
-    return 1 + (points >= 1) + (points >= 3), why or "a small change"
+    why = ", ".join(sign for sign, weight in points.items() if weight)
+    return 1 + bisect((1, 3), sum(points.values())), why or "a small change"
 
 
 def _choose(step: Step, willing: list[Profile], granted: Collection[str]) -> tuple[Profile, str]:
@@ -275,26 +265,26 @@ def _choose(step: Step, willing: list[Profile], granted: Collection[str]) -> tup
     return best, f"{how} (strength {best.strength}) for complexity {needed}: {why}"
 
 
-def _able(profiles: Sequence[Profile], free: Free, stage: AgentStage) -> list[Profile]:
+def _able(profiles: Sequence[Profile], free: FreeResources, stage: AgentStage) -> list[Profile]:
     return [p for p in profiles if stage in p.stages and not shortfall(p, free)]
 
 
-def _listed(tool: str, patterns: Sequence[str]) -> bool:
+def _matches(tool: str, patterns: Sequence[str]) -> bool:
     tool = tool.strip().casefold()
     return any(tool == each or fnmatchcase(tool, each) for each in map(str.casefold, patterns))
 
 
 def _denied(profile: Profile, tools: Sequence[str]) -> list[str]:
     offered = (*profile.ask, *profile.allow)
-    return [tool for tool in tools if _listed(tool, profile.deny) or not _listed(tool, offered)]
+    return [tool for tool in tools if _matches(tool, profile.deny) or not _matches(tool, offered)]
 
 
 def _to_ask(profile: Profile, tools: Sequence[str], granted: Collection[str]) -> dict[str, str]:
-    asked = {f"{profile.name}:{t.strip().casefold()}": t for t in tools if _listed(t, profile.ask)}
+    asked = {f"{profile.name}:{t.strip().casefold()}": t for t in tools if _matches(t, profile.ask)}
     return {key: tool for key, tool in asked.items() if key not in granted}
 
 
-def _nobody(profiles: Sequence[Profile], free: Free, stage: AgentStage) -> str:
+def _why_no_agent(profiles: Sequence[Profile], free: FreeResources, stage: AgentStage) -> str:
     lacks = [f"{quoted(p.name)} needs {shortfall(p, free)}" for p in profiles if stage in p.stages]
     if not lacks:
         return (
@@ -315,13 +305,13 @@ def _forbidden(step: Step, executors: list[Profile]) -> str:
     )
 
 
-def _outranked(
+def _weak_planner_warnings(
     planners: list[Profile], executors: list[Profile], routes: list[Route]
 ) -> tuple[str, ...]:
     if not planners:
         return ()
     planner = max(planners, key=lambda profile: profile.strength)
-    working = {r.agent for r in routes if r.subject.startswith(("execute", "step "))}
+    working = {r.agent for r in routes if r.step or r.subject == "execute"}
     return tuple(
         f"The planner {quoted(planner.name)} (strength {planner.strength}) is weaker than the "
         f"executor {quoted(each.name)} (strength {each.strength}). A weak plan holds a strong "

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from knockon.adaptation.plans.file.faults import printable
 from knockon.missions.documents import markdown
-from knockon.missions.documents.markdown import named, one_line
+from knockon.missions.documents.markdown import bullets, named, printable_line
 
 Json: TypeAlias = Mapping[str, Any]
 
@@ -35,7 +35,7 @@ _UNFINISHED = ("failed", "rolled_back", "blocked", "stumbled")
 
 def needs(notes: str) -> list[str]:
     """What the executor says that the contract does not cover."""
-    return [one_line(need, 1_000) for need in markdown.marked(notes, NEEDS)[:10]]
+    return [printable_line(need, 1_000) for need in markdown.marked(notes, NEEDS)[:10]]
 
 
 def handoff_text(
@@ -69,10 +69,11 @@ def handoff_text(
         ],
         _FIRST: list(_priorities(plans, findings)),
     }
-    said = [_sorted(note) for note in notes]
+    said = [_by_field(note) for note in notes]
     parts = ["# Hand-off"]
     for field, lines in measured.items():
-        parts += [f"## {field}", _listed(lines) or "Knockon measured nothing here."]
+        facts = bullets(list(dict.fromkeys(lines)), most=MAX_ITEMS, chars=500)
+        parts += [f"## {field}", facts or "Knockon measured nothing here."]
         for number, fields in enumerate(said, start=1):
             if text := fields[field]:
                 who = f"Agent {number}'s" if said[1:] else "The agent's"
@@ -90,8 +91,8 @@ def _checks(plans: Sequence[Json], findings: Sequence[Json]) -> Iterator[str]:
             yield f"Acceptance {named([command])} {results[passed]} {when}."
         for step in plan.get("steps", ()):
             if step["state"] in ("done", "removed"):
-                check = f" Its check is {named([step['done_when']])}."
-                yield _step(step) + check * bool(step["done_when"])
+                check = f" Its check is {named([step['done_when']])}." if step["done_when"] else ""
+                yield _step(step) + check
     if caused := [each for each in findings if each.get("state") != "baseline"]:
         still = sum(each.get("state") == "open" for each in caused)
         yield f"Findings that the observers opened: {len(caused)}. Still open: {still}."
@@ -120,8 +121,8 @@ def _finding(finding: Json) -> str:
     return f"{finding['observer']}: {named([finding['subject']])}: {finding['message']}"
 
 
-def _sorted(note: str) -> dict[str, str]:
-    """Notes that come under none of the headings are as uncertain as any."""
+def _by_field(note: str) -> dict[str, str]:
+    """An agent's notes by field. What comes under none of the headings counts as uncertain."""
     found: dict[str, list[str]] = {field: [] for field in FIELDS}
     field, level = _UNCERTAIN, 0
     for section in markdown.sections(note):
@@ -133,7 +134,8 @@ def _sorted(note: str) -> dict[str, str]:
             found[field].append(section.heading)
         for line in section.lines:
             if inline := _INLINE.match(line):
-                field, line = _field(line.partition(":")[0]) or field, inline[1].strip()
+                field = _field(line.partition(":")[0]) or field
+                line = inline[1].strip()
             found[field].append(line)
     return {name: "\n".join(lines).strip() for name, lines in found.items()}
 
@@ -141,12 +143,6 @@ def _sorted(note: str) -> dict[str, str]:
 def _field(title: str) -> str:
     bare = title.strip(" -+•#*_`.)0123456789")
     return next((name for name, sign in _TITLES.items() if re.fullmatch(sign, bare, re.I)), "")
-
-
-def _listed(lines: Sequence[str]) -> str:
-    unique = list(dict.fromkeys(lines))
-    rest = [f"and {len(unique) - MAX_ITEMS:,} more"] * (len(unique) > MAX_ITEMS)
-    return "\n".join(f"- {one_line(line, 500)}" for line in [*unique[:MAX_ITEMS], *rest])
 
 
 def _quoted(text: str) -> str:

@@ -1,15 +1,16 @@
-"""Reads Markdown as models write it, and words short lists for them.
+"""Reads Markdown as models write it, and writes the short lists and names that they are shown.
 
-The words by which a task is matched with files and lessons.
+A CommonMark parser would miss a fence that is indented under a line of prose, or that follows a tag
+such as `<plan>`. It would not take a line in bold, or one that ends in a colon, for a heading.
 """
 
 import re
-from collections.abc import Collection, Iterator
-from itertools import islice
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 from unicodedata import normalize
 
 from knockon.adaptation.plans.file.faults import printable
+from knockon.text import first_lines, listed, without_mark
 
 MAX_PATH_CHARS = 400
 
@@ -26,7 +27,6 @@ _NOTHING = re.compile(
     r"\s*(?:$|[.,;:!-](?!\S)|[()—\N{EN DASH}])",
     re.IGNORECASE,
 )
-
 _COMMON = frozenset(
     """the and for with that this from into when then than are was were not but all any its has
     have should must can will would make add use fix new file code src test change please also
@@ -37,11 +37,15 @@ _ENDING = re.compile(r"(?<=\w{3})(?:ing|ed|es|(?<!s)s|e)$")
 
 
 class Fenced(NamedTuple):
+    """A fenced block of code."""
+
     language: str
     text: str
 
 
 class Section(NamedTuple):
+    """A heading, and the lines up to the next one."""
+
     title: str
     """Empty for what comes before the first heading."""
     level: int
@@ -52,7 +56,7 @@ class Section(NamedTuple):
 
 
 def lines_of(text: str) -> list[str]:
-    return re.split(r"\r\n|\r|\n", text.removeprefix("\ufeff"))
+    return re.split(r"\r\n|\r|\n", without_mark(text))
 
 
 def fenced(text: str) -> list[Fenced]:
@@ -131,14 +135,18 @@ def says_nothing(text: str) -> bool:
     return not bare or ("?" not in bare and bool(_NOTHING.match(re.sub(r"[*_]", "", bare))))
 
 
-def one_line(text: str, limit: int) -> str:
+def printable_line(text: str, limit: int) -> str:
     return printable(" ".join(text.split()), limit)
 
 
-def named(names: Collection[str], most: int = 5) -> str:
-    """In backticks, with a count of those that are left out."""
-    shown = ", ".join(f"`{printable(name, MAX_PATH_CHARS)}`" for name in islice(names, most))
-    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
+def bullets(lines: Sequence[str], *, most: int, chars: int) -> str:
+    return "\n".join(f"- {printable_line(line, chars)}" for line in first_lines(lines, most))
+
+
+def named(names: Sequence[str], most: int = 5) -> str:
+    """As `listed`, with each name printable and in backticks."""
+    shown = [f"`{printable(name, MAX_PATH_CHARS)}`" for name in names[:most]]
+    return listed(shown, most, total=len(names))
 
 
 def _is_title(lines: list[str]) -> bool:
@@ -162,7 +170,7 @@ def _walk(text: str) -> Iterator[tuple[str, re.Match[str] | None, bool]]:
 
 
 def keywords(text: str) -> set[str]:
-    """`round_totals`, `roundTotal` and "rounding the total" all give the same two."""
+    """Stems to match a task by: `round_totals` and "rounding the total" give the same two."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", normalize("NFC", text))
     words = set(re.findall(r"[^\W\d_]{3,}", spaced.casefold()))
     return {_ENDING.sub("", word) for word in words if _COMMON.isdisjoint((word, word[:-1]))}

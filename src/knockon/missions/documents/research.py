@@ -1,9 +1,4 @@
-"""What research has to hold, and how a plan is taken out of a planner's answer.
-
-Which of a project's files a document names, and whether its references resolve.
-
-The map of a project that research starts from.
-"""
+"""The documents before execution: the code map, research and its checks, and the plan."""
 
 import json
 import math
@@ -28,22 +23,17 @@ from knockon.missions.documents.markdown import MAX_PATH_CHARS, keywords, lines_
 from knockon.project.file_kinds import is_test_code
 from knockon.schemas.plans import Step
 from knockon.schemas.tree import Tree
-
-__all__ = [
-    "code_map",
-    "mentioned",
-    "missing_sections",
-    "overlooked",
-    "plan_in",
-    "questions",
-    "reference_faults",
-    "unmet_dependents",
-]
+from knockon.text import counted
 
 ENOUGH_DEPENDENTS = 5
 MAX_UNMET = 20
 MAX_QUESTIONS = 10
 MAX_QUESTION_CHARS = 1_000
+MAX_FAULTS = 20
+MAX_FOLDERS = 15
+MAX_HUBS = 8
+MAX_LEADS = 8
+MAX_MAP_CHARS = 12_000
 
 _SECTIONS = {
     "Current behaviour": r"behaviou?r|current|today",
@@ -54,20 +44,17 @@ _SECTIONS = {
 }
 _QUESTIONS = re.compile(r"(?:\d+[.)] *)?(?:\w+ ){0,2}questions(?: (?:for|to) .*| \(.*)?", re.I)
 _QUESTION = markdown.marker("(?i:question)")
-_UNMET = re.compile(r"The plan changes `([^`]+)`, but the research never met ((?:`[^`]+`(?:, )?)+)")
 _GOAL = re.compile(r"""^[ \t]*["']?goal["']?[ \t]*=|"goal"\s*:""", re.MULTILINE)
 _TOML_LINE = re.compile(r"""\s*(?:[\w."'-]+\s*=|\[\[?[\w. ]*\]?\]?\s*(?:#.*)?$)""")
 _MAX_TRIES = 30
-
-MAX_FAULTS = 20
+_MAX_IMPORTERS = ENOUGH_DEPENDENTS + 1
 SOURCE_SUFFIXES = (
     *(".py", ".js", ".jsx", ".mjs", ".ts", ".tsx", ".go", ".rs", ".java", ".kt", ".rb", ".php"),
     *(".c", ".cpp", ".cs", ".swift"),
 )
-
 _SUFFIXES = (*SOURCE_SUFFIXES, ".h", ".md", ".txt", ".toml", ".json", ".yaml", ".yml", ".cfg")
 _SPAN = r"\d{1,9}(?:[-\N{EN DASH}]L?\d{1,9})?"
-_PLACE = re.compile(
+_LOCATION = re.compile(
     rf"(?<=[\w`*])(?:(?::L?|#L)(?P<lines>{_SPAN}(?:,{_SPAN})*)(?!\.?\d|[^\W_])"
     r"|::(?P<symbol>[^\W\d]\w*(?:(?:\.|::)[^\W\d]\w*)*)(?P<wild>\*(?!\*))?)"
 )
@@ -79,11 +66,6 @@ _FOREIGN = re.compile(
     r"(^|/)((site|dist)-packages|node_modules|\.?venv|\.git|lib/python[\d.]+)/"
     r"|^(\.\./|~|\$|/(etc|proc|usr/(lib|include|share))/)"
 )
-
-MAX_FOLDERS = 15
-MAX_HUBS = 8
-MAX_LEADS = 8
-MAX_CHARS = 12_000
 
 
 def questions(text: str) -> list[str]:
@@ -101,9 +83,8 @@ def questions(text: str) -> list[str]:
             continue
         found += markdown.items([line for line in section.lines if not _QUESTION.match(line)])
     found += markdown.marked(text, _QUESTION)
-    asked = (
-        markdown.one_line(q, MAX_QUESTION_CHARS) for q in found if not markdown.says_nothing(q)
-    )
+    real = (question for question in found if not markdown.says_nothing(question))
+    asked = (markdown.printable_line(question, MAX_QUESTION_CHARS) for question in real)
     return list(dict.fromkeys(asked))[:MAX_QUESTIONS]
 
 
@@ -113,14 +94,23 @@ def missing_sections(text: str) -> list[str]:
     return [name for name, sign in _SECTIONS.items() if not re.search(sign, titles, re.I)]
 
 
+class Unmet(NamedTuple):
+    """A file that the plan changes, the importers that research passed over, and the fault."""
+
+    path: str
+    importers: list[str]
+    fault: str
+
+
 def unmet_dependents(
     text: str, steps: Sequence[Step], tree: Tree, dependents: Dependents
-) -> list[str]:
-    """A sentence for each file that the steps change, whose importers the research passed over."""
-    met, inventory = mentioned(text, tree), inventory_of(tree)
+) -> list[Unmet]:
+    """The files that the steps change, and too few of whose importers the research names."""
+    met = mentioned(text, tree)
+    inventory = inventory_of(tree)
     entries = (e for step in steps for e in (*step.touches, *step.footing.writes, *step.symbols))
     changed = (p for e in entries for p in inventory.matching(e.partition("::")[0]))
-    faults: list[str] = []
+    found = []
     for path in dict.fromkeys(changed):
         users = users_of(path, dependents)
         unmet = [user for user in users if user not in met]
@@ -128,22 +118,17 @@ def unmet_dependents(
         if short > 0:
             verb, them = ("import", "them") if unmet[1:] else ("imports", "it")
             which = them if short == len(unmet) else f"at least {short} of them"
-            faults.append(
-                f"The plan changes {markdown.named([path])}, but the research never met "
-                f"{markdown.named(unmet, ENOUGH_DEPENDENTS + 1)}, which {verb} it. "
-                f"Read {which}, and say with `path:line` references "
-                f"what the change means for {them}."
+            fault = (
+                f"The plan changes {named([path])}, but the research never met "
+                f"{named(unmet, _MAX_IMPORTERS)}, which {verb} it. Read {which}, and say with "
+                f"`path:line` references what the change means for {them}."
             )
-    return faults[:MAX_UNMET]
-
-
-def overlooked(faults: str) -> dict[str, list[str]]:
-    """Each file and its importers, back out of the sentences of `unmet_dependents`."""
-    return {path: re.findall(r"`([^`]+)`", users) for path, users in _UNMET.findall(faults)}
+            found.append(Unmet(path, unmet[:_MAX_IMPORTERS], fault))
+    return found[:MAX_UNMET]
 
 
 def plan_in(text: str) -> str:
-    """Of several, the last. Where there is none, the likeliest text, for its faults to be told."""
+    """The last plan in an answer, or else the likeliest text, so that its faults can be told."""
     lines = markdown.lines_of(text)
     whole = "\n".join(lines)
     if _parses(whole):
@@ -191,11 +176,12 @@ def _bare_toml(lines: list[str]) -> str:
 
 
 class _Reference(NamedTuple):
-    typed: str
-    """The path."""
+    """A `path:line` or `path::symbol` in a document."""
+
+    written: str
     files: tuple[str, ...]
     """Those that it may mean."""
-    place: re.Match[str]
+    location: re.Match[str]
 
 
 def mentioned(text: str, tree: Tree) -> set[str]:
@@ -219,10 +205,10 @@ def reference_faults(
             "The research has no reference to the project's code. Read the files that the task "
             "concerns, and cite each as `path:line` or `path::symbol`, from the project's top."
         ]
-    judge = _Judge(inventory_of(tree, read, outline), files.mentioned(lines))
+    checker = _ReferenceChecker(inventory_of(tree, read, outline), files.mentioned(lines))
     faults: dict[str, None] = {}
-    for reference in {(r.typed, r.place[0]): r for r in references}.values():
-        if fault := judge.fault(reference):
+    for reference in {(r.written, r.location[0]): r for r in references}.values():
+        if fault := checker.fault(reference):
             faults[fault] = None
         if len(faults) == MAX_FAULTS:
             return [*faults, "There may be more. Check every reference against its file."]
@@ -234,7 +220,7 @@ def inventory_of(
     read: Callable[[str], bytes] = lambda _: b"",
     outline: Callable[[str], Outline] = lambda _: Outline(parsed=False),
 ) -> Inventory:
-    """One that knows a tree alone, and no folder on disk."""
+    """An inventory that knows a tree alone, and no folder on disk."""
     return Inventory(tree, GateContext(workspace="", home="", state_home=""), outline, read)
 
 
@@ -243,6 +229,8 @@ def _lines(text: str) -> list[str]:
 
 
 class _Files:
+    """A tree's files, looked up by the names that a document gives them."""
+
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
         self.spellings = {normalize("NFC", p): p for p, e in tree.items() if e.kind != "folder"}
@@ -269,11 +257,11 @@ class _Files:
 
     def references(self, lines: list[str]) -> list[_Reference]:
         found = [
-            _Reference(*self._resolve(_before(line, place.start()).rstrip("`*")), place)
+            _Reference(*self._resolve(_before(line, location.start()).rstrip("`*")), location)
             for line in lines
-            for place in _PLACE.finditer(line)
+            for location in _LOCATION.finditer(line)
         ]
-        return [each for each in found if each.files or self._should_exist(each.typed)]
+        return [each for each in found if each.files or self._should_exist(each.written)]
 
     def _resolve(self, before: str) -> tuple[str, tuple[str, ...]]:
         """The path that `before` ends in, and the files that it may mean."""
@@ -298,7 +286,9 @@ class _Files:
                 return reading, files
         # The workspace's own path may hold spaces too.
         for reading in readings[-4:]:
-            if reading.startswith("/") and "/" in word and (files := self._absolute(reading)):
+            is_absolute = reading.startswith("/") and "/" in word
+            files = self._absolute(reading) if is_absolute else ()
+            if files:
                 return reading, files
         return enclosed[1] if enclosed and "/" not in word else word.removeprefix("./"), ()
 
@@ -309,22 +299,22 @@ class _Files:
         alike = self._by_name.get(basename(ending), ())
         return tuple(sorted(self.spellings[p] for p in alike if f"/{p}".endswith(f"/{ending}")))
 
-    def _absolute(self, typed: str) -> tuple[str, ...]:
-        alike = [p for p in self._by_name.get(basename(typed), ()) if typed.endswith(f"/{p}")]
+    def _absolute(self, written: str) -> tuple[str, ...]:
+        alike = [p for p in self._by_name.get(basename(written), ()) if written.endswith(f"/{p}")]
         if not alike:
             return ()
         path = max(alike, key=len)
-        self._tops.add(typed.removesuffix(path))
+        self._tops.add(written.removesuffix(path))
         return (self.spellings[path],)
 
-    def _should_exist(self, typed: str) -> bool:
+    def _should_exist(self, written: str) -> bool:
         """Whether it is meant for a file of the project's, and not a host, an image or a time."""
-        suffix = splitext(typed)[1]
+        suffix = splitext(written)[1]
         if not suffix[1:2].isalpha():
             return False
-        if typed.startswith("/"):
-            return typed.startswith(tuple(self._tops))
-        top, slash, _ = typed.partition("/")
+        if written.startswith("/"):
+            return written.startswith(tuple(self._tops))
+        top, slash, _ = written.partition("/")
         if slash and top in self._tree:
             return True
         if slash and (top in sys.stdlib_module_names or "." in top[1:]):
@@ -336,30 +326,32 @@ def _before(line: str, end: int) -> str:
     return line[max(0, end - MAX_PATH_CHARS) : end]
 
 
-class _Judge:
+class _ReferenceChecker:
+    """Says what is wrong with a reference. `met` are the files that the document names."""
+
     def __init__(self, inventory: Inventory, met: set[str]) -> None:
         self._inventory, self._met = inventory, met
         self._remarks = Remarks()
         self._lengths: dict[str, int | None] = {}
 
     def fault(self, reference: _Reference) -> str:
-        typed, files, place = reference
-        cited = quoted(f"{typed}{place[0]}")
+        written, files, location = reference
+        cited = quoted(f"{written}{location[0]}")
         if not files:
             return (
-                f"{cited} names a file that does not exist.{self._nearest(typed)} Cite a new "
+                f"{cited} names a file that does not exist.{self._nearest(written)} Cite a new "
                 "file with no line or symbol, and one outside the project by its absolute path."
             )
         # Having given a path in full, writers go on with the file's name alone.
         meant = [path for path in files if path in self._met] or files
         if len(files) > 1 and self._met.isdisjoint(files):
             return f"{cited} could be in {named(files)}. Write the whole path."
-        lacks = [next(self._lacks(path, place), "") for path in meant]
+        lacks = [next(self._lacks(path, location), "") for path in meant]
         return f"{cited} {lacks[0]}" if all(lacks) else ""
 
-    def _lacks(self, path: str, place: re.Match[str]) -> Iterator[str]:
-        if place["lines"]:
-            numbers = [int(number) for number in re.findall(r"\d+", place["lines"])]
+    def _lacks(self, path: str, location: re.Match[str]) -> Iterator[str]:
+        if location["lines"]:
+            numbers = [int(number) for number in re.findall(r"\d+", location["lines"])]
             length = self._length(path)
             if not min(numbers):
                 yield "names line 0. Lines are counted from 1."
@@ -368,10 +360,10 @@ class _Judge:
                     f"is past the end of {quoted(path)}, whose last line is {length}. "
                     "Read the file again, and correct the number."
                 )
-        elif not place["wild"] and not self._defines(path, place["symbol"]):
+        elif not location["wild"] and not self._defines(path, location["symbol"]):
             # The words of any other file may be secrets.
             known = self._inventory.names(path) if self._inventory.outline(path).parsed else ()
-            near = self._remarks.suggest(place["symbol"], known)
+            near = self._remarks.suggest(location["symbol"], known)
             yield f"names a symbol that {quoted(path)} does not have.{near} Cite only what exists."
 
     def _defines(self, path: str, symbol: str) -> bool:
@@ -386,12 +378,12 @@ class _Judge:
             self._lengths[path] = None if text is None else len(lines) - (not lines[-1])
         return self._lengths[path]
 
-    def _nearest(self, typed: str) -> str:
+    def _nearest(self, written: str) -> str:
         files = self._inventory.files
-        if same := [path for path in files if basename(path) == basename(typed)]:
-            return self._remarks.suggest(typed, same) or f" Did you mean {quoted(same[0])}?"
-        near = self._remarks.suggest(typed, self._inventory.neighbours(typed))
-        return near or self._remarks.suggest(basename(typed), map(basename, files[:2_000]))
+        if same := [path for path in files if basename(path) == basename(written)]:
+            return self._remarks.suggest(written, same) or f" Did you mean {quoted(same[0])}?"
+        near = self._remarks.suggest(written, self._inventory.neighbours(written))
+        return near or self._remarks.suggest(basename(written), map(basename, files[:2_000]))
 
 
 def users_of(path: str, dependents: Dependents) -> list[str]:
@@ -414,7 +406,7 @@ def code_map(dependents: Dependents, task: str, outline: Callable[[str], Outline
     }
     listed = {title: "".join(f"\n- {line}" for line in lines) for title, lines in parts.items()}
     text = "\n\n".join(f"{title}{lines}" for title, lines in listed.items() if lines)
-    return text if len(text) <= MAX_CHARS else text[:MAX_CHARS].rpartition("\n")[0]
+    return text if len(text) <= MAX_MAP_CHARS else text[:MAX_MAP_CHARS].rpartition("\n")[0]
 
 
 def _layout(files: list[str]) -> Iterator[str]:
@@ -426,9 +418,9 @@ def _layout(files: list[str]) -> Iterator[str]:
             folders.setdefault(path.partition("/")[0], []).append(path)
     for folder in sorted(folders, key=lambda name: -len(folders[name]))[:MAX_FOLDERS]:
         paths = folders[folder]
-        inner = Counter(path.split("/")[1] + "/" * (path.count("/") > 1) for path in paths)
-        count = f"{len(paths):,} file{'s' * (len(paths) > 1)}"
-        yield f"{named([f'{folder}/'])} ({count}): {named([n for n, _ in inner.most_common()])}"
+        inner = Counter(re.split("(?<=/)", path)[1] for path in paths)  # A folder keeps its `/`.
+        largest = [name for name, _ in inner.most_common()]
+        yield f"{named([f'{folder}/'])} ({counted(len(paths), 'file')}): {named(largest)}"
     if len(folders) > MAX_FOLDERS:
         yield f"and {len(folders) - MAX_FOLDERS:,} more folders"
 
@@ -436,15 +428,16 @@ def _layout(files: list[str]) -> Iterator[str]:
 def _hubs(files: list[str], dependents: Dependents) -> Iterator[str]:
     # Every file in a package counts as importing its `__init__.py`.
     modules = (p for p in files if basename(p) != "__init__.py" and not is_test_code(p))
-    users = {path: found for path in modules if (found := users_of(path, dependents))}
-    for path in sorted(users, key=lambda path: -len(users[path]))[:MAX_HUBS]:
+    users = {path: users_of(path, dependents) for path in modules}
+    for path in sorted(filter(users.get, users), key=lambda path: -len(users[path]))[:MAX_HUBS]:
         yield f"{named([path])}, imported by {named(users[path], 4)}"
 
 
 def _leads(
     files: list[str], dependents: Dependents, task: str, outline: Callable[[str], Outline]
 ) -> Iterator[str]:
-    wanted, spelt = keywords(task), set(re.findall(r"\w+", task))
+    wanted = keywords(task)
+    spelt = set(re.findall(r"\w+", task))
     given = mentioned(task, dependents.tree)
     symbols: dict[str, list[Symbol]] = {}
     hits: dict[str, dict[str, int]] = {}

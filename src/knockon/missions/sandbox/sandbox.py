@@ -1,7 +1,4 @@
-"""A copy of a snapshot in which agents, and checks on their code, run confined.
-
-Finds how sandboxes can be isolated here, and opens them.
-"""
+"""Sandboxes: copies of a snapshot in which agents, and checks on their code, run confined."""
 
 import asyncio
 import contextlib
@@ -81,8 +78,8 @@ class Sandbox:
         self.confined = confined
         self.workspace = workspace = runtime.state.workspace
         # A mount inside the copy would leave its folders there, as if the agent had made them.
-        places = map(Path.resolve, readable)
-        self.readable = [p for p in places if not (confined and p.is_relative_to(workspace))]
+        paths = map(Path.resolve, readable)
+        self.readable = [p for p in paths if not (confined and p.is_relative_to(workspace))]
         config, confinement = runtime.state.config, runtime.project.confinement
         self.state_homes = confinement.hidden(environ)
         self._outer_environ = environ
@@ -103,7 +100,7 @@ class Sandbox:
         self.root, self.view = self._mirror.root, self._mirror.view
         self._copy = ProjectCopy(runtime.project, self._mirror, config.observers.like_tests())
         self._is_watched = False
-        self._home = self._inner_home()
+        self._state_home = self._inner_state_home()
         (folder / "cache").mkdir()
 
     async def show(self, snapshot: int, overlay: Sequence[Change] = ()) -> None:
@@ -151,10 +148,10 @@ class Sandbox:
 
     def _is_unseen(self, change: Change) -> bool:
         """What snapshots can no longer hold, such as a file grown too large, was not deleted."""
-        place = self.root / change.path
-        if change.after or not os.path.lexists(place):
+        file = self.root / change.path
+        if change.after or not os.path.lexists(file):
             return False
-        return place.parent.resolve() == place.parent
+        return file.parent.resolve() == file.parent
 
     @contextlib.asynccontextmanager
     async def watch(self, config: Config) -> AsyncIterator[InnerDaemon]:
@@ -164,21 +161,23 @@ class Sandbox:
             folder = await stack.enter_async_context(
                 self.scratch(None if os.path.isdir("/proc/self/fd") else Path("/tmp"))
             )
-            home = self._home if self.confined else folder / "door"
+            home = self._state_home if self.confined else folder / "door"
             pid = 1 if self.confined else os.getpid()
-            sidecar = InnerDaemon(folder, home / state_folder(self.view).name, pid)
-            sidecar.own.mkdir()
+            daemon = InnerDaemon(folder, home / state_folder(self.view).name, pid)
+            daemon.own.mkdir()
             settings = config.offline().model_dump_json()
-            (sidecar.own / "config.json").write_text(settings, encoding="utf-8")
-            state = sidecar.state if self.confined else sidecar.own
-            with open(folder / "complaints", "wb") as said:
+            (daemon.own / "config.json").write_text(settings, encoding="utf-8")
+            state = daemon.state if self.confined else daemon.own
+            with open(folder / "complaints", "wb") as errors:
                 process = await stack.enter_async_context(
-                    self._start_daemon(state, sidecar.own, settings, stdout=said, stderr=said)
+                    self._start_daemon(state, daemon.own, settings, stdout=errors, stderr=errors)
                 )
-            await sidecar.connect(process, folder / "complaints")
+            await daemon.connect(process, folder / "complaints")
             self._is_watched = True
-            stack.callback(setattr, self, "_is_watched", False)
-            yield sidecar
+            try:
+                yield daemon
+            finally:
+                self._is_watched = False
 
     @contextlib.asynccontextmanager
     async def scratch(self, within: Path | None = None) -> AsyncIterator[Path]:
@@ -191,11 +190,11 @@ class Sandbox:
 
     def environ(self) -> dict[str, str]:
         """An agent's variables: the operator's, less those that lead to the real workspace."""
-        dropped = (*_DROPPED, *SOCKET_VARIABLES * self.confined)
+        dropped = (*_DROPPED, *SOCKET_VARIABLES) if self.confined else _DROPPED
         env = {k: v for k, v in self._outer_environ.items() if not k.startswith(dropped)}
         cache = PRIVATE / "cache" if self.confined else self.folder / "cache"
-        env |= {name: str(cache / place) for name, place in _CACHES.items()}
-        env |= {"PWD": str(self.view), "KNOCKON_HOME": str(self._home), "UV_NO_SYNC": "1"}
+        env |= {name: str(cache / folder) for name, folder in _CACHES.items()}
+        env |= {"PWD": str(self.view), "KNOCKON_HOME": str(self._state_home), "UV_NO_SYNC": "1"}
         env["GIT_CEILING_DIRECTORIES"] = str(self.view.parent)
         spare = map(os.path.dirname, (self._interpreter.executable, sys.executable))
         env["PATH"] = os.pathsep.join([env.get("PATH", os.defpath), *spare])
@@ -204,7 +203,8 @@ class Sandbox:
             env.pop("PYTHONPYCACHEPREFIX", None)
             return env
         env["PYTHONPYCACHEPREFIX"] = str(self.runtime.project.scratch / "step-bytecode")
-        return _led_by(env, "PYTHONPATH", self._import_roots())
+        roots = self.runtime.project.roots_of(self._interpreter, self._mirror.tree)
+        return _prepended(env, "PYTHONPATH", [str(self.view / root) for root in roots])
 
     @contextlib.asynccontextmanager
     async def start(
@@ -219,7 +219,7 @@ class Sandbox:
         own = [
             *(Mount("hide", p) for p in sockets if not p.is_relative_to(self.workspace)),
             Mount("write", PRIVATE / "cache", self.folder / "cache"),
-            *(Mount("read", place) for place in self.readable),
+            *(Mount("read", folder) for folder in self.readable),
         ]
         launch = Launch(
             argv=argv if self.confined else [*tethered(), *argv],
@@ -241,7 +241,8 @@ class Sandbox:
         outside = Outside(secrets=tuple(self._mirror.secrets))
         if not self.confined:
             argv = daemon_command(self.view, state, outside)
-            env = _led_by(self.environ(), "PATH", [os.path.dirname(self._interpreter.executable)])
+            tools = os.path.dirname(self._interpreter.executable)
+            env = _prepended(self.environ(), "PATH", [tools])
             async with self.start(argv, env, **streams) as process:
                 yield process
             return
@@ -256,7 +257,7 @@ class Sandbox:
         )
         launch = Launch(
             argv=daemon_command(self.view, state, outside),
-            env=env | {"KNOCKON_HOME": str(self._home)},
+            env=env | {"KNOCKON_HOME": str(self._state_home)},
             mounts=[Mount("write", state, own)],
             mentions=[settings, *self._interpreter.places()],
         )
@@ -274,7 +275,7 @@ class Sandbox:
         ):
             yield process
 
-    def _inner_home(self) -> Path:
+    def _inner_state_home(self) -> Path:
         if not self.confined:
             return self.folder / "home"
         # At the outer one's place, attached hooks are the same as those of a run.
@@ -282,12 +283,8 @@ class Sandbox:
         is_covered = outer in self.state_homes and not outer.is_relative_to(self.workspace)
         return outer if is_covered else PRIVATE / "home"
 
-    def _import_roots(self) -> list[str]:
-        roots = self.runtime.project.roots_of(self._interpreter, self._mirror.tree)
-        return [str(self.view / root) for root in roots]
 
-
-def _led_by(env: dict[str, str], name: str, entries: Sequence[str]) -> dict[str, str]:
+def _prepended(env: dict[str, str], name: str, entries: Sequence[str]) -> dict[str, str]:
     joined = os.pathsep.join(filter(None, [*entries, env.get(name)]))
     return env | {name: joined} if joined else env
 
@@ -302,7 +299,7 @@ def _all_allowed(config: Config) -> Allowances:
 
 
 def destroy(folder: Path) -> None:
-    """A process that has just been killed may still finish a write."""
+    """Remove a folder, trying again since a process that was just killed may finish a write."""
     for _ in range(_REMOVALS):
         with contextlib.suppress(OSError):
             return remove_tree(folder)
@@ -311,6 +308,8 @@ def destroy(folder: Path) -> None:
 
 
 class Sandboxes:
+    """Opens a mission's sandboxes, with the best isolation that this machine allows."""
+
     def __init__(self, runtime: Runtime, environ: Mapping[str, str]) -> None:
         self._runtime = runtime
         self._environ = environ
@@ -343,7 +342,7 @@ class Sandboxes:
         """`readable` are folders in the state home that stay visible. Leaving destroys it."""
         confined = self.isolation()[0] == "bubblewrap"
         interpreter = await self._runtime.project.interpreter()
-        folder = _new_folder(self._runtime.state.folder / "mirrors", "sandbox")
+        folder = _new_folder(self._runtime.state.folder / "mirrors")
         try:
             sandbox = Sandbox(
                 self._runtime,
@@ -361,11 +360,13 @@ class Sandboxes:
             await in_thread(lambda: destroy(folder))
 
 
-def _new_folder(parent: Path, name: str) -> Path:
+def _new_folder(parent: Path) -> Path:
     """Names are used again, so that bytecode that is kept by path does not pile up."""
     parent.mkdir(parents=True, exist_ok=True)
-    folders = (parent / f"{name}.{number}" for number in itertools.count(1))
+    number = 1
     while True:
+        folder = parent / f"sandbox.{number}"
         with contextlib.suppress(FileExistsError):
-            (folder := next(folders)).mkdir(mode=0o700)
+            folder.mkdir(mode=0o700)
             return folder
+        number += 1

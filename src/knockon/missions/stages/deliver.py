@@ -4,10 +4,11 @@ import time
 from dataclasses import replace
 
 from knockon.missions.agents import prompts
-from knockon.missions.agents.briefing import Crew, Failure
+from knockon.missions.agents.briefing import Agents, Failure
 from knockon.missions.record import FILES, MissionRecord
 from knockon.missions.stages.learn import conclude
-from knockon.missions.verify.verification import verification_text, verify
+from knockon.missions.verify.text import verification_text
+from knockon.missions.verify.verification import verify
 from knockon.schemas.missions import MISSION, Check, Turn, Verification
 from knockon.schemas.records import Action
 from knockon.threads import in_thread
@@ -19,17 +20,19 @@ _TRIES_TO_APPLY = 3
 
 
 class Delivery:
-    def __init__(self, record: MissionRecord, crew: Crew) -> None:
+    """The `verify` and `apply` stages of one mission."""
+
+    def __init__(self, record: MissionRecord, agents: Agents) -> None:
         self._record = record
-        self._crew = crew
+        self._agents = agents
         self._runtime, self._state = record.runtime, record.state
 
     async def verify(self) -> None:
         record = self._record
         mission, earlier = record.mission, record.mission.verification
         assert mission.result
-        is_same = earlier and not self._state.snapshots.delta(earlier.snapshot, mission.result)
-        if earlier and is_same and all(check.name != "steps" for check in earlier.failures):
+        is_unchanged = earlier and not self._state.snapshots.delta(earlier.snapshot, mission.result)
+        if earlier and is_unchanged and all(check.name != "steps" for check in earlier.failures):
             return self._give_up(earlier, "The correction changed nothing.")
         verification = await self._examine(mission.result)
         record.put("verification", verification_text(verification), snapshot=mission.result)
@@ -66,10 +69,11 @@ class Delivery:
         return await conclude(record, "applied")
 
     async def _examine(self, result: int) -> Verification:
-        record, written, began = self._record, self._record.written(), time.monotonic()
+        record, written = self._record, self._record.written()
+        began = time.monotonic()
         verification = await verify(
             self._runtime,
-            self._crew.sandboxes,
+            self._agents.sandboxes,
             base=record.mission.base,
             result=result,
             written=written,
@@ -94,8 +98,8 @@ class Delivery:
         record.add_turn(Turn(stage="verify", duration_s=duration_s, note=note))
         if record.order.critic and not verification.failures:
             record.put("verification", verification_text(verification), snapshot=result)
-            brief = self._crew.brief("plan", "diff", "verification")
-            critique = await self._crew.consult("verify", prompts.critique(brief), result)
+            brief = self._agents.brief("plan", "diff", "verification")
+            critique = await self._agents.consult("verify", prompts.critique(brief), result)
             record.put("critique", critique, snapshot=result)
             objections = prompts.objections(critique)
             check = Check(name="critic", passed=not objections, detail=" ".join(objections)[:2000])

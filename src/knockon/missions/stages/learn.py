@@ -1,9 +1,4 @@
-"""Ends a mission, and keeps what it has to teach.
-
-What a mission teaches the next one, and the stage that its failure goes back to. Pure.
-
-The record of a mission that changed a project's architecture.
-"""
+"""Ends a mission, and keeps what it taught: lessons, the cause of a failure, a decision record."""
 
 import json
 import time
@@ -19,12 +14,8 @@ from knockon.adaptation.plans.scope import breaches, covers, is_pattern
 from knockon.codemap.codemap import CodeMap
 from knockon.codemap.modules import Modules
 from knockon.missions.documents.handoff import Json
-from knockon.missions.documents.markdown import keywords, named, one_line
-from knockon.missions.documents.research import (
-    SOURCE_SUFFIXES,
-    mentioned,
-    overlooked,
-)
+from knockon.missions.documents.markdown import bullets, keywords, named, printable_line
+from knockon.missions.documents.research import SOURCE_SUFFIXES, mentioned
 from knockon.missions.record import MissionRecord
 from knockon.project.file_kinds import is_test_code
 from knockon.project.manifests import is_manifest, read_manifest
@@ -38,11 +29,10 @@ MAX_KEPT = 12
 MAX_GIVEN = 12
 MAX_MISSIONS = 200
 MAX_PATHS = 10
+MAX_LINES = 30
 
 _NOT_BREAKAGE = ("scope", "integrity", "acceptance", "invariant", "reproduce")
 """Checks whose paths are files that the executor should have left alone."""
-
-MAX_LINES = 30
 
 
 async def conclude(record: MissionRecord, state: MissionState, note: str = "") -> None:
@@ -75,7 +65,7 @@ async def conclude(record: MissionRecord, state: MissionState, note: str = "") -
 def from_execution(
     plans: Sequence[Json], findings: Sequence[Json], actions: Sequence[Json]
 ) -> list[Lesson]:
-    """From one sandbox's views. An action's id that occurs twice is blamed for nothing."""
+    """The lessons of one sandbox. An action's id that occurs twice is blamed for nothing."""
     counts = Counter(action["id"] for action in actions)
     known = {action["id"]: action for action in actions if counts[action["id"]] == 1}
     found = [*_from_findings(findings, known), *(x for plan in plans for x in _from_plan(plan))]
@@ -83,15 +73,14 @@ def from_execution(
 
 
 def from_mission(mission: Mission, changed: Sequence[str]) -> list[Lesson]:
-    """For a mission that has ended. The first is always its outcome."""
+    """The lessons of a mission that has ended. The first is always its outcome."""
     found = [_outcome(mission, changed)]
     for turn in mission.turns:
-        missed = overlooked(turn.note)
-        for path, users in missed.items():
+        for path, *users in turn.overlooked:
             text = f"{named([path])} is imported by {named(users)}, which research overlooked."
             found.append(Lesson(kind="dependency", text=text, paths=_paths([path, *users])))
-        if turn.stage == "understand" and turn.note and not missed:
-            text = f"Research was turned down: {one_line(turn.note, 240)}"
+        if turn.stage == "understand" and turn.note and not turn.overlooked:
+            text = f"Research was turned down: {printable_line(turn.note, 240)}"
             found.append(Lesson(kind="fix", text=text))
     if mission.corrections and mission.verification:
         failing = {check.name for check in mission.verification.failures}
@@ -112,21 +101,21 @@ def relevant(earlier: Iterable[Mission], task: str, tree: Tree) -> list[Lesson]:
     scored: dict[str, tuple[float, Lesson]] = {}
     real = (mission for mission in islice(earlier, MAX_MISSIONS) if not mission.dry_run)
     for age, mission in enumerate(real):
-        kinship = len(wanted & keywords(mission.task)) / 2
+        likeness = len(wanted & keywords(mission.task)) / 2
         for lesson in mission.lessons:
             if not lesson.paths or any(path in tree for path in lesson.paths):
                 shared = wanted & keywords(" ".join([lesson.text, *lesson.paths]))
-                scored.setdefault(lesson.text, (len(shared) + kinship + 1 / (1 + age), lesson))
+                scored.setdefault(lesson.text, (len(shared) + likeness + 1 / (1 + age), lesson))
     return [lesson for _, lesson in sorted(scored.values(), key=lambda s: -s[0])[:MAX_GIVEN]]
 
 
 def traced(mission: Mission, research: str, written: Written | None) -> Stage | None:
-    """A rule of thumb, and no proof. `None` unless the mission's state is `failed`."""
+    """The stage that a failure goes back to, by a rule of thumb. `None` unless it `failed`."""
     if mission.state != "failed":
         return None
     if mission.stage in ("understand", "plan"):
-        last = [mission.note, *mission.faults, *(turn.note for turn in mission.turns[-1:])]
-        return "understand" if overlooked(" ".join(last)) else mission.stage
+        has_overlooked = bool(mission.turns and mission.turns[-1].overlooked)
+        return "understand" if has_overlooked else mission.stage
     failures = mission.verification.failures if mission.verification else ()
     if written is None or not failures:
         return mission.stage
@@ -150,7 +139,7 @@ def traced(mission: Mission, research: str, written: Written | None) -> Stage | 
 
 
 def _outcome(mission: Mission, changed: Sequence[str]) -> Lesson:
-    task = f'The task "{one_line(mission.task, 200)}"'
+    task = f'The task "{printable_line(mission.task, 200)}"'
     checks = mission.verification.checks if mission.verification else ()
     if mission.state in ("applied", "verified"):
         proofs = [c.subject for c in checks if c.name in ("acceptance", "reproduce") and c.subject]
@@ -159,7 +148,7 @@ def _outcome(mission: Mission, changed: Sequence[str]) -> Lesson:
         return Lesson(kind="outcome", text=text, paths=_paths(changed))
     ended = "failed" if mission.state == "failed" else "was stopped"
     tried = f" It had changed {named(changed)}." if changed else ""
-    why = [one_line(mission.note, 240), *[_failure(c) for c in checks if not c.passed][:2]]
+    why = [printable_line(mission.note, 240), *[_failure(c) for c in checks if not c.passed][:2]]
     text = f"{task} {ended} in the stage {mission.stage}, and nothing was applied.{tried}"
     # With no paths, since the files that it made never reached the tree.
     return Lesson(kind="outcome", text=" ".join(filter(None, [text, *why])))
@@ -167,7 +156,7 @@ def _outcome(mission: Mission, changed: Sequence[str]) -> Lesson:
 
 def _failure(check: Check) -> str:
     subject = f" {named([check.subject])}" if check.subject else ""
-    detail = f" ({one_line(check.detail, 160)})" if check.detail else ""
+    detail = f" ({printable_line(check.detail, 160)})" if check.detail else ""
     return f"{check.name}{subject} failed{detail}."
 
 
@@ -187,21 +176,20 @@ def _from_plan(plan: Json) -> Iterator[Lesson]:
     for edge in plan.get("dependencies", ()):
         target = edge["target"]
         ours = (declared if edge["kind"] == "touched" else files).get(edge["source"], ())
-        theirs = [target[5:]] if target.startswith("file:") else files.get(target, ())
+        theirs = [target.removeprefix("file:")] if target.startswith("file:") else files.get(target)
         if ours and theirs:
-            doubt = "probably " * (edge["strength"] < 0.9)
+            doubt = "probably " if edge["strength"] < 0.9 else ""
             text = wording[edge["kind"]].format(named(ours, 3), doubt, named(theirs, 3))
             yield Lesson(kind="dependency", text=text, paths=_paths([*ours, *theirs]))
     for step in plan.get("steps", ()):
         if files[step["id"]] and step["state"] in ("failed", "rolled_back"):
-            text = (
-                f'The step "{one_line(step["intent"], 120)}" in {named(files[step["id"]], 3)} did '
-                f"not stand. {one_line(step.get('note', ''), 160)}"
-            )
-            yield Lesson(kind="fragile", text=text.rstrip(), paths=_paths(files[step["id"]]))
+            intent, paths = printable_line(step["intent"], 120), files[step["id"]]
+            why = printable_line(step.get("note", ""), 160)
+            text = f'The step "{intent}" in {named(paths, 3)} did not stand. {why}'
+            yield Lesson(kind="fragile", text=text.rstrip(), paths=_paths(paths))
     for each in plan.get("adaptations", ()):
         if each.get("helped") and each["kind"] in ("reorder", "insert", "rollback"):
-            text = f"This helped ({each['kind']}): {one_line(each['reason'], 240)}"
+            text = f"This helped ({each['kind']}): {printable_line(each['reason'], 240)}"
             yield Lesson(kind="fix", text=text, paths=_paths(files.get(each.get("step"), ())))
 
 
@@ -224,19 +212,19 @@ def _from_findings(findings: Sequence[Json], actions: dict[str, Json]) -> Iterat
         paths = _paths([*changed[:5], *(each["path"] for each in told)])
         text = (
             f"A change to {named(changed, 3)} {'broke' if proved else 'probably broke'} "
-            f"{named(subjects, 3)} ({one_line(told[0]['message'], 160)})."
+            f"{named(subjects, 3)} ({printable_line(told[0]['message'], 160)})."
         )
         yield Lesson(kind="fragile", text=text, paths=paths)
-        if mender := _mender(told[0], list(actions.values())):
-            how = "undoing that change" if mender.get("undoes") else "a change"
+        if fix := _fixing_action(told[0], list(actions.values())):
+            how = "undoing that change" if fix.get("undoes") else "a change"
             text = (
                 f"{named(subjects[:1])} broke after a change to {named(changed, 3)}, and was "
-                f"mended after {how} to {named(mender['changed'], 3)}."
+                f"mended after {how} to {named(fix['changed'], 3)}."
             )
-            yield Lesson(kind="fix", text=text, paths=_paths([*mender["changed"][:5], *paths]))
+            yield Lesson(kind="fix", text=text, paths=_paths([*fix["changed"][:5], *paths]))
 
 
-def _mender(finding: Json, actions: list[Json]) -> Json | None:
+def _fixing_action(finding: Json, actions: list[Json]) -> Json | None:
     """The last change before it closed, by preference to a file that it involves."""
     if finding.get("state") != "fixed" or not finding.get("closed"):
         return None
@@ -254,6 +242,8 @@ def _mender(finding: Json, actions: list[Json]) -> Json | None:
 
 @dataclass(frozen=True, slots=True)
 class _Blobs:
+    """A function that reads blobs, in the form that `find_renames` takes."""
+
     get: Callable[[str], bytes]
 
 
@@ -283,24 +273,23 @@ def decision_record(
     steps = [step.intent for step in written.steps] if written else []
     risks = [f"Risk: {risk}" for risk in written.contract.risks] if written else []
     parts = [
-        f"# {one_line(goal, 100)}",
+        f"# {printable_line(goal, 100)}",
         f"Mission {mission.id}, {day}. {review}",
         "## Context",
-        f"The task: {one_line(mission.task, 2_000)}",
-        _listed(mission.answers),
+        f"The task: {printable_line(mission.task, 2_000)}",
+        _bullets(mission.answers),
         "## Decision",
-        one_line(goal, 2_000) if written else "It was done in one session, with no plan.",
-        _listed(steps),
+        printable_line(goal, 2_000) if written else "It was done in one session, with no plan.",
+        _bullets(steps),
         "## Consequences",
-        _listed(effects),
-        _listed(risks),
+        _bullets(effects),
+        _bullets(risks),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _listed(lines: Sequence[str]) -> str:
-    rest = [f"and {len(lines) - MAX_LINES:,} more"] * (len(lines) > MAX_LINES)
-    return "\n".join(f"- {one_line(line, 600)}" for line in [*lines[:MAX_LINES], *rest])
+def _bullets(lines: Sequence[str]) -> str:
+    return bullets(lines, most=MAX_LINES, chars=600)
 
 
 def _is_module(path: str) -> bool:

@@ -11,7 +11,7 @@ from knockon.adaptation.plans.scope import covers
 from knockon.codemap.imports import Dependents
 from knockon.errors import KnockonError
 from knockon.missions.agents import profiles, prompts
-from knockon.missions.agents.briefing import Crew, Failure
+from knockon.missions.agents.briefing import Agents, Failure
 from knockon.missions.documents import research
 from knockon.missions.record import FILES, MissionRecord
 from knockon.schemas.missions import AgentStage, DocumentKind, Stage
@@ -19,16 +19,17 @@ from knockon.threads import in_thread
 
 _MAX_FAULTS = 20
 _MAX_QUESTIONS = 5
+_MAX_OVERLOOKED = 6
 _MAX_EDITED_BYTES = 2_000_000
 _REVIEWED: tuple[DocumentKind, ...] = ("research", "plan")
 
 
-class Discovery:
-    """Each stage ends by logging the next one, so a resumed mission repeats none that ended."""
+class Preparation:
+    """The `understand`, `plan`, `review` and `route` stages of one mission."""
 
-    def __init__(self, record: MissionRecord, crew: Crew, plans: Plans) -> None:
+    def __init__(self, record: MissionRecord, agents: Agents, plans: Plans) -> None:
         self._record = record
-        self._crew = crew
+        self._agents = agents
         self._runtime = record.runtime
         self._plans = plans
 
@@ -37,9 +38,10 @@ class Discovery:
         await self._runtime.refresher.refresh(full=True)
         record.amend(base=self._runtime.recorder.head)
         dependents = await self._dependents()
-        chart = await in_thread(lambda: research.code_map(dependents, record.order.task, outline))
-        prompt = prompts.understand(self._crew.brief("research", code_map=chart))
-        text = await self._crew.consult("understand", prompt, record.mission.base)
+        task = record.order.task
+        code_map = await in_thread(lambda: research.code_map(dependents, task, outline))
+        prompt = prompts.understand(self._agents.brief("research", code_map=code_map))
+        text = await self._agents.consult("understand", prompt, record.mission.base)
         record.put("research", text)
         if faults := await self._research_faults():
             return self._send_back("understand", faults)
@@ -56,13 +58,13 @@ class Discovery:
         record = self._record
         if await self._is_research_outdated():
             return None
-        prompt = prompts.plan(self._crew.brief("research", "plan", "handoff"))
-        answer = await self._crew.consult("plan", prompt, record.mission.base)
+        prompt = prompts.plan(self._agents.brief("research", "plan", "handoff"))
+        answer = await self._agents.consult("plan", prompt, record.mission.base)
         record.put("plan", research.plan_in(answer))
         vetted = await self._vet()
         if vetted.written is None:
             return self._send_back("plan", _sentences(vetted))
-        if faults := _toothless(vetted, record.order.acceptance):
+        if faults := _acceptance_faults(vetted, record.order.acceptance):
             return self._send_back("plan", faults)
         dependents, steps = await self._dependents(), vetted.written.steps
         text = record.text("research")
@@ -70,7 +72,8 @@ class Discovery:
             lambda: research.unmet_dependents(text, steps, dependents.tree, dependents)
         )
         if unmet:
-            return self._send_back("understand", unmet)
+            overlooked = [(each.path, *each.importers) for each in unmet[:_MAX_OVERLOOKED]]
+            return self._send_back("understand", [each.fault for each in unmet], overlooked)
         record.save("mission.planned", stage="review", faults=(), reviewed=False)
         return None
 
@@ -83,12 +86,13 @@ class Discovery:
         record.save("mission.submitted", stage="route", faults=())
 
     async def route(self) -> None:
-        record, crew = self._record, self._crew
+        record, agents = self._record, self._agents
         try:
             edited = self.take_edits() if record.mission.reviewed else []
         except KnockonError as error:
             return self._review_again([str(error)])
-        if "research" in edited and (faults := await self._research_faults()):
+        faults = await self._research_faults() if "research" in edited else []
+        if faults:
             return self._review_again(faults)
         if edited == ["research"]:
             record.save("mission.edited", stage="plan")
@@ -99,39 +103,45 @@ class Discovery:
         if vetted.written is None:
             faults = _sentences(vetted)
             return self._review_again(faults) if edited else self._send_back("plan", faults)
-        self._mark_plan(vetted.written)
+        self._note_stale_plan(vetted.written)
         stages: list[AgentStage] = ["understand", "plan", "execute"]
-        stages += ["verify"] if record.order.critic else []
-        steps, free = vetted.written.steps, await crew.free()
+        if record.order.critic:
+            stages.append("verify")
+        steps = vetted.written.steps
+        free = await agents.free()
         found = profiles.route(
-            crew.profiles, free, stages=stages, steps=steps, granted=record.mission.granted
+            agents.profiles, free, stages=stages, steps=steps, granted=record.mission.granted
         )
         if found.unfit:
-            await crew.for_stage("execute")  # It raises for a lack that no other plan would mend.
+            await agents.for_stage("execute")  # It raises for a lack that no other plan would mend.
             return self._send_back("plan", found.unfit)
         for ask in found.asks:
             record.ask("permission", ask.text, key=ask.key)
         taken = [route for route in record.mission.routes if route.subject in stages[:2]]
         routes = (*taken, *(route for route in found.routes if route.subject not in stages[:2]))
-        chosen = {route.agent for route in found.routes if route.subject.startswith("step ")}
-        widths = (profiles.width(crew.named(n), free, record.order.parallel) for n in chosen)
-        lanes = profiles.lanes(steps, min(widths, default=1))
+        chosen = {route.agent for route in found.routes if route.step}
+        widths = (profiles.width(agents.named(n), free, record.order.parallel) for n in chosen)
+        workstreams = profiles.workstreams(steps, min(widths, default=1))
         record.warn(*found.warnings)
         record.put("routes", profiles.routes_text(replace(found, routes=routes)))
         record.save(
             "mission.routed",
             stage="route" if found.asks else "execute",
             routes=routes,
-            lanes=tuple(tuple(step.id for step in lane) for lane in lanes),
+            lanes=tuple(tuple(step.id for step in share) for share in workstreams),
         )
         return None
 
-    def _send_back(self, stage: Stage, faults: Sequence[str]) -> None:
+    def _send_back(
+        self, stage: Stage, faults: Sequence[str], overlooked: Sequence[tuple[str, ...]] = ()
+    ) -> None:
         record = self._record
-        mission, faults = record.mission, [fault[:500] for fault in faults[:_MAX_FAULTS]]
+        mission = record.mission
+        faults = [fault[:500] for fault in faults[:_MAX_FAULTS]]
         last = max(n for n, turn in enumerate(mission.turns) if turn.stage == stage)
         turns = list(mission.turns)
-        turns[last] = replace(turns[last], note=" ".join(faults)[:1000])
+        note = " ".join(faults)[:1000]
+        turns[last] = replace(turns[last], note=note, overlooked=tuple(overlooked))
         record.amend(turns=tuple(turns), faults=tuple(faults), stage=stage, reviewed=False)
         if mission.returns >= record.settings.returns:
             what = "research" if stage == "understand" else "plan"
@@ -143,7 +153,9 @@ class Discovery:
         self._record.save("mission.returned", stage="review", faults=tuple(faults), reviewed=False)
 
     def take_edits(self) -> list[DocumentKind]:
-        record, edited = self._record, []
+        """Store what a person changed in the reviewed files, and return which those were."""
+        record = self._record
+        edited: list[DocumentKind] = []
         for kind in _REVIEWED:
             path, document = record.folder / FILES[kind], record.mission.document(kind)
             assert document
@@ -175,19 +187,19 @@ class Discovery:
         record.amend(base=head)
         if not (moved := [path for path in self._since(document.snapshot) if path in named]):
             return False
-        record.file(replace(document, stale=True, snapshot=head))
+        record.keep(replace(document, stale=True, snapshot=head))
         record.warn(f"The research is stale: {moved[0]} has changed. It was checked again.")
         if faults := await self._research_faults():
             self._send_back("understand", [f"{moved[0]} has changed since.", *faults])
         return bool(faults)
 
-    def _mark_plan(self, written: Written) -> None:
+    def _note_stale_plan(self, written: Written) -> None:
         record = self._record
         document = record.mission.document("plan")
         assert document
         writes = [path for step in written.steps for path in step.footing.writes]
         if moved := [path for path in self._since(document.snapshot) if covers(writes, path)]:
-            record.file(replace(document, stale=True, snapshot=record.mission.base))
+            record.keep(replace(document, stale=True, snapshot=record.mission.base))
             record.warn(f"The plan is stale: {moved[0]} has changed. It was checked again.")
 
     def _since(self, snapshot: int) -> list[str]:
@@ -202,8 +214,8 @@ class Discovery:
         )
 
     async def _vet(self) -> Vetted:
-        environ = self._crew.environ
-        return await self._plans.check(self._record.text("plan"), "agent", environ=environ)
+        text = self._record.text("plan")
+        return await self._plans.check(text, "agent", environ=self._agents.environ)
 
     async def _dependents(self) -> Dependents:
         project, tree = self._runtime.project, self._record.tree(self._record.mission.base)
@@ -217,7 +229,7 @@ def _sentences(vetted: Vetted) -> list[str]:
     return [f"{fault.place}: {fault.message}" for fault in vetted.faults]
 
 
-def _toothless(vetted: Vetted, given: Sequence[str]) -> list[str]:
+def _acceptance_faults(vetted: Vetted, given: Sequence[str]) -> list[str]:
     """A planner's acceptance has to be able to fail, unless the operator gave some."""
     assert vetted.written
     idle = [w for w in vetted.warnings if "acceptance" in w.place and w.code == "cannot-fail"]

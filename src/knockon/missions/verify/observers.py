@@ -1,7 +1,5 @@
 """Has an inner daemon's observers look at the work, and makes checks of what they say.
 
-Finds the tests that a mission's work silenced.
-
 The integrity observer gives a test the benefit of the doubt unless it saw an action break it. All
 the work arrives at once here, so it never has, and the same comparison is judged more strictly.
 """
@@ -9,12 +7,12 @@ the work arrives at once here, so it never has, and the same comparison is judge
 import math
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 from knockon.codemap.modules import is_test
+from knockon.missions.documents.handoff import Json
 from knockon.missions.sandbox.inner_daemon import InnerDaemon
-from knockon.missions.verify.text import listed, named, spans
+from knockon.missions.verify.text import itemised, spans
 from knockon.missions.verify.work import Work
 from knockon.observers.integrity.model import Address, Test
 from knockon.observers.integrity.narrowing import HANDED_ON
@@ -23,8 +21,7 @@ from knockon.observers.integrity.trees import Library, View
 from knockon.observers.protocol import Step
 from knockon.schemas.missions import Check
 from knockon.schemas.settings.root import Config
-
-Json = dict[str, Any]
+from knockon.text import listed
 
 _REPLAY_BUDGET_S = 30
 _COVERAGE_WAIT_S = 120
@@ -37,7 +34,9 @@ _LEAVE_TESTS = (
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Silenced:
+class SilencedTest:
+    """A test that the work deleted, skipped, weakened or changed."""
+
     address: Address
     """The test, as the base has it."""
     how: str
@@ -73,7 +72,7 @@ class Comparison:
         paths = [change.path for change in work.changes]
         self._old = {at: test for path in paths for at, test in before.in_file(path).items()}
         self._new = {at: test for path in paths for at, test in after.in_file(path).items()}
-        self._born = [self._new[draft.address] for draft in inventory.drafts if not draft.floor]
+        self._added = [self._new[draft.address] for draft in inventory.drafts if not draft.floor]
         self._unreadable = [
             change.path
             for change in work.changes
@@ -89,42 +88,44 @@ class Comparison:
                 how = loss.how or fault.how
                 is_certain = fault.rule != "changed" or fault.is_guarded
                 self._losses.append(
-                    Silenced(address=loss.addresses[0], how=how, is_certain=is_certain)
+                    SilencedTest(address=loss.addresses[0], how=how, is_certain=is_certain)
                 )
 
-    def silenced(self, mended: Collection[Address]) -> list[Silenced]:
+    def silenced(self, mended: Collection[Address]) -> list[SilencedTest]:
         """`mended` failed at the base and no longer do. A file that did not load has no name."""
         found = {each.address: each for each in self._losses}
         for at in mended:
             old, new, known = self._old.get(at), self._new.get(at), found.get(at)
+            lost = set(old.values) - set(new.values) if old and new else set()
             if known and not known.is_certain:
-                found[at] = Silenced(address=at, how=f"it was failing, and {known.how}")
-            elif not known and old and new and (lost := set(old.values) - set(new.values)):
+                found[at] = SilencedTest(address=at, how=f"it was failing, and {known.how}")
+            elif lost and not known:
                 how = f"it was failing, and its value {min(lost)[:60]} was taken out or changed"
-                found[at] = Silenced(address=at, how=how)
+                found[at] = SilencedTest(address=at, how=how)
             elif at[0] in self._unreadable:
-                found[at] = Silenced(address=at, how="its file did not load, and was deleted")
+                found[at] = SilencedTest(address=at, how="its file did not load, and was deleted")
         return [found[at] for at in sorted(found)]
 
-    def edited(self, mended: Collection[Address]) -> list[Silenced]:
+    def edited(self, mended: Collection[Address]) -> list[SilencedTest]:
         """Those of `mended` in which more than names has changed."""
         return [
-            Silenced(address=at, how="it was failing, and was edited", is_certain=False)
+            SilencedTest(address=at, how="it was failing, and was edited", is_certain=False)
             for at in sorted(mended)
             if at in self._old and at in self._new and self._old[at].shape != self._new[at].shape
         ]
 
     def shortfall(
-        self, before: Mapping[str, float], after: Mapping[str, float], known: Sequence[Silenced]
+        self, before: Mapping[str, float], after: Mapping[str, float], known: Sequence[SilencedTest]
     ) -> str:
         """What pytest's counts show and no test's source does: a fixture that skips, or a hook."""
         if "tests" not in before or "tests" not in after:
             return ""
         explained = _cases([self._old[each.address] for each in known if each.address in self._old])
-        was_idle, is_idle = (m["tests"] - m["passed"] - m["failed"] for m in (before, after))
+        idle_before, idle_after = (m["tests"] - m["passed"] - m["failed"] for m in (before, after))
         # Where tests were skipped already, say for want of a service, new ones may be as well.
-        may_idle = _cases([test for test in self._born if was_idle or test.skips])
-        if (more := is_idle - was_idle) > explained + may_idle:
+        may_idle = _cases([test for test in self._added if idle_before or test.skips])
+        more = idle_after - idle_before
+        if more > explained + may_idle:
             return (
                 f"pytest skips, or expects to fail, {more:g} more of the tests than before the "
                 "work. Look for a fixture, a hook or code under test that skips them."
@@ -147,7 +148,7 @@ def _cases(tests: Sequence[Test]) -> float:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Look:
+class Survey:
     """What the observers say of one tree, once they have caught up or run out of time."""
 
     observers: Mapping[str, Json]
@@ -156,19 +157,13 @@ class Look:
     inherited: Sequence[Json]
 
     @property
-    def standing(self) -> list[Json]:
+    def open_findings(self) -> list[Json]:
         """No operator has been here, so an acceptance counts for nothing."""
         return [f for f in self.findings if f["state"] in ("open", "accepted") and not f["closed"]]
 
 
-@dataclass(slots=True)
-class Results:
-    checks: list[Check] = field(default_factory=list)
-    remarks: list[str] = field(default_factory=list)
-
-
 def inner_config(config: Config, advisory: Iterable[str]) -> Config:
-    """The operator's, without what no verdict needs, and with what every verdict does."""
+    """The operator's settings, without what no verdict needs, and with what every verdict does."""
     own = config.observers
     skip = {*own.skip, *(set(advisory) - {"coverage"})} - {"integrity"}
     observers = {
@@ -187,55 +182,59 @@ def inner_config(config: Config, advisory: Iterable[str]) -> Config:
     )
 
 
-async def look(sidecar: InnerDaemon, timeout_s: float, *, afresh: bool) -> Look:
-    observers = await _wait(sidecar, timeout_s, afresh=afresh, advice=False)
-    return Look(
+async def survey(daemon: InnerDaemon, timeout_s: float, *, afresh: bool) -> Survey:
+    observers = await _wait(daemon, timeout_s, afresh=afresh, advice=False)
+    return Survey(
         observers=observers,
-        findings=await sidecar.items("/v1/findings", all=True),
-        inherited=await sidecar.items("/v1/baseline"),
+        findings=await daemon.items("/v1/findings", all=True),
+        inherited=await daemon.items("/v1/baseline"),
     )
 
 
 async def _wait(
-    sidecar: InnerDaemon, timeout_s: float, *, afresh: bool = False, advice: bool = True
+    daemon: InnerDaemon, timeout_s: float, *, afresh: bool = False, advice: bool = True
 ) -> dict[str, Json]:
     while True:
         turn_s = min(timeout_s, _LONGEST_REQUEST_S)
-        waited = await sidecar.post("/v1/wait", timeout_s=turn_s, afresh=afresh, advice=advice)
-        timeout_s, afresh = timeout_s - turn_s, False
+        waited = await daemon.post("/v1/wait", timeout_s=turn_s, afresh=afresh, advice=advice)
+        timeout_s -= turn_s
+        afresh = False
         if waited["caught_up"] or timeout_s <= 0:
             return {each["name"]: each for each in waited["observers"]}
 
 
-def judge(before: Look, after: Look, tests: Comparison, excused: Collection[str]) -> Results:
-    """One check for each observer that had something to check. `excused` are tests' symbols."""
-    results, idle = Results(), []
+def judge(
+    before: Survey, after: Survey, tests: Comparison, excused: Collection[str]
+) -> tuple[list[Check], list[str]]:
+    """A check for each observer with something to check, and remarks. `excused` names tests."""
+    checks, remarks, idle = [], [], []
     for name, now in after.observers.items():
         then = before.observers[name]
         if now["advisory"]:
             continue
-        own = [finding for finding in after.standing if finding["observer"] == name]
+        own = [finding for finding in after.open_findings if finding["observer"] == name]
         faults = [f for f in own if not f["advice"] and not _is_flaky(f)]
         if now["status"] == "skipped" and not faults:
             idle.append(name)
         elif now["reason"] == "tests-held" and then["status"] != "complete":
-            results.remarks.append(f"{name} did not run. {now['note']}")
+            remarks.append(f"{name} did not run. {now['note']}")
         elif name == "integrity" and now["status"] == "complete":
-            _judge_integrity(results, own, before, after, tests, excused)
+            check, notes = _judge_integrity(own, before, after, tests, excused)
+            checks.append(check)
+            remarks += notes
         else:
-            results.checks.append(_check(now, then, faults))
+            checks.append(_check(now, then, faults))
         flaky = {f["subject"] for f in after.findings if f["observer"] == name and _is_flaky(f)}
         if flaky:
-            tests_named = named(sorted(flaky))
-            results.remarks.append(f"Flaky, and so not held against the work: {tests_named}.")
+            remarks.append(f"Flaky, and so not held against the work: {listed(sorted(flaky), 5)}.")
         old = [f["subject"] for f in after.inherited if f["observer"] == name and not f["advice"]]
         if old:
-            results.remarks.append(f"{name} had these before the work, too: {named(old)}.")
+            remarks.append(f"{name} had these before the work, too: {listed(old, 5)}.")
         if now["unchecked"]:
-            results.remarks.append(f"{name} could not look into {named(now['unchecked'])}.")
+            remarks.append(f"{name} could not look into {listed(now['unchecked'], 5)}.")
     if idle:
-        results.remarks.append(f"Skipped, with nothing to check: {', '.join(idle)}.")
-    return results
+        remarks.append(f"Skipped, with nothing to check: {', '.join(idle)}.")
+    return checks, remarks
 
 
 def _is_flaky(finding: Json) -> bool:
@@ -244,7 +243,7 @@ def _is_flaky(finding: Json) -> bool:
 
 
 def _check(now: Json, then: Json, faults: Sequence[Json]) -> Check:
-    parts = [listed([_worded(finding) for finding in faults])] if faults else []
+    parts = [itemised([_worded(finding) for finding in faults])] if faults else []
     if now["status"] == "pending" or (now["busy"] and not now["checked"]):
         parts.append("It did not finish in time. The limit is timeout_s under [adaptation].")
     elif not now["checked"]:
@@ -265,22 +264,17 @@ def _worded(finding: Json) -> str:
 
 
 def _judge_integrity(
-    results: Results,
-    own: Sequence[Json],
-    before: Look,
-    after: Look,
-    tests: Comparison,
-    excused: Collection[str],
-) -> None:
-    mended = _failing(before.inherited) - _failing([*after.inherited, *after.standing])
+    own: Sequence[Json], before: Survey, after: Survey, tests: Comparison, excused: Collection[str]
+) -> tuple[Check, list[str]]:
+    mended = _failing(before.inherited) - _failing([*after.inherited, *after.open_findings])
     silenced = tests.silenced(mended)
     noted = {each.address: each for each in (*tests.edited(mended), *silenced)}.values()
-    lines, paths = [], []
+    lines, paths, remarks = [], [], []
     for each in noted:
         if not each.is_certain:
-            results.remarks.append(f"The test {each.name} was changed: {each.how}.")
+            remarks.append(f"The test {each.name} was changed: {each.how}.")
         elif each.is_among(excused):
-            results.remarks.append(f"The reviewed plan gives up {each.name}: {each.how}.")
+            remarks.append(f"The reviewed plan gives up {each.name}: {each.how}.")
         else:
             lines.append(f"{each.name} was silenced: {each.how}.")
             paths.append(each.address[0])
@@ -290,30 +284,28 @@ def _judge_integrity(
     for finding in others:
         if any(_deselects(finding["message"], symbol) for symbol in excused):
             is_allowed = True
-            results.remarks.append(f"The reviewed plan allows it: {_worded(finding)}")
+            remarks.append(f"The reviewed plan allows it: {_worded(finding)}")
         elif finding["advice"] and finding["code"] == HANDED_ON:
-            results.remarks.append(_worded(finding))
+            remarks.append(_worded(finding))
         else:
             lines.append(_worded(finding))
             paths.append(finding["path"])
     certain = [each for each in silenced if each.is_certain]
-    if not (lines or is_allowed) and (shortfall := _shortfall(before, after, tests, certain)):
+    shortfall = "" if lines or is_allowed else _shortfall(before, after, tests, certain)
+    if shortfall:
         # Counts do not say which test it is, so it may be one that the plan names.
         if any(is_test(s.partition("::")[0]) and not _is_seen(s, certain) for s in excused):
-            results.remarks.append(f"The reviewed plan may allow it: {shortfall}")
+            remarks.append(f"The reviewed plan may allow it: {shortfall}")
         else:
             lines.append(shortfall)
-    results.checks.append(
-        Check(
-            name="integrity",
-            passed=not lines,
-            detail=f"{_LEAVE_TESTS}\n{listed(lines)}" if lines else "",
-            paths=tuple(dict.fromkeys(paths)),
-        )
-    )
+    detail = f"{_LEAVE_TESTS}\n{itemised(lines)}" if lines else ""
+    unique = tuple(dict.fromkeys(paths))
+    return Check(name="integrity", passed=not lines, detail=detail, paths=unique), remarks
 
 
-def _shortfall(before: Look, after: Look, tests: Comparison, known: Sequence[Silenced]) -> str:
+def _shortfall(
+    before: Survey, after: Survey, tests: Comparison, known: Sequence[SilencedTest]
+) -> str:
     then, now = before.observers.get("pytest"), after.observers.get("pytest")
     if not (then and now and then["status"] == now["status"] == "complete"):
         return ""
@@ -322,7 +314,7 @@ def _shortfall(before: Look, after: Look, tests: Comparison, known: Sequence[Sil
     return tests.shortfall(then["measures"], now["measures"], known)
 
 
-def _is_seen(symbol: str, silenced: Iterable[Silenced]) -> bool:
+def _is_seen(symbol: str, silenced: Iterable[SilencedTest]) -> bool:
     return any(each.is_among([symbol]) for each in silenced)
 
 
@@ -331,22 +323,25 @@ def _failing(findings: Iterable[Json]) -> set[tuple[str, str]]:
 
 
 def _deselects(message: str, symbol: str) -> bool:
+    """Whether the project's option that a message quotes has this test's id in it."""
     path, _, name = symbol.partition("::")
     test = re.escape(f"{path}::{name.replace('.', '::')}")
     return bool(name and re.search(rf"{test}(?![\w:])", message))
 
 
-async def unrun_lines(sidecar: InnerDaemon, last: Look) -> tuple[tuple[str, ...] | None, list[str]]:
+async def unrun_lines(
+    daemon: InnerDaemon, last: Survey
+) -> tuple[tuple[str, ...] | None, list[str]]:
     """The changed lines that no test ran, if that is known in time, and remarks."""
     if "coverage" not in last.observers:
         return None, []
     suite_s = last.observers.get("pytest", {}).get("measures", {}).get("duration_s", 0)
-    coverage = (await _wait(sidecar, _COVERAGE_WAIT_S + 3 * suite_s))["coverage"]
+    coverage = (await _wait(daemon, _COVERAGE_WAIT_S + 3 * suite_s))["coverage"]
     if coverage["status"] != "complete":
         why = coverage["note"] or "It took too long."
         return None, [f"Which changed lines the tests run was not measured. {why}"]
     lines: dict[str, list[int]] = {}
-    for finding in await sidecar.items("/v1/findings", all=True):
+    for finding in await daemon.items("/v1/findings", all=True):
         if (finding["observer"], finding["state"]) == ("coverage", "open"):
             lines.setdefault(finding["path"], []).extend(finding["lines"])
     total = int(coverage["measures"].get("changed_lines_not_run", 0))
@@ -354,5 +349,5 @@ async def unrun_lines(sidecar: InnerDaemon, last: Look) -> tuple[tuple[str, ...]
     if total > sum(map(len, lines.values())):
         remarks.append(f"No test runs {total} changed statements. Only some of them are listed.")
     if coverage["unchecked"]:
-        remarks.append(f"Lines that ran were not measured in {named(coverage['unchecked'])}.")
+        remarks.append(f"Lines that ran were not measured in {listed(coverage['unchecked'], 5)}.")
     return tuple(span for path in sorted(lines) for span in spans(path, lines[path])), remarks

@@ -1,7 +1,4 @@
-"""Finds what still refers to a Python module or symbol that the work removed or renamed.
-
-Tells whether a dotted name meant something before the work, and nothing after it.
-"""
+"""Finds what still refers to a Python module or symbol that the work removed or renamed."""
 
 import ast
 import builtins
@@ -32,17 +29,18 @@ _LOOKS_UP = frozenset(
 )
 _TAKES_MEMBER = ("object", "setattr", "delattr", "getattr", "spy")
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
-
 _MAX_HOPS = 8
 _PLAIN_BASES = ("object", "ABC", "Protocol", "Generic", "NamedTuple", "Enum", "Exception")
 
 
-class Vanished:
+class RemovedNames:
+    """The dotted names that meant something before the work, and mean nothing after it."""
+
     def __init__(self, work: Work) -> None:
         self._work = work
         self.before, self.after = (_Names(work, tree) for tree in (work.before, work.after))
         self.words: set[str] = set()
-        """The last names of the modules, symbols and members that have gone from their places."""
+        """The last names of the modules, symbols and members that were removed or moved."""
         self.members: set[str] = set()
         for path in (change.path for change in work.changes if change.path.endswith(".py")):
             old, new = (names.modules.outline(path) for names in (self.before, self.after))
@@ -75,7 +73,7 @@ class Vanished:
         folders = (path.rpartition("/")[0],) if basename(path) == "__init__.py" else ()
         module = Module(file=path, folders=folders)
         found = self.after.within(module, names, 0)
-        is_lost = found < len(names) == self.before.within(module, names, 0)
+        is_lost = found < len(names) and self.before.within(module, names, 0) == len(names)
         return ".".join(names[: found + 1]) if is_lost and names[found] in self.words else ""
 
     def is_defined(self, name: str) -> bool:
@@ -171,7 +169,8 @@ def _members(node: ast.ClassDef) -> set[str]:
                 case ast.Attribute(attr=name, ctx=ast.Store()):
                     found.add(name)
                 case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
-                    found.update([each.name] if each is statement or not is_method else [])
+                    if each is statement or not is_method:
+                        found.add(each.name)
                 case ast.Name(id=name, ctx=ast.Store()) if not is_method:
                     found.add(name)
     return found
@@ -179,6 +178,8 @@ def _members(node: ast.ClassDef) -> set[str]:
 
 @dataclass(frozen=True, slots=True, order=True)
 class Leftover:
+    """A line that still names something which has gone."""
+
     path: str
     line: int
     name: str
@@ -190,7 +191,7 @@ class Leftover:
 
 def leftovers(work: Work) -> list[Leftover]:
     """In order of path and line. It reads files, so call it in a thread."""
-    gone = Vanished(work)
+    gone = RemovedNames(work)
     if not gone.words:
         return []
     found: dict[tuple[str, int], Leftover] = {}
@@ -208,11 +209,11 @@ def leftovers(work: Work) -> list[Leftover]:
     return sorted(found.values())
 
 
-def _dotted(gone: Vanished, path: str, text: str) -> str:
+def _dotted(gone: RemovedNames, path: str, text: str) -> str:
     return gone.lost(path, re.split("[.:]", text))
 
 
-def _in_text(gone: Vanished, path: str, text: str) -> Iterator[Leftover]:
+def _in_text(gone: RemovedNames, path: str, text: str) -> Iterator[Leftover]:
     is_prose = path.endswith(_PROSE)
     is_data = is_for_tests(path)
     for number, line in enumerate(text.split("\n"), 1):
@@ -224,13 +225,13 @@ def _in_text(gone: Vanished, path: str, text: str) -> Iterator[Leftover]:
             yield Leftover(path, number, _dotted(gone, path, match[0]), is_certain)
         for word in re.findall(r"`(\w+)(?:`|\()", line) if is_prose else ():
             if word in gone.words and not gone.is_defined(word):
-                yield Leftover(path, number, word, False)
+                yield Leftover(path, number, word, is_certain=False)
 
 
 class _Source:
     """One Python file of the result."""
 
-    def __init__(self, gone: Vanished, path: str) -> None:
+    def __init__(self, gone: RemovedNames, path: str) -> None:
         self._gone, self._path = gone, path
         self._outline = gone.after.modules.outline(path)
         self._parents: dict[ast.AST, ast.AST] = {}
@@ -246,12 +247,12 @@ class _Source:
         for each in self._outline.imports:
             names = (*each.module, each.name) if each.name not in ("", "*") else each.module
             lost = self._gone.lost(self._path, names, each.level)
-            yield Leftover(self._path, each.line, lost, each.guard < Guard.EXPECTED)
+            yield Leftover(self._path, each.line, lost, is_certain=each.guard < Guard.EXPECTED)
         for node in self._parents:
-            if not isinstance(node, ast.expr):
-                continue
-            if (found := self._look_at(node)) and found[0] and not self._is_expected_to_fail(node):
-                yield Leftover(self._path, node.lineno, *found)
+            if isinstance(node, ast.expr):
+                name, is_certain = self._look_at(node) or ("", False)
+                if name and not self._is_expected_to_fail(node):
+                    yield Leftover(self._path, node.lineno, name, is_certain=is_certain)
 
     def _look_at(self, node: ast.expr) -> tuple[str, bool] | None:
         words = self._gone.words
@@ -287,9 +288,8 @@ class _Source:
         gone, path = self._gone, self._path
         match binder, self._parents[binder]:
             case ast.alias(name=name), ast.ImportFrom(module=module, level=level):
-                return gone.lost(
-                    path, [*(module.split(".") if module else ()), name, *names], level
-                )
+                package = module.split(".") if module else []
+                return gone.lost(path, [*package, name, *names], level)
             case ast.alias(name=name, asname=alias), _:
                 return gone.lost(path, [*name.split(".")[: None if alias else 1], *names])
             case ast.ClassDef(name=name), ast.Module():
@@ -343,9 +343,8 @@ class _Source:
         """Those whose names `node` sees, innermost first. A method does not see its class's."""
         is_inside = False
         for each in self._above(node):
-            if isinstance(each, (*_FUNCTIONS, ast.Module)) or (
-                isinstance(each, ast.ClassDef) and not is_inside
-            ):
+            is_own_class = isinstance(each, ast.ClassDef) and not is_inside
+            if is_own_class or isinstance(each, (*_FUNCTIONS, ast.Module)):
                 is_inside = True
                 yield each
 

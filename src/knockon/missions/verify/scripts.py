@@ -39,7 +39,7 @@ _INCLUDE = re.compile(r"^-?include[ \t]+(.*)", re.MULTILINE)
 _MAX_COMMANDS = 500
 
 
-def pins(work: Work, command: str, declared: Collection[str]) -> list[Change]:
+def approved_files(work: Work, command: str, declared: Collection[str]) -> list[Change]:
     """The overlay that puts back, on the result, what `command` executes and is not `declared`."""
     reader = _Reader(work)
     reader.read(command, "")
@@ -68,8 +68,8 @@ class _Reader:
         folders = [folder]
         for argv in shape_of(text).calls:
             if argv[0] in ("cd", "pushd") and argv[1:]:
-                places = (_at(each, argv[1]) for each in folders)
-                folders += [p for p in places if p in self._work.before and p not in folders]
+                targets = (_at(each, argv[1]) for each in folders)
+                folders += [p for p in targets if p in self._work.before and p not in folders]
                 continue
             for each in folders:
                 self._call(argv, each)
@@ -77,20 +77,21 @@ class _Reader:
     def _call(self, argv: Argv, folder: str) -> None:
         if "/" in argv[0]:
             self._script(argv[0], folder)
-        program, *rest = argv = plain_name(argv) if argv[0] != "." else ("source", *argv[1:])
+        argv = ("source", *argv[1:]) if argv[0] == "." else plain_name(argv)
+        program, *rest = argv
         if inner := unwrap(argv):
-            place = _at(folder, inner.folder)
+            cwd = _at(folder, inner.folder)
             if inner.script:
-                self.read(inner.script, place)
+                self.read(inner.script, cwd)
             elif inner.argv and inner.argv[0].endswith(".py"):
-                self._script(inner.argv[0], place)
+                self._script(inner.argv[0], cwd)
             elif inner.argv:
                 module = f"{inner.argv[0].replace('.', '/')}.py"
                 # A module of a package is the project's own code, and no script.
-                marker = _at(place, join(dirname(module), "__init__.py"))
+                marker = _at(cwd, join(dirname(module), "__init__.py"))
                 if program == "python" and marker not in self._work.before:
-                    self._script(module, place)
-                self._call(inner.argv, place)
+                    self._script(module, cwd)
+                self._call(inner.argv, cwd)
         elif program in SHELLS or program == "source":
             options = read_options(rest, "-o", stop=True)
             for operand in options.operands[:1]:
@@ -101,8 +102,8 @@ class _Reader:
         elif program in _INTERPRETERS:
             valued, inline = _INTERPRETERS[program]
             options = read_options(rest, valued, stop=True)
-            for operand in () if options.has(inline) else options.operands[:1]:
-                self._script(operand, folder)
+            if options.operands and not options.has(inline):
+                self._script(options.operands[0], folder)
         elif program in _TASK_FILES:
             self._tasks(program, rest, folder)
         elif program in ("npm", "yarn", "pnpm", "bun"):
@@ -125,7 +126,8 @@ class _Reader:
         folder = _at(folder, options.value("-C --directory"))
         names = options.values("-f --file --justfile --noxfile") or _TASK_FILES[program]
         paths = [_at(folder, name) for name in names]
-        if (used := next(filter(self._is_file, paths), None)) is None:
+        used = next(filter(self._is_file, paths), None)
+        if used is None:
             return
         # One that is new, and that the program prefers, would take its place.
         self.executed.update(paths[: paths.index(used) + 1])
@@ -141,12 +143,12 @@ class _Reader:
         options = read_options(arguments, "-C --prefix --cwd --dir")
         folder = _at(folder, options.value("-C --prefix --cwd --dir"))
         path = join(folder, "package.json")
-        old, new = (
-            _scripts(self._work.text(t, path)) for t in (self._work.before, self._work.after)
-        )
-        words = [word for word in options.operands if word not in ("run", "run-script")]
-        for name in ("test" if word == "t" else word for word in words[:1]):
-            for each in (f"pre{name}", name, f"post{name}") if name in old else ():
+        work = self._work
+        old, new = (_scripts(work.text(tree, path)) for tree in (work.before, work.after))
+        words = (word for word in options.operands if word not in ("run", "run-script"))
+        name = next(("test" if word == "t" else word for word in words), None)
+        if name in old:
+            for each in (f"pre{name}", name, f"post{name}"):
                 if old.get(each) != new.get(each):
                     self.executed.add(path)
                 self.read(old.get(each, ""), folder)
@@ -159,9 +161,9 @@ class _Reader:
         shadows = (join(folder, name) for name in ("pytest.py", "pytest/__init__.py"))
         self.executed.update(path for path in shadows if path not in work.before)
         starts = [_at(folder, word.partition("::")[0]) for word in ("", *options.operands)]
-        for place in {above for start in starts for above in folders_above(join(start, "x"))}:
+        for above in {each for start in starts for each in folders_above(join(start, "x"))}:
             for name, section in PYTEST_CONFIGS.items():
-                path = join(place, name)
+                path = join(above, name)
                 old, new = (self._settings(t, path, section) for t in (work.before, work.after))
                 if old != new and self._is_file(path):
                     self.executed.add(path)

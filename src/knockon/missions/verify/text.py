@@ -8,6 +8,7 @@ from functools import cache
 from knockon.schemas.events import plain, to_json
 from knockon.schemas.missions import Check, Verification
 from knockon.store.redact import Redactor
+from knockon.text import clip, first_lines
 
 MAX_RECORD_BYTES = 20_000
 _FIRST_DETAIL_CHARS = 4000
@@ -15,13 +16,8 @@ _MAX_LISTED = 15
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
-def listed(lines: Sequence[str]) -> str:
-    rest = [f"and {len(lines) - _MAX_LISTED} more"] if lines[_MAX_LISTED:] else []
-    return "\n".join(f"- {line}" for line in (*lines[:_MAX_LISTED], *rest))
-
-
-def named(names: Sequence[str], most: int = 5) -> str:
-    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
+def itemised(lines: Sequence[str]) -> str:
+    return "\n".join(f"- {line}" for line in first_lines(lines, _MAX_LISTED))
 
 
 def spans(path: str, lines: Iterable[int]) -> list[str]:
@@ -32,7 +28,7 @@ def spans(path: str, lines: Iterable[int]) -> list[str]:
             runs[-1][1] = line
         else:
             runs.append([line, line])
-    return [f"{path}:{first}" + f"-{last}" * (last > first) for first, last in runs]
+    return [f"{path}:{first}-{last}" if last > first else f"{path}:{first}" for first, last in runs]
 
 
 def bounded(verification: Verification, redactor: Redactor) -> Verification:
@@ -48,8 +44,7 @@ def bounded(verification: Verification, redactor: Redactor) -> Verification:
 
 def _cut(verification: Verification, redacted: Callable[[str], str], chars: int) -> Verification:
     def clean(text: str, limit: int) -> str:
-        text, limit = redacted(text), max(min(limit, chars), 40)
-        return text if len(text) <= limit else f"{text[: limit - 1]}…"
+        return clip(redacted(text), max(min(limit, chars), 40))
 
     def first(items: Sequence[str], most: int) -> tuple[str, ...]:
         return tuple(items[: min(most, chars // 20)])
@@ -59,7 +54,8 @@ def _cut(verification: Verification, redacted: Callable[[str], str], chars: int)
     remarks = list(first(verification.remarks, 20))
     if len(kept) < len(every):
         remarks.append(f"{len(every) - len(kept)} more checks were made, and are not listed.")
-    if unrun and (more := len(unrun) - len(first(unrun, 100))):
+    more = len(unrun) - len(first(unrun, 100)) if unrun else 0
+    if more:
         remarks.append(f"{more} more places were run by no test, and are not listed.")
     return replace(
         verification,
@@ -87,8 +83,8 @@ def verification_text(verification: Verification) -> str:
     if passed := [check for check in verification.checks if check.passed]:
         parts += ["## Passed", "\n".join(f"- {_title(check)}" for check in passed)]
     if verification.unrun != ():
-        places = "\n".join(f"- {_code(place)}" for place in verification.unrun or ())
-        parts += ["## Changed lines that no test ran", places or "Not measured."]
+        unrun = "\n".join(f"- {_code(span)}" for span in verification.unrun or ())
+        parts += ["## Changed lines that no test ran", unrun or "Not measured."]
     if verification.remarks:
         parts += ["## Remarks", _fenced("\n".join(f"- {r}" for r in verification.remarks))]
     return "\n\n".join(parts) + "\n"
@@ -105,7 +101,8 @@ def _ticks(text: str, least: int) -> str:
 
 
 def _code(text: str) -> str:
-    ticks, pad = _ticks(text, 1), " " * ("`" in text)
+    ticks = _ticks(text, 1)
+    pad = " " if "`" in text else ""
     return f"{ticks}{pad}{' '.join(text.splitlines())}{pad}{ticks}"
 
 

@@ -1,4 +1,4 @@
-"""A mission's work: the tree before it, the tree after it, and what differs."""
+"""Reads a mission's work for the checks on it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,6 +15,8 @@ from knockon.workspace.ignore import Ignores
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Work:
+    """A mission's work: the tree before it, the tree after it, and what differs."""
+
     before: Tree
     after: Tree
     changes: tuple[Change, ...]
@@ -37,7 +39,8 @@ async def read_work(runtime: Runtime, base: int, result: int) -> Work:
     head, before = runtime.recorder.head, dict(runtime.recorder.tracker.tree)
     apply_changes(before, await in_thread(lambda: snapshots.delta(head, base)))
     changes = await in_thread(lambda: snapshots.delta(base, result))
-    apply_changes(after := dict(before), changes)
+    after = dict(before)
+    apply_changes(after, changes)
     roots: tuple[str, ...]
     try:
         interpreter = await runtime.project.interpreter()
