@@ -39,6 +39,12 @@ def test_an_edit_is_placed_in_its_function_even_if_the_file_no_longer_parses(edi
     assert edit("def total", "def gross").removed == ("total",)
 
 
+def test_an_edit_after_an_unindented_line_of_a_string_is_still_in_its_function(edit):
+    query = "self.query('''\nSELECT 1\n''')\n        amount = max(prices)"
+
+    assert edit("amount = sum(prices)", query).symbols == ("Cart.total",)
+
+
 def test_comments_and_docstrings_are_inert_and_code_is_not(edit):
     assert edit("them up", "all").inert
     assert edit("        amount =", "        # Cents.\n        amount =").inert

@@ -3,6 +3,7 @@ import hashlib
 import pytest
 
 from knockon.codemap.codemap import CodeMap
+from knockon.codemap.imports import Edge
 from knockon.schemas.tree import Entry
 
 CART = """\
@@ -95,6 +96,23 @@ def test_direct_imports_include_packages_submodules_and_modules_named_in_strings
     assert graph(files).imports("a.py") == {"src/shop/__init__.py", "src/shop/tax.py", "plugin.py"}
     assert graph(files).imports("src/shop/tax.py") == {"src/shop/__init__.py", "src/shop/cart.py"}
     assert graph(files).imports("gone.py") == set()
+
+
+def test_an_edge_says_how_soon_a_file_is_imported_and_on_which_line():
+    source = (
+        "def load():\n    import early, late\nimport early\nif TYPE_CHECKING:\n    import hints\n"
+    )
+    found = graph({"a.py": source, "early.py": "", "late.py": "", "hints.py": ""})
+
+    assert found.edges("a.py") == {
+        "early.py": Edge("eager", 3),
+        "late.py": Edge("lazy", 2),
+        "hints.py": Edge("typing", 5),
+    }
+
+
+def test_a_file_that_does_not_parse_keeps_its_edges():
+    assert graph({"a.py": "import b\ndef f(:", "b.py": ""}).edges("a.py").keys() == {"b.py"}
 
 
 def test_a_test_reaches_files_by_the_shortest_chain_and_through_conftests():

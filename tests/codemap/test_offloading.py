@@ -11,8 +11,7 @@ from knockon.observers.structure.functions import read_facts
 
 
 @pytest.fixture
-def off_the_loop(monkeypatch):
-    monkeypatch.setattr(offloading, "WORTH_A_PROCESS_S", 0)
+def off_the_loop():
     with ThreadPoolExecutor(1) as pool:
         yield lambda *call: pool.submit(*call).result()
 
@@ -24,7 +23,7 @@ def test_a_little_work_starts_no_process():
 
 def test_the_other_process_reads_a_file_just_as_this_one_does(off_the_loop):
     source = Path(scanner.__file__).read_bytes()
-    codemap = CodeMap(lambda blob: source)
+    codemap = CodeMap(lambda blob: source, offloading.Offloader(after_s=0))
 
     assert off_the_loop(codemap.offload, os.getpid) != os.getpid()
     assert off_the_loop(codemap.outline, "blob") == scanner.scan(source)
@@ -33,11 +32,11 @@ def test_the_other_process_reads_a_file_just_as_this_one_does(off_the_loop):
 
 def test_an_error_over_there_is_raised_here(off_the_loop):
     with pytest.raises(ValueError, match="invalid literal"):
-        off_the_loop(offloading.Offloader().run, int, "one")
+        off_the_loop(offloading.Offloader(after_s=0).run, int, "one")
 
 
 def test_no_answer_is_lost_with_the_other_process(off_the_loop):
-    run = offloading.Offloader().run
+    run = offloading.Offloader(after_s=0).run
     first = off_the_loop(run, os.getpid)
     assert first != os.getpid()
 

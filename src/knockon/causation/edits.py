@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from knockon.codemap.indentation import HEADER, scopes_of
 from knockon.schemas.observations import fingerprint
 from knockon.schemas.tree import Change, Entry
 from knockon.text import as_text
@@ -20,7 +21,6 @@ from knockon.workspace.diff.unified import changed_lines
 Verb: TypeAlias = Literal["added", "changed", "deleted"]
 
 _WORD = re.compile(r"[^\W\d]\w{2,}")
-_DEFINITION = re.compile(r"\s*(?:async\s+def|def|class)\s+(\w+)")
 _ASSIGNMENT = re.compile(r"(\w+)\s*(?::[^=]+)?=")
 _DOCSTRING = re.compile(r'(?:\A|:[ \t\r]*\n)[ \t]*([rR]?"""(?s:.*?)""")')
 # A name after a dot or `def`, or inside quotes, is no variable's, so each is one token with them.
@@ -37,6 +37,8 @@ def words(text: str) -> frozenset[str]:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Edit:
+    """One change to one file, summed up."""
+
     path: str
     verb: Verb
     before: Entry | None = None
@@ -57,14 +59,14 @@ class Edit:
 
     def rewrites(self, earlier: "Edit") -> bool:
         """Whether it changed, or put back, lines that an earlier edit to the same file touched."""
-        overlap = self.erased & earlier.written or self.written & earlier.erased
+        overlap = (self.erased & earlier.written) | (self.written & earlier.erased)
         return bool(overlap) or self.after == earlier.before
 
 
 def read_edit(change: Change, blobs: Readable) -> Edit:
-    verb: Verb = (
-        "changed" if change.before and change.after else "added" if change.after else "deleted"
-    )
+    verb: Verb = "added" if change.after else "deleted"
+    if change.before and change.after:
+        verb = "changed"
     try:
         before, after = _lines(change.before, blobs), _lines(change.after, blobs)
         hunks = changed_lines(change, blobs) if before and after else ()
@@ -75,7 +77,8 @@ def read_edit(change: Change, blobs: Readable) -> Edit:
         come = [line - 1 for hunk in hunks for line in hunk.after if line <= len(after)]
     else:
         gone, come = list(range(len(before))), list(range(len(after)))
-    old, new = ([text[n] for n in ns[:_MAX_LINES]] for text, ns in ((before, gone), (after, come)))
+    old = [before[number] for number in gone[:_MAX_LINES]]
+    new = [after[number] for number in come[:_MAX_LINES]]
     symbols: list[str] = []
     removed: list[str] = []
     is_python = change.path.endswith((".py", ".pyi"))
@@ -83,7 +86,7 @@ def read_edit(change: Change, blobs: Readable) -> Edit:
         for text, numbers in ((before, gone), (after, come)):
             prose = _docstring_lines(text) if numbers else set()
             code = [n for n in numbers if n not in prose and _is_code(text[n])]
-            symbols += (_enclosing(text, number) for number in code[:_MAX_PLACED_LINES])
+            symbols += scopes_of(text, code[:_MAX_PLACED_LINES])
         kept = set(_defined(new))
         removed = [name for name in _defined(old) if name not in kept]
     return Edit(
@@ -137,23 +140,5 @@ def _only_renames(old: Sequence[str], new: Sequence[str], before: Sequence[str])
 
 
 def _defined(lines: Sequence[str]) -> list[str]:
-    found = (_DEFINITION.match(line) or _ASSIGNMENT.match(line) for line in lines)
-    return [match[1] for match in found if match]
-
-
-def _enclosing(lines: Sequence[str], number: int) -> str:
-    names: list[str] = []
-    depth = len(lines[number]) + 1
-    for position in range(number, -1, -1):
-        line = lines[position]
-        text = line.lstrip()
-        indent = len(line) - len(text)
-        # A closing bracket lines up with the `def` whose signature it ends.
-        if indent >= depth or text[:1] in ("", "#", ")", "]", "}"):
-            continue
-        if match := _DEFINITION.match(line):
-            names.append(match[1])
-        depth = indent
-        if not depth:
-            break
-    return ".".join(reversed(names))
+    found = (HEADER.match(line) or _ASSIGNMENT.match(line) for line in lines)
+    return [match.groups()[-1] for match in found if match]

@@ -7,7 +7,7 @@ from functools import lru_cache
 from knockon.codemap.imports import ImportGraph
 from knockon.codemap.modules import Modules
 from knockon.codemap.offloading import Offloader
-from knockon.codemap.outline import Outline, shared
+from knockon.codemap.outline import Outline
 from knockon.codemap.scanner import scan
 from knockon.schemas.tree import Tree
 from knockon.threads import give_way
@@ -17,11 +17,11 @@ _LOCKS = 64
 
 
 class CodeMap:
-    """Safe to use from several threads. Whatever `read_blob` raises is passed on."""
+    """A cache of outlines that any thread may use. What `read_blob` raises is passed on."""
 
-    def __init__(self, read_blob: Callable[[str], bytes]) -> None:
+    def __init__(self, read_blob: Callable[[str], bytes], offloader: Offloader | None = None):
         self._read_blob = read_blob
-        self.offload = Offloader().run
+        self.offload = (offloader or Offloader()).run
         self._outline = lru_cache(MAX_OUTLINES)(self._scan)
         self._scanning = [threading.Lock() for _ in range(_LOCKS)]
 
@@ -40,4 +40,4 @@ class CodeMap:
         return ImportGraph(Modules(tree, roots, self.outline))
 
     def _scan(self, blob: str) -> Outline:
-        return shared(self.offload(scan, self._read_blob(blob)))
+        return self.offload(scan, self._read_blob(blob))

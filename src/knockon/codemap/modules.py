@@ -16,6 +16,8 @@ OPAQUE_SUFFIXES = (".pyi", ".so", ".pyd", ".pyx", ".pyc")
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Module:
+    """A module or package in the tree."""
+
     file: str = ""
     """Its source. A namespace package has none."""
     folders: tuple[str, ...] = ()
@@ -44,7 +46,7 @@ def folders_above(path: str) -> Iterator[str]:
 
 
 class Modules:
-    """`tree` must not change while this is in use.
+    """The modules of one tree, which must not change while this is in use.
 
     How a file will be run is not known, so an import may have several meanings.
     """
@@ -86,7 +88,8 @@ class Modules:
     def top_level(self, bases: tuple[str, ...], name: str) -> tuple[Module, ...]:
         if (bases, name) not in self._tops:
             stems = [join(base, name) for base in bases]
-            stems += [self._aliases[name]] if name in self._aliases else []
+            if name in self._aliases:
+                stems.append(self._aliases[name])
             self._tops[bases, name] = self._among(stems)
         return self._tops[bases, name]
 
@@ -116,7 +119,8 @@ class Modules:
             for folder in folders_above(path):
                 if not self.is_package(folder):
                     bases.append(folder)
-                    if (source := join(folder, "src")) in self.tree and not self.is_package(source):
+                    source = join(folder, "src")
+                    if source in self.tree and not self.is_package(source):
                         bases.append(source)
                 elif self.is_script_folder(folder):
                     bases.append(folder)
@@ -177,10 +181,8 @@ class Modules:
                 if wanted.module[0] not in sys.stdlib_module_names
                 and wanted.module[0] not in folder.split("/")
             )
-            self._script_folders[folder] = any(
-                (module := self._at(join(folder, name))) and module.file != path
-                for path, name in names
-            )
+            found = ((path, self._at(join(folder, name))) for path, name in names)
+            self._script_folders[folder] = any(each and each.file != path for path, each in found)
         return self._script_folders[folder]
 
     def _package(self, folder: str) -> Module:
@@ -202,15 +204,16 @@ class Modules:
     def _at(self, stem: str) -> Module | None:
         if stem not in self._found:
             entry = self.tree.get(stem)
+            module = self._file(stem)
             if self._file(join(stem, "__init__")):
-                self._found[stem] = self._package(stem)
-            elif (module := self._file(stem)) or entry is None or entry.kind == "file":
-                self._found[stem] = module
-            else:
-                self._found[stem] = Module(folders=(stem,), opaque=entry.kind != "folder")
+                module = self._package(stem)
+            elif entry and entry.kind != "file" and not module:
+                module = Module(folders=(stem,), opaque=entry.kind != "folder")
+            self._found[stem] = module
         return self._found[stem]
 
     def _file(self, stem: str) -> Module | None:
-        if (entry := self.tree.get(f"{stem}.py")) and entry.kind != "folder":
+        entry = self.tree.get(f"{stem}.py")
+        if entry and entry.kind != "folder":
             return Module(file=f"{stem}.py", opaque=entry.kind != "file")
         return Module(file=self._opaque[stem], opaque=True) if stem in self._opaque else None

@@ -20,14 +20,17 @@ from knockon.threads import give_way
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
 
-WORTH_A_PROCESS_S = 0.3
 _IDLE_S = 3
 
 
 class Offloader:
-    """Any thread may use it. The process ends once it is idle, or when we do."""
+    """Runs functions here until they have taken `after_s`, and then in a second process.
 
-    def __init__(self) -> None:
+    Any thread may use it. The process ends once it is idle, or when we do.
+    """
+
+    def __init__(self, after_s: float = 0.3) -> None:
+        self._after_s = after_s
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
         self._spent_s = self._last_call = 0.0
@@ -39,7 +42,7 @@ class Offloader:
         try:
             # The loop's own thread must not queue behind another's large file.
             is_loop = threading.current_thread() is threading.main_thread()
-            if self._spent_s >= WORTH_A_PROCESS_S and not is_loop:
+            if self._spent_s >= self._after_s and not is_loop:
                 answer = self._ask((function, arguments))
                 give_way()
                 if answer:
@@ -64,7 +67,8 @@ class Offloader:
             except (OSError, EOFError, ValueError, pickle.PickleError):
                 if self._process:
                     self._process.kill()
-                self._process, self._spent_s = None, 0
+                self._process = None
+                self._spent_s = 0
                 return ()
 
     def _start(self) -> "subprocess.Popen[bytes]":

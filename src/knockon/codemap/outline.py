@@ -1,15 +1,11 @@
-"""What one Python file defines and imports.
+"""What one Python file defines and imports."""
 
-Lets a project's outlines share the names and paths that they all repeat.
-"""
-
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import IntEnum
-from functools import lru_cache
-from sys import intern
-from typing import Any
+from typing import Literal, TypeAlias
 
-_NONE: frozenset[Any] = frozenset()
+Timing: TypeAlias = Literal["eager", "lazy", "typing"]
+"""When an import runs: as its module loads, later, or never. They sort in that order."""
 
 
 class Guard(IntEnum):
@@ -24,12 +20,14 @@ class Guard(IntEnum):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Symbol:
+    """A definition, and the lines that it covers."""
+
     name: str
     """Dotted from the module's top level: `Cart.total`."""
     first_line: int
     last_line: int
     digest: str
-    """Fingerprint of its source, decorators included, wherever in the file it stands."""
+    """Fingerprint of its source, decorators included, whatever its position in the file."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -46,6 +44,7 @@ class Import:
     line: int
     statement_line: int
     guard: Guard = Guard.NONE
+    timing: Timing = "eager"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -59,8 +58,12 @@ class Use:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Outline:
+    """One file's definitions and imports, and how far they tell the whole story."""
+
     parsed: bool
-    """If not, nothing is known about the file, and every other field is empty."""
+    """If not, every other field but `salvaged` is empty."""
+    salvaged: tuple[Import, ...] = ()
+    """The unindented imports of a file that does not parse. Their line numbers mean nothing."""
     symbols: tuple[Symbol, ...] = ()
     """Functions, classes and methods, and assignments at the top level, in source order."""
     imports: tuple[Import, ...] = ()
@@ -88,35 +91,5 @@ class Outline:
         return next(inward, "")
 
     def symbol(self, name: str) -> Symbol | None:
-        """The last definition of `name`, which is the one that stands after any overloads."""
+        """The last definition of `name`, which is the one that counts after any overloads."""
         return next((symbol for symbol in reversed(self.symbols) if symbol.name == name), None)
-
-
-def shared(outline: Outline) -> Outline:
-    """An equal outline that takes less memory."""
-    imports = {each: _import(each) for each in outline.imports}
-    return replace(
-        outline,
-        imports=tuple(imports[each] for each in outline.imports),
-        uses=tuple(
-            Use(
-                origin=imports.get(use.origin, use.origin),
-                attributes=_dotted(use.attributes),
-                line=use.line,
-            )
-            for use in outline.uses
-        ),
-        names=frozenset(map(intern, outline.names)) or _NONE,
-        plants=outline.plants or _NONE,
-    )
-
-
-def _import(found: Import) -> Import:
-    return replace(
-        found, module=_dotted(found.module), name=intern(found.name), binds=intern(found.binds)
-    )
-
-
-@lru_cache(4096)
-def _dotted(parts: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(map(intern, parts))

@@ -77,7 +77,8 @@ def _end_of(opening: re.Match[str], text: str) -> int:
         if interpolates and pair[0] == "{":
             position = position + 2 if pair == "{{" else _end_of_brackets(text, position)
         else:
-            position += 2 if pair[0] == "\\" and not (interpolates and pair == "\\{") else 1
+            is_escape = pair[0] == "\\" and not (interpolates and pair == "\\{")
+            position += 2 if is_escape else 1
     return position + len(quote)
 
 
@@ -85,7 +86,8 @@ def _end_of_brackets(text: str, position: int) -> int:
     depth = 0
     while position < len(text):
         # In a format specification, `#` is a flag.
-        if text[position] != "#" and (opening := _OPENING.match(text, position)):
+        opening = _OPENING.match(text, position)
+        if opening and text[position] != "#":
             position = _end_of(opening, text)
             continue
         depth += (text[position] in "([{") - (text[position] in ")]}")

@@ -1,8 +1,7 @@
-"""Draws a file's outline in one pass over its syntax tree.
+"""Makes a file's outline from its syntax tree.
 
-Recognises code that is prepared for a module or a name to be missing.
-
-Notices the ways in which a file steps outside plain definitions and imports.
+Besides definitions and imports, it notes when each import runs, whether the code is prepared for it
+to fail, and whatever makes names or modules that the source does not show.
 """
 
 import ast
@@ -12,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from textwrap import dedent
 
-from knockon.codemap.outline import Guard, Import, Outline, Symbol, Use
+from knockon.codemap.outline import Guard, Import, Outline, Symbol, Timing, Use
 from knockon.codemap.parsing import decode, parse
 from knockon.schemas.observations import fingerprint
 
@@ -20,7 +19,8 @@ MAX_SOURCE_BYTES = 4 * 2**20
 
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 _LEAVES = (ast.Constant, ast.expr_context, ast.operator, ast.cmpop, ast.boolop, ast.unaryop)
-
+_BLOCK_PARTS = (ast.stmt, ast.ExceptHandler, ast.match_case)
+_IMPORT = re.compile(r"^(?:from[ \t]+[\w.]+[ \t]+)?import\b[ \t]*(?:\([^()]*\)|.*)", re.M)
 _FAILURES = frozenset(
     {"ImportError", "ModuleNotFoundError", "AttributeError", "Exception", "BaseException"}
 )
@@ -29,21 +29,28 @@ _ENVIRONMENT = re.compile(
     r"|^_*(?i:(is_?)?(py\d+|win(32)?$|mac$|osx$))|^_*(HAS|HAVE)_|_AVAILABLE$"
     r"|^(MYPY|find_spec|hasattr|os\.name)$"
 )
-
 _MUTATORS = frozenset({"insert", "append", "extend", "update", "setdefault", "__setitem__"})
 _SEARCH_LISTS = ("path", "meta_path", "path_hooks")
 
 
 def scan(content: bytes) -> Outline:
-    if len(content) > MAX_SOURCE_BYTES or (module := parse(text := decode(content))) is None:
+    if len(content) > MAX_SOURCE_BYTES:
         return Outline(parsed=False)
-    return _Scanner(text).outline(module)
+    text = decode(content)
+    if module := parse(text):
+        return _Scanner(text, module).outline()
+    imports = "\n".join(filter(parse, _IMPORT.findall(text)))
+    module = parse(imports)
+    salvaged = _Scanner(imports, module).outline().imports if module else ()
+    return Outline(parsed=False, salvaged=salvaged)
 
 
 class _Scanner:
-    """Keeps its own stack, since generated code nests deeper than Python recurses."""
+    """One pass over a file. It has its own stack, for generated code nests very deeply."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, module: ast.Module) -> None:
+        self._module = module
+        self._timings = _import_timings(module)
         self._lines = text.split("\n")
         self._pending: list[tuple[ast.AST, str, Guard]] = []
         self._symbols: list[Symbol] = []
@@ -53,34 +60,34 @@ class _Scanner:
         self._writes: list[tuple[str, tuple[str, ...]]] = []
         self._names: set[str] = set()
         self._rebound: set[str] = set()
-        self._tricks = Tricks()
+        self._dynamism = _Dynamism()
         self._script = text.startswith("#!")
         self._lazy_annotations = False
 
-    def outline(self, module: ast.Module) -> Outline:
-        self._block(module.body, "", Guard.NONE)
+    def outline(self) -> Outline:
+        self._block(self._module.body, "", Guard.NONE)
         while self._pending:
             self._visit(*self._pending.pop())
-        tricks = self._tricks
-        imports = sorted([*self._imports, *tricks.imports], key=lambda each: each.line)
+        dynamism = self._dynamism
+        imports = sorted([*self._imports, *dynamism.imports], key=lambda each: each.line)
         bound = self._names | {each.binds for each in imports}
-        served = served_names(module)
+        served = _served_names(self._module)
         return Outline(
             parsed=True,
             symbols=tuple(sorted(self._symbols, key=lambda s: (s.first_line, -s.last_line))),
             imports=tuple(
                 replace(each, guard=Guard.EXPECTED)
-                if not each.level and each.module[0] in tricks.optional
+                if not each.level and each.module[0] in dynamism.optional
                 else each
                 for each in imports
             ),
             uses=tuple(sorted(self._uses(), key=lambda use: (use.line, use.attributes))),
             names=frozenset(self._names).union(served or ()),
-            exports=tricks.exports(),
+            exports=dynamism.exports(),
             plants=frozenset(self._plants()),
-            dynamic=tricks.dynamic or ("__getattr__" in bound and served is None),
-            edits_path=tricks.edits_path,
-            edits_modules=tricks.edits_modules or "__path__" in bound,
+            dynamic=dynamism.dynamic or ("__getattr__" in bound and served is None),
+            edits_path=dynamism.edits_path,
+            edits_modules=dynamism.edits_modules or "__path__" in bound,
             script=self._script and not any(each.level for each in imports),
             own_environment="# /// script" in self._lines,
         )
@@ -89,7 +96,7 @@ class _Scanner:
         queued = []
         for statement in body:
             queued.append((statement, scope, guard))
-            guard = max(guard, after(statement))
+            guard = max(guard, _guard_after(statement))
         self._pending.extend(reversed(queued))
 
     def _push(self, nodes: Iterable[ast.AST | None], scope: str, guard: Guard) -> None:
@@ -109,18 +116,18 @@ class _Scanner:
     def _part(self, node: ast.AST, scope: str, guard: Guard) -> None:
         match node:
             case ast.Call():
-                self._tricks.call(node, top=not scope)
+                self._dynamism.call(node, top=not scope)
                 if last_name(node.func) == "setattr" and len(node.args) > 1:
                     self._set_attribute(node.args[0], node.args[1])
             case ast.Subscript():
-                self._tricks.subscript(node)
+                self._dynamism.subscript(node)
             case ast.arg():
                 self._rebound.add(node.arg)
-                guard = self._of_annotation(guard)
+                guard = self._annotation_guard(guard)
             case ast.IfExp():
-                guard = max(guard, of_condition(node.test))
+                guard = max(guard, _condition_guard(node.test))
             case ast.BoolOp():
-                guard = max(guard, of_condition(node.values[0]))
+                guard = max(guard, _condition_guard(node.values[0]))
             case ast.MatchAs(name=str(n)) | ast.MatchStar(name=str(n)):
                 self._bind(n, scope)
             case ast.MatchMapping(rest=str(n)) | ast.ExceptHandler(name=str(n)):
@@ -134,18 +141,18 @@ class _Scanner:
             case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
                 self._definition(node, scope, guard)
             case ast.If():
-                self._script |= is_main_check(node.test)
-                inner = max(guard, of_condition(node.test))
+                self._script |= _tests_for_main(node.test)
+                inner = max(guard, _condition_guard(node.test))
                 self._push([node.test], scope, guard)
                 self._block(node.body, scope, inner)
                 self._block(node.orelse, scope, inner)
             case ast.Try() | ast.TryStar():
-                self._block(node.body, scope, max(guard, of_handlers(node.handlers)))
+                self._block(node.body, scope, max(guard, _handlers_guard(node.handlers)))
                 self._push([*node.handlers, *node.orelse], scope, max(guard, Guard.CONDITIONAL))
                 self._block(node.finalbody, scope, guard)
             case ast.With() | ast.AsyncWith():
                 self._push(node.items, scope, guard)
-                self._block(node.body, scope, max(guard, of_contexts(node.items)))
+                self._block(node.body, scope, max(guard, _contexts_guard(node.items)))
             case ast.Match():
                 self._push([node.subject], scope, guard)
                 self._push(node.cases, scope, max(guard, Guard.CONDITIONAL))
@@ -153,16 +160,16 @@ class _Scanner:
                 self._names.update(node.names)
             case ast.AnnAssign():
                 self._push([node.target, node.value], scope, guard)
-                self._push([node.annotation], scope, self._of_annotation(guard))
+                self._push([node.annotation], scope, self._annotation_guard(guard))
             case _:
                 self._push(ast.iter_child_nodes(node), scope, guard)
         if not scope:
-            self._tricks.top_level(node)
+            self._dynamism.top_level(node)
             match node:
                 case ast.Assign(targets=[ast.Name(id=n)]) | ast.AnnAssign(target=ast.Name(id=n)):
                     self._add_symbol(n, node.lineno, node)
 
-    def _of_annotation(self, guard: Guard) -> Guard:
+    def _annotation_guard(self, guard: Guard) -> Guard:
         return Guard.EXPECTED if self._lazy_annotations else guard
 
     def _definition(self, node: _Definition, scope: str, guard: Guard) -> None:
@@ -174,8 +181,8 @@ class _Scanner:
             self._push([*node.bases, *node.keywords], scope, guard)
         else:
             self._push([node.args], scope, guard)
-            self._push([node.returns], scope, self._of_annotation(guard))
-        self._block(node.body, name, max(guard, of_decorators(node.decorator_list)))
+            self._push([node.returns], scope, self._annotation_guard(guard))
+        self._block(node.body, name, max(guard, _decorators_guard(node.decorator_list)))
 
     def _add_symbol(self, name: str, first_line: int, node: ast.stmt) -> None:
         last_line = node.end_lineno or first_line
@@ -205,6 +212,7 @@ class _Scanner:
                 line=alias.lineno,
                 statement_line=node.lineno,
                 guard=guard,
+                timing=self._timings[node],
             )
             self._imports.append(found)
             # `import a.b` gives the name `a` to the package, not to `b`.
@@ -216,7 +224,7 @@ class _Scanner:
         if not isinstance(root, ast.Name):
             self._push([root], scope, guard)
             return
-        self._tricks.attribute(root.id, attributes, stored=isinstance(node.ctx, ast.Store))
+        self._dynamism.attribute(root.id, attributes, stored=isinstance(node.ctx, ast.Store))
         if not isinstance(node.ctx, ast.Load) or attributes[-2:] == ("__dict__", "update"):
             self._writes.append((root.id, attributes))
         elif guard < Guard.EXPECTED:
@@ -240,7 +248,7 @@ class _Scanner:
         return {
             Use(origin=origins[alias], attributes=attributes, line=line)
             for alias, attributes, line in self._reads
-            if alias in origins and self._tricks.tested.isdisjoint(attributes)
+            if alias in origins and self._dynamism.tested.isdisjoint(attributes)
         }
 
     def _plants(self) -> Iterable[tuple[str, str]]:
@@ -265,37 +273,66 @@ def last_name(node: ast.AST) -> str:
     return node.id if isinstance(node, ast.Name) else ""
 
 
-def is_main_check(test: ast.expr) -> bool:
+def _tests_for_main(test: ast.expr) -> bool:
     return isinstance(test, ast.Compare) and last_name(test.left) == "__name__"
 
 
-def of_condition(test: ast.expr) -> Guard:
+def timing_under(test: ast.expr) -> Timing:
+    """When the body of an `if` with this condition runs, at the soonest."""
+    if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And):
+        test = test.values[0]
+    is_false = isinstance(test, ast.Constant) and not test.value
+    if is_false or last_name(test) in ("TYPE_CHECKING", "MYPY"):
+        return "typing"
+    return "lazy" if _tests_for_main(test) else "eager"
+
+
+def _import_timings(module: ast.Module) -> dict[ast.AST, Timing]:
+    timings: dict[ast.AST, Timing] = {}
+    pending: list[tuple[ast.AST, Timing]] = [(module, "eager")]
+    while pending:
+        node, timing = pending.pop()
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            timings[node] = timing
+        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+            pending += [(each, "lazy") for each in node.body]
+        elif isinstance(node, ast.If):
+            inner = max(timing, timing_under(node.test))
+            pending += [(each, inner) for each in node.body]
+            pending += [(each, timing) for each in node.orelse]
+        else:
+            children = ast.iter_child_nodes(node)
+            pending += [(each, timing) for each in children if isinstance(each, _BLOCK_PARTS)]
+    return timings
+
+
+def _condition_guard(test: ast.expr) -> Guard:
     """The guard on both branches of a condition."""
-    if is_main_check(test):
+    if _tests_for_main(test):
         return Guard.NONE
     if isinstance(test, ast.Constant) or any(map(_ENVIRONMENT.search, _words(test))):
         return Guard.EXPECTED
     return Guard.CONDITIONAL
 
 
-def of_handlers(handlers: Iterable[ast.ExceptHandler]) -> Guard:
+def _handlers_guard(handlers: Iterable[ast.ExceptHandler]) -> Guard:
     caught = any(h.type is None or not _FAILURES.isdisjoint(_words(h.type)) for h in handlers)
     return Guard.EXPECTED if caught else Guard.NONE
 
 
-def of_contexts(items: Iterable[ast.withitem]) -> Guard:
+def _contexts_guard(items: Iterable[ast.withitem]) -> Guard:
     """`suppress(ImportError)` and `raises(ImportError)` catch; a patch may supply what is read."""
     words = {word for item in items for word in _words(item.context_expr)}
     return Guard.EXPECTED if words & _FAILURES or {"patch", "create"} <= words else Guard.NONE
 
 
-def of_decorators(decorators: Iterable[ast.expr]) -> Guard:
+def _decorators_guard(decorators: Iterable[ast.expr]) -> Guard:
     words = (word.lower() for decorator in decorators for word in _words(decorator))
     skipped = any(word.startswith(("skip", "xfail", "require", "needs")) for word in words)
     return Guard.CONDITIONAL if skipped else Guard.NONE
 
 
-def after(statement: ast.stmt) -> Guard:
+def _guard_after(statement: ast.stmt) -> Guard:
     """The guard that a statement puts on the rest of its block, by perhaps leaving it."""
     match statement:
         case ast.If(test=test, body=[*_, last]) if _leaves(last):
@@ -308,7 +345,7 @@ def after(statement: ast.stmt) -> Guard:
 
 
 def _about_the_machine(test: ast.expr) -> bool:
-    # A check for too old a Python opens many a script, and must not silence all that follows.
+    # A test for too old a Python opens many a script, and must not silence all that follows.
     words = set(_words(test))
     return any(_ENVIRONMENT.search(word) and "version" not in word.lower() for word in words)
 
@@ -328,7 +365,9 @@ def _words(expression: ast.expr) -> Iterator[str]:
                 yield word
 
 
-class Tricks:
+class _Dynamism:
+    """What a file does to names and modules other than by plain definitions and imports."""
+
     def __init__(self) -> None:
         self.dynamic = False
         self.edits_path = False
@@ -413,9 +452,8 @@ class Tricks:
     def _import(self, module: str, line: int) -> None:
         parts = tuple(module.split("."))
         if all(parts):
-            self.imports.append(
-                Import(module=parts, line=line, statement_line=line, guard=Guard.EXPECTED)
-            )
+            found = Import(module=parts, line=line, statement_line=line, guard=Guard.EXPECTED)
+            self.imports.append(replace(found, timing="lazy"))
 
 
 def _is_name(node: ast.expr, name: str) -> bool:
@@ -435,7 +473,7 @@ def _strings(node: ast.expr) -> list[str] | None:
     return found if len(found) == len(items) else None
 
 
-def served_names(module: ast.Module) -> frozenset[str] | None:
+def _served_names(module: ast.Module) -> frozenset[str] | None:
     """The names that a module's `__getattr__` answers to, if it spells every one of them out."""
     hooks = [s for s in module.body if isinstance(s, ast.FunctionDef) and s.name == "__getattr__"]
     if len(hooks) != 1 or not hooks[0].args.args or not isinstance(hooks[0].body[-1], ast.Raise):

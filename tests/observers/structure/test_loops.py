@@ -9,7 +9,7 @@ def kinds(body):
     text = "def work(self, orders, users, db):\n" + indent(body, "    ")
     facts = read_facts(text.encode())
     assert facts.parsed
-    return [hazard.kind for hazard in facts.hazards]
+    return [loop.kind for loop in facts.slow_loops]
 
 
 @pytest.mark.parametrize(

@@ -1,32 +1,25 @@
-"""How much untested code depends on the code that was changed.
-
-Files that are both complex and often changed.
-
-Loops that will be slow on large inputs, weighted by how much depends on them.
-
-Erosion of the import structure: new cycles, broken layers and growing hubs.
-"""
+"""The projections from the code's structure: regression, maintenance, scaling, architecture."""
 
 from collections.abc import Collection, Iterator, Mapping
 from functools import lru_cache
 
 from knockon.observers.base import Scene
 from knockon.observers.protocol import Context
-from knockon.observers.structure.analysis import Shape, Survey
+from knockon.observers.structure.analysis import Comparison, Structure
 from knockon.observers.structure.base import (
     HOURS,
     WEEKS,
     StructureObserver,
     advice,
-    counted,
     not_enough_data,
     traits_with,
 )
-from knockon.observers.structure.import_graph import Graph
-from knockon.observers.structure.layers import Breach, Layers
-from knockon.observers.structure.slow_loops import Hazard, Kind
+from knockon.observers.structure.layers import Layers, UpwardImport
+from knockon.observers.structure.module_graph import ModuleGraph
+from knockon.observers.structure.slow_loops import Kind, SlowLoop
 from knockon.project.file_kinds import is_aside
 from knockon.schemas.observations import Observation, Projection, Sighting
+from knockon.text import counted
 
 _TESTED, _REACHED, _UNTESTED = 0.1, 0.5, 1.0
 _MAX_JUDGED = 200
@@ -50,18 +43,19 @@ _MAX_CYCLES = 100
 
 
 class RegressionObserver(StructureObserver):
+    """Projects how much untested code depends on the code that was changed."""
+
     name = "regression"
     layer = "projected"
     description = "Weighs what imports the changed code by how little the tests reach it."
     default_threshold = 5
     traits = traits_with({"untested_modules": 5})
 
-    def _judge(self, survey: Survey, scene: Scene) -> Observation:
-        graph, facts = survey.now.graph, survey.now.facts
+    def _judge(self, compared: Comparison, scene: Scene) -> Observation:
+        graph, facts = compared.now.graph, compared.now.facts
+        before = {path: compared.before(path) for path in sorted(compared.changed)}
         altered = [
-            path
-            for path in sorted(survey.changed)
-            if not is_aside(path) and (before := survey.before(path)) and facts[path].alters(before)
+            p for p, old in before.items() if old and not is_aside(p) and facts[p].alters(old)
         ]
         # Each costs a walk of the graph, and after a sweeping change the total says it all.
         judged = sorted(altered, key=lambda path: -graph.fan_in(path))[:_MAX_JUDGED]
@@ -76,41 +70,41 @@ class RegressionObserver(StructureObserver):
         )
 
 
-def _radius(paths: Collection[str], graph: Graph) -> list[str]:
+def _radius(paths: Collection[str], graph: ModuleGraph) -> list[str]:
     """Nobody expects tests for examples and the like, so those do not count."""
     return [path for path in graph.dependents(paths) if not is_aside(path)]
 
 
-def _split(radius: Collection[str], graph: Graph) -> tuple[int, int, int]:
+def _test_counts(radius: Collection[str], graph: ModuleGraph) -> tuple[int, int, int]:
     """How many a test imports, only leads to, and does not lead to."""
     tested = sum(path in graph.tested for path in radius)
     reached = sum(path in graph.reached for path in radius)
     return tested, reached - tested, len(radius) - reached
 
 
-def _risk(radius: Collection[str], graph: Graph) -> float:
-    tested, reached, untested = _split(radius, graph)
+def _risk(radius: Collection[str], graph: ModuleGraph) -> float:
+    tested, reached, untested = _test_counts(radius, graph)
     return round(_TESTED * tested + _REACHED * reached + _UNTESTED * untested, 1)
 
 
-def _account(radius: Collection[str], graph: Graph) -> str:
-    _, reached, untested = _split(radius, graph)
+def _effect(radius: Collection[str], graph: ModuleGraph) -> str:
+    _, reached, untested = _test_counts(radius, graph)
     return (
         f"can affect {counted(len(radius), 'module')}, of which the tests miss {untested} and "
         f"reach {reached} only through others"
     )
 
 
-def _regression_sighting(path: str, graph: Graph) -> Sighting:
+def _regression_sighting(path: str, graph: ModuleGraph) -> Sighting:
     radius = _radius([path], graph)
-    message = f"The change to it {_account(radius, graph)}."
+    message = f"The change to it {_effect(radius, graph)}."
     return advice("blast-radius", path, message, score=_risk(radius, graph))
 
 
-def _regression_projection(altered: int, radius: Collection[str], graph: Graph) -> Projection:
+def _regression_projection(altered: int, radius: Collection[str], graph: ModuleGraph) -> Projection:
     risk = _risk(radius, graph)
-    counts = zip(("tested", "reached", "untested"), _split(radius, graph), strict=True)
-    text = f"Changes to {counted(altered, 'module')} {_account(radius, graph)}: a risk of {risk:g}."
+    counts = zip(("tested", "reached", "untested"), _test_counts(radius, graph), strict=True)
+    text = f"Changes to {counted(altered, 'module')} {_effect(radius, graph)}: a risk of {risk:g}."
     return Projection(
         name="regression_risk",
         horizon=HOURS,
@@ -121,6 +115,8 @@ def _regression_projection(altered: int, radius: Collection[str], graph: Graph) 
 
 
 class MaintenanceObserver(StructureObserver):
+    """Finds files that are both complex and often changed."""
+
     name = "maintenance"
     layer = "projected"
     description = "Multiplies how often each file was changed by how many branches it has."
@@ -133,9 +129,9 @@ class MaintenanceObserver(StructureObserver):
         # replay would find today's hotspot in every older tree too.
         self._churn = lru_cache(_MAX_REMEMBERED)(lambda path, blob: self._past.churn(path))
 
-    def _judge(self, survey: Survey, scene: Scene) -> Observation:
-        now = survey.now
-        edits = {path: self._churn(path, now.entries[path].blob) for path in survey.changed}
+    def _judge(self, compared: Comparison, scene: Scene) -> Observation:
+        now = compared.now
+        edits = {path: self._churn(path, now.entries[path].blob) for path in compared.changed}
         branches = {path: now.facts[path].branches for path in edits}
         burdens = {path: count * branches[path] for path, count in edits.items()}
         hotspots = tuple(
@@ -176,13 +172,15 @@ def _maintenance_projection(burdens: Mapping[str, int], edits: int) -> Projectio
 
 
 class ScalingObserver(StructureObserver):
+    """Finds loops that will be slow on large inputs, weighted by how much depends on them."""
+
     name = "scaling"
     layer = "projected"
     description = "Looks for nested loops over inputs, and for queries and I/O in loops."
     traits = traits_with({"bottlenecks": 5})
 
-    def _judge(self, survey: Survey, scene: Scene) -> Observation:
-        now, before = list(_weighed(survey.now)), list(_weighed(survey.baseline))
+    def _judge(self, compared: Comparison, scene: Scene) -> Observation:
+        now, before = list(_weighted_loops(compared.now)), list(_weighted_loops(compared.baseline))
         load, was = (sum(score for _, _, score in each) for each in (now, before))
         text = (
             f"Growing inputs will be felt in {counted(len(now), 'loop')} ({len(before)} at the "
@@ -201,36 +199,38 @@ class ScalingObserver(StructureObserver):
         )
         return Observation(
             status="complete",
-            sightings=tuple(_scaling_sighting(*each, survey.now) for each in now),
+            sightings=tuple(_scaling_sighting(*each, compared.now) for each in now),
             measures=(("bottlenecks", len(now)), ("load", load)),
             projections=(projection,),
         )
 
 
-def _weighed(shape: Shape) -> Iterator[tuple[str, Hazard, int]]:
-    for path, facts in shape.facts.items():
-        for hazard in facts.hazards:
-            yield path, hazard, _KINDS[hazard.kind][0] * (1 + shape.graph.fan_in(path))
+def _weighted_loops(structure: Structure) -> Iterator[tuple[str, SlowLoop, int]]:
+    for path, facts in structure.facts.items():
+        for loop in facts.slow_loops:
+            yield path, loop, _KINDS[loop.kind][0] * (1 + structure.graph.fan_in(path))
 
 
-def _scaling_sighting(path: str, hazard: Hazard, score: int, shape: Shape) -> Sighting:
-    weight, wording = _KINDS[hazard.kind]
-    said = wording.format(inner=hazard.inner, outer=hazard.outer)
-    users = shape.graph.fan_in(path)
+def _scaling_sighting(path: str, loop: SlowLoop, score: int, structure: Structure) -> Sighting:
+    weight, wording = _KINDS[loop.kind]
+    said = wording.format(inner=loop.inner, outer=loop.outer)
+    users = structure.graph.fan_in(path)
     reach = f" Its module is imported by {counted(users, 'other')}." if users else ""
     return advice(
-        hazard.kind,
+        loop.kind,
         path,
-        f"{hazard.symbol} {said}.{reach}",
+        f"{loop.symbol} {said}.{reach}",
         score=score,
         severity="medium" if weight == _SERIOUS else "low",
-        line=hazard.line,
-        symbol=hazard.symbol,
-        source=hazard.source,
+        line=loop.line,
+        symbol=loop.symbol,
+        source=loop.source,
     )
 
 
 class ArchitectureObserver(StructureObserver):
+    """Finds erosion of the import structure: new cycles, broken layers and growing hubs."""
+
     name = "architecture"
     layer = "projected"
     description = "Looks for new import cycles, for growing hubs, and at any configured layers."
@@ -240,33 +240,32 @@ class ArchitectureObserver(StructureObserver):
         self._layers = Layers(context.project.config.observers.architecture.layers)
         self.traits = traits_with({"erosion": 5}, advisory=not self._layers.names)
 
-    def _judge(self, survey: Survey, scene: Scene) -> Observation:
-        layers, now, baseline = self._layers, survey.now, survey.baseline
+    def _judge(self, compared: Comparison, scene: Scene) -> Observation:
+        layers, now, baseline = self._layers, compared.now, compared.baseline
         ranks = layers.ranks(now)
-        breaches = list(layers.breaches(now, ranks))
-        old_breaches = list(layers.breaches(baseline, layers.ranks(baseline)))
+        upward = list(layers.upward_imports(now, ranks))
+        old_upward = list(layers.upward_imports(baseline, layers.ranks(baseline)))
         hubs = _hubs(now.graph)
-        parts = {
-            "modules_in_cycles": len(now.graph.tangles),
-            "upward_imports": len(breaches),
-            "hubs": len(hubs),
-        }
+        in_cycles = len(now.graph.cycle_groups)
+        parts = {"modules_in_cycles": in_cycles, "upward_imports": len(upward), "hubs": len(hubs)}
         erosion = sum(parts.values())
-        was = len(baseline.graph.tangles) + len(old_breaches) + len(_hubs(baseline.graph))
+        was = len(baseline.graph.cycle_groups) + len(old_upward) + len(_hubs(baseline.graph))
         used = set(ranks.values())
         empty = ", ".join(name for rank, name in enumerate(layers.names) if rank not in used)
-        note = empty and f"No module is in {empty}; check layers under [observers.architecture]."
+        note = ""
+        if empty:
+            note = f"No module is in {empty}; check layers under [observers.architecture]."
         text = (
-            f"Later changes will have to work around {counted(len(now.graph.tangles), 'module')} "
-            f"in import cycles, {counted(len(breaches), 'upward import')} and "
+            f"Later changes will have to work around {counted(in_cycles, 'module')} "
+            f"in import cycles, {counted(len(upward), 'upward import')} and "
             f"{counted(len(hubs), 'hub')}: {erosion} in all, against {was} at the baseline. {note}"
         )
         return Observation(
             status="complete",
             sightings=(
-                *(_breach(each, scene) for each in breaches),
-                *_new_cycles(survey),
-                *_growing(hubs, survey),
+                *(_layer_sighting(each, scene) for each in upward),
+                *_new_cycles(compared),
+                *_growing_hubs(hubs, compared),
             ),
             note=note,
             measures=(("erosion", erosion), *parts.items()),
@@ -282,35 +281,35 @@ class ArchitectureObserver(StructureObserver):
         )
 
 
-def _breach(breach: Breach, scene: Scene) -> Sighting:
+def _layer_sighting(upward: UpwardImport, scene: Scene) -> Sighting:
     return scene.sources.sighting(
-        breach.path,
-        breach.line,
+        upward.path,
+        upward.line,
         rule="layer",
         message=(
-            f"It imports {breach.target}, but {breach.lower} is a layer below {breach.upper}. "
+            f"It imports {upward.target}, but {upward.lower} is a layer below {upward.upper}. "
             "Move what it needs down, or pass that in from above."
         ),
-        identity=f"{breach.lower} imports {breach.upper}",
+        identity=f"{upward.lower} imports {upward.upper}",
         severity="medium",
-        related=[breach.target],
+        related=[upward.target],
     )
 
 
-def _new_cycles(survey: Survey) -> Iterator[Sighting]:
+def _new_cycles(compared: Comparison) -> Iterator[Sighting]:
     """One for each cycle, at an import in it that the baseline did not have."""
-    graph, old = survey.now.graph, survey.baseline.graph
+    graph, old = compared.now.graph, compared.baseline.graph
     told: set[str] = set()
-    for path in sorted(survey.changed.keys() & graph.tangles.keys())[:_MAX_CYCLES]:
-        origin = survey.origin(path) or ""
-        known = {*old.loads(origin), *old.tangles.get(origin, ())}
+    for path in sorted(compared.changed.keys() & graph.cycle_groups.keys())[:_MAX_CYCLES]:
+        origin = compared.origin(path) or ""
+        known = {*old.loads(origin), *old.cycle_groups.get(origin, ())}
         for target in graph.loads(path):
-            if target not in graph.tangles[path] or survey.origin(target) in known:
+            if target not in graph.cycle_groups[path] or compared.origin(target) in known:
                 continue
             cycle = graph.cycle(path, target)
             if not told.issuperset(cycle):
                 told.update(cycle)
-                joins = any(survey.origin(each) in old.tangles for each in cycle)
+                joins = any(compared.origin(each) in old.cycle_groups for each in cycle)
                 what = "widens an import cycle" if joins else "makes an import cycle"
                 yield advice(
                     "cycle",
@@ -318,21 +317,21 @@ def _new_cycles(survey: Survey) -> Iterator[Sighting]:
                     f"It {what}: {' -> '.join(cycle)}.",
                     score=len(cycle) - 1,
                     severity="low" if joins else "medium",
-                    line=survey.now.links[path][target].line,
+                    line=compared.now.edges[path][target].line,
                     identity=target,
                     related=cycle,
                 )
 
 
-def _hubs(graph: Graph) -> list[str]:
+def _hubs(graph: ModuleGraph) -> list[str]:
     """Much depends on a hub, and it depends on much, so changes spread through it."""
     return [p for p in graph.imports if min(graph.fan_in(p), graph.fan_out(p)) >= _HUB_DEGREE]
 
 
-def _growing(hubs: list[str], survey: Survey) -> Iterator[Sighting]:
-    graph, old = survey.now.graph, survey.baseline.graph
+def _growing_hubs(hubs: list[str], compared: Comparison) -> Iterator[Sighting]:
+    graph, old = compared.now.graph, compared.baseline.graph
     for path in hubs:
-        origin = survey.origin(path) or ""
+        origin = compared.origin(path) or ""
         users, used = graph.fan_in(path), graph.fan_out(path)
         if users * used >= _HUB_GROWTH * old.fan_in(origin) * old.fan_out(origin):
             message = (

@@ -1,23 +1,20 @@
-"""The code as it is beside the code as it was, worked out once for all observers of structure.
-
-One tree's facts and import graph, worked out from those of a similar tree.
-"""
+"""The code as it is beside the code as it was, worked out once for all observers of structure."""
 
 import copy
 import threading
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from posixpath import basename, dirname
+from posixpath import basename
 from weakref import WeakValueDictionary
 
 from knockon.codemap.codemap import CodeMap
+from knockon.codemap.imports import Edge, ImportGraph
 from knockon.codemap.modules import Modules, folders_above
-from knockon.codemap.outline import Import
 from knockon.observers.base import MAX_FILE_BYTES, Scene
 from knockon.observers.structure.functions import Facts, read_facts
-from knockon.observers.structure.import_graph import Graph, Link, links_of, salvage
+from knockon.observers.structure.module_graph import ModuleGraph
 from knockon.project.file_kinds import is_test_code
 from knockon.project.tree_view import Sources
 from knockon.schemas.tree import Entry, Tree, apply_changes
@@ -25,52 +22,51 @@ from knockon.schemas.tree import Entry, Tree, apply_changes
 _MAX_FACTS = 20_000
 _MAX_TWINS = 20
 _FOLDER = Entry(kind="folder")
-
 _RELEVANT = (".py", ".gitignore")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Shape:
+class Structure:
+    """One tree's functions and imports."""
+
     entries: Tree = field(default_factory=dict)
     """The part of the tree that all the rest follows from."""
     roots: Sequence[str] = ()
     facts: Mapping[str, Facts] = field(default_factory=dict)
     """For the project's own code, in the order of the paths."""
-    links: Mapping[str, Mapping[str, Link]] = field(default_factory=dict)
+    edges: Mapping[str, Mapping[str, Edge]] = field(default_factory=dict)
     """For that code and for the tests."""
-    graph: Graph = field(default_factory=lambda: Graph({}, ()))
+    graph: ModuleGraph = field(default_factory=lambda: ModuleGraph({}, ()))
+    imports: ImportGraph | None = None
+    """Only for working out the next one."""
 
 
-def reshape(old: Shape, scene: Scene, read: Callable[[str], Facts]) -> Shape:
-    """It costs the files that differ from `old`, and those that name a module which came or went.
-
-    `read` takes a blob.
-    """
+def _structure_of(old: Structure, scene: Scene, read: Callable[[str], Facts]) -> Structure:
+    """The structure of a tree, at the cost of what differs from `old`. `read` takes a blob."""
     sources = scene.sources
     entries = {path: entry for path, entry in sources.tree.items() if path.endswith(_RELEVANT)}
     if (entries, scene.roots) == (old.entries, old.roots):
         return old
     moved = entries.keys() ^ old.entries.keys()
     edited = {path for path, entry in entries.items() if _differs(entry, old.entries.get(path))}
-    if moved or not all(_stays(path, entries[path], old) for path in edited):
-        code, paths = scene.code(), [*_tests(sources)]
+    if moved or not all(_keeps_file_set(path, entries[path], old) for path in edited):
+        code, paths = scene.code(), _tests(sources)
     else:
-        code, paths = list(old.facts), list(old.links)
+        code, paths = list(old.facts), list(old.edges)
     facts = {path: read(entries[path].blob) for path in code}
     modules = Modules(sources.tree, scene.roots, sources.codemap.outline)
-    stale = edited | _naming(moved, old, modules) if scene.roots == old.roots else set(entries)
-    stale |= facts.keys() ^ old.facts.keys()
-    links = {
-        path: _resolve(path, facts.get(path), sources, modules)
-        if path in stale or path not in old.links
-        else old.links[path]
-        for path in dict.fromkeys([*code, *paths])
-    }
-    is_alike = (links.keys(), facts.keys()) == (old.links.keys(), old.facts.keys()) and all(
-        _timings(links[path]) == _timings(old.links[path]) for path in stale if path in links
+    imports = ImportGraph(modules, like=old.imports if scene.roots == old.roots else None)
+    stale = imports.move_to(modules, edited=edited, moved=moved)
+    edges = {path: imports.edges(path) for path in (*code, *paths)}
+    is_alike = (
+        scene.roots == old.roots
+        and (edges.keys(), facts.keys()) == (old.edges.keys(), old.facts.keys())
+        and all(_timings(edges[path]) == _timings(old.edges[path]) for path in stale & edges.keys())
     )
-    graph = old.graph if is_alike else Graph(links, frozenset(facts))
-    return Shape(entries=entries, roots=scene.roots, facts=facts, links=links, graph=graph)
+    graph = old.graph if is_alike else ModuleGraph(edges, frozenset(facts))
+    return Structure(
+        entries=entries, roots=scene.roots, facts=facts, edges=edges, graph=graph, imports=imports
+    )
 
 
 def _differs(entry: Entry, old: Entry | None) -> bool:
@@ -81,7 +77,7 @@ def _is_readable(entry: Entry) -> bool:
     return entry.kind == "file" and entry.size <= MAX_FILE_BYTES
 
 
-def _stays(path: str, entry: Entry, old: Shape) -> bool:
+def _keeps_file_set(path: str, entry: Entry, old: Structure) -> bool:
     """Whether this edit leaves it as it was which files count."""
     return path.endswith(".py") and _is_readable(entry) == _is_readable(old.entries[path])
 
@@ -94,45 +90,22 @@ def _tests(sources: Sources) -> list[str]:
     )
 
 
-def _naming(moved: Collection[str], old: Shape, modules: Modules) -> set[str]:
-    """The files whose imports may mean something else, now that these paths came or went."""
-    if not moved:
-        return set()
-    packages = tuple(dirname(path) for path in moved if basename(path) == "__init__.py")
-    names = {basename(path).removesuffix(".py") for path in (*moved, *packages)}
-    return {
-        path
-        for path in old.links
-        if path.startswith(packages)
-        or not (outline := modules.outline(path)).parsed
-        or any(each.name in names or not names.isdisjoint(each.module) for each in outline.imports)
-    }
-
-
-def _resolve(path: str, facts: Facts | None, sources: Sources, modules: Modules) -> dict[str, Link]:
-    outline = modules.outline(path)
-    if outline.parsed and facts:
-        return links_of(path, outline.imports, facts.timing, modules)
-    imports: Sequence[Import] = outline.imports
-    if not outline.parsed:
-        imports = salvage(sources.codemap.read(sources.tree[path].blob))
-    return links_of(path, imports, lambda line: "eager", modules)
-
-
-def _timings(links: Mapping[str, Link]) -> list[tuple[str, str]]:
-    return [(target, link.timing) for target, link in links.items()]
+def _timings(edges: Mapping[str, Edge]) -> list[tuple[str, str]]:
+    return [(target, edge.timing) for target, edge in edges.items()]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Survey:
-    now: Shape
-    baseline: Shape
+class Comparison:
+    """The code's structure now and at the baseline."""
+
+    now: Structure
+    baseline: Structure
     changed: Mapping[str, str | None]
     """The code that differs from the baseline, with the path that it had there, if any."""
     broken: frozenset[str]
     """The code that does not parse."""
     unsettled: tuple[str, ...]
-    """Those of them that did, and so are missing from any total only for the moment."""
+    """Those of them that once did, and so are missing from any total only for the moment."""
 
     def origin(self, path: str) -> str | None:
         return self.changed.get(path, path)
@@ -141,22 +114,22 @@ class Survey:
         return self.baseline.facts.get(self.origin(path) or "")
 
 
-class Surveyor:
-    """Any thread may use it."""
+class Comparer:
+    """Makes each comparison from the one before it. Any thread may use it."""
 
     def __init__(self, codemap: CodeMap) -> None:
         self._read = lru_cache(_MAX_FACTS)(
             lambda blob: codemap.offload(read_facts, codemap.read(blob))
         )
         self._lock = threading.Lock()
-        self._now = self._baseline = Shape()
+        self._now = self._baseline = Structure()
         self._once_parsed: set[str] = set()
 
-    def survey(self, scene: Scene) -> Survey:
+    def compare(self, scene: Scene) -> Comparison:
         with self._lock:
-            now = self._now = reshape(self._now, scene, self._read)
+            now = self._now = _structure_of(self._now, scene, self._read)
             like = self._baseline if self._baseline.entries else now
-            baseline = self._baseline = reshape(like, _at_baseline(scene), self._read)
+            baseline = self._baseline = _structure_of(like, _at_baseline(scene), self._read)
             edited = [change.path for change in scene.changes if change.path in now.facts]
             changed = {path: path if path in baseline.facts else None for path in edited}
             changed |= _renames(now, baseline)
@@ -168,17 +141,17 @@ class Surveyor:
                 if path in self._once_parsed
                 or (path in baseline.facts and baseline.facts[path].parsed)
             )
-        return Survey(
+        return Comparison(
             now=now, baseline=baseline, changed=changed, broken=broken, unsettled=unsettled
         )
 
 
-_SURVEYORS: WeakValueDictionary[CodeMap, Surveyor] = WeakValueDictionary()
+_COMPARERS: WeakValueDictionary[CodeMap, Comparer] = WeakValueDictionary()
 
 
-def surveyor_for(codemap: CodeMap) -> Surveyor:
+def comparer_for(codemap: CodeMap) -> Comparer:
     """The one that all observers with this code map share. It lasts as long as they do."""
-    return _SURVEYORS.setdefault(codemap, Surveyor(codemap))
+    return _COMPARERS.setdefault(codemap, Comparer(codemap))
 
 
 def _at_baseline(scene: Scene) -> Scene:
@@ -191,11 +164,13 @@ def _at_baseline(scene: Scene) -> Scene:
             for folder in folders_above(change.path):
                 if folder:
                     tree.setdefault(folder, _FOLDER)
-    roots = [*scene.roots, *(["src"] if "src" in tree and "src" not in scene.sources.tree else [])]
-    return replace(scene, sources=sources, roots=tuple(roots), changes=())
+    roots = tuple(scene.roots)
+    if "src" in tree and "src" not in scene.sources.tree:
+        roots += ("src",)
+    return replace(scene, sources=sources, roots=roots, changes=())
 
 
-def _renames(now: Shape, baseline: Shape) -> dict[str, str]:
+def _renames(now: Structure, baseline: Structure) -> dict[str, str]:
     """For each new file that is much like one which is gone, that one."""
     gone = [path for path in baseline.facts if path not in now.facts]
     owners: dict[object, list[str]] = {}
@@ -214,8 +189,8 @@ def _renames(now: Shape, baseline: Shape) -> dict[str, str]:
     return renames
 
 
-def _marks(path: str, shape: Shape) -> set[object]:
-    """Its name, its content, and one for each thing in it."""
-    facts = shape.facts[path]
+def _marks(path: str, structure: Structure) -> set[object]:
+    """What a renamed file is known by: its name, its content, and each thing in it."""
+    facts = structure.facts[path]
     names = (function.name for function in facts.functions)
-    return {basename(path), shape.entries[path].blob, *names, *facts.digests}
+    return {basename(path), structure.entries[path].blob, *names, *facts.digests}

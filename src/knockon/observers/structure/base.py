@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from knockon.observers.base import Analysis, Scene
 from knockon.observers.protocol import BuiltInTraits, Context
-from knockon.observers.structure.analysis import Survey, surveyor_for
+from knockon.observers.structure.analysis import Comparison, comparer_for
 from knockon.schemas.observations import Observation, Projection, Severity, Sighting, fingerprint
 from knockon.schemas.tree import Tree
 
@@ -15,23 +15,25 @@ WEEKS = "the next weeks"
 
 
 class StructureObserver(Analysis):
+    """An observer that judges a `Comparison`, and waits for files that do not parse."""
+
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._surveyor = surveyor_for(context.codemap)
+        self._comparer = comparer_for(context.codemap)
 
     def _analyse(self, scene: Scene) -> Observation:
-        survey = self._surveyor.survey(scene)
-        seen = self._judge(survey, scene)
-        sightings = tuple(each for each in seen.sightings if each.path not in survey.broken)
-        seen = replace(seen, sightings=sightings, unchecked=survey.broken)
-        if not survey.unsettled:
+        compared = self._comparer.compare(scene)
+        seen = self._judge(compared, scene)
+        sightings = tuple(each for each in seen.sightings if each.path not in compared.broken)
+        seen = replace(seen, sightings=sightings, unchecked=compared.broken)
+        if not compared.unsettled:
             return seen
-        why = f"{survey.unsettled[0]} does not parse"
+        why = f"{compared.unsettled[0]} does not parse"
         waiting = tuple(not_enough_data(each.name, each.horizon, why) for each in seen.projections)
         return replace(seen, measures=(), projections=waiting)
 
     @abstractmethod
-    def _judge(self, survey: Survey, scene: Scene) -> Observation:
+    def _judge(self, compared: Comparison, scene: Scene) -> Observation:
         """Files that do not parse are dealt with afterwards."""
 
 
@@ -78,7 +80,3 @@ def not_enough_data(name: str, horizon: str, why: str, **inputs: float) -> Proje
     return Projection(
         name=name, horizon=horizon, value=None, inputs=tuple(inputs.items()), text=text
     )
-
-
-def counted(number: float, noun: str) -> str:
-    return f"{number:g} {noun}{'' if number == 1 else 's'}"

@@ -4,16 +4,12 @@ import ast
 import hashlib
 import marshal
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from dataclasses import dataclass
 
 from knockon.codemap.parsing import decode, parse
-from knockon.codemap.scanner import is_main_check, last_name
-from knockon.observers.structure.slow_loops import Hazard, hazards
+from knockon.codemap.scanner import timing_under
+from knockon.observers.structure.slow_loops import SlowLoop, find_slow_loops
 from knockon.schemas.observations import fingerprint
-
-Timing: TypeAlias = Literal["eager", "lazy", "typing"]
-"""When an import runs: as its module loads, later, or never. They sort in that order."""
 
 _BRANCHES = (ast.If, ast.IfExp, ast.For, ast.AsyncFor, ast.While, ast.ExceptHandler, ast.Match)
 _LOOPS = (ast.For, ast.AsyncFor, ast.comprehension)
@@ -22,6 +18,8 @@ _NOT_BEHAVIOUR = frozenset({"annotation", "returns", "type_comment", "type_param
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Function:
+    """One function's measurements."""
+
     name: str
     line: int
     complexity: int
@@ -35,18 +33,14 @@ class Function:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Facts:
+    """One file's measurements."""
+
     parsed: bool
     functions: tuple[Function, ...] = ()
-    hazards: tuple[Hazard, ...] = ()
-    eager: tuple[int, ...] = ()
-    typing: tuple[int, ...] = ()
-    """The lines of the imports that run as the module loads, and of those that never run."""
+    slow_loops: tuple[SlowLoop, ...] = ()
     digests: frozenset[int] = frozenset()
     """One for each statement at the top level or in a class, other than imports and functions."""
     branches: int = 0
-
-    def timing(self, line: int) -> Timing:
-        return "eager" if line in self.eager else "typing" if line in self.typing else "lazy"
 
     def alters(self, old: "Facts") -> bool:
         """Whether code that `old` had is changed or gone. Additions alone alter nothing."""
@@ -55,35 +49,37 @@ class Facts:
         return not (kept and old.digests <= self.digests)
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class _Tally:
-    branches: int = 0
-    statements: int = 0
-    first_branch: int = 0
-    has_loop: bool = False
-    tokens: list[object] = field(default_factory=list)
+    """The counts for one function, or for one statement outside functions."""
+
+    branches: int
+    statements: int
+    first_branch: int
+    has_loop: bool
+    tokens: list[object]
 
 
 def read_facts(content: bytes) -> Facts:
-    module = parse(text := decode(content))
+    text = decode(content)
+    module = parse(text)
     return Facts(parsed=False) if module is None else _Reader(text).facts(module)
 
 
 class _Reader:
-    """Keeps its own stacks, since generated code nests deeper than Python recurses."""
+    """Measures one file. It has its own stacks, for generated code nests very deeply."""
 
     def __init__(self, text: str) -> None:
         self._lines = text.split("\n")
         self._definitions: list[tuple[ast.FunctionDef | ast.AsyncFunctionDef, str]] = []
-        self._imports: dict[Timing, list[int]] = {"eager": [], "lazy": [], "typing": []}
 
     def facts(self, module: ast.Module) -> Facts:
-        tallies = [self._tally([part], scope, "eager") for part, scope in _parts(module)]
+        tallies = [self._tally([part], scope) for part, scope in _parts(module)]
         functions: list[Function] = []
-        found: list[Hazard] = []
+        found: list[SlowLoop] = []
         while self._definitions:
             node, name = self._definitions.pop()
-            tally = self._tally([node.args, *node.decorator_list, *node.body], name, "lazy")
+            tally = self._tally([node.args, *node.decorator_list, *node.body], name)
             functions.append(
                 Function(
                     name=name,
@@ -94,13 +90,12 @@ class _Reader:
                     digest=_digest(tally.tokens),
                 )
             )
-            found += hazards(node, name, self._source) if tally.has_loop else ()
+            if tally.has_loop:
+                found += find_slow_loops(node, name, self._source)
         return Facts(
             parsed=True,
             functions=tuple(sorted(functions, key=lambda function: function.line)),
-            hazards=tuple(sorted(found, key=lambda hazard: hazard.line)),
-            eager=tuple(self._imports["eager"]),
-            typing=tuple(self._imports["typing"]),
+            slow_loops=tuple(sorted(found, key=lambda loop: loop.line)),
             digests=frozenset(_digest(tally.tokens) for tally in tallies if tally.tokens),
             branches=sum(t.branches for t in tallies) + sum(f.complexity - 1 for f in functions),
         )
@@ -108,37 +103,39 @@ class _Reader:
     def _source(self, line: int) -> str:
         return fingerprint(self._lines[line - 1].strip() if line <= len(self._lines) else "")
 
-    def _tally(self, nodes: Sequence[ast.AST], scope: str, timing: Timing) -> _Tally:
-        tally = _Tally()
-        pending = [(node, scope, timing) for node in reversed(nodes)]
+    def _tally(self, nodes: Sequence[ast.AST], scope: str) -> _Tally:
+        tokens: list[object] = []
+        branching: list[ast.AST] = []
+        statements = 0
+        pending = [(node, scope) for node in reversed(nodes)]
         while pending:
-            node, scope, timing = pending.pop()
+            node, scope = pending.pop()
             if isinstance(node, ast.stmt):
-                if not self._is_code(node, scope, timing):
+                if not self._is_code(node, scope):
                     continue
-                tally.statements += 1
+                statements += 1
                 scope = _within(scope, node.name) if isinstance(node, ast.ClassDef) else scope
-            if branches := _branches(node):
-                tally.branches += branches
-                tally.first_branch = tally.first_branch or getattr(node, "lineno", 0)
-                tally.has_loop |= isinstance(node, _LOOPS)
-            children = _note(node, tally.tokens)
-            if isinstance(node, ast.If) and (inner := _timing_under(node.test)):
-                pending += [(child, scope, timing) for child in reversed(node.orelse)]
-                pending += [(child, scope, max(timing, inner)) for child in reversed(node.body)]
-            else:
-                pending += [(child, scope, timing) for child in reversed(children)]
-        return tally
+            if _branches(node):
+                branching.append(node)
+            children = _note(node, tokens)
+            if isinstance(node, ast.If) and timing_under(node.test) != "eager":
+                children = [*node.body, *node.orelse]  # Such a condition is no behaviour.
+            pending += [(child, scope) for child in reversed(children)]
+        return _Tally(
+            branches=sum(map(_branches, branching)),
+            statements=statements,
+            first_branch=next((node.lineno for node in branching if hasattr(node, "lineno")), 0),
+            has_loop=any(isinstance(node, _LOOPS) for node in branching),
+            tokens=tokens,
+        )
 
-    def _is_code(self, node: ast.stmt, scope: str, timing: Timing) -> bool:
-        """Imports and functions are set aside, and docstrings are passed over."""
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            self._imports[timing].append(node.lineno)
-        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+    def _is_code(self, node: ast.stmt, scope: str) -> bool:
+        """Functions are set aside, and imports and docstrings are passed over."""
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
             self._definitions.append((node, _within(scope, node.name)))
-        else:
-            return not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant))
-        return False
+            return False
+        is_docstring = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+        return not (is_docstring or isinstance(node, ast.Import | ast.ImportFrom))
 
 
 def _parts(module: ast.Module) -> Iterator[tuple[ast.AST, str]]:
@@ -183,13 +180,3 @@ def _note(node: ast.AST, tokens: list[object]) -> list[ast.AST]:
         elif value is not None:
             tokens.append(value)
     return children
-
-
-def _timing_under(test: ast.expr) -> Timing | None:
-    if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And):
-        test = test.values[0]
-    if last_name(test) in ("TYPE_CHECKING", "MYPY"):
-        return "typing"
-    if isinstance(test, ast.Constant) and not test.value:
-        return "typing"
-    return "lazy" if is_main_check(test) else None

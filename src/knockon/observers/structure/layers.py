@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from knockon.codemap.modules import folders_above
-from knockon.observers.structure.analysis import Shape
+from knockon.observers.structure.analysis import Structure
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Breach:
+class UpwardImport:
+    """An import of a higher layer by a lower one."""
+
     path: str
     line: int
     target: str
@@ -18,23 +20,24 @@ class Breach:
 
 
 class Layers:
+    """The configured layers, by dotted name from the top down."""
+
     def __init__(self, names: Sequence[str]) -> None:
-        """From the top down."""
         self.names = tuple(names)
         self._rank = lru_cache(100_000)(self._find_rank)
 
-    def ranks(self, shape: Shape) -> dict[str, int]:
+    def ranks(self, structure: Structure) -> dict[str, int]:
         """For each module that is in a layer, that layer's position."""
-        ranks = ((path, self._rank(path, _bases(path, shape))) for path in shape.facts)
+        ranks = ((path, self._rank(path, _bases(path, structure))) for path in structure.facts)
         return {path: rank for path, rank in ranks if rank is not None} if self.names else {}
 
-    def breaches(self, shape: Shape, ranks: dict[str, int]) -> Iterator[Breach]:
+    def upward_imports(self, structure: Structure, ranks: dict[str, int]) -> Iterator[UpwardImport]:
         for path, rank in ranks.items():
-            for target in shape.graph.imports[path]:
+            for target in structure.graph.imports[path]:
                 if ranks.get(target, rank) < rank:
-                    yield Breach(
+                    yield UpwardImport(
                         path=path,
-                        line=shape.links[path][target].line,
+                        line=structure.edges[path][target].line,
                         target=target,
                         lower=self.names[rank],
                         upper=self.names[ranks[target]],
@@ -47,11 +50,11 @@ class Layers:
         return self.names.index(max(fitting, key=len)) if fitting else None
 
 
-def _bases(path: str, shape: Shape) -> tuple[str, ...]:
+def _bases(path: str, structure: Structure) -> tuple[str, ...]:
     """The folders that the module's dotted name may start in."""
     above = list(folders_above(path))
     packages = [
-        n for n, folder in enumerate(above[:-1]) if f"{folder}/__init__.py" in shape.entries
+        n for n, folder in enumerate(above[:-1]) if f"{folder}/__init__.py" in structure.entries
     ]
     outside = above[packages[-1] + 1 :][:1] if packages else []
-    return (*outside, *(root for root in shape.roots if root in above))
+    return (*outside, *(root for root in structure.roots if root in above))

@@ -1,19 +1,18 @@
-"""Functions that have too many branches, or that had and gained many more.
-
-Modules that import too many of the project's other modules, or suddenly many more.
-"""
+"""The short-term observers of structure: complexity and coupling."""
 
 from collections.abc import Iterator
 
 from knockon.observers.base import Scene
 from knockon.observers.protocol import Context
-from knockon.observers.structure.analysis import Survey
+from knockon.observers.structure.analysis import Comparison
 from knockon.observers.structure.base import StructureObserver, advice, traits_with
 from knockon.observers.structure.functions import Facts, Function
 from knockon.schemas.observations import Observation, Severity, Sighting
 
 
 class ComplexityObserver(StructureObserver):
+    """Finds functions that have too many branches, or that had and gained many more."""
+
     name = "complexity"
     layer = "short-term"
     description = "Measures the cyclomatic complexity of each function."
@@ -24,25 +23,25 @@ class ComplexityObserver(StructureObserver):
         settings = context.project.config.observers.complexity
         self._limit, self._jump = settings.limit, settings.jump
 
-    def _judge(self, survey: Survey, scene: Scene) -> Observation:
+    def _judge(self, compared: Comparison, scene: Scene) -> Observation:
         over = [
             (path, function)
-            for path, facts in survey.now.facts.items()
+            for path, facts in compared.now.facts.items()
             for function in facts.functions
             if function.complexity > self._limit
         ]
         return Observation(
             status="complete",
-            sightings=tuple(s for path, f in over for s in self._sightings(path, f, survey)),
+            sightings=tuple(s for path, f in over for s in self._sightings(path, f, compared)),
             measures=(
                 ("over_limit", len(over)),
                 ("excess", sum(function.complexity - self._limit for _, function in over)),
             ),
         )
 
-    def _sightings(self, path: str, function: Function, survey: Survey) -> Iterator[Sighting]:
+    def _sightings(self, path: str, function: Function, compared: Comparison) -> Iterator[Sighting]:
         now = function.complexity
-        was = _earlier(function, survey.before(path)) if path in survey.changed else now
+        was = _earlier(function, compared.before(path)) if path in compared.changed else now
         has_jumped = now - was >= self._jump
 
         def sighting(rule: str, message: str, severity: Severity) -> Sighting:
@@ -77,6 +76,8 @@ def _earlier(function: Function, before: Facts | None) -> int:
 
 
 class CouplingObserver(StructureObserver):
+    """Finds modules that import too many of the project's others, or suddenly many more."""
+
     name = "coupling"
     layer = "short-term"
     description = "Counts how many of the project's modules each one imports."
@@ -87,28 +88,30 @@ class CouplingObserver(StructureObserver):
         settings = context.project.config.observers.coupling
         self._limit, self._jump = settings.limit, settings.jump
 
-    def _judge(self, survey: Survey, scene: Scene) -> Observation:
-        fan_outs = {path: survey.now.graph.fan_out(path) for path in survey.now.facts}
-        notable = [p for p, count in fan_outs.items() if count > self._limit or p in survey.changed]
+    def _judge(self, compared: Comparison, scene: Scene) -> Observation:
+        fan_outs = {path: compared.now.graph.fan_out(path) for path in compared.now.facts}
+        notable = [
+            p for p, count in fan_outs.items() if count > self._limit or p in compared.changed
+        ]
         return Observation(
             status="complete",
-            sightings=tuple(each for path in notable for each in self._sightings(path, survey)),
+            sightings=tuple(each for path in notable for each in self._sightings(path, compared)),
             measures=(
                 ("imports", sum(fan_outs.values())),
                 ("excess", sum(max(0, count - self._limit) for count in fan_outs.values())),
             ),
         )
 
-    def _sightings(self, path: str, survey: Survey) -> Iterator[Sighting]:
-        now, origin = survey.now.graph.fan_out(path), survey.origin(path)
-        was = survey.baseline.graph.fan_out(origin or "")
-        has_jumped = path in survey.changed and now - was >= self._jump
+    def _sightings(self, path: str, compared: Comparison) -> Iterator[Sighting]:
+        now, origin = compared.now.graph.fan_out(path), compared.origin(path)
+        was = compared.baseline.graph.fan_out(origin or "")
+        has_jumped = path in compared.changed and now - was >= self._jump
         said = f"It imports {now} of the project's modules"
         if now > self._limit:
             since = f" (it was {was})" if origin and was != now else ""
             message = f"{said}{since}, over the limit of {self._limit}."
             severity: Severity = "medium" if has_jumped else "low"
             yield advice("fan-out", path, message, score=now, severity=severity)
-        # A jump across the limit has just been reported.
-        if origin and has_jumped and not was <= self._limit < now:
+        is_reported = was <= self._limit and now > self._limit
+        if origin and has_jumped and not is_reported:
             yield advice("jump", path, f"{said}, up from {was}.", score=now, severity="medium")

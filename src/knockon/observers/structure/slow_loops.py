@@ -1,6 +1,6 @@
 """Finds the loops of one function whose cost grows badly with its inputs.
 
-Recognises calls that leave the process, by how they are spelled.
+Those are nested loops, and loops round a call that by its spelling leaves the process.
 """
 
 import ast
@@ -11,6 +11,8 @@ from typing import Literal, TypeAlias, TypeGuard
 
 from knockon.codemap.scanner import last_name
 
+Cost: TypeAlias = Literal["query", "request", "process", "file"]
+Kind: TypeAlias = Literal["quadratic", "nested"] | Cost
 _Function: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef
 
 _WRAPPERS = frozenset(
@@ -21,8 +23,6 @@ _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _OTHER_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 _GROWING = frozenset({"append", "extend", "add", "update", "insert", "setdefault"})
 _FEW_ROUNDS = re.compile(r"batch|chunk|page|attempt|retr(y|ies)", re.I)
-
-Cost: TypeAlias = Literal["query", "request", "process", "file"]
 
 _SQL = re.compile(
     r"\s*(select\s.*\sfrom|insert\s+into|update\s.*\sset|delete\s+from)\b", re.I | re.S
@@ -37,11 +37,11 @@ _PROCESSES = frozenset({"run", "call", "check_call", "check_output", "Popen"})
 _PATH = re.compile(r"path|file", re.I)
 _FILES = frozenset({"read_text", "read_bytes", "write_text", "write_bytes"})
 
-Kind: TypeAlias = Literal["quadratic", "nested"] | Cost
-
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Hazard:
+class SlowLoop:
+    """A line in a loop that will be slow on large inputs."""
+
     kind: Kind
     symbol: str
     line: int
@@ -53,6 +53,8 @@ class Hazard:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class _Loop:
+    """A loop whose length depends on data."""
+
     over: str
     is_input: bool
     """It runs over something with a name, and not over what a call makes up."""
@@ -61,7 +63,9 @@ class _Loop:
     """The names that each round binds anew."""
 
 
-def hazards(function: _Function, symbol: str, source: Callable[[int], str]) -> list[Hazard]:
+def find_slow_loops(
+    function: _Function, symbol: str, source: Callable[[int], str]
+) -> list[SlowLoop]:
     """One to a line at most. `source` gives a line's fingerprint."""
     search = _Search(function)
     try:
@@ -69,12 +73,14 @@ def hazards(function: _Function, symbol: str, source: Callable[[int], str]) -> l
     except RecursionError:  # Only generated code nests so deeply.
         return []
     return [
-        Hazard(kind=kind, symbol=symbol, line=line, source=source(line), outer=outer, inner=inner)
+        SlowLoop(kind=kind, symbol=symbol, line=line, source=source(line), outer=outer, inner=inner)
         for line, (kind, outer, inner) in search.found.items()
     ]
 
 
 class _Search:
+    """A walk through one function, which knows the loops around each node."""
+
     def __init__(self, function: _Function) -> None:
         self.found: dict[int, tuple[Kind, str, str]] = {}
         self._parameters = {n.arg for n in ast.walk(function.args) if isinstance(n, ast.arg)}
@@ -153,12 +159,12 @@ class _Search:
         return (*loops, loop)
 
     def _call(self, call: ast.Call, loops: tuple[_Loop, ...]) -> None:
-        cost, loop = cost_of(call), loops[-1]
+        cost, loop = _cost_of(call), loops[-1]
         # Each item's own file has to be opened, and each of a list of statements has to be run.
         if cost == "file":
             is_open = isinstance(call.func, ast.Name)
-            place = call.args[:1] if is_open else [call.func]
-            if not place or not loop.varying.isdisjoint(_names(place[0])):
+            file = call.args[:1] if is_open else [call.func]
+            if not file or not loop.varying.isdisjoint(_names(file[0])):
                 return
         elif cost == "query" and call.args and last_name(call.args[0]) in loop.targets:
             return
@@ -176,12 +182,13 @@ class _Search:
         if not (follow and isinstance(node, ast.Name)) or name in self._parameters:
             return False
         # A name from outside the function is a table of the module's.
-        return all(
-            value is not None
-            and not _is_empty(value)
-            and ((inner := _collection(value)) is None or self._is_bounded(inner, follow=False))
-            for value in self._values.get(name, ())
-        )
+        for value in self._values.get(name, ()):
+            if value is None or _is_empty(value):
+                return False
+            inner = _collection(value)
+            if inner and not self._is_bounded(inner, follow=False):
+                return False
+        return True
 
     def _is_input(self, node: ast.expr) -> bool:
         while isinstance(node, ast.Attribute | ast.Subscript):
@@ -250,7 +257,7 @@ def _names(node: ast.AST) -> frozenset[str]:
     return frozenset(each.id for each in ast.walk(node) if isinstance(each, ast.Name))
 
 
-def cost_of(call: ast.Call) -> Cost | None:
+def _cost_of(call: ast.Call) -> Cost | None:
     name = last_name(call.func)
     owner = last_name(call.func.value) if isinstance(call.func, ast.Attribute) else ""
     first = call.args[0] if call.args else None
