@@ -11,6 +11,7 @@ from knockon.prediction.dry_run import DryRun, foresee
 from knockon.prediction.model import Model, of_changes, of_reach
 from knockon.project.installed import Installed
 from knockon.schemas.records import Prediction
+from knockon.text import counted
 
 _MAX_LISTED = 20
 _MAX_PROGRAMS = 5
@@ -29,7 +30,8 @@ class Study:
     files: Sequence[str]
     dependents: Sequence[str] = ()
     tests: Sequence[str] = ()
-    omens: Sequence[str] = ()
+    findings: Sequence[str] = ()
+    """What the immediate observers are expected to report."""
     features: Sequence[str] = ()
     obstacles: Sequence[str] = ()
 
@@ -42,33 +44,36 @@ def study(
     installed: Installed,
 ) -> Study:
     """It reads files, and so belongs in a thread."""
-    rehearsal = DryRun(dependents.tree, read, ruling.drafts)
-    changes = rehearsal.changes()
+    dry_run = DryRun(dependents.tree, read, ruling.drafts)
+    changes = dry_run.changes()
     drafted = {path for draft in ruling.drafts for path in (draft.path, draft.moved_to)}
-    unseen = [path for path in ruling.writes if rehearsal.obstacles or path not in drafted]
+    unseen = [path for path in ruling.writes if dry_run.obstacles or path not in drafted]
     files = list(dict.fromkeys([*(change.path for change in changes), *unseen]))
     reached = dependents.all(files)
     tests = [p for p in (*files, *reached) if is_test(p) and not p.endswith("conftest.py")]
-    omens = foresee(rehearsal, dependents, outline, installed)
-    words = of_changes(changes, rehearsal.read) if changes or not unseen else []
-    if unseen or ruling.opaque or omens:
+    findings = foresee(dry_run, dependents, outline, installed)
+    words = of_changes(changes, dry_run.read) if changes or not unseen else []
+    if unseen or ruling.opaque or findings:
         words = [word for word in words if word not in _HARMLESS]
-    words += ["unseen-edit", f"path:{unseen[0]}"] if unseen else []
+    if unseen:
+        words += ["unseen-edit", f"path:{unseen[0]}"]
     if any(path.endswith(".py") for path in files) and _HARMLESS.keys().isdisjoint(words):
         words += of_reach(len(tests), len(files))
+    if findings:
+        words.append("foreseen")
     return Study(
         files=files or ruling.writes,
         dependents=[path for path in reached if not is_test(path)],
         tests=tests,
-        omens=omens,
-        features=[*words, *["foreseen"] * bool(omens)],
-        obstacles=rehearsal.obstacles,
+        findings=findings,
+        features=words,
+        obstacles=dry_run.obstacles,
     )
 
 
 def unstudied(ruling: Ruling, obstacle: str = "") -> Study:
-    words = ["unseen-edit"] * bool(ruling.writes)
-    return Study(files=ruling.writes, features=words, obstacles=[obstacle] * bool(obstacle))
+    words = ["unseen-edit"] if ruling.writes else []
+    return Study(files=ruling.writes, features=words, obstacles=[obstacle] if obstacle else [])
 
 
 def predict(tool: str, ruling: Ruling, found: Study, model: Model) -> Prediction:
@@ -91,7 +96,7 @@ def predict(tool: str, ruling: Ruling, found: Study, model: Model) -> Prediction
         dependent_count=len(found.dependents),
         tests=tuple(found.tests[:_MAX_LISTED]),
         test_count=len(found.tests),
-        findings=tuple(found.omens[:_MAX_LISTED]),
+        findings=tuple(found.findings[:_MAX_LISTED]),
         usage=model.usage(kind),
         kind=kind,
         features=tuple(words),
@@ -100,12 +105,15 @@ def predict(tool: str, ruling: Ruling, found: Study, model: Model) -> Prediction
 
 def _reasons(ruling: Ruling, found: Study, words: Sequence[str], model: Model) -> Iterator[str]:
     """The weightiest first."""
-    omens = found.omens
-    yield from [*omens, ruling.reason] if ruling.decision == "allow" else [ruling.reason, *omens]
+    if ruling.decision == "allow":
+        yield from (*found.findings, ruling.reason)
+    else:
+        yield from (ruling.reason, *found.findings)
     yield from found.obstacles
     yield from (_HARMLESS[word] for word in words if word in _HARMLESS)
     if found.dependents or found.tests:
-        others, tests = _files(len(found.dependents), "other"), _files(len(found.tests), "test")
+        others = counted(len(found.dependents), "other file")
+        tests = counted(len(found.tests), "test file")
         yield f"What it changes is reached by {others} and {tests}."
     elif "tests:0" in words:
         yield "No test imports what it changes."
@@ -114,7 +122,3 @@ def _reasons(ruling: Ruling, found: Study, words: Sequence[str], model: Model) -
         if family in ("path", "runs") and model.lesson(word) > _NOTABLE_LESSON:
             what = f"Changes to {name}" if family == "path" else f"Calls of `{name}`"
             yield f"{what} have caused more findings here than expected."
-
-
-def _files(count: int, kind: str) -> str:
-    return f"{count} {kind} file{'s' * (count != 1)}"

@@ -14,7 +14,7 @@ from posixpath import basename, dirname
 
 from knockon.codemap.modules import folders_above
 from knockon.codemap.parsing import decode, parse
-from knockon.observers.pytest.launch import Launch, launch_for
+from knockon.observers.pytest.launch import PytestLaunch, launch_for
 from knockon.project.pytest_config import (
     CHOOSING,
     CONFIGS,
@@ -34,7 +34,7 @@ _DOCTESTS = "--doctest-modules"
 
 
 def may_narrow(change: Change) -> bool:
-    return (name := basename(change.path)) in CONFIGS or name == "conftest.py"
+    return basename(change.path) in (*CONFIGS, "conftest.py")
 
 
 class Baseline:
@@ -53,9 +53,12 @@ class Baseline:
     def read(self, path: str) -> bytes:
         return self._content(self.tree[path])
 
-    def launch_for(self, root: Root, roots: Sequence[Root], args: Sequence[str]) -> Launch | None:
+    def launch_for(
+        self, root: Root, roots: Sequence[Root], args: Sequence[str]
+    ) -> PytestLaunch | None:
         """`None` if the baseline chose the root's tests just as today's configuration does."""
-        if not (then := launch_for(self, root, roots, args)):
+        then = launch_for(self, root, roots, args)
+        if not then:
             return None
         now = launch_for(self._mirror, root, roots, args)
         choice = _choice(self, then)
@@ -63,10 +66,10 @@ class Baseline:
         is_same = now == then and choice == _choice(self._mirror, then)
         if is_same and not unignored:
             return None
-        today = config_for(self._mirror, then.home, then.args)
-        others = options_in(self._mirror, then.home, today.get("addopts")).others
+        today = config_for(self._mirror, then.cwd, then.args)
+        others = options_in(self._mirror, then.cwd, today.get("addopts")).others
         choice["addopts"] = [*(word for word in others if word != _DOCTESTS), *choice["addopts"]]
-        if config_for(self, then.home, then.args).get("testpaths") and not choice["testpaths"]:
+        if config_for(self, then.cwd, then.args).get("testpaths") and not choice["testpaths"]:
             # The tests have moved. With no `testpaths`, pytest would search the whole tree.
             choice["testpaths"] = list(today.get("testpaths"))
         overrides = [("-o", f"{name}={shlex.join(words)}") for name, words in choice.items()]
@@ -114,16 +117,14 @@ class Baseline:
                 yield path, sorted(n for n in after - before if (path, n) not in self._failing)
 
 
-def _choice(files: Files, launch: Launch) -> dict[str, list[str]]:
+def _choice(files: Files, launch: PytestLaunch) -> dict[str, list[str]]:
     """All that the configuration says about which tests run."""
-    config = config_for(files, launch.home, launch.args)
-    options = options_in(files, launch.home, config.get("addopts"))
+    config = config_for(files, launch.cwd, launch.args)
+    options = options_in(files, launch.cwd, config.get("addopts"))
     choice = {name: list(config.get(name)) for name in CHOOSING}
-    choice["testpaths"] = [
-        pattern
-        for pattern in (choice["testpaths"] if config.folder == launch.home else ())
-        if "*" in pattern or not (path := place(launch.home, pattern)) or path in files.tree
-    ]
+    patterns = choice["testpaths"] if config.folder == launch.cwd else ()
+    paths = ((pattern, place(launch.cwd, pattern)) for pattern in patterns)
+    choice["testpaths"] = [p for p, path in paths if "*" in p or not path or path in files.tree]
     doctests = [_DOCTESTS] if _DOCTESTS in options.others else []
     return choice | {"addopts": [*doctests, *spelled(options.filters), *options.paths]}
 

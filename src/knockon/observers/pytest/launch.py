@@ -1,7 +1,4 @@
-"""Decides how pytest is started for each root: in which folder, and on what.
-
-Decides from a tree whether it has tests, and what pytest's command line must be.
-"""
+"""Decides whether a root has tests, and in which folder and on what pytest is started for it."""
 
 import os
 import re
@@ -25,29 +22,32 @@ from knockon.workspace.mirror.mirror import Mirror
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Launch:
+class PytestLaunch:
+    """How pytest is started for one root."""
+
     root: Root
-    home: str = ""
+    cwd: str = ""
     """The folder that pytest starts in."""
     args: tuple[str, ...] = ()
     left_out: tuple[str, ...] = ()
-    """Files and folders that are not its business."""
+    """Files and folders that it must not collect."""
     pin: Mapping[str, object] = field(default_factory=dict)
-    """For `inside/pin.py`, if this is the baseline's choice of tests and not today's."""
+    """For `child/baseline_selection.py`, if the baseline chose these tests."""
 
 
 def launch_for(
     files: Files, root: Root, roots: Sequence[Root], args: Sequence[str]
-) -> Launch | None:
+) -> PytestLaunch | None:
     """`None` if the root has no tests. `args` are the operator's, for every root."""
     if not root.tests:
         return None
     if len(roots) == 1:
-        return Launch(root=root, args=(*args, *root.args))
+        return PytestLaunch(root=root, args=(*args, *root.args))
     config = config_for(files, root.path, root.args)
     if not (root.args or _finds_more(config, args) or _has_tests(files, root, roots)):
         return None
-    home, targets = root.path, []
+    cwd = root.path
+    targets = []
     own_args = options_in(files, root.path, root.args)
     is_told = own_args.paths or (not root.path and options_in(files, "", args).paths)
     if config.path and not is_told and (config.folder == root.path or root.member):
@@ -56,18 +56,18 @@ def launch_for(
         reached = (root.path if holds(path, root.path) else path for path in listed)
         targets = [path for path in dict.fromkeys(reached) if owner(roots, path) is root]
         if targets or not config.get("testpaths"):
-            home = config.folder
+            cwd = config.folder
         elif listed and config.folder == root.path:
             return None
         if targets == listed:
             targets = []
-    return Launch(
+    return PytestLaunch(
         root=root,
-        home=home,
+        cwd=cwd,
         args=(
-            *_aimed(files, args, root, home),
+            *_aimed(files, args, root, cwd),
             *root.args,
-            *(relpath(path or ".", home or ".") for path in targets),
+            *(relpath(path or ".", cwd or ".") for path in targets),
         ),
         left_out=tuple(r.path for r in roots if r is not root and holds(root.path, r.path)),
     )
@@ -88,14 +88,15 @@ def _finds_more(config: PytestConfig, args: Sequence[str]) -> bool:
 def _testpaths(files: Files, config: PytestConfig) -> list[str]:
     found: list[str] = []
     for pattern in config.get("testpaths"):
-        if not (path := place(config.folder, pattern)) or path in files.tree:
+        path = place(config.folder, pattern)
+        if not path or path in files.tree:
             found.append(path)
         elif any(sign in pattern for sign in "*?["):
             found += sorted(each for each in files.tree if matches(path, each))
     return found
 
 
-def _aimed(files: Files, args: Sequence[str], root: Root, home: str) -> list[str]:
+def _aimed(files: Files, args: Sequence[str], root: Root, cwd: str) -> list[str]:
     """The operator spells paths from the workspace's top, and pytest from where it starts."""
     if not root.path:
         return list(args)
@@ -108,9 +109,9 @@ def _aimed(files: Files, args: Sequence[str], root: Root, home: str) -> list[str
             start = folder.folder if folder.path else root.path
             filters.append((name, value.removeprefix(join(start, ""))))
         elif name == "--ignore" and not value.startswith("/"):
-            filters.append((name, relpath(value, home or ".")))
+            filters.append((name, relpath(value, cwd or ".")))
         elif name == "--ignore-glob":
-            filters.append((name, value.removeprefix(join(home, ""))))
+            filters.append((name, value.removeprefix(join(cwd, ""))))
         elif name != "--deselect":
             filters.append((name, value))
     return [*options.others, *spelled(filters)]
@@ -131,25 +132,26 @@ def may_find_other_tests(mirror: Mirror, args: Sequence[str]) -> bool:
     return bool(args or re.search(rb"python_files|testpaths|--doctest|--nbval|--nbmake", text))
 
 
-def command_line(mirror: Mirror, args: Sequence[str], home: str = "") -> list[str]:
-    """The operator's arguments aimed at the mirror, and fenced off from the folders above it."""
+def command_line(mirror: Mirror, args: Sequence[str], cwd: str = "") -> list[str]:
+    """The operator's arguments aimed at the mirror, and kept from the folders above it."""
     if mirror.mounted:  # What lies above it is what the user's own run finds there.
         return list(args)
     root = mirror.view
     live = re.compile(rf"(?<![^=]){re.escape(str(mirror.workspace))}(?=/|$)")
     aimed = [live.sub(lambda _: str(root), argument) for argument in args]
-    strangers = (
+    outer_configs = (
         os.path.join(folder, name)
         for folder in root.parents
         for name in (*CONFIGS, "setup.py", "conftest.py")
     )
     chosen = any(argument.startswith(("-c", "--config-file")) for argument in args)
-    if chosen or not any(map(os.path.exists, strangers)):
+    if chosen or not any(map(os.path.exists, outer_configs)):
         return aimed
-    named = (mirror.relative(os.path.join(home, argument.partition("::")[0])) for argument in aimed)
-    folder = os.path.commonpath([path for path in named if path and path in mirror.tree] or [home])
-    while not (config := config_in(mirror, folder)) and folder:
+    named = (mirror.relative(os.path.join(cwd, argument.partition("::")[0])) for argument in aimed)
+    folder = os.path.commonpath([path for path in named if path and path in mirror.tree] or [cwd])
+    while folder and not config_in(mirror, folder):
         folder = os.path.dirname(folder)
-    top = root / (folder if config else home)
-    file = os.path.relpath(config, home or ".") if config else os.devnull
+    config = config_in(mirror, folder)
+    top = root / (folder if config else cwd)
+    file = os.path.relpath(config, cwd or ".") if config else os.devnull
     return ["-c", file, f"--rootdir={top}", f"--confcutdir={top}", *aimed]

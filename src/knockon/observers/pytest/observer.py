@@ -7,7 +7,7 @@ from itertools import takewhile
 
 from knockon.errors import KnockonError
 from knockon.observers.protocol import Access, BuiltInTraits, Context
-from knockon.observers.pytest.launch import Launch, has_test_files
+from knockon.observers.pytest.launch import PytestLaunch, has_test_files
 from knockon.observers.pytest.prioritising import Prioritiser
 from knockon.observers.pytest.runner import Runner, try_out
 from knockon.schemas.observations import (
@@ -28,24 +28,26 @@ _NO_TESTS = "There are no test files (test_*.py or *_test.py), so pytest does no
 
 
 class PytestObserver:
+    """The observer that reports failing tests, and answers replay and trials about them."""
+
     name = "pytest"
     layer: Layer = "short-term"
     access: Access = "execute"
 
     def __init__(self, context: Context) -> None:
-        self._project = project = context.project
-        self._settings = project.config.observers.pytest or PytestSettings()
-        self._runner = Runner(project, self._settings, context.past)
-        self._scout = Prioritiser(project, self._runner)
+        self._project = context.project
+        self._settings = self._project.config.observers.pytest or PytestSettings()
+        self._runner = Runner(self._project, self._settings, context.past)
+        self._prioritiser = Prioritiser(self._project, self._runner)
         self.traits = BuiltInTraits(refuse=self._refuse, eager=True, tests=self)
 
     async def describe(self, mirror: Mirror) -> str:
-        if not self._may_have_tests(mirror):
+        if not self._runner.may_have_tests(mirror):
             return _NO_TESTS
         roots = self._runner.roots(mirror)
         await self._project.confinement.choose()
         try:
-            self._runner.check_hold(mirror, roots)
+            self._runner.raise_if_held(mirror, roots)
         except KnockonError as error:
             return str(error)
         commands, remarks = [], []
@@ -65,7 +67,7 @@ class PytestObserver:
         )
         return " ".join([runs, *remarks] if commands else remarks) or _NO_TESTS
 
-    async def _command(self, mirror: Mirror, launch: Launch) -> str:
+    async def _command(self, mirror: Mirror, launch: PytestLaunch) -> str:
         interpreter = await self._runner.interpreter_for(launch.root)
         python = interpreter.executable.removeprefix(f"{mirror.workspace}/")
         command = shlex.join([python, "-m", "pytest", *launch.args])
@@ -77,24 +79,24 @@ class PytestObserver:
     async def look_ahead(
         self, mirror: Mirror, known: frozenset[TestKey], *, whole: bool
     ) -> Observation:
-        if whole or not self._may_have_tests(mirror):
+        if whole or not self._runner.may_have_tests(mirror):
             return await self._run_all(mirror, known)
         try:
-            return await self._scout.look_ahead(mirror, known)
+            return await self._prioritiser.look_ahead(mirror, known)
         except KnockonError as error:
             return Observation(status="unknown", note=str(error))
 
     async def _run_all(self, mirror: Mirror, known: frozenset[TestKey] | None) -> Observation:
-        if not self._may_have_tests(mirror):
+        if not self._runner.may_have_tests(mirror):
             return Observation(status="skipped", note=_NO_TESTS)
         started = time.monotonic()
         suite = self._runner.suite(mirror, known)
         try:
-            await self._scout.survey(mirror, suite)
+            await self._prioritiser.run_all(mirror, suite)
         except KnockonError as error:
             return Observation(status="unknown", note=str(error))
         sightings = suite.sightings()
-        status: RunStatus = "partial" if suite.shortfall or suite.surprises() else "complete"
+        status: RunStatus = "partial" if suite.shortfall or suite.new_failures() else "complete"
         note = suite.shortfall
         not_run = suite.not_run | suite.deselected
         if not (note or sightings or suite.passed):
@@ -113,7 +115,7 @@ class PytestObserver:
             unchecked=frozenset(filter(suite.obstacle_to, files)).union(suite.uncollected),
             passed=frozenset(suite.passed),
             not_run=frozenset(not_run),
-            note=note or suite.aside,
+            note=note or suite.root_note,
             tool=f"pytest {suite.version}".strip(),
             measures=(
                 ("tests", len(suite.passed) + len(suite.failed) + len(suite.not_run)),
@@ -134,7 +136,8 @@ class PytestObserver:
     async def predecessors(self, mirror: Mirror, sighting: Sighting) -> Sequence[TestRef]:
         """Raises `KnockonError` if the tests cannot be collected."""
         key = (sighting.path, sighting.gist)
-        if key not in (order := await self._scout.order(mirror)):
+        order = await self._prioritiser.order(mirror)
+        if key not in order:
             suite = self._runner.suite(mirror)
             await self._runner.run(mirror, suite, {"list": True})
             order = suite.notes.names
@@ -145,15 +148,12 @@ class PytestObserver:
         ]
 
     async def reach(self, sighting: Sighting) -> Reach:
-        return await self._scout.reach(sighting)
+        return await self._prioritiser.reach(sighting)
 
     async def close(self) -> None:
         await self._runner.close()
-        await self._scout.close()
+        await self._prioritiser.close()
 
     def _refuse(self, mirror: Mirror) -> None:
-        if self._may_have_tests(mirror):
-            self._runner.check_hold(mirror, self._runner.roots(mirror))
-
-    def _may_have_tests(self, mirror: Mirror) -> bool:
-        return self._runner.may_have_tests(mirror)
+        if self._runner.may_have_tests(mirror):
+            self._runner.raise_if_held(mirror, self._runner.roots(mirror))

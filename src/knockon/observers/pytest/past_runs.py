@@ -5,11 +5,13 @@ import json
 import sys
 import zlib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from knockon.observers.pytest.results import Place, Suite, bits
+from knockon.files import load_cache, save_cache
+from knockon.observers.pytest.results import Location, Suite, bits
 from knockon.schemas.observations import TestKey
 
 ENVIRONMENT = ""
@@ -17,14 +19,19 @@ ENVIRONMENT = ""
 
 _FORMAT = 1
 _PLAIN = ("collection_s", "listed", "tree", "edition", "recent")
+_plain_fields = attrgetter(
+    "name", "edition", "failed", "failures", "duration_s", "order_dependent_in", "traced"
+)
 _MAX_EDITIONS = 40
 _MAX_DELTA = 5000
 _MAX_TESTS = 100_000
-_MAX_PLACES = 200_000
+_MAX_LOCATIONS = 200_000
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class PastResult:
+    """What is known about one test. The cache holds its fields in this order."""
+
     name: str
     edition: int = -1
     """The tree that it last ran on."""
@@ -32,24 +39,25 @@ class PastResult:
     failures: int = 0
     """How often it has gone from passing to failing."""
     duration_s: float = 0
-    fussy_in: str = ""
+    order_dependent_in: str = ""
     """The version of its file in which it failed only for being run out of turn."""
     traced: int = -1
     """The edition on which `reach` was seen."""
     reach: int | None = None
-    """A bit mask over `Memory.places`."""
+    """A bit mask over `PastRuns.locations`."""
 
 
 class PastRuns:
-    """Trees are numbered as editions, and each is kept as its difference from the latest.
+    """What earlier runs showed about each test.
 
+    Trees are numbered as editions, and each is kept as its difference from the latest.
     Forgetting is always safe: a test whose edition is gone is due.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, saved: bytes = b"") -> None:
         self.tests: dict[TestKey, PastResult] = {}
         """In the suite's order, as far as that is known."""
-        self.places: list[Place] = []
+        self.locations: list[Location] = []
         self.at_import: int | None = None
         self.collection_s: dict[str, float] = {}
         self.listed: dict[str, str] = {}
@@ -63,6 +71,8 @@ class PastRuns:
         self.ordered = (-1, 0)
         """An edition, and how many of `tests` its whole run went through."""
         self._numbers: dict[str, dict[str, list[int]]] = {}
+        if saved:
+            self._restore(json.loads(zlib.decompress(saved)))
 
     def move_to(self, tree: dict[str, str]) -> None:
         if tree == self.tree:
@@ -81,45 +91,56 @@ class PastRuns:
                 deltas[edition] = delta
         self.recent = sorted(changed)[:_MAX_DELTA] if self.tree else []
         self.edition = next((edition for edition, delta in deltas.items() if not delta), following)
-        self.tree, self.deltas = tree, deltas | {self.edition: {}}
+        self.tree = tree
+        self.deltas = deltas | {self.edition: {}}
 
     def learn(self, suite: Suite, *, whole: bool, listed: Iterable[str], finished: bool) -> None:
         """Take in a pass over `tree`. A `finished` one is whole, and shows which tests are gone."""
         notes = suite.notes
         if finished or len(self.tests) > _MAX_TESTS:
             self.tests = {key: self.tests[key] for key in notes.names if key in self.tests}
-            self.at_import, self.collection_s, self.listed = None, {}, {}
-        if not self.places or len(self.places) > _MAX_PLACES:
-            for record in self.tests.values():
-                record.reach = None
             self.at_import = None
-            self._index(notes.places)
-            masks = {mask: mask for mask in (*notes.reach.values(), notes.at_import or 0)}
+            self.collection_s = {}
+            self.listed = {}
+        distinct = {*notes.reach.values(), notes.at_import or 0}
+        if not self.locations or len(self.locations) > _MAX_LOCATIONS:
+            self.tests = {key: replace(record, reach=None) for key, record in self.tests.items()}
+            self.at_import = None
+            self._index(notes.locations)
+            masks = {mask: mask for mask in distinct}
         else:
-            numbers = [self._number(place) for place in notes.places]
-            distinct = {*notes.reach.values(), notes.at_import or 0}
+            numbers = [self._number(location) for location in notes.locations]
             masks = {mask: sum({1 << numbers[n] for n in bits(mask)}) for mask in distinct}
         ran = {}
         for key, name in notes.names.items():
             failed = key in suite.failed
             if failed or key in suite.passed or key in suite.not_run:
-                record = ran[key] = self.tests.get(key) or PastResult(name)
-                record.failures += failed and not record.failed
-                record.edition, record.failed = self.edition, failed
-                record.duration_s = round(notes.durations_s.get(key, suite.timeout_s), 5)
-                if key in notes.reach:
-                    record.traced, record.reach = self.edition, masks[notes.reach[key]]
+                old = self.tests.get(key) or PastResult(name)
+                ran[key] = replace(
+                    old,
+                    edition=self.edition,
+                    failed=failed,
+                    failures=old.failures + int(failed and not old.failed),
+                    duration_s=round(notes.durations_s.get(key, suite.timeout_s), 5),
+                    traced=self.edition if key in notes.reach else old.traced,
+                    reach=masks[notes.reach[key]] if key in notes.reach else old.reach,
+                )
+        self.tests |= ran
         if whole:
-            self.tests, self.ordered = ran | self.tests, (self.edition, len(ran))
+            self.tests = ran | self.tests
+            self.ordered = (self.edition, len(ran))
             self.collection_s |= notes.collection_s
-        else:
-            self.tests |= ran
         if notes.at_import is not None:
             self.at_import = (self.at_import or 0) | masks[notes.at_import]
         self.listed |= {p: self.tree[p] for p in listed if p in self.tree and p not in suite.closed}
 
+    def note_order_dependence(self, key: TestKey, blob: str) -> None:
+        """In this version of its file, the test failed only for being run out of turn."""
+        if key in self.tests:
+            self.tests[key] = replace(self.tests[key], order_dependent_in=blob)
+
     def mask(self, path: str, names: Iterable[str] | None = None) -> int:
-        """These places in a file, or all of them."""
+        """These locations in a file, or all of them."""
         known = self._numbers.get(path, {})
         chosen = known if names is None else names
         return sum({1 << number for name in chosen for number in known.get(name, ())})
@@ -131,63 +152,47 @@ class PastRuns:
     def save(self, file: Path) -> None:
         masks: dict[int | None, int] = {}
         tests = [
-            (
-                *(
-                    *key,
-                    r.name,
-                    r.edition,
-                    r.failed,
-                    r.failures,
-                    r.duration_s,
-                    r.fussy_in,
-                    r.traced,
-                ),
-                masks.setdefault(r.reach, len(masks)),
-            )
-            for key, r in self.tests.items()
+            (*key, *_plain_fields(record), masks.setdefault(record.reach, len(masks)))
+            for key, record in self.tests.items()
         ]
         content = {
             "format": _FORMAT,
             "tests": tests,
             "masks": [None if mask is None else f"{mask:x}" for mask in (*masks, self.at_import)],
             "deltas": list(self.deltas.items()),
-            **{name: getattr(self, name) for name in (*_PLAIN, "places", "ordered")},
+            **{name: getattr(self, name) for name in (*_PLAIN, "ordered")},
+            "places": self.locations,
         }
-        # A full disk costs only speed, after a restart.
-        with contextlib.suppress(OSError):
-            draft = file.with_suffix(".new")
-            draft.write_bytes(zlib.compress(json.dumps(content).encode(), 1))
-            draft.replace(file)
+        save_cache(file, zlib.compress(json.dumps(content).encode(), 1))
 
     @classmethod
     def load(cls, file: Path) -> "PastRuns":
         """An empty one if the file is missing or damaged, which its checksum shows."""
-        memory = cls()
-        try:
-            content: Mapping[str, Any] = json.loads(zlib.decompress(file.read_bytes()))
-            if content["format"] != _FORMAT:
-                return memory
-            *masks, memory.at_import = (m and int(m, 16) for m in content["masks"])
-            for path, gist, *facts, mask in content["tests"]:
-                record = memory.tests[sys.intern(path), gist] = PastResult(*facts)
-                record.reach = masks[mask]
-            for name in _PLAIN:
-                setattr(memory, name, content[name])
-            memory.deltas = dict(content["deltas"])
-            memory.ordered = (content["ordered"][0], content["ordered"][1])
-            memory._index((path, name) for path, name in content["places"])
-        except (OSError, ValueError, LookupError, TypeError, zlib.error):
-            return cls()
-        return memory
+        with contextlib.suppress(IndexError, zlib.error):
+            return load_cache(file, cls) or cls()
+        return cls()
 
-    def _index(self, places: Iterable[Place]) -> None:
-        self.places, self._numbers = list(places), {}
-        for number, (path, name) in enumerate(self.places):
+    def _restore(self, content: Mapping[str, Any]) -> None:
+        if content["format"] != _FORMAT:
+            return
+        *masks, self.at_import = (m and int(m, 16) for m in content["masks"])
+        for path, gist, *plain, mask in content["tests"]:
+            self.tests[sys.intern(path), gist] = replace(PastResult(*plain), reach=masks[mask])
+        for name in _PLAIN:
+            setattr(self, name, content[name])
+        self.deltas = dict(content["deltas"])
+        self.ordered = (content["ordered"][0], content["ordered"][1])
+        self._index((path, name) for path, name in content["places"])
+
+    def _index(self, locations: Iterable[Location]) -> None:
+        self.locations = list(locations)
+        self._numbers = {}
+        for number, (path, name) in enumerate(self.locations):
             self._numbers.setdefault(path, {}).setdefault(name, []).append(number)
 
-    def _number(self, place: Place) -> int:
-        numbers = self._numbers.setdefault(place[0], {}).setdefault(place[1], [])
+    def _number(self, location: Location) -> int:
+        numbers = self._numbers.setdefault(location[0], {}).setdefault(location[1], [])
         if not numbers:
-            numbers.append(len(self.places))
-            self.places.append(place)
+            numbers.append(len(self.locations))
+            self.locations.append(location)
         return numbers[0]

@@ -1,7 +1,4 @@
-"""Sees one pass over the tests through, in as many processes as it takes.
-
-Runs a few chosen tests, and answers for each.
-"""
+"""Runs one pass over the tests, in as many processes as it takes. `try_out` runs a chosen few."""
 
 import asyncio
 import os
@@ -16,7 +13,7 @@ from knockon.errors import KnockonError
 from knockon.observers.protocol import HeldError, Past
 from knockon.observers.pytest.baseline_selection import Baseline, may_narrow
 from knockon.observers.pytest.launch import (
-    Launch,
+    PytestLaunch,
     command_line,
     has_test_files,
     launch_for,
@@ -42,7 +39,7 @@ _WARM_WORKERS = 4
 
 
 class Runner:
-    """Roots run one after another. Those with one interpreter and one `env` share a worker."""
+    """Runs pytest in each root in turn. Those with one interpreter and `env` share a worker."""
 
     def __init__(
         self,
@@ -63,12 +60,12 @@ class Runner:
     def roots(self, mirror: Mirror) -> Sequence[Root]:
         roots = self._project.roots(mirror)
         if len(roots) > 1 and not self._project.config.roots:
-            options = options_in(mirror, "", self._settings.args)
-            if options.paths or options.config:  # The operator has said what the suite is.
+            told = options_in(mirror, "", self._settings.args)
+            if told.paths or told.config:  # The operator has said what the suite is.
                 return roots[:1]
         return roots
 
-    def launches(self, mirror: Mirror, roots: Sequence[Root]) -> list[Launch]:
+    def launches(self, mirror: Mirror, roots: Sequence[Root]) -> list[PytestLaunch]:
         found = (launch_for(mirror, root, roots, self._settings.args) for root in roots)
         return list(filter(None, found))
 
@@ -83,7 +80,7 @@ class Runner:
         args = (*self._settings.args, *roots[0].args)
         return roots[0].tests and may_find_other_tests(mirror, args)
 
-    def check_hold(self, mirror: Mirror, roots: Sequence[Root]) -> None:
+    def raise_if_held(self, mirror: Mirror, roots: Sequence[Root]) -> None:
         """Raises `HeldError` if this tree's tests must not run."""
         config = self._project.config
         is_safe = self._project.confinement.keeps_services_out(config.allowances(self._settings))
@@ -115,7 +112,7 @@ class Runner:
         """What the tests run with, packages aside. Raises `KnockonError` if none can run."""
         roots = self.roots(mirror)
         await self.copies.of(mirror).require_confinement()
-        self.check_hold(mirror, roots)
+        self.raise_if_held(mirror, roots)
         config = self._project.config
         if len(roots) > 1:
             return ([root.python for root in roots], config.observers.pytest, config.roots)
@@ -131,29 +128,34 @@ class Runner:
         configured_s = self._settings.test_timeout_s
         return Suite(mirror, min(limit_s or configured_s, configured_s), known)
 
-    async def run(self, mirror: Mirror, suite: Suite, wishes: Mapping[str, Any]) -> None:
+    async def run(self, mirror: Mirror, suite: Suite, options: Mapping[str, Any]) -> None:
         """Fill in `suite`. Raises `KnockonError` if nothing can be concluded.
 
-        `wishes` are for the plugins under `inside`. Without `paths`, the whole suite runs.
+        `options` are for the plugins in `child`. Without `paths`, the whole suite runs.
         """
         roots = self.roots(mirror)
         await self.copies.of(mirror).require_confinement()
-        self.check_hold(mirror, roots)
+        self.raise_if_held(mirror, roots)
         changes = await self._past.changes(mirror) if self._past else None
         timeout_s = self._settings.timeout_s or _TIMEOUT_S
         self._leaks = []
         try:
             async with asyncio.timeout(timeout_s):
-                await self._run_roots(mirror, suite, wishes, roots, changes)
+                await self._run_roots(mirror, suite, options, roots, changes)
         except TimeoutError:
-            suite.shortfall = (
+            suite.give_up(
                 f"The tests did not finish in {timeout_s:g} s. Raise timeout_s under "
                 "[observers.pytest] in knockon.toml, or leave the slow ones out with args."
             )
         finally:
-            suite.void = bool(self._leaks)
+            if self._leaks:
+                suite.invalidate()
         if self._leaks:
-            raise _leaked(self._leaks[0])
+            raise KnockonError(
+                f"The tests imported {self._leaks[0]} from the workspace itself instead of from "
+                "the copy under test, so their results are not used. Remove the absolute path "
+                "that leads there, or reinstall the project with `pip install -e .`."
+            )
 
     async def close(self) -> None:
         while self._workers:
@@ -163,38 +165,37 @@ class Runner:
         self,
         mirror: Mirror,
         suite: Suite,
-        wishes: Mapping[str, Any],
+        options: Mapping[str, Any],
         roots: Sequence[Root],
         changes: Sequence[Change] | None,
     ) -> None:
-        began, blocked = time.monotonic(), []
-        for root in _due(roots, wishes):
+        began = time.monotonic()
+        blocked = []
+        for root in _wanted_roots(roots, options):
             launches = [launch_for(mirror, root, roots, self._settings.args)]
             if changes and any(map(may_narrow, changes)):
                 launches.append(await self._pinned(mirror, changes, root, roots))
             for launch in filter(None, launches):
-                share = _share(wishes, root, roots, time.monotonic() - began)
-                if suite.surprises() or (launch.pin and _is_answered(suite, share)):
+                own = _options_for_root(options, root, roots, time.monotonic() - began)
+                if suite.new_failures() or (launch.pin and _is_answered(suite, own)):
                     break
                 if len(roots) == 1 and not launch.pin:
-                    await self._launch(mirror, suite, launch, roots, share)
-                elif reason := await self._launch_part(mirror, suite, launch, roots, share):
+                    await self._launch(mirror, suite, launch, roots, own)
+                elif reason := await self._launch_part(mirror, suite, launch, roots, own):
                     blocked.append((root, f"In {root.path or 'the top folder'}: {reason}"))
                     break
                 if "" in suite.closed:
                     break
         for root, reason in blocked:
-            # A root that the work has not touched must not keep the others' findings open.
-            if changes is None or any(owner(roots, change.path) is root for change in changes):
-                suite.shortfall = suite.shortfall or reason
-            suite.aside = suite.aside or reason
+            was_touched = changes is None or any(owner(roots, c.path) is root for c in changes)
+            suite.pass_over_root(reason, was_touched=was_touched)
         has_results = suite.passed or suite.sightings() or suite.notes.names or self._leaks
-        if blocked and "paths" not in wishes and not has_results:
-            raise KnockonError(suite.aside)
+        if blocked and "paths" not in options and not has_results:
+            raise KnockonError(suite.root_note)
 
     async def _pinned(
         self, mirror: Mirror, changes: Sequence[Change], root: Root, roots: Sequence[Root]
-    ) -> Launch | None:
+    ) -> PytestLaunch | None:
         findings = self._past.findings() if self._past else ()
         failing = [finding.sighting for finding in findings if finding.observer == "pytest"]
         args = self._settings.args
@@ -206,16 +207,16 @@ class Runner:
         self,
         mirror: Mirror,
         suite: Suite,
-        launch: Launch,
+        launch: PytestLaunch,
         roots: Sequence[Root],
-        wishes: Mapping[str, Any],
+        options: Mapping[str, Any],
     ) -> str:
         """Add one launch's results to `suite`. Returns why none of its tests could run, if so."""
         part = suite.part()
         try:
-            await self._launch(mirror, part, launch, roots, wishes)
+            await self._launch(mirror, part, launch, roots, options)
         except KnockonError as error:
-            part.closed[""] = part.shortfall = str(error)
+            part.give_up(str(error), nothing_ran=True)
         finally:
             reason = part.shortfall if "" in part.closed else ""
             # A choice of tests that no longer starts may be why the configuration was changed.
@@ -228,30 +229,30 @@ class Runner:
         self,
         mirror: Mirror,
         suite: Suite,
-        launch: Launch,
+        launch: PytestLaunch,
         roots: Sequence[Root],
-        wishes: Mapping[str, Any],
+        options: Mapping[str, Any],
     ) -> None:
         root = launch.root
         interpreter = await self.interpreter_for(root)
         copy = self.copies.of(mirror)
-        await copy.provide_repository(refresh="paths" not in wishes)
+        await copy.provide_repository(refresh="paths" not in options)
         # A part has the whole run's command line, so that it finds the same configuration.
         request: dict[str, object] = {
             "workspace": str(mirror.workspace),
-            "home": launch.home,
-            "args": command_line(mirror, launch.args, launch.home),
+            "cwd": launch.cwd,
+            "args": command_line(mirror, launch.args, launch.cwd),
             "left_out": launch.left_out,
             "pin": launch.pin,
             "paths": [root.path] if root.path else None,
             "only": None,
-            **wishes,
+            **options,
         }
         worker = await self._worker_for(root)
         folders = self._project.import_roots_for(interpreter, mirror.tree, root, roots)[:-1]
         worker.take_leaks()
         try:
-            await _complete(worker, suite, interpreter, copy, folders, request)
+            await _run_to_end(worker, suite, interpreter, copy, folders, request)
         finally:
             self._leaks += worker.take_leaks()
 
@@ -266,42 +267,34 @@ class Runner:
         return self._workers[key]
 
 
-def _leaked(file: str) -> KnockonError:
-    return KnockonError(
-        f"The tests imported {file} from the workspace itself instead of from the "
-        "copy under test, so their results are not used. Remove the absolute path that "
-        "leads there, or reinstall the project with `pip install -e .`."
-    )
-
-
-def _due(roots: Sequence[Root], wishes: Mapping[str, Any]) -> list[Root]:
-    """The roots that have any of the wanted paths; that of a plan's first step comes first."""
-    if len(roots) == 1 or "paths" not in wishes:
+def _wanted_roots(roots: Sequence[Root], options: Mapping[str, Any]) -> list[Root]:
+    """The roots that have any of the wanted paths; that of the first batch comes first."""
+    if len(roots) == 1 or "paths" not in options:
         return list(roots)
-    paths = [*(step[0] for step in wishes.get("steps", ())), *wishes["paths"]]
-    below = (root for root in roots if any(holds(path, root.path) for path in wishes["paths"]))
+    paths = [*(batch[0] for batch in options.get("batches", ())), *options["paths"]]
+    below = (root for root in roots if any(holds(path, root.path) for path in options["paths"]))
     return list(dict.fromkeys([*(owner(roots, path) for path in paths), *below]))
 
 
-def _is_answered(suite: Suite, wishes: Mapping[str, Any]) -> bool:
+def _is_answered(suite: Suite, options: Mapping[str, Any]) -> bool:
     """A file that is asked about for its own sake has no test under `only`."""
-    only = wishes.get("only")
-    return bool(only and {path for path, _ in only} >= {*wishes["paths"]} and suite.has_run(only))
+    only = options.get("only")
+    return bool(only and {path for path, _ in only} >= {*options["paths"]} and suite.has_run(only))
 
 
-def _share(
-    wishes: Mapping[str, Any], root: Root, roots: Sequence[Root], spent_s: float
+def _options_for_root(
+    options: Mapping[str, Any], root: Root, roots: Sequence[Root], spent_s: float
 ) -> dict[str, Any]:
-    share = dict(wishes)
-    if "budget_s" in wishes:
-        share["budget_s"] -= spent_s
-    if len(roots) > 1 and "paths" in wishes:
-        paths = (root.path if holds(path, root.path) else path for path in wishes["paths"])
-        share["paths"] = [path for path in paths if owner(roots, path) is root]
-    return share
+    own = dict(options)
+    if "budget_s" in options:
+        own["budget_s"] -= spent_s
+    if len(roots) > 1 and "paths" in options:
+        paths = (root.path if holds(path, root.path) else path for path in options["paths"])
+        own["paths"] = [path for path in paths if owner(roots, path) is root]
+    return own
 
 
-async def _complete(
+async def _run_to_end(
     worker: WarmWorker,
     suite: Suite,
     interpreter: Interpreter,
@@ -333,7 +326,7 @@ async def try_out(
         names = _names(there, how)
         while there:
             suite = runner.suite(mirror, limit_s=how.limit_s)
-            await runner.run(mirror, suite, _wishes(mirror, there, how) | {"names": names})
+            await runner.run(mirror, suite, _trial_options(mirror, there, how) | {"names": names})
             answers = {s: _with_detail(_answer(suite, s), suite, s, mirror, how) for s in there}
             # A plugin may call a test something other than the function that it comes from.
             if not any(answers[s].missing and s.path in names for s in there):
@@ -351,14 +344,15 @@ def _names(wanted: Sequence[Sighting], how: Trial) -> dict[str, list[str]]:
     symbols: dict[str, list[str]] = {}
     for sighting in wanted:
         symbols.setdefault(sighting.path, []).append(sighting.symbol)
-    return {path: names for path, found in symbols.items() if (names := names_behind(found))}
+    behind = {path: names_behind(found) for path, found in symbols.items()}
+    return {path: names for path, names in behind.items() if names}
 
 
-def _wishes(mirror: Mirror, wanted: Sequence[Sighting], how: Trial) -> dict[str, object]:
+def _trial_options(mirror: Mirror, wanted: Sequence[Sighting], how: Trial) -> dict[str, object]:
     tests = {(sighting.path, sighting.gist) for sighting in wanted if sighting.rule == "failed"}
     after = {(test.path, test.gist) for test in how.after if test.path in mirror.tree} - tests
     return {
-        "paths": sorted({*map(_reach, wanted), *(path for path, _ in after)}),
+        "paths": sorted({*map(_path_to_collect, wanted), *(path for path, _ in after)}),
         "only": list(tests | after),
         "after": list(after),
         "repeats": how.repeats,
@@ -383,11 +377,11 @@ def _with_detail(
         answer,
         runs=1 + len(later),
         mixed=any(outcome != first for outcome in later),
-        reached=reached and frozenset(place for place in reached if place[0] in mirror.tree),
+        reached=reached and frozenset(each for each in reached if each[0] in mirror.tree),
     )
 
 
-def _reach(sighting: Sighting) -> str:
+def _path_to_collect(sighting: Sighting) -> str:
     """What to collect: a `conftest.py` may fail only when its hooks meet the tests below it."""
     folder, name = os.path.split(sighting.path)
     return folder if name == "conftest.py" else sighting.path
@@ -396,7 +390,8 @@ def _reach(sighting: Sighting) -> str:
 def _answer(suite: Suite, wanted: Sighting) -> Answer:
     key = (wanted.path, wanted.gist)
     of_file = wanted.rule == "collection"
-    if seen := suite.uncollected.get(wanted.path) if of_file else suite.failed.get(key):
+    seen = suite.uncollected.get(wanted.path) if of_file else suite.failed.get(key)
+    if seen:
         attempts = (line for line in seen.detail.splitlines() if line.startswith(ATTEMPT))
         return Answer(presence="present", note=seen.message, clues=tuple(attempts))
     if not of_file and key in suite.passed:

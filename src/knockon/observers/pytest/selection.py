@@ -1,11 +1,7 @@
 """Decides which tests are due, and the order that should meet a failure soonest.
 
-How likely the changes since one edition are to have touched a test.
-
-Which parts of a Python file differ between two versions.
-
-It goes by indentation, and only in the blocks that differ, so a large file costs no parse and
-any syntax will do. A mistake here can change the order of the tests and nothing else.
+`Impact` weighs each test by what has changed since it last ran, which `compare` finds. A mistake
+here can change the order of the tests and nothing else.
 """
 
 import keyword
@@ -16,10 +12,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
+from knockon.codemap.indentation import read_lines
 from knockon.codemap.parsing import decode
+from knockon.observers.pytest.failures import symbol
 from knockon.observers.pytest.launch import is_config
 from knockon.observers.pytest.past_runs import ENVIRONMENT, PastResult, PastRuns
-from knockon.observers.pytest.results import ELSEWHERE, names_behind, symbol
+from knockon.observers.pytest.results import ELSEWHERE, names_behind
 from knockon.project.file_kinds import is_pytest_file
 from knockon.schemas.observations import TestKey
 
@@ -30,33 +28,34 @@ _TRACED_SHARE = 0.25
 _SLOW_S = 0.25
 _TEST_OVERHEAD_S = 0.001
 _UNKNOWN_FILE_S = 0.05
-_FIRST_STEP = 8
+_FIRST_BATCH = 8
 _GROWTH = 3
 _CERTAIN = 100
 _MAX_SEARCHED_FILES = 500
 
-Read = Callable[[str], bytes]
-"""A blob's content; empty if it is not to be had."""
-
+# How likely a change is to have touched a test.
 _RAN_IT = 1.0
 _NAMES_IT = 0.4
 _NEARBY = 0.1
 _UNSEEN = 0.03
 _ANYTHING = 0.01
+
 _MAX_COMPARED = 200
 _MAX_NAMES = 30
 _PROSE = (".md", ".rst")
-_PIECE = re.compile(r"[A-Z]?[a-z]{3,}|[A-Z]{3,}(?![a-z])")
-
+_NAME_WORD = re.compile(r"[A-Z]?[a-z]{3,}|[A-Z]{3,}(?![a-z])")
 _BLOCK = re.compile(r"\n\n(?=class |def |async def |@)")
-_HEADER = re.compile(r"(?:async\s+)?(def|class)\s+(\w+)")
-_STRING = re.compile(r"""#.*|('''|\"\"\")|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
 _WORD = re.compile(r"[^\W\d]\w+")
 _DOCSTRING = ('"', "'", 'r"', "r'")
+
+Read = Callable[[str], bytes]
+"""A blob's content; empty if it is not to be had."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class TestBatch:
+    """Tests of one file that run together."""
+
     path: str
     gists: list[str]
     """In the suite's order."""
@@ -72,73 +71,76 @@ class TestBatch:
 
 @dataclass(frozen=True, slots=True)
 class _Due:
+    """A test that is due, with its chance of failing."""
+
     position: int
     gist: str
     record: PastResult
     chance: float
 
 
-def budget_s(memory: PastRuns) -> float:
-    testing_s = sum(record.duration_s for record in memory.tests.values())
-    return max(_LEAST_BUDGET_S, _SUITE_SHARE * (testing_s + sum(memory.collection_s.values())))
+def budget_s(runs: PastRuns) -> float:
+    testing_s = sum(record.duration_s for record in runs.tests.values())
+    return max(_LEAST_BUDGET_S, _SUITE_SHARE * (testing_s + sum(runs.collection_s.values())))
 
 
-def plan(
-    memory: PastRuns, known: frozenset[TestKey], read: Read, limit_s: float
+def select(
+    runs: PastRuns, known: frozenset[TestKey], read: Read, limit_s: float
 ) -> list[TestBatch]:
-    """Steps for `memory.tree`, best first, and not many more than fit in `limit_s`."""
-    steps = list(_for_new_tests(memory, read))
-    for path, due in _due(memory, known, read, limit_s).items():
-        steps += _in_steps(path, due, memory.collection_s.get(path, _UNKNOWN_FILE_S))
-    steps.sort(key=lambda step: (step.slow, -step.worth))
+    """Batches for `runs.tree`, best first, and not many more than fit in `limit_s`."""
+    batches = list(_for_new_tests(runs, read))
+    for path, due in _due(runs, known, read, limit_s).items():
+        batches += _in_batches(path, due, runs.collection_s.get(path, _UNKNOWN_FILE_S))
+    batches.sort(key=lambda batch: (batch.slow, -batch.worth))
     spent_s = 0.0
-    for count, step in enumerate(steps):
+    for count, batch in enumerate(batches):
         if spent_s > 2 * limit_s:
-            return steps[:count]
-        spent_s += step.cost_s
-    return steps
+            return batches[:count]
+        spent_s += batch.cost_s
+    return batches
 
 
-def untraced(memory: PastRuns, read: Read) -> dict[str, list[str]]:
+def untraced(runs: PastRuns, read: Read) -> dict[str, list[str]]:
     """By file, the tests that a whole run need not trace, since tracing can double their time.
 
     Those that changes have touched since their last trace get another, as far as time allows.
     """
     impacts: dict[int, Impact] = {}
     chances: dict[TestKey, float] = {}
-    for key, record in memory.tests.items():
-        if record.reach is not None and key[0] in memory.tree:
+    for key, record in runs.tests.items():
+        if record.reach is not None and key[0] in runs.tree:
             if record.traced not in impacts:
-                impacts[record.traced] = Impact(memory, memory.deltas.get(record.traced), read)
+                impacts[record.traced] = Impact(runs, runs.deltas.get(record.traced), read)
             chances[key] = impacts[record.traced].on(key[0], record)
-    left_s = max(_LEAST_TRACING_S, _TRACED_SHARE * sum(r.duration_s for r in memory.tests.values()))
+    left_s = max(_LEAST_TRACING_S, _TRACED_SHARE * sum(r.duration_s for r in runs.tests.values()))
     spared: dict[str, list[str]] = {}
     for key in sorted(chances, key=lambda key: -chances[key]):
-        if chances[key] and memory.tests[key].duration_s <= left_s:
-            left_s -= memory.tests[key].duration_s
+        if chances[key] and runs.tests[key].duration_s <= left_s:
+            left_s -= runs.tests[key].duration_s
         else:
             spared.setdefault(key[0], []).append(key[1])
     return spared
 
 
 def _due(
-    memory: PastRuns, known: frozenset[TestKey], read: Read, limit_s: float
+    runs: PastRuns, known: frozenset[TestKey], read: Read, limit_s: float
 ) -> dict[str, list[_Due]]:
     impacts: dict[int, Impact] = {}
     due: dict[str, list[_Due]] = {}
-    # Tests that go the same way through the code mostly stand or fall together.
+    # Tests that go the same way through the code mostly pass or fail together.
     alike: Counter[tuple[str, int | None]] = Counter()
-    for position, (key, record) in enumerate(memory.tests.items()):
+    for position, (key, record) in enumerate(runs.tests.items()):
         path, edition = key[0], record.edition
-        if memory.tree.get(path, record.fussy_in) == record.fussy_in or record.duration_s > limit_s:
+        can_run_alone = path in runs.tree and runs.tree[path] != record.order_dependent_in
+        if not can_run_alone or record.duration_s > limit_s:
             continue
         if record.failed and key not in known:
             chance = float(_CERTAIN)
-        elif edition == memory.edition:
+        elif edition == runs.edition:
             continue
         else:
             if edition not in impacts:
-                impacts[edition] = Impact(memory, memory.deltas.get(edition), read)
+                impacts[edition] = Impact(runs, runs.deltas.get(edition), read)
             chance = impacts[edition].on(path, record)
             # One that is known to fail cannot be the news that the agent is waiting for.
             chance *= 0.1 if key in known else 1 + min(record.failures, 4) / 2
@@ -149,22 +151,26 @@ def _due(
     return due
 
 
-def _in_steps(path: str, due: list[_Due], collection_s: float) -> Iterator[TestBatch]:
+def _in_batches(path: str, due: list[_Due], collection_s: float) -> Iterator[TestBatch]:
     """A file's best few tests, then ever larger batches, then each slow one."""
     due.sort(key=lambda test: -test.chance / (test.record.duration_s + 5 * _TEST_OVERHEAD_S))
     quick = [test for test in due if test.record.duration_s < _SLOW_S]
-    batches, size = [], _FIRST_STEP
+    batches = []
+    size = _FIRST_BATCH
     while quick:
         batches.append(quick[:size])
-        quick, size = quick[size:], size * _GROWTH
+        del quick[:size]
+        size *= _GROWTH
     batches += ([test] for test in due if test.record.duration_s >= _SLOW_S)
     # Most of a file's collection is the making of tests, of which only the wanted are made.
-    opening_s, worth = min(collection_s, _UNKNOWN_FILE_S / 5 + collection_s / 10), math.inf
+    opening_s = min(collection_s, _UNKNOWN_FILE_S / 5 + collection_s / 10)
+    worth = math.inf
     for batch in batches:
         batch.sort(key=lambda test: test.position)
         cost_s = sum(test.record.duration_s + _TEST_OVERHEAD_S for test in batch)
         chance = math.hypot(*(test.chance for test in batch))
-        worth, opening_s = min(worth, chance / (cost_s + opening_s)), 0
+        worth = min(worth, chance / (cost_s + opening_s))
+        opening_s = 0
         yield TestBatch(
             path=path,
             gists=[test.gist for test in batch],
@@ -175,17 +181,17 @@ def _in_steps(path: str, due: list[_Due], collection_s: float) -> Iterator[TestB
         )
 
 
-def _for_new_tests(memory: PastRuns, read: Read) -> Iterator[TestBatch]:
+def _for_new_tests(runs: PastRuns, read: Read) -> Iterator[TestBatch]:
     """Files that may hold tests never seen: the changed first, then those that name a change."""
     unlisted: dict[str, list[str]] = {
         path: []
-        for path, blob in memory.tree.items()
-        if memory.listed.get(path, "" if is_pytest_file(path) else blob) != blob
+        for path, blob in runs.tree.items()
+        if runs.listed.get(path, "" if is_pytest_file(path) else blob) != blob
     }
-    for path, gist in memory.tests if unlisted else ():
+    for path, gist in runs.tests if unlisted else ():
         if path in unlisted:
             unlisted[path].append(gist)
-    recent = set(memory.recent)
+    recent = set(runs.recent)
     stems = {os.path.basename(path.removesuffix("/__init__.py")).split(".")[0] for path in recent}
     stems.discard("")
     for number, (path, gists) in enumerate(sorted(unlisted.items())):
@@ -195,19 +201,22 @@ def _for_new_tests(memory: PastRuns, read: Read) -> Iterator[TestBatch]:
         elif any(stem in os.path.basename(path) for stem in stems):
             chance = 0.5
         elif stems and number < _MAX_SEARCHED_FILES:
-            content = read(memory.tree[path])
-            chance += 0.1 * any(os.fsencode(stem) in content for stem in stems)
-        cost_s = memory.collection_s.get(path, _UNKNOWN_FILE_S) + _TEST_OVERHEAD_S
+            content = read(runs.tree[path])
+            if any(os.fsencode(stem) in content for stem in stems):
+                chance += 0.1
+        cost_s = runs.collection_s.get(path, _UNKNOWN_FILE_S) + _TEST_OVERHEAD_S
         yield TestBatch(path=path, gists=gists, others=True, cost_s=0, worth=chance / cost_s)
 
 
-def pieces(text: str) -> set[str]:
-    return {piece.lower().removesuffix("s") for piece in _PIECE.findall(text)} - {"test"}
+def _name_words(text: str) -> set[str]:
+    return {word.lower().removesuffix("s") for word in _NAME_WORD.findall(text)} - {"test"}
 
 
 class Impact:
-    def __init__(self, memory: PastRuns, delta: Mapping[str, str] | None, read: Read) -> None:
-        self._memory = memory
+    """How likely the changes since one edition are to have touched each test."""
+
+    def __init__(self, runs: PastRuns, delta: Mapping[str, str] | None, read: Read) -> None:
+        self._runs = runs
         self._read = read
         self._masks: dict[float, int] = {}
         self._functions: set[tuple[str, str]] = set()
@@ -223,9 +232,9 @@ class Impact:
             self._floor("", _ANYTHING)
             return
         for path, old in delta.items():
-            self._take(path, old, memory.tree.get(path, ""))
+            self._take(path, old, runs.tree.get(path, ""))
         if self._unseen:
-            self._hit(memory.mask(ELSEWHERE[0]), _UNSEEN)
+            self._hit(runs.mask(ELSEWHERE[0]), _UNSEEN)
 
     def on(self, path: str, record: PastResult) -> float:
         """Zero if the test is not due."""
@@ -233,18 +242,19 @@ class Impact:
             self._of_file[path] = self._on_file(path)
         floor, affinity = self._of_file[path]
         if record.reach is None:
-            chance = _UNSEEN * self._unseen
-        elif (known := self._of_reach.get(record.reach)) is not None:
-            chance = known
+            chance = _UNSEEN if self._unseen else 0
         else:
-            chance = self._of_reach[record.reach] = self._on_reach(record.reach)
+            if record.reach not in self._of_reach:
+                self._of_reach[record.reach] = self._on_reach(record.reach)
+            chance = self._of_reach[record.reach]
         if path in self._revised and (path, symbol(record.name)) in self._functions:
             chance = 2 * _RAN_IT
-        # A failing test never reached the file that it lacked.
-        chance += floor + _ANYTHING * (record.failed and self._added)
+        chance += floor
+        if record.failed and self._added:  # It never reached the file that it lacked.
+            chance += _ANYTHING
         if not chance:
             return 0
-        return chance * affinity * (1 + len(self._topic & pieces(symbol(record.name))))
+        return chance * affinity * (1 + len(self._topic & _name_words(symbol(record.name))))
 
     def _on_reach(self, reach: int) -> float:
         weight = sum(weight for weight, mask in self._masks.items() if reach & mask)
@@ -254,13 +264,15 @@ class Impact:
     def _on_file(self, path: str) -> tuple[float, float]:
         floor = max((w for start, w in self._floors.items() if path.startswith(start)), default=0)
         if floor and 0 < len(self._names) <= _MAX_NAMES:
-            content = self._read(self._memory.tree[path])
-            floor += _NEARBY * any(name.encode() in content for name in self._names)
-        return floor, 1 + bool(self._topic & pieces(os.path.basename(path)))
+            content = self._read(self._runs.tree[path])
+            if any(name.encode() in content for name in self._names):
+                floor += _NEARBY
+        is_on_topic = self._topic & _name_words(os.path.basename(path))
+        return floor, 2 if is_on_topic else 1
 
     def _take(self, path: str, old: str, new: str) -> None:
         self._added |= not old
-        self._topic |= pieces(os.path.basename(path).partition(".")[0])
+        self._topic |= _name_words(os.path.basename(path).partition(".")[0])
         if path == ENVIRONMENT or is_config(path) or path.endswith((".so", ".pyd", ".pth")):
             self._floor("", _ANYTHING)
         elif path.endswith(".py"):
@@ -269,47 +281,49 @@ class Impact:
             self._take_data(path, came_or_went=not (old and new))
 
     def _take_data(self, path: str, *, came_or_went: bool) -> None:
-        memory = self._memory
-        self._hit(opened := memory.mask(path), _RAN_IT)
+        runs = self._runs
+        opened = self._hit(runs.mask(path), _RAN_IT)
         self._floor(path, _RAN_IT)
         self._unseen |= not path.endswith(_PROSE)
-        if came_or_went and (folder := os.path.dirname(path)):
+        folder = os.path.dirname(path)
+        if came_or_went and folder:
             # Whatever reads its neighbours may list the folder.
-            for other in memory.paths():
+            for other in runs.paths():
                 if os.path.dirname(other) == folder:
-                    self._hit(neighbour := memory.mask(other, [""]), _NEARBY)
-                    opened |= neighbour
-        if opened & (memory.at_import or 0):
+                    opened |= self._hit(runs.mask(other, [""]), _NEARBY)
+        if opened & (runs.at_import or 0):
             self._floor("", _ANYTHING)
             self._names.add(os.path.basename(path))
 
     def _take_code(self, path: str, before: bytes, after: bytes) -> None:
-        memory = self._memory
+        runs = self._runs
         revision = compare(before, after)
         if not (revision.functions or revision.structural):
             return
         self._unseen = True
         self._revised.add(path)
         self._functions.update((path, name) for name in revision.functions)
-        self._topic |= pieces(" ".join([*revision.functions, *revision.names]))
-        self._hit(ran := memory.mask(path, revision.functions), _RAN_IT)
+        self._topic |= _name_words(" ".join([*revision.functions, *revision.names]))
+        ran = self._hit(runs.mask(path, revision.functions), _RAN_IT)
         if 0 < len(revision.names) <= _MAX_NAMES:
-            self._hit(memory.mask(path, functions_naming(after, revision.names)), _NAMES_IT)
+            self._hit(runs.mask(path, functions_naming(after, revision.names)), _NAMES_IT)
         folder, name = os.path.split(path)
         if name == "conftest.py":
             # A new fixture may override another, and a hook runs outside any test.
             if revision.structural or revision.names or "pytest_" in " ".join(revision.functions):
-                self._floor(folder and folder + "/", _ANYTHING)
+                self._floor(os.path.join(folder, ""), _ANYTHING)
                 self._names |= revision.names
-        elif revision.structural or ran & (memory.at_import or 0):
-            self._hit(anywhere := memory.mask(path), _NEARBY)
+        elif revision.structural or ran & (runs.at_import or 0):
+            anywhere = self._hit(runs.mask(path), _NEARBY)
             self._floor(path, _NEARBY)
             self._names |= revision.names
-            if path not in memory.listed and (anywhere or memory.at_import is None):
+            if path not in runs.listed and (anywhere or runs.at_import is None):
                 self._floor("", _ANYTHING)
 
-    def _hit(self, mask: int, weight: float) -> None:
+    def _hit(self, mask: int, weight: float) -> int:
+        """Give this weight to every test that reaches any of `mask`, which is returned."""
         self._masks[weight] = self._masks.get(weight, 0) | mask
+        return mask
 
     def _floor(self, start: str, weight: float) -> None:
         self._floors[start] = max(weight, self._floors.get(start, 0))
@@ -317,6 +331,8 @@ class Impact:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Revision:
+    """What differs between two versions of a Python file."""
+
     functions: frozenset[str]
     """The dotted names of those that were changed, added or removed."""
     structural: bool
@@ -326,6 +342,7 @@ class Revision:
 
 
 def compare(before: bytes, after: bytes) -> Revision:
+    """It reads only the top-level blocks that differ, so a large file costs little."""
     old, new = (Counter(_BLOCK.split(decode(content))) for content in (before, after))
     was, was_loose = _divide("\n".join(old - new))
     now, now_loose = _divide("\n".join(new - old))
@@ -360,61 +377,29 @@ def _divide(text: str) -> tuple[dict[str, list[str]], set[tuple[str, str]]]:
     """Each function's own lines, and the statements outside functions, each with its class."""
     functions: dict[str, list[str]] = {}
     loose: list[tuple[str, list[str]]] = []
-    # Each open definition: its indentation, its name, and the lines of the function around it.
-    scopes: list[tuple[int, str, list[str] | None]] = [(-1, "", None)]
     decorators: list[str] = []
     current: list[str] = []
-    quote = ""
     depth = 0
-    for line in text.split("\n"):
-        code, in_string = line.lstrip(), bool(quote)
-        if not in_string and code[:1] in ("", "#"):
+    for line in read_lines(text.split("\n")):
+        if line.role == "continuation":
+            (decorators or current).append(line.text)
             continue
-        if quote or '"""' in line or "'''" in line:
-            quote = _open_quote(line, quote)
-        indent = len(line) - len(code)
-        if in_string or code[0] in ")]}":
-            (decorators or current).append(line)
+        if line.role == "statement" and (decorators or line.text[line.indent] == "@"):
+            decorators.append(line.text)
             continue
-        while indent <= scopes[-1][0]:
-            scopes.pop()
-        _, scope, body = scopes[-1]
-        if header := _HEADER.match(code):
-            name = f"{scope}.{header[2]}".lstrip(".")
-            if header[1] == "def":
-                body = functions.setdefault(name, [])
-            elif body is None:
-                loose.append((name, []))
-            current = loose[-1][1] if body is None else body
-            current += [*decorators, line]
-            decorators, depth = [], len(line)
-            scopes.append((indent, name, body))
-        elif decorators or code[0] == "@":
-            decorators.append(line)
-        elif body is not None:
-            (current := body).append(line)
-        elif indent > depth:
-            current.append(line)
-        else:
-            loose.append((scope, current := [line]))
-            depth = indent
+        if line.function:
+            current = functions.setdefault(line.function, [])
+        elif line.role == "header" or line.indent <= depth:
+            current = []
+            loose.append((line.scope, current))
+            depth = line.indent
+        if line.role == "header":
+            depth = len(line.text)  # Whatever follows it begins a statement of its own.
+        current += [*decorators, line.text]
+        decorators = []
     statements = ((scope, "\n".join(lines)) for scope, lines in loose)
     return functions, {
         (scope, statement)
         for scope, statement in statements
         if ">>>" in statement or not statement.lstrip().startswith(_DOCSTRING)
     }
-
-
-def _open_quote(line: str, quote: str) -> str:
-    """The triple quote that is open at the line's end, given the one open at its start."""
-    position = 0
-    while True:
-        if quote:
-            if (end := line.find(quote, position)) < 0:
-                return quote
-            position, quote = end + 3, ""
-        elif found := _STRING.search(line, position):
-            position, quote = found.end(), found[1] or ""
-        else:
-            return ""

@@ -10,8 +10,11 @@ _TURNS = (True, True, False, False)
 """Not in alternation, which a test that fails every other time would follow."""
 
 
-class SecondOpinion:
-    """Passing alone is not enough: a test that depends on order, or on luck, does that too."""
+class UntracedRetry:
+    """Runs failed tests again, with and without the tracer.
+
+    Passing alone is not enough: a test that depends on order, or on luck, does that too.
+    """
 
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
@@ -29,18 +32,18 @@ class SecondOpinion:
         self, mirror: Mirror, failures: Iterable[Sighting]
     ) -> list[Sighting]:
         doubtful = [each for each in failures if (each.path, each.gist) not in self._real]
-        passing = await self._with(mirror, doubtful, "absent", Trial())
+        passing = await self._those_showing(mirror, doubtful, "absent", Trial())
         cleared = [each for each in passing if _manner(each) in self._sensitive]
         suspects = [each for each in passing if each not in cleared]
         for is_traced in _TURNS:
             expected = "present" if is_traced else "absent"
-            suspects = await self._with(mirror, suspects, expected, Trial(trace=is_traced))
+            suspects = await self._those_showing(mirror, suspects, expected, Trial(trace=is_traced))
         cleared += suspects
         self._sensitive.update(map(_manner, cleared))
         self._real.update((each.path, each.gist) for each in doubtful if each not in cleared)
         return cleared
 
-    async def _with(
+    async def _those_showing(
         self, mirror: Mirror, tests: Sequence[Sighting], presence: str, how: Trial
     ) -> list[Sighting]:
         answers = await try_out(self._runner, mirror, tests, how)

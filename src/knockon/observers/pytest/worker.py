@@ -13,6 +13,7 @@ from knockon.processes.runner import MemoryLimit
 from knockon.project.copy.copy import Confined, Launch, ProjectCopy
 from knockon.project.copy.environment import PYTEST_CHILD, StandIn
 from knockon.project.project import Interpreter, Project
+from knockon.text import as_text
 from knockon.threads import in_thread
 
 Event: TypeAlias = dict[str, Any]
@@ -26,6 +27,8 @@ class WorkerLostError(KnockonError):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class _Running:
+    """A started worker. It is replaced when what it was `made_for` changes."""
+
     process: asyncio.subprocess.Process
     launch: Launch
     confined: Confined
@@ -38,7 +41,7 @@ class _Running:
 
 
 class WarmWorker:
-    """Starts `inside/worker.py` when it is first needed, and again when it is out of date.
+    """Starts `child/worker.py` when it is first needed, and again when it is out of date.
 
     Each run finds the world as a fresh process would. So a worker is replaced once a run has
     written to its throwaway layers.
@@ -66,23 +69,23 @@ class WarmWorker:
         When cancelled, it ends the run and keeps the worker. Raises `WorkerLostError`.
         """
         running = await self._ready(interpreter, copy, roots)
-        places = {
+        folders = {
             "folder": str(running.confined.temporary / "r"),
             "layers": list(map(str, running.confined.enclosure.layers)),
         }
-        running.send(json.dumps({**request, **places}).encode() + b"\n")
+        running.send(json.dumps({**request, **folders}).encode() + b"\n")
         ending: Event | None = None
         try:
-            memory = MemoryLimit(self._project.processes.max_memory_mb)
+            limit = MemoryLimit(self._project.processes.max_memory_mb)
             # The worker ends the run, and so can say which line it had reached.
-            async with memory.over(running.process.pid, lambda: running.send(b"!")):
+            async with limit.over(running.process.pid, lambda: running.send(b"!")):
                 ending = await _listen(running, receive)
-            return ending | {"max_memory_mb": memory.limit_mb}
+            return ending | {"max_memory_mb": limit.limit_mb}
         finally:
             is_fit = False
             try:
                 ending = ending or await _interrupt(running)
-                is_fit = ending is not None and not (ending["soiled"] or copy.is_set_up)
+                is_fit = ending is not None and not (ending["wrote_to_layers"] or copy.is_set_up)
             finally:
                 if is_fit:
                     await running.confined.enclosure.prepare_to_stay()
@@ -135,7 +138,7 @@ class WarmWorker:
 
     async def _environ(self, interpreter: Interpreter, copy: ProjectCopy) -> dict[str, str]:
         env = await copy.environ(interpreter)
-        # Either could name a place in the live tree.
+        # Either could name a path in the live tree.
         for name in ("COVERAGE_FILE", "HYPOTHESIS_STORAGE_DIRECTORY"):
             env.pop(name, None)
         env.setdefault("PYTHONHASHSEED", "0")
@@ -164,8 +167,9 @@ async def _listen(running: _Running, receive: Callable[[Event], None]) -> Event:
                 return event
             receive(event)
     running.errors.seek(0)
-    errors = running.errors.read().decode(errors="replace").strip().rpartition("\n")[2][:300]
+    errors = as_text(running.errors.read()).strip().rpartition("\n")[2][:300]
+    cause = f": {errors}" if errors else ""
     raise WorkerLostError(
-        f"The process that runs pytest died{f': {errors}' if errors else ''}. Check that "
+        f"The process that runs pytest died{cause}. Check that "
         "`python -m pytest` works in the project's environment."
     )

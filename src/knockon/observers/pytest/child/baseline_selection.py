@@ -11,7 +11,9 @@ if TYPE_CHECKING:
     from knockon.observers.pytest.child.plugin import Reporter
 
 
-class Pin:
+class BaselineSelection:
+    """Undoes later additions to `collect_ignore`, and drops tests newer than the baseline."""
+
     def __init__(self, reporter: Reporter, request: dict[str, Any]) -> None:
         self._reporter = reporter
         self._unignored: dict[str, list[str] | None] = request["pin"]["unignored"]

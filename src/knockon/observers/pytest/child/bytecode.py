@@ -37,10 +37,11 @@ def keep_versions(is_own: Callable[[str], bool]) -> None:
             os.makedirs(folder, exist_ok=True)
             for old in sorted(os.scandir(folder), key=lambda e: -e.stat().st_mtime)[_KEPT - 1 :]:
                 os.unlink(old.path)
-            with open(draft := f"{file}.{os.getpid()}", "wb") as new:
+            draft = f"{file}.{os.getpid()}"
+            with open(draft, "wb") as new:
                 new.write(marshal.dumps(code))
             os.replace(draft, file)
         return code
 
     if prefix:
-        loader.source_to_code = source_to_code
+        loader.source_to_code = source_to_code  # Not ours.

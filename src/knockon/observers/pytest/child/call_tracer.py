@@ -29,7 +29,7 @@ _LEAVING = frozenset({"subprocess.Popen", "os.fork", "os.system", "os.posix_spaw
 
 
 class _Monitor:
-    """Python 3.12 and later. Code from outside the project is heard from once, and never again."""
+    """The source of calls from Python 3.12. Foreign code is heard from once, and never again."""
 
     def __init__(self, monitoring: Any, is_own: Callable[[str], bool]) -> None:
         tool = next(tool for tool in _SPARE_TOOLS if monitoring.get_tool(tool) is None)
@@ -44,7 +44,8 @@ class _Monitor:
     def start(self) -> None:
         if self._calls > _BUSY_CALLS:
             self._monitoring.restart_events()
-        self._seen, self._calls = {}, 0
+        self._seen = {}
+        self._calls = 0
 
     def stop(self) -> list[CodeType | None]:
         return list(self._seen.values())
@@ -59,14 +60,14 @@ class _Monitor:
 
 
 class _Profile:
-    """Older Pythons. The profiler is written in C, so a call costs no extra Python frame."""
+    """The source of calls in older Pythons: a profiler in C, which adds no Python frame."""
 
     def __init__(self) -> None:
         self._kind = kind = importlib.import_module("_lsprof").Profiler
         self._current = current = sys.getprofile
         self._profilers: list[Any] = []
         # A test that saves and restores the profile function could not put ours back.
-        sys.getprofile = lambda: None if isinstance(found := current(), kind) else found
+        sys.getprofile = lambda: None if isinstance(current(), kind) else current()  # Not ours.
 
     def start(self) -> None:
         if self._current() is None:
@@ -92,11 +93,14 @@ class _Profile:
         return [*codes, None]
 
     def _enable(self, *event: Any) -> None:
-        self._profilers.append(profiler := self._kind())
+        profiler = self._kind()
+        self._profilers.append(profiler)
         profiler.enable(subcalls=False, builtins=False)
 
 
 class Tracer:
+    """Collects what runs and what is opened between `start` and `stop`."""
+
     def __init__(self, mirror: str, is_own: Callable[[str], bool]) -> None:
         self._is_own = is_own
         self._root = mirror + os.sep
@@ -123,13 +127,12 @@ class Tracer:
         """Since `start`: each function's path and name, and each file's path and `""`."""
         codes = self._source.stop() if self._source else [None]
         reached, self._noted = self._noted or set(), None
-        root = self._root
         for code in codes:
             if code is None:
                 reached.add(ELSEWHERE)
-            elif self._is_own(file := code.co_filename):
+            elif self._is_own(code.co_filename):
                 name = self._name(code) if code.co_flags & _FUNCTION else ""
-                reached.add((file[len(root) :], name or MODULE))
+                reached.add((code.co_filename[len(self._root) :], name or MODULE))
         return reached
 
     def _note(self, noted: set[tuple[str, str]], event: str, arguments: tuple[Any, ...]) -> None:
@@ -146,7 +149,8 @@ class Tracer:
     def _name(self, code: CodeType) -> str:
         name: str | None = getattr(code, "co_qualname", None)
         if name is None:
-            if (file := code.co_filename) not in self._names:
+            file = code.co_filename
+            if file not in self._names:
                 self._names[file] = _qualified_names(file)
             name = self._names[file].get((code.co_firstlineno, code.co_name), code.co_name)
         if "<" in name:

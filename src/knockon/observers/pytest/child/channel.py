@@ -24,6 +24,8 @@ _WRAPPERS = ("CollectError", "ConftestImportFailure", "PluginImportFailure")
 
 
 class Channel:
+    """A run's pipe to the worker, and the file that takes its stack if it is stopped."""
+
     def __init__(self, events: int, mirror: str, request: dict[str, Any], dump_signal: int) -> None:
         self._events = self.out_of_the_way(events)
         self._stack = self.out_of_the_way(
@@ -51,7 +53,8 @@ class Channel:
 
     def begin_repeat(self) -> None:
         """Speak for the run from this process, a copy of the first."""
-        self._pid, self.repeating = getpid(), True
+        self._pid = getpid()
+        self.repeating = True
         self.send("repeating")
 
     def catch_crashes(self) -> None:
@@ -123,16 +126,16 @@ def _frames(error: BaseException) -> list[tuple[str, int, str]]:
 def _unwrapped(error: BaseException) -> BaseException | None:
     """The exception that says what happened, where this one only carries it."""
     names = [kind.__name__ for kind in type(error).__mro__]
-    carrier: Any = error
+    wrapper: Any = error
     inner: BaseException | None = None
     if names[0] in _WRAPPERS:
         inner = error.__cause__
     elif "BaseExceptionGroup" in names:
-        inner = carrier.exceptions[0]
+        inner = wrapper.exceptions[0]
     elif names[0] == "MultipleDoctestFailures":
-        inner = carrier.failures[0]
+        inner = wrapper.failures[0]
     elif names[0] == "UnexpectedException" and hasattr(error, "exc_info"):
-        inner = carrier.exc_info[1]
+        inner = wrapper.exc_info[1]
     return inner
 
 

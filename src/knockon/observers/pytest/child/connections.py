@@ -11,7 +11,7 @@ _MAX_NOTED = 5
 
 
 class Attempts:
-    """Those that succeed at once are left out."""
+    """The connections that were tried, less those that succeeded at once."""
 
     def __init__(self) -> None:
         self._noted: list[str] = []
@@ -41,8 +41,8 @@ class Attempts:
                     self._note((host, port))
                 raise
 
-        kind.connect, kind.connect_ex = noting_connect, noting_connect_ex
-        socket.getaddrinfo = noting_look_up
+        kind.connect, kind.connect_ex = noting_connect, noting_connect_ex  # Not ours.
+        socket.getaddrinfo = noting_look_up  # Not ours.
 
     def take(self) -> list[str]:
         """Each as `HOST:PORT` or a socket's path, since the last call."""
@@ -53,10 +53,10 @@ class Attempts:
         if isinstance(address, tuple):
             host, port = address[:2]
             name = host.decode(errors="replace") if isinstance(host, bytes) else host
-            place = f"{name}:{port if str(port).isdigit() else 0}"
+            target = f"{name}:{port if str(port).isdigit() else 0}"
         elif isinstance(address, (str, bytes)):
-            place = os.fsdecode(address)
+            target = os.fsdecode(address)
         else:
             return
-        if place not in self._noted and len(self._noted) < _MAX_NOTED:
-            self._noted.append(place)
+        if target not in self._noted and len(self._noted) < _MAX_NOTED:
+            self._noted.append(target)

@@ -1,4 +1,4 @@
-"""The pytest plugin that follows a plan, collecting each test only when its turn comes."""
+"""The pytest plugin that runs batches of tests, collecting each only when its turn comes."""
 
 from __future__ import annotations
 
@@ -15,14 +15,15 @@ if TYPE_CHECKING:
 
 
 class LazyCollection:
-    """A step has a file, its tests to run or else to leave out, and the names that make them.
+    """Runs the request's batches in place of pytest's own loop.
 
+    A batch has a file, its tests to run or else to leave out, and the names that make them.
     pytest finds the files in its usual way, so the project's rules on what is a test all hold.
     """
 
     def __init__(self, reporter: Reporter, request: dict[str, Any], channel: Channel) -> None:
         self._reporter = reporter
-        self._steps = request["steps"]
+        self._batches = request["batches"]
         self._channel = channel
         self._deadline = monotonic() + request["budget_s"]
         self._put_off: dict[str, list[Any]] = {}
@@ -53,13 +54,13 @@ class LazyCollection:
         self._finding_files = False
         for item in session.items:
             self._items.setdefault(self._reporter.key(item)[0], []).append(item)
-        for path, gists, others, names in self._steps:
+        for path, gists, others, names in self._batches:
             if self._is_over():
                 break
             self._names = names
             self._collect(session, path)
-            items = self._take(path, gists, others)
-            # With the session as what comes next, its fixtures stay up for the next step.
+            items = self._take(path, gists, others=others)
+            # With the session as what comes next, its fixtures stay up for the next batch.
             for item, following in zip(items, [*items[1:], session]):  # noqa: B905
                 if self._is_over():
                     break
@@ -71,7 +72,7 @@ class LazyCollection:
         return True
 
     def _is_over(self) -> bool:
-        return self._reporter.surprised or monotonic() > self._deadline
+        return self._reporter.has_new_failure or monotonic() > self._deadline
 
     def _collect(self, session: Any, path: str) -> None:
         nodes = self._put_off.pop(path, [])
@@ -83,8 +84,8 @@ class LazyCollection:
         if found := [item for node in nodes for item in _items_of(node)]:
             config = session.config
             config.hook.pytest_collection_modifyitems(session=session, config=config, items=found)
-            session.items += found
-            session.testscollected = len(session.items)
+            session.items += found  # Not ours.
+            session.testscollected = len(session.items)  # Not ours.
             self._items.setdefault(path, []).extend(found)
 
     def _puts_off(self, collector: Any, name: str, obj: object) -> bool:
@@ -96,13 +97,13 @@ class LazyCollection:
             return True
         return False
 
-    def _take(self, path: str, gists: list[str], others: bool) -> list[Any]:
-        places = {gist: place for place, gist in enumerate(gists)}
+    def _take(self, path: str, gists: list[str], *, others: bool) -> list[Any]:
+        positions = {gist: position for position, gist in enumerate(gists)}
         due, later = [], []
         for item in self._items.get(path, ()):
-            place = places.get(self._reporter.key(item)[1])
-            if (place is None) == others:
-                due.append((place or 0, item))
+            position = positions.get(self._reporter.key(item)[1])
+            if (position is None) == others:
+                due.append((position or 0, item))
             else:
                 later.append(item)
         self._items[path] = later

@@ -29,8 +29,11 @@ _PATIENCE = 2000
 
 
 class Lines:
-    """Before Python 3.12 each line costs a call, so a function is followed only while that pays:
-    until all of it has run or, outside the `exact` files, one test has long shown nothing new."""
+    """The line tracer, which is also a pytest plugin.
+
+    Before Python 3.12 each line costs a call, so a function is followed only while that pays:
+    until all of it has run or, outside the `exact` files, one test has long shown nothing new.
+    """
 
     def __init__(self, mirror: str, folder: str, is_own: Callable[[str], bool]) -> None:
         self._is_own = is_own
@@ -49,7 +52,7 @@ class Lines:
         sys.addaudithook(self._audit)
 
     def pytest_runtest_logstart(self) -> None:
-        """A test may have put another trace function in our place."""
+        """A test may have put another trace function in place of ours."""
         self._test += 1
         if not self._is_monitoring:
             threading.settrace(self._enter)
@@ -98,11 +101,12 @@ class Lines:
                 if not left:
                     self._followers[key] = None
             elif test != self._test:
-                test, waited = self._test, 0
+                test = self._test
+                waited = 0
             else:
                 waited += 1
             if not left or (waited > _PATIENCE and not is_exact):
-                frame.f_trace_lines = False
+                frame.f_trace_lines = False  # Not ours.
             return follow
 
         return follow
@@ -125,5 +129,6 @@ class Lines:
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open" and isinstance(arguments[0], (str, bytes, os.PathLike)):
             with contextlib.suppress(Exception):
-                if not (file := fsdecode(arguments[0])).endswith((".py", ".pyc")):
+                file = fsdecode(arguments[0])
+                if not file.endswith((".py", ".pyc")):
                     self._note(file, 0)

@@ -59,8 +59,9 @@ _STARTING_THRESHOLD = 100_000
 
 
 class Reporter:
-    """`request` may narrow the run to `paths`, to `only` some tests, or by `exclude` and `done`.
+    """Sends an event for each thing that pytest collects or runs.
 
+    `request` may narrow the run to `paths`, to `only` some tests, or by `exclude` and `done`.
     Tests under `after` run first. In a file that has `names`, no other tests are even generated.
     With `known`, the run stops at any other failure. With `list`, it only names its tests.
     """
@@ -81,8 +82,7 @@ class Reporter:
         self._names = {f"{mirror}/{p}": set(names) for p, names in request.get("names", {}).items()}
         known = request.get("known")
         self._known = None if known is None else {tuple(key) for key in known}
-        self.surprised = False
-        """Whether something has failed that was not known to."""
+        self.has_new_failure = False
         self._module_count = 0
         # Starting makes many objects and little garbage.
         self._threshold = gc.get_threshold()[0]
@@ -107,16 +107,11 @@ class Reporter:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: Any) -> Wrapper:
         _overrule(config.option)
-        config.option.basetemp = self._request["folder"] + "/tmp"
+        config.option.basetemp = self._request["folder"] + "/tmp"  # Not ours.
         # `-o cache_dir` would be an error in a strict project that has turned the cache off.
         config._inicache["cache_dir"] = self._request["folder"] + "/cache"
         # Files that are named outright never reach `pytest_ignore_collect`.
-        config.args = [
-            argument
-            for argument in config.args
-            if not os.path.isfile(file := argument.partition("::")[0])
-            or not self._is_left_out(os.path.abspath(file))
-        ]
+        config.args = [a for a in config.args if not self._names_file_left_out(a)]  # Not ours.
         outcome = yield
         if outcome.excinfo is not None:
             self._channel.fault(outcome.excinfo[1])
@@ -144,8 +139,8 @@ class Reporter:
         else:
             event = "passed over" if report.skipped else "loaded"
             self._tried_at_start += self._attempts.take()
-            duration_s, tried = monotonic() - started, self._tried_at_start[-5:]
-            self._channel.send(event, path=path, duration_s=duration_s, tried=tried)
+            tried = self._tried_at_start[-5:]
+            self._channel.send(event, path=path, duration_s=monotonic() - started, tried=tried)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pycollect_makeitem(self, collector: Any, name: str, obj: object) -> list[Any] | None:
@@ -178,13 +173,13 @@ class Reporter:
         # Set here, because its option would import Hypothesis into every run.
         hypothesis: Any = sys.modules.get("hypothesis.core")
         if getattr(hypothesis, "global_force_seed", 0) is None:
-            hypothesis.global_force_seed = 0
+            hypothesis.global_force_seed = 0  # Not ours.
         self._channel.note_patterns()
         if self._request.get("list"):
             tests = [(*self.key(item), self._name(item)[:_MAX_NAME]) for item in session.items]
             for start in range(0, len(tests), 1000):
                 self._channel.send("listed", tests=tests[start : start + 1000])
-        if self._request.get("list") or self.surprised:
+        if self._request.get("list") or self.has_new_failure:
             session.items.clear()
         self._channel.send("collected", count=len(session.items))
         yield
@@ -195,8 +190,9 @@ class Reporter:
             gc.set_threshold(self._threshold)
         path, gist = self.key(item)
         file, line, _ = item.location
-        at_home = line is not None and item.config.rootpath / file == item.path
-        self._outcome, self._failure = "skipped", None
+        is_in_own_file = line is not None and item.config.rootpath / file == item.path
+        self._outcome = "skipped"
+        self._failure = None
         self._attempts.take()
         self._channel.send(
             "started",
@@ -204,7 +200,7 @@ class Reporter:
             path=path,
             gist=gist,
             name=self._name(item)[:_MAX_NAME],
-            line=line + 1 if at_home else None,
+            line=line + 1 if is_in_own_file else None,
         )
         started = monotonic()
         outcome = yield
@@ -227,16 +223,17 @@ class Reporter:
                 self._channel.outcomes.update(result.encode())
             if self._failure:
                 self._note_failure((path, gist))
-            if self.surprised:
+            if self.has_new_failure:
                 self._channel.send("enough")
-                item.session.shouldfail = "a new failure"
+                item.session.shouldfail = "a new failure"  # Not ours.
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, call: Any) -> Wrapper:
         outcome = yield
-        if outcome.excinfo is None and (report := outcome.get_result()).failed:
+        report = None if outcome.excinfo else outcome.get_result()
+        if report is not None and report.failed:
             # Plugins that retry decide later whether this report counts.
-            report.knockon_failure = self._describe(report, call.excinfo)
+            report.knockon_failure = self._describe(report, call.excinfo)  # Not ours.
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logreport(self, report: Any) -> None:
@@ -244,7 +241,7 @@ class Reporter:
             self._failure = getattr(report, "knockon_failure", None) or self._describe(report, None)
         elif report.when == "call":
             self._outcome = "passed" if report.passed else "skipped"
-        report.sections = []
+        report.sections = []  # Not ours.
 
     @pytest.hookimpl(trylast=True)
     def pytest_unconfigure(self) -> None:
@@ -258,7 +255,7 @@ class Reporter:
         self._channel.fault(excinfo.value)
 
     def _note_failure(self, key: tuple[str, str]) -> None:
-        self.surprised |= self._known is not None and key not in self._known
+        self.has_new_failure |= self._known is not None and key not in self._known
 
     def _describe(self, report: Any, excinfo: Any) -> dict[str, Any]:
         if excinfo is not None:
@@ -272,6 +269,10 @@ class Reporter:
 
     def _is_due(self, key: tuple[str, str]) -> bool:
         return key not in self._done and (self._only is None or key in self._only)
+
+    def _names_file_left_out(self, argument: str) -> bool:
+        file = argument.partition("::")[0]
+        return os.path.isfile(file) and self._is_left_out(os.path.abspath(file))
 
     def _is_left_out(self, absolute: str) -> bool:
         path = self.relative(absolute)
@@ -314,22 +315,23 @@ def run(mirror: str, request: dict[str, Any], channel: Channel, parts: dict[str,
     channel.send("begun", version=pytest.__version__)
     spec: Any = importlib.util.find_spec("pytest.__main__")
     # `multiprocessing` starts `__main__` afresh in each child unless it is a package's.
-    worker, sys.modules["__main__"] = sys.modules["__main__"], importlib.util.module_from_spec(spec)
-    sys.modules["_knockon_worker"] = worker
-    sys.argv = [spec.origin, *request["args"]]
+    sys.modules["_knockon_worker"] = sys.modules["__main__"]
+    sys.modules["__main__"] = importlib.util.module_from_spec(spec)
+    sys.argv = [spec.origin, *request["args"]]  # Not ours.
     is_own = sys.modules["_knockon_redirect"].active.is_own
     parts["bytecode"].keep_versions(is_own)
-    plugins = [reporter := Reporter(mirror, request, channel, parts["connections"].Attempts())]
+    reporter = Reporter(mirror, request, channel, parts["connections"].Attempts())
+    plugins = [reporter]
     if request.get("trace"):
         tracer = parts["call_tracer"].Tracer(mirror, is_own)
         plugins.append(parts["reach"].Reach(tracer, reporter, request, channel))
     if request.get("repeats", 1) > 1:
         plugins.append(parts["repeats"].Repeats(is_own, request, channel))
     if request["pin"]:
-        plugins.append(parts["baseline_selection"].Pin(reporter, request))
+        plugins.append(parts["baseline_selection"].BaselineSelection(reporter, request))
     if folder := request.get("lines"):
         os.environ[parts["line_tracer"].VARIABLE] = folder
         plugins.append(parts["line_tracer"].Lines(mirror, folder, is_own))
-    if request.get("steps"):
+    if request.get("batches"):
         plugins.append(parts["lazy_collection"].LazyCollection(reporter, request, channel))
     return int(pytest.main(request["args"], plugins=list(plugins)))

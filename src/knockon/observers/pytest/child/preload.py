@@ -1,45 +1,43 @@
 """Does once, in the worker, the parts of pytest's start that no tree has a say in.
 
-This leans on pytest's internals, so any step that meets another shape is simply left out.
+This leans on pytest's internals, so any part that meets another shape is simply left out. Each of
+the two patches saves more than a tenth of a short run, and a replay makes many of those.
 """
 
 from __future__ import annotations
 
 import contextlib
-import copy
 import functools
-import importlib.metadata
 import json
 import os
 import re
 import sys
 import warnings
-from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
 _FIXTURE_MARKS = ("_fixture_function_marker", "_pytestfixturefunction")
-# Well within what `re` keeps.
-_MAX_PATTERNS = 300
+_MAX_PATTERNS = 300  # Well within what `re` keeps.
 
 
 class Preloader:
-    def __init__(self, is_own: Callable[[str], bool]) -> None:
+    """Holds a configuration and compiled patterns, which each forked run inherits."""
+
+    def __init__(self) -> None:
         self._configs: Any = sys.modules["_pytest.config"]
         self._made_for: object = None
         self._config: Any = None
         self._patterns: set[tuple[str, int]] = set()
         with contextlib.suppress(Exception):
-            _remember_metadata(is_own)
-        with contextlib.suppress(Exception):
             _shorten_search_for_fixtures()
 
-    def prepare(self, args: list[str], home: str) -> None:
+    def prepare(self, args: list[str], cwd: str) -> None:
         """Before the fork: register the built-in plugins and their options. No file is read."""
-        if (args, home) != self._made_for:
-            self._made_for, self._config = (args, home), None
+        if (args, cwd) != self._made_for:
+            self._made_for = (args, cwd)
+            self._config = None
             with contextlib.suppress(Exception):
-                os.chdir(home)  # pytest notes where it was started.
+                os.chdir(cwd)  # pytest notes where it was started.
                 self._config = self._configs.get_config(list(args))
 
     def hand_over(self) -> None:
@@ -47,11 +45,11 @@ class Preloader:
         configs, original = self._configs, self._configs.get_config
 
         def get_config(*arguments: Any, **options: Any) -> Any:
-            configs.get_config = original
+            configs.get_config = original  # Not ours.
             return self._config
 
         if self._config is not None:
-            configs.get_config = get_config
+            configs.get_config = get_config  # Not ours.
 
     def compile_patterns(self, noted: bytes) -> None:
         """Between runs: compile the regular expressions that the last one's imports needed."""
@@ -63,33 +61,6 @@ class Preloader:
                     self._patterns.add((pattern, flags))
                     with contextlib.suppress(Exception):
                         re.compile(pattern, flags)
-
-
-def _remember_metadata(is_own: Callable[[str], bool]) -> None:
-    """Each start reads every package's entry points twice, and lists the files of each plugin.
-
-    The worker is replaced when packages change.
-    """
-    kind: Any = importlib.metadata.PathDistribution
-    entry_points, files = {}, {}
-    found: Any = importlib.metadata.distributions()
-    for package in found:
-        if isinstance(package, kind) and not is_own(place := str(package._path)):
-            entry_points[place] = package.entry_points
-            if any(point.group == "pytest11" for point in entry_points[place]):
-                files[place] = package.files
-
-    def remembered(values: dict[str, Any], original: Any) -> property:
-        def get(package: Any) -> Any:
-            value = values.get(str(package._path))
-            if value is None:
-                return original.fget(package)
-            return copy.copy(value) if type(value) is list else value
-
-        return property(get)
-
-    kind.entry_points = remembered(entry_points, kind.entry_points)
-    kind.files = remembered(files, kind.files)
 
 
 def _shorten_search_for_fixtures() -> None:
@@ -104,7 +75,7 @@ def _shorten_search_for_fixtures() -> None:
     # If fixtures were marked in some other way, they would all be lost.
     if not _fixtures_in(sys.modules["_pytest.monkeypatch"]):
         return
-    barren = {
+    without_fixtures = {
         id(kind)
         for name, module in modules.items()
         for kind in vars(module).values()
@@ -116,7 +87,7 @@ def _shorten_search_for_fixtures() -> None:
     def parsefactories(self: Any, *arguments: Any, **options: Any) -> None:
         holder = arguments[0] if arguments else options.get("holder")
         # A node is handed over for the sake of the module or class that it stands for.
-        if id(type(holder)) in barren and not hasattr(type(holder), "obj"):
+        if id(type(holder)) in without_fixtures and not hasattr(type(holder), "obj"):
             return
         if slim := stand_ins.get(id(holder)):
             if arguments:
@@ -125,7 +96,7 @@ def _shorten_search_for_fixtures() -> None:
                 options["holder"] = slim
         original(self, *arguments, **options)
 
-    manager.parsefactories = parsefactories
+    manager.parsefactories = parsefactories  # Not ours.
 
 
 def _fixtures_in(holder: Any) -> dict[str, Any]:

@@ -13,11 +13,14 @@ if TYPE_CHECKING:
     from knockon.observers.pytest.child.plugin import Reporter
 
     Wrapper = Generator[None, Any, None]
-    Places = set[tuple[str, str]]
+    Locations = set[tuple[str, str]]
 
 
 class Reach:
-    """Places are numbered from `places` as they turn up, and sent as a bit mask in hexadecimal."""
+    """Traces each test and fixture, and sends what they reached as a bit mask in hexadecimal.
+
+    The bits are numbered as locations turn up, from the request's `locations`.
+    """
 
     def __init__(
         self, tracer: Tracer, reporter: Reporter, request: dict[str, Any], channel: Channel
@@ -25,12 +28,12 @@ class Reach:
         self._tracer = tracer
         self._reporter = reporter
         self._channel = channel
-        self._first: int = request["places"]
+        self._first: int = request["locations"]
         self._untraced = {(p, g) for p, gists in request.get("untraced", {}).items() for g in gists}
         self._wanted = True
         self._numbers: dict[tuple[str, str], int] = {}
-        self._shared: dict[str, Places] = {}
-        self._reached: Places = set()
+        self._shared: dict[str, Locations] = {}
+        self._reached: Locations = set()
         self._tracing = False
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
@@ -55,8 +58,9 @@ class Reach:
         nested = self._tracing
         if nested:
             self._reached |= self._tracer.stop()
-        outer, self._reached, self._tracing = self._reached, set(), False
-        yield from self._traced(self._wanted or fixturedef.scope != "function")
+        outer, self._reached = self._reached, set()
+        self._tracing = False
+        yield from self._traced(wanted=self._wanted or fixturedef.scope != "function")
         if fixturedef.scope != "function":
             # It runs for the first test that needs it, and the others depend on it no less.
             self._shared.setdefault(fixturedef.argname, set()).update(self._reached)
@@ -67,12 +71,12 @@ class Reach:
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_runtest_call(self) -> Wrapper:
-        yield from self._traced(self._wanted)
+        yield from self._traced(wanted=self._wanted)
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_runtest_teardown(self, item: Any) -> Wrapper:
         fixtures = list(getattr(item, "fixturenames", ()))
-        yield from self._traced(self._wanted and bool(fixtures))
+        yield from self._traced(wanted=self._wanted and bool(fixtures))
         if not self._wanted:
             return
         reached = self._reached.union(*(self._shared.get(name, ()) for name in fixtures))
@@ -81,7 +85,7 @@ class Reach:
         # Without its own function, many a test has the same reach as the next.
         self._send("reached", reached - {own}, own=own in reached)
 
-    def _traced(self, wanted: bool = True) -> Wrapper:
+    def _traced(self, *, wanted: bool = True) -> Wrapper:
         if self._tracing or not wanted:
             yield
             return
@@ -91,10 +95,10 @@ class Reach:
         self._reached |= self._tracer.stop()
         self._tracing = False
 
-    def _send(self, event: str, places: Places, **facts: Any) -> None:
+    def _send(self, event: str, locations: Locations, **facts: Any) -> None:
         numbers = self._numbers
-        new = [place for place in places if place not in numbers]
-        for place in new:
-            numbers[place] = self._first + len(numbers)
-        mask = sum(1 << numbers[place] for place in places)
+        new = [location for location in locations if location not in numbers]
+        for location in new:
+            numbers[location] = self._first + len(numbers)
+        mask = sum(1 << numbers[location] for location in locations)
         self._channel.send(event, new=new, mask=f"{mask:x}", **facts)

@@ -30,6 +30,8 @@ _AGREED = 93
 
 
 class Repeats:
+    """Repeats the run until an outcome differs, or the count or the time is used up."""
+
     def __init__(
         self, is_own: Callable[[str], bool], request: dict[str, Any], channel: Channel
     ) -> None:
@@ -47,13 +49,14 @@ class Repeats:
         allowance_s = max(_ALLOWANCE_S, monotonic() - self._begun)
         orders, orders_end = map(self._channel.out_of_the_way, os.pipe())
         done, done_end = map(self._channel.out_of_the_way, os.pipe())
-        pid, started = getpid(), monotonic()
+        pid = getpid()
+        started = monotonic()
         if (between := os.fork()) == 0:
             try:
                 # Forking twice keeps the spare out of sight of tests that wait for children.
                 if os.fork() == 0:
                     os.close(orders_end)
-                    self._stand_by(session, orders, allowance_s)
+                    self._wait_and_repeat(session, orders, allowance_s)
             finally:
                 os._exit(0)
         os.close(orders)
@@ -84,7 +87,7 @@ class Repeats:
                     return False
         return True
 
-    def _stand_by(self, session: Any, orders: int, allowance_s: float) -> None:
+    def _wait_and_repeat(self, session: Any, orders: int, allowance_s: float) -> None:
         cost_s, expected = json.loads(read(orders, 1000))
         deadline = monotonic() + allowance_s
         for number in range(2, self._request["repeats"] + 1):
@@ -101,10 +104,12 @@ class Repeats:
         random.seed()
         if numpy_random := sys.modules.get("numpy.random"):
             numpy_random.seed()
-        config, folder = session.config, Path(self._request["folder"])
+        config = session.config
+        folder = Path(self._request["folder"])
         if factory := getattr(config, "_tmp_path_factory", None):
-            factory._given_basetemp, factory._basetemp = folder / f"tmp{number}", None
+            factory._given_basetemp = folder / f"tmp{number}"  # Not ours.
+            factory._basetemp = None  # Not ours.
         if cache := getattr(config, "cache", None):
-            cache._cachedir = folder / f"cache{number}"
+            cache._cachedir = folder / f"cache{number}"  # Not ours.
         for item, following in zip(session.items, [*session.items[1:], None]):  # noqa: B905
             config.hook.pytest_runtest_protocol(item=item, nextitem=following)

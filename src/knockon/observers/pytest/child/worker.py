@@ -39,7 +39,7 @@ _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 
 
-class _Entangled(BaseException):
+class _LoadsProject(BaseException):
     """Loading pytest would load the project. No `except Exception` may swallow this."""
 
 
@@ -47,15 +47,16 @@ def _is_own(path: str) -> bool:
     return bool(sys.modules["_knockon_redirect"].active.is_own(path))
 
 
-class _Fence:
+class _ProjectBlocker:
     """While it is the first finder, nothing can be imported from the project."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         for finder in sys.meta_path:
-            if finder is not self and (spec := finder.find_spec(name, path, target)):
-                places = [spec.origin or "", *(spec.submodule_search_locations or ())]
-                if any(map(_is_own, places)):
-                    raise _Entangled
+            spec = None if finder is self else finder.find_spec(name, path, target)
+            if spec:
+                paths = [spec.origin or "", *(spec.submodule_search_locations or ())]
+                if any(map(_is_own, paths)):
+                    raise _LoadsProject
                 return spec
         return None
 
@@ -70,14 +71,14 @@ def _sibling(name: str) -> Any:
 
 def _preload() -> bool:
     """Import pytest with its built-in plugins. Others must wait, for it rewrites their asserts."""
-    fence = _Fence()
-    sys.meta_path.insert(0, fence)
+    blocker = _ProjectBlocker()
+    sys.meta_path.insert(0, blocker)
     settings = sys.pycache_prefix, sys.dont_write_bytecode
     try:
         spec: Any = importlib.util.find_spec("_pytest")
         if os.path.isdir(os.path.join(os.path.dirname(spec.origin), "__pycache__")):
             # Reading the bytecode that is installed saves seconds on the first start.
-            sys.pycache_prefix, sys.dont_write_bytecode = None, True
+            sys.pycache_prefix, sys.dont_write_bytecode = None, True  # Not ours.
         importlib.import_module("pytest")
         for name in importlib.import_module("_pytest.config").default_plugins:
             importlib.import_module("_pytest." + name)
@@ -85,15 +86,17 @@ def _preload() -> bool:
         for name in ("pdb", "tomllib"):
             with contextlib.suppress(ImportError):
                 importlib.import_module(name)
-    except (_Entangled, Exception):  # noqa: BLE001 - A fresh process meets it again, and reports it.
+    except (_LoadsProject, Exception):  # noqa: BLE001 - A fresh process meets it again, and reports it.
         return False
     finally:
-        sys.meta_path.remove(fence)
-        sys.pycache_prefix, sys.dont_write_bytecode = settings
+        sys.meta_path.remove(blocker)
+        sys.pycache_prefix, sys.dont_write_bytecode = settings  # Not ours.
     return True
 
 
 class Worker:
+    """The process that has pytest loaded, and that forks and watches each run."""
+
     def __init__(self, mirror: str) -> None:
         self._mirror = mirror
         self._requests = b""
@@ -104,7 +107,7 @@ class Worker:
             self._prctl = importlib.import_module("ctypes").CDLL(None).prctl
         names = _PARTS if _preload() else ()
         self._parts = {name: _sibling(name) for name in names}
-        self._preloader = _sibling("preload").Preloader(_is_own) if names else None
+        self._preloader = _sibling("preload").Preloader() if names else None
         self._loaded = {name.partition(".")[0] for name in sys.modules} - {"__main__"}
         # Whatever a test leaves running becomes our child, however it detaches itself.
         self._prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -135,7 +138,7 @@ class Worker:
         folder = request["folder"]
         os.mkdir(folder, 0o700)
         if self._preloader:
-            self._preloader.prepare(request["args"], _home(self._mirror, request))
+            self._preloader.prepare(request["args"], _working_folder(self._mirror, request))
             gc.freeze()
         events, events_end = os.pipe()
         output, output_end = os.pipe()
@@ -162,9 +165,9 @@ class Worker:
             os.close(events)
             os.close(output)
             _end_children(pid)
-            for litter in (folder, f"{sys.pycache_prefix}{folder}"):
-                shutil.rmtree(litter, ignore_errors=True)
-        ending["soiled"] = _files_in(request["layers"]) != self._untouched
+            for leftover in (folder, f"{sys.pycache_prefix}{folder}"):
+                shutil.rmtree(leftover, ignore_errors=True)
+        ending["wrote_to_layers"] = _files_in(request["layers"]) != self._untouched
         _send(json.dumps(ending).encode() + b"\n")
         if self._preloader:
             self._preloader.compile_patterns(patterns)
@@ -181,21 +184,23 @@ class Worker:
             os.dup2(source, target)
         for descriptor in (nothing, output, self._woken, self._wake):
             os.close(descriptor)
-        os.chdir(home := _home(self._mirror, request))
-        if request["home"]:
-            os.environ["PWD"] = home
-        if self._preloader and not self._is_shadowed(home):
+        cwd = _working_folder(self._mirror, request)
+        os.chdir(cwd)
+        if request["cwd"]:
+            os.environ["PWD"] = cwd
+        if self._preloader and not self._is_shadowed(cwd):
             self._preloader.hand_over()
             _run_pytest(self._mirror, request, events, self._parts)
-        with open(saved := request["folder"] + "/request", "w") as file:
+        saved = request["folder"] + "/request"
+        with open(saved, "w") as file:
             json.dump(request, file)
         os.set_inheritable(events, True)
         os.execv(sys.executable, [sys.executable, __file__, self._mirror, saved, str(events)])
 
-    def _is_shadowed(self, home: str) -> bool:
+    def _is_shadowed(self, cwd: str) -> bool:
         """Whether this tree has a module that `python -m pytest` would load in place of ours."""
         folders = [entry for entry in sys.path if _is_own(entry + os.sep)]
-        for folder in filter(os.path.isdir, [home, *folders]):
+        for folder in filter(os.path.isdir, [cwd, *folders]):
             for name in os.listdir(folder):
                 stem, extension = os.path.splitext(name)
                 if stem in self._loaded and (
@@ -234,20 +239,24 @@ class Worker:
                 if events not in ready:
                     text = printed.decode(errors="replace")
                     return {"event": "ended", "code": code, "stopped": stopped, "output": text}
-            elif (code := _reap(pid)) is None:
+                continue
+            code = _reap(pid)
+            if code is None:
                 late = time.monotonic() >= deadline
                 if stopped and late:
                     os.kill(pid, signal.SIGKILL)
                     deadline = time.monotonic() + 1
                 elif not stopped and (late or self._is_too_large or _is_flooding(pid)):
-                    stopped = "memory" if self._is_too_large else "hung" if late else "flooded"
+                    stopped = "hung" if late else "flooded"
+                    if self._is_too_large:
+                        stopped = "memory"
                     # The run writes down its stack and dies, unless it has blocked the signal.
                     os.kill(pid, DUMP_SIGNAL)
                     deadline = time.monotonic() + 0.5
 
 
-def _home(mirror: str, request: dict[str, Any]) -> str:
-    return os.path.normpath(os.path.join(mirror, request["home"]))
+def _working_folder(mirror: str, request: dict[str, Any]) -> str:
+    return os.path.normpath(os.path.join(mirror, request["cwd"]))
 
 
 def _files_in(layers: list[str]) -> list[int]:
@@ -299,7 +308,7 @@ def _send(data: bytes) -> None:
 
 
 def _run_pytest(mirror: str, request: dict[str, Any], events: int, parts: Any) -> NoReturn:
-    sys.path.insert(0, _home(mirror, request))
+    sys.path.insert(0, _working_folder(mirror, request))
     for entry in list(sys.path_importer_cache):
         if _is_own(entry + os.sep):
             del sys.path_importer_cache[entry]
