@@ -1,6 +1,5 @@
 """The code as it is beside the code as it was, worked out once for all observers of structure."""
 
-import copy
 import threading
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -17,7 +16,7 @@ from knockon.observers.structure.functions import Facts, read_facts
 from knockon.observers.structure.module_graph import ModuleGraph
 from knockon.project.file_kinds import is_test_code
 from knockon.project.tree_view import Sources
-from knockon.schemas.tree import Entry, Tree, apply_changes
+from knockon.schemas.tree import Change, Entry, Tree, apply_changes
 
 _MAX_FACTS = 20_000
 _MAX_TWINS = 20
@@ -154,18 +153,24 @@ def comparer_for(codemap: CodeMap) -> Comparer:
     return _COMPARERS.setdefault(codemap, Comparer(codemap))
 
 
-def _at_baseline(scene: Scene) -> Scene:
-    sources = copy.copy(scene.sources)
-    sources.tree = tree = dict(sources.tree)
-    apply_changes(tree, (change.inverted() for change in scene.changes))
-    # The changes leave folders out, but one without an `__init__.py` is found only by its entry.
-    for change in scene.changes:
-        if change.before and not change.after:
-            for folder in folders_above(change.path):
-                if folder:
+class _BaselineSources(Sources):
+    """The same files as they were before `changes`."""
+
+    def __init__(self, now: Sources, changes: Sequence[Change]) -> None:
+        vars(self).update(vars(now))
+        self.tree = tree = dict(now.tree)
+        apply_changes(tree, (change.inverted() for change in changes))
+        # The changes leave folders out, but one with no `__init__.py` is found only by its entry.
+        for change in changes:
+            if change.before and not change.after:
+                for folder in filter(None, folders_above(change.path)):
                     tree.setdefault(folder, _FOLDER)
+
+
+def _at_baseline(scene: Scene) -> Scene:
+    sources = _BaselineSources(scene.sources, scene.changes)
     roots = tuple(scene.roots)
-    if "src" in tree and "src" not in scene.sources.tree:
+    if "src" in sources.tree and "src" not in scene.sources.tree:
         roots += ("src",)
     return replace(scene, sources=sources, roots=roots, changes=())
 
