@@ -5,7 +5,7 @@ import asyncio
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from knockon.causation.search import FailedBefore, Narrowed, Timeline, search
+from knockon.causation.search import FailedBefore, Narrowed, Search, Timeline
 
 seeded = settings(derandomize=True, max_examples=300, deadline=None, database=None)
 
@@ -35,7 +35,7 @@ def run(weights, outcome, rewrites=()):
         rewrites=frozenset(rewrites),
         files={step: frozenset([f"{step}.py"]) for step in range(1, len(weights) + 1)},
     )
-    return asyncio.run(search(timeline, ask)), len(tried)
+    return asyncio.run(Search(timeline, ask).run()), len(tried)
 
 
 def fails_if(condition):

@@ -1,1 +1,6 @@
-"""Which action caused a finding."""
+"""Works out which action caused a finding.
+
+`estimate.py` makes a first guess from what `evidence.py` gathers. Replay then proves it: read
+`verdict.py` first. It has `search.py` choose the experiments that `experiments.py` runs.
+`command.py` is the simpler proof for a plan's checks.
+"""

@@ -21,7 +21,7 @@ def any_removed(packages: Iterable[str]) -> bool:
     return any(package.startswith("-") for package in packages)
 
 
-def meddlers(finding: Finding, catalog: Catalog) -> list[Cause]:
+def environment_suspects(finding: Finding, catalog: Catalog) -> list[Cause]:
     """The actions that could have changed the environment, likeliest first."""
     recent = takewhile(
         lambda action: action.after is None or action.after >= finding.absent_at,

@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from knockon.causation.edits import Edit, words
 from knockon.schemas.observations import Reach, Sighting, fingerprint
 from knockon.schemas.records import Cause, Terms
+from knockon.text import listed
 
 WEIGHTS = Terms(recency=0.30, scope=0.30, fit=0.25, history=0.15)
 MAX_CONFIDENCE = 0.9
 """Anything higher takes an experiment."""
+PROVED = 0.99
 
 _SHARPNESS = 20
 # Any action since the check last passed could be the one, so age tells little.
@@ -24,6 +26,8 @@ _COMMON = words("and not the for self def return import from None True False ass
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Suspect:
+    """An action that may have caused a finding, with what it changed."""
+
     action: str
     edits: tuple[Edit, ...]
     packages: tuple[str, ...] = ()
@@ -31,6 +35,8 @@ class Suspect:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Evidence:
+    """What is known about a finding, whichever suspect is weighed."""
+
     sighting: Sighting
     reach: Mapping[str, tuple[str, ...]]
     """For each file that the finding's file imports, directly or not, the way there."""
@@ -44,9 +50,9 @@ class Evidence:
 
 def estimate(evidence: Evidence, suspects: Sequence[Suspect]) -> list[Cause]:
     """Rank `suspects`, given oldest first. The confidences add up to `MAX_CONFIDENCE`."""
-    clues = _Clues(evidence)
+    scorer = _Scorer(evidence)
     weighed = [
-        clues.weigh(suspect, recency=round(0.5 ** (age / _RECENCY_HALF_LIFE), 3))
+        scorer.weigh(suspect, recency=round(0.5 ** (age / _RECENCY_HALF_LIFE), 3))
         for age, suspect in enumerate(reversed(suspects))
     ]
     odds = [math.exp(_SHARPNESS * score(terms)) for terms, _, _ in weighed]
@@ -76,15 +82,16 @@ def score(terms: Terms) -> float:
 
 
 def describe_packages(packages: Sequence[str]) -> str:
-    def listed(verb: str, sign: str) -> list[str]:
-        names = [package[1:] for package in packages if package[0] == sign]
-        more = f" and {len(names) - 3} more" if len(names) > 3 else ""
-        return [f"{verb} {', '.join(names[:3])}{more}"] if names else []
+    parts = []
+    for verb, sign in (("uninstalled", "-"), ("installed", "+")):
+        if names := [package[1:] for package in packages if package[0] == sign]:
+            parts.append(f"{verb} {listed(names)}")
+    return " and ".join(parts) or "changed a folder"
 
-    return " and ".join(listed("uninstalled", "-") + listed("installed", "+")) or "changed a folder"
 
+class _Scorer:
+    """The words and functions that a finding points to, which each edit is scored against."""
 
-class _Clues:
     def __init__(self, evidence: Evidence) -> None:
         self._evidence = evidence
         self._sighting = sighting = evidence.sighting
@@ -139,7 +146,9 @@ class _Clues:
             return 1 if named else round(max(0.5, 1 - 0.1 * len(chain or ())), 3)
         # Lines outside functions run at import, which a trace of the test does not show.
         outer = any(not symbol or symbol.rpartition(".")[2][0].isupper() for symbol in edit.symbols)
-        return (0.8 if edit.path in self._ran else 0.6) if outer or not edit.symbols else 0.2
+        if edit.symbols and not outer:
+            return 0.2
+        return 0.8 if edit.path in self._ran else 0.6
 
     def _fit(self, edit: Edit) -> float:
         if self._wrote_the_line(edit) or _among(edit.removed, self._named):
@@ -148,16 +157,17 @@ class _Clues:
             return 0
         stem = edit.path.rpartition("/")[2].partition(".")[0]
         names = edit.symbols if edit.path.endswith(".py") else (stem,)
-        hints = (
-            0.4 if edit.erased or edit.verb == "deleted" else 0.2,
-            0.3 * bool(edit.written & self._quoted),
-            0.2 * bool(edit.words & self._named),
-            0.1 * any(not n.endswith("__") for n in _among(names, self._mentioned)),
-        )
-        return round(sum(hints), 3)
+        fit = 0.4 if edit.erased or edit.verb == "deleted" else 0.2
+        if edit.written & self._quoted:
+            fit += 0.3
+        if edit.words & self._named:
+            fit += 0.2
+        if any(not name.endswith("__") for name in _among(names, self._mentioned)):
+            fit += 0.1
+        return round(fit, 3)
 
     def _is_sound_rename(self, edit: Edit) -> bool:
-        """One that went wrong is named in the error."""
+        """A rename that went wrong would be named in the error."""
         return edit.renames and not edit.words & self._named
 
     def _wrote_the_line(self, edit: Edit) -> bool:
@@ -168,26 +178,26 @@ class _Clues:
         return [symbol for symbol in edit.symbols if symbol and symbol in ran]
 
     def _mechanism(self, edit: Edit) -> str:
-        place = self._sighting.path
+        path = self._sighting.path
         if self._wrote_the_line(edit):
             return f"wrote this line of {edit.path}"
         removed = _among(edit.removed, self._mentioned)
         ran = self._run_symbols(edit)
         symbols = ran or _among(edit.symbols, self._mentioned) or list(filter(None, edit.symbols))
         if edit.verb != "changed" or not (removed or symbols):
-            deed = f"{edit.verb} {edit.path}"
+            change = f"{edit.verb} {edit.path}"
         elif removed:
-            deed = f"removed `{removed[0]}` from {edit.path}"
+            change = f"removed `{removed[0]}` from {edit.path}"
         else:
-            deed = f"changed `{symbols[0]}` in {edit.path}"
-        if edit.path == place:
-            return deed
+            change = f"changed `{symbols[0]}` in {edit.path}"
+        if edit.path == path:
+            return change
         if chain := self._evidence.reach.get(edit.path):
             through = f" through {', '.join(chain[1:-1])}" if len(chain) > 2 else ""
             verb = "loads" if edit.path.endswith("conftest.py") else "imports"
-            return f"{deed}, which {place} {verb}{through}"
+            return f"{change}, which {path} {verb}{through}"
         used = edit.path in self._sighting.related or edit.path in self._ran
-        return f"{deed}, which {place} uses" if used else deed
+        return f"{change}, which {path} uses" if used else change
 
 
 def _among(symbols: Iterable[str], names: frozenset[str]) -> list[str]:

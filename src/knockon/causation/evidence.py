@@ -17,6 +17,7 @@ from knockon.schemas.observations import Reach, Sighting
 from knockon.schemas.records import MAX_CAUSES, Cause, Finding, Snapshot
 from knockon.schemas.tree import Entry, Tree
 from knockon.store.catalog import Catalog
+from knockon.text import as_text
 from knockon.workspace.blobs.blobs import Blobs, MissingBlobError
 from knockon.workspace.mirror.mirror import Mirror
 from knockon.workspace.snapshots import Snapshots
@@ -24,13 +25,13 @@ from knockon.workspace.snapshots import Snapshots
 Ranker = Callable[[Finding, Reach], list[Cause]]
 
 _MAX_EDITS = 300
+_MAX_EARLIER_EDITS = 100
 _OF_TESTS = ("failed", "collection", "missing-module", "missing-name")
 """The last two are what a test that was written before its code shows at once."""
-_MAX_EARLIER_EDITS = 100
 
 
 class Attributor:
-    """All but `roots` may read many files, and so belong in a thread."""
+    """The reader of evidence from snapshots. All but `roots` may be slow, so use a thread."""
 
     def __init__(
         self,
@@ -63,24 +64,21 @@ class Attributor:
         """The findings with their likely causes. `tree` is where they were seen."""
         rank = self.ranker(tree, roots)
         between = cache(self._snapshots.between)
-        return [
-            replace(
-                finding,
-                causes=tuple(rank(finding, reached)[:MAX_CAUSES]),
-                in_progress=self.wrote_test(
-                    finding.sighting, between(finding.absent_at, finding.seen_at)
-                ),
-            )
-            if finding.verdict == "estimated"
-            else finding
-            for finding, reached in zip(findings, reaches, strict=True)
-        ]
+        estimated = []
+        for finding, reached in zip(findings, reaches, strict=True):
+            if finding.verdict == "estimated":
+                causes = tuple(rank(finding, reached)[:MAX_CAUSES])
+                snapshots = between(finding.absent_at, finding.seen_at)
+                in_progress = self.wrote_test(finding.sighting, snapshots)
+                finding = replace(finding, causes=causes, in_progress=in_progress)
+            estimated.append(finding)
+        return estimated
 
     def ranker(self, tree: Tree, roots: Sequence[str]) -> Ranker:
         """Ranks every action since a finding was last absent. `tree` must not change meanwhile."""
         reach = cache(self._codemap.graph(tree, roots).reach)
         suspects = cache(self._suspects)
-        record = cache(self._record)
+        record = cache(self._guilt_rate)
 
         def rank(finding: Finding, reached: Reach) -> list[Cause]:
             sighting = finding.sighting
@@ -96,7 +94,7 @@ class Attributor:
         return rank
 
     def timeline(self, window: Window) -> Timeline:
-        """It has no weights yet, since those differ from one finding to the next."""
+        """The window's steps for a search, without the weights, which differ for each finding."""
         by_path: dict[str, list[tuple[int, Edit]]] = {}
         rewrites = set()
         files = {}
@@ -165,17 +163,17 @@ class Attributor:
         return False
 
     def _suspects(self, absent_at: int, seen_at: int) -> list[Suspect]:
-        deeds: dict[str, list[Snapshot]] = {}
+        by_action: dict[str, list[Snapshot]] = {}
         for snapshot in self._snapshots.between(absent_at, seen_at):
             for action in () if snapshot.arrival else snapshot.actions:
-                deeds[action] = [*deeds.pop(action, ()), snapshot]
+                by_action[action] = [*by_action.pop(action, ()), snapshot]
         return [
             Suspect(
                 action=action,
                 edits=tuple(self._edits_in(snapshots)),
                 packages=tuple(package for s in snapshots for package in s.packages),
             )
-            for action, snapshots in deeds.items()
+            for action, snapshots in by_action.items()
         ]
 
     def _edits_in(self, snapshots: Sequence[Snapshot]) -> list[Edit]:
@@ -190,8 +188,8 @@ class Attributor:
             for position, change in enumerate(c for c in changes if not c.only_folder)
         ]
 
-    def _record(self, victim: str, path: str) -> float:
-        edits, guilty, broke = self._catalog.record_of(path, victim)
+    def _guilt_rate(self, broken: str, path: str) -> float:
+        edits, guilty, broke = self._catalog.record_of(path, broken)
         return round(min(1, (guilty + 2 * broke) / (edits + 2)), 3)
 
     def _nearby(self, sighting: Sighting, tree: Tree) -> frozenset[str]:
@@ -202,11 +200,12 @@ class Attributor:
         line = sighting.line or 1
         first, last = (symbol.first_line, symbol.last_line) if symbol else (line, line)
         lines = self._blobs.get(blob).splitlines()[first - 1 : last]
-        return words(b"\n".join(lines).decode("utf-8", "replace"))
+        return words(as_text(b"\n".join(lines)))
 
     def _digest(self, entry: Entry | None, name: str) -> str:
-        is_file = entry is not None and entry.kind == "file"
-        symbol = self._codemap.outline(entry.blob).symbol(name) if entry and is_file else None
+        if entry is None or entry.kind != "file":
+            return ""
+        symbol = self._codemap.outline(entry.blob).symbol(name)
         return symbol.digest if symbol else ""
 
 

@@ -1,7 +1,4 @@
-"""Runs the experiments for one finding, remembers them, and watches for flakiness.
-
-Tests whose result depends on the tests that run before them.
-"""
+"""Runs the experiments for one finding, keeps their answers, and watches for flakiness."""
 
 import time
 from collections.abc import Sequence
@@ -12,6 +9,7 @@ from knockon.causation.search import Outcome, Variant
 from knockon.causation.window import Window
 from knockon.schemas.observations import Answer, Reach, Sighting, TestRef, Trial
 from knockon.schemas.records import Experiment, Finding
+from knockon.text import counted
 
 RUNS = 5
 """How often each deciding experiment is run, so that luck does not pass for a cause."""
@@ -26,7 +24,7 @@ _Key = tuple[Variant, tuple[TestRef, ...]]
 
 
 class ExperimentRunner(Protocol):
-    """Where experiments run. It never touches the workspace."""
+    """What builds a tree and runs a check on it. It never touches the workspace."""
 
     @property
     def repeatable(self) -> bool:
@@ -48,34 +46,50 @@ class ExperimentRunner(Protocol):
 
 
 class FlakyError(Exception):
-    """One tree gave both answers."""
+    """The news that one tree gave both answers."""
 
 
 class Experiments:
-    """What it has learnt outlasts an interruption. Its probes answer for its `company` too."""
+    """The experiments on one finding. Their answers outlast an interruption."""
 
     def __init__(
-        self, finding: Finding, window: Window, bench: ExperimentRunner, known: Sequence[Sighting]
+        self, finding: Finding, window: Window, runner: ExperimentRunner, known: Sequence[Sighting]
     ) -> None:
+        self._finding = finding
         self._known = known
         self.sighting = finding.sighting
         self.window = window
         self.company: Sequence[Experiments] = ()
+        """Those of other findings, which each run answers for too."""
         self.wider: Experiments | None = None
         """For experiments with steps from before the check last passed."""
         self.after: tuple[TestRef, ...] = ()
         """The tests that have to run first."""
-        self._bench = bench
-        self._repeats = 1 if bench.repeatable else RUNS
+        self._runner = runner
+        self._repeats = 1 if runner.repeatable else RUNS
         self._answers: dict[_Key, Answer] = {}
         self._used: dict[_Key, None] = {}
         self._limit_s: float | None = None
         self._doubtful: set[_Key] = set()
         self._rechecked: set[_Key] = set()
-        if bench.repeatable and not window.packages:
+        if runner.repeatable and not window.packages:
             self._answers[(window.last, _NONE), ()] = Answer(presence="present")
             if finding.witnessed and window.last:
                 self._answers[(0, _NONE), ()] = Answer(presence="absent")
+
+    def widen(self, window: Window) -> None:
+        """Allow experiments in this wider window too, unless there is one already."""
+        self.wider = self.wider or Experiments(self._finding, window, self._runner, self._known)
+
+    def share_runs(self, company: "Sequence[Experiments]") -> None:
+        """From now on, have each run answer for these too."""
+        self.company = company
+        if self.wider:
+            self.wider.share_runs([each.wider for each in company if each.wider])
+
+    def run_after(self, tests: Sequence[TestRef]) -> None:
+        """From now on, run these tests first."""
+        self.after = tuple(tests)
 
     async def ask(self, upto: int, removed: frozenset[int] = _NONE) -> Outcome:
         """Raises `FlakyError`."""
@@ -97,19 +111,35 @@ class Experiments:
 
     async def insist(self, variants: Sequence[Variant], *, again: bool) -> None:
         """Bring each experiment up to `RUNS`; with `again`, from two separate probes at least."""
-        for variant in () if self._bench.repeatable else dict.fromkeys(variants):
+        for variant in () if self._runner.repeatable else dict.fromkeys(variants):
             known = await self.answer(*variant)
             first_time = again and (variant, self.after) not in self._rechecked
             if not (self.sighting.hung and known.presence == "present"):
                 await self.answer(*variant, runs=max(RUNS, known.runs + first_time))
 
-    async def glance(self, upto: int, after: Sequence[TestRef]) -> bool:
-        """Whether it fails once after these tests. This is no evidence, and is not kept."""
-        how = Trial(after=tuple(after))
-        answers = await self._bench.experiment(
-            self.window, (upto, _NONE), [self.sighting], self._known, how
-        )
-        return answers is not None and answers[0].presence == "present"
+    async def fails_after_others(self, earlier: Sequence[TestRef], hint: Sequence[TestRef]) -> bool:
+        """For a test that passes by itself. If so, the fewest of them run first from now on."""
+        last = self.window.last
+        if hint:
+            self.run_after(hint)
+            if await self.ask(last) == "fails":
+                return True
+            self.run_after(())
+        neighbours = [test for test in earlier if test.path == self.sighting.path]
+        for tests in dict.fromkeys(filter(None, (tuple(neighbours), tuple(earlier)))):
+            if await self._fails_once(last, tests):
+                self.run_after(await self._fewest(tests))
+                if await self.ask(last) != "fails":
+                    raise FlakyError
+                return True
+        return False
+
+    async def passed_after_others(self, earlier: Sequence[TestRef]) -> bool:
+        """For a test that fails by itself on the last good tree. If so, they all run first."""
+        if not earlier or await self._fails_once(0, earlier):
+            return False
+        self.run_after(earlier)
+        return True
 
     def experiments(self) -> tuple[Experiment, ...]:
         own = (self._experiment(*key) for key in self._used)
@@ -122,6 +152,21 @@ class Experiments:
         except FlakyError:
             return True
 
+    async def _fails_once(self, upto: int, after: Sequence[TestRef]) -> bool:
+        """Whether it fails once after these tests. This is no evidence, and is not kept."""
+        answers = await self._runner.experiment(
+            self.window, (upto, _NONE), [self.sighting], self._known, Trial(after=tuple(after))
+        )
+        return answers is not None and answers[0].presence == "present"
+
+    async def _fewest(self, tests: tuple[TestRef, ...]) -> tuple[TestRef, ...]:
+        if len(tests) > 1:
+            middle = len(tests) // 2
+            for half in (tests[middle:], tests[:middle]):
+                if await self._fails_once(self.window.last, half):
+                    return await self._fewest(half)
+        return tests
+
     def _lacks(self, key: _Key, runs: int) -> bool:
         known = self._answers.get(key)
         if known is None or known.mixed or known.presence == "unknown":
@@ -130,9 +175,9 @@ class Experiments:
 
     async def _run(self, key: _Key, runs: int) -> None:
         variant, after = key
-        others = (lab for lab in self.company if lab is not self and not lab.sighting.hung)
-        company = [lab for lab in others if lab._lacks(key, runs)]
-        labs = [self] if self.sighting.hung else [self, *company]
+        others = (each for each in self.company if each is not self and not each.sighting.hung)
+        company = [each for each in others if each._lacks(key, runs)]
+        group = [self] if self.sighting.hung else [self, *company]
         trace = variant == (self.window.last, _NONE) and key not in self._answers
         # Taking out a group of suspects only steers the search. If a verdict comes to rest on it
         # after all, `insist` repeats it.
@@ -141,12 +186,12 @@ class Experiments:
         repeats = max(self._repeats, runs) if self._repeats > 1 and not steers else 1
         how = Trial(after=after, repeats=repeats, trace=trace, limit_s=self._limit_s)
         began = time.monotonic()
-        answers = await self._bench.experiment(
-            self.window, variant, [x.sighting for x in labs], self._known, how
+        answers = await self._runner.experiment(
+            self.window, variant, [x.sighting for x in group], self._known, how
         )
         clash = Answer(presence="unknown", note="Later work builds on the same lines", runs=0)
-        for lab, answer in zip(labs, answers or [clash] * len(labs), strict=True):
-            lab._absorb(key, answer)
+        for each, answer in zip(group, answers or [clash] * len(group), strict=True):
+            each._absorb(key, answer)
         if self.sighting.hung and answers and answers[0].presence == "absent":
             # It has hung for the whole limit once. Far longer than a pass takes will do now.
             each_s = (time.monotonic() - began) / answers[0].runs
@@ -172,7 +217,7 @@ class Experiments:
         few = len(kept) < len(removed)
         remarks = [
             "both passed and failed" if answer.mixed else "",
-            f"after {len(after)} other test{'s' * (len(after) != 1)}" if after else "",
+            f"after {counted(len(after), 'other test')}" if after else "",
             answer.note[:200],
         ]
         return Experiment(
@@ -183,43 +228,3 @@ class Experiments:
             runs=answer.runs,
             note="; ".join(filter(None, remarks)),
         )
-
-
-async def fails_after_others(
-    lab: Experiments, earlier: Sequence[TestRef], hint: Sequence[TestRef]
-) -> bool:
-    """For a test that passes by itself. If so, `lab` runs the fewest of them first from now on."""
-    last = lab.window.last
-    if hint:
-        lab.after = tuple(hint)
-        if await lab.ask(last) == "fails":
-            return True
-        lab.after = ()
-    neighbours = [test for test in earlier if test.path == lab.sighting.path]
-    for tests in dict.fromkeys(filter(None, (tuple(neighbours), tuple(earlier)))):
-        if await lab.glance(last, tests):
-            lab.after = await _fewest(lab, tests)
-            if await lab.ask(last) != "fails":
-                raise FlakyError
-            return True
-    return False
-
-
-async def passed_after_others(lab: Experiments, earlier: Sequence[TestRef]) -> bool:
-    """For a test that fails by itself on the last good tree. If so, `lab` runs them all first."""
-    if not earlier or await lab.glance(0, earlier):
-        return False
-    lab.after = tuple(earlier)
-    return True
-
-
-async def _fewest(lab: Experiments, tests: tuple[TestRef, ...]) -> tuple[TestRef, ...]:
-    while len(tests) > 1:
-        middle = len(tests) // 2
-        for half in (tests[middle:], tests[:middle]):
-            if await lab.glance(lab.window.last, half):
-                tests = half
-                break
-        else:
-            break
-    return tests

@@ -7,7 +7,7 @@ Steps are numbered from 1, and `ask(n, removed)` tries the tree after step `n` w
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import combinations
+from itertools import accumulate, combinations
 from typing import Literal, TypeAlias
 
 Outcome: TypeAlias = Literal["fails", "passes", "missing", "unknown"]
@@ -24,6 +24,8 @@ _MAX_SECOND_LOOKS = 4
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Timeline:
+    """What a search knows about the steps before it begins."""
+
     weights: Mapping[int, float]
     """How likely each step is to be guilty. None is zero."""
     rewrites: frozenset[tuple[int, int]] = frozenset()
@@ -35,6 +37,8 @@ class Timeline:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Proof:
+    """The steps that were shown to be guilty."""
+
     culprits: tuple[int, ...]
     kind: Literal["alone", "together", "each"] = "alone"
     both_ways: bool
@@ -47,52 +51,33 @@ class Proof:
 
 @dataclass(frozen=True, slots=True)
 class Narrowed:
+    """The suspects that were left when no experiment could tell them apart."""
+
     suspects: tuple[int, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class FailedBefore:
-    """The check fails before the first step too."""
-
-
-async def search(timeline: Timeline, ask: Ask) -> Proof | Narrowed | FailedBefore:
-    return await _Search(timeline, ask).run()
-
-
-async def try_likeliest(timeline: Timeline, ask: Ask) -> Proof | None:
-    """A proof, if one of the likelier steps is both needed for the failure and enough for it."""
-    searcher = _Search(timeline, ask)
-    needed = await searcher.find_needed()
-    return await searcher.prove_alone(needed) if needed else None
-
-
-async def try_suspect(timeline: Timeline, ask: Ask, step: int) -> Proof | None:
-    """A proof, if this one step is both needed for the failure and enough for it."""
-    searcher = _Search(timeline, ask)
-    needed = await ask(searcher.last, await searcher.removable(frozenset([step]))) == "passes"
-    return await searcher.prove_alone(step) if needed else None
-
-
-async def find_partners(timeline: Timeline, ask: Ask, step: int) -> list[int]:
-    """Earlier steps without which the guilty `step` does no harm, latest first."""
-    return await _Search(timeline, ask).partners(step)
+    """The result that the check fails before the first step too."""
 
 
 def _without(removed: frozenset[int], step: int) -> Variant:
     return step, removed
 
 
-class _Search:
+class Search:
+    """One search, which must not be used again: it adjusts its weights as it goes."""
+
     def __init__(self, timeline: Timeline, ask: Ask) -> None:
         self._timeline = timeline
         self._weights = dict(timeline.weights)
         self._ask = ask
         self._floor = 0
-        self.last = len(timeline.weights)
+        self._last = len(timeline.weights)
 
     async def run(self) -> Proof | Narrowed | FailedBefore:
-        needed = await self.find_needed()
-        if needed and (proof := await self.prove_alone(needed)):
+        needed = await self._find_needed()
+        if proof := await self._prove_alone(needed):
             return proof
         failing_at_first = not self._floor and await self._ask(0, _NONE) == "fails"
         if failing_at_first and not await self._find_a_pass(needed):
@@ -101,47 +86,56 @@ class _Search:
             self._weights[needed] += sum(self._weights.values())
         return await self._follow_timeline()
 
-    async def prove_alone(self, step: int) -> Proof | None:
+    async def try_likeliest(self) -> Proof | None:
+        """A proof, if one of the likelier steps is both needed for the failure and enough."""
+        return await self._prove_alone(await self._find_needed())
+
+    async def try_suspect(self, step: int) -> Proof | None:
+        """A proof, if this one step is both needed for the failure and enough for it."""
+        outcome = await self._ask(self._last, await self._removable(frozenset([step])))
+        return await self._prove_alone(step) if outcome == "passes" else None
+
+    async def _prove_alone(self, step: int | None) -> Proof | None:
         """Given that the last tree passes without `step`, show that it fails with only `step`."""
-        if await self._raise_floor(step, _NONE):
+        if step is None or await self._raise_floor(step, _NONE):
             return None
         alone = await self._alone(step, self._floor)
         if await self._ask(*alone) != "fails":
             return None
-        without = (self.last, await self.removable(frozenset([step])))
+        without = (self._last, await self._removable(frozenset([step])))
         return Proof(culprits=(step,), both_ways=True, decisive=(without, alone), searched=False)
 
-    async def find_needed(self) -> int | None:
+    async def _find_needed(self) -> int | None:
         """Halve the suspicion by taking steps out of the last tree, where broken stretches in the
         past do not matter. It gives up once the likely suspects are spent."""
         suspects = self._by_weight(self._weights)
         total = self._weight(suspects)
-        cornered = False
+        is_narrowed = False
         for _ in range(_MAX_QUICK_PROBES):
-            if not suspects or (not cornered and self._weight(suspects) < _NEGLIGIBLE * total):
+            if not suspects or (not is_narrowed and self._weight(suspects) < _NEGLIGIBLE * total):
                 break
             group = self._likelier_half(suspects)
-            outcome = await self._ask(self.last, await self.removable(frozenset(group)))
+            outcome = await self._ask(self._last, await self._removable(frozenset(group)))
             if outcome in ("unknown", "missing") and len(group) > 1:
                 group = group[:1]
-                outcome = await self._ask(self.last, await self.removable(frozenset(group)))
+                outcome = await self._ask(self._last, await self._removable(frozenset(group)))
             if outcome != "passes":
                 suspects = suspects[len(group) :]
             elif len(group) == 1:
                 return group[0]
             else:
-                suspects, cornered = group, True
+                suspects, is_narrowed = group, True
         return None
 
     async def _find_a_pass(self, needed: int | None) -> bool:
         """It may have been made to work within the window, and broken after that."""
-        places = [needed - 1] if needed else []
+        points = [needed - 1] if needed else []
         if not self._timeline.passed_at_first:
-            places += [step - 1 for step in self._by_weight(self._weights)[:_MAX_SECOND_LOOKS]]
-            places += [self.last - 2**n for n in range(self.last.bit_length())]
-        for place in places:
-            if place > 0 and await self._ask(place, _NONE) == "passes":
-                self._floor = place
+            points += [step - 1 for step in self._by_weight(self._weights)[:_MAX_SECOND_LOOKS]]
+            points += [self._last - 2**n for n in range(self._last.bit_length())]
+        for point in points:
+            if point > 0 and await self._ask(point, _NONE) == "passes":
+                self._floor = point
                 return True
         return False
 
@@ -153,9 +147,10 @@ class _Search:
         low = self._floor
         while len(held) <= _MAX_CULPRITS:
             removed = _NONE.union(*held.values())
-            if held and (outcome := await self._ask(self.last, removed)) != "fails":
+            outcome = await self._ask(self._last, removed) if held else "fails"
+            if outcome != "fails":
                 return await self._conclude(held, outcome, decisive)
-            low, high = await self._locate(low, self.last, partial(_without, removed))
+            low, high = await self._locate(low, self._last, partial(_without, removed))
             if not held and await self._raise_floor(high, removed):
                 low = self._floor
                 continue
@@ -168,7 +163,7 @@ class _Search:
             found = [high] if adjacent else await self._single_out(stretch, high, removed)
             if not found:
                 return Narrowed(tuple(self._by_weight([*held, *stretch])))
-            together = await self.removable(removed | set(found)) - removed - set(found)
+            together = await self._removable(removed | set(found)) - removed - set(found)
             for step in found:
                 held[step] = together | {step}
                 decisive[step] = (high, removed), (high, removed | set(found))
@@ -193,35 +188,41 @@ class _Search:
     ) -> Proof | Narrowed:
         both_ways = outcome == "passes"
         if len(held) > 1:
-            if not (fewer := await self._fewest(held, self.last)) and not both_ways:
+            fewer = await self._fewest(held, self._last)
+            if not fewer and not both_ways:
                 return Narrowed(tuple(self._by_weight(held)))
-            held, both_ways, outcome = fewer or held, True, "passes"
+            held = fewer or held
+            outcome, both_ways = "passes", True
         culprits, removed = list(held), _NONE.union(*held.values())
-        if outcome == "unknown" and (later := await self._last_pass_after(culprits[0])):
+        later = await self._last_pass_after(culprits[0]) if outcome == "unknown" else None
+        if later:
             self._floor = later
             return await self._follow_timeline()
         experiments = [variant for step in culprits for variant in decisive[step]]
         partners = await self.partners(culprits[0]) if len(culprits) == 1 else []
-        experiments += [(self.last, frozenset([partner])) for partner in partners]
-        experiments += [(self.last, removed)] * both_ways
+        experiments += [(self._last, frozenset([partner])) for partner in partners]
+        if both_ways:
+            experiments.append((self._last, removed))
         kind: Literal["alone", "together", "each"] = "together" if partners else "alone"
         if len(culprits) > 1:
-            apart = {await self._ask(self.last, removed - held[step]) for step in culprits}
+            apart = {await self._ask(self._last, removed - held[step]) for step in culprits}
             kind = "each" if apart == {"fails"} else "together"
         if partners and outcome == "missing":
             # The step only wrote the check that shows an earlier step's fault.
-            culprits, both_ways, kind = [], True, "together" if partners[1:] else "alone"
+            culprits, both_ways = [], True
+            kind = "together" if len(partners) > 1 else "alone"
         everyone = (*culprits, *partners)
         return Proof(culprits=everyone, kind=kind, both_ways=both_ways, decisive=tuple(experiments))
 
     async def _last_pass_after(self, step: int) -> int | None:
         """A step that cannot be taken out is guilty only if the check never passed again."""
-        for later in range(self.last - 1, step, -1):
+        for later in range(self._last - 1, step, -1):
             if await self._ask(later, _NONE) == "passes":
                 return later
         return None
 
     async def partners(self, step: int) -> list[int]:
+        """Earlier steps without which the guilty `step` does no harm, latest first."""
         partners: list[int] = []
         high = step - 1
         while len(partners) < _MAX_CULPRITS - 1 and high > self._floor:
@@ -234,7 +235,7 @@ class _Search:
                 break
             low, high = await self._locate(self._floor, high, keeping)
             for suspect in self._by_weight(range(low + 1, high + 1))[:_MAX_SECOND_LOOKS]:
-                if await self._ask(self.last, frozenset([suspect])) == "passes":
+                if await self._ask(self._last, frozenset([suspect])) == "passes":
                     partners.append(suspect)
                     break
             else:
@@ -249,17 +250,13 @@ class _Search:
         blind: list[int] = []
         while True:
             blind = [step for step in blind if low < step < high]
-            unseen = [
-                step
-                for step in range(low + 1, high)
-                if not blind or not min(blind) <= step <= max(blind)
-            ]
+            skipped = range(min(blind), max(blind) + 1) if blind else ()
+            unseen = [step for step in range(low + 1, high) if step not in skipped]
             if not unseen:
                 return low, high
-            share, shares = 0.0, {}
-            for step in range(low + 1, high + 1):
-                shares[step] = share = share + self._weights[step]
-            middle = min(unseen, key=lambda step: abs(shares[step] - share / 2))
+            steps = range(low + 1, high + 1)
+            shares = dict(zip(steps, self._running_weights(steps), strict=True))
+            middle = min(unseen, key=lambda step: abs(shares[step] - shares[high] / 2))
             match await self._ask(*variant(middle)):
                 case "fails":
                     high = middle
@@ -294,7 +291,7 @@ class _Search:
         rewrites = self._timeline.rewrites
         mended = {later for earlier, later in rewrites if earlier == step}
         mended |= {b - 1 for a, b in rewrites if a > step and self._weights[b] > heavy}
-        for later in sorted(mended - {self.last}, reverse=True)[:_MAX_SECOND_LOOKS]:
+        for later in sorted(mended - {self._last}, reverse=True)[:_MAX_SECOND_LOOKS]:
             if await self._ask(later, removed) == "passes":
                 self._floor = later
                 return True
@@ -308,9 +305,9 @@ class _Search:
         files = self._timeline.files
         return step, frozenset(other for other in others if not files[other] & files[step])
 
-    async def removable(self, steps: frozenset[int]) -> frozenset[int]:
+    async def _removable(self, steps: frozenset[int]) -> frozenset[int]:
         """`steps`, and the later rewrites of their lines if they cannot be taken out without."""
-        if await self._ask(self.last, steps) != "unknown":
+        if await self._ask(self._last, steps) != "unknown":
             return steps
         closure = set(steps)
         for earlier, later in sorted(self._timeline.rewrites):
@@ -321,10 +318,11 @@ class _Search:
     def _likelier_half(self, suspects: Sequence[int]) -> list[int]:
         half = self._weight(suspects) / 2
         sizes = range(1, max(2, len(suspects)))
-        running = [0.0]
-        for step in suspects:
-            running.append(running[-1] + self._weights[step])
-        return list(suspects[: min(sizes, key=lambda size: abs(running[size] - half))])
+        running = self._running_weights(suspects)
+        return list(suspects[: min(sizes, key=lambda size: abs(running[size - 1] - half))])
+
+    def _running_weights(self, steps: Iterable[int]) -> list[float]:
+        return list(accumulate(self._weights[step] for step in steps))
 
     def _by_weight(self, steps: Iterable[int]) -> list[int]:
         return sorted(steps, key=lambda step: -self._weights[step])

@@ -3,24 +3,14 @@
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from knockon.causation import experiments
-from knockon.causation.environment import MISSING_MODULE, any_removed, meddlers
-from knockon.causation.estimate import MAX_CONFIDENCE
+from knockon.causation.environment import MISSING_MODULE, any_removed, environment_suspects
+from knockon.causation.estimate import MAX_CONFIDENCE, PROVED
 from knockon.causation.evidence import Attributor
 from knockon.causation.experiments import ExperimentRunner, Experiments, FlakyError
-from knockon.causation.search import (
-    FailedBefore,
-    Narrowed,
-    Proof,
-    Timeline,
-    find_partners,
-    search,
-    try_likeliest,
-    try_suspect,
-)
-from knockon.causation.window import ReplayStep, Window
+from knockon.causation.search import FailedBefore, Narrowed, Proof, Search
+from knockon.causation.window import ReplayStep
 from knockon.schemas.observations import Reach, TestRef, gist
 from knockon.schemas.records import MAX_CAUSES, Cause, Finding, Verdict
 from knockon.store.catalog import Catalog
@@ -39,28 +29,22 @@ _NOTES = {
 }
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Leads:
-    """What other findings' verdicts suggest."""
-
-    convicted: Sequence[str] = ()
-    earlier_tests: tuple[TestRef, ...] = ()
-
-
 class Inquiry:
+    """The replay of one finding, from its first experiment to its verdict."""
+
     def __init__(
         self,
         finding: Finding,
-        lab: Experiments,
-        bench: ExperimentRunner,
+        experiments: Experiments,
+        runner: ExperimentRunner,
         rank: Rank,
         attributor: Attributor,
         catalog: Catalog,
     ) -> None:
         self._finding = finding
-        self._lab = lab
-        self._window = lab.window
-        self._bench = bench
+        self._experiments = experiments
+        self._window = experiments.window
+        self._runner = runner
         self._rank = rank
         self._attributor = attributor
         self._catalog = catalog
@@ -68,67 +52,70 @@ class Inquiry:
         self._shown_once: Sequence[ReplayStep] = ()
         self._erratic = False
 
-    async def judge(self, leads: Leads, *, budget_s: float) -> Finding:
+    async def judge(
+        self, convicted: Sequence[str], earlier_tests: Sequence[TestRef], *, budget_s: float
+    ) -> Finding:
+        """The first two are what other findings' verdicts suggest, and are tried first."""
         """The finding with its verdict."""
         try:
             async with asyncio.timeout(budget_s):
                 try:
-                    judged = await self._investigate(leads)
+                    judged = await self._investigate(convicted, earlier_tests)
                 except FlakyError:
                     self._erratic = True
-                    judged = self._flaky(can_pass=await self._lab.can_pass())
+                    judged = self._flaky(can_pass=await self._experiments.can_pass())
         except TimeoutError:
             judged = self._out_of_time()
-        if judged.verdict == self._finding.verdict == "unresolved" and not self._finding.causes:
+        was_unresolved = self._finding.verdict == "unresolved" and not self._finding.causes
+        if judged.verdict == "unresolved" and was_unresolved:
             judged = self._finding  # It may be older than every suspect, so none is named.
         if judged.verdict == "preexisting" and self._finding.verdict == "confirmed":
             judged = self._finding  # A checkout took the guilty lines away and brought them back.
-        return replace(judged, replayed=True, experiments=self._lab.experiments())
+        return replace(judged, replayed=True, experiments=self._experiments.experiments())
 
-    async def _investigate(self, leads: Leads) -> Finding:
-        lab, window = self._lab, self._window
-        if proof := await self._try_convicted(leads.convicted):
+    async def _investigate(self, convicted: Sequence[str], hint: Sequence[TestRef]) -> Finding:
+        experiments, window = self._experiments, self._window
+        if proof := await self._try_convicted(convicted):
             return await self._confirm(proof)
-        if lab.sighting.hung:
-            await lab.ask(0)  # A pass shows how long is too long.
-        reached = await self._bench.reach(lab.sighting)
-        if reached is not None and not (window.packages or leads.earlier_tests):
+        if experiments.sighting.hung:
+            await experiments.ask(0)  # A pass shows how long is too long.
+        reached = await self._runner.reach(experiments.sighting)
+        if reached is not None and not (window.packages or hint):
             # A proof has the failure happen again anyway, so no probe goes on that first.
             self._ranked = await self._rank(self._finding, reached)
-            if proof := await self._checked(await try_likeliest(self._timeline(window), lab.ask)):
+            if proof := await self._checked(await self._search(experiments).try_likeliest()):
                 return await self._confirm(proof)
-        now = await lab.answer(window.last)
+        now = await experiments.answer(window.last)
         if now.presence == "unknown":
             note = f"It could not be run again by itself ({now.note}), so these are only suspects."
             return self._verdict("unresolved", self._ranked, note)
         if now.presence == "absent":
-            if not await experiments.fails_after_others(
-                lab, await self._earlier(), leads.earlier_tests
-            ):
+            if not await experiments.fails_after_others(await self._earlier(), hint):
                 return self._verdict("flaky", (), "It failed once, and passed when run again.")
-            if proof := await self._try_convicted(leads.convicted):
+            if proof := await self._try_convicted(convicted):
                 return await self._confirm(proof)
         # What an earlier test leaks may come from code that this one never runs.
-        reached = None if lab.after else reached or now.reached
+        reached = None if experiments.after else reached or now.reached
         self._ranked = await self._rank(self._finding, reached)
-        environment_first = (window.packages and not lab.sighting.check) or not window.last
-        if environment_first and await lab.ask(0) == "fails":
+        environment_first = (window.packages and not experiments.sighting.check) or not window.last
+        if environment_first and await experiments.ask(0) == "fails":
             return await self._failed_before()
-        result = await search(self._timeline(window), lab.ask)
-        may_need_others = not lab.after and not MISSING_MODULE.search(lab.sighting.message)
+        result = await self._search(experiments).run()
+        lacks_module = MISSING_MODULE.search(experiments.sighting.message)
+        may_need_others = not (experiments.after or lacks_module)
         if (
             isinstance(result, FailedBefore)
             and may_need_others
-            and await experiments.passed_after_others(lab, await self._earlier())
+            and await experiments.passed_after_others(await self._earlier())
         ):
-            if await lab.ask(window.last) == "passes":
+            if await experiments.ask(window.last) == "passes":
                 return self._verdict("flaky", (), "It fails only outside the suite's own order.")
-            result = await search(self._timeline(window), lab.ask)
+            result = await self._search(experiments).run()
         match result:
             case Proof():
                 return await self._confirm(result)
             case Narrowed(suspects):
-                await lab.insist([(window.last, frozenset())], again=True)
+                await experiments.insist([(window.last, frozenset())], again=True)
                 note = "Replay narrowed it to these suspects, and could not tell them apart."
                 causes = self._causes([window.steps[n] for n in suspects])
                 return self._verdict("unresolved", causes, note)
@@ -136,7 +123,7 @@ class Inquiry:
                 return await self._failed_before()
 
     async def _earlier(self) -> Sequence[TestRef]:
-        return await self._bench.predecessors(self._finding.seen_at, self._lab.sighting)
+        return await self._runner.predecessors(self._finding.seen_at, self._experiments.sighting)
 
     async def _try_convicted(self, convicted: Sequence[str]) -> Proof | None:
         window = self._window
@@ -144,7 +131,7 @@ class Inquiry:
             n for a in convicted for n, step in window.steps.items() if step.actions == (a,)
         ]
         for step in () if window.packages else suspects[:2]:
-            tried = await try_suspect(self._timeline(window), self._lab.ask, step)
+            tried = await self._search(self._experiments).try_suspect(step)
             if proof := await self._checked(tried):
                 self._ranked = await self._rank(self._finding, None)
                 return proof
@@ -157,40 +144,43 @@ class Inquiry:
         """
         if proof is None:
             return None
-        rewrites = self._timeline(self._window).rewrites
+        rewrites = self._window.timeline(self._attributor.timeline).rewrites
         rewritten = any(earlier in proof.culprits for earlier, _ in rewrites)
         if rewritten or self._finding.experiments or await self._fails_otherwise(proof):
-            return proof if await self._lab.ask(self._window.last) == "fails" else None
+            return proof if await self._experiments.ask(self._window.last) == "fails" else None
         return proof
 
-    def _timeline(self, window: Window) -> Timeline:
+    def _search(self, experiments: Experiments) -> Search:
         confidence = {cause.action: cause.confidence for cause in self._ranked}
-        weights = {
-            n: _LEAST_WEIGHT + (not step.arrived) * sum(confidence.get(a, 0) for a in step.actions)
-            for n, step in window.steps.items()
-        }
-        if window.timeline is None:
-            window.timeline = self._attributor.timeline(window)
-        passed_at_first = not self._lab.sighting.check
-        return replace(window.timeline, weights=weights, passed_at_first=passed_at_first)
+        weights = dict.fromkeys(experiments.window.steps, _LEAST_WEIGHT)
+        for n, step in experiments.window.steps.items():
+            if not step.arrived:
+                weights[n] += sum(confidence.get(action, 0) for action in step.actions)
+        timeline = experiments.window.timeline(self._attributor.timeline)
+        passed_at_first = not experiments.sighting.check
+        return Search(
+            replace(timeline, weights=weights, passed_at_first=passed_at_first), experiments.ask
+        )
 
     async def _confirm(self, proof: Proof) -> Finding:
-        lab, finding = self._lab, self._finding
+        experiments, finding = self._experiments, self._finding
         steps = self._shown_once = [self._window.steps[n] for n in proof.culprits]
-        await lab.insist(proof.decisive, again=proof.searched)
+        await experiments.insist(proof.decisive, again=proof.searched)
         if not proof.both_ways and not await self._always_fails():
             return self._flaky(can_pass=True)
         own = [step for step in steps if not step.arrived]
         if not own:
             return self._verdict("preexisting", (), "It came with content that moved the baseline.")
-        in_progress = self._attributor.wrote_test(lab.sighting, own[0].snapshots)
+        in_progress = self._attributor.wrote_test(experiments.sighting, own[0].snapshots)
         note = _NOTES[proof.kind if own == steps else "alone"]
-        if len(steps) == 1 and not in_progress and (partners := await self._older_partners(own[0])):
-            own, note = [*own, *partners], _NOTES["together"]
-        if len(lab.after) > MAX_CAUSES:
+        partners = await self._older_partners(own[0]) if len(steps) == 1 and not in_progress else []
+        if partners:
+            own += partners
+            note = _NOTES["together"]
+        if len(experiments.after) > MAX_CAUSES:
             note += "It depends on the tests that run before it. "
-        elif lab.after:
-            note += f"It fails only after {', '.join(test.subject for test in lab.after)}. "
+        elif experiments.after:
+            note += f"It fails only after {', '.join(test.subject for test in experiments.after)}. "
         if proof.kind == "alone" and await self._fails_otherwise(proof):
             note += "Replay made it fail in another way, so there may be a further cause. "
         if not proof.both_ways and not in_progress:
@@ -201,7 +191,7 @@ class Inquiry:
                 "and either may have made it."
             )
             return self._verdict("estimated", self._sharing(own), note)
-        confidence = 0.99 if proof.both_ways else 0.95
+        confidence = PROVED if proof.both_ways else 0.95
         causes = [replace(cause, confidence=confidence) for cause in self._causes(own)]
         guessed = finding.verdict == "estimated" and len(finding.causes) > 1
         return replace(
@@ -212,42 +202,43 @@ class Inquiry:
 
     async def _always_fails(self) -> bool:
         """With no passing tree to set against it, only many runs rule out bad luck."""
-        if not self._bench.repeatable and not self._lab.sighting.hung:
+        if not self._runner.repeatable and not self._experiments.sighting.hung:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_MANY_RUNS_S):
-                    return not await self._lab.can_pass()
+                    return not await self._experiments.can_pass()
         return True
 
     async def _fails_otherwise(self, proof: Proof) -> bool:
-        sighting = self._lab.sighting
+        sighting = self._experiments.sighting
         if sighting.rule != "failed" or sighting.hung:
             return False
-        answers = [await self._lab.answer(*variant) for variant in proof.decisive]
+        answers = [await self._experiments.answer(*variant) for variant in proof.decisive]
         seen = {gist(answer.note) for answer in answers if answer.presence == "present"}
         return MARK not in sighting.message and gist(sighting.message) not in seen
 
     async def _older_partners(self, culprit: ReplayStep) -> list[ReplayStep]:
         """An edit that does no harm until a later one joins it lies before the last passing run."""
-        if (lab := self._lab.wider) is None:
+        if (experiments := self._experiments.wider) is None:
             return []
-        lab.after, window = self._lab.after, lab.window
+        experiments.run_after(self._experiments.after)
+        window = experiments.window
         step = window.step_of(culprit.snapshots[-1].id)
-        partners = await find_partners(self._timeline(window), lab.ask, step)
-        await lab.insist([(window.last, frozenset([n])) for n in partners], again=False)
+        partners = await self._search(experiments).partners(step)
+        await experiments.insist([(window.last, frozenset([n])) for n in partners], again=False)
         if partners:
             self._ranked = await self._rank(replace(self._finding, absent_at=window.floor), None)
         return [window.steps[n] for n in partners]
 
     async def _failed_before(self) -> Finding:
         """It fails today on a tree that came before all the suspects."""
-        finding, window, sighting = self._finding, self._window, self._lab.sighting
-        await self._lab.insist([(0, frozenset())], again=False)
+        finding, window, sighting = self._finding, self._window, self._experiments.sighting
+        await self._experiments.insist([(0, frozenset())], again=False)
         if finding.witnessed and not window.packages and not await self._always_fails():
             return self._flaky(can_pass=True)
         removed = any_removed(window.packages)
         if finding.witnessed or (removed and MISSING_MODULE.search(sighting.message)):
             note = "The last good tree now fails too, so the cause is not in the project's files."
-            return self._verdict("environment", meddlers(finding, self._catalog), note)
+            return self._verdict("environment", environment_suspects(finding, self._catalog), note)
         if removed:
             note = "It fails on the baseline too, but the packages have changed since then."
             return self._verdict("unresolved", (), note)
@@ -276,9 +267,9 @@ class Inquiry:
         return [replace(c, confidence=round(MAX_CONFIDENCE / len(causes), 4)) for c in causes]
 
     def _causes(self, steps: Sequence[ReplayStep]) -> list[Cause]:
-        places = {cause.action: place for place, cause in enumerate(self._ranked)}
-        ranked = (sorted(places[a] for a in step.actions if a in places) for step in steps)
-        return [self._ranked[place] for place in dict.fromkeys(p for each in ranked for p in each)]
+        ranks = {cause.action: rank for rank, cause in enumerate(self._ranked)}
+        ranked = (sorted(ranks[a] for a in step.actions if a in ranks) for step in steps)
+        return [self._ranked[rank] for rank in dict.fromkeys(p for each in ranked for p in each)]
 
     def _verdict(self, verdict: Verdict, causes: Sequence[Cause], note: str) -> Finding:
         kept = tuple(causes[:MAX_CAUSES])

@@ -30,17 +30,23 @@ class ReplayStep:
 
 
 class Window:
+    """The steps after `absent_at`, up to `seen_at`, numbered from 1."""
+
     def __init__(self, snapshots: Snapshots, absent_at: int, seen_at: int) -> None:
         self._snapshots = snapshots
         self.floor = absent_at
         runs = groupby(snapshots.between(absent_at, seen_at), lambda s: (s.actions, s.arrival))
         self.steps = {n: ReplayStep(tuple(run)) for n, (_, run) in enumerate(runs, start=1)}
         self.last = len(self.steps)
-        self.timeline: Timeline | None = None
-        """Worked out once, for all the findings that share the window."""
+        self._timeline: Timeline | None = None
         self.packages = [
             p for step in self.steps.values() for s in step.snapshots for p in s.packages
         ]
+
+    def timeline(self, read: "Callable[[Window], Timeline]") -> Timeline:
+        """What `read` makes of it, worked out once for all the findings that share the window."""
+        self._timeline = self._timeline or read(self)
+        return self._timeline
 
     def widened(self) -> "Window | None":
         """The same with earlier steps too, as far back as nothing arrived."""

@@ -4,9 +4,9 @@ import time
 from collections import Counter
 from dataclasses import replace
 
-from knockon.causation.evidence import Attributor, Ranker
+from knockon.causation.evidence import Attributor
 from knockon.causation.experiments import Experiments
-from knockon.causation.verdict import Inquiry, Leads
+from knockon.causation.verdict import Inquiry
 from knockon.causation.window import Window
 from knockon.runtime.checking.findings import Findings
 from knockon.runtime.checking.ledger import Ledger
@@ -23,7 +23,7 @@ _Span = tuple[int, int]
 
 
 class Replayer:
-    """Has each new finding of one observer judged by experiments.
+    """The queue of one observer's new findings, each of which it has judged by experiments.
 
     It may be cancelled at any point, and then goes on from the experiments that it has.
     """
@@ -33,27 +33,27 @@ class Replayer:
         state: State,
         findings: Findings,
         ledger: Ledger,
-        stage: ObserverRunner,
+        runner: ObserverRunner,
         attributor: Attributor,
     ) -> None:
         self._state = state
         self._findings = findings
         self._ledger = ledger
-        self._stage = stage
+        self._runner = runner
         self._attributor = attributor
         self._deadline = 0.0
-        self._labs: dict[tuple[str, int], Experiments] = {}
+        self._experiments: dict[tuple[str, int], Experiments] = {}
         self._earlier_tests: tuple[TestRef, ...] = ()
 
     def forget(self) -> None:
         """Old experiments no longer hold once the environment has changed."""
-        self._labs.clear()
+        self._experiments.clear()
         self._earlier_tests = ()
 
     async def run(self) -> None:
         spans: dict[_Span, list[Finding]] = {}
         for finding in sorted(self._findings.open(advice=True), key=lambda f: f.sighting.hung):
-            if finding.observer == self._stage.observer.name and not finding.replayed:
+            if finding.observer == self._runner.observer.name and not finding.replayed:
                 spans.setdefault((finding.absent_at, finding.seen_at), []).append(finding)
         self._deadline = time.monotonic() + _BUDGETS_A_RUN * self._state.config.replay.budget_s
         for span, findings in spans.items():
@@ -63,41 +63,39 @@ class Replayer:
         self.forget()
 
     async def _judge_all(self, span: _Span, findings: list[Finding]) -> None:
-        stage, state = self._stage, self._state
+        runner, state = self._runner, self._state
         window = await in_thread(lambda: Window(state.snapshots, *span))
-        await stage.show(span[1])
-        roots = await self._attributor.roots(stage.mirror)
-        ranker: Ranker = self._attributor.ranker(dict(stage.mirror.tree), roots)
+        await runner.show(span[1])
+        roots = await self._attributor.roots(runner.mirror)
+        ranker = self._attributor.ranker(dict(runner.mirror.tree), roots)
 
         async def rank(finding: Finding, reached: Reach) -> list[Cause]:
             return await in_thread(lambda: ranker(finding, reached))
 
         known = self._ledger.known()
-        labs = [
-            self._labs.setdefault((f.id, f.seen_at), Experiments(f, window, stage, known))
+        group = [
+            self._experiments.setdefault((f.id, f.seen_at), Experiments(f, window, runner, known))
             for f in findings
         ]
-        if not stage.repeatable and (wider := await in_thread(window.widened)):
-            for finding, lab in zip(findings, labs, strict=True):
-                lab.wider = lab.wider or Experiments(finding, wider, stage, known)
+        if not runner.repeatable and (wider := await in_thread(window.widened)):
+            for experiments in group:
+                experiments.widen(wider)
         convicted = Counter(
             finding.causes[0].action
             for finding in self._findings.open()
             if finding.verdict == "confirmed"
         )
-        for position, (finding, lab) in enumerate(zip(findings, labs, strict=True)):
+        for position, (finding, experiments) in enumerate(zip(findings, group, strict=True)):
             # The first of many failing tests goes alone, since its verdict is awaited and the
             # others will mostly need just two probes to share it.
-            alone = position == 0 and not convicted and not stage.repeatable
-            lab.company = () if alone else labs[position:]
-            if lab.wider:
-                lab.wider.company = [each.wider for each in lab.company if each.wider]
-            inquiry = Inquiry(finding, lab, stage, rank, self._attributor, state.catalog)
+            alone = position == 0 and not convicted and not runner.repeatable
+            experiments.share_runs(() if alone else group[position:])
+            inquiry = Inquiry(finding, experiments, runner, rank, self._attributor, state.catalog)
             likeliest = [action for action, _ in convicted.most_common()]
-            leads = Leads(convicted=likeliest, earlier_tests=self._earlier_tests)
             left_s = max(_LEAST_BUDGET_S, self._deadline - time.monotonic())
-            judged = await inquiry.judge(leads, budget_s=min(left_s, state.config.replay.budget_s))
-            self._earlier_tests = lab.after or self._earlier_tests
+            budget_s = min(left_s, state.config.replay.budget_s)
+            judged = await inquiry.judge(likeliest, self._earlier_tests, budget_s=budget_s)
+            self._earlier_tests = experiments.after or self._earlier_tests
             if judged.verdict == "confirmed":
                 convicted[judged.causes[0].action] += 1
             self._record(judged)
