@@ -11,12 +11,13 @@ from knockon.codemap.imports import Dependents
 from knockon.gate.patches import read_patch
 from knockon.gate.ruling import Ruling
 from knockon.prediction.dry_run import DryRun
-from knockon.prediction.model import Model
+from knockon.prediction.model import Model, review
 from knockon.prediction.prediction import predict, study
 from knockon.project.installed import Installed
 from knockon.project.project import Interpreter
 from knockon.schemas.calls import Draft, Swap
-from knockon.schemas.records import Review
+from knockon.schemas.events import plain, revive
+from knockon.schemas.records import Action, Prediction, Review, Usage
 from tests.support.projects import SHOP
 
 BARE = Interpreter(
@@ -158,3 +159,34 @@ def test_the_model_comes_to_know_the_true_rates():
 
     for word, rate in rates.items():
         assert model.chance(("writes", "code", word)) == pytest.approx(rate, abs=0.1)
+
+
+def test_each_miss_has_its_kind():
+    expected = Prediction(files=("a.py",), exact=True, usage=Usage(duration_s=1))
+    action = Action(
+        id="a1",
+        session="s1",
+        tool="exec",
+        started=0,
+        before=1,
+        result="ok",
+        changed=("b.py",),
+        duration_s=600,
+        prediction=expected,
+    )
+
+    found = review(action, "r1", harmed=True, revised=False)
+
+    assert found.miss_kinds == ("risk", "files", "usage")
+    assert revive(Review, plain(found)) == found
+
+
+def test_a_review_that_was_stored_without_kinds_gets_them_when_it_loads():
+    misses = [
+        "It caused no finding, though its risk was put at 90%.",
+        "It also changed b.py.",
+        "It took 600 s, where 1.0 was expected.",
+    ]
+    stored = {"id": "r1", "action": "a1", "chance": 0.9, "harmed": False, "misses": misses}
+
+    assert revive(Review, stored).miss_kinds == ("risk", "files", "usage")

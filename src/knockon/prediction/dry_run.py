@@ -1,12 +1,10 @@
-"""Carries a call's edits out in memory.
-
-The findings that a rehearsed edit would bring, as far as reading the code can tell.
-"""
+"""Carries a call's edits out in memory, and reads the result for the findings they would bring."""
 
 import re
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
+from typing import Literal
 
 from knockon.codemap.imports import Dependents
 from knockon.codemap.modules import Modules
@@ -17,14 +15,14 @@ from knockon.project.installed import Installed
 from knockon.project.resolution import FileCheck, Problem, Surroundings, outward_face
 from knockon.schemas.calls import Draft, Swap
 from knockon.schemas.tree import Change, Entry, Tree
+from knockon.text import listed
 from knockon.workspace.blobs.encoding import digest
 
 MAX_BYTES = 1_000_000
 _MAX_FILES = 300
 _MAX_SWAPS = 1000
-
-_ALONE = Surroundings(plants=frozenset(), test_folders=(), loose_folders=())
 _MAX_CHECKED = 500
+_ALONE = Surroundings(plants=frozenset(), test_folders=(), loose_folders=())
 
 
 class DryRun(Mapping[str, Entry]):
@@ -69,11 +67,12 @@ class DryRun(Mapping[str, Entry]):
         path = draft.path
         if draft.content is not None or draft.swaps:
             self._rewrite(draft)
-        if draft.delete or draft.moved_to:
-            is_folder = path in self and self[path].kind == "folder"
+        if (draft.delete or draft.moved_to) and path in self:
+            is_folder = self[path].kind == "folder"
             inside = [each for each in self if each.startswith(f"{path}/")] if is_folder else []
-            for each in [path, *inside] if path in self else ():
-                entry, self._altered[each] = self[each], None
+            for each in [path, *inside]:
+                entry = self[each]
+                self._altered[each] = None
                 if draft.moved_to:
                     self._put(draft.moved_to + each.removeprefix(path), entry)
 
@@ -83,25 +82,31 @@ class DryRun(Mapping[str, Entry]):
         if too_large or len(draft.swaps) > _MAX_SWAPS or (old and old.kind != "file"):
             self.obstacles.append(f"The edit to {path} is too large to try out, or not to a file.")
             return
-        text: str | None = draft.content
-        if text is None:
-            text = self.read(old.blob).decode(errors="surrogateescape") if old else ""
+        text = draft.content or ""
+        if draft.content is None and old:
+            # These bytes must survive the round trip, which `as_text` does not promise.
+            text = self.read(old.blob).decode(errors="surrogateescape")
         for swap in draft.swaps:
-            if (text := _swapped(text or "", swap)) is None or len(text) > 2 * MAX_BYTES:
+            swapped = _swapped(text, swap)
+            if swapped is None or len(swapped) > 2 * MAX_BYTES:
                 self.obstacles.append(f"The text to replace is not in {path}, so it may fail.")
                 return
+            text = swapped
         try:
-            content = (text or "").encode(errors="surrogateescape")
+            content = text.encode(errors="surrogateescape")
         except UnicodeEncodeError:
-            content = (text or "").encode(errors="replace")
-        self._contents[blob := digest(content)] = content
+            content = text.encode(errors="replace")
+        blob = digest(content)
+        self._contents[blob] = content
         mode = old.mode if old else 0o644
         self._put(path, Entry(kind="file", blob=blob, mode=mode, size=len(content)))
 
     def _put(self, path: str, entry: Entry) -> None:
         self._altered[path] = entry
-        while (path := path.rpartition("/")[0]) and path not in self:
-            self._altered[path] = Entry(kind="folder")
+        folder = path.rpartition("/")[0]
+        while folder and folder not in self:
+            self._altered[folder] = Entry(kind="folder")
+            folder = folder.rpartition("/")[0]
 
 
 def _swapped(text: str, swap: Swap) -> str | None:
@@ -112,34 +117,34 @@ def _swapped(text: str, swap: Swap) -> str | None:
         old, new = old.replace("\n", "\r\n"), new.replace("\n", "\r\n")
     if old not in text and text.endswith(old.rstrip("\r\n")):
         old = old.rstrip("\r\n")  # A patch's last line has an end, even where the file's has none.
-    places = text.count(old) if swap.everywhere else int(old in text)
-    if not places or places * len(new) > 2 * MAX_BYTES:
+    count = text.count(old) if swap.everywhere else int(old in text)
+    if not count or count * len(new) > 2 * MAX_BYTES:
         return None
     if swap.whole_word:
-        return re.sub(rf"\b{re.escape(old)}\b", lambda _: new, text, count=places)
-    return text.replace(old, new, places)
+        return re.sub(rf"\b{re.escape(old)}\b", lambda _: new, text, count=count)
+    return text.replace(old, new, count)
 
 
 def foresee(
-    rehearsal: DryRun,
+    dry_run: DryRun,
     dependents: Dependents,
     outline: Callable[[str], Outline],
     installed: Installed,
 ) -> list[str]:
     """Only what is new: a problem that the files have already is left out."""
-    drafted = cache(lambda blob: scan(rehearsal.read(blob)))
+    drafted = cache(lambda blob: scan(dry_run.read(blob)))
     before = Modules(dependents.tree, dependents.roots, outline, installed.aliases)
     after = Modules(
-        rehearsal,
+        dry_run,
         dependents.roots,
-        lambda blob: drafted(blob) if rehearsal.is_new(blob) else outline(blob),
+        lambda blob: drafted(blob) if dry_run.is_new(blob) else outline(blob),
         installed.aliases,
     )
-    changes = rehearsal.changes()
-    omens = [
+    changes = dry_run.changes()
+    foreseen = [
         f"This leaves {change.path} with a syntax error."
         for change in changes
-        if _stops_parsing(change, rehearsal, before, after)
+        if _stops_parsing(change, dry_run, before, after)
     ]
     sources = [change.path for change in changes if change.path.endswith(".py")]
     reshaped = [
@@ -147,18 +152,27 @@ def foresee(
         for path in sources
         if outward_face(before.outline(path)) != outward_face(after.outline(path))
     ]
-    sufferers: dict[str, list[str]] = {}
+    affected: dict[tuple[Literal["removal", "other"], str], list[str]] = {}
     for path in [*sources, *sorted(dependents.direct(reshaped) - {*sources})][:_MAX_CHECKED]:
-        problems = FileCheck(path, after, installed, _ALONE).problems() if path in rehearsal else []
+        problems = FileCheck(path, after, installed, _ALONE).problems() if path in dry_run else []
         old = FileCheck(path, before, installed, _ALONE).problems() if problems else []
         for problem in problems:
             if all(problem.message != known.message for known in old):
-                loss = _loss(problem, reshaped, before, after)
-                sufferers.setdefault(loss or problem.message, []).append(path)
-    return [*omens, *_describe(sufferers)]
+                if removed := _removed(problem, reshaped, before, after):
+                    affected.setdefault(("removal", removed), []).append(path)
+                else:
+                    affected.setdefault(("other", problem.message), []).append(path)
+    for (kind, what), repeated in affected.items():
+        paths = list(dict.fromkeys(repeated))
+        if kind == "removal":
+            users = "1 file imports" if len(paths) == 1 else f"{len(paths)} files import"
+            foreseen.append(f"This removes {what}, which {users}: {listed(paths)}.")
+        else:
+            foreseen.append(f"An import in {listed(paths)} would fail. {what}.")
+    return foreseen
 
 
-def _stops_parsing(change: Change, rehearsal: DryRun, before: Modules, after: Modules) -> bool:
+def _stops_parsing(change: Change, dry_run: DryRun, before: Modules, after: Modules) -> bool:
     language = syntax.dialect_of(change.path)
 
     def parses(entry: Entry | None, modules: Modules) -> bool:
@@ -166,16 +180,13 @@ def _stops_parsing(change: Change, rehearsal: DryRun, before: Modules, after: Mo
             return True
         if language in ("py", "pyi"):
             return modules.outline(change.path).parsed
-        return syntax.check(rehearsal.read(entry.blob), language) in (
-            None,
-            syntax.UNCHECKED,
-        )
+        return syntax.check(dry_run.read(entry.blob), language) in (None, syntax.UNCHECKED)
 
     known = language in ("py", "pyi", "json", "jsonc", "toml", "yaml")
     return known and not parses(change.after, after) and parses(change.before, before)
 
 
-def _loss(problem: Problem, reshaped: Sequence[str], before: Modules, after: Modules) -> str:
+def _removed(problem: Problem, reshaped: Sequence[str], before: Modules, after: Modules) -> str:
     """What the edit takes away that the problem is about, if it does."""
     quoted = re.findall(r"'([^']*)'", problem.message)
     name = quoted[-1 if problem.rule == "missing-attribute" else 0]
@@ -183,18 +194,7 @@ def _loss(problem: Problem, reshaped: Sequence[str], before: Modules, after: Mod
         if path in problem.related and path in before.tree:
             outline = before.outline(path)
             if path not in after.tree:
-                return f"This removes {path}"
+                return path
             if name in outline.names or any(each.binds == name for each in outline.imports):
-                return f"This removes `{name}` from {path}"
+                return f"`{name}` from {path}"
     return ""
-
-
-def _describe(sufferers: dict[str, list[str]]) -> Iterator[str]:
-    for what, repeated in sufferers.items():
-        paths = list(dict.fromkeys(repeated))
-        listed = ", ".join(paths[:3]) + (f" and {len(paths) - 3} more" if paths[3:] else "")
-        if what.startswith("This removes"):
-            users = "1 file imports" if len(paths) == 1 else f"{len(paths)} files import"
-            yield f"{what}, which {users}: {listed}."
-        else:
-            yield f"An import in {listed} would fail. {what}."

@@ -1,33 +1,31 @@
-"""What one workspace has taught about risks and resources. It learns from one review at a time.
+"""The model of risk and resources, which learns from one review of a prediction at a time.
 
-Describes a call in words whose risks can be learnt. `PRIORS` has what is assumed at first.
-
-Sets a prediction beside what happened. Pure.
+Its features are words that describe a call, such as `drops-logic`.
 """
 
 import math
 import re
-from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from posixpath import basename
 from statistics import median
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from knockon.causation.edits import read_edit
 from knockon.codemap.modules import is_test
-from knockon.schemas.records import Action, Prediction, Review, Usage
+from knockon.schemas.records import Action, MissKind, Prediction, Review, Usage
 from knockon.schemas.tree import Change
+from knockon.text import listed, without_mark
 from knockon.workspace.diff.hunks import find_hunks
 from knockon.workspace.diff.long_text import split_lines
 
 V = TypeVar("V")
 
-_FIRST_DOUBT = 1.0
-_DOUBT_OF_A_NAME = 0.3
+_FIRST_VARIANCE = 1.0
+_VARIANCE_OF_A_NAME = 0.3
 """A file or a program is seen seldom, and one accident should not condemn it."""
-_LEAST_DOUBT = 0.02
+_LEAST_VARIANCE = 0.02
 """Projects and agents change, so no weight is ever final."""
 _MAX_WORDS = 5000
 _MAX_KINDS = 1000
@@ -87,7 +85,7 @@ class Model:
     samples: dict[str, tuple[Usage, ...]] = field(default_factory=dict)
 
     def chance(self, features: Sequence[str]) -> float:
-        """That a call with these features causes a finding. With none, it writes nothing."""
+        """The chance that such a call causes a finding. With no features, it writes nothing."""
         if not features:
             return 0
         mean, variance = map(sum, zip(*map(self._weight, features), strict=True))
@@ -108,29 +106,31 @@ class Model:
         self.reviews += 1
         if review.usage != Usage():
             recent = (*self.samples.get(review.kind, ()), review.usage)[-_SAMPLES:]
-            _keep(self.samples, review.kind, recent, _MAX_KINDS)
+            keep_recent(self.samples, review.kind, recent, _MAX_KINDS)
         if not review.features:
             return
-        self.scored += not review.revised
         self.harmed += review.harmed
         self.squared_error += (review.chance - review.harmed) ** 2
-        self.squared_error -= review.revised * review.chance**2
+        if review.revised:  # Its first review was scored as harmless.
+            self.squared_error -= review.chance**2
+        else:
+            self.scored += 1
         chance = self.chance(review.features)
         weights = {feature: self._weight(feature) for feature in review.features}
         curvature = chance * (1 - chance)
         damping = 1 + curvature * sum(variance for _, variance in weights.values())
         for feature, (mean, variance) in weights.items():
             mean += variance * (review.harmed - chance) / damping
-            variance = max(_LEAST_DOUBT, variance * (1 - variance * curvature / damping))
-            _keep(self.weights, feature, (mean, variance), _MAX_WORDS)
+            variance = max(_LEAST_VARIANCE, variance * (1 - variance * curvature / damping))
+            keep_recent(self.weights, feature, (mean, variance), _MAX_WORDS)
 
     def _weight(self, feature: str) -> tuple[float, float]:
-        doubt = _DOUBT_OF_A_NAME if ":" in feature else _FIRST_DOUBT
-        return self.weights.get(feature) or (PRIORS.get(feature, 0), doubt)
+        variance = _VARIANCE_OF_A_NAME if ":" in feature else _FIRST_VARIANCE
+        return self.weights.get(feature) or (PRIORS.get(feature, 0), variance)
 
 
-def _keep(table: dict[str, V], key: str, value: V, most: int) -> None:
-    """What has gone unused for longest makes room."""
+def keep_recent(table: dict[str, V], key: str, value: V, most: int) -> None:
+    """Store the value. Beyond `most`, the one that was stored longest ago makes room."""
     table.pop(key, None)
     table[key] = value
     if len(table) > most:
@@ -141,12 +141,10 @@ def _logistic(odds: float) -> float:
     return (1 + math.tanh(odds / 2)) / 2
 
 
-class _Source:
-    def __init__(self, read: Callable[[str], bytes]) -> None:
-        self._read = read
+class _Source(NamedTuple):
+    """A function that reads blobs, as the `Readable` that `read_edit` takes."""
 
-    def get(self, blob: str) -> bytes:
-        return self._read(blob)
+    get: Callable[[str], bytes]
 
 
 def of_changes(changes: Sequence[Change], read: Callable[[str], bytes]) -> list[str]:
@@ -170,58 +168,65 @@ def _of_change(change: Change, source: _Source) -> Iterator[str]:
         yield "inert" if edit.inert else "renames-locals"
         return
     yield f"path:{path}"
-    yield "test" if is_test(path) else "code" if path.endswith(".py") else _kind(path)
+    yield _kind(path)
     if not (change.before and change.after):
         yield "new-file" if change.after else "deleted-file"
         return
     if change.before.kind == change.after.kind == "file":
         sides = (source.get(entry.blob) for entry in (change.before, change.after))
-        old, new = (split_lines(content.removeprefix(BOM_UTF8)) for content in sides)
+        old, new = (split_lines(without_mark(content)) for content in sides)
         hunks = find_hunks(old, new)
-        gone = [line for start, stop, _, _ in hunks for line in old[start:stop]]
-        come = [line for _, _, start, stop in hunks for line in new[start:stop]]
-        yield f"size:{_bucket(max(len(gone), len(come)))}"
-        if not gone:
+        removed = [line for start, stop, _, _ in hunks for line in old[start:stop]]
+        added = [line for _, _, start, stop in hunks for line in new[start:stop]]
+        yield f"size:{_bucket(max(len(removed), len(added)))}"
+        if not removed:
             yield "only-adds"
         if path.endswith(".py"):
-            yield from _of_code(gone, come)
-            yield from ["drops-definition"] * bool(edit.removed)
-            yield from ["top-level"] * ("" in edit.symbols)
+            yield from _of_code(removed, added)
+            if edit.removed:
+                yield "drops-definition"
+            if "" in edit.symbols:
+                yield "top-level"
 
 
-def _of_code(gone: Sequence[bytes], come: Sequence[bytes]) -> Iterator[str]:
+def _of_code(removed: Sequence[bytes], added: Sequence[bytes]) -> Iterator[str]:
     def logic(lines: Sequence[bytes]) -> Counter[bytes]:
         return Counter(filter(None, _LOGIC.findall(b"".join(line[:1000] for line in lines))))
 
-    if logic(gone) - logic(come):
+    if logic(removed) - logic(added):
         yield "drops-logic"
-    elif gone and logic(come) - logic(gone):
+    elif removed and logic(added) - logic(removed):
         yield "adds-logic"
-    if any(map(_SIGNATURE.match, gone)):
+    if any(map(_SIGNATURE.match, removed)):
         yield "signature"
 
 
 def _kind(path: str) -> str:
+    if path.endswith(".py"):
+        return "test" if is_test(path) else "code"
     return "settings" if path.endswith(_SETTINGS) else f"type:{basename(path).rpartition('.')[2]}"
 
 
 def _bucket(count: int) -> str:
-    return str(count) if count < 2 else "2-5" if count < 6 else "6-20" if count < 21 else "21+"
+    buckets = ((0, "0"), (1, "1"), (5, "2-5"), (20, "6-20"))
+    return next((name for most, name in buckets if count <= most), "21+")
 
 
 def review(action: Action, name: str, *, harmed: bool, revised: bool) -> Review:
-    """With `revised`, only the harm is news."""
+    """Compare an action with its prediction. With `revised`, only the harm is news."""
     expected = action.prediction or Prediction()
     # A call that failed early, or went on in the background, says little of what such calls take.
     measured = action.result == "ok" and not (revised or action.background)
     used = Usage(duration_s=action.duration_s, cpu_s=action.cpu_s, max_rss_mb=action.max_rss_mb)
     # An edit that never happened is no sign that such edits are safe.
     tried = bool(action.changed or harmed) or not expected.files
-    misses = list(_of_risk(expected, harmed)) if tried else []
+    misses: dict[str, MissKind] = {}
+    if tried:
+        misses |= dict.fromkeys(_of_risk(expected, harmed), "risk")
     if not revised:
-        misses += _of_files(expected, action)
+        misses |= dict.fromkeys(_of_files(expected, action), "files")
     if measured:
-        misses += _of_usage(expected.usage, used)
+        misses |= dict.fromkeys(_of_usage(expected.usage, used), "usage")
     return Review(
         id=name,
         action=action.id,
@@ -231,6 +236,7 @@ def review(action: Action, name: str, *, harmed: bool, revised: bool) -> Review:
         kind=expected.kind,
         usage=used if measured else Usage(),
         misses=tuple(misses),
+        miss_kinds=tuple(misses.values()),
         revised=revised,
     )
 
@@ -249,8 +255,7 @@ def _of_files(expected: Prediction, action: Action) -> Iterator[str]:
     if expected.exact and not action.ambiguous_with and "." not in expected.files:
         others = [p for p in action.changed if not any(is_near(p, f) for f in expected.files)]
         if others:
-            more = f" and {len(others) - 3} more" if others[3:] else ""
-            yield f"It also changed {', '.join(others[:3])}{more}."
+            yield f"It also changed {listed(others)}."
 
 
 def _of_usage(expected: Usage, used: Usage) -> Iterator[str]:

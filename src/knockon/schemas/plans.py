@@ -1,7 +1,7 @@
 """Plans and adaptations, as events carry them. A new field needs a default."""
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias, cast
 
 from knockon.schemas.observations import Severity
 
@@ -18,10 +18,32 @@ StepState: TypeAlias = Literal[
     "pending", "running", "stumbled", "done", "removed", "failed", "rolled_back", "blocked"
 ]
 PlanState: TypeAlias = Literal["running", "paused", "interrupted", "completed", "failed", "stopped"]
+Topic: TypeAlias = Literal[
+    "abandon", "acceptance", "again", "budget", "call", "cycle", "decline", "fixer", "hold", "miss",
+    "pace", "refused", "remove", "repair", "retry", "run", "trend", "undo", "wait",
+]  # fmt: skip
+
+
+class Subject(NamedTuple):
+    """What an adaptation is about. The log keeps it as text, such as `cycle src/cart.py`."""
+
+    topic: Topic
+    detail: str
+
+    @staticmethod
+    def key(topic: Topic, *details: str | int) -> str:
+        return " ".join([topic, *map(str, details)])
+
+    @staticmethod
+    def parse(key: str) -> "Subject":
+        topic, _, detail = key.partition(" ")
+        return Subject(cast(Topic, topic), detail)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Budget:
+    """What a plan may spend before a person is asked."""
+
     minutes: float | None = None
     actions: int | None = None
     tokens: int | None = None
@@ -29,6 +51,8 @@ class Budget:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Spent:
+    """What a plan has used of its budget."""
+
     minutes: float = 0
     actions: int = 0
     tokens: int | None = None
@@ -52,7 +76,7 @@ class Contract:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Footing:
-    """What the workspace said about a step when the plan was checked."""
+    """What a step writes and risks, as worked out when the plan was validated."""
 
     writes: tuple[str, ...] = ()
     """Files, folders or patterns: those declared, else those that its command plainly changes."""
@@ -63,14 +87,14 @@ class Footing:
     reach: int = 0
     """How many files depend on them."""
     risk: float = 0
-    """That it will cause a finding."""
+    """The chance that it will cause a finding."""
     hazard: str = ""
     """Why the gate wants a person to approve its command."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Stumble:
-    """Why an attempt at a step does not stand."""
+    """Why an attempt at a step failed."""
 
     kind: Literal["command", "done_when", "invariant", "scope", "conflict", "undone", "unsafe"]
     text: str
@@ -84,6 +108,8 @@ class Stumble:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Step:
+    """One step of a plan: what was declared, and then how far it has got."""
+
     id: str
     intent: str
     touches: tuple[str, ...] = ()
@@ -106,19 +132,19 @@ class Step:
     """Its completion check passed before it began."""
     stumble: Stumble | None = None
     progress: int = 0
-    """The plan's, when its latest attempt began."""
+    """The plan's `progress` when its latest attempt began."""
     tried_after: int | None = None
     """The same for its last failed attempt. It waits for the plan's to rise, and runs alone."""
     began_at: int | None = None
     last_began_at: int | None = None
-    """The same for the attempt before this one."""
+    """The snapshot on which the attempt before this one began."""
     result: int | None = None
     """The snapshot, on the step's own track, that its command left."""
     ended_at: int | None = None
     checked: bool = False
     """The observers have had their say since it ended."""
     actions: tuple[str, ...] = ()
-    """Those that changed the workspace for it and still stand."""
+    """The actions that changed the workspace for it, and have not been undone."""
     changed: tuple[str, ...] = ()
     misses: tuple[str, ...] = ()
     """Where it went very differently from what was declared or predicted."""
@@ -137,7 +163,7 @@ class Dependency:
     source: str
     """A step's id."""
     target: str
-    """Another's, or a path after `file:`."""
+    """Another step's id, or a path after `file:`."""
     kind: Literal["needs", "touched", "broke", "overlaps"]
     strength: float
     """1 where it was observed or proved; less where it was inferred."""
@@ -145,11 +171,11 @@ class Dependency:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Reading:
-    """How near the goal was once some steps had been checked."""
+    """A measurement of how near the goal was, once some steps had been checked."""
 
     snapshot: int
     progress: int
-    """The plan's, when the reading began."""
+    """The plan's `progress` when the reading began."""
     steps: tuple[str, ...] = ()
     passing: tuple[bool | None, ...] = ()
     """For each acceptance command; `None` for one that is too slow to run before the end."""
@@ -164,6 +190,8 @@ class Reading:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Fixer:
+    """A command that mends an observer's findings, such as `ruff check --fix`."""
+
     observer: str
     rule: str | None = None
     run: str
@@ -189,6 +217,8 @@ class Policy:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Plan:
+    """A contract and its steps, with all that has become of them."""
+
     id: str
     version: int = 1
     """It rises with each revision."""
@@ -197,7 +227,7 @@ class Plan:
     """The blob with the contract and steps as they were written, since the log redacts commands."""
     file: str = ""
     session: str
-    """That of the steps which Knockon executes."""
+    """The session of the steps that Knockon executes."""
     contract: Contract
     steps: tuple[Step, ...]
     """In the order in which they are taken, which always respects `after`."""
@@ -244,7 +274,7 @@ class Adaptation:
     kind: Kind
     trigger: Trigger
     subject: str
-    """What it is about, in a form that tells whether the same was decided before."""
+    """A `Subject.key`, which tells whether the same was decided before."""
     reason: str
     evidence: tuple[str, ...] = ()
     """The ids of findings, signals, actions and checkpoints, or `snapshot:` and a number."""
@@ -265,7 +295,16 @@ class Adaptation:
     state: Literal["decided", "applied", "refused", "dropped"] = "decided"
     """`refused`: the undo could not be made. `dropped`: its reason had gone by then."""
     version: int = 0
-    """The plan's, once it was applied."""
+    """The plan's `version` once this was applied."""
     checkpoint: str = ""
     helped: bool | None = None
     note: str = ""
+
+    @property
+    def topic(self) -> Topic:
+        return Subject.parse(self.subject).topic
+
+    @property
+    def findings(self) -> tuple[str, ...]:
+        """The ids of those among its evidence."""
+        return tuple(name for name in self.evidence if name.startswith("f"))

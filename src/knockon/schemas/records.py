@@ -1,7 +1,4 @@
-"""The records that events carry. A new field needs a default, so that old logs still load.
-
-What a finding about the checks themselves, and not about the code, means for others.
-"""
+"""The records that events carry. A new field needs a default, so that old logs still load."""
 
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
@@ -31,6 +28,7 @@ Arrival: TypeAlias = Literal["git", "offline"]
 Response: TypeAlias = Literal["undo", "fix", "restore-environment", "investigate", "review"]
 Choice: TypeAlias = Literal["proceed", "modify", "abort"]
 Trigger: TypeAlias = Literal["gate", "risk", "impact", "plan", "loop", "trend", "mission"]
+MissKind: TypeAlias = Literal["risk", "files", "usage"]
 
 
 def number(short_id: str) -> int:
@@ -40,6 +38,8 @@ def number(short_id: str) -> int:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Snapshot:
+    """One state of the workspace, as its changes from the parent state."""
+
     id: int
     track: str = MAIN
     parent: int | None
@@ -58,6 +58,8 @@ class Snapshot:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Session:
+    """One run of an agent, or of a plan or a mission."""
+
     id: str
     host: str
     key: str
@@ -113,6 +115,8 @@ class HeadMove:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Usage:
+    """The time and memory that a call takes."""
+
     duration_s: float | None = None
     cpu_s: float | None = None
     max_rss_mb: float | None = None
@@ -126,7 +130,7 @@ class Prediction:
     reason: str = ""
     reversible: bool = True
     chance: float = 0
-    """That it will cause a finding."""
+    """The chance that it will cause a finding."""
     reasons: tuple[str, ...] = ()
     files: tuple[str, ...] = ()
     exact: bool = False
@@ -145,12 +149,13 @@ class Prediction:
     @property
     def risk(self) -> float:
         """`chance`, or more where the gate objects."""
-        floor = 1 if self.decision == "deny" else 0.9 * (self.decision == "ask")
-        return max(self.chance, floor)
+        return max(self.chance, {"allow": 0.0, "ask": 0.9, "deny": 1}[self.decision])
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Action:
+    """One tool call, undo or outside edit, between two snapshots."""
+
     id: str
     session: str | None
     track: str = MAIN
@@ -231,10 +236,20 @@ class Review:
     misses: tuple[str, ...] = ()
     """The large ones, in words."""
     revised: bool = False
+    miss_kinds: tuple[MissKind, ...] = ()
+    """One for each of `misses`."""
+
+    def __post_init__(self) -> None:
+        if self.misses and not self.miss_kinds:  # Stored without them, so its wording is fixed.
+            by_start = {"It took": "usage", "It also": "files"}
+            kinds = tuple(by_start.get(miss[:7], "risk") for miss in self.misses)
+            object.__setattr__(self, "miss_kinds", kinds)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Checkpoint:
+    """A question to a person, which holds up a call or a plan."""
+
     id: str
     session: str
     call: str
@@ -270,6 +285,8 @@ class Terms:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Cause:
+    """An action that is held responsible for a finding, and why."""
+
     action: str
     confidence: float
     mechanism: str
@@ -280,6 +297,8 @@ class Cause:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Experiment:
+    """One tree that replay tried, and whether the finding was present in it."""
+
     snapshot: int
     without: tuple[str, ...] = ()
     """Actions that were taken out of the snapshot."""
@@ -292,6 +311,8 @@ class Experiment:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Finding:
+    """A problem that an observer saw, with its causes and what became of it."""
+
     id: str
     observer: str
     layer: Layer
@@ -326,6 +347,11 @@ class Finding:
     @property
     def is_live(self) -> bool:
         return self.closed_at is None and self.state in ("open", "accepted")
+
+    @property
+    def is_binding(self) -> bool:
+        """Whether whoever caused it is held to it."""
+        return self.state == "open" and not (self.advice or self.in_progress)
 
 
 def culprits(finding: Finding) -> tuple[str, ...]:
@@ -365,6 +391,8 @@ class ObserverState:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Feedback:
+    """What an agent was told."""
+
     session: str
     action: str | None = None
     findings: tuple[str, ...]

@@ -115,7 +115,7 @@ class Predictor:
             return restrict(await recording.in_thread(lambda: rule_on(proposal, context)))
 
     def context(self) -> GateContext:
-        """Its tree is the tracker's own, so hold the recorder's lock while using it."""
+        """What the gate needs. The tree is the tracker's own, so hold the recorder's lock."""
         tracker = self._recorder.tracker
         return replace(
             self._context,
@@ -130,7 +130,8 @@ class Predictor:
 
         def hide(found: re.Match[str]) -> str:
             for whole in (proposal.command, *proposal.arguments.values()):
-                if isinstance(whole, str) and (at := whole.find(found[0])) >= 0:
+                at = whole.find(found[0]) if isinstance(whole, str) else -1
+                if at >= 0:
                     around = whole[max(at - _AROUND_CHARS, 0) : at + _AROUND_CHARS]
                     return found[0] if found[0] in text(around) else MARK
             return found[0]

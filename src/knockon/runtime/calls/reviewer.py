@@ -1,13 +1,12 @@
 """Compares each prediction with its outcome once that is known, and has the model learn."""
 
 import asyncio
-import contextlib
-import os
 from itertools import islice
 
 import structlog
 
 from knockon.errors import KnockonError
+from knockon.files import load_cache, save_cache
 from knockon.prediction.model import Model, review
 from knockon.runtime.checking.scheduler import Scheduler
 from knockon.runtime.checking.signals import Signals
@@ -42,11 +41,12 @@ class Reviewer:
 
     async def run(self) -> None:
         while True:
-            cursor, waiting = self._state.log.last_seq, True
+            cursor = self._state.log.last_seq
             try:
                 waiting = await self.catch_up()
             except (KnockonError, OSError) as error:
                 logger.warning("review_failed", error=str(error))
+                waiting = True
             await self._state.bus.receive(cursor, limit=1, wait_s=_RECHECK_S if waiting else None)
             await asyncio.sleep(_PAUSE_S)
 
@@ -61,12 +61,9 @@ class Reviewer:
             await asyncio.sleep(0)
 
     def save(self) -> None:
-        if self.model.reviews > self._saved_at:
-            draft = self._file.with_suffix(".new")
-            with contextlib.suppress(OSError):
-                draft.write_bytes(encode_all(Model, self.model))
-                os.replace(draft, self._file)
-                self._saved_at = self.model.reviews
+        is_stale = self.model.reviews > self._saved_at
+        if is_stale and save_cache(self._file, encode_all(Model, self.model)):
+            self._saved_at = self.model.reviews
 
     def _is_ready(self, action: Action) -> bool:
         wrote = action.changed or action.packages
@@ -96,8 +93,7 @@ class Reviewer:
 
     def _load(self) -> Model:
         store = self._state.log.uuid
-        with contextlib.suppress(OSError, ValueError):
-            saved = decode_all(Model, self._file.read_bytes())
-            if saved.store == store and saved.reviews <= self._state.catalog.count("review"):
-                return saved
+        saved = load_cache(self._file, lambda content: decode_all(Model, content))
+        if saved and saved.store == store and saved.reviews <= self._state.catalog.count("review"):
+            return saved
         return Model(store=store)
