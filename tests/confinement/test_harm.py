@@ -102,8 +102,8 @@ def test_nor_does_anything_else_that_runs_the_projects_code(machine, world, shop
     before = world.state()
 
     assert proves_a_regression(project, "own")
-    benches, head = project.parts.plans.benches, project.runtime.recorder.head
-    of_plan = project.run(benches.check("python vandal.py && echo ran", head))
+    copies, head = project.parts.plans.copies, project.runtime.recorder.head
+    of_plan = project.run(copies.check("python vandal.py && echo ran", head))
     of_mission = inside(project, lambda box: box.run("python vandal.py && echo ran", timeout_s=60))
 
     assert {each["status"] for each in project.wait().values()} == {"complete"}

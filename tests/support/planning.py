@@ -62,7 +62,7 @@ class Planned:
 
     def settle(self):
         """The plan once nothing more happens by itself. Its log must replay to the same."""
-        self.plans.plan_loop.stir()
+        self.plans.plan_loop.wake()
         self.project.run(self.plans.plan_loop.rest(120, wholly=True))
         state = self.project.runtime.state
         scratch = state.folder / f"replay{state.log.last_seq}.sqlite"

@@ -21,12 +21,14 @@ _GOING_ON = ("plan.step_began", "plan.concluded")
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Audit:
+    """How many decisions a log holds, and where making them again gave others."""
+
     decisions: int
     differences: tuple[str, ...]
 
 
 def replay(log: EventLog, blobs: Blobs, scratch: Path) -> Audit:
-    """`scratch` is a file to rebuild the indexes in, event by event."""
+    """Make every decision again. `scratch` is a file to rebuild the indexes in, event by event."""
     driver = SqliteDriver(scratch)
     try:
         copy, catalog = EventLog(driver, log.redactor), Catalog(driver)

@@ -12,6 +12,8 @@ from knockon.schemas.plans import Adaptation
 
 
 class Adaptations:
+    """The writer of decisions and their undos, which plans and sessions share."""
+
     def __init__(
         self, state: State, undoer: Undoer, findings: Findings, scheduler: Scheduler
     ) -> None:
@@ -36,7 +38,7 @@ class Adaptations:
             caught_up = await self._scheduler.wait(
                 self._state.config.adaptation.timeout_s, advice=False
             )
-            cited = [name for name in adaptation.evidence if name.startswith("f")]
+            cited = adaptation.findings
             if cited and {finding.id for finding in self._findings.open()}.isdisjoint(cited):
                 return replace(adaptation, state="dropped", note="It was mended meanwhile."), []
             if not caught_up:

@@ -92,7 +92,7 @@ def add_plan_routes(app: FastAPI, parts: Parts) -> None:
     async def wait_for_plan(body: PlanWaitBody) -> Response:
         """Wait until the plan can go no further without an agent or a person."""
         await runtime.refresher.refresh()
-        plans.plan_loop.stir()
+        plans.plan_loop.wake()
         caught_up = await plans.plan_loop.rest(body.timeout_s, wholly=True)
         return reply(view(plans.find("latest")) | {"caught_up": caught_up})
 

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from knockon.adaptation.plans.file.reading import Fault, decode_plan, read_plan, write_plan
+from knockon.adaptation.plans.file.faults import Fault
+from knockon.adaptation.plans.file.reading import decode_plan, read_plan, write_plan
 from knockon.errors import KnockonError
 from knockon.schemas.plans import Budget
 
@@ -56,7 +57,7 @@ def test_a_plan_is_read_with_its_paths_normalised():
 
 
 @pytest.mark.parametrize("text", [PLAN, json.dumps(VALUES, indent=2, ensure_ascii=False)])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le"])
 def test_a_plan_reads_the_same_however_it_was_saved(text, encoding):
     saved = text.replace("\n", "\r\n")
 
@@ -68,13 +69,14 @@ def test_a_plan_reads_the_same_however_it_was_saved(text, encoding):
     ("content", "message"),
     [
         (b"\ngoal = 'caf\xe9'", "p.toml is not UTF-8 (line 2). Save it as UTF-8."),
-        (b"g\0o\0", "p.toml is not text: it holds NUL bytes. Save the plan as UTF-8."),
+        (b"\xef\xbb\xbf\n\n\xe9", "p.toml is not UTF-8 (line 3). Save it as UTF-8."),
+        (b"goal\0\0", "p.toml is not text: it holds NUL bytes. Save the plan as UTF-8."),
         (
             b" " * 1_000_001,
             "p.toml is larger than 1,000,000 bytes. Move long commands into scripts, or split it.",
         ),
     ],
-    ids=["latin-1", "binary", "large"],
+    ids=["latin-1", "marked", "binary", "large"],
 )
 def test_a_file_that_is_no_plan_is_refused_with_the_remedy(content, message):
     with pytest.raises(KnockonError) as refusal:

@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from knockon.adaptation.plans.file.reading import Fault
-from knockon.adaptation.plans.file.validation import Forgotten, Site, vet
+from knockon.adaptation.plans.file.faults import Fault
+from knockon.adaptation.plans.file.validation import Site, vet
+from knockon.adaptation.plans.file.workspace_facts import Forgotten
 from knockon.codemap.codemap import CodeMap
 from knockon.codemap.imports import Dependents
 from knockon.gate.ruling import GateContext

@@ -1,7 +1,4 @@
-"""Which paths a plan's patterns stand for.
-
-Tells which changes break a plan's scope, leaving out what tools scatter as they run.
-"""
+"""Which paths a plan's patterns stand for, and which changes break its scope."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -17,7 +14,7 @@ from knockon.workspace.ignore import Ignores
 
 _WILD = frozenset("*?[")
 
-_LITTER = re.compile(
+_TOOL_FILES = re.compile(
     r"(^|/)(\.coverage(\.[^/]+)?|\.DS_Store|[^/]+\.py[co]|[^/]+\.egg-info/.+|__pycache__(/.*)?)$"
 )
 _OUTPUT = re.compile(r"(\.(log|out|pid|tmp)|(^|/)(coverage|junit)[^/]*\.(xml|json))$")
@@ -77,15 +74,17 @@ def _compiled(patterns: tuple[str, ...]) -> tuple[tuple[str, ...], GitIgnoreSpec
     clean = [normalize("NFC", each).removeprefix("./").lstrip("/") for each in patterns]
     # A name such as `pages/[id].tsx` stands for itself too.
     named = tuple("" if each in ("", ".") else f"{each.rstrip('/')}/" for each in clean)
-    wild = ("\\" * each.startswith(("!", "#")) + each for each in clean if is_pattern(each))
+    wild = (f"\\{each}" if each[0] in "!#" else each for each in clean if is_pattern(each))
     return named, GitIgnoreSpec.from_lines(wild)
 
 
 def is_byproduct(path: str) -> bool:
-    return bool(_LITTER.search(path) or _OUTPUT.search(path))
+    return bool(_TOOL_FILES.search(path) or _OUTPUT.search(path))
 
 
 class Bounds:
+    """The judge of changes against a plan's scope. It overlooks what tools leave as they run."""
+
     def __init__(self, workspace: Path) -> None:
         self._ignores = Ignores(workspace)
 
@@ -106,7 +105,7 @@ class Bounds:
         return not is_for_scope and self._forbids(contract, path, is_new=True)
 
     def _forbids(self, contract: Contract, path: str, *, is_new: bool) -> bool:
-        if not breach(contract, path) or _LITTER.search(path):
+        if not breach(contract, path) or _TOOL_FILES.search(path):
             return False
         if covers(contract.off_limits, path):
             return True

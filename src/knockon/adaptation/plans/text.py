@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from knockon.adaptation.plans.decide import situation
 from knockon.schemas.plans import Adaptation, Plan
+from knockon.text import listed
 
 _MAX_LISTED = 8
 
@@ -49,10 +50,11 @@ def next_step(plan: Plan, command: str) -> str:
 
 
 def conditions(plan: Plan) -> str:
-    asked = [f"a person answers {name}" for name in plan.until if name.startswith("c")]
+    ways = [f"a person answers {name}" for name in plan.until if name.startswith("c")]
     findings = [name for name in plan.until if name.startswith("f")]
-    mended = [f"{_listed(findings)} {'close' if findings[1:] else 'closes'}"] if findings else []
-    return ", or ".join([*asked, *mended])
+    if findings:
+        ways.append(f"{_listed(findings)} {'close' if len(findings) > 1 else 'closes'}")
+    return ", or ".join(ways)
 
 
 def news(adaptation: Adaptation, command: str) -> str:
@@ -72,5 +74,4 @@ def news(adaptation: Adaptation, command: str) -> str:
 
 
 def _listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MAX_LISTED} more" if len(names) > _MAX_LISTED else ""
-    return ", ".join(name[:100] for name in names[:_MAX_LISTED]) + more
+    return listed([name[:100] for name in names], _MAX_LISTED)

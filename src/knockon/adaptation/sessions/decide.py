@@ -1,8 +1,6 @@
-"""Reads a bounded part of the log, and hands it to the pure functions beside this module.
+"""Decides when a session is warned, paused, resumed or rolled back.
 
-Which pauses stand, and when they lift. Pure.
-
-Calls that are proved to have broken something: too many in a row, or left at a stop. Pure.
+`decide_for` reads a bounded part of the log, and hands it to the pure functions below.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -12,10 +10,11 @@ from itertools import islice
 from knockon.adaptation.sessions import loops
 from knockon.runtime.recording.call_identity import brief, is_own_write
 from knockon.schemas.observations import SEVERITIES
-from knockon.schemas.plans import Adaptation, Policy, Trigger
+from knockon.schemas.plans import Adaptation, Policy, Subject, Trigger
 from knockon.schemas.records import MAIN, Action, Checkpoint, Finding, Session, may_be_meant, number
 from knockon.schemas.tree import Change, compose
 from knockon.store.catalog import Catalog
+from knockon.text import and_more
 from knockon.workspace.snapshots import Snapshots
 
 WINDOW = 100
@@ -23,16 +22,17 @@ WINDOW = 100
 _IDLE_WINDOW = 1000
 _MAX_FINDINGS = 300
 _MAX_CHANGED = 100
+_MAX_CITED = 100
 
 Guilt = Mapping[str, Sequence[Finding]]
-_MAX_CITED = 100
 
 
 def decide_for(
     catalog: Catalog, snapshots: Snapshots, session: str, policy: Policy
 ) -> Adaptation | None:
     """The next decision about a session, on the log as it stands. It reads nothing else."""
-    who, head = catalog.session(session), catalog.head(MAIN)
+    who = catalog.session(session)
+    head = catalog.head(MAIN)
     if who.host == "plan" or policy.mode == "observe" or head is None:
         return None
     decision = next(filter(None, _decisions(catalog, snapshots, who, head.id, policy)), None)
@@ -60,8 +60,8 @@ def edits_of(snapshots: Snapshots, action: Action) -> Sequence[Change]:
     by_git = any(program.split()[:1] == ["git"] for program in programs)
     if by_git or not is_own_write(action) or action.changed_count > _MAX_CHANGED:
         return ()
-    steps = snapshots.between(action.before, action.after or action.before)
-    return compose(c for step in steps if action.id in step.actions for c in step.changes)
+    during = snapshots.between(action.before, action.after or action.before)
+    return compose(c for each in during if action.id in each.actions for c in each.changes)
 
 
 def _decisions(
@@ -77,7 +77,7 @@ def _decisions(
         everything = list(catalog.adaptations(session.id))
         yield decide_rollback(suspects, guilty, everything, policy)
     earlier = recent_adaptations(catalog, session.id)
-    for pause in standing(earlier):
+    for pause in active_pauses(earlier):
         cited = cited_actions(pause)
         since = (name for name in guilty if number(name) >= number(cited[0]))
         yield decide_resume(
@@ -88,12 +88,12 @@ def _decisions(
             last_call=calls[-1].id,
             policy=policy,
         )
-    floor = forgiven(earlier, trend=False)
+    floor = last_forgiven(earlier, trend=False)
     counted = [call for call in calls if number(call.id) > floor]
     yield loops.decide_repeat(counted, head, earlier, policy)
     edits = [(call, edits_of(snapshots, call)) for call in counted[-WINDOW:] if call.changed]
     yield loops.decide_cycle(edits, head, earlier, policy)
-    floor = forgiven(earlier, trend=True)
+    floor = last_forgiven(earlier, trend=True)
     writes = recent_writes([c for c in calls if number(c.id) > floor], policy)
     if sum(write.id in guilty for write in writes) >= policy.trend:
         mended_at = _last_mended(catalog, {call.id for call in calls})
@@ -124,8 +124,8 @@ def _suspects(
     return [a for a in actions if a.session == session.id and a.id not in governed]
 
 
-def standing(earlier: Sequence[Adaptation]) -> list[Adaptation]:
-    """`earlier` is oldest first."""
+def active_pauses(earlier: Sequence[Adaptation]) -> list[Adaptation]:
+    """The pauses that no resume has lifted. `earlier` is oldest first."""
     pauses = {}
     for each in earlier:
         if each.kind == "pause":
@@ -139,9 +139,9 @@ def cited_actions(adaptation: Adaptation) -> list[str]:
     return [name for name in adaptation.evidence if name.startswith("a")]
 
 
-def forgiven(earlier: Sequence[Adaptation], *, trend: bool) -> int:
+def last_forgiven(earlier: Sequence[Adaptation], *, trend: bool) -> int:
     """The number of the last call before a pause lifted. Counting begins anew after it."""
-    resumes = (e for e in earlier if e.kind == "resume" and (e.subject == "trend") == trend)
+    resumes = (e for e in earlier if e.kind == "resume" and (e.topic == "trend") == trend)
     return max((number(name) for each in resumes for name in cited_actions(each)), default=0)
 
 
@@ -178,9 +178,8 @@ def guilt(findings: Iterable[Finding]) -> Guilt:
     """The open, binding findings of each action that is proved to be their only cause."""
     found: dict[str, list[Finding]] = {}
     for finding in findings:
-        is_binding = finding.state == "open" and not (finding.advice or finding.in_progress)
         is_proved = finding.verdict == "confirmed" and len(finding.causes) == 1
-        if is_binding and is_proved and finding.track == MAIN:
+        if finding.is_binding and is_proved and finding.track == MAIN:
             found.setdefault(finding.causes[0].action, []).append(finding)
     return found
 
@@ -200,11 +199,11 @@ def decide_trend(
     names = [a.id for a in writes if a.id in guilty and (a.after or 0) >= mended_at]
     if len(names) < policy.trend:
         return None
-    given = [each for each in earlier if each.subject == "trend"]
+    given = [each for each in earlier if each.topic == "trend"]
     warning = Adaptation(
         kind="warn",
         trigger="trend",
-        subject="trend",
+        subject=Subject.key("trend"),
         reason=f"{len(names)} recent calls ({', '.join(names)}) have each left a confirmed "
         "problem open, and none was mended meanwhile.",
         evidence=(*names, *(guilty[name][0].id for name in names)),
@@ -239,12 +238,12 @@ def decide_rollback(
             )
     for action in suspects:
         serious = [finding for finding in guilty[action.id] if is_serious(finding, policy)]
-        subject = f"undo {action.id}"
+        subject = Subject.key("undo", action.id)
         is_known = not decided.isdisjoint({("rollback", subject), ("escalate", subject)})
         if is_known or not serious or not is_own_write(action) or action.unprotected:
             continue
         first = serious[0].sighting
-        more = f", and {len(serious) - 1} more" if len(serious) > 1 else ""
+        more = f",{and_more(len(serious) - 1)}" if len(serious) > 1 else ""
         problem = " ".join(f"{first.subject[:100]}: {first.message[:100]}".split())
         decision = Adaptation(
             kind="rollback",

@@ -1,14 +1,11 @@
-"""Calls that are repeated in vain, and files that are edited back and forth. Pure.
+"""Finds calls that are repeated in vain, and files that are edited back and forth. Pure."""
 
-A running tally that tells when `decide_for` is worth calling. It never decides anything.
-"""
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import TypeVar
-
+from knockon.prediction.model import keep_recent
 from knockon.runtime.recording.call_identity import brief, is_futile, is_idle
-from knockon.schemas.plans import Adaptation, Policy
+from knockon.schemas.plans import Adaptation, Policy, Subject
 from knockon.schemas.records import Action, number
 from knockon.schemas.tree import Change
 
@@ -17,9 +14,7 @@ LONGEST_GAP_S = 1800
 _LEAST_FLIPS = 3
 _LATEST = 20
 _MAX_CITED = 50
-
 _MAX_KEPT = 1000
-V = TypeVar("V")
 
 
 def answered(action: Action) -> tuple[object, ...]:
@@ -47,18 +42,19 @@ def decide_repeat(
                 run.clear()
             run.append(call)
     for run in (runs[call.identity] for call in calls[-_LATEST:] if call.identity in runs):
-        last, waited_s = run[-1], run[-1].started - run[0].started
+        last = run[-1]
+        waited_s = last.started - run[0].started
         if len(run) < policy.loop_warn:
             continue
         what = f"The same call ({brief(last)})"
         if is_futile(last):
-            fate = "failed in the same way" if last.result == "failed" else "changed nothing"
-            reason = f"{what} has {fate} {len(run)} times, in an unchanged workspace."
-            decision = _respond(f"call {last.identity}", reason, run, earlier, policy)
+            outcome = "failed in the same way" if last.result == "failed" else "changed nothing"
+            reason = f"{what} has {outcome} {len(run)} times, in an unchanged workspace."
+            decision = _respond(Subject.key("call", last.identity), reason, run, earlier, policy)
         elif waited_s >= policy.poll_s:
             span = f"{waited_s / 60:.0f} minutes" if waited_s >= 120 else f"{waited_s:.0f} s"
             reason = f"{what} has been made {len(run)} times in {span}, with no sign of a change."
-            subject = f"wait {last.identity} {head}"
+            subject = Subject.key("wait", last.identity, head)
             is_known = any(each.subject == subject for each in earlier)
             decision = None if is_known else _respond(subject, reason, run, (), policy)
         else:
@@ -75,18 +71,16 @@ def decide_cycle(
     policy: Policy,
 ) -> Adaptation | None:
     """`writes` are the session's own, oldest first, each with its changes."""
-    for path, run in _cycles(writes):
+    for path, run in _cycles(writes).items():
         if len(run) >= max(policy.loop_warn, _LEAST_FLIPS) and run[-1].after == head:
             reason = f"{path} has gone back and forth between the same two versions "
             reason += f"in {len(run)} edits."
-            if decision := _respond(f"cycle {path}", reason, run, earlier, policy):
+            if decision := _respond(Subject.key("cycle", path), reason, run, earlier, policy):
                 return decision
     return None
 
 
-def _cycles(
-    writes: Sequence[tuple[Action, Sequence[Change]]],
-) -> Iterator[tuple[str, list[Action]]]:
+def _cycles(writes: Sequence[tuple[Action, Sequence[Change]]]) -> dict[str, list[Action]]:
     """For each file, its latest edits of which each exactly reverses the one before."""
     runs: dict[str, list[Action]] = {}
     latest: dict[str, Change] = {}
@@ -96,7 +90,7 @@ def _cycles(
                 runs[change.path] = []
             runs[change.path].append(action)
             latest[change.path] = change
-    yield from runs.items()
+    return runs
 
 
 def _respond(
@@ -107,7 +101,7 @@ def _respond(
     given = {
         each.kind: each
         for each in earlier
-        if each.subject.split()[0] == subject.split()[0] and set(each.evidence) & set(names)
+        if each.topic == Subject.parse(subject).topic and set(each.evidence) & set(names)
     }
     cited = names[-_MAX_CITED:]
     if "warn" not in given:
@@ -127,14 +121,17 @@ def _respond(
     )
 
 
-@dataclass(slots=True)
-class _Run:
+class _Run(NamedTuple):
+    """The repeats of one call that gave the same answer in the same workspace."""
+
     state: tuple[object, ...]
     first: float
-    count: int = 0
+    calls: int
 
 
 class RepeatTally:
+    """A running count that tells when `decide_for` is worth calling. It decides nothing."""
+
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
         self._runs: dict[str, _Run] = {}
@@ -145,27 +142,15 @@ class RepeatTally:
         reverses = False
         for change in filter(is_flip, edits):
             reverses |= self._edits.get(change.path) == change.inverted()
-            _keep(self._edits, change.path, change)
+            keep_recent(self._edits, change.path, change, _MAX_KEPT)
         if not (action.identity and is_idle(action)):
             return reverses
-        state, now = (action.after, answered(action)), action.started
+        state = (action.after, answered(action))
         run = self._runs.get(action.identity)
         if run is None or run.state != state:
-            run = _Run(state, now)
-        _keep(self._runs, action.identity, run)
-        run.count += 1
-        if run.count < self._policy.loop_warn:
-            return False
-        if is_futile(action):
-            return True
-        if now - run.first < self._policy.poll_s:
-            return False
-        run.first = now
-        return True
-
-
-def _keep(latest: dict[str, V], key: str, value: V) -> None:
-    latest.pop(key, None)
-    latest[key] = value
-    if len(latest) > _MAX_KEPT:
-        del latest[next(iter(latest))]
+            run = _Run(state, first=action.started, calls=0)
+        is_repeated = run.calls + 1 >= self._policy.loop_warn
+        is_overdue = is_repeated and action.started - run.first >= self._policy.poll_s
+        first = action.started if is_overdue else run.first
+        keep_recent(self._runs, action.identity, _Run(state, first, run.calls + 1), _MAX_KEPT)
+        return is_overdue or (is_repeated and is_futile(action))

@@ -1,17 +1,17 @@
 """Carries out what `decide.py` decides about each session, and says whether it helped."""
 
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from knockon.adaptation.rollback import Adaptations
 from knockon.adaptation.sessions.decide import (
+    active_pauses,
     cited_actions,
     decide_for,
     edits_of,
     guilt,
     recent_adaptations,
     recent_calls,
-    standing,
 )
 from knockon.adaptation.sessions.loops import RepeatTally
 from knockon.adaptation.sessions.text import escalated, paused, resumed, rolled_back, warning
@@ -26,22 +26,40 @@ from knockon.runtime.runtime import Runtime
 from knockon.runtime.state import State
 from knockon.schemas.missions import MISSION
 from knockon.schemas.observations import fingerprint
-from knockon.schemas.plans import Adaptation
+from knockon.schemas.plans import Adaptation, Policy, Subject
 from knockon.schemas.records import Action, Checkpoint, Prediction, Session, number
 
 _WITHOUT_STOP = ("exec", "python", "mcp")
+_LOOPS = ("call", "wait", "cycle")
 _STOP_MARGIN_S = 20
 _MAX_SESSIONS = 200
 
 
-class Hindsight:
-    def __init__(self, state: State, findings: Findings) -> None:
+class _SessionState:
+    """One session's pauses and unjudged adaptations, so that an ordinary call reads nothing."""
+
+    def __init__(self, state: State, findings: Findings, policy: Policy) -> None:
+        self.pauses: list[Adaptation] = []
+        self.news: list[str] = []
+        """What the agent has not been told yet."""
         self._state = state
         self._findings = findings
+        self._tally = RepeatTally(policy)
+        self._may_loop = True
+        self._reviewed: object = None
         self._unjudged: dict[str, Adaptation] = {}
         self._last: Action | None = None
 
-    def follow(self, adaptation: Adaptation) -> None:
+    def note_call(self, action: Action) -> None:
+        """A loop is over once some other call has changed the workspace."""
+        self._may_loop |= self._tally.note(action, edits_of(self._state.snapshots, action))
+        if action.result != "denied":
+            self._last = action
+        for each in list(self._unjudged.values()) if action.changed else ():
+            if each.topic in _LOOPS and each.kind != "pause" and not self._is_part(action, each):
+                self._judge(each, helped=True)
+
+    def note_adaptation(self, adaptation: Adaptation) -> None:
         """A pause shows that what came before it did not help; a resume, whether the pause did."""
         for each in [e for e in self._unjudged.values() if e.subject == adaptation.subject]:
             if adaptation.kind == "pause":
@@ -52,24 +70,33 @@ class Hindsight:
         if adaptation.state != "applied":
             self._judge(adaptation, helped=False)
 
-    def note(self, action: Action) -> None:
-        """A loop is over once some other call has changed the workspace."""
-        self._last = self._last if action.result == "denied" else action
-        for each in list(self._unjudged.values()) if action.changed else ():
-            is_loop = each.subject.startswith(("call", "wait", "cycle"))
-            if is_loop and each.kind != "pause" and not self._is_part(action, each):
-                self._judge(each, helped=True)
+    def pause_or_resume(self, adaptations: list[Adaptation]) -> None:
+        self.pauses = active_pauses([*self.pauses, *adaptations])
+
+    def needs_review(self, circumstances: object) -> bool:
+        return self._may_loop or circumstances != self._reviewed
+
+    def note_review(self, circumstances: object) -> None:
+        self._may_loop = False
+        self._reviewed = circumstances
+
+    def tell_only(self, text: str) -> None:
+        """This makes all that it has not been told yet stale."""
+        self.news = [text]
+
+    def take_news(self) -> str:
+        news, self.news = self.news, []
+        return "\n".join(dict.fromkeys(news))
 
     def weigh(self, *, stopped: bool = False, ended: bool = False) -> None:
         """To stop is to leave a loop, unless it went on to the last. Findings get until the end."""
         for each in list(self._unjudged.values()):
-            if each.subject.startswith(("call", "wait", "cycle")):
+            if each.topic in _LOOPS:
                 if stopped and self._last:
                     is_later = self._last.id not in each.evidence
                     self._judge(each, helped=not (is_later and self._is_part(self._last, each)))
                 continue
-            cited = [name for name in self._origin(each).evidence if name.startswith("f")]
-            live = (self._findings.live.get(name) for name in cited)
+            live = map(self._findings.live.get, self._origin(each).findings)
             left = sum(finding is not None and finding.state == "open" for finding in live)
             if ended or not left:
                 self._judge(each, helped=not left)
@@ -81,29 +108,17 @@ class Hindsight:
         return next(self._state.catalog.adaptations(after=number(adaptation.evidence[0]) - 1))
 
     def _is_part(self, action: Action, loop: Adaptation) -> bool:
-        family, _, path = loop.subject.partition(" ")
-        if family != "cycle":
-            return action.identity == path.split()[0]
+        subject = Subject.parse(loop.subject)
+        if subject.topic != "cycle":
+            return action.identity == subject.detail.split()[0]
         cited = map(self._state.catalog.action, cited_actions(self._origin(loop)))
         if action.identity:
             return any(each.identity == action.identity for each in cited)
-        return path in action.changed
+        return subject.detail in action.changed
 
     def _judge(self, adaptation: Adaptation, *, helped: bool) -> None:
         self._state.record("adaptation.judged", replace(adaptation, helped=helped))
         del self._unjudged[adaptation.id]
-
-
-@dataclass(slots=True)
-class _Ward:
-    """What is kept in memory of one session, so that an ordinary call reads nothing."""
-
-    habits: RepeatTally
-    hindsight: Hindsight
-    pauses: list[Adaptation] = field(default_factory=list)
-    due: bool = True
-    seen: object = None
-    news: list[str] = field(default_factory=list)
 
 
 class SessionPolicy:
@@ -120,7 +135,7 @@ class SessionPolicy:
         self._adaptations = adaptations
         self._policy = adaptations.policy
         self._command = own_command()
-        self._wards: dict[str, _Ward | None] = {}
+        self._tracked: dict[str, _SessionState | None] = {}
         self._stopping: set[str] = set()
         subscribe_to_call_ends(runtime.state.log, self._note_call)
         runtime.state.log.subscribe(Session, self._note_session)
@@ -133,43 +148,47 @@ class SessionPolicy:
 
     async def veto(self, session: Session, call: Call, prediction: Prediction) -> str:
         """Bring the session's pauses up to date, and refuse a call that one of them covers."""
-        ward = self._ward(session.id)
-        if ward is None:
+        tracked = self._track(session.id)
+        if tracked is None:
             return ""
-        if ward.pauses:
+        if tracked.pauses:
             await self._recorder.capture()
-        self._review(session.id, ward)
-        for pause in ward.pauses:
+        self._review(session.id, tracked)
+        for pause in tracked.pauses:
             if pause.trigger == "loop":
                 is_refused = call.identity() in self._looping(pause)
             else:
                 is_refused = self._is_elsewhere(pause, prediction)
             if is_refused:
-                ward.news.clear()
+                tracked.news.clear()
                 return self._paused(pause)
         return ""
 
     def before(self, session: Session) -> str:
-        """Of a call whose end went unreported, there was no chance to speak earlier."""
-        return self._news(session.id)
+        """The news that is left over from a call whose end went unreported."""
+        tracked = self._tracked.get(session.id)
+        return tracked.take_news() if tracked else ""
 
     async def after(self, action: Action, wait_s: float) -> str:
-        if not action.session or not (ward := self._ward(action.session)):
+        tracked = self._track(action.session) if action.session else None
+        if not (action.session and tracked):
             return ""
-        self._review(action.session, ward)
+        self._review(action.session, tracked)
         # Claude Code does not ask before an edit that it knows will fail, so none is refused.
-        loops = (pause for pause in ward.pauses if pause.trigger == "loop")
-        ward.news += [self._paused(p) for p in loops if action.identity in self._looping(p)]
-        return self._news(action.session)
+        loops = (pause for pause in tracked.pauses if pause.trigger == "loop")
+        tracked.news.extend(self._paused(p) for p in loops if action.identity in self._looping(p))
+        return tracked.take_news()
 
     async def at_stop(self, session: Session) -> str:
-        if not (ward := self._ward(session.id)):
+        if not (tracked := self._track(session.id)):
             return ""
-        self._review(session.id, ward)
-        text = await self._roll_back(session, ward)
-        ward.hindsight.weigh(stopped=True)
+        self._review(session.id, tracked)
+        text = await self._roll_back(session, tracked)
+        tracked.weigh(stopped=True)
         # A warning is no reason to go back to work, and would be stale by the next prompt.
-        ward.news = [text] if text and session.sent_back >= MAX_SEND_BACKS else []
+        tracked.news.clear()
+        if text and session.sent_back >= MAX_SEND_BACKS:
+            tracked.news.append(text)
         return text
 
     async def finish(self, run: Session) -> str:
@@ -180,82 +199,74 @@ class SessionPolicy:
 
     def _note_call(self, action: Action) -> None:
         # A session that is not in memory is read from the log, with this call, when it is needed.
-        if ward := self._wards.get(action.session or ""):
-            ward.due |= ward.habits.note(action, edits_of(self._state.snapshots, action))
-            ward.hindsight.note(action)
+        if tracked := self._tracked.get(action.session or ""):
+            tracked.note_call(action)
 
     def _note_session(self, event_type: str, session: Session) -> None:
         if event_type != "session.ended" or session.host == MISSION:
             return
-        if ward := self._ward(session.id):
-            self._review(session.id, ward)
-            ward.hindsight.weigh(stopped=True, ended=True)
-        self._wards.pop(session.id, None)
+        if tracked := self._track(session.id):
+            self._review(session.id, tracked)
+            tracked.weigh(stopped=True, ended=True)
+        self._tracked.pop(session.id, None)
 
-    def _news(self, session: str) -> str:
-        """What it has not been told yet."""
-        ward = self._wards.get(session)
-        if ward is None:
-            return ""
-        news, ward.news = ward.news, []
-        return "\n".join(dict.fromkeys(news))
+    def _track(self, session: str) -> _SessionState | None:
+        if session not in self._tracked:
+            if len(self._tracked) >= _MAX_SESSIONS:
+                del self._tracked[next(iter(self._tracked))]
+            self._tracked[session] = self._recall(self._catalog.session(session))
+        return self._tracked[session]
 
-    def _ward(self, session: str) -> _Ward | None:
-        if session not in self._wards:
-            if len(self._wards) >= _MAX_SESSIONS:
-                del self._wards[next(iter(self._wards))]
-            self._wards[session] = self._recall(self._catalog.session(session))
-        return self._wards[session]
-
-    def _recall(self, session: Session) -> _Ward | None:
+    def _recall(self, session: Session) -> _SessionState | None:
         if session.host == "plan" or self._policy.mode == "observe":
             return None
         if session.stopping and session.id not in self._stopping:
             self._sessions.amend(session, stopping=False)
         earlier = recent_adaptations(self._catalog, session.id)
-        ward = _Ward(RepeatTally(self._policy), Hindsight(self._state, self._findings))
+        tracked = _SessionState(self._state, self._findings, self._policy)
         for call in recent_calls(self._catalog, session.id, self._recorder.head):
-            ward.habits.note(call, edits_of(self._state.snapshots, call))
-            ward.hindsight.note(call)
-        ward.pauses = standing([each for each in earlier if each.state != "decided"])
+            tracked.note_call(call)
+        tracked.pause_or_resume([each for each in earlier if each.state != "decided"])
         for each in earlier:
             if each.state == "decided" and each.kind != "rollback":
-                self._apply(each, ward)
+                self._apply(each, tracked)
             elif each.state != "decided" and each.helped is None:
-                ward.hindsight.follow(each)
-        return ward
+                tracked.note_adaptation(each)
+        return tracked
 
-    def _review(self, session: str, ward: _Ward) -> None:
+    def _review(self, session: str, tracked: _SessionState) -> None:
         causes = guilt(self._findings.live.values()).keys()
-        seen = (
+        circumstances = (
             frozenset(causes) if len(causes) >= self._policy.trend else None,
-            (self._recorder.head, self._checkpoints.live()) if ward.pauses else None,
+            (self._recorder.head, self._checkpoints.live()) if tracked.pauses else None,
         )
-        if (ward.due or seen != ward.seen) and session not in self._stopping:
-            while (decision := self._decide(session)) and not decision.subject.startswith("undo"):
-                self._apply(self._adaptations.record(decision), ward)
-            ward.due, ward.seen = False, seen
-        ward.hindsight.weigh()
+        if tracked.needs_review(circumstances) and session not in self._stopping:
+            while decision := self._decide(session):
+                if decision.topic == "undo":
+                    break
+                self._apply(self._adaptations.record(decision), tracked)
+            tracked.note_review(circumstances)
+        tracked.weigh()
 
     def _decide(self, session: str) -> Adaptation | None:
         return decide_for(self._catalog, self._state.snapshots, session, self._policy)
 
-    def _apply(self, decision: Adaptation, ward: _Ward) -> None:
+    def _apply(self, decision: Adaptation, tracked: _SessionState) -> None:
         if decision.kind == "pause":
             decision = replace(decision, checkpoint=self._ask(decision).id)
         applied = self._state.record("adaptation.applied", replace(decision, state="applied"))
         if applied.kind == "pause":
-            ward.news = [self._paused(applied)]
+            tracked.tell_only(self._paused(applied))
         elif applied.kind == "resume":
-            pause = next((p for p in ward.pauses if p.subject == applied.subject), None)
+            pause = next((p for p in tracked.pauses if p.subject == applied.subject), None)
             asked = self._catalog.checkpoint(pause.checkpoint) if pause else None
             if asked and asked.state != "closed":
                 self._checkpoints.close(replace(asked, told=True))
-            ward.news = [resumed(applied, asked)]
+            tracked.tell_only(resumed(applied, asked))
         elif applied.kind == "warn":
-            ward.news.append(warning(applied))
-        ward.pauses = standing([*ward.pauses, applied])
-        ward.hindsight.follow(applied)
+            tracked.news.append(warning(applied))
+        tracked.pause_or_resume([applied])
+        tracked.note_adaptation(applied)
 
     def _ask(self, pause: Adaptation) -> Checkpoint:
         last = self._catalog.action(cited_actions(pause)[-1])
@@ -290,26 +301,23 @@ class SessionPolicy:
                 files.update(self._catalog.action(name).changed, *map(involved, findings))
         return not any(covers(prediction.files, path) for path in files)
 
-    async def _roll_back(self, session: Session, ward: _Ward) -> str:
+    async def _roll_back(self, session: Session, tracked: _SessionState) -> str:
         if self._policy.mode != "enforce" or session.id in self._stopping:
             return ""
         if not self._sessions.answerable(session):
             return ""
-        undone: list[tuple[Adaptation, str]] = []
-        escalations: list[str] = []
         self._stopping.add(session.id)
         try:
             current = self._catalog.session(session.id)
             self._state.record("session.stopping", replace(current, stopping=True))
-            await self._undo_each(session.id, ward, undone, escalations)
+            return await self._undo_each(session.id, tracked)
         finally:
             self._stopping.discard(session.id)
             self._sessions.amend(session, stopping=False)
-        return "\n".join([*rolled_back(undone, self._command), *escalations])
 
-    async def _undo_each(
-        self, session: str, ward: _Ward, undone: list[tuple[Adaptation, str]], others: list[str]
-    ) -> None:
+    async def _undo_each(self, session: str, tracked: _SessionState) -> str:
+        undone: list[tuple[Adaptation, str]] = []
+        escalations = []
         # Once the hook has given up, the agent may be at work again.
         wait_s = self._state.config.stop_wait_s
         deadline = time.monotonic() + min(wait_s, STOP_LIMIT_S - _STOP_MARGIN_S - wait_s)
@@ -320,11 +328,13 @@ class SessionPolicy:
             elif fresh := self._decide(session):
                 decision = self._adaptations.record(fresh)
             else:
-                return
+                break
+            if decision.kind == "escalate":
+                escalations.append(escalated(decision))
             if decision.kind != "rollback":
-                self._apply(decision, ward)
-                others += [escalated(decision)] * (decision.kind == "escalate")
+                self._apply(decision, tracked)
                 continue
             result, undos = await self._adaptations.take_back(decision)
-            ward.hindsight.follow(self._state.record("adaptation.applied", result))
+            tracked.note_adaptation(self._state.record("adaptation.applied", result))
             undone += [(result, undo) for undo in undos]
+        return "\n".join([*rolled_back(undone, self._command), *escalations])

@@ -14,16 +14,15 @@ _ADVICE = {
 
 
 def warning(adaptation: Adaptation) -> str:
-    family = adaptation.subject.split()[0]
-    lead = {"wait": "a long wait", "trend": "a negative trend"}.get(family, "a loop")
-    return f"Knockon: {lead}. {adaptation.reason} {_ADVICE[family]}"
+    lead = {"wait": "a long wait", "trend": "a negative trend"}.get(adaptation.topic, "a loop")
+    return f"Knockon: {lead}. {adaptation.reason} {_ADVICE[adaptation.topic]}"
 
 
 def paused(pause: Adaptation, checkpoint: Checkpoint, command: str) -> str:
     lead, what = "a loop", "That call is"
     if pause.trigger == "trend":
         lead, what = "a negative trend", "Writes to files that have no part in them are"
-    elif pause.subject.startswith("cycle"):
+    elif pause.topic == "cycle":
         what = "Those edits are"
     text = f"Knockon: paused for {lead}. {pause.reason} {what} refused until {pause.until[-1]}"
     if checkpoint.answer:

@@ -20,9 +20,9 @@ from knockon.adaptation.plans.file.reading import (
     MAX_BYTES,
     MAX_COMMAND_BYTES,
     Fields,
+    Layout,
     decode_plan,
     kind_of,
-    lay_out,
 )
 from knockon.cli.commands.mission import Agents, MissionFollower, begin
 from knockon.cli.daemons import Json, borrowed
@@ -238,7 +238,7 @@ def read_tasks(file: Path) -> list[Task]:
         raise KnockonError(
             f"Cannot read {file}: {error.strerror}. Name a TOML or JSON file of tasks."
         ) from None
-    layout, remarks = lay_out(text), Remarks()
+    layout, remarks = Layout(text), Remarks()
     if layout.excess:
         raise KnockonError(f"{file} {layout.excess[0]}. {_SHAPE}")
     top = Fields(_parse(text, file), (), layout, remarks)

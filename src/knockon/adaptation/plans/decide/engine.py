@@ -1,5 +1,6 @@
 """Decides how a plan adapts. Pure, so that replaying the log gives the same decisions."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -7,7 +8,7 @@ from knockon.adaptation.plans.decide import on_failed_step, on_findings, progres
 from knockon.adaptation.plans.decide.ordering import better_order
 from knockon.adaptation.plans.decide.situation import Situation, is_verified, live, startable
 from knockon.adaptation.plans.scope import breaches
-from knockon.schemas.plans import REVISIONS, Adaptation, Footing, Plan, Step
+from knockon.schemas.plans import REVISIONS, Adaptation, Footing, Plan, Step, Subject
 
 MAX_PACE = 4
 _MAX_SLOWDOWNS = 2
@@ -39,13 +40,14 @@ def _within_contract(situation: Situation, decision: Adaptation) -> Adaptation:
     if decision.subject in plan.allowed:
         return decision
     undos = sum(bool(each.undo) for each in situation.past)
+    doubtful = _doubtful(plan, plan.step(decision.step)) if decision.undo else []
     if decision.kind in REVISIONS and decision.kind not in plan.contract.adapt:
         why = f"The plan does not allow `{decision.kind}`."
     elif decision.kind in ("reorder", "insert") and _revisions(situation) >= policy.revisions:
         why = f"The plan has been revised {policy.revisions} times, which is the limit."
     elif decision.undo and plan.contract.rollback == "escalate":
         why = "The plan leaves each undo to a person."
-    elif decision.undo and (doubtful := _doubtful(plan, plan.step(decision.step))):
+    elif doubtful:
         why = (
             f"{', '.join(doubtful[:3])} changed while {decision.step} ran in the workspace "
             "itself, and that may be somebody else's work."
@@ -56,14 +58,14 @@ def _within_contract(situation: Situation, decision: Adaptation) -> Adaptation:
         why = f"{decision.step} has been tried {policy.retries + 1} times, which is the limit."
     else:
         return decision
-    deed = f"undo {', '.join(decision.undo)}" if decision.undo else f"{decision.kind} it"
+    proposal = f"undo {', '.join(decision.undo)}" if decision.undo else f"{decision.kind} it"
     return Adaptation(
         kind="escalate",
         trigger="limit",
         subject=decision.subject,
-        reason=f"{why} Approve to {deed} as follows. {decision.reason}",
+        reason=f"{why} Approve to {proposal} as follows. {decision.reason}",
         evidence=decision.evidence,
-        until=tuple(name for name in decision.evidence if name.startswith("f")),
+        until=decision.findings,
         asks=True,
     )
 
@@ -85,12 +87,12 @@ def _lift(situation: Situation) -> Adaptation | None:
     findings = [name for name in situation.plan.until if name.startswith("f")]
     if checkpoint and checkpoint.state != "waiting":
         is_approved = checkpoint.answer == "proceed"
-        fate = "approved" if is_approved else "rejected" if checkpoint.answer else "never answered"
+        outcome = {"proceed": "approved", None: "never answered"}.get(checkpoint.answer, "rejected")
         return Adaptation(
             kind="resume" if is_approved else "stop",
             trigger="person",
             subject=paused.subject,
-            reason=f"{checkpoint.id} was {fate}. {checkpoint.note}".strip(),
+            reason=f"{checkpoint.id} was {outcome}. {checkpoint.note}".strip(),
             evidence=(checkpoint.id,),
         )
     if findings and situation.open_ids().isdisjoint(findings):
@@ -106,7 +108,8 @@ def _lift(situation: Situation) -> Adaptation | None:
 
 def _refused(situation: Situation) -> Adaptation | None:
     for each in situation.past:
-        if each.state == "refused" and not situation.has_tried(subject := f"refused {each.id}"):
+        subject = Subject.key("refused", each.id)
+        if each.state == "refused" and not situation.has_tried(subject):
             return Adaptation(
                 kind="escalate",
                 trigger="signal",
@@ -121,7 +124,7 @@ def _budget(situation: Situation) -> Adaptation | None:
     plan = situation.plan
     if not any(step.state == "pending" or not step.run for step in live(plan)):
         return None
-    subject = f"budget {progress.grants(plan)}"
+    subject = Subject.key("budget", progress.grants(plan))
     evidence = tuple(name for step in plan.steps for name in step.actions)[-5:]
     if spent := progress.exhausted(plan):
         return Adaptation(
@@ -146,17 +149,13 @@ def _budget(situation: Situation) -> Adaptation | None:
 
 def _hazard(situation: Situation) -> Adaptation | None:
     step = startable(situation.plan)
-    if step and step.footing.hazard:
-        subject = f"run {step.id} {step.attempts}"
-        if subject not in situation.plan.allowed:
-            return Adaptation(
-                kind="escalate",
-                trigger="signal",
-                subject=subject,
-                reason=f"Approve to run {step.id}: `{step.run[:500]}`. {step.footing.hazard}",
-                asks=True,
-            )
-    return None
+    if not (step and step.footing.hazard):
+        return None
+    subject = Subject.key("run", step.id, step.attempts)
+    if subject in situation.plan.allowed:
+        return None
+    reason = f"Approve to run {step.id}: `{step.run[:500]}`. {step.footing.hazard}"
+    return Adaptation(kind="escalate", trigger="signal", subject=subject, reason=reason, asks=True)
 
 
 def _obsolete(situation: Situation) -> Adaptation | None:
@@ -166,7 +165,7 @@ def _obsolete(situation: Situation) -> Adaptation | None:
             return Adaptation(
                 kind="remove",
                 trigger="opportunity",
-                subject=f"remove {step.id}",
+                subject=Subject.key("remove", step.id),
                 reason=f"{step.id} is not needed: `{step.done_when[:200]}` already passes.",
                 evidence=(f"snapshot:{step.began_at}",),
                 step=step.id,
@@ -180,7 +179,7 @@ def _surprise(situation: Situation) -> Adaptation | None:
     if not any(step.state == "pending" for step in live(plan)):
         return None
     for step in plan.steps:
-        subject = f"miss {step.id}"
+        subject = Subject.key("miss", step.id)
         if step.state == "done" and step.misses and not situation.has_tried(subject):
             suspects = {each.target for each in plan.dependencies if each.source == step.id}
             order = better_order(plan.steps, plan.dependencies, suspects)
@@ -208,8 +207,9 @@ def _unaccepted(situation: Situation) -> Adaptation | None:
         return None
     if all(step.run or step.origin == "undo" for step in plan.steps):
         return None
-    rounds = sum(each.subject.startswith("acceptance") for each in situation.past if each.inserted)
-    subject, reading = f"acceptance {rounds}", plan.readings[-1]
+    rounds = sum(each.topic == "acceptance" for each in situation.past if each.inserted)
+    subject = Subject.key("acceptance", rounds)
+    reading = plan.readings[-1]
     evidence = (f"snapshot:{reading.snapshot}",)
     if rounds >= plan.policy.retries and subject not in plan.allowed:
         return Adaptation(
@@ -239,23 +239,25 @@ def _unaccepted(situation: Situation) -> Adaptation | None:
 def _accelerate(situation: Situation) -> Adaptation | None:
     plan = situation.plan
     pending = sum(step.state == "pending" for step in live(plan))
-    earlier = [each for each in situation.past if each.kind == "accelerate"]
+    earlier = [each.subject for each in situation.past if each.kind == "accelerate"]
+    starts = earlier.count(Subject.key("pace", 2))
+    slowdowns = starts - 1 if plan.pace > 1 else starts
     if (
         plan.driver == "run"
         and plan.pace < MAX_PACE
         and plan.clean >= plan.policy.clean_steps * plan.pace
         and pending > plan.pace
-        and sum(each.subject == "pace 2" for each in earlier) < _MAX_SLOWDOWNS + (plan.pace > 1)
+        and slowdowns < _MAX_SLOWDOWNS
     ):
         pace, width = plan.pace * 2, plan.policy.parallel * 2
         return Adaptation(
             kind="accelerate",
             trigger="opportunity",
-            subject=f"pace {pace}",
+            subject=Subject.key("pace", pace),
             reason=f"{plan.clean} steps in a row broke nothing, so up to {width} now run at "
             f"once, and the observers are awaited after every {pace}.",
             evidence=tuple(name for step in plan.steps for name in step.actions)[-plan.clean :],
-            gain=f"{-(-pending // pace)} waits for the observers instead of {pending}.",
+            gain=f"{math.ceil(pending / pace)} waits for the observers instead of {pending}.",
         )
     return None
 

@@ -1,10 +1,8 @@
-"""What to do about a step whose attempt does not stand. Pure.
-
-Finds the step that another one turned out to need, from what its failure says. Pure.
-"""
+"""What to do about a step whose attempt failed, and which other step it seems to need. Pure."""
 
 import re
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from posixpath import basename, splitext
 
 from knockon.adaptation.plans.decide.situation import (
@@ -15,10 +13,9 @@ from knockon.adaptation.plans.decide.situation import (
     live,
 )
 from knockon.adaptation.plans.scope import covers, is_pattern
-from knockon.schemas.plans import Adaptation, Dependency, Plan, Step
+from knockon.schemas.plans import Adaptation, Dependency, Plan, Step, Subject
 
 _FINAL = ("scope", "unsafe")
-
 NAMED = 0.8
 """The failure names something that the other step makes."""
 NEAR = 0.5
@@ -62,17 +59,17 @@ def second_chance(situation: Situation) -> Adaptation | None:
         should_write = may_write and not (step.done_when or step.in_place)
         did_nothing = step.state == "done" and should_write and not step.actions
         was_undone = step.state == "rolled_back" and step.stumble is None
-        subject = f"again {step.id}"
+        subject = Subject.key("again", step.id)
         if not (step.run and (did_nothing or was_undone)) or step.origin != "plan":
             continue
         later = [other.id for other in _landed_since(plan, step)]
         if later and step.attempts <= plan.policy.retries and not situation.has_tried(subject):
-            fate = "changed nothing" if did_nothing else "was rolled back"
+            outcome = "changed nothing" if did_nothing else "was rolled back"
             return Adaptation(
                 kind="reorder",
                 trigger="miss",
                 subject=subject,
-                reason=f"Acceptance fails, and {step.id} {fate} before {', '.join(later)} ran. "
+                reason=f"Acceptance fails, and {step.id} {outcome} before {', '.join(later)} ran. "
                 "It is tried once more, after them.",
                 evidence=(f"snapshot:{plan.readings[-1].snapshot}",),
                 step=step.id,
@@ -96,6 +93,19 @@ def candidates(plan: Plan, step: Step) -> list[Step]:
     return [each for each in live(plan) if each.id != step.id and each.id not in below]
 
 
+def rollback(step: Step, subject: str, reason: str, findings: Sequence[str] = ()) -> Adaptation:
+    """The decision to undo all of a step's actions, newest first."""
+    return Adaptation(
+        kind="rollback",
+        trigger="signal",
+        subject=subject,
+        reason=reason,
+        evidence=(*findings, *step.actions),
+        step=step.id,
+        undo=step.actions[::-1],
+    )
+
+
 def _landed_since(plan: Plan, step: Step) -> list[Step]:
     below = {step.id, *dependents(plan, step)}
     landed = (each for each in plan.steps if each.actions and each.id not in below)
@@ -109,7 +119,7 @@ def _postpone(plan: Plan, step: Step) -> Adaptation | None:
     has_changed = step.tried_after != plan.progress
     meanwhile = _landed_since(plan, step)
     text = f"{stumble.text}\n{stumble.detail}"
-    need = prerequisite(step, [*meanwhile * has_changed, *others], text, stumble.paths)
+    need = prerequisite(step, [*meanwhile, *others] if has_changed else others, text, stumble.paths)
     waited_for = {other.id for other in others}
     known = (d for d in reversed(plan.dependencies) if (d.source, d.kind) == (step.id, "needs"))
     need = next((each for each in known if each.target in waited_for), need)
@@ -128,7 +138,7 @@ def _postpone(plan: Plan, step: Step) -> Adaptation | None:
     return Adaptation(
         kind="reorder",
         trigger="signal",
-        subject=f"retry {step.id} {step.attempts}",
+        subject=Subject.key("retry", step.id, step.attempts),
         reason=f"{stumble.text} {step.id} is tried again {when}.",
         evidence=(stumble.action,),
         step=step.id,
@@ -140,19 +150,11 @@ def _postpone(plan: Plan, step: Step) -> Adaptation | None:
 
 def _clear_away(situation: Situation, step: Step) -> Adaptation:
     assert step.stumble
-    subject = f"undo {step.actions[-1]}"
+    subject = Subject.key("undo", step.actions[-1])
     if situation.has_tried(subject):
         return _abandon(situation.plan, step)
-    return Adaptation(
-        kind="rollback",
-        trigger="signal",
-        subject=subject,
-        reason=f"{step.stumble.text} What it wrote is taken back.",
-        evidence=step.actions,
-        step=step.id,
-        undo=step.actions[::-1],
-        requeue=True,
-    )
+    reason = f"{step.stumble.text} What it wrote is taken back."
+    return replace(rollback(step, subject, reason), requeue=True)
 
 
 def _abandon(plan: Plan, step: Step) -> Adaptation:
@@ -164,7 +166,7 @@ def _abandon(plan: Plan, step: Step) -> Adaptation:
     return Adaptation(
         kind="rollback" if is_harmful and not step.actions else "escalate",
         trigger="limit" if step.attempts > plan.policy.retries else "signal",
-        subject=f"abandon {step.id} {step.attempts}",
+        subject=Subject.key("abandon", step.id, step.attempts),
         reason=f"{stumble.text}{tries} {kept}",
         evidence=(stumble.action,),
         step=step.id,
@@ -176,7 +178,7 @@ def prerequisite(
 ) -> Dependency | None:
     """The likeliest of `others`. `text` and `paths` are the failure's evidence."""
     names = {part for quoted in _QUOTED.findall(text) for part in re.split("[./]", quoted)}
-    names -= {"", *_symbol_names(step)}
+    names -= {"", *_symbol_names([*step.symbols, *step.creates])}
     scored = [(_likelihood(step, other, text, names, paths), other) for other in others]
     strength, best = max(scored, key=lambda pair: pair[0], default=(0, step))
     if not strength:
@@ -188,16 +190,15 @@ def _likelihood(
     step: Step, other: Step, text: str, names: Collection[str], paths: Collection[str]
 ) -> float:
     made = [path for path in other.creates if "::" not in path and not is_pattern(path)]
-    if any(basename(path) in text or _module(path) in names for path in made):
-        return NAMED
-    if any(name in names for name in _symbol_names(other, only_new=True)):
-        return NAMED
-    if any(_defines(other.run, name) for name in names):
-        return NAMED
-    if any(_writes_module(other, name) for name in _MISSING.findall(text)):
+    if (
+        any(basename(path) in text or _module(path) in names for path in made)
+        or any(name in names for name in _symbol_names(other.creates))
+        or any(_defines(other.run, name) for name in names)
+        or any(_writes_module(other, name) for name in _MISSING.findall(text))
+    ):
         return NAMED
     near = (*paths, *step.footing.uses, *step.footing.writes)
-    return NEAR * any(covers(other.footing.writes, path) for path in near)
+    return NEAR if any(covers(other.footing.writes, path) for path in near) else 0
 
 
 def _writes_module(step: Step, name: str) -> bool:
@@ -210,8 +211,7 @@ def _module(path: str) -> str:
     return basename(splitext(path)[0].removesuffix("/__init__"))
 
 
-def _symbol_names(step: Step, *, only_new: bool = False) -> list[str]:
-    symbols = step.creates if only_new else (*step.symbols, *step.creates)
+def _symbol_names(symbols: Sequence[str]) -> list[str]:
     return [re.split("::|[.]", each)[-1] for each in symbols if "::" in each]
 
 

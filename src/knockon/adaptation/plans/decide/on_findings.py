@@ -1,12 +1,15 @@
 """What to do about findings while a plan is under way. Pure."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import count
 
-from knockon.adaptation.plans.decide.on_failed_step import NAMED, candidates, prerequisite
+from knockon.adaptation.plans.decide.on_failed_step import NAMED, candidates, prerequisite, rollback
 from knockon.adaptation.plans.decide.situation import Situation, dependents, is_current, live
 from knockon.adaptation.plans.scope import breach, covers
-from knockon.schemas.plans import PLAN, Adaptation, Fixer, Footing, Plan, Step, Trigger
+from knockon.schemas.plans import PLAN, Adaptation, Fixer, Footing, Plan, Step, Subject, Trigger
 from knockon.schemas.records import Finding, may_be_meant, number
+from knockon.text import and_more
 
 _MAX_CITED = 20
 
@@ -18,9 +21,10 @@ def mitigate(situation: Situation) -> Adaptation | None:
             return decision
         serious = list(filter(situation.is_serious, findings))
         respond = _for_command if step.run else _for_agent
-        if serious and (decision := respond(situation, step, serious)):
+        decision = respond(situation, step, serious) if serious else None
+        if decision:
             return decision
-    return _orphaned(situation)
+    return _built_on_undone(situation)
 
 
 def trend(situation: Situation) -> Adaptation | None:
@@ -28,9 +32,10 @@ def trend(situation: Situation) -> Adaptation | None:
     plan = situation.plan
     if not live(plan):
         return None
-    left = [(step, due) for step, each in _by_step(situation) if (due := _due(plan, step, each))]
+    left = list(filter(None, (_due(plan, step, each) for step, each in _by_step(situation))))
     level = min(len(left) // plan.policy.trend, 2)
-    subject, findings = f"trend {level}", [finding for _, due in left for finding in due]
+    subject = Subject.key("trend", level)
+    findings = [finding for due in left for finding in due]
     if level and not situation.has_tried(subject) and subject not in plan.allowed:
         reason = f"{len(left)} steps have each left a finding open."
         if plan.driver == "agent" and level == 1 and "insert" in plan.contract.adapt:
@@ -45,7 +50,8 @@ def trend(situation: Situation) -> Adaptation | None:
             asks=level > 1,
         )
     for signal in situation.declines:
-        if not situation.has_tried(subject := f"decline {signal.id}"):
+        subject = Subject.key("decline", signal.id)
+        if not situation.has_tried(subject):
             return Adaptation(
                 kind="warn",
                 trigger="trend",
@@ -65,7 +71,7 @@ def hold(situation: Situation) -> Adaptation | None:
     return Adaptation(
         kind="pause",
         trigger="signal",
-        subject=f"hold {broken[0].id}",
+        subject=Subject.key("hold", broken[0].id),
         reason=f"{broken[0].causes[0].action}, which is no part of the plan, broke "
         f"{_summary(broken)}. The plan goes on once that is mended or accepted.",
         evidence=ids(broken),
@@ -99,7 +105,7 @@ def ids(findings: Sequence[Finding]) -> tuple[str, ...]:
 
 def new_id(plan: Plan, stem: str) -> str:
     taken = {step.id for step in plan.steps}
-    return next(name for n in range(1, len(taken) + 2) if (name := f"{stem}-{n}") not in taken)
+    return next(f"{stem}-{n}" for n in count(1) if f"{stem}-{n}" not in taken)
 
 
 def _by_step(situation: Situation) -> Iterator[tuple[Step, list[Finding]]]:
@@ -107,7 +113,8 @@ def _by_step(situation: Situation) -> Iterator[tuple[Step, list[Finding]]]:
         return
     groups: dict[str, list[Finding]] = {}
     for finding in situation.findings:
-        if (step := situation.culprit(finding)) and step.state == "done" and step.checked:
+        step = situation.culprit(finding)
+        if step and step.state == "done" and step.checked:
             groups.setdefault(step.id, []).append(finding)
     for step in sorted(map(situation.plan.step, groups), key=lambda step: -(step.ended_at or 0)):
         yield step, groups[step.id]
@@ -119,8 +126,7 @@ def _due(plan: Plan, step: Step, findings: Sequence[Finding]) -> list[Finding]:
 
 def _summary(findings: Sequence[Finding]) -> str:
     first = findings[0].sighting
-    more = f" and {len(findings) - 1} more" if findings[1:] else ""
-    return f"{first.subject[:150]} ({first.message[:150]}){more}"
+    return f"{first.subject[:150]} ({first.message[:150]}){and_more(len(findings) - 1)}"
 
 
 def _fix(situation: Situation, step: Step, findings: Sequence[Finding]) -> Adaptation | None:
@@ -133,10 +139,10 @@ def _fix(situation: Situation, step: Step, findings: Sequence[Finding]) -> Adapt
 
     # An import that is unused for now may be just what the next step needs.
     waiting = [s for s in live(plan) if not s.mends]
-    ripe = [f for f in findings if not any(_may_write(s, f.sighting.path) for s in waiting)]
+    settled = [f for f in findings if not any(_may_write(s, f.sighting.path) for s in waiting)]
     for index, fixer in enumerate(plan.policy.fixers if step.origin != "fixer" else ()):
-        subject = f"fixer {index} {step.id} {step.attempts}"
-        fixable = [finding for finding in ripe if fits(fixer, finding)]
+        subject = Subject.key("fixer", index, step.id, step.attempts)
+        fixable = [finding for finding in settled if fits(fixer, finding)]
         if fixable and "insert" in plan.contract.adapt and not situation.has_tried(subject):
             files = tuple(dict.fromkeys(finding.sighting.path for finding in fixable))
             inserted = Step(
@@ -167,7 +173,7 @@ def _for_command(
     situation: Situation, step: Step, findings: Sequence[Finding]
 ) -> Adaptation | None:
     plan = situation.plan
-    subject = f"undo {step.actions[-1]} {findings[0].id}"
+    subject = Subject.key("undo", step.actions[-1], findings[0].id)
     if situation.has_tried(subject):
         return None
     text = "\n".join(f"{f.sighting.message}\n{f.sighting.detail[-500:]}" for f in findings[:5])
@@ -177,30 +183,14 @@ def _for_command(
     below = dependents(plan, step)
     is_built_on = any(s.id in below and s.state != "pending" for s in plan.steps)
     if need and need.strength >= NAMED and may_requeue and not is_built_on and step.attempts == 1:
-        return Adaptation(
-            kind="insert",
-            trigger="signal",
-            subject=subject,
-            reason=f"{step.id} broke {_summary(findings)}, and needs {need.target} to run first. "
-            "It is undone for now.",
-            evidence=(*ids(findings), *step.actions),
-            step=step.id,
-            inserted=Step(id=new_id(plan, "undo"), intent=f"Take back {step.id}", origin="undo"),
-            undo=step.actions[::-1],
-            requeue=True,
-            dependencies=(need,),
-        )
-    if not (due := _due(plan, step, findings)):
-        return None
-    return Adaptation(
-        kind="rollback",
-        trigger="signal",
-        subject=subject,
-        reason=f"{step.id} broke {_summary(due)}, and no later step mends that.",
-        evidence=(*ids(due), *step.actions),
-        step=step.id,
-        undo=step.actions[::-1],
-    )
+        reason = f"{step.id} broke {_summary(findings)}, and needs {need.target} to run first."
+        undo = rollback(step, subject, f"{reason} It is undone for now.", ids(findings))
+        inserted = Step(id=new_id(plan, "undo"), intent=f"Take back {step.id}", origin="undo")
+        return replace(undo, kind="insert", inserted=inserted, requeue=True, dependencies=(need,))
+    if due := _due(plan, step, findings):
+        reason = f"{step.id} broke {_summary(due)}, and no later step mends that."
+        return rollback(step, subject, reason, ids(due))
+    return None
 
 
 def _for_agent(situation: Situation, step: Step, findings: Sequence[Finding]) -> Adaptation | None:
@@ -210,7 +200,7 @@ def _for_agent(situation: Situation, step: Step, findings: Sequence[Finding]) ->
     proved = [finding for finding in due if len(finding.causes) == 1 and not may_be_meant(finding)]
     guilty = sorted({finding.causes[0].action for finding in proved}, key=number, reverse=True)
     if guilty and plan.policy.mode == "enforce":
-        subject = f"undo {guilty[0]} {proved[0].id}"
+        subject = Subject.key("undo", guilty[0], proved[0].id)
         if not situation.has_tried(subject):
             return Adaptation(
                 kind="rollback",
@@ -227,7 +217,7 @@ def _for_agent(situation: Situation, step: Step, findings: Sequence[Finding]) ->
     if not (fresh := [finding for finding in due if finding.id not in assigned]):
         return None
     reason = f"{step.id} ended with {_summary(fresh)} still broken."
-    return _repair(plan, fresh, reason, f"repair {fresh[0].id}", "signal")
+    return _repair(plan, fresh, reason, Subject.key("repair", fresh[0].id), "signal")
 
 
 def _repair(
@@ -254,30 +244,20 @@ def _repair(
     )
 
 
-def _orphaned(situation: Situation) -> Adaptation | None:
+def _built_on_undone(situation: Situation) -> Adaptation | None:
     """An undo broke a later step's files, since that step had built on the undone one."""
     plan = situation.plan
     for finding in situation.findings if is_current(plan) else ():
-        undone = [
-            situation.undoes[c.action] for c in finding.causes if c.action in situation.undoes
-        ]
+        undone = list(filter(None, (situation.undoes.get(c.action) for c in finding.causes)))
         if not (undone and finding.verdict == "confirmed" and situation.is_serious(finding)):
             continue
         files = {finding.sighting.path, *finding.sighting.related}
         for step in reversed(plan.steps):
             if not (step.run and step.state == "done" and step.actions):
                 continue
-            subject = f"undo {step.actions[-1]} {finding.id}"
+            subject = Subject.key("undo", step.actions[-1], finding.id)
             is_later = number(step.actions[-1]) > number(undone[0])
             if is_later and not files.isdisjoint(step.changed) and not situation.has_tried(subject):
-                return Adaptation(
-                    kind="rollback",
-                    trigger="signal",
-                    subject=subject,
-                    reason=f"{step.id} built on {undone[0]}, which was undone, and that left "
-                    f"{_summary([finding])}.",
-                    evidence=(finding.id, *step.actions),
-                    step=step.id,
-                    undo=step.actions[::-1],
-                )
+                reason = f"{step.id} built on {undone[0]}, which was undone, and that left "
+                return rollback(step, subject, f"{reason}{_summary([finding])}.", [finding.id])
     return None

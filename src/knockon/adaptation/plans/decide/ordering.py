@@ -1,13 +1,10 @@
-"""Which steps may change places, and whether another order would be better.
-
-The graph that a plan's `after` lists make.
-"""
+"""The order of a plan's steps: what `after` requires, what may be swapped, and what is better."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from itertools import accumulate, pairwise
 from posixpath import dirname
 from typing import NamedTuple
@@ -33,6 +30,8 @@ _PROGRAM = re.compile(r"\s*(?:\w+=\S*\s+)*(\S*)")
 
 @dataclass(frozen=True, slots=True)
 class Order:
+    """A better order for a plan's steps, with what it gains."""
+
     steps: tuple[str, ...]
     """Every step's id, pending or not."""
     reason: str
@@ -55,14 +54,12 @@ def better_order(
     Asking again about the result gives `None`.
     """
     pending = [step for step in steps if step.state == "pending"]
-    risks = {
-        step.id: min(1, max(step.footing.risk, SUSPECT_RISK * (step.id in suspects)))
-        for step in pending
-    }
-    bonds = _Bonds(dependencies)
+    risks = {step.id: min(1, step.footing.risk) for step in pending}
+    risks |= {name: max(risks[name], SUSPECT_RISK) for name in suspects if name in risks}
+    constraints = _Constraints(dependencies)
     arranged: list[Step] = []
-    for stretch in _stretches(steps, pending, bonds):
-        arranged += _arrange(stretch, bonds, risks, arranged[-1] if arranged else None)
+    for stretch in _stretches(steps, pending, constraints):
+        arranged += _arrange(stretch, constraints, risks, arranged[-1] if arranged else None)
     reasons, gains = _gains(_cost(pending, risks), _cost(arranged, risks))
     if not gains:
         return None
@@ -116,6 +113,8 @@ def _words(command: str) -> tuple[str, frozenset[str], tuple[str, ...]]:
 
 
 class _Written(NamedTuple):
+    """The paths that a step writes, prepared for comparing."""
+
     named: frozenset[str]
     paths: frozenset[str]
     """Those, and every folder above them."""
@@ -138,7 +137,9 @@ def _above(paths: frozenset[str]) -> frozenset[str]:
     return frozenset(above for each in parts for above in accumulate(each, "{}/{}".format))
 
 
-class _Bonds:
+class _Constraints:
+    """What keeps two steps in their order: their files, and the dependencies that were learnt."""
+
     def __init__(self, dependencies: Sequence[Dependency]) -> None:
         self._joined = {(each.source, each.target) for each in dependencies}
         self._files: dict[str, list[str]] = {}
@@ -154,24 +155,26 @@ class _Bonds:
         return (a.id, b.id) in self._joined or any(covers(b.footing.writes, f) for f in files)
 
 
-def _stretches(steps: Sequence[Step], pending: list[Step], bonds: _Bonds) -> Iterator[list[Step]]:
+def _stretches(
+    steps: Sequence[Step], pending: list[Step], constraints: _Constraints
+) -> Iterator[list[Step]]:
     """The pending steps, cut wherever one of them is bound to a step that keeps its place."""
     stretch: list[Step] = []
     for step in steps:
         if step.state == "pending":
             stretch.append(step)
-        elif stretch and any(bonds.hold(step, other) for other in pending):
+        elif stretch and any(constraints.hold(step, other) for other in pending):
             yield stretch
             stretch = []
     yield stretch
 
 
 def _arrange(
-    steps: list[Step], bonds: _Bonds, risks: Mapping[str, float], last: Step | None
+    steps: list[Step], constraints: _Constraints, risks: Mapping[str, float], last: Step | None
 ) -> Iterator[Step]:
     # Position only breaks ties, which is why arranging the result again changes nothing.
     waits = {
-        at: {earlier for earlier in range(at) if bonds.hold(steps[earlier], step)}
+        at: {earlier for earlier in range(at) if constraints.hold(steps[earlier], step)}
         for at, step in enumerate(steps)
     }
     bands = [int(risks[step.id] * RISK_BANDS) for step in steps]
@@ -201,11 +204,13 @@ def _folder(step: Step) -> str:
 
 
 def _program(step: Step) -> str:
-    found = _PROGRAM.match(step.run[:200])
-    return (found and found[1]) or next(iter(step.tools), "")
+    program: str = _PROGRAM.findall(step.run[:200])[0]
+    return program or next(iter(step.tools), "")
 
 
 class _Cost(NamedTuple):
+    """What an order costs, in three measures."""
+
     wait: float
     """Steps run until the first failure shows, expected, given that one does."""
     switches: int
@@ -250,7 +255,7 @@ def _gains(before: _Cost, after: _Cost) -> tuple[list[str], list[str]]:
 
 
 class Precedence:
-    """Notes the graph's faults as it is built."""
+    """The graph that the steps' `after` lists make. Its faults are noted as it is built."""
 
     def __init__(self, steps: Sequence[Step], remarks: Remarks) -> None:
         import networkx as nx  # Loading it would add a third to the daemon's start-up.
@@ -259,7 +264,7 @@ class Precedence:
         self._position = {name: at for at, name in enumerate(self._steps)}
         self._waits: nx.DiGraph[str] = nx.DiGraph()
         self._waits.add_nodes_from(self._steps)
-        self._earlier: dict[str, set[str]] = {}
+        self._earlier = cache(partial(nx.descendants, self._waits))
         for step in steps:
             for name in step.after:
                 spot = Spot(step.id, "after", name)
@@ -270,22 +275,20 @@ class Precedence:
                 else:
                     near = remarks.suggest(name, self._steps.keys() - {step.id})
                     remarks.fault(spot, f"There is no step {quoted(name)}.{near}")
-        for knot in nx.strongly_connected_components(self._waits):
-            if len(knot) > 1:
-                cycle = self._cycle(knot)
+        for component in nx.strongly_connected_components(self._waits):
+            if len(component) > 1:
+                first = min(component, key=self._position.__getitem__)
+                second = next(name for name in self._waits[first] if name in component)
+                cycle = [first, *nx.shortest_path(self._waits, second, first)]
                 remarks.fault(
-                    Spot(cycle[0], "after", cycle[1]),
+                    Spot(first, "after", second),
                     f"These steps form a cycle: {' after '.join(map(quoted, cycle))}. "
                     "Remove one of the links.",
                 )
 
     def follows(self, step: str, other: str) -> bool:
         """Whether `after` puts `step` behind `other`, directly or not."""
-        import networkx as nx
-
-        if step not in self._earlier:
-            self._earlier[step] = nx.descendants(self._waits, step)
-        return other in self._earlier[step]
+        return other in self._earlier(step)
 
     def in_order(self) -> list[Step]:
         """As written, but for steps that have to wait. There must be no cycle."""
@@ -293,10 +296,3 @@ class Precedence:
 
         names = nx.lexicographical_topological_sort(self._waits.reverse(), self._position.get)
         return [self._steps[name] for name in names]
-
-    def _cycle(self, knot: set[str]) -> list[str]:
-        import networkx as nx
-
-        first = min(knot, key=self._position.__getitem__)
-        second = next(name for name in self._waits[first] if name in knot)
-        return [first, *nx.shortest_path(self._waits, second, first)]

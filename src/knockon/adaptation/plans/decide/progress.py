@@ -1,11 +1,12 @@
 """What execution says about a plan's goal, resources and dependencies. Pure."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from knockon.adaptation.plans.decide import situation
 from knockon.adaptation.plans.scope import covers
-from knockon.schemas.plans import Dependency, Plan, Reading, Step
+from knockon.schemas.plans import Dependency, Plan, Reading, Step, Subject
 from knockon.schemas.records import Finding
 
 _UNITS = ("minutes", "actions", "tokens")
@@ -16,6 +17,8 @@ _USED = 0.5
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Resources:
+    """What a plan has spent, and what it is on course to spend."""
+
     spent: dict[str, float | None]
     per_step: dict[str, float | None] | None = None
     """The burn rate, once two steps are done."""
@@ -26,7 +29,7 @@ class Resources:
 
 def grants(plan: Plan) -> int:
     """How many times the budget has been granted."""
-    return 1 + sum(subject.startswith("budget ") for subject in plan.allowed)
+    return 1 + sum(Subject.parse(key).topic == "budget" for key in plan.allowed)
 
 
 def limits(plan: Plan) -> dict[str, float]:
@@ -38,7 +41,9 @@ def exhausted(plan: Plan) -> str:
     """Which part of the budget is used up, in words, if any is."""
     under_way = sum(step.state == "running" and bool(step.run) for step in plan.steps)
     for unit, limit in limits(plan).items():
-        spent = (getattr(plan.spent, unit) or 0) + under_way * (unit == "actions")
+        spent = getattr(plan.spent, unit) or 0
+        if unit == "actions":
+            spent += under_way
         if spent >= limit:
             return f"{round(spent, 2):g} of {limit:g} {unit}"
     return ""
@@ -87,7 +92,7 @@ def refinement(plan: Plan) -> str:
     """What to change in the plan, where its goal is out of reach."""
     if is_reachable(plan):
         return ""
-    advice = [text for step in plan.steps if (text := _advice(plan, step))]
+    advice = list(filter(None, (_advice(plan, step) for step in plan.steps)))
     last = plan.readings[-1].passing if plan.readings and plan.accepted is False else ()
     failing = [c for c, ok in zip(plan.contract.acceptance, last, strict=False) if ok is False]
     if failing and not advice:
@@ -97,38 +102,29 @@ def refinement(plan: Plan) -> str:
 
 def learned(plan: Plan, step: Step, findings: Sequence[Finding]) -> list[Dependency]:
     """The edges for what a step touched or broke beyond its declared files."""
-    strengths = {("touched", path): 1.0 for path in undeclared(step)[:_MAX_FILES]}
+    touched = undeclared(step)[:_MAX_FILES]
+    broken: dict[str, float] = {}
     for finding in findings[:_MAX_FILES]:
         own = [cause.confidence for cause in finding.causes if cause.action in step.actions]
         path = finding.sighting.path
         if own and path and not covers(step.footing.writes, path):
-            strengths["broke", path] = max(own)
-    edges = [
-        Dependency(
-            source=step.id,
-            target=f"file:{path}",
-            kind="touched" if kind == "touched" else "broke",
-            strength=strength,
-        )
-        for (kind, path), strength in strengths.items()
-    ]
-    return [*edges, *_overlaps(plan, step, [path for _, path in strengths])]
+            broken[path] = max(own)
+    edge = partial(Dependency, source=step.id)
+    edges = [edge(target=f"file:{path}", kind="touched", strength=1.0) for path in touched]
+    edges += [edge(target=f"file:{path}", kind="broke", strength=broken[path]) for path in broken]
+    paths = [*touched, *broken]
+    for other in (each for each in plan.steps if each.is_open):
+        if any(covers(other.footing.writes, path) for path in paths):
+            edges.append(edge(target=other.id, kind="overlaps", strength=1.0))
+        elif any(path in other.footing.uses for path in paths):
+            edges.append(edge(target=other.id, kind="overlaps", strength=_USED))
+    return edges
 
 
 def undeclared(step: Step) -> list[str]:
     if step.footing.opaque:
         return []
     return [path for path in step.changed if not covers(step.footing.writes, path)]
-
-
-def _overlaps(plan: Plan, step: Step, paths: Sequence[str]) -> Iterator[Dependency]:
-    for other in plan.steps:
-        if other.is_open:
-            writes = any(covers(other.footing.writes, path) for path in paths)
-            if strength := writes or _USED * any(path in other.footing.uses for path in paths):
-                yield Dependency(
-                    source=step.id, target=other.id, kind="overlaps", strength=float(strength)
-                )
 
 
 def _advice(plan: Plan, step: Step) -> str:

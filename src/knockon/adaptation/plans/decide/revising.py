@@ -8,6 +8,7 @@ from knockon.adaptation.plans.decide.situation import FINISHED, Situation, is_ve
 from knockon.schemas.plans import PLAN, REVISIONS, Adaptation, Dependency, Plan, Step, Stumble
 
 _MAX_DEPENDENCIES = 200
+_ENDINGS = {"failed": "failed", "blocked": "was blocked", "rolled_back": "was rolled back"}
 
 
 def with_step(plan: Plan, name: str, **fields: Any) -> Plan:
@@ -21,21 +22,21 @@ def with_dependencies(plan: Plan, found: Sequence[Dependency]) -> Plan:
 
 
 def unverified(plan: Plan) -> Plan:
-    """For a plan that has been waiting, since anything may have been edited meanwhile."""
+    """The plan with acceptance due again, since anything may be edited while a plan waits."""
     latest = (replace(reading, final=False) for reading in plan.readings[-1:])
     return replace(plan, readings=(*plan.readings[:-1], *latest), accepted=None)
 
 
 def revised(plan: Plan, adaptation: Adaptation, undos: Sequence[str] = ()) -> Plan:
-    """`undos` are the actions that took back what it named. The contract is never touched."""
+    """The plan after an adaptation and the `undos` made for it. The contract never changes."""
     kind = adaptation.kind
     if adaptation.state != "applied":
-        return replace(plan, progress=plan.progress + bool(undos))
+        return replace(plan, progress=plan.progress + 1) if undos else plan
     plan = with_dependencies(plan, adaptation.dependencies)
     if adaptation.undo:
         plan = _without_work(plan, adaptation)
     elif adaptation.step:
-        plan = _with_fate(plan, adaptation)
+        plan = _with_outcome(plan, adaptation)
     if adaptation.order:
         plan = replace(plan, steps=tuple(map(plan.step, adaptation.order)))
     if step := adaptation.inserted:
@@ -53,19 +54,18 @@ def revised(plan: Plan, adaptation: Adaptation, undos: Sequence[str] = ()) -> Pl
         plan = unverified(plan)
     elif kind == "stop":
         plan = replace(plan, state="stopped", until=(), note=adaptation.reason)
-    return replace(plan, version=plan.version + (kind in REVISIONS))
+    return replace(plan, version=plan.version + 1) if kind in REVISIONS else plan
 
 
 def helped(adaptation: Adaptation, situation: Situation) -> bool | None:
-    """`None` while it is too early to say."""
+    """Whether the adaptation helped, or `None` while it is too early to say."""
     plan = situation.plan
     is_over = plan.ended is not None
     later = situation.past[situation.past.index(adaptation) + 1 :]
-    findings = [name for name in adaptation.evidence if name.startswith("f")]
     if adaptation.state != "applied":
         return False
-    if findings and adaptation.kind != "resume":
-        closed = situation.open_ids().isdisjoint(findings)
+    if adaptation.findings and adaptation.kind != "resume":
+        closed = situation.open_ids().isdisjoint(adaptation.findings)
         return closed if closed or is_over else None
     if adaptation.requeue:
         step = plan.step(adaptation.step)
@@ -86,7 +86,7 @@ def _fresh(plan: Plan, name: str, **fields: Any) -> Plan:
     return with_step(plan, name, met=False, result=None, ended_at=None, checked=False, **fields)
 
 
-def _with_fate(plan: Plan, adaptation: Adaptation) -> Plan:
+def _with_outcome(plan: Plan, adaptation: Adaptation) -> Plan:
     step = plan.step(adaptation.step)
     if adaptation.kind == "remove":
         return with_step(plan, step.id, state="removed", note=adaptation.reason)
@@ -106,10 +106,10 @@ def _without_work(plan: Plan, adaptation: Adaptation) -> Plan:
         if other.state == "removed" and (other.began_at or 0) > (step.began_at or 0):
             plan = _fresh(plan, other.id, state="pending", note="")
     for other in plan.steps:
-        standing = tuple(name for name in other.actions if name not in adaptation.undo)
-        if standing != other.actions:
-            changed = other.changed if standing else ()
-            plan = with_step(plan, other.id, actions=standing, changed=changed)
+        kept = tuple(name for name in other.actions if name not in adaptation.undo)
+        if kept != other.actions:
+            changed = other.changed if kept else ()
+            plan = with_step(plan, other.id, actions=kept, changed=changed)
     if not adaptation.requeue:
         return with_step(plan, step.id, state="rolled_back", stumble=None, note=adaptation.reason)
     if not step.run:
@@ -138,7 +138,7 @@ def concluded(situation: Situation) -> Plan | None:
         if step.is_open:
             plan = with_step(plan, step.id, state="failed" if step.stumble else "blocked")
     undone = [
-        f"{step.id} {'failed' if step.state == 'failed' else 'was ' + step.state.replace('_', ' ')}"
+        f"{step.id} {_ENDINGS[step.state]}"
         for step in plan.steps
         if step.origin == "plan" and step.state not in FINISHED
     ]

@@ -1,10 +1,8 @@
-"""All that a decision about a plan may depend on, read from the log and from nothing else.
-
-What a plan can do next. Pure.
-"""
+"""Where a plan has got to and what it can do next, read from the log and from nothing else."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 from knockon.adaptation.plans.decide.ordering import independent
 from knockon.adaptation.plans.scope import covers
@@ -18,6 +16,8 @@ FINISHED = ("done", "removed")
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Situation:
+    """All that a decision about a plan may depend on."""
+
     plan: Plan
     findings: tuple[Finding, ...] = ()
     """Open and binding ones that the plan may have caused."""
@@ -68,9 +68,8 @@ def gather(catalog: Catalog, plan: Plan) -> Situation:
     own, foreign = [], []
     owned: dict[str, bool] = {}
     for finding in catalog.live_findings():
-        is_binding = finding.state == "open" and not (finding.advice or finding.in_progress)
         is_new = finding.seen_at > plan.baseline or finding.observer == PLAN
-        if is_binding and is_new and finding.verdict != "flaky":
+        if finding.is_binding and is_new and finding.verdict != "flaky":
             names = [cause.action for cause in finding.causes]
             owned |= {name: is_own(name) for name in names if name not in owned}
             if not names or any(owned[name] for name in names):
@@ -107,12 +106,12 @@ def live(plan: Plan) -> list[Step]:
 
     One that failed is not among them until something else has changed.
     """
-    hopeful = {step.id for step in plan.steps if step.state in FINISHED}
+    expected = {step.id for step in plan.steps if step.state in FINISHED}
     found = []
     for step in plan.steps:
         is_due = step.state == "pending" and step.tried_after != plan.progress
-        if step.state == "running" or (is_due and hopeful.issuperset(step.after)):
-            hopeful.add(step.id)
+        if step.state == "running" or (is_due and expected.issuperset(step.after)):
+            expected.add(step.id)
             found.append(step)
     return found
 
@@ -136,7 +135,8 @@ def startable(plan: Plan) -> Step | None:
     steps = live(plan)
     finished = {step.id for step in plan.steps if step.state in FINISHED}
     running = [step for step in steps if step.state == "running"]
-    commands, waiting = [step for step in running if step.run], unchecked(plan)
+    commands = [step for step in running if step.run]
+    waiting = unchecked(plan)
     width = plan.policy.parallel * min(plan.pace, 2)
     for position, step in enumerate(steps):
         if step.state != "pending" or not finished.issuperset(step.after):
@@ -181,12 +181,8 @@ def step_for(plan: Plan, paths: Collection[str]) -> Step | None:
     named = next((step for step in ranked if step.is_open and declares(step)), None)
     if named and not (now and now.footing.opaque and named.state != "running"):
         return named
-    return now or next(filter(declares, reversed(own)), None) or _nearest(own)
-
-
-def _nearest(steps: Sequence[Step]) -> Step | None:
-    pending = (step for step in steps if step.state == "pending")
-    return next(pending, steps[-1] if steps else None)
+    pending = (step for step in own if step.state == "pending")
+    return now or next(chain(filter(declares, reversed(own)), pending, own[-1:]), None)
 
 
 def _clear_of(step: Step, others: Sequence[Step], plan: Plan) -> bool:

@@ -49,6 +49,8 @@ _BUILDERS = frozenset({"build", "venv", "virtualenv", "ensurepip", "pyproject-bu
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Shape:
+    """What can be told of a command from its syntax."""
+
     flaw: str = ""
     """Why it cannot be read as shell text."""
     calls: tuple[Argv, ...] = ()
@@ -57,8 +59,7 @@ class Shape:
     """It changes folder."""
     doubtful: bool = False
     """It changes PATH or has branches, so a program that is missing may not matter."""
-    toothless: bool = False
-    """It cannot fail."""
+    cannot_fail: bool = False
 
 
 def shape_of(text: str) -> Shape:
@@ -78,18 +79,15 @@ def shape_of(text: str) -> Shape:
         calls=calls,
         moves=any(argv[0] in ("cd", "pushd") for argv in calls),
         doubtful=bool(kinds & _BRANCHES or _NEW_PATH.search(text)),
-        toothless=_cannot_fail(text, typed, kinds),
+        cannot_fail=_cannot_fail(text, typed, kinds),
     )
 
 
 def is_prose(text: str) -> bool:
     """Whether it is a sentence, even one such as "make sure that it works"."""
     words = text.strip().rstrip(".!").split()
-    if (
-        not words
-        or words[0] in _TAKE_WORDS
-        or re.search(r"""[|&;<>$="`\n#]|(^|\s)'""", text.strip())
-    ):
+    has_syntax = re.search(r"""[|&;<>$="`\n#]|(^|\s)'""", text.strip())
+    if not words or words[0] in _TAKE_WORDS or has_syntax:
         return False
     if words[0] == "test" and any(word.startswith("-") for word in words):
         return False
@@ -153,6 +151,9 @@ def _argv(script: Script, command: Node) -> Argv:
             break
         words.append(word)
     argv = tuple(words)
-    while argv and argv[0] in _PLAIN_WRAPPERS and (inner := unwrap(argv)) and not inner.folder:
+    while argv and argv[0] in _PLAIN_WRAPPERS:
+        inner = unwrap(argv)
+        if not inner or inner.folder:
+            break
         argv = inner.argv
     return argv

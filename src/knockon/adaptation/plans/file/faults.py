@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
+from knockon.text import clip
+
 Code: TypeAlias = Literal["", "cannot-fail"]
 """The kind of a fault, where something depends on that."""
 MAX_SUGGESTIONS = 50
@@ -13,6 +15,8 @@ MAX_SUGGESTIONS = 50
 
 @dataclass(frozen=True, slots=True)
 class Fault:
+    """One thing that is wrong with a file, and where."""
+
     place: str
     line: int | None
     message: str
@@ -20,6 +24,8 @@ class Fault:
 
 
 class Spot(NamedTuple):
+    """A value's position in a plan."""
+
     step: str = ""
     """Its id, or `steps[2]` for one that has none to go by. Empty for the top of the plan."""
     key: str = ""
@@ -73,8 +79,7 @@ class Remarks:
 
 
 def printable(text: str, limit: int = 120) -> str:
-    short = text if len(text) <= limit else f"{text[: limit - 1]}…"
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in short)
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in clip(text, limit))
 
 
 def quoted(text: str) -> str:

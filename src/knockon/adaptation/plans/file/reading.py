@@ -1,8 +1,7 @@
-"""Reads a plan from TOML or JSON, and writes one as JSON.
+"""Reads a plan from TOML or JSON, with every fault at its line, and writes one as JSON.
 
-Takes typed values out of one table of a plan, and notes each that will not do.
-
-On which line each value of a TOML or JSON text stands, since neither parser tells.
+`Layout` finds the lines, which neither parser tells. `Fields` checks the values. Unlike a pydantic
+model it goes on past a bad one, so that the rest of the plan can be validated too.
 """
 
 import difflib
@@ -10,17 +9,21 @@ import json
 import re
 import tomllib
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, fields
+from functools import partial
 from typing import Any, TypeAlias
 
 from knockon.adaptation.plans.file.faults import Fault, Remarks, Spot, printable, quoted
 from knockon.adaptation.plans.scope import is_pattern
 from knockon.errors import KnockonError
 from knockon.schemas.plans import REVISIONS, Budget, Contract, Step
+from knockon.text import as_text, without_mark
 
-__all__ = ["MAX_BYTES", "Fault", "Written", "decode_plan", "read_into", "read_plan", "write_plan"]
+Route: TypeAlias = tuple[str | int, ...]
+Clean: TypeAlias = Callable[[str], str]
+"""It gives a text in its normal form, or raises `Unfit`."""
 
 MAX_BYTES = 1_000_000
 MAX_STEPS = 200
@@ -28,6 +31,14 @@ MAX_CHECKS = 50
 MAX_PATHS = 5_000
 MAX_PATTERNS = 200
 MAX_ID_CHARS = 80
+MAX_TEXT_BYTES = 10_000
+MAX_COMMAND_BYTES = 100_000
+"""Linux refuses a single argument of 128 KiB, and a command is one argument of the shell."""
+MAX_PATH_BYTES = 1_000
+MAX_ENTRIES = 1_000
+MAX_NUMBER = 10**12
+MAX_DEPTH = 16
+MAX_VALUES = 20_000
 
 _CONTRACT_KEYS = tuple(field.name for field in fields(Contract))
 _STEP_KEYS = (
@@ -37,14 +48,6 @@ _STEP_KEYS = (
 _IN_A_STEP = dict.fromkeys(_STEP_KEYS, "It belongs in a step.")
 _AT_THE_TOP = dict.fromkeys(_CONTRACT_KEYS, "It belongs at the top of the plan, above any table.")
 _TOO_LARGE = f"is larger than {MAX_BYTES:,} bytes. Move long commands into scripts, or split it."
-
-MAX_TEXT_BYTES = 10_000
-MAX_COMMAND_BYTES = 100_000
-"""Linux refuses a single argument of 128 KiB, and a command is one argument of the shell."""
-MAX_PATH_BYTES = 1_000
-MAX_ENTRIES = 1_000
-MAX_NUMBER = 10**12
-
 _UNUSABLE = re.compile("[\0\ud800-\udfff]")
 _KINDS: dict[type, str] = {
     bool: "true or false",
@@ -55,12 +58,6 @@ _KINDS: dict[type, str] = {
     dict: "a table",
     type(None): "null",
 }
-
-Route: TypeAlias = tuple[str | int, ...]
-
-MAX_DEPTH = 16
-MAX_VALUES = 20_000
-
 _TOKEN = re.compile(
     r'"""(?:[^"\\]|\\.|"(?!""))*+"{0,5}|"(?:[^"\\\n]|\\.)*+"?'
     r"|'''(?:[^']|'(?!''))*+'{0,5}|'[^'\n]*+'?"
@@ -69,88 +66,78 @@ _TOKEN = re.compile(
 )
 
 
-@dataclass(slots=True)
 class Layout:
-    lines: dict[Route, int] = field(default_factory=dict)
-    repeated: list[tuple[Route, int]] = field(default_factory=list)
-    """Keys that were given before, and the later line."""
-    excess: tuple[str, int] | None = None
-    """The limit at which the scan stopped, and the line."""
+    """The lines of a text's values. Unlike the parsers it takes linear time, so it goes first."""
 
-    def line(self, route: Route) -> int | None:
-        """That of the value, or else of the nearest one that holds it."""
-        above = (self.lines.get(route[:end]) for end in range(len(route), 0, -1))
-        return next(filter(None, above), None)
-
-
-def lay_out(text: str) -> Layout:
-    """Takes linear time on any text, so it can go ahead of the parsers, which do not."""
-    scan = _Scan()
-    for found in _TOKEN.finditer(text):
-        token = found[0]
-        if token[0] != "#":
-            scan.take(token)
-        if max(len(scan.opened), len(scan.key)) > MAX_DEPTH:
-            scan.layout.excess = f"is nested more than {MAX_DEPTH} levels deep", scan.line
-        elif len(scan.layout.lines) + len(scan.layout.repeated) > MAX_VALUES:
-            scan.layout.excess = f"has more than {MAX_VALUES:,} values", scan.line
-        if scan.layout.excess:
-            break
-        scan.line += token.count("\n")
-    return scan.layout
-
-
-class _Scan:
-    def __init__(self) -> None:
-        self.layout = Layout()
-        self.line = 1
-        self.key: list[str] = []
-        self.opened: list[tuple[Route, int | None]] = []
+    def __init__(self, text: str) -> None:
+        self.repeated: list[tuple[Route, int]] = []
+        """Keys that were given before, and the later line."""
+        self.excess: tuple[str, int] | None = None
+        """The limit at which the scan stopped, and the line."""
+        self._lines: dict[Route, int] = {}
+        self._line = 1
+        self._key: list[str] = []
+        self._opened: list[tuple[Route, int | None]] = []
         """The brackets that are open; for a list, with the index that it has reached."""
         self._slot: Route | None = None
         self._table: Route = ()
         self._header = 0
         self._rows: dict[Route, int] = {}
+        for token in (found[0] for found in _TOKEN.finditer(text)):
+            if token[0] != "#":
+                self._take(token)
+            if max(len(self._opened), len(self._key)) > MAX_DEPTH:
+                self.excess = f"is nested more than {MAX_DEPTH} levels deep", self._line
+            elif len(self._lines) + len(self.repeated) > MAX_VALUES:
+                self.excess = f"has more than {MAX_VALUES:,} values", self._line
+            if self.excess:
+                break
+            self._line += token.count("\n")
 
-    def take(self, token: str) -> None:
-        base, index = self.opened[-1] if self.opened else (self._table, None)
-        if token == "," or (token == "\n" and not self.opened):
-            self._slot, self.key, self._header = None, [], 0
+    def line(self, route: Route) -> int | None:
+        """That of the value, or else of the nearest one that holds it."""
+        above = (self._lines.get(route[:end]) for end in range(len(route), 0, -1))
+        return next(filter(None, above), None)
+
+    def _take(self, token: str) -> None:
+        base, index = self._opened[-1] if self._opened else (self._table, None)
+        if token == "," or (token == "\n" and not self._opened):
+            self._slot, self._key, self._header = None, [], 0
             if index is not None:
-                self.opened[-1] = base, index + 1
+                self._opened[-1] = base, index + 1
         elif token in ("]", "}"):
             self._close()
-        elif token == "[" and not self.opened and self._slot is None:
+        elif token == "[" and not self._opened and self._slot is None:
             self._header += 1
         elif token not in (".", "\n"):
             if index is not None:
                 self._slot = (*base, index)
-                self.layout.lines.setdefault(self._slot, self.line)
+                self._lines.setdefault(self._slot, self._line)
             self._value(token, base)
 
     def _value(self, token: str, base: Route) -> None:
         if token in ("[", "{"):
-            self.opened.append((self._slot or (), 0 if token == "[" else None))
+            self._opened.append((self._slot or (), 0 if token == "[" else None))
             self._slot = None
         elif self._slot is None and token in ("=", ":"):
-            self._slot, self.key = (*base, *self.key), []
-            if self._slot in self.layout.lines:
-                self.layout.repeated.append((self._slot, self.line))
-            self.layout.lines[self._slot] = self.line
+            self._slot, self._key = (*base, *self._key), []
+            if self._slot in self._lines:
+                self.repeated.append((self._slot, self._line))
+            self._lines[self._slot] = self._line
         elif self._slot is None:
-            self.key.append(_unquoted(token))
+            self._key.append(_unquoted(token))
 
     def _close(self) -> None:
-        if self.opened:
-            self._slot = self.opened.pop()[0]
+        if self._opened:
+            self._slot = self._opened.pop()[0]
         elif self._header:
-            self._table = tuple(self.key)
+            self._table = tuple(self._key)
             if self._header > 1:
                 row = self._rows[self._table] = self._rows.get(self._table, -1) + 1
-                self.layout.lines.setdefault(self._table, self.line)
+                self._lines.setdefault(self._table, self._line)
                 self._table = (*self._table, row)
-            self.layout.lines.setdefault(self._table, self.line)
-        self.key, self._header = [], 0
+            self._lines.setdefault(self._table, self._line)
+        self._key, self._header = [], 0
 
 
 def _unquoted(token: str) -> str:
@@ -161,7 +148,7 @@ def _unquoted(token: str) -> str:
 
 
 class Unfit(Exception):
-    """Its text says why an entry will not do."""
+    """The reason why an entry will not do."""
 
 
 def kind_of(value: object) -> str:
@@ -169,7 +156,7 @@ def kind_of(value: object) -> str:
 
 
 class Fields:
-    """A value that is refused reads as if it were absent, and so does JSON's `null`."""
+    """One table's values, by type. One that is refused, or is JSON's `null`, reads as absent."""
 
     def __init__(
         self,
@@ -198,14 +185,16 @@ class Fields:
             advice = misplaced.get(key, f"The nearest known one is {quoted(near)}.")
             self.refuse(key, f"Unknown key {quoted(key)}. {advice}")
 
-    def text(self, key: str, *, needed: str = "", limit: int = MAX_TEXT_BYTES) -> str:
+    def text(
+        self, key: str, clean: Clean = str, *, needed: str = "", limit: int = MAX_TEXT_BYTES
+    ) -> str:
         """`needed` makes it required, and says what to write."""
         value = self._values.get(key)
         if value is None or (isinstance(value, str) and not value.strip()):
             self._lacks(key, needed)
             return ""
         try:
-            return _text(value, limit)
+            return clean(_text(value, limit))
         except Unfit as unfit:
             self.refuse(key, str(unfit))
             return ""
@@ -213,13 +202,13 @@ class Fields:
     def texts(
         self,
         key: str,
-        clean: Callable[[str], str] = str,
+        clean: Clean = str,
         *,
         needed: str = "",
         limit: int = MAX_TEXT_BYTES,
         most: int = MAX_ENTRIES,
     ) -> tuple[str, ...]:
-        """Without repeats. `clean` may raise `Unfit`."""
+        """Without repeats."""
         value = self._values.get(key)
         found: dict[str, None] = {}
         entries = [value] if isinstance(value, str) else value
@@ -303,19 +292,21 @@ def _text(value: object, limit: int) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Written:
+    """A plan as its author wrote it."""
+
     contract: Contract
     steps: tuple[Step, ...]
 
 
 def decode_plan(content: bytes, name: str) -> str:
-    """The text of a file in UTF-8 or UTF-16, with `\\n` line ends and no byte order mark."""
-    utf16 = content.startswith((b"\xff\xfe", b"\xfe\xff"))
-    if len(content) > MAX_BYTES * (2 if utf16 else 1):
+    """The text of a file, with `\\n` line ends and no byte order mark."""
+    # UTF-16 takes twice the room.
+    if len(content) > 2 * MAX_BYTES or len(as_text(content).encode()) > MAX_BYTES:
         raise KnockonError(f"{name} {_TOO_LARGE}")
     try:
-        text = content.decode("utf-16" if utf16 else "utf-8")
+        text = as_text(content, errors="strict")
     except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise KnockonError(f"{name} is not UTF-8 (line {line}). Save it as UTF-8.") from error
     if "\0" in text:
         raise KnockonError(f"{name} is not text: it holds NUL bytes. Save the plan as UTF-8.")
@@ -358,12 +349,13 @@ def read_into(text: str, remarks: Remarks) -> Written | None:
     for index, row in enumerate(rows):
         name, route = f"steps[{index}]", ("steps", index)
         if not isinstance(row, dict):
-            remarks.fault(
-                Spot(name), f"It must be a table, not {kind_of(row)}.", layout.line(route)
-            )
+            why = f"It must be a table, not {kind_of(row)}."
+            remarks.fault(Spot(name), why, layout.line(route))
             continue
-        name = _id(Fields(row, route, layout, remarks, name), steps.__contains__) or name
-        steps[name] = _step(name, Fields(row, route, layout, remarks, name))
+        step = partial(Fields, row, route, layout, remarks)
+        needed = "Give the step a short name."
+        name = step(name).text("id", partial(_id, taken=steps), needed=needed) or name
+        steps[name] = _step(name, step(name))
     paths = [path for step in steps.values() for path in (*step.touches, *step.symbols)]
     patterns = set(filter(is_pattern, (*paths, *contract.scope, *contract.off_limits)))
     for count, limit, what in (
@@ -380,15 +372,15 @@ def read_into(text: str, remarks: Remarks) -> Written | None:
 
 def _plain(text: str) -> str:
     # Neither format lets a string hold a raw CR, so each one is part of a line end.
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    return without_mark(text).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _parse(text: str, remarks: Remarks) -> tuple[dict[str, Any], Layout] | None:
-    if len(text) > MAX_BYTES or len(text.encode(errors="replace")) > MAX_BYTES:
+    if len(text.encode(errors="replace")) > MAX_BYTES:
         remarks.fault(Spot(), f"The plan {_TOO_LARGE}")
         return None
     text = _plain(text)
-    layout = lay_out(text)
+    layout = Layout(text)
     if layout.excess:
         remarks.fault(Spot(), f"The plan {layout.excess[0]}. Simplify it.", layout.excess[1])
         return None
@@ -416,11 +408,7 @@ def _contract(top: Fields, *, limits_adapting: bool) -> Contract:
     budget = top.table("budget")
     budget.only([field.name for field in fields(Budget)], _AT_THE_TOP)
     adapt = top.texts("adapt", _one_of(REVISIONS)) if limits_adapting else REVISIONS
-    rollback = top.text("rollback") or "undo"
-    try:
-        _one_of(("undo", "escalate"))(rollback)
-    except Unfit as unfit:
-        top.refuse("rollback", str(unfit))
+    rollback = top.text("rollback", _one_of(("undo", "escalate")))
     return Contract(
         goal=top.text("goal", needed="Say what the plan is to achieve."),
         scope=top.texts(
@@ -445,19 +433,15 @@ def _contract(top: Fields, *, limits_adapting: bool) -> Contract:
     )
 
 
-def _id(step: Fields, taken: Callable[[str], bool]) -> str:
-    name = _name(step.text("id", needed="Give the step a short name."))
+def _id(text: str, taken: Container[str]) -> str:
+    name = _name(text)
     if len(name) > MAX_ID_CHARS:
-        step.refuse(
-            "id", f"It has {len(name)} characters; the limit is {MAX_ID_CHARS}. Shorten it."
-        )
-    elif not all(char in "_.- " or unicodedata.category(char)[0] in "LMN" for char in name):
-        step.refuse("id", f"{quoted(name)} may hold only letters, digits, spaces and `_.-`.")
-    elif taken(name):
-        step.refuse("id", f"An earlier step is called {quoted(name)} too. Rename one.")
-    else:
-        return name
-    return ""
+        raise Unfit(f"It has {len(name)} characters; the limit is {MAX_ID_CHARS}. Shorten it.")
+    if not all(char in "_.- " or unicodedata.category(char)[0] in "LMN" for char in name):
+        raise Unfit(f"{quoted(name)} may hold only letters, digits, spaces and `_.-`.")
+    if name in taken:
+        raise Unfit(f"An earlier step is called {quoted(name)} too. Rename one.")
+    return name
 
 
 def _step(name: str, step: Fields) -> Step:
@@ -485,7 +469,7 @@ def _name(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip())
 
 
-def _one_of(known: Sequence[str]) -> Callable[[str], str]:
+def _one_of(known: Sequence[str]) -> Clean:
     def check(text: str) -> str:
         if text not in known:
             raise Unfit(f"{quoted(text)} is not one of {', '.join(map(quoted, known))}.")

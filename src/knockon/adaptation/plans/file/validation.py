@@ -1,9 +1,4 @@
-"""Checks a plan against the workspace, and works out what each step stands on.
-
-Whether the files and symbols that a plan names are there, and are its to change.
-
-Whether the programs and scripts that a plan's commands name are there.
-"""
+"""Checks a plan's files, symbols and commands against the workspace, without running any."""
 
 import glob
 import os
@@ -25,7 +20,7 @@ from knockon.adaptation.plans.file.commands import (
 )
 from knockon.adaptation.plans.file.faults import Fault, Remarks, Spot, quoted
 from knockon.adaptation.plans.file.reading import Written, read_into
-from knockon.adaptation.plans.file.workspace_facts import Forgotten, Inventory, KnockOns
+from knockon.adaptation.plans.file.workspace_facts import Forgotten, Impact, Inventory
 from knockon.adaptation.plans.scope import breach, breaches, covers, is_pattern, overlap
 from knockon.codemap.imports import Dependents
 from knockon.codemap.outline import Outline
@@ -37,8 +32,6 @@ from knockon.schemas.tree import Tree
 from knockon.shell.model import Argv
 from knockon.shell.options import read_options
 from knockon.shell.wrappers import plain_name
-
-__all__ = ["Forgotten", "Site", "Vetted", "vet"]
 
 MAX_WILDCARDS = 6
 """Matching takes time by the power of their number."""
@@ -67,11 +60,13 @@ class Site:
     path: str
     """The PATH that commands get."""
     risk: Callable[[str, Sequence[str]], float]
-    """That a command which writes these paths causes a finding."""
+    """The chance that a command which writes these paths causes a finding."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Vetted:
+    """What validation made of a plan."""
+
     written: Written | None = None
     """`None` if there is any fault. Its steps have their footing, and respect `after`."""
     faults: tuple[Fault, ...] = ()
@@ -93,39 +88,38 @@ def vet(
     if written is None:
         return Vetted(faults=tuple(remarks.faults))
     inventory = Inventory(site.tree, site.context, site.outline, site.read)
-    given = written.contract
-    contract = replace(
-        given,
-        scope=tuple(p for p in given.scope if is_sound(Spot("", "scope", p), remarks)),
-        off_limits=tuple(
-            p for p in given.off_limits if is_sound(Spot("", "off_limits", p), remarks)
-        ),
-    )
+
+    def sound(key: str, patterns: Sequence[str]) -> tuple[str, ...]:
+        return tuple(each for each in patterns if is_sound(Spot("", key, each), remarks))
+
+    contract = replace(written.contract, scope=sound("scope", written.contract.scope))
+    contract = replace(contract, off_limits=sound("off_limits", contract.off_limits))
     steps = [_respelled(step, inventory, remarks) for step in written.steps]
     created = [path for step in steps for path in step.touches if path not in site.tree]
-    knock_ons = KnockOns(inventory, site.dependents, site.outline, created)
+    impact = Impact(inventory, site.dependents, site.outline, created)
     rulings = {step.id: _ruling(step.run, site) for step in steps if step.run}
     changes = {name: _lasting(ruling, inventory) for name, ruling in rulings.items()}
     steps = [
-        _grounded(step, rulings.get(step.id), changes.get(step.id, ()), site, inventory, knock_ons)
+        _with_footing(step, rulings.get(step.id), changes.get(step.id, ()), site, inventory, impact)
         for step in steps
     ]
     made = [path for step in steps for path in (*step.touches, *changes.get(step.id, ()))]
 
     precedence = Precedence(steps, remarks)
-    claims = Claims(contract, steps, inventory, precedence, remarks, finished=finished)
+    paths = PathChecker(contract, steps, inventory, precedence, remarks, finished=finished)
     adds = any(installs(c) for s in steps if s.in_place for c in calls_in(s.run, site.context))
-    runnable = Runnable(inventory, remarks, path=site.path, made=made, installs=adds)
-    claims.check_off_limits()
+    commands = CommandChecker(inventory, remarks, path=site.path, made=made, installs=adds)
+    paths.check_off_limits()
     for spot, command in _checks(contract, steps):
-        if runnable.check(spot, command) and (ruling := _ruling(command, site)).decision != "allow":
+        ruling = _ruling(command, site) if commands.check(spot, command) else None
+        if ruling and ruling.decision != "allow":
             remarks.fault(spot, f"A check runs unasked, so it must be harmless. {ruling.reason}")
     for step in steps:
-        claims.check(step)
+        paths.check(step)
         spot = Spot(step.id, "run")
-        if step.run and runnable.run(spot, step.run, finished=step.id in finished):
+        if step.run and commands.run(spot, step.run, finished=step.id in finished):
             removed = {d.path for d in rulings[step.id].drafts if d.delete or d.moved_to}
-            claims.check_writes(step, changes[step.id], removed)
+            paths.check_writes(step, changes[step.id], removed)
             _note_ruling(spot, rulings[step.id], remarks, finished=step.id in finished)
         elif not step.run and driver == "run" and spot not in remarks.unread:
             remarks.fault(
@@ -139,7 +133,7 @@ def vet(
         written=Written(contract, ordered) if ordered else None,
         faults=tuple(remarks.faults),
         warnings=tuple(remarks.warnings),
-        forgotten=knock_ons.forgotten([s for s in steps if s.id not in finished], tuple(made)),
+        forgotten=impact.forgotten([s for s in steps if s.id not in finished], tuple(made)),
         order=better_order([replace(s, state="done") if s.id in finished else s for s in ordered]),
     )
 
@@ -194,20 +188,20 @@ def _lasting(ruling: Ruling, inventory: Inventory) -> tuple[str, ...]:
     return tuple(path for path in ruling.writes if path not in gone)
 
 
-def _grounded(
+def _with_footing(
     step: Step,
     ruling: Ruling | None,
     changes: tuple[str, ...],
     site: Site,
     inventory: Inventory,
-    knock_ons: KnockOns,
+    impact: Impact,
 ) -> Step:
     writes = step.touches or changes
     footing = Footing(
         writes=writes,
         opaque=not step.touches and (ruling is None or ruling.opaque),
-        uses=knock_ons.uses(writes),
-        reach=knock_ons.reach(writes),
+        uses=impact.uses(writes),
+        reach=impact.reach(writes),
         risk=site.risk(step.run, writes),
         hazard=ruling.reason if ruling and ruling.decision == "ask" else "",
     )
@@ -240,7 +234,9 @@ def _flaw(entry: str) -> str:
     return ""
 
 
-class Claims:
+class PathChecker:
+    """The check that the files and symbols which a step names exist, and are in scope."""
+
     def __init__(
         self,
         contract: Contract,
@@ -271,7 +267,7 @@ class Claims:
     def check(self, step: Step) -> None:
         for entry in step.touches:
             spot = Spot(step.id, "creates" if entry in step.creates else "touches", entry)
-            if why := self._trespass(entry):
+            if why := self._why_out_of_scope(entry):
                 self._remarks.fault(spot, f"{why}. Drop it from the step, or change the contract.")
             if step.id not in self._finished and not self._is_settled(entry):
                 self._file(step, spot)
@@ -307,7 +303,7 @@ class Claims:
             return True
         return any(covers(scope, path) for path in self._inventory.matching(folder))
 
-    def _trespass(self, entry: str) -> str:
+    def _why_out_of_scope(self, entry: str) -> str:
         contract, files = self._contract, self._inventory.matching(entry)
         if not contract.scope:
             return ""
@@ -385,7 +381,9 @@ def _creates(step: Step, entry: str) -> bool:
     return any(f"{new}/".startswith(f"{path}/") for new in files)
 
 
-class Runnable:
+class CommandChecker:
+    """The check that a command parses, and that its programs and scripts exist."""
+
     def __init__(
         self,
         inventory: Inventory,
@@ -416,7 +414,7 @@ class Runnable:
                 self._remarks.fault(
                     spot, f"{quoted(text)} is not a measurable command: {lack}. {_REMEDY}"
                 )
-        if shape.toothless:
+        if shape.cannot_fail:
             warning = f"{quoted(text)} cannot fail, so it measures nothing."
             self._remarks.warn(spot, warning, "cannot-fail")
         return not shape.flaw

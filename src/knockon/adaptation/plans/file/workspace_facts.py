@@ -1,7 +1,4 @@
-"""What a workspace holds, in the terms in which a plan names it.
-
-What the files that a plan changes depend on, and what depends on them.
-"""
+"""What a workspace holds of the files and symbols that a plan names, and what depends on them."""
 
 import os
 import re
@@ -21,10 +18,10 @@ from knockon.codemap.outline import Outline
 from knockon.gate.ruling import GateContext
 from knockon.schemas.plans import Step
 from knockon.schemas.tree import Entry, Tree
+from knockon.text import as_text
 
 MAX_SEARCHED_BYTES = 2_000_000
 MAX_NEIGHBOURS = 2_000
-
 MAX_FORGOTTEN = 50
 MAX_USES = 200
 MAX_SEARCHED = 5_000
@@ -32,6 +29,8 @@ MAX_SEARCHED = 5_000
 
 
 class Inventory:
+    """A tree's files and symbols, in the terms in which a plan names them."""
+
     def __init__(
         self,
         tree: Tree,
@@ -94,9 +93,7 @@ class Inventory:
         entry = self.tree.get(path)
         if not entry or entry.kind != "file" or entry.size > MAX_SEARCHED_BYTES:
             return None
-        content = self._read(entry.blob)
-        utf16 = content.startswith((b"\xff\xfe", b"\xfe\xff"))
-        return normalize("NFC", content.decode("utf-16" if utf16 else "utf-8", "replace"))
+        return normalize("NFC", as_text(self._read(entry.blob)))
 
     def mentions(self, path: str, word: str) -> bool:
         text = self.text(path) or ""
@@ -153,13 +150,17 @@ def name_parts(name: str) -> list[str]:
 
 @dataclass(frozen=True, slots=True)
 class Forgotten:
+    """A file that depends on what a step changes, and that no step touches."""
+
     path: str
     imports: str
     """The file, or the `path::name`, that it depends on."""
     step: str
 
 
-class KnockOns:
+class Impact:
+    """What the files that a plan changes import, and what imports them."""
+
     def __init__(
         self,
         inventory: Inventory,

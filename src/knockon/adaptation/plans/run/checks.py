@@ -1,7 +1,4 @@
-"""Measures where a plan stands: after some steps, and at the end.
-
-Findings for what breaks a plan's contract: its scope, an invariant, or acceptance.
-"""
+"""Runs a plan's checks, after some steps and at the end, and opens findings for what fails."""
 
 import time
 from collections.abc import Sequence
@@ -11,68 +8,59 @@ from functools import partial
 from knockon.adaptation.plans.decide import progress
 from knockon.adaptation.plans.decide.revising import with_dependencies, with_step
 from knockon.adaptation.plans.decide.situation import gather, live, unchecked
-from knockon.adaptation.plans.run.copies import StepCopies, verdict
+from knockon.adaptation.plans.run.copies import StepCopies, how_it_failed
 from knockon.adaptation.plans.run.steps import Executor
 from knockon.adaptation.plans.scope import breach, is_byproduct
+from knockon.causation.command import confirmed, find_guilty
+from knockon.causation.estimate import PROVED
 from knockon.processes.runner import Finished
 from knockon.runtime.calls.reviewer import Reviewer
 from knockon.runtime.checking.findings import Findings
 from knockon.runtime.checking.scheduler import Scheduler
 from knockon.schemas.observations import Sighting, fingerprint
 from knockon.schemas.plans import PLAN, Contract, Plan, Reading, Step
-from knockon.schemas.records import Action, Cause, Experiment, Finding
+from knockon.schemas.records import Action, Cause, Finding, Verdict, number
 from knockon.schemas.tree import Change
-from knockon.threads import in_thread
-from knockon.workspace.undo.plan import plan_without
 
 _MAX_READINGS = 30
 _MAX_LISTED = 10
 _TRIES_TO_VERIFY = 3
-
 _MAX_PER_ACTION = 20
-_SURE = 0.99
 
 
 class Breaches:
-    def __init__(self, benches: StepCopies, findings: Findings) -> None:
-        self._benches = benches
+    """The findings for what breaks a plan's contract: its scope, an invariant, or acceptance."""
+
+    def __init__(self, copies: StepCopies, findings: Findings) -> None:
+        self._copies = copies
         self._findings = findings
-        self._state, self._recorder = benches.state, benches.recorder
+        self._state, self._recorder = copies.state, copies.recorder
 
     def live(self) -> list[Finding]:
         return [finding for finding in self._findings.live.values() if finding.observer == PLAN]
 
-    def strayed(self) -> set[str]:
+    def paths_out_of_scope(self) -> set[str]:
         return {f.sighting.path for f in self.live() if f.sighting.rule == "scope"}
 
     def of_scope(self, contract: Contract, action: Action, changes: Sequence[Change]) -> None:
         """The snapshots around an action are the proof, unless another call overlapped it."""
-        known, suspects = self.strayed(), (action.id, *action.ambiguous_with)
-        drafts = [
-            self._draft(
-                Sighting(
-                    rule="scope",
-                    path=change.path,
-                    gist=fingerprint("scope"),
-                    subject=change.path,
-                    message=f"It was changed, and {breach(contract, change.path)}.",
-                    severity="high",
-                ),
-                absent_at=action.before,
-                causes=tuple(
-                    Cause(
-                        action=name,
-                        confidence=_SURE / len(suspects),
-                        mechanism=f"changed {change.path}",
-                        chain=(change.path,),
-                    )
-                    for name in suspects
-                ),
-                is_proved=not action.ambiguous_with,
+        known = self.paths_out_of_scope()
+        suspects = (action.id, *action.ambiguous_with)
+        verdict: Verdict = "unresolved" if action.ambiguous_with else "confirmed"
+        drafts = []
+        for path in (c.path for c in changes[:_MAX_PER_ACTION] if c.path not in known):
+            sighting = Sighting(
+                rule="scope",
+                path=path,
+                gist=fingerprint("scope"),
+                subject=path,
+                message=f"It was changed, and {breach(contract, path)}.",
+                severity="high",
             )
-            for change in changes[:_MAX_PER_ACTION]
-            if change.path not in known
-        ]
+            cause = partial(Cause, confidence=PROVED / len(suspects), mechanism=f"changed {path}")
+            causes = tuple(cause(action=name, chain=(path,)) for name in suspects)
+            draft = self._draft(sighting, action.before)
+            drafts.append(replace(draft, verdict=verdict, causes=causes))
         self._findings.add(drafts)
 
     def close_restored(self) -> None:
@@ -95,7 +83,7 @@ class Breaches:
         checks = (f.id for f in self.live() if f.id in names and f.sighting.rule != "scope")
         return any(self._findings.last_seen(name) != self._recorder.head for name in checks)
 
-    def standing(self, rule: str, command: str) -> Finding | None:
+    def of_command(self, rule: str, command: str) -> Finding | None:
         key = (rule, fingerprint(command))
         return next((f for f in self.live() if (f.sighting.rule, f.sighting.gist) == key), None)
 
@@ -106,9 +94,10 @@ class Breaches:
 
         Failed acceptance is only a goal not reached yet, unless a step is proved to prevent it.
         """
-        if known := self.standing(rule, command):
+        if known := self.of_command(rule, command):
             self._findings.note_seen(known.id, head)
-            self._findings.close([known] * (done.code == 0), [], head)
+            if done.code == 0:
+                self._findings.close([known], [], head)
             return
         if done.code == 0:
             return
@@ -121,65 +110,32 @@ class Breaches:
             path=guilty.changed[0] if guilty else "",
             gist=fingerprint(command),
             subject=summary(command, 200),
-            message=summary(f"The plan's {rule} check {verdict(done)}", 400),
+            message=summary(f"The plan's {rule} check {how_it_failed(done)}", 400),
             detail=self._state.redactor.text((done.stdout + done.stderr)[-8000:])[-2000:],
             severity="high",
         )
         began_at = min((step.began_at or head for step in suspects), default=head)
-        self._findings.add([self._of_check(sighting, began_at, head, guilty)])
+        draft = self._draft(sighting, began_at)
+        unproved = replace(draft, note="It does not pass without any one action of the step.")
+        self._findings.add([confirmed(draft, guilty, head) if guilty else unproved])
 
     async def _blame(self, command: str, head: int, suspects: Sequence[Step]) -> Action | None:
-        """The latest action without which it passes, twice, while with it it fails twice."""
         state = self._state
-        deadline = time.monotonic() + state.config.replay.budget_s
-        names = sorted((n for step in suspects for n in step.actions), key=lambda n: -int(n[1:]))
-        async with self._benches.borrow() as bench:
-            for action in map(state.catalog.action, names):
-                own = [s.id for s in state.catalog.snapshots_of(action.id) if s.id <= head]
-                if time.monotonic() > deadline or not own or action.ambiguous_with:
-                    continue
-                await bench.show(head)
-                without = await in_thread(
-                    partial(
-                        plan_without, state.snapshots, state.blobs, own, head, bench.mirror.tree
-                    )
-                )
-                for overlay in (without.changes, (), without.changes) if without.changes else ():
-                    await bench.show(head, overlay)
-                    if ((await bench.check(command)).code == 0) != bool(overlay):
-                        break
-                else:
-                    if without.changes:
-                        return action
-        return None
+        names = sorted((name for step in suspects for name in step.actions), key=number)
 
-    def _of_check(
-        self, sighting: Sighting, absent_at: int, head: int, guilty: Action | None
-    ) -> Finding:
-        if guilty is None:
-            return self._draft(sighting, absent_at=absent_at, causes=(), is_proved=False)
-        mechanism = f"changed {', '.join(guilty.changed[:3])}"
-        cause = Cause(
-            action=guilty.id, confidence=_SURE, mechanism=mechanism, chain=guilty.changed[:1]
-        )
-        experiments = (
-            Experiment(snapshot=head, presence="present", runs=2),
-            Experiment(snapshot=head, without=(guilty.id,), presence="absent", runs=2),
-        )
-        return self._draft(
-            sighting, absent_at=absent_at, causes=(cause,), is_proved=True, experiments=experiments
-        )
+        async def take_out(action: Action) -> Sequence[Change]:
+            own = [s.id for s in state.catalog.snapshots_of(action.id) if s.id <= head]
+            return await copy.changes_without(own, head) if own else ()
 
-    def _draft(
-        self,
-        sighting: Sighting,
-        *,
-        absent_at: int,
-        causes: tuple[Cause, ...],
-        is_proved: bool,
-        experiments: tuple[Experiment, ...] = (),
-    ) -> Finding:
-        note = f"It passes without {causes[0].action}." if experiments else ""
+        async def passes_with(overlay: Sequence[Change]) -> bool:
+            await copy.show(head, overlay)
+            return (await copy.check(command)).code == 0
+
+        actions, budget_s = list(map(state.catalog.action, names)), state.config.replay.budget_s
+        async with self._copies.borrow() as copy:
+            return await find_guilty(actions, take_out, passes_with, budget_s=budget_s)
+
+    def _draft(self, sighting: Sighting, absent_at: int) -> Finding:
         return Finding(
             id="",
             observer=PLAN,
@@ -189,34 +145,29 @@ class Breaches:
             seen_at=self._recorder.head,
             opened=time.time(),
             replayed=True,
-            verdict="confirmed" if is_proved else "unresolved",
-            causes=causes,
-            experiments=experiments,
-            note=note if causes else "It does not pass without any one action of the step.",
+            verdict="unresolved",
         )
 
 
 class Assessor:
+    """The part that measures how near a plan is to its goal, and logs each `Reading`."""
+
     def __init__(
         self,
-        benches: StepCopies,
+        copies: StepCopies,
         breaches: Breaches,
         executor: Executor,
         scheduler: Scheduler,
         reviewer: Reviewer,
         findings: Findings,
     ) -> None:
-        self._benches = benches
+        self._copies = copies
         self._breaches = breaches
         self._executor = executor
         self._scheduler = scheduler
         self._reviewer = reviewer
         self._findings = findings
-        self._state, self._recorder, self._current = (
-            benches.state,
-            benches.recorder,
-            benches.current,
-        )
+        self._state, self._recorder, self._current = copies.state, copies.recorder, copies.current
         self._settings = self._state.config.adaptation
 
     async def check(self) -> None:
@@ -236,14 +187,14 @@ class Assessor:
     async def verify(self) -> None:
         """Run all of acceptance on the tree as it is, whatever earlier readings said.
 
-        A pass does not stand for a tree that was edited meanwhile.
+        A pass does not count for a tree that was edited meanwhile.
         """
         await self._recorder.capture(full=True)
         for _ in range(_TRIES_TO_VERIFY):
             reading = await self._accept()
             await self._recorder.capture(full=True)
-            is_accepted = all(reading.passing)
-            if not (is_accepted and (edited := self._edited_since(reading))):
+            is_accepted, edited = all(reading.passing), self._edited_since(reading)
+            if not (is_accepted and edited):
                 break
         else:
             detail = f"Acceptance passed, but {edited} kept changing while it ran."
@@ -258,7 +209,7 @@ class Assessor:
             await self._check_again(head)
             return {finding.id for finding in self._findings.open()}.isdisjoint(step.mends)
         command = self._current.unredacted(step).done_when
-        return bool(command) and (await self._benches.check(command, head)).code == 0
+        return bool(command) and (await self._copies.check(command, head)).code == 0
 
     async def _accept(self) -> Reading:
         plan, head = self._current.plan, self._recorder.head
@@ -268,13 +219,13 @@ class Assessor:
             await self._check_invariants(head, ran)
         passing, detail = [], ""
         for command in self._current.written().contract.acceptance:
-            done = await self._benches.check(command, head)
+            done = await self._copies.check(command, head)
             passing.append(done.code == 0)
             if done.code == 0:
                 await self._breaches.note("acceptance", command, done, head, ())
             elif not detail:
                 shown = self._state.redactor.summary(command, 200)
-                detail = f"Acceptance `{shown}` {verdict(done).rstrip('.')}."
+                detail = f"Acceptance `{shown}` {how_it_failed(done).rstrip('.')}."
                 await self._breaches.note("acceptance", command, done, head, ran)
         return Reading(
             snapshot=head, progress=plan.progress, passing=tuple(passing), final=True, detail=detail
@@ -290,20 +241,18 @@ class Assessor:
 
     async def _check_invariants(self, head: int, suspects: Sequence[Step]) -> None:
         for command in self._current.written().contract.invariants:
-            done = await self._benches.check(command, head)
+            done = await self._copies.check(command, head)
             await self._breaches.note("invariant", command, done, head, suspects)
 
     async def _check_again(self, head: int) -> None:
         contract = self._current.written().contract
         self._breaches.close_restored()
-        for rule, commands in (
-            ("invariant", contract.invariants),
-            ("acceptance", contract.acceptance),
-        ):
+        checks = {"invariant": contract.invariants, "acceptance": contract.acceptance}
+        for rule, commands in checks.items():
             for command in commands:
-                known = self._breaches.standing(rule, command)
+                known = self._breaches.of_command(rule, command)
                 if known and self._findings.last_seen(known.id) != head:
-                    done = await self._benches.check(command, head)
+                    done = await self._copies.check(command, head)
                     await self._breaches.note(rule, command, done, head, ())
 
     async def _measure(self, plan: Plan, head: int) -> tuple[bool | None, ...]:
@@ -314,7 +263,7 @@ class Assessor:
         for position, command in enumerate(commands):
             code = None
             if self._settings.quick_s and all(each[position] is not None for each in earlier):
-                done = await self._benches.check(command, head, timeout_s=self._settings.quick_s)
+                done = await self._copies.check(command, head, timeout_s=self._settings.quick_s)
                 code = done.code
             passing.append(None if code is None else code == 0)
         return tuple(passing)
@@ -347,5 +296,6 @@ class Assessor:
         if undeclared := progress.undeclared(step):
             return (f"It also changed {', '.join(undeclared[:3])}.",)
         reviews = filter(None, map(self._state.catalog.review_of, step.actions[-_MAX_LISTED:]))
+        misses = (pair for r in reviews for pair in zip(r.misses, r.miss_kinds, strict=True))
         # Harm has its own answer, and a plan's commands are judged by what the step declares.
-        return tuple(miss for r in reviews for miss in r.misses if miss.startswith("It took"))[:3]
+        return tuple(text for text, kind in misses if kind == "usage")[:3]

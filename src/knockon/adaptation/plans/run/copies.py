@@ -25,13 +25,14 @@ from knockon.threads import in_thread
 from knockon.workspace.exclusions import Role, inputs
 from knockon.workspace.mirror.changes import Harvest, harvest
 from knockon.workspace.mirror.mirror import Mirror
+from knockon.workspace.undo.plan import plan_without
 
 # File times move in ticks of a few milliseconds, and a write within the same one would not show.
 _TICK_S = 0.02
 
 
-def verdict(done: Finished) -> str:
-    """How a command failed, to follow its name in a sentence."""
+def how_it_failed(done: Finished) -> str:
+    """The words that follow a command's name in a sentence."""
     if done.withheld:
         return f"exited with {done.code}. {done.withheld}"
     how = "did not finish in time" if done.code is None else f"exited with {done.code}"
@@ -39,7 +40,7 @@ def verdict(done: Finished) -> str:
 
 
 class StepCopies:
-    """Lends out copies, which are kept between uses so that each costs only what has changed."""
+    """The pool of copies, which are kept between uses so that each costs only what has changed."""
 
     def __init__(
         self,
@@ -62,23 +63,16 @@ class StepCopies:
         if not self._free:
             self._made += 1
             self._free.append(StepCopy(self, f"track.{self._made}"))
-        bench = self._free.pop()
+        copy = self._free.pop()
         try:
-            yield bench
+            yield copy
         finally:
-            self._free.append(bench)
+            self._free.append(copy)
 
-    async def check(
-        self,
-        command: str,
-        snapshot: int,
-        overlay: Sequence[Change] = (),
-        *,
-        timeout_s: float | None = None,
-    ) -> Finished:
-        async with self.borrow() as bench:
-            await bench.show(snapshot, overlay)
-            return await bench.check(command, timeout_s=timeout_s)
+    async def check(self, command: str, snapshot: int, timeout_s: float | None = None) -> Finished:
+        async with self.borrow() as copy:
+            await copy.show(snapshot)
+            return await copy.check(command, timeout_s=timeout_s)
 
     async def in_place(self, command: str) -> Finished:
         """Run a step in the workspace itself, with the same Python as in a copy."""
@@ -100,7 +94,7 @@ class StepCopies:
 
     async def clear(self) -> None:
         """Call it only while none is borrowed."""
-        roots = [bench.folder for bench in self._free]
+        roots = [copy.folder for copy in self._free]
         self._free, self._made = [], 0
         for root in roots:
             await in_thread(partial(remove_tree, root))
@@ -113,17 +107,14 @@ class StepCopy:
     confined, like the tests. A rehearsal may reach nothing at all.
     """
 
-    def __init__(self, benches: StepCopies, name: str) -> None:
-        self._benches = benches
-        self._state = state = benches.state
+    def __init__(self, copies: StepCopies, name: str) -> None:
+        self._copies = copies
+        self._state = state = copies.state
         self.folder = folder = state.folder / "mirrors" / name
-        project, tests, plain = (
-            benches.project,
-            state.config.observers.like_tests(),
-            ObserverSettings(),
-        )
+        project, tests = copies.project, state.config.observers.like_tests()
+        plain = ObserverSettings()
         self.mirror = Mirror(folder / "step", workspace=state.workspace, blobs=state.blobs)
-        self.mirror.begin_at(benches.recorder.head, benches.recorder.tracker.tree)
+        self.mirror.begin_at(copies.recorder.head, copies.recorder.tracker.tree)
         self._for_steps = ProjectCopy(project, self.mirror, plain, is_confined=False)
         checked = mirror_for_checks(
             project, folder / "check", state.blobs, state.config.allowances(tests)
@@ -131,7 +122,7 @@ class StepCopy:
         self._for_checks = ProjectCopy(project, checked, tests)
         rehearsed = mirror_for_checks(project, folder / "rehearsal", state.blobs, Allowances())
         # Without its credentials a step might stop short of what it did.
-        as_step = Allowances(variables=tuple(benches.current.environ))
+        as_step = Allowances(variables=tuple(copies.current.environ))
         self._for_rehearsals = ProjectCopy(project, rehearsed, plain, allowances=as_step)
         self._git: dict[ProjectCopy, object] = {}
 
@@ -139,22 +130,28 @@ class StepCopy:
         """Set the tree. A folder follows before each command."""
         await in_thread(lambda: self.mirror.move(self._state.snapshots, snapshot, overlay))
 
+    async def changes_without(self, snapshots: Sequence[int], head: int) -> Sequence[Change]:
+        """The overlay that takes these snapshots out of `head`."""
+        await self.show(head)
+        undo = partial(plan_without, self._state.snapshots, self._state.blobs, snapshots, head)
+        return (await in_thread(lambda: undo(self.mirror.tree))).changes
+
     async def run_step(self, command: str) -> Finished:
-        await self._prepare(self._for_steps, inputs(self._benches.recorder.left_out()))
+        await self._prepare(self._for_steps, inputs(self._copies.recorder.left_out()))
         await asyncio.sleep(_TICK_S)
         return await self._run(self._for_steps, command, None)
 
     async def check(self, command: str, *, timeout_s: float | None = None) -> Finished:
-        await self._prepare(self._for_checks, self._benches.recorder.left_out())
+        await self._prepare(self._for_checks, self._copies.recorder.left_out())
         return await self._run(self._for_checks, command, timeout_s)
 
     async def rehearse(self, command: str) -> Rehearsal:
         """Raises `KnockonError` where nothing can confine it."""
-        benches, copy = self._benches, self._for_rehearsals
-        await self._prepare(copy, benches.recorder.left_out())
+        copies, copy = self._copies, self._for_rehearsals
+        await self._prepare(copy, copies.recorder.left_out())
         timeout_s = self._state.config.adaptation.timeout_s
         return await rehearse(
-            copy, benches.project.processes, command, benches.current.environ, timeout_s
+            copy, copies.project.processes, command, copies.current.environ, timeout_s
         )
 
     async def harvest(self) -> Harvest:
@@ -162,7 +159,7 @@ class StepCopy:
         return await in_thread(lambda: harvest(self.mirror, state.blobs, state.config.snapshots))
 
     async def _prepare(self, copy: ProjectCopy, shared: Mapping[str, Role]) -> None:
-        mirror, shown, git = copy.mirror, self.mirror, self._benches.recorder.git
+        mirror, shown, git = copy.mirror, self.mirror, self._copies.recorder.git
 
         def lay_out() -> None:
             if mirror is not shown:
@@ -174,11 +171,11 @@ class StepCopy:
         self._git[copy] = git
 
     async def _run(self, copy: ProjectCopy, command: str, timeout_s: float | None) -> Finished:
-        async with self._benches.turn(command):
+        async with self._copies.turn(command):
             done = await copy.run(
                 command,
                 timeout_s=timeout_s or self._state.config.adaptation.timeout_s,
-                base=self._benches.current.environ,
+                base=self._copies.current.environ,
             )
         root = f"{copy.mirror.view}/"
         return replace(

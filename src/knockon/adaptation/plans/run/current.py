@@ -129,8 +129,9 @@ class CurrentPlan:
         if not (known and known.id == plan.id):
             return plan
         tokens = [each for each in (known.spent.tokens, self._tokens) if each is not None]
+        running_s = now - self._since if known.state == "running" else 0
         spent = Spent(
-            minutes=known.spent.minutes + (now - self._since) / 60 * (known.state == "running"),
+            minutes=known.spent.minutes + running_s / 60,
             actions=known.spent.actions + self._actions,
             tokens=sum(tokens) if tokens else None,
         )

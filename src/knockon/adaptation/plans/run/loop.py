@@ -32,7 +32,7 @@ from knockon.schemas.observations import fingerprint
 from knockon.schemas.plans import PLAN, Adaptation, Plan, Step
 from knockon.schemas.records import Checkpoint
 
-_PATROL_S = 0.5
+_POLL_S = 0.5
 _RETRY_S = 5
 _CHECK, _FOLLOW = "/check", "/follow"
 """Names for jobs that no step can have."""
@@ -41,11 +41,11 @@ logger = structlog.get_logger()
 
 
 class PlanLoop:
-    """Commands and checks are jobs beside it, so a decision never waits for one, nor one for it."""
+    """A plan's loop. Commands and checks are jobs beside it, so neither waits for the other."""
 
     def __init__(
         self,
-        benches: StepCopies,
+        copies: StepCopies,
         executor: Executor,
         assessor: Assessor,
         breaches: Breaches,
@@ -53,24 +53,20 @@ class PlanLoop:
         checkpoints: Checkpoints,
         scheduler: Scheduler,
     ) -> None:
-        self._benches = benches
+        self._copies = copies
         self._executor = executor
         self._assessor = assessor
         self._breaches = breaches
         self._adaptations = adaptations
         self._checkpoints = checkpoints
         self._scheduler = scheduler
-        self._state, self._recorder, self._current = (
-            benches.state,
-            benches.recorder,
-            benches.current,
-        )
+        self._state, self._recorder, self._current = copies.state, copies.recorder, copies.current
         self.lock = asyncio.Lock()
         """Held for each turn, and by whoever begins or ends a plan."""
         self.driver: int | None = None
         """The `plan run` that has asked this daemon to go on."""
         self._jobs: dict[str, asyncio.Task[None]] = {}
-        self._stirred = asyncio.Event()
+        self._woken = asyncio.Event()
         self._is_resting = True
         self._followed: dict[str, int] = {}
 
@@ -78,9 +74,9 @@ class PlanLoop:
         """Run steps for as long as this process lives; with `None`, for nobody."""
         self.driver = pid
 
-    def stir(self) -> None:
+    def wake(self) -> None:
         self._is_resting = False
-        self._stirred.set()
+        self._woken.set()
 
     async def rest(self, timeout_s: float, *, wholly: bool = False) -> bool:
         """Wait until all that has happened is answered; with `wholly`, until no command runs."""
@@ -94,14 +90,14 @@ class PlanLoop:
     async def run(self) -> None:
         try:
             while True:
-                self._stirred.clear()
+                self._woken.clear()
                 self._is_resting = False
                 try:
                     async with self.lock:
                         await self._turn()
                 except Exception as error:  # noqa: BLE001 - recording must outlive a plan's fault
-                    await self._survive(error)
-                self._is_resting = not self._stirred.is_set()
+                    await self._recover(error)
+                self._is_resting = not self._woken.is_set()
                 self._current.pulse.notify()
                 await self._await_news()
         finally:
@@ -122,20 +118,19 @@ class PlanLoop:
         self._breaches.close_all()
         self._close_checkpoints()
         session = self._state.catalog.session(plan.session)
-        session = replace(
-            session, outcome="verified" if plan.state == "completed" else "unverified"
-        )
+        is_completed = plan.state == "completed"
+        session = replace(session, outcome="verified" if is_completed else "unverified")
         self._state.record("session.ended", replace(session, ended=plan.ended))
         self._followed.clear()
-        await self._benches.clear()
+        await self._copies.clear()
 
     async def _await_news(self) -> None:
         plan = self._current.latest
         if not (plan and plan.is_live):
-            await self._stirred.wait()
+            await self._woken.wait()
             return
-        logged = self._state.bus.receive(self._state.log.last_seq, limit=1, wait_s=_PATROL_S)
-        waits = [asyncio.ensure_future(logged), asyncio.ensure_future(self._stirred.wait())]
+        logged = self._state.bus.receive(self._state.log.last_seq, limit=1, wait_s=_POLL_S)
+        waits = [asyncio.ensure_future(logged), asyncio.ensure_future(self._woken.wait())]
         try:
             await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
         finally:
@@ -176,7 +171,7 @@ class PlanLoop:
                 await self.end("plan.concluded", ended)
             else:
                 self._judge(situation)
-                self._look(situation)
+                self._start_due(situation)
                 return
 
     async def _apply(self, adaptation: Adaptation) -> None:
@@ -219,7 +214,8 @@ class PlanLoop:
 
     def _judge(self, situation: Situation) -> None:
         for adaptation in situation.past:
-            if adaptation.helped is None and (verdict := helped(adaptation, situation)) is not None:
+            verdict = helped(adaptation, situation) if adaptation.helped is None else None
+            if verdict is not None:
                 self._state.record("adaptation.judged", replace(adaptation, helped=verdict))
 
     def _begin(self, step: Step) -> None:
@@ -237,8 +233,7 @@ class PlanLoop:
         if step.run:
             self._start(step.id, partial(self._executor.attempt, step.id))
 
-    def _look(self, situation: Situation) -> None:
-        """Start the checks that are due."""
+    def _start_due(self, situation: Situation) -> None:
         plan, head = situation.plan, self._recorder.head
         if _CHECK not in self._jobs:
             alarmed = any(map(situation.is_serious, situation.findings))
@@ -270,7 +265,7 @@ class PlanLoop:
             try:
                 await work()
             finally:
-                self.stir()
+                self.wake()
 
         self._jobs[name] = asyncio.create_task(job(), name=f"plan:{name}")
 
@@ -285,7 +280,7 @@ class PlanLoop:
             if step.state == "running" and step.run and step.id not in self._jobs:
                 await self._executor.reclaim(step)
 
-    async def _survive(self, error: Exception) -> None:
+    async def _recover(self, error: Exception) -> None:
         logger.error("plan_failed", exc_info=error)
         known = isinstance(error, KnockonError | OSError)
         note = str(error) if known else f"Knockon failed with {error!r}; see daemon.log."
@@ -298,4 +293,4 @@ class PlanLoop:
         self._is_resting = True
         self._current.pulse.notify()
         await asyncio.sleep(_RETRY_S)
-        self.stir()
+        self.wake()

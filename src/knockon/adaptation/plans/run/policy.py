@@ -21,8 +21,10 @@ from knockon.schemas.records import Action, Prediction, Session, number
 _MAX_NEWS = 2
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class _Told:
+    """What one session has heard of a plan."""
+
     plan: str
     adaptation: int = 0
     next_step: str = ""
@@ -33,7 +35,7 @@ class PlanPolicy:
 
     def __init__(
         self,
-        benches: StepCopies,
+        copies: StepCopies,
         bounds: Bounds,
         breaches: Breaches,
         assessor: Assessor,
@@ -45,11 +47,7 @@ class PlanPolicy:
         self._assessor = assessor
         self._plan_loop = plan_loop
         self._sessions = sessions
-        self._state, self._recorder, self._current = (
-            benches.state,
-            benches.recorder,
-            benches.current,
-        )
+        self._state, self._recorder, self._current = copies.state, copies.recorder, copies.current
         self._told: dict[str, _Told] = {}
         self.command = own_command()
         subscribe_to_call_ends(self._state.log, self._note_call)
@@ -59,10 +57,11 @@ class PlanPolicy:
 
     def restrict(self, ruling: Ruling) -> Ruling:
         """Deny a call that plainly writes outside the scope, unless it may be mending that."""
-        if (plan := self._current.governing) and ruling.writes:
-            strayed, tree = self._breaches.strayed(), self._recorder.tracker.tree
+        plan = self._current.governing
+        if plan and ruling.writes:
+            known, tree = self._breaches.paths_out_of_scope(), self._recorder.tracker.tree
             for path in ruling.writes[:MAX_LISTED_PATHS]:
-                if path not in strayed and self._bounds.would_break(plan.contract, path, tree):
+                if path not in known and self._bounds.would_break(plan.contract, path, tree):
                     why = breach(plan.contract, path) or "is off limits"
                     reason = (
                         f"It would change {path}, which {why}. If the goal needs that, stop and "
@@ -91,16 +90,16 @@ class PlanPolicy:
 
     async def at_stop(self, session: Session) -> str:
         if not (self._current.governing and self._sessions.has_worked(session)):
-            return self._parting(session)
+            return self._news_of_undos(session)
         for step in self._current.plan.steps:
             if _ends_by_word(step) and (step.actions or step.origin == "repair"):
                 self._current.finish_step(step.id, self._recorder.head)
-        self._plan_loop.stir()
+        self._plan_loop.wake()
         await self._plan_loop.rest(self._state.config.stop_wait_s, wholly=True)
         plan = self._current.plan
         if plan.state != "running":
-            return self._parting(session)
-        self._told.setdefault(session.id, _Told(plan.id)).next_step = ""
+            return self._news_of_undos(session)
+        self._told[session.id] = replace(self._told.get(session.id, _Told(plan.id)), next_step="")
         return self._news(session.id)
 
     async def declare_done(self, name: str) -> tuple[bool, str]:
@@ -125,7 +124,7 @@ class PlanPolicy:
                 refusal = f"{step.id} is not done: {lack}."
             elif self._current.plan.step(step.id).is_open and self._current.plan.is_live:
                 self._current.finish_step(step.id, head)
-        self._plan_loop.stir()
+        self._plan_loop.wake()
         await self._plan_loop.rest(self._state.config.wait_s)
         plan = self._current.plan
         is_done = bool(step and plan.step(step.id).state in situation.FINISHED)
@@ -143,10 +142,10 @@ class PlanPolicy:
         if changes and not is_counted:
             if action.step:
                 self._credit(plan, plan.step(action.step), action)
-            if strays := self._bounds.broken_by(plan.contract, changes):
-                self._breaches.of_scope(plan.contract, action, strays)
+            if outside := self._bounds.broken_by(plan.contract, changes):
+                self._breaches.of_scope(plan.contract, action, outside)
             self._breaches.close_restored()
-        self._plan_loop.stir()
+        self._plan_loop.wake()
 
     def _news(self, session: str) -> str:
         """What this session has not heard yet: at first, the terms of the plan."""
@@ -155,26 +154,28 @@ class PlanPolicy:
             return ""
         lines = []
         if told is None or told.plan != plan.id:
-            told = self._told[session] = _Told(plan.id)
+            told = _Told(plan.id)
             lines.append(briefing.terms(plan))
         unheard = []
         for adaptation in self._state.catalog.adaptations(plan.id, after=told.adaptation):
             if adaptation.state == "decided":
                 break
-            told.adaptation = number(adaptation.id)
+            told = replace(told, adaptation=number(adaptation.id))
             unheard.append((bool(adaptation.undo), briefing.news(adaptation, self.command)))
         undos = [text for is_undo, text in unheard if is_undo and text]
         others = [text for is_undo, text in unheard if text and not is_undo]
-        lines += [*undos[-_MAX_NEWS:], *others[-(_MAX_NEWS - bool(undos)) :]]
+        room = _MAX_NEWS - 1 if undos else _MAX_NEWS
+        lines += [*undos[-_MAX_NEWS:], *others[-room:]]
         step = briefing.next_step(plan, self.command)
         if step and (step != told.next_step or undos):
-            told.next_step = step
+            told = replace(told, next_step=step)
             lines.append(step)
+        self._told[session] = told
         if not plan.is_live:
             del self._told[session]
         return "\n".join(lines)
 
-    def _parting(self, session: Session) -> str:
+    def _news_of_undos(self, session: Session) -> str:
         """An agent may stop, but not before it has heard that some of its work was undone."""
         if (told := self._told.get(session.id)) is None:
             return ""

@@ -32,6 +32,8 @@ Driver = Literal["run", "agent"]
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Opened:
+    """The result of beginning or resuming a plan."""
+
     plan: Plan | None
     """`None` if it has faults."""
     vetted: Vetted | None = None
@@ -48,19 +50,19 @@ class Plans:
         self._adaptations = adaptations
         self.current = current
         scheduler, bounds = runtime.scheduler, Bounds(state.workspace)
-        self.benches = benches = StepCopies(
-            state, runtime.recorder, runtime.project, scheduler, current
+        self.copies = copies = StepCopies(
+            state, self._recorder, runtime.project, scheduler, current
         )
-        breaches = Breaches(benches, runtime.findings)
-        executor = Executor(benches, bounds, runtime.actions, runtime.predictor)
+        breaches = Breaches(copies, runtime.findings)
+        executor = Executor(copies, bounds, runtime.actions, runtime.predictor)
         assessor = Assessor(
-            benches, breaches, executor, scheduler, runtime.reviewer, runtime.findings
+            copies, breaches, executor, scheduler, runtime.reviewer, runtime.findings
         )
         self.plan_loop = PlanLoop(
-            benches, executor, assessor, breaches, adaptations, runtime.checkpoints, scheduler
+            copies, executor, assessor, breaches, adaptations, runtime.checkpoints, scheduler
         )
         self.policy = PlanPolicy(
-            benches, bounds, breaches, assessor, self.plan_loop, runtime.sessions
+            copies, bounds, breaches, assessor, self.plan_loop, runtime.sessions
         )
 
     def find(self, name: str) -> Plan:
@@ -189,12 +191,12 @@ class Plans:
             )
 
     def _kept(self, earlier: Plan, written: Written) -> dict[str, Step]:
-        """Its finished steps that are the same in `written`, and whose changes still stand."""
+        """Its finished steps that are the same in `written`, and whose changes are still there."""
         now = {step.id: step for step in written.steps}
         then = {step.id: step for step in self.current.written(earlier).steps}
         done = [step for step in earlier.steps if _is_own_work(step)]
-        standing = self._standing(earlier)
-        gone = {step.id for step in done if step.actions and standing.isdisjoint(step.actions)}
+        in_effect = self._still_in_effect(earlier)
+        gone = {step.id for step in done if step.actions and in_effect.isdisjoint(step.actions)}
         return {
             step.id: step
             for step in done
@@ -202,29 +204,29 @@ class Plans:
             if step.id not in gone and (step.actions or not gone)
         }
 
-    def _standing(self, plan: Plan) -> set[str]:
+    def _still_in_effect(self, plan: Plan) -> set[str]:
         """Its actions with a file that has not been put back to before them.
 
         A scratch file, which a later step took away, shows nothing. An action that has only such
-        files stands as long as all the others do.
+        files is in effect as long as all the others are.
         """
         catalog, tree = self._state.catalog, self._recorder.tracker.tree
-        lives: dict[str, list[tuple[str, Change]]] = {}
+        by_path: dict[str, list[tuple[str, Change]]] = {}
         for name in sorted((name for step in plan.steps for name in step.actions), key=number):
             for change in self._state.snapshots.changes_in(catalog.snapshots_of(name)):
-                lives.setdefault(change.path, []).append((name, change))
-        standing, telling = set(), set[str]()
-        for path, life in lives.items():
+                by_path.setdefault(change.path, []).append((name, change))
+        in_effect, evident = set(), set[str]()
+        for path, edits in by_path.items():
             now = tree.get(path)
-            if now == life[0][1].before == life[-1][1].after:
+            if now == edits[0][1].before == edits[-1][1].after:
                 continue
-            telling.update(name for name, _ in life)
-            for name, change in life:
-                if now == change.before and now != life[-1][1].after:
+            evident.update(name for name, _ in edits)
+            for name, change in edits:
+                if now == change.before and now != edits[-1][1].after:
                     break
-                standing.add(name)
-        everything = {name for life in lives.values() for name, _ in life}
-        return everything if standing == telling else standing
+                in_effect.add(name)
+        everything = {name for edits in by_path.values() for name, _ in edits}
+        return everything if in_effect == evident else in_effect
 
     async def _begin(
         self, written: Written, content: bytes, driver: Driver, file: str, kept: Mapping[str, Step]
@@ -255,7 +257,7 @@ class Plans:
     def _resume(self, plan: Plan, pid: int | None, environ: Mapping[str, str]) -> Plan:
         self.plan_loop.drive_for(pid or os.getpid())
         self._runtime.scheduler.activate()
-        self.plan_loop.stir()
+        self.plan_loop.wake()
         plan = replace(unverified(plan), policy=self._adaptations.policy)
         if plan.state == "interrupted":
             plan = replace(plan, state="paused" if plan.until else "running", note="")

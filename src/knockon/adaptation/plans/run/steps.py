@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from knockon.adaptation.plans.run.copies import StepCopies, StepCopy, verdict
+from knockon.adaptation.plans.run.copies import StepCopies, StepCopy, how_it_failed
 from knockon.adaptation.plans.scope import Bounds, breach
 from knockon.errors import KnockonError
 from knockon.processes.runner import Finished
@@ -17,7 +17,7 @@ from knockon.runtime.calls.predictor import Predictor
 from knockon.runtime.recording.actions import Actions, Call, Outcome
 from knockon.runtime.recording.recording import Recording
 from knockon.schemas.calls import Proposal
-from knockon.schemas.plans import PLAN, Step, Stumble
+from knockon.schemas.plans import PLAN, Step, Stumble, Subject
 from knockon.schemas.records import Action
 from knockon.schemas.settings.confinement import Allowances
 from knockon.schemas.tree import Change
@@ -35,7 +35,9 @@ _ACTED_OUTSIDE = (
 _IN_PLACE = "Set in_place = true on the step to run it in the workspace itself."
 
 
-class _Stumbled(Exception):
+class _AttemptFailed(Exception):
+    """The end of an attempt, with the reason."""
+
     def __init__(self, stumble: Stumble) -> None:
         self.stumble = stumble
 
@@ -47,24 +49,16 @@ def leaves_copy(step: Step, workspace: os.PathLike[str]) -> bool:
 
 
 class Executor:
-    """A step runs in a copy, and only what has passed its checks there reaches the workspace."""
+    """The runner of steps. Only what has passed its checks in a copy reaches the workspace."""
 
     def __init__(
-        self,
-        benches: StepCopies,
-        bounds: Bounds,
-        actions: Actions,
-        predictor: Predictor,
+        self, copies: StepCopies, bounds: Bounds, actions: Actions, predictor: Predictor
     ) -> None:
-        self._benches = benches
+        self._copies = copies
         self._bounds = bounds
         self._actions = actions
         self._predictor = predictor
-        self._state, self._recorder, self._current = (
-            benches.state,
-            benches.recorder,
-            benches.current,
-        )
+        self._state, self._recorder, self._current = copies.state, copies.recorder, copies.current
         self._landing = asyncio.Lock()
         self._drafts: dict[str, dict[str, Any]] = {}
         self._exit_codes: dict[tuple[str, str], int | None] = {}
@@ -91,12 +85,12 @@ class Executor:
             elif step.in_place:
                 await self._run_in_place(step)
             else:
-                async with self._benches.borrow() as bench:
-                    result = step.result or await self._run_on_track(bench, step)
+                async with self._copies.borrow() as copy:
+                    result = step.result or await self._run_on_track(copy, step)
                     async with self._landing:
-                        await self._land(bench, step, result)
-        except _Stumbled as stumbled:
-            await self._stumble(name, stumbled.stumble)
+                        await self._land(copy, step, result)
+        except _AttemptFailed as failed:
+            await self._stumble(name, failed.stumble)
         except KnockonError as error:
             await self._stumble(name, Stumble(kind="unsafe", text=f"{name} could not run. {error}"))
         self._drafts.pop(name, None)
@@ -117,31 +111,31 @@ class Executor:
     async def _is_met(self, step: Step) -> bool:
         if step.met or not step.done_when:
             return False
-        return (await self._benches.check(step.done_when, step.began_at or 0)).code == 0
+        return (await self._copies.check(step.done_when, step.began_at or 0)).code == 0
 
     async def _would_repeat_effects(self, step: Step) -> bool:
         """Whether its last attempt acted outside its copy, and no person has allowed another."""
-        is_approved = f"run {step.id} {step.attempts - 1}" in self._current.plan.allowed
+        is_approved = Subject.key("run", step.id, step.attempts - 1) in self._current.plan.allowed
         if step.attempts < 2 or step.last_began_at is None or is_approved:
             return False
-        if not self._benches.project.confinement.keeps_services_out(Allowances()):
+        if not self._copies.project.confinement.keeps_services_out(Allowances()):
             return True  # The rehearsal itself could repeat them.
         try:
-            async with self._benches.borrow() as bench:
-                await bench.show(step.last_began_at)
-                rehearsal = await bench.rehearse(step.run)
+            async with self._copies.borrow() as copy:
+                await copy.show(step.last_began_at)
+                rehearsal = await copy.rehearse(step.run)
         except KnockonError:  # Then nothing shows that it did not.
             return True
         code = self._exit_codes.get((self._current.plan.id, step.id), rehearsal.code)
         return rehearsal.reached_out or (code == 0) != (rehearsal.code == 0)
 
-    async def _run_on_track(self, bench: StepCopy, step: Step) -> int:
+    async def _run_on_track(self, copy: StepCopy, step: Step) -> int:
         base = step.began_at or 0
         proposal = Proposal(tool=PLAN, command=step.run, cwd=str(self._state.workspace))
         prediction = await self._predictor.predict(proposal)
-        await bench.show(base)
+        await copy.show(base)
         began = time.monotonic()
-        done = await bench.run_step(step.run)
+        done = await copy.run_step(step.run)
         duration_s = round(time.monotonic() - began, 4)
         self._drafts[step.id] = {
             "prediction": prediction,
@@ -150,25 +144,25 @@ class Executor:
             "duration_s": duration_s,
         }
         self._require_success(step, done)
-        reaped = await bench.harvest()
-        if reaped.stranded:
-            first = reaped.stranded[0]
+        harvest = await copy.harvest()
+        if harvest.stranded:
+            first = harvest.stranded[0]
             text = f"{step.id} changed {first.path}, which {first.reason}. {_IN_PLACE}"
-            raise _Stumbled(Stumble(kind="unsafe", text=text))
-        self._require_scope(step, reaped.changes)
+            raise _AttemptFailed(Stumble(kind="unsafe", text=text))
+        self._require_scope(step, harvest.changes)
         async with self._recorder.locked() as recording:
-            result = recording.fork(f"{self._current.plan.id}/{step.id}", base, reaped.changes)
+            result = recording.fork(f"{self._current.plan.id}/{step.id}", base, harvest.changes)
         self._current.amend("plan.step_ran", step.id, result=result, duration_s=duration_s)
         return result
 
-    async def _land(self, bench: StepCopy, step: Step, result: int) -> None:
+    async def _land(self, copy: StepCopy, step: Step, result: int) -> None:
         recorder = self._recorder
         for tries_left in reversed(range(_TRIES_TO_LAND)):
             async with recorder.captured():
                 head, changes = recorder.head, await self._merged(step, result)
-            await bench.show(head, changes)
+            await copy.show(head, changes)
             await self._require_checks(
-                step, bench.check, [change.path for change in changes], without=head
+                step, copy.check, [change.path for change in changes], without=head
             )
             async with recorder.captured(full=True) as recording:
                 is_as_checked = recorder.head == head
@@ -197,7 +191,7 @@ class Executor:
         if merge.conflicts:
             paths = tuple(conflict.path for conflict in merge.conflicts[:10])
             text = f"{paths[0]} was changed in the same place while {step.id} ran."
-            raise _Stumbled(Stumble(kind="conflict", text=text, paths=paths))
+            raise _AttemptFailed(Stumble(kind="conflict", text=text, paths=paths))
         return merge.changes
 
     async def _run_in_place(self, step: Step) -> None:
@@ -209,7 +203,7 @@ class Executor:
         action = await self._actions.begin(session, call, prediction, anew=True)
         outcome = Outcome(result="unknown")
         try:
-            done = await self._benches.in_place(step.run)
+            done = await self._copies.in_place(step.run)
             outcome = Outcome(
                 result="failed" if done.code != 0 else "ok",
                 exit_code=done.code,
@@ -222,26 +216,26 @@ class Executor:
         try:
             self._require_success(step, done)
             self._require_scope(step, changes)
-            check = partial(self._benches.check, snapshot=self._recorder.head)
+            check = partial(self._copies.check, snapshot=self._recorder.head)
             await self._require_checks(step, check, action.changed)
-        except _Stumbled as stumbled:
-            standing = (action.id,) if changes else ()
-            self._current.amend("plan.step_ran", step.id, actions=standing, changed=action.changed)
-            raise _Stumbled(replace(stumbled.stumble, action=action.id)) from None
+        except _AttemptFailed as failed:
+            actions = (action.id,) if changes else ()
+            self._current.amend("plan.step_ran", step.id, actions=actions, changed=action.changed)
+            raise _AttemptFailed(replace(failed.stumble, action=action.id)) from None
         self._finish(step, action if changes else replace(action, changed=()))
 
     def _require_success(self, step: Step, done: Finished) -> None:
         self._exit_codes[self._current.plan.id, step.id] = done.code
         # A fixer's exit code tells of what it could not fix. The findings say that better.
         if done.code != 0 and not (step.origin == "fixer" and done.code in (1, 2)):
-            text = f"{step.id} {verdict(done).rstrip('.')}."
-            raise _Stumbled(Stumble(kind="command", text=text, detail=self._tail(done)))
+            text = f"{step.id} {how_it_failed(done).rstrip('.')}."
+            raise _AttemptFailed(Stumble(kind="command", text=text, detail=self._tail(done)))
 
     def _require_scope(self, step: Step, changes: Sequence[Change]) -> None:
         contract = self._current.plan.contract
         if paths := tuple(c.path for c in self._bounds.broken_by(contract, changes))[:10]:
             text = f"{step.id} changed {paths[0]}, which {breach(contract, paths[0])}."
-            raise _Stumbled(Stumble(kind="scope", text=text, paths=paths))
+            raise _AttemptFailed(Stumble(kind="scope", text=text, paths=paths))
 
     async def _require_checks(
         self,
@@ -252,23 +246,24 @@ class Executor:
         without: int | None = None,
     ) -> None:
         """`without` is a snapshot that lacks only the step's work."""
-        checks = [step.done_when] * bool(step.done_when)
+        checks = [step.done_when] if step.done_when else []
         for position, command in enumerate([*checks, *self._current.written().contract.invariants]):
-            if (done := await run(command)).code != 0:
+            done = await run(command)
+            if done.code != 0:
                 is_own = position < len(checks)
                 what = "its completion check" if is_own else "the invariant"
                 shown = self._state.redactor.summary(command, 150)
                 stumble = Stumble(
                     kind="done_when" if is_own else "invariant",
-                    text=f"After {step.id}, {what} `{shown}` {verdict(done).rstrip('.')}.",
+                    text=f"After {step.id}, {what} `{shown}` {how_it_failed(done).rstrip('.')}.",
                     detail=self._tail(done),
                     paths=tuple(changed[:10]),
                 )
-                if not is_own and without and (await self._benches.check(command, without)).code:
+                if not is_own and without and (await self._copies.check(command, without)).code:
                     text = f"The invariant `{shown}` fails with or without {step.id}: it "
-                    text += f"{verdict(done).rstrip('.')}."
+                    text += f"{how_it_failed(done).rstrip('.')}."
                     stumble = replace(stumble, kind="command", text=text)
-                raise _Stumbled(stumble)
+                raise _AttemptFailed(stumble)
 
     async def _stumble(self, name: str, stumble: Stumble) -> None:
         async with self._recorder.locked() as recording:
