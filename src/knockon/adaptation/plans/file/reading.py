@@ -300,7 +300,7 @@ class Written:
 
 def decode_plan(content: bytes, name: str) -> str:
     """The text of a file, with `\\n` line ends and no byte order mark."""
-    # UTF-16 takes twice the room.
+    # The limit is on UTF-8, and a wider encoding takes twice the room.
     if len(content) > 2 * MAX_BYTES or len(as_text(content).encode()) > MAX_BYTES:
         raise KnockonError(f"{name} {_TOO_LARGE}")
     try:
