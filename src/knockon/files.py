@@ -1,9 +1,9 @@
-"""Writing a file in one step, keeping a cache in one, and removing a tree."""
+"""Writing a file in one step, keeping a cache in one, opening one, and removing a tree."""
 
 import contextlib
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,11 +12,18 @@ T = TypeVar("T")
 DRAFT_SUFFIX = ".new"
 
 
-def replace_file(file: Path, content: bytes) -> None:
-    """A reader, or a kill, finds the old content or the new, and never a part of either."""
+def replace_file(file: Path, content: bytes, *, durable: bool = False) -> None:
+    """A reader, or a kill, finds the old content or the new, and never a part of either.
+
+    With `durable`, so does a power cut, which finds the new content once this has returned.
+    """
     draft = file.with_name(file.name + DRAFT_SUFFIX)
     draft.write_bytes(content)
+    if durable:
+        sync(draft)
     os.replace(draft, file)
+    if durable:
+        sync(file.parent)
 
 
 def save_cache(file: Path, content: bytes) -> bool:
@@ -35,13 +42,20 @@ def load_cache(file: Path, parse: Callable[[bytes], T]) -> T | None:
     return None
 
 
-def sync(path: Path) -> None:
-    """Return once a file's content, or a folder's list of names, would survive a power cut."""
-    descriptor = os.open(path, os.O_RDONLY)
+@contextlib.contextmanager
+def opened(path: str | Path, flags: int = 0, *, dir_fd: int | None = None) -> Iterator[int]:
+    """A descriptor for reading. A pipe that was put in the file's place cannot block it."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | flags, dir_fd=dir_fd)
     try:
-        os.fsync(descriptor)
+        yield descriptor
     finally:
         os.close(descriptor)
+
+
+def sync(path: Path) -> None:
+    """Return once a file's content, or a folder's list of names, would survive a power cut."""
+    with opened(path) as descriptor:
+        os.fsync(descriptor)
 
 
 def remove_tree(path: Path) -> None:

@@ -65,7 +65,7 @@ def test_by_default_gc_takes_only_what_nothing_names(project):
     state.blobs.put(b"never logged")
     write(state.folder, {"tree.new": "half", "blobs/incoming/1": "half", "scratch/bytecode/a": ""})
     write(state.folder, {"scratch/bytecode/old.pyc": "old", "scratch/integrity.json": "{}"})
-    write(state.folder, {"undo.journal.draft": "being synced"})
+    write(state.folder, {"undo.journal.new": "being synced"})
     for old in ("scratch/bytecode/old.pyc", "scratch/integrity.json"):
         os.utime(state.folder / old, LONG_AGO)
 
@@ -74,7 +74,7 @@ def test_by_default_gc_takes_only_what_nothing_names(project):
     assert (done.blobs, done.leftovers, done.no_longer_undoable, done.loss) == (1, 3, (), None)
     assert stored(project) == {digest(f"v{n}".encode()) for n in range(4)}
     assert (state.folder / "scratch/bytecode/a").exists()
-    assert (state.folder / "undo.journal.draft").exists()
+    assert (state.folder / "undo.journal.new").exists()
     assert (state.folder / "scratch/integrity.json").exists()
 
 

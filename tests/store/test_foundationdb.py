@@ -130,10 +130,18 @@ def test_closing_frees_a_thread_that_waits_for_the_cluster(cluster):
             answer.result()
 
 
-def test_a_cluster_file_saved_with_a_bom_and_crlf_works_and_is_left_as_it_is(either, tmp_path):
+def test_a_cluster_file_with_a_byte_order_mark_is_refused_with_the_remedy(either, tmp_path):
+    file = tmp_path / "marked.cluster"
+    file.write_bytes(b"\xef\xbb\xbf" + Path(either.file).read_bytes())
+
+    with pytest.raises(KnockonError, match=r"marked\.cluster: .* save it with no byte order mark"):
+        FoundationDriver(str(file))
+
+
+def test_a_cluster_file_saved_with_crlf_works_and_is_left_as_it_is(either, tmp_path):
     either.driver().transact(lambda tx: tx.set(b"k", b"v"))
     file = tmp_path / "café 1.cluster"
-    file.write_bytes(saved := b"\xef\xbb\xbf" + Path(either.file).read_bytes().strip() + b"\r\n")
+    file.write_bytes(saved := Path(either.file).read_bytes().strip() + b"\r\n")
 
     with closing(FoundationDriver(str(file), prefix=either.prefix)) as driver:
         assert driver.read(lambda tx: tx.get(b"k")) == b"v"

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from knockon.store.redact import Redactor
-from knockon.workspace.secret_contents import dotenv_variables
+from knockon.workspace.secret_contents import dotenv_variables, teach
 from tests.support.disk import events_as_stored
 from tests.support.trees import write
 
@@ -127,13 +127,13 @@ def test_a_shortened_token_is_known_by_its_shape(shortened):
 
 
 def test_a_setting_that_only_says_where_a_secret_is_stays_readable():
-    places = {"TOKEN_URL": "https://h.invalid/oauth", "SECRET_KEY_FILE": "config/signing.txt"}
-    places["CACHE_KEY"] = "60ed7bd286c5" * 3
+    locations = {"TOKEN_URL": "https://h.invalid/oauth", "SECRET_KEY_FILE": "config/signing.txt"}
+    locations["CACHE_KEY"] = "60ed7bd286c5" * 3
     redactor = Redactor()
 
-    redactor.learn(places)
+    redactor.learn(locations)
 
-    assert [redactor.text(value) for value in places.values()] == list(places.values())
+    assert [redactor.text(value) for value in locations.values()] == list(locations.values())
 
 
 def test_a_password_that_is_the_projects_name_stays_in_the_names_of_files_and_tests():
@@ -200,6 +200,19 @@ def test_a_summary_never_ends_in_half_a_secret():
     for lead in ("", key):
         for gap in range(1, 60):
             assert "ghp_" not in Redactor().summary(lead + " " * gap + token, 60)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    ("path", "template"),
+    [(".env", "A={}\r\n"), (".vault-token", "{}\r\n"), (".pgpass", "h:1:db:me:{}\r\n")],
+)
+def test_a_secret_file_with_a_byte_order_mark_is_learnt_whole(path, template, encoding):
+    redactor = Redactor()
+
+    teach(redactor, path, template.format(SECRET).encode(encoding))
+
+    assert redactor.text(f"saw {SECRET} there") == "saw [redacted] there"
 
 
 def test_dotenv_values_are_read_line_by_line():

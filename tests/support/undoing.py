@@ -5,8 +5,9 @@ import stat
 
 from knockon.schemas.tree import Change, Entry
 from knockon.workspace.blobs.blobs import Blobs
+from knockon.workspace.undo.journal import forget
 from knockon.workspace.undo.plan import UndoStep, plan_undo
-from knockon.workspace.undo.restore import forget, restore
+from knockon.workspace.undo.restore import restore
 from tests.support.trees import write
 
 

@@ -10,6 +10,7 @@ import pytest
 from knockon.errors import KnockonError
 from knockon.workspace.blobs.blobs import Blobs, MissingBlobError
 from knockon.workspace.blobs.encoding import LARGE_BYTES, digest
+from knockon.workspace.blobs.in_git import Location
 
 
 def stored(blobs):
@@ -176,3 +177,14 @@ def test_a_large_blob_is_copied_out_in_little_memory_and_never_if_it_is_damaged(
     with pytest.raises(MissingBlobError, match="damaged"):
         blobs.copy_to(target, blob, len(content))
     assert not target.exists()
+
+
+def test_a_damaged_line_of_what_was_left_to_git_costs_only_that_line(tmp_path):
+    damaged, sound = digest(b"one"), digest(b"two")
+    Blobs(tmp_path).in_git.note(dict.fromkeys([damaged, sound], Location("a" * 40, "b" * 40)))
+    file = tmp_path / "in-git"
+    file.write_bytes(b"\xff" + file.read_bytes()[1:])
+
+    blobs = Blobs(tmp_path)
+
+    assert (blobs.has(damaged), blobs.has(sound)) == (False, True)

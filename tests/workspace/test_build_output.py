@@ -47,13 +47,13 @@ OUTPUTS = {
 
 
 def ruling(project, command):
-    ground = GateContext(
+    context = GateContext(
         workspace=str(project.root),
         home="/home/dev",
         state_home=str(project.state),
         unprotected=project.tracker.unprotected(),
     )
-    return rule_on(Proposal(tool="Bash", command=command), ground)
+    return rule_on(Proposal(tool="Bash", command=command), context)
 
 
 def asked(project, *commands):

@@ -9,7 +9,8 @@ import pytest
 
 from knockon.errors import KnockonError
 from knockon.workspace import safe_files
-from knockon.workspace.undo.restore import Recovered, StaleRestoreError, forget, recover
+from knockon.workspace.undo.journal import forget
+from knockon.workspace.undo.restore import Recovered, StaleRestoreError, recover
 from tests.support.trees import write
 from tests.support.undoing import Project
 

@@ -15,6 +15,8 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_stat
 
 from knockon.errors import KnockonError
 from knockon.files import remove_tree
+from knockon.schemas.events import revive
+from knockon.schemas.tree import Entry
 from knockon.workspace.mirror.mirror import Mirror
 from knockon.workspace.tracking import scan
 from tests.support.tracking import Tracked, kinds, real_tree, shell, wait_until
@@ -44,6 +46,25 @@ def test_bytes_names_modes_links_and_empty_folders_are_kept_exactly(track):
 
     assert project.tracker.tree == real_tree(project.root)
     assert project.blobs.get(project.tracker.tree[odd].blob) == b"\xef\xbb\xbfa\r\nb\n\0"
+
+
+@pytest.mark.parametrize(
+    ("reason", "code"),
+    [
+        ("a socket, pipe or device, which has no content to protect", "special"),
+        ("there is no room for it under disk.quota_gb; see `knockon gc --dry-run`", "no_room"),
+        ("larger than 64 MB; raise snapshots.max_file_mb to protect it", ""),
+    ],
+)
+def test_a_reason_that_was_stored_without_a_code_keeps_its_meaning(reason, code):
+    assert revive(Entry, {"kind": "uncaptured", "reason": reason}).reason_code == code
+
+
+def test_a_pipe_that_was_stored_without_a_code_is_no_change_after_an_upgrade(track):
+    reason = "a socket, pipe or device, which has no content to protect"
+    stored = revive(Entry, {"kind": "uncaptured", "reason": reason})
+
+    assert [change.after for change in track().after("mkfifo pipe")] == [stored]
 
 
 def test_changes_come_back_until_they_are_accepted(track):

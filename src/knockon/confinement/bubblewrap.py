@@ -11,7 +11,7 @@ from pathlib import Path
 from knockon.confinement.listeners import bound_sockets, named_sockets
 from knockon.confinement.permits import Mount, Permits, is_within
 from knockon.schemas.observations import fingerprint
-from knockon.workspace.mirror.mirror import NAME as NODE_MODULES
+from knockon.workspace.mirror.left_out import NODE_MODULES
 
 _WALLS = (
     *("--unshare-pid", "--unshare-ipc", "--die-with-parent", "--new-session"),

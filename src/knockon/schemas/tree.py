@@ -10,6 +10,13 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 EntryKind: TypeAlias = Literal["file", "link", "folder", "uncaptured"]
+ReasonCode: TypeAlias = Literal["", "special", "no_room"]
+
+_CODES_OF_STORED_REASONS: dict[str, ReasonCode] = {
+    "a socket, pipe or device, which has no content to protect": "special",
+    "there is no room for it under disk.quota_gb; see `knockon gc --dry-run`": "no_room",
+}
+"""Earlier releases stored these texts without a code."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -23,6 +30,12 @@ class Entry:
     size: int = 0
     reason: str = ""
     """Why an `uncaptured` path has no saved content."""
+    reason_code: ReasonCode = ""
+    """`special` for a socket, a pipe or a device; `no_room` if the quota left it unsaved."""
+
+    def __post_init__(self) -> None:
+        if self.reason and not self.reason_code:
+            object.__setattr__(self, "reason_code", _CODES_OF_STORED_REASONS.get(self.reason, ""))
 
 
 Tree: TypeAlias = Mapping[str, Entry]

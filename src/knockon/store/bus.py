@@ -6,14 +6,14 @@ from knockon.store.log import EventLog
 
 
 class Bus:
-    """Lets tasks wait for the events after a cursor."""
+    """A view of the log on which tasks wait for the events after a cursor."""
 
     def __init__(self, log: EventLog) -> None:
         self._log = log
-        self._pulse = Condition()
-        log.subscribe(object, lambda event_type, record: self._pulse.notify())
+        self._appended = Condition()
+        log.subscribe(object, lambda event_type, record: self._appended.notify())
 
     async def receive(self, after: int, *, limit: int, wait_s: float | None) -> list[Event]:
         """The next events past the cursor `after`, in order; none if `wait_s` passes first."""
-        await self._pulse.until(lambda: self._log.last_seq > after, wait_s)
+        await self._appended.until(lambda: self._log.last_seq > after, wait_s)
         return self._log.after(after, limit=limit)

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import Any, TypeVar
 
 from knockon.errors import NotFoundError
@@ -27,14 +28,16 @@ from knockon.schemas.records import (
 )
 from knockon.store.indexes import CONFIDENCE_BANDS, SCORE_SCALE, Edge
 from knockon.store.kv import Driver, Transaction, pack, span
-from knockon.store.log import Recent, read_count, read_documents, read_event, read_events
+from knockon.store.log import EventCache, read_count, read_documents, read_event, read_events
 
 R = TypeVar("R", bound=Record)
 _PAGE = 100
 
 
 class Catalog:
-    def __init__(self, driver: Driver, recent: Recent | None = None) -> None:
+    """The read-only queries over one log. Those by id raise `NotFoundError`; others give `None`."""
+
+    def __init__(self, driver: Driver, recent: EventCache | None = None) -> None:
         self._driver = driver
         self._recent = recent
 
@@ -48,7 +51,7 @@ class Catalog:
         return self._one(Snapshot, "head", track)
 
     def snapshot_after(self, snapshot: int) -> Snapshot | None:
-        """The workspace's next one."""
+        """The next snapshot on the main track."""
         later = self._each(Snapshot, "snapshot", after=snapshot)
         return next((each for each in later if each.track == MAIN), None)
 
@@ -67,7 +70,7 @@ class Catalog:
         return self._by_id(Session, "session", session, "`knockon log --json` names them")
 
     def sessions_named(self, names: Sequence[str]) -> dict[str, Session]:
-        numbers = self._seqs([pack("session", number(name)) for name in names])
+        numbers = self._numbers([pack("session", number(name)) for name in names])
         found = (event.data for event in read_events(self._driver, list(filter(None, numbers))))
         return {each.id: each for each in found if isinstance(each, Session)}
 
@@ -90,7 +93,8 @@ class Catalog:
                 f"There is no prompt {prompt[:200]!r} here; `knockon log` lists them."
             )
         event = self._driver.read(lambda tx: read_event(tx, seq))
-        record, name = event.data, f"u{number(prompt)}"
+        record = event.data
+        name = f"u{number(prompt)}"
         if isinstance(record, Action):  # Its own event was lost from a damaged log.
             return Prompt(id=name, session=record.session or "", text="", started=record.started)
         assert isinstance(record, Session)
@@ -104,8 +108,7 @@ class Catalog:
         return self._each(Action, "prompt-action", number(prompt))
 
     def action_ids_of_prompt(self, prompt: str) -> list[str]:
-        keys = span("prompt-action", number(prompt))
-        rows = self._driver.read(lambda tx: tx.range(*keys, limit=100_000))
+        rows = self._rows("prompt-action", number(prompt), limit=100_000)
         return [f"a{int.from_bytes(key[-8:])}" for key, _ in rows]
 
     def action(self, action: str) -> Action:
@@ -117,17 +120,12 @@ class Catalog:
     def actions(
         self, *, session: str | None = None, after: int = 0, newest_first: bool = False
     ) -> Iterator[Action]:
-        prefix: tuple[str | int, ...] = (
-            ("session-action", number(session)) if session else ("action",)
-        )
+        prefix = ("session-action", number(session)) if session else ("action",)
         return self._each(Action, *prefix, after=after, reverse=newest_first)
 
     def last_action(self, session: str) -> Action | None:
-        def read(tx: Transaction) -> Action | None:
-            rows = tx.range(*span("session-action", number(session)), limit=1, reverse=True)
-            return self._record(tx, Action, rows[0][1]) if rows else None
-
-        return self._driver.read(read)
+        page = self._page(Action, *span("session-action", number(session)), limit=1, reverse=True)
+        return page[0][1] if page else None
 
     def open_actions(self) -> list[Action]:
         return list(self._each(Action, "action-open"))
@@ -145,18 +143,15 @@ class Catalog:
         return self._each(Finding, "finding", after=after, reverse=newest_first)
 
     def live_findings(self) -> list[Finding]:
-        """Those that are still there: open, or accepted."""
+        """The findings that are open or accepted."""
         return list(self._each(Finding, "finding-live"))
 
-    def standing(self, track: str, observer: str) -> ObserverState | None:
+    def observer_state(self, track: str, observer: str) -> ObserverState | None:
         return self._one(ObserverState, "standing", track, observer)
 
-    def standings(self, track: str) -> list[ObserverState]:
-        def read(tx: Transaction) -> list[ObserverState]:
-            rows = tx.range(*span("standing", track), limit=10_000)
-            return [self._record(tx, ObserverState, seq) for _, seq in rows]
-
-        return self._driver.read(read)
+    def observer_states(self, track: str) -> list[ObserverState]:
+        page = self._page(ObserverState, *span("standing", track), limit=10_000)
+        return [state for _, state in page]
 
     def told(self, session: str, finding: str) -> Feedback | None:
         return self._one(Feedback, "told", number(session), number(finding))
@@ -166,12 +161,9 @@ class Catalog:
 
     def series(self, track: str, observer: str, measure: str, *, limit: int) -> list[Point]:
         """The measure's latest values from complete runs, oldest first."""
-        keys = span("measure", track, observer, measure[:200])
-        rows = self._driver.read(lambda tx: tx.range(*keys, limit=limit, reverse=True))
+        rows = self._rows("measure", track, observer, measure[:200], limit=limit, reverse=True)
         values = (json.loads(value) for _, value in reversed(rows))
-        return [
-            Point(snapshot=snapshot, time=time, value=value) for snapshot, time, value in values
-        ]
+        return [Point(snapshot=at, time=time, value=value) for at, time, value in values]
 
     def last_arrival(self, track: str) -> int:
         """The latest snapshot that moved the baseline, or 0."""
@@ -179,32 +171,28 @@ class Catalog:
         return found.id if found else 0
 
     def edges(self, node: str, *, limit: int) -> list[Edge]:
-        rows = self._driver.read(lambda tx: tx.range(*span("edge", node), limit=limit))
+        rows = self._rows("edge", node, limit=limit)
         return [Edge(*from_json(value.partition(b"\n")[0])) for _, value in rows]
 
     def labels(self, nodes: Sequence[str]) -> list[str]:
         """The tool of each action, and the subject of each finding."""
         keys = [pack("action" if node[0] == "a" else "finding", number(node)) for node in nodes]
-        numbers = self._seqs(keys)
+        numbers = self._numbers(keys)
         stored = iter(read_documents(self._driver, list(filter(None, numbers))))
         return [_label(next(stored)["data"]) if seq else "" for seq in numbers]
 
     def record_of(self, path: str, victim: str) -> tuple[int, int, int]:
-        """How often `path` was edited, was proved guilty, and was proved to break `victim`."""
+        """How often `path` was edited, was a confirmed cause, and was proved to break `victim`."""
         keys = (("edits", path), ("guilty", path), ("broke", path, victim))
-        edits, guilty, broke = self._driver.read(
-            lambda tx: [int.from_bytes(tx.get(pack("tally", *key)) or b"") for key in keys]
-        )
-        return edits, guilty, broke
+        edits, caused, broke = self._numbers([pack("tally", *key) for key in keys])
+        return edits, caused, broke
 
     def scores(self) -> list[list[float]]:
         """For each band of confidence: guesses, right ones, summed confidence and squared error."""
-
-        def read(tx: Transaction, band: int) -> list[float]:
-            cells = (tx.get(pack("tally", "scores", band, column)) for column in range(4))
-            return [int.from_bytes(cell or b"") / SCORE_SCALE for cell in cells]
-
-        return self._driver.read(lambda tx: [read(tx, band) for band in range(CONFIDENCE_BANDS)])
+        cells = product(range(CONFIDENCE_BANDS), range(4))
+        scaled = self._numbers([pack("tally", "scores", *cell) for cell in cells])
+        scores = [each / SCORE_SCALE for each in scaled]
+        return [scores[start : start + 4] for start in range(0, len(scores), 4)]
 
     def open_signals(self) -> list[Signal]:
         return list(self._each(Signal, "signal-open"))
@@ -226,7 +214,7 @@ class Catalog:
         return self._each(Plan, "plan", after=after, reverse=newest_first)
 
     def last_plan(self) -> Plan | None:
-        """No other can be live."""
+        """The latest plan, which is the only one that can be live."""
         return self._one(Plan, "plan", self.count("plan"))
 
     def adaptations(
@@ -243,11 +231,8 @@ class Catalog:
         return self._each(Mission, "mission", after=after, reverse=newest_first)
 
     def mission_events(self, mission: str, *, limit: int) -> list[Event]:
-        def read(tx: Transaction) -> list[Event]:
-            rows = tx.range(*span("mission-event", number(mission)), limit=limit)
-            return [read_event(tx, int.from_bytes(seq)) for _, seq in rows]
-
-        return self._driver.read(read)
+        rows = self._rows("mission-event", number(mission), limit=limit)
+        return read_events(self._driver, [int.from_bytes(seq) for _, seq in rows])
 
     def reviews(self, *, after: int = 0) -> Iterator[Review]:
         return self._each(Review, "review", after=after)
@@ -258,20 +243,24 @@ class Catalog:
     def due_for_review(self) -> Iterator[Action]:
         return self._each(Action, "review-due")
 
-    def is_convicted(self, action: str) -> bool:
+    def is_confirmed_cause(self, action: str) -> bool:
         """Whether it was ever the confirmed cause of a finding."""
         return self._driver.read(lambda tx: tx.get(pack("convicted", number(action)))) is not None
 
     def seq_of(self, table: str, short_id: str) -> int:
         """The event that last changed a record, or 0."""
-        found = self._driver.read(lambda tx: tx.get(pack(table, number(short_id))))
-        return int.from_bytes(found or b"")
+        return self._numbers([pack(table, number(short_id))])[0]
 
     def count(self, table: str) -> int:
         """How many records of one kind there are."""
         return self._driver.read(lambda tx: read_count(tx, table))
 
-    def _seqs(self, keys: Sequence[bytes]) -> list[int]:
+    def _rows(
+        self, *prefix: str | int, limit: int, reverse: bool = False
+    ) -> list[tuple[bytes, bytes]]:
+        return self._driver.read(lambda tx: tx.range(*span(*prefix), limit=limit, reverse=reverse))
+
+    def _numbers(self, keys: Sequence[bytes]) -> list[int]:
         found = self._driver.read(lambda tx: tx.get_many(keys))
         return [int.from_bytes(seq or b"") for seq in found]
 
@@ -292,18 +281,22 @@ class Catalog:
     def _each(
         self, shape: type[R], *prefix: str | int, after: int = 0, reverse: bool = False
     ) -> Iterator[R]:
-        """Reads a page to a transaction, so a long walk holds nothing up."""
+        """Each page is read in its own transaction, so a long walk holds nothing up."""
         begin, end = pack(*prefix, after + 1), span(*prefix)[1]
-
-        def read(tx: Transaction) -> list[tuple[bytes, R]]:
-            rows = tx.range(begin, end, limit=_PAGE, reverse=reverse)
-            return [(key, self._record(tx, shape, seq)) for key, seq in rows]
-
-        while page := self._driver.read(read):
+        while page := self._page(shape, begin, end, limit=_PAGE, reverse=reverse):
             yield from (record for _, record in page)
             if len(page) < _PAGE:
                 return
             begin, end = (begin, page[-1][0]) if reverse else (page[-1][0] + b"\0", end)
+
+    def _page(
+        self, shape: type[R], begin: bytes, end: bytes, *, limit: int, reverse: bool = False
+    ) -> list[tuple[bytes, R]]:
+        def read(tx: Transaction) -> list[tuple[bytes, R]]:
+            rows = tx.range(begin, end, limit=limit, reverse=reverse)
+            return [(key, self._record(tx, shape, seq)) for key, seq in rows]
+
+        return self._driver.read(read)
 
     def _record(self, tx: Transaction, shape: type[R], seq: bytes) -> R:
         event = self._recent.get(int.from_bytes(seq)) if self._recent else None

@@ -13,8 +13,9 @@ T = TypeVar("T")
 
 HEADER = pack("format")
 """The one row without a checksum, so that every release can read which format a log is in."""
+EVENTS = pack("event")
+EVENT_KEY_BYTES = len(pack("event", 0))
 _CHECKSUM_BYTES = 4
-_EVENTS = pack("event")
 _LAST_KEY = b"\xff"
 
 
@@ -22,7 +23,7 @@ def with_checksum(value: bytes, key: bytes = b"") -> bytes:
     return value + zlib.crc32(value, zlib.crc32(key)).to_bytes(_CHECKSUM_BYTES)
 
 
-def checked(stored: bytes, key: bytes = b"") -> bytes | None:
+def without_checksum(stored: bytes, key: bytes = b"") -> bytes | None:
     """The value that `with_checksum` was given, or `None` if it or its key is damaged."""
     value = stored[:-_CHECKSUM_BYTES]
     return value if with_checksum(value, key) == stored else None
@@ -54,10 +55,12 @@ class LogDriver(SqliteDriver):
     def _run(self, begin: str, body: Callable[[Transaction], T]) -> T:
         if not self.has_checksums:
             return super()._run(begin, body)
-        return super()._run(begin, lambda tx: body(_CheckedTransaction(tx)))
+        return super()._run(begin, lambda tx: body(_ChecksumTransaction(tx)))
 
 
-class _CheckedTransaction:
+class _ChecksumTransaction:
+    """A transaction that adds a checksum to each row written, and verifies each row read."""
+
     def __init__(self, tx: Transaction) -> None:
         self._tx = tx
 
@@ -81,7 +84,7 @@ class _CheckedTransaction:
         rows = self._tx.range(begin, end, limit=limit, reverse=reverse)
         # A row whose key is damaged can drop out of its range, but it still lies next to it.
         # An event needs no such care, since it cannot be read without all of its parts.
-        if not begin.startswith(_EVENTS):
+        if not begin.startswith(EVENTS):
             before = self._tx.range(b"", begin, limit=1, reverse=True)
             after = self._tx.range(end, _LAST_KEY, limit=1)
             for key, stored in (*before, *after):
@@ -95,7 +98,7 @@ def value_of(key: bytes, stored: bytes) -> bytes:
         return stored
     # Damage to a row's own header can make SQLite give it as text or a number.
     is_bytes = isinstance(key, bytes) and isinstance(stored, bytes)
-    value = checked(stored, key) if is_bytes else None
+    value = without_checksum(stored, key) if is_bytes else None
     if value is None:
         raise DamagedError("The log", "a row does not match its checksum")
     return value

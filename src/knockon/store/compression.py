@@ -66,7 +66,7 @@ DICTIONARY = (
 
 
 class _Codec(threading.local):
-    """One for each thread, since zstandard's contexts cannot be shared."""
+    """One thread's compressor and decompressor. Zstandard's contexts cannot be shared."""
 
     def __init__(self) -> None:
         dictionary = zstandard.ZstdCompressionDict(DICTIONARY, zstandard.DICT_TYPE_RAWCONTENT)

@@ -1,23 +1,20 @@
 """The FoundationDB driver, on the official binding, which is imported only when it is used."""
 
-import codecs
-import contextlib
 import importlib
 import re
-import tempfile
 import threading
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, TypeVar
 
 from knockon.errors import KnockonError, UnavailableError
 from knockon.store.kv import (
     MAX_TRANSACTION_BYTES,
+    PrefixedTransaction,
     TooLargeError,
     TooOldError,
     Transaction,
-    check_sizes,
     pack,
+    require_sizes,
 )
 
 API_VERSION = 630
@@ -34,9 +31,10 @@ T = TypeVar("T")
 
 
 class _Transaction:
-    def __init__(self, native: Any, prefix: bytes, mode: object) -> None:
+    """One of the binding's transactions, as a `kv.Transaction`."""
+
+    def __init__(self, native: Any, mode: object) -> None:
         self._native = native
-        self._prefix = prefix
         self._mode = mode
         self._written = 0
 
@@ -44,39 +42,35 @@ class _Transaction:
         return self.get_many([key])[0]
 
     def get_many(self, keys: Sequence[bytes]) -> list[bytes | None]:
-        asked = [self._native.get(self._prefix + key) for key in keys]
+        asked = [self._native.get(key) for key in keys]
         return [bytes(found) if found.present() else None for found in asked]
 
     def set(self, key: bytes, value: bytes) -> None:
-        key = self._prefix + key
         self._written += len(key) + len(value)
-        check_sizes(key, value, self._written)
+        require_sizes(key, value, self._written)
         self._native.set(key, value)
 
     def clear(self, key: bytes) -> None:
-        self._native.clear(self._prefix + key)
+        self._native.clear(key)
 
     def range(
         self, begin: bytes, end: bytes, *, limit: int, reverse: bool = False
     ) -> list[tuple[bytes, bytes]]:
         if limit == 0 or begin >= end:  # To the binding, a limit of 0 means no limit.
             return []
-        prefix = self._prefix
-        rows = self._native.get_range(
-            prefix + begin, prefix + end, limit=limit, reverse=reverse, streaming_mode=self._mode
-        )
-        return [(row.key[len(prefix) :], row.value) for row in rows]
+        rows = self._native.get_range(begin, end, limit, reverse, streaming_mode=self._mode)
+        return [(row.key, row.value) for row in rows]
 
 
 class FoundationDriver:
-    """Safe to use from several threads. Making one does not contact the cluster.
+    """A `kv.Driver` on a cluster, for any thread. Making one does not contact the cluster.
 
     A body may run again after it was committed, and one that timed out may still be committed.
     So it has to read whatever tells it that its work is done.
     """
 
     def __init__(self, cluster_file: str, *, timeout_s: float = 10, prefix: bytes = PREFIX) -> None:
-        content = _read_cluster_file(cluster_file)
+        _require_cluster_file(cluster_file)
         self._file = cluster_file
         self._timeout_s = timeout_s
         self._prefix = prefix
@@ -84,18 +78,13 @@ class FoundationDriver:
         self._lock = threading.Lock()
         self._running: set[Any] = set()
         self._closed = False
-        self._cleanup = contextlib.ExitStack()
-        usable = cluster_file
-        if content.startswith(codecs.BOM_UTF8):  # The client library would refuse it.
-            folder = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="knockon-"))
-            usable = f"{folder}/fdb.cluster"
-            Path(usable).write_bytes(content.removeprefix(codecs.BOM_UTF8))
         try:
-            self._database = self._fdb.open(usable)
+            self._database = self._fdb.open(cluster_file)
         except self._fdb.FDBError as error:
             raise KnockonError(
                 f"FoundationDB cannot use the cluster file {cluster_file}: {_text(error)}. "
-                "Copy it afresh from one of the cluster's servers."
+                "Copy it afresh from one of the cluster's servers, or save it with no byte order "
+                "mark, which the client library refuses."
             ) from error
 
     def transact(self, body: Callable[[Transaction], T]) -> T:
@@ -110,7 +99,6 @@ class FoundationDriver:
             self._closed = True
             for native in self._running:
                 native.cancel()
-            self._cleanup.close()
 
     def _run(self, body: Callable[[Transaction], T], *, commit: bool) -> T:
         native = self._database.create_transaction()
@@ -119,18 +107,19 @@ class FoundationDriver:
         with self._lock:
             self._running.add(native)
         try:
-            return self._retry(native, body, commit)
+            return self._retry(native, body, commit=commit)
         except self._fdb.FDBError as error:
             raise self._explain(error) from error
         finally:
             with self._lock:
                 self._running.discard(native)
 
-    def _retry(self, native: Any, body: Callable[[Transaction], T], commit: bool) -> T:
+    def _retry(self, native: Any, body: Callable[[Transaction], T], *, commit: bool) -> T:
         was_too_old = False
         while not self._closed:
             try:
-                result = body(_Transaction(native, self._prefix, self._fdb.StreamingMode.want_all))
+                tx = _Transaction(native, self._fdb.StreamingMode.want_all)
+                result = body(PrefixedTransaction(tx, self._prefix))
                 if commit:
                     native.commit().wait()
                 return result
@@ -171,7 +160,7 @@ def _text(error: Any) -> str:
     return f"{text.decode() if isinstance(text, bytes) else text} (error {error.code})"
 
 
-def _read_cluster_file(file: str) -> bytes:
+def _require_cluster_file(file: str) -> None:
     remedy = "Copy fdb.cluster from one of the cluster's servers, and name that."
     try:
         with open(file, "rb") as stream:
@@ -184,7 +173,6 @@ def _read_cluster_file(file: str) -> bytes:
         raise KnockonError(
             f"{file} is not a cluster file, which holds DESCRIPTION:ID@HOST:PORT. {remedy}"
         )
-    return content
 
 
 def _binding() -> Any:

@@ -34,7 +34,7 @@ _MAX_MEASURES = 50
 
 @dataclass(frozen=True, slots=True)
 class Edge:
-    """Nodes are action ids, finding ids, and paths after `file:`."""
+    """A link in the causal graph. Nodes are action ids, finding ids, and paths after `file:`."""
 
     source: str
     kind: str
@@ -96,17 +96,15 @@ def index(tx: Transaction, event: Event) -> None:
             _relink(tx, record)
             is_proved = event.type == "finding.judged" and record.verdict == "confirmed"
             if is_proved and not record.advice:
-                _learn(tx, record)
+                _tally_causes(tx, record)
                 for cause in () if record.in_progress else record.causes:
-                    _convict(tx, number(cause.action))
+                    _note_confirmed_cause(tx, number(cause.action))
         case ObserverState():
             row("standing", record.track, record.observer)
             if record.snapshot and record.complete_at == record.snapshot:
                 for name, value in record.measures[:_MAX_MEASURES]:
-                    key = pack(
-                        "measure", record.track, record.observer, name[:200], record.snapshot
-                    )
-                    tx.set(key, to_json([record.snapshot, event.time, value]))
+                    key = ("measure", record.track, record.observer, name[:200], record.snapshot)
+                    tx.set(pack(*key), to_json([record.snapshot, event.time, value]))
         case Signal():
             row("signal", number(record.id))
             row("signal-open", number(record.id), present=not record.cleared)
@@ -140,11 +138,6 @@ def index(tx: Transaction, event: Event) -> None:
                 row("told-signal", number(record.session), number(signal))
 
 
-def _edge_keys(edge: Edge) -> tuple[bytes, bytes]:
-    name = fingerprint(repr(edge))
-    return pack("edge", edge.source, name), pack("edge", edge.target, name)
-
-
 def _count(tx: Transaction, *key: str | int, by: int = 1) -> None:
     packed = pack("tally", *key)
     tx.set(packed, (int.from_bytes(tx.get(packed) or b"") + by).to_bytes(8))
@@ -157,17 +150,17 @@ def _is_first(tx: Transaction, action: str, *key: str) -> bool:
     return first
 
 
-def _convict(tx: Transaction, position: int) -> None:
+def _note_confirmed_cause(tx: Transaction, position: int) -> None:
     """An action that was taken for harmless is due for another review."""
-    convicted, action = pack("convicted", position), tx.get(pack("action", position))
-    if action and tx.get(convicted) is None:
-        tx.set(convicted, b"1")
+    action = tx.get(pack("action", position))
+    if action and tx.get(pack("convicted", position)) is None:
+        tx.set(pack("convicted", position), b"1")
         if tx.get(pack("action-review", position)):
             tx.set(pack("review-due", position), action)
 
 
-def _learn(tx: Transaction, finding: Finding) -> None:
-    """Count each guilty edit once, however many findings it has to its name."""
+def _tally_causes(tx: Transaction, finding: Finding) -> None:
+    """Count each edit that is a confirmed cause once, however many findings it caused."""
     for cause in finding.causes:
         for path in cause.chain[:1]:
             for key in (("guilty", path), ("broke", path, finding.sighting.path)):
@@ -190,7 +183,7 @@ def _action_edges(action: Action) -> list[Edge]:
 
 
 def _relink(tx: Transaction, finding: Finding) -> None:
-    """A finding's edges are replaced, so that a suspect who was cleared is linked no more."""
+    """Replace a finding's edges, so that an action that was ruled out is linked no more."""
     for key, value in tx.range(*span("edge", finding.id), limit=1000):
         tx.clear(key)
         tx.clear(value.partition(b"\n")[2])
@@ -207,6 +200,7 @@ def _link(tx: Transaction, edges: list[Edge]) -> None:
     """Store each edge under both of its ends, each with the other's key."""
     for edge in edges:
         value = to_json([edge.source, edge.kind, edge.target])
-        one, other = _edge_keys(edge)
+        name = fingerprint(repr(edge))
+        one, other = pack("edge", edge.source, name), pack("edge", edge.target, name)
         tx.set(one, value + b"\n" + other)
         tx.set(other, value + b"\n" + one)

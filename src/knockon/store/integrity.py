@@ -7,7 +7,7 @@ from itertools import groupby
 from pathlib import Path
 
 from knockon.schemas.events import Event
-from knockon.store.checksums import checked, lacks_checksums, value_of
+from knockon.store.checksums import HEADER, lacks_checksums, value_of, without_checksum
 from knockon.store.kv import pack, span
 from knockon.store.salvage import decoded, uuid_in
 from knockon.store.sqlite import DamagedError, explain
@@ -43,7 +43,7 @@ def verify(file: Path, examine: Callable[[Event], None]) -> int:
             (verdict,) = db.execute("PRAGMA integrity_check(1)").fetchone()
             if verdict != "ok":
                 raise DamagedError(file, f"SQLite finds a fault ({verdict.splitlines()[-1]})")
-            header = db.execute("SELECT value FROM kv WHERE key = ?", (pack("format"),)).fetchone()
+            header = db.execute("SELECT value FROM kv WHERE key = ?", (HEADER,)).fetchone()
             if header and not uuid_in(header[0]):
                 raise DamagedError(file, "its header cannot be read")
             has_checksums = not lacks_checksums(header[0] if header else None)
@@ -51,10 +51,7 @@ def verify(file: Path, examine: Callable[[Event], None]) -> int:
             end = len(pack("event", 0))
             events = groupby(db.execute(query, span("event")), key=lambda row: row[0][:end])
             for seq, (key, parts) in enumerate(events, start=1):
-                values = (
-                    checked(v, k) if has_checksums else v for k, v in filter(_is_bytes, parts)
-                )
-                content = b"".join(value or b"" for value in values)
+                content = b"".join(_part(*row, has_checksum=has_checksums) for row in parts)
                 event = decoded(seq, content) if key == pack("event", seq) else None
                 if event is None:
                     raise DamagedError(file, f"event {seq} cannot be read")
@@ -67,5 +64,8 @@ def verify(file: Path, examine: Callable[[Event], None]) -> int:
     return seq
 
 
-def _is_bytes(row: tuple[object, object]) -> bool:
-    return all(isinstance(column, bytes) for column in row)
+def _part(key: object, stored: object, *, has_checksum: bool) -> bytes:
+    """One row of an event; empty if it is damaged."""
+    if not (isinstance(key, bytes) and isinstance(stored, bytes)):
+        return b""
+    return (without_checksum(stored, key) or b"") if has_checksum else stored

@@ -30,9 +30,9 @@ _WORDS = re.compile(r"[a-z]*(?:[A-Z][a-z]{2,})*|[A-Z]+|\d+")
 
 
 class KnownSecrets:
-    """A piece counts if it looks random, is long, or borders on a cut. Words alone do not.
+    """An index of secrets. A search may run beside `add`, and is no slower for their number.
 
-    A search takes the same time however many secrets are known, and may run beside `add`.
+    A piece of one counts if it looks random, is long, or borders on a cut. Words alone do not.
     """
 
     def __init__(self) -> None:
@@ -92,7 +92,7 @@ class KnownSecrets:
                 if _is_in_a_name(text, start, end):
                     continue
                 is_whole = end - start == len(secret)
-                if is_whole or (self._in_pieces[secret] and _is_telling(text, start, end, secret)):
+                if is_whole or (self._in_pieces[secret] and _reveals(text, start, end, secret)):
                     yield start, end
 
     def _short_ends(self, text: str) -> Iterator[Span]:
@@ -126,7 +126,7 @@ def _is_in_a_name(text: str, start: int, end: int) -> bool:
     return is_named and _NAME.fullmatch(text, start, end) is not None
 
 
-def _is_telling(text: str, start: int, end: int, secret: str) -> bool:
+def _reveals(text: str, start: int, end: int, secret: str) -> bool:
     piece = text[start:end]
     if len(piece) < SHORTEST_SECRET:
         return False

@@ -1,7 +1,4 @@
-"""The ordered key-value interface that the log is written over, with FoundationDB's limits.
-
-One store's part of a database that many share.
-"""
+"""The ordered key-value interface that the log is written over, with FoundationDB's limits."""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -24,7 +21,7 @@ class TooOldError(UnavailableError):
     """A transaction keeps outliving FoundationDB's five seconds. A smaller one may not."""
 
 
-def check_sizes(key: bytes, value: bytes, written: int) -> None:
+def require_sizes(key: bytes, value: bytes, written: int) -> None:
     for what, size, limit in (
         ("key", len(key), MAX_KEY_BYTES),
         ("value", len(value), MAX_VALUE_BYTES),
@@ -35,6 +32,8 @@ def check_sizes(key: bytes, value: bytes, written: int) -> None:
 
 
 class Transaction(Protocol):
+    """A consistent view of the keys, which includes its own writes."""
+
     def get(self, key: bytes) -> bytes | None: ...
 
     def get_many(self, keys: Sequence[bytes]) -> list[bytes | None]:
@@ -51,6 +50,8 @@ class Transaction(Protocol):
 
 
 class Driver(Protocol):
+    """A database that runs transactions."""
+
     def transact(self, body: Callable[[Transaction], T]) -> T:
         """Commit all of `body`'s writes or none. It may be run again, so it has no other effect."""
 
@@ -79,6 +80,8 @@ def span(*prefix: str | int) -> tuple[bytes, bytes]:
 
 
 class PrefixedTransaction:
+    """A transaction on the keys that begin with one prefix, which its user does not see."""
+
     def __init__(self, tx: Transaction, prefix: bytes) -> None:
         self._tx = tx
         self._prefix = prefix
@@ -104,6 +107,8 @@ class PrefixedTransaction:
 
 
 class PrefixedDriver:
+    """One store's part of a database that many share."""
+
     def __init__(self, driver: Driver, prefix: bytes) -> None:
         self._driver = driver
         self._prefix = prefix

@@ -14,9 +14,10 @@ from knockon.schemas.events import Event, Fact, event_from, from_json, plain, pl
 from knockon.schemas.missions import Mission
 from knockon.schemas.plans import Adaptation, Plan
 from knockon.schemas.records import Action, Checkpoint, Finding, Prompt, Review, Session, Signal
+from knockon.store.checksums import EVENT_KEY_BYTES, HEADER
 from knockon.store.compression import compress, decompress, is_compressed
 from knockon.store.indexes import index
-from knockon.store.kv import MAX_VALUE_BYTES, Driver, Transaction, check_sizes, pack, span
+from knockon.store.kv import MAX_VALUE_BYTES, Driver, Transaction, pack, require_sizes, span
 from knockon.store.redact import Redactor
 from knockon.store.sqlite import DamagedError
 
@@ -49,7 +50,7 @@ class EventLog:
     def __init__(self, driver: Driver, redactor: Redactor) -> None:
         self.driver = driver
         self.redactor = redactor
-        self.recent = Recent()
+        self.recent = EventCache()
         self._listeners: list[tuple[type, Callable[[str, Any], None]]] = []
         self._undelivered: deque[Event] = deque()
         self._is_delivering = False
@@ -80,7 +81,7 @@ class EventLog:
     def next_ids(self, kind: type, count: int) -> list[str]:
         table, letter = _NUMBERED[kind]
         last = self.driver.read(lambda tx: read_count(tx, table))
-        return [f"{letter}{last + step}" for step in range(1, count + 1)]
+        return [f"{letter}{last + offset}" for offset in range(1, count + 1)]
 
     def next_snapshot(self) -> int:
         """As `next_id`, for snapshots, whose ids are bare numbers."""
@@ -94,8 +95,8 @@ class EventLog:
         def write(tx: Transaction) -> None:
             for event, document in zip(events, documents, strict=True):
                 content = to_json(document)
-                # A fleet holds it as it is, so it has to fit there.
-                check_sizes(b"", b"", len(content))
+                # A fleet holds it uncompressed, so it has to fit in one transaction there.
+                require_sizes(b"", b"", len(content))
                 for key, value in compressed_rows(event.seq, compress(content)):
                     tx.set(key, value)
                 index(tx, event)
@@ -118,7 +119,7 @@ class EventLog:
                 event = self._undelivered.popleft()
                 for kind, listener in self._listeners:
                     if isinstance(event.data, kind):
-                        _tell(listener, event)
+                        _notify(listener, event)
         finally:
             self._is_delivering = False
 
@@ -127,7 +128,7 @@ class EventLog:
         return self.driver.read(lambda tx: [read_event(tx, each) for each in wanted])
 
 
-def _tell(listener: Callable[[str, Any], None], event: Event) -> None:
+def _notify(listener: Callable[[str, Any], None], event: Event) -> None:
     try:
         listener(event.type, event.data)
     except Exception as error:  # noqa: BLE001 - see `subscribe`
@@ -200,8 +201,7 @@ def read_content(tx: Transaction, seq: int) -> bytes:
 
 def read_last_seq(tx: Transaction) -> int:
     last = tx.range(*span("event"), limit=1, reverse=True)
-    end = len(pack("event", 0))
-    return int.from_bytes(last[0][0][end - 8 : end]) if last else 0
+    return int.from_bytes(last[0][0][EVENT_KEY_BYTES - 8 : EVENT_KEY_BYTES]) if last else 0
 
 
 def _stored(tx: Transaction, seq: int) -> bytes:
@@ -213,10 +213,10 @@ def _is_only_part(first: bytes) -> bool:
 
 
 def _open(tx: Transaction) -> tuple[str, int]:
-    stored = tx.get(pack("format"))
+    stored = tx.get(HEADER)
     if stored is None:
         stored = to_json({"version": FORMAT_VERSION, "uuid": str(uuid.uuid4())})
-        tx.set(pack("format"), stored)
+        tx.set(HEADER, stored)
     try:
         header = json.loads(stored)
     except ValueError as error:
@@ -229,7 +229,7 @@ def _open(tx: Transaction) -> tuple[str, int]:
     return header["uuid"], read_last_seq(tx)
 
 
-class Recent:
+class EventCache:
     """The events that were last written or read, which a tool call asks for again and again.
 
     An event never changes, so none can be stale. Any thread may use it.

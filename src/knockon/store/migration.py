@@ -12,15 +12,12 @@ from knockon.client.format_version import FORMAT_VERSION
 from knockon.errors import UnavailableError
 from knockon.files import sync
 from knockon.schemas.events import to_json
-from knockon.store.checksums import HEADER, LogDriver, with_checksum
+from knockon.store.checksums import EVENT_KEY_BYTES, EVENTS, HEADER, LogDriver, with_checksum
 from knockon.store.compression import compress, decompress
-from knockon.store.kv import pack
 from knockon.store.log import compressed_rows
 from knockon.store.sqlite import TABLE, DamagedError, explain
 
 DRAFT = "log.migrating"
-_EVENTS = pack("event")
-_EVENT_KEY_BYTES = len(pack("event", 0))
 _ROWS_AT_ONCE = 1000
 
 
@@ -72,29 +69,25 @@ def _write(draft: Path, rows: Iterator[tuple[bytes, bytes]]) -> None:
 
 def _rows(file: Path, old: sqlite3.Connection) -> Iterator[tuple[bytes, bytes]]:
     """The new log's rows. An event is not decoded, so it keeps every byte."""
+
+    def record_key(row: tuple[object, object]) -> bytes:
+        """The same for all the parts of one event."""
+        key, value = row
+        if not (isinstance(key, bytes) and isinstance(value, bytes)):
+            raise DamagedError(file, "a row cannot be read")
+        return key[:EVENT_KEY_BYTES] if key.startswith(EVENTS) else key
+
     rows = old.execute("SELECT key, value FROM kv ORDER BY key")
-    for first_key, group in groupby(_sound(file, rows), key=_record_key):
+    for first_key, group in groupby(rows, key=record_key):
         content = b"".join(value for _, value in group)
         if first_key == HEADER:
             yield HEADER, to_json(json.loads(content) | {"version": FORMAT_VERSION})
-        elif first_key.startswith(_EVENTS):
-            seq, compressed = int.from_bytes(first_key[-8:]), compress(content)
+        elif first_key.startswith(EVENTS):
+            seq = int.from_bytes(first_key[-8:])
+            compressed = compress(content)
             if decompress(compressed) != content:
                 raise DamagedError(file, f"event {seq} changed while it was copied")
             for key, value in compressed_rows(seq, compressed):
                 yield key, with_checksum(value, key)
         else:
             yield first_key, with_checksum(content, first_key)
-
-
-def _sound(file: Path, rows: sqlite3.Cursor) -> Iterator[tuple[bytes, bytes]]:
-    for key, value in rows:
-        if not (isinstance(key, bytes) and isinstance(value, bytes)):
-            raise DamagedError(file, "a row cannot be read")
-        yield key, value
-
-
-def _record_key(row: tuple[bytes, bytes]) -> bytes:
-    """The same for all the parts of one event."""
-    key, _ = row
-    return key[:_EVENT_KEY_BYTES] if key.startswith(_EVENTS) else key

@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from knockon.store.known_secrets import CUT, KnownSecrets
+from knockon.text import clip
 
 MARK = "[redacted]"
 
@@ -60,7 +61,7 @@ _URL_TOKEN = re.compile(r"(https?://)([\w-]{16,200})(?=@)")
 _WORD_STEMS = ("secret", "token", "pass", "credential", "key")
 # Each pattern is tried only on text that holds one of its words, in whatever case.
 # Group 1 stays, and the rest of the match is the secret.
-_PLACES = tuple(
+_CONTEXTS = tuple(
     (words, re.compile(pattern))
     for words, pattern in (
         (("://",), _URL_PASSWORD),
@@ -110,7 +111,7 @@ _TEXT_FIELDS = frozenset(
 
 
 class Redactor:
-    """Knows secrets by their shape, by their place, and by the values that it was taught."""
+    """A filter that hides secrets by their shape, by their context, and by their known values."""
 
     def __init__(self) -> None:
         self._known = KnownSecrets()
@@ -145,7 +146,7 @@ class Redactor:
         while len(text) > window and len(clean) < limit + _LONGEST_SECRET:
             window *= 4  # It shrank so much that the window's edge would show.
             clean = self.text(text[:window])
-        return clean if len(clean) <= limit else clean[: limit - 1] + "…"
+        return clip(clean, limit)
 
     def document(self, value: Any, is_text: bool = False) -> Any:
         """Redact a record's free text. Paths, hashes and ids have to stay exact."""
@@ -168,9 +169,9 @@ def _without_patterns(text: str) -> str:
     if "PRIVATE KEY" in text:
         text = _END_OF_KEY.sub(f"{MARK}\n", text)
     lowered = text.lower()
-    for words, place in _PLACES:
+    for words, pattern in _CONTEXTS:
         if any(word in lowered for word in words):
-            text = place.sub(rf"\1{MARK}", text)
+            text = pattern.sub(rf"\1{MARK}", text)
     return text
 
 
@@ -183,8 +184,8 @@ def _secrets_of(name: str, value: str) -> Iterator[str]:
     elif _TOKEN_LIKE.fullmatch(value) and _random_parts(value):
         yield value
     yield from SHAPES.findall(value)
-    for place in (_URL_PASSWORD, _URL_TOKEN):
-        for _, password in place.findall(value):
+    for pattern in (_URL_PASSWORD, _URL_TOKEN):
+        for _, password in pattern.findall(value):
             yield from (password, unquote(password))
     if name.startswith("OTEL_") and name.endswith("_HEADERS"):
         yield from _HEADER_VALUE.findall(unquote(value))

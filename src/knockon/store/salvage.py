@@ -1,9 +1,8 @@
 """The events that can still be read from a damaged log, and what is known of the others.
 
-Reads the key-value table's rows straight from a database's pages, however many are damaged.
-
-SQLite gives up at a bad header or inner page, and Python does not have its recovery extension. The
-table is an index b-tree: https://www.sqlite.org/fileformat2.html#b_tree_pages.
+Rows are read straight from the pages, since SQLite gives up at a bad header or inner page, and
+Python does not have its recovery extension. The table is an index b-tree:
+https://www.sqlite.org/fileformat2.html#b_tree_pages.
 """
 
 import contextlib
@@ -16,13 +15,12 @@ from itertools import groupby
 from pathlib import Path
 
 from knockon.schemas.events import Event, event_from, from_json
-from knockon.store.checksums import HEADER, checked
+from knockon.store.checksums import HEADER, without_checksum
 from knockon.store.compression import decompress
 from knockon.store.kv import MAX_KEY_BYTES, MAX_VALUE_BYTES, pack, span
 from knockon.store.wal import PAGE_BYTES, read_wal
 
 _SEQ = slice(len(pack("event")) + 1, len(pack("event", 0)))
-
 _INNER, _LEAF = 2, 10
 _ROOT = 2
 _DEEPEST = 30
@@ -30,25 +28,24 @@ _MAGIC = b"SQLite format 3\0"
 
 
 class Salvage:
-    """Reads `database` and its WAL once, and changes neither."""
+    """What is left of a damaged log. It reads `database` and its WAL once, and changes neither."""
 
     def __init__(self, database: Path) -> None:
         self.uuid = ""
         self.last_seq = 0
-        """The highest number of which there is any trace."""
+        """The highest number of an event of which there is any trace."""
         self.last_action = 0
-        """Likewise, from the indexes."""
+        """The same for actions, going by the indexes."""
         # Without a name it is a temporary file, since a long history need not fit in memory.
         self._parts = sqlite3.connect("")
         self._parts.execute("CREATE TABLE part (seq, key, value)")
         with contextlib.closing(Pages(database)) as pages:
             # The header, which gives the format, may be among what is lost.
-            has_checksums = any(checked(value, key) for key, value in pages.rows() if value)
+            has_checksums = any(without_checksum(value or b"", key) for key, value in pages.rows())
             for key, value in pages.rows():
                 if has_checksums and value and key != HEADER:
-                    self._take(key, checked(value, key))
-                else:
-                    self._take(key, value)
+                    value = without_checksum(value, key)
+                self._take(key, value)
             last = None if pages.wal.is_damaged else pages.key_before(span("event")[1])
         self._parts.execute("CREATE INDEX by_seq ON part (seq)")
         is_event = last is not None and last.startswith(pack("event"))
@@ -56,7 +53,7 @@ class Salvage:
         """Whether it is certain that there were no events after `last_seq`."""
 
     def events(self) -> Iterator[Event]:
-        """In order. SQLite leaves copies of a row behind as it moves it, and any sound one does."""
+        """The readable events, in order. SQLite leaves copies of a row; any sound one will do."""
         rows = self._parts.execute("SELECT seq, key, value FROM part ORDER BY seq, rowid")
         for seq, group in groupby(rows, key=lambda row: row[0]):
             copies: dict[bytes, list[bytes]] = {}
@@ -84,7 +81,7 @@ class Salvage:
 
 
 def uuid_in(header: bytes) -> str:
-    """Empty if it cannot be read."""
+    """The store's id in this header; empty if it cannot be read."""
     with contextlib.suppress(ValueError, KeyError, TypeError):
         return str(json.loads(header)["uuid"])
     return ""
@@ -108,14 +105,15 @@ def _position(key: bytes, table: str, *rest: int) -> int | None:
 
 @dataclass(frozen=True, slots=True)
 class _Cell:
+    """A row in a page. Its `value` is `None` if a page that it spills onto is lost."""
+
     child: int
     key: bytes
     value: bytes | None
-    """`None` if a page that it spills onto is lost."""
 
 
 class Pages:
-    """Only reads. Closing it drops this process's locks on the file, so have no connection open."""
+    """A database's raw pages. Have no connection open: closing this drops the process's locks."""
 
     def __init__(self, database: Path) -> None:
         self.wal = read_wal(database)
@@ -126,7 +124,7 @@ class Pages:
         self._size = stated if stated >= 512 and stated.bit_count() == 1 else PAGE_BYTES
 
     def rows(self) -> Iterator[tuple[bytes, bytes | None]]:
-        """In no order, and with earlier versions of a row after the later ones."""
+        """Every readable row, unordered, but with earlier versions of one after the later ones."""
         count = -(-os.fstat(self._file).st_size // self._size)
         for _, page in reversed(self.wal.pages):
             yield from self._readable(page)
@@ -135,7 +133,8 @@ class Pages:
 
     def key_before(self, end: bytes) -> bytes | None:
         """The last key below `end`, if the whole way down to it can be read."""
-        number, found = _ROOT, None
+        number = _ROOT
+        found = None
         with contextlib.suppress(ValueError):
             for _ in range(_DEEPEST):
                 page = self._page(number)
@@ -167,15 +166,19 @@ class Pages:
                     yield cell.key, cell.value
 
     def _cell(self, page: bytes, offset: int) -> _Cell:
-        child = int.from_bytes(page[offset : offset + 4]) if page[0] == _INNER else 0
-        length, start = _varint(page, offset + 4 * (page[0] == _INNER))
+        child_bytes = 4 if page[0] == _INNER else 0
+        child = int.from_bytes(page[offset : offset + child_bytes])
+        length, start = _varint(page, offset + child_bytes)
         if length > MAX_KEY_BYTES + MAX_VALUE_BYTES + 20:
             raise ValueError("no row is that long")
         most, least = (((self._size - 12) * share // 255) - 23 for share in (64, 32))
         local = length if length <= most else least + (length - least) % (self._size - 4)
         local = local if local <= most else least
         payload, following = page[start : start + local], page[start + local : start + local + 4]
-        while len(payload) < length and len(spilled := self._page(int.from_bytes(following))) > 4:
+        while len(payload) < length:
+            spilled = self._page(int.from_bytes(following))
+            if len(spilled) <= 4:
+                break
             payload, following = payload + spilled[4 : 4 + length - len(payload)], spilled[:4]
         body, at = _varint(payload, 0)
         key_type, at = _varint(payload, at)
@@ -183,15 +186,15 @@ class Pages:
         split = body + (key_type - 12) // 2
         if at != body or min(key_type, value_type) < 12 or split + (value_type - 12) // 2 != length:
             raise ValueError("not a key and a value")
-        return _Cell(
-            child, payload[body:split], payload[split:] if len(payload) == length else None
-        )
+        value = payload[split:] if len(payload) == length else None
+        return _Cell(child, payload[body:split], value)
 
 
 def _offsets(page: bytes) -> list[int]:
     if len(page) < 12 or page[0] not in (_INNER, _LEAF):
         raise ValueError("not a page of the table")
-    start, count = 12 if page[0] == _INNER else 8, int.from_bytes(page[3:5])
+    start = 12 if page[0] == _INNER else 8
+    count = int.from_bytes(page[3:5])
     ends = range(start, min(start + 2 * count, len(page)), 2)
     return [int.from_bytes(page[at : at + 2]) for at in ends]
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from knockon.errors import KnockonError, UnavailableError
-from knockon.store.kv import Transaction, check_sizes
+from knockon.store.kv import Transaction, require_sizes
 
 T = TypeVar("T")
 _CACHE_KB = 16_000
@@ -18,6 +18,8 @@ TABLE = "CREATE TABLE IF NOT EXISTS kv (key BLOB PRIMARY KEY, value BLOB) WITHOU
 
 
 class DamagedError(KnockonError):
+    """Some of a workspace's log cannot be read."""
+
     def __init__(self, file: Path | str, cause: str) -> None:
         super().__init__(
             f"{file} is damaged: {cause}. Your files are untouched. Run `knockon doctor --repair` "
@@ -26,11 +28,13 @@ class DamagedError(KnockonError):
 
 
 class _Transaction:
+    """A `kv.Transaction` that inserts in batches, as each statement lets other threads run."""
+
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
         self._written = 0
         self._unsent: list[bytes] = []
-        """Keys and values by turns. Each statement lets another thread have the interpreter."""
+        """Keys and values by turns."""
 
     def get(self, key: bytes) -> bytes | None:
         row = self._execute("SELECT value FROM kv WHERE key = ?", (key,)).fetchone()
@@ -49,7 +53,7 @@ class _Transaction:
     def set(self, key: bytes, value: bytes) -> None:
         # SQLite would take more, but whatever is stored here must also fit a FoundationDB replica.
         self._written += len(key) + len(value)
-        check_sizes(key, value, self._written)
+        require_sizes(key, value, self._written)
         self._unsent += (key, value)
         if len(self._unsent) == 2 * _ROWS_PER_INSERT:
             self.flush()
@@ -76,7 +80,7 @@ class _Transaction:
 
 
 class SqliteDriver:
-    """Safe to use from several threads; transactions take turns."""
+    """A `kv.Driver` on one file. Safe to use from several threads; transactions take turns."""
 
     def __init__(self, path: Path, *, lock_wait_s: float = 1, read_only: bool = False) -> None:
         self._path = path
@@ -105,9 +109,9 @@ class SqliteDriver:
             try:
                 result = self._run("BEGIN IMMEDIATE", body)
             except UnavailableError:
-                self._note_lockout(True)
+                self._note_lockout(locked_out=True)
                 raise
-            self._note_lockout(False)
+            self._note_lockout(locked_out=False)
             return result
 
     def read(self, body: Callable[[Transaction], T]) -> T:
@@ -133,7 +137,7 @@ class SqliteDriver:
                     Path(f"{self._path}{ending}").unlink(missing_ok=True)
                 draft.replace(self._path)
 
-    def _note_lockout(self, locked_out: bool) -> None:
+    def _note_lockout(self, *, locked_out: bool) -> None:
         """Only the first writer waits: a queue of them, each waiting in turn, would look frozen."""
         if locked_out != self._locked_out:
             self._locked_out = locked_out

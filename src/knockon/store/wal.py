@@ -15,6 +15,8 @@ _ORDERS = {b"\x37\x7f\x06\x82": "<", b"\x37\x7f\x06\x83": ">"}
 
 @dataclass(frozen=True, slots=True)
 class Wal:
+    """What a write-ahead log holds."""
+
     pages: tuple[tuple[int, bytes], ...] = ()
     """Each sound, committed page with its number, oldest first."""
     is_damaged: bool = False
@@ -22,7 +24,7 @@ class Wal:
 
 
 def read_wal(database: Path) -> Wal:
-    """Only while nothing writes to it."""
+    """Call it only while nothing writes to the database."""
     try:
         content = Path(f"{database}-wal").read_bytes()
     except FileNotFoundError:
@@ -34,23 +36,24 @@ def read_wal(database: Path) -> Wal:
     size = _FRAME_HEADER + (int.from_bytes(content[8:12]) if is_headed else PAGE_BYTES)
     salt = content[16:24] if is_headed else content[40:48]
     pages: list[tuple[int, bytes]] = []
-    committed = stranded = 0
-    is_broken, previous = False, content[24:32]
+    committed = commits_after_break = 0
+    is_broken = False
+    previous = content[24:32]
     for start in range(_HEADER, len(content) - size + 1, size):
-        head, page = (
-            content[start : start + _FRAME_HEADER],
-            content[start + _FRAME_HEADER : start + size],
-        )
+        head = content[start : start + _FRAME_HEADER]
+        page = content[start + _FRAME_HEADER : start + size]
         is_current = head[8:16] == salt
         if is_current and _checksum(head[:8] + page, previous, order) == head[16:]:
             pages.append((int.from_bytes(head[:4]), page))
         else:
             is_broken = True
         if is_current and any(head[4:8]):
-            committed, stranded = len(pages), stranded + is_broken
+            committed = len(pages)
+            if is_broken:
+                commits_after_break += 1
         previous = head[16:]
     # A kill in the middle of a commit leaves one, which nobody was told of.
-    return Wal(tuple(pages[:committed]), is_damaged=not is_headed or stranded > 1)
+    return Wal(tuple(pages[:committed]), is_damaged=not is_headed or commits_after_break > 1)
 
 
 def _checksum(content: bytes, previous: bytes, order: str) -> bytes:

@@ -14,6 +14,8 @@ from itertools import islice, product
 from pathlib import Path
 from typing import Literal, TypeAlias
 
+from knockon.files import opened
+
 Entries: TypeAlias = Callable[[str], Iterable[os.DirEntry[str]]]
 _Origin: TypeAlias = Literal["tool", "compiled from a source", "hand", "unknown"]
 
@@ -26,7 +28,7 @@ _MAX_COMPARED_FILES = 200
 _SAMPLE_BYTES = 4096
 _MINIFIED_LINE_BYTES = 500
 _BUILD_PAUSE_S = 5
-"""Files that were written with no longer pause between them come from one step of a build."""
+"""Files that were written with no longer pause between them come from one run of a tool."""
 _MAX_ODD_FILES = 5
 """More files than this that are odd in the same way came from a tool."""
 
@@ -96,7 +98,7 @@ def has_tool_sign(names: Iterable[str]) -> bool:
 
 
 class Folder:
-    """One look at a folder.
+    """The evidence on who made a folder's files. It remembers what it reads, so use it once.
 
     `entries` lists a folder, and may stop early to bound the cost. `is_new` says whether a path
     from the top has appeared since the folder was last found to be a person's.
@@ -276,14 +278,14 @@ class Folder:
         # A build may put folders of its own first, as in `lib/` or `esm/`.
         tails = dict.fromkeys("/".join(folders[start:]) for start in range(3))
         for tail, top in product(tails, _SOURCE_FOLDERS):
-            place = os.path.join(project, top, tail)
-            if f"{place}/".startswith(f"{self._path}/"):
+            folder = os.path.join(project, top, tail)
+            if f"{folder}/".startswith(f"{self._path}/"):
                 continue
-            for other in self._by_stem(place).get(name.partition(".")[0], ()):
+            for other in self._by_stem(folder).get(name.partition(".")[0], ()):
                 if other in (f"{name}.in", f"{name}.cmake"):
                     return "tool"
                 # A name alone, such as `README.md`, can be the same by chance.
-                if other == name and (tail or _is_copy(sample, _sample(f"{place}/{other}"))):
+                if other == name and (tail or _is_copy(sample, _sample(f"{folder}/{other}"))):
                     return "tool"
                 if _compiles_to(other, name):
                     return "compiled from a source"
@@ -323,16 +325,11 @@ def _may_be_handwritten(file: str) -> bool:
 
 def _sample(path: str) -> bytes:
     """The start and the end of a file; empty if it cannot be read."""
-    try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-        try:
-            start = os.read(descriptor, _SAMPLE_BYTES)
-            end_at = max(len(start), os.fstat(descriptor).st_size - _SAMPLE_BYTES)
-            return start + os.pread(descriptor, _SAMPLE_BYTES, end_at)
-        finally:
-            os.close(descriptor)
-    except OSError:
-        return b""
+    with suppress(OSError), opened(path) as descriptor:
+        start = os.read(descriptor, _SAMPLE_BYTES)
+        end_at = max(len(start), os.fstat(descriptor).st_size - _SAMPLE_BYTES)
+        return start + os.pread(descriptor, _SAMPLE_BYTES, end_at)
+    return b""
 
 
 def _is_minified(sample: bytes) -> bool:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from knockon.files import opened
 from knockon.schemas.tree import parents_of
 
 SIDE_ENDINGS = ("-wal", "-shm", "-journal", ".wal", "-lock")
@@ -47,8 +48,8 @@ def databases_at(root: Path, paths: Collection[str]) -> Iterator[tuple[str, list
 def _is_binary(file: Path) -> bool:
     """Scripts named `run` and `run-journal` are no database. An empty file may be one."""
     try:
-        with open(os.open(file, os.O_RDONLY | os.O_NONBLOCK), "rb") as opened:
-            head = opened.read(_HEAD_BYTES)
+        with opened(file) as descriptor:
+            head = os.read(descriptor, _HEAD_BYTES)
     except OSError:
         return True
     return not head or b"\0" in head

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, TypeAlias
 
@@ -19,15 +19,17 @@ Role: TypeAlias = Literal["dependencies", "data", "output", "build", "state"]
 
 @dataclass(frozen=True, slots=True)
 class LeftOut:
+    """Why snapshots leave a path out. Its `role` is `None` if mirrors go without it too."""
+
     reason: str
     role: Role | None = None
-    """`None` if mirrors go without it."""
+    is_cache: bool = False
 
 
 _DEPENDENCIES = LeftOut("dependency folder", "dependencies")
-CACHE = LeftOut("cache folder")
-_BUILD_CACHE = LeftOut(CACHE.reason, "build")
-_ENVIRONMENTS = LeftOut(CACHE.reason, "output")
+_CACHE = LeftOut("cache folder", is_cache=True)
+_BUILD_CACHE = replace(_CACHE, role="build")
+_ENVIRONMENTS = replace(_CACHE, role="output")
 _OUTPUT = LeftOut("build output", "output")
 _WORKTREE = LeftOut("another worktree of this repository, which is a workspace of its own")
 _STATE = LeftOut("Knockon's own state", "state")
@@ -39,20 +41,10 @@ _TOO_DEEP = LeftOut(f"more than {MAX_FOLDER_DEPTH} folders deep; move it up to p
 _DEPENDENCY_NAMES = frozenset(
     {".venv", "node_modules", "bower_components", "__pypackages__", ".eggs", ".pixi"}
 )
-_CACHE_NAMES = frozenset(
-    {
-        "__pycache__",
-        ".pytest_cache",
-        ".mypy_cache",
-        ".ruff_cache",
-        ".import_linter_cache",
-        ".hypothesis",
-        ".pytype",
-        ".pyre",
-    }
-)
 _CACHES = {
-    **dict.fromkeys(_CACHE_NAMES, CACHE),
+    **dict.fromkeys(("__pycache__", ".pytest_cache", ".hypothesis"), _CACHE),
+    **dict.fromkeys((".mypy_cache", ".pytype", ".pyre"), _CACHE),
+    **dict.fromkeys((".ruff_cache", ".import_linter_cache"), _CACHE),
     **dict.fromkeys((".tox", ".nox"), _ENVIRONMENTS),
     **dict.fromkeys((".gradle", ".parcel-cache", ".turbo"), _BUILD_CACHE),
 }
@@ -62,7 +54,7 @@ _MARKERS = frozenset({"pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", ".git"})
 
 
 def inputs(left_out: Mapping[str, Role]) -> dict[str, Role]:
-    """For a copy whose changes are harvested: what commands need, and as it is, not copied."""
+    """The roles for a copy whose changes are read back: what commands need is shared as it is."""
     needed = (path for path, role in left_out.items() if role in ("dependencies", "data"))
     roles: dict[str, Role] = dict.fromkeys(needed, "dependencies")
     return roles | {path: role for path, role in left_out.items() if role == "state"}
@@ -88,6 +80,8 @@ def may_hold_handwritten(folder: str) -> bool:
 
 
 class Policy:
+    """The rules on what one workspace's snapshots leave out, by name and by contents."""
+
     def __init__(self, root: Path, settings: SnapshotSettings, leave_out: Iterable[Path]) -> None:
         self._root = root
         self._ignores = Ignores(root)

@@ -97,7 +97,15 @@ class Ignores:
 
     def covers(self, path: str, *, folder: bool = False) -> bool:
         """Whether a rule covers `path`. Unlike `ignored`, it starts no process for each path."""
-        return self._covered(self._root / path, folder=folder)
+        target = self._root / path
+        if self._root.is_relative_to(target):
+            return False
+        repository = Repository.around(target.parent)
+        top = repository.top if repository else self._root
+        outer = (self._personal_rules, repository.common / "info/exclude") if repository else ()
+        within = self._root.relative_to(top).as_posix() if self._root.is_relative_to(top) else ""
+        matcher = IgnoreMatcher(lambda file: _read(top / file), map(_read, outer), within=within)
+        return matcher.covers(target.relative_to(top).as_posix(), folder=folder)
 
     def tracked(self, path: str) -> bool:
         """Whether the index holds `path` or anything below it."""
@@ -116,22 +124,12 @@ class Ignores:
             known = self._tracked[path] = (stamp, bool(listed))
         return known[1]
 
-    def _covered(self, target: Path, *, folder: bool) -> bool:
-        repository = Repository.around(target.parent)
-        top = repository.top if repository else self._root
-        if self._root.is_relative_to(target):
-            return False
-        outer = (self._personal_rules, repository.common / "info/exclude") if repository else ()
-        within = self._root.relative_to(top).as_posix() if self._root.is_relative_to(top) else ""
-        matcher = IgnoreMatcher(lambda file: _read(top / file), map(_read, outer), within=within)
-        return matcher.covers(target.relative_to(top).as_posix(), folder=folder)
-
     @cached_property
     def _personal_rules(self) -> Path:
         if configured := run_git(self._root, "config", "--path", "core.excludesFile"):
             return self._root / os.fsdecode(configured).strip()
-        home = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
-        return Path(home, "git/ignore")
+        config = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+        return Path(config, "git/ignore")
 
 
 def _read(file: Path) -> str:

@@ -12,6 +12,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from knockon.files import opened
 from knockon.schemas.tree import Entry
 from knockon.workspace.blobs.encoding import digest
 
@@ -34,8 +35,16 @@ def state_of(entry: Entry | None) -> FileState | None:
     return FileState(entry.kind, entry.blob, 0 if entry.kind == "link" else entry.mode)
 
 
+def parent_of(path: str) -> str:
+    return path.rpartition("/")[0]
+
+
+def is_folder(state: Entry | FileState | None) -> bool:
+    return state is not None and state.kind == "folder"
+
+
 class SafeFiles:
-    """Paths are relative to `root`, and are resolved afresh, one folder at a time, on each use."""
+    """The files under `root`. Each use resolves its path afresh, one folder at a time."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -60,27 +69,20 @@ class SafeFiles:
 
     @contextmanager
     def _file(self, path: str) -> Iterator[int]:
-        with self._at(path) as (parent, name):
-            # O_NONBLOCK, because a pipe put in the file's place would block the open for ever.
-            descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
-        try:
-            yield descriptor
-        finally:
-            os.close(descriptor)
+        with self._at(path) as (parent, name), opened(name, os.O_NOFOLLOW, dir_fd=parent) as file:
+            yield file
 
     def look(self, path: str) -> FileState | None:
-        """What is there. Nothing is, below a link or a file."""
+        """What is at `path`. `None` if nothing is, or if a link or a file is on the way to it."""
         try:
             with self._at(path) as (parent, name):
                 mode = os.stat(name or ".", dir_fd=parent, follow_symlinks=False).st_mode
                 if stat.S_ISLNK(mode):
-                    return FileState(
-                        "link", digest(os.fsencode(os.readlink(name, dir_fd=parent))), 0
-                    )
+                    target = os.fsencode(os.readlink(name, dir_fd=parent))
+                    return FileState("link", digest(target), 0)
             if not stat.S_ISREG(mode):
-                return FileState(
-                    "folder" if stat.S_ISDIR(mode) else "other", "", stat.S_IMODE(mode)
-                )
+                kind = "folder" if stat.S_ISDIR(mode) else "other"
+                return FileState(kind, "", stat.S_IMODE(mode))
             with self._file(path) as descriptor, open(descriptor, "rb", closefd=False) as file:
                 blob = hashlib.file_digest(file, "sha256").hexdigest()
             return FileState("file", blob, stat.S_IMODE(mode))
@@ -108,7 +110,7 @@ class SafeFiles:
     def mkdir(self, path: str) -> None:
         with self._at(path) as (parent, name):
             os.mkdir(name, 0o700, dir_fd=parent)
-            _adopt(parent, name, os.fstat(parent))
+            _copy_owner(parent, name, os.fstat(parent))
 
     def rmdir(self, path: str) -> None:
         with self._at(path) as (parent, name):
@@ -124,13 +126,13 @@ class SafeFiles:
         with self._at(path) as (parent, name):
             if state.kind == "link":
                 os.symlink(os.fsdecode(content), name, dir_fd=parent)
-                _adopt(parent, name, model)
+                _copy_owner(parent, name, model)
                 return
             descriptor = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=parent)
             with open(descriptor, "wb") as file:
                 file.write(content)
                 file.flush()
-                _adopt(parent, name, model)
+                _copy_owner(parent, name, model)
                 if stat.S_ISREG(model.st_mode):
                     self._copy_xattrs(successor_of, descriptor)
                     # Python trusts its bytecode while size and whole-second mtime are unchanged.
@@ -176,7 +178,7 @@ class SafeFiles:
             os.rename(old, new, src_dir_fd=old_dir, dst_dir_fd=new_dir)
 
 
-def _adopt(parent: int, name: str, model: os.stat_result) -> None:
+def _copy_owner(parent: int, name: str, model: os.stat_result) -> None:
     """Root hands what it makes to the user. Others can only keep a replaced file's group."""
     is_root = os.geteuid() == 0
     if is_root or not stat.S_ISDIR(model.st_mode):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from knockon.store.known_secrets import SHORTEST_SECRET
 from knockon.store.redact import KEY_HEADER, MARK, SHAPES, Redactor
-from knockon.text import as_text
+from knockon.text import as_text, without_mark
 from knockon.workspace.secret_files import is_dotenv, is_key_file, is_login_list
 
 MAX_SECRET_FILE_BYTES = 2**20
@@ -37,13 +37,9 @@ _KEY_HEADER = re.compile(KEY_HEADER)
 _KEY_BODY = re.compile(r"^\W*+[\w+/=-]*+(?:\\r)?(?:\\n)?\W*+$|[A-Za-z0-9+/]{20}|^\W*[\w-]+: ")
 
 
-def decode(content: bytes) -> str:
-    return as_text(content)
-
-
 def dotenv_variables(content: bytes) -> list[tuple[str, str]]:
     variables = []
-    for line in decode(content).splitlines():
+    for line in as_text(content).splitlines():
         if found := _ASSIGNMENT.match(line):
             name, double, single, bare = found.groups("")
             variables.append((name, double or single or bare.partition(" #")[0].strip()))
@@ -52,8 +48,8 @@ def dotenv_variables(content: bytes) -> list[tuple[str, str]]:
 
 def looks_generated(value: str) -> bool:
     """Whether the value has a long run of letters and digits, and is no path or address."""
-    is_place = "://" in value or value.startswith(("/", "./", "~", "$"))
-    return not is_place and _LETTERS_AND_DIGITS.search(value) is not None
+    is_location = "://" in value or value.startswith(("/", "./", "~", "$"))
+    return not is_location and _LETTERS_AND_DIGITS.search(value) is not None
 
 
 def is_public(text: str) -> bool:
@@ -64,7 +60,7 @@ def is_public(text: str) -> bool:
 
 def teach(redactor: Redactor, path: str, content: bytes) -> None:
     """Have the redactor hide, from now on, the secrets that this secret file holds."""
-    text = decode(content)
+    text = as_text(content)
     if "\0" in text or len(content) > MAX_SECRET_FILE_BYTES:
         return
     lines = text.splitlines()
@@ -129,9 +125,10 @@ def without_key(line: str) -> str:
 
 def without_value(path: str, line: str) -> str:
     """A line of a secret file with no more than the name of its setting left."""
-    line = line.removeprefix("\ufeff").rstrip()
-    has_names = not (is_key_file(path) or is_login_list(path))
-    if has_names and (found := _NAMED_VALUE.match(line)):
+    line = without_mark(line).rstrip()
+    is_all_secret = is_key_file(path) or is_login_list(path)
+    found = None if is_all_secret else _NAMED_VALUE.match(line)
+    if found:
         name, sign, value = found.groups()
         return f"{name}{sign}{MARK if value else ''}"
     return MARK if line else ""

@@ -1,36 +1,37 @@
 """Chains of snapshots, and the changes between any two of them."""
 
-import contextlib
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from pathlib import Path
 
+from knockon.files import load_cache, replace_file
 from knockon.schemas.events import decode_all, encode_all
 from knockon.schemas.losses import Loss
 from knockon.schemas.records import Snapshot
 from knockon.schemas.tree import Change, Entry, apply_changes, compose
 from knockon.store.catalog import Catalog
-from knockon.store.checksums import checked, with_checksum
+from knockon.store.checksums import with_checksum, without_checksum
 from knockon.threads import give_way
 from knockon.workspace.blobs.blobs import Blobs
 
 _MAX_INLINE_CHANGES = 100
-_LEAPS = (1024, 32)
+_SUMMARY_LENGTHS = (1024, 32)
 """Stretches of these lengths are summed up once, since every observer walks the same ones."""
-_MAX_LEAP_PATHS = 256
+_MAX_SUMMARY_PATHS = 256
 
 
 @dataclass(frozen=True, slots=True)
 class _Saved:
+    """One snapshot's whole tree, as it is cached for the next start."""
+
     store: str
     snapshot: int
     tree: dict[str, Entry]
 
 
 @dataclass(frozen=True, slots=True)
-class _Stride:
+class _Stretch:
     """The way to a snapshot from its ancestor `base`, with one change for each path."""
 
     base: int
@@ -39,14 +40,14 @@ class _Stride:
 
 
 class Snapshots:
-    """A parent's id is always lower than its child's, on whichever track they lie."""
+    """The reader of all tracks' snapshots. A parent's id is always lower than its child's."""
 
     def __init__(self, catalog: Catalog, blobs: Blobs) -> None:
         self._catalog = catalog
         self._blobs = blobs
         self.snapshot = lru_cache(maxsize=1024)(catalog.snapshot)
         self._manifest = lru_cache(maxsize=4)(self._read_manifest)
-        self._leap = lru_cache(maxsize=256)(self._make_leap)
+        self._summary = lru_cache(maxsize=256)(self._summarise)
         self.pruned: Loss | None = None
 
     @property
@@ -110,76 +111,74 @@ class Snapshots:
     def has_arrival(self, ancestor: int, last: int) -> bool:
         """Whether any snapshot `between` them moved the baseline."""
         while last > ancestor:
-            stride = self._stride(last, ancestor)
-            if stride.has_arrival:
+            stretch = self._stretch(last, ancestor)
+            if stretch.has_arrival:
                 return True
-            last = stride.base
+            last = stretch.base
         return False
 
     def delta(self, source: int | None, target: int) -> tuple[Change, ...]:
         """What turns one snapshot into another: forwards, backwards or across tracks."""
         back: list[Change] = []
-        forward: list[_Stride] = []
+        forward: list[_Stretch] = []
         here, there = source or 0, target
         while here != there:
             if here > there:
-                stride = self._stride(here, there)
-                back += (change.inverted() for change in stride.changes())
-                here = stride.base
+                stretch = self._stretch(here, there)
+                back += (change.inverted() for change in stretch.changes())
+                here = stretch.base
             else:
-                forward.append(self._stride(there, here))
+                forward.append(self._stretch(there, here))
                 there = forward[-1].base
-        return compose([*back, *(c for stride in reversed(forward) for c in stride.changes())])
+        return compose([*back, *(c for stretch in reversed(forward) for c in stretch.changes())])
 
     def load_tree(self, saved: Path, store: str, snapshot: int) -> dict[str, Entry]:
         """A snapshot's whole tree, from the saved one where that helps, else from the log."""
-        start: int | None = None
-        tree: dict[str, Entry] = {}
-        with contextlib.suppress(OSError, ValueError):
-            found = decode_all(_Saved, checked(saved.read_bytes()) or b"")
-            if found.store == store and found.snapshot <= snapshot:
-                start, tree = found.snapshot, found.tree
-        if start is None:
+        found = load_cache(saved, lambda raw: decode_all(_Saved, without_checksum(raw) or b""))
+        if found is None or found.store != store or found.snapshot > snapshot:
             saved.unlink(missing_ok=True)
-        apply_changes(tree, self.delta(start, snapshot))
-        return tree
+            found = _Saved(store, 0, {})
+        apply_changes(found.tree, self.delta(found.snapshot, snapshot))
+        return found.tree
 
     @staticmethod
     def save_tree(saved: Path, store: str, snapshot: int, tree: dict[str, Entry]) -> None:
-        draft = saved.with_suffix(".new")
-        draft.write_bytes(with_checksum(encode_all(_Saved, _Saved(store, snapshot, tree))))
-        os.replace(draft, saved)
+        replace_file(saved, with_checksum(encode_all(_Saved, _Saved(store, snapshot, tree))))
 
     def _is_kept(self, change: Change) -> bool:
         sides = (change.before, change.after)
         return all(self._blobs.has(side.blob) for side in sides if side and side.blob)
 
-    def _stride(self, top: int, floor: int, lengths: Sequence[int] = _LEAPS) -> _Stride:
+    def _stretch(self, top: int, floor: int, lengths: Sequence[int] = _SUMMARY_LENGTHS) -> _Stretch:
         """The longest way back from `top` that skips no snapshot at or below `floor`."""
         for length in lengths:
-            if top % length == 0 and top - length >= floor and (leap := self._leap(top, length)):
-                return leap
+            fits = top % length == 0 and top - length >= floor
+            summary = self._summary(top, length) if fits else None
+            if summary:
+                return summary
         give_way()
-        step = self.snapshot(top)
-        return _Stride(step.parent or 0, step.arrival is not None, partial(self.changes, step))
+        last = self.snapshot(top)
+        return _Stretch(last.parent or 0, last.arrival is not None, partial(self.changes, last))
 
-    def _make_leap(self, top: int, length: int) -> _Stride | None:
-        """`None` where it would be too large to keep."""
-        shorter = [each for each in _LEAPS if each < length]
+    def _summarise(self, top: int, length: int) -> _Stretch | None:
+        """The last `length` ids up to `top` as one stretch; `None` if that is too large to keep."""
+        shorter = [each for each in _SUMMARY_LENGTHS if each < length]
         # Unlike `compose`, this keeps what has changed back, whose first `before` still counts.
         net: dict[str, Change] = {}
-        base, has_arrival = top, False
+        base = top
+        has_arrival = False
         while base > top - length:
             if self.snapshot(base).manifest:
                 return None
-            stride = self._stride(base, top - length, shorter)
-            for change in stride.changes():
+            stretch = self._stretch(base, top - length, shorter)
+            for change in stretch.changes():
                 later = net.get(change.path)
                 net[change.path] = replace(later, before=change.before) if later else change
-            if len(net) > _MAX_LEAP_PATHS:
+            if len(net) > _MAX_SUMMARY_PATHS:
                 return None
-            base, has_arrival = stride.base, has_arrival or stride.has_arrival
-        return _Stride(base, has_arrival, net.values)
+            base = stretch.base
+            has_arrival |= stretch.has_arrival
+        return _Stretch(base, has_arrival, net.values)
 
     def _read_manifest(self, manifest: str) -> tuple[Change, ...]:
         return decode_all(tuple[Change, ...], self._blobs.get(manifest))

@@ -11,7 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from knockon.files import remove_tree
+from knockon.files import opened, remove_tree
 
 DISCARDED = "discarded"
 MOST_AT_ONCE = 1000
@@ -33,7 +33,7 @@ def discard(path: Path, state: Path) -> None:
 
 
 def resume_deleting(state: Path) -> None:
-    """Take up whatever has lost its process, as to a reboot. It does not wait."""
+    """Start deleting whatever has lost its process, as after a reboot. It does not wait."""
     for folder in list(state.glob(f"{DISCARDED}/*")):
         _hand_over(folder)
 
@@ -41,21 +41,20 @@ def resume_deleting(state: Path) -> None:
 def _is_large(path: Path) -> bool:
     entries = 0
     for _, folders, files in () if path.is_symlink() else os.walk(path):
-        if (entries := entries + len(folders) + len(files)) > MOST_AT_ONCE:
+        entries += len(folders) + len(files)
+        if entries > MOST_AT_ONCE:
             return True
     return False
 
 
 def _hand_over(folder: Path) -> None:
     """The process inherits a lock on the folder, so that a second one is never set to it."""
-    with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
-        lock = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-        stack.callback(os.close, lock)
+    with contextlib.suppress(OSError), opened(folder, os.O_DIRECTORY | os.O_NOFOLLOW) as lock:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        places = [str(folder.absolute()), *filter(os.path.isabs, sys.path)]
+        paths = [str(folder.absolute()), *filter(os.path.isabs, sys.path)]
         # The shell ends at once, which leaves us no child to reap.
         subprocess.run(
-            ["/bin/sh", "-c", '"$@" &', "discard", sys.executable, "-EPc", _BOOT, *places],
+            ["/bin/sh", "-c", '"$@" &', "discard", sys.executable, "-EPc", _BOOT, *paths],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,

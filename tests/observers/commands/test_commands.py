@@ -144,7 +144,7 @@ def test_twenty_thousand_old_findings_are_stored_once(watch):
     project.edit({"a.go": "package a\n" + files["a.go"], "c.go": "// TODO new\n"})
 
     assert [finding["subject"] for finding in project.findings(all=True)] == ["c.go:1"]
-    assert state.catalog.standing("main", "check").baseline == stored
+    assert state.catalog.observer_state("main", "check").baseline == stored
 
 
 @pytest.mark.parametrize("setting", [{"cwd": "../other"}, {"report": "/r", "format": "sarif"}])

@@ -71,7 +71,7 @@ class Census:
         self.named_at = array("d", [0]) * len(self._keys)
         """The time of the last event that names it, or 0."""
         self._worth = bytearray(len(self._keys))
-        self.in_git: dict[int, in_git.Place] = {}
+        self.in_git: dict[int, in_git.Location] = {}
         """Where git has each blob that `ask_git` found there."""
         self.forked: list[str] = []
         """On other tracks, since the workspace's last snapshot."""
@@ -121,7 +121,7 @@ class Census:
         for (commit, _, blob), name in zip(asked, names, strict=True):
             try:
                 if name and in_git.is_object(blobs.get(blob), name):
-                    place = in_git.Place(name, commit)
+                    place = in_git.Location(name, commit)
                     self.in_git.update(dict.fromkeys(self._positions([blob]), place))
             except MissingBlobError:
                 continue

@@ -65,7 +65,7 @@ def pins_of(state: State, recorder: Recorded, observers: Container[str]) -> Iter
             remedy = "finish it, or run `knockon mission --stop`"
             by = f"the mission {mission.id}"
             yield Pin(mission.base, by, remedy, mission.started, needs_tree=True)
-    for each in catalog.standings(MAIN):
+    for each in catalog.observer_states(MAIN):
         last = each.snapshot or each.origin
         if each.observer in observers and last < recorder.head:
             by = f"{each.observer}, which has yet to check it"
@@ -135,7 +135,7 @@ def unlogged_since(pins: Sequence[Pin], now: float) -> float:
 
 async def baselines(state: State, archive: Archive) -> list[str]:
     """What the observers set today's files against. One that is switched off may come back."""
-    observers = state.catalog.standings(MAIN)
+    observers = state.catalog.observer_states(MAIN)
     names = [each.baseline for each in observers]
     for origin in {each.origin for each in observers if each.observer != REPORTED}:
         names += (entry.blob for entry in (await archive.originals(origin)).values() if entry)

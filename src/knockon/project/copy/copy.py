@@ -26,7 +26,7 @@ from knockon.schemas.settings.confinement import Allowances
 from knockon.schemas.settings.root import ObserverSettings
 from knockon.threads import in_thread
 from knockon.workspace.blobs.blobs import Blobs
-from knockon.workspace.mirror.mirror import NAME as NODE_MODULES
+from knockon.workspace.mirror.left_out import NODE_MODULES
 from knockon.workspace.mirror.mirror import Mirror
 from knockon.workspace.secret_files import secret_filter
 

@@ -76,7 +76,7 @@ class Reviewer:
             review(
                 action,
                 name,
-                harmed=catalog.is_convicted(action.id),
+                harmed=catalog.is_confirmed_cause(action.id),
                 revised=catalog.review_of(action.id) is not None,
             )
             for name, action in zip(names, actions, strict=True)

@@ -42,7 +42,7 @@ class Ledger:
         self._runner = runner
         self._attributor = attributor
         self._name = runner.observer.name
-        self.stored = state.catalog.standing(MAIN, self._name) or state.record(
+        self.stored = state.catalog.observer_state(MAIN, self._name) or state.record(
             "observer.added", ObserverState(observer=self._name, origin=origin)
         )
         """How far the observer has got, as the log has it."""

@@ -73,7 +73,7 @@ class ObserversPast:
         self._observer = observer
 
     async def changes(self, mirror: Mirror) -> Sequence[Change]:
-        stored = self._catalog.standing(MAIN, self._observer)
+        stored = self._catalog.observer_state(MAIN, self._observer)
         originals = await self._archive.originals(stored.origin) if stored else {}
         changes = (
             Change(path=path, before=before, after=mirror.tree.get(path))
@@ -84,7 +84,7 @@ class ObserversPast:
 
     def steps(self, mirror: Mirror, after: int = 0) -> Sequence[Step]:
         snapshots, upto = self._state.snapshots, mirror.snapshot
-        stored = self._catalog.standing(MAIN, self._observer)
+        stored = self._catalog.observer_state(MAIN, self._observer)
         origin = stored.origin if stored else upto
         taken = snapshots.between(max(after, origin, snapshots.expired), upto)
         firsts = [self._catalog.action(s.actions[0]) if s.actions else None for s in taken]

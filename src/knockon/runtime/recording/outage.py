@@ -12,7 +12,7 @@ from knockon.schemas.losses import Loss
 from knockon.schemas.tree import Change
 from knockon.text import listed
 from knockon.workspace.blobs.quota import NoRoomError
-from knockon.workspace.tracking.scan import NO_ROOM
+from knockon.workspace.tracking.scan import lacks_room
 
 _MAX_NAMED = 5
 _TICK_NS = 10_000_000
@@ -68,7 +68,7 @@ class Outage:
 
     def announce_unsaved(self, changes: Sequence[Change], head: int) -> None:
         """Say which of these changed files the quota had no room for."""
-        paths = [change.path for change in changes if change.after == NO_ROOM]
+        paths = [change.path for change in changes if lacks_room(change.after)]
         if not paths:
             return
         text = (

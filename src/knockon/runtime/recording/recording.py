@@ -30,8 +30,8 @@ from knockon.workspace.git import position
 from knockon.workspace.tracking.churn import Churn
 from knockon.workspace.tracking.scan import Leeway
 from knockon.workspace.tracking.tracker import Tracker
-from knockon.workspace.undo.journal import JOURNAL
-from knockon.workspace.undo.restore import forget, made_in_full, recover, restore
+from knockon.workspace.undo.journal import JOURNAL, forget
+from knockon.workspace.undo.restore import made_in_full, recover, restore
 
 T = TypeVar("T")
 

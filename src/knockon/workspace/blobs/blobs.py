@@ -32,12 +32,16 @@ _Files: TypeAlias = dict[str, bytes | memoryview]
 
 
 class MissingBlobError(KnockonError):
+    """Some saved content is missing or damaged, and no other source has it."""
+
     def __init__(self, blob: str, problem: str, why: str = "") -> None:
         text = f"The saved content {blob[:12]} is {problem} in Knockon's state folder. {why}"
         super().__init__(text.strip())
 
 
 class Readable(Protocol):
+    """A source of content by its hash."""
+
     def get(self, blob: str) -> bytes: ...
 
 
@@ -52,7 +56,7 @@ class Stored(NamedTuple):
 
 
 class Blobs:
-    """Content by its SHA-256. Safe to use from several threads. A blob is whole or not there.
+    """The store of content by its SHA-256, for any thread. A blob is whole or not there.
 
     Large content is a list of chunks, each a blob of its own, so its versions share what they have
     in common. With a `workspace`, content that was left to its repository is read from there.
@@ -73,7 +77,7 @@ class Blobs:
         self._claiming = threading.Lock()
 
     def add_source(self, read: Callable[[str], bytes | None]) -> None:
-        """Name another place to look for a blob that is damaged or missing."""
+        """Look there too for a lost blob. It comes late, as its tree is loaded from this store."""
         self._sources.append(read)
 
     def note_pruning(self, explanation: str) -> None:
@@ -88,7 +92,7 @@ class Blobs:
         return self._store(content, lambda size: self.quota.take(size, is_bulk=is_bulk))
 
     def get(self, blob: str) -> bytes:
-        """The content, checked against its hash. Good bytes from elsewhere mend the store."""
+        """The content, verified by its hash. Good bytes from another source repair the store."""
         content = self._read_sound(blob)
         if content is not None:
             return content
@@ -104,6 +108,12 @@ class Blobs:
             raise MissingBlobError(blob, "missing", "It was left to git, which no longer has it.")
         raise MissingBlobError(blob, "missing", self._why_missing)
 
+    def find(self, blob: str) -> bytes | None:
+        """As `get`, with `None` for content that is missing or damaged."""
+        with contextlib.suppress(MissingBlobError):
+            return self.get(blob)
+        return None
+
     def copy_to(self, target: Path, blob: str, size: int) -> None:
         """As `get`, into a new file. Large content is not held in memory."""
         if size > LARGE_BYTES:
@@ -117,8 +127,7 @@ class Blobs:
         """Store again what git has kept for it, and is no longer sure to keep."""
         stored = set()
         for blob in self.in_git.endangered():
-            with contextlib.suppress(MissingBlobError):
-                self.get(blob)
+            self.find(blob)  # Reading it from git stores it.
             if self._has_file(blob):
                 stored.add(blob)
         for file in self.files_of(stored) if stored else ():
@@ -130,7 +139,7 @@ class Blobs:
         return self._has_file(blob) or blob in self.in_git
 
     def holds(self, blob: str, size: int) -> bool:
-        """A power cut can leave a blob short, and it must not stand in for the real content."""
+        """Whether it is stored at its full size. A power cut can leave a blob short."""
         try:
             file_size = os.stat(self._name(blob)).st_size
             if file_size == size:
@@ -143,7 +152,7 @@ class Blobs:
             return is_listed and all(self.holds(chunk.blob, chunk.size) for chunk in chunks)
 
     def chunks(self, blob: str) -> list[Chunk]:
-        """Empty unless it is stored as a list."""
+        """Its chunks; none unless it is stored as a list."""
         return encoding.decode_list(_read(self._name(blob) + _LIST) or b"")
 
     def files_of(self, blobs: Iterable[str]) -> list[Path]:
@@ -182,7 +191,7 @@ class Blobs:
             leftover.unlink()
 
     def listing(self) -> Iterator[Stored]:
-        """In the order of their names."""
+        """Every file of the store, in the order of their names."""
         for prefix in (f"{number:02x}" for number in range(256)):
             try:
                 names = os.listdir(f"{self.folder}/{prefix}")
@@ -235,7 +244,8 @@ class Blobs:
 
     def _join_chunks(self, blob: str, into: BinaryIO) -> bool:
         """Write its chunks, and return whether they were the whole, sound content."""
-        chunks, hasher = self.chunks(blob), hashlib.sha256()
+        chunks = self.chunks(blob)
+        hasher = hashlib.sha256()
         for chunk in chunks:
             part = encoding.decode(_read(self._name(chunk.blob)) or b"", chunk.size)
             hasher.update(part)
@@ -263,7 +273,7 @@ class Blobs:
         parts = encoding.cut(content) if len(content) > LARGE_BYTES else []
         try:
             with self._using([blob, *(chunk.blob for chunk, _ in parts)]):
-                if self._is_sound(name, content):  # Format 1 kept large content whole too.
+                if _holds_exactly(name, content):  # Format 1 kept large content whole too.
                     _touch(name)
                 elif parts:
                     self._write(self._files_for_chunks(name, parts), count)
@@ -280,21 +290,15 @@ class Blobs:
         return blob
 
     def _files_for_chunks(self, name: str, parts: list[tuple[Chunk, memoryview]]) -> _Files:
-        """Those that are missing or damaged, with the list last."""
+        """The files that are missing or damaged, with the list of chunks last."""
         files: _Files = {}
         for blob, part in {chunk.blob: part for chunk, part in parts}.items():
-            if not self._is_sound(self._name(blob), bytes(part)):
+            if not _holds_exactly(self._name(blob), bytes(part)):
                 files[self._name(blob)] = encoding.encode(part)
         listed = encoding.encode_list([chunk for chunk, _ in parts])
         if _read(name + _LIST) != listed:
             files[name + _LIST] = listed
         return files
-
-    def _is_sound(self, name: str, content: bytes) -> bool:
-        stored = _read(name)
-        if stored is None:
-            return False
-        return stored == content or encoding.decompressed(stored) == content
 
     def _write(self, files: _Files, count: Callable[[int], None]) -> None:
         draft = f"{self._incoming}/{os.urandom(12).hex()}"
@@ -349,6 +353,11 @@ def _read(name: str) -> bytes | None:
         if error.errno in (errno.ENOENT, errno.EIO):
             return None
         raise
+
+
+def _holds_exactly(name: str, content: bytes) -> bool:
+    stored = _read(name)
+    return stored is not None and (stored == content or encoding.decompressed(stored) == content)
 
 
 def _touch(name: str) -> None:

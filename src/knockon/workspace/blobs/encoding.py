@@ -12,9 +12,9 @@ from knockon.workspace.blobs.quota import BLOCK_BYTES
 LARGE_BYTES = 256 * 1024
 """Content over this size is cut into chunks, none of which is larger."""
 HEADER = struct.Struct(">4sI")
-"""What a compressed file begins with: a mark, and the size of the whole file."""
+"""What a compressed file begins with: a magic number, and the size of the whole file."""
 
-_MARK = b"\0KZ\2"
+_MAGIC = b"\0KZ\2"
 _AVERAGE_CHUNK_BYTES = 64 * 1024
 _LEVEL = 1
 _LISTED_CHUNK = struct.Struct(">32sI")
@@ -22,6 +22,8 @@ _LISTED_CHUNK = struct.Struct(">32sI")
 
 @dataclass(frozen=True, slots=True)
 class Chunk:
+    """One part of some large content, stored as a blob of its own."""
+
     blob: str
     size: int
 
@@ -36,7 +38,7 @@ def encode(content: bytes | memoryview) -> bytes | memoryview:
         return content
     frame = zstandard.compress(content, _LEVEL)
     size = HEADER.size + len(frame)
-    return HEADER.pack(_MARK, size) + frame if size < len(content) else content
+    return HEADER.pack(_MAGIC, size) + frame if size < len(content) else content
 
 
 def decode(stored: bytes, size: int) -> bytes:
@@ -60,7 +62,7 @@ def decompressed(stored: bytes) -> bytes | None:
 
 
 def is_whole_and_compressed(start: bytes, file_size: int) -> bool:
-    return start.startswith(HEADER.pack(_MARK, file_size % 2**32))
+    return start.startswith(HEADER.pack(_MAGIC, file_size % 2**32))
 
 
 def cut(content: bytes) -> list[tuple[Chunk, memoryview]]:
@@ -74,6 +76,6 @@ def encode_list(chunks: list[Chunk]) -> bytes:
 
 
 def decode_list(stored: bytes) -> list[Chunk]:
-    """Those that are listed in full."""
+    """The chunks in a stored list, less an entry that was cut short."""
     whole = stored[: len(stored) - len(stored) % _LISTED_CHUNK.size]
     return [Chunk(name.hex(), size) for name, size in _LISTED_CHUNK.iter_unpack(whole)]

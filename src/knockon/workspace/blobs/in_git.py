@@ -8,13 +8,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from knockon.files import sync
+from knockon.files import replace_file
 from knockon.workspace.git.repository import run_git
 
 _LINE = re.compile(r"^([0-9a-f]{64}) ([0-9a-f]{40,64}) ([0-9a-f]{40,64})$", re.MULTILINE)
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     """Git's name for some content, and a commit that has it."""
 
     name: str
@@ -22,54 +22,52 @@ class Place(NamedTuple):
 
 
 class InGit:
-    """A file that says where git has each such blob. Any thread may read; one at a time writes."""
+    """The file that says where git has each such blob. Any thread reads; one at a time writes."""
 
     def __init__(self, workspace: Path, file: Path) -> None:
         self._workspace = workspace
         self._file = file
-        self._places: dict[str, Place] | None = None
+        self._by_blob: dict[str, Location] | None = None
 
     def __contains__(self, blob: str) -> bool:
         return blob in self._known()
 
-    def note(self, places: Mapping[str, Place]) -> None:
-        """Once this returns, the blobs can be removed."""
-        if places:
-            self._save(self._known() | dict(places))
+    def note(self, locations: Mapping[str, Location]) -> None:
+        """Record where git has these blobs. Once this returns, they can be removed."""
+        if locations:
+            self._save(self._known() | dict(locations))
 
     def forget(self, blobs: Collection[str]) -> None:
         if blobs:
             self._save({blob: at for blob, at in self._known().items() if blob not in blobs})
 
     def read(self, blob: str) -> bytes | None:
-        place = self._known().get(blob)
-        return run_git(self._workspace, "cat-file", "blob", place.name) if place else None
+        location = self._known().get(blob)
+        return run_git(self._workspace, "cat-file", "blob", location.name) if location else None
 
     def endangered(self) -> list[str]:
         """The blobs whose commit was amended, rebased or dropped, so that git will let them go."""
         known = self._known()
         lasting = lasting_commits(self._workspace) if known else set()
-        return [blob for blob, place in known.items() if place.commit not in lasting]
+        return [blob for blob, location in known.items() if location.commit not in lasting]
 
-    def _known(self) -> dict[str, Place]:
-        if self._places is None:
+    def _known(self) -> dict[str, Location]:
+        if self._by_blob is None:
             text = ""
             with suppress(FileNotFoundError):
                 text = self._file.read_text("ascii", "replace")
-            self._places = {blob: Place(name, commit) for blob, name, commit in _LINE.findall(text)}
-        return self._places
+            self._by_blob = {blob: Location(*location) for blob, *location in _LINE.findall(text)}
+        return self._by_blob
 
-    def _save(self, places: dict[str, Place]) -> None:
-        draft = self._file.with_suffix(".new")
-        draft.write_text("".join(f"{blob} {at.name} {at.commit}\n" for blob, at in places.items()))
-        sync(draft)
-        os.replace(draft, self._file)
-        sync(self._file.parent)
-        self._places = places
+    def _save(self, known: dict[str, Location]) -> None:
+        text = "".join(f"{blob} {at.name} {at.commit}\n" for blob, at in known.items())
+        # It is the only way back to the blobs that are removed.
+        replace_file(self._file, text.encode(), durable=True)
+        self._by_blob = known
 
 
 def lasting_commits(workspace: Path) -> set[str]:
-    """Those that a branch or a tag leads to. `git gc` may remove any other."""
+    """The commits that a branch or a tag leads to. `git gc` may remove any other."""
     listed = run_git(workspace, "rev-list", "--branches", "--tags", "--remotes")
     return set(os.fsdecode(listed or b"").split())
 

@@ -47,7 +47,8 @@ class Quota:
 
     def expect(self, size: int) -> None:
         """A snapshot is about to take up to this much, in whole blocks."""
-        self._expected, self.wanted = size, 0
+        self._expected = size
+        self.wanted = 0
 
     def take(self, size: int, *, is_bulk: bool = False) -> None:
         """Count files that are about to be written, or raise `QuotaError`.

@@ -115,18 +115,18 @@ def _buckets(lines: Lines, bounds: Sequence[int]) -> list[tuple["array[int]", "a
         numbers = _numbered(list(map(hash, part)), range(done + 1, done + len(part) + 1))
         ordered = sorted(numbers)
         cuts = pairwise(bisect_left(ordered, bound) for bound in bounds)
-        for (marks, found), (start, stop) in zip(buckets, cuts, strict=True):
-            marks.fromlist(ordered[start:stop])
+        for (hashes, found), (start, stop) in zip(buckets, cuts, strict=True):
+            hashes.fromlist(ordered[start:stop])
             found.extend(map(numbers.__getitem__, ordered[start:stop]))
         done += len(part)
     return buckets
 
 
-def _numbered(marks: Sequence[int], numbers: Sequence[int]) -> dict[int, int]:
+def _numbered(hashes: Sequence[int], numbers: Sequence[int]) -> dict[int, int]:
     """Each hash with its line's number, or with 0 if it repeats."""
-    found = dict(zip(marks, numbers, strict=True))
-    if len(found) < len(marks):
-        found.update((mark, 0) for mark, times in Counter(marks).items() if times > 1)
+    found = dict(zip(hashes, numbers, strict=True))
+    if len(found) < len(hashes):
+        found.update((code, 0) for code, times in Counter(hashes).items() if times > 1)
     return found
 
 
@@ -142,11 +142,13 @@ def _anchors(olds: Sequence[int], news: Sequence[int]) -> tuple[Sequence[int], S
         else:
             lengths.append(bisect_left(tops, new_at))
             tops[lengths[-1]] = new_at
-    wanted, chosen = len(tops) - 1, bytearray(len(news))
+    wanted = len(tops) - 1
+    chosen = bytearray(len(news))
     del tops
     for at in reversed(range(len(news))):
         if lengths[at] == wanted:
-            chosen[at], wanted = 1, wanted - 1
+            chosen[at] = 1
+            wanted -= 1
     del lengths
     return array("I", compress(olds, chosen)), array("I", compress(news, chosen))
 
@@ -157,8 +159,8 @@ def _gaps(
     """What lies between the anchors, from the last. They are numbered within the region."""
     old_start, old_stop, new_start, new_stop = region
     # From one anchor to the next, the sum of its numbers grows by 2 unless there is a gap.
-    steps = map(sub, map(add, islice(olds, 1, None), islice(news, 1, None)), map(add, olds, news))
-    firsts = array("I", chain([0], compress(count(1), map(ne, steps, repeat(2)))))
+    growths = map(sub, map(add, islice(olds, 1, None), islice(news, 1, None)), map(add, olds, news))
+    firsts = array("I", chain([0], compress(count(1), map(ne, growths, repeat(2)))))
     last = len(olds) - 1
     for first in reversed(firsts):
         run = Hunk(

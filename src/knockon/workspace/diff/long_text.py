@@ -35,6 +35,8 @@ def split_lines(content: bytes, ending: bytes = b"") -> Lines:
 
 
 class _Blocks:
+    """A text in compressed blocks of whole lines. The last few that were read stay unpacked."""
+
     def __init__(self, content: bytes, ending: bytes) -> None:
         # In one piece, which goes back to the system when it is freed. Many small ones would not.
         self._packed = bytearray()
@@ -45,7 +47,8 @@ class _Blocks:
         """Blocks of one huge line. They are not packed, since unpacking would make two copies."""
         self.firsts = [0]
         """The number of each block's first line, and then the number of lines."""
-        start, packer = 0, zstandard.ZstdCompressor(level=1)
+        packer = zstandard.ZstdCompressor(level=1)
+        start = 0
         while start < len(content):
             stop = content.find(b"\n", start + _BLOCK_BYTES) + 1 or len(content)
             last = content.rfind(b"\n", start, stop - 1) + 1 or start
@@ -72,12 +75,13 @@ class _Blocks:
                 del self._open[next(iter(self._open))]
             packed = memoryview(self._packed)[self._offsets[block] : self._offsets[block + 1]]
             self._open[block] = tuple(io.BytesIO(self._unpacker.decompress(packed)).readlines())
-        first, lines = self.firsts[block], self._huge.get(block) or self._open[block]
+        first = self.firsts[block]
+        lines = self._huge.get(block) or self._open[block]
         return lines[max(start - first, 0) : stop - first]
 
 
 class LongText(Sequence[bytes]):
-    """Stands in for a tuple of lines. A short slice is a tuple, and a long one copies nothing."""
+    """A substitute for a tuple of lines. A short slice is a tuple; a long one copies nothing."""
 
     def __init__(self, blocks: _Blocks, start: int, stop: int) -> None:
         self._blocks, self._start, self._stop = blocks, start, stop
@@ -92,7 +96,8 @@ class LongText(Sequence[bytes]):
     def __getitem__(self, index: slice) -> Lines: ...
 
     def __getitem__(self, index: int | slice) -> bytes | Lines:
-        blocks, chosen = self._blocks, range(self._start, self._stop)[index]
+        blocks = self._blocks
+        chosen = range(self._start, self._stop)[index]
         if isinstance(chosen, int):
             return blocks.lines(blocks.holding(chosen), chosen, chosen + 1)[0]
         assert chosen.step == 1
@@ -129,15 +134,15 @@ def in_parts(lines: Lines) -> Iterable[Lines]:
 
 
 class LineCounts:
-    """Which lines occur, and which repeat. It keeps their hashes only, at ten bytes a line."""
+    """A record of which lines occur and which repeat. It keeps hashes, at ten bytes a line."""
 
     def __init__(self, lines: Iterable[bytes], expected: int) -> None:
         self._buckets = [array("q") for _ in range(expected // _HASHES_PER_BUCKET + 1)]
         size = len(self._buckets)
-        for mark in map(hash, lines):
-            bucket = self._buckets[mark % size]
-            if len(bucket) < 2 * _HASHES_PER_BUCKET or bucket.count(mark) < 2:
-                bucket.append(mark)
+        for code in map(hash, lines):
+            bucket = self._buckets[code % size]
+            if len(bucket) < 2 * _HASHES_PER_BUCKET or bucket.count(code) < 2:
+                bucket.append(code)
 
     def __contains__(self, line: bytes) -> bool:
         return hash(line) in self._buckets[hash(line) % len(self._buckets)]

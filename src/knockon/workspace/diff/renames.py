@@ -1,7 +1,4 @@
-"""Tell a renamed file from one deleted and another created.
-
-What became of a file over a run of snapshots, through its renames.
-"""
+"""Tells a renamed file from one deleted and another created, and follows it through snapshots."""
 
 import io
 import zlib
@@ -42,7 +39,7 @@ def find_renames(changes: Sequence[Change], blobs: Readable) -> dict[str, str]:
     if gone and new:
         sizes = (entry.size for entry in (*gone.values(), *new.values()))
         sample = any(_LARGE_BYTES < size <= _MAX_BYTES_PER_SIDE for size in sizes)
-        renames.update(_similar(_read(gone, blobs, sample), _read(new, blobs, sample)))
+        renames.update(_similar(*(_read(side, blobs, sample=sample) for side in (gone, new))))
     return renames
 
 
@@ -78,7 +75,7 @@ def _by_ending(paths: set[str], depth: int) -> defaultdict[tuple[str, ...], list
     return found
 
 
-def _read(entries: dict[str, Entry], blobs: Readable, sample: bool) -> dict[str, set[bytes]]:
+def _read(entries: dict[str, Entry], blobs: Readable, *, sample: bool) -> dict[str, set[bytes]]:
     """The distinct lines of each text file, smallest files first, until the budget is spent."""
     texts = {}
     budget = _MAX_BYTES_PER_SIDE
@@ -134,9 +131,10 @@ def leaf(entry: Entry | None) -> Entry | None:
 
 
 @dataclass(frozen=True, slots=True)
-class Fate:
+class Lineage:
+    """What later steps did to one file. `path` is where it is now, or was last."""
+
     path: str
-    """Where the file is now, or was last."""
     versions: tuple[tuple[str, Entry | None], ...]
     """The label of each step that touched it, and what that step left."""
     others: tuple[str, ...]
@@ -153,7 +151,9 @@ class Fate:
         return any(version == entry for _, version in self.versions)
 
 
-class Fates:
+class Lineages:
+    """The steps of one undo, oldest first, indexed so that a file can be followed through them."""
+
     def __init__(self, blobs: Blobs) -> None:
         self._blobs = blobs
         self._steps: list[tuple[str, dict[str, Change]]] = []
@@ -188,8 +188,8 @@ class Fates:
             self._renames[index] = find_renames(list(self.changes(index).values()), self._blobs)
         return self._renames[index]
 
-    def follow(self, path: str, index: int) -> Fate:
-        """The fate of whatever step `index` left at `path`."""
+    def follow(self, path: str, index: int) -> Lineage:
+        """The lineage of whatever step `index` left at `path`."""
         versions, others = [], []
         while later := [at for at in self.touches.get(path, ()) if at > index]:
             for index in later:
@@ -201,15 +201,15 @@ class Fates:
                     others.append(label)
                 if renamed:
                     break
-        return Fate(path, tuple(versions), tuple(others))
+        return Lineage(path, tuple(versions), tuple(others))
 
-    def at(self, path: str, entry: Entry | None = None) -> Fate:
-        """The fate of a name rather than of a file. `entry` is what it holds now."""
+    def at(self, path: str, entry: Entry | None = None) -> Lineage:
+        """The lineage of a name rather than of a file. `entry` is what it holds now."""
         touches = self.touches.get(path, ())
         last = self._steps[touches[-1]][0] if touches else "other work"
         first_undone = next((index for index in touches if index in self._undone), -1)
         others = (i for i in touches if i > first_undone and i not in self._undone)
-        return Fate(path, ((last, entry),), tuple(self._steps[i][0] for i in others))
+        return Lineage(path, ((last, entry),), tuple(self._steps[i][0] for i in others))
 
     def last_leaf(self, path: str) -> Entry | None:
         """The file or link that was last at `path`, if a step touched it."""
@@ -218,13 +218,13 @@ class Fates:
 
     def is_as_at(self, path: str, index: int, entry: Entry | None) -> bool:
         """Whether `entry` is what step `index` left at `path`."""
-        later = (at for at in self.touches.get(path, ()) if at > index)
-        first = next(later, None)
+        first = next((at for at in self.touches.get(path, ()) if at > index), None)
         return first is None or self.changes(first)[path].before == entry
 
     def last_folder(self, path: str) -> Entry:
         """The folder that was last at `path`, or an ordinary one."""
         for index in reversed(self.touches.get(path, ())):
-            if (before := self.changes(index)[path].before) and before.kind == "folder":
+            before = self.changes(index)[path].before
+            if before and before.kind == "folder":
                 return before
         return Entry(kind="folder", mode=0o755)

@@ -2,17 +2,17 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from types import MappingProxyType
 
 from knockon.schemas.tree import Change, Entry
+from knockon.text import as_text
 from knockon.workspace.blobs.blobs import Blobs, MissingBlobError, Readable
-from knockon.workspace.diff.hunks import Hunk, each_hunk, find_hunks, is_text
+from knockon.workspace.diff.hunks import Hunk, each_hunk, is_text
 from knockon.workspace.diff.long_text import split_lines
 from knockon.workspace.diff.renames import leaf
 from knockon.workspace.secret_contents import (
-    decode,
     is_public,
     private_key_lines,
     without_key,
@@ -49,9 +49,7 @@ def changed_lines(change: Change, blobs: Readable) -> tuple[LineRange, ...]:
         return ()
     return tuple(
         LineRange(range(old_start + 1, old_stop + 1), range(new_start + 1, new_stop + 1))
-        for old_start, old_stop, new_start, new_stop in find_hunks(
-            split_lines(old), split_lines(new)
-        )
+        for old_start, old_stop, new_start, new_stop in each_hunk(*map(split_lines, (old, new)))
     )
 
 
@@ -115,13 +113,14 @@ def _describe(
     name = _printable(os.fsencode(change.path))
     header = f"diff --git a/{name} b/{name}"
     if unsaved := next((e for e in (before, after) if e and e.kind == "uncaptured"), None):
-        verb = "changed" if before and after else "deleted" if before else "created"
+        verb = "changed" if after else "deleted"
+        if not before:
+            verb = "created"
         yield header
         yield f"{name} was {verb}; its content was not saved ({unsaved.reason})"
         return
     if before and after and before.kind != after.kind:
-        for sides in ((before, None), (None, after)):
-            half = Change(path=change.path, before=sides[0], after=sides[1])
+        for half in (replace(change, after=None), replace(change, before=None)):
             yield from _describe(half, blobs, secret_name, implied=implied)
         return
     entry = before or after
@@ -159,9 +158,9 @@ class _Side:
         self.is_text = is_text(content)
         self.lines = split_lines(content) if self.is_text else ()
         # Any value in a secret file may be a secret, whatever its name or shape.
-        self._secret_name = None if secret_name and is_public(decode(content)) else secret_name
+        self._secret_name = None if secret_name and is_public(as_text(content)) else secret_name
         has_key = b"PRIVATE KEY" in content
-        self._in_keys = set(private_key_lines([*map(decode, self.lines)] if has_key else ()))
+        self._in_keys = set(private_key_lines([*map(as_text, self.lines)] if has_key else ()))
 
     def marked(self, mark: str, start: int, stop: int) -> Iterator[str]:
         for number, line in enumerate(self.lines[start:stop], start):
@@ -201,4 +200,6 @@ def _body(old: _Side, new: _Side) -> Iterator[str]:
 
 def _span(start: int, stop: int) -> str:
     size = stop - start
-    return str(stop) if size == 1 else f"{start + 1 if size else start},{size}"
+    if size == 1:
+        return str(stop)
+    return f"{start + 1},{size}" if size else f"{start},0"

@@ -1,11 +1,10 @@
-"""Divide changes into what git brought and what was done on top of it.
+"""Divides changes into what git brought and what was done on top of it.
 
 Git's moves are replayed on each path's earlier content. The result is the state in between: the
 way to it arrived, and the way on from it is own. Uncommitted work is part of that state, so if git
 destroyed it, the destruction is own and can be undone.
 """
 
-import hashlib
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,9 +12,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
 
-from knockon.schemas.tree import Change, Entry
+from knockon.schemas.tree import Change, Entry, parents_of
 from knockon.workspace.blobs.blobs import Blobs, MissingBlobError
-from knockon.workspace.git.repository import Repository, run_git
+from knockon.workspace.blobs.in_git import is_object
+from knockon.workspace.diff.renames import leaf
+from knockon.workspace.git.repository import Repository, blobs_in_batch, run_git
+from knockon.workspace.safe_files import is_folder
 from knockon.workspace.undo.merge import reverse_edit
 
 Span: TypeAlias = tuple[str, str]
@@ -27,18 +29,22 @@ _CONFLICT = re.compile(rb"^<{7} ", re.MULTILINE)
 
 @dataclass(frozen=True, slots=True)
 class _Version:
+    """A file as git has it: its mode, and its object's name."""
+
     mode: int
     name: str
 
 
 @dataclass(frozen=True, slots=True)
 class Move:
+    """What git changed at one path."""
+
     repository: Repository
     old: _Version | None
     new: _Version | None
 
 
-class _Unknowable(Exception):
+class _Inseparable(Exception):
     """Git's part of a change cannot be told from the rest."""
 
 
@@ -63,7 +69,8 @@ def _version(mode: str, name: str) -> _Version | None:
 def divide(
     changes: Sequence[Change], moves: Mapping[str, Sequence[Move]], blobs: Blobs
 ) -> tuple[tuple[Change, ...], tuple[Change, ...]]:
-    replay = _Replay(blobs)
+    """The changes that git brought, and then those that were made on top of them."""
+    replay = _MoveReplayer(blobs)
     between = {change.path: change.before for change in changes}
     moved = [(change, moves[change.path]) for change in changes if change.path in moves]
     mixed = []
@@ -86,20 +93,6 @@ def divide(
     )
 
 
-def _is_folder(entry: Entry | None) -> bool:
-    return entry is not None and entry.kind == "folder"
-
-
-def _leaf(entry: Entry | None) -> Entry | None:
-    """The entry as git sees it, to which a folder is nothing."""
-    return None if _is_folder(entry) else entry
-
-
-def _above(path: str) -> Iterator[str]:
-    while path := path.rpartition("/")[0]:
-        yield path
-
-
 def _is_conflict(base: bytes, ours: bytes, final: bytes) -> bool:
     """Whether git met uncommitted work, and left all of it in the file beside its own side."""
     if not _CONFLICT.search(final) or _CONFLICT.search(ours):
@@ -113,9 +106,9 @@ def _fit_folders(changes: Mapping[str, Change], between: dict[str, Entry | None]
     for path in paths:
         if between[path] is None or between[path] == changes[path].before:
             continue
-        above = [name for name in _above(path) if name in changes]
-        lacking = [name for name in above if not _is_folder(changes[name].before)]
-        if any(_leaf(between[name]) or not _is_folder(changes[name].after) for name in lacking):
+        above = [name for name in parents_of([path]) if name in changes]
+        lacking = [name for name in above if not is_folder(changes[name].before)]
+        if any(leaf(between[name]) or not is_folder(changes[name].after) for name in lacking):
             between[path] = changes[path].before
         else:
             between.update((name, changes[name].after) for name in lacking)
@@ -123,7 +116,7 @@ def _fit_folders(changes: Mapping[str, Change], between: dict[str, Entry | None]
     emptied: set[str] = set()
     for path in reversed(paths):
         change = changes[path]
-        if _is_folder(change.before) and not _is_folder(change.after):
+        if is_folder(change.before) and not is_folder(change.after):
             if path in occupied:
                 between[path] = change.before
             elif path in emptied and between[path] == change.before:
@@ -131,7 +124,9 @@ def _fit_folders(changes: Mapping[str, Change], between: dict[str, Entry | None]
         (occupied if between[path] else emptied).add(path.rpartition("/")[0])
 
 
-class _Replay:
+class _MoveReplayer:
+    """A replay of git's moves on the earlier content of each path."""
+
     def __init__(self, blobs: Blobs) -> None:
         self._blobs = blobs
         self._objects: dict[str, bytes] = {}
@@ -139,8 +134,8 @@ class _Replay:
     def explains(self, change: Change, moves: Sequence[Move]) -> bool:
         """Whether the change is git's and nothing more, which needs none of git's objects."""
         return len(moves) == 1 and (
-            self._is(_leaf(change.before), moves[0].old)
-            and self._is(_leaf(change.after), moves[0].new)
+            self._matches(leaf(change.before), moves[0].old)
+            and self._matches(leaf(change.after), moves[0].new)
         )
 
     def fetch(self, moves: Iterable[Move]) -> None:
@@ -150,35 +145,30 @@ class _Replay:
             names.update(version.name for version in (move.old, move.new) if version)
         for repository, names in wanted.items():
             request = "".join(f"{name}\n" for name in names).encode()
-            reply, start = run_git(repository.top, "cat-file", "--batch", stdin=request) or b"", 0
-            while (end := reply.find(b"\n", start)) >= 0:
-                name, kind, *size = reply[start:end].split()
-                start = end + 1
-                if kind == b"blob":
-                    self._objects[name.decode()] = reply[start : start + int(size[0])]
-                    start += int(size[0]) + 1
+            reply = run_git(repository.top, "cat-file", "--batch", stdin=request)
+            self._objects.update(blobs_in_batch(reply or b""))
 
     def between(self, change: Change, moves: Sequence[Move]) -> Entry | None:
         if any(entry and entry.kind == "uncaptured" for entry in (change.before, change.after)):
             return change.before
-        entry = _leaf(change.before)
+        entry = leaf(change.before)
         try:
             for move in moves:
-                entry = self._replay(entry, move, _leaf(change.after))
-        except (_Unknowable, MissingBlobError):
+                entry = self._replay(entry, move, leaf(change.after))
+        except (_Inseparable, MissingBlobError):
             return change.before
         return entry
 
     def _replay(self, entry: Entry | None, move: Move, final: Entry | None) -> Entry | None:
-        if self._is(entry, move.old) or self._is(entry, move.new):
+        if self._matches(entry, move.old) or self._matches(entry, move.new):
             if move.new is None:
                 return None
-            if self._is(final, move.new):
+            if self._matches(final, move.new):
                 return final
             content = self._checked_out(move.new, like=entry or final)
             return self._entry(content, move.new, final or entry)
         if not (entry and entry.kind == "file" and move.old and move.new):
-            raise _Unknowable
+            raise _Inseparable
         ours = self._blobs.get(entry.blob)
         base, theirs = (self._checked_out(side, like=entry) for side in (move.old, move.new))
         if final and _is_conflict(base, ours, self._blobs.get(final.blob)):
@@ -186,11 +176,11 @@ class _Replay:
         # The move from base to theirs is the reversal of an edit from theirs to base.
         merged = reverse_edit(theirs, base, [("", ours)])
         if not isinstance(merged, bytes) or b"\0" in ours or move.new.mode == _LINK:
-            raise _Unknowable
+            raise _Inseparable
         mode = move.new.mode if move.old.mode != move.new.mode else entry.mode
         return self._entry(merged, replace(move.new, mode=mode), final or entry)
 
-    def _is(self, entry: Entry | None, version: _Version | None) -> bool:
+    def _matches(self, entry: Entry | None, version: _Version | None) -> bool:
         """Whether `entry` is what git checks out for `version`."""
         if entry is None or version is None:
             return entry is None and version is None
@@ -199,26 +189,21 @@ class _Replay:
         link = version.mode == _LINK
         if (entry.kind == "link") != link or (not link and (entry.mode ^ version.mode) & 0o100):
             return False
-        try:
-            content = self._blobs.get(entry.blob)
-        except MissingBlobError:
+        content = self._blobs.find(entry.blob)
+        if content is None:
             return False
-        algorithm = "sha1" if len(version.name) == 40 else "sha256"
         lfs = f"version https://git-lfs.github.com/spec/v1\noid sha256:{entry.blob}\n"
         forms = (content, content.replace(b"\r\n", b"\n"), f"{lfs}size {entry.size}\n".encode())
-        return any(
-            hashlib.new(algorithm, b"blob %d\0%b" % (len(form), form)).hexdigest() == version.name
-            for form in forms
-        )
+        return any(is_object(form, version.name) for form in forms)
 
     def _checked_out(self, version: _Version, *, like: Entry | None) -> bytes:
         """The version's content, with the line endings of the file that it is compared to."""
         content = self._objects.get(version.name)
         if content is None or content.startswith(b"version https://git-lfs"):
-            raise _Unknowable
+            raise _Inseparable
         if like and like.kind == "file" and b"\r" not in content and b"\0" not in content:
             sample = self._blobs.get(like.blob)
-            if sample.count(b"\r\n") == sample.count(b"\n") > 0:
+            if b"\n" in sample and sample.count(b"\r\n") == sample.count(b"\n"):
                 return content.replace(b"\n", b"\r\n")
         return content
 

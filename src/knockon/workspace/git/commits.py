@@ -8,7 +8,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from knockon.errors import KnockonError
-from knockon.workspace.git.repository import Repository, read_text, run_git
+from knockon.workspace.git.repository import Repository, blobs_in_batch, read_text, run_git
 
 MAX_COMMITS = 1000
 _FILE_MODES = (b"100644", b"100755")
@@ -20,28 +20,26 @@ _MAX_SUSPECT_COMMITS = 50
 
 @dataclass(frozen=True, slots=True)
 class Commit:
+    """A commit, with the time at which it was committed in whole seconds."""
+
     id: str
     time: int
-    """When it was committed, in whole seconds."""
     parents: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class FileChange:
+    """A file that a commit changed. `old_blob` is empty if there was no such file before."""
+
     path: str
     blob: str
     old_path: str
     old_blob: str
-    """Empty if there was no such file."""
 
 
 def check_revision(revision: str) -> None:
-    if (
-        not revision
-        or revision.startswith("-")
-        or not revision.isprintable()
-        or len(revision) > 250
-    ):
+    is_option = revision.startswith("-")
+    if not revision or is_option or not revision.isprintable() or len(revision) > 250:
         raise KnockonError(
             f"{revision[:250]!r} is not a revision. Give a commit's id, a branch or a tag."
         )
@@ -60,14 +58,15 @@ def repository_name(location: str) -> str:
 
 
 def folder_in_repository(workspace: Path) -> str:
-    """With a slash at the end; empty at the top, or outside any repository."""
-    repository = Repository.around(workspace := workspace.resolve())
+    """The workspace's path in it, with a slash at the end; empty at the top or outside any."""
+    workspace = workspace.resolve()
+    repository = Repository.around(workspace)
     inside = workspace.relative_to(repository.top).parts if repository else ()
     return "".join(f"{part}/" for part in inside)
 
 
 class Revisions:
-    """For one question: it remembers git's answers."""
+    """A reader of one repository's commits. It remembers git's answers, so use it for one query."""
 
     def __init__(self, top: Path, common: Path) -> None:
         self.top = top
@@ -108,7 +107,7 @@ class Revisions:
 
     def commit(self, revision: str) -> Commit | None:
         check_revision(revision)
-        named = self._git("rev-parse", "--quiet", "--verify", "--end-of-options", revision)
+        named = run_git(self.top, "rev-parse", "--quiet", "--verify", "--end-of-options", revision)
         if not named or not re.fullmatch(rb"[0-9a-f]+\n", named):
             return None
         found = self._list([f"{named.decode().strip()}^{{commit}}"], limit=1)
@@ -145,33 +144,26 @@ class Revisions:
 
     def files(self, commit: str) -> dict[str, str]:
         """Each regular file's blob."""
-        listed = self._must("ls-tree", "-r", "-z", "--full-tree", commit)
+        listed = self._output("ls-tree", "-r", "-z", "--full-tree", commit)
         rows = (row.split(b"\t", 1) for row in listed.split(b"\0") if row.startswith(_FILE_MODES))
         return {os.fsdecode(path): about.split()[2].decode() for about, path in rows}
 
     def read(self, blobs: Iterable[str], *, max_bytes: int) -> dict[str, bytes]:
-        """Those that are here, and no larger than `max_bytes`."""
+        """The content of each blob that is here and no larger than `max_bytes`."""
         asked = "".join(f"{blob}\n" for blob in set(blobs) if blob).encode()
-        sizes = (
-            line.split()
-            for line in self._must("cat-file", "--batch-check", stdin=asked).splitlines()
-        )
+        listed = self._output("cat-file", "--batch-check", stdin=asked)
+        sizes = map(bytes.split, listed.splitlines())
         small = [row[0] for row in sizes if row[1] == b"blob" and int(row[2]) <= max_bytes]
-        output = self._must("cat-file", "--batch", stdin=b"".join(each + b"\n" for each in small))
-        contents, at = {}, 0
-        while at < len(output):
-            start = output.index(b"\n", at) + 1
-            blob, _, size = output[at:start].split()
-            contents[blob.decode()] = output[start : start + int(size)]
-            at = start + int(size) + 1
-        return contents
+        output = self._output("cat-file", "--batch", stdin=b"".join(each + b"\n" for each in small))
+        return dict(blobs_in_batch(output))
 
     def origin_of(self, commit: str, path: str, line: int) -> tuple[Commit, str, int] | None:
         """The commit that brought a line, with the file's name and the line's number there."""
         plain = ("--incremental", "--no-textconv", "--no-ignore-revs-file")
-        said = self._git("blame", *plain, f"-L{line},{line}", commit, "--", path) or b""
+        said = run_git(self.top, "blame", *plain, f"-L{line},{line}", commit, "--", path) or b""
         named = re.search(rb"^filename (.*)", said, re.MULTILINE)
-        if named is None or not (origin := self.commit(said.split()[0].decode())):
+        origin = self.commit(said.split()[0].decode()) if named else None
+        if named is None or origin is None:
             return None
         name = named[1]
         if name.startswith(b'"'):
@@ -182,13 +174,13 @@ class Revisions:
         """Whether `commit` is `ancestor` or comes after it. False if git does not have it."""
         if not re.fullmatch(r"[0-9a-f]{40,64}", commit):
             return False
-        return self._git("merge-base", "--is-ancestor", ancestor, commit) is not None
+        return run_git(self.top, "merge-base", "--is-ancestor", ancestor, commit) is not None
 
     def _changes(self, parent: str, commit: str) -> list[FileChange]:
         """The regular files that differ from `parent`'s; with no parent, all of them."""
         if not parent:
             return [FileChange(path, blob, path, "") for path, blob in self.files(commit).items()]
-        fields = iter(self._must("diff-tree", "-r", "-z", "-M", parent, commit).split(b"\0")[:-1])
+        fields = iter(self._output("diff-tree", "-r", "-z", "-M", parent, commit).split(b"\0")[:-1])
         found = []
         for about in fields:
             old_mode, mode, old_blob, blob, status = about.lstrip(b":").split()
@@ -202,20 +194,16 @@ class Revisions:
     def _list(
         self, revisions: Sequence[str], paths: Sequence[str] = (), *, limit: int
     ) -> list[Commit] | None:
-        options = ["--topo-order"] * (limit > 1) + [f"--max-count={limit}"]
-        listed = self._git(
-            "rev-list", "--format=%H %ct %P", *options, "--end-of-options", *revisions, "--", *paths
-        )
+        order = ["--topo-order"] if limit > 1 else []
+        options = ["--format=%H %ct %P", *order, f"--max-count={limit}", "--end-of-options"]
+        listed = run_git(self.top, "rev-list", *options, *revisions, "--", *paths)
         if listed is None:
             return None
         rows = (row.split() for row in listed.decode().splitlines() if not row.startswith("commit"))
         return [Commit(row[0], int(row[1]), tuple(row[2:])) for row in rows]
 
-    def _git(self, *arguments: str, stdin: bytes = b"") -> bytes | None:
-        return run_git(self.top, *arguments, stdin=stdin)
-
-    def _must(self, *arguments: str, stdin: bytes = b"") -> bytes:
-        output = self._git(*arguments, stdin=stdin)
+    def _output(self, *arguments: str, stdin: bytes = b"") -> bytes:
+        output = run_git(self.top, *arguments, stdin=stdin)
         if output is None:
             raise KnockonError(
                 f"`git {arguments[0]}` failed in {self.top}. Check the repository with "

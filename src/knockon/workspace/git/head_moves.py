@@ -7,10 +7,13 @@ from dataclasses import dataclass
 from knockon.schemas.records import Action, HeadMove
 
 _SHORT = 12
+_RESET = "git reset --mixed"
 
 
 @dataclass(frozen=True, slots=True)
 class GitAdvice:
+    """What happened to HEAD, and the command for a person to run about it."""
+
     text: str
     command: str
 
@@ -44,7 +47,7 @@ def advise(actions: Sequence[Action], commit: str, *, arrivals_undone: bool) -> 
     commands: list[str] = []
     for move in reversed(moves):
         command = _reverse(move, moves_files=move.brought and not arrivals_undone)
-        if commands and _is_plain_reset(command) and _is_plain_reset(commands[-1]):
+        if commands and command.startswith(_RESET) and commands[-1].startswith(_RESET):
             commands.pop()
         commands.append(command)
     return GitAdvice(f"{text} To move it back, run after the undo:", " && ".join(commands))
@@ -61,8 +64,4 @@ def _reverse(move: HeadMove, *, moves_files: bool) -> str:
         return f"git update-ref --no-deref HEAD {old} && git reset"
     if not old:
         return "git update-ref -d HEAD && git reset"
-    return f"git reset --keep {old}" if moves_files else f"git reset --mixed {old}"
-
-
-def _is_plain_reset(command: str) -> bool:
-    return command.startswith("git reset --mixed")
+    return f"git reset --keep {old}" if moves_files else f"{_RESET} {old}"

@@ -31,6 +31,8 @@ _resolved = lru_cache(8)(Path.resolve)
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class GitState:
+    """A repository's position at one moment."""
+
     repository: str = ""
     """The origin's URL without credentials, else the top folder; empty outside a repository."""
     commit: str = ""
@@ -45,13 +47,16 @@ class GitState:
 
 
 class _ReflogEntry(NamedTuple):
+    """One move of HEAD, from one commit to another."""
+
     old: str
     new: str
     message: str
 
 
 def read_state(root: Path) -> GitState:
-    repository = Repository.around(root := _resolved(root))
+    root = _resolved(root)
+    repository = Repository.around(root)
     if repository is None:
         return GitState()
     nested = {}
@@ -76,11 +81,8 @@ def busy(root: Path) -> bool:
             return time.time() - os.stat(f"{repository.private}/{name}").st_mtime < limit_s
         return False
 
-    return (
-        touched_within("index.lock", _ABANDONED_LOCK_S)
-        or touched_within("HEAD.lock", _ABANDONED_LOCK_S)
-        or touched_within("rebase-merge", _BETWEEN_PICKS_S)
-    )
+    is_locked = any(touched_within(name, _ABANDONED_LOCK_S) for name in ("index.lock", "HEAD.lock"))
+    return is_locked or touched_within("rebase-merge", _BETWEEN_PICKS_S)
 
 
 def split_arrivals(
@@ -114,9 +116,9 @@ def head_moves(root: Path, before: GitState, now: GitState) -> tuple[HeadMove, .
     if (before.commit, before.reflog) == (now.commit, now.reflog):
         return ()
     repository = Repository.around(_resolved(root))
-    steps = _steps(repository, before, now) if repository else []
+    entries = _reflog_between(repository, before, now) if repository else []
     moves: list[HeadMove] = []
-    for old, new, message in steps or [_ReflogEntry(before.commit, now.commit, "")]:
+    for old, new, message in entries or [_ReflogEntry(before.commit, now.commit, "")]:
         switch = _SWITCH.match(message)
         left = switch[1] if switch and switch[1] != switch[2] else ""
         brought = bool(_ARRIVING.match(message))
@@ -139,7 +141,9 @@ def _submodules(root: Path, prefix: str = "") -> Iterator[tuple[str, Repository]
     for name in _SUBMODULE.findall(read_text(f"{root}/{prefix}.gitmodules")):
         path = os.path.normpath(prefix + name.strip())
         inside = path.startswith(prefix) and path.partition("/")[0] not in ("", ".", "..")
-        if inside and (top := root / path) == top.resolve() and (found := Repository.at(top)):
+        top = root / path
+        found = Repository.at(top) if inside and top == top.resolve() else None
+        if found:
             yield path, found
             yield from _submodules(root, path + "/")
 
@@ -152,7 +156,8 @@ def _nested(state: GitState) -> dict[str, GitState]:
 
 
 def _position(repository: Repository) -> GitState:
-    private, reflog = repository.private, 0
+    private = repository.private
+    reflog = 0
     if repository.uses_reftable:
         reflog = int(repository.ask("rev-list", "--walk-reflogs", "--count", "HEAD", "--") or 0)
     else:
@@ -169,52 +174,52 @@ def _position(repository: Repository) -> GitState:
     )
 
 
-def _steps(repository: Repository, before: GitState, now: GitState) -> list[_ReflogEntry]:
+def _reflog_between(repository: Repository, before: GitState, now: GitState) -> list[_ReflogEntry]:
     """How HEAD went from one state to the other, oldest first."""
     if repository.uses_reftable:
         lines = repository.ask("reflog", "show", "--format=%H %gs", "HEAD", "--").split("\n")
-        steps, old = [], before.commit
+        entries = []
+        old = before.commit
         for line in lines[::-1][before.reflog : now.reflog]:
             new, _, message = line.partition(" ")
-            steps.append(_ReflogEntry(old, new, message))
+            entries.append(_ReflogEntry(old, new, message))
             old = new
-        return steps
+        return entries
     try:
         log = (repository.private / "logs/HEAD").read_bytes()[: now.reflog]
     except OSError:
         return []
-    steps = _parse(log[before.reflog :])
-    if before.commit == now.commit if not steps else steps[0].old == before.commit:
-        return steps
+    entries = _parse(log[before.reflog :])
+    first = entries[0].old if entries else now.commit
+    if first == before.commit:
+        return entries
     # The reflog was rewritten, as by the `git gc` that can follow a pull.
-    steps = _parse(log)
-    starts = [index for index, step in enumerate(steps) if step.old == before.commit != step.new]
-    return steps[starts[-1] :] if starts and before.commit != now.commit else []
+    entries = _parse(log)
+    starts = [at for at, e in enumerate(entries) if e.old == before.commit and e.new != e.old]
+    return entries[starts[-1] :] if starts and before.commit != now.commit else []
 
 
 def _parse(log: bytes) -> list[_ReflogEntry]:
     lines = re.findall(r"^([0-9a-f]{40,64}) ([0-9a-f]{40,64}) .*?\t(.*)", os.fsdecode(log), re.M)
-    return [
-        _ReflogEntry(old if old.strip("0") else "", new, message) for old, new, message in lines
-    ]
+    return [_ReflogEntry(old if old.strip("0") else "", new, text) for old, new, text in lines]
 
 
 def _spans(repository: Repository, before: GitState, now: GitState) -> list[Span]:
     """The differences between trees that git brought into the working tree, in order."""
-    steps = [step for step in _steps(repository, before, now) if step.old != step.new]
+    entries = [each for each in _reflog_between(repository, before, now) if each.old != each.new]
     spans: list[Span] = []
     same_merge = (before.commit, before.merging) == (now.commit, now.merging)
-    concluded = bool(before.merging and steps and _CONCLUDING.match(steps[0].message))
+    concluded = bool(before.merging and entries and _CONCLUDING.match(entries[0].message))
     if concluded:
-        steps = steps[1:]
+        entries = entries[1:]
     elif before.merging and not same_merge:
         old, new = _unfinished(repository, before)
         spans.append((new, old))
-    for step in steps:
-        if step.message.startswith("commit (merge)"):
-            spans.append(_incoming(repository, step.old, f"{step.new}^2"))
-        elif _ARRIVING.match(step.message) and not _CONCLUDING.match(step.message):
-            spans.append((step.old, step.new))
+    for entry in entries:
+        if entry.message.startswith("commit (merge)"):
+            spans.append(_incoming(repository, entry.old, f"{entry.new}^2"))
+        elif _ARRIVING.match(entry.message) and not _CONCLUDING.match(entry.message):
+            spans.append((entry.old, entry.new))
     if now.merging and not same_merge:
         spans.append(_unfinished(repository, now))
     joined: list[Span] = []

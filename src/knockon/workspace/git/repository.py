@@ -2,9 +2,13 @@
 
 import os
 import subprocess
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+
+from knockon.files import opened
 
 _DEADLINE_S = 30
 _PART_BYTES = 2**16
@@ -15,17 +19,12 @@ _PASSIVE = ("-c", "core.fsmonitor=false", "-c", "protocol.allow=never", "--liter
 
 def read_text(path: str | Path) -> str:
     """One of git's small files, stripped; empty if it cannot be read."""
-    try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-        try:
-            parts = [os.read(descriptor, _PART_BYTES)]
-            while len(parts[-1]) == _PART_BYTES:
-                parts.append(os.read(descriptor, _PART_BYTES))
-        finally:
-            os.close(descriptor)
+    with suppress(OSError, ValueError), opened(path) as descriptor:
+        parts = [os.read(descriptor, _PART_BYTES)]
+        while len(parts[-1]) == _PART_BYTES:
+            parts.append(os.read(descriptor, _PART_BYTES))
         return os.fsdecode(b"".join(parts)).strip()
-    except (OSError, ValueError):
-        return ""
+    return ""
 
 
 def run_git(
@@ -48,6 +47,17 @@ def run_git(
         return None
 
 
+def blobs_in_batch(output: bytes) -> Iterator[tuple[str, bytes]]:
+    """The name and the content of each blob that `git cat-file --batch` found."""
+    start = 0
+    while (end := output.find(b"\n", start)) >= 0:
+        name, kind, *size = output[start:end].split()
+        start = end + 1
+        if kind == b"blob":
+            yield name.decode(), output[start : start + int(size[0])]
+            start += int(size[0]) + 1
+
+
 def git_folder(top: Path) -> Path | None:
     """The folder that `top/.git` is or points to."""
     marker = f"{top}/.git"
@@ -61,6 +71,8 @@ def git_folder(top: Path) -> Path | None:
 
 @dataclass(frozen=True, slots=True)
 class Repository:
+    """Where a repository's files are. `top` is the top of its working tree."""
+
     top: Path
     private: Path
     """This worktree's HEAD, index and reflog."""
@@ -78,8 +90,10 @@ class Repository:
     @classmethod
     def around(cls, folder: Path) -> "Repository | None":
         """The innermost repository that holds `folder`."""
-        while (found := cls.at(folder)) is None and folder != folder.parent:
+        found = cls.at(folder)
+        while found is None and folder != folder.parent:
             folder = folder.parent
+            found = cls.at(folder)
         return found
 
     @property

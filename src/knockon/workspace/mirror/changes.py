@@ -8,19 +8,21 @@ from pathlib import Path
 from knockon.schemas.settings.root import SnapshotSettings
 from knockon.schemas.tree import Change, Entry, Unprotected
 from knockon.workspace.blobs.blobs import Blobs
-from knockon.workspace.exclusions import CACHE, Policy
+from knockon.workspace.exclusions import Policy
 from knockon.workspace.mirror.mirror import Mirror
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Harvest:
+    """All that a command changed in a mirror."""
+
     changes: tuple[Change, ...]
     stranded: tuple[Unprotected, ...]
     """What was written, or removed, where snapshots do not look. Caches are not listed."""
 
 
 def harvest(mirror: Mirror, blobs: Blobs, settings: SnapshotSettings) -> Harvest:
-    """Call it after `materialise`, once the command has ended."""
+    """Compare the folder with `mirror.tree`. Call it after `materialise` and the command's end."""
     policy = Policy(mirror.workspace, settings, ())
     found: dict[str, Entry] = {}
     stranded = {path: "was removed" for path in mirror.shared if not mirror.is_shared(path)}
@@ -30,20 +32,24 @@ def harvest(mirror: Mirror, blobs: Blobs, settings: SnapshotSettings) -> Harvest
         os.chmod(mirror.root / folder, stat.S_IMODE((mirror.root / folder).stat().st_mode) | 0o500)
         for child in list(os.scandir(mirror.root / folder)):
             path = f"{folder}/{child.name}" if folder else child.name
-            status, known = child.stat(follow_symlinks=False), mirror.tree.get(path)
+            status = child.stat(follow_symlinks=False)
+            known = mirror.tree.get(path)
             is_folder = stat.S_ISDIR(status.st_mode)
             if path == ".git" or path in mirror.shared:
                 continue
             if known and mirror.is_intact(path, status):
                 found[path] = known
-                folders += [path] * is_folder
+                if is_folder:
+                    folders.append(path)
                 continue
             why = policy.judge_name(path, folder=is_folder)
             if is_folder:
                 why = why or policy.judge_contents(path, os.listdir(child.path), copy=mirror.root)
-            if why or child.name == ".git" or (known and known.kind == "uncaptured"):
-                if not why or why.reason != CACHE.reason:
-                    stranded[path] = f"is not protected ({why.reason})" if why else "is not saved"
+            if why:
+                if not why.is_cache:
+                    stranded[path] = f"is not protected ({why.reason})"
+            elif child.name == ".git" or (known and known.kind == "uncaptured"):
+                stranded[path] = "is not saved"
             elif is_folder:
                 found[path] = Entry(kind="folder", mode=stat.S_IMODE(status.st_mode))
                 folders.append(path)
@@ -57,16 +63,14 @@ def harvest(mirror: Mirror, blobs: Blobs, settings: SnapshotSettings) -> Harvest
         for path in sorted(saved | found.keys())
         if mirror.tree.get(path) != found.get(path)
     )
-    return Harvest(
-        changes=tuple(changes),
-        stranded=tuple(Unprotected(path=p, reason=why) for p, why in sorted(stranded.items())),
-    )
+    unsaved = (Unprotected(path=path, reason=why) for path, why in sorted(stranded.items()))
+    return Harvest(changes=tuple(changes), stranded=tuple(unsaved))
 
 
 def _read(mirror: Mirror, path: str, status: os.stat_result, blobs: Blobs) -> Entry | None:
-    place, known = mirror.root / path, mirror.tree.get(path)
+    file = mirror.root / path
     if stat.S_ISLNK(status.st_mode):
-        target = os.readlink(place)
+        target = os.readlink(file)
         if Path(target).is_relative_to(mirror.root):
             target = str(mirror.workspace / Path(target).relative_to(mirror.root))
         content = os.fsencode(target)
@@ -74,8 +78,9 @@ def _read(mirror: Mirror, path: str, status: os.stat_result, blobs: Blobs) -> En
     if not stat.S_ISREG(status.st_mode):
         return None
     mode = stat.S_IMODE(status.st_mode)
-    place.chmod(mode | 0o400)
+    file.chmod(mode | 0o400)
+    known = mirror.tree.get(path)
     if known and known.kind == "file" and mode == known.mode | 0o400:
         mode = known.mode
-    content = place.read_bytes()
+    content = file.read_bytes()
     return Entry(kind="file", blob=blobs.put(content), mode=mode, size=len(content))

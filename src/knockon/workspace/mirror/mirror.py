@@ -1,19 +1,10 @@
-"""A scratch folder that holds exactly one tree, for observers to look at.
+"""A scratch folder that holds exactly one tree, for observers to look at."""
 
-A mirror's own `node_modules`: links to the installed packages, and to the mirror's own.
-
-A link to the whole real folder would lead `@scope/pkg -> ../../packages/pkg` to the live tree,
-and would let tools write their caches there.
-"""
-
-import contextlib
 import os
-import shutil
 import stat
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TypeAlias
 
 from knockon.files import remove_tree
 from knockon.schemas.tree import Change, Entry, Tree, apply_changes
@@ -21,26 +12,19 @@ from knockon.threads import give_way, giving_way
 from knockon.workspace.blobs.blobs import Blobs
 from knockon.workspace.exclusions import Role
 from knockon.workspace.git.repository import Repository
-from knockon.workspace.mirror.left_out import SmallCopy, link_neighbours
+from knockon.workspace.mirror.left_out import NODE_MODULES, NodeModules, SmallCopy, link_neighbours
 from knockon.workspace.snapshots import Snapshots
 
 _FOLDER = None
+"""In place of a file's stamp."""
 _EPOCH_S = 1_500_000_000
 _STEADY_S = 2**20
 
-NAME = "node_modules"
-_STORES = frozenset({".pnpm", ".store", ".bun", ".deno", ".prisma"})
-"""The hidden folders that hold packages. The others are caches."""
-_MAX_COPY_BYTES = 2**20
-
-_Layout: TypeAlias = "dict[str, str | Path | _Layout]"
-"""For each name: a link's target, a file to copy, or a folder's own layout."""
-
 
 class Mirror:
-    """`tree` and `read` follow `apply` at once; the folder at `root` follows at `materialise`.
+    """A tree, and a folder that holds it. Not thread-safe: one owner uses it at a time.
 
-    Not thread-safe: one owner uses it at a time.
+    `tree` and `read` follow `apply` at once; the folder at `root` follows at `materialise`.
     """
 
     def __init__(
@@ -62,7 +46,7 @@ class Mirror:
         self.folder = folder
         self.own_folder = folder.with_name(f"{folder.name}.own")
         """For whatever belongs to this mirror and is no part of the tree."""
-        self.root = folder / _place_in_repository(workspace)
+        self.root = folder / _path_in_repository(workspace)
         self.view = workspace if mounted else self.root.resolve()
         """`root`, as the programs that run there see it."""
         self.mounted, self.layered = mounted, layered
@@ -82,7 +66,7 @@ class Mirror:
         self.shared: set[str] = set()
         """What the folder has of the things that snapshots leave out."""
         self.mounts: dict[str, Role] = {}
-        """Those of them that are only places to mount the real ones on."""
+        """Those of them that are only mount points for the real ones."""
         self.emptied: set[str] = set()
         """Those that are build caches of its own, which begin empty."""
         self._copies: dict[str, SmallCopy] = {}
@@ -97,7 +81,8 @@ class Mirror:
 
     def begin_like(self, other: "Mirror") -> None:
         """As `begin_at`, from a mirror with the same secrets and no overlay, and much quicker."""
-        self.snapshot, self.tree = other.snapshot, dict(other.tree)
+        self.snapshot = other.snapshot
+        self.tree = dict(other.tree)
         self.secrets = set(other.secrets)
         self._endings.clear()
 
@@ -132,7 +117,7 @@ class Mirror:
         return self._withheld is not None and self._withheld(path)
 
     def read(self, path: str) -> bytes:
-        """The bytes of a file in `tree`, whatever a check has done to the folder."""
+        """The bytes of a file in `tree`, whatever a program has done to the folder."""
         return self.read_blob(self.tree[path].blob)
 
     def read_blob(self, blob: str) -> bytes:
@@ -149,7 +134,7 @@ class Mirror:
         )
 
     def ending_in(self, suffixes: tuple[str, ...]) -> frozenset[str]:
-        """The paths of any kind that do. Only the first such question takes a pass over `tree`."""
+        """The paths of any kind with these endings. Only the first call passes over `tree`."""
         if suffixes not in self._endings:
             self._endings[suffixes] = {path for path in self.tree if path.endswith(suffixes)}
         return frozenset(self._endings[suffixes])
@@ -165,7 +150,7 @@ class Mirror:
     ) -> None:
         """Bring the folder up to `tree`, with those things in it that snapshots leave out.
 
-        With `verify`, first take back whatever a check wrote there.
+        With `verify`, first take back whatever a program wrote there.
         """
         self.root.mkdir(parents=True, exist_ok=True)
         if self._due is None:
@@ -181,8 +166,8 @@ class Mirror:
         self._remove_outdated(self._due)
         for path in sorted(self._due):
             give_way()
-            if (entry := self.tree.get(path)) and self._has_parent(path):
-                self._write(path, entry)
+            if path in self.tree and self._has_parent(path):
+                self._write(path, self.tree[path])
         self._due.clear()
         self.shared = {path for path in wanted if self._has_parent(path)}
         for path in self.shared:
@@ -200,10 +185,10 @@ class Mirror:
 
     def is_shared(self, path: str) -> bool:
         """Whether `path` still leads to the workspace's own."""
-        place = self.root / path
+        target = self.root / path
         if path in self.mounts or path in self.emptied or path in self._copies:
-            return place.exists() and not place.is_symlink()
-        return place.is_dir() if path in self._node_modules else place.is_symlink()
+            return target.exists() and not target.is_symlink()
+        return target.is_dir() if path in self._node_modules else target.is_symlink()
 
     def _share(self, path: str, role: Role, *, verify: bool) -> None:
         real = self.workspace / path
@@ -212,44 +197,41 @@ class Mirror:
         needs_own = role not in ("dependencies", "state") and not has_layer
         if needs_own and role == "build":
             self.emptied.add(path)
-            self._hold_place(path, is_folder)
+            self._make_empty(path, is_folder=is_folder)
         elif needs_own and self._copy(path, verify=verify):
             self.mounts.pop(path, None)
         elif self.mounted:
             self.mounts[path] = role
-            self._hold_place(path, is_folder)
-        elif path.rpartition("/")[2] == NAME:
+            self._make_empty(path, is_folder=is_folder)
+        elif path.rpartition("/")[2] == NODE_MODULES:
             if path not in self._node_modules:
-                self._node_modules[path] = NodeModules(
-                    path, workspace=self.workspace, mirror=self.root, remove=remove_tree
-                )
+                self._node_modules[path] = NodeModules(path, self.workspace, self.root)
             self._node_modules[path].provide(verify=verify)
         elif not (link := self.root / path).is_symlink():
             remove_tree(link)
             link.symlink_to(self.workspace / path)
 
-    def _hold_place(self, path: str, is_folder: bool) -> None:
-        place = self.root / path
-        if self.is_shared(path) and place.is_dir() == is_folder:
+    def _make_empty(self, path: str, *, is_folder: bool) -> None:
+        target = self.root / path
+        if self.is_shared(path) and target.is_dir() == is_folder:
             return
-        remove_tree(place)
+        remove_tree(target)
         if is_folder:
-            place.mkdir()
+            target.mkdir()
         else:
-            place.touch()
+            target.touch()
 
     def _copy(self, path: str, *, verify: bool) -> bool:
-        copy = self._copies.pop(path, None)
-        copy = copy or SmallCopy(self.workspace / path, self.root / path, remove_tree)
+        copy = self._copies.pop(path, None) or SmallCopy(self.workspace / path, self.root / path)
         if is_copied := copy.provide(verify=verify):
             self._copies[path] = copy
         return is_copied
 
     def _unshare(self, path: str) -> None:
-        place = self.root / path
-        # A check may have put a link on the way, and what lies behind that is not ours.
-        if place.parent.resolve() == self.root.resolve().joinpath(path).parent:
-            remove_tree(place)
+        target = self.root / path
+        # A program may have put a link on the way, and what lies behind that is not ours.
+        if target.parent.resolve() == self.root.resolve().joinpath(path).parent:
+            remove_tree(target)
         self.emptied.discard(path)
         for table in (self._node_modules, self._copies, self.mounts):
             table.pop(path, None)
@@ -268,7 +250,8 @@ class Mirror:
             return False
         if role == "state" and not self.mounted:
             return False
-        entry, parent = self.tree.get(path), path.rpartition("/")[0]
+        entry = self.tree.get(path)
+        parent = path.rpartition("/")[0]
         return (not entry or entry.kind == "uncaptured") and (not parent or parent in self.tree)
 
     def _remove_outdated(self, due: set[str]) -> None:
@@ -356,9 +339,7 @@ class Mirror:
         while pending:
             current, above = pending.pop()
             os.chmod(current, 0o755)
-            with os.scandir(current) as listing:
-                children = list(listing)
-            for child in children:
+            for child in list(os.scandir(current)):
                 give_way()
                 path = above + child.name
                 if path == ".git" or path in self.shared:
@@ -374,7 +355,7 @@ class Mirror:
             due.add(path)
 
 
-def _place_in_repository(workspace: Path) -> Path:
+def _path_in_repository(workspace: Path) -> Path:
     """A mirror lies as deep in its folder, so that `../..` finds what it does in the real tree."""
     repository = Repository.around(workspace)
     return workspace.relative_to((repository.top if repository else workspace).parent)
@@ -385,91 +366,3 @@ def _stamp(status: os.stat_result) -> int | None:
     if stat.S_ISDIR(status.st_mode):
         return _FOLDER
     return hash((status.st_mode, status.st_size, status.st_ctime_ns, status.st_ino))
-
-
-class NodeModules:
-    def __init__(
-        self, path: str, *, workspace: Path, mirror: Path, remove: Callable[[Path], None]
-    ) -> None:
-        self._real, self._own = workspace / path, mirror / path
-        self._workspace, self._mirror = workspace.resolve(), mirror
-        self._remove = remove
-        self._layout: _Layout = {}
-        self._stamps: dict[Path, int | None] = {}
-
-    def provide(self, *, verify: bool) -> None:
-        """Follow what is installed. With `verify`, also take back what a check wrote."""
-        if not self._own.parent.resolve().is_relative_to(self._mirror.resolve()):
-            return  # A check put a link there, and what lies behind it is not ours to tidy.
-        moved = not self._stamps or any(_modified_ns(f) != was for f, was in self._stamps.items())
-        if moved:
-            self._stamps = {}
-            self._layout = self._survey(self._real)
-        if moved or verify or self._own.is_symlink() or not self._own.is_dir():
-            self._lay_out(self._own, self._layout)
-
-    def _survey(self, folder: Path) -> _Layout:
-        self._stamps[folder] = _modified_ns(folder)
-        layout: _Layout = {}
-        # An install may be under way. It moves the stamp, so the next call looks again.
-        with contextlib.suppress(OSError), os.scandir(folder) as entries:
-            for entry in entries:
-                name = entry.name
-                if (name == ".bin" or name.startswith("@")) and entry.is_dir():
-                    layout[name] = self._survey(Path(entry.path))
-                elif entry.is_file(follow_symlinks=False):
-                    # pnpm's launchers find their package from where they themselves lie.
-                    is_small = entry.stat().st_size <= _MAX_COPY_BYTES
-                    layout[name] = Path(entry.path) if is_small else entry.path
-                elif not name.startswith(".") or name in _STORES:
-                    layout[name] = self._target(entry.path) if entry.is_symlink() else entry.path
-        return layout
-
-    def _target(self, link: str) -> str:
-        real = Path(os.path.realpath(link))
-        if real.is_relative_to(self._workspace):
-            inside = real.relative_to(self._workspace)
-            if NAME not in inside.parts:
-                return str(self._mirror / inside)
-        return link
-
-    def _lay_out(self, folder: Path, layout: _Layout) -> None:
-        if folder.is_symlink() or not folder.is_dir():
-            self._remove(folder)
-            folder.mkdir()
-        folder.chmod(0o755)
-        kept = set()
-        with os.scandir(folder) as listing:
-            entries = list(listing)
-        for entry in entries:
-            if _fits(entry, layout.get(entry.name)):
-                kept.add(entry.name)
-            else:
-                self._remove(Path(entry.path))
-        for name, wanted in layout.items():
-            if isinstance(wanted, dict):
-                self._lay_out(folder / name, wanted)
-            elif name in kept:
-                continue
-            elif isinstance(wanted, str):
-                (folder / name).symlink_to(wanted)
-            else:
-                with contextlib.suppress(FileNotFoundError, PermissionError):
-                    shutil.copy2(wanted, folder / name)
-
-
-def _fits(entry: os.DirEntry[str], wanted: "str | Path | _Layout | None") -> bool:
-    if isinstance(wanted, Path):
-        return entry.is_file(follow_symlinks=False) and entry.stat().st_mtime_ns == _modified_ns(
-            wanted
-        )
-    if isinstance(wanted, str):
-        return entry.is_symlink() and os.readlink(entry.path) == wanted
-    return wanted is not None
-
-
-def _modified_ns(path: Path) -> int | None:
-    try:
-        return path.stat().st_mtime_ns
-    except OSError:
-        return None

@@ -16,15 +16,17 @@ _FREE_SMALL_S = 30
 """A small file may be somebody's typing, whose checks should not be kept waiting."""
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class _Streak:
+    """A run of versions of one file, with when the first and the last were saved."""
+
     began: float
     saved: float
-    versions: int = 0
+    versions: int
 
     @property
     def wait_s(self) -> float:
-        """It doubles with each version."""
+        """How long the next version may wait, which doubles with each."""
         return min(self.saved - self.began, LONGEST_WAIT_S)
 
     def is_over(self, now: float) -> bool:
@@ -43,12 +45,13 @@ class Churn:
         self._streaks = {p: each for p, each in self._streaks.items() if not each.is_over(now)}
         for change in changes:
             if change.before and change.after:
-                streak = self._streaks.setdefault(change.path, _Streak(began=now, saved=now))
-                streak.saved, streak.versions = now, streak.versions + 1
+                streak = self._streaks.get(change.path) or _Streak(now, now, versions=0)
+                self._streaks[change.path] = _Streak(streak.began, now, streak.versions + 1)
 
     def is_churning(self, path: str, status: os.stat_result) -> bool:
-        streak, now = self._streaks.get(path), time.time()
-        if streak is None or streak.versions < _FREE_VERSIONS or now > status.st_ctime + REST_S:
+        streak = self._streaks.get(path)
+        is_resting = time.time() > status.st_ctime + REST_S
+        if streak is None or streak.versions < _FREE_VERSIONS or is_resting:
             return False
         return status.st_size > LARGE_BYTES or streak.saved - streak.began > _FREE_SMALL_S
 

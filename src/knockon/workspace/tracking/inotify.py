@@ -26,6 +26,7 @@ _UNMOUNT, _OVERFLOW, _IGNORED = 0x2000, 0x4000, 0x8000
 _DONT_FOLLOW, _EXCL_UNLINK = 0x2000000, 0x4000000
 # Closing is the only sign of a write through a memory map.
 _WRITES = _MODIFY | _ATTRIB | _CLOSE_WRITE | _MOVED | _CREATE | _DELETE | _DELETE_SELF | _MOVE_SELF
+_MASK = _WRITES | _DONT_FOLLOW | _EXCL_UNLINK
 _EVENT = struct.Struct("iIII")
 # Reading the path meets the same error and records it; the parent's watch tells when that ends.
 _LEFT_TO_THE_READER = (errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.ELOOP)
@@ -65,6 +66,8 @@ def _call(function: Callable[..., int], *arguments: int | bytes) -> int:
 
 
 class InotifyWatcher:
+    """A `Watcher` that knows exactly which paths were written, unless it says that it lost some."""
+
     status = "inotify"
 
     def __init__(self, root: Path, on_change: Callable[[], None]) -> None:
@@ -91,10 +94,10 @@ class InotifyWatcher:
         self._listener.start()
 
     def watch(self, path: str) -> None:
-        target, mask = self._prefix + os.fsencode(path), _WRITES | _DONT_FOLLOW | _EXCL_UNLINK
+        target = self._prefix + os.fsencode(path)
         with self._lock:
             try:
-                watch = _call(self._libc.inotify_add_watch, self._events, target, mask)
+                watch = _call(self._libc.inotify_add_watch, self._events, target, _MASK)
             except OSError as error:
                 if error.errno in _LEFT_TO_THE_READER:
                     return
@@ -114,8 +117,9 @@ class InotifyWatcher:
                 return True
             self._drain()
             pending = self._lost or bool(self._written)
-            tell, self._told = pending and not self._told, pending
-        if tell:
+            is_news = pending and not self._told
+            self._told = pending
+        if is_news:
             self._on_change()
         return pending
 
@@ -160,8 +164,10 @@ class InotifyWatcher:
                 return
 
     def _drain(self) -> None:
-        if abs((slept_s := _slept_s()) - self._slept_s) > 1:
-            self._slept_s, self._lost = slept_s, True
+        slept_s = _slept_s()
+        if abs(slept_s - self._slept_s) > 1:
+            self._slept_s = slept_s
+            self._lost = True
         # The bound keeps a writer that outruns us from holding the caller for ever.
         for _ in range(64):
             try:
@@ -171,7 +177,8 @@ class InotifyWatcher:
         else:
             self._lost = True
         if len(self._written) > _MOST_PATHS:
-            self._written, self._lost = set(), True
+            self._written = set()
+            self._lost = True
 
     def _note(self, events: bytes) -> None:
         offset = 0

@@ -1,7 +1,4 @@
-"""What the real tree holds now, kept current by looking only where it may have changed.
-
-Reading files into blobs, and remembering which need not be read again.
-"""
+"""What the real tree holds now, kept current by reading only what may have changed."""
 
 import errno
 import json
@@ -14,32 +11,42 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from knockon.errors import KnockonError
+from knockon.files import opened, save_cache
+from knockon.schemas.events import to_json
+from knockon.schemas.settings.root import SnapshotSettings
 from knockon.schemas.tree import Entry, Tree
 from knockon.workspace.blobs.blobs import Blobs
 from knockon.workspace.blobs.encoding import LARGE_BYTES, digest
 from knockon.workspace.blobs.quota import BLOCK_BYTES, QuotaError, on_disk
 from knockon.workspace.exclusions import LeftOut, Policy, bears_on_parent, may_be_output
 from knockon.workspace.ignore import Ignores
+from knockon.workspace.safe_files import parent_of
 from knockon.workspace.tracking.watchers import Watcher
-
-_GONE = (FileNotFoundError, NotADirectoryError)
 
 _Stamp = tuple[int, ...]
 
+GONE = (FileNotFoundError, NotADirectoryError)
 # A second write within one tick of the file system's clock can leave the timestamps as they were.
 _TICK_NS = 100_000_000
 _WHOLE_SECOND_TICK_NS = 2_100_000_000
 _ATTEMPTS = 3
-SPECIAL = Entry(
-    kind="uncaptured", reason="a socket, pipe or device, which has no content to protect"
-)
-_RESTLESS = Entry(
+_CHANGING = Entry(
     kind="uncaptured", reason="kept changing while it was read; it is protected once it rests"
 )
-NO_ROOM = Entry(
+_SPECIAL = Entry(
+    kind="uncaptured",
+    reason="a socket, pipe or device, which has no content to protect",
+    reason_code="special",
+)
+_NO_ROOM = Entry(
     kind="uncaptured",
     reason="there is no room for it under disk.quota_gb; see `knockon gc --dry-run`",
+    reason_code="no_room",
 )
+
+
+def lacks_room(entry: Entry | None) -> bool:
+    return entry is not None and entry.reason_code == "no_room"
 
 
 def unreadable(error: OSError) -> Entry:
@@ -48,13 +55,6 @@ def unreadable(error: OSError) -> Entry:
         raise error
     reason = f"cannot be read ({error.strerror}); make it readable to protect it"
     return Entry(kind="uncaptured", reason=reason)
-
-
-def write_json(file: Path, value: object) -> None:
-    """Replace `file` whole or not at all."""
-    draft = file.with_suffix(".draft")
-    draft.write_text(json.dumps(value, separators=(",", ":")))
-    draft.replace(file)
 
 
 def _stamp(status: os.stat_result) -> _Stamp:
@@ -68,13 +68,16 @@ class Leeway:
     can_wait: Callable[[str, os.stat_result], bool] = lambda path, status: False
     """Whether a changed file may keep its accepted entry for now."""
     drops_bulk: bool = False
-    """A large or git-ignored file that the quota has no room for becomes `NO_ROOM`."""
+    """A large or git-ignored file that the quota has no room for becomes `uncaptured`."""
     keeps_unfit: bool = False
     """Such files stay unsaved though there is room now, lest a running call be named for them."""
 
 
-class Contents:
-    """Saves files' contents. `tree` is the accepted one, which its owner keeps up to date."""
+class FileReader:
+    """A reader of files into blobs, which remembers those that need not be read again.
+
+    `tree` is the accepted one, which its owner keeps up to date.
+    """
 
     def __init__(
         self, root: Path, root_descriptor: int, blobs: Blobs, tree: Tree, *, max_file_mb: float
@@ -110,7 +113,8 @@ class Contents:
 
     def recall(self, path: str, status: os.stat_result) -> Entry | None:
         """The entry, if `status` settles it without reading."""
-        if not stat.S_ISLNK(status.st_mode) and (refusal := self._refuse(status)):
+        refusal = None if stat.S_ISLNK(status.st_mode) else self._refuse(status)
+        if refusal:
             return refusal
         known = self._known.get(path)
         if known and known[0] == _stamp(status):
@@ -119,7 +123,7 @@ class Contents:
             size, used = self._unfit[path]
             has_room = self._blobs.quota.used < used and not self._leeway.keeps_unfit
             if status.st_size >= size and not has_room:
-                return NO_ROOM
+                return _NO_ROOM
         accepted = self._tree.get(path)
         if accepted and accepted.kind == "file" and self._leeway.can_wait(path, status):
             self._postponed.add(path)
@@ -146,27 +150,27 @@ class Contents:
     def read(self, path: str, status: os.stat_result) -> Entry | None:
         """Store the file or link that `status` was taken of; `None` if it has gone."""
         began_ns = time.time_ns()
+        is_link = stat.S_ISLNK(status.st_mode)
         try:
-            if link := stat.S_ISLNK(status.st_mode):
+            if is_link:
                 content = os.readlink(os.fsencode(path), dir_fd=self._root)
             elif isinstance(outcome := self._read_file(path), Entry):
                 return outcome
             else:
                 content, status = outcome
-        except (FileNotFoundError, NotADirectoryError):
+        except GONE:
             return None
         except OSError as error:
             replaced = error.errno in (errno.ELOOP, errno.EINVAL)
-            return _RESTLESS if replaced else unreadable(error)
+            return _CHANGING if replaced else unreadable(error)
         blob = self._store(path, content)
         if blob is None:
-            return NO_ROOM
-        entry = Entry(
-            kind="link" if link else "file",
-            blob=blob,
-            mode=0 if link else stat.S_IMODE(status.st_mode),
-            size=len(content),
-        )
+            return _NO_ROOM
+        if is_link:
+            entry = Entry(kind="link", blob=blob, size=len(content))
+        else:
+            mode = stat.S_IMODE(status.st_mode)
+            entry = Entry(kind="file", blob=blob, mode=mode, size=len(content))
         tick_ns = _TICK_NS if status.st_ctime_ns % 10**9 else _WHOLE_SECOND_TICK_NS
         if status.st_ctime_ns + tick_ns < began_ns:
             self._known[path] = (_stamp(status), entry)
@@ -184,13 +188,13 @@ class Contents:
                 if (entry.kind, entry.mode) == shape:
                     self._known[path] = (tuple(stamp), entry)
 
-    def forget_unfit(self, present: Tree) -> None:
+    def forget_unfit(self, found: Tree) -> None:
         """Stop waiting for room for files that are gone."""
-        self._unfit = {path: at for path, at in self._unfit.items() if present.get(path) == NO_ROOM}
+        self._unfit = {path: at for path, at in self._unfit.items() if lacks_room(found.get(path))}
 
-    def save(self, file: Path, present: Tree) -> None:
-        known = ((path, *value) for path, value in self._known.items() if path in present)
-        write_json(file, [(path, entry.blob, *stamp) for path, stamp, entry in known])
+    def save(self, file: Path, found: Tree) -> None:
+        rows = [(path, e.blob, *stamp) for path, (stamp, e) in self._known.items() if path in found]
+        save_cache(file, to_json(rows))
 
     def _store(self, path: str, content: bytes) -> str | None:
         """`None` if the file has to go without."""
@@ -198,7 +202,7 @@ class Contents:
         try:
             return self._blobs.put(content, is_bulk=True)
         except QuotaError:
-            is_new = path not in self._tree or self._tree[path] == NO_ROOM
+            is_new = path not in self._tree or lacks_room(self._tree[path])
             is_ignored = (is_new or len(content) > BLOCK_BYTES) and self._ignores.covers(path)
             if len(content) <= LARGE_BYTES and not is_ignored:
                 return self._blobs.put(content)
@@ -209,43 +213,37 @@ class Contents:
 
     def _refuse(self, status: os.stat_result) -> Entry | None:
         if not stat.S_ISREG(status.st_mode):
-            return SPECIAL
+            return _SPECIAL
         return self._oversized if status.st_size > self._max_bytes else None
 
     def _read_file(self, path: str) -> tuple[bytes, os.stat_result] | Entry:
         # The path may have become a link or a pipe since it was listed.
-        flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
-        descriptor = os.open(path, flags, dir_fd=self._root)
-        try:
+        with opened(path, os.O_NOFOLLOW | os.O_NOCTTY, dir_fd=self._root) as descriptor:
             for _ in range(_ATTEMPTS):
                 status = os.fstat(descriptor)
                 if refusal := self._refuse(status):
-                    return _RESTLESS if stat.S_ISDIR(status.st_mode) else refusal
+                    return _CHANGING if stat.S_ISDIR(status.st_mode) else refusal
                 content = _read_start(descriptor, status.st_size)
                 later = os.fstat(descriptor)
-                # A log that only grew did hold exactly these bytes a moment ago.
-                if len(content) == status.st_size and (
-                    _stamp(later) == _stamp(status)
-                    or (
-                        later.st_size > status.st_size
-                        and _read_start(descriptor, status.st_size) == content
-                    )
-                ):
+                if len(content) != status.st_size:
+                    continue
+                if _stamp(later) == _stamp(status):
                     return content, status
-            return _RESTLESS
-        finally:
-            os.close(descriptor)
+                # A log that only grew did hold exactly these bytes a moment ago.
+                has_grown = later.st_size > status.st_size
+                if has_grown and _read_start(descriptor, status.st_size) == content:
+                    return content, status
+            return _CHANGING
 
 
 def _read_start(descriptor: int, size: int) -> bytes:
     content = os.pread(descriptor, size, 0)
-    while len(content) < size and (more := os.pread(descriptor, size - len(content), len(content))):
+    while len(content) < size:
+        more = os.pread(descriptor, size - len(content), len(content))
+        if not more:
+            break
         content += more
     return content
-
-
-def parent_of(path: str) -> str:
-    return path.rpartition("/")[0]
 
 
 def enclosing(path: str, among: Container[str]) -> str | None:
@@ -257,31 +255,30 @@ def enclosing(path: str, among: Container[str]) -> str | None:
     return path
 
 
-class Survey:
-    """After an error it is sound again once `update` has covered the root."""
+class LiveTree:
+    """The tree on disk. After an error it is sound again once `update` has covered the root."""
 
     def __init__(
         self,
         root_descriptor: int,
         policy: Policy,
-        contents: Contents,
+        reader: FileReader,
         blobs: Blobs,
-        max_files: int,
+        settings: SnapshotSettings,
         accepted: Tree,
     ) -> None:
         self.found: dict[str, Entry] = {}
         self.left_out: dict[str, LeftOut] = {}
         """Paths that exist but are not looked into."""
         self.uncaptured: dict[str, str] = {}
-        self.altered: set[str] = set()
-        """Where `found` has changed. The reader clears it, and `redrawn` too."""
-        self.redrawn = False
-        """Whether `left_out` has changed."""
+        self.left_out_version = 1
+        """It rises whenever `left_out` changes."""
+        self._altered = set(accepted)
         self._root = root_descriptor
         self._policy = policy
-        self._contents = contents
+        self._reader = reader
         self._blobs = blobs
-        self._max_files = max_files
+        self._max_files = settings.max_files
         self._accepted = accepted
         self._children: dict[str, set[str]] = {}
         self._inodes: dict[str, int] = {}
@@ -293,7 +290,7 @@ class Survey:
         self._watcher = watcher
         starts = {""} if everything else set()
         for path in written:
-            self._contents.forget(path)
+            self._reader.forget(path)
             if not everything:
                 starts.update(self._starts_for(path))
         # Listing comes first, so that a limit is met before anything is stored.
@@ -303,14 +300,19 @@ class Survey:
         unread = self._unread
         fresh = sum(path not in self.found for path in unread)
         folders = len(self._children) - 1
-        self._check_count(len(self.found) + fresh - folders)
+        self._enforce_max_files(len(self.found) + fresh - folders)
         self._blobs.quota.expect(sum(on_disk(status.st_size) for status in unread.values()))
         self._blobs.require_room(sum(status.st_size for status in unread.values()))
         while unread:
             path, status = unread.popitem()
-            self._record(path, self._contents.read(path, status))
+            self._record(path, self._reader.read(path, status))
 
-    def stands_alone(self, path: str, max_bytes: int) -> bool:
+    def take_altered(self) -> set[str]:
+        """Where `found` has changed since the last call; at first, all the accepted paths too."""
+        altered, self._altered = self._altered, set()
+        return altered
+
+    def is_one_small_file(self, path: str, max_bytes: int) -> bool:
         """Whether an update for `path` comes down to one file, of at most this size."""
         if path in self._children or list(self._starts_for(path)) != [path]:
             return False
@@ -359,7 +361,7 @@ class Survey:
         siblings = self._children[parent_of(path)]
         try:
             status = os.lstat(path, dir_fd=self._root)
-        except _GONE:
+        except GONE:
             siblings.discard(path)
             self._drop(path)
         except OSError as error:
@@ -367,9 +369,9 @@ class Survey:
             self._leave_unreadable(path, error)
         else:
             siblings.add(path)
-            self._place(path, status)
+            self._classify(path, status)
 
-    def _place(self, path: str, status: os.stat_result) -> None:
+    def _classify(self, path: str, status: os.stat_result) -> None:
         folder = stat.S_ISDIR(status.st_mode)
         if verdict := self._policy.judge_name(path, folder=folder):
             self._drop(path, verdict)
@@ -388,10 +390,10 @@ class Survey:
             try:
                 status = os.lstat(path, dir_fd=self._root)  # For a write just before the watch.
             except OSError:
-                self._contents.forget(path)
+                self._reader.forget(path)
         elif self._hard_links.pop(path, None) is not None:
             self._watcher.forget(path)
-        if (entry := self._contents.recall(path, status)) is None:
+        if (entry := self._reader.recall(path, status)) is None:
             self._unread[path] = status
         elif entry is not self.found.get(path):
             self._record(path, entry)
@@ -403,7 +405,7 @@ class Survey:
         except OSError as error:
             if not folder:
                 raise
-            if isinstance(error, _GONE):
+            if isinstance(error, GONE):
                 self._drop(folder)
             else:
                 self._leave_unreadable(folder, error)
@@ -416,7 +418,7 @@ class Survey:
                 self._drop(path)
             self._children[folder] = set(children)
             self._inodes[folder] = status.st_ino
-            self._mark(folder, None)
+            self._set_left_out(folder, None)
             names = [path.rpartition("/")[2] for path in children]
             if folder and self._policy.awaits_evidence(folder, names):
                 self._awaiting_evidence.add(folder)
@@ -425,21 +427,19 @@ class Survey:
             if folder:
                 self._record(folder, Entry(kind="folder", mode=stat.S_IMODE(status.st_mode)))
             for path, child in children.items():
-                self._place(path, child)
-            self._check_count(self._count)
+                self._classify(path, child)
+            self._enforce_max_files(self._count)
         if may_be_output(folder):
             self._maybe_output.add(folder)
 
     def _read_folder(
         self, folder: str
     ) -> tuple[os.stat_result, LeftOut | None, dict[str, os.stat_result]]:
-        flags = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
-        descriptor = os.open(folder or ".", flags, dir_fd=self._root)
-        try:
+        with opened(folder or ".", os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=self._root) as descriptor:
             names = os.listdir(descriptor)
             saved = self._saved_in(folder, names)
             verdict = self._policy.judge_contents(folder, names, saved=saved) if folder else None
-            prefix = folder and folder + "/"
+            prefix = f"{folder}/" if folder else ""
             children = {}
             for name in () if verdict else names:
                 try:
@@ -448,8 +448,6 @@ class Survey:
                 except FileNotFoundError:
                     continue
             return os.fstat(descriptor), verdict, children
-        finally:
-            os.close(descriptor)
 
     def _saved_in(self, folder: str, names: Container[str]) -> Tree | None:
         """The accepted tree, unless an ignore rule may just have made `folder` a candidate."""
@@ -472,16 +470,16 @@ class Survey:
             self._hard_links.pop(path, None)
             self._maybe_output.discard(path)
             self._awaiting_evidence.discard(path)
-            self._contents.forget(path)
+            self._reader.forget(path)
             self._record(path, None)
-            self._mark(path, verdict if path == top else None)
+            self._set_left_out(path, verdict if path == top else None)
             if not (keep_watch and path == top):
                 self._watcher.forget(path)
 
     def _record(self, path: str, entry: Entry | None) -> None:
         if entry == self.found.get(path):
             return
-        self.altered.add(path)
+        self._altered.add(path)
         if entry is None:
             del self.found[path]
         else:
@@ -491,16 +489,16 @@ class Survey:
         else:
             self.uncaptured.pop(path, None)
 
-    def _mark(self, path: str, verdict: LeftOut | None) -> None:
+    def _set_left_out(self, path: str, verdict: LeftOut | None) -> None:
         if verdict == self.left_out.get(path):
             return
-        self.redrawn = True
+        self.left_out_version += 1
         if verdict is None:
             del self.left_out[path]
         else:
             self.left_out[path] = verdict
 
-    def _check_count(self, files: int) -> None:
+    def _enforce_max_files(self, files: int) -> None:
         if files > self._max_files:
             raise KnockonError(
                 f"The workspace holds more than {self._max_files:,} files, the limit set by "

@@ -15,31 +15,30 @@ from contextlib import suppress
 from pathlib import Path
 
 from knockon.errors import KnockonError
+from knockon.files import save_cache
 from knockon.schemas.settings.root import SnapshotSettings
 from knockon.schemas.tree import Change, Entry, Unprotected, apply_changes
 from knockon.workspace.blobs.blobs import Blobs
 from knockon.workspace.exclusions import Policy, Role
+from knockon.workspace.safe_files import is_folder, parent_of
 from knockon.workspace.tracking.inotify import InotifyWatcher, remote_file_system
-from knockon.workspace.tracking.scan import (
-    Contents,
-    Leeway,
-    Survey,
-    enclosing,
-    parent_of,
-    write_json,
-)
-from knockon.workspace.tracking.unsaved import Unsaved
+from knockon.workspace.tracking.scan import GONE, FileReader, Leeway, LiveTree, enclosing
+from knockon.workspace.tracking.unsaved import LossDetector
 from knockon.workspace.tracking.watchers import ScanWatcher, WatchdogWatcher, Watcher, WatchError
 
 _UNSEEN = Entry(kind="uncaptured", reason="was not protected at the time")
 _NO_LEEWAY = Leeway()
-_LIGHT_FILES, _LIGHT_BYTES = 4, 256 * 1024
+_LIGHT_FILES = 4
+_LIGHT_BYTES = 256 * 1024
 _SHORTEST_SCAN_INTERVAL_S = 2.0
 _LONGEST_SCAN_INTERVAL_S = 120.0
 
 
 class Tracker:
-    """One call at a time, except that the four which only report may run beside any other."""
+    """The accepted tree, and the means to capture what has changed since.
+
+    Make one call at a time. Those that only report, such as `noticed`, may run beside any other.
+    """
 
     def __init__(
         self,
@@ -65,17 +64,15 @@ class Tracker:
         self._identity = os.fstat(self._descriptor)
         self._stamps_file = state / "stamps.json"
         self._unseen_file = state / "unseen.json"
-        self._contents = Contents(
+        self._reader = FileReader(
             self._root, self._descriptor, blobs, tree, max_file_mb=settings.max_file_mb
         )
-        self._contents.load(self._stamps_file)
+        self._reader.load(self._stamps_file)
         blobs.add_source(self._read_again)
-        self._survey = Survey(
-            self._descriptor, policy, self._contents, blobs, settings.max_files, tree
-        )
-        self._survey.altered.update(tree)
-        self._survey.redrawn = True
-        self.unsaved = Unsaved(self._descriptor)
+        self._live = LiveTree(self._descriptor, policy, self._reader, blobs, settings, tree)
+        self._noted_version = 0
+        """The `left_out_version` that `_unseen` was taken from."""
+        self.unsaved = LossDetector(self._descriptor)
         self._unseen = self._load_unseen()
         self._uncaptured = {path for path, entry in tree.items() if entry.kind == "uncaptured"}
         self._unaccepted: dict[str, Entry | None] = {}
@@ -89,34 +86,32 @@ class Tracker:
 
         The same changes come back until they are accepted. `full` trusts no watcher.
         """
-        full, self._in_doubt = full or self._in_doubt, True
-        self._check_root()
+        full = full or self._in_doubt
+        self._in_doubt = True
+        self._require_root()
         try:
             self._look(leeway, full=full)
         except OSError as error:
-            self._check_root()
+            self._require_root()
             raise self._failure(error) from error
-        self._check_root()
-        survey = self._survey
-        self._contents.forget_unfit(survey.found)
-        doubtful = survey.altered | self._unaccepted.keys()
-        if survey.redrawn:
+        self._require_root()
+        live = self._live
+        self._reader.forget_unfit(live.found)
+        altered = live.take_altered()
+        doubtful = altered | self._unaccepted.keys()
+        has_left_out_changed = live.left_out_version != self._noted_version
+        if has_left_out_changed:
             doubtful |= self._uncaptured
-        self._unaccepted = {
-            path: entry for path in doubtful if (entry := self._real(path)) != self.tree.get(path)
-        }
-        if survey.redrawn or self._uncaptured or survey.uncaptured:
-            self.unsaved.redraw(survey.left_out, survey.uncaptured)
-        altered = ((path, survey.found.get(path)) for path in survey.altered)
-        self.unsaved.find_repositories(
-            p for p, entry in altered if entry and entry.kind == "folder"
-        )
-        survey.altered = set()
+        real = ((path, self._real(path)) for path in doubtful)
+        self._unaccepted = {path: entry for path, entry in real if entry != self.tree.get(path)}
+        if has_left_out_changed or self._uncaptured or live.uncaptured:
+            self.unsaved.watch(live.left_out, live.uncaptured)
+        self.unsaved.find_repositories(path for path in altered if is_folder(live.found.get(path)))
         changes = tuple(
             Change(path=path, before=self._accepted(path), after=self._unaccepted[path])
             for path in sorted(self._unaccepted)
         )
-        self._settle()
+        self._note_left_out()
         self._in_doubt = False
         return changes
 
@@ -133,12 +128,12 @@ class Tracker:
             else:
                 self._uncaptured.discard(path)
         if not self._in_doubt:
-            self._settle()
+            self._note_left_out()
 
     def held(self) -> set[str]:
         """The blobs that `tree` names, or that a capture may name without storing them again."""
-        pending = (*self._survey.found.values(), *self._unaccepted.values())
-        entries = (*self.tree.values(), *pending, *self._contents.remembered())
+        pending = (*self._live.found.values(), *self._unaccepted.values())
+        entries = (*self.tree.values(), *pending, *self._reader.remembered())
         return {entry.blob for entry in entries if entry and entry.blob}
 
     def noticed(self) -> bool:
@@ -149,31 +144,31 @@ class Tracker:
             or self._in_doubt
             or bool(self._unaccepted)
             or self.has_postponed()
-            or not self._root_stands()
+            or not self._is_root_in_place()
         )
 
     def has_postponed(self) -> bool:
         """Whether an earlier capture left a file unsaved that the next may save."""
-        return bool(self._contents.due())
+        return bool(self._reader.due())
 
     def is_light(self) -> bool:
         """Whether `capture` would, as things stand, only read a few small files."""
         written = self._watcher.peek(_LIGHT_FILES)
         if written is None or self._in_doubt or len(self._unaccepted) > _LIGHT_FILES:
             return False
-        due = written | self._contents.due()
-        return all(self._survey.stands_alone(path, _LIGHT_BYTES) for path in due)
+        due = written | self._reader.due()
+        return all(self._live.is_one_small_file(path, _LIGHT_BYTES) for path in due)
 
     def unprotected(self) -> tuple[Unprotected, ...]:
         """What the last capture could not protect."""
-        reasons = self._survey.uncaptured.copy()
-        reasons.update((path, why.reason) for path, why in self._survey.left_out.copy().items())
+        reasons = self._live.uncaptured.copy()
+        reasons.update((path, why.reason) for path, why in self._live.left_out.copy().items())
         return tuple(Unprotected(path=path, reason=reasons[path]) for path in sorted(reasons))
 
     def left_out(self) -> dict[str, Role]:
         """What snapshots do not hold and a faithful copy needs, with what each is."""
-        roles: dict[str, Role] = dict.fromkeys(self._survey.uncaptured.copy(), "data")
-        judged = self._survey.left_out.copy().items()
+        roles: dict[str, Role] = dict.fromkeys(self._live.uncaptured.copy(), "data")
+        judged = self._live.left_out.copy().items()
         return roles | {path: why.role for path, why in judged if why.role}
 
     def watcher_status(self) -> str:
@@ -182,8 +177,7 @@ class Tracker:
     def save(self) -> None:
         """Let a restart read only what has changed. Failing to costs time and nothing else."""
         if not self._in_doubt:
-            with suppress(OSError):
-                self._contents.save(self._stamps_file, self._survey.found)
+            self._reader.save(self._stamps_file, self._live.found)
 
     def close(self) -> None:
         if not self._closed:
@@ -192,37 +186,38 @@ class Tracker:
             os.close(self._descriptor)
 
     def _read_again(self, blob: str) -> bytes | None:
-        return None if self._closed else self._contents.read_again(blob)
+        return None if self._closed else self._reader.read_again(blob)
 
     def _look(self, leeway: Leeway, *, full: bool) -> None:
         notice = self._watcher.take()
-        written = notice.written | self._contents.begin(leeway)
+        written = notice.written | self._reader.begin(leeway)
         began_s = time.thread_time()
         try:
-            self._survey.update(written, self._watcher, everything=full or not notice.complete)
+            self._live.update(written, self._watcher, everything=full or not notice.complete)
         except WatchError as error:
-            failed, self._watcher = self._watcher, self._scanner(str(error))
+            failed, self._watcher = self._watcher, self._scan_watcher(str(error))
             failed.close()
-            self._survey.update(written, self._watcher, everything=True)
+            self._live.update(written, self._watcher, everything=True)
         self._scan_s = time.thread_time() - began_s
         made = (parent_of(path) for path in notice.written if path.endswith("/.git"))
         self.unsaved.find_repositories(["", *made])
 
     def _real(self, path: str) -> Entry | None:
-        if entry := self._survey.found.get(path):
+        if entry := self._live.found.get(path):
             return entry
-        if path in self.tree and (top := enclosing(path, self._survey.left_out)) is not None:
-            if self.tree[path].kind != "uncaptured" and self._is_gone(path):
-                return None  # It was deleted, and did not only go out of sight.
-            why = self._survey.left_out[top].reason
-            return Entry(kind="uncaptured", reason=why if top == path else f"in {top}: {why}")
-        return None
+        top = enclosing(path, self._live.left_out) if path in self.tree else None
+        if top is None:
+            return None
+        if self.tree[path].kind != "uncaptured" and self._is_gone(path):
+            return None  # It was deleted, and did not only go out of sight.
+        why = self._live.left_out[top].reason
+        return Entry(kind="uncaptured", reason=why if top == path else f"in {top}: {why}")
 
     def _is_gone(self, path: str) -> bool:
         try:
             os.lstat(path, dir_fd=self._descriptor)
         except OSError as error:
-            return isinstance(error, FileNotFoundError | NotADirectoryError)
+            return isinstance(error, GONE)
         return False
 
     def _accepted(self, path: str) -> Entry | None:
@@ -236,28 +231,26 @@ class Tracker:
             return frozenset(json.loads(self._unseen_file.read_bytes())["left_out"])
         return frozenset([""] if self.tree else [])
 
-    def _settle(self) -> None:
+    def _note_left_out(self) -> None:
         """Once the accepted tree is the real one, note what it leaves out."""
-        if self._unaccepted or not self._survey.redrawn:
+        if self._unaccepted or self._noted_version == self._live.left_out_version:
             return
-        self._unseen = frozenset(self._survey.left_out)
-        self._survey.redrawn = False
-        try:
-            write_json(self._unseen_file, {"left_out": list(self._unseen)})
-        except OSError:
+        self._unseen = frozenset(self._live.left_out)
+        self._noted_version = self._live.left_out_version
+        if not save_cache(self._unseen_file, json.dumps({"left_out": [*self._unseen]}).encode()):
             with suppress(OSError):  # No record is safer than an old one.
                 self._unseen_file.unlink()
 
-    def _root_stands(self) -> bool:
+    def _is_root_in_place(self) -> bool:
         try:
             return os.path.samestat(os.stat(self._root), self._identity)
         except OSError:
             return False
 
-    def _check_root(self) -> None:
+    def _require_root(self) -> None:
         if self._closed:
             raise ValueError("The tracker is closed.")
-        if not self._root_stands():
+        if not self._is_root_in_place():
             raise KnockonError(
                 f"The workspace {self._root} was deleted, moved or replaced. Its snapshots are "
                 "kept. Put the folder back, or restart Knockon to follow what is there now."
@@ -273,7 +266,7 @@ class Tracker:
         if wanted == "auto":
             wanted = "inotify" if sys.platform == "linux" else "watchdog"
             if kind := remote_file_system(self._root):
-                return self._scanner(
+                return self._scan_watcher(
                     f"a {kind} file system does not report other machines' writes; "
                     f'if there are none, set snapshots.watcher = "{wanted}"'
                 )
@@ -283,10 +276,10 @@ class Tracker:
             if wanted == "watchdog":
                 return WatchdogWatcher(self._root, self._on_change, self._interval_s, self._matters)
         except WatchError as error:
-            return self._scanner(str(error))
-        return self._scanner()
+            return self._scan_watcher(str(error))
+        return self._scan_watcher()
 
-    def _scanner(self, why: str = "") -> Watcher:
+    def _scan_watcher(self, why: str = "") -> Watcher:
         return ScanWatcher(self._on_change, self._interval_s, why)
 
     def _interval_s(self) -> float:
@@ -294,5 +287,5 @@ class Tracker:
         return min(max(_SHORTEST_SCAN_INTERVAL_S, 120 * self._scan_s), _LONGEST_SCAN_INTERVAL_S)
 
     def _matters(self, path: str) -> bool:
-        hidden = enclosing(parent_of(path), self._survey.left_out) is not None
+        hidden = enclosing(parent_of(path), self._live.left_out) is not None
         return not hidden and ".git" not in path.split("/")[:-1]

@@ -5,11 +5,12 @@ import stat
 import zlib
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import islice
+from typing import NamedTuple
 
+from knockon.files import opened
 from knockon.schemas.tree import Lost
-from knockon.workspace.exclusions import CACHE, LeftOut
+from knockon.workspace.exclusions import LeftOut
 
 _REPOSITORY = LeftOut("a git repository")
 _WATCHED_ROLES = ("data", "dependencies")
@@ -20,8 +21,9 @@ _MAX_NAMES = 2000
 _SAMPLE_BYTES = 4096
 
 
-@dataclass(slots=True)
-class _Known:
+class _Known(NamedTuple):
+    """A left-out path as it was last seen: a folder's `names`, or a `sample` of a file."""
+
     why: LeftOut
     made_by: tuple[str, ...]
     status: os.stat_result | None = None
@@ -29,28 +31,28 @@ class _Known:
     sample: int | None = None
 
 
-class Unsaved:
-    """Caches do not count. Of a folder, only the names at its top are watched."""
+class LossDetector:
+    """A watch on the left-out paths, but for caches. Of a folder, it sees the names at its top."""
 
     def __init__(self, root_descriptor: int) -> None:
         self._root = root_descriptor
         self._present: dict[str, LeftOut] = {}
         self._repositories: set[str] = set()
         self._known: dict[str, _Known] = {}
-        self._is_redrawn = False
+        self._has_changed = False
         self.lost: dict[str, Lost] = {}
         """What `look` has found. The caller clears it once that is recorded."""
 
     def reasons(self) -> dict[str, str]:
         return {path: why.reason for path, why in self._present.items()}
 
-    def redraw(self, left_out: Mapping[str, LeftOut], uncaptured: Mapping[str, str]) -> None:
-        """Take what is left out now."""
+    def watch(self, left_out: Mapping[str, LeftOut], uncaptured: Mapping[str, str]) -> None:
+        """Watch these paths, in place of those that were left out until now."""
         present = {path: LeftOut(reason, "data") for path, reason in uncaptured.items()}
         for path, why in left_out.items():
-            if why.reason != CACHE.reason and why.role != "state":
+            if not why.is_cache and why.role != "state":
                 present[path] = why
-        self._is_redrawn |= present != self._present
+        self._has_changed |= present != self._present
         self._present = present
 
     def find_repositories(self, folders: Iterable[str]) -> None:
@@ -58,18 +60,18 @@ class Unsaved:
             path = f"{folder}/.git".lstrip("/")
             if path not in self._repositories and self._status(path):
                 self._repositories.add(path)
-                self._is_redrawn = True
+                self._has_changed = True
 
     def look(self, owners: Callable[[str], tuple[str, ...]]) -> None:
         """Compare with the last look. `owners` names the actions that may have made a path."""
         repositories = {path: self._status(path) for path in self._repositories}
         gone = {path for path, status in repositories.items() if not status}
-        if self._is_redrawn or gone:
+        if self._has_changed or gone:
             self._repositories -= gone
             self._follow(dict.fromkeys(self._repositories, _REPOSITORY) | self._present, owners)
-            self._is_redrawn = False
+            self._has_changed = False
         for path in self._repositories - self._present.keys():
-            self._known[path].status = repositories[path]
+            self._known[path] = self._known[path]._replace(status=repositories[path])
         watched = (path for path, known in self._known.items() if known.why.role in _WATCHED_ROLES)
         for path in islice(watched, _MAX_WATCHED):
             self._compare(path)
@@ -88,50 +90,49 @@ class Unsaved:
             # Otherwise it has only come into sight, or lies in something else that is left out.
             is_gone = not self._status(path)
             if is_gone and known.status and _stamp(known.status) in arrived:
-                home = arrived[_stamp(known.status)]
-                self._known[home].made_by = known.made_by
-                self._lose(path, f"moved it to {home}")
+                destination = arrived[_stamp(known.status)]
+                self._known[destination] = self._known[destination]._replace(made_by=known.made_by)
+                self._note_loss(path, f"moved it to {destination}")
             elif is_gone and not (known.status and stat.S_ISSOCK(known.status.st_mode)):
-                self._lose(path, "deleted it")  # A socket's server makes it again.
+                self._note_loss(path, "deleted it")  # A socket's server makes it again.
             del self._known[path]
 
     def _compare(self, path: str) -> None:
-        known, now = self._known[path], self._status(path)
-        then, known.status = known.status, now
-        if now is None or (then and _stamp(then) == _stamp(now)):
+        known = self._known[path]
+        then, now = known.status, self._status(path)
+        if then and now and _stamp(then) == _stamp(now):
+            return
+        if now is None:
+            self._known[path] = known._replace(status=None)
             return
         if stat.S_ISDIR(now.st_mode):
-            names, known.names = known.names, self._names(path)
-            gone = names - known.names
+            names = self._names(path)
+            self._known[path] = known._replace(status=now, names=names)
+            gone = known.names - names
             if known.why.role == "dependencies":  # Tools keep their caches under hidden names.
                 gone = frozenset(name for name in gone if not name.startswith("."))
-            if gone and len(known.names) < _MAX_NAMES:
-                self._lose(path, f"deleted {min(gone)} from it")
+            if gone and len(names) < _MAX_NAMES:
+                self._note_loss(path, f"deleted {min(gone)} from it")
             return
-        sample = known.sample
-        known.sample = self._sample(path, now.st_size) if stat.S_ISREG(now.st_mode) else None
+        sample = self._sample(path, now.st_size) if stat.S_ISREG(now.st_mode) else None
+        self._known[path] = known._replace(status=now, sample=sample)
         if then and stat.S_ISREG(then.st_mode):
             # A file that only grew is taken to have kept what it held, as a log does.
             has_grown = now.st_size > then.st_size and now.st_ino == then.st_ino
-            if not has_grown or self._sample(path, then.st_size) != sample:
-                self._lose(path, "overwrote it")
+            if not has_grown or self._sample(path, then.st_size) != known.sample:
+                self._note_loss(path, "overwrote it")
 
     def _sample(self, path: str, size: int) -> int | None:
         """A checksum of both ends of the file's first `size` bytes."""
         length = min(size, _SAMPLE_BYTES)
-        with suppress(OSError):
-            flags = os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW
-            descriptor = os.open(path, flags, dir_fd=self._root)
-            try:
-                ends = (os.pread(descriptor, length, start) for start in (0, size - length))
-                return zlib.crc32(b"".join(ends))
-            finally:
-                os.close(descriptor)
+        with suppress(OSError), opened(path, os.O_NOFOLLOW, dir_fd=self._root) as descriptor:
+            ends = (os.pread(descriptor, length, start) for start in (0, size - length))
+            return zlib.crc32(b"".join(ends))
         return None
 
-    def _lose(self, path: str, deed: str) -> None:
+    def _note_loss(self, path: str, what_happened: str) -> None:
         known = self._known[path]
-        reason = f"{deed}, and it was not saved ({known.why.reason})"
+        reason = f"{what_happened}, and it was not saved ({known.why.reason})"
         self.lost[path] = Lost(path=path, reason=reason, made_by=known.made_by)
 
     def _status(self, path: str) -> os.stat_result | None:
@@ -141,13 +142,9 @@ class Unsaved:
             return None
 
     def _names(self, folder: str) -> frozenset[str]:
-        with suppress(OSError):
-            descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY, dir_fd=self._root)
-            try:
-                with os.scandir(descriptor) as entries:
-                    return frozenset(entry.name for entry in islice(entries, _MAX_NAMES))
-            finally:
-                os.close(descriptor)
+        opening = opened(folder, os.O_DIRECTORY, dir_fd=self._root)
+        with suppress(OSError), opening as descriptor, os.scandir(descriptor) as entries:
+            return frozenset(entry.name for entry in islice(entries, _MAX_NAMES))
         return frozenset()
 
 

@@ -31,6 +31,8 @@ class WatchError(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Notice:
+    """What a watcher has seen since it was last asked."""
+
     written: frozenset[str]
     """Paths to read again whatever their timestamps say, with everything below them."""
     complete: bool
@@ -38,7 +40,7 @@ class Notice:
 
 
 class Watcher(Protocol):
-    """Calls its `on_change` at least once for the changes that follow a `take`."""
+    """A source of notices. It calls `on_change` at least once for the changes after a `take`."""
 
     status: str
 
@@ -59,7 +61,7 @@ class Watcher(Protocol):
 
 
 class ScanWatcher:
-    """Knows nothing, and suggests a scan now and then."""
+    """A `Watcher` that sees nothing, and suggests a scan now and then."""
 
     def __init__(
         self, on_change: Callable[[], None], interval_s: Callable[[], float], why: str = ""
@@ -95,9 +97,9 @@ class ScanWatcher:
 
 
 class WatchdogWatcher(ScanWatcher, events.FileSystemEventHandler):
-    """Its events come late and can be lost, so they only prompt a scan.
+    """A `Watcher` on watchdog, whose events come late and can be lost, so they only prompt a scan.
 
-    It can go deaf to a folder that is moved out of the tree and back, so a slower timer stays.
+    It can lose track of a folder that is moved out of the tree and back, so a slower timer stays.
     """
 
     def __init__(
@@ -116,9 +118,8 @@ class WatchdogWatcher(ScanWatcher, events.FileSystemEventHandler):
         self._written: set[str] = set()
         self._observer = Observer()
         # By name, because only some releases of watchdog give a change of mode its own class.
-        wanted = [
-            kind for kind in vars(events).values() if getattr(kind, "event_type", "") in _WRITES
-        ]
+        kinds = vars(events).values()
+        wanted = [kind for kind in kinds if getattr(kind, "event_type", "") in _WRITES]
         try:
             self._observer.schedule(self, str(root), recursive=True, event_filter=wanted)
             self._observer.start()
@@ -132,12 +133,11 @@ class WatchdogWatcher(ScanWatcher, events.FileSystemEventHandler):
         paths = [path.removeprefix(self._prefix) for path in named]
         if isinstance(event, events.DirModifiedEvent):
             paths = [f"{path}/." for path in paths]  # It stands for a change to some child.
-        if not (paths := [path for path in paths if self._matters(path)]):
-            return
+        paths = [path for path in paths if self._matters(path)]
         with self._lock:
-            first = not self._written
+            is_first = bool(paths) and not self._written
             self._written.update(paths)
-        if first:
+        if is_first:
             self._on_change()
 
     def take(self) -> Notice:

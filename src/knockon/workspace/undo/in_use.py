@@ -15,6 +15,7 @@ from pathlib import Path
 import psutil
 
 from knockon.schemas.tree import Change
+from knockon.text import listed
 from knockon.workspace.databases import databases_at, main_file
 from knockon.workspace.diff.renames import leaf
 
@@ -24,6 +25,8 @@ _MAX_NAMED = 3
 
 @dataclass(frozen=True, slots=True)
 class InUse:
+    """A file that must not be replaced, with the processes that can write to it."""
+
     path: str
     reason: str
     pids: tuple[int, ...] = ()
@@ -42,7 +45,7 @@ def find_held(root: Path, paths: Iterable[str]) -> tuple[InUse, ...]:
 
 def _find(root: Path, written: set[str], replaced: set[str]) -> tuple[InUse, ...]:
     databases = list(databases_at(root, written))
-    files = Files(root, {*written, *(path for _, members in databases for path in members)})
+    files = WatchedFiles(root, {*written, *(path for _, members in databases for path in members)})
     writers = files.writers()
     found: dict[str, InUse] = {}
     for name, members in databases:
@@ -85,13 +88,12 @@ def _holding(pids: Sequence[int]) -> str:
             names.append(f"{psutil.Process(pid).name()} (pid {pid})")
         except psutil.Error:
             names.append(f"pid {pid}")
-    more = f" and {len(pids) - _MAX_NAMED} more" if len(pids) > _MAX_NAMED else ""
     if len(pids) == 1:
         return f"{names[0]} has open for writing. Stop that process first."
-    return f"{', '.join(names)}{more} have open for writing. Stop those processes first."
+    return f"{listed(names, total=len(pids))} have open for writing. Stop those processes first."
 
 
-class Files:
+class WatchedFiles:
     """The regular files that are at these paths now. They stay known if they are then renamed."""
 
     def __init__(self, root: Path, paths: Iterable[str]) -> None:
@@ -99,7 +101,8 @@ class Files:
         self._by_inode: dict[int, list[str]] = {}
         for path in paths:
             with suppress(OSError):
-                if stat.S_ISREG((status := os.lstat(root / path)).st_mode):
+                status = os.lstat(root / path)
+                if stat.S_ISREG(status.st_mode):
                     self._statuses[path] = status
                     self._by_inode.setdefault(status.st_ino, []).append(path)
         self._names = {path.rpartition("/")[2] for path in self._statuses}

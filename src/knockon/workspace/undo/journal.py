@@ -8,7 +8,7 @@ from enum import Enum
 from pathlib import Path
 
 from knockon.errors import KnockonError
-from knockon.files import sync
+from knockon.files import DRAFT_SUFFIX, replace_file, sync
 from knockon.schemas.tree import Change, Entry
 
 JOURNAL = "undo.journal"
@@ -16,7 +16,7 @@ JOURNAL = "undo.journal"
 
 
 class Phase(Enum):
-    """The file's first byte, so that it can be changed in one step and on a full disk."""
+    """How far a restore got. As the file's first byte, it changes at once, even on a full disk."""
 
     APPLYING = b"A"
     DONE = b"D"
@@ -29,6 +29,8 @@ class Phase(Enum):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Journal:
+    """The changes of one restore, with what it takes to finish or reverse them."""
+
     note: str
     token: str
     """Part of the name of every temporary file."""
@@ -41,10 +43,7 @@ def save(path: Path, journal: Journal) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     fields = asdict(journal)
     fields["checksum"] = _checksum(fields)
-    _draft(path).write_bytes(Phase.APPLYING.value + json.dumps(fields).encode())
-    sync(_draft(path))
-    os.replace(_draft(path), path)
-    sync(path.parent)
+    replace_file(path, Phase.APPLYING.value + json.dumps(fields).encode(), durable=True)
 
 
 def mark(path: Path, phase: Phase) -> None:
@@ -78,8 +77,8 @@ def load(path: Path) -> tuple[Phase, Journal] | None:
         ) from error
 
 
-def remove(path: Path) -> None:
-    _draft(path).unlink(missing_ok=True)
+def forget(path: Path) -> None:
+    path.with_name(path.name + DRAFT_SUFFIX).unlink(missing_ok=True)
     if path.exists():
         path.unlink()
         sync(path.parent)
@@ -87,7 +86,3 @@ def remove(path: Path) -> None:
 
 def _checksum(fields: object) -> int:
     return zlib.crc32(json.dumps(fields).encode())
-
-
-def _draft(path: Path) -> Path:
-    return path.with_name(path.name + ".draft")

@@ -1,9 +1,7 @@
-"""Take one edit out of a text and keep the edits made since.
+"""Takes one edit out of a text and keeps the edits made since.
 
 The text that the edit left is the base. The reversal and the later work are both patches to it.
-Where repeated lines let a patch be read in several places, every reading has to agree.
-
-Edits to a base text: following them through versions, and the ways each can be read.
+Where repeated lines let a patch be read at several positions, every reading has to agree.
 """
 
 import heapq
@@ -25,19 +23,18 @@ Cause = Literal["changed", "inside", "ambiguous", "moved"]
 _MAX_READINGS = 256
 _MAX_PATCHES_HELD = 50_000
 _MAX_LINES_COMPARED = 2_000_000
-
 _UNCHANGED = -1
 
 
 @dataclass(frozen=True, slots=True)
 class Patch:
-    """Replaces `base[start:stop]` with `lines`."""
+    """A replacement of `base[start:stop]` with `lines`."""
 
     start: int
     stop: int
     lines: Lines
     label: str = ""
-    adrift: bool = False
+    is_floating: bool = False
     """The lines were put in after the old ones had gone, so they may belong on either side."""
 
 
@@ -78,12 +75,12 @@ class Patched:
 class _Span(NamedTuple):
     """`size` lines in a row, which stand for the base lines from `low` up to `high`.
 
-    If they are `_UNCHANGED`, each is one base line. Otherwise `step` wrote them in place of all.
+    If they are `_UNCHANGED`, each is one base line. Otherwise `edit` wrote them in place of all.
     """
 
     low: int
     high: int
-    step: int
+    edit: int
     size: int
 
 
@@ -92,19 +89,20 @@ def _spans(flat: "array[int]") -> Iterator[_Span]:
 
 
 class _Cursor:
-    """Hands out the spans of a text, so many lines at a time."""
+    """A position in the spans of a text, from which to take so many lines at a time."""
 
     def __init__(self, flat: "array[int]") -> None:
         self._rest = _spans(flat)
         self.next = next(self._rest, None)
 
     def take(self, count: int) -> Iterator[_Span]:
-        while count and (span := self.next):
+        while count and self.next:
+            span = self.next
             if span.size <= count:
                 self.next = next(self._rest, None)
-            elif span.step == _UNCHANGED:
-                self.next = _Span(span.low + count, span.high, span.step, span.size - count)
-                span = _Span(span.low, span.low + count, span.step, count)
+            elif span.edit == _UNCHANGED:
+                self.next = _Span(span.low + count, span.high, span.edit, span.size - count)
+                span = _Span(span.low, span.low + count, span.edit, count)
             else:
                 self.next = span._replace(size=span.size - count)
                 span = span._replace(size=count)
@@ -112,10 +110,10 @@ class _Cursor:
             yield span
 
 
-class Tracked:
+class LaterEdits:
     """The net effect on `base` of its labelled later versions, as patches in order.
 
-    Neighbouring edits by different steps stay separate patches, which one diff of the first and
+    Neighbouring changes by different edits stay separate patches, which one diff of the first and
     last version could not tell apart. Lines that were changed and changed back are in no patch.
     Spans are kept four numbers at a time in arrays, since a large file may have very many.
     """
@@ -125,15 +123,16 @@ class Tracked:
         self._labels: list[str] = []
         self._spans = array("q", (0, len(base), _UNCHANGED, len(base)) if base else ())
         self._removed: list[array[int]] = []
-        """For each step, the base lines that it took away."""
+        """For each edit, the base lines that it took away."""
         self._gaps: set[int] = set()
         for label, version in versions:
             self._follow(label, version)
 
     def _follow(self, label: str, version: Lines) -> None:
-        step, cursor, done = len(self._labels), _Cursor(self._spans), 0
+        edit = len(self._labels)
+        cursor = _Cursor(self._spans)
         spans, removed = array("q"), array("q")
-        above = 0
+        done = above = 0
         for start, stop, new_start, new_stop in each_hunk(self.latest, version):
             for span in cursor.take(start - done):
                 spans.extend(span)
@@ -142,13 +141,13 @@ class Tracked:
             for span in cursor.take(stop - start):
                 edges += (span.low, span.high)
                 above = span.high
-                if span.step == _UNCHANGED:
-                    removed.extend(span._replace(step=step))
+                if span.edit == _UNCHANGED:
+                    removed.extend(span._replace(edit=edit))
             if not edges:
                 edges = [above, cursor.next.low if cursor.next else len(self._base)]
                 self._gaps.add(self._gap(*edges))
             if new_stop > new_start:
-                spans.extend((min(edges), max(edges), step, new_stop - new_start))
+                spans.extend((min(edges), max(edges), edit, new_stop - new_start))
             done = stop
         for span in cursor.take(len(self.latest) - done):
             spans.extend(span)
@@ -164,29 +163,27 @@ class Tracked:
         removals = heapq.merge(*map(_spans, self._removed))
         removal = next(removals, None)
         covered = done = 0
-        for start, stop, step, size in chain(self._runs(), [_Span(end, end, _UNCHANGED, 0)]):
+        for start, stop, edit, size in chain(self._runs(), [_Span(end, end, _UNCHANGED, 0)]):
             gone = []
             while removal and removal.low < start:
                 if removal.high > covered:
-                    gone.append((self._labels[removal.step], removal))
+                    gone.append((self._labels[removal.edit], removal))
                 removal = next(removals, None)
             for remover, group in groupby(gone, key=itemgetter(0)):
                 spans = [span for _, span in group]
                 yield Patch(spans[0].low, spans[-1].high, (), remover)
-            if step != _UNCHANGED:
-                written, adrift = (
-                    self.latest[done : done + size],
-                    self._gap(start, stop) in self._gaps,
-                )
-                for patch in patches_between(base[start:stop], written, self._labels[step], start):
-                    yield replace(patch, adrift=True) if adrift and patch.lines else patch
+            if edit != _UNCHANGED:
+                written = self.latest[done : done + size]
+                is_floating = self._gap(start, stop) in self._gaps
+                for patch in patches_between(base[start:stop], written, self._labels[edit], start):
+                    yield replace(patch, is_floating=True) if is_floating and patch.lines else patch
             covered, done = stop, done + size
 
     def _runs(self) -> Iterator[_Span]:
         """Join the lines that stand for the same or overlapping base lines."""
         runs: list[_Span] = []
         for span in _spans(self._spans):
-            if span.step == _UNCHANGED:
+            if span.edit == _UNCHANGED:
                 yield from runs
                 yield span
                 runs = []
@@ -194,42 +191,42 @@ class Tracked:
             while runs and (span.low < runs[-1].high or span[:2] == runs[-1][:2]):
                 earlier = runs.pop()
                 low, high = min(span.low, earlier.low), max(span.high, earlier.high)
-                span = _Span(low, high, span.step, earlier.size + span.size)
+                span = _Span(low, high, span.edit, earlier.size + span.size)
             runs.append(span)
         yield from runs
 
 
-def with_leeways(base: Lines, patches: Iterable[Patch]) -> Iterator[tuple[Patch, range]]:
+def with_shifts(base: Lines, patches: Iterable[Patch]) -> Iterator[tuple[Patch, range]]:
     """Each patch with the shifts that give the same text, because the lines around it repeat."""
     low = 0
     for patch, following in pairwise(chain(patches, [Patch(len(base), len(base), ())])):
         up = down = 0
         if not patch.lines or patch.start == patch.stop:
             block = patch.lines or base[patch.start : patch.stop]
-            size, high = len(block), following.start
+            size = len(block)
             while patch.start - up > low and base[patch.start - up - 1] == block[(-up - 1) % size]:
                 up += 1
-            while patch.stop + down < high and base[patch.stop + down] == block[down % size]:
+            most_down = following.start - patch.stop
+            while down < most_down and base[patch.stop + down] == block[down % size]:
                 down += 1
         yield patch, range(-up, down + 1)
         low = patch.stop
 
 
-def readings(base: Lines, patch: Patch, leeway: range) -> list[Patch]:
-    """The places where a patch may really have been made.
+def readings(base: Lines, patch: Patch, shifts: range) -> list[Patch]:
+    """The positions at which a patch may really have been made.
 
     Those that add or remove whole indented blocks are preferred: a new function is its own
     header and body, not the identical body of the function above followed by a header.
     """
-    if len(leeway) == 1:
+    if len(shifts) == 1:
         return [patch]
     shifted = []
-    for shift in leeway:
+    for shift in shifts:
         turn = shift % len(patch.lines) if patch.lines else 0
         lines = _joined(patch.lines[turn:], patch.lines[:turn]) if turn else patch.lines
-        shifted.append(
-            replace(patch, start=patch.start + shift, stop=patch.stop + shift, lines=lines)
-        )
+        start, stop = patch.start + shift, patch.stop + shift
+        shifted.append(replace(patch, start=start, stop=stop, lines=lines))
     return [reading for reading in shifted if _is_whole_block(base, reading)] or shifted
 
 
@@ -251,7 +248,7 @@ def _is_whole_block(base: Lines, patch: Patch) -> bool:
     following = next((base[at] for at in range(patch.stop, len(base)) if base[at].strip()), b"")
     least = min(map(indent, filter(bytes.strip, block)))
     is_closing = first.lstrip().startswith((b"}", b")", b"]"))
-    return not is_closing and indent(following) <= indent(first) == least
+    return not is_closing and indent(first) == least and indent(following) <= least
 
 
 @dataclass(frozen=True, slots=True)
@@ -271,6 +268,10 @@ class _Region:
     stop: int
     ours: list[tuple[Patch, range]] = field(default_factory=list)
     later: list[tuple[Patch, range]] = field(default_factory=list)
+
+    def add(self, patch: Patch, shifts: range, *, is_ours: bool) -> None:
+        self.stop = max(self.stop, patch.stop + shifts[-1])
+        (self.ours if is_ours else self.later).append((patch, shifts))
 
 
 def reverse_edit(before: bytes, after: bytes, later: Sequence[tuple[str, bytes]]) -> bytes | Clash:
@@ -297,13 +298,15 @@ def reverse_stored_edit(
 
     base = closed_lines(after)
     old = closed_lines(before)
-    old_last, is_same = old[-1:], old == base
+    old_last = old[-1:]
+    is_same = old == base
     patches = patches_between(base, old)
     # Unless the patches are very many, they are all read now, which frees the old version.
     ours = chain(list(islice(patches, _MAX_PATCHES_HELD)), patches)
     del old
-    theirs = Tracked(base, ((label, closed_lines(version)) for label, version in later))
-    now, (label, current) = theirs.latest, later[-1]
+    theirs = LaterEdits(base, ((label, closed_lines(version)) for label, version in later))
+    now = theirs.latest
+    label, current = later[-1]
     merge = _Merge(base, theirs)
     if clash := merge.run(ours):
         return clash
@@ -331,9 +334,9 @@ def _without_detours(after: V, later: Sequence[tuple[str, V]]) -> list[tuple[str
 
 
 class _Merge:
-    """Writes the merged text as it goes, so that only one region is in hand at a time."""
+    """One merge. It writes the text as it goes, so that only one region is in hand at a time."""
 
-    def __init__(self, base: Lines, theirs: Tracked) -> None:
+    def __init__(self, base: Lines, theirs: LaterEdits) -> None:
         self._base = base
         self._theirs = theirs
         self.output = io.BytesIO()
@@ -343,14 +346,16 @@ class _Merge:
         """Whether later work added lines at the very end."""
 
     def run(self, ours: Iterable[Patch]) -> Clash | None:
-        base, done, growth = self._base, 0, 0
+        base = self._base
+        done = growth = 0
         for region in _regions(base, ours, self._theirs):
             now = Patched(base, region.start, region.stop, [patch for patch, _ in region.later])
             outcome = self._outcome(region, now)
             if isinstance(outcome, str):
                 return _clash(outcome, region, growth)
             self._write(Patched(base, done, region.stop, outcome.patches))
-            done, growth = region.stop, growth + len(now) - (region.stop - region.start)
+            done = region.stop
+            growth += len(now) - (region.stop - region.start)
             if region.later:
                 self.is_appended = region.later[-1][0].start == len(base)
         self._write(Patched(base, done, len(base)))
@@ -362,9 +367,8 @@ class _Merge:
             self.last = part[-1:]
 
     def _outcome(self, region: _Region, now: Patched) -> Patched | Cause:
-        base, start, stop = self._base, region.start, region.stop
-        untouched = Patched(base, start, stop)
-        reverted = Patched(base, start, stop, [patch for patch, _ in region.ours])
+        untouched = Patched(self._base, region.start, region.stop)
+        reverted = Patched(self._base, region.start, region.stop, [own for own, _ in region.ours])
         if not region.ours:
             return now
         if not region.later or now.reads_as(untouched):
@@ -373,7 +377,7 @@ class _Merge:
             return "moved" if self._were_moved(untouched, now) else now
         if self._is_coincidence(region):
             return "ambiguous"
-        return _settle(base, region)
+        return _agreed_result(self._base, region)
 
     def _were_moved(self, untouched: Patched, now: Patched) -> bool:
         """Lines that went from here and turned up elsewhere were moved, not taken back."""
@@ -422,18 +426,17 @@ def _clash(cause: Cause, region: _Region, growth: int) -> Clash:
 
 def _regions(base: Lines, ours: Iterable[Patch], theirs: Iterable[Patch]) -> Iterator[_Region]:
     placed = heapq.merge(
-        ((patch, leeway, True) for patch, leeway in with_leeways(base, ours)),
-        ((patch, leeway, False) for patch, leeway in with_leeways(base, theirs)),
+        ((patch, shifts, True) for patch, shifts in with_shifts(base, ours)),
+        ((patch, shifts, False) for patch, shifts in with_shifts(base, theirs)),
         key=lambda item: item[0].start + item[1][0],
     )
     region = _Region(0, 0)
-    for patch, leeway, is_ours in placed:
-        start, stop = patch.start + leeway[0], patch.stop + leeway[-1]
+    for patch, shifts, is_ours in placed:
+        start = patch.start + shifts[0]
         if start > region.stop:
             yield region
-            region = _Region(start, stop)
-        region.stop = max(region.stop, stop)
-        (region.ours if is_ours else region.later).append((patch, leeway))
+            region = _Region(start, start)
+        region.add(patch, shifts, is_ours=is_ours)
     yield region
 
 
@@ -441,17 +444,17 @@ def _has_words(line: bytes) -> bool:
     return bool(line.strip(b" \t\r\n(){}[],;"))
 
 
-def _settle(base: Lines, region: _Region) -> Patched | Cause:
+def _agreed_result(base: Lines, region: _Region) -> Patched | Cause:
     """The one result that all readings of the region allow."""
     patches = region.ours + region.later
     size = region.stop - region.start + sum(len(patch.lines) for patch, _ in patches)
     count = 1
-    for _, leeway in patches:
-        count *= len(leeway)
+    for _, shifts in patches:
+        count *= len(shifts)
         if count > 1 and (count > _MAX_READINGS or count * size > _MAX_LINES_COMPARED):
             return "ambiguous"
     result: Patched | None = None
-    for choice in product(*(readings(base, patch, leeway) for patch, leeway in patches)):
+    for choice in product(*(readings(base, patch, shifts) for patch, shifts in patches)):
         ours, later = choice[: len(region.ours)], choice[len(region.ours) :]
         if any(a.stop > b.start for side in (ours, later) for a, b in pairwise(side)):
             continue
@@ -488,8 +491,8 @@ def _interleave(
             return "changed"
         if _continues_block(base, own, other):
             return "inside"
-        unanchored = other.adrift or other.start == other.stop
-        same_gap = unanchored and other.start <= own.start == own.stop <= other.stop
+        unanchored = other.is_floating or other.start == other.stop
+        same_gap = unanchored and own.start == own.stop and other.start <= own.start <= other.stop
         if same_gap or (own.start < other.stop and other.start < own.stop):
             orderly = False
     return [patch for patch, _ in both] if orderly else None

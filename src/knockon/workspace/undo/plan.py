@@ -1,20 +1,16 @@
-"""Work out the tree without some of its steps. Nothing here touches the workspace.
-
-Moves work from one chain of snapshots to another. Nothing here touches the workspace.
-"""
+"""Works out the changes that undo some snapshots, or merge a track. It writes to no workspace."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-from knockon.schemas.records import Snapshot
 from knockon.schemas.tree import Change, Entry, Tree, Unprotected, compose, lies_in, parents_of
 from knockon.workspace.blobs.blobs import Blobs, MissingBlobError
 from knockon.workspace.databases import family
 from knockon.workspace.diff.hunks import is_text
-from knockon.workspace.diff.renames import Fate, Fates, find_renames, leaf
+from knockon.workspace.diff.renames import Lineage, Lineages, find_renames, leaf
 from knockon.workspace.snapshots import Snapshots
-from knockon.workspace.tracking.scan import SPECIAL
 from knockon.workspace.undo.merge import Clash, reverse_stored_edit
 
 EITHER = " or "
@@ -23,7 +19,7 @@ EITHER = " or "
 
 @dataclass(frozen=True, slots=True)
 class UndoStep:
-    """One snapshot. `label` names it in messages."""
+    """One snapshot's changes, to be undone or kept. `label` names it in messages."""
 
     changes: tuple[Change, ...]
     undone: bool
@@ -32,6 +28,8 @@ class UndoStep:
 
 @dataclass(frozen=True, slots=True)
 class Conflict:
+    """A path that cannot be taken back, and why."""
+
     path: str
     reason: str
     later: tuple[str, ...] = ()
@@ -42,7 +40,7 @@ class Conflict:
 
 @dataclass(frozen=True, slots=True)
 class UndoPlan:
-    """No changes and no conflicts means that nothing is left to take back."""
+    """What an undo would do. With no changes and no conflicts, nothing is left to take back."""
 
     changes: tuple[Change, ...]
     conflicts: tuple[Conflict, ...]
@@ -56,39 +54,36 @@ def plan_undo(steps: Sequence[UndoStep], tree: Tree, blobs: Blobs) -> UndoPlan:
 
     `steps` run without a gap, oldest first, up to `tree`. Any conflict leaves `changes` empty.
     """
-    fates = Fates(blobs)
+    lineages = Lineages(blobs)
     targets = []
     for undone, group in groupby(steps, key=lambda step: step.undone):
         run = list(group)
         if undone:
             # The states between adjacent steps need not be reachable, or even saved.
             changes = compose(change for step in run for change in step.changes)
-            targets.append((fates.append(run[0].label, changes, undone=True), run[0].label))
+            targets.append((lineages.append(run[0].label, changes, undone=True), run[0].label))
         else:
             for step in run:
-                fates.append(step.label, step.changes)
-    planner = _Planner(fates, tree, blobs)
+                lineages.append(step.label, step.changes)
+    planner = _Planner(lineages, tree, blobs)
     for index, label in reversed(targets):
         planner.reverse(index, label)
     return planner.finish()
 
 
 class _Refusal(Exception):
-    """One path cannot be reversed. The text is the conflict's reason."""
-
-    later: tuple[str, ...] = ()
-    since: tuple[str, ...] = ()
+    """One path cannot be reversed. Its arguments are those of a `Conflict`, less the path."""
 
 
-def _later(fate: Fate, did: str, label: str = "") -> _Refusal:
+def _blocked(lineage: Lineage, did: str, label: str = "") -> _Refusal:
     """`label` is the step at fault. Without it, all other work on the file is in the way."""
-    is_known = label in fate.others
-    label = label if is_known else fate.label
-    refusal = _Refusal(f"Later, {label} {did}. Undo {label} first, or make the change by hand.")
-    actions = (name for other in fate.others for name in other.split(EITHER))
-    refusal.since = tuple(dict.fromkeys(filter(None, actions)))
-    refusal.later = tuple(filter(None, label.split(EITHER))) if is_known else refusal.since
-    return refusal
+    is_known = label in lineage.others
+    label = label if is_known else lineage.label
+    reason = f"Later, {label} {did}. Undo {label} first, or make the change by hand."
+    actions = (name for other in lineage.others for name in other.split(EITHER))
+    since = tuple(dict.fromkeys(filter(None, actions)))
+    later = tuple(filter(None, label.split(EITHER))) if is_known else since
+    return _Refusal(reason, later, since)
 
 
 def _describe(clash: Clash, path: str) -> str:
@@ -103,20 +98,20 @@ def _describe(clash: Clash, path: str) -> str:
 
 
 class _Planner:
-    """Reverses steps, newest first. Each reversal joins the history as one more later step."""
+    """A plan in the making. It reverses steps, newest first, and adds each reversal as a step."""
 
-    def __init__(self, fates: Fates, tree: Tree, blobs: Blobs) -> None:
-        self._fates = fates
+    def __init__(self, lineages: Lineages, tree: Tree, blobs: Blobs) -> None:
+        self._lineages = lineages
         self._tree = tree
         self._blobs = blobs
         self._result: dict[str, Entry | None] = {}
         self._made: list[Change] = []
-        self._conflicts: dict[str, _Refusal] = {}
+        self._conflicts: dict[str, Conflict] = {}
         self._kept: dict[str, str] = {}
 
     def reverse(self, index: int, label: str) -> None:
-        changes = self._fates.changes(index)
-        old_names = {new: old for old, new in self._fates.renames(index).items()}
+        changes = self._lineages.changes(index)
+        old_names = {new: old for old, new in self._lineages.renames(index).items()}
         renamed = set(old_names.values())
         self._made = []
         due: dict[str, Entry] = {}
@@ -125,43 +120,38 @@ class _Planner:
         for path, change in changes.items():
             origin = old_names.get(path, path)
             before, after = leaf(changes[origin].before), leaf(change.after)
-            if path in renamed or before is after is None:
+            if path in renamed or (before is None and after is None):
                 continue
-            if before == SPECIAL and after is None:
+            if before and before.reason_code == "special" and after is None:
                 continue  # It had no content, and no backup would have any.
-            fate = self._fates.follow(path, index)
-            if after is None and not (fate.passed_through(before) and self._get(fate.path)):
+            lineage = self._lineages.follow(path, index)
+            if after is None and not (lineage.passed_through(before) and self._get(lineage.path)):
                 # A file that only took over the deleted one's name is not followed.
-                fate = self._fates.at(path, leaf(self._get(path)))
-            try:
+                lineage = self._lineages.at(path, leaf(self._get(path)))
+            with self._noting_conflict(lineage.path):
                 if origin == path:
-                    result = self._reverse_leaf(before, after, fate)
-                    home = fate.path
-                    self._check_database(path, index)
+                    result = self._reverse_leaf(before, after, lineage)
+                    destination = lineage.path
+                    self._require_whole_database(path, index)
                 else:
-                    result = self._reverse_rename(changes[origin], change, fate)
-                    home = moves[fate.path] = origin
-                if fate.path in vacated or (result and home in due):
-                    raise _later(fate, f"put another file at {home}")
-            except _Refusal as refusal:
-                self._conflicts.setdefault(fate.path, refusal)
-                continue
-            if leaf(self._get(fate.path)):
-                vacated.add(fate.path)
-            if result:
-                due[home] = result
+                    result = self._reverse_rename(changes[origin], change, lineage)
+                    destination = moves[lineage.path] = origin
+                if lineage.path in vacated or (result and destination in due):
+                    raise _blocked(lineage, f"put another file at {destination}")
+                if leaf(self._get(lineage.path)):
+                    vacated.add(lineage.path)
+                if result:
+                    due[destination] = result
         for path in vacated:
             self._set(path, None)
         self._reverse_folders(changes, due)
         for path in sorted(due):
-            try:
+            with self._noting_conflict(path):
                 self._place(path, due[path])
-            except _Refusal as refusal:
-                self._conflicts.setdefault(path, refusal)
         made = compose(self._made)
         arrived = {change.path for change in made if change.after}
         renames = {new: old for new, old in moves.items() if old in arrived}
-        self._fates.append(label, made, renames, undone=True)
+        self._lineages.append(label, made, renames, undone=True)
 
     def finish(self) -> UndoPlan:
         changes = compose(
@@ -169,17 +159,12 @@ class _Planner:
             for path, after in self._result.items()
         )
         for change in changes:
-            # The present content counts too: without it the undo could not be undone.
-            for entry in (change.after, change.before):
-                try:
+            with self._noting_conflict(change.path):
+                # The present content counts too: without it the undo could not be undone.
+                for entry in (change.after, change.before):
                     if entry and entry.kind in ("file", "link"):
                         self._read(change.path, entry)
-                except _Refusal as refusal:
-                    self._conflicts.setdefault(change.path, refusal)
-        conflicts = tuple(
-            Conflict(path, str(refusal), refusal.later, refusal.since)
-            for path, refusal in sorted(self._conflicts.items())
-        )
+        conflicts = tuple(self._conflicts[path] for path in sorted(self._conflicts))
         kept = tuple(
             Unprotected(path=path, reason=reason)
             for path, reason in sorted(self._kept.items())
@@ -188,6 +173,13 @@ class _Planner:
         if conflicts:
             return UndoPlan((), conflicts, kept, withheld=changes)
         return UndoPlan(changes, (), kept)
+
+    @contextmanager
+    def _noting_conflict(self, path: str) -> Iterator[None]:
+        try:
+            yield
+        except _Refusal as refusal:
+            self._conflicts.setdefault(path, Conflict(path, *refusal.args))
 
     def _get(self, path: str) -> Entry | None:
         return self._result[path] if path in self._result else self._tree.get(path)
@@ -205,9 +197,12 @@ class _Planner:
                 "Restore the file from version control or a backup."
             ) from error
 
-    def _reverse_leaf(self, before: Entry | None, after: Entry | None, fate: Fate) -> Entry | None:
-        """What should be at `fate.path` in place of the file or link that is there now."""
-        path, now = fate.path, leaf(self._get(fate.path))
+    def _reverse_leaf(
+        self, before: Entry | None, after: Entry | None, lineage: Lineage
+    ) -> Entry | None:
+        """What should be at `lineage.path` in place of the file or link that is there now."""
+        path = lineage.path
+        now = leaf(self._get(path))
         if before and before.kind == "uncaptured":
             raise _Refusal(
                 f"The earlier content of {path} was never saved ({before.reason}). "
@@ -217,7 +212,7 @@ class _Planner:
             return now
         if now and after and not before and after.kind == "uncaptured":
             if now.kind != "uncaptured":
-                raise _later(fate, f"changed {path}, which this action created")
+                raise _blocked(lineage, f"changed {path}, which this action created")
             self._kept[path] = f"deleting it could not be undone ({now.reason})"
             return now
         if now and now.kind == "uncaptured":
@@ -228,67 +223,65 @@ class _Planner:
         if now == after:
             return before
         if now is None:
-            raise _later(fate, f"deleted {path}")
+            raise _blocked(lineage, f"deleted {path}")
         if before is None:
-            raise _later(fate, f"changed {path}, which this action created")
+            raise _blocked(lineage, f"changed {path}, which this action created")
         if after is None:
-            if fate.passed_through(before):
+            if lineage.passed_through(before):
                 return now
-            raise _later(fate, f"created another {path}")
+            raise _blocked(lineage, f"created another {path}")
         if not before.kind == after.kind == now.kind == "file":
-            raise _later(fate, f"replaced {path}")
+            raise _blocked(lineage, f"replaced {path}")
         mode = self._reverse_mode(path, before, after, now)
         if now.blob == after.blob:
             return replace(before, mode=mode)
         if before.blob in (after.blob, now.blob):
             return replace(now, mode=mode)
-        content = self._reverse_text(before, after, now, fate)
+        content = self._reverse_text(before, after, now, lineage)
         return replace(now, blob=self._blobs.put(content), size=len(content), mode=mode)
 
-    def _check_database(self, path: str, index: int) -> None:
+    def _require_whole_database(self, path: str, index: int) -> None:
         """One file of a database must not be taken back if another was changed later."""
-        entries = {
-            name: self._fates.last_leaf(name) or self._tree.get(name) for name in family(path)
-        }
+        names = family(path)
+        entries = {name: self._lineages.last_leaf(name) or self._tree.get(name) for name in names}
         main, *_ = entries.values()
         for name, entry in entries.items():
             if name == path or not (entry and main and main.kind == "file"):
                 continue
-            fate = self._fates.follow(name, index)
-            is_changed = fate.others and not self._fates.is_as_at(name, index, self._get(name))
-            if is_changed and not is_text(self._read(path, main)):
-                raise _later(fate, f"changed {name}, which is one database with {path}")
+            lineage = self._lineages.follow(name, index)
+            is_same = not lineage.others or self._lineages.is_as_at(name, index, self._get(name))
+            if not is_same and not is_text(self._read(path, main)):
+                raise _blocked(lineage, f"changed {name}, which is one database with {path}")
 
     def _reverse_mode(self, path: str, before: Entry, after: Entry, now: Entry) -> int:
         if before.mode == after.mode:
             return now.mode
         if now.mode not in (before.mode, after.mode):
-            raise _later(self._fates.at(path), f"changed the mode of {path} again")
+            raise _blocked(self._lineages.at(path), f"changed the mode of {path} again")
         return before.mode
 
-    def _reverse_text(self, before: Entry, after: Entry, now: Entry, fate: Fate) -> bytes:
-        if not all(is_text(self._read(fate.path, entry)) for entry in (before, after, now)):
-            raise _later(fate, f"changed {fate.path}, which is binary and cannot be merged")
+    def _reverse_text(self, before: Entry, after: Entry, now: Entry, lineage: Lineage) -> bytes:
+        if not all(is_text(self._read(lineage.path, entry)) for entry in (before, after, now)):
+            raise _blocked(lineage, f"changed {lineage.path}, which is binary and cannot be merged")
         versions = []
-        for label, entry in fate.versions:
-            try:
+        for label, entry in lineage.versions:
+            # If it is missing, the next version's diff covers this step too.
+            with suppress(MissingBlobError):
                 if entry and entry.kind == "file" and is_text(self._blobs.get(entry.blob)):
                     versions.append((label, entry.blob))
-            except MissingBlobError:
-                continue  # The next version's diff covers this step too.
-        versions.append((fate.label, now.blob))
+        versions.append((lineage.label, now.blob))
         merged = reverse_stored_edit(before.blob, after.blob, versions, self._blobs.get)
         if isinstance(merged, Clash):
-            raise _later(fate, _describe(merged, fate.path), merged.label)
+            raise _blocked(lineage, _describe(merged, lineage.path), merged.label)
         return merged
 
-    def _reverse_rename(self, source: Change, target: Change, fate: Fate) -> Entry | None:
+    def _reverse_rename(self, source: Change, target: Change, lineage: Lineage) -> Entry | None:
         """What should be at the old name."""
-        if fate.path not in (source.path, target.path):
-            raise _later(fate, f"renamed {target.path} again, to {fate.path}")
-        if not leaf(self._get(fate.path)) and self._get(source.path) == source.before:
+        if lineage.path not in (source.path, target.path):
+            raise _blocked(lineage, f"renamed {target.path} again, to {lineage.path}")
+        if not leaf(self._get(lineage.path)) and self._get(source.path) == source.before:
             return None
-        return self._reverse_leaf(source.before, target.after, fate)
+        return self._reverse_leaf(source.before, target.after, lineage)
 
     def _reverse_folders(self, changes: dict[str, Change], due: dict[str, Entry]) -> None:
         created = []
@@ -298,19 +291,17 @@ class _Planner:
                 for entry in (change.before, change.after, self._get(path))
             )
             if before and after and now:
-                try:
+                with self._noting_conflict(path):
                     self._set(path, replace(now, mode=self._reverse_mode(path, before, after, now)))
-                except _Refusal as refusal:
-                    self._conflicts.setdefault(path, refusal)
             elif before and not after and not now:
                 due[path] = before
             elif now and after and not (change.before and change.before.kind == "uncaptured"):
                 created.append(path)
         if not created:
             return
-        # All that a new folder holds arrived within the history, so the tree need not be searched.
+        # All that a new folder holds arrived in these steps, so the tree need not be searched.
         held: dict[str, list[str]] = {path: [] for path in created}
-        for path in self._fates.touches.keys() | due.keys():
+        for path in self._lineages.touches.keys() | due.keys():
             held.get(path.rpartition("/")[0], []).append(path)
         for path in sorted(created, reverse=True):
             if any(child in due or self._get(child) for child in held[path]):
@@ -319,18 +310,19 @@ class _Planner:
                 self._set(path, None)
 
     def _place(self, path: str, entry: Entry) -> None:
-        if (present := self._get(path)) and present != entry:
+        present = self._get(path)
+        if present and present != entry:
             if present.kind == "folder":
                 raise _Refusal(
                     f"{path} is now a folder that holds other work. Move it away and undo again."
                 )
-            raise _later(self._fates.at(path), f"created another {path}")
+            raise _blocked(self._lineages.at(path), f"created another {path}")
         if parent := path.rpartition("/")[0]:
             above = self._get(parent)
             if above is None:
-                self._place(parent, self._fates.last_folder(parent))
+                self._place(parent, self._lineages.last_folder(parent))
             elif above.kind != "folder":
-                raise _later(self._fates.at(parent), f"replaced the folder {parent}")
+                raise _blocked(self._lineages.at(parent), f"replaced the folder {parent}")
         self._set(path, entry)
 
 
@@ -362,11 +354,7 @@ def plan_without_parts(
 
 
 def linked_paths(
-    snapshots: Snapshots,
-    blobs: Blobs,
-    ids: Collection[int],
-    head: int,
-    paths: Collection[str],
+    snapshots: Snapshots, blobs: Blobs, ids: Collection[int], head: int, paths: Collection[str]
 ) -> set[str]:
     """`paths`, and the others that an undo of these snapshots cannot separate from them.
 
@@ -409,18 +397,16 @@ def _steps(
     touched: set[str] = set()
     above: set[str] = set()
     for snapshot in snapshots.between(after, head):
-        changes, paths = snapshots.changes(snapshot), undone.get(snapshot.id, ())
+        changes = snapshots.changes(snapshot)
+        paths = undone.get(snapshot.id, ())
+        label = EITHER.join(snapshot.actions)
         if own := [change for change in changes if change.path in paths]:
             if any(c.path in above or lies_in(c.path, touched) for c in own):
                 yield from waiting
                 waiting, touched, above = [], set(), set()
-            yield _step(snapshot, own, undone=True)
+            yield UndoStep(tuple(own), undone=True, label=label)
         if kept := [change for change in changes if change.path not in paths]:
-            waiting.append(_step(snapshot, kept, undone=False))
+            waiting.append(UndoStep(tuple(kept), undone=False, label=label))
             touched.update(change.path for change in kept)
             above.update(parents_of(change.path for change in kept))
     yield from waiting
-
-
-def _step(snapshot: Snapshot, changes: Sequence[Change], *, undone: bool) -> UndoStep:
-    return UndoStep(changes=tuple(changes), undone=undone, label=EITHER.join(snapshot.actions))

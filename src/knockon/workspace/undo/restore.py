@@ -1,4 +1,4 @@
-"""Write an undo to the workspace, all or nothing, even across a kill."""
+"""Writes an undo to the workspace, all or nothing, even across a kill."""
 
 import secrets
 from collections.abc import Sequence
@@ -11,10 +11,10 @@ from knockon.files import sync
 from knockon.schemas.tree import Change
 from knockon.workspace.blobs.blobs import Blobs, MissingBlobError
 from knockon.workspace.diff.renames import leaf
-from knockon.workspace.safe_files import SafeFiles, state_of
+from knockon.workspace.safe_files import SafeFiles, is_folder, parent_of, state_of
 from knockon.workspace.undo import journal as journals
-from knockon.workspace.undo.apply import Disturbed, Transition, bytecode_in, is_folder, parent_of
-from knockon.workspace.undo.in_use import Files, find_in_use, writes
+from knockon.workspace.undo.apply import ConcurrentChange, Transition, bytecode_in
+from knockon.workspace.undo.in_use import WatchedFiles, find_in_use, writes
 from knockon.workspace.undo.journal import Journal, Phase
 
 
@@ -24,6 +24,8 @@ class StaleRestoreError(KnockonError):
 
 @dataclass(frozen=True, slots=True)
 class Recovered:
+    """What became of a restore that was interrupted."""
+
     note: str
     completed: bool
     """Whether the restore was carried forward, apart from `left`, rather than reversed."""
@@ -45,25 +47,27 @@ def restore(
         raise KnockonError(
             "Nothing was undone: an earlier undo is unfinished. Restart Knockon to finish it."
         )
-    places = SafeFiles(root)
+    files = SafeFiles(root)
     try:
-        _check(places, changes)
-        _check_unused(root, changes)
-        displaced = Files(root, (change.path for change in changes if writes(change)))
-        _secure_blobs(changes, blobs)
+        _require_as_planned(files, changes)
+        if in_use := find_in_use(root, changes):
+            reasons = " ".join(f"{each.path}: {each.reason}" for each in in_use[:3])
+            raise KnockonError(f"Nothing was written, since a file is in use. {reasons}")
+        displaced = WatchedFiles(root, (change.path for change in changes if writes(change)))
+        _sync_blobs(changes, blobs)
         record = Journal(
             note=note,
             token=secrets.token_hex(6),
             changes=tuple(changes),
-            read_only=_read_only_parents(places, changes),
+            read_only=_read_only_parents(files, changes),
         )
         journals.save(journal, record)
     except OSError as error:
         with suppress(OSError):
-            journals.remove(journal)
+            journals.forget(journal)
         raise _failure("the undo", error, "Nothing was changed.") from error
 
-    transition = Transition(places, blobs, record)
+    transition = Transition(files, blobs, record)
     subject = "the undo"
 
     def stop(path: str, error: Exception) -> None:
@@ -73,16 +77,16 @@ def restore(
 
     try:
         transition.run(changes, stop)
-        # A process may have opened a file between the check and the swap.
+        # A process may have opened a file between `find_in_use` and the swap.
         if opened := displaced.writers():
-            raise Disturbed(min(opened))
+            raise ConcurrentChange(min(opened))
         transition.verify()
         transition.tidy(changes)
         journals.mark(journal, Phase.DONE)
-    except (Disturbed, OSError, MissingBlobError) as error:
+    except (ConcurrentChange, OSError, MissingBlobError) as error:
         begun = [c for c in changes if c.path in transition.touched or _keeps_folder(c)]
         if _reverse(transition, begun, journal):
-            forget(journal)
+            journals.forget(journal)
             outcome = "Everything was put back."
         else:
             outcome = "Some files could not be put back; restart Knockon to finish that."
@@ -98,23 +102,24 @@ def recover(root: Path, blobs: Blobs, *, journal: Path) -> Recovered | None:
     """
     loaded = journals.load(journal)
     if loaded is None:
-        forget(journal)
+        journals.forget(journal)
         return None
     phase, record = loaded
-    places = SafeFiles(root)
-    transition = Transition(places, blobs, record)
+    files = SafeFiles(root)
+    transition = Transition(files, blobs, record)
     # A process that was started since the kill keeps the files that it has opened.
     held = {each.path for each in find_in_use(root, record.changes) if each.pids}
     if phase is Phase.APPLYING and any(
-        change.path in held and not _has_effect(places, change) for change in record.changes
+        change.path in held and not _has_effect(files, change) for change in record.changes
     ):
         phase = Phase.REVERSING
     if phase is Phase.APPLYING:
         try:
-            transition.run(record.changes, _unless_disturbed)
+            transition.run(record.changes, _unless_concurrent)
             transition.tidy(record.changes)
-            is_whole = all(_has_effect(places, c) or _stays(places, c) for c in record.changes)
-            journals.mark(journal, phase := Phase.DONE if is_whole else Phase.PARTLY)
+            is_whole = all(_has_effect(files, c) or _stays(files, c) for c in record.changes)
+            phase = Phase.DONE if is_whole else Phase.PARTLY
+            journals.mark(journal, phase)
         except (OSError, MissingBlobError):
             phase = Phase.REVERSING
     if phase is Phase.REVERSING:
@@ -124,7 +129,8 @@ def recover(root: Path, blobs: Blobs, *, journal: Path) -> Recovered | None:
     effective, left = [], []
     for change in record.changes:
         try:
-            now, stayed = places.look(change.path), completed and _stays(places, change)
+            now = files.look(change.path)
+            stayed = completed and _stays(files, change)
         except OSError:
             left.append(change.path)
             continue
@@ -137,50 +143,46 @@ def recover(root: Path, blobs: Blobs, *, journal: Path) -> Recovered | None:
 
 def made_in_full(root: Path, *, journal: Path) -> tuple[Change, ...]:
     """The changes of a restore that was once whole, whatever has been written over them since."""
-    loaded, places = journals.load(journal), SafeFiles(root)
+    loaded = journals.load(journal)
     if loaded is None or loaded[0] is not Phase.DONE:
         return ()
     try:
-        return tuple(change for change in loaded[1].changes if not _stays(places, change))
+        return tuple(change for change in loaded[1].changes if not _stays(SafeFiles(root), change))
     except OSError:
         return ()
 
 
 def staying_folders(root: Path, changes: Sequence[Change]) -> list[str]:
     """Folders that the changes remove, but that hold more than they and bytecode, such as .git."""
-    places = SafeFiles(root)
+    files = SafeFiles(root)
     going = {change.path for change in changes if change.after is None}
     staying = []
     for path in sorted(going, reverse=True):
         with suppress(OSError):  # The restore itself says what is wrong with it.
-            if is_folder(places.look(path)):
-                rest = [name for name in places.names(path) if f"{path}/{name}" not in going]
-                if rest and (rest != ["__pycache__"] or bytecode_in(places, path) is None):
+            if is_folder(files.look(path)):
+                rest = [name for name in files.names(path) if f"{path}/{name}" not in going]
+                if rest and (rest != ["__pycache__"] or bytecode_in(files, path) is None):
                     going.remove(path)
                     staying.append(path)
     return staying
 
 
-def forget(journal: Path) -> None:
-    journals.remove(journal)
-
-
-def _unless_disturbed(path: str, error: Exception) -> None:
-    if not isinstance(error, Disturbed):
+def _unless_concurrent(path: str, error: Exception) -> None:
+    if not isinstance(error, ConcurrentChange):
         raise error
 
 
-def _has_effect(places: SafeFiles, change: Change) -> bool:
-    return places.look(change.path) == state_of(change.after)
+def _has_effect(files: SafeFiles, change: Change) -> bool:
+    return files.look(change.path) == state_of(change.after)
 
 
-def _stays(places: SafeFiles, change: Change) -> bool:
+def _stays(files: SafeFiles, change: Change) -> bool:
     """Whether it removes a folder that is there all the same."""
-    return change.after is None and not leaf(change.before) and is_folder(places.look(change.path))
+    return change.after is None and not leaf(change.before) and is_folder(files.look(change.path))
 
 
 def _keeps_folder(change: Change) -> bool:
-    return is_folder(state_of(change.before)) and is_folder(state_of(change.after))
+    return is_folder(change.before) and is_folder(change.after)
 
 
 def _reverse(transition: Transition, changes: Sequence[Change], journal: Path) -> bool:
@@ -194,7 +196,7 @@ def _reverse(transition: Transition, changes: Sequence[Change], journal: Path) -
         transition.tidy(inverse)
     except OSError:
         return False
-    if not all(isinstance(error, Disturbed) for error in errors):
+    if not all(isinstance(error, ConcurrentChange) for error in errors):
         return False
     with suppress(OSError):
         journals.mark(journal, Phase.REVERSED)
@@ -202,9 +204,9 @@ def _reverse(transition: Transition, changes: Sequence[Change], journal: Path) -
 
 
 def _failure(subject: str, error: Exception, outcome: str) -> KnockonError:
-    if isinstance(error, Disturbed):
+    if isinstance(error, ConcurrentChange):
         return StaleRestoreError(
-            f"Did not undo: {error.path} was changed while the undo ran, and that change is kept. "
+            f"Did not undo: {error} was changed while the undo ran, and that change is kept. "
             f"{outcome} Run the undo again."
         )
     cause = error.strerror if isinstance(error, OSError) else str(error).rstrip(".")
@@ -217,7 +219,7 @@ def _stale(problem: str, remedy: str = "Run the undo again.") -> StaleRestoreErr
     return StaleRestoreError(f"Did not undo: {problem}. Nothing was changed. {remedy}")
 
 
-def _check(places: SafeFiles, changes: Sequence[Change]) -> None:
+def _require_as_planned(files: SafeFiles, changes: Sequence[Change]) -> None:
     planned = {change.path: change for change in changes}
     for change in changes:
         path, parent = change.path, parent_of(change.path)
@@ -227,37 +229,29 @@ def _check(places: SafeFiles, changes: Sequence[Change]) -> None:
                 f"Did not undo: {path} is not a path that Knockon protects now, and `knockon "
                 "status` says why. Move away what is there and undo again, or change it by hand."
             )
-        above = state_of(planned[parent].after) if parent in planned else places.look(parent)
+        above = state_of(planned[parent].after) if parent in planned else files.look(parent)
         if change.after and not is_folder(above):
             raise _stale(f"{parent} is no longer a real folder")
-        now = places.look(path)
+        now = files.look(path)
         if now != state_of(change.before):
             raise _stale(f"{path} has changed since the undo was planned")
         if is_folder(now) and leaf(change.after):
-            _check_empties(places, path, planned)
+            _require_emptied(files, path, planned)
 
 
-def _check_unused(root: Path, changes: Sequence[Change]) -> None:
-    if in_use := find_in_use(root, changes):
-        reasons = " ".join(f"{each.path}: {each.reason}" for each in in_use[:3])
-        raise KnockonError(f"Nothing was written, since a file is in use. {reasons}")
-
-
-def _check_empties(places: SafeFiles, folder: str, planned: dict[str, Change]) -> None:
+def _require_emptied(files: SafeFiles, folder: str, planned: dict[str, Change]) -> None:
     """A folder that has to make way for a file cannot stay behind."""
-    for name in places.names(folder):
+    for name in files.names(folder):
         path = f"{folder}/{name}"
         if path in planned:
-            if is_folder(state_of(planned[path].before)):
-                _check_empties(places, path, planned)
-        elif name != "__pycache__" or bytecode_in(places, folder) is None:
-            raise _stale(
-                f"{path} is in a folder that has to be replaced",
-                "Move it away and run the undo again.",
-            )
+            if is_folder(planned[path].before):
+                _require_emptied(files, path, planned)
+        elif name != "__pycache__" or bytecode_in(files, folder) is None:
+            remedy = "Move it away and run the undo again."
+            raise _stale(f"{path} is in a folder that has to be replaced", remedy)
 
 
-def _secure_blobs(changes: Sequence[Change], blobs: Blobs) -> None:
+def _sync_blobs(changes: Sequence[Change], blobs: Blobs) -> None:
     """After this, either side can be rebuilt even if the power fails."""
     needed = {e.blob: c.path for c in changes for e in (c.before, c.after) if e and leaf(e)}
     for blob, path in needed.items():
@@ -272,11 +266,8 @@ def _secure_blobs(changes: Sequence[Change], blobs: Blobs) -> None:
         sync(file)
 
 
-def _read_only_parents(places: SafeFiles, changes: Sequence[Change]) -> dict[str, int]:
+def _read_only_parents(files: SafeFiles, changes: Sequence[Change]) -> dict[str, int]:
     parents = {parent_of(change.path) for change in changes} - {change.path for change in changes}
-    states = {path: places.look(path) for path in parents}
-    return {
-        path: state.mode
-        for path, state in states.items()
-        if state and is_folder(state) and ~state.mode & 0o700
-    }
+    states = {path: files.look(path) for path in parents}
+    modes = {path: state.mode for path, state in states.items() if state and is_folder(state)}
+    return {path: mode for path, mode in modes.items() if ~mode & 0o700}
