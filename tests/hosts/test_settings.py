@@ -3,8 +3,10 @@ import json
 import pytest
 
 from knockon.errors import KnockonError
-from knockon.hosts.install.settings import SETTINGS_FILE, attach, detach, for_one_run, hook_command
+from knockon.hosts.install.settings import attach, detach, for_one_run, hook_command
 from tests.support.trees import write
+
+SETTINGS_FILE = ".claude/settings.local.json"
 
 THEIRS = {"matcher": "Bash", "hooks": [{"type": "command", "command": "./mine.sh"}]}
 

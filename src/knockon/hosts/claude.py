@@ -10,6 +10,7 @@ from knockon.hosts import hook
 from knockon.hosts.payloads import read_edit
 from knockon.runtime.recording.actions import Call, Outcome
 from knockon.schemas.observations import fingerprint
+from knockon.schemas.records import Action
 
 HOST = "claude"
 _EDIT_TOOLS = ("Edit", "MultiEdit", "Write", "NotebookEdit")
@@ -18,6 +19,8 @@ _MAX_BATCH = 100
 
 
 class Hook(hook.Hook):
+    """One event from Claude Code."""
+
     host = HOST
 
     async def _dispatch(self) -> Reply | None:
@@ -50,7 +53,8 @@ class Hook(hook.Hook):
 
     async def _record_failed_edits(self) -> Reply | None:
         """An edit that does not match its file has no other event than the batch's."""
-        batch, feedback = self._payload, []
+        batch = self._payload
+        feedback = []
         for each in batch.tool_calls[:_MAX_BATCH]:
             error = each.tool_response
             has_failed = isinstance(error, str) and error.startswith("<tool_use_error>")
@@ -75,33 +79,31 @@ class Hook(hook.Hook):
             return replace(call, command=payload.given("command"))
         return call
 
-    async def _clear_way(self, call: Call) -> None:
+    async def _end_unreported(self, call: Call) -> None:
         # One agent's writes are serial here, so an earlier call that has written is over even if
         # its end was never reported. Only calls that began together may really overlap.
-        catalog = self._runtime.state.catalog
+        def is_over(action: Action) -> bool:
+            if not self._is_own_foreground(action) or action.paths == ():
+                return False
+            is_earlier = time.time() - action.started > hook.PARALLEL_LAUNCH_S
+            return is_earlier or bool(self._runtime.state.catalog.snapshots_of(action.id))
+
         if call.paths != () and any(map(self._is_own_foreground, self._running())):
             await self._runtime.refresher.refresh()
-            await self._abandon(
-                lambda action: (
-                    self._is_own_foreground(action)
-                    and action.paths != ()
-                    and (
-                        time.time() - action.started > hook.PARALLEL_LAUNCH_S
-                        or catalog.snapshots_of(action.id)
-                    )
-                )
-            )
+            await self._abandon(is_over)
 
     def _outcome(self) -> tuple[Outcome, bool]:
         payload = self._payload
         response = payload.tool_response
-        code = re.match(r"Exit code (\d{1,3})\b", payload.error)
         is_shell = isinstance(response, dict) and "stdout" in response
+        printed = f"{response['stdout']}{response.get('stderr', '')}" if is_shell else ""
+        code = 0 if is_shell else None
+        if found := re.match(r"Exit code (\d{1,3})\b", payload.error):
+            code = int(found[1])
         outcome = Outcome(
             result="failed" if payload.hook_event_name == "PostToolUseFailure" else "ok",
-            exit_code=int(code[1]) if code else 0 if is_shell else None,
-            output=payload.error
-            or (f"{response['stdout']}{response.get('stderr', '')}" if is_shell else ""),
+            exit_code=code,
+            output=payload.error or printed,
             duration_s=None if payload.duration_ms is None else payload.duration_ms / 1000,
         )
         return outcome, is_shell and bool(response.get("backgroundTaskId"))

@@ -15,6 +15,8 @@ HOST = "codex"
 
 
 class Hook(hook.Hook):
+    """One event from Codex."""
+
     host = HOST
 
     async def _dispatch(self) -> Reply | None:
@@ -45,7 +47,8 @@ class Hook(hook.Hook):
             return replace(call, command=text)
         if call.tool != "apply_patch":
             return call
-        drafts, wrapper = read_patch(text), self._wrapper()
+        drafts = read_patch(text)
+        wrapper = self._wrapper()
         named = [path for draft in drafts for path in (draft.path, draft.moved_to) if path]
         return replace(
             call,
@@ -55,7 +58,7 @@ class Hook(hook.Hook):
             within=wrapper.id if wrapper else None,
         )
 
-    async def _clear_way(self, call: Call) -> None:
+    async def _end_unreported(self, call: Call) -> None:
         # A patch runs alone, so one that is still open has failed, and so has a shell around it.
         failed = [action for action in self._running() if self._is_own_edit(action)]
         wrappers = {action.within for action in failed} - {call.within}
@@ -77,7 +80,8 @@ class Hook(hook.Hook):
         return self._actions.find(self._session, self._payload.parent_tool_use_id)
 
     async def _end_wrapper(self, outcome: Outcome) -> None:
-        if (wrapper := self._wrapper()) and wrapper.result == "running":
+        wrapper = self._wrapper()
+        if wrapper and wrapper.result == "running":
             await self._calls.end_silently(wrapper.id, outcome)
 
     async def _detach_slow_commands(self, newest: Action) -> None:
@@ -87,10 +91,8 @@ class Hook(hook.Hook):
             is_other = action.id not in (newest.id, newest.within)
             if is_slow and is_other and action.paths is None and self._is_own_foreground(action):
                 # Any other tool is awaited, and is left open only by an error.
-                is_shell = action.tool == "Bash"
-                await self._calls.end_silently(
-                    action.id, Outcome(result="unknown"), background=is_shell
-                )
+                outcome = Outcome(result="unknown")
+                await self._calls.end_silently(action.id, outcome, background=action.tool == "Bash")
 
     def _is_own(self, action: Action) -> bool:
         return action.agent == self._payload.agent_id

@@ -8,6 +8,7 @@ from knockon.client.dialects import Reply
 from knockon.hosts import hook
 from knockon.hosts.payloads import read_edit
 from knockon.processes.liveness import is_alive
+from knockon.runtime.calls.feedback import SENT_BACK
 from knockon.runtime.recording.actions import Call, Outcome
 from knockon.schemas.records import Action
 
@@ -19,10 +20,12 @@ _EXIT_CODE = re.compile(
     r"\nExit Code: (\d{1,3})(?:\n(?:Signal|Background PIDs|Process Group PGID): .*)*\Z"
 )
 _JOB = re.compile(r"Command (?:moved to background \(|is running in background\. )PID: (\d{1,9})")
-_SENT_BACK = re.compile(r"^Knockon: not done yet", re.MULTILINE)
+_SENT_BACK = re.compile(f"^{re.escape(SENT_BACK)}", re.MULTILINE)
 
 
 class Hook(hook.Hook):
+    """One event from Gemini CLI."""
+
     host = HOST
 
     async def _dispatch(self) -> Reply | None:
@@ -32,15 +35,15 @@ class Hook(hook.Hook):
                 return (await self._before())[1]
             case "AfterTool":
                 action, reply = await self._after()
-                if (job := _JOB.match(self._output())) and action.id in self._begun:
-                    self._hooks.note_begun(
-                        action.id, replace(self._begun[action.id], job=int(job[1]))
-                    )
+                job = _JOB.match(self._output())
+                begun = self._begun.get(action.id)
+                if job and begun:
+                    self._hooks.note_begun(action.id, replace(begun, job=int(job[1])))
                 return reply
             case "PreCompress" if not self._is_delegating():
                 # It comes before every request to the model, so the last reply's calls are over.
                 await self._abandon(self._is_own_foreground)
-            case "BeforeAgent" if not self._is_own_words():
+            case "BeforeAgent" if not self._is_refused_stop():
                 return await self._prompt()
             case "AfterAgent":
                 await self._abandon(self._is_own_foreground)
@@ -59,7 +62,7 @@ class Hook(hook.Hook):
             return replace(call, paths=(path,), drafts=drafts, intent=intent)
         return call
 
-    async def _clear_way(self, call: Call) -> None:
+    async def _end_unreported(self, call: Call) -> None:
         # Edits are serial, so one that is still open was refused. Shell calls may overlap.
         if call.paths != () and not self._is_delegating():
             await self._abandon(self._is_own_edit)
@@ -70,8 +73,9 @@ class Hook(hook.Hook):
             return Outcome(result="failed", output=output), False
         if self._payload.tool_name != _SHELL:
             return Outcome(), False
-        found = _EXIT_CODE.search(output[-1000:])
-        code = int(found[1]) if found else 0 if output.startswith("Output: ") else None
+        code = 0 if output.startswith("Output: ") else None
+        if found := _EXIT_CODE.search(output[-1000:]):
+            code = int(found[1])
         outcome = Outcome(result="failed" if code else "ok", exit_code=code, output=output)
         return outcome, bool(_JOB.match(output))
 
@@ -96,7 +100,7 @@ class Hook(hook.Hook):
         content = response.get("llmContent") if isinstance(response, dict) else None
         return _WRAPPING.sub("", content) if isinstance(content, str) else ""
 
-    def _is_own_words(self) -> bool:
+    def _is_refused_stop(self) -> bool:
         """A refused stop comes back as a prompt, which must not start the count of them anew."""
         return bool(self._session.sent_back and _SENT_BACK.search(self._payload.prompt))
 

@@ -4,7 +4,6 @@ import json
 import os
 import time
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -26,7 +25,7 @@ PARALLEL_LAUNCH_S = 2
 _TIME_TO_EDIT_S = 10
 _LOOK_BACK_CALLS = 1000
 _QUICK_CHARS = 50_000
-_TELLING_INPUTS = ("command", "file_path", "notebook_path", "pattern", "url", "query", "prompt")
+_SUMMARY_INPUTS = ("command", "file_path", "notebook_path", "pattern", "url", "query", "prompt")
 _LATE = "Knockon answered too late, so the call may have begun before its files were saved."
 _UNANNOUNCED = "Knockon did not hear of the call before it ran, so it may have changed more."
 
@@ -50,7 +49,7 @@ class HookSessions:
         self.calls = calls
         self._begun: dict[str, Begun] = {}
         self.begun: Mapping[str, Begun] = self._begun
-        self._meters: defaultdict[str, Meter] = defaultdict(Meter)
+        self.meter = Meter()
         self._runs: dict[tuple[str, str], str] = {}
         """The run whose own hooks report each conversation of each host."""
 
@@ -69,9 +68,6 @@ class HookSessions:
             self._runs[conversation] = session.parent
         return session
 
-    def meter(self, host: str) -> Meter:
-        return self._meters[host]
-
     def note_begun(self, action: str, begun: Begun) -> None:
         for ended in self._begun.keys() - self.runtime.recorder.running.keys():
             del self._begun[ended]
@@ -85,7 +81,7 @@ class HookSessions:
 
 
 class Hook(ABC):
-    """Turns one payload into steps of `Calls`, and their result into the host's reply."""
+    """One event from a host: turns its payload into use of `Calls`, and the result into a reply."""
 
     host: ClassVar[str]
 
@@ -98,13 +94,14 @@ class Hook(ABC):
         self._session = session
         self._hold = hold
         self._begun = hooks.begun
-        self._meter = hooks.meter(self.host)
+        self._meter = hooks.meter
         self._cwd = os.path.join(runtime.state.workspace, payload.cwd)
         self.held = False
         """Whether the reply denies a call only because its checkpoint has no answer yet."""
 
     async def answer(self) -> Reply | None:
-        model, sessions = self._payload.model, self._runtime.sessions
+        model = self._payload.model
+        sessions = self._runtime.sessions
         if isinstance(model, str) and model[:100] != self._session.model:
             self._session = sessions.amend(self._session, model=model[:100])
         if self._payload.hook_event_name == "SessionEnd":
@@ -116,14 +113,14 @@ class Hook(ABC):
 
     @abstractmethod
     async def _dispatch(self) -> Reply | None:
-        """Take the step that this host's event stands for."""
+        """Do what this host's event stands for."""
 
     @abstractmethod
     def _describe(self, call: Call) -> Call:
         """Add what only this host's tools say: the command, the drafts and the paths."""
 
     @abstractmethod
-    async def _clear_way(self, call: Call) -> None:
+    async def _end_unreported(self, call: Call) -> None:
         """End the calls that this one shows to be over, though their end was not reported."""
 
     @abstractmethod
@@ -143,7 +140,7 @@ class Hook(ABC):
         call = await self._call()
         is_new = self._actions.repeated(self._session, call) is None
         if is_new:
-            await self._clear_way(call)
+            await self._end_unreported(call)
         admission = await self._calls.begin(self._session, call, self._hold)
         action = admission.action
         if action is None or admission.verdict in ("held", "refused"):
@@ -206,7 +203,7 @@ class Hook(ABC):
         call = Call(
             tool=payload.tool_name,
             call=payload.tool_use_id,
-            input=next(filter(None, map(payload.given, _TELLING_INPUTS)), whole),
+            input=next(filter(None, map(payload.given, _SUMMARY_INPUTS)), whole),
             whole_input=whole,
             intent=payload.given("description") or self._session.intent,
             agent=payload.agent_id,
@@ -226,12 +223,13 @@ class Hook(ABC):
         """
         if self._payload.tool_use_id:
             return self._actions.find(self._session, self._payload.tool_use_id)
-        tool, key = self._runtime.state.redactor.summary(self._payload.tool_name, 200), ""
+        tool = self._runtime.state.redactor.summary(self._payload.tool_name, 200)
         unnamed = [a for a in self._running() if not (a.call or a.background) and a.tool == tool]
-        if len(unnamed) > 1:
-            key = self._input_key()
+        if len(unnamed) <= 1:
+            return next(iter(unnamed), None)
+        key = self._input_key()
         alike = (a for a in unnamed if a.id in self._begun and self._begun[a.id].input == key)
-        return next(alike, unnamed[0] if unnamed else None)
+        return next(alike, unnamed[0])
 
     def _input_key(self) -> str:
         if self._payload.tool_use_id:

@@ -1,7 +1,4 @@
-"""A hook's input. The three hosts name most fields alike, so one record holds them all.
-
-Reads the input of the edit tools that Claude Code and Gemini CLI have in common.
-"""
+"""Reads a hook's input, and the edits that Claude Code's and Gemini CLI's tools describe."""
 
 import json
 from collections.abc import Mapping
@@ -14,11 +11,15 @@ from knockon.schemas.calls import Draft, Swap
 
 
 class _Task(BaseModel):
+    """Work that Claude Code runs in the background."""
+
     type: str = ""
     status: str = ""
 
 
 class _BatchCall(BaseModel):
+    """One of the calls that Claude Code reports at the end of a batch."""
+
     tool_use_id: str = ""
     tool_name: Any = None
     tool_input: Any = None
@@ -26,6 +27,8 @@ class _BatchCall(BaseModel):
 
 
 class Payload(BaseModel):
+    """A hook's input. The three hosts name most fields alike, so one record holds them all."""
+
     hook_event_name: str
     session_id: str
     cwd: str = ""
@@ -57,8 +60,8 @@ def decode(content: bytes) -> Payload:
         payload = Payload.model_validate({k: v for k, v in document.items() if v is not None})
     except ValidationError as error:
         fault = error.errors()[0]
-        place = ".".join(map(str, fault["loc"]))
-        raise KnockonError(f"the hook payload is malformed ({place}: {fault['msg']})") from None
+        field = ".".join(map(str, fault["loc"]))
+        raise KnockonError(f"the hook payload is malformed ({field}: {fault['msg']})") from None
     except RecursionError:
         raise KnockonError("the hook payload is nested too deeply to be read") from None
     except ValueError as error:
@@ -71,7 +74,8 @@ def decode(content: bytes) -> Payload:
 
 def read_edit(path: str, given: Mapping[str, Any]) -> tuple[Draft, ...]:
     """A whole new `content`, one replacement, or a list of `edits`. Empty if it is none of them."""
-    if isinstance(content := given.get("content"), str):
+    content = given.get("content")
+    if isinstance(content, str):
         return (Draft(path=path, content=content),)
     edits = given.get("edits", [given])
     if not (edits and isinstance(edits, list) and all(map(_is_replacement, edits))):

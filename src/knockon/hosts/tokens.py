@@ -5,22 +5,13 @@ import os
 import re
 import stat
 import threading
-from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
 _MAX_READ_BYTES = 4 * 2**20
-_MAX_TRANSCRIPTS = 200
+_MAX_TRANSCRIPTS = 600
 _MAX_REPLIES = 200
 _MAX_COUNT = 10**9
-
-
-@dataclass(slots=True)
-class _Place:
-    since: float
-    offset: int | None = None
-    replies: dict[str, int] = field(default_factory=dict)
-    """What each recent reply has been counted as. Hosts write one reply several times."""
 
 
 def transcript_of(host: str, path: object, agent: str) -> str:
@@ -34,12 +25,14 @@ def transcript_of(host: str, path: object, agent: str) -> str:
 
 
 class Meter:
+    """Counts the tokens that each transcript has gained since it was last read."""
+
     def __init__(self) -> None:
-        self._places: dict[str, _Place] = {}
+        self._transcripts: dict[str, _Transcript] = {}
         self._lock = threading.Lock()
 
     def knows(self, path: str) -> bool:
-        return path in self._places
+        return path in self._transcripts
 
     def read(self, path: str, since: float = 0) -> int | None:
         """Uncached input plus output since the last read, or `None` if none was ever reported.
@@ -47,47 +40,61 @@ class Meter:
         `since` is where a transcript's first read begins. It blocks, and so belongs in a thread.
         """
         with self._lock:
-            place = self._places[path] = self._places.pop(path, _Place(since))
-            if len(self._places) > _MAX_TRANSCRIPTS:
-                del self._places[next(iter(self._places))]
-            try:
-                lines = _new_lines(path, place)
-            except (OSError, ValueError):
-                return None
-            used = sum(_count(line, place) for line in lines if b"tokens" in line)
-            return used if place.replies else None
+            transcript = self._transcripts.pop(path, None) or _Transcript(path, since)
+            self._transcripts[path] = transcript
+            if len(self._transcripts) > _MAX_TRANSCRIPTS:
+                del self._transcripts[next(iter(self._transcripts))]
+            return transcript.read()
 
 
-def _new_lines(path: str, place: _Place) -> list[bytes]:
-    if not stat.S_ISREG(os.stat(path).st_mode):
-        return []
-    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
-    try:
-        size = os.fstat(descriptor).st_size
-        if place.offset is None or place.offset > size:
-            place.offset = max(0, size - _MAX_READ_BYTES)
-        content = os.pread(descriptor, min(size - place.offset, _MAX_READ_BYTES), place.offset)
-    finally:
-        os.close(descriptor)
-    whole = content.rfind(b"\n") + 1
-    # A line that is still being written is left for next time, unless it could never fit.
-    place.offset += whole or (len(content) if len(content) == _MAX_READ_BYTES else 0)
-    return content[:whole].split(b"\n")
+class _Transcript:
+    """One transcript, and how far it has been counted."""
 
+    def __init__(self, path: str, since: float) -> None:
+        self._path = path
+        self._since = since
+        self._offset: int | None = None
+        self._replies: dict[str, int] = {}
+        """What each recent reply has been counted as. Hosts write one reply several times."""
 
-def _count(line: bytes, place: _Place) -> int:
-    try:
-        entry = json.loads(line)
-        reply, used = _usage(entry)
-        if datetime.fromisoformat(entry["timestamp"]).timestamp() < place.since:
+    def read(self) -> int | None:
+        try:
+            lines = self._new_lines()
+        except (OSError, ValueError):
+            return None
+        used = sum(self._count(line) for line in lines if b"tokens" in line)
+        return used if self._replies else None
+
+    def _new_lines(self) -> list[bytes]:
+        if not stat.S_ISREG(os.stat(self._path).st_mode):
+            return []
+        descriptor = os.open(self._path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+        try:
+            size = os.fstat(descriptor).st_size
+            if self._offset is None or self._offset > size:
+                self._offset = max(0, size - _MAX_READ_BYTES)
+            content = os.pread(descriptor, min(size - self._offset, _MAX_READ_BYTES), self._offset)
+        finally:
+            os.close(descriptor)
+        whole = content.rfind(b"\n") + 1
+        # A line that is still being written is left for next time, unless it could never fit.
+        is_endless = not whole and len(content) == _MAX_READ_BYTES
+        self._offset += len(content) if is_endless else whole
+        return content[:whole].split(b"\n")
+
+    def _count(self, line: bytes) -> int:
+        try:
+            entry = json.loads(line)
+            reply, used = _usage(entry)
+            if datetime.fromisoformat(entry["timestamp"]).timestamp() < self._since:
+                return 0
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError, OverflowError):
             return 0
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError, OverflowError):
-        return 0
-    known = place.replies.get(reply, 0)
-    place.replies[reply] = max(used, known)
-    if len(place.replies) > _MAX_REPLIES:
-        del place.replies[next(iter(place.replies))]
-    return max(0, used - known)
+        known = self._replies.get(reply, 0)
+        self._replies[reply] = max(used, known)
+        if len(self._replies) > _MAX_REPLIES:
+            del self._replies[next(iter(self._replies))]
+        return max(0, used - known)
 
 
 def _usage(entry: Any) -> tuple[str, int]:
@@ -95,8 +102,8 @@ def _usage(entry: Any) -> tuple[str, int]:
     added: tuple[str, ...]
     match entry["type"]:
         case "assistant":
-            reply, usage, cached = entry["message"]["id"], entry["message"]["usage"], ""
-            added = ("input_tokens", "cache_creation_input_tokens", "output_tokens")
+            reply, usage = entry["message"]["id"], entry["message"]["usage"]
+            added, cached = ("input_tokens", "cache_creation_input_tokens", "output_tokens"), ""
         case "token_usage_record":
             reply, usage = entry["payload"]["response_id"], entry["payload"]["usage"]
             added, cached = ("input_tokens", "output_tokens"), "cached_input_tokens"

@@ -10,7 +10,7 @@ from knockon.errors import KnockonError
 from knockon.hosts.install.settings import with_hooks
 
 _SOURCE = "/<session-flags>/config.toml"
-"""What Codex calls the place that flags come from."""
+"""Codex's name for the source of settings that are given as flags."""
 
 
 def with_hook_flags(words: Sequence[str], command: str) -> list[str]:
@@ -26,14 +26,15 @@ def with_hook_flags(words: Sequence[str], command: str) -> list[str]:
                 theirs |= tomllib.loads(f"{key}={value}")["hooks"]
             except (ValueError, TypeError) as error:
                 raise _unreadable(key, error) from error
-    # A later flag replaces an earlier one, so the user's own hooks and trust ride along with ours.
+    # A later flag replaces an earlier one, so the user's own hooks and trust go into ours.
     try:
         state = dict(theirs.pop("state", {}))
         hooks = with_hooks({"hooks": theirs}, command, "codex")["hooks"]
     except (AttributeError, TypeError, ValueError) as error:
         raise _unreadable("hooks", error) from error
     for event, groups in hooks.items():
-        if groups and (handlers := groups[-1].get("hooks")) and command in handlers[0].values():
+        handlers = groups[-1].get("hooks") if groups else None
+        if handlers and command in handlers[0].values():
             key, digest = trust_entry(_SOURCE, event, len(groups) - 1, handlers[0])
             state[key] = {"trusted_hash": digest}
     # Flags after a subcommand make Codex drop those before it, so ours join the user's last one.

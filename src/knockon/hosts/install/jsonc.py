@@ -15,6 +15,8 @@ _DECODER = json.JSONDecoder()
 
 @dataclass(frozen=True, slots=True)
 class _Member:
+    """A member of an object or an array, and where it lies in the text."""
+
     key: str | None
     """`None` in an array."""
     value: Any
@@ -45,12 +47,12 @@ def rewrite(text: str, wanted: dict[str, Any]) -> str:
 def _rewrite(text: str, start: int, wanted: Any) -> str:
     members = list(_members(text, start))
     kept = _match(members, wanted)
-    for place in reversed(range(len(members))):  # Backwards, so that positions stay true.
-        member = members[place]
-        if place not in kept:
-            text = _remove(text, start, place)
-        elif json.dumps(wanted[kept[place]]) != json.dumps(member.value):
-            text = _rewrite(text, member.value_start, wanted[kept[place]])
+    for index in reversed(range(len(members))):  # Backwards, so that positions stay true.
+        member = members[index]
+        if index not in kept:
+            text = _remove(text, start, index)
+        elif json.dumps(wanted[kept[index]]) != json.dumps(member.value):
+            text = _rewrite(text, member.value_start, wanted[kept[index]])
     for key in wanted if isinstance(wanted, dict) else range(len(wanted)):
         if key not in kept.values():
             text = _append(text, start, key if isinstance(key, str) else None, wanted[key])
@@ -60,12 +62,12 @@ def _rewrite(text: str, start: int, wanted: Any) -> str:
 def _match(members: list[_Member], wanted: Any) -> dict[int, Any]:
     """For each member that stays, its key or index in `wanted`."""
     if isinstance(wanted, dict):
-        latest = {member.key: place for place, member in enumerate(members)}
-        return {place: key for key, place in latest.items() if key in wanted}
+        latest = {member.key: index for index, member in enumerate(members)}
+        return {index: key for key, index in latest.items() if key in wanted}
     kept: dict[int, int] = {}
-    for place, member in enumerate(members):
+    for index, member in enumerate(members):
         if len(kept) < len(wanted) and _is_part(wanted[len(kept)], member.value):
-            kept[place] = len(kept)
+            kept[index] = len(kept)
     return kept
 
 
@@ -94,15 +96,15 @@ def _members(text: str, start: int) -> Iterator[_Member]:
             at = _skip(bare, at + 1)
 
 
-def _remove(text: str, start: int, place: int) -> str:
+def _remove(text: str, start: int, index: int) -> str:
     members, bare = list(_members(text, start)), without_comments(text)
-    member = members[place]
+    member = members[index]
     head, tail = text[: member.start], text[member.end :]
-    if place + 1 < len(members):
+    if index + 1 < len(members):
         comma = _skip(bare, member.end)
         tail = text[member.end : comma] + text[comma + 1 :]
-    elif place:
-        comma = _skip(bare, members[place - 1].end)
+    elif index:
+        comma = _skip(bare, members[index - 1].end)
         head = text[:comma] + text[comma + 1 : member.start]
     newline = "\r\n" if "\r\n" in text else "\n"
     if inside := comments(text[member.start : member.end]):
@@ -114,22 +116,20 @@ def _remove(text: str, start: int, place: int) -> str:
 def _append(text: str, start: int, key: str | None, value: Any) -> str:
     members, bare = list(_members(text, start)), without_comments(text)
     newline = "\r\n" if "\r\n" in text else "\n"
-    step = found[0] if (found := _INDENT.search(bare)) else "  "
+    found = _INDENT.search(bare)
+    indent = found[0] if found else "  "
     line = text[text.rfind("\n", 0, start) + 1 : start]
     outer = line[: len(line) - len(line.lstrip())]
-    shown = json.dumps(value, indent=step, ensure_ascii=False)
+    shown = json.dumps(value, indent=indent, ensure_ascii=False)
     entry = "\n" + (shown if key is None else f"{json.dumps(key)}: {shown}")
     last = members[-1].end if members else start + 1
     closing = _skip(bare, last)
     between = text[last:closing].rstrip()
     ending = text[last + len(between) : closing]
-    return "".join(
-        (
-            text[:last] + ("," if members else "") + between,
-            entry.replace("\n", newline + outer + step),
-            (ending if "\n" in ending else newline + outer) + text[closing:],
-        )
-    )
+    if "\n" not in ending:
+        ending = newline + outer
+    head = text[:last] + ("," if members else "") + between
+    return head + entry.replace("\n", newline + outer + indent) + ending + text[closing:]
 
 
 def _skip(bare: str, at: int) -> int:

@@ -9,13 +9,15 @@ _MARGIN_S = 20
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Layout:
+    """One host's settings file, and the events that Knockon hooks there."""
+
     name: str
     package: str
     file: str
     """From the workspace."""
     events: tuple[str, ...]
     trust: str
-    """The step that is the user's to take before attached hooks run."""
+    """What the user has to do before attached hooks run."""
     has_comments: bool = False
 
 

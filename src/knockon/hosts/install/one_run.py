@@ -1,8 +1,7 @@
 """Gives an agent hooks for one run, and changes none of the user's files.
 
-Hooks for one run of Gemini CLI, as an extension that exists only while the run does.
-
-Gemini CLI has no flag for hooks, and heeds its system settings only in folders that root owns.
+Gemini CLI has no flag for hooks, and heeds its system settings only in folders that root owns. So
+it gets an extension, which exists only while the run does.
 """
 
 import contextlib
@@ -27,7 +26,9 @@ _MANIFEST = "gemini-extension.json"
 
 
 @dataclass(frozen=True, slots=True)
-class Launch:
+class HookedCommand:
+    """An agent's command line, with hooks."""
+
     argv: list[str]
     env: dict[str, str]
     """To add to the environment."""
@@ -36,7 +37,7 @@ class Launch:
 @contextlib.contextmanager
 def hooked(
     argv: Sequence[str], workspace: Path, state: Path, *, cwd: Path, run: str
-) -> Iterator[Launch]:
+) -> Iterator[HookedCommand]:
     """How to start `argv` under the run whose key is `run`, for as long as the block lasts."""
     host, position = find_host(argv) or ("", 0)
     program, words = list(argv[: position + 1]), argv[position + 1 :]
@@ -44,25 +45,27 @@ def hooked(
     if host == "claude":
         with tempfile.TemporaryDirectory(prefix="knockon-") as scratch:
             flagged = for_one_run(argv, workspace, state, cwd=cwd, scratch=Path(scratch))
-            yield Launch(flagged or list(argv), env)
+            yield HookedCommand(flagged or list(argv), env)
     elif host == "codex":
         command = hook_command(workspace, state, host, run=run)
-        yield Launch(program + with_hook_flags(words, command), env)
+        yield HookedCommand(program + with_hook_flags(words, command), env)
     elif host == "gemini":
         env[RUN_VARIABLE] = run
         with installed(hook_command(workspace, state, host, run=run), run) as name:
-            yield Launch(program + with_extension(words, name), env)
+            yield HookedCommand(program + with_extension(words, name), env)
     else:
-        yield Launch(list(argv), env)
+        yield HookedCommand(list(argv), env)
 
 
 @contextlib.contextmanager
 def installed(command: str, run: str, home: Path | None = None) -> Iterator[str]:
-    """Yields its name. Other sessions load it too, but it acts only where `RUN_VARIABLE` is `run`.
+    """Install a Gemini CLI extension for the block, and yield its name.
 
-    So one that a crash leaves behind does nothing, and the next run removes it.
+    Other sessions load it too, but it acts only where `RUN_VARIABLE` is `run`. So one that a crash
+    leaves behind does nothing, and the next run removes it.
     """
-    extensions, name = _extensions(home), f"{_PREFIX}{run[:12]}"
+    extensions = _extensions(home)
+    name = f"{_PREFIX}{run[:12]}"
     guarded = f'[ "${RUN_VARIABLE}" = {run} ] && {command}'
     with contextlib.ExitStack() as undo:
         try:

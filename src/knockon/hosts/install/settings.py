@@ -1,6 +1,5 @@
 """Puts Knockon's hooks into an agent's settings, and takes them out again."""
 
-import codecs
 import contextlib
 import copy
 import json
@@ -18,23 +17,25 @@ from knockon.hosts.install import jsonc
 from knockon.hosts.install.agent_command import find_host
 from knockon.hosts.install.layouts import LAYOUTS, timeout
 from knockon.hosts.last_heard import forget_heard
+from knockon.text import MARK, as_text
 
 Settings = dict[str, Any]
 
-SETTINGS_FILE = LAYOUTS["claude"].file
 _SHIM = Path(hook.__file__).with_name("shim.py")
-_MARK = "knockon/client/shim.py"
+_SHIM_PATH = "knockon/client/shim.py"
 
 
 def hook_command(
     workspace: Path, state: Path, host: str = "claude", *, long_holds: bool = True, run: str = ""
 ) -> str:
-    """Wrapped so that a Knockon that was uninstalled cannot block the agent's every call.
+    """The hook's shell command. It never fails, so an uninstalled Knockon blocks no call.
 
     Version 0.1 installed it without `long_holds`, under a timeout that allows none.
     """
     argv = [sys.executable, "-I", "-S", str(_SHIM), host, str(workspace), str(state)]
-    line = shlex.join([*argv, str(hook.HOLD_LIMIT_S), *filter(None, [run])] if long_holds else argv)
+    if long_holds:
+        argv += filter(None, [str(hook.HOLD_LIMIT_S), run])
+    line = shlex.join(argv)
     if host == "claude":
         return f"{{ {line}; }} 2>/dev/null || true"
     # Gemini CLI expands `$NAME` even inside quotes. Codex uses the login shell, which may be fish.
@@ -54,12 +55,13 @@ def with_hooks(
 
 
 def without_hooks(settings: Settings) -> Settings:
-    """Also drops the groups and lists that held nothing but ours."""
+    """The settings without our hooks, or the groups and lists that held nothing else."""
     stripped = copy.deepcopy(settings)
     for event, groups in _events(stripped):
         for group in list(groups):
-            theirs = [handler for handler in group.get("hooks", ()) if _MARK not in str(handler)]
-            if len(theirs) == len(group.get("hooks", ())):
+            handlers = group.get("hooks", ())
+            theirs = [handler for handler in handlers if _SHIM_PATH not in str(handler)]
+            if len(theirs) == len(handlers):
                 continue
             group["hooks"] = theirs
             if not theirs:
@@ -75,10 +77,6 @@ def installed_hooks(workspace: Path, host: str = "claude") -> list[tuple[str, Se
     """Each of Knockon's handlers in the host's settings, with its event."""
     path = workspace / LAYOUTS[host].file
     return _ours(_parse(_read(path) or b"", path, host))
-
-
-def installed_commands(workspace: Path, host: str = "claude") -> set[str]:
-    return {str(handler.get("command")) for _, handler in installed_hooks(workspace, host)}
 
 
 def attach(workspace: Path, state: Path, host: str = "claude") -> Path:
@@ -113,11 +111,11 @@ def detach(workspace: Path, state: Path, host: str = "claude") -> bool:
     if remaining == settings:
         return False
     saved = _backup(state, host)
-    backup: Settings = (
-        json.loads(saved.read_bytes()) if saved.exists() else {"content": None, "folder": True}
-    )
+    backup: dict[str, Any] = {"content": None, "folder": True}
+    if saved.exists():
+        backup = json.loads(saved.read_bytes())
     original = bytes.fromhex(backup["content"] or "")
-    earlier = without_hooks(with_hooks(_parse(original, path, host), _MARK, host))
+    earlier = without_hooks(with_hooks(_parse(original, path, host), _SHIM_PATH, host))
     same_comments = jsonc.comments(_text(original)) == jsonc.comments(_text(content))
     unedited = earlier == remaining and same_comments
     try:
@@ -129,8 +127,8 @@ def detach(workspace: Path, state: Path, host: str = "claude") -> bool:
         elif unedited:
             _write(path, original)
         else:
-            marked = any(each.startswith(codecs.BOM_UTF8) for each in (original, content))
-            _write(path, (codecs.BOM_UTF8 if marked else b"") + _rewrite(content, remaining))
+            marked = any(each.startswith(MARK) for each in (original, content))
+            _write(path, (MARK if marked else b"") + _rewrite(content, remaining))
     except OSError as error:
         raise _unwritable(path, error) from error
     saved.unlink(missing_ok=True)
@@ -150,7 +148,7 @@ def for_one_run(
         if word == "--":
             rest += [word, *words]
         elif word == "--settings" or word.startswith("--settings="):
-            # Claude Code takes this flag once, so the user's own settings ride along with ours.
+            # Claude Code takes this flag once, so the user's own settings are merged with ours.
             settings = _flag_value(word.partition("=")[2] or next(words, ""), cwd)
         else:
             rest.append(word)
@@ -158,7 +156,7 @@ def for_one_run(
     long_holds = True
     with contextlib.suppress(KnockonError):
         older = hook_command(workspace, state, long_holds=False)
-        long_holds = older not in installed_commands(workspace)
+        long_holds = all(each.get("command") != older for _, each in installed_hooks(workspace))
     command = hook_command(workspace, state, long_holds=long_holds)
     path = scratch / "settings.json"
     _write(path, _rewrite(b"", with_hooks(settings, command, long_holds=long_holds)))
@@ -177,7 +175,7 @@ def _ours(settings: Settings) -> list[tuple[str, Settings]]:
         for event, groups in _events(settings)
         for group in groups
         for handler in group.get("hooks", ())
-        if isinstance(handler, dict) and _MARK in str(handler)
+        if isinstance(handler, dict) and _SHIM_PATH in str(handler)
     ]
 
 
@@ -217,7 +215,7 @@ def _parse(content: bytes, source: object, host: str) -> Settings:
 
 
 def _text(content: bytes) -> str:
-    return content.decode(json.detect_encoding(content), "surrogatepass")
+    return as_text(content, errors="surrogatepass")
 
 
 def _rewrite(content: bytes, settings: Settings) -> bytes:

@@ -20,6 +20,8 @@ from knockon.schemas.losses import Loss
 from knockon.schemas.records import Action, Feedback, Finding, Session, Signal, culprits
 
 MAX_SEND_BACKS = 3
+SENT_BACK = "Knockon: not done yet"
+"""Begins the reason for refusing a stop."""
 _PATIENCE_FOR_PROOF_S = 30
 _MAX_RECORDED = 20_000
 _MAX_NOTES_CHARS = 1300
@@ -111,7 +113,7 @@ class FeedbackSender:
         if problems and session.sent_back < MAX_SEND_BACKS and config.mode != "observe":
             attempt = session.sent_back + 1
             self._state.record("session.sent_back", replace(session, sent_back=attempt))
-            opening = f"Knockon: not done yet ({attempt} of {MAX_SEND_BACKS})."
+            opening = f"{SENT_BACK} ({attempt} of {MAX_SEND_BACKS})."
             if advice:
                 opening += f"\n{advice}"
             elif not failing:
