@@ -2,12 +2,14 @@
 
 import asyncio
 import sys
+from functools import partial
 
 import psutil
 import pytest
 from structlog.testing import capture_logs
 
-from knockon.observers.mypy import resident as mypy_resident
+from knockon.observers.mypy.observer import MypyObserver
+from knockon.observers.mypy.resident import Limits
 from knockon.runtime.checking import lane
 from tests.support.levels import writable
 from tests.support.projects import until
@@ -76,9 +78,10 @@ def agent(watch, monkeypatch):
     """Plain mypy confirms only when it is asked to, so that no test depends on the clock."""
     monkeypatch.setattr(lane, "_GLANCE_QUIET_S", 600)
     monkeypatch.setattr(lane, "_GLANCE_WITHIN_S", 600)
-    monkeypatch.setattr(mypy_resident, "_START_DELAY_S", 0)
 
-    def make(files=SHOP, config=""):
+    def make(files=SHOP, config="", **limits):
+        observer = partial(MypyObserver, limits=Limits(start_delay_s=0, **limits))
+        monkeypatch.setattr("knockon.observers.mypy.observer.MypyObserver", observer)
         project = watch(files, only=["mypy"], config=config)
         project.wait()
         return Agent(project)
@@ -176,7 +179,7 @@ if RESIDENT:
     assert "pay.py:4" in shop.call(wrong | {"note.py": "never_seen = 1\n"})
 
 
-def test_a_resident_that_dies_is_replaced_and_an_idle_one_ends(agent, monkeypatch):
+def test_a_resident_that_dies_is_replaced(agent):
     shop = agent()
     shop.await_resident()
 
@@ -184,8 +187,12 @@ def test_a_resident_that_dies_is_replaced_and_an_idle_one_ends(agent, monkeypatc
 
     assert not shop.is_cleared_early()
     shop.await_resident()
-    monkeypatch.setattr(mypy_resident, "IDLE_LIMIT_S", 0.5)
-    shop.is_cleared_early()
+
+
+def test_an_idle_resident_ends(agent):
+    shop = agent(idle_s=2)
+    shop.await_resident()
+
     until(lambda: shop.pass_time() or not residents())
 
 
@@ -230,12 +237,11 @@ def test_nothing_is_put_off_where_no_call_waits(agent):
     assert not residents()
 
 
-def test_only_the_roots_that_were_edited_last_keep_residents(agent, monkeypatch):
-    monkeypatch.setattr(mypy_resident, "MAX_RESIDENTS", 1)
+def test_only_the_roots_that_were_edited_last_keep_residents(agent):
     member = {"pyproject.toml": "[project]\nname = 'x'\n[tool.mypy]\nstrict = true\n", "m.py": ""}
     files = {f"{root}/{path}": text for root in "ab" for path, text in member.items()}
     roots = (f"[[roots]]\npath = '{root}'\npython = '{sys.executable}'\n" for root in "ab")
-    shop = agent(files, "".join(roots))
+    shop = agent(files, "".join(roots), residents=1)
 
     for root in "ab":
         shop.note = f"{root}/m.py"

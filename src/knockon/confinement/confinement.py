@@ -27,7 +27,7 @@ from knockon.processes.runner import Finished, Processes
 from knockon.schemas.settings.confinement import Allowances
 from knockon.threads import in_thread
 
-_Means: TypeAlias = Bubblewrap | Landlock | str | None
+_Backend: TypeAlias = Bubblewrap | Landlock | str | None
 """What carries a level out. A string is Seatbelt's program."""
 
 _TRIAL_LIMIT_S = 30
@@ -47,14 +47,10 @@ for attempt in (lambda: open(outside, "w"), lambda: _socket.socket().connect(ser
 
 
 class Confinement:
-    """One daemon's. `await choose()` before reading anything of it."""
+    """One daemon's way of confining processes. `await choose()` before reading anything of it."""
 
     def __init__(
-        self,
-        workspace: Path,
-        states: Sequence[Path],
-        processes: Processes,
-        outside: Outside,
+        self, workspace: Path, states: Sequence[Path], processes: Processes, outside: Outside
     ) -> None:
         self.outside = outside
         self.obstacle = ""
@@ -63,7 +59,7 @@ class Confinement:
         self._workspace = workspace
         self._states = states
         self._processes = processes
-        self._means: _Means = None
+        self._backend: _Backend = None
         self._is_chosen = False
         self._lock = asyncio.Lock()
 
@@ -71,20 +67,20 @@ class Confinement:
         """Run the self-test, unless that has been done."""
         async with self._lock:
             if not self._is_chosen:
-                self._means = await self._strongest()
+                self._backend = await self._strongest()
                 self._is_chosen = True
 
     @property
     def bubblewrap(self) -> Bubblewrap | None:
-        return self._means if isinstance(self._means, Bubblewrap) else None
+        return self._backend if isinstance(self._backend, Bubblewrap) else None
 
     def level(self, allowances: Allowances) -> Level:
         assert self._is_chosen
-        if allowances.off or (self._means is None and self.outside.is_closed):
+        if allowances.off or (self._backend is None and self.outside.is_closed):
             return "off"
-        if self._means is None:
+        if self._backend is None:
             return "none"
-        if isinstance(self._means, Landlock):
+        if isinstance(self._backend, Landlock):
             return "landlock"
         return "namespaces" if self.bubblewrap else "seatbelt"
 
@@ -100,8 +96,8 @@ class Confinement:
 
     def keeps_services_out(self, allowances: Allowances) -> bool:
         """Whether a check can reach no database, by TCP or by a Unix socket, but those named."""
-        means = self._means
-        is_tight = isinstance(means, Landlock) and means.version >= landlock.UNIX_SOCKETS_ABI
+        backend = self._backend
+        is_tight = isinstance(backend, Landlock) and backend.version >= landlock.UNIX_SOCKETS_ABI
         is_open = allowances.off or allowances.network is True
         return self.keeps_secrets_in(allowances) or (is_tight and not is_open)
 
@@ -112,11 +108,15 @@ class Confinement:
         # A state home that holds the workspace or HOME, as /tmp may, is more than state.
         needed = (self._workspace, Path(tempfile.gettempdir()).resolve(), Path.home().resolve())
         found = {home for home in found if not any(p.is_relative_to(home) for p in needed)}
-        return sorted(home for home in found if not is_within(home.parent, list(found)))
+        return sorted(home for home in found if not is_within(home.parent, found))
 
     def summary(self, allowances: Allowances) -> str:
         """What the level means, and the remedy for a weaker one."""
         weaker = f"{self.obstacle[:1].upper()}{self.obstacle[1:]}. {self._remedy}"
+        elsewhere = (
+            "Checks can write only in their copy, which lies at another path and lacks your secret "
+            "files."
+        )
         match self.level(allowances):
             case "off":
                 return "Checks run with all of your rights, as [confinement] in the settings says."
@@ -127,15 +127,9 @@ class Confinement:
                     "knockon.toml. Then restart Knockon."
                 )
             case "landlock":
-                return (
-                    "Checks can write only in their copy, which lies at another path and lacks "
-                    f"your secret files. {weaker}"
-                )
+                return f"{elsewhere} {weaker}"
             case "seatbelt":
-                return (
-                    "Checks can write only in their copy, which lies at another path and lacks "
-                    "your secret files. This macOS profile is untested."
-                )
+                return f"{elsewhere} This macOS profile is untested."
         if self.bubblewrap and not self.bubblewrap.overlays:
             return (
                 "Checks run at the workspace's own path, with a private HOME, and can write only "
@@ -145,11 +139,34 @@ class Confinement:
 
     @contextlib.asynccontextmanager
     async def enclose(
-        self, permits: Permits | None, environ: Mapping[str, str], *, is_check: bool
+        self,
+        permits: Permits | None,
+        environ: Mapping[str, str],
+        *,
+        is_check: bool = True,
+        on_trial: _Backend = None,
     ) -> AsyncIterator[Enclosure]:
-        """With no `permits`, or no level, a check is only marked, and no other is touched."""
-        await self.choose()
-        async with self._enclose(self._means, permits, environ, is_check=is_check) as enclosure:
+        """Without `permits` or a level, a check is only marked, and anything else runs as it is.
+
+        Only the self-test gives a backend that is `on_trial`, in place of the chosen one.
+        """
+        if on_trial is None:
+            await self.choose()
+        backend = on_trial or self._backend
+        async with contextlib.AsyncExitStack() as stack:
+            enclosure = Enclosure(self._processes, stack)
+            if backend is None or permits is None:
+                if is_check and sys.platform == "linux":
+                    enclosure.use_restrictions(mark_for_children())
+            elif isinstance(backend, Bubblewrap):
+                await in_thread(lambda: self._mount(backend, permits, environ, enclosure))
+                if permits.services and not permits.has_network:
+                    enclosure.forward(Forwarder(self._processes, permits.services))
+            elif isinstance(backend, Landlock):
+                await in_thread(lambda: self._restrict(backend, permits, environ, enclosure))
+            else:
+                taken, hidden = await in_thread(listening_ports), self.hidden(environ)
+                enclosure.use_seatbelt(seatbelt.command(permits, [self._workspace], hidden, taken))
             yield enclosure
 
     async def run(
@@ -158,20 +175,10 @@ class Confinement:
         permits: Permits,
         env: Mapping[str, str],
         timeout_s: float,
+        on_trial: _Backend = None,
     ) -> Finished:
         """Run one of the project's tools outside any copy, as confined as it can be here."""
-        await self.choose()
-        return await self._run(self._means, argv, permits, env, timeout_s)
-
-    async def _run(
-        self,
-        means: _Means,
-        argv: Sequence[str],
-        permits: Permits,
-        env: Mapping[str, str],
-        timeout_s: float,
-    ) -> Finished:
-        async with self._enclose(means, permits, env) as enclosure:
+        async with self.enclose(permits, env, on_trial=on_trial) as enclosure:
             return await self._processes.run(
                 [*enclosure.prefix, *argv],
                 cwd=permits.cwd,
@@ -180,78 +187,41 @@ class Confinement:
                 pass_fds=enclosure.descriptors,
             )
 
-    @contextlib.asynccontextmanager
-    async def _enclose(
-        self,
-        means: _Means,
-        permits: Permits | None,
-        environ: Mapping[str, str],
-        *,
-        is_check: bool = True,
-    ) -> AsyncIterator[Enclosure]:
-        async with contextlib.AsyncExitStack() as stack:
-            status = stack.enter_context(self._processes.scratch_file())
-            enclosure = Enclosure(self._processes, stack, status)
-            stack.push_async_callback(enclosure.await_end)
-            if means is None or permits is None:
-                if is_check and sys.platform == "linux":
-                    enclosure.use_restrictions(mark_for_children())
-            elif isinstance(means, Bubblewrap):
-                await in_thread(lambda: self._mount(means, permits, environ, enclosure, stack))
-                if permits.services and not permits.has_network:
-                    enclosure.forward(Forwarder(self._processes, permits.services))
-            elif isinstance(means, Landlock):
-                await in_thread(lambda: self._restrict(means, permits, environ, enclosure, stack))
-            else:
-                taken, hidden = await in_thread(listening_ports), self.hidden(environ)
-                enclosure.use_seatbelt(seatbelt.command(permits, [self._workspace], hidden, taken))
-            yield enclosure
-
     def _mount(
-        self,
-        bubblewrap: Bubblewrap,
-        permits: Permits,
-        environ: Mapping[str, str],
-        enclosure: Enclosure,
-        stack: contextlib.AsyncExitStack,
+        self, bwrap: Bubblewrap, permits: Permits, environ: Mapping[str, str], enclosure: Enclosure
     ) -> None:
         own = []
-        if is_within(self._workspace, permits.places("write")):
+        if is_within(self._workspace, permits.paths("write")):
             own.append(Mount("read", self._workspace))
-        if (named := addresses_for_names(permits.services)) and not permits.has_network:
-            hosts = Path(
-                stack.enter_context(tempfile.TemporaryDirectory(prefix="knockon-")), "hosts"
-            )
+        named = addresses_for_names(permits.services)
+        if named and not permits.has_network:
+            folder = enclosure.stack.enter_context(tempfile.TemporaryDirectory(prefix="knockon-"))
+            hosts = Path(folder, "hosts")
             lines = "".join(f"{address} {name}\n" for name, address in named.items())
             hosts.write_bytes(lines.encode() + _HOSTS.read_bytes())
             own.append(Mount("read", _HOSTS.resolve(), hosts))
         mentions = [*permits.mentions, str(self._workspace)]
         permits = replace(permits, mounts=[*own, *permits.mounts], mentions=mentions)
-        mounts = bubblewrap.mounts(permits, self.hidden(environ), environ)
+        mounts = bwrap.mounts(permits, self.hidden(environ), environ)
         enclosure.use_bubblewrap(
-            bubblewrap.command(permits, mounts),
-            overlays=[mount.place for mount in mounts if mount.kind == "overlay"],
-            emptied=[mount.place for mount in mounts if mount.kind == "scratch"],
+            bwrap.command(permits, mounts),
+            overlays=[mount.path for mount in mounts if mount.kind == "overlay"],
+            emptied=[mount.path for mount in mounts if mount.kind == "scratch"],
         )
 
     def _restrict(
-        self,
-        rules: Landlock,
-        permits: Permits,
-        environ: Mapping[str, str],
-        enclosure: Enclosure,
-        stack: contextlib.AsyncExitStack,
+        self, rules: Landlock, permits: Permits, environ: Mapping[str, str], enclosure: Enclosure
     ) -> None:
         rulesets = [rules.files(permits, [self._workspace], self.hidden(environ))]
-        stack.callback(os.close, rulesets[0])
+        enclosure.stack.callback(os.close, rulesets[0])
         refused = None
         if not permits.has_network:
             ports, refused = rules.ports(permits)
-            stack.callback(os.close, ports)
+            enclosure.stack.callback(os.close, ports)
             rulesets.append(ports)
         enclosure.use_restrictions(mark_for_children(), rulesets, refused)
 
-    async def _strongest(self) -> _Means:
+    async def _strongest(self) -> _Backend:
         if sys.platform == "darwin":
             self.obstacle = "there is no bubblewrap on macOS"
             if fault := await self._fault_of(seatbelt.PROGRAM):
@@ -260,7 +230,8 @@ class Confinement:
             return seatbelt.PROGRAM
         if bubblewrap := await self._working_bubblewrap():
             return bubblewrap
-        if (version := landlock.abi()) < landlock.TCP_ABI:
+        version = landlock.abi()
+        if version < landlock.TCP_ABI:
             self.obstacle += ", and this kernel lacks the Landlock of Linux 6.7"
             return None
         rules = Landlock(version)
@@ -286,17 +257,19 @@ class Confinement:
         # Some file systems cannot lie under an overlay.
         works = [f for f in candidates if not await self._fault_of(Bubblewrap(program, (f,)))]
         inside = Bubblewrap(program, overlays_workspace=True)
-        return Bubblewrap(program, tuple(works), not await self._fault_of(inside))
+        return Bubblewrap(
+            program, tuple(works), overlays_workspace=not await self._fault_of(inside)
+        )
 
-    async def _fault_of(self, means: _Means) -> str:
-        """Nothing if a canary runs, and both its write and its connection fail to get out."""
+    async def _fault_of(self, backend: _Backend) -> str:
+        """Why it does not work: empty if a canary runs, and can neither write nor connect out."""
         try:
             with _canary_targets() as (own, outside, listener):
                 argv = [sys.executable, "-I", "-S", "-c", _CANARY, str(own / "ran")]
                 argv += [str(outside), str(listener.getsockname()[1])]
                 mounts = [Mount("write", own), Mount("overlay", self._workspace)]
                 permits = Permits(cwd=Path("/"), mounts=mounts, mentions=[str(outside)])
-                done = await self._run(means, argv, permits, {}, _TRIAL_LIMIT_S)
+                done = await self.run(argv, permits, {}, _TRIAL_LIMIT_S, on_trial=backend)
                 if done.code != 0 or not (own / "ran").exists():
                     return done.excerpt(1) or "it ran nothing"
                 if outside.exists():

@@ -6,7 +6,6 @@ import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import IO
 
 from knockon.confinement.forwarding import Forwarder
 from knockon.confinement.landlock import taken_ports
@@ -21,24 +20,24 @@ _END_LIMIT_S = 5
 
 
 class Enclosure:
-    """Start `[*prefix, *argv]` once, with `descriptors` passed on. `stack` ends what it needs."""
+    """One process's confinement. Start `[*prefix, *argv]` once, and pass on `descriptors`."""
 
-    def __init__(
-        self, processes: Processes, stack: contextlib.AsyncExitStack, status: IO[bytes]
-    ) -> None:
+    def __init__(self, processes: Processes, stack: contextlib.AsyncExitStack) -> None:
+        self.stack = stack
+        """Closing it ends the helpers that the process needed, and waits for the sandbox's end."""
         self.prefix: list[str] = []
         self.descriptors: list[int] = []
         self.layers: Sequence[Path] = ()
         """The folders that keep what the process writes outside its copy until it ends."""
         self._processes = processes
-        self._stack = stack
-        self._status = status
+        self._status = stack.enter_context(processes.scratch_file())
         """Bubblewrap or `child/restrict.py` writes lines of JSON here."""
         self._reports_start = False
         self._overlays: Sequence[Path] = ()
         self._refresher: asyncio.subprocess.Process | None = None
         self._refused_ports: frozenset[int] | None = None
         self._fault = ""
+        stack.push_async_callback(self._await_end)
 
     def use_bubblewrap(
         self, command: Sequence[str], overlays: Sequence[Path], emptied: Sequence[Path]
@@ -49,7 +48,7 @@ class Enclosure:
         self._overlays = overlays
         self.layers = [*overlays[:1], *emptied]  # Overlays share one file system.
 
-    async def await_end(self) -> None:
+    async def _await_end(self) -> None:
         """Bubblewrap ends a moment before the processes in it, which can write until then."""
         if b"child-pid" not in self._report():
             return
@@ -97,7 +96,7 @@ class Enclosure:
             os.close(release)
 
         task = asyncio.create_task(let_in(), name="forwarding")
-        self._stack.push_async_callback(end)
+        self.stack.push_async_callback(end)
 
     def require_start(self, code: int | None, said: str) -> None:
         """Raises `KnockonError` if a process that ended with `code` never ran as it should."""
@@ -114,7 +113,7 @@ class Enclosure:
         if self._overlays and self._refresher is None:
             argv = child_program("enter", await self._first_pid(), "refresh", *self._overlays)
             pipe, null = asyncio.subprocess.PIPE, asyncio.subprocess.DEVNULL
-            self._refresher = await self._stack.enter_async_context(
+            self._refresher = await self.stack.enter_async_context(
                 self._processes.start(argv, env={}, stdin=pipe, stdout=pipe, stderr=null)
             )
 

@@ -40,7 +40,7 @@ class Forwarder:
                 self._routes[named.get(host, host), service.port] = service
 
     async def open(self, pid: int) -> None:
-        """Raises `KnockonError`."""
+        """Listen in the network namespace of `pid`. Raises `KnockonError`."""
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         wanted = [f"{address},{port}" for address, port in self._routes]
         services = list(self._routes.values())
@@ -58,9 +58,12 @@ class Forwarder:
                     f"The services under `network` could not be let in: {done.excerpt(1)}. "
                     "Correct them in knockon.toml, or set network = true."
                 )
-            while (message := socket.recv_fds(ours, 16, 1))[1]:
-                accept = partial(self._accept, services[int(message[0])])
-                listener = socket.socket(fileno=message[1][0])
+            while True:
+                number, descriptors, _, _ = socket.recv_fds(ours, 16, 1)
+                if not descriptors:
+                    break
+                accept = partial(self._accept, services[int(number)])
+                listener = socket.socket(fileno=descriptors[0])
                 listener.set_inheritable(False)
                 self._servers.append(await asyncio.start_server(accept, sock=listener))
 
@@ -85,10 +88,12 @@ async def _relay(
     with contextlib.suppress(OSError), contextlib.closing(writer):
         their_reader, their_writer = await asyncio.open_connection(service.host, service.port)
         with contextlib.closing(their_writer):
-            await asyncio.gather(_pump(reader, their_writer), _pump(their_reader, writer))
+            await asyncio.gather(
+                _copy_stream(reader, their_writer), _copy_stream(their_reader, writer)
+            )
 
 
-async def _pump(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+async def _copy_stream(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
     try:
         while chunk := await reader.read(_CHUNK_BYTES):
             writer.write(chunk)

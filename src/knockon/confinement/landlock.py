@@ -1,6 +1,6 @@
 """The `landlock` level: rulesets, which `child/restrict.py` then applies to itself.
 
-Landlock only allows, and a rule for a folder covers all below it. So to leave one place out,
+Landlock only allows, and a rule for a folder covers all below it. So to leave one path out,
 everything beside it and beside each of its parents gets a rule.
 """
 
@@ -16,7 +16,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from knockon.confinement.listeners import listening_ports
-from knockon.confinement.permits import Permits, is_within
+from knockon.confinement.permits import GPU_DEVICES, Permits, is_within
 
 # These have the same numbers on every architecture.
 _CREATE_RULESET, _ADD_RULE = 444, 445
@@ -30,10 +30,7 @@ _OF_FILES = _WRITE_FILE | _READ_FILE | _TRUNCATE | _RESOLVE_UNIX
 _CONNECT_TCP, _SEND_UDP = 1 << 1, 1 << 3
 _OUTSIDE_SOCKETS_AND_SIGNALS = 0b11
 _DNS_PORT = 53
-_DEVICES = (
-    *("null", "zero", "full", "random", "urandom", "ptmx", "shm"),
-    *("nvidia*", "dri", "kfd"),
-)
+_DEVICES = ("null", "zero", "full", "random", "urandom", "ptmx", "shm", *GPU_DEVICES)
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -46,6 +43,8 @@ def abi() -> int:
 
 
 class Landlock:
+    """Makes rulesets for one version of the kernel's Landlock."""
+
     def __init__(self, version: int) -> None:
         self.version = version
         self._lock = threading.Lock()
@@ -57,18 +56,18 @@ class Landlock:
             os.close(self._ports[2])
 
     def files(self, permits: Permits, guarded: Sequence[Path], hidden: Sequence[Path]) -> int:
-        """A new ruleset. `guarded` and `hidden` places stay so inside a writable one."""
+        """A new ruleset. `guarded` and `hidden` paths stay so inside a writable one."""
         handled = _WRITE_FILE | _READ_FILE | _REMOVE_AND_MAKE | _REFER | _TRUNCATE
         if self.version >= UNIX_SOCKETS_ABI:
             handled |= _RESOLVE_UNIX
         scopes = _OUTSIDE_SOCKETS_AND_SIGNALS if self.version >= _SCOPES_ABI else 0
         ruleset = _new_ruleset(handled, 0, scopes)
-        for place in (Path("/"), *permits.places("read")):
-            for part in _without(place, hidden):
+        for path in (Path("/"), *permits.paths("read")):
+            for part in _without(path, hidden):
                 _allow_path(ruleset, part, _READ_FILE)
         devices = (found for name in _DEVICES for found in Path("/dev").glob(name))
-        for place in (*devices, Path("/dev/pts"), *permits.places("write")):
-            for part in _without(place, [*guarded, *hidden]):
+        for path in (*devices, Path("/dev/pts"), *permits.paths("write")):
+            for part in _without(path, [*guarded, *hidden]):
                 _allow_path(ruleset, part, handled)
         return ruleset
 
@@ -112,13 +111,13 @@ def _ephemeral_ports() -> range:
     return range(int(first), int(last) + 1)
 
 
-def _without(place: Path, left_out: Sequence[Path]) -> Iterator[Path]:
-    """What makes up `place` once those of `left_out` that lie below it are taken away."""
-    below = [each for each in left_out if place in each.parents]
+def _without(path: Path, left_out: Sequence[Path]) -> Iterator[Path]:
+    """What makes up `path` once those of `left_out` that lie below it are taken away."""
+    below = [each for each in left_out if path in each.parents]
     if not below:
-        yield place
+        yield path
         return
-    with contextlib.suppress(OSError), os.scandir(place) as entries:
+    with contextlib.suppress(OSError), os.scandir(path) as entries:
         for child in [Path(entry.path) for entry in entries if not entry.is_symlink()]:
             if not is_within(child, below):
                 yield from _without(child, below)
@@ -129,9 +128,9 @@ def _new_ruleset(files: int, network: int, scopes: int) -> int:
     return _call(_CREATE_RULESET, attributes, ctypes.c_size_t(len(attributes)), 0)
 
 
-def _allow_path(ruleset: int, place: Path, rights: int) -> None:
+def _allow_path(ruleset: int, path: Path, rights: int) -> None:
     try:
-        descriptor = os.open(place, os.O_PATH | os.O_CLOEXEC)
+        descriptor = os.open(path, os.O_PATH | os.O_CLOEXEC)
     except OSError:  # It has gone, or is out of our own reach.
         return
     try:

@@ -35,8 +35,8 @@ def socket_in(value: str) -> Path | None:
 def named_sockets(environ: Mapping[str, str]) -> set[Path]:
     """The sockets, and folders of sockets, that variables name. A container may be lent some."""
     names = (*SOCKET_VARIABLES, "XDG_RUNTIME_DIR")
-    places = filter(None, (socket_in(environ.get(name, "")) for name in names))
-    return {place for place in places if os.path.exists(place) and place.parent.name}
+    paths = filter(None, (socket_in(environ.get(name, "")) for name in names))
+    return {path for path in paths if os.path.exists(path) and path.parent.name}
 
 
 def bound_sockets() -> set[Path]:

@@ -11,14 +11,14 @@ import socket
 import struct
 import sys
 
-RLIMIT_LOCKS = 10
+_RLIMIT_LOCKS = 10
 _UNMARKED = 2**30
 _CREDENTIALS = struct.Struct("3i")
 
 
 def mark_for_children() -> int:
     """Lower than our own, so that a daemon which a check starts still serves that check."""
-    own = resource.getrlimit(RLIMIT_LOCKS)[1]
+    own = resource.getrlimit(_RLIMIT_LOCKS)[1]
     return (_UNMARKED if own == resource.RLIM_INFINITY else min(own, _UNMARKED)) - 1
 
 
@@ -31,7 +31,7 @@ def is_from_check(connection: socket.socket) -> bool:
     if pid in (0, os.getpid()):  # 0 is outside our pid namespace, and so no descendant.
         return False
     try:
-        limit = resource.prlimit(pid, RLIMIT_LOCKS)[1]
+        limit = resource.prlimit(pid, _RLIMIT_LOCKS)[1]
     except ProcessLookupError:  # It has left the connection to a child.
         return True
     except PermissionError:  # Another user or group, which a check cannot become.

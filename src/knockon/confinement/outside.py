@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Outside:
-    """Empty for any other daemon."""
+    """The machine beyond the sandbox. Empty for a daemon that is in none."""
 
     is_closed: bool = False
     """The sandbox has no network but the services that are named."""

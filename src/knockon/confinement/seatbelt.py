@@ -12,7 +12,7 @@ _DEVICES = r'(regex #"^/dev/(null|zero|u?random|dtracehelper|ptmx|ttys[0-9]+|fd/
 def command(
     permits: Permits, guarded: Sequence[Path], hidden: Sequence[Path], taken: Collection[int]
 ) -> list[str]:
-    """What to put before a command. The last rule that matches counts, so deeper places go later.
+    """What to put before a command. The last rule that matches counts, so deeper paths go later.
 
     A profile cannot name a range of ports, or a host other than localhost. So loopback is allowed
     apart from the `taken` ports. Paths go in as parameters, and so need no quoting.
@@ -34,17 +34,15 @@ def command(
         for service in permits.services:
             host = "localhost" if service.is_local else "*"
             rules.append(f'(allow network-outbound (remote ip "{host}:{service.port}"))')
-    places = [
-        *((place, "deny file-write* network-outbound") for place in guarded),
-        *((place, "deny file-read-data file-write* network-outbound") for place in hidden),
-        *((place, "allow file-read-data") for place in permits.places("read")),
-        *(
-            (p, "allow file-read-data file-write* network-outbound")
-            for p in permits.places("write")
-        ),
-    ]
+    paths_by_rule = {
+        "deny file-write* network-outbound": guarded,
+        "deny file-read-data file-write* network-outbound": hidden,
+        "allow file-read-data": permits.paths("read"),
+        "allow file-read-data file-write* network-outbound": permits.paths("write"),
+    }
+    pairs = [(path, rule) for rule, paths in paths_by_rule.items() for path in paths]
     argv = [PROGRAM]
-    for number, (place, rule) in enumerate(sorted(places, key=lambda each: len(each[0].parts))):
-        argv += ["-D", f"P{number}={place}"]
+    for number, (path, rule) in enumerate(sorted(pairs, key=lambda each: len(each[0].parts))):
+        argv += ["-D", f"P{number}={path}"]
         rules.append(f'({rule} (subpath (param "P{number}")))')
     return [*argv, "-p", "\n".join(rules)]

@@ -1,4 +1,4 @@
-"""Whether a client is still there to report the end of what it began."""
+"""Tells whether a client is still there to report the end of what it began."""
 
 import os
 

@@ -22,7 +22,7 @@ _PATIENCE_S = 5
 
 @contextlib.contextmanager
 def new_mark(notes: Path) -> Iterator[str]:
-    """It is noted before the child exists, which an id cannot be."""
+    """A value for `MARK`. Unlike a process id, it can be noted before the child exists."""
     note = notes / f"mark-{secrets.token_hex(8)}"
     note.touch()
     try:
@@ -47,18 +47,18 @@ def end_orphans(notes: Path) -> None:
     found = list(notes.iterdir())
     marks = {note.name for note in found if note.name.startswith("mark-")}
     leaders = [leader for note in found if (leader := _leader(note))]
-    doomed = _with_descendants([*leaders, *_marked(marks)])
+    survivors = _with_descendants([*leaders, *_marked(marks)])
     for leader in leaders:
         with contextlib.suppress(OSError):
             os.killpg(leader.pid, signal.SIGKILL)
     # One that is still dying could write into a mirror that is being removed.
     deadline = time.monotonic() + _PATIENCE_S
-    while doomed and time.monotonic() < deadline:
-        for process in doomed:
+    while survivors and time.monotonic() < deadline:
+        for process in survivors:
             with contextlib.suppress(psutil.Error):
                 process.kill()
         time.sleep(0.01)
-        doomed = _with_descendants([*filter(_lives, doomed), *_marked(marks)])
+        survivors = _with_descendants([*filter(_is_running, survivors), *_marked(marks)])
     for note in found:
         if note.is_symlink():
             with contextlib.suppress(OSError):
@@ -78,21 +78,22 @@ def _leader(note: Path) -> psutil.Process | None:
 def _marked(marks: set[str]) -> Iterator[psutil.Process]:
     for pid in psutil.pids() if marks else ():
         with contextlib.suppress(psutil.Error, OSError):
-            if (process := psutil.Process(pid)).environ().get(MARK) in marks:
+            process = psutil.Process(pid)
+            if process.environ().get(MARK) in marks:
                 yield process
 
 
 def _with_descendants(processes: list[psutil.Process]) -> set[psutil.Process]:
-    """Less this one and its own, since an orphan's `knockon` command may have started it."""
-    family = set(processes)
+    """Never this process or its children: an orphan's `knockon` command may have started it."""
+    found = set(processes)
     for process in processes:
         with contextlib.suppress(psutil.Error):
-            family.update(process.children(recursive=True))
+            found.update(process.children(recursive=True))
     this = psutil.Process()
-    return family - {this, *this.children()} if family else family
+    return found - {this, *this.children()} if found else set()
 
 
-def _lives(process: psutil.Process) -> bool:
+def _is_running(process: psutil.Process) -> bool:
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.Error:

@@ -1,10 +1,4 @@
-"""Runs checkers so that none outlives its deadline, its caller or the daemon.
-
-Ends a check whose processes take more memory together than they may.
-
-An rlimit would not do: it counts address space, of which Node and Go reserve gigabytes that they
-never use, and it holds for each process alone.
-"""
+"""Runs children within limits of time and memory, and ends all that they started."""
 
 import asyncio
 import contextlib
@@ -19,6 +13,7 @@ from typing import IO, Any
 import psutil
 
 from knockon.processes import orphans
+from knockon.threads import in_thread
 
 MAX_OUTPUT_BYTES = 64 * 2**20
 
@@ -31,6 +26,8 @@ _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Finished:
+    """How a child ended, and what it printed."""
+
     code: int | None
     """`None` if the deadline passed."""
     stdout: str
@@ -48,7 +45,7 @@ class Processes:
     """Starts each child in a process group of its own, and notes it in `folder` while it lives."""
 
     def __init__(self, folder: Path, max_memory_mb: float | None = None) -> None:
-        self.max_memory_mb = max_memory_mb or default_limit_mb()
+        self.max_memory_mb = max_memory_mb or _default_limit_mb()
         self._folder = folder
         folder.mkdir(parents=True, exist_ok=True)
 
@@ -62,14 +59,20 @@ class Processes:
 
     @contextlib.asynccontextmanager
     async def start(
-        self, argv: Sequence[str], **options: Any
+        self, argv: Sequence[str], *, limit: int = 2**16, **options: Any
     ) -> AsyncIterator[asyncio.subprocess.Process]:
-        """Start a child; on leaving, end it and all that it started. Raises `OSError`."""
-        options.setdefault("stdin", asyncio.subprocess.DEVNULL)
+        """Start a child; on leaving, end it and all that it started. Raises `OSError`.
+
+        The arguments are those of `asyncio.create_subprocess_exec`, which hides the transport.
+        """
+        options = {"stdin": asyncio.subprocess.DEVNULL, "stdout": None, "stderr": None} | options
         env = os.environ if options.get("env") is None else options["env"]
+        loop = asyncio.get_running_loop()
+        protocol = asyncio.subprocess.SubprocessStreamProtocol(limit, loop)
         with orphans.new_mark(self._folder) as mark:
-            options["env"] = {**env, orphans.MARK: mark}
-            process = await asyncio.create_subprocess_exec(*argv, start_new_session=True, **options)
+            options |= {"env": {**env, orphans.MARK: mark}, "start_new_session": True}
+            transport, _ = await loop.subprocess_exec(lambda: protocol, *argv, **options)
+            process = asyncio.subprocess.Process(transport, protocol, loop)
             note = self._folder / str(process.pid)
             try:
                 with contextlib.suppress(psutil.Error):
@@ -77,11 +80,11 @@ class Processes:
                 yield process
             finally:
                 if process.returncode is None:
-                    kill_tree(process.pid)
+                    _kill_tree(process.pid)
                 else:
                     _kill_group(process.pid)
                 note.unlink(missing_ok=True)
-                _close_pipes(process)
+                _close_pipes(transport)
                 await process.wait()
 
     async def run(
@@ -106,8 +109,7 @@ class Processes:
                     argv, cwd=cwd, env=env, stdin=source, stdout=out, stderr=err, pass_fds=pass_fds
                 ) as process:
                     with contextlib.suppress(TimeoutError):
-                        ending = memory.over(process.pid, lambda: kill_tree(process.pid))
-                        async with asyncio.timeout(timeout_s), ending:
+                        async with asyncio.timeout(timeout_s), memory.over(process.pid):
                             code = await process.wait()
             except OSError as error:
                 return Finished(code=127, stdout="", stderr=f"{argv[0]}: {error.strerror}")
@@ -120,7 +122,7 @@ class Processes:
         return tempfile.TemporaryFile(dir=self._folder)
 
 
-def kill_tree(pid: int) -> None:
+def _kill_tree(pid: int) -> None:
     """End a child of ours that leads a process group, with descendants that left the group."""
     descendants: list[psutil.Process] = []
     with contextlib.suppress(psutil.Error):
@@ -131,9 +133,8 @@ def kill_tree(pid: int) -> None:
             descendant.kill()
 
 
-def _close_pipes(process: asyncio.subprocess.Process) -> None:
+def _close_pipes(transport: asyncio.SubprocessTransport) -> None:
     """`wait` also waits for the pipes, which unread output or a stray grandchild keeps open."""
-    transport: asyncio.SubprocessTransport = process._transport  # type: ignore[attr-defined]
     for descriptor in (0, 1, 2):
         if pipe := transport.get_pipe_transport(descriptor):
             pipe.close()
@@ -145,11 +146,12 @@ def _kill_group(pid: int) -> None:
 
 
 def _text(file: IO[bytes]) -> str:
+    """Not `as_text`: file names must survive byte for byte, and a NUL may only separate them."""
     file.seek(0)
     return file.read(MAX_OUTPUT_BYTES).decode("utf-8", "surrogateescape")
 
 
-def default_limit_mb() -> int:
+def _default_limit_mb() -> int:
     """Half of what the machine has, or the container."""
     total = psutil.virtual_memory().total
     for file in _CONTAINER_LIMITS:
@@ -166,15 +168,20 @@ def excess(limit_mb: float) -> str:
 
 
 class MemoryLimit:
-    """Looks only while its block runs, so a worker that is idle costs nothing."""
+    """A limit on the memory of a child and its descendants together, polled only during `over`.
+
+    An rlimit would not do: it counts address space, of which Node and Go reserve gigabytes that
+    they never use, and it holds for each process alone.
+    """
 
     def __init__(self, limit_mb: float) -> None:
         self.limit_mb = limit_mb
         self.was_exceeded = False
 
     @contextlib.asynccontextmanager
-    async def over(self, pid: int, stop: Callable[[], None]) -> AsyncIterator[None]:
-        """Call `stop` whenever that child of ours and its descendants are over the limit."""
+    async def over(self, pid: int, stop: Callable[[], None] | None = None) -> AsyncIterator[None]:
+        """Call `stop` whenever that child of ours is over the limit. By default, kill it."""
+        stop = stop or (lambda: _kill_tree(pid))
         watch = asyncio.create_task(self._watch(pid, stop), name="memory-limit")
         try:
             yield
@@ -184,7 +191,7 @@ class MemoryLimit:
     async def look(self, pid: int) -> float:
         """How many more bytes they may take. Below zero, the limit has been exceeded."""
         limit = self.limit_mb * 2**20
-        room = limit - await asyncio.to_thread(_bytes_held, pid, limit)
+        room = limit - await in_thread(lambda: _bytes_held(pid, limit))
         self.was_exceeded |= room < 0
         return room
 
@@ -199,12 +206,12 @@ class MemoryLimit:
 
 def _bytes_held(pid: int, limit: float) -> int:
     """Forks share most of their pages. Counting those once is slow, so it is done last."""
-    family: list[psutil.Process] = []
+    tree: list[psutil.Process] = []
     with contextlib.suppress(psutil.Error):
         top = psutil.Process(pid)
-        family = [top, *top.children(recursive=True)]
-    resident = sum(_size(process, exact=False) for process in family)
-    return resident if resident <= limit else sum(_size(process, exact=True) for process in family)
+        tree = [top, *top.children(recursive=True)]
+    resident = sum(_size(process, exact=False) for process in tree)
+    return resident if resident <= limit else sum(_size(process, exact=True) for process in tree)
 
 
 def _size(process: psutil.Process, *, exact: bool) -> int:

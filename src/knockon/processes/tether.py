@@ -12,7 +12,7 @@ import sys
 import psutil
 
 _PR_SET_CHILD_SUBREAPER = 36
-_PATROL_S = 0.2
+_POLL_S = 0.2
 
 
 def tethered() -> list[str]:
@@ -30,13 +30,13 @@ def _main(daemon: int, argv: list[str]) -> int:
         return 127
     while child.returncode is None and os.getppid() == daemon:
         with contextlib.suppress(subprocess.TimeoutExpired):
-            child.wait(_PATROL_S)
+            child.wait(_POLL_S)
     code = 1 if child.returncode is None else child.returncode
     while left := psutil.Process().children(recursive=True):
         for process in left:
             with contextlib.suppress(psutil.Error):
                 process.kill()
-        psutil.wait_procs(left, timeout=_PATROL_S)
+        psutil.wait_procs(left, timeout=_POLL_S)
     return code if code >= 0 else 128 - code
 
 

@@ -1,1 +1,4 @@
-"""Programs that Knockon starts with `python -I -S`. They import only the standard library."""
+"""Programs that Knockon starts with `python -I -S`. They import only the standard library.
+
+Read `restrict` first, which applies Landlock. `enter` and `watch` serve bubblewrap's sandboxes.
+"""

@@ -13,7 +13,7 @@ _FAILURES = ("OutNoRoutes", "AttemptFails", "NoPorts")
 
 def _traces(layers: list[str]) -> list[object]:
     """The files in each layer, and the kernel's counts of packets that found nobody."""
-    traces: list[object] = [(usage := os.statvfs(each)).f_files - usage.f_ffree for each in layers]
+    traces: list[object] = [usage.f_files - usage.f_ffree for usage in map(os.statvfs, layers)]
     with open("/proc/net/snmp") as table:
         rows = [line.split() for line in table]
     for names, counts in zip(rows[::2], rows[1::2], strict=True):

@@ -229,7 +229,7 @@ class Sandbox:
             is_read_only=not self.writable,
             is_agent=True,
         )
-        async with self._start(self._copy, launch, streams) as process:
+        async with self._copy.confine(launch) as confined, confined.start(**streams) as process:
             yield process
 
     @contextlib.asynccontextmanager
@@ -261,18 +261,7 @@ class Sandbox:
             mounts=[Mount("write", state, own)],
             mentions=[settings, *self._interpreter.places()],
         )
-        async with self._start(copy, launch, streams) as process:
-            yield process
-
-    @contextlib.asynccontextmanager
-    async def _start(
-        self, copy: ProjectCopy, launch: Launch, streams: Mapping[str, Any]
-    ) -> AsyncIterator[asyncio.subprocess.Process]:
-        processes = self.runtime.project.processes
-        async with (
-            copy.confine(launch) as confined,
-            processes.start(confined.argv, **confined.options, **streams) as process,
-        ):
+        async with copy.confine(launch) as confined, confined.start(**streams) as process:
             yield process
 
     def _inner_state_home(self) -> Path:

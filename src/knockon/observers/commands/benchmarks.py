@@ -1,10 +1,7 @@
-"""Runs the project's own benchmarks on a tree and on the baseline, turn and turn about.
+"""Runs the project's own benchmarks on a tree and on the baseline in turn, and compares them.
 
-Reads the figures that a benchmark prints. Each becomes a cost: the lower, the better.
-
-Decides from paired runs whether something has become slower. Pure.
-
-It is a sign test, which assumes nothing about the noise, and which one wild run cannot sway.
+Each printed figure becomes a cost: the lower, the better. The pairs of costs go to a sign test,
+which assumes nothing about the noise, and which one wild run cannot sway.
 """
 
 import math
@@ -13,13 +10,12 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from itertools import chain
-from math import comb, sqrt
 from statistics import median
 from typing import IO, Any
 
 from knockon.errors import KnockonError
 from knockon.observers.commands.observer import digest, watched_by
-from knockon.observers.commands.running import Output, Shell
+from knockon.observers.commands.running import CommandRunner, Output
 from knockon.observers.commands.streams import (
     END,
     TooLargeError,
@@ -63,11 +59,19 @@ class _NoBaselineError(KnockonError):
 
 @dataclass(slots=True)
 class _Comparison:
+    """One figure's cost over that on the baseline, for each pair of runs so far."""
+
     ratios: list[float] = field(default_factory=list)
     verdict: Presence = "unknown"
 
+    def add(self, ratio: float, threshold: float) -> None:
+        self.ratios.append(ratio)
+        self.verdict = decide_slowdown(self.ratios, threshold)
+
 
 class BenchmarksObserver:
+    """Reports each figure that costs clearly more than it did on the baseline."""
+
     name = "benchmarks"
     layer: Layer = "short-term"
     access: Access = "execute"
@@ -79,7 +83,7 @@ class BenchmarksObserver:
         self._settings = settings
         self._threshold = settings.threshold or DEFAULT_THRESHOLD
         self._past = context.past
-        self._shell = Shell(context, default_timeout_s=600)
+        self._runner = CommandRunner(context, default_timeout_s=600)
         self._watches = watched_by(self.name, settings)
         self._last: tuple[object, Observation] | None = None
 
@@ -100,7 +104,8 @@ class BenchmarksObserver:
         return self._last[1]
 
     async def probe(self, mirror: Mirror, wanted: Sequence[Sighting]) -> Sequence[Answer]:
-        if not (changes := await self._changes(mirror)):
+        changes = await self._changes(mirror)
+        if not changes:
             return [Answer(presence="absent")] * len(wanted)
         try:
             compared = await self._compare(mirror, changes, {each.symbol for each in wanted})
@@ -127,22 +132,16 @@ class BenchmarksObserver:
             findings = (f for f in self._past.findings() if f.observer == self.name)
             is_new = isinstance(error, _NoBaselineError) and all(f.closed_at for f in findings)
             return Observation(status="skipped" if is_new else "unknown", note=str(error))
+        slower = [name for name, each in compared.items() if each.verdict == "present"]
         unsure = [name for name, each in compared.items() if each.verdict == "unknown"]
+        ratios = {name: median(each.ratios) for name, each in compared.items() if each.ratios}
         noisy = f"Too noisy, or too near the threshold, to judge: {', '.join(unsure[:10])}."
         return Observation(
             status="complete",
-            sightings=tuple(
-                _sighting(name, each)
-                for name, each in compared.items()
-                if each.verdict == "present"
-            ),
+            sightings=tuple(_sighting(name, compared[name]) for name in slower),
             not_run=frozenset(("", fingerprint(name)) for name in unsure),
             note=noisy if unsure else "",
-            measures=tuple(
-                (f"ratio:{name}", round(median(each.ratios), 3))
-                for name, each in compared.items()
-                if each.ratios
-            ),
+            measures=tuple((f"ratio:{name}", round(ratio, 3)) for name, ratio in ratios.items()),
         )
 
     async def _compare(
@@ -157,21 +156,16 @@ class BenchmarksObserver:
         for turn in range(self._settings.repeats):
             # The order alternates, so that a drift in the machine's load favours neither side.
             if turn % 2:
-                now, before = (
-                    await self._measure(mirror),
-                    await self._measure_baseline(mirror, changes),
-                )
+                now = await self._measure(mirror)
+                before = await self._measure_baseline(mirror, changes)
             else:
-                before, now = (
-                    await self._measure_baseline(mirror, changes),
-                    await self._measure(mirror),
-                )
+                before = await self._measure_baseline(mirror, changes)
+                now = await self._measure(mirror)
             if not turn:
                 compared = {name: each for name, each in compared.items() if name in before}
             for name, each in compared.items():
                 if each.verdict == "unknown" and name in now and name in before:
-                    each.ratios.append(now[name] / before[name])
-                    each.verdict = decide_slowdown(each.ratios, self._threshold)
+                    each.add(now[name] / before[name], self._threshold)
             if all(each.verdict != "unknown" for each in compared.values()):
                 break
         return compared
@@ -195,14 +189,15 @@ class BenchmarksObserver:
     async def _measure(self, mirror: Mirror, *, may_fail: bool = False) -> dict[str, float]:
         """With `may_fail`, the figures of a failed run count: a new benchmark needs new code."""
         settings = self._settings
-        async with self._shell.run(
+        async with self._runner.run(
             mirror, settings.run or "", cwd=settings.cwd, report=settings.report
         ) as output:
             costs, fault = {}, ""
             try:
                 if settings.format == "auto":
                     costs = await in_thread(lambda: read_figures(output, settings.report))
-                    fault = ", and its report holds no figure" * bool(settings.report and not costs)
+                    if settings.report and not costs:
+                        fault = ", and its report holds no figure"
             except UnreadableError as error:
                 fault = f", and its report {error}"
             failed = output.code != 0 or output.lacks_program()
@@ -248,7 +243,7 @@ def _answer(name: str, comparison: _Comparison | None) -> Answer:
 
 
 def read_figures(output: Output, report: str) -> dict[str, float]:
-    """Of a name that is printed several times, the best. Raises `UnreadableError`."""
+    """The cost of each figure; its best, if it has several. Raises `UnreadableError`."""
     costs: dict[str, float] = {}
     files = output.reports(report) if report else [output.stdout]
     for name, cost in chain.from_iterable(map(_figures, files)):
@@ -260,7 +255,8 @@ def read_figures(output: Output, report: str) -> dict[str, float]:
 
 
 def _figures(file: IO[bytes]) -> Iterator[tuple[str, float]]:
-    if (start := next(starts(file, _PYTEST_BENCHMARK), None)) is not None:
+    start = next(starts(file, _PYTEST_BENCHMARK), None)
+    if start is not None:
         yield from _medians(file, start)
         return
     for line in map(str.strip, lines_of(file)):
@@ -272,25 +268,24 @@ def _figures(file: IO[bytes]) -> Iterator[tuple[str, float]]:
 
 def _medians(file: IO[bytes], start: int) -> Iterator[tuple[str, float]]:
     fields: dict[str, Any] = {}
-    for place, value in leaves(file, start):
-        field = place.removeprefix(".benchmarks[]")
-        if field in (".fullname", ".name", ".stats.median"):
-            fields[field] = value
-        elif place == ".benchmarks[]" and value is END:
-            name, median = (
-                fields.get(".fullname") or fields.get(".name"),
-                fields.get(".stats.median"),
-            )
-            if isinstance(name, str) and isinstance(median, int | Decimal):
-                yield plain(name[:200]), float(Decimal(median))
+    for location, value in leaves(file, start):
+        key = location.removeprefix(".benchmarks[]")
+        if key in (".fullname", ".name", ".stats.median"):
+            fields[key] = value
+        elif location == ".benchmarks[]" and value is END:
+            name = fields.get(".fullname") or fields.get(".name")
+            cost = fields.get(".stats.median")
+            if isinstance(name, str) and isinstance(cost, int | Decimal):
+                yield plain(name[:200]), float(Decimal(cost))
             fields = {}
 
 
 def decide_slowdown(ratios: Sequence[float], threshold: float) -> Presence:
     """Each ratio sets one run against its neighbour on the baseline. `unknown` asks for more."""
-    pairs, over = len(ratios), sum(ratio >= threshold for ratio in ratios)
+    pairs = len(ratios)
+    over = sum(ratio >= threshold for ratio in ratios)
     # Most edits change nothing, and need not pay for the whole test.
-    if pairs >= _QUICK_PAIRS and max(ratios) < sqrt(threshold):
+    if pairs >= _QUICK_PAIRS and max(ratios) < math.sqrt(threshold):
         return "absent"
     if _chance_of_at_most(pairs - over, pairs) < _CHANCE:
         return "present"
@@ -298,4 +293,4 @@ def decide_slowdown(ratios: Sequence[float], threshold: float) -> Presence:
 
 
 def _chance_of_at_most(heads: int, tosses: int) -> float:
-    return sum(comb(tosses, count) for count in range(heads + 1)) / (1 << tosses)
+    return sum(math.comb(tosses, count) for count in range(heads + 1)) / (1 << tosses)

@@ -1,11 +1,4 @@
-"""Reads JUnit XML.
-
-Reads the results of a SARIF 2.1 log.
-
-Reads `file:line:col: message` and its kin.
-
-Reads the JSON report of jest, which vitest writes too.
-"""
+"""Readers for reports: JUnit XML, SARIF 2.1, `file:line:col: message` lines, and jest's JSON."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -28,9 +21,9 @@ from knockon.observers.commands.streams import (
     MAX_DEPTH,
     TooLargeError,
     UnreadableError,
-    check_progress,
     leaves,
     plain,
+    require_progress,
 )
 
 JUNIT_OPENING = re.compile(rb"<\?xml\s|<!DOCTYPE\s|<testsuites?[\s>/]")
@@ -55,7 +48,7 @@ _FIELDS = {
 }
 _FILE_SCHEME = re.compile(r"^file:(?://[^/]*)?")
 
-_PLACE = re.compile(
+_LOCATED = re.compile(
     r"\s*(?:\[(?P<level>ERROR|WARNING|WARN|INFO)\] )?(?P<path>[^\s:][^:]{0,500}?)"
     r"(?::(?P<line>\d{1,9})(?::(?P<column>\d{1,9})(?:-[\d:]+)?)?(?::| -|(?= )|$)"
     r"|(?:\(|:\[)(?P<line2>\d{1,9})(?:, ?(?P<column2>\d{1,9}))?[\d,]*(?:\) ?:|\])"
@@ -83,14 +76,14 @@ class _EndError(Exception):
     """The document has closed, and the rest is chatter."""
 
 
-def read_junit(file: IO[bytes], start: int, places: PathFinder) -> Iterator[Case]:
-    """Raises `UnreadableError`."""
-    reader = _Reader(places)
+def read_junit(file: IO[bytes], start: int, finder: PathFinder) -> Iterator[Case]:
+    """The tests in the document that begins at `start`. Raises `UnreadableError`."""
+    reader = _JUnitReader(finder)
     parser = expat.ParserCreate()
-    parser.StartDoctypeDeclHandler = _refuse_doctype
-    parser.StartElementHandler = reader.open
-    parser.EndElementHandler = reader.close
-    parser.CharacterDataHandler = reader.hear
+    parser.StartDoctypeDeclHandler = _refuse_doctype  # Not ours.
+    parser.StartElementHandler = reader.open  # Not ours.
+    parser.EndElementHandler = reader.close  # Not ours.
+    parser.CharacterDataHandler = reader.add_text  # Not ours.
     file.seek(start)
     while True:
         chunk = file.read(CHUNK_BYTES)
@@ -101,19 +94,21 @@ def read_junit(file: IO[bytes], start: int, places: PathFinder) -> Iterator[Case
             return
         except (expat.ExpatError, ValueError, LookupError) as error:
             raise UnreadableError(f"is not valid XML ({error})") from None
-        check_progress(file.tell() - start - parser.CurrentByteIndex)
+        require_progress(file.tell() - start - parser.CurrentByteIndex)
         yield from reader.done
         reader.done.clear()
 
 
-def _refuse_doctype(*declaration: object) -> None:
+def _refuse_doctype(*_: object) -> None:
     raise UnreadableError("has a DOCTYPE, which is refused because it can define entities")
 
 
-class _Reader:
-    def __init__(self, places: PathFinder) -> None:
+class _JUnitReader:
+    """Expat's handlers for JUnit XML, which collect the finished cases in `done`."""
+
+    def __init__(self, finder: PathFinder) -> None:
         self.done: list[Case] = []
-        self._places = places
+        self._finder = finder
         self._open: list[tuple[str, dict[str, str]]] = []
         self._case: Case | None = None
 
@@ -134,7 +129,7 @@ class _Reader:
                 self._case = self._fail(self._case, attributes.get("message", "")[:MAX_TEXT])
         self._open.append((tag, named))
 
-    def hear(self, text: str) -> None:
+    def add_text(self, text: str) -> None:
         case = self._case
         if case and len(case.text) < MAX_TEXT and self._open[-1][0] in ("failure", "error"):
             self._case = replace(case, text=case.text + text[:MAX_TEXT])
@@ -148,57 +143,54 @@ class _Reader:
             raise _EndError
 
     def _begin(self, own: dict[str, str]) -> Case:
-        places, suite = self._places, self._open[-1][1]
+        finder = self._finder
+        _, suite = self._open[-1]
         name, group = own["name"], own["classname"]
         files = (own["file"], group, suite["file"], suite["name"])
-        path = next(filter(None, map(places.file, files)), None) or places.of_class(group or name)
+        path = next(filter(None, map(finder.file, files)), None) or finder.of_class(group or name)
         if not path:
-            return Case(
-                path="",
-                name="::".join(filter(None, (group or suite["name"], name))),
-                outcome="passed",
-            )
+            whole = "::".join(filter(None, (group or suite["name"], name)))
+            return Case(path="", name=whole, outcome="passed")
         # What names the file is left out, so that a test is still known after the file has moved.
         stem = path.rpartition("/")[2].partition(".")[0]
-        inner = "" if places.file(group) else f".{group}.".rpartition(f".{stem}.")[2].strip(".")
+        inner = "" if finder.file(group) else f".{group}.".rpartition(f".{stem}.")[2].strip(".")
         return Case(path=path, name="::".join(filter(None, (inner, name))), outcome="passed")
 
     def _fail(self, case: Case, message: str) -> Case:
         """pytest and vitest report a file that does not load as a test of that name."""
-        is_file = message == "collection failure" or self._places.file(case.name) == case.path
-        if case.path and is_file:
-            return replace(case, outcome="unloadable", message=message)
-        return replace(case, outcome="failed", message=message)
+        is_file = message == "collection failure" or self._finder.file(case.name) == case.path
+        is_unloadable = case.path and is_file
+        return replace(case, outcome="unloadable" if is_unloadable else "failed", message=message)
 
 
-def read_sarif(file: IO[bytes], start: int, places: PathFinder) -> Iterator[Problem]:
-    """The results in files of the tree, and those with no place. Raises `UnreadableError`."""
+def read_sarif(file: IO[bytes], start: int, finder: PathFinder) -> Iterator[Problem]:
+    """The results in files of the tree, and those with no file. Raises `UnreadableError`."""
     fields: dict[str, Any] = {}
     has_runs = False
-    for place, value in leaves(file, start):
+    for location, value in leaves(file, start):
         if value is not END:
-            if value is not None and (name := _FIELDS.get(place)):
-                fields.setdefault(name, value)
-            elif place == ".runs[].invocations[].executionSuccessful" and value is False:
+            if value is not None and location in _FIELDS:
+                fields.setdefault(_FIELDS[location], value)
+            elif location == ".runs[].invocations[].executionSuccessful" and value is False:
                 raise UnreadableError("says that the tool did not finish")
-        elif place == _RESULT:
-            if problem := _sarif_problem(fields, places):
+        elif location == _RESULT:
+            if problem := _sarif_problem(fields, finder):
                 yield problem
             fields = {}
-        elif place == ".runs":
+        elif location == ".runs":
             has_runs = True
     if not has_runs:
         raise UnreadableError("is not SARIF")
 
 
-def _sarif_problem(fields: dict[str, Any], places: PathFinder) -> Problem | None:
+def _sarif_problem(fields: dict[str, Any], finder: PathFinder) -> Problem | None:
     is_suppressed = "suppression" in fields and fields.get("review", "accepted") == "accepted"
     if is_suppressed or fields.get("kind", "fail") != "fail" or fields.get("state") == "absent":
         return None
     path: str | None = ""
     if "uri" in fields:
         uri = _FILE_SCHEME.sub("", str(fields["uri"])[:2000])
-        path = places.file(unquote(uri)) or places.file(uri)
+        path = finder.file(unquote(uri)) or finder.file(uri)
     if path is None:
         return None
     is_warning = fields.get("level") in ("warning", "note", "none")
@@ -209,7 +201,7 @@ def _sarif_problem(fields: dict[str, Any], places: PathFinder) -> Problem | None
         line=_position(fields.get("line")),
         column=_position(fields.get("column")),
         rule=rule,
-        message=places.sources.scrub(plain(text))[:MAX_MESSAGE],
+        message=finder.sources.scrub(plain(text))[:MAX_MESSAGE],
         is_warning=is_warning,
     )
 
@@ -218,20 +210,22 @@ def _position(value: object) -> int | None:
     return value if type(value) is int and 0 < value < 10**9 else None
 
 
-def read_lines(lines: Iterable[str], places: PathFinder) -> Iterator[Problem]:
+def read_lines(lines: Iterable[str], finder: PathFinder) -> Iterator[Problem]:
     """The problems in files of the tree. Every other line is chatter."""
-    previous, scrub = "", places.sources.scrub
+    scrub = finder.sources.scrub
+    previous = ""
     heading: str | None = None
     for text in lines:
         problem = None
-        if heading and (found := _UNDER_FILE.match(text)):  # ESLint's default
+        found = _UNDER_FILE.match(text)
+        if heading and found:  # ESLint's default
             problem = _line_problem(heading, found, scrub(found["text"]))
         elif found := _ARROW.match(text):  # rustc's and ruff's
-            problem = _line_problem(places.file(found["path"]), found, scrub(previous))
-        elif found := _PLACE.match(text):
-            problem = _line_problem(places.file(found["path"]), found, scrub(found["text"]))
+            problem = _line_problem(finder.file(found["path"]), found, scrub(previous))
+        elif found := _LOCATED.match(text):
+            problem = _line_problem(finder.file(found["path"]), found, scrub(found["text"]))
         elif text and not text[0].isspace():
-            heading = places.file(text)
+            heading = finder.file(text)
         previous = text
         if problem:
             yield problem
@@ -241,13 +235,7 @@ def _line_problem(path: str | None, found: re.Match[str], text: str) -> Problem 
     if path is None:
         return None
     parts = found.groupdict()
-    level, rule, text = parts.get("level") or "error", "", text.strip()
-    if labelled := _LEVEL.match(text):
-        level, rule, text = labelled["level"], labelled["rule"], text[labelled.end() :]
-    if not rule and (leading := _LEADING_RULE.match(text)):
-        rule, text = leading[1], text[leading.end() :]
-    if not rule and (trailing := _TRAILING_RULE.search(text)):
-        rule, text = trailing[1] or trailing[2], text[: trailing.start()]
+    level, rule, text = _split_message(text.strip(), parts.get("level") or "error")
     if level.lower() in _ASIDES or not text:
         return None
 
@@ -265,28 +253,40 @@ def _line_problem(path: str | None, found: re.Match[str], text: str) -> Problem 
     )
 
 
-def read_jest_report(report: IO[bytes], places: PathFinder) -> Iterator[Case]:
-    """The tests in files of the tree. Raises `UnreadableError`."""
+def _split_message(text: str, level: str) -> tuple[str, str, str]:
+    """Its level, or else the one given; its rule, if it names one; and the rest."""
+    if labelled := _LEVEL.match(text):
+        level, text = labelled["level"], text[labelled.end() :]
+        if labelled["rule"]:
+            return level, labelled["rule"], text
+    if leading := _LEADING_RULE.match(text):
+        return level, leading[1], text[leading.end() :]
+    if trailing := _TRAILING_RULE.search(text):
+        return level, trailing[1] or trailing[2], text[: trailing.start()]
+    return level, "", text
+
+
+def read_jest_report(report: IO[bytes], finder: PathFinder) -> Iterator[Case]:
+    """The tests in files of the tree, from jest or vitest. Raises `UnreadableError`."""
     file: dict[str, str] = {}
     test: dict[str, str] = {}
     groups: list[str] = []
     cases: list[Case] = []
-    value: Any
-    for place, value in leaves(report, 0):
+    for location, value in leaves(report, 0):
         if isinstance(value, str):
-            if place in _OF_TEST:
-                test.setdefault(_OF_TEST[place], value[:MAX_TEXT])
-            elif place in _OF_FILE:
-                file[_OF_FILE[place]] = value[:MAX_TEXT]
-            elif place == f"{_TEST}.ancestorTitles[]" and value:
+            if location in _OF_TEST:
+                test.setdefault(_OF_TEST[location], value[:MAX_TEXT])
+            elif location in _OF_FILE:
+                file[_OF_FILE[location]] = value[:MAX_TEXT]
+            elif location == f"{_TEST}.ancestorTitles[]" and value:
                 groups.append(value[:MAX_TEXT])
-        elif value is END and place == _TEST:
+        elif value is END and location == _TEST:
             cases.append(_case(test, groups))
             test, groups = {}, []
             if len(cases) > MAX_TESTS:
                 raise TooLargeError(f"holds over {MAX_TESTS:,} tests")
-        elif value is END and place == _FILE:
-            if path := places.file(file.get("name", "")):
+        elif value is END and location == _FILE:
+            if path := finder.file(file.get("name", "")):
                 yield from (replace(case, path=path) for case in cases)
                 if file.get("status") == "failed" and all(c.outcome != "failed" for c in cases):
                     text = plain(file.get("message", "")).strip().removeprefix(_BANNER).strip()

@@ -1,9 +1,4 @@
-"""The results of tests in any language, as sightings and as answers to probes.
-
-What a checker says about a line, and how that becomes a sighting.
-
-Finds the tree's file for a name that a tool printed.
-"""
+"""What a report says, in any format: test cases and problems, and the sightings they become."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -28,20 +23,20 @@ from knockon.schemas.observations import (
 )
 
 MAX_TESTS = 200_000
+MAX_FINDINGS = 50_000
 MAX_TEXT = 4000
+MAX_MESSAGE = 300
 _MAX_DETAILED = 1000
 _MAX_DETAIL = 2000
+_MAX_SOURCE_BYTES = 4 * 2**20
 _FRAME = re.compile(r"(?<![^\s(])(?:file://)?([^\s:()]{1,500}):(\d{1,9})")
 _LIBRARY_FRAME = re.compile(r"^\s+at .*(?:node_modules/|node:|<anonymous>).*\n?", re.MULTILINE)
-
-MAX_FINDINGS = 50_000
-MAX_MESSAGE = 300
-_MAX_SOURCE_BYTES = 4 * 2**20
-
 _BY_CLASS_NAME = (".py", ".java", ".kt", ".scala", ".groovy", ".cs", ".rb", ".php")
 
 
 class PathFinder:
+    """Finds the tree's file for a name that a tool printed."""
+
     def __init__(self, sources: Sources, cwd: str) -> None:
         self.sources = sources
         self._cwd = cwd
@@ -53,9 +48,8 @@ class PathFinder:
         sources = self.sources
         if not printed.startswith("/"):
             printed = printed.replace("\\", "/")
-            return next(
-                filter(sources.is_file, map(normpath, (join(self._cwd, printed), printed))), None
-            )
+            candidates = (normpath(join(self._cwd, printed)), normpath(printed))
+            return next(filter(sources.is_file, candidates), None)
         path = sources.relative(printed).removeprefix(f"{sources.workspace}/")
         if not path.startswith("/"):
             return path if sources.is_file(path) else None
@@ -74,7 +68,8 @@ class PathFinder:
         for name in names:
             if path := self.file(name):
                 return path
-            if (path := self._matcher.match(name)) and path.endswith(f"/{name}"):
+            path = self._matcher.match(name)
+            if path and path.endswith(f"/{name}"):
                 return path
         return None
 
@@ -85,6 +80,8 @@ class PathFinder:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Case:
+    """One test's result."""
+
     path: str
     """Empty if the report does not tell."""
     name: str
@@ -96,14 +93,14 @@ class Case:
 
 @dataclass(slots=True)
 class Tally:
-    """Tests that share a name count as one, which fails if any of them does."""
+    """The results of a run. Tests that share a name count as one, which fails if any does."""
 
     failed: dict[TestKey, Sighting] = field(default_factory=dict)
     passed: set[TestKey] = field(default_factory=set)
     skipped: set[TestKey] = field(default_factory=set)
     unchecked: set[str] = field(default_factory=set)
 
-    def add(self, cases: Iterable[Case], places: PathFinder, severity: Severity = "high") -> None:
+    def add(self, cases: Iterable[Case], finder: PathFinder, severity: Severity = "high") -> None:
         """Raises `TooLargeError`."""
         for case in cases:
             key = (case.path, fingerprint("" if case.outcome == "unloadable" else case.name))
@@ -112,7 +109,7 @@ class Tally:
             elif case.outcome == "skipped":
                 self.skipped.add(key)
             elif key not in self.failed:
-                self.failed[key] = self._sighting(case, key, places, severity)
+                self.failed[key] = self._sighting(case, key, finder, severity)
             if case.outcome == "unloadable":
                 self.unchecked.add(case.path)
             if len(self.failed) > MAX_FINDINGS or len(self.passed) + len(self.skipped) > MAX_TESTS:
@@ -142,11 +139,12 @@ class Tally:
         )
 
     def _sighting(
-        self, case: Case, key: TestKey, places: PathFinder, severity: Severity
+        self, case: Case, key: TestKey, finder: PathFinder, severity: Severity
     ) -> Sighting:
         text = _LIBRARY_FRAME.sub("", plain(case.text[:MAX_TEXT]))
-        frames = [(p, int(line)) for name, line in _FRAME.findall(text) if (p := places.file(name))]
-        said = places.sources.scrub(plain(case.message[:MAX_TEXT]).strip() or text).strip()
+        named = ((finder.file(name), int(line)) for name, line in _FRAME.findall(text))
+        frames = [(path, line) for path, line in named if path]
+        said = finder.sources.scrub(plain(case.message[:MAX_TEXT]).strip() or text).strip()
         is_test = case.outcome == "failed"
         name = plain(case.name)[:MAX_MESSAGE] if is_test else ""
         is_detailed = len(self.failed) < _MAX_DETAILED
@@ -158,7 +156,7 @@ class Tally:
             subject="::".join(filter(None, (case.path, name))) or "(unnamed test)",
             line=next((line for path, line in frames if path == case.path), None),
             message=said.partition("\n")[0][:MAX_MESSAGE] or "failed",
-            detail=places.sources.scrub(text)[:_MAX_DETAIL] if is_detailed else "",
+            detail=finder.sources.scrub(text)[:_MAX_DETAIL] if is_detailed else "",
             severity=severity,
             related=tuple(dict.fromkeys(path for path, _ in frames if path != case.path))[:20],
         )
@@ -186,6 +184,8 @@ def answer_tests(seen: Observation, wanted: Sequence[Sighting]) -> list[Answer]:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Problem:
+    """What a checker says about one line."""
+
     path: str
     """Empty for one about the whole project."""
     line: int | None = None

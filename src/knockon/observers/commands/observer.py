@@ -1,9 +1,4 @@
-"""Runs one of the operator's commands, in any language.
-
-Runs the project's integration tests, when the agent is quiet.
-
-Tells whether the files that a command depends on have changed.
-"""
+"""The observers that run one of the operator's commands, whenever the files it watches change."""
 
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
@@ -12,9 +7,10 @@ from functools import lru_cache
 from knockon.errors import KnockonError
 from knockon.observers.commands.model import answer_tests
 from knockon.observers.commands.results import judge
-from knockon.observers.commands.running import Shell
+from knockon.observers.commands.running import CommandRunner
 from knockon.observers.identity import answers_from
 from knockon.observers.protocol import Access, BuiltInTraits, Context
+from knockon.project.roots import holds
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Answer, Layer, Observation, Sighting
 from knockon.schemas.settings.observers import CheckSettings, CommandSettings, RunSettings
@@ -27,6 +23,8 @@ _IDLE = "No command is set. Give it one with run under [observers.integration]."
 
 
 class CommandObserver:
+    """Runs the command of one `[[observers.command]]` table, and reads its report."""
+
     default_timeout_s: float = 600
     traits = BuiltInTraits()
 
@@ -42,7 +40,7 @@ class CommandObserver:
             self.access = "files" if settings.format in ("lines", "sarif") else "execute"
         self._settings = settings
         self._codemap = context.codemap
-        self._shell = Shell(context, default_timeout_s=self.default_timeout_s)
+        self._runner = CommandRunner(context, default_timeout_s=self.default_timeout_s)
         self._watches = watched_by(self.name, settings)
         self._last: tuple[str, Observation] | None = None
 
@@ -61,7 +59,8 @@ class CommandObserver:
 
     async def probe(self, mirror: Mirror, wanted: Sequence[Sighting]) -> Sequence[Answer]:
         inputs = await self._inputs(mirror)
-        if (cwd := self._settings.cwd) and cwd not in mirror.tree:
+        cwd = self._settings.cwd
+        if cwd and cwd not in mirror.tree:
             seen = Observation(status="skipped")
         elif self.access == "files" and self._last and self._last[0] == inputs:
             seen = self._last[1]
@@ -80,12 +79,11 @@ class CommandObserver:
     async def _run(self, mirror: Mirror, inputs: str) -> Observation:
         settings = self._settings
         if settings.paths and not inputs:
-            return Observation(
-                status="skipped", note=f"No file matches {' or '.join(settings.paths)}."
-            )
+            patterns = " or ".join(settings.paths)
+            return Observation(status="skipped", note=f"No file matches {patterns}.")
         sources = Sources(mirror, self._codemap)
         try:
-            async with self._shell.run(
+            async with self._runner.run(
                 mirror, settings.run or "", cwd=settings.cwd, report=settings.report
             ) as output:
                 return await in_thread(lambda: judge(output, self.name, settings, sources))
@@ -97,6 +95,8 @@ class CommandObserver:
 
 
 class IntegrationObserver(CommandObserver):
+    """Runs the project's integration tests, when the agent is quiet."""
+
     default_timeout_s = 1800
 
     def __init__(self, context: Context) -> None:
@@ -106,22 +106,15 @@ class IntegrationObserver(CommandObserver):
 
 
 def watched_by(name: str, settings: RunSettings) -> Callable[[str], bool]:
-    """Raises `KnockonError` for a bad pattern."""
+    """A test for the paths that a command depends on. Raises `KnockonError` for a bad pattern."""
     if not settings.paths:
-        return lambda path: is_within(path, settings.cwd)
+        return lambda path: holds(settings.cwd, path)
     patterns = compile_patterns(settings.paths, setting=f"paths of {name}")
     return lru_cache(maxsize=100_000)(lambda path: bool(patterns.match_file(path)))
 
 
-def is_within(path: str, folder: str) -> bool:
-    return not folder or path.startswith(f"{folder}/")
-
-
 def digest(tree: Tree, paths: Iterable[str]) -> str:
-    """Of those that are not folders. Empty if there are none."""
-    total, is_empty = hashlib.sha256(), True
-    for path in sorted(paths):
-        if (entry := tree[path]).kind != "folder":
-            total.update(ascii((path, entry.blob, entry.mode, entry.size)).encode())
-            is_empty = False
-    return "" if is_empty else total.hexdigest()
+    """A hash of those of `paths` that are not folders. Empty if there are none."""
+    entries = ((path, tree[path]) for path in sorted(paths))
+    files = [ascii((path, e.blob, e.mode, e.size)) for path, e in entries if e.kind != "folder"]
+    return hashlib.sha256("".join(files).encode()).hexdigest() if files else ""

@@ -22,7 +22,7 @@ from knockon.observers.commands.streams import (
     lines_of,
 )
 from knockon.observers.protocol import Context
-from knockon.processes.runner import MemoryLimit, excess, kill_tree
+from knockon.processes.runner import MemoryLimit, excess
 from knockon.project.copy.copy import Copies
 from knockon.threads import in_thread
 from knockon.workspace.mirror.mirror import Mirror
@@ -42,6 +42,8 @@ _NO_PROGRAM = re.compile(
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Output:
+    """A finished command's exit code and streams, and the folder that it ran in."""
+
     code: int
     stdout: IO[bytes]
     stderr: IO[bytes]
@@ -53,7 +55,8 @@ class Output:
         if not pattern:
             yield from (self.stdout, self.stderr)
             return
-        if not (files := _matching(self.folder, pattern)):
+        files = _matching(self.folder, pattern)
+        if not files:
             raise UnreadableError(f"was not written to {pattern}")
         if sum(file.stat().st_size for file in files) > MAX_REPORT_BYTES:
             raise TooLargeError(f"is over {_LIMIT}")
@@ -63,18 +66,16 @@ class Output:
 
     def first_lines(self, report: str = "") -> str:
         """For an error message, on one line."""
-        with contextlib.ExitStack() as stack:
-            written = _matching(self.folder, report)[:1] if report else ()
-            files = [
-                *(stack.enter_context(f.open("rb")) for f in written),
-                self.stdout,
-                self.stderr,
-            ]
-            lines = (_PROGRAM_FOLDER.sub("", line) for file in files for line in _head(file))
-            shown = [line.strip()[:160] for line in lines]
+        lines = []
+        for path in _matching(self.folder, report)[:1]:
+            with path.open("rb") as file:
+                lines = _head(file)
+        lines += [*_head(self.stdout), *_head(self.stderr)]
+        shown = (_PROGRAM_FOLDER.sub("", line).strip()[:160] for line in lines)
         return " | ".join(shown)[:900] or "(no output)"
 
     def last_lines(self) -> str:
+        """Not through `as_text`, which would guess the encoding from bytes in mid-stream."""
         tails = []
         for file in (self.stdout, self.stderr):
             file.seek(max(0, _size(file) - _TAIL_BYTES // 2))
@@ -86,11 +87,11 @@ class Output:
         return self.code in (126, 127) or any(map(_NO_PROGRAM.match, _head(self.stderr)))
 
 
-class Shell:
-    """Commands run confined. `scratch` is a folder for their caches."""
+class CommandRunner:
+    """Runs one observer's commands in its `ProjectCopy`. `scratch` is a folder for their caches."""
 
     def __init__(self, context: Context, *, default_timeout_s: float) -> None:
-        self._project = context.project
+        self._processes = context.project.processes
         self.scratch = context.project.scratch.resolve() / "commands" / context.name
         self._copies = Copies(context.project, context.settings)
         self._timeout_s = context.settings.timeout_s or default_timeout_s
@@ -111,23 +112,21 @@ class Shell:
             raise KnockonError(
                 f"There is no folder {cwd} to run in. Bring it back, or correct cwd."
             )
-        copy, processes = self._copies.of(mirror), self._project.processes
+        copy = self._copies.of(mirror)
         await copy.require_confinement()
         await copy.provide_repository()
         launch, stand_in = await copy.shell(command, cwd=cwd)
         self.scratch.mkdir(parents=True, exist_ok=True)
         mounts = [*launch.mounts, Mount("write", self.scratch)]
         launch = replace(launch, env={**launch.env, **(env or {})}, mounts=mounts)
-        for stale in await in_thread(lambda: _matching(folder, report)) if report else ():
+        for stale in await in_thread(lambda: _matching(folder, report)):
             stale.unlink()
-        with processes.scratch_file() as stdout, processes.scratch_file() as stderr:
+        memory = MemoryLimit(self._processes.max_memory_mb)
+        with self._processes.scratch_file() as stdout, self._processes.scratch_file() as stderr:
             async with copy.confine(launch) as confined:
                 began = time.monotonic()
-                async with processes.start(
-                    confined.argv, stdout=stdout, stderr=stderr, **confined.options
-                ) as process:
-                    memory = MemoryLimit(processes.max_memory_mb)
-                    async with memory.over(process.pid, lambda: kill_tree(process.pid)):
+                async with confined.start(stdout=stdout, stderr=stderr) as process:
+                    async with memory.over(process.pid):
                         code = await self._wait(process, stdout, stderr)
                     duration_s = time.monotonic() - began
                 confined.enclosure.require_start(code, " ".join(_head(stderr)))
@@ -155,7 +154,9 @@ class Shell:
 
 
 def _matching(folder: Path, pattern: str) -> list[Path]:
-    """Never through a link, which may lead to the workspace's own files."""
+    """The files that match, but never through a link, which may lead to the workspace's own."""
+    if not pattern:
+        return []
     real = folder.resolve()
     return sorted(f for f in real.glob(pattern) if f.is_file() and f.resolve() == f)
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from itertools import islice
+from itertools import count, islice
 from typing import IO, Any
 
 import ijson  # type: ignore[import-untyped]
@@ -24,11 +24,11 @@ _COLOUR = re.compile(r"\x1b\[[\d;?]*[A-Za-z]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)")
 
 
 class UnreadableError(KnockonError):
-    """The message completes "Its report ..."."""
+    """A report that cannot be read. The message completes "Its report ..."."""
 
 
 class TooLargeError(UnreadableError):
-    """It is over a limit, so there is no use in looking for another start."""
+    """A report that is over a limit, so there is no use in looking for another start."""
 
 
 def plain(text: str) -> str:
@@ -48,48 +48,45 @@ def lines_of(file: IO[bytes]) -> Iterator[str]:
 
 
 def starts(file: IO[bytes], opening: re.Pattern[bytes]) -> Iterator[int]:
-    """The first few places where a document may begin, among chatter."""
+    """The first few offsets at which a document may begin, among chatter."""
 
     def search() -> Iterator[int]:
-        offset = 0
-        while True:
+        for offset in count(step=CHUNK_BYTES):
             file.seek(offset)
             chunk = file.read(CHUNK_BYTES + _OVERLAP_BYTES)
             if not chunk:
                 return
-            yield from (
-                offset + m.start() for m in opening.finditer(chunk) if m.start() < CHUNK_BYTES
-            )
-            offset += CHUNK_BYTES
+            found = (match.start() for match in opening.finditer(chunk))
+            yield from (offset + start for start in found if start < CHUNK_BYTES)
 
     return islice(search(), _MAX_STARTS)
 
 
 def leaves(file: IO[bytes], start: int) -> Iterator[tuple[str, Any]]:
-    """The scalars of one JSON value, each with its place, such as `.runs[].tool.name`.
+    """The scalars of one JSON value, each with its location, such as `.runs[].tool.name`.
 
     Whatever follows that value is passed over. Raises `UnreadableError`.
     """
     above: list[str] = []
-    place = ""
+    location = ""
     for event, value in _events(file, start):
         if event == "map_key":
-            place = f"{above[-1]}.{value[:100]}"
+            location = f"{above[-1]}.{value[:100]}"
         elif event in ("start_map", "start_array"):
-            above.append(place)
-            place += "[]"
+            above.append(location)
+            location += "[]"
             if len(above) > MAX_DEPTH:
                 raise TooLargeError(f"is nested more than {MAX_DEPTH} deep")
         elif event in ("end_map", "end_array"):
-            place = above.pop()
-            yield place, END
+            location = above.pop()
+            yield location, END
             if not above:
                 return
         else:
-            yield place, value
+            yield location, value
 
 
-def check_progress(waiting_bytes: int) -> None:
+def require_progress(waiting_bytes: int) -> None:
     """A parser holds an unfinished value whole, and goes over it again with each chunk."""
     if waiting_bytes > MAX_VALUE_BYTES:
         raise TooLargeError(f"holds a single value of over {MAX_VALUE_BYTES >> 20} MB")
@@ -107,7 +104,7 @@ def _events(file: IO[bytes], start: int) -> Iterator[tuple[str, Any]]:
             yield from events  # The fault may lie in chatter after the end.
             raise UnreadableError("is not valid JSON") from None
         waiting_bytes = 0 if events else waiting_bytes + len(chunk)
-        check_progress(waiting_bytes)
+        require_progress(waiting_bytes)
         yield from events
         events.clear()
     raise UnreadableError("is cut short")

@@ -1,7 +1,4 @@
-"""Sets the lines that a run of the tests went through against the lines that have changed.
-
-The statements of a Python file that a test can be seen to run.
-"""
+"""Finds a Python file's statements, which of them have changed, and which the tests ran."""
 
 import ast
 import io
@@ -42,7 +39,7 @@ _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 @dataclass(frozen=True, slots=True)
 class Statement:
-    """For one that has a block, only its heading."""
+    """A statement that a test can be seen to run. Of one that has a block, only the heading."""
 
     symbol: str
     """The function that it is in, dotted; `""` for what runs on import."""
@@ -55,7 +52,8 @@ class Statement:
 def statements_in(content: bytes, *, shapes: bool = True) -> tuple[Statement, ...] | None:
     """In the file's order; `None` if it does not parse."""
     text = decode(content)
-    if (module := parse(text)) is None:
+    module = parse(text)
+    if module is None:
         return None
     lines = text.split("\n")
     exempt = {n for n, line in enumerate(lines, 1) if "#" in line and _PRAGMA.search(line)}
@@ -76,10 +74,11 @@ def statements_in(content: bytes, *, shapes: bool = True) -> tuple[Statement, ..
                     continue
                 for field in _BLOCKS:
                     inside = getattr(node, field, ())
-                    if inside and not (field in ("orelse", "finalbody") and is_spared(inside)):
+                    lacks_node = field in ("orelse", "finalbody")
+                    if inside and not (lacks_node and has_pragma_above(inside)):
                         yield from walk(inside, symbol, prefix)
 
-    def is_spared(block: Sequence[ast.stmt]) -> bool:
+    def has_pragma_above(block: Sequence[ast.stmt]) -> bool:
         """`else` and `finally` have no node, so a pragma on them is on the line above the block."""
         above = block[0].lineno - 1
         return above in exempt and lines[above - 1].lstrip().startswith(("else", "finally"))
@@ -145,6 +144,8 @@ def _is_executable(node: ast.AST) -> bool:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Run:
+    """What one run of the tests went through."""
+
     blobs: Mapping[str, str]
     """The tree that the tests ran on."""
     packages: object
@@ -180,7 +181,7 @@ class Coverage:
         """
         pairs = {c.path: blobs_of(c) for c in changes if c.path.endswith(".py")}
         known = Counter(
-            _likeness(each) for old, _ in pairs.values() for each in self.statements(old) or ()
+            _identity(each) for old, _ in pairs.values() for each in self.statements(old) or ()
         )
         edited: dict[str, list[tuple[int, Statement]]] = defaultdict(list)
         for path, (old, new) in pairs.items():
@@ -189,19 +190,19 @@ class Coverage:
                 if position in positions:
                     edited[path].append((position, statement))
                 else:
-                    known[_likeness(statement)] -= 1
+                    known[_identity(statement)] -= 1
         changed: dict[str, list[int]] = defaultdict(list)
         for path, found in edited.items():
             for position, statement in found:
-                known[_likeness(statement)] -= 1
-                if known[_likeness(statement)] < 0 and path in code:
+                known[_identity(statement)] -= 1
+                if known[_identity(statement)] < 0 and path in code:
                     changed[path].append(position)
         return dict(changed)
 
     def read_records(
         self, records: bytes, blobs: Mapping[str, str]
     ) -> tuple[dict[str, int], frozenset[str]]:
-        """`Run.ran` and `Run.opened`, from what `inside/lines.py` wrote."""
+        """`Run.ran` and `Run.opened`, from what `pytest/child/line_tracer.py` wrote."""
         lines: dict[str, set[int]] = defaultdict(set)
         for found in re.finditer(rb"(\d+) ([^\0]+)\0", records):
             lines[os.fsdecode(found[2])].add(int(found[1]))
@@ -237,7 +238,7 @@ class Coverage:
         return True
 
     def carried_over(self, run: Run, path: str, blob: str) -> int:
-        """The statements of another version of a file that would run, going by their likes."""
+        """The statements of another version of a file that would run, going by similar ones."""
         mask, then = run.ran.get(path, 0), self.statements(run.blobs.get(path, "")) or ()
         if blob == run.blobs.get(path):
             return mask
@@ -261,10 +262,10 @@ class Coverage:
             symbols = {symbol for symbol, _ in kept}
             lines = decode(self._read(blob)).split("\n")
             for each in self.statements(blob) or ():
-                if (each.symbol, each.shape) not in kept and (
-                    (is_pytest_file(path) and each.symbol not in symbols)
-                    or mention.search(" ".join(lines[each.first - 1 : each.last]))
-                ):
+                if (each.symbol, each.shape) in kept:
+                    continue
+                is_lost_test = is_pytest_file(path) and each.symbol not in symbols
+                if is_lost_test or mention.search(" ".join(lines[each.first - 1 : each.last])):
                     return True
         return False
 
@@ -291,7 +292,7 @@ def blobs_of(change: Change) -> tuple[str, str]:
     return old, new
 
 
-def _likeness(statement: Statement) -> tuple[str, str]:
+def _identity(statement: Statement) -> tuple[str, str]:
     return statement.symbol.rpartition(".")[2], statement.shape
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,6 +15,7 @@ from knockon.observers.base import MAX_FILE_BYTES, Scene
 from knockon.observers.coverage.lines import Coverage, Run, Statement, blobs_of
 from knockon.observers.identity import answers_from
 from knockon.observers.protocol import Access, BuiltInTraits, Context
+from knockon.observers.pytest.child import line_tracer
 from knockon.observers.pytest.results import Suite
 from knockon.observers.pytest.runner import Runner
 from knockon.project.file_kinds import is_example, is_pytest_file
@@ -49,6 +51,8 @@ class _Work:
 
 
 class CoverageObserver:
+    """Runs the tests with a line tracer, and reuses a recent run wherever it still holds."""
+
     name = "coverage"
     layer: Layer = "short-term"
     access: Access = "execute"
@@ -59,12 +63,13 @@ class CoverageObserver:
         )
         self._context = context
         self._project = context.project
-        own, tests = context.settings, context.project.config.observers.pytest or PytestSettings()
+        own = context.settings
+        tests = context.project.config.observers.pytest or PytestSettings()
         update = {"env": tests.env | own.env, "timeout_s": own.timeout_s or tests.timeout_s}
         self._tests = tests.model_copy(update=update | dict(combined([tests, own])))
         self._threshold = _DEFAULT_THRESHOLD if own.threshold is None else own.threshold
         self._lines = context.project.scratch.resolve() / "lines-coverage"
-        """Where a run reads which files matter, and writes the lines that it ran."""
+        """Where a run finds the tracer and the files that matter, and writes the lines it ran."""
         mounts = [Mount("read", self._lines), Mount("write", self._lines / "seen")]
         self._runner = Runner(context.project, self._tests, context.past, mounts)
         self._coverage = Coverage(context.codemap.read)
@@ -120,14 +125,16 @@ class CoverageObserver:
         return ""
 
     async def _survey(self, mirror: Mirror) -> _Work:
-        sources, coverage = Sources(mirror, self._context.codemap), self._coverage
+        sources = Sources(mirror, self._context.codemap)
+        coverage = self._coverage
         changes = [
             change
             for change in await self._context.past.changes(mirror)
             if change.path.endswith(".py")
             and all(e.size <= MAX_FILE_BYTES for e in (change.before, change.after) if e)
         ]
-        roots, interpreter = self._runner.roots(mirror), await self._project.interpreter()
+        roots = self._runner.roots(mirror)
+        interpreter = await self._project.interpreter()
         scene = Scene(sources=sources, interpreter=interpreter, roots=(), changes=changes)
 
         def survey() -> _Work:
@@ -138,15 +145,14 @@ class CoverageObserver:
                 for path in (scene.code() if edited else ())
                 if _should_be_tested(path) and owner(roots, path).tests
             )
+            broken = (path for path in edited if coverage.statements(blobs.get(path, "")) is None)
             return _Work(
                 sources=sources,
                 blobs=blobs,
                 code=code,
                 edited=frozenset(edited),
                 changed=coverage.changed(changes, code) if edited else {},
-                broken=frozenset(
-                    p for p in edited if coverage.statements(blobs.get(p, "")) is None
-                ),
+                broken=frozenset(broken),
             )
 
         return await in_thread(survey)
@@ -164,7 +170,8 @@ class CoverageObserver:
     async def _near_run(self, work: _Work, asked: Sequence[Sighting]) -> Run | None:
         """The last run that saw these files, if what it says of them should hold here too."""
         fit = (r for r in reversed(self._runs) if all(s.path in r.exact for s in asked))
-        if (run := next(fit, None)) is None:
+        run = next(fit, None)
+        if run is None:
             return None
         names = {n for s in asked for n in (s.symbol or PurePosixPath(s.path).stem).split(".")}
         doubt = await in_thread(
@@ -182,10 +189,11 @@ class CoverageObserver:
         seen = self._lines / "seen"
         try:
             (self._lines / "exact").write_bytes(b"\0".join(map(os.fsencode, work.changed)))
+            shutil.copy2(line_tracer.__file__, self._lines / "tracer.py")  # For its subprocesses.
             seen.write_bytes(b"")
             async with self._set_up(mirror):
                 await self._runner.run(mirror, suite, {"lines": str(self._lines)})
-            _require_fair(suite, work.edited)
+            _require_whole_run(suite, work.edited)
             ran, opened = await in_thread(
                 lambda: self._coverage.read_records(seen.read_bytes(), work.blobs)
             )
@@ -217,23 +225,19 @@ class CoverageObserver:
     def _report(self, work: _Work, run: Run, *, measured: bool) -> Observation:
         coverage = self._coverage
         changed = {p: found for p, found in work.changed.items() if p not in run.unchecked}
-        ran = {
+        ran = {path: run.ran.get(path, 0) for path in changed}
+        for path in changed:
             # After a change of comments alone, the statements are the same ones, in order.
-            path: coverage.carried_over(run, path, work.blobs[path])
-            if coverage.differs(run.blobs.get(path, ""), work.blobs[path])
-            else run.ran.get(path, 0)
-            for path in changed
-        }
+            if coverage.differs(run.blobs.get(path, ""), work.blobs[path]):
+                ran[path] = coverage.carried_over(run, path, work.blobs[path])
         missed = sum(not ran[path] >> n & 1 for path, found in changed.items() for n in found)
+        measures = _counts(sum(map(len, changed.values())), missed)
         percent = coverage.percent(run, work.code) if measured else None
         return Observation(
             status="complete",
             sightings=tuple(self._sightings(replace(work, changed=changed), ran)),
             unchecked=work.broken | run.unchecked,
-            measures=(
-                *([] if percent is None else [("percent", percent)]),
-                *_counts(sum(map(len, changed.values())), missed),
-            ),
+            measures=measures if percent is None else (("percent", percent), *measures),
         )
 
     def _sightings(self, work: _Work, ran: Mapping[str, int]) -> Iterator[Sighting]:
@@ -273,7 +277,7 @@ def _should_be_tested(path: str) -> bool:
     return path.rpartition("/")[2] not in _RUN_BY_OTHER_TOOLS and not is_example(path)
 
 
-def _require_fair(suite: Suite, edited: frozenset[str]) -> None:
+def _require_whole_run(suite: Suite, edited: frozenset[str]) -> None:
     """Lines that tests were kept from reaching are not lines that have no tests."""
     if suite.shortfall:
         raise KnockonError(suite.shortfall)

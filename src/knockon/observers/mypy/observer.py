@@ -1,4 +1,8 @@
-"""Type-checks across files with plain, incremental mypy, and glances with a resident one."""
+"""Type-checks across files with plain, incremental mypy, and glances with a resident one.
+
+The `asyncio.to_thread` calls only read `Sources`, which hold still. In a large project they take
+long, and a call that is cancelled must not keep the agent waiting for them.
+"""
 
 import asyncio
 from collections import OrderedDict
@@ -11,13 +15,13 @@ from knockon.codemap.modules import is_test
 from knockon.errors import KnockonError
 from knockon.observers.base import ImmediateObserver
 from knockon.observers.imports import ImportsObserver
-from knockon.observers.mypy import run
-from knockon.observers.mypy.resident import MAX_RESIDENTS, Guesses
-from knockon.observers.mypy.run import Error, Job, find_errors, make_job, sightings_of
-from knockon.observers.mypy.targets import MypyConfig, Targets, find_config, scopes_of
+from knockon.observers.mypy.resident import Guesses, Limits
+from knockon.observers.mypy.run import Error, Job, find_errors, make_job, sightings_of, version
+from knockon.observers.mypy.targets import find_config, scopes_of
 from knockon.observers.protocol import Access, BuiltInTraits, Context
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Observation, Sighting
+from knockon.threads import in_thread
 from knockon.workspace.mirror.mirror import Mirror
 
 _REMEMBERED_RUNS = 8
@@ -27,27 +31,32 @@ _NO_GUESS = Observation(status="unknown")
 
 
 class MypyObserver(ImmediateObserver):
+    """Checks each scope of the tree, and remembers the results of the last few trees."""
+
     name = "mypy"
     access: ClassVar[Access] = "files"
     default_timeout_s = 600
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, limits: Limits | None = None) -> None:
         super().__init__(context)
         self._imports = ImportsObserver(
             replace(context, settings=context.project.config.observers.settings("imports"))
         )
         self._results: OrderedDict[object, Observation] = OrderedDict()
-        self._guesses = Guesses(context.project, self._report, self._timeout_s)
+        self._limits = limits or Limits()
+        self._guesses = Guesses(context.project, self._report, self._timeout_s, self._limits)
         self.traits = BuiltInTraits(glance=self.glance)
 
     async def glance(self, mirror: Mirror) -> Observation:
         if not self._project.config.observers.mypy.resident_mb:
             return _NO_GUESS
-        sources, roots = Sources(mirror, self._codemap), self._project.roots(mirror)
+        sources = Sources(mirror, self._codemap)
+        roots = self._project.roots(mirror)
         scopes = await asyncio.to_thread(scopes_of, sources, roots)
         copy = self._copies.of(mirror)
         jobs = [await make_job(self._project, copy, sources, scope, roots) for scope in scopes]
-        if not 0 < sum(job.key not in self._results for job in jobs) <= MAX_RESIDENTS:
+        unknown = sum(job.key not in self._results for job in jobs)
+        if unknown == 0 or unknown > self._limits.residents:
             return _NO_GUESS
         seen = [self._results.get(job.key) or await self._guesses.guess(job) for job in jobs]
         return _joined(list(filter(None, seen))) if all(seen) else _NO_GUESS
@@ -56,10 +65,11 @@ class MypyObserver(ImmediateObserver):
         await self._guesses.close()
 
     async def _describe(self, mirror: Mirror, sources: Sources) -> str:
-        version = await asyncio.to_thread(run.version, await self._project.interpreter())
+        interpreter = await self._project.interpreter()
+        tool = await in_thread(lambda: version(interpreter))
         if config := find_config(sources):
-            return f"Type-checks with {version} and the settings in {config.path}."
-        return f"Type-checks with {version} and lenient settings, since the project has none."
+            return f"Type-checks with {tool} and the settings in {config.path}."
+        return f"Type-checks with {tool} and lenient settings, since the project has none."
 
     async def _check(self, mirror: Mirror, sources: Sources, *, afresh: bool) -> Observation:
         if afresh:
@@ -74,7 +84,7 @@ class MypyObserver(ImmediateObserver):
                 results.append(await self._result(job))
             except KnockonError as error:  # The other roots can be checked all the same.
                 faults.append(error)
-                paths = (join(scope.home, path) for path in scope.sources.paths(*self.suffixes))
+                paths = (join(scope.cwd, path) for path in scope.sources.paths(*self.suffixes))
                 results.append(Observation(status="unknown", unchecked=frozenset(paths)))
         while len(self._results) > _REMEMBERED_RUNS * len(scopes):
             self._results.popitem(last=False)
@@ -84,27 +94,22 @@ class MypyObserver(ImmediateObserver):
 
     async def _result(self, job: Job) -> Observation:
         if job.key not in self._results:
-            config, targets = await asyncio.to_thread(job.plan)
-            errors, targets = await find_errors(job, config, targets, self._timeout_s)
-            self._results[job.key] = await self._report(job, config, targets, errors)
+            job, errors = await find_errors(await asyncio.to_thread(job.planned), self._timeout_s)
+            self._results[job.key] = await self._report(job, errors)
             await self._guesses.judge(job, self._results[job.key])
         self._results.move_to_end(job.key)
         return self._results[job.key]
 
-    async def _report(
-        self, job: Job, config: MypyConfig | None, targets: Targets | None, errors: list[Error]
-    ) -> Observation:
-        sources, home = job.scope.sources, job.scope.home
+    async def _report(self, job: Job, errors: list[Error]) -> Observation:
+        sources, cwd = job.scope.sources, job.scope.cwd
         unchecked = {path for path in sources.paths(*self.suffixes) if not sources.is_file(path)}
-        unchecked |= targets.left_out if targets else set()
-        errors = [e for e in errors if sources.is_file(e.path) and e.path not in unchecked]
-        if targets:
+        if job.targets:
+            unchecked |= job.targets.left_out
             # Nothing says that the project holds its tests to its rules on annotations.
             errors = [e for e in errors if e.code not in _MISSING_ANNOTATION or not is_test(e.path)]
-        errors = [replace(error, path=join(home, error.path)) for error in errors]
-        errors = await self._without_missing_modules(
-            errors, job.copy.mirror, configured=bool(config)
-        )
+        errors = [e for e in errors if sources.is_file(e.path) and e.path not in unchecked]
+        errors = [replace(error, path=join(cwd, error.path)) for error in errors]
+        errors = await self._without_missing_modules(job, errors)
         # Runs differ little, and a large project's old errors are many to keep for each.
         known = self._results[next(reversed(self._results))].sightings if self._results else ()
 
@@ -115,20 +120,18 @@ class MypyObserver(ImmediateObserver):
         return Observation(
             status="complete",
             sightings=await asyncio.to_thread(sightings),
-            unchecked=frozenset(join(home, path) for path in unchecked),
-            tool=await asyncio.to_thread(run.version, job.interpreter),
+            unchecked=frozenset(join(cwd, path) for path in unchecked),
+            tool=await in_thread(lambda: version(job.interpreter)),
         )
 
-    async def _without_missing_modules(
-        self, errors: list[Error], mirror: Mirror, *, configured: bool
-    ) -> list[Error]:
+    async def _without_missing_modules(self, job: Job, errors: list[Error]) -> list[Error]:
         """Keep only those that the project's settings ask for and no other observer reports."""
         others = [error for error in errors if error.code not in _MISSING_MODULE]
-        if not configured or len(others) == len(errors):
+        if not job.config or len(others) == len(errors):
             return others
         if not self._project.config.observers.enabled("imports"):
             return errors
-        seen = await self._imports.observe(mirror, frozenset())
+        seen = await self._imports.observe(job.copy.mirror, frozenset())
         reported = {(sighting.path, sighting.line) for sighting in seen.sightings}
         return [
             e for e in errors if e.code not in _MISSING_MODULE or (e.path, e.line) not in reported

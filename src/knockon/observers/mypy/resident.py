@@ -1,7 +1,4 @@
-"""Keeps dmypy's fine-grained checker in memory. Its answers are quick, and not to be trusted.
-
-Asks the resident mypy of a scope for a guess, and holds it to what plain mypy then says.
-"""
+"""Keeps dmypy's checker in memory for quick guesses, and holds them to what plain mypy says."""
 
 import asyncio
 import contextlib
@@ -18,23 +15,20 @@ import structlog
 
 from knockon.errors import KnockonError
 from knockon.observers.identity import agree
-from knockon.observers.mypy import run
 from knockon.observers.mypy.run import Error, Job, is_whole
-from knockon.observers.mypy.targets import MypyConfig, Targets
-from knockon.processes.runner import MAX_OUTPUT_BYTES, Finished, MemoryLimit, Processes, kill_tree
+from knockon.processes.runner import MAX_OUTPUT_BYTES, Finished, MemoryLimit
 from knockon.project.copy.copy import Launch, ProjectCopy
 from knockon.project.project import Project
 from knockon.schemas.observations import Observation
+from knockon.threads import in_thread
 
-IDLE_LIMIT_S = 900
-_START_DELAY_S = 1
 _ANSWER_LIMIT_S = 20
 _MAX_FAILURES = 3
-_REST_S = 3600
+_PAUSE_S = 3600
 
 # dmypy's server without its socket: each line of standard input asks for what `dmypy run` does.
 # The end of that input, which the system brings about however the daemon dies, ends it at once.
-ENTRY = """
+_ENTRY = """
 def console_entry():
     import os, queue, threading
     replies = os.fdopen(os.dup(1), "w")
@@ -68,16 +62,22 @@ def console_entry():
 
 logger = structlog.get_logger()
 
-MAX_RESIDENTS = 2
+Report: TypeAlias = Callable[[Job, list[Error]], Awaitable[Observation]]
 
-Report: TypeAlias = Callable[
-    [Job, MypyConfig | None, Targets | None, list[Error]], Awaitable[Observation]
-]
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Limits:
+    """How many residents there may be, and when each starts and ends."""
+
+    residents: int = 2
+    start_delay_s: float = 1
+    """The agent's answer and the affected tests go first."""
+    idle_s: float = 900
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Terms:
-    """A process serves only for as long as all of this stays the same."""
+    """What a process was started with. It serves only for as long as all of this stays the same."""
 
     copy: ProjectCopy
     launch: Launch
@@ -86,26 +86,28 @@ class Terms:
 
 
 class Resident:
-    """One process at most. Calls come one at a time."""
+    """One scope's resident mypy: one process at most. Calls come one at a time."""
 
-    def __init__(self, processes: Processes, timeout_s: float, limit_mb: float) -> None:
-        self._processes = processes
+    def __init__(self, timeout_s: float, limit_mb: float, limits: Limits) -> None:
+        self._limits = limits
         self._limit_mb = limit_mb
         self._timeout_s = timeout_s
         self._terms: Terms | None = None
         self._wanted = False
         self._failures = 0
         """Crashes and wrong answers since the last right one."""
-        self._away_until = 0.0
+        self._paused_until = 0.0
         self._task: asyncio.Task[None] | None = None
         self._ready: asyncio.subprocess.Process | None = None
         self._used = asyncio.Event()
 
-    async def check(self, terms: Terms) -> Finished | None:
+    async def guess(self, terms: Terms) -> Finished | None:
         """What it makes of the files as they are. `None` if it is not ready, or cannot say."""
         if terms != self._terms:
             await self.close()
-            self._terms, self._failures, self._away_until = terms, 0, 0
+            self._terms = terms
+            self._failures = 0
+            self._paused_until = 0
         self._wanted = True
         if self._ready is None:
             return None
@@ -120,11 +122,11 @@ class Resident:
         return done
 
     def warm_up(self) -> None:
-        """Have it ready soon, if it has just been asked and is not being kept away."""
+        """Have it ready soon, if it has just been asked and is not paused after failures."""
         wanted, self._wanted = self._wanted, False
-        is_away = not self._task or self._task.done()
-        if self._terms and wanted and is_away and time.monotonic() >= self._away_until:
-            self._task = asyncio.create_task(self._live(self._terms), name="mypy:resident")
+        is_stopped = not self._task or self._task.done()
+        if self._terms and wanted and is_stopped and time.monotonic() >= self._paused_until:
+            self._task = asyncio.create_task(self._run(self._terms), name="mypy:resident")
 
     def trust(self) -> None:
         self._failures = 0
@@ -134,45 +136,46 @@ class Resident:
         await self.close()
 
     async def close(self) -> None:
-        task, self._task, self._ready = self._task, None, None
+        task, self._task = self._task, None
+        self._ready = None
         if task:
             task.cancel()
             await asyncio.wait([task])
 
-    async def _live(self, terms: Terms) -> None:
-        await asyncio.sleep(_START_DELAY_S)  # The agent's answer and the affected tests go first.
+    async def _run(self, terms: Terms) -> None:
+        await asyncio.sleep(self._limits.start_delay_s)
         pipe, null = asyncio.subprocess.PIPE, asyncio.subprocess.DEVNULL
         options = {"stdin": pipe, "stdout": pipe, "stderr": null, "limit": MAX_OUTPUT_BYTES}
         with contextlib.suppress(OSError, KnockonError):
             async with (
                 terms.copy.confine(terms.launch) as confined,
-                self._processes.start(confined.argv, **confined.options, **options) as process,
+                confined.start(**options) as process,
             ):
                 first = await self._ask(process, self._timeout_s)
                 if first and first.code != 2:
-                    await self._stay(process)
+                    await self._serve(process)
                     return
         self._note_failure("it did not start")
 
     def _note_failure(self, cause: str) -> None:
         self._failures += 1
-        if self._away_until == math.inf:
+        if self._paused_until == math.inf:
             cause = (
                 f"it took over {self._limit_mb:g} MB. To allow that, raise resident_mb under "
                 "[observers.mypy] in knockon.toml and restart Knockon"
             )
         elif self._failures >= _MAX_FAILURES:
-            self._away_until = time.monotonic() + _REST_S
+            self._paused_until = time.monotonic() + _PAUSE_S
         logger.info("resident_mypy_dropped", cause=cause)
 
-    async def _stay(self, process: asyncio.subprocess.Process) -> None:
+    async def _serve(self, process: asyncio.subprocess.Process) -> None:
         self._ready = process
         logger.info("resident_mypy_ready", pid=process.pid)
         try:
             with contextlib.suppress(TimeoutError):
                 while True:
                     self._used.clear()
-                    async with asyncio.timeout(IDLE_LIMIT_S):
+                    async with asyncio.timeout(self._limits.idle_s):
                         await self._used.wait()
         finally:
             self._ready = None
@@ -180,25 +183,26 @@ class Resident:
     async def _ask(self, process: asyncio.subprocess.Process, limit_s: float) -> Finished | None:
         assert process.stdin is not None
         assert process.stdout is not None
-        memory, done = MemoryLimit(self._limit_mb), None
+        memory = MemoryLimit(self._limit_mb)
+        done = None
         with contextlib.suppress(OSError, ValueError, TypeError):
-            ending = memory.over(process.pid, lambda: kill_tree(process.pid))
-            async with asyncio.timeout(limit_s), ending:
+            async with asyncio.timeout(limit_s), memory.over(process.pid):
                 process.stdin.write(b"\n")
                 code, stdout, stderr = json.loads(await process.stdout.readline())
             # Most answers come before the limit's first look, and memory can creep up over them.
             await memory.look(process.pid)
             done = Finished(code=code, stdout=stdout, stderr=stderr)
         if memory.was_exceeded:
-            self._away_until = math.inf  # Another would grow as large.
+            self._paused_until = math.inf  # Another would grow as large.
             return None
         return done
 
 
 class Guesses:
-    """Only the scopes that were asked about last keep their residents."""
+    """The residents of the scopes that were asked about last, and their unconfirmed answers."""
 
-    def __init__(self, project: Project, report: Report, timeout_s: float) -> None:
+    def __init__(self, project: Project, report: Report, timeout_s: float, limits: Limits) -> None:
+        self._limits = limits
         self._project = project
         self._report = report
         self._timeout_s = timeout_s
@@ -210,24 +214,23 @@ class Guesses:
         key, guess = self._unjudged.get(job.folder, (None, None))
         if key == job.key:
             return guess
-        config, targets = await asyncio.to_thread(job.plan)
-        if targets and not targets.files:
+        # It only reads `Sources`, so a glance whose time is up need not wait for it.
+        job = await asyncio.to_thread(job.planned)
+        if job.targets and not job.targets.files:
             return None
-        sources, files = job.scope.sources, targets.files if targets else None
-        folder = job.folder / "resident"
-        argv = run.command(job.interpreter, job.whole, sources, config, files, folder, ENTRY)
         terms = Terms(
             copy=job.copy,
-            launch=await job.launch(argv, folder, config, targets),
-            settings=(config, self._project.stamp(), job.copy.layout()),
+            launch=await job.launch(job.folder / "resident", _ENTRY),
+            settings=(job.config, self._project.stamp(), job.copy.layout()),
         )
-        done = await (await self._resident(job.folder)).check(terms)
+        resident = await self._resident(job.folder)
+        done = await resident.guess(terms)
         if done is None or done.code == 2:
             return None
-        errors = await asyncio.to_thread(job.parse, done)
+        errors = await in_thread(lambda: job.parse(done))
         if not is_whole(done.stdout, errors):
             return None
-        guess = await self._report(job, config, targets, errors)
+        guess = await self._report(job, errors)
         self._unjudged[job.folder] = (job.key, guess)
         return guess
 
@@ -249,12 +252,12 @@ class Guesses:
 
     async def _resident(self, folder: Path) -> Resident:
         if folder not in self._residents:
-            if len(self._residents) == MAX_RESIDENTS:
+            if len(self._residents) == self._limits.residents:
                 oldest, resident = self._residents.popitem(last=False)
                 self._unjudged.pop(oldest, None)
                 await resident.close()
-            processes = self._project.processes
-            limit_mb = min(self._project.config.observers.mypy.resident_mb, processes.max_memory_mb)
-            self._residents[folder] = Resident(processes, self._timeout_s, limit_mb)
+            resident_mb = self._project.config.observers.mypy.resident_mb
+            limit_mb = min(resident_mb, self._project.processes.max_memory_mb)
+            self._residents[folder] = Resident(self._timeout_s, limit_mb, self._limits)
         self._residents.move_to_end(folder)
         return self._residents[folder]

@@ -1,13 +1,9 @@
-"""One scope of one tree, with all that plain and resident mypy both need to check it.
+"""Runs plain, incremental mypy on one scope, and turns what it prints into sightings.
 
-Builds a mypy command that sees the mirror wherever the environment points at live source.
-
-Runs plain, incremental mypy to its end. Every finding and every verdict rests on that.
-
-Reads what mypy prints, and turns its errors into sightings.
+Its command sees the mirror wherever the environment points at live source. It cannot use the
+copy's own Python for that, since mypy runs in Knockon's if the project has none.
 """
 
-import asyncio
 import contextlib
 import json
 import os
@@ -16,6 +12,7 @@ import shlex
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
@@ -41,6 +38,7 @@ from knockon.project.project import Interpreter, Project
 from knockon.project.roots import Root, holds, owner
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Sighting, fingerprint
+from knockon.text import without_mark
 from knockon.threads import in_thread
 
 _MATTERS = (".py", ".pyi", "py.typed", ".gitignore", *CONFIG_NAMES)
@@ -60,7 +58,7 @@ import mypy.main
 sys.path += extra
 console_entry()
 """
-OUTPUT = "output"
+_OUTPUT = "output"
 """The part of its folder that mypy may write in."""
 _PLAIN_ENTRY = "from mypy.__main__ import console_entry"
 _FIXED_OPTIONS = (
@@ -84,6 +82,8 @@ _MAX_RELATED = 3
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Error:
+    """One of mypy's errors, with the notes that follow it."""
+
     path: str
     line: int | None
     code: str
@@ -93,9 +93,10 @@ class Error:
 
 def parse_errors(output: str, sources: Sources) -> list[Error]:
     errors: list[Error] = []
-    lines = output.removeprefix("\ufeff").replace("\r\n", "\n").split("\n")
+    lines = without_mark(output).replace("\r\n", "\n").split("\n")
     for match in filter(None, map(_LINE.fullmatch, lines)):
-        path, line = sources.relative(match[1]), max(int(match[2] or 0), 0) or None
+        path = sources.relative(match[1])
+        line = max(int(match[2] or 0), 0) or None
         if match[3] == "error":
             errors.append(Error(path=path, line=line, code=match[5] or "misc", message=match[4]))
         elif errors and (errors[-1].path, errors[-1].line) == (path, line):
@@ -176,6 +177,8 @@ class _Definitions:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Job:
+    """One scope of one tree, with all that plain and resident mypy both need to check it."""
+
     project: Project
     copy: ProjectCopy
     whole: Sources
@@ -188,36 +191,38 @@ class Job:
     folder: Path
     key: object = None
     """Stands for all that can change the answer."""
+    config: MypyConfig | None = None
+    targets: Targets | None = None
+    """`None` if the settings name their own."""
 
-    def plan(self) -> tuple[MypyConfig | None, Targets | None]:
-        """Without targets, the configuration names them."""
+    def planned(self) -> "Job":
+        """With its `config` and `targets`, which take too long to find for a known `key`."""
         config = find_config(self.scope.sources)
         if config and config.names_targets:
-            return config, None
+            return replace(self, config=config)
         roots = self.scope.inner([root for root in self.roots if root not in self.linked])
         taken = self.interpreter.stdlib.__contains__
-        return config, choose_targets(self.scope.sources, roots, config, taken)
+        targets = choose_targets(self.scope.sources, roots, config, taken)
+        return replace(self, config=config, targets=targets)
 
-    async def launch(
-        self, argv: Sequence[str], folder: Path, config: MypyConfig | None, targets: Targets | None
-    ) -> Launch:
-        """`folder` is the one that the command was written into."""
+    async def launch(self, folder: Path, entry: str) -> Launch:
+        """Write what mypy needs into `folder`. `entry` is code that defines `console_entry`."""
         return Launch(
-            argv=argv,
-            env=await self._environ(targets),
-            cwd=self.scope.home,
-            mounts=[Mount("read", folder), Mount("write", folder / OUTPUT)],
+            argv=_command(self, folder, entry),
+            env=await self._environ(),
+            cwd=self.scope.cwd,
+            mounts=[Mount("read", folder), Mount("write", folder / _OUTPUT)],
             mentions=self.interpreter.places(),
-            runs_project_code=bool(config and config.has_plugins),
+            runs_project_code=bool(self.config and self.config.has_plugins),
         )
 
-    async def _environ(self, targets: Targets | None) -> dict[str, str]:
+    async def _environ(self) -> dict[str, str]:
         settings = self.project.config.observers.mypy
         env = await self.copy.environ(self.interpreter)
         for name in {"MYPYPATH", "MYPY_CACHE_DIR", "MYPY_FORCE_COLOR"} - settings.env.keys():
             env.pop(name, None)
-        if targets:
-            bases = [str(self.scope.sources.view / base) for base in targets.bases if base]
+        if self.targets:
+            bases = [str(self.scope.sources.view / base) for base in self.targets.bases if base]
             bases += [str(self.whole.view / folder) for folder in self.linked]
             env["MYPYPATH"] = os.pathsep.join(filter(None, [env.get("MYPYPATH"), *bases]))
         return env | {"PYTHONUTF8": "1"}
@@ -225,7 +230,7 @@ class Job:
     def parse(self, done: Finished) -> list[Error]:
         """With paths as seen from where mypy started."""
         output = done.stdout + done.stderr
-        if self.scope.home:
+        if self.scope.cwd:
             output = re.sub(rf"(?m)^{re.escape(str(self.scope.sources.view))}/", "", output)
             # What still has a whole path lies outside, and must not pass for a file in here.
             output = re.sub(r"(?m)^/", "../", output)
@@ -235,11 +240,12 @@ class Job:
 async def make_job(
     project: Project, copy: ProjectCopy, sources: Sources, scope: Scope, roots: Sequence[Root]
 ) -> Job:
-    folder, root = project.scratch.resolve() / "mypy", scope.roots[0]
+    folder = project.scratch.resolve() / "mypy"
+    root = scope.roots[0]
     local = project.at(root)
     interpreter = await local.interpreter()
     folders = local.import_roots_for(interpreter, sources.tree, root, roots)
-    label = f"{root.python}\0{scope.home}" if root.python or scope.home else ""
+    label = f"{root.python}\0{scope.cwd}" if root.python or scope.cwd else ""
     job = Job(
         project=project,
         copy=copy,
@@ -250,7 +256,7 @@ async def make_job(
         linked=[f for f in folders if f and owner(roots, f) not in scope.roots],
         folder=folder / fingerprint(label) if label else folder,
     )
-    inputs = await asyncio.to_thread(_inputs, job, roots)
+    inputs = await in_thread(lambda: _inputs(job, roots))
     return replace(job, key=(label, interpreter, local.stamp(), inputs))
 
 
@@ -272,81 +278,56 @@ def _inputs(job: Job, roots: Sequence[Root]) -> str:
     )
 
 
-def has_own_mypy(interpreter: Interpreter) -> bool:
-    return "mypy" in interpreter.tools
-
-
 def version(interpreter: Interpreter) -> str:
-    path = list(interpreter.path) if has_own_mypy(interpreter) else sys.path
+    path = list(interpreter.path) if "mypy" in interpreter.tools else sys.path
     found = next(iter(metadata.distributions(name="mypy", path=path)), None)
     return f"mypy {found.version}" if found else "mypy"
 
 
-def command(
-    interpreter: Interpreter,
-    whole: Sources,
-    sources: Sources,
-    config: MypyConfig | None,
-    files: Sequence[str] | None,
-    folder: Path,
-    entry: str = _PLAIN_ENTRY,
-) -> list[str]:
-    """Write what the command needs into `folder`. Without `files`, the configuration names them.
-
-    `sources` is the part of `whole` that is checked, as seen from where mypy starts.
-    `entry` is code that defines `console_entry`.
-    """
-    (folder / OUTPUT).mkdir(parents=True, exist_ok=True)
-    moved = {
-        place: str(whole.view / inside)
-        for place in (*interpreter.path, *(target for _, target in interpreter.mappings))
-        if (inside := source_path(place, interpreter, whole.workspace)) is not None
-    }
-    path = [moved.get(place, place) for place in interpreter.path]
-    own = has_own_mypy(interpreter)
-    argv = [interpreter.executable if own else sys.executable, "-c"]
+def _command(job: Job, folder: Path, entry: str) -> list[str]:
+    interpreter, whole, config = job.interpreter, job.whole, job.config
+    (folder / _OUTPUT).mkdir(parents=True, exist_ok=True)
+    moved = {}
+    for each in (*interpreter.path, *(target for _, target in interpreter.mappings)):
+        inside = source_path(each, interpreter, whole.workspace)
+        if inside is not None:
+            moved[each] = str(whole.view / inside)
+    path = [moved.get(each, each) for each in interpreter.path]
+    is_own = "mypy" in interpreter.tools
+    argv = [interpreter.executable if is_own else sys.executable, "-c"]
     argv += [_LAUNCHER.replace("{entry}", entry)]
     # Ours can load a plugin that only the project has, if it is the same kind of Python.
-    argv += [json.dumps([moved, [] if own else path]), *_FIXED_OPTIONS]
-    argv += [
-        f"--cache-dir={folder / OUTPUT / 'cache'}",
-        f"--config-file={config.path if config else ''}",
-    ]
+    argv += [json.dumps([moved, [] if is_own else path]), *_FIXED_OPTIONS]
+    argv += [f"--cache-dir={folder / _OUTPUT / 'cache'}"]
+    argv += [f"--config-file={config.path if config else ''}"]
     options = config.options if config else {}
     if not options.get("no_site_packages"):
-        argv += [f"--python-executable={_stand_in(interpreter, path, folder)}"]
+        argv += [f"--python-executable={_search_path_program(interpreter, path, folder)}"]
     if options.get("junit_xml"):
-        argv += [f"--junit-xml={folder / OUTPUT / 'junit.xml'}"]
-    if not own and "python_version" not in options:
+        argv += [f"--junit-xml={folder / _OUTPUT / 'junit.xml'}"]
+    if not is_own and "python_version" not in options:
         argv += [f"--python-version=3.{max(interpreter.version[1], 10)}"]
-    if not own and interpreter.version[:2] > sys.version_info[:2] and _has_native_parser():
+    if not is_own and interpreter.version[:2] > sys.version_info[:2] and find_spec("ast_serialize"):
         # The default parser is that of the Python which runs mypy, and lacks newer syntax.
         argv += ["--native-parser"]
-    argv += [] if config else _UNCONFIGURED_OPTIONS
-    if files is not None:
+    if not config:
+        argv += _UNCONFIGURED_OPTIONS
+    if job.targets:
         listing = folder / "targets"
-        _put(listing, b"".join(b"./%b\n" % os.fsencode(file) for file in files))
+        _put(listing, b"".join(b"./%b\n" % os.fsencode(file) for file in job.targets.files))
         argv += ["--namespace-packages", "--explicit-package-bases", f"@{listing}"]
     elif config:
-        argv += [f"./{name}" for name in config.surviving_files(sources) or ()]
+        argv += [f"./{name}" for name in config.surviving_files(job.scope.sources) or ()]
     return argv
 
 
-def _has_native_parser() -> bool:
-    return find_spec("ast_serialize") is not None
+def _search_path_program(interpreter: Interpreter, path: Sequence[str], folder: Path) -> Path:
+    """A program that prints `path` when mypy asks it, as it would Python, for the search path.
 
-
-def _stand_in(interpreter: Interpreter, path: Sequence[str], folder: Path) -> Path:
-    """A program that gives mypy's one question to an interpreter, its search path, our answer.
-
-    The real one would name the live source of an editable install.
+    The real Python would name the live source of an editable install.
     """
-    standard = {place for place in path if os.path.isfile(os.path.join(place, "os.py"))}
-    packages = [
-        place
-        for place in path
-        if place not in standard and os.path.basename(place) != "lib-dynload"
-    ]
+    standard = {each for each in path if os.path.isfile(os.path.join(each, "os.py"))}
+    packages = [p for p in path if p not in standard and os.path.basename(p) != "lib-dynload"]
     answer = ascii((packages, [site for site in interpreter.sites if site in path]))
     program = folder / "python"
     _put(program, f"#!/bin/sh\nprintf '%s\\n' {shlex.quote(answer)}\n".encode())
@@ -354,7 +335,7 @@ def _stand_in(interpreter: Interpreter, path: Sequence[str], folder: Path) -> Pa
 
 
 def _put(path: Path, content: bytes) -> None:
-    """In one step, since a resident that is starting may read it at any moment."""
+    """`replace_file` for an executable, which a resident that is starting may run at any moment."""
     with contextlib.suppress(FileNotFoundError):
         if path.read_bytes() == content:
             return
@@ -364,24 +345,23 @@ def _put(path: Path, content: bytes) -> None:
     draft.replace(path)
 
 
-async def find_errors(
-    job: Job, config: MypyConfig | None, targets: Targets | None, timeout_s: float
-) -> tuple[list[Error], Targets | None]:
-    """The errors, and the targets without any files of our own choosing that stop mypy."""
+async def find_errors(job: Job, timeout_s: float) -> tuple[Job, list[Error]]:
+    """The planned job, less any targets of our own choosing that stop mypy, and its errors."""
     crashed = False
     for _ in range(_MAX_ATTEMPTS):
+        targets = job.targets
         if targets and not targets.files:
-            return [], targets
-        done = await _run(job, config, targets, timeout_s)
-        errors = await asyncio.to_thread(job.parse, done)
+            return job, []
+        done = await _run(job, timeout_s)
+        errors = await in_thread(partial(job.parse, done))
         if done.code in (0, 1) and is_whole(done.stdout, errors):
-            return errors, targets
+            return job, errors
         if "Traceback" in done.stdout + done.stderr or "INTERNAL ERROR" in done.stderr:
             if crashed:
                 break
             # A run that was killed may have left its cache damaged.
             crashed = True
-            await asyncio.to_thread(remove_tree, job.folder / OUTPUT / "cache")
+            await in_thread(partial(remove_tree, job.folder / _OUTPUT / "cache"))
             continue
         # Ordinary errors in files that were finished come before the one that stopped it.
         blockers = {e.path for e in errors if e.code == "syntax" or e is errors[-1]}
@@ -389,15 +369,12 @@ async def find_errors(
             break
         files = tuple(file for file in targets.files if file not in blockers)
         targets = replace(targets, files=files, left_out=targets.left_out | blockers)
+        job = replace(job, targets=targets)
     raise _failure(done, errors)
 
 
-async def _run(
-    job: Job, config: MypyConfig | None, targets: Targets | None, timeout_s: float
-) -> Finished:
-    sources, files = job.scope.sources, targets.files if targets else None
-    argv = command(job.interpreter, job.whole, sources, config, files, job.folder)
-    launch = await job.launch(argv, job.folder, config, targets)
+async def _run(job: Job, timeout_s: float) -> Finished:
+    launch = await job.launch(job.folder, _PLAIN_ENTRY)
     try:
         done = await job.copy.execute(launch, timeout_s)
     finally:
@@ -406,20 +383,20 @@ async def _run(
     if done.code is None:
         raise TimeoutError
     for line in done.stderr.splitlines():
-        if config and line.startswith(f"{config.path}:") and not _VERSION_SKEW.search(line):
-            raise broken_config(config.path, line.partition(" ")[2])
+        if job.config and line.startswith(f"{job.config.path}:") and not _VERSION_SKEW.search(line):
+            raise broken_config(job.config.path, line.partition(" ")[2])
     return done
 
 
 def _failure(done: Finished, errors: Sequence[Error]) -> CheckFailedError:
     if errors and done.code == 2:
         stop = next(e for e in errors if (e.path, e.code) == (errors[-1].path, errors[-1].code))
-        place = f"{stop.path}:{stop.line}" if stop.line else stop.path
+        where = f"{stop.path}:{stop.line}" if stop.line else stop.path
         if stop.code == "syntax":
             return CheckFailedError(
-                f"mypy is blocked by a syntax error at {place}: {stop.message}. Mend that first."
+                f"mypy is blocked by a syntax error at {where}: {stop.message}. Mend that first."
             )
-        cause = f"{place}: {stop.message}"
+        cause = f"{where}: {stop.message}"
     else:
         cause = done.excerpt() or f"exit code {done.code}"
     return CheckFailedError(

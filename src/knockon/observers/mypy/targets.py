@@ -1,10 +1,9 @@
 """Works out what mypy should check, and under which module names.
 
-Divides a monorepo among runs of mypy: one for each interpreter and each root's own settings.
+A monorepo is divided into scopes: one run for each interpreter and each root's own settings.
 """
 
 import configparser
-import copy
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -18,12 +17,13 @@ from knockon.project.tree_view import Sources
 
 CONFIG_NAMES = ("mypy.ini", ".mypy.ini", "pyproject.toml", "setup.cfg")
 _NOT_OURS = re.compile(r"(^|/)(\.|(site-packages|node_modules|__pycache__)/)")
-
 _CODE = (".py", ".pyi")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class MypyConfig:
+    """The project's file of mypy settings, and its global options."""
+
     path: str
     options: Mapping[str, object]
 
@@ -65,6 +65,8 @@ class MypyConfig:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Targets:
+    """The files that Knockon gives mypy, where the settings name none."""
+
     files: tuple[str, ...]
     bases: tuple[str, ...]
     """The folders that module names start from."""
@@ -106,7 +108,7 @@ def choose_targets(
 
     `is_taken` says whether a top-level name belongs to the standard library.
     """
-    paths = [path for path in sources.paths(".py", ".pyi") if not _NOT_OURS.search(path)]
+    paths = [path for path in sources.paths(*_CODE) if not _NOT_OURS.search(path)]
     paths = [p for p in sources.not_ignored(paths) if not (config and config.excludes(p))]
     configured = [p for p in config.search_path() if p in sources.tree] if config else []
     roots = list(dict.fromkeys([*configured, *roots]))
@@ -141,7 +143,9 @@ def _bases_in_use(modules: Modules, paths: Iterable[str]) -> dict[str, set[str]]
     found: dict[str, set[str]] = defaultdict(set)
     for path in paths:
         for wanted in modules.outline(path).imports:
-            for start in () if wanted.level else modules.starts(path, wanted)[0][:1]:
+            if wanted.level:
+                continue
+            for start in modules.starts(path, wanted)[0][:1]:
                 found[start.base].update(modules.files_run_by(path, wanted))
     return found
 
@@ -169,9 +173,8 @@ def _choose_bases(
             for f in folders_above(folder)
             for file in imported_from.get(f, ())
         )
-        names = {
-            p[len(prefix) :].split("/")[0].split(".")[0] for p in paths if p.startswith(prefix)
-        }
+        inside = (path.removeprefix(prefix) for path in paths if path.startswith(prefix))
+        names = {path.split("/")[0].split(".")[0] for path in inside}
         clash = any(is_taken(name) or _has_source(modules, bases, name) for name in names)
         if not reached_from_above and (folder in modules.roots or not clash):
             bases.insert(-1, folder)
@@ -200,50 +203,56 @@ def _module_name(path: str, base: str) -> tuple[str, ...]:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Scope:
+    """The part of a tree that one run of mypy checks."""
+
     roots: tuple[Root, ...]
-    home: str
+    cwd: str
     """The folder that mypy starts in, and takes its settings from."""
     sources: Sources
-    """As seen from `home`, without the code of other scopes."""
+    """As seen from `cwd`, without the code of other scopes."""
 
     def inner(self, folders: Sequence[str]) -> list[str]:
-        """Those of the tree's `folders` that are in `home`, as seen from there."""
-        inside = (f[len(self.home) :].lstrip("/") for f in folders if holds(self.home, f))
+        """Those of the tree's `folders` that are in `cwd`, as seen from there."""
+        inside = (f[len(self.cwd) :].lstrip("/") for f in folders if holds(self.cwd, f))
         return list(dict.fromkeys([*filter(None, inside), ""]))
 
 
 def scopes_of(sources: Sources, roots: Sequence[Root]) -> list[Scope]:
     if len(roots) == 1:
-        return [Scope(roots=tuple(roots), home="", sources=sources)]
-    homes = {root.path for root in roots if _has_settings(sources, root.path)}
+        return [Scope(roots=tuple(roots), cwd="", sources=sources)]
+    configured = {root.path for root in roots if _has_settings(sources, root.path)}
     groups: dict[tuple[str | None, str], list[Root]] = {}
     for root in roots:
-        home = next((f for f in (root.path, *folders_above(root.path)) if f in homes), "")
-        groups.setdefault((root.python, home), []).append(root)
+        cwd = next((f for f in (root.path, *folders_above(root.path)) if f in configured), "")
+        groups.setdefault((root.python, cwd), []).append(root)
     code = {path: owner(roots, path) for path in sources.not_ignored(sources.paths(*_CODE))}
     scopes = []
-    for (_, home), members in groups.items():
+    for (_, cwd), members in groups.items():
         own = {path for path, root in code.items() if root in members}
         if own:
-            view = _view(sources, home, own)
-            scopes.append(Scope(roots=tuple(members), home=home, sources=view))
+            view = _ScopeSources(sources, cwd, own)
+            scopes.append(Scope(roots=tuple(members), cwd=cwd, sources=view))
     return scopes
 
 
 def _has_settings(sources: Sources, folder: str) -> bool:
     try:
-        return find_config(_view(sources, folder, set())) is not None
+        return find_config(_ScopeSources(sources, folder, set())) is not None
     except CheckFailedError:  # Its own run will say so.
         return True
 
 
-def _view(sources: Sources, home: str, code: set[str]) -> Sources:
-    view, start = copy.copy(sources), join(home, "")
-    view.tree = {
-        path.removeprefix(start): entry
-        for path, entry in sources.tree.items()
-        if path.startswith(start) and (path in code or not path.endswith(_CODE))
-    }
-    view.root, view.workspace = sources.root / home, sources.workspace / home
-    view.view = sources.view / home
-    return view
+class _ScopeSources(Sources):
+    """A tree as seen from one of its folders, with no Python but `code`."""
+
+    def __init__(self, whole: Sources, folder: str, code: set[str]) -> None:
+        vars(self).update(vars(whole))
+        start = join(folder, "")
+        self.tree = {
+            path.removeprefix(start): entry
+            for path, entry in whole.tree.items()
+            if path.startswith(start) and (path in code or not path.endswith(_CODE))
+        }
+        self.root = whole.root / folder
+        self.workspace = whole.workspace / folder
+        self.view = whole.view / folder

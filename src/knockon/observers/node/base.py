@@ -7,13 +7,15 @@ from pathlib import Path
 from typing import ClassVar
 
 from knockon.errors import KnockonError
-from knockon.observers.commands.observer import digest, is_within
-from knockon.observers.commands.running import Shell
+from knockon.observers.commands.observer import digest
+from knockon.observers.commands.running import CommandRunner
 from knockon.observers.protocol import BuiltInTraits, Context
 from knockon.project.node import SCRIPTS, Manifests, installed, with_dependencies
+from knockon.project.roots import holds
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Layer, Observation, RunStatus
 from knockon.schemas.tree import Tree
+from knockon.text import listed
 from knockon.threads import in_thread
 from knockon.workspace.mirror.mirror import Mirror
 
@@ -22,7 +24,7 @@ _OURS = (*SCRIPTS, "package.json", "tsconfig.json")
 
 
 class NodeObserver(ABC):
-    """One tool, in every root that uses it."""
+    """An observer that runs one Node tool in every root that uses it."""
 
     name: ClassVar[str]
     package: ClassVar[str]
@@ -32,20 +34,19 @@ class NodeObserver(ABC):
         self.traits = BuiltInTraits(idle=self._idle)
         self._context = context
         self._manifests = Manifests(context.codemap.read)
-        self._shell = Shell(context, default_timeout_s=600)
+        self._runner = CommandRunner(context, default_timeout_s=600)
         self._last: tuple[object, Observation, Mapping[str, str]] | None = None
 
     async def describe(self, mirror: Mirror) -> str:
         folders = await in_thread(lambda: self._folders(self._sources(mirror)))
         if not folders:
             return self._nothing_to_check()
-        faults = {
-            f: why for f in folders if (why := self._obstacle(mirror.workspace, f, mirror.tree))
-        }
-        usable = [folder or "." for folder in folders if folder not in faults]
-        more = f" and {len(usable) - _MAX_NAMED} more" * (len(usable) > _MAX_NAMED)
-        runs = f"Runs the project's {self.name} on a copy of the workspace, in "
-        return f"{runs}{', '.join(usable[:_MAX_NAMED])}{more}. " * bool(usable) + _told(faults)
+        obstacles = {f: self._obstacle(mirror.workspace, f, mirror.tree) for f in folders}
+        faults = _describe_faults({folder: why for folder, why in obstacles.items() if why})
+        usable = listed([folder or "." for folder in folders if not obstacles[folder]], _MAX_NAMED)
+        if not usable:
+            return faults
+        return f"Runs the project's {self.name} on a copy of the workspace, in {usable}. {faults}"
 
     async def observe(self, mirror: Mirror, changed: frozenset[str] | None) -> Observation:
         sources = self._sources(mirror)
@@ -58,26 +59,26 @@ class NodeObserver(ABC):
             self._last = (inputs, *await self._check(mirror, sources))
         _, seen, faults = self._last
         seen = replace(seen, tool=self._tool(mirror.workspace, folders))
-        return await self._weighed(seen, faults, folders, mirror) if faults else seen
+        return await self._with_faults(seen, faults, folders, mirror) if faults else seen
 
     async def close(self) -> None:  # noqa: B027
         """Nothing is kept warm."""
 
-    async def _weighed(
+    async def _with_faults(
         self, seen: Observation, faults: Mapping[str, str], folders: Sequence[str], mirror: Mirror
     ) -> Observation:
         """A root that cannot be checked leaves work unverified only if that work touched it."""
         changes = await self._context.past.changes(mirror)
         touched = [c.path for c in changes if c.path.endswith(_OURS)]
         needed = with_dependencies(faults, self._manifests.packages(mirror.tree))
-        is_wanted = any(is_within(path, folder) for path in touched for folder in needed)
+        is_wanted = any(holds(folder, path) for path in touched for folder in needed)
         has_results = bool(seen.sightings or seen.passed) or len(faults) < len(folders)
         status: RunStatus = "complete" if has_results else "skipped"
         # `skipped` says that nothing is there, which would close what is open.
         findings = (f for f in self._context.past.findings() if f.observer == self.name)
         if is_wanted or any(f.closed_at is None and not has_results for f in findings):
             status = "partial" if has_results else "unknown"
-        return replace(seen, status=status, note=_told(faults))
+        return replace(seen, status=status, note=_describe_faults(faults))
 
     def _inputs(self, sources: Sources, folders: Sequence[str]) -> object:
         """Roots import from each other, so a script anywhere counts for all of them."""
@@ -86,22 +87,21 @@ class NodeObserver(ABC):
             for path in sources.tree
             if path.endswith((*SCRIPTS, ".json")) or self._also_reads(path, folders)
         )
-        tools = [
-            installed(sources.workspace, folder, self.name, self.package) for folder in folders
-        ]
+        tools = [installed(sources.workspace, f, self.name, self.package) for f in folders]
         return digest(sources.tree, paths), tools
 
     def _tool(self, root: Path, folders: Sequence[str]) -> str:
-        """It changes with an install, so what then comes to light is looked for in the past."""
+        """Its versions. When an install changes them, what is new is looked for in the past too."""
         found = (installed(root, folder, self.name, self.package) for folder in folders)
         versions = sorted({each[1] if each else "(not installed)" for each in found})
         return f"{self.name} {', '.join(versions)}".strip()
 
     def _program(self, sources: Sources, folder: str) -> str:
-        """Raises `KnockonError` if it is not to be run there."""
+        """The tool's path in the copy. Raises `KnockonError` if it is not to be run there."""
         found = installed(sources.workspace, folder, self.name, self.package)
-        if (why := self._obstacle(sources.workspace, folder, sources.tree)) or not found:
-            raise KnockonError(why)
+        obstacle = self._obstacle(sources.workspace, folder, sources.tree)
+        if obstacle or not found:
+            raise KnockonError(obstacle)
         return str(sources.view / found[0].relative_to(sources.workspace))
 
     def _obstacle(self, root: Path, folder: str, tree: Tree) -> str:
@@ -139,7 +139,7 @@ class NodeObserver(ABC):
         """What was seen, and by folder, what stood in the way. Those files are `unchecked`."""
 
 
-def _told(faults: Mapping[str, str]) -> str:
+def _describe_faults(faults: Mapping[str, str]) -> str:
     folders: dict[str, list[str]] = {}
     for folder, fault in faults.items():
         folders.setdefault(fault, []).append(folder or ".")

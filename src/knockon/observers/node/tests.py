@@ -1,9 +1,4 @@
-"""Runs the tests of every Node package, with the project's own vitest or jest.
-
-Finds where vitest or jest is to be run, and with which of the project's own options.
-
-Lets Vite load packages through a copy's links, which lead outside the folder that it serves.
-"""
+"""Finds the test suite of every Node package, and runs it with the project's own vitest or jest."""
 
 import json
 import re
@@ -19,13 +14,13 @@ from knockon.codemap.modules import folders_above
 from knockon.errors import KnockonError
 from knockon.observers.commands.formats import read_jest_report
 from knockon.observers.commands.model import PathFinder, Tally, answer_tests
-from knockon.observers.commands.observer import is_within
 from knockon.observers.commands.running import Output
 from knockon.observers.commands.streams import UnreadableError
 from knockon.observers.node.base import NodeObserver
 from knockon.observers.protocol import Access
 from knockon.project.file_kinds import may_be_node_package
 from knockon.project.node import SCRIPTS, Manifests, Package, lacks_build, nearest
+from knockon.project.roots import holds
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Answer, Observation, Sighting
 from knockon.schemas.tree import Tree
@@ -52,7 +47,7 @@ _VALUED = (
 _SWITCHES = ("--globals", "--dom", "--typecheck", "--typecheck.enabled")
 _PASSES_ON = re.compile(r"no test specified|--workspaces|-ws\b|pnpm (?:run )?-r|turbo|lerna|\bnx\b")
 
-_NAME = "knockon.vitest.config.mjs"
+_WRAPPER_NAME = "knockon.vitest.config.mjs"
 _WRAPPER = """\
 import project from {config};
 export default async (env) => {{
@@ -65,6 +60,8 @@ export default async (env) => {{
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Suite:
+    """The tests that one run in a package's folder covers, with its script's own options."""
+
     folder: str
     files: frozenset[str]
     """The scripts in it that may be tests."""
@@ -75,7 +72,7 @@ class Suite:
     env: Mapping[str, str] = field(default_factory=dict)
 
     def holds(self, path: str) -> bool:
-        return is_within(path, self.folder) and not any(is_within(path, o) for o in self.others)
+        return holds(self.folder, path) and not any(holds(o, path) for o in self.others)
 
 
 def users_of(runner: str, tree: Tree, packages: Mapping[str, Package]) -> list[str]:
@@ -90,15 +87,13 @@ def users_of(runner: str, tree: Tree, packages: Mapping[str, Package]) -> list[s
 def find_suites(runner: str, sources: Sources, manifests: Manifests) -> list[Suite]:
     tree = sources.tree
     packages = manifests.packages(tree)
-    manifests_kept = set(sources.not_ignored(join(folder, "package.json") for folder in packages))
-    users = [
-        f for f in users_of(runner, tree, packages) if join(f, "package.json") in manifests_kept
-    ]
-    heads = {folder for folder in users if _lists_projects(runner, folder, tree, manifests)}
-    apart = {
+    kept = set(sources.not_ignored(join(folder, "package.json") for folder in packages))
+    users = [f for f in users_of(runner, tree, packages) if join(f, "package.json") in kept]
+    listing = {folder for folder in users if _lists_projects(runner, folder, tree, manifests)}
+    separate = {
         folder
         for folder, package in packages.items()
-        if heads.isdisjoint(folders_above(folder))
+        if listing.isdisjoint(folders_above(folder))
         and (
             not may_be_node_package(f"{folder}/")
             or _has_own_tests(package)
@@ -107,11 +102,11 @@ def find_suites(runner: str, sources: Sources, manifests: Manifests) -> list[Sui
     }
     owned: dict[str | None, set[str]] = {}
     for path in sources.not_ignored(filter(_TEST_FILE.search, sources.paths(*SCRIPTS))):
-        owned.setdefault(nearest(path, apart), set()).add(path)
+        owned.setdefault(nearest(path, separate), set()).add(path)
     return [
-        _suite(runner, folder, packages[folder], tree, frozenset(owned[folder]), apart)
+        _suite(runner, folder, packages[folder], tree, frozenset(owned[folder]), separate)
         for folder in users
-        if folder in apart and folder in owned
+        if folder in separate and folder in owned
     ]
 
 
@@ -128,7 +123,8 @@ def _has_own_tests(package: Package) -> bool:
 
 def config_files(runner: str, folder: str, tree: Tree) -> list[str]:
     stems = (f"{runner}.config", f"{runner}.workspace", f"{runner}.projects")
-    return [p for stem in stems for end in _ENDINGS if (p := join(folder, f"{stem}.{end}")) in tree]
+    paths = (join(folder, f"{stem}.{ending}") for stem in stems for ending in _ENDINGS)
+    return [path for path in paths if path in tree]
 
 
 def _lists_projects(runner: str, folder: str, tree: Tree, manifests: Manifests) -> bool:
@@ -136,9 +132,9 @@ def _lists_projects(runner: str, folder: str, tree: Tree, manifests: Manifests) 
     configs = config_files(runner, folder, tree)
     if any(".config." not in basename(path) for path in configs):
         return True
-    fallback = (
-        config_files("vite", folder, tree) if runner == "vitest" else [join(folder, "package.json")]
-    )
+    fallback = [join(folder, "package.json")]
+    if runner == "vitest":
+        fallback = config_files("vite", folder, tree)
     return any(_LISTS_PROJECTS.search(manifests.text(tree, path)) for path in configs or fallback)
 
 
@@ -158,7 +154,12 @@ def _script(runner: str, package: Package) -> tuple[list[str], list[str]] | None
 
 
 def _suite(
-    runner: str, folder: str, package: Package, tree: Tree, files: frozenset[str], apart: set[str]
+    runner: str,
+    folder: str,
+    package: Package,
+    tree: Tree,
+    files: frozenset[str],
+    separate: set[str],
 ) -> Suite:
     before, after = _script(runner, package) or ([], [])
     env = {found[1]: found[2] for found in map(_ASSIGNMENT.fullmatch, before) if found}
@@ -173,7 +174,7 @@ def _suite(
     return Suite(
         folder=folder,
         files=files,
-        others=tuple(sorted(f for f in apart if f != folder and is_within(f, folder))),
+        others=tuple(sorted(f for f in separate if f != folder and holds(folder, f))),
         options=tuple(options),
         filters=tuple(word for word in leading if normpath(join(folder, word)) in tree),
         env=env,
@@ -181,6 +182,8 @@ def _suite(
 
 
 class _TestsObserver(NodeObserver):
+    """Runs each suite of one test runner, and reads its JSON report."""
+
     access: Access = "execute"
 
     async def probe(self, mirror: Mirror, wanted: Sequence[Sighting]) -> Sequence[Answer]:
@@ -202,7 +205,7 @@ class _TestsObserver(NodeObserver):
         return [suite.folder for suite in find_suites(self.name, sources, self._manifests)]
 
     def _also_reads(self, path: str, folders: Sequence[str]) -> bool:
-        return not path.endswith(_NOT_FOR_NODE) and any(is_within(path, f) for f in folders)
+        return not path.endswith(_NOT_FOR_NODE) and any(holds(f, path) for f in folders)
 
     def _obstacle(self, root: Path, folder: str, tree: Tree) -> str:
         package = self._manifests.packages(tree).get(folder)
@@ -236,7 +239,7 @@ class _TestsObserver(NodeObserver):
             arguments = self._arguments(suite, [str(mirror.view / f) for f in files], mirror)
             command = shlex.join([self._program(sources, suite.folder), *arguments])
             env = {**suite.env, **self._context.settings.env}
-            async with self._shell.run(
+            async with self._runner.run(
                 mirror, command, cwd=suite.folder, report=_REPORT, env=env
             ) as output:
                 return await in_thread(lambda: self._read(output, sources, suite, files))
@@ -246,17 +249,19 @@ class _TestsObserver(NodeObserver):
     def _read(
         self, output: Output, sources: Sources, suite: Suite, files: Sequence[str]
     ) -> tuple[Tally, str]:
-        places, tally = PathFinder(sources, suite.folder), Tally()
+        finder = PathFinder(sources, suite.folder)
+        tally = Tally()
         packages = self._manifests.packages(sources.tree)
         run_it = f"Run {self.name} yourself to see why. It begins: {output.first_lines()}"
         unbuilt = ""
         try:
             for report in output.reports(_REPORT):
-                for case in read_jest_report(report, places):
+                for case in read_jest_report(report, finder):
                     if case.outcome != "passed" and lacks_build(case.text, packages, sources):
-                        tally.unchecked.add(unbuilt := case.path)
+                        unbuilt = case.path
+                        tally.unchecked.add(unbuilt)
                     elif suite.holds(case.path):
-                        tally.add([case], places)
+                        tally.add([case], finder)
         except UnreadableError as error:
             raise KnockonError(
                 f"It exited with {output.code}, and its report {error}. {run_it}"
@@ -272,9 +277,8 @@ class _TestsObserver(NodeObserver):
                 "under [observers]."
             )
         if output.code and not tally.failed:
-            return tally, sources.scrub(
-                f"No test failed, but it exited with {output.code}. {run_it}"
-            )
+            fault = f"No test failed, but it exited with {output.code}. {run_it}"
+            return tally, sources.scrub(fault)
         return tally, ""
 
     @abstractmethod
@@ -282,6 +286,8 @@ class _TestsObserver(NodeObserver):
 
 
 class VitestObserver(_TestsObserver):
+    """The observer for vitest. If Vite refuses a copy's links, it runs again and allows them."""
+
     name = package = "vitest"
     _needs_links = False
 
@@ -309,6 +315,8 @@ class VitestObserver(_TestsObserver):
 
 
 class JestObserver(_TestsObserver):
+    """The observer for jest."""
+
     name = package = "jest"
 
     def _arguments(self, suite: Suite, files: Sequence[str], mirror: Mirror) -> list[str]:
@@ -322,7 +330,8 @@ class JestObserver(_TestsObserver):
         return [
             *chosen,
             *suite.options,
-            *("--json", f"--outputFile={_REPORT}", f"--cacheDirectory={self._shell.scratch}/cache"),
+            *("--json", f"--outputFile={_REPORT}"),
+            f"--cacheDirectory={self._runner.scratch}/cache",
             *("--coverage=false", "--bail=0", "--watchman=false"),
             *("--runInBand", "--forceExit", "--passWithNoTests"),
         ]
@@ -335,16 +344,18 @@ def is_refused_link(message: str, mirror: Mirror) -> bool:
 
 
 def allowing_links(suite: Suite, mirror: Mirror) -> Suite:
-    """The suite with a configuration that wraps its own. No option of vitest's can do this."""
-    is_named = [option.partition("=")[0] in ("--config", "-c") for option in suite.options]
-    named = [o.partition("=")[2] for o, it in zip(suite.options, is_named, strict=True) if it]
-    found = (config_files(tool, suite.folder, mirror.tree) for tool in ("vitest", "vite"))
-    usual = [path for paths in found for path in paths if ".config." in path]
-    config = next(iter([*(join(suite.folder, name) for name in named), *usual]), None)
-    wrapper = mirror.root.resolve() / suite.folder / _NAME
-    if config is None or wrapper.resolve() != wrapper:
+    """The suite with a configuration that lets Vite load packages through a copy's links.
+
+    They lead outside the folder that it serves, and no option of vitest's can allow that.
+    """
+    named = [option for option in suite.options if option.partition("=")[0] in ("--config", "-c")]
+    configs = [join(suite.folder, option.partition("=")[2]) for option in named]
+    for tool in ("vitest", "vite"):
+        configs += (p for p in config_files(tool, suite.folder, mirror.tree) if ".config." in p)
+    wrapper = mirror.root.resolve() / suite.folder / _WRAPPER_NAME
+    if not configs or wrapper.resolve() != wrapper:
         return suite
-    places = {"config": mirror.view / config, "workspace": mirror.workspace}
-    wrapper.write_text(_WRAPPER.format(**{k: json.dumps(str(v)) for k, v in places.items()}))
-    others = (option for option, it in zip(suite.options, is_named, strict=True) if not it)
-    return replace(suite, options=(*others, f"--config={_NAME}"))
+    paths = {"config": mirror.view / configs[0], "workspace": mirror.workspace}
+    wrapper.write_text(_WRAPPER.format(**{k: json.dumps(str(v)) for k, v in paths.items()}))
+    others = (option for option in suite.options if option not in named)
+    return replace(suite, options=(*others, f"--config={_WRAPPER_NAME}"))

@@ -1,7 +1,4 @@
-"""Checks the types of every TypeScript project, with the project's own tsc.
-
-Finds the TypeScript projects of a tree, and which of them tsc has to be started on.
-"""
+"""Finds the TypeScript projects of a tree, and checks their types with the project's own tsc."""
 
 import re
 import shlex
@@ -26,7 +23,7 @@ from knockon.schemas.tree import Tree
 from knockon.threads import in_thread
 from knockon.workspace.mirror.mirror import Mirror
 
-_PLACELESS = re.compile(r"error (TS\d+): (.*)")
+_WITHOUT_FILE = re.compile(r"error (TS\d+): (.*)")
 _DIAGNOSTIC = re.compile(r"error TS\d+: ")
 _NO_INPUTS = ("TS18002", "TS18003")
 # After one of these, tsc reports no type errors at all.
@@ -49,6 +46,8 @@ _TYPESCRIPT = (".ts", ".tsx", ".mts", ".cts")
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Root:
+    """A tsconfig.json that tsc has to be started on."""
+
     config: str
     builds: bool
     """It has references, which only `tsc --build` follows."""
@@ -67,11 +66,12 @@ def find_roots(sources: Sources, manifests: Manifests) -> list[Root]:
     tree = sources.tree
     owned: dict[str, set[str]] = {dirname(path): set() for path in named(tree, "tsconfig.json")}
     for path in sources.not_ignored(filter(sources.is_file, sources.paths(*SCRIPTS))):
-        if (owner := nearest(path, owned)) is not None:
+        owner = nearest(path, owned)
+        if owner is not None:
             owned[owner].add(path)
     texts: dict[str, str] = {}
     configs = sources.not_ignored(declared_configs(tree, manifests))
-    reach = {config: _reach(config, tree, manifests, texts) for config in configs}
+    reach = {config: _referenced(config, tree, manifests, texts) for config in configs}
     roots: list[Root] = []
     covered: set[str] = set()
     for config in sorted(configs, key=lambda config: -len(reach[config])):
@@ -89,7 +89,7 @@ def _chooses(config: str, texts: Mapping[str, str]) -> bool:
     return bool(_CHOOSES_FILES.search(texts[config])) or '"checkJs"' in texts[config]
 
 
-def _reach(config: str, tree: Tree, manifests: Manifests, texts: dict[str, str]) -> set[str]:
+def _referenced(config: str, tree: Tree, manifests: Manifests, texts: dict[str, str]) -> set[str]:
     """Itself, and all that it refers to."""
     reached, pending = {config}, [config]
     while pending:
@@ -99,13 +99,16 @@ def _reach(config: str, tree: Tree, manifests: Manifests, texts: dict[str, str])
             texts[current] = _STRING_OR_COMMENT.sub(lambda found: found[1] or "", text)
         for path in _PATH.findall("".join(_REFERENCES.findall(texts[current]))):
             name = path if path.endswith(".json") else join(path, "tsconfig.json")
-            if (other := normpath(join(dirname(current), name))) not in reached:
+            other = normpath(join(dirname(current), name))
+            if other not in reached:
                 reached.add(other)
                 pending.append(other)
     return reached
 
 
 class TscObserver(NodeObserver):
+    """Runs tsc on each root, and keeps the errors in the files that the root answers for."""
+
     name = "tsc"
     package = "typescript"
     access: Access = "files"
@@ -151,45 +154,41 @@ class TscObserver(NodeObserver):
         check = ["--project", ".", "--noEmit", "--emitDeclarationOnly", "false"]
         arguments = ["--build", "--force"] if root.builds else check
         command = shlex.join([self._program(sources, folder), *arguments, "--pretty", "false"])
-        async with self._shell.run(mirror, command, cwd=folder) as output:
+        async with self._runner.run(mirror, command, cwd=folder) as output:
             return await in_thread(lambda: self._read(output, sources, root))
 
     def _read(
         self, output: Output, sources: Sources, root: Root
     ) -> tuple[list[Problem], frozenset[str]]:
-        spoke = any(map(_DIAGNOSTIC.search, lines_of(output.stdout)))
-        if output.code and (not spoke or output.code not in range(1, 5)):
+        has_diagnostics = any(map(_DIAGNOSTIC.search, lines_of(output.stdout)))
+        if output.code and (not has_diagnostics or output.code not in range(1, 5)):
             raise KnockonError(
                 f"tsc exited with {output.code}. Run it yourself to see why. It begins: "
                 f"{output.first_lines()}"
             )
         found = gathered(_problems(output, sources, root))
-        is_stopped = any(_SYNTAX.fullmatch(p.rule) for p in found) or (
-            bool(found) and not any(p.path.endswith(SCRIPTS) for p in found)
-        )
+        only_settings_failed = found and not any(p.path.endswith(SCRIPTS) for p in found)
+        is_stopped = only_settings_failed or any(_SYNTAX.fullmatch(p.rule) for p in found)
         packages = self._manifests.packages(sources.tree)
         unbuilt = [p for p in found if lacks_build(p.message, packages, sources)]
         if setting := next((p for p in unbuilt if not p.path.endswith(SCRIPTS)), None):
             raise KnockonError(f"It needs build output ({setting.message}). {_BUILD}")
-        blind = {problem.path for problem in unbuilt}
+        unchecked = {problem.path for problem in unbuilt}
         # Another project's files, seen through an import, are judged by that project's options.
         configs = {dirname(path) for path in named(sources.tree, "tsconfig.json")}
         kept = [
             p
             for p in found
-            if p.path not in blind
-            and not _NOT_OURS.search(p.message)
-            and (
-                p.path in root.files or p.path.endswith(".json") or nearest(p.path, configs) is None
-            )
+            if p.path not in unchecked and not _NOT_OURS.search(p.message)
+            if p.path in root.files or p.path.endswith(".json") or nearest(p.path, configs) is None
         ]
-        return kept, root.files if is_stopped else frozenset(blind)
+        return kept, root.files if is_stopped else frozenset(unchecked)
 
 
 def _problems(output: Output, sources: Sources, root: Root) -> Iterator[Problem]:
     # Indented lines only explain the one above.
     lines = (line for line in lines_of(output.stdout) if not line.startswith(" "))
     yield from read_lines(lines, PathFinder(sources, dirname(root.config)))
-    for found in filter(None, map(_PLACELESS.match, lines_of(output.stdout))):
+    for found in filter(None, map(_WITHOUT_FILE.match, lines_of(output.stdout))):
         if found[1] not in _NO_INPUTS:
             yield Problem(path=root.config, rule=found[1], message=found[2][:MAX_MESSAGE])

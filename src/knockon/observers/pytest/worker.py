@@ -5,18 +5,20 @@ import contextlib
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import IO, Any, TypeAlias
 
 from knockon.confinement.permits import Mount
 from knockon.errors import KnockonError
 from knockon.processes.runner import MemoryLimit
 from knockon.project.copy.copy import Confined, Launch, ProjectCopy
-from knockon.project.copy.environment import PYTEST_CHILD, StandIn
+from knockon.project.copy.environment import StandIn
 from knockon.project.project import Interpreter, Project
 from knockon.text import as_text
 from knockon.threads import in_thread
 
 Event: TypeAlias = dict[str, Any]
+_PROGRAM = Path(__file__).with_name("child") / "worker.py"
 _MAX_LINE_BYTES = 2**24
 _CANCEL_GRACE_S = 3
 
@@ -114,7 +116,7 @@ class WarmWorker:
         await self.close()
         stand_in = self._stand_in = await copy.python(interpreter, roots)
         launch = Launch(
-            argv=[str(stand_in.python), str(PYTEST_CHILD / "worker.py"), str(copy.mirror.view)],
+            argv=[str(stand_in.python), str(_PROGRAM), str(copy.mirror.view)],
             env=stand_in.activate(await self._environ(interpreter, copy)),
             mounts=[*stand_in.mounts(), *self._mounts],
             mentions=interpreter.places(),
@@ -122,13 +124,11 @@ class WarmWorker:
         errors = self._stack.enter_context(self._project.processes.scratch_file())
         confined = await self._stack.enter_async_context(copy.confine(launch))
         process = await self._stack.enter_async_context(
-            self._project.processes.start(
-                confined.argv,
+            confined.start(
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
                 stderr=errors,
                 limit=_MAX_LINE_BYTES,
-                **confined.options,
             )
         )
         self._running = _Running(

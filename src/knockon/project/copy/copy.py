@@ -1,9 +1,11 @@
-"""Runs the project's code in a mirror, confined."""
+"""`ProjectCopy`, which runs the project's code in a mirror, confined."""
 
+import asyncio
 import contextlib
 import os
 import shutil
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,12 +15,12 @@ from knockon.confinement.listeners import SOCKET_VARIABLES, socket_in
 from knockon.confinement.permits import Level, Mount, Permits, is_within
 from knockon.errors import KnockonError
 from knockon.files import remove_tree
-from knockon.processes.runner import Finished
+from knockon.processes.runner import Finished, Processes
 from knockon.project.copy.environment import StandIn
 from knockon.project.copy.repository import CopyRepository
 from knockon.project.copy.temporary import make_home, temporary_folder
 from knockon.project.copy.variables import quiet_environ
-from knockon.project.copy.withheld import Withheld
+from knockon.project.copy.withheld import Want, Withheld
 from knockon.project.project import Interpreter, Project
 from knockon.project.roots import owner
 from knockon.schemas.observations import fingerprint
@@ -72,7 +74,7 @@ class Launch:
     """Its changes to build caches last. Only one such process may run at a time."""
     is_read_only: bool = False
     is_agent: bool = False
-    """A mission's, which has the network and its own environment, and no throwaway layers."""
+    """It is a mission's agent, with the network, its own environment and no throwaway layers."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -81,9 +83,20 @@ class Confined:
 
     argv: Sequence[str]
     options: Mapping[str, Any]
-    """For `Processes.start` or `Processes.run`."""
+    """Its `cwd`, `env` and `pass_fds`."""
     enclosure: Enclosure
     temporary: Path
+    processes: Processes
+
+    def start(self, **streams: Any) -> AbstractAsyncContextManager[asyncio.subprocess.Process]:
+        """For a process that stays, or prints too much for `run`."""
+        return self.processes.start(self.argv, **self.options, **streams)
+
+    async def run(self, timeout_s: float) -> Finished:
+        """Run it to its end. Raises `KnockonError` if it could not start in its confinement."""
+        done = await self.processes.run(self.argv, timeout_s=timeout_s, **self.options)
+        self.enclosure.require_start(done.code, done.excerpt(1))
+        return done
 
 
 class ProjectCopy:
@@ -101,6 +114,7 @@ class ProjectCopy:
         *,
         allowances: Allowances | None = None,
         is_confined: bool = True,
+        repository: CopyRepository | None = None,
     ) -> None:
         """`allowances` take the place of all that the settings allow.
 
@@ -115,17 +129,17 @@ class ProjectCopy:
         self._set_up = self._own / "set-up"
         """While it exists, it holds links to the folders that all processes share."""
         self._stand_ins: dict[object, StandIn] = {}
-        self._repository = CopyRepository(project.processes, mirror)
+        self._repository = repository or CopyRepository(project.processes, mirror)
         # Checks can write bytecode, so what runs unconfined must not read theirs.
-        self._bytecode = project.scratch.resolve() / (
-            "bytecode" if is_confined else "step-bytecode"
-        )
+        bytecode = "bytecode" if is_confined else "step-bytecode"
+        self._bytecode = project.scratch.resolve() / bytecode
 
     def allowing(self, allowances: Allowances) -> "ProjectCopy":
         """The same folder and repository, for a process with other rights and no settings."""
-        other = ProjectCopy(self._project, self.mirror, ObserverSettings(), allowances=allowances)
-        other._repository = self._repository
-        return other
+        project, shared = self._project, self._repository
+        return ProjectCopy(
+            project, self.mirror, ObserverSettings(), allowances=allowances, repository=shared
+        )
 
     async def level(self) -> Level:
         await self._project.confinement.choose()
@@ -161,8 +175,8 @@ class ProjectCopy:
         if await self.level() != "off":
             granted = self._writable(base)
             for name in env.keys() & SOCKET_VARIABLES:
-                place = socket_in(env[name])
-                if not (place and is_within(place, granted)):
+                target = socket_in(env[name])
+                if not (target and is_within(target, granted)):
                     del env[name]
         tools = os.path.dirname(interpreter.executable)
         others = [
@@ -183,7 +197,8 @@ class ProjectCopy:
         if key not in self._stand_ins:
             folder = self._own / f"python-{fingerprint(repr(key))[:8]}"
             self._stand_ins[key] = StandIn(folder, interpreter, self.mirror, roots, self._bytecode)
-        stand_in, packages = self._stand_ins[key], self._project.stamp()
+        stand_in = self._stand_ins[key]
+        packages = self._project.stamp()
         await in_thread(lambda: stand_in.provide(packages))
         return stand_in
 
@@ -208,9 +223,8 @@ class ProjectCopy:
         tools = (str(each / NODE_MODULES / ".bin") for each in above)
         env["PATH"] = os.pathsep.join([*tools, env["PATH"]])
         if not mirror.mounted:  # The workspace's own path would lead the command out of the copy.
-            command = command.replace(
-                f"{mirror.workspace}/", f"{os.path.relpath('.', cwd or '.')}/"
-            )
+            top = os.path.relpath(".", cwd or ".")
+            command = command.replace(f"{mirror.workspace}/", f"{top}/")
         stand_in.take_leaks()
         launch = Launch(
             argv=["sh", "-c", command],
@@ -234,27 +248,28 @@ class ProjectCopy:
         launch, stand_in = await self.shell(command, base=base)
         done = await self.execute(replace(launch, argv=[*through, *launch.argv]), timeout_s)
         stand_in.require_no_leaks()
-        if done.code:
-            withheld = await self.withheld(base)
-            want = await in_thread(lambda: withheld.in_output(done))
-            if want and want.is_certain:
-                return replace(done, stderr=f"{done.stderr}\n{want.told()}", withheld=want.told())
+        want = await self.lacked(done, base) if done.code else None
+        if want:
+            return replace(done, stderr=f"{done.stderr}\n{want.told()}", withheld=want.told())
         return done
+
+    async def lacked(self, done: Finished, base: Mapping[str, str]) -> Want | None:
+        """What a command's output shows for certain that confinement kept from it."""
+        withheld = await self.withheld(base)
+        want = await in_thread(lambda: withheld.in_output(done))
+        return want if want and want.is_certain else None
 
     async def execute(self, launch: Launch, timeout_s: float) -> Finished:
         async with self.confine(launch) as confined:
-            done = await self._project.processes.run(
-                confined.argv, timeout_s=timeout_s, **confined.options
-            )
-            confined.enclosure.require_start(done.code, done.excerpt(1))
-            return done
+            return await confined.run(timeout_s)
 
     @contextlib.asynccontextmanager
     async def confine(self, launch: Launch) -> AsyncIterator[Confined]:
         """Start the process inside the block, and end it before leaving."""
         if launch.runs_project_code and not launch.is_agent:
             await self.require_confinement()
-        level, mirror = await self.level(), self.mirror
+        mirror, processes = self.mirror, self._project.processes
+        level = await self.level()
         if launch.is_agent and not mirror.mounted:  # Its login has to be writable.
             level = "off"
         async with contextlib.AsyncExitStack() as stack:
@@ -262,11 +277,9 @@ class ProjectCopy:
             if shared:
                 temporary = shared[0]
             else:
-                temporary = await stack.enter_async_context(
-                    temporary_folder(self._project.processes)
-                )
-                litter = self._bytecode / temporary.relative_to("/")
-                stack.callback(shutil.rmtree, litter, ignore_errors=True)
+                temporary = await stack.enter_async_context(temporary_folder(processes))
+                bytecode = self._bytecode / temporary.relative_to("/")
+                stack.callback(shutil.rmtree, bytecode, ignore_errors=True)
             env = {**launch.env, "PWD": str(mirror.view / launch.cwd)}
             permits = None
             if level not in ("none", "off"):
@@ -281,6 +294,7 @@ class ProjectCopy:
                 options={"cwd": cwd, "env": env, "pass_fds": enclosure.descriptors},
                 enclosure=enclosure,
                 temporary=temporary,
+                processes=processes,
             )
 
     def tidy(self, launch: Launch, confined: Confined) -> None:
@@ -299,10 +313,10 @@ class ProjectCopy:
         """Changes when a process that stays would have to be given other mounts."""
         mirror = self.mirror
         paths = [*mirror.mounts, ".git"] if mirror.mounted else []
-        real = [_status(mirror.workspace / path) for path in paths]
-        real += map(_status, self._writable(os.environ))
-        own = [_status(mirror.root / path) for path in paths]
-        # A mount holds on to the real folder, but the number of one's own may be given out again.
+        real = [_stat(mirror.workspace / path) for path in paths]
+        real += map(_stat, self._writable(os.environ))
+        own = [_stat(mirror.root / path) for path in paths]
+        # A mount keeps the real folder's inode in use, but that of the copy's may be reused.
         return [each and each.st_ino for each in real], [each and each.st_ctime_ns for each in own]
 
     @contextlib.asynccontextmanager
@@ -355,7 +369,7 @@ class ProjectCopy:
                     Path(folder, name).unlink(missing_ok=True)
 
     def _shared_folders(self) -> list[Path]:
-        """During `set_up`: the temporary folder, then the places for layers."""
+        """During `set_up`: the temporary folder, then the folders for layers."""
         if not self.is_set_up:
             return []
         temporary, *others = (link.readlink() for link in sorted(self._set_up.glob("[0-9]")))
@@ -368,25 +382,25 @@ class ProjectCopy:
 
     def _in_copy(self, entry: str) -> str:
         workspace = self.mirror.workspace
-        place = Path(os.path.normpath(workspace / entry))
-        if place.is_relative_to(workspace):
-            place = self.mirror.view / place.relative_to(workspace)
-        return str(place)
+        target = Path(os.path.normpath(workspace / entry))
+        if target.is_relative_to(workspace):
+            target = self.mirror.view / target.relative_to(workspace)
+        return str(target)
 
     def _writable(self, environ: Mapping[str, str]) -> list[Path]:
-        """What the settings allow. In the workspace that is only what the copy has no own of."""
+        """What the settings allow. In the workspace, that is only what the copy shares with it."""
         home, workspace = _home(environ), self.mirror.workspace
         shared = [workspace / path for path in self.mirror.shared]
-        places = []
+        allowed = []
         for text in self._allowances.writable:
             is_at_home = text.partition("/")[0] == "~"
-            place = (home / text[2:] if is_at_home else workspace / text).resolve()
-            if not place.is_relative_to(workspace) or is_within(place, shared):
-                places.append(place)
-        if not places:
+            target = (home / text[2:] if is_at_home else workspace / text).resolve()
+            if not target.is_relative_to(workspace) or is_within(target, shared):
+                allowed.append(target)
+        if not allowed:
             return []
         hidden = self._project.confinement.hidden(environ)
-        return [place for place in places if not is_within(place, hidden)]
+        return [target for target in allowed if not is_within(target, hidden)]
 
     def _permits(self, launch: Launch, temporary: Path, layers: Sequence[Path]) -> Permits:
         allowances = self._allowances
@@ -394,9 +408,9 @@ class ProjectCopy:
         if not launch.is_agent:
             self._bytecode.mkdir(parents=True, exist_ok=True)
             mounts.append(Mount("write", self._bytecode, self._bytecode.resolve()))
-            for place in self._writable(launch.env):
-                if _provide(place):
-                    mounts.append(Mount("write", place))
+            for target in self._writable(launch.env):
+                if _provide(target):
+                    mounts.append(Mount("write", target))
         is_open = allowances.network is True or allowances.off or launch.is_agent
         return Permits(
             cwd=self.mirror.view / launch.cwd,
@@ -414,20 +428,20 @@ class ProjectCopy:
             yield Mount("read", mirror.folder.resolve())
         yield Mount("read" if launch.is_read_only else "write", mirror.view, root)
         for path, role in sorted(mirror.mounts.items()):
-            place = mirror.workspace / path
+            target = mirror.workspace / path
             # A process may have put a link on the way, and a mount would follow it.
             if role == "state" or (root / path).resolve() != root / path:
                 continue
             if not mirror.is_shared(path):
                 continue
-            is_fixed = launch.is_read_only or (launch.is_agent and place.name != NODE_MODULES)
-            if is_fixed or not place.is_dir():
-                yield Mount("read", place)
+            is_fixed = launch.is_read_only or (launch.is_agent and target.name != NODE_MODULES)
+            if is_fixed or not target.is_dir():
+                yield Mount("read", target)
             elif role == "build" and launch.keeps_builds:
-                yield Mount("overlay", place, layer=self._own / "builds" / fingerprint(path))
+                yield Mount("overlay", target, layer=self._own / "builds" / fingerprint(path))
             else:
-                yield Mount("overlay", place)
-        yield from self._repository.mounts()
+                yield Mount("overlay", target)
+        yield from self._repository.mounts
 
     def _with_own_folders(
         self, launch: Launch, env: dict[str, str], temporary: Path
@@ -460,22 +474,22 @@ def _home(environ: Mapping[str, str]) -> Path:
     return Path(environ.get("HOME") or Path.home()).resolve()
 
 
-def _status(place: Path) -> os.stat_result | None:
+def _stat(target: Path) -> os.stat_result | None:
     try:
-        return place.stat()
+        return target.stat()
     except OSError:
         return None
 
 
-def _provide(place: Path) -> bool:
+def _provide(target: Path) -> bool:
     """Whether it is there now. A folder must not take the place of a stopped service's socket."""
-    may_be_file = "." in place.name[1:] or place.is_relative_to("/run")
+    may_be_file = "." in target.name[1:] or target.is_relative_to("/run")
     try:
-        if not (may_be_file or place.exists()):
-            place.mkdir(parents=True)
-        return place.exists()
+        if not (may_be_file or target.exists()):
+            target.mkdir(parents=True)
+        return target.exists()
     except OSError as error:
         raise KnockonError(
-            f"{place} is listed under `writable`, and cannot be made: {error.strerror}. Correct "
+            f"{target} is listed under `writable`, and cannot be made: {error.strerror}. Correct "
             "knockon.toml and restart Knockon."
         ) from error

@@ -2,11 +2,9 @@
 
 A mirror at the workspace's own path needs only a hook, which adds the folders to import from. Any
 other gets a virtual environment that holds no packages itself: as its Python starts,
-`inside/redirect.py` adds the real ones and moves every path into the live tree. Since
+`child/redirect.py` adds the real ones and moves every path into the live tree. Since
 `sys.executable` and the console scripts are its own, this holds in the processes that tests start
 too, even with `-I` or an empty environment. It also hides an installed copy of the project.
-
-Finds the copies of a project that are installed in its own environment.
 """
 
 import contextlib
@@ -27,7 +25,6 @@ from knockon.project.manifests import normalised, project_name
 from knockon.project.project import Interpreter
 from knockon.workspace.mirror.mirror import Mirror
 
-PYTEST_CHILD = Path(__file__).parents[2] / "observers" / "pytest" / "child"
 _REDIRECT = Path(__file__).with_name("child") / "redirect.py"
 _MODULE = "_knockon_redirect"
 # The second form is what installers write when the path is too long for a plain `#!` line.
@@ -36,6 +33,8 @@ _PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
 
 
 class StandIn:
+    """The Python that commands in one mirror run with, and the folder that holds its hooks."""
+
     def __init__(
         self,
         folder: Path,
@@ -45,14 +44,14 @@ class StandIn:
         bytecode: Path,
     ) -> None:
         """`roots` are folders of the tree to import from when all else fails."""
-        self.folder = folder = folder.resolve()
+        self.folder = folder.resolve()
         self.python = Path(interpreter.executable)
         self._interpreter = interpreter
         self._mirror = mirror
         self._roots = roots
         self._bytecode = bytecode
-        self._hook = folder / "hook"
-        self._leaks = folder / "leaks"
+        self._hook = self.folder / "hook"
+        self._leaks = self.folder / "leaks"
         self._made_for: object = None
 
     def provide(self, packages: object) -> None:
@@ -66,15 +65,15 @@ class StandIn:
         return [Mount("read", self.folder), Mount("write", self._leaks)]
 
     def activate(self, env: Mapping[str, str]) -> dict[str, str]:
-        def led_by(folder: Path, name: str) -> str:
+        def prepended(folder: Path, name: str) -> str:
             return os.pathsep.join(filter(None, [str(folder), env.get(name)]))
 
-        active = {**env, "PYTHONPATH": led_by(self._hook, "PYTHONPATH")}
+        active = {**env, "PYTHONPATH": prepended(self._hook, "PYTHONPATH")}
         environment = self.python.parent.parent
         if (environment / "pyvenv.cfg").exists():
             active |= dict.fromkeys(("VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT"), str(environment))
         if environment == self.folder:
-            active["PATH"] = led_by(self.python.parent, "PATH")
+            active["PATH"] = prepended(self.python.parent, "PATH")
         return active
 
     def take_leaks(self) -> list[str]:
@@ -96,7 +95,7 @@ class StandIn:
         self._hook.mkdir(parents=True)
         self._leaks.touch()
         site = self.folder / "lib" / interpreter.library / "site-packages"
-        settings = self._settings(interpreter, self._mirror, self._roots)
+        settings = self._settings()
         settings |= {"bytecode": str(self._bytecode), "ours": [str(self._hook), str(site)]}
         shutil.copyfile(_REDIRECT, self._hook / f"{_MODULE}.py")
         # For the real environment's Python, which a test may also start by its path.
@@ -117,13 +116,13 @@ class StandIn:
             f"{_MODULE}.enter({settings!a}, stand_in=True)\n"
         )
 
-    def _settings(
-        self, interpreter: Interpreter, mirror: Mirror, roots: Sequence[str]
-    ) -> dict[str, object]:
-        workspace, root = mirror.workspace.resolve(), mirror.view
+    def _settings(self) -> dict[str, object]:
+        interpreter, mirror = self._interpreter, self._mirror
+        workspace = mirror.workspace.resolve()
         sites = [e for e in interpreter.path if e in interpreter.sites and os.path.isdir(e)]
-        installs = find_installs(sites, interpreter.path, mirror)
-        path = [*interpreter.path, *(str(root / name) for name in (*installs.roots, *roots))]
+        installs = _find_installs(sites, interpreter.path, mirror)
+        roots = (*installs.roots, *self._roots)
+        path = [*interpreter.path, *(str(mirror.view / name) for name in roots)]
         for info in installs.metadata:
             if info.relative_to(workspace).as_posix() not in mirror.tree:
                 shutil.copytree(info, self.folder / "metadata" / info.name, dirs_exist_ok=True)
@@ -131,17 +130,16 @@ class StandIn:
         tools = os.path.dirname(interpreter.executable)
         libraries = [e for e in interpreter.path if e.endswith(("-packages", interpreter.library))]
         named = [interpreter.prefix, tools, *sites, *libraries]
-        places = dict.fromkeys([*named, *map(os.path.realpath, named)])
+        folders = dict.fromkeys([*named, *map(os.path.realpath, named)])
         return {
             "workspace": str(workspace),
-            "mirror": str(root),
+            "mirror": str(mirror.view),
             "prefix": os.path.realpath(interpreter.prefix),
-            "dependencies": [place for place in places if not workspace.is_relative_to(place)],
+            "dependencies": [folder for folder in folders if not workspace.is_relative_to(folder)],
             "sites": sites,
             "path": path,
             "hidden": installs.modules,
             "leaks": str(self._leaks),
-            "lines": str(PYTEST_CHILD / "line_tracer.py"),
         }
 
     def _link_interpreter(self, interpreter: Interpreter) -> None:
@@ -179,7 +177,9 @@ class StandIn:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Installs:
+class _Installs:
+    """The copies of a project that are installed in its own environment."""
+
     modules: tuple[str, ...]
     """Dotted names that must not be imported from `site-packages`."""
     roots: tuple[str, ...]
@@ -188,7 +188,7 @@ class Installs:
     """The `.egg-info` folders that `setup.py develop` left in the live tree."""
 
 
-def find_installs(sites: Sequence[str], path: Sequence[str], mirror: Mirror) -> Installs:
+def _find_installs(sites: Sequence[str], path: Sequence[str], mirror: Mirror) -> _Installs:
     """Copies are known by the project's name, by where pip built them, or by being links."""
     workspace = mirror.workspace.resolve()
     name = project_name(mirror)
@@ -206,22 +206,22 @@ def find_installs(sites: Sequence[str], path: Sequence[str], mirror: Mirror) -> 
                     if built_from := _source_of_copy(entry, workspace, name):
                         modules += _modules_of(entry)
                         sources += [built_from / "src", built_from]
-                elif entry.is_symlink() and _is_source(target := entry.resolve(), mirror):
+                elif entry.is_symlink() and _is_source(entry.resolve(), mirror):
                     modules.append(entry.stem)
-                    sources.append(target.parent)
-                elif normalised(entry.stem) == name and _homes(entry.stem, mirror):
+                    sources.append(entry.resolve().parent)
+                elif normalised(entry.stem) == name and _import_folders(entry.stem, mirror):
                     modules.append(entry.stem)
-    for place in (Path(os.path.realpath(entry)) for entry in path):
-        # setuptools' strict mode imports through a farm of links in the `build` folder.
-        if place.name.startswith("__editable__.") and place.is_relative_to(workspace):
-            sources += [place.parent.parent / "src", place.parent.parent]
+    for folder in (Path(os.path.realpath(entry)) for entry in path):
+        # setuptools' strict mode imports through a tree of links in the `build` folder.
+        if folder.name.startswith("__editable__.") and folder.is_relative_to(workspace):
+            sources += [folder.parent.parent / "src", folder.parent.parent]
     roots = [
         "/".join(source.relative_to(workspace).parts)
         for source in sources
         if source.is_relative_to(workspace)
     ]
-    roots += [home for module in modules for home in _homes(module, mirror)[:1]]
-    return Installs(modules=tuple(modules), roots=tuple(roots), metadata=tuple(metadata))
+    roots += [folder for module in modules for folder in _import_folders(module, mirror)[:1]]
+    return _Installs(modules=tuple(modules), roots=tuple(roots), metadata=tuple(metadata))
 
 
 def _is_source(target: Path, mirror: Mirror) -> bool:
@@ -257,14 +257,14 @@ def _modules_of(info: Path) -> Iterator[str]:
             yield ".".join(parts)
 
 
-def _homes(module: str, mirror: Mirror) -> list[str]:
+def _import_folders(module: str, mirror: Mirror) -> list[str]:
     """The folders that this module could be imported from, shallowest first."""
     stem = "/" + module.replace(".", "/")
-    homes = [
+    folders = [
         f"/{path}".removesuffix(ending)[1:]
         for ending in (f"{stem}/__init__.py", f"{stem}.py")
         for path in mirror.tree
         if f"/{path}".endswith(ending)
     ]
-    outermost = (home for home in homes if f"{home}/__init__.py" not in mirror.tree)
-    return sorted(outermost, key=lambda home: (home.count("/"), bool(home), home))
+    outermost = (folder for folder in folders if f"{folder}/__init__.py" not in mirror.tree)
+    return sorted(outermost, key=lambda folder: (folder.count("/"), folder))

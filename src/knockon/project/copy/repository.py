@@ -1,14 +1,14 @@
 """Gives a mirror git, for the checks that need to find a repository."""
 
-import asyncio
 import os
-from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from knockon.confinement.permits import Mount
 from knockon.files import remove_tree
 from knockon.processes.runner import Processes
+from knockon.threads import in_thread
 from knockon.workspace.mirror.mirror import Mirror
 
 _BORROWED = "borrowed"
@@ -16,6 +16,8 @@ _BORROWED = "borrowed"
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class _Origin:
+    """The user's repository at one moment."""
+
     store: Path
     prefix: str
     """Where the workspace lies in the repository."""
@@ -25,7 +27,7 @@ class _Origin:
 
 
 class CopyRepository:
-    """A layered mirror gets the real one under an overlay, and any other a private one.
+    """A mirror's git: the real one under an overlay if it is layered, or else a private one.
 
     That has the user's commits, branches and tags, but its own index and no remotes or hooks.
     Objects are borrowed through git's alternates, which git reads from and never adds to.
@@ -37,21 +39,18 @@ class CopyRepository:
         self._mirror = mirror
         self._origin: _Origin | None = None
         self._state: object = None
-        self._mounts: list[Mount] = []
-
-    def mounts(self) -> list[Mount]:
-        return self._mounts
+        self.mounts: list[Mount] = []
 
     async def provide(self, *, refresh: bool) -> None:
         """Take back what checks did to it. With `refresh`, follow the user's commits too."""
         if self.is_real:
-            self._hold_place()
+            self._make_mount_point()
         else:
             await self._make_private(refresh=refresh)
 
-    def _hold_place(self) -> None:
+    def _make_mount_point(self) -> None:
         real, own = self._mirror.workspace / ".git", self._mirror.root / ".git"
-        self._mounts = [Mount("overlay", real)] if real.is_dir() else []
+        self.mounts = [Mount("overlay", real)] if real.is_dir() else []
         if real.is_dir() and own.is_dir() and not own.is_symlink():
             return
         remove_tree(own)
@@ -63,45 +62,44 @@ class CopyRepository:
     async def _make_private(self, *, refresh: bool) -> None:
         mirror = self._mirror
         folder = mirror.root / ".git"
-        intact = self._state == _state(folder)
-        if intact and not refresh:
+        is_intact = self._state == _state(folder)
+        if is_intact and not refresh:
             return
-        # An operator's `GIT_DIR` or `GIT_INDEX_FILE` must not steer the one command that writes.
-        env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
-        env["GIT_OPTIONAL_LOCKS"] = "0"
-        origin = await self._inspect(mirror.workspace, env)
-        if intact and origin == self._origin:
+        origin = await self._inspect()
+        if is_intact and origin == self._origin:
             return
-        self._state, self._mounts = None, []
-        await asyncio.to_thread(remove_tree, folder)
+        self._state = None
+        self.mounts = []
+        await in_thread(lambda: remove_tree(folder))
         if origin:
             _lay_out(folder, origin)
             if origin.commit:
                 tree = f"{origin.commit}:{origin.prefix}"
-                await self._git(mirror.root, env, f"--git-dir={folder}", "read-tree", tree)
+                await git(self._processes, mirror.root, f"--git-dir={folder}", "read-tree", tree)
             if mirror.mounted:
                 self._borrow_by_mount(folder, origin)
-        self._origin, self._state = origin, _state(folder)
+        self._origin = origin
+        self._state = _state(folder)
 
     def _borrow_by_mount(self, folder: Path, origin: _Origin) -> None:
         """The copy hides the real `.git`. That may borrow in this way too, in a mission."""
         for name in ("objects", _BORROWED):
             if (origin.store / name).is_dir():
                 (folder / _BORROWED / name).mkdir(parents=True)
-                place = self._mirror.workspace / ".git" / _BORROWED / name
-                self._mounts.append(Mount("read", place, origin.store / name))
+                target = self._mirror.workspace / ".git" / _BORROWED / name
+                self.mounts.append(Mount("read", target, origin.store / name))
         (folder / "objects/info/alternates").write_text(f"../{_BORROWED}/objects\n")
 
-    async def _inspect(self, workspace: Path, env: Mapping[str, str]) -> _Origin | None:
-        places = await self._git(workspace, env, "rev-parse", "--git-common-dir", "--show-prefix")
-        if not places:
+    async def _inspect(self) -> _Origin | None:
+        workspace = self._mirror.workspace
+        ask = partial(git, self._processes, workspace)
+        folders = await ask("rev-parse", "--git-common-dir", "--show-prefix")
+        if not folders:
             return None
-        store, _, prefix = places.partition("\n")
-        commit = await self._git(workspace, env, "rev-parse", "--quiet", "--verify", "HEAD")
-        branch = await self._git(workspace, env, "symbolic-ref", "--quiet", "HEAD")
-        refs = await self._git(
-            workspace, env, "for-each-ref", "--format=%(objectname) %(refname)", "refs/"
-        )
+        store, _, prefix = folders.partition("\n")
+        commit = await ask("rev-parse", "--quiet", "--verify", "HEAD")
+        branch = await ask("symbolic-ref", "--quiet", "HEAD")
+        refs = await ask("for-each-ref", "--format=%(objectname) %(refname)", "refs/")
         return _Origin(
             store=(workspace / store).resolve(),
             prefix=prefix,
@@ -110,9 +108,13 @@ class CopyRepository:
             refs=refs,
         )
 
-    async def _git(self, cwd: Path, env: Mapping[str, str], *arguments: str) -> str:
-        done = await self._processes.run(["git", *arguments], cwd=cwd, env=env, timeout_s=60)
-        return done.stdout.removesuffix("\n") if done.code == 0 else ""
+
+async def git(processes: Processes, cwd: Path, *arguments: str) -> str:
+    """What git prints, or nothing if it fails. The operator's `GIT_DIR` and the like are unset."""
+    env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+    env["GIT_OPTIONAL_LOCKS"] = "0"
+    done = await processes.run(["git", *arguments], cwd=cwd, env=env, timeout_s=60)
+    return done.stdout.removesuffix("\n") if done.code == 0 else ""
 
 
 def _lay_out(folder: Path, origin: _Origin) -> None:

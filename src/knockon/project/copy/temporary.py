@@ -32,12 +32,8 @@ async def temporary_folder(processes: Processes, parent: str = "") -> AsyncItera
         try:
             yield folder
         finally:
-            await in_thread(lambda: _remove(folder))
-
-
-def _remove(folder: Path) -> None:
-    with contextlib.suppress(OSError):  # A process that has just been killed may still write.
-        remove_tree(folder)
+            with contextlib.suppress(OSError):  # A process that was just killed may still write.
+                await in_thread(lambda: remove_tree(folder))
 
 
 def make_home(temporary: Path, real: Path, writable: Sequence[Path]) -> Path:
@@ -46,7 +42,7 @@ def make_home(temporary: Path, real: Path, writable: Sequence[Path]) -> Path:
     if os.path.lexists(home):
         return home
     home.mkdir()
-    granted = (place.relative_to(real) for place in writable if real in place.parents)
+    granted = (path.relative_to(real) for path in writable if real in path.parents)
     for name in (*sorted(granted), *map(Path, _TOOLS)):
         link = home / name
         if os.path.exists(real / name) and link.resolve() == link:

@@ -2,19 +2,19 @@
 
 import asyncio
 import contextlib
-import os
 import re
 from collections.abc import Collection, Mapping
+from functools import partial
 from pathlib import Path
 
 from knockon.processes.runner import Processes
+from knockon.project.copy.repository import git
 from knockon.store.redact import is_credential
 from knockon.workspace.secret_contents import dotenv_variables
 
 _OURS = ("KNOCKON_", "GEMINI_CLI_KNOCKON_")
 _MISLEADING = ("GIT_", "PYTEST_CURRENT", "PYTEST_XDIST", "PYTHONDONTWRITEBYTECODE", "OLDPWD")
 _NOT_CODE = (".github", ".gitlab*", ".circleci", "docs", "*.md", "*.rst", "*.lock", "*-lock.*")
-_SEARCH_LIMIT_S = 60
 
 
 def quiet_environ(base: Mapping[str, str]) -> dict[str, str]:
@@ -32,7 +32,7 @@ def credential_names(environ: Mapping[str, str]) -> set[str]:
 
 
 class Credentials:
-    """A credential is the project's if its committed code, or its `.env`, names the variable.
+    """Tells the project's own credentials: those that its committed code, or its `.env`, names.
 
     The commit is the one that was checked out at the first question, so that an agent cannot get
     at a credential by naming it.
@@ -40,14 +40,14 @@ class Credentials:
 
     def __init__(self, workspace: Path, processes: Processes) -> None:
         self._workspace = workspace
-        self._processes = processes
+        self._git = partial(git, processes, workspace)
         self._commit: str | None = None
         self._is_used: dict[str, bool] = {}
         self._lock = asyncio.Lock()
 
     async def pin(self) -> None:
         if self._commit is None:
-            self._commit = (await self._git("rev-parse", "--quiet", "--verify", "HEAD")).strip()
+            self._commit = await self._git("rev-parse", "--quiet", "--verify", "HEAD")
             # Without the variable, the file's value would apply, and that may be a real database.
             for file in self._workspace.glob(".env*"):
                 with contextlib.suppress(OSError):
@@ -70,10 +70,3 @@ class Credentials:
         left_out = (f":(exclude){pattern}" for pattern in _NOT_CODE)
         found = await self._git("grep", "-IiohwF", *patterns, self._commit, "--", ".", *left_out)
         return set(re.findall(r"\w+", found.upper()))
-
-    async def _git(self, *arguments: str) -> str:
-        env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
-        done = await self._processes.run(
-            ["git", *arguments], cwd=self._workspace, env=env, timeout_s=_SEARCH_LIMIT_S
-        )
-        return done.stdout if done.code == 0 else ""

@@ -76,21 +76,20 @@ class Want:
 def remedy(wants: Iterable[Want]) -> str:
     """The lines to add to the settings."""
     values: dict[str, list[str]] = {}
-    for want in sorted(set(wants), key=lambda each: (each.key, each.value)):
-        listed = values.setdefault(want.key, [])
-        if want.value and want.value not in listed:
-            listed.append(want.value)
+    for key, value in sorted({(want.key, want.value) for want in wants}):
+        values.setdefault(key, [])
+        if value:
+            values[key].append(value)
     sentences = []
     if paths := values.pop("bubblewrap", None):
         sentences.append(
             f"Only with bubblewrap 0.11 or newer does the copy have {paths[0]} as it is."
         )
     tables: dict[str, list[str]] = {}
-    for key, listed in values.items():
+    for setting, listed in values.items():
         value = json.dumps(listed[:10], ensure_ascii=False) if listed else "true"
-        tables.setdefault("mirror" if key == "secrets" else "confinement", []).append(
-            f"`{key} = {value}`"
-        )
+        table = "mirror" if setting == "secrets" else "confinement"
+        tables.setdefault(table, []).append(f"`{setting} = {value}`")
     if tables:
         lines = (f"{' and '.join(keys)} under `[{table}]`" for table, keys in tables.items())
         sentences.append(
@@ -124,7 +123,7 @@ class Withheld:
         self._variables = sorted({*variables, *outside.variables})
         self._secrets = sorted({*mirror.secrets, *outside.secrets})
         self._hidden = hidden
-        self._outside_sandbox = outside
+        self._outside = outside
         self._is_confined = level != "off" or outside.is_closed
         self._refused_write = _READ_ONLY if level == "namespaces" else _NOT_WRITTEN
 
@@ -136,7 +135,7 @@ class Withheld:
         """`error` is what it failed with, and `detail` all else that is known of the failure."""
         wants = list(self._wants(error, detail))
         wants += (replace(want, is_certain=False) for want in self._wants(detail, detail))
-        wants += self._doubts(error, detail)
+        wants += self._possible_wants(error, detail)
         return max(wants, key=lambda want: want.is_certain, default=None)
 
     def in_sighting(self, sighting: Sighting) -> Want | None:
@@ -151,10 +150,10 @@ class Withheld:
     def _wants(self, error: str, detail: str) -> Iterator[Want]:
         if self._is_confined:
             yield from self._of_network(error, detail)
-            yield from self._of_places(error)
+            yield from self._of_paths(error)
             if any(sign.search(error) for sign in (_REFUSED, _MISSING, _DENIED)):
                 attempts = (line for line in detail.splitlines() if line.startswith(ATTEMPT))
-                yield from self._of_places("\n".join(attempts))
+                yield from self._of_paths("\n".join(attempts))
         for name in self._variables:
             if re.search(rf"\b{re.escape(name)}\b", error, re.IGNORECASE):
                 yield Want("variables", name)
@@ -164,7 +163,7 @@ class Withheld:
                     yield Want("secrets", path)
             yield from self._of_layout(error)
 
-    def _doubts(self, error: str, detail: str) -> Iterator[Want]:
+    def _possible_wants(self, error: str, detail: str) -> Iterator[Want]:
         """Code that finds no service, or no `.env`, often carries on and fails some other way."""
         if self._is_confined and self._allowances.network is not True:
             yield from (replace(want, is_certain=False) for want in self._attempted(detail))
@@ -193,7 +192,8 @@ class Withheld:
         for host, port in _ATTEMPT.findall(detail):
             if not _LOOPBACK.fullmatch(host):
                 if (host.lower(), int(port)) not in allowed:
-                    yield Want("network", f"{host}:{port}" if int(port) and ":" not in host else "")
+                    can_be_named = int(port) and ":" not in host
+                    yield Want("network", f"{host}:{port}" if can_be_named else "")
             elif self._is_kept_from(int(port)):
                 yield Want("network", f"localhost:{port}")
 
@@ -203,9 +203,9 @@ class Withheld:
 
     @cached_property
     def _listening(self) -> frozenset[int]:
-        return listening_ports().union(self._outside_sandbox.ports)
+        return listening_ports().union(self._outside.ports)
 
-    def _of_places(self, error: str) -> Iterator[Want]:
+    def _of_paths(self, error: str) -> Iterator[Want]:
         for line in error.splitlines():
             is_denied = self._refused_write.search(line) is not None
             if not (ATTEMPT in line or any(s.search(line) for s in (_DENIED, _MISSING, _REFUSED))):
@@ -214,25 +214,25 @@ class Withheld:
                 if private := _PRIVATE_HOME.match(path):
                     if os.path.exists(Path.home() / private[1]):
                         yield Want("writable", f"~/{private[1]}")
-                elif place := self._outside(path):
-                    if self._is_socket(place):
-                        yield Want("writable", _shown(place))
-                    elif is_denied and (folder := _folder_to_write(place)):
-                        yield Want("writable", _shown(folder))
+                elif target := self._real_path(path):
+                    if self._is_socket(target):
+                        yield Want("writable", _shown(target))
+                    elif is_denied:
+                        yield from _want_to_write(target)
 
-    def _is_socket(self, place: Path) -> bool:
-        is_here = os.path.exists(place) and place.is_socket()
-        return is_here or str(place) in self._outside_sandbox.sockets
+    def _is_socket(self, target: Path) -> bool:
+        is_here = os.path.exists(target) and target.is_socket()
+        return is_here or str(target) in self._outside.sockets
 
-    def _outside(self, path: str) -> Path | None:
-        """The real place that a printed path leads to, unless it is the copy's or Knockon's."""
+    def _real_path(self, path: str) -> Path | None:
+        """The real path that a printed path leads to, unless it is the copy's or Knockon's."""
         mirror = self._mirror
-        place = Path(os.path.realpath(mirror.view / path))
-        if mirror.mounted and place.is_relative_to(mirror.workspace):
+        target = Path(os.path.realpath(mirror.view / path))
+        if mirror.mounted and target.is_relative_to(mirror.workspace):
             shared = [mirror.workspace / each for each in mirror.mounts]
-            return place if is_within(place, shared) else None
-        is_own = is_within(place, [mirror.view, *self._hidden]) or "/knockon-" in str(place)
-        return None if is_own else place
+            return target if is_within(target, shared) else None
+        is_own = is_within(target, [mirror.view, *self._hidden]) or "/knockon-" in str(target)
+        return None if is_own else target
 
     def _of_layout(self, error: str) -> Iterator[Want]:
         """What a copy without overlays has in another form than the real tree."""
@@ -253,14 +253,15 @@ def _paths(text: str) -> list[str]:
     return [path for path in found if "\0" not in path and len(path) < 4000]
 
 
-def _folder_to_write(place: Path) -> Path | None:
-    """What has to be writable for this place, if the user's own run could write there."""
-    folder = place if os.path.exists(place) else place.parent
-    nearest = next(each for each in (place, *place.parents) if os.path.exists(each))
-    is_program = os.path.isfile(place) and os.access(place, os.X_OK)
-    return folder if os.access(nearest, os.W_OK) and folder.name and not is_program else None
+def _want_to_write(target: Path) -> Iterator[Want]:
+    """What has to be writable for this path, if the user's own run could write there."""
+    folder = target if os.path.exists(target) else target.parent
+    nearest = next(each for each in (target, *target.parents) if os.path.exists(each))
+    is_program = os.path.isfile(target) and os.access(target, os.X_OK)
+    if os.access(nearest, os.W_OK) and folder.name and not is_program:
+        yield Want("writable", _shown(folder))
 
 
-def _shown(place: Path) -> str:
+def _shown(target: Path) -> str:
     home = Path.home()
-    return f"~/{place.relative_to(home)}" if home in place.parents else str(place)
+    return f"~/{target.relative_to(home)}" if home in target.parents else str(target)

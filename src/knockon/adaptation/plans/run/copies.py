@@ -150,9 +150,7 @@ class StepCopy:
         copies, copy = self._copies, self._for_rehearsals
         await self._prepare(copy, copies.recorder.left_out())
         timeout_s = self._state.config.adaptation.timeout_s
-        return await rehearse(
-            copy, copies.project.processes, command, copies.current.environ, timeout_s
-        )
+        return await rehearse(copy, command, copies.current.environ, timeout_s)
 
     async def harvest(self) -> Harvest:
         state = self._state

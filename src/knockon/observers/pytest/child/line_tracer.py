@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 VARIABLE = "_KNOCKON_LINES"
-"""Names the folder that holds `exact` and `seen`. `redirect.py` looks for it in subprocesses."""
+"""Names the folder with `exact`, `seen` and a copy of this file, for `redirect.py` to find."""
 
 _SPARE_TOOLS = (3, 4)
 _PATIENCE = 2000

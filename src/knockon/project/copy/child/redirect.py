@@ -24,6 +24,8 @@ active: Redirect | None = None
 
 
 class Redirect:
+    """One process's import hooks, with the settings that `environment.py` wrote for it."""
+
     def __init__(self, settings: dict[str, Any]) -> None:
         self._settings = settings
         self._workspace: str = settings["workspace"]
@@ -33,11 +35,11 @@ class Redirect:
         self._installed = tuple(folder + os.sep for folder in settings["dependencies"])
         self._hidden = frozenset(settings["hidden"])
         self._sites = [os.path.realpath(folder) for folder in settings["sites"]]
-        self._twins: dict[str, str | None] = {}
+        self._mirrored: dict[str, str | None] = {}
         self._checked: set[str] = set()
 
     def install(self, sites: list[str]) -> None:
-        sys.pycache_prefix = self._settings["bytecode"]
+        sys.pycache_prefix = self._settings["bytecode"]  # Not ours.
         # The hook comes first, because a `.pth` file may import the project.
         if self._is_elsewhere or self._hidden:
             sys.path_hooks.insert(0, self._find)
@@ -77,51 +79,52 @@ class Redirect:
                 file = object.__getattribute__(sys.modules[name], "__dict__")["__file__"]
             except (AttributeError, KeyError, TypeError):
                 continue
-            if isinstance(file, str) and self._twin(os.path.dirname(file)):
+            if isinstance(file, str) and self._in_mirror(os.path.dirname(file)):
                 leaks.append(os.fsencode(file) + b"\n")
         if leaks:
             with open(self._settings["leaks"], "ab") as notes:
                 notes.writelines(leaks)
         return bool(leaks)
 
-    def _twin(self, path: str) -> str | None:
-        """The mirror's counterpart of a place in the live source; `None` for any other place."""
+    def _in_mirror(self, path: str) -> str | None:
+        """The mirror's counterpart of a path in the live source; `None` for any other path."""
         if not (self._is_elsewhere and os.path.isabs(path)):
             return None
-        if path not in self._twins:
+        if path not in self._mirrored:
             real = os.path.realpath(path)
-            twin = self._mirror + real[len(self._workspace) :]
+            mirrored = self._mirror + real[len(self._workspace) :]
             live = (
                 _within(real, [self._workspace])
                 and not _within(real, self._settings["dependencies"])
-                and os.path.realpath(twin) != real
+                and os.path.realpath(mirrored) != real
             )
-            self._twins[path] = twin if live else None
-        return self._twins[path]
+            self._mirrored[path] = mirrored if live else None
+        return self._mirrored[path]
 
     def _moved(self, path: str) -> str:
-        return self._twin(path) or path
+        return self._in_mirror(path) or path
 
     def _find(self, entry: str) -> Any:
         """A path hook, so that it also governs entries added later, and pytest's own importer."""
-        twin = self._twin(entry)
-        if twin is None and not (self._hidden and _within(os.path.realpath(entry), self._sites)):
+        mirrored = self._in_mirror(entry)
+        is_filtered = self._hidden and _within(os.path.realpath(entry), self._sites)
+        if mirrored is None and not is_filtered:
             raise ImportError(entry)
         for hook in sys.path_hooks:
             if hook != self._find:
                 try:
-                    finder: Any = hook(twin or entry)
+                    finder: Any = hook(mirrored or entry)
                 except ImportError:
                     continue
-                if twin is None and isinstance(finder, FileFinder):
+                if mirrored is None and isinstance(finder, FileFinder):
                     self._hide_installed_copies(finder)
                 return finder
         # Declining would let the next hook open the live folder.
-        return FileFinder(twin or entry)
+        return FileFinder(mirrored or entry)
 
     def _hide_installed_copies(self, finder: Any) -> None:
         find = finder.find_spec
-        finder.find_spec = lambda name, target=None: (
+        finder.find_spec = lambda name, target=None: (  # Not ours.
             None if name in self._hidden else find(name, target)
         )
 
@@ -133,9 +136,9 @@ class Redirect:
         # Hatch and PDM redirect through the `editables` package.
         tables += [getattr(finder, "_redirections", {}) for finder in sys.meta_path]
         for table in tables:
-            for name, place in table.items():
-                many = isinstance(place, list)
-                table[name] = [self._moved(one) for one in place] if many else self._moved(place)
+            for name, path in table.items():
+                many = isinstance(path, list)
+                table[name] = [self._moved(one) for one in path] if many else self._moved(path)
 
 
 def enter(settings: dict[str, Any], *, stand_in: bool) -> None:
@@ -150,11 +153,11 @@ def enter(settings: dict[str, Any], *, stand_in: bool) -> None:
 
 
 def _record_lines(settings: dict[str, Any], folder: str, redirect: Redirect) -> None:
-    """A process that a test starts runs the project's lines no less than the test does."""
+    """Count the lines that a test's subprocess runs, with the tracer that was put in `folder`."""
     try:
-        space: dict[str, Any] = {"__name__": "_knockon_lines"}
-        exec(SourceFileLoader("lines", settings["lines"]).get_code("lines") or "", space)
-        space["Lines"](settings["mirror"], folder, redirect.is_own)
+        namespace: dict[str, Any] = {"__name__": "_knockon_lines"}
+        exec(SourceFileLoader("lines", folder + "/tracer.py").get_code("lines") or "", namespace)
+        namespace["Lines"](settings["mirror"], folder, redirect.is_own)
     except OSError:  # It has outlived the run.
         pass
 
