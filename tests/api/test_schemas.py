@@ -8,12 +8,15 @@ import sys
 import tomllib
 from contextlib import contextmanager
 from pathlib import Path
+from typing import get_type_hints
 from urllib.request import Request, urlopen
 
 import jsonschema
 import pytest
 
+from knockon.client import answers
 from knockon.exports.mqtt.cloudevents import cloud_event
+from knockon.schemas import plans, records
 from knockon.schemas.events import RECORD_TYPES, event_from
 from knockon.schemas.sources import Source
 from schemas import generate
@@ -90,6 +93,51 @@ def test_real_events_fit_the_schemas_in_both_of_their_forms(storied):
     assert not plain.is_valid(events[0] | {"type": "action.ended"})
 
 
+def test_real_answers_fit_the_openapi_file(storied):
+    document = json.loads((generate.FOLDER / "openapi.json").read_text())
+    session = storied.connection.post("/v1/sessions", host="python", key="k")["id"]
+    ids = {"action": "a1", "finding": "f1", "plan": "p1", "checkpoint": "c1", "session": session}
+    asked = {
+        ("post", "/v1/sessions/{session}/prompts"): {"text": "Mend it"},
+        ("post", "/v1/sessions/{session}/end"): {},
+        ("post", "/v1/predictions"): {"calls": [{"command": "rm shop/cart.py"}]},
+        ("post", "/v1/undo"): {"action": "a1", "dry_run": True},
+        ("get", "/v1/findings"): {"all": True},
+        ("get", "/v1/checkpoints"): {"all": True},
+    }
+    for path, ways in document["paths"].items():
+        if "default" in ways.get("get", {}).get("responses", ()) and not path.endswith("stream"):
+            asked.setdefault(("get", path), {})
+
+    for (method, path), fields in asked.items():
+        answer = getattr(storied.connection, method)(path.format(**ids), **fields)
+        content = document["paths"][path][method]["responses"]["200"]["content"]
+        schema = content["application/json"]["schema"] | {"components": document["components"]}
+        jsonschema.Draft202012Validator(schema).validate(answer)
+    assert len(asked) > 20
+
+
+@pytest.mark.parametrize(
+    ("answer", "record"),
+    [
+        (answers.Action, records.Action),
+        (answers.Prediction, records.Prediction),
+        (answers.Finding, records.Finding),
+        (answers.Experiment, records.Experiment),
+        (answers.Checkpoint, records.Checkpoint),
+        (answers.Adaptation, plans.Adaptation),
+        (answers.Plan, plans.Plan),
+    ],
+)
+def test_an_answer_has_the_same_choices_as_its_record(answer, record):
+    """The client cannot import the records, so it repeats their choices."""
+    ours, theirs = get_type_hints(answer), get_type_hints(record)
+
+    for name in ours.keys() & theirs.keys():
+        if "Literal" in str(ours[name]):
+            assert ours[name] == theirs[name], name
+
+
 def fuzz(url, token, folder, *options):
     require((SCHEMATHESIS / "bin").exists(), "schemathesis is missing; `make clients` installs it")
     (folder / "schemathesis.toml").write_text(FUZZING)
@@ -159,7 +207,7 @@ def test_a_planted_secret_is_in_no_answer_and_a_planted_script_is_never_markup(
     project.cli("import", tmp_path / "log.jsonl")
     listener = project.connection.post("/v1/listener")
 
-    def answers(url, token):
+    def texts_of(url, token):
         def get(target):
             with urlopen(
                 Request(url + target, headers={"Authorization": f"Bearer {token}"})
@@ -176,9 +224,9 @@ def test_a_planted_secret_is_in_no_answer_and_a_planted_script_is_never_markup(
         targets = [*plain, *graphs, f"/v1/actions/{action}", f"/v1/findings/{finding}"]
         return {target: get(target) for target in targets}
 
-    texts = answers(listener["url"], listener["tokens"]["read"])
+    texts = texts_of(listener["url"], listener["tokens"]["read"])
     with history_server("for-the-reader") as url:
-        texts |= {f"serve {k}": text for k, text in answers(url, "for-the-reader").items()}
+        texts |= {f"serve {k}": text for k, text in texts_of(url, "for-the-reader").items()}
     texts |= {
         command: project.cli(*command.split()).stdout for command in ("log", "show a1", "why f1")
     }

@@ -8,7 +8,6 @@ import threading
 from contextlib import closing, contextmanager
 from urllib.parse import urlsplit
 
-from knockon.api import history
 from knockon.api.tcp import Guarded
 from knockon.daemon.listeners import Server, listen
 from knockon.history import feed
@@ -20,7 +19,7 @@ SECRET = "ghp_" + "a1B2" * 9
 @contextmanager
 def serving(fleet):
     listener, url = listen("0")
-    server = Server(Guarded(Routes.of(fleet).app, {"read": "token"}, ()))
+    server = Server(Guarded(Routes.of(fleet, keep_alive_s=0.05).app, {"read": "token"}, ()))
     thread = threading.Thread(target=lambda: asyncio.run(server.serve([listener])))
     thread.start()
     try:
@@ -87,8 +86,7 @@ def test_a_fleets_pages_give_every_event_once_even_those_that_arrive_late(tmp_pa
             assert own == list(range(1, count + 1))
 
 
-def test_a_fleets_stream_resumes_exactly_on_another_server_and_is_kept_alive(tmp_path, monkeypatch):
-    monkeypatch.setattr(history, "KEEP_ALIVE_S", 0.05)
+def test_a_fleets_stream_resumes_exactly_on_another_server_and_is_kept_alive(tmp_path):
     north, late = Past(tmp_path / "n", "north"), Past(tmp_path / "l", "late")
     north.now += 1000
     for past in (north, north, late):

@@ -27,6 +27,7 @@ def test_the_outlook_only_names_projections_with_nothing_to_tell():
         "actions": [edit | dict.fromkeys([*unset, "unprotected"], ())],
         "observers": [observer("debt", 3), observer("scaling", 0), observer("surface")],
         **dict.fromkeys(["findings", "other_findings", "sent_back", "signals", "checkpoints"], ()),
+        **dict.fromkeys(["plan", "adaptations", "mission"], ()),
     }
 
     assert (

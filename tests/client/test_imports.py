@@ -15,14 +15,15 @@ def imported_by(path):
 
 def test_the_client_needs_only_the_standard_library():
     package = Path(knockon.__file__).parent
-    sources = [package / "__init__.py", package / "errors.py", *package.glob("client/*.py")]
+    shared = [package / name for name in ("__init__.py", "errors.py", "text.py")]
+    sources = [*shared, *package.glob("client/*.py")]
 
     foreign = {
         (source.name, name)
         for source in sources
         for name in imported_by(source)
         if name.partition(".")[0] not in sys.stdlib_module_names
-        and not name.startswith(("knockon.client", "knockon.errors"))
+        and not name.startswith(("knockon.client", "knockon.errors", "knockon.text"))
     }
 
     assert package / "client/shim.py" in sources

@@ -119,7 +119,7 @@ def test_the_mode_decides_when_the_daemon_is_killed_stopped_or_garbled(make_proj
     with impostor(project, b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n"):
         assert host.before("ungated") == expected(mode, outdated, RESTART)
     with impostor(project, b'HTTP/1.1 200 OK\r\ncontent-length: 8\r\n\r\n{"a": 1}'):
-        assert host.after("ungated") == {"a": 1}
+        assert host.before("answered") == expected(mode, outdated, RESTART)
     with impostor(project, b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\n{}", "operator"):
         with pytest.raises(KnockonError, match=f"{outdated}. {RESTART}"):
             project.connection.ensure()

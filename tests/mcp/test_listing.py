@@ -3,7 +3,7 @@ import copy
 import jsonschema
 import pytest
 
-from knockon.mcp.tool_calls import Listing
+from knockon.mcp.tool_calls import ToolList
 
 CLOSED = {"type": "object", "properties": {"n": {"type": "integer"}}, "additionalProperties": False}
 
@@ -22,7 +22,7 @@ CLOSED = {"type": "object", "properties": {"n": {"type": "integer"}}, "additiona
     ],
 )
 def test_feedback_never_breaks_an_output_schema(schema, is_extended, has_room):
-    listing, listed = Listing(), copy.deepcopy(schema)
+    listing, listed = ToolList(), copy.deepcopy(schema)
     result = {"content": [], "structuredContent": {"n": 1}}
 
     assert listing.learn({"tools": [{"name": "t", "outputSchema": listed}]}) == is_extended
@@ -35,7 +35,7 @@ def test_feedback_never_breaks_an_output_schema(schema, is_extended, has_room):
 
 
 def test_a_hint_holds_across_pages_until_it_expires_or_the_list_changes():
-    listing = Listing()
+    listing = ToolList()
     for name, life in {"first": {}, "second": {"ttlMs": 10**9}, "stale": {"ttlMs": 0}}.items():
         listing.learn({"tools": [{"name": name, "annotations": {"readOnlyHint": True}}], **life})
 

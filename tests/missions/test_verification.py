@@ -6,7 +6,8 @@ from dataclasses import replace
 import pytest
 
 from knockon.adaptation.plans.file.reading import Written
-from knockon.api.views import baseline_findings, finding_view
+from knockon.api.views import baseline_findings
+from knockon.history.views import finding_view
 from knockon.missions.sandbox.sandbox import Sandboxes
 from knockon.missions.verify.observers import Comparison, Survey, inner_config, judge
 from knockon.missions.verify.text import MAX_RECORD_BYTES, bounded, verification_text

@@ -131,14 +131,14 @@ def fleet_of(folder, *pasts):
 class Routes:
     """`run` runs a coroutine. With a `home`, it must be the one that runs the workspace."""
 
-    def __init__(self, reader, home=None, run=asyncio.run):
+    def __init__(self, reader, home=None, run=asyncio.run, **options):
         self.app, self._run = FastAPI(), run
         explain_errors(self.app)
-        add_history_routes(self.app, reader, home)
+        add_history_routes(self.app, reader, home, **options)
 
     @classmethod
-    def of(cls, fleet):
-        return cls(Reader(fleet))
+    def of(cls, fleet, **options):
+        return cls(Reader(fleet), **options)
 
     def get(self, route, status=200, **query):
         scope = {"type": "http", "method": "GET", "path": f"/v1/{route}", "role": "read"}

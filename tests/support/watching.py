@@ -4,8 +4,9 @@ import asyncio
 import contextlib
 import tomllib
 
-from knockon.api.views import finding_view, observers_view
+from knockon.api.views import observers_view
 from knockon.daemon.build import work
+from knockon.history.views import finding_view
 from knockon.runtime.recording.actions import Call, Outcome
 from knockon.schemas.settings.root import Config
 from tests.support.building import built

@@ -1,11 +1,12 @@
 """Roles. A request has the role of the socket that it came in on, or of its token."""
 
 import os
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 from fastapi import Depends, HTTPException, Request
 
-Role: TypeAlias = Literal["read", "agent", "operator"]
+from knockon.client.answers import Role
+
 ROLES: tuple[Role, ...] = ("read", "agent", "operator")
 
 

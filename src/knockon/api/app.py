@@ -1,16 +1,17 @@
-"""The HTTP application."""
+"""The daemon's HTTP application: every route, and those that control the daemon itself."""
 
 import asyncio
+from dataclasses import asdict
 from typing import Annotated, Protocol
 
 from fastapi import FastAPI, Response
 from pydantic import BaseModel, Field
+from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from knockon.api.access import Role, needs
+from knockon.api.access import needs
 from knockon.api.calls import Body, add_call_routes
 from knockon.api.checkpoints import add_checkpoint_routes
-from knockon.api.disk import add_disk_routes
 from knockon.api.history import add_history_routes
 from knockon.api.hooks import add_hook_routes
 from knockon.api.metrics import add_metrics_route
@@ -18,15 +19,19 @@ from knockon.api.missions import add_mission_routes
 from knockon.api.page import add_page_routes
 from knockon.api.parts import Parts
 from knockon.api.plans import add_plan_routes
-from knockon.api.replies import STOPPED, explain_errors, reply
+from knockon.api.replies import STOPPED, explain_errors, refuse_body, reply
 from knockon.api.status import add_status_routes
 from knockon.api.undo import add_undo_routes
+from knockon.client.answers import Role
 from knockon.client.hook import MAX_PAYLOAD_BYTES
 from knockon.client.wire import REVISION_HEADER
+from knockon.schemas.losses import MAX_KEEP_DAYS
 from knockon.threads import claim_interpreter
 
 
 class Lifetime(Protocol):
+    """What keeps the daemon running."""
+
     def hold(self, pid: int | None) -> int:
         """Keep running while `pid` does, or until stopped. Returns the daemon's own id."""
 
@@ -37,6 +42,8 @@ class Lifetime(Protocol):
 
 
 class Network(Protocol):
+    """The daemon's listener on TCP."""
+
     url: str | None
     tokens: dict[Role, str]
 
@@ -45,10 +52,21 @@ class Network(Protocol):
 
 
 class FlushBody(Body):
+    """How long to wait for the exports."""
+
     timeout_s: Annotated[float, Field(ge=0, le=3000)] = 30
 
 
+class GcBody(Body):
+    """What to free. `keep_days` stands in for the setting, this once."""
+
+    dry_run: bool = False
+    keep_days: Annotated[float, Field(ge=0, le=MAX_KEEP_DAYS)] | None = None
+
+
 class HoldBody(BaseModel):
+    """The process that needs the daemon, if it is not to stay until it is stopped."""
+
     pid: int | None = None
 
 
@@ -56,14 +74,10 @@ def create_app(parts: Parts, lifetime: Lifetime, network: Network) -> FastAPI:
     runtime, exports = parts.runtime, parts.exports
     app = FastAPI(title="Knockon", version="1", openapi_url=None)
     explain_errors(app)
-    app.add_middleware(_BodyLimit)
-    app.add_middleware(_Farewell)
-    app.add_middleware(_Revision)
-    app.add_middleware(_Precedence)
+    app.add_middleware(_EveryRequest)
     add_call_routes(app, parts)
     add_undo_routes(app, parts)
     add_checkpoint_routes(app, parts)
-    add_disk_routes(app, parts)
     add_hook_routes(app, parts)
     add_history_routes(app, parts.history.reader, parts.history)
     add_metrics_route(app, runtime, exports)
@@ -86,6 +100,16 @@ def create_app(parts: Parts, lifetime: Lifetime, network: Network) -> FastAPI:
         flushed = await exports.flush(body.timeout_s)
         return reply({"flushed": flushed, "exports": exports.states()})
 
+    @app.post("/v1/gc", **needs("operator"))
+    async def gc(body: GcBody) -> Response:
+        """Remove leftovers, and content past the retention or the quota. No event is removed."""
+        done = await parts.collector.collect(
+            runtime.recorder, dry_run=body.dry_run, keep_days=body.keep_days
+        )
+        answer = asdict(done)
+        del answer["loss"]
+        return reply(answer | {"pruned": done.loss.text if done.loss and not done.dry_run else ""})
+
     @app.post("/v1/holds", **needs("agent"))
     async def hold(body: HoldBody) -> Response:
         """Keep the daemon up while the process `pid` lives; with none, until it is stopped."""
@@ -106,64 +130,30 @@ def create_app(parts: Parts, lifetime: Lifetime, network: Network) -> FastAPI:
     return app
 
 
-class _Precedence:
-    """An agent is waiting for these requests, so background work makes way for them."""
+class _EveryRequest:
+    """The middleware round all of a daemon's routes."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope.get("method") == "POST" and scope["path"].startswith(("/v1/actions", "/v1/hooks")):
-            claim_interpreter()
-        await self._app(scope, receive, send)
+            claim_interpreter()  # An agent is waiting, so background work makes way.
+        answering = False
 
-
-class _Revision:
-    """Lets a client notice a daemon that was started before an upgrade."""
-
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def mark_and_send(message: Message) -> None:
+            nonlocal answering
+            answering = True
             if message["type"] == "http.response.start":
+                # By it, a client notices a daemon that was started before an upgrade.
                 message["headers"] = [*message["headers"], REVISION_HEADER]
             await send(message)
 
-        await self._app(scope, receive, mark_and_send)
-
-
-class _Farewell:
-    """Tells a client whose request is cut short by a shutdown what became of it."""
-
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        answering = False
-
-        async def note_and_send(message: Message) -> None:
-            nonlocal answering
-            answering = True
-            await send(message)
-
+        headers = Headers(raw=list(scope.get("headers", ())))
+        handler = refuse_body(headers, MAX_PAYLOAD_BYTES) or self._app
         try:
-            await self._app(scope, receive, note_and_send)
+            await handler(scope, receive, mark_and_send)
         except asyncio.CancelledError:
-            if not answering:
-                await reply({"error": STOPPED}, 503)(scope, receive, send)
+            if not answering:  # A shutdown has cut the request short.
+                await reply({"error": STOPPED}, 503)(scope, receive, mark_and_send)
             raise
-
-
-class _BodyLimit:
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        headers = dict(scope.get("headers", ()))
-        handler = self._app
-        if b"transfer-encoding" in headers:
-            handler = reply({"error": "Send the body with a Content-Length."}, 411)
-        elif int(headers.get(b"content-length", 0)) > MAX_PAYLOAD_BYTES:
-            handler = reply({"error": f"The body is over {MAX_PAYLOAD_BYTES >> 20} MB."}, 413)
-        await handler(scope, receive, send)

@@ -7,9 +7,11 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from knockon.api import views
 from knockon.api.access import needs, require
+from knockon.api.openapi import gives
 from knockon.api.parts import Parts
 from knockon.api.replies import reply
-from knockon.api.shortcut import add_shortcut
+from knockon.client import answers
+from knockon.history.views import checkpoint_view, finding_view, session_view
 from knockon.runtime.calls.admission import Hold
 from knockon.runtime.recording.actions import Call, Outcome
 from knockon.schemas.observations import Severity
@@ -20,10 +22,14 @@ Seconds = Annotated[float, Field(ge=0)]
 
 
 class Body(BaseModel):
+    """A request's JSON body, in which an unknown field is refused."""
+
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
 class SessionBody(Body):
+    """A session, which is known by its `host` and `key`."""
+
     host: Literal["run", "exec", "python", "mcp"]
     key: str
     run: str = ""
@@ -34,6 +40,8 @@ class SessionBody(Body):
 
 
 class BeginBody(Body):
+    """A tool call that is about to run."""
+
     session: SessionBody
     tool: str
     call: str = ""
@@ -50,6 +58,8 @@ class BeginBody(Body):
 
 
 class EndBody(Body):
+    """How a tool call went, and how long to wait for feedback on it."""
+
     result: Literal["ok", "failed", "unknown"] = "ok"
     exit_code: int | None = None
     output: str = ""
@@ -61,16 +71,22 @@ class EndBody(Body):
 
 
 class WaitBody(Body):
+    """What to wait for, and how long."""
+
     timeout_s: Seconds | None = None
     afresh: bool = False
     advice: bool = True
 
 
 class ObservationBody(ReportBody):
+    """A failure that was seen elsewhere, and how long to wait for replay's verdict."""
+
     wait_s: Seconds = 0
 
 
 class AcceptBody(Body):
+    """A finding that is intended, and why."""
+
     finding: str
     note: str
 
@@ -79,11 +95,10 @@ def add_call_routes(app: FastAPI, parts: Parts) -> None:
     runtime, calls, state = parts.runtime, parts.calls, parts.runtime.state
 
     async def join(body: SessionBody) -> Session:
-        return await runtime.sessions.join(
-            **dict(body) | {"intent": state.redactor.summary(body.intent, 500)}
-        )
+        fields = dict(body) | {"intent": state.redactor.summary(body.intent, 500)}
+        return await runtime.sessions.join(**fields)
 
-    @add_shortcut(app, "/v1/actions", "agent")
+    @app.post("/v1/actions", **needs("agent"))
     async def begin_action(body: BeginBody, request: Request) -> Response:
         """Call it before the tool runs, and run that only on a 200.
 
@@ -94,46 +109,41 @@ def add_call_routes(app: FastAPI, parts: Parts) -> None:
         twin, hold_s = fields.pop("twin"), fields.pop("hold_s")
         del fields["session"]
         call = Call(**fields)
-        if twin is not None and (hooked := await calls.twin(twin, call)):
+        hooked = None if twin is None else await calls.twin(twin, call)
+        if hooked:
             return reply({"id": None, "session": hooked.session, "twin": hooked.id})
         session = await join(body.session)
-        admission = await calls.begin(
-            session, call, Hold(for_s=hold_s, gave_up=request.is_disconnected)
-        )
+        hold = Hold(for_s=hold_s, gave_up=request.is_disconnected)
+        admission = await calls.begin(session, call, hold)
         if admission.action:
             runtime.feedback.remember(session.id, admission.text)
             return reply({"id": admission.action.id, "session": session.id})
-        refusal = {
-            "error": admission.text,
-            "checkpoint": admission.checkpoint and views.checkpoint_view(admission.checkpoint),
-            "wait_s": admission.wait_s,
-        }
+        checkpoint = checkpoint_view(admission.checkpoint) if admission.checkpoint else None
+        refusal = {"error": admission.text, "checkpoint": checkpoint, "wait_s": admission.wait_s}
         return reply(refusal, 409 if admission.wait_s else 403)
 
-    @add_shortcut(app, "/v1/actions/{action}/end", "agent")
+    @app.post("/v1/actions/{action}/end", **needs("agent"))
     async def end_action(action: str, body: EndBody) -> Response:
         fields = dict(body)
         wait_s = fields.pop("wait_s")
         ended = await calls.end(action, Outcome(**fields), wait_s=wait_s)
-        return reply(
-            {"action": views.action_view(runtime, ended.action), "feedback": ended.feedback}
-        )
+        view = views.action_view(runtime, ended.action)
+        return reply({"action": view, "feedback": ended.feedback})
 
-    @app.post("/v1/sessions", **needs("agent"))
+    @app.post("/v1/sessions", **needs("agent"), **gives(answers.Session))
     async def begin_session(body: SessionBody) -> Response:
-        return reply(views.session_view(await join(body)))
+        return reply(session_view(await join(body)))
 
-    @app.post("/v1/sessions/{session}/end", **needs("agent"))
+    @app.post("/v1/sessions/{session}/end", **needs("agent"), **gives(answers.Session))
     async def end_session(session: str) -> Response:
-        return reply(views.session_view(await runtime.sessions.end(state.catalog.session(session))))
+        return reply(session_view(await runtime.sessions.end(state.catalog.session(session))))
 
     @app.post("/v1/sessions/{session}/finish", **needs("agent"))
     async def finish_session(session: str) -> Response:
         """Its agent has done its work. In enforce mode, regressions are undone as at a stop."""
         await runtime.refresher.refresh(full=True)
-        return reply(
-            {"feedback": await parts.session_policy.finish(state.catalog.session(session))}
-        )
+        feedback = await parts.session_policy.finish(state.catalog.session(session))
+        return reply({"feedback": feedback})
 
     @app.post("/v1/wait", **needs("agent"))
     async def wait(body: WaitBody) -> Response:
@@ -148,7 +158,7 @@ def add_call_routes(app: FastAPI, parts: Parts) -> None:
         await runtime.reviewer.catch_up()
         return reply({"caught_up": caught_up, "observers": views.observers_view(runtime)})
 
-    @app.post("/v1/observations", **needs("agent"))
+    @app.post("/v1/observations", **needs("agent"), **gives(answers.Finding))
     async def observe(body: ObservationBody, request: Request) -> Response:
         """Attribute a failure that was seen elsewhere. Only an operator may name a `command`.
 
@@ -162,9 +172,9 @@ def add_call_routes(app: FastAPI, parts: Parts) -> None:
         finding = await runtime.reports.receive(Report(**fields))
         if not finding.replayed:
             await runtime.scheduler.wait_for_reports(wait_s)
-        return reply(views.finding_view(state.catalog.finding(finding.id)))
+        return reply(finding_view(state.catalog.finding(finding.id)))
 
-    @app.post("/v1/acceptances", **needs("operator"))
+    @app.post("/v1/acceptances", **needs("operator"), **gives(answers.Finding))
     async def accept(body: AcceptBody) -> Response:
         finding = views.find_finding(runtime, body.finding)
-        return reply(views.finding_view(runtime.findings.accept(finding, body.note)))
+        return reply(finding_view(runtime.findings.accept(finding, body.note)))

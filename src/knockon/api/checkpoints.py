@@ -7,11 +7,13 @@ from typing import Annotated, Any
 from fastapi import FastAPI, Response
 from pydantic import Field
 
-from knockon.api import views
 from knockon.api.access import needs
 from knockon.api.calls import Body
+from knockon.api.openapi import gives
 from knockon.api.parts import Parts
 from knockon.api.replies import reply
+from knockon.client import answers
+from knockon.history.views import checkpoint_view, prediction_view
 from knockon.schemas.calls import Proposal
 from knockon.schemas.records import Choice
 
@@ -20,6 +22,8 @@ _BUDGET_S = 30
 
 
 class CallBody(Body):
+    """A shell command, or another tool with its arguments."""
+
     tool: str = "shell"
     command: str = ""
     cwd: str = ""
@@ -27,10 +31,14 @@ class CallBody(Body):
 
 
 class PredictionsBody(Body):
+    """The calls to predict."""
+
     calls: Annotated[list[CallBody], Field(max_length=MAX_CALLS)]
 
 
 class AnswerBody(Body):
+    """A person's answer to a checkpoint."""
+
     answer: Choice
     note: str = ""
 
@@ -38,7 +46,7 @@ class AnswerBody(Body):
 def add_checkpoint_routes(app: FastAPI, parts: Parts) -> None:
     runtime = parts.runtime
 
-    @app.post("/v1/predictions", **needs("agent"))
+    @app.post("/v1/predictions", **needs("agent"), **gives(answers.Prediction, paged=True))
     async def predict(body: PredictionsBody) -> Response:
         """What each call would do, taken by itself. Nothing is run or recorded."""
         items = []
@@ -46,7 +54,7 @@ def add_checkpoint_routes(app: FastAPI, parts: Parts) -> None:
             cwd = str(runtime.state.workspace / call.cwd)
             proposal = replace(Proposal(**dict(call)), cwd=cwd)
             prediction = await parts.calls.predict(proposal, budget_s=_BUDGET_S)
-            items.append(views.prediction_view(prediction))
+            items.append(prediction_view(prediction))
             await asyncio.sleep(0)
         return reply({"items": items, "next": None})
 
@@ -54,4 +62,4 @@ def add_checkpoint_routes(app: FastAPI, parts: Parts) -> None:
     async def answer(checkpoint: str, body: AnswerBody) -> Response:
         """`modify` turns the call away with the note; `proceed` and `abort` may carry one too."""
         answered = runtime.checkpoints.answer(checkpoint, body.answer, body.note)
-        return reply(views.checkpoint_view(answered))
+        return reply(checkpoint_view(answered))

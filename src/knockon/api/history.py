@@ -1,9 +1,4 @@
-"""The history routes, which are the same for one workspace and for a fleet.
-
-The query parameters of the history routes.
-
-The log over HTTP: by pages, and as server-sent events.
-"""
+"""The routes that read the history, of one workspace or of a fleet: lists, and the log itself."""
 
 import asyncio
 import re
@@ -22,8 +17,10 @@ from knockon.adaptation.plans.views import plan_view
 from knockon.api import views
 from knockon.api.access import needs, role_of
 from knockon.api.local_history import LocalHistory
-from knockon.api.openapi import answers, publish_shapes
-from knockon.api.replies import STOPPED, reply
+from knockon.api.openapi import gives, publish_answers
+from knockon.api.replies import STOPPED, Limit, Wait, reply
+from knockon.client import answers
+from knockon.client.answers import Identified
 from knockon.errors import NotFoundError, UnavailableError
 from knockon.history import details, graph_formats
 from knockon.history.feed import Batch, read_feed
@@ -44,7 +41,6 @@ _MERMAID = "text/plain"
 
 Workspace = Annotated[str, Field(description="A workspace's name, or a store's id")]
 After = Annotated[str, Field(description="The last page's `next`")]
-Limit = Annotated[int, Field(ge=1, le=1000)]
 Time = Annotated[str, Field(description="ISO 8601; UTC unless it has an offset")]
 
 _NUMBER: TypeAdapter[int] = TypeAdapter(Annotated[int, Field(ge=0, lt=2**62)])
@@ -52,94 +48,93 @@ _CURSOR = re.compile(r"now|.+:[acfp][0-9]{1,15}|[0-9]+(-[0-9]+)+")
 
 CLOSING = "closing"
 """The key, in a request's scope, of an `asyncio.Event` that its server sets as it shuts down."""
-KEEP_ALIVE_S = 15.0
 _POLL_S = 0.5
 _BATCH = 200
 
 
-def add_history_routes(app: FastAPI, reader: Reader, home: LocalHistory | None = None) -> None:
-    """`home` is the daemon's. Without it there are no diffs."""
-    changes_in, diff = (home.changes_in, home.diff) if home else (None, None)
+def add_history_routes(
+    app: FastAPI, reader: Reader, local: LocalHistory | None = None, *, keep_alive_s: float = 15
+) -> None:
+    """Only a daemon has a `local` history. Without it there are no diffs."""
+    changes_in, diff = (local.changes_in, local.diff) if local else (None, None)
 
     async def read(work: Callable[[], T]) -> T:
-        return await (home.read(work) if home else in_thread(work))
+        return await (local.read(work) if local else in_thread(work))
 
-    async def look(work: Callable[[], T]) -> T:
-        """For work that a daemon does on its loop, where no record can change meanwhile."""
-        return work() if home else await in_thread(work)
+    async def read_on_loop(work: Callable[[], T]) -> T:
+        """A daemon does this on its loop, where no record can change meanwhile."""
+        return work() if local else await in_thread(work)
 
     async def indexed(work: Callable[[], Json]) -> Response:
-        if home:
-            await home.catch_up()
+        if local:
+            await local.catch_up()
         return await read(lambda: reply(work()))
 
     async def listed(ask: Callable[[Queries, Query], Json], query: Query) -> Response:
         return await indexed(lambda: ask(Queries(reader, changes_in), query))
 
-    @app.get("/v1/whoami", **needs("read"), **answers("Caller"))
+    @app.get("/v1/whoami", **needs("read"), **gives(answers.Caller))
     async def whoami(request: Request) -> Response:
-        return reply({"role": role_of(request), "server": "sidecar" if home else "history"})
+        return reply({"role": role_of(request), "server": "sidecar" if local else "history"})
 
-    @app.get("/v1/workspaces", **needs("read"), **answers("WorkspaceRow", paged=True))
-    async def workspaces(
-        after: str = "", limit: Annotated[int, fastapi.Query(ge=1, le=1000)] = 200
-    ) -> Response:
-        return reply(await look(lambda: Queries(reader).workspaces(after, limit)))
+    @app.get("/v1/workspaces", **needs("read"), **gives(answers.WorkspaceRow, paged=True))
+    async def workspaces(after: str = "", limit: Limit = 200) -> Response:
+        return reply(await read_on_loop(lambda: Queries(reader).workspaces(after, limit)))
 
-    @app.get("/v1/actions", **needs("read"), **answers("ActionRow", paged=True))
+    @app.get("/v1/actions", **needs("read"), **gives(answers.ActionRow, paged=True))
     async def actions(asked: Annotated[ActionFilters, fastapi.Query()]) -> Response:
         """Pass `next` as `after` for the following page, until it is null."""
         query = asked.query()
-        if home:
-            await home.runtime.refresher.try_refresh()
-            if home.is_plain(query):
-                return reply(home.actions(query))
+        if local:
+            await local.runtime.refresher.try_refresh()
+            if local.is_plain(query):
+                return reply(local.actions(query))
         return await listed(Queries.actions, query)
 
-    @app.get("/v1/actions/{action}", **needs("read"), **answers("ActionRow"))
+    @app.get("/v1/actions/{action}", **needs("read"), **gives(answers.ActionDetails))
     async def action(action: str, workspace: str = "") -> Response:
         """One action and the findings that it is named for."""
 
-        def tell() -> Json:
+        def describe() -> Json:
             source, name = reader.locate(action, workspace)
             catalog = reader.catalog(source.store)
             found = catalog.action(name)
             (row,) = Queries(reader, changes_in).action_rows(source, [found])
-            return row | details.action_story(catalog, found, diff)
+            return row | details.action_details(catalog, found, diff)
 
-        return reply(await look(tell))
+        return reply(await read_on_loop(describe))
 
-    @app.get("/v1/findings", **needs("read"), **answers("FindingRow", paged=True))
+    @app.get("/v1/findings", **needs("read"), **gives(answers.FindingRow, paged=True))
     async def findings(asked: Annotated[FindingFilters, fastapi.Query()]) -> Response:
         """Open findings; with `all` or a `state`, minor advice and closed ones too."""
         query = asked.query()
-        if home and home.is_plain(query) and not query.session:
-            return reply(home.findings(query))
+        if local and local.is_plain(query) and not query.session:
+            return reply(local.findings(query))
         return await listed(Queries.findings, query)
 
-    @app.get("/v1/findings/{finding:path}", **needs("read"), **answers("FindingRow"))
+    @app.get(
+        "/v1/findings/{finding:path}", **needs("read"), **gives(answers.FindingDetails, Identified)
+    )
     async def finding(finding: str, workspace: str = "") -> Response:
         """One finding and its evidence, by its id or its subject."""
 
-        def tell() -> Json:
+        def describe() -> Json:
             source, name = reader.locate(finding, workspace)
             catalog = reader.catalog(source.store)
-            if home:
-                found = views.find_finding(home.runtime, name)
+            if local:
+                found = views.find_finding(local.runtime, name)
             else:
                 found = details.find_finding(catalog, name)
-            return details.finding_story(catalog, found, diff) | identity(source, found.id)
+            return {**details.finding_details(catalog, found, diff), **identity(source, found.id)}
 
-        return reply(await look(tell))
+        return reply(await read_on_loop(describe))
 
-    @app.get("/v1/attributions", **needs("read"), **answers("AttributionRow", paged=True))
-    async def attributions(
-        asked: Annotated[AttributionFilters, fastapi.Query()],
-    ) -> Response:
+    @app.get("/v1/attributions", **needs("read"), **gives(answers.AttributionRow, paged=True))
+    async def attributions(asked: Annotated[AttributionFilters, fastapi.Query()]) -> Response:
         """One current row for each finding and cause; with `all=false`, of open findings only."""
         return await listed(Queries.attributions, asked.query())
 
-    @app.get("/v1/graph", **needs("read"), **answers("Graph", _DOT, _MERMAID))
+    @app.get("/v1/graph", **needs("read"), **gives(answers.Graph, texts=(_DOT, _MERMAID)))
     async def graph(
         around: str = "",
         depth: Annotated[int, fastapi.Query(ge=1, le=6)] = 2,
@@ -147,69 +142,76 @@ def add_history_routes(app: FastAPI, reader: Reader, home: LocalHistory | None =
         workspace: str = "",
     ) -> Response:
         """The causation graph around an action, a finding or `file:PATH`; else the latest one."""
-        found = await look(lambda: graph_formats.graph(reader, around, depth, workspace))
+        found = await read_on_loop(lambda: graph_formats.graph(reader, around, depth, workspace))
         if format == "dot":
             return Response(graph_formats.to_dot(found), media_type=_DOT)
         if format == "mermaid":
             return Response(graph_formats.to_mermaid(found), media_type=_MERMAID)
         return reply(found)
 
-    @app.get("/v1/stats", **needs("read"), **answers("Stats"))
+    @app.get("/v1/stats", **needs("read"), **gives(answers.Stats))
     async def totals(asked: Annotated[StatsFilters, fastapi.Query()]) -> Response:
         """Totals by time, and the files, tools and agents behind the most regressions."""
         first, end = period_from(asked.since, asked.until)
-        bucket, workspace = asked.bucket, asked.workspace
-        ask = partial(stats.stats, reader, bucket, workspace=workspace, since=first, until=end)
-        return await indexed(ask)
+        ask = partial(stats.stats, reader, asked.bucket, workspace=asked.workspace)
+        return await indexed(lambda: ask(since=first, until=end))
 
-    @app.get("/v1/plans", **needs("read"), **answers("Identified", paged=True))
+    @app.get("/v1/plans", **needs("read"), **gives(answers.Plan, Identified, paged=True))
     async def plans(asked: Annotated[PlanFilters, fastapi.Query()]) -> Response:
         query = asked.query()
-        if home and home.is_plain(query):
-            return reply(home.plans(query))
-        return await listed(lambda queries, query: queries.plans(query, plan_view), query)
+        if local and local.is_plain(query):
+            return reply(local.plans(query))
+        return await listed(partial(Queries.plans, plan_view=plan_view), query)
 
-    @app.get("/v1/checkpoints", **needs("read"), **answers("Identified", paged=True))
+    @app.get(
+        "/v1/checkpoints",
+        **needs("read"),
+        **gives(answers.Checkpoint, Identified, paged=True),
+    )
     async def checkpoints(asked: Annotated[CheckpointFilters, fastapi.Query()]) -> Response:
         """Those that wait for an answer, or with `all` every one."""
         query = asked.query()
-        if home:
-            home.runtime.checkpoints.live()  # It closes those that have lapsed.
-            if home.is_plain(query):
-                return reply(home.checkpoints(query))
+        if local:
+            local.runtime.checkpoints.live()  # It closes those that have lapsed.
+            if local.is_plain(query):
+                return reply(local.checkpoints(query))
         return await listed(Queries.checkpoints, query)
 
-    @app.get("/v1/checkpoints/{checkpoint}", **needs("read"), **answers("Identified"))
+    @app.get(
+        "/v1/checkpoints/{checkpoint}",
+        **needs("read"),
+        **gives(answers.Checkpoint, Identified),
+    )
     async def checkpoint(checkpoint: str, workspace: str = "") -> Response:
-        def tell() -> Json:
+        def describe() -> Json:
             source, name = reader.locate(checkpoint, workspace)
             found = reader.catalog(source.store).checkpoint(name)
-            return checkpoint_view(found) | identity(source, found.id)
+            return {**checkpoint_view(found), **identity(source, found.id)}
 
-        return reply(await look(tell))
+        return reply(await read_on_loop(describe))
 
-    add_event_routes(app, reader, home)
-    publish_shapes(app)
-    if not home:
+    _add_event_routes(app, reader, local, keep_alive_s)
+    publish_answers(app)
+    if not local:
         _add_plan_route(app, reader)
 
 
 def _add_plan_route(app: FastAPI, reader: Reader) -> None:
     """The daemon has its own, which can wait for a change."""
 
-    @app.get("/v1/plans/{plan}", **needs("read"), **answers("Identified"))
+    @app.get("/v1/plans/{plan}", **needs("read"), **gives(answers.Plan, Identified))
     async def show_plan(plan: str, workspace: str = "") -> Response:
         """One plan, or a store's `latest`."""
 
-        def tell() -> Json:
+        def describe() -> Json:
             source, name = reader.locate(plan, workspace)
             catalog = reader.catalog(source.store)
             found = catalog.last_plan() if name == "latest" else catalog.plan(name)
             if found is None:
                 raise NotFoundError(f"{source.workspace} has had no plan yet.")
-            return plan_view(catalog, found) | identity(source, found.id)
+            return {**plan_view(catalog, found), **identity(source, found.id)}
 
-        return reply(await in_thread(tell))
+        return reply(await in_thread(describe))
 
 
 def cursor_from(text: str) -> int | str:
@@ -247,7 +249,9 @@ def _time_from(name: str, text: str) -> float | None:
     return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
 
 
-class Listing(BaseModel):
+class Filters(BaseModel):
+    """The query parameters that every list takes."""
+
     workspace: Workspace = ""
     since: Time = ""
     until: Time = ""
@@ -258,24 +262,33 @@ class Listing(BaseModel):
     def query(self) -> Query:
         fields = self.model_dump(exclude={"since", "until", "order", "after"}, exclude_none=True)
         since, until = period_from(self.since, self.until)
-        after, newest = cursor_from(self.after), self.order == "newest"
+        after = cursor_from(self.after)
+        newest = self.order == "newest"
         return Query(**fields, since=since, until=until, after=after, newest_first=newest)
 
 
-class PlanFilters(Listing):
+class PlanFilters(Filters):
+    """The query parameters of the list of plans."""
+
     limit: Limit = 50
 
 
-class CheckpointFilters(Listing):
+class CheckpointFilters(Filters):
+    """The query parameters of the list of checkpoints."""
+
     all: bool = False
 
 
-class ActionFilters(Listing):
+class ActionFilters(Filters):
+    """The query parameters of the list of actions."""
+
     session: Annotated[str, Field(description="With the sessions under it")] = ""
     path: Annotated[str, Field(description="A file or a folder", max_length=4096)] = ""
 
 
 class FindingFilters(ActionFilters):
+    """The query parameters of the list of findings."""
+
     observer: Annotated[str, Field(max_length=4096)] = ""
     severity: Severity | None = None
     verdict: Verdict | None = None
@@ -284,7 +297,7 @@ class FindingFilters(ActionFilters):
 
 
 class AttributionFilters(FindingFilters):
-    """A filter that is not known is refused, since ignoring it would give a wrong answer."""
+    """The query parameters of the attributions. Ignoring an unknown one would mislead."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -292,6 +305,8 @@ class AttributionFilters(FindingFilters):
 
 
 class StatsFilters(BaseModel):
+    """The query parameters of the totals."""
+
     model_config = ConfigDict(extra="forbid")
 
     bucket: Bucket = "day"
@@ -300,10 +315,12 @@ class StatsFilters(BaseModel):
     workspace: Workspace = ""
 
 
-def add_event_routes(app: FastAPI, reader: Reader, home: LocalHistory | None) -> None:
+def _add_event_routes(
+    app: FastAPI, reader: Reader, local: LocalHistory | None, keep_alive_s: float
+) -> None:
     async def read(workspace: str, after: int | str, limit: int) -> Batch:
         work = partial(read_feed, reader, workspace, after, limit)
-        return await (home.read(work) if home else in_thread(work))
+        return await (local.read(work) if local else in_thread(work))
 
     async def wait(
         workspace: str, after: int | str, limit: int, wait_s: float, closing: asyncio.Event
@@ -315,16 +332,16 @@ def add_event_routes(app: FastAPI, reader: Reader, home: LocalHistory | None) ->
             if batch.events or left_s <= 0 or closing.is_set():
                 return batch
             if batch.cursor == after:
-                await _until_news(home, after, left_s, closing)
+                await _until_news(local, after, left_s, closing)
             after = batch.cursor
 
-    @app.get("/v1/events", **needs("read"), **answers("EventRow", paged=True))
+    @app.get("/v1/events", **needs("read"), **gives(answers.EventRow, paged=True))
     async def events(
         request: Request,
         workspace: str = "",
         after: str = "0",
-        limit: Annotated[int, fastapi.Query(ge=1, le=1000)] = 200,
-        wait_s: Annotated[float, fastapi.Query(ge=0, le=60)] = 0,
+        limit: Limit = 200,
+        wait_s: Wait = 0,
     ) -> Response:
         """The log past the cursor `after`, waiting up to `wait_s` for there to be any."""
         batch = await wait(workspace, cursor_from(after), limit, wait_s, _closing(request))
@@ -336,7 +353,7 @@ def add_event_routes(app: FastAPI, reader: Reader, home: LocalHistory | None) ->
         "/v1/events/stream",
         response_class=StreamingResponse,
         **needs("read"),
-        **answers("", "text/event-stream"),
+        **gives(texts=("text/event-stream",)),
     )
     async def stream(
         request: Request,
@@ -351,7 +368,7 @@ def add_event_routes(app: FastAPI, reader: Reader, home: LocalHistory | None) ->
             while not closing.is_set():
                 yield _messages(batch)
                 try:
-                    batch = await wait(workspace, batch.cursor, _BATCH, KEEP_ALIVE_S, closing)
+                    batch = await wait(workspace, batch.cursor, _BATCH, keep_alive_s, closing)
                 except UnavailableError:
                     return  # The client comes back with its id, and is told why if it lasts.
 
@@ -371,15 +388,15 @@ def _closing(request: Request) -> asyncio.Event:
 
 
 async def _until_news(
-    home: LocalHistory | None, after: int | str, limit_s: float, closing: asyncio.Event
+    local: LocalHistory | None, after: int | str, limit_s: float, closing: asyncio.Event
 ) -> None:
     """Nothing tells a server of a fleet's new events, so it has to look."""
     async with asyncio.TaskGroup() as tasks:
         waits: list[asyncio.Task[object]] = [tasks.create_task(closing.wait(), name="closing")]
-        if home:
-            news = home.runtime.state.bus.receive(int(after), limit=0, wait_s=None)
+        if local:
+            news = local.runtime.state.bus.receive(int(after), limit=0, wait_s=None)
             waits.append(tasks.create_task(news, name="news"))
-        timeout_s = limit_s if home else min(limit_s, _POLL_S)
+        timeout_s = limit_s if local else min(limit_s, _POLL_S)
         await asyncio.wait(waits, timeout=timeout_s, return_when=asyncio.FIRST_COMPLETED)
         for each in waits:
             each.cancel()

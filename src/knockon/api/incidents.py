@@ -31,9 +31,11 @@ _NO_WORKSPACE = "reports"
 
 
 class IncidentBody(ReportBody):
+    """A failure in deployed code, and where to look for its cause."""
+
     workspace: Annotated[str, Field(max_length=250)] = ""
     repository: Annotated[str, Field(max_length=2000)] = ""
-    wait_s: Annotated[float, Field(ge=0, description="Taken, as a sidecar does, and unused.")] = 0
+    wait_s: Annotated[float, Field(ge=0, description="Accepted as a daemon does; unused.")] = 0
 
 
 def add_incident_routes(
@@ -59,12 +61,12 @@ def add_incident_routes(
         candidates += filter(None, map(fleet.source, (stores or ())[:1]))
         candidates += incident.sources
         name = candidates[0].workspace if candidates else _NO_WORKSPACE
-        home, finding = keep(fleet, incident, name, repr((workspace, repository_name(only))))
-        view = finding_view(finding) | identity(home, finding.id)
+        source, finding = keep(fleet, incident, name, repr((workspace, repository_name(only))))
+        view: Json = {**finding_view(finding), **identity(source, finding.id)}
         for cause in view["causes"]:
-            store, action = home_of(cause["action"], home.store)
-            source = fleet.source(store) or Source(store=store, workspace="")
-            cause |= action_row(EditLog(source, fleet.store_driver(store)), action)
+            store, action = home_of(cause["action"], source.store)
+            origin = fleet.source(store) or Source(store=store, workspace="")
+            cause |= action_row(EditLog(origin, fleet.store_driver(store)), action)
         return view
 
     @app.post("/v1/observations", **needs("agent"))
@@ -78,6 +80,5 @@ def add_incident_routes(
         report = Report(**{name: getattr(body, name) for name in ReportBody.model_fields})
         report.check()
         async with turns:
-            return reply(
-                await in_thread(lambda: attribute(report, body.workspace, body.repository))
-            )
+            view = await in_thread(lambda: attribute(report, body.workspace, body.repository))
+        return reply(view)

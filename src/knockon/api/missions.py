@@ -3,15 +3,14 @@
 from dataclasses import asdict
 from typing import Annotated
 
-from fastapi import FastAPI, Query, Response
+from fastapi import FastAPI, Response
 from pydantic import Field
 
 from knockon.api.access import needs
 from knockon.api.calls import Body
 from knockon.api.parts import Parts
-from knockon.api.replies import reply
-from knockon.api.status import Cursor, Limit, page
-from knockon.api.views import Json, timestamp
+from knockon.api.replies import Cursor, Limit, Wait, page, reply
+from knockon.history.views import Json, timestamp
 from knockon.missions.record import FILES, folder_of
 from knockon.missions.reports import by_stage, timeline
 from knockon.runtime.runtime import Runtime
@@ -24,6 +23,8 @@ Texts = Annotated[tuple[Annotated[str, Field(max_length=100_000)], ...], Field(m
 
 
 class MissionBody(Body):
+    """An order for a mission, or the id of one to `resume`."""
+
     task: str = ""
     agents: Texts = ()
     yes: bool = False
@@ -41,11 +42,14 @@ class MissionBody(Body):
 
 
 class StopMissionBody(Body):
+    """Whether the mission may be resumed afterwards."""
+
     interrupt: bool = False
 
 
 def add_mission_routes(app: FastAPI, parts: Parts) -> None:
-    runtime, missions, catalog = parts.runtime, parts.missions, parts.runtime.state.catalog
+    runtime, missions = parts.runtime, parts.missions
+    catalog = runtime.state.catalog
 
     def view(mission: Mission) -> Json:
         return mission_view(runtime, mission)
@@ -61,12 +65,10 @@ def add_mission_routes(app: FastAPI, parts: Parts) -> None:
 
     @app.get("/v1/missions", **needs("read"))
     async def list_missions(after: Cursor = 0, limit: Limit = 50) -> Response:
-        return page(catalog.missions(after=after), limit, view)
+        return reply(page(catalog.missions(after=after), limit, view))
 
     @app.get("/v1/missions/{mission}", **needs("read"))
-    async def show_mission(
-        mission: str, after: Cursor = 0, wait_s: Annotated[float, Query(ge=0, le=60)] = 0
-    ) -> Response:
+    async def show_mission(mission: str, after: Cursor = 0, wait_s: Wait = 0) -> Response:
         """One mission, or `latest`. It waits up to `wait_s` for its `seq` to pass `after`."""
         name = missions.find(mission).id
         await missions.changed.until(lambda: catalog.seq_of("mission", name) > after, wait_s)
@@ -87,7 +89,8 @@ def add_mission_routes(app: FastAPI, parts: Parts) -> None:
 
 
 def mission_view(runtime: Runtime, mission: Mission) -> Json:
-    folder, state = folder_of(runtime, mission), runtime.state
+    state = runtime.state
+    folder = folder_of(runtime, mission)
     view: Json = plain(mission)
     del view["source"]
     documents = [

@@ -1,13 +1,23 @@
-"""JSON replies, and errors in one shape: `{"error": "cause and remedy"}`."""
+"""JSON replies, pages of records, and errors in one shape: `{"error": "cause and remedy"}`."""
+
+from collections.abc import Callable, Iterable
+from itertools import islice
+from typing import Annotated, Any
 
 import pydantic_core
 import structlog
-from fastapi import FastAPI, Request, Response
+from fastapi import FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
+from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 
 from knockon.errors import KnockonError, NotFoundError, UnavailableError
 from knockon.schemas.events import to_json
+from knockon.schemas.records import number
+
+Limit = Annotated[int, Query(ge=1, le=1000)]
+Cursor = Annotated[int, Query(ge=0, lt=2**62)]
+Wait = Annotated[float, Query(ge=0, le=60)]
 
 STOPPED = "Knockon was stopped before it could answer. `knockon start` starts it."
 
@@ -20,6 +30,22 @@ def reply(document: object, status: int = 200) -> Response:
     except (pydantic_core.PydanticSerializationError, UnicodeError):  # A lone surrogate.
         content = to_json(document)
     return Response(content, status, media_type="application/json")
+
+
+def page(records: Iterable[Any], limit: int, view: Callable[[Any], object]) -> dict[str, Any]:
+    """The views of the first records, and the cursor of the `next` page if there are more."""
+    found = list(islice(records, limit + 1))
+    following = number(found[limit - 1].id) if len(found) > limit else None
+    return {"items": [view(record) for record in found[:limit]], "next": following}
+
+
+def refuse_body(headers: Headers, limit_bytes: int) -> Response | None:
+    """The reply to a request whose body is too large, or of a size that is not given."""
+    if "transfer-encoding" in headers:
+        return reply({"error": "Send the body with a Content-Length."}, 411)
+    if int(headers.get("content-length", 0)) > limit_bytes:
+        return reply({"error": f"The body is over {limit_bytes >> 20} MB."}, 413)
+    return None
 
 
 def explain_errors(app: FastAPI) -> None:

@@ -1,26 +1,19 @@
-"""Routes that read how the workspace stands."""
+"""Routes that read the state of the daemon and its workspace."""
 
 import os
-from collections.abc import Callable, Iterator
-from itertools import islice
-from typing import Annotated, TypeVar
+from collections.abc import Callable
 
-from fastapi import FastAPI, Query, Response
+from fastapi import FastAPI, Response
 
 from knockon.api import views
 from knockon.api.access import needs
+from knockon.api.openapi import gives
 from knockon.api.parts import Parts
 from knockon.api.replies import reply
-from knockon.api.views import accuracy, calibration
+from knockon.client import answers
+from knockon.history.views import finding_view
 from knockon.runtime.checking.lane import idle_limits
 from knockon.schemas.events import plain
-from knockon.schemas.missions import Mission
-from knockon.schemas.plans import Adaptation, Plan
-from knockon.schemas.records import Action, Checkpoint, Finding, number
-
-R = TypeVar("R", Action, Adaptation, Checkpoint, Finding, Mission, Plan)
-Limit = Annotated[int, Query(ge=1, le=1000)]
-Cursor = Annotated[int, Query(ge=0, lt=2**62)]
 
 
 def add_status_routes(app: FastAPI, parts: Parts, url: Callable[[], str | None]) -> None:
@@ -39,66 +32,57 @@ def add_status_routes(app: FastAPI, parts: Parts, url: Callable[[], str | None])
     @app.get("/v1/status", **needs("read"))
     async def status() -> Response:
         await runtime.refresher.try_refresh()
-        tracker, confinement = runtime.recorder.tracker, runtime.project.confinement
-        unprotected, outage = tracker.unprotected(), runtime.recorder.outage.last
-        return reply(
-            {
-                "running": True,
-                "pid": os.getpid(),
-                "workspace": str(state.workspace),
-                "mode": state.config.mode,
-                "state": str(state.folder),
-                "store": state.log.uuid,
-                "name": state.source.workspace,
-                "http": url(),
-                "exports": parts.exports.states(),
-                "confinement": confinement.level(state.config.confinement),
-                "confinement_note": confinement.summary(state.config.confinement),
-                "watcher": tracker.watcher_status(),
-                "fault": runtime.refresher.fault,
-                "warnings": list(idle_limits(state.catalog, runtime.scheduler.lanes)),
-                "disk": parts.collector.summary() | {"outage": outage.text if outage else ""},
-                "snapshot": runtime.recorder.head,
-                "files": sum(entry.kind in ("file", "link") for entry in tracker.tree.values()),
-                "actions": catalog.count("action"),
-                "findings": len(runtime.findings.open()),
-                "signals": len(runtime.findings.signals.open),
-                "checkpoints": sum(c.state == "waiting" for c in runtime.checkpoints.live()),
-                "calibration": calibration(runtime),
-                "predictions": accuracy(runtime),
-                "observers": views.observers_view(runtime),
-                "unprotected": [plain(each) for each in unprotected],
-            }
-        )
+        tracker = runtime.recorder.tracker
+        confinement = runtime.project.confinement
+        outage = runtime.recorder.outage.last
+        view = {
+            "running": True,
+            "pid": os.getpid(),
+            "workspace": str(state.workspace),
+            "mode": state.config.mode,
+            "state": str(state.folder),
+            "store": state.log.uuid,
+            "name": state.source.workspace,
+            "http": url(),
+            "exports": parts.exports.states(),
+            "confinement": confinement.level(state.config.confinement),
+            "confinement_note": confinement.summary(state.config.confinement),
+            "watcher": tracker.watcher_status(),
+            "fault": runtime.refresher.fault,
+            "warnings": list(idle_limits(state.catalog, runtime.scheduler.lanes)),
+            "disk": parts.collector.summary() | {"outage": outage.text if outage else ""},
+            "snapshot": runtime.recorder.head,
+            "files": sum(entry.kind in ("file", "link") for entry in tracker.tree.values()),
+            "actions": catalog.count("action"),
+            "findings": len(runtime.findings.open()),
+            "signals": len(runtime.findings.signals.open),
+            "checkpoints": sum(c.state == "waiting" for c in runtime.checkpoints.live()),
+            "calibration": views.calibration(runtime),
+            "predictions": views.accuracy(runtime),
+            "observers": views.observers_view(runtime),
+            "unprotected": [plain(each) for each in tracker.unprotected()],
+        }
+        return reply(view)
 
-    @app.get("/v1/observers", **needs("read"))
+    @app.get("/v1/observers", **needs("read"), **gives(answers.Observer, paged=True))
     async def observers() -> Response:
         return reply({"items": views.observers_view(runtime), "next": None})
 
     @app.get("/v1/signals", **needs("read"))
     async def signals() -> Response:
         """The open findings, one signal to a cause; then the latest large misses."""
-        standing = runtime.findings.signals
-        items = [plain(signal) for signal in (*standing.open.values(), *standing.misses)]
+        current = runtime.findings.signals
+        items = [plain(signal) for signal in (*current.open.values(), *current.misses)]
         return reply({"items": items, "next": None, "seq": state.log.last_seq})
 
-    @app.get("/v1/baseline", **needs("read"))
+    @app.get("/v1/baseline", **needs("read"), **gives(answers.Finding, paged=True))
     async def baseline() -> Response:
         """What was already wrong."""
-        items = [views.finding_view(finding) for finding in views.baseline_findings(runtime)]
+        items = [finding_view(finding) for finding in views.baseline_findings(runtime)]
         return reply({"items": items, "next": None})
 
     @app.get("/v1/report", **needs("read"))
     async def report(session: str | None = None) -> Response:
         await runtime.refresher.try_refresh()
-        return reply(
-            views.report(
-                runtime, parts.plans.current, catalog.session(session) if session else None
-            )
-        )
-
-
-def page(records: Iterator[R], limit: int, view: Callable[[R], views.Json]) -> Response:
-    found = list(islice(records, limit + 1))
-    following = number(found[limit - 1].id) if len(found) > limit else None
-    return reply({"items": [view(record) for record in found[:limit]], "next": following})
+        named = catalog.session(session) if session else None
+        return reply(views.report(runtime, parts.plans.current, named))

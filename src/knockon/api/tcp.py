@@ -12,13 +12,14 @@ from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from knockon.api.access import ROLES, Role
-from knockon.api.replies import reply
+from knockon.api.access import ROLES
+from knockon.api.replies import refuse_body, reply
+from knockon.client.answers import Role
 from knockon.client.state_folder import TOKEN_VARIABLES
 from knockon.errors import KnockonError
 
 MAX_BODY_BYTES = 8 * 2**20
-_SAFE = [
+_SECURITY_HEADERS = [
     (b"x-content-type-options", b"nosniff"),
     (b"referrer-policy", b"no-referrer"),
     (b"cache-control", b"no-store"),
@@ -34,14 +35,14 @@ def load_tokens(folder: Path, environ: Mapping[str, str]) -> dict[Role, str]:
     """From the environment, or else from `ROLE.token` in `folder`, which is made if need be."""
     tokens = {role: environ.get(TOKEN_VARIABLES[role], "").strip() for role in ROLES}
     for role in ROLES:
-        tokens[role] = tokens[role] or _kept(folder / f"{role}.token")
+        tokens[role] = tokens[role] or _stored_token(folder / f"{role}.token")
     if len(set(tokens.values())) < len(tokens):
         names = ", ".join(TOKEN_VARIABLES.values())
         raise KnockonError(f"Two roles have the same token. Give {names} different values.")
     return tokens
 
 
-def _kept(file: Path) -> str:
+def _stored_token(file: Path) -> str:
     token = file.read_text(errors="replace").strip() if file.exists() else ""
     if token and token.isprintable() and "\ufffd" not in token:  # Else it is damaged.
         return token
@@ -53,7 +54,7 @@ def _kept(file: Path) -> str:
 
 
 class Guarded:
-    """Gives a request the role of its token. Only the page's own files, with no data, need none."""
+    """The app as TCP serves it: a request gets its token's role. The page's files need none."""
 
     def __init__(self, app: ASGIApp, tokens: Mapping[Role, str], hosts: Sequence[str]) -> None:
         self._app = app
@@ -63,7 +64,7 @@ class Guarded:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def secure_and_send(message: Message) -> None:
             if message["type"] == "http.response.start":
-                message["headers"] = [*message["headers"], *_SAFE]
+                message["headers"] = [*message["headers"], *_SECURITY_HEADERS]
             await send(message)
 
         headers = Headers(scope=scope)
@@ -89,11 +90,7 @@ class Guarded:
             refusal = reply({"error": "Send a valid token as `Authorization: Bearer TOKEN`."}, 401)
             refusal.headers["www-authenticate"] = "Bearer"
             return refusal
-        if "transfer-encoding" in headers:
-            return reply({"error": "Send the body with a Content-Length."}, 411)
-        if int(headers.get("content-length", 0)) > MAX_BODY_BYTES:
-            return reply({"error": f"The body is over {MAX_BODY_BYTES >> 20} MB."}, 413)
-        return None
+        return refuse_body(headers, MAX_BODY_BYTES)
 
     def _is_own(self, host: str) -> bool:
         """DNS rebinding needs a name, so any address is safe."""

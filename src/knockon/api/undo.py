@@ -1,6 +1,6 @@
 """Routes that record prompts, list them, and undo."""
 
-from itertools import islice
+from functools import partial
 from typing import Annotated
 
 from fastapi import FastAPI, Response
@@ -8,14 +8,14 @@ from pydantic import Field
 
 from knockon.api.access import needs
 from knockon.api.calls import Body
+from knockon.api.openapi import gives
 from knockon.api.parts import Parts
-from knockon.api.replies import reply
-from knockon.api.status import Cursor, Limit
+from knockon.api.replies import Cursor, Limit, page, reply
+from knockon.client import answers
 from knockon.client.undo_request import UndoRequest
 from knockon.history.views import Json, prompt_view
 from knockon.runtime.undo.planning import Undone
 from knockon.schemas.events import plain
-from knockon.schemas.records import number
 from knockon.schemas.tree import shown_paths
 from knockon.threads import in_thread
 from knockon.workspace.diff.unified import unified
@@ -24,10 +24,14 @@ Names = Annotated[tuple[str, ...], Field(max_length=10_000)]
 
 
 class PromptBody(Body):
+    """A message from the user."""
+
     text: str
 
 
 class UndoBody(Body):
+    """How to undo: as a trial, by force, with more actions, or only some paths."""
+
     dry_run: bool = False
     force: bool = False
     also: Names = ()
@@ -35,6 +39,8 @@ class UndoBody(Body):
 
 
 class UndoManyBody(UndoBody):
+    """What to undo, named in one of four ways."""
+
     action: str = ""
     prompt: str = ""
     session: str = ""
@@ -51,16 +57,15 @@ def add_undo_routes(app: FastAPI, parts: Parts) -> None:
         undone = await runtime.undoer.undo(UndoRequest(**fields), dry_run=body.dry_run)
         secrets = dict(runtime.recorder.secrets.paths)
         diff = await in_thread(lambda: unified(undone.changes, state.blobs, secret_blobs=secrets))
-        return reply(
-            undo_view(undone) | {"dry_run": body.dry_run, "diff": state.redactor.text(diff)}
-        )
+        view = undo_view(undone) | {"dry_run": body.dry_run, "diff": state.redactor.text(diff)}
+        return reply(view)
 
-    @app.post("/v1/actions/{action}/undo", **needs("agent"))
+    @app.post("/v1/actions/{action}/undo", **needs("agent"), **gives(answers.Undo))
     async def undo(action: str, body: UndoBody) -> Response:
         """With a `refusal`, nothing was written."""
         return await answer(body, action=action)
 
-    @app.post("/v1/undo", **needs("agent"))
+    @app.post("/v1/undo", **needs("agent"), **gives(answers.Undo))
     async def undo_many(body: UndoManyBody) -> Response:
         """Take back an `action`, a `prompt`, a `session`, or the work `since` an action.
 
@@ -68,28 +73,27 @@ def add_undo_routes(app: FastAPI, parts: Parts) -> None:
         """
         return await answer(body)
 
-    @app.post("/v1/sessions/{session}/prompts", **needs("agent"))
+    @app.post("/v1/sessions/{session}/prompts", **needs("agent"), **gives(answers.Prompt))
     async def begin_prompt(session: str, body: PromptBody) -> Response:
         """The session's actions from now on belong to this prompt."""
         prompt = parts.calls.prompt(catalog.session(session), body.text)
         return reply(prompt_view(catalog, catalog.prompt(prompt)))
 
-    @app.get("/v1/prompts", **needs("read"))
+    @app.get("/v1/prompts", **needs("read"), **gives(answers.Prompt, paged=True))
     async def prompts(session: str = "", after: Cursor = 0, limit: Limit = 200) -> Response:
         """Oldest first, each with its actions."""
         family = runtime.sessions.family(catalog.session(session)) if session else ()
 
         def read() -> Json:
             wanted = (p for p in catalog.prompts(after=after) if not family or p.session in family)
-            found = list(islice(wanted, limit + 1))
-            following = number(found[limit - 1].id) if len(found) > limit else None
-            return {"items": [prompt_view(catalog, p) for p in found[:limit]], "next": following}
+            return page(wanted, limit, partial(prompt_view, catalog))
 
         return reply(await in_thread(read))
 
 
-def undo_view(undone: Undone) -> Json:
-    request, targets = undone.request, [action.id for action in undone.targets]
+def undo_view(undone: Undone) -> answers.Undo:
+    request = undone.request
+    targets = [action.id for action in undone.targets]
     return {
         "subject": request.subject,
         "request": request.arguments(),
@@ -112,5 +116,5 @@ def undo_view(undone: Undone) -> Json:
         "complete": not (undone.refusal or undone.shortfall),
         "missing": [plain(each) for each in undone.missing],
         "packages": undone.packages,
-        "git": undone.git and plain(undone.git),
+        "git": plain(undone.git) if undone.git else None,
     }

@@ -1,7 +1,4 @@
-"""The views that need a running workspace, beside those that a catalog is enough for.
-
-Answers that draw on a running workspace: a session's report, accuracy, and diffs.
-"""
+"""The views that need a running workspace. `history/views.py` has those that need a catalog."""
 
 import contextlib
 from dataclasses import replace
@@ -9,17 +6,10 @@ from itertools import takewhile
 
 from knockon.adaptation.plans import views as plan_views
 from knockon.adaptation.plans.run.current import CurrentPlan
+from knockon.client import answers
 from knockon.errors import NotFoundError
 from knockon.history import views
-from knockon.history.views import (
-    Json,
-    adaptation_view,
-    checkpoint_view,
-    finding_view,
-    prediction_view,
-    session_view,
-    timestamp,
-)
+from knockon.history.views import Json, adaptation_view, checkpoint_view, finding_view, session_view
 from knockon.runtime.runtime import Runtime
 from knockon.schemas.events import plain
 from knockon.schemas.observations import fingerprint
@@ -27,27 +17,17 @@ from knockon.schemas.plans import Plan
 from knockon.schemas.records import Action, Finding, Session, number
 from knockon.workspace.diff.unified import unified
 
-__all__ = [
-    "Json",
-    "adaptation_view",
-    "checkpoint_view",
-    "finding_view",
-    "prediction_view",
-    "session_view",
-    "timestamp",
-]
 
-
-def action_view(runtime: Runtime, action: Action) -> Json:
+def action_view(runtime: Runtime, action: Action) -> answers.Action:
     return views.action_view(runtime.state.catalog, action, runtime.state.snapshots.changes_in)
 
 
-def plan_view(runtime: Runtime, current: CurrentPlan, plan: Plan) -> Json:
+def plan_view(runtime: Runtime, current: CurrentPlan, plan: Plan) -> answers.Plan:
     view = plan_views.plan_view(runtime.state.catalog, plan, runtime.feedback.command)
     return view | {"seq": current.seq}
 
 
-def observers_view(runtime: Runtime) -> list[Json]:
+def observers_view(runtime: Runtime) -> list[answers.Observer]:
     return [plain(each) | {"checked": each.checked} for each in runtime.scheduler.progress()]
 
 
@@ -124,7 +104,7 @@ def accuracy(runtime: Runtime) -> Json:
 
 
 def report(runtime: Runtime, current: CurrentPlan, session: Session | None) -> Json:
-    """On the given session, or on the one that last did something."""
+    """The report on the given session, or on the one that last did something."""
     catalog, sessions = runtime.state.catalog, runtime.sessions
     session = session or _latest(runtime)
     since = takewhile(lambda f: f.opened >= session.started, catalog.findings(newest_first=True))
@@ -137,16 +117,17 @@ def report(runtime: Runtime, current: CurrentPlan, session: Session | None) -> J
     owners = [*members, plan.id] if plan else members
     adaptations = [each for owner in owners for each in catalog.adaptations(owner)]
     adaptations.sort(key=lambda adaptation: number(adaptation.id))
+    outcome = session.outcome if session.ended else None
     return {
         "workspace": str(runtime.state.workspace),
         "session": session_view(session),
-        "outcome": (session.ended and session.outcome) or sessions.outcome(session),
+        "outcome": outcome or sessions.outcome(session),
         "hosts": sorted({member.host for member in family} - {"run"}),
         "sent_back": sum(member.sent_back for member in family),
         "actions": [action_view(runtime, action) for action in actions],
         "findings": [finding_view(finding) for finding in findings],
         "checkpoints": [checkpoint_view(c) for c in asked if c.session in members][::-1],
-        "plan": plan and plan_view(runtime, current, plan),
+        "plan": plan_view(runtime, current, plan) if plan else None,
         "mission": _mission_of(runtime, session),
         "adaptations": list(map(adaptation_view, adaptations)),
         "signals": [plain(signal) for signal in runtime.findings.signals.open.values()],

@@ -1,5 +1,6 @@
 """The table of commands."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -18,7 +19,7 @@ from knockon.cli.commands import (
     run,
     undo,
 )
-from knockon.cli.options import AsJson, Folder, shared
+from knockon.cli.options import shared
 from knockon.cli.terminal import fail
 from knockon.errors import KnockonError
 
@@ -26,21 +27,21 @@ _PANELS = {
     "Run": (run.run, demo.demo, run.execute, daemon.mcp),
     "Missions": (mission.mission, mission.missions, compare.compare),
     "Look and undo": (
-        *(inspect.log, inspect.show, inspect.findings, inspect.why, undo.undo),
-        *(inspect.accept, inspect.check, inspect.wait, inspect.report),
-        inspect.observe,
-        blame.blame,
-        inspect.signals,
-        daemon.ui,
+        *(inspect.log, inspect.show, inspect.findings, inspect.why, undo.undo, inspect.accept),
+        *(inspect.check, inspect.wait, inspect.report, inspect.observe, blame.blame),
+        *(inspect.signals, daemon.ui),
     ),
     "Decide": (gate.predict, gate.checkpoints, gate.approve, gate.reject),
     "Many machines": (fleet.export, fleet.import_history, fleet.serve),
     "Set up": (
-        *(daemon.start, daemon.stop, daemon.status, doctor.doctor),
-        daemon.gc,
+        *(daemon.start, daemon.stop, daemon.status, doctor.doctor, daemon.gc),
         *(daemon.attach, daemon.detach, daemon.hook),
     ),
 }
+_NAMES = {run.execute: "exec", fleet.import_history: "import"}
+_ENDING_IN_A_COMMAND = (run.run, run.execute, daemon.mcp, inspect.observe)
+_WITHOUT = {"demo": "-C", "hook": "--json", "mcp": "--json"}
+"""The commands that lack one of the shared options."""
 
 
 def _print_version(asked: bool) -> None:
@@ -52,8 +53,22 @@ def _print_version(asked: bool) -> None:
 
 
 def _root(
-    folder: Folder = None,
-    as_json: AsJson = False,
+    folder: Annotated[
+        Path | None,
+        typer.Option(
+            "-C",
+            metavar="DIR",
+            help="Act as if started in DIR.",
+            callback=shared.set_folder,
+            expose_value=False,
+        ),
+    ] = None,
+    as_json: Annotated[
+        bool,
+        typer.Option(
+            "--json", help="Print one JSON document.", callback=shared.set_json, expose_value=False
+        ),
+    ] = False,
     version: Annotated[
         bool,
         typer.Option(
@@ -74,27 +89,25 @@ def run_app() -> None:
     app.callback()(_root)
     for panel, commands in _PANELS.items():
         for command in commands:
-            takes_command = command in (
-                run.run,
-                run.execute,
-                daemon.mcp,
-                inspect.observe,
-            )
-            app.command(
-                {run.execute: "exec", fleet.import_history: "import"}.get(command),
-                rich_help_panel=panel,
-                context_settings={"allow_interspersed_args": not takes_command},
-            )(command)
+            settings = {"allow_interspersed_args": command not in _ENDING_IN_A_COMMAND}
+            add = app.command(_NAMES.get(command), rich_help_panel=panel, context_settings=settings)
+            add(command)
     plans = typer.Typer(no_args_is_help=True, callback=plan.plan)
     for subcommand in plan.COMMANDS:
         plans.command()(subcommand)
     app.add_typer(plans, name="plan", rich_help_panel="Run")
     root = typer.main.get_command(app)
     named = getattr(root, "commands", {})
-    for each in (root, *named.values(), *named["plan"].commands.values()):
+    subcommands = [*named.values(), *named["plan"].commands.values()]
+    # `-C` and `--json` only fill in `shared`, so no command has a parameter for them.
+    options = [option for option in root.params if not option.expose_value]
+    for each in subcommands:
+        each.params.extend(o for o in options if _WITHOUT.get(each.name, "") not in o.opts)
+    for each in (root, *subcommands):
         for parameter in each.params:
+            # The help would show a type beside what takes no value.
             if getattr(parameter, "is_flag", False):
-                parameter.metavar = ""  # Else the help shows a type beside what takes no value.
+                parameter.metavar = ""  # Not ours.
     try:
         root(prog_name="knockon")
     except (KnockonError, OSError) as error:

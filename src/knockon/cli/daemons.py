@@ -4,12 +4,10 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from knockon.cli.terminal import note, progress
+from knockon.cli.terminal import Json, note, progress
 from knockon.client.connection import Connection
-from knockon.client.state_folder import is_running, last_daemon
+from knockon.client.state_folder import has_history, is_running, last_daemon
 from knockon.errors import KnockonError, NotFoundError, UnavailableError
-
-Json = dict[str, Any]
 
 
 def ensure(
@@ -22,11 +20,11 @@ def ensure(
 ) -> bool:
     """Whether it had to be started."""
     running = is_running(connection.state)
-    had_log, has_log = ((connection.state / name).exists() for name in ("tree.json", "log.sqlite"))
+    lost_log = (connection.state / "tree.json").exists() and not has_history(connection.state)
     with contextlib.nullcontext() if running else progress("Taking a snapshot"):
         borrow = borrow or bool(connection.run)
         started = connection.ensure(borrow=borrow, mode=mode, flags=flags, **options)
-    if started and had_log and not has_log:
+    if started and lost_log:
         note((f"The log in {connection.state} was gone, so a new history has begun.", "yellow"))
     current = last_daemon(connection.state).get("flags") or {}
     if other := [name for name, value in (flags or {}).items() if current.get(name) != value]:
@@ -41,17 +39,21 @@ def ensure(
     return started
 
 
+def require_history(connection: Connection) -> None:
+    if not has_history(connection.state):
+        raise KnockonError(
+            f"Knockon has no history for {connection.workspace}. "
+            "Begin one with `knockon run -- AGENT` or `knockon start`."
+        )
+
+
 @contextlib.contextmanager
 def borrowed(
     connection: Connection, *, may_be_new: bool = False, **options: Any
 ) -> Iterator[Connection]:
     """The running daemon, or else one that lasts only as long as the block."""
-    known = (connection.state / "log.sqlite").exists() or is_running(connection.state)
-    if not (known or may_be_new):
-        raise KnockonError(
-            f"Knockon has no history for {connection.workspace}. "
-            "Begin one with `knockon run -- AGENT` or `knockon start`."
-        )
+    if not (may_be_new or is_running(connection.state)):
+        require_history(connection)
     try:
         try:
             ensure(connection, borrow=True, **options)
@@ -70,17 +72,16 @@ def flush_exports(connection: Connection) -> None:
     """A short-lived machine may be gone before the daemon could send the rest."""
     with contextlib.suppress(NotFoundError, KeyboardInterrupt):
         answer = connection.post("/v1/exports/flush")
-        for each in () if answer["flushed"] else answer["exports"]:
-            if each["behind"]:
+        for each in answer["exports"]:
+            if each["behind"] and not answer["flushed"]:
                 text = f"{each['behind']} events have not reached {each['target']}. {each['fault']}"
-                note(
-                    (f"{text} They are sent at the next start; or use `knockon export`.", "yellow")
-                )
+                remedy = "They are sent at the next start; or use `knockon export`."
+                note((f"{text} {remedy}", "yellow"))
 
 
 def note_authors(connection: Connection) -> None:
     """Have the log say who wrote which lines. Without that, what it holds can still be read."""
-    if (connection.state / "log.sqlite").exists():
+    if has_history(connection.state):
         try:
             with borrowed(connection), progress("Hashing the latest edits"):
                 connection.post("/v1/exports/flush", timeout_s=0)
@@ -88,8 +89,8 @@ def note_authors(connection: Connection) -> None:
             note((f"{error} Blame may not know the latest edits.", "yellow"))
 
 
-def all_pages(connection: Connection, path: str, **query: object) -> list[Json]:
-    items: list[Json] = []
+def all_pages(connection: Connection, path: str, **query: object) -> list[Any]:
+    items: list[Any] = []
     after = 0
     while after is not None:
         page = connection.get(path, after=after, limit=1000, **query)

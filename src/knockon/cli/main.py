@@ -18,8 +18,8 @@ def main() -> None:
 
         if (code := launch_if_plain(rest[1:], folder)) is not None:
             sys.exit(code)
-    if plain := _plain_look(arguments):
-        _look(*plain)
+    if quick := _quick_command(arguments):
+        _run_quickly(*quick)
         return
 
     from knockon.cli.app import run_app
@@ -27,7 +27,7 @@ def main() -> None:
     run_app()
 
 
-def _plain_look(arguments: list[str]) -> tuple[str, str, bool] | None:
+def _quick_command(arguments: list[str]) -> tuple[str, str, bool] | None:
     """The command, folder and `--json` of a `status` or `log` that has no need of Typer."""
     names, folder, as_json = [], ".", False
     words = iter(arguments)
@@ -41,7 +41,7 @@ def _plain_look(arguments: list[str]) -> tuple[str, str, bool] | None:
     return (names[0], folder, as_json) if names in (["status"], ["log"]) else None
 
 
-def _look(name: str, folder: str, as_json: bool) -> None:
+def _run_quickly(name: str, folder: str, as_json: bool) -> None:
     from knockon.cli import status, terminal
     from knockon.client.connection import Connection
     from knockon.client.state_folder import find_workspace

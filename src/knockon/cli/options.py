@@ -1,54 +1,65 @@
-"""The options that every command takes, before or after its name."""
+"""The options that several commands take. `-C` and `--json` go before or after any name."""
 
 import os
+import shlex
 import sys
-from dataclasses import dataclass
+from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from knockon.cli.terminal import say, say_json
 from knockon.client.connection import Connection
 from knockon.client.state_folder import broker_login, find_workspace
 
 
-@dataclass
 class Shared:
-    folder: Path = Path()
-    json: bool = False
+    """The values of `-C` and `--json`, and what depends on them."""
+
+    def __init__(self) -> None:
+        self.folder = Path()
+        self.json = False
+
+    def set_folder(self, folder: Path | None) -> None:
+        self.folder = folder or self.folder
+
+    def set_json(self, as_json: bool) -> None:
+        self.json |= as_json
 
     def connection(self) -> Connection:
         return Connection(find_workspace(self.folder))
+
+    def command_line(self, *words: str) -> str:
+        """A command of ours, as it has to be typed in the folder where this one was."""
+        folder = [] if self.folder == Path() else ["-C", str(self.folder)]
+        return shlex.join(["knockon", *folder, *words])
+
+    def show(self, document: Any, form: str | Callable[[Any], None]) -> None:
+        """Print the JSON, or else its form for people: a text, or a function that prints it."""
+        if self.json:
+            say_json(document)
+        elif isinstance(form, str):
+            say(form)
+        else:
+            form(document)
 
 
 shared = Shared()
 
 
-def _set_folder(folder: Path | None) -> None:
-    shared.folder = folder or shared.folder
-
-
-def _set_json(as_json: bool) -> None:
-    shared.json |= as_json
-
-
-Folder = Annotated[
-    Path | None,
-    typer.Option("-C", metavar="DIR", help="Act as if started in DIR.", callback=_set_folder),
-]
-AsJson = Annotated[
-    bool, typer.Option("--json", help="Print one JSON document.", callback=_set_json)
-]
-
-
 class Mode(StrEnum):
+    """The choices of `--mode`."""
+
     observe = "observe"
     advise = "advise"
     enforce = "enforce"
 
 
 class Severity(StrEnum):
+    """The choices of an option that takes a severity."""
+
     low = "low"
     medium = "medium"
     high = "high"
@@ -65,9 +76,10 @@ def hide_password(url: str | None) -> str | None:
         return url
     forms = {url: shown, f"--mqtt={url}": f"--mqtt={shown}"}
     argv = list(sys.orig_argv)
-    if (at := next((n for n, word in enumerate(argv) if word in forms), None)) is not None:
-        argv[at] = forms[argv[at]]
-        os.execve(sys.executable, [sys.executable, *argv[1:]], os.environ | login)
+    for at, word in enumerate(argv):
+        if word in forms:
+            argv[at] = forms[word]
+            os.execve(sys.executable, [sys.executable, *argv[1:]], os.environ | login)
     return url
 
 

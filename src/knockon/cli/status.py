@@ -2,15 +2,15 @@
 
 import contextlib
 
-from knockon.cli.daemons import Json, all_pages, borrowed
+from knockon.cli.daemons import all_pages, borrowed
 from knockon.cli.render import plans
 from knockon.cli.render.actions import log_lines
-from knockon.cli.render.status import confinement, listed, observer_lines
-from knockon.cli.terminal import count, say, say_json
+from knockon.cli.render.status import confinement, disk_use, network_lines, observer_lines
+from knockon.cli.terminal import listed, say, say_json
 from knockon.client.connection import Connection
 from knockon.client.state_folder import is_running
 from knockon.errors import NotFoundError
-from knockon.text import in_words
+from knockon.text import counted
 
 _TOTALS = (("files", "file"), ("actions", "action"), ("findings", "open finding"))
 
@@ -18,10 +18,7 @@ _TOTALS = (("files", "file"), ("actions", "action"), ("findings", "open finding"
 def log(connection: Connection, *, as_json: bool, session: str | None = None) -> None:
     with borrowed(connection):
         actions = all_pages(connection, "/v1/actions", session=session)
-        prompts: list[Json] = []
-        if not as_json:
-            with contextlib.suppress(NotFoundError):  # A daemon of an earlier release has none.
-                prompts = all_pages(connection, "/v1/prompts", session=session)
+        prompts = [] if as_json else all_pages(connection, "/v1/prompts", session=session)
     if as_json:
         say_json(actions)
         return
@@ -43,25 +40,18 @@ def status(connection: Connection, *, as_json: bool) -> None:
         say_json(current)
         return
     say(("Knockon", "bold"), f" is watching {current['workspace']} in {current['mode']} mode")
-    totals = (count(current[key], noun) for key, noun in _TOTALS)
+    totals = (counted(current[key], noun) for key, noun in _TOTALS)
     say(f"  {', '.join(totals)}")
-    say(
-        (
-            f"  pid {current['pid']}, watcher {current['watcher']}, state in {current['state']}",
-            "dim",
-        )
-    )
-    outlets(current)
+    process = f"pid {current['pid']}, watcher {current['watcher']}, state in {current['state']}"
+    say((f"  {process}", "dim"))
+    network_lines(current)
     with contextlib.suppress(NotFoundError):
         plans.status_line(connection.get("/v1/plans/latest"))
     if waiting := current["checkpoints"]:
-        say((f"  {count(waiting, 'checkpoint')} waiting: `knockon checkpoints`", "yellow"))
-    if disk := current.get("disk"):
-        quota = f" of {in_words(disk['quota_bytes'])}" if disk["quota_bytes"] else ""
-        say((f"  {in_words(disk['used_bytes'])}{quota} stored", "dim"))
-        for lost in filter(None, (disk["pruned"], disk["outage"])):
-            say((f"  {lost}", "yellow"))
-    for warning in current.get("warnings", ()):
+        say((f"  {counted(waiting, 'checkpoint')} waiting: `knockon checkpoints`", "yellow"))
+    disk = current["disk"]
+    say((f"  {disk_use(disk)}", "dim"))
+    for warning in filter(None, (disk["pruned"], disk["outage"], *current["warnings"])):
         say((f"  {warning}", "yellow"))
     if current["fault"]:
         say((f"NOT RECORDING: {current['fault']}", "bold red"))
@@ -75,12 +65,3 @@ def status(connection: Connection, *, as_json: bool) -> None:
         say(("Not covered by undo", "bold"))
     for reason, paths in by_reason.items():
         say(f"  {listed(paths, 6)}", (f": {reason}", "dim"))
-
-
-def outlets(current: Json) -> None:
-    if current.get("http"):
-        where = f"Tokens that no variable sets are in {current['state']}/*.token."
-        say(f"  Listening on {current['http']}. ", (where, "dim"))
-    for each in current.get("exports", ()):
-        lag = f", {count(each['behind'], 'event')} behind" if each["behind"] else ""
-        say(f"  {each['name']}: {each['target']}{lag} ", (each["fault"], "yellow"))

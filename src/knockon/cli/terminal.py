@@ -6,12 +6,16 @@ import json
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from typing import NoReturn, TextIO
+from typing import Any, NoReturn, TextIO
 
 from knockon.errors import Denied
+from knockon.text import and_more
 
+Json = dict[str, Any]
+Out = Callable[..., None]
+"""`say`, or `note` where standard output is kept for JSON."""
 Part = str | tuple[str, str]
 """Text, or text and its style: a weight, a colour, or both in that order."""
 
@@ -45,13 +49,9 @@ def harmless(text: str) -> str:
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1].replace("\\udc", "\\x"), text)
 
 
-def one_line(text: str, limit: int = 100) -> str:
-    line = " ".join(text.split())
-    return line if len(line) <= limit else line[: limit - 1] + "…"
-
-
-def count(number: float, noun: str) -> str:
-    return f"{number:,.0f} {noun}{'s' * (number != 1)}"
+def listed(names: Sequence[str], most: int = 4, total: int = 0) -> str:
+    """The names on one line. `total` counts them all, if `names` holds only the first."""
+    return ", ".join(names[:most]).replace("\n", "\\n") + and_more((total or len(names)) - most)
 
 
 def say(*parts: Part, stderr: bool = False) -> None:
@@ -107,6 +107,14 @@ def note(*parts: Part) -> None:
 
 def say_json(document: object) -> None:
     print(json.dumps(document, indent=2))
+
+
+def say_rows(values: dict[str, str], out: Out = say, *, indent: str = "", width: int = 12) -> None:
+    """Each value that is not empty, after its name."""
+    for name, value in values.items():
+        if value:
+            label = indent + name.ljust(width)
+            out((label, "dim"), value.replace("\n", "\n" + " " * len(label)))
 
 
 def say_diff(diff: str, indent: str = "") -> None:

@@ -1,4 +1,4 @@
-"""Reports the beginning and end of calls for one session, and rides out a daemon's restart."""
+"""A session's tool calls, as a client reports them to the daemon."""
 
 import contextlib
 import os
@@ -26,8 +26,11 @@ class Held(Denied):
         self.wait_s = wait_s
 
 
-class Calls:
-    """With no daemon to be had, the mode decides: `enforce` denies, and the others go ahead."""
+class CallReporter:
+    """Reports the beginning and end of one session's calls, and restarts a daemon that crashed.
+
+    With no daemon to be had, the mode decides: `enforce` denies, and the others go ahead.
+    """
 
     def __init__(
         self, connection: Connection, host: str, key: str, warn: Callable[[str], None]
@@ -35,6 +38,10 @@ class Calls:
         self._connection = connection
         self._session = {"host": host, "key": key, "run": connection.run}
         self._warn = warn
+
+    def join_session(self) -> str:
+        """The session's id. It is begun if need be, and ends with this process at the latest."""
+        return str(self._connection.post("/v1/sessions", **self._session, pid=os.getpid())["id"])
 
     def begin(
         self,
@@ -54,8 +61,8 @@ class Calls:
         `Held` at once; pass that as `was_held` on trying again, so that only a yes lets it run.
         `on_hold` is told of the wait, and returns how much of it it has used up.
         """
-        place, _, outer = os.environ.get("KNOCKON_ACTION", "").rpartition("/")
-        if within is None and place == self._connection.state.name:
+        state_name, _, outer = os.environ.get("KNOCKON_ACTION", "").rpartition("/")
+        if within is None and state_name == self._connection.state.name:
             within = outer
         body = {"session": self._session, "tool": tool, "call": uuid.uuid4().hex, **fields}
         # A mission's daemon cannot see its agent's processes, and would take them for dead.
@@ -73,9 +80,8 @@ class Calls:
             if was_held:
                 raise Denied(str(was_held)) from error
             if self._connection.mode() == "enforce":
-                raise Denied(
-                    f"Did not run {tool}, since it could not be undone. {error}"
-                ) from error
+                text = f"Did not run {tool}, since it could not be undone. {error}"
+                raise Denied(text) from error
             self._complain(f"Running {tool} unrecorded. {error}")
             return None
 
@@ -86,7 +92,7 @@ class Calls:
             if wait_s := error.document.get("wait_s"):
                 raise Held(str(error), error.document["checkpoint"], wait_s) from None
             raise Denied(str(error)) from None
-        return reply["id"] and str(reply["id"])
+        return str(reply["id"]) if reply["id"] else None
 
     def _wait(
         self,

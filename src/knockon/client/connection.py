@@ -1,4 +1,4 @@
-"""Talks JSON to one workspace's daemon, and starts it when need be."""
+"""JSON requests to one workspace's daemon, and starting it when need be."""
 
 import contextlib
 import json
@@ -7,17 +7,20 @@ import sys
 import time
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 from knockon.client import wire
 from knockon.client.state_folder import broker_login, is_running, last_daemon, state_folder
 from knockon.errors import KnockonError, NotFoundError, UnavailableError
+from knockon.text import as_text
 
 _START_LIMIT_S = 1800
 _ERRORS = {404: NotFoundError, 503: UnavailableError}
 
 
 class UnreachableError(UnavailableError):
+    """The daemon gave no answer. If it is `listening`, starting another would not help."""
+
     def __init__(self, workspace: Path, cause: wire.NoAnswerError) -> None:
         remedy = "`knockon stop`, then `knockon start`" if cause.listening else "`knockon start`"
         if isinstance(cause, wire.BarredError):
@@ -35,17 +38,20 @@ class RefusedError(KnockonError):
 
 
 class Connection:
-    def __init__(self, workspace: Path, state: Path | None = None) -> None:
+    """The way to one workspace's daemon. Each request opens a socket, so threads may share it."""
+
+    def __init__(
+        self, workspace: Path, state: Path | None = None, *, as_agent: bool = False
+    ) -> None:
         self.workspace = workspace
         self.state = state or state_folder(workspace)
         # On GitHub Actions, Gemini CLI passes on only the variables that bear its own name.
         self.run = os.environ.get("KNOCKON_RUN") or os.environ.get("GEMINI_CLI_KNOCKON_RUN", "")
         """Set for a program that `knockon run` started, which acts as an agent."""
-        self.role = "agent" if self.run else "operator"
+        self.role = "agent" if self.run or as_agent else "operator"
 
     def get(self, path: str, /, **query: object) -> Any:
-        given = {name: value for name, value in query.items() if value is not None}
-        return self._call("GET", f"{path}?{urlencode(given, errors='replace')}", b"")
+        return self._call("GET", with_query(path, query), b"")
 
     def post(self, path: str, **body: object) -> Any:
         return self._call("POST", path, json.dumps(body).encode())
@@ -91,8 +97,9 @@ class Connection:
     def launch(self, **options: object) -> "_Launch":
         """Start a daemon without waiting for it. After a crash it keeps the flags that it had."""
         last = last_daemon(self.state)
-        for name in ("mode", "flags") if last and not last.get("stopped") else ():
-            options[name] = options.get(name) or last.get(name)
+        if last and not last.get("stopped"):
+            for name in ("mode", "flags"):
+                options[name] = options.get(name) or last.get(name)
         return _Launch(self.workspace, self.state, options)
 
     def _call(self, method: str, target: str, body: bytes) -> Any:
@@ -100,33 +107,48 @@ class Connection:
             status, content = wire.request(
                 str(self.state), self.role, method, target, body, timeout_s=3600
             )
-            try:
-                document = json.loads(content)
-            except ValueError:
-                raise wire.NoAnswerError("its answer was garbled", listening=True) from None
+            return read_answer(status, content)
         except wire.NoAnswerError as cause:
             raise UnreachableError(self.workspace, cause) from None
-        if status >= 400:
-            said = document.get("error") if isinstance(document, dict) else None
-            if said and status in (403, 409):
-                raise RefusedError(said, document)
-            raise _ERRORS.get(status, KnockonError)(
-                said or f"Knockon answered with status {status}. Run `knockon doctor`."
-            )
+
+
+def segment(name: str) -> str:
+    """A name from the user as one part of a route. An empty one would lead to another route."""
+    return quote(name or " ", safe="", errors="replace")
+
+
+def with_query(path: str, query: dict[str, object]) -> str:
+    given = {name: value for name, value in query.items() if value is not None}
+    return f"{path}?{urlencode(given, errors='replace')}"
+
+
+def read_answer(status: int, content: bytes) -> Any:
+    """The JSON document, unless it tells of an error, which is raised."""
+    try:
+        document = json.loads(content)
+    except ValueError:
+        raise wire.NoAnswerError("its answer was garbled", listening=True) from None
+    if status < 400:
         return document
+    said = document.get("error") if isinstance(document, dict) else None
+    if said and status in (403, 409):
+        raise RefusedError(said, document)
+    text = said or f"Knockon answered with status {status}. Run `knockon doctor`."
+    raise _ERRORS.get(status, KnockonError)(text)
 
 
 class _Launch:
-    """A daemon that shares no terminal or pipe with us, and says in a file why it gave up."""
+    """A daemon that was started from here. It shares no terminal or pipe with us."""
 
     def __init__(self, workspace: Path, state: Path, options: dict[str, object]) -> None:
         import subprocess  # These are slow to load, and most commands find a daemon running.
         import tempfile
         import threading
 
-        self._complaint = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as this does
+        self._stderr = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as this does
         login: dict[str, str] = {}
-        if isinstance(flags := options.get("flags"), dict) and "mqtt" in flags:
+        flags = options.get("flags")
+        if isinstance(flags, dict) and "mqtt" in flags:
             url, login = broker_login(flags["mqtt"])
             options = options | {"flags": flags | {"mqtt": url}}
         arguments = json.dumps({"workspace": str(workspace), "folder": str(state), **options})
@@ -135,7 +157,7 @@ class _Launch:
             [sys.executable, "-P", "-m", "knockon.daemon", arguments],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
-            stderr=self._complaint,
+            stderr=self._stderr,
             cwd="/",
             env=os.environ | login,
             start_new_session=True,
@@ -144,11 +166,11 @@ class _Launch:
         threading.Thread(target=self.process.wait, name="knockon-reaper", daemon=True).start()
 
     def __del__(self) -> None:
-        self._complaint.close()
+        self._stderr.close()
 
     def raise_failure(self) -> None:
         """A daemon that found another in its place exits with 0, and that is no failure."""
         if self.process.returncode != 0:
-            self._complaint.seek(0)
-            said = self._complaint.read().decode(errors="replace").strip()[-3000:]
+            self._stderr.seek(0)
+            said = as_text(self._stderr.read()).strip()[-3000:]
             raise KnockonError(said or f"The daemon ended with code {self.process.returncode}.")

@@ -6,7 +6,7 @@ HOSTS = ("claude", "codex", "gemini")
 BEFORE_EVENTS = ("PreToolUse", "BeforeTool")
 STOP_EVENTS = ("Stop", "AfterAgent")
 QUIET_EVENTS = ("PostToolBatch", "PreCompress", "SessionEnd")
-"""Where a warning would only repeat the last one, or reach nobody."""
+"""Events at which a warning would only repeat the last one, or reach nobody."""
 
 READING_TOOLS = frozenset(
     {"Read", "Glob", "Grep", "LS", "LSP", "WebFetch", "WebSearch", "ToolSearch", "Skill"}
@@ -38,7 +38,7 @@ def only_reads(host: str, tool: str) -> bool:
 
 
 def denial(host: str, reason: str) -> Reply:
-    """Add nothing to it: Codex runs the call if the reply has one key that it does not know."""
+    """The reply that denies a call. Add no key: Codex runs the call if one is unknown to it."""
     if host == "gemini":
         return {"decision": "deny", "reason": reason}
     decision = {"permissionDecision": "deny", "permissionDecisionReason": reason}

@@ -1,4 +1,4 @@
-"""Tells a history that a later release wrote, without changing a byte of its folder."""
+"""The version of the store's format, and refusing a later one without touching its files."""
 
 import contextlib
 import re
@@ -13,6 +13,8 @@ _HEADER = re.compile(_KEY + rb'\{\s*"version":\s*(\d{1,9})')
 
 
 class NewerFormatError(KnockonError):
+    """A later release wrote this history."""
+
     def __init__(self, folder: Path, version: int) -> None:
         super().__init__(
             f"The history in {folder} is in format {version}, and this release reads up to format "
@@ -22,7 +24,8 @@ class NewerFormatError(KnockonError):
 
 def refuse_newer(folder: Path) -> None:
     """Even a read-only connection makes and changes files, so the WAL is searched by itself."""
-    file, rows = folder.absolute() / "log.sqlite", []
+    file = folder.absolute() / "log.sqlite"
+    rows = []
     with (
         contextlib.suppress(sqlite3.Error),
         contextlib.closing(sqlite3.connect(f"{file.as_uri()}?immutable=1&mode=ro", uri=True)) as db,

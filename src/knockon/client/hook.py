@@ -23,6 +23,8 @@ _LOADING_S = 3
 """A daemon takes its lock only once it has loaded."""
 _HOLD_MARGIN_S = 5
 _RETRY_GAP_S = 0.2
+_START = "Run `knockon start`."
+_STARTING = "It is starting; try again in a few seconds."
 
 
 def read_payload() -> bytes:
@@ -80,20 +82,23 @@ def answer(
     if os.environ.get("KNOCKON_SIDECAR", state) != state:
         return  # A mission's copy has the project's attached hooks, which are for the real one.
     try:
-        reply = _Errand(host, workspace, state, payload, hold_limit_s, run).reply()
+        reply = _Delivery(host, workspace, state, payload, hold_limit_s, run).reply()
         while reply:
             reply = reply[os.write(1, reply) :]
     except Exception as error:  # noqa: BLE001 - a traceback's exit code would read as a verdict
         os.write(2, f"Knockon's hook failed: {error!r}. Run `knockon doctor`.\n".encode())
 
 
-class _Errand:
-    """Takes one payload to the daemon."""
+class _Delivery:
+    """One payload on its way to the daemon. Only what goes wrong loads more modules."""
 
     def __init__(
         self, host: str, workspace: str, state: str, payload: bytes, hold_limit_s: float, run: str
     ) -> None:
-        self._host, self._workspace, self._state, self._payload = host, workspace, state, payload
+        self._host = host
+        self._workspace = workspace
+        self._state = state
+        self._payload = payload
         event = _peek(payload, "hook_event_name")
         limit_s = STOP_LIMIT_S if event in dialects.STOP_EVENTS else TOOL_LIMIT_S
         self._deadline = time.monotonic() + limit_s
@@ -109,14 +114,12 @@ class _Errand:
         try:
             status, reply = self._post(0, self._deadline)
         except wire.NoAnswerError as error:
-            if isinstance(error, wire.OutdatedError) and error.status == 200 and parse(error.body):
-                return error.body  # Feedback is given only once.
-            cause, remedy = str(error), "Run `knockon stop`, then `knockon start`."
-            if not error.listening:
-                remedy = self._revive() if may_start else ""
-                if remedy == "ready":
-                    return self.reply(may_start=False)
-            return self._fallback(cause, remedy or "Run `knockon start`.")
+            if error.listening:
+                return self._fallback(str(error), "Run `knockon stop`, then `knockon start`.")
+            remedy = self._revive() if may_start else _START
+            if remedy:
+                return self._fallback(str(error), remedy)
+            return self.reply(may_start=False)
         if status == 200 and (not reply or parse(reply)):
             return reply
         if status == 202 and parse(reply):
@@ -130,7 +133,8 @@ class _Errand:
 
         from knockon.client.state_folder import is_running, last_daemon
 
-        state, outage_ends = Path(self._state), 0.0
+        state = Path(self._state)
+        outage_ends = 0.0
         while (hold_s := self._hold_deadline - time.monotonic() - _HOLD_MARGIN_S) > 0:
             try:
                 status, reply = self._post(hold_s, self._hold_deadline)
@@ -163,13 +167,31 @@ class _Errand:
             return f"It could not be started ({fault}). Run `knockon doctor`."
 
     def _fallback(self, cause: str, remedy: str) -> bytes:
-        return _fallback(self._host, self._state, self._payload, cause, remedy)
+        """The reply when the daemon gave none: its last mode decides."""
+        import json
+        from pathlib import Path
+
+        from knockon.client.state_folder import last_daemon
+
+        payload = self._payload
+        mode = last_daemon(Path(self._state)).get("mode", "advise")
+        event = parse(payload) if len(payload) <= MAX_PAYLOAD_BYTES else {}
+        name = event.get("hook_event_name") or _peek(payload, "hook_event_name")
+        tool = event.get("tool_name") or _peek(payload, "tool_name")
+        may_write = not dialects.only_reads(self._host, str(tool))
+        if mode == "enforce" and name in dialects.BEFORE_EVENTS and may_write:
+            reason = f"Knockon cannot protect this call, because {cause}. {remedy}"
+            return json.dumps(dialects.denial(self._host, reason)).encode()
+        if name and (mode == "observe" or not may_write or name in dialects.QUIET_EVENTS):
+            return b""
+        warning = f"Knockon is not recording or checking this step, because {cause}. {remedy}"
+        return json.dumps({"systemMessage": warning}).encode()
 
 
 def _revive(host: str, workspace: str, state: str, event: dict[str, object], run: str) -> str:
     """Start a daemon for a new session, or after a crash; never against the operator's stop.
 
-    Returns "ready", or what to tell the user, or nothing if it was not for us to start.
+    Returns what to tell the user, or nothing once the daemon is ready.
     """
     import contextlib
     import threading
@@ -182,7 +204,6 @@ def _revive(host: str, workspace: str, state: str, event: dict[str, object], run
 
     connection = Connection(Path(workspace), Path(state))
     last = last_daemon(connection.state)
-    later = "It is starting; try again in a few seconds."
     if not connection.workspace.is_dir():
         return f"Its hooks are for {workspace}, which is gone. Run `knockon attach {host}` again."
     try:
@@ -192,12 +213,12 @@ def _revive(host: str, workspace: str, state: str, event: dict[str, object], run
     # Compaction fires SessionStart in the middle of a session, and a run brings its own daemon.
     is_new = event.get("hook_event_name") == "SessionStart" and event.get("source") != "compact"
     if event and (not last or (is_new and not run)):
-        outcome = [later]
+        outcome = [_STARTING]
 
         def start() -> None:
             try:
                 connection.ensure(new_baseline=True)
-                outcome[0] = "ready"
+                outcome[0] = ""
             except (KnockonError, OSError) as error:
                 outcome[0] = str(error)
 
@@ -206,31 +227,11 @@ def _revive(host: str, workspace: str, state: str, event: dict[str, object], run
         starter.join(TOOL_LIMIT_S / 2)
         return outcome[0]
     if not last or last.get("stopped"):
-        return ""
+        return _START
     marker = connection.state / "restarted"
     with contextlib.suppress(FileNotFoundError):
         if (age_s := time.time() - marker.stat().st_mtime) < _RESTART_GAP_S:
-            return later if age_s < _LOADING_S or is_running(connection.state) else ""
+            return _STARTING if age_s < _LOADING_S or is_running(connection.state) else _START
     marker.touch()
     connection.launch(holder=last.get("holder"), last_config=True)
-    return later
-
-
-def _fallback(host: str, state: str, payload: bytes, cause: str, remedy: str) -> bytes:
-    """The reply when the daemon gave none: its last mode decides."""
-    import json
-    from pathlib import Path
-
-    from knockon.client.state_folder import last_daemon
-
-    mode = last_daemon(Path(state)).get("mode", "advise")
-    event = parse(payload) if len(payload) <= MAX_PAYLOAD_BYTES else {}
-    name, tool = (event.get(key) or _peek(payload, key) for key in ("hook_event_name", "tool_name"))
-    may_write = not dialects.only_reads(host, str(tool))
-    if mode == "enforce" and name in dialects.BEFORE_EVENTS and may_write:
-        reason = f"Knockon cannot protect this call, because {cause}. {remedy}"
-        return json.dumps(dialects.denial(host, reason)).encode()
-    if name and (mode == "observe" or not may_write or name in dialects.QUIET_EVENTS):
-        return b""
-    warning = f"Knockon is not recording or checking this step, because {cause}. {remedy}"
-    return json.dumps({"systemMessage": warning}).encode()
+    return _STARTING

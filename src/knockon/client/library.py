@@ -1,4 +1,7 @@
-"""The Python library."""
+"""The Python library: `knockon.connect()`, and the `Sidecar` and `Action` that it hands out.
+
+Its async forms use `asyncio.to_thread`, which carries the enclosing action into the thread.
+"""
 
 import asyncio
 import contextlib
@@ -21,7 +24,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, Self, TypeVar, cast, overload
 
-from knockon.client.calls import Calls
+from knockon.client.calls import CallReporter
 from knockon.client.connection import Connection
 from knockon.client.state_folder import find_workspace
 from knockon.errors import KnockonError
@@ -45,12 +48,11 @@ def rss_mb(usage: resource.struct_rusage) -> float:
 
 
 class Sidecar:
-    """Use it in `with` or `async with`. Threads and tasks may share it."""
+    """A session with a daemon, for `with` or `async with`. Threads and tasks may share it."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._key = uuid.uuid4().hex
-        self._calls = Calls(connection, "python", self._key, _warn)
+        self._calls = CallReporter(connection, "python", uuid.uuid4().hex, _warn)
         self._session: str | None = None
         self._unread: deque[str] = deque(maxlen=_MAX_UNREAD)
 
@@ -69,11 +71,7 @@ class Sidecar:
         the workspace, is all that it can write, and tells overlapping actions apart. For a tool
         that is named like a shell, the gate reads `input` as the command.
         """
-        # The daemon would refuse it only at the end, and so leave the action open.
-        if wait_s is not None and not 0 <= wait_s < math.inf:
-            raise ValueError(f"wait_s must be a finite number of seconds from 0 up, not {wait_s}.")
-        named = [paths] if isinstance(paths, str | os.PathLike) else paths
-        listed = None if named is None else [os.fspath(path) for path in named]
+        listed = None if paths is None else _as_list(paths)
         return Action(self, tool, wait_s, {"intent": intent, "input": input, "paths": listed})
 
     @overload
@@ -132,7 +130,6 @@ class Sidecar:
         self._open()
         if prompt == "last":
             session = session or self._session or ""
-        named = [paths] if isinstance(paths, str | os.PathLike) else paths
         done: dict[str, Any] = self._connection.post(
             "/v1/undo",
             action=action,
@@ -140,7 +137,7 @@ class Sidecar:
             session=session,
             since=since,
             also=list(also),
-            paths=[os.fspath(path) for path in named],
+            paths=_as_list(paths),
             dry_run=dry_run,
         )
         return done
@@ -165,12 +162,10 @@ class Sidecar:
     async def __aexit__(self, *exception: object) -> None:
         await asyncio.to_thread(self.close)
 
-    def _open(self) -> Calls:
+    def _open(self) -> CallReporter:
         if self._session is None:
-            run = self._connection.run
-            self._connection.ensure(borrow=bool(run))
-            fields = {"host": "python", "key": self._key, "run": run, "pid": os.getpid()}
-            self._session = self._connection.post("/v1/sessions", **fields)["id"]
+            self._connection.ensure(borrow=bool(self._connection.run))
+            self._session = self._calls.join_session()
         return self._calls
 
     def _wrap(self, function: F, wait_s: float | None) -> F:
@@ -180,15 +175,17 @@ class Sidecar:
         intent = (inspect.getdoc(function) or "").partition("\n")[0]
         # Cutting a string here could leave half of a secret that redaction no longer knows.
         brief = reprlib.Repr()
-        brief.maxstring = brief.maxother = 100_000
+        brief.maxstring = brief.maxother = 100_000  # Not ours.
 
         def action_for(args: tuple[object, ...], kwargs: dict[str, object]) -> Action:
             shown = [*map(brief.repr, args), *(f"{k}={brief.repr(v)}" for k, v in kwargs.items())]
-            action = self.action(name, intent=intent, wait_s=wait_s, input=", ".join(shown))
-            action._fields["arguments"] = _arguments(function, args, kwargs)
-            action._fields["cwd"] = _current_folder(self._connection.workspace)
-            action._on_feedback = self._unread.append
-            return action
+            fields = {
+                "intent": intent,
+                "input": ", ".join(shown),
+                "arguments": _arguments(function, args, kwargs),
+                "cwd": _current_folder(self._connection.workspace),
+            }
+            return Action(self, name, wait_s, fields, self._unread.append)
 
         @functools.wraps(function)
         def call(*args: object, **kwargs: object) -> object:
@@ -205,11 +202,19 @@ class Sidecar:
 
 
 class Action:
-    """`id` is set on entering; `changed` and `feedback` on leaving."""
+    """One tool call. `id` is set on entering; `changed` and `feedback` on leaving."""
 
     def __init__(
-        self, sidecar: Sidecar, tool: str, wait_s: float | None, fields: dict[str, Any]
+        self,
+        sidecar: Sidecar,
+        tool: str,
+        wait_s: float | None,
+        fields: dict[str, Any],
+        on_feedback: Callable[[str], None] = lambda text: None,
     ) -> None:
+        # The daemon would refuse it only at the end, and so leave the action open.
+        if wait_s is not None and not 0 <= wait_s < math.inf:
+            raise ValueError(f"wait_s must be a finite number of seconds from 0 up, not {wait_s}.")
         self.id: str | None = None
         self.changed: list[str] = []
         self.feedback = ""
@@ -219,7 +224,7 @@ class Action:
         self._fields = fields
         self._cancelled = threading.Event()
         self._outer: Action | None = None
-        self._on_feedback: Callable[[str], None] = lambda text: None
+        self._on_feedback = on_feedback
 
     def __enter__(self) -> Self:
         self._begin()
@@ -273,9 +278,15 @@ class Action:
             max_rss_mb=rss_mb(resource.getrusage(resource.RUSAGE_SELF)),
             wait_s=self._wait_s,
         )
-        self.changed, self.feedback = reply["action"]["changed"], reply["feedback"]
+        self.changed = reply["action"]["changed"]
+        self.feedback = reply["feedback"]
         if self.feedback:
             self._on_feedback(self.feedback)
+
+
+def _as_list(paths: StrPath | Iterable[StrPath]) -> list[str]:
+    several = [paths] if isinstance(paths, str | os.PathLike) else paths
+    return [os.fspath(path) for path in several]
 
 
 def _arguments(

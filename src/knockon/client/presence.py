@@ -7,9 +7,9 @@ _MAX_SHELLS = 4
 
 
 def host_asks(host: str) -> bool:
-    """Claude Code turns a question into a denial when nobody is there, so it may be assumed.
+    """Claude Code turns a question into a denial when nobody is there, so asking is safe.
 
-    Gemini CLI then quits, so it takes proof. Codex runs the call instead of asking.
+    Gemini CLI would quit, so a person has to be proved. Codex runs the call instead of asking.
     """
     if host == "claude":
         return os.environ.get("CLAUDE_CODE_SESSION_ATTENDED") != "0"

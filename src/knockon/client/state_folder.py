@@ -1,4 +1,4 @@
-"""Finds the workspace that holds a folder, and where its state is kept."""
+"""Which workspace holds a folder, where its state is kept, and which variables are secret."""
 
 import fcntl
 import hashlib
@@ -87,7 +87,8 @@ def find_workspace(start: "str | os.PathLike[str]") -> Path:
         if _is_too_wide(folder):
             break
         state = state_folder(folder)
-        if is_running(state) if left_repository else (state / "log.sqlite").exists():
+        is_known = is_running(state) if left_repository else has_history(state)
+        if is_known:
             return folder
         if project is None and any(os.path.lexists(folder / mark) for mark in _PROJECT_MARKS):
             project = folder
@@ -100,6 +101,10 @@ def find_workspace(start: "str | os.PathLike[str]") -> Path:
             "Go to the project's own folder, or name it with -C."
         )
     return project or here
+
+
+def has_history(state: Path) -> bool:
+    return (state / "log.sqlite").exists()
 
 
 def is_running(state: Path) -> bool:

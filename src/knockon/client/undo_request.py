@@ -12,6 +12,8 @@ LAST = "last"
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class UndoRequest:
+    """A request to take back an action, a prompt, a session, or the work since an action."""
+
     action: str = ""
     prompt: str = ""
     """An id, or `last`."""

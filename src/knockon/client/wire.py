@@ -27,14 +27,6 @@ class BarredError(NoAnswerError):
         super().__init__(cause, listening=True)
 
 
-class OutdatedError(NoAnswerError):
-    """The daemon has outlived an upgrade. It may have carried the request out all the same."""
-
-    def __init__(self, status: int, body: bytes) -> None:
-        super().__init__("the daemon that is running is of another version", listening=True)
-        self.status, self.body = status, body
-
-
 def address(folder: str, role: str) -> tuple[str, int | None]:
     """Where `role`'s socket is, and a descriptor to keep open while that path is in use."""
     path = os.path.join(folder, f"{role}.sock")
@@ -60,11 +52,7 @@ def request(
             if descriptor is not None:
                 os.close(descriptor)
         listening = True
-        head = (
-            f"{method} {target} HTTP/1.1\r\nHost: knockon\r\nConnection: close\r\n"
-            f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"
-        )
-        connection.sendall(head.encode() + body)
+        connection.sendall(build_request(method, target, body))
         response = bytearray()
         while True:
             left_s = deadline - time.monotonic()
@@ -85,7 +73,7 @@ def request(
             response += part
             # The daemon hangs up only after it has seen to whatever else the request set off.
             if not part or _is_whole(response):
-                return _parse(bytes(response), any_revision=target in ("/healthz", "/v1/stop"))
+                return parse_response(bytes(response), target)
             if not b"HTTP/".startswith(response[:5]):
                 raise NoAnswerError("its answer was garbled", listening=True)
     except (TimeoutError, BlockingIOError):
@@ -105,7 +93,16 @@ def _is_whole(response: bytes | bytearray) -> bool:
     return end > 0 and length in response[: end + 2].lower()
 
 
-def _parse(response: bytes, *, any_revision: bool) -> tuple[int, bytes]:
+def build_request(method: str, target: str, body: bytes) -> bytes:
+    head = (
+        f"{method} {target} HTTP/1.1\r\nHost: knockon\r\nConnection: close\r\n"
+        f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"
+    )
+    return head.encode() + body
+
+
+def parse_response(response: bytes, target: str) -> tuple[int, bytes]:
+    """The status and the body. A daemon of another version may only be pinged or stopped."""
     if not response:
         raise NoAnswerError("it stopped before it answered", listening=False)
     head, _, body = response.partition(b"\r\n\r\n")
@@ -114,7 +111,8 @@ def _parse(response: bytes, *, any_revision: bool) -> tuple[int, bytes]:
         raise NoAnswerError("its answer was garbled", listening=True)
     status = int(head[9:12])
     # The answer to a crash is sent from outside the part that adds the header.
-    fits = any_revision or status == 500 or b"%s: %s\r\n" % REVISION_HEADER in fields
+    is_exempt = status == 500 or target in ("/healthz", "/v1/stop")
+    fits = is_exempt or b"%s: %s\r\n" % REVISION_HEADER in fields
     if not fits and body[:1] in (b"", b"{"):  # Anything else is no daemon's answer at all.
-        raise OutdatedError(status, body)
+        raise NoAnswerError("the daemon that is running is of another version", listening=True)
     return status, body

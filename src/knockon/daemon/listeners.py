@@ -12,9 +12,10 @@ import uvicorn
 from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from knockon.api.access import ROLES, Role
+from knockon.api.access import ROLES
 from knockon.api.history import CLOSING
 from knockon.api.tcp import Guarded, load_tokens
+from knockon.client.answers import Role
 from knockon.client.state_folder import PAGE_OPENER
 from knockon.client.wire import address as unix_address
 from knockon.confinement.mark import is_from_check

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from knockon.client import answers
 from knockon.errors import NotFoundError
 from knockon.history.views import Json, finding_view
 from knockon.schemas.events import plain
@@ -23,18 +24,21 @@ def named_for(catalog: Catalog, action: str, limit: int = _MAX_EDGES) -> list[Fi
     return [finding for finding in map(catalog.finding, linked) if action in culprits(finding)]
 
 
-def action_story(catalog: Catalog, action: Action, diff: Diff | None = None) -> Json:
-    """What there is to say beyond its row in a list."""
+def action_details(catalog: Catalog, action: Action, diff: Diff | None = None) -> Json:
+    """The fields that `answers.ActionDetails` have beyond the action's row."""
     edges = catalog.edges(action.id, limit=_MAX_EDGES_TOLD)
+    review = catalog.review_of(action.id)
     return {
         **({"diff": diff(action.id, (), 200_000)} if diff else {}),
         "findings": list(map(finding_view, named_for(catalog, action.id, _MAX_EDGES_TOLD))),
         "undone_by": [e.source for e in edges if e.kind == "undoes" and e.target == action.id],
-        "misses": review.misses if (review := catalog.review_of(action.id)) else (),
+        "misses": review.misses if review else (),
     }
 
 
-def finding_story(catalog: Catalog, finding: Finding, diff: Diff | None = None) -> Json:
+def finding_details(
+    catalog: Catalog, finding: Finding, diff: Diff | None = None
+) -> answers.FindingDetails:
     named = culprits(finding)
     view = finding_view(finding)
     for cause in view["causes"]:
@@ -42,9 +46,10 @@ def finding_story(catalog: Catalog, finding: Finding, diff: Diff | None = None) 
         cause |= {"tool": action.tool, "input": action.input, "intent": action.intent}
         cause |= {"named": action.id in named, "ambiguous_with": action.ambiguous_with}
         if diff and action.id in named:
-            cause["diff"] = diff(action.id, cause["chain"][:1], 4000)
+            cause["diff"] = diff(action.id, tuple(cause["chain"][:1]), 4000)
     can_undo = finding.state == "open" and finding.verdict == "confirmed"
-    return view | {
+    return {
+        **view,
         "detail": finding.sighting.detail,
         "experiments": [
             plain(each) | {"after": catalog.snapshot(each.snapshot).actions}

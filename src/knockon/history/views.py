@@ -1,13 +1,11 @@
-"""Records as clients see them.
-
-The summary of the findings that an action is named for.
-"""
+"""Records as clients see them, and the counts of the findings that an action is named for."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, cast
 
+from knockon.client import answers
 from knockon.schemas.events import plain
 from knockon.schemas.observations import SEVERITIES
 from knockon.schemas.plans import Adaptation
@@ -28,7 +26,6 @@ ChangesIn = Callable[[Sequence[Snapshot]], Sequence[Change]]
 
 _PRIVATE = ("call", "key", "pid", "paths", "input_blob", "output_blob", "changed_count")
 _BOOKKEEPING = ("identity", "answer", "polls", "head_moves")
-
 _COUNTED = ("immediate", "short-term", "projected", "open")
 
 
@@ -38,59 +35,62 @@ def timestamp(seconds: float | None) -> str | None:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
 
 
-def _public(record: object) -> Json:
-    return {name: value for name, value in plain(record).items() if name not in _PRIVATE}
+def _public(record: object, **more: object) -> Json:
+    return {name: value for name, value in plain(record).items() if name not in _PRIVATE} | more
 
 
-def action_view(catalog: Catalog, action: Action, changes_in: ChangesIn | None = None) -> Json:
+def action_view(
+    catalog: Catalog, action: Action, changes_in: ChangesIn | None = None
+) -> answers.Action:
     """The longest lists of changes are blobs, which only `changes_in` can read."""
     view: Json = plain(action)
     for name in (*_PRIVATE, *_BOOKKEEPING):
         view.pop(name, None)
     view["started"] = timestamp(action.started)
-    view["prediction"] = action.prediction and _predicted(action.prediction, view["prediction"])
+    if action.prediction:
+        view["prediction"] = _predicted(action.prediction, view["prediction"])
     if action.result == "running" or action.changed_count > len(action.changed):
         snapshots = catalog.snapshots_of(action.id)
         if changes_in:
             view["changed"] = shown_paths(changes_in(snapshots))
         elif not any(snapshot.manifest for snapshot in snapshots):
             view["changed"] = shown_paths(compose(c for each in snapshots for c in each.changes))
-    return view
+    return cast(answers.Action, view)
 
 
-def prediction_view(prediction: Prediction) -> Json:
+def prediction_view(prediction: Prediction) -> answers.Prediction:
     return _predicted(prediction, plain(prediction))
 
 
-def _predicted(prediction: Prediction, fields: Json) -> Json:
+def _predicted(prediction: Prediction, fields: Json) -> answers.Prediction:
     view = {"decision": prediction.decision, "risk": prediction.risk, **fields}
     del view["kind"], view["features"]
     usage = view.pop("usage")
-    return view | dict(usage)
+    return cast(answers.Prediction, view | usage)
 
 
-def checkpoint_view(checkpoint: Checkpoint) -> Json:
-    times = {"opened": timestamp(checkpoint.opened), "answered": timestamp(checkpoint.answered)}
-    return _public(checkpoint) | times
+def checkpoint_view(checkpoint: Checkpoint) -> answers.Checkpoint:
+    opened, answered = timestamp(checkpoint.opened), timestamp(checkpoint.answered)
+    return cast(answers.Checkpoint, _public(checkpoint, opened=opened, answered=answered))
 
 
-def adaptation_view(adaptation: Adaptation) -> Json:
-    view: Json = plain(adaptation) | {"inserted": adaptation.inserted and adaptation.inserted.id}
+def adaptation_view(adaptation: Adaptation) -> answers.Adaptation:
+    view = plain(adaptation) | {"inserted": adaptation.inserted.id if adaptation.inserted else None}
     del view["policy"]
-    return view
+    return cast(answers.Adaptation, view)
 
 
-def session_view(session: Session) -> Json:
-    times = {"started": timestamp(session.started), "ended": timestamp(session.ended)}
-    return _public(session) | times
+def session_view(session: Session) -> answers.Session:
+    started, ended = timestamp(session.started), timestamp(session.ended)
+    return cast(answers.Session, _public(session, started=started, ended=ended))
 
 
-def prompt_view(catalog: Catalog, prompt: Prompt) -> Json:
+def prompt_view(catalog: Catalog, prompt: Prompt) -> answers.Prompt:
     actions = catalog.action_ids_of_prompt(prompt.id)
-    return _public(prompt) | {"started": timestamp(prompt.started), "actions": actions}
+    return cast(answers.Prompt, _public(prompt, started=timestamp(prompt.started), actions=actions))
 
 
-def finding_view(finding: Finding) -> Json:
+def finding_view(finding: Finding) -> answers.Finding:
     sighting = finding.sighting
     return {
         "id": finding.id,
@@ -122,7 +122,8 @@ def finding_view(finding: Finding) -> Json:
 
 def marks(finding: Finding) -> list[str]:
     """What one finding adds to the counts of each action that is named for it."""
-    return [finding.layer, finding.sighting.severity, *["open"] * (finding.state == "open")]
+    always: list[str] = [finding.layer, finding.sighting.severity]
+    return [*always, "open"] if finding.state == "open" else always
 
 
 def count_marks(findings: Iterable[Finding]) -> Mapping[str, int]:

@@ -13,7 +13,7 @@ from knockon.mcp.transport import warn
 def launch(server: Sequence[str], folder: Path) -> int:
     """Be the proxy for `server`, or without one serve Knockon's tools. Returns the exit code."""
     try:
-        connection = Connection(find_workspace(folder))
+        connection = Connection(find_workspace(folder), as_agent=not server)
     except (KnockonError, OSError) as error:
         warn(str(error))
         return 2

@@ -1,7 +1,4 @@
-"""Relays a client's and a server's lines as they are, and makes each tool call an action.
-
-The server's process, and all that it starts.
-"""
+"""The proxy: it relays a client's and a server's lines as they are, and records each tool call."""
 
 import contextlib
 import os
@@ -14,26 +11,15 @@ from pathlib import Path
 
 from knockon.client.connection import Connection
 from knockon.mcp import transport
-from knockon.mcp.session import BUSY, MAX_CALLS, Crew, Link, spawn
-from knockon.mcp.tool_calls import Carrier, Reply
-from knockon.mcp.transport import (
-    Id,
-    Json,
-    Outlet,
-    as_id,
-    decode,
-    encode,
-    part,
-    standard_input,
-    warn,
-)
+from knockon.mcp.session import BUSY, MAX_CALLS, CallThreads, ProxySession, spawn
+from knockon.mcp.tool_calls import CallRunner, Reply
+from knockon.mcp.transport import Id, Json, LineWriter, as_id, decode, encode, part, warn
 
 # Servers on the TypeScript SDK close their transport for good on a longer line.
 _MAX_CALL_BYTES = 10 * 2**20
 _BUSY_GRACE_S = 30
 _IDLE_GRACE_S = 3
-_WIND_UP_S = 10
-
+_FINISH_LIMIT_S = 10
 # Clients kill a server 2 s after they asked it to end, and the session has yet to be ended.
 _KILL_AFTER_S = 1
 _PASSED_ON = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
@@ -53,8 +39,8 @@ def catch_signals() -> int:
     return source
 
 
-class Child:
-    """It has a process group of its own, since launchers such as `npx` pass no signal on."""
+class _ServerProcess:
+    """The server, in a process group of its own, since launchers like `npx` pass no signal on."""
 
     def __init__(self, argv: Sequence[str], cwd: Path) -> None:
         theirs, ours = os.pipe()
@@ -67,7 +53,7 @@ class Child:
             raise
         finally:
             os.close(theirs)
-        self.input = Outlet(ours)
+        self.input = LineWriter(ours)
         self._ended = threading.Event()
 
     def output(self) -> Iterator[bytes]:
@@ -81,7 +67,7 @@ class Child:
                 if not self._ended.wait(wait_s):
                     self._signal(each)
 
-        threading.Thread(target=escalate, name="stop-server", daemon=True).start()
+        spawn("stop-server", escalate)
 
     def wait(self) -> int:
         """Its exit code as a shell gives it. Nothing in its group outlives this call."""
@@ -99,24 +85,24 @@ def relay(connection: Connection, argv: Sequence[str], cwd: Path) -> int:
     """Run the server `argv` behind standard input and output, and return its exit code."""
     signals = catch_signals()
     try:
-        child = Child(argv, cwd)
+        server = _ServerProcess(argv, cwd)
     except OSError as error:
         warn(f"Cannot run {argv[0]}: {error.strerror}. Check its name and the client's PATH.")
         return 127 if isinstance(error, FileNotFoundError) else 126
-    spawn("pass-signals", lambda: child.stop(os.read(signals, 1)[0]))
-    return _Proxy(Link(connection), child, cwd).run()
+    spawn("pass-signals", lambda: server.stop(os.read(signals, 1)[0]))
+    return _Proxy(ProxySession(connection), server, cwd).run()
 
 
 class _Proxy:
-    """One thread reads each side, and neither ever waits for the daemon."""
+    """The relay. One thread reads each side, and neither ever waits for the daemon."""
 
-    def __init__(self, link: Link, child: Child, cwd: Path) -> None:
-        self._link = link
-        self._child = child
-        self._client = Outlet(1)
-        self._carrier = Carrier(link, cwd, self._client, child.input)
-        self._flights = self._carrier.flights
-        self._crew = Crew()
+    def __init__(self, session: ProxySession, server: _ServerProcess, cwd: Path) -> None:
+        self._session = session
+        self._server = server
+        self._client = LineWriter(1)
+        self._runner = CallRunner(session, cwd, self._client, server.input)
+        self._calls = self._runner.calls
+        self._threads = CallThreads()
         self._turn = threading.Event()
         """Set when the latest call has been admitted. Calls reach the server in their order."""
         self._turn.set()
@@ -124,37 +110,35 @@ class _Proxy:
         """Unanswered requests whose replies matter here, and their methods."""
 
     def run(self) -> int:
-        spawn("open-session", self._link.open)
+        spawn("open-session", self._session.open)
         spawn("read-client", self._read_client)
         reader = spawn("read-server", self._read_server)
-        code = self._child.wait()
-        reader.join(_WIND_UP_S)
-        self._carrier.farewell = (
+        code = self._server.wait()
+        reader.join(_FINISH_LIMIT_S)
+        self._runner.end_all(
             f"The MCP server ended with code {code} before it answered, so the call may have run "
             "in part or not at all. Check what it changed, and have the server restarted."
         )
-        for flight in self._flights.all():
-            flight.finish("unknown", self._carrier.farewell)
-        self._crew.join(_WIND_UP_S)
-        self._link.close()
+        self._threads.join(_FINISH_LIMIT_S)
+        self._session.close()
         return code
 
     def _read_client(self) -> None:
         try:
-            for line in standard_input():
+            for line in transport.standard_input():
                 if not self._take_from_client(line, decode(line)):
-                    self._child.input.write(line)
+                    self._server.input.write(line)
         finally:
             self._hang_up()
 
     def _hang_up(self) -> None:
         """Calls that were sent before the end of input still run, unless they are held."""
-        for flight in self._flights.all():
-            flight.impatient.set()
+        for call in self._calls.all():
+            call.gives_up.set()
         self._turn.wait(_BUSY_GRACE_S)
         # First, since closing waits for a write that a stuck server may never take.
-        self._child.stop(after_s=_BUSY_GRACE_S if self._flights.all() else _IDLE_GRACE_S)
-        self._child.input.close()
+        self._server.stop(after_s=_BUSY_GRACE_S if self._calls.all() else _IDLE_GRACE_S)
+        self._server.input.close()
 
     def _take_from_client(self, line: bytes, message: object) -> bool:
         """Whether the line has been dealt with, and is not simply to be passed on."""
@@ -163,16 +147,16 @@ class _Proxy:
         method, asked = message.get("method"), as_id(message.get("id"))
         params = part(message, "params")
         if method is None:
-            return self._carrier.consent.take_response(message)
+            return self._runner.elicitation.take_response(message)
         if method == "tools/call" and isinstance(params.get("name"), str):
             self._call(line, message)
             return True
         if method == "initialize":
-            self._carrier.consent.note_handshake(message)
+            self._runner.elicitation.note_handshake(message)
         elif method == "notifications/cancelled":
-            self._flights.cancel(as_id(params.get("requestId")))
+            self._calls.cancel(as_id(params.get("requestId")))
         elif str(method).startswith("tasks/"):
-            self._flights.note_task_request(message)
+            self._calls.note_task_request(message)
         if method in ("tools/list", "tasks/get", "tasks/result") and asked is not None:
             self._watched.append((asked, method))
         return False
@@ -193,28 +177,28 @@ class _Proxy:
         if as_id(request.get("id")) is None:
             text = "Knockon did not pass on a tool call without an id. Send it as a request."
             self._client.send(transport.error(None, transport.INVALID_REQUEST, text))
-        elif self._carrier.farewell:
-            self._refuse(request, self._carrier.farewell)
+        elif self._runner.why_ended:
+            self._refuse(request, self._runner.why_ended)
         elif len(line) > _MAX_CALL_BYTES:
             self._refuse(
                 request,
                 f"Knockon did not pass on this call: it has {len(line):,} bytes, and many servers "
                 f"die of more than {_MAX_CALL_BYTES:,}. Split it into smaller calls.",
             )
-        elif flight := self._flights.resume(request):
-            if not self._carrier.consent.take_repeat(request):
-                self._child.input.write(line, unless=flight.over)
-        elif self._carrier.consent.take_repeat(request):
+        elif call := self._calls.resume(request):
+            if not self._runner.elicitation.take_repeat(request):
+                self._server.input.write(line, unless=call.over)
+        elif self._runner.elicitation.take_repeat(request):
             self._refuse(request, "Knockon's question is no longer open. Make the call afresh.")
         else:
             self._launch(line, request)
 
     def _launch(self, line: bytes, request: Json) -> None:
-        flight, turn = self._flights.add(line, request), self._turn
-        if self._crew.start("tool-call", lambda: self._carrier.carry(flight, turn)):
-            self._turn = flight.admitted
+        call, turn = self._calls.add(line, request), self._turn
+        if self._threads.start("tool-call", lambda: self._runner.run(call, turn)):
+            self._turn = call.admitted
         else:
-            self._flights.remove(flight)
+            self._calls.remove(call)
             self._refuse(request, BUSY)
 
     def _refuse(self, request: Json, text: str) -> None:
@@ -222,30 +206,30 @@ class _Proxy:
 
     def _read_server(self) -> None:
         try:
-            for line in self._child.output():
+            for line in self._server.output():
                 if not self._take_from_server(line, part(decode(line))):
                     self._client.write(line)
         finally:
-            self._child.stop(after_s=_IDLE_GRACE_S)
+            self._server.stop(after_s=_IDLE_GRACE_S)
 
     def _take_from_server(self, line: bytes, message: Json) -> bool:
         # The server's own requests have ids too, from a space of their own.
         if "method" in message:
             if message["method"] == "notifications/tools/list_changed":
-                self._carrier.listing.forget_hints()
+                self._runner.tool_list.forget_hints()
             elif str(message["method"]).startswith("notifications/tasks"):
-                self._flights.note_task_status(part(message, "params"))
+                self._calls.note_task_status(part(message, "params"))
             return False
         method, result = self._method_answered(message.get("id")), part(message, "result")
-        if self._flights.keep(line, message):
+        if self._calls.keep(line, message):
             return True
-        if method == "tools/list" and self._carrier.listing.learn(result):
+        if method == "tools/list" and self._runner.tool_list.learn(result):
             self._client.write(encode(message))
             return True
         # A task's result may be fetched long after its action has ended.
         fetched = {"tasks/result": result, "tasks/get": part(result, "result")}.get(method, {})
         if "content" in fetched:
-            self._carrier.deliver("", Reply(line, message, fetched))
+            self._runner.deliver("", Reply(line, message, fetched))
             return True
         return False
 

@@ -1,6 +1,6 @@
-"""Serves Knockon's own tools on standard input and output, with or without a handshake.
+"""Knockon's own tools, and the server that offers them, with or without a handshake.
 
-The table of Knockon's own tools. Each returns text for a model, or raises `KnockonError`.
+Each tool is a function that returns text for a model, or raises `KnockonError`.
 """
 
 import contextlib
@@ -8,29 +8,18 @@ import os
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from urllib.parse import quote
 
-from knockon.client.connection import Connection
+from knockon.client.connection import Connection, segment
+from knockon.client.state_folder import has_history
 from knockon.errors import KnockonError, NotFoundError
 from knockon.mcp import text as wording
 from knockon.mcp import transport
-from knockon.mcp.session import BUSY, Crew, spawn
-from knockon.mcp.transport import (
-    STATELESS,
-    WITH_HANDSHAKE,
-    Id,
-    Json,
-    Outlet,
-    as_id,
-    clip,
-    decode,
-    encode,
-    part,
-    standard_input,
-)
+from knockon.mcp.session import BUSY, CallThreads, spawn
+from knockon.mcp.transport import STATELESS, WITH_HANDSHAKE, Id, Json, LineWriter, as_id, part
+from knockon.text import one_line
 
 _MAX_CALL_BYTES = 2**20
-_WIND_UP_S = 60
+_FINISH_LIMIT_S = 60
 _CACHING = {"ttlMs": 3_600_000, "cacheScope": "public"}
 _OFFER = {
     "capabilities": {"tools": {}},
@@ -54,15 +43,19 @@ _TYPES = {
 
 
 @dataclass(frozen=True, slots=True)
-class Project:
+class Caller:
+    """On whose behalf a tool runs: their daemon, and their current folder."""
+
     connection: Connection
     cwd: str
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Tool:
+    """One of Knockon's tools: its function, and what a model is told of it."""
+
     run: Callable[..., str]
-    """Takes the project and the arguments, and gives the tool its name."""
+    """Takes the caller and the arguments, and gives the tool its name."""
     description: str
     parameters: dict[str, tuple[str, str]]
     """The JSON type and the meaning of each."""
@@ -98,7 +91,7 @@ class Tool:
         given = {name: value for name, value in (arguments or {}).items() if value is not None}
         for name, value in given.items():
             if name not in self.parameters:
-                raise self._misuse(f"has no argument `{clip(name, 60)}`")
+                raise self._misuse(f"has no argument `{one_line(name, 60)}`")
             if type(value) not in _TYPES[self.parameters[name][0]]:
                 raise self._misuse(f"got the wrong type for `{name}`")
         if missing := [name for name in self.required if name not in given]:
@@ -110,20 +103,21 @@ class Tool:
         return KnockonError(f"`{self.name}` {fault}. It takes {takes}.")
 
 
-def findings(project: Project, wait_s: float = 20) -> str:
+def findings(caller: Caller, wait_s: float = 20) -> str:
     if not 0 <= wait_s <= _MAX_WAIT_S:
         raise KnockonError(f"`wait_s` is out of range. Give 0 to {_MAX_WAIT_S} seconds.")
-    observers = project.connection.post("/v1/wait", timeout_s=wait_s)["observers"]
-    page = project.connection.get("/v1/findings", limit=1000)
+    observers = caller.connection.post("/v1/wait", timeout_s=wait_s)["observers"]
+    page = caller.connection.get("/v1/findings", limit=1000)
     return wording.findings(page["items"], observers, is_all=page["next"] is None)
 
 
-def why(project: Project, finding: str) -> str:
-    return wording.evidence(project.connection.get(f"/v1/findings/{_segment(finding)}"))
+def why(caller: Caller, finding: str) -> str:
+    path = f"/v1/findings/{segment(finding[:_MAX_NAME_CHARS])}"
+    return wording.evidence(caller.connection.get(path))
 
 
 def predict(
-    project: Project,
+    caller: Caller,
     command: str = "",
     tool: str = "",
     arguments: Json | None = None,
@@ -134,36 +128,36 @@ def predict(
     call: Json = {"tool": tool, "arguments": arguments or {}}
     if command:
         call = {"tool": "shell", "command": command}
-    call["cwd"] = os.path.join(project.cwd, cwd) if cwd else project.cwd
-    return wording.prediction(project.connection.post("/v1/predictions", calls=[call])["items"][0])
+    call["cwd"] = os.path.join(caller.cwd, cwd) if cwd else caller.cwd
+    return wording.prediction(caller.connection.post("/v1/predictions", calls=[call])["items"][0])
 
 
-def log(project: Project, session: str = "") -> str:
+def log(caller: Caller, session: str = "") -> str:
     asked = {"session": session[:_MAX_NAME_CHARS] or None, "order": "newest"}
-    page = project.connection.get("/v1/actions", **asked, limit=_MAX_LOGGED)
+    page = caller.connection.get("/v1/actions", **asked, limit=_MAX_LOGGED)
     return wording.log(page["items"][::-1], is_all=page["next"] is None)
 
 
-def undo(project: Project, dry_run: bool = False, **request: object) -> str:
+def undo(caller: Caller, dry_run: bool = False, **request: object) -> str:
     action = str(request.get("action", "a1"))
     if not action.isalnum():
-        raise KnockonError(f"`{clip(action, 60)}` is not an action's id. Give one such as a12.")
-    done = project.connection.post("/v1/undo", **request, dry_run=dry_run)
+        raise KnockonError(f"`{one_line(action, 60)}` is not an action's id. Give one such as a12.")
+    done = caller.connection.post("/v1/undo", **request, dry_run=dry_run)
     if done["refusal"]:
         raise KnockonError(wording.refusal(done))
     return wording.undone(done)
 
 
-def plan(project: Project, done: bool = False, step: str = "") -> str:
+def plan(caller: Caller, done: bool = False, step: str = "") -> str:
     if step and not done:
         raise KnockonError("`step` names the step that is finished, so give `done: true` with it.")
     if done:
-        answer = project.connection.post("/v1/plans/latest/done", step=step[:_MAX_NAME_CHARS])
+        answer = caller.connection.post("/v1/plans/latest/done", step=step[:_MAX_NAME_CHARS])
         if not answer["done"]:
             raise KnockonError(answer["text"])
         return str(answer["text"])
     try:
-        return wording.plan(project.connection.get("/v1/plans/latest"))
+        return wording.plan(caller.connection.get("/v1/plans/latest"))
     except NotFoundError:
         return "No plan is loaded, so there are no steps or scope to keep to."
 
@@ -237,7 +231,7 @@ def find(name: object) -> Tool:
         if tool.name == name:
             return tool
     names = ", ".join(tool.name for tool in TOOLS)
-    raise KnockonError(f"Knockon has no tool `{clip(name, 60)}`. Its tools are {names}.")
+    raise KnockonError(f"Knockon has no tool `{one_line(str(name), 60)}`. Its tools are {names}.")
 
 
 def bounded(text: str) -> str:
@@ -248,30 +242,27 @@ def bounded(text: str) -> str:
     return f"{head}\n[{len(text) - len(head) - len(tail):,} characters left out]\n{tail}"
 
 
-def _segment(name: str) -> str:
-    return quote(name[:_MAX_NAME_CHARS] or " ", safe="", errors="replace")
-
-
 def serve(connection: Connection, cwd: str) -> int:
     """Return at the end of input. A daemon that was started for this ends with it."""
-    connection.role = "agent"
-    return _Server(Project(connection, cwd)).run()
+    return _Server(Caller(connection, cwd)).run()
 
 
 class _Server:
-    def __init__(self, project: Project) -> None:
-        self._project = project
-        self._client = Outlet(1)
-        self._crew = Crew()
+    """Reads requests on one thread, and runs each tool call on another."""
+
+    def __init__(self, caller: Caller) -> None:
+        self._caller = caller
+        self._client = LineWriter(1)
+        self._threads = CallThreads()
         self._cancelled: dict[Id, threading.Event] = {}
         self._starting = threading.Lock()
 
     def run(self) -> int:
         spawn("start-daemon", self._start_early)
-        for line in standard_input():
-            if line.strip() and (reply := self._answer(decode(line), len(line))):
+        for line in transport.standard_input():
+            if line.strip() and (reply := self._answer(transport.decode(line), len(line))):
                 self._client.send(reply)
-        self._crew.join(_WIND_UP_S)
+        self._threads.join(_FINISH_LIMIT_S)
         return 0
 
     def _start_early(self) -> None:
@@ -280,12 +271,12 @@ class _Server:
             self._hold_daemon()
 
     def _hold_daemon(self) -> None:
-        connection = self._project.connection
+        connection = self._caller.connection
         with self._starting:
             try:
                 connection.ensure(borrow=True)
             except KnockonError:
-                if not (connection.state / "log.sqlite").exists():
+                if not has_history(connection.state):
                     raise
                 # The action that is to be undone may be the very one that broke the settings.
                 connection.ensure(borrow=True, last_config=True)
@@ -304,7 +295,8 @@ class _Server:
         if method is None or as_id(message.get("id")) is None:
             return None
         if (asked := transport.revision(message)) not in (None, STATELESS):
-            data = {"requested": clip(asked, 40), "supported": [STATELESS, *WITH_HANDSHAKE]}
+            supported = [STATELESS, *WITH_HANDSHAKE]
+            data = {"requested": one_line(str(asked), 40), "supported": supported}
             text = "Knockon does not speak this revision of MCP. Use one that is supported."
             return transport.error(message, transport.UNSUPPORTED_REVISION, text, data=data)
         if method == "tools/call":
@@ -312,7 +304,7 @@ class _Server:
             return transport.tool_answer(message, refusal, is_error=True) if refusal else None
         if (result := _describe(method, params, is_stateless=bool(asked))) is not None:
             return transport.answer(message, result)
-        text = f"Knockon has no method {clip(method, 80)}. It offers only tools."
+        text = f"Knockon has no method {one_line(str(method), 80)}. It offers only tools."
         return transport.error(message, transport.METHOD_NOT_FOUND, text)
 
     def _launch(self, request: Json, size: int) -> str:
@@ -323,7 +315,7 @@ class _Server:
                 f"{_MAX_CALL_BYTES:,}. Send less."
             )
         self._cancelled[request["id"]] = cancelled = threading.Event()
-        if self._crew.start("tool-call", lambda: self._call(request, cancelled)):
+        if self._threads.start("tool-call", lambda: self._call(request, cancelled)):
             return ""
         self._cancelled.pop(request["id"], None)
         return BUSY
@@ -336,18 +328,17 @@ class _Server:
             arguments = tool.check(params.get("arguments"))
             self._hold_daemon()
             if not cancelled.is_set():
-                text, is_error = tool.run(self._project, **arguments), False
+                text, is_error = tool.run(self._caller, **arguments), False
                 is_cut = tool.is_cut
         except KnockonError as error:
             text = str(error)
         except Exception as error:  # noqa: BLE001 - the client still needs an answer
-            text = (
-                f"Knockon failed: {clip(repr(error), 300)}. Ask the operator for `knockon doctor`."
-            )
+            fault = one_line(repr(error), 300)
+            text = f"Knockon failed: {fault}. Ask the operator for `knockon doctor`."
         self._cancelled.pop(request["id"], None)
         text = bounded(text) if is_cut else text
         reply = transport.tool_answer(request, text, is_error=is_error)
-        self._client.write(encode(reply), unless=cancelled)
+        self._client.write(transport.encode(reply), unless=cancelled)
 
 
 def _describe(method: object, params: Json, *, is_stateless: bool) -> Json | None:

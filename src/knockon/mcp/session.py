@@ -1,16 +1,12 @@
-"""The proxy's session with the daemon.
-
-Owns the threads that serve tool calls.
-"""
+"""The proxy's session with the daemon, and the threads that serve tool calls."""
 
 import contextlib
-import os
 import threading
 import time
 import uuid
 from collections.abc import Callable
 
-from knockon.client.calls import Calls
+from knockon.client.calls import CallReporter
 from knockon.client.connection import Connection
 from knockon.errors import KnockonError
 from knockon.mcp.transport import warn
@@ -19,11 +15,12 @@ MAX_CALLS = 256
 BUSY = f"Knockon did not run this call: {MAX_CALLS} are under way. Repeat it when some have ended."
 
 
-class Link:
+class ProxySession:
+    """The session under which one proxy records its calls."""
+
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
-        self._key = uuid.uuid4().hex
-        self.calls = Calls(connection, "mcp", self._key, warn)
+        self.calls = CallReporter(connection, "mcp", uuid.uuid4().hex, warn)
         self.tried = threading.Event()
         """Set once the session is open, or could not be opened: then the mode decides each call."""
         self._session: str | None = None
@@ -32,7 +29,7 @@ class Link:
         """Start the daemon if need be, which lasts as long as its first snapshot."""
         try:
             self.connection.ensure(borrow=bool(self.connection.run))
-            self._session = self._join()
+            self._session = self.calls.join_session()
         except (KnockonError, OSError) as error:
             warn(str(error))
         finally:
@@ -43,15 +40,12 @@ class Link:
         if self.tried.is_set():
             with contextlib.suppress(KnockonError):
                 # A call may have begun the session where `open` could not.
-                self.connection.post(f"/v1/sessions/{self._session or self._join()}/end")
-
-    def _join(self) -> str:
-        fields = {"host": "mcp", "key": self._key, "run": self.connection.run, "pid": os.getpid()}
-        return str(self.connection.post("/v1/sessions", **fields)["id"])
+                session = self._session or self.calls.join_session()
+                self.connection.post(f"/v1/sessions/{session}/end")
 
 
-class Crew:
-    """Its threads never keep the process alive, since a daemon's first snapshot can take long."""
+class CallThreads:
+    """A thread for each call. None keeps the process alive, as a first snapshot can take long."""
 
     def __init__(self) -> None:
         self._threads: list[threading.Thread] = []

@@ -1,7 +1,4 @@
-"""MCP's stdio transport: one JSON message to a line.
-
-Reads and builds messages, with or without a handshake. Pure.
-"""
+"""MCP's stdio transport, with one JSON message to a line, and the parts of those messages."""
 
 import contextlib
 import json
@@ -13,8 +10,6 @@ from typing import Any
 from knockon.text import as_text
 
 Json = dict[str, Any]
-
-
 Id = str | int | float
 
 STATELESS = "2026-07-28"
@@ -51,7 +46,7 @@ def warn(text: str) -> None:
         os.write(2, f"knockon: {text}\n".encode(errors="backslashreplace"))
 
 
-class Outlet:
+class LineWriter:
     """Writes whole lines from any thread, and drops them once the reader has gone."""
 
     def __init__(self, descriptor: int) -> None:
@@ -127,8 +122,3 @@ def text_of(result: Json) -> str:
     content = result.get("content")
     texts = (part(block).get("text") for block in (content if isinstance(content, list) else ()))
     return "\n".join(text for text in texts if isinstance(text, str))
-
-
-def clip(text: object, limit: int) -> str:
-    line = " ".join(str(text)[: 10 * limit].split())
-    return line if len(line) <= limit else line[: limit - 1] + "…"

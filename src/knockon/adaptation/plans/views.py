@@ -2,10 +2,12 @@
 
 from dataclasses import asdict
 from itertools import pairwise
+from typing import cast
 
 from knockon.adaptation.plans.decide import progress, situation
 from knockon.adaptation.plans.decide.ordering import better_order
 from knockon.adaptation.plans.text import briefing
+from knockon.client import answers
 from knockon.history.views import Json, adaptation_view, timestamp
 from knockon.schemas.events import plain
 from knockon.schemas.plans import REVISIONS, Plan
@@ -17,12 +19,12 @@ _STEP_FIELDS = (
 )
 
 
-def plan_view(catalog: Catalog, plan: Plan, command: str = "knockon") -> Json:
+def plan_view(catalog: Catalog, plan: Plan, command: str = "knockon") -> answers.Plan:
     adaptations = list(catalog.adaptations(plan.id))
     current = situation.current(plan)
     order = better_order(plan.steps, plan.dependencies) if plan.is_live else None
     own = ("id", "version", "driver", "file", "state", "note", "until", "accepted", "pace")
-    return {
+    view = {
         **{name: getattr(plan, name) for name in own},
         **plain(plan.contract),
         "started": timestamp(plan.started),
@@ -38,8 +40,9 @@ def plan_view(catalog: Catalog, plan: Plan, command: str = "knockon") -> Json:
         "dependencies": list(map(plain, plan.dependencies)),
         "progress": _progress_view(plan),
         "resources": asdict(progress.resources(plan)),
-        "order": order and asdict(order),
+        "order": asdict(order) if order else None,
     }
+    return cast(answers.Plan, view)
 
 
 def _progress_view(plan: Plan) -> Json:

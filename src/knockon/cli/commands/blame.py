@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from knockon.cli.commands.fleet import cluster_file_of
-from knockon.cli.daemons import Json, note_authors
-from knockon.cli.options import AsJson, Fdb, Folder, shared
-from knockon.cli.terminal import note, one_line, progress, say, say_json
+from knockon.cli.daemons import note_authors
+from knockon.cli.options import Fdb, shared
+from knockon.cli.terminal import Json, note, progress, say, say_rows
+from knockon.client.state_folder import has_history
 from knockon.errors import KnockonError
+from knockon.text import one_line
 from knockon.workspace.git.commits import Revisions
 
 if TYPE_CHECKING:
@@ -31,8 +33,6 @@ def blame(
         ),
     ],
     fdb: Fdb = None,
-    folder: Folder = None,
-    as_json: AsJson = False,
 ) -> None:
     """Find the recorded actions that wrote these commits' lines, even after a squash.
 
@@ -64,7 +64,7 @@ def blame(
             answer = blame_line(logs, git, commits, paths, int(place[2]), is_range=is_range)
         else:
             answer = blame_commits(logs, git, commits)
-    (say_json if shared.json else _show)(answer)
+    shared.show(answer, _show)
     if not answer["actions"]:
         raise typer.Exit(1)
 
@@ -77,7 +77,7 @@ def _edit_logs(state: Path, cluster_file: str | None) -> Iterator["EditLogs"]:
 
     with contextlib.ExitStack() as stack:
         own = fleet = None
-        if (state / "log.sqlite").exists():
+        if has_history(state):
             log = stack.enter_context(workspace_log(state))
             own = EditLog(log.source, log.driver, is_own=True)
         if cluster_file or fleet_file().exists():
@@ -90,16 +90,14 @@ def _show(answer: Json) -> None:
     several = len(answer["commits"]) > 1
     for action in answer["actions"]:
         tool = "external: changed outside any action" if action["external"] else action["tool"]
-        say((action["global_id"], "bold yellow"), " ", (one_line(tool), "cyan"))
+        say((action["global_id"], "bold yellow"), " ", (one_line(tool, 100), "cyan"))
         agent = " ".join(filter(None, (action["host"], action["agent"], action["model"])))
         rows = {
             "Intent": action["intent"],
             "Session": ", ".join(filter(None, (action["session"], agent))),
             "When": f"{action['time']}, in {action['workspace']}",
         }
-        for name, value in rows.items():
-            if value:
-                say((f"  {name:<8}", "dim"), one_line(value, 300))
+        say_rows({name: one_line(value, 300) for name, value in rows.items()}, indent="  ", width=8)
         _lines(action["lines"], several=several)
         say()
     if answer["unattributed"] or not answer["actions"]:
@@ -111,15 +109,15 @@ def _show(answer: Json) -> None:
 
 def _lines(stretches: list[Json], *, several: bool) -> None:
     for each in stretches:
-        span = str(each["first"]) + f"-{each['last']}" * (each["last"] > each["first"])
-        remarks = [f"in {each['commit'][:12]}"] * several
+        span = f"{each['first']}-{each['last']}" if each["last"] > each["first"] else each["first"]
+        remarks = [f"in {each['commit'][:12]}"] if several else []
         if others := each.get("ambiguous_with"):
-            remarks.append(f"ambiguous: it may have been {_short(others, ' or ')}")
+            remarks.append(f"ambiguous: it may have been {_either(others)}")
         if movers := each.get("moved_by"):
-            remarks.append(f"since moved or reindented by {_short(movers, ' or ')}")
+            remarks.append(f"since moved or reindented by {_either(movers)}")
         path = each["path"].replace("\n", "\\n")
         say(f"  {path}:{span}", *((f"  {remark}", "dim") for remark in remarks))
 
 
-def _short(global_ids: list[str], joint: str) -> str:
-    return joint.join(each.rpartition(":")[2] for each in global_ids)
+def _either(global_ids: list[str]) -> str:
+    return " or ".join(each.rpartition(":")[2] for each in global_ids)

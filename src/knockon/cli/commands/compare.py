@@ -1,7 +1,4 @@
-"""The `compare` command: full missions against single sessions, on the same tasks.
-
-Reads the tasks of a paired run.
-"""
+"""`knockon compare`: full missions against single sessions, on the tasks in a file."""
 
 import json
 import math
@@ -11,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -25,16 +22,14 @@ from knockon.adaptation.plans.file.reading import (
     kind_of,
 )
 from knockon.cli.commands.mission import Agents, MissionFollower, begin
-from knockon.cli.daemons import Json, borrowed
-from knockon.cli.options import AsJson, Folder, shared
-from knockon.cli.progress import ending_like_ctrl_c
+from knockon.cli.daemons import borrowed
+from knockon.cli.following import ending_like_ctrl_c
+from knockon.cli.options import shared
 from knockon.cli.render.missions import duration, figure, table
-from knockon.cli.terminal import count, note, one_line, say, say_json
+from knockon.cli.terminal import Json, note, say
 from knockon.client.connection import Connection
 from knockon.errors import KnockonError
-
-if TYPE_CHECKING:
-    pass
+from knockon.text import counted, one_line
 
 ARMS = ("mission", "single")
 _LEVEL = 0.05
@@ -42,9 +37,7 @@ _FEWEST = math.ceil(math.log2(2 / _LEVEL))
 """With fewer discordant pairs, even a clean sweep is not significant."""
 _COLUMNS = ("Task", "Run as", "Verified", "Judged right", "Time", "Tokens", "Corrections")
 _NAMES = {"mission": "Missions", "single": "Single sessions"}
-
 MAX_TASKS = 500
-
 _KEYS = ("task", "judge", "accept")
 _SHAPE = "Give each task under [[tasks]], with `task` and `judge`."
 
@@ -62,14 +55,11 @@ def compare(
     repeats: Annotated[
         int, typer.Option(metavar="N", min=1, max=100, help="How often to run each pair.")
     ] = 1,
-    folder: Folder = None,
-    as_json: AsJson = False,
 ) -> None:
     """Run each of your tasks as a mission and as a single session, and compare the results.
 
     All are dry runs, so the workspace stays as it is. Exits with 1 if it is cut short.
     """
-
     path, connection = shared.folder / file, shared.connection()
     tasks = read_tasks(path)
     if path.resolve().is_relative_to(connection.workspace):
@@ -86,12 +76,11 @@ def compare(
             note(("knockon: ", "bold red"), str(error))
     result = summarise([task.task for task in tasks], pairs)
     result["complete"] = len(pairs) == len(tasks) * repeats
-    if shared.json:
-        say_json(result)
-    else:
-        _print(result)
+    shared.show(result, _print)
     if not result["complete"]:
-        note((f"Cut short after {len(pairs)} of {count(len(tasks) * repeats, 'pair')}.", "yellow"))
+        note(
+            (f"Cut short after {len(pairs)} of {counted(len(tasks) * repeats, 'pair')}.", "yellow")
+        )
         raise typer.Exit(1)
 
 
@@ -103,7 +92,7 @@ def _pairs(
         for index, task in enumerate(tasks):
             runs, bases = {}, set()
             for arm in reversed(ARMS) if (index + repeat) % 2 else ARMS:
-                note((f"Task {index + 1}, {arm}: ", "bold"), one_line(task.task))
+                note((f"Task {index + 1}, {arm}: ", "bold"), one_line(task.task, 100))
                 began = time.monotonic()
                 last = _run(connection, task, agents, single=arm == "single")
                 note(f"  {last['id']} {last['state']}. {one_line(last['note'], 300)}".rstrip())
@@ -128,7 +117,7 @@ def _run(connection: Connection, task: "Task", agents: list[str], *, single: boo
         dry_run=True,
         afresh=True,
     )
-    last = MissionFollower(connection, begun, lambda *_: None, wait_s=0, asks=False).follow()
+    last: Json = MissionFollower(connection, begun, lambda *_: None, wait_s=0, asks=False).follow()
     if last["state"] == "waiting":  # Nobody helps either of the two.
         last = connection.post(f"/v1/missions/{last['id']}/stop", interrupt=False)
     return last
@@ -206,7 +195,7 @@ def _print(result: Json) -> None:
     table(lines, left=2)
     wins, losses = (result["discordant"][arm] for arm in ARMS)
     say(
-        f"\nDiscordant pairs: the mission was right more often on {count(wins, 'task')}, and the "
+        f"\nDiscordant pairs: the mission was right more often on {counted(wins, 'task')}, and the "
         f"single session on {losses}. Exact sign test, two-sided: p = {result['p_value']:.3g}."
     )
     say((result["conclusion"], "bold"))
@@ -224,6 +213,8 @@ def _cells(total: Json) -> tuple[str, ...]:
 
 @dataclass(frozen=True, slots=True)
 class Task:
+    """What an agent is to do, and the `judge` command, which it is not told of."""
+
     task: str
     judge: str
     accept: tuple[str, ...]

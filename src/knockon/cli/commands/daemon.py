@@ -1,11 +1,4 @@
-"""Commands that look after the daemon and the hooks.
-
-`knockon gc`.
-
-`knockon ui`: the web page's address, with a token.
-
-`knockon mcp`.
-"""
+"""Commands that look after the daemon, its disk space and its hooks, or open its page or MCP."""
 
 import contextlib
 import html
@@ -20,11 +13,11 @@ from urllib.parse import quote
 import typer
 
 from knockon.cli import status as overview
-from knockon.cli.daemons import Json, borrowed, ensure
+from knockon.cli.daemons import borrowed, ensure
 from knockon.cli.hook import answer_hook, check_host
-from knockon.cli.options import AsJson, Fdb, Folder, Http, ModeOption, Mqtt, network_flags, shared
-from knockon.cli.render.status import introduction
-from knockon.cli.terminal import count, note, progress, say, say_json
+from knockon.cli.options import Fdb, Http, ModeOption, Mqtt, network_flags, shared
+from knockon.cli.render.status import introduction, network_lines
+from knockon.cli.terminal import Json, note, progress, say, say_json
 from knockon.client.connection import UnreachableError
 from knockon.client.format_version import refuse_newer
 from knockon.client.state_folder import PAGE_OPENER, RESERVE, is_running, last_daemon
@@ -32,12 +25,11 @@ from knockon.errors import KnockonError
 from knockon.hosts.install import one_run, settings
 from knockon.hosts.install.layouts import LAYOUTS
 from knockon.mcp.launch import launch
-from knockon.text import in_words
+from knockon.text import counted, in_words
 
 Host = Annotated[str, typer.Argument(metavar="HOST", help="The agent: claude, codex or gemini.")]
 
 _LISTED_ACTIONS = 8
-
 _DESKTOP_VARIABLES = ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY")
 
 
@@ -49,8 +41,6 @@ def start(
     http: Http = None,
     mqtt: Mqtt = None,
     fdb: Fdb = None,
-    folder: Folder = None,
-    as_json: AsJson = False,
 ) -> None:
     """Start the daemon. Returns once the first snapshot is stored."""
     connection, flags = shared.connection(), network_flags(http, mqtt, fdb)
@@ -59,7 +49,7 @@ def start(
 
         def ready() -> None:
             facts = {"running": True, "pid": os.getpid(), "workspace": str(connection.workspace)}
-            _done(facts, f"Knockon is watching {connection.workspace}. Ctrl-C stops it.")
+            shared.show(facts, f"Knockon is watching {connection.workspace}. Ctrl-C stops it.")
 
         if not serve(
             connection.workspace, connection.state, mode=mode, flags=flags, on_ready=ready
@@ -72,10 +62,10 @@ def start(
         say_json(current)
     else:
         introduction(current)
-        overview.outlets(current)
+        network_lines(current)
 
 
-def stop(folder: Folder = None, as_json: AsJson = False) -> None:
+def stop() -> None:
     """Stop the daemon. The history stays."""
     connection = shared.connection()
     was_running = is_running(connection.state)
@@ -100,7 +90,7 @@ def stop(folder: Folder = None, as_json: AsJson = False) -> None:
         # Otherwise the next hook would take this for a crash, and start it again.
         stopped = last | {"stopped": True, "flags": {}}
         (connection.state / "daemon.json").write_text(json.dumps(stopped))
-    _done({"stopped": was_running}, "Stopped." if was_running else "Knockon was not running.")
+    shared.show({"stopped": was_running}, "Stopped." if was_running else "Knockon was not running.")
 
 
 def _signal_daemon(signum: int) -> None:
@@ -112,12 +102,12 @@ def _signal_daemon(signum: int) -> None:
             os.kill(pid, signum)
 
 
-def status(folder: Folder = None, as_json: AsJson = False) -> None:
+def status() -> None:
     """Show the daemon, the observers, and what undo does not cover. Exits with 1 if stopped."""
     overview.status(shared.connection(), as_json=shared.json)
 
 
-def attach(host: Host, folder: Folder = None, as_json: AsJson = False) -> None:
+def attach(host: Host) -> None:
     """Add Knockon's hooks to the agent's settings for this project.
 
     Every later session of the agent is then recorded, however it is started.
@@ -128,10 +118,10 @@ def attach(host: Host, folder: Folder = None, as_json: AsJson = False) -> None:
     text = f"Added hooks to {path}. `knockon detach {host}` takes them out again."
     text += "\nThey hold this machine's paths, so keep them out of git."
     text += f"\nNext: {LAYOUTS[host].trust} `knockon doctor` says whether they have fired."
-    _done({"host": host, "settings": str(path), "trust": LAYOUTS[host].trust}, text)
+    shared.show({"host": host, "settings": str(path), "trust": LAYOUTS[host].trust}, text)
 
 
-def detach(host: Host, folder: Folder = None, as_json: AsJson = False) -> None:
+def detach(host: Host) -> None:
     """Take Knockon's hooks out of the agent's settings."""
     check_host(host)
     connection = shared.connection()
@@ -139,19 +129,12 @@ def detach(host: Host, folder: Folder = None, as_json: AsJson = False) -> None:
     if host == "gemini":
         one_run.remove_leftovers()
     text = "Took the hooks out." if removed else "There were no hooks to take out."
-    _done({"host": host, "removed": removed}, text)
+    shared.show({"host": host, "removed": removed}, text)
 
 
-def hook(host: Host, folder: Folder = None) -> None:
+def hook(host: Host) -> None:
     """Answer one hook payload from stdin. Always exits with 0."""
-    answer_hook(host, str(folder) if folder else None)
-
-
-def _done(document: object, text: str) -> None:
-    if shared.json:
-        say_json(document)
-    else:
-        say(text)
+    answer_hook(host, None if shared.folder == Path() else str(shared.folder))
 
 
 def gc(
@@ -162,8 +145,6 @@ def gc(
         float | None,
         typer.Option(metavar="DAYS", help="Prune older file contents, whatever the settings say."),
     ] = None,
-    folder: Folder = None,
-    as_json: AsJson = False,
 ) -> None:
     """Free space: remove leftovers, and file contents past the retention or the quota.
 
@@ -177,18 +158,18 @@ def gc(
             (connection.state / RESERVE).unlink()
     with borrowed(connection), progress("Looking for what can go"):
         done = connection.post("/v1/gc", dry_run=dry_run, keep_days=keep_days)
-    (say_json if shared.json else _tell)(done)
+    shared.show(done, _show_freed)
 
 
-def _tell(done: Json) -> None:
+def _show_freed(done: Json) -> None:
     verb = "Would free" if done["dry_run"] else "Freed"
-    what = f"{count(done['blobs'], 'saved version')} and {count(done['leftovers'], 'leftover')}"
+    what = f"{counted(done['blobs'], 'saved version')} and {counted(done['leftovers'], 'leftover')}"
     use = f"{in_words(done['used_bytes'])} of {in_words(done['quota_bytes'])} is in use."
     say(f"{verb} {in_words(done['freed_bytes'])}: {what}. {use}")
     if lost := done["no_longer_undoable"]:
         names = ", ".join(lost) if len(lost) <= _LISTED_ACTIONS else f"{lost[0]} to {lost[-1]}"
         can = "could" if done["dry_run"] else "can"
-        say((f"{count(len(lost), 'action')} {can} no longer be undone: {names}.", "yellow"))
+        say((f"{counted(len(lost), 'action')} {can} no longer be undone: {names}.", "yellow"))
     for work in done["only_copies"]:
         say((f"That includes {work}.", "yellow"))
     say(("Held", "bold"))
@@ -201,8 +182,6 @@ def ui(
         bool, typer.Option("--read-only", help="Use a token that cannot undo or approve.")
     ] = False,
     no_open: Annotated[bool, typer.Option("--no-open", help="Only print the address.")] = False,
-    folder: Folder = None,
-    as_json: AsJson = False,
 ) -> None:
     """Open the web page: timeline, causes, plan, trends and checkpoints. For operators only."""
     connection = shared.connection()
@@ -250,7 +229,6 @@ def mcp(
         list[str] | None,
         typer.Argument(metavar="-- SERVER", help="The command of a stdio MCP server."),
     ] = None,
-    folder: Folder = None,
 ) -> None:
     """Serve Knockon's tools over MCP, or stand in front of another MCP server.
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import typer
 
 from knockon.cli.commands.run import supervise
-from knockon.cli.options import AsJson, shared
+from knockon.cli.options import shared
 
 _SAMPLE = {
     "pyproject.toml": '[project]\nname = "shop"\nversion = "1.0"\n',
@@ -49,15 +49,15 @@ def test_an_empty_cart_is_free():
 }
 
 
-def demo(as_json: AsJson = False) -> None:
+def demo() -> None:
     """Watch a scripted agent break a sample project, hear of it, and undo the one call."""
     with tempfile.TemporaryDirectory(prefix="knockon-demo-") as scratch:
-        shared.folder = Path(scratch, "shop")
+        shared.set_folder(Path(scratch, "shop"))
         for name, text in _SAMPLE.items():
             path = shared.folder / name
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text)
         for name in [name for name in os.environ if name.startswith("KNOCKON_")]:
             del os.environ[name]
-        os.environ |= {"KNOCKON_HOME": f"{scratch}/state", "KNOCKON_PYTHON": sys.executable}
+        os.environ.update({"KNOCKON_HOME": f"{scratch}/state", "KNOCKON_PYTHON": sys.executable})
         raise typer.Exit(supervise([sys.executable, "-m", "knockon.cli.demo_agent"]))

@@ -1,9 +1,4 @@
-"""`knockon doctor`: tries each part that Knockon depends on, and says how to mend it.
-
-`doctor`'s proof that attached hooks work, and that the agent really runs them.
-
-What `knockon doctor` says of the stored history, and its `--repair`.
-"""
+"""`knockon doctor`: tries each part that Knockon depends on, and says how to mend it."""
 
 import contextlib
 import json
@@ -18,35 +13,37 @@ from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias
 
 import typer
 
-from knockon.cli.daemons import Json, borrowed, catch_up, ensure
-from knockon.cli.options import AsJson, Folder, shared
-from knockon.cli.render.status import at_work, fold_advisers, listed, observer_state
-from knockon.cli.terminal import count, progress, say, say_json
+from knockon.cli.daemons import borrowed, catch_up, ensure
+from knockon.cli.options import shared
+from knockon.cli.render.status import at_work, disk_use, fold_advisers, observer_state
+from knockon.cli.terminal import Json, listed, progress, say, say_json
 from knockon.client.connection import Connection
 from knockon.client.dialects import HOSTS
 from knockon.client.format_version import refuse_newer
 from knockon.client.hook import PROBE_EVENT, TOOL_LIMIT_S, parse
-from knockon.client.state_folder import is_running, last_daemon
+from knockon.client.state_folder import has_history, is_running, last_daemon
 from knockon.errors import KnockonError
 from knockon.hosts.install.layouts import LAYOUTS
 from knockon.hosts.install.settings import hook_command, installed_hooks
 from knockon.hosts.last_heard import last_heard
-from knockon.text import in_words
-
-_LOW_DISK_BYTES = 2**30
-_TRIAL_S = 20
-_Status: TypeAlias = Literal["ok", "warning", "failed"]
-_CONFINEMENT: dict[str, _Status] = {"namespaces": "ok", "none": "failed"}
-_MARKS = {"ok": ("✓", "green"), "warning": ("!", "yellow"), "failed": ("✗", "red")}
-
-Verdict = tuple[Literal["ok", "warning", "failed"], str]
+from knockon.text import counted
 
 if TYPE_CHECKING:
     from knockon.maintenance.repair.rebuild import Repaired
 
+_LOW_DISK_BYTES = 2**30
+_TRIAL_S = 20
+_Status: TypeAlias = Literal["ok", "warning", "failed"]
+_Result = tuple[_Status, str]
+_CONFINEMENT: dict[str, _Status] = {"namespaces": "ok", "none": "failed"}
+_MARKS = {"ok": ("✓", "green"), "warning": ("!", "yellow"), "failed": ("✗", "red")}
+_HEALTHY_WATCHERS = ("inotify", "watchdog", "scan")
+
 
 @dataclass(frozen=True, slots=True)
 class Diagnosis:
+    """One line of the doctor's answer."""
+
     name: str
     status: _Status
     detail: str
@@ -56,18 +53,16 @@ def doctor(
     repair: Annotated[
         bool, typer.Option("--repair", help="First save what can be read of a damaged history.")
     ] = False,
-    folder: Folder = None,
-    as_json: AsJson = False,
 ) -> None:
     """Try the settings, history, daemon, observers and hooks. Exits with 1 on a fault."""
     connection = shared.connection()
-    checks = [Diagnosis("workspace", "ok", str(connection.workspace))]
-    repaired, verdicts = repair_history(connection) if repair else (None, [])
-    checks += (Diagnosis("repair", *verdict) for verdict in verdicts)
+    diagnoses = [Diagnosis("workspace", "ok", str(connection.workspace))]
+    repaired, results = _repair_history(connection) if repair else (None, [])
+    diagnoses += (Diagnosis("repair", *result) for result in results)
     with contextlib.ExitStack() as kept:
         parts = {
             "config": _config(connection),
-            "history": (Diagnosis("history", *verdict) for verdict in examine_history(connection)),
+            "history": (Diagnosis("history", *result) for result in _examine_history(connection)),
             "daemon": _daemon(connection, kept),
             "hooks": _hooks(connection),
         }
@@ -76,20 +71,19 @@ def doctor(
             if name == "daemon" and is_unreadable:
                 continue  # It would write to the log.
             try:
-                checks.extend(part)
+                diagnoses.extend(part)
             except KnockonError as error:
                 is_unreadable = is_unreadable or name == "history"
-                repeated = any(check.detail == str(error) for check in checks)
-                checks.append(
-                    Diagnosis(name, "failed", "Cannot start." if repeated else str(error))
-                )
-    healthy = all(check.status != "failed" for check in checks)
+                repeated = any(each.detail == str(error) for each in diagnoses)
+                detail = "Cannot start." if repeated else str(error)
+                diagnoses.append(Diagnosis(name, "failed", detail))
+    healthy = all(each.status != "failed" for each in diagnoses)
     if shared.json:
         account = {"repaired": asdict(repaired)} if repaired else {}
-        say_json({"ok": healthy, "checks": [asdict(check) for check in checks], **account})
+        say_json({"ok": healthy, "checks": [asdict(each) for each in diagnoses], **account})
     else:
-        for check in checks:
-            say(_MARKS[check.status], (f" {check.name:<12} ", "cyan"), check.detail)
+        for each in diagnoses:
+            say(_MARKS[each.status], (f" {each.name:<12} ", "cyan"), each.detail)
     raise typer.Exit(0 if healthy else 1)
 
 
@@ -110,31 +104,29 @@ def _daemon(connection: Connection, kept: contextlib.ExitStack) -> Iterator[Diag
         yield Diagnosis("daemon", "failed", status["fault"])
     else:
         state = f"running as pid {status['pid']}" if was_running else "not running; it starts well"
-        yield Diagnosis("daemon", "ok", f"{state}, and protects {count(status['files'], 'file')}")
-    yield Diagnosis("watcher", "warning" if "(" in status["watcher"] else "ok", status["watcher"])
+        yield Diagnosis("daemon", "ok", f"{state}, and protects {counted(status['files'], 'file')}")
+    watcher = status["watcher"]
+    yield Diagnosis("watcher", "ok" if watcher in _HEALTHY_WATCHERS else "warning", watcher)
     level = status["confinement"]
-    verdict = _CONFINEMENT.get(level, "warning")
-    yield Diagnosis("confinement", verdict, f"{level}. {status['confinement_note']}")
+    result = _CONFINEMENT.get(level, "warning")
+    yield Diagnosis("confinement", result, f"{level}. {status['confinement_note']}")
     free = shutil.disk_usage(connection.state).free
     room = f"{free / 2**30:.1f} GB free in {connection.state}"
     if free < _LOW_DISK_BYTES:
         yield Diagnosis("disk", "warning", f"{room}. Free some space, or move KNOCKON_HOME.")
     else:
         yield Diagnosis("disk", "ok", room)
-    if disk := status.get("disk"):
-        yield _quota(disk)
+    yield _quota(status["disk"])
     paths = [each["path"] for each in status["unprotected"]]
     if files := [path for path in paths if not os.path.isdir(connection.workspace / path)]:
-        yield Diagnosis(
-            "undo", "warning", f"Does not cover {listed(files)}; `knockon status` says why."
-        )
+        detail = f"Does not cover {listed(files)}; `knockon status` says why."
+        yield Diagnosis("undo", "warning", detail)
     shown, advisers = (at_work(observers), []) if shared.json else fold_advisers(observers)
     for observer in shown:
         name, detail = observer["name"], observer_state(observer)
         if observer["status"] == "pending":
-            yield Diagnosis(
-                name, "warning", f"Still running after {_TRIAL_S} s: {observer['description']}"
-            )
+            detail = f"Still running after {_TRIAL_S} s: {observer['description']}"
+            yield Diagnosis(name, "warning", detail)
         elif not observer["checked"]:
             yield Diagnosis(name, "warning" if observer["advisory"] else "failed", detail)
         else:
@@ -148,27 +140,25 @@ def _quota(disk: Json) -> Diagnosis:
     notes = [disk["pruned"], disk["outage"]]
     if quota and used > 0.9 * quota:
         notes.append("It is nearly full; `knockon gc --dry-run` says what is held.")
-    use = f"{in_words(used)}{f' of {in_words(quota)}' if quota else ''} stored."
-    return Diagnosis(
-        "quota", "warning" if any(notes) else "ok", " ".join([use, *filter(None, notes)])
-    )
+    detail = " ".join([f"{disk_use(disk)}.", *filter(None, notes)])
+    return Diagnosis("quota", "warning" if any(notes) else "ok", detail)
 
 
 def _hooks(connection: Connection) -> Iterator[Diagnosis]:
     attached = False
     for host in HOSTS:
         try:
-            verdict = examine_hooks(connection, host)
+            result = _examine_hooks(connection, host)
         except KnockonError as error:
-            verdict = "failed", str(error)
-        if verdict:
+            result = "failed", str(error)
+        if result:
             attached = True
-            yield Diagnosis("hooks", *verdict)
+            yield Diagnosis("hooks", *result)
     if not attached:
         yield Diagnosis("hooks", "ok", "not attached; `knockon run -- AGENT` brings its own")
 
 
-def examine_hooks(connection: Connection, host: str) -> Verdict | None:
+def _examine_hooks(connection: Connection, host: str) -> _Result | None:
     """`None` if the host is not attached."""
     workspace, state, layout = connection.workspace, connection.state, LAYOUTS[host]
     installed = installed_hooks(workspace, host)
@@ -212,7 +202,7 @@ def _probe(connection: Connection, command: str) -> str:
     return f"answered: {said}" if said else "gave no answer. Run `knockon stop`, and try again."
 
 
-def examine_history(connection: Connection) -> Iterator[Verdict]:
+def _examine_history(connection: Connection) -> Iterator[_Result]:
     """Raises `KnockonError` if the log is damaged, or a later release's."""
     from knockon.maintenance.repair.check import check_up  # The other commands need no pydantic.
 
@@ -221,13 +211,13 @@ def examine_history(connection: Connection) -> Iterator[Verdict]:
         return
     with progress("Reading the history"):
         checkup = check_up(connection.state)
-    yield "ok", f"{count(checkup.events, 'event')}, all readable"
+    yield "ok", f"{counted(checkup.events, 'event')}, all readable"
     if checkup.unsaved:
         lack = f"The saved content of {listed(sorted(checkup.unsaved))} is damaged or missing"
         yield "failed", f"{lack}, so undo cannot bring it back. Run `knockon doctor --repair`."
 
 
-def repair_history(connection: Connection) -> "tuple[Repaired | None, list[Verdict]]":
+def _repair_history(connection: Connection) -> "tuple[Repaired | None, list[_Result]]":
     """A daemon that is running is stopped for it, if there is anything to do, and started again."""
     from knockon.daemon.repair import repair_state
     from knockon.store.sqlite import DamagedError
@@ -235,7 +225,7 @@ def repair_history(connection: Connection) -> "tuple[Repaired | None, list[Verdi
     if connection.role != "operator":
         raise KnockonError("Only the operator may repair the history. Ask them to run this.")
     try:
-        if all(status == "ok" for status, _ in examine_history(connection)):
+        if all(status == "ok" for status, _ in _examine_history(connection)):
             return None, [("ok", "nothing needs it")]
     except DamagedError:
         pass
@@ -258,14 +248,12 @@ def repair_history(connection: Connection) -> "tuple[Repaired | None, list[Verdi
 
 
 def _has_log(connection: Connection) -> bool:
-    files = (connection.state / name for name in ("log.sqlite", "log.sqlite-wal"))
-    return any(
-        file.exists() and (file.suffix == ".sqlite" or file.stat().st_size) for file in files
-    )
+    wal = connection.state / "log.sqlite-wal"
+    return has_history(connection.state) or (wal.exists() and wal.stat().st_size > 0)
 
 
-def _account(done: "Repaired") -> Iterator[Verdict]:
-    saved = f"Saved {count(done.events, 'event')} and rebuilt the indexes."
+def _account(done: "Repaired") -> Iterator[_Result]:
+    saved = f"Saved {counted(done.events, 'event')} and rebuilt the indexes."
     yield "ok", f"{saved} The damaged log is kept in {done.kept_in}."
     if not (done.lost_events or done.end_unknown):
         yield "ok", "Nothing was lost."

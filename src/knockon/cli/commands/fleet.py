@@ -8,45 +8,36 @@ from typing import Annotated
 
 import typer
 
-from knockon.cli.daemons import note_authors
-from knockon.cli.options import AsJson, Fdb, Folder, shared
-from knockon.cli.terminal import count, progress, say, say_json
+from knockon.cli.daemons import note_authors, require_history
+from knockon.cli.options import Fdb, shared
+from knockon.cli.terminal import progress, say, say_json
 from knockon.errors import KnockonError
 from knockon.store.redact import Redactor
+from knockon.text import counted
 
 _DEFAULT_ADDRESS = "127.0.0.1:8750"
 
 
 def export(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="Compressed if it ends in .gz.")],
-    folder: Folder = None,
-    as_json: AsJson = False,
 ) -> None:
     """Write the workspace's history to a file, redacted and without file contents."""
     from knockon.history.fleet.export_files import write_export
     from knockon.history.fleet.sources import workspace_log
 
     connection = shared.connection()
-    if not (connection.state / "log.sqlite").exists():
-        raise KnockonError(
-            f"Knockon has no history for {connection.workspace}. "
-            "Begin one with `knockon run -- AGENT` or `knockon start`."
-        )
+    require_history(connection)
     note_authors(connection)
     file = shared.folder / file
     with workspace_log(connection.state) as log, progress("Exporting"):
         events = write_export(log, file, _redactor())
-    if shared.json:
-        say_json({"file": str(file.absolute()), **asdict(log.source), "events": events})
-    else:
-        say(f"Wrote {count(events, 'event')} of {log.source.workspace} to {file}.")
+    written = {"file": str(file.absolute()), **asdict(log.source), "events": events}
+    shared.show(written, f"Wrote {counted(events, 'event')} of {log.source.workspace} to {file}.")
 
 
 def import_history(
     files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Made by `export`.")],
     fdb: Fdb = None,
-    folder: Folder = None,
-    as_json: AsJson = False,
 ) -> None:
     """Add exported history to what `knockon serve` shows. Repeating it adds nothing."""
     from knockon.history.fleet.export_files import import_files
@@ -61,9 +52,10 @@ def import_history(
         say_json({"database": database, "stores": [asdict(each) for each in stores]})
         return
     for each in stores:
-        added = f"added {each.added:,} of {count(each.events, 'event')}"
+        added = f"added {each.added:,} of {counted(each.events, 'event')}"
         say(f"{each.workspace}: {added} ", (f"(store {each.store})", "dim"))
-    say(f"They are in {database}. `knockon serve{' --fdb' * bool(cluster_file)}` shows them.")
+    command = "knockon serve --fdb" if cluster_file else "knockon serve"
+    say(f"They are in {database}. `{command}` shows them.")
 
 
 def serve(
@@ -76,8 +68,6 @@ def serve(
         Path | None,
         typer.Option(metavar="DIR", help="A git clone in which to look up incidents' revisions."),
     ] = None,
-    folder: Folder = None,
-    as_json: AsJson = False,
 ) -> None:
     """Serve the history of many workspaces, from FoundationDB or from this machine."""
     from knockon.daemon.history_server import Listening, serve_history

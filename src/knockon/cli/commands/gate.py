@@ -1,7 +1,4 @@
-"""Commands that predict a call, and that answer checkpoints.
-
-Brings a checkpoint before whoever is at the terminal.
-"""
+"""Commands that predict a call and answer checkpoints, and asking at the terminal about one."""
 
 import contextlib
 import json
@@ -13,17 +10,16 @@ import threading
 import time
 from collections.abc import Iterator
 from typing import Annotated
-from urllib.parse import quote
 
 import typer
 
-from knockon.cli.daemons import Json, all_pages, borrowed
-from knockon.cli.options import AsJson, Folder, shared
-from knockon.cli.render import actions
-from knockon.cli.render.actions import checkpoint_lines
+from knockon.cli.daemons import all_pages, borrowed
+from knockon.cli.options import shared
+from knockon.cli.render.actions import checkpoint_lines, prediction_lines
 from knockon.cli.terminal import note, say, say_json
+from knockon.client.answers import Prediction
 from knockon.client.calls import Held
-from knockon.client.connection import Connection
+from knockon.client.connection import Connection, segment
 from knockon.errors import KnockonError
 
 CheckpointId = Annotated[
@@ -43,7 +39,6 @@ _TO_A_MISSION = {
     "abort": "Rejected {}. The mission stops, and nothing of it is applied.",
 }
 _EXAMPLE = 'Give a JSON array of shell texts, such as ["ls", "git push"].'
-
 _POLL_S = 0.5
 
 
@@ -54,8 +49,6 @@ def predict(
     stdin: Annotated[
         bool, typer.Option("--stdin", help="Take a JSON array of shell texts, and give an array.")
     ] = False,
-    folder: Folder = None,
-    as_json: AsJson = False,
 ) -> None:
     """Say what a command would do, and whether the gate would let it through. Nothing is run.
 
@@ -65,7 +58,7 @@ def predict(
         raise KnockonError("Give either a command after --, in quotes, or --stdin.")
     commands = [text[0] if len(text) == 1 else shlex.join(text)] if text else _read_commands()
     cwd = os.path.realpath(shared.folder)
-    predictions: list[Json] = []
+    predictions: list[Prediction] = []
     with borrowed(shared.connection(), may_be_new=True) as connection:
         for start in range(0, len(commands), _BATCH):
             calls = [{"command": each, "cwd": cwd} for each in commands[start : start + _BATCH]]
@@ -73,7 +66,7 @@ def predict(
     if stdin or shared.json:
         say_json(predictions if stdin else predictions[0])
     else:
-        actions.prediction_lines(predictions[0])
+        prediction_lines(predictions[0])
 
 
 def _read_commands() -> list[str]:
@@ -93,8 +86,6 @@ def checkpoints(
     everything: Annotated[
         bool, typer.Option("--all", help="Include those that were answered or have lapsed.")
     ] = False,
-    folder: Folder = None,
-    as_json: AsJson = False,
 ) -> None:
     """List the questions that are waiting for a person."""
     with borrowed(shared.connection()) as connection:
@@ -108,16 +99,12 @@ def checkpoints(
         say("Nothing is waiting for an answer.")
 
 
-def approve(
-    checkpoint: CheckpointId, text: Note = "", folder: Folder = None, as_json: AsJson = False
-) -> None:
+def approve(checkpoint: CheckpointId, text: Note = "") -> None:
     """Let a held call proceed once, or a plan, mission or session go on. For operators only."""
     _answer(checkpoint, "proceed", text)
 
 
-def reject(
-    checkpoint: CheckpointId, text: Note = "", folder: Folder = None, as_json: AsJson = False
-) -> None:
+def reject(checkpoint: CheckpointId, text: Note = "") -> None:
     """Turn a held call away, or stop a plan or mission. --note tells the agent what to do instead.
 
     With a note, a mission goes back to planning.
@@ -126,7 +113,7 @@ def reject(
 
 
 def _answer(checkpoint: str, answer: str, text: str) -> None:
-    path = f"/v1/checkpoints/{quote(checkpoint or ' ', safe='', errors='replace')}/answer"
+    path = f"/v1/checkpoints/{segment(checkpoint)}/answer"
     with borrowed(shared.connection()) as connection:
         answered = connection.post(path, answer=answer, note=text)
     trigger = answered["trigger"]
@@ -153,7 +140,7 @@ def put_to_user(connection: Connection, held: Held) -> float:
     """Ask, if the operator is at this terminal; else say how to answer. Returns the time spent."""
     path = f"/v1/checkpoints/{held.checkpoint}"
     if not (connection.role == "operator" and os.isatty(0) and os.isatty(2)):
-        actions.checkpoint_lines(connection.get(path), note)
+        checkpoint_lines(connection.get(path), note)
         note((f"Waiting up to {held.wait_s:g} s for the answer.", "dim"))
         return 0
     note((f"Knockon: {held.question}", "yellow"))
@@ -180,7 +167,7 @@ def announcing(connection: Connection) -> Iterator[None]:
                 for each in connection.get("/v1/checkpoints", limit=1000)["items"]:
                     if each["id"] not in seen and not each["action"]:
                         seen.add(each["id"])
-                        actions.checkpoint_lines(each, note)
+                        checkpoint_lines(each, note)
 
     threading.Thread(target=watch, name="checkpoints", daemon=True).start()
     try:

@@ -1,9 +1,4 @@
-"""Commands that read the history, check the tree, or put it right.
-
-`knockon observe`: a failure that was seen elsewhere, or much later.
-
-`knockon signals`: what stands now, and each change as it comes.
-"""
+"""Commands that read actions, findings and signals, check the tree, or trace a failure."""
 
 import contextlib
 import json
@@ -13,21 +8,26 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
-from urllib.parse import quote
 
 import typer
 
 from knockon.cli import status
-from knockon.cli.daemons import Json, all_pages, borrowed, catch_up
-from knockon.cli.options import AsJson, Folder, Severity, hide_password, shared
+from knockon.cli.daemons import all_pages, borrowed, catch_up
+from knockon.cli.options import Severity, hide_password, shared
 from knockon.cli.render import report as reports
-from knockon.cli.render.findings import action_story, finding_groups, finding_story
-from knockon.cli.render.status import all_checked, listed, observer_lines, warn_unchecked
-from knockon.cli.terminal import count, note, one_line, progress, say, say_json
-from knockon.client.connection import Connection
+from knockon.cli.render.findings import (
+    SEVERITY_STYLES,
+    action_details,
+    finding_details,
+    finding_groups,
+)
+from knockon.cli.render.status import all_checked, observer_lines, warn_unchecked
+from knockon.cli.terminal import Json, listed, note, progress, say, say_json
+from knockon.client.answers import Finding, Observer
+from knockon.client.connection import Connection, segment
 from knockon.client.state_folder import find_workspace
 from knockon.schemas.observations import SEVERITIES
-from knockon.text import as_text
+from knockon.text import as_text, counted, one_line
 
 ActionId = Annotated[str, typer.Argument(metavar="ACTION", help="An id from `knockon log`: a12.")]
 FindingId = Annotated[
@@ -35,31 +35,23 @@ FindingId = Annotated[
 ]
 SessionId = Annotated[str | None, typer.Option(metavar="ID", help="One session: s2.")]
 
-_STYLES = {"low": "cyan", "medium": "yellow", "high": "red", "critical": "bold red"}
 
-
-def _segment(name: str) -> str:
-    return quote(name or " ", safe="", errors="replace")
-
-
-def log(session: SessionId = None, folder: Folder = None, as_json: AsJson = False) -> None:
+def log(session: SessionId = None) -> None:
     """List the actions, oldest first, under their prompts."""
     status.log(shared.connection(), as_json=shared.json, session=session)
 
 
-def show(action: ActionId, folder: Folder = None, as_json: AsJson = False) -> None:
+def show(action: ActionId) -> None:
     """Show one action, with its diff and what it caused."""
     with borrowed(shared.connection()) as connection:
-        story = connection.get(f"/v1/actions/{_segment(action)}")
-    (say_json if shared.json else action_story)(story)
+        details = connection.get(f"/v1/actions/{segment(action)}")
+    shared.show(details, action_details)
 
 
 def findings(
     everything: Annotated[
         bool, typer.Option("--all", help="Include minor advice, and closed and old findings.")
     ] = False,
-    folder: Folder = None,
-    as_json: AsJson = False,
 ) -> None:
     """List the open findings that are new since the baseline."""
     with borrowed(shared.connection()) as connection:
@@ -74,33 +66,27 @@ def findings(
     warn_unchecked(observers)
 
 
-def _list_findings(found: list[Json], observers: list[Json]) -> None:
+def _list_findings(found: list[Finding], observers: list[Observer]) -> None:
     finding_groups(found)
     if found:
-        say(
-            (
-                f"{count(len(found), 'finding')}. `knockon why {found[0]['id']}` says more.",
-                "dim",
-            )
-        )
+        hint = f"`knockon why {found[0]['id']}` says more."
+        say((f"{counted(len(found), 'finding')}. {hint}", "dim"))
     elif all_checked(observers):
         say(("No new findings.", "green"))
     else:
         say(("No new findings so far, but not everything has been checked.", "yellow"))
 
 
-def why(finding: FindingId, folder: Folder = None, as_json: AsJson = False) -> None:
+def why(finding: FindingId) -> None:
     """Show the evidence for a finding: the action, its lines, the chain, each experiment."""
     with borrowed(shared.connection()) as connection:
-        story = connection.get(f"/v1/findings/{_segment(finding)}")
-    (say_json if shared.json else finding_story)(story)
+        details = connection.get(f"/v1/findings/{segment(finding)}")
+    shared.show(details, finding_details)
 
 
 def accept(
     finding: FindingId,
     reason: Annotated[str, typer.Option("--note", metavar="TEXT", help="Why it is intended.")],
-    folder: Folder = None,
-    as_json: AsJson = False,
 ) -> None:
     """Say that a finding is intended, so that it no longer counts. For the operator only."""
     with borrowed(shared.connection()) as connection:
@@ -114,7 +100,7 @@ def accept(
         say(f"What it hides is accepted too: {listed(along)}.")
 
 
-def check(folder: Folder = None, as_json: AsJson = False) -> None:
+def check() -> None:
     """Run every observer in full on the tree as it is.
 
     Exits with 1 if new findings other than advice are open, or if an observer could not check.
@@ -135,8 +121,6 @@ def wait(
     timeout: Annotated[
         float | None, typer.Option(metavar="S", min=0, help="Give up after S seconds.")
     ] = None,
-    folder: Folder = None,
-    as_json: AsJson = False,
 ) -> None:
     """Return when observers and replays have caught up. Exits with 1 if the time runs out."""
     with borrowed(shared.connection()) as connection:
@@ -149,11 +133,11 @@ def wait(
     raise typer.Exit(0 if result["caught_up"] else 1)
 
 
-def report(session: SessionId = None, folder: Folder = None, as_json: AsJson = False) -> None:
+def report(session: SessionId = None) -> None:
     """Show what the latest session did and caused, as Markdown."""
     with borrowed(shared.connection()) as connection:
         result = connection.get("/v1/report", session=session)
-    (say_json if shared.json else reports.show)(result)
+    shared.show(result, reports.show)
 
 
 def observe(
@@ -186,8 +170,6 @@ def observe(
     last_good: Annotated[
         str, typer.Option(metavar="REV", help="The last commit that is known to have worked.")
     ] = "",
-    folder: Folder = None,
-    as_json: AsJson = False,
 ) -> None:
     """Find the action behind a failure that was seen elsewhere, or much later.
 
@@ -212,8 +194,8 @@ def observe(
                 wait_s=3000,
                 **{name: value for name, value in revisions.items() if value},
             )
-        story = connection.get(f"/v1/findings/{finding['id']}")
-    (say_json if shared.json else finding_story)(story)
+        details = connection.get(f"/v1/findings/{finding['id']}")
+    shared.show(details, finding_details)
 
 
 def signals(
@@ -227,8 +209,6 @@ def signals(
         ),
     ] = None,
     urgency: Annotated[Severity, typer.Option(help="Leave out the less urgent.")] = Severity.low,
-    folder: Folder = None,
-    as_json: AsJson = False,
 ) -> None:
     """List the signals that stand, or follow them. When following, --json prints JSON lines."""
     wanted = SEVERITIES[SEVERITIES.index(urgency.value) :]
@@ -239,7 +219,7 @@ def signals(
         if shared.json:
             print(json.dumps(signal), flush=True)
         else:
-            _line(signal)
+            _signal_line(signal)
 
     if mqtt is not None or follow:
         with contextlib.suppress(KeyboardInterrupt):
@@ -250,22 +230,22 @@ def signals(
                     _follow_daemon(connection, tell)
         return
     with borrowed(shared.connection()) as connection:
-        standing = [s for s in connection.get("/v1/signals")["items"] if s["urgency"] in wanted]
+        current = [s for s in connection.get("/v1/signals")["items"] if s["urgency"] in wanted]
     if shared.json:
-        say_json(standing)
+        say_json(current)
         return
-    for signal in standing:
-        _line(signal)
-    if not standing:
+    for signal in current:
+        _signal_line(signal)
+    if not current:
         say("No signals.")
 
 
 def _follow_daemon(connection: Connection, tell: Callable[[Json], None]) -> None:
     name = connection.get("/v1/status")["name"]
-    standing = connection.get("/v1/signals")
-    for signal in standing["items"]:
+    current = connection.get("/v1/signals")
+    for signal in current["items"]:
         tell(signal | {"event": "signal.standing", "workspace": name, "time": None})
-    after = standing["seq"]
+    after = current["seq"]
     while True:
         page = connection.get("/v1/events", after=after, limit=1000, wait_s=30)
         for event in page["items"]:
@@ -287,14 +267,14 @@ def _follow_broker(url: str, tell: Callable[[Json], None]) -> None:
     asyncio.run(tail_signals(broker, tell, lambda text: note((text, "dim"))))
 
 
-def _line(signal: Json) -> None:
-    state, style = signal["urgency"], _STYLES[signal["urgency"]]
+def _signal_line(signal: Json) -> None:
+    state, style = signal["urgency"], SEVERITY_STYLES[signal["urgency"]]
     if signal["cleared"]:
         state, style = "cleared", "green"
     origin = (signal.get("time"), signal.get("workspace"))
     say(
-        ("".join(f"{one_line(part)} " for part in origin if part), "dim"),
-        (f"{one_line(signal['id']):<5} ", "bold"),
+        ("".join(f"{one_line(part, 100)} " for part in origin if part), "dim"),
+        (f"{one_line(signal['id'], 100):<5} ", "bold"),
         (f"{state:<9}", style),
         one_line(signal["text"], 1000),
         ("" if signal["cleared"] else f" ({signal['response']})", "dim"),

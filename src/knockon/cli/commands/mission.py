@@ -1,42 +1,23 @@
-"""The `mission` and `missions` commands.
-
-Prints a mission's progress, and brings its questions before a person.
-"""
+"""The `mission` and `missions` commands, and following a mission from the terminal."""
 
 import os
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 from typing import Annotated
-from urllib.parse import quote
 
 import typer
 
-from knockon.cli.daemons import Json, all_pages, borrowed
-from knockon.cli.options import AsJson, Folder, shared
-from knockon.cli.progress import POLL_S, Following, command_line
-from knockon.cli.render import actions
-from knockon.cli.render.missions import (
-    ISOLATION,
-    PASSED,
-    event_line,
-    file_of,
-    indented,
-    list_line,
-    outcome,
-    question_lines,
-    route_line,
-    stage_of,
-    story,
-    turn_lines,
-    warning_line,
-)
-from knockon.cli.render.plans import Out
-from knockon.cli.terminal import note, one_line, say, say_json
-from knockon.client.connection import Connection
+from knockon.cli.daemons import all_pages, borrowed
+from knockon.cli.following import Follower
+from knockon.cli.options import shared
+from knockon.cli.render import missions as render
+from knockon.cli.render.actions import mission_choices
+from knockon.cli.terminal import Json, Out, note, say, say_json
+from knockon.client.connection import Connection, segment
 from knockon.errors import KnockonError
+from knockon.text import as_text, one_line
 
 Agents = Annotated[
     list[str] | None,
@@ -49,7 +30,6 @@ Agents = Annotated[
 ]
 
 WAIT_S = 600
-
 _REVIEW = "[a]pprove, [e]dit, [s]end back with a note, or [r]eject? "
 _OTHER = "[a]pprove, [s]end back to planning with a note, or [r]eject and stop? "
 _CHOICES = {
@@ -94,8 +74,6 @@ def mission(
         str, typer.Option(metavar="ID", help="Go on with this mission, as it was ordered.")
     ] = "",
     stop: Annotated[bool, _flag("--stop", "End the unfinished mission for good.")] = False,
-    folder: Folder = None,
-    as_json: AsJson = False,
 ) -> None:
     """Take an agent through research, a plan, sandboxed work and independent verification.
 
@@ -132,18 +110,16 @@ def mission(
         )
         verb = "Resuming" if resume or begun["turns"] else "Running"
         out((f"{verb} mission {begun['id']}: ", "bold"), one_line(begun["task"], 200))
-        out(("Isolation: ", "bold"), ISOLATION[begun["isolation"]])
-        patience_s = 0 if yes else WAIT_S
-        last = MissionFollower(
-            connection, begun, out, wait_s=patience_s, asks=os.isatty(0)
-        ).follow()
+        out(("Isolation: ", "bold"), render.ISOLATION[begun["isolation"]])
+        wait_s = 0 if yes else WAIT_S
+        last = MissionFollower(connection, begun, out, wait_s=wait_s, asks=os.isatty(0)).follow()
     out()
-    outcome(last, out)
-    for advice in _way_on(last):
+    render.outcome(last, out)
+    for advice in _next_steps(last):
         out((advice, "yellow"))
     if shared.json:
         say_json(last)
-    raise typer.Exit(0 if last["state"] in PASSED else 1)
+    raise typer.Exit(0 if last["state"] in render.PASSED else 1)
 
 
 def begin(connection: Connection, **order: object) -> Json:
@@ -152,14 +128,14 @@ def begin(connection: Connection, **order: object) -> Json:
     return begun
 
 
-def _way_on(last: Json) -> list[str]:
-    resume = command_line("mission", "--resume", last["id"])
+def _next_steps(last: Json) -> list[str]:
+    resume = shared.command_line("mission", "--resume", last["id"])
     again = f"the same command, or `{resume}`, resumes it"
     if last["state"] == "interrupted":
         return [f"No finished stage is lost: {again}."]
     if last["state"] != "waiting":
         return []
-    choices = [actions.mission_choices(each["checkpoint"]) for each in last["questions"]]
+    choices = [mission_choices(each["checkpoint"]) for each in last["questions"]]
     return [*choices, f"Once that is answered, {again}."]
 
 
@@ -170,7 +146,7 @@ def _stop() -> None:
             raise KnockonError("No mission is unfinished here. `knockon missions` lists them.")
         name = max(unfinished, key=lambda each: each["seq"])["id"]
         stopped = connection.post(f"/v1/missions/{name}/stop", interrupt=False)
-    (say_json if shared.json else outcome)(stopped)
+    shared.show(stopped, render.outcome)
 
 
 def missions(
@@ -180,11 +156,9 @@ def missions(
     replay: Annotated[
         bool, _flag("--replay", "Show its events one by one, with those of its sandboxes.")
     ] = False,
-    folder: Folder = None,
-    as_json: AsJson = False,
 ) -> None:
     """List the missions, or report on one: its checks, its documents and what each stage cost."""
-    path = f"/v1/missions/{quote(name or 'latest', safe='', errors='replace')}"
+    path = f"/v1/missions/{segment(name or 'latest')}"
     with borrowed(shared.connection()) as connection:
         if replay:
             found = connection.get(f"{path}/events")["items"]
@@ -193,15 +167,16 @@ def missions(
     if shared.json:
         say_json(found)
     elif name and not replay:
-        story(found)
+        render.details(found)
     elif not found:
         say("No mission has been run here. `knockon mission TASK --agent AGENT` begins one.")
     else:
+        print_line = render.event_line if replay else render.list_line
         for each in found:
-            (event_line if replay else list_line)(each)
+            print_line(each)
 
 
-class MissionFollower(Following):
+class MissionFollower(Follower):
     """Prints each stage, turn, route, warning and question once.
 
     `wait_s` is how long to wait for an answer from another terminal. With `asks`, whoever is at
@@ -215,12 +190,14 @@ class MissionFollower(Following):
         self, connection: Connection, mission: Json, out: Out, *, wait_s: float, asks: bool
     ) -> None:
         super().__init__(connection, mission, out)
-        self._wait_s, self._asks = wait_s, asks
+        self._wait_s = wait_s
+        self._asks = asks
         self._stage = ""
         self._told: set[object] = {(n, turn["note"]) for n, turn in enumerate(mission["turns"])}
 
     def _take(self, view: Json) -> None:
-        known, self._view = len(self._view["turns"]), view
+        known = len(self._view["turns"])
+        self._view = view
         fresh: list[Json] = []
         returned: list[Json] = []
         # Research that was accepted is told of again if a plan shows it to be shallow.
@@ -229,22 +206,22 @@ class MissionFollower(Following):
                 (fresh if number >= known else returned).append(turn)
         for turn in (*fresh, *returned):
             self._enter(turn["stage"])
-            turn_lines(turn, self._out)
+            render.turn_lines(turn, self._out)
         for route in view["routes"]:
             is_for_step = route["subject"].startswith("step ")  # A stage's agent is in its turn.
             if is_for_step and self._is_new((route["subject"], route["agent"])):
                 self._enter("route")
-                route_line(route, self._out)
+                render.route_line(route, self._out)
         for warning in view["warnings"]:
             if self._is_new(warning):
-                warning_line(warning, self._out)
+                render.warning_line(warning, self._out)
         for question in view["questions"]:
             if self._is_new(question["checkpoint"]):
                 if question["kind"] == "review":
                     self._enter("review")
-                question_lines(question, self._out)
+                render.question_lines(question, self._out)
         if view["state"] == "running":
-            self._enter(stage_of(view))
+            self._enter(render.stage_of(view))
 
     def _is_new(self, key: object) -> bool:
         is_new = key not in self._told
@@ -256,7 +233,7 @@ class MissionFollower(Following):
             self._stage = stage
             self._out((stage.capitalize(), "bold"))
 
-    def _sit_out_pause(self) -> bool:
+    def _wait_out_pause(self) -> bool:
         questions = self._view["questions"]
         unanswered = [each for each in questions if self._is_waiting(each["checkpoint"])]
         wait_s = float(WAIT_S)
@@ -264,20 +241,16 @@ class MissionFollower(Following):
             if not all(map(self._ask, unanswered)):
                 return False
         elif unanswered:
-            if not (wait_s := self._wait_s):
+            wait_s = self._wait_s
+            if not wait_s:
                 return False
             for question in unanswered:
                 if question["kind"] == "review":
                     self._name_the_files()
-                self._out("  ", actions.mission_choices(question["checkpoint"]))
+                self._out("  ", mission_choices(question["checkpoint"]))
             text = f"  Waiting up to {wait_s / 60:g} minutes for an answer from another terminal."
             self._out((text, "yellow"))
-        deadline = time.monotonic() + wait_s
-        while (self._view["state"], self._view["questions"]) == ("waiting", questions):
-            if (left_s := deadline - time.monotonic()) <= 0:
-                return False
-            self._await_change(min(left_s, POLL_S))
-        return True
+        return self._await_answer("questions", wait_s)
 
     def _ask(self, question: Json) -> bool:
         """Whether it is answered now, here or elsewhere."""
@@ -304,13 +277,17 @@ class MissionFollower(Following):
         if (typed := self._typed(name, f"{name}: {_REVIEW if is_review else _OTHER}")) is None:
             return None
         answer = _CHOICES.get(typed.lower(), "")
-        if answer == "modify":
-            text = self._typed(name, "What should change? ")
-            return None if text is None else (answer if text else "", text)
-        return answer if is_review or answer != "edit" else "", ""
+        if answer == "edit" and not is_review:
+            return "", ""
+        if answer != "modify":
+            return answer, ""
+        text = self._typed(name, "What should change? ")
+        if text is None:
+            return None
+        return (answer, text) if text else ("", "")
 
     def _files(self) -> list[str]:
-        return [file for kind in _REVIEWED if (file := file_of(self._view, kind))]
+        return [file for kind in _REVIEWED if (file := render.file_of(self._view, kind))]
 
     def _name_the_files(self) -> None:
         self._out("  You may edit these before you approve:")
@@ -318,9 +295,10 @@ class MissionFollower(Following):
             self._out("    ", (file, "cyan"))
 
     def _show_plan(self) -> None:
-        plan = Path(file_of(self._view, "plan"))
+        plan = Path(render.file_of(self._view, "plan"))
         try:
-            self._out(indented(plan.read_text("utf-8-sig", "replace"), "    "))
+            text = as_text(plan.read_bytes()).replace("\r\n", "\n")
+            self._out(render.indented(text, "    "))
         except OSError as error:
             note((f"Cannot read {plan}: {error.strerror}.", "red"))
         self._name_the_files()

@@ -1,24 +1,20 @@
-"""The `plan` commands.
-
-Follows a running plan from the terminal, until it ends or has to be left.
-"""
+"""The `plan` commands, and following a running plan from the terminal."""
 
 import os
-import time
 from pathlib import Path
 from typing import Annotated
-from urllib.parse import quote
 
 import typer
 
-from knockon.cli.daemons import Json, borrowed, ensure
-from knockon.cli.options import AsJson, Folder, shared
-from knockon.cli.progress import POLL_S, Following, command_line
+from knockon.cli.daemons import borrowed, ensure
+from knockon.cli.following import Follower
+from knockon.cli.options import shared
 from knockon.cli.render import plans, status
-from knockon.cli.render.plans import Out
-from knockon.cli.terminal import count, note, one_line, say, say_json
-from knockon.client.connection import Connection
+from knockon.cli.terminal import Json, Out, listed, note, say, say_json
+from knockon.client.answers import Plan, Step
+from knockon.client.connection import Connection, segment
 from knockon.errors import Denied, KnockonError
+from knockon.text import counted, one_line
 
 PlanFile = Annotated[Path, typer.Argument(metavar="FILE", help="A plan, in TOML or JSON.")]
 Afresh = Annotated[
@@ -30,11 +26,11 @@ _ANSWERS = {"y": "proceed", "yes": "proceed", "n": "abort", "no": "abort"}
 _PROMPT = "Go on as proposed? `n` stops the plan. [y/n] "
 
 
-def plan(folder: Folder = None, as_json: AsJson = False) -> None:
+def plan() -> None:
     """Check a plan, run it or hold an agent to it, and see how it adapted."""
 
 
-def check(file: PlanFile, folder: Folder = None, as_json: AsJson = False) -> None:
+def check(file: PlanFile) -> None:
     """Check a plan against the workspace. Nothing is run. Exits with 1 if it has faults."""
     from knockon.adaptation.plans.file.reading import read_plan
 
@@ -50,14 +46,12 @@ def check(file: PlanFile, folder: Folder = None, as_json: AsJson = False) -> Non
         if checked["valid"]:
             say((f"{file} is a valid plan.", "green"))
         else:
-            say((f"{file} has {count(len(checked['faults']), 'fault')}.", "red"))
+            say((f"{file} has {counted(len(checked['faults']), 'fault')}.", "red"))
     if not checked["valid"]:
         raise typer.Exit(1 if read_plan(source["text"])[0] else 2)
 
 
-def run(
-    file: PlanFile, afresh: Afresh = False, folder: Folder = None, as_json: AsJson = False
-) -> None:
+def run(file: PlanFile, afresh: Afresh = False) -> None:
     """Execute a plan's commands, and adapt it as their consequences arrive.
 
     Running it again resumes it. Exits with 1 unless it is completed.
@@ -70,19 +64,19 @@ def run(
         status.introduction(connection.get("/v1/status"), note)
         verb = "Resuming" if begun["resumed"] else "Running"
         out((f"{verb} plan {begun['plan']['id']}: ", "bold"), one_line(begun["plan"]["goal"], 200))
-        last = Follower(connection, begun["plan"], out).follow()
+        last: Plan = PlanFollower(connection, begun["plan"], out).follow()
     out()
     plans.headline(last, out)
     plans.summary(last, out)
-    if advice := _way_on(last, file):
+    if advice := _next_step(last, file):
         out((advice, "yellow"))
     if shared.json:
         say_json(last)
     raise typer.Exit(0 if last["state"] == "completed" else 1)
 
 
-def _way_on(last: Json, file: Path) -> str:
-    again = f"`{command_line('plan', 'run', str(file))}` resumes the plan"
+def _next_step(last: Plan, file: Path) -> str:
+    again = f"`{shared.command_line('plan', 'run', str(file))}` resumes the plan"
     if last["state"] == "interrupted":
         return f"{again}, and repeats no finished step."
     if last["state"] != "paused":
@@ -92,12 +86,10 @@ def _way_on(last: Json, file: Path) -> str:
             f"Paused until {asked} is answered. After `knockon approve {asked}`, {again}. "
             f"`knockon reject {asked}` stops it."
         )
-    return f"Paused until these close: {status.listed(last['until'], 10)}. Then {again}."
+    return f"Paused until these close: {listed(last['until'], 10)}. Then {again}."
 
 
-def load(
-    file: PlanFile, afresh: Afresh = False, folder: Folder = None, as_json: AsJson = False
-) -> None:
+def load(file: PlanFile, afresh: Afresh = False) -> None:
     """Hold an attached agent to a plan: it is told each step, and kept inside the scope.
 
     The daemon keeps running afterwards.
@@ -122,29 +114,22 @@ def show(
     name: Annotated[
         str, typer.Argument(metavar="ID", help="A plan's id: p1.", show_default="the latest")
     ] = "latest",
-    folder: Folder = None,
-    as_json: AsJson = False,
 ) -> None:
     """Show a plan: its steps, revisions and their evidence, progress and resources."""
     with borrowed(shared.connection()) as connection:
-        found = connection.get(f"/v1/plans/{quote(name or ' ', safe='', errors='replace')}")
-    (say_json if shared.json else plans.story)(found)
+        found = connection.get(f"/v1/plans/{segment(name)}")
+    shared.show(found, plans.details)
 
 
 def done(
     step: Annotated[
         str, typer.Argument(metavar="STEP", help="A step's id.", show_default="the current one")
     ] = "",
-    folder: Folder = None,
-    as_json: AsJson = False,
 ) -> None:
     """Say that the agent's step is finished. Exits with 1 if its check disagrees."""
     with borrowed(shared.connection()) as connection:
         answer = connection.post("/v1/plans/latest/done", step=step)
-    if shared.json:
-        say_json(answer)
-    else:
-        say(answer["text"])
+    shared.show(answer, answer["text"])
     raise typer.Exit(0 if answer["done"] else 1)
 
 
@@ -152,8 +137,6 @@ def stop(
     undo: Annotated[
         bool, typer.Option("--undo", help="Also take back all of its steps, newest first.")
     ] = False,
-    folder: Folder = None,
-    as_json: AsJson = False,
 ) -> None:
     """Stop the plan. For the operator only. Exits with 1 if --undo meets a conflict."""
     with borrowed(shared.connection()) as connection:
@@ -172,7 +155,7 @@ def stop(
             plans.step_line(stopped, step)
 
 
-def replay(folder: Folder = None, as_json: AsJson = False) -> None:
+def replay() -> None:
     """Decide every adaptation again from the stored log. Exits with 1 if any differs."""
     with borrowed(shared.connection()) as connection:
         result = connection.post("/v1/adaptations/replay")
@@ -182,8 +165,8 @@ def replay(folder: Folder = None, as_json: AsJson = False) -> None:
     else:
         for difference in differences:
             say("  ", one_line(difference, 1000))
-        verdict = count(len(differences), "difference") if differences else "no difference"
-        text = f"Replayed {count(result['decisions'], 'decision')}: {verdict}."
+        verdict = counted(len(differences), "difference") if differences else "no difference"
+        text = f"Replayed {counted(result['decisions'], 'decision')}: {verdict}."
         say((text, "red" if differences else "green"))
     raise typer.Exit(1 if differences else 0)
 
@@ -198,7 +181,7 @@ def _read(file: Path, connection: Connection) -> Json:
     path = shared.folder / file
     try:
         with path.open("rb") as stream:
-            content = stream.read(2 * MAX_BYTES + 1)  # In UTF-16 a plan may be twice as long.
+            content = stream.read(2 * MAX_BYTES + 1)  # Some encodings take twice the bytes.
     except OSError as error:
         raise KnockonError(
             f"Cannot read {path}: {error.strerror}. Name a plan's TOML or JSON file."
@@ -213,7 +196,7 @@ def _begin(connection: Connection, file: Path, source: Json, **terms: object) ->
     begun: Json = connection.post("/v1/plans", **source, env=dict(os.environ), **terms)
     plans.fault_lines(begun, str(file), note)
     if begun["plan"] is None:
-        error = f"{file} has {count(len(begun['faults']), 'fault')}, so nothing was run."
+        error = f"{file} has {counted(len(begun['faults']), 'fault')}, so nothing was run."
         note(("knockon: ", "bold red"), error)
         if shared.json:
             say_json({"error": error, **begun})
@@ -221,13 +204,13 @@ def _begin(connection: Connection, file: Path, source: Json, **terms: object) ->
     return begun
 
 
-class Follower(Following):
+class PlanFollower(Follower):
     """Prints each change of a step, and each adaptation, once."""
 
     noun = "plan"
     live = ("running", "paused")
 
-    def __init__(self, connection: Connection, plan: Json, out: Out) -> None:
+    def __init__(self, connection: Connection, plan: Plan, out: Out) -> None:
         super().__init__(connection, plan, out)
         self._steps: dict[str, tuple[str, int]] = {}
         self._told = {each["id"] for each in plan["adaptations"] if each["state"] != "decided"}
@@ -235,10 +218,10 @@ class Follower(Following):
     def _stop_route(self) -> str:
         return "/v1/plans/latest/stop"
 
-    def _take(self, view: Json) -> None:
+    def _take(self, view: Plan) -> None:
         self._view = plan = view
-        changed = [s for s in plan["steps"] if self._steps.get(s["id"]) != _standing(s)]
-        self._steps = {step["id"]: _standing(step) for step in plan["steps"]}
+        changed = [s for s in plan["steps"] if self._steps.get(s["id"]) != _progress_of(s)]
+        self._steps = {step["id"]: _progress_of(step) for step in plan["steps"]}
         # Several changes may come at once. What ended led to the adaptations, and they to the rest.
         for step in changed:
             if step["state"] in ("done", "stumbled"):
@@ -254,25 +237,21 @@ class Follower(Following):
                 unsaid = "" if step["note"] in reasons else step["note"]
                 plans.step_line(plan, step | {"note": unsaid}, self._out)
 
-    def _sit_out_pause(self) -> bool:
+    def _wait_out_pause(self) -> bool:
         until = self._view["until"]
         if checkpoint := next((name for name in until if name.startswith("c")), None):
             if not self._is_answered(checkpoint):
                 return False
         else:
-            text = f"Paused until these close: {status.listed(until, 10)}."
+            text = f"Paused until these close: {listed(until, 10)}."
             self._out((f"{text} Waiting up to {_FINDINGS_WAIT_S} s.", "yellow"))
-        deadline = time.monotonic() + _FINDINGS_WAIT_S
-        while (self._view["state"], self._view["until"]) == ("paused", until):
-            if (left_s := deadline - time.monotonic()) <= 0:
-                return False
-            self._await_change(min(left_s, POLL_S))
-        return True
+        return self._await_answer("until", _FINDINGS_WAIT_S)
 
     def _is_answered(self, name: str) -> bool:
         """Asks whoever is at the terminal. An answer from elsewhere counts as well."""
         path = f"/v1/checkpoints/{name}"
-        if (checkpoint := self._connection.get(path))["state"] != "waiting":
+        checkpoint = self._connection.get(path)
+        if checkpoint["state"] != "waiting":
             return True
         if not os.isatty(0):
             return False
@@ -284,5 +263,5 @@ class Follower(Following):
         return not self._is_waiting(name)
 
 
-def _standing(step: Json) -> tuple[str, int]:
+def _progress_of(step: Step) -> tuple[str, int]:
     return step["state"], step["attempts"]

@@ -1,7 +1,4 @@
-"""Commands that run something under Knockon.
-
-Runs the user's command in the foreground, as if we were not in between.
-"""
+"""Commands that run something under Knockon: in the foreground, as if we were not in between."""
 
 import contextlib
 import json
@@ -13,7 +10,7 @@ import subprocess
 import sys
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -22,20 +19,11 @@ import typer
 
 from knockon.cli.commands.gate import announcing, put_to_user
 from knockon.cli.daemons import borrowed, catch_up, ensure, flush_exports
-from knockon.cli.options import (
-    AsJson,
-    Fdb,
-    Folder,
-    Http,
-    ModeOption,
-    Mqtt,
-    Severity,
-    network_flags,
-    shared,
-)
+from knockon.cli.following import handling
+from knockon.cli.options import Fdb, Http, ModeOption, Mqtt, Severity, network_flags, shared
 from knockon.cli.render import report, status
 from knockon.cli.terminal import note, say_json
-from knockon.client.calls import Calls
+from knockon.client.calls import CallReporter
 from knockon.client.connection import Connection, UnreachableError
 from knockon.client.library import rss_mb
 from knockon.client.state_folder import credentials_in
@@ -43,7 +31,6 @@ from knockon.errors import KnockonError
 from knockon.hosts.install.one_run import hooked
 
 _ADVICE_WAIT_S = 60
-
 _FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 _PASSED_ON = (*_FROM_KEYBOARD, signal.SIGTERM, signal.SIGHUP)
 
@@ -69,8 +56,6 @@ def run(
     http: Http = None,
     mqtt: Mqtt = None,
     fdb: Fdb = None,
-    folder: Folder = None,
-    as_json: AsJson = False,
 ) -> None:
     """Run an agent, tell it what its calls break, and report on its work.
 
@@ -78,7 +63,7 @@ def run(
 
     Example: knockon run -- claude -p "Rename total() to subtotal()"
     """
-    report_file = report_file and shared.folder / report_file
+    report_file = shared.folder / report_file if report_file else None
     if report_file and not _is_writable(report_file):
         raise KnockonError(
             f"Cannot write the report to {report_file}. Name a file in a writable folder."
@@ -143,11 +128,8 @@ def supervise(
         print()
         report.show(result)
     if report_file:
-        text = (
-            json.dumps(result, indent=2)
-            if report_file.suffix == ".json"
-            else report.markdown(result)
-        )
+        is_json = report_file.suffix == ".json"
+        text = json.dumps(result, indent=2) if is_json else report.markdown(result)
         report_file.write_text(text, encoding="utf-8")
     return ended.code or int(result["outcome"] != "verified")
 
@@ -172,8 +154,6 @@ def _enforce(connection: Connection, session: str) -> None:
 def execute(
     command: Annotated[list[str], typer.Argument(metavar="-- CMD...", help="Run without a shell.")],
     intent: Annotated[str, typer.Option(metavar="TEXT", help="What the command is for.")] = "",
-    folder: Folder = None,
-    as_json: AsJson = False,
 ) -> None:
     """Run one command as an action.
 
@@ -186,7 +166,7 @@ def execute(
         if ensure(connection, borrow=False) and os.isatty(2):
             status.introduction(connection.get("/v1/status"), note)
     key = " ".join(filter(None, ("exec", os.environ.get("KNOCKON_SESSION"))))
-    calls = Calls(connection, "exec", key, lambda text: note((text, "yellow")))
+    calls = CallReporter(connection, "exec", key, lambda text: note((text, "yellow")))
     action = calls.begin(
         "exec",
         input=shlex.join(command),
@@ -215,6 +195,8 @@ def execute(
 
 @dataclass(frozen=True, slots=True)
 class Ended:
+    """How a child process ended."""
+
     code: int
     """As a shell gives it."""
     usage: resource.struct_rusage | None = None
@@ -244,7 +226,7 @@ def run_child(
             with contextlib.suppress(ProcessLookupError):
                 os.kill(child.pid, signum)
 
-    with _handling(forward):
+    with handling(_PASSED_ON, forward):
         try:
             child = subprocess.Popen(
                 argv,
@@ -260,20 +242,8 @@ def run_child(
         for signum in early:
             os.kill(child.pid, signum)
         _, status, usage = os.wait4(child.pid, 0)
-    code = child.returncode = os.waitstatus_to_exitcode(status)
+    code = child.returncode = os.waitstatus_to_exitcode(status)  # Not ours.
     return Ended(code if code >= 0 else 128 - code, usage)
-
-
-@contextlib.contextmanager
-def _handling(handler: Callable[[int, object], None]) -> Iterator[None]:
-    """A signal that is ignored, as under `nohup`, stays so: the child inherits that."""
-    heeded = [signum for signum in _PASSED_ON if signal.getsignal(signum) != signal.SIG_IGN]
-    previous = {signum: signal.signal(signum, handler) for signum in heeded}
-    try:
-        yield
-    finally:
-        for signum, earlier in previous.items():
-            signal.signal(signum, earlier)
 
 
 def _has_keyboard() -> bool:

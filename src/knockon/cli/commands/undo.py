@@ -2,17 +2,20 @@
 
 import os
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from knockon.cli.daemons import Json, borrowed
-from knockon.cli.options import AsJson, Folder, shared
-from knockon.cli.render.status import listed
-from knockon.cli.terminal import count, note, say, say_diff, say_json
+from knockon.cli.daemons import borrowed
+from knockon.cli.options import shared
+from knockon.cli.terminal import listed, note, say, say_diff, say_json
+from knockon.client import phrases
+from knockon.client.answers import Undo
 from knockon.client.undo_request import UndoRequest
 from knockon.errors import KnockonError
+from knockon.text import counted
 
 _INCOMPLETE = 3
 
@@ -45,8 +48,6 @@ def undo(
         bool,
         typer.Option("--force", help="Also undo an ambiguous, unprotected or interrupted action."),
     ] = False,
-    folder: Folder = None,
-    as_json: AsJson = False,
 ) -> None:
     """Take back one action, a prompt or a session, and keep all other work.
 
@@ -65,7 +66,7 @@ def undo(
     )
     request.check()
     with borrowed(connection):
-        done = connection.post("/v1/undo", **request.arguments(), dry_run=dry_run)
+        done: Undo = connection.post("/v1/undo", **request.arguments(), dry_run=dry_run)
     for offer in done["offers"]:
         offer["command"] = _command(UndoRequest(**offer["request"]), connection.workspace)
     if shared.json:
@@ -93,12 +94,11 @@ def _command(request: UndoRequest, workspace: Path) -> str:
     """The command as it has to be typed in the current folder."""
     here = shared.folder.resolve()
     paths = tuple(os.path.relpath(workspace / path, here) for path in request.paths)
-    return replace(request, paths=paths).command(
-        "" if shared.folder == Path() else str(shared.folder)
-    )
+    folder = "" if shared.folder == Path() else str(shared.folder)
+    return replace(request, paths=paths).command(folder)
 
 
-def _show_refusal(done: Json) -> None:
+def _show_refusal(done: Undo) -> None:
     note((done["refusal"], "red"))
     for lead, items in (("Conflict in", done["conflicts"]), ("In use:", done["in_use"])):
         for each in items:
@@ -107,36 +107,31 @@ def _show_refusal(done: Json) -> None:
         note(f"{offer['text']}:\n  ", (offer["command"], "cyan"))
 
 
-def _show_changes(done: Json) -> None:
-    subject, changed = done["subject"], done["changed"]
-    if "action" not in done["request"]:
-        subject += f" ({listed(done['actions'], 10)})"
+def _show_changes(done: Undo) -> None:
+    subject = phrases.undo_subject(done, partial(listed, most=10))
+    changed = done["changed"]
     if not done["dry_run"]:
-        lead = (
-            (f"Undid {subject}", "green")
-            if done["complete"]
-            else (f"Partly undid {subject}", "yellow")
-        )
-        say(lead, f" in {listed(changed)}.")
+        verb, style = ("Undid", "green") if done["complete"] else ("Partly undid", "yellow")
+        say((f"{verb} {subject}", style), f" in {listed(changed)}.")
         say((f"`knockon undo {done['id']}` brings it back.", "dim"))
         return
     say_diff(done["diff"])
     if len(changed) <= 4:
         say(f"Undoing {subject} would change {listed(changed)}. Nothing was written.")
         return
-    say(f"Undoing {subject} would change {count(len(changed), 'file')}:")
+    say(f"Undoing {subject} would change {counted(len(changed), 'file')}:")
     for path in changed:
         say(f"  {listed([path])}")
     say("Nothing was written.")
 
 
-def _show_leftovers(done: Json) -> None:
+def _show_leftovers(done: Undo) -> None:
     for kept in done["kept"]:
-        note((f"Left {kept['path']}: {kept['reason']}", "yellow"))
+        note((phrases.left_alone(kept), "yellow"))
     for each in done["missing"]:
-        note((f"Cannot bring back {each['path'] or 'everything'}: {each['reason']}", "yellow"))
+        note((phrases.not_brought_back(each), "yellow"))
     if done["packages"]:
         note((f"Undo does not change packages: {listed(done['packages'])}", "yellow"))
-    if done["git"] and not (done["conflicts"] or done["in_use"]):
+    if git := phrases.git_advice(done):
         tell = note if shared.json else say
-        tell((done["git"]["text"], "yellow"), "\n  ", (done["git"]["command"], "cyan"))
+        tell((git["text"], "yellow"), "\n  ", (git["command"], "cyan"))

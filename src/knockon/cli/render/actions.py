@@ -1,26 +1,29 @@
-"""An action or a prediction in a few lines, for people.
+"""An action, a prediction or a checkpoint in a few lines, for people."""
 
-A checkpoint and its choices, for people.
-"""
+from __future__ import annotations
 
-from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
 
-from knockon.cli.daemons import Json
-from knockon.cli.render.status import listed
-from knockon.cli.terminal import one_line, say
+from knockon.cli.terminal import Out, listed, say, say_rows
+from knockon.client.phrases import affected
+from knockon.text import one_line
+
+if TYPE_CHECKING:
+    from knockon.client.answers import Action, Checkpoint, Prediction, Prompt
 
 _DECISION = {"allow": "bold green", "ask": "bold yellow", "deny": "bold red"}
 
 
-def headline(action: Json) -> str:
+def headline(action: Action) -> str:
     if action["tool"] == "external":
         return "changed outside any tool call"
     if action["tool"] == "undo":
-        return str(action["intent"])
+        return action["intent"]
     return one_line(action["input"] or action["intent"], 80)
 
 
-def remarks(action: Json) -> list[str]:
+def remarks(action: Action) -> list[str]:
     code = action["exit_code"]
     known = {
         f"exit {code}" if code else "failed": action["result"] == "failed",
@@ -36,19 +39,19 @@ def remarks(action: Json) -> list[str]:
     return [text for text, holds in known.items() if holds]
 
 
-def action_line(action: Json) -> None:
+def action_line(action: Action) -> None:
     flags = remarks(action)
     say(
         (f"{action['id']:<5} ", "bold yellow"),
         (f"{action['tool']:<8} ", "cyan"),
-        (f"[{action['step']}] " if action.get("step") else "", "magenta"),
+        (f"[{action['step']}] " if action["step"] else "", "magenta"),
         (headline(action), "" if action["changed"] else "dim"),
         (f"  → {listed(action['changed'])}" if action["changed"] else "", "green"),
         (f"  ({'; '.join(flags)})" if flags else "", "red"),
     )
 
 
-def log_lines(actions: list[Json], prompts: list[Json]) -> None:
+def log_lines(actions: list[Action], prompts: list[Prompt]) -> None:
     """The actions in order, with a heading wherever the prompt that they belong to changes."""
     by_id = {prompt["id"]: prompt for prompt in prompts}
     unseen = prompts[::-1]
@@ -57,8 +60,8 @@ def log_lines(actions: list[Json], prompts: list[Json]) -> None:
         while unseen and unseen[-1]["started"] <= action["started"]:
             current = unseen[-1]["id"]
             _prompt_line(unseen.pop())
-        if action.get("prompt") != current:
-            current = action.get("prompt")
+        if action["prompt"] != current:
+            current = action["prompt"]
             if current in by_id:
                 _prompt_line(by_id[current], continued=True)
             else:
@@ -68,7 +71,7 @@ def log_lines(actions: list[Json], prompts: list[Json]) -> None:
         _prompt_line(prompt)
 
 
-def _prompt_line(prompt: Json, *, continued: bool = False) -> None:
+def _prompt_line(prompt: Prompt, *, continued: bool = False) -> None:
     about = f"{prompt['session']}, continued" if continued else prompt["session"]
     say(
         (f"prompt {prompt['id']}", "bold magenta"),
@@ -77,25 +80,19 @@ def _prompt_line(prompt: Json, *, continued: bool = False) -> None:
     )
 
 
-def prediction_lines(prediction: Json) -> None:
+def prediction_lines(prediction: Prediction) -> None:
     decision = prediction["decision"]
     undoable = "" if prediction["reversible"] else ", cannot be undone"
     say((decision, _DECISION[decision]), f"  risk {prediction['risk']:.0%}{undoable}")
     for reason in prediction["reasons"]:
         say("  ", reason)
-    duration_s = prediction["duration_s"]
-    rows = {
-        "Files": listed(prediction["files"], 6),
-        "Dependents": listed(prediction["dependents"], 6, prediction["dependent_count"]),
-        "Tests": listed(prediction["tests"], 6, prediction["test_count"]),
-        "Takes": "" if duration_s is None else f"about {duration_s:.1f} s",
-    }
-    for name, value in rows.items():
-        if value:
-            say((f"  {name:<11}", "dim"), value)
+    rows = affected(prediction, partial(listed, most=6))
+    if prediction["duration_s"] is not None:
+        rows["Takes"] = f"about {prediction['duration_s']:.1f} s"
+    say_rows(rows, indent="  ", width=11)
 
 
-def checkpoint_lines(checkpoint: Json, out: Callable[..., None] = say) -> None:
+def checkpoint_lines(checkpoint: Checkpoint, out: Out = say) -> None:
     name, waiting = checkpoint["id"], checkpoint["state"] == "waiting"
     out(
         (f"{name:<5} ", "bold yellow"),
@@ -106,22 +103,22 @@ def checkpoint_lines(checkpoint: Json, out: Callable[..., None] = say) -> None:
     for line in filter(None, (checkpoint["reason"], checkpoint["note"])):
         out("      ", line)
     if waiting:
-        choices = f"`knockon approve {name}`, or `knockon reject {name} [--note TEXT]`"
-        if checkpoint["trigger"] == "plan":
-            choices = (
-                f"`knockon approve {name}` lets Knockon go on as proposed; "
-                f"`knockon reject {name}` stops the plan."
-            )
-        elif checkpoint["trigger"] == "mission":
-            choices = mission_choices(name)
-        elif checkpoint["trigger"] in ("loop", "trend"):
-            choices = f"The session is paused. {choices}"
-        out(
-            (
-                "      " + ("Asked in the agent's prompt." if checkpoint["action"] else choices),
-                "dim",
-            )
+        out((f"      {_choices(checkpoint)}", "dim"))
+
+
+def _choices(checkpoint: Checkpoint) -> str:
+    name, trigger = checkpoint["id"], checkpoint["trigger"]
+    if checkpoint["action"]:
+        return "Asked in the agent's prompt."
+    if trigger == "mission":
+        return mission_choices(name)
+    if trigger == "plan":
+        return (
+            f"`knockon approve {name}` lets Knockon go on as proposed; "
+            f"`knockon reject {name}` stops the plan."
         )
+    paused = "The session is paused. " if trigger in ("loop", "trend") else ""
+    return f"{paused}`knockon approve {name}`, or `knockon reject {name} [--note TEXT]`"
 
 
 def mission_choices(checkpoint: str) -> str:

@@ -1,10 +1,8 @@
 """Missions, for people."""
 
-from knockon.cli.daemons import Json
-from knockon.cli.progress import command_line
-from knockon.cli.render.plans import Out, rows
-from knockon.cli.render.status import listed
-from knockon.cli.terminal import count, one_line, say
+from knockon.cli.options import shared
+from knockon.cli.terminal import Json, Out, listed, say, say_rows
+from knockon.text import counted, one_line
 
 ISOLATION = {
     "bubblewrap": "bubblewrap. Agents work on a copy, and cannot write to the workspace.",
@@ -76,12 +74,12 @@ def list_line(mission: Json) -> None:
 
 
 def turn_lines(turn: Json, out: Out = say) -> None:
-    facts = [
-        one_line(turn["agent"], 60) or "Knockon's checks",
-        *([f"steps {listed(turn['steps'])}"] if turn["steps"] else []),
-        duration(turn["duration_s"]),
-        *([] if turn["tokens"] is None else [count(turn["tokens"], "token")]),
-    ]
+    facts = [one_line(turn["agent"], 60) or "Knockon's checks"]
+    if turn["steps"]:
+        facts.append(f"steps {listed(turn['steps'])}")
+    facts.append(duration(turn["duration_s"]))
+    if turn["tokens"] is not None:
+        facts.append(counted(turn["tokens"], "token"))
     word, style = ("turned down", "yellow") if turn["note"] else ("done", "green")
     out((f"  {word:<12}", style), ", ".join(facts))
     if turn["note"]:
@@ -98,9 +96,8 @@ def warning_line(warning: str, out: Out = say) -> None:
 
 
 def question_lines(question: Json, out: Out = say) -> None:
-    out(
-        (f"  {'question':<12}", "yellow"), (f"{question['checkpoint']}: ", "bold"), question["text"]
-    )
+    name = question["checkpoint"]
+    out((f"  {'question':<12}", "yellow"), (f"{name}: ", "bold"), question["text"])
 
 
 def outcome(mission: Json, out: Out = say) -> None:
@@ -116,7 +113,7 @@ def outcome(mission: Json, out: Out = say) -> None:
     if verification := mission["verification"]:
         for check in verification["checks"]:
             _check_lines(check, out)
-    rows(_facts(mission), out)
+    say_rows(_facts(mission), out)
     if mission["stages"]:
         table([_COLUMNS, *map(_stage_cells, mission["stages"])], out)
 
@@ -140,16 +137,16 @@ def _check_lines(check: Json, out: Out) -> None:
 def _facts(mission: Json) -> dict[str, str]:
     verification, action = mission["verification"] or {}, mission["action"]
     unrun = verification.get("unrun", ())
-    fate = ""
+    applied = ""
     if action:
-        fate = f"as {action}. `{command_line('undo', action)}` takes it back."
+        applied = f"as {action}. `{shared.command_line('undo', action)}` takes it back."
     elif mission["state"] in ("verified", "failed", "stopped"):
-        fate = "Nothing: this was a dry run." if mission["dry_run"] else "Nothing."
+        applied = "Nothing: this was a dry run." if mission["dry_run"] else "Nothing."
     return {
         "Untested": "Coverage was not measured." if unrun is None else listed(unrun, 10),
         "Remarks": "\n".join(verification.get("remarks", ())),
         "Changed": listed(mission["changed"], 10),
-        "Applied": fate,
+        "Applied": applied,
         "Traces to": mission["traced_to"] or "",
         "Diff": file_of(mission, "diff"),
         "Decision": file_of(mission, "decision"),
@@ -168,22 +165,23 @@ def _stage_cells(stage: Json) -> tuple[str, ...]:
     )
 
 
-def story(mission: Json) -> None:
+def details(mission: Json) -> None:
     outcome(mission)
     review = "By a person." if mission["reviewed"] else "None."
-    rows(
-        {
-            "Started": mission["started"],
-            "Isolation": ISOLATION[mission["isolation"]],
-            "Review": "" if mission["single"] else review,
-            "Answers": "\n".join(mission["answers"]),
-            "Lessons": "\n".join(one_line(each["text"], 400) for each in mission["lessons"]),
-        }
-    )
+    facts = {
+        "Started": mission["started"],
+        "Isolation": ISOLATION[mission["isolation"]],
+        "Review": "" if mission["single"] else review,
+        "Answers": "\n".join(mission["answers"]),
+        "Lessons": "\n".join(one_line(each["text"], 400) for each in mission["lessons"]),
+    }
+    say_rows(facts)
     for document in mission["documents"]:
-        flags = [count(document["chars"], "character")]
-        flags += ["was stale, and checked again"] * document["stale"]
-        flags += [f"{count(document['edited'], 'line')} edited"] * bool(document["edited"])
+        flags = [counted(document["chars"], "character")]
+        if document["stale"]:
+            flags.append("was stale, and checked again")
+        if document["edited"]:
+            flags.append(f"{counted(document['edited'], 'line')} edited")
         file = file_of(mission, document["kind"])
         say((f"  {document['kind']:<14}", "cyan"), file, (f"  ({'; '.join(flags)})", "dim"))
     for route in mission["routes"]:

@@ -1,12 +1,15 @@
 """Plans and adaptations, for people."""
 
-from collections.abc import Callable, Sequence
+from __future__ import annotations
 
-from knockon.cli.daemons import Json
-from knockon.cli.render.status import listed
-from knockon.cli.terminal import count, one_line, say
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-Out = Callable[..., None]
+from knockon.cli.terminal import Json, Out, listed, say, say_rows
+from knockon.text import counted, one_line
+
+if TYPE_CHECKING:
+    from knockon.client.answers import Adaptation, Plan, Step
 
 _STATE = {
     **dict.fromkeys(("done", "completed"), "green"),
@@ -46,13 +49,7 @@ def _order_lines(order: Json | None, out: Out = say) -> None:
     if order:
         out(("A better order", "bold"))
         out("  ", (" → ".join(order["steps"]), "cyan"))
-        rows({"Reason": order["reason"], "Gain": order["gain"]}, out, indent="  ")
-
-
-def rows(values: dict[str, str], out: Out = say, indent: str = "") -> None:
-    for name, value in values.items():
-        if value:
-            out((f"{indent}{name:<12}", "dim"), value.replace("\n", f"\n{indent}{'':<12}"))
+        say_rows({"Reason": order["reason"], "Gain": order["gain"]}, out, indent="  ")
 
 
 def _each(texts: Sequence[str]) -> str:
@@ -63,12 +60,12 @@ def words(state: str) -> str:
     return state.replace("_", " ")
 
 
-def tally(plan: Json) -> str:
+def tally(plan: Plan) -> str:
     progress = plan["progress"]
-    return f"{progress['steps_done']} of {count(progress['steps'], 'step')} done"
+    return f"{progress['steps_done']} of {counted(progress['steps'], 'step')} done"
 
 
-def status_line(plan: Json) -> None:
+def status_line(plan: Plan) -> None:
     say(
         f"  plan {plan['id']} ",
         (plan["state"], _STATE.get(plan["state"], "red")),
@@ -76,18 +73,18 @@ def status_line(plan: Json) -> None:
     )
 
 
-def headline(plan: Json, out: Out = say) -> None:
+def headline(plan: Plan, out: Out = say) -> None:
     out(
         (f"Plan {plan['id']} ", "bold"),
         (plan["state"], f"bold {_STATE.get(plan['state'], 'red')}"),
         f": {tally(plan)}",
-        f", {count(len(plan['revisions']), 'revision')}" if plan["revisions"] else "",
+        f", {counted(len(plan['revisions']), 'revision')}" if plan["revisions"] else "",
     )
     if plan["note"]:
         out("  ", plan["note"].strip().replace("\n", "\n  "))
 
 
-def step_line(plan: Json, step: Json, out: Out = say) -> None:
+def step_line(plan: Plan, step: Step, out: Out = say) -> None:
     width = min(max(len(each["id"]) for each in plan["steps"]), _MAX_ID_COLUMN)
     flags = {
         "next": step["id"] == plan["next"],
@@ -108,14 +105,14 @@ def step_line(plan: Json, step: Json, out: Out = say) -> None:
         out(_INDENT, step["note"].strip().replace("\n", f"\n{_INDENT}"))
 
 
-def fate(adaptation: Json) -> str:
+def result_of(adaptation: Adaptation) -> str:
     """Whether it was carried out, and whether it helped."""
     state = adaptation["state"]
-    return _HELPED[adaptation["helped"]] if state == "applied" else str(state)
+    return _HELPED[adaptation["helped"]] if state == "applied" else state
 
 
-def adaptation_lines(adaptation: Json, out: Out = say) -> None:
-    outcome = fate(adaptation)
+def adaptation_lines(adaptation: Adaptation, out: Out = say) -> None:
+    outcome = result_of(adaptation)
     out(
         (f"  {adaptation['kind']:<12}", "magenta"),
         one_line(adaptation["reason"], 600),
@@ -131,7 +128,7 @@ def adaptation_lines(adaptation: Json, out: Out = say) -> None:
     out(_INDENT, ("; ".join(text for text, holds in facts.items() if holds), "dim"))
 
 
-def goal_state(plan: Json) -> str:
+def goal_state(plan: Plan) -> str:
     if plan["accepted"] is not None:
         if not plan["accepted"]:
             return "fails"
@@ -155,12 +152,12 @@ def _amounts(spent: Json | None, budget: Json | None = None) -> str:
             return f"{round(value, 1):,g} of {limit:,g} {unit}"
         if unit == "minutes":
             return f"{value * 60:.1f} s" if value < 1 else f"{value:,.1f} minutes"
-        return count(value, unit[:-1])
+        return counted(value, unit[:-1])
 
     return ", ".join(amount(unit, n) for unit, n in (spent or {}).items() if n is not None)
 
 
-def summary(plan: Json, out: Out = say) -> None:
+def summary(plan: Plan, out: Out = say) -> None:
     """Where the goal and the budget stand."""
     progress, resources = plan["progress"], plan["resources"]
     is_over = plan["ended"] is not None
@@ -174,23 +171,22 @@ def summary(plan: Json, out: Out = say) -> None:
         "Projected": "" if is_over else _amounts(resources["projected"], plan["budget"]),
         "At risk": listed(resources["at_risk"], 10),
     }
-    rows(values, out)
+    say_rows(values, out)
 
 
-def story(plan: Json) -> None:
+def details(plan: Plan) -> None:
     headline(plan)
     summary(plan)
-    rows(
-        {
-            "File": f"{one_line(plan['file'], 400)} (version {plan['version']})",
-            "Until": listed(plan["until"], 10),
-            "Scope": listed(plan["scope"], 10),
-            "Off limits": listed(plan["off_limits"], 10),
-            "Must pass": _each(plan["acceptance"]),
-            "Invariants": _each(plan["invariants"]),
-            "Risks": _each(plan["risks"]),
-        }
-    )
+    terms = {
+        "File": f"{one_line(plan['file'], 400)} (version {plan['version']})",
+        "Until": listed(plan["until"], 10),
+        "Scope": listed(plan["scope"], 10),
+        "Off limits": listed(plan["off_limits"], 10),
+        "Must pass": _each(plan["acceptance"]),
+        "Invariants": _each(plan["invariants"]),
+        "Risks": _each(plan["risks"]),
+    }
+    say_rows(terms)
     say(("Steps", "bold"))
     for step in plan["steps"]:
         step_line(plan, step)
@@ -220,6 +216,6 @@ def _reading_line(reading: Json, without_steps: str) -> None:
     say(
         f"  {'at the end' if reading['final'] else when:<28} {_passing(reading)}",
         (f", {word}" if reading["steps"] or reading["nearer"] else "", style),
-        (f", {count(reading['findings'], 'open finding')}" if reading["findings"] else "", "red"),
+        (f", {counted(reading['findings'], 'open finding')}" if reading["findings"] else "", "red"),
         (f"  (opened {listed(reading['side_effects'])})" if reading["side_effects"] else "", "dim"),
     )

@@ -2,17 +2,17 @@
 
 import re
 
-from knockon.cli.daemons import Json
 from knockon.cli.render import plans
 from knockon.cli.render.actions import headline, remarks
-from knockon.cli.render.findings import blame, by_cause
-from knockon.cli.render.status import at_work, listed, observer_state
-from knockon.cli.terminal import count, harmless, one_line, say
+from knockon.cli.render.findings import by_cause, verdict_text
+from knockon.cli.render.status import at_work, observer_state
+from knockon.cli.terminal import Json, harmless, listed, say
+from knockon.client.answers import Action, Adaptation, Checkpoint, Finding, Observer, Plan
+from knockon.text import counted, one_line
 
 _MAX_ROWS = 50
 _MAX_OF_ONE_CAUSE = 5
-_LEAVE = {"plan": "the plan go on", "loop": "the session go on", "trend": "the session go on"}
-_LEAVE |= {"mission": "the mission go on"}
+_PAUSED_BY = {"plan": "plan", "loop": "session", "trend": "session", "mission": "mission"}
 NO_HOOK = (
     "No hook ever fired, so the agent got no feedback, and its changes were recorded in bursts "
     "rather than by tool call. An agent is hooked when `claude`, `codex` or `gemini` is the "
@@ -34,24 +34,24 @@ def markdown(report: Json) -> str:
         "Found and closed": [f for f in findings if f["state"] in ("fixed", "removed")],
     }
     summary = (
-        f"Session {report['session']['id']}: {count(len(actions), 'action')}, "
-        f"{count(len(files), 'file')} changed, "
-        f"{count(len(by_state['Open findings']), 'open finding')}."
+        f"Session {report['session']['id']}: {counted(len(actions), 'action')}, "
+        f"{counted(len(files), 'file')} changed, "
+        f"{counted(len(by_state['Open findings']), 'open finding')}."
     )
     if not writes:
         summary += " There was no work to check."
     if others := report["other_findings"]:
-        summary += f" Also open, but not this session's doing: {count(others, 'finding')}."
+        summary += f" Also open, but not this session's doing: {counted(others, 'finding')}."
     if report["sent_back"]:
-        summary += f" The agent was sent back {count(report['sent_back'], 'time')}."
+        summary += f" The agent was sent back {counted(report['sent_back'], 'time')}."
     if code := report.get("agent_exit_code"):
         summary += f" The agent exited with {code}."
     lines = [f"# Knockon report: {report['outcome']}", "", summary]
     if report["session"]["host"] == "run" and not report["hosts"]:
         lines += ["", NO_HOOK]
-    if plan := report.get("plan"):
+    if plan := report["plan"]:
         lines += _section("Plan", _plan(plan), "knockon plan show")
-    adaptations = list(map(_adaptation, report.get("adaptations", ())))
+    adaptations = list(map(_adaptation, report["adaptations"]))
     lines += _section("Adaptations", adaptations, "knockon report --json")
     for title, group in by_state.items():
         lines += _section(title, list(map(_group, by_cause(group))), "knockon findings --all")
@@ -65,7 +65,7 @@ def markdown(report: Json) -> str:
     asked = [_checkpoint(each) for each in report["checkpoints"]]
     lines += _section("Checkpoints", asked, "knockon checkpoints --all")
     lines += _section("Changes", [_action(action) for action in writes], "knockon log")
-    mission = report.get("mission")
+    mission = report["mission"]
     if mission:
         lines += _section("Mission", _mission(mission), f"knockon missions {mission['id']}")
     # A mission's work is checked in a sandbox, and starts none of the workspace's own observers.
@@ -86,7 +86,7 @@ def _section(title: str, rows: list[str], command: str) -> list[str]:
     return ["", f"## {title}", "", *rows[:_MAX_ROWS], *more] if rows else []
 
 
-def _checks(observers: list[Json]) -> list[str]:
+def _checks(observers: list[Observer]) -> list[str]:
     observers = at_work(observers)
     shown = [each for each in observers if not (each["advisory"] and each["checked"])]
     checks = [f"- {each['name']}: {_text(observer_state(each), 1500)}" for each in shown]
@@ -101,12 +101,12 @@ def _mission(mission: Json) -> list[str]:
     rows += [f"- {_text(warning, 400)}" for warning in mission["warnings"]]
     for check in verification["checks"] if verification else ():
         subject = f" {_code(check['subject'])}" if check["subject"] else ""
-        fate = "passed" if check["passed"] else "failed"
-        rows.append(f"- {_text(check['name'], 60)}{subject}: {fate}")
+        result = "passed" if check["passed"] else "failed"
+        rows.append(f"- {_text(check['name'], 60)}{subject}: {result}")
     return rows
 
 
-def _outlook(observers: list[Json]) -> list[str]:
+def _outlook(observers: list[Observer]) -> list[str]:
     """Projections with nothing to tell are only named."""
     figures = [(observer["name"], p) for observer in observers for p in observer["projections"]]
     rows = [
@@ -120,11 +120,11 @@ def _outlook(observers: list[Json]) -> list[str]:
     return rows
 
 
-def _plan(plan: Json) -> list[str]:
-    standing = f"{plan['id']} {plan['state']}, {plans.tally(plan)}"
+def _plan(plan: Plan) -> list[str]:
+    progress = f"{plan['id']} {plan['state']}, {plans.tally(plan)}"
     rows = [
         f"- Goal: {_text(plan['goal'], 400)}",
-        f"- {standing}. {_text(plan['note'], 400)}".strip(),
+        f"- {progress}. {_text(plan['note'], 400)}".strip(),
         f"- Acceptance: {plans.goal_state(plan)}.",
     ]
     if refinement := plan["progress"]["refinement"]:
@@ -135,15 +135,15 @@ def _plan(plan: Json) -> list[str]:
     return rows
 
 
-def _adaptation(adaptation: Json) -> str:
-    facts = "; ".join(filter(None, (listed(adaptation["evidence"]), plans.fate(adaptation))))
+def _adaptation(adaptation: Adaptation) -> str:
+    facts = "; ".join(filter(None, (listed(adaptation["evidence"]), plans.result_of(adaptation))))
     lead = f"{adaptation['id']} {adaptation['kind']}" + (f" ({facts})" if facts else "")
     return f"- {_text(lead, 200)}: {_text(adaptation['reason'], 400)}"
 
 
-def _group(findings: list[Json]) -> str:
+def _group(findings: list[Finding]) -> str:
     first = findings[0]
-    lines = [f"- {count(len(findings), 'finding')}, {_text(blame(first), 400)}"]
+    lines = [f"- {counted(len(findings), 'finding')}, {_text(verdict_text(first), 400)}"]
     if first["state"] == "removed":
         lines.append("  - The tests were removed, not fixed.")
     if first["accepted"]:
@@ -157,32 +157,33 @@ def _group(findings: list[Json]) -> str:
     return "\n".join(lines)
 
 
-def _action(action: Json) -> str:
+def _action(action: Action) -> str:
     flags = f" ({_text('; '.join(remarks(action)), 200)})" if remarks(action) else ""
     what = _code(headline(action)) if headline(action) else ""
     changed = f" → {_text(listed(action['changed']), 400)}" if action["changed"] else ""
     return f"- {action['id']} {_text(action['tool'], 60)} {what}{changed}{flags}"
 
 
-def _advice(finding: Json) -> str:
+def _advice(finding: Finding) -> str:
     cause = f" ({finding['causes'][0]['action']})" if finding["verdict"] == "confirmed" else ""
     place = f"{finding['id']} {finding['observer']} {_code(finding['subject'])}"
     return f"- {place}{cause}: {_text(finding['message'], 400)}"
 
 
-def _denial(action: Json) -> str:
-    reason = _text(action["prediction"]["reason"], 400)
+def _denial(action: Action) -> str:
+    reason = _text(action["prediction"]["reason"], 400) if action["prediction"] else ""
     return f"- {action['id']} {_text(action['tool'], 60)} {_code(headline(action))}: {reason}"
 
 
-def _checkpoint(checkpoint: Json) -> str:
+def _checkpoint(checkpoint: Checkpoint) -> str:
     name = checkpoint["id"]
-    leave = _LEAVE.get(checkpoint["trigger"], "it through once")
-    unanswered = f"unanswered; `knockon approve {name}` lets {leave}"
-    fate = unanswered if checkpoint["state"] == "waiting" else checkpoint["answer"] or "lapsed"
-    return (
-        f"- {name} {_code(checkpoint['input'])}: {fate}. {_text(checkpoint['note'], 400)}".strip()
-    )
+    answer: str = checkpoint["answer"] or "lapsed"
+    if checkpoint["state"] == "waiting":
+        paused = _PAUSED_BY.get(checkpoint["trigger"])
+        allowed = f"the {paused} go on" if paused else "it through once"
+        answer = f"unanswered; `knockon approve {name}` lets {allowed}"
+    note = _text(checkpoint["note"], 400)
+    return f"- {name} {_code(checkpoint['input'])}: {answer}. {note}".strip()
 
 
 def _code(text: str) -> str:

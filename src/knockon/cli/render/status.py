@@ -1,52 +1,51 @@
 """What is watched and how far it has been checked, for people."""
 
-from collections.abc import Callable, Sequence
+from __future__ import annotations
 
-from knockon.cli.daemons import Json
-from knockon.cli.terminal import Part, count, note, say
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from knockon.cli.terminal import Json, Out, Part, listed, note, say
+from knockon.text import counted, in_words
+
+if TYPE_CHECKING:
+    from knockon.client.answers import Observer
 
 _STATUS = {"complete": "green", "skipped": "dim", "pending": "yellow"}
 
 
-def listed(names: Sequence[str], most: int = 4, total: int = 0) -> str:
-    """`total` says how many there are, if `names` holds only the first."""
-    total = total or len(names)
-    more = f" and {total - most} more" if total > most else ""
-    return ", ".join(names[:most]).replace("\n", "\\n") + more
-
-
-def observer_state(observer: Json) -> str:
+def observer_state(observer: Observer) -> str:
     status, measures = observer["status"], observer["measures"]
     if status == "pending":
         return "not checked yet"
     if status != "complete":
         lead = "nothing to check" if status == "skipped" else "NOT CHECKED"
         return f"{lead}: {observer['note']}" if observer["note"] else lead
-    details = [count(measures["tests"], "test")] if "tests" in measures else []
+    details = [counted(measures["tests"], "test")] if "tests" in measures else []
     if observer["preexisting"]:
-        details.append(f"{count(observer['preexisting'], 'problem')} from before")
+        details.append(f"{counted(observer['preexisting'], 'problem')} from before")
     if observer["unchecked"]:
         details.append(f"could not look into {listed(observer['unchecked'], 3)}")
     return ", ".join(["partly checked" if observer["unchecked"] else "checked", *details])
 
 
-def at_work(observers: Sequence[Json]) -> list[Json]:
+def at_work(observers: Sequence[Observer]) -> list[Observer]:
     """Without those that this project has no use for."""
     return [each for each in observers if not (each["idle"] and each["status"] != "unknown")]
 
 
-def all_checked(observers: Sequence[Json]) -> bool:
+def all_checked(observers: Sequence[Observer]) -> bool:
     return all(each["checked"] or each["advisory"] for each in observers)
 
 
-def fold_advisers(observers: Sequence[Json]) -> tuple[list[Json], list[str]]:
+def fold_advisers(observers: Sequence[Observer]) -> tuple[list[Observer], list[str]]:
     """Those at work that need a line each, and the names of the advisers that simply checked."""
     working = at_work(observers)
     plain = [o["name"] for o in working if o["advisory"] and o["checked"] and not o["unchecked"]]
     return [each for each in working if each["name"] not in plain], plain
 
 
-def observer_lines(observers: Sequence[Json]) -> None:
+def observer_lines(observers: Sequence[Observer]) -> None:
     shown, advisers = fold_advisers(observers)
     for observer in shown:
         style = "yellow" if observer["unchecked"] else _STATUS.get(observer["status"], "red")
@@ -55,7 +54,7 @@ def observer_lines(observers: Sequence[Json]) -> None:
         say((f"  {'advice':<12} ", "cyan"), (f"checked: {', '.join(advisers)}", "green"))
 
 
-def warn_unchecked(observers: Sequence[Json]) -> None:
+def warn_unchecked(observers: Sequence[Observer]) -> None:
     binding = (each for each in at_work(observers) if not each["advisory"])
     pending = [each["name"] for each in binding if each["status"] == "pending"]
     if pending:
@@ -71,14 +70,10 @@ def confinement(status: Json) -> tuple[Part, ...]:
     return (f"  {'confinement':<12} ", "cyan"), (level, style), f". {status['confinement_note']}"
 
 
-def introduction(status: Json, out: Callable[..., None] = say) -> None:
+def introduction(status: Json, out: Out = say) -> None:
     """What is watched and what will run."""
-    title: Part = ("Knockon", "bold")
-    out(
-        title,
-        f" is watching {status['workspace']}",
-        f" ({count(status['files'], 'file')}, {status['mode']} mode)",
-    )
+    facts = f"{counted(status['files'], 'file')}, {status['mode']} mode"
+    out(("Knockon", "bold"), f" is watching {status['workspace']} ({facts})")
     observers = at_work(status["observers"])
     out(*confinement(status))
     quiet = [each["name"] for each in observers if each["advisory"] and not each["runs_code"]]
@@ -87,13 +82,20 @@ def introduction(status: Json, out: Callable[..., None] = say) -> None:
             out((f"  {observer['name']:<12} ", "cyan"), observer["description"])
     if quiet:
         out((f"  {'advice':<12} ", "cyan"), f"For the report: {', '.join(quiet)}.")
-    if status["unprotected"]:
-        paths = [
-            each["path"] for each in status["unprotected"] if "__pycache__" not in each["path"]
-        ]
-        out(
-            (
-                f"  Undo does not cover {listed(paths or ['__pycache__'])}; see `knockon status`.",
-                "dim",
-            )
-        )
+    if paths := [each["path"] for each in status["unprotected"]]:
+        notable = [path for path in paths if "__pycache__" not in path] or ["__pycache__"]
+        out((f"  Undo does not cover {listed(notable)}; see `knockon status`.", "dim"))
+
+
+def network_lines(status: Json) -> None:
+    if status["http"]:
+        where = f"Tokens that no variable sets are in {status['state']}/*.token."
+        say(f"  Listening on {status['http']}. ", (where, "dim"))
+    for each in status["exports"]:
+        lag = f", {counted(each['behind'], 'event')} behind" if each["behind"] else ""
+        say(f"  {each['name']}: {each['target']}{lag} ", (each["fault"], "yellow"))
+
+
+def disk_use(disk: Json) -> str:
+    quota = f" of {in_words(disk['quota_bytes'])}" if disk["quota_bytes"] else ""
+    return f"{in_words(disk['used_bytes'])}{quota} stored"

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from knockon.errors import KnockonError, UnavailableError
 from knockon.history import views
@@ -197,8 +197,8 @@ class Queries:
         terms = [*filter_terms(query), *self._session_terms("session", query), *_shown(query)]
         return self._page("finding", Finding, query, terms, lambda s, _, f: views.finding_view(f))
 
-    def plans(self, query: Query, plan_view: Callable[[Catalog, Plan], Json]) -> Json:
-        def view(source: Source, row: Row, plan: Plan) -> Json:
+    def plans(self, query: Query, plan_view: Callable[[Catalog, Plan], Mapping[str, Any]]) -> Json:
+        def view(source: Source, row: Row, plan: Plan) -> Mapping[str, Any]:
             return plan_view(self._reader.catalog(source.store), plan)
 
         return self._page("plan", Plan, query, [], view)
@@ -285,7 +285,7 @@ class Queries:
         return None
 
     def _action_row(self, source: Source, action: Action, marks: Mapping[str, int]) -> Json:
-        view = views.action_view(self._catalog(source.store), action, self._changes_in)
+        view: Json = dict(views.action_view(self._catalog(source.store), action, self._changes_in))
         view |= identity(source, action.id)
         host, model = self._session(source.store, action.session)
         prompt = self._prompt_text(source.store, action.prompt) if action.prompt else ""
@@ -298,10 +298,10 @@ class Queries:
         shape: type[R],
         query: Query,
         terms: Sequence[str],
-        view: Callable[[Source, Row, R], Json],
+        view: Callable[[Source, Row, R], Mapping[str, Any]],
     ) -> Json:
         chosen = select(self._reader, kind, query, terms)
-        items = [view(*each) for each in self._records(shape, chosen.rows)]
+        items: list[Json] = [dict(view(*each)) for each in self._records(shape, chosen.rows)]
         for item, (position, _) in zip(items, chosen.rows, strict=True):
             item |= identity(self._source(position.store), item["id"])
         end = chosen.following

@@ -11,14 +11,14 @@ from collections.abc import AsyncIterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlencode
 
-from knockon.client.wire import address
+from knockon.client import wire
+from knockon.client.connection import read_answer, with_query
 from knockon.confinement.outside import Outside
-from knockon.errors import KnockonError, NotFoundError, UnavailableError
+from knockon.errors import KnockonError, UnavailableError
+from knockon.text import as_text
 from knockon.threads import in_thread
 
-_ERRORS = {404: NotFoundError, 503: UnavailableError}
 _ANSWER_LIMIT_S = 3600
 _POLL_S = 0.02
 # With our own import path: the environment's may lead to the agent's code.
@@ -29,7 +29,7 @@ _BOOT = (
 
 
 def daemon_command(workspace: Path, state: Path, outside: Outside) -> list[str]:
-    """It takes its settings from `config.json` in `state`."""
+    """The command that starts it. It takes its settings from `config.json` in `state`."""
     options = {
         "workspace": str(workspace),
         "folder": str(state),
@@ -41,21 +41,24 @@ def daemon_command(workspace: Path, state: Path, outside: Outside) -> list[str]:
 
 
 class InnerDaemon:
+    """An asynchronous client of a sandbox's own daemon, with the operator's role."""
+
     def __init__(self, folder: Path, state: Path, pid: int) -> None:
         self._folder = folder
         self._pid = pid
         """A process that the daemon can see, and that lives as long as it does."""
         self.own = folder / "own"
+        """Its real state folder."""
         self.door = folder / "door" / state.name
-        """All of its state that an agent gets."""
+        """The part of its state that an agent gets."""
         self.state = state
-        """Where an agent finds that."""
+        """Where that part lies in the sandbox."""
 
     async def connect(self, process: asyncio.subprocess.Process, complaints: Path) -> None:
         """Wait until it answers, and take its operator socket out of its own checks' reach."""
         while not (self.own / "operator.sock").exists():
             if process.returncode is not None:
-                said = complaints.read_text(errors="replace").strip()[-1000:]
+                said = as_text(complaints.read_bytes()).strip()[-1000:]
                 cause = said or f"it ended with code {process.returncode}"
                 raise KnockonError(f"The sandbox's own Knockon did not start: {cause}")
             await asyncio.sleep(_POLL_S)
@@ -67,9 +70,7 @@ class InnerDaemon:
         shutil.copyfile(self.own / "daemon.json", self.door / "daemon.json")
 
     async def get(self, path: str, **query: object) -> Any:
-        given = {name: value for name, value in query.items() if value is not None}
-        target = f"{path}?{urlencode(given, errors='replace')}"
-        return await self._exchange(self._folder, "operator", "GET", target, b"")
+        return await self._exchange(self._folder, "operator", "GET", with_query(path, query), b"")
 
     async def post(self, path: str, **body: object) -> Any:
         content = json.dumps(body).encode()
@@ -118,28 +119,20 @@ class InnerDaemon:
         self, folder: Path, role: str, method: str, target: str, body: bytes
     ) -> Any:
         """Not through `Connection`, whose thread a cancellation could not free."""
-        head = (
-            f"{method} {target} HTTP/1.1\r\nHost: knockon\r\nConnection: close\r\n"
-            f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"
-        )
         try:
             with contextlib.ExitStack() as stack:
-                path, descriptor = address(str(folder), role)
+                path, descriptor = wire.address(str(folder), role)
                 if descriptor is not None:
                     stack.callback(os.close, descriptor)
                 reader, writer = await asyncio.open_unix_connection(path)
                 stack.callback(writer.close)
-                writer.write(head.encode() + body)
+                writer.write(wire.build_request(method, target, body))
                 response = await asyncio.wait_for(reader.read(), _ANSWER_LIMIT_S)
-            status = int(response[9:12])
-            document = json.loads(response.partition(b"\r\n\r\n")[2])
-        except (OSError, ValueError) as error:
+            return read_answer(*wire.parse_response(response, target))
+        except (OSError, wire.NoAnswerError) as error:
             raise UnavailableError(
                 "The sandbox's own Knockon stopped answering. Run the mission again to resume it."
             ) from error
-        if status >= 400:
-            raise _ERRORS.get(status, KnockonError)(document.get("error") or f"Status {status}.")
-        return document
 
 
 def save(file: Path, text: str) -> None:

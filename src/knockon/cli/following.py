@@ -3,35 +3,33 @@
 import contextlib
 import os
 import select
-import shlex
 import signal
 import sys
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from pathlib import Path
-from typing import ClassVar
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, ClassVar
 
-from knockon.cli.daemons import Json
-from knockon.cli.options import shared
-from knockon.cli.render.plans import Out
-from knockon.cli.terminal import note
+from knockon.cli.terminal import Out, note
 from knockon.client.connection import Connection
 from knockon.errors import UnavailableError
 
-POLL_S = 5
+_POLL_S = 5
 _KEYBOARD_POLL_S = 0.5
 
 
-class Following(ABC):
+class Follower(ABC):
+    """Prints the changes in the view of a plan or a mission, and interrupts that on Ctrl-C."""
+
     noun: ClassVar[str]
     live: ClassVar[tuple[str, ...]]
 
-    def __init__(self, connection: Connection, view: Json, out: Out) -> None:
+    def __init__(self, connection: Connection, view: Any, out: Out) -> None:
         self._connection = connection
         self._view = view
         self._out = out
 
-    def follow(self) -> Json:
+    def follow(self) -> Any:
         """What was last seen, with an `error` if the daemon went away."""
         try:
             try:
@@ -50,23 +48,34 @@ class Following(ABC):
         self._take(self._view)
         while self._view["state"] in self.live:
             if self._view["state"] == "running":
-                self._await_change(POLL_S)
-            elif not self._sit_out_pause():
+                self._await_change(_POLL_S)
+            elif not self._wait_out_pause():
                 return
 
     def _await_change(self, wait_s: float) -> None:
         path = f"/v1/{self.noun}s/{self._view['id']}"
         self._take(self._connection.get(path, after=self._view["seq"], wait_s=wait_s))
 
+    def _await_answer(self, field: str, wait_s: float) -> bool:
+        """Whether the state changed in time, or the field that says what is waited for."""
+        before = (self._view["state"], self._view[field])
+        deadline = time.monotonic() + wait_s
+        while (self._view["state"], self._view[field]) == before:
+            left_s = deadline - time.monotonic()
+            if left_s <= 0:
+                return False
+            self._await_change(min(left_s, _POLL_S))
+        return True
+
     def _stop_route(self) -> str:
         return f"/v1/{self.noun}s/{self._view['id']}/stop"
 
     @abstractmethod
-    def _take(self, view: Json) -> None:
+    def _take(self, view: Any) -> None:
         """Keep it, and print what is new in it."""
 
     @abstractmethod
-    def _sit_out_pause(self) -> bool:
+    def _wait_out_pause(self) -> bool:
         """Whether the pause came to an end."""
 
     def _is_waiting(self, checkpoint: str) -> bool:
@@ -84,17 +93,15 @@ class Following(ABC):
         return None
 
 
-def command_line(*words: str) -> str:
-    """A command of ours, as it has to be typed in the folder where this one was."""
-    folder = [] if shared.folder == Path() else ["-C", str(shared.folder)]
-    return shlex.join(["knockon", *folder, *words])
+def ending_like_ctrl_c() -> contextlib.AbstractContextManager[None]:
+    return handling((signal.SIGTERM, signal.SIGHUP), signal.default_int_handler)
 
 
 @contextlib.contextmanager
-def ending_like_ctrl_c() -> Iterator[None]:
-    """A signal that is ignored, as under `nohup`, stays so."""
-    heeded = [s for s in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(s) != signal.SIG_IGN]
-    previous = {signum: signal.signal(signum, signal.default_int_handler) for signum in heeded}
+def handling(signals: Iterable[int], handler: Callable[[int, Any], object]) -> Iterator[None]:
+    """A signal that is ignored, as under `nohup`, stays so, and a child inherits that."""
+    heeded = [signum for signum in signals if signal.getsignal(signum) != signal.SIG_IGN]
+    previous = {signum: signal.signal(signum, handler) for signum in heeded}
     try:
         yield
     finally:

@@ -1,0 +1,56 @@
+"""What the commands and the MCP tools say alike about the daemon's answers. Pure.
+
+Each has its own layout, and passes in its own way to list names.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from knockon.client.answers import CauseRow, Experiment, Obstacle, Prediction, Undo
+
+Lister = Callable[..., str]
+"""Takes names, and perhaps their `total`, and gives such as "a, b and 2 more"."""
+
+PRESENCE = {"present": "fails", "absent": "passes", "unknown": "no answer"}
+
+
+def likeliest(causes: Sequence[CauseRow]) -> list[str]:
+    """The actions that an estimate cannot choose between."""
+    return [each["action"] for each in causes if each["confidence"] == causes[0]["confidence"]]
+
+
+def tree_tried(experiment: Experiment, listed: Lister) -> str:
+    if experiment["only"]:
+        return f"the last good tree with only {listed(experiment['only'])}"
+    tree = f"after {' or '.join(experiment['after'])}" if experiment["after"] else "at the start"
+    return f"{tree}, without {listed(experiment['without'])}" if experiment["without"] else tree
+
+
+def affected(prediction: Prediction, listed: Lister) -> dict[str, str]:
+    return {
+        "Files": listed(prediction["files"]),
+        "Dependents": listed(prediction["dependents"], total=prediction["dependent_count"]),
+        "Tests": listed(prediction["tests"], total=prediction["test_count"]),
+    }
+
+
+def undo_subject(undo: Undo, listed: Lister) -> str:
+    if "action" in undo["request"]:
+        return undo["subject"]
+    return f"{undo['subject']} ({listed(undo['actions'])})"
+
+
+def left_alone(kept: Obstacle) -> str:
+    return f"Left {kept['path']}: {kept['reason']}"
+
+
+def not_brought_back(missing: Obstacle) -> str:
+    return f"Cannot bring back {missing['path'] or 'everything'}: {missing['reason']}"
+
+
+def git_advice(undo: Undo) -> dict[str, str] | None:
+    """The `text` and the `command` that move HEAD back, unless files are in the undo's way."""
+    return None if undo["conflicts"] or undo["in_use"] else undo["git"]
