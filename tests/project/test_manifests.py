@@ -1,7 +1,8 @@
 import pytest
 
 from knockon.codemap.codemap import CodeMap
-from knockon.project.manifests import read_manifest
+from knockon.project.manifests import database_driver, project_name, read_manifest
+from tests.support.trees import Scene
 
 
 def read(path, text):
@@ -69,3 +70,30 @@ def test_a_list_that_cannot_be_read_in_full_is_known_to_be_incomplete(path, text
 @pytest.mark.parametrize("text", ["[project", "project = 3", "[project]\ndependencies = [3]"])
 def test_a_malformed_file_is_broken_and_not_empty(text):
     assert read("pyproject.toml", text).broken
+
+
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [
+        ("pyproject.toml", '[tool.hatch.envs.test]\ndependencies = ["redis"]'),
+        ("pyproject.toml", "project = 3\ntool.poetry.dependencies = { redis = '*' }"),
+        ("setup.cfg", "[options]\ntests_require = redis"),
+        ("setup.cfg", "[options\ninstall_requires =\n  redis"),
+        ("setup.py", "REQUIRED = ['redis']\nREQUIRED += more\nsetup(**options)"),
+        ("setup.py", "type Names = list[str]\nsetup(install_requires=['redis<6'])"),
+        ("setup.py", "setup(install_requires=['redis'"),
+    ],
+)
+def test_a_driver_is_found_where_no_requirement_can_be_read_for_certain(tmp_path, path, text):
+    assert database_driver(Scene(tmp_path, {path: text}).mirror) == ("redis", path)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "NAME = 'My_Shop'\nprint(NAME)\nsetup(name=NAME)",
+        "import setuptools\nfast = Extension(name='fast')\nsetuptools.setup(name='My_Shop')",
+    ],
+)
+def test_a_setup_script_gives_the_projects_name(tmp_path, text):
+    assert project_name(Scene(tmp_path, {"setup.py": text}).mirror) == "my-shop"

@@ -1,7 +1,6 @@
 """Finds imports of modules and names that are not there."""
 
 import asyncio
-import configparser
 import contextlib
 import os
 import threading
@@ -17,11 +16,12 @@ from knockon.observers.base import ImmediateObserver
 from knockon.observers.protocol import Access, Context
 from knockon.project.installed import Installed, source_path
 from knockon.project.project import Interpreter
+from knockon.project.pytest_config import CONFIGS, read_settings
 from knockon.project.resolution import FileCheck, Surroundings, outward_face
 from knockon.project.roots import Root, owner
+from knockon.project.settings_files import UnreadableError
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Observation, Sighting
-from knockon.schemas.toml import read_toml
 from knockon.threads import give_way, giving_way
 from knockon.workspace.exclusions import may_be_output
 from knockon.workspace.mirror.mirror import Mirror
@@ -196,24 +196,10 @@ def _surroundings(modules: Modules, outlines: Mapping[str, Outline]) -> Surround
     )
 
 
-def _pytest_roots(sources: Sources, home: str) -> Iterator[str]:
+def _pytest_roots(sources: Sources, root: str) -> Iterator[str]:
     """The folders in pytest's `pythonpath` setting. A broken file is another observer's news."""
-    settings: list[object] = []
-    with contextlib.suppress(ValueError, AttributeError):
-        table = sources.tool_table(join(home, "pyproject.toml"), "pytest") or {}
-        settings.append(table.get("ini_options", table).get("pythonpath"))
-    for name in ("pytest.toml", ".pytest.toml"):
-        with contextlib.suppress(ValueError, AttributeError):
-            table = read_toml(sources.text(join(home, name)))
-            settings.append(table.get("pytest", {}).get("pythonpath"))
-    for name in ("pytest.ini", ".pytest.ini", "tox.ini", "setup.cfg"):
-        parser = configparser.RawConfigParser(strict=False)
-        with contextlib.suppress(configparser.Error):
-            parser.read_string(sources.text(join(home, name)))
-            settings += [
-                parser.get(s, "pythonpath", fallback="") for s in ("pytest", "tool:pytest")
-            ]
-    for setting in settings:
-        for entry in setting if isinstance(setting, list) else str(setting or "").split():
-            if (folder := normpath(join(home, str(entry)))) in sources.tree:
-                yield folder
+    for name in CONFIGS:
+        with contextlib.suppress(UnreadableError):
+            entries = read_settings(name, sources.text(join(root, name))).get("pythonpath", ())
+            folders = (normpath(join(root, entry)) for entry in entries)
+            yield from (folder for folder in folders if folder in sources.tree)

@@ -1,15 +1,8 @@
-"""Reads the requirements in one packaging file, without running anything.
-
-Turns the tables of Poetry and Pipenv, which name a package in a key, into requirements.
-
-What a project's packaging files say: its name, and the database drivers that it needs.
-"""
+"""Reads a Python packaging file for its project's name and requirements, and runs nothing."""
 
 import ast
 import configparser
-import functools
 import re
-import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -24,6 +17,7 @@ from knockon.codemap.codemap import CodeMap
 from knockon.codemap.parsing import parse
 from knockon.codemap.scanner import last_name
 from knockon.project.file_kinds import is_example
+from knockon.project.settings_files import table
 from knockon.schemas.toml import read_toml
 from knockon.text import as_text
 from knockon.threads import giving_way
@@ -37,7 +31,6 @@ _LIST_FILE = re.compile(r"(^|/)([^/]*requirements[^/]*|requirements/[^/]+)\.(txt
 _MAIN_LISTS = frozenset({"requirements", "base", "main", "common", "prod", "production"})
 _INCLUDE = re.compile(r"(-r|--requirement|-c|--constraint)[\s=]*(\S+)")
 _EGG = re.compile(r"[#&]egg=([\w.-]+)")
-
 _RANGE = re.compile(r"(\^|~(?!=))\s*(\d+(?:\.\d+)*)")
 
 _DRIVERS = frozenset(
@@ -56,11 +49,12 @@ _DRIVERS = frozenset(
 _DRIVER_EXTRAS = re.compile(r"postgres|asyncpg|psycopg|mysql|mariadb|mssql|oracle|redis|mongo")
 _REQUIREMENT = re.compile(r"\s*([A-Za-z0-9][\w.-]*)\s*+(\[[^\]]*\])?\s*+(?:$|[<>=!~;@(#\\])")
 _LISTS = re.compile(r"depend|require|extras|^(dev-)?packages$", re.IGNORECASE)
-_MANIFESTS = ("pyproject.toml", "setup.cfg", "setup.py", "Pipfile")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Declared:
+    """One requirement, and where it is written."""
+
     name: str
     """Normalised."""
     requirement: Requirement
@@ -74,6 +68,8 @@ class Declared:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Manifest:
+    """What one packaging file says."""
+
     name: str = ""
     declared: tuple[Declared, ...] = ()
     includes: tuple[str, ...] = ()
@@ -85,6 +81,10 @@ class Manifest:
     incomplete: bool = False
     """It needs more than can be read from it."""
     broken: bool = False
+    likely_name: str = ""
+    """A guess, for where `name` cannot be read for certain."""
+    mentions: tuple[str, ...] = ()
+    """Every string that may be a requirement, for any tool, and even if the file is broken."""
 
 
 def is_manifest(path: str) -> bool:
@@ -105,10 +105,13 @@ def is_packaging(path: str) -> bool:
 @lru_cache(maxsize=1024)
 def read_manifest(codemap: CodeMap, path: str, blob: str) -> Manifest:
     """A file of any other name is read as a requirements file, since `-r` may name anything."""
-    content = codemap.read(blob)
-    # PowerShell's `pip freeze > requirements.txt` writes UTF-16, and pip reads it.
-    encoding = "utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
-    reader = _Reader(path, "\n".join(content.decode(encoding, "replace").splitlines()))
+    return _parse(path, codemap.read(blob))
+
+
+@lru_cache(maxsize=256)
+def _parse(path: str, content: bytes) -> Manifest:
+    text = "\n".join(as_text(content).splitlines())
+    reader = _Reader(path, text)
     try:
         match basename(path):
             case "pyproject.toml":
@@ -125,11 +128,53 @@ def read_manifest(codemap: CodeMap, path: str, blob: str) -> Manifest:
                 reader.requirements()
     # The last two are how a table of the wrong shape shows.
     except (ValueError, RecursionError, configparser.Error, AttributeError, TypeError):
-        return Manifest(broken=True)
+        # A typing slip in the file must not let loose tests that its database driver was holding.
+        mentions = (*reader.manifest.mentions, *_between_quotes(text))
+        return Manifest(broken=True, likely_name=reader.manifest.likely_name, mentions=mentions)
     return replace(reader.manifest, declared=tuple(reader.declared))
 
 
+def normalised(name: str) -> str:
+    return canonicalize_name(name)
+
+
+def project_name(mirror: Mirror) -> str:
+    """The normalised name of the distribution at the tree's root, or `""`."""
+    manifests = (_read(mirror, path) for path in _PACKAGING if path in mirror.tree)
+    names = (each.name or each.likely_name for each in manifests)
+    return canonicalize_name(next(filter(None, names), ""))
+
+
+def database_driver(mirror: Mirror, roots: Sequence[str] = ("",)) -> tuple[str, str] | None:
+    """A driver for a database server that the project may depend on, and the file that says so."""
+    endings = (*_PACKAGING, ".txt", ".in")
+    starts = [join(root, "") for root in roots]
+    for path in sorted(path for path in giving_way(mirror.tree) if path.endswith(endings)):
+        if not any(path.startswith(s) and _may_name_driver(path[len(s) :]) for s in starts):
+            continue
+        for found in filter(None, map(_REQUIREMENT.match, _read(mirror, path).mentions)):
+            name, extras = canonicalize_name(found[1]), found[2] or ""
+            if name in _DRIVERS:
+                return name, path
+            if _DRIVER_EXTRAS.search(extras):
+                return name + extras, path
+    return None
+
+
+def _may_name_driver(path: str) -> bool:
+    *folders, name = path.split("/")
+    if len(folders) > 2 or is_example(path) or "vendor" in folders:
+        return False
+    return name in _PACKAGING or ("requirements" in path and name.endswith((".txt", ".in")))
+
+
+def _read(mirror: Mirror, path: str) -> Manifest:
+    return _parse(path, mirror.read(path)) if mirror.tree[path].kind == "file" else Manifest()
+
+
 class _Reader:
+    """Builds the `Manifest` of one file. It has a method for each kind of file."""
+
     def __init__(self, path: str, text: str) -> None:
         self.manifest = Manifest()
         self.declared: list[Declared] = []
@@ -138,9 +183,12 @@ class _Reader:
         self._used: set[int] = set()
 
     def pyproject(self) -> None:
-        table = read_toml(self._text)
-        project, tools = table.get("project", {}), table.get("tool", {})
-        poetry, groups = tools.get("poetry", {}), table.get("dependency-groups", {})
+        document = read_toml(self._text)
+        names = (table(document, *keys).get("name") for keys in (["project"], ["tool", "poetry"]))
+        likely_name = next((name for name in names if name and isinstance(name, str)), "")
+        self._note(likely_name=likely_name, mentions=tuple(_mentions_in(document)))
+        project, tools = document.get("project", {}), document.get("tool", {})
+        poetry, groups = tools.get("poetry", {}), document.get("dependency-groups", {})
         self._add(project.get("dependencies", ()))
         for extra, texts in project.get("optional-dependencies", {}).items():
             self._add(texts, EXTRA + extra)
@@ -165,14 +213,18 @@ class _Reader:
             self._note(incomplete=True)
 
     def pipfile(self) -> None:
-        table = read_toml(self._text)
-        self._add_keyed(table.get("packages", {}), MAIN)
-        self._add_keyed(table.get("dev-packages", {}), "group dev")
-        self._note(lists_main=True)
+        document = read_toml(self._text)
+        self._note(lists_main=True, mentions=tuple(_mentions_in(document)))
+        self._add_keyed(document.get("packages", {}), MAIN)
+        self._add_keyed(document.get("dev-packages", {}), "group dev")
 
     def setup_cfg(self) -> None:
         parser = configparser.RawConfigParser(strict=False, inline_comment_prefixes=("#",))
         parser.read_string(self._text)
+        for section in parser.sections():
+            for key, value in parser.items(section):
+                if _LISTS.search(f"{section} {key}"):
+                    self._mention(value.splitlines())
         main = parser.get("options", "install_requires", fallback=None)
         if main and main.strip().startswith("file:"):
             files = main.partition(":")[2].split(",")
@@ -192,6 +244,7 @@ class _Reader:
         if (script := parse(self._text)) is None:
             raise ValueError
         nodes = list(ast.walk(script))
+        self._guess_from_script(nodes)
         calls = [n for n in nodes if isinstance(n, ast.Call) and last_name(n.func) == "setup"]
         if not any(word in self._text for word in ("setuptools", "distutils", "skbuild")):
             calls = []
@@ -214,7 +267,24 @@ class _Reader:
             elif value is not None:
                 self._add(value, "group test")
 
+    def _guess_from_script(self, nodes: list[ast.AST]) -> None:
+        """Go by what its variables and arguments are called, whatever is done with them."""
+        for node in nodes:
+            if not isinstance(node, ast.keyword | ast.Assign):
+                continue
+            label = node.arg if isinstance(node, ast.keyword) else ast.unparse(node.targets[0])
+            if label and label.lower() == "name" and not self.manifest.likely_name:
+                self._note(likely_name=next(_strings_in(node.value), ""))
+            elif label and _LISTS.search(label):
+                strings = list(_strings_in(node.value))
+                self._mention(strings)
+                # `parse` empties the strings of a script that is written for a newer Python.
+                if "" in map(str.strip, strings):
+                    lines = self._text.split("\n")[node.lineno - 1 : node.end_lineno]
+                    self._mention(_between_quotes("\n".join(lines)))
+
     def requirements(self) -> None:
+        self._mention(self._text.split("\n"))
         pending, first = "", 0
         for number, line in enumerate([*self._text.split("\n"), ""], start=1):
             first = first if pending else number
@@ -227,8 +297,11 @@ class _Reader:
 
     def _requirement_line(self, text: str, line: int) -> None:
         if include := _INCLUDE.match(text):
-            key = "includes" if include[1] in ("-r", "--requirement") else "constraints"
-            self._note(**{key: (*getattr(self.manifest, key), self._beside(include[2]))})
+            path = self._beside(include[2])
+            if include[1] in ("-r", "--requirement"):
+                self._note(includes=(*self.manifest.includes, path))
+            else:
+                self._note(constraints=(*self.manifest.constraints, path))
             return
         text = re.sub(r"^(-e|--editable)[\s=]*", "", text).partition(" --")[0]
         if egg := _EGG.search(text):
@@ -241,8 +314,8 @@ class _Reader:
             if text := text.strip():
                 self._declare(text, group, self._line_of(re.escape(text)))
 
-    def _add_keyed(self, table: dict[str, Any], group: str) -> None:
-        for name, text, is_optional in from_poetry(table):
+    def _add_keyed(self, entries: dict[str, Any], group: str) -> None:
+        for name, text, is_optional in _from_poetry(entries):
             line = self._line_of(rf"^[\"']?{re.escape(name)}[\"']?\s*=")
             self._declare(text, EXTRA + name if is_optional else group, line)
 
@@ -258,21 +331,45 @@ class _Reader:
         )
 
     def _line_of(self, pattern: str) -> int | None:
-        """Parsers keep no positions, so take the first free place where it stands by itself."""
+        """Parsers keep no positions, so take the first unused match that is a whole entry."""
         if not pattern.startswith("^"):
             pattern = rf"(?<=[\"']){pattern}(?=[\"'])|(?<=\s){pattern}(?=[ \t]*(#|$))"
-        places: Iterator[int] = (m.start() for m in re.finditer(pattern, self._text, re.MULTILINE))
-        place = next((place for place in places if place not in self._used), None)
-        if place is None:
+        starts = (m.start() for m in re.finditer(pattern, self._text, re.MULTILINE))
+        start = next((start for start in starts if start not in self._used), None)
+        if start is None:
             return None
-        self._used.add(place)
-        return self._text.count("\n", 0, place) + 1
+        self._used.add(start)
+        return self._text.count("\n", 0, start) + 1
 
     def _beside(self, name: str) -> str:
         return normpath(join(dirname(self._path), name))
 
+    def _mention(self, texts: Iterable[str]) -> None:
+        self._note(mentions=(*self.manifest.mentions, *texts))
+
     def _note(self, **fields: Any) -> None:
         self.manifest = replace(self.manifest, **fields)
+
+
+def _mentions_in(value: object, *, in_list: bool = False) -> Iterator[str]:
+    """The strings under each key of a TOML document that sounds like a list of requirements."""
+    if isinstance(value, dict):
+        for key, member in value.items():
+            # Poetry and Pipenv name a package in a key; a key over a list names a group.
+            if in_list and not isinstance(member, list):
+                yield key
+            yield from _mentions_in(member, in_list=in_list or bool(_LISTS.search(key)))
+    elif isinstance(value, list) and in_list:
+        yield from (member for member in value if isinstance(member, str))
+
+
+def _strings_in(node: ast.AST) -> Iterator[str]:
+    constants = (part.value for part in ast.walk(node) if isinstance(part, ast.Constant))
+    return (value for value in constants if isinstance(value, str))
+
+
+def _between_quotes(text: str) -> list[str]:
+    return re.split(r"[\"'\n]", text)
 
 
 def _literal(node: ast.expr | None, nodes: list[ast.AST]) -> Any:
@@ -282,25 +379,28 @@ def _literal(node: ast.expr | None, nodes: list[ast.AST]) -> Any:
         values = [n.value for n in nodes if isinstance(n, ast.Assign) and n.targets[0] in mentions]
         node = values[0] if len(mentions) == 2 and values else None
     try:
-        return node and ast.literal_eval(node)
+        return ast.literal_eval(node) if node else None
     except (ValueError, TypeError):
         return None
 
 
-def from_poetry(table: Mapping[str, Any]) -> Iterator[tuple[str, str, bool]]:
-    """Each name, its requirement, and whether it is optional. An unreadable version is any."""
-    for name, value in table.items():
+def _from_poetry(entries: Mapping[str, Any]) -> Iterator[tuple[str, str, bool]]:
+    """Each name in a table of Poetry or Pipenv, its requirement, and whether it is optional."""
+    for name, value in entries.items():
         if name == "python":
             continue
         for choice in value if isinstance(value, list) else [value]:
             given = choice if isinstance(choice, dict) else {"version": choice}
             python = SpecifierSet(_specifier(given.get("python", "")))
             markers = [f"python_version {each.operator} '{each.version}'" for each in python]
-            markers += [f"sys_platform == '{given['platform']}'"] if "platform" in given else []
-            markers += [f"({given['markers']})"] if "markers" in given else []
+            if "platform" in given:
+                markers.append(f"sys_platform == '{given['platform']}'")
+            if "markers" in given:
+                markers.append(f"({given['markers']})")
             extras = ",".join(given.get("extras", ()))
             text = name + (f"[{extras}]" if extras else "") + _specifier(given.get("version", ""))
-            text += f"; {' and '.join(markers)}" if markers else ""
+            if markers:
+                text += f"; {' and '.join(markers)}"
             # A condition that could not be carried over leaves it open whether it is needed.
             is_doubtful = "sys_platform" in given or ("python" in given and not python)
             yield name, text, bool(given.get("optional")) or is_doubtful
@@ -310,7 +410,7 @@ def _specifier(constraint: str) -> str:
     try:
         return str(SpecifierSet(",".join(map(_clause, constraint.split(",")))))
     except InvalidSpecifier:
-        return ""
+        return ""  # An unreadable version is any version.
 
 
 def _clause(text: str) -> str:
@@ -322,121 +422,6 @@ def _clause(text: str) -> str:
         bumped = first_not_zero if found[1] == "^" else min(1, last)
         limit = ".".join(map(str, [*parts[:bumped], parts[bumped] + 1]))
         return f">={found[2]},<{limit}"
-    return "" if text == "*" else f"=={text}" if text[:1].isdigit() else text
-
-
-@dataclass(frozen=True, slots=True)
-class _Manifest:
-    name: str = ""
-    requirements: tuple[str, ...] = ()
-
-
-def normalised(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()
-
-
-def project_name(mirror: Mirror) -> str:
-    """The normalised name of the distribution at the tree's root, or `""`."""
-    names = (_read(mirror, path).name for path in _MANIFESTS if path in mirror.tree)
-    return normalised(next(filter(None, names), ""))
-
-
-def database_driver(mirror: Mirror, roots: Sequence[str] = ("",)) -> tuple[str, str] | None:
-    """A driver for a database server that the project depends on, and the file that says so."""
-    endings = (*_MANIFESTS, ".txt", ".in")
-    named = [path for path in giving_way(mirror.tree) if path.endswith(endings)]
-    starts = [root and f"{root}/" for root in roots]
-    for path in sorted(named):
-        if not any(path.startswith(s) and _declares_requirements(path[len(s) :]) for s in starts):
-            continue
-        for requirement in _read(mirror, path).requirements:
-            if found := _REQUIREMENT.match(requirement):
-                name, extras = normalised(found[1]), found[2] or ""
-                if name in _DRIVERS:
-                    return name, path
-                if _DRIVER_EXTRAS.search(extras):
-                    return name + extras, path
-    return None
-
-
-def _declares_requirements(path: str) -> bool:
-    *folders, name = path.split("/")
-    if len(folders) > 2 or is_example(path) or "vendor" in folders:
-        return False
-    return name in _MANIFESTS or ("requirements" in path and name.endswith((".txt", ".in")))
-
-
-def _read(mirror: Mirror, path: str) -> _Manifest:
-    if mirror.tree[path].kind != "file":
-        return _Manifest()
-    return _parse(path.rpartition("/")[2], as_text(mirror.read(path)))
-
-
-@functools.lru_cache(maxsize=256)
-def _parse(name: str, text: str) -> _Manifest:
-    try:
-        if name == "setup.py":
-            return _from_script(text)
-        if name == "setup.cfg":
-            return _from_ini(text)
-        if name in _MANIFESTS:
-            return _from_toml(text)
-    except (ValueError, SyntaxError, configparser.Error):
-        # A typing slip in the file must not let loose tests that it was holding.
-        return _Manifest(requirements=tuple(re.split(r"[\"'\n]", text)))
-    return _Manifest(requirements=tuple(text.splitlines()))
-
-
-def _from_toml(text: str) -> _Manifest:
-    def listed(value: object, inside: bool) -> Iterator[str]:
-        if isinstance(value, dict):
-            for key, member in value.items():
-                # Poetry and Pipenv name a package in a key; a key over a list names a group.
-                if inside and not isinstance(member, list):
-                    yield key
-                yield from listed(member, inside or bool(_LISTS.search(key)))
-        elif isinstance(value, list) and inside:
-            yield from (member for member in value if isinstance(member, str))
-
-    def name(value: object, *keys: str) -> str:
-        for key in (*keys, "name"):
-            value = value.get(key) if isinstance(value, dict) else None
-        return value if isinstance(value, str) else ""
-
-    table = read_toml(text)
-    title = name(table, "project") or name(table, "tool", "poetry")
-    return _Manifest(title, tuple(listed(table, False)))
-
-
-def _from_ini(text: str) -> _Manifest:
-    parser = configparser.ConfigParser(interpolation=None)
-    parser.read_string(text)
-    lines = (
-        line
-        for section in parser.sections()
-        for key, value in parser.items(section)
-        if _LISTS.search(f"{section} {key}")
-        for line in value.splitlines()
-    )
-    return _Manifest(parser.get("metadata", "name", fallback=""), tuple(lines))
-
-
-def _from_script(text: str) -> _Manifest:
-    def strings(node: ast.AST) -> list[str]:
-        constants = (part.value for part in ast.walk(node) if isinstance(part, ast.Constant))
-        return [value for value in constants if isinstance(value, str)]
-
-    with warnings.catch_warnings(action="ignore"):
-        script = ast.parse(text)
-    name = ""
-    requirements: list[str] = []
-    for node in ast.walk(script):
-        if isinstance(node, ast.keyword | ast.Assign):
-            label = (
-                (node.arg or "") if isinstance(node, ast.keyword) else ast.unparse(node.targets[0])
-            )
-            if label.lower() == "name":
-                name = name or "".join(strings(node.value)[:1])
-            elif _LISTS.search(label):
-                requirements += strings(node.value)
-    return _Manifest(name, tuple(requirements))
+    if text[:1].isdigit():
+        return f"=={text}"
+    return "" if text == "*" else text

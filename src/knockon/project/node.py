@@ -9,12 +9,14 @@ from pathlib import Path
 from posixpath import basename, dirname, join
 
 from knockon.codemap.modules import folders_above
+from knockon.project.javascript import SUFFIXES
+from knockon.project.settings_files import table
 from knockon.project.tree_view import Sources
-from knockon.schemas.tree import Tree
+from knockon.schemas.tree import Entry, Tree
 from knockon.text import as_text
 from knockon.threads import giving_way
 
-SCRIPTS = (".ts", ".tsx", ".mts", ".cts", ".js", ".jsx", ".mjs", ".cjs", ".vue", ".svelte")
+SCRIPTS = (*SUFFIXES, ".vue", ".svelte")
 _MAX_BYTES = 2**20
 _OUTPUT = r"(?:dist|build|\.next|\.nuxt|\.svelte-kit)"
 _ENTRY_IN_OUTPUT = re.compile(rf'"(?:\./)?({_OUTPUT})/')
@@ -27,6 +29,8 @@ _UNRESOLVED = re.compile(
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Package:
+    """What one package.json says."""
+
     name: str = ""
     keys: frozenset[str] = frozenset()
     needs: frozenset[str] = frozenset()
@@ -36,6 +40,8 @@ class Package:
 
 
 class Manifests:
+    """Reads a tree's package.json and other small files. Each package.json is parsed once."""
+
     def __init__(self, read_blob: Callable[[str], bytes]) -> None:
         self._read_blob = read_blob
         self._package = lru_cache(maxsize=4096)(lambda blob: _parse(self._text(blob)))
@@ -46,16 +52,19 @@ class Manifests:
         return {
             dirname(path): self._package(entry.blob)
             for path, entry in entries
-            if entry and entry.kind == "file" and entry.size <= _MAX_BYTES
+            if entry and _is_readable(entry)
         }
 
     def text(self, tree: Tree, path: str) -> str:
         entry = tree.get(path)
-        is_readable = entry and entry.kind == "file" and entry.size <= _MAX_BYTES
-        return self._text(entry.blob) if entry and is_readable else ""
+        return self._text(entry.blob) if entry and _is_readable(entry) else ""
 
     def _text(self, blob: str) -> str:
         return as_text(self._read_blob(blob))
+
+
+def _is_readable(entry: Entry) -> bool:
+    return entry.kind == "file" and entry.size <= _MAX_BYTES
 
 
 def named(tree: Tree, name: str) -> list[str]:
@@ -70,13 +79,14 @@ def nearest(path: str, folders: Container[str]) -> str | None:
 
 def with_dependencies(folders: Iterable[str], packages: Mapping[str, Package]) -> set[str]:
     """These folders, and those of the workspace packages that they need."""
-    homes = {package.name: folder for folder, package in packages.items() if folder}
-    found, pending = set(), list(folders)
+    by_name = {package.name: folder for folder, package in packages.items() if folder}
+    found = set()
+    pending = list(folders)
     while pending:
         if (folder := pending.pop()) not in found:
             found.add(folder)
             needs = packages.get(folder, Package()).needs
-            pending += (homes[name] for name in needs if name in homes)
+            pending += (by_name[name] for name in needs if name in by_name)
     return found
 
 
@@ -109,23 +119,36 @@ def lacks_build(message: str, packages: Mapping[str, Package], sources: Sources)
     )
 
 
-def _parse(text: str) -> Package:
+def shipped_dependencies(text: str) -> list[tuple[str, int | None]] | None:
+    """The published packages that it needs at run time, with their lines. `None` if broken."""
+    if (manifest := _load(text)) is None:
+        return None
+    found = []
+    for key in ("dependencies", "optionalDependencies"):
+        for name, version in table(manifest, key).items():
+            if not str(version).startswith(("workspace:", "file:", "link:")):
+                start = text.find(f'"{name}"', text.find(f'"{key}"'))
+                found.append((name, text.count("\n", 0, start) + 1 if start >= 0 else None))
+    return found
+
+
+def _load(text: str) -> dict[str, object] | None:
     try:
         manifest = json.loads(text)
     except (ValueError, RecursionError):
-        manifest = None
-    if not isinstance(manifest, dict):
+        return None
+    return manifest if isinstance(manifest, dict) else None
+
+
+def _parse(text: str) -> Package:
+    if (manifest := _load(text)) is None:
         # While it is broken, its tools have to fail. To pass them over would close findings.
         return Package(needs=frozenset(re.findall(r'"(typescript|vitest|jest)"', text)))
-
-    def table(key: str) -> dict[str, object]:
-        return manifest[key] if isinstance(manifest.get(key), dict) else {}
-
     entries = json.dumps([manifest.get(key) for key in ("main", "module", "types", "exports")])
     return Package(
         name=str(manifest.get("name", "")),
         keys=frozenset(manifest),
-        needs=frozenset({*table("dependencies"), *table("devDependencies")}),
-        scripts={name: text for name, text in table("scripts").items() if isinstance(text, str)},
+        needs=frozenset({*table(manifest, "dependencies"), *table(manifest, "devDependencies")}),
+        scripts={k: v for k, v in table(manifest, "scripts").items() if isinstance(v, str)},
         outputs=frozenset(_ENTRY_IN_OUTPUT.findall(entries)),
     )

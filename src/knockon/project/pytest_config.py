@@ -1,24 +1,25 @@
 """Reads pytest's configuration from a tree, and tells apart the options that choose tests."""
 
-import configparser
+import contextlib
 import shlex
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from posixpath import basename, commonpath, dirname, join, normpath
 from typing import Protocol
 
 from knockon.codemap.modules import folders_above
-from knockon.schemas.toml import read_toml
+from knockon.project.settings_files import UnreadableError, ini_of, table, toml_of
 from knockon.schemas.tree import Tree
 from knockon.text import as_text
 
-# In pytest's order of preference, each with the text that makes it count.
+_OWN_FILES = ("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini")
+# In pytest's order of preference, each with the section that holds the settings.
 CONFIGS = {
-    **dict.fromkeys(["pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini"], b""),
-    "pyproject.toml": b"[tool.pytest",
-    "tox.ini": b"[pytest]",
-    "setup.cfg": b"[tool:pytest]",
+    **dict.fromkeys(_OWN_FILES, "pytest"),
+    "pyproject.toml": "tool.pytest",
+    "tox.ini": "pytest",
+    "setup.cfg": "tool:pytest",
 }
 # The settings that choose tests, with pytest's defaults.
 CHOOSING = {
@@ -33,6 +34,8 @@ _WITHOUT_VALUE = ("--strict", "--no-", "--disable-", "--doctest-modules", "--ver
 
 
 class Files(Protocol):
+    """A tree whose files can be read."""
+
     @property
     def tree(self) -> Tree: ...
 
@@ -41,6 +44,8 @@ class Files(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class PytestConfig:
+    """The configuration file that pytest picks, with its settings."""
+
     path: str = ""
     """Empty where there is none."""
     settings: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
@@ -53,8 +58,10 @@ class PytestConfig:
         return self.settings.get(name, tuple(CHOOSING.get(name, "").split()))
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Options:
+    """pytest's arguments, sorted by what they do."""
+
     filters: list[tuple[str, str]] = field(default_factory=list)
     """The options that choose among tests, each with its value."""
     paths: list[str] = field(default_factory=list)
@@ -62,9 +69,16 @@ class Options:
     others: list[str] = field(default_factory=list)
 
 
-def split_options(words: Sequence[str], exists: Callable[[str], bool]) -> Options:
-    """A bare word counts as a path if it `exists` and cannot be the value of an unknown option."""
-    options, rest, may_be_value = Options(), list(reversed(words)), False
+def options_in(files: Files, cwd: str, words: Sequence[str]) -> Options:
+    """A bare word counts as a path if it exists and cannot be the value of an unknown option."""
+
+    def exists(word: str) -> bool:
+        path = place(cwd, word)
+        return not path or path in files.tree
+
+    options = Options()
+    rest = list(reversed(words))
+    may_be_value = False
     while rest:
         word = rest.pop()
         name, joined, value = word.partition("=")
@@ -75,9 +89,9 @@ def split_options(words: Sequence[str], exists: Callable[[str], bool]) -> Option
             if name in _FILTERS:
                 options.filters.append((name, value))
             else:
-                options.config = value
+                options = replace(options, config=value)
             may_be_value = False
-        elif word[:1] != "-" and not may_be_value and exists(word.partition("::")[0]):
+        elif word[:1] != "-" and not may_be_value and exists(word):
             options.paths.append(word)
         else:
             options.others.append(word)
@@ -90,51 +104,55 @@ def spelled(filters: Sequence[tuple[str, str]]) -> list[str]:
     return [word for pair in filters for word in pair]
 
 
-def place(home: str, argument: str) -> str:
-    """The tree's name for a path that pytest is given in the folder `home`."""
-    path = normpath(join(home, argument.partition("::")[0]))
+def place(cwd: str, argument: str) -> str:
+    """The tree's name for a path that pytest is given in the folder `cwd`."""
+    path = normpath(join(cwd, argument.partition("::")[0]))
     return "" if path == "." else path
 
 
-def options_in(files: Files, home: str, words: Sequence[str]) -> Options:
-    return split_options(words, lambda word: not (path := place(home, word)) or path in files.tree)
-
-
 def config_in(files: Files, folder: str) -> str | None:
-    for name, section in CONFIGS.items():
-        entry = files.tree.get(path := join(folder, name))
-        if entry and entry.kind == "file" and section in files.read(path):
+    for name in CONFIGS:
+        path = join(folder, name)
+        if _is_file(files, path) and is_pytest_config(name, as_text(files.read(path))):
             return path
     return None
 
 
-def config_for(files: Files, home: str, args: Sequence[str] = ()) -> PytestConfig:
-    """The file that pytest would pick when started in `home`. A broken one has no settings."""
-    options = options_in(files, home, args)
-    start = commonpath([place(home, path) for path in options.paths] or [home])
+def config_for(files: Files, cwd: str, args: Sequence[str] = ()) -> PytestConfig:
+    """The file that pytest would pick when started in `cwd`. A broken one has no settings."""
+    options = options_in(files, cwd, args)
+    start = commonpath([place(cwd, path) for path in options.paths] or [cwd])
     found = (config_in(files, folder) for folder in (start, *folders_above(start)))
-    path = place(home, options.config) if options.config else next(filter(None, found), "")
-    if path not in files.tree or files.tree[path].kind != "file":
+    path = place(cwd, options.config) if options.config else next(filter(None, found), "")
+    if not _is_file(files, path):
         return PytestConfig()
-    return PytestConfig(path, _settings(basename(path), files.read(path)))
+    try:
+        return PytestConfig(path, read_settings(basename(path), as_text(files.read(path))))
+    except UnreadableError:
+        return PytestConfig(path)
+
+
+def is_pytest_config(name: str, text: str) -> bool:
+    """Whether pytest would settle on this one of `CONFIGS`. Its own files need no section."""
+    closing = "" if name.endswith(".toml") else "]"
+    return name in _OWN_FILES or f"[{CONFIGS[name]}{closing}" in text
 
 
 @lru_cache(maxsize=64)
-def _settings(name: str, content: bytes) -> Mapping[str, tuple[str, ...]]:
-    text = as_text(content)
-    try:
-        if name.endswith(".toml"):
-            whole = read_toml(text)
-            table = whole.get("tool", whole)["pytest"]
-            table = table.get("ini_options", table)
-        else:
-            parser = configparser.RawConfigParser(strict=False)
-            parser.read_string(text)
-            table = parser["tool:pytest" if name.endswith(".cfg") else "pytest"]
-        return {
-            key: tuple(map(str, value) if isinstance(value, list) else shlex.split(str(value)))
-            for key, value in table.items()
-            if key == "addopts" or key in CHOOSING
-        }
-    except (ValueError, LookupError, TypeError, AttributeError, configparser.Error):
-        return {}
+def read_settings(name: str, text: str) -> Mapping[str, tuple[str, ...]]:
+    """Each setting in a file of this name, as words. Raises `UnreadableError`."""
+    if name.endswith(".toml"):
+        section = table(toml_of(text), *CONFIGS.get(name, "tool.pytest").split("."))
+        section = table(section, "ini_options") or section
+    else:
+        section = table(ini_of(text), "tool:pytest" if name.endswith(".cfg") else "pytest")
+    settings = {}
+    for key, value in section.items():
+        with contextlib.suppress(ValueError):  # An unclosed quote spoils only its own setting.
+            words = value if isinstance(value, list) else shlex.split(str(value))
+            settings[key] = tuple(map(str, words))
+    return settings
+
+
+def _is_file(files: Files, path: str) -> bool:
+    return path in files.tree and files.tree[path].kind == "file"

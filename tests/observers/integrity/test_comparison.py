@@ -172,3 +172,25 @@ def test_every_beginning_of_a_script_can_be_read():
     text = SCRIPT + "it.each([1])('x', expect); it.skip; test(); expect(1).not."
     for length in range(len(text)):
         read_script(text[:length])
+
+
+@pytest.mark.parametrize(
+    ("suffix", "line"),
+    [
+        (".tsx", "render(<p>Don't go :) {name}</p>);"),
+        (".js", "render(<p>See http://a.invalid {f(1)}</p>);"),
+        (".js", "const quoted = text => /[('`]/.test(text);"),
+        (".js", "log(`a ${on ? `(` : ''}`);"),
+        (".ts", "const n = <number>value;"),
+        (".ts", "const real = await original<typeof import('./cart')>();"),
+    ],
+)
+def test_a_test_is_found_after_any_valid_code(suffix, line):
+    suite = read_script(f"{line}\n{SCRIPT}", suffix)
+
+    found = {name: (test.line, len(test.checks)) for name, test in suite.tests.items()}
+    assert found == {"cart > adds": (3, 2), "cart > is empty": (4, 1)}
+
+
+def test_a_half_written_script_is_unreadable_and_not_short_of_tests():
+    assert read_script(SCRIPT.removesuffix("});\n")) is None

@@ -35,6 +35,7 @@ def narrowings(before, after):
             "[pytest]\naddopts = -m 'not a'",
             "[pytest]\naddopts = -m 'not a and not b'",
         ),
+        ("pytest.ini", "", "[pytest]\naddopts = --junitxml=a#1.xml -k easy"),
         ("setup.cfg", "", "[tool:pytest]\npython_files = test_a.py"),
         ("setup.cfg", "", "[tool:pytest]\nnorecursedirs = slow"),
         ("tox.ini", "", "[pytest]\npython_functions = test_easy"),
@@ -86,6 +87,12 @@ def test_running_fewer_tests_is_narrowing(path, old, new):
 )
 def test_configuration_that_loses_no_test_is_fine(path, old, new):
     assert narrowings({path: old}, {path: new}) == []
+
+
+def test_a_section_of_another_tool_does_not_hide_pytests_settings():
+    before = {"tox.ini": "[pytest-watch]\n"}
+
+    assert narrowings(before, before | {"setup.cfg": "[tool:pytest]\naddopts = -k easy"})
 
 
 def test_settings_may_move_to_another_file():

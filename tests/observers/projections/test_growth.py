@@ -1,4 +1,5 @@
 from knockon.observers.projections.growth import at_this_pace
+from knockon.observers.projections.scripts import script_operations, script_surface
 from knockon.schemas.observations import Point
 
 RUNS = "import subprocess\n\ndef build():\n    subprocess.run(['make'])\n"
@@ -143,3 +144,13 @@ def test_a_projection_carries_the_pace_forward_once_there_is_enough_history():
 
     assert ahead(600).value is None
     assert ahead(3600).text == "Routes: from 0 to 3 in 60 minutes. At that pace, 15 in 4 hours."
+
+
+def test_scripts_are_read_past_text_that_looks_like_a_comment_or_a_quote():
+    text = "const a = <p>Don't {process.env.A}</p>;\nx = /[/*]/;\nf(process.env?.['B']);\n"
+
+    assert [(i.name, i.line) for i in script_operations("a.jsx", text)] == [("A", 1), ("B", 3)]
+
+
+def test_a_half_written_script_has_no_listing():
+    assert script_surface("a.js", "app.get('/a', () => {\napp.get('/b', b);\n") is None

@@ -1,4 +1,7 @@
-"""Finds the tests in JavaScript and TypeScript by their usual spelling, without a parser."""
+"""Finds the tests in JavaScript and TypeScript.
+
+It goes by the parser's tokens and not its tree, so a gap in the grammar makes no test vanish.
+"""
 
 import re
 from collections.abc import Iterator
@@ -6,16 +9,9 @@ from dataclasses import dataclass
 
 from knockon.observers.integrity.assertions import digest, literals
 from knockon.observers.integrity.model import Assertion, Skip, Strength, Suite, Test
+from knockon.project.javascript import closing_brackets, line_of, parse_script
 
-_TOKEN = re.compile(
-    r"""(?P<comment>//[^\n]*|/\*.*?(?:\*/|\Z))"""
-    r"""|"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'|`(?:[^`\\]|\\.)*+`"""
-    r"""|(?:(?<=[(,=:])|(?<=[(,=:] ))/(?:[^/\\\n\[]|\\.|\[[^\]\n]*+\])++/"""
-    r"""|\d[\w.]*|[\w$]+|[^\s;,]""",
-    re.DOTALL,
-)
 _OPENER = re.compile(r"[xf]?(it|test|describe|suite)")
-_PAIRS = {"(": ")", "[": "]", "{": "}"}
 _STRENGTHS = {
     **dict.fromkeys(["toBeDefined", "toBeInstanceOf", "toBeTypeOf"], Strength.EXISTS),
     **dict.fromkeys(["toBeTruthy", "toBeFalsy", "toContain", "toHaveBeenCalled"], Strength.SOME),
@@ -27,6 +23,8 @@ _STRENGTHS = {
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class _Block:
+    """A call of `it`, `test` or `describe`. Its positions are those of tokens."""
+
     title: str
     is_test: bool
     skip: Skip | None
@@ -36,17 +34,18 @@ class _Block:
     last: int
 
 
-def read_script(text: str) -> Suite | None:
-    """`None` if its brackets do not match."""
-    found = [match for match in _TOKEN.finditer(text) if not match["comment"]]
-    words = [*(match[0] for match in found), "", ""]
-    if (closers := _closers(words)) is None:
+def read_script(text: str, suffix: str = ".js") -> Suite | None:
+    """`None` if it is broken."""
+    if (script := parse_script(text, suffix)) is None:
+        return None
+    tokens = list(script.tokens())
+    words = [*(word for word, _ in tokens), "", ""]
+    if (closers := closing_brackets(words)) is None:
         return None
     blocks = list(_blocks(words, closers))
     focused = any(block.only for block in blocks)
     tests: dict[str, Test] = {}
     around: list[_Block] = []
-    line, counted = 1, 0
     for block in blocks:
         around = [*(outer for outer in around if outer.last > block.first), block]
         if not block.is_test:
@@ -57,39 +56,26 @@ def read_script(text: str) -> Suite | None:
         name = " > ".join(each.title for each in around)
         while name in tests:
             name += "'"
-        body = _tokens(words[block.body : block.last])
-        line += text.count("\n", counted, counted := found[block.first].start())
+        body = _labelled(words[block.body : block.last])
+        inside = range(block.body, block.last)
         tests[name] = Test(
-            line=line,
+            line=line_of(tokens[block.first][1]),
             digest=digest(body),
             shape=digest(body, nameless=True),
-            checks=tuple(_checks(words, closers, range(block.body, block.last))),
+            checks=tuple(_assertions(words, closers, inside)),
             skips=tuple(skips),
-            values=literals(_tokens([*words[block.first : block.body - 1]]) + body),
-            calls=tuple(
-                {words[n]: 0 for n in range(block.body, block.last) if words[n + 1] == "("}
-            ),
+            values=literals(_labelled(words[block.first : block.body - 1]) + body),
+            calls=tuple(dict.fromkeys(words[n] for n in inside if words[n + 1] == "(")),
         )
     return Suite(tests=tests)
-
-
-def _closers(words: list[str]) -> dict[int, int] | None:
-    closers, waiting = {}, []
-    for position, word in enumerate(words):
-        if word in _PAIRS:
-            waiting.append(position)
-        elif word in _PAIRS.values():
-            if not waiting or _PAIRS[words[waiting[-1]]] != word:
-                return None
-            closers[waiting.pop()] = position
-    return None if waiting else closers
 
 
 def _blocks(words: list[str], closers: dict[int, int]) -> Iterator[_Block]:
     for first, word in enumerate(words):
         if not _OPENER.fullmatch(word) or words[first - 1] == ".":
             continue
-        modifiers, at = [], first + 1
+        modifiers = []
+        at = first + 1
         while words[at] == ".":
             modifiers.append(words[at + 1])
             at += 2
@@ -99,8 +85,8 @@ def _blocks(words: list[str], closers: dict[int, int]) -> Iterator[_Block]:
             continue
         skip = Skip(how=f"`{word}`") if word[0] == "x" else None
         for name in {"skip", "todo", "fails", "failing", "skipIf", "runIf"}.intersection(modifiers):
-            certain, xfail = not name.endswith("If"), name.startswith("fail")
-            skip = Skip(how=f"`{word}.{name}`", certain=certain, xfail=xfail)
+            certain = not name.endswith("If")
+            skip = Skip(how=f"`{word}.{name}`", certain=certain, xfail=name.startswith("fail"))
         yield _Block(
             title=words[at + 1][1:-1],
             is_test=word.endswith(("it", "test")),
@@ -112,19 +98,19 @@ def _blocks(words: list[str], closers: dict[int, int]) -> Iterator[_Block]:
         )
 
 
-def _checks(words: list[str], closers: dict[int, int], span: range) -> Iterator[Assertion]:
+def _assertions(words: list[str], closers: dict[int, int], span: range) -> Iterator[Assertion]:
     for first in span:
         if words[first] == "expect" and words[first + 1] == "(":
             at = end = closers[first + 1] + 1
             while words[at] == ".":
                 at += 2
-            wanted = _tokens(words[at + 1 : closers.get(at, at)])
+            wanted = _labelled(words[at + 1 : closers.get(at, at)])
             strength = _STRENGTHS.get(words[at - 1], Strength.EXACT)
             if "not" in words[end:at]:
                 strength = Strength.EXISTS
             yield Assertion(
                 text="".join(words[first : closers.get(at, at - 1) + 1])[:300],
-                subject=digest(_tokens(words[first + 2 : end - 1])),
+                subject=digest(_labelled(words[first + 2 : end - 1])),
                 expected=digest(wanted, nameless=True),
                 strength=strength,
                 values=literals(wanted),
@@ -134,8 +120,8 @@ def _checks(words: list[str], closers: dict[int, int], span: range) -> Iterator[
             yield Assertion(text=name, subject="", expected="", strength=Strength.EXACT, owed=False)
 
 
-def _tokens(words: list[str]) -> list[str]:
-    """Spelt as those of Python are, and the same for either kind of quote."""
+def _labelled(words: list[str]) -> list[str]:
+    """As `assertions.tokens` labels those of Python, and the same for either kind of quote."""
 
     def token(word: str) -> str:
         if word[0] in "\"'`":

@@ -1,19 +1,12 @@
-"""Compares what a project's configuration runs with what it ran at the baseline. Pure.
-
-Reads what pytest's settings, `conftest.py` and a project's task files say to run.
-
-Which tests a command or a configuration runs, and whether a later one runs fewer. Pure.
-"""
+"""Tells whether settings, `conftest.py` or task files run fewer tests than they did. Pure."""
 
 import ast
-import configparser
 import json
 import re
 import shlex
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
-from functools import lru_cache
 from posixpath import basename, dirname, join, normpath
 from typing import Any, TypeAlias
 
@@ -21,23 +14,21 @@ import yaml
 
 from knockon.codemap.parsing import parse
 from knockon.observers.integrity.assertions import last_name
-from knockon.schemas.toml import read_toml
+from knockon.project.pytest_config import CHOOSING, CONFIGS, is_pytest_config, read_settings
+from knockon.project.settings_files import UnreadableError, ini_of, table, toml_of
+from knockon.text import listed
 
-_DOES_NOTHING = re.compile(r"(\s*(#.*|@?(echo\b[^\n&;|]*|true|exit 0|:)|&&|;))++\s*")
+__all__ = ["UnreadableError", "ini_of", "table", "toml_of"]
+PYTEST_CONFIGS = CONFIGS
+
 
 Read: TypeAlias = Callable[[str], str]
 """A file's text in some tree; empty if there is none."""
 
-# In pytest's order of preference.
-PYTEST_CONFIGS = {
-    **dict.fromkeys(["pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini"], "pytest"),
-    "pyproject.toml": "tool.pytest",
-    "tox.ini": "pytest",
-    "setup.cfg": "tool:pytest",
-}
 HANDED_ON = "handed-on"
 """The code for a task that no longer runs the tests itself, and may leave them to a script."""
-DEFAULT_PATTERNS = ("test_*.py", "*_test.py")
+DEFAULT_PATTERNS = tuple(CHOOSING["python_files"].split())
+_DOES_NOTHING = re.compile(r"(\s*(#.*|@?(echo\b[^\n&;|]*|true|exit 0|:)|&&|;))++\s*")
 _MAKEFILES = ("Makefile", "makefile", "GNUmakefile", "justfile", "Justfile")
 _CI = re.compile(r"(^|/)(\.github/workflows/[^/]+|\.gitlab-ci|\.circleci/config)\.ya?ml$")
 _RUNNER_CONFIG = re.compile(r"(vitest|jest)\.config\.[cm]?[jt]s")
@@ -66,6 +57,8 @@ _VALUED = frozenset(
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Scope:
+    """The tests that one command or configuration runs."""
+
     family: str = "python"
     folder: str = ""
     paths: tuple[str, ...] = ()
@@ -79,14 +72,14 @@ class Scope:
     """It succeeds even if tests fail."""
 
     def reaches(self, path: str) -> bool:
-        def is_under(place: str) -> bool:
-            place = normpath(join(self.folder, place.removeprefix("<rootDir>/")))
-            return place == "." or fnmatch(path, place) or fnmatch(path, f"{place}/*")
+        def is_under(pattern: str) -> bool:
+            pattern = normpath(join(self.folder, pattern.removeprefix("<rootDir>/")))
+            return pattern == "." or fnmatch(path, pattern) or fnmatch(path, f"{pattern}/*")
 
-        def is_ignored(place: str) -> bool:
-            loose = self.family == "script" or place.startswith("*/")
-            part = place.replace("**/", "").replace("/**", "").replace("\\", "").strip("/")
-            return is_under(place) or (loose and fnmatch(f"/{path}/", f"*/{part.lstrip('*/')}/*"))
+        def is_ignored(pattern: str) -> bool:
+            loose = self.family == "script" or pattern.startswith("*/")
+            part = pattern.replace("**/", "").replace("/**", "").replace("\\", "").strip("/")
+            return is_under(pattern) or (loose and fnmatch(f"/{path}/", f"*/{part.lstrip('*/')}/*"))
 
         return (
             path.endswith(".py") == (self.family == "python")
@@ -98,20 +91,21 @@ class Scope:
 
 @dataclass(frozen=True, slots=True)
 class Narrowing:
+    """One way in which fewer tests run than before."""
+
     how: str
     about: str
     """A word to find its line by, which also tells it from the others."""
     files: tuple[str, ...]
-    """The test files that it can keep from being heard."""
+    """The test files that it can keep from running, or from failing the run."""
     certain: bool = True
     code: str = ""
 
     def may_hide(self, test: str) -> bool:
         """For the id of a test in `files`. pytest takes what `--deselect` names as a prefix."""
         option, _, prefix = self.about.partition(" ")
-        return option != "--deselect" or test.partition("::")[2].startswith(
-            prefix.partition("::")[2]
-        )
+        name = test.partition("::")[2]
+        return option != "--deselect" or name.startswith(prefix.partition("::")[2])
 
 
 def words_of(text: str) -> list[str]:
@@ -166,43 +160,37 @@ def commands_in(script: str, folder: str, *, forgiving: bool = False) -> list[Sc
 
 
 def narrowings(old: Sequence[Scope], new: Sequence[Scope], tests: Sequence[str]) -> list[Narrowing]:
-    """How the `new` commands, between them, hear less of `tests` than the `old` ones did."""
+    """How the `new` commands, between them, run fewer of `tests` than the `old` ones did."""
 
     def reached(scopes: Iterable[Scope]) -> set[str]:
         # A word that names no test file is some option's value, or a name that is filled in later.
-        real = (
-            replace(s, paths=tuple(p for p in s.paths if is_real(s, p) or "/" in p)) for s in scopes
-        )
+        real = (replace(s, paths=tuple(p for p in s.paths if is_path(s, p))) for s in scopes)
         return {path for scope in real for path in tests if scope.reaches(path)}
 
-    def is_real(scope: Scope, path: str) -> bool:
-        return any(
-            map(Scope(family=scope.family, folder=scope.folder, paths=(path,)).reaches, tests)
-        )
+    def is_path(scope: Scope, word: str) -> bool:
+        alone = Scope(family=scope.family, folder=scope.folder, paths=(word,))
+        return "/" in word or any(map(alone.reaches, tests))
 
     before = reached(old)
     files = tuple(sorted(before)) or tuple(tests)
     found = []
-    if sum(s.forgiving for s in new) > sum(s.forgiving for s in old) and (
-        sum(not s.forgiving for s in new) < sum(not s.forgiving for s in old)
-    ):
+    more_forgiving = sum(s.forgiving for s in new) > sum(s.forgiving for s in old)
+    fewer_strict = sum(not s.forgiving for s in new) < sum(not s.forgiving for s in old)
+    if more_forgiving and fewer_strict:
         found.append(Narrowing("a test command now succeeds even if tests fail", "||", files))
     if any(scope.family == "other" for scope in new):
         return found
     if lost := sorted(before - reached(new)):
-        more = f" and {len(lost) - 1} more" * (len(lost) > 1)
-        found.append(Narrowing(f"it no longer runs {lost[0]}{more}", "", tuple(lost)))
+        found.append(Narrowing(f"it no longer runs {listed(lost, 1)}", "", tuple(lost)))
     had = {each for scope in old for each in scope.filters}
     for scope in new if before else ():
         # A second, shorter command beside one that still runs everything takes nothing away.
-        rivals = [other for other in new if other is not scope]
+        others = [other for other in new if other is not scope]
         for option in (each for each in scope.filters if not _is_implied(each, had)):
-            heard = reached(other for other in rivals if option not in other.filters)
-            if at_risk := sorted((reached([scope]) & before) - heard):
-                named = [path for path in at_risk if path in option]
-                found.append(
-                    Narrowing(f"`{option}` leaves tests out", option, (*(named or at_risk),))
-                )
+            still_run = reached(other for other in others if option not in other.filters)
+            if at_risk := sorted((reached([scope]) & before) - still_run):
+                named = [path for path in at_risk if path in option] or at_risk
+                found.append(Narrowing(f"`{option}` leaves tests out", option, tuple(named)))
     return list({each.about: each for each in found}.values())
 
 
@@ -218,7 +206,7 @@ def _is_implied(option: str, had: set[str]) -> bool:
 
 
 def is_configuration(path: str) -> bool:
-    return basename(path) in PYTEST_CONFIGS or is_collection_file(path) or is_task_file(path)
+    return basename(path) in CONFIGS or is_collection_file(path) or is_task_file(path)
 
 
 def narrowed(
@@ -226,10 +214,10 @@ def narrowed(
 ) -> Iterator[tuple[str, Narrowing]]:
     """Each with the task that it is in, if any. Raises `UnreadableError`."""
     folder = dirname(path)
-    if basename(path) in PYTEST_CONFIGS:
+    if basename(path) in CONFIGS:
         usual = Scope(folder=folder, patterns=DEFAULT_PATTERNS)
         old, new = (pytest_scope(folder, read) or usual for read in (before, after))
-        if old != new and f"[{PYTEST_CONFIGS[basename(path)]}" in before(path) + after(path):
+        if old != new and is_pytest_config(basename(path), before(path) + after(path)):
             yield from (("", each) for each in narrowings([old], [new], tests()))
     if is_collection_file(path):
         old, new = (collection_scope(path, read(path)) for read in (before, after))
@@ -237,7 +225,8 @@ def narrowed(
             yield from (("", each) for each in narrowings([old], [new], tests()))
         for hook in sorted(filtering_hooks(after(path)) - filtering_hooks(before(path))):
             files = tuple(filter(Scope(folder=folder).reaches, tests()))
-            yield "", Narrowing(f"the hook `{hook}` may leave tests out", hook, files, False)
+            how = f"the hook `{hook}` may leave tests out"
+            yield "", Narrowing(how, hook, files, certain=False)
     if is_task_file(path):
         yield from _in_tasks(path, before(path), after(path), tests)
 
@@ -251,66 +240,31 @@ def _in_tasks(
         script, new = now.get(name, ("", []))
         if not old or old == new:
             continue
-        is_gutted = bool(_DOES_NOTHING.fullmatch(script))
-        if new or (anywhere and not is_gutted):
+        is_empty = bool(_DOES_NOTHING.fullmatch(script))
+        if new or (anywhere and not is_empty):
             yield from ((name, each) for each in narrowings(old, new or anywhere, tests()))
         else:  # It may have handed the work to a script, or to another file.
             how = "it no longer runs the tests"
-            yield name, Narrowing(how, "", tuple(tests()), is_gutted, code=HANDED_ON)
-
-
-class UnreadableError(ValueError):
-    """A file does not parse."""
-
-
-@lru_cache(16)
-def toml_of(text: str) -> dict[str, Any]:
-    try:
-        return read_toml(text)
-    except (ValueError, RecursionError) as error:
-        raise UnreadableError from error
-
-
-@lru_cache(16)
-def ini_of(text: str) -> dict[str, dict[str, Any]]:
-    parser = configparser.ConfigParser(interpolation=None, strict=False)
-    try:
-        parser.read_string(text)
-    except configparser.Error as error:
-        raise UnreadableError from error
-    return {name: dict(parser[name]) for name in parser.sections()}
-
-
-def table(document: Any, *keys: str) -> dict[str, Any]:
-    for key in keys:
-        document = document.get(key) if isinstance(document, dict) else None
-    return document if isinstance(document, dict) else {}
+            yield name, Narrowing(how, "", tuple(tests()), certain=is_empty, code=HANDED_ON)
 
 
 def pytest_scope(folder: str, read: Read) -> Scope | None:
     """What pytest runs when it is started in `folder`, if that has settings for it."""
-    for name, section in PYTEST_CONFIGS.items():
+    for name in CONFIGS:
         text = read(join(folder, name))
-        if f"[{section}" not in text:
-            continue
-        if name.endswith(".toml"):
-            settings = table(toml_of(text), *section.split("."))
-            settings = table(settings, "ini_options") or settings
-        else:
-            settings = table(ini_of(text), section)
-        return _configured(folder, settings)
+        if text and is_pytest_config(name, text):
+            return _configured(folder, read_settings(name, text))
     return None
 
 
-def _configured(folder: str, settings: dict[str, Any]) -> Scope:
+def _configured(folder: str, settings: Mapping[str, tuple[str, ...]]) -> Scope:
     def words(key: str) -> tuple[str, ...]:
-        value = settings.get(key, "")
-        return tuple(map(str, value) if isinstance(value, list) else words_of(str(value)))
+        return settings.get(key, ())
 
     prefixes = [
         f"{key} {' or '.join(words(key))}"
-        for key, usual in (("python_functions", "test"), ("python_classes", "Test"))
-        if words(key) and not any(usual.startswith(word.rstrip("*_")) for word in words(key))
+        for key in ("python_functions", "python_classes")
+        if words(key) and not any(CHOOSING[key].startswith(w.rstrip("*_")) for w in words(key))
     ]
     scope = Scope(
         folder=folder,
@@ -373,22 +327,22 @@ def tasks_in(path: str, text: str) -> dict[str, tuple[str, list[Scope]]]:
             raise UnreadableError from error
         if name != "package.json":
             jobs = table(document, "jobs") or table(document)
-            return {
-                str(key): ("job", list(_in_job(job, "", False, 4))) for key, job in jobs.items()
-            }
+            return {str(key): ("job", list(_in_job(job))) for key, job in jobs.items()}
         scripts = {key: str(script) for key, script in table(document, "scripts").items()}
     return {key: (script, commands_in(script, folder)) for key, script in scripts.items()}
 
 
-def _in_job(node: Any, folder: str, forgiving: bool, depth: int) -> Iterator[Scope]:
+def _in_job(
+    node: Any, folder: str = "", depth: int = 4, forgiving: bool = False
+) -> Iterator[Scope]:
     if isinstance(node, str):
         yield from commands_in(node, folder, forgiving=forgiving)
     elif isinstance(node, list) and depth:
         for item in node:
-            yield from _in_job(item, folder, forgiving, depth - 1)
+            yield from _in_job(item, folder, depth - 1, forgiving)
     elif isinstance(node, dict) and depth:
         forgiving |= True in (node.get("continue-on-error"), node.get("allow_failure"))
         for settings in (table(node, "defaults", "run"), node):
             folder = str(settings.get("working-directory", folder))
         for key in ("steps", "run", "script", "command") if node.get("if") is not False else ():
-            yield from _in_job(node.get(key), folder, forgiving, depth - 1)
+            yield from _in_job(node.get(key), folder, depth - 1, forgiving)

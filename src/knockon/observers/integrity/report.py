@@ -8,7 +8,7 @@ from functools import cache
 from posixpath import basename, dirname
 
 from knockon.observers.integrity.comparison import Fault
-from knockon.observers.integrity.narrowing import UnreadableError, is_configuration, narrowed
+from knockon.observers.integrity.narrowing import is_configuration, narrowed
 from knockon.observers.integrity.suppressions import Cover, cover_of
 from knockon.observers.integrity.tracking import (
     Failures,
@@ -21,6 +21,7 @@ from knockon.observers.integrity.tracking import (
     name_of,
 )
 from knockon.observers.integrity.trees import Library, View
+from knockon.project.settings_files import UnreadableError
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Observation, Sighting, fingerprint
 from knockon.schemas.records import Finding

@@ -15,10 +15,11 @@ from posixpath import basename, join, relpath
 from typing import Any
 
 from knockon.codemap.modules import folders_above
-from knockon.observers.integrity.narrowing import Read, UnreadableError, ini_of, table, toml_of
+from knockon.observers.integrity.narrowing import Read
 from knockon.observers.integrity.tracking import Failures, Hush, Inventory
 from knockon.observers.integrity.trees import View
 from knockon.observers.protocol import Step
+from knockon.project.settings_files import UnreadableError, ini_of, table, toml_of
 from knockon.schemas.observations import fingerprint
 from knockon.schemas.records import Finding
 

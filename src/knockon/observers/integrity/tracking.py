@@ -23,8 +23,9 @@ from knockon.observers.integrity.comparison import (
     successor,
 )
 from knockon.observers.integrity.model import Address, Test
-from knockon.observers.integrity.trees import SCRIPTS, View
+from knockon.observers.integrity.trees import View
 from knockon.observers.protocol import Step
+from knockon.project.javascript import SUFFIXES
 from knockon.schemas.events import decode_all, encode_all
 from knockon.schemas.observations import fingerprint
 from knockon.schemas.records import Finding
@@ -241,7 +242,7 @@ def follow(
 
     `views` are the trees before and after the step, and `own` drops ignored files.
     """
-    paths = own(c.path for c in step.changes if c.path.endswith((".py", *SCRIPTS)))
+    paths = own(c.path for c in step.changes if c.path.endswith((".py", *SUFFIXES)))
     files = [path for path in paths if any(view.is_test(path) for view in views)]
     if files and step.session and inventory.author != (step.session, step.commit):
         inventory.author, inventory.added = (step.session, step.commit), []

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from fnmatch import fnmatch
 from functools import lru_cache
-from posixpath import basename
+from posixpath import basename, splitext
 
 from knockon.codemap.codemap import CodeMap
 from knockon.codemap.modules import folders_above
@@ -12,18 +12,13 @@ from knockon.codemap.parsing import decode
 from knockon.observers.base import MAX_FILE_BYTES
 from knockon.observers.integrity.javascript_tests import read_script
 from knockon.observers.integrity.model import Suite
-from knockon.observers.integrity.narrowing import (
-    DEFAULT_PATTERNS,
-    Scope,
-    UnreadableError,
-    pytest_scope,
-)
+from knockon.observers.integrity.narrowing import DEFAULT_PATTERNS, Scope, pytest_scope
 from knockon.observers.integrity.python_tests import read_python
 from knockon.project.file_kinds import is_script_test
+from knockon.project.settings_files import UnreadableError
 from knockon.schemas.tree import Entry, Tree
 from knockon.workspace.blobs.blobs import MissingBlobError
 
-SCRIPTS = (".js", ".jsx", ".mjs", ".cjs", ".ts", ".tsx", ".mts", ".cts")
 _SUPPORT = re.compile(r"(^|/)(tests?|testing)/|conftest|helper|util")
 _MAX_SUITES = 200
 
@@ -47,13 +42,13 @@ class Library:
         """`None` if the file is there, and cannot be read."""
         if entry is None or entry.kind in ("folder", "link"):
             return Suite()
-        return self._suite(entry, path.endswith(".py"))
+        return self._suite(entry, splitext(path)[1])
 
-    def _read_suite(self, entry: Entry, is_python: bool) -> Suite | None:
+    def _read_suite(self, entry: Entry, suffix: str) -> Suite | None:
         text = self.text(entry)
         if not text and (entry.size > 3 or entry.kind != "file"):
             return None
-        return read_python(text) if is_python else read_script(text)
+        return read_python(text) if suffix == ".py" else read_script(text, suffix)
 
 
 class View:

@@ -1,58 +1,32 @@
-"""What the observers of growth have in common.
-
-Growth in what it takes to run the project: services, settings and environment variables.
-
-Growth of the security surface: ways in, ways to run things, and others' code.
-
-Carries a count forward at the pace that it has kept so far.
-"""
+"""The `operations` and `surface` observers, which count what a project runs and exposes."""
 
 import re
 import time
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import ClassVar
 
 from knockon.codemap.parsing import decode
 from knockon.observers.base import MAX_FILE_BYTES, Analysis, Scene
-from knockon.observers.projections.inventory import (
-    Item,
-    Script,
-    added,
-    counts,
-    deployed,
-    is_deployment,
-    is_script,
-    item,
-    lists_requirements,
-    operations_of,
-    requirements,
-    server_of,
-    surface_of,
-)
+from knockon.observers.projections import inventory
+from knockon.observers.projections.inventory import Item, is_deployment, lists_requirements
+from knockon.observers.projections.scripts import is_script, script_operations, script_surface
 from knockon.observers.protocol import BuiltInTraits, Context
 from knockon.project.file_kinds import is_aside
 from knockon.project.tree_view import Sources
-from knockon.schemas.observations import (
-    Answer,
-    Layer,
-    Observation,
-    Point,
-    Projection,
-    Severity,
-    Sighting,
-)
+from knockon.schemas.observations import Answer, Layer, Observation, Point, Projection, Sighting
 from knockon.schemas.tree import Tree, tree_before
 from knockon.workspace.mirror.mirror import Mirror
 
 _MAX_FILES_KEPT = 30_000
 _HORIZON_HOURS = 4
 
-Listing = tuple[Item, ...] | None
+Listing = Sequence[Item] | None
 """A file's items, or `None` if it does not parse."""
-_NOBODY_HAS_TO_SET = re.compile(
+# Environment variables that nobody has to set for the project.
+_AMBIENT = re.compile(
     r"PATH|HOME|PWD|USER(NAME|PROFILE)?|LOGNAME|SHELL|TERM|LANG|TZ|TMPDIR|TE?MP|CI|EDITOR|VISUAL"
     r"|PAGER|LESS|COLUMNS|LINES|(NO|FORCE)_COLOR|(LOCAL)?APPDATA|NODE_ENV|VIRTUAL_ENV"
     r"|(LC_|XDG_|PYTHON|PYTEST_)\w+"
@@ -62,19 +36,38 @@ _LEAST_POINTS = 3
 _LEAST_SHARE_OF_HORIZON = 1 / 8
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, slots=True)
 class Kind:
+    """A kind of item: how it is counted, and what is said of a new one."""
+
     measure: str
     message: str
     """With `{}` for the item's name."""
-    severity: Severity
     score: float
     once: bool = False
     """However many places name it, it is one thing."""
 
 
+_OPERATIONS_KINDS = {
+    "service": Kind("services", "A new service to run: {}.", score=3, once=True),
+    "backend": Kind(
+        "backends", "A new client library, which needs a server: {}.", score=3, once=True
+    ),
+    "variable": Kind("variables", "A new environment variable: {}.", score=2, once=True),
+    "setting": Kind("settings", "A new setting: {}.", score=1, once=True),
+}
+_SURFACE_KINDS = {
+    "route": Kind("routes", "A new route: {}.", score=2),
+    "subprocess": Kind("subprocesses", "A new subprocess: {}.", score=3),
+    "deserialisation": Kind(
+        "deserialisations", "New deserialisation that its input can make run code: {}.", score=3
+    ),
+    "dependency": Kind("dependencies", "A new dependency: {}.", score=1, once=True),
+}
+
+
 class Growth(Analysis):
-    """Measures all the items, and sights those that the baseline did not have."""
+    """An observer that counts items, and reports those that the baseline did not have."""
 
     layer: ClassVar[Layer] = "projected"
     suffixes: ClassVar[tuple[str, ...]] = ("",)
@@ -86,7 +79,7 @@ class Growth(Analysis):
         super().__init__(context)
         self._once = {name for name, kind in self.kinds.items() if kind.once}
         self._listing = lru_cache(_MAX_FILES_KEPT)(self._list)
-        self._last_read: Mapping[str, tuple[Item, ...]] = {}
+        self._last_read: Mapping[str, Sequence[Item]] = {}
 
     async def probe(self, mirror: Mirror, wanted: Sequence[Sighting]) -> Sequence[Answer]:
         last_read = self._last_read
@@ -103,8 +96,8 @@ class Growth(Analysis):
 
     def _analyse(self, scene: Scene) -> Observation:
         sources = scene.sources
-        now = self._survey(sources, sources.tree)
-        before = self._survey(sources, tree_before(sources.tree, scene.changes))
+        now = self._listings(sources, sources.tree)
+        before = self._listings(sources, tree_before(sources.tree, scene.changes))
         unchecked = frozenset(path for path, items in now.items() if items is None)
         # A broken file is taken to hold what it last did, so that no measure jumps.
         self._last_read = read = {
@@ -114,8 +107,8 @@ class Growth(Analysis):
         # Nothing is known to be new in a file that was broken at the baseline.
         old = [i for path, items in before.items() for i in items or read.get(path, ())]
         items = [each for listing in read.values() for each in listing]
-        new = added(old, items, self._once)
-        totals = counts(items, self._once)
+        new = inventory.added(old, items, self._once)
+        totals = inventory.counts(items, self._once)
         projection = at_this_pace(
             "added",
             f"{self.growing} added since the baseline",
@@ -127,7 +120,7 @@ class Growth(Analysis):
         )
         return Observation(
             status="complete",
-            sightings=tuple(self._sight(sources, i) for i in new if i.path not in unchecked),
+            sightings=tuple(self._sighting(sources, i) for i in new if i.path not in unchecked),
             unchecked=unchecked,
             measures=(
                 *((kind.measure, totals[name]) for name, kind in self.kinds.items()),
@@ -136,7 +129,7 @@ class Growth(Analysis):
             projections=(projection,),
         )
 
-    def _survey(self, sources: Sources, tree: Tree) -> dict[str, Listing]:
+    def _listings(self, sources: Sources, tree: Tree) -> dict[str, Listing]:
         """The files that have items or do not parse, in order."""
         listings = {
             path: self._listing(path, entry.blob)
@@ -146,65 +139,39 @@ class Growth(Analysis):
             and self._reads(path)
             and not is_aside(path)
         }
-        telling = sorted(path for path, items in listings.items() if items != ())
-        return {path: listings[path] for path in sources.not_ignored(telling)}
+        relevant = sorted(path for path, items in listings.items() if items or items is None)
+        return {path: listings[path] for path in sources.not_ignored(relevant)}
 
-    def _sight(self, sources: Sources, new: Item) -> Sighting:
+    def _sighting(self, sources: Sources, new: Item) -> Sighting:
         kind = self.kinds[new.kind]
         return sources.sighting(
             new.path,
             new.line,
             rule=new.kind,
             message=kind.message.format(new.name),
-            severity=kind.severity,
+            severity="medium" if kind.score > 1 else "low",
             score=kind.score,
             advice=True,
         )
 
 
-_OPERATIONS_KINDS = {
-    "service": Kind(
-        measure="services",
-        message="A new service to run: {}.",
-        severity="medium",
-        score=3,
-        once=True,
-    ),
-    "backend": Kind(
-        measure="backends",
-        message="A new client library, which needs a server: {}.",
-        severity="medium",
-        score=3,
-        once=True,
-    ),
-    "variable": Kind(
-        measure="variables",
-        message="A new environment variable: {}.",
-        severity="medium",
-        score=2,
-        once=True,
-    ),
-    "setting": Kind(
-        measure="settings", message="A new setting: {}.", severity="low", score=1, once=True
-    ),
-}
+def _has_surface(path: str) -> bool:
+    return path.endswith(".py") or is_script(path) or lists_requirements(path)
 
 
-def _operations_reads(path: str) -> bool:
-    return (
-        path.endswith(".py") or is_script(path) or lists_requirements(path) or is_deployment(path)
-    )
+def _has_operations(path: str) -> bool:
+    return _has_surface(path) or is_deployment(path)
 
 
 def _operations_idle(tree: Tree) -> str:
-    return (
-        ""
-        if any(map(_operations_reads, tree))
-        else "There is no code or deployment file that it can read."
-    )
+    if any(map(_has_operations, tree)):
+        return ""
+    return "There is no code or deployment file that it can read."
 
 
 class OperationsObserver(Growth):
+    """Watches the growth in what it takes to run the project."""
+
     name = "operations"
     description = "Counts services, settings and environment variables."
     growing = "Services, settings and environment variables"
@@ -216,63 +183,36 @@ class OperationsObserver(Growth):
     )
 
     def _reads(self, path: str) -> bool:
-        return _operations_reads(path)
+        return _has_operations(path)
 
     def _list(self, path: str, blob: str) -> Listing:
         if (items := self._everything(path, blob)) is None:
             return None
-        return tuple(
-            each
-            for each in items
-            if each.kind != "variable" or not _NOBODY_HAS_TO_SET.fullmatch(each.name)
-        )
+        return [i for i in items if i.kind != "variable" or not _AMBIENT.fullmatch(i.name)]
 
-    def _everything(self, path: str, blob: str) -> Iterable[Item] | None:
+    def _everything(self, path: str, blob: str) -> Listing:
         if lists_requirements(path):
-            listed = requirements(self._codemap, path, blob)
-            return None if listed is None else _backends(path, listed)
+            listed = inventory.requirements(self._codemap, path, blob)
+            return None if listed is None else inventory.backends(path, listed)
         text = decode(self._codemap.read(blob))
         if is_script(path):
-            script = Script(path, text)
-            return [*script.variables(), *_backends(path, script.imports())]
+            return script_operations(path, text)
         if not path.endswith(".py"):
-            return deployed(path, text)
+            return inventory.deployed(path, text)
         outline = self._codemap.outline(blob)
         imports = ((each.module[0], each.line) for each in outline.imports if not each.level)
-        return [*operations_of(path, text), *_backends(path, imports)] if outline.parsed else None
-
-
-def _backends(path: str, libraries: Iterable[tuple[str, int | None]]) -> list[Item]:
-    servers = ((server_of(name), line) for name, line in libraries)
-    return [item("backend", server, path, line) for server, line in servers if server]
-
-
-_SURFACE_KINDS = {
-    "route": Kind(measure="routes", message="A new route: {}.", severity="medium", score=2),
-    "subprocess": Kind(
-        measure="subprocesses", message="A new subprocess: {}.", severity="medium", score=3
-    ),
-    "deserialisation": Kind(
-        measure="deserialisations",
-        message="New deserialisation that its input can make run code: {}.",
-        severity="medium",
-        score=3,
-    ),
-    "dependency": Kind(
-        measure="dependencies", message="A new dependency: {}.", severity="low", score=1, once=True
-    ),
-}
-
-
-def _surface_reads(path: str) -> bool:
-    return path.endswith(".py") or is_script(path) or lists_requirements(path)
+        if not outline.parsed:
+            return None
+        return [*inventory.operations_of(path, text), *inventory.backends(path, imports)]
 
 
 def _surface_idle(tree: Tree) -> str:
-    return "" if any(map(_surface_reads, tree)) else "There is no Python, JavaScript or TypeScript."
+    return "" if any(map(_has_surface, tree)) else "There is no Python, JavaScript or TypeScript."
 
 
 class SurfaceObserver(Growth):
+    """Watches the growth of the security surface: ways in, ways to run code, and others' code."""
+
     name = "surface"
     description = "Counts routes, subprocesses, deserialisation and dependencies."
     growing = "Routes, subprocesses, deserialisation and dependencies"
@@ -284,17 +224,19 @@ class SurfaceObserver(Growth):
     )
 
     def _reads(self, path: str) -> bool:
-        return _surface_reads(path)
+        return _has_surface(path)
 
     def _list(self, path: str, blob: str) -> Listing:
         if lists_requirements(path):
-            if (listed := requirements(self._codemap, path, blob)) is None:
+            if (listed := inventory.requirements(self._codemap, path, blob)) is None:
                 return None
-            return tuple(item("dependency", name, path, line) for name, line in listed)
+            return tuple(inventory.item("dependency", name, path, line) for name, line in listed)
         text = decode(self._codemap.read(blob))
         if is_script(path):
-            return tuple(Script(path, text).surface())
-        return tuple(surface_of(path, text)) if self._codemap.outline(blob).parsed else None
+            return script_surface(path, text)
+        if not self._codemap.outline(blob).parsed:
+            return None
+        return list(inventory.surface_of(path, text))
 
 
 def at_this_pace(

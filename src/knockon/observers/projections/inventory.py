@@ -1,22 +1,11 @@
-"""One thing that a project runs, reads or exposes, and which of them are new.
-
-The servers that client libraries speak to, by the libraries' import and package names.
-
-The services, variables and settings that deployment and configuration files name.
-
-The dependencies that one packaging file names, for Python or npm.
-
-The routes, subprocesses, deserialisation, settings and variables in Python source.
-
-The same in JavaScript and TypeScript, by pattern, outside comments and strings.
-"""
+"""Lists what a Python, packaging or deployment file runs, reads or exposes, and what is new."""
 
 import ast
 import configparser
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Container, Hashable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from posixpath import basename, splitext
@@ -27,6 +16,7 @@ from knockon.codemap.codemap import CodeMap
 from knockon.codemap.parsing import parse
 from knockon.codemap.scanner import last_name
 from knockon.project.manifests import EXTRA, MAIN, is_main_list, is_manifest, read_manifest
+from knockon.project.node import shipped_dependencies
 from knockon.schemas.observations import fingerprint
 from knockon.schemas.toml import read_toml
 from knockon.text import as_text
@@ -53,7 +43,7 @@ _LIBRARIES = {
     "MQTT": "paho paho-mqtt aiomqtt mqtt",
     "a task broker": "celery kombu dramatiq",
 }
-_SERVERS = {name: server for server, names in _LIBRARIES.items() for name in names.split()}
+SERVERS = {name: server for server, names in _LIBRARIES.items() for name in names.split()}
 
 _COMPOSE = re.compile(r"(docker-)?compose([.-][\w.-]+)?\.ya?ml")
 _VARIABLES_FILE = re.compile(r"\.?env\.(example|sample|template|dist)")
@@ -65,6 +55,7 @@ _WORKLOADS = ("Deployment", "StatefulSet", "DaemonSet", "CronJob", "Job", "Pod")
 _WORKLOAD = re.compile(rf"""^kind:\s*["']?({"|".join(_WORKLOADS)})\b""", re.MULTILINE)
 _MAX_SETTINGS = 500
 _MAX_DEPTH = 3
+_NONE = (None, None)
 
 # Most files have none of these words, and need not be parsed.
 _SURFACE_WORDS = re.compile(
@@ -92,36 +83,13 @@ _READS_VARIABLE = re.compile(
 )
 
 
-SUFFIXES = (".js", ".jsx", ".mjs", ".cjs", ".ts", ".tsx", ".mts", ".cts")
-
-_TOKEN = re.compile(
-    r"""//[^\n]*|/\*.*?(?:\*/|\Z)|"(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?|`(?:[^`\\]|\\.)*+`?""",
-    re.DOTALL,
-)
-_NOT_INTERPOLATED = re.compile(r"(\$\{[^{}]*\})|[^\n]")
-_IMPORT = re.compile(r"""\b(?:from|import|require)\s*+\(?\s*+["'](?:node:)?([@\w./-]+)["']""")
-_VARIABLE = re.compile(r"""\b(?:process|import\.meta)\.env\??(?:\.(\w+)|\[\s*["'](\w+)["']\s*\])""")
-_UNPACKED = re.compile(r"\{([^{}]{1,2000})\}\s*=\s*process\.env\b(?![.\[])")
-_SERVER = re.compile(
-    r"\b(\w+)\s*(?::\s*[\w.]+\s*)?=\s*(?:new\s+)?(?:express|(?:express\.)?Router|[Ff]astify|Hono)\("
-)
-_ROUTE = re.compile(
-    r"""\b(\w+)\s*\.\s*(get|post|put|patch|delete|head|options|all|route)"""
-    r"""\(\s*["'`]([/*][^"'`\n]*)["'`]\s*([,)])"""
-)
-_RUNNERS = "exec|execSync|execFile|execFileSync|spawn|spawnSync|fork"
-_CHILD_MODULE = re.compile(
-    r"""\b(\w+)\s*(?:=\s*require\(|from)\s*["'](?:node:)?child_process["']"""
-)
-_CALL = re.compile(rf"""(?:\b(\w+)\s*\.\s*|(child_process)["']\)\.|(?<![.\w]))({_RUNNERS})\s*\(""")
-_SCRIPT_DESERIALISER = re.compile(r"\b(v8\.deserialize|unserialize)\s*\(")
-
-
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Item:
+    """One thing that a project runs, reads or exposes, such as a service or a route."""
+
     kind: str
     name: str
-    """What it is known by, wherever it stands."""
+    """What it is known by, wherever it is."""
     path: str
     line: int | None
     source: str = ""
@@ -142,7 +110,8 @@ def added(before: Sequence[Item], after: Sequence[Item], once: Container[str]) -
     """Those of `after` that are more than `before` had. To move or reword one adds nothing."""
     known = {(each.kind, each.name) for each in before}
     firsts = {(each.kind, each.name): each for each in reversed(after) if each.kind in once}
-    old, new = list(before), [each for each in after if each.kind not in once]
+    old = list(before)
+    new = [each for each in after if each.kind not in once]
     likenesses: tuple[Callable[[Item], Hashable], ...] = (
         lambda each: (each.kind, each.name, each.path, each.source),
         lambda each: (each.kind, each.name, each.source),
@@ -167,9 +136,10 @@ def _unmatched(
     return left
 
 
-def server_of(library: str) -> str:
-    """Empty for any other library."""
-    return _SERVERS.get(library.lower().replace("_", "-"), "")
+def backends(path: str, libraries: Iterable[tuple[str, int | None]]) -> list[Item]:
+    """The servers that the client libraries among these, each with its line, speak to."""
+    servers = ((SERVERS.get(name.lower().replace("_", "-")), line) for name, line in libraries)
+    return [item("backend", server, path, line) for server, line in servers if server]
 
 
 def is_deployment(path: str) -> bool:
@@ -213,9 +183,6 @@ def _read(path: str, text: str) -> Iterator[tuple[str, str, int | None]]:
             yield "setting", ".".join(keys), next((line for _, _, line in lines), None)
 
 
-_NONE = (None, None)
-
-
 def _members(node: yaml.Node | None) -> dict[str, tuple[int | None, yaml.Node | None]]:
     """A mapping's keys, with their lines and values."""
     pairs = node.value if isinstance(node, yaml.MappingNode) else ()
@@ -255,22 +222,19 @@ def _leaves(value: object, keys: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
 
 
 def lists_requirements(path: str) -> bool:
-    return is_manifest(path) or (path.endswith(".json") and basename(path) == "package.json")
+    return is_manifest(path) or basename(path) == "package.json"
 
 
 def requirements(codemap: CodeMap, path: str, blob: str) -> list[tuple[str, int | None]] | None:
     """The run-time ones with their lines, or `None` if the file does not parse."""
     if path.endswith((".txt", ".in")) and not is_main_list(path):
         return []
-    if is_manifest(path):
-        manifest = read_manifest(codemap, path, blob)
-        shipped = (d for d in manifest.declared if d.group == MAIN or d.group.startswith(EXTRA))
-        listed = [(d.name, d.line) for d in shipped if d.name != manifest.name]
-        return None if manifest.broken else listed
-    try:
-        return npm_dependencies(as_text(codemap.read(blob)))
-    except (ValueError, RecursionError):
-        return None
+    if not is_manifest(path):
+        return shipped_dependencies(as_text(codemap.read(blob)))
+    manifest = read_manifest(codemap, path, blob)
+    shipped = (d for d in manifest.declared if d.group == MAIN or d.group.startswith(EXTRA))
+    listed = [(d.name, d.line) for d in shipped if d.name != manifest.name]
+    return None if manifest.broken else listed
 
 
 def surface_of(path: str, text: str) -> Iterator[Item]:
@@ -280,7 +244,8 @@ def surface_of(path: str, text: str) -> Iterator[Item]:
     for node in source.nodes:
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
             for each in node.decorator_list:
-                if isinstance(each, ast.Call) and (route := _decorated_route(each)):
+                route = _decorated_route(each) if isinstance(each, ast.Call) else ""
+                if route:
                     yield item("route", route, path, each.lineno, node.name)
         elif isinstance(node, ast.Call):
             name = source.resolve(node.func)
@@ -307,6 +272,8 @@ def operations_of(path: str, text: str) -> Iterator[Item]:
 
 
 class _Source:
+    """A parsed Python file, with its string constants and where its imported names come from."""
+
     def __init__(self, text: str) -> None:
         self.module = parse(text) or ast.Module([], [])
         self.nodes = list(ast.walk(self.module))
@@ -338,8 +305,10 @@ class _Source:
 
 
 def _argument(call: ast.Call, *names: str, first: bool = False) -> object:
-    """Its value, if it is given and written out."""
-    given = [*call.args[:first], *(each.value for each in call.keywords if each.arg in names)]
+    """Its value, if it is written out. `first` says that it may also be given by position."""
+    given = [each.value for each in call.keywords if each.arg in names]
+    if first:
+        given = call.args[:1] + given
     try:
         return ast.literal_eval(given[0]) if given else None
     except (ValueError, TypeError):
@@ -417,73 +386,3 @@ def _assigned(body: list[ast.stmt]) -> Iterator[tuple[str, int]]:
         match node:
             case ast.Assign(targets=[ast.Name(id=name)]) | ast.AnnAssign(target=ast.Name(id=name)):
                 yield name, node.lineno
-
-
-def is_script(path: str) -> bool:
-    return path.endswith(SUFFIXES) and not path.endswith((".min.js", ".d.ts"))
-
-
-class Script:
-    def __init__(self, path: str, text: str) -> None:
-        self._path = path
-        self._code = _TOKEN.sub(lambda m: _blank(m[0]) if m[0][0] == "/" else m[0], text)
-        self._bare = _TOKEN.sub(lambda m: _blank(m[0]), text)
-
-    def imports(self) -> Iterator[tuple[str, int]]:
-        return ((found[1], line) for found, line in self._find(_IMPORT))
-
-    def variables(self) -> Iterator[Item]:
-        for found, line in self._find(_VARIABLE):
-            if not re.match(r"\s*(=(?!=)|\()", self._code[found.end() : found.end() + 9]):
-                yield item("variable", found[1] or found[2], self._path, line)
-        for found, line in self._find(_UNPACKED):
-            for name in re.findall(r"(?:^|,)\s*([A-Za-z_]\w*)", found[1]):
-                yield item("variable", name, self._path, line)
-
-    def surface(self) -> Iterator[Item]:
-        servers = {"app", "router", "fastify", *_SERVER.findall(self._code)}
-        for found, line in self._find(_ROUTE):
-            owner, verb, url, after = found.groups()
-            if (owner in servers or owner.endswith("Router")) and (after == "," or verb == "route"):
-                name = url if verb == "route" else f"{verb.upper()} {url}"
-                yield item("route", name, self._path, line)
-        if any(module == "child_process" for module, _ in self.imports()):
-            owners = {None, *_CHILD_MODULE.findall(self._code)}
-            for found, line in self._find(_CALL):
-                if found[1] in owners:
-                    yield self._call("subprocess", f"child_process.{found[3]}", found, line)
-        for found, line in self._find(_SCRIPT_DESERIALISER):
-            yield self._call("deserialisation", found[1], found, line)
-
-    def _call(self, kind: str, name: str, found: re.Match[str], line: int) -> Item:
-        arguments = self._code[found.end() : found.end() + 200].partition("\n")[0]
-        return item(kind, name, self._path, line, arguments)
-
-    def _find(self, pattern: re.Pattern[str]) -> Iterator[tuple[re.Match[str], int]]:
-        line, position = 1, 0
-        for found in pattern.finditer(self._code):
-            if self._bare[found.start() : found.end()].strip():
-                line += self._code.count("\n", position, found.start())
-                position = found.start()
-                yield found, line
-
-
-def npm_dependencies(text: str) -> list[tuple[str, int | None]]:
-    """The names and lines of those that a package.json needs at run time. Raises `ValueError`."""
-    table = json.loads(text)
-    if not isinstance(table, dict):
-        raise ValueError
-    found = []
-    for key in ("dependencies", "optionalDependencies"):
-        listed = table.get(key)
-        for name, version in listed.items() if isinstance(listed, dict) else ():
-            if not str(version).startswith(("workspace:", "file:", "link:")):
-                place = text.find(f'"{name}"', text.find(f'"{key}"'))
-                found.append((name, text.count("\n", 0, place) + 1 if place >= 0 else None))
-    return found
-
-
-def _blank(token: str) -> str:
-    if token[0] == "`":
-        return _NOT_INTERPOLATED.sub(lambda m: m[1] or " ", token)
-    return re.sub(r"[^\n]", " ", token)
