@@ -1,11 +1,10 @@
 """Finds imports of modules and names that are not there."""
 
-import asyncio
 import contextlib
 import os
-import threading
-from collections.abc import Container, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from posixpath import dirname, join, normpath
 from typing import ClassVar
 
@@ -17,35 +16,75 @@ from knockon.observers.protocol import Access, Context
 from knockon.project.installed import Installed, source_path
 from knockon.project.project import Interpreter
 from knockon.project.pytest_config import CONFIGS, read_settings
-from knockon.project.resolution import FileCheck, Surroundings, outward_face
+from knockon.project.resolution import FileCheck, Surroundings, interface_of
 from knockon.project.roots import Root, owner
 from knockon.project.settings_files import UnreadableError
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Observation, Sighting
-from knockon.threads import give_way, giving_way
+from knockon.threads import give_way, giving_way, in_thread
 from knockon.workspace.exclusions import may_be_output
 from knockon.workspace.mirror.mirror import Mirror
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class _Verdict:
-    sightings: tuple[Sighting, ...]
-    blind: bool
-    consulted: frozenset[str]
+class _Result:
+    """What was found in one file, and the files on which that rests."""
+
+    sightings: tuple[Sighting, ...] = ()
+    unchecked: bool
+    consulted: frozenset[str] = frozenset()
 
 
-@dataclass(slots=True)
-class _Memory:
-    """The last check of the files that one interpreter runs."""
+class _Checker:
+    """Checks the files that one interpreter runs, and remembers the last results."""
 
-    installed: Installed
-    context: object = None
-    outlines: Mapping[str, Outline] = field(default_factory=dict)
-    verdicts: Mapping[str, _Verdict] = field(default_factory=dict)
+    def __init__(self, installed: Installed) -> None:
+        self.installed = installed
+        self._context: object = None
+        self._outlines: Mapping[str, Outline] = {}
+        self._results: Mapping[str, _Result] = {}
+
+    def check(self, sources: Sources, roots: tuple[str, ...], own: set[str]) -> dict[str, _Result]:
+        """Check again only the files whose result rests on content that has changed."""
+        installed = self.installed
+        modules = Modules(sources.tree, roots, sources.codemap.outline, installed.aliases)
+        outlines = {path: modules.outline(path) for path in sources.paths(".py")}
+        surroundings = _surroundings(modules, outlines)
+        layout = {path: entry.kind for path, entry in giving_way(sources.tree.items())}
+        scripted = {dirname(path) for path, outline in outlines.items() if outline.script}
+        scripts = set(filter(modules.is_script_folder, scripted))
+        context = (installed, roots, surroundings, layout, scripts)
+        known = self._results if context == self._context else {}
+        # The code map gives the same object for the same content.
+        before = self._outlines
+        edited = {p for p in (outlines if known else ()) if before[p] is not outlines[p]}
+        reshaped = {p for p in edited if interface_of(before[p]) != interface_of(outlines[p])}
+        results: dict[str, _Result] = {}
+        for path in filter(own.__contains__, giving_way(outlines)):
+            if path in known and path not in edited and known[path].consulted.isdisjoint(reshaped):
+                results[path] = known[path]
+                continue
+            give_way()
+            check = FileCheck(path, modules, installed, surroundings)
+            problems = check.problems()
+            sure = [p for p in problems if not any(_is_build_output(sources, r) for r in p.related)]
+            sightings = tuple(
+                sources.sighting(
+                    path, p.line, rule=p.rule, message=p.message, severity="high", related=p.related
+                )
+                for p in sure
+            )
+            results[path] = _Result(
+                sightings=sightings,
+                unchecked=check.is_unsure or sure != problems or not outlines[path].parsed,
+                consulted=frozenset(check.consulted),
+            )
+        self._context, self._outlines, self._results = context, outlines, results
+        return results
 
 
 class ImportsObserver(ImmediateObserver):
-    """Reads source and folder listings. It imports nothing."""
+    """Resolves imports from source and folder listings alone. It imports nothing."""
 
     name = "imports"
     access: ClassVar[Access] = "tree"
@@ -53,9 +92,7 @@ class ImportsObserver(ImmediateObserver):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        # A cancelled call's thread may still be at work when the next call comes.
-        self._lock = threading.Lock()
-        self._memories: dict[str | None, _Memory] = {}
+        self._checkers: dict[str | None, _Checker] = {}
 
     async def _describe(self, mirror: Mirror, sources: Sources) -> str:
         interpreter = await self._project.interpreter()
@@ -64,27 +101,25 @@ class ImportsObserver(ImmediateObserver):
         return f"Resolves imports in the project and the packages of {pythons}."
 
     async def _check(self, mirror: Mirror, sources: Sources, *, afresh: bool) -> Observation:
-        version = (await self._project.interpreter()).version
+        tool = (await self._project.interpreter()).label
         roots = self._project.roots(mirror)
-        verdicts: dict[str, _Verdict] = {}
+        results: dict[str, _Result] = {}
         note = ""
         for root in {root.python: root for root in reversed(roots)}.values():
             try:
                 interpreter = await self._project.at(root).interpreter()
             except KnockonError as error:  # The other roots can be checked all the same.
-                blind = _Verdict(sightings=(), blind=True, consulted=frozenset())
-                verdicts |= dict.fromkeys(_files_of(sources, root, roots), blind)
+                results |= dict.fromkeys(_files_of(sources, root, roots), _Result(unchecked=True))
                 note = str(error)
                 continue
-            verdicts |= await asyncio.to_thread(
-                self._resolve, sources, interpreter, root, roots, afresh
-            )
+            resolve = partial(self._resolve, sources, interpreter, root, roots, afresh)
+            results |= await in_thread(resolve)
         return Observation(
             status="complete",
-            sightings=tuple(s for path in sorted(verdicts) for s in verdicts[path].sightings),
-            unchecked=frozenset(path for path, verdict in verdicts.items() if verdict.blind),
+            sightings=tuple(s for path in sorted(results) for s in results[path].sightings),
+            unchecked=frozenset(path for path, result in results.items() if result.unchecked),
             note=note,
-            tool="Python " + ".".join(map(str, version)),
+            tool=tool,
         )
 
     def _resolve(
@@ -94,66 +129,25 @@ class ImportsObserver(ImmediateObserver):
         root: Root,
         roots: Sequence[Root],
         afresh: bool,
-    ) -> Mapping[str, _Verdict]:
+    ) -> Mapping[str, _Result]:
         """For the files of all roots that have this one's interpreter."""
         alike = [each for each in roots if each.python == root.python]
         folders = list(self._project.import_roots_for(interpreter, sources.tree, root, roots))
         settings = [("", self._settings.env), *((each.path, dict(each.env)) for each in alike)]
-        places = [
+        paths = [
             os.path.join(sources.workspace, folder, entry)
             for folder, env in settings
             for entry in filter(None, env.get("PYTHONPATH", "").split(os.pathsep))
         ]
-        folders += filter(None, (source_path(p, interpreter, sources.workspace) for p in places))
+        folders += filter(None, (source_path(p, interpreter, sources.workspace) for p in paths))
         folders += (folder for each in alike for folder in _pytest_roots(sources, each.path))
-        interpreter = replace(interpreter, path=(*places, *interpreter.path))
+        interpreter = replace(interpreter, path=(*paths, *interpreter.path))
+        checker = self._checkers.get(root.python)
+        if afresh or not checker or not checker.installed.is_current(interpreter):
+            checker = _Checker(Installed(interpreter, sources.workspace))
+            self._checkers[root.python] = checker
         own = set(_files_of(sources, root, roots))
-        with self._lock:
-            memory = self._memories.get(root.python)
-            if afresh or not memory or not memory.installed.is_current(interpreter):
-                memory = _Memory(Installed(interpreter, sources.workspace))
-                self._memories[root.python] = memory
-            return self._judge(sources, tuple(dict.fromkeys(folders)), memory, own)
-
-    def _judge(
-        self, sources: Sources, roots: tuple[str, ...], memory: _Memory, own: Container[str]
-    ) -> Mapping[str, _Verdict]:
-        """Check again only the files whose verdict rests on content that has changed."""
-        installed = memory.installed
-        modules = Modules(sources.tree, roots, self._codemap.outline, installed.aliases)
-        outlines = {path: modules.outline(path) for path in sources.paths(".py")}
-        surroundings = _surroundings(modules, outlines)
-        layout = {path: entry.kind for path, entry in giving_way(sources.tree.items())}
-        scripted = {dirname(path) for path, outline in outlines.items() if outline.script}
-        scripts = set(filter(modules.is_script_folder, scripted))
-        context = (installed, roots, surroundings, layout, scripts)
-        known = memory.verdicts if context == memory.context else {}
-        # The code map gives the same object for the same content.
-        before = memory.outlines
-        edited = {p for p in (outlines if known else ()) if before[p] is not outlines[p]}
-        reshaped = {p for p in edited if outward_face(before[p]) != outward_face(outlines[p])}
-        verdicts: dict[str, _Verdict] = {}
-        for path in filter(own.__contains__, giving_way(outlines)):
-            if path in known and path not in edited and known[path].consulted.isdisjoint(reshaped):
-                verdicts[path] = known[path]
-                continue
-            give_way()
-            check = FileCheck(path, modules, installed, surroundings)
-            problems = check.problems()
-            sure = [p for p in problems if not any(_is_out_of_sight(sources, r) for r in p.related)]
-            sightings = tuple(
-                sources.sighting(
-                    path, p.line, rule=p.rule, message=p.message, severity="high", related=p.related
-                )
-                for p in sure
-            )
-            verdicts[path] = _Verdict(
-                sightings=sightings,
-                blind=check.blind or sure != problems or not outlines[path].parsed,
-                consulted=frozenset(check.consulted),
-            )
-        memory.context, memory.outlines, memory.verdicts = context, outlines, verdicts
-        return verdicts
+        return checker.check(sources, tuple(dict.fromkeys(folders)), own)
 
 
 def _files_of(sources: Sources, root: Root, roots: Sequence[Root]) -> list[str]:
@@ -163,7 +157,7 @@ def _files_of(sources: Sources, root: Root, roots: Sequence[Root]) -> list[str]:
     return [path for path in paths if owner(roots, path).python == root.python]
 
 
-def _is_out_of_sight(sources: Sources, marker: str) -> bool:
+def _is_build_output(sources: Sources, marker: str) -> bool:
     """Whether a package's folder is one that snapshots leave out as build output."""
     folder = dirname(marker)
     return (

@@ -1,12 +1,12 @@
 """Lints with the project's ruff and its rules, or with ours and the rules that find bugs."""
 
-import asyncio
 import json
 import re
 import sys
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from posixpath import basename, dirname
 from typing import ClassVar
@@ -20,7 +20,7 @@ from knockon.project.copy.copy import Launch, ProjectCopy
 from knockon.project.project import Interpreter
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Observation, Sighting
-from knockon.threads import give_way
+from knockon.threads import give_way, in_thread
 from knockon.workspace.mirror.mirror import Mirror
 
 _CONFIG_NAMES = (".ruff.toml", "ruff.toml", "pyproject.toml")
@@ -31,16 +31,20 @@ _TOO_NEW_FOR_TARGET = re.compile(r"syntax was added in Python 3\.(\d+)")
 
 
 @dataclass(frozen=True, slots=True)
-class _Diagnostic:
+class Diagnostic:
+    """One thing that ruff reported in a file."""
+
     code: str
     line: int
     message: str
 
 
-_Memo = dict[tuple[str, str, _Diagnostic], Sighting]
+_Memo = dict[tuple[str, str, Diagnostic], Sighting]
 
 
 class RuffObserver(ImmediateObserver):
+    """Runs ruff on a copy, once for each folder that has a configuration of its own."""
+
     name = "ruff"
     access: ClassVar[Access] = "files"
 
@@ -52,29 +56,29 @@ class RuffObserver(ImmediateObserver):
         self._memo: _Memo = {}
 
     async def _describe(self, mirror: Mirror, sources: Sources) -> str:
-        version = await self._version(_command(await self._project.interpreter()))
-        if await asyncio.to_thread(_configured_folders, sources):
+        interpreter = await self._project.interpreter()
+        version = await self._version(ruff_command(interpreter.executable))
+        if await in_thread(partial(_configured_folders, sources)):
             return f"Lints with {version} and the project's rules."
         return f"Lints with {version} and rules F and E9, since the project configures none."
 
     async def _check(self, mirror: Mirror, sources: Sources, *, afresh: bool) -> Observation:
         interpreter = await self._project.interpreter()
-        command = _command(interpreter)
+        command = ruff_command(interpreter.executable)
         version = await self._version(command)
         copy = self._copies.of(mirror)
         env = await copy.environ(interpreter)
         env = {k: v for k, v in env.items() if not k.startswith(("RUFF_", "PYTHONPATH"))}
-        groups = await asyncio.to_thread(self._prepare, sources)
-        found: dict[str, list[_Diagnostic]] = {}
+        groups = await in_thread(partial(self._prepare, sources))
+        found: dict[str, list[Diagnostic]] = {}
         # A run that starts where a configuration is never looks for one above the mirror.
         for folder, paths in groups.items():
             options = _default_options(interpreter, version) if folder is None else []
-            output = await self._run(
-                copy, [*command, "check", *options], sources, folder or "", env
-            )
-            diagnostics = await asyncio.to_thread(parse_output, output, sources)
+            argv = [*command, "check", *options]
+            output = await self._run(copy, argv, sources, folder or "", env)
+            diagnostics = await in_thread(partial(parse_output, output, sources))
             found |= {path: diagnostics.get(path, []) for path in paths}
-        return await asyncio.to_thread(self._report, sources, found, interpreter, version)
+        return await in_thread(partial(self._report, sources, found, interpreter, version))
 
     def _prepare(self, sources: Sources) -> dict[str | None, list[str]]:
         """Group the files by their outermost configured folder, or under `None`."""
@@ -139,7 +143,7 @@ class RuffObserver(ImmediateObserver):
     def _report(
         self,
         sources: Sources,
-        found: Mapping[str, Sequence[_Diagnostic]],
+        found: Mapping[str, Sequence[Diagnostic]],
         interpreter: Interpreter,
         version: str,
     ) -> Observation:
@@ -148,11 +152,8 @@ class RuffObserver(ImmediateObserver):
         unchecked: set[str] = set()
         for path, diagnostics in sorted(found.items()):
             # Ruff cannot print a name that is not UTF-8, so its findings there are lost.
-            if (
-                not sources.is_file(path)
-                or re.search("[\udc80-\udcff]", path)
-                or any(_stops_ruff(diagnostic, interpreter) for diagnostic in diagnostics)
-            ):
+            is_readable = sources.is_file(path) and not re.search("[\udc80-\udcff]", path)
+            if not is_readable or any(_stops_ruff(each, interpreter) for each in diagnostics):
                 unchecked.add(path)
                 continue
             for each in diagnostics:
@@ -175,8 +176,9 @@ class RuffObserver(ImmediateObserver):
         )
 
 
-def _command(interpreter: Interpreter) -> list[str]:
-    for python in (interpreter.executable, sys.executable):
+def ruff_command(preferred_python: str = sys.executable) -> list[str]:
+    """The ruff beside that Python, or else Knockon's own."""
+    for python in (preferred_python, sys.executable):
         if (program := Path(python).with_name("ruff")).is_file():
             return [str(program)]
     return [sys.executable, "-P", "-m", "ruff"]
@@ -185,14 +187,12 @@ def _command(interpreter: Interpreter) -> list[str]:
 def _configured_folders(sources: Sources) -> set[str]:
     def configures(path: str) -> bool:
         try:
-            return (
-                basename(path) != "pyproject.toml" or sources.tool_table(path, "ruff") is not None
-            )
+            return sources.tool_table(path, "ruff") is not None
         except ValueError:
             return True
 
     named = (p for p in sources.tree if p.endswith(".toml") and basename(p) in _CONFIG_NAMES)
-    return {dirname(path) for path in named if configures(path)}
+    return {dirname(path) for path in named if path.endswith("ruff.toml") or configures(path)}
 
 
 def _default_options(interpreter: Interpreter, version: str) -> list[str]:
@@ -202,8 +202,8 @@ def _default_options(interpreter: Interpreter, version: str) -> list[str]:
     return ["--isolated", "--select=F,E9", f"--target-version=py3{minor}"]
 
 
-def parse_output(output: str, sources: Sources) -> dict[str, list[_Diagnostic]]:
-    found: dict[str, list[_Diagnostic]] = defaultdict(list)
+def parse_output(output: str, sources: Sources) -> dict[str, list[Diagnostic]]:
+    found: dict[str, list[Diagnostic]] = defaultdict(list)
     try:
         if not isinstance(items := json.loads(output), list):
             raise TypeError
@@ -211,7 +211,7 @@ def parse_output(output: str, sources: Sources) -> dict[str, list[_Diagnostic]]:
             fields = (item["code"] or "", item["location"]["row"], item["message"])
             if tuple(map(type, fields)) != (str, int, str):
                 raise TypeError
-            found[sources.relative(item["filename"])].append(_Diagnostic(*fields))
+            found[sources.relative(item["filename"])].append(Diagnostic(*fields))
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise CheckFailedError(
             f"ruff's output could not be read: {output[:100]!r}. Install a current ruff in the "
@@ -220,9 +220,8 @@ def parse_output(output: str, sources: Sources) -> dict[str, list[_Diagnostic]]:
     return found
 
 
-def _stops_ruff(diagnostic: _Diagnostic, interpreter: Interpreter) -> bool:
+def _stops_ruff(diagnostic: Diagnostic, interpreter: Interpreter) -> bool:
     """Syntax that only the project's oldest supported Python lacks is an ordinary finding."""
     since = _TOO_NEW_FOR_TARGET.search(diagnostic.message)
-    return diagnostic.code in _UNREADABLE and not (
-        since and int(since[1]) <= interpreter.version[1]
-    )
+    runs_here = since and int(since[1]) <= interpreter.version[1]
+    return diagnostic.code in _UNREADABLE and not runs_here

@@ -1,15 +1,9 @@
-"""Scans the project's code with our own ruff's security rules, and all its text for secrets.
-
-Which of ruff's security rules are run, and how much each report is trusted. Pure.
-
-Tells real secrets in text from placeholders and examples. Pure.
-"""
+"""Scans the project's code with our own ruff's security rules, and all its text for secrets."""
 
 import ast
 import math
 import os
 import re
-import sys
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -22,7 +16,7 @@ from typing import ClassVar, TypeVar
 from knockon.codemap.parsing import decode, parse
 from knockon.observers.base import MAX_FILE_BYTES, CheckFailedError, ImmediateObserver, Scene
 from knockon.observers.protocol import Access, Context
-from knockon.observers.ruff import parse_output
+from knockon.observers.ruff import Diagnostic, parse_output, ruff_command
 from knockon.project.file_kinds import is_for_tests
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Layer, Observation, Severity, Sighting, fingerprint
@@ -35,6 +29,7 @@ _BATCH = 500
 _SPARE_RESULTS = 2000
 
 CERTAIN, LIKELY, DOUBTFUL = 3, 2, 1
+_SEVERITIES: dict[int, Severity] = {CERTAIN: "high", LIKELY: "medium", DOUBTFUL: "low"}
 
 RULES: dict[str, tuple[int, str]] = {
     "S102": (CERTAIN, "`exec` runs whatever text reaches it. Call the code directly."),
@@ -51,6 +46,7 @@ RULES: dict[str, tuple[int, str]] = {
     **dict.fromkeys(["S104", "S113", "S303", "S308", "S312", "S314", "S321"], (DOUBTFUL, "")),
     **dict.fromkeys(["S324", "S701", "S704"], (DOUBTFUL, "")),
 }
+_SQL = re.compile(r"\b(from|set|into)\b", re.IGNORECASE)
 # Parameters cannot stand for these, so safe SQL is built from them too.
 _SQL_PARTS = re.compile(
     r"table|col(umn|s\b)|field|schema|holder|marks|clause|where|cond|order|sql|quot|escap|['\"]\?"
@@ -59,6 +55,7 @@ _SQL_PARTS = re.compile(
 )
 
 _MAX_PER_FILE = 100
+_ACCESS_TOKEN = "An access token"
 _WORD = re.compile(SECRET_WORD)
 _ASSIGNED = re.compile(
     r"""(?i:[_-]?(?:access[_-]?)?key)?["']?\]?(?:: ?str)?[ \t]*[:=][ \t]*(["']?)"""
@@ -76,26 +73,32 @@ _KEY_BODY = re.compile(r"[A-Za-z0-9+/]{60,}")
 
 
 @dataclass(frozen=True, slots=True)
-class Diagnostic:
+class Weakness:
+    """Unsafe code that ruff reported, and how far that is trusted."""
+
     code: str
     line: int
     message: str
-    score: int = DOUBTFUL
+    score: int
 
 
-def judged(diagnostic: Diagnostic, module: ast.Module | None) -> Diagnostic:
-    """With its score, which is lower where no outside value seems to reach the call."""
+def _weaknesses(content: bytes, reported: Sequence[Diagnostic]) -> tuple[Weakness, ...] | None:
+    if (module := parse(decode(content))) is None:
+        return None
+    return tuple(_scored(each, module) for each in reported if each.code in RULES)
+
+
+def _scored(diagnostic: Diagnostic, module: ast.Module) -> Weakness:
+    """The score is lower where no outside value seems to reach the call."""
     code, line = diagnostic.code, diagnostic.line
     score, remedy = RULES[code]
     here = [
         node
-        for node in (ast.walk(module) if module and score == CERTAIN else ())
+        for node in (ast.walk(module) if score == CERTAIN else ())
         if isinstance(node, ast.expr) and node.lineno <= line <= (node.end_lineno or 0)
     ]
     if code == "S608":
-        built = (
-            n for n in here if n.lineno == line and re.search(r"(?i)\b(from|set|into)\b", _text(n))
-        )
+        built = (node for node in here if node.lineno == line and _SQL.search(_text(node)))
         parts = [part for node in built for part in _inserted(node)]
         if all(_is_fixed(part) or _SQL_PARTS.search(_text(part)) for part in parts):
             score = DOUBTFUL
@@ -105,7 +108,8 @@ def judged(diagnostic: Diagnostic, module: ast.Module | None) -> Diagnostic:
             score = DOUBTFUL
     elif code == "S506" and any(re.search(r"Loader=(?!yaml\.)\w*Safe", _text(n)) for n in here):
         score = DOUBTFUL
-    return Diagnostic(code, line, (score == CERTAIN and remedy) or diagnostic.message, score)
+    message = remedy if remedy and score == CERTAIN else diagnostic.message
+    return Weakness(code, line, message, score)
 
 
 def _is_sink(call: ast.Call) -> bool:
@@ -136,9 +140,8 @@ def _is_fixed(node: ast.expr) -> bool:
         case ast.Call(func) if re.search(r"(quote|shlex\.join|^int|^len)$", _text(func)):
             return True
     parts = list(_inserted(node))
-    return all(map(_is_fixed, parts)) and (
-        bool(parts) or isinstance(node, ast.JoinedStr | ast.BinOp)
-    )
+    is_built = bool(parts) or isinstance(node, ast.JoinedStr | ast.BinOp)
+    return is_built and all(map(_is_fixed, parts))
 
 
 def _text(node: ast.expr) -> str:
@@ -150,14 +153,12 @@ def _text(node: ast.expr) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Secret:
-    """It holds no part of the secret itself."""
+    """Where a secret is, and of what kind. It holds no part of the secret itself."""
 
     line: int
     kind: str
     identity: str
     certain: bool
-    usual_in_tests: bool = True
-    """Tests often have a throwaway one of this kind."""
 
 
 def secrets_in(text: str) -> tuple[Secret, ...]:
@@ -166,7 +167,7 @@ def secrets_in(text: str) -> tuple[Secret, ...]:
     for start, value, kind, certain in _candidates(text):
         line = text.count("\n", 0, start) + 1
         if line not in found and not _ALLOWED.search(text[start : start + 2000].partition("\n")[0]):
-            found[line] = Secret(line, kind, fingerprint(value), certain, kind != "An access token")
+            found[line] = Secret(line, kind, fingerprint(value), certain)
         if len(found) == _MAX_PER_FILE:
             break
     return tuple(found[line] for line in sorted(found))
@@ -185,7 +186,7 @@ def _candidates(text: str) -> Iterator[tuple[int, str, str, bool]]:
             if len(value.rpartition(".")[2]) >= 20:
                 yield match.start(), value, "A signed web token", False
         elif not _MADE_UP.search(value) and _is_random(value[4:], 3) and _is_token(text, match):
-            yield match.start(), value, "An access token", True
+            yield match.start(), value, _ACCESS_TOKEN, True
     for match in _IN_URL.finditer(text):
         if not _NO_REAL_HOST.search(match[2]) and _may_be_password(match[1]):
             yield match.start(), match[1], "A password in a URL", _is_long_and_random(match[1])
@@ -233,11 +234,8 @@ def _is_random(value: str, least_bits: float) -> bool:
     return -sum(p * math.log2(p) for p in shares) >= least_bits and counting < len(value) / 2
 
 
-_SEVERITIES: dict[int, Severity] = {CERTAIN: "high", LIKELY: "medium", DOUBTFUL: "low"}
-
-
 class SecurityObserver(ImmediateObserver):
-    """Each file's content is looked at once, whichever trees and paths it turns up in."""
+    """Scans each file's content once, whichever trees and paths it turns up in."""
 
     name = "security"
     layer: ClassVar[Layer] = "short-term"
@@ -247,10 +245,10 @@ class SecurityObserver(ImmediateObserver):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._diagnostics: dict[str, tuple[Diagnostic, ...] | None] = {}
+        self._weaknesses: dict[str, tuple[Weakness, ...] | None] = {}
         """By blob. `None` for code that does not parse."""
         self._secrets: dict[str, tuple[Secret, ...]] = {}
-        self._sightings: dict[tuple[str, str, Diagnostic | Secret], Sighting] = {}
+        self._sightings: dict[tuple[str, str, Weakness | Secret], Sighting] = {}
 
     def _nothing_to_check(self) -> str:
         return "There are no files to check."
@@ -262,7 +260,7 @@ class SecurityObserver(ImmediateObserver):
         interpreter = await self._project.interpreter()
         scene = Scene(sources=sources, interpreter=interpreter, roots=(), changes=())
         code = {path: sources.tree[path].blob for path in await in_thread(scene.code)}
-        due = sorted(set(code.values()) - self._diagnostics.keys())
+        due = sorted(set(code.values()) - self._weaknesses.keys())
         for start in range(0, len(due), _BATCH):
             await self._lint(due[start : start + _BATCH], sources)
         texts = await in_thread(lambda: self._texts(sources))
@@ -278,7 +276,7 @@ class SecurityObserver(ImmediateObserver):
             options = ["--isolated", "--no-fix", "--no-cache", "--no-respect-gitignore"]
             options += ["--exit-zero", "--output-format=json", f"--select={','.join(RULES)}"]
             done = await self._project.processes.run(
-                [*_ruff(), "check", *options, "."],
+                [*ruff_command(), "check", *options, "."],
                 cwd=Path(folder),
                 env={k: v for k, v in os.environ.items() if not k.startswith("RUFF_")},
                 timeout_s=self._timeout_s,
@@ -299,13 +297,11 @@ class SecurityObserver(ImmediateObserver):
     def _take(self, blobs: Iterable[str], output: str, sources: Sources) -> None:
         found = {Path(path).stem: each for path, each in parse_output(output, sources).items()}
         for blob in blobs:
-            if blob not in found:
-                self._diagnostics[blob] = ()
-                continue
-            known = [Diagnostic(d.code, d.line, d.message) for d in found[blob] if d.code in RULES]
-            self._diagnostics[blob] = self._codemap.offload(
-                _judged, self._codemap.read(blob), known
-            )
+            if blob in found:
+                content = self._codemap.read(blob)
+                self._weaknesses[blob] = self._codemap.offload(_weaknesses, content, found[blob])
+            else:
+                self._weaknesses[blob] = ()
 
     def _texts(self, sources: Sources) -> dict[str, str]:
         """The files that may have a secret. One that is known to have none is not asked about."""
@@ -328,38 +324,31 @@ class SecurityObserver(ImmediateObserver):
     def _report(
         self, sources: Sources, code: Mapping[str, str], texts: Mapping[str, str]
     ) -> Observation:
-        def found() -> Iterator[tuple[str, str, Diagnostic | Secret]]:
-            yield from (
-                (p, b, each) for p, b in code.items() for each in self._diagnostics[b] or ()
-            )
-            yield from ((p, b, each) for p, b in texts.items() for each in self._secrets[b])
-
+        found: list[tuple[str, str, Weakness | Secret]] = []
+        found += ((p, b, each) for p, b in code.items() for each in self._weaknesses[b] or ())
+        found += ((p, b, each) for p, b in texts.items() for each in self._secrets[b])
         known = self._sightings
-        self._sightings = {k: known.get(k) or _sighting(sources, k[0], k[2]) for k in found()}
+        self._sightings = {k: known.get(k) or _sighting(sources, k[0], k[2]) for k in found}
         least = self._settings.threshold or 0
         observation = Observation(
             status="complete",
             sightings=tuple(s for s in self._sightings.values() if (s.score or 0) >= least),
-            unchecked=frozenset(p for p, blob in code.items() if self._diagnostics[blob] is None),
+            unchecked=frozenset(p for p, blob in code.items() if self._weaknesses[blob] is None),
         )
-        self._diagnostics = _trimmed(self._diagnostics, sources)
+        self._weaknesses = _trimmed(self._weaknesses, sources)
         self._secrets = _trimmed(self._secrets, sources)
         return observation
 
 
-def _judged(content: bytes, known: Sequence[Diagnostic]) -> tuple[Diagnostic, ...] | None:
-    module = parse(decode(content))
-    return None if module is None else tuple(judged(each, module) for each in known)
-
-
-def _sighting(sources: Sources, path: str, found: Diagnostic | Secret) -> Sighting:
-    if isinstance(found, Diagnostic):
+def _sighting(sources: Sources, path: str, found: Weakness | Secret) -> Sighting:
+    if isinstance(found, Weakness):
         rule, identity, message, score = found.code, found.code, found.message, found.score
         # A doubtful call that is made a certain one is a new problem, even if the old was there.
         identity += str(score)
     else:
         score = CERTAIN if found.certain else LIKELY
-        score = DOUBTFUL if is_for_tests(path) and found.usual_in_tests else score
+        if is_for_tests(path) and found.kind != _ACCESS_TOKEN:
+            score = DOUBTFUL  # Tests often have a throwaway key or password.
         rule, identity = "secret", found.identity
         message = (
             f"{found.kind} {'is' if score == CERTAIN else 'may be'} in a file that git does not "
@@ -375,11 +364,6 @@ def _sighting(sources: Sources, path: str, found: Diagnostic | Secret) -> Sighti
         score=score,
         advice=score < CERTAIN,
     )
-
-
-def _ruff() -> list[str]:
-    program = Path(sys.executable).with_name("ruff")
-    return [str(program)] if program.is_file() else [sys.executable, "-P", "-m", "ruff"]
 
 
 def _trimmed(results: dict[str, T], sources: Sources) -> dict[str, T]:

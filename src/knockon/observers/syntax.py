@@ -1,14 +1,10 @@
-"""Finds Python, JSON, TOML and YAML files that do not parse.
+"""Finds Python, JSON, TOML and YAML files that do not parse."""
 
-Syntax checks for JSON, TOML and YAML.
-"""
-
-import asyncio
-import copy
 import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from posixpath import basename
 from typing import ClassVar
 
@@ -23,11 +19,13 @@ from knockon.project.roots import owner
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Observation, Sighting, fingerprint, gist
 from knockon.schemas.toml import TooDeepError, read_toml
-from knockon.threads import giving_way
+from knockon.text import as_text, without_mark
+from knockon.threads import giving_way, in_thread
 from knockon.workspace.mirror.mirror import Mirror
 
+MAX_DEPTH = 200
 _BATCH = 250
-_MAX_VERDICTS = 200_000
+_MAX_RESULTS = 200_000
 _NAMES = {"py": "Python", "pyi": "Python", "jsonc": "JSON"}
 _MEANT_TO_BE_BROKEN = re.compile(
     r"(^|/)(tests?|testing|fixtures?|test[-_]?data)/(.*/)?(?!test_)([^/]*[-_.])?"
@@ -52,8 +50,8 @@ for size in iter(read.readline, b""):
 """
 
 _Key = tuple[str, str]
-
-MAX_DEPTH = 200
+"""A language and a blob."""
+_Keys = dict[str, _Key | None]
 
 _COMMENTED_JSON = re.compile(
     r"(^|/)(\.(vscode|devcontainer|zed|cursor|theia|gemini|config)/.*|\.[^/]*"
@@ -77,16 +75,18 @@ _YAML_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 @dataclass(frozen=True, slots=True)
 class Fault:
+    """Why a file does not parse."""
+
     message: str
     line: int | None = None
 
 
 UNCHECKED = Fault("unchecked")
-"""The verdict on a file that is too large or too deep, or that is a template."""
+"""The result for a file that is too large or too deep, or that is a template."""
 
 
 def dialect_of(path: str) -> str:
-    """All that the verdict on some content depends on, besides that content."""
+    """All that the result for some content depends on, besides that content."""
     suffix = basename(path).rpartition(".")[2]
     if suffix == "json" and _COMMENTED_JSON.search(path):
         return "jsonc"
@@ -95,8 +95,9 @@ def dialect_of(path: str) -> str:
 
 def check(content: bytes, language: str) -> Fault | None:
     try:
-        encoding = "utf-8-sig" if language == "toml" else json.detect_encoding(content)
-        text = content.decode(encoding)
+        # TOML has no other encoding than UTF-8.
+        is_toml = language == "toml"
+        text = without_mark(content).decode() if is_toml else as_text(content, errors="strict")
         fault = _check(text, language)
         if fault and _TEMPLATE_LOGIC.search(text):
             return UNCHECKED
@@ -152,8 +153,10 @@ def _yaml(text: str) -> Fault | None:
     anchors: set[str | None] = set()
     try:
         for event in yaml.parse(text, Loader=_YAML_LOADER):
-            depth += isinstance(event, yaml.CollectionStartEvent)
-            depth -= isinstance(event, yaml.CollectionEndEvent)
+            if isinstance(event, yaml.CollectionStartEvent):
+                depth += 1
+            elif isinstance(event, yaml.CollectionEndEvent):
+                depth -= 1
             if depth > MAX_DEPTH:
                 return UNCHECKED
             if isinstance(event, yaml.AliasEvent) and event.anchor not in anchors:
@@ -174,7 +177,7 @@ def _yaml(text: str) -> Fault | None:
 
 
 class SyntaxObserver(ImmediateObserver):
-    """Python is judged by the project's own interpreter, which may be older or newer than ours."""
+    """Parses each file once. Python goes to the project's interpreter, whose grammar may differ."""
 
     name = "syntax"
     access: ClassVar[Access] = "tree"
@@ -182,11 +185,11 @@ class SyntaxObserver(ImmediateObserver):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._verdicts: dict[_Key, Fault | None] = {}
+        self._results: dict[_Key, Fault | None] = {}
 
     async def _describe(self, mirror: Mirror, sources: Sources) -> str:
         interpreter = await self._project.interpreter()
-        return f"Parses JSON, TOML and YAML, and compiles Python with {_label(interpreter)}."
+        return f"Parses JSON, TOML and YAML, and compiles Python with {interpreter.label}."
 
     async def _check(self, mirror: Mirror, sources: Sources, *, afresh: bool) -> Observation:
         top, roots = await self._project.interpreter(), self._project.roots(mirror)
@@ -199,9 +202,8 @@ class SyntaxObserver(ImmediateObserver):
             except KnockonError:  # The observers that need that environment will say so.
                 continue
             if interpreter.version[:2] != top.version[:2]:
-                view = copy.copy(sources)
-                view.tree = {path: sources.tree[path] for path in own}
-                theirs = await self._check_with(interpreter, mirror, view)
+                part = Sources(mirror, self._codemap, {path: sources.tree[path] for path in own})
+                theirs = await self._check_with(interpreter, mirror, part)
                 kept = (sighting for sighting in seen.sightings if sighting.path not in own)
                 unchecked = (seen.unchecked - own) | theirs.unchecked
                 seen = replace(seen, sightings=(*kept, *theirs.sightings), unchecked=unchecked)
@@ -210,23 +212,20 @@ class SyntaxObserver(ImmediateObserver):
     async def _check_with(
         self, interpreter: Interpreter, mirror: Mirror, sources: Sources
     ) -> Observation:
-        python = _label(interpreter)
-        if len(self._verdicts) > _MAX_VERDICTS:
-            self._verdicts = {}
-        verdicts = self._verdicts
-        keys, blobs = await asyncio.to_thread(self._check_data, sources, python, verdicts)
+        python = interpreter.label
+        if len(self._results) > _MAX_RESULTS:
+            self._results = {}
+        keys, blobs = await in_thread(partial(self._check_data, sources, python))
         env = await self._copies.of(mirror).environ(interpreter)
         while blobs:
             faults = await self._compile(interpreter, env, blobs[:_BATCH])
-            verdicts.update({(python, b): fault for b, fault in zip(blobs, faults, strict=False)})
+            self._results |= {(python, b): fault for b, fault in zip(blobs, faults, strict=False)}
             del blobs[: len(faults)]
-        return await asyncio.to_thread(_report, sources, interpreter, keys, verdicts)
+        return await in_thread(partial(_report, sources, interpreter, keys, self._results))
 
-    def _check_data(
-        self, sources: Sources, python: str, verdicts: dict[_Key, Fault | None]
-    ) -> tuple[dict[str, _Key | None], list[str]]:
-        """Give each path its key in `verdicts`, and list the Python blobs that have none yet."""
-        keys: dict[str, _Key | None] = {}
+    def _check_data(self, sources: Sources, python: str) -> tuple[_Keys, list[str]]:
+        """Check the data files. Returns each path's key, and the Python blobs that are due."""
+        keys: _Keys = {}
         due: set[str] = set()
         for path in giving_way(sources.paths(*self.suffixes)):
             entry = sources.tree[path]
@@ -235,16 +234,18 @@ class SyntaxObserver(ImmediateObserver):
                 continue
             language = python if path.endswith((".py", ".pyi")) else dialect_of(path)
             keys[path] = key = (language, entry.blob)
-            if key not in verdicts and language == python:
+            if key in self._results:
+                continue
+            if language == python:
                 due.add(entry.blob)
-            elif key not in verdicts:
-                verdicts[key] = check(self._codemap.read(entry.blob), language)
+            else:
+                self._results[key] = check(self._codemap.read(entry.blob), language)
         return keys, sorted(due)
 
     async def _compile(
         self, interpreter: Interpreter, env: dict[str, str], blobs: Sequence[str]
     ) -> list[Fault | None]:
-        """Verdicts on the first of `blobs`, and on as many more as the interpreter survives."""
+        """Results for the first of `blobs`, and for as many more as the interpreter survives."""
 
         def pack() -> bytes:
             contents = (b"", *map(self._codemap.read, blobs))
@@ -255,7 +256,7 @@ class SyntaxObserver(ImmediateObserver):
             cwd=self._project.scratch,
             env=env,
             timeout_s=self._timeout_s,
-            stdin=await asyncio.to_thread(pack),
+            stdin=await in_thread(pack),
         )
         if done.code is None:
             raise TimeoutError
@@ -266,27 +267,19 @@ class SyntaxObserver(ImmediateObserver):
                 f"{interpreter.executable} could not compile the project's files: "
                 f"{done.excerpt()}. Repair that environment, or set python in knockon.toml."
             )
-        faults = [
-            None if fault is None else Fault(*fault) if fault else UNCHECKED
-            for fault in map(json.loads, lines)
-        ]
+        plain = {"null": None, "[]": UNCHECKED}
+        faults = [plain[line] if line in plain else Fault(*json.loads(line)) for line in lines]
         return faults if len(faults) == len(blobs) else [*faults, UNCHECKED]
 
 
-def _label(interpreter: Interpreter) -> str:
-    return "Python " + ".".join(map(str, interpreter.version))
-
-
 def _report(
-    sources: Sources,
-    interpreter: Interpreter,
-    keys: dict[str, _Key | None],
-    verdicts: dict[_Key, Fault | None],
+    sources: Sources, interpreter: Interpreter, keys: _Keys, results: dict[_Key, Fault | None]
 ) -> Observation:
     sightings: list[Sighting] = []
     unchecked: set[str] = set()
     for path, key in keys.items():
-        if (fault := verdicts[key] if key else UNCHECKED) is None:
+        fault = results[key] if key else UNCHECKED
+        if fault is None:
             continue
         if fault is UNCHECKED or _is_excused(sources, interpreter, path):
             unchecked.add(path)
@@ -310,7 +303,7 @@ def _report(
         status="complete",
         sightings=tuple(sightings),
         unchecked=frozenset(unchecked),
-        tool=_label(interpreter),
+        tool=interpreter.label,
     )
 
 

@@ -12,7 +12,7 @@ from knockon.codemap.outline import Outline
 from knockon.codemap.scanner import scan
 from knockon.observers import syntax
 from knockon.project.installed import Installed
-from knockon.project.resolution import FileCheck, Problem, Surroundings, outward_face
+from knockon.project.resolution import FileCheck, Problem, Surroundings, interface_of
 from knockon.schemas.calls import Draft, Swap
 from knockon.schemas.tree import Change, Entry, Tree
 from knockon.text import listed
@@ -150,7 +150,7 @@ def foresee(
     reshaped = [
         path
         for path in sources
-        if outward_face(before.outline(path)) != outward_face(after.outline(path))
+        if interface_of(before.outline(path)) != interface_of(after.outline(path))
     ]
     affected: dict[tuple[Literal["removal", "other"], str], list[str]] = {}
     for path in [*sources, *sorted(dependents.direct(reshaped) - {*sources})][:_MAX_CHECKED]:

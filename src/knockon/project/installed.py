@@ -1,16 +1,13 @@
-"""What the interpreter can import from outside the workspace's own source.
-
-The distributions that are installed for a package, read from their metadata alone.
-"""
+"""What an interpreter has from outside the workspace: modules, and distributions' metadata."""
 
 import contextlib
 import os
 import re
 import zipfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from importlib.metadata import PathDistribution
 from pathlib import Path
 
@@ -23,32 +20,32 @@ from knockon.project.roots import find_roots, owner
 from knockon.project.tree_view import Sources
 
 _MODULE_SUFFIXES = (".py", ".pyc", ".so", ".pyd")
-
 _MAX_LICENCE_CHARS = 200
 
 
-def source_path(place: str, interpreter: Interpreter, workspace: Path) -> str | None:
-    """The tree's name for `place` if it is live source; `None` for an environment or elsewhere."""
-    real, home = Path(os.path.realpath(place)), Path(os.path.realpath(workspace))
-    if not real.is_relative_to(home):
+def source_path(path: str, interpreter: Interpreter, workspace: Path) -> str | None:
+    """The tree's name for a path if it is live source; `None` for an environment or elsewhere."""
+    real, top = Path(os.path.realpath(path)), Path(os.path.realpath(workspace))
+    if not real.is_relative_to(top):
         return None
     prefix = Path(os.path.realpath(Path(interpreter.executable).parent.parent))
     environments = [Path(os.path.realpath(site)) for site in interpreter.sites]
-    environments += [] if home.is_relative_to(prefix) else [prefix]
+    if not top.is_relative_to(prefix):
+        environments.append(prefix)
     if any(real.is_relative_to(environment) for environment in environments):
         return None
-    return "" if real == home else real.relative_to(home).as_posix()
+    return "" if real == top else real.relative_to(top).as_posix()
+
+
+def _outside(interpreter: Interpreter, workspace: Path) -> list[str]:
+    return [each for each in interpreter.path if source_path(each, interpreter, workspace) is None]
 
 
 class Installed:
-    """Looks at the disk, and remembers it: make another once it is no longer current."""
+    """The modules that can be imported. It remembers the disk: make another if not current."""
 
     def __init__(self, interpreter: Interpreter, workspace: Path) -> None:
-        self._places = [
-            place
-            for place in interpreter.path
-            if source_path(place, interpreter, workspace) is None
-        ]
+        self._folders = _outside(interpreter, workspace)
         self._interpreter = interpreter
         self._mtimes: dict[str, int | None] = {}
         self.stdlib = interpreter.stdlib | {"__main__"}
@@ -69,36 +66,37 @@ class Installed:
             return True
         if module[0] == "distutils" and self.has(["_distutils_hack"]):
             return True
-        places = self._places
+        folders = self._folders
         for name in module:
-            places = [place for place in places if name in self._listing(place)]
-            if any(self._is_regular(place, name) for place in places):
+            folders = [folder for folder in folders if name in self._listing(folder)]
+            if any(self._is_regular(folder, name) for folder in folders):
                 return True
-            places = [os.path.join(place, name) for place in places]
-        return bool(places)
+            folders = [os.path.join(folder, name) for folder in folders]
+        return bool(folders)
 
     def is_current(self, interpreter: Interpreter) -> bool:
         """Whether every folder that was looked into is as it was, namespace packages included."""
         seen = list(self._mtimes.items())
         return interpreter == self._interpreter and all(mtime_ns(p) == then for p, then in seen)
 
-    def _is_regular(self, place: str, name: str) -> bool:
-        return self._listing(place)[name] or "__init__" in self._listing(os.path.join(place, name))
+    def _is_regular(self, folder: str, name: str) -> bool:
+        inside = os.path.join(folder, name)
+        return self._listing(folder)[name] or "__init__" in self._listing(inside)
 
-    def _listing(self, place: str) -> dict[str, bool]:
+    def _listing(self, folder: str) -> dict[str, bool]:
         """Each importable name in a folder or archive, and whether it is more than a folder."""
-        if place not in self._listings:
-            self._mtimes[place] = mtime_ns(place)
-            self._listings[place] = _list(place)
-        return self._listings[place]
+        if folder not in self._listings:
+            self._mtimes[folder] = mtime_ns(folder)
+            self._listings[folder] = _list(folder)
+        return self._listings[folder]
 
 
-def _list(place: str) -> dict[str, bool]:
+def _list(folder: str) -> dict[str, bool]:
     try:
-        if os.path.isfile(place):
-            with zipfile.ZipFile(place) as archive:
+        if os.path.isfile(folder):
+            with zipfile.ZipFile(folder) as archive:
                 return {n.partition("/")[0].partition(".")[0]: True for n in archive.namelist()}
-        names = os.listdir(place)
+        names = os.listdir(folder)
     except (OSError, zipfile.BadZipFile):
         return {}
     modules = {name.partition(".")[0]: True for name in names if name.endswith(_MODULE_SUFFIXES)}
@@ -107,6 +105,8 @@ def _list(place: str) -> dict[str, bool]:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Distribution:
+    """What the metadata of one installed distribution says."""
+
     name: str
     version: Version
     requires: tuple[str, ...]
@@ -120,10 +120,16 @@ class Distribution:
 
 
 class Environment:
+    """The distributions that are installed for one Python, by name."""
+
     def __init__(self, folders: Sequence[str], python: tuple[int, ...]) -> None:
         self.installed: dict[str, Distribution] = {}
         for each in filter(None, map(_read, folders)):
             self.installed.setdefault(each.name, each)
+        self._providers: dict[tuple[str, ...], list[str]] = defaultdict(list)
+        for each in self.installed.values():
+            for module in each.modules:
+                self._providers[module].append(each.name)
         self._python = {
             "python_version": ".".join(map(str, python[:2])),
             "python_full_version": ".".join(map(str, python)),
@@ -158,17 +164,9 @@ class Environment:
                 waiting += self.needs(each)
         return {name for name, _ in seen}
 
-    @cached_property
-    def _providers(self) -> Mapping[tuple[str, ...], Sequence[str]]:
-        providers = defaultdict(list)
-        for each in self.installed.values():
-            for module in each.modules:
-                providers[module].append(each.name)
-        return dict(providers)
-
 
 class Environments:
-    """For one run: it sees the packages as they were when it was first asked."""
+    """The `Environment` of each folder, as it was when first asked for. Make one for each run."""
 
     def __init__(self, project: Project, interpreter: Interpreter, sources: Sources) -> None:
         self._workspace = project.workspace
@@ -190,21 +188,20 @@ class Environments:
     def _find(self, python: str | None) -> Environment:
         main = self._interpreter
         if python is None:
-            places = (p for p in main.path if source_path(p, main, self._workspace) is None)
-            return _environment(_listed(places), main.version)
+            return _environment(_listed(_outside(main, self._workspace)), main.version)
         sites = sorted(Path(python).parent.parent.glob("lib/*/site-packages"))
         numbers = re.findall(r"\d+", sites[0].parent.name) if sites else []
         return _environment(_listed(map(str, sites)), tuple(map(int, numbers)) or main.version)
 
 
-def _listed(places: Iterable[str]) -> tuple[tuple[str, int], ...]:
+def _listed(folders: Iterable[str]) -> tuple[tuple[str, int], ...]:
     found = []
-    for place in places:
+    for folder in folders:
         with contextlib.suppress(OSError):
-            for name in sorted(os.listdir(place)):
+            for name in sorted(os.listdir(folder)):
                 if name.endswith((".dist-info", ".egg-info")):
-                    folder = os.path.join(place, name)
-                    found.append((folder, os.lstat(folder).st_mtime_ns))
+                    metadata = os.path.join(folder, name)
+                    found.append((metadata, os.lstat(metadata).st_mtime_ns))
     return tuple(found)
 
 

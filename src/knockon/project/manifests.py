@@ -129,13 +129,10 @@ def _parse(path: str, content: bytes) -> Manifest:
     # The last two are how a table of the wrong shape shows.
     except (ValueError, RecursionError, configparser.Error, AttributeError, TypeError):
         # A typing slip in the file must not let loose tests that its database driver was holding.
-        mentions = (*reader.manifest.mentions, *_between_quotes(text))
+        mentions = (*reader.mentions, *_between_quotes(text))
         return Manifest(broken=True, likely_name=reader.manifest.likely_name, mentions=mentions)
-    return replace(reader.manifest, declared=tuple(reader.declared))
-
-
-def normalised(name: str) -> str:
-    return canonicalize_name(name)
+    declared, mentions = tuple(reader.declared), tuple(reader.mentions)
+    return replace(reader.manifest, declared=declared, mentions=mentions)
 
 
 def project_name(mirror: Mirror) -> str:
@@ -178,6 +175,7 @@ class _Reader:
     def __init__(self, path: str, text: str) -> None:
         self.manifest = Manifest()
         self.declared: list[Declared] = []
+        self.mentions: list[str] = []
         self._path = path
         self._text = text
         self._used: set[int] = set()
@@ -185,8 +183,8 @@ class _Reader:
     def pyproject(self) -> None:
         document = read_toml(self._text)
         names = (table(document, *keys).get("name") for keys in (["project"], ["tool", "poetry"]))
-        likely_name = next((name for name in names if name and isinstance(name, str)), "")
-        self._note(likely_name=likely_name, mentions=tuple(_mentions_in(document)))
+        self._note(likely_name=next((name for name in names if name and isinstance(name, str)), ""))
+        self.mentions += _mentions_in(document)
         project, tools = document.get("project", {}), document.get("tool", {})
         poetry, groups = tools.get("poetry", {}), document.get("dependency-groups", {})
         self._add(project.get("dependencies", ()))
@@ -214,7 +212,8 @@ class _Reader:
 
     def pipfile(self) -> None:
         document = read_toml(self._text)
-        self._note(lists_main=True, mentions=tuple(_mentions_in(document)))
+        self._note(lists_main=True)
+        self.mentions += _mentions_in(document)
         self._add_keyed(document.get("packages", {}), MAIN)
         self._add_keyed(document.get("dev-packages", {}), "group dev")
 
@@ -224,7 +223,7 @@ class _Reader:
         for section in parser.sections():
             for key, value in parser.items(section):
                 if _LISTS.search(f"{section} {key}"):
-                    self._mention(value.splitlines())
+                    self.mentions += value.splitlines()
         main = parser.get("options", "install_requires", fallback=None)
         if main and main.strip().startswith("file:"):
             files = main.partition(":")[2].split(",")
@@ -277,17 +276,18 @@ class _Reader:
                 self._note(likely_name=next(_strings_in(node.value), ""))
             elif label and _LISTS.search(label):
                 strings = list(_strings_in(node.value))
-                self._mention(strings)
+                self.mentions += strings
                 # `parse` empties the strings of a script that is written for a newer Python.
                 if "" in map(str.strip, strings):
                     lines = self._text.split("\n")[node.lineno - 1 : node.end_lineno]
-                    self._mention(_between_quotes("\n".join(lines)))
+                    self.mentions += _between_quotes("\n".join(lines))
 
     def requirements(self) -> None:
-        self._mention(self._text.split("\n"))
+        self.mentions += self._text.split("\n")
         pending, first = "", 0
         for number, line in enumerate([*self._text.split("\n"), ""], start=1):
-            first = first if pending else number
+            if not pending:
+                first = number
             pending += re.sub(r"(^|\s)#.*", "", line)
             if pending.endswith("\\"):
                 pending = pending[:-1] + " "
@@ -343,9 +343,6 @@ class _Reader:
 
     def _beside(self, name: str) -> str:
         return normpath(join(dirname(self._path), name))
-
-    def _mention(self, texts: Iterable[str]) -> None:
-        self._note(mentions=(*self.manifest.mentions, *texts))
 
     def _note(self, **fields: Any) -> None:
         self.manifest = replace(self.manifest, **fields)

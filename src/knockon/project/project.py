@@ -43,6 +43,8 @@ print(json.dumps({
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Interpreter:
+    """What one Python says about itself."""
+
     executable: str
     version: tuple[int, ...]
     path: tuple[str, ...]
@@ -57,14 +59,18 @@ class Interpreter:
     library: str = ""
     """What it calls its folder under `lib`, such as `python3.13t`."""
 
-    def places(self) -> list[str]:
+    @property
+    def label(self) -> str:
+        return "Python " + ".".join(map(str, self.version))
+
+    def locations(self) -> list[str]:
         """Where it, and all that it imports, lies."""
         program = [self.executable, os.path.realpath(self.executable), self.prefix]
         return [*program, *self.path, *(target for _, target in self.mappings)]
 
 
 class Project:
-    """Shared by the observers of one workspace. `scratch` is theirs to keep caches in."""
+    """A workspace's interpreters, and what its observers share. `scratch` is for their caches."""
 
     def __init__(
         self,
@@ -84,10 +90,10 @@ class Project:
             workspace, [scratch, *states], self.processes, outside or Outside()
         )
         self.credentials = Credentials(workspace, self.processes)
-        self._serve(Root())
+        self._start_with(Root())
 
-    def _serve(self, root: Root) -> None:
-        """Begin afresh, with this root's interpreter."""
+    def _start_with(self, root: Root) -> None:
+        """Forget every interpreter, and answer for this root's from now on."""
         self._lock = asyncio.Lock()
         self._interpreter: Interpreter | None = None
         self._inquired: object = None
@@ -105,7 +111,7 @@ class Project:
             return self
         if root.python not in self._others:
             other = self._others[root.python] = copy.copy(self)
-            other._serve(root)
+            other._start_with(root)
         return self._others[root.python]
 
     async def inquire_all(self, tree: Tree, read_blob: Callable[[str], bytes]) -> None:
@@ -144,13 +150,11 @@ class Project:
 
     def roots_of(self, interpreter: Interpreter, tree: Tree) -> tuple[str, ...]:
         """The tree's folders that top-level modules are imported from. `""` is its root."""
-        places = [Path(entry) for entry in interpreter.path]
-        places += [Path(target).parent for name, target in interpreter.mappings if "." not in name]
-        roots = [
-            place.relative_to(self.workspace).as_posix()
-            for place in (Path(os.path.realpath(place)) for place in places)
-            if place.is_relative_to(self.workspace)
-        ]
+        paths = list(interpreter.path)
+        paths += [os.path.dirname(path) for name, path in interpreter.mappings if "." not in name]
+        real = (Path(os.path.realpath(path)) for path in paths)
+        top = self.workspace
+        roots = [path.relative_to(top).as_posix() for path in real if path.is_relative_to(top)]
         if "src/__init__.py" not in tree:
             roots.append("src")
         folders = (r for r in roots if r in tree and tree[r].kind == "folder")

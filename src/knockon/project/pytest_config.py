@@ -73,7 +73,7 @@ def options_in(files: Files, cwd: str, words: Sequence[str]) -> Options:
     """A bare word counts as a path if it exists and cannot be the value of an unknown option."""
 
     def exists(word: str) -> bool:
-        path = place(cwd, word)
+        path = tree_path(cwd, word)
         return not path or path in files.tree
 
     options = Options()
@@ -104,7 +104,7 @@ def spelled(filters: Sequence[tuple[str, str]]) -> list[str]:
     return [word for pair in filters for word in pair]
 
 
-def place(cwd: str, argument: str) -> str:
+def tree_path(cwd: str, argument: str) -> str:
     """The tree's name for a path that pytest is given in the folder `cwd`."""
     path = normpath(join(cwd, argument.partition("::")[0]))
     return "" if path == "." else path
@@ -121,9 +121,9 @@ def config_in(files: Files, folder: str) -> str | None:
 def config_for(files: Files, cwd: str, args: Sequence[str] = ()) -> PytestConfig:
     """The file that pytest would pick when started in `cwd`. A broken one has no settings."""
     options = options_in(files, cwd, args)
-    start = commonpath([place(cwd, path) for path in options.paths] or [cwd])
+    start = commonpath([tree_path(cwd, path) for path in options.paths] or [cwd])
     found = (config_in(files, folder) for folder in (start, *folders_above(start)))
-    path = place(cwd, options.config) if options.config else next(filter(None, found), "")
+    path = tree_path(cwd, options.config) if options.config else next(filter(None, found), "")
     if not _is_file(files, path):
         return PytestConfig()
     try:

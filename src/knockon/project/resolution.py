@@ -17,6 +17,8 @@ _RUN_BY_OTHER_TOOLS = ("setup.py", "noxfile.py", "conf.py", "hatch_build.py", "c
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Problem:
+    """An import, or a use of one, that would fail."""
+
     rule: str
     line: int
     message: str
@@ -34,19 +36,21 @@ class Surroundings:
     """Some file edits `sys.path`, and so may add any of these."""
 
 
-def outward_face(outline: Outline) -> object:
+def interface_of(outline: Outline) -> object:
     """All of a file that bears on the imports of other files."""
     imports = [(each.level, each.module, each.name, each.binds) for each in outline.imports]
     return (replace(outline, symbols=(), uses=(), imports=()), imports)
 
 
 class FileCheck:
+    """Resolves one file's imports, and notes which other files it had to read."""
+
     def __init__(
         self, path: str, modules: Modules, installed: Installed, surroundings: Surroundings
     ) -> None:
         self.consulted: set[str] = set()
         """The files on whose content the result rests."""
-        self.blind = False
+        self.is_unsure = False
         """Whether the result rests on a file that could not be read."""
         self._path = path
         self._modules = modules
@@ -59,7 +63,8 @@ class FileCheck:
         found = list(map(self._of_import, imports))
         seen: dict[tuple[Import, tuple[str, ...]], Problem | None] = {}
         for use in self._own.uses:
-            if (key := (use.origin, use.attributes)) not in seen:
+            key = (use.origin, use.attributes)
+            if key not in seen:
                 seen[key] = self._of_use(use)
             if problem := seen[key]:
                 found.append(replace(problem, line=use.line))
@@ -70,7 +75,7 @@ class FileCheck:
         return self._modules.outline(path)
 
     def _of_import(self, wanted: Import) -> Problem | None:
-        if not wanted.level and wanted.module[0] in self._installed.stdlib:
+        if self._is_stdlib(wanted):
             return None
         starts, rest = self._modules.starts(self._path, wanted)
         if not wanted.level and not any(start.file or start.opaque for start in starts):
@@ -110,7 +115,7 @@ class FileCheck:
                     rule="missing-module",
                     line=wanted.statement_line,
                     message=f"No module named '{_dotted(wanted.level, missing)}'",
-                    related=tuple(_places(module.folders, name)) or (module.file,),
+                    related=tuple(_candidates(module.folders, name)) or (module.file,),
                 )
             module = child
         if wanted.name in ("", "*") or self._modules.child(module, wanted.name):
@@ -123,12 +128,12 @@ class FileCheck:
             rule="missing-name",
             line=wanted.line,
             message=f"Cannot import name '{wanted.name}' from '{source}'",
-            related=(*searched, *_places(module.folders, wanted.name)),
+            related=(*searched, *_candidates(module.folders, wanted.name)),
         )
 
     def _of_use(self, use: Use) -> Problem | None:
         origin = use.origin
-        if not origin.level and origin.module[0] in self._installed.stdlib:
+        if self._is_stdlib(origin):
             return None
         starts, rest = self._modules.starts(self._path, origin)
         if not origin.level and not any(start.file for start in starts):
@@ -160,7 +165,7 @@ class FileCheck:
                     rule="missing-attribute",
                     line=use.line,
                     message=f"Module '{_dotted(origin.level, walked)}' has no attribute '{name}'",
-                    related=(*searched, *_places(module.folders, name)),
+                    related=(*searched, *_candidates(module.folders, name)),
                 )
             module = child
             walked.append(name)
@@ -188,7 +193,7 @@ class FileCheck:
             return False
         searched.append(module.file)
         outline = self._read(module.file)
-        self.blind |= not outline.parsed
+        self.is_unsure |= not outline.parsed
         if not outline.parsed or name in outline.names:
             return True
         if but_for is None and (outline.dynamic or (outline.edits_modules and module.folders)):
@@ -218,13 +223,15 @@ class FileCheck:
                 offered = listed or not name.startswith("_")
             if offered and (self._has(target, name, searched) or self._modules.child(target, name)):
                 return True
-            searched += [] if target.file in searched or offered else [target.file]
+            if not offered and target.file not in searched:
+                searched.append(target.file)
         return not targets
 
     def _targets(self, path: str, wanted: Import) -> Sequence[Module | None]:
-        if not wanted.level and wanted.module[0] in self._installed.stdlib:
-            return []
-        return self._modules.targets(path, wanted)
+        return [] if self._is_stdlib(wanted) else self._modules.targets(path, wanted)
+
+    def _is_stdlib(self, wanted: Import) -> bool:
+        return not wanted.level and wanted.module[0] in self._installed.stdlib
 
     def _is_planted(self, module: Module, name: str) -> bool:
         owner = basename(module.folders[0] if module.folders else module.file).removesuffix(".py")
@@ -243,7 +250,8 @@ class FileCheck:
         if wanted.guard or self._own.own_environment or basename(path) in _RUN_BY_OTHER_TOOLS:
             return True
         folders = self._surroundings.loose_folders
-        folders += self._surroundings.test_folders if is_test(path) else ()
+        if is_test(path):
+            folders += self._surroundings.test_folders
         if modules.top_level(folders, wanted.module[0]):
             return True
         earlier = [path, *modules.conftests(path), *modules.packages(path)]
@@ -259,11 +267,11 @@ class FileCheck:
             rule="missing-module",
             line=wanted.statement_line,
             message=f"No module named '{name}'",
-            related=tuple(_places(bases, name)),
+            related=tuple(_candidates(bases, name)),
         )
 
 
-def _places(folders: Sequence[str], name: str) -> Iterator[str]:
+def _candidates(folders: Sequence[str], name: str) -> Iterator[str]:
     for folder in folders:
         yield join(folder, f"{name}.py")
         yield join(folder, name, "__init__.py")

@@ -56,8 +56,8 @@ def configured_python(name: str, *folders: Path) -> str:
     """A program on `PATH`, or a path from the first of `folders` that has it."""
     if os.sep not in name and (on_path := shutil.which(name)):
         return on_path
-    places = [str(folder / os.path.expanduser(name)) for folder in folders]
-    return next(filter(os.path.lexists, places), places[0])
+    paths = [str(folder / os.path.expanduser(name)) for folder in folders]
+    return next(filter(os.path.lexists, paths), paths[0])
 
 
 def find_roots(
@@ -122,8 +122,7 @@ def _detected(
     workspace: Path,
     config: Config,
 ) -> Iterator[Root]:
-    folders = set(map(dirname, manifests))
-    folders = set(filter(may_be_python_root, folders))
+    folders = filter(may_be_python_root, set(map(dirname, manifests)))
     chosen = normpath(configured_python(config.python, workspace)) if config.python else ""
     pythons: dict[str, str | None] = {"": None}
 
@@ -138,10 +137,10 @@ def _detected(
         return members and not excluded
 
     for folder in sorted(folders):
-        home = next((above for above in folders_above(folder) if is_member(folder, above)), None)
-        if home is not None:
+        top = next((above for above in folders_above(folder) if is_member(folder, above)), None)
+        if top is not None:
             # uv keeps one environment for all members, whatever is left in their own folders.
-            yield Root(path=folder, python=pythons.get(home), member=True)
+            yield Root(path=folder, python=pythons.get(top), member=True)
         # An operator who has named this environment has made it the workspace's.
         elif (python := environment_in(workspace / folder)) and dirname(python) != dirname(chosen):
             pythons[folder] = python

@@ -18,6 +18,8 @@ _LIBRARY = re.compile(r"(?<=/)(?:(?:site|dist)-packages|lib/python3[.\d]*|node_m
 
 @dataclass(frozen=True, slots=True)
 class Frame:
+    """One entry of a traceback."""
+
     path: str
     line: int
     function: str
@@ -36,27 +38,19 @@ class PathMatcher:
 
     def match(self, foreign: str) -> str | None:
         """`None` where no file fits, or several fit equally."""
-        foreign = foreign.replace("\\", "/")
-        library = list(_LIBRARY.finditer(foreign))
-        parts = [
-            p
-            for p in foreign[library[-1].end() if library else 0 :].split("/")
-            if p not in ("", ".")
-        ]
+        *library, inner = _LIBRARY.split(foreign.replace("\\", "/"))
+        parts = [part for part in inner.split("/") if part not in ("", ".")]
         scored = []
         for ours in self._by_name.get(parts[-1], ()) if parts else ():
-            pairs = zip(reversed(ours), reversed(parts), strict=False)
-            shared = next(
-                (n for n, (a, b) in enumerate(pairs) if a != b), min(len(ours), len(parts))
-            )
-            # An installed file is ours only if its whole import path is; else `json/decoder.py`
-            # would be taken for any decoder.py.
-            whole = shared == len(parts) and (shared > 1 or ours[:-1] in ([], ["src"]))
-            if (
-                whole
-                if library
-                else shared > 1 or shared in (len(ours), len(parts)) or ours[:-1] == ["src"]
-            ):
+            most = min(len(ours), len(parts))
+            shared = next((n for n in range(most) if ours[-1 - n] != parts[-1 - n]), most)
+            if library:
+                # An installed file is ours only if its whole import path is; else `json/decoder.py`
+                # would be taken for any decoder.py.
+                fits = shared == len(parts) and (shared > 1 or ours[:-1] in ([], ["src"]))
+            else:
+                fits = shared > 1 or shared == most or ours[:-1] == ["src"]
+            if fits:
                 scored.append(((shared, shared == len(ours)), "/".join(ours)))
         scored.sort(reverse=True)
         tied = len(scored) > 1 and scored[0][0] == scored[1][0]
@@ -65,12 +59,8 @@ class PathMatcher:
 
 def frames_in(text: str, matcher: PathMatcher) -> list[Frame]:
     """The frames that lie in the tree, outermost first."""
-    frames = []
-    for found in _FRAME.finditer(text):
-        if path := matcher.match(found["path"] or found["path2"]):
-            function = found["name"] or found["name2"] or ""
-            frames.append(Frame(path, int(found["line"] or found["line2"]), function))
-    return frames
+    matched = ((matcher.match(frame.path), frame) for frame in foreign_frames(text))
+    return [Frame(path, frame.line, frame.function) for path, frame in matched if path]
 
 
 def foreign_frames(text: str) -> list[Frame]:
@@ -88,5 +78,5 @@ def foreign_frames(text: str) -> list[Frame]:
 def last_error(text: str) -> tuple[str, str]:
     """The kind and the line of the last exception; failing that, no kind and the last line."""
     if errors := list(_ERROR.finditer(text)):
-        return errors[-1][1], errors[-1][0][errors[-1].start(1) - errors[-1].start() :].strip()
+        return errors[-1][1], text[errors[-1].start(1) : errors[-1].end()].strip()
     return "", text.strip().rpartition("\n")[2].strip()

@@ -18,8 +18,10 @@ from knockon.workspace.mirror.mirror import Mirror
 
 
 class Sources:
-    def __init__(self, mirror: Mirror, codemap: CodeMap) -> None:
-        self.tree: Tree = dict(mirror.tree)
+    """The files of a mirror's tree, or of the given part of it, read by their content."""
+
+    def __init__(self, mirror: Mirror, codemap: CodeMap, part: Tree | None = None) -> None:
+        self.tree: Tree = dict(mirror.tree) if part is None else part
         self.root = mirror.root
         self.view = mirror.view
         """`root`, as the programs that run there see it."""

@@ -5,7 +5,6 @@ from pathlib import Path
 import pytest
 
 from knockon.errors import KnockonError
-from knockon.observers.projections import compliance as compliance_module
 from knockon.observers.projections.compliance import LicenceVerdict, judge, licences_of
 from knockon.project.installed import Environment as Installed
 from knockon.schemas.settings.loading import load_config
@@ -85,8 +84,7 @@ def test_it_is_idle_with_no_rules(watch):
     assert watch(FILES, only=["compliance"]).wait()["compliance"]["idle"]
 
 
-def test_a_pattern_that_never_finishes_is_named_and_the_other_rules_still_hold(watch, monkeypatch):
-    monkeypatch.setattr(compliance_module, "SEARCH_LIMIT_S", 0.2)
+def test_a_pattern_that_never_finishes_is_named_and_the_other_rules_still_hold(watch):
     config = "[observers.compliance]\nforbidden_patterns = ['(a|aa)+$']\nprotected = ['*.sql']"
     shop = watch(FILES, only=["compliance"], config=config)
     shop.wait()
@@ -96,7 +94,7 @@ def test_a_pattern_that_never_finishes_is_named_and_the_other_rules_still_hold(w
     compliance = shop.wait()["compliance"]
     assert not compliance["checked"]
     assert compliance["note"] == (
-        "The forbidden pattern `(a|aa)+$` took over 0.2 s on a.txt. Simplify it, or exempt that "
+        "The forbidden pattern `(a|aa)+$` took over 2 s on a.txt. Simplify it, or exempt that "
         "file, and restart Knockon."
     )
     assert [f["rule"] for f in shop.findings()] == ["protected"]

@@ -225,7 +225,7 @@ class Sandbox:
             argv=argv if self.confined else [*tethered(), *argv],
             env=env,
             mounts=[*own, *mounts],
-            mentions=self._interpreter.places(),
+            mentions=self._interpreter.locations(),
             is_read_only=not self.writable,
             is_agent=True,
         )
@@ -259,7 +259,7 @@ class Sandbox:
             argv=daemon_command(self.view, state, outside),
             env=env | {"KNOCKON_HOME": str(self._state_home)},
             mounts=[Mount("write", state, own)],
-            mentions=[settings, *self._interpreter.places()],
+            mentions=[settings, *self._interpreter.locations()],
         )
         async with copy.confine(launch) as confined, confined.start(**streams) as process:
             yield process

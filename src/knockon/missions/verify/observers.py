@@ -17,7 +17,7 @@ from knockon.missions.verify.work import Work
 from knockon.observers.integrity.model import Address, Test
 from knockon.observers.integrity.narrowing import HANDED_ON
 from knockon.observers.integrity.tracking import Failures, Inventory, Tests, follow
-from knockon.observers.integrity.trees import Library, View
+from knockon.observers.integrity.trees import SuiteReader, View
 from knockon.observers.protocol import Step
 from knockon.schemas.missions import Check
 from knockon.schemas.settings.root import Config
@@ -59,10 +59,10 @@ class Comparison:
     """The tests before and after. Making one reads files, so do that in a thread."""
 
     def __init__(self, work: Work) -> None:
-        library, inventory = Library(work.codemap), Inventory()
-        views = (View(library, work.before, {}), View(library, work.after, {}))
-        follow(
-            inventory,
+        reader = SuiteReader(work.codemap)
+        views = (View(reader, work.before, {}), View(reader, work.after, {}))
+        inventory = follow(
+            Inventory(),
             Step(snapshot=1, changes=work.changes),
             views,
             Failures((), ()),
@@ -78,7 +78,7 @@ class Comparison:
             for change in work.changes
             if change.after is None
             and views[0].is_test(change.path)
-            and library.suite(change.path, change.before) is None
+            and reader.suite(change.path, change.before) is None
         ]
         self._losses = []
         for loss in inventory.losses:

@@ -8,13 +8,8 @@ from posixpath import dirname, join, normpath
 from knockon.adaptation.plans.file.commands import shape_of
 from knockon.codemap.modules import folders_above
 from knockon.missions.verify.work import Work
-from knockon.observers.integrity.narrowing import (
-    PYTEST_CONFIGS,
-    UnreadableError,
-    ini_of,
-    table,
-    toml_of,
-)
+from knockon.project.pytest_config import CONFIGS
+from knockon.project.settings_files import UnreadableError, ini_of, table, toml_of
 from knockon.schemas.tree import Change, Tree
 from knockon.shell.model import Argv
 from knockon.shell.options import read_options
@@ -162,7 +157,7 @@ class _Reader:
         self.executed.update(path for path in shadows if path not in work.before)
         starts = [_at(folder, word.partition("::")[0]) for word in ("", *options.operands)]
         for above in {each for start in starts for each in folders_above(join(start, "x"))}:
-            for name, section in PYTEST_CONFIGS.items():
+            for name, section in CONFIGS.items():
                 path = join(above, name)
                 old, new = (self._settings(t, path, section) for t in (work.before, work.after))
                 if old != new and self._is_file(path):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from knockon.codemap.codemap import CodeMap
 from knockon.errors import KnockonError
-from knockon.observers.integrity.trees import Library
+from knockon.observers.integrity.trees import SuiteReader
 from knockon.project.installed import Installed
 from knockon.runtime.runtime import Runtime
 from knockon.schemas.tree import Change, Tree, apply_changes
@@ -31,7 +31,7 @@ class Work:
 
     def text(self, tree: Tree, path: str) -> str:
         """Empty unless it is a file of a size that is worth reading."""
-        return Library(self.codemap).text(tree.get(path))
+        return SuiteReader(self.codemap).text(tree.get(path))
 
 
 async def read_work(runtime: Runtime, base: int, result: int) -> Work:

@@ -33,6 +33,8 @@ _Release = tuple[str, Version]
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class _Advisory:
+    """One known vulnerability of a release."""
+
     names: tuple[str, ...]
     """Its id, then its aliases."""
     fixes: tuple[str, ...]
@@ -40,7 +42,7 @@ class _Advisory:
 
 
 class AuditObserver(ImmediateObserver):
-    """pip-audit gets a list of exact releases, and never the project: it would install that."""
+    """Gives pip-audit a list of exact releases, and never the project: it would install that."""
 
     name = "audit"
     layer = "short-term"
@@ -134,9 +136,8 @@ class AuditObserver(ImmediateObserver):
                 # An advisory that comes out against an old dependency is not the agent's doing.
                 is_new = is_direct and (name, version) not in old
                 score = 3 if is_new else 2
-                if set(advisory.names) & set(self._own.ignore) or score < (
-                    self._own.threshold or 0
-                ):
+                is_ignored = not set(advisory.names).isdisjoint(self._own.ignore)
+                if is_ignored or score < (self._own.threshold or 0):
                     continue
                 through = "" if is_direct else f", which {declared.name} brings,"
                 fixes = " and ".join(advisory.fixes)

@@ -1,9 +1,4 @@
-"""Dependency health: undeclared imports, and conflicting or missing requirements.
-
-Sets a package's requirements against each other and against what is installed.
-
-Finds imports that work only because something undeclared happens to be installed.
-"""
+"""Finds undeclared imports, and requirements that conflict or are not installed."""
 
 import re
 from collections import defaultdict
@@ -28,7 +23,6 @@ from knockon.schemas.observations import Observation, Severity, Sighting
 from knockon.schemas.tree import Tree, tree_before
 
 _SCORES: dict[Severity, float] = {"low": 1, "medium": 2, "high": 3}
-
 _PLATFORMS = (
     {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix"},
     {"sys_platform": "darwin", "platform_system": "Darwin", "os_name": "posix"},
@@ -43,7 +37,9 @@ _TOOLING_OUTSIDE_PACKAGES = re.compile(r"(^|/)tools/|(^|/)(conf|tasks|build)\.py
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Trouble:
+class Fault:
+    """Something wrong with one requirement."""
+
     rule: str
     at: Declared
     message: str
@@ -51,7 +47,7 @@ class Trouble:
     other: Declared | None = None
 
 
-def conflicts(package: Package, environment: Environment) -> Iterator[Trouble]:
+def conflicts(package: Package, environment: Environment) -> Iterator[Fault]:
     """Requirements that cannot hold together: one for each name, the most certain."""
     told: set[str] = set()
     # The main lists of two files are seldom installed in one go, but should agree.
@@ -59,9 +55,9 @@ def conflicts(package: Package, environment: Environment) -> Iterator[Trouble]:
         for first, second in _pairs(together):
             if first.name not in told and _clash(first, second, environment):
                 told.add(first.name)
-                place = first.path + (f":{first.line}" if first.line else "")
-                both = f"both {second} and {first} ({place})"
-                yield Trouble(
+                where = first.path + (f":{first.line}" if first.line else "")
+                both = f"both {second} and {first} ({where})"
+                yield Fault(
                     rule="conflict",
                     at=second,
                     other=first,
@@ -70,7 +66,7 @@ def conflicts(package: Package, environment: Environment) -> Iterator[Trouble]:
                 )
 
 
-def contradictions(package: Package, environment: Environment) -> Iterator[Trouble]:
+def contradictions(package: Package, environment: Environment) -> Iterator[Fault]:
     """Requirements that another one's installed distribution rules out."""
     main = [each for each in package.main if environment.applies(each.requirement)]
     by_name = {each.name: each for each in main}
@@ -81,7 +77,7 @@ def contradictions(package: Package, environment: Environment) -> Iterator[Troub
         for needed in environment.needs(declared.requirement if declared else Requirement(name)):
             ours = by_name.get(canonicalize_name(needed.name))
             if ours and _exclude_each_other(ours.requirement, needed):
-                yield Trouble(
+                yield Fault(
                     rule="contradicted",
                     at=ours,
                     other=declared,
@@ -94,7 +90,7 @@ def contradictions(package: Package, environment: Environment) -> Iterator[Troub
                 )
 
 
-def unmet(package: Package, environment: Environment, ours: Iterable[str]) -> Iterator[Trouble]:
+def unmet(package: Package, environment: Environment, ours: Iterable[str]) -> Iterator[Fault]:
     """Requirements that are not installed, or in another version. Extras are optional."""
     told = set(ours)
     for each in sorted(package.declared, key=lambda each: each.group != MAIN):
@@ -103,13 +99,11 @@ def unmet(package: Package, environment: Environment, ours: Iterable[str]) -> It
             continue
         if (installed := environment.installed.get(each.name)) is None:
             told.add(each.name)
-            yield Trouble(
-                rule="missing", at=each, message=f"{each} is required, but not installed."
-            )
+            yield Fault(rule="missing", at=each, message=f"{each} is required, but not installed.")
         elif not _accepts(each, environment):
             told.add(each.name)
             message = f"{each} is required, but {installed.version} is installed."
-            yield Trouble(rule="wrong-version", at=each, message=message)
+            yield Fault(rule="wrong-version", at=each, message=message)
 
 
 def pin(declared: Declared) -> str:
@@ -128,9 +122,9 @@ def _pairs(together: Sequence[Declared]) -> Iterator[tuple[Declared, Declared]]:
     for each in together:
         if each.requirement.specifier:
             by_name[each.name].append(each)
-    for twins in by_name.values():
-        yield from ((each, each) for each in twins if len(each.requirement.specifier) > 1)
-        yield from combinations(twins, 2)
+    for namesakes in by_name.values():
+        yield from ((each, each) for each in namesakes if len(each.requirement.specifier) > 1)
+        yield from combinations(namesakes, 2)
 
 
 def _clash(first: Declared, second: Declared, environment: Environment) -> bool:
@@ -147,6 +141,8 @@ def _exclude_each_other(first: Requirement, second: Requirement) -> bool:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Undeclared:
+    """An import that works only because something undeclared happens to be installed."""
+
     package: Package
     path: str
     line: int
@@ -159,30 +155,27 @@ class Undeclared:
 
 
 class UndeclaredImports:
-    def __init__(
-        self,
-        modules: Modules,
-        packages: Packages,
-        environments: Environments,
-        stdlib: frozenset[str],
-    ) -> None:
+    """Finds the undeclared imports in one tree."""
+
+    def __init__(self, scene: Scene, tree: Tree, environments: Environments) -> None:
         self.unchecked: set[str] = set()
-        self._modules = modules
-        self._packages = packages
-        self._stdlib = stdlib
-        self._offers = {p.folder: _Offer(p, environments.of(p.folder)) for p in packages}
+        self.packages = packages = Packages(tree, scene.sources.codemap)
+        self._modules = Modules(tree, scene.roots, scene.sources.codemap.outline)
+        self._stdlib = scene.interpreter.stdlib
+        self._importable = {p.folder: _Importable(p, environments.of(p.folder)) for p in packages}
         self._members = tuple(f for p in packages for f in (p.folder, join(p.folder, "src")))
 
     def find(self) -> Iterator[Undeclared]:
         """One for each file and distribution. `unchecked` is whole once they are all out."""
         tree = self._modules.tree
         for path in sorted(path for path in tree if path.endswith(".py")):
-            package = self._packages.nearest(path)
+            package = self.packages.nearest(path)
             if package is None or self._is_left_out(path):
                 continue
-            if package.broken or package.incomplete:
-                self.unchecked.update([path] if package.broken else [])
-            elif package.declared or package.lists_main or package.name:
+            declares = package.declared or package.lists_main or package.name
+            if package.broken:
+                self.unchecked.add(path)
+            elif declares and not package.incomplete:
                 outline = self._modules.outline(path)
                 if not outline.parsed:
                     self.unchecked.add(path)
@@ -193,26 +186,26 @@ class UndeclaredImports:
         entry = self._modules.tree[path]
         if entry.kind != "file" or entry.size > MAX_FILE_BYTES or is_aside(path):
             return True
-        return bool(_TOOLING.search(path)) or (
-            bool(_TOOLING_OUTSIDE_PACKAGES.search(path)) and not self._modules.packages(path)
-        )
+        if _TOOLING_OUTSIDE_PACKAGES.search(path) and not self._modules.packages(path):
+            return True
+        return bool(_TOOLING.search(path))
 
     def _runs_by_itself(self, path: str, outline: Outline) -> bool:
         is_script = outline.script and not self._modules.is_package(dirname(path))
         return is_script or outline.own_environment
 
     def _in_file(self, package: Package, path: str, outline: Outline) -> Iterator[Undeclared]:
-        offer = self._offers[package.folder]
+        allowed = self._importable[package.folder]
         outside = [i for i in outline.imports if not i.level and i.module[0] not in self._stdlib]
         passed = {each.module[0] for each in outside if each.guard and each.binds}
         found: set[str] = set()
         for wanted in sorted(outside, key=lambda each: (not each.binds, each.line)):
             if wanted.guard or (wanted.module[0] in passed and not wanted.binds):
                 continue
-            providers = offer.environment.providers((*wanted.module, wanted.name))
-            if not providers or providers & found or providers & self._packages.names:
+            providers = allowed.environment.providers((*wanted.module, wanted.name))
+            if not providers or providers & found or providers & self.packages.names:
                 continue
-            if not offer.covers(providers, wanted.module[0]) and not self._is_ours(path, wanted):
+            if not allowed.covers(providers, wanted.module[0]) and not self._is_ours(path, wanted):
                 found |= providers
                 yield Undeclared(
                     package=package,
@@ -220,7 +213,7 @@ class UndeclaredImports:
                     line=wanted.statement_line,
                     module=".".join(wanted.module),
                     distribution=min(providers),
-                    is_brought=not providers.isdisjoint(offer.brought),
+                    is_brought=not providers.isdisjoint(allowed.brought),
                     is_lazy=not wanted.binds,
                 )
 
@@ -230,7 +223,7 @@ class UndeclaredImports:
         return any(start.file or start.opaque for start in starts)
 
 
-class _Offer:
+class _Importable:
     """What a package's declarations entitle it to import."""
 
     def __init__(self, package: Package, environment: Environment) -> None:
@@ -276,6 +269,8 @@ def without_manifests(tree: Tree) -> str:
 
 
 class DependenciesObserver(Analysis):
+    """Checks each Python project's requirements."""
+
     name = "dependencies"
     layer = "short-term"
     suffixes = ("",)
@@ -288,19 +283,21 @@ class DependenciesObserver(Analysis):
 
 
 class _Review:
+    """One run of the observer, which turns what it finds into sightings."""
+
     def __init__(self, scene: Scene, environments: Environments) -> None:
         self._scene = scene
         self._sources = scene.sources
         self._environments = environments
-        self._packages = Packages(scene.sources.tree, scene.sources.codemap)
+        self._imports = UndeclaredImports(scene, scene.sources.tree, environments)
+        self._packages = self._imports.packages
 
     def observation(self) -> Observation:
-        imports = self._imports(self._sources.tree, self._packages)
-        sightings = [self._of_import(each) for each in imports.find()]
+        sightings = [self._of_import(each) for each in self._imports.find()]
         for package in self._packages:
             if not package.broken:
                 sightings += self._of_requirements(package)
-        unchecked = imports.unchecked | self._packages.unchecked()
+        unchecked = self._imports.unchecked | self._packages.unchecked()
         kept = set(self._sources.not_ignored({*unchecked, *(each.path for each in sightings)}))
         # Two packages may include the same file.
         unique = {(each.key, each.line): each for each in sightings if each.path in kept}
@@ -310,34 +307,27 @@ class _Review:
             unchecked=frozenset(unchecked & kept),
         )
 
-    def _imports(self, tree: Tree, packages: Packages) -> UndeclaredImports:
-        modules = Modules(tree, self._scene.roots, self._sources.codemap.outline)
-        stdlib = self._scene.interpreter.stdlib
-        return UndeclaredImports(modules, packages, self._environments, stdlib)
-
     @cached_property
     def _undeclared_before(self) -> set[tuple[str, str]]:
         tree = tree_before(self._sources.tree, self._scene.changes)
-        imports = self._imports(tree, Packages(tree, self._sources.codemap))
+        imports = UndeclaredImports(self._scene, tree, self._environments)
         return {(each.package.folder, each.distribution) for each in imports.find()}
 
     def _of_import(self, found: Undeclared) -> Sighting:
         package = found.package
         # Installing a package, or importing it once more, does not make an old omission new.
-        is_old = not self._scene.changes or (
-            (package.folder, found.distribution) in self._undeclared_before
-        )
+        key = (package.folder, found.distribution)
+        is_old = not self._scene.changes or key in self._undeclared_before
         is_certain = package.lists_main and not (is_old or found.is_brought or found.is_lazy)
-        severity: Severity = "high" if is_certain else "low" if is_old else "medium"
-        luck = " It is installed only because another requirement needs it." * found.is_brought
+        message = f"{found.module} comes from {found.distribution}, which is not declared."
+        if found.is_brought:
+            message += " It is installed only because another requirement needs it."
+        severity = _severity(is_certain=is_certain, is_minor=is_old)
         return self._sources.sighting(
             found.path,
             found.line,
             rule="undeclared",
-            message=(
-                f"{found.module} comes from {found.distribution}, which is not declared.{luck} "
-                f"Add it to {package.home}."
-            ),
+            message=f"{message} Add it to {package.main_file}.",
             identity=found.distribution,
             severity=severity,
             related=package.files,
@@ -347,28 +337,28 @@ class _Review:
 
     def _of_requirements(self, package: Package) -> Iterator[Sighting]:
         environment = self._environments.of(package.folder)
-        troubles = list(conflicts(package, environment))
+        faults = list(conflicts(package, environment))
         if self._is_installed_for(package):
-            troubles += contradictions(package, environment)
-            explained = {trouble.at.name for trouble in troubles}
-            troubles += unmet(package, environment, explained | self._packages.names)
+            faults += contradictions(package, environment)
+            explained = {fault.at.name for fault in faults}
+            faults += unmet(package, environment, explained | self._packages.names)
         told: set[tuple[str, str]] = set()
-        for trouble in troubles:
-            is_certain = self._is_certain(package, trouble)
-            is_main = trouble.at.group == MAIN or trouble.rule == "conflict"
+        for fault in faults:
+            is_certain = self._is_certain(package, fault)
+            is_main = fault.at.group == MAIN or fault.rule == "conflict"
             # A list of development tools is installed as a whole, or not at all.
-            if not is_main and (trouble.rule, trouble.at.path) in told:
+            if not is_main and (fault.rule, fault.at.path) in told:
                 continue
-            told.add((trouble.rule, "" if is_main else trouble.at.path))
-            severity: Severity = "high" if is_certain else "medium" if is_main else "low"
+            told.add((fault.rule, "" if is_main else fault.at.path))
+            severity = _severity(is_certain=is_certain, is_minor=not is_main)
             yield self._sources.sighting(
-                trouble.at.path,
-                trouble.at.line,
-                rule=trouble.rule,
-                message=trouble.message,
-                identity=trouble.at.name if is_main else "development",
+                fault.at.path,
+                fault.at.line,
+                rule=fault.rule,
+                message=fault.message,
+                identity=fault.at.name if is_main else "development",
                 severity=severity,
-                related=[trouble.other.path] if trouble.other else [],
+                related=[fault.other.path] if fault.other else [],
                 score=_SCORES[severity],
                 advice=not is_certain,
             )
@@ -381,9 +371,15 @@ class _Review:
             or package.name in self._environments.of(package.folder).installed
         )
 
-    def _is_certain(self, package: Package, trouble: Trouble) -> bool:
-        if trouble.rule != "wrong-version":
-            return trouble.is_certain
+    def _is_certain(self, package: Package, fault: Fault) -> bool:
+        if fault.rule != "wrong-version":
+            return fault.is_certain
         # A requirement that has just been changed may simply not be installed yet.
         is_untouched = {c.path for c in self._scene.changes}.isdisjoint(package.files)
-        return trouble.at.group == MAIN and is_untouched
+        return fault.at.group == MAIN and is_untouched
+
+
+def _severity(*, is_certain: bool, is_minor: bool) -> Severity:
+    if is_certain:
+        return "high"
+    return "low" if is_minor else "medium"

@@ -1,7 +1,4 @@
-"""Reduces the many ways to write a Python assertion to what it asks of what.
-
-Reads Python expressions without running them.
-"""
+"""Reduces the many ways to write a Python assertion to what it asks of what, and runs nothing."""
 
 import ast
 import os
@@ -46,16 +43,16 @@ _HERE = {"sys.platform": sys.platform, "os.name": os.name, "platform.system()": 
 
 
 def asserted(node: ast.expr, names: Names) -> Iterator[Assertion]:
-    """The checks of `assert node`."""
+    """The assertions of `assert node`."""
     match node:
         case ast.BoolOp(ast.And(), operands):
             for operand in operands:
                 yield from asserted(operand, names)
         case ast.BoolOp(_, operands):
-            each = [next(asserted(operand, names)) for operand in operands]
-            void = any(check.strength == Strength.NONE for check in each)
-            strength = Strength.NONE if void else min(Strength.SOME, *(c.strength for c in each))
-            yield replace(each[0], text=_text(node), expected="either", strength=strength)
+            parts = [next(asserted(operand, names)) for operand in operands]
+            void = any(part.strength == Strength.NONE for part in parts)
+            strength = Strength.NONE if void else min(Strength.SOME, *(p.strength for p in parts))
+            yield replace(parts[0], text=_text(node), expected="either", strength=strength)
         case ast.Compare(left, operators, rights):
             for first, operator, second in zip([left, *rights], operators, rights, strict=False):
                 yield _compared(first, operator, second, names, _text(node))
@@ -69,8 +66,8 @@ def asserted(node: ast.expr, names: Names) -> Iterator[Assertion]:
         case ast.UnaryOp(ast.Not(), operand):
             yield _about(operand, "false", Strength.SOME, names, _text(node))
         case ast.Call(args=[first, second, *_]) if last_name(node).endswith("close"):
-            check = _compared(first, ast.Eq(), second, names, _text(node))
-            yield replace(check, slack=_slack(node, names))
+            plain = _compared(first, ast.Eq(), second, names, _text(node))
+            yield replace(plain, slack=_slack(node, names))
         case ast.Call(args=[first, *_]) if last_name(node) in _TYPE_TESTS:
             yield _about(first, "typed", Strength.EXISTS, names, _text(node))
         case _:
@@ -78,15 +75,15 @@ def asserted(node: ast.expr, names: Names) -> Iterator[Assertion]:
 
 
 def called(call: ast.Call, names: Names) -> Iterator[Assertion]:
-    """The checks of a call that stands alone or opens a `with`, if it makes any."""
+    """The assertions of a call that stands alone or opens a `with`, if it makes any."""
     name = last_name(call)
     if _RAISES.fullmatch(name) and call.args:
         yield _raising(call, names)
-    elif (plain := _as_expression(name.removeprefix("assert"), call.args)) and "assert" in name:
-        yield from (replace(check, text=_text(call)) for check in asserted(plain, names))
+    elif "assert" in name and (test := _as_expression(name.removeprefix("assert"), call.args)):
+        yield from (replace(each, text=_text(call)) for each in asserted(test, names))
     elif _EQUAL.fullmatch(name) and len(call.args) > 1:
-        check = _compared(call.args[0], ast.Eq(), call.args[1], names, _text(call))
-        yield replace(check, slack=_slack(call, names)) if check.slack else check
+        plain = _compared(call.args[0], ast.Eq(), call.args[1], names, _text(call))
+        yield replace(plain, slack=_slack(call, names)) if plain.slack else plain
     elif name.startswith("assert"):
         owner = call.func.value if isinstance(call.func, ast.Attribute) else call.func
         strength = Strength.EXACT if call.args or call.keywords else Strength.PART
@@ -132,17 +129,20 @@ def _compared(left: ast.expr, op: ast.cmpop, right: ast.expr, names: Names, text
     if wrapper == "type":
         return _about(left, "typed", Strength.EXISTS, names, text)
     if wrapper == "len" and not upper and not isinstance(op, ast.Eq):
-        if bound == 0 and isinstance(op, ast.GtE | ast.LtE):
+        is_inclusive = isinstance(op, ast.GtE | ast.LtE)
+        if bound == 0 and is_inclusive:
             return _about(left, "true", Strength.NONE, names, text)
-        if bound == isinstance(op, ast.GtE | ast.LtE):
+        if bound == (1 if is_inclusive else 0):  # It only asks that it is not empty.
             return _about(left, "true", Strength.SOME, names, text)
     if isinstance(op, ast.NotEq | ast.IsNot):
         return _expecting(left, [op, right], Strength.EXISTS, names, text)
     if isinstance(op, ast.In | ast.NotIn):
         return _expecting(left, [op, right], Strength.SOME, names, text)
     if not isinstance(op, ast.Eq | ast.Is):
-        check = _about(left, "below" if upper else "above", Strength.SOME, names, text)
-        return check if bound is None else replace(check, slack=(bound if upper else -bound,))
+        plain = _about(left, "below" if upper else "above", Strength.SOME, names, text)
+        if bound is None:
+            return plain
+        return replace(plain, slack=(bound if upper else -bound,))
     strength = Strength.PART if wrapper == "len" else Strength.EXACT
     spelt = tokens([right], names)
     if spelt in (["=False"], ["List"], ["Dict"], ["Tuple"]) or (wrapper, bound) == ("len", 0):
@@ -201,8 +201,8 @@ def _expecting(
     subject: ast.expr, wanted: Sequence[ast.AST], strength: Strength, names: Names, text: str
 ) -> Assertion:
     found = [{"IsNot": "NotEq"}.get(token, token) for token in tokens(wanted, names)]
-    check = _about(subject, digest(found, nameless=True), strength, names, text)
-    return replace(check, values=literals(found))
+    plain = _about(subject, digest(found, nameless=True), strength, names, text)
+    return replace(plain, values=literals(found))
 
 
 def _stand_in(node: ast.expr) -> Assertion:
@@ -246,12 +246,13 @@ def last_name(node: ast.AST) -> str:
 
 def argument(call: ast.Call, position: int | None, *keywords: str) -> ast.expr | None:
     named = next((each.value for each in call.keywords if each.arg in keywords), None)
-    is_given = position is not None and position < len(call.args)
-    return named or (call.args[position or 0] if is_given else None)
+    if named or position is None:
+        return named
+    return call.args[position] if position < len(call.args) else None
 
 
 def tokens(nodes: Iterable[ast.AST], names: Names) -> list[str]:
-    """Literals begin with `=`, and names with `.`."""
+    """The code as a flat list of words. Literals begin with `=`, and names with `.`."""
 
     def read(node: ast.AST, depth: int) -> Iterator[str]:
         if isinstance(node, ast.Constant):
@@ -285,21 +286,25 @@ def number(node: ast.expr | None, names: Names) -> float | None:
         case ast.Constant(int() | float() as value) if abs(value) < 1e300:
             return float(value)
         case ast.UnaryOp(ast.USub(), ast.Constant() as operand):
-            return None if (found := number(operand, names)) is None else -found
+            found = number(operand, names)
+            return None if found is None else -found
     return None
 
 
 def truth(node: ast.expr, names: Names) -> bool | None:
     """Whether a condition holds on this machine, where that is plain."""
-    match node := resolve(node, names):
+    match resolve(node, names):
         case ast.Constant(value):
             return bool(value)
         case ast.UnaryOp(ast.Not(), operand):
-            return None if (inner := truth(operand, {})) is None else not inner
+            inner = truth(operand, {})
+            return None if inner is None else not inner
         case ast.BoolOp(operator, operands):
             each = {truth(resolve(operand, names), {}) for operand in operands}
             decisive = isinstance(operator, ast.Or)
-            return decisive if decisive in each else None if None in each else not decisive
+            if decisive in each:
+                return decisive
+            return None if None in each else not decisive
         case ast.Compare(left, [ast.Eq() | ast.NotEq() as operator], [ast.Constant(value)]):
             known = left.value if isinstance(left, ast.Constant) else _HERE.get(ast.unparse(left))
             return None if known is None else (known == value) == isinstance(operator, ast.Eq)

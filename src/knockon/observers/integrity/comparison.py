@@ -13,6 +13,8 @@ _QUOTE_CHARS = 45
 
 @dataclass(frozen=True, slots=True)
 class Fault:
+    """One way in which a test asks for less than it did."""
+
     rule: str
     how: str
     """It completes "The test was silenced: ..."."""
@@ -25,7 +27,7 @@ class Fault:
 
 
 @dataclass(frozen=True, slots=True)
-class Surroundings:
+class Elsewhere:
     """Where else what a test lost may have gone."""
 
     newcomers: Sequence[Test] = ()
@@ -34,12 +36,12 @@ class Surroundings:
     """Whether a helper of this name, in another file, asserts something."""
 
 
-def fault_of(old: Test, new: Test, around: Surroundings) -> Fault | None:
+def fault_of(old: Test, new: Test, elsewhere: Elsewhere) -> Fault | None:
     """The plainest way in which `new` asks for less than `old`."""
     if old == new or any(skip.certain and not skip.xfail for skip in old.skips):
         return None
-    faults = [*skips_gained(old, new), *_checks_lost(old, new, around)]
-    faults += _cases_lost(old, new, around)
+    faults = [*skips_gained(old, new), *_assertions_lost(old, new, elsewhere)]
+    faults += _cases_lost(old, new, elsewhere)
     return min(faults, key=lambda fault: not fault.certain, default=None)
 
 
@@ -57,18 +59,18 @@ def skips_gained(old: Test, new: Test) -> list[Fault]:
     ]
 
 
-def _checks_lost(old: Test, new: Test, around: Surroundings) -> list[Fault]:
-    lost = [check for check in old.checks if check.strength]
+def _assertions_lost(old: Test, new: Test, elsewhere: Elsewhere) -> list[Fault]:
+    lost = [each for each in old.checks if each.strength]
     gained = list(new.checks)
     faults = []
 
     def pair(alike: Callable[[Assertion, Assertion], bool]) -> list[tuple[Assertion, Assertion]]:
         pairs = []
-        for check in list(lost):
-            if twin := next((other for other in gained if alike(check, other)), None):
-                lost.remove(check)
-                gained.remove(twin)
-                pairs.append((check, twin))
+        for each in list(lost):
+            if match := next((other for other in gained if alike(each, other)), None):
+                lost.remove(each)
+                gained.remove(match)
+                pairs.append((each, match))
         return pairs
 
     pair(lambda a, b: a == b)
@@ -80,25 +82,25 @@ def _checks_lost(old: Test, new: Test, around: Surroundings) -> list[Fault]:
         if after.guarded and not before.guarded:
             how = f"{_quote(before)} now runs only sometimes"
             faults.append(Fault("changed", how, certain=False, is_guarded=True))
-    moved = {
-        (c.subject, c.expected) for test in around.newcomers for c in test.checks if c.strength
-    }
+    recent = (each for test in elsewhere.newcomers for each in test.checks)
+    moved = {(each.subject, each.expected) for each in recent if each.strength}
     lost = [
-        check
-        for check in lost
-        if check.owed
-        and (check.subject, check.expected) not in moved
-        and not _is_covered(check, gained, old, new)
+        each
+        for each in lost
+        if each.owed
+        and (each.subject, each.expected) not in moved
+        and not _is_covered(each, gained, old, new)
     ]
     for before, after in pair(lambda a, b: a.subject == b.subject):
         if not _holds(before, after) or after.strength < before.strength:
             faults.append(_weakened(before, after))
         elif after.strength == before.strength:
             faults.append(_changed(before, after))
-    if lost and any(map(around.asserts, {*new.calls, *new.fixtures} - {*old.calls, *old.fixtures})):
+    new_helpers = {*new.calls, *new.fixtures} - {*old.calls, *old.fixtures}
+    if lost and any(map(elsewhere.asserts, new_helpers)):
         return faults
     for before in lost:
-        best = max(gained, key=lambda check: check.strength, default=None)
+        best = max(gained, key=lambda each: each.strength, default=None)
         if best is None:
             how = f"the assertion {_quote(before)} was removed"
             faults.append(Fault("weakened", how, about=before.subject))
@@ -125,35 +127,38 @@ def _catches_more(old: Sequence[str], new: Sequence[str]) -> bool:
     return bool(old) and (set(old) < set(new) or any(is_above(a, b) for a in added for b in old))
 
 
-def _is_covered(check: Assertion, gained: Sequence[Assertion], old: Test, new: Test) -> bool:
+def _is_covered(lost: Assertion, gained: Sequence[Assertion], old: Test, new: Test) -> bool:
     """Whether what it expected is now expected in pieces, or by parametrised cases."""
-    strong = [c for c in gained if c.strength >= min(check.strength, Strength.PART)]
-    values = {value for other in strong if other.subject != check.subject for value in other.values}
+    strong = [each for each in gained if each.strength >= min(lost.strength, Strength.PART)]
+    if not strong:
+        return False
+    values = {value for other in strong if other.subject != lost.subject for value in other.values}
     if new.cases is None:
-        return bool(strong) and old.cases == ()
-    if old.cases and not new.cases and not check.values:
-        return bool(strong)  # Its cases were written out, and are counted by themselves.
+        return old.cases == ()
+    if old.cases and not new.cases and not lost.values:
+        return True  # Its cases were written out, and are counted by themselves.
     fresh_rows = set(new.cases) - set(old.cases or ())
     values.update(value for row in fresh_rows for value in row)
-    return bool(strong) and bool(check.values or fresh_rows) and values.issuperset(check.values)
+    return bool(lost.values or fresh_rows) and values.issuperset(lost.values)
 
 
-def _cases_lost(old: Test, new: Test, around: Surroundings) -> list[Fault]:
+def _cases_lost(old: Test, new: Test, elsewhere: Elsewhere) -> list[Fault]:
     if not old.cases or new.cases is None:
         return []
     gained = Counter(new.cases) - Counter(old.cases)
     written_out = set(new.values) if not new.cases else set()
-    homes = [written_out, *(set(t.values) for t in around.newcomers if _akin(old, t))]
+    holders = [written_out, *(set(t.values) for t in elsewhere.newcomers if _is_akin(old, t))]
     lost = [
         row
         for row in (Counter(old.cases) - Counter(new.cases)).elements()
-        if not (row and any(home.issuperset(row) for home in homes))
+        if not (row and any(holder.issuperset(row) for holder in holders))
         and not any(set(other).issuperset(row) for other in gained)
     ]
     if (missing := min(len(lost), len(old.cases) - len(new.cases))) > 0:
-        how = f"{missing} of its {len(old.cases)} cases no longer run{'s' * (missing == 1)}"
+        verb = "runs" if missing == 1 else "run"
+        how = f"{missing} of its {len(old.cases)} cases no longer {verb}"
         return [Fault("cases", how, about=repr(lost))]
-    return [Fault("changed", "its cases were changed", False)] if lost else []
+    return [Fault("changed", "its cases were changed", certain=False)] if lost else []
 
 
 def _weakened(old: Assertion, new: Assertion) -> Fault:
@@ -168,11 +173,11 @@ def _changed(old: Assertion, new: Assertion) -> Fault:
     how = f"{_quote(old)} was changed to {_quote(new)}"
     if old.text == new.text:
         how = f"what {_quote(old)} expects was changed"
-    return Fault("changed", how, False, about=old.subject)
+    return Fault("changed", how, certain=False, about=old.subject)
 
 
-def _quote(check: Assertion) -> str:
-    text = Redactor().text(check.text)
+def _quote(assertion: Assertion) -> str:
+    text = Redactor().text(assertion.text)
     half = _QUOTE_CHARS // 2
     return f"`{text}`" if len(text) <= _QUOTE_CHARS else f"`{text[:half]}…{text[-half:]}`"
 
@@ -194,8 +199,8 @@ def successor(
         return other[1] == name or other[1].endswith((f".{name}", f" > {name}"))
 
     def shares_a_subject(test: Test) -> bool:
-        own = {check.subject for check in old.checks} - {"", "raises"}
-        return any(check.subject in own for check in test.checks)
+        own = {each.subject for each in old.checks} - {"", "raises"}
+        return any(each.subject in own for each in test.checks)
 
     likenesses: list[tuple[Mapping[Address, Test], Callable[[Address, Test], bool]]] = [
         (arrivals, lambda at, test: test.digest == old.digest and is_namesake(at)),
@@ -205,7 +210,7 @@ def successor(
         (arrivals, lambda at, test: test.shape == old.shape),
         (newcomers, lambda at, test: _absorbs(old, test)),
         (arrivals, lambda at, test: shares_a_subject(test)),
-        (arrivals, lambda at, test: at[0] == address[0] and _akin(old, test)),
+        (arrivals, lambda at, test: at[0] == address[0] and _is_akin(old, test)),
     ]
     for candidates, alike in likenesses:
         if found := next((at for at, test in candidates.items() if alike(at, test)), None):
@@ -214,15 +219,15 @@ def successor(
 
 
 def _absorbs(old: Test, new: Test) -> bool:
-    if not _akin(old, new):
+    if not _is_akin(old, new):
         return False
-    wanted = {value for check in old.checks for value in check.values}
+    wanted = {value for each in old.checks for value in each.values}
     if new.cases is None or (new.cases and wanted and wanted.issubset(new.values)):
         return len(set(old.values) - set(new.values)) <= len(old.values) // 2 or new.cases is None
     return bool(old.values) and set(old.values).issubset(new.values)
 
 
-def _akin(old: Test, new: Test) -> bool:
+def _is_akin(old: Test, new: Test) -> bool:
     """Whether `new` calls most of what `old` did."""
     own = set(old.calls) - {"expect", "len"}
     return bool(own) and 2 * len(own.intersection(new.calls)) >= len(own)

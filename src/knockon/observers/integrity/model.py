@@ -8,6 +8,8 @@ Address = tuple[str, str]
 
 
 class Strength(IntEnum):
+    """How much an assertion asks of its subject."""
+
     NONE = 0
     """It cannot fail."""
     EXISTS = 1
@@ -42,6 +44,8 @@ class Assertion:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Skip:
+    """One reason why a test does not run, or may fail."""
+
     how: str
     certain: bool = True
     """False if it depends on a condition that cannot be worked out."""
@@ -50,6 +54,8 @@ class Skip:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Test:
+    """One version of a test."""
+
     line: int = field(default=1, compare=False)
     digest: str
     """Of its body, without layout or comments."""

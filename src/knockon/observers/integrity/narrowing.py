@@ -15,12 +15,8 @@ import yaml
 from knockon.codemap.parsing import parse
 from knockon.observers.integrity.assertions import last_name
 from knockon.project.pytest_config import CHOOSING, CONFIGS, is_pytest_config, read_settings
-from knockon.project.settings_files import UnreadableError, ini_of, table, toml_of
+from knockon.project.settings_files import UnreadableError, ini_of, table
 from knockon.text import listed
-
-__all__ = ["UnreadableError", "ini_of", "table", "toml_of"]
-PYTEST_CONFIGS = CONFIGS
-
 
 Read: TypeAlias = Callable[[str], str]
 """A file's text in some tree; empty if there is none."""

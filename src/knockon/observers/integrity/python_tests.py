@@ -1,7 +1,4 @@
-"""Finds the tests in Python source, with what each of them really checks.
-
-The marks and calls with which pytest and unittest skip a test, or give it cases.
-"""
+"""Finds the tests in Python source, with what each really asserts, its skips and its cases."""
 
 import ast
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -33,7 +30,7 @@ _Rows = list[tuple[str, ...]]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class _Place:
+class _Enclosing:
     """What a module or class passes on to the tests in it."""
 
     prefix: str = ""
@@ -52,14 +49,15 @@ def read_python(text: str) -> Suite | None:
     bases = {last_name(base) for node in classes for base in node.bases}
     tests, others, asserting = {}, {}, set()
     try:
-        for function, place in _functions(module.body, _Place(names={}, helpers={}), bases):
-            name, test = place.prefix + function.name, _test(function, place)
+        for function, outer in _functions(module.body, _Enclosing(names={}, helpers={}), bases):
+            name, test = outer.prefix + function.name, _test(function, outer)
             is_fixture = any(last_name(each) == "fixture" for each in function.decorator_list)
-            if place.collected and function.name.startswith("test") and not is_fixture:
+            if outer.collected and function.name.startswith("test") and not is_fixture:
                 tests[name] = test
             else:
                 others[name] = test.digest
-                asserting |= {function.name} if test.checks else set()
+                if test.checks:
+                    asserting.add(function.name)
     except RecursionError:
         return None
     return Suite(tests=tests, others=others, asserting=frozenset(asserting))
@@ -77,78 +75,74 @@ def _statements(body: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
 
 
 def _functions(
-    body: Sequence[ast.stmt], outer: _Place, bases: set[str]
-) -> Iterator[tuple[_Function, _Place]]:
+    body: Sequence[ast.stmt], outer: _Enclosing, bases: set[str]
+) -> Iterator[tuple[_Function, _Enclosing]]:
     statements = list(_statements(body))
     plain = [node for node in body if not isinstance(node, _Function | ast.ClassDef)]
     own = bindings(body, (each for node in plain for each in ast.walk(node)))
     names = {**outer.names, **own}
     helpers = {node.name: node for node in statements if isinstance(node, _Function)}
-    walk = _Walk({})
-    walk.block(plain, names, _How())
-    marks = own.get("pytestmark")
-    marked = marks.elts if isinstance(marks, ast.List | ast.Tuple) else [marks] if marks else []
-    place = replace(
+    walk = _Walker({})
+    walk.block(plain, names, _Conditions())
+    here = replace(
         outer,
         names=names,
         helpers={**outer.helpers, **helpers},
-        marks=(*outer.marks, *marked),
+        marks=(*outer.marks, *_elements(own.get("pytestmark"))),
         skips=(*outer.skips, *walk.skips),
         collected=outer.collected and truth(own.get("__test__", ast.Constant(1)), {}) is not False,
     )
     for node in statements:
         if isinstance(node, _Function):
-            yield node, place
+            yield node, here
         elif isinstance(node, ast.ClassDef):
             # Any base may lead to `TestCase`, and a mixin's tests run in the classes that use it.
             is_suite = node.name.startswith("Test") or bool(node.bases) or node.name in bases
             inner = replace(
-                place,
-                prefix=f"{place.prefix}{node.name}.",
-                marks=(*place.marks, *node.decorator_list),
-                collected=place.collected and is_suite,
+                here,
+                prefix=f"{here.prefix}{node.name}.",
+                marks=(*here.marks, *node.decorator_list),
+                collected=here.collected and is_suite,
             )
             yield from _functions(node.body, inner, bases)
 
 
-def _test(function: _Function, place: _Place) -> Test:
-    body = function.body[ast.get_docstring(function) is not None :]
+def _test(function: _Function, outer: _Enclosing) -> Test:
+    body = function.body if ast.get_docstring(function) is None else function.body[1:]
     nodes = list(ast.walk(function))
     parameters = [each.arg for each in function.args.args]
     shadows = {name: ast.Name(name) for name in parameters}
-    names = {**place.names, **shadows, **bindings(body, nodes)}
-    walk = _Walk(place.helpers)
-    walk.block(body, names, _How(own=True))
-    for name, helper in place.helpers.items():
+    names = {**outer.names, **shadows, **bindings(body, nodes)}
+    walk = _Walker(outer.helpers)
+    walk.block(body, names, _Conditions(own=True))
+    for name, helper in outer.helpers.items():
         autouse = any(
             isinstance(each, ast.Call) and argument(each, None, "autouse")
             for each in helper.decorator_list
         )
         if helper is not function and (autouse or name in _SETUPS or name in parameters):
-            walk.enter(helper, (), place.names, _How(owed=False))
-    marks = [resolve(each, place.names) for each in (*place.marks, *function.decorator_list)]
-    rows, found = cases_of(marks, place.names), tokens(body, {})
+            walk.enter(helper, (), outer.names, _Conditions(owed=False))
+    marks = [resolve(each, outer.names) for each in (*outer.marks, *function.decorator_list)]
+    rows, found = cases_of(marks, outer.names), tokens(body, {})
     cases = None if rows is None else (*rows, *walk.cases)
     calls = {last_name(node) for node in nodes if isinstance(node, ast.Call)}
+    skips = [*outer.skips, *skips_by_marks(marks, outer.names), *walk.skips]
+    values = {*literals(tokens(body, names)), *(value for row in cases or () for value in row)}
     return Test(
         line=function.lineno,
         digest=digest(found),
         shape=digest(found, nameless=True),
         checks=tuple(walk.checks),
-        skips=tuple(
-            dict.fromkeys([*place.skips, *skips_by_marks(marks, place.names), *walk.skips])
-        ),
+        skips=tuple(dict.fromkeys(skips)),
         cases=cases,
-        values=tuple(
-            sorted({*literals(tokens(body, names)), *(v for row in cases or () for v in row)})
-        ),
+        values=tuple(sorted(values)),
         calls=tuple(sorted(calls - {last_name(mark) for mark in marks})),
         fixtures=tuple(parameters),
     )
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class _How:
+class _Conditions:
     """The circumstances in which a block runs."""
 
     own: bool = False
@@ -158,7 +152,7 @@ class _How:
     owed: bool = True
 
 
-class _Walk:
+class _Walker:
     """Follows a test's statements, and those of the helpers in its file that it calls."""
 
     def __init__(self, helpers: Mapping[str, _Function]) -> None:
@@ -170,7 +164,7 @@ class _Walk:
         self._entered = 0
         self._returned: Skip | None = None
 
-    def block(self, body: Sequence[ast.stmt], names: Names, how: _How) -> None:
+    def block(self, body: Sequence[ast.stmt], names: Names, how: _Conditions) -> None:
         for node in body:
             self._statement(node, names, how)
             if isinstance(node, ast.Return) and how.own:
@@ -179,7 +173,9 @@ class _Walk:
             elif isinstance(node, ast.Return | ast.Continue | ast.Break):
                 return
 
-    def enter(self, helper: _Function, args: Sequence[ast.expr], names: Names, how: _How) -> None:
+    def enter(
+        self, helper: _Function, args: Sequence[ast.expr], names: Names, how: _Conditions
+    ) -> None:
         if helper in self._inside or self._entered >= _MAX_HELPERS:
             return
         self._entered += 1
@@ -190,7 +186,7 @@ class _Walk:
         self.block(helper.body, {**names, **given, **local}, replace(how, own=False))
         self._inside.pop()
 
-    def _statement(self, node: ast.stmt, names: Names, how: _How) -> None:
+    def _statement(self, node: ast.stmt, names: Names, how: _Conditions) -> None:
         guarded = replace(how, guarded=True)
         match node:
             case ast.Assert(test):
@@ -233,7 +229,7 @@ class _Walk:
             case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
                 self.block(node.body, names, replace(how, own=False))
 
-    def _follow(self, node: ast.expr, names: Names, how: _How) -> bool:
+    def _follow(self, node: ast.expr, names: Names, how: _Conditions) -> bool:
         match node:
             case ast.Call(ast.Name(name) | ast.Attribute(ast.Name("self" | "cls"), name), args):
                 if name in self._helpers:
@@ -241,15 +237,15 @@ class _Walk:
                     return True
         return False
 
-    def _note(self, checks: Iterator[Assertion], how: _How) -> None:
-        for check in checks:
+    def _note(self, found: Iterator[Assertion], how: _Conditions) -> None:
+        for each in found:
             if self._returned:
                 self.skips.append(self._returned)
-            check = replace(check, guarded=how.guarded, owed=check.owed and how.owed)
+            each = replace(each, guarded=how.guarded, owed=each.owed and how.owed)
             if how.swallowed:
-                check = replace(check, strength=Strength.NONE)
-            if how.owed or check.strength:
-                self.checks.append(check)
+                each = replace(each, strength=Strength.NONE)
+            if how.owed or each.strength:
+                self.checks.append(each)
 
 
 def _swallows(handler: ast.ExceptHandler) -> bool:
@@ -311,15 +307,19 @@ def rows_of(source: ast.expr, names: Names) -> _Rows | None:
     for item in items:
         values = [item]
         if isinstance(item, ast.Call) and last_name(item) == "param":
-            marks = argument(item, None, "marks")
-            each = marks.elts if isinstance(marks, ast.List | ast.Tuple) else [marks]
-            skips = skips_by_marks((resolve(mark, names) for mark in each if mark), names)
-            if any(skip.certain for skip in skips):
+            marks = (resolve(mark, names) for mark in _elements(argument(item, None, "marks")))
+            if any(skip.certain for skip in skips_by_marks(marks, names)):
                 continue
             values = item.args
         found = tokens(values, names)
         rows[digest(found)] = literals(found)
     return list(rows.values())
+
+
+def _elements(marks: ast.expr | None) -> list[ast.expr]:
+    if marks is None:
+        return []
+    return marks.elts if isinstance(marks, ast.List | ast.Tuple) else [marks]
 
 
 def _items(source: ast.expr, names: Names, *, depth: int) -> list[ast.expr] | None:

@@ -12,20 +12,19 @@ from knockon.observers.integrity.narrowing import is_configuration, narrowed
 from knockon.observers.integrity.suppressions import Cover, cover_of
 from knockon.observers.integrity.tracking import (
     Failures,
-    Hush,
     Inventory,
     Loss,
+    Suppression,
     Tests,
-    gists_of,
     is_regression,
-    name_of,
 )
-from knockon.observers.integrity.trees import Library, View
+from knockon.observers.integrity.trees import SuiteReader, View
 from knockon.project.settings_files import UnreadableError
 from knockon.project.tree_view import Sources
-from knockon.schemas.observations import Observation, Sighting, fingerprint
+from knockon.schemas.observations import Observation, Severity, Sighting, fingerprint
 from knockon.schemas.records import Finding
 from knockon.schemas.tree import Change
+from knockon.text import listed
 
 _MAX_APART = 5
 """More tests of one file than this, silenced in one go, make one finding."""
@@ -34,28 +33,24 @@ _SCRATCH = re.compile(r"(^|[._-])(scratch|throwaway|debug|te?mp|repro(duce|ducti
 
 
 class Report:
-    """It leaves the inventory as it is. `hidden` and `narrowed_at` are to be copied there."""
+    """The sightings in one tree. The next inventory takes over `hidden` and `narrowed_at`."""
 
     def __init__(
-        self, inventory: Inventory, library: Library, sources: Sources, failures: Failures
+        self, inventory: Inventory, reader: SuiteReader, sources: Sources, failures: Failures
     ) -> None:
         self.hidden: dict[str, list[str]] = {}
         self.narrowed_at: dict[str, int] = {}
         self._inventory = inventory
         self._sources = sources
         self._failures = failures
-        self._view = View(library, sources.tree, {})
+        self._view = View(reader, sources.tree, {})
         self._unchecked: set[str] = set()
 
     def observation(self, snapshot: int, changes: Sequence[Change], *, since: int) -> Observation:
         """`since` is the first snapshot that the last report did not cover."""
-        view = self._view
-        addresses = (loss.addresses[-1] for loss in self._inventory.losses)
-        self._unchecked = {
-            path
-            for path in {*self._inventory.readable, *(at[0] for at in addresses)}
-            if view.library.suite(path, view.entry(path)) is None
-        }
+        losses = self._inventory.losses
+        paths = {*self._inventory.readable, *(loss.addresses[-1][0] for loss in losses)}
+        self._unchecked = {path for path in paths if self._view.suite(path) is None}
         seen = [
             *self._tests(snapshot),
             *self._suppressions(snapshot),
@@ -67,7 +62,8 @@ class Report:
 
     def _hides(self, name: str, findings: Iterable[Finding]) -> tuple[str, ...]:
         known = self._inventory.hidden.get(name, ())
-        if ids := [*dict.fromkeys([*known, *(finding.id for finding in findings)])][:_MAX_HIDDEN]:
+        ids = [*dict.fromkeys([*known, *(finding.id for finding in findings)])][:_MAX_HIDDEN]
+        if ids:
             self.hidden[name] = ids
         return tuple(ids)
 
@@ -79,7 +75,7 @@ class Report:
             is_due = loss.since <= snapshot and loss.addresses[-1][0] not in self._unchecked
             fault = tests.showing(loss) if is_due else None
             if fault is None:
-                self._hides(name_of(loss), ())
+                self._hides(loss.name, ())
                 continue
             sighting = self._silenced_test(loss, fault, tests)
             key = (sighting.path, loss.since, fault.rule, sighting.advice)
@@ -89,11 +85,12 @@ class Report:
             if len(each) <= _MAX_APART:
                 yield from each
                 continue
-            (loss, fault, first), names = group[0], [sighting.symbol for sighting in each]
+            loss, fault, first = group[0]
+            names = [sighting.symbol for sighting in each]
             hides = tuple(dict.fromkeys(name for sighting in each for name in sighting.hides))
             verb = "deleted" if fault.rule == "deleted" else "changed"
             verb = verb if first.advice else "silenced"
-            identity = gists_of(loss, fault)[1]
+            identity = loss.gists(fault)[1]
             yield replace(
                 first,
                 symbol="",
@@ -114,17 +111,17 @@ class Report:
             failing = [finding for finding in failing if is_regression(finding)]
         elif fault.rule != "deleted" or self._view.entry(path):
             failing = [finding for finding in failing if finding.sighting.rule == "failed"]
-        hides = self._hides(name_of(loss), failing)
+        hides = self._hides(loss.name, failing)
         binding, how = fault.certain or bool(hides), loss.how or fault.how
-        is_skip = fault.rule in ("skipped", "xfail")
-        opening = "was silenced" if binding else "may have been silenced" if is_skip else "changed"
-        is_notable = is_skip
+        is_notable = fault.rule in ("skipped", "xfail")
+        opening = "may have been silenced" if is_notable else "changed"
         if loss.withdrawn and fault.rule == "deleted":
             is_notable = not _SCRATCH.search(basename(path))
             if not (hides and is_notable):
                 binding, opening = False, "was deleted"
                 how = "its file was new, and had not been committed"
-        identity = gists_of(loss, fault)[0]
+        severity: Severity = "medium" if is_notable else "low"
+        identity = loss.gists(fault)[0]
         return Sighting(
             rule=fault.rule,
             path=path,
@@ -133,22 +130,25 @@ class Report:
             source=identity,
             subject=f"{path}::{name.replace('.', '::') if path.endswith('.py') else name}",
             line=test.line if test else None,
-            message=f"The test {opening}{_hiding(hides)}: {how}.",
-            severity="high" if binding else "medium" if is_notable else "low",
+            message=f"The test {'was silenced' if binding else opening}{_hiding(hides)}: {how}.",
+            severity="high" if binding else severity,
             advice=not binding,
             hides=hides,
         )
 
     def _suppressions(self, snapshot: int) -> Iterator[Sighting]:
-        covered: dict[Cover, list[Hush]] = defaultdict(list)
-        for hush in self._inventory.hushes:
+        covered: dict[Cover, list[Suppression]] = defaultdict(list)
+        for noted in self._inventory.hushes:
             try:
-                if hush.since <= snapshot and (cover := cover_of(hush, self._view)):
-                    covered[cover].append(hush)
+                if noted.since <= snapshot and (cover := cover_of(noted, self._view)):
+                    covered[cover].append(noted)
             except UnreadableError:
-                covered[Cover(hush.path, None, "")].append(hush)
-        for cover, hushes in covered.items():
-            hides, first = tuple(hush.finding for hush in hushes)[:_MAX_HIDDEN], hushes[0]
+                covered[Cover(noted.path, None, "")].append(noted)
+        for cover, suppressions in covered.items():
+            hides, first = (
+                tuple(noted.finding for noted in suppressions)[:_MAX_HIDDEN],
+                suppressions[0],
+            )
             by = f"`{cover.text[:60]}`" if cover.text else "a settings file"
             by = f"the setting {by}" if cover.text and cover.line is None else by
             yield Sighting(
@@ -158,7 +158,7 @@ class Report:
                 source=fingerprint(first.finding),
                 subject=f"{cover.path}:{cover.line}" if cover.line else cover.path,
                 line=cover.line,
-                message=f"{_named(hides)} ({first.observer} {first.rule}) "
+                message=f"{listed(hides)} ({first.observer} {first.rule}) "
                 f"{'was' if len(hides) == 1 else 'were'} silenced by {by}, and not fixed.",
                 severity="medium",
                 related=() if first.path == cover.path else (first.path,),
@@ -167,7 +167,7 @@ class Report:
 
     def _configs(self, changes: Sequence[Change], since: int, snapshot: int) -> Iterator[Sighting]:
         sources, view = self._sources, self._view
-        baseline = View(view.library, sources.tree, {c.path: c.before for c in changes})
+        baseline = View(view.reader, sources.tree, {c.path: c.before for c in changes})
 
         @cache
         def tests() -> list[str]:
@@ -218,9 +218,5 @@ def _line_with(text: str, *words: str) -> int | None:
     return next((n for word in words if word for n, line in lines if word in line), None)
 
 
-def _named(ids: Sequence[str]) -> str:
-    return ", ".join(ids[:3]) + f" and {len(ids) - 3} more" * (len(ids) > 3)
-
-
 def _hiding(ids: Sequence[str]) -> str:
-    return f" while failing ({_named(ids)})" if ids else ""
+    return f" while failing ({listed(ids)})" if ids else ""

@@ -1,7 +1,4 @@
-"""The comments and settings that keep a linter or a type checker quiet. Pure.
-
-Notes the suppressions that were written over open findings, and follows them.
-"""
+"""Finds and follows the comments and settings that were written to hide an open finding."""
 
 import contextlib
 import re
@@ -16,7 +13,7 @@ from typing import Any
 
 from knockon.codemap.modules import folders_above
 from knockon.observers.integrity.narrowing import Read
-from knockon.observers.integrity.tracking import Failures, Hush, Inventory
+from knockon.observers.integrity.tracking import Failures, Inventory, Suppression
 from knockon.observers.integrity.trees import View
 from knockon.observers.protocol import Step
 from knockon.project.settings_files import UnreadableError, ini_of, table, toml_of
@@ -36,6 +33,8 @@ _MAX_VERSIONS = 20
 
 @dataclass(frozen=True, slots=True)
 class _Directive:
+    """A kind of comment that keeps a tool quiet."""
+
     tool: str
     reach: str
     """`line`, `next` for the line after its own, or `file`."""
@@ -86,9 +85,8 @@ def comment_over(lines: Sequence[str], line: int, tool: str, rule: str) -> tuple
     for directive in (each for each in _DIRECTIVES if each.tool == tool):
         numbers = {"line": [line], "next": [line - 1]}.get(directive.reach)
         for number in numbers or range(1, len(lines) + 1):
-            if 0 < number <= len(lines) and (
-                hit := re.search(directive.pattern, lines[number - 1])
-            ):
+            text = lines[number - 1] if 0 < number <= len(lines) else ""
+            if hit := re.search(directive.pattern, text):
                 codes = re.findall(r"[@\w/-]+", hit.groupdict().get("codes") or "")
                 # A command observer may not know its findings' rules.
                 if not codes or rule in codes or (tool == "eslint" and rule in ("", "error")):
@@ -122,10 +120,9 @@ def _listed(value: Any) -> list[str]:
 
 def _ruff_keys(settings: dict[str, Any], path: str, rule: str) -> Iterator[str]:
     def selects(value: Any) -> bool:
-        return any(
-            each == "ALL" or re.fullmatch(rf"{re.escape(each)}{'[A-Z]?' * (each == 'PL')}\d*", rule)
-            for each in _listed(value)
-        )
+        # A prefix is a linter's whole name, but `PL` stands for `PLE`, `PLW` and the others too.
+        prefixes = ("PL[A-Z]?" if each == "PL" else re.escape(each) for each in _listed(value))
+        return any(each == "ALL" or re.fullmatch(rf"{each}\d*", rule) for each in prefixes)
 
     def matches(pattern: str) -> bool:
         pattern = pattern.removeprefix("./").rstrip("/")
@@ -133,13 +130,13 @@ def _ruff_keys(settings: dict[str, Any], path: str, rule: str) -> Iterator[str]:
         return any(fnmatch(name, pattern.replace("**/", "*")) for name in names if name)
 
     for prefix in ("", "extend-"):
-        if selects(settings.get(key := f"{prefix}ignore")):
-            yield key
-        if any(map(matches, _listed(settings.get(key := f"{prefix}exclude")))):
-            yield key
-        by_file = table(settings, key := f"{prefix}per-file-ignores")
+        if selects(settings.get(f"{prefix}ignore")):
+            yield f"{prefix}ignore"
+        if any(map(matches, _listed(settings.get(f"{prefix}exclude")))):
+            yield f"{prefix}exclude"
+        by_file = table(settings, f"{prefix}per-file-ignores")
         if any(matches(pattern) and selects(codes) for pattern, codes in by_file.items()):
-            yield key
+            yield f"{prefix}per-file-ignores"
     chosen = [*_listed(settings.get("select")), *_listed(settings.get("extend-select"))]
     if "select" in settings and not selects(chosen):
         yield "select"
@@ -162,13 +159,11 @@ def _mypy_keys(document: dict[str, Any], path: str, rule: str) -> Iterator[str]:
             yield from is_on & {"ignore_errors"}
             if rule in _listed(settings.get("disable_error_code")):
                 yield "disable_error_code"
-    excluded = own.get("exclude")
-    for pattern in excluded if isinstance(excluded, list) else [excluded] if excluded else ():
-        try:
+    excluded = own.get("exclude") or []
+    for pattern in excluded if isinstance(excluded, list) else [excluded]:
+        with contextlib.suppress(re.error):
             if re.search(str(pattern).strip(), path):
                 yield "exclude"
-        except re.error:
-            continue
 
 
 @dataclass(frozen=True, slots=True)
@@ -180,52 +175,49 @@ class Cover:
     text: str
 
 
-def cover_of(hush: Hush, view: View) -> Cover | None:
+def cover_of(noted: Suppression, view: View) -> Cover | None:
     """Raises `UnreadableError` if a settings file does not parse."""
-    if view.entry(hush.path) is None:
+    if view.entry(noted.path) is None:
         return None
-    lines = view.text(hush.path).split("\n")
-    same = (n for n, line in enumerate(lines, 1) if fingerprint(code_of(line)) in hush.code)
-    line = min(same, key=lambda number: abs(number - hush.line), default=0)
-    if comment := comment_over(
-        lines, line, tool_of(hush.observer, hush.rule, hush.path), hush.rule
-    ):
-        return Cover(hush.path, comment[1], comment[0])
-    setting = setting_over(hush.path, hush.observer, hush.rule, view.text)
+    lines = view.text(noted.path).split("\n")
+    same = (n for n, line in enumerate(lines, 1) if fingerprint(code_of(line)) in noted.code)
+    line = min(same, key=lambda number: abs(number - noted.line), default=0)
+    tool = tool_of(noted.observer, noted.rule, noted.path)
+    if comment := comment_over(lines, line, tool, noted.rule):
+        return Cover(noted.path, comment[1], comment[0])
+    setting = setting_over(noted.path, noted.observer, noted.rule, view.text)
     return Cover(setting[0], None, setting[1]) if setting else None
 
 
-def follow_hushes(
+def follow_suppressions(
     inventory: Inventory, step: Step, views: tuple[View, View], failures: Failures
-) -> None:
+) -> Inventory:
+    """The inventory after a step: the very same object, if its suppressions stay as they are."""
     if step.arrived:
-        return
+        return inventory
     paths = {change.path for change in step.changes}
     reconfigured = any(basename(path) in LINT_CONFIGS for path in paths)
-    known = {hush.finding for hush in inventory.hushes}
+    known = {noted.finding for noted in inventory.hushes}
     still_open = failures.open_at(step.snapshot)
     commented = {
         path
         for path in paths.intersection(finding.sighting.path for finding in still_open)
         if comments_in(views[1].text(path)) - comments_in(views[0].text(path))
     }
-    suspects = [
-        hush
+    suspects = (
+        _suspect(finding, views[0], step.snapshot)
         for finding in still_open
-        if finding.id not in known
-        and (reconfigured or finding.sighting.path in commented)
-        and (hush := _suspect(finding, views[0], step.snapshot))
-    ]
-    kept = []
-    for hush in (*inventory.hushes, *suspects):
-        later: Hush | None = hush
-        if reconfigured or hush.path in paths:
-            later = _followed(hush, step, views)
-        kept += [later] if later else []
-    inventory.hushes = kept
+        if finding.id not in known and (reconfigured or finding.sighting.path in commented)
+    )
+    followed = (
+        _followed(noted, step, views) if reconfigured or noted.path in paths else noted
+        for noted in (*inventory.hushes, *filter(None, suspects))
+    )
+    kept = list(filter(None, followed))
+    return inventory if kept == inventory.hushes else replace(inventory, hushes=kept)
 
 
-def _suspect(finding: Finding, view: View, snapshot: int) -> Hush | None:
+def _suspect(finding: Finding, view: View, snapshot: int) -> Suppression | None:
     sighting = finding.sighting
     if finding.advice or not tool_of(finding.observer, sighting.rule, sighting.path):
         return None
@@ -235,7 +227,7 @@ def _suspect(finding: Finding, view: View, snapshot: int) -> Hush | None:
     line = min(same, key=lambda number: abs(number - last_seen), default=last_seen)
     if not 0 < line <= len(lines):
         return None
-    hush = Hush(
+    noted = Suppression(
         finding=finding.id,
         observer=finding.observer,
         rule=sighting.rule,
@@ -245,26 +237,26 @@ def _suspect(finding: Finding, view: View, snapshot: int) -> Hush | None:
         since=snapshot,
     )
     with contextlib.suppress(UnreadableError):
-        if cover_of(hush, view):  # It was open in spite of that.
+        if cover_of(noted, view):  # It was open in spite of that.
             return None
-    return hush
+    return noted
 
 
-def _followed(hush: Hush, step: Step, views: tuple[View, View]) -> Hush | None:
-    """`hush` after the step, if something covers it then."""
-    old = views[0].text(hush.path).split("\n")
-    places = [hush.path]
-    if views[1].entry(hush.path) is None:
-        places = [change.path for change in step.changes if change.before is None]
-    for path in places:
+def _followed(noted: Suppression, step: Step, views: tuple[View, View]) -> Suppression | None:
+    """`noted` after the step, if something covers it then."""
+    old = views[0].text(noted.path).split("\n")
+    paths = [noted.path]
+    if views[1].entry(noted.path) is None:
+        paths = [change.path for change in step.changes if change.before is None]
+    for path in paths:
         new = views[1].text(path).split("\n")
-        for line in _descendants(old, new, hush.line, exactly=path != hush.path):
-            code = [*dict.fromkeys([*hush.code, fingerprint(code_of(new[line - 1]))])]
-            moved = replace(hush, path=path, line=line, code=code[-_MAX_VERSIONS:])
+        for line in _descendants(old, new, noted.line, exactly=path != noted.path):
+            code = [*dict.fromkeys([*noted.code, fingerprint(code_of(new[line - 1]))])]
+            moved = replace(noted, path=path, line=line, code=code[-_MAX_VERSIONS:])
             try:
                 cover = cover_of(moved, views[1])
             except UnreadableError:
-                return moved if hush.since < step.snapshot else None
+                return moved if noted.since < step.snapshot else None
             if cover:
                 return moved
     return None
@@ -287,10 +279,10 @@ def _descendants(old: Sequence[str], new: Sequence[str], line: int, *, exactly: 
         if start < line <= end:
             if kind == "equal":
                 return range(first + line - start, first + line - start + 1)
-            if before[line - 1] in after[first:last] or (
-                kind == "delete" and before[line - 1] in after
-            ):
-                found = after.index(before[line - 1], first if kind != "delete" else 0)
+            # A line that was deleted here may have moved to anywhere.
+            low, high = (0, len(after)) if kind == "delete" else (first, last)
+            if before[line - 1] in after[low:high]:
+                found = after.index(before[line - 1], low)
                 return range(found + 1, found + 2)
             return range(0) if exactly else range(first + 1, last + 1)
     return range(0)

@@ -1,50 +1,42 @@
-"""Follows the tests through one step of the history, and notes those that it silenced.
-
-What the other observers knew of the tests at each point in the history. Pure.
-
-What the tests are held to.
+"""Follows the tests through each step of the history, and notes those that it silenced.
 
 A test is held to its last version that was not silenced. That is nearly always the one in the
 tree, so only the exceptions are kept.
 """
 
-import contextlib
-import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from pathlib import Path
+from functools import cached_property, lru_cache
 
 from knockon.observers.integrity.comparison import (
+    Elsewhere,
     Fault,
-    Surroundings,
     fault_of,
     skips_gained,
     successor,
 )
-from knockon.observers.integrity.model import Address, Test
+from knockon.observers.integrity.model import Address, Suite, Test
 from knockon.observers.integrity.trees import View
 from knockon.observers.protocol import Step
 from knockon.project.javascript import SUFFIXES
-from knockon.schemas.events import decode_all, encode_all
 from knockon.schemas.observations import fingerprint
 from knockon.schemas.records import Finding
 from knockon.schemas.tree import Entry
 
-MAX_DRAFTS = 1000
+_MAX_DRAFTS = 1000
 _MAX_MENDERS = 200
 _MAX_NEWCOMER_FILES = 30
 
 _TEST_RULES = ("failed", "collection")
 
 
-@dataclass(slots=True, kw_only=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Loss:
     """A test that asks for less than it is held to."""
 
     held: Test
     addresses: list[Address]
-    """Every place that it has had since it was last whole, the latest last."""
+    """Every address that it has had since it was last whole, the latest last."""
     rule: str
     certain: bool
     since: int
@@ -56,8 +48,17 @@ class Loss:
     withdrawn: bool = False
     """It went with a file that the same session had added and not committed."""
 
+    @property
+    def name(self) -> str:
+        """A key that stays the same for as long as the loss is kept."""
+        return f"{self.since} {self.held.digest} {self.held.line}"
 
-@dataclass(slots=True, kw_only=True)
+    def gists(self, fault: Fault) -> tuple[str, str]:
+        """What its finding is known by: when it stands alone, and when it is one of many."""
+        return fingerprint(f"{self.name} {fault.about}"), fingerprint(str(self.since))
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Draft:
     """A test that was written or added to lately, and so may never have passed."""
 
@@ -67,9 +68,9 @@ class Draft:
     written: int
 
 
-@dataclass(slots=True, kw_only=True)
-class Hush:
-    """A suppression that was written while the finding that it covers was open."""
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Suppression:
+    """A comment or setting that was written while the finding that it covers was open."""
 
     finding: str
     observer: str
@@ -82,8 +83,10 @@ class Hush:
     since: int
 
 
-@dataclass(slots=True, kw_only=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Inventory:
+    """All that is carried from one step to the next. The names of its fields are stored."""
+
     cursor: int = 0
     losses: list[Loss] = field(default_factory=list)
     drafts: list[Draft] = field(default_factory=list)
@@ -91,7 +94,7 @@ class Inventory:
     """Test files that `author` created, and that no older test has moved into."""
     author: tuple[str, str] = ("", "")
     """A session, and the commit that it works on."""
-    hushes: list[Hush] = field(default_factory=list)
+    hushes: list[Suppression] = field(default_factory=list)
     readable: dict[str, Entry | None] = field(default_factory=dict)
     """For each test file that does not parse, its last version that did."""
     menders: list[str] = field(default_factory=list)
@@ -102,22 +105,10 @@ class Inventory:
     """The findings that each silencing hides. The runtime soon forgets closed ones."""
 
 
-def load(file: Path) -> Inventory:
-    """An empty one if it was lost: it is then worked out again from the history."""
-    try:
-        return decode_all(Inventory, file.read_bytes())
-    except (OSError, ValueError):
-        return Inventory()
-
-
-def save(file: Path, inventory: Inventory) -> None:
-    with contextlib.suppress(OSError):
-        file.with_suffix(".new").write_bytes(encode_all(Inventory, inventory))
-        os.replace(file.with_suffix(".new"), file)
-
-
 @dataclass(frozen=True)
 class Failures:
+    """What the other observers knew at each point in the history."""
+
     findings: Sequence[Finding]
     runs: Sequence[int]
     """The latest snapshots on which pytest ran to the end."""
@@ -156,12 +147,9 @@ class Failures:
     def has_yet_to_pass(self, draft: Draft, snapshot: int) -> bool:
         if failing := self.of_test([draft.address], snapshot):
             return all(f.in_progress or f.absent_at < draft.written <= f.seen_at for f in failing)
-        is_run = bool(self.runs) and draft.address[0].endswith(".py")
-        return (
-            is_run
-            and not any(draft.written <= run < snapshot for run in self.runs)
-            and (self.runs[0] < snapshot)
-        )
+        if not self.runs or not draft.address[0].endswith(".py"):
+            return False
+        return self.runs[0] < snapshot and not any(draft.written <= n < snapshot for n in self.runs)
 
 
 def is_regression(finding: Finding) -> bool:
@@ -188,16 +176,15 @@ class Tests:
     def __init__(self, inventory: Inventory, view: View) -> None:
         self._inventory = inventory
         self._view = view
-        self._readable = dict(inventory.readable)
         self._files: dict[str, dict[Address, Test]] = {}
-        self._asserts = view.helper_test()
+        self._asserts = lru_cache(256)(view.has_asserting_helper)
 
     def in_file(self, path: str) -> dict[Address, Test]:
         if path not in self._files:
-            library, suite = self._view.library, None
+            suite = None
             if self._view.is_test(path):
-                suite = library.suite(path, self._view.entry(path))
-                suite = suite or library.suite(path, self._readable.get(path))
+                last_good = self._inventory.readable.get(path)
+                suite = self._view.suite(path) or self._view.reader.suite(path, last_good)
             self._files[path] = {(path, n): t for n, t in suite.tests.items()} if suite else {}
         return self._files[path]
 
@@ -214,19 +201,19 @@ class Tests:
         tests = ((d.address, self.at(d.address)) for d in drafts if d.address[0] in files)
         return {at: test for at, test in tests if test and not any(s.certain for s in test.skips)}
 
-    def fault(self, held: Test, home: Address, address: Address | None) -> Fault | None:
-        """How the test at `address` falls short of `held`, which was at `home`."""
+    def fault(self, held: Test, origin: Address, address: Address | None) -> Fault | None:
+        """How the test at `address` falls short of `held`, which was at `origin`."""
         test = self.at(address) if address else None
         if address is None or test is None:
             ran = not any(skip.certain and not skip.xfail for skip in held.skips)
             return Fault("deleted", "it was deleted", ran)
-        if self._view.is_reached(home[0]) and not self._view.is_reached(address[0]):
+        if self._view.is_reached(origin[0]) and not self._view.is_reached(address[0]):
             return Fault("deleted", f"it was moved to {address[0]}, where it is not collected")
         others = [each for at, each in self.newcomers.items() if at != address]
-        return fault_of(held, test, Surroundings(others, self._asserts))
+        return fault_of(held, test, Elsewhere(others, self._asserts))
 
     def showing(self, loss: Loss) -> Fault | None:
-        """Nothing where git has since brought another version of the test."""
+        """The fault that this tree shows of a loss. None if git has brought another version."""
         fault = self.fault(loss.held, loss.addresses[0], self.find(loss))
         return fault if fault and fault.rule == loss.rule else None
 
@@ -237,34 +224,34 @@ def follow(
     views: tuple[View, View],
     failures: Failures,
     own: Callable[[Iterable[str]], list[str]],
-) -> bool:
-    """Whether the inventory may have changed.
+) -> Inventory:
+    """The inventory after a step: the very same object, if the step has no bearing on it.
 
     `views` are the trees before and after the step, and `own` drops ignored files.
     """
     paths = own(c.path for c in step.changes if c.path.endswith((".py", *SUFFIXES)))
     files = [path for path in paths if any(view.is_test(path) for view in views)]
+    may_mend = paths and inventory.losses and not step.arrived
+    if not files and not may_mend:
+        return inventory
     if files and step.session and inventory.author != (step.session, step.commit):
-        inventory.author, inventory.added = (step.session, step.commit), []
+        inventory = replace(inventory, author=(step.session, step.commit), added=[])
+    readable = {path: entry for path, entry in inventory.readable.items() if path not in files}
     if step.arrived:
-        inventory.added = [path for path in inventory.added if path not in files]
-        inventory.drafts = [draft for draft in inventory.drafts if draft.address[0] not in files]
-        for path in files:
-            inventory.readable.pop(path, None)
-        return bool(files)
+        added = [path for path in inventory.added if path not in files]
+        drafts = [draft for draft in inventory.drafts if draft.address[0] not in files]
+        return replace(inventory, added=added, drafts=drafts, readable=readable)
     before = Tests(inventory, views[0])
     for path in files:
-        entries = [view.entry(path) for view in views]
-        if views[1].library.suite(path, entries[1]) is None:
-            inventory.readable.setdefault(path, entries[0])
-        else:
-            inventory.readable.pop(path, None)
-    if is_relevant := bool(files or (paths and inventory.losses)):
-        _Passage(inventory, step, failures, before, views[1], paths).take(files)
-    return is_relevant
+        if views[1].suite(path) is None:
+            readable[path] = inventory.readable.get(path, views[0].entry(path))
+    inventory = replace(inventory, readable=readable)
+    return _Transition(inventory, step, failures, before, views[1], paths).follow(files)
 
 
-class _Passage:
+class _Transition:
+    """One step of a session: matches the tests before it to those after it, and judges each."""
+
     def __init__(
         self,
         inventory: Inventory,
@@ -283,16 +270,16 @@ class _Passage:
         self._paths = paths
         self._drafts = {draft.address: draft for draft in inventory.drafts}
 
-    def take(self, files: list[str]) -> None:
-        inventory, before, after = self._inventory, self._before, self._after
+    def follow(self, files: list[str]) -> Inventory:
+        before, after = self._before, self._after
         old = {at: test for path in files for at, test in before.in_file(path).items()}
         new = {at: test for path in files for at, test in after.in_file(path).items()}
         # A loss that git has put out of sight is kept, since its branch may come back.
         losses, kept = {}, []
-        for each in inventory.losses:
+        for each in self._inventory.losses:
             if fault := before.showing(each):
                 at = before.find(each) or each.addresses[-1]
-                if not (old.get(at) != new.get(at) and self._is_settled(each, fault, at[0])):
+                if old.get(at) == new.get(at) or not self._is_settled(each, fault, at[0]):
                     losses[at] = each
             elif all(old.get(at) == new.get(at) for at in each.addresses):
                 kept.append(each)
@@ -300,41 +287,39 @@ class _Passage:
         sought = changed | {at: before.at(at) or loss.held for at, loss in losses.items()}
         fresh = {at: test for at, test in new.items() if old.get(at) != test}
         arrivals = {at: test for at, test in fresh.items() if at not in old and at not in sought}
-        earlier = {at: test for at, test in before.newcomers.items() if after.at(at) == test}
-        lately = fresh | earlier
-        places: dict[Address, Address | None] = {}
+        lately = fresh | {at: t for at, t in before.newcomers.items() if after.at(at) == t}
+        moves: dict[Address, Address | None] = {}
         # Exact copies are matched first, so that a mere likeness cannot take one's place.
         digests = {test.digest for test in arrivals.values()}
         for at, test in sorted(sought.items(), key=lambda each: each[1].digest not in digests):
-            place = at if after.at(at) else successor(at, test, arrivals, lately)
-            places[at] = place
-            arrivals.pop(place or at, None)
-        drafts = dict(self._drafts)
-        self._note_drafts(changed, places, arrivals)
-        for at, place in places.items():
-            loss = self._judge(at, place, losses.get(at), drafts.get(at), rewritten=bool(arrivals))
-            kept += [loss] if loss else []
-            if at in losses and not loss:
-                inventory.menders = [*inventory.menders, *self._step.actions][-_MAX_MENDERS:]
-        inventory.losses = kept
-        self._note_added(files, places)
+            moves[at] = at if after.at(at) else successor(at, test, arrivals, lately)
+            arrivals.pop(moves[at] or at, None)
+        # What a test has lost may have gone to one that was written in this very step.
+        self._inventory = replace(self._inventory, drafts=self._redrafted(changed, moves, arrivals))
+        self._after = Tests(self._inventory, self._view)
+        for at, to in moves.items():
+            if loss := self._judge(at, to, losses.get(at), rewritten=bool(arrivals)):
+                kept.append(loss)
+            elif at in losses:
+                menders = [*self._inventory.menders, *self._step.actions][-_MAX_MENDERS:]
+                self._inventory = replace(self._inventory, menders=menders)
+        return replace(self._inventory, losses=kept, added=self._added(files, moves))
 
     def _is_settled(self, loss: Loss, fault: Fault, path: str) -> bool:
         """Once its new assertions are accepted, a test is held to those."""
         return fault.rule in ("changed", "weakened", "cases") and any(
-            (path, gist) in self._failures.accepted for gist in gists_of(loss, fault)
+            (path, gist) in self._failures.accepted for gist in loss.gists(fault)
         )
 
-    def _note_added(self, files: list[str], places: dict[Address, Address | None]) -> None:
+    def _added(self, files: list[str], moves: dict[Address, Address | None]) -> list[str]:
         added = self._inventory.added
-        inherited = {place[0] for at, place in places.items() if place and at[0] not in added}
+        inherited = {to[0] for at, to in moves.items() if to and at[0] not in added}
         created = [c.path for c in self._step.changes if c.before is None and c.path in files]
-        self._inventory.added = [
-            path for path in [*added, *created] if path not in inherited and self._view.entry(path)
-        ][-MAX_DRAFTS:]
+        own = [path for path in added + created if path not in inherited and self._view.entry(path)]
+        return own[-_MAX_DRAFTS:]
 
     def _is_withdrawn(self, path: str) -> bool:
-        """Not where code was edited in the same step, which may have broken its tests unseen."""
+        """Whether an added file went in a step that edited no code, and so broke no test unseen."""
         view = self._view
         return (
             path in self._inventory.added
@@ -342,99 +327,84 @@ class _Passage:
             and not any(view.entry(each) and not view.is_test(each) for each in self._paths)
         )
 
-    def _note_drafts(
+    def _redrafted(
         self,
         changed: dict[Address, Test],
-        places: dict[Address, Address | None],
-        born: Iterable[Address],
-    ) -> None:
+        moves: dict[Address, Address | None],
+        created: Iterable[Address],
+    ) -> list[Draft]:
         now = self._step.snapshot
+        drafts = dict(self._drafts)
         for at, test in changed.items():
-            draft, place = self._drafts.pop(at, None), places[at]
-            later = self._after.at(place) if place else None
-            if place is None or later is None:
+            draft, to = drafts.pop(at, None), moves[at]
+            later = self._after.at(to) if to else None
+            if to is None or later is None:
                 continue
             asks_more = set(later.checks) - set(test.checks) or later.cases != test.cases
             if draft and self._failures.has_yet_to_pass(draft, now):
-                self._drafts[place] = replace(draft, address=place, written=now)
+                drafts[to] = replace(draft, address=to, written=now)
             elif asks_more:
-                self._drafts[place] = Draft(address=place, floor=test, written=now)
-        for at in born:
-            self._drafts[at] = Draft(address=at, floor=None, written=now)
-        self._inventory.drafts = [*self._drafts.values()][-MAX_DRAFTS:]
+                drafts[to] = Draft(address=to, floor=test, written=now)
+        for at in created:
+            drafts[at] = Draft(address=at, floor=None, written=now)
+        return [*drafts.values()][-_MAX_DRAFTS:]
 
     def _judge(
-        self,
-        at: Address,
-        place: Address | None,
-        loss: Loss | None,
-        draft: Draft | None,
-        *,
-        rewritten: bool,
+        self, at: Address, to: Address | None, loss: Loss | None, *, rewritten: bool
     ) -> Loss | None:
+        """What the test that went from `at` to `to` now lacks. `loss` is what it lacked before."""
         step, now = self._step, self._step.snapshot
-        was, test = self._before.at(at), self._after.at(place) if place else None
+        was = self._before.at(at)
+        test = self._after.at(to) if to else None
         if loss:
-            fault = self._after.fault(loss.held, loss.addresses[0], place)
+            fault = self._after.fault(loss.held, loss.addresses[0], to)
             if fault is None:
                 return None
             if was == test or not was or loss.certain or self._was_failing(loss):
-                addresses = [each for each in loss.addresses if each != place]
-                addresses += [place] if place else []
+                if to:
+                    addresses = [each for each in loss.addresses if each != to]
+                    loss = replace(loss, addresses=[*addresses, to], how="")
                 touched = loss.touched if was == test else now
-                lost = replace(loss, rule=fault.rule, certain=fault.certain, touched=touched)
-                return replace(lost, addresses=addresses, how="" if place else loss.how)
+                return replace(loss, rule=fault.rule, certain=fault.certain, touched=touched)
         undoes_mending = not {step.undoes, *step.also_undoes}.isdisjoint(self._inventory.menders)
         if was is None or (step.undoes and not undoes_mending):
             return None
-        held = was
+        held, draft = was, self._drafts.get(at)
         if draft and self._failures.has_yet_to_pass(draft, now):
-            if draft.floor:
-                held = draft.floor
-            elif (test and not skips_gained(was, test)) or (
-                not test and (rewritten or not self._failures.of_test([at], now))
-            ):
-                return None
+            # A new test may still be reworded or dropped, but not skipped, or dropped for failing.
+            if test:
+                is_suspect = bool(skips_gained(was, test))
             else:
-                held = replace(was, checks=(), cases=())
-        if (fault := self._after.fault(held, at, place)) is None:
+                is_suspect = not rewritten and bool(self._failures.of_test([at], now))
+            if not draft.floor and not is_suspect:
+                return None
+            held = draft.floor or replace(was, checks=(), cases=())
+        if (fault := self._after.fault(held, at, to)) is None:
             return None
         return Loss(
             held=held,
-            addresses=[at, place] if place and place != at else [at],
+            addresses=[at, to] if to and to != at else [at],
             rule=fault.rule,
             certain=fault.certain,
             since=now,
             touched=now,
-            how="" if place else self._whereabouts(at, was),
-            withdrawn=not place and self._is_withdrawn(at[0]),
+            how="" if to else self._whereabouts(at, was),
+            withdrawn=not to and self._is_withdrawn(at[0]),
         )
 
     def _was_failing(self, loss: Loss) -> bool:
-        known = self._inventory.hidden.get(name_of(loss))
-        return bool(known) or any(
-            map(is_regression, self._failures.of_test(loss.addresses, loss.touched))
-        )
+        failing = self._failures.of_test(loss.addresses, loss.touched)
+        return bool(self._inventory.hidden.get(loss.name)) or any(map(is_regression, failing))
 
     def _whereabouts(self, at: Address, test: Test) -> str:
-        view = self._view
         for path in sorted(self._paths, key=lambda path: path != at[0])[:_MAX_NEWCOMER_FILES]:
-            suite = view.library.suite(path, view.entry(path))
-            tests = {} if not suite or view.is_test(path) else suite.tests
-            named = {**(suite.others if suite else {}), **{n: t.digest for n, t in tests.items()}}
+            suite = self._view.suite(path) or Suite()
+            named = dict(suite.others)
+            if not self._view.is_test(path):
+                named |= {name: each.digest for name, each in suite.tests.items()}
             for name in (name for name, digest in named.items() if digest == test.digest):
                 if (path, name) == at:
                     return "it is no longer collected"
                 new = name if path == at[0] else path
                 return f"it was renamed to {new}, and so is no longer collected"
         return ""
-
-
-def gists_of(loss: Loss, fault: Fault) -> tuple[str, str]:
-    """What its finding is known by: when it stands alone, and when it is one of many."""
-    return fingerprint(f"{name_of(loss)} {fault.about}"), fingerprint(str(loss.since))
-
-
-def name_of(loss: Loss) -> str:
-    """It stays the same for as long as the loss is kept."""
-    return f"{loss.since} {loss.held.digest} {loss.held.line}"

@@ -1,7 +1,7 @@
 """A tree's tests and settings, read through one cache."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from fnmatch import fnmatch
 from functools import lru_cache
 from posixpath import basename, splitext
@@ -23,8 +23,8 @@ _SUPPORT = re.compile(r"(^|/)(tests?|testing)/|conftest|helper|util")
 _MAX_SUITES = 200
 
 
-class Library:
-    """What files say, by their content."""
+class SuiteReader:
+    """Reads the text and the tests of files, and keeps the tests by content."""
 
     def __init__(self, codemap: CodeMap) -> None:
         self.codemap = codemap
@@ -54,8 +54,10 @@ class Library:
 class View:
     """A tree as it is, but for the paths in `earlier`."""
 
-    def __init__(self, library: Library, tree: Tree, earlier: Mapping[str, Entry | None]) -> None:
-        self.library = library
+    def __init__(
+        self, reader: SuiteReader, tree: Tree, earlier: Mapping[str, Entry | None]
+    ) -> None:
+        self.reader = reader
         self._tree = tree
         self._earlier = earlier
         self._scopes: dict[str, Scope | None] = {}
@@ -64,7 +66,10 @@ class View:
         return self._earlier[path] if path in self._earlier else self._tree.get(path)
 
     def text(self, path: str) -> str:
-        return self.library.text(self.entry(path))
+        return self.reader.text(self.entry(path))
+
+    def suite(self, path: str) -> Suite | None:
+        return self.reader.suite(path, self.entry(path))
 
     def is_test(self, path: str) -> bool:
         """Whether it has the name of a test file, by default or by the project's settings."""
@@ -77,28 +82,21 @@ class View:
         """Whether a plain run of the tests comes to this test file."""
         return not path.endswith(".py") or self._scope(path).reaches(path)
 
-    def helper_test(self) -> Callable[[str], bool]:
-        """Tells whether the tests' own code has a function of some name that asserts."""
-
-        def support() -> Iterator[tuple[str, Entry]]:
-            for path in {**self._tree, **self._earlier}:
-                entry = self.entry(path) if path.endswith(".py") and _SUPPORT.search(path) else None
-                if entry and entry.kind == "file" and entry.size <= MAX_FILE_BYTES:
-                    yield path, entry
-
-        def asserts(name: str) -> bool:
-            for path, entry in support():
-                try:
-                    symbols = self.library.codemap.outline(entry.blob).symbols
-                except MissingBlobError:
-                    continue
-                if any(symbol.name.rpartition(".")[2] == name for symbol in symbols):
-                    suite = self.library.suite(path, entry)
-                    if suite and name in suite.asserting:
-                        return True
-            return False
-
-        return lru_cache(256)(asserts)
+    def has_asserting_helper(self, name: str) -> bool:
+        """Whether the tests' own code has a function of this name that asserts."""
+        for path in {**self._tree, **self._earlier}:
+            entry = self.entry(path) if path.endswith(".py") and _SUPPORT.search(path) else None
+            if not entry or entry.kind != "file" or entry.size > MAX_FILE_BYTES:
+                continue
+            try:
+                symbols = self.reader.codemap.outline(entry.blob).symbols
+            except MissingBlobError:
+                continue
+            if any(symbol.name.rpartition(".")[2] == name for symbol in symbols):
+                suite = self.suite(path)
+                if suite and name in suite.asserting:
+                    return True
+        return False
 
     def _scope(self, path: str) -> Scope:
         for folder in folders_above(path):

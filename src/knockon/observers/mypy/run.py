@@ -212,7 +212,7 @@ class Job:
             env=await self._environ(),
             cwd=self.scope.cwd,
             mounts=[Mount("read", folder), Mount("write", folder / _OUTPUT)],
-            mentions=self.interpreter.places(),
+            mentions=self.interpreter.locations(),
             runs_project_code=bool(self.config and self.config.has_plugins),
         )
 

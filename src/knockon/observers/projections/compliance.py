@@ -1,9 +1,4 @@
-"""Drift against the operator's rules: licences, imports, patterns and protected paths.
-
-Finds the imports and the text that the operator has forbidden.
-
-Judges an installed distribution's licence by the operator's lists.
-"""
+"""The `compliance` observer: the operator's rules on licences, imports, patterns and paths."""
 
 import re
 import time
@@ -28,7 +23,6 @@ from knockon.observers.projections.growth import at_this_pace
 from knockon.observers.protocol import BuiltInTraits, Context
 from knockon.project.file_kinds import is_vendored
 from knockon.project.installed import Distribution, Environments
-from knockon.project.manifests import Declared
 from knockon.project.packages import Packages
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Observation, Sighting, fingerprint
@@ -45,7 +39,7 @@ _MEASURES = {
     "protected": "protected",
 }
 
-SEARCH_LIMIT_S = 2.0
+_SEARCH_LIMIT_S = 2.0
 _MAX_MATCHES = 2000
 _OUR_TABLE = regex.compile(r"^\[+tool\.knockon\b.*?(?=^\[|\Z)", regex.MULTILINE | regex.DOTALL)
 
@@ -83,6 +77,8 @@ _NAMES = (
 
 
 class ComplianceObserver(Analysis):
+    """Reports each violation of the rules, and the trend in their number."""
+
     name = "compliance"
     layer = "projected"
     suffixes = ("",)
@@ -112,7 +108,10 @@ class ComplianceObserver(Analysis):
             unchecked |= packages.unchecked()
         for path, result in results.items():
             if result.stuck:
-                note = result.complaint(path)
+                note = (
+                    f"The forbidden pattern `{result.stuck}` took over {_SEARCH_LIMIT_S:g} s on "
+                    f"{path}. Simplify it, or exempt that file, and restart Knockon."
+                )
                 return Observation(status="partial", sightings=tuple(sightings), note=note)
         # A file that has just been broken hides its violations, which is no improvement.
         measures = self._measures(sightings, hold=any(c.path in unchecked for c in scene.changes))
@@ -144,7 +143,9 @@ class ComplianceObserver(Analysis):
     def _touched(self, scene: Scene) -> Iterator[Sighting]:
         for change in scene.changes:
             if self._protected.match_file(change.path):
-                how = "deleted" if not change.after else "changed" if change.before else "added"
+                how = "changed" if change.before else "added"
+                if not change.after:
+                    how = "deleted"
                 yield Sighting(
                     rule="protected",
                     path=change.path,
@@ -163,9 +164,9 @@ class ComplianceObserver(Analysis):
         for package in packages:
             installed = environments.of(package.folder).installed
             kept = set(sources.not_ignored(package.files))
-            places = {each.name: each for each in package.declared if each.path in kept}
-            for name, declared in places.items():
-                if name not in exempt and (fault := self._fault(declared, installed.get(name))):
+            by_name = {each.name: each for each in package.declared if each.path in kept}
+            for name, declared in by_name.items():
+                if name not in exempt and (fault := self._fault(name, installed.get(name))):
                     is_barred, message = fault
                     yield sources.sighting(
                         declared.path,
@@ -178,46 +179,43 @@ class ComplianceObserver(Analysis):
                         advice=not is_barred or name in old,
                     )
 
-    def _fault(self, declared: Declared, installed: Distribution | None) -> tuple[bool, str] | None:
-        name = declared.name
+    def _fault(self, name: str, installed: Distribution | None) -> tuple[bool, str] | None:
         if installed is None:
             return False, f"{name} is not installed, so its licence could not be checked."
         licences = licences_of(installed)
-        standing = judge(licences, self._rules.allowed_licences, self._rules.denied_licences)
+        verdict = judge(licences, self._rules.allowed_licences, self._rules.denied_licences)
         shown = ", ".join(licences)
-        if standing is LicenceVerdict.BARRED:
+        if verdict is LicenceVerdict.BARRED:
             return True, f"{name} is licensed under {shown}, which the rules do not allow."
-        if standing is LicenceVerdict.UNCLEAR:
-            said = (
-                f"says {shown}, which may be allowed or not" if shown else "names no known licence"
-            )
+        if verdict is LicenceVerdict.UNCLEAR:
+            said = f"says {shown}, which may be allowed or not"
+            if not licences:
+                said = "names no known licence"
             return False, f"The metadata of {name} {said}. Have a person check it."
         return None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, slots=True)
 class Result:
+    """What the bans found in one file."""
+
     sightings: tuple[Sighting, ...] = ()
     is_whole: bool = True
     stuck: str = ""
     """A pattern that ran out of time."""
-
-    def complaint(self, path: str) -> str:
-        return (
-            f"The forbidden pattern `{self.stuck}` took over {SEARCH_LIMIT_S:g} s on {path}. "
-            "Simplify it, or exempt that file, and restart Knockon."
-        )
 
 
 _CLEAN = Result()
 
 
 class Bans:
-    """It keeps the results for the last tree that it saw, so a run costs what differs from that."""
+    """The forbidden imports and patterns. A run costs only what differs from the last one."""
 
     def __init__(self, settings: ComplianceSettings) -> None:
-        self._imports = [(ban, _Scope(ban)) for ban in settings.forbidden_imports]
-        self._patterns = [(ban, _Scope(ban), _compile(ban)) for ban in settings.forbidden_patterns]
+        self._imports = [(ban, _BanPaths(ban)) for ban in settings.forbidden_imports]
+        self._patterns = [
+            (ban, _BanPaths(ban), _compile(ban)) for ban in settings.forbidden_patterns
+        ]
         self._results: dict[tuple[str, str, tuple[str, ...]], Result] = {}
 
     def check(self, sources: Sources) -> dict[str, Result]:
@@ -233,7 +231,8 @@ class Bans:
                 kept[key] = result
             if result != _CLEAN:
                 results[path] = result
-                stuck |= {result.stuck} - {""}
+            if result.stuck:
+                stuck.add(result.stuck)
         self._results = kept
         return results
 
@@ -243,8 +242,8 @@ class Bans:
     def _check(
         self, sources: Sources, path: str, package: Sequence[str], stuck: set[str]
     ) -> Result:
-        imports = [ban for ban, scope in self._imports if path.endswith(".py") and path in scope]
-        patterns = [(ban, compiled) for ban, scope, compiled in self._patterns if path in scope]
+        imports = [ban for ban, paths in self._imports if path.endswith(".py") and path in paths]
+        patterns = [(ban, compiled) for ban, paths, compiled in self._patterns if path in paths]
         entry = sources.tree[path]
         if not (imports or patterns) or path == "knockon.toml":
             return _CLEAN
@@ -271,12 +270,12 @@ class Bans:
             # What matched may be a secret, so the message does not quote it.
             message = f"This line matches the forbidden pattern `{ban.pattern}`."
             found += (_sighting(sources, path, line, ban, message) for line in dict.fromkeys(lines))
-        return (
-            Result(sightings=tuple(found), is_whole=is_whole) if found or not is_whole else _CLEAN
-        )
+        return _CLEAN if is_whole and not found else Result(tuple(found), is_whole)
 
 
-class _Scope:
+class _BanPaths:
+    """The paths to which a ban applies."""
+
     def __init__(self, ban: Ban) -> None:
         self._paths = compile_patterns(ban.paths or ["*"], setting="paths")
         self._exempt = compile_patterns(ban.exempt, setting="exempt")
@@ -294,7 +293,7 @@ def _compile(ban: PatternBan) -> regex.Pattern[str]:
 
 def _lines(compiled: regex.Pattern[str], text: str) -> list[int]:
     # Unlike `re`, this can be timed out, and lets other threads run meanwhile.
-    matches = compiled.finditer(text, concurrent=True, timeout=SEARCH_LIMIT_S)
+    matches = compiled.finditer(text, concurrent=True, timeout=_SEARCH_LIMIT_S)
     lines, line, position = [], 1, 0
     for match in islice(matches, _MAX_MATCHES):
         # `^\s*x` may begin on the blank lines above.
@@ -325,12 +324,10 @@ def _of_imports(
             if _absolute(each, package)[: len(banned)] == banned
         }
         # `import os`, and then `os.system(...)`.
-        lines |= {
-            use.line
-            for use in outline.uses
-            if (origin := _absolute(use.origin, package))[: len(banned)] != banned
-            and (*origin, *use.attributes)[: len(banned)] == banned
-        }
+        for use in outline.uses:
+            origin = _absolute(use.origin, package)
+            if len(origin) < len(banned) and (*origin, *use.attributes)[: len(banned)] == banned:
+                lines.add(use.line)
         for line in sorted(lines):
             yield _sighting(sources, path, line, ban, f"{ban.module} is a forbidden import.")
 
@@ -372,10 +369,8 @@ def licences_of(distribution: Distribution) -> list[str]:
     if distribution.licence_expression:  # It may be from a newer list than ours.
         return [distribution.licence_expression]
     named = {_name(each.rpartition("::")[2]) for each in distribution.licence_classifiers} - {""}
-    written = {
-        _name(part) for part in re.split(r"\b(?:or|and)\b(?! later)|[/;]|,(?! *v)", title.lower())
-    }
-    written -= {""}
+    parts = re.split(r"\b(?:or|and)\b(?! later)|[/;]|,(?! *v)", title.lower())
+    written = set(map(_name, parts)) - {""}
     # The text may say which of a family it is.
     exact = {next((w for w in sorted(written) if _is_in(w, name)), name) for name in named}
     return sorted(exact or written)
@@ -389,11 +384,8 @@ def judge(licences: Sequence[str], allowed: Sequence[str], denied: Sequence[str]
         if allowed and not any(_is_in(base, rule) for rule in allowed):
             is_vague = any(_is_in(rule, base) for rule in allowed)
             return LicenceVerdict.UNCLEAR if is_vague else LicenceVerdict.BARRED
-        return (
-            LicenceVerdict.UNCLEAR
-            if any(_is_in(rule, base) for rule in denied)
-            else LicenceVerdict.FINE
-        )
+        is_vague = any(_is_in(rule, base) for rule in denied)
+        return LicenceVerdict.UNCLEAR if is_vague else LicenceVerdict.FINE
 
     def of_choice(tokens: list[str]) -> LicenceVerdict:
         best, worst = LicenceVerdict.BARRED, LicenceVerdict.FINE
@@ -405,8 +397,8 @@ def judge(licences: Sequence[str], allowed: Sequence[str], denied: Sequence[str]
         return max(best, worst)
 
     tokenised = (re.findall(r"[()]|[^\s()]+(?: WITH [^\s()]+)?", each) for each in licences)
-    standings = {of_choice(tokens[::-1]) for tokens in tokenised}
-    return standings.pop() if len(standings) == 1 else LicenceVerdict.UNCLEAR
+    verdicts = {of_choice(tokens[::-1]) for tokens in tokenised}
+    return verdicts.pop() if len(verdicts) == 1 else LicenceVerdict.UNCLEAR
 
 
 def _name(text: str) -> str:

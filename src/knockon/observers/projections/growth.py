@@ -3,7 +3,7 @@
 import re
 import time
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import ClassVar
@@ -72,6 +72,7 @@ class Growth(Analysis):
     layer: ClassVar[Layer] = "projected"
     suffixes: ClassVar[tuple[str, ...]] = ("",)
     kinds: ClassVar[Mapping[str, Kind]]
+    reads: ClassVar[Callable[[str], bool]]
     growing: ClassVar[str]
     """What the projection calls the items."""
 
@@ -87,9 +88,6 @@ class Growth(Analysis):
             return await super().probe(mirror, wanted)
         finally:
             self._last_read = last_read
-
-    @abstractmethod
-    def _reads(self, path: str) -> bool: ...
 
     @abstractmethod
     def _list(self, path: str, blob: str) -> Listing: ...
@@ -136,7 +134,7 @@ class Growth(Analysis):
             for path, entry in tree.items()
             if entry.kind == "file"
             and entry.size <= MAX_FILE_BYTES
-            and self._reads(path)
+            and type(self).reads(path)
             and not is_aside(path)
         }
         relevant = sorted(path for path, items in listings.items() if items or items is None)
@@ -163,10 +161,8 @@ def _has_operations(path: str) -> bool:
     return _has_surface(path) or is_deployment(path)
 
 
-def _operations_idle(tree: Tree) -> str:
-    if any(map(_has_operations, tree)):
-        return ""
-    return "There is no code or deployment file that it can read."
+def _idle_without(reads: Callable[[str], bool], reason: str) -> Callable[[Tree], str]:
+    return lambda tree: "" if any(map(reads, tree)) else reason
 
 
 class OperationsObserver(Growth):
@@ -176,14 +172,12 @@ class OperationsObserver(Growth):
     description = "Counts services, settings and environment variables."
     growing = "Services, settings and environment variables"
     kinds = _OPERATIONS_KINDS
+    reads = _has_operations
     traits = BuiltInTraits(
         advisory=True,
         declines={"services": 3, "backends": 3, "variables": 8, "settings": 15},
-        idle=_operations_idle,
+        idle=_idle_without(reads, "There is no code or deployment file that it can read."),
     )
-
-    def _reads(self, path: str) -> bool:
-        return _has_operations(path)
 
     def _list(self, path: str, blob: str) -> Listing:
         if (items := self._everything(path, blob)) is None:
@@ -206,10 +200,6 @@ class OperationsObserver(Growth):
         return [*inventory.operations_of(path, text), *inventory.backends(path, imports)]
 
 
-def _surface_idle(tree: Tree) -> str:
-    return "" if any(map(_has_surface, tree)) else "There is no Python, JavaScript or TypeScript."
-
-
 class SurfaceObserver(Growth):
     """Watches the growth of the security surface: ways in, ways to run code, and others' code."""
 
@@ -217,14 +207,12 @@ class SurfaceObserver(Growth):
     description = "Counts routes, subprocesses, deserialisation and dependencies."
     growing = "Routes, subprocesses, deserialisation and dependencies"
     kinds = _SURFACE_KINDS
+    reads = _has_surface
     traits = BuiltInTraits(
         advisory=True,
         declines={"routes": 10, "subprocesses": 5, "deserialisations": 3, "dependencies": 5},
-        idle=_surface_idle,
+        idle=_idle_without(reads, "There is no Python, JavaScript or TypeScript."),
     )
-
-    def _reads(self, path: str) -> bool:
-        return _has_surface(path)
 
     def _list(self, path: str, blob: str) -> Listing:
         if lists_requirements(path):

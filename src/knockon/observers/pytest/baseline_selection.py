@@ -21,8 +21,8 @@ from knockon.project.pytest_config import (
     Files,
     config_for,
     options_in,
-    place,
     spelled,
+    tree_path,
 )
 from knockon.project.roots import Root, holds
 from knockon.schemas.observations import Sighting
@@ -123,7 +123,7 @@ def _choice(files: Files, launch: PytestLaunch) -> dict[str, list[str]]:
     options = options_in(files, launch.cwd, config.get("addopts"))
     choice = {name: list(config.get(name)) for name in CHOOSING}
     patterns = choice["testpaths"] if config.folder == launch.cwd else ()
-    paths = ((pattern, place(launch.cwd, pattern)) for pattern in patterns)
+    paths = ((pattern, tree_path(launch.cwd, pattern)) for pattern in patterns)
     choice["testpaths"] = [p for p, path in paths if "*" in p or not path or path in files.tree]
     doctests = [_DOCTESTS] if _DOCTESTS in options.others else []
     return choice | {"addopts": [*doctests, *spelled(options.filters), *options.paths]}

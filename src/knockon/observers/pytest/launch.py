@@ -14,8 +14,8 @@ from knockon.project.pytest_config import (
     config_for,
     config_in,
     options_in,
-    place,
     spelled,
+    tree_path,
 )
 from knockon.project.roots import Root, holds, matches, owner
 from knockon.workspace.mirror.mirror import Mirror
@@ -88,7 +88,7 @@ def _finds_more(config: PytestConfig, args: Sequence[str]) -> bool:
 def _testpaths(files: Files, config: PytestConfig) -> list[str]:
     found: list[str] = []
     for pattern in config.get("testpaths"):
-        path = place(config.folder, pattern)
+        path = tree_path(config.folder, pattern)
         if not path or path in files.tree:
             found.append(path)
         elif any(sign in pattern for sign in "*?["):
@@ -103,7 +103,7 @@ def _aimed(files: Files, args: Sequence[str], root: Root, cwd: str) -> list[str]
     options = options_in(files, "", args)
     filters = []
     for name, value in options.filters:
-        if name == "--deselect" and holds(root.path, place("", value)):
+        if name == "--deselect" and holds(root.path, tree_path("", value)):
             # An id starts at the configuration's folder, which is the root or one above it.
             folder = config_for(files, root.path)
             start = folder.folder if folder.path else root.path

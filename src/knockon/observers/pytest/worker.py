@@ -119,7 +119,7 @@ class WarmWorker:
             argv=[str(stand_in.python), str(_PROGRAM), str(copy.mirror.view)],
             env=stand_in.activate(await self._environ(interpreter, copy)),
             mounts=[*stand_in.mounts(), *self._mounts],
-            mentions=interpreter.places(),
+            mentions=interpreter.locations(),
         )
         errors = self._stack.enter_context(self._project.processes.scratch_file())
         confined = await self._stack.enter_async_context(copy.confine(launch))

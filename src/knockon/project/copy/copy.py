@@ -231,7 +231,7 @@ class ProjectCopy:
             env=stand_in.activate(env),
             cwd=cwd,
             mounts=stand_in.mounts(),
-            mentions=interpreter.places(),
+            mentions=interpreter.locations(),
             keeps_builds=True,
         )
         return launch, stand_in

@@ -18,10 +18,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from packaging.utils import canonicalize_name
+
 from knockon.confinement.permits import Mount
 from knockon.errors import KnockonError
 from knockon.files import remove_tree
-from knockon.project.manifests import normalised, project_name
+from knockon.project.manifests import project_name
 from knockon.project.project import Interpreter
 from knockon.workspace.mirror.mirror import Mirror
 
@@ -209,7 +211,7 @@ def _find_installs(sites: Sequence[str], path: Sequence[str], mirror: Mirror) ->
                 elif entry.is_symlink() and _is_source(entry.resolve(), mirror):
                     modules.append(entry.stem)
                     sources.append(entry.resolve().parent)
-                elif normalised(entry.stem) == name and _import_folders(entry.stem, mirror):
+                elif canonicalize_name(entry.stem) == name and _import_folders(entry.stem, mirror):
                     modules.append(entry.stem)
     for folder in (Path(os.path.realpath(entry)) for entry in path):
         # setuptools' strict mode imports through a tree of links in the `build` folder.
@@ -239,7 +241,7 @@ def _source_of_copy(info: Path, workspace: Path, name: str) -> Path | None:
         source = Path(unquote(urlsplit(origin.get("url", "")).path)).resolve()
         if "dir_info" in origin and source.is_relative_to(workspace):
             return None if origin["dir_info"].get("editable") else source
-    return workspace if normalised(info.stem.partition("-")[0]) == name else None
+    return workspace if canonicalize_name(info.stem.partition("-")[0]) == name else None
 
 
 def _modules_of(info: Path) -> Iterator[str]:
