@@ -105,12 +105,13 @@ def is_packaging(path: str) -> bool:
 @lru_cache(maxsize=1024)
 def read_manifest(codemap: CodeMap, path: str, blob: str) -> Manifest:
     """A file of any other name is read as a requirements file, since `-r` may name anything."""
-    return _parse(path, codemap.read(blob))
+    # PowerShell's `pip freeze > requirements.txt` writes wide text, which pip knows by its mark.
+    return _parse(path, as_text(codemap.read(blob), guess=False))
 
 
 @lru_cache(maxsize=256)
-def _parse(path: str, content: bytes) -> Manifest:
-    text = "\n".join(as_text(content).splitlines())
+def _parse(path: str, saved: str) -> Manifest:
+    text = "\n".join(saved.splitlines())
     reader = _Reader(path, text)
     try:
         match basename(path):
@@ -166,7 +167,8 @@ def _may_name_driver(path: str) -> bool:
 
 
 def _read(mirror: Mirror, path: str) -> Manifest:
-    return _parse(path, mirror.read(path)) if mirror.tree[path].kind == "file" else Manifest()
+    is_file = mirror.tree[path].kind == "file"
+    return _parse(path, as_text(mirror.read(path))) if is_file else Manifest()
 
 
 class _Reader:
