@@ -14,7 +14,7 @@ from knockon.hosts.install.settings import hook_command, with_hooks
 from knockon.schemas.calls import Draft, Proposal, Swap
 from knockon.schemas.settings.root import SnapshotSettings
 from knockon.schemas.tree import Unprotected
-from knockon.workspace.exclusions import Policy
+from knockon.workspace.exclusions import Exclusions
 from tests.support.gating import Site
 
 HARMLESS = Path(__file__).with_name("harmless-commands.txt")
@@ -104,15 +104,16 @@ def test_git_spares_what_it_ignores_or_does_not_track(site):
 
 
 def test_what_snapshots_leave_out_as_regenerable_may_be_deleted(site):
-    policy = Policy(site.workspace, SnapshotSettings(), ())
+    exclusions = Exclusions(site.workspace, SnapshotSettings(), ())
     site.write("build/_deps/lib/.git/HEAD")
     verdicts = {
-        "node_modules": policy.judge_name("node_modules", folder=True),
-        ".tox": policy.judge_name(".tox", folder=True),
-        "build": policy.judge_contents("build", ["CMakeCache.txt"]),
+        "node_modules": exclusions.judge_name("node_modules", folder=True),
+        ".tox": exclusions.judge_name(".tox", folder=True),
+        "build": exclusions.judge_contents("build", ["CMakeCache.txt"]),
     }
     left_out = [Unprotected(path=path, reason=why.reason) for path, why in verdicts.items()]
-    site.context = replace(site.context, unprotected=left_out)
+    regenerable = [path for path, why in verdicts.items() if why.is_regenerable]
+    site.context = replace(site.context, unprotected=left_out, regenerable=regenerable)
 
     assert site.decisions("rm -rf node_modules .tox build", "rm -rf *") == {"allow"}
 

@@ -38,12 +38,12 @@ def work_for_weeks(project, monkeypatch):
     return last
 
 
-def collecting_until(project, pulse, is_over):
+def collecting_until(project, changed, is_over):
     """Prune all that may go, again and again."""
 
     async def work():
         deadline = time.monotonic() + 120
-        while not await pulse.until(is_over, 0.02):
+        while not await changed.until(is_over, 0.02):
             assert time.monotonic() < deadline
             await project.collector.collect(project.runtime.recorder, keep_days=0)
 
@@ -140,13 +140,13 @@ def test_a_live_plan_is_merged_and_can_be_taken_back_whatever_gc_does(watch, mon
     first = f"echo two > notes.txt; sed -i s/sum/max/ cart.py; {meeting}"
     steps = [planning.step("a", first, ["notes.txt", "cart.py"]), planning.maker("b", after=["a"])]
     plan.open(steps)
-    pulse = plan.plans.current.pulse
+    changed = plan.plans.current.changed
 
-    collecting_until(project, pulse, (tmp_path / "step").exists)
+    collecting_until(project, changed, (tmp_path / "step").exists)
     edited = plan.read("cart.py").replace("RATE = 2", "RATE = 3")
     edit_meanwhile(project, {"cart.py": edited})
     (tmp_path / "person").touch()
-    collecting_until(project, pulse, lambda: plan.plans.current.plan.ended)
+    collecting_until(project, changed, lambda: plan.plans.current.plan.ended)
     assert (plan.read("notes.txt"), plan.read("cart.py")) == ("two\n", edited.replace("sum", "max"))
     view = plan.settle()
     assert (view["state"], view["adaptations"]) == ("completed", [])

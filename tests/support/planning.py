@@ -57,7 +57,7 @@ class Planned:
 
     def until(self, holds):
         assert self.project.run(
-            self.plans.current.pulse.until(lambda: holds(self.plans.current.plan), 90)
+            self.plans.current.changed.until(lambda: holds(self.plans.current.plan), 90)
         )
 
     def settle(self):

@@ -52,6 +52,7 @@ def ruling(project, command):
         home="/home/dev",
         state_home=str(project.state),
         unprotected=project.tracker.unprotected(),
+        regenerable=project.tracker.regenerable(),
     )
     return rule_on(Proposal(tool="Bash", command=command), context)
 
@@ -234,3 +235,12 @@ def test_a_file_that_goes_as_its_folder_becomes_output_is_recorded_as_deleted(tr
     changes = project.after("rm -r build; mkdir build; touch build/CMakeCache.txt")
 
     assert kinds(changes) == {"build": ("folder", "uncaptured"), "build/mine.py": ("file", None)}
+
+
+def test_a_pipe_may_be_deleted_but_a_file_that_no_snapshot_holds_may_not(track):
+    project = track({"run/data.bin": "only copy"}, exclude=("*.bin",))
+    os.mkfifo(project.root / "run/jobs")
+    project.snapshot()
+
+    assert set(project.reasons()) == {"run/data.bin", "run/jobs"}
+    assert asked(project, "rm run/jobs", "rm run/data.bin") == ["rm run/data.bin"]

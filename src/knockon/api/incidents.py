@@ -20,7 +20,7 @@ from knockon.history.index.query import identity
 from knockon.history.reader import Reader
 from knockon.history.views import Json, finding_view
 from knockon.schemas.reports import Report, ReportBody
-from knockon.schemas.sources import Source, home_of
+from knockon.schemas.sources import Source, store_of
 from knockon.store.redact import Redactor
 from knockon.threads import in_thread
 from knockon.workspace.git.commits import Revisions, repository_name
@@ -64,7 +64,7 @@ def add_incident_routes(
         source, finding = keep(fleet, incident, name, repr((workspace, repository_name(only))))
         view: Json = {**finding_view(finding), **identity(source, finding.id)}
         for cause in view["causes"]:
-            store, action = home_of(cause["action"], source.store)
+            store, action = store_of(cause["action"], source.store)
             origin = fleet.source(store) or Source(store=store, workspace="")
             cause |= action_row(EditLog(origin, fleet.store_driver(store)), action)
         return view

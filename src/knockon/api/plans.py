@@ -90,7 +90,7 @@ def add_plan_routes(app: FastAPI, parts: Parts) -> None:
     async def show_plan(plan: str, after: Cursor = 0, wait_s: Wait = 0) -> Response:
         """One plan, or `latest`. It waits up to `wait_s` for its `seq` to pass `after`."""
         plans.find(plan)
-        await plans.current.pulse.until(lambda: plans.current.seq > after, wait_s)
+        await plans.current.changed.until(lambda: plans.current.seq > after, wait_s)
         return reply(view(plans.find(plan)))
 
     @app.post("/v1/plans/latest/done", **needs("agent"))

@@ -36,7 +36,6 @@ _TOOL_CACHE = re.compile(
 )
 _AGENT_FOLDERS = (".claude/plans", ".claude/projects", ".claude/todos", ".gemini/tmp")
 _VERBS = {"move": "move away", "chmod": "change the permissions of", "append": "write to"}
-_REGENERABLE = ("dependency folder", "cache folder", "build output", "a socket, pipe or device")
 _CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".DS_Store"})
 _GIT_NAMES = (".git", "HEAD", "index", "objects", "refs", "pack-0.pack", "pack-0.idx")
 _MAX_HANDWRITTEN = 200
@@ -274,13 +273,12 @@ class _WorkspaceJudge:
         return {
             f"{self._context.workspace}/{item.path}": item.reason
             for item in self._context.unprotected
-            if not item.reason.startswith(_REGENERABLE)
+            if item.path not in self._context.regenerable
         }
 
     @cached_property
     def _regenerable(self) -> set[str]:
-        every = {f"{self._context.workspace}/{item.path}" for item in self._context.unprotected}
-        return every - self._irreplaceable.keys()
+        return {f"{self._context.workspace}/{path}" for path in self._context.regenerable}
 
     def _stays_inside(self, touch: Touch) -> bool:
         destination = touch.draft.moved_to if touch.draft else ""

@@ -1,6 +1,6 @@
 """What the gate is given, and what it answers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from knockon.schemas.calls import Decision, Draft
@@ -21,6 +21,8 @@ class GateContext:
     tree: Tree = field(default_factory=dict)
     """What the latest snapshot holds."""
     unprotected: Sequence[Unprotected] = ()
+    regenerable: Collection[str] = ()
+    """The paths among `unprotected` whose loss costs nothing."""
     hand_edits: Mapping[str, int] = field(default_factory=dict)
     """Files that edit tools wrote, from the top, each with the `st_mtime_ns` that it then had."""
     daemon_pid: int = 0

@@ -6,7 +6,7 @@ from pathlib import Path
 from knockon.errors import KnockonError, NotFoundError
 from knockon.history.fleet.fleet import Fleet
 from knockon.history.index.local import LocalIndex
-from knockon.schemas.sources import Source, home_of, reports_of
+from knockon.schemas.sources import Source, reports_of, store_of
 from knockon.store.catalog import Catalog
 from knockon.store.kv import Driver
 from knockon.store.log import EventLog
@@ -98,7 +98,7 @@ class Reader:
         stores = self.stores(workspace)
         source = self.source(store) if rest else None
         if source:
-            if home_of(rest, "")[0]:
+            if store_of(rest, "")[0]:
                 raise NotFoundError(f"{name[:200]!r} names two stores. A global id is STORE:ID.")
             if stores is not None and store not in stores:
                 raise NotFoundError(f"{name[:200]!r} is not in {workspace[:200]!r}.")

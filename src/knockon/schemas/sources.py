@@ -26,7 +26,7 @@ def reports_of(workspace: str) -> Source:
     return Source(store=str(uuid.uuid5(uuid.NAMESPACE_URL, name)), workspace=workspace)
 
 
-def home_of(name: str, store: str) -> tuple[str, str]:
+def store_of(name: str, store: str) -> tuple[str, str]:
     """The store and the short id of an action or a finding that `store` calls `name`."""
     found = _GLOBAL_ID.fullmatch(name)
     return (found[1], found[2]) if found else (store, name)

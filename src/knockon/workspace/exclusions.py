@@ -25,6 +25,10 @@ class LeftOut:
     role: Role | None = None
     is_cache: bool = False
 
+    @property
+    def is_regenerable(self) -> bool:
+        return self.is_cache or self.role in ("dependencies", "output")
+
 
 _DEPENDENCIES = LeftOut("dependency folder", "dependencies")
 _CACHE = LeftOut("cache folder", is_cache=True)
@@ -79,7 +83,7 @@ def may_hold_handwritten(folder: str) -> bool:
     return name == ".venv" or name not in {*_DEPENDENCY_NAMES, *_CACHES, "site-packages"}
 
 
-class Policy:
+class Exclusions:
     """The rules on what one workspace's snapshots leave out, by name and by contents."""
 
     def __init__(self, root: Path, settings: SnapshotSettings, leave_out: Iterable[Path]) -> None:

@@ -13,7 +13,7 @@ from knockon.errors import KnockonError
 from knockon.history.index.build import index_history
 from knockon.schemas.events import Event, plain_event, to_json
 from knockon.schemas.records import Action, Finding
-from knockon.schemas.sources import Source, home_of
+from knockon.schemas.sources import Source, store_of
 from knockon.store.catalog import Catalog
 from knockon.store.indexes import Edge
 from knockon.store.kv import Driver, PrefixedDriver, PrefixedTransaction, Transaction, pack, span
@@ -169,9 +169,9 @@ def relink(tx: Transaction, owner: Source, old: Finding | None, new: Finding) ->
     """Let each cause lead to the finding, without a write to the cause's own store."""
     name = owner.global_id(new.id)
     for cause in old.causes if old else ():
-        tx.clear(pack("suspected", *home_of(cause.action, owner.store), name))
+        tx.clear(pack("suspected", *store_of(cause.action, owner.store), name))
     for cause in new.causes:
-        tx.set(pack("suspected", *home_of(cause.action, owner.store), name), to_json(name))
+        tx.set(pack("suspected", *store_of(cause.action, owner.store), name), to_json(name))
 
 
 class LinkedCatalog(Catalog):
@@ -183,12 +183,12 @@ class LinkedCatalog(Catalog):
         self._fleet = fleet
 
     def action(self, action: str) -> Action:
-        store, name = home_of(action, self._store)
+        store, name = store_of(action, self._store)
         found = self._catalog(store).action(name)
         return found if store == self._store else replace(found, id=action)
 
     def finding(self, finding: str) -> Finding:
-        store, name = home_of(finding, self._store)
+        store, name = store_of(finding, self._store)
         found = self._catalog(store).finding(name)
         if store == self._store:
             return found
@@ -196,7 +196,7 @@ class LinkedCatalog(Catalog):
         return replace(found, id=finding, causes=tuple(causes))
 
     def edges(self, node: str, *, limit: int) -> list[Edge]:
-        store, name = home_of(node, self._store)
+        store, name = store_of(node, self._store)
         edges = self._catalog(store).edges(name, limit=limit)
         if name.startswith("a") and len(edges) < limit:
             keys = span("suspected", store, name)
@@ -208,7 +208,7 @@ class LinkedCatalog(Catalog):
         ]
 
     def labels(self, nodes: Sequence[str]) -> list[str]:
-        owners = [home_of(node, self._store) for node in nodes]
+        owners = [store_of(node, self._store) for node in nodes]
         found = {
             store: iter(self._catalog(store).labels([name for at, name in owners if at == store]))
             for store in {store for store, _ in owners}
@@ -220,5 +220,5 @@ class LinkedCatalog(Catalog):
 
     def _seen(self, node: str, where: str) -> str:
         """What is called `node` in the store `where`, by the name that it has here."""
-        store, name = home_of(node, where)
+        store, name = store_of(node, where)
         return name if store == self._store or name.startswith("file:") else f"{store}:{name}"

@@ -28,7 +28,7 @@ from knockon.schemas.records import (
     culprits,
     number,
 )
-from knockon.schemas.sources import Source, home_of
+from knockon.schemas.sources import Source, store_of
 from knockon.store.kv import Transaction, pack
 
 MAX_PATH_TERMS = 2000
@@ -113,7 +113,7 @@ def _index_finding(tx: Transaction, store: str, event: Event, finding: Finding) 
     old = get_row(tx, "finding", store, number(finding.id))
     before: dict[str, Any] = old.facts if old else {}
     involved = {*before.get("marks", ()), *(cause.action for cause in finding.causes)}
-    owners = {name: home_of(name, store) for name in sorted(involved)}
+    owners = {name: store_of(name, store) for name in sorted(involved)}
     rows = {name: get_row(tx, "action", at, number(short)) for name, (at, short) in owners.items()}
     actions = {name: row for name, row in rows.items() if row}
     causes = [cause for cause in finding.causes if cause.action in actions]
@@ -172,7 +172,7 @@ def _update_marks(
     """Take back what one finding said about an action, and add what it says now."""
     was, marked = (each.get("marks", {}).get(action, []) for each in (before, now))
     if was != marked:
-        owner, short = home_of(action, store)
+        owner, short = store_of(action, store)
         counts = Counter(old.facts.get("marks", {})) - Counter(was) + Counter(marked)
         new = replace(old, facts=old.facts | {"marks": counts})
         set_row(tx, "action", owner, number(short), new)

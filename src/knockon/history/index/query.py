@@ -31,7 +31,7 @@ from knockon.history.views import ChangesIn, Json, consequences_view, count_mark
 from knockon.schemas.events import Event, Record
 from knockon.schemas.plans import Plan
 from knockon.schemas.records import Action, Cause, Checkpoint, Finding, culprits, number
-from knockon.schemas.sources import Source, home_of, id_order
+from knockon.schemas.sources import Source, id_order, store_of
 from knockon.store.catalog import Catalog
 from knockon.store.kv import Driver, Transaction, pack
 from knockon.store.log import read_events
@@ -224,7 +224,7 @@ class Queries:
             if resumed and resumed[1] == source.global_id(finding.id):
                 causes = [c for c in causes if follows(id_order(c.action), id_order(resumed[2]))]
             for cause in causes:
-                store, _ = home_of(cause.action, source.store)
+                store, _ = store_of(cause.action, source.store)
                 about = row.facts["causes"].get(cause.action)
                 if not about:
                     continue
@@ -240,7 +240,7 @@ class Queries:
         sighting = finding.sighting
         action = row.facts["causes"][cause.action]
         session = next(iter(action["family"]), None)
-        store, name = home_of(cause.action, source.store)
+        store, name = store_of(cause.action, source.store)
         is_judged = finding.replayed or finding.verdict != "estimated"
         return {
             "id": f"{source.global_id(finding.id)}:{cause.action}",

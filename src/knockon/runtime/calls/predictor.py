@@ -121,6 +121,7 @@ class Predictor:
             self._context,
             tree=tracker.tree,
             unprotected=tracker.unprotected(),
+            regenerable=tracker.regenerable(),
             hand_edits=self._hand_edits.written_ns,
         )
 

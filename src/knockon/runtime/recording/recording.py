@@ -155,7 +155,7 @@ class Recording:
                 arrival: Arrival | None = "offline" if offline and not actions else None
                 installs = packages if actions == installer else ()
                 self._commit_for(actions, group, arrival, installs, lost=lost.get(actions, ()))
-            self.tracker.unsaved.lost.clear()
+            self.tracker.unsaved.recorded()
             for actions, group in by_owners(doubtful, running).items():
                 self._commit_for(actions, group, None, shared=True)
         except Exception:

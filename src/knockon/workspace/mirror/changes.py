@@ -8,7 +8,7 @@ from pathlib import Path
 from knockon.schemas.settings.root import SnapshotSettings
 from knockon.schemas.tree import Change, Entry, Unprotected
 from knockon.workspace.blobs.blobs import Blobs
-from knockon.workspace.exclusions import Policy
+from knockon.workspace.exclusions import Exclusions
 from knockon.workspace.mirror.mirror import Mirror
 
 
@@ -23,7 +23,7 @@ class Harvest:
 
 def harvest(mirror: Mirror, blobs: Blobs, settings: SnapshotSettings) -> Harvest:
     """Compare the folder with `mirror.tree`. Call it after `materialise` and the command's end."""
-    policy = Policy(mirror.workspace, settings, ())
+    exclusions = Exclusions(mirror.workspace, settings, ())
     found: dict[str, Entry] = {}
     stranded = {path: "was removed" for path in mirror.shared if not mirror.is_shared(path)}
     folders = [""]
@@ -42,9 +42,9 @@ def harvest(mirror: Mirror, blobs: Blobs, settings: SnapshotSettings) -> Harvest
                 if is_folder:
                     folders.append(path)
                 continue
-            why = policy.judge_name(path, folder=is_folder)
-            if is_folder:
-                why = why or policy.judge_contents(path, os.listdir(child.path), copy=mirror.root)
+            why = exclusions.judge_name(path, folder=is_folder)
+            if is_folder and not why:
+                why = exclusions.judge_contents(path, os.listdir(child.path), copy=mirror.root)
             if why:
                 if not why.is_cache:
                     stranded[path] = f"is not protected ({why.reason})"

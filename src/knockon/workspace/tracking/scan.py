@@ -18,7 +18,7 @@ from knockon.schemas.tree import Entry, Tree
 from knockon.workspace.blobs.blobs import Blobs
 from knockon.workspace.blobs.encoding import LARGE_BYTES, digest
 from knockon.workspace.blobs.quota import BLOCK_BYTES, QuotaError, on_disk
-from knockon.workspace.exclusions import LeftOut, Policy, bears_on_parent, may_be_output
+from knockon.workspace.exclusions import Exclusions, LeftOut, bears_on_parent, may_be_output
 from knockon.workspace.ignore import Ignores
 from knockon.workspace.safe_files import parent_of
 from knockon.workspace.tracking.watchers import Watcher
@@ -261,7 +261,7 @@ class LiveTree:
     def __init__(
         self,
         root_descriptor: int,
-        policy: Policy,
+        exclusions: Exclusions,
         reader: FileReader,
         blobs: Blobs,
         settings: SnapshotSettings,
@@ -275,7 +275,7 @@ class LiveTree:
         """It rises whenever `left_out` changes."""
         self._altered = set(accepted)
         self._root = root_descriptor
-        self._policy = policy
+        self._exclusions = exclusions
         self._reader = reader
         self._blobs = blobs
         self._max_files = settings.max_files
@@ -373,7 +373,7 @@ class LiveTree:
 
     def _classify(self, path: str, status: os.stat_result) -> None:
         folder = stat.S_ISDIR(status.st_mode)
-        if verdict := self._policy.judge_name(path, folder=folder):
+        if verdict := self._exclusions.judge_name(path, folder=folder):
             self._drop(path, verdict)
             return
         if folder:
@@ -420,7 +420,7 @@ class LiveTree:
             self._inodes[folder] = status.st_ino
             self._set_left_out(folder, None)
             names = [path.rpartition("/")[2] for path in children]
-            if folder and self._policy.awaits_evidence(folder, names):
+            if folder and self._exclusions.awaits_evidence(folder, names):
                 self._awaiting_evidence.add(folder)
             else:
                 self._awaiting_evidence.discard(folder)
@@ -438,7 +438,9 @@ class LiveTree:
         with opened(folder or ".", os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=self._root) as descriptor:
             names = os.listdir(descriptor)
             saved = self._saved_in(folder, names)
-            verdict = self._policy.judge_contents(folder, names, saved=saved) if folder else None
+            verdict = None
+            if folder:
+                verdict = self._exclusions.judge_contents(folder, names, saved=saved)
             prefix = f"{folder}/" if folder else ""
             children = {}
             for name in () if verdict else names:

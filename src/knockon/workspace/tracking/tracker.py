@@ -19,7 +19,7 @@ from knockon.files import save_cache
 from knockon.schemas.settings.root import SnapshotSettings
 from knockon.schemas.tree import Change, Entry, Unprotected, apply_changes
 from knockon.workspace.blobs.blobs import Blobs
-from knockon.workspace.exclusions import Policy, Role
+from knockon.workspace.exclusions import Exclusions, Role
 from knockon.workspace.safe_files import is_folder, parent_of
 from knockon.workspace.tracking.inotify import InotifyWatcher, remote_file_system
 from knockon.workspace.tracking.scan import GONE, FileReader, Leeway, LiveTree, enclosing
@@ -54,7 +54,7 @@ class Tracker:
         self.tree = tree
         self._root = root.resolve()
         self._on_change = on_change
-        policy = Policy(self._root, settings, [*leave_out, state, blobs.folder])
+        exclusions = Exclusions(self._root, settings, [*leave_out, state, blobs.folder])
         try:
             state.mkdir(parents=True, exist_ok=True)
             # Held open, so that a new folder at this path cannot be given the same inode.
@@ -69,7 +69,7 @@ class Tracker:
         )
         self._reader.load(self._stamps_file)
         blobs.add_source(self._read_again)
-        self._live = LiveTree(self._descriptor, policy, self._reader, blobs, settings, tree)
+        self._live = LiveTree(self._descriptor, exclusions, self._reader, blobs, settings, tree)
         self._noted_version = 0
         """The `left_out_version` that `_unseen` was taken from."""
         self.unsaved = LossDetector(self._descriptor)
@@ -164,6 +164,13 @@ class Tracker:
         reasons = self._live.uncaptured.copy()
         reasons.update((path, why.reason) for path, why in self._live.left_out.copy().items())
         return tuple(Unprotected(path=path, reason=reasons[path]) for path in sorted(reasons))
+
+    def regenerable(self) -> set[str]:
+        """The unprotected paths that a tool makes again, or that have no content."""
+        live = self._live
+        made = {path for path, why in live.left_out.copy().items() if why.is_regenerable}
+        entries = ((path, self.tree.get(path)) for path in live.uncaptured.copy())
+        return made | {path for path, entry in entries if entry and entry.reason_code == "special"}
 
     def left_out(self) -> dict[str, Role]:
         """What snapshots do not hold and a faithful copy needs, with what each is."""

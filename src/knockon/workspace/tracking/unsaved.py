@@ -41,7 +41,10 @@ class LossDetector:
         self._known: dict[str, _Known] = {}
         self._has_changed = False
         self.lost: dict[str, Lost] = {}
-        """What `look` has found. The caller clears it once that is recorded."""
+        """What `look` has found, until `recorded`."""
+
+    def recorded(self) -> None:
+        self.lost.clear()
 
     def reasons(self) -> dict[str, str]:
         return {path: why.reason for path, why in self._present.items()}

@@ -27,7 +27,7 @@ class CurrentPlan:
         self.latest = state.catalog.last_plan()
         self.seq = state.log.last_seq
         """Where the log stood when the plan last changed."""
-        self.pulse = Condition()
+        self.changed = Condition()
         self.environ: Mapping[str, str] = os.environ
         """That of whoever started the plan."""
         self._since = time.monotonic()
@@ -80,7 +80,7 @@ class CurrentPlan:
         assert isinstance(stored, Plan)
         self.latest, self.seq, self._since = stored, events[-1].seq, now
         self._actions, self._tokens = 0, None
-        self.pulse.notify()
+        self.changed.notify()
         return stored
 
     def amend(self, kind: EventType, step: str, **fields: Any) -> Step:

@@ -85,7 +85,7 @@ class PlanLoop:
             jobs = self._jobs.keys() if wholly else self._jobs.keys() & {_CHECK, _FOLLOW}
             return self._is_resting and not jobs
 
-        return await self._current.pulse.until(is_at_rest, timeout_s)
+        return await self._current.changed.until(is_at_rest, timeout_s)
 
     async def run(self) -> None:
         try:
@@ -98,7 +98,7 @@ class PlanLoop:
                 except Exception as error:  # noqa: BLE001 - recording must outlive a plan's fault
                     await self._recover(error)
                 self._is_resting = not self._woken.is_set()
-                self._current.pulse.notify()
+                self._current.changed.notify()
                 await self._await_news()
         finally:
             await self._cancel(list(self._jobs))
@@ -291,6 +291,6 @@ class PlanLoop:
             state = "interrupted" if is_run else plan.state
             self._current.save("plan.interrupted", replace(plan, state=state, note=note))
         self._is_resting = True
-        self._current.pulse.notify()
+        self._current.changed.notify()
         await asyncio.sleep(_RETRY_S)
         self.wake()
