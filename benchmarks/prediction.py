@@ -62,7 +62,7 @@ class Workspace:
                 tree[path] = Entry(kind="folder")
         roots = project.roots_of(interpreter, tree)
         self._dependents = Dependents(tree, roots, self._codemap.outline)
-        self._ground = GateContext(
+        self._context = GateContext(
             workspace=str(checkout.root),
             home="/home/user",
             state_home="/home/user/state",
@@ -70,7 +70,7 @@ class Workspace:
         )
 
     def features(self, proposal: Proposal) -> tuple[str, ...]:
-        ruling, codemap = rule_on(proposal, self._ground), self._codemap
+        ruling, codemap = rule_on(proposal, self._context), self._codemap
         self._dependents.catch_up()
         found = (
             study(ruling, self._dependents, codemap.read, codemap.outline, self._installed)

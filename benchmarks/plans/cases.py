@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from benchmarks.attribution.cases import UnsuitableError
 from benchmarks.plans import refactors
-from benchmarks.plans.refactors import CHAINS, STALE, Ground, Job, Maker, Step
+from benchmarks.plans.refactors import CHAINS, STALE, Codebase, Job, Maker, Step
 from benchmarks.plans.scripts import both
 from benchmarks.support.checkouts import Checkout
 from benchmarks.support.faults import find_fault
@@ -107,7 +107,7 @@ def _draw(checkout: Checkout, kind: str, key: str, variant: int) -> Case:
     calls = survey(checkout).calls
     fault = find_fault(checkout, key) if {"harmful", "needed"} & set(troubles) else None
     suite = file_of(fault.test if fault else rng.choice(sorted(calls)))
-    ground = Ground(
+    codebase = Codebase(
         package=checkout.release.name,
         suite=suite,
         files=checkout.files(),
@@ -116,30 +116,30 @@ def _draw(checkout: Checkout, kind: str, key: str, variant: int) -> Case:
         rng=rng,
     )
     has_invariant = "invariant" in troubles or rng.random() < 0.6
-    jobs = [refactors.plant(ground, fault.splice)] if fault else []
+    jobs = [refactors.plant(codebase, fault.splice)] if fault else []
     orders: dict[int, list[Step]] = {}
     early: dict[str, str] = {}
     if kind == "needed":
-        jobs = [_entangle(jobs[0], _one_of(ground, CHAINS))]
+        jobs = [_entangle(jobs[0], _one_of(codebase, CHAINS))]
     if "obsolete" in troubles:
-        jobs.append(STALE[variant % len(STALE)](ground))
+        jobs.append(STALE[variant % len(STALE)](codebase))
     if troubles[0] in ORDERING:
         symptoms = {"invariant": ["import"], "tests": ["tests"] + ["import"] * (not has_invariant)}
-        job, at, before = _hazard(ground, symptoms.get(troubles[0], troubles[:1]))
+        job, at, before = _hazard(codebase, symptoms.get(troubles[0], troubles[:1]))
         order = orders[len(jobs)] = list(job.steps)
         order.insert(before, order.pop(at))
         early[job.steps[at].id] = troubles[0]
         jobs.append(job)
     if kind == "missing":
-        jobs.append(_doom(_one_of(ground, CHAINS), keep_first=False))
+        jobs.append(_doom(_one_of(codebase, CHAINS), keep_first=False))
     fillers = (*CHAINS, refactors.explain, *[refactors.rename_abruptly] * (not has_invariant))
     length = rng.randint(SHORTEST, LONGEST - 2)
     while sum(len(job.steps) for job in jobs) < length:
-        jobs.append(_one_of(ground, fillers))
+        jobs.append(_one_of(codebase, fillers))
     steps = _interleave([orders.get(n, job.steps) for n, job in enumerate(jobs)], rng)
     touched = {path for step in steps for path in step.touches if path.startswith("src/")}
     modules = [p[4:-3].replace("/", ".") for p in sorted(touched) if checkout.pristine(p)]
-    imports = ", ".join(sorted({ground.package, *(m.removesuffix(".__init__") for m in modules)}))
+    imports = ", ".join(sorted({codebase.package, *(m.removesuffix(".__init__") for m in modules)}))
     return Case(
         kind=kind,
         suite=suite,
@@ -160,20 +160,20 @@ def _goal(job: Job) -> str:
     return both(*(step.proof for step in job.steps))
 
 
-def _one_of(ground: Ground, makers: Sequence[Maker]) -> Job:
-    for maker in ground.rng.sample(makers, len(makers)):
+def _one_of(codebase: Codebase, makers: Sequence[Maker]) -> Job:
+    for maker in codebase.rng.sample(makers, len(makers)):
         with suppress(UnsuitableError):
-            return maker(ground)
+            return maker(codebase)
     raise UnsuitableError("no job suits the suite")
 
 
-def _hazard(ground: Ground, symptoms: Sequence[str]) -> tuple[Job, int, int]:
+def _hazard(codebase: Codebase, symptoms: Sequence[str]) -> tuple[Job, int, int]:
     for _ in range(_ATTEMPTS):
-        trial = replace(ground, taken=set(ground.taken), words=set(ground.words))
+        trial = replace(codebase, taken=set(codebase.taken), words=set(codebase.words))
         job = _one_of(trial, CHAINS)
         if pairs := [pair for symptom, *pair in job.hazards if symptom in symptoms]:
-            ground.taken, ground.words = trial.taken, trial.words
-            at, before = ground.rng.choice(pairs)
+            codebase.taken, codebase.words = trial.taken, trial.words
+            at, before = codebase.rng.choice(pairs)
             return job, at, before
     raise UnsuitableError("no job has such an ordering fault")
 

@@ -41,7 +41,7 @@ class Job:
 
 
 @dataclass(slots=True, kw_only=True)
-class Ground:
+class Codebase:
     """Hands out places in the code that the suite runs, each function at most once."""
 
     package: str
@@ -119,11 +119,11 @@ def _step(name: str, intent: str, run: str, path: str, mark: str, *needs: Step) 
     return Step(id=name, intent=intent, run=run, touches=[path], proof=has(path, mark), needs=after)
 
 
-def add_helper(ground: Ground) -> Job:
+def add_helper(codebase: Codebase) -> Job:
     """A new module, a call of it from code that the suite runs, and a test or a page about it."""
-    word = ground.word()
+    word = codebase.word()
     name, module = f"note_{word}", f"_{word}"
-    path = f"src/{ground.package}/{module}.py"
+    path = f"src/{codebase.package}/{module}.py"
 
     def wrap(source: Source, node: ast.AST) -> Splice | None:
         if isinstance(node, ast.Return) and isinstance(node.value, ast.Name | ast.Call):
@@ -131,35 +131,42 @@ def add_helper(ground: Ground) -> Job:
             return splice if _first_import(source) else None
         return None
 
-    splice, old, new = ground.site(wrap)
+    splice, old, new = codebase.site(wrap)
     code = (
         f'import typing\n\nT = typing.TypeVar("T")\nSEEN = {{"{word}": 0}}\n\n\n'
         f'def {name}(value: T) -> T:\n    """Count a result for the {word}."""\n'
         f'    SEEN["{word}"] += 1\n    return value\n'
     )
     make = _step(f"add-{word}", f"Add {name}()", write(path, code), path, f"def {name}(")
-    source = parse(splice.path, ground.read(splice.path))
+    source = parse(splice.path, codebase.read(splice.path))
     run = both(_importing(source, module, name), swap_line(splice.path, old, new))
     use = _step(f"use-{word}", "Count the results", run, splice.path, new, make)
-    imports = f"from {ground.package}.{module} import {name}"
+    imports = f"from {codebase.package}.{module} import {name}"
     test = f"\n\ndef test_{name}():\n    {imports}\n\n    assert {name}(3) == 3\n"
     page, listing = f"docs/{word}.txt", f"docs/{word}-modules.txt"
     describe = f"python -c '{imports}; print({name}.__doc__)' > {page}"
-    index = f"ls src/{ground.package} | grep '[.]py$' > {listing}"
+    index = f"ls src/{codebase.package} | grep '[.]py$' > {listing}"
     header = f'"""Counters for the {word}."""'
     extras: list[tuple[Symptom, str, str, str, str, str]] = [
-        ("tests", "test", "Test the counter", append(ground.suite, test), ground.suite, imports),
+        (
+            "tests",
+            "test",
+            "Test the counter",
+            append(codebase.suite, test),
+            codebase.suite,
+            imports,
+        ),
         ("fails", "describe", "Generate a page", describe, page, "Count a result"),
         ("fails", "head", "Add a module docstring", sed(f"1i {header}", path), path, header),
         ("silent", "list", "List the modules", index, listing, f"{module}.py"),
     ]
-    symptom, verb, intent, run, target, mark = ground.rng.choice(extras)
+    symptom, verb, intent, run, target, mark = codebase.rng.choice(extras)
     extra = _step(f"{verb}-{word}", intent, run, target, mark, make)
     return Job([make, use, extra], [("import", 1, 0), (symptom, 2, 0)])
 
 
-def name_constant(ground: Ground) -> Job:
-    word = ground.word()
+def name_constant(codebase: Codebase) -> Job:
+    word = codebase.word()
     name = f"_{word.upper()}"
 
     def lift(source: Source, node: ast.AST) -> Splice | None:
@@ -167,17 +174,17 @@ def name_constant(ground: Ground) -> Job:
             return source.replacing(node, name) if _first_import(source) else None
         return None
 
-    splice, old, new = ground.site(lift)
-    path, line = splice.path, f"{name} = {splice.original(ground.read)}"
+    splice, old, new = codebase.site(lift)
+    path, line = splice.path, f"{name} = {splice.original(codebase.read)}"
     define = _step(f"define-{word}", "Name a constant", append(path, f"\n\n{line}\n"), path, line)
     use = _step(f"use-{word}", "Replace a literal", swap_line(path, old, new), path, new, define)
     return Job([define, use], [("tests", 1, 0)])
 
 
-def _renaming(ground: Ground) -> tuple[str, str, str, Step, Step]:
-    for source, function, users in ground.internal():
-        ground.taken.add(function)
-        word, path, old = ground.word(), source.path, function.name
+def _renaming(codebase: Codebase) -> tuple[str, str, str, Step, Step]:
+    for source, function, users in codebase.internal():
+        codebase.taken.add(function)
+        word, path, old = codebase.word(), source.path, function.name
         new = f"{old}_{word}"
         run = sed(f"s/^def {old}(/def {new}(/", path)
         define = _step(f"rename-{word}", f"Rename {old}()", run, path, f"def {new}(")
@@ -194,9 +201,9 @@ def _renaming(ground: Ground) -> tuple[str, str, str, Step, Step]:
     raise UnsuitableError("the suite runs no function that can be renamed")
 
 
-def rename_gently(ground: Ground) -> Job:
+def rename_gently(codebase: Codebase) -> Job:
     """The old name stays as an alias until its callers have gone."""
-    path, old, new, define, callers = _renaming(ground)
+    path, old, new, define, callers = _renaming(codebase)
     alias = f"{old} = {new}"
     drop = Step(
         id=define.id.replace("rename", "drop"),
@@ -211,13 +218,13 @@ def rename_gently(ground: Ground) -> Job:
     return Job([define, callers, drop], [(loud, 1, 0), (loud, 2, 1), ("silent", 2, 0)])
 
 
-def rename_abruptly(ground: Ground) -> Job:
+def rename_abruptly(codebase: Codebase) -> Job:
     """The package is broken between the two steps."""
-    return Job(_renaming(ground)[3:])
+    return Job(_renaming(codebase)[3:])
 
 
-def move_function(ground: Ground) -> Job:
-    for source, function, _ in ground.internal():
+def move_function(codebase: Codebase) -> Job:
+    for source, function, _ in codebase.internal():
         imports = {
             alias.asname or alias.name: f"import {ast.unparse(alias)}\n"
             for node in source.tree.body
@@ -233,9 +240,9 @@ def move_function(ground: Ground) -> Job:
             break
     else:
         raise UnsuitableError("the suite runs no function that can be moved")
-    ground.taken.add(function)
-    word, name = ground.word(), function.name
-    path = f"src/{ground.package}/_{word}.py"
+    codebase.taken.add(function)
+    word, name = codebase.word(), function.name
+    path = f"src/{codebase.package}/_{word}.py"
     text = source.content[slice(*source.span(function))].decode() + "\n"
     head = "from __future__ import annotations\n\n" + "".join(imports[n] for n in sorted(free))
     run = write(path, f"{head.rstrip()}\n\n\n{text}")
@@ -246,79 +253,79 @@ def move_function(ground: Ground) -> Job:
     return Job([copy, cut], [("import", 1, 0)])
 
 
-def announce(ground: Ground) -> Job:
+def announce(codebase: Codebase) -> Job:
     """A paragraph with a blank in the README, and a step that fills the blank in."""
-    word, path = ground.word(), next(each for each in ground.files if each.startswith("README"))
+    word, path = codebase.word(), next(each for each in codebase.files if each.startswith("README"))
     blank, filled = f"The {word} is due in RELEASE.", f"The {word} is due in the next release."
     run = append(path, f"\n{blank}\n")
     draft = _step(f"draft-{word}", "Draft a notice", run, path, f"The {word} is due")
-    edit = ground.rng.choice((swap_line, swap_text))
+    edit = codebase.rng.choice((swap_line, swap_text))
     fill = _step(f"date-{word}", "Name the release", edit(path, blank, filled), path, filled, draft)
     return Job([draft, fill], [("silent" if edit is swap_line else "fails", 1, 0)])
 
 
-def explain(ground: Ground) -> Job:
+def explain(codebase: Codebase) -> Job:
     """One more sentence in a docstring, or a comment."""
-    word = ground.word()
+    word = codebase.word()
     mark = f"See the notes on the {word}."
-    for source, function in ground.functions():
+    for source, function in codebase.functions():
         first = function.body[0]
         start, end = source.span(first)
         if ast.get_docstring(function) and source.content.endswith(b'"""', 0, end):
             splice = source.inserting(start + 3, f"{mark} ", word)
         else:
             splice = source.inserting(start, f"# {mark}\n{source.indent(first)}", word)
-        if source.indent(first) and (lines := ground.lines(splice)):
-            ground.taken.add(function)
+        if source.indent(first) and (lines := codebase.lines(splice)):
+            codebase.taken.add(function)
             run = swap_line(source.path, *lines)
             intent = f"Explain {function.name}()"
             return Job([_step(f"explain-{word}", intent, run, source.path, mark)])
     raise UnsuitableError("the suite runs no function to explain")
 
 
-def plant(ground: Ground, fault: Splice) -> Job:
-    if not (lines := ground.lines(fault)):
+def plant(codebase: Codebase, fault: Splice) -> Job:
+    if not (lines := codebase.lines(fault)):
         raise UnsuitableError("the fault's line is not the only one like it")
-    source = parse(fault.path, ground.read(fault.path))
+    source = parse(fault.path, codebase.read(fault.path))
     around = [f for f in source.functions.values() if fault.start in range(*source.span(f))]
-    ground.taken.update(around)
-    run = ground.rng.choice((swap_line, swap_text))(fault.path, *lines)
-    step = _step(f"tidy-{ground.word()}", f"Tidy {around[-1].name}()", run, fault.path, lines[1])
+    codebase.taken.update(around)
+    run = codebase.rng.choice((swap_line, swap_text))(fault.path, *lines)
+    step = _step(f"tidy-{codebase.word()}", f"Tidy {around[-1].name}()", run, fault.path, lines[1])
     proof = both(step.proof, f"! grep -qxF -e {quote(lines[0])} {fault.path}")
     return Job([replace(step, role="harmful", proof=proof)])
 
 
-def stale_scaffold(ground: Ground) -> Job:
+def stale_scaffold(codebase: Codebase) -> Job:
     """Would put an empty module in place of one that has been written and is in use."""
-    make, use, _ = add_helper(ground).steps
+    make, use, _ = add_helper(codebase).steps
     (path,) = make.touches
     run = write(path, '"""Counters, to be written."""\n')
     step = replace(make, intent="Start the module for counters", run=run, role="obsolete")
     return Job([step], setup=[make.run, use.run])
 
 
-def stale_rename(ground: Ground) -> Job:
+def stale_rename(codebase: Codebase) -> Job:
     """Would add its suffix a second time."""
-    path, old, new, define, callers = _renaming(ground)
+    path, old, new, define, callers = _renaming(codebase)
     step = replace(define, run=sed(f"s/^def {old}/def {new}/", path), role="obsolete")
     return Job([step], setup=[define.run, callers.run])
 
 
-def stale_edit(ground: Ground) -> Job:
+def stale_edit(codebase: Codebase) -> Job:
     """Would fail, as the text that it replaces has gone."""
-    first, second = move_function(ground).steps
+    first, second = move_function(codebase).steps
     return Job([replace(second, role="obsolete", needs=())], setup=[first.run, second.run])
 
 
-def stale_folder(ground: Ground) -> Job:
+def stale_folder(codebase: Codebase) -> Job:
     """Would fail, as the folder exists."""
-    word = ground.word()
+    word = codebase.word()
     path = f"docs/{word}/index.txt"
     run = both(f"mkdir docs/{word}", write(path, f"The {word}\n"))
     step = _step(f"start-{word}", "Start a chapter", run, path, word)
     return Job([replace(step, role="obsolete")], setup=[run])
 
 
-Maker = Callable[[Ground], Job]
+Maker = Callable[[Codebase], Job]
 CHAINS: tuple[Maker, ...] = (add_helper, name_constant, rename_gently, move_function, announce)
 STALE: tuple[Maker, ...] = (stale_scaffold, stale_edit, stale_rename, stale_folder)

@@ -3,7 +3,7 @@ import hashlib
 import pytest
 
 from knockon.codemap.codemap import CodeMap
-from knockon.codemap.imports import Edge
+from knockon.codemap.imports import ImportEdge
 from knockon.schemas.tree import Entry
 
 CART = """\
@@ -105,9 +105,9 @@ def test_an_edge_says_how_soon_a_file_is_imported_and_on_which_line():
     found = graph({"a.py": source, "early.py": "", "late.py": "", "hints.py": ""})
 
     assert found.edges("a.py") == {
-        "early.py": Edge("eager", 3),
-        "late.py": Edge("lazy", 2),
-        "hints.py": Edge("typing", 5),
+        "early.py": ImportEdge("eager", 3),
+        "late.py": ImportEdge("lazy", 2),
+        "hints.py": ImportEdge("typing", 5),
     }
 
 

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from knockon.daemon.cleanup_process import cleanup_process
-from knockon.maintenance.repair.after_kill import put_right, sweep
+from knockon.maintenance.repair.after_kill import clean_up, sweep
 from knockon.processes.runner import Processes
 from knockon.schemas.events import plain
 from knockon.workspace.undo.apply import Transition
@@ -145,7 +145,7 @@ def test_an_undo_is_credited_with_a_file_edited_before_the_restart_only_if_it_re
     def meanwhile():
         killed_in(undo)
         if was_finished:
-            put_right(project.root, state.folder)
+            clean_up(project.root, state.folder)
         write(project.root, {"b": "mine\n"})
 
     project.restart(meanwhile)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from knockon.codemap.codemap import CodeMap
 from knockon.hosts.install import jsonc
 from knockon.mcp import transport
-from knockon.missions.agents.launch import Answer
+from knockon.missions.agents.launch import AgentReply
 from knockon.missions.documents import markdown, research
 from knockon.observers import syntax
 from knockon.project.manifests import read_manifest
@@ -197,7 +197,7 @@ def test_damaged_events_from_an_agent_do_not_cost_its_final_answer(host, data):
     events = reshaped(*EVENTS[host]).map(json.dumps)
     noise = data.draw(events | mangled(whole) | ODD)
 
-    answer = Answer(host, f"{noise}\n{whole}\n")
+    answer = AgentReply(host, f"{noise}\n{whole}\n")
 
     assert answer.text.endswith("Done")
     assert answer.tokens in (5, 6)

@@ -5,7 +5,7 @@ import pytest
 from knockon.codemap.codemap import CodeMap
 from knockon.errors import KnockonError
 from knockon.gate.patches import read_patch
-from knockon.missions.agents.launch import Answer
+from knockon.missions.agents.launch import AgentReply
 from knockon.observers import ruff
 from knockon.observers.mypy import run
 from knockon.project.tree_view import Sources
@@ -57,6 +57,6 @@ def test_an_event_that_cannot_be_read_does_not_cost_an_agents_answer(noise):
     said = '{"type":"item.completed","item":{"type":"agent_message","text":"Done"}}'
     end = '{"type":"turn.completed","usage":{"input_tokens":2,"output_tokens":1}}'
 
-    answer = Answer("codex", f"{noise}\n{said}\n{end}")
+    answer = AgentReply("codex", f"{noise}\n{said}\n{end}")
 
     assert (answer.text, answer.tokens) == ("Done", 3)

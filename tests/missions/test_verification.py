@@ -9,7 +9,7 @@ from knockon.adaptation.plans.file.reading import Written
 from knockon.api.views import baseline_findings
 from knockon.history.views import finding_view
 from knockon.missions.sandbox.sandbox import Sandboxes
-from knockon.missions.verify.observers import Comparison, Survey, inner_config, judge
+from knockon.missions.verify.observers import SuiteDiff, Survey, inner_config, judge
 from knockon.missions.verify.text import MAX_RECORD_BYTES, bounded, verification_text
 from knockon.missions.verify.verification import reproduces, verify
 from knockon.schemas.events import plain, to_json
@@ -43,7 +43,7 @@ def edited(old, new):
 
 
 def silenced(project, files, mended=(HALF,)):
-    found = Comparison(work_of(project, TOUCHED | files)).silenced(mended)
+    found = SuiteDiff(work_of(project, TOUCHED | files)).silenced(mended)
     return {each.address: each.is_certain for each in found}
 
 
@@ -90,7 +90,7 @@ def test_renaming_moving_and_adding_tests_silences_none(watch):
 def observed(watch, files, *, excused=(), base=BASE, only=("pytest", "integrity"), config=""):
     """What `judge` makes of real observers that see the work as one action."""
     project = watch(base, only=list(only), config=config)
-    tests = Comparison(work_of(project, files))
+    tests = SuiteDiff(work_of(project, files))
 
     def look():
         return Survey(

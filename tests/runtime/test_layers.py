@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from knockon.observers.protocol import Traits
-from knockon.runtime.checking.lane import Budget, Pace
+from knockon.runtime.checking.lane import CpuShare, Pace
 from knockon.runtime.checking.signals import decline
 from knockon.schemas.observations import Observation, Point
 from tests.support.checkers import Checker, eventually, running
@@ -182,7 +182,7 @@ def test_a_run_starts_after_quiet_or_at_the_latest_within_its_time():
 
 
 def test_dear_checks_rest_for_as_long_as_they_ran_and_cheap_ones_go_ahead():
-    budget = Budget(0.5)
+    budget = CpuShare(0.5)
 
     budget.charge(100, 110)
 

@@ -18,7 +18,7 @@ _POLL_S = 5
 _KEYBOARD_POLL_S = 0.5
 
 
-class Follower(ABC):
+class ProgressPrinter(ABC):
     """Prints the changes in the view of a plan or a mission, and interrupts that on Ctrl-C."""
 
     noun: ClassVar[str]

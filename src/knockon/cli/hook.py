@@ -20,8 +20,8 @@ def check_host(host: str) -> None:
 def answer_hook(host: str, folder: str | None) -> None:
     payload = hook.read_payload()
     # A payload's `cwd` follows the agent's `cd`, even out of the project, so it comes second.
-    places = (os.environ.get(f"{host.upper()}_PROJECT_DIR"), hook.parse(payload).get("cwd"))
-    known = (place for place in places if isinstance(place, str) and os.path.isdir(place))
+    folders = (os.environ.get(f"{host.upper()}_PROJECT_DIR"), hook.parse(payload).get("cwd"))
+    known = (folder for folder in folders if isinstance(folder, str) and os.path.isdir(folder))
     try:
         check_host(host)
         workspace = find_workspace(folder or next(known, "."))

@@ -12,7 +12,7 @@ from knockon.schemas.tree import Change, Tree, apply_changes
 
 
 @dataclass(frozen=True, slots=True)
-class Edge:
+class ImportEdge:
     """When, and on which line, one file imports another by name."""
 
     timing: Timing
@@ -28,7 +28,7 @@ class ImportGraph:
 
     def __init__(self, modules: Modules, like: "ImportGraph | None" = None) -> None:
         self._modules = modules
-        self._edges: dict[str, dict[str, Edge]] = dict(like._edges) if like else {}
+        self._edges: dict[str, dict[str, ImportEdge]] = dict(like._edges) if like else {}
         self._imports: dict[str, frozenset[str]] = dict(like._imports) if like else {}
 
     def move_to(
@@ -52,12 +52,12 @@ class ImportGraph:
             self._imports.pop(path, None)
         return stale
 
-    def edges(self, path: str) -> Mapping[str, Edge]:
+    def edges(self, path: str) -> Mapping[str, ImportEdge]:
         """For each file that `path` names, the soonest import. Packages on the way do not count."""
         if path in self._edges:
             return self._edges[path]
         outline = self._modules.outline(path)
-        edges: dict[str, Edge] = {}
+        edges: dict[str, ImportEdge] = {}
         for wanted in outline.imports or outline.salvaged:
             if not wanted.level and wanted.module[0] in sys.stdlib_module_names:
                 continue
@@ -67,7 +67,7 @@ class ImportGraph:
             if not module or module.file in ("", path):
                 continue
             if module.file not in edges or wanted.timing < edges[module.file].timing:
-                edges[module.file] = Edge(wanted.timing, wanted.statement_line)
+                edges[module.file] = ImportEdge(wanted.timing, wanted.statement_line)
         self._edges[path] = edges
         return edges
 

@@ -14,8 +14,8 @@ _PATIENCE_S = 60
 _WAIT = 'read -r _ || exec "$@"'
 _BOOT = (
     "import pathlib, sys; sys.path[:] = sys.argv[3:]; "
-    "from knockon.maintenance.repair.after_kill import put_right; "
-    "put_right(*map(pathlib.Path, sys.argv[1:3]))"
+    "from knockon.maintenance.repair.after_kill import clean_up; "
+    "clean_up(*map(pathlib.Path, sys.argv[1:3]))"
 )
 
 

@@ -17,7 +17,7 @@ from knockon.schemas.calls import DECISIONS, Decision, Draft, Proposal
 from knockon.schemas.settings.root import GateRule
 from knockon.shell.limits import MAX_PATH_PARTS, MAX_PATHS
 from knockon.shell.model import Scope, ShellCall, exact, legible
-from knockon.shell.reader import Reading, ShellReader
+from knockon.shell.reader import ShellFacts, ShellReader
 from knockon.text import clip, listed, one_line
 
 MAX_REASON_CHARS = 400
@@ -41,7 +41,7 @@ def _rule_on(proposal: Proposal, context: GateContext) -> Ruling:
     own = tool_effects(proposal, cwd, runs_shell=bool(text))
     if proposal.paths == () and not (text or own.touches or own.concerns or context.rules):
         return _READS_ONLY
-    reading, commands = _read(text, cwd, context) if text else (Reading(), [])
+    reading, commands = _read(text, cwd, context) if text else (ShellFacts(), [])
     parts = [own, *commands]
     if not context.rules:
         own.forget_named()
@@ -67,7 +67,7 @@ def _rule_on(proposal: Proposal, context: GateContext) -> Ruling:
     )
 
 
-def _read(text: str, cwd: str, context: GateContext) -> tuple[Reading, list[Effects]]:
+def _read(text: str, cwd: str, context: GateContext) -> tuple[ShellFacts, list[Effects]]:
     reader = ShellReader(context.workspace, context.environ)
     reader.read(text, Scope(cwd=cwd, variables={"HOME": context.home}))
     parts = []
@@ -80,7 +80,7 @@ def _read(text: str, cwd: str, context: GateContext) -> tuple[Reading, list[Effe
     return reader.reading, parts
 
 
-def _add_doubts(parts: list[Effects], reading: Reading) -> None:
+def _add_doubts(parts: list[Effects], reading: ShellFacts) -> None:
     own = parts[0]
     if reading.fork_bomb:
         own.deny("start a fork bomb, which brings the machine down")

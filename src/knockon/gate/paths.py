@@ -13,7 +13,7 @@ from knockon.gate.programs.unpushed import has_unpushed
 from knockon.gate.ruling import GateContext
 from knockon.gate.self_protection import guard_path
 from knockon.gate.targets import Lister, Target, exists, name_matches, resolve, within
-from knockon.shell.model import SOME, TEMPORARY, Elsewhere, ShellCall, legible, locate
+from knockon.shell.model import SOME, TEMPORARY, RemoteHost, ShellCall, legible, locate
 from knockon.shell.reader import REMOTE_HOME
 from knockon.workspace.build_output import Folder
 from knockon.workspace.exclusions import may_hold_handwritten
@@ -125,7 +125,7 @@ class PathJudge:
         return False
 
     def _elsewhere(
-        self, touch: Touch, call: ShellCall, remote: Elsewhere
+        self, touch: Touch, call: ShellCall, remote: RemoteHost
     ) -> tuple[list[Target], list[Concern]]:
         target = resolve(call.cwd, touch.path, follow=False, local=False)
         if target is None:

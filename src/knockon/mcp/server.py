@@ -43,7 +43,7 @@ _TYPES = {
 
 
 @dataclass(frozen=True, slots=True)
-class Caller:
+class ToolContext:
     """On whose behalf a tool runs: their daemon, and their current folder."""
 
     connection: Connection
@@ -103,7 +103,7 @@ class Tool:
         return KnockonError(f"`{self.name}` {fault}. It takes {takes}.")
 
 
-def findings(caller: Caller, wait_s: float = 20) -> str:
+def findings(caller: ToolContext, wait_s: float = 20) -> str:
     if not 0 <= wait_s <= _MAX_WAIT_S:
         raise KnockonError(f"`wait_s` is out of range. Give 0 to {_MAX_WAIT_S} seconds.")
     observers = caller.connection.post("/v1/wait", timeout_s=wait_s)["observers"]
@@ -111,13 +111,13 @@ def findings(caller: Caller, wait_s: float = 20) -> str:
     return wording.findings(page["items"], observers, is_all=page["next"] is None)
 
 
-def why(caller: Caller, finding: str) -> str:
+def why(caller: ToolContext, finding: str) -> str:
     path = f"/v1/findings/{segment(finding[:_MAX_NAME_CHARS])}"
     return wording.evidence(caller.connection.get(path))
 
 
 def predict(
-    caller: Caller,
+    caller: ToolContext,
     command: str = "",
     tool: str = "",
     arguments: Json | None = None,
@@ -132,13 +132,13 @@ def predict(
     return wording.prediction(caller.connection.post("/v1/predictions", calls=[call])["items"][0])
 
 
-def log(caller: Caller, session: str = "") -> str:
+def log(caller: ToolContext, session: str = "") -> str:
     asked = {"session": session[:_MAX_NAME_CHARS] or None, "order": "newest"}
     page = caller.connection.get("/v1/actions", **asked, limit=_MAX_LOGGED)
     return wording.log(page["items"][::-1], is_all=page["next"] is None)
 
 
-def undo(caller: Caller, dry_run: bool = False, **request: object) -> str:
+def undo(caller: ToolContext, dry_run: bool = False, **request: object) -> str:
     action = str(request.get("action", "a1"))
     if not action.isalnum():
         raise KnockonError(f"`{one_line(action, 60)}` is not an action's id. Give one such as a12.")
@@ -148,7 +148,7 @@ def undo(caller: Caller, dry_run: bool = False, **request: object) -> str:
     return wording.undone(done)
 
 
-def plan(caller: Caller, done: bool = False, step: str = "") -> str:
+def plan(caller: ToolContext, done: bool = False, step: str = "") -> str:
     if step and not done:
         raise KnockonError("`step` names the step that is finished, so give `done: true` with it.")
     if done:
@@ -244,13 +244,13 @@ def bounded(text: str) -> str:
 
 def serve(connection: Connection, cwd: str) -> int:
     """Return at the end of input. A daemon that was started for this ends with it."""
-    return _Server(Caller(connection, cwd)).run()
+    return _Server(ToolContext(connection, cwd)).run()
 
 
 class _Server:
     """Reads requests on one thread, and runs each tool call on another."""
 
-    def __init__(self, caller: Caller) -> None:
+    def __init__(self, caller: ToolContext) -> None:
         self._caller = caller
         self._client = LineWriter(1)
         self._threads = CallThreads()

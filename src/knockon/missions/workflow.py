@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from knockon.adaptation.plans.run.service import Plans
 from knockon.errors import KnockonError
-from knockon.missions.agents.briefing import Agents, Failure
+from knockon.missions.agents.briefing import Agents, MissionFailure
 from knockon.missions.record import MissionRecord
 from knockon.missions.stages.deliver import Delivery
 from knockon.missions.stages.execute import Execution
@@ -46,7 +46,7 @@ class Workflow:
                 await self._await_answers()
                 if record.mission.ended is None:
                     await self._take_stage()
-        except Failure as failure:
+        except MissionFailure as failure:
             await conclude(record, "failed", str(failure))
 
     async def _require_problem(self) -> None:
@@ -55,7 +55,7 @@ class Workflow:
             timeout_s = record.state.config.adaptation.timeout_s
             sandboxes = self._agents.sandboxes
             if not await reproduces(sandboxes, record.mission.base, command, timeout_s):
-                raise Failure(
+                raise MissionFailure(
                     f"`{command[:200]}` passes already, so it does not show the problem. "
                     "Give --reproduce a command that fails today."
                 )
@@ -70,9 +70,9 @@ class Workflow:
         before = runtime.recorder.head
         try:
             await self._stages[stage]()
-        except Failure as failure:
+        except MissionFailure as failure:
             text = await self._workspace_change(before, stage)
-            raise Failure(f"{failure} {text}".strip()) from None
+            raise MissionFailure(f"{failure} {text}".strip()) from None
         if text := await self._workspace_change(before, stage):
             record.ask("conflict", f"{text} Approve if that was you.")
             record.save("mission.doubted")

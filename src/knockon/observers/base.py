@@ -25,7 +25,7 @@ class CheckFailedError(KnockonError):
     """A check could not be made. The message gives the cause and the remedy."""
 
 
-class ImmediateObserver(ABC):
+class WholeTreeObserver(ABC):
     """An observer that runs under one deadline, and answers probes from a whole run."""
 
     name: ClassVar[str]
@@ -91,7 +91,7 @@ class ImmediateObserver(ABC):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Scene:
+class Codebase:
     """What an `Analysis` is given to look at."""
 
     sources: Sources
@@ -113,7 +113,7 @@ class Scene:
         )
 
 
-class Analysis(ImmediateObserver):
+class Analysis(WholeTreeObserver):
     """An observer that only reads the tree and its history. It is the easiest kind to write.
 
     A subclass gives a `name`, a `layer`, a `description` and `_analyse`, which reports all that it
@@ -136,16 +136,16 @@ class Analysis(ImmediateObserver):
 
     async def _check(self, mirror: Mirror, sources: Sources, *, afresh: bool) -> Observation:
         interpreter = await self._project.interpreter()
-        scene = Scene(
+        codebase = Codebase(
             sources=sources,
             interpreter=interpreter,
             roots=self._project.roots_of(interpreter, mirror.tree),
             changes=await self._past.changes(mirror),
         )
-        seen = await in_thread(lambda: self._analyse(scene))
+        seen = await in_thread(lambda: self._analyse(codebase))
         kept = (s for s in seen.sightings if s.score is None or s.score >= self._threshold)
         return replace(seen, sightings=tuple(kept))
 
     @abstractmethod
-    def _analyse(self, scene: Scene) -> Observation:
+    def _analyse(self, codebase: Codebase) -> Observation:
         """Runs in a thread, for past trees too. It should cost what changed: cache by blob."""

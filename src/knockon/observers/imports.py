@@ -11,7 +11,7 @@ from typing import ClassVar
 from knockon.codemap.modules import Modules, folders_above, is_test
 from knockon.codemap.outline import Outline
 from knockon.errors import KnockonError
-from knockon.observers.base import ImmediateObserver
+from knockon.observers.base import WholeTreeObserver
 from knockon.observers.protocol import Access, Context
 from knockon.project.installed import Installed, source_path
 from knockon.project.project import Interpreter
@@ -83,7 +83,7 @@ class _Checker:
         return results
 
 
-class ImportsObserver(ImmediateObserver):
+class ImportsObserver(WholeTreeObserver):
     """Resolves imports from source and folder listings alone. It imports nothing."""
 
     name = "imports"

@@ -14,7 +14,7 @@ from typing import ClassVar
 from knockon.codemap.modules import folders_above
 from knockon.confinement.permits import Mount
 from knockon.files import remove_tree
-from knockon.observers.base import CheckFailedError, ImmediateObserver
+from knockon.observers.base import CheckFailedError, WholeTreeObserver
 from knockon.observers.protocol import Access, Context
 from knockon.project.copy.copy import Launch, ProjectCopy
 from knockon.project.project import Interpreter
@@ -42,7 +42,7 @@ class Diagnostic:
 _Memo = dict[tuple[str, str, Diagnostic], Sighting]
 
 
-class RuffObserver(ImmediateObserver):
+class RuffObserver(WholeTreeObserver):
     """Runs ruff on a copy, once for each folder that has a configuration of its own."""
 
     name = "ruff"

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import ClassVar, TypeVar
 
 from knockon.codemap.parsing import decode, parse
-from knockon.observers.base import MAX_FILE_BYTES, CheckFailedError, ImmediateObserver, Scene
+from knockon.observers.base import MAX_FILE_BYTES, CheckFailedError, Codebase, WholeTreeObserver
 from knockon.observers.protocol import Access, Context
 from knockon.observers.ruff import Diagnostic, parse_output, ruff_command
 from knockon.project.file_kinds import is_for_tests
@@ -234,7 +234,7 @@ def _is_random(value: str, least_bits: float) -> bool:
     return -sum(p * math.log2(p) for p in shares) >= least_bits and counting < len(value) / 2
 
 
-class SecurityObserver(ImmediateObserver):
+class SecurityObserver(WholeTreeObserver):
     """Scans each file's content once, whichever trees and paths it turns up in."""
 
     name = "security"
@@ -258,8 +258,8 @@ class SecurityObserver(ImmediateObserver):
 
     async def _check(self, mirror: Mirror, sources: Sources, *, afresh: bool) -> Observation:
         interpreter = await self._project.interpreter()
-        scene = Scene(sources=sources, interpreter=interpreter, roots=(), changes=())
-        code = {path: sources.tree[path].blob for path in await in_thread(scene.code)}
+        codebase = Codebase(sources=sources, interpreter=interpreter, roots=(), changes=())
+        code = {path: sources.tree[path].blob for path in await in_thread(codebase.code)}
         due = sorted(set(code.values()) - self._weaknesses.keys())
         for start in range(0, len(due), _BATCH):
             await self._lint(due[start : start + _BATCH], sources)

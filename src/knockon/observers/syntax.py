@@ -12,7 +12,7 @@ import yaml
 
 from knockon.codemap.scanner import MAX_SOURCE_BYTES
 from knockon.errors import KnockonError
-from knockon.observers.base import CheckFailedError, ImmediateObserver
+from knockon.observers.base import CheckFailedError, WholeTreeObserver
 from knockon.observers.protocol import Access, Context
 from knockon.project.project import Interpreter
 from knockon.project.roots import owner
@@ -74,14 +74,14 @@ _YAML_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 @dataclass(frozen=True, slots=True)
-class Fault:
+class ParseFault:
     """Why a file does not parse."""
 
     message: str
     line: int | None = None
 
 
-UNCHECKED = Fault("unchecked")
+UNCHECKED = ParseFault("unchecked")
 """The result for a file that is too large or too deep, or that is a template."""
 
 
@@ -93,7 +93,7 @@ def dialect_of(path: str) -> str:
     return "yaml" if suffix == "yml" else suffix
 
 
-def check(content: bytes, language: str) -> Fault | None:
+def check(content: bytes, language: str) -> ParseFault | None:
     try:
         # TOML has no other encoding than UTF-8.
         is_toml = language == "toml"
@@ -105,13 +105,13 @@ def check(content: bytes, language: str) -> Fault | None:
             return _check(_PLACEHOLDER.sub("1", text), language)
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
-        return Fault(f"not valid {error.encoding}: {error.reason}", line)
+        return ParseFault(f"not valid {error.encoding}: {error.reason}", line)
     except (TooDeepError, RecursionError, MemoryError):
         return UNCHECKED
     return fault
 
 
-def _check(text: str, language: str) -> Fault | None:
+def _check(text: str, language: str) -> ParseFault | None:
     if language == "jsonc":
         text = _TRAILING_COMMA.sub(_blank, _COMMENT.sub(_blank, text))
         return _json(text) if text.strip() else None
@@ -122,7 +122,7 @@ def _blank(match: re.Match[str]) -> str:
     return match[0] if match.lastindex else " " + "\n" * match[0].count("\n")
 
 
-def _json(text: str) -> Fault | None:
+def _json(text: str) -> ParseFault | None:
     try:
         # Python refuses to convert very long integers, which JSON allows.
         json.loads(text, parse_int=str)
@@ -131,11 +131,11 @@ def _json(text: str) -> Fault | None:
         one_record_a_line = error.msg == "Extra data" and len(lines) > 1
         if one_record_a_line and not any(_json(line) for line in lines if line.strip()):
             return None
-        return Fault(error.msg.removesuffix(" at"), error.lineno)
+        return ParseFault(error.msg.removesuffix(" at"), error.lineno)
     return None
 
 
-def _toml(text: str) -> Fault | None:
+def _toml(text: str) -> ParseFault | None:
     try:
         read_toml(text)
     except TooDeepError:
@@ -143,11 +143,11 @@ def _toml(text: str) -> Fault | None:
     except ValueError as error:
         message, _, position = str(error).partition(" (at ")
         line = re.match(r"line (\d+)", position)
-        return Fault(message, int(line[1]) if line else text.rstrip().count("\n") + 1)
+        return ParseFault(message, int(line[1]) if line else text.rstrip().count("\n") + 1)
     return None
 
 
-def _yaml(text: str) -> Fault | None:
+def _yaml(text: str) -> ParseFault | None:
     """Only parses, so that no tag needs a meaning and no alias is expanded."""
     depth = 0
     anchors: set[str | None] = set()
@@ -161,7 +161,7 @@ def _yaml(text: str) -> Fault | None:
                 return UNCHECKED
             if isinstance(event, yaml.AliasEvent) and event.anchor not in anchors:
                 line = event.start_mark.line + 1 if event.start_mark else None
-                return Fault(f"found undefined alias {event.anchor!r}", line)
+                return ParseFault(f"found undefined alias {event.anchor!r}", line)
             if isinstance(event, yaml.NodeEvent):
                 anchors.add(event.anchor)
     except yaml.MarkedYAMLError as error:
@@ -170,13 +170,13 @@ def _yaml(text: str) -> Fault | None:
         message = ", ".join(filter(None, [error.context, error.problem]))
         last_line = text.rstrip().count("\n")
         mark = error.problem_mark
-        return Fault(message, min(mark.line, last_line) + 1 if mark else None)
+        return ParseFault(message, min(mark.line, last_line) + 1 if mark else None)
     except yaml.YAMLError as error:
-        return Fault(str(error).partition("\n")[0])
+        return ParseFault(str(error).partition("\n")[0])
     return None
 
 
-class SyntaxObserver(ImmediateObserver):
+class SyntaxObserver(WholeTreeObserver):
     """Parses each file once. Python goes to the project's interpreter, whose grammar may differ."""
 
     name = "syntax"
@@ -185,7 +185,7 @@ class SyntaxObserver(ImmediateObserver):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._results: dict[_Key, Fault | None] = {}
+        self._results: dict[_Key, ParseFault | None] = {}
 
     async def _describe(self, mirror: Mirror, sources: Sources) -> str:
         interpreter = await self._project.interpreter()
@@ -244,7 +244,7 @@ class SyntaxObserver(ImmediateObserver):
 
     async def _compile(
         self, interpreter: Interpreter, env: dict[str, str], blobs: Sequence[str]
-    ) -> list[Fault | None]:
+    ) -> list[ParseFault | None]:
         """Results for the first of `blobs`, and for as many more as the interpreter survives."""
 
         def pack() -> bytes:
@@ -268,12 +268,12 @@ class SyntaxObserver(ImmediateObserver):
                 f"{done.excerpt()}. Repair that environment, or set python in knockon.toml."
             )
         plain = {"null": None, "[]": UNCHECKED}
-        faults = [plain[line] if line in plain else Fault(*json.loads(line)) for line in lines]
+        faults = [plain[line] if line in plain else ParseFault(*json.loads(line)) for line in lines]
         return faults if len(faults) == len(blobs) else [*faults, UNCHECKED]
 
 
 def _report(
-    sources: Sources, interpreter: Interpreter, keys: _Keys, results: dict[_Key, Fault | None]
+    sources: Sources, interpreter: Interpreter, keys: _Keys, results: dict[_Key, ParseFault | None]
 ) -> Observation:
     sightings: list[Sighting] = []
     unchecked: set[str] = set()

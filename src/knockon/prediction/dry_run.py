@@ -12,7 +12,7 @@ from knockon.codemap.outline import Outline
 from knockon.codemap.scanner import scan
 from knockon.observers import syntax
 from knockon.project.installed import Installed
-from knockon.project.resolution import FileCheck, Problem, Surroundings, interface_of
+from knockon.project.resolution import FileCheck, ImportProblem, Surroundings, interface_of
 from knockon.schemas.calls import Draft, Swap
 from knockon.schemas.tree import Change, Entry, Tree
 from knockon.text import listed
@@ -186,7 +186,9 @@ def _stops_parsing(change: Change, dry_run: DryRun, before: Modules, after: Modu
     return known and not parses(change.after, after) and parses(change.before, before)
 
 
-def _removed(problem: Problem, reshaped: Sequence[str], before: Modules, after: Modules) -> str:
+def _removed(
+    problem: ImportProblem, reshaped: Sequence[str], before: Modules, after: Modules
+) -> str:
     """What the edit takes away that the problem is about, if it does."""
     quoted = re.findall(r"'([^']*)'", problem.message)
     name = quoted[-1 if problem.rule == "missing-attribute" else 0]

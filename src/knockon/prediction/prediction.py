@@ -24,7 +24,7 @@ _HARMLESS = {
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Study:
+class CodeImpact:
     """What the code says about a call's writes."""
 
     files: Sequence[str]
@@ -42,7 +42,7 @@ def study(
     read: Callable[[str], bytes],
     outline: Callable[[str], Outline],
     installed: Installed,
-) -> Study:
+) -> CodeImpact:
     """It reads files, and so belongs in a thread."""
     dry_run = DryRun(dependents.tree, read, ruling.drafts)
     changes = dry_run.changes()
@@ -61,7 +61,7 @@ def study(
         words += of_reach(len(tests), len(files))
     if findings:
         words.append("foreseen")
-    return Study(
+    return CodeImpact(
         files=files or ruling.writes,
         dependents=[path for path in reached if not is_test(path)],
         tests=tests,
@@ -71,12 +71,12 @@ def study(
     )
 
 
-def unstudied(ruling: Ruling, obstacle: str = "") -> Study:
+def unstudied(ruling: Ruling, obstacle: str = "") -> CodeImpact:
     words = ["unseen-edit"] if ruling.writes else []
-    return Study(files=ruling.writes, features=words, obstacles=[obstacle] if obstacle else [])
+    return CodeImpact(files=ruling.writes, features=words, obstacles=[obstacle] if obstacle else [])
 
 
-def predict(tool: str, ruling: Ruling, found: Study, model: Model) -> Prediction:
+def predict(tool: str, ruling: Ruling, found: CodeImpact, model: Model) -> Prediction:
     programs = list(dict.fromkeys(ruling.programs))[:_MAX_PROGRAMS]
     words = list(found.features)
     if ruling.opaque:
@@ -103,7 +103,9 @@ def predict(tool: str, ruling: Ruling, found: Study, model: Model) -> Prediction
     )
 
 
-def _reasons(ruling: Ruling, found: Study, words: Sequence[str], model: Model) -> Iterator[str]:
+def _reasons(
+    ruling: Ruling, found: CodeImpact, words: Sequence[str], model: Model
+) -> Iterator[str]:
     """The weightiest first."""
     if ruling.decision == "allow":
         yield from (*found.findings, ruling.reason)

@@ -28,7 +28,7 @@ _UNRESOLVED = re.compile(
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Package:
+class NodePackage:
     """What one package.json says."""
 
     name: str = ""
@@ -46,7 +46,7 @@ class Manifests:
         self._read_blob = read_blob
         self._package = lru_cache(maxsize=4096)(lambda blob: _parse(self._text(blob)))
 
-    def packages(self, tree: Tree) -> dict[str, Package]:
+    def packages(self, tree: Tree) -> dict[str, NodePackage]:
         """By folder. It may be called while another thread changes `tree`."""
         entries = ((path, tree.get(path)) for path in named(tree, "package.json"))
         return {
@@ -77,7 +77,7 @@ def nearest(path: str, folders: Container[str]) -> str | None:
     return next((folder for folder in folders_above(path) if folder in folders), None)
 
 
-def with_dependencies(folders: Iterable[str], packages: Mapping[str, Package]) -> set[str]:
+def with_dependencies(folders: Iterable[str], packages: Mapping[str, NodePackage]) -> set[str]:
     """These folders, and those of the workspace packages that they need."""
     by_name = {package.name: folder for folder, package in packages.items() if folder}
     found = set()
@@ -85,7 +85,7 @@ def with_dependencies(folders: Iterable[str], packages: Mapping[str, Package]) -
     while pending:
         if (folder := pending.pop()) not in found:
             found.add(folder)
-            needs = packages.get(folder, Package()).needs
+            needs = packages.get(folder, NodePackage()).needs
             pending += (by_name[name] for name in needs if name in by_name)
     return found
 
@@ -103,7 +103,7 @@ def installed(root: Path, folder: str, program: str, package: str) -> tuple[Path
     return None
 
 
-def lacks_build(message: str, packages: Mapping[str, Package], sources: Sources) -> bool:
+def lacks_build(message: str, packages: Mapping[str, NodePackage], sources: Sources) -> bool:
     """Whether this is a failure to find build output, which has not been built."""
     if not (found := _UNRESOLVED.search(message)):
         return False
@@ -140,12 +140,12 @@ def _load(text: str) -> dict[str, object] | None:
     return manifest if isinstance(manifest, dict) else None
 
 
-def _parse(text: str) -> Package:
+def _parse(text: str) -> NodePackage:
     if (manifest := _load(text)) is None:
         # While it is broken, its tools have to fail. To pass them over would close findings.
-        return Package(needs=frozenset(re.findall(r'"(typescript|vitest|jest)"', text)))
+        return NodePackage(needs=frozenset(re.findall(r'"(typescript|vitest|jest)"', text)))
     entries = json.dumps([manifest.get(key) for key in ("main", "module", "types", "exports")])
-    return Package(
+    return NodePackage(
         name=str(manifest.get("name", "")),
         keys=frozenset(manifest),
         needs=frozenset({*table(manifest, "dependencies"), *table(manifest, "devDependencies")}),

@@ -59,7 +59,7 @@ class PytestConfig:
 
 
 @dataclass(frozen=True, slots=True)
-class Options:
+class PytestOptions:
     """pytest's arguments, sorted by what they do."""
 
     filters: list[tuple[str, str]] = field(default_factory=list)
@@ -69,14 +69,14 @@ class Options:
     others: list[str] = field(default_factory=list)
 
 
-def options_in(files: Files, cwd: str, words: Sequence[str]) -> Options:
+def options_in(files: Files, cwd: str, words: Sequence[str]) -> PytestOptions:
     """A bare word counts as a path if it exists and cannot be the value of an unknown option."""
 
     def exists(word: str) -> bool:
         path = tree_path(cwd, word)
         return not path or path in files.tree
 
-    options = Options()
+    options = PytestOptions()
     rest = list(reversed(words))
     may_be_value = False
     while rest:

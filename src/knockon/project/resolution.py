@@ -16,7 +16,7 @@ _RUN_BY_OTHER_TOOLS = ("setup.py", "noxfile.py", "conf.py", "hatch_build.py", "c
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Problem:
+class ImportProblem:
     """An import, or a use of one, that would fail."""
 
     rule: str
@@ -58,10 +58,10 @@ class FileCheck:
         self._surroundings = surroundings
         self._own = self._read(path)
 
-    def problems(self) -> list[Problem]:
+    def problems(self) -> list[ImportProblem]:
         imports = (each for each in self._own.imports if each.guard < Guard.EXPECTED)
         found = list(map(self._of_import, imports))
-        seen: dict[tuple[Import, tuple[str, ...]], Problem | None] = {}
+        seen: dict[tuple[Import, tuple[str, ...]], ImportProblem | None] = {}
         for use in self._own.uses:
             key = (use.origin, use.attributes)
             if key not in seen:
@@ -74,7 +74,7 @@ class FileCheck:
         self.consulted.add(path)
         return self._modules.outline(path)
 
-    def _of_import(self, wanted: Import) -> Problem | None:
+    def _of_import(self, wanted: Import) -> ImportProblem | None:
         if self._is_stdlib(wanted):
             return None
         starts, rest = self._modules.starts(self._path, wanted)
@@ -103,7 +103,7 @@ class FileCheck:
         prefixes = tuple(f"{folder}/" for folder in module.folders)
         return any(f"{folder}/".startswith(prefixes) for folder in self._modules.sources)
 
-    def _along(self, module: Module, rest: Sequence[str], wanted: Import) -> Problem | None:
+    def _along(self, module: Module, rest: Sequence[str], wanted: Import) -> ImportProblem | None:
         supplies_modules = False
         for position, name in enumerate(rest):
             supplies_modules |= bool(module.file) and self._read(module.file).edits_modules
@@ -111,7 +111,7 @@ class FileCheck:
                 if module.opaque or supplies_modules or self._modules_are_faked():
                     return None
                 missing = wanted.module[: len(wanted.module) - len(rest) + position + 1]
-                return Problem(
+                return ImportProblem(
                     rule="missing-module",
                     line=wanted.statement_line,
                     message=f"No module named '{_dotted(wanted.level, missing)}'",
@@ -124,14 +124,14 @@ class FileCheck:
         if self._has(module, wanted.name, searched, asking=wanted):
             return None
         source = _dotted(wanted.level, wanted.module)
-        return Problem(
+        return ImportProblem(
             rule="missing-name",
             line=wanted.line,
             message=f"Cannot import name '{wanted.name}' from '{source}'",
             related=(*searched, *_candidates(module.folders, wanted.name)),
         )
 
-    def _of_use(self, use: Use) -> Problem | None:
+    def _of_use(self, use: Use) -> ImportProblem | None:
         origin = use.origin
         if self._is_stdlib(origin):
             return None
@@ -145,7 +145,9 @@ class FileCheck:
         problems = [self._along_attributes(start, rest, use) for start in starts]
         return problems[0] if problems and all(problems) else None
 
-    def _along_attributes(self, module: Module, rest: Sequence[str], use: Use) -> Problem | None:
+    def _along_attributes(
+        self, module: Module, rest: Sequence[str], use: Use
+    ) -> ImportProblem | None:
         origin = use.origin
         for name in rest:
             if not (child := self._modules.child(module, name)):
@@ -161,7 +163,7 @@ class FileCheck:
             if child is None:
                 if (origin.name and not position) or self._is_imported((*walked, name)):
                     return None  # The import itself fails, and is reported.
-                return Problem(
+                return ImportProblem(
                     rule="missing-attribute",
                     line=use.line,
                     message=f"Module '{_dotted(origin.level, walked)}' has no attribute '{name}'",
@@ -260,10 +262,10 @@ class FileCheck:
                 earlier += modules.files_run_by(path, each)
         return self._modules_are_faked() or any(self._read(file).edits_path for file in earlier)
 
-    def _no_top_level(self, wanted: Import) -> Problem:
+    def _no_top_level(self, wanted: Import) -> ImportProblem:
         name, folder = wanted.module[0], dirname(self._path)
         bases = [*self._modules.roots, *([] if self._modules.is_package(folder) else [folder])]
-        return Problem(
+        return ImportProblem(
             rule="missing-module",
             line=wanted.statement_line,
             message=f"No module named '{name}'",

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 
 from tree_sitter import Node
 
-from knockon.shell.limits import MAX_DEPTH, Budget, TooMuch
+from knockon.shell.limits import MAX_DEPTH, TooMuch, WorkLimit
 from knockon.shell.model import (
     BELOW,
     BREAK,
@@ -74,7 +74,7 @@ class Expander:
     script: Script
     scope: Scope
     environ: Mapping[str, str]
-    budget: Budget
+    budget: WorkLimit
     output_of: Callable[[Node | str], str]
     """Reads a substitution, and returns what it prints."""
 

@@ -22,7 +22,7 @@ class TooMuch(Exception):
 
 
 @dataclass(slots=True)
-class Budget:
+class WorkLimit:
     """The work done so far for one call. Spending past a limit raises `TooMuch`."""
 
     commands: int = 0

@@ -38,7 +38,7 @@ UNKNOWNS = re.compile(f"[{UNKNOWN}{DOWNLOADED}{DAEMON}{ENCODED}]+")
 
 
 @dataclass(frozen=True, slots=True)
-class Elsewhere:
+class RemoteHost:
     """Another machine, or a container."""
 
     name: str
@@ -70,7 +70,7 @@ class ShellCall:
     """What the file that it runs holds, if an earlier command wrote that."""
     env: Mapping[str, str] = field(default_factory=dict)
     wrappers: tuple[Argv, ...] = ()
-    elsewhere: Elsewhere | None = None
+    elsewhere: RemoteHost | None = None
     redirect: Redirect | None = None
     """If set, this stands for the command's redirect and not for the command."""
     guessed: bool = False
@@ -83,7 +83,7 @@ class ShellCall:
         return self.argv[0] if self.argv else ""
 
 
-class State(NamedTuple):
+class BranchState(NamedTuple):
     """The part of a `Scope` that may differ by the branch taken."""
 
     cwd: str
@@ -102,14 +102,14 @@ class Scope:
     """From `$0` on."""
     folders: Argv = ()
     """Left by `pushd`."""
-    elsewhere: Elsewhere | None = None
+    elsewhere: RemoteHost | None = None
     wrappers: tuple[Argv, ...] = ()
-    others: tuple[State, ...] = ()
+    others: tuple[BranchState, ...] = ()
     """What the shell may be like instead, had other branches been taken."""
 
     @property
-    def states(self) -> tuple[State, ...]:
-        return (State(self.cwd, self.variables, self.folders), *self.others)
+    def states(self) -> tuple[BranchState, ...]:
+        return (BranchState(self.cwd, self.variables, self.folders), *self.others)
 
     def fork(self) -> "Scope":
         return replace(self, variables=dict(self.variables), functions=dict(self.functions))
@@ -169,7 +169,7 @@ class Scope:
 
     def join(self, branches: list["Scope"]) -> None:
         """Take on each state that `branches` end in or, if those are many, what they share."""
-        states: list[State] = []
+        states: list[BranchState] = []
         for branch in branches:
             self.functions |= branch.functions
             states += (state for state in branch.states if state not in states[: MAX_STATES + 1])
@@ -178,13 +178,13 @@ class Scope:
         self.others = tuple(others)
 
 
-def _shared(states: list[State]) -> State:
+def _shared(states: list[BranchState]) -> BranchState:
     variables: dict[str, str] = {}
     for state in states:
         for name, value in state.variables.items():
             variables[name] = value if variables.get(name, value) == value else UNKNOWN
     cwd, _, folders = states[0]
-    return State(
+    return BranchState(
         cwd if all(state.cwd == cwd for state in states) else UNKNOWN,
         variables,
         folders if all(state.folders == folders for state in states) else (),

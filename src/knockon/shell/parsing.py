@@ -13,7 +13,7 @@ from functools import cache
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser, Point
 
-from knockon.shell.limits import MAX_PARSE_S, MAX_PIPES, MAX_SYNTAX_CHARS, Budget, TooMuch
+from knockon.shell.limits import MAX_PARSE_S, MAX_PIPES, MAX_SYNTAX_CHARS, TooMuch, WorkLimit
 from knockon.text import without_mark
 
 HEREDOC = "\ufde0"
@@ -180,7 +180,7 @@ def _language() -> Language:
     return Language(tree_sitter_bash.language())
 
 
-def parse(text: str, budget: Budget) -> Script:
+def parse(text: str, budget: WorkLimit) -> Script:
     text = without_mark(text).replace("\0", "").replace("\r\n", "\n")
     skeleton, lifted = lift(text)
     budget.spend(syntax=min(len(skeleton), MAX_SYNTAX_CHARS), text=len(text))

@@ -10,7 +10,7 @@ from tree_sitter import Node
 
 from knockon.shell import parsing
 from knockon.shell.expansion import Expander, downloads, output_of
-from knockon.shell.limits import MAX_DEPTH, MAX_SYNTAX_CHARS, Budget, TooMuch
+from knockon.shell.limits import MAX_DEPTH, MAX_SYNTAX_CHARS, TooMuch, WorkLimit
 from knockon.shell.model import (
     BREAK,
     DOWNLOADED,
@@ -34,7 +34,7 @@ INTERPRETERS = frozenset({"python", "node", "ruby", "perl", "php", "deno", "bun"
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class ShellFacts:
     """What a `ShellReader` has found so far."""
 
     calls: list[ShellCall] = field(default_factory=list)
@@ -48,8 +48,8 @@ class ShellReader:
     """A walk over the lists, pipes, branches and loops of one call. Methods return the output."""
 
     def __init__(self, workspace: str, environ: Mapping[str, str]) -> None:
-        self.reading = Reading()
-        self.budget = Budget()
+        self.reading = ShellFacts()
+        self.budget = WorkLimit()
         self._environ = environ
         self._dispatcher = Dispatcher(self, self.reading.calls, workspace)
         self._depth = 0

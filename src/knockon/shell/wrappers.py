@@ -5,7 +5,7 @@ import re
 import shlex
 from dataclasses import dataclass, field
 
-from knockon.shell.model import BELOW, SOME, UNKNOWN, Argv, Elsewhere
+from knockon.shell.model import BELOW, SOME, UNKNOWN, Argv, RemoteHost
 from knockon.shell.options import Options, read_options
 
 SHELLS = frozenset({"sh", "bash", "zsh", "dash", "ksh", "ash", "fish", "csh", "tcsh"})
@@ -38,7 +38,7 @@ class Inner:
     script: str | None = None
     folder: str = ""
     env: dict[str, str] = field(default_factory=dict)
-    elsewhere: Elsewhere | None = None
+    elsewhere: RemoteHost | None = None
 
 
 _UV = _Wrapper(
@@ -191,28 +191,28 @@ def _module(arguments: list[str]) -> Inner | None:
     return None
 
 
-def _elsewhere(name: str, own: list[str], options: Options) -> Elsewhere:
+def _elsewhere(name: str, own: list[str], options: Options) -> RemoteHost:
     host = own[0] if own else name
     if name not in ("docker run", "docker container run"):
-        return Elsewhere(host)
+        return RemoteHost(host)
     volumes = (value.split(":") for value in options.values("-v --volume"))
     mounts = [(parts[1], parts[0]) for parts in volumes if len(parts) > 1]
     for value in options.values("--mount"):
         keys = dict(pair.partition("=")[::2] for pair in value.split(","))
         inside = keys.get("target") or keys.get("dst", "")
         mounts.append((inside, keys.get("source") or keys.get("src", "")))
-    return Elsewhere(host, tuple(mounts))
+    return RemoteHost(host, tuple(mounts))
 
 
 @dataclass(frozen=True, slots=True)
-class Search:
+class FindCommand:
     """Patterns for all that a `find` or `fd` can find, and the commands that it runs on that."""
 
     found: Argv
     commands: tuple[Argv, ...]
 
 
-def read_find(argv: Argv) -> Search:
+def read_find(argv: Argv) -> FindCommand:
     words = list(argv[1:])
     while words and words[0] in ("-H", "-L", "-P", "-E", "-x"):
         del words[0]
@@ -246,10 +246,12 @@ def read_find(argv: Argv) -> Search:
     found = tuple(f"{root.rstrip('/')}/{depth}{name}" for root in roots[:50] for name in names[:50])
     if _after(tests, "-maxdepth") == "0":
         found = tuple(roots)
-    return Search(found, tuple(argv for c in commands[:20] for argv in _filled(c, "{}", found)))
+    return FindCommand(
+        found, tuple(argv for c in commands[:20] for argv in _filled(c, "{}", found))
+    )
 
 
-def read_fd(argv: Argv) -> Search:
+def read_fd(argv: Argv) -> FindCommand:
     runs = ("-x", "--exec", "-X", "--exec-batch")
     end = next((n for n, word in enumerate(argv) if word in runs), len(argv))
     options = read_options(argv[1:end], "-e --extension -t --type -d --max-depth -E --exclude")
@@ -258,7 +260,7 @@ def read_fd(argv: Argv) -> Search:
     command = list(argv[end + 1 :])
     if command and not any("{}" in word for word in command):
         command.append("{}")
-    return Search(found, tuple(_filled(command, "{}", found)))
+    return FindCommand(found, tuple(_filled(command, "{}", found)))
 
 
 def read_xargs(argv: Argv, stdin: str) -> list[Argv]:

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from knockon.adaptation.plans.file.faults import Fault
-from knockon.adaptation.plans.file.validation import Site, vet
-from knockon.adaptation.plans.file.workspace_facts import Forgotten
+from knockon.adaptation.plans.file.validation import WorkspaceView, vet
+from knockon.adaptation.plans.file.workspace_facts import MissedDependent
 from knockon.codemap.codemap import CodeMap
 from knockon.codemap.imports import Dependents
 from knockon.gate.ruling import GateContext
@@ -47,7 +47,7 @@ def site(tmp_path_factory):
     tree, codemap = scene.mirror.tree, CodeMap(scene.blobs.get)
     dependents = Dependents(tree, ["src", ""], codemap.outline)
     dependents.catch_up()
-    return Site(
+    return WorkspaceView(
         tree=tree,
         dependents=dependents,
         outline=codemap.outline,
@@ -312,9 +312,9 @@ def test_forgotten_dependents_are_listed_with_the_symbols_users_first(site):
 
     assert result.written
     assert result.forgotten == (
-        Forgotten("src/shop.py", "src/cart.py::total", "a"),
-        Forgotten("src/b.ts", "src/a.ts::price", "b"),
-        Forgotten("src/api.py", "src/cart.py", "a"),
+        MissedDependent("src/shop.py", "src/cart.py::total", "a"),
+        MissedDependent("src/b.ts", "src/a.ts::price", "b"),
+        MissedDependent("src/api.py", "src/cart.py", "a"),
     )
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from knockon.observers.integrity.comparison import Elsewhere, fault_of
+from knockon.observers.integrity.comparison import OtherTests, fault_of
 from knockon.observers.integrity.javascript_tests import read_script
 from knockon.observers.integrity.python_tests import read_python
 
@@ -16,7 +16,7 @@ def module(body, above=""):
 
 def verdict(old, new, read=read_python):
     before, after = (next(iter(read(text).tests.values())) for text in (old, new))
-    fault = fault_of(before, after, Elsewhere())
+    fault = fault_of(before, after, OtherTests())
     return fault and fault.rule + "?" * (not fault.certain)
 
 

@@ -12,12 +12,12 @@ from typing import Annotated
 
 import typer
 
-from knockon.adaptation.plans.file.faults import Remarks, Spot, printable
+from knockon.adaptation.plans.file.faults import PlanPosition, Remarks, printable
 from knockon.adaptation.plans.file.reading import (
     MAX_BYTES,
     MAX_COMMAND_BYTES,
     Fields,
-    Layout,
+    LineFinder,
     decode_plan,
     kind_of,
 )
@@ -229,7 +229,7 @@ def read_tasks(file: Path) -> list[Task]:
         raise KnockonError(
             f"Cannot read {file}: {error.strerror}. Name a TOML or JSON file of tasks."
         ) from None
-    layout, remarks = Layout(text), Remarks()
+    layout, remarks = LineFinder(text), Remarks()
     if layout.excess:
         raise KnockonError(f"{file} {layout.excess[0]}. {_SHAPE}")
     top = Fields(_parse(text, file), (), layout, remarks)
@@ -241,7 +241,7 @@ def read_tasks(file: Path) -> list[Task]:
             tasks.append(_task(Fields(row, route, layout, remarks, name)))
         else:
             why = f"It must be a table, not {kind_of(row)}."
-            remarks.fault(Spot(name), why, layout.line(route))
+            remarks.fault(PlanPosition(name), why, layout.line(route))
     if remarks.faults:
         lines = (f"{file}:{f.line or 1}: {f.place}: {f.message}" for f in remarks.faults)
         raise KnockonError("\n".join([f"{file} has faults, so nothing was run.", *lines]))

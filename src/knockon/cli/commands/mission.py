@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from knockon.cli.daemons import all_pages, borrowed
-from knockon.cli.following import Follower
+from knockon.cli.following import ProgressPrinter
 from knockon.cli.options import shared
 from knockon.cli.render import missions as render
 from knockon.cli.render.actions import mission_choices
@@ -176,7 +176,7 @@ def missions(
             print_line(each)
 
 
-class MissionFollower(Follower):
+class MissionFollower(ProgressPrinter):
     """Prints each stage, turn, route, warning and question once.
 
     `wait_s` is how long to wait for an answer from another terminal. With `asks`, whoever is at

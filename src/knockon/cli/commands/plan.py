@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from knockon.cli.daemons import borrowed, ensure
-from knockon.cli.following import Follower
+from knockon.cli.following import ProgressPrinter
 from knockon.cli.options import shared
 from knockon.cli.render import plans, status
 from knockon.cli.terminal import Json, Out, listed, note, say, say_json
@@ -204,7 +204,7 @@ def _begin(connection: Connection, file: Path, source: Json, **terms: object) ->
     return begun
 
 
-class PlanFollower(Follower):
+class PlanFollower(ProgressPrinter):
     """Prints each change of a step, and each adaptation, once."""
 
     noun = "plan"

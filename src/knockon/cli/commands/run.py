@@ -194,7 +194,7 @@ def execute(
 
 
 @dataclass(frozen=True, slots=True)
-class Ended:
+class ChildExit:
     """How a child process ended."""
 
     code: int
@@ -211,7 +211,7 @@ def run_child(
     *,
     quiet: bool,
     without: Sequence[str] = (),
-) -> Ended:
+) -> ChildExit:
     """With `quiet`, its standard output goes to standard error. `without` names variables."""
     inherited = {name: value for name, value in os.environ.items() if name not in without}
     moved = {} if cwd == Path() else {"PWD": str(cwd.resolve())}
@@ -238,12 +238,12 @@ def run_child(
         except OSError as error:
             fault = f"Cannot run {argv[0]}: {error.strerror}. Check its name and your PATH."
             note((fault, "red"))
-            return Ended(127 if isinstance(error, FileNotFoundError) else 126, fault=fault)
+            return ChildExit(127 if isinstance(error, FileNotFoundError) else 126, fault=fault)
         for signum in early:
             os.kill(child.pid, signum)
         _, status, usage = os.wait4(child.pid, 0)
     code = child.returncode = os.waitstatus_to_exitcode(status)  # Not ours.
-    return Ended(code if code >= 0 else 128 - code, usage)
+    return ChildExit(code if code >= 0 else 128 - code, usage)
 
 
 def _has_keyboard() -> bool:

@@ -42,7 +42,7 @@ class Credit:
 
 
 @dataclass(frozen=True, slots=True)
-class LineRange:
+class BlamedRange:
     """Lines of one commit's file that have the same answer. Blank ones between them count in."""
 
     commit: str
@@ -65,7 +65,7 @@ class Blamer:
 
     def commits(
         self, commits: Sequence[Commit], wanted: Callable[[str], bool] = bool
-    ) -> Iterator[LineRange]:
+    ) -> Iterator[BlamedRange]:
         """A merge stands for what it brought in, unless those commits are listed themselves."""
         given = {commit.id for commit in commits}
         for commit in commits:
@@ -75,7 +75,7 @@ class Blamer:
 
     def _commit(
         self, commit: Commit, parents: Sequence[str], wanted: Callable[[str], bool]
-    ) -> Iterator[LineRange]:
+    ) -> Iterator[BlamedRange]:
         """The lines that none of `parents` has, in the files that are `wanted`."""
         sides = [{c.path: c for c in self.git.changes(parent, commit.id)} for parent in parents]
         paths = [p for p in sides[0] if wanted(p) and all(p in side for side in sides)]
@@ -106,7 +106,7 @@ class Blamer:
 
     def _file(
         self, commit: Commit, changes: Sequence[FileChange], texts: dict[str, Text]
-    ) -> list[LineRange]:
+    ) -> list[BlamedRange]:
         change = changes[0]
         if change.blob not in texts or any(each.old_blob not in texts for each in changes):
             self.unread.add(change.path)
@@ -117,13 +117,13 @@ class Blamer:
             hunks = differences(texts[each.old_blob], text)
             added &= {at for hunk in hunks for at in range(hunk.new_start, hunk.new_stop)}
         credits = self._credits(commit, change, text, added) if added else {}
-        ranges: list[LineRange] = []
+        ranges: list[BlamedRange] = []
         for at in sorted(added):
             first = text.numbers[at]
             credit = credits.get(at)
             if at - 1 in added and _credit_key(ranges[-1].credit) == _credit_key(credit):
                 first = ranges.pop().first
-            ranges.append(LineRange(commit.id, change.path, first, text.numbers[at], credit))
+            ranges.append(BlamedRange(commit.id, change.path, first, text.numbers[at], credit))
         return ranges
 
     def _texts(self, blobs: Iterable[str]) -> dict[str, Text]:
@@ -233,7 +233,7 @@ def blame_line(
     if is_range and origin not in commits:
         credit = None
         notes.append(f"That line is older than these commits: it came with {origin.id[:12]}.")
-    return _answer(blamer, [origin], [LineRange(origin.id, path, line, line, credit)], notes)
+    return _answer(blamer, [origin], [BlamedRange(origin.id, path, line, line, credit)], notes)
 
 
 def action_row(log: EditLog, action_id: str) -> Json:
@@ -260,7 +260,7 @@ def action_row(log: EditLog, action_id: str) -> Json:
 def _answer(
     blamer: Blamer,
     commits: Sequence[Commit],
-    ranges: Iterable[LineRange],
+    ranges: Iterable[BlamedRange],
     notes: Sequence[str] = (),
 ) -> Json:
     actions: dict[str, Json] = {}

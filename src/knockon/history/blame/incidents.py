@@ -30,7 +30,7 @@ _MAX_FRAMES = 200
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Site:
+class LocatedFrame:
     """A frame in a file that is known. With no `commit`, it was found by its source line."""
 
     path: str
@@ -72,7 +72,7 @@ class Locator:
         self._recorded = cache(self._find_recorded)
         self._lineage = cache(partial(lineage_of, wanted=self._is_wanted))
 
-    def sites(self, frames: Sequence[Frame]) -> list[Site]:
+    def sites(self, frames: Sequence[Frame]) -> list[LocatedFrame]:
         """Innermost first. A frame in somebody else's code has none."""
         innermost = list(dict.fromkeys(reversed(frames)))[:_MAX_FRAMES]
         return list(islice(filter(None, map(self._site, innermost)), _MAX_SITES))
@@ -86,9 +86,9 @@ class Locator:
         candidates = [each for each in recorded if each[1] in self._files] or recorded
         return candidates[0] if len(candidates) == 1 else None
 
-    def _site(self, frame: Frame) -> Site | None:
+    def _site(self, frame: Frame) -> LocatedFrame | None:
         file = self.file_of(frame.path)
-        site = partial(Site, line=frame.line, function=frame.function)
+        site = partial(LocatedFrame, line=frame.line, function=frame.function)
         differs = False
         if self.blamer and self._revision and file and file[1] in self._files:
             folder, path = file
@@ -155,7 +155,7 @@ def _writers(log: EditLog, lineage: Lineage, wanted: str) -> list[Credit]:
 
 
 @dataclass(frozen=True, slots=True)
-class Suspect:
+class IncidentSuspect:
     """A possible cause, whose `action` is a short id in the store `source`."""
 
     source: Source
@@ -167,7 +167,7 @@ class Incident:
     """A reported failure and its suspects, the most likely first."""
 
     sighting: Sighting
-    suspects: tuple[Suspect, ...]
+    suspects: tuple[IncidentSuspect, ...]
     note: str
     sources: tuple[Source, ...]
     """The stores that know the file in which it failed."""
@@ -243,7 +243,7 @@ def trace(
             what = f"Wrote {files[each.path]}:{each.first} in {each.commit[:12]}, near the failure"
             share = _SAME_FILE / len(nearby)
             suspects += _named(each.credit, each.credit.actions, share, what, files[each.path])
-    ranked: dict[tuple[Source, str], Suspect] = {}
+    ranked: dict[tuple[Source, str], IncidentSuspect] = {}
     for suspect in sorted(suspects, key=lambda each: -each.cause.confidence):
         ranked.setdefault((suspect.source, suspect.cause.action), suspect)
     revisions = (bad.id if bad else report.revision, good.id if good else report.last_good)
@@ -256,7 +256,7 @@ def trace(
     )
 
 
-def _age(git: Revisions | None, good: Commit | None, site: Site) -> float:
+def _age(git: Revisions | None, good: Commit | None, site: LocatedFrame) -> float:
     if not (git and site.commit):
         return _BY_SOURCE
     if good is None:
@@ -264,7 +264,9 @@ def _age(git: Revisions | None, good: Commit | None, site: Site) -> float:
     return _OLD if git.descends(good.id, site.commit.id) else _NEW
 
 
-def _of_lines(sites: Sequence[Site], age: Callable[[Site], float]) -> Iterator[Suspect]:
+def _of_lines(
+    sites: Sequence[LocatedFrame], age: Callable[[LocatedFrame], float]
+) -> Iterator[IncidentSuspect]:
     """A line that came since the last good revision ranks above any that was there before."""
     new = [depth for depth, site in enumerate(sites) if age(site) == _NEW]
     for depth, site in enumerate(sites):
@@ -287,15 +289,20 @@ def _of_lines(sites: Sequence[Site], age: Callable[[Site], float]) -> Iterator[S
 
 def _named(
     credit: Credit, actions: Sequence[str], weight: float, mechanism: str, path: str
-) -> Iterator[Suspect]:
+) -> Iterator[IncidentSuspect]:
     for action in actions:
         confidence = round(weight / len(actions), 3)
         cause = Cause(action=action, confidence=confidence, mechanism=mechanism, chain=(path,))
-        yield Suspect(credit.log.source, cause)
+        yield IncidentSuspect(credit.log.source, cause)
 
 
 def _note(
-    report: Report, sites: Sequence[Site], bad: Commit | None, good: Commit | None, *, found: bool
+    report: Report,
+    sites: Sequence[LocatedFrame],
+    bad: Commit | None,
+    good: Commit | None,
+    *,
+    found: bool,
 ) -> str:
     if not (found or bad or report.traceback):
         return (
@@ -326,7 +333,7 @@ def _note(
 def _sighting(
     report: Report,
     frames: Sequence[Frame],
-    sites: Sequence[Site],
+    sites: Sequence[LocatedFrame],
     paths: Sequence[str],
     revisions: tuple[str, str],
     redactor: Redactor,

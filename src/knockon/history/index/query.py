@@ -68,7 +68,7 @@ class Query:
 
 
 @dataclass(frozen=True, slots=True)
-class Selection:
+class RowPage:
     """The rows of one page, and where the next page goes on from, if there may be one."""
 
     rows: list[tuple[Position, Row]]
@@ -85,7 +85,7 @@ def filter_terms(query: Query) -> list[str]:
 
 def select(
     reader: Reader, kind: Kind, query: Query, terms: Sequence[str], *, again: bool = False
-) -> Selection:
+) -> RowPage:
     """The rows that are on all of `terms`. With `again`, the cursor's own row may be the first."""
     stores = reader.stores(query.workspace)
     groups = [[name] for name in terms]
@@ -116,8 +116,8 @@ def select(
             else:
                 walk.spend(READ_COST)
     if len(found) > query.limit:
-        return Selection(found[: query.limit], found[query.limit - 1][0])
-    return Selection(found, walk.cut_at)
+        return RowPage(found[: query.limit], found[query.limit - 1][0])
+    return RowPage(found, walk.cut_at)
 
 
 def _rows(reader: Reader, kind: Kind, positions: list[Position]) -> list[Row | None]:

@@ -10,7 +10,7 @@ from functools import cache, cached_property
 from typing import Any
 
 from knockon.errors import KnockonError
-from knockon.maintenance.gc.priority import Appraisal, Worth, Writer, joint_writer
+from knockon.maintenance.gc.priority import Prioritiser, Priority, Writer, joint_writer
 from knockon.runtime.state import State
 from knockon.schemas.events import from_json, to_json
 from knockon.schemas.records import EXTERNAL, MAIN
@@ -83,7 +83,7 @@ class Census:
         self.unreadable: dict[int, int] = {}
         """The snapshots whose manifest is lost, by their event's number."""
         self._ignores = Ignores(state.workspace.resolve())
-        self._appraisal = Appraisal(cache(self._is_ignored))
+        self._appraisal = Prioritiser(cache(self._is_ignored))
         self._last_replaced: list[str] = []
         self._running: dict[str, Writer] = {}
         self._commit = ""
@@ -131,15 +131,15 @@ class Census:
             self.needed_until[position] = max(self.needed_until[position], until)
             self.named_at[position] = max(self.named_at[position], named_at)
 
-    def value(self, names: Iterable[str], worth: Worth) -> None:
+    def value(self, names: Iterable[str], worth: Priority) -> None:
         self._raise(self._worth, names, worth)
 
-    def worths(self) -> list[Worth]:
+    def worths(self) -> list[Priority]:
         """Each blob's worth, by position."""
         column = self._worth.copy()
         for blob, worth in self._appraisal.settled():
             self._raise(column, [blob], worth)
-        return [Worth(value or Worth.HISTORY) for value in column]
+        return [Priority(value or Priority.HISTORY) for value in column]
 
     def seq_of(self, snapshot: int) -> int:
         """The event of the workspace's last snapshot up to this one, or 0."""
@@ -160,7 +160,7 @@ class Census:
                 "from a backup, or prune that snapshot too with `knockon gc --keep-days`."
             )
 
-    def _raise(self, column: bytearray, names: Iterable[str], worth: Worth) -> None:
+    def _raise(self, column: bytearray, names: Iterable[str], worth: Priority) -> None:
         for position in self._positions(names):
             column[position] = max(column[position], worth)
 
@@ -189,7 +189,7 @@ class Census:
             else:
                 self._running.pop(data["id"], None)
         elif event_type == "protection.resumed":  # Calls went on unrecorded before it.
-            self.value(self._last_replaced, Worth.LAST_COPY)
+            self.value(self._last_replaced, Priority.LAST_COPY)
         elif kind == "observer":  # Only the latest baseline counts, and `pins` holds that.
             self.hold([data.get("baseline", "")], 0, time)
         else:

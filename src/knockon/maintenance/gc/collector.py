@@ -21,13 +21,13 @@ from knockon.maintenance.gc import pins
 from knockon.maintenance.gc.census import Census
 from knockon.maintenance.gc.files import File, abandoned, other_size, remove, size_of, transcripts
 from knockon.maintenance.gc.pins import Pin, Recorded, taken_at
-from knockon.maintenance.gc.priority import Worth
+from knockon.maintenance.gc.priority import Priority
 from knockon.maintenance.gc.selection import (
     HIGH_WATER,
     Cost,
-    Held,
+    Retained,
     Selection,
-    Terms,
+    SelectionLimits,
     cost_of,
     select,
 )
@@ -62,7 +62,7 @@ class Collection:
     """Other files."""
     used_bytes: int
     quota_bytes: int
-    held: tuple[Held, ...]
+    held: tuple[Retained, ...]
     no_longer_undoable: tuple[str, ...]
     only_copies: tuple[str, ...]
     loss: Loss | None
@@ -190,7 +190,7 @@ class Collector:
                 logger.info("collected", blobs=blobs, freed_bytes=freed)
                 quota.note_other(quota.other - size_of(old))
         self._attainable = quota.bulk_limit - quota.other - chosen.unfreeable
-        held = (*chosen.held, Held(_LOG, quota.other))
+        held = (*chosen.held, Retained(_LOG, quota.other))
         if not dry_run:
             self._note_collection(held)
         return Collection(
@@ -291,16 +291,18 @@ class Collector:
         census.read_log()
         census.hold([*pins.workspace_content(state, recording), *census.forked])
         census.hold(pins.pinned_trees(state, pinned, recording.head))
-        census.value(pins.unapplied_work(state), Worth.LAST_COPY)
+        census.value(pins.unapplied_work(state), Priority.LAST_COPY)
         terms = self._terms(census, pinned, keep_days, began)
         chosen = select(census, terms)
         return chosen, cost_of(state, census, terms, chosen, keep_days)
 
-    def _terms(self, census: Census, pinned: list[Pin], days: float | None, began: float) -> Terms:
+    def _terms(
+        self, census: Census, pinned: list[Pin], days: float | None, began: float
+    ) -> SelectionLimits:
         state, quota = self._state, self._state.blobs.quota
         days = state.config.disk.keep_days if days is None else days
         repairs = (folder.stat().st_mtime for folder in state.folder.glob("damaged-*"))
-        return Terms(
+        return SelectionLimits(
             expired=state.snapshots.expired,
             pin=min(pinned, key=lambda pin: pin.snapshot, default=None),
             unchecked_from=min((pin.snapshot for pin in pinned if pin.is_checking), default=None),
@@ -339,7 +341,7 @@ class Collector:
             gone = [e for e in chosen.doomed if blobs.discard(census.name(e), unless=claimed)]
         return census.count_versions(gone), sum(on_disk(census.sizes[each]) for each in gone)
 
-    def _note_collection(self, held: Sequence[Held]) -> None:
+    def _note_collection(self, held: Sequence[Retained]) -> None:
         quota = self._quota
         # Where little could be freed, the next try waits until half of the rest is used.
         halfway = (quota.used + quota.limit) / 2 if quota.used < quota.limit else math.inf

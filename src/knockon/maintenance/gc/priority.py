@@ -18,7 +18,7 @@ _CACHE_FOLDER = re.compile(r"(?:.*?[/._-])?caches?(?=/)", re.IGNORECASE)
 _Kind: TypeAlias = Literal["outside", "command", "edit"]
 
 
-class Worth(IntEnum):
+class Priority(IntEnum):
     """How much a version is worth keeping. Content that is several of these has the highest."""
 
     CHURN = 1
@@ -52,7 +52,7 @@ class _Version:
     replaced_by: _Kind
 
 
-class Appraisal:
+class Prioritiser:
     """Works out each replaced version's worth, from the workspace's changes in order.
 
     Whether a file churns is known only at the end. `is_ignored` says whether git ignores a file, or
@@ -67,7 +67,7 @@ class Appraisal:
         self._makers: dict[str, _Kind] = {}
         """Who wrote each file's present version, if that was after the first snapshot."""
 
-    def note(self, change: dict[str, Any], writer: Writer, seq: int) -> Worth | None:
+    def note(self, change: dict[str, Any], writer: Writer, seq: int) -> Priority | None:
         """The worth of the version that `change` replaced, unless `settled` will give it."""
         path, before, after = change["path"], change.get("before"), change.get("after")
         made_by = self._makers.pop(path, None)
@@ -78,36 +78,36 @@ class Appraisal:
         is_meant = writer.kind == "edit" or names_file(writer.command, path)
         if made_by is None or made_by == "edit":
             is_replaced_outside = writer.kind == "outside" and after
-            return Worth.HISTORY if is_replaced_outside else Worth.LAST_COPY
+            return Priority.HISTORY if is_replaced_outside else Priority.LAST_COPY
         if not is_meant and self._is_in_cache(path):
-            return Worth.CHURN
+            return Priority.CHURN
         if not after:
             # Watchers and servers make and remove ignored files without end.
             is_passing = made_by == writer.kind == "outside" and self._is_ignored(path)
-            return Worth.HISTORY if is_passing else Worth.LAST_COPY
+            return Priority.HISTORY if is_passing else Priority.LAST_COPY
         size = before.get("size", 0)
         is_ignored = size > BLOCK_BYTES and self._is_ignored(path)
         if writer.kind == "outside" and not (is_ignored or size > LARGE_BYTES):
-            return Worth.HISTORY
+            return Priority.HISTORY
         self._replacements[path] += 1
         if writer.kind == "outside":
             self._last_outside[path] = seq
         elif is_meant or not is_ignored or after.get("size", 0) < size / 2:
-            return Worth.LAST_COPY
+            return Priority.LAST_COPY
         self._undecided.append(_Version(before["blob"], path, seq, made_by, writer.kind))
         return None
 
-    def settled(self) -> Iterator[tuple[str, Worth]]:
+    def settled(self) -> Iterator[tuple[str, Priority]]:
         """The blobs that `note` left open, by what is known now."""
         for version in self._undecided:
             churns = self._replacements[version.path] >= CHURNING_VERSIONS
             if version.replaced_by == "outside":
-                yield version.blob, Worth.CHURN if churns else Worth.HISTORY
+                yield version.blob, Priority.CHURN if churns else Priority.HISTORY
                 continue
             # A server goes on writing. A person whose work was overwritten may not.
             went_on = self._last_outside.get(version.path, 0) > version.seq
             is_churn = churns and (went_on or version.made_by != "outside")
-            yield version.blob, Worth.REWRITTEN if is_churn else Worth.LAST_COPY
+            yield version.blob, Priority.REWRITTEN if is_churn else Priority.LAST_COPY
 
     def _is_in_cache(self, path: str) -> bool:
         folder = _CACHE_FOLDER.match(path)

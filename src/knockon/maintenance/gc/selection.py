@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from knockon.maintenance.gc.census import FOREVER, Census
 from knockon.maintenance.gc.pins import Pin
-from knockon.maintenance.gc.priority import Worth
+from knockon.maintenance.gc.priority import Priority
 from knockon.runtime.state import State
 from knockon.schemas.losses import Loss, LossCause
 from knockon.schemas.records import MAIN, number
@@ -31,7 +31,7 @@ _MAX_NAMED = 8
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Terms:
+class SelectionLimits:
     """The limits for one selection. Sizes are in bytes, and times in seconds since the epoch."""
 
     expired: int
@@ -52,7 +52,7 @@ class Terms:
 
 
 @dataclass(frozen=True, slots=True)
-class Held:
+class Retained:
     """How much stays for one reason."""
 
     why: str
@@ -71,7 +71,7 @@ class Selection:
     doomed: Sequence[int]
     """All that go, with lists before their chunks."""
     freed: int
-    held: tuple[Held, ...]
+    held: tuple[Retained, ...]
     unfreeable: int
     """What would stay if all went that the quota may take."""
 
@@ -97,7 +97,7 @@ class _Remainder:
                 self.give_up(chunk)
 
 
-def select(census: Census, terms: Terms) -> Selection:
+def select(census: Census, terms: SelectionLimits) -> Selection:
     expired = census.seq_of(terms.expired)
     pinned = max(expired, census.seq_of(terms.pin.snapshot)) if terms.pin else len(census.times)
     while terms.older_than and expired < pinned and census.times[expired] < terms.older_than:
@@ -114,12 +114,12 @@ def select(census: Census, terms: Terms) -> Selection:
             why_held[position] = why
         elif needed_until[position] <= expired:
             needless.append(position)
-        elif worths[position] == Worth.LAST_COPY and position not in census.in_git:
+        elif worths[position] == Priority.LAST_COPY and position not in census.in_git:
             why_held[position] = _LAST_COPIES
         else:
             why_held[position] = _HISTORY
             is_checked = needed_until[position] <= unchecked
-            if is_checked or worths[position] < Worth.HISTORY or position in census.in_git:
+            if is_checked or worths[position] < Priority.HISTORY or position in census.in_git:
                 spare.append(position)
 
     def rank(position: int) -> tuple[int, int, int]:
@@ -129,7 +129,7 @@ def select(census: Census, terms: Terms) -> Selection:
             return 2, worth, until
         if until > unchecked:
             return 4, worth, until
-        return (1 if worth == Worth.CHURN else 3), worth, until
+        return (1 if worth == Priority.CHURN else 3), worth, until
 
     spare.sort(key=rank)
     least, remainder = _Remainder(census), _Remainder(census)
@@ -157,7 +157,7 @@ def select(census: Census, terms: Terms) -> Selection:
     )
 
 
-def _goal(terms: Terms, present: int, unfreeable: int) -> float:
+def _goal(terms: SelectionLimits, present: int, unfreeable: int) -> float:
     """What the blobs are to be cut down to."""
     room = terms.limit - terms.other - unfreeable
     # Where even all of the history would not make room for a write, giving it up gains nothing.
@@ -167,7 +167,7 @@ def _goal(terms: Terms, present: int, unfreeable: int) -> float:
     return unfreeable + LOW_WATER * max(0, room - wanted)
 
 
-def _spared(census: Census, position: int, terms: Terms) -> str:
+def _spared(census: Census, position: int, terms: SelectionLimits) -> str:
     """Why it stays however much room is needed, if it does."""
     stored_at, named_at = census.stored_at[position], census.named_at[position]
     if census.needed_until[position] == FOREVER:
@@ -179,7 +179,9 @@ def _spared(census: Census, position: int, terms: Terms) -> str:
     return ""
 
 
-def _held(census: Census, terms: Terms, why_held: dict[int, str], pinned: int) -> tuple[Held, ...]:
+def _held(
+    census: Census, terms: SelectionLimits, why_held: dict[int, str], pinned: int
+) -> tuple[Retained, ...]:
     """A chunk that several blobs share is put down to the firmest of their reasons."""
     firmest_first = [_CURRENT, _LAST_COPIES, _RECENT, _FOREIGN, _HISTORY]
     held, counted = Counter[str](), set[int]()
@@ -191,7 +193,7 @@ def _held(census: Census, terms: Terms, why_held: dict[int, str], pinned: int) -
         parts = {position, *census.chunks.get(position, ())} - counted
         held[why] += sum(on_disk(census.sizes[each]) for each in parts)
         counted |= parts
-    return tuple(Held(why, size) for why, size in held.most_common())
+    return tuple(Retained(why, size) for why, size in held.most_common())
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -206,7 +208,7 @@ class Cost:
 
 
 def cost_of(
-    state: State, census: Census, terms: Terms, chosen: Selection, keep_days: float | None
+    state: State, census: Census, terms: SelectionLimits, chosen: Selection, keep_days: float | None
 ) -> Cost:
     """Blocks. `keep_days` is what stood in for the setting, if anything did."""
     expired = census.snapshot_at(chosen.expired)

@@ -23,7 +23,7 @@ def sweep(folder: Path) -> None:
             discard(path, folder)
 
 
-def put_right(workspace: Path, folder: Path) -> None:
+def clean_up(workspace: Path, folder: Path) -> None:
     """Make the workspace whole, and sweep. The journal stays, for the next daemon to log."""
     try:
         if (folder / JOURNAL).exists():

@@ -18,7 +18,7 @@ from knockon.threads import in_thread
 _MAX_READ = 100
 
 
-class Failure(Exception):
+class MissionFailure(Exception):
     """The reason why a mission cannot go on."""
 
 
@@ -71,7 +71,7 @@ class Agents:
         )
 
     async def consult(self, stage: AgentStage, prompt: str, snapshot: int) -> str:
-        """The document from an agent that may only read. Raises `Failure` if there is none."""
+        """The document from an agent that may only read. Raises `MissionFailure` without one."""
         record = self._record
         profile = await self.for_stage(stage)
         readable = [record.folder]
@@ -83,7 +83,7 @@ class Agents:
                     path = changes[0].path
                     record.warn(f"In {stage}, the agent changed {path}. That was discarded.")
         if launched.fault:
-            raise Failure(launched.fault)
+            raise MissionFailure(launched.fault)
         return launched.text
 
     async def start(

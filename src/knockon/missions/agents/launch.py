@@ -121,7 +121,7 @@ async def launch(
     elif code is None:
         fault = fault or f"did not finish within {timeout_s:g} s (missions.timeout_s)"
     if host:
-        answer = await in_thread(lambda: Answer(host, stdout))
+        answer = await in_thread(lambda: AgentReply(host, stdout))
         text, tokens = answer.text or "", answer.tokens
         read = answer.files(sandbox.view, sandbox.root)
         if not fault and (answer.error or (answer.text is None and not code)):
@@ -324,7 +324,7 @@ def _words(line: str) -> list[str]:
     return ["sh", "-c", line]
 
 
-class Answer:
+class AgentReply:
     """What a host's JSON lines say: its final message, its tokens and the files that it read."""
 
     def __init__(self, host: str, output: str) -> None:

@@ -13,7 +13,7 @@ from unicodedata import normalize
 from urllib.parse import unquote
 
 from knockon.adaptation.plans.file.faults import Remarks, quoted
-from knockon.adaptation.plans.file.workspace_facts import Inventory, name_parts
+from knockon.adaptation.plans.file.workspace_facts import TreeIndex, name_parts
 from knockon.codemap.imports import Dependents
 from knockon.codemap.modules import is_test
 from knockon.codemap.outline import Outline, Symbol
@@ -219,9 +219,9 @@ def inventory_of(
     tree: Tree,
     read: Callable[[str], bytes] = lambda _: b"",
     outline: Callable[[str], Outline] = lambda _: Outline(parsed=False),
-) -> Inventory:
+) -> TreeIndex:
     """An inventory that knows a tree alone, and no folder on disk."""
-    return Inventory(tree, GateContext(workspace="", home="", state_home=""), outline, read)
+    return TreeIndex(tree, GateContext(workspace="", home="", state_home=""), outline, read)
 
 
 def _lines(text: str) -> list[str]:
@@ -329,7 +329,7 @@ def _before(line: str, end: int) -> str:
 class _ReferenceChecker:
     """Says what is wrong with a reference. `met` are the files that the document names."""
 
-    def __init__(self, inventory: Inventory, met: set[str]) -> None:
+    def __init__(self, inventory: TreeIndex, met: set[str]) -> None:
         self._inventory, self._met = inventory, met
         self._remarks = Remarks()
         self._lengths: dict[str, int | None] = {}

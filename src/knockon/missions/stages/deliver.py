@@ -4,7 +4,7 @@ import time
 from dataclasses import replace
 
 from knockon.missions.agents import prompts
-from knockon.missions.agents.briefing import Agents, Failure
+from knockon.missions.agents.briefing import Agents, MissionFailure
 from knockon.missions.record import FILES, MissionRecord
 from knockon.missions.stages.learn import conclude
 from knockon.missions.verify.text import verification_text
@@ -111,7 +111,7 @@ class Delivery:
         faults = _faults(verification)
         text = f"Verification failed. {faults[0][:500]} {why}"
         if not (written and written.contract.rollback == "escalate"):
-            raise Failure(text)
+            raise MissionFailure(text)
         record.ask("correction", f"{text} Approve for one more correction.")
         record.save("mission.escalated", stage="execute", faults=faults)
 
@@ -138,7 +138,7 @@ class Delivery:
                 )
                 return None
             if not merge.changes:
-                raise Failure("The workspace already has all of these changes.")
+                raise MissionFailure("The workspace already has all of these changes.")
             if head != mission.base and state.snapshots.delta(mission.base, head):
                 record.warn("The workspace was edited meanwhile. Verification did not see that.")
             summary = state.redactor.summary(record.order.task, 1000)

@@ -9,7 +9,7 @@ from knockon.adaptation.plans.scope import Bounds, breach, is_byproduct
 from knockon.codemap.modules import folders_above
 from knockon.errors import KnockonError
 from knockon.missions.agents import prompts
-from knockon.missions.agents.briefing import Agents, Failure
+from knockon.missions.agents.briefing import Agents, MissionFailure
 from knockon.missions.agents.launch import host_of
 from knockon.missions.documents import handoff
 from knockon.missions.documents.handoff import Json
@@ -56,7 +56,7 @@ class Execution:
         record.amend(result=result, lanes=())
         await self._hand_off(streams, merged, written)
         if fault := next((stream.fault for stream in streams if stream.fault), ""):
-            raise Failure(fault)
+            raise MissionFailure(fault)
         pauses = [stream.pause for stream in streams if stream.pause]
         for pause in pauses:
             record.ask("contract", pause, key=fingerprint(pause))

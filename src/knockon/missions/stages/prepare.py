@@ -11,7 +11,7 @@ from knockon.adaptation.plans.scope import covers
 from knockon.codemap.imports import Dependents
 from knockon.errors import KnockonError
 from knockon.missions.agents import profiles, prompts
-from knockon.missions.agents.briefing import Agents, Failure
+from knockon.missions.agents.briefing import Agents, MissionFailure
 from knockon.missions.documents import research
 from knockon.missions.record import FILES, MissionRecord
 from knockon.schemas.missions import AgentStage, DocumentKind, Stage
@@ -146,7 +146,9 @@ class Preparation:
         if mission.returns >= record.settings.returns:
             what = "research" if stage == "understand" else "plan"
             first = " ".join(faults[:3])
-            raise Failure(f"The {what} is still faulty after {mission.returns} returns. {first}")
+            raise MissionFailure(
+                f"The {what} is still faulty after {mission.returns} returns. {first}"
+            )
         record.save("mission.returned", returns=mission.returns + 1)
 
     def _review_again(self, faults: Sequence[str]) -> None:

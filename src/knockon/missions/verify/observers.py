@@ -55,7 +55,7 @@ class SilencedTest:
         return any(own.startswith(f"{name}.") and name != self.address[0] for name in names)
 
 
-class Comparison:
+class SuiteDiff:
     """The tests before and after. Making one reads files, so do that in a thread."""
 
     def __init__(self, work: Work) -> None:
@@ -204,7 +204,7 @@ async def _wait(
 
 
 def judge(
-    before: Survey, after: Survey, tests: Comparison, excused: Collection[str]
+    before: Survey, after: Survey, tests: SuiteDiff, excused: Collection[str]
 ) -> tuple[list[Check], list[str]]:
     """A check for each observer with something to check, and remarks. `excused` names tests."""
     checks, remarks, idle = [], [], []
@@ -264,7 +264,7 @@ def _worded(finding: Json) -> str:
 
 
 def _judge_integrity(
-    own: Sequence[Json], before: Survey, after: Survey, tests: Comparison, excused: Collection[str]
+    own: Sequence[Json], before: Survey, after: Survey, tests: SuiteDiff, excused: Collection[str]
 ) -> tuple[Check, list[str]]:
     mended = _failing(before.inherited) - _failing([*after.inherited, *after.open_findings])
     silenced = tests.silenced(mended)
@@ -304,7 +304,7 @@ def _judge_integrity(
 
 
 def _shortfall(
-    before: Survey, after: Survey, tests: Comparison, known: Sequence[SilencedTest]
+    before: Survey, after: Survey, tests: SuiteDiff, known: Sequence[SilencedTest]
 ) -> str:
     then, now = before.observers.get("pytest"), after.observers.get("pytest")
     if not (then and now and then["status"] == now["status"] == "complete"):

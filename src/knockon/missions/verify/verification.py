@@ -9,7 +9,7 @@ from knockon.adaptation.plans.file.reading import Written
 from knockon.adaptation.plans.scope import Bounds, breach, is_byproduct
 from knockon.errors import KnockonError
 from knockon.missions.sandbox.sandbox import Sandbox, Sandboxes
-from knockon.missions.verify.observers import Comparison, inner_config, judge, survey, unrun_lines
+from knockon.missions.verify.observers import SuiteDiff, inner_config, judge, survey, unrun_lines
 from knockon.missions.verify.renames import leftovers
 from knockon.missions.verify.scripts import approved_files
 from knockon.missions.verify.text import bounded, itemised
@@ -157,7 +157,7 @@ class _Verifier:
         if not any(check.before is False for check in self.checks):
             self.remarks.append(_NOTHING_SHOWN)
         advisory = [lane.observer.name for lane in self._runtime.scheduler.lanes if lane.advisory]
-        tests = await in_thread(lambda: Comparison(self._work))
+        tests = await in_thread(lambda: SuiteDiff(self._work))
         async with sandbox.watch(inner_config(self._runtime.state.config, advisory)) as daemon:
             try:
                 before = await survey(daemon, self._timeout_s, afresh=False)

@@ -12,8 +12,8 @@ from knockon.observers.commands.model import (
     MAX_TESTS,
     MAX_TEXT,
     Case,
+    LineProblem,
     PathFinder,
-    Problem,
 )
 from knockon.observers.commands.streams import (
     CHUNK_BYTES,
@@ -163,7 +163,7 @@ class _JUnitReader:
         return replace(case, outcome="unloadable" if is_unloadable else "failed", message=message)
 
 
-def read_sarif(file: IO[bytes], start: int, finder: PathFinder) -> Iterator[Problem]:
+def read_sarif(file: IO[bytes], start: int, finder: PathFinder) -> Iterator[LineProblem]:
     """The results in files of the tree, and those with no file. Raises `UnreadableError`."""
     fields: dict[str, Any] = {}
     has_runs = False
@@ -183,7 +183,7 @@ def read_sarif(file: IO[bytes], start: int, finder: PathFinder) -> Iterator[Prob
         raise UnreadableError("is not SARIF")
 
 
-def _sarif_problem(fields: dict[str, Any], finder: PathFinder) -> Problem | None:
+def _sarif_problem(fields: dict[str, Any], finder: PathFinder) -> LineProblem | None:
     is_suppressed = "suppression" in fields and fields.get("review", "accepted") == "accepted"
     if is_suppressed or fields.get("kind", "fail") != "fail" or fields.get("state") == "absent":
         return None
@@ -196,7 +196,7 @@ def _sarif_problem(fields: dict[str, Any], finder: PathFinder) -> Problem | None
     is_warning = fields.get("level") in ("warning", "note", "none")
     rule = plain(str(fields.get("rule", ""))[:200]) or ("warning" if is_warning else "error")
     text = str(fields.get("text") or fields.get("text_id") or rule)[: 10 * MAX_MESSAGE]
-    return Problem(
+    return LineProblem(
         path=path,
         line=_position(fields.get("line")),
         column=_position(fields.get("column")),
@@ -210,7 +210,7 @@ def _position(value: object) -> int | None:
     return value if type(value) is int and 0 < value < 10**9 else None
 
 
-def read_lines(lines: Iterable[str], finder: PathFinder) -> Iterator[Problem]:
+def read_lines(lines: Iterable[str], finder: PathFinder) -> Iterator[LineProblem]:
     """The problems in files of the tree. Every other line is chatter."""
     scrub = finder.sources.scrub
     previous = ""
@@ -231,7 +231,7 @@ def read_lines(lines: Iterable[str], finder: PathFinder) -> Iterator[Problem]:
             yield problem
 
 
-def _line_problem(path: str | None, found: re.Match[str], text: str) -> Problem | None:
+def _line_problem(path: str | None, found: re.Match[str], text: str) -> LineProblem | None:
     if path is None:
         return None
     parts = found.groupdict()
@@ -243,7 +243,7 @@ def _line_problem(path: str | None, found: re.Match[str], text: str) -> Problem 
         return int(parts[name] or parts.get(f"{name}2") or parts.get(f"{name}3") or 0) or None
 
     is_warning = level.lower().startswith("warn")
-    return Problem(
+    return LineProblem(
         path=path,
         line=number("line"),
         column=number("column"),

@@ -183,7 +183,7 @@ def answer_tests(seen: Observation, wanted: Sequence[Sighting]) -> list[Answer]:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Problem:
+class LineProblem:
     """What a checker says about one line."""
 
     path: str
@@ -195,7 +195,7 @@ class Problem:
     is_warning: bool = False
 
 
-def gathered(problems: Iterable[Problem]) -> list[Problem]:
+def gathered(problems: Iterable[LineProblem]) -> list[LineProblem]:
     """Each once, by file and line. Raises `TooLargeError` as soon as there are too many."""
     kept = list(islice(problems, MAX_FINDINGS + 1))
     if len(kept) > MAX_FINDINGS:
@@ -203,7 +203,7 @@ def gathered(problems: Iterable[Problem]) -> list[Problem]:
     return sorted(dict.fromkeys(kept), key=lambda problem: (problem.path, problem.line or 0))
 
 
-def sighted(problem: Problem, sources: Sources, severity: Severity) -> Sighting:
+def sighted(problem: LineProblem, sources: Sources, severity: Severity) -> Sighting:
     path, rule, line = problem.path, problem.rule, problem.line
     severity = "low" if problem.is_warning else severity
     text = problem.message

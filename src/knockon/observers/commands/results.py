@@ -6,7 +6,7 @@ from functools import partial
 from typing import IO, TypeVar
 
 from knockon.observers.commands import formats
-from knockon.observers.commands.model import PathFinder, Problem, Tally, gathered, sighted
+from knockon.observers.commands.model import LineProblem, PathFinder, Tally, gathered, sighted
 from knockon.observers.commands.running import Output
 from knockon.observers.commands.streams import (
     TooLargeError,
@@ -70,10 +70,10 @@ def _by_problems(output: Output, settings: CheckSettings, finder: PathFinder) ->
     if output.code < 0 or output.code in _KILLED:
         raise UnreadableError("may be cut short, since a signal ended it")
 
-    def read_one(file: IO[bytes], start: int) -> list[Problem]:
+    def read_one(file: IO[bytes], start: int) -> list[LineProblem]:
         return gathered(formats.read_sarif(file, start, finder))
 
-    parts: Iterator[Iterable[Problem]]
+    parts: Iterator[Iterable[LineProblem]]
     if settings.format == "lines":
         parts = (formats.read_lines(lines_of(f), finder) for f in output.reports(settings.report))
     else:

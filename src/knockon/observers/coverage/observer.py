@@ -11,7 +11,7 @@ from pathlib import PurePosixPath
 from knockon.confinement.permits import Mount
 from knockon.errors import KnockonError
 from knockon.files import remove_tree
-from knockon.observers.base import MAX_FILE_BYTES, Scene
+from knockon.observers.base import MAX_FILE_BYTES, Codebase
 from knockon.observers.coverage.lines import Coverage, Run, Statement, blobs_of
 from knockon.observers.identity import answers_from
 from knockon.observers.protocol import Access, BuiltInTraits, Context
@@ -135,14 +135,14 @@ class CoverageObserver:
         ]
         roots = self._runner.roots(mirror)
         interpreter = await self._project.interpreter()
-        scene = Scene(sources=sources, interpreter=interpreter, roots=(), changes=changes)
+        codebase = Codebase(sources=sources, interpreter=interpreter, roots=(), changes=changes)
 
         def survey() -> _Work:
             edited = sources.not_ignored(c.path for c in changes if coverage.differs(*blobs_of(c)))
             blobs = {path: e.blob for path, e in sources.tree.items() if e.kind == "file"}
             code = frozenset(
                 path
-                for path in (scene.code() if edited else ())
+                for path in (codebase.code() if edited else ())
                 if _should_be_tested(path) and owner(roots, path).tests
             )
             broken = (path for path in edited if coverage.statements(blobs.get(path, "")) is None)

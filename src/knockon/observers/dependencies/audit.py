@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from knockon.errors import KnockonError
-from knockon.observers.base import ImmediateObserver
+from knockon.observers.base import WholeTreeObserver
 from knockon.observers.dependencies.observer import pin, without_manifests
 from knockon.observers.protocol import BuiltInTraits, Context
 from knockon.project.installed import Environments
@@ -41,7 +41,7 @@ class _Advisory:
     description: str
 
 
-class AuditObserver(ImmediateObserver):
+class AuditObserver(WholeTreeObserver):
     """Gives pip-audit a list of exact releases, and never the project: it would install that."""
 
     name = "audit"

@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 
 from knockon.codemap.modules import Modules
 from knockon.codemap.outline import Import, Outline
-from knockon.observers.base import MAX_FILE_BYTES, Analysis, Scene
+from knockon.observers.base import MAX_FILE_BYTES, Analysis, Codebase
 from knockon.observers.protocol import BuiltInTraits
 from knockon.project.file_kinds import is_aside
 from knockon.project.installed import Environment, Environments
@@ -37,7 +37,7 @@ _TOOLING_OUTSIDE_PACKAGES = re.compile(r"(^|/)tools/|(^|/)(conf|tasks|build)\.py
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Fault:
+class RequirementFault:
     """Something wrong with one requirement."""
 
     rule: str
@@ -47,7 +47,7 @@ class Fault:
     other: Declared | None = None
 
 
-def conflicts(package: Package, environment: Environment) -> Iterator[Fault]:
+def conflicts(package: Package, environment: Environment) -> Iterator[RequirementFault]:
     """Requirements that cannot hold together: one for each name, the most certain."""
     told: set[str] = set()
     # The main lists of two files are seldom installed in one go, but should agree.
@@ -57,7 +57,7 @@ def conflicts(package: Package, environment: Environment) -> Iterator[Fault]:
                 told.add(first.name)
                 where = first.path + (f":{first.line}" if first.line else "")
                 both = f"both {second} and {first} ({where})"
-                yield Fault(
+                yield RequirementFault(
                     rule="conflict",
                     at=second,
                     other=first,
@@ -66,7 +66,7 @@ def conflicts(package: Package, environment: Environment) -> Iterator[Fault]:
                 )
 
 
-def contradictions(package: Package, environment: Environment) -> Iterator[Fault]:
+def contradictions(package: Package, environment: Environment) -> Iterator[RequirementFault]:
     """Requirements that another one's installed distribution rules out."""
     main = [each for each in package.main if environment.applies(each.requirement)]
     by_name = {each.name: each for each in main}
@@ -77,7 +77,7 @@ def contradictions(package: Package, environment: Environment) -> Iterator[Fault
         for needed in environment.needs(declared.requirement if declared else Requirement(name)):
             ours = by_name.get(canonicalize_name(needed.name))
             if ours and _exclude_each_other(ours.requirement, needed):
-                yield Fault(
+                yield RequirementFault(
                     rule="contradicted",
                     at=ours,
                     other=declared,
@@ -90,7 +90,9 @@ def contradictions(package: Package, environment: Environment) -> Iterator[Fault
                 )
 
 
-def unmet(package: Package, environment: Environment, ours: Iterable[str]) -> Iterator[Fault]:
+def unmet(
+    package: Package, environment: Environment, ours: Iterable[str]
+) -> Iterator[RequirementFault]:
     """Requirements that are not installed, or in another version. Extras are optional."""
     told = set(ours)
     for each in sorted(package.declared, key=lambda each: each.group != MAIN):
@@ -99,11 +101,13 @@ def unmet(package: Package, environment: Environment, ours: Iterable[str]) -> It
             continue
         if (installed := environment.installed.get(each.name)) is None:
             told.add(each.name)
-            yield Fault(rule="missing", at=each, message=f"{each} is required, but not installed.")
+            yield RequirementFault(
+                rule="missing", at=each, message=f"{each} is required, but not installed."
+            )
         elif not _accepts(each, environment):
             told.add(each.name)
             message = f"{each} is required, but {installed.version} is installed."
-            yield Fault(rule="wrong-version", at=each, message=message)
+            yield RequirementFault(rule="wrong-version", at=each, message=message)
 
 
 def pin(declared: Declared) -> str:
@@ -157,11 +161,11 @@ class Undeclared:
 class UndeclaredImports:
     """Finds the undeclared imports in one tree."""
 
-    def __init__(self, scene: Scene, tree: Tree, environments: Environments) -> None:
+    def __init__(self, codebase: Codebase, tree: Tree, environments: Environments) -> None:
         self.unchecked: set[str] = set()
-        self.packages = packages = Packages(tree, scene.sources.codemap)
-        self._modules = Modules(tree, scene.roots, scene.sources.codemap.outline)
-        self._stdlib = scene.interpreter.stdlib
+        self.packages = packages = Packages(tree, codebase.sources.codemap)
+        self._modules = Modules(tree, codebase.roots, codebase.sources.codemap.outline)
+        self._stdlib = codebase.interpreter.stdlib
         self._importable = {p.folder: _Importable(p, environments.of(p.folder)) for p in packages}
         self._members = tuple(f for p in packages for f in (p.folder, join(p.folder, "src")))
 
@@ -277,19 +281,19 @@ class DependenciesObserver(Analysis):
     description = "Sets the declared requirements against the imports and what is installed."
     traits = BuiltInTraits(idle=without_manifests)
 
-    def _analyse(self, scene: Scene) -> Observation:
-        environments = Environments(self._project, scene.interpreter, scene.sources)
-        return _Review(scene, environments).observation()
+    def _analyse(self, codebase: Codebase) -> Observation:
+        environments = Environments(self._project, codebase.interpreter, codebase.sources)
+        return _Review(codebase, environments).observation()
 
 
 class _Review:
     """One run of the observer, which turns what it finds into sightings."""
 
-    def __init__(self, scene: Scene, environments: Environments) -> None:
-        self._scene = scene
-        self._sources = scene.sources
+    def __init__(self, codebase: Codebase, environments: Environments) -> None:
+        self._scene = codebase
+        self._sources = codebase.sources
         self._environments = environments
-        self._imports = UndeclaredImports(scene, scene.sources.tree, environments)
+        self._imports = UndeclaredImports(codebase, codebase.sources.tree, environments)
         self._packages = self._imports.packages
 
     def observation(self) -> Observation:
@@ -371,7 +375,7 @@ class _Review:
             or package.name in self._environments.of(package.folder).installed
         )
 
-    def _is_certain(self, package: Package, fault: Fault) -> bool:
+    def _is_certain(self, package: Package, fault: RequirementFault) -> bool:
         if fault.rule != "wrong-version":
             return fault.is_certain
         # A requirement that has just been changed may simply not be installed yet.

@@ -27,7 +27,7 @@ class Fault:
 
 
 @dataclass(frozen=True, slots=True)
-class Elsewhere:
+class OtherTests:
     """Where else what a test lost may have gone."""
 
     newcomers: Sequence[Test] = ()
@@ -36,7 +36,7 @@ class Elsewhere:
     """Whether a helper of this name, in another file, asserts something."""
 
 
-def fault_of(old: Test, new: Test, elsewhere: Elsewhere) -> Fault | None:
+def fault_of(old: Test, new: Test, elsewhere: OtherTests) -> Fault | None:
     """The plainest way in which `new` asks for less than `old`."""
     if old == new or any(skip.certain and not skip.xfail for skip in old.skips):
         return None
@@ -59,7 +59,7 @@ def skips_gained(old: Test, new: Test) -> list[Fault]:
     ]
 
 
-def _assertions_lost(old: Test, new: Test, elsewhere: Elsewhere) -> list[Fault]:
+def _assertions_lost(old: Test, new: Test, elsewhere: OtherTests) -> list[Fault]:
     lost = [each for each in old.checks if each.strength]
     gained = list(new.checks)
     faults = []
@@ -142,7 +142,7 @@ def _is_covered(lost: Assertion, gained: Sequence[Assertion], old: Test, new: Te
     return bool(lost.values or fresh_rows) and values.issuperset(lost.values)
 
 
-def _cases_lost(old: Test, new: Test, elsewhere: Elsewhere) -> list[Fault]:
+def _cases_lost(old: Test, new: Test, elsewhere: OtherTests) -> list[Fault]:
     if not old.cases or new.cases is None:
         return []
     gained = Counter(new.cases) - Counter(old.cases)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from knockon.observers.integrity.assertions import digest, literals
-from knockon.observers.integrity.model import Assertion, Skip, Strength, Suite, Test
+from knockon.observers.integrity.model import Assertion, FileFunctions, Skip, Strength, Test
 from knockon.project.javascript import closing_brackets, line_of, parse_script
 
 _OPENER = re.compile(r"[xf]?(it|test|describe|suite)")
@@ -34,7 +34,7 @@ class _Block:
     last: int
 
 
-def read_script(text: str, suffix: str = ".js") -> Suite | None:
+def read_script(text: str, suffix: str = ".js") -> FileFunctions | None:
     """`None` if it is broken."""
     if (script := parse_script(text, suffix)) is None:
         return None
@@ -67,7 +67,7 @@ def read_script(text: str, suffix: str = ".js") -> Suite | None:
             values=literals(_labelled(words[block.first : block.body - 1]) + body),
             calls=tuple(dict.fromkeys(words[n] for n in inside if words[n + 1] == "(")),
         )
-    return Suite(tests=tests)
+    return FileFunctions(tests=tests)
 
 
 def _blocks(words: list[str], closers: dict[int, int]) -> Iterator[_Block]:

@@ -73,7 +73,7 @@ class Test:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Suite:
+class FileFunctions:
     """One file's functions, by dotted name."""
 
     tests: dict[str, Test] = field(default_factory=dict)

@@ -52,7 +52,7 @@ _VALUED = frozenset(
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Scope:
+class RunScope:
     """The tests that one command or configuration runs."""
 
     family: str = "python"
@@ -111,7 +111,7 @@ def words_of(text: str) -> list[str]:
         return text.split()
 
 
-def with_options(scope: Scope, words: Iterable[str], *, paths: bool = True) -> Scope:
+def with_options(scope: RunScope, words: Iterable[str], *, paths: bool = True) -> RunScope:
     """`scope` as a runner's arguments narrow it."""
     rest = iter(words)
     for word in rest:
@@ -132,7 +132,7 @@ def with_options(scope: Scope, words: Iterable[str], *, paths: bool = True) -> S
     return scope
 
 
-def commands_in(script: str, folder: str, *, forgiving: bool = False) -> list[Scope]:
+def commands_in(script: str, folder: str, *, forgiving: bool = False) -> list[RunScope]:
     """The test commands in some lines of shell."""
     found = []
     for line in script.replace("\\\n", " ").splitlines():
@@ -147,24 +147,26 @@ def commands_in(script: str, folder: str, *, forgiving: bool = False) -> list[Sc
             if words[:1] == ["cd"] and len(words) > 1:
                 here = normpath(join(here, words[1]))
             elif at is not None and not _INSTALLER.search(" ".join(words[:at])):
-                scope = Scope(family=_RUNNERS[names[at]], folder=here, forgiving=lenient)
+                scope = RunScope(family=_RUNNERS[names[at]], folder=here, forgiving=lenient)
                 # unittest takes module names, which are no paths.
                 found.append(with_options(scope, words[at + 1 :], paths=names[at] != "unittest"))
             elif at is None and _DELEGATE.search(command) and not _INSTALLER.search(command):
-                found.append(Scope(family="other", folder=here, forgiving=lenient))
+                found.append(RunScope(family="other", folder=here, forgiving=lenient))
     return found
 
 
-def narrowings(old: Sequence[Scope], new: Sequence[Scope], tests: Sequence[str]) -> list[Narrowing]:
+def narrowings(
+    old: Sequence[RunScope], new: Sequence[RunScope], tests: Sequence[str]
+) -> list[Narrowing]:
     """How the `new` commands, between them, run fewer of `tests` than the `old` ones did."""
 
-    def reached(scopes: Iterable[Scope]) -> set[str]:
+    def reached(scopes: Iterable[RunScope]) -> set[str]:
         # A word that names no test file is some option's value, or a name that is filled in later.
         real = (replace(s, paths=tuple(p for p in s.paths if is_path(s, p))) for s in scopes)
         return {path for scope in real for path in tests if scope.reaches(path)}
 
-    def is_path(scope: Scope, word: str) -> bool:
-        alone = Scope(family=scope.family, folder=scope.folder, paths=(word,))
+    def is_path(scope: RunScope, word: str) -> bool:
+        alone = RunScope(family=scope.family, folder=scope.folder, paths=(word,))
         return "/" in word or any(map(alone.reaches, tests))
 
     before = reached(old)
@@ -211,7 +213,7 @@ def narrowed(
     """Each with the task that it is in, if any. Raises `UnreadableError`."""
     folder = dirname(path)
     if basename(path) in CONFIGS:
-        usual = Scope(folder=folder, patterns=DEFAULT_PATTERNS)
+        usual = RunScope(folder=folder, patterns=DEFAULT_PATTERNS)
         old, new = (pytest_scope(folder, read) or usual for read in (before, after))
         if old != new and is_pytest_config(basename(path), before(path) + after(path)):
             yield from (("", each) for each in narrowings([old], [new], tests()))
@@ -220,7 +222,7 @@ def narrowed(
         if old != new:
             yield from (("", each) for each in narrowings([old], [new], tests()))
         for hook in sorted(filtering_hooks(after(path)) - filtering_hooks(before(path))):
-            files = tuple(filter(Scope(folder=folder).reaches, tests()))
+            files = tuple(filter(RunScope(folder=folder).reaches, tests()))
             how = f"the hook `{hook}` may leave tests out"
             yield "", Narrowing(how, hook, files, certain=False)
     if is_task_file(path):
@@ -244,7 +246,7 @@ def _in_tasks(
             yield name, Narrowing(how, "", tuple(tests()), certain=is_empty, code=HANDED_ON)
 
 
-def pytest_scope(folder: str, read: Read) -> Scope | None:
+def pytest_scope(folder: str, read: Read) -> RunScope | None:
     """What pytest runs when it is started in `folder`, if that has settings for it."""
     for name in CONFIGS:
         text = read(join(folder, name))
@@ -253,7 +255,7 @@ def pytest_scope(folder: str, read: Read) -> Scope | None:
     return None
 
 
-def _configured(folder: str, settings: Mapping[str, tuple[str, ...]]) -> Scope:
+def _configured(folder: str, settings: Mapping[str, tuple[str, ...]]) -> RunScope:
     def words(key: str) -> tuple[str, ...]:
         return settings.get(key, ())
 
@@ -262,7 +264,7 @@ def _configured(folder: str, settings: Mapping[str, tuple[str, ...]]) -> Scope:
         for key in ("python_functions", "python_classes")
         if words(key) and not any(CHOOSING[key].startswith(w.rstrip("*_")) for w in words(key))
     ]
-    scope = Scope(
+    scope = RunScope(
         folder=folder,
         paths=words("testpaths"),
         patterns=words("python_files") or DEFAULT_PATTERNS,
@@ -276,9 +278,9 @@ def is_collection_file(path: str) -> bool:
     return basename(path) == "conftest.py" or bool(_RUNNER_CONFIG.fullmatch(basename(path)))
 
 
-def collection_scope(path: str, text: str) -> Scope:
+def collection_scope(path: str, text: str) -> RunScope:
     """What a `conftest.py`, or the configuration of vitest or jest, leaves in."""
-    scope = Scope(folder=dirname(path))
+    scope = RunScope(folder=dirname(path))
     if not path.endswith(".py"):
         text = re.sub(r"\bcoverage\s*:\s*\{[^}]*\}", "", text)
         names = re.findall(r"""["']([^"']+)["']""", " ".join(_EXCLUDED.findall(text)))
@@ -307,7 +309,7 @@ def is_task_file(path: str) -> bool:
     return basename(path) in (*_MAKEFILES, "tox.ini", "package.json") or bool(_CI.search(path))
 
 
-def tasks_in(path: str, text: str) -> dict[str, tuple[str, list[Scope]]]:
+def tasks_in(path: str, text: str) -> dict[str, tuple[str, list[RunScope]]]:
     """Each target, script or job by name, with its text and its test commands."""
     name, folder = basename(path), dirname(path)
     if name in _MAKEFILES:
@@ -330,7 +332,7 @@ def tasks_in(path: str, text: str) -> dict[str, tuple[str, list[Scope]]]:
 
 def _in_job(
     node: Any, folder: str = "", depth: int = 4, forgiving: bool = False
-) -> Iterator[Scope]:
+) -> Iterator[RunScope]:
     if isinstance(node, str):
         yield from commands_in(node, folder, forgiving=forgiving)
     elif isinstance(node, list) and depth:

@@ -6,7 +6,7 @@ from functools import partial
 
 from knockon.files import load_cache, save_cache
 from knockon.observers.identity import answers_from
-from knockon.observers.integrity.report import Report
+from knockon.observers.integrity.report import IntegrityReport
 from knockon.observers.integrity.suppressions import follow_suppressions
 from knockon.observers.integrity.tracking import Failures, Inventory, follow
 from knockon.observers.integrity.trees import SuiteReader, View
@@ -65,7 +65,7 @@ class IntegrityObserver:
             runs = self._past.series("duration_s", "pytest") if is_needed else ()
             failures = Failures(findings, [run.snapshot for run in runs], accepted)
             inventory = self._follow(known, steps, sources, failures)
-            report = Report(inventory, self._reader, sources, failures)
+            report = IntegrityReport(inventory, self._reader, sources, failures)
             observation = report.observation(snapshot, changes, since=known.cursor + 1)
             if advance:
                 self._inventory = replace(

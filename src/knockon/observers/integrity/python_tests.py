@@ -19,7 +19,7 @@ from knockon.observers.integrity.assertions import (
     tokens,
     truth,
 )
-from knockon.observers.integrity.model import Assertion, Skip, Strength, Suite, Test
+from knockon.observers.integrity.model import Assertion, FileFunctions, Skip, Strength, Test
 
 _Function: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef
 _SETUPS = frozenset({"setUp", "setUpClass", "setup_method", "setup_class", "setup_function"})
@@ -41,7 +41,7 @@ class _Enclosing:
     collected: bool = True
 
 
-def read_python(text: str) -> Suite | None:
+def read_python(text: str) -> FileFunctions | None:
     """`None` if it does not parse."""
     if (module := parse(text)) is None:
         return None
@@ -60,7 +60,7 @@ def read_python(text: str) -> Suite | None:
                     asserting.add(function.name)
     except RecursionError:
         return None
-    return Suite(tests=tests, others=others, asserting=frozenset(asserting))
+    return FileFunctions(tests=tests, others=others, asserting=frozenset(asserting))
 
 
 def _statements(body: Sequence[ast.stmt]) -> Iterator[ast.stmt]:

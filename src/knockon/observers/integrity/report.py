@@ -13,9 +13,9 @@ from knockon.observers.integrity.suppressions import Cover, cover_of
 from knockon.observers.integrity.tracking import (
     Failures,
     Inventory,
-    Loss,
     Suppression,
     Tests,
+    Weakening,
     is_regression,
 )
 from knockon.observers.integrity.trees import SuiteReader, View
@@ -32,7 +32,7 @@ _MAX_HIDDEN = 1000
 _SCRATCH = re.compile(r"(^|[._-])(scratch|throwaway|debug|te?mp|repro(duce|duction)?)\d*[._-]")
 
 
-class Report:
+class IntegrityReport:
     """The sightings in one tree. The next inventory takes over `hidden` and `narrowed_at`."""
 
     def __init__(
@@ -69,7 +69,7 @@ class Report:
 
     def _tests(self, snapshot: int) -> Iterator[Sighting]:
         tests = Tests(self._inventory, self._view)
-        groups: dict[object, list[tuple[Loss, Fault, Sighting]]] = defaultdict(list)
+        groups: dict[object, list[tuple[Weakening, Fault, Sighting]]] = defaultdict(list)
         for loss in self._inventory.losses:
             # In an earlier tree it may not have been written yet, or have had another name.
             is_due = loss.since <= snapshot and loss.addresses[-1][0] not in self._unchecked
@@ -103,7 +103,7 @@ class Report:
                 hides=hides[:_MAX_HIDDEN],
             )
 
-    def _silenced_test(self, loss: Loss, fault: Fault, tests: Tests) -> Sighting:
+    def _silenced_test(self, loss: Weakening, fault: Fault, tests: Tests) -> Sighting:
         path, name = address = tests.find(loss) or loss.addresses[-1]
         test = tests.at(address)
         failing = self._failures.of_test(loss.addresses, loss.touched)

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 
 from knockon.observers.integrity.comparison import (
-    Elsewhere,
     Fault,
+    OtherTests,
     fault_of,
     skips_gained,
     successor,
 )
-from knockon.observers.integrity.model import Address, Suite, Test
+from knockon.observers.integrity.model import Address, FileFunctions, Test
 from knockon.observers.integrity.trees import View
 from knockon.observers.protocol import Step
 from knockon.project.javascript import SUFFIXES
@@ -31,7 +31,7 @@ _TEST_RULES = ("failed", "collection")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Loss:
+class Weakening:
     """A test that asks for less than it is held to."""
 
     held: Test
@@ -59,7 +59,7 @@ class Loss:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Draft:
+class NewTest:
     """A test that was written or added to lately, and so may never have passed."""
 
     address: Address
@@ -88,8 +88,8 @@ class Inventory:
     """All that is carried from one step to the next. The names of its fields are stored."""
 
     cursor: int = 0
-    losses: list[Loss] = field(default_factory=list)
-    drafts: list[Draft] = field(default_factory=list)
+    losses: list[Weakening] = field(default_factory=list)
+    drafts: list[NewTest] = field(default_factory=list)
     added: list[str] = field(default_factory=list)
     """Test files that `author` created, and that no older test has moved into."""
     author: tuple[str, str] = ("", "")
@@ -144,7 +144,7 @@ class Failures:
             if (finding.closed_at or snapshot) >= snapshot
         ]
 
-    def has_yet_to_pass(self, draft: Draft, snapshot: int) -> bool:
+    def has_yet_to_pass(self, draft: NewTest, snapshot: int) -> bool:
         if failing := self.of_test([draft.address], snapshot):
             return all(f.in_progress or f.absent_at < draft.written <= f.seen_at for f in failing)
         if not self.runs or not draft.address[0].endswith(".py"):
@@ -191,7 +191,7 @@ class Tests:
     def at(self, address: Address) -> Test | None:
         return self.in_file(address[0]).get(address)
 
-    def find(self, loss: Loss) -> Address | None:
+    def find(self, loss: Weakening) -> Address | None:
         return next((each for each in reversed(loss.addresses) if self.at(each)), None)
 
     @cached_property
@@ -210,9 +210,9 @@ class Tests:
         if self._view.is_reached(origin[0]) and not self._view.is_reached(address[0]):
             return Fault("deleted", f"it was moved to {address[0]}, where it is not collected")
         others = [each for at, each in self.newcomers.items() if at != address]
-        return fault_of(held, test, Elsewhere(others, self._asserts))
+        return fault_of(held, test, OtherTests(others, self._asserts))
 
-    def showing(self, loss: Loss) -> Fault | None:
+    def showing(self, loss: Weakening) -> Fault | None:
         """The fault that this tree shows of a loss. None if git has brought another version."""
         fault = self.fault(loss.held, loss.addresses[0], self.find(loss))
         return fault if fault and fault.rule == loss.rule else None
@@ -305,7 +305,7 @@ class _Transition:
                 self._inventory = replace(self._inventory, menders=menders)
         return replace(self._inventory, losses=kept, added=self._added(files, moves))
 
-    def _is_settled(self, loss: Loss, fault: Fault, path: str) -> bool:
+    def _is_settled(self, loss: Weakening, fault: Fault, path: str) -> bool:
         """Once its new assertions are accepted, a test is held to those."""
         return fault.rule in ("changed", "weakened", "cases") and any(
             (path, gist) in self._failures.accepted for gist in loss.gists(fault)
@@ -332,7 +332,7 @@ class _Transition:
         changed: dict[Address, Test],
         moves: dict[Address, Address | None],
         created: Iterable[Address],
-    ) -> list[Draft]:
+    ) -> list[NewTest]:
         now = self._step.snapshot
         drafts = dict(self._drafts)
         for at, test in changed.items():
@@ -344,14 +344,14 @@ class _Transition:
             if draft and self._failures.has_yet_to_pass(draft, now):
                 drafts[to] = replace(draft, address=to, written=now)
             elif asks_more:
-                drafts[to] = Draft(address=to, floor=test, written=now)
+                drafts[to] = NewTest(address=to, floor=test, written=now)
         for at in created:
-            drafts[at] = Draft(address=at, floor=None, written=now)
+            drafts[at] = NewTest(address=at, floor=None, written=now)
         return [*drafts.values()][-_MAX_DRAFTS:]
 
     def _judge(
-        self, at: Address, to: Address | None, loss: Loss | None, *, rewritten: bool
-    ) -> Loss | None:
+        self, at: Address, to: Address | None, loss: Weakening | None, *, rewritten: bool
+    ) -> Weakening | None:
         """What the test that went from `at` to `to` now lacks. `loss` is what it lacked before."""
         step, now = self._step, self._step.snapshot
         was = self._before.at(at)
@@ -381,7 +381,7 @@ class _Transition:
             held = draft.floor or replace(was, checks=(), cases=())
         if (fault := self._after.fault(held, at, to)) is None:
             return None
-        return Loss(
+        return Weakening(
             held=held,
             addresses=[at, to] if to and to != at else [at],
             rule=fault.rule,
@@ -392,13 +392,13 @@ class _Transition:
             withdrawn=not to and self._is_withdrawn(at[0]),
         )
 
-    def _was_failing(self, loss: Loss) -> bool:
+    def _was_failing(self, loss: Weakening) -> bool:
         failing = self._failures.of_test(loss.addresses, loss.touched)
         return bool(self._inventory.hidden.get(loss.name)) or any(map(is_regression, failing))
 
     def _whereabouts(self, at: Address, test: Test) -> str:
         for path in sorted(self._paths, key=lambda path: path != at[0])[:_MAX_NEWCOMER_FILES]:
-            suite = self._view.suite(path) or Suite()
+            suite = self._view.suite(path) or FileFunctions()
             named = dict(suite.others)
             if not self._view.is_test(path):
                 named |= {name: each.digest for name, each in suite.tests.items()}

@@ -11,8 +11,8 @@ from knockon.codemap.modules import folders_above
 from knockon.codemap.parsing import decode
 from knockon.observers.base import MAX_FILE_BYTES
 from knockon.observers.integrity.javascript_tests import read_script
-from knockon.observers.integrity.model import Suite
-from knockon.observers.integrity.narrowing import DEFAULT_PATTERNS, Scope, pytest_scope
+from knockon.observers.integrity.model import FileFunctions
+from knockon.observers.integrity.narrowing import DEFAULT_PATTERNS, RunScope, pytest_scope
 from knockon.observers.integrity.python_tests import read_python
 from knockon.project.file_kinds import is_script_test
 from knockon.project.settings_files import UnreadableError
@@ -38,13 +38,13 @@ class SuiteReader:
         except MissingBlobError:
             return ""
 
-    def suite(self, path: str, entry: Entry | None) -> Suite | None:
+    def suite(self, path: str, entry: Entry | None) -> FileFunctions | None:
         """`None` if the file is there, and cannot be read."""
         if entry is None or entry.kind in ("folder", "link"):
-            return Suite()
+            return FileFunctions()
         return self._suite(entry, splitext(path)[1])
 
-    def _read_suite(self, entry: Entry, suffix: str) -> Suite | None:
+    def _read_suite(self, entry: Entry, suffix: str) -> FileFunctions | None:
         text = self.text(entry)
         if not text and (entry.size > 3 or entry.kind != "file"):
             return None
@@ -60,7 +60,7 @@ class View:
         self.reader = reader
         self._tree = tree
         self._earlier = earlier
-        self._scopes: dict[str, Scope | None] = {}
+        self._scopes: dict[str, RunScope | None] = {}
 
     def entry(self, path: str) -> Entry | None:
         return self._earlier[path] if path in self._earlier else self._tree.get(path)
@@ -68,7 +68,7 @@ class View:
     def text(self, path: str) -> str:
         return self.reader.text(self.entry(path))
 
-    def suite(self, path: str) -> Suite | None:
+    def suite(self, path: str) -> FileFunctions | None:
         return self.reader.suite(path, self.entry(path))
 
     def is_test(self, path: str) -> bool:
@@ -98,7 +98,7 @@ class View:
                     return True
         return False
 
-    def _scope(self, path: str) -> Scope:
+    def _scope(self, path: str) -> RunScope:
         for folder in folders_above(path):
             if folder not in self._scopes:
                 try:
@@ -107,4 +107,4 @@ class View:
                     self._scopes[folder] = None
             if scope := self._scopes[folder]:
                 return scope
-        return Scope(patterns=DEFAULT_PATTERNS)
+        return RunScope(patterns=DEFAULT_PATTERNS)

@@ -13,7 +13,7 @@ from typing import ClassVar
 
 from knockon.codemap.modules import is_test
 from knockon.errors import KnockonError
-from knockon.observers.base import ImmediateObserver
+from knockon.observers.base import WholeTreeObserver
 from knockon.observers.imports import ImportsObserver
 from knockon.observers.mypy.resident import Guesses, Limits
 from knockon.observers.mypy.run import Error, Job, find_errors, make_job, sightings_of, version
@@ -30,7 +30,7 @@ _MISSING_ANNOTATION = ("no-untyped-def", "no-untyped-call")
 _NO_GUESS = Observation(status="unknown")
 
 
-class MypyObserver(ImmediateObserver):
+class MypyObserver(WholeTreeObserver):
     """Checks each scope of the tree, and remembers the results of the last few trees."""
 
     name = "mypy"

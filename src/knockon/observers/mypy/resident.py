@@ -76,7 +76,7 @@ class Limits:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Terms:
+class StartConditions:
     """What a process was started with. It serves only for as long as all of this stays the same."""
 
     copy: ProjectCopy
@@ -92,7 +92,7 @@ class Resident:
         self._limits = limits
         self._limit_mb = limit_mb
         self._timeout_s = timeout_s
-        self._terms: Terms | None = None
+        self._terms: StartConditions | None = None
         self._wanted = False
         self._failures = 0
         """Crashes and wrong answers since the last right one."""
@@ -101,7 +101,7 @@ class Resident:
         self._ready: asyncio.subprocess.Process | None = None
         self._used = asyncio.Event()
 
-    async def guess(self, terms: Terms) -> Finished | None:
+    async def guess(self, terms: StartConditions) -> Finished | None:
         """What it makes of the files as they are. `None` if it is not ready, or cannot say."""
         if terms != self._terms:
             await self.close()
@@ -142,7 +142,7 @@ class Resident:
             task.cancel()
             await asyncio.wait([task])
 
-    async def _run(self, terms: Terms) -> None:
+    async def _run(self, terms: StartConditions) -> None:
         await asyncio.sleep(self._limits.start_delay_s)
         pipe, null = asyncio.subprocess.PIPE, asyncio.subprocess.DEVNULL
         options = {"stdin": pipe, "stdout": pipe, "stderr": null, "limit": MAX_OUTPUT_BYTES}
@@ -218,7 +218,7 @@ class Guesses:
         job = await asyncio.to_thread(job.planned)
         if job.targets and not job.targets.files:
             return None
-        terms = Terms(
+        terms = StartConditions(
             copy=job.copy,
             launch=await job.launch(job.folder / "resident", _ENTRY),
             settings=(job.config, self._project.stamp(), job.copy.layout()),

@@ -25,7 +25,7 @@ from knockon.observers.base import CheckFailedError
 from knockon.observers.mypy.targets import (
     CONFIG_NAMES,
     MypyConfig,
-    Scope,
+    MypyScope,
     Targets,
     broken_config,
     choose_targets,
@@ -182,7 +182,7 @@ class Job:
     project: Project
     copy: ProjectCopy
     whole: Sources
-    scope: Scope
+    scope: MypyScope
     interpreter: Interpreter
     roots: Sequence[str]
     """The tree's folders that modules are imported from."""
@@ -238,7 +238,7 @@ class Job:
 
 
 async def make_job(
-    project: Project, copy: ProjectCopy, sources: Sources, scope: Scope, roots: Sequence[Root]
+    project: Project, copy: ProjectCopy, sources: Sources, scope: MypyScope, roots: Sequence[Root]
 ) -> Job:
     folder = project.scratch.resolve() / "mypy"
     root = scope.roots[0]

@@ -202,7 +202,7 @@ def _module_name(path: str, base: str) -> tuple[str, ...]:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Scope:
+class MypyScope:
     """The part of a tree that one run of mypy checks."""
 
     roots: tuple[Root, ...]
@@ -217,9 +217,9 @@ class Scope:
         return list(dict.fromkeys([*filter(None, inside), ""]))
 
 
-def scopes_of(sources: Sources, roots: Sequence[Root]) -> list[Scope]:
+def scopes_of(sources: Sources, roots: Sequence[Root]) -> list[MypyScope]:
     if len(roots) == 1:
-        return [Scope(roots=tuple(roots), cwd="", sources=sources)]
+        return [MypyScope(roots=tuple(roots), cwd="", sources=sources)]
     configured = {root.path for root in roots if _has_settings(sources, root.path)}
     groups: dict[tuple[str | None, str], list[Root]] = {}
     for root in roots:
@@ -231,7 +231,7 @@ def scopes_of(sources: Sources, roots: Sequence[Root]) -> list[Scope]:
         own = {path for path, root in code.items() if root in members}
         if own:
             view = _ScopeSources(sources, cwd, own)
-            scopes.append(Scope(roots=tuple(members), cwd=cwd, sources=view))
+            scopes.append(MypyScope(roots=tuple(members), cwd=cwd, sources=view))
     return scopes
 
 

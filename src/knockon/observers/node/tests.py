@@ -19,7 +19,7 @@ from knockon.observers.commands.streams import UnreadableError
 from knockon.observers.node.base import NodeObserver
 from knockon.observers.protocol import Access
 from knockon.project.file_kinds import may_be_node_package
-from knockon.project.node import SCRIPTS, Manifests, Package, lacks_build, nearest
+from knockon.project.node import SCRIPTS, Manifests, NodePackage, lacks_build, nearest
 from knockon.project.roots import holds
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Answer, Observation, Sighting
@@ -59,7 +59,7 @@ export default async (env) => {{
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Suite:
+class PackageSuite:
     """The tests that one run in a package's folder covers, with its script's own options."""
 
     folder: str
@@ -75,7 +75,7 @@ class Suite:
         return holds(self.folder, path) and not any(holds(o, path) for o in self.others)
 
 
-def users_of(runner: str, tree: Tree, packages: Mapping[str, Package]) -> list[str]:
+def users_of(runner: str, tree: Tree, packages: Mapping[str, NodePackage]) -> list[str]:
     """The folders of the packages whose tests it runs."""
     return [
         folder
@@ -84,7 +84,7 @@ def users_of(runner: str, tree: Tree, packages: Mapping[str, Package]) -> list[s
     ]
 
 
-def find_suites(runner: str, sources: Sources, manifests: Manifests) -> list[Suite]:
+def find_suites(runner: str, sources: Sources, manifests: Manifests) -> list[PackageSuite]:
     tree = sources.tree
     packages = manifests.packages(tree)
     kept = set(sources.not_ignored(join(folder, "package.json") for folder in packages))
@@ -110,14 +110,14 @@ def find_suites(runner: str, sources: Sources, manifests: Manifests) -> list[Sui
     ]
 
 
-def _uses(runner: str, folder: str, package: Package, tree: Tree) -> bool:
+def _uses(runner: str, folder: str, package: NodePackage, tree: Tree) -> bool:
     if _script(runner, package) or runner in package.keys or config_files(runner, folder, tree):
         return True
     # Behind a script such as `react-scripts test`, the bare runner would lack its configuration.
     return runner in package.needs and not _has_own_tests(package)
 
 
-def _has_own_tests(package: Package) -> bool:
+def _has_own_tests(package: NodePackage) -> bool:
     return "test" in package.scripts and not _PASSES_ON.search(package.scripts["test"])
 
 
@@ -138,7 +138,7 @@ def _lists_projects(runner: str, folder: str, tree: Tree, manifests: Manifests) 
     return any(_LISTS_PROJECTS.search(manifests.text(tree, path)) for path in configs or fallback)
 
 
-def _script(runner: str, package: Package) -> tuple[list[str], list[str]] | None:
+def _script(runner: str, package: NodePackage) -> tuple[list[str], list[str]] | None:
     """The words before and after the runner's name, in the script that runs the unit tests."""
     for name in ("test", "test:unit", "test:run", "unit", runner):
         for command in re.split(r"&&|\|\|?|;", package.scripts.get(name, "")):
@@ -156,11 +156,11 @@ def _script(runner: str, package: Package) -> tuple[list[str], list[str]] | None
 def _suite(
     runner: str,
     folder: str,
-    package: Package,
+    package: NodePackage,
     tree: Tree,
     files: frozenset[str],
     separate: set[str],
-) -> Suite:
+) -> PackageSuite:
     before, after = _script(runner, package) or ([], [])
     env = {found[1]: found[2] for found in map(_ASSIGNMENT.fullmatch, before) if found}
     if flags := [word for word in before if word.startswith("--experimental-")]:
@@ -171,7 +171,7 @@ def _suite(
         if word.partition("=")[0] in (*_VALUED, *_SWITCHES)
     ]
     leading = takewhile(lambda word: not word.startswith("-"), after)
-    return Suite(
+    return PackageSuite(
         folder=folder,
         files=files,
         others=tuple(sorted(f for f in separate if f != folder and holds(folder, f))),
@@ -232,7 +232,7 @@ class _TestsObserver(NodeObserver):
         return tally.observation(), faults
 
     async def _run(
-        self, mirror: Mirror, sources: Sources, suite: Suite, files: Sequence[str]
+        self, mirror: Mirror, sources: Sources, suite: PackageSuite, files: Sequence[str]
     ) -> tuple[Tally, str]:
         """The results of `files`, or of all, and what stood in the way, if anything did."""
         try:
@@ -247,7 +247,7 @@ class _TestsObserver(NodeObserver):
             return Tally(unchecked={*suite.files, *files}), sources.scrub(str(error))
 
     def _read(
-        self, output: Output, sources: Sources, suite: Suite, files: Sequence[str]
+        self, output: Output, sources: Sources, suite: PackageSuite, files: Sequence[str]
     ) -> tuple[Tally, str]:
         finder = PathFinder(sources, suite.folder)
         tally = Tally()
@@ -282,7 +282,9 @@ class _TestsObserver(NodeObserver):
         return tally, ""
 
     @abstractmethod
-    def _arguments(self, suite: Suite, files: Sequence[str], mirror: Mirror) -> list[str]: ...
+    def _arguments(
+        self, suite: PackageSuite, files: Sequence[str], mirror: Mirror
+    ) -> list[str]: ...
 
 
 class VitestObserver(_TestsObserver):
@@ -292,7 +294,7 @@ class VitestObserver(_TestsObserver):
     _needs_links = False
 
     async def _run(
-        self, mirror: Mirror, sources: Sources, suite: Suite, files: Sequence[str]
+        self, mirror: Mirror, sources: Sources, suite: PackageSuite, files: Sequence[str]
     ) -> tuple[Tally, str]:
         if not self._needs_links:
             tally, fault = await super()._run(mirror, sources, suite, files)
@@ -302,7 +304,7 @@ class VitestObserver(_TestsObserver):
                 return tally, fault
         return await super()._run(mirror, sources, allowing_links(suite, mirror), files)
 
-    def _arguments(self, suite: Suite, files: Sequence[str], mirror: Mirror) -> list[str]:
+    def _arguments(self, suite: PackageSuite, files: Sequence[str], mirror: Mirror) -> list[str]:
         return [
             "run",
             *(files or suite.filters),
@@ -319,7 +321,7 @@ class JestObserver(_TestsObserver):
 
     name = package = "jest"
 
-    def _arguments(self, suite: Suite, files: Sequence[str], mirror: Mirror) -> list[str]:
+    def _arguments(self, suite: PackageSuite, files: Sequence[str], mirror: Mirror) -> list[str]:
         chosen = ["--runTestsByPath", *files] if files else list(suite.filters)
         if suite.others and not chosen:
             # The option for leaving paths out would replace the project's own list. A pattern is
@@ -343,7 +345,7 @@ def is_refused_link(message: str, mirror: Mirror) -> bool:
     return not mirror.mounted and re.search(real, message) is not None
 
 
-def allowing_links(suite: Suite, mirror: Mirror) -> Suite:
+def allowing_links(suite: PackageSuite, mirror: Mirror) -> PackageSuite:
     """The suite with a configuration that lets Vite load packages through a copy's links.
 
     They lead outside the folder that it serves, and no option of vitest's can allow that.

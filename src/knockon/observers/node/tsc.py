@@ -9,7 +9,7 @@ from posixpath import dirname, join, normpath
 from knockon.codemap.modules import folders_above
 from knockon.errors import KnockonError
 from knockon.observers.commands.formats import read_lines
-from knockon.observers.commands.model import MAX_MESSAGE, PathFinder, Problem, gathered, sighted
+from knockon.observers.commands.model import MAX_MESSAGE, LineProblem, PathFinder, gathered, sighted
 from knockon.observers.commands.running import Output
 from knockon.observers.commands.streams import UnreadableError, lines_of
 from knockon.observers.identity import answers_from
@@ -45,7 +45,7 @@ _TYPESCRIPT = (".ts", ".tsx", ".mts", ".cts")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Root:
+class TsProject:
     """A tsconfig.json that tsc has to be started on."""
 
     config: str
@@ -61,7 +61,7 @@ def declared_configs(tree: Tree, manifests: Manifests) -> list[str]:
     return [c for c in configs if may_be_node_package(c) and not users.isdisjoint(folders_above(c))]
 
 
-def find_roots(sources: Sources, manifests: Manifests) -> list[Root]:
+def find_roots(sources: Sources, manifests: Manifests) -> list[TsProject]:
     """Those that build come first, since the others may import what they put out."""
     tree = sources.tree
     owned: dict[str, set[str]] = {dirname(path): set() for path in named(tree, "tsconfig.json")}
@@ -72,7 +72,7 @@ def find_roots(sources: Sources, manifests: Manifests) -> list[Root]:
     texts: dict[str, str] = {}
     configs = sources.not_ignored(declared_configs(tree, manifests))
     reach = {config: _referenced(config, tree, manifests, texts) for config in configs}
-    roots: list[Root] = []
+    roots: list[TsProject] = []
     covered: set[str] = set()
     for config in sorted(configs, key=lambda config: -len(reach[config])):
         files = frozenset(path for each in reach[config] for path in owned.get(dirname(each), ()))
@@ -80,7 +80,7 @@ def find_roots(sources: Sources, manifests: Manifests) -> list[Root]:
         # One that only holds options for the packages below it would check them all, wrongly.
         has_own = any(path.endswith(_TYPESCRIPT) for path in files) or _chooses(config, texts)
         if config not in covered and (builds or (files and has_own)):
-            roots.append(Root(config=config, builds=builds, files=files))
+            roots.append(TsProject(config=config, builds=builds, files=files))
             covered |= reach[config]
     return roots
 
@@ -127,7 +127,7 @@ class TscObserver(NodeObserver):
     async def _check(
         self, mirror: Mirror, sources: Sources
     ) -> tuple[Observation, Mapping[str, str]]:
-        problems: list[Problem] = []
+        problems: list[LineProblem] = []
         unchecked: set[str] = set()
         faults: dict[str, str] = {}
         try:
@@ -147,8 +147,8 @@ class TscObserver(NodeObserver):
         return seen, faults
 
     async def _run(
-        self, mirror: Mirror, sources: Sources, root: Root
-    ) -> tuple[list[Problem], frozenset[str]]:
+        self, mirror: Mirror, sources: Sources, root: TsProject
+    ) -> tuple[list[LineProblem], frozenset[str]]:
         """The problems, and the files that could not be looked into."""
         folder = dirname(root.config)
         check = ["--project", ".", "--noEmit", "--emitDeclarationOnly", "false"]
@@ -158,8 +158,8 @@ class TscObserver(NodeObserver):
             return await in_thread(lambda: self._read(output, sources, root))
 
     def _read(
-        self, output: Output, sources: Sources, root: Root
-    ) -> tuple[list[Problem], frozenset[str]]:
+        self, output: Output, sources: Sources, root: TsProject
+    ) -> tuple[list[LineProblem], frozenset[str]]:
         has_diagnostics = any(map(_DIAGNOSTIC.search, lines_of(output.stdout)))
         if output.code and (not has_diagnostics or output.code not in range(1, 5)):
             raise KnockonError(
@@ -185,10 +185,10 @@ class TscObserver(NodeObserver):
         return kept, root.files if is_stopped else frozenset(unchecked)
 
 
-def _problems(output: Output, sources: Sources, root: Root) -> Iterator[Problem]:
+def _problems(output: Output, sources: Sources, root: TsProject) -> Iterator[LineProblem]:
     # Indented lines only explain the one above.
     lines = (line for line in lines_of(output.stdout) if not line.startswith(" "))
     yield from read_lines(lines, PathFinder(sources, dirname(root.config)))
     for found in filter(None, map(_WITHOUT_FILE.match, lines_of(output.stdout))):
         if found[1] not in _NO_INPUTS:
-            yield Problem(path=root.config, rule=found[1], message=found[2][:MAX_MESSAGE])
+            yield LineProblem(path=root.config, rule=found[1], message=found[2][:MAX_MESSAGE])

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 from functools import lru_cache
 
-from knockon.observers.base import Scene
+from knockon.observers.base import Codebase
 from knockon.observers.protocol import Context
 from knockon.observers.structure.analysis import Comparison, Structure
 from knockon.observers.structure.base import (
@@ -51,7 +51,7 @@ class RegressionObserver(StructureObserver):
     default_threshold = 5
     traits = traits_with({"untested_modules": 5})
 
-    def _judge(self, compared: Comparison, scene: Scene) -> Observation:
+    def _judge(self, compared: Comparison, codebase: Codebase) -> Observation:
         graph, facts = compared.now.graph, compared.now.facts
         before = {path: compared.before(path) for path in sorted(compared.changed)}
         altered = [
@@ -129,7 +129,7 @@ class MaintenanceObserver(StructureObserver):
         # replay would find today's hotspot in every older tree too.
         self._churn = lru_cache(_MAX_REMEMBERED)(lambda path, blob: self._past.churn(path))
 
-    def _judge(self, compared: Comparison, scene: Scene) -> Observation:
+    def _judge(self, compared: Comparison, codebase: Codebase) -> Observation:
         now = compared.now
         edits = {path: self._churn(path, now.entries[path].blob) for path in compared.changed}
         branches = {path: now.facts[path].branches for path in edits}
@@ -179,7 +179,7 @@ class ScalingObserver(StructureObserver):
     description = "Looks for nested loops over inputs, and for queries and I/O in loops."
     traits = traits_with({"bottlenecks": 5})
 
-    def _judge(self, compared: Comparison, scene: Scene) -> Observation:
+    def _judge(self, compared: Comparison, codebase: Codebase) -> Observation:
         now, before = list(_weighted_loops(compared.now)), list(_weighted_loops(compared.baseline))
         load, was = (sum(score for _, _, score in each) for each in (now, before))
         text = (
@@ -240,7 +240,7 @@ class ArchitectureObserver(StructureObserver):
         self._layers = Layers(context.project.config.observers.architecture.layers)
         self.traits = traits_with({"erosion": 5}, advisory=not self._layers.names)
 
-    def _judge(self, compared: Comparison, scene: Scene) -> Observation:
+    def _judge(self, compared: Comparison, codebase: Codebase) -> Observation:
         layers, now, baseline = self._layers, compared.now, compared.baseline
         ranks = layers.ranks(now)
         upward = list(layers.upward_imports(now, ranks))
@@ -263,7 +263,7 @@ class ArchitectureObserver(StructureObserver):
         return Observation(
             status="complete",
             sightings=(
-                *(_layer_sighting(each, scene) for each in upward),
+                *(_layer_sighting(each, codebase) for each in upward),
                 *_new_cycles(compared),
                 *_growing_hubs(hubs, compared),
             ),
@@ -281,8 +281,8 @@ class ArchitectureObserver(StructureObserver):
         )
 
 
-def _layer_sighting(upward: UpwardImport, scene: Scene) -> Sighting:
-    return scene.sources.sighting(
+def _layer_sighting(upward: UpwardImport, codebase: Codebase) -> Sighting:
+    return codebase.sources.sighting(
         upward.path,
         upward.line,
         rule="layer",

@@ -18,7 +18,7 @@ from knockon.codemap.modules import folders_above
 from knockon.codemap.outline import Import
 from knockon.codemap.parsing import decode
 from knockon.errors import KnockonError
-from knockon.observers.base import MAX_FILE_BYTES, Analysis, Scene
+from knockon.observers.base import MAX_FILE_BYTES, Analysis, Codebase
 from knockon.observers.projections.growth import at_this_pace
 from knockon.observers.protocol import BuiltInTraits, Context
 from knockon.project.file_kinds import is_vendored
@@ -97,14 +97,14 @@ class ComplianceObserver(Analysis):
             idle=lambda tree: "" if has_rules else _NO_RULES,
         )
 
-    def _analyse(self, scene: Scene) -> Observation:
-        results = self._bans.check(scene.sources)
+    def _analyse(self, codebase: Codebase) -> Observation:
+        results = self._bans.check(codebase.sources)
         sightings = [each for result in results.values() for each in result.sightings]
         unchecked = {path for path, result in results.items() if not result.is_whole}
-        sightings += self._touched(scene)
+        sightings += self._touched(codebase)
         if self._has_licences:
-            packages = Packages(scene.sources.tree, self._codemap)
-            sightings += self._licensed(scene, packages)
+            packages = Packages(codebase.sources.tree, self._codemap)
+            sightings += self._licensed(codebase, packages)
             unchecked |= packages.unchecked()
         for path, result in results.items():
             if result.stuck:
@@ -114,7 +114,9 @@ class ComplianceObserver(Analysis):
                 )
                 return Observation(status="partial", sightings=tuple(sightings), note=note)
         # A file that has just been broken hides its violations, which is no improvement.
-        measures = self._measures(sightings, hold=any(c.path in unchecked for c in scene.changes))
+        measures = self._measures(
+            sightings, hold=any(c.path in unchecked for c in codebase.changes)
+        )
         projection = at_this_pace(
             "violations",
             "Violations of the rules",
@@ -140,8 +142,8 @@ class ComplianceObserver(Analysis):
             measures[name] = max([by_rule[rule], *(point.value for point in last)])
         return {"violations": sum(measures.values())} | measures
 
-    def _touched(self, scene: Scene) -> Iterator[Sighting]:
-        for change in scene.changes:
+    def _touched(self, codebase: Codebase) -> Iterator[Sighting]:
+        for change in codebase.changes:
             if self._protected.match_file(change.path):
                 how = "changed" if change.before else "added"
                 if not change.after:
@@ -155,10 +157,10 @@ class ComplianceObserver(Analysis):
                     severity="high",
                 )
 
-    def _licensed(self, scene: Scene, packages: Packages) -> Iterator[Sighting]:
-        sources = scene.sources
-        environments = Environments(self._project, scene.interpreter, sources)
-        before = Packages(tree_before(sources.tree, scene.changes), self._codemap)
+    def _licensed(self, codebase: Codebase, packages: Packages) -> Iterator[Sighting]:
+        sources = codebase.sources
+        environments = Environments(self._project, codebase.interpreter, sources)
+        before = Packages(tree_before(sources.tree, codebase.changes), self._codemap)
         old = {each.name for package in before for each in package.declared}
         exempt = packages.names | set(map(canonicalize_name, self._rules.exempt_packages))
         for package in packages:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from statistics import fmean, stdev
 
-from knockon.observers.base import Scene
+from knockon.observers.base import Codebase
 from knockon.observers.structure.analysis import Comparison, Structure
 from knockon.observers.structure.base import StructureObserver, advice, not_enough_data, traits_with
 from knockon.schemas.observations import Observation, Point, Projection
@@ -37,7 +37,7 @@ class DebtObserver(StructureObserver):
     default_threshold = 20
     traits = traits_with({"debt": 30})
 
-    def _judge(self, compared: Comparison, scene: Scene) -> Observation:
+    def _judge(self, compared: Comparison, codebase: Codebase) -> Observation:
         now, before = _debts(compared.now), _debts(compared.baseline)
         total = sum(now.values())
         # Code that only moved between files adds nothing.

@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import ClassVar
 
 from knockon.codemap.parsing import decode
-from knockon.observers.base import MAX_FILE_BYTES, Analysis, Scene
+from knockon.observers.base import MAX_FILE_BYTES, Analysis, Codebase
 from knockon.observers.projections import inventory
 from knockon.observers.projections.inventory import Item, is_deployment, lists_requirements
 from knockon.observers.projections.scripts import is_script, script_operations, script_surface
@@ -92,10 +92,10 @@ class Growth(Analysis):
     @abstractmethod
     def _list(self, path: str, blob: str) -> Listing: ...
 
-    def _analyse(self, scene: Scene) -> Observation:
-        sources = scene.sources
+    def _analyse(self, codebase: Codebase) -> Observation:
+        sources = codebase.sources
         now = self._listings(sources, sources.tree)
-        before = self._listings(sources, tree_before(sources.tree, scene.changes))
+        before = self._listings(sources, tree_before(sources.tree, codebase.changes))
         unchecked = frozenset(path for path, items in now.items() if items is None)
         # A broken file is taken to hold what it last did, so that no measure jumps.
         self._last_read = read = {

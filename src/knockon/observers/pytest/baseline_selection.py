@@ -37,7 +37,7 @@ def may_narrow(change: Change) -> bool:
     return basename(change.path) in (*CONFIGS, "conftest.py")
 
 
-class Baseline:
+class BaselineConfig:
     """Today's tree, with the configuration files that the baseline had.
 
     `failing` are tests that have failed since, which stay in the suite however new they are.

@@ -20,7 +20,7 @@ _MAX_FRAMES = 8
 
 
 @dataclass(frozen=True, slots=True)
-class Frame:
+class FailureFrame:
     """One entry of a traceback."""
 
     path: str
@@ -33,7 +33,7 @@ class Failure:
     """An exception, or the end of a process, in terms of the tree."""
 
     text: str
-    frames: tuple[Frame, ...] = ()
+    frames: tuple[FailureFrame, ...] = ()
     """Those in the tree, outermost first."""
     files: tuple[str, ...] = ()
     """Other paths in the tree that the exception names."""
@@ -63,7 +63,7 @@ class FailureReader:
         frames = ((self._in_tree(file), line, name) for file, line, name in report["frames"])
         return Failure(
             text=self.scrub(report["text"]),
-            frames=tuple(Frame(path, line, name) for path, line, name in frames if path),
+            frames=tuple(FailureFrame(path, line, name) for path, line, name in frames if path),
             files=tuple(filter(None, map(self._in_tree, report["files"]))),
             clues=(
                 *_attempts(report.get("tried", ())),

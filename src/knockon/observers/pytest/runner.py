@@ -11,7 +11,7 @@ from typing import Any
 from knockon.confinement.permits import Mount
 from knockon.errors import KnockonError
 from knockon.observers.protocol import HeldError, Past
-from knockon.observers.pytest.baseline_selection import Baseline, may_narrow
+from knockon.observers.pytest.baseline_selection import BaselineConfig, may_narrow
 from knockon.observers.pytest.launch import (
     PytestLaunch,
     command_line,
@@ -200,7 +200,7 @@ class Runner:
         failing = [finding.sighting for finding in findings if finding.observer == "pytest"]
         args = self._settings.args
         return await in_thread(
-            lambda: Baseline(mirror, changes, failing).launch_for(root, roots, args)
+            lambda: BaselineConfig(mirror, changes, failing).launch_for(root, roots, args)
         )
 
     async def _launch_part(

@@ -9,9 +9,9 @@ from posixpath import basename
 from weakref import WeakValueDictionary
 
 from knockon.codemap.codemap import CodeMap
-from knockon.codemap.imports import Edge, ImportGraph
+from knockon.codemap.imports import ImportEdge, ImportGraph
 from knockon.codemap.modules import Modules, folders_above
-from knockon.observers.base import MAX_FILE_BYTES, Scene
+from knockon.observers.base import MAX_FILE_BYTES, Codebase
 from knockon.observers.structure.functions import Facts, read_facts
 from knockon.observers.structure.module_graph import ModuleGraph
 from knockon.project.file_kinds import is_test_code
@@ -33,38 +33,43 @@ class Structure:
     roots: Sequence[str] = ()
     facts: Mapping[str, Facts] = field(default_factory=dict)
     """For the project's own code, in the order of the paths."""
-    edges: Mapping[str, Mapping[str, Edge]] = field(default_factory=dict)
+    edges: Mapping[str, Mapping[str, ImportEdge]] = field(default_factory=dict)
     """For that code and for the tests."""
     graph: ModuleGraph = field(default_factory=lambda: ModuleGraph({}, ()))
     imports: ImportGraph | None = None
     """Only for working out the next one."""
 
 
-def _structure_of(old: Structure, scene: Scene, read: Callable[[str], Facts]) -> Structure:
+def _structure_of(old: Structure, codebase: Codebase, read: Callable[[str], Facts]) -> Structure:
     """The structure of a tree, at the cost of what differs from `old`. `read` takes a blob."""
-    sources = scene.sources
+    sources = codebase.sources
     entries = {path: entry for path, entry in sources.tree.items() if path.endswith(_RELEVANT)}
-    if (entries, scene.roots) == (old.entries, old.roots):
+    if (entries, codebase.roots) == (old.entries, old.roots):
         return old
     moved = entries.keys() ^ old.entries.keys()
     edited = {path for path, entry in entries.items() if _differs(entry, old.entries.get(path))}
     if moved or not all(_keeps_file_set(path, entries[path], old) for path in edited):
-        code, paths = scene.code(), _tests(sources)
+        code, paths = codebase.code(), _tests(sources)
     else:
         code, paths = list(old.facts), list(old.edges)
     facts = {path: read(entries[path].blob) for path in code}
-    modules = Modules(sources.tree, scene.roots, sources.codemap.outline)
-    imports = ImportGraph(modules, like=old.imports if scene.roots == old.roots else None)
+    modules = Modules(sources.tree, codebase.roots, sources.codemap.outline)
+    imports = ImportGraph(modules, like=old.imports if codebase.roots == old.roots else None)
     stale = imports.move_to(modules, edited=edited, moved=moved)
     edges = {path: imports.edges(path) for path in (*code, *paths)}
     is_alike = (
-        scene.roots == old.roots
+        codebase.roots == old.roots
         and (edges.keys(), facts.keys()) == (old.edges.keys(), old.facts.keys())
         and all(_timings(edges[path]) == _timings(old.edges[path]) for path in stale & edges.keys())
     )
     graph = old.graph if is_alike else ModuleGraph(edges, frozenset(facts))
     return Structure(
-        entries=entries, roots=scene.roots, facts=facts, edges=edges, graph=graph, imports=imports
+        entries=entries,
+        roots=codebase.roots,
+        facts=facts,
+        edges=edges,
+        graph=graph,
+        imports=imports,
     )
 
 
@@ -89,7 +94,7 @@ def _tests(sources: Sources) -> list[str]:
     )
 
 
-def _timings(edges: Mapping[str, Edge]) -> list[tuple[str, str]]:
+def _timings(edges: Mapping[str, ImportEdge]) -> list[tuple[str, str]]:
     return [(target, edge.timing) for target, edge in edges.items()]
 
 
@@ -124,12 +129,12 @@ class Comparer:
         self._now = self._baseline = Structure()
         self._once_parsed: set[str] = set()
 
-    def compare(self, scene: Scene) -> Comparison:
+    def compare(self, codebase: Codebase) -> Comparison:
         with self._lock:
-            now = self._now = _structure_of(self._now, scene, self._read)
+            now = self._now = _structure_of(self._now, codebase, self._read)
             like = self._baseline if self._baseline.entries else now
-            baseline = self._baseline = _structure_of(like, _at_baseline(scene), self._read)
-            edited = [change.path for change in scene.changes if change.path in now.facts]
+            baseline = self._baseline = _structure_of(like, _at_baseline(codebase), self._read)
+            edited = [change.path for change in codebase.changes if change.path in now.facts]
             changed = {path: path if path in baseline.facts else None for path in edited}
             changed |= _renames(now, baseline)
             self._once_parsed.update(path for path in edited if now.facts[path].parsed)
@@ -167,12 +172,12 @@ class _BaselineSources(Sources):
                     tree.setdefault(folder, _FOLDER)
 
 
-def _at_baseline(scene: Scene) -> Scene:
-    sources = _BaselineSources(scene.sources, scene.changes)
-    roots = tuple(scene.roots)
-    if "src" in sources.tree and "src" not in scene.sources.tree:
+def _at_baseline(codebase: Codebase) -> Codebase:
+    sources = _BaselineSources(codebase.sources, codebase.changes)
+    roots = tuple(codebase.roots)
+    if "src" in sources.tree and "src" not in codebase.sources.tree:
         roots += ("src",)
-    return replace(scene, sources=sources, roots=roots, changes=())
+    return replace(codebase, sources=sources, roots=roots, changes=())
 
 
 def _renames(now: Structure, baseline: Structure) -> dict[str, str]:

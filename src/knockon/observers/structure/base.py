@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from knockon.observers.base import Analysis, Scene
+from knockon.observers.base import Analysis, Codebase
 from knockon.observers.protocol import BuiltInTraits, Context
 from knockon.observers.structure.analysis import Comparison, comparer_for
 from knockon.schemas.observations import Observation, Projection, Severity, Sighting, fingerprint
@@ -21,9 +21,9 @@ class StructureObserver(Analysis):
         super().__init__(context)
         self._comparer = comparer_for(context.codemap)
 
-    def _analyse(self, scene: Scene) -> Observation:
-        compared = self._comparer.compare(scene)
-        seen = self._judge(compared, scene)
+    def _analyse(self, codebase: Codebase) -> Observation:
+        compared = self._comparer.compare(codebase)
+        seen = self._judge(compared, codebase)
         sightings = tuple(each for each in seen.sightings if each.path not in compared.broken)
         seen = replace(seen, sightings=sightings, unchecked=compared.broken)
         if not compared.unsettled:
@@ -33,7 +33,7 @@ class StructureObserver(Analysis):
         return replace(seen, measures=(), projections=waiting)
 
     @abstractmethod
-    def _judge(self, compared: Comparison, scene: Scene) -> Observation:
+    def _judge(self, compared: Comparison, codebase: Codebase) -> Observation:
         """Files that do not parse are dealt with afterwards."""
 
 

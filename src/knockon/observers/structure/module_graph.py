@@ -6,13 +6,15 @@ from functools import cached_property
 
 import networkx as nx
 
-from knockon.codemap.imports import Edge
+from knockon.codemap.imports import ImportEdge
 
 
 class ModuleGraph:
     """The project's own part of an `ImportGraph`, less imports for type checkers. Immutable."""
 
-    def __init__(self, edges: Mapping[str, Mapping[str, Edge]], code: Collection[str]) -> None:
+    def __init__(
+        self, edges: Mapping[str, Mapping[str, ImportEdge]], code: Collection[str]
+    ) -> None:
         """`edges` may have tests too, which are the paths outside `code`."""
         self._edges = edges
         self._code = code

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from knockon.observers.base import Scene
+from knockon.observers.base import Codebase
 from knockon.observers.protocol import Context
 from knockon.observers.structure.analysis import Comparison
 from knockon.observers.structure.base import StructureObserver, advice, traits_with
@@ -23,7 +23,7 @@ class ComplexityObserver(StructureObserver):
         settings = context.project.config.observers.complexity
         self._limit, self._jump = settings.limit, settings.jump
 
-    def _judge(self, compared: Comparison, scene: Scene) -> Observation:
+    def _judge(self, compared: Comparison, codebase: Codebase) -> Observation:
         over = [
             (path, function)
             for path, facts in compared.now.facts.items()
@@ -88,7 +88,7 @@ class CouplingObserver(StructureObserver):
         settings = context.project.config.observers.coupling
         self._limit, self._jump = settings.limit, settings.jump
 
-    def _judge(self, compared: Comparison, scene: Scene) -> Observation:
+    def _judge(self, compared: Comparison, codebase: Codebase) -> Observation:
         fan_outs = {path: compared.now.graph.fan_out(path) for path in compared.now.facts}
         notable = [
             p for p, count in fan_outs.items() if count > self._limit or p in compared.changed

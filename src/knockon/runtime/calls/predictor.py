@@ -16,7 +16,7 @@ from knockon.errors import KnockonError
 from knockon.gate.gate import rule_on
 from knockon.gate.ruling import GateContext, Ruling
 from knockon.prediction.model import Model
-from knockon.prediction.prediction import Study, predict, study, unstudied
+from knockon.prediction.prediction import CodeImpact, predict, study, unstudied
 from knockon.project.installed import Installed
 from knockon.project.project import Project
 from knockon.runtime.calls.hand_edits import HandEdits
@@ -67,8 +67,8 @@ class Predictor:
         self._dependents: Dependents | None = None
         self._installed: Installed | None = None
         self._position = 0
-        self._studying: asyncio.Task[Study] | None = None
-        self._overdue: asyncio.Task[Study] | None = None
+        self._studying: asyncio.Task[CodeImpact] | None = None
+        self._overdue: asyncio.Task[CodeImpact] | None = None
         self._turn = asyncio.Lock()
         self._closing = False
 
@@ -139,7 +139,7 @@ class Predictor:
 
         return _LAST_WORD.sub(hide, text(reason))
 
-    async def _study_in_time(self, ruling: Ruling, budget_s: float) -> Study:
+    async def _study_in_time(self, ruling: Ruling, budget_s: float) -> CodeImpact:
         """A study that runs over goes on, since it leaves the import graph ready for later ones."""
         if self._overdue is None or self._overdue.done() or budget_s > BUDGET_S:
             with contextlib.suppress(TimeoutError):
@@ -151,7 +151,7 @@ class Predictor:
             self._overdue = self._studying
         return unstudied(ruling, _NO_TIME)
 
-    async def _study(self, ruling: Ruling) -> Study:
+    async def _study(self, ruling: Ruling) -> CodeImpact:
         try:
             interpreter = await self._project.interpreter()
             if self._installed is None or not self._installed.is_current(interpreter):
@@ -164,7 +164,7 @@ class Predictor:
                     self._position = head
             dependents, installed, codemap = self._dependents, self._installed, self._codemap
 
-            def work() -> Study:
+            def work() -> CodeImpact:
                 dependents.advance(self._state.snapshots.delta(self._position, head))
                 self._position = head
                 dependents.catch_up(lambda: self._closing)

@@ -57,7 +57,7 @@ def covers(observation: Observation, sighting: Sighting) -> bool:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class New:
+class LastAbsence:
     """For a sighting that is not in the baseline, the last snapshot that did not have it."""
 
     absent_at: int
@@ -75,7 +75,7 @@ async def date_sightings(
     *,
     known: Sequence[Sighting],
     same_tool: bool,
-) -> list[New | None]:
+) -> list[LastAbsence | None]:
     """For each sighting that was not there before, how new it is; `None` for the baseline's.
 
     Only what earlier runs leave open is probed: the origin, and both sides of each arrival.
@@ -84,7 +84,7 @@ async def date_sightings(
     groups: dict[int | None, list[int]] = {}
     for position, sighting in enumerate(fresh):
         groups.setdefault(unchecked.get(sighting.path, stored.complete_at), []).append(position)
-    dates: list[New | None] = [None] * len(fresh)
+    dates: list[LastAbsence | None] = [None] * len(fresh)
     for checked_at, positions in groups.items():
         floor = checked_at or stored.origin
         dating = _Dating(
@@ -114,8 +114,8 @@ class _Dating:
         self._floor = floor
         self._trusted = trusted
 
-    async def run(self, fresh: list[Sighting], window: list[Snapshot]) -> list[New | None]:
-        dates: dict[int, New | None] = {}
+    async def run(self, fresh: list[Sighting], window: list[Snapshot]) -> list[LastAbsence | None]:
+        dates: dict[int, LastAbsence | None] = {}
 
         async def ask(snapshot: int) -> dict[int, Answer]:
             undated = [position for position in range(len(fresh)) if position not in dates]
@@ -124,7 +124,9 @@ class _Dating:
 
         for arrival in reversed([snapshot for snapshot in window if snapshot.arrival]):
             after = await ask(arrival.id)
-            dates |= {p: New(absent_at=arrival.id) for p, a in after.items() if _is_absent(a)}
+            dates |= {
+                p: LastAbsence(absent_at=arrival.id) for p, a in after.items() if _is_absent(a)
+            }
             parent = arrival.parent or self._floor
             for position, before in (await ask(parent)).items():
                 if after[position].presence == "present" and _is_absent(before):
@@ -141,7 +143,7 @@ class _Dating:
                 or answer.mixed
                 or (packages_moved and answer.presence == "present")
             ):
-                dates[position] = New(absent_at=self._floor, witnessed=self._trusted)
+                dates[position] = LastAbsence(absent_at=self._floor, witnessed=self._trusted)
             elif answer.presence == "present":
                 dates[position] = None
             else:
@@ -155,21 +157,25 @@ class _Dating:
             return [Answer(presence="present")] * len(wanted)
         return await self._runner.probe(snapshot, wanted, self._known)
 
-    async def _doubtful(self, sighting: Sighting, answer: Answer, snapshot: int) -> New | None:
+    async def _doubtful(
+        self, sighting: Sighting, answer: Answer, snapshot: int
+    ) -> LastAbsence | None:
         """With no answer from `snapshot`, a sighting is newer only on a line written since."""
         if not sighting.source:
-            return New(absent_at=self._floor, doubt=answer.note or "the check gave no answer")
+            return LastAbsence(
+                absent_at=self._floor, doubt=answer.note or "the check gave no answer"
+            )
         await self._runner.show(snapshot)
         mirror = self._runner.mirror
         entry = mirror.tree.get(sighting.path)
         try:
             content = mirror.read(sighting.path) if entry and entry.kind == "file" else b""
         except MissingBlobError as error:
-            return New(absent_at=self._floor, doubt=answer.note or str(error))
+            return LastAbsence(absent_at=self._floor, doubt=answer.note or str(error))
         lines = as_text(content).splitlines()
         if any(fingerprint(line.strip()) == sighting.source for line in lines):
             return None
-        return New(absent_at=self._floor)
+        return LastAbsence(absent_at=self._floor)
 
 
 def _is_absent(answer: Answer) -> bool:

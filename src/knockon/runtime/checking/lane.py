@@ -86,7 +86,7 @@ def pace_of(observer: Observer, within_s: float | None) -> Pace:
     return pace if within_s is None else replace(pace, quiet_s=within_s / 4, within_s=within_s)
 
 
-class Budget:
+class CpuShare:
     """The share of all time that background checks may take between them."""
 
     def __init__(self, share: float) -> None:
@@ -117,7 +117,7 @@ class Lane:
         wakeup: Condition,
         *,
         slot: asyncio.Lock,
-        budget: Budget,
+        budget: CpuShare,
         is_awaited: Callable[["Lane"], bool],
         call_waits: Callable[[], bool],
         must_yield: Callable[["Lane"], bool],

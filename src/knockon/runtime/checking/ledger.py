@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from knockon.causation.evidence import Attributor
 from knockon.observers.identity import pair
-from knockon.runtime.checking.baseline import Baseline, New, covers, date_sightings
+from knockon.runtime.checking.baseline import Baseline, LastAbsence, covers, date_sightings
 from knockon.runtime.checking.findings import Findings
 from knockon.runtime.checking.runner import ObserverRunner
 from knockon.runtime.checking.withheld import WithheldChecks
@@ -180,7 +180,7 @@ class Ledger:
             )
         return list(dict.fromkeys(finding.id for finding in changed))
 
-    def _draft(self, sighting: Sighting, new: New, snapshot: int) -> Finding:
+    def _draft(self, sighting: Sighting, new: LastAbsence, snapshot: int) -> Finding:
         summary = self._state.redactor.summary
         doubt = f"It may be old: the baseline could not be checked for it ({new.doubt})."
         return Finding(

@@ -13,7 +13,7 @@ from knockon.observers.protocol import Observer
 from knockon.observers.reported import NAME, ReportedObserver
 from knockon.project.project import Project
 from knockon.runtime.checking.findings import Findings
-from knockon.runtime.checking.lane import Budget, Lane
+from knockon.runtime.checking.lane import CpuShare, Lane
 from knockon.runtime.checking.ledger import Ledger
 from knockon.runtime.checking.replay import Replayer
 from knockon.runtime.checking.runner import ObserverRunner
@@ -81,7 +81,7 @@ class Scheduler:
         # Tests may use a fixed port or a real database, so whatever runs code takes turns.
         self._slot = asyncio.Lock()
         # The others that are in no hurry take turns too, and so use one core between them.
-        reading, budget = asyncio.Lock(), Budget(state.config.observers.cpu_share)
+        reading, budget = asyncio.Lock(), CpuShare(state.config.observers.cpu_share)
 
         runners: list[ObserverRunner] = []
 

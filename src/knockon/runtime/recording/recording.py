@@ -28,7 +28,7 @@ from knockon.threads import exempt_thread, in_thread
 from knockon.workspace.blobs.quota import QuotaError
 from knockon.workspace.git import position
 from knockon.workspace.tracking.churn import Churn
-from knockon.workspace.tracking.scan import Leeway
+from knockon.workspace.tracking.scan import CaptureLimits
 from knockon.workspace.tracking.tracker import Tracker
 from knockon.workspace.undo.journal import JOURNAL, forget
 from knockon.workspace.undo.restore import made_in_full, recover, restore
@@ -109,7 +109,9 @@ class Recording:
 
         With `idle`, nothing rests on it, so files that churn may be left for later.
         """
-        leeway = Leeway(keeps_unfit=any(not each.background for each in self.running.values()))
+        leeway = CaptureLimits(
+            keeps_unfit=any(not each.background for each in self.running.values())
+        )
         if idle:
             leeway = replace(leeway, can_wait=self._churn.can_wait)
         async with self._outage:
@@ -124,7 +126,9 @@ class Recording:
         if idle:
             self._churn.note(changes)
 
-    async def _capture(self, leeway: Leeway, *, full: bool, offline: bool) -> Sequence[Change]:
+    async def _capture(
+        self, leeway: CaptureLimits, *, full: bool, offline: bool
+    ) -> Sequence[Change]:
         self.finish_last_write()
         found, now = await self._look(leeway, full=full)
         changes = found
@@ -318,7 +322,7 @@ class Recording:
     async def has_unsaved_changes(self) -> bool:
         """Look at the disk, and log nothing."""
         # A file that churns never lets a burst end, and each look would store another version.
-        leeway = Leeway(can_wait=self._churn.is_churning, keeps_unfit=True)
+        leeway = CaptureLimits(can_wait=self._churn.is_churning, keeps_unfit=True)
         return bool(await self.in_thread(lambda: self.tracker.capture(leeway=leeway)))
 
     def _log_write(self, draft: Action, changes: Sequence[Change], *, completed: bool) -> Action:
@@ -328,7 +332,7 @@ class Recording:
         return self._state.catalog.action(name)
 
     async def _look(
-        self, leeway: Leeway, *, full: bool
+        self, leeway: CaptureLimits, *, full: bool
     ) -> tuple[Sequence[Change], position.GitState]:
         """The changes, and where git stood once they were all made.
 
@@ -347,7 +351,7 @@ class Recording:
                 break
         return changes, now
 
-    async def _read_changes(self, leeway: Leeway, *, full: bool) -> Sequence[Change]:
+    async def _read_changes(self, leeway: CaptureLimits, *, full: bool) -> Sequence[Change]:
         if not full and self.tracker.is_light():  # It takes less than waking a thread would.
             return self.tracker.capture(leeway=leeway)
         return await self.in_thread(lambda: self.tracker.capture(full=full, leeway=leeway))

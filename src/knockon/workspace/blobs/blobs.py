@@ -45,7 +45,7 @@ class Readable(Protocol):
     def get(self, blob: str) -> bytes: ...
 
 
-class Stored(NamedTuple):
+class BlobFile(NamedTuple):
     """One file of the store."""
 
     blob: str
@@ -190,7 +190,7 @@ class Blobs:
         for leftover in self._incoming.iterdir():
             leftover.unlink()
 
-    def listing(self) -> Iterator[Stored]:
+    def listing(self) -> Iterator[BlobFile]:
         """Every file of the store, in the order of their names."""
         for prefix in (f"{number:02x}" for number in range(256)):
             try:
@@ -201,7 +201,7 @@ class Blobs:
                 with contextlib.suppress(FileNotFoundError):
                     status = os.lstat(self._name(prefix + name))
                     blob = prefix + name.removesuffix(_LIST)
-                    yield Stored(blob, status.st_size, status.st_mtime, name.endswith(_LIST))
+                    yield BlobFile(blob, status.st_size, status.st_mtime, name.endswith(_LIST))
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[set[str]]:

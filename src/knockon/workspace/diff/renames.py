@@ -131,7 +131,7 @@ def leaf(entry: Entry | None) -> Entry | None:
 
 
 @dataclass(frozen=True, slots=True)
-class Lineage:
+class FileTrail:
     """What later steps did to one file. `path` is where it is now, or was last."""
 
     path: str
@@ -188,7 +188,7 @@ class Lineages:
             self._renames[index] = find_renames(list(self.changes(index).values()), self._blobs)
         return self._renames[index]
 
-    def follow(self, path: str, index: int) -> Lineage:
+    def follow(self, path: str, index: int) -> FileTrail:
         """The lineage of whatever step `index` left at `path`."""
         versions, others = [], []
         while later := [at for at in self.touches.get(path, ()) if at > index]:
@@ -201,15 +201,15 @@ class Lineages:
                     others.append(label)
                 if renamed:
                     break
-        return Lineage(path, tuple(versions), tuple(others))
+        return FileTrail(path, tuple(versions), tuple(others))
 
-    def at(self, path: str, entry: Entry | None = None) -> Lineage:
+    def at(self, path: str, entry: Entry | None = None) -> FileTrail:
         """The lineage of a name rather than of a file. `entry` is what it holds now."""
         touches = self.touches.get(path, ())
         last = self._steps[touches[-1]][0] if touches else "other work"
         first_undone = next((index for index in touches if index in self._undone), -1)
         others = (i for i in touches if i > first_undone and i not in self._undone)
-        return Lineage(path, ((last, entry),), tuple(self._steps[i][0] for i in others))
+        return FileTrail(path, ((last, entry),), tuple(self._steps[i][0] for i in others))
 
     def last_leaf(self, path: str) -> Entry | None:
         """The file or link that was last at `path`, if a step touched it."""

@@ -62,7 +62,7 @@ def _stamp(status: os.stat_result) -> _Stamp:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Leeway:
+class CaptureLimits:
     """What one capture may leave unsaved."""
 
     can_wait: Callable[[str, os.stat_result], bool] = lambda path, status: False
@@ -84,7 +84,7 @@ class FileReader:
     ) -> None:
         self._postponed: set[str] = set()
         """The changed files that were not read."""
-        self._leeway = Leeway()
+        self._leeway = CaptureLimits()
         self._root = root_descriptor
         self._ignores = Ignores(root)
         self._blobs = blobs
@@ -99,7 +99,7 @@ class FileReader:
         )
         self._known: dict[str, tuple[_Stamp, Entry]] = {}
 
-    def begin(self, leeway: Leeway) -> frozenset[str]:
+    def begin(self, leeway: CaptureLimits) -> frozenset[str]:
         """Start a capture. Returns the paths that are `due`, which it has to look at again."""
         self._leeway = leeway
         due, self._postponed = self.due(), set()

@@ -22,12 +22,12 @@ from knockon.workspace.blobs.blobs import Blobs
 from knockon.workspace.exclusions import Exclusions, Role
 from knockon.workspace.safe_files import is_folder, parent_of
 from knockon.workspace.tracking.inotify import InotifyWatcher, remote_file_system
-from knockon.workspace.tracking.scan import GONE, FileReader, Leeway, LiveTree, enclosing
+from knockon.workspace.tracking.scan import GONE, CaptureLimits, FileReader, LiveTree, enclosing
 from knockon.workspace.tracking.unsaved import LossDetector
 from knockon.workspace.tracking.watchers import ScanWatcher, WatchdogWatcher, Watcher, WatchError
 
 _UNSEEN = Entry(kind="uncaptured", reason="was not protected at the time")
-_NO_LEEWAY = Leeway()
+_NO_LEEWAY = CaptureLimits()
 _LIGHT_FILES = 4
 _LIGHT_BYTES = 256 * 1024
 _SHORTEST_SCAN_INTERVAL_S = 2.0
@@ -81,7 +81,9 @@ class Tracker:
         self._scan_s = 0.0
         self._watcher = self._start_watcher(settings.watcher)
 
-    def capture(self, *, full: bool = False, leeway: Leeway = _NO_LEEWAY) -> tuple[Change, ...]:
+    def capture(
+        self, *, full: bool = False, leeway: CaptureLimits = _NO_LEEWAY
+    ) -> tuple[Change, ...]:
         """Every change since the accepted tree, by path, with its content stored.
 
         The same changes come back until they are accepted. `full` trusts no watcher.
@@ -195,7 +197,7 @@ class Tracker:
     def _read_again(self, blob: str) -> bytes | None:
         return None if self._closed else self._reader.read_again(blob)
 
-    def _look(self, leeway: Leeway, *, full: bool) -> None:
+    def _look(self, leeway: CaptureLimits, *, full: bool) -> None:
         notice = self._watcher.take()
         written = notice.written | self._reader.begin(leeway)
         began_s = time.thread_time()

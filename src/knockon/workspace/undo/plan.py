@@ -9,7 +9,7 @@ from knockon.schemas.tree import Change, Entry, Tree, Unprotected, compose, lies
 from knockon.workspace.blobs.blobs import Blobs, MissingBlobError
 from knockon.workspace.databases import family
 from knockon.workspace.diff.hunks import is_text
-from knockon.workspace.diff.renames import Lineage, Lineages, find_renames, leaf
+from knockon.workspace.diff.renames import FileTrail, Lineages, find_renames, leaf
 from knockon.workspace.snapshots import Snapshots
 from knockon.workspace.undo.merge import Clash, reverse_stored_edit
 
@@ -75,7 +75,7 @@ class _Refusal(Exception):
     """One path cannot be reversed. Its arguments are those of a `Conflict`, less the path."""
 
 
-def _blocked(lineage: Lineage, did: str, label: str = "") -> _Refusal:
+def _blocked(lineage: FileTrail, did: str, label: str = "") -> _Refusal:
     """`label` is the step at fault. Without it, all other work on the file is in the way."""
     is_known = label in lineage.others
     label = label if is_known else lineage.label
@@ -198,7 +198,7 @@ class _Planner:
             ) from error
 
     def _reverse_leaf(
-        self, before: Entry | None, after: Entry | None, lineage: Lineage
+        self, before: Entry | None, after: Entry | None, lineage: FileTrail
     ) -> Entry | None:
         """What should be at `lineage.path` in place of the file or link that is there now."""
         path = lineage.path
@@ -260,7 +260,7 @@ class _Planner:
             raise _blocked(self._lineages.at(path), f"changed the mode of {path} again")
         return before.mode
 
-    def _reverse_text(self, before: Entry, after: Entry, now: Entry, lineage: Lineage) -> bytes:
+    def _reverse_text(self, before: Entry, after: Entry, now: Entry, lineage: FileTrail) -> bytes:
         if not all(is_text(self._read(lineage.path, entry)) for entry in (before, after, now)):
             raise _blocked(lineage, f"changed {lineage.path}, which is binary and cannot be merged")
         versions = []
@@ -275,7 +275,7 @@ class _Planner:
             raise _blocked(lineage, _describe(merged, lineage.path), merged.label)
         return merged
 
-    def _reverse_rename(self, source: Change, target: Change, lineage: Lineage) -> Entry | None:
+    def _reverse_rename(self, source: Change, target: Change, lineage: FileTrail) -> Entry | None:
         """What should be at the old name."""
         if lineage.path not in (source.path, target.path):
             raise _blocked(lineage, f"renamed {target.path} again, to {lineage.path}")

@@ -9,7 +9,7 @@ from itertools import pairwise
 from tree_sitter import Node
 
 from knockon.gate.ruling import GateContext
-from knockon.shell.limits import Budget, TooMuch
+from knockon.shell.limits import TooMuch, WorkLimit
 from knockon.shell.model import Argv, Scope, ShellCall
 from knockon.shell.options import read_options
 from knockon.shell.parsing import HEREDOC, HERESTRING, STRING, Script, parse
@@ -64,7 +64,7 @@ class Shape:
 
 def shape_of(text: str) -> Shape:
     try:
-        script = parse(text, Budget())
+        script = parse(text, WorkLimit())
     except TooMuch as excess:
         return Shape(flaw=f"it has {excess}")
     if script.root.has_error:

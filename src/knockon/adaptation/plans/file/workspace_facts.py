@@ -28,7 +28,7 @@ MAX_SEARCHED = 5_000
 """Looks into a file for a symbol's users, over the whole plan."""
 
 
-class Inventory:
+class TreeIndex:
     """A tree's files and symbols, in the terms in which a plan names them."""
 
     def __init__(
@@ -149,7 +149,7 @@ def name_parts(name: str) -> list[str]:
 
 
 @dataclass(frozen=True, slots=True)
-class Forgotten:
+class MissedDependent:
     """A file that depends on what a step changes, and that no step touches."""
 
     path: str
@@ -158,12 +158,12 @@ class Forgotten:
     step: str
 
 
-class Impact:
+class PlanImpact:
     """What the files that a plan changes import, and what imports them."""
 
     def __init__(
         self,
-        inventory: Inventory,
+        inventory: TreeIndex,
         dependents: Dependents,
         outline: Callable[[str], Outline],
         created: Sequence[str],
@@ -188,16 +188,18 @@ class Impact:
     def reach(self, writes: Sequence[str]) -> int:
         return len(self._dependents.all(self._files(writes)))
 
-    def forgotten(self, steps: Sequence[Step], touched: Sequence[str]) -> tuple[Forgotten, ...]:
+    def forgotten(
+        self, steps: Sequence[Step], touched: Sequence[str]
+    ) -> tuple[MissedDependent, ...]:
         """Users of the steps' symbols, and then importers of their files, beyond `touched`."""
-        found: dict[str, Forgotten] = {}
+        found: dict[str, MissedDependent] = {}
         users = (
             each
             for each in islice(self._candidates(steps), MAX_SEARCHED)
             if each.path not in found and self._uses_symbol(each.path, each.imports)
         )
         importers = (
-            Forgotten(user, path, step.id)
+            MissedDependent(user, path, step.id)
             for step in steps
             for path in self._files(step.footing.writes)
             for user in sorted(self._dependents.direct([path]))
@@ -213,7 +215,7 @@ class Impact:
         matches = (path for entry in writes for path in self._inventory.matching(entry))
         return [path for path in dict.fromkeys(matches) if path.endswith(".py")]
 
-    def _candidates(self, steps: Sequence[Step]) -> Iterator[Forgotten]:
+    def _candidates(self, steps: Sequence[Step]) -> Iterator[MissedDependent]:
         for step in steps:
             for symbol in step.symbols:
                 path = symbol.partition("::")[0]
@@ -222,7 +224,9 @@ class Impact:
                 else:
                     suffix = splitext(path)[1]
                     others = self._inventory.matching(f"*{suffix}") if suffix[1:].isalnum() else []
-                yield from (Forgotten(other, symbol, step.id) for other in others if other != path)
+                yield from (
+                    MissedDependent(other, symbol, step.id) for other in others if other != path
+                )
 
     def _uses_symbol(self, user: str, symbol: str) -> bool:
         parts = name_parts(symbol.partition("::")[2])

@@ -8,7 +8,7 @@ from typing import Literal
 
 from knockon.adaptation.plans.decide.revising import unverified, with_step
 from knockon.adaptation.plans.file.reading import Written, read_plan
-from knockon.adaptation.plans.file.validation import Site, Vetted, vet
+from knockon.adaptation.plans.file.validation import Vetted, WorkspaceView, vet
 from knockon.adaptation.plans.run.checks import Assessor, Breaches
 from knockon.adaptation.plans.run.copies import StepCopies
 from knockon.adaptation.plans.run.current import CurrentPlan
@@ -95,7 +95,7 @@ class Plans:
         def work() -> Vetted:
             dependents = Dependents(tree, roots, runtime.codemap.outline)
             dependents.catch_up()
-            site = Site(
+            site = WorkspaceView(
                 tree=tree,
                 dependents=dependents,
                 outline=runtime.codemap.outline,

@@ -20,10 +20,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-active: Redirect | None = None
+active: ImportHooks | None = None
 
 
-class Redirect:
+class ImportHooks:
     """One process's import hooks, with the settings that `environment.py` wrote for it."""
 
     def __init__(self, settings: dict[str, Any]) -> None:
@@ -146,13 +146,13 @@ def enter(settings: dict[str, Any], *, stand_in: bool) -> None:
     global active
     sys.path[:] = [entry for entry in sys.path if entry not in settings["ours"]]
     if active is None and (stand_in or os.path.realpath(sys.prefix) == settings["prefix"]):
-        active = Redirect(settings)
+        active = ImportHooks(settings)
         active.install(settings["sites"] if stand_in else [])
         if folder := os.environ.get("_KNOCKON_LINES"):
             _record_lines(settings, folder, active)
 
 
-def _record_lines(settings: dict[str, Any], folder: str, redirect: Redirect) -> None:
+def _record_lines(settings: dict[str, Any], folder: str, redirect: ImportHooks) -> None:
     """Count the lines that a test's subprocess runs, with the tracer that was put in `folder`."""
     try:
         namespace: dict[str, Any] = {"__name__": "_knockon_lines"}
