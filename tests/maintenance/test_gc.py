@@ -81,8 +81,9 @@ def test_by_default_gc_takes_only_what_nothing_names(project):
 def test_drafts_go_whichever_release_left_them(project):
     folder = project.runtime.state.folder
     write(folder, {"packages.json.new": "half", "packages.draft": "half"})
+    write(folder, {"undo.journal.draft": "half"})
 
-    assert gc(project).leftovers == 2
+    assert gc(project).leftovers == 3
     assert [*folder.glob("*.new"), *folder.glob("*.draft")] == []
 
 

@@ -1,4 +1,5 @@
 import errno
+import json
 import os
 import shutil
 import signal
@@ -8,8 +9,9 @@ from itertools import count
 import pytest
 
 from knockon.errors import KnockonError
+from knockon.schemas.tree import Change, Entry
 from knockon.workspace import safe_files
-from knockon.workspace.undo.journal import forget
+from knockon.workspace.undo.journal import Journal, Phase, forget, load, save
 from knockon.workspace.undo.restore import Recovered, StaleRestoreError, recover
 from tests.support.trees import write
 from tests.support.undoing import Project
@@ -288,3 +290,15 @@ def test_an_ordinary_user_can_undo_inside_read_only_folders(tmp_path, monkeypatc
 
     in_child(work)
     assert (tmp_path / "project/ro/edited").read_text() == "old"
+
+
+def test_a_journal_has_only_the_fields_that_earlier_releases_can_read(tmp_path):
+    change = Change(path="a", before=None, after=Entry(kind="file", blob="0" * 64, mode=0o644))
+    journal = Journal(note="a1", token="t", changes=(change,), read_only={"reason_code": 0o555})
+    file = tmp_path / "undo.journal"
+
+    save(file, journal)
+
+    (stored,) = json.loads(file.read_bytes()[1:])["changes"]
+    assert list(stored["after"]) == ["kind", "blob", "mode", "size", "reason"]
+    assert load(file) == (Phase.APPLYING, journal)

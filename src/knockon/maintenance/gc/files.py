@@ -16,7 +16,7 @@ _CACHE_SHARE = 0.1
 _LOG_SHARE = 0.5
 _STALE_CACHE_S = 7 * 86_400
 _CACHES = ("scratch/bytecode", "scratch/ruff-cache")
-_DRAFTS = (DRAFT_SUFFIX, ".draft")  # The undo journal and earlier releases use the second.
+_DRAFTS = (DRAFT_SUFFIX, ".draft")  # Earlier releases use the second.
 _TRANSCRIPTS = (".log", ".jsonl", ".prompt.md")
 
 
@@ -39,7 +39,7 @@ def abandoned(folder: Path, *, before: float, live: Container[str]) -> list[File
     """Drafts that nobody has written to since `before`, and cache files a week older still."""
     drafts = [each for each in _files(folder, deep=False) if each[0].endswith(_DRAFTS)]
     # An undo may be syncing its journal, which it clears away itself.
-    drafts = [each for each in drafts if JOURNAL not in os.path.basename(each[0])]
+    drafts = [each for each in drafts if not each[0].endswith(JOURNAL + DRAFT_SUFFIX)]
     drafts += _files(folder / "blobs" / "incoming")
     found = [each for each in drafts if each[1].st_mtime < before and each[0] not in live]
     for cache in _CACHES:

@@ -41,7 +41,7 @@ class Journal:
 
 def save(path: Path, journal: Journal) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    fields = asdict(journal)
+    fields = asdict(journal, dict_factory=_stored_fields)
     fields["checksum"] = _checksum(fields)
     replace_file(path, Phase.APPLYING.value + json.dumps(fields).encode(), durable=True)
 
@@ -82,6 +82,11 @@ def forget(path: Path) -> None:
     if path.exists():
         path.unlink()
         sync(path.parent)
+
+
+def _stored_fields(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    """Earlier releases refuse an entry with a `reason_code`, which no restored entry needs."""
+    return {name: value for name, value in pairs if name != "reason_code"}
 
 
 def _checksum(fields: object) -> int:
