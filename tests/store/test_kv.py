@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from knockon.store.foundationdb import FoundationDriver
-from knockon.store.kv import MAX_KEY_BYTES, MAX_VALUE_BYTES, PrefixedDriver, pack, span
+from knockon.store.kv import MAX_KEY_BYTES, MAX_VALUE_BYTES, PrefixedDriver, pack, read_values, span
 from knockon.store.sqlite import SqliteDriver
 from tests.support.foundation import RealCluster, install_double
 
@@ -126,3 +126,13 @@ def test_keys_sort_as_their_parts_do_and_a_span_holds_only_its_own(one, other):
     begin, end = span(one[0])
     assert (pack(*one) < pack(*other)) == (one < other)
     assert (begin <= pack(*other) < end) == (one[0] == other[0])
+
+
+@pytest.mark.parametrize("page", [1, 3, 4, 6, 7])
+def test_a_range_is_read_whole_in_either_order_whatever_the_page(driver, page):
+    values = [b"%d" % number for number in range(6)]
+    put(driver, [(pack("row", number), value) for number, value in enumerate(values)])
+    put(driver, [(pack("above", 0), b"other"), (pack("under", 0), b"other")])
+
+    assert list(read_values(driver, *span("row"), page=page)) == values
+    assert list(read_values(driver, *span("row"), page=page, reverse=True)) == values[::-1]

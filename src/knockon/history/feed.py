@@ -10,14 +10,13 @@ from knockon.errors import KnockonError
 from knockon.history.fleet.fleet import SHARDS, arrival_key, shard_lengths, shard_of
 from knockon.history.reader import Reader
 from knockon.history.views import Json, timestamp
-from knockon.schemas.events import Event, from_json, plain
+from knockon.schemas.events import Event, from_json, plain_event
 from knockon.schemas.sources import Source
-from knockon.store.kv import Transaction
+from knockon.store.kv import read_values
 from knockon.store.log import read_events
 
 NOW = "now"
 _MAX_PASSED = 5000
-_AHEAD = 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,14 +67,10 @@ def _of_store(reader: Reader, source: Source, after: int | str, limit: int) -> B
 def _arrivals(
     reader: Reader, shard: int, count: int, length: int
 ) -> Iterator[tuple[float, str, int, int]]:
-    def read(tx: Transaction) -> list[tuple[bytes, bytes]]:
-        return tx.range(arrival_key(shard, count + 1), arrival_key(shard, length + 1), limit=_AHEAD)
-
-    while count < length and (rows := reader.driver.read(read)):
-        count += len(rows)
-        for _, value in rows:
-            time, store, seq = from_json(value)
-            yield time, store, seq, shard
+    keys = arrival_key(shard, count + 1), arrival_key(shard, length + 1)
+    for value in read_values(reader.driver, *keys):
+        time, store, seq = from_json(value)
+        yield time, store, seq, shard
 
 
 def _counts(after: int | str, lengths: list[int]) -> list[int]:
@@ -100,11 +95,5 @@ def _refusal(after: int | str) -> KnockonError:
 
 
 def _view(source: Source, event: Event) -> Json:
-    return {
-        "seq": event.seq,
-        "time": timestamp(event.time),
-        "type": event.type,
-        "data": plain(event.data),
-        "store": source.store,
-        "workspace": source.workspace,
-    }
+    origin = {"store": source.store, "workspace": source.workspace}
+    return plain_event(event) | {"time": timestamp(event.time)} | origin

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import product
 from typing import Any, TypeVar
 
@@ -27,11 +28,10 @@ from knockon.schemas.records import (
     number,
 )
 from knockon.store.indexes import CONFIDENCE_BANDS, SCORE_SCALE, Edge
-from knockon.store.kv import Driver, Transaction, pack, span
+from knockon.store.kv import Driver, Transaction, pack, read_values, span
 from knockon.store.log import EventCache, read_count, read_documents, read_event, read_events
 
 R = TypeVar("R", bound=Record)
-_PAGE = 100
 
 
 class Catalog:
@@ -124,8 +124,9 @@ class Catalog:
         return self._each(Action, *prefix, after=after, reverse=newest_first)
 
     def last_action(self, session: str) -> Action | None:
-        page = self._page(Action, *span("session-action", number(session)), limit=1, reverse=True)
-        return page[0][1] if page else None
+        keys = span("session-action", number(session))
+        read = partial(self._record, Action)
+        return next(read_values(self._driver, *keys, read, page=1, reverse=True), None)
 
     def open_actions(self) -> list[Action]:
         return list(self._each(Action, "action-open"))
@@ -150,8 +151,8 @@ class Catalog:
         return self._one(ObserverState, "standing", track, observer)
 
     def observer_states(self, track: str) -> list[ObserverState]:
-        page = self._page(ObserverState, *span("standing", track), limit=10_000)
-        return [state for _, state in page]
+        read = partial(self._record, ObserverState)
+        return list(read_values(self._driver, *span("standing", track), read))
 
     def told(self, session: str, finding: str) -> Feedback | None:
         return self._one(Feedback, "told", number(session), number(finding))
@@ -274,31 +275,17 @@ class Catalog:
     def _one(self, shape: type[R], *key: str | int) -> R | None:
         def read(tx: Transaction) -> R | None:
             seq = tx.get(pack(*key))
-            return self._record(tx, shape, seq) if seq else None
+            return self._record(shape, tx, seq) if seq else None
 
         return self._driver.read(read)
 
     def _each(
         self, shape: type[R], *prefix: str | int, after: int = 0, reverse: bool = False
     ) -> Iterator[R]:
-        """Each page is read in its own transaction, so a long walk holds nothing up."""
         begin, end = pack(*prefix, after + 1), span(*prefix)[1]
-        while page := self._page(shape, begin, end, limit=_PAGE, reverse=reverse):
-            yield from (record for _, record in page)
-            if len(page) < _PAGE:
-                return
-            begin, end = (begin, page[-1][0]) if reverse else (page[-1][0] + b"\0", end)
+        return read_values(self._driver, begin, end, partial(self._record, shape), reverse=reverse)
 
-    def _page(
-        self, shape: type[R], begin: bytes, end: bytes, *, limit: int, reverse: bool = False
-    ) -> list[tuple[bytes, R]]:
-        def read(tx: Transaction) -> list[tuple[bytes, R]]:
-            rows = tx.range(begin, end, limit=limit, reverse=reverse)
-            return [(key, self._record(tx, shape, seq)) for key, seq in rows]
-
-        return self._driver.read(read)
-
-    def _record(self, tx: Transaction, shape: type[R], seq: bytes) -> R:
+    def _record(self, shape: type[R], tx: Transaction, seq: bytes) -> R:
         event = self._recent.get(int.from_bytes(seq)) if self._recent else None
         if event is None:
             event = read_event(tx, int.from_bytes(seq))

@@ -1,8 +1,8 @@
 """The ordered key-value interface that the log is written over, with FoundationDB's limits."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from knockon.errors import KnockonError, UnavailableError
 
@@ -77,6 +77,29 @@ def span(*prefix: str | int) -> tuple[bytes, bytes]:
     """The range of the keys that have more parts after `prefix`."""
     packed = pack(*prefix)
     return packed + b"\0", packed + b"\xff"
+
+
+def read_values(
+    driver: Driver,
+    begin: bytes,
+    end: bytes,
+    decode: Callable[[Transaction, bytes], Any] = lambda tx, value: value,
+    *,
+    page: int = 100,
+    reverse: bool = False,
+) -> Iterator[Any]:
+    """The values in a range. Each page has its own transaction, so a long walk holds nothing up."""
+
+    def read(tx: Transaction) -> list[tuple[bytes, Any]]:
+        rows = tx.range(begin, end, limit=page, reverse=reverse)
+        return [(key, decode(tx, value)) for key, value in rows]
+
+    while begin < end:
+        rows = driver.read(read)
+        yield from (value for _, value in rows)
+        if len(rows) < page:
+            return
+        begin, end = (begin, rows[-1][0]) if reverse else (rows[-1][0] + b"\0", end)
 
 
 class PrefixedTransaction:

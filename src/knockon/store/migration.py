@@ -5,7 +5,7 @@ import json
 import os
 import sqlite3
 from collections.abc import Iterator
-from itertools import groupby, islice
+from itertools import groupby
 from pathlib import Path
 
 from knockon.client.format_version import FORMAT_VERSION
@@ -18,7 +18,6 @@ from knockon.store.log import compressed_rows
 from knockon.store.sqlite import TABLE, DamagedError, explain
 
 DRAFT = "log.migrating"
-_ROWS_AT_ONCE = 1000
 
 
 def open_log(file: Path) -> LogDriver:
@@ -62,8 +61,7 @@ def _migrate(file: Path) -> None:
 def _write(draft: Path, rows: Iterator[tuple[bytes, bytes]]) -> None:
     with contextlib.closing(sqlite3.connect(draft)) as new:
         new.executescript(f"PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; {TABLE}")
-        while batch := list(islice(rows, _ROWS_AT_ONCE)):
-            new.executemany("INSERT OR REPLACE INTO kv VALUES (?, ?)", batch)
+        new.executemany("INSERT OR REPLACE INTO kv VALUES (?, ?)", rows)
         new.commit()
 
 

@@ -11,11 +11,11 @@ from itertools import groupby, islice
 from typing import NamedTuple
 
 from knockon.history.blame.lines import DISTINCTIVE, counterparts, split_hashes
-from knockon.history.fleet.fleet import Fleet, read_values
+from knockon.history.fleet.fleet import Fleet
 from knockon.schemas.authorship import HIDDEN, Authorship, FileEdit, name_key
 from knockon.schemas.observations import fingerprint
 from knockon.schemas.sources import Source
-from knockon.store.kv import Driver
+from knockon.store.kv import Driver, read_values, span
 from knockon.store.log import read_event
 
 MAX_EDITS_BACK = 2000
@@ -35,15 +35,15 @@ class EditLog:
 
     def namesakes(self, path: str) -> list[tuple[str, str]]:
         """The workspace's folder and the path of each recorded file that ends as `path` does."""
-        rows = read_values(self.driver, "authored-name", name_key(path))
+        rows = read_values(self.driver, *span("authored-name", name_key(path)))
         return [(folder, whole) for folder, whole in map(json.loads, rows)]
 
     def edits(
         self, path: str, wanted: Callable[[Authorship], bool], *, limit: int = MAX_EDITS_BACK
     ) -> list[Authorship]:
         """The file's last wanted edits, oldest first, each with no other file."""
-        numbers = map(int.from_bytes, read_values(self.driver, "authored", fingerprint(path)))
-        records = (self._edit(path, seq) for seq in numbers)
+        numbers = read_values(self.driver, *span("authored", fingerprint(path)), reverse=True)
+        records = (self._edit(path, int.from_bytes(seq)) for seq in numbers)
         return list(islice(filter(wanted, records), limit))[::-1]
 
     def _edit(self, path: str, seq: int) -> Authorship:
@@ -69,7 +69,8 @@ class EditLogs:
         """The stores that may have a file of that name."""
         found = [self.own] if self.own else []
         if self.fleet:
-            rows = read_values(self.fleet.driver, "authored-in", name_key(path))
+            keys = span("authored-in", name_key(path))
+            rows = read_values(self.fleet.driver, *keys, reverse=True)
             for store, name in map(json.loads, rows):
                 is_copy = self.own and self.own.source.store == store
                 if self.workspace in ("", store, name) and not is_copy:

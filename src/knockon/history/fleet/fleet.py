@@ -6,7 +6,7 @@ events late, and one counter would make all daemons conflict. So each of a few s
 
 import json
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 
 from knockon.errors import KnockonError
@@ -16,7 +16,15 @@ from knockon.schemas.records import Action, Finding
 from knockon.schemas.sources import Source, store_of
 from knockon.store.catalog import Catalog
 from knockon.store.indexes import Edge
-from knockon.store.kv import Driver, PrefixedDriver, PrefixedTransaction, Transaction, pack, span
+from knockon.store.kv import (
+    Driver,
+    PrefixedDriver,
+    PrefixedTransaction,
+    Transaction,
+    pack,
+    read_values,
+    span,
+)
 from knockon.store.log import read_event, write_plain_event
 
 FORMAT_VERSION = 1
@@ -46,8 +54,8 @@ class Fleet:
         self.driver.read(_check_format)
 
     def sources(self) -> list[Source]:
-        values = read_values(self.driver, "source", page=_PAGE)
-        return [Source(**json.loads(value)) for value in values][::-1]
+        values = read_values(self.driver, *span("source"), page=_PAGE)
+        return [Source(**json.loads(value)) for value in values]
 
     def source(self, store: str) -> Source | None:
         found = self.driver.read(lambda tx: tx.get(pack("source", store[:1000])))
@@ -101,20 +109,6 @@ class Fleet:
         return self.driver.transact(write)
 
 
-def read_values(driver: Driver, *prefix: str, page: int = 50) -> Iterator[bytes]:
-    """The values under `prefix`, last key first, with a transaction for each page."""
-    begin, end = span(*prefix)
-
-    def read(tx: Transaction) -> list[tuple[bytes, bytes]]:
-        return tx.range(begin, end, limit=page, reverse=True)
-
-    while rows := driver.read(read):
-        yield from (value for _, value in rows)
-        if len(rows) < page:
-            return
-        end = rows[-1][0]
-
-
 def _prefix(store: str) -> bytes:
     return pack("store", store)
 
@@ -158,11 +152,8 @@ def note_arrival(tx: Transaction, store: str, event: Event) -> None:
 
 
 def shard_lengths(tx: Transaction) -> list[int]:
-    lengths = [0] * SHARDS
-    keys = pack("history", "lane", 0), pack("history", "lane", SHARDS)
-    for key, value in tx.range(*keys, limit=SHARDS):
-        lengths[key[-1]] = int.from_bytes(value)
-    return lengths
+    stored = tx.get_many([pack("history", "lane", shard) for shard in range(SHARDS)])
+    return [int.from_bytes(length or b"") for length in stored]
 
 
 def relink(tx: Transaction, owner: Source, old: Finding | None, new: Finding) -> None:

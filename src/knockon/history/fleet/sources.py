@@ -12,9 +12,9 @@ from knockon.files import load_cache
 from knockon.history.fleet.fleet import Fleet
 from knockon.schemas.events import Event, event_from
 from knockon.schemas.sources import Source
-from knockon.store.checksums import LogDriver
+from knockon.store.checksums import HEADER, LogDriver
 from knockon.store.foundationdb import FoundationDriver
-from knockon.store.kv import Driver, Transaction, pack
+from knockon.store.kv import Driver, Transaction
 from knockon.store.log import read_content, read_last_seq
 from knockon.store.sqlite import SqliteDriver
 
@@ -63,7 +63,7 @@ def workspace_log(folder: Path) -> Iterator[StoredLog]:
     """The log in a workspace's state folder, on a read-only connection that holds nobody up."""
     refuse_newer(folder)
     with contextlib.closing(LogDriver(folder / "log.sqlite", read_only=True)) as driver:
-        header = json.loads(driver.read(lambda tx: tx.get(pack("format"))) or "null")
+        header = json.loads(driver.read(lambda tx: tx.get(HEADER)) or "null")
         if header is None:
             raise KnockonError(f"The log in {folder} is empty. Begin it with `knockon start`.")
         name = load_cache(folder / "config.json", lambda content: json.loads(content)["name"])

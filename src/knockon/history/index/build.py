@@ -313,10 +313,9 @@ def _add_guilt(tx: Transaction, store: str, hour: int, table: str, name: str, by
 def _add(tx: Transaction, keys: list[bytes], change: dict[str, int], *labels: str) -> None:
     """The value is the counts and then `labels`. One that has come to nothing goes."""
     stored = tx.get(keys[-1])
-    counts = json.loads(stored)[0] if stored else {}
-    for name, by in change.items():
-        counts[name] = counts.get(name, 0) + by
-    counts = {name: count for name, count in counts.items() if count}
+    sums = Counter(json.loads(stored)[0] if stored else {})
+    sums.update(change)
+    counts = {name: count for name, count in sums.items() if count}
     value = to_json([counts, *labels])
     for key in keys:
         if counts:

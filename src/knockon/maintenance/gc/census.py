@@ -16,7 +16,6 @@ from knockon.schemas.events import from_json, to_json
 from knockon.schemas.records import EXTERNAL, MAIN
 from knockon.store.log import read_documents
 from knockon.workspace.blobs import in_git
-from knockon.workspace.blobs.blobs import MissingBlobError
 from knockon.workspace.git.repository import run_git
 from knockon.workspace.ignore import Ignores
 
@@ -83,7 +82,7 @@ class Census:
         self.unreadable: dict[int, int] = {}
         """The snapshots whose manifest is lost, by their event's number."""
         self._ignores = Ignores(state.workspace.resolve())
-        self._appraisal = Prioritiser(cache(self._is_ignored))
+        self._prioritiser = Prioritiser(cache(self._is_ignored))
         self._last_replaced: list[str] = []
         self._running: dict[str, Writer] = {}
         self._commit = ""
@@ -119,12 +118,10 @@ class Census:
         asked = [each for each in self._maybe_committed if each[0] in lasting]
         names = in_git.objects_at(workspace, [(commit, path) for commit, path, _ in asked])
         for (commit, _, blob), name in zip(asked, names, strict=True):
-            try:
-                if name and in_git.is_object(blobs.get(blob), name):
-                    place = in_git.Location(name, commit)
-                    self.in_git.update(dict.fromkeys(self._positions([blob]), place))
-            except MissingBlobError:
-                continue
+            content = blobs.find(blob) if name else None
+            if content is not None and in_git.is_object(content, name):
+                location = in_git.Location(name, commit)
+                self.in_git.update(dict.fromkeys(self._positions([blob]), location))
 
     def hold(self, names: Iterable[str], until: int = FOREVER, named_at: float = math.inf) -> None:
         for position in self._positions(names):
@@ -137,7 +134,7 @@ class Census:
     def worths(self) -> list[Priority]:
         """Each blob's worth, by position."""
         column = self._worth.copy()
-        for blob, worth in self._appraisal.settled():
+        for blob, worth in self._prioritiser.settled():
             self._raise(column, [blob], worth)
         return [Priority(value or Priority.HISTORY) for value in column]
 
@@ -195,14 +192,14 @@ class Census:
         else:
             self.hold(names_in(to_json(data)))
             if kind == "finding" and data["sighting"].get("check"):
-                self.hold(names_in(self._content(data["sighting"]["check"]) or b""))
+                self.hold(names_in(self._state.blobs.find(data["sighting"]["check"]) or b""))
 
     def _read_snapshot(self, data: dict[str, Any], seq: int) -> None:
         changes = data.get("changes", ())
         # A tree is rebuilt from every change since the first, so no manifest ever goes.
         if manifest := data.get("manifest"):
             self.hold([manifest])
-            listed = self._content(manifest)
+            listed = self._state.blobs.find(manifest)
             changes = from_json(listed) if listed else ()
             if listed is None:
                 self.unreadable[seq] = data["id"]
@@ -226,7 +223,7 @@ class Census:
             return
         writer = joint_writer([self._writer(action) for action in actions])
         for change in changes:
-            if worth := self._appraisal.note(change, writer, seq):
+            if worth := self._prioritiser.note(change, writer, seq):
                 self.value([change["before"]["blob"]], worth)
 
     def _writer(self, name: str) -> Writer:
@@ -259,9 +256,3 @@ class Census:
                         self._maybe_committed.append((each, path, blob))
         if commit != self._commit:
             self._commit, self._asked = commit, set()
-
-    def _content(self, blob: str) -> bytes | None:
-        try:
-            return self._state.blobs.get(blob)
-        except MissingBlobError:
-            return None

@@ -226,7 +226,7 @@ class Collector:
 
     def count(self) -> Census:
         """List the blobs, and correct the quota's figures. It blocks."""
-        state, quota = self._state, self._state.blobs.quota
+        state, quota = self._state, self._quota
         with self._counting:
             counted, was_writing = quota.stored, bool(state.blobs.drafts)
             census = Census(state)
@@ -237,7 +237,7 @@ class Collector:
         return census
 
     async def _take_census(self) -> Census:
-        quota = self._state.blobs.quota
+        quota = self._quota
         census = await in_thread(self.count)
         self._note_measured()
         await in_thread(census.read_log)
@@ -299,7 +299,7 @@ class Collector:
     def _terms(
         self, census: Census, pinned: list[Pin], days: float | None, began: float
     ) -> SelectionLimits:
-        state, quota = self._state, self._state.blobs.quota
+        state, quota = self._state, self._quota
         days = state.config.disk.keep_days if days is None else days
         repairs = (folder.stat().st_mtime for folder in state.folder.glob("damaged-*"))
         return SelectionLimits(

@@ -46,7 +46,8 @@ def check_up(folder: Path, *, is_locked: bool = False) -> Checkup:
 
     events = verify(file, follow)
     files = ((path, entry) for path, entry in tree.items() if entry.kind == "file")
-    return Checkup(events=events, unsaved={p: e for p, e in files if not _is_saved(blobs, e)})
+    unsaved = {path: entry for path, entry in files if blobs.find(entry.blob) is None}
+    return Checkup(events=events, unsaved=unsaved)
 
 
 def save_again(workspace: Path, folder: Path, unsaved: dict[str, Entry]) -> list[str]:
@@ -61,11 +62,3 @@ def save_again(workspace: Path, folder: Path, unsaved: dict[str, Entry]) -> list
                     blobs.put(content)
                     saved.append(path)
     return saved
-
-
-def _is_saved(blobs: Blobs, entry: Entry) -> bool:
-    try:
-        blobs.get(entry.blob)
-    except MissingBlobError:
-        return False
-    return True

@@ -36,11 +36,11 @@ from knockon.schemas.records import (
     number,
 )
 from knockon.schemas.settings.root import Config
-from knockon.schemas.tree import Change, Entry, apply_changes, compose, shown_paths
+from knockon.schemas.tree import Change, Entry, apply_changes, shown_paths
 from knockon.store.catalog import Catalog
-from knockon.store.checksums import LogDriver
+from knockon.store.checksums import HEADER, LogDriver
 from knockon.store.integrity import REPAIRED
-from knockon.store.kv import TooLargeError, pack
+from knockon.store.kv import TooLargeError
 from knockon.store.log import EventLog
 from knockon.store.redact import Redactor
 from knockon.store.salvage import Salvage
@@ -274,7 +274,7 @@ def repair(workspace: Path, folder: Path, config: Config) -> Repaired:
         is_whole = salvage.has_end and not lost
         if is_whole and salvage.uuid:
             header = to_json({"version": FORMAT_VERSION, "uuid": salvage.uuid})
-            driver.transact(lambda tx: tx.set(pack("format"), header))
+            driver.transact(lambda tx: tx.set(HEADER, header))
         log = EventLog(driver, Redactor())
         events = rebuilder.rebuilt()
         while batch := list(islice(events, _BATCH)):
@@ -352,7 +352,7 @@ def _last_actions(
 ) -> Iterator[Fact]:
     for action in catalog.open_actions():
         own = catalog.snapshots_of(action.id)
-        paths = shown_paths(compose(c for each in own for c in snapshots.changes(each)))
+        paths = shown_paths(snapshots.changes_in(own))
         ended = replace(
             action,
             result="unknown",

@@ -77,7 +77,7 @@ class Blobs:
         self._claiming = threading.Lock()
 
     def add_source(self, read: Callable[[str], bytes | None]) -> None:
-        """Look there too for a lost blob. It comes late, as its tree is loaded from this store."""
+        """Look there too for a lost blob. The tracker can only be made once this store exists."""
         self._sources.append(read)
 
     def note_pruning(self, explanation: str) -> None:

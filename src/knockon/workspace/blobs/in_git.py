@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,43 +28,41 @@ class InGit:
     def __init__(self, workspace: Path, file: Path) -> None:
         self._workspace = workspace
         self._file = file
-        self._by_blob: dict[str, Location] | None = None
 
     def __contains__(self, blob: str) -> bool:
-        return blob in self._known()
+        return blob in self._known
 
     def note(self, locations: Mapping[str, Location]) -> None:
         """Record where git has these blobs. Once this returns, they can be removed."""
         if locations:
-            self._save(self._known() | dict(locations))
+            self._save(self._known | dict(locations))
 
     def forget(self, blobs: Collection[str]) -> None:
         if blobs:
-            self._save({blob: at for blob, at in self._known().items() if blob not in blobs})
+            self._save({blob: at for blob, at in self._known.items() if blob not in blobs})
 
     def read(self, blob: str) -> bytes | None:
-        location = self._known().get(blob)
+        location = self._known.get(blob)
         return run_git(self._workspace, "cat-file", "blob", location.name) if location else None
 
     def endangered(self) -> list[str]:
         """The blobs whose commit was amended, rebased or dropped, so that git will let them go."""
-        known = self._known()
+        known = self._known
         lasting = lasting_commits(self._workspace) if known else set()
         return [blob for blob, location in known.items() if location.commit not in lasting]
 
+    @cached_property
     def _known(self) -> dict[str, Location]:
-        if self._by_blob is None:
-            text = ""
-            with suppress(FileNotFoundError):
-                text = self._file.read_text("ascii", "replace")
-            self._by_blob = {blob: Location(*location) for blob, *location in _LINE.findall(text)}
-        return self._by_blob
+        text = ""
+        with suppress(FileNotFoundError):
+            text = self._file.read_text("ascii", "replace")
+        return {blob: Location(*location) for blob, *location in _LINE.findall(text)}
 
     def _save(self, known: dict[str, Location]) -> None:
         text = "".join(f"{blob} {at.name} {at.commit}\n" for blob, at in known.items())
         # It is the only way back to the blobs that are removed.
         replace_file(self._file, text.encode(), durable=True)
-        self._by_blob = known
+        self._known = known
 
 
 def lasting_commits(workspace: Path) -> set[str]:

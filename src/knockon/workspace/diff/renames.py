@@ -189,7 +189,7 @@ class Lineages:
         return self._renames[index]
 
     def follow(self, path: str, index: int) -> FileTrail:
-        """The lineage of whatever step `index` left at `path`."""
+        """The trail of whatever step `index` left at `path`."""
         versions, others = [], []
         while later := [at for at in self.touches.get(path, ()) if at > index]:
             for index in later:
@@ -204,7 +204,7 @@ class Lineages:
         return FileTrail(path, tuple(versions), tuple(others))
 
     def at(self, path: str, entry: Entry | None = None) -> FileTrail:
-        """The lineage of a name rather than of a file. `entry` is what it holds now."""
+        """The trail of a name rather than of a file. `entry` is what it holds now."""
         touches = self.touches.get(path, ())
         last = self._steps[touches[-1]][0] if touches else "other work"
         first_undone = next((index for index in touches if index in self._undone), -1)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
 
-from knockon.schemas.tree import Change, Entry, parents_of
+from knockon.schemas.tree import Change, Entry, compose, parents_of
 from knockon.workspace.blobs.blobs import Blobs, MissingBlobError
 from knockon.workspace.blobs.in_git import is_object
 from knockon.workspace.diff.renames import leaf
@@ -83,14 +83,9 @@ def divide(
     for change, its_moves in mixed:
         between[change.path] = replay.between(change, its_moves)
     _fit_folders({change.path: change for change in changes}, between)
-    halves = [
-        (replace(change, after=between[change.path]), replace(change, before=between[change.path]))
-        for change in changes
-    ]
-    return (
-        tuple(arrived for arrived, _ in halves if arrived.before != arrived.after),
-        tuple(own for _, own in halves if own.before != own.after),
-    )
+    arrived = compose(replace(change, after=between[change.path]) for change in changes)
+    own = compose(replace(change, before=between[change.path]) for change in changes)
+    return arrived, own
 
 
 def _is_conflict(base: bytes, ours: bytes, final: bytes) -> bool:

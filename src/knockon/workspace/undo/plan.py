@@ -75,12 +75,12 @@ class _Refusal(Exception):
     """One path cannot be reversed. Its arguments are those of a `Conflict`, less the path."""
 
 
-def _blocked(lineage: FileTrail, did: str, label: str = "") -> _Refusal:
+def _blocked(trail: FileTrail, did: str, label: str = "") -> _Refusal:
     """`label` is the step at fault. Without it, all other work on the file is in the way."""
-    is_known = label in lineage.others
-    label = label if is_known else lineage.label
+    is_known = label in trail.others
+    label = label if is_known else trail.label
     reason = f"Later, {label} {did}. Undo {label} first, or make the change by hand."
-    actions = (name for other in lineage.others for name in other.split(EITHER))
+    actions = (name for other in trail.others for name in other.split(EITHER))
     since = tuple(dict.fromkeys(filter(None, actions)))
     later = tuple(filter(None, label.split(EITHER))) if is_known else since
     return _Refusal(reason, later, since)
@@ -124,22 +124,22 @@ class _Planner:
                 continue
             if before and before.reason_code == "special" and after is None:
                 continue  # It had no content, and no backup would have any.
-            lineage = self._lineages.follow(path, index)
-            if after is None and not (lineage.passed_through(before) and self._get(lineage.path)):
+            trail = self._lineages.follow(path, index)
+            if after is None and not (trail.passed_through(before) and self._get(trail.path)):
                 # A file that only took over the deleted one's name is not followed.
-                lineage = self._lineages.at(path, leaf(self._get(path)))
-            with self._noting_conflict(lineage.path):
+                trail = self._lineages.at(path, leaf(self._get(path)))
+            with self._noting_conflict(trail.path):
                 if origin == path:
-                    result = self._reverse_leaf(before, after, lineage)
-                    destination = lineage.path
+                    result = self._reverse_leaf(before, after, trail)
+                    destination = trail.path
                     self._require_whole_database(path, index)
                 else:
-                    result = self._reverse_rename(changes[origin], change, lineage)
-                    destination = moves[lineage.path] = origin
-                if lineage.path in vacated or (result and destination in due):
-                    raise _blocked(lineage, f"put another file at {destination}")
-                if leaf(self._get(lineage.path)):
-                    vacated.add(lineage.path)
+                    result = self._reverse_rename(changes[origin], change, trail)
+                    destination = moves[trail.path] = origin
+                if trail.path in vacated or (result and destination in due):
+                    raise _blocked(trail, f"put another file at {destination}")
+                if leaf(self._get(trail.path)):
+                    vacated.add(trail.path)
                 if result:
                     due[destination] = result
         for path in vacated:
@@ -198,10 +198,10 @@ class _Planner:
             ) from error
 
     def _reverse_leaf(
-        self, before: Entry | None, after: Entry | None, lineage: FileTrail
+        self, before: Entry | None, after: Entry | None, trail: FileTrail
     ) -> Entry | None:
-        """What should be at `lineage.path` in place of the file or link that is there now."""
-        path = lineage.path
+        """What should be at `trail.path` in place of the file or link that is there now."""
+        path = trail.path
         now = leaf(self._get(path))
         if before and before.kind == "uncaptured":
             raise _Refusal(
@@ -212,7 +212,7 @@ class _Planner:
             return now
         if now and after and not before and after.kind == "uncaptured":
             if now.kind != "uncaptured":
-                raise _blocked(lineage, f"changed {path}, which this action created")
+                raise _blocked(trail, f"changed {path}, which this action created")
             self._kept[path] = f"deleting it could not be undone ({now.reason})"
             return now
         if now and now.kind == "uncaptured":
@@ -223,21 +223,21 @@ class _Planner:
         if now == after:
             return before
         if now is None:
-            raise _blocked(lineage, f"deleted {path}")
+            raise _blocked(trail, f"deleted {path}")
         if before is None:
-            raise _blocked(lineage, f"changed {path}, which this action created")
+            raise _blocked(trail, f"changed {path}, which this action created")
         if after is None:
-            if lineage.passed_through(before):
+            if trail.passed_through(before):
                 return now
-            raise _blocked(lineage, f"created another {path}")
+            raise _blocked(trail, f"created another {path}")
         if not before.kind == after.kind == now.kind == "file":
-            raise _blocked(lineage, f"replaced {path}")
+            raise _blocked(trail, f"replaced {path}")
         mode = self._reverse_mode(path, before, after, now)
         if now.blob == after.blob:
             return replace(before, mode=mode)
         if before.blob in (after.blob, now.blob):
             return replace(now, mode=mode)
-        content = self._reverse_text(before, after, now, lineage)
+        content = self._reverse_text(before, after, now, trail)
         return replace(now, blob=self._blobs.put(content), size=len(content), mode=mode)
 
     def _require_whole_database(self, path: str, index: int) -> None:
@@ -248,10 +248,10 @@ class _Planner:
         for name, entry in entries.items():
             if name == path or not (entry and main and main.kind == "file"):
                 continue
-            lineage = self._lineages.follow(name, index)
-            is_same = not lineage.others or self._lineages.is_as_at(name, index, self._get(name))
+            trail = self._lineages.follow(name, index)
+            is_same = not trail.others or self._lineages.is_as_at(name, index, self._get(name))
             if not is_same and not is_text(self._read(path, main)):
-                raise _blocked(lineage, f"changed {name}, which is one database with {path}")
+                raise _blocked(trail, f"changed {name}, which is one database with {path}")
 
     def _reverse_mode(self, path: str, before: Entry, after: Entry, now: Entry) -> int:
         if before.mode == after.mode:
@@ -260,28 +260,28 @@ class _Planner:
             raise _blocked(self._lineages.at(path), f"changed the mode of {path} again")
         return before.mode
 
-    def _reverse_text(self, before: Entry, after: Entry, now: Entry, lineage: FileTrail) -> bytes:
-        if not all(is_text(self._read(lineage.path, entry)) for entry in (before, after, now)):
-            raise _blocked(lineage, f"changed {lineage.path}, which is binary and cannot be merged")
+    def _reverse_text(self, before: Entry, after: Entry, now: Entry, trail: FileTrail) -> bytes:
+        if not all(is_text(self._read(trail.path, entry)) for entry in (before, after, now)):
+            raise _blocked(trail, f"changed {trail.path}, which is binary and cannot be merged")
         versions = []
-        for label, entry in lineage.versions:
+        for label, entry in trail.versions:
             # If it is missing, the next version's diff covers this step too.
             with suppress(MissingBlobError):
                 if entry and entry.kind == "file" and is_text(self._blobs.get(entry.blob)):
                     versions.append((label, entry.blob))
-        versions.append((lineage.label, now.blob))
+        versions.append((trail.label, now.blob))
         merged = reverse_stored_edit(before.blob, after.blob, versions, self._blobs.get)
         if isinstance(merged, Clash):
-            raise _blocked(lineage, _describe(merged, lineage.path), merged.label)
+            raise _blocked(trail, _describe(merged, trail.path), merged.label)
         return merged
 
-    def _reverse_rename(self, source: Change, target: Change, lineage: FileTrail) -> Entry | None:
+    def _reverse_rename(self, source: Change, target: Change, trail: FileTrail) -> Entry | None:
         """What should be at the old name."""
-        if lineage.path not in (source.path, target.path):
-            raise _blocked(lineage, f"renamed {target.path} again, to {lineage.path}")
-        if not leaf(self._get(lineage.path)) and self._get(source.path) == source.before:
+        if trail.path not in (source.path, target.path):
+            raise _blocked(trail, f"renamed {target.path} again, to {trail.path}")
+        if not leaf(self._get(trail.path)) and self._get(source.path) == source.before:
             return None
-        return self._reverse_leaf(source.before, target.after, lineage)
+        return self._reverse_leaf(source.before, target.after, trail)
 
     def _reverse_folders(self, changes: dict[str, Change], due: dict[str, Entry]) -> None:
         created = []
