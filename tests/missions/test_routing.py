@@ -13,7 +13,8 @@ from knockon.missions.agents.profiles import (
     route,
     workstreams,
 )
-from knockon.schemas.missions import AGENT_STAGES
+from knockon.schemas.events import revive
+from knockon.schemas.missions import AGENT_STAGES, Route
 from knockon.schemas.plans import Step
 from knockon.schemas.settings.features import Profile
 from tests.support.documents import step
@@ -174,3 +175,9 @@ def test_workstreams_never_part_or_reorder_steps_that_depend_on_each_other():
         assert sorted((s for share in found for s in share), key=steps.index) == steps
         assert all(list(share) == sorted(share, key=steps.index) for share in found)
         assert all(independent(a, b) for x, y in combinations(found, 2) for a in x for b in y)
+
+
+def test_a_route_that_was_stored_without_its_step_gets_it_when_it_loads():
+    stored = [{"subject": each, "agent": "a", "reason": ""} for each in ("step one two", "plan")]
+
+    assert [revive(Route, each).step for each in stored] == ["one two", ""]

@@ -146,6 +146,17 @@ def test_a_reviewed_plan_may_give_up_the_test_that_it_names(watch, files):
     assert any(remark.startswith("The reviewed plan") for remark in remarks)
 
 
+@pytest.mark.parametrize(
+    "option", [f"{TESTS}::test_total", f"--deselect {TESTS}::test_"], ids=["only it", "a prefix"]
+)
+def test_giving_up_a_test_excuses_no_option_that_leaves_others_out(watch, option):
+    files = TOUCHED | {"pytest.ini": f"[pytest]\naddopts = {option}\n"}
+
+    failed, _ = observed(watch, files, excused=[f"{TESTS}::test_total"])
+
+    assert f"`{option}` leaves tests out" in failed["integrity"]
+
+
 def test_naming_one_test_or_its_file_excuses_no_other(watch):
     failed, _ = observed(
         watch, {TESTS: HEAD}, excused=[f"{TESTS}::test_half", TESTS], only=["integrity"]

@@ -176,6 +176,7 @@ class Finding(Judged):
     in_progress: bool
     score: float | None
     hides: Sequence[str]
+    deselects: str
     note: str
     accepted: str
 

@@ -113,6 +113,7 @@ def finding_view(finding: Finding) -> answers.Finding:
         "advice": finding.advice,
         "score": sighting.score,
         "hides": sighting.hides,
+        "deselects": sighting.deselects,
         "note": finding.note,
         "accepted": finding.accepted,
         "opened": timestamp(finding.opened or None),

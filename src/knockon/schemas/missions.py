@@ -5,7 +5,6 @@ from typing import Literal, TypeAlias
 
 MISSION = "mission"
 """The host of a mission's session, and the tool of the action that applies its work."""
-STEP_PREFIX = "step "
 
 AgentStage: TypeAlias = Literal["understand", "plan", "execute", "verify"]
 AGENT_STAGES: tuple[AgentStage, ...] = ("understand", "plan", "execute", "verify")
@@ -86,14 +85,15 @@ class Route:
     """The agent that was chosen for a stage or a step, and why."""
 
     subject: str
-    """A stage, or `STEP_PREFIX` and a step's id."""
+    """A stage, or `step ` and a step's id."""
     agent: str
     reason: str
+    step: str = ""
+    """The step's id. Empty for a stage's route."""
 
-    @property
-    def step(self) -> str:
-        """The step's id. Empty for a stage's route."""
-        return self.subject[len(STEP_PREFIX) :] if self.subject.startswith(STEP_PREFIX) else ""
+    def __post_init__(self) -> None:
+        if not self.step:  # It may have been stored without.
+            object.__setattr__(self, "step", self.subject.partition(" ")[2])
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

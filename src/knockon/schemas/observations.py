@@ -69,6 +69,8 @@ class Sighting:
     """It is for the report, and does not trouble the agent unless it reaches `interrupt_at`."""
     hides: tuple[str, ...] = ()
     """The ids of findings that were silenced by this, rather than fixed."""
+    deselects: str = ""
+    """The test's id, if this is about a `--deselect` option."""
 
     @property
     def key(self) -> tuple[str, str, str, str]:

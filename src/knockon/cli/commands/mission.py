@@ -208,8 +208,8 @@ class MissionFollower(ProgressPrinter):
             self._enter(turn["stage"])
             render.turn_lines(turn, self._out)
         for route in view["routes"]:
-            is_for_step = route["subject"].startswith("step ")  # A stage's agent is in its turn.
-            if is_for_step and self._is_new((route["subject"], route["agent"])):
+            # A stage's agent is in its turn.
+            if route["step"] and self._is_new((route["subject"], route["agent"])):
                 self._enter("route")
                 render.route_line(route, self._out)
         for warning in view["warnings"]:

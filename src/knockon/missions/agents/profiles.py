@@ -20,7 +20,7 @@ from knockon.errors import KnockonError
 from knockon.hosts.install.agent_command import find_host
 from knockon.hosts.install.layouts import LAYOUTS
 from knockon.missions.documents.markdown import named, printable_line
-from knockon.schemas.missions import STEP_PREFIX, AgentStage, Route
+from knockon.schemas.missions import AgentStage, Route
 from knockon.schemas.plans import Step
 from knockon.schemas.settings.features import Profile
 
@@ -191,7 +191,9 @@ def route(
             unfit.append(_forbidden(step, executors))
             continue
         best, reason = _choose(step, willing, granted)
-        routes.append(Route(subject=STEP_PREFIX + step.id, agent=best.name, reason=reason))
+        routes.append(
+            Route(subject=f"step {step.id}", agent=best.name, reason=reason, step=step.id)
+        )
         for key, tool in _to_ask(best, step.tools, granted).items():
             text = f"May {quoted(best.name)} use {quoted(tool)}? Step {quoted(step.id)} needs it."
             asks.setdefault(key, PermissionRequest(key, text))

@@ -234,7 +234,7 @@ def _sentences(vetted: Vetted) -> list[str]:
 def _acceptance_faults(vetted: Vetted, given: Sequence[str]) -> list[str]:
     """A planner's acceptance has to be able to fail, unless the operator gave some."""
     assert vetted.written
-    idle = [w for w in vetted.warnings if "acceptance" in w.place and w.code == "cannot-fail"]
+    idle = [w for w in vetted.warnings if w.place == "acceptance" and w.code == "cannot-fail"]
     if given or len(idle) < len(vetted.written.contract.acceptance):
         return []
     return [f"{warning.place}: {warning.message}" for warning in idle]

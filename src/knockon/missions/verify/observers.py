@@ -5,7 +5,6 @@ the work arrives at once here, so it never has, and the same comparison is judge
 """
 
 import math
-import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -282,7 +281,7 @@ def _judge_integrity(
     others = [finding for finding in own if finding["rule"] not in _OF_ONE_TEST]
     is_allowed = False
     for finding in others:
-        if any(_deselects(finding["message"], symbol) for symbol in excused):
+        if any(_deselects(finding, symbol) for symbol in excused):
             is_allowed = True
             remarks.append(f"The reviewed plan allows it: {_worded(finding)}")
         elif finding["advice"] and finding["code"] == HANDED_ON:
@@ -322,11 +321,11 @@ def _failing(findings: Iterable[Json]) -> set[tuple[str, str]]:
     return {(f["path"], f["symbol"]) for f in findings if f["rule"] in ("failed", "collection")}
 
 
-def _deselects(message: str, symbol: str) -> bool:
-    """Whether the project's option that a message quotes has this test's id in it."""
+def _deselects(finding: Json, symbol: str) -> bool:
+    """Whether it is about an option that leaves out this test, or one case of it."""
     path, _, name = symbol.partition("::")
-    test = re.escape(f"{path}::{name.replace('.', '::')}")
-    return bool(name and re.search(rf"{test}(?![\w:])", message))
+    test = finding["deselects"].removeprefix("./").partition("[")[0]
+    return bool(name and test == f"{path}::{name.replace('.', '::')}")
 
 
 async def unrun_lines(

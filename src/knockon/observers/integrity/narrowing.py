@@ -97,11 +97,14 @@ class Narrowing:
     certain: bool = True
     code: str = ""
 
+    @property
+    def deselects(self) -> str:
+        option, _, test = self.about.partition(" ")
+        return test if option == "--deselect" else ""
+
     def may_hide(self, test: str) -> bool:
         """For the id of a test in `files`. pytest takes what `--deselect` names as a prefix."""
-        option, _, prefix = self.about.partition(" ")
-        name = test.partition("::")[2]
-        return option != "--deselect" or name.startswith(prefix.partition("::")[2])
+        return test.partition("::")[2].startswith(self.deselects.partition("::")[2])
 
 
 def words_of(text: str) -> list[str]:

@@ -210,6 +210,7 @@ class IntegrityReport:
                     severity="high" if binding else "medium",
                     advice=not binding,
                     hides=hides,
+                    deselects=each.deselects,
                 )
 
 
