@@ -73,7 +73,7 @@ class Workspace:
         ruling, codemap = rule_on(proposal, self._context), self._codemap
         self._dependents.catch_up()
         found = (
-            study(ruling, self._dependents, codemap.read, codemap.outline, self._installed)
+            study(ruling, self._dependents, codemap.read, self._installed)
             if ruling.writes
             else unstudied(ruling)
         )

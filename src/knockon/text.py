@@ -3,7 +3,7 @@
 import codecs
 import io
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import IO, AnyStr
 
 MARK = codecs.BOM_UTF8
@@ -66,6 +66,15 @@ def first_lines(lines: Sequence[str], most: int) -> list[str]:
     if len(lines) <= most:
         return list(lines)
     return [*lines[:most], and_more(len(lines) - most).lstrip()]
+
+
+def consecutive(numbers: Iterable[int]) -> tuple[tuple[int, int], ...]:
+    """The first and the last of each run in numbers that are in order."""
+    runs: list[tuple[int, int]] = []
+    for each in numbers:
+        first = runs.pop()[0] if runs and runs[-1][1] == each - 1 else each
+        runs.append((first, each))
+    return tuple(runs)
 
 
 def in_words(size_bytes: float) -> str:

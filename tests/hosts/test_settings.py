@@ -1,9 +1,11 @@
 import json
+import re
 
 import pytest
 
 from knockon.errors import KnockonError
-from knockon.hosts.install.settings import attach, detach, for_one_run, hook_command
+from knockon.hosts.install.one_run import hooked
+from knockon.hosts.install.settings import attach, detach, hook_command, with_settings_flag
 from tests.support.trees import write
 
 SETTINGS_FILE = ".claude/settings.local.json"
@@ -106,7 +108,7 @@ def test_settings_that_cannot_be_understood_are_left_alone(places, change, conte
 
 
 @pytest.mark.parametrize(
-    ("command", "hooked"),
+    ("command", "wanted"),
     [
         ("claude -p hi", "claude --settings FILE -p hi"),
         ("env A=b timeout 5m /opt/claude", "env A=b timeout 5m /opt/claude --settings FILE"),
@@ -117,16 +119,17 @@ def test_settings_that_cannot_be_understood_are_left_alone(places, change, conte
         ("env A=b python agent.py claude", None),
     ],
 )
-def test_a_run_adds_hooks_only_where_claude_is_the_program(places, tmp_path, command, hooked):
-    argv = for_one_run(command.split(), *places, cwd=places[0], scratch=tmp_path)
+def test_a_run_adds_hooks_only_where_claude_is_the_program(places, command, wanted):
+    with hooked(command.split(), *places, cwd=places[0], run="key") as started:
+        line = " ".join(started.argv)
 
-    assert (argv and " ".join(argv).replace(str(tmp_path / "settings.json"), "FILE")) == hooked
+    assert re.sub(r"\S+/settings.json", "FILE", line) == (wanted or command)
 
 
 def test_a_run_keeps_the_settings_file_named_in_the_command(places, tmp_path):
     write(places[0], {"mine.json": json.dumps({"hooks": {"PreToolUse": [THEIRS]}})})
 
-    argv = for_one_run(["claude", "--settings=mine.json"], *places, cwd=places[0], scratch=tmp_path)
+    argv = with_settings_flag(["--settings=mine.json"], *places, cwd=places[0], scratch=tmp_path)
 
-    assert argv == ["claude", "--settings", str(tmp_path / "settings.json")]
+    assert argv == ["--settings", str(tmp_path / "settings.json")]
     assert commands(tmp_path / "settings.json") == ["./mine.sh", hook_command(*places)]

@@ -96,7 +96,7 @@ def test_a_failure_is_remembered_though_its_new_files_never_arrived():
 
 def test_returned_research_and_corrections_become_lessons(tmp_path):
     shop = Project(tmp_path, planning.SHOP)
-    (unmet,) = research.unmet_dependents("", WRITTEN.steps, shop.tree, shop.dependents)
+    (unmet,) = research.unmet_dependents("", WRITTEN.steps, shop.dependents)
     overlooked = ((unmet.path, *unmet.importers),)
     turns = (Turn(stage="understand", note="In any words.", overlooked=overlooked),)
     done = verified(ACCEPTED, state="applied", turns=turns, corrections=1)
@@ -105,9 +105,8 @@ def test_returned_research_and_corrections_become_lessons(tmp_path):
         "`cart.py` is imported by `till.py`, which research overlooked.",
         "A change to `a.py` first failed verification, and a correction mended it: mypy failed.",
     ]
-    assert learn.traced(mission(state="failed", stage="plan", turns=turns), "", None) == (
-        "understand"
-    )
+    returned = mission(state="failed", stage="understand", turns=(*turns, Turn(stage="plan")))
+    assert learn.traced(returned, "", None) == "understand"
 
 
 def test_lessons_are_ranked_by_words_then_age_without_the_repeated_dry_or_outdated():

@@ -122,7 +122,7 @@ def test_files_are_mentioned_by_path_unique_ending_or_module_name(shop):
 
 def test_a_plan_goes_back_until_the_research_has_met_the_importers(shop):
     def unmet(text, *touches):
-        return research.unmet_dependents(text, [step("a", *touches)], shop.tree, shop.dependents)
+        return research.unmet_dependents(text, [step("a", *touches)], shop.dependents)
 
     faults = unmet("cart.py:1", "src/shop/cart.py", "src/shop/new.py")
     assert [each.fault for each in faults] == [
@@ -137,7 +137,7 @@ def test_a_plan_goes_back_until_the_research_has_met_the_importers(shop):
 def test_five_importers_are_enough_for_a_hub(tmp_path):
     hub = Project(tmp_path, {"hub.py": "", **{f"u{n}.py": "import hub\n" for n in range(9)}})
     four, five = (
-        research.unmet_dependents(text, [step("a", "hub.py")], hub.tree, hub.dependents)
+        research.unmet_dependents(text, [step("a", "hub.py")], hub.dependents)
         for text in ("u0.py u1.py u2.py u3.py", "u0.py u1.py u2.py u3.py u8.py")
     )
     assert "Read at least 1 of them" in four[0].fault
@@ -200,7 +200,7 @@ def test_a_broken_last_step_is_a_fault_and_is_not_dropped():
 
 
 def test_the_map_gives_the_tasks_files_with_their_importers_and_tests(shop):
-    text = research.code_map(shop.dependents, "Round the totals", shop.codemap.outline)
+    text = research.code_map(shop.dependents, "Round the totals")
     assert text.endswith(
         "Files that the task's words point to:\n"
         "- `src/shop/cart.py`; has `Cart.total (line 5)`; imported by `src/shop/till.py`; "
@@ -213,7 +213,7 @@ def test_the_map_gives_the_tasks_files_with_their_importers_and_tests(shop):
 def test_the_map_of_a_large_tree_with_no_python_is_short_and_useful(tmp_path):
     files = {f"part{n % 40}/page{n}.ts": "" for n in range(200)}
     web = Project(tmp_path, files | {"ui/userCart.ts": "", "ui/userCart.test.ts": ""})
-    text = research.code_map(web.dependents, "Fix the cart page", web.codemap.outline)
+    text = research.code_map(web.dependents, "Fix the cart page")
     assert "- `part0/` (5 files): `page0.ts`" in text
     assert "point to:\n- `ui/userCart.ts`; tests `ui/userCart.test.ts`\n" in text
     assert len(text) < 3_000

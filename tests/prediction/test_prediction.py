@@ -44,7 +44,7 @@ def forecast(*drafts, files=SHOP):
     dependents.catch_up()
     writes = tuple(draft.path for draft in drafts)
     ruling = Ruling(decision="allow", reason="It can be undone.", writes=writes, drafts=drafts)
-    found = study(ruling, dependents, tree.read, codemap.outline, Installed(BARE, Path("/")))
+    found = study(ruling, dependents, tree.read, Installed(BARE, Path("/")))
     return predict("edit", ruling, found, Model())
 
 

@@ -17,7 +17,7 @@ from knockon.store.sqlite import SqliteDriver
 from knockon.workspace.snapshots import Snapshots
 from tests.support.hosts import meaning
 
-_HOOKS = {dialect.HOST: dialect.Hook for dialect in (claude, codex, gemini)}
+_HOOKS = {dialect.Hook.host: dialect.Hook for dialect in (claude, codex, gemini)}
 
 
 def shell(project, command, *, session=None, background=False):

@@ -1,6 +1,7 @@
 """Replays a stored log, and checks that it leads to the decisions that it holds."""
 
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,8 +30,7 @@ class Audit:
 
 def replay(log: EventLog, blobs: Blobs, scratch: Path) -> Audit:
     """Make every decision again. `scratch` is a file to rebuild the indexes in, event by event."""
-    driver = SqliteDriver(scratch)
-    try:
+    with closing(SqliteDriver(scratch)) as driver:
         copy, catalog = EventLog(driver, log.redactor), Catalog(driver)
         snapshots = Snapshots(catalog, blobs)
         decisions, differences = 0, []
@@ -50,8 +50,6 @@ def replay(log: EventLog, blobs: Blobs, scratch: Path) -> Audit:
                     differences.append(f"Before event {event.seq}, {_gist(missed)} was due.")
             copy.copy([event])
         return Audit(decisions=decisions, differences=tuple(differences))
-    finally:
-        driver.close()
 
 
 def _events(log: EventLog) -> Iterator[Event]:

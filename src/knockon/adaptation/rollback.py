@@ -4,23 +4,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from knockon.errors import KnockonError
-from knockon.runtime.checking.findings import Findings
-from knockon.runtime.checking.scheduler import Scheduler
-from knockon.runtime.state import State
-from knockon.runtime.undo.undoer import Undoer
+from knockon.runtime.runtime import Runtime
 from knockon.schemas.plans import Adaptation
 
 
 class Adaptations:
     """The writer of decisions and their undos, which plans and sessions share."""
 
-    def __init__(
-        self, state: State, undoer: Undoer, findings: Findings, scheduler: Scheduler
-    ) -> None:
-        self._state = state
-        self._undoer = undoer
-        self._findings = findings
-        self._scheduler = scheduler
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._state = state = runtime.state
         self.policy = state.config.adaptation.policy(state.config.mode)
 
     def record(self, decision: Adaptation) -> Adaptation:
@@ -35,11 +28,10 @@ class Adaptations:
         """
         done = self._undone(adaptation.undo)
         if not done:
-            caught_up = await self._scheduler.wait(
-                self._state.config.adaptation.timeout_s, advice=False
-            )
-            cited = adaptation.findings
-            if cited and {finding.id for finding in self._findings.open()}.isdisjoint(cited):
+            timeout_s = self._state.config.adaptation.timeout_s
+            caught_up = await self._runtime.scheduler.wait(timeout_s, advice=False)
+            still_open = {finding.id for finding in self._runtime.findings.open()}
+            if adaptation.findings and still_open.isdisjoint(adaptation.findings):
                 return replace(adaptation, state="dropped", note="It was mended meanwhile."), []
             if not caught_up:
                 note = "The observers did not finish, so it is not known to be broken still."
@@ -47,7 +39,7 @@ class Adaptations:
         for name in adaptation.undo:
             if name not in done:
                 try:
-                    undone = await self._undoer.undo(name, for_plan=bool(adaptation.plan))
+                    undone = await self._runtime.undoer.undo(name, for_plan=bool(adaptation.plan))
                 except KnockonError as error:
                     return replace(adaptation, state="refused", note=str(error)), [*done.values()]
                 if undone.action:

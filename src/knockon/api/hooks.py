@@ -60,7 +60,7 @@ def _add_route(app: FastAPI, hooks: HookSessions, dialect: type[Hook]) -> None:
         session = await hooks.join(host, payload, run, from_run=from_run)
         if session is None:
             return Response()
-        hold = Hold(host_asks=asks and host != codex.HOST, for_s=hold_s, gave_up=gave_up)
+        hold = Hold(host_asks=asks and host != codex.Hook.host, for_s=hold_s, gave_up=gave_up)
         turn = dialect(hooks, payload, session, hold)
         answer = await turn.answer()
         status = 202 if turn.held and hold_s is not None else 200

@@ -55,8 +55,7 @@ class Inquiry:
     async def judge(
         self, convicted: Sequence[str], earlier_tests: Sequence[TestRef], *, budget_s: float
     ) -> Finding:
-        """The first two are what other findings' verdicts suggest, and are tried first."""
-        """The finding with its verdict."""
+        """The finding with its verdict. What other verdicts suggest is tried first."""
         try:
             async with asyncio.timeout(budget_s):
                 try:

@@ -108,7 +108,7 @@ class Dependents:
     def __init__(self, tree: Tree, roots: Sequence[str], outline: Callable[[str], Outline]) -> None:
         self.tree = dict(tree)
         self.roots = tuple(roots)
-        self._outline = outline
+        self.outline = outline
         self._graph = ImportGraph(Modules(self.tree, self.roots, outline))
         self._needs: dict[str, tuple[str, ...]] = {}
         self._importers: dict[str, set[str]] = defaultdict(set)
@@ -118,7 +118,7 @@ class Dependents:
         sources = [change for change in changes if change.path.endswith(".py")]
         apply_changes(self.tree, changes)
         self._stale |= self._graph.move_to(
-            Modules(self.tree, self.roots, self._outline),
+            Modules(self.tree, self.roots, self.outline),
             edited=[change.path for change in sources],
             moved=[change.path for change in sources if not (change.before and change.after)],
         )

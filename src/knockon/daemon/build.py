@@ -146,7 +146,7 @@ async def build(
         )
 
         # What is built on the runtime.
-        adaptations = Adaptations(state, undoer, findings, scheduler)
+        adaptations = Adaptations(runtime)
         session_policy = SessionPolicy(runtime, adaptations)
         plans = Plans(runtime, plan, adaptations)
         calls = Calls(runtime, policies=(plans.policy, session_policy))

@@ -12,7 +12,6 @@ from knockon.runtime.recording.actions import Call, Outcome
 from knockon.schemas.observations import fingerprint
 from knockon.schemas.records import Action
 
-HOST = "claude"
 _EDIT_TOOLS = ("Edit", "MultiEdit", "Write", "NotebookEdit")
 _SHELL_TOOLS = ("Bash", "Monitor")
 _MAX_BATCH = 100
@@ -21,7 +20,7 @@ _MAX_BATCH = 100
 class Hook(hook.Hook):
     """One event from Claude Code."""
 
-    host = HOST
+    host = "claude"
 
     async def _dispatch(self) -> Reply | None:
         payload = self._payload

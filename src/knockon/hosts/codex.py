@@ -11,13 +11,11 @@ from knockon.hosts import hook
 from knockon.runtime.recording.actions import Call, Outcome
 from knockon.schemas.records import Action
 
-HOST = "codex"
-
 
 class Hook(hook.Hook):
     """One event from Codex."""
 
-    host = HOST
+    host = "codex"
 
     async def _dispatch(self) -> Reply | None:
         match self._payload.hook_event_name:

@@ -12,7 +12,6 @@ from knockon.runtime.calls.feedback import SENT_BACK
 from knockon.runtime.recording.actions import Call, Outcome
 from knockon.schemas.records import Action
 
-HOST = "gemini"
 _SHELL = "run_shell_command"
 _MAX_ERROR_CHARS = 5000
 _WRAPPING = re.compile(r"\A<untrusted_context>\n|\n</untrusted_context>\Z")
@@ -26,7 +25,7 @@ _SENT_BACK = re.compile(f"^{re.escape(SENT_BACK)}", re.MULTILINE)
 class Hook(hook.Hook):
     """One event from Gemini CLI."""
 
-    host = HOST
+    host = "gemini"
 
     async def _dispatch(self) -> Reply | None:
         await self._abandon(self._is_finished_job)

@@ -94,7 +94,6 @@ class Hook(ABC):
         self._session = session
         self._hold = hold
         self._begun = hooks.begun
-        self._meter = hooks.meter
         self._cwd = os.path.join(runtime.state.workspace, payload.cwd)
         self.held = False
         """Whether the reply denies a call only because its checkpoint has no answer yet."""
@@ -171,11 +170,11 @@ class Hook(ABC):
         if not path or action.result in ("ok", "failed"):
             return None
         since = self._session.started
-        if not self._meter.knows(path):  # A resumed conversation, or a restart, has a past.
+        if not self._hooks.meter.knows(path):  # A resumed conversation, or a restart, has a past.
             past = self._runtime.state.catalog.actions(session=self._session.id, newest_first=True)
             counted = (a for a in islice(past, _LOOK_BACK_CALLS) if a.tokens is not None)
             since = next((a.started for a in counted if a.agent == action.agent), since)
-        return await in_thread(lambda: self._meter.read(path, since))
+        return await in_thread(lambda: self._hooks.meter.read(path, since))
 
     async def _prompt(self) -> Reply | None:
         # A call that a person broke off reports no end, and they may have been editing since.

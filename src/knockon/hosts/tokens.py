@@ -8,6 +8,9 @@ import threading
 from datetime import datetime
 from typing import Any
 
+from knockon.files import opened
+from knockon.prediction.model import keep_recent
+
 _MAX_READ_BYTES = 4 * 2**20
 _MAX_TRANSCRIPTS = 600
 _MAX_REPLIES = 200
@@ -40,10 +43,8 @@ class Meter:
         `since` is where a transcript's first read begins. It blocks, and so belongs in a thread.
         """
         with self._lock:
-            transcript = self._transcripts.pop(path, None) or _Transcript(path, since)
-            self._transcripts[path] = transcript
-            if len(self._transcripts) > _MAX_TRANSCRIPTS:
-                del self._transcripts[next(iter(self._transcripts))]
+            transcript = self._transcripts.get(path) or _Transcript(path, since)
+            keep_recent(self._transcripts, path, transcript, _MAX_TRANSCRIPTS)
             return transcript.read()
 
 
@@ -68,14 +69,11 @@ class _Transcript:
     def _new_lines(self) -> list[bytes]:
         if not stat.S_ISREG(os.stat(self._path).st_mode):
             return []
-        descriptor = os.open(self._path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
-        try:
+        with opened(self._path, os.O_NOCTTY) as descriptor:
             size = os.fstat(descriptor).st_size
             if self._offset is None or self._offset > size:
                 self._offset = max(0, size - _MAX_READ_BYTES)
             content = os.pread(descriptor, min(size - self._offset, _MAX_READ_BYTES), self._offset)
-        finally:
-            os.close(descriptor)
         whole = content.rfind(b"\n") + 1
         # A line that is still being written is left for next time, unless it could never fit.
         is_endless = not whole and len(content) == _MAX_READ_BYTES
@@ -91,9 +89,7 @@ class _Transcript:
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError, OverflowError):
             return 0
         known = self._replies.get(reply, 0)
-        self._replies[reply] = max(used, known)
-        if len(self._replies) > _MAX_REPLIES:
-            del self._replies[next(iter(self._replies))]
+        keep_recent(self._replies, reply, max(used, known), _MAX_REPLIES)
         return max(0, used - known)
 
 

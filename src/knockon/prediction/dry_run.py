@@ -8,13 +8,12 @@ from typing import Literal
 
 from knockon.codemap.imports import Dependents
 from knockon.codemap.modules import Modules
-from knockon.codemap.outline import Outline
 from knockon.codemap.scanner import scan
 from knockon.observers import syntax
 from knockon.project.installed import Installed
 from knockon.project.resolution import FileCheck, ImportProblem, Surroundings, interface_of
 from knockon.schemas.calls import Draft, Swap
-from knockon.schemas.tree import Change, Entry, Tree
+from knockon.schemas.tree import Change, Entry, Tree, parents_of
 from knockon.text import listed
 from knockon.workspace.blobs.encoding import digest
 
@@ -103,10 +102,9 @@ class DryRun(Mapping[str, Entry]):
 
     def _put(self, path: str, entry: Entry) -> None:
         self._altered[path] = entry
-        folder = path.rpartition("/")[0]
-        while folder and folder not in self:
-            self._altered[folder] = Entry(kind="folder")
-            folder = folder.rpartition("/")[0]
+        for folder in parents_of([path]):
+            if folder not in self:
+                self._altered[folder] = Entry(kind="folder")
 
 
 def _swapped(text: str, swap: Swap) -> str | None:
@@ -125,19 +123,14 @@ def _swapped(text: str, swap: Swap) -> str | None:
     return text.replace(old, new, count)
 
 
-def foresee(
-    dry_run: DryRun,
-    dependents: Dependents,
-    outline: Callable[[str], Outline],
-    installed: Installed,
-) -> list[str]:
+def foresee(dry_run: DryRun, dependents: Dependents, installed: Installed) -> list[str]:
     """Only what is new: a problem that the files have already is left out."""
     drafted = cache(lambda blob: scan(dry_run.read(blob)))
-    before = Modules(dependents.tree, dependents.roots, outline, installed.aliases)
+    before = Modules(dependents.tree, dependents.roots, dependents.outline, installed.aliases)
     after = Modules(
         dry_run,
         dependents.roots,
-        lambda blob: drafted(blob) if dry_run.is_new(blob) else outline(blob),
+        lambda blob: drafted(blob) if dry_run.is_new(blob) else dependents.outline(blob),
         installed.aliases,
     )
     changes = dry_run.changes()

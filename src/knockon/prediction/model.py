@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from posixpath import basename
 from statistics import median
-from typing import NamedTuple, TypeVar
+from types import SimpleNamespace
+from typing import TypeVar
 
 from knockon.causation.edits import read_edit
 from knockon.codemap.modules import is_test
@@ -141,15 +142,9 @@ def _logistic(odds: float) -> float:
     return (1 + math.tanh(odds / 2)) / 2
 
 
-class _Source(NamedTuple):
-    """A function that reads blobs, as the `Readable` that `read_edit` takes."""
-
-    get: Callable[[str], bytes]
-
-
 def of_changes(changes: Sequence[Change], read: Callable[[str], bytes]) -> list[str]:
     """A harmless edit does not make up for a risky one beside it, so it counts only alone."""
-    each = [list(_of_change(change, _Source(read))) for change in changes[:_MAX_DESCRIBED]]
+    each = [list(_of_change(change, read)) for change in changes[:_MAX_DESCRIBED]]
     weighty = [words for words in each if len(words) > 1]
     return [word for words in weighty for word in words] or (each[0] if each else ["inert"])
 
@@ -158,12 +153,12 @@ def of_reach(tests: int, files: int) -> list[str]:
     return [f"tests:{_bucket(tests)}", *([f"files:{_bucket(files)}"] if files > 1 else [])]
 
 
-def _of_change(change: Change, source: _Source) -> Iterator[str]:
+def _of_change(change: Change, read: Callable[[str], bytes]) -> Iterator[str]:
     path = change.path
     if path.endswith(_PROSE):
         yield "prose"
         return
-    edit = read_edit(change, source)
+    edit = read_edit(change, SimpleNamespace(get=read))
     if edit.inert or edit.renames:
         yield "inert" if edit.inert else "renames-locals"
         return
@@ -173,7 +168,7 @@ def _of_change(change: Change, source: _Source) -> Iterator[str]:
         yield "new-file" if change.after else "deleted-file"
         return
     if change.before.kind == change.after.kind == "file":
-        sides = (source.get(entry.blob) for entry in (change.before, change.after))
+        sides = (read(entry.blob) for entry in (change.before, change.after))
         old, new = (split_lines(without_mark(content)) for content in sides)
         hunks = find_hunks(old, new)
         removed = [line for start, stop, _, _ in hunks for line in old[start:stop]]

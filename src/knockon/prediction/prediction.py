@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from knockon.codemap.imports import Dependents
 from knockon.codemap.modules import is_test
-from knockon.codemap.outline import Outline
 from knockon.gate.ruling import Ruling
 from knockon.prediction.dry_run import DryRun, foresee
 from knockon.prediction.model import Model, of_changes, of_reach
@@ -37,11 +36,7 @@ class CodeImpact:
 
 
 def study(
-    ruling: Ruling,
-    dependents: Dependents,
-    read: Callable[[str], bytes],
-    outline: Callable[[str], Outline],
-    installed: Installed,
+    ruling: Ruling, dependents: Dependents, read: Callable[[str], bytes], installed: Installed
 ) -> CodeImpact:
     """It reads files, and so belongs in a thread."""
     dry_run = DryRun(dependents.tree, read, ruling.drafts)
@@ -51,7 +46,7 @@ def study(
     files = list(dict.fromkeys([*(change.path for change in changes), *unseen]))
     reached = dependents.all(files)
     tests = [p for p in (*files, *reached) if is_test(p) and not p.endswith("conftest.py")]
-    findings = foresee(dry_run, dependents, outline, installed)
+    findings = foresee(dry_run, dependents, installed)
     words = of_changes(changes, dry_run.read) if changes or not unseen else []
     if unseen or ruling.opaque or findings:
         words = [word for word in words if word not in _HARMLESS]

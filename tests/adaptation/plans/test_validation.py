@@ -48,9 +48,7 @@ def site(tmp_path_factory):
     dependents = Dependents(tree, ["src", ""], codemap.outline)
     dependents.catch_up()
     return WorkspaceView(
-        tree=tree,
         dependents=dependents,
-        outline=codemap.outline,
         read=codemap.read,
         context=GateContext(
             workspace=str(scene.workspace),

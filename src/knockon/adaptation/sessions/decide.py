@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 
+from knockon.adaptation.decisions import report_refusal, warn
 from knockon.adaptation.sessions import loops
 from knockon.runtime.recording.call_identity import brief, is_own_write
 from knockon.schemas.observations import SEVERITIES
@@ -94,7 +95,7 @@ def _decisions(
     edits = [(call, edits_of(snapshots, call)) for call in counted[-WINDOW:] if call.changed]
     yield loops.decide_cycle(edits, head, earlier, policy)
     floor = last_forgiven(earlier, trend=True)
-    writes = recent_writes([c for c in calls if number(c.id) > floor], policy)
+    writes = [c for c in calls if number(c.id) > floor and is_own_write(c)][-4 * policy.trend :]
     if sum(write.id in guilty for write in writes) >= policy.trend:
         mended_at = _last_mended(catalog, {call.id for call in calls})
         yield decide_trend(writes, guilty, mended_at, earlier, policy)
@@ -184,10 +185,6 @@ def guilt(findings: Iterable[Finding]) -> Guilt:
     return found
 
 
-def recent_writes(calls: Sequence[Action], policy: Policy) -> list[Action]:
-    return list(filter(is_own_write, calls))[-4 * policy.trend :]
-
-
 def decide_trend(
     writes: Sequence[Action],
     guilty: Guilt,
@@ -200,14 +197,12 @@ def decide_trend(
     if len(names) < policy.trend:
         return None
     given = [each for each in earlier if each.topic == "trend"]
-    warning = Adaptation(
-        kind="warn",
-        trigger="trend",
-        subject=Subject.key("trend"),
-        reason=f"{len(names)} recent calls ({', '.join(names)}) have each left a confirmed "
-        "problem open, and none was mended meanwhile.",
-        evidence=(*names, *(guilty[name][0].id for name in names)),
+    reason = (
+        f"{len(names)} recent calls ({', '.join(names)}) have each left a confirmed "
+        "problem open, and none was mended meanwhile."
     )
+    evidence = (*names, *(guilty[name][0].id for name in names))
+    warning = warn("trend", Subject.key("trend"), reason, evidence)
     if all(guilty.keys().isdisjoint(each.evidence) for each in given):
         return warning
     if policy.mode != "enforce" or len(names) < 2 * policy.trend or given[-1].kind == "pause":
@@ -229,13 +224,7 @@ def decide_rollback(
     rollbacks = [each for each in earlier if each.kind == "rollback"]
     for each in rollbacks:
         if each.state == "refused" and ("escalate", each.subject) not in decided:
-            return Adaptation(
-                kind="escalate",
-                trigger="signal",
-                subject=each.subject,
-                reason=f"{each.reason} It could not be undone. {each.note}",
-                evidence=each.evidence,
-            )
+            return report_refusal(each, each.subject)
     for action in suspects:
         serious = [finding for finding in guilty[action.id] if is_serious(finding, policy)]
         subject = Subject.key("undo", action.id)

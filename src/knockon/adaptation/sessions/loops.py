@@ -1,8 +1,10 @@
 """Finds calls that are repeated in vain, and files that are edited back and forth. Pure."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
+from knockon.adaptation.decisions import warn
 from knockon.prediction.model import keep_recent
 from knockon.runtime.recording.call_identity import brief, is_futile, is_idle
 from knockon.schemas.plans import Adaptation, Policy, Subject
@@ -103,22 +105,14 @@ def _respond(
         for each in earlier
         if each.topic == Subject.parse(subject).topic and set(each.evidence) & set(names)
     }
-    cited = names[-_MAX_CITED:]
+    warning = warn("loop", subject, reason, names[-_MAX_CITED:])
     if "warn" not in given:
-        return Adaptation(
-            kind="warn", trigger="loop", subject=subject, reason=reason, evidence=cited
-        )
+        return warning
     is_unheeded = number(names[-1]) > number(given["warn"].evidence[-1])
     if "pause" in given or len(run) < policy.loop_pause or not (is_unheeded and run[-1].identity):
         return None
-    return Adaptation(
-        kind="pause",
-        trigger="loop",
-        subject=subject,
-        reason=reason,
-        evidence=cited,
-        until=("a person approves", "another call changes the workspace"),
-    )
+    until = ("a person approves", "another call changes the workspace")
+    return replace(warning, kind="pause", until=until)
 
 
 class _Run(NamedTuple):

@@ -17,6 +17,7 @@ from knockon.adaptation.sessions.loops import RepeatTally
 from knockon.adaptation.sessions.text import escalated, paused, resumed, rolled_back, warning
 from knockon.client.hook import STOP_LIMIT_S
 from knockon.gate.ruling import Ruling
+from knockon.prediction.model import keep_recent
 from knockon.runtime.calls.feedback import MAX_SEND_BACKS, own_command
 from knockon.runtime.calls.feedback_text import involved
 from knockon.runtime.checking.findings import Findings
@@ -212,9 +213,8 @@ class SessionPolicy:
 
     def _track(self, session: str) -> _SessionState | None:
         if session not in self._tracked:
-            if len(self._tracked) >= _MAX_SESSIONS:
-                del self._tracked[next(iter(self._tracked))]
-            self._tracked[session] = self._recall(self._catalog.session(session))
+            tracked = self._recall(self._catalog.session(session))
+            keep_recent(self._tracked, session, tracked, _MAX_SESSIONS)
         return self._tracked[session]
 
     def _recall(self, session: Session) -> _SessionState | None:

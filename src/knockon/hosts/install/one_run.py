@@ -17,7 +17,7 @@ from pathlib import Path
 from knockon.errors import KnockonError
 from knockon.hosts.install.agent_command import find_host
 from knockon.hosts.install.codex_flags import with_hook_flags
-from knockon.hosts.install.settings import for_one_run, hook_command, with_hooks
+from knockon.hosts.install.settings import hook_command, with_hooks, with_settings_flag
 
 RUN_VARIABLE = "GEMINI_CLI_KNOCKON_RUN"
 """On GitHub Actions, Gemini CLI passes on few variables but those that begin as this does."""
@@ -32,39 +32,51 @@ class HookedCommand:
     argv: list[str]
     env: dict[str, str]
     """To add to the environment."""
+    extension: Path | None = None
+    """Gemini CLI's."""
 
 
 @contextlib.contextmanager
 def hooked(
-    argv: Sequence[str], workspace: Path, state: Path, *, cwd: Path, run: str
+    argv: Sequence[str],
+    workspace: Path,
+    state: Path,
+    *,
+    cwd: Path,
+    run: str,
+    within: Path | None = None,
+    gemini_folder: Path | None = None,
 ) -> Iterator[HookedCommand]:
-    """How to start `argv` under the run whose key is `run`, for as long as the block lasts."""
+    """How to start `argv` under the run whose key is `run`, for as long as the block lasts.
+
+    `within` takes the place of the temporary folder, and `gemini_folder` that of `~/.gemini`.
+    """
     host, position = find_host(argv) or ("", 0)
     program, words = list(argv[: position + 1]), argv[position + 1 :]
     env = {"KNOCKON_RUN": run}
+    command = hook_command(workspace, state, host, run=run)
     if host == "claude":
-        with tempfile.TemporaryDirectory(prefix="knockon-") as scratch:
-            flagged = for_one_run(argv, workspace, state, cwd=cwd, scratch=Path(scratch))
-            yield HookedCommand(flagged or list(argv), env)
+        with tempfile.TemporaryDirectory(prefix="knockon-", dir=within) as scratch:
+            flagged = with_settings_flag(words, workspace, state, cwd=cwd, scratch=Path(scratch))
+            yield HookedCommand(program + flagged, env)
     elif host == "codex":
-        command = hook_command(workspace, state, host, run=run)
         yield HookedCommand(program + with_hook_flags(words, command), env)
     elif host == "gemini":
         env[RUN_VARIABLE] = run
-        with installed(hook_command(workspace, state, host, run=run), run) as name:
-            yield HookedCommand(program + with_extension(words, name), env)
+        with installed(command, run, gemini_folder) as extension:
+            yield HookedCommand(program + _with_extension(words, extension.name), env, extension)
     else:
         yield HookedCommand(list(argv), env)
 
 
 @contextlib.contextmanager
-def installed(command: str, run: str, home: Path | None = None) -> Iterator[str]:
-    """Install a Gemini CLI extension for the block, and yield its name.
+def installed(command: str, run: str, gemini_folder: Path | None = None) -> Iterator[Path]:
+    """Install a Gemini CLI extension for the block, and yield its folder.
 
     Other sessions load it too, but it acts only where `RUN_VARIABLE` is `run`. So one that a crash
     leaves behind does nothing, and the next run removes it.
     """
-    extensions = _extensions(home)
+    extensions = _extensions(gemini_folder)
     name = f"{_PREFIX}{run[:12]}"
     guarded = f'[ "${RUN_VARIABLE}" = {run} ] && {command}'
     with contextlib.ExitStack() as undo:
@@ -73,7 +85,7 @@ def installed(command: str, run: str, home: Path | None = None) -> Iterator[str]
                 with contextlib.suppress(FileExistsError):
                     folder.mkdir()
                     undo.callback(_remove_if_empty, folder)
-            remove_leftovers(home)
+            remove_leftovers(gemini_folder)
             # It is made aside, so that neither Gemini CLI nor another run sees half of it.
             draft = extensions.with_name(f".{name}")
             undo.callback(shutil.rmtree, draft, ignore_errors=True)
@@ -87,26 +99,28 @@ def installed(command: str, run: str, home: Path | None = None) -> Iterator[str]
                 f"Cannot put this run's hooks into {extensions}: {error.strerror}. "
                 "Make that folder writable, or set GEMINI_CLI_HOME."
             ) from error
-        yield name
+        yield extensions / name
 
 
-def with_extension(words: Sequence[str], name: str) -> list[str]:
+def _with_extension(words: Sequence[str], name: str) -> list[str]:
     """Gemini CLI's arguments, `words`, with `name` added if they choose among the extensions."""
     flags = words[: words.index("--")] if "--" in words else words
     chooses = any(word.partition("=")[0] in ("-e", "--extensions") for word in flags)
     return ["--extensions", name, *words] if chooses else list(words)
 
 
-def remove_leftovers(home: Path | None = None) -> None:
+def remove_leftovers(gemini_folder: Path | None = None) -> None:
     """Remove the extensions of runs that were killed. A live run holds a lock on its own."""
-    for manifest in _extensions(home).glob(f"{_PREFIX}*/{_MANIFEST}"):
+    for manifest in _extensions(gemini_folder).glob(f"{_PREFIX}*/{_MANIFEST}"):
         with contextlib.suppress(OSError), open(manifest, "rb") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             shutil.rmtree(manifest.parent)
 
 
-def _extensions(home: Path | None) -> Path:
-    return Path(home or os.environ.get("GEMINI_CLI_HOME") or Path.home(), ".gemini", "extensions")
+def _extensions(gemini_folder: Path | None) -> Path:
+    if gemini_folder:
+        return gemini_folder / "extensions"
+    return Path(os.environ.get("GEMINI_CLI_HOME") or Path.home(), ".gemini", "extensions")
 
 
 def _remove_if_empty(folder: Path) -> None:

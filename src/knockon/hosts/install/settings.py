@@ -14,7 +14,6 @@ from typing import Any
 from knockon.client import hook
 from knockon.errors import KnockonError
 from knockon.hosts.install import jsonc
-from knockon.hosts.install.agent_command import find_host
 from knockon.hosts.install.layouts import LAYOUTS, timeout
 from knockon.hosts.last_heard import forget_heard
 from knockon.text import MARK, as_text
@@ -135,15 +134,12 @@ def detach(workspace: Path, state: Path, host: str = "claude") -> bool:
     return True
 
 
-def for_one_run(
-    argv: Sequence[str], workspace: Path, state: Path, *, cwd: Path, scratch: Path
-) -> list[str] | None:
-    """`argv` with hooks for this run alone, or `None` if it does not start Claude Code."""
-    host, position = find_host(argv) or ("", 0)
-    if host != "claude":
-        return None
+def with_settings_flag(
+    arguments: Sequence[str], workspace: Path, state: Path, *, cwd: Path, scratch: Path
+) -> list[str]:
+    """Claude Code's `arguments`, with hooks for this run alone in a file in `scratch`."""
     rest, settings = [], {}
-    words = iter(argv[position + 1 :])
+    words = iter(arguments)
     for word in words:
         if word == "--":
             rest += [word, *words]
@@ -160,7 +156,7 @@ def for_one_run(
     command = hook_command(workspace, state, long_holds=long_holds)
     path = scratch / "settings.json"
     _write(path, _rewrite(b"", with_hooks(settings, command, long_holds=long_holds)))
-    return [*argv[: position + 1], "--settings", str(path), *rest]
+    return ["--settings", str(path), *rest]
 
 
 def _events(settings: Settings) -> list[tuple[str, Any]]:

@@ -44,6 +44,7 @@ from knockon.store.kv import TooLargeError
 from knockon.store.log import EventLog
 from knockon.store.redact import Redactor
 from knockon.store.salvage import Salvage
+from knockon.text import consecutive
 from knockon.workspace.blobs.blobs import Blobs, MissingBlobError
 from knockon.workspace.git.position import GitState, read_state
 from knockon.workspace.snapshots import Snapshots
@@ -308,8 +309,8 @@ def repair(workspace: Path, folder: Path, config: Config) -> Repaired:
         events=len(rebuilder.kept),
         lost_events=lost,
         end_unknown=not salvage.has_end,
-        lost_actions=_spans(rebuilder.lost_actions),
-        lost_snapshots=_spans(rebuilder.lost_snapshots),
+        lost_actions=consecutive(rebuilder.lost_actions),
+        lost_snapshots=consecutive(rebuilder.lost_snapshots),
         closed=tuple(closed),
         store=log.uuid,
     )
@@ -417,11 +418,3 @@ def _set_aside(folder: Path, missions: int) -> Path:
 def _remove(file: Path, *endings: str) -> None:
     for ending in endings:
         Path(f"{file}{ending}").unlink(missing_ok=True)
-
-
-def _spans(numbers: Iterable[int]) -> tuple[Span, ...]:
-    spans: list[Span] = []
-    for each in numbers:
-        first = spans.pop()[0] if spans and spans[-1][1] == each - 1 else each
-        spans.append((first, each))
-    return tuple(spans)

@@ -20,10 +20,8 @@ from typing import Any
 
 from knockon.confinement.permits import Mount
 from knockon.errors import KnockonError
-from knockon.hosts.install import one_run
 from knockon.hosts.install.agent_command import find_host
-from knockon.hosts.install.codex_flags import with_hook_flags
-from knockon.hosts.install.settings import for_one_run, hook_command
+from knockon.hosts.install.one_run import hooked
 from knockon.missions.agents.login_state import folder_of, state_mounts
 from knockon.missions.sandbox.inner_daemon import InnerDaemon, save
 from knockon.missions.sandbox.sandbox import PRIVATE, Sandbox
@@ -162,13 +160,10 @@ class _AgentProcess:
         if sandbox.confined:
             guarded = [sandbox.workspace, *sandbox.state_homes]
             self._mounts += state_mounts(self._profile, host, self._env, scratch, guarded)
+        if daemon:
+            self._add_hooks(daemon, run, shown, stack)
         if host:
             self._argv[position + 1 :] = self._unattended(host, self._argv[position + 1 :], shown)
-        if daemon:
-            self._env |= {"KNOCKON_RUN": run, "KNOCKON_SIDECAR": str(daemon.state)}
-            self._env["KNOCKON_HOME"] = str(daemon.state.parent)
-            self._mounts += [Mount("read", daemon.state / f.name, f) for f in daemon.door.iterdir()]
-            self._add_hooks(host, position, daemon.state, run, shown, stack)
         if sandbox.confined:
             self._mounts.append(Mount("read", _SHOWN, shown))
             self._argv = [word.replace(str(shown), str(_SHOWN)) for word in self._argv]
@@ -244,26 +239,25 @@ class _AgentProcess:
             policies = [folder_of(host, self._env) / "policies", shown / "deny.toml"]
         return _gemini_flags(words, self._sandbox, [path for path in policies if path.exists()])
 
-    def _add_hooks(
-        self, host: str, at: int, state: Path, run: str, shown: Path, stack: AsyncExitStack
-    ) -> None:
-        """As `one_run.hooked` does, but with its files where the sandbox can see them."""
-        sandbox, argv, env = self._sandbox, self._argv, self._env
-        hook = hook_command(sandbox.view, state, host, run=run)
-        words = argv[at + 1 :]
-        if host == "claude":
-            flagged = for_one_run(argv, sandbox.view, state, cwd=sandbox.workspace, scratch=shown)
-            argv[:] = flagged or argv
-        elif host == "codex":
-            argv[at + 1 :] = [words[0], *with_hook_flags(words[1:], hook)]
-        elif host == "gemini":
-            real = folder_of(host, env)
-            home = shown if sandbox.confined else Path(env.get("GEMINI_CLI_HOME") or env["HOME"])
-            name = stack.enter_context(one_run.installed(hook, run, home))
-            extension = Path("extensions", name)
-            self._mounts.append(Mount("read", real / extension, home / ".gemini" / extension))
-            env[one_run.RUN_VARIABLE] = run
-            argv[at + 1 :] = one_run.with_extension(words, name)
+    def _add_hooks(self, daemon: InnerDaemon, run: str, shown: Path, stack: AsyncExitStack) -> None:
+        """Have it report to `daemon`, through files that lie where the sandbox can see them."""
+        sandbox, real = self._sandbox, folder_of("gemini", self._env)
+        hooks = hooked(
+            self._argv,
+            sandbox.view,
+            daemon.state,
+            cwd=sandbox.workspace,
+            run=run,
+            within=shown,
+            gemini_folder=shown / ".gemini" if sandbox.confined else real,
+        )
+        command = stack.enter_context(hooks)
+        self._argv = command.argv
+        self._env |= command.env | {"KNOCKON_SIDECAR": str(daemon.state)}
+        self._env["KNOCKON_HOME"] = str(daemon.state.parent)
+        self._mounts += [Mount("read", daemon.state / f.name, f) for f in daemon.door.iterdir()]
+        if extension := command.extension:
+            self._mounts.append(Mount("read", real / "extensions" / extension.name, extension))
 
 
 def _claude_flags(words: list[str], sandbox: Sandbox, profile: Profile) -> list[str]:

@@ -191,9 +191,8 @@ def route(
             unfit.append(_forbidden(step, executors))
             continue
         best, reason = _choose(step, willing, granted)
-        routes.append(
-            Route(subject=f"step {step.id}", agent=best.name, reason=reason, step=step.id)
-        )
+        subject = f"step {step.id}"
+        routes.append(Route(subject=subject, agent=best.name, reason=reason, step=step.id))
         for key, tool in _to_ask(best, step.tools, granted).items():
             text = f"May {quoted(best.name)} use {quoted(tool)}? Step {quoted(step.id)} needs it."
             asks.setdefault(key, PermissionRequest(key, text))

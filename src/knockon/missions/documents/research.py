@@ -102,12 +102,10 @@ class Unmet(NamedTuple):
     fault: str
 
 
-def unmet_dependents(
-    text: str, steps: Sequence[Step], tree: Tree, dependents: Dependents
-) -> list[Unmet]:
+def unmet_dependents(text: str, steps: Sequence[Step], dependents: Dependents) -> list[Unmet]:
     """The files that the steps change, and too few of whose importers the research names."""
-    met = mentioned(text, tree)
-    inventory = inventory_of(tree)
+    met = mentioned(text, dependents.tree)
+    inventory = inventory_of(dependents.tree)
     entries = (e for step in steps for e in (*step.touches, *step.footing.writes, *step.symbols))
     changed = (p for e in entries for p in inventory.matching(e.partition("::")[0]))
     found = []
@@ -391,8 +389,8 @@ def users_of(path: str, dependents: Dependents) -> list[str]:
     return sorted(user for user in dependents.direct([path]) if not is_test_code(user))
 
 
-def code_map(dependents: Dependents, task: str, outline: Callable[[str], Outline]) -> str:
-    """The layout, the files that the task's words point to, and the hubs. `outline` takes a blob.
+def code_map(dependents: Dependents, task: str) -> str:
+    """The layout, the files that the task's words point to, and the hubs.
 
     `dependents` must have caught up.
     """
@@ -401,7 +399,7 @@ def code_map(dependents: Dependents, task: str, outline: Callable[[str], Outline
         return "The project has no files yet."
     parts = {
         "Layout:": _layout(files),
-        "Files that the task's words point to:": _leads(files, dependents, task, outline),
+        "Files that the task's words point to:": _leads(files, dependents, task),
         "Hubs, which the most files import:": _hubs(files, dependents),
     }
     listed = {title: "".join(f"\n- {line}" for line in lines) for title, lines in parts.items()}
@@ -433,9 +431,7 @@ def _hubs(files: list[str], dependents: Dependents) -> Iterator[str]:
         yield f"{named([path])}, imported by {named(users[path], 4)}"
 
 
-def _leads(
-    files: list[str], dependents: Dependents, task: str, outline: Callable[[str], Outline]
-) -> Iterator[str]:
+def _leads(files: list[str], dependents: Dependents, task: str) -> Iterator[str]:
     wanted = keywords(task)
     spelt = set(re.findall(r"\w+", task))
     given = mentioned(task, dependents.tree)
@@ -445,7 +441,8 @@ def _leads(
         if is_test_code(path) and path not in given:
             continue
         entry = dependents.tree[path]
-        own = outline(entry.blob).symbols if entry.kind == "file" and path.endswith(".py") else ()
+        is_python = entry.kind == "file" and path.endswith(".py")
+        own = dependents.outline(entry.blob).symbols if is_python else ()
         matching = [symbol for symbol in own if wanted & keywords(_last(symbol))]
         symbols[path] = sorted(matching, key=lambda symbol: _last(symbol) not in spelt)
         hits[path] = {

@@ -36,14 +36,12 @@ from knockon.schemas.settings.root import Config
 from knockon.schemas.tree import Change, Unprotected
 from knockon.threads import in_thread
 from knockon.workspace.exclusions import inputs
-from knockon.workspace.mirror.changes import Harvest, harvest
+from knockon.workspace.mirror.changes import Harvest
 from knockon.workspace.mirror.mirror import Mirror
 from knockon.workspace.secret_files import secret_filter
 
 PRIVATE = Path("/tmp/.knockon")
 """Where a confined agent finds what belongs to its sandbox."""
-# File times move in ticks of a few milliseconds, and a write within the same one would not show.
-_TICK_S = 0.02
 _REMOVALS = 20
 _CACHES = {"XDG_CACHE_HOME": "xdg", "UV_CACHE_DIR": "uv", "npm_config_cache": "npm"}
 _DROPPED = (
@@ -118,7 +116,7 @@ class Sandbox:
         await in_thread(lay_out)
         if not self._is_watched:  # A daemon would take a new repository for a checkout.
             await self._copy.provide_repository()
-        await asyncio.sleep(_TICK_S)
+        await self._copy.await_tick()
 
     async def run(self, command: str, *, timeout_s: float) -> Finished:
         """Run a check, with the project's Python and the variables that its tests get."""
@@ -132,8 +130,7 @@ class Sandbox:
 
     async def harvest(self) -> Harvest:
         """The changes since the last `show`."""
-        state, is_secret = self.runtime.state, self._mirror.withholds
-        found = await in_thread(lambda: harvest(self._mirror, state.blobs, state.config.snapshots))
+        found, is_secret = await self._copy.changes(), self._mirror.withholds
         # The copy went without the real file, which this one must not replace.
         secrets = {
             change.path: Unprotected(path=change.path, reason="is a secret file (mirror.secrets)")

@@ -20,7 +20,7 @@ from knockon.missions.stages import learn
 from knockon.schemas.observations import fingerprint
 from knockon.schemas.plans import Contract, Step
 from knockon.schemas.settings.features import Profile
-from knockon.schemas.tree import Change, compose
+from knockon.schemas.tree import Change, compose, parents_of
 from knockon.threads import in_thread
 from knockon.workspace.diff.unified import unified
 from knockon.workspace.undo.plan import plan_merge
@@ -314,7 +314,7 @@ def _without_byproducts(
         if files.keys().isdisjoint(folders_above(path))
     ]
     paths = {change.path for change in byproducts}
-    above = {folder for path in paths for folder in folders_above(path)}
+    above = parents_of(paths)
     kept = [c for c in changes if c.path not in paths and c.path not in above]
     holders = (c for c in changes if c.path in above and c.after and _holds_any(c.path, kept))
     return compose([*kept, *holders])

@@ -3,11 +3,12 @@
 import json
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import islice
 from posixpath import basename, dirname
+from types import SimpleNamespace
 
 from knockon.adaptation.plans.file.reading import Written
 from knockon.adaptation.plans.scope import breaches, covers, is_pattern
@@ -113,9 +114,6 @@ def traced(mission: Mission, research: str, written: Written | None) -> Stage | 
     """The stage that a failure goes back to, by a rule of thumb. `None` unless it `failed`."""
     if mission.state != "failed":
         return None
-    if mission.stage in ("understand", "plan"):
-        has_overlooked = bool(mission.turns and mission.turns[-1].overlooked)
-        return "understand" if has_overlooked else mission.stage
     failures = mission.verification.failures if mission.verification else ()
     if written is None or not failures:
         return mission.stage
@@ -240,13 +238,6 @@ def _fixing_action(finding: Json, actions: list[Json]) -> Json | None:
     return next(reversed(near or between), None)
 
 
-@dataclass(frozen=True, slots=True)
-class _Blobs:
-    """A function that reads blobs, in the form that `find_renames` takes."""
-
-    get: Callable[[str], bytes]
-
-
 def decision_record(
     mission: Mission,
     changes: Sequence[Change],
@@ -297,7 +288,7 @@ def _is_module(path: str) -> bool:
 
 
 def _modules(sources: Sequence[Change], codemap: CodeMap) -> Iterator[str]:
-    moves = find_renames(sources, _Blobs(codemap.read))
+    moves = find_renames(sources, SimpleNamespace(get=codemap.read))
     arrivals = set(moves.values())
     for change in sources:
         path = change.path

@@ -34,12 +34,11 @@ class Preparation:
         self._plans = plans
 
     async def understand(self) -> None:
-        record, outline = self._record, self._runtime.codemap.outline
+        record = self._record
         await self._runtime.refresher.refresh(full=True)
         record.amend(base=self._runtime.recorder.head)
         dependents = await self._dependents()
-        task = record.order.task
-        code_map = await in_thread(lambda: research.code_map(dependents, task, outline))
+        code_map = await in_thread(lambda: research.code_map(dependents, record.order.task))
         prompt = prompts.understand(self._agents.brief("research", code_map=code_map))
         text = await self._agents.consult("understand", prompt, record.mission.base)
         record.put("research", text)
@@ -68,9 +67,7 @@ class Preparation:
             return self._send_back("plan", faults)
         dependents, steps = await self._dependents(), vetted.written.steps
         text = record.text("research")
-        unmet = await in_thread(
-            lambda: research.unmet_dependents(text, steps, dependents.tree, dependents)
-        )
+        unmet = await in_thread(lambda: research.unmet_dependents(text, steps, dependents))
         if unmet:
             overlooked = [(each.path, *each.importers) for each in unmet[:_MAX_OVERLOOKED]]
             return self._send_back("understand", [each.fault for each in unmet], overlooked)

@@ -8,7 +8,7 @@ from functools import cache
 from knockon.schemas.events import plain, to_json
 from knockon.schemas.missions import Check, Verification
 from knockon.store.redact import Redactor
-from knockon.text import clip, first_lines
+from knockon.text import clip, consecutive, first_lines
 
 MAX_RECORD_BYTES = 20_000
 _FIRST_DETAIL_CHARS = 4000
@@ -22,12 +22,7 @@ def itemised(lines: Sequence[str]) -> str:
 
 def spans(path: str, lines: Iterable[int]) -> list[str]:
     """Runs of consecutive lines, as `path:3-7`."""
-    runs: list[list[int]] = []
-    for line in sorted(set(lines)):
-        if runs and runs[-1][1] == line - 1:
-            runs[-1][1] = line
-        else:
-            runs.append([line, line])
+    runs = consecutive(sorted(set(lines)))
     return [f"{path}:{first}-{last}" if last > first else f"{path}:{first}" for first, last in runs]
 
 

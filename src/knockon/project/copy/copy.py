@@ -28,11 +28,13 @@ from knockon.schemas.settings.confinement import Allowances
 from knockon.schemas.settings.root import ObserverSettings
 from knockon.threads import in_thread
 from knockon.workspace.blobs.blobs import Blobs
+from knockon.workspace.mirror.changes import Harvest, harvest
 from knockon.workspace.mirror.left_out import NODE_MODULES
 from knockon.workspace.mirror.mirror import Mirror
 from knockon.workspace.secret_files import secret_filter
 
 _SCRIPT_LIMIT_S = 600
+_TICK_S = 0.02
 _SHARED_MEMORY = "/dev/shm"
 _HOME_VARIABLES = ("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME")
 
@@ -205,6 +207,14 @@ class ProjectCopy:
     async def provide_repository(self, *, refresh: bool = True) -> None:
         """Take back what was done to the copy's git. With `refresh`, follow the user's commits."""
         await self._repository.provide(refresh=refresh)
+
+    async def await_tick(self) -> None:
+        """Call it after `materialise`: `changes` would miss a write in that tick of file times."""
+        await asyncio.sleep(_TICK_S)
+
+    async def changes(self) -> Harvest:
+        """What commands have written since the mirror was materialised."""
+        return await in_thread(lambda: harvest(self.mirror, self._project.config.snapshots))
 
     async def shell(
         self, command: str, *, cwd: str = "", base: Mapping[str, str] = os.environ

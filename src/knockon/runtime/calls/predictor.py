@@ -168,7 +168,7 @@ class Predictor:
                 dependents.advance(self._state.snapshots.delta(self._position, head))
                 self._position = head
                 dependents.catch_up(lambda: self._closing)
-                return study(ruling, dependents, codemap.read, codemap.outline, installed)
+                return study(ruling, dependents, codemap.read, installed)
 
             return await in_thread(work)
         except Exception as error:

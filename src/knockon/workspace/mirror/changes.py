@@ -7,7 +7,6 @@ from pathlib import Path
 
 from knockon.schemas.settings.root import SnapshotSettings
 from knockon.schemas.tree import Change, Entry, Unprotected
-from knockon.workspace.blobs.blobs import Blobs
 from knockon.workspace.exclusions import Exclusions
 from knockon.workspace.mirror.mirror import Mirror
 
@@ -21,7 +20,7 @@ class Harvest:
     """What was written, or removed, where snapshots do not look. Caches are not listed."""
 
 
-def harvest(mirror: Mirror, blobs: Blobs, settings: SnapshotSettings) -> Harvest:
+def harvest(mirror: Mirror, settings: SnapshotSettings) -> Harvest:
     """Compare the folder with `mirror.tree`. Call it after `materialise` and the command's end."""
     exclusions = Exclusions(mirror.workspace, settings, ())
     found: dict[str, Entry] = {}
@@ -55,7 +54,7 @@ def harvest(mirror: Mirror, blobs: Blobs, settings: SnapshotSettings) -> Harvest
                 folders.append(path)
             elif status.st_size > settings.max_file_mb * 2**20:
                 stranded[path] = "is over snapshots.max_file_mb"
-            elif entry := _read(mirror, path, status, blobs):
+            elif entry := _read(mirror, path, status):
                 found[path] = entry
     saved = {path for path, entry in mirror.tree.items() if entry.kind != "uncaptured"}
     changes = (
@@ -67,14 +66,14 @@ def harvest(mirror: Mirror, blobs: Blobs, settings: SnapshotSettings) -> Harvest
     return Harvest(changes=tuple(changes), stranded=tuple(unsaved))
 
 
-def _read(mirror: Mirror, path: str, status: os.stat_result, blobs: Blobs) -> Entry | None:
+def _read(mirror: Mirror, path: str, status: os.stat_result) -> Entry | None:
     file = mirror.root / path
     if stat.S_ISLNK(status.st_mode):
         target = os.readlink(file)
         if Path(target).is_relative_to(mirror.root):
             target = str(mirror.workspace / Path(target).relative_to(mirror.root))
         content = os.fsencode(target)
-        return Entry(kind="link", blob=blobs.put(content), size=len(content))
+        return Entry(kind="link", blob=mirror.blobs.put(content), size=len(content))
     if not stat.S_ISREG(status.st_mode):
         return None
     mode = stat.S_IMODE(status.st_mode)
@@ -83,4 +82,4 @@ def _read(mirror: Mirror, path: str, status: os.stat_result, blobs: Blobs) -> En
     if known and known.kind == "file" and mode == known.mode | 0o400:
         mode = known.mode
     content = file.read_bytes()
-    return Entry(kind="file", blob=blobs.put(content), mode=mode, size=len(content))
+    return Entry(kind="file", blob=mirror.blobs.put(content), mode=mode, size=len(content))

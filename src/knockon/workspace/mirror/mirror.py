@@ -56,7 +56,7 @@ class Mirror:
         self.snapshot = 0
         """The snapshot that `tree` is, or that an experiment started from."""
         self.overlay: Sequence[Change] = ()
-        self._blobs = blobs
+        self.blobs = blobs
         self._withheld = withheld
         self._written: dict[str, int | None] = {}
         self._offered: Mapping[str, Role] = {}
@@ -123,7 +123,7 @@ class Mirror:
     def read_blob(self, blob: str) -> bytes:
         """A file's bytes from any tree. Any thread may ask."""
         give_way()
-        return self._blobs.get(blob)
+        return self.blobs.get(blob)
 
     def files(self, *suffixes: str) -> list[str]:
         """The regular files with these endings, or all of them, sorted."""
@@ -297,7 +297,7 @@ class Mirror:
             target.symlink_to(self._link_target(path))
         else:
             give_way()
-            self._blobs.copy_to(target, entry.blob, entry.size)
+            self.blobs.copy_to(target, entry.blob, entry.size)
             target.chmod(entry.mode | 0o400)
             if path.endswith((".py", ".pyi")):
                 # Bytecode and mypy caches go by size and whole-second mtime, which two versions

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from knockon.adaptation.decisions import ask, insert, report_refusal, warn
 from knockon.adaptation.plans.decide import on_failed_step, on_findings, progress
 from knockon.adaptation.plans.decide.ordering import better_order
 from knockon.adaptation.plans.decide.situation import Situation, is_verified, live, startable
@@ -59,15 +60,9 @@ def _within_contract(situation: Situation, decision: Adaptation) -> Adaptation:
     else:
         return decision
     proposal = f"undo {', '.join(decision.undo)}" if decision.undo else f"{decision.kind} it"
-    return Adaptation(
-        kind="escalate",
-        trigger="limit",
-        subject=decision.subject,
-        reason=f"{why} Approve to {proposal} as follows. {decision.reason}",
-        evidence=decision.evidence,
-        until=decision.findings,
-        asks=True,
-    )
+    reason = f"{why} Approve to {proposal} as follows. {decision.reason}"
+    question = ask("limit", decision.subject, reason, decision.evidence)
+    return replace(question, until=decision.findings)
 
 
 def _doubtful(plan: Plan, step: Step) -> list[str]:
@@ -110,13 +105,7 @@ def _refused(situation: Situation) -> Adaptation | None:
     for each in situation.past:
         subject = Subject.key("refused", each.id)
         if each.state == "refused" and not situation.has_tried(subject):
-            return Adaptation(
-                kind="escalate",
-                trigger="signal",
-                subject=subject,
-                reason=f"{each.reason} It could not be undone. {each.note}",
-                evidence=each.evidence,
-            )
+            return report_refusal(each, subject)
     return None
 
 
@@ -127,23 +116,12 @@ def _budget(situation: Situation) -> Adaptation | None:
     subject = Subject.key("budget", progress.grants(plan))
     evidence = tuple(name for step in plan.steps for name in step.actions)[-5:]
     if spent := progress.exhausted(plan):
-        return Adaptation(
-            kind="escalate",
-            trigger="limit",
-            subject=subject,
-            reason=f"The budget is spent: {spent}. Approve to grant as much again.",
-            evidence=evidence,
-            asks=True,
-        )
+        reason = f"The budget is spent: {spent}. Approve to grant as much again."
+        return ask("limit", subject, reason, evidence)
     at_risk = progress.resources(plan).at_risk
     if at_risk and not situation.has_tried(subject):
-        return Adaptation(
-            kind="warn",
-            trigger="trend",
-            subject=subject,
-            reason=f"At this rate the budget will not last for {', '.join(at_risk[:10])}.",
-            evidence=evidence,
-        )
+        reason = f"At this rate the budget will not last for {', '.join(at_risk[:10])}."
+        return warn("trend", subject, reason, evidence)
     return None
 
 
@@ -155,7 +133,7 @@ def _hazard(situation: Situation) -> Adaptation | None:
     if subject in situation.plan.allowed:
         return None
     reason = f"Approve to run {step.id}: `{step.run[:500]}`. {step.footing.hazard}"
-    return Adaptation(kind="escalate", trigger="signal", subject=subject, reason=reason, asks=True)
+    return ask("signal", subject, reason)
 
 
 def _obsolete(situation: Situation) -> Adaptation | None:
@@ -212,28 +190,15 @@ def _unaccepted(situation: Situation) -> Adaptation | None:
     reading = plan.readings[-1]
     evidence = (f"snapshot:{reading.snapshot}",)
     if rounds >= plan.policy.retries and subject not in plan.allowed:
-        return Adaptation(
-            kind="escalate",
-            trigger="limit",
-            subject=subject,
-            reason=f"Acceptance still fails after {rounds} repairs. Approve for one more. "
-            f"{progress.refinement(plan)}",
-            evidence=evidence,
-            asks=True,
-        )
-    return Adaptation(
-        kind="insert",
-        trigger="signal",
-        subject=subject,
-        reason="Every step is done, and acceptance fails.",
-        evidence=evidence,
-        inserted=Step(
-            id=on_findings.new_id(plan, "repair"),
-            intent=f"Make acceptance pass. {reading.detail[-600:]}",
-            footing=Footing(opaque=True),
-            origin="repair",
-        ),
+        reason = f"Acceptance still fails after {rounds} repairs. Approve for one more."
+        return ask("limit", subject, f"{reason} {progress.refinement(plan)}", evidence)
+    repair = Step(
+        id=on_findings.new_id(plan, "repair"),
+        intent=f"Make acceptance pass. {reading.detail[-600:]}",
+        footing=Footing(opaque=True),
+        origin="repair",
     )
+    return insert(repair, subject, "Every step is done, and acceptance fails.", evidence)
 
 
 def _accelerate(situation: Situation) -> Adaptation | None:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from posixpath import basename, splitext
 
+from knockon.adaptation.decisions import rollback
 from knockon.adaptation.plans.decide.situation import (
     Situation,
     dependents,
@@ -91,19 +92,6 @@ def candidates(plan: Plan, step: Step) -> list[Step]:
     """The steps that could still run before it."""
     below = dependents(plan, step)
     return [each for each in live(plan) if each.id != step.id and each.id not in below]
-
-
-def rollback(step: Step, subject: str, reason: str, findings: Sequence[str] = ()) -> Adaptation:
-    """The decision to undo all of a step's actions, newest first."""
-    return Adaptation(
-        kind="rollback",
-        trigger="signal",
-        subject=subject,
-        reason=reason,
-        evidence=(*findings, *step.actions),
-        step=step.id,
-        undo=step.actions[::-1],
-    )
 
 
 def _landed_since(plan: Plan, step: Step) -> list[Step]:

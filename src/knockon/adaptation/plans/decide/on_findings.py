@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import count
 
-from knockon.adaptation.plans.decide.on_failed_step import NAMED, candidates, prerequisite, rollback
+from knockon.adaptation.decisions import ask, insert, rollback, warn
+from knockon.adaptation.plans.decide.on_failed_step import NAMED, candidates, prerequisite
 from knockon.adaptation.plans.decide.situation import Situation, dependents, is_current, live
 from knockon.adaptation.plans.scope import breach, covers
-from knockon.schemas.plans import PLAN, Adaptation, Fixer, Footing, Plan, Step, Subject, Trigger
+from knockon.schemas.plans import PLAN, Adaptation, Fixer, Footing, Plan, Step, Subject
 from knockon.schemas.records import Finding, may_be_meant, number
 from knockon.text import and_more
 
@@ -38,27 +39,16 @@ def trend(situation: Situation) -> Adaptation | None:
     findings = [finding for due in left for finding in due]
     if level and not situation.has_tried(subject) and subject not in plan.allowed:
         reason = f"{len(left)} steps have each left a finding open."
-        if plan.driver == "agent" and level == 1 and "insert" in plan.contract.adapt:
-            return _repair(plan, findings, reason, subject, "trend")
-        return Adaptation(
-            kind="escalate" if level > 1 else "warn",
-            trigger="trend",
-            subject=subject,
-            reason=f"{reason} " + ("Approve to go on." if level > 1 else "Each step is checked."),
-            evidence=ids(findings),
-            until=ids(findings) if level > 1 else (),
-            asks=level > 1,
-        )
+        if level > 1:
+            question = ask("trend", subject, f"{reason} Approve to go on.", ids(findings))
+            return replace(question, until=ids(findings))
+        if plan.driver == "agent" and "insert" in plan.contract.adapt:
+            return replace(_repair(plan, findings, reason, subject), trigger="trend")
+        return warn("trend", subject, f"{reason} Each step is checked.", ids(findings))
     for signal in situation.declines:
         subject = Subject.key("decline", signal.id)
         if not situation.has_tried(subject):
-            return Adaptation(
-                kind="warn",
-                trigger="trend",
-                subject=subject,
-                reason=signal.text,
-                evidence=(signal.id,),
-            )
+            return warn("trend", subject, signal.text, (signal.id,))
     return None
 
 
@@ -154,14 +144,8 @@ def _fix(situation: Situation, step: Step, findings: Sequence[Finding]) -> Adapt
                 origin="fixer",
                 mends=tuple(finding.id for finding in fixable),
             )
-            return Adaptation(
-                kind="insert",
-                trigger="signal",
-                subject=subject,
-                reason=f"{step.id} caused {_summary(fixable)}, for which a fixer is configured.",
-                evidence=ids(fixable),
-                inserted=inserted,
-            )
+            reason = f"{step.id} caused {_summary(fixable)}, for which a fixer is configured."
+            return insert(inserted, subject, reason, ids(fixable))
     return None
 
 
@@ -202,27 +186,18 @@ def _for_agent(situation: Situation, step: Step, findings: Sequence[Finding]) ->
     if guilty and plan.policy.mode == "enforce":
         subject = Subject.key("undo", guilty[0], proved[0].id)
         if not situation.has_tried(subject):
-            return Adaptation(
-                kind="rollback",
-                trigger="signal",
-                subject=subject,
-                reason=f"{', '.join(guilty)} broke {_summary(proved)}, and that was still so at "
-                f"the end of {step.id}.",
-                evidence=(*ids(proved), *guilty),
-                step=step.id,
-                undo=tuple(guilty),
-                requeue=True,
-            )
+            reason = f"{', '.join(guilty)} broke {_summary(proved)}, and that was still so at "
+            reason += f"the end of {step.id}."
+            undo = rollback(step, subject, reason)
+            return replace(undo, evidence=(*ids(proved), *guilty), undo=tuple(guilty), requeue=True)
     assigned = {name for other in plan.steps if not other.run for name in other.mends}
     if not (fresh := [finding for finding in due if finding.id not in assigned]):
         return None
     reason = f"{step.id} ended with {_summary(fresh)} still broken."
-    return _repair(plan, fresh, reason, Subject.key("repair", fresh[0].id), "signal")
+    return _repair(plan, fresh, reason, Subject.key("repair", fresh[0].id))
 
 
-def _repair(
-    plan: Plan, findings: Sequence[Finding], reason: str, subject: str, trigger: Trigger
-) -> Adaptation:
+def _repair(plan: Plan, findings: Sequence[Finding], reason: str, subject: str) -> Adaptation:
     named = (path for f in findings[:_MAX_CITED] for c in f.causes for path in c.chain[:1])
     files = tuple(path for path in dict.fromkeys(named) if not breach(plan.contract, path))
     first = findings[0]
@@ -234,14 +209,7 @@ def _repair(
         origin="repair",
         mends=tuple(finding.id for finding in findings),
     )
-    return Adaptation(
-        kind="insert",
-        trigger=trigger,
-        subject=subject,
-        reason=reason,
-        evidence=ids(findings),
-        inserted=inserted,
-    )
+    return insert(inserted, subject, reason, ids(findings))
 
 
 def _built_on_undone(situation: Situation) -> Adaptation | None:
@@ -259,5 +227,5 @@ def _built_on_undone(situation: Situation) -> Adaptation | None:
             is_later = number(step.actions[-1]) > number(undone[0])
             if is_later and not files.isdisjoint(step.changed) and not situation.has_tried(subject):
                 reason = f"{step.id} built on {undone[0]}, which was undone, and that left "
-                return rollback(step, subject, f"{reason}{_summary([finding])}.", [finding.id])
+                return rollback(step, subject, f"{reason}{_summary([finding])}.", (finding.id,))
     return None

@@ -23,12 +23,10 @@ from knockon.adaptation.plans.file.reading import Written, read_into
 from knockon.adaptation.plans.file.workspace_facts import MissedDependent, PlanImpact, TreeIndex
 from knockon.adaptation.plans.scope import breach, breaches, covers, is_pattern, overlap
 from knockon.codemap.imports import Dependents
-from knockon.codemap.outline import Outline
 from knockon.gate.gate import rule_on
 from knockon.gate.ruling import GateContext, Ruling
 from knockon.schemas.calls import Proposal
 from knockon.schemas.plans import Contract, Footing, Step
-from knockon.schemas.tree import Tree
 from knockon.shell.model import Argv
 from knockon.shell.options import read_options
 from knockon.shell.wrappers import plain_name
@@ -50,12 +48,10 @@ _REMEDY = "Give a shell command that exits with 0 when it holds."
 class WorkspaceView:
     """The workspace as it is. None of it may change during `vet`."""
 
-    tree: Tree
     dependents: Dependents
-    """Caught up with `tree`."""
-    outline: Callable[[str], Outline]
-    """By blob, as `read` is."""
+    """Caught up with its tree, which is the workspace's."""
     read: Callable[[str], bytes]
+    """By blob."""
     context: GateContext
     path: str
     """The PATH that commands get."""
@@ -91,7 +87,7 @@ def vet(
     written = read_into(text, remarks)
     if written is None:
         return Vetted(faults=tuple(remarks.faults))
-    inventory = TreeIndex(site.tree, site.context, site.outline, site.read)
+    inventory = TreeIndex(site.dependents.tree, site.context, site.dependents.outline, site.read)
 
     def sound(key: str, patterns: Sequence[str]) -> tuple[str, ...]:
         return tuple(each for each in patterns if is_sound(PlanPosition("", key, each), remarks))
@@ -99,8 +95,8 @@ def vet(
     contract = replace(written.contract, scope=sound("scope", written.contract.scope))
     contract = replace(contract, off_limits=sound("off_limits", contract.off_limits))
     steps = [_respelled(step, inventory, remarks) for step in written.steps]
-    created = [path for step in steps for path in step.touches if path not in site.tree]
-    impact = PlanImpact(inventory, site.dependents, site.outline, created)
+    created = [path for step in steps for path in step.touches if path not in inventory.tree]
+    impact = PlanImpact(inventory, site.dependents, created)
     rulings = {step.id: _ruling(step.run, site) for step in steps if step.run}
     changes = {name: _lasting(ruling, inventory) for name, ruling in rulings.items()}
     steps = [

@@ -3,11 +3,10 @@
 import os
 import re
 from bisect import bisect_left
-from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, chain, islice, takewhile
+from itertools import chain, islice, takewhile
 from posixpath import basename, dirname, splitext
 from unicodedata import normalize
 
@@ -17,7 +16,7 @@ from knockon.codemap.modules import Modules
 from knockon.codemap.outline import Outline
 from knockon.gate.ruling import GateContext
 from knockon.schemas.plans import Step
-from knockon.schemas.tree import Entry, Tree
+from knockon.schemas.tree import Entry, Tree, parents_of
 from knockon.text import as_text
 
 MAX_SEARCHED_BYTES = 2_000_000
@@ -162,20 +161,14 @@ class PlanImpact:
     """What the files that a plan changes import, and what imports them."""
 
     def __init__(
-        self,
-        inventory: TreeIndex,
-        dependents: Dependents,
-        outline: Callable[[str], Outline],
-        created: Sequence[str],
+        self, inventory: TreeIndex, dependents: Dependents, created: Sequence[str]
     ) -> None:
         self._inventory, self._dependents = inventory, dependents
         # With the plan's new files in place, an import that waits for one of them resolves.
-        new: dict[str, Entry] = {}
-        for path in created:
-            if path.endswith(".py") and not is_pattern(path):
-                *folders, _ = accumulate(path.split("/"), "{}/{}".format)
-                new |= dict.fromkeys(folders, Entry(kind="folder")) | {path: Entry(kind="file")}
-        tree = dict(ChainMap(dependents.tree, new)) if new else dependents.tree
+        files = [path for path in created if path.endswith(".py") and not is_pattern(path)]
+        new = dict.fromkeys(parents_of(files), Entry(kind="folder"))
+        new |= dict.fromkeys(files, Entry(kind="file"))
+        tree, outline = new | dependents.tree, dependents.outline
         self._graph = ImportGraph(
             Modules(tree, dependents.roots, lambda b: outline(b) if b else Outline(parsed=True))
         )

@@ -14,9 +14,7 @@ from knockon.adaptation.plans.scope import breach, is_byproduct
 from knockon.causation.command import confirmed, find_guilty
 from knockon.causation.estimate import PROVED
 from knockon.processes.runner import Finished
-from knockon.runtime.calls.reviewer import Reviewer
-from knockon.runtime.checking.findings import Findings
-from knockon.runtime.checking.scheduler import Scheduler
+from knockon.runtime.runtime import Runtime
 from knockon.schemas.observations import Sighting, fingerprint
 from knockon.schemas.plans import PLAN, Contract, Plan, Reading, Step
 from knockon.schemas.records import Action, Cause, Finding, Verdict, number
@@ -31,10 +29,10 @@ _MAX_PER_ACTION = 20
 class Breaches:
     """The findings for what breaks a plan's contract: its scope, an invariant, or acceptance."""
 
-    def __init__(self, copies: StepCopies, findings: Findings) -> None:
+    def __init__(self, runtime: Runtime, copies: StepCopies) -> None:
         self._copies = copies
-        self._findings = findings
-        self._state, self._recorder = copies.state, copies.recorder
+        self._findings = runtime.findings
+        self._state, self._recorder = runtime.state, runtime.recorder
 
     def live(self) -> list[Finding]:
         return [finding for finding in self._findings.live.values() if finding.observer == PLAN]
@@ -153,21 +151,13 @@ class Assessor:
     """The part that measures how near a plan is to its goal, and logs each `Reading`."""
 
     def __init__(
-        self,
-        copies: StepCopies,
-        breaches: Breaches,
-        executor: Executor,
-        scheduler: Scheduler,
-        reviewer: Reviewer,
-        findings: Findings,
+        self, runtime: Runtime, copies: StepCopies, breaches: Breaches, executor: Executor
     ) -> None:
         self._copies = copies
         self._breaches = breaches
         self._executor = executor
-        self._scheduler = scheduler
-        self._reviewer = reviewer
-        self._findings = findings
-        self._state, self._recorder, self._current = copies.state, copies.recorder, copies.current
+        self._runtime = runtime
+        self._state, self._recorder, self._current = runtime.state, runtime.recorder, copies.current
         self._settings = self._state.config.adaptation
 
     async def check(self) -> None:
@@ -175,8 +165,8 @@ class Assessor:
         plan, head = self._current.plan, self._recorder.head
         steps = unchecked(plan)
         if plan.progress:
-            await self._scheduler.wait(self._settings.timeout_s, advice=False)
-            await self._reviewer.catch_up()
+            await self._runtime.scheduler.wait(self._settings.timeout_s, advice=False)
+            await self._runtime.reviewer.catch_up()
         if any(not step.run for step in steps):
             await self._check_invariants(head, steps)
         await self._check_again(head)
@@ -205,15 +195,15 @@ class Assessor:
     async def is_done(self, step: Step, head: int) -> bool:
         """Whether an agent's step shows by itself that it is finished."""
         if step.mends:
-            await self._scheduler.wait(self._settings.timeout_s, advice=False)
+            await self._runtime.scheduler.wait(self._settings.timeout_s, advice=False)
             await self._check_again(head)
-            return {finding.id for finding in self._findings.open()}.isdisjoint(step.mends)
+            return {finding.id for finding in self._runtime.findings.open()}.isdisjoint(step.mends)
         command = self._current.unredacted(step).done_when
         return bool(command) and (await self._copies.check(command, head)).code == 0
 
     async def _accept(self) -> Reading:
         plan, head = self._current.plan, self._recorder.head
-        await self._scheduler.wait(self._settings.timeout_s, advice=False)
+        await self._runtime.scheduler.wait(self._settings.timeout_s, advice=False)
         ran = [step for step in plan.steps if step.run and step.state == "done"]
         if self._executor.invariants_held_at != head:
             await self._check_invariants(head, ran)
@@ -251,7 +241,7 @@ class Assessor:
         for rule, commands in checks.items():
             for command in commands:
                 known = self._breaches.of_command(rule, command)
-                if known and self._findings.last_seen(known.id) != head:
+                if known and self._runtime.findings.last_seen(known.id) != head:
                     done = await self._copies.check(command, head)
                     await self._breaches.note(rule, command, done, head, ())
 

@@ -1,6 +1,5 @@
 """Copies of the workspace in which a plan's commands run."""
 
-import asyncio
 import contextlib
 import os
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -13,22 +12,15 @@ from knockon.files import remove_tree
 from knockon.processes.runner import Finished
 from knockon.project.copy.copy import ProjectCopy, mirror_for_checks
 from knockon.project.copy.side_effects import Rehearsal, rehearse
-from knockon.project.project import Project
-from knockon.runtime.checking.scheduler import Scheduler
 from knockon.runtime.recording.actions import runs_tests
-from knockon.runtime.recording.recorder import Recorder
-from knockon.runtime.state import State
+from knockon.runtime.runtime import Runtime
 from knockon.schemas.settings.confinement import Allowances
 from knockon.schemas.settings.root import ObserverSettings
 from knockon.schemas.tree import Change
 from knockon.threads import in_thread
 from knockon.workspace.exclusions import Role, inputs
-from knockon.workspace.mirror.changes import Harvest, harvest
 from knockon.workspace.mirror.mirror import Mirror
 from knockon.workspace.undo.plan import plan_without
-
-# File times move in ticks of a few milliseconds, and a write within the same one would not show.
-_TICK_S = 0.02
 
 
 def how_it_failed(done: Finished) -> str:
@@ -42,19 +34,9 @@ def how_it_failed(done: Finished) -> str:
 class StepCopies:
     """The pool of copies, which are kept between uses so that each costs only what has changed."""
 
-    def __init__(
-        self,
-        state: State,
-        recorder: Recorder,
-        project: Project,
-        scheduler: Scheduler,
-        current: CurrentPlan,
-    ) -> None:
-        self.state = state
-        self.recorder = recorder
-        self.project = project
+    def __init__(self, runtime: Runtime, current: CurrentPlan) -> None:
+        self.runtime = runtime
         self.current = current
-        self._scheduler = scheduler
         self._free: list[StepCopy] = []
         self._made = 0
 
@@ -76,21 +58,21 @@ class StepCopies:
 
     async def in_place(self, command: str) -> Finished:
         """Run a step in the workspace itself, with the same Python as in a copy."""
-        tools = os.path.dirname((await self.project.interpreter()).executable)
-        env = dict(self.current.environ) | {"PWD": str(self.state.workspace)}
+        tools = os.path.dirname((await self.runtime.project.interpreter()).executable)
+        env = dict(self.current.environ) | {"PWD": str(self.runtime.state.workspace)}
         for name in credentials_in(env):
             del env[name]
         env["PATH"] = os.pathsep.join([tools, env.get("PATH", os.defpath)])
         async with self.turn(command):
-            return await self.project.processes.run(
+            return await self.runtime.project.processes.run(
                 ["sh", "-c", command],
-                cwd=self.state.workspace,
+                cwd=self.runtime.state.workspace,
                 env=env,
-                timeout_s=self.state.config.adaptation.timeout_s,
+                timeout_s=self.runtime.state.config.adaptation.timeout_s,
             )
 
     def turn(self, command: str) -> contextlib.AbstractAsyncContextManager[None]:
-        return self._scheduler.turn() if runs_tests(command) else contextlib.nullcontext()
+        return self.runtime.scheduler.turn() if runs_tests(command) else contextlib.nullcontext()
 
     async def clear(self) -> None:
         """Call it only while none is borrowed."""
@@ -109,13 +91,14 @@ class StepCopy:
 
     def __init__(self, copies: StepCopies, name: str) -> None:
         self._copies = copies
-        self._state = state = copies.state
+        self._state = state = copies.runtime.state
+        self._recorder = copies.runtime.recorder
         self.folder = folder = state.folder / "mirrors" / name
-        project, tests = copies.project, state.config.observers.like_tests()
+        project, tests = copies.runtime.project, state.config.observers.like_tests()
         plain = ObserverSettings()
         self.mirror = Mirror(folder / "step", workspace=state.workspace, blobs=state.blobs)
-        self.mirror.begin_at(copies.recorder.head, copies.recorder.tracker.tree)
-        self._for_steps = ProjectCopy(project, self.mirror, plain, is_confined=False)
+        self.mirror.begin_at(self._recorder.head, self._recorder.tracker.tree)
+        self.for_steps = ProjectCopy(project, self.mirror, plain, is_confined=False)
         checked = mirror_for_checks(
             project, folder / "check", state.blobs, state.config.allowances(tests)
         )
@@ -137,27 +120,23 @@ class StepCopy:
         return (await in_thread(lambda: undo(self.mirror.tree))).changes
 
     async def run_step(self, command: str) -> Finished:
-        await self._prepare(self._for_steps, inputs(self._copies.recorder.left_out()))
-        await asyncio.sleep(_TICK_S)
-        return await self._run(self._for_steps, command, None)
+        await self._prepare(self.for_steps, inputs(self._recorder.left_out()))
+        await self.for_steps.await_tick()
+        return await self._run(self.for_steps, command, None)
 
     async def check(self, command: str, *, timeout_s: float | None = None) -> Finished:
-        await self._prepare(self._for_checks, self._copies.recorder.left_out())
+        await self._prepare(self._for_checks, self._recorder.left_out())
         return await self._run(self._for_checks, command, timeout_s)
 
     async def rehearse(self, command: str) -> Rehearsal:
         """Raises `KnockonError` where nothing can confine it."""
-        copies, copy = self._copies, self._for_rehearsals
-        await self._prepare(copy, copies.recorder.left_out())
+        copy = self._for_rehearsals
+        await self._prepare(copy, self._recorder.left_out())
         timeout_s = self._state.config.adaptation.timeout_s
-        return await rehearse(copy, command, copies.current.environ, timeout_s)
-
-    async def harvest(self) -> Harvest:
-        state = self._state
-        return await in_thread(lambda: harvest(self.mirror, state.blobs, state.config.snapshots))
+        return await rehearse(copy, command, self._copies.current.environ, timeout_s)
 
     async def _prepare(self, copy: ProjectCopy, shared: Mapping[str, Role]) -> None:
-        mirror, shown, git = copy.mirror, self.mirror, self._copies.recorder.git
+        mirror, shown, git = copy.mirror, self.mirror, self._recorder.git
 
         def lay_out() -> None:
             if mirror is not shown:

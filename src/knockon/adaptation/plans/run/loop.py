@@ -25,8 +25,7 @@ from knockon.adaptation.plans.run.steps import Executor
 from knockon.adaptation.rollback import Adaptations
 from knockon.errors import KnockonError
 from knockon.processes.liveness import is_alive
-from knockon.runtime.calls.checkpoints import Checkpoints
-from knockon.runtime.checking.scheduler import Scheduler
+from knockon.runtime.runtime import Runtime
 from knockon.schemas.events import ADAPTATION_EVENTS, EventType
 from knockon.schemas.observations import fingerprint
 from knockon.schemas.plans import PLAN, Adaptation, Plan, Step
@@ -45,22 +44,20 @@ class PlanLoop:
 
     def __init__(
         self,
+        runtime: Runtime,
         copies: StepCopies,
         executor: Executor,
         assessor: Assessor,
         breaches: Breaches,
         adaptations: Adaptations,
-        checkpoints: Checkpoints,
-        scheduler: Scheduler,
     ) -> None:
         self._copies = copies
         self._executor = executor
         self._assessor = assessor
         self._breaches = breaches
         self._adaptations = adaptations
-        self._checkpoints = checkpoints
-        self._scheduler = scheduler
-        self._state, self._recorder, self._current = copies.state, copies.recorder, copies.current
+        self._runtime = runtime
+        self._state, self._recorder, self._current = runtime.state, runtime.recorder, copies.current
         self.lock = asyncio.Lock()
         """Held for each turn, and by whoever begins or ends a plan."""
         self.driver: int | None = None
@@ -150,7 +147,7 @@ class PlanLoop:
                 note = "`knockon plan run` ended before the plan did. Run it again to resume."
                 plan = replace(self._current.plan, state="interrupted", note=note)
                 self._current.save("plan.interrupted", plan)
-        elif self._scheduler.active:
+        elif self._runtime.scheduler.active:
             if self._current.tick():
                 await self._cancel([s.id for s in plan.steps if not (s.in_place or s.result)])
             await self._reclaim()
@@ -205,12 +202,13 @@ class PlanLoop:
             risk=0,
             opened=time.time(),
         )
-        return self._checkpoints.find(question.call) or self._checkpoints.open(question)
+        checkpoints = self._runtime.checkpoints
+        return checkpoints.find(question.call) or checkpoints.open(question)
 
     def _close_checkpoints(self) -> None:
-        for checkpoint in self._checkpoints.live():
+        for checkpoint in self._runtime.checkpoints.live():
             if checkpoint.session == self._current.plan.session:
-                self._checkpoints.close(checkpoint)
+                self._runtime.checkpoints.close(checkpoint)
 
     def _judge(self, situation: Situation) -> None:
         for adaptation in situation.past:

@@ -6,15 +6,15 @@ from knockon.adaptation.plans import text as briefing
 from knockon.adaptation.plans.decide import situation
 from knockon.adaptation.plans.decide.revising import with_step
 from knockon.adaptation.plans.run.checks import Assessor, Breaches
-from knockon.adaptation.plans.run.copies import StepCopies
+from knockon.adaptation.plans.run.current import CurrentPlan
 from knockon.adaptation.plans.run.loop import PlanLoop
 from knockon.adaptation.plans.scope import Bounds, breach
 from knockon.errors import KnockonError, NotFoundError
 from knockon.gate.ruling import Ruling
 from knockon.runtime.calls.feedback import own_command
-from knockon.runtime.calls.sessions import Sessions
 from knockon.runtime.recording.actions import Call, subscribe_to_call_ends
 from knockon.runtime.recording.recording import MAX_LISTED_PATHS
+from knockon.runtime.runtime import Runtime
 from knockon.schemas.plans import Plan, Step
 from knockon.schemas.records import Action, Prediction, Session, number
 
@@ -35,19 +35,19 @@ class PlanPolicy:
 
     def __init__(
         self,
-        copies: StepCopies,
+        runtime: Runtime,
+        current: CurrentPlan,
         bounds: Bounds,
         breaches: Breaches,
         assessor: Assessor,
         plan_loop: PlanLoop,
-        sessions: Sessions,
     ) -> None:
         self._bounds = bounds
         self._breaches = breaches
         self._assessor = assessor
         self._plan_loop = plan_loop
-        self._sessions = sessions
-        self._state, self._recorder, self._current = copies.state, copies.recorder, copies.current
+        self._sessions = runtime.sessions
+        self._state, self._recorder, self._current = runtime.state, runtime.recorder, current
         self._told: dict[str, _Told] = {}
         self.command = own_command()
         subscribe_to_call_ends(self._state.log, self._note_call)

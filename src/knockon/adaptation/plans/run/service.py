@@ -49,21 +49,13 @@ class Plans:
         self._recorder = runtime.recorder
         self._adaptations = adaptations
         self.current = current
-        scheduler, bounds = runtime.scheduler, Bounds(state.workspace)
-        self.copies = copies = StepCopies(
-            state, self._recorder, runtime.project, scheduler, current
-        )
-        breaches = Breaches(copies, runtime.findings)
-        executor = Executor(copies, bounds, runtime.actions, runtime.predictor)
-        assessor = Assessor(
-            copies, breaches, executor, scheduler, runtime.reviewer, runtime.findings
-        )
-        self.plan_loop = PlanLoop(
-            copies, executor, assessor, breaches, adaptations, runtime.checkpoints, scheduler
-        )
-        self.policy = PlanPolicy(
-            copies, bounds, breaches, assessor, self.plan_loop, runtime.sessions
-        )
+        self.copies = copies = StepCopies(runtime, current)
+        bounds = Bounds(state.workspace)
+        breaches = Breaches(runtime, copies)
+        executor = Executor(runtime, copies, bounds)
+        assessor = Assessor(runtime, copies, breaches, executor)
+        self.plan_loop = PlanLoop(runtime, copies, executor, assessor, breaches, adaptations)
+        self.policy = PlanPolicy(runtime, current, bounds, breaches, assessor, self.plan_loop)
 
     def find(self, name: str) -> Plan:
         if name != "latest":
@@ -96,9 +88,7 @@ class Plans:
             dependents = Dependents(tree, roots, runtime.codemap.outline)
             dependents.catch_up()
             site = WorkspaceView(
-                tree=tree,
                 dependents=dependents,
-                outline=runtime.codemap.outline,
                 read=state.blobs.get,
                 context=context,
                 path=os.pathsep.join([tools, environ.get("PATH", os.defpath)]),

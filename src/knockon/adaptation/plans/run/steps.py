@@ -13,9 +13,9 @@ from knockon.adaptation.plans.run.copies import StepCopies, StepCopy, how_it_fai
 from knockon.adaptation.plans.scope import Bounds, breach
 from knockon.errors import KnockonError
 from knockon.processes.runner import Finished
-from knockon.runtime.calls.predictor import Predictor
-from knockon.runtime.recording.actions import Actions, Call, Outcome
+from knockon.runtime.recording.actions import Call, Outcome
 from knockon.runtime.recording.recording import Recording
+from knockon.runtime.runtime import Runtime
 from knockon.schemas.calls import Proposal
 from knockon.schemas.plans import PLAN, Step, Stumble, Subject
 from knockon.schemas.records import Action
@@ -51,14 +51,11 @@ def leaves_copy(step: Step, workspace: os.PathLike[str]) -> bool:
 class Executor:
     """The runner of steps. Only what has passed its checks in a copy reaches the workspace."""
 
-    def __init__(
-        self, copies: StepCopies, bounds: Bounds, actions: Actions, predictor: Predictor
-    ) -> None:
+    def __init__(self, runtime: Runtime, copies: StepCopies, bounds: Bounds) -> None:
         self._copies = copies
         self._bounds = bounds
-        self._actions = actions
-        self._predictor = predictor
-        self._state, self._recorder, self._current = copies.state, copies.recorder, copies.current
+        self._runtime = runtime
+        self._state, self._recorder, self._current = runtime.state, runtime.recorder, copies.current
         self._landing = asyncio.Lock()
         self._drafts: dict[str, dict[str, Any]] = {}
         self._exit_codes: dict[tuple[str, str], int | None] = {}
@@ -118,7 +115,7 @@ class Executor:
         is_approved = Subject.key("run", step.id, step.attempts - 1) in self._current.plan.allowed
         if step.attempts < 2 or step.last_began_at is None or is_approved:
             return False
-        if not self._copies.project.confinement.keeps_services_out(Allowances()):
+        if not self._runtime.project.confinement.keeps_services_out(Allowances()):
             return True  # The rehearsal itself could repeat them.
         try:
             async with self._copies.borrow() as copy:
@@ -132,7 +129,7 @@ class Executor:
     async def _run_on_track(self, copy: StepCopy, step: Step) -> int:
         base = step.began_at or 0
         proposal = Proposal(tool=PLAN, command=step.run, cwd=str(self._state.workspace))
-        prediction = await self._predictor.predict(proposal)
+        prediction = await self._runtime.predictor.predict(proposal)
         await copy.show(base)
         began = time.monotonic()
         done = await copy.run_step(step.run)
@@ -144,7 +141,7 @@ class Executor:
             "duration_s": duration_s,
         }
         self._require_success(step, done)
-        harvest = await copy.harvest()
+        harvest = await copy.for_steps.changes()
         if harvest.stranded:
             first = harvest.stranded[0]
             text = f"{step.id} changed {first.path}, which {first.reason}. {_IN_PLACE}"
@@ -199,8 +196,8 @@ class Executor:
             tool=PLAN, input=step.run, command=step.run, intent=step.intent, pid=os.getpid()
         )
         session = self._state.catalog.session(self._current.plan.session)
-        prediction = await self._predictor.predict(call.proposal())
-        action = await self._actions.begin(session, call, prediction, anew=True)
+        prediction = await self._runtime.predictor.predict(call.proposal())
+        action = await self._runtime.actions.begin(session, call, prediction, anew=True)
         outcome = Outcome(result="unknown")
         try:
             done = await self._copies.in_place(step.run)
@@ -210,7 +207,7 @@ class Executor:
                 output=done.stdout + done.stderr,
             )
         finally:
-            action = await self._actions.end(action.id, outcome)
+            action = await self._runtime.actions.end(action.id, outcome)
         own = [s for s in self._state.catalog.snapshots_of(action.id) if not s.arrival]
         changes = self._state.snapshots.changes_in(own)
         try:
