@@ -66,7 +66,6 @@ class Workspace:
             workspace=str(checkout.root),
             home="/home/user",
             state_home="/home/user/state",
-            tree=self._dependents.tree,
         )
 
     def features(self, proposal: Proposal) -> tuple[str, ...]:

@@ -17,7 +17,7 @@ from knockon.schemas.calls import DECISIONS, Decision, Draft, Proposal
 from knockon.schemas.settings.root import GateRule
 from knockon.shell.limits import MAX_PATH_PARTS, MAX_PATHS
 from knockon.shell.model import Scope, ShellCall, exact, legible
-from knockon.shell.reader import ShellFacts, ShellReader
+from knockon.shell.reader import ShellReader
 from knockon.text import clip, listed, one_line
 
 MAX_REASON_CHARS = 400
@@ -41,15 +41,16 @@ def _rule_on(proposal: Proposal, context: GateContext) -> Ruling:
     own = tool_effects(proposal, cwd, runs_shell=bool(text))
     if proposal.paths == () and not (text or own.touches or own.concerns or context.rules):
         return _READS_ONLY
-    reading, commands = _read(text, cwd, context) if text else (ShellFacts(), [])
+    reader = ShellReader(context.workspace, context.environ)
+    commands = _read(reader, text, cwd, context) if text else []
     parts = [own, *commands]
     if not context.rules:
         own.forget_named()
-    _add_doubts(parts, reading)
+    _add_doubts(parts, reader)
     tally = _Tally(context, rules.for_tool(context.rules, proposal.tool), PathJudge(context, text))
     for part in parts:
         tally.add(part)
-    opaque = tally.opaque or bool(reading.excess) or not reading.parsed
+    opaque = tally.opaque or bool(reader.excess) or not reader.parsed
     decision, reason = max(
         tally.verdicts, key=lambda verdict: DECISIONS.index(verdict[0]), default=("allow", "")
     )
@@ -58,36 +59,35 @@ def _rule_on(proposal: Proposal, context: GateContext) -> Ruling:
     reason = reason or _why_allowed(list(tally.writes), opaque=opaque)
     return Ruling(
         decision=decision,
-        reason=_bounded(reason, "" if reading.parsed else _UNPARSED),
+        reason=_bounded(reason, "" if reader.parsed else _UNPARSED),
         reversible=tally.reversible,
         writes=tuple(tally.writes),
         opaque=opaque,
-        drafts=tuple(tally.drafts) if reading.parsed else (),
+        drafts=tuple(tally.drafts) if reader.parsed else (),
         programs=tuple(dict.fromkeys(p.program for p in parts if p.program and not p.call.guessed)),
     )
 
 
-def _read(text: str, cwd: str, context: GateContext) -> tuple[ShellFacts, list[Effects]]:
-    reader = ShellReader(context.workspace, context.environ)
+def _read(reader: ShellReader, text: str, cwd: str, context: GateContext) -> list[Effects]:
     reader.read(text, Scope(cwd=cwd, variables={"HOME": context.home}))
     parts = []
     refs = RefTracker()
-    for call in reader.reading.calls:  # It grows while we go, within the reader's limits.
+    for call in reader.calls:  # It grows while we go, within the reader's limits.
         parts.append(effects_of(call, context, refs))
-        for command in () if reader.reading.excess else parts[-1].commands:
+        for command in () if reader.excess else parts[-1].commands:
             scope = Scope(cwd=call.cwd, variables=dict(call.env), elsewhere=call.elsewhere)
             reader.read(command, scope)
-    return reader.reading, parts
+    return parts
 
 
-def _add_doubts(parts: list[Effects], reading: ShellFacts) -> None:
+def _add_doubts(parts: list[Effects], reader: ShellReader) -> None:
     own = parts[0]
-    if reading.fork_bomb:
+    if reader.fork_bomb:
         own.deny("start a fork bomb, which brings the machine down")
     for part in parts:
-        if not reading.parsed and any(touch.how == "delete" for touch in part.touches):
+        if not reader.parsed and any(touch.how == "delete" for touch in part.touches):
             part.ask("delete files, and which ones is not certain")
-    excess = _trim(parts) or reading.excess
+    excess = _trim(parts) or reader.excess
     if excess:
         own.ask(f"run without being examined in full, since it has {excess}")
 

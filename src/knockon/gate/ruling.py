@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from knockon.schemas.calls import Decision, Draft
 from knockon.schemas.settings.root import GateRule
-from knockon.schemas.tree import Tree, Unprotected
+from knockon.schemas.tree import Unprotected
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -18,8 +18,6 @@ class GateContext:
     """Knockon's state, for every workspace."""
     scratch: tuple[str, ...] = ()
     """Temporary folders, such as `/tmp`."""
-    tree: Tree = field(default_factory=dict)
-    """What the latest snapshot holds."""
     unprotected: Sequence[Unprotected] = ()
     regenerable: Collection[str] = ()
     """The paths among `unprotected` whose loss costs nothing."""

@@ -8,7 +8,6 @@ import re
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cache
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser, Point
@@ -175,11 +174,6 @@ class Pipeline:
     commands: list[Command] = field(default_factory=list)
 
 
-@cache
-def _language() -> Language:
-    return Language(tree_sitter_bash.language())
-
-
 def parse(text: str, budget: WorkLimit) -> Script:
     text = without_mark(text).replace("\0", "").replace("\r\n", "\n")
     skeleton, lifted = lift(text)
@@ -192,7 +186,7 @@ def _parse_in_time(source: bytes) -> Node:
     # A broken pipeline takes memory by the square of its length, and running out is a crash.
     if source.count(b"|") - 2 * source.count(b"||") > MAX_PIPES:
         raise TooMuch(f"more than {MAX_PIPES:,} pipes")
-    parser = Parser(_language())
+    parser = Parser(Language(tree_sitter_bash.language()))
     if len(source) <= 4 * _CHUNK_BYTES:
         return parser.parse(source).root_node
     deadline = time.thread_time() + MAX_PARSE_S

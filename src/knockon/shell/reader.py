@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 
 from tree_sitter import Node
@@ -33,42 +33,35 @@ REMOTE_HOME = "/home/~"
 INTERPRETERS = frozenset({"python", "node", "ruby", "perl", "php", "deno", "bun", "pwsh", "lua"})
 
 
-@dataclass(frozen=True, slots=True)
-class ShellFacts:
-    """What a `ShellReader` has found so far."""
-
-    calls: list[ShellCall] = field(default_factory=list)
-    parsed: bool = True
-    excess: str = ""
-    """Why the walk stopped early, if it did."""
-    fork_bomb: bool = False
-
-
 class ShellReader:
     """A walk over the lists, pipes, branches and loops of one call. Methods return the output."""
 
     def __init__(self, workspace: str, environ: Mapping[str, str]) -> None:
-        self.reading = ShellFacts()
+        self.calls: list[ShellCall] = []
+        self.parsed = True
+        self.excess = ""
+        """Why the walk stopped early, if it did."""
+        self.fork_bomb = False
         self.budget = WorkLimit()
         self._environ = environ
-        self._dispatcher = Dispatcher(self, self.reading.calls, workspace)
+        self._dispatcher = Dispatcher(self, workspace)
         self._depth = 0
 
     def read(self, text: str, scope: Scope) -> None:
-        """Add to `reading` every simple command that `text` may run, in order."""
+        """Add to `calls` every simple command that `text` may run, in order."""
         try:
             self.run_text(text, scope, "")
         except TooMuch as excess:
-            self.reading = replace(self.reading, excess=str(excess))
+            self.excess = str(excess)
         except RecursionError:
-            self.reading = replace(self.reading, excess="too many levels of nesting")
+            self.excess = "too many levels of nesting"
 
     def run_text(self, text: str, scope: Scope, stdin: str) -> str:
         script = parsing.parse(text, self.budget)
         start = None
         if script.root.has_error:
             start = scope.fork()
-            self.reading = replace(self.reading, parsed=False)
+            self.parsed = False
         output = self.run_node(script, script.root, scope, stdin)
         if script.cut_short:
             raise TooMuch(f"more than {MAX_SYNTAX_CHARS:,} characters outside heredocs")
@@ -128,7 +121,7 @@ class ShellReader:
         return Expander(script, scope, self._environ, self.budget, output_of)
 
     def _in_each_state(self, run: Callable[[Scope, str], str], scope: Scope, stdin: str) -> str:
-        calls = self.reading.calls
+        calls = self.calls
         forks = scope.split()
         self.budget.spend(text=100 * len(scope.variables) * len(forks))
         start = len(calls)
@@ -237,7 +230,7 @@ class ShellReader:
             packed = "".join(script.excerpt(body).split())
             twice = (f"{called}|{called}&", f"{called}&{called}")
             if packed[1:].startswith(twice):
-                self.reading = replace(self.reading, fork_bomb=True)
+                self.fork_bomb = True
 
     def _loop(self, script: Script, node: Node, scope: Scope, stdin: str) -> str:
         variable, body = node.child_by_field_name("variable"), node.child_by_field_name("body")
@@ -278,9 +271,9 @@ def _outcome(call: ShellCall) -> tuple[object, ...]:
 class Dispatcher:
     """Follows a simple command into what it runs in turn, and remembers the files it writes."""
 
-    def __init__(self, reader: ShellReader, calls: list[ShellCall], workspace: str) -> None:
+    def __init__(self, reader: ShellReader, workspace: str) -> None:
         self._reader = reader
-        self._calls = calls
+        self._calls = reader.calls
         self._workspace = workspace
         self._written: dict[str, str] = {}
         self._running: set[str] = set()

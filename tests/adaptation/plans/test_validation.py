@@ -54,7 +54,6 @@ def site(tmp_path_factory):
             workspace=str(scene.workspace),
             home=str(folder / "home"),
             state_home=str(folder / "state"),
-            tree=tree,
             unprotected=[Unprotected(path=p, reason="output") for p in ("node_modules", "build")],
         ),
         path=os.pathsep.join([os.path.dirname(sys.executable), os.defpath]),

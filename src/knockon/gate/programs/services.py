@@ -1,10 +1,9 @@
 """The effects of commands whose harm lies beyond files: on services, databases and the machine."""
 
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import Literal
 
 from knockon.gate.effects import Effects
@@ -248,13 +247,9 @@ EXEMPT = frozenset(
 """Programs that `*` does not cover: here such a word acts on local files, or names a test."""
 
 
-@cache
-def _by_program() -> dict[str, list[Danger]]:
-    table = defaultdict(list)
-    for danger in DANGERS:
-        for program in danger.programs.split():
-            table[program].append(danger)
-    return dict(table)
+@lru_cache(maxsize=512)
+def _dangers_of(program: str) -> tuple[Danger, ...]:
+    return tuple(danger for danger in DANGERS if program in danger.programs.split())
 
 
 def look_up(effects: Effects, workspace: str, script: str) -> None:
@@ -295,9 +290,9 @@ def _client_deletes(call: ShellCall, arguments: Sequence[str], workspace: str) -
 
 
 def _find(name: str, arguments: Sequence[str], *, general: bool = True) -> Danger | None:
-    dangers = _by_program().get(name, [])
+    dangers = _dangers_of(name)
     if general and name not in EXEMPT:
-        dangers = dangers + _by_program()["*"]
+        dangers += _dangers_of("*")
     readings = [" ".join(words[:8]) + " " for words in subcommands(arguments)]
     return next((each for each in dangers if _applies(each, readings, arguments)), None)
 

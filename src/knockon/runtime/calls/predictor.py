@@ -115,11 +115,10 @@ class Predictor:
             return restrict(await recording.in_thread(lambda: rule_on(proposal, context)))
 
     def context(self) -> GateContext:
-        """What the gate needs. The tree is the tracker's own, so hold the recorder's lock."""
+        """What the gate needs to know of the last snapshot."""
         tracker = self._recorder.tracker
         return replace(
             self._context,
-            tree=tracker.tree,
             unprotected=tracker.unprotected(),
             regenerable=tracker.regenerable(),
             hand_edits=self._hand_edits.written_ns,

@@ -103,7 +103,7 @@ def outlives_copy(text: str, context: GateContext) -> bool:
 def calls_in(text: str, context: GateContext) -> list[ShellCall]:
     reader = ShellReader(context.workspace, context.environ)
     reader.read(text, Scope(cwd=context.workspace, variables={"HOME": context.home}))
-    return [call for call in reader.reading.calls if not (call.redirect or call.elsewhere)]
+    return [call for call in reader.calls if not (call.redirect or call.elsewhere)]
 
 
 def installs(call: ShellCall) -> bool:

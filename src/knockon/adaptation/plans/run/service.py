@@ -76,7 +76,7 @@ class Plans:
         await runtime.refresher.refresh(full=True)
         interpreter = await runtime.project.interpreter()
         tree = dict(self._recorder.tracker.tree)
-        context = replace(runtime.predictor.context(), tree=tree)
+        context = runtime.predictor.context()
         roots = runtime.project.roots_of(interpreter, tree)
         tools = os.path.dirname(interpreter.executable)
 
