@@ -22,10 +22,10 @@ def launch(server: Sequence[str], folder: Path) -> int:
 
         return relay(connection, server, folder.resolve())
 
-    from knockon.mcp.server import serve
+    from knockon.mcp.server import ToolContext, ToolServer
 
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    return serve(connection, str(folder.resolve()))
+    return ToolServer(ToolContext(connection, str(folder.resolve()))).run()
 
 
 def launch_if_plain(arguments: list[str], folder: str | None) -> int | None:

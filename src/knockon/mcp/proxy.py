@@ -4,9 +4,10 @@ import contextlib
 import os
 import signal
 import subprocess
+import sys
 import threading
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from knockon.client.connection import Connection
@@ -43,21 +44,14 @@ class _ServerProcess:
     """The server, in a process group of its own, since launchers like `npx` pass no signal on."""
 
     def __init__(self, argv: Sequence[str], cwd: Path) -> None:
-        theirs, ours = os.pipe()
-        try:
-            self._process = subprocess.Popen(
-                argv, cwd=cwd, stdin=theirs, stdout=subprocess.PIPE, start_new_session=True
-            )
-        except OSError:
-            os.close(ours)
-            raise
-        finally:
-            os.close(theirs)
-        self.input = LineWriter(ours)
+        self._process = subprocess.Popen(
+            argv, cwd=cwd, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
+        )
+        assert self._process.stdin
+        assert self._process.stdout
+        self.input = LineWriter(self._process.stdin)
+        self.output = self._process.stdout
         self._ended = threading.Event()
-
-    def output(self) -> Iterator[bytes]:
-        yield from self._process.stdout or ()
 
     def stop(self, signum: int = signal.SIGTERM, *, after_s: float = 0) -> None:
         """Return at once. Signal the server unless it ends first, and kill it if that fails."""
@@ -99,7 +93,7 @@ class _Proxy:
     def __init__(self, session: ProxySession, server: _ServerProcess, cwd: Path) -> None:
         self._session = session
         self._server = server
-        self._client = LineWriter(1)
+        self._client = LineWriter(sys.stdout)
         self._runner = CallRunner(session, cwd, self._client, server.input)
         self._calls = self._runner.calls
         self._threads = CallThreads()
@@ -195,7 +189,7 @@ class _Proxy:
 
     def _launch(self, line: bytes, request: Json) -> None:
         call, turn = self._calls.add(line, request), self._turn
-        if self._threads.start("tool-call", lambda: self._runner.run(call, turn)):
+        if self._threads.start(lambda: self._runner.run(call, turn)):
             self._turn = call.admitted
         else:
             self._calls.remove(call)
@@ -206,7 +200,7 @@ class _Proxy:
 
     def _read_server(self) -> None:
         try:
-            for line in self._server.output():
+            for line in self._server.output:
                 if not self._take_from_server(line, part(decode(line))):
                     self._client.write(line)
         finally:

@@ -5,6 +5,7 @@ Each tool is a function that returns text for a model, or raises `KnockonError`.
 
 import contextlib
 import os
+import sys
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -242,22 +243,18 @@ def bounded(text: str) -> str:
     return f"{head}\n[{len(text) - len(head) - len(tail):,} characters left out]\n{tail}"
 
 
-def serve(connection: Connection, cwd: str) -> int:
-    """Return at the end of input. A daemon that was started for this ends with it."""
-    return _Server(ToolContext(connection, cwd)).run()
-
-
-class _Server:
+class ToolServer:
     """Reads requests on one thread, and runs each tool call on another."""
 
     def __init__(self, caller: ToolContext) -> None:
         self._caller = caller
-        self._client = LineWriter(1)
+        self._client = LineWriter(sys.stdout)
         self._threads = CallThreads()
         self._cancelled: dict[Id, threading.Event] = {}
         self._starting = threading.Lock()
 
     def run(self) -> int:
+        """Return at the end of input. A daemon that was started for this ends with it."""
         spawn("start-daemon", self._start_early)
         for line in transport.standard_input():
             if line.strip() and (reply := self._answer(transport.decode(line), len(line))):
@@ -315,7 +312,7 @@ class _Server:
                 f"{_MAX_CALL_BYTES:,}. Send less."
             )
         self._cancelled[request["id"]] = cancelled = threading.Event()
-        if self._threads.start("tool-call", lambda: self._call(request, cancelled)):
+        if self._threads.start(lambda: self._call(request, cancelled)):
             return ""
         self._cancelled.pop(request["id"], None)
         return BUSY

@@ -49,22 +49,18 @@ class CallThreads:
 
     def __init__(self) -> None:
         self._threads: list[threading.Thread] = []
-        self._lock = threading.Lock()
 
-    def start(self, name: str, work: Callable[[], None]) -> bool:
-        """Whether there was room for it."""
-        with self._lock:
-            self._threads = [thread for thread in self._threads if thread.is_alive()]
-            if len(self._threads) >= MAX_CALLS:
-                return False
-            self._threads.append(spawn(name, work))
-            return True
+    def start(self, work: Callable[[], None]) -> bool:
+        """Whether there was room for it. Only the thread that reads the client starts any."""
+        self._threads = [thread for thread in self._threads if thread.is_alive()]
+        if len(self._threads) >= MAX_CALLS:
+            return False
+        self._threads.append(spawn("tool-call", work))
+        return True
 
     def join(self, timeout_s: float) -> None:
         deadline = time.monotonic() + timeout_s
-        with self._lock:
-            threads = list(self._threads)
-        for thread in threads:
+        for thread in list(self._threads):
             thread.join(max(0, deadline - time.monotonic()))
 
 

@@ -5,7 +5,7 @@ import json
 import os
 import threading
 from collections.abc import Iterator
-from typing import Any
+from typing import IO, Any
 
 from knockon.text import as_text
 
@@ -49,31 +49,25 @@ def warn(text: str) -> None:
 class LineWriter:
     """Writes whole lines from any thread, and drops them once the reader has gone."""
 
-    def __init__(self, descriptor: int) -> None:
-        self._descriptor: int | None = descriptor
+    def __init__(self, stream: IO[Any]) -> None:
+        self._stream = stream
         self._lock = threading.Lock()
 
-    def write(self, line: bytes, *, unless: threading.Event | None = None) -> bool:
-        """Whether it was written. Whoever sets `unless` and then writes never overtakes `line`."""
-        with self._lock:
-            if self._descriptor is None or (unless and unless.is_set()):
-                return False
+    def write(self, line: bytes, *, unless: threading.Event | None = None) -> None:
+        """Whoever sets `unless` and then writes never overtakes `line`."""
+        with self._lock, contextlib.suppress(OSError):
+            if self._stream.closed or (unless and unless.is_set()):
+                return
             rest = memoryview(line if line.endswith(b"\n") else line + b"\n")
-            try:
-                while rest:
-                    rest = rest[os.write(self._descriptor, rest) :]
-            except OSError:
-                return False
-            return True
+            while rest:  # Unbuffered: a thread stuck in `sys.stdout` makes Python abort at exit.
+                rest = rest[os.write(self._stream.fileno(), rest) :]
 
     def send(self, message: object) -> None:
         self.write(encode(message))
 
     def close(self) -> None:
         with self._lock:
-            if self._descriptor is not None:
-                os.close(self._descriptor)
-                self._descriptor = None
+            self._stream.close()
 
 
 def part(value: object, *names: str) -> Json:
