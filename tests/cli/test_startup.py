@@ -62,6 +62,13 @@ def test_status_log_and_the_hook_load_little_and_say_what_typer_would(make_proje
     assert project.json("log")[-1]["tool"] == "Read"
 
 
+def test_the_table_of_commands_loads_neither_the_server_nor_the_reader_of_plans():
+    loaded = set(python("-c", LISTING_MODULES, "--version").stderr.split())
+
+    assert "knockon.cli.commands.compare" in loaded
+    assert not loaded & {"fastapi", "knockon.runtime", "knockon.adaptation"}
+
+
 @pytest.mark.parametrize(
     "line", ["status --json", "log --json", "status -C missing", "status -C", "log status"]
 )

@@ -2,9 +2,8 @@
 
 import sys
 from collections.abc import Iterator
-from enum import EnumType
 from functools import cache
-from typing import Any
+from typing import Any, Literal, get_args, get_origin
 from unittest.mock import patch
 
 from typer.core import TyperGroup
@@ -38,4 +37,4 @@ def every_command(name: str = "knockon", command: Any = None) -> Iterator[tuple[
 
 def choices_of(parameter: Any) -> list[str]:
     kind = parameter.type_descriptor.annotation
-    return [each.value for each in kind] if isinstance(kind, EnumType) else []
+    return list(get_args(kind)) if get_origin(kind) is Literal else []

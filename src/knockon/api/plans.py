@@ -2,6 +2,7 @@
 
 import tempfile
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -19,7 +20,6 @@ from knockon.api.views import plan_view
 from knockon.client import answers
 from knockon.history.views import adaptation_view
 from knockon.runtime.runtime import Runtime
-from knockon.schemas.plans import Plan
 from knockon.threads import in_thread
 
 
@@ -60,9 +60,7 @@ class StopBody(Body):
 
 def add_plan_routes(app: FastAPI, parts: Parts) -> None:
     runtime, plans, state = parts.runtime, parts.plans, parts.runtime.state
-
-    def view(plan: Plan) -> answers.Plan:
-        return plan_view(runtime, plans.current, plan)
+    view = partial(plan_view, runtime, plans.current)
 
     @app.post("/v1/plans/check", **needs("agent"))
     async def check_plan(body: CheckBody) -> Response:

@@ -7,7 +7,7 @@ from typing import Any
 from knockon.cli.terminal import Json, note, progress
 from knockon.client.connection import Connection
 from knockon.client.state_folder import has_history, is_running, last_daemon
-from knockon.errors import KnockonError, NotFoundError, UnavailableError
+from knockon.errors import KnockonError, UnavailableError
 
 
 def ensure(
@@ -70,7 +70,7 @@ def borrowed(
 
 def flush_exports(connection: Connection) -> None:
     """A short-lived machine may be gone before the daemon could send the rest."""
-    with contextlib.suppress(NotFoundError, KeyboardInterrupt):
+    with contextlib.suppress(KeyboardInterrupt):
         answer = connection.post("/v1/exports/flush")
         for each in answer["exports"]:
             if each["behind"] and not answer["flushed"]:
@@ -87,16 +87,6 @@ def note_authors(connection: Connection) -> None:
                 connection.post("/v1/exports/flush", timeout_s=0)
         except KnockonError as error:
             note((f"{error} Blame may not know the latest edits.", "yellow"))
-
-
-def all_pages(connection: Connection, path: str, **query: object) -> list[Any]:
-    items: list[Any] = []
-    after = 0
-    while after is not None:
-        page = connection.get(path, after=after, limit=1000, **query)
-        items += page["items"]
-        after = page["next"]
-    return items
 
 
 def catch_up(connection: Connection, *, timeout_s: float | None = None, **terms: bool) -> Json:

@@ -23,6 +23,7 @@ class ProgressPrinter(ABC):
 
     noun: ClassVar[str]
     live: ClassVar[tuple[str, ...]]
+    stop_route: ClassVar[str]
 
     def __init__(self, connection: Connection, view: Any, out: Out) -> None:
         self._connection = connection
@@ -37,7 +38,8 @@ class ProgressPrinter(ABC):
                     self._watch()
             except KeyboardInterrupt:
                 if self._view["state"] in self.live:
-                    self._take(self._connection.post(self._stop_route(), interrupt=True))
+                    route = self.stop_route.format(id=self._view["id"])
+                    self._take(self._connection.post(route, interrupt=True))
         except UnavailableError:
             log = self._connection.state / "daemon.log"
             error = f"Knockon's daemon stopped while the {self.noun} was running. Its log is {log}."
@@ -66,9 +68,6 @@ class ProgressPrinter(ABC):
                 return False
             self._await_change(min(left_s, _POLL_S))
         return True
-
-    def _stop_route(self) -> str:
-        return f"/v1/{self.noun}s/{self._view['id']}/stop"
 
     @abstractmethod
     def _take(self, view: Any) -> None:

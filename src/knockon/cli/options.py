@@ -4,9 +4,8 @@ import os
 import shlex
 import sys
 from collections.abc import Callable
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -49,23 +48,6 @@ class Shared:
 shared = Shared()
 
 
-class Mode(StrEnum):
-    """The choices of `--mode`."""
-
-    observe = "observe"
-    advise = "advise"
-    enforce = "enforce"
-
-
-class Severity(StrEnum):
-    """The choices of an option that takes a severity."""
-
-    low = "low"
-    medium = "medium"
-    high = "high"
-    critical = "critical"
-
-
 def hide_password(url: str | None) -> str | None:
     """Start this command again if its `--mqtt` has a password, which `ps` would show to everyone.
 
@@ -104,7 +86,7 @@ def network_flags(http: str | None, mqtt: str | None, fdb: Path | None) -> dict[
 
 
 ModeOption = Annotated[
-    Mode | None,
+    Literal["observe", "advise", "enforce"] | None,
     typer.Option(
         help="observe: only record. advise (the default): tell the agent. "
         "enforce: also undo confirmed regressions when the agent stops, and deny writes while "

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from knockon.cli.daemons import all_pages, borrowed
+from knockon.cli.daemons import borrowed
 from knockon.cli.render import plans
 from knockon.cli.render.actions import log_lines
 from knockon.cli.render.status import confinement, disk_use, network_lines, observer_lines
@@ -17,8 +17,8 @@ _TOTALS = (("files", "file"), ("actions", "action"), ("findings", "open finding"
 
 def log(connection: Connection, *, as_json: bool, session: str | None = None) -> None:
     with borrowed(connection):
-        actions = all_pages(connection, "/v1/actions", session=session)
-        prompts = [] if as_json else all_pages(connection, "/v1/prompts", session=session)
+        actions = connection.all_pages("/v1/actions", session=session)
+        prompts = [] if as_json else connection.all_pages("/v1/prompts", session=session)
     if as_json:
         say_json(actions)
         return

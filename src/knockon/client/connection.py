@@ -53,6 +53,15 @@ class Connection:
     def get(self, path: str, /, **query: object) -> Any:
         return self._call("GET", with_query(path, query), b"")
 
+    def all_pages(self, path: str, **query: object) -> list[Any]:
+        items: list[Any] = []
+        after = 0
+        while after is not None:
+            page = self.get(path, after=after, limit=1000, **query)
+            items += page["items"]
+            after = page["next"]
+        return items
+
     def post(self, path: str, **body: object) -> Any:
         return self._call("POST", path, json.dumps(body).encode())
 

@@ -104,12 +104,7 @@ class Sidecar:
     def prompts(self) -> list[dict[str, Any]]:
         """The workspace's prompts, oldest first, each with its `id`, `text` and `actions`."""
         self._open()
-        page = self._connection.get("/v1/prompts")
-        prompts: list[dict[str, Any]] = page["items"]
-        while page["next"] is not None:
-            page = self._connection.get("/v1/prompts", after=page["next"])
-            prompts += page["items"]
-        return prompts
+        return self._connection.all_pages("/v1/prompts")
 
     def undo(
         self,

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from knockon.client.answers import CauseRow, Experiment, Obstacle, Prediction, Undo
+    from knockon.client.answers import CauseRow, Experiment, Prediction, Undo
 
 Lister = Callable[..., str]
 """Takes names, and perhaps their `total`, and gives such as "a, b and 2 more"."""
@@ -43,12 +43,16 @@ def undo_subject(undo: Undo, listed: Lister) -> str:
     return f"{undo['subject']} ({listed(undo['actions'])})"
 
 
-def left_alone(kept: Obstacle) -> str:
-    return f"Left {kept['path']}: {kept['reason']}"
-
-
-def not_brought_back(missing: Obstacle) -> str:
-    return f"Cannot bring back {missing['path'] or 'everything'}: {missing['reason']}"
+def leftovers(undo: Undo, listed: Lister, most: int | None = None) -> list[str]:
+    """What it leaves as it is, with at `most` that many paths of each kind."""
+    lines = [f"Left {kept['path']}: {kept['reason']}" for kept in undo["kept"][:most]]
+    for missing in undo["missing"][:most]:
+        lines.append(f"Cannot bring back {missing['path'] or 'everything'}: {missing['reason']}")
+    if most and len(undo["missing"]) > most:
+        lines.append(f"{len(undo['missing']) - most} more cannot be brought back.")
+    if undo["packages"]:
+        lines.append(f"Undo does not change packages: {listed(undo['packages'])}")
+    return lines
 
 
 def git_advice(undo: Undo) -> dict[str, str] | None:

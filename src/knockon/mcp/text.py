@@ -108,13 +108,7 @@ def refusal(done: answers.Undo) -> str:
 
 
 def _leftovers(done: answers.Undo) -> list[str]:
-    missing = done["missing"]
-    lines = list(map(phrases.left_alone, done["kept"][:10]))
-    lines += map(phrases.not_brought_back, missing[:10])
-    if len(missing) > 10:
-        lines.append(f"{len(missing) - 10} more cannot be brought back.")
-    if done["packages"]:
-        lines.append(f"Undo does not change packages: {_listed(done['packages'])}")
+    lines = phrases.leftovers(done, _listed, most=10)
     if git := phrases.git_advice(done):
         lines.append(f"{git['text']} `{git['command']}`")
     return lines

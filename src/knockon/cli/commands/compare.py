@@ -12,16 +12,8 @@ from typing import Annotated
 
 import typer
 
-from knockon.adaptation.plans.file.faults import PlanPosition, Remarks, printable
-from knockon.adaptation.plans.file.reading import (
-    MAX_BYTES,
-    MAX_COMMAND_BYTES,
-    Fields,
-    LineFinder,
-    decode_plan,
-    kind_of,
-)
 from knockon.cli.commands.mission import Agents, MissionFollower, begin
+from knockon.cli.commands.plan import read_text
 from knockon.cli.daemons import borrowed
 from knockon.cli.following import ending_like_ctrl_c
 from knockon.cli.options import shared
@@ -222,13 +214,11 @@ class Task:
 
 def read_tasks(file: Path) -> list[Task]:
     """Raises one error that holds every fault, each with its line."""
-    try:
-        with file.open("rb") as stream:
-            text = decode_plan(stream.read(2 * MAX_BYTES + 1), str(file))
-    except OSError as error:
-        raise KnockonError(
-            f"Cannot read {file}: {error.strerror}. Name a TOML or JSON file of tasks."
-        ) from None
+    # These are slow to load, and every command loads this module.
+    from knockon.adaptation.plans.file.faults import PlanPosition, Remarks
+    from knockon.adaptation.plans.file.reading import MAX_COMMAND_BYTES, Fields, LineFinder, kind_of
+
+    text = read_text(file, str(file), remedy="Name a TOML or JSON file of tasks.")
     layout, remarks = LineFinder(text), Remarks()
     if layout.excess:
         raise KnockonError(f"{file} {layout.excess[0]}. {_SHAPE}")
@@ -237,11 +227,16 @@ def read_tasks(file: Path) -> list[Task]:
     tasks = []
     for index, row in enumerate(top.rows("tasks", needed=_SHAPE, most=MAX_TASKS)):
         name, route = f"tasks[{index}]", ("tasks", index)
-        if isinstance(row, dict):
-            tasks.append(_task(Fields(row, route, layout, remarks, name)))
-        else:
+        if not isinstance(row, dict):
             why = f"It must be a table, not {kind_of(row)}."
             remarks.fault(PlanPosition(name), why, layout.line(route))
+            continue
+        fields = Fields(row, route, layout, remarks, name)
+        fields.only(_KEYS, {})
+        task = fields.text("task", needed="Say what the agent is to do.")
+        needed = "Give a command that passes only if the task was done right."
+        judge = fields.text("judge", needed=needed, limit=MAX_COMMAND_BYTES)
+        tasks.append(Task(task, judge, fields.texts("accept", limit=MAX_COMMAND_BYTES)))
     if remarks.faults:
         lines = (f"{file}:{f.line or 1}: {f.place}: {f.message}" for f in remarks.faults)
         raise KnockonError("\n".join([f"{file} has faults, so nothing was run.", *lines]))
@@ -249,6 +244,9 @@ def read_tasks(file: Path) -> list[Task]:
 
 
 def _parse(text: str, file: Path) -> dict[str, object]:
+    from knockon.adaptation.plans.file.faults import printable
+    from knockon.adaptation.plans.file.reading import kind_of
+
     is_json = text.lstrip().startswith("{") or file.suffix == ".json"
     try:
         values = json.loads(text) if is_json else tomllib.loads(text)
@@ -260,13 +258,3 @@ def _parse(text: str, file: Path) -> dict[str, object]:
             f"{file} holds {kind_of(values)}. Put the tasks in a list under `tasks`."
         )
     return values
-
-
-def _task(row: Fields) -> Task:
-    row.only(_KEYS, {})
-    needed = "Give a command that passes only if the task was done right."
-    return Task(
-        task=row.text("task", needed="Say what the agent is to do."),
-        judge=row.text("judge", needed=needed, limit=MAX_COMMAND_BYTES),
-        accept=row.texts("accept", limit=MAX_COMMAND_BYTES),
-    )

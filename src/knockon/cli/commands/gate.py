@@ -13,7 +13,7 @@ from typing import Annotated
 
 import typer
 
-from knockon.cli.daemons import all_pages, borrowed
+from knockon.cli.daemons import borrowed
 from knockon.cli.options import shared
 from knockon.cli.render.actions import checkpoint_lines, prediction_lines
 from knockon.cli.terminal import note, say, say_json
@@ -89,7 +89,7 @@ def checkpoints(
 ) -> None:
     """List the questions that are waiting for a person."""
     with borrowed(shared.connection()) as connection:
-        found = all_pages(connection, "/v1/checkpoints", all=everything)
+        found = connection.all_pages("/v1/checkpoints", all=everything)
     if shared.json:
         say_json(found)
         return

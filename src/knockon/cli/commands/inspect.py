@@ -12,8 +12,8 @@ from typing import Annotated
 import typer
 
 from knockon.cli import status
-from knockon.cli.daemons import all_pages, borrowed, catch_up
-from knockon.cli.options import Severity, hide_password, shared
+from knockon.cli.daemons import borrowed, catch_up
+from knockon.cli.options import hide_password, shared
 from knockon.cli.render import report as reports
 from knockon.cli.render.findings import (
     SEVERITY_STYLES,
@@ -26,7 +26,7 @@ from knockon.cli.terminal import Json, listed, note, progress, say, say_json
 from knockon.client.answers import Finding, Observer
 from knockon.client.connection import Connection, segment
 from knockon.client.state_folder import find_workspace
-from knockon.schemas.observations import SEVERITIES
+from knockon.schemas.observations import SEVERITIES, Severity
 from knockon.text import as_text, counted, one_line
 
 ActionId = Annotated[str, typer.Argument(metavar="ACTION", help="An id from `knockon log`: a12.")]
@@ -56,13 +56,10 @@ def findings(
     """List the open findings that are new since the baseline."""
     with borrowed(shared.connection()) as connection:
         observers = connection.get("/v1/status")["observers"]
-        found = all_pages(connection, "/v1/findings", all=everything)
+        found = connection.all_pages("/v1/findings", all=everything)
         if everything:
-            found += all_pages(connection, "/v1/baseline")
-    if shared.json:
-        say_json(found)
-    else:
-        _list_findings(found, observers)
+            found += connection.all_pages("/v1/baseline")
+    shared.show(found, lambda found: _list_findings(found, observers))
     warn_unchecked(observers)
 
 
@@ -91,7 +88,7 @@ def accept(
     """Say that a finding is intended, so that it no longer counts. For the operator only."""
     with borrowed(shared.connection()) as connection:
         accepted = connection.post("/v1/acceptances", finding=finding, note=reason)
-        found = all_pages(connection, "/v1/findings", all=True) if accepted["hides"] else []
+        found = connection.all_pages("/v1/findings", all=True) if accepted["hides"] else []
     if shared.json:
         say_json(accepted)
         return
@@ -107,7 +104,7 @@ def check() -> None:
     """
     with borrowed(shared.connection(), may_be_new=True) as connection:
         observers = catch_up(connection, afresh=True)["observers"]
-        found = all_pages(connection, "/v1/findings")
+        found = connection.all_pages("/v1/findings")
     clean = all(finding["advice"] for finding in found) and all_checked(observers)
     if shared.json:
         say_json({"clean": clean, "findings": found, "observers": observers})
@@ -163,7 +160,7 @@ def observe(
         list[str] | None, typer.Option("--path", metavar="PATH", help="A file that is involved.")
     ] = None,
     message: Annotated[str, typer.Option(metavar="TEXT", help="What went wrong.")] = "",
-    severity: Annotated[Severity, typer.Option(help="The finding's severity.")] = Severity.high,
+    severity: Annotated[Severity, typer.Option(help="The finding's severity.")] = "high",
     revision: Annotated[
         str, typer.Option(metavar="REV", help="The commit that was running when it failed.")
     ] = "",
@@ -181,7 +178,6 @@ def observe(
     if traceback:
         content = sys.stdin.buffer.read() if str(traceback) == "-" else traceback.read_bytes()
     words = command or []
-    revisions = {"revision": revision, "last_good": last_good}
     with borrowed(shared.connection()) as connection:
         with progress("Tracing the failure"):
             finding = connection.post(
@@ -191,8 +187,9 @@ def observe(
                 command=words[0] if len(words) == 1 else shlex.join(words),
                 message=message,
                 severity=severity,
+                revision=revision,
+                last_good=last_good,
                 wait_s=3000,
-                **{name: value for name, value in revisions.items() if value},
             )
         details = connection.get(f"/v1/findings/{finding['id']}")
     shared.show(details, finding_details)
@@ -208,10 +205,10 @@ def signals(
             metavar="URL", help="Follow every workspace on this broker.", callback=hide_password
         ),
     ] = None,
-    urgency: Annotated[Severity, typer.Option(help="Leave out the less urgent.")] = Severity.low,
+    urgency: Annotated[Severity, typer.Option(help="Leave out the less urgent.")] = "low",
 ) -> None:
     """List the signals that stand, or follow them. When following, --json prints JSON lines."""
-    wanted = SEVERITIES[SEVERITIES.index(urgency.value) :]
+    wanted = SEVERITIES[SEVERITIES.index(urgency) :]
 
     def tell(signal: Json) -> None:
         if signal["urgency"] not in wanted:

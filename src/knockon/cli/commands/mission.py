@@ -9,8 +9,8 @@ from typing import Annotated
 
 import typer
 
-from knockon.cli.daemons import all_pages, borrowed
-from knockon.cli.following import ProgressPrinter
+from knockon.cli.daemons import borrowed
+from knockon.cli.following import ProgressPrinter, handling
 from knockon.cli.options import shared
 from knockon.cli.render import missions as render
 from knockon.cli.render.actions import mission_choices
@@ -141,7 +141,7 @@ def _next_steps(last: Json) -> list[str]:
 
 def _stop() -> None:
     with borrowed(shared.connection()) as connection:
-        unfinished = [each for each in all_pages(connection, "/v1/missions") if not each["ended"]]
+        unfinished = [each for each in connection.all_pages("/v1/missions") if not each["ended"]]
         if not unfinished:
             raise KnockonError("No mission is unfinished here. `knockon missions` lists them.")
         name = max(unfinished, key=lambda each: each["seq"])["id"]
@@ -163,7 +163,7 @@ def missions(
         if replay:
             found = connection.get(f"{path}/events")["items"]
         else:
-            found = connection.get(path) if name else all_pages(connection, "/v1/missions")
+            found = connection.get(path) if name else connection.all_pages("/v1/missions")
     if shared.json:
         say_json(found)
     elif name and not replay:
@@ -185,6 +185,7 @@ class MissionFollower(ProgressPrinter):
 
     noun = "mission"
     live = ("running", "waiting")
+    stop_route = "/v1/missions/{id}/stop"
 
     def __init__(
         self, connection: Connection, mission: Json, out: Out, *, wait_s: float, asks: bool
@@ -306,13 +307,10 @@ class MissionFollower(ProgressPrinter):
 
 def _edit(files: list[str]) -> None:
     editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
+    argv = ["sh", "-c", f'{editor} "$@"', "editor", *files]
     # Ctrl-C is the editor's. A handler, unlike SIG_IGN, is not inherited.
-    earlier = signal.signal(signal.SIGINT, lambda *_: None)
-    try:
-        argv = ["sh", "-c", f'{editor} "$@"', "editor", *files]
+    with handling([signal.SIGINT], lambda *_: None):
         # Under --json, standard output is for the one document.
         code = subprocess.run(argv, stdout=sys.stderr, check=False).returncode
-    finally:
-        signal.signal(signal.SIGINT, earlier)
     if code:
         note((f"`{editor}` exited with {code}. Set EDITOR, or edit the files elsewhere.", "yellow"))

@@ -174,22 +174,26 @@ def replay() -> None:
 COMMANDS = (check, run, load, show, done, stop, replay)
 
 
-def _read(file: Path, connection: Connection) -> Json:
-    """The text, and a name that is the same from whichever folder the file is given."""
+def read_text(path: Path, name: str, *, remedy: str) -> str:
+    """The text of a plan, or of a file with a plan's limits. Faults in it are told by `name`."""
     from knockon.adaptation.plans.file.reading import MAX_BYTES, decode_plan
 
-    path = shared.folder / file
     try:
         with path.open("rb") as stream:
             content = stream.read(2 * MAX_BYTES + 1)  # Some encodings take twice the bytes.
     except OSError as error:
-        raise KnockonError(
-            f"Cannot read {path}: {error.strerror}. Name a plan's TOML or JSON file."
-        ) from None
+        raise KnockonError(f"Cannot read {path}: {error.strerror}. {remedy}") from None
+    return decode_plan(content, name)
+
+
+def _read(file: Path, connection: Connection) -> Json:
+    """The text, and a name that is the same from whichever folder the file is given."""
+    path = shared.folder / file
+    text = read_text(path, str(file), remedy="Name a plan's TOML or JSON file.")
     place = path.parent.resolve() / path.name
     if place.is_relative_to(connection.workspace):
         place = place.relative_to(connection.workspace)
-    return {"text": decode_plan(content, str(file)), "file": str(place)}
+    return {"text": text, "file": str(place)}
 
 
 def _begin(connection: Connection, file: Path, source: Json, **terms: object) -> Json:
@@ -209,14 +213,12 @@ class PlanFollower(ProgressPrinter):
 
     noun = "plan"
     live = ("running", "paused")
+    stop_route = "/v1/plans/latest/stop"
 
     def __init__(self, connection: Connection, plan: Plan, out: Out) -> None:
         super().__init__(connection, plan, out)
         self._steps: dict[str, tuple[str, int]] = {}
         self._told = {each["id"] for each in plan["adaptations"] if each["state"] != "decided"}
-
-    def _stop_route(self) -> str:
-        return "/v1/plans/latest/stop"
 
     def _take(self, view: Plan) -> None:
         self._view = plan = view

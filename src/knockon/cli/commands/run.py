@@ -20,7 +20,7 @@ import typer
 from knockon.cli.commands.gate import announcing, put_to_user
 from knockon.cli.daemons import borrowed, catch_up, ensure, flush_exports
 from knockon.cli.following import handling
-from knockon.cli.options import Fdb, Http, ModeOption, Mqtt, Severity, network_flags, shared
+from knockon.cli.options import Fdb, Http, ModeOption, Mqtt, network_flags, shared
 from knockon.cli.render import report, status
 from knockon.cli.terminal import note, say_json
 from knockon.client.calls import CallReporter
@@ -29,6 +29,7 @@ from knockon.client.library import rss_mb
 from knockon.client.state_folder import credentials_in
 from knockon.errors import KnockonError
 from knockon.hosts.install.one_run import hooked
+from knockon.schemas.observations import Severity
 
 _ADVICE_WAIT_S = 60
 _FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
@@ -40,7 +41,7 @@ def run(
     fail_on: Annotated[
         Severity,
         typer.Option(help="The least severity that sends the agent back and fails the run."),
-    ] = Severity.low,
+    ] = "low",
     report_file: Annotated[
         Path | None,
         typer.Option(

@@ -10,7 +10,7 @@ import typer
 
 from knockon.cli.daemons import borrowed
 from knockon.cli.options import shared
-from knockon.cli.terminal import listed, note, say, say_diff, say_json
+from knockon.cli.terminal import listed, note, say, say_diff
 from knockon.client import phrases
 from knockon.client.answers import Undo
 from knockon.client.undo_request import UndoRequest
@@ -69,12 +69,7 @@ def undo(
         done: Undo = connection.post("/v1/undo", **request.arguments(), dry_run=dry_run)
     for offer in done["offers"]:
         offer["command"] = _command(UndoRequest(**offer["request"]), connection.workspace)
-    if shared.json:
-        say_json(done)
-    elif done["refusal"]:
-        _show_refusal(done)
-    else:
-        _show_changes(done)
+    shared.show(done, _show_refusal if done["refusal"] else _show_changes)
     _show_leftovers(done)
     if done["refusal"]:
         raise typer.Exit(1)
@@ -126,12 +121,8 @@ def _show_changes(done: Undo) -> None:
 
 
 def _show_leftovers(done: Undo) -> None:
-    for kept in done["kept"]:
-        note((phrases.left_alone(kept), "yellow"))
-    for each in done["missing"]:
-        note((phrases.not_brought_back(each), "yellow"))
-    if done["packages"]:
-        note((f"Undo does not change packages: {listed(done['packages'])}", "yellow"))
+    for line in phrases.leftovers(done, listed):
+        note((line, "yellow"))
     if git := phrases.git_advice(done):
         tell = note if shared.json else say
         tell((git["text"], "yellow"), "\n  ", (git["command"], "cyan"))

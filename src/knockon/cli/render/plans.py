@@ -36,20 +36,20 @@ def fault_lines(checked: Json, file: str, out: Out = say) -> None:
             )
 
 
-def advice_lines(checked: Json, out: Out = say) -> None:
+def advice_lines(checked: Json) -> None:
     if checked["forgotten"]:
-        out(("Dependents that the plan leaves out", "bold"))
+        say(("Dependents that the plan leaves out", "bold"))
     for each in checked["forgotten"]:
         text = f"{each['path']} imports {each['imports']}"
-        out("  ", one_line(text, 400), (f"  (step {each['step']})", "dim"))
-    _order_lines(checked["order"], out)
+        say("  ", one_line(text, 400), (f"  (step {each['step']})", "dim"))
+    _order_lines(checked["order"])
 
 
-def _order_lines(order: Json | None, out: Out = say) -> None:
+def _order_lines(order: Json | None) -> None:
     if order:
-        out(("A better order", "bold"))
-        out("  ", (" → ".join(order["steps"]), "cyan"))
-        say_rows({"Reason": order["reason"], "Gain": order["gain"]}, out, indent="  ")
+        say(("A better order", "bold"))
+        say("  ", (" → ".join(order["steps"]), "cyan"))
+        say_rows({"Reason": order["reason"], "Gain": order["gain"]}, indent="  ")
 
 
 def _each(texts: Sequence[str]) -> str:
