@@ -10,14 +10,9 @@ MARK = codecs.BOM_UTF8
 """The byte order mark with which some editors begin a UTF-8 file."""
 
 
-def as_text(content: bytes | bytearray, *, errors: str = "replace", guess: bool = True) -> str:
-    """What a person saved or a program printed: UTF-8, or UTF-16 or UTF-32, less any mark.
-
-    Without `guess`, content that has no mark is UTF-8, even if it begins with a zero byte.
-    """
-    encoding = json.detect_encoding(content)
-    is_guessed = encoding.endswith(("-be", "-le"))
-    return content.decode("utf-8" if is_guessed and not guess else encoding, errors)
+def as_text(content: bytes | bytearray, *, errors: str = "replace") -> str:
+    """What a person saved or a program printed: UTF-8, or UTF-16 or UTF-32, less any mark."""
+    return content.decode(json.detect_encoding(content), errors)
 
 
 def text_stream(content: IO[bytes], start: bytes) -> io.TextIOWrapper:

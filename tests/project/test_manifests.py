@@ -61,13 +61,16 @@ def test_each_kind_of_file_gives_its_requirements_with_their_lines(path, text, e
         ("setup.py", "import setuptools\nsetuptools.setup(**options)"),
         ("pyproject.toml", '[project]\ndynamic = ["dependencies"]'),
         ("requirements.txt", "./wheels/a.whl"),
+        ("requirements.txt", "\0# A note\na\n"),
     ],
 )
 def test_a_list_that_cannot_be_read_in_full_is_known_to_be_incomplete(path, text):
     assert read(path, text).incomplete
 
 
-@pytest.mark.parametrize("text", ["[project", "project = 3", "[project]\ndependencies = [3]"])
+@pytest.mark.parametrize(
+    "text", ["[project", "project = 3", "[project]\ndependencies = [3]", "\0# A note\n[project]"]
+)
 def test_a_malformed_file_is_broken_and_not_empty(text):
     assert read("pyproject.toml", text).broken
 
@@ -79,6 +82,9 @@ def test_a_malformed_file_is_broken_and_not_empty(text):
         ("pyproject.toml", "project = 3\ntool.poetry.dependencies = { redis = '*' }"),
         ("setup.cfg", "[options]\ntests_require = redis"),
         ("setup.cfg", "[options\ninstall_requires =\n  redis"),
+        ("setup.cfg", "[options]\ninstall_requires =\n  redis\ninstall_requires = rich"),
+        ("requirements.txt", "\0\nredis\n"),
+        ("requirements.txt", "redis\n".encode("utf-16-le")),
         ("setup.py", "REQUIRED = ['redis']\nREQUIRED += more\nsetup(**options)"),
         ("setup.py", "type Names = list[str]\nsetup(install_requires=['redis<6'])"),
         ("setup.py", "setup(install_requires=['redis'"),

@@ -14,12 +14,11 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
 from knockon.codemap.codemap import CodeMap
-from knockon.codemap.parsing import parse
+from knockon.codemap.parsing import decode, parse
 from knockon.codemap.scanner import last_name
 from knockon.project.file_kinds import is_example
 from knockon.project.settings_files import table
 from knockon.schemas.toml import read_toml
-from knockon.text import as_text
 from knockon.threads import giving_way
 from knockon.workspace.mirror.mirror import Mirror
 
@@ -105,13 +104,13 @@ def is_packaging(path: str) -> bool:
 @lru_cache(maxsize=1024)
 def read_manifest(codemap: CodeMap, path: str, blob: str) -> Manifest:
     """A file of any other name is read as a requirements file, since `-r` may name anything."""
-    # PowerShell's `pip freeze > requirements.txt` writes wide text, which pip knows by its mark.
-    return _parse(path, as_text(codemap.read(blob), guess=False))
+    return _parse(path, codemap.read(blob))
 
 
 @lru_cache(maxsize=256)
-def _parse(path: str, saved: str) -> Manifest:
-    text = "\n".join(saved.splitlines())
+def _parse(path: str, content: bytes) -> Manifest:
+    # As pip reads it. PowerShell's `pip freeze > requirements.txt` writes UTF-16, with a mark.
+    text = "\n".join(decode(content).splitlines())
     reader = _Reader(path, text)
     try:
         match basename(path):
@@ -150,7 +149,9 @@ def database_driver(mirror: Mirror, roots: Sequence[str] = ("",)) -> tuple[str, 
     for path in sorted(path for path in giving_way(mirror.tree) if path.endswith(endings)):
         if not any(path.startswith(s) and _may_name_driver(path[len(s) :]) for s in starts):
             continue
-        for found in filter(None, map(_REQUIREMENT.match, _read(mirror, path).mentions)):
+        # UTF-16 that has lost its mark is read with a zero byte beside each letter.
+        mentions = (each.replace("\0", "") for each in _read(mirror, path).mentions)
+        for found in filter(None, map(_REQUIREMENT.match, mentions)):
             name, extras = canonicalize_name(found[1]), found[2] or ""
             if name in _DRIVERS:
                 return name, path
@@ -167,8 +168,7 @@ def _may_name_driver(path: str) -> bool:
 
 
 def _read(mirror: Mirror, path: str) -> Manifest:
-    is_file = mirror.tree[path].kind == "file"
-    return _parse(path, as_text(mirror.read(path))) if is_file else Manifest()
+    return _parse(path, mirror.read(path)) if mirror.tree[path].kind == "file" else Manifest()
 
 
 class _Reader:
@@ -222,6 +222,10 @@ class _Reader:
     def setup_cfg(self) -> None:
         parser = configparser.RawConfigParser(strict=False, inline_comment_prefixes=("#",))
         parser.read_string(self._text)
+        try:
+            configparser.RawConfigParser().read_string(self._text)
+        except configparser.Error:  # A key is there twice, and `parser` has kept only the last.
+            self.mentions += _between_quotes(self._text)
         for section in parser.sections():
             for key, value in parser.items(section):
                 if _LISTS.search(f"{section} {key}"):
