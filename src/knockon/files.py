@@ -12,13 +12,16 @@ T = TypeVar("T")
 DRAFT_SUFFIX = ".new"
 
 
-def replace_file(file: Path, content: bytes, *, durable: bool = False) -> None:
+def replace_file(file: Path, content: bytes, *, durable: bool = False, mode: int = 0) -> None:
     """A reader, or a kill, finds the old content or the new, and never a part of either.
 
     With `durable`, so does a power cut, which finds the new content once this has returned.
+    `mode` gives the file permissions other than the usual ones.
     """
     draft = file.with_name(file.name + DRAFT_SUFFIX)
     draft.write_bytes(content)
+    if mode:
+        draft.chmod(mode)
     if durable:
         sync(draft)
     os.replace(draft, file)

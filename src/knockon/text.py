@@ -3,11 +3,13 @@
 import codecs
 import io
 import json
+import re
 from collections.abc import Iterable, Sequence
 from typing import IO, AnyStr
 
 MARK = codecs.BOM_UTF8
 """The byte order mark with which some editors begin a UTF-8 file."""
+_TERMINAL_CODE = re.compile(r"\x1b\[[\d;?]*[A-Za-z]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)")
 
 
 def as_text(content: bytes | bytearray, *, errors: str = "replace") -> str:
@@ -25,6 +27,11 @@ def without_mark(content: AnyStr) -> AnyStr:
     if isinstance(content, str):
         return content.removeprefix(MARK.decode())
     return content.removeprefix(MARK)
+
+
+def plain_text(text: str) -> str:
+    """What a program printed, without terminal codes, and fit to be stored."""
+    return _TERMINAL_CODE.sub("", text).encode("utf-8", "backslashreplace").decode()
 
 
 def clip(text: str, limit: int) -> str:

@@ -16,7 +16,7 @@ from tests.support.trees import Scene
 @pytest.fixture
 def sources(tmp_path):
     scene = Scene(tmp_path, {"a.py": ""})
-    return Sources(scene.mirror, CodeMap(scene.blobs.get))
+    return Sources.of(scene.mirror, CodeMap(scene.blobs.get))
 
 
 def test_a_diff_with_a_bom_keeps_its_first_file():

@@ -68,7 +68,7 @@ shop.errors.PriceError: no price
 @pytest.fixture(scope="module")
 def sources(tmp_path_factory):
     scene = Scene(tmp_path_factory.mktemp("output"), FILES)
-    return Sources(scene.mirror, CodeMap(scene.blobs.get))
+    return Sources.of(scene.mirror, CodeMap(scene.blobs.get))
 
 
 def printed(text, sources, code=1):

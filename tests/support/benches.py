@@ -50,11 +50,17 @@ def stamps(folder):
     return {place: os.lstat(place).st_ctime_ns for place in places}
 
 
+class _NoPast:
+    async def changes(self, mirror):
+        return ()
+
+
 def without_past(kind, project, codemap=None):
     """An observer of this class with no history, and so no baseline."""
     settings = project.config.observers.settings(kind.name)
+    past = _NoPast()
     return kind(
-        Context(name=kind.name, settings=settings, project=project, codemap=codemap, past=None)
+        Context(name=kind.name, settings=settings, project=project, codemap=codemap, past=past)
     )
 
 

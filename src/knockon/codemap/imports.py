@@ -11,6 +11,17 @@ from knockon.codemap.outline import Outline, Timing
 from knockon.schemas.tree import Change, Tree, apply_changes
 
 
+def closure(starts: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> set[str]:
+    """`starts`, and all that they lead to."""
+    seen = set(starts)
+    pending = list(seen)
+    while pending:
+        fresh = set(neighbours(pending.pop())) - seen
+        seen |= fresh
+        pending += fresh
+    return seen
+
+
 @dataclass(frozen=True, slots=True)
 class ImportEdge:
     """When, and on which line, one file imports another by name."""

@@ -220,7 +220,7 @@ class _Scanner:
             self._aliases[bound].append(found if whole else replace(found, module=(bound,)))
 
     def _attribute(self, node: ast.Attribute, scope: str, guard: Guard) -> None:
-        root, attributes = _chain(node)
+        root, attributes = attribute_chain(node)
         if not isinstance(root, ast.Name):
             self._push([root], scope, guard)
             return
@@ -231,7 +231,7 @@ class _Scanner:
             self._reads.append((root.id, attributes, node.lineno))
 
     def _set_attribute(self, target: ast.expr, name: ast.expr) -> None:
-        root, attributes = _chain(target)
+        root, attributes = attribute_chain(target)
         if isinstance(root, ast.Name):
             written = str(name.value) if isinstance(name, ast.Constant) else "*"
             self._writes.append((root.id, (*attributes, written)))
@@ -258,7 +258,8 @@ class _Scanner:
                 yield (chain[-3], "*") if chain[-2] == "__dict__" else (chain[-2], chain[-1])
 
 
-def _chain(node: ast.expr) -> tuple[ast.expr, tuple[str, ...]]:
+def attribute_chain(node: ast.expr) -> tuple[ast.expr, tuple[str, ...]]:
+    """`a`, with `b` and `c`, for `a.b.c`."""
     attributes: list[str] = []
     while isinstance(node, ast.Attribute):
         attributes.append(node.attr)
@@ -468,7 +469,7 @@ def _of_sys(node: ast.expr) -> str:
 
 
 def _strings(node: ast.expr) -> list[str] | None:
-    items = node.elts if isinstance(node, ast.List | ast.Tuple) else [node]
+    items = node.elts if isinstance(node, ast.List | ast.Tuple | ast.Set) else [node]
     found = [i.value for i in items if isinstance(i, ast.Constant) and isinstance(i.value, str)]
     return found if len(found) == len(items) else None
 
@@ -490,12 +491,9 @@ def _served_names(module: ast.Module) -> frozenset[str] | None:
                     left=ast.Name(id=left), ops=[ast.Eq() | ast.In()], comparators=[right]
                 )
             ) if left == asked:
-                values = (
-                    right.elts if isinstance(right, ast.Set | ast.Tuple | ast.List) else [right]
-                )
-                if not all(isinstance(value, ast.Constant) for value in values):
+                if (served := _strings(right)) is None:
                     return None
-                names.update(str(v.value) for v in values if isinstance(v, ast.Constant))
+                names.update(served)
                 pending += statement.orelse
             case _:
                 return None

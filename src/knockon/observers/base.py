@@ -2,7 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -14,11 +14,21 @@ from knockon.project.file_kinds import is_test_code, is_vendored
 from knockon.project.project import Interpreter
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Answer, Layer, Observation, Sighting
-from knockon.schemas.tree import Change
+from knockon.schemas.tree import Change, Entry, Tree
 from knockon.threads import in_thread
 from knockon.workspace.mirror.mirror import Mirror
 
 MAX_FILE_BYTES = 1_000_000
+
+
+def is_readable(entry: Entry) -> bool:
+    """Whether it is a file whose content was saved, and is small enough to analyse."""
+    return entry.kind == "file" and entry.size <= MAX_FILE_BYTES
+
+
+def idle_without(is_wanted: Callable[[str], bool], reason: str) -> Callable[[Tree], str]:
+    """`Traits.idle` for an observer that has nothing to do in a tree with no such path."""
+    return lambda tree: "" if any(map(is_wanted, tree)) else reason
 
 
 class CheckFailedError(KnockonError):
@@ -29,9 +39,12 @@ class WholeTreeObserver(ABC):
     """An observer that runs under one deadline, and answers probes from a whole run."""
 
     name: ClassVar[str]
+    description: ClassVar[str]
     layer: ClassVar[Layer] = "immediate"
+    access: ClassVar[Access] = "tree"
     suffixes: ClassVar[tuple[str, ...]] = (".py", ".pyi")
     default_timeout_s: ClassVar[float] = 120
+    default_threshold: ClassVar[float] = 0
     traits = BuiltInTraits()
 
     def __init__(self, context: Context) -> None:
@@ -41,9 +54,11 @@ class WholeTreeObserver(ABC):
         self._settings = context.settings
         self._copies = Copies(context.project, self._settings)
         self._timeout_s = self._settings.timeout_s or self.default_timeout_s
+        configured = self._settings.threshold
+        self._threshold = self.default_threshold if configured is None else configured
 
     async def describe(self, mirror: Mirror) -> str:
-        sources = Sources(mirror, self._codemap)
+        sources = Sources.of(mirror, self._codemap)
         if not await self._has_files(sources):
             return self._nothing_to_check()
         try:
@@ -53,7 +68,7 @@ class WholeTreeObserver(ABC):
 
     async def observe(self, mirror: Mirror, changed: frozenset[str] | None) -> Observation:
         # Content hashes say what changed more surely than the hint, since probes move the mirror.
-        sources = Sources(mirror, self._codemap)
+        sources = Sources.of(mirror, self._codemap)
         try:
             async with asyncio.timeout(self._timeout_s):
                 if not await self._has_files(sources):
@@ -80,10 +95,11 @@ class WholeTreeObserver(ABC):
         return bool(await in_thread(lambda: sources.paths(*self.suffixes)))
 
     def _nothing_to_check(self) -> str:
-        return f"There are no {', '.join(self.suffixes)} files to check."
+        files = f"{', '.join(self.suffixes)} files".lstrip()
+        return f"There are no {files} to check."
 
-    @abstractmethod
-    async def _describe(self, mirror: Mirror, sources: Sources) -> str: ...
+    async def _describe(self, mirror: Mirror, sources: Sources) -> str:
+        return self.description
 
     @abstractmethod
     async def _check(self, mirror: Mirror, sources: Sources, *, afresh: bool) -> Observation:
@@ -106,10 +122,7 @@ class Codebase:
         return self.sources.not_ignored(
             path
             for path in self.sources.paths(".py")
-            if tree[path].kind == "file"
-            and tree[path].size <= MAX_FILE_BYTES
-            and not is_test_code(path)
-            and not is_vendored(path)
+            if is_readable(tree[path]) and not is_test_code(path) and not is_vendored(path)
         )
 
 
@@ -120,19 +133,8 @@ class Analysis(WholeTreeObserver):
     sees, old and new. Sightings that score too low are dropped.
     """
 
-    access: ClassVar[Access] = "tree"
     suffixes: ClassVar[tuple[str, ...]] = (".py",)
     default_timeout_s: ClassVar[float] = 600
-    default_threshold: ClassVar[float] = 0
-    description: ClassVar[str]
-
-    def __init__(self, context: Context) -> None:
-        super().__init__(context)
-        configured = context.settings.threshold
-        self._threshold = self.default_threshold if configured is None else configured
-
-    async def _describe(self, mirror: Mirror, sources: Sources) -> str:
-        return self.description
 
     async def _check(self, mirror: Mirror, sources: Sources, *, afresh: bool) -> Observation:
         interpreter = await self._project.interpreter()

@@ -6,13 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from posixpath import dirname, join, normpath
-from typing import ClassVar
 
 from knockon.codemap.modules import Modules, folders_above, is_test
 from knockon.codemap.outline import Outline
 from knockon.errors import KnockonError
 from knockon.observers.base import WholeTreeObserver
-from knockon.observers.protocol import Access, Context
+from knockon.observers.protocol import Context
 from knockon.project.installed import Installed, source_path
 from knockon.project.project import Interpreter
 from knockon.project.pytest_config import CONFIGS, read_settings
@@ -87,7 +86,6 @@ class ImportsObserver(WholeTreeObserver):
     """Resolves imports from source and folder listings alone. It imports nothing."""
 
     name = "imports"
-    access: ClassVar[Access] = "tree"
     suffixes = (".py",)
 
     def __init__(self, context: Context) -> None:

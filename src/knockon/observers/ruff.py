@@ -9,13 +9,12 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from posixpath import basename, dirname
-from typing import ClassVar
 
 from knockon.codemap.modules import folders_above
 from knockon.confinement.permits import Mount
 from knockon.files import remove_tree
 from knockon.observers.base import CheckFailedError, WholeTreeObserver
-from knockon.observers.protocol import Access, Context
+from knockon.observers.protocol import Context
 from knockon.project.copy.copy import Launch, ProjectCopy
 from knockon.project.project import Interpreter
 from knockon.project.tree_view import Sources
@@ -46,7 +45,7 @@ class RuffObserver(WholeTreeObserver):
     """Runs ruff on a copy, once for each folder that has a configuration of its own."""
 
     name = "ruff"
-    access: ClassVar[Access] = "files"
+    access = "files"
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)

@@ -11,15 +11,15 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from typing import ClassVar, TypeVar
+from typing import TypeVar
 
 from knockon.codemap.parsing import decode, parse
-from knockon.observers.base import MAX_FILE_BYTES, CheckFailedError, Codebase, WholeTreeObserver
-from knockon.observers.protocol import Access, Context
+from knockon.observers.base import CheckFailedError, Codebase, WholeTreeObserver, is_readable
+from knockon.observers.protocol import Context
 from knockon.observers.ruff import Diagnostic, parse_output, ruff_command
 from knockon.project.file_kinds import is_for_tests
 from knockon.project.tree_view import Sources
-from knockon.schemas.observations import Layer, Observation, Severity, Sighting, fingerprint
+from knockon.schemas.observations import Observation, Severity, Sighting, fingerprint
 from knockon.store.redact import PLACEHOLDERS, SECRET_WORD, SHAPES
 from knockon.threads import giving_way, in_thread
 from knockon.workspace.mirror.mirror import Mirror
@@ -73,12 +73,9 @@ _KEY_BODY = re.compile(r"[A-Za-z0-9+/]{60,}")
 
 
 @dataclass(frozen=True, slots=True)
-class Weakness:
+class Weakness(Diagnostic):
     """Unsafe code that ruff reported, and how far that is trusted."""
 
-    code: str
-    line: int
-    message: str
     score: int
 
 
@@ -238,10 +235,12 @@ class SecurityObserver(WholeTreeObserver):
     """Scans each file's content once, whichever trees and paths it turns up in."""
 
     name = "security"
-    layer: ClassVar[Layer] = "short-term"
-    access: ClassVar[Access] = "tree"
-    suffixes: ClassVar[tuple[str, ...]] = ("",)
-    default_timeout_s: ClassVar[float] = 600
+    layer = "short-term"
+    description = (
+        "Looks for unsafe Python with ruff's security rules, and for secrets in text files."
+    )
+    suffixes = ("",)
+    default_timeout_s = 600
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -249,12 +248,6 @@ class SecurityObserver(WholeTreeObserver):
         """By blob. `None` for code that does not parse."""
         self._secrets: dict[str, tuple[Secret, ...]] = {}
         self._sightings: dict[tuple[str, str, Weakness | Secret], Sighting] = {}
-
-    def _nothing_to_check(self) -> str:
-        return "There are no files to check."
-
-    async def _describe(self, mirror: Mirror, sources: Sources) -> str:
-        return "Looks for unsafe Python with ruff's security rules, and for secrets in text files."
 
     async def _check(self, mirror: Mirror, sources: Sources, *, afresh: bool) -> Observation:
         interpreter = await self._project.interpreter()
@@ -308,9 +301,7 @@ class SecurityObserver(WholeTreeObserver):
         paths = (
             path
             for path, entry in giving_way(sources.tree.items())
-            if entry.kind == "file"
-            and entry.size <= MAX_FILE_BYTES
-            and self._secrets.get(entry.blob) != ()
+            if is_readable(entry) and self._secrets.get(entry.blob) != ()
         )
         return {path: sources.tree[path].blob for path in sources.not_ignored(sorted(paths))}
 
@@ -329,10 +320,10 @@ class SecurityObserver(WholeTreeObserver):
         found += ((p, b, each) for p, b in texts.items() for each in self._secrets[b])
         known = self._sightings
         self._sightings = {k: known.get(k) or _sighting(sources, k[0], k[2]) for k in found}
-        least = self._settings.threshold or 0
+        kept = (s for s in self._sightings.values() if (s.score or 0) >= self._threshold)
         observation = Observation(
             status="complete",
-            sightings=tuple(s for s in self._sightings.values() if (s.score or 0) >= least),
+            sightings=tuple(kept),
             unchecked=frozenset(p for p, blob in code.items() if self._weaknesses[blob] is None),
         )
         self._weaknesses = _trimmed(self._weaknesses, sources)

@@ -6,14 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from posixpath import basename
-from typing import ClassVar
 
 import yaml
 
 from knockon.codemap.scanner import MAX_SOURCE_BYTES
 from knockon.errors import KnockonError
 from knockon.observers.base import CheckFailedError, WholeTreeObserver
-from knockon.observers.protocol import Access, Context
+from knockon.observers.protocol import Context
 from knockon.project.project import Interpreter
 from knockon.project.roots import owner
 from knockon.project.tree_view import Sources
@@ -180,7 +179,6 @@ class SyntaxObserver(WholeTreeObserver):
     """Parses each file once. Python goes to the project's interpreter, whose grammar may differ."""
 
     name = "syntax"
-    access: ClassVar[Access] = "tree"
     suffixes = (".py", ".pyi", ".json", ".jsonc", ".toml", ".yaml", ".yml")
 
     def __init__(self, context: Context) -> None:
@@ -202,7 +200,7 @@ class SyntaxObserver(WholeTreeObserver):
             except KnockonError:  # The observers that need that environment will say so.
                 continue
             if interpreter.version[:2] != top.version[:2]:
-                part = Sources(mirror, self._codemap, {path: sources.tree[path] for path in own})
+                part = replace(sources, tree={path: sources.tree[path] for path in own})
                 theirs = await self._check_with(interpreter, mirror, part)
                 kept = (sighting for sighting in seen.sightings if sighting.path not in own)
                 unchecked = (seen.unchecked - own) | theirs.unchecked

@@ -183,8 +183,7 @@ def _removed(
     problem: ImportProblem, reshaped: Sequence[str], before: Modules, after: Modules
 ) -> str:
     """What the edit takes away that the problem is about, if it does."""
-    quoted = re.findall(r"'([^']*)'", problem.message)
-    name = quoted[-1 if problem.rule == "missing-attribute" else 0]
+    name = problem.name
     for path in reshaped:
         if path in problem.related and path in before.tree:
             outline = before.outline(path)

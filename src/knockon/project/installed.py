@@ -7,7 +7,7 @@ import zipfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from importlib.metadata import PathDistribution
 from pathlib import Path
 
@@ -174,13 +174,10 @@ class Environments:
         self._roots = find_roots(
             sources.tree, sources.codemap.read, project.workspace, project.config
         )
-        self._found: dict[str | None, Environment] = {}
+        self._of_python = cache(self._find)
 
     def of(self, folder: str) -> Environment:
-        python = owner(self._roots, folder).python
-        if python not in self._found:
-            self._found[python] = self._find(python)
-        return self._found[python]
+        return self._of_python(owner(self._roots, folder).python)
 
     def is_root(self, folder: str) -> bool:
         return any(root.path == folder for root in self._roots)

@@ -109,7 +109,7 @@ def read_manifest(codemap: CodeMap, path: str, blob: str) -> Manifest:
 
 @lru_cache(maxsize=256)
 def _parse(path: str, content: bytes) -> Manifest:
-    # As pip reads it. PowerShell's `pip freeze > requirements.txt` writes UTF-16, with a mark.
+    # As pip reads it. PowerShell's `pip freeze > requirements.txt` writes marked, wide text.
     text = "\n".join(decode(content).splitlines())
     reader = _Reader(path, text)
     try:
@@ -149,7 +149,7 @@ def database_driver(mirror: Mirror, roots: Sequence[str] = ("",)) -> tuple[str, 
     for path in sorted(path for path in giving_way(mirror.tree) if path.endswith(endings)):
         if not any(path.startswith(s) and _may_name_driver(path[len(s) :]) for s in starts):
             continue
-        # UTF-16 that has lost its mark is read with a zero byte beside each letter.
+        # Zero bytes, as in a damaged file or in wide text with no mark, must not hide a driver.
         mentions = (each.replace("\0", "") for each in _read(mirror, path).mentions)
         for found in filter(None, map(_REQUIREMENT.match, mentions)):
             name, extras = canonicalize_name(found[1]), found[2] or ""

@@ -8,6 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 from posixpath import basename, dirname, join
 
+from knockon.codemap.imports import closure
 from knockon.codemap.modules import folders_above
 from knockon.project.javascript import SUFFIXES
 from knockon.project.settings_files import table
@@ -44,7 +45,7 @@ class Manifests:
 
     def __init__(self, read_blob: Callable[[str], bytes]) -> None:
         self._read_blob = read_blob
-        self._package = lru_cache(maxsize=4096)(lambda blob: _parse(self._text(blob)))
+        self._package = lru_cache(maxsize=4096)(lambda blob: _parse(as_text(read_blob(blob))))
 
     def packages(self, tree: Tree) -> dict[str, NodePackage]:
         """By folder. It may be called while another thread changes `tree`."""
@@ -57,10 +58,7 @@ class Manifests:
 
     def text(self, tree: Tree, path: str) -> str:
         entry = tree.get(path)
-        return self._text(entry.blob) if entry and _is_readable(entry) else ""
-
-    def _text(self, blob: str) -> str:
-        return as_text(self._read_blob(blob))
+        return as_text(self._read_blob(entry.blob)) if entry and _is_readable(entry) else ""
 
 
 def _is_readable(entry: Entry) -> bool:
@@ -80,14 +78,8 @@ def nearest(path: str, folders: Container[str]) -> str | None:
 def with_dependencies(folders: Iterable[str], packages: Mapping[str, NodePackage]) -> set[str]:
     """These folders, and those of the workspace packages that they need."""
     by_name = {package.name: folder for folder, package in packages.items() if folder}
-    found = set()
-    pending = list(folders)
-    while pending:
-        if (folder := pending.pop()) not in found:
-            found.add(folder)
-            needs = packages.get(folder, NodePackage()).needs
-            pending += (by_name[name] for name in needs if name in by_name)
-    return found
+    needs = {f: [by_name[n] for n in each.needs if n in by_name] for f, each in packages.items()}
+    return closure(folders, lambda folder: needs.get(folder, ()))
 
 
 def installed(root: Path, folder: str, program: str, package: str) -> tuple[Path, str] | None:

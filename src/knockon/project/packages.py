@@ -97,7 +97,6 @@ class Packages:
     """The Python projects in a tree, by folder."""
 
     def __init__(self, tree: Tree, codemap: CodeMap) -> None:
-        self._nearest: dict[str, Package | None] = {}
         by_folder: dict[str, list[str]] = defaultdict(list)
         for path in sorted(filter(is_manifest, tree)):
             if tree[path].kind != "folder" and not is_aside(path):
@@ -115,11 +114,7 @@ class Packages:
         return iter(self.by_folder.values())
 
     def nearest(self, path: str) -> Package | None:
-        key = dirname(path)
-        if key not in self._nearest:
-            around = filter(None, map(self.by_folder.get, folders_above(path)))
-            self._nearest[key] = next(around, None)
-        return self._nearest[key]
+        return next(filter(None, map(self.by_folder.get, folders_above(path))), None)
 
     def unchecked(self) -> set[str]:
         """The packaging files of each package that has a broken one."""

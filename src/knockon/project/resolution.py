@@ -20,6 +20,8 @@ class ImportProblem:
     """An import, or a use of one, that would fail."""
 
     rule: str
+    name: str
+    """The module, name or attribute that is missing."""
     line: int
     message: str
     related: tuple[str, ...]
@@ -110,11 +112,13 @@ class FileCheck:
             if not (child := self._modules.child(module, name)):
                 if module.opaque or supplies_modules or self._modules_are_faked():
                     return None
-                missing = wanted.module[: len(wanted.module) - len(rest) + position + 1]
+                walked = wanted.module[: len(wanted.module) - len(rest) + position + 1]
+                missing = _dotted(wanted.level, walked)
                 return ImportProblem(
                     rule="missing-module",
+                    name=missing,
                     line=wanted.statement_line,
-                    message=f"No module named '{_dotted(wanted.level, missing)}'",
+                    message=f"No module named '{missing}'",
                     related=tuple(_candidates(module.folders, name)) or (module.file,),
                 )
             module = child
@@ -126,6 +130,7 @@ class FileCheck:
         source = _dotted(wanted.level, wanted.module)
         return ImportProblem(
             rule="missing-name",
+            name=wanted.name,
             line=wanted.line,
             message=f"Cannot import name '{wanted.name}' from '{source}'",
             related=(*searched, *_candidates(module.folders, wanted.name)),
@@ -135,24 +140,19 @@ class FileCheck:
         origin = use.origin
         if self._is_stdlib(origin):
             return None
-        starts, rest = self._modules.starts(self._path, origin)
+        starts, _ = self._modules.starts(self._path, origin)
         if not origin.level and not any(start.file for start in starts):
             top = origin.module[:1]
             if self._installed.has(top) or not any(map(self._holds_code, starts)):
                 return None
         if self._may_mean_installed(starts, origin):
             return None
-        problems = [self._along_attributes(start, rest, use) for start in starts]
+        targets = self._modules.targets(self._path, origin)
+        problems = [self._along_attributes(target, use) if target else None for target in targets]
         return problems[0] if problems and all(problems) else None
 
-    def _along_attributes(
-        self, module: Module, rest: Sequence[str], use: Use
-    ) -> ImportProblem | None:
+    def _along_attributes(self, module: Module, use: Use) -> ImportProblem | None:
         origin = use.origin
-        for name in rest:
-            if not (child := self._modules.child(module, name)):
-                return None
-            module = child
         walked = list(origin.module)
         names = (origin.name, *use.attributes) if origin.name else use.attributes
         for position, name in enumerate(names):
@@ -165,6 +165,7 @@ class FileCheck:
                     return None  # The import itself fails, and is reported.
                 return ImportProblem(
                     rule="missing-attribute",
+                    name=name,
                     line=use.line,
                     message=f"Module '{_dotted(origin.level, walked)}' has no attribute '{name}'",
                     related=(*searched, *_candidates(module.folders, name)),
@@ -267,6 +268,7 @@ class FileCheck:
         bases = [*self._modules.roots, *([] if self._modules.is_package(folder) else [folder])]
         return ImportProblem(
             rule="missing-module",
+            name=name,
             line=wanted.statement_line,
             message=f"No module named '{name}'",
             related=tuple(_candidates(bases, name)),

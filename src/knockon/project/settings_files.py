@@ -26,7 +26,7 @@ def ini_of(text: str) -> dict[str, dict[str, Any]]:
         parser.read_string(text)
     except configparser.Error as error:
         raise UnreadableError from error
-    return {name: dict(parser[name]) for name in parser.sections()}
+    return {name: dict(section) for name, section in parser.items() if section}
 
 
 def table(document: Any, *keys: str) -> dict[str, Any]:

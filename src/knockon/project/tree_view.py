@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Iterable
-from functools import lru_cache
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 from knockon.codemap.codemap import CodeMap
 from knockon.codemap.parsing import decode
+from knockon.project.settings_files import table
 from knockon.schemas.observations import Severity, Sighting, fingerprint, gist
 from knockon.schemas.toml import read_toml
 from knockon.schemas.tree import Tree
@@ -17,17 +19,24 @@ from knockon.workspace.ignore import IgnoreMatcher
 from knockon.workspace.mirror.mirror import Mirror
 
 
+@dataclass(frozen=True, eq=False)
 class Sources:
-    """The files of a mirror's tree, or of the given part of it, read by their content."""
+    """The files of a mirror's tree, read by their content."""
 
-    def __init__(self, mirror: Mirror, codemap: CodeMap, part: Tree | None = None) -> None:
-        self.tree: Tree = dict(mirror.tree) if part is None else part
-        self.root = mirror.root
-        self.view = mirror.view
-        """`root`, as the programs that run there see it."""
-        self.workspace = mirror.workspace
-        self.codemap = codemap
-        self._spellings = sorted({str(self.root), str(self.view)}, key=len)[::-1]
+    tree: Tree
+    root: Path
+    view: Path
+    """`root`, as the programs that run there see it."""
+    workspace: Path
+    codemap: CodeMap
+
+    @classmethod
+    def of(cls, mirror: Mirror, codemap: CodeMap) -> "Sources":
+        return cls(dict(mirror.tree), mirror.root, mirror.view, mirror.workspace, codemap)
+
+    @cached_property
+    def _spellings(self) -> list[str]:
+        return sorted({str(self.root), str(self.view)}, key=len)[::-1]
 
     def paths(self, *suffixes: str) -> list[str]:
         """The files with these endings, sorted, those whose content was not captured too."""
@@ -50,13 +59,12 @@ class Sources:
         """`[tool.<tool>]` of a pyproject.toml. Raises `ValueError` if it is there but broken."""
         text = self.text(path)
         try:
-            tools = read_toml(text).get("tool")
+            found = table(read_toml(text), "tool").get(tool)
         except ValueError:
             if f"tool.{tool}" in text:
                 raise
             return None
-        table = tools.get(tool) if isinstance(tools, dict) else None
-        return table if isinstance(table, dict) else None
+        return found if isinstance(found, dict) else None
 
     def relative(self, printed: str) -> str:
         """The tree's name for a path that a tool printed. One outside stays as it is."""

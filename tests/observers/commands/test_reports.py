@@ -43,7 +43,7 @@ def printed(scene):
 @pytest.fixture
 def read(scene, printed):
     def read(format, *pieces, code=1):
-        sources = Sources(scene.mirror, CodeMap(scene.blobs.get))
+        sources = Sources.of(scene.mirror, CodeMap(scene.blobs.get))
         return judge(printed(*pieces, code=code), "check", CheckSettings(format=format), sources)
 
     return read

@@ -30,7 +30,7 @@ def package(folder, script=None):
 )
 def test_each_test_file_is_run_from_one_root(tmp_path, files, expected):
     scene = Scene(tmp_path, TOP | files)
-    sources = Sources(scene.mirror, CodeMap(scene.blobs.get))
+    sources = Sources.of(scene.mirror, CodeMap(scene.blobs.get))
 
     suites = find_suites("vitest", sources, Manifests(scene.blobs.get))
 
@@ -40,7 +40,7 @@ def test_each_test_file_is_run_from_one_root(tmp_path, files, expected):
 def test_type_tests_run_if_the_test_script_runs_them(tmp_path):
     manifest = json.dumps({"scripts": {"test": "eslint . && vitest run --typecheck"}})
     scene = Scene(tmp_path, {"package.json": manifest, "a.test-d.ts": ""})
-    sources = Sources(scene.mirror, CodeMap(scene.blobs.get))
+    sources = Sources.of(scene.mirror, CodeMap(scene.blobs.get))
 
     (suite,) = find_suites("vitest", sources, Manifests(scene.blobs.get))
 

@@ -22,13 +22,13 @@ from knockon.observers.commands.streams import (
     UnreadableError,
     leaves,
     lines_of,
-    plain,
     starts,
 )
 from knockon.observers.protocol import Access, BuiltInTraits, Context
 from knockon.schemas.observations import Answer, Layer, Observation, Presence, Sighting, fingerprint
 from knockon.schemas.settings.observers import BenchmarksSettings
 from knockon.schemas.tree import Change
+from knockon.text import plain_text
 from knockon.threads import in_thread
 from knockon.workspace.mirror.mirror import Mirror
 
@@ -276,7 +276,7 @@ def _medians(file: IO[bytes], start: int) -> Iterator[tuple[str, float]]:
             name = fields.get(".fullname") or fields.get(".name")
             cost = fields.get(".stats.median")
             if isinstance(name, str) and isinstance(cost, int | Decimal):
-                yield plain(name[:200]), float(Decimal(cost))
+                yield plain_text(name[:200]), float(Decimal(cost))
             fields = {}
 
 

@@ -22,9 +22,9 @@ from knockon.observers.commands.streams import (
     TooLargeError,
     UnreadableError,
     leaves,
-    plain,
     require_progress,
 )
+from knockon.text import plain_text
 
 JUNIT_OPENING = re.compile(rb"<\?xml\s|<!DOCTYPE\s|<testsuites?[\s>/]")
 _MAX_NAME = 1000
@@ -194,14 +194,14 @@ def _sarif_problem(fields: dict[str, Any], finder: PathFinder) -> LineProblem | 
     if path is None:
         return None
     is_warning = fields.get("level") in ("warning", "note", "none")
-    rule = plain(str(fields.get("rule", ""))[:200]) or ("warning" if is_warning else "error")
+    rule = plain_text(str(fields.get("rule", ""))[:200]) or ("warning" if is_warning else "error")
     text = str(fields.get("text") or fields.get("text_id") or rule)[: 10 * MAX_MESSAGE]
     return LineProblem(
         path=path,
         line=_position(fields.get("line")),
         column=_position(fields.get("column")),
         rule=rule,
-        message=finder.sources.scrub(plain(text))[:MAX_MESSAGE],
+        message=finder.sources.scrub(plain_text(text))[:MAX_MESSAGE],
         is_warning=is_warning,
     )
 
@@ -289,7 +289,7 @@ def read_jest_report(report: IO[bytes], finder: PathFinder) -> Iterator[Case]:
             if path := finder.file(file.get("name", "")):
                 yield from (replace(case, path=path) for case in cases)
                 if file.get("status") == "failed" and all(c.outcome != "failed" for c in cases):
-                    text = plain(file.get("message", "")).strip().removeprefix(_BANNER).strip()
+                    text = plain_text(file.get("message", "")).strip().removeprefix(_BANNER).strip()
                     yield Case(path=path, name="", outcome="unloadable", text=text)
             file, cases = {}, []
 

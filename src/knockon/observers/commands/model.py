@@ -8,7 +8,7 @@ from itertools import islice
 from posixpath import join, normpath
 from typing import Literal
 
-from knockon.observers.commands.streams import TooLargeError, plain
+from knockon.observers.commands.streams import TooLargeError
 from knockon.project.tracebacks import PathMatcher
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import (
@@ -21,6 +21,7 @@ from knockon.schemas.observations import (
     fingerprint,
     gist,
 )
+from knockon.text import plain_text
 
 MAX_TESTS = 200_000
 MAX_FINDINGS = 50_000
@@ -141,12 +142,12 @@ class Tally:
     def _sighting(
         self, case: Case, key: TestKey, finder: PathFinder, severity: Severity
     ) -> Sighting:
-        text = _LIBRARY_FRAME.sub("", plain(case.text[:MAX_TEXT]))
+        text = _LIBRARY_FRAME.sub("", plain_text(case.text[:MAX_TEXT]))
         named = ((finder.file(name), int(line)) for name, line in _FRAME.findall(text))
         frames = [(path, line) for path, line in named if path]
-        said = finder.sources.scrub(plain(case.message[:MAX_TEXT]).strip() or text).strip()
+        said = finder.sources.scrub(plain_text(case.message[:MAX_TEXT]).strip() or text).strip()
         is_test = case.outcome == "failed"
-        name = plain(case.name)[:MAX_MESSAGE] if is_test else ""
+        name = plain_text(case.name)[:MAX_MESSAGE] if is_test else ""
         is_detailed = len(self.failed) < _MAX_DETAILED
         return Sighting(
             rule="failed" if is_test else "collection",

@@ -81,7 +81,7 @@ class CommandObserver:
         if settings.paths and not inputs:
             patterns = " or ".join(settings.paths)
             return Observation(status="skipped", note=f"No file matches {patterns}.")
-        sources = Sources(mirror, self._codemap)
+        sources = Sources.of(mirror, self._codemap)
         try:
             async with self._runner.run(
                 mirror, settings.run or "", cwd=settings.cwd, report=settings.report

@@ -8,17 +8,11 @@ from typing import IO, TypeVar
 from knockon.observers.commands import formats
 from knockon.observers.commands.model import LineProblem, PathFinder, Tally, gathered, sighted
 from knockon.observers.commands.running import Output
-from knockon.observers.commands.streams import (
-    TooLargeError,
-    UnreadableError,
-    lines_of,
-    plain,
-    starts,
-)
+from knockon.observers.commands.streams import TooLargeError, UnreadableError, lines_of, starts
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Observation, Sighting, fingerprint
 from knockon.schemas.settings.observers import CheckSettings
-from knockon.text import one_line
+from knockon.text import one_line, plain_text
 
 T = TypeVar("T")
 _KILLED = range(129, 160)
@@ -60,7 +54,7 @@ def _by_exit(output: Output, name: str, settings: CheckSettings, sources: Source
         gist=fingerprint("exit"),
         subject=name,
         message=f"`{one_line(settings.run or '', 200)}` exited with {output.code}",
-        detail=sources.scrub(plain(output.last_lines())),
+        detail=sources.scrub(plain_text(output.last_lines())),
         severity=settings.severity or "high",
     )
     return Observation(status="complete", sightings=(failure,))

@@ -8,7 +8,7 @@ from typing import IO, Any
 import ijson  # type: ignore[import-untyped]
 
 from knockon.errors import KnockonError
-from knockon.text import as_text
+from knockon.text import as_text, plain_text
 
 MAX_REPORT_BYTES = 256 * 2**20
 MAX_VALUE_BYTES = 8 * 2**20
@@ -20,7 +20,6 @@ END = object()
 _MAX_LINE_BYTES = 2000
 _MAX_STARTS = 20
 _OVERLAP_BYTES = 256
-_COLOUR = re.compile(r"\x1b\[[\d;?]*[A-Za-z]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)")
 
 
 class UnreadableError(KnockonError):
@@ -31,11 +30,6 @@ class TooLargeError(UnreadableError):
     """A report that is over a limit, so there is no use in looking for another start."""
 
 
-def plain(text: str) -> str:
-    """Without terminal codes, and fit to be stored."""
-    return _COLOUR.sub("", text).encode("utf-8", "backslashreplace").decode()
-
-
 def lines_of(file: IO[bytes]) -> Iterator[str]:
     """Each line as a terminal would leave it. A very long one is cut."""
     file.seek(0)
@@ -44,7 +38,7 @@ def lines_of(file: IO[bytes]) -> Iterator[str]:
         while piece and not piece.endswith(b"\n"):
             piece = file.readline(CHUNK_BYTES)
         text = as_text(line).rstrip()
-        yield plain(text.rpartition("\r")[2])
+        yield plain_text(text.rpartition("\r")[2])
 
 
 def starts(file: IO[bytes], opening: re.Pattern[bytes]) -> Iterator[int]:

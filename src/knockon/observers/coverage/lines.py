@@ -240,8 +240,6 @@ class Coverage:
     def carried_over(self, run: Run, path: str, blob: str) -> int:
         """The statements of another version of a file that would run, going by similar ones."""
         mask, then = run.ran.get(path, 0), self.statements(run.blobs.get(path, "")) or ()
-        if blob == run.blobs.get(path):
-            return mask
         verdicts = {(s.symbol, s.shape): bool(mask >> n & 1) for n, s in enumerate(then)}
         missed = {symbol for (symbol, _), has_run in verdicts.items() if not has_run}
         return sum(

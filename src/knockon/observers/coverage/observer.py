@@ -125,7 +125,7 @@ class CoverageObserver:
         return ""
 
     async def _survey(self, mirror: Mirror) -> _Work:
-        sources = Sources(mirror, self._context.codemap)
+        sources = Sources.of(mirror, self._context.codemap)
         coverage = self._coverage
         changes = [
             change

@@ -46,7 +46,6 @@ class AuditObserver(WholeTreeObserver):
 
     name = "audit"
     layer = "short-term"
-    access = "tree"
     suffixes = ("",)
     default_timeout_s = 300
 
@@ -137,7 +136,7 @@ class AuditObserver(WholeTreeObserver):
                 is_new = is_direct and (name, version) not in old
                 score = 3 if is_new else 2
                 is_ignored = not set(advisory.names).isdisjoint(self._own.ignore)
-                if is_ignored or score < (self._own.threshold or 0):
+                if is_ignored or score < self._threshold:
                     continue
                 through = "" if is_direct else f", which {declared.name} brings,"
                 fixes = " and ".join(advisory.fixes)

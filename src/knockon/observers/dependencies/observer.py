@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 
 from knockon.codemap.modules import Modules
 from knockon.codemap.outline import Import, Outline
-from knockon.observers.base import MAX_FILE_BYTES, Analysis, Codebase
+from knockon.observers.base import Analysis, Codebase, is_readable
 from knockon.observers.protocol import BuiltInTraits
 from knockon.project.file_kinds import is_aside
 from knockon.project.installed import Environment, Environments
@@ -187,8 +187,7 @@ class UndeclaredImports:
                     yield from self._in_file(package, path, outline)
 
     def _is_left_out(self, path: str) -> bool:
-        entry = self._modules.tree[path]
-        if entry.kind != "file" or entry.size > MAX_FILE_BYTES or is_aside(path):
+        if not is_readable(self._modules.tree[path]) or is_aside(path):
             return True
         if _TOOLING_OUTSIDE_PACKAGES.search(path) and not self._modules.packages(path):
             return True
@@ -290,7 +289,7 @@ class _Review:
     """One run of the observer, which turns what it finds into sightings."""
 
     def __init__(self, codebase: Codebase, environments: Environments) -> None:
-        self._scene = codebase
+        self._codebase = codebase
         self._sources = codebase.sources
         self._environments = environments
         self._imports = UndeclaredImports(codebase, codebase.sources.tree, environments)
@@ -313,15 +312,15 @@ class _Review:
 
     @cached_property
     def _undeclared_before(self) -> set[tuple[str, str]]:
-        tree = tree_before(self._sources.tree, self._scene.changes)
-        imports = UndeclaredImports(self._scene, tree, self._environments)
+        tree = tree_before(self._sources.tree, self._codebase.changes)
+        imports = UndeclaredImports(self._codebase, tree, self._environments)
         return {(each.package.folder, each.distribution) for each in imports.find()}
 
     def _of_import(self, found: Undeclared) -> Sighting:
         package = found.package
         # Installing a package, or importing it once more, does not make an old omission new.
         key = (package.folder, found.distribution)
-        is_old = not self._scene.changes or key in self._undeclared_before
+        is_old = not self._codebase.changes or key in self._undeclared_before
         is_certain = package.lists_main and not (is_old or found.is_brought or found.is_lazy)
         message = f"{found.module} comes from {found.distribution}, which is not declared."
         if found.is_brought:
@@ -379,7 +378,7 @@ class _Review:
         if fault.rule != "wrong-version":
             return fault.is_certain
         # A requirement that has just been changed may simply not be installed yet.
-        is_untouched = {c.path for c in self._scene.changes}.isdisjoint(package.files)
+        is_untouched = {c.path for c in self._codebase.changes}.isdisjoint(package.files)
         return fault.at.group == MAIN and is_untouched
 
 

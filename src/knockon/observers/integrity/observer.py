@@ -50,7 +50,7 @@ class IntegrityObserver:
         """Nothing is kept warm."""
 
     async def _look(self, mirror: Mirror, *, advance: bool) -> Observation:
-        sources, snapshot = Sources(mirror, self._codemap), mirror.snapshot
+        sources, snapshot = Sources.of(mirror, self._codemap), mirror.snapshot
         changes = await self._past.changes(mirror)
         findings = [each for each in self._past.findings() if each.observer != self.name]
         accepted = frozenset((f.sighting.path, f.sighting.gist) for f in self._past.accepted())

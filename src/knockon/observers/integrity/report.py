@@ -145,10 +145,8 @@ class IntegrityReport:
             except UnreadableError:
                 covered[Cover(noted.path, None, "")].append(noted)
         for cover, suppressions in covered.items():
-            hides, first = (
-                tuple(noted.finding for noted in suppressions)[:_MAX_HIDDEN],
-                suppressions[0],
-            )
+            hides = tuple(noted.finding for noted in suppressions)[:_MAX_HIDDEN]
+            first = suppressions[0]
             by = f"`{cover.text[:60]}`" if cover.text else "a settings file"
             by = f"the setting {by}" if cover.text and cover.line is None else by
             yield Sighting(

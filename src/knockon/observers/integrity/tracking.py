@@ -249,34 +249,28 @@ def follow(
     return _Transition(inventory, step, failures, before, views[1], paths).follow(files)
 
 
+@dataclass
 class _Transition:
     """One step of a session: matches the tests before it to those after it, and judges each."""
 
-    def __init__(
-        self,
-        inventory: Inventory,
-        step: Step,
-        failures: Failures,
-        before: Tests,
-        view: View,
-        paths: list[str],
-    ) -> None:
-        self._inventory = inventory
-        self._step = step
-        self._failures = failures
-        self._before = before
-        self._after = Tests(inventory, view)
-        self._view = view
-        self._paths = paths
-        self._drafts = {draft.address: draft for draft in inventory.drafts}
+    inventory: Inventory
+    step: Step
+    failures: Failures
+    before: Tests
+    view: View
+    paths: list[str]
+
+    def __post_init__(self) -> None:
+        self._after = Tests(self.inventory, self.view)
+        self._drafts = {draft.address: draft for draft in self.inventory.drafts}
 
     def follow(self, files: list[str]) -> Inventory:
-        before, after = self._before, self._after
+        before, after = self.before, self._after
         old = {at: test for path in files for at, test in before.in_file(path).items()}
         new = {at: test for path in files for at, test in after.in_file(path).items()}
         # A loss that git has put out of sight is kept, since its branch may come back.
         losses, kept = {}, []
-        for each in self._inventory.losses:
+        for each in self.inventory.losses:
             if fault := before.showing(each):
                 at = before.find(each) or each.addresses[-1]
                 if old.get(at) == new.get(at) or not self._is_settled(each, fault, at[0]):
@@ -295,36 +289,36 @@ class _Transition:
             moves[at] = at if after.at(at) else successor(at, test, arrivals, lately)
             arrivals.pop(moves[at] or at, None)
         # What a test has lost may have gone to one that was written in this very step.
-        self._inventory = replace(self._inventory, drafts=self._redrafted(changed, moves, arrivals))
-        self._after = Tests(self._inventory, self._view)
+        self.inventory = replace(self.inventory, drafts=self._redrafted(changed, moves, arrivals))
+        self._after = Tests(self.inventory, self.view)
         for at, to in moves.items():
             if loss := self._judge(at, to, losses.get(at), rewritten=bool(arrivals)):
                 kept.append(loss)
             elif at in losses:
-                menders = [*self._inventory.menders, *self._step.actions][-_MAX_MENDERS:]
-                self._inventory = replace(self._inventory, menders=menders)
-        return replace(self._inventory, losses=kept, added=self._added(files, moves))
+                menders = [*self.inventory.menders, *self.step.actions][-_MAX_MENDERS:]
+                self.inventory = replace(self.inventory, menders=menders)
+        return replace(self.inventory, losses=kept, added=self._added(files, moves))
 
     def _is_settled(self, loss: Weakening, fault: Fault, path: str) -> bool:
         """Once its new assertions are accepted, a test is held to those."""
         return fault.rule in ("changed", "weakened", "cases") and any(
-            (path, gist) in self._failures.accepted for gist in loss.gists(fault)
+            (path, gist) in self.failures.accepted for gist in loss.gists(fault)
         )
 
     def _added(self, files: list[str], moves: dict[Address, Address | None]) -> list[str]:
-        added = self._inventory.added
+        added = self.inventory.added
         inherited = {to[0] for at, to in moves.items() if to and at[0] not in added}
-        created = [c.path for c in self._step.changes if c.before is None and c.path in files]
-        own = [path for path in added + created if path not in inherited and self._view.entry(path)]
+        created = [c.path for c in self.step.changes if c.before is None and c.path in files]
+        own = [path for path in added + created if path not in inherited and self.view.entry(path)]
         return own[-_MAX_DRAFTS:]
 
     def _is_withdrawn(self, path: str) -> bool:
         """Whether an added file went in a step that edited no code, and so broke no test unseen."""
-        view = self._view
+        view = self.view
         return (
-            path in self._inventory.added
+            path in self.inventory.added
             and view.entry(path) is None
-            and not any(view.entry(each) and not view.is_test(each) for each in self._paths)
+            and not any(view.entry(each) and not view.is_test(each) for each in self.paths)
         )
 
     def _redrafted(
@@ -333,7 +327,7 @@ class _Transition:
         moves: dict[Address, Address | None],
         created: Iterable[Address],
     ) -> list[NewTest]:
-        now = self._step.snapshot
+        now = self.step.snapshot
         drafts = dict(self._drafts)
         for at, test in changed.items():
             draft, to = drafts.pop(at, None), moves[at]
@@ -341,7 +335,7 @@ class _Transition:
             if to is None or later is None:
                 continue
             asks_more = set(later.checks) - set(test.checks) or later.cases != test.cases
-            if draft and self._failures.has_yet_to_pass(draft, now):
+            if draft and self.failures.has_yet_to_pass(draft, now):
                 drafts[to] = replace(draft, address=to, written=now)
             elif asks_more:
                 drafts[to] = NewTest(address=to, floor=test, written=now)
@@ -353,8 +347,8 @@ class _Transition:
         self, at: Address, to: Address | None, loss: Weakening | None, *, rewritten: bool
     ) -> Weakening | None:
         """What the test that went from `at` to `to` now lacks. `loss` is what it lacked before."""
-        step, now = self._step, self._step.snapshot
-        was = self._before.at(at)
+        step, now = self.step, self.step.snapshot
+        was = self.before.at(at)
         test = self._after.at(to) if to else None
         if loss:
             fault = self._after.fault(loss.held, loss.addresses[0], to)
@@ -366,16 +360,16 @@ class _Transition:
                     loss = replace(loss, addresses=[*addresses, to], how="")
                 touched = loss.touched if was == test else now
                 return replace(loss, rule=fault.rule, certain=fault.certain, touched=touched)
-        undoes_mending = not {step.undoes, *step.also_undoes}.isdisjoint(self._inventory.menders)
+        undoes_mending = not {step.undoes, *step.also_undoes}.isdisjoint(self.inventory.menders)
         if was is None or (step.undoes and not undoes_mending):
             return None
         held, draft = was, self._drafts.get(at)
-        if draft and self._failures.has_yet_to_pass(draft, now):
+        if draft and self.failures.has_yet_to_pass(draft, now):
             # A new test may still be reworded or dropped, but not skipped, or dropped for failing.
             if test:
                 is_suspect = bool(skips_gained(was, test))
             else:
-                is_suspect = not rewritten and bool(self._failures.of_test([at], now))
+                is_suspect = not rewritten and bool(self.failures.of_test([at], now))
             if not draft.floor and not is_suspect:
                 return None
             held = draft.floor or replace(was, checks=(), cases=())
@@ -393,14 +387,14 @@ class _Transition:
         )
 
     def _was_failing(self, loss: Weakening) -> bool:
-        failing = self._failures.of_test(loss.addresses, loss.touched)
-        return bool(self._inventory.hidden.get(loss.name)) or any(map(is_regression, failing))
+        failing = self.failures.of_test(loss.addresses, loss.touched)
+        return bool(self.inventory.hidden.get(loss.name)) or any(map(is_regression, failing))
 
     def _whereabouts(self, at: Address, test: Test) -> str:
-        for path in sorted(self._paths, key=lambda path: path != at[0])[:_MAX_NEWCOMER_FILES]:
-            suite = self._view.suite(path) or FileFunctions()
+        for path in sorted(self.paths, key=lambda path: path != at[0])[:_MAX_NEWCOMER_FILES]:
+            suite = self.view.suite(path) or FileFunctions()
             named = dict(suite.others)
-            if not self._view.is_test(path):
+            if not self.view.is_test(path):
                 named |= {name: each.digest for name, each in suite.tests.items()}
             for name in (name for name, digest in named.items() if digest == test.digest):
                 if (path, name) == at:

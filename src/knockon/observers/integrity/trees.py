@@ -9,7 +9,7 @@ from posixpath import basename, splitext
 from knockon.codemap.codemap import CodeMap
 from knockon.codemap.modules import folders_above
 from knockon.codemap.parsing import decode
-from knockon.observers.base import MAX_FILE_BYTES
+from knockon.observers.base import is_readable
 from knockon.observers.integrity.javascript_tests import read_script
 from knockon.observers.integrity.model import FileFunctions
 from knockon.observers.integrity.narrowing import DEFAULT_PATTERNS, RunScope, pytest_scope
@@ -31,7 +31,7 @@ class SuiteReader:
         self._suite = lru_cache(_MAX_SUITES)(self._read_suite)
 
     def text(self, entry: Entry | None) -> str:
-        if entry is None or entry.kind != "file" or entry.size > MAX_FILE_BYTES:
+        if entry is None or not is_readable(entry):
             return ""
         try:
             return decode(self.codemap.read(entry.blob)).replace("\r\n", "\n")
@@ -86,7 +86,7 @@ class View:
         """Whether the tests' own code has a function of this name that asserts."""
         for path in {**self._tree, **self._earlier}:
             entry = self.entry(path) if path.endswith(".py") and _SUPPORT.search(path) else None
-            if not entry or entry.kind != "file" or entry.size > MAX_FILE_BYTES:
+            if not entry or not is_readable(entry):
                 continue
             try:
                 symbols = self.reader.codemap.outline(entry.blob).symbols

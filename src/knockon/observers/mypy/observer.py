@@ -9,7 +9,6 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import replace
 from posixpath import join
-from typing import ClassVar
 
 from knockon.codemap.modules import is_test
 from knockon.errors import KnockonError
@@ -18,7 +17,7 @@ from knockon.observers.imports import ImportsObserver
 from knockon.observers.mypy.resident import Guesses, Limits
 from knockon.observers.mypy.run import Error, Job, find_errors, make_job, sightings_of, version
 from knockon.observers.mypy.targets import find_config, scopes_of
-from knockon.observers.protocol import Access, BuiltInTraits, Context
+from knockon.observers.protocol import BuiltInTraits, Context
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Observation, Sighting
 from knockon.threads import in_thread
@@ -34,7 +33,7 @@ class MypyObserver(WholeTreeObserver):
     """Checks each scope of the tree, and remembers the results of the last few trees."""
 
     name = "mypy"
-    access: ClassVar[Access] = "files"
+    access = "files"
     default_timeout_s = 600
 
     def __init__(self, context: Context, limits: Limits | None = None) -> None:
@@ -50,7 +49,7 @@ class MypyObserver(WholeTreeObserver):
     async def glance(self, mirror: Mirror) -> Observation:
         if not self._project.config.observers.mypy.resident_mb:
             return _NO_GUESS
-        sources = Sources(mirror, self._codemap)
+        sources = Sources.of(mirror, self._codemap)
         roots = self._project.roots(mirror)
         scopes = await asyncio.to_thread(scopes_of, sources, roots)
         copy = self._copies.of(mirror)

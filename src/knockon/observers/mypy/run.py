@@ -4,7 +4,6 @@ Its command sees the mirror wherever the environment points at live source. It c
 copy's own Python for that, since mypy runs in Knockon's if the project has none.
 """
 
-import contextlib
 import json
 import os
 import re
@@ -19,8 +18,9 @@ from pathlib import Path
 
 from knockon.codemap.imports import ImportGraph
 from knockon.codemap.modules import Modules
+from knockon.codemap.outline import Import
 from knockon.confinement.permits import Mount
-from knockon.files import remove_tree
+from knockon.files import remove_tree, replace_file
 from knockon.observers.base import CheckFailedError
 from knockon.observers.mypy.targets import (
     CONFIG_NAMES,
@@ -154,10 +154,8 @@ class _Definitions:
     def _modules_named(self, error: Error) -> Iterator[str]:
         text = " ".join((error.message, *error.notes))
         for dotted in re.findall(r'(?:Module|defined in) "([\w.]+)"', text):
-            top, *rest = dotted.split(".")
-            module = next(iter(self._modules.top_level(self._modules.bases(error.path), top)), None)
-            for name in rest:
-                module = module and self._modules.child(module, name)
+            wanted = Import(module=tuple(dotted.split(".")), line=0, statement_line=0)
+            module = next(iter(self._modules.targets(error.path, wanted)), None)
             if module and module.file:
                 yield module.file
 
@@ -314,7 +312,7 @@ def _command(job: Job, folder: Path, entry: str) -> list[str]:
         argv += _UNCONFIGURED_OPTIONS
     if job.targets:
         listing = folder / "targets"
-        _put(listing, b"".join(b"./%b\n" % os.fsencode(file) for file in job.targets.files))
+        replace_file(listing, b"".join(b"./%b\n" % os.fsencode(file) for file in job.targets.files))
         argv += ["--namespace-packages", "--explicit-package-bases", f"@{listing}"]
     elif config:
         argv += [f"./{name}" for name in config.surviving_files(job.scope.sources) or ()]
@@ -330,19 +328,9 @@ def _search_path_program(interpreter: Interpreter, path: Sequence[str], folder: 
     packages = [p for p in path if p not in standard and os.path.basename(p) != "lib-dynload"]
     answer = ascii((packages, [site for site in interpreter.sites if site in path]))
     program = folder / "python"
-    _put(program, f"#!/bin/sh\nprintf '%s\\n' {shlex.quote(answer)}\n".encode())
+    # In one step, since a resident that is starting may run it at any moment.
+    replace_file(program, f"#!/bin/sh\nprintf '%s\\n' {shlex.quote(answer)}\n".encode(), mode=0o700)
     return program
-
-
-def _put(path: Path, content: bytes) -> None:
-    """`replace_file` for an executable, which a resident that is starting may run at any moment."""
-    with contextlib.suppress(FileNotFoundError):
-        if path.read_bytes() == content:
-            return
-    draft = path.with_suffix(".new")
-    draft.write_bytes(content)
-    draft.chmod(0o700)
-    draft.replace(path)
 
 
 async def find_errors(job: Job, timeout_s: float) -> tuple[Job, list[Error]]:

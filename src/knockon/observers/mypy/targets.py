@@ -230,29 +230,25 @@ def scopes_of(sources: Sources, roots: Sequence[Root]) -> list[MypyScope]:
     for (_, cwd), members in groups.items():
         own = {path for path, root in code.items() if root in members}
         if own:
-            view = _ScopeSources(sources, cwd, own)
+            view = _seen_from(sources, cwd, own)
             scopes.append(MypyScope(roots=tuple(members), cwd=cwd, sources=view))
     return scopes
 
 
 def _has_settings(sources: Sources, folder: str) -> bool:
     try:
-        return find_config(_ScopeSources(sources, folder, set())) is not None
+        return find_config(_seen_from(sources, folder, set())) is not None
     except CheckFailedError:  # Its own run will say so.
         return True
 
 
-class _ScopeSources(Sources):
+def _seen_from(whole: Sources, folder: str, code: set[str]) -> Sources:
     """A tree as seen from one of its folders, with no Python but `code`."""
-
-    def __init__(self, whole: Sources, folder: str, code: set[str]) -> None:
-        vars(self).update(vars(whole))
-        start = join(folder, "")
-        self.tree = {
-            path.removeprefix(start): entry
-            for path, entry in whole.tree.items()
-            if path.startswith(start) and (path in code or not path.endswith(_CODE))
-        }
-        self.root = whole.root / folder
-        self.workspace = whole.workspace / folder
-        self.view = whole.view / folder
+    start = join(folder, "")
+    tree = {
+        path.removeprefix(start): entry
+        for path, entry in whole.tree.items()
+        if path.startswith(start) and (path in code or not path.endswith(_CODE))
+    }
+    root, view, workspace = (top / folder for top in (whole.root, whole.view, whole.workspace))
+    return Sources(tree, root, view, workspace, whole.codemap)

@@ -113,7 +113,7 @@ class NodeObserver(ABC):
         )
 
     def _sources(self, mirror: Mirror) -> Sources:
-        return Sources(mirror, self._context.codemap)
+        return Sources.of(mirror, self._context.codemap)
 
     def _idle(self, tree: Tree) -> str:
         return "" if self._is_used(tree) else self._nothing_to_check()

@@ -4,8 +4,10 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from posixpath import dirname, join, normpath
 
+from knockon.codemap.imports import closure
 from knockon.codemap.modules import folders_above
 from knockon.errors import KnockonError
 from knockon.observers.commands.formats import read_lines
@@ -40,7 +42,7 @@ _BUILD = 'Build it with setup = "..." under [observers.tsc], or give tsconfig.js
 _STRING_OR_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
 _REFERENCES = re.compile(r'"references"\s*:\s*\[([^\]]*)')
 _PATH = re.compile(r'"path"\s*:\s*"([^"]*)"')
-_CHOOSES_FILES = re.compile(r'"(?:include|files)"\s*:')
+_CHOOSES = re.compile(r'"(?:include|files)"\s*:|"checkJs"')
 _TYPESCRIPT = (".ts", ".tsx", ".mts", ".cts")
 
 
@@ -69,41 +71,30 @@ def find_roots(sources: Sources, manifests: Manifests) -> list[TsProject]:
         owner = nearest(path, owned)
         if owner is not None:
             owned[owner].add(path)
-    texts: dict[str, str] = {}
+    text_of = cache(lambda config: _without_comments(manifests.text(tree, config)))
     configs = sources.not_ignored(declared_configs(tree, manifests))
-    reach = {config: _referenced(config, tree, manifests, texts) for config in configs}
+    reach = {c: closure([c], lambda each: _references(each, text_of(each))) for c in configs}
     roots: list[TsProject] = []
     covered: set[str] = set()
     for config in sorted(configs, key=lambda config: -len(reach[config])):
         files = frozenset(path for each in reach[config] for path in owned.get(dirname(each), ()))
         builds = len(reach[config]) > 1
         # One that only holds options for the packages below it would check them all, wrongly.
-        has_own = any(path.endswith(_TYPESCRIPT) for path in files) or _chooses(config, texts)
+        has_own = any(p.endswith(_TYPESCRIPT) for p in files) or _CHOOSES.search(text_of(config))
         if config not in covered and (builds or (files and has_own)):
             roots.append(TsProject(config=config, builds=builds, files=files))
             covered |= reach[config]
     return roots
 
 
-def _chooses(config: str, texts: Mapping[str, str]) -> bool:
-    return bool(_CHOOSES_FILES.search(texts[config])) or '"checkJs"' in texts[config]
+def _without_comments(text: str) -> str:
+    return _STRING_OR_COMMENT.sub(lambda found: found[1] or "", text)
 
 
-def _referenced(config: str, tree: Tree, manifests: Manifests, texts: dict[str, str]) -> set[str]:
-    """Itself, and all that it refers to."""
-    reached, pending = {config}, [config]
-    while pending:
-        current = pending.pop()
-        if current not in texts:
-            text = manifests.text(tree, current)
-            texts[current] = _STRING_OR_COMMENT.sub(lambda found: found[1] or "", text)
-        for path in _PATH.findall("".join(_REFERENCES.findall(texts[current]))):
-            name = path if path.endswith(".json") else join(path, "tsconfig.json")
-            other = normpath(join(dirname(current), name))
-            if other not in reached:
-                reached.add(other)
-                pending.append(other)
-    return reached
+def _references(config: str, text: str) -> Iterator[str]:
+    for path in _PATH.findall("".join(_REFERENCES.findall(text))):
+        name = path if path.endswith(".json") else join(path, "tsconfig.json")
+        yield normpath(join(dirname(config), name))
 
 
 class TscObserver(NodeObserver):

@@ -14,7 +14,7 @@ from knockon.observers.structure.base import (
     not_enough_data,
     traits_with,
 )
-from knockon.observers.structure.layers import Layers, UpwardImport
+from knockon.observers.structure.layers import Layers, upward_imports
 from knockon.observers.structure.module_graph import ModuleGraph
 from knockon.observers.structure.slow_loops import Kind, SlowLoop
 from knockon.project.file_kinds import is_aside
@@ -243,13 +243,14 @@ class ArchitectureObserver(StructureObserver):
     def _judge(self, compared: Comparison, codebase: Codebase) -> Observation:
         layers, now, baseline = self._layers, compared.now, compared.baseline
         ranks = layers.ranks(now)
-        upward = list(layers.upward_imports(now, ranks))
-        old_upward = list(layers.upward_imports(baseline, layers.ranks(baseline)))
+        upward = list(upward_imports(now, ranks))
+        old_upward = list(upward_imports(baseline, layers.ranks(baseline)))
         hubs = _hubs(now.graph)
         in_cycles = len(now.graph.cycle_groups)
         parts = {"modules_in_cycles": in_cycles, "upward_imports": len(upward), "hubs": len(hubs)}
         erosion = sum(parts.values())
         was = len(baseline.graph.cycle_groups) + len(old_upward) + len(_hubs(baseline.graph))
+        layer_of = {path: layers.names[rank] for path, rank in ranks.items()}
         used = set(ranks.values())
         empty = ", ".join(name for rank, name in enumerate(layers.names) if rank not in used)
         note = ""
@@ -263,7 +264,7 @@ class ArchitectureObserver(StructureObserver):
         return Observation(
             status="complete",
             sightings=(
-                *(_layer_sighting(each, codebase) for each in upward),
+                *(_layer_sighting(*each, layer_of, now, codebase) for each in upward),
                 *_new_cycles(compared),
                 *_growing_hubs(hubs, compared),
             ),
@@ -281,18 +282,20 @@ class ArchitectureObserver(StructureObserver):
         )
 
 
-def _layer_sighting(upward: UpwardImport, codebase: Codebase) -> Sighting:
+def _layer_sighting(
+    path: str, target: str, layer_of: Mapping[str, str], now: Structure, codebase: Codebase
+) -> Sighting:
     return codebase.sources.sighting(
-        upward.path,
-        upward.line,
+        path,
+        now.edges[path][target].line,
         rule="layer",
         message=(
-            f"It imports {upward.target}, but {upward.lower} is a layer below {upward.upper}. "
+            f"It imports {target}, but {layer_of[path]} is a layer below {layer_of[target]}. "
             "Move what it needs down, or pass that in from above."
         ),
-        identity=f"{upward.lower} imports {upward.upper}",
+        identity=f"{layer_of[path]} imports {layer_of[target]}",
         severity="medium",
-        related=[upward.target],
+        related=[target],
     )
 
 

@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import ClassVar
 
 from knockon.codemap.parsing import decode
-from knockon.observers.base import MAX_FILE_BYTES, Analysis, Codebase
+from knockon.observers.base import Analysis, Codebase, idle_without, is_readable
 from knockon.observers.projections import inventory
 from knockon.observers.projections.inventory import Item, is_deployment, lists_requirements
 from knockon.observers.projections.scripts import is_script, script_operations, script_surface
@@ -132,10 +132,7 @@ class Growth(Analysis):
         listings = {
             path: self._listing(path, entry.blob)
             for path, entry in tree.items()
-            if entry.kind == "file"
-            and entry.size <= MAX_FILE_BYTES
-            and type(self).reads(path)
-            and not is_aside(path)
+            if is_readable(entry) and type(self).reads(path) and not is_aside(path)
         }
         relevant = sorted(path for path, items in listings.items() if items or items is None)
         return {path: listings[path] for path in sources.not_ignored(relevant)}
@@ -161,10 +158,6 @@ def _has_operations(path: str) -> bool:
     return _has_surface(path) or is_deployment(path)
 
 
-def _idle_without(reads: Callable[[str], bool], reason: str) -> Callable[[Tree], str]:
-    return lambda tree: "" if any(map(reads, tree)) else reason
-
-
 class OperationsObserver(Growth):
     """Watches the growth in what it takes to run the project."""
 
@@ -176,7 +169,7 @@ class OperationsObserver(Growth):
     traits = BuiltInTraits(
         advisory=True,
         declines={"services": 3, "backends": 3, "variables": 8, "settings": 15},
-        idle=_idle_without(reads, "There is no code or deployment file that it can read."),
+        idle=idle_without(reads, "There is no code or deployment file that it can read."),
     )
 
     def _list(self, path: str, blob: str) -> Listing:
@@ -211,7 +204,7 @@ class SurfaceObserver(Growth):
     traits = BuiltInTraits(
         advisory=True,
         declines={"routes": 10, "subprocesses": 5, "deserialisations": 3, "dependencies": 5},
-        idle=_idle_without(reads, "There is no Python, JavaScript or TypeScript."),
+        idle=idle_without(reads, "There is no Python, JavaScript or TypeScript."),
     )
 
     def _list(self, path: str, blob: str) -> Listing:

@@ -1,7 +1,6 @@
 """Lists what a Python, packaging or deployment file runs, reads or exposes, and what is new."""
 
 import ast
-import configparser
 import json
 import re
 from collections import Counter
@@ -14,9 +13,10 @@ import yaml
 
 from knockon.codemap.codemap import CodeMap
 from knockon.codemap.parsing import parse
-from knockon.codemap.scanner import last_name
+from knockon.codemap.scanner import attribute_chain, last_name
 from knockon.project.manifests import EXTRA, MAIN, is_main_list, is_manifest, read_manifest
 from knockon.project.node import shipped_dependencies
+from knockon.project.settings_files import ini_of
 from knockon.schemas.observations import fingerprint
 from knockon.schemas.toml import read_toml
 from knockon.text import as_text
@@ -152,7 +152,7 @@ def deployed(path: str, text: str) -> tuple[Item, ...] | None:
     """`None` if the file does not parse."""
     try:
         return tuple(item(kind, name, path, line) for kind, name, line in _read(path, text))
-    except (yaml.YAMLError, ValueError, RecursionError, configparser.Error):
+    except (yaml.YAMLError, ValueError, RecursionError):
         is_template = "{{" in text
         return () if is_template else None
 
@@ -206,9 +206,7 @@ def _load(suffix: str, text: str) -> object:
     if suffix == ".json":
         return json.loads(text)
     if suffix == ".ini":
-        parser = configparser.RawConfigParser(strict=False)
-        parser.read_string(text)
-        return {name: dict(section) for name, section in parser.items() if section}
+        return ini_of(text)
     # This loader builds only strings, lists and mappings, and passes over a project's own tags.
     return next(yaml.load_all(text, yaml.BaseLoader), None)
 
@@ -296,11 +294,8 @@ class _Source:
 
     def resolve(self, node: ast.expr) -> str:
         """The full name of something imported; empty for anything else."""
-        attributes: list[str] = []
-        while isinstance(node, ast.Attribute):
-            attributes.insert(0, node.attr)
-            node = node.value
-        origin = self._origins.get(node.id) if isinstance(node, ast.Name) else None
+        root, attributes = attribute_chain(node)
+        origin = self._origins.get(root.id) if isinstance(root, ast.Name) else None
         return ".".join([origin, *attributes]) if origin else ""
 
 

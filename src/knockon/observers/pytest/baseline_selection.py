@@ -14,7 +14,7 @@ from posixpath import basename, dirname
 
 from knockon.codemap.modules import folders_above
 from knockon.codemap.parsing import decode, parse
-from knockon.observers.pytest.launch import PytestLaunch, launch_for
+from knockon.observers.pytest.launch import PytestLaunch, is_config, launch_for
 from knockon.project.pytest_config import (
     CHOOSING,
     CONFIGS,
@@ -26,7 +26,7 @@ from knockon.project.pytest_config import (
 )
 from knockon.project.roots import Root, holds
 from knockon.schemas.observations import Sighting
-from knockon.schemas.tree import Change, Entry, apply_changes
+from knockon.schemas.tree import Change, Entry, parents_of, tree_before
 from knockon.workspace.mirror.mirror import Mirror
 
 _DEFINITION = re.compile(rb"^[ \t]*(?:async[ \t]+)?def[ \t]+(\w+)", re.MULTILINE)
@@ -44,8 +44,7 @@ class BaselineConfig:
     """
 
     def __init__(self, mirror: Mirror, changes: Sequence[Change], failing: Iterable[Sighting]):
-        self.tree = dict(mirror.tree)
-        apply_changes(self.tree, (c.inverted() for c in changes if basename(c.path) in CONFIGS))
+        self.tree = tree_before(mirror.tree, (c for c in changes if is_config(c.path)))
         self._mirror = mirror
         self._changes = changes
         self._failing = {(each.path, each.symbol.rpartition(".")[2]) for each in failing}
@@ -100,8 +99,8 @@ class BaselineConfig:
         """The baseline never ran these, so whoever wrote them may leave them out."""
         added = {c.path for c in self._changes if c.before is None and c.after}
         added -= {path for path, _ in self._failing}
-        old = {dirname(p) for p, e in self.tree.items() if e.kind != "folder" and p not in added}
-        old |= {above for folder in old for above in folders_above(folder)} | {""}
+        files = (p for p, entry in self.tree.items() if entry.kind != "folder" and p not in added)
+        old = parents_of(files) | {""}
         outermost = ([path, *(f for f in folders_above(path) if f not in old)] for path in added)
         # pytest 7 reaches a package's modules through its `__init__.py`.
         return sorted({ways[-1] for ways in outermost if basename(ways[-1]) != "__init__.py"})

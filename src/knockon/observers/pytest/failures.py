@@ -4,28 +4,21 @@ import re
 import signal
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 from knockon.codemap.parsing import decode
 from knockon.processes.runner import excess
 from knockon.project.copy.withheld import ATTEMPT, SKIPPED
+from knockon.project.tracebacks import Frame
 from knockon.schemas.observations import Sighting, fingerprint
+from knockon.text import plain_text
 from knockon.workspace.mirror.mirror import Mirror
 
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 _ESCAPE = re.compile(r"\\(?:x[0-9a-f]{2}|u[0-9a-f]{4}|U[0-9a-f]{8})")
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _MAX_MESSAGE = 300
 _MAX_FRAMES = 8
-
-
-@dataclass(frozen=True, slots=True)
-class FailureFrame:
-    """One entry of a traceback."""
-
-    path: str
-    line: int
-    function: str
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -33,7 +26,7 @@ class Failure:
     """An exception, or the end of a process, in terms of the tree."""
 
     text: str
-    frames: tuple[FailureFrame, ...] = ()
+    frames: tuple[Frame, ...] = ()
     """Those in the tree, outermost first."""
     files: tuple[str, ...] = ()
     """Other paths in the tree that the exception names."""
@@ -52,18 +45,18 @@ class FailureReader:
     def __init__(self, mirror: Mirror) -> None:
         self._mirror = mirror
         self._root = str(mirror.view)
-        self._lines: dict[str, list[str]] = {}
+        self._source = cache(self._read_lines)
 
     def scrub(self, text: str) -> str:
         for root in (self._root, str(self._mirror.root)):
             text = text.replace(root + "/", "").replace(root, str(self._mirror.workspace))
-        return _printable(text)
+        return plain_text(text)
 
     def raised(self, report: Mapping[str, Any]) -> Failure:
         frames = ((self._in_tree(file), line, name) for file, line, name in report["frames"])
         return Failure(
             text=self.scrub(report["text"]),
-            frames=tuple(FailureFrame(path, line, name) for path, line, name in frames if path),
+            frames=tuple(Frame(path, line, name) for path, line, name in frames if path),
             files=tuple(filter(None, map(self._in_tree, report["files"]))),
             clues=(
                 *_attempts(report.get("tried", ())),
@@ -77,7 +70,7 @@ class FailureReader:
             rule=SKIPPED,
             path=path,
             gist=gist,
-            subject=f"{path}::{_printable(name)}" if name else path,
+            subject=f"{path}::{plain_text(name)}" if name else path,
             message="It was skipped",
             detail="\n".join(_attempts(tried)),
             severity="low",
@@ -108,7 +101,7 @@ class FailureReader:
         return Failure(text=text, frames=stack, hung=ending["stopped"] == "hung")
 
     def failed_test(self, test: Mapping[str, Any], failure: Failure) -> Sighting:
-        path, name = test["path"], _printable(test["name"])
+        path, name = test["path"], plain_text(test["name"])
         return replace(
             self.failed_import(path, failure),
             rule="failed",
@@ -137,12 +130,9 @@ class FailureReader:
         path = self._mirror.relative(file.removeprefix(self._root + "/"))
         return path if path in self._mirror.tree else None
 
-    def _source(self, path: str) -> list[str]:
-        if path not in self._lines:
-            entry = self._mirror.tree.get(path)
-            readable = entry is not None and entry.kind == "file"
-            self._lines[path] = decode(self._mirror.read(path)).split("\n") if readable else []
-        return self._lines[path]
+    def _read_lines(self, path: str) -> list[str]:
+        entry = self._mirror.tree.get(path)
+        return decode(self._mirror.read(path)).split("\n") if entry and entry.kind == "file" else []
 
     def _definition(self, path: str, line: int | None) -> int | None:
         """The line of its `def`, since pytest gives that of its first decorator."""
@@ -165,12 +155,8 @@ class FailureReader:
         return "\n".join([*lines, failure.text, *failure.clues])
 
 
-def _printable(text: str) -> str:
-    return _COLOUR.sub("", text).encode("utf-8", "backslashreplace").decode()
-
-
 def _attempts(addresses: Iterable[str]) -> list[str]:
-    return [ATTEMPT + _printable(address) for address in addresses]
+    return [ATTEMPT + plain_text(address) for address in addresses]
 
 
 def _last_line(failure: Failure, path: str) -> int | None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from knockon.errors import KnockonError
+from knockon.observers.pytest.child.call_tracer import ELSEWHERE, MODULE
 from knockon.observers.pytest.failures import Failure, FailureReader, symbol
 from knockon.schemas.observations import Sighting, TestKey, fingerprint
 from knockon.workspace.mirror.mirror import Mirror
@@ -21,10 +22,6 @@ _PINNED = (
 
 Location: TypeAlias = tuple[str, str]
 """A path, with a function's dotted name, or `MODULE`, or `""` for a file that was opened."""
-
-# These must agree with `child/call_tracer.py`.
-MODULE = "<module>"
-ELSEWHERE: Location = ("", "")
 
 
 @dataclass(slots=True)

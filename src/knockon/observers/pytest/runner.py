@@ -4,8 +4,9 @@ import asyncio
 import os
 import time
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from knockon.confinement.permits import Mount
@@ -20,8 +21,8 @@ from knockon.observers.pytest.launch import (
     may_find_other_tests,
 )
 from knockon.observers.pytest.results import Suite, names_behind
-from knockon.observers.pytest.worker import WarmWorker, WorkerLostError
-from knockon.project.copy.copy import Copies, ProjectCopy
+from knockon.observers.pytest.worker import Event, WarmWorker, WorkerLostError
+from knockon.project.copy.copy import Copies
 from knockon.project.copy.withheld import ATTEMPT
 from knockon.project.file_kinds import is_pytest_file
 from knockon.project.manifests import database_driver
@@ -42,11 +43,7 @@ class Runner:
     """Runs pytest in each root in turn. Those with one interpreter and `env` share a worker."""
 
     def __init__(
-        self,
-        project: Project,
-        settings: PytestSettings,
-        past: Past | None = None,
-        mounts: Sequence[Mount] = (),
+        self, project: Project, settings: PytestSettings, past: Past, mounts: Sequence[Mount] = ()
     ) -> None:
         """`mounts` are Knockon's own files that the runs use."""
         self._mounts = mounts
@@ -136,7 +133,7 @@ class Runner:
         roots = self.roots(mirror)
         await self.copies.of(mirror).require_confinement()
         self.raise_if_held(mirror, roots)
-        changes = await self._past.changes(mirror) if self._past else None
+        changes = await self._past.changes(mirror)
         timeout_s = self._settings.timeout_s or _TIMEOUT_S
         self._leaks = []
         try:
@@ -167,13 +164,13 @@ class Runner:
         suite: Suite,
         options: Mapping[str, Any],
         roots: Sequence[Root],
-        changes: Sequence[Change] | None,
+        changes: Sequence[Change],
     ) -> None:
         began = time.monotonic()
         blocked = []
         for root in _wanted_roots(roots, options):
             launches = [launch_for(mirror, root, roots, self._settings.args)]
-            if changes and any(map(may_narrow, changes)):
+            if any(map(may_narrow, changes)):
                 launches.append(await self._pinned(mirror, changes, root, roots))
             for launch in filter(None, launches):
                 own = _options_for_root(options, root, roots, time.monotonic() - began)
@@ -187,7 +184,7 @@ class Runner:
                 if "" in suite.closed:
                     break
         for root, reason in blocked:
-            was_touched = changes is None or any(owner(roots, c.path) is root for c in changes)
+            was_touched = any(owner(roots, c.path) is root for c in changes)
             suite.pass_over_root(reason, was_touched=was_touched)
         has_results = suite.passed or suite.sightings() or suite.notes.names or self._leaks
         if blocked and "paths" not in options and not has_results:
@@ -196,8 +193,7 @@ class Runner:
     async def _pinned(
         self, mirror: Mirror, changes: Sequence[Change], root: Root, roots: Sequence[Root]
     ) -> PytestLaunch | None:
-        findings = self._past.findings() if self._past else ()
-        failing = [finding.sighting for finding in findings if finding.observer == "pytest"]
+        failing = [each.sighting for each in self._past.findings() if each.observer == "pytest"]
         args = self._settings.args
         return await in_thread(
             lambda: BaselineConfig(mirror, changes, failing).launch_for(root, roots, args)
@@ -252,7 +248,7 @@ class Runner:
         folders = self._project.import_roots_for(interpreter, mirror.tree, root, roots)[:-1]
         worker.take_leaks()
         try:
-            await _run_to_end(worker, suite, interpreter, copy, folders, request)
+            await _run_to_end(partial(worker.run, interpreter, copy, folders), suite, request)
         finally:
             self._leaks += worker.take_leaks()
 
@@ -295,18 +291,12 @@ def _options_for_root(
 
 
 async def _run_to_end(
-    worker: WarmWorker,
-    suite: Suite,
-    interpreter: Interpreter,
-    copy: ProjectCopy,
-    folders: Sequence[str],
-    request: dict[str, object],
+    run_once: Callable[..., Awaitable[Event]], suite: Suite, request: dict[str, object]
 ) -> None:
     retried = False
     while True:
-        narrowed = request | suite.next_request()
         try:
-            ending = await worker.run(interpreter, copy, folders, narrowed, suite.receive)
+            ending = await run_once(request | suite.next_request(), suite.receive)
         except WorkerLostError:
             # It may have died while idle, too lately for us to have heard.
             if retried:

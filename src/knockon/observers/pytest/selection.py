@@ -9,15 +9,17 @@ import math
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache, partial
 
 from knockon.codemap.indentation import read_lines
 from knockon.codemap.parsing import decode
+from knockon.observers.pytest.child.call_tracer import ELSEWHERE
 from knockon.observers.pytest.failures import symbol
 from knockon.observers.pytest.launch import is_config
 from knockon.observers.pytest.past_runs import ENVIRONMENT, PastResult, PastRuns
-from knockon.observers.pytest.results import ELSEWHERE, names_behind
+from knockon.observers.pytest.results import names_behind
 from knockon.project.file_kinds import is_pytest_file
 from knockon.schemas.observations import TestKey
 
@@ -105,13 +107,11 @@ def untraced(runs: PastRuns, read: Read) -> dict[str, list[str]]:
 
     Those that changes have touched since their last trace get another, as far as time allows.
     """
-    impacts: dict[int, Impact] = {}
+    impact_since = cache(partial(Impact, runs, read))
     chances: dict[TestKey, float] = {}
     for key, record in runs.tests.items():
         if record.reach is not None and key[0] in runs.tree:
-            if record.traced not in impacts:
-                impacts[record.traced] = Impact(runs, runs.deltas.get(record.traced), read)
-            chances[key] = impacts[record.traced].on(key[0], record)
+            chances[key] = impact_since(record.traced).on(key[0], record)
     left_s = max(_LEAST_TRACING_S, _TRACED_SHARE * sum(r.duration_s for r in runs.tests.values()))
     spared: dict[str, list[str]] = {}
     for key in sorted(chances, key=lambda key: -chances[key]):
@@ -125,7 +125,7 @@ def untraced(runs: PastRuns, read: Read) -> dict[str, list[str]]:
 def _due(
     runs: PastRuns, known: frozenset[TestKey], read: Read, limit_s: float
 ) -> dict[str, list[_Due]]:
-    impacts: dict[int, Impact] = {}
+    impact_since = cache(partial(Impact, runs, read))
     due: dict[str, list[_Due]] = {}
     # Tests that go the same way through the code mostly pass or fail together.
     alike: Counter[tuple[str, int | None]] = Counter()
@@ -139,9 +139,7 @@ def _due(
         elif edition == runs.edition:
             continue
         else:
-            if edition not in impacts:
-                impacts[edition] = Impact(runs, runs.deltas.get(edition), read)
-            chance = impacts[edition].on(path, record)
+            chance = impact_since(edition).on(path, record)
             # One that is known to fail cannot be the news that the agent is waiting for.
             chance *= 0.1 if key in known else 1 + min(record.failures, 4) / 2
         if chance:
@@ -215,7 +213,7 @@ def _name_words(text: str) -> set[str]:
 class Impact:
     """How likely the changes since one edition are to have touched each test."""
 
-    def __init__(self, runs: PastRuns, delta: Mapping[str, str] | None, read: Read) -> None:
+    def __init__(self, runs: PastRuns, read: Read, edition: int) -> None:
         self._runs = runs
         self._read = read
         self._masks: dict[float, int] = {}
@@ -226,8 +224,9 @@ class Impact:
         self._names: set[str] = set()
         self._topic: set[str] = set()
         self._unseen = self._added = False
-        self._of_reach: dict[int, float] = {}
-        self._of_file: dict[str, tuple[float, float]] = {}
+        self._of_reach = cache(self._on_reach)
+        self._of_file = cache(self._on_file)
+        delta = runs.deltas.get(edition)
         if delta is None or len(delta) > _MAX_COMPARED:
             self._floor("", _ANYTHING)
             return
@@ -238,15 +237,11 @@ class Impact:
 
     def on(self, path: str, record: PastResult) -> float:
         """Zero if the test is not due."""
-        if path not in self._of_file:
-            self._of_file[path] = self._on_file(path)
-        floor, affinity = self._of_file[path]
+        floor, affinity = self._of_file(path)
         if record.reach is None:
             chance = _UNSEEN if self._unseen else 0
         else:
-            if record.reach not in self._of_reach:
-                self._of_reach[record.reach] = self._on_reach(record.reach)
-            chance = self._of_reach[record.reach]
+            chance = self._of_reach(record.reach)
         if path in self._revised and (path, symbol(record.name)) in self._functions:
             chance = 2 * _RAN_IT
         chance += floor

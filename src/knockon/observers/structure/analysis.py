@@ -10,13 +10,13 @@ from weakref import WeakValueDictionary
 
 from knockon.codemap.codemap import CodeMap
 from knockon.codemap.imports import ImportEdge, ImportGraph
-from knockon.codemap.modules import Modules, folders_above
-from knockon.observers.base import MAX_FILE_BYTES, Codebase
+from knockon.codemap.modules import Modules
+from knockon.observers.base import Codebase, is_readable
 from knockon.observers.structure.functions import Facts, read_facts
 from knockon.observers.structure.module_graph import ModuleGraph
 from knockon.project.file_kinds import is_test_code
 from knockon.project.tree_view import Sources
-from knockon.schemas.tree import Change, Entry, Tree, apply_changes
+from knockon.schemas.tree import Entry, Tree, parents_of, tree_before
 
 _MAX_FACTS = 20_000
 _MAX_TWINS = 20
@@ -77,20 +77,16 @@ def _differs(entry: Entry, old: Entry | None) -> bool:
     return entry is not old and entry != old
 
 
-def _is_readable(entry: Entry) -> bool:
-    return entry.kind == "file" and entry.size <= MAX_FILE_BYTES
-
-
 def _keeps_file_set(path: str, entry: Entry, old: Structure) -> bool:
     """Whether this edit leaves it as it was which files count."""
-    return path.endswith(".py") and _is_readable(entry) == _is_readable(old.entries[path])
+    return path.endswith(".py") and is_readable(entry) == is_readable(old.entries[path])
 
 
 def _tests(sources: Sources) -> list[str]:
     return sources.not_ignored(
         path
         for path in sources.paths(".py")
-        if _is_readable(sources.tree[path]) and is_test_code(path)
+        if is_readable(sources.tree[path]) and is_test_code(path)
     )
 
 
@@ -158,26 +154,15 @@ def comparer_for(codemap: CodeMap) -> Comparer:
     return _COMPARERS.setdefault(codemap, Comparer(codemap))
 
 
-class _BaselineSources(Sources):
-    """The same files as they were before `changes`."""
-
-    def __init__(self, now: Sources, changes: Sequence[Change]) -> None:
-        vars(self).update(vars(now))
-        self.tree = tree = dict(now.tree)
-        apply_changes(tree, (change.inverted() for change in changes))
-        # The changes leave folders out, but one with no `__init__.py` is found only by its entry.
-        for change in changes:
-            if change.before and not change.after:
-                for folder in filter(None, folders_above(change.path)):
-                    tree.setdefault(folder, _FOLDER)
-
-
 def _at_baseline(codebase: Codebase) -> Codebase:
-    sources = _BaselineSources(codebase.sources, codebase.changes)
+    # The changes leave folders out, but one with no `__init__.py` is found only by its entry.
+    deleted = (change.path for change in codebase.changes if change.before and not change.after)
+    tree = dict.fromkeys(parents_of(deleted), _FOLDER)
+    tree.update(tree_before(codebase.sources.tree, codebase.changes))
     roots = tuple(codebase.roots)
-    if "src" in sources.tree and "src" not in codebase.sources.tree:
+    if "src" in tree and "src" not in codebase.sources.tree:
         roots += ("src",)
-    return replace(codebase, sources=sources, roots=roots, changes=())
+    return replace(codebase, sources=replace(codebase.sources, tree=tree), roots=roots, changes=())
 
 
 def _renames(now: Structure, baseline: Structure) -> dict[str, str]:

@@ -4,11 +4,10 @@ from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from knockon.observers.base import Analysis, Codebase
+from knockon.observers.base import Analysis, Codebase, idle_without
 from knockon.observers.protocol import BuiltInTraits, Context
 from knockon.observers.structure.analysis import Comparison, comparer_for
 from knockon.schemas.observations import Observation, Projection, Severity, Sighting, fingerprint
-from knockon.schemas.tree import Tree
 
 HOURS = "the next hours"
 WEEKS = "the next weeks"
@@ -38,11 +37,8 @@ class StructureObserver(Analysis):
 
 
 def traits_with(declines: Mapping[str, float], *, advisory: bool = True) -> BuiltInTraits:
-    return BuiltInTraits(advisory=advisory, declines=declines, idle=_without_python)
-
-
-def _without_python(tree: Tree) -> str:
-    return "" if any(path.endswith(".py") for path in tree) else "There are no .py files to check."
+    idle = idle_without(lambda path: path.endswith(".py"), "There are no .py files to check.")
+    return BuiltInTraits(advisory=advisory, declines=declines, idle=idle)
 
 
 def advice(

@@ -1,22 +1,10 @@
 """The operator's layers, and the imports that point up through them."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 
 from knockon.codemap.modules import folders_above
 from knockon.observers.structure.analysis import Structure
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class UpwardImport:
-    """An import of a higher layer by a lower one."""
-
-    path: str
-    line: int
-    target: str
-    lower: str
-    upper: str
 
 
 class Layers:
@@ -31,23 +19,19 @@ class Layers:
         ranks = ((path, self._rank(path, _bases(path, structure))) for path in structure.facts)
         return {path: rank for path, rank in ranks if rank is not None} if self.names else {}
 
-    def upward_imports(self, structure: Structure, ranks: dict[str, int]) -> Iterator[UpwardImport]:
-        for path, rank in ranks.items():
-            for target in structure.graph.imports[path]:
-                if ranks.get(target, rank) < rank:
-                    yield UpwardImport(
-                        path=path,
-                        line=structure.edges[path][target].line,
-                        target=target,
-                        lower=self.names[rank],
-                        upper=self.names[ranks[target]],
-                    )
-
     def _find_rank(self, path: str, bases: tuple[str, ...]) -> int | None:
         """The most specific layer counts, so that one may be carved out of another."""
         modules = [path[len(base) :].lstrip("/")[: -len("py")].replace("/", ".") for base in bases]
         fitting = [n for n in self.names if any(each.startswith(f"{n}.") for each in modules)]
         return self.names.index(max(fitting, key=len)) if fitting else None
+
+
+def upward_imports(structure: Structure, ranks: Mapping[str, int]) -> Iterator[tuple[str, str]]:
+    """Each import of a higher layer by a lower one: the module, and the one that it imports."""
+    for path, rank in ranks.items():
+        for target in structure.graph.imports[path]:
+            if ranks.get(target, rank) < rank:
+                yield path, target
 
 
 def _bases(path: str, structure: Structure) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import networkx as nx
 
-from knockon.codemap.imports import ImportEdge
+from knockon.codemap.imports import ImportEdge, closure
 
 
 class ModuleGraph:
@@ -33,7 +33,7 @@ class ModuleGraph:
 
     def dependents(self, paths: Iterable[str]) -> set[str]:
         """These modules, and all that lead to one of them."""
-        return _closure(paths, self._importers)
+        return closure(paths, lambda path: self._importers.get(path, ()))
 
     def loads(self, path: str) -> list[str]:
         """The modules that are imported while this one loads."""
@@ -57,7 +57,7 @@ class ModuleGraph:
     @cached_property
     def reached(self) -> Collection[str]:
         """The files that some test leads to."""
-        return _closure(self.tested, self.imports)
+        return closure(self.tested, lambda path: self.imports.get(path, ()))
 
     @cached_property
     def _importers(self) -> Mapping[str, Collection[str]]:
@@ -73,13 +73,3 @@ class ModuleGraph:
 
     def _loading(self, paths: Iterable[str]) -> "nx.DiGraph[str]":
         return nx.DiGraph([(path, t) for path in sorted(paths) for t in self.loads(path)])
-
-
-def _closure(starts: Iterable[str], edges: Mapping[str, Collection[str]]) -> set[str]:
-    seen = set(starts)
-    pending = list(seen)
-    while pending:
-        fresh = [path for path in edges.get(pending.pop(), ()) if path not in seen]
-        seen.update(fresh)
-        pending += fresh
-    return seen

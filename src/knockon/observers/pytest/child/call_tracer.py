@@ -11,6 +11,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable
+from functools import cache
 
 # Bound now, because tests patch these modules' attributes.
 from os import getcwd
@@ -104,7 +105,6 @@ class Tracer:
     def __init__(self, mirror: str, is_own: Callable[[str], bool]) -> None:
         self._is_own = is_own
         self._root = mirror + os.sep
-        self._names: dict[str, dict[tuple[int, str], str]] = {}
         self._noted: set[tuple[str, str]] | None = None
         self._source: _Monitor | _Profile | None = None
         with contextlib.suppress(StopIteration, ImportError):
@@ -149,15 +149,14 @@ class Tracer:
     def _name(self, code: CodeType) -> str:
         name: str | None = getattr(code, "co_qualname", None)
         if name is None:
-            file = code.co_filename
-            if file not in self._names:
-                self._names[file] = _qualified_names(file)
-            name = self._names[file].get((code.co_firstlineno, code.co_name), code.co_name)
+            names = _qualified_names(code.co_filename)
+            name = names.get((code.co_firstlineno, code.co_name), code.co_name)
         if "<" in name:
             return ".".join(part for part in name.split(".") if not part.startswith("<"))
         return name
 
 
+@cache
 def _qualified_names(file: str) -> dict[tuple[int, str], str]:
     """Before Python 3.11, only its nesting in the compiled file tells a function's whole name."""
     names = {}
