@@ -6,21 +6,6 @@ how the parts are made. `docs/architecture.md` follows one call through the file
 
 from knockon.errors import Denied, KnockonError
 
-__all__ = [
-    "Answer",
-    "Context",
-    "Denied",
-    "KnockonError",
-    "Mirror",
-    "Observation",
-    "Observer",
-    "Projection",
-    "Sighting",
-    "Traits",
-    "answers_from",
-    "connect",
-    "fingerprint",
-]
 # The hook shim imports this package on every tool call, so it loads as little as it can.
 # `__init__.pyi` tells type checkers what is loaded on demand.
 _NAMES_BY_MODULE = {
@@ -30,6 +15,8 @@ _NAMES_BY_MODULE = {
     "schemas.observations": ("Answer", "Observation", "Projection", "Sighting", "fingerprint"),
     "workspace.mirror.mirror": ("Mirror",),
 }
+__all__ = ["Denied", "KnockonError"]
+__all__ += [name for names in _NAMES_BY_MODULE.values() for name in names]
 
 
 def __getattr__(name: str) -> object:

@@ -1,4 +1,4 @@
-"""Writing a file in one step, keeping a cache in one, opening one, and removing a tree."""
+"""Writing a file in one step, keeping a cache in one, looking at one, and removing a tree."""
 
 import contextlib
 import os
@@ -53,6 +53,30 @@ def opened(path: str | Path, flags: int = 0, *, dir_fd: int | None = None) -> It
         yield descriptor
     finally:
         os.close(descriptor)
+
+
+def read_small(path: str | Path, limit: int = 1_000_000) -> bytes:
+    """Empty unless it is a regular file of at most `limit` bytes."""
+    try:
+        if not os.path.isfile(path) or os.path.getsize(path) > limit:
+            return b""
+        with open(path, "rb") as file:
+            return file.read(limit)
+    except (OSError, ValueError):
+        return b""
+
+
+def status_of(path: str | Path) -> os.stat_result | None:
+    """`None` if it is not there, or cannot be looked at. Links are followed."""
+    try:
+        return os.stat(path)
+    except OSError:
+        return None
+
+
+def mtime_ns(path: str | Path) -> int | None:
+    status = status_of(path)
+    return status.st_mtime_ns if status else None
 
 
 def sync(path: Path) -> None:

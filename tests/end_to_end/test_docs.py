@@ -8,7 +8,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from knockon.schemas.settings.root import Config, PytestSettings
+from knockon.schemas.settings.observers import PytestSettings
+from knockon.schemas.settings.root import Config
 
 DOCS = Path(__file__).parents[2] / "docs"
 

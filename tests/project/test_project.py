@@ -7,7 +7,8 @@ import pytest
 from knockon.errors import KnockonError
 from knockon.project.copy.copy import ProjectCopy
 from knockon.project.project import Project
-from knockon.schemas.settings.root import Config, ObserverSettings
+from knockon.schemas.settings.observers import ObserverSettings
+from knockon.schemas.settings.root import Config
 from tests.support.benches import SITE, make_environment, stamps
 from tests.support.trees import Scene, write
 

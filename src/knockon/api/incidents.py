@@ -43,8 +43,7 @@ def add_incident_routes(
 ) -> None:
     if repository and Revisions.around(repository) is None:
         raise KnockonError(f"{repository} is not a git repository. Give --repo a git clone.")
-    redactor = Redactor()
-    redactor.learn(os.environ)
+    redactor = Redactor(os.environ)
     turns = asyncio.Semaphore(_AT_ONCE)
 
     def attribute(report: Report, workspace: str, only: str) -> Json:

@@ -1,13 +1,13 @@
 """A sleeping shell that outlives a killed daemon just long enough to clear up after it."""
 
 import contextlib
-import fcntl
 import os
 import subprocess
 import sys
-import time
 from collections.abc import Iterator
 from pathlib import Path
+
+from knockon.daemon.lock import acquire
 
 _PATIENCE_S = 60
 # A line means a clean end. The system closes the pipe without one, however the daemon dies.
@@ -29,7 +29,9 @@ def cleanup_process(workspace: Path, folder: Path) -> Iterator[None]:
         with contextlib.suppress(OSError):
             lock = os.open(folder / "warden.lock", os.O_CREAT | os.O_RDWR, 0o600)
             stack.callback(os.close, lock)
-            _acquire(lock)
+            # The process inherits it, so the next daemon cannot begin among things being removed.
+            if not acquire(lock, patience_s=_PATIENCE_S):
+                raise TimeoutError
             arguments = [str(workspace), str(folder), *filter(os.path.isabs, sys.path)]
             process = subprocess.Popen(
                 ["/bin/sh", "-c", _WAIT, "cleanup", sys.executable, "-EPc", _BOOT, *arguments],
@@ -42,15 +44,3 @@ def cleanup_process(workspace: Path, folder: Path) -> Iterator[None]:
             )
             stack.callback(process.communicate, b"\n")
         yield
-
-
-def _acquire(lock: int) -> None:
-    """The process inherits it, so the next daemon cannot begin among things being removed."""
-    deadline = time.monotonic() + _PATIENCE_S
-    while True:
-        try:
-            return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            if time.monotonic() > deadline:
-                raise
-            time.sleep(0.02)

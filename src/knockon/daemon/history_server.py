@@ -79,9 +79,8 @@ def serve_history(
         closing.callback(fleet.driver.close)
         folder = state_home() / "server"
         tokens = load_tokens(folder, os.environ)
-        redactor = Redactor()
-        redactor.learn({**os.environ, **{f"{role}_token": each for role, each in tokens.items()}})
-        start_logging(None, redactor)
+        secrets = {f"{role}_token": each for role, each in tokens.items()}
+        start_logging(None, Redactor({**os.environ, **secrets}))
         server = Server(Guarded(create_history_app(fleet, repository), tokens, hosts))
         follower = None if cluster_file else Follower(state_home(), fleet)
         where = Listening(url=url, database=cluster_file or str(fleet_file()), tokens=str(folder))

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from knockon.errors import KnockonError
 
+_RETRY_S = 0.01
+
 
 @contextlib.contextmanager
 def locked(folder: Path) -> Iterator[bool]:
@@ -23,16 +25,17 @@ def locked(folder: Path) -> Iterator[bool]:
             f"Cannot keep state in {folder}: {error.strerror}. Point KNOCKON_HOME elsewhere."
         ) from error
     try:
-        yield _acquire(lock)
+        # A client that asks whether a daemon runs holds the lock for an instant.
+        yield acquire(lock, patience_s=0.1)
     finally:
         os.close(lock)
 
 
-def _acquire(lock: int) -> bool:
-    # A client that asks whether a daemon runs holds the lock for an instant.
-    for _ in range(10):
+def acquire(lock: int, *, patience_s: float) -> bool:
+    """Whether the lock on this open file was had in time."""
+    for _ in range(round(patience_s / _RETRY_S)):
         with contextlib.suppress(BlockingIOError):
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             return True
-        time.sleep(0.01)
+        time.sleep(_RETRY_S)
     return False

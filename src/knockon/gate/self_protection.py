@@ -3,10 +3,11 @@
 import re
 from collections.abc import Sequence
 
+from knockon.files import read_small
 from knockon.gate.effects import Concern, Effects, Touch
 from knockon.gate.programs.git import picks
 from knockon.gate.ruling import GateContext
-from knockon.gate.targets import Target, read_small, within
+from knockon.gate.targets import Target, within
 from knockon.schemas.calls import Draft
 from knockon.shell.expansion import names_daemon
 from knockon.shell.model import DAEMON, SOME, unknown

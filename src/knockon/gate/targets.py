@@ -100,17 +100,6 @@ def exists(path: str) -> bool:
     return True
 
 
-def read_small(path: str, limit: int = 1_000_000) -> bytes:
-    """Empty unless it is a regular file of at most `limit` bytes."""
-    try:
-        if not os.path.isfile(path) or os.path.getsize(path) > limit:
-            return b""
-        with open(path, "rb") as file:
-            return file.read(limit)
-    except (OSError, ValueError):
-        return b""
-
-
 class Lister:
     """A reader of folders for one ruling. It sees nothing more once its allowance is spent."""
 

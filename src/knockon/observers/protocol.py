@@ -21,7 +21,7 @@ from knockon.schemas.observations import (
     Trial,
 )
 from knockon.schemas.records import Finding
-from knockon.schemas.settings.root import ObserverSettings
+from knockon.schemas.settings.observers import ObserverSettings
 from knockon.schemas.tree import Change, Tree
 from knockon.workspace.mirror.mirror import Mirror
 

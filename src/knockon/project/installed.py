@@ -15,7 +15,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from knockon.project.project import Interpreter, Project, mtime_ns
+from knockon.files import mtime_ns
+from knockon.project.project import Interpreter, Project
 from knockon.project.roots import find_roots, owner
 from knockon.project.tree_view import Sources
 

@@ -15,6 +15,7 @@ from knockon.confinement.confinement import Confinement
 from knockon.confinement.outside import Outside
 from knockon.confinement.permits import Permits
 from knockon.errors import KnockonError
+from knockon.files import mtime_ns
 from knockon.processes.runner import Finished, Processes
 from knockon.project.copy.variables import Credentials, credential_names, quiet_environ
 from knockon.project.roots import MANIFESTS, Root, configured_python, environment_in, find_roots
@@ -230,10 +231,3 @@ class Project:
             prefix=facts["prefix"],
             library=facts["library"],
         )
-
-
-def mtime_ns(path: str) -> int | None:
-    try:
-        return os.stat(path).st_mtime_ns
-    except OSError:
-        return None

@@ -9,6 +9,7 @@ from typing import Any
 
 from knockon.codemap.codemap import CodeMap
 from knockon.codemap.parsing import decode
+from knockon.files import read_small
 from knockon.project.settings_files import table
 from knockon.schemas.observations import Severity, Sighting, fingerprint, gist
 from knockon.schemas.toml import read_toml
@@ -81,7 +82,8 @@ class Sources:
 
     def not_ignored(self, paths: Iterable[str]) -> list[str]:
         """Those of `paths` that git would not ignore."""
-        matcher = IgnoreMatcher(self.text, [_local_excludes(self.workspace)])
+        local_rules = as_text(read_small(self.workspace / ".git/info/exclude"))
+        matcher = IgnoreMatcher(self.text, [local_rules])
         return [path for path in giving_way(paths) if not matcher.covers(path)]
 
     def sighting(
@@ -126,10 +128,3 @@ class Sources:
 @lru_cache(maxsize=16)
 def _lines(codemap: CodeMap, blob: str) -> list[str]:
     return decode(codemap.read(blob)).split("\n")
-
-
-def _local_excludes(workspace: Path) -> str:
-    try:
-        return as_text((workspace / ".git/info/exclude").read_bytes())
-    except OSError:
-        return ""

@@ -28,8 +28,7 @@ class State:
         self.workspace = workspace
         self.folder = folder
         self.config = config
-        self.redactor = Redactor()
-        self.redactor.learn([*os.environ.items(), *config.variables()])
+        self.redactor = Redactor([*os.environ.items(), *config.variables()])
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         # The log comes first: a folder in a newer format must be refused before it is touched.
         refuse_newer(folder)

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 from knockon.store.known_secrets import CUT, KnownSecrets
 from knockon.text import clip
 
+Variables = Mapping[str, str] | Iterable[tuple[str, str]]
 MARK = "[redacted]"
 
 _LONGEST_SECRET = 2000
@@ -113,12 +114,13 @@ _TEXT_FIELDS = frozenset(
 class Redactor:
     """A filter that hides secrets by their shape, by their context, and by their known values."""
 
-    def __init__(self) -> None:
+    def __init__(self, variables: Variables = ()) -> None:
         self._known = KnownSecrets()
         # Each of a call's events repeats its tool, its reasons and its repository.
         self._patterns_out = lru_cache(256)(_without_patterns)
+        self.learn(variables)
 
-    def learn(self, variables: Mapping[str, str] | Iterable[tuple[str, str]]) -> None:
+    def learn(self, variables: Variables) -> None:
         """Hide, wherever they turn up, the secrets among these variables' values."""
         for name, value in variables.items() if isinstance(variables, Mapping) else variables:
             self.hide(_secrets_of(name, value))

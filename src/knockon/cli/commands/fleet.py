@@ -30,7 +30,7 @@ def export(
     note_authors(connection)
     file = shared.folder / file
     with workspace_log(connection.state) as log, progress("Exporting"):
-        events = write_export(log, file, _redactor())
+        events = write_export(log, file, Redactor(os.environ))
     written = {"file": str(file.absolute()), **asdict(log.source), "events": events}
     shared.show(written, f"Wrote {counted(events, 'event')} of {log.source.workspace} to {file}.")
 
@@ -46,7 +46,7 @@ def import_history(
     cluster_file = cluster_file_of(fdb)
     with progress("Importing"):
         paths = [shared.folder / file for file in files]
-        stores = import_files(paths, lambda: open_fleet(cluster_file), _redactor())
+        stores = import_files(paths, lambda: open_fleet(cluster_file), Redactor(os.environ))
     database = cluster_file or str(fleet_file())
     if shared.json:
         say_json({"database": database, "stores": [asdict(each) for each in stores]})
@@ -96,9 +96,3 @@ def serve(
 def cluster_file_of(flag: Path | None) -> str | None:
     given = flag or os.environ.get("KNOCKON_FDB")
     return str((shared.folder / Path(given).expanduser()).absolute()) if given else None
-
-
-def _redactor() -> Redactor:
-    redactor = Redactor()
-    redactor.learn(os.environ)
-    return redactor

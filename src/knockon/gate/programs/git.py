@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from knockon.files import read_small
 from knockon.gate.effects import Effects, Selection, Touch
 from knockon.gate.programs.files import apply_patch, move
 from knockon.gate.programs.unpushed import RefTracker
 from knockon.gate.ruling import GateContext
-from knockon.gate.targets import exists, read_small, within
+from knockon.gate.targets import exists, within
 from knockon.schemas.calls import Draft
 from knockon.shell.model import TEMPORARY, locate
 from knockon.shell.options import Options, read_options

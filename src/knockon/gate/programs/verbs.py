@@ -4,7 +4,8 @@ import os
 import re
 from collections.abc import Sequence
 
-from knockon.gate.targets import exists, read_small, within
+from knockon.files import read_small
+from knockon.gate.targets import exists, within
 from knockon.shell.model import ShellCall, locate
 from knockon.text import as_text
 

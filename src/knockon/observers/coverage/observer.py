@@ -23,7 +23,7 @@ from knockon.project.roots import owner
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Answer, Layer, Observation, Sighting
 from knockon.schemas.settings.confinement import combined
-from knockon.schemas.settings.root import PytestSettings
+from knockon.schemas.settings.observers import PytestSettings
 from knockon.schemas.tree import Tree
 from knockon.text import counted, listed
 from knockon.threads import in_thread

@@ -21,7 +21,7 @@ from knockon.schemas.observations import (
     TestRef,
     Trial,
 )
-from knockon.schemas.settings.root import PytestSettings
+from knockon.schemas.settings.observers import PytestSettings
 from knockon.workspace.mirror.mirror import Mirror
 
 _NO_TESTS = "There are no test files (test_*.py or *_test.py), so pytest does not run."

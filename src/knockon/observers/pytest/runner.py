@@ -30,7 +30,7 @@ from knockon.project.project import Interpreter, Project
 from knockon.project.pytest_config import options_in
 from knockon.project.roots import Root, holds, owner
 from knockon.schemas.observations import Answer, Sighting, TestKey, Trial
-from knockon.schemas.settings.root import PytestSettings
+from knockon.schemas.settings.observers import PytestSettings
 from knockon.schemas.tree import Change
 from knockon.threads import in_thread
 from knockon.workspace.mirror.mirror import Mirror

@@ -14,7 +14,7 @@ from knockon.confinement.enclosure import Enclosure
 from knockon.confinement.listeners import SOCKET_VARIABLES, socket_in
 from knockon.confinement.permits import Level, Mount, Permits, is_within
 from knockon.errors import KnockonError
-from knockon.files import remove_tree
+from knockon.files import remove_tree, status_of
 from knockon.processes.runner import Finished, Processes
 from knockon.project.copy.environment import StandIn
 from knockon.project.copy.repository import CopyRepository
@@ -25,7 +25,7 @@ from knockon.project.project import Interpreter, Project
 from knockon.project.roots import owner
 from knockon.schemas.observations import fingerprint
 from knockon.schemas.settings.confinement import Allowances
-from knockon.schemas.settings.root import ObserverSettings
+from knockon.schemas.settings.observers import ObserverSettings
 from knockon.threads import in_thread
 from knockon.workspace.blobs.blobs import Blobs
 from knockon.workspace.mirror.changes import Harvest, harvest
@@ -323,9 +323,9 @@ class ProjectCopy:
         """Changes when a process that stays would have to be given other mounts."""
         mirror = self.mirror
         paths = [*mirror.mounts, ".git"] if mirror.mounted else []
-        real = [_stat(mirror.workspace / path) for path in paths]
-        real += map(_stat, self._writable(os.environ))
-        own = [_stat(mirror.root / path) for path in paths]
+        real = [status_of(mirror.workspace / path) for path in paths]
+        real += map(status_of, self._writable(os.environ))
+        own = [status_of(mirror.root / path) for path in paths]
         # A mount keeps the real folder's inode in use, but that of the copy's may be reused.
         return [each and each.st_ino for each in real], [each and each.st_ctime_ns for each in own]
 
@@ -482,13 +482,6 @@ class Copies:
 
 def _home(environ: Mapping[str, str]) -> Path:
     return Path(environ.get("HOME") or Path.home()).resolve()
-
-
-def _stat(target: Path) -> os.stat_result | None:
-    try:
-        return target.stat()
-    except OSError:
-        return None
 
 
 def _provide(target: Path) -> bool:

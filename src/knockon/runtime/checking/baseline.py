@@ -87,32 +87,23 @@ async def date_sightings(
     dates: list[LastAbsence | None] = [None] * len(fresh)
     for checked_at, positions in groups.items():
         floor = checked_at or stored.origin
-        dating = _Dating(
-            runner, known, snapshot, floor, trusted=checked_at is not None and same_tool
-        )
+        trusted = checked_at is not None and same_tool
+        dating = _Dating(runner, known, snapshot, floor, trusted)
         found = await dating.run([fresh[p] for p in positions], snapshots.between(floor, snapshot))
         for position, new in zip(positions, found, strict=True):
             dates[position] = new
     return dates
 
 
+@dataclass(frozen=True, slots=True)
 class _Dating:
     """One search back from `snapshot` to `floor`. If `trusted`, the floor had none of them."""
 
-    def __init__(
-        self,
-        runner: ObserverRunner,
-        known: Sequence[Sighting],
-        snapshot: int,
-        floor: int,
-        *,
-        trusted: bool,
-    ) -> None:
-        self._known = known
-        self._runner = runner
-        self._snapshot = snapshot
-        self._floor = floor
-        self._trusted = trusted
+    runner: ObserverRunner
+    known: Sequence[Sighting]
+    snapshot: int
+    floor: int
+    trusted: bool
 
     async def run(self, fresh: list[Sighting], window: list[Snapshot]) -> list[LastAbsence | None]:
         dates: dict[int, LastAbsence | None] = {}
@@ -127,7 +118,7 @@ class _Dating:
             dates |= {
                 p: LastAbsence(absent_at=arrival.id) for p, a in after.items() if _is_absent(a)
             }
-            parent = arrival.parent or self._floor
+            parent = arrival.parent or self.floor
             for position, before in (await ask(parent)).items():
                 if after[position].presence == "present" and _is_absent(before):
                     dates[position] = None
@@ -137,45 +128,44 @@ class _Dating:
                     if doubtful:
                         dates[position] = doubtful if doubtful.doubt else None
         packages_moved = any_removed(p for s in window if not s.arrival for p in s.packages)
-        for position, answer in (await ask(self._floor)).items():
+        for position, answer in (await ask(self.floor)).items():
             if (
                 _is_absent(answer)
                 or answer.mixed
                 or (packages_moved and answer.presence == "present")
             ):
-                dates[position] = LastAbsence(absent_at=self._floor, witnessed=self._trusted)
+                dates[position] = LastAbsence(absent_at=self.floor, witnessed=self.trusted)
             elif answer.presence == "present":
                 dates[position] = None
             else:
-                dates[position] = await self._doubtful(fresh[position], answer, self._floor)
+                dates[position] = await self._doubtful(fresh[position], answer, self.floor)
         return [dates[position] for position in range(len(fresh))]
 
     async def _answers(self, snapshot: int, wanted: list[Sighting]) -> Sequence[Answer]:
-        if snapshot == self._floor and self._trusted:
+        if snapshot == self.floor and self.trusted:
             return [Answer(presence="absent")] * len(wanted)
-        if snapshot == self._snapshot or not wanted:
+        if snapshot == self.snapshot or not wanted:
             return [Answer(presence="present")] * len(wanted)
-        return await self._runner.probe(snapshot, wanted, self._known)
+        return await self.runner.probe(snapshot, wanted, self.known)
 
     async def _doubtful(
         self, sighting: Sighting, answer: Answer, snapshot: int
     ) -> LastAbsence | None:
         """With no answer from `snapshot`, a sighting is newer only on a line written since."""
         if not sighting.source:
-            return LastAbsence(
-                absent_at=self._floor, doubt=answer.note or "the check gave no answer"
-            )
-        await self._runner.show(snapshot)
-        mirror = self._runner.mirror
+            doubt = answer.note or "the check gave no answer"
+            return LastAbsence(absent_at=self.floor, doubt=doubt)
+        await self.runner.show(snapshot)
+        mirror = self.runner.mirror
         entry = mirror.tree.get(sighting.path)
         try:
             content = mirror.read(sighting.path) if entry and entry.kind == "file" else b""
         except MissingBlobError as error:
-            return LastAbsence(absent_at=self._floor, doubt=answer.note or str(error))
+            return LastAbsence(absent_at=self.floor, doubt=answer.note or str(error))
         lines = as_text(content).splitlines()
         if any(fingerprint(line.strip()) == sighting.source for line in lines):
             return None
-        return LastAbsence(absent_at=self._floor)
+        return LastAbsence(absent_at=self.floor)
 
 
 def _is_absent(answer: Answer) -> bool:

@@ -24,7 +24,6 @@ class Recorder:
     def __init__(
         self, state: State, project: Project, outage: Outage, *, make_room: MakeRoom
     ) -> None:
-        self._state = state
         self._lock = asyncio.Lock()
         self.outage = outage
         self.changed = ThreadFlag()

@@ -109,28 +109,28 @@ class Recording:
 
         With `idle`, nothing rests on it, so files that churn may be left for later.
         """
-        leeway = CaptureLimits(
+        limits = CaptureLimits(
             keeps_unfit=any(not each.background for each in self.running.values())
         )
         if idle:
-            leeway = replace(leeway, can_wait=self._churn.can_wait)
+            limits = replace(limits, can_wait=self._churn.can_wait)
         async with self._outage:
             try:
-                changes = await self._capture(leeway, full=full, offline=offline)
+                changes = await self._capture(limits, full=full, offline=offline)
             except QuotaError:
                 await self._make_room(self)
-                leeway = replace(leeway, drops_bulk=True)
-                changes = await self._capture(leeway, full=full, offline=offline)
+                limits = replace(limits, drops_bulk=True)
+                changes = await self._capture(limits, full=full, offline=offline)
             self._outage.end(self.head)
             self._outage.announce_unsaved(changes, self.head)
         if idle:
             self._churn.note(changes)
 
     async def _capture(
-        self, leeway: CaptureLimits, *, full: bool, offline: bool
+        self, limits: CaptureLimits, *, full: bool, offline: bool
     ) -> Sequence[Change]:
         self.finish_last_write()
-        found, now = await self._look(leeway, full=full)
+        found, now = await self._look(limits, full=full)
         changes = found
         installed, packages = await self._package_changes(changes)
         arrived: Sequence[Change] = ()
@@ -322,8 +322,8 @@ class Recording:
     async def has_unsaved_changes(self) -> bool:
         """Look at the disk, and log nothing."""
         # A file that churns never lets a burst end, and each look would store another version.
-        leeway = CaptureLimits(can_wait=self._churn.is_churning, keeps_unfit=True)
-        return bool(await self.in_thread(lambda: self.tracker.capture(leeway=leeway)))
+        limits = CaptureLimits(can_wait=self._churn.is_churning, keeps_unfit=True)
+        return bool(await self.in_thread(lambda: self.tracker.capture(limits=limits)))
 
     def _log_write(self, draft: Action, changes: Sequence[Change], *, completed: bool) -> Action:
         name = self._state.log.next_id(Action)
@@ -332,7 +332,7 @@ class Recording:
         return self._state.catalog.action(name)
 
     async def _look(
-        self, leeway: CaptureLimits, *, full: bool
+        self, limits: CaptureLimits, *, full: bool
     ) -> tuple[Sequence[Change], position.GitState]:
         """The changes, and where git stood once they were all made.
 
@@ -343,7 +343,7 @@ class Recording:
         now = self.git
         for _ in range(_MAX_LOOKS):
             if full or self.tracker.noticed():
-                look = functools.partial(self._read_changes, leeway, full=full)
+                look = functools.partial(self._read_changes, limits, full=full)
                 changes = await _after_checkout(self._state.workspace, look)
             full = False
             earlier, now = now, position.read_state(self._state.workspace)
@@ -351,10 +351,10 @@ class Recording:
                 break
         return changes, now
 
-    async def _read_changes(self, leeway: CaptureLimits, *, full: bool) -> Sequence[Change]:
+    async def _read_changes(self, limits: CaptureLimits, *, full: bool) -> Sequence[Change]:
         if not full and self.tracker.is_light():  # It takes less than waking a thread would.
-            return self.tracker.capture(leeway=leeway)
-        return await self.in_thread(lambda: self.tracker.capture(full=full, leeway=leeway))
+            return self.tracker.capture(limits=limits)
+        return await self.in_thread(lambda: self.tracker.capture(full=full, limits=limits))
 
     def _commit_for(
         self,

@@ -33,16 +33,6 @@ from knockon.schemas.settings.table import Table
 
 Mode: TypeAlias = Literal["observe", "advise", "enforce"]
 PLUGIN_GROUP = "knockon.observers"
-__all__ = [
-    "PLUGIN_GROUP",
-    "Config",
-    "GateRule",
-    "Mode",
-    "ObserverSettings",
-    "Observers",
-    "PytestSettings",
-    "SnapshotSettings",
-]
 
 
 class Observers(Table):

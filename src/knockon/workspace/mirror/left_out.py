@@ -7,7 +7,7 @@ import stat
 from pathlib import Path
 from typing import TypeAlias
 
-from knockon.files import remove_tree
+from knockon.files import mtime_ns, remove_tree
 
 NODE_MODULES = "node_modules"
 _PACKAGE_STORES = frozenset({".pnpm", ".store", ".bun", ".deno", ".prisma"})
@@ -98,7 +98,7 @@ class NodeModules:
         """Follow what is installed. With `verify`, also take back what a program wrote."""
         if not self._own.parent.resolve().is_relative_to(self._mirror.resolve()):
             return  # A program put a link there, and what lies behind it is not ours to tidy.
-        moved = not self._stamps or any(_modified_ns(f) != was for f, was in self._stamps.items())
+        moved = not self._stamps or any(mtime_ns(f) != was for f, was in self._stamps.items())
         if moved:
             self._stamps = {}
             self._layout = self._read_layout(self._real)
@@ -106,7 +106,7 @@ class NodeModules:
             self._lay_out(self._own, self._layout)
 
     def _read_layout(self, folder: Path) -> _Layout:
-        self._stamps[folder] = _modified_ns(folder)
+        self._stamps[folder] = mtime_ns(folder)
         layout: _Layout = {}
         # An install may be under way. It moves the stamp, so the next call looks again.
         with contextlib.suppress(OSError), os.scandir(folder) as entries:
@@ -156,14 +156,7 @@ class NodeModules:
 def _fits(entry: os.DirEntry[str], wanted: "str | Path | _Layout | None") -> bool:
     if isinstance(wanted, Path):
         is_file = entry.is_file(follow_symlinks=False)
-        return is_file and entry.stat().st_mtime_ns == _modified_ns(wanted)
+        return is_file and entry.stat().st_mtime_ns == mtime_ns(wanted)
     if isinstance(wanted, str):
         return entry.is_symlink() and os.readlink(entry.path) == wanted
     return wanted is not None
-
-
-def _modified_ns(path: Path) -> int | None:
-    try:
-        return path.stat().st_mtime_ns
-    except OSError:
-        return None

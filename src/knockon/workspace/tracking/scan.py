@@ -84,7 +84,7 @@ class FileReader:
     ) -> None:
         self._postponed: set[str] = set()
         """The changed files that were not read."""
-        self._leeway = CaptureLimits()
+        self._limits = CaptureLimits()
         self._root = root_descriptor
         self._ignores = Ignores(root)
         self._blobs = blobs
@@ -99,9 +99,9 @@ class FileReader:
         )
         self._known: dict[str, tuple[_Stamp, Entry]] = {}
 
-    def begin(self, leeway: CaptureLimits) -> frozenset[str]:
+    def begin(self, limits: CaptureLimits) -> frozenset[str]:
         """Start a capture. Returns the paths that are `due`, which it has to look at again."""
-        self._leeway = leeway
+        self._limits = limits
         due, self._postponed = self.due(), set()
         return due
 
@@ -121,11 +121,11 @@ class FileReader:
             return known[1]
         if path in self._unfit:
             size, used = self._unfit[path]
-            has_room = self._blobs.quota.used < used and not self._leeway.keeps_unfit
+            has_room = self._blobs.quota.used < used and not self._limits.keeps_unfit
             if status.st_size >= size and not has_room:
                 return _NO_ROOM
         accepted = self._tree.get(path)
-        if accepted and accepted.kind == "file" and self._leeway.can_wait(path, status):
+        if accepted and accepted.kind == "file" and self._limits.can_wait(path, status):
             self._postponed.add(path)
             return accepted
         return None
@@ -206,7 +206,7 @@ class FileReader:
             is_ignored = (is_new or len(content) > BLOCK_BYTES) and self._ignores.covers(path)
             if len(content) <= LARGE_BYTES and not is_ignored:
                 return self._blobs.put(content)
-            if not (was_unfit or self._leeway.drops_bulk):
+            if not (was_unfit or self._limits.drops_bulk):
                 raise
         self._unfit[path] = (len(content), self._blobs.quota.used)
         return None

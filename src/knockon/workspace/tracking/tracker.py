@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from knockon.errors import KnockonError
-from knockon.files import save_cache
+from knockon.files import save_cache, status_of
 from knockon.schemas.settings.root import SnapshotSettings
 from knockon.schemas.tree import Change, Entry, Unprotected, apply_changes
 from knockon.workspace.blobs.blobs import Blobs
@@ -82,7 +82,7 @@ class Tracker:
         self._watcher = self._start_watcher(settings.watcher)
 
     def capture(
-        self, *, full: bool = False, leeway: CaptureLimits = _NO_LEEWAY
+        self, *, full: bool = False, limits: CaptureLimits = _NO_LEEWAY
     ) -> tuple[Change, ...]:
         """Every change since the accepted tree, by path, with its content stored.
 
@@ -92,7 +92,7 @@ class Tracker:
         self._in_doubt = True
         self._require_root()
         try:
-            self._look(leeway, full=full)
+            self._look(limits, full=full)
         except OSError as error:
             self._require_root()
             raise self._failure(error) from error
@@ -197,9 +197,9 @@ class Tracker:
     def _read_again(self, blob: str) -> bytes | None:
         return None if self._closed else self._reader.read_again(blob)
 
-    def _look(self, leeway: CaptureLimits, *, full: bool) -> None:
+    def _look(self, limits: CaptureLimits, *, full: bool) -> None:
         notice = self._watcher.take()
-        written = notice.written | self._reader.begin(leeway)
+        written = notice.written | self._reader.begin(limits)
         began_s = time.thread_time()
         try:
             self._live.update(written, self._watcher, everything=full or not notice.complete)
@@ -251,10 +251,8 @@ class Tracker:
                 self._unseen_file.unlink()
 
     def _is_root_in_place(self) -> bool:
-        try:
-            return os.path.samestat(os.stat(self._root), self._identity)
-        except OSError:
-            return False
+        status = status_of(self._root)
+        return status is not None and os.path.samestat(status, self._identity)
 
     def _require_root(self) -> None:
         if self._closed:

@@ -15,7 +15,7 @@ from knockon.project.copy.side_effects import Rehearsal, rehearse
 from knockon.runtime.recording.actions import runs_tests
 from knockon.runtime.runtime import Runtime
 from knockon.schemas.settings.confinement import Allowances
-from knockon.schemas.settings.root import ObserverSettings
+from knockon.schemas.settings.observers import ObserverSettings
 from knockon.schemas.tree import Change
 from knockon.threads import in_thread
 from knockon.workspace.exclusions import Role, inputs
