@@ -149,7 +149,9 @@ def _fields(subject: str, schema: Json, shapes: Json, path: str = "") -> Entries
 
     def inner(form: Json) -> list[Json]:
         items = form.get("items") or form.get("additionalProperties")
-        return forms(items) if isinstance(items, dict) else [form]
+        if not isinstance(items, dict):
+            return [form]
+        return [form, *forms(items)] if "properties" in form else forms(items)
 
     for table in (each for form in forms(schema) for each in inner(form) if "properties" in each):
         yield (

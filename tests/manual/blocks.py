@@ -16,6 +16,7 @@ SESSIONS = (
 COMPARED = (
     *("README: Knockon: a3", "integrity: Knockon: a7", "api: // log --json"),
     *('fleet: {"format"', 'mqtt: {"specversion"', 'mcp: { "mcpServers"', "mqtt: persistence true"),
+    "CONTRIBUTING: from functools",
 )
 """Each is put to use, or set against the real thing, by a test of its own."""
 

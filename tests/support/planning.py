@@ -94,7 +94,7 @@ class Planned:
     async def _call(self, call, work):
         calls = self.project.calls
         admission = await calls.begin(self.project.session, call)
-        if admission.verdict != "go":
+        if admission.status != "go":
             return f"REFUSED {admission.text}"
         work()
         return (await calls.end(admission.action.id, Outcome(), wait_s=90)).feedback

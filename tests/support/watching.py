@@ -47,7 +47,7 @@ class Watched:
     def begin(self, call):
         """The id of a call that is let in. What the agent is told comes with its next feedback."""
         admission = self.run(self.calls.begin(self.session, call))
-        assert admission.verdict == "go", admission.text
+        assert admission.status == "go", admission.text
         self.runtime.feedback.remember(self.session.id, admission.text)
         return admission.action.id
 

@@ -109,7 +109,7 @@ def add_call_routes(app: FastAPI, parts: Parts) -> None:
         twin, hold_s = fields.pop("twin"), fields.pop("hold_s")
         del fields["session"]
         call = Call(**fields)
-        hooked = None if twin is None else await calls.twin(twin, call)
+        hooked = None if twin is None else await calls.hooked_action(twin, call)
         if hooked:
             return reply({"id": None, "session": hooked.session, "twin": hooked.id})
         session = await join(body.session)

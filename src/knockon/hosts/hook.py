@@ -32,7 +32,7 @@ _UNANNOUNCED = "Knockon did not hear of the call before it ran, so it may have c
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Begun:
-    """What the log does not say of a running action. A restart ends the action, and this too."""
+    """Details of a running action that are kept only in memory, since a restart ends it."""
 
     input: str
     """Fingerprint of the whole input."""
@@ -142,15 +142,15 @@ class Hook(ABC):
             await self._end_unreported(call)
         admission = await self._calls.begin(self._session, call, self._hold)
         action = admission.action
-        if action is None or admission.verdict in ("held", "refused"):
-            self.held = admission.verdict == "held"
+        if action is None or admission.status in ("held", "refused"):
+            self.held = admission.status == "held"
             return None, denial(self.host, admission.text)
         if is_new:
             begun = Begun(input=self._input_key(), is_edit=bool(call.paths))
             self._hooks.note_begun(action.id, begun)
             if await self._hold.gave_up():
                 self._actions.mark_unprotected(action.id, _LATE)
-        if admission.verdict == "prompt":
+        if admission.status == "ask_user":
             return action, self._question(admission.text)
         return action, self._note(admission.text)
 

@@ -129,8 +129,8 @@ class Codebase:
 class Analysis(WholeTreeObserver):
     """An observer that only reads the tree and its history. It is the easiest kind to write.
 
-    A subclass gives a `name`, a `layer`, a `description` and `_analyse`, which reports all that it
-    sees, old and new. Sightings that score too low are dropped.
+    A subclass gives a `name`, a `description` and `_analyse`, which reports all that it sees, old
+    and new. Sightings that score too low are dropped. CONTRIBUTING.md shows a whole one.
     """
 
     suffixes: ClassVar[tuple[str, ...]] = (".py",)

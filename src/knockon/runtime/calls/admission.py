@@ -25,11 +25,11 @@ _COMMAND_END = re.compile(r"""['"]?[ \t]*(?:\Z|[\n;&|)<>]|(?<= )\d>)""")
 class Admission:
     """Whether a call may run, and what to say about that."""
 
-    verdict: Literal["go", "prompt", "held", "refused"]
-    """`prompt`: the host is to ask its user. `held`: no answer yet, so it must not run."""
+    status: Literal["go", "ask_user", "held", "refused"]
+    """`ask_user`: the host is to ask its user. `held`: no answer yet, so it must not run."""
     action: Action | None = None
     text: str = ""
-    """With `prompt`, for the person; otherwise for the agent."""
+    """With `ask_user`, for the person; otherwise for the agent."""
     checkpoint: Checkpoint | None = None
     wait_s: float = 0
     """With `held`, how long the operator wants calls to wait for an answer."""
@@ -92,10 +92,10 @@ class Approvals:
         if checkpoint.answer in ("modify", "abort"):
             denied = await self._actions.deny(session, call, prediction, relay(checkpoint))
             checkpoints.close(checkpoint)
-            return Admission(verdict="refused", text=denied.output, checkpoint=checkpoint)
+            return Admission(status="refused", text=denied.output, checkpoint=checkpoint)
         if checkpoint.answer is None and (session.unattended or not hold.host_asks):
             text = self._unanswered(session, checkpoint)
-            return Admission(verdict="held", text=text, checkpoint=checkpoint)
+            return Admission(status="held", text=text, checkpoint=checkpoint)
         action = await self._actions.begin(session, call, prediction, anew=True)
         checkpoint = replace(self._state.catalog.checkpoint(checkpoint.id), action=action.id)
         if checkpoint.answer != "proceed":
@@ -103,17 +103,17 @@ class Approvals:
             return self.repeat(action)
         checkpoints.close(checkpoint)
         note = relay(checkpoint) if checkpoint.note and not checkpoint.told else ""
-        return Admission(verdict="go", action=action, text=note, checkpoint=checkpoint)
+        return Admission(status="go", action=action, text=note, checkpoint=checkpoint)
 
     def repeat(self, action: Action) -> Admission:
         """The answer that was given for this very call."""
         if action.result == "denied":
-            return Admission(verdict="refused", text=action.output)
+            return Admission(status="refused", text=action.output)
         for checkpoint in self._checkpoints.live():
             if checkpoint.action == action.id:
                 text = f"Knockon: {checkpoint.reason}"
-                return Admission(verdict="prompt", action=action, text=text, checkpoint=checkpoint)
-        return Admission(verdict="go", action=action)
+                return Admission(status="ask_user", action=action, text=text, checkpoint=checkpoint)
+        return Admission(status="go", action=action)
 
     def _question(self, session: Session, call: Call, prediction: Prediction) -> Checkpoint | None:
         """What a person has to be asked before this call, if anything."""
@@ -125,7 +125,7 @@ class Approvals:
         elif settings.risk is not None and prediction.chance >= settings.risk:
             trigger = "risk"
             reason = f"Its predicted risk is {prediction.chance:.0%}. {prediction.reason}"
-        elif impact := self._excess(session, prediction):
+        elif impact := self._excessive_impact(session, prediction):
             trigger = "impact"
             reason = (
                 f"The session's impact has reached {impact:g}, counting the files that it changed "
@@ -151,7 +151,7 @@ class Approvals:
             opened=time.time(),
         )
 
-    def _excess(self, session: Session, prediction: Prediction) -> float:
+    def _excessive_impact(self, session: Session, prediction: Prediction) -> float:
         """The session's impact, if that is too much for another write."""
         limit = self._settings.impact
         if limit is None or (prediction.exact and not prediction.files):

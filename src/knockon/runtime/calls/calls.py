@@ -76,10 +76,10 @@ class Calls:
         while True:
             async with self._deciding:
                 admission = await self._admit(session, call, prediction, hold)
-            if admission.verdict == "go":
+            if admission.status == "go":
                 news = [policy.before(session) for policy in self._policies]
                 return replace(admission, text=_joined([admission.text, *news]))
-            if admission.verdict != "held" or admission.checkpoint is None:
+            if admission.status != "held" or admission.checkpoint is None:
                 return admission
             if hold.for_s == 0 and wait_s:
                 return replace(admission, wait_s=wait_s)
@@ -88,18 +88,18 @@ class Calls:
                 await self._checkpoints.await_answer(admission.checkpoint, min(left_s, _LOOK_UP_S))
             if left_s <= 0 or await hold.gave_up():
                 await self._actions.deny(session, call, prediction, admission.text)
-                return admission if wait_s else replace(admission, verdict="refused")
+                return admission if wait_s else replace(admission, status="refused")
 
     async def begin_late(self, session: Session, call: Call) -> Action:
         """Open the action of a call that has run already, so that there is nothing to decide."""
         return await self._actions.begin(session, call)
 
-    async def twin(self, name: str, call: Call) -> Action | None:
+    async def hooked_action(self, name: str, call: Call) -> Action | None:
         """The hook's action for an MCP call, unless the gate objects to more than it did there.
 
         Hooks know the tool by another name, so a rule may have passed it by.
         """
-        hooked = self._actions.twin(name, call)
+        hooked = self._actions.hooked_action(name, call)
         if hooked is None or self._is_observing:
             return hooked
         ruling = await self._predictor.rule(call.proposal(), restrict=self._restrict)
@@ -123,12 +123,12 @@ class Calls:
         deadline = time.monotonic() + wait_s
         if action.changed or action.packages or self._recorder.head != action.before:
             await self._scheduler.wait_immediate(wait_s)
-        advice = []
+        messages = []
         for policy in self._policies:
-            advice.append(await policy.after(action, max(0, deadline - time.monotonic())))
+            messages.append(await policy.after(action, max(0, deadline - time.monotonic())))
         if self._is_observing:
             return Ended(action, "")
-        return Ended(action, self._feedback.after(action.session, action, advice))
+        return Ended(action, self._feedback.after(action.session, action, messages))
 
     async def end_silently(self, name: str, outcome: Outcome, *, background: bool = False) -> None:
         """End a call in passing, where no reply could carry feedback. The next one will."""
@@ -144,8 +144,8 @@ class Calls:
         has_worked = self._sessions.has_worked(session)
         if has_worked and not self._is_observing:
             await self._scheduler.wait(self._config.stop_wait_s, advice=False)
-        advice = _joined([await policy.at_stop(session) for policy in self._policies])
-        return self._feedback.at_stop(session, advice, has_worked=has_worked)
+        messages = _joined([await policy.at_stop(session) for policy in self._policies])
+        return self._feedback.at_stop(session, messages, has_worked=has_worked)
 
     async def _admit(
         self, session: Session, call: Call, prediction: Prediction, hold: Hold
@@ -158,11 +158,11 @@ class Calls:
             refusal = await self._refusal(session, call, prediction)
             if refusal:
                 denied = await self._actions.deny(session, call, prediction, refusal)
-                return Admission(verdict="refused", text=denied.output)
+                return Admission(status="refused", text=denied.output)
             checkpoint = self._approvals.checkpoint_for(session, call, prediction)
             if checkpoint:
                 return await self._approvals.admit(checkpoint, session, call, prediction, hold)
-        return Admission(verdict="go", action=await self._actions.begin(session, call, prediction))
+        return Admission(status="go", action=await self._actions.begin(session, call, prediction))
 
     async def _refusal(self, session: Session, call: Call, prediction: Prediction) -> str:
         if prediction.decision == "deny":

@@ -38,7 +38,7 @@ def own_command() -> str:
 class FeedbackSender:
     """Chooses the findings and notes that are news to an agent, and logs what it was told.
 
-    `feedback_text.py` has the words.
+    `feedback_text.py` words the findings.
     """
 
     def __init__(
@@ -65,16 +65,16 @@ class FeedbackSender:
         if text:
             self._notes.setdefault(session, []).append(text)
 
-    def after(self, name: str, action: Action, advice: Sequence[str]) -> str:
-        """What is new to the session `name`, whose call has just ended. Often nothing."""
+    def after(self, name: str, action: Action, messages: Sequence[str]) -> str:
+        """What is new to the session `name` after a call, with the policies' `messages`."""
         notes = [*self._notes.pop(name, ()), *self._checkpoints.news(name)]
-        notes += filter(None, advice)
+        notes += filter(None, messages)
         declines = self._declines(name)
         notes += [f"Knockon: a slow decline. {signal.text}" for signal in declines]
         if not (self._findings.live or notes):
             return ""
         session = self._state.catalog.session(name)
-        foreign = self._sessions.suffered(session)
+        foreign = self._sessions.caused_by_others(session)
         news = [
             finding
             for finding in (*self._sessions.answerable(session, agent=action.agent), *foreign)
@@ -93,7 +93,7 @@ class FeedbackSender:
             opening="\n".join(notes)[:_MAX_NOTES_CHARS],
         )
 
-    def at_stop(self, session: Session, advice: str, *, has_worked: bool) -> str:
+    def at_stop(self, session: Session, messages: str, *, has_worked: bool) -> str:
         """The reason to send the agent back, or nothing if it may stop. Either is logged."""
         config = self._state.config
         session = self._state.catalog.session(session.id)
@@ -109,13 +109,13 @@ class FeedbackSender:
             and not progress.advisory
             and (progress.complete_at or 0) >= session.baseline
         ]
-        problems = failing or advice or (has_worked and broken)
+        problems = failing or messages or (has_worked and broken)
         if problems and session.sent_back < MAX_SEND_BACKS and config.mode != "observe":
             attempt = session.sent_back + 1
             self._state.record("session.sent_back", replace(session, sent_back=attempt))
             opening = f"{SENT_BACK} ({attempt} of {MAX_SEND_BACKS})."
-            if advice:
-                opening += f"\n{advice}"
+            if messages:
+                opening += f"\n{messages}"
             elif not failing:
                 opening += f" {broken[0].name} worked before and cannot run now. {broken[0].note}"
             closing = "If this is intended, say so in your answer, and the operator can accept it."

@@ -151,7 +151,7 @@ class Sessions:
             self._files[session.id] = {path for action in own for path in action.changed}
         return self._files[session.id]
 
-    def suffered(self, session: Session) -> list[Finding]:
+    def caused_by_others(self, session: Session) -> list[Finding]:
         """Open findings in or through its files that another agent is proved to have caused."""
 
         def is_anothers(action: Action) -> bool:

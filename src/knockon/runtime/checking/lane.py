@@ -124,8 +124,8 @@ class Lane:
     ) -> None:
         self.observer = runner.observer
         self.ledger = ledger
-        self.slow = self.observer.layer != "immediate"
-        self.runs_code = self.slow and not runner.repeatable
+        self.background = self.observer.layer != "immediate"
+        self.runs_code = self.background and not runner.repeatable
         self.advisory = runner.traits.advisory and runner.settings.interrupt_at is None
         self.asked = 1
         self.observed = 0
@@ -222,20 +222,20 @@ class Lane:
             cleared = self.has_answered(self.asked)
             if cleared:
                 start_at = self._glances.confirm_at(self._first_change, self._last_change)
-            left_s = start_at - time.monotonic() if self.slow or self.observed else 0
+            left_s = start_at - time.monotonic() if self.background or self.observed else 0
             if left_s <= 0 or self._is_needed_now(was_cleared=False):
                 return
             await self._wakeup.until(partial(self._is_needed_now, cleared), left_s)
 
     def _is_needed_now(self, was_cleared: bool) -> bool:
-        is_wanted = was_cleared or (not self.slow and self._call_waits())
+        is_wanted = was_cleared or (not self.background and self._call_waits())
         return self._is_awaited() or (is_wanted and not self.has_answered(self.asked))
 
     def _is_due(self) -> bool:
         return self.asked > self.observed and not (self.runs_code and self._must_yield())
 
     async def _cycle(self) -> None:
-        needs_turn = self.slow and not await self.runner.find_idle()
+        needs_turn = self.background and not await self.runner.find_idle()
         async with self._slot if needs_turn else contextlib.nullcontext():
             ticket, snapshot, began = self.asked, self._recorder.head, time.monotonic()
             if await self._glance(ticket, snapshot):
@@ -264,7 +264,8 @@ class Lane:
         """Otherwise an old problem that the first call happens to hide would come back as new."""
         stored, snapshots = self.ledger.stored, self._state.snapshots
         origin = stored.origin
-        if self.slow or stored.snapshot is not None or not snapshots.horizon <= origin < snapshot:
+        is_first = stored.snapshot is None
+        if self.background or not is_first or not snapshots.horizon <= origin < snapshot:
             return
         # The origin's files with today's packages would show problems that it never had.
         if not await in_thread(

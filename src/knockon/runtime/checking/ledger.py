@@ -84,9 +84,9 @@ class Ledger:
         rebased = await in_thread(lambda: snapshots.has_arrival(since, snapshot))
         if observation.status == "skipped" and stored.had_tests and not rebased:
             observation = Observation(status="unknown", note=_TESTS_GONE.format(self._name))
-        wants = await WithheldChecks.of(observation, runner)
-        observation = wants.set_aside(observation)
-        self._withheld = wants.certain() | (self._withheld if early else frozenset())
+        withheld = await WithheldChecks.of(observation, runner)
+        observation = withheld.set_aside(observation)
+        self._withheld = withheld.certain() | (self._withheld if early else frozenset())
         baseline = self._baseline
         if baseline.away and (rebased or self._session_began_since(since)):
             baseline = replace(baseline, away=())
@@ -121,10 +121,10 @@ class Ledger:
         self._findings.bring_back(list(returned.values()), snapshot)
         self._findings.add(drafts)
         inherited = [*(found[n] for n in range(len(old)) if n in found), *absorbed]
-        unchecked = wants.unchecked(inherited)
+        unchecked = withheld.unchecked(inherited)
         if not early:
             is_baseline = rebased or stored.complete_at is None
-            observation = wants.with_remedy(observation, unchecked, self._state.redactor)
+            observation = withheld.with_remedy(observation, unchecked, self._state.redactor)
             stored = self._advanced(snapshot, observation, is_baseline=is_baseline)
             stored = replace(stored, withheld=len(unchecked))
         self._store(stored, baseline.plus(absorbed))

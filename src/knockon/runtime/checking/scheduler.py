@@ -145,7 +145,7 @@ class Scheduler:
     async def wait_immediate(self, timeout_s: float) -> None:
         if timeout_s <= 0:
             return
-        due = [(lane, lane.asked) for lane in self.lanes if not lane.slow]
+        due = [(lane, lane.asked) for lane in self.lanes if not lane.background]
         claim_interpreter(0)
         self._calls_waiting += 1
         self._wakeup.notify()

@@ -44,6 +44,7 @@ class Call:
 
     tool: str
     call: str = ""
+    """The host's own id for it."""
     input: str = ""
     whole_input: str = ""
     intent: str = ""
@@ -187,7 +188,7 @@ class Actions:
         current = self._state.catalog.action(action)
         self._store("action.unprotected", replace(current, unprotected=reason))
 
-    def twin(self, name: str, call: Call) -> Action | None:
+    def hooked_action(self, name: str, call: Call) -> Action | None:
         """The running action that an agent's hook began for an MCP call.
 
         It is known by `name`, the hook's id for it, or else by its tool and arguments.

@@ -51,7 +51,7 @@ logger = structlog.get_logger()
 
 
 class Recording:
-    """The right to snapshot and to write into the workspace. `Recorder` lends it out, in turns."""
+    """Takes snapshots and writes into the workspace, for the holder of the `Recorder`'s lock."""
 
     def __init__(
         self,
