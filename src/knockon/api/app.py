@@ -25,20 +25,9 @@ from knockon.api.undo import add_undo_routes
 from knockon.client.answers import Role
 from knockon.client.hook import MAX_PAYLOAD_BYTES
 from knockon.client.wire import REVISION_HEADER
+from knockon.processes.lifetime import Lifetime
 from knockon.schemas.losses import MAX_KEEP_DAYS
 from knockon.threads import claim_interpreter
-
-
-class Lifetime(Protocol):
-    """What keeps the daemon running."""
-
-    def hold(self, pid: int | None) -> int:
-        """Keep running while `pid` does, or until stopped. Returns the daemon's own id."""
-
-    def release(self, pid: int) -> bool:
-        """Whether that makes the daemon stop."""
-
-    def stop(self) -> None: ...
 
 
 class Network(Protocol):

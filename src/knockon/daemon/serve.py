@@ -19,12 +19,12 @@ from knockon.daemon.build import build, running
 from knockon.daemon.cleanup_process import cleanup_process
 from knockon.daemon.heap import keep_heap_small
 from knockon.daemon.kept_settings import keep_settings, kept_settings, lacking_secrets
-from knockon.daemon.lifetime import Lifetime
 from knockon.daemon.listeners import Network, Server, role_sockets
 from knockon.daemon.lock import locked
 from knockon.daemon.logs import start_logging
 from knockon.errors import KnockonError
 from knockon.files import replace_file
+from knockon.processes.lifetime import Lifetime
 from knockon.runtime.state import State
 from knockon.schemas.events import revive
 from knockon.schemas.settings.loading import load_config

@@ -27,6 +27,7 @@ class Lifetime:
         return None if self._pinned else min(self._holders, default=None)
 
     def hold(self, pid: int | None) -> int:
+        """Keep running while `pid` does, or until stopped. Returns the daemon's own id."""
         if self._ending.is_set():
             raise UnavailableError("Knockon is stopping. Try again in a moment.")
         if pid is not None:
@@ -37,6 +38,7 @@ class Lifetime:
         return os.getpid()
 
     def release(self, pid: int) -> bool:
+        """Whether that makes the daemon stop."""
         self._holders = {holder for holder in self._holders if holder != pid and is_alive(holder)}
         if not self._pinned and not self._holders:
             self._ending.set()
