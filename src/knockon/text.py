@@ -79,6 +79,18 @@ def consecutive(numbers: Iterable[int]) -> tuple[tuple[int, int], ...]:
     return tuple(runs)
 
 
+def backticks_for(text: str, least: int = 1) -> str:
+    """A run of them that nothing in `text` can close."""
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def code_span(text: str) -> str:
+    """`text` as Markdown code, on one line."""
+    ticks = backticks_for(text)
+    pad = " " if "`" in text else ""
+    return f"{ticks}{pad}{' '.join(text.splitlines())}{pad}{ticks}"
+
+
 def in_words(size_bytes: float) -> str:
     """A size in KB, MB or GB."""
     if size_bytes < 2**20:

@@ -217,5 +217,5 @@ def test_examples_fixtures_and_bare_manifests_are_not_roots(tmp_path, members, p
 
 @pytest.mark.parametrize("path", ["../beside", "/srv/app", "a/../.."])
 def test_a_root_outside_the_workspace_is_refused(path):
-    with pytest.raises(ValidationError, match="name a folder inside the workspace"):
+    with pytest.raises(ValidationError, match="give a relative path that does not lead upwards"):
         Config(roots=[{"path": path}])

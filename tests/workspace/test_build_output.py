@@ -164,7 +164,7 @@ def test_what_an_edit_tool_wrote_asks_until_a_tool_rewrites_it(watch, path):
     removal = Proposal(tool="Bash", command=f"rm -r {path.partition('/')[0]}")
 
     def decision():
-        return project.run(project.runtime.predictor.rule(removal)).decision
+        return project.run(project.calls.predict(removal)).decision
 
     call = Call(tool="Write", input=path, paths=(str(project.root / path),))
     action = project.run(project.calls.begin(project.session, call)).action

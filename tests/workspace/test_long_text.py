@@ -30,7 +30,7 @@ def test_lines_whose_hashes_collide_are_not_taken_for_the_same(monkeypatch):
     monkeypatch.setattr(long_text, "_BLOCK_BYTES", 1)
     monkeypatch.setattr(hunks, "hash", lambda line: hash(line.lower()), raising=False)
     old, new = map(long_text.split_lines, (b"1\na\nb\nc\n2\n", b"3\na\nB\nc\n4\n"))
-    assert hunks.find_hunks(old, new) == [(0, 1, 0, 1), (2, 3, 2, 3), (4, 5, 4, 5)]
+    assert list(hunks.find_hunks(old, new)) == [(0, 1, 0, 1), (2, 3, 2, 3), (4, 5, 4, 5)]
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from typing import ClassVar
 from knockon.errors import KnockonError
 from knockon.observers.identity import answers_from
 from knockon.observers.protocol import Access, BuiltInTraits, Context
-from knockon.project.copy.copy import Copies
+from knockon.project.copy.copy import copies_for
 from knockon.project.file_kinds import is_test_code, is_vendored
 from knockon.project.project import Interpreter
 from knockon.project.tree_view import Sources
@@ -52,7 +52,7 @@ class WholeTreeObserver(ABC):
         self._codemap = context.codemap
         self._past = context.past
         self._settings = context.settings
-        self._copies = Copies(context.project, self._settings)
+        self._copy_for = copies_for(context.project, self._settings)
         self._timeout_s = self._settings.timeout_s or self.default_timeout_s
         configured = self._settings.threshold
         self._threshold = self.default_threshold if configured is None else configured

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from knockon.errors import KnockonError
 from knockon.observers.protocol import Access, BuiltInTraits
-from knockon.project.copy.copy import Copies
+from knockon.project.copy.copy import copies_for
 from knockon.project.project import Project
 from knockon.project.tracebacks import last_error
 from knockon.schemas.events import decode_all, encode_all
@@ -46,7 +46,7 @@ class ReportedObserver:
     def __init__(
         self, project: Project, blobs: Blobs, live_reports: Callable[[], list[Sighting]]
     ) -> None:
-        self._copies = Copies(project, project.config.observers.like_tests())
+        self._copy_for = copies_for(project, project.config.observers.like_tests())
         self._blobs = blobs
         self._live_reports = live_reports
         self._timeout_s = project.config.replay.budget_s
@@ -88,7 +88,7 @@ class ReportedObserver:
         return output, self._blobs.put(encode_all(_Check, check))
 
     async def _run(self, mirror: Mirror, command: str) -> tuple[int | None, str]:
-        copy = self._copies.of(mirror)
+        copy = self._copy_for(mirror)
         await copy.provide_repository()
         done = await copy.run(command, timeout_s=self._timeout_s)
         if done.withheld:

@@ -65,7 +65,7 @@ class RuffObserver(WholeTreeObserver):
         interpreter = await self._project.interpreter()
         command = ruff_command(interpreter.executable)
         version = await self._version(command)
-        copy = self._copies.of(mirror)
+        copy = self._copy_for(mirror)
         env = await copy.environ(interpreter)
         env = {k: v for k, v in env.items() if not k.startswith(("RUFF_", "PYTHONPATH"))}
         groups = await in_thread(partial(self._prepare, sources))

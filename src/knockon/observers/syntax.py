@@ -214,7 +214,7 @@ class SyntaxObserver(WholeTreeObserver):
         if len(self._results) > _MAX_RESULTS:
             self._results = {}
         keys, blobs = await in_thread(partial(self._check_data, sources, python))
-        env = await self._copies.of(mirror).environ(interpreter)
+        env = await self._copy_for(mirror).environ(interpreter)
         while blobs:
             faults = await self._compile(interpreter, env, blobs[:_BATCH])
             self._results |= {(python, b): fault for b, fault in zip(blobs, faults, strict=False)}

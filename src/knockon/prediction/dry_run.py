@@ -11,7 +11,7 @@ from knockon.codemap.modules import Modules
 from knockon.codemap.scanner import scan
 from knockon.observers import syntax
 from knockon.project.installed import Installed
-from knockon.project.resolution import FileCheck, ImportProblem, Surroundings, interface_of
+from knockon.project.resolution import BadImport, FileCheck, Surroundings, interface_of
 from knockon.schemas.calls import Draft, Swap
 from knockon.schemas.tree import Change, Entry, Tree, parents_of
 from knockon.text import listed
@@ -179,9 +179,7 @@ def _stops_parsing(change: Change, dry_run: DryRun, before: Modules, after: Modu
     return known and not parses(change.after, after) and parses(change.before, before)
 
 
-def _removed(
-    problem: ImportProblem, reshaped: Sequence[str], before: Modules, after: Modules
-) -> str:
+def _removed(problem: BadImport, reshaped: Sequence[str], before: Modules, after: Modules) -> str:
     """What the edit takes away that the problem is about, if it does."""
     name = problem.name
     for path in reshaped:

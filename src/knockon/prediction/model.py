@@ -170,7 +170,7 @@ def _of_change(change: Change, read: Callable[[str], bytes]) -> Iterator[str]:
     if change.before.kind == change.after.kind == "file":
         sides = (read(entry.blob) for entry in (change.before, change.after))
         old, new = (split_lines(without_mark(content)) for content in sides)
-        hunks = find_hunks(old, new)
+        hunks = list(find_hunks(old, new))
         removed = [line for start, stop, _, _ in hunks for line in old[start:stop]]
         added = [line for _, _, start, stop in hunks for line in new[start:stop]]
         yield f"size:{_bucket(max(len(removed), len(added)))}"

@@ -10,6 +10,7 @@ from posixpath import basename, dirname, join
 
 from knockon.codemap.imports import closure
 from knockon.codemap.modules import folders_above
+from knockon.files import read_small
 from knockon.project.javascript import SUFFIXES
 from knockon.project.settings_files import table
 from knockon.project.tree_view import Sources
@@ -87,11 +88,8 @@ def installed(root: Path, folder: str, program: str, package: str) -> tuple[Path
     for above in folders_above(join(folder, "package.json")):
         modules = root / above / "node_modules"
         if (modules / ".bin" / program).exists():
-            try:
-                version = json.loads((modules / package / "package.json").read_bytes())["version"]
-            except (OSError, ValueError, LookupError, TypeError):
-                version = ""
-            return modules / ".bin" / program, str(version)
+            manifest = _load(as_text(read_small(modules / package / "package.json"))) or {}
+            return modules / ".bin" / program, str(manifest.get("version", ""))
     return None
 
 

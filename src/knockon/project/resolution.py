@@ -16,7 +16,7 @@ _RUN_BY_OTHER_TOOLS = ("setup.py", "noxfile.py", "conf.py", "hatch_build.py", "c
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class ImportProblem:
+class BadImport:
     """An import, or a use of one, that would fail."""
 
     rule: str
@@ -60,10 +60,10 @@ class FileCheck:
         self._surroundings = surroundings
         self._own = self._read(path)
 
-    def problems(self) -> list[ImportProblem]:
+    def problems(self) -> list[BadImport]:
         imports = (each for each in self._own.imports if each.guard < Guard.EXPECTED)
         found = list(map(self._of_import, imports))
-        seen: dict[tuple[Import, tuple[str, ...]], ImportProblem | None] = {}
+        seen: dict[tuple[Import, tuple[str, ...]], BadImport | None] = {}
         for use in self._own.uses:
             key = (use.origin, use.attributes)
             if key not in seen:
@@ -76,7 +76,7 @@ class FileCheck:
         self.consulted.add(path)
         return self._modules.outline(path)
 
-    def _of_import(self, wanted: Import) -> ImportProblem | None:
+    def _of_import(self, wanted: Import) -> BadImport | None:
         if self._is_stdlib(wanted):
             return None
         starts, rest = self._modules.starts(self._path, wanted)
@@ -105,7 +105,7 @@ class FileCheck:
         prefixes = tuple(f"{folder}/" for folder in module.folders)
         return any(f"{folder}/".startswith(prefixes) for folder in self._modules.sources)
 
-    def _along(self, module: Module, rest: Sequence[str], wanted: Import) -> ImportProblem | None:
+    def _along(self, module: Module, rest: Sequence[str], wanted: Import) -> BadImport | None:
         supplies_modules = False
         for position, name in enumerate(rest):
             supplies_modules |= bool(module.file) and self._read(module.file).edits_modules
@@ -114,7 +114,7 @@ class FileCheck:
                     return None
                 walked = wanted.module[: len(wanted.module) - len(rest) + position + 1]
                 missing = _dotted(wanted.level, walked)
-                return ImportProblem(
+                return BadImport(
                     rule="missing-module",
                     name=missing,
                     line=wanted.statement_line,
@@ -128,7 +128,7 @@ class FileCheck:
         if self._has(module, wanted.name, searched, asking=wanted):
             return None
         source = _dotted(wanted.level, wanted.module)
-        return ImportProblem(
+        return BadImport(
             rule="missing-name",
             name=wanted.name,
             line=wanted.line,
@@ -136,7 +136,7 @@ class FileCheck:
             related=(*searched, *_candidates(module.folders, wanted.name)),
         )
 
-    def _of_use(self, use: Use) -> ImportProblem | None:
+    def _of_use(self, use: Use) -> BadImport | None:
         origin = use.origin
         if self._is_stdlib(origin):
             return None
@@ -151,7 +151,7 @@ class FileCheck:
         problems = [self._along_attributes(target, use) if target else None for target in targets]
         return problems[0] if problems and all(problems) else None
 
-    def _along_attributes(self, module: Module, use: Use) -> ImportProblem | None:
+    def _along_attributes(self, module: Module, use: Use) -> BadImport | None:
         origin = use.origin
         walked = list(origin.module)
         names = (origin.name, *use.attributes) if origin.name else use.attributes
@@ -163,7 +163,7 @@ class FileCheck:
             if child is None:
                 if (origin.name and not position) or self._is_imported((*walked, name)):
                     return None  # The import itself fails, and is reported.
-                return ImportProblem(
+                return BadImport(
                     rule="missing-attribute",
                     name=name,
                     line=use.line,
@@ -263,10 +263,10 @@ class FileCheck:
                 earlier += modules.files_run_by(path, each)
         return self._modules_are_faked() or any(self._read(file).edits_path for file in earlier)
 
-    def _no_top_level(self, wanted: Import) -> ImportProblem:
+    def _no_top_level(self, wanted: Import) -> BadImport:
         name, folder = wanted.module[0], dirname(self._path)
         bases = [*self._modules.roots, *([] if self._modules.is_package(folder) else [folder])]
-        return ImportProblem(
+        return BadImport(
             rule="missing-module",
             name=name,
             line=wanted.statement_line,

@@ -10,6 +10,7 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from knockon.errors import KnockonError
+from knockon.files import status_of
 from knockon.text import as_text
 from knockon.workspace.git.repository import Repository, read_text, run_git
 
@@ -113,9 +114,8 @@ class Ignores:
         repository = Repository.around(target if os.path.isdir(target) else target.parent)
         if repository is None:
             return False
-        try:
-            index = os.stat(repository.private / "index")
-        except OSError:
+        index = status_of(repository.private / "index")
+        if index is None:
             return False
         stamp = (index.st_ino, index.st_ctime_ns)
         known = self._tracked.get(path)

@@ -215,7 +215,7 @@ class Task:
 def read_tasks(file: Path) -> list[Task]:
     """Raises one error that holds every fault, each with its line."""
     # These are slow to load, and every command loads this module.
-    from knockon.adaptation.plans.file.faults import PlanPosition, Remarks
+    from knockon.adaptation.plans.file.faults import PlanKey, Remarks
     from knockon.adaptation.plans.file.reading import MAX_COMMAND_BYTES, Fields, LineFinder, kind_of
 
     text = read_text(file, str(file), remedy="Name a TOML or JSON file of tasks.")
@@ -229,7 +229,7 @@ def read_tasks(file: Path) -> list[Task]:
         name, route = f"tasks[{index}]", ("tasks", index)
         if not isinstance(row, dict):
             why = f"It must be a table, not {kind_of(row)}."
-            remarks.fault(PlanPosition(name), why, layout.line(route))
+            remarks.fault(PlanKey(name), why, layout.line(route))
             continue
         fields = Fields(row, route, layout, remarks, name)
         fields.only(_KEYS, {})

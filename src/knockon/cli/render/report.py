@@ -8,7 +8,7 @@ from knockon.cli.render.findings import by_cause, verdict_text
 from knockon.cli.render.status import at_work, observer_state
 from knockon.cli.terminal import Json, harmless, listed, say
 from knockon.client.answers import Action, Adaptation, Checkpoint, Finding, Observer, Plan
-from knockon.text import counted, one_line
+from knockon.text import code_span, counted, one_line
 
 _MAX_ROWS = 50
 _MAX_OF_ONE_CAUSE = 5
@@ -187,9 +187,7 @@ def _checkpoint(checkpoint: Checkpoint) -> str:
 
 
 def _code(text: str) -> str:
-    line = one_line(text, 200)
-    fence = "`" * (max(map(len, re.findall("`+", line)), default=0) + 1)
-    return f"{fence} {line} {fence}" if "`" in line else f"`{line}`"
+    return code_span(one_line(text, 200))
 
 
 def _text(text: str, limit: int) -> str:

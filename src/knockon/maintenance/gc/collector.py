@@ -25,9 +25,9 @@ from knockon.maintenance.gc.priority import Priority
 from knockon.maintenance.gc.selection import (
     HIGH_WATER,
     Cost,
+    PruneLimits,
     Retained,
     Selection,
-    SelectionLimits,
     cost_of,
     select,
 )
@@ -298,11 +298,11 @@ class Collector:
 
     def _terms(
         self, census: Census, pinned: list[Pin], days: float | None, began: float
-    ) -> SelectionLimits:
+    ) -> PruneLimits:
         state, quota = self._state, self._quota
         days = state.config.disk.keep_days if days is None else days
         repairs = (folder.stat().st_mtime for folder in state.folder.glob("damaged-*"))
-        return SelectionLimits(
+        return PruneLimits(
             expired=state.snapshots.expired,
             pin=min(pinned, key=lambda pin: pin.snapshot, default=None),
             unchecked_from=min((pin.snapshot for pin in pinned if pin.is_checking), default=None),

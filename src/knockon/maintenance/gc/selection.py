@@ -31,7 +31,7 @@ _MAX_NAMED = 8
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class SelectionLimits:
+class PruneLimits:
     """The limits for one selection. Sizes are in bytes, and times in seconds since the epoch."""
 
     expired: int
@@ -97,7 +97,7 @@ class _Remainder:
                 self.give_up(chunk)
 
 
-def select(census: Census, terms: SelectionLimits) -> Selection:
+def select(census: Census, terms: PruneLimits) -> Selection:
     expired = census.seq_of(terms.expired)
     pinned = max(expired, census.seq_of(terms.pin.snapshot)) if terms.pin else len(census.times)
     while terms.older_than and expired < pinned and census.times[expired] < terms.older_than:
@@ -157,7 +157,7 @@ def select(census: Census, terms: SelectionLimits) -> Selection:
     )
 
 
-def _goal(terms: SelectionLimits, present: int, unfreeable: int) -> float:
+def _goal(terms: PruneLimits, present: int, unfreeable: int) -> float:
     """What the blobs are to be cut down to."""
     room = terms.limit - terms.other - unfreeable
     # Where even all of the history would not make room for a write, giving it up gains nothing.
@@ -167,7 +167,7 @@ def _goal(terms: SelectionLimits, present: int, unfreeable: int) -> float:
     return unfreeable + LOW_WATER * max(0, room - wanted)
 
 
-def _spared(census: Census, position: int, terms: SelectionLimits) -> str:
+def _spared(census: Census, position: int, terms: PruneLimits) -> str:
     """Why it stays however much room is needed, if it does."""
     stored_at, named_at = census.stored_at[position], census.named_at[position]
     if census.needed_until[position] == FOREVER:
@@ -180,7 +180,7 @@ def _spared(census: Census, position: int, terms: SelectionLimits) -> str:
 
 
 def _held(
-    census: Census, terms: SelectionLimits, why_held: dict[int, str], pinned: int
+    census: Census, terms: PruneLimits, why_held: dict[int, str], pinned: int
 ) -> tuple[Retained, ...]:
     """A chunk that several blobs share is put down to the firmest of their reasons."""
     firmest_first = [_CURRENT, _LAST_COPIES, _RECENT, _FOREIGN, _HISTORY]
@@ -208,7 +208,7 @@ class Cost:
 
 
 def cost_of(
-    state: State, census: Census, terms: SelectionLimits, chosen: Selection, keep_days: float | None
+    state: State, census: Census, terms: PruneLimits, chosen: Selection, keep_days: float | None
 ) -> Cost:
     """Blocks. `keep_days` is what stood in for the setting, if anything did."""
     expired = census.snapshot_at(chosen.expired)

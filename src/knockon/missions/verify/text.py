@@ -8,7 +8,7 @@ from functools import cache
 from knockon.schemas.events import plain, to_json
 from knockon.schemas.missions import Check, Verification
 from knockon.store.redact import Redactor
-from knockon.text import clip, consecutive, first_lines
+from knockon.text import backticks_for, clip, code_span, consecutive, first_lines
 
 MAX_RECORD_BYTES = 20_000
 _FIRST_DETAIL_CHARS = 4000
@@ -78,7 +78,7 @@ def verification_text(verification: Verification) -> str:
     if passed := [check for check in verification.checks if check.passed]:
         parts += ["## Passed", "\n".join(f"- {_title(check)}" for check in passed)]
     if verification.unrun != ():
-        unrun = "\n".join(f"- {_code(span)}" for span in verification.unrun or ())
+        unrun = "\n".join(f"- {code_span(span)}" for span in verification.unrun or ())
         parts += ["## Changed lines that no test ran", unrun or "Not measured."]
     if verification.remarks:
         parts += ["## Remarks", _fenced("\n".join(f"- {r}" for r in verification.remarks))]
@@ -87,19 +87,9 @@ def verification_text(verification: Verification) -> str:
 
 def _title(check: Check) -> str:
     before = {None: "", True: " (it passed before the work)", False: " (it failed before the work)"}
-    subject = f" {_code(check.subject)}" if check.subject else ""
+    subject = f" {code_span(check.subject)}" if check.subject else ""
     return f"{check.name}{subject}{before[check.before]}"
 
 
-def _ticks(text: str, least: int) -> str:
-    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
-
-
-def _code(text: str) -> str:
-    ticks = _ticks(text, 1)
-    pad = " " if "`" in text else ""
-    return f"{ticks}{pad}{' '.join(text.splitlines())}{pad}{ticks}"
-
-
 def _fenced(text: str) -> str:
-    return f"{_ticks(text, 3)}text\n{text}\n{_ticks(text, 3)}"
+    return f"{backticks_for(text, 3)}text\n{text}\n{backticks_for(text, 3)}"

@@ -23,7 +23,7 @@ from knockon.observers.commands.streams import (
 )
 from knockon.observers.protocol import Context
 from knockon.processes.runner import MemoryLimit, excess
-from knockon.project.copy.copy import Copies
+from knockon.project.copy.copy import copies_for
 from knockon.threads import in_thread
 from knockon.workspace.mirror.mirror import Mirror
 
@@ -93,7 +93,7 @@ class CommandRunner:
     def __init__(self, context: Context, *, default_timeout_s: float) -> None:
         self._processes = context.project.processes
         self.scratch = context.project.scratch.resolve() / "commands" / context.name
-        self._copies = Copies(context.project, context.settings)
+        self._copy_for = copies_for(context.project, context.settings)
         self._timeout_s = context.settings.timeout_s or default_timeout_s
 
     @contextlib.asynccontextmanager
@@ -112,7 +112,7 @@ class CommandRunner:
             raise KnockonError(
                 f"There is no folder {cwd} to run in. Bring it back, or correct cwd."
             )
-        copy = self._copies.of(mirror)
+        copy = self._copy_for(mirror)
         await copy.require_confinement()
         await copy.provide_repository()
         launch, stand_in = await copy.shell(command, cwd=cwd)

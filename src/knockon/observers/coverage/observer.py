@@ -215,7 +215,7 @@ class CoverageObserver:
         """As the pytest observer is, unless this one has commands of its own for that."""
         own = self._context.settings
         tests = PytestSettings() if own.setup or own.teardown else self._tests
-        async with self._runner.copies.of(mirror).set_up(tests, "pytest"):
+        async with self._runner.copy_for(mirror).set_up(tests, "pytest"):
             try:
                 yield
             finally:

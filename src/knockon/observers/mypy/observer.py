@@ -52,7 +52,7 @@ class MypyObserver(WholeTreeObserver):
         sources = Sources.of(mirror, self._codemap)
         roots = self._project.roots(mirror)
         scopes = await asyncio.to_thread(scopes_of, sources, roots)
-        copy = self._copies.of(mirror)
+        copy = self._copy_for(mirror)
         jobs = [await make_job(self._project, copy, sources, scope, roots) for scope in scopes]
         unknown = sum(job.key not in self._results for job in jobs)
         if unknown == 0 or unknown > self._limits.residents:
@@ -79,7 +79,7 @@ class MypyObserver(WholeTreeObserver):
         faults: list[KnockonError] = []
         for scope in scopes:
             try:
-                job = await make_job(self._project, self._copies.of(mirror), sources, scope, roots)
+                job = await make_job(self._project, self._copy_for(mirror), sources, scope, roots)
                 results.append(await self._result(job))
             except KnockonError as error:  # The other roots can be checked all the same.
                 faults.append(error)

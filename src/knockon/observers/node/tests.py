@@ -59,7 +59,7 @@ export default async (env) => {{
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class PackageSuite:
+class NodeSuite:
     """The tests that one run in a package's folder covers, with its script's own options."""
 
     folder: str
@@ -84,7 +84,7 @@ def users_of(runner: str, tree: Tree, packages: Mapping[str, NodePackage]) -> li
     ]
 
 
-def find_suites(runner: str, sources: Sources, manifests: Manifests) -> list[PackageSuite]:
+def find_suites(runner: str, sources: Sources, manifests: Manifests) -> list[NodeSuite]:
     tree = sources.tree
     packages = manifests.packages(tree)
     kept = set(sources.not_ignored(join(folder, "package.json") for folder in packages))
@@ -160,7 +160,7 @@ def _suite(
     tree: Tree,
     files: frozenset[str],
     separate: set[str],
-) -> PackageSuite:
+) -> NodeSuite:
     before, after = _script(runner, package) or ([], [])
     env = {found[1]: found[2] for found in map(_ASSIGNMENT.fullmatch, before) if found}
     if flags := [word for word in before if word.startswith("--experimental-")]:
@@ -171,7 +171,7 @@ def _suite(
         if word.partition("=")[0] in (*_VALUED, *_SWITCHES)
     ]
     leading = takewhile(lambda word: not word.startswith("-"), after)
-    return PackageSuite(
+    return NodeSuite(
         folder=folder,
         files=files,
         others=tuple(sorted(f for f in separate if f != folder and holds(folder, f))),
@@ -232,7 +232,7 @@ class _TestsObserver(NodeObserver):
         return tally.observation(), faults
 
     async def _run(
-        self, mirror: Mirror, sources: Sources, suite: PackageSuite, files: Sequence[str]
+        self, mirror: Mirror, sources: Sources, suite: NodeSuite, files: Sequence[str]
     ) -> tuple[Tally, str]:
         """The results of `files`, or of all, and what stood in the way, if anything did."""
         try:
@@ -247,7 +247,7 @@ class _TestsObserver(NodeObserver):
             return Tally(unchecked={*suite.files, *files}), sources.scrub(str(error))
 
     def _read(
-        self, output: Output, sources: Sources, suite: PackageSuite, files: Sequence[str]
+        self, output: Output, sources: Sources, suite: NodeSuite, files: Sequence[str]
     ) -> tuple[Tally, str]:
         finder = PathFinder(sources, suite.folder)
         tally = Tally()
@@ -282,9 +282,7 @@ class _TestsObserver(NodeObserver):
         return tally, ""
 
     @abstractmethod
-    def _arguments(
-        self, suite: PackageSuite, files: Sequence[str], mirror: Mirror
-    ) -> list[str]: ...
+    def _arguments(self, suite: NodeSuite, files: Sequence[str], mirror: Mirror) -> list[str]: ...
 
 
 class VitestObserver(_TestsObserver):
@@ -294,7 +292,7 @@ class VitestObserver(_TestsObserver):
     _needs_links = False
 
     async def _run(
-        self, mirror: Mirror, sources: Sources, suite: PackageSuite, files: Sequence[str]
+        self, mirror: Mirror, sources: Sources, suite: NodeSuite, files: Sequence[str]
     ) -> tuple[Tally, str]:
         if not self._needs_links:
             tally, fault = await super()._run(mirror, sources, suite, files)
@@ -304,7 +302,7 @@ class VitestObserver(_TestsObserver):
                 return tally, fault
         return await super()._run(mirror, sources, allowing_links(suite, mirror), files)
 
-    def _arguments(self, suite: PackageSuite, files: Sequence[str], mirror: Mirror) -> list[str]:
+    def _arguments(self, suite: NodeSuite, files: Sequence[str], mirror: Mirror) -> list[str]:
         return [
             "run",
             *(files or suite.filters),
@@ -321,7 +319,7 @@ class JestObserver(_TestsObserver):
 
     name = package = "jest"
 
-    def _arguments(self, suite: PackageSuite, files: Sequence[str], mirror: Mirror) -> list[str]:
+    def _arguments(self, suite: NodeSuite, files: Sequence[str], mirror: Mirror) -> list[str]:
         chosen = ["--runTestsByPath", *files] if files else list(suite.filters)
         if suite.others and not chosen:
             # The option for leaving paths out would replace the project's own list. A pattern is
@@ -345,7 +343,7 @@ def is_refused_link(message: str, mirror: Mirror) -> bool:
     return not mirror.mounted and re.search(real, message) is not None
 
 
-def allowing_links(suite: PackageSuite, mirror: Mirror) -> PackageSuite:
+def allowing_links(suite: NodeSuite, mirror: Mirror) -> NodeSuite:
     """The suite with a configuration that lets Vite load packages through a copy's links.
 
     They lead outside the folder that it serves, and no option of vitest's can allow that.

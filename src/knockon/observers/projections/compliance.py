@@ -114,9 +114,8 @@ class ComplianceObserver(Analysis):
                 )
                 return Observation(status="partial", sightings=tuple(sightings), note=note)
         # A file that has just been broken hides its violations, which is no improvement.
-        measures = self._measures(
-            sightings, hold=any(c.path in unchecked for c in codebase.changes)
-        )
+        has_unchecked_work = any(change.path in unchecked for change in codebase.changes)
+        measures = self._measures(sightings, hold=has_unchecked_work)
         projection = at_this_pace(
             "violations",
             "Violations of the rules",

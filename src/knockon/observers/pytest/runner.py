@@ -22,7 +22,7 @@ from knockon.observers.pytest.launch import (
 )
 from knockon.observers.pytest.results import Suite, names_behind
 from knockon.observers.pytest.worker import Event, WarmWorker, WorkerLostError
-from knockon.project.copy.copy import Copies
+from knockon.project.copy.copy import copies_for
 from knockon.project.copy.withheld import ATTEMPT
 from knockon.project.file_kinds import is_pytest_file
 from knockon.project.manifests import database_driver
@@ -52,7 +52,7 @@ class Runner:
         self._past = past
         self._workers: OrderedDict[object, WarmWorker] = OrderedDict()
         self._leaks: list[str] = []
-        self.copies = Copies(project, settings)
+        self.copy_for = copies_for(project, settings)
 
     def roots(self, mirror: Mirror) -> Sequence[Root]:
         roots = self._project.roots(mirror)
@@ -108,7 +108,7 @@ class Runner:
     async def setting(self, mirror: Mirror) -> object:
         """What the tests run with, packages aside. Raises `KnockonError` if none can run."""
         roots = self.roots(mirror)
-        await self.copies.of(mirror).require_confinement()
+        await self.copy_for(mirror).require_confinement()
         self.raise_if_held(mirror, roots)
         config = self._project.config
         if len(roots) > 1:
@@ -131,7 +131,7 @@ class Runner:
         `options` are for the plugins in `child`. Without `paths`, the whole suite runs.
         """
         roots = self.roots(mirror)
-        await self.copies.of(mirror).require_confinement()
+        await self.copy_for(mirror).require_confinement()
         self.raise_if_held(mirror, roots)
         changes = await self._past.changes(mirror)
         timeout_s = self._settings.timeout_s or _TIMEOUT_S
@@ -231,7 +231,7 @@ class Runner:
     ) -> None:
         root = launch.root
         interpreter = await self.interpreter_for(root)
-        copy = self.copies.of(mirror)
+        copy = self.copy_for(mirror)
         await copy.provide_repository(refresh="paths" not in options)
         # A part has the whole run's command line, so that it finds the same configuration.
         request: dict[str, object] = {

@@ -4,9 +4,10 @@ import asyncio
 import contextlib
 import os
 import shutil
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -466,18 +467,9 @@ class ProjectCopy:
         return env | {name: value for name, value in own.items() if name not in self._settings.env}
 
 
-class Copies:
+def copies_for(project: Project, settings: ObserverSettings) -> Callable[[Mirror], ProjectCopy]:
     """Gives an observer, which is handed its mirror with each call, the one copy for it."""
-
-    def __init__(self, project: Project, settings: ObserverSettings) -> None:
-        self._project = project
-        self._settings = settings
-        self._copy: ProjectCopy | None = None
-
-    def of(self, mirror: Mirror) -> ProjectCopy:
-        if self._copy is None or self._copy.mirror is not mirror:
-            self._copy = ProjectCopy(self._project, mirror, self._settings)
-        return self._copy
+    return lru_cache(1)(lambda mirror: ProjectCopy(project, mirror, settings))
 
 
 def _home(environ: Mapping[str, str]) -> Path:

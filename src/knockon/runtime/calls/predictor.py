@@ -39,10 +39,6 @@ _NO_TIME = "There was no time to work out what depends on these files."
 logger = structlog.get_logger()
 
 
-def _as_it_is(ruling: Ruling) -> Ruling:
-    return ruling
-
-
 class Predictor:
     """Has the gate rule on a call, studies its edits, and asks the model for the risk."""
 
@@ -77,7 +73,7 @@ class Predictor:
         proposal: Proposal,
         *,
         budget_s: float = BUDGET_S,
-        restrict: Callable[[Ruling], Ruling] = _as_it_is,
+        restrict: Callable[[Ruling], Ruling] = lambda ruling: ruling,
     ) -> Prediction:
         """The gate's decision never depends on the budget; only what is known of the code does."""
         learn_from(proposal, self._state.redactor)
@@ -100,9 +96,7 @@ class Predictor:
         if self._studying:
             await asyncio.wait([self._studying])
 
-    async def rule(
-        self, proposal: Proposal, *, restrict: Callable[[Ruling], Ruling] = _as_it_is
-    ) -> Ruling:
+    async def rule(self, proposal: Proposal, *, restrict: Callable[[Ruling], Ruling]) -> Ruling:
         """The gate's ruling. `restrict` may make it stricter, by the same tree."""
         if not (proposal.command or proposal.drafts or proposal.paths or proposal.arguments):
             return rule_on(proposal, self._context)

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import structlog
 
 from knockon.errors import KnockonError
+from knockon.files import load_cache
 from knockon.processes.liveness import is_alive
 from knockon.project.project import Project
 from knockon.runtime.recording.outage import Outage
@@ -390,9 +391,8 @@ class Recording:
         finally:
             self._stamp = self._project.stamp()
         installed = self._project.packages()
-        try:
-            known = frozenset(json.loads(self._packages_file.read_bytes()))
-        except (OSError, ValueError, TypeError):
+        known = load_cache(self._packages_file, lambda content: frozenset(json.loads(content)))
+        if known is None:
             return installed, ()
         removed, added = sorted(known - installed), sorted(installed - known)
         listed = (*(f"-{name}" for name in removed), *(f"+{name}" for name in added))

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterable
 
 from knockon.errors import KnockonError
-from knockon.files import save_cache
+from knockon.files import read_small, save_cache
 from knockon.runtime.state import State
 from knockon.schemas.tree import Entry
 from knockon.workspace.secret_contents import MAX_SECRET_FILE_BYTES, teach
@@ -45,10 +45,8 @@ class SecretVersions:
     def learn_unsaved(self, paths: Iterable[str]) -> None:
         """Learn from the secret ones among these files, which snapshots leave out."""
         for path in filter(is_secret_file, paths):
-            file = self._state.workspace / path
-            with contextlib.suppress(OSError):
-                if file.is_file() and file.stat().st_size <= MAX_SECRET_FILE_BYTES:
-                    teach(self._state.redactor, path, file.read_bytes())
+            content = read_small(self._state.workspace / path, MAX_SECRET_FILE_BYTES)
+            teach(self._state.redactor, path, content)
 
     def _learn_blob(self, blob: str, path: str) -> None:
         if blob not in self.paths:

@@ -52,26 +52,6 @@ class MypySettings(ObserverSettings):
     """The memory of a mypy that stays loaded to give an early all-clear. 0 turns it off."""
 
 
-class RootSettings(Table):
-    """`[[roots]]`: a folder that is checked as a Python project of its own."""
-
-    path: str
-    """A folder of the workspace; `""` for its top."""
-    python: str | None = Field(default=None, min_length=1)
-    args: tuple[str, ...] = ()
-    """For pytest, after those of `[observers.pytest]`. Paths start at the root."""
-    env: dict[str, str] = Field(default_factory=dict)
-    tests: bool = True
-
-    @field_validator("path")
-    @classmethod
-    def _is_inside(cls, path: str) -> str:
-        path = normpath(path)
-        if path.partition("/")[0] in ("", ".."):
-            raise ValueError("name a folder inside the workspace, by its path from the top")
-        return "" if path == "." else path
-
-
 def _inside(path: str) -> str:
     plain = normpath(path)
     if plain.startswith("/") or plain.partition("/")[0] == ".." or "\0" in plain:
@@ -80,6 +60,18 @@ def _inside(path: str) -> str:
 
 
 _Inside: TypeAlias = Annotated[str, AfterValidator(_inside)]
+
+
+class RootSettings(Table):
+    """`[[roots]]`: a folder that is checked as a Python project of its own."""
+
+    path: _Inside
+    """A folder of the workspace; `""` for its top."""
+    python: str | None = Field(default=None, min_length=1)
+    args: tuple[str, ...] = ()
+    """For pytest, after those of `[observers.pytest]`. Paths start at the root."""
+    env: dict[str, str] = Field(default_factory=dict)
+    tests: bool = True
 
 
 class RunSettings(ObserverSettings):
@@ -94,7 +86,7 @@ class RunSettings(ObserverSettings):
 
 
 class CheckSettings(RunSettings):
-    """The table of an observer whose command reports problems."""
+    """The table of an observer whose command reports problems, such as `integration`."""
 
     format: Literal["lines", "sarif", "junit", "exit"] = "exit"
     severity: Severity | None = None
@@ -112,10 +104,6 @@ class CommandSettings(CheckSettings):
     name: str = Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,39}$")
     run: str = Field(min_length=1)
     layer: Layer = "short-term"
-
-
-class IntegrationSettings(CheckSettings):
-    """`[observers.integration]`."""
 
 
 class BenchmarksSettings(RunSettings):

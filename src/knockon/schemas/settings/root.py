@@ -19,9 +19,9 @@ from knockon.schemas.settings.observers import (
     ArchitectureSettings,
     AuditSettings,
     BenchmarksSettings,
+    CheckSettings,
     CommandSettings,
     ComplianceSettings,
-    IntegrationSettings,
     LimitSettings,
     MypySettings,
     ObserverSettings,
@@ -69,7 +69,7 @@ class Observers(Table):
     surface: ObserverSettings = ObserverSettings()
     debt: ObserverSettings = ObserverSettings()
     scaling: ObserverSettings = ObserverSettings()
-    integration: IntegrationSettings = IntegrationSettings()
+    integration: CheckSettings = CheckSettings()
     benchmarks: BenchmarksSettings = BenchmarksSettings()
     audit: AuditSettings = AuditSettings()
     compliance: ComplianceSettings = ComplianceSettings()

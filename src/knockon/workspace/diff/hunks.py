@@ -31,17 +31,12 @@ def is_text(content: bytes) -> bool:
     return b"\0" not in content
 
 
-def find_hunks(old: Lines, new: Lines) -> list[Hunk]:
+def find_hunks(old: Lines, new: Lines) -> Iterator[Hunk]:
     """The differences in order, anchored on lines that occur once on each side.
 
     A region with no such line is one hunk. A finer answer there would be a guess at which of
     several identical lines is which, and undo must not build on a guess.
     """
-    return list(each_hunk(old, new))
-
-
-def each_hunk(old: Lines, new: Lines) -> Iterator[Hunk]:
-    """The same one at a time, for where there may be a great many."""
     found = array("q")
     budget = _PASSES * (len(old) + len(new)) + _SPARE_LINES
     pending = [iter([Hunk(0, len(old), 0, len(new))])]

@@ -9,7 +9,7 @@ from types import MappingProxyType
 from knockon.schemas.tree import Change, Entry
 from knockon.text import as_text
 from knockon.workspace.blobs.blobs import Blobs, MissingBlobError, Readable
-from knockon.workspace.diff.hunks import Hunk, each_hunk, is_text
+from knockon.workspace.diff.hunks import Hunk, find_hunks, is_text
 from knockon.workspace.diff.long_text import split_lines
 from knockon.workspace.diff.renames import leaf
 from knockon.workspace.secret_contents import (
@@ -49,7 +49,7 @@ def changed_lines(change: Change, blobs: Readable) -> tuple[LineRange, ...]:
         return ()
     return tuple(
         LineRange(range(old_start + 1, old_stop + 1), range(new_start + 1, new_stop + 1))
-        for old_start, old_stop, new_start, new_stop in each_hunk(*map(split_lines, (old, new)))
+        for old_start, old_stop, new_start, new_stop in find_hunks(*map(split_lines, (old, new)))
     )
 
 
@@ -177,7 +177,7 @@ class _Side:
 
 def _body(old: _Side, new: _Side) -> Iterator[str]:
     groups: list[list[Hunk]] = []
-    for hunk in islice(each_hunk(old.lines, new.lines), _MAX_HUNKS):
+    for hunk in islice(find_hunks(old.lines, new.lines), _MAX_HUNKS):
         if groups and hunk.old_start - groups[-1][-1].old_stop <= 2 * _CONTEXT_LINES:
             groups[-1].append(hunk)
         else:

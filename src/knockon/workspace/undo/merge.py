@@ -14,7 +14,7 @@ from itertools import chain, groupby, islice, pairwise, product
 from operator import eq, itemgetter
 from typing import Literal, NamedTuple, TypeVar
 
-from knockon.workspace.diff.hunks import each_hunk
+from knockon.workspace.diff.hunks import find_hunks
 from knockon.workspace.diff.long_text import LineCounts, Lines, in_parts, split_lines
 
 V = TypeVar("V", bound=Hashable)
@@ -41,7 +41,7 @@ class Patch:
 def patches_between(base: Lines, other: Lines, label: str = "", offset: int = 0) -> Iterator[Patch]:
     return (
         Patch(offset + start, offset + stop, other[other_start:other_stop], label)
-        for start, stop, other_start, other_stop in each_hunk(base, other)
+        for start, stop, other_start, other_stop in find_hunks(base, other)
     )
 
 
@@ -133,7 +133,7 @@ class LaterEdits:
         cursor = _Cursor(self._spans)
         spans, removed = array("q"), array("q")
         done = above = 0
-        for start, stop, new_start, new_stop in each_hunk(self.latest, version):
+        for start, stop, new_start, new_stop in find_hunks(self.latest, version):
             for span in cursor.take(start - done):
                 spans.extend(span)
                 above = span.high

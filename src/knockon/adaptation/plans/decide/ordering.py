@@ -10,7 +10,7 @@ from posixpath import dirname
 from typing import NamedTuple
 from unicodedata import normalize
 
-from knockon.adaptation.plans.file.faults import PlanPosition, Remarks, quoted
+from knockon.adaptation.plans.file.faults import PlanKey, Remarks, quoted
 from knockon.adaptation.plans.scope import covers, is_pattern, overlap
 from knockon.schemas.plans import Dependency, Step
 
@@ -267,7 +267,7 @@ class Precedence:
         self._earlier = cache(partial(nx.descendants, self._waits))
         for step in steps:
             for name in step.after:
-                spot = PlanPosition(step.id, "after", name)
+                spot = PlanKey(step.id, "after", name)
                 if name == step.id:
                     remarks.fault(spot, "A step cannot come after itself. Remove the entry.")
                 elif name in self._steps:
@@ -281,7 +281,7 @@ class Precedence:
                 second = next(name for name in self._waits[first] if name in component)
                 cycle = [first, *nx.shortest_path(self._waits, second, first)]
                 remarks.fault(
-                    PlanPosition(first, "after", second),
+                    PlanKey(first, "after", second),
                     f"These steps form a cycle: {' after '.join(map(quoted, cycle))}. "
                     "Remove one of the links.",
                 )

@@ -23,7 +23,7 @@ class Fault:
     code: Code = ""
 
 
-class PlanPosition(NamedTuple):
+class PlanKey(NamedTuple):
     """A value's position in a plan."""
 
     step: str = ""
@@ -44,8 +44,8 @@ class Remarks:
     """Gathers the faults and warnings of one plan."""
 
     def __init__(self) -> None:
-        self.lines: dict[PlanPosition, int | None] = {}
-        self.unread: set[PlanPosition] = set()
+        self.lines: dict[PlanKey, int | None] = {}
+        self.unread: set[PlanKey] = set()
         """Values that were refused, about whose absence nothing more is to be said."""
         self._faults: dict[Fault, None] = {}
         self._warnings: dict[Fault, None] = {}
@@ -59,10 +59,10 @@ class Remarks:
     def warnings(self) -> list[Fault]:
         return sorted(self._warnings, key=lambda fault: fault.line or 0)
 
-    def fault(self, spot: PlanPosition, message: str, line: int | None = None) -> None:
+    def fault(self, spot: PlanKey, message: str, line: int | None = None) -> None:
         self._faults[Fault(spot.place, line or self._line(spot), message)] = None
 
-    def warn(self, spot: PlanPosition, message: str, code: Code = "") -> None:
+    def warn(self, spot: PlanKey, message: str, code: Code = "") -> None:
         self._warnings[Fault(spot.place, self._line(spot), message, code)] = None
 
     def suggest(self, wrong: str, known: Iterable[str]) -> str:
@@ -73,8 +73,8 @@ class Remarks:
         near = difflib.get_close_matches(wrong[:200], sorted(set(known)), n=1)
         return f" Did you mean {quoted(near[0])}?" if near else ""
 
-    def _line(self, spot: PlanPosition) -> int | None:
-        nearer_first = (spot, PlanPosition(spot.step, spot.key), PlanPosition(spot.step))
+    def _line(self, spot: PlanKey) -> int | None:
+        nearer_first = (spot, PlanKey(spot.step, spot.key), PlanKey(spot.step))
         return next(filter(None, map(self.lines.get, nearer_first)), None)
 
 

@@ -15,7 +15,7 @@ from dataclasses import asdict, dataclass, fields
 from functools import partial
 from typing import Any, TypeAlias
 
-from knockon.adaptation.plans.file.faults import Fault, PlanPosition, Remarks, printable, quoted
+from knockon.adaptation.plans.file.faults import Fault, PlanKey, Remarks, printable, quoted
 from knockon.adaptation.plans.scope import is_pattern
 from knockon.errors import KnockonError
 from knockon.schemas.plans import REVISIONS, Budget, Contract, Step
@@ -168,7 +168,7 @@ class Fields:
     ) -> None:
         self._values, self._route, self._step = values, route, step
         self._layout, self._remarks = layout, remarks
-        remarks.lines.setdefault(PlanPosition(step), layout.line(route) if step else None)
+        remarks.lines.setdefault(PlanKey(step), layout.line(route) if step else None)
         for key in values:
             remarks.lines[self._spot(key)] = layout.line((*route, key))
 
@@ -220,7 +220,7 @@ class Fields:
                 continue
             found[cleaned] = None
             line = self._layout.line((*self._route, key, index))
-            self._remarks.lines.setdefault(PlanPosition(self._step, key, cleaned), line)
+            self._remarks.lines.setdefault(PlanKey(self._step, key, cleaned), line)
         return tuple(found)
 
     def rows(self, key: str, *, needed: str, most: int) -> list[Any]:
@@ -273,9 +273,9 @@ class Fields:
             state = "missing" if self._values.get(key) is None else "empty"
             self.refuse(key, f"It is {state}. {needed}")
 
-    def _spot(self, key: str) -> PlanPosition:
+    def _spot(self, key: str) -> PlanKey:
         above = () if self._step else map(str, self._route)
-        return PlanPosition(self._step, ".".join([*above, printable(key, 40)]))
+        return PlanKey(self._step, ".".join([*above, printable(key, 40)]))
 
 
 def _text(value: object, limit: int) -> str:
@@ -350,7 +350,7 @@ def read_into(text: str, remarks: Remarks) -> Written | None:
         name, route = f"steps[{index}]", ("steps", index)
         if not isinstance(row, dict):
             why = f"It must be a table, not {kind_of(row)}."
-            remarks.fault(PlanPosition(name), why, layout.line(route))
+            remarks.fault(PlanKey(name), why, layout.line(route))
             continue
         step = partial(Fields, row, route, layout, remarks)
         needed = "Give the step a short name."
@@ -377,14 +377,12 @@ def _plain(text: str) -> str:
 
 def _parse(text: str, remarks: Remarks) -> tuple[dict[str, Any], LineFinder] | None:
     if len(text.encode(errors="replace")) > MAX_BYTES:
-        remarks.fault(PlanPosition(), f"The plan {_TOO_LARGE}")
+        remarks.fault(PlanKey(), f"The plan {_TOO_LARGE}")
         return None
     text = _plain(text)
     layout = LineFinder(text)
     if layout.excess:
-        remarks.fault(
-            PlanPosition(), f"The plan {layout.excess[0]}. Simplify it.", layout.excess[1]
-        )
+        remarks.fault(PlanKey(), f"The plan {layout.excess[0]}. Simplify it.", layout.excess[1])
         return None
     is_json = re.match(r"\s*(\{|\[\s*\{)", text) is not None
     try:
@@ -393,20 +391,17 @@ def _parse(text: str, remarks: Remarks) -> tuple[dict[str, Any], LineFinder] | N
         found = re.search(r"line (\d+),? column", str(error))
         line = int(found[1]) if found else text.rstrip().count("\n") + 1
         why = f"It is not valid {'JSON' if is_json else 'TOML'}: {printable(str(error), 200)}."
-        remarks.fault(PlanPosition(), f"{why} Correct it.", line)
+        remarks.fault(PlanKey(), f"{why} Correct it.", line)
         return None
     if not isinstance(values, dict):
-        remarks.fault(
-            PlanPosition(), "It is a list. A plan is an object, with its steps under `steps`.", 1
-        )
+        why = "It is a list. A plan is an object, with its steps under `steps`."
+        remarks.fault(PlanKey(), why, 1)
         return None
     repeated = {route for route, _ in layout.repeated}
     for route, line in layout.repeated if is_json else ():
         if repeated.isdisjoint(route[:end] for end in range(len(route))):
             place = "".join(f".{p}" if isinstance(p, str) else f"[{p}]" for p in route)[1:]
-            remarks.fault(
-                PlanPosition(key=printable(place)), "The key is given twice. Keep one.", line
-            )
+            remarks.fault(PlanKey(key=printable(place)), "The key is given twice. Keep one.", line)
     return values, layout
 
 

@@ -18,7 +18,7 @@ from knockon.adaptation.plans.file.commands import (
     outlives_copy,
     shape_of,
 )
-from knockon.adaptation.plans.file.faults import Fault, PlanPosition, Remarks, quoted
+from knockon.adaptation.plans.file.faults import Fault, PlanKey, Remarks, quoted
 from knockon.adaptation.plans.file.reading import Written, read_into
 from knockon.adaptation.plans.file.workspace_facts import MissedDependent, PlanImpact, TreeIndex
 from knockon.adaptation.plans.scope import breach, breaches, covers, is_pattern, overlap
@@ -90,7 +90,7 @@ def vet(
     inventory = TreeIndex(site.dependents.tree, site.context, site.dependents.outline, site.read)
 
     def sound(key: str, patterns: Sequence[str]) -> tuple[str, ...]:
-        return tuple(each for each in patterns if is_sound(PlanPosition("", key, each), remarks))
+        return tuple(each for each in patterns if is_sound(PlanKey("", key, each), remarks))
 
     contract = replace(written.contract, scope=sound("scope", written.contract.scope))
     contract = replace(contract, off_limits=sound("off_limits", contract.off_limits))
@@ -116,7 +116,7 @@ def vet(
             remarks.fault(spot, f"A check runs unasked, so it must be harmless. {ruling.reason}")
     for step in steps:
         paths.check(step)
-        spot = PlanPosition(step.id, "run")
+        spot = PlanKey(step.id, "run")
         if step.run and commands.run(spot, step.run, finished=step.id in finished):
             removed = {d.path for d in rulings[step.id].drafts if d.delete or d.moved_to}
             paths.check_writes(step, changes[step.id], removed)
@@ -144,7 +144,7 @@ def _respelled(step: Step, inventory: TreeIndex, remarks: Remarks) -> Step:
     def usable(key: str, entries: Sequence[str]) -> tuple[str, ...]:
         kept: dict[str, None] = {}
         for entry in entries:
-            spot = PlanPosition(step.id, "creates" if entry in step.creates else key, entry)
+            spot = PlanKey(step.id, "creates" if entry in step.creates else key, entry)
             spelled = inventory.spelled(entry)
             remarks.lines.setdefault(spot._replace(entry=spelled), remarks.lines.get(spot))
             if is_sound(spot, remarks):
@@ -159,11 +159,11 @@ def _respelled(step: Step, inventory: TreeIndex, remarks: Remarks) -> Step:
     )
 
 
-def _checks(contract: Contract, steps: Sequence[Step]) -> list[tuple[PlanPosition, str]]:
+def _checks(contract: Contract, steps: Sequence[Step]) -> list[tuple[PlanKey, str]]:
     return [
-        *((PlanPosition("", "acceptance", command), command) for command in contract.acceptance),
-        *((PlanPosition("", "invariants", command), command) for command in contract.invariants),
-        *((PlanPosition(step.id, "done_when"), step.done_when) for step in steps if step.done_when),
+        *((PlanKey("", "acceptance", command), command) for command in contract.acceptance),
+        *((PlanKey("", "invariants", command), command) for command in contract.invariants),
+        *((PlanKey(step.id, "done_when"), step.done_when) for step in steps if step.done_when),
     ]
 
 
@@ -171,7 +171,7 @@ def _ruling(command: str, site: WorkspaceView) -> Ruling:
     return rule_on(Proposal(tool="exec", command=command), site.context)
 
 
-def _note_ruling(spot: PlanPosition, ruling: Ruling, remarks: Remarks, *, finished: bool) -> None:
+def _note_ruling(spot: PlanKey, ruling: Ruling, remarks: Remarks, *, finished: bool) -> None:
     if ruling.decision == "deny":
         remarks.fault(spot, f"The gate denies it. {ruling.reason} Change the command.")
     elif ruling.decision == "ask" and not finished:
@@ -210,7 +210,7 @@ def _with_footing(
     return replace(step, footing=footing, in_place=step.in_place or lost_in_copy)
 
 
-def is_sound(spot: PlanPosition, remarks: Remarks) -> bool:
+def is_sound(spot: PlanKey, remarks: Remarks) -> bool:
     """Whether the path or pattern there can be matched. If not, that is a fault."""
     path = spot.entry.partition("::")[0]
     if flaw := _flaw(path):
@@ -262,18 +262,18 @@ class PathChecker:
                 continue
             if near := self._remarks.suggest(stem, self._inventory.neighbours(stem)):
                 message = f"{quoted(entry)} matches nothing.{near}"
-                self._remarks.warn(PlanPosition("", "off_limits", entry), message)
+                self._remarks.warn(PlanKey("", "off_limits", entry), message)
 
     def check(self, step: Step) -> None:
         for entry in step.touches:
-            spot = PlanPosition(step.id, "creates" if entry in step.creates else "touches", entry)
+            spot = PlanKey(step.id, "creates" if entry in step.creates else "touches", entry)
             if why := self._why_out_of_scope(entry):
                 self._remarks.fault(spot, f"{why}. Drop it from the step, or change the contract.")
             if step.id not in self._finished and not self._is_settled(entry):
                 self._file(step, spot)
         for symbol in () if step.id in self._finished else step.symbols:
             if not self._is_settled(symbol.partition("::")[0]):
-                self._symbol(step, PlanPosition(step.id, "symbols", symbol))
+                self._symbol(step, PlanKey(step.id, "symbols", symbol))
 
     def check_writes(self, step: Step, paths: Sequence[str], removed: Collection[str]) -> None:
         """For what its command plainly changes, and those of them that it deletes or moves."""
@@ -290,7 +290,7 @@ class PathChecker:
                 wrong = breaches(contract, [path])
             if wrong:
                 self._remarks.fault(
-                    PlanPosition(step.id, "run"),
+                    PlanKey(step.id, "run"),
                     f"It changes {quoted(wrong[0])}, which {breach(contract, wrong[0])}. "
                     "Change the command or the contract.",
                 )
@@ -324,7 +324,7 @@ class PathChecker:
     def _is_settled(self, entry: str) -> bool:
         return bool(self._settled) and overlap(self._settled, [entry])
 
-    def _file(self, step: Step, spot: PlanPosition) -> None:
+    def _file(self, step: Step, spot: PlanKey) -> None:
         entry, inventory = spot.entry, self._inventory
         if not inventory.exists(entry):
             if not self._awaited(step, spot, entry):
@@ -332,7 +332,7 @@ class PathChecker:
         elif entry in step.creates and not is_pattern(entry):
             self._remarks.warn(spot, f"{quoted(entry)} exists already. The step may be obsolete.")
 
-    def _symbol(self, step: Step, spot: PlanPosition) -> None:
+    def _symbol(self, step: Step, spot: PlanKey) -> None:
         inventory = self._inventory
         path, _, name = spot.entry.partition("::")
         there = inventory.exists(path)
@@ -348,7 +348,7 @@ class PathChecker:
             f"{quoted(spot.entry)} under `creates` of the step that adds it.",
         )
 
-    def _missing(self, spot: PlanPosition, path: str) -> None:
+    def _missing(self, spot: PlanKey, path: str) -> None:
         if is_pattern(path):
             what = f"{quoted(path)} matches no file."
         else:
@@ -356,7 +356,7 @@ class PathChecker:
             what = f"{quoted(path)} does not exist.{near}"
         self._remarks.fault(spot, f"{what} If it is new, list it under `creates`.")
 
-    def _awaited(self, step: Step, spot: PlanPosition, entry: str) -> bool:
+    def _awaited(self, step: Step, spot: PlanKey, entry: str) -> bool:
         """Whether some step creates it. It is a warning if this one does not wait for that."""
         if _creates(step, entry):
             return True
@@ -398,7 +398,7 @@ class CommandChecker:
         self._folders = path.split(os.pathsep)
         self._made, self._installs = tuple(made), installs
 
-    def check(self, spot: PlanPosition, text: str) -> bool:
+    def check(self, spot: PlanKey, text: str) -> bool:
         """Vet a command whose exit status is a verdict. False if it is no command at all."""
         if is_prose(text):
             self._remarks.fault(spot, f"{quoted(text)} is not a measurable command. {_REMEDY}")
@@ -419,7 +419,7 @@ class CommandChecker:
             self._remarks.warn(spot, warning, "cannot-fail")
         return not shape.flaw
 
-    def run(self, spot: PlanPosition, text: str, *, finished: bool) -> bool:
+    def run(self, spot: PlanKey, text: str, *, finished: bool) -> bool:
         """Vet a step's own command. False if it is no command at all."""
         shape = self._parsed(spot, text)
         for argv in () if finished else shape.calls:
@@ -429,7 +429,7 @@ class CommandChecker:
                 self._operands(spot, argv, shape)
         return not shape.flaw
 
-    def _parsed(self, spot: PlanPosition, text: str) -> Shape:
+    def _parsed(self, spot: PlanKey, text: str) -> Shape:
         shape = shape_of(text)
         if shape.flaw:
             self._remarks.fault(spot, f"{quoted(text)} does not parse as shell: {shape.flaw}.")
@@ -458,7 +458,7 @@ class CommandChecker:
         on_disk = os.path.exists(os.path.join(inventory.workspace, path))
         return path in inventory.tree or on_disk or covers(self._made, path)
 
-    def _operands(self, spot: PlanPosition, argv: Argv, shape: Shape) -> None:
+    def _operands(self, spot: PlanKey, argv: Argv, shape: Shape) -> None:
         name, path = plain_name(argv)[0], posixpath.normpath(argv[0])
         entry = self._inventory.tree.get(path) if "/" in argv[0] and not shape.moves else None
         if entry and entry.kind == "file" and not (entry.mode & 0o111 or covers(self._made, path)):
