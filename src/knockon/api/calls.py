@@ -95,7 +95,7 @@ def add_call_routes(app: FastAPI, parts: Parts) -> None:
     runtime, calls, state = parts.runtime, parts.calls, parts.runtime.state
 
     async def join(body: SessionBody) -> Session:
-        fields = dict(body) | {"intent": state.redactor.summary(body.intent, 500)}
+        fields = vars(body) | {"intent": state.redactor.summary(body.intent, 500)}
         return await runtime.sessions.join(**fields)
 
     @app.post("/v1/actions", **needs("agent"))
@@ -105,7 +105,7 @@ def add_call_routes(app: FastAPI, parts: Parts) -> None:
         Repeating a `call` returns the same action. With `hold_s` 0, a call that needs a person
         gets a 409 at once, and may be sent again to wait for the answer.
         """
-        fields = dict(body)
+        fields = vars(body).copy()
         twin, hold_s = fields.pop("twin"), fields.pop("hold_s")
         del fields["session"]
         call = Call(**fields)
@@ -124,7 +124,7 @@ def add_call_routes(app: FastAPI, parts: Parts) -> None:
 
     @app.post("/v1/actions/{action}/end", **needs("agent"))
     async def end_action(action: str, body: EndBody) -> Response:
-        fields = dict(body)
+        fields = vars(body).copy()
         wait_s = fields.pop("wait_s")
         ended = await calls.end(action, Outcome(**fields), wait_s=wait_s)
         view = views.action_view(runtime, ended.action)
@@ -167,7 +167,7 @@ def add_call_routes(app: FastAPI, parts: Parts) -> None:
         if body.command:
             require(request, "operator")
         await runtime.refresher.refresh()
-        fields = dict(body)
+        fields = vars(body).copy()
         wait_s = fields.pop("wait_s")
         finding = await runtime.reports.receive(Report(**fields))
         if not finding.replayed:

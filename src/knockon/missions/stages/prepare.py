@@ -143,9 +143,8 @@ class Preparation:
         if mission.returns >= record.settings.returns:
             what = "research" if stage == "understand" else "plan"
             first = " ".join(faults[:3])
-            raise MissionFailure(
-                f"The {what} is still faulty after {mission.returns} returns. {first}"
-            )
+            why = f"The {what} is still faulty after {mission.returns} returns."
+            raise MissionFailure(f"{why} {first}")
         record.save("mission.returned", returns=mission.returns + 1)
 
     def _review_again(self, faults: Sequence[str]) -> None:

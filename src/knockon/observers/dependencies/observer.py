@@ -101,9 +101,8 @@ def unmet(
             continue
         if (installed := environment.installed.get(each.name)) is None:
             told.add(each.name)
-            yield RequirementFault(
-                rule="missing", at=each, message=f"{each} is required, but not installed."
-            )
+            message = f"{each} is required, but not installed."
+            yield RequirementFault(rule="missing", at=each, message=message)
         elif not _accepts(each, environment):
             told.add(each.name)
             message = f"{each} is required, but {installed.version} is installed."

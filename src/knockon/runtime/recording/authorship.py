@@ -196,9 +196,8 @@ class _Reader:
             return b""
         if entry.kind != "file" or entry.size > MAX_FILE_BYTES:
             return None
-        try:
-            content = self._state.blobs.get(entry.blob)
-        except MissingBlobError:
+        content = self._state.blobs.find(entry.blob)
+        if content is None:
             return None
         return content if is_text(content) and not _GENERATED_HEAD.search(content[:500]) else None
 

@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from knockon.files import opened
-
 _DEADLINE_S = 30
 _PART_BYTES = 2**16
 _path = lru_cache(64)(Path)
@@ -19,11 +17,15 @@ _PASSIVE = ("-c", "core.fsmonitor=false", "-c", "protocol.allow=never", "--liter
 
 def read_text(path: str | Path) -> str:
     """One of git's small files, stripped; empty if it cannot be read."""
-    with suppress(OSError, ValueError), opened(path) as descriptor:
-        parts = [os.read(descriptor, _PART_BYTES)]
-        while len(parts[-1]) == _PART_BYTES:
-            parts.append(os.read(descriptor, _PART_BYTES))
-        return os.fsdecode(b"".join(parts)).strip()
+    with suppress(OSError, ValueError):
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:  # `files.opened` is too slow for the dozen of these that each tool call makes.
+            parts = [os.read(descriptor, _PART_BYTES)]
+            while len(parts[-1]) == _PART_BYTES:
+                parts.append(os.read(descriptor, _PART_BYTES))
+            return os.fsdecode(b"".join(parts)).strip()
+        finally:
+            os.close(descriptor)
     return ""
 
 
