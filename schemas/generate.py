@@ -13,10 +13,10 @@ from knockon.api.app import create_app
 from knockon.api.calls import ObservationBody
 from knockon.daemon.build import build
 from knockon.daemon.history_server import create_history_app
-from knockon.daemon.lifetime import Lifetime
 from knockon.daemon.listeners import Network
 from knockon.exports.mqtt.cloudevents import TYPE_PREFIX
 from knockon.history.fleet.fleet import Fleet
+from knockon.processes.lifetime import Lifetime
 from knockon.runtime.state import State
 from knockon.schemas.events import RECORD_TYPES
 from knockon.schemas.plans import Budget, Contract, Step
