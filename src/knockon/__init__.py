@@ -15,8 +15,8 @@ _NAMES_BY_MODULE = {
     "schemas.observations": ("Answer", "Observation", "Projection", "Sighting", "fingerprint"),
     "workspace.mirror.mirror": ("Mirror",),
 }
-__all__ = ["Denied", "KnockonError"]
-__all__ += [name for names in _NAMES_BY_MODULE.values() for name in names]
+_ON_DEMAND = [name for names in _NAMES_BY_MODULE.values() for name in names]
+__all__ = sorted([Denied.__name__, KnockonError.__name__, *_ON_DEMAND])
 
 
 def __getattr__(name: str) -> object:
