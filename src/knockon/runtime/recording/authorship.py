@@ -12,9 +12,9 @@ from knockon.errors import KnockonError
 from knockon.history.blame.edits import edits_between
 from knockon.history.blame.lines import MAX_FILE_BYTES
 from knockon.runtime.state import State
-from knockon.schemas.authorship import Authorship, FileEdit, Manner
+from knockon.schemas.authorship import Authorship, FileEdit, manner_of
 from knockon.schemas.events import plain, to_json
-from knockon.schemas.records import EXTERNAL, MAIN, Action, Snapshot
+from knockon.schemas.records import EXTERNAL, MAIN, Snapshot
 from knockon.schemas.tree import Entry
 from knockon.text import as_text
 from knockon.threads import in_thread
@@ -40,11 +40,6 @@ _GENERATED_NAME = re.compile(
 )
 _GENERATED_HEAD = re.compile(
     rb"^\W{1,8}(@generated\b|.{0,80}generated\b.{0,120}do not edit)", re.IGNORECASE | re.MULTILINE
-)
-_BRINGS_BACK = re.compile(
-    r"\bgit\s+(?:-[Cc]\s+\S+\s+|--\S+\s+){0,8}"
-    r"(?:stash(?!\s+(?:list|show))|reset|restore|revert|cherry-pick|am|(?:merge|pull)\b.*--squash"
-    r"|checkout(?!\s+(?:-q\s+)?-q?[bB])|show\s+\S*:\S+\s*>)(?![\w-])"
 )
 
 logger = structlog.get_logger()
@@ -147,7 +142,7 @@ class _Reader:
         return Authorship(
             snapshot=snapshot.id,
             actions=snapshot.actions,
-            manner=_manner(actions),
+            manner=manner_of(actions),
             undoes=last.undoes,
             also_undoes=last.also_undoes,
             repository=str(snapshot.git.get("repository", "")),
@@ -204,14 +199,6 @@ class _Reader:
     def _holds_secret(self, line: bytes) -> bool:
         text = as_text(line)
         return self._state.redactor.text(text) != text
-
-
-def _manner(actions: Sequence[Action]) -> Manner:
-    if any(action.undoes for action in actions):
-        return "undo"
-    if any(action.paths is None and _BRINGS_BACK.search(action.input) for action in actions):
-        return "git"
-    return "external" if actions[0].tool == EXTERNAL else "action"
 
 
 def _in_events(edits: Sequence[FileEdit]) -> Iterator[tuple[FileEdit, ...]]:
