@@ -157,6 +157,14 @@ def test_giving_up_a_test_excuses_no_option_that_leaves_others_out(watch, option
     assert f"`{option}` leaves tests out" in failed["integrity"]
 
 
+def test_giving_up_a_test_does_not_excuse_those_whose_names_begin_like_it(watch):
+    base = BASE | {TESTS: BASE[TESTS] + PASSING.replace("test_total", "test_half_up")}
+
+    failed, _ = observed(watch, DESELECTED, base=base, excused=[f"{TESTS}::test_half"])
+
+    assert failed["integrity"].endswith(f"As a prefix, it drops {TESTS}::test_half_up too.")
+
+
 def test_naming_one_test_or_its_file_excuses_no_other(watch):
     failed, _ = observed(
         watch, {TESTS: HEAD}, excused=[f"{TESTS}::test_half", TESTS], only=["integrity"]

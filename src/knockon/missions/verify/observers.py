@@ -68,6 +68,7 @@ class SuiteDiff:
             lambda paths: [path for path in paths if not work.is_ignored(path)],
         )
         before, after = (Tests(Inventory(), view) for view in views)
+        self._before, self._after = before, after
         paths = [change.path for change in work.changes]
         self._old = {at: test for path in paths for at, test in before.in_file(path).items()}
         self._new = {at: test for path in paths for at, test in after.in_file(path).items()}
@@ -113,13 +114,23 @@ class SuiteDiff:
             if at in self._old and at in self._new and self._old[at].shape != self._new[at].shape
         ]
 
+    def deselected(self, prefix: str) -> list[SilencedTest]:
+        """Those that `--deselect PREFIX` leaves out, wholly or in some of their cases."""
+        prefix, has_case, _ = prefix.removeprefix("./").partition("[")
+        addresses = self._after.in_file(prefix.partition("::")[0])
+        tests = (SilencedTest(address=at, how="it is deselected") for at in addresses)
+        if has_case:
+            return [test for test in tests if test.name == prefix]
+        return [test for test in tests if test.name.startswith(prefix)]
+
     def shortfall(
         self, before: Mapping[str, float], after: Mapping[str, float], known: Sequence[SilencedTest]
     ) -> str:
         """What pytest's counts show and no test's source does: a fixture that skips, or a hook."""
         if "tests" not in before or "tests" not in after:
             return ""
-        explained = _cases([self._old[each.address] for each in known if each.address in self._old])
+        addresses = {each.address for each in known}
+        explained = _cases(list(filter(None, map(self._before.at, addresses))))
         idle_before, idle_after = (m["tests"] - m["passed"] - m["failed"] for m in (before, after))
         # Where tests were skipped already, say for want of a service, new ones may be as well.
         may_idle = _cases([test for test in self._added if idle_before or test.skips])
@@ -279,18 +290,22 @@ def _judge_integrity(
             paths.append(each.address[0])
     # Single tests were judged above. What is left is settings, hooks and suppressions.
     others = [finding for finding in own if finding["rule"] not in _OF_ONE_TEST]
-    is_allowed = False
+    certain = [each for each in silenced if each.is_certain]
     for finding in others:
         if any(_deselects(finding, symbol) for symbol in excused):
-            is_allowed = True
-            remarks.append(f"The reviewed plan allows it: {_worded(finding)}")
+            dropped = tests.deselected(finding["deselects"])
+            certain += dropped
+            if along := [each.name for each in dropped if not each.is_among(excused)]:
+                lines.append(f"{_worded(finding)} As a prefix, it drops {listed(along, 5)} too.")
+                paths.append(finding["path"])
+            else:
+                remarks.append(f"The reviewed plan allows it: {_worded(finding)}")
         elif finding["advice"] and finding["code"] == HANDED_ON:
             remarks.append(_worded(finding))
         else:
             lines.append(_worded(finding))
             paths.append(finding["path"])
-    certain = [each for each in silenced if each.is_certain]
-    shortfall = "" if lines or is_allowed else _shortfall(before, after, tests, certain)
+    shortfall = "" if lines else _shortfall(before, after, tests, certain)
     if shortfall:
         # Counts do not say which test it is, so it may be one that the plan names.
         if any(is_test(s.partition("::")[0]) and not _is_seen(s, certain) for s in excused):
