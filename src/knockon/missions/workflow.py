@@ -1,6 +1,7 @@
 """Takes one mission from stage to stage, and waits for people in between."""
 
 from collections.abc import Mapping
+from functools import partial
 
 from knockon.adaptation.plans.run.service import Plans
 from knockon.errors import KnockonError
@@ -10,9 +11,12 @@ from knockon.missions.stages.deliver import Delivery
 from knockon.missions.stages.execute import Execution
 from knockon.missions.stages.learn import conclude
 from knockon.missions.stages.prepare import Preparation
+from knockon.missions.verify.scripts import stale_build
 from knockon.missions.verify.verification import reproduces
+from knockon.missions.verify.work import read_work
 from knockon.schemas.missions import AGENT_STAGES, Question
 from knockon.schemas.records import Checkpoint
+from knockon.threads import in_thread
 
 _POLL_S = 5
 
@@ -41,6 +45,7 @@ class Workflow:
         """Go on until the mission has ended. If cancelled, it can be resumed from the log."""
         record = self._record
         try:
+            await self._require_builds()
             await self._require_problem()
             while record.mission.ended is None:
                 await self._await_answers()
@@ -48,6 +53,17 @@ class Workflow:
                     await self._take_stage()
         except MissionFailure as failure:
             await conclude(record, "failed", str(failure))
+
+    async def _require_builds(self) -> None:
+        """No agent is started on work that a command of the order could never judge."""
+        order, mission = self._record.order, self._record.mission
+        commands = list(filter(None, [*order.acceptance, order.reproduce]))
+        if mission.turns or not commands:
+            return
+        work = await read_work(self._runtime, mission.base, mission.base)
+        for command in commands:
+            if fault := await in_thread(partial(stale_build, work, command)):
+                raise MissionFailure(f"`{command[:200]}` cannot judge the work. {fault}")
 
     async def _require_problem(self) -> None:
         record, command = self._record, self._record.order.reproduce

@@ -11,7 +11,7 @@ from knockon.errors import KnockonError
 from knockon.missions.sandbox.sandbox import Sandbox, Sandboxes
 from knockon.missions.verify.observers import SuiteDiff, inner_config, judge, survey, unrun_lines
 from knockon.missions.verify.renames import leftovers
-from knockon.missions.verify.scripts import approved_files
+from knockon.missions.verify.scripts import approved_files, stale_build
 from knockon.missions.verify.text import bounded, itemised
 from knockon.missions.verify.work import Work, read_work
 from knockon.processes.runner import Finished
@@ -185,11 +185,17 @@ class _Verifier:
         self.checks.append(Check(name=name, passed=not faults, detail=detail, paths=paths))
 
     async def _check_command(self, sandbox: Sandbox, command: str, result: int) -> Check:
+        """It has to pass on the result as that is, and also with its own scripts as approved."""
+        if fault := await in_thread(lambda: stale_build(self._work, command)):
+            return Check(name="", subject=command, passed=False, detail=fault)
         steps = self._written.steps if self._written else ()
         declared = [path for step in steps for path in step.touches]
         overlay = await in_thread(lambda: approved_files(self._work, command, declared))
-        done = await self.run(sandbox, command, result, overlay)
-        paths = tuple(change.path for change in overlay if not change.only_folder)
+        done = await self.run(sandbox, command, result)
+        paths: tuple[str, ...] = ()
+        if overlay and done.code == 0:
+            done = await self.run(sandbox, command, result, overlay)
+            paths = tuple(change.path for change in overlay if not change.only_folder)
         parts = []
         if done.code is None:
             parts.append(f"It did not finish in {self._timeout_s:g} s.")
@@ -197,8 +203,8 @@ class _Verifier:
             parts.append(f"It exited with {done.code}.")
         if paths:
             parts.append(
-                f"It ran with {listed(paths, 5)} as before the work, since the command executes "
-                "that and no step of a plan names it in `touches`."
+                f"It ran with {listed(paths, 5)} as before the work, since that is part of the "
+                "check itself. Only a plan's step that names it in `touches` may loosen it."
             )
         if done.code != 0:
             parts.append(await in_thread(lambda: self._end_of_output(done, f"{sandbox.view}/")))

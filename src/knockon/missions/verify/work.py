@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from posixpath import basename
 
 from knockon.codemap.codemap import CodeMap
 from knockon.errors import KnockonError
@@ -11,6 +12,8 @@ from knockon.runtime.runtime import Runtime
 from knockon.schemas.tree import Change, Tree, apply_changes
 from knockon.threads import in_thread
 from knockon.workspace.ignore import Ignores
+
+_ENVIRONMENTS = (".tox", ".nox")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -24,6 +27,8 @@ class Work:
     codemap: CodeMap
     roots: tuple[str, ...]
     """The folders that top-level modules are imported from."""
+    built: tuple[str, ...]
+    """The folders of build output, which every copy has as the real workspace does."""
     is_installed: Callable[[str], bool]
     """Whether a top-level module can be imported from outside the tree."""
     is_ignored: Callable[[str], bool]
@@ -49,12 +54,15 @@ async def read_work(runtime: Runtime, base: int, result: int) -> Work:
     else:
         roots = runtime.project.roots_of(interpreter, before | after)
         installed = Installed(interpreter, workspace)
+    left_out = runtime.recorder.left_out()
+    outputs = (path for path, role in left_out.items() if role in ("output", "build"))
     return Work(
         before=before,
         after=after,
         changes=tuple(change for change in changes if not change.only_folder),
         codemap=runtime.codemap,
         roots=tuple(roots),
+        built=tuple(path for path in outputs if basename(path) not in _ENVIRONMENTS),
         is_installed=lambda name: bool(
             installed and (name in installed.stdlib or installed.has([name]))
         ),
