@@ -99,7 +99,7 @@ def test_a_mission_is_one_undoable_action_that_keeps_an_edit_made_meanwhile(shop
     assert "not checked yet" not in summary
     for line in (
         "m1 applied. `knockon missions m1` has the whole of it.",
-        "The workspace was edited meanwhile. Verification did not see that.",
+        "shop/cart.py changed meanwhile. The work is verified together with that.",
         "pytest: passed",
     ):
         assert f"\n- {line}\n" in summary

@@ -4,7 +4,16 @@ import pytest
 
 from knockon.missions.record import MissionRecord, folder_of
 from knockon.schemas.missions import MISSION, Order
-from tests.support.missions import AGENT, DISCOUNT, STEP, TASK, planning, research, scripted
+from tests.support.missions import (
+    AGENT,
+    DISCOUNT,
+    STEP,
+    TASK,
+    at_rest,
+    planning,
+    research,
+    scripted,
+)
 from tests.support.projects import SHOP
 from tests.support.sandboxing import inside, watched
 from tests.support.verifying import fork
@@ -17,16 +26,6 @@ def begun(project, *, yes=False, variables=(), **stages):
     order = Order(task=TASK, agents=(AGENT,), yes=yes)
     project.run(missions.open(order, environ=scripted(**stages) | dict(variables)))
     return missions
-
-
-def at_rest(project, missions, turns=0):
-    def is_resting():
-        mission = missions.find("m1")
-        return mission.state != "running" and len(mission.turns) >= turns
-
-    project.run(missions.changed.until(is_resting, 180))
-    assert is_resting()
-    return missions.find("m1")
 
 
 def test_a_file_that_outgrows_snapshots_is_not_taken_for_deleted(watch):

@@ -94,6 +94,16 @@ def running(project, *arguments, env, stdin=subprocess.DEVNULL):
             process.kill()
 
 
+def at_rest(project, missions, turns=0):
+    def is_resting():
+        mission = missions.find("m1")
+        return mission.state != "running" and len(mission.turns) >= turns
+
+    project.run(missions.changed.until(is_resting, 180))
+    assert is_resting()
+    return missions.find("m1")
+
+
 def everything(project):
     return on_disk(project.root, leave_out=())
 

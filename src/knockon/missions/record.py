@@ -1,6 +1,7 @@
 """One mission's record, documents and questions, kept in step with the log."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,8 @@ from knockon.schemas.missions import (
 from knockon.schemas.observations import fingerprint
 from knockon.schemas.records import Action, Checkpoint
 from knockon.schemas.tree import Change, Entry, apply_changes
+from knockon.threads import in_thread
+from knockon.workspace.diff.unified import unified
 
 FILES: dict[DocumentKind, str] = {
     "research": "research.md",
@@ -38,6 +41,7 @@ FILES: dict[DocumentKind, str] = {
 _EXACT = ("plan", "diff")
 """Redacted, the one would run other commands, and the other would not apply."""
 _MAX_QUESTION_CHARS = 2000
+_MAX_DIFF_CHARS = 50_000_000
 
 
 def folder_of(runtime: Runtime, mission: Mission) -> Path:
@@ -120,6 +124,10 @@ class MissionRecord:
     def changes(self) -> tuple[Change, ...]:
         mission = self.mission
         return self.state.snapshots.delta(mission.base, mission.result or mission.base)
+
+    async def diff(self, changes: Sequence[Change]) -> str:
+        blobs = self.state.blobs
+        return await in_thread(lambda: unified(changes, blobs, limit_chars=_MAX_DIFF_CHARS))
 
     def merged(self) -> Action | None:
         """The action that has brought its work into the workspace, if one has."""

@@ -1,8 +1,13 @@
-"""The stages after the work: verify it, and apply it."""
+"""The stages after the work: verify it, and apply it.
+
+The work is merged with the workspace first, and that tree is verified. It is written only if the
+workspace has not been edited again since; otherwise it goes back to be merged and verified.
+"""
 
 import time
 from dataclasses import replace
 
+from knockon.adaptation.plans.scope import is_byproduct
 from knockon.missions.agents import prompts
 from knockon.missions.agents.briefing import Agents, MissionFailure
 from knockon.missions.record import FILES, MissionRecord
@@ -11,12 +16,15 @@ from knockon.missions.verify.text import verification_text
 from knockon.missions.verify.verification import verify
 from knockon.schemas.missions import MISSION, Check, Turn, Verification
 from knockon.schemas.records import Action
+from knockon.schemas.tree import compose
+from knockon.text import listed
 from knockon.threads import in_thread
-from knockon.workspace.undo.plan import plan_merge
+from knockon.workspace.undo.plan import UndoPlan, plan_merge
 from knockon.workspace.undo.restore import StaleRestoreError
 
 _MAX_FAILURES = 20
 _TRIES_TO_APPLY = 3
+_TRIES_TO_KEEP_UP = 3
 
 
 class Delivery:
@@ -26,9 +34,13 @@ class Delivery:
         self._record = record
         self._agents = agents
         self._runtime, self._state = record.runtime, record.state
+        self._overtaken = 0
+        """How often an edit has outdated a verification that passed, since a person was asked."""
 
     async def verify(self) -> None:
         record = self._record
+        if not record.order.dry_run:
+            await self._take_in_edits()
         mission, earlier = record.mission, record.mission.verification
         assert mission.result
         is_unchanged = earlier and not self._state.snapshots.delta(earlier.snapshot, mission.result)
@@ -54,6 +66,9 @@ class Delivery:
     async def apply(self) -> None:
         record = self._record
         if record.order.dry_run:
+            await self._runtime.refresher.refresh(full=True)
+            if edited := await self._edited():
+                record.warn(f"{edited} changed meanwhile. A dry run's verdict is without that.")
             return await conclude(record, "verified")
         for tries_left in reversed(range(_TRIES_TO_APPLY)):
             try:
@@ -63,10 +78,59 @@ class Delivery:
                 if not tries_left:
                     raise
         if action is None:
-            record.save("mission.blocked")
             return None
         record.amend(action=action.id)
         return await conclude(record, "applied")
+
+    async def _take_in_edits(self) -> None:
+        """Move the work onto the workspace as it is. Where that fails, `apply` says why."""
+        record, recorder = self._record, self._runtime.recorder
+        async with recorder.captured(full=True) as recording:
+            head = recorder.head
+            if head == record.mission.base:
+                return
+            edited, merge = await self._edited(), await self._plan_merge()
+            if merge.conflicts or not merge.changes:
+                return
+            result = recording.fork(record.mission.id, head, compose(merge.changes))
+        record.amend(base=head, result=result)
+        record.put("diff", await record.diff(record.changes()), snapshot=result)
+        if edited:
+            record.warn(f"{edited} changed meanwhile. The work is verified together with that.")
+
+    async def _edited(self) -> str:
+        """What has changed in the workspace since the mission's base, other than tools' litter."""
+        snapshots, base = self._state.snapshots, self._record.mission.base
+        head = self._runtime.recorder.head
+
+        def find() -> list[str]:
+            files = (
+                change.path for change in snapshots.delta(base, head) if not change.only_folder
+            )
+            packages = (name for each in snapshots.between(base, head) for name in each.packages)
+            return [*(path for path in files if not is_byproduct(path)), *packages]
+
+        return listed(await in_thread(find), 3)
+
+    async def _plan_merge(self) -> UndoPlan:
+        """The caller holds the recorder's lock."""
+        state, recorder, result = self._state, self._runtime.recorder, self._record.mission.result
+        assert result
+        head, tree = recorder.head, recorder.tracker.tree
+        return await in_thread(lambda: plan_merge(state.snapshots, state.blobs, result, head, tree))
+
+    def _verify_again(self, edited: str) -> None:
+        record = self._record
+        self._overtaken += 1
+        if self._overtaken == _TRIES_TO_KEEP_UP:
+            self._overtaken = 0
+            record.ask(
+                "conflict",
+                f"The work passed verification {_TRIES_TO_KEEP_UP} times, but each time the "
+                f"workspace had changed again, last in {edited}, so nothing was written. Approve "
+                "once it is at rest, to have the work verified with it and applied.",
+            )
+        record.save("mission.returned", stage="verify", verification=None)
 
     async def _examine(self, result: int) -> Verification:
         record, written = self._record, self._record.written()
@@ -116,7 +180,7 @@ class Delivery:
         record.save("mission.escalated", stage="execute", faults=faults)
 
     async def _merge(self) -> Action | None:
-        """The one action that brings the work in, or `None` if a person has to make way for it."""
+        """The one action that brings the work in, or `None` if the mission has to go on first."""
         record, state, recorder = self._record, self._state, self._runtime.recorder
         mission = record.mission
         result = mission.result
@@ -124,10 +188,7 @@ class Delivery:
         async with recorder.captured(full=True) as recording:
             if action := record.merged():
                 return action
-            head, tree = recorder.head, recorder.tracker.tree
-            merge = await in_thread(
-                lambda: plan_merge(state.snapshots, state.blobs, result, head, tree)
-            )
+            merge = await self._plan_merge()
             if merge.conflicts:
                 paths = ", ".join(conflict.path for conflict in merge.conflicts[:5])
                 record.ask(
@@ -136,11 +197,13 @@ class Delivery:
                     f"nothing was written. It is in {record.folder / FILES['diff']}. Set your "
                     "edit aside and approve, or reject with a note to have it planned again.",
                 )
+                record.save("mission.blocked")
                 return None
             if not merge.changes:
                 raise MissionFailure("The workspace already has all of these changes.")
-            if head != mission.base and state.snapshots.delta(mission.base, head):
-                record.warn("The workspace was edited meanwhile. Verification did not see that.")
+            if edited := await self._edited():
+                self._verify_again(edited)
+                return None
             summary = state.redactor.summary(record.order.task, 1000)
             draft = recording.new_action(
                 tool=MISSION,

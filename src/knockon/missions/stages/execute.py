@@ -21,13 +21,10 @@ from knockon.schemas.observations import fingerprint
 from knockon.schemas.plans import Contract, Step
 from knockon.schemas.settings.features import Profile
 from knockon.schemas.tree import Change, compose, parents_of
-from knockon.threads import in_thread
-from knockon.workspace.diff.unified import unified
 from knockon.workspace.undo.plan import plan_merge
 
 _CORRECTION = "correct the work"
 _OPEN = ("pending", "running", "stumbled")
-_MAX_DIFF_CHARS = 50_000_000
 _MAX_LESSONS = 20
 
 
@@ -125,7 +122,7 @@ class Execution:
             [stream.fault or stream.pause for stream in streams if stream.fault or stream.pause],
         )
         record.put("handoff", text, snapshot=mission.result)
-        record.put("diff", await _diff(record, changes), snapshot=mission.result)
+        record.put("diff", await record.diff(changes), snapshot=mission.result)
         learnt = list(mission.lessons)
         for stream in streams:
             plans = [stream.plan] if stream.plan else []
@@ -209,7 +206,7 @@ class Workstream:
             self.changes = _without_byproducts(self.changes, self._written.contract, bounds)
         record.warn(*(f"{s.path} {s.reason}, and is left out." for s in found.stranded[:3]))
         file = record.fresh_file("execute", ".diff")
-        file.write_bytes((await _diff(record, self.changes)).encode("utf-8", "backslashreplace"))
+        file.write_bytes((await record.diff(self.changes)).encode("utf-8", "backslashreplace"))
 
     async def _passing(self, steps: Sequence[Step], sandbox: Sandbox) -> list[Step]:
         timeout_s = self._record.state.config.adaptation.timeout_s
@@ -294,11 +291,6 @@ class Workstream:
         acceptance = (*written.contract.acceptance, *self._record.order.acceptance)
         contract = replace(written.contract, acceptance=acceptance if judged else ("true",))
         return write_plan(Written(contract=contract, steps=steps))
-
-
-async def _diff(record: MissionRecord, changes: Sequence[Change]) -> str:
-    blobs = record.state.blobs
-    return await in_thread(lambda: unified(changes, blobs, limit_chars=_MAX_DIFF_CHARS))
 
 
 def _without_byproducts(

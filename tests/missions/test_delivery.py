@@ -1,0 +1,60 @@
+"""A mission applies only a tree that it has verified."""
+
+import pytest
+
+from knockon.missions.stages import deliver
+from knockon.schemas.missions import Order
+from tests.support.missions import AGENT, at_rest, scripted
+from tests.support.sandboxing import watched
+from tests.support.trees import write
+
+pytestmark = pytest.mark.daemon
+
+APP = {"app.py": "from rates import LOW\n\nprint(LOW / 0)\n", "rates.py": "LOW = 1\nHIGH = 2\n"}
+MENDED = "from rates import HIGH\n\nprint(HIGH / 2)\n"
+
+
+def overtaken(watch, monkeypatch, edits):
+    """A mission that mends `app.py`. A person makes the next of `edits` in each verification."""
+    project = watched(watch, files=APP)
+    verify, edits = deliver.verify, iter(edits)
+
+    async def verify_and_edit(*arguments, **named):
+        write(project.root, next(edits, {}))
+        return await verify(*arguments, **named)
+
+    monkeypatch.setattr(deliver, "verify", verify_and_edit)
+    order = Order(task="Mend it", agents=(AGENT,), single=True, acceptance=("python app.py",))
+    environ = scripted(execute="sed -i 's/LOW/HIGH/; s/0/2/' app.py")
+    project.run(project.parts.missions.open(order, environ=environ))
+    return project, at_rest(project, project.parts.missions)
+
+
+def test_work_that_an_edit_made_meanwhile_breaks_is_not_applied(watch, monkeypatch):
+    project, mission = overtaken(watch, monkeypatch, [{"rates.py": "LOW = 1\n"}])
+
+    assert (mission.state, mission.action) == ("failed", None)
+    assert "cannot import name 'HIGH'" in mission.verification.failures[0].detail
+    assert (project.root / "app.py").read_text() == APP["app.py"]
+    assert (project.root / "rates.py").read_text() == "LOW = 1\n"
+
+
+def test_a_mission_that_edits_keep_overtaking_waits_and_then_applies_what_it_verified(
+    watch, monkeypatch
+):
+    edits = [*({"notes.txt": f"{n}\n"} for n in range(3)), {"server.log": "Started.\n"}]
+    project, mission = overtaken(watch, monkeypatch, edits)
+
+    (question,) = mission.questions
+    assert (mission.state, mission.verification) == ("waiting", None)
+    assert "had changed again, last in notes.txt, so nothing was written" in question.text
+    assert (project.root / "app.py").read_text() == APP["app.py"]
+
+    project.runtime.checkpoints.answer(question.checkpoint, "proceed", "")
+    mission = at_rest(project, project.parts.missions, turns=5)
+
+    assert mission.state == "applied", mission.note
+    assert (project.root / "app.py").read_text() == MENDED
+    state = project.runtime.state
+    unverified = state.snapshots.delta(mission.verification.snapshot, project.runtime.recorder.head)
+    assert [change.path for change in unverified] == ["server.log"]
