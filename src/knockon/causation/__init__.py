@@ -2,5 +2,6 @@
 
 `estimate.py` makes a first guess from what `evidence.py` gathers. Replay then proves it: read
 `verdict.py` first. It has `search.py` choose the experiments that `experiments.py` runs.
+`provenance.py` first takes out of the history what only went away and came back.
 `command.py` is the simpler proof for a plan's checks.
 """

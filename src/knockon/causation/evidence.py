@@ -7,8 +7,9 @@ from itertools import product
 
 from knockon.causation.edits import Edit, read_edit, words
 from knockon.causation.estimate import Evidence, Suspect, estimate
+from knockon.causation.provenance import Provenance
 from knockon.causation.search import Timeline
-from knockon.causation.window import Window
+from knockon.causation.window import Span, Window
 from knockon.codemap.codemap import CodeMap
 from knockon.errors import KnockonError
 from knockon.project.file_kinds import is_test_file
@@ -46,7 +47,11 @@ class Attributor:
         self._blobs = blobs
         self._codemap = codemap
         self._project = project
-        self._edits = lru_cache(maxsize=2048)(self._read_edits)
+        self._edit = lru_cache(maxsize=4096)(partial(read_edit, blobs=blobs))
+        self.provenance = Provenance(snapshots, catalog, blobs)
+
+    def window(self, span: Span) -> Window:
+        return Window(self._snapshots, self.provenance, self._blobs, span)
 
     async def roots(self, mirror: Mirror) -> tuple[str, ...]:
         try:
@@ -63,12 +68,11 @@ class Attributor:
     ) -> list[Finding]:
         """The findings with their likely causes. `tree` is where they were seen."""
         rank = self.ranker(tree, roots)
-        between = cache(self._snapshots.between)
         estimated = []
         for finding, reached in zip(findings, reaches, strict=True):
             if finding.verdict == "estimated":
                 causes = tuple(rank(finding, reached)[:MAX_CAUSES])
-                snapshots = between(finding.absent_at, finding.seen_at)
+                snapshots = self._straight(Span.of(finding))
                 in_progress = self.wrote_test(finding.sighting, snapshots)
                 finding = replace(finding, causes=causes, in_progress=in_progress)
             estimated.append(finding)
@@ -89,7 +93,7 @@ class Attributor:
                 nearby=self._nearby(sighting, tree),
                 record=partial(record, sighting.path),
             )
-            return estimate(evidence, suspects(finding.absent_at, finding.seen_at))
+            return estimate(evidence, suspects(Span.of(finding)))
 
         return rank
 
@@ -119,7 +123,7 @@ class Attributor:
             own = self._edits_in(self._catalog.snapshots_of(action))
             guilty = [edit for edit in own if edit.path == path]
             for later in self._snapshots.between(since, snapshot):
-                edits = self._edits(later.id)
+                edits = self._edits(later)
                 moved = frozenset().union(*(e.written for e in edits if e.path != path))
                 here = (e for e in edits if e.path == path and not e.inert)
                 unmoved = (old for old in guilty if not (old.written and old.written <= moved))
@@ -162,9 +166,12 @@ class Attributor:
                 return True
         return False
 
-    def _suspects(self, absent_at: int, seen_at: int) -> list[Suspect]:
+    def _straight(self, span: Span) -> Sequence[Snapshot]:
+        return self.provenance.history(span.absent_at, span.seen_at, span.reverts).snapshots
+
+    def _suspects(self, span: Span) -> list[Suspect]:
         by_action: dict[str, list[Snapshot]] = {}
-        for snapshot in self._snapshots.between(absent_at, seen_at):
+        for snapshot in self._straight(span):
             for action in () if snapshot.arrival else snapshot.actions:
                 by_action[action] = [*by_action.pop(action, ()), snapshot]
         return [
@@ -177,12 +184,12 @@ class Attributor:
         ]
 
     def _edits_in(self, snapshots: Sequence[Snapshot]) -> list[Edit]:
-        return [edit for snapshot in snapshots for edit in self._edits(snapshot.id)]
+        return [edit for snapshot in snapshots for edit in self._edits(snapshot)]
 
-    def _read_edits(self, snapshot: int) -> list[Edit]:
-        changes = self._snapshots.changes(self._snapshots.snapshot(snapshot))
+    def _edits(self, snapshot: Snapshot) -> list[Edit]:
+        changes = self._snapshots.changes(snapshot)
         return [
-            read_edit(change, self._blobs)
+            self._edit(change)
             if position < _MAX_EDITS
             else Edit(path=change.path, verb="changed", before=change.before, after=change.after)
             for position, change in enumerate(c for c in changes if not c.only_folder)

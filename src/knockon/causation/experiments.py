@@ -72,9 +72,11 @@ class Experiments:
         self._limit_s: float | None = None
         self._doubtful: set[_Key] = set()
         self._rechecked: set[_Key] = set()
+        self.is_witnessed = finding.witnessed and window.is_recorded((0, _NONE))
+        """Whether a whole run showed that the tree before the first step did not have it."""
         if runner.repeatable and not window.packages:
             self._answers[(window.last, _NONE), ()] = Answer(presence="present")
-            if finding.witnessed and window.last:
+            if self.is_witnessed and window.last:
                 self._answers[(0, _NONE), ()] = Answer(presence="absent")
 
     def widen(self, window: Window) -> None:

@@ -176,6 +176,8 @@ class Inquiry:
         if partners:
             own += partners
             note = _NOTES["together"]
+        if self._window.rests_on_arrivals:
+            note += "Other work has arrived since, and passes without this edit. "
         if len(experiments.after) > MAX_CAUSES:
             note += "It depends on the tests that run before it. "
         elif experiments.after:
@@ -232,10 +234,11 @@ class Inquiry:
         """It fails today on a tree that came before all the suspects."""
         finding, window, sighting = self._finding, self._window, self._experiments.sighting
         await self._experiments.insist([(0, frozenset())], again=False)
-        if finding.witnessed and not window.packages and not await self._always_fails():
+        is_witnessed = self._experiments.is_witnessed
+        if is_witnessed and not window.packages and not await self._always_fails():
             return self._flaky(can_pass=True)
         removed = any_removed(window.packages)
-        if finding.witnessed or (removed and MISSING_MODULE.search(sighting.message)):
+        if is_witnessed or (removed and MISSING_MODULE.search(sighting.message)):
             note = "The last good tree now fails too, so the cause is not in the project's files."
             return self._verdict("environment", environment_suspects(finding, self._catalog), note)
         if removed:

@@ -330,6 +330,10 @@ class Finding:
     """A test that was just written and has not passed yet."""
     witnessed: bool = False
     """A whole run, in the environment of its day, showed that `absent_at` did not have it."""
+    exposed: bool = False
+    """Git brought other work after `absent_at`, so replay keeps that in every tree."""
+    reverts: tuple[int, ...] = ()
+    """Snapshots that brought it back by taking back an edit. Replay leaves out both."""
     replayed: bool = False
     """Replay has had its say."""
     guess: Cause | None = None

@@ -64,6 +64,10 @@ class LastAbsence:
     witnessed: bool = False
     doubt: str = ""
     """Why the baseline could not be checked for it."""
+    unprovable: str = ""
+    """Why no action can be named for it."""
+    exposed: bool = False
+    reverts: tuple[int, ...] = ()
 
 
 async def date_sightings(

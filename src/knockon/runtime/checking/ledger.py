@@ -9,6 +9,7 @@ from knockon.causation.evidence import Attributor
 from knockon.observers.identity import pair
 from knockon.runtime.checking.baseline import Baseline, LastAbsence, covers, date_sightings
 from knockon.runtime.checking.findings import Findings
+from knockon.runtime.checking.origins import Origins
 from knockon.runtime.checking.runner import ObserverRunner
 from knockon.runtime.checking.withheld import WithheldChecks
 from knockon.runtime.state import State
@@ -106,19 +107,21 @@ class Ledger:
         dates = await date_sightings(
             fresh, snapshot, stored, runner, snapshots, known=self.known(), same_tool=same_tool
         )
-        drafts = [self._draft(s, new, snapshot) for s, new in zip(fresh, dates, strict=True) if new]
+        origins = await Origins(
+            self._state, runner, self._attributor, snapshot, self.known()
+        ).trace(fresh, dates, since)
+        traced = list(zip(fresh, origins, strict=True))
+        drafts = [
+            self._draft(s, new, snapshot) for s, new in traced if isinstance(new, LastAbsence)
+        ]
         drafts = await self._estimated(drafts, snapshot)
-        absorbed = [s for s, new in zip(fresh, dates, strict=True) if new is None]
-        returned = {}
-        for sighting in absorbed if rebased else ():
-            if finding := self._taken_away_by_git(sighting):
-                returned[sighting] = finding
-        absorbed = [sighting for sighting in absorbed if sighting not in returned]
+        absorbed = [sighting for sighting, origin in traced if origin is None]
+        returned = [origin for origin in origins if isinstance(origin, Finding)]
         outdated = await self._outdated(live, followed, snapshot)
 
         self._findings.judge_again(outdated, snapshot)
         self._follow(followed, snapshot, observation)
-        self._findings.bring_back(list(returned.values()), snapshot)
+        self._findings.bring_back(returned, snapshot)
         self._findings.add(drafts)
         inherited = [*(found[n] for n in range(len(old)) if n in found), *absorbed]
         unchecked = withheld.unchecked(inherited)
@@ -136,18 +139,6 @@ class Ledger:
     def _session_began_since(self, snapshot: int) -> bool:
         newest = next(self._state.catalog.sessions(newest_first=True), None)
         return newest is not None and newest.baseline >= snapshot
-
-    def _taken_away_by_git(self, sighting: Sighting) -> Finding | None:
-        """The finding that this was, if it closed only because another branch was checked out."""
-        finding = self._state.catalog.finding_by_subject(self._bounded(sighting).subject)
-        if (
-            finding is None
-            or finding.closed_at is None
-            or (finding.observer, finding.sighting.key) != (self._name, sighting.key)
-        ):
-            return None
-        between = self._state.snapshots.between(finding.seen_at, finding.closed_at)
-        return finding if any(each.arrival == "git" for each in between) else None
 
     async def _estimated(self, findings: list[Finding], snapshot: int) -> list[Finding]:
         if not findings:
@@ -191,10 +182,13 @@ class Ledger:
             absent_at=new.absent_at,
             seen_at=snapshot,
             witnessed=new.witnessed,
+            exposed=new.exposed,
+            reverts=new.reverts,
+            replayed=bool(new.unprovable),
             opened=time.time(),
             advice=self._runner.is_advice(sighting),
-            verdict="unresolved" if new.doubt else "estimated",
-            note=summary(doubt, 500) if new.doubt else "",
+            verdict="unresolved" if new.doubt or new.unprovable else "estimated",
+            note=summary(doubt, 500) if new.doubt else new.unprovable,
         )
 
     def _bounded(self, sighting: Sighting) -> Sighting:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from knockon.causation.evidence import Attributor
 from knockon.causation.experiments import Experiments
 from knockon.causation.verdict import Inquiry
-from knockon.causation.window import Window
+from knockon.causation.window import Span
 from knockon.runtime.checking.findings import Findings
 from knockon.runtime.checking.ledger import Ledger
 from knockon.runtime.checking.runner import ObserverRunner
@@ -19,7 +19,6 @@ from knockon.threads import in_thread
 _MAX_COMPANY = 500
 _BUDGETS_A_RUN = 3
 _LEAST_BUDGET_S = 0.5
-_Span = tuple[int, int]
 
 
 class Replayer:
@@ -51,10 +50,10 @@ class Replayer:
         self._earlier_tests = ()
 
     async def run(self) -> None:
-        spans: dict[_Span, list[Finding]] = {}
+        spans: dict[Span, list[Finding]] = {}
         for finding in sorted(self._findings.open(advice=True), key=lambda f: f.sighting.hung):
             if finding.observer == self._runner.observer.name and not finding.replayed:
-                spans.setdefault((finding.absent_at, finding.seen_at), []).append(finding)
+                spans.setdefault(Span.of(finding), []).append(finding)
         self._deadline = time.monotonic() + _BUDGETS_A_RUN * self._state.config.replay.budget_s
         for span, findings in spans.items():
             for start in range(0, len(findings), _MAX_COMPANY):
@@ -62,10 +61,10 @@ class Replayer:
         self._findings.signal()
         self.forget()
 
-    async def _judge_all(self, span: _Span, findings: list[Finding]) -> None:
+    async def _judge_all(self, span: Span, findings: list[Finding]) -> None:
         runner, state = self._runner, self._state
-        window = await in_thread(lambda: Window(state.snapshots, *span))
-        await runner.show(span[1])
+        window = await in_thread(lambda: self._attributor.window(span))
+        await runner.show(span.seen_at)
         roots = await self._attributor.roots(runner.mirror)
         ranker = self._attributor.ranker(dict(runner.mirror.tree), roots)
 

@@ -123,16 +123,23 @@ class ObserverRunner:
         return (sighting.advice or self.traits.advisory) and not is_urgent
 
     async def probe(
-        self, snapshot: int, wanted: Sequence[Sighting], known: Sequence[Sighting]
-    ) -> list[Answer]:
-        """One look back, within the budget. `known` is what the observer last saw."""
-        budget_s = self._state.config.replay.budget_s
+        self, tree: int | Window, wanted: Sequence[Sighting], known: Sequence[Sighting]
+    ) -> Sequence[Answer]:
+        """One look back, within the budget, at a snapshot or at the tree before a window's steps.
+
+        `known` is what the observer last saw.
+        """
+        budget_s, how = self._state.config.replay.budget_s, Trial(repeats=RUNS)
         try:
             async with asyncio.timeout(budget_s):
-                return await self._probe(snapshot, (), wanted, known, Trial(repeats=RUNS))
+                if isinstance(tree, int):
+                    return await self._probe(tree, (), wanted, known, how)
+                if answers := await self.experiment(tree, (0, frozenset()), wanted, known, how):
+                    return answers
+                note = "That tree cannot be built"
         except TimeoutError:
             note = f"It took over {budget_s:g} s; raise budget_s under [replay]"
-            return [Answer(presence="unknown", note=note)] * len(wanted)
+        return [Answer(presence="unknown", note=note)] * len(wanted)
 
     async def experiment(
         self,
@@ -144,12 +151,13 @@ class ObserverRunner:
     ) -> Sequence[Answer] | None:
         snapshot = window.snapshot(variant[0])
         overlay: Sequence[Change] | None = ()
-        if variant[1]:
-            if window.snapshot(min(variant[1]) - 1) < self._state.snapshots.horizon:
+        if not window.is_recorded(variant):
+            left_out = window.left_out(variant)
+            if left_out and min(left_out) <= self._state.snapshots.horizon:
                 return None
             await self.show(snapshot)
-            tree, blobs, withheld = self.mirror.tree, self._state.blobs, self.mirror.withholds
-            overlay = await in_thread(lambda: window.overlay(variant, tree, blobs, withheld))
+            tree, withheld = self.mirror.tree, self.mirror.withholds
+            overlay = await in_thread(lambda: window.overlay(variant, tree, withheld))
         return None if overlay is None else await self._probe(snapshot, overlay, wanted, known, how)
 
     async def reach(self, sighting: Sighting) -> Reach:
