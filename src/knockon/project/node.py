@@ -17,6 +17,7 @@ from knockon.project.tree_view import Sources
 from knockon.schemas.tree import Entry, Tree
 from knockon.text import as_text
 from knockon.threads import giving_way
+from knockon.workspace.git.worktrees import in_main_worktree
 
 SCRIPTS = (*SUFFIXES, ".vue", ".svelte")
 _MAX_BYTES = 2**20
@@ -86,9 +87,11 @@ def with_dependencies(folders: Iterable[str], packages: Mapping[str, NodePackage
 def installed(root: Path, folder: str, program: str, package: str) -> tuple[Path, str] | None:
     """The project's own copy of a program, as Node would find it from `folder`, and its version."""
     for above in folders_above(join(folder, "package.json")):
-        modules = root / above / "node_modules"
-        if (modules / ".bin" / program).exists():
-            manifest = _load(as_text(read_small(modules / package / "package.json"))) or {}
+        modules = real = root / above / "node_modules"
+        if not modules.exists() and (main := in_main_worktree(root)):
+            real = main / above / "node_modules"  # A mirror has these at the worktree's own path.
+        if (real / ".bin" / program).exists():
+            manifest = _load(as_text(read_small(real / package / "package.json"))) or {}
             return modules / ".bin" / program, str(manifest.get("version", ""))
     return None
 

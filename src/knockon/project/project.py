@@ -8,7 +8,7 @@ import os
 import shutil
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from knockon.confinement.confinement import Confinement
@@ -18,9 +18,17 @@ from knockon.errors import KnockonError
 from knockon.files import mtime_ns
 from knockon.processes.runner import Finished, Processes
 from knockon.project.copy.variables import Credentials, credential_names, quiet_environ
-from knockon.project.roots import MANIFESTS, Root, configured_python, environment_in, find_roots
+from knockon.project.roots import (
+    MANIFESTS,
+    Root,
+    configured_python,
+    environment_in,
+    find_roots,
+    holds,
+)
 from knockon.schemas.settings.root import Config
 from knockon.schemas.tree import Tree
+from knockon.workspace.git.worktrees import in_main_worktree, innermost, other_worktrees
 from knockon.workspace.mirror.mirror import Mirror
 
 _INQUIRY = """
@@ -59,6 +67,9 @@ class Interpreter:
     prefix: str = ""
     library: str = ""
     """What it calls its folder under `lib`, such as `python3.13t`."""
+    installed_from: tuple[str, ...] = ()
+    """Other working trees, to which its editable installs lead. `path` and `mappings` have the
+    workspace in their place, and a copy has to make that true."""
 
     @property
     def label(self) -> str:
@@ -220,7 +231,7 @@ class Project:
                 f"The project's Python, {executable}, does not run: {cause}. Repair that "
                 f'environment, or set python = "..." {where} knockon.toml and restart Knockon.'
             ) from None
-        return Interpreter(
+        interpreter = Interpreter(
             executable=real,
             version=tuple(facts["version"]),
             path=tuple(facts["path"]),
@@ -231,3 +242,28 @@ class Project:
             prefix=facts["prefix"],
             library=facts["library"],
         )
+        if in_main_worktree(self.workspace):
+            return _led_to(self.workspace, interpreter)
+        return interpreter
+
+
+def _led_to(worktree: Path, interpreter: Interpreter) -> Interpreter:
+    """The interpreter with this worktree's source in place of that of the repository's others."""
+    others = [str(folder) for folder in other_worktrees(worktree).values()]
+    installed = [os.path.realpath(folder) for folder in (interpreter.prefix, *interpreter.sites)]
+    installed = [folder for folder in installed if not any(holds(folder, o) for o in others)]
+    origins: set[str] = set()
+
+    def moved(path: str) -> str:
+        real = os.path.realpath(path)
+        tree = innermost(real, [str(worktree), *others])
+        if tree is None or tree not in others or innermost(real, installed):
+            return path
+        origins.add(tree)
+        return f"{worktree}{real.removeprefix(tree)}"
+
+    path = tuple(map(moved, interpreter.path))
+    mappings = tuple((name, moved(target)) for name, target in interpreter.mappings)
+    # An import hook of another kind may lead to the main tree, though no path shows it.
+    origins.add(str(in_main_worktree(worktree)))
+    return replace(interpreter, path=path, mappings=mappings, installed_from=tuple(sorted(origins)))

@@ -16,6 +16,7 @@ from knockon.schemas.toml import read_toml
 from knockon.schemas.tree import Tree
 from knockon.text import as_text
 from knockon.threads import giving_way
+from knockon.workspace.git.worktrees import in_main_worktree
 
 _ENVIRONMENT_FOLDERS = (".venv", "venv", "env", ".env", ".virtualenv")
 MANIFESTS = tuple(
@@ -48,7 +49,9 @@ def owner(roots: Sequence[Root], path: str) -> Root:
 
 
 def environment_in(folder: Path) -> str | None:
-    candidates = (f"{folder}/{name}/bin/python" for name in _ENVIRONMENT_FOLDERS)
+    """The Python of the folder's environment. A worktree that has none uses the main tree's."""
+    folders = filter(None, (folder, in_main_worktree(folder)))
+    candidates = (f"{each}/{name}/bin/python" for each in folders for name in _ENVIRONMENT_FOLDERS)
     return next(filter(os.path.lexists, candidates), None)
 
 
@@ -56,7 +59,8 @@ def configured_python(name: str, *folders: Path) -> str:
     """A program on `PATH`, or a path from the first of `folders` that has it."""
     if os.sep not in name and (on_path := shutil.which(name)):
         return on_path
-    paths = [str(folder / os.path.expanduser(name)) for folder in folders]
+    borrowed = filter(None, map(in_main_worktree, folders))
+    paths = [str(folder / os.path.expanduser(name)) for folder in (*folders, *borrowed)]
     return next(filter(os.path.lexists, paths), paths[0])
 
 

@@ -105,7 +105,7 @@ class StandIn:
             f"import {_MODULE}\n{_MODULE}.enter({settings!a}, stand_in=False)\n"
             f"{_MODULE}.run_displaced_sitecustomize()\n"
         )
-        if self._mirror.mounted and not settings["hidden"]:
+        if self._mirror.mounted and not (settings["hidden"] or settings["origins"]):
             self.python = Path(interpreter.executable)
             return
         self.python = self.folder / "bin" / "python"
@@ -135,6 +135,7 @@ class StandIn:
         folders = dict.fromkeys([*named, *map(os.path.realpath, named)])
         return {
             "workspace": str(workspace),
+            "origins": list(interpreter.installed_from),
             "mirror": str(mirror.view),
             "prefix": os.path.realpath(interpreter.prefix),
             "dependencies": [folder for folder in folders if not workspace.is_relative_to(folder)],

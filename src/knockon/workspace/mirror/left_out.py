@@ -87,10 +87,12 @@ class NodeModules:
     and would let tools write their caches there.
     """
 
-    def __init__(self, path: str, workspace: Path, mirror: Path) -> None:
+    def __init__(self, path: str, workspace: Path, mirror: Path, view: Path | None = None) -> None:
+        """`view` is where programs see the mirror, if that is not where it lies."""
         self._real, self._own = workspace / path, mirror / path
         self._workspace = workspace.resolve()
         self._mirror = mirror
+        self._view = view or mirror
         self._layout: _Layout = {}
         self._stamps: dict[Path, int | None] = {}
 
@@ -127,7 +129,7 @@ class NodeModules:
         if real.is_relative_to(self._workspace):
             inside = real.relative_to(self._workspace)
             if NODE_MODULES not in inside.parts:
-                return str(self._mirror / inside)
+                return str(self._view / inside)
         return link
 
     def _lay_out(self, folder: Path, layout: _Layout) -> None:

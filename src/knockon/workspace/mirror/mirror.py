@@ -12,6 +12,7 @@ from knockon.threads import give_way, giving_way
 from knockon.workspace.blobs.blobs import Blobs
 from knockon.workspace.exclusions import Role
 from knockon.workspace.git.repository import Repository
+from knockon.workspace.git.worktrees import in_main_worktree
 from knockon.workspace.mirror.left_out import NODE_MODULES, NodeModules, SmallCopy, link_neighbours
 from knockon.workspace.snapshots import Snapshots
 
@@ -51,6 +52,9 @@ class Mirror:
         """`root`, as the programs that run there see it."""
         self.mounted, self.layered = mounted, layered
         self.workspace = workspace
+        self._main = in_main_worktree(workspace)
+        self._borrowed: dict[str, NodeModules] = {}
+        """The main tree's installed packages, where the workspace is a worktree without its own."""
         self._has_neighbours = has_neighbours and not mounted
         self.tree: dict[str, Entry] = {}
         self.snapshot = 0
@@ -160,9 +164,13 @@ class Mirror:
         offered, self._offered = self._offered, dict(shared or {})
         wanted = {path for path, role in self._offered.items() if self._may_share(path, role)}
         self._builds = [path for path in wanted if self._offered[path] in ("output", "build")]
-        for path in self.shared:
+        for path in self.shared - self._borrowed.keys():
             if path not in wanted or offered[path] != self._offered[path]:
                 self._unshare(path)
+        lent = self._lent()
+        for path in self._borrowed.keys() - lent:
+            del self._borrowed[path]
+            self._unshare(path)
         self._remove_outdated(self._due)
         for path in sorted(self._due):
             give_way()
@@ -172,6 +180,8 @@ class Mirror:
         self.shared = {path for path in wanted if self._has_parent(path)}
         for path in self.shared:
             self._share(path, self._offered[path], verify=verify)
+        for path in filter(self._has_parent, lent):
+            self._borrow(path, verify=verify)
         if self._has_neighbours:
             link_neighbours(self.workspace, self.root, self.folder)
 
@@ -188,7 +198,8 @@ class Mirror:
         target = self.root / path
         if path in self.mounts or path in self.emptied or path in self._copies:
             return target.exists() and not target.is_symlink()
-        return target.is_dir() if path in self._node_modules else target.is_symlink()
+        is_laid_out = path in self._node_modules or path in self._borrowed
+        return target.is_dir() if is_laid_out else target.is_symlink()
 
     def _share(self, path: str, role: Role, *, verify: bool) -> None:
         real = self.workspace / path
@@ -210,6 +221,21 @@ class Mirror:
         elif not (link := self.root / path).is_symlink():
             remove_tree(link)
             link.symlink_to(self.workspace / path)
+
+    def _lent(self) -> set[str]:
+        if self._main is None:
+            return set()
+        folders = {os.path.dirname(path) for path in self.ending_in(("package.json",))}
+        paths = {os.path.join(folder, NODE_MODULES) for folder in folders}
+        lacking = paths - self._offered.keys() - self.tree.keys()
+        return {path for path in lacking if (self._main / path).is_dir()}
+
+    def _borrow(self, path: str, *, verify: bool) -> None:
+        assert self._main
+        if path not in self._borrowed:
+            self._borrowed[path] = NodeModules(path, self._main, self.root, self.view)
+        self._borrowed[path].provide(verify=verify)
+        self.shared.add(path)
 
     def _make_empty(self, path: str, *, is_folder: bool) -> None:
         target = self.root / path

@@ -28,9 +28,10 @@ class ImportHooks:
 
     def __init__(self, settings: dict[str, Any]) -> None:
         self._settings = settings
-        self._workspace: str = settings["workspace"]
         self._mirror: str = settings["mirror"]
-        self._is_elsewhere = self._mirror != self._workspace
+        # The innermost first, since a worktree may lie inside the tree that it borrows from.
+        self._live = sorted([settings["workspace"], *settings["origins"]], key=len, reverse=True)
+        self._is_elsewhere = self._live != [self._mirror]
         self._inside = self._mirror + os.sep
         self._installed = tuple(folder + os.sep for folder in settings["dependencies"])
         self._hidden = frozenset(settings["hidden"])
@@ -92,10 +93,11 @@ class ImportHooks:
             return None
         if path not in self._mirrored:
             real = os.path.realpath(path)
-            mirrored = self._mirror + real[len(self._workspace) :]
+            tree = next((tree for tree in self._live if _within(real, [tree])), "")
+            mirrored = self._mirror + real[len(tree) :]
             live = (
-                _within(real, [self._workspace])
-                and not _within(real, self._settings["dependencies"])
+                tree
+                and not _within(real, [self._mirror, *self._settings["dependencies"]])
                 and os.path.realpath(mirrored) != real
             )
             self._mirrored[path] = mirrored if live else None
