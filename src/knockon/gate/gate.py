@@ -36,13 +36,15 @@ def rule_on(proposal: Proposal, context: GateContext) -> Ruling:
 
 
 def _rule_on(proposal: Proposal, context: GateContext) -> Ruling:
+    if proposal.neighbours:
+        context = replace(context, neighbours=proposal.neighbours)
     text = shell_text(proposal)
     cwd = folder_of(proposal, context.workspace)
     own = tool_effects(proposal, cwd, runs_shell=bool(text))
     if proposal.paths == () and not (text or own.touches or own.concerns or context.rules):
         return _READS_ONLY
     reader = ShellReader(context.workspace, context.environ)
-    commands = _read(reader, text, cwd, context) if text else []
+    commands = read_commands(reader, text, cwd, context) if text else []
     parts = [own, *commands]
     if not context.rules:
         own.forget_named()
@@ -68,7 +70,7 @@ def _rule_on(proposal: Proposal, context: GateContext) -> Ruling:
     )
 
 
-def _read(reader: ShellReader, text: str, cwd: str, context: GateContext) -> list[Effects]:
+def read_commands(reader: ShellReader, text: str, cwd: str, context: GateContext) -> list[Effects]:
     reader.read(text, Scope(cwd=cwd, variables={"HOME": context.home}))
     parts = []
     refs = RefTracker()
@@ -158,6 +160,7 @@ class _Tally:
     def _note(self, touch: Touch, target: Target) -> None:
         path = self._relative(target.base)
         if path is None:
+            self.opaque |= self.context.is_neighbours(target.base)
             self.opaque |= target.reaches(self.context.workspace, recursive=True)
             return
         if target.pattern or not exact(path) or path == ".":
@@ -174,7 +177,7 @@ class _Tally:
 
     def _relative(self, path: str) -> str | None:
         workspace = self.context.workspace
-        if not within(path, workspace):
+        if not within(path, workspace) or self.context.is_neighbours(path):
             return None
         return path[len(workspace) + 1 :] or "."
 

@@ -75,6 +75,8 @@ class PathJudge:
 
     def _concern(self, touch: Touch, target: Target) -> Concern | None:
         context = self._context
+        if context.is_neighbours(target.base):
+            return None
         verb = _VERBS.get(touch.how, touch.how) if touch.only == "all" else "discard files in"
         what = f"{verb} {target.shown(context.workspace)}"
         found = _catastrophe(touch, target, context.home, what)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from knockon.schemas.calls import Decision, Draft
 from knockon.schemas.settings.root import GateRule
 from knockon.schemas.tree import Unprotected
+from knockon.workspace.git.worktrees import innermost
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -27,6 +28,13 @@ class GateContext:
     environ: Mapping[str, str] = field(default_factory=dict)
     """The daemon's variables, which the agent's shell probably shares."""
     rules: Sequence[GateRule] = ()
+    neighbours: tuple[str, ...] = ()
+    """Those of the proposal that is being judged."""
+
+    def is_neighbours(self, path: str) -> bool:
+        if not self.neighbours:
+            return False
+        return innermost(path, (self.workspace, *self.neighbours)) in self.neighbours
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

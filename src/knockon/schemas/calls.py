@@ -46,3 +46,5 @@ class Proposal:
     """All that it can write, absolute or from `cwd`, where its input says so."""
     arguments: Mapping[str, Any] = field(default_factory=dict)
     """The tool's raw input."""
+    neighbours: tuple[str, ...] = ()
+    """Folders whose paths are left to the gate of another working tree, which rules on it too."""

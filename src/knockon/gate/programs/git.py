@@ -69,7 +69,8 @@ def git(effects: Effects, arguments: Sequence[str], context: GateContext, refs: 
         if is_kept:
             effects.ask(f"{loss}. Git's own data is in no snapshot")
     if verb not in _LEAVE_FILES:
-        top = context.workspace if within(cwd, context.workspace) else "."
+        is_inside = within(cwd, context.workspace) and not context.is_neighbours(cwd)
+        top = context.workspace if is_inside else "."
         _files(effects, verb, rest, options, top)
 
 
