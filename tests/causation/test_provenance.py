@@ -86,6 +86,34 @@ def test_taking_back_a_mend_brings_back_the_first_cause(team, how, is_seen):
     assert project.causes() == {"test_net": ("confirmed", [bug])}
 
 
+def test_a_person_who_takes_back_a_mend_does_not_take_over_the_fault(team):
+    project = team()
+    bug = project.agent(setting("net", 2) + f" && {COMMIT}")
+    project.agent(setting("net", "2 - 1"))
+    project.wait()
+    project.person("git checkout -q price.py")
+
+    assert project.causes() == {"test_net": ("confirmed", [bug])}
+
+
+def test_a_call_that_destroys_a_persons_mend_is_the_cause(team):
+    project = team(before=setting("net", 2) + f" && {COMMIT}")
+    project.person(setting("net", 1))
+    project.wait()
+    reset = project.agent("git reset -q --hard")
+
+    assert project.causes() == {"test_net": ("confirmed", [reset])}
+
+
+def test_a_call_that_puts_its_own_fault_in_place_of_a_persons_is_named_too(team):
+    project = team()
+    theirs = project.person(setting("net", 2))
+    project.wait()
+    own = project.agent(setting("net", 3))
+
+    assert project.causes() == {"test_net": ("confirmed", [own, theirs])}
+
+
 def test_a_checkout_that_takes_away_what_other_work_needs_is_the_cause(team):
     project = team()
     project.agent("echo 'ONE = 1' >> label.py")

@@ -161,14 +161,14 @@ def test_a_test_that_the_session_mended_counts_when_it_is_broken_again(make_proj
 
 def test_mypy_follows_broken_fixed_broken_when_the_fix_is_undone(make_project):
     project = make_project(only=["mypy"]).start()
-    project.replace("shop/cart.py", "-> int", "-> str")
+    fault = project.replace("shop/cart.py", "-> int", "-> str")
     assert len(project.findings()) == 1
     fix = project.replace("shop/cart.py", "-> str", "-> int")
     assert project.findings() == []
 
-    undo = project.undo(fix.id)
+    project.undo(fix.id)
 
-    assert brief(project.findings()) == [("mypy", "shop/cart.py:2", [undo["id"]])]
+    assert brief(project.findings()) == [("mypy", "shop/cart.py:2", [fault.id])]
 
 
 def test_tests_wait_while_the_agent_runs_its_own(make_project, tmp_path):

@@ -10,7 +10,7 @@ from itertools import islice, pairwise
 
 from knockon.causation.round_trips import Role, RoundTrip, straighten
 from knockon.schemas.authorship import manner_of
-from knockon.schemas.records import Action, Snapshot
+from knockon.schemas.records import Action, Session, Snapshot
 from knockon.schemas.tree import Change, Entry
 from knockon.store.catalog import Catalog
 from knockon.threads import give_way
@@ -63,9 +63,19 @@ class Provenance:
         self.history = lru_cache(maxsize=8)(self._straighten)
 
     def reverting(self, floor: int, last: int) -> tuple[int, ...]:
-        """The snapshots in between in which git or an undo may have restored older content."""
+        """The snapshots in between that may have restored what an edit had replaced."""
         between = self._snapshots.between(floor, last)
         return tuple(each.id for each in between if self._role(each.id).reverts)
+
+    def is_external(self, snapshot: int) -> bool:
+        return manner_of(self._actions(snapshot)) == "external"
+
+    def destroys_others_work(self, trip: RoundTrip) -> bool:
+        """Whether a session's call took back what that session had not done."""
+        if self.is_external(trip.returned):
+            return False
+        undoing, undone = (self._sessions(each) for each in (trip.returned, trip.left))
+        return bool(undoing) and (self.is_external(trip.left) or undoing.keys() != undone.keys())
 
     def _straighten(self, floor: int, last: int, reverts: tuple[int, ...]) -> StraightHistory:
         """The snapshots after `floor`. Edits that those in `reverts` took back are left out too."""
@@ -128,8 +138,10 @@ class Provenance:
         snapshot = self._snapshots.snapshot(snapshot_id)
         if not (snapshot.actions and snapshot.parent):
             return Role(snapshot=snapshot_id)
-        actions = [self._catalog.action(name) for name in snapshot.actions]
-        moves = Role(snapshot=snapshot_id, takes_away=True, puts_back_since=self._since(actions))
+        actions = self._actions(snapshot_id)
+        # A session answers for bringing back what was away when it began.
+        since = max((each.baseline for each in self._sessions(snapshot_id).values()), default=0)
+        moves = Role(snapshot=snapshot_id, takes_away=True, puts_back_since=since)
         if snapshot.arrival:
             return moves
         commands = [action.input for action in actions if action.paths is None]
@@ -143,15 +155,19 @@ class Provenance:
                 was, now = self._snapshots.snapshot(snapshot.parent).git, snapshot.git
                 has_moved = was != now
                 is_in_place = was.get("commit") == now.get("commit")
-                return replace(moves, takes_away=has_moved, stashes=has_moved and is_in_place)
+                is_stash = has_moved and is_in_place
+                return replace(moves, takes_away=has_moved, stashes=is_stash, reverts=True)
         if any(map(_MOVES_HEAD.search, commands)):
             return moves
         if any(map(_COPIES.search, commands)):
             return replace(moves, takes_away=False)
         return Role(snapshot=snapshot_id)
 
-    def _since(self, actions: Sequence[Action]) -> int:
-        """A session answers for bringing back what was away when it began."""
-        sessions = [self._catalog.session(each.session) for each in actions if each.session]
-        tops = (self._catalog.session(each.parent) if each.parent else each for each in sessions)
-        return max((each.baseline for each in tops), default=0)
+    def _actions(self, snapshot: int) -> list[Action]:
+        return [self._catalog.action(name) for name in self._snapshots.snapshot(snapshot).actions]
+
+    def _sessions(self, snapshot: int) -> dict[str, Session]:
+        """Those of its actions, by id. A run stands for the sessions under it."""
+        own = (self._catalog.session(a.session) for a in self._actions(snapshot) if a.session)
+        tops = (self._catalog.session(each.parent) if each.parent else each for each in own)
+        return {each.id: each for each in tops}

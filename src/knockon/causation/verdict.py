@@ -21,6 +21,7 @@ Rank = Callable[[Finding, Reach], Awaitable[list[Cause]]]
 
 _LEAST_WEIGHT = 1e-4
 _MANY_RUNS_S = 5
+_MAX_REWRITERS = 3
 _MORE_TIME = "Raise budget_s under [replay] in knockon.toml."
 _NOTES = {
     "alone": "",
@@ -183,7 +184,11 @@ class Inquiry:
         elif experiments.after:
             note += f"It fails only after {', '.join(test.subject for test in experiments.after)}. "
         if proof.kind == "alone" and await self._fails_otherwise(proof):
-            note += "Replay made it fail in another way, so there may be a further cause. "
+            if successor := await self._successor(proof.culprits[0]):
+                own = [successor, *own]
+                note += "The later action rewrote those lines, and it fails in another way since. "
+            else:
+                note += "Replay made it fail in another way, so there may be a further cause. "
         if not proof.both_ways and not in_progress:
             note += "It began to fail with this action; later work cannot be run without it. "
         if shared := [step.actions for step in own if len(step.actions) > 1]:
@@ -216,6 +221,19 @@ class Inquiry:
         answers = [await self._experiments.answer(*variant) for variant in proof.decisive]
         seen = {gist(answer.note) for answer in answers if answer.presence == "present"}
         return MARK not in sighting.message and gist(sighting.message) not in seen
+
+    async def _successor(self, culprit: int) -> ReplayStep | None:
+        """The later rewrite of the guilty lines with which it began to fail as it does now."""
+        rewriters = {culprit}
+        for earlier, later in sorted(self._window.timeline(self._attributor.timeline).rewrites):
+            if earlier in rewriters:
+                rewriters.add(later)
+        wanted = gist(self._experiments.sighting.message)
+        for step in sorted(rewriters - {culprit}, reverse=True)[:_MAX_REWRITERS]:
+            before, after = [await self._experiments.answer(upto) for upto in (step - 1, step)]
+            if gist(after.note) == wanted != gist(before.note):
+                return None if self._window.steps[step].arrived else self._window.steps[step]
+        return None
 
     async def _older_partners(self, culprit: ReplayStep) -> list[ReplayStep]:
         """An edit that does no harm until a later one joins it lies before the last passing run."""

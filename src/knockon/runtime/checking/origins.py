@@ -69,25 +69,37 @@ class Origins:
             returning = await self._present_at_first(window, sightings)
             self._reopen(returning, closed_since=min(left))
             before = self._before(min(left))
-            await self._date(self._untraced(returning), [before, *self._baselines(before - 1)])
+            await self._date(returning, [before, *self._baselines(before - 1)])
 
     async def _follow_reverts(self, floor: int, sightings: list[Sighting]) -> None:
-        """The same where an edit was taken back, if they were there before that edit."""
+        """The same where a mend was taken back: they were there before that edit.
+
+        A call that destroys somebody else's mend stays the cause.
+        """
+        if not sightings:
+            return
         provenance = self._attributor.provenance
         reverts = await in_thread(lambda: provenance.reverting(floor, self._snapshot))
-        if not (reverts and sightings):
-            return
         window = await self._window(Span(absent_at=floor, seen_at=self._snapshot, reverts=reverts))
-        left = sorted({trip.left for trip in window.trips if trip.left <= floor})
-        if not left:
+        trips = [trip for trip in window.trips if trip.left <= floor and trip.returned in reverts]
+        if not trips:
             return
+        edits = sorted({trip.left for trip in trips})
         returning = await self._present_at_first(window, sightings)
-        for edit in dict.fromkeys([*reversed(left[-_MAX_REPLACED_EDITS:]), left[0]]):
-            wanted, before = self._untraced(returning), self._before(edit)
-            answers = await self._runner.probe(before, wanted, self._known) if wanted else ()
-            older = _present(wanted, answers)
+        for edit in dict.fromkeys([*reversed(edits[-_MAX_REPLACED_EDITS:]), edits[0]]):
+            if not returning:
+                return
+            before = self._before(edit)
+            older = _present(returning, await self._runner.probe(before, returning, self._known))
+            returning = [sighting for sighting in returning if sighting not in older]
+            mends = [trip for trip in trips if trip.left >= edit]
+            trips = [trip for trip in trips if trip.left < edit]
+            if any(map(provenance.destroys_others_work, mends)):
+                continue
             self._reopen(older, closed_since=edit, reverts=reverts)
-            await self._date(self._untraced(older), self._baselines(before - 1), reverts)
+            # What is written outside any call may just as well be the old fault, made anew.
+            may_be_old = not any(provenance.is_external(trip.returned) for trip in mends)
+            await self._date(older, self._baselines(before - 1), reverts, may_be_old=may_be_old)
 
     async def _follow_arrivals(self, since: int, sightings: list[Sighting]) -> None:
         """What came with git is old only if it is there without the open sessions' edits too."""
@@ -99,10 +111,15 @@ class Origins:
             finding = self._closed(sighting)
             if finding and self._was_closed_by_git(finding):
                 self._found[sighting] = finding
-        await self._date(self._untraced(sightings), self._baselines(arrivals[-1] - 1))
+        await self._date(sightings, self._baselines(arrivals[-1] - 1))
 
     async def _date(
-        self, sightings: list[Sighting], floors: Sequence[int], reverts: tuple[int, ...] = ()
+        self,
+        sightings: list[Sighting],
+        floors: Sequence[int],
+        reverts: tuple[int, ...] = (),
+        *,
+        may_be_old: bool = True,
     ) -> None:
         """Each is new since the first of `floors` that lacks it, with what git brought put in.
 
@@ -126,9 +143,9 @@ class Origins:
                     self._found[sighting] = replace(new, unprovable=_OWN_TEST)
                 elif answer.missing or answer.presence == "absent":
                     self._found[sighting] = new
-        self._found.update(
-            (old, None) for old in self._untraced(sightings) if old not in unanswered
-        )
+        if may_be_old:
+            old = (sighting for sighting in self._untraced(sightings) if sighting not in unanswered)
+            self._found.update(dict.fromkeys(old))
 
     async def _failed_earlier(self, sighting: Sighting, window: Window) -> bool:
         """Whether it was there before git brought anything."""
