@@ -13,6 +13,7 @@ from knockon.schemas.observations import (
     Severity,
     Sighting,
 )
+from knockon.schemas.outcomes import ChangedFile, OutcomeName, OutcomeReason
 from knockon.schemas.tree import Change, Lost
 
 MAIN = "main"
@@ -77,7 +78,7 @@ class Session:
     model: str = ""
     unattended: bool = False
     fail_on: Severity = "low"
-    outcome: Literal["verified", "unverified"] | None = None
+    outcome: OutcomeName | None = None
     """How its last stop went."""
     sent_back: int = 0
     """Stops that were refused since the user's last prompt."""
@@ -89,6 +90,17 @@ class Session:
     """Its agent has stopped, and enforce mode is looking at what to undo."""
     prompt: str | None = None
     """The user's latest prompt, whose text is `intent`."""
+    reasons: tuple[OutcomeReason, ...] = ()
+    files: tuple[ChangedFile, ...] = ()
+    """With `reasons`, what its outcome rested on when it ended."""
+    since: int | None = None
+    """For a run, the snapshot after which it answers for what earlier sessions left unchecked."""
+    final: int | None = None
+    """The workspace's snapshot when it ended, or when its work was accepted."""
+    commit: str = ""
+    """What git had checked out when it ended."""
+    accepted: str = ""
+    """The operator's reason for accepting what it left unchecked."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
