@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import structlog
 
-from knockon.gate import rules
+from knockon.gate import bounds, rules
 from knockon.gate.effects import Concern, Effects, Touch
 from knockon.gate.paths import PathJudge
 from knockon.gate.programs.dispatch import effects_of
@@ -59,11 +59,13 @@ def _rule_on(proposal: Proposal, context: GateContext) -> Ruling:
     if not reason and own.opaque:
         reason = f"The tool {_quote(own.call)} is unknown, and nothing in its input looks harmful."
     reason = reason or _why_allowed(list(tally.writes), opaque=opaque)
+    writes = tuple(tally.writes)
     return Ruling(
         decision=decision,
         reason=_bounded(reason, "" if reader.parsed else _UNPARSED),
         reversible=tally.reversible,
-        writes=tuple(tally.writes),
+        writes=writes,
+        bounds=bounds.of_call(proposal, parts, reader, writes, context),
         opaque=opaque,
         drafts=tuple(tally.drafts) if reader.parsed else (),
         programs=tuple(dict.fromkeys(p.program for p in parts if p.program and not p.call.guessed)),

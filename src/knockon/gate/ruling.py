@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from knockon.schemas.bounds import Bounds
 from knockon.schemas.calls import Decision, Draft
 from knockon.schemas.settings.root import GateRule
 from knockon.schemas.tree import Unprotected
@@ -54,3 +55,4 @@ class Ruling:
     """Its known edits inside the workspace, in order and with paths from the top."""
     programs: tuple[str, ...] = ()
     """What it runs, without arguments that vary: `pytest`, `git commit`, `python manage.py`."""
+    bounds: Bounds = field(default_factory=Bounds)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from knockon.client.dialects import Reply
 from knockon.hosts import hook
-from knockon.hosts.payloads import read_edit
+from knockon.hosts.payloads import read_edit, text_in
 from knockon.runtime.recording.actions import Call, Outcome
 from knockon.schemas.observations import fingerprint
 from knockon.schemas.records import Action
@@ -72,7 +72,7 @@ class Hook(hook.Hook):
         payload = self._payload
         target = payload.given("file_path") or payload.given("notebook_path")
         if call.tool in _EDIT_TOOLS and target:
-            path = os.path.join(self._cwd, target)
+            path = os.path.join(self._cwd, _expanded(target))
             return replace(call, paths=(path,), drafts=read_edit(path, payload.tool_input))
         if call.tool in _SHELL_TOOLS:
             return replace(call, command=payload.given("command"))
@@ -107,6 +107,16 @@ class Hook(hook.Hook):
         )
         return outcome, is_shell and bool(response.get("backgroundTaskId"))
 
+    def _written(self) -> list[str]:
+        response = self._payload.tool_response
+        return [_expanded(text_in(response, "filePath") or text_in(response, "notebook_path"))]
+
     def _question(self, reason: str) -> Reply:
         decision = {"permissionDecision": "ask", "permissionDecisionReason": reason}
         return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **decision}}
+
+
+def _expanded(path: str) -> str:
+    """Claude Code trims a path, and takes `~` for the home folder."""
+    path = path.strip()
+    return os.path.expanduser(path) if path.startswith("~/") else path

@@ -42,7 +42,7 @@ class Hook(hook.Hook):
     def _describe(self, call: Call) -> Call:
         text = self._payload.given("command")
         if call.tool == "Bash":
-            return replace(call, command=text)
+            return replace(call, command=text, may_be_elsewhere=True)
         if call.tool != "apply_patch":
             return call
         drafts = read_patch(text)

@@ -3,10 +3,11 @@
 import os
 import re
 from dataclasses import replace
+from urllib.parse import unquote
 
 from knockon.client.dialects import Reply
 from knockon.hosts import hook
-from knockon.hosts.payloads import read_edit
+from knockon.hosts.payloads import read_edit, text_in
 from knockon.processes.liveness import is_alive
 from knockon.runtime.calls.feedback import SENT_BACK
 from knockon.runtime.recording.actions import Call, Outcome
@@ -55,11 +56,30 @@ class Hook(hook.Hook):
             cwd = os.path.normpath(os.path.join(self._cwd, payload.given("dir_path")))
             return replace(call, command=payload.given("command"), cwd=cwd)
         if call.tool in ("replace", "write_file") and payload.given("file_path"):
-            path = os.path.join(self._cwd, payload.given("file_path"))
+            path = self._located(payload.given("file_path"))
             intent = payload.given("instruction") or call.intent
             drafts = read_edit(path, payload.tool_input)
             return replace(call, paths=(path,), drafts=drafts, intent=intent)
         return call
+
+    def _located(self, given: str) -> str:
+        """Gemini CLI takes a URL or `@path` too, and looks up a short path that it is to edit."""
+        path = os.path.join(self._cwd, given)
+        if os.path.lexists(path):
+            return path
+        given = unquote(given.removeprefix("file://"))
+        if not os.path.lexists(os.path.join(self._cwd, given.partition("/")[0])):
+            given = re.sub(r"^@/*", "", given)
+        path = os.path.join(self._cwd, given)
+        if self._payload.given("old_string") and not os.path.lexists(path):
+            tree = list(self._runtime.recorder.tracker.tree)
+            found = [each for each in tree if each.endswith(f"/{given}")]
+            if len(found) == 1:
+                return os.path.join(self._runtime.state.workspace, found[0])
+        return path
+
+    def _written(self) -> list[str]:
+        return [text_in(self._payload.tool_response, "returnDisplay", "filePath")]
 
     async def _end_unreported(self, call: Call) -> None:
         # Edits are serial, so one that is still open was refused. Shell calls may overlap.
@@ -95,9 +115,7 @@ class Hook(hook.Hook):
         return super()._context(text)
 
     def _output(self) -> str:
-        response = self._payload.tool_response
-        content = response.get("llmContent") if isinstance(response, dict) else None
-        return _WRAPPING.sub("", content) if isinstance(content, str) else ""
+        return _WRAPPING.sub("", text_in(self._payload.tool_response, "llmContent"))
 
     def _is_refused_stop(self) -> bool:
         """A refused stop comes back as a prompt, which must not start the count of them anew."""

@@ -126,6 +126,10 @@ class Hook(ABC):
     def _outcome(self) -> tuple[Outcome, bool]:
         """How the call ended, and whether it goes on in the background."""
 
+    def _written(self) -> list[str]:
+        """The files that the reply to an edit says were written."""
+        return []
+
     def _question(self, reason: str) -> Reply:
         """The reply that has the host ask its user."""
         return denial(self.host, reason)
@@ -161,6 +165,9 @@ class Hook(ABC):
             if action.paths != ():
                 self._actions.mark_unprotected(action.id, _UNANNOUNCED)
         outcome, detached = self._outcome()
+        if outcome.result == "ok" and self._is_own_edit(action):
+            written = tuple(os.path.join(self._cwd, path) for path in self._written() if path)
+            self._actions.check_paths(action.id, written)
         outcome = replace(outcome, tokens=await self._tokens(action))
         ended = await self._calls.end(action.id, outcome, background=detached)
         return ended.action, self._context(ended.feedback)

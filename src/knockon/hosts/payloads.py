@@ -48,8 +48,14 @@ class Payload(BaseModel):
 
     def given(self, key: str) -> str:
         """The text under `key` in the tool's input, if that is text."""
-        value = self.tool_input.get(key)
-        return value if isinstance(value, str) else ""
+        return text_in(self.tool_input, key)
+
+
+def text_in(document: object, *keys: str) -> str:
+    """The text that these keys lead to. Empty if they lead to anything else."""
+    for key in keys:
+        document = document.get(key) if isinstance(document, dict) else None
+    return document if isinstance(document, str) else ""
 
 
 def decode(content: bytes) -> Payload:

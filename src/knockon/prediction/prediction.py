@@ -95,6 +95,7 @@ def predict(tool: str, ruling: Ruling, found: CodeImpact, model: Model) -> Predi
         usage=model.usage(kind),
         kind=kind,
         features=tuple(words),
+        bounds=ruling.bounds,
     )
 
 

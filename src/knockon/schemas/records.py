@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
+from knockon.schemas.bounds import Bounds
 from knockon.schemas.calls import Decision
 from knockon.schemas.observations import (
     Layer,
@@ -157,6 +158,7 @@ class Prediction:
     """Calls of one kind are expected to use the same resources."""
     features: tuple[str, ...] = ()
     """What `chance` was worked out from."""
+    bounds: Bounds = field(default_factory=Bounds)
 
     @property
     def risk(self) -> float:

@@ -29,6 +29,7 @@ from knockon.shell.wrappers import SHELLS, Inner, plain_name, read_fd, read_find
 
 _LEAVES = frozenset({"comment", "word", "raw_string", "variable_name", "number", "regex"})
 _MAX_TURNS = 50
+_LINGERING = frozenset({"alias", "setsid", "coproc", "tmux", "screen", "at", "systemd-run"})
 REMOTE_HOME = "/home/~"
 INTERPRETERS = frozenset({"python", "node", "ruby", "perl", "php", "deno", "bun", "pwsh", "lua"})
 
@@ -42,6 +43,8 @@ class ShellReader:
         self.excess = ""
         """Why the walk stopped early, if it did."""
         self.fork_bomb = False
+        self.lingers = False
+        """Whether it starts a job in the background, or defines a function or an alias."""
         self.budget = WorkLimit()
         self._environ = environ
         self._dispatcher = Dispatcher(self, workspace)
@@ -76,6 +79,7 @@ class ShellReader:
             return ""
         if scope.others:
             return self._in_each_state(partial(self.run_node, script, node), scope, stdin)
+        self.lingers |= kind == "function_definition" or _has_job(node)
         with self.deeper():
             if kind in ("command", "list", "pipeline", "redirected_statement", "negated_command"):
                 return self._list(script, parsing.pipelines(node), scope, stdin)
@@ -259,6 +263,10 @@ class ShellReader:
         return outputs.pop() if len(outputs) == 1 else derived("".join(outputs))
 
 
+def _has_job(node: Node) -> bool:
+    return node.type != "binary_expression" and any(child.type == "&" for child in node.children)
+
+
 def _is_test(script: Script, pipeline: Pipeline) -> bool:
     node = pipeline.commands[-1].node if pipeline.commands else None
     return node is not None and script.excerpt(node).startswith(("[", "test ", "grep "))
@@ -326,6 +334,7 @@ class Dispatcher:
             elsewhere=scope.elsewhere,
         )
         name = call.program
+        self._reader.lingers |= name in _LINGERING
         code = self.content(locate(scope.cwd, typed)) if "/" in typed else UNKNOWN
         if "://" in typed:
             call = replace(call, code=DOWNLOADED)

@@ -201,12 +201,19 @@ def _common_folder(workspace: str) -> str:
     return os.path.join(private, _read(f"{private}/commondir").strip())
 
 
+def settings_text(context: GateContext, common: str) -> str:
+    """The machine's, the user's and one repository's settings, with those that count most last."""
+    own = (f"{_users_folder(context)}/config", f"{context.home}/.gitconfig", f"{common}/config")
+    return "\n".join(map(_read, ("/etc/gitconfig", *own)))
+
+
+def _users_folder(context: GateContext) -> str:
+    return os.path.join(context.environ.get("XDG_CONFIG_HOME") or f"{context.home}/.config", "git")
+
+
 def _users_ignore_file(context: GateContext) -> str:
-    home = context.home
-    folder = os.path.join(context.environ.get("XDG_CONFIG_HOME") or f"{home}/.config", "git")
-    common = _common_folder(context.workspace)
-    configs = (f"{folder}/config", f"{home}/.gitconfig", f"{common}/config")
-    settings = _EXCLUDES_FILE.findall("\n".join(map(_read, configs)))
+    home, folder = context.home, _users_folder(context)
+    settings = _EXCLUDES_FILE.findall(settings_text(context, _common_folder(context.workspace)))
     named: str = settings[-1].strip() if settings else f"{folder}/ignore"
     return home + named[1:] if named.startswith("~/") else os.path.join(context.workspace, named)
 

@@ -9,13 +9,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from knockon.files import status_of
 from knockon.gate.targets import MAX_PATH_CHARS
 from knockon.processes.liveness import exists, is_alive
 from knockon.runtime.recording.call_identity import COMMENTARY, answer_in, identify, is_polling
+from knockon.runtime.recording.ownership import bounds_of
 from knockon.runtime.recording.recorder import Recorder
 from knockon.runtime.recording.recording import Recording
 from knockon.runtime.recording.secret_calls import shown_input, shown_output
 from knockon.runtime.state import State
+from knockon.schemas.bounds import Bounds
 from knockon.schemas.calls import Draft, Proposal
 from knockon.schemas.events import EventType
 from knockon.schemas.observations import fingerprint
@@ -29,6 +32,7 @@ _SUMMARY_CHARS = 1000
 _SAVED_CHARS = 10_000
 _MAX_PATHS = 1000
 _UNWATCHED_LIMIT_S = 3600
+_FILE_CLOCK_LAG_S = 0.01
 _RUNS_KNOCKON = re.compile(r"\bknockon\b.*\b(exec|undo)\b", re.DOTALL)
 _UNDO_TOOL = re.compile(r"mcp_.*knockon.*_undo")
 _RUNS_TESTS = re.compile(
@@ -57,6 +61,8 @@ class Call:
     cwd: str = ""
     drafts: tuple[Draft, ...] = ()
     arguments: Mapping[str, Any] = field(default_factory=dict)
+    may_be_elsewhere: bool = False
+    """The host may run it in another folder than `cwd`, and does not say."""
 
     def identity(self) -> str:
         ignored = COMMENTARY if self.drafts or self.paths else ()
@@ -104,6 +110,8 @@ class Actions:
         """Ends that were reported and are not in the log yet."""
         self._git_at_start: dict[str, position.GitState] = {}
         self._agent_prompts: dict[str, dict[str, str | None]] = {}
+        self._lingering: set[str] = set()
+        """Sessions in which a call has left a job, a function or an alias."""
 
     def find(self, session: Session, call: str) -> Action | None:
         return self._state.catalog.action_by_call(session.id, fingerprint(call)) if call else None
@@ -135,6 +143,9 @@ class Actions:
             action = self._store("action.began", self._draft(recording, session, call, prediction))
             if action.paths is None:
                 self._git_at_start[action.id] = recording.git
+            if bounds_of(action).lingers:
+                self._lingering.add(session.id)
+            recording.expect(action, call.command or call.input)
             return action
 
     async def deny(
@@ -188,6 +199,32 @@ class Actions:
         current = self._state.catalog.action(action)
         self._store("action.unprotected", replace(current, unprotected=reason))
 
+    def check_paths(self, name: str, reported: tuple[str, ...]) -> None:
+        """Call it before the end of an edit that succeeded, with the files that its reply names.
+
+        Those replace the declared ones. If none was written, the edit must have gone elsewhere.
+        """
+        action = self._recorder.running.get(name)
+        if action is None or action.paths is None:
+            return
+        paths = self._inside(reported) if reported else None
+        checked = replace(action, paths=paths or action.paths)
+        if checked.paths and action.prediction and not self._has_written(checked):
+            bounds = Bounds(paths=checked.paths, elsewhere="unlikely")
+            prediction = replace(action.prediction, bounds=bounds)
+            checked = replace(checked, paths=None, prediction=prediction)
+        if checked != action:
+            self._store("action.amended", checked)
+
+    def _has_written(self, action: Action) -> bool:
+        for path in action.paths or ():
+            status = status_of(self._state.workspace / path)
+            if status is None and path in self._recorder.tracker.tree:
+                return True
+            if status and status.st_ctime >= action.started - _FILE_CLOCK_LAG_S:
+                return True
+        return bool(self._state.catalog.snapshots_of(action.id))
+
     def hooked_action(self, name: str, call: Call) -> Action | None:
         """The running action that an agent's hook began for an MCP call.
 
@@ -233,6 +270,7 @@ class Actions:
         """One subagent has stopped, or all have. If it is resumed, that is for a later prompt."""
         if agent is None:
             self._agent_prompts.pop(session, None)
+            self._lingering.discard(session)
         else:
             self._agent_prompts.get(session, {}).pop(agent, None)
 
@@ -260,10 +298,22 @@ class Actions:
             pid=call.pid if exists(call.pid) else None,
             within=outer.id if outer else None,
             prompt=(outer and outer.prompt) or self._prompt_for(session, call.agent),
-            prediction=prediction,
+            prediction=self._doubted(session, call, prediction),
             identity=call.identity(),
             polls=self._polls(session, call),
         )
+
+    def _doubted(
+        self, session: Session, call: Call, prediction: Prediction | None
+    ) -> Prediction | None:
+        """The gate reads one call by itself, and takes the caller's word for its folder."""
+        if prediction is None or prediction.bounds.elsewhere != "nothing":
+            return prediction
+        bounds = prediction.bounds
+        is_folder_unsure = call.may_be_elsewhere or not (call.command and call.cwd)
+        if session.id in self._lingering or (bounds.paths and is_folder_unsure):
+            return replace(prediction, bounds=replace(bounds, elsewhere="unlikely"))
+        return prediction
 
     def _polls(self, session: Session, call: Call) -> bool:
         outer = self.enclosing(call)

@@ -6,10 +6,9 @@ import functools
 import json
 import os
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, TypeVar
 
 import structlog
@@ -18,16 +17,19 @@ from knockon.errors import KnockonError
 from knockon.files import load_cache
 from knockon.processes.liveness import is_alive
 from knockon.project.project import Project
+from knockon.runtime.recording.half_done import HalfDoneCheckout
 from knockon.runtime.recording.outage import Outage
-from knockon.runtime.recording.ownership import by_owners, owners
+from knockon.runtime.recording.own_commits import OwnCommits
+from knockon.runtime.recording.ownership import Owners, bounds_of, owners
 from knockon.runtime.recording.secret_versions import SecretVersions
+from knockon.runtime.recording.squashes import Squashes
 from knockon.runtime.state import State
 from knockon.schemas.events import Fact, plain, revive
 from knockon.schemas.records import EXTERNAL, MAIN, Action, Arrival, Snapshot
-from knockon.schemas.tree import Change, Lost, apply_changes, shown_paths
+from knockon.schemas.tree import Change, Lost, apply_changes, compose, shown_paths
 from knockon.threads import exempt_thread, in_thread
 from knockon.workspace.blobs.quota import QuotaError
-from knockon.workspace.git import position
+from knockon.workspace.git import checkouts, position
 from knockon.workspace.tracking.churn import Churn
 from knockon.workspace.tracking.scan import CaptureLimits
 from knockon.workspace.tracking.tracker import Tracker
@@ -40,11 +42,13 @@ MAX_LISTED_PATHS = 200
 _MAX_LOOKS = 3
 _MAX_PARENTS = 20
 _SNAPSHOTS_PER_SAVE = 1000
-_LONGEST_CHECKOUT_S = 15
+_UNSEEN_GIT_S = 15
 """Well within what a hook may take."""
 _STALL_S = 1
 _POLL_S = 0.05
+_NOBODY = Owners()
 
+Groups = dict[Owners, list[Change]]
 MakeRoom = Callable[["Recording"], Awaitable[None]]
 """Frees what it can, when the quota has refused a snapshot."""
 
@@ -72,6 +76,9 @@ class Recording:
         # Its own, since the observers can keep all the shared ones busy for minutes.
         self._thread = ThreadPoolExecutor(1, "knockon-recorder", exempt_thread)
         self._churn = Churn()
+        self._own_commits = OwnCommits(state)
+        self._squashes = Squashes(state.workspace, state.blobs)
+        self.half_done = HalfDoneCheckout(state.workspace, state.blobs)
         self._journal = state.folder / JOURNAL
         self._has_unlogged_write = True
         """Whether the journal may hold a write that the log lacks, as it may after a kill."""
@@ -99,6 +106,11 @@ class Recording:
     async def in_thread(self, work: Callable[[], T]) -> T:
         """Run work that needs the lock, and that a tool call may therefore be waiting for."""
         return await in_thread(work, self._thread)
+
+    def expect(self, action: Action, command: str) -> None:
+        """Call it as an action begins, to note what its use of git would leave no trace of."""
+        self._own_commits.expect(action, command)
+        self._squashes.expect(action, command)
 
     def packages_moved(self) -> bool:
         return self._stamp != self._project.stamp()
@@ -131,38 +143,39 @@ class Recording:
         self, limits: CaptureLimits, *, full: bool, offline: bool
     ) -> Sequence[Change]:
         self.finish_last_write()
-        found, now = await self._look(limits, full=full)
+        found, now, is_checking_out = await self._look(limits, full=full)
         changes = found
         installed, packages = await self._package_changes(changes)
-        arrived: Sequence[Change] = ()
+        running = list(self.running.values())
+        self._own_commits.note(running)
         if not self.head:
             self.git = now
             self._commit(changes, ())
             changes = packages = ()
-        elif changes and now != self.git:
-            made, workspace, blobs = changes, self._state.workspace, self._state.blobs
-            arrived, changes = await self.in_thread(
-                lambda: position.split_arrivals(workspace, blobs, self.git, now, made)
-            )
-        running = list(self.running.values())
+        arrived, merged, changes = await self._divide(changes, running, now, is_checking_out)
+        waited = {} if is_checking_out else self.half_done.release(self.running.keys())
+        changes, doubtful = self._outage.divide(changes) if running else (changes, ())
+        groups = _grouped(changes, lambda c: waited.get(c) or owners(c.path, running))
+        if not offline:
+            groups = await self._filed(groups)
         before = self.git
         self.git = now
         try:
-            for actions, group in by_owners(arrived, running).items():
-                self._commit_for(actions, group, "git")
-            changes, doubtful = self._outage.divide(changes) if running else (changes, ())
-            groups = by_owners(changes, running)
+            for who, group in _grouped(arrived, lambda c: _bringer(c.path, running)).items():
+                self._commit_for(who, group, "git")
+            for who, group in merged.items():
+                self._commit_for(who, group, None)
             installer = owners("site-packages", running)
             if packages:
                 groups.setdefault(installer, [])
             lost = self._losses(running, groups)
-            for actions, group in groups.items():
-                arrival: Arrival | None = "offline" if offline and not actions else None
-                installs = packages if actions == installer else ()
-                self._commit_for(actions, group, arrival, installs, lost=lost.get(actions, ()))
+            for who, group in groups.items():
+                arrival: Arrival | None = "offline" if offline and not who.actions else None
+                installs = packages if who == installer else ()
+                self._commit_for(who, group, arrival, installs, lost=lost.get(who, ()))
             self.tracker.unsaved.recorded()
-            for actions, group in by_owners(doubtful, running).items():
-                self._commit_for(actions, group, None, shared=True)
+            for who, group in _grouped(doubtful, lambda c: owners(c.path, running)).items():
+                self._commit_for(replace(who, shared=True), group, None)
         except Exception:
             self.git, self._stamp = before, None
             raise
@@ -170,17 +183,75 @@ class Recording:
             self._packages_file.write_text(json.dumps(sorted(installed)))
         return found
 
-    def _losses(
-        self, running: Sequence[Action], groups: dict[tuple[str, ...], list[Change]]
-    ) -> dict[tuple[str, ...], tuple[Lost, ...]]:
+    async def _divide(
+        self,
+        changes: Sequence[Change],
+        running: Sequence[Action],
+        now: position.GitState,
+        is_checking_out: bool,
+    ) -> tuple[Sequence[Change], Groups, Sequence[Change]]:
+        """In turn: what arrived, what git brought of the sessions' own commits, and the rest."""
+        arrived: Sequence[Change] = ()
+        merged: Groups = {}
+        workspace, blobs, before = self._state.workspace, self._state.blobs, self.git
+        if changes and now != before:
+            split = functools.partial(position.split_arrivals, workspace, blobs, before, now)
+            arrived, changes = await self.in_thread(functools.partial(split, changes))
+        heads = [now.commit, now.merging]
+        if self._squashes.under_way(self.running) and changes:
+            split_off = functools.partial(self._squashes.split, changes, before.commit)
+            squashed, changes, tip = await self.in_thread(split_off)
+            arrived = compose([*arrived, *squashed])
+            heads.append(tip)
+            if squashed:  # Its commit holds the work of all who were on that branch.
+                await self.in_thread(lambda: self._own_commits.forget(before.commit, now.commit))
+        if is_checking_out:
+            hold_back = functools.partial(self.half_done.hold_back, changes, running, now.commit)
+            written, changes = await self.in_thread(hold_back)
+            arrived = compose([*arrived, *written])
+        makers = self._own_commits.open_makers() if arrived else {}
+        if makers:
+            reclaim = functools.partial(
+                self._own_commits.reclaim, arrived, [*makers], heads, before
+            )
+            parts = await self.in_thread(reclaim)
+            sessions = [name for commit in parts.commits.values() for name in makers[commit]]
+            arrived = parts.others
+            merged = _grouped(parts.own, lambda c: self._merger(c.path, running, sessions))
+        return arrived, merged, changes
+
+    def _merger(self, path: str, running: Sequence[Action], sessions: Sequence[str]) -> Owners:
+        """These sessions answer for their commits, whoever has merged them."""
+        families = {
+            *sessions,
+            *(c.id for s in {*sessions} for c in self._state.catalog.children(s)),
+        }
+        who = owners(path, [action for action in running if action.session in families])
+        return replace(who, session=sessions[0])
+
+    async def _filed(self, groups: Groups) -> Groups:
+        """External changes that hold a session's commits, as after a squash, go to that session."""
+        external = groups.get(_NOBODY)
+        makers = self._own_commits.open_makers() if external else {}
+        if not (external and makers):
+            return groups
+        reclaim = functools.partial(self._own_commits.reclaim, external, [*makers], (), self.git)
+        parts = await self.in_thread(reclaim)
+        if not parts.own:
+            return groups
+        session = makers[next(iter(parts.commits.values()))][0]
+        filed = groups | {_NOBODY: list(parts.others), Owners(session=session): list(parts.own)}
+        return {who: group for who, group in filed.items() if group}
+
+    def _losses(self, running: Sequence[Action], groups: Groups) -> dict[Owners, tuple[Lost, ...]]:
         """What was destroyed without being saved, by owners. Adds the owners to `groups`."""
-        self.tracker.unsaved.look(lambda path: owners(path, running))
-        lost: dict[tuple[str, ...], tuple[Lost, ...]] = {}
+        self.tracker.unsaved.look(lambda path: owners(path, running).actions)
+        lost: dict[Owners, tuple[Lost, ...]] = {}
         for each in list(self.tracker.unsaved.lost.values())[:MAX_LISTED_PATHS]:
-            actions = owners(each.path, running)
-            lost[actions] = (*lost.get(actions, ()), each)
-            if actions:  # Outside any call, a loss alone is not worth an action.
-                groups.setdefault(actions, [])
+            who = owners(each.path, running)
+            lost[who] = (*lost.get(who, ()), each)
+            if who.actions:  # Outside any call, a loss alone is not worth an action.
+                groups.setdefault(who, [])
         return lost
 
     def _commit(
@@ -334,23 +405,46 @@ class Recording:
 
     async def _look(
         self, limits: CaptureLimits, *, full: bool
-    ) -> tuple[Sequence[Change], position.GitState]:
-        """The changes, and where git stood once they were all made.
+    ) -> tuple[Sequence[Change], position.GitState, bool]:
+        """The changes, where git stood once they were all made, and whether it is checking out.
 
         A checkout that ends during a look is seen in part. Its rest would be found later, with git
         standing still, and be blamed on whoever was running.
         """
         changes: Sequence[Change] = ()
-        now = self.git
+        now, is_checking_out = self.git, False
         for _ in range(_MAX_LOOKS):
             if full or self.tracker.noticed():
-                look = functools.partial(self._read_changes, limits, full=full)
-                changes = await _after_checkout(self._state.workspace, look)
+                changes, is_checking_out = await self._look_beside_git(limits, full=full)
             full = False
             earlier, now = now, position.read_state(self._state.workspace)
             if now == earlier:
                 break
-        return changes, now
+        return changes, now, is_checking_out
+
+    async def _look_beside_git(
+        self, limits: CaptureLimits, *, full: bool
+    ) -> tuple[Sequence[Change], bool]:
+        """The changes, and whether git is in the middle of making some.
+
+        A git whose process cannot be seen, as in an editor or from a container, shows only by its
+        lock. That is waited for while the tree goes on changing.
+        """
+        workspace = self._state.workspace
+        deadline = time.monotonic() + _UNSEEN_GIT_S
+        earlier: Sequence[Change] = ()
+        while True:
+            changes = await self._read_changes(limits, full=full)
+            may_be_git = changes and (self.half_done or checkouts.is_locked(workspace))
+            if may_be_git and await self.in_thread(lambda: checkouts.is_under_way(workspace)):
+                return changes, True
+            has_settled = not changes or changes == earlier
+            if has_settled or not position.busy(workspace) or time.monotonic() > deadline:
+                return changes, False
+            earlier = changes
+            stalled = time.monotonic() + _STALL_S
+            while position.busy(workspace) and time.monotonic() < stalled:
+                await asyncio.sleep(_POLL_S)
 
     async def _read_changes(self, limits: CaptureLimits, *, full: bool) -> Sequence[Change]:
         if not full and self.tracker.is_light():  # It takes less than waking a thread would.
@@ -359,20 +453,18 @@ class Recording:
 
     def _commit_for(
         self,
-        actions: tuple[str, ...],
+        who: Owners,
         changes: Sequence[Change],
         arrival: Arrival | None,
         packages: tuple[str, ...] = (),
         *,
-        shared: bool = False,
         lost: tuple[Lost, ...] = (),
     ) -> None:
-        """With `shared`, somebody unrecorded may have made the changes instead."""
-        whole = None
-        if shared or not actions:
+        actions, whole = who.actions, None
+        if who.shared or not actions:
             sessions = self._state.catalog.open_sessions()
             runs = [s.id for s in sessions if s.host == "run" and is_alive(s.pid, since=s.started)]
-            session = runs[0] if len(runs) == 1 else None
+            session = who.session or (runs[0] if len(runs) == 1 else None)
             whole = self.new_action(tool=EXTERNAL, session=session, result="ok")
             actions = (*actions, whole.id)
         self._commit(changes, actions, whole=whole, arrival=arrival, packages=packages, lost=lost)
@@ -399,22 +491,13 @@ class Recording:
         return installed, listed[:MAX_LISTED_PATHS]
 
 
-async def _after_checkout(
-    workspace: Path, look: Callable[[], Awaitable[Sequence[Change]]]
-) -> Sequence[Change]:
-    """What `look` finds once git has let go of the tree.
+def _grouped(changes: Iterable[Change], owners_of: Callable[[Change], Owners]) -> Groups:
+    groups: Groups = {}
+    for change in changes:
+        groups.setdefault(owners_of(change), []).append(change)
+    return groups
 
-    Git moves HEAD last, so until then its files look like the work of whoever is running. Its lock
-    alone is not waited out: that is also held for a commit's editor, or left by a crash.
-    """
-    deadline = time.monotonic() + _LONGEST_CHECKOUT_S
-    earlier: Sequence[Change] = ()
-    while True:
-        changes = await look()
-        has_settled = not changes or changes == earlier
-        if has_settled or not position.busy(workspace) or time.monotonic() > deadline:
-            return changes
-        earlier = changes
-        stalled = time.monotonic() + _STALL_S
-        while position.busy(workspace) and time.monotonic() < stalled:
-            await asyncio.sleep(_POLL_S)
+
+def _bringer(path: str, running: Sequence[Action]) -> Owners:
+    """Only a call that may run any program can have run the git that brought a file."""
+    return owners(path, [each for each in running if bounds_of(each).elsewhere == "anything"])

@@ -18,6 +18,7 @@ _BURST_GAP_S = 0.15
 _LONGEST_BURST_S = 3
 _LONGEST_GIT_S = 30
 _POLL_S = 2
+_EDIT_S = 2
 _CALL_S = 0.02
 """The end of the call that made a change usually follows at once, and goes first."""
 
@@ -87,7 +88,7 @@ class Refresher:
             await asyncio.sleep(_CALL_S)
             recorder.changed.clear()
             is_due = is_due or bool(recorder.outage.reason) or recorder.tracker.has_postponed()
-            if self._call_is_writing():
+            if self._call_is_writing() or self._edit_is_ending():
                 continue
             has_abandoned = any(map(self._actions.is_over, recorder.running.values()))
             if not (is_due or has_abandoned or recorder.packages_moved()):
@@ -95,11 +96,11 @@ class Refresher:
             try:
                 with contextlib.suppress(KnockonError):  # The refresh makes room, or says why not.
                     await self._let_burst_end()
-                if not self._call_is_writing():
+                if not (self._call_is_writing() or self._edit_is_ending()):
                     await self.refresh(idle=True)
                     async with recorder.locked() as recording:
                         await recording.save()
-                    is_due = False
+                        is_due = bool(recording.half_done)
                     self._fault = ""
             except (KnockonError, OSError) as error:
                 if str(error) != self._fault:
@@ -115,6 +116,11 @@ class Refresher:
             action.paths is None and not action.background and not self._actions.is_over(action)
             for action in self._recorder.running.values()
         )
+
+    def _edit_is_ending(self) -> bool:
+        """Its reply may show that it wrote another file than the one that it declared."""
+        running = self._recorder.running.values()
+        return any(each.paths and time.time() - each.started < _EDIT_S for each in running)
 
     async def _let_burst_end(self) -> None:
         workspace, changed = self._state.workspace, self._recorder.changed

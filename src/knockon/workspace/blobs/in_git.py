@@ -84,6 +84,11 @@ def objects_at(workspace: Path, files: Sequence[tuple[str, str]]) -> Iterable[st
 
 def is_object(content: bytes, name: str) -> bool:
     """Whether git calls this content `name`."""
-    hasher = hashlib.new("sha1" if len(name) == 40 else "sha256", b"blob %d\0" % len(content))
+    return object_name(content, like=name) == name
+
+
+def object_name(content: bytes, *, like: str) -> str:
+    """What git calls this content, in a repository that has a name such as `like`."""
+    hasher = hashlib.new("sha256" if len(like) == 64 else "sha1", b"blob %d\0" % len(content))
     hasher.update(content)
-    return hasher.hexdigest() == name
+    return hasher.hexdigest()

@@ -7,7 +7,7 @@ destroyed it, the destruction is own and can be undone.
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
@@ -42,6 +42,16 @@ class Move:
     repository: Repository
     old: _Version | None
     new: _Version | None
+
+
+@dataclass(frozen=True, slots=True)
+class Reclaimed:
+    """Changes, parted into those that others made and then those that certain commits did."""
+
+    others: tuple[Change, ...]
+    own: tuple[Change, ...]
+    commits: Mapping[str, str]
+    """For each file in `own`, the latest of those commits that it has gained."""
 
 
 class _Inseparable(Exception):
@@ -82,10 +92,67 @@ def divide(
     replay.fetch(move for _, its_moves in mixed for move in its_moves)
     for change, its_moves in mixed:
         between[change.path] = replay.between(change, its_moves)
+    return _parted(changes, between)
+
+
+def reclaim(
+    changes: Sequence[Change],
+    commits: Mapping[str, Mapping[str, Move]],
+    gained: Container[str],
+    blobs: Blobs,
+) -> Reclaimed:
+    """Take the work of `commits`, which are oldest first and have their moves, out of `changes`.
+
+    It is known by its content, and so after a rebase, a squash or a cherry-pick too. A file is all
+    own where it cannot be taken out, if its commit is among those that HEAD has `gained`.
+    """
+    replay = _MoveReplayer(blobs)
+    between = {change.path: change.after for change in changes}
+    history: dict[str, list[tuple[str, Move]]] = {}
+    for commit, moves in reversed(list(commits.items())):
+        for path in moves.keys() & between.keys():
+            history.setdefault(path, []).append((commit, moves[path]))
+    replay.fetch(move for moves in history.values() for _, move in moves)
+    latest = {}
+    for change in changes:
+        if change.path in history:
+            entry, commit = replay.without(change, history[change.path], gained)
+            if commit:
+                between[change.path], latest[change.path] = entry, commit
+    if not latest:
+        return Reclaimed(tuple(changes), (), {})
+    # A folder that came or went for nothing else goes with those files.
+    needed = parents_of(
+        c.path for c in changes if not c.only_folder and between[c.path] != c.before
+    )
+    folders = parents_of(latest) - needed
+    between.update((c.path, c.before) for c in changes if c.only_folder and c.path in folders)
+    return Reclaimed(*_parted(changes, between), latest)
+
+
+def stored_forms(entry: Entry, blobs: Blobs) -> tuple[bytes, ...]:
+    """What git may hold for a file: its content, with either line ends, or LFS's pointer."""
+    content = blobs.find(entry.blob)
+    if content is None:
+        return ()
+    lfs = f"version https://git-lfs.github.com/spec/v1\noid sha256:{entry.blob}\n"
+    return content, content.replace(b"\r\n", b"\n"), f"{lfs}size {entry.size}\n".encode()
+
+
+def _parted(
+    changes: Sequence[Change], between: dict[str, Entry | None]
+) -> tuple[tuple[Change, ...], tuple[Change, ...]]:
     _fit_folders({change.path: change for change in changes}, between)
     arrived = compose(replace(change, after=between[change.path]) for change in changes)
     own = compose(replace(change, before=between[change.path]) for change in changes)
     return arrived, own
+
+
+def _is_same(one: Entry | None, other: Entry | None) -> bool:
+    """As git sees it, which keeps only the executable bit of a mode."""
+    if one is None or other is None:
+        return one is other
+    return (one.kind, one.blob, one.mode & 0o100) == (other.kind, other.blob, other.mode & 0o100)
 
 
 def _is_conflict(base: bytes, ours: bytes, final: bytes) -> bool:
@@ -154,6 +221,42 @@ class _MoveReplayer:
             return change.before
         return entry
 
+    def without(
+        self, change: Change, history: Sequence[tuple[str, Move]], gained: Container[str]
+    ) -> tuple[Entry | None, str]:
+        """Its outcome less the commits that are new in it, and the latest such. Newest first."""
+        earlier, later = leaf(change.before), leaf(change.after)
+        result, latest = later, ""
+        for commit, move in history:
+            had = self._less(earlier, move)
+            was_there = not _is_same(had, earlier)
+            try:
+                has = self._reverse(later, move)
+            except (_Inseparable, MissingBlobError):
+                if commit in gained and not was_there:
+                    return change.before, latest or commit
+                continue
+            if _is_same(has, later):
+                continue
+            if was_there:  # It may hide an older commit, so it is taken off both.
+                earlier = had
+            else:
+                result, latest = self._less(result, move), latest or commit
+            later = has
+        return change.before if _is_same(result, leaf(change.before)) else result, latest
+
+    def _less(self, entry: Entry | None, move: Move) -> Entry | None:
+        """`entry` without the move, or as it is if it does not plainly have that."""
+        try:
+            return self._reverse(entry, move)
+        except (_Inseparable, MissingBlobError):
+            return entry
+
+    def _reverse(self, entry: Entry | None, move: Move) -> Entry | None:
+        if entry and entry.kind == "uncaptured":
+            raise _Inseparable
+        return self._replay(entry, replace(move, old=move.new, new=move.old), None)
+
     def _replay(self, entry: Entry | None, move: Move, final: Entry | None) -> Entry | None:
         if self._matches(entry, move.old) or self._matches(entry, move.new):
             if move.new is None:
@@ -184,12 +287,7 @@ class _MoveReplayer:
         link = version.mode == _LINK
         if (entry.kind == "link") != link or (not link and (entry.mode ^ version.mode) & 0o100):
             return False
-        content = self._blobs.find(entry.blob)
-        if content is None:
-            return False
-        lfs = f"version https://git-lfs.github.com/spec/v1\noid sha256:{entry.blob}\n"
-        forms = (content, content.replace(b"\r\n", b"\n"), f"{lfs}size {entry.size}\n".encode())
-        return any(is_object(form, version.name) for form in forms)
+        return any(is_object(form, version.name) for form in stored_forms(entry, self._blobs))
 
     def _checked_out(self, version: _Version, *, like: Entry | None) -> bytes:
         """The version's content, with the line endings of the file that it is compared to."""

@@ -2,7 +2,7 @@
 
 import os
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -102,9 +102,15 @@ class Repository:
     def uses_reftable(self) -> bool:
         return os.path.isdir(f"{self.common}/reftable")
 
-    def ask(self, *arguments: str) -> str:
+    def ask(self, *arguments: str, stdin: str = "") -> str:
         """A command's output as stripped text; empty if it fails."""
-        return os.fsdecode(run_git(self.top, *arguments) or b"").strip()
+        return os.fsdecode(run_git(self.top, *arguments, stdin=stdin.encode()) or b"").strip()
+
+    def held(self, names: Iterable[str]) -> set[str]:
+        """Those of these objects that it has."""
+        asked = "".join(f"{name}\n" for name in names)
+        answers = self.ask("cat-file", "--batch-check", stdin=asked).splitlines() if asked else []
+        return {line.partition(" ")[0] for line in answers if not line.endswith(" missing")}
 
     def resolve(self, name: str) -> str:
         """The object that HEAD, or a name such as MERGE_HEAD, stands for; empty if none."""
