@@ -84,6 +84,12 @@ class ObservationBody(ReportBody):
     wait_s: Seconds = 0
 
 
+class NoteBody(Body):
+    """Why something is accepted."""
+
+    note: str
+
+
 class AcceptBody(Body):
     """A finding that is intended, and why."""
 
@@ -144,6 +150,12 @@ def add_call_routes(app: FastAPI, parts: Parts) -> None:
         await runtime.refresher.refresh(full=True)
         feedback = await parts.session_policy.finish(state.catalog.session(session))
         return reply({"feedback": feedback})
+
+    @app.post("/v1/sessions/{session}/accept", **needs("operator"), **gives(answers.Session))
+    async def accept_session(session: str, body: NoteBody) -> Response:
+        """Later runs and checks no longer answer for what it left unchecked. Findings stay."""
+        accepted = runtime.sessions.accept(state.catalog.session(session), body.note)
+        return reply(session_view(accepted))
 
     @app.post("/v1/wait", **needs("agent"))
     async def wait(body: WaitBody) -> Response:

@@ -81,8 +81,15 @@ def add_status_routes(app: FastAPI, parts: Parts, url: Callable[[], str | None])
         items = [finding_view(finding) for finding in views.baseline_findings(runtime)]
         return reply({"items": items, "next": None})
 
+    @app.get("/v1/outcome", **needs("read"))
+    async def outcome(session: str | None = None) -> Response:
+        """Whether a session's work, or else the tree as it is, is verified. Nothing is awaited."""
+        await runtime.refresher.try_refresh()
+        named = catalog.session(session) if session else None
+        return reply(views.outcome_view(await runtime.sessions.assess(named)))
+
     @app.get("/v1/report", **needs("read"))
     async def report(session: str | None = None) -> Response:
         await runtime.refresher.try_refresh()
         named = catalog.session(session) if session else None
-        return reply(views.report(runtime, parts.plans.current, named))
+        return reply(await views.report(runtime, parts.plans.current, named))

@@ -13,6 +13,7 @@ from knockon.history.views import Json, adaptation_view, checkpoint_view, findin
 from knockon.runtime.runtime import Runtime
 from knockon.schemas.events import plain
 from knockon.schemas.observations import fingerprint
+from knockon.schemas.outcomes import Assessment
 from knockon.schemas.plans import Plan
 from knockon.schemas.records import Action, Finding, Session, number
 from knockon.workspace.diff.unified import unified
@@ -103,10 +104,15 @@ def accuracy(runtime: Runtime) -> Json:
     }
 
 
-def report(runtime: Runtime, current: CurrentPlan, session: Session | None) -> Json:
+def outcome_view(assessment: Assessment) -> Json:
+    return {"outcome": assessment.outcome, **plain(assessment)}
+
+
+async def report(runtime: Runtime, current: CurrentPlan, session: Session | None) -> Json:
     """The report on the given session, or on the one that last did something."""
     catalog, sessions = runtime.state.catalog, runtime.sessions
     session = session or _latest(runtime)
+    assessment = await sessions.assess(session)
     since = takewhile(lambda f: f.opened >= session.started, catalog.findings(newest_first=True))
     findings = [finding for finding in since if sessions.caused(session, finding)][::-1]
     family = [catalog.session(member) for member in sessions.family(session)]
@@ -117,11 +123,10 @@ def report(runtime: Runtime, current: CurrentPlan, session: Session | None) -> J
     owners = [*members, plan.id] if plan else members
     adaptations = [each for owner in owners for each in catalog.adaptations(owner)]
     adaptations.sort(key=lambda adaptation: number(adaptation.id))
-    outcome = session.outcome if session.ended else None
     return {
         "workspace": str(runtime.state.workspace),
         "session": session_view(session),
-        "outcome": outcome or sessions.outcome(session),
+        **outcome_view(assessment),
         "hosts": sorted({member.host for member in family} - {"run"}),
         "sent_back": sum(member.sent_back for member in family),
         "actions": [action_view(runtime, action) for action in actions],

@@ -37,6 +37,7 @@ from knockon.runtime.checking.findings import Findings
 from knockon.runtime.checking.past import Archive, ObserversPast
 from knockon.runtime.checking.reports import Reports
 from knockon.runtime.checking.scheduler import Scheduler
+from knockon.runtime.outcome.evidence import EvidenceGatherer
 from knockon.runtime.recording.actions import Actions
 from knockon.runtime.recording.authorship import AuthorshipRecorder
 from knockon.runtime.recording.outage import Outage
@@ -117,8 +118,9 @@ async def build(
         await scheduler.describe()
 
         # Admitting and answering calls.
+        gatherer = EvidenceGatherer(state, recorder, findings, scheduler, codemap)
         sessions = Sessions(
-            state, recorder, actions, findings, scheduler, has_work_left=plan.has_work_left
+            state, recorder, actions, findings, scheduler, gatherer, plan_over=plan.over
         )
         sessions.end_orphans()
         reviewer = Reviewer(state, findings.signals, scheduler)

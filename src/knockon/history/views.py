@@ -26,6 +26,7 @@ ChangesIn = Callable[[Sequence[Snapshot]], Sequence[Change]]
 
 _PRIVATE = ("call", "key", "pid", "paths", "input_blob", "output_blob", "changed_count")
 _BOOKKEEPING = ("identity", "answer", "polls", "head_moves")
+_FOR_THE_REPORT = ("reasons", "files", "since", "final", "commit")
 _COUNTED = ("immediate", "short-term", "projected", "open")
 
 
@@ -64,7 +65,7 @@ def prediction_view(prediction: Prediction) -> answers.Prediction:
 
 def _predicted(prediction: Prediction, fields: Json) -> answers.Prediction:
     view = {"decision": prediction.decision, "risk": prediction.risk, **fields}
-    del view["kind"], view["features"]
+    del view["kind"], view["features"], view["bounds"]
     usage = view.pop("usage")
     return cast(answers.Prediction, view | usage)
 
@@ -82,7 +83,8 @@ def adaptation_view(adaptation: Adaptation) -> answers.Adaptation:
 
 def session_view(session: Session) -> answers.Session:
     started, ended = timestamp(session.started), timestamp(session.ended)
-    return cast(answers.Session, _public(session, started=started, ended=ended))
+    view = _public(session, started=started, ended=ended)
+    return cast(answers.Session, {k: v for k, v in view.items() if k not in _FOR_THE_REPORT})
 
 
 def prompt_view(catalog: Catalog, prompt: Prompt) -> answers.Prompt:

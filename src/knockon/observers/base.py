@@ -31,6 +31,11 @@ def idle_without(is_wanted: Callable[[str], bool], reason: str) -> Callable[[Tre
     return lambda tree: "" if any(map(is_wanted, tree)) else reason
 
 
+def ending_in(*suffixes: str) -> Callable[[Tree, Sequence[str]], list[str]]:
+    """`Traits.covers` for an observer of all the files with these endings."""
+    return lambda tree, paths: [path for path in paths if path.endswith(suffixes)]
+
+
 class CheckFailedError(KnockonError):
     """A check could not be made. The message gives the cause and the remedy."""
 

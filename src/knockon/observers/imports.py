@@ -10,8 +10,8 @@ from posixpath import dirname, join, normpath
 from knockon.codemap.modules import Modules, folders_above, is_test
 from knockon.codemap.outline import Outline
 from knockon.errors import KnockonError
-from knockon.observers.base import WholeTreeObserver
-from knockon.observers.protocol import Context
+from knockon.observers.base import WholeTreeObserver, ending_in
+from knockon.observers.protocol import BuiltInTraits, Context
 from knockon.project.installed import Installed, source_path
 from knockon.project.project import Interpreter
 from knockon.project.pytest_config import CONFIGS, read_settings
@@ -87,6 +87,7 @@ class ImportsObserver(WholeTreeObserver):
 
     name = "imports"
     suffixes = (".py",)
+    traits = BuiltInTraits(kind="build", covers=ending_in(".py"))
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)

@@ -1,12 +1,13 @@
 """What the runtime asks of an observer, and what it gives one."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Literal, Protocol, TypeAlias
+from typing import Literal, Protocol, TypeAlias, get_args
 
 from knockon.codemap.codemap import CodeMap
 from knockon.errors import KnockonError
 from knockon.processes.runner import Finished
+from knockon.project.check_commands import CheckCommand
 from knockon.project.copy.copy import ProjectCopy
 from knockon.project.project import Project
 from knockon.schemas.observations import (
@@ -20,6 +21,7 @@ from knockon.schemas.observations import (
     TestRef,
     Trial,
 )
+from knockon.schemas.outcomes import CheckKind
 from knockon.schemas.records import Finding
 from knockon.schemas.settings.observers import ObserverSettings
 from knockon.schemas.tree import Change, Tree
@@ -48,6 +50,11 @@ class Traits:
     """Why it has nothing to check in a tree, if so. That spares it a folder and a turn."""
     refuse: Callable[[Mirror], None] = lambda mirror: None
     """Raises `KnockonError` if it must not check the mirror's tree. That spares it a folder."""
+    kind: CheckKind = "lint"
+    """What it shows about a file. A source file is verified only by `build` or `tests`."""
+    covers: Callable[[Tree, Sequence[str]], Iterable[str]] | None = None
+    """Which of these paths it checks in a tree; one may have been deleted. It is called in a
+    thread. Without it, a build or tests cover every file."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -64,6 +71,8 @@ class BuiltInTraits(Traits):
     tests: "TestRunner | None" = None
     glance: Callable[[Mirror], Awaitable[Observation]] | None = None
     """A quicker way to look, which may be wrong. `unknown` if it cannot tell, or no sooner."""
+    commands: tuple[CheckCommand, ...] = ()
+    """The known commands that it runs, by which it accounts for the agent's own runs of them."""
 
 
 def traits_of(observer: "Observer") -> BuiltInTraits:
@@ -73,6 +82,8 @@ def traits_of(observer: "Observer") -> BuiltInTraits:
         return traits
     if not isinstance(traits, Traits):
         raise KnockonError("its traits must be a Traits")
+    if traits.kind not in get_args(CheckKind):
+        raise KnockonError('the kind in its traits must be "tests", "build" or "lint"')
     declared = {each.name: getattr(traits, each.name) for each in fields(Traits)}
     return BuiltInTraits(**declared, trusted=False)
 

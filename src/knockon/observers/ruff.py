@@ -13,8 +13,8 @@ from posixpath import basename, dirname
 from knockon.codemap.modules import folders_above
 from knockon.confinement.permits import Mount
 from knockon.files import remove_tree
-from knockon.observers.base import CheckFailedError, WholeTreeObserver
-from knockon.observers.protocol import Context
+from knockon.observers.base import CheckFailedError, WholeTreeObserver, ending_in
+from knockon.observers.protocol import BuiltInTraits, Context
 from knockon.project.copy.copy import Launch, ProjectCopy
 from knockon.project.project import Interpreter
 from knockon.project.tree_view import Sources
@@ -45,6 +45,7 @@ class RuffObserver(WholeTreeObserver):
     """Runs ruff on a copy, once for each folder that has a configuration of its own."""
 
     name = "ruff"
+    traits = BuiltInTraits(covers=ending_in(".py", ".pyi"))
     access = "files"
 
     def __init__(self, context: Context) -> None:

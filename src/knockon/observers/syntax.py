@@ -12,17 +12,20 @@ import yaml
 from knockon.codemap.scanner import MAX_SOURCE_BYTES
 from knockon.errors import KnockonError
 from knockon.observers.base import CheckFailedError, WholeTreeObserver
-from knockon.observers.protocol import Context
+from knockon.observers.protocol import BuiltInTraits, Context
+from knockon.project.languages import manifest_language
 from knockon.project.project import Interpreter
 from knockon.project.roots import owner
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Observation, Sighting, fingerprint, gist
 from knockon.schemas.toml import TooDeepError, read_toml
+from knockon.schemas.tree import Tree
 from knockon.text import as_text, without_mark
 from knockon.threads import giving_way, in_thread
 from knockon.workspace.mirror.mirror import Mirror
 
 MAX_DEPTH = 200
+_SUFFIXES = (".py", ".pyi", ".json", ".jsonc", ".toml", ".yaml", ".yml")
 _BATCH = 250
 _MAX_RESULTS = 200_000
 _NAMES = {"py": "Python", "pyi": "Python", "jsonc": "JSON"}
@@ -175,11 +178,18 @@ def _yaml(text: str) -> ParseFault | None:
     return None
 
 
+def _covers(tree: Tree, paths: Sequence[str]) -> list[str]:
+    """That a `Cargo.toml` parses says nothing about the build that it directs."""
+    return [path for path in paths if path.endswith(_SUFFIXES) and not manifest_language(path)]
+
+
 class SyntaxObserver(WholeTreeObserver):
     """Parses each file once. Python goes to the project's interpreter, whose grammar may differ."""
 
     name = "syntax"
-    suffixes = (".py", ".pyi", ".json", ".jsonc", ".toml", ".yaml", ".yml")
+    suffixes = _SUFFIXES
+    # Compiling is all the build that Python has.
+    traits = BuiltInTraits(kind="build", covers=_covers)
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)

@@ -26,6 +26,7 @@ _NO_PACKAGE_FOLDER = re.compile(
     r"|test[-_]?data|_?vendor|third[-_]party|node_modules)/"
 )
 _PYTEST_FILE = re.compile(r"(^|/)(test_[^/]*|[^/]*_test)\.py$")
+_PYTHON_TESTS = re.compile(r"(^|/)(tests?(_[^/]*)?|[^/]*_tests?)\.py$")
 _SCRIPT_TEST = re.compile(r"(\.(test|spec)|(^|/)__tests__/.*)\.[cm]?[jt]sx?$")
 _OTHER_TEST = re.compile(r"\.(test|spec)\.\w+$|_(test|spec)\.(go|rb|rs|exs|dart|cc|cpp|[jt]s)$")
 
@@ -33,6 +34,11 @@ _OTHER_TEST = re.compile(r"\.(test|spec)\.\w+$|_(test|spec)\.(go|rb|rs|exs|dart|
 def is_pytest_file(path: str) -> bool:
     """Whether pytest collects it under its default settings."""
     return "test" in path and _PYTEST_FILE.search(path) is not None
+
+
+def names_python_tests(path: str) -> bool:
+    """Whether some runner collects it, as Django's does `tests.py`."""
+    return "test" in path and _PYTHON_TESTS.search(path) is not None
 
 
 def is_script_test(path: str) -> bool:

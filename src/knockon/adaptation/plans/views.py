@@ -27,6 +27,7 @@ def plan_view(catalog: Catalog, plan: Plan, command: str = "knockon") -> answers
     view = {
         **{name: getattr(plan, name) for name in own},
         **plain(plan.contract),
+        "session": plan.session,
         "started": timestamp(plan.started),
         "ended": timestamp(plan.ended),
         "seq": catalog.seq_of("plan", plan.id),

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shlex
 import sys
 from collections.abc import Callable
@@ -82,10 +83,24 @@ def why(finding: FindingId) -> None:
 
 
 def accept(
-    finding: FindingId,
+    finding: Annotated[
+        str,
+        typer.Argument(
+            metavar="FINDING", help="An id from `knockon findings`, a test's id, or a session: s2."
+        ),
+    ],
     reason: Annotated[str, typer.Option("--note", metavar="TEXT", help="Why it is intended.")],
 ) -> None:
-    """Say that a finding is intended, so that it no longer counts. For the operator only."""
+    """Say that a finding is intended, so that it no longer counts. For the operator only.
+
+    Given a session, it lets later runs and checks pass over what that left unchecked.
+    """
+    if re.fullmatch(r"s\d+", finding):
+        with borrowed(shared.connection()) as connection:
+            session = connection.post(f"/v1/sessions/{finding}/accept", note=reason)
+        text = f"Accepted what {finding} left unchecked. Its open findings still count."
+        shared.show(session, lambda _: say(text))
+        return
     with borrowed(shared.connection()) as connection:
         accepted = connection.post("/v1/acceptances", finding=finding, note=reason)
         found = connection.all_pages("/v1/findings", all=True) if accepted["hides"] else []
@@ -100,15 +115,17 @@ def accept(
 def check() -> None:
     """Run every observer in full on the tree as it is.
 
-    Exits with 1 if new findings other than advice are open, or if an observer could not check.
+    Exits with 1 unless it is verified: no new finding is open, and every change was checked.
     """
     with borrowed(shared.connection(), may_be_new=True) as connection:
         observers = catch_up(connection, afresh=True)["observers"]
         found = connection.all_pages("/v1/findings")
-    clean = all(finding["advice"] for finding in found) and all_checked(observers)
+        result = connection.get("/v1/outcome")
+    clean = result["outcome"] == "verified"
     if shared.json:
-        say_json({"clean": clean, "findings": found, "observers": observers})
+        say_json({**result, "clean": clean, "findings": found, "observers": observers})
     else:
+        reports.outcome(result)
         observer_lines(observers)
         _list_findings(found, observers)
     raise typer.Exit(0 if clean else 1)

@@ -9,7 +9,7 @@ import typer
 from knockon.cli.daemons import borrowed, ensure
 from knockon.cli.following import ProgressPrinter
 from knockon.cli.options import shared
-from knockon.cli.render import plans, status
+from knockon.cli.render import plans, report, status
 from knockon.cli.terminal import Json, Out, listed, note, say, say_json
 from knockon.client.answers import Plan, Step
 from knockon.client.connection import Connection, segment
@@ -54,7 +54,7 @@ def check(file: PlanFile) -> None:
 def run(file: PlanFile, afresh: Afresh = False) -> None:
     """Execute a plan's commands, and adapt it as their consequences arrive.
 
-    Running it again resumes it. Exits with 1 unless it is completed.
+    Running it again resumes it. Exits with 1 unless it is completed and verified.
     """
     out = note if shared.json else say
     connection = shared.connection()
@@ -65,14 +65,17 @@ def run(file: PlanFile, afresh: Afresh = False) -> None:
         verb = "Resuming" if begun["resumed"] else "Running"
         out((f"{verb} plan {begun['plan']['id']}: ", "bold"), one_line(begun["plan"]["goal"], 200))
         last: Plan = PlanFollower(connection, begun["plan"], out).follow()
+        result = connection.get("/v1/outcome", session=begun["plan"]["session"])
     out()
     plans.headline(last, out)
     plans.summary(last, out)
+    if last["state"] == "completed" and result["reasons"]:
+        report.outcome(result, out)
     if advice := _next_step(last, file):
         out((advice, "yellow"))
     if shared.json:
-        say_json(last)
-    raise typer.Exit(0 if last["state"] == "completed" else 1)
+        say_json({**last, **result})
+    raise typer.Exit(0 if result["outcome"] == "verified" else 1)
 
 
 def _next_step(last: Plan, file: Path) -> str:

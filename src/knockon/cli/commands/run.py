@@ -60,7 +60,7 @@ def run(
 ) -> None:
     """Run an agent, tell it what its calls break, and report on its work.
 
-    Exits with the agent's failure, else with 1 for open findings or unverified work.
+    Exits with the agent's failure, else with 1 unless the tree is verified.
 
     Example: knockon run -- claude -p "Rename total() to subtotal()"
     """
@@ -113,8 +113,9 @@ def supervise(
                 say_json({"error": ended.fault})
             return ended.code
         ensure(connection, borrow=True)
-        actions = connection.get("/v1/report", session=session)["actions"]
-        if any(action["changed"] or action["packages"] for action in actions):
+        so_far = connection.get("/v1/report", session=session)
+        has_written = any(action["changed"] or action["packages"] for action in so_far["actions"])
+        if has_written or so_far["outcome"] != "verified":  # An earlier run may have left work.
             with contextlib.suppress(KeyboardInterrupt):
                 catch_up(connection, advice=False)
                 if not ended.code:  # An agent that failed or was interrupted is half way.

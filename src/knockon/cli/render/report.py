@@ -6,12 +6,14 @@ from knockon.cli.render import plans
 from knockon.cli.render.actions import headline, remarks
 from knockon.cli.render.findings import by_cause, verdict_text
 from knockon.cli.render.status import at_work, observer_state
-from knockon.cli.terminal import Json, harmless, listed, say
+from knockon.cli.terminal import Json, Out, harmless, listed, say
 from knockon.client.answers import Action, Adaptation, Checkpoint, Finding, Observer, Plan
 from knockon.text import code_span, counted, one_line
 
 _MAX_ROWS = 50
 _MAX_OF_ONE_CAUSE = 5
+_MAX_REASON_CHARS = 1600
+_CARRIED = ("no-check", "tests-not-run", "tests-not-loaded", "nothing-passed")
 _PAUSED_BY = {"plan": "plan", "loop": "session", "trend": "session", "mission": "mission"}
 NO_HOOK = (
     "No hook ever fired, so the agent got no feedback, and its changes were recorded in bursts "
@@ -38,7 +40,7 @@ def markdown(report: Json) -> str:
         f"{counted(len(files), 'file')} changed, "
         f"{counted(len(by_state['Open findings']), 'open finding')}."
     )
-    if not writes:
+    if not (writes or report["files"]):
         summary += " There was no work to check."
     if others := report["other_findings"]:
         summary += f" Also open, but not this session's doing: {counted(others, 'finding')}."
@@ -46,7 +48,7 @@ def markdown(report: Json) -> str:
         summary += f" The agent was sent back {counted(report['sent_back'], 'time')}."
     if code := report.get("agent_exit_code"):
         summary += f" The agent exited with {code}."
-    lines = [f"# Knockon report: {report['outcome']}", "", summary]
+    lines = [f"# Knockon report: {report['outcome']}", *_reasons(report), "", summary]
     if report["session"]["host"] == "run" and not report["hosts"]:
         lines += ["", NO_HOOK]
     if plan := report["plan"]:
@@ -64,6 +66,7 @@ def markdown(report: Json) -> str:
     lines += _section("Not run", denied, "knockon log")
     asked = [_checkpoint(each) for each in report["checkpoints"]]
     lines += _section("Checkpoints", asked, "knockon checkpoints --all")
+    lines += _section("Files", _files(report["files"]), "knockon report --json")
     lines += _section("Changes", [_action(action) for action in writes], "knockon log")
     mission = report["mission"]
     if mission:
@@ -79,6 +82,42 @@ def show(report: Json) -> None:
         if line.startswith("# "):
             style += " green" if report["outcome"] == "verified" else " red"
         say((line, style))
+
+
+def outcome(result: Json, out: Out = say) -> None:
+    """The outcome and its reasons alone, for the terminal."""
+    out((result["outcome"].capitalize(), "bold red" if result["reasons"] else "bold green"))
+    for reason in result["reasons"]:
+        out(f"- {one_line(reason['text'], _MAX_REASON_CHARS)}")
+
+
+def _reasons(report: Json) -> list[str]:
+    rows = [f"- {_text(each['text'], _MAX_REASON_CHARS)}" for each in report["reasons"]]
+    session = report["session"]
+    is_carried = any(each["code"] in _CARRIED for each in report["reasons"])
+    if session["accepted"]:
+        rows += ["", f"What is unchecked was accepted: {_text(session['accepted'], 400)}"]
+    elif is_carried and session["host"] == "run":
+        rows += [
+            "",
+            "Each run answers for the unchecked changes of earlier ones, until you commit them or "
+            f"run `knockon accept {session['id']} --note WHY`.",
+        ]
+    return ["", *rows] if rows else []
+
+
+def _files(files: list[Json]) -> list[str]:
+    """The unchecked ones first."""
+    rows = []
+    for file in sorted(files, key=lambda file: not file["unchecked"]):
+        checks = ", ".join(file["checks"])
+        if file["unchecked"]:
+            checks = f"NOT CHECKED, only read by {checks}" if checks else "NOT CHECKED"
+        row = f"- {_code(file['path'])}: {checks or 'no check of its own'}"
+        if file["untested_lines"]:
+            row += f"; no test runs line {listed(list(map(str, file['untested_lines'])), 10)}"
+        rows.append(row)
+    return rows
 
 
 def _section(title: str, rows: list[str], command: str) -> list[str]:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import lru_cache
 
 from knockon.errors import KnockonError
@@ -10,9 +11,11 @@ from knockon.observers.commands.results import judge
 from knockon.observers.commands.running import CommandRunner
 from knockon.observers.identity import answers_from
 from knockon.observers.protocol import Access, BuiltInTraits, Context
+from knockon.project.check_commands import checks_in, is_meant_for, kind_of
 from knockon.project.roots import holds
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Answer, Layer, Observation, Sighting
+from knockon.schemas.outcomes import CheckKind
 from knockon.schemas.settings.observers import CheckSettings, CommandSettings, RunSettings
 from knockon.schemas.tree import Tree
 from knockon.threads import in_thread
@@ -26,7 +29,6 @@ class CommandObserver:
     """Runs the command of one `[[observers.command]]` table, and reads its report."""
 
     default_timeout_s: float = 600
-    traits = BuiltInTraits()
 
     def __init__(self, context: Context) -> None:
         settings = context.settings
@@ -42,6 +44,10 @@ class CommandObserver:
         self._codemap = context.codemap
         self._runner = CommandRunner(context, default_timeout_s=self.default_timeout_s)
         self._watches = watched_by(self.name, settings)
+        self._known = checks_in(settings.run or "")
+        self.traits = BuiltInTraits(
+            kind=_kind_of(settings), covers=self._covers, commands=self._known
+        )
         self._last: tuple[str, Observation] | None = None
 
     async def describe(self, mirror: Mirror) -> str:
@@ -73,6 +79,11 @@ class CommandObserver:
     async def close(self) -> None:
         """Nothing is kept warm."""
 
+    def _covers(self, tree: Tree, paths: Sequence[str]) -> list[str]:
+        """What it watches. Unless `paths` say so, `cargo test` covers no other language."""
+        watched = filter(self._watches, paths)
+        return [p for p in watched if self._settings.paths or is_meant_for(self._known, p)]
+
     async def _inputs(self, mirror: Mirror) -> str:
         return await in_thread(lambda: digest(mirror.tree, filter(self._watches, mirror.tree)))
 
@@ -102,7 +113,16 @@ class IntegrationObserver(CommandObserver):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         idle = "" if self._settings.run else _IDLE
-        self.traits = BuiltInTraits(slow=True, idle=lambda tree: idle)
+        self.traits = replace(self.traits, slow=True, idle=lambda tree: idle)
+
+
+def _kind_of(settings: CheckSettings) -> CheckKind:
+    """As it is set, else as the command is known, else as its format suggests."""
+    if settings.kind:
+        return settings.kind
+    if settings.format == "junit":
+        return "tests"
+    return kind_of(settings.run or "", unknown="tests" if settings.format == "exit" else "lint")
 
 
 def watched_by(name: str, settings: RunSettings) -> Callable[[str], bool]:

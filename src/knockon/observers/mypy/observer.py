@@ -12,7 +12,7 @@ from posixpath import join
 
 from knockon.codemap.modules import is_test
 from knockon.errors import KnockonError
-from knockon.observers.base import WholeTreeObserver
+from knockon.observers.base import WholeTreeObserver, ending_in
 from knockon.observers.imports import ImportsObserver
 from knockon.observers.mypy.resident import Guesses, Limits
 from knockon.observers.mypy.run import Error, Job, find_errors, make_job, sightings_of, version
@@ -44,7 +44,9 @@ class MypyObserver(WholeTreeObserver):
         self._results: OrderedDict[object, Observation] = OrderedDict()
         self._limits = limits or Limits()
         self._guesses = Guesses(context.project, self._report, self._timeout_s, self._limits)
-        self.traits = BuiltInTraits(glance=self.glance)
+        self.traits = BuiltInTraits(
+            kind="build", covers=ending_in(*self.suffixes), glance=self.glance
+        )
 
     async def glance(self, mirror: Mirror) -> Observation:
         if not self._project.config.observers.mypy.resident_mb:

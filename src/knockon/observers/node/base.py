@@ -1,7 +1,7 @@
 """What the observers of TypeScript and JavaScript have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
@@ -10,16 +10,19 @@ from knockon.errors import KnockonError
 from knockon.observers.commands.observer import digest
 from knockon.observers.commands.running import CommandRunner
 from knockon.observers.protocol import BuiltInTraits, Context
+from knockon.project.languages import JAVASCRIPT, language_of
 from knockon.project.node import SCRIPTS, Manifests, installed, with_dependencies
 from knockon.project.roots import holds
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Layer, Observation, RunStatus
+from knockon.schemas.outcomes import CheckKind
 from knockon.schemas.tree import Tree
 from knockon.text import listed
 from knockon.threads import in_thread
 from knockon.workspace.mirror.mirror import Mirror
 
 _MAX_NAMED = 3
+_UNTYPED = (".js", ".jsx", ".mjs", ".cjs", ".vue", ".svelte", ".astro")
 _OURS = (*SCRIPTS, "package.json", "tsconfig.json")
 
 
@@ -28,10 +31,11 @@ class NodeObserver(ABC):
 
     name: ClassVar[str]
     package: ClassVar[str]
+    kind: ClassVar[CheckKind] = "build"
     layer: Layer = "short-term"
 
     def __init__(self, context: Context) -> None:
-        self.traits = BuiltInTraits(idle=self._idle)
+        self.traits = BuiltInTraits(idle=self._idle, kind=self.kind, covers=self._covers)
         self._context = context
         self._manifests = Manifests(context.codemap.read)
         self._runner = CommandRunner(context, default_timeout_s=600)
@@ -114,6 +118,19 @@ class NodeObserver(ABC):
 
     def _sources(self, mirror: Mirror) -> Sources:
         return Sources.of(mirror, self._context.codemap)
+
+    def _covers(self, tree: Tree, paths: Sequence[str]) -> list[str]:
+        scripts = [path for path in paths if language_of(path) == JAVASCRIPT]
+        if not scripts:
+            return []
+        top = self._context.project.workspace
+        sources = Sources(tree, top, top, top, self._context.codemap)
+        return list(filter(self._reads(sources), scripts))
+
+    def _reads(self, sources: Sources) -> Callable[[str], bool]:
+        """A test for the scripts and manifests that it checks. A compiler sees only TypeScript."""
+        folders = self._folders(sources)
+        return lambda path: not path.endswith(_UNTYPED) and any(holds(f, path) for f in folders)
 
     def _idle(self, tree: Tree) -> str:
         return "" if self._is_used(tree) else self._nothing_to_check()

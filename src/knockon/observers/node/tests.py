@@ -4,11 +4,11 @@ import json
 import re
 import shlex
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from pathlib import Path
-from posixpath import basename, join, normpath, relpath
+from posixpath import basename, dirname, join, normpath, relpath
 
 from knockon.codemap.modules import folders_above
 from knockon.errors import KnockonError
@@ -18,8 +18,15 @@ from knockon.observers.commands.running import Output
 from knockon.observers.commands.streams import UnreadableError
 from knockon.observers.node.base import NodeObserver
 from knockon.observers.protocol import Access
-from knockon.project.file_kinds import may_be_node_package
-from knockon.project.node import SCRIPTS, Manifests, NodePackage, lacks_build, nearest
+from knockon.project.file_kinds import is_test_code, may_be_node_package
+from knockon.project.node import (
+    SCRIPTS,
+    Manifests,
+    NodePackage,
+    lacks_build,
+    nearest,
+    with_dependencies,
+)
 from knockon.project.roots import holds
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Answer, Observation, Sighting
@@ -185,6 +192,7 @@ class _TestsObserver(NodeObserver):
     """Runs each suite of one test runner, and reads its JSON report."""
 
     access: Access = "execute"
+    kind = "tests"
 
     async def probe(self, mirror: Mirror, wanted: Sequence[Sighting]) -> Sequence[Answer]:
         """Only the files that hold these tests are run."""
@@ -203,6 +211,20 @@ class _TestsObserver(NodeObserver):
 
     def _folders(self, sources: Sources) -> list[str]:
         return [suite.folder for suite in find_suites(self.name, sources, self._manifests)]
+
+    def _reads(self, sources: Sources) -> Callable[[str], bool]:
+        """What lies in a suite, and the code of the packages that a suite's package needs."""
+        suites = find_suites(self.name, sources, self._manifests)
+        folders = {suite.folder for suite in suites}
+        needed = with_dependencies(folders, self._manifests.packages(sources.tree)) - folders
+
+        def reads(path: str) -> bool:
+            is_needed = not is_test_code(path) and any(holds(folder, path) for folder in needed)
+            is_above = any(holds(dirname(path), folder) for folder in folders)
+            is_shared = is_above and not path.endswith(SCRIPTS)  # Such as the top's lock file.
+            return is_needed or is_shared or any(suite.holds(path) for suite in suites)
+
+        return reads
 
     def _also_reads(self, path: str, folders: Sequence[str]) -> bool:
         return not path.endswith(_NOT_FOR_NODE) and any(holds(f, path) for f in folders)

@@ -4,12 +4,16 @@ import shlex
 import time
 from collections.abc import Sequence
 from itertools import takewhile
+from posixpath import join
 
 from knockon.errors import KnockonError
 from knockon.observers.protocol import Access, BuiltInTraits, Context
 from knockon.observers.pytest.launch import PytestLaunch, has_test_files
 from knockon.observers.pytest.prioritising import Prioritiser
 from knockon.observers.pytest.runner import Runner, try_out
+from knockon.project.file_kinds import is_pytest_file, names_python_tests
+from knockon.project.pytest_config import CONFIGS
+from knockon.project.roots import find_roots, owner
 from knockon.schemas.observations import (
     Answer,
     Layer,
@@ -22,6 +26,7 @@ from knockon.schemas.observations import (
     Trial,
 )
 from knockon.schemas.settings.observers import PytestSettings
+from knockon.schemas.tree import Tree
 from knockon.workspace.mirror.mirror import Mirror
 
 _NO_TESTS = "There are no test files (test_*.py or *_test.py), so pytest does not run."
@@ -39,7 +44,10 @@ class PytestObserver:
         self._settings = self._project.config.observers.pytest or PytestSettings()
         self._runner = Runner(self._project, self._settings, context.past)
         self._prioritiser = Prioritiser(self._project, self._runner)
-        self.traits = BuiltInTraits(refuse=self._refuse, eager=True, tests=self)
+        self._codemap = context.codemap
+        self.traits = BuiltInTraits(
+            kind="tests", covers=self._covers, refuse=self._refuse, eager=True, tests=self
+        )
 
     async def describe(self, mirror: Mirror) -> str:
         if not self._runner.may_have_tests(mirror):
@@ -153,6 +161,27 @@ class PytestObserver:
     async def close(self) -> None:
         await self._runner.close()
         await self._prioritiser.close()
+
+    def _covers(self, tree: Tree, paths: Sequence[str]) -> list[str]:
+        """Python in the roots whose tests run, less the tests that only other runners collect."""
+        read, project = self._codemap.read, self._project
+        roots = find_roots(tree, read, project.workspace, project.config)
+
+        def is_covered(path: str) -> bool:
+            root = owner(roots, path)
+            if not root.tests:
+                return False
+            if is_pytest_file(path) or not names_python_tests(path):
+                return True
+            entries = (
+                tree.get(join(folder, name)) for folder in {"", root.path} for name in CONFIGS
+            )
+            configs = (read(entry.blob) for entry in entries if entry and entry.kind == "file")
+            args = " ".join((*self._settings.args, *root.args))
+            is_named = "python_files" in args or path.removeprefix(f"{root.path}/") in args
+            return is_named or any(b"python_files" in config for config in configs)
+
+        return [path for path in paths if path.endswith(".py") and is_covered(path)]
 
     def _refuse(self, mirror: Mirror) -> None:
         if self._runner.may_have_tests(mirror):

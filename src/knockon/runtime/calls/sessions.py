@@ -1,23 +1,50 @@
 """Sessions, and what each of them answers for."""
 
+import contextlib
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from heapq import merge
-from typing import Any, Literal
+from itertools import islice
+from typing import Any
 
+from knockon.errors import KnockonError
 from knockon.processes.liveness import is_alive
 from knockon.runtime.calls.feedback_text import involved
 from knockon.runtime.checking.findings import Findings
 from knockon.runtime.checking.scheduler import Scheduler
+from knockon.runtime.outcome.decide import Evidence, assess
+from knockon.runtime.outcome.evidence import EvidenceGatherer
 from knockon.runtime.recording.actions import Actions, subscribe_to_call_ends
 from knockon.runtime.recording.recorder import Recorder
 from knockon.runtime.state import State
 from knockon.schemas.missions import MISSION
 from knockon.schemas.observations import SEVERITIES, fingerprint
-from knockon.schemas.records import EXTERNAL, Action, Finding, Prompt, Session, culprits, number
+from knockon.schemas.outcomes import Assessment, OutcomeName, OutcomeReason
+from knockon.schemas.plans import Plan
+from knockon.schemas.records import (
+    EXTERNAL,
+    Action,
+    Finding,
+    Prompt,
+    Session,
+    Snapshot,
+    culprits,
+    number,
+)
+from knockon.threads import in_thread
 
 _WEIGHTS = {"low": 1, "medium": 3, "high": 10, "critical": 30}
+_MAX_STORED_FILES = 5000
+_MAX_SESSIONS_BACK = 100
+_NOT_KEPT = OutcomeReason(
+    code="check-incomplete",
+    text="The release that ran this session kept no reasons. `knockon check` checks the tree now.",
+)
+_CUT_OFF = OutcomeReason(
+    code="pending",
+    text="The session ended before its work was checked. `knockon check` checks the tree now.",
+)
 
 
 class Sessions:
@@ -33,17 +60,19 @@ class Sessions:
         actions: Actions,
         findings: Findings,
         scheduler: Scheduler,
+        gatherer: EvidenceGatherer,
         *,
-        has_work_left: Callable[[Session], bool],
+        plan_over: Callable[[Session], Plan | None],
     ) -> None:
-        """`has_work_left` says whether a plan that governs a session is unfinished."""
+        """`plan_over` gives the plan that a session runs or is held to."""
         self._state = state
         self._catalog = state.catalog
         self._recorder = recorder
         self._actions = actions
         self._findings = findings
         self._scheduler = scheduler
-        self._has_work_left = has_work_left
+        self._gatherer = gatherer
+        self._plan_over = plan_over
         self._files: dict[str, set[str]] = {}
         subscribe_to_call_ends(state.log, self._note_files)
 
@@ -63,7 +92,7 @@ class Sessions:
             return known
         async with self._recorder.captured(), self._recorder.outage:
             if known := self._catalog.session_by_key(host, name):
-                resumed = replace(known, ended=None)
+                resumed = replace(known, ended=None, reasons=(), files=())
                 return known if known == resumed else self._state.record("session.resumed", resumed)
             if above:
                 fields |= {
@@ -71,6 +100,8 @@ class Sessions:
                     "fail_on": above.fail_on,
                     "unattended": above.unattended,
                 }
+            if host == "run":
+                fields["since"] = await in_thread(self._settled_at)
             session = Session(
                 id=self._state.log.next_id(Session),
                 host=host,
@@ -100,19 +131,40 @@ class Sessions:
     async def end(self, session: Session) -> Session:
         family = self.family(session)
         await self._actions.abandon(lambda action: action.session in family)
+        with contextlib.suppress(KnockonError):  # It must end even if nothing can be recorded.
+            await self._recorder.capture()
         for member in map(self._catalog.session, reversed(family)):
             self._files.pop(member.id, None)
             self._actions.forget_agents(member.id)
             if member.ended is None:
-                ended = replace(member, ended=time.time(), outcome=self.outcome(member))
-                self._state.record("session.ended", ended)
+                self.conclude(member, await self.assess(member))
         return self._catalog.session(session.id)
 
     def end_orphans(self) -> None:
         for session in self._catalog.open_sessions():
             if session.pid and not is_alive(session.pid, since=session.started):
-                ended = replace(session, ended=time.time(), outcome="unverified")
-                self._state.record("session.ended", ended)
+                self.conclude(session, Assessment(reasons=(_CUT_OFF,)))
+
+    def conclude(self, session: Session, assessment: Assessment) -> None:
+        """Log the end of a session with its outcome, which stands from then on."""
+        ended = replace(
+            self._catalog.session(session.id),
+            ended=time.time(),
+            outcome=assessment.outcome,
+            reasons=assessment.reasons,
+            files=assessment.files[:_MAX_STORED_FILES],
+            final=self._recorder.head,
+            commit=self._recorder.git.commit,
+        )
+        self._state.record("session.ended", ended)
+
+    def accept(self, session: Session, note: str) -> Session:
+        """Let later runs and checks pass over what has been left unchecked so far."""
+        if session.outcome == "verified" or session.accepted:
+            state = "accepted" if session.accepted else "verified"
+            raise KnockonError(f"{session.id} is already {state}, so there is nothing to accept.")
+        summary = self._state.redactor.summary(note, 1000) or "Accepted."
+        return self.amend(session, accepted=summary, final=session.final or self._recorder.head)
 
     def family(self, session: Session) -> list[str]:
         return [session.id, *(child.id for child in self._catalog.children(session.id))]
@@ -132,14 +184,16 @@ class Sessions:
     def caused(self, session: Session, finding: Finding, *, agent: str | None = None) -> bool:
         """With `agent`, only that subagent's calls count, or the main agent's for `""`."""
         family = self.family(session)
-        if finding.causes:
-            actions = map(self._catalog.action, culprits(finding))
-        elif finding.verdict == "flaky":
+        if finding.verdict == "flaky" and not finding.causes:
             return session.host == "run" and finding.seen_at > session.baseline
-        else:  # Nobody is accused, but whoever worked meanwhile cannot be called verified.
-            window = self._state.snapshots.between(finding.absent_at, finding.seen_at)
-            actions = map(self._catalog.action, (a for s in window for a in s.actions))
-        return any(a.session in family and agent in (None, a.agent) for a in actions)
+        return any(a.session in family and agent in (None, a.agent) for a in self._behind(finding))
+
+    def _behind(self, finding: Finding) -> Iterator[Action]:
+        if finding.causes:
+            return map(self._catalog.action, culprits(finding))
+        # Nobody is accused, but whoever worked meanwhile cannot be called verified.
+        window = self._state.snapshots.between(finding.absent_at, finding.seen_at)
+        return map(self._catalog.action, (a for s in window for a in s.actions))
 
     def answerable(self, session: Session, *, agent: str | None = None) -> list[Finding]:
         return [f for f in self._findings.open() if self.caused(session, f, agent=agent)]
@@ -183,17 +237,83 @@ class Sessions:
 
     def failing(self, session: Session) -> list[Finding]:
         """Its open findings that stand between it and being verified."""
-        threshold = SEVERITIES.index(session.fail_on)
-        return [
-            finding
-            for finding in self.answerable(session)
-            if SEVERITIES.index(finding.sighting.severity) >= threshold
-            and finding.verdict != "flaky"
-        ]
+        return [finding for finding in self.answerable(session) if _fails(session, finding)]
 
-    def outcome(self, session: Session) -> Literal["verified", "unverified"]:
+    def outcome(self, session: Session) -> OutcomeName:
         checked = all(each.checked or each.advisory for each in self._scheduler.progress())
-        is_open = not checked or self._has_work_left(session)
-        if self.failing(session) or (is_open and self.has_worked(session)):
+        if self.failing(session) or (not checked and self.has_worked(session)):
             return "unverified"
         return "verified"
+
+    async def assess(self, session: Session | None, *, plan: Plan | None = None) -> Assessment:
+        """The outcome of a session's work on the tree as it is; with `None`, of the tree itself.
+
+        It waits for no check. A session that has ended keeps the outcome that it had then.
+        `plan` stands in for the session's plan, in a state that is not logged yet.
+        """
+        if session is None:
+            return await self._assess_workspace()
+        if session.ended is not None and (session.final or session.reasons or session.files):
+            return Assessment(reasons=session.reasons, files=session.files)
+        if session.ended is not None and session.outcome:  # An earlier release kept no reasons.
+            return Assessment(reasons=() if session.outcome == "verified" else (_NOT_KEPT,))
+        calls = list(self.actions(session))
+        own = {action.id for action in calls}
+
+        def is_work(snapshot: Snapshot) -> bool:
+            if snapshot.id > session.baseline:
+                return not own.isdisjoint(snapshot.actions)
+            return any(self._catalog.action(name).session for name in snapshot.actions)
+
+        has_worked = self.has_worked(session)
+        plan = plan or self._plan_over(session)
+        is_bound = plan is not None and (has_worked or plan.session == session.id)
+        known = Evidence(
+            needs_checks=has_worked,
+            findings=self.failing(session),
+            left_findings=self._left_for(session),
+            unfinished=plan.id if plan and is_bound and plan.state != "completed" else "",
+        )
+        since = session.since or session.baseline
+        return assess(await self._gatherer.gather(known, since, is_work, calls=calls, plan=plan))
+
+    async def _assess_workspace(self) -> Assessment:
+        since = await in_thread(self._settled_at)
+        known = Evidence(needs_checks=True, findings=self._findings.open())
+        return assess(await self._gatherer.gather(known, since, lambda snapshot: True))
+
+    def _left_for(self, session: Session) -> list[Finding]:
+        """What earlier sessions broke. A run answers for that too, or a retry would go green."""
+        if session.host != "run":
+            return []
+        return [
+            finding
+            for finding in self._findings.open()
+            if _fails(session, finding)
+            and not self.caused(session, finding)
+            and any(
+                a.session and number(a.id) < session.first_action for a in self._behind(finding)
+            )
+        ]
+
+    def _settled_at(self) -> int:
+        """The snapshot after which work is still to be verified.
+
+        Work is settled once a run has verified it, an operator has accepted it, or somebody has
+        committed it after the run. It reads the log, so call it in a thread.
+        """
+        commit = self._recorder.git.commit
+        recent = list(islice(self._catalog.sessions(newest_first=True), _MAX_SESSIONS_BACK))
+        floor = max((each.final or 1 for each in recent if each.accepted), default=1)
+        run = next((each for each in recent if each.host == "run" and each.ended is not None), None)
+        if run and run.outcome != "verified" and run.final and run.commit == commit:
+            return max(floor, run.since or run.baseline)
+        if run:
+            floor = max(floor, run.final or run.baseline)
+        taken = self._state.snapshots.back_to(floor, self._recorder.head)
+        return next((each.id for each in taken if each.git.get("commit") != commit), floor)
+
+
+def _fails(session: Session, finding: Finding) -> bool:
+    severity = SEVERITIES.index(finding.sighting.severity)
+    return severity >= SEVERITIES.index(session.fail_on) and finding.verdict != "flaky"

@@ -8,6 +8,7 @@ from pathspec import GitIgnoreSpec
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from knockon.schemas.observations import Layer, Severity
+from knockon.schemas.outcomes import CheckKind
 from knockon.schemas.settings.confinement import Allowances
 from knockon.schemas.settings.table import Table
 
@@ -90,6 +91,8 @@ class CheckSettings(RunSettings):
 
     format: Literal["lines", "sarif", "junit", "exit"] = "exit"
     severity: Severity | None = None
+    kind: CheckKind | None = None
+    """What it shows about the files that it watches. `None` goes by the command and the format."""
 
     @model_validator(mode="after")
     def _reads_its_report(self) -> Self:

@@ -59,12 +59,15 @@ class CurrentPlan:
             return action
         return replace(action, plan=plan.id, step=step.id if step else None)
 
-    def has_work_left(self, session: Session) -> bool:
-        """Whether a plan that governs the session is unfinished."""
+    def over(self, session: Session) -> Plan | None:
+        """The plan that a session runs or is held to, unless it was over before or is given up."""
         plan = self.latest
-        if plan is None or plan.driver != "agent" or plan.state == "completed":
-            return False
-        return plan.ended is None or (plan.state == "failed" and plan.ended > session.started)
+        if plan is None or plan.session == session.id:
+            return plan
+        if plan.driver != "agent":
+            return None
+        is_judged = plan.state in ("failed", "completed")
+        return plan if plan.ended is None or (is_judged and plan.ended > session.started) else None
 
     def resume(self, plan: Plan, environ: Mapping[str, str]) -> Plan:
         """Commit a plan that begins or goes on, with the environment for its commands."""

@@ -110,14 +110,13 @@ class PlanLoop:
         for step in plan.steps:
             if step.state == "running":
                 plan = with_step(plan, step.id, state="pending")
+        session = self._state.catalog.session(plan.session)
+        assessment = await self._runtime.sessions.assess(session, plan=plan)
         plan = self._current.save(kind, replace(plan, ended=time.time(), until=()))
         self._judge(gather(self._state.catalog, plan))
         self._breaches.close_all()
         self._close_checkpoints()
-        session = self._state.catalog.session(plan.session)
-        is_completed = plan.state == "completed"
-        session = replace(session, outcome="verified" if is_completed else "unverified")
-        self._state.record("session.ended", replace(session, ended=plan.ended))
+        self._runtime.sessions.conclude(session, assessment)
         self._followed.clear()
         await self._copies.clear()
 
