@@ -51,7 +51,7 @@ EventType: TypeAlias = Literal[
     "checkpoint.prompted", "checkpoint.relayed",
     "feedback.sent",
     "finding.accepted", "finding.closed", "finding.doubted", "finding.judged", "finding.moved",
-    "finding.opened", "finding.reopened", "finding.silenced",
+    "finding.narrowed", "finding.opened", "finding.reopened", "finding.silenced", "finding.tried",
     "mission.answered", "mission.began", "mission.blocked", "mission.continued", "mission.doubted",
     "mission.edited", "mission.ended", "mission.escalated", "mission.executed",
     "mission.interrupted", "mission.paused", "mission.planned", "mission.refuted",

@@ -214,6 +214,8 @@ class Action:
     undoes: str | None = None
     """The first action that it takes back. With `paths`, it does so only there."""
     also_undoes: tuple[str, ...] = ()
+    only_hunks_of: tuple[str, ...] = ()
+    """It takes back only these findings' guilty hunks, so the actions are not undone."""
     prediction: Prediction | None = None
     plan: str | None = None
     step: str | None = None
@@ -298,6 +300,28 @@ class Terms:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class WrittenHunk:
+    """One hunk of what an action did to a path, as it was when `snapshot` was taken."""
+
+    snapshot: int
+    path: str
+    span: tuple[int, int, int, int] | None = None
+    """Where it starts and stops among the old lines, and the new, from 0. `None`: the whole."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class GuiltyHunk:
+    """A hunk that has to be taken back for a finding to go, and where it is now."""
+
+    path: str
+    line: int
+    """Its first line. Where it only deleted, the line after the gap."""
+    lines: tuple[int, ...] = ()
+    """The numbers of the first few lines that it wrote."""
+    written: WrittenHunk
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Cause:
     """An action that is held responsible for a finding, and why."""
 
@@ -307,6 +331,18 @@ class Cause:
     chain: tuple[str, ...] = ()
     """Files that lead from the one it changed to the finding's."""
     terms: Terms | None = None
+    hunks: tuple[GuiltyHunk, ...] = ()
+    whole: bool = False
+    """The hunks are all that the action changed."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class UndoTrial:
+    """What the checks said of one snapshot without a finding's guilty hunks."""
+
+    snapshot: int
+    objection: str = ""
+    """Empty if that mended the finding, and broke no check that passed."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -350,6 +386,9 @@ class Finding:
     """Snapshots that brought it back by taking back an edit. Replay leaves out both."""
     replayed: bool = False
     """Replay has had its say."""
+    narrowed: bool = False
+    """Since then, its guilty hunks have been looked for."""
+    undo_trial: UndoTrial | None = None
     guess: Cause | None = None
     """The estimate's first choice among several suspects, kept to score it against the verdict."""
     verdict: Verdict = "estimated"
@@ -370,6 +409,17 @@ class Finding:
     def is_binding(self) -> bool:
         """Whether whoever caused it is held to it."""
         return self.state == "open" and not (self.advice or self.in_progress)
+
+
+def is_undo_advised(finding: Finding, head: int) -> bool:
+    """Only on a trial of the very snapshot `head`: an agent will do as it is told."""
+    return finding.is_binding and finding.undo_trial == UndoTrial(snapshot=head)
+
+
+def undo_target(finding: Finding) -> str:
+    """What to give `undo` for its guilty hunks: the action, if that did nothing else."""
+    is_one_action = len(finding.causes) == 1 and finding.causes[0].whole
+    return finding.causes[0].action if is_one_action else finding.id
 
 
 def culprits(finding: Finding) -> tuple[str, ...]:
