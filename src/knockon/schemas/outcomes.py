@@ -8,7 +8,7 @@ CheckKind: TypeAlias = Literal["tests", "build", "lint"]
 """What a check shows about a file. Only `tests` and `build` count towards being verified."""
 ReasonCode: TypeAlias = Literal[
     "broken", "left-broken", "unfinished", "pending", "check-incomplete", "withheld", "no-check",
-    "tests-not-run", "tests-not-loaded", "nothing-passed", "command-failed",
+    "tests-not-run", "tests-not-loaded", "nothing-passed", "command-failed", "unwatched",
 ]  # fmt: skip
 
 

@@ -14,7 +14,7 @@ from knockon.schemas.observations import (
     Severity,
     Sighting,
 )
-from knockon.schemas.outcomes import ChangedFile, OutcomeName, OutcomeReason
+from knockon.schemas.outcomes import Assessment, ChangedFile, OutcomeName, OutcomeReason
 from knockon.schemas.tree import Change, Lost
 
 MAIN = "main"
@@ -56,6 +56,25 @@ class Snapshot:
     """Distributions installed (`+name-1.0`) or removed (`-name-1.0`) since the parent."""
     git: dict[str, str | int] = field(default_factory=dict)
     lost: tuple[Lost, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Visit:
+    """A session's work in another worktree, as far as it has to outlast that worktree."""
+
+    path: str
+    session: str = ""
+    """The one that stands for it in the worktree's own log."""
+    prompt: str | None = None
+    """The latest prompt that was passed on to that."""
+    commit: str = ""
+    branch: str = ""
+    has_worked: bool = False
+    impact: float = 0
+    assessment: Assessment | None = None
+    """`None` if the work has changed since it was last assessed."""
+    gap: str = ""
+    """Why some of the work was not recorded."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -102,6 +121,7 @@ class Session:
     """What git had checked out when it ended."""
     accepted: str = ""
     """The operator's reason for accepting what it left unchecked."""
+    worktrees: tuple[Visit, ...] = ()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -231,6 +251,8 @@ class Action:
     """It waits for something, or began while a job of its session was running."""
     prompt: str | None = None
     head_moves: tuple[HeadMove, ...] = ()
+    worktrees: tuple[str, ...] = ()
+    """The other working trees that it acted in, whose own logs have what it changed there."""
 
     @property
     def undone(self) -> tuple[str, ...]:

@@ -63,6 +63,12 @@ class Call:
     arguments: Mapping[str, Any] = field(default_factory=dict)
     may_be_elsewhere: bool = False
     """The host may run it in another folder than `cwd`, and does not say."""
+    worktrees: tuple[str, ...] = ()
+    """The other working trees that it acts in."""
+    is_elsewhere: bool = False
+    """It acts only in those, so here it owns no change and is part of no loop."""
+    neighbours: tuple[str, ...] = ()
+    """See `Proposal`."""
 
     def identity(self) -> str:
         ignored = COMMENTARY if self.drafts or self.paths else ()
@@ -80,6 +86,7 @@ class Call:
             drafts=self.drafts,
             paths=self.paths,
             arguments=self.arguments or ({"input": self.input} if self.input else {}),
+            neighbours=self.neighbours or self.worktrees,
         )
 
 
@@ -285,6 +292,7 @@ class Actions:
     ) -> Action:
         summary = self._state.redactor.summary
         outer = self._recorder.running.get(self.enclosing(call) or "")
+        paths = () if call.is_elsewhere else call.paths
         return recording.new_action(
             tool=summary(call.tool, 200),
             session=session.id,
@@ -294,13 +302,14 @@ class Actions:
             input=summary(shown_input(call.input), _SUMMARY_CHARS),
             input_blob=self._keep(call.whole_input or call.input, call.input),
             intent=summary(call.intent, _SUMMARY_CHARS),
-            paths=None if call.paths is None else self._inside(call.paths),
+            paths=None if paths is None else self._inside(paths),
             pid=call.pid if exists(call.pid) else None,
             within=outer.id if outer else None,
             prompt=(outer and outer.prompt) or self._prompt_for(session, call.agent),
             prediction=self._doubted(session, call, prediction),
-            identity=call.identity(),
+            identity="" if call.is_elsewhere else call.identity(),
             polls=self._polls(session, call),
+            worktrees=call.worktrees,
         )
 
     def _doubted(
