@@ -16,7 +16,7 @@ from knockon.schemas.toml import read_toml
 from knockon.schemas.tree import Tree
 from knockon.text import as_text
 from knockon.threads import giving_way
-from knockon.workspace.ignore import IgnoreMatcher
+from knockon.workspace.ignore import IgnoreMatcher, Ignores
 from knockon.workspace.mirror.mirror import Mirror
 
 
@@ -50,11 +50,13 @@ class Sources:
     def is_file(self, path: str) -> bool:
         return path in self.tree and self.tree[path].kind == "file"
 
+    def read(self, path: str) -> bytes:
+        """A file's content; empty if there is no such file."""
+        return self.codemap.read(self.tree[path].blob) if self.is_file(path) else b""
+
     def text(self, path: str) -> str:
         """A settings file's text; empty if there is no such file."""
-        if not self.is_file(path):
-            return ""
-        return as_text(self.codemap.read(self.tree[path].blob))
+        return as_text(self.read(path))
 
     def tool_table(self, path: str, tool: str) -> dict[str, Any] | None:
         """`[tool.<tool>]` of a pyproject.toml. Raises `ValueError` if it is there but broken."""
@@ -81,10 +83,14 @@ class Sources:
         return text
 
     def not_ignored(self, paths: Iterable[str]) -> list[str]:
-        """Those of `paths` that git would not ignore."""
+        """Those of `paths` that git would not ignore. It ignores no file that it tracks."""
         local_rules = as_text(read_small(self.workspace / ".git/info/exclude"))
         matcher = IgnoreMatcher(self.text, [local_rules])
-        return [path for path in giving_way(paths) if not matcher.covers(path)]
+        asked = list(paths)
+        ignored = {path for path in giving_way(asked) if matcher.covers(path)}
+        if ignored:
+            ignored -= Ignores(self.workspace).tracked_among(ignored)
+        return [path for path in asked if path not in ignored]
 
     def sighting(
         self,

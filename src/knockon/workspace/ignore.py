@@ -2,8 +2,10 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
 
@@ -14,7 +16,25 @@ from knockon.files import status_of
 from knockon.text import as_text
 from knockon.workspace.git.repository import Repository, read_text, run_git
 
-_Rules = list[tuple[str, GitIgnoreSpec]]
+_END = "\ue000"
+"""Closes each pattern and each path. Left to itself, pathspec also matches a path's folders."""
+_TRAILING_SPACES = re.compile(r"(?<!\\) +$")
+
+
+@dataclass(frozen=True, slots=True)
+class IgnoreRules:
+    """The rules of one ignore file."""
+
+    for_files: GitIgnoreSpec
+    for_folders: GitIgnoreSpec
+
+    def verdict(self, path: str, *, folder: bool) -> bool | None:
+        """Whether the last rule that names this very path ignores it; `None` if none names it."""
+        spec = self.for_folders if folder else self.for_files
+        return spec.check_file(path + _END).include
+
+
+_Rules = list[tuple[str, IgnoreRules]]
 """Ignore files with their folders, the outermost first."""
 
 
@@ -29,14 +49,19 @@ def compile_patterns(patterns: Iterable[str], *, setting: str) -> GitIgnoreSpec:
 
 
 @lru_cache(maxsize=256)
-def parse_rules(text: str) -> GitIgnoreSpec:
-    """The rules of one ignore file."""
-    usable = []
-    for line in text.splitlines():
+def parse_rules(text: str) -> IgnoreRules:
+    for_files, for_folders = [], []
+    for raw in text.split("\n"):
+        line = _TRAILING_SPACES.sub("", raw.removesuffix("\r"))
+        pattern = line.removesuffix("/")
+        if pattern.removeprefix("!").rpartition("/")[2] == "**":
+            pattern += "/*"
         with suppress(ValueError, re.error):  # Git passes over a bad line too.
-            GitIgnoreSpec.from_lines([line])
-            usable.append(line)
-    return GitIgnoreSpec.from_lines(usable)
+            GitIgnoreSpec.from_lines([pattern, pattern + _END])
+            for_folders.append(pattern + _END)
+            if not line.endswith("/"):
+                for_files.append(pattern + _END)
+    return IgnoreRules(GitIgnoreSpec.from_lines(for_files), GitIgnoreSpec.from_lines(for_folders))
 
 
 class IgnoreMatcher:
@@ -64,9 +89,8 @@ class IgnoreMatcher:
         return is_covered
 
     def _matches(self, parent: str, path: str, *, folder: bool) -> bool:
-        ending = "/" if folder else ""
         for base, rules in reversed(self._rules_in(parent)):  # The nearest file decides.
-            verdict = rules.check_file(path[len(base) :].lstrip("/") + ending).include
+            verdict = rules.verdict(path[len(base) :].lstrip("/"), folder=folder)
             if verdict is not None:
                 return verdict
         return False
@@ -90,14 +114,12 @@ class Ignores:
 
     def __init__(self, root: Path) -> None:
         self._root = root
-        self._tracked: dict[str, tuple[tuple[int, int], bool]] = {}
 
     def ignored(self, path: str, *, folder: bool = False) -> bool:
         """Whether a rule covers `path` and git tracks nothing there."""
-        return self.covers(path, folder=folder) and not self.tracked(path)
+        return self._covers(path, folder=folder) and not self.tracked(path)
 
-    def covers(self, path: str, *, folder: bool = False) -> bool:
-        """Whether a rule covers `path`. Unlike `ignored`, it starts no process for each path."""
+    def _covers(self, path: str, *, folder: bool) -> bool:
         target = self._root / path
         if self._root.is_relative_to(target):
             return False
@@ -114,15 +136,17 @@ class Ignores:
         repository = Repository.around(target if os.path.isdir(target) else target.parent)
         if repository is None:
             return False
-        index = status_of(repository.private / "index")
-        if index is None:
-            return False
-        stamp = (index.st_ino, index.st_ctime_ns)
-        known = self._tracked.get(path)
-        if known is None or known[0] != stamp:
-            listed = repository.ask("ls-files", "--", os.path.relpath(target, repository.top))
-            known = self._tracked[path] = (stamp, bool(listed))
-        return known[1]
+        return _holds(_index_of(repository), os.path.relpath(target, repository.top))
+
+    def tracked_among(self, paths: Iterable[str]) -> set[str]:
+        """Those that the workspace's repository tracks. A clone that it ignores has no say."""
+        repository = Repository.around(self._root)
+        if repository is None:
+            return set(filter(self.tracked, paths))
+        index = _index_of(repository)
+        folder = self._root.relative_to(repository.top)
+        start = f"{folder.as_posix()}/" if folder.parts else ""
+        return {path for path in paths if _holds(index, start + path)}
 
     @cached_property
     def _personal_rules(self) -> Path:
@@ -130,6 +154,29 @@ class Ignores:
             return self._root / os.fsdecode(configured).strip()
         config = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
         return Path(config, "git/ignore")
+
+
+def _index_of(repository: Repository) -> Sequence[str]:
+    """The paths that it and its submodules track, sorted."""
+    index = status_of(repository.private / "index")
+    return _list_index(repository, (index.st_ino, index.st_ctime_ns)) if index else ()
+
+
+@lru_cache(maxsize=4)
+def _list_index(repository: Repository, stamp: tuple[int, int]) -> Sequence[str]:
+    listing = run_git(repository.top, "ls-files", "-z", "--recurse-submodules")
+    if listing is None:  # A damaged submodule must not hide the rest.
+        listing = run_git(repository.top, "ls-files", "-z") or b""
+    return sorted(os.fsdecode(listing).split("\0")[:-1])
+
+
+def _holds(index: Sequence[str], path: str) -> bool:
+    """Whether `index` has that file, or one in that folder."""
+    if path == ".":
+        return bool(index)
+    file, inner = bisect_left(index, path), bisect_left(index, f"{path}/")
+    is_file = file < len(index) and index[file] == path
+    return is_file or (inner < len(index) and index[inner].startswith(f"{path}/"))
 
 
 def _read(file: Path) -> str:

@@ -17,7 +17,7 @@ from knockon.shell.model import TEMPORARY, locate
 from knockon.shell.options import Options, read_options
 from knockon.text import as_text
 from knockon.workspace.git.repository import git_folder
-from knockon.workspace.ignore import IgnoreMatcher, parse_rules
+from knockon.workspace.ignore import IgnoreMatcher, Ignores, parse_rules
 
 _GLOBAL = "-C -c --git-dir --work-tree --namespace"
 _VALUED = "-m --message -b -B --source -e --exclude -o --push-option"
@@ -171,8 +171,10 @@ def picks(touch: Touch, path: str, context: GateContext) -> bool:
     folder = relative if is_folder else os.path.dirname(relative)
     if touch.shallow and folder and _tracked(folder, workspace) is False:
         return False
-    excludes = parse_rules("\n".join(touch.excludes))
-    ignored = excludes.check_file(f"{relative}/" if is_folder else relative).include
+    excludes = "\n".join(touch.excludes)
+    ignored = parse_rules(excludes).verdict(relative, folder=is_folder)
+    if IgnoreMatcher(lambda _: "", [excludes]).covers(os.path.dirname(relative), folder=True):
+        ignored = True
     if ignored is None and touch.only != "untracked or ignored":
         ignored = _ignored(relative, context)
     if touch.only == "ignored":
@@ -184,7 +186,8 @@ def _tracked(relative: str, workspace: str) -> bool | None:
     private = git_folder(Path(workspace))
     index = read_small(f"{private}/index", _MAX_INDEX_BYTES) if private else b""
     if index[:8] not in (b"DIRC\0\0\0\2", b"DIRC\0\0\0\3"):
-        return None  # Version 4 compresses its paths.
+        # Version 4 compresses its paths, and the workspace may lie deeper in its repository.
+        return Ignores(Path(workspace)).tracked(relative) or None
     name = os.fsencode(relative)
     return len(name).to_bytes(2, "big") + name + b"\0" in index or name + b"/" in index
 

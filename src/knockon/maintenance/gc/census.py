@@ -1,12 +1,11 @@
 """Lists the blobs in the store, and reads the log for what needs them."""
 
 import math
-import os
 import re
 from array import array
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 from knockon.errors import KnockonError
@@ -16,7 +15,6 @@ from knockon.schemas.events import from_json, to_json
 from knockon.schemas.records import EXTERNAL, MAIN
 from knockon.store.log import read_documents
 from knockon.workspace.blobs import in_git
-from knockon.workspace.git.repository import run_git
 from knockon.workspace.ignore import Ignores
 
 FOREVER = 2**62
@@ -237,12 +235,7 @@ class Census:
         return Writer("command" if action.session or has_job else "outside")
 
     def _is_ignored(self, path: str) -> bool:
-        is_covered = self._ignores.covers(path.rstrip("/"), folder=path.endswith("/"))
-        return is_covered and path not in self._tracked
-
-    @cached_property
-    def _tracked(self) -> set[str]:
-        return set(os.fsdecode(run_git(self._state.workspace, "ls-files", "-z") or b"").split("\0"))
+        return self._ignores.ignored(path.rstrip("/"), folder=path.endswith("/"))
 
     def _note_commits(self, replacing: list[dict[str, Any]], commit: str) -> None:
         """Only the first version to be replaced under each commit is likely to be in it."""

@@ -203,7 +203,7 @@ class FileReader:
             return self._blobs.put(content, is_bulk=True)
         except QuotaError:
             is_new = path not in self._tree or lacks_room(self._tree[path])
-            is_ignored = (is_new or len(content) > BLOCK_BYTES) and self._ignores.covers(path)
+            is_ignored = (is_new or len(content) > BLOCK_BYTES) and self._ignores.ignored(path)
             if len(content) <= LARGE_BYTES and not is_ignored:
                 return self._blobs.put(content)
             if not (was_unfit or self._limits.drops_bulk):
