@@ -3,10 +3,10 @@
 from functools import partial
 from typing import Annotated
 
-from fastapi import FastAPI, Response
+from fastapi import FastAPI, Request, Response
 from pydantic import Field
 
-from knockon.api.access import needs
+from knockon.api.access import needs, role_of
 from knockon.api.calls import Body
 from knockon.api.openapi import gives
 from knockon.api.parts import Parts
@@ -15,6 +15,7 @@ from knockon.client import answers
 from knockon.client.undo_request import UndoRequest
 from knockon.history.views import Json, prompt_view
 from knockon.runtime.undo.planning import Undone
+from knockon.runtime.undo.undoer import Asker
 from knockon.schemas.events import plain
 from knockon.schemas.tree import shown_paths
 from knockon.threads import in_thread
@@ -36,6 +37,8 @@ class UndoBody(Body):
     force: bool = False
     also: Names = ()
     paths: Names = ()
+    within: str = ""
+    """The running action that asks for the undo, if one does."""
 
 
 class UndoManyBody(UndoBody):
@@ -51,27 +54,28 @@ def add_undo_routes(app: FastAPI, parts: Parts) -> None:
     runtime = parts.runtime
     state, catalog = runtime.state, runtime.state.catalog
 
-    async def answer(body: UndoBody, **named: str) -> Response:
+    async def answer(request: Request, body: UndoBody, **named: str) -> Response:
         fields: Json = dict(body) | named
-        del fields["dry_run"]
-        undone = await runtime.undoer.undo(UndoRequest(**fields), dry_run=body.dry_run)
+        del fields["dry_run"], fields["within"]
+        asker = _asker(request, body.within)
+        undone = await runtime.undoer.undo(UndoRequest(**fields), asker=asker, dry_run=body.dry_run)
         secrets = dict(runtime.recorder.secrets.paths)
         diff = await in_thread(lambda: unified(undone.changes, state.blobs, secret_blobs=secrets))
         view = undo_view(undone) | {"dry_run": body.dry_run, "diff": state.redactor.text(diff)}
         return reply(view)
 
     @app.post("/v1/actions/{action}/undo", **needs("agent"), **gives(answers.Undo))
-    async def undo(action: str, body: UndoBody) -> Response:
+    async def undo(request: Request, action: str, body: UndoBody) -> Response:
         """With a `refusal`, nothing was written."""
-        return await answer(body, action=action)
+        return await answer(request, body, action=action)
 
     @app.post("/v1/undo", **needs("agent"), **gives(answers.Undo))
-    async def undo_many(body: UndoManyBody) -> Response:
+    async def undo_many(request: Request, body: UndoManyBody) -> Response:
         """Take back an `action`, a `prompt`, a `session`, or the work `since` an action.
 
         With a `refusal`, nothing was written. Unless it is `complete`, something is `missing`.
         """
-        return await answer(body)
+        return await answer(request, body)
 
     @app.post("/v1/sessions/{session}/prompts", **needs("agent"), **gives(answers.Prompt))
     async def begin_prompt(session: str, body: PromptBody) -> Response:
@@ -89,6 +93,14 @@ def add_undo_routes(app: FastAPI, parts: Parts) -> None:
             return page(wanted, limit, partial(prompt_view, catalog))
 
         return reply(await in_thread(read))
+
+
+def _asker(request: Request, within: str) -> Asker:
+    if role_of(request) != "operator":
+        return Asker("agent", within)
+    # The page comes with a token. The operator's socket is open to an attached agent's shell too.
+    has_token = "role" in request.scope
+    return Asker("operator" if has_token and not within else "shell", within)
 
 
 def undo_view(undone: Undone) -> answers.Undo:

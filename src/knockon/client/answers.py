@@ -117,6 +117,7 @@ class Action(TypedDict):
     parents: Sequence[str]
     undoes: str | None
     also_undoes: Sequence[str]
+    by_operator: bool
     prediction: Prediction | None
     plan: str | None
     step: str | None

@@ -26,6 +26,12 @@ class Held(Denied):
         self.wait_s = wait_s
 
 
+def outer_action(connection: Connection) -> str | None:
+    """The action of this workspace that started this process, if one did."""
+    state_name, _, outer = os.environ.get("KNOCKON_ACTION", "").rpartition("/")
+    return outer if state_name == connection.state.name else None
+
+
 class CallReporter:
     """Reports the beginning and end of one session's calls, and restarts a daemon that crashed.
 
@@ -61,9 +67,8 @@ class CallReporter:
         `Held` at once; pass that as `was_held` on trying again, so that only a yes lets it run.
         `on_hold` is told of the wait, and returns how much of it it has used up.
         """
-        state_name, _, outer = os.environ.get("KNOCKON_ACTION", "").rpartition("/")
-        if within is None and state_name == self._connection.state.name:
-            within = outer
+        if within is None:
+            within = outer_action(self._connection)
         body = {"session": self._session, "tool": tool, "call": uuid.uuid4().hex, **fields}
         # A mission's daemon cannot see its agent's processes, and would take them for dead.
         pid = None if os.environ.get("KNOCKON_SIDECAR") else os.getpid()

@@ -125,7 +125,8 @@ class Sidecar:
         self._open()
         if prompt == "last":
             session = session or self._session or ""
-        done: dict[str, Any] = self._connection.post(
+        as_agent = Connection(self._connection.workspace, self._connection.state, as_agent=True)
+        done: dict[str, Any] = as_agent.post(
             "/v1/undo",
             action=action,
             prompt=prompt,

@@ -47,7 +47,8 @@ def finding_details(
         cause |= {"named": action.id in named, "ambiguous_with": action.ambiguous_with}
         if diff and action.id in named:
             cause["diff"] = diff(action.id, tuple(cause["chain"][:1]), 4000)
-    can_undo = finding.state == "open" and finding.verdict == "confirmed"
+    is_wanted = any(catalog.action(name).by_operator for name in named)
+    can_undo = finding.state == "open" and finding.verdict == "confirmed" and not is_wanted
     return {
         **view,
         "detail": finding.sighting.detail,

@@ -24,7 +24,16 @@ from knockon.store.catalog import Catalog
 Json = dict[str, Any]
 ChangesIn = Callable[[Sequence[Snapshot]], Sequence[Change]]
 
-_PRIVATE = ("call", "key", "pid", "paths", "input_blob", "output_blob", "changed_count")
+_PRIVATE = (
+    "call",
+    "key",
+    "pid",
+    "paths",
+    "input_blob",
+    "output_blob",
+    "changed_count",
+    "untold_undos",
+)
 _BOOKKEEPING = ("identity", "answer", "polls", "head_moves")
 _FOR_THE_REPORT = ("reasons", "files", "since", "final", "commit")
 _COUNTED = ("immediate", "short-term", "projected", "open")

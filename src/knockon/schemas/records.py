@@ -110,6 +110,8 @@ class Session:
     """Its agent has stopped, and enforce mode is looking at what to undo."""
     prompt: str | None = None
     """The user's latest prompt, whose text is `intent`."""
+    untold_undos: tuple[str, ...] = ()
+    """The operator's undos of its work that its agent has not heard of."""
     reasons: tuple[OutcomeReason, ...] = ()
     files: tuple[ChangedFile, ...] = ()
     """With `reasons`, what its outcome rested on when it ended."""
@@ -234,6 +236,8 @@ class Action:
     undoes: str | None = None
     """The first action that it takes back. With `paths`, it does so only there."""
     also_undoes: tuple[str, ...] = ()
+    by_operator: bool = False
+    """It is an undo that a person asked for. It belongs to no session."""
     only_hunks_of: tuple[str, ...] = ()
     """It takes back only these findings' guilty hunks, so the actions are not undone."""
     prediction: Prediction | None = None

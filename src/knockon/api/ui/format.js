@@ -59,6 +59,7 @@ export function remarks(action) {
     action.result === "denied" && ["not run", "warn"],
     action.result === "unknown" && ["end not reported", "warn"],
     action.ambiguous_with.length && ["ambiguous", "warn"],
+    action.by_operator && ["by the operator", "plain"],
     action.arrival === "git" && ["brought by git", "plain"],
     action.tool === "undo" && action.output && ["incomplete", "warn"],
     action.unprotected && ["unprotected", "warn"],

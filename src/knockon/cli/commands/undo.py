@@ -13,6 +13,7 @@ from knockon.cli.options import shared
 from knockon.cli.terminal import listed, note, say, say_diff
 from knockon.client import phrases
 from knockon.client.answers import Undo
+from knockon.client.calls import outer_action
 from knockon.client.undo_request import UndoRequest
 from knockon.errors import KnockonError
 from knockon.text import counted
@@ -65,8 +66,11 @@ def undo(
         force=force,
     )
     request.check()
+    body = request.arguments() | {"dry_run": dry_run}
+    if outer := outer_action(connection):
+        body["within"] = outer
     with borrowed(connection):
-        done: Undo = connection.post("/v1/undo", **request.arguments(), dry_run=dry_run)
+        done: Undo = connection.post("/v1/undo", **body)
     for offer in done["offers"]:
         offer["command"] = _command(UndoRequest(**offer["request"]), connection.workspace)
     shared.show(done, _show_refusal if done["refusal"] else _show_changes)

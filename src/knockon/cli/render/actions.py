@@ -31,6 +31,7 @@ def remarks(action: Action) -> list[str]:
         "not run": action["result"] == "denied",
         "end not reported": action["result"] == "unknown",
         f"ambiguous with {listed(action['ambiguous_with'])}": action["ambiguous_with"],
+        "by the operator": action["by_operator"],
         "brought by git": action["arrival"] == "git",
         f"packages {listed(action['packages'])}": action["packages"],
         "unprotected": action["unprotected"],

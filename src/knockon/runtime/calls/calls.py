@@ -62,7 +62,8 @@ class Calls:
         """What the agent should hear along with a prompt."""
         if self._is_observing:
             return ""
-        return _joined(policy.at_prompt(session) for policy in self._policies)
+        briefings = [policy.at_prompt(session) for policy in self._policies]
+        return _joined([self._feedback.at_prompt(session), *briefings])
 
     async def predict(self, proposal: Proposal, *, budget_s: float = BUDGET_S) -> Prediction:
         """What a call would do, and the gate's decision on it. No action is recorded."""

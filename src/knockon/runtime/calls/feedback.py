@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from knockon.runtime.calls.checkpoints import Checkpoints
-from knockon.runtime.calls.feedback_text import involved, tell
+from knockon.runtime.calls.feedback_text import involved, tell, undo_notice
+from knockon.runtime.calls.operator_undos import left_broken, undone_sessions
 from knockon.runtime.calls.sessions import Sessions
 from knockon.runtime.checking.findings import Findings
 from knockon.runtime.checking.scheduler import Scheduler
@@ -59,6 +60,7 @@ class FeedbackSender:
         self._notes: dict[str, list[str]] = {}
         self.command = own_command()
         state.log.subscribe(Loss, self._tell_of_loss)
+        state.log.subscribe(Action, self._note_undo)
 
     def remember(self, session: str, text: str) -> None:
         """Put `text` into the session's next feedback."""
@@ -67,7 +69,8 @@ class FeedbackSender:
 
     def after(self, name: str, action: Action, messages: Sequence[str]) -> str:
         """What is new to the session `name` after a call, with the policies' `messages`."""
-        notes = [*self._notes.pop(name, ()), *self._checkpoints.news(name)]
+        notes = [*self._undo_notices(name), *self._notes.pop(name, ())]
+        notes += self._checkpoints.news(name)
         notes += filter(None, messages)
         declines = self._declines(name)
         notes += [f"Knockon: a slow decline. {signal.text}" for signal in declines]
@@ -75,9 +78,11 @@ class FeedbackSender:
             return ""
         session = self._state.catalog.session(name)
         foreign = self._sessions.caused_by_others(session)
+        own = self._sessions.answerable(session, agent=action.agent)
+        left = [finding for finding in self._left_by_operator(session) if finding not in own]
         news = [
             finding
-            for finding in (*self._sessions.answerable(session, agent=action.agent), *foreign)
+            for finding in (*own, *left, *foreign)
             if not finding.in_progress
             and self._is_news(session, finding)
             and self._still_stands(finding)
@@ -92,6 +97,13 @@ class FeedbackSender:
             foreign={finding.id for finding in foreign},
             opening="\n".join(notes)[:_MAX_NOTES_CHARS],
         )
+
+    def at_prompt(self, session: Session) -> str:
+        """What a person has undone while the agent was idle, which it needs before it begins."""
+        notices = self._undo_notices(session.id)
+        if not notices:
+            return ""
+        return self._send(session, [], opening="\n".join(notices)[:_MAX_NOTES_CHARS])
 
     def at_stop(self, session: Session, messages: str, *, has_worked: bool) -> str:
         """The reason to send the agent back, or nothing if it may stop. Either is logged."""
@@ -131,6 +143,27 @@ class FeedbackSender:
         if loss.cause in ("outage", "quota"):
             for session in self._state.catalog.open_sessions():
                 self.remember(session.id, f"Knockon: {loss.text}")
+
+    def _note_undo(self, event_type: str, undo: Action) -> None:
+        """The log holds who has yet to hear of an operator's undo, as the daemon may end first."""
+        if not undo.by_operator or event_type != "action.ended":
+            return
+        catalog = self._state.catalog
+        for name in sorted(undone_sessions(undo, catalog.action)):
+            session = catalog.session(name)
+            self._sessions.amend(session, untold_undos=(*session.untold_undos, undo.id))
+
+    def _left_by_operator(self, session: Session) -> list[Finding]:
+        files, action = self._sessions.files(session), self._state.catalog.action
+        return left_broken(session, files, self._findings.open(), action)
+
+    def _undo_notices(self, name: str) -> list[str]:
+        """Each is given out once."""
+        session = self._state.catalog.session(name)
+        if not session.untold_undos:
+            return []
+        self._sessions.amend(session, untold_undos=())
+        return [undo_notice(self._state.catalog.action(undo)) for undo in session.untold_undos]
 
     def _declines(self, session: str) -> list[Signal]:
         """Those that are over the operator's threshold, partly its doing, and news to it."""

@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Callable, Container, Sequence
 
 from knockon.schemas.records import EXTERNAL, Action, Finding, culprits, may_be_meant
-from knockon.text import counted, one_line
+from knockon.text import counted, listed, one_line
 
 MAX_CHARS = 1950
 _MAX_LINES_PER_CAUSE = 6
 _NOT_YOURS = "This affects files that you changed. You did not cause it; do not undo that call."
+_PERSONS_UNDO = "A person made that undo, so leave it in place and fit your own work to it."
 _MAY_BE_MEANT = (
     "If your task calls for this, keep it and say so in your answer; otherwise restore the test."
 )
@@ -28,8 +29,19 @@ def is_undo_advisable(finding: Finding) -> bool:
 def label(action: Action) -> str:
     if action.tool == EXTERNAL:
         return f"{action.id} (a change outside any tool call)"
+    if action.by_operator:
+        return f"{action.id} (a person's undo of {listed(action.undone)})"
     what = action.changed[0] if action.paths and action.changed else action.input or action.intent
     return f"{action.id} ({_clip(f'{action.tool}: {what}', 90) if what else action.tool})"
+
+
+def undo_notice(undo: Action) -> str:
+    """Tells an agent that the operator has taken back work of its session."""
+    files = _clip(listed(undo.changed), 300)
+    return (
+        f"Knockon: a person undid {listed(undo.undone)}, which changed {files}. Read what you "
+        "need again, and do not bring that work back unless you are asked to."
+    )
 
 
 def tell(
@@ -115,6 +127,8 @@ def _line(finding: Finding, *, is_stale: bool) -> str:
 def _advice(finding: Finding, action: Callable[[str], Action], command: str) -> str:
     names = culprits(finding)
     evidence = f"Evidence: `{command} why {finding.id}`."
+    if any(action(name).by_operator for name in names):
+        return f"{_PERSONS_UNDO} {evidence}"
     if may_be_meant(finding):
         return f"{_MAY_BE_MEANT} {evidence}"
     if is_undo_advisable(finding) and not action(names[0]).ambiguous_with:

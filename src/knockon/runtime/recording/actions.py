@@ -33,8 +33,7 @@ _SAVED_CHARS = 10_000
 _MAX_PATHS = 1000
 _UNWATCHED_LIMIT_S = 3600
 _FILE_CLOCK_LAG_S = 0.01
-_RUNS_KNOCKON = re.compile(r"\bknockon\b.*\b(exec|undo)\b", re.DOTALL)
-_UNDO_TOOL = re.compile(r"mcp_.*knockon.*_undo")
+_RUNS_KNOCKON = re.compile(r"\bknockon\b.*\bexec\b", re.DOTALL)
 _RUNS_TESTS = re.compile(
     r"(?:^|[;&|(\n]|\brun|-m|\btimeout \S+)\s*(?:\w+=\S*\s+)*(?:\S*/)?"
     r"(?:pytest|py\.test|unittest|tox|nox|make\s+(?:test|check)"
@@ -250,20 +249,12 @@ class Actions:
             return call.within
         return self.caller() if call.tool == "exec" else None
 
-    def caller(self, *, of_undo: bool = False) -> str | None:
-        """The running tool call that is plainly the one to have started a `knockon` command.
-
-        The caller `of_undo` may also be a call of the MCP tool.
-        """
+    def caller(self) -> str | None:
+        """The running tool call that is plainly the one to have started a `knockon` command."""
         callers = [
             action.id
             for action in self._recorder.running.values()
-            if action.pid is None
-            and action.paths is None
-            and (
-                _RUNS_KNOCKON.search(action.input)
-                or (of_undo and _UNDO_TOOL.fullmatch(action.tool))
-            )
+            if action.pid is None and action.paths is None and (_RUNS_KNOCKON.search(action.input))
         ]
         return callers[0] if len(callers) == 1 else None
 

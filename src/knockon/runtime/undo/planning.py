@@ -277,6 +277,8 @@ class UndoPlanner:
         action = self._catalog.action(name)
         if action.prompt:
             return f"{name} (prompt {action.prompt})"
+        if action.by_operator:
+            return f"{name} (the operator's undo)"
         if action.undoes or action.tool == "external":
             return f"{name} ({action.tool})"
         return f"{name} (session {action.session})"

@@ -1,6 +1,8 @@
 """Takes back one action or many, as one action of its own."""
 
-from dataclasses import replace
+import re
+from dataclasses import dataclass, replace
+from typing import Literal
 
 from knockon.client.undo_request import UndoRequest
 from knockon.runtime.recording.actions import Actions
@@ -8,8 +10,24 @@ from knockon.runtime.recording.recorder import Recorder
 from knockon.runtime.state import State
 from knockon.runtime.undo.planning import Undone, UndoPlanner
 from knockon.runtime.undo.targets import resolved
+from knockon.schemas.records import Action
 from knockon.text import listed
 from knockon.threads import in_thread
+
+_RUNS_UNDO = re.compile(r"\bknockon\b.*\bundo\b", re.DOTALL)
+_UNDO_TOOL = re.compile(r"mcp_.*knockon.*_undo")
+
+
+@dataclass(frozen=True, slots=True)
+class Asker:
+    """What is known of who asks for an undo. From a `shell` it is a person, or a call."""
+
+    kind: Literal["agent", "operator", "shell"]
+    within: str = ""
+    """The action that the request says it is part of."""
+
+
+_AGENT = Asker("agent")
 
 
 class Undoer:
@@ -21,7 +39,12 @@ class Undoer:
         self._actions = actions
 
     async def undo(
-        self, what: str | UndoRequest, *, dry_run: bool = False, for_plan: bool = False
+        self,
+        what: str | UndoRequest,
+        *,
+        asker: Asker = _AGENT,
+        dry_run: bool = False,
+        for_plan: bool = False,
     ) -> Undone:
         """`what` is a request, or the id of one action that Knockon rolls back by itself.
 
@@ -31,7 +54,8 @@ class Undoer:
         request = UndoRequest(action=what) if isinstance(what, str) else what
         async with recorder.captured(full=True) as recording:
             self._actions.end_where(recording, self._actions.is_over)
-            caller = recorder.running.get(self._actions.caller(of_undo=True) or "")
+            callers = self._callers(asker) if isinstance(what, UndoRequest) else []
+            caller = callers[0] if len(callers) == 1 else None
             request = resolved(state.catalog, request, caller)
             planner = UndoPlanner(state, recorder, caller)
             with_offers = not isinstance(what, str)
@@ -50,7 +74,25 @@ class Undoer:
                 paths=tuple(sorted(undone.only)) or None,
                 output=undone.shortfall[:1000],
             )
+            if asker.kind != "agent" and not callers:
+                draft = replace(draft, session=None, by_operator=True)
             if for_plan:
                 draft = replace(draft, plan=targets[0].plan, step=targets[0].step)
             changes, done = await recording.write(undone.changes, draft)
             return replace(undone, changes=changes, action=done)
+
+    def _callers(self, asker: Asker) -> list[Action]:
+        """The running tool calls that may have asked for the undo."""
+        running = self._recorder.running
+        if asker.kind == "operator":
+            return []
+        hooked = [
+            action
+            for action in running.values()
+            if action.pid is None
+            and action.paths is None
+            and (_RUNS_UNDO.search(action.input) or _UNDO_TOOL.fullmatch(action.tool))
+        ]
+        if not hooked and asker.within in running:
+            return [running[asker.within]]
+        return hooked
