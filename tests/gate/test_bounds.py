@@ -57,6 +57,10 @@ KINDS = {
         "git diff --output=a.py",
         "git -c core.hooksPath=hooks commit -m x",
         "git stash pop",
+        "cd missing; sed -i s/a/b/ a.py",
+        "sed --in-pl s/a/b/ a.py",
+        """awk '{ printf("%s;", $0) > "b.py" }' a.py""",
+        "echo ${names[$(./fix)]}",
         "echo 'unclosed",
     ],
 }

@@ -2,6 +2,7 @@
 
 import contextlib
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -86,9 +87,21 @@ def test_the_work_of_a_job_that_the_agent_waits_for_is_not_a_persons(project, kn
 
     run(project, "sleep 0", meanwhile=BREAK)
 
-    ((owners, _, _),) = story(project, since)
-    assert owners in ("Bash+external", "Bash+Bash+external")
+    assert story(project, since) == [("Bash+external", None, ["a.py"])]
     assert "a.py" in project.stop()
+
+
+def test_what_overlapping_tools_are_expected_to_write_still_tells_them_apart(project):
+    since = head(project)
+    tools = {"write_file": "a.py", "create_file": "b.py"}
+    calls = [Call(tool=tool, arguments={"path": tools[tool], "content": ""}) for tool in tools]
+
+    actions = [project.begin(each) for each in calls]
+    write(project.root, {"a.py": "", "b.py": ""})
+    for action in actions:
+        project.run(project.calls.end_silently(action, Outcome()))
+
+    assert story(project, since) == [(tool, None, [path]) for tool, path in tools.items()]
 
 
 def test_a_command_that_may_have_run_in_another_folder_keeps_the_file_that_it_names(project):
@@ -132,9 +145,9 @@ def test_calls_come_and_go_during_a_stalled_checkout_and_own_none_of_it(project,
         second = project.begin(call(project, "./two"))
     project.run(project.calls.end_silently(second, Outcome()))
 
-    assert [each[1:] for each in story(project, other)] == [
-        (None, ["mine.py"]),
-        ("git", ["a.py", "b.py"]),
+    assert story(project, other) == [
+        ("Bash", None, ["mine.py"]),
+        ("external", "git", ["a.py", "b.py"]),
     ]
     assert [(f["path"], f["causes"][0]["action"]) for f in project.findings()] == [
         ("mine.py", first)
@@ -154,13 +167,33 @@ def test_what_a_call_did_during_a_stalled_checkout_is_not_taken_for_gits(project
     ]
 
 
+def test_a_merge_that_waits_for_its_hook_is_no_calls_work_and_hides_none(project, other):
+    reached, go = (project.root.parent / name for name in ("reached", "go"))
+    hook = ".git/hooks/pre-merge-commit"
+    write(project.root, {hook: f"touch {reached}; until test -e {go}; do sleep 0.05; done"})
+    action = project.begin(call(project, "./tidy"))
+
+    with ThreadPoolExecutor() as person:
+        person.submit(shell, project.root, f"chmod +x {hook}; git merge --no-ff other")
+        try:
+            until(reached.exists)
+            write(project.root, {"c.py": None})
+            project.run(project.calls.end_silently(action, Outcome()))
+        finally:
+            go.touch()
+
+    assert story(project, other) == [
+        ("Bash", None, ["c.py"]),
+        ("external", "git", ["a.py", "b.py"]),
+    ]
+
+
 def test_a_lock_with_no_checkout_behind_it_hides_nothing(project):
     since = head(project)
     write(project.root, {".git/index.lock": ""})
 
     project.edit({"a.py": None})
 
-    assert project.runtime.recorder.head != since
     assert story(project, since) == [("edit", None, ["a.py"])]
 
 

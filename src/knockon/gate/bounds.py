@@ -30,13 +30,14 @@ _PLAIN = frozenset(
     stat du df free uptime diff cmp comm cut paste join tr rev fold fmt column expand seq expr bc
     date sleep wait set shopt umask env printenv id whoami hostname uname nproc lsof ps pgrep
     basename dirname realpath readlink md5sum sha1sum sha256sum sha512sum shasum cksum od hexdump
-    strings jq zcat zgrep ping dig ss netstat awk rm rmdir mkdir touch tee truncate
+    strings jq zcat zgrep ping dig ss netstat rm rmdir mkdir touch tee truncate
     chmod""".split()  # noqa: SIM905
 )
 _PLAIN_WITHOUT = {
     "find": re.compile(r"-f(print.*|ls)|-(exec|ok)dir"),
     "rg": re.compile(r"--pre(=.*)?"),
-    "sort": re.compile(r"--compress.*"),
+    "awk": re.compile(r"(?s)-[^Fv].*|.*([>|@]|system).*"),
+    "sort": re.compile(r"--(co|o).*"),
     "tree": re.compile(r"-\w*o.*"),
     "uniq": re.compile(r"[^-].*"),
     "cp": re.compile(r"--(parents|link|symbolic-link)|-\w*[ls]\w*"),
@@ -50,7 +51,10 @@ _PLAIN_WRAPPERS = frozenset(
     "sh bash dash zsh timeout env nice command builtin exec stdbuf xargs find knockon".split()  # noqa: SIM905
 )
 _CHOOSES_PROGRAMS = re.compile(r"PATH|BASH_ENV|ENV|PAGER|EDITOR|(DY)?LD_\w+|GIT_(?!AUTHOR|COMM)\w+")
+_UNREAD = re.compile(r"(\S\[|\bunset )[^\n\]]{0,200}(\$\(|`)")
+"""A command in a subscript, or in what is unset, which the shell's reader passes over."""
 _SED_SUBSTITUTION = re.compile(r"s([/|#,@:!~%])(?:(?:\\.|(?!\1).)*+\1){2}|/(?:\\.|[^/])*+/")
+_SED_OPTIONS = ("-e", "-E", "-i", "-n", "-r", "-s", "-u", "-z", "--expression", "--in-place")
 _SED_HARMLESS = re.compile(r"[\d\s,;$!{}+~=pdqgIinN]*")
 _GIT_READS = frozenset(
     """status diff log show blame grep ls-files ls-tree rev-parse rev-list describe shortlog
@@ -86,7 +90,8 @@ def of_call(
     if proposal.paths is not None and not commands:
         return Bounds()  # It has declared them.
     unbounded = Bounds(commits=True, lingers=reader.lingers)
-    if own.opaque or own.touches or reader.excess or not reader.parsed:
+    is_read = reader.parsed and not reader.excess and not _UNREAD.search(proposal.command)
+    if own.opaque or own.touches or not is_read:
         return unbounded
     kinds = [_elsewhere(*pair, context) for pair in zip(reader.calls, commands, strict=True)]
     # With no command, only the tool's name says that it reads.
@@ -109,6 +114,8 @@ def _paths(parts: Sequence[Effects], context: GateContext) -> list[str] | None:
         return None
     paths = []
     for call, touch in touches:
+        if not os.path.isdir(call.cwd):
+            return None  # If `cd` fails, the command runs where the shell was.
         # One program writes through a link, and another replaces it.
         for follow in (True, False):
             target = resolve(call.cwd, touch.path, follow=follow)
@@ -169,7 +176,8 @@ def _is_plain_sed(arguments: Sequence[str]) -> bool:
     words = [re.sub(r"^(-[Enrsuz]*i)[.~]\w*$", r"\1", word) for word in arguments if word]
     options = read_options(words, "-e --expression")
     scripts = options.values("-e --expression") or options.operands[:1]
-    return all(
+    is_known = all(name in _SED_OPTIONS for name, _ in options.given)
+    return is_known and all(
         exact(script) and _SED_HARMLESS.fullmatch(_SED_SUBSTITUTION.sub("", script))
         for script in scripts
     )

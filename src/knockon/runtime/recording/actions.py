@@ -147,7 +147,7 @@ class Actions:
                 self.end_where(recording, lambda action: action.id == namesake.id)
             self.end_where(recording, self.is_over)
             action = self._store("action.began", self._draft(recording, session, call, prediction))
-            if action.paths is None:
+            if action.paths is None and (prediction is None or prediction.bounds.commits):
                 self._git_at_start[action.id] = recording.git
             if bounds_of(action).lingers:
                 self._lingering.add(session.id)

@@ -4,11 +4,14 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from knockon.files import mtime_ns
 from knockon.runtime.recording.ownership import Owners, names_path, owners
 from knockon.schemas.records import Action
 from knockon.schemas.tree import Change, compose, lies_in, parents_of
 from knockon.workspace.blobs.blobs import Blobs
-from knockon.workspace.git.checkouts import has_content, possibly_brought
+from knockon.workspace.git import checkouts
+from knockon.workspace.git.checkouts import Checkout, has_content
+from knockon.workspace.git.repository import Repository
 
 
 class HalfDoneCheckout:
@@ -18,7 +21,9 @@ class HalfDoneCheckout:
     """
 
     def __init__(self, root: Path, blobs: Blobs) -> None:
-        self._root = root
+        self._root = root.resolve()
+        self._index_ns: int | None = None
+        """When the index had been written, as of the last look that found changes."""
         self._blobs = blobs
         self._waiting: dict[str, tuple[Change, Owners]] = {}
         """Each with those who were running when it was first seen."""
@@ -26,8 +31,19 @@ class HalfDoneCheckout:
     def __bool__(self) -> bool:
         return bool(self._waiting)
 
+    def suspect(self) -> Checkout | None:
+        """What git's files suggest, which is quick. Only `checkouts.is_alive` can confirm it."""
+        repository = Repository.around(self._root)
+        if repository is None:
+            return None
+        earlier, self._index_ns = self._index_ns, mtime_ns(repository.private / "index")
+        is_writing = checkouts.is_locked(repository)
+        if is_writing or self._waiting or self._index_ns != earlier:
+            return Checkout(repository, is_writing)
+        return None
+
     def hold_back(
-        self, changes: Sequence[Change], running: Sequence[Action], commit: str
+        self, checkout: Checkout, changes: Sequence[Change], running: Sequence[Action], commit: str
     ) -> tuple[list[Change], tuple[Change, ...]]:
         """What git wrote and somebody has edited since, and then what is plainly not git's.
 
@@ -36,7 +52,10 @@ class HalfDoneCheckout:
         earlier = self._waiting
         seen = {c.path for c in changes if c.path in earlier and earlier[c.path][0] == c}
         new = [c for c in changes if c.path not in seen and not names_path(running, c.path)]
-        brought = seen | {c.path for c in possibly_brought(self._root, self._blobs, commit, new)}
+        brought = {c.path for c in checkouts.possibly_brought(checkout, self._blobs, commit, new)}
+        if brought and not checkout.is_writing:
+            brought -= checkouts.missing_files(self._root)
+        brought |= seen
         own = {change.path for change in changes} - brought
         folders = parents_of(own)
         self._waiting = {

@@ -13,7 +13,7 @@ from knockon.workspace.git.arrivals import Move, Reclaimed, moves_in, reclaim
 from knockon.workspace.git.position import GitState
 from knockon.workspace.git.repository import Repository
 
-_MAX_REMEMBERED = 500
+_MAX_REMEMBERED = 200
 
 
 class OwnCommits:
@@ -110,8 +110,6 @@ class OwnCommits:
         return reclaim(changes, moves, set(gained), self._blobs)
 
     def _read_moves(self, repository: Repository, commit: str) -> dict[str, Move]:
-        if len(repository.ask("rev-list", "--parents", "-1", commit, "--").split()) != 2:
-            return {}  # What a merge changes is mostly the work of others.
         return dict(moves_in(repository, (f"{commit}^", commit), self._root))
 
 

@@ -14,6 +14,7 @@ _WRITTEN_BY_HAND = re.compile(
     r"|(^|/)(Makefile|Dockerfile|package\.json|tsconfig\.json))$(?<!lock\.yaml)"
 )
 """Source code and settings, which tests and builds read and seldom write."""
+_GIT = re.compile(r"(?<![a-z])(git|gh|glab)(?![a-z])", re.IGNORECASE)
 _ANYWHERE = Bounds()
 
 
@@ -34,9 +35,27 @@ def owners(path: str, running: Sequence[Action]) -> Owners:
         return _named(_innermost(declared))
     able = _innermost([action for action in running if _could_write(action, path)])
     likely = [action for action in able if _is_likely(action, path)]
+    if len(likely) > 1:
+        likely = [action for action in likely if _is_expected(action, path)] or likely
     if any(action.background for action in able):
         return _beside_jobs(path, running, likely, able)
     return _named(likely) if likely else _named(able, shared=True)
+
+
+def running_git(running: Iterable[Action]) -> list[Action]:
+    """The calls to which a checkout, a pull or a merge can be put down."""
+    return [
+        action
+        for action in running
+        if action.paths is None
+        and bounds_of(action).elsewhere == "anything"
+        and _may_run_git(action)
+    ]
+
+
+def _may_run_git(action: Action) -> bool:
+    programs = action.prediction.kind if action.prediction else ""
+    return not action.input or bool(_GIT.search(f"{action.tool} {action.input} {programs}"))
 
 
 def _beside_jobs(
@@ -87,6 +106,14 @@ def _is_likely(action: Action, path: str) -> bool:
     if any(_folded(each.rpartition("/")[2]) == name for each in bounds.paths):
         return True  # It was taken from the wrong folder.
     return bounds.elsewhere == "output" and not _WRITTEN_BY_HAND.search(path)
+
+
+def _is_expected(action: Action, path: str) -> bool:
+    """False if it was predicted to write only other files, which is enough to settle an overlap."""
+    expected = action.prediction
+    return (
+        not (expected and expected.exact) or covers(expected.files, path) or "." in expected.files
+    )
 
 
 def _writes(bounds: Bounds, path: str) -> bool:

@@ -2,13 +2,13 @@
 
 import asyncio
 import dataclasses
-import functools
 import json
 import os
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import structlog
@@ -20,7 +20,7 @@ from knockon.project.project import Project
 from knockon.runtime.recording.half_done import HalfDoneCheckout
 from knockon.runtime.recording.outage import Outage
 from knockon.runtime.recording.own_commits import OwnCommits
-from knockon.runtime.recording.ownership import Owners, bounds_of, owners
+from knockon.runtime.recording.ownership import Owners, owners, running_git
 from knockon.runtime.recording.secret_versions import SecretVersions
 from knockon.runtime.recording.squashes import Squashes
 from knockon.runtime.state import State
@@ -30,6 +30,7 @@ from knockon.schemas.tree import Change, Lost, apply_changes, compose, shown_pat
 from knockon.threads import exempt_thread, in_thread
 from knockon.workspace.blobs.quota import QuotaError
 from knockon.workspace.git import checkouts, position
+from knockon.workspace.git.checkouts import Checkout
 from knockon.workspace.tracking.churn import Churn
 from knockon.workspace.tracking.scan import CaptureLimits
 from knockon.workspace.tracking.tracker import Tracker
@@ -43,7 +44,7 @@ _MAX_LOOKS = 3
 _MAX_PARENTS = 20
 _SNAPSHOTS_PER_SAVE = 1000
 _UNSEEN_GIT_S = 15
-"""Well within what a hook may take."""
+"""The longest wait for a git whose process cannot be seen. It is within what a hook may take."""
 _STALL_S = 1
 _POLL_S = 0.05
 _NOBODY = Owners()
@@ -143,7 +144,7 @@ class Recording:
         self, limits: CaptureLimits, *, full: bool, offline: bool
     ) -> Sequence[Change]:
         self.finish_last_write()
-        found, now, is_checking_out = await self._look(limits, full=full)
+        found, now, checkout = await self._look(limits, full=full)
         changes = found
         installed, packages = await self._package_changes(changes)
         running = list(self.running.values())
@@ -152,8 +153,8 @@ class Recording:
             self.git = now
             self._commit(changes, ())
             changes = packages = ()
-        arrived, merged, changes = await self._divide(changes, running, now, is_checking_out)
-        waited = {} if is_checking_out else self.half_done.release(self.running.keys())
+        arrived, merged, changes = await self._divide(changes, running, now, checkout)
+        waited = {} if checkout else self.half_done.release(self.running.keys())
         changes, doubtful = self._outage.divide(changes) if running else (changes, ())
         groups = _grouped(changes, lambda c: waited.get(c) or owners(c.path, running))
         if not offline:
@@ -161,7 +162,8 @@ class Recording:
         before = self.git
         self.git = now
         try:
-            for who, group in _grouped(arrived, lambda c: _bringer(c.path, running)).items():
+            bringers = running_git(running) if arrived else []
+            for who, group in _grouped(arrived, lambda c: owners(c.path, bringers)).items():
                 self._commit_for(who, group, "git")
             for who, group in merged.items():
                 self._commit_for(who, group, None)
@@ -188,32 +190,30 @@ class Recording:
         changes: Sequence[Change],
         running: Sequence[Action],
         now: position.GitState,
-        is_checking_out: bool,
+        checkout: Checkout | None,
     ) -> tuple[Sequence[Change], Groups, Sequence[Change]]:
         """In turn: what arrived, what git brought of the sessions' own commits, and the rest."""
         arrived: Sequence[Change] = ()
         merged: Groups = {}
         workspace, blobs, before = self._state.workspace, self._state.blobs, self.git
         if changes and now != before:
-            split = functools.partial(position.split_arrivals, workspace, blobs, before, now)
-            arrived, changes = await self.in_thread(functools.partial(split, changes))
+            split = partial(position.split_arrivals, workspace, blobs, before, now)
+            arrived, changes = await self.in_thread(partial(split, changes))
         heads = [now.commit, now.merging]
         if self._squashes.under_way(self.running) and changes:
-            split_off = functools.partial(self._squashes.split, changes, before.commit)
+            split_off = partial(self._squashes.split, changes, before.commit)
             squashed, changes, tip = await self.in_thread(split_off)
             arrived = compose([*arrived, *squashed])
             heads.append(tip)
             if squashed:  # Its commit holds the work of all who were on that branch.
                 await self.in_thread(lambda: self._own_commits.forget(before.commit, now.commit))
-        if is_checking_out:
-            hold_back = functools.partial(self.half_done.hold_back, changes, running, now.commit)
+        if checkout:
+            hold_back = partial(self.half_done.hold_back, checkout, changes, running, now.commit)
             written, changes = await self.in_thread(hold_back)
             arrived = compose([*arrived, *written])
         makers = self._own_commits.open_makers() if arrived else {}
         if makers:
-            reclaim = functools.partial(
-                self._own_commits.reclaim, arrived, [*makers], heads, before
-            )
+            reclaim = partial(self._own_commits.reclaim, arrived, [*makers], heads, before)
             parts = await self.in_thread(reclaim)
             sessions = [name for commit in parts.commits.values() for name in makers[commit]]
             arrived = parts.others
@@ -222,11 +222,9 @@ class Recording:
 
     def _merger(self, path: str, running: Sequence[Action], sessions: Sequence[str]) -> Owners:
         """These sessions answer for their commits, whoever has merged them."""
-        families = {
-            *sessions,
-            *(c.id for s in {*sessions} for c in self._state.catalog.children(s)),
-        }
-        who = owners(path, [action for action in running if action.session in families])
+        makers = set(sessions)
+        families = makers | {c.id for name in makers for c in self._state.catalog.children(name)}
+        who = owners(path, [each for each in running_git(running) if each.session in families])
         return replace(who, session=sessions[0])
 
     async def _filed(self, groups: Groups) -> Groups:
@@ -235,7 +233,7 @@ class Recording:
         makers = self._own_commits.open_makers() if external else {}
         if not (external and makers):
             return groups
-        reclaim = functools.partial(self._own_commits.reclaim, external, [*makers], (), self.git)
+        reclaim = partial(self._own_commits.reclaim, external, [*makers], (), self.git)
         parts = await self.in_thread(reclaim)
         if not parts.own:
             return groups
@@ -405,27 +403,27 @@ class Recording:
 
     async def _look(
         self, limits: CaptureLimits, *, full: bool
-    ) -> tuple[Sequence[Change], position.GitState, bool]:
-        """The changes, where git stood once they were all made, and whether it is checking out.
+    ) -> tuple[Sequence[Change], position.GitState, Checkout | None]:
+        """The changes, where git stood once they were all made, and any checkout under way.
 
         A checkout that ends during a look is seen in part. Its rest would be found later, with git
         standing still, and be blamed on whoever was running.
         """
         changes: Sequence[Change] = ()
-        now, is_checking_out = self.git, False
+        now, checkout = self.git, None
         for _ in range(_MAX_LOOKS):
             if full or self.tracker.noticed():
-                changes, is_checking_out = await self._look_beside_git(limits, full=full)
+                changes, checkout = await self._look_beside_git(limits, full=full)
             full = False
             earlier, now = now, position.read_state(self._state.workspace)
             if now == earlier:
                 break
-        return changes, now, is_checking_out
+        return changes, now, checkout
 
     async def _look_beside_git(
         self, limits: CaptureLimits, *, full: bool
-    ) -> tuple[Sequence[Change], bool]:
-        """The changes, and whether git is in the middle of making some.
+    ) -> tuple[Sequence[Change], Checkout | None]:
+        """The changes, and the checkout that is in the middle of making some, if any.
 
         A git whose process cannot be seen, as in an editor or from a container, shows only by its
         lock. That is waited for while the tree goes on changing.
@@ -435,16 +433,21 @@ class Recording:
         earlier: Sequence[Change] = ()
         while True:
             changes = await self._read_changes(limits, full=full)
-            may_be_git = changes and (self.half_done or checkouts.is_locked(workspace))
-            if may_be_git and await self.in_thread(lambda: checkouts.is_under_way(workspace)):
-                return changes, True
+            checkout = self.half_done.suspect() if changes else None
+            if checkout and await self._is_alive(checkout):
+                if not checkout.is_writing:  # It may have been when the look began.
+                    changes = await self._read_changes(limits, full=False)
+                return changes, checkout
             has_settled = not changes or changes == earlier
             if has_settled or not position.busy(workspace) or time.monotonic() > deadline:
-                return changes, False
+                return changes, None
             earlier = changes
             stalled = time.monotonic() + _STALL_S
             while position.busy(workspace) and time.monotonic() < stalled:
                 await asyncio.sleep(_POLL_S)
+
+    async def _is_alive(self, checkout: Checkout) -> bool:
+        return await self.in_thread(lambda: checkouts.is_alive(checkout.repository))
 
     async def _read_changes(self, limits: CaptureLimits, *, full: bool) -> Sequence[Change]:
         if not full and self.tracker.is_light():  # It takes less than waking a thread would.
@@ -496,8 +499,3 @@ def _grouped(changes: Iterable[Change], owners_of: Callable[[Change], Owners]) -
     for change in changes:
         groups.setdefault(owners_of(change), []).append(change)
     return groups
-
-
-def _bringer(path: str, running: Sequence[Action]) -> Owners:
-    """Only a call that may run any program can have run the git that brought a file."""
-    return owners(path, [each for each in running if bounds_of(each).elsewhere == "anything"])

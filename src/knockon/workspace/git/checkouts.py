@@ -6,6 +6,7 @@ Git moves HEAD last, so until then the reflog does not tell its files from anybo
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
@@ -15,25 +16,29 @@ from knockon.shell.options import read_options
 from knockon.workspace.blobs.blobs import Blobs
 from knockon.workspace.blobs.in_git import object_name
 from knockon.workspace.git.arrivals import stored_forms
-from knockon.workspace.git.repository import Repository
+from knockon.workspace.git.repository import Repository, run_git
 
 _VERBS = frozenset({"checkout", "switch", "pull", "merge", "rebase"})
 
 
-def is_locked(root: Path) -> bool:
-    repository = Repository.around(root)
-    locks = ("index.lock", "HEAD.lock")
-    return bool(repository and any(os.path.exists(f"{repository.private}/{x}") for x in locks))
+@dataclass(frozen=True, slots=True)
+class Checkout:
+    """A git process that is bringing files into the working tree."""
+
+    repository: Repository
+    is_writing: bool
+    """If not, it has written them and the index, and waits for a hook, a signature or an editor."""
 
 
-def is_under_way(root: Path) -> bool:
-    """Whether a live git is checking files out here. It looks at every process, which is slow.
+def is_locked(repository: Repository) -> bool:
+    return os.path.exists(f"{repository.private}/index.lock")
+
+
+def is_alive(repository: Repository) -> bool:
+    """Whether git is checking files out there. It looks at every process, which is slow.
 
     A lock alone does not show that: it is also held for a commit's editor, or left by a crash.
     """
-    repository = Repository.around(root)
-    if repository is None:
-        return False
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
             is_checkout = process.name() == "git" and _verb(process.cmdline()) in _VERBS
@@ -48,22 +53,24 @@ def _verb(argv: Sequence[str]) -> str:
 
 
 def possibly_brought(
-    root: Path, blobs: Blobs, commit: str, changes: Sequence[Change]
+    checkout: Checkout, blobs: Blobs, commit: str, changes: Sequence[Change]
 ) -> list[Change]:
     """The changes that leave nothing but what git holds. `commit` is any of the repository's.
 
-    Git deletes a file before it writes the new one, so a missing or an empty file counts.
+    Git deletes a file before it writes the new one, so a missing or an empty file counts too.
     """
-    repository = Repository.around(root)
-    if repository is None:
-        return []
 
     def names_of(entry: Entry) -> list[str]:
         return [object_name(form, like=commit) for form in stored_forms(entry, blobs)]
 
     written = {c.path: names_of(c.after) for c in changes if c.after and has_content(c.after)}
-    held = repository.held(name for names in written.values() for name in names)
+    held = checkout.repository.held(name for names in written.values() for name in names)
     return [c for c in changes if c.path not in written or not held.isdisjoint(written[c.path])]
+
+
+def missing_files(root: Path) -> set[str]:
+    """The files below `root` that the index has and the working tree lacks."""
+    return set(os.fsdecode(run_git(root, "ls-files", "-z", "--deleted") or b"").split("\0"))
 
 
 def has_content(entry: Entry | None) -> bool:

@@ -1,4 +1,7 @@
-"""Finds the commits that have been made since some moment, in any worktree of a repository."""
+"""Finds the commits that have been made since some moment, in any worktree of a repository.
+
+Merges are left out, since what they change is mostly the work of others.
+"""
 
 import os
 import re
@@ -9,7 +12,7 @@ from knockon.workspace.git.repository import Repository
 
 _MADE = re.compile(
     rb"^[0-9a-f]+ ([0-9a-f]+) [^\t\n]*\t"
-    rb"(?:commit|cherry-pick|revert|am\b|(?:pull|rebase)[^:\n]*\(continue\))",
+    rb"(?:commit(?! \(merge\))|cherry-pick|revert|am\b|(?:pull|rebase)[^:\n]*\(continue\))",
     re.MULTILINE,
 )
 
@@ -46,5 +49,5 @@ def tips(repository: Repository) -> list[str]:
 def added_to(repository: Repository, earlier_tips: list[str]) -> list[str]:
     """The commits that only local branches have gained, oldest first. It needs no reflog."""
     excluded = "".join(f"^{tip}\n" for tip in earlier_tips)
-    wanted = ("--reverse", "--stdin", "--branches", "HEAD", "--not", "--remotes")
+    wanted = ("--reverse", "--no-merges", "--stdin", "--branches", "HEAD", "--not", "--remotes")
     return repository.ask("rev-list", *wanted, stdin=excluded).split()
