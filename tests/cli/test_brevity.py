@@ -22,12 +22,12 @@ def test_the_outlook_only_names_projections_with_nothing_to_tell():
     edit = {"id": "a1", "tool": "edit", "input": "", "intent": "", "changed": ["a.py"]}
     unset = ["packages", "exit_code", "background", "result", "ambiguous_with", "arrival"]
     report = {
-        "session": {"id": "s1", "host": "exec"},
+        "session": {"id": "s1", "host": "exec", "accepted": ""},
         "outcome": "verified",
         "actions": [edit | dict.fromkeys([*unset, "unprotected"], ())],
         "observers": [observer("debt", 3), observer("scaling", 0), observer("surface")],
         **dict.fromkeys(["findings", "other_findings", "sent_back", "signals", "checkpoints"], ()),
-        **dict.fromkeys(["plan", "adaptations", "mission"], ()),
+        **dict.fromkeys(["plan", "adaptations", "mission", "reasons", "files"], ()),
     }
 
     assert (

@@ -49,7 +49,7 @@ def is_unchecked(project, observer="pytest"):
     project.wait()
     assert (seen["status"], seen["checked"], seen["preexisting"]) == ("partial", False, 0), seen
     assert project.findings(all=True) == []
-    return project.runtime.sessions.outcome(project.session) == "unverified"
+    return "withheld" in [reason.code for reason in project.assess().reasons]
 
 
 @on("namespaces", "landlock")

@@ -270,7 +270,7 @@ def test_with_no_confinement_none_of_the_projects_code_runs(machine, shop, tmp_p
     assert {(each["status"], each["note"][: len(note)]) for each in seen.values()} == {
         ("unknown", note)
     }
-    assert project.runtime.sessions.outcome(project.session) == "unverified"
+    assert project.assess().outcome == "unverified"
     with pytest.raises(KnockonError, match="set off = true under"):
         project.run(project.parts.plans.open("", "runner"))
     assert not marker.exists()

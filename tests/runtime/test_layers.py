@@ -45,7 +45,7 @@ def test_advice_reaches_subscribers_and_neither_the_agent_nor_its_stop(tmp_path)
             assert (signal.advice, signal.response, signal.causes) == (True, "review", ("a1",))
             assert await driver.edit("bad\n") == ""
             assert await driver.calls.stop(driver.session) == ""
-            assert driver.runtime.sessions.outcome(driver.session) == "verified"
+            assert (await driver.runtime.sessions.assess(driver.session)).outcome == "verified"
 
     asyncio.run(scenario())
 

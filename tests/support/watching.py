@@ -78,6 +78,11 @@ class Watched:
         """Why the agent is sent back at a stop, if it is."""
         return self._runner.run(self.calls.stop(self.session))
 
+    def assess(self):
+        """The outcome of the session's work, once the observers have caught up."""
+        self.wait()
+        return self.run(self.runtime.sessions.assess(self.session))
+
     def run(self, coroutine):
         """Let the runtime go on until the coroutine is done."""
         return self._runner.run(coroutine)

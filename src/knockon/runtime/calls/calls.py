@@ -146,7 +146,10 @@ class Calls:
         if has_worked and not self._is_observing:
             await self._scheduler.wait(self._config.stop_wait_s, advice=False)
         messages = _joined([await policy.at_stop(session) for policy in self._policies])
-        return self._feedback.at_stop(session, messages, has_worked=has_worked)
+        if has_worked:  # A job in the background may have written while the checks ran.
+            await self._recorder.capture()
+        outcome = (await self._sessions.assess(session)).outcome
+        return self._feedback.at_stop(session, messages, has_worked=has_worked, outcome=outcome)
 
     async def _admit(
         self, session: Session, call: Call, prediction: Prediction, hold: Hold

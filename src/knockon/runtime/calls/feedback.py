@@ -18,6 +18,7 @@ from knockon.runtime.checking.scheduler import Scheduler
 from knockon.runtime.recording.recorder import Recorder
 from knockon.runtime.state import State
 from knockon.schemas.losses import Loss
+from knockon.schemas.outcomes import OutcomeName
 from knockon.schemas.records import Action, Feedback, Finding, Session, Signal, culprits
 
 MAX_SEND_BACKS = 3
@@ -105,8 +106,13 @@ class FeedbackSender:
             return ""
         return self._send(session, [], opening="\n".join(notices)[:_MAX_NOTES_CHARS])
 
-    def at_stop(self, session: Session, messages: str, *, has_worked: bool) -> str:
-        """The reason to send the agent back, or nothing if it may stop. Either is logged."""
+    def at_stop(
+        self, session: Session, messages: str, *, has_worked: bool, outcome: OutcomeName
+    ) -> str:
+        """The reason to send the agent back, or nothing if it may stop. Either is logged.
+
+        What is merely unchecked sends nobody back, since only the operator can add a check.
+        """
         config = self._state.config
         session = self._state.catalog.session(session.id)
         failing = [
@@ -134,7 +140,6 @@ class FeedbackSender:
             opening = opening[:_MAX_NOTES_CHARS]
             return self._send(session, failing, opening=opening, closing=closing)
         conceded = (*session.conceded, *(finding.id for finding in failing))[-1000:]
-        outcome = self._sessions.outcome(session)
         self._state.record("session.stopped", replace(session, outcome=outcome, conceded=conceded))
         return ""
 

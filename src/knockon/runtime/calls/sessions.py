@@ -11,6 +11,7 @@ from typing import Any
 from knockon.errors import KnockonError
 from knockon.processes.liveness import is_alive
 from knockon.runtime.calls.feedback_text import involved
+from knockon.runtime.calls.operator_undos import left_broken
 from knockon.runtime.checking.findings import Findings
 from knockon.runtime.checking.scheduler import Scheduler
 from knockon.runtime.outcome.decide import Evidence, assess
@@ -20,7 +21,7 @@ from knockon.runtime.recording.recorder import Recorder
 from knockon.runtime.state import State
 from knockon.schemas.missions import MISSION
 from knockon.schemas.observations import SEVERITIES, fingerprint
-from knockon.schemas.outcomes import Assessment, OutcomeName, OutcomeReason
+from knockon.schemas.outcomes import Assessment, OutcomeReason
 from knockon.schemas.plans import Plan
 from knockon.schemas.records import (
     EXTERNAL,
@@ -239,12 +240,6 @@ class Sessions:
         """Its open findings that stand between it and being verified."""
         return [finding for finding in self.answerable(session) if _fails(session, finding)]
 
-    def outcome(self, session: Session) -> OutcomeName:
-        checked = all(each.checked or each.advisory for each in self._scheduler.progress())
-        if self.failing(session) or (not checked and self.has_worked(session)):
-            return "unverified"
-        return "verified"
-
     async def assess(self, session: Session | None, *, plan: Plan | None = None) -> Assessment:
         """The outcome of a session's work on the tree as it is; with `None`, of the tree itself.
 
@@ -261,9 +256,12 @@ class Sessions:
         own = {action.id for action in calls}
 
         def is_work(snapshot: Snapshot) -> bool:
-            if snapshot.id > session.baseline:
-                return not own.isdisjoint(snapshot.actions)
-            return any(self._catalog.action(name).session for name in snapshot.actions)
+            if not own.isdisjoint(snapshot.actions):
+                return True
+            if session.host != "run":
+                return False
+            is_claimed = any(self._catalog.action(name).session for name in snapshot.actions)
+            return is_claimed if snapshot.id <= session.baseline else not is_claimed
 
         has_worked = self.has_worked(session)
         plan = plan or self._plan_over(session)
@@ -283,18 +281,24 @@ class Sessions:
         return assess(await self._gatherer.gather(known, since, lambda snapshot: True))
 
     def _left_for(self, session: Session) -> list[Finding]:
-        """What earlier sessions broke. A run answers for that too, or a retry would go green."""
-        if session.host != "run":
+        """The findings that it did not cause and is not sent back for, but that fail it.
+
+        A run answers for what earlier sessions broke, or a retry would go green. While two runs
+        are under way, a change outside any call is neither's, so both answer for it.
+        """
+
+        def is_left(action: Action) -> bool:
+            is_earlier = number(action.id) < session.first_action
+            return is_earlier if action.session else not is_earlier
+
+        opened = self._findings.open()
+        others = [f for f in opened if _fails(session, f) and not self.caused(session, f)]
+        if not others:
             return []
-        return [
-            finding
-            for finding in self._findings.open()
-            if _fails(session, finding)
-            and not self.caused(session, finding)
-            and any(
-                a.session and number(a.id) < session.first_action for a in self._behind(finding)
-            )
-        ]
+        undone = left_broken(session, self.files(session), others, self._catalog.action)
+        if session.host != "run":
+            return undone
+        return [f for f in others if f in undone or any(map(is_left, self._behind(f)))]
 
     def _settled_at(self) -> int:
         """The snapshot after which work is still to be verified.

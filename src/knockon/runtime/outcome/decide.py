@@ -80,7 +80,7 @@ class Evidence:
     findings: Sequence[Finding] = ()
     """Open ones that the work is held to, worst first."""
     left_findings: Sequence[Finding] = ()
-    """The same, from earlier sessions."""
+    """Those that others caused, and that it is held to all the same."""
     unrun_tests: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """By language, the test files that no observer runs and that may reach the change."""
     failed_command: FailedCommand | None = None
@@ -125,7 +125,11 @@ def _broken(evidence: Evidence) -> Iterator[OutcomeReason]:
     if evidence.findings:
         yield _about_findings("broken", "The work left", evidence.findings)
     if evidence.left_findings:
-        yield _about_findings("left-broken", "An earlier session left", evidence.left_findings)
+        yield _about_findings(
+            "left-broken",
+            "Earlier work, or an undo or edit from outside, left",
+            evidence.left_findings,
+        )
 
 
 def _about_findings(code: ReasonCode, lead: str, findings: Sequence[Finding]) -> OutcomeReason:
