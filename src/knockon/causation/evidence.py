@@ -24,6 +24,7 @@ from knockon.workspace.mirror.mirror import Mirror
 from knockon.workspace.snapshots import Snapshots
 
 Ranker = Callable[[Finding, Reach], list[Cause]]
+Weigher = Callable[[Finding, Reach, Sequence[Suspect]], list[Cause]]
 
 _MAX_EDITS = 300
 _MAX_EARLIER_EDITS = 100
@@ -80,11 +81,15 @@ class Attributor:
 
     def ranker(self, tree: Tree, roots: Sequence[str]) -> Ranker:
         """Ranks every action since a finding was last absent. `tree` must not change meanwhile."""
+        weigh, suspects = self.weigher(tree, roots), cache(self._suspects)
+        return lambda finding, reached: weigh(finding, reached, suspects(Span.of(finding)))
+
+    def weigher(self, tree: Tree, roots: Sequence[str]) -> Weigher:
+        """The same for suspects of the caller's choice, such as one action's hunks."""
         reach = cache(self._codemap.graph(tree, roots).reach)
-        suspects = cache(self._suspects)
         record = cache(self._guilt_rate)
 
-        def rank(finding: Finding, reached: Reach) -> list[Cause]:
+        def weigh(finding: Finding, reached: Reach, suspects: Sequence[Suspect]) -> list[Cause]:
             sighting = finding.sighting
             evidence = Evidence(
                 sighting=sighting,
@@ -93,9 +98,9 @@ class Attributor:
                 nearby=self._nearby(sighting, tree),
                 record=partial(record, sighting.path),
             )
-            return estimate(evidence, suspects(Span.of(finding)))
+            return estimate(evidence, suspects)
 
-        return rank
+        return weigh
 
     def timeline(self, window: Window) -> Timeline:
         """The window's steps for a search, without the weights, which differ for each finding."""

@@ -10,6 +10,7 @@ from knockon.causation.verdict import Inquiry
 from knockon.causation.window import Span
 from knockon.runtime.checking.findings import Findings
 from knockon.runtime.checking.ledger import Ledger
+from knockon.runtime.checking.narrower import Narrower
 from knockon.runtime.checking.runner import ObserverRunner
 from knockon.runtime.state import State
 from knockon.schemas.observations import Reach, TestRef
@@ -40,6 +41,7 @@ class Replayer:
         self._ledger = ledger
         self._runner = runner
         self._attributor = attributor
+        self._narrower = Narrower(state, findings, ledger, runner, attributor)
         self._deadline = 0.0
         self._experiments: dict[tuple[str, int], Experiments] = {}
         self._earlier_tests: tuple[TestRef, ...] = ()
@@ -60,6 +62,12 @@ class Replayer:
                 await self._judge_all(span, findings[start : start + _MAX_COMPANY])
         self._findings.signal()
         self.forget()
+        await self._narrower.run(self._budget_s)
+
+    def _budget_s(self) -> float:
+        """For one more finding."""
+        left_s = max(_LEAST_BUDGET_S, self._deadline - time.monotonic())
+        return min(left_s, self._state.config.replay.budget_s)
 
     async def _judge_all(self, span: Span, findings: list[Finding]) -> None:
         runner, state = self._runner, self._state
@@ -91,9 +99,7 @@ class Replayer:
             experiments.share_runs(() if alone else group[position:])
             inquiry = Inquiry(finding, experiments, runner, rank, self._attributor, state.catalog)
             likeliest = [action for action, _ in convicted.most_common()]
-            left_s = max(_LEAST_BUDGET_S, self._deadline - time.monotonic())
-            budget_s = min(left_s, state.config.replay.budget_s)
-            judged = await inquiry.judge(likeliest, self._earlier_tests, budget_s=budget_s)
+            judged = await inquiry.judge(likeliest, self._earlier_tests, budget_s=self._budget_s())
             self._earlier_tests = experiments.after or self._earlier_tests
             if judged.verdict == "confirmed":
                 convicted[judged.causes[0].action] += 1
@@ -106,6 +112,8 @@ class Replayer:
         if current is None:
             return
         judged = replace(judged, state=current.state, accepted=current.accepted)
+        causes = tuple(replace(cause, hunks=(), whole=False) for cause in judged.causes)
+        judged = replace(judged, causes=causes, narrowed=False, undo_trial=None)
         pruned = self._state.snapshots.pruned
         if pruned and judged.absent_at < pruned.snapshot:
             is_told = pruned.text.rstrip(".") in judged.note  # As the obstacle of an experiment.

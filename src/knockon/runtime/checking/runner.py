@@ -81,13 +81,18 @@ class ObserverRunner:
         if (snapshot, overlay) != (self.mirror.snapshot, self.mirror.overlay):
             await in_thread(lambda: self.mirror.move(self._state.snapshots, snapshot, overlay))
 
-    async def look(self, snapshot: int, call: Callable[[], Awaitable[Observation]]) -> Observation:
+    async def look(
+        self,
+        snapshot: int,
+        call: Callable[[], Awaitable[Observation]],
+        overlay: Sequence[Change] = (),
+    ) -> Observation:
         try:
-            await self.show(snapshot)
+            await self.show(snapshot, overlay)
             if idle := await in_thread(lambda: self.traits.idle(self.mirror.tree)):
                 return Observation(status="skipped", note=idle)
             await in_thread(lambda: self.traits.refuse(self.mirror))
-            async with self._prepared(snapshot, ()):
+            async with self._prepared(snapshot, overlay):
                 seen = await call()
             if not self.traits.trusted:
                 seen = await in_thread(lambda: _vetted(seen, self._sound))
@@ -133,7 +138,7 @@ class ObserverRunner:
         try:
             async with asyncio.timeout(budget_s):
                 if isinstance(tree, int):
-                    return await self._probe(tree, (), wanted, known, how)
+                    return await self.probe_tree(tree, (), wanted, known, how)
                 if answers := await self.experiment(tree, (0, frozenset()), wanted, known, how):
                     return answers
                 note = "That tree cannot be built"
@@ -158,7 +163,9 @@ class ObserverRunner:
             await self.show(snapshot)
             tree, withheld = self.mirror.tree, self.mirror.withholds
             overlay = await in_thread(lambda: window.overlay(variant, tree, withheld))
-        return None if overlay is None else await self._probe(snapshot, overlay, wanted, known, how)
+        if overlay is None:
+            return None
+        return await self.probe_tree(snapshot, overlay, wanted, known, how)
 
     async def reach(self, sighting: Sighting) -> Reach:
         return await self.traits.tests.reach(sighting) if self.traits.tests else None
@@ -170,7 +177,7 @@ class ObserverRunner:
                     return await self.traits.tests.predecessors(self.mirror, sighting)
         return ()
 
-    async def _probe(
+    async def probe_tree(
         self,
         snapshot: int,
         overlay: Sequence[Change],
@@ -178,6 +185,7 @@ class ObserverRunner:
         known: Sequence[Sighting],
         how: Trial,
     ) -> list[Answer]:
+        """One look at a snapshot with `overlay` on top."""
         # A check that met only some of a tree's files could give a wrong answer.
         pruned = self._state.snapshots.pruned
         if pruned and snapshot < pruned.snapshot:
