@@ -1,9 +1,41 @@
-"""Recognises a sighting again after lines, symbols or files have moved."""
+"""Recognises a sighting again after lines, symbols or files have moved, or a test's id has."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 
-from knockon.schemas.observations import Answer, Observation, Sighting
+from knockon.schemas.observations import SETUP, Answer, Observation, Sighting
+
+CHANGING = "|".join(
+    [
+        r"(?i:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})",  # A UUID.
+        r"\b0x[0-9a-fA-F]{6,}",  # An address.
+        r"(?:\d{4}-\d\d-\d\d[T ])?\d\d?:\d\d:\d\d(?:[.,]\d+)?",  # A time,
+        r"\b1\d{9}(?:\d{3}){0,3}(?:\.\d+)?\b",  # or one since 1970.
+        r"(?:/private)?(?:/tmp|/var/tmp|/var/folders)/[\w./+-]+",
+    ]
+)
+"""A pattern for what is nearly always made anew on each run, if the source does not spell it."""
+_RANDOM = (
+    r"\b\d*\.\d{4,}\b|\b\d{4,}\b|(?<=@)[0-9a-f]{6,8}\b"  # Numbers, and Java's addresses.
+    r"|\b(?=[a-zA-Z]*\d[a-zA-Z\d]*[a-zA-Z]|[a-f\d]{8})[a-zA-Z\d]{8,}\b"  # Tokens.
+)
+_UNSTEADY = re.compile(f"{CHANGING}|{_RANDOM}")
+_MEMBERS = re.compile(r"(?<=[\[{(])[^\[\]{}(),]+(?:,[^\[\]{}(),]+)+(?=[\]})])")
+
+
+def steady_name(name: str, is_in_source: Callable[[str], bool]) -> str:
+    """A test's name without what may differ from run to run: ids, times, and the order of a set."""
+
+    def blanked(found: re.Match[str]) -> str:
+        return found[0] if is_in_source(found[0]) else "*"
+
+    def ordered(found: re.Match[str]) -> str:
+        if is_in_source(found[0]):
+            return found[0]
+        return ", ".join(sorted(member.strip() for member in found[0].split(",")))
+
+    return _MEMBERS.sub(ordered, _UNSTEADY.sub(blanked, name))
 
 
 def pair(
@@ -40,6 +72,8 @@ def pair(
 
     match(lambda s: (s.key, s.source), lambda s: True)
     match(lambda s: s.key, lambda s: True)
+    # A test that could not be set up now gets further, and still fails.
+    match(lambda s: (s.rule, s.path, s.gist), lambda s: s.part == SETUP)
     # The file was renamed.
     match(lambda s: (s.rule, s.symbol, s.gist, s.source), lambda s: s.path not in tree)
     # The enclosing symbol was renamed.
@@ -85,6 +119,7 @@ def answers_from(
         else:
             strays[other.rule, other.source or other.gist].append(other)
     moved: dict[Hashable, list[Sighting]] = {}
+    ran = observation.passed.union((each.path, each.gist) for each in observation.sightings)
 
     def twins_of(sighting: Sighting) -> list[Sighting]:
         # A look-alike elsewhere is this one, moved, only if it answers to no other question
@@ -101,9 +136,14 @@ def answers_from(
         twins = twins_of(sighting)
         if len(twins) >= sighting.rank:
             return Answer(presence="present", note=twins[sighting.rank - 1].message)
+        test = (sighting.path, sighting.gist)
+        if test in observation.not_run and sighting.rule == "failed":
+            return Answer(presence="unknown", skipped=True, note="It was skipped")
         if observation.status == "skipped" or (
             observation.status == "complete" and sighting.path not in observation.unchecked
         ):
+            if sighting.rule == "failed" and observation.passed and test not in ran:
+                return Answer(presence="unknown", missing=True, note="There is no such test")
             return Answer(presence="absent")
         note = observation.note or f"{sighting.path} could not be checked"
         return Answer(presence="unknown", note=note)

@@ -2,7 +2,8 @@
 
 import hashlib
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 Severity: TypeAlias = Literal["low", "medium", "high", "critical"]
@@ -18,6 +19,14 @@ RunStatus: TypeAlias = Literal["complete", "partial", "unknown", "skipped"]
 Reason: TypeAlias = Literal["", "tests-held"]
 """Why a run has no result, where something depends on that. The note says it in words."""
 
+VANISHED = "vanished"
+"""The rule for tests that ran at the baseline, and no longer do."""
+UNHANDLED = "unhandled"
+"""The rule for an error that a test runner met outside any test."""
+SETUP = "setup"
+"""The part of a test whose failure keeps the rest from running."""
+
+_ONE_OFF = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\d\d:\d\d:\d\d\.\d+")
 _POSITION = re.compile(r"\b(line|column|char|position|at)s? \d+\b|\(\d+ > \d+\)|0x[0-9a-f]{6,}")
 
 
@@ -27,8 +36,8 @@ def fingerprint(text: str) -> str:
 
 
 def gist(message: str) -> str:
-    """Fingerprint a message without the positions and lengths that shift with unrelated edits."""
-    return fingerprint(_POSITION.sub("", message))
+    """Fingerprint a message, less the positions, lengths, times and ids that keep shifting."""
+    return fingerprint(_POSITION.sub("", _ONE_OFF.sub("", message)))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -71,11 +80,15 @@ class Sighting:
     """The ids of findings that were silenced by this, rather than fixed."""
     deselects: str = ""
     """The test's id, if this is about a `--deselect` option."""
+    part: str = ""
+    """Where one test or file can fail in several places, which: `teardown`, a subtest, a class."""
+    tests: tuple[str, ...] = ()
+    """For tests that vanished, the gists of the first few."""
 
     @property
     def key(self) -> tuple[str, str, str, str]:
         """Identity within one observer. It leaves the line out, so it holds when code moves."""
-        return (self.rule, self.path, self.symbol, self.gist)
+        return (self.rule, self.path, self.symbol, self.gist + self.part)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -118,7 +131,13 @@ class Observation:
     passed: frozenset[TestKey] = frozenset()
     """The path and gist of each test that ran and passed."""
     not_run: frozenset[TestKey] = frozenset()
-    """The path and gist of each test that exists but was skipped or expected to fail."""
+    """The path and gist of each test that exists but was skipped or expected to fail.
+
+    The gist of the empty name stands for a whole file that skipped itself."""
+    names: Mapping[TestKey, str] = field(default_factory=dict, hash=False)
+    """The id, without its path, of each test that ran."""
+    finished: bool = False
+    """Whatever the status, the runner came to its end: a test that is not reported did not run."""
     note: str = ""
     """Unless complete: the cause and the remedy."""
     reason: Reason = ""
@@ -135,6 +154,8 @@ class Answer:
     presence: Presence
     missing: bool = False
     """With `unknown`: the tree loads, but has no such test."""
+    skipped: bool = False
+    """With `unknown`: the test, or its file, was skipped, deselected or expected to fail."""
     note: str = ""
     """The failure's message if present; the obstacle if unknown."""
     runs: int = 1
