@@ -5,10 +5,11 @@ import pytest
 
 from knockon.errors import KnockonError
 from knockon.schemas.settings.loading import load_config
-from tests.support.levels import writable
+from tests.support.levels import on, writable
 from tests.support.trees import write
 
 TODO = "grep -rn TODO --include=*.go ."
+CACHE_TAG = "Signature: 8a477f597d28d172789f06886806bc55"
 
 
 def command(run, **settings):
@@ -100,6 +101,26 @@ echo "<testsuite><testcase classname='api' name='starts'>$result</testcase></tes
 
     assert told(project) == [("api::starts", "confirmed", guilty)]
     assert "It is down" in project.stop()
+
+
+@on("namespaces", "landlock")
+def test_reports_in_a_build_folder_are_read_and_never_those_of_an_earlier_run(watch, machine):
+    stale = "<testsuite><testcase name='gone'><failure/></testcase></testsuite>"
+    script = """test -e target/reports/new.xml && exit 0  # Up to date, as Gradle would say.
+grep -q up state || result='<failure/>'
+mkdir -p target/reports
+echo "<testsuite><testcase name='starts'>$result</testcase></testsuite>" > target/reports/new.xml
+"""
+    files = {"suite": script, "state": "up", "Cargo.toml": "", ".gitignore": "target\n"}
+    files |= {"target/CACHEDIR.TAG": CACHE_TAG, "target/reports/old.xml": stale}
+    project = checked(watch, files, "sh suite", format="junit", report="target/reports/*.xml")
+    seen = project.wait()["check"]
+    assert (seen["status"], seen["preexisting"]) == ("complete", 0)
+
+    guilty = project.edit({"state": "down"})
+
+    assert told(project) == [("starts", "confirmed", guilty)]
+    assert [path.name for path in project.root.glob("target/reports/*")] == ["old.xml"]
 
 
 def test_integration_and_benchmarks_are_idle_until_they_have_a_command(watch):

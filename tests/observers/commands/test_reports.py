@@ -94,7 +94,7 @@ def test_sarif_results_that_are_suppressed_or_passed_are_left_out(read):
     seen = read("sarif", json.dumps({"runs": [{"results": results}]}))
 
     assert [(s.subject, s.severity) for s in seen.sightings] == [
-        ("D", "medium"),
+        ("D", "low"),
         ("src/a.c:3", "low"),
     ]
 

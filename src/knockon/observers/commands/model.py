@@ -1,14 +1,16 @@
 """What a report says, in any format: test cases and problems, and the sightings they become."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from itertools import islice
-from posixpath import join, normpath
+from posixpath import join, normpath, splitext
 from typing import Literal
 
 from knockon.observers.commands.streams import TooLargeError
+from knockon.observers.symptoms import diagnose
 from knockon.project.tracebacks import PathMatcher
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import (
@@ -27,11 +29,13 @@ MAX_TESTS = 200_000
 MAX_FINDINGS = 50_000
 MAX_TEXT = 4000
 MAX_MESSAGE = 300
-_MAX_DETAILED = 1000
+MAX_DETAILED = 1000
 _MAX_DETAIL = 2000
 _MAX_SOURCE_BYTES = 4 * 2**20
 _FRAME = re.compile(r"(?<![^\s(])(?:file://)?([^\s:()]{1,500}):(\d{1,9})")
 _LIBRARY_FRAME = re.compile(r"^\s+at .*(?:node_modules/|node:|<anonymous>).*\n?", re.MULTILINE)
+_EMPTY_MESSAGES = ("failed", "failure")
+"""All that gotestsum, go-junit-report and CTest say of any failure."""
 _BY_CLASS_NAME = (".py", ".java", ".kt", ".scala", ".groovy", ".cs", ".rb", ".php")
 
 
@@ -42,6 +46,7 @@ class PathFinder:
         self.sources = sources
         self._cwd = cwd
         self.file = lru_cache(maxsize=4096)(self._file)
+        self.place = lru_cache(maxsize=4096)(self._place)
         self.of_class = lru_cache(maxsize=4096)(self._of_class)
 
     def _file(self, printed: str) -> str | None:
@@ -57,6 +62,28 @@ class PathFinder:
         # A container mounts the tree elsewhere. A library's file may share only a name with ours.
         match = self._matcher.match(path)
         return match if match and "/" in match and path.endswith(f"/{match}") else None
+
+    def _place(self, printed: str) -> str | None:
+        """As `file`, or else from a source root, if just one file's path ends in that way."""
+        path = self.file(printed)
+        if path or printed.startswith("/"):
+            return path
+        ending = normpath(printed.replace("\\", "/"))
+        match = self._matcher.match(ending)
+        return match if match and match.endswith(f"/{ending}") else None
+
+    def is_outside(self, printed: str) -> bool:
+        """Whether it names a file that is not the project's, such as a system's header."""
+        inside = self.sources.relative(printed).removeprefix(f"{self.sources.workspace}/")
+        return inside.startswith("/")
+
+    def looks_like_source(self, printed: str) -> bool:
+        """Whether it may be a file of the project's kinds, and is no time of day or address."""
+        return " " not in printed and splitext(printed)[1] in self._endings
+
+    @cached_property
+    def _endings(self) -> set[str]:
+        return {splitext(path)[1] for path in self.sources.tree} - {""}
 
     def _of_class(self, dotted: str) -> str | None:
         """The file of a test class or module, such as `tests.test_cart.TestTotal`."""
@@ -87,34 +114,45 @@ class Case:
     """Empty if the report does not tell."""
     name: str
     outcome: Literal["passed", "failed", "skipped", "unloadable"]
-    """`unloadable` is about the whole file."""
+    """`unloadable` is about the whole file or, without one, about the suite of that name."""
     message: str = ""
     text: str = ""
 
 
 @dataclass(slots=True)
 class Tally:
-    """The results of a run. Tests that share a name count as one, which fails if any does."""
+    """The results of a run. Tests that share a name are numbered in the order given."""
 
     failed: dict[TestKey, Sighting] = field(default_factory=dict)
     passed: set[TestKey] = field(default_factory=set)
     skipped: set[TestKey] = field(default_factory=set)
     unchecked: set[str] = field(default_factory=set)
+    _namesakes: Counter[TestKey] = field(default_factory=Counter)
 
     def add(self, cases: Iterable[Case], finder: PathFinder, severity: Severity = "high") -> None:
         """Raises `TooLargeError`."""
-        for case in cases:
-            key = (case.path, fingerprint("" if case.outcome == "unloadable" else case.name))
+        for key, case in map(self._identified, cases):
             if case.outcome == "passed":
                 self.passed.add(key)
             elif case.outcome == "skipped":
                 self.skipped.add(key)
             elif key not in self.failed:
                 self.failed[key] = self._sighting(case, key, finder, severity)
-            if case.outcome == "unloadable":
+            if case.outcome == "unloadable" and case.path:
                 self.unchecked.add(case.path)
             if len(self.failed) > MAX_FINDINGS or len(self.passed) + len(self.skipped) > MAX_TESTS:
                 raise TooLargeError(f"holds over {MAX_FINDINGS:,} failures or {MAX_TESTS:,} tests")
+
+    def _identified(self, case: Case) -> tuple[TestKey, Case]:
+        if case.outcome == "unloadable":
+            return (case.path, fingerprint("" if case.path else f"\0{case.name}")), case
+        key = (case.path, fingerprint(case.name))
+        self._namesakes[key] += 1
+        number = self._namesakes[key]
+        if number == 1:
+            return key, case
+        key = (case.path, fingerprint(f"{case.name}\0{number}"))
+        return key, replace(case, name=f"{case.name} ({number})")
 
     def merge(self, other: "Tally") -> None:
         self.failed |= other.failed
@@ -145,10 +183,13 @@ class Tally:
         text = _LIBRARY_FRAME.sub("", plain_text(case.text[:MAX_TEXT]))
         named = ((finder.file(name), int(line)) for name, line in _FRAME.findall(text))
         frames = [(path, line) for path, line in named if path]
-        said = finder.sources.scrub(plain_text(case.message[:MAX_TEXT]).strip() or text).strip()
+        said = plain_text(case.message[:MAX_TEXT]).strip()
+        if said.lower() in _EMPTY_MESSAGES:
+            said = next((line for _, line in diagnose(text.splitlines(), 1).quotes), said)
+        said = finder.sources.scrub(said or text).strip()
         is_test = case.outcome == "failed"
-        name = plain_text(case.name)[:MAX_MESSAGE] if is_test else ""
-        is_detailed = len(self.failed) < _MAX_DETAILED
+        name = plain_text(case.name)[:MAX_MESSAGE] if is_test or not case.path else ""
+        is_detailed = len(self.failed) < MAX_DETAILED
         return Sighting(
             rule="failed" if is_test else "collection",
             path=case.path,
@@ -188,12 +229,25 @@ class LineProblem:
     """What a checker says about one line."""
 
     path: str
-    """Empty for one about the whole project."""
+    """Empty for one about the whole project, or about a file that the tree does not have."""
+    elsewhere: str = ""
+    """What the checker calls that file."""
     line: int | None = None
     column: int | None = None
     rule: str
     message: str
     is_warning: bool = False
+
+
+@dataclass(slots=True)
+class CheckerReport:
+    """What a checker found."""
+
+    problems: list[LineProblem] = field(default_factory=list)
+    unchecked: set[str] = field(default_factory=set)
+    """The files that it could not analyse."""
+    fault: str = ""
+    """Why it may not have looked at everything. It completes "Its report ..."."""
 
 
 def gathered(problems: Iterable[LineProblem]) -> list[LineProblem]:
@@ -215,11 +269,12 @@ def sighted(problem: LineProblem, sources: Sources, severity: Severity) -> Sight
         seen = sources.sighting(path, line, rule=rule, message=message, severity=severity)
         return seen if line else replace(seen, source="")
     message = " ".join(sources.scrub(message).split())
+    elsewhere = sources.scrub(problem.elsewhere)
     return Sighting(
         rule=rule,
         path=path,
-        gist=gist(message),
-        subject=f"{path}:{line}" if path and line else path or rule,
+        gist=gist(f"{elsewhere} {message}".strip()),
+        subject=f"{path}:{line}" if path and line else path or elsewhere or rule,
         line=line if path else None,
         message=message,
         severity=severity,

@@ -1,21 +1,31 @@
 """Turns a command's output into an observation, in each of the formats."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from functools import partial
-from typing import IO, TypeVar
+from typing import IO
 
-from knockon.observers.commands import formats
-from knockon.observers.commands.model import LineProblem, PathFinder, Tally, gathered, sighted
+from knockon.observers.commands import junit, sarif
+from knockon.observers.commands.formats import read_lines
+from knockon.observers.commands.model import CheckerReport, PathFinder, Tally, gathered, sighted
 from knockon.observers.commands.running import Output
-from knockon.observers.commands.streams import TooLargeError, UnreadableError, lines_of, starts
+from knockon.observers.commands.streams import (
+    MAX_FALSE_STARTS,
+    OtherDocumentError,
+    TooLargeError,
+    UnreadableError,
+    lines_of,
+    starts,
+)
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Observation, Sighting, fingerprint
 from knockon.schemas.settings.observers import CheckSettings
 from knockon.text import one_line, plain_text
 
-T = TypeVar("T")
-_KILLED = range(129, 160)
+_CRASH = re.compile(
+    r"Traceback \(most recent|panic: |Exception in thread |thread '.*panicked at|Segmentation fault"
+    r"|FATAL ERROR: |Oops! Something went wrong|.*: (?:INTERNAL ERROR|internal compiler error)"
+)
 
 
 def judge(output: Output, name: str, settings: CheckSettings, sources: Sources) -> Observation:
@@ -61,73 +71,113 @@ def _by_exit(output: Output, name: str, settings: CheckSettings, sources: Source
 
 
 def _by_problems(output: Output, settings: CheckSettings, finder: PathFinder) -> Observation:
-    if output.code < 0 or output.code in _KILLED:
+    if output.was_killed:
         raise UnreadableError("may be cut short, since a signal ended it")
-
-    def read_one(file: IO[bytes], start: int) -> list[LineProblem]:
-        return gathered(formats.read_sarif(file, start, finder))
-
-    parts: Iterator[Iterable[LineProblem]]
-    if settings.format == "lines":
-        parts = (formats.read_lines(lines_of(f), finder) for f in output.reports(settings.report))
-    else:
-        parts = _documents(output, settings.report, formats.SARIF_OPENING, read_one, "SARIF")
-    problems = gathered(problem for part in parts for problem in part)
+    report = _checkers_report(output, settings, finder)
+    problems = gathered(report.problems)
+    unplaced = [problem.elsewhere for problem in problems if problem.elsewhere]
+    if unplaced and len(unplaced) == len(problems):
+        raise UnreadableError(f"names only files that the workspace lacks, such as {unplaced[0]}")
+    if report.fault and not problems:
+        raise UnreadableError(report.fault)
     if output.code != 0 and not problems:
         raise UnreadableError("names no problem in a file of the workspace")
+    # One in a generated file, or under a name that fits several, is kept without its file.
+    own = [problem for problem in problems if not finder.is_outside(problem.elsewhere)]
     sight = partial(sighted, sources=finder.sources, severity=settings.severity or "medium")
-    return Observation(status="complete", sightings=tuple(map(sight, problems)))
+    note = f"Its report {report.fault}, so problems may be missing. Run it yourself to see why."
+    return Observation(
+        status="partial" if report.fault else "complete",
+        sightings=tuple(map(sight, own)),
+        unchecked=frozenset(report.unchecked),
+        note=finder.sources.scrub(note) if report.fault else "",
+    )
+
+
+def _checkers_report(output: Output, settings: CheckSettings, finder: PathFinder) -> CheckerReport:
+    report = CheckerReport()
+    if settings.format == "sarif":
+        _read_all(output, settings.report, partial(_read_sarif, finder, report), "SARIF")
+        return report
+    for file in output.reports(settings.report):
+        report.problems.extend(gathered(read_lines(lines_of(file), finder)))
+    crashes = filter(_CRASH.match, output.lines() if output.code else ())
+    if crash := next(crashes, ""):
+        return CheckerReport(report.problems, fault=f"ends in a crash ({one_line(crash, 200)})")
+    return report
 
 
 def _by_tests(output: Output, settings: CheckSettings, finder: PathFinder) -> Observation:
-    tally = Tally()
-
-    def read_one(file: IO[bytes], start: int) -> None:
-        tally.add(formats.read_junit(file, start, finder), finder, settings.severity or "high")
-
-    list(_documents(output, settings.report, formats.JUNIT_OPENING, read_one, "JUnit XML", tries=1))
+    reader, tally = junit.JUnitReader(finder), Tally()
+    _read_all(output, settings.report, partial(_read_junit, reader), "JUnit XML")
+    tally.add(reader.cases(has_succeeded=output.code == 0), finder, settings.severity or "high")
     if not (tally.passed or tally.failed):
-        raise UnreadableError("holds no test that ran")
-    if output.code != 0 and not tally.failed:
-        shown = finder.sources.scrub(output.first_lines())
-        note = (
-            f"No test failed, but the command exited with {output.code}, so some may not have "
-            f"run. Run it yourself to see why. It begins: {shown}"
-        )
-        return tally.observation("partial", note)
-    return tally.observation()
+        if not tally.skipped:
+            raise UnreadableError("holds no test that ran")
+        shown = finder.sources.scrub(output.first_lines(settings.report))
+        note = f"Its report holds no test that ran, since all were skipped. It begins: {shown}"
+        return tally.observation("unknown", note)
+    if output.was_killed:
+        cause = "A signal ended the command, so some tests"
+    elif output.code != 0 and not tally.failed:
+        cause = f"No test failed, but the command exited with {output.code}, so some"
+    else:
+        return tally.observation()
+    shown = finder.sources.scrub(output.first_lines())
+    note = f"{cause} may not have run. Run it yourself to see why. It begins: {shown}"
+    return tally.observation("partial", note)
 
 
-def _documents(
-    output: Output,
-    report: str,
-    opening: re.Pattern[bytes],
-    read: Callable[[IO[bytes], int], T],
-    kind: str,
-    *,
-    tries: int | None = None,
-) -> Iterator[T]:
-    """Every report file has to hold one. Of stdout and stderr, the first that does counts.
+def _read_all(output: Output, report: str, read: Callable[[IO[bytes]], bool], kind: str) -> None:
+    """Read each report file, or else the first of stdout and stderr that holds a document.
 
-    XML gets one try, since a later start would be a part of a document that was refused.
+    `read` says whether it found any. A file of another kind may lie among the reports, as
+    Maven's summaries do.
     """
-    fault = None
+    has_read = False
     for file in output.reports(report):
-        for start in list(starts(file, opening))[:tries]:
-            try:
-                document = read(file, start)
-            except TooLargeError:
-                raise
-            except UnreadableError as error:
-                fault = fault or error
-            else:
-                yield document
-                break
-        else:
-            if report or fault:
-                raise fault or UnreadableError(f"is not {kind}")
+        try:
+            is_found = read(file)
+        except OtherDocumentError:
             continue
-        if not report:
+        if is_found and not report:
             return
-    if not report:
+        if report and not is_found:
+            raise UnreadableError(f"is not {kind}")
+        has_read = has_read or is_found
+    if not has_read:
         raise UnreadableError(f"is not {kind}")
+
+
+def _read_junit(reader: junit.JUnitReader, file: IO[bytes]) -> bool:
+    """Every document in the file, as from `cat reports/*.xml`."""
+    end, other = -1, None
+    for start in starts(file, junit.OPENING):
+        try:
+            if start >= end:
+                end = reader.read(file, start)
+        except OtherDocumentError as error:
+            other = error
+    if other and end < 0:
+        raise other
+    return end >= 0
+
+
+def _read_sarif(finder: PathFinder, report: CheckerReport, file: IO[bytes]) -> bool:
+    """Every document in the file. Chatter, and objects inside a document, may begin like one."""
+    has_read = False
+    faults: list[UnreadableError] = []
+    for start in starts(file, sarif.OPENING):
+        try:
+            sarif.read_sarif(file, start, finder, report)
+            has_read = True
+        except UnreadableError as error:
+            is_broken = has_read and not isinstance(error, OtherDocumentError)
+            if is_broken or isinstance(error, TooLargeError):
+                raise
+            faults.append(error)
+            if len(faults) > MAX_FALSE_STARTS:
+                break
+    if faults and not has_read:
+        raise faults[0]
+    return has_read

@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import io
+import json
 import os
 import re
+import tempfile
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -13,6 +15,7 @@ from pathlib import Path
 from typing import IO
 
 from knockon.confinement.permits import Mount
+from knockon.confinement.programs import child_program
 from knockon.errors import KnockonError
 from knockon.observers.commands.streams import (
     CHUNK_BYTES,
@@ -29,6 +32,7 @@ from knockon.workspace.mirror.mirror import Mirror
 
 _POLL_S = 0.2
 _FIRST_LINES = 5
+_KILLED = range(129, 160)
 _PROGRAM_FOLDER = re.compile(r"^/\S*/bin/")
 """It may be so long that it leaves no room for the message."""
 _TAIL_BYTES = 2000
@@ -82,6 +86,15 @@ class Output:
             tails.append(file.read(_TAIL_BYTES).decode("utf-8", "replace").strip())
         return "\n".join(filter(None, tails))
 
+    def lines(self) -> Iterator[str]:
+        """All that it printed."""
+        yield from lines_of(self.stdout)
+        yield from lines_of(self.stderr)
+
+    @property
+    def was_killed(self) -> bool:
+        return self.code < 0 or self.code in _KILLED
+
     def lacks_program(self) -> bool:
         """A pipeline or a launcher hides the shell's own exit code, but not its words."""
         return self.code in (126, 127) or any(map(_NO_PROGRAM.match, _head(self.stderr)))
@@ -94,6 +107,7 @@ class CommandRunner:
         self._processes = context.project.processes
         self.scratch = context.project.scratch.resolve() / "commands" / context.name
         self._copy_for = copies_for(context.project, context.settings)
+        self._may_write = bool(context.project.config.allowances(context.settings).writable)
         self._timeout_s = context.settings.timeout_s or default_timeout_s
 
     @contextlib.asynccontextmanager
@@ -122,7 +136,13 @@ class CommandRunner:
         for stale in await in_thread(lambda: _matching(folder, report)):
             stale.unlink()
         memory = MemoryLimit(self._processes.max_memory_mb)
-        with self._processes.scratch_file() as stdout, self._processes.scratch_file() as stderr:
+        with contextlib.ExitStack() as stack:
+            stdout = stack.enter_context(self._processes.scratch_file())
+            stderr = stack.enter_context(self._processes.scratch_file())
+            if "/" in report and mirror.shared:
+                folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=self.scratch)))
+                collect = child_program("collect", report, folder, self._private(mirror))
+                launch = replace(launch, argv=[*collect, *launch.argv])
             async with copy.confine(launch) as confined:
                 began = time.monotonic()
                 async with confined.start(stdout=stdout, stderr=stderr) as process:
@@ -136,6 +156,13 @@ class CommandRunner:
             yield Output(
                 code=code, stdout=stdout, stderr=stderr, folder=folder, duration_s=duration_s
             )
+
+    def _private(self, mirror: Mirror) -> str:
+        """The folders in which nothing that a command sees is the user's own file, as JSON."""
+        folders = [mirror.own_folder]
+        if mirror.mounted and not self._may_write:
+            folders.append(mirror.view)
+        return json.dumps([str(folder.resolve()) for folder in folders])
 
     async def _wait(self, process: asyncio.subprocess.Process, *files: IO[bytes]) -> int:
         deadline = time.monotonic() + self._timeout_s

@@ -1,8 +1,8 @@
 """Reads a report piece by piece, so that its size does not decide the daemon's."""
 
 import re
-from collections.abc import Iterator
-from itertools import count, islice
+from collections.abc import Callable, Container, Iterator, Mapping
+from itertools import count
 from typing import IO, Any
 
 import ijson  # type: ignore[import-untyped]
@@ -14,11 +14,13 @@ MAX_REPORT_BYTES = 256 * 2**20
 MAX_VALUE_BYTES = 8 * 2**20
 MAX_DEPTH = 100
 CHUNK_BYTES = 2**16
+MAX_FALSE_STARTS = 20
 END = object()
 """What `leaves` gives as the value of an object or array, once it has closed."""
 
 _MAX_LINE_BYTES = 2000
-_MAX_STARTS = 20
+_MAX_STRING = 3000
+_MAX_KEPT_VALUES = 2_000_000
 _OVERLAP_BYTES = 256
 
 
@@ -28,6 +30,10 @@ class UnreadableError(KnockonError):
 
 class TooLargeError(UnreadableError):
     """A report that is over a limit, so there is no use in looking for another start."""
+
+
+class OtherDocumentError(UnreadableError):
+    """A sound document of another kind than the one that is wanted."""
 
 
 def lines_of(file: IO[bytes]) -> Iterator[str]:
@@ -42,18 +48,14 @@ def lines_of(file: IO[bytes]) -> Iterator[str]:
 
 
 def starts(file: IO[bytes], opening: re.Pattern[bytes]) -> Iterator[int]:
-    """The first few offsets at which a document may begin, among chatter."""
-
-    def search() -> Iterator[int]:
-        for offset in count(step=CHUNK_BYTES):
-            file.seek(offset)
-            chunk = file.read(CHUNK_BYTES + _OVERLAP_BYTES)
-            if not chunk:
-                return
-            found = (match.start() for match in opening.finditer(chunk))
-            yield from (offset + start for start in found if start < CHUNK_BYTES)
-
-    return islice(search(), _MAX_STARTS)
+    """The offsets at which a document may begin, among chatter."""
+    for offset in count(step=CHUNK_BYTES):
+        file.seek(offset)
+        chunk = file.read(CHUNK_BYTES + _OVERLAP_BYTES)
+        if not chunk:
+            return
+        found = (match.start() for match in opening.finditer(chunk))
+        yield from (offset + start for start in found if start < CHUNK_BYTES)
 
 
 def leaves(file: IO[bytes], start: int) -> Iterator[tuple[str, Any]]:
@@ -78,6 +80,62 @@ def leaves(file: IO[bytes], start: int) -> Iterator[tuple[str, Any]]:
                 return
         else:
             yield location, value
+
+
+def pruned(
+    file: IO[bytes],
+    start: int,
+    keys: Container[str],
+    tables: Container[str],
+    convert: Mapping[tuple[str, ...], Callable[[Any], object]],
+) -> Any:
+    """One JSON value with only these `keys`, no nulls, and its long strings cut.
+
+    Objects under one of `tables` keep all their keys. Each member of an array that `convert` names,
+    by the keys that lead to it, is replaced as soon as it is read. Raises `UnreadableError`.
+    """
+    above: list[tuple[tuple[str, ...], Any]] = []
+    """Each open object or array, after the keys that lead to it. `None` if it is passed over."""
+    key, kept = "", 0
+    for event, value in _events(file, start):
+        if event == "map_key":
+            key = value
+            continue
+        if event in ("end_map", "end_array"):
+            route, value = above.pop()
+            if not above:
+                return value
+            if value is not None and route in convert and event == "end_map":
+                value = convert[route](value)
+        else:
+            route, parent = above[-1] if above else ((), [])
+            is_wanted = parent is not None
+            if isinstance(parent, dict):
+                is_wanted = key in keys or (bool(route) and route[-1] in tables)
+                route = (*route, key)
+            if event in ("start_map", "start_array"):
+                empty: Any = {} if event == "start_map" else []
+                above.append((route, empty if is_wanted else None))
+                if len(above) > MAX_DEPTH:
+                    raise TooLargeError(f"is nested more than {MAX_DEPTH} deep")
+                continue
+            if not is_wanted:
+                continue
+        if value is not None:
+            _put(above[-1][1], route[-1] if route else "", value)
+            kept += 1
+            if kept > _MAX_KEPT_VALUES:
+                raise TooLargeError(f"holds over {_MAX_KEPT_VALUES:,} values")
+    return None
+
+
+def _put(parent: dict[str, Any] | list[Any], key: str, value: Any) -> None:
+    if isinstance(value, str):
+        value = value[:_MAX_STRING]
+    if isinstance(parent, dict):
+        parent[key] = value
+    else:
+        parent.append(value)
 
 
 def require_progress(waiting_bytes: int) -> None:

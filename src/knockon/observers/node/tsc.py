@@ -179,7 +179,8 @@ class TscObserver(NodeObserver):
 def _problems(output: Output, sources: Sources, root: TsProject) -> Iterator[LineProblem]:
     # Indented lines only explain the one above.
     lines = (line for line in lines_of(output.stdout) if not line.startswith(" "))
-    yield from read_lines(lines, PathFinder(sources, dirname(root.config)))
+    problems = read_lines(lines, PathFinder(sources, dirname(root.config)))
+    yield from (problem for problem in problems if problem.path)
     for found in filter(None, map(_WITHOUT_FILE.match, lines_of(output.stdout))):
         if found[1] not in _NO_INPUTS:
             yield LineProblem(path=root.config, rule=found[1], message=found[2][:MAX_MESSAGE])
