@@ -426,7 +426,7 @@ def test_a_single_session_is_verified_and_a_critics_objection_gets_it_corrected(
 
 
 def test_a_paired_run_judges_both_ways_of_working_and_changes_nothing(shop, tmp_path):
-    project = shop(ONE_TRY, only=())
+    project = shop(ONE_TRY, only=["pytest"])
     before = everything(project)
     judge = f"{ACCEPT} # the secret judge"
     tasks = [{"task": TASK, "judge": judge}, {"task": "Give up", "judge": "true"}]

@@ -58,3 +58,26 @@ def test_a_mission_that_edits_keep_overtaking_waits_and_then_applies_what_it_ver
     state = project.runtime.state
     unverified = state.snapshots.delta(mission.verification.snapshot, project.runtime.recorder.head)
     assert [change.path for change in unverified] == ["server.log"]
+
+
+@pytest.mark.parametrize(
+    ("acceptance", "state"), [("test -f main.rs", "failed"), ("sh build.sh", "applied")]
+)
+def test_work_that_no_observer_covers_needs_an_acceptance_that_does(watch, acceptance, state):
+    project = watched(watch, files={"main.rs": "fn main() {}\n", "build.sh": "grep fn main.rs\n"})
+    order = Order(task="Add it", agents=(AGENT,), single=True, acceptance=(acceptance,))
+    environ = scripted(execute="echo 'fn more() {}' >> main.rs")
+
+    project.run(project.parts.missions.open(order, environ=environ))
+    mission = at_rest(project, project.parts.missions)
+
+    session = project.runtime.state.catalog.session(mission.session)
+    assert (mission.state, mission.corrections) == (state, 0)
+    assert [(file.path, file.unchecked) for file in session.files] == [
+        ("main.rs", state == "failed")
+    ]
+    if state == "failed":
+        assert session.outcome == "unverified"
+        assert "No observer built or tested main.rs (Rust)." in session.reasons[0].text
+    else:
+        assert session.outcome == "verified"

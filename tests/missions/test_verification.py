@@ -9,7 +9,7 @@ from knockon.adaptation.plans.file.reading import Written
 from knockon.api.views import baseline_findings
 from knockon.history.views import finding_view
 from knockon.missions.sandbox.sandbox import Sandboxes
-from knockon.missions.verify.observers import SuiteDiff, Survey, inner_config, judge
+from knockon.missions.verify.observers import SuiteDiff, Survey, assess_copy, inner_config, judge
 from knockon.missions.verify.text import MAX_RECORD_BYTES, bounded, verification_text
 from knockon.missions.verify.verification import reproduces, verify
 from knockon.schemas.events import plain, to_json
@@ -101,7 +101,9 @@ def observed(watch, files, *, excused=(), base=BASE, only=("pytest", "integrity"
 
     before = look()
     project.edit(files)
-    checks, remarks = judge(before, look(), tests, excused)
+    after = look()
+    assessment = project.run(assess_copy(project.runtime, ["sh check.sh"]))
+    checks, remarks = judge(before, after, assessment, tests, excused)
     return {c.name: c.detail for c in checks if not c.passed}, remarks
 
 
@@ -217,15 +219,12 @@ def test_a_flaky_test_is_a_remark(watch, tmp_path):
 
 
 @on("linux 6.8")
-def test_held_tests_are_a_remark_unless_it_was_the_work_that_had_them_held(machine, watch):
+def test_held_tests_leave_the_work_unverified_whoever_had_them_held(machine, watch):
     driver = {"requirements.txt": "psycopg\n"}
 
-    failed, remarks = observed(watch, TOUCHED, base=BASE | driver)
-    assert failed == {}
-    assert remarks[0].startswith("pytest did not run. The tests are held")
-
-    failed, _ = observed(watch, driver)
-    assert failed["pytest"].startswith("It could not run to the end. The tests are held")
+    for files, base in ((TOUCHED, BASE | driver), (driver, BASE)):
+        failed, _ = observed(watch, files, base=base)
+        assert failed["pytest"].startswith("pytest could not check everything. The tests are held")
 
 
 def test_the_operator_can_turn_coverage_off_but_not_integrity():

@@ -13,6 +13,7 @@ from knockon.api.replies import Cursor, Limit, Wait, page, reply
 from knockon.history.views import Json, timestamp
 from knockon.missions.record import FILES, folder_of
 from knockon.missions.reports import by_stage, timeline
+from knockon.missions.verify.observers import assess_copy
 from knockon.runtime.runtime import Runtime
 from knockon.schemas.events import plain
 from knockon.schemas.missions import Mission, Order
@@ -47,6 +48,12 @@ class StopMissionBody(Body):
     interrupt: bool = False
 
 
+class AcceptanceBody(Body):
+    """The commands that a mission has run on the tree itself."""
+
+    acceptance: tuple[str, ...] = ()
+
+
 def add_mission_routes(app: FastAPI, parts: Parts) -> None:
     runtime, missions = parts.runtime, parts.missions
     catalog = runtime.state.catalog
@@ -62,6 +69,11 @@ def add_mission_routes(app: FastAPI, parts: Parts) -> None:
             order, resume=body.resume, afresh=body.afresh, pid=body.pid, environ=body.env
         )
         return reply(view(mission))
+
+    @app.post("/v1/missions/assessment", **needs("operator"), include_in_schema=False)
+    async def assess_work(body: AcceptanceBody) -> Response:
+        """Only a mission asks this, of the daemon in its sandbox."""
+        return reply(plain(await assess_copy(runtime, body.acceptance)))
 
     @app.get("/v1/missions", **needs("read"))
     async def list_missions(after: Cursor = 0, limit: Limit = 50) -> Response:

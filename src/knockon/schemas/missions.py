@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from knockon.schemas.outcomes import ChangedFile
+
 MISSION = "mission"
 """The host of a mission's session, and the tool of the action that applies its work."""
 
@@ -102,7 +104,7 @@ class Check:
 
     name: str
     """`changes`, `scope`, `steps`, `acceptance`, `invariant`, `reproduce`, `renames`, `critic`,
-    or an observer's name."""
+    `evidence`, or an observer's name."""
     subject: str = ""
     passed: bool
     before: bool | None = None
@@ -121,6 +123,8 @@ class Verification:
     """Changed lines that no test ran, as `path:3-7`. `None` if that could not be measured."""
     remarks: tuple[str, ...] = ()
     judged: bool | None = None
+    files: tuple[ChangedFile, ...] = ()
+    """The changed files, unchecked ones first, with the checks that covered each."""
 
     @property
     def failures(self) -> tuple[Check, ...]:

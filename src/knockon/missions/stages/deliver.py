@@ -12,6 +12,7 @@ from knockon.missions.agents import prompts
 from knockon.missions.agents.briefing import Agents, MissionFailure
 from knockon.missions.record import FILES, MissionRecord
 from knockon.missions.stages.learn import conclude
+from knockon.missions.verify.observers import EVIDENCE
 from knockon.missions.verify.text import verification_text
 from knockon.missions.verify.verification import verify
 from knockon.schemas.missions import MISSION, Check, Turn, Verification
@@ -25,6 +26,10 @@ from knockon.workspace.undo.restore import StaleRestoreError
 _MAX_FAILURES = 20
 _TRIES_TO_APPLY = 3
 _TRIES_TO_KEEP_UP = 3
+_NO_EVIDENCE = (
+    "Nothing failed, but no check covers all of the work, so it is not verified. Begin again with "
+    "`--accept CMD` for a command that builds or tests it, or add the observer and resume."
+)
 
 
 class Delivery:
@@ -52,6 +57,8 @@ class Delivery:
         record.amend(verification=verification, failures=failures)
         if not verification.failures:
             record.save("mission.verified", stage="apply")
+        elif all(check.name == EVIDENCE for check in verification.failures):
+            raise MissionFailure(_NO_EVIDENCE)  # No correction could supply it.
         elif mission.corrections < record.settings.corrections:
             record.save(
                 "mission.refuted",

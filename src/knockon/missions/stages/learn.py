@@ -4,7 +4,6 @@ import json
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import islice
 from posixpath import basename, dirname
@@ -18,9 +17,11 @@ from knockon.missions.documents.handoff import Json
 from knockon.missions.documents.markdown import bullets, keywords, named, printable_line
 from knockon.missions.documents.research import SOURCE_SUFFIXES, mentioned
 from knockon.missions.record import MissionRecord
+from knockon.missions.verify.observers import EVIDENCE
 from knockon.project.file_kinds import is_test_code
 from knockon.project.manifests import is_manifest, read_manifest
 from knockon.schemas.missions import Check, Lesson, Mission, MissionState, Stage
+from knockon.schemas.outcomes import Assessment, OutcomeReason
 from knockon.schemas.tree import Change, Entry, Tree, apply_changes
 from knockon.threads import in_thread
 from knockon.workspace.diff.renames import find_renames
@@ -55,12 +56,20 @@ async def conclude(record: MissionRecord, state: MissionState, note: str = "") -
     learnt = (*mission.lessons, *from_mission(record.mission, paths))
     record.save("mission.ended", lessons=tuple(dict.fromkeys(learnt)))
     record.close_checkpoints()
-    session = replace(
-        record.state.catalog.session(mission.session),
-        ended=mission.ended,
-        outcome="verified" if state in ("applied", "verified") else "unverified",
-    )
-    record.state.record("session.ended", session)
+    session = record.state.catalog.session(mission.session)
+    runtime.sessions.conclude(session, _assessment(record.mission))
+
+
+def _assessment(mission: Mission) -> Assessment:
+    verification = mission.verification
+    files = verification.files if verification else ()
+    if mission.state in ("applied", "verified"):
+        return Assessment(files=files)
+    failures = verification.failures if verification else ()
+    gaps = (check.detail for check in failures if check.name == EVIDENCE)
+    text = f"Mission {mission.id} {mission.state}, and nothing was applied. {mission.note}"
+    reason = OutcomeReason(code="unfinished", text=" ".join([text.strip(), *gaps]))
+    return Assessment(reasons=(reason,), files=files)
 
 
 def from_execution(

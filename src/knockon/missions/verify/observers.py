@@ -18,10 +18,17 @@ from knockon.observers.integrity.narrowing import HANDED_ON
 from knockon.observers.integrity.tracking import Failures, Inventory, Tests, follow
 from knockon.observers.integrity.trees import SuiteReader, View
 from knockon.observers.protocol import Step
+from knockon.runtime.outcome.decide import Evidence, assess
+from knockon.runtime.outcome.evidence import EvidenceGatherer
+from knockon.runtime.runtime import Runtime
+from knockon.schemas.events import revive
 from knockon.schemas.missions import Check
+from knockon.schemas.outcomes import Assessment
 from knockon.schemas.settings.root import Config
 from knockon.text import listed
 
+EVIDENCE = "evidence"
+_FIRST_SNAPSHOT = 1
 _REPLAY_BUDGET_S = 30
 _COVERAGE_WAIT_S = 120
 _LONGEST_REQUEST_S = 600
@@ -201,6 +208,24 @@ async def survey(daemon: InnerDaemon, timeout_s: float, *, afresh: bool) -> Surv
     )
 
 
+async def assess_copy(inner: Runtime, acceptance: Sequence[str]) -> Assessment:
+    """Whether all that changed since the copy was made is checked, `acceptance` included.
+
+    This runs in the sandbox's own daemon. It leaves out findings, on which `judge` is stricter.
+    """
+    gatherer = EvidenceGatherer(
+        inner.state, inner.recorder, inner.findings, inner.scheduler, inner.codemap
+    )
+    evidence = await gatherer.gather(
+        Evidence(needs_checks=True), _FIRST_SNAPSHOT, lambda snapshot: True, acceptance=acceptance
+    )
+    return assess(evidence)
+
+
+async def assessment_of(daemon: InnerDaemon, acceptance: Sequence[str]) -> Assessment:
+    return revive(Assessment, await daemon.post("/v1/missions/assessment", acceptance=acceptance))
+
+
 async def _wait(
     daemon: InnerDaemon, timeout_s: float, *, afresh: bool = False, advice: bool = True
 ) -> dict[str, Json]:
@@ -214,10 +239,18 @@ async def _wait(
 
 
 def judge(
-    before: Survey, after: Survey, tests: SuiteDiff, excused: Collection[str]
+    before: Survey,
+    after: Survey,
+    assessment: Assessment,
+    tests: SuiteDiff,
+    excused: Collection[str],
 ) -> tuple[list[Check], list[str]]:
-    """A check for each observer with something to check, and remarks. `excused` names tests."""
+    """A check for each observer with something to check, and remarks. `excused` names tests.
+
+    The `assessment` says what is unchecked. What no observer answers for fails `EVIDENCE`.
+    """
     checks, remarks, idle = [], [], []
+    unchecked = [each for each in assessment.reasons if each.code != "pending"]
     for name, now in after.observers.items():
         then = before.observers[name]
         if now["advisory"]:
@@ -226,14 +259,13 @@ def judge(
         faults = [f for f in own if not f["advice"] and not _is_flaky(f)]
         if now["status"] == "skipped" and not faults:
             idle.append(name)
-        elif now["reason"] == "tests-held" and then["status"] != "complete":
-            remarks.append(f"{name} did not run. {now['note']}")
         elif name == "integrity" and now["status"] == "complete":
             check, notes = _judge_integrity(own, before, after, tests, excused)
             checks.append(check)
             remarks += notes
         else:
-            checks.append(_check(now, then, faults))
+            gaps = [each.text for each in unchecked if each.observer == name]
+            checks.append(_check(now, then, faults, gaps))
         flaky = {f["subject"] for f in after.findings if f["observer"] == name and _is_flaky(f)}
         if flaky:
             remarks.append(f"Flaky, and so not held against the work: {listed(sorted(flaky), 5)}.")
@@ -244,6 +276,9 @@ def judge(
             remarks.append(f"{name} could not look into {listed(now['unchecked'], 5)}.")
     if idle:
         remarks.append(f"Skipped, with nothing to check: {', '.join(idle)}.")
+    made = {check.name for check in checks if not check.passed}
+    if uncovered := [each.text for each in unchecked if each.observer not in made]:
+        checks.append(Check(name=EVIDENCE, passed=False, detail=" ".join(uncovered)))
     return checks, remarks
 
 
@@ -252,12 +287,11 @@ def _is_flaky(finding: Json) -> bool:
     return bool(finding["verdict"] == "flaky" and finding["rule"] != "collection")
 
 
-def _check(now: Json, then: Json, faults: Sequence[Json]) -> Check:
+def _check(now: Json, then: Json, faults: Sequence[Json], gaps: Sequence[str]) -> Check:
     parts = [itemised([_worded(finding) for finding in faults])] if faults else []
     if now["status"] == "pending" or (now["busy"] and not now["checked"]):
         parts.append("It did not finish in time. The limit is timeout_s under [adaptation].")
-    elif not now["checked"]:
-        parts.append(f"It could not run to the end. {now['note']}".strip())
+    parts += gaps
     return Check(
         name=now["name"],
         passed=not parts,

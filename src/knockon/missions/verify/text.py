@@ -4,11 +4,14 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cache
+from typing import TypeVar
 
 from knockon.schemas.events import plain, to_json
 from knockon.schemas.missions import Check, Verification
 from knockon.store.redact import Redactor
 from knockon.text import backticks_for, clip, code_span, consecutive, first_lines
+
+T = TypeVar("T")
 
 MAX_RECORD_BYTES = 20_000
 _FIRST_DETAIL_CHARS = 4000
@@ -41,7 +44,7 @@ def _cut(verification: Verification, redacted: Callable[[str], str], chars: int)
     def clean(text: str, limit: int) -> str:
         return clip(redacted(text), max(min(limit, chars), 40))
 
-    def first(items: Sequence[str], most: int) -> tuple[str, ...]:
+    def first(items: Sequence[T], most: int) -> tuple[T, ...]:
         return tuple(items[: min(most, chars // 20)])
 
     every, unrun = verification.checks, verification.unrun
@@ -52,8 +55,12 @@ def _cut(verification: Verification, redacted: Callable[[str], str], chars: int)
     more = len(unrun) - len(first(unrun, 100)) if unrun else 0
     if more:
         remarks.append(f"{more} more places were run by no test, and are not listed.")
+    files = sorted(verification.files, key=lambda file: not file.unchecked)
+    if more := len(files) - len(first(files, 100)):
+        remarks.append(f"{more} more files were changed, and are not listed with their checks.")
     return replace(
         verification,
+        files=first(files, 100),
         checks=tuple(
             replace(
                 check,

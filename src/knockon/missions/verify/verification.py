@@ -9,7 +9,14 @@ from knockon.adaptation.plans.file.reading import Written
 from knockon.adaptation.plans.scope import Bounds, breach, is_byproduct
 from knockon.errors import KnockonError
 from knockon.missions.sandbox.sandbox import Sandbox, Sandboxes
-from knockon.missions.verify.observers import SuiteDiff, inner_config, judge, survey, unrun_lines
+from knockon.missions.verify.observers import (
+    SuiteDiff,
+    assessment_of,
+    inner_config,
+    judge,
+    survey,
+    unrun_lines,
+)
 from knockon.missions.verify.renames import leftovers
 from knockon.missions.verify.scripts import approved_files, stale_build
 from knockon.missions.verify.text import bounded, itemised
@@ -17,6 +24,7 @@ from knockon.missions.verify.work import Work, read_work
 from knockon.processes.runner import Finished
 from knockon.runtime.runtime import Runtime
 from knockon.schemas.missions import Check, Order, Verification
+from knockon.schemas.outcomes import ChangedFile
 from knockon.schemas.tree import Change
 from knockon.text import listed
 from knockon.threads import in_thread
@@ -75,6 +83,7 @@ async def verify(
         unrun=unrun,
         remarks=tuple(verifier.remarks),
         judged=judged,
+        files=verifier.files,
     )
     return await in_thread(lambda: bounded(verification, runtime.state.redactor))
 
@@ -104,6 +113,7 @@ class _Verifier:
         self._timeout_s = runtime.state.config.adaptation.timeout_s
         self.checks: list[Check] = []
         self.remarks: list[str] = []
+        self.files: tuple[ChangedFile, ...] = ()
 
     def has_passed(self) -> bool:
         return all(check.passed for check in self.checks)
@@ -157,6 +167,7 @@ class _Verifier:
         if not any(check.before is False for check in self.checks):
             self.remarks.append(_NOTHING_SHOWN)
         advisory = [lane.observer.name for lane in self._runtime.scheduler.lanes if lane.advisory]
+        acceptance = [c.subject for c in self.checks if c.name in ("acceptance", "reproduce")]
         tests = await in_thread(lambda: SuiteDiff(self._work))
         async with sandbox.watch(inner_config(self._runtime.state.config, advisory)) as daemon:
             try:
@@ -164,13 +175,16 @@ class _Verifier:
                 async with daemon.acting("verify", "Bring in the mission's work"):
                     await sandbox.show(result)
                 after = await survey(daemon, self._timeout_s, afresh=True)
-                checks, remarks = judge(before, after, tests, excused)
+                assessment = await assessment_of(daemon, acceptance)
+                checks, remarks = judge(before, after, assessment, tests, excused)
                 self.checks += checks
                 self.remarks += remarks
                 unrun = None
                 if self.has_passed():
                     unrun, remarks = await unrun_lines(daemon, after)
                     self.remarks += remarks
+                    assessment = await assessment_of(daemon, acceptance)  # With those lines.
+                self.files = assessment.files
             except KnockonError:
                 with contextlib.suppress(KnockonError):
                     await daemon.save_events(telemetry)

@@ -71,6 +71,7 @@ class EvidenceGatherer:
         *,
         calls: Sequence[Action] = (),
         plan: Plan | None = None,
+        acceptance: Sequence[str] = (),
     ) -> Evidence:
         """`known`, with all about the snapshots after `since` that are the work's.
 
@@ -92,6 +93,7 @@ class EvidenceGatherer:
         def complete() -> Evidence:
             paths = self._changed_paths(since, head, is_work, sources)
             observed.extend(self._acceptance(plan, head, paths))
+            observed.extend(map(_passed, acceptance))
             change = _Change(sources, paths, observed, untested)
             return replace(
                 known,
