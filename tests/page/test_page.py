@@ -25,13 +25,14 @@ from knockon.store.log import EventLog
 from knockon.store.redact import Redactor
 from tests.support.browsing import address
 from tests.support.planning import step, text_of
+from tests.support.projects import SHOP
 from tests.support.trees import write
 
 pytestmark = pytest.mark.daemon
 
 MARKUP = "<script>alert(1)</script><img src=x onerror=alert(2)>"
 SECRET = "ghp_" + "a1B2" * 9
-VIEWS = ("Timeline", "Findings", "Graph", "Plan", "Trends", "Checkpoints")
+VIEWS = ("Timeline", "Findings", "Graph", "Plan", "Trends", "Checkpoints", "Outcome")
 
 
 def row(page, name):
@@ -100,6 +101,38 @@ def test_an_action_and_then_its_consequences_appear_without_a_reload(shop, visit
     expect(findings.get_by_text("No finding matches")).to_be_visible()
     expect(row(page, broke)).to_contain_text("closed")
     expect(page.locator("[role=option]").first).to_have_id(f"row-{mended}")
+
+
+def test_what_could_not_be_checked_is_shown_as_such_until_it_has_been(make_project, visit):
+    settings = "[pytest]\npythonpath = .\n"
+    files = SHOP | {"pytest.ini": f"{settings}addopts = --no-such-option\n"}
+    project = make_project(files, only=["syntax", "pytest"]).start()
+    project.wait()
+    action = project.edit({"shop/cart.py": SHOP["shop/cart.py"] + "TAX = 2\n"}).id
+    page = visit(address(project, f"findings?open={action}"))
+    layers = pane(page).locator(".layers dd")
+
+    cause = re.compile("Not checked by pytest.*--no-such-option")
+    expect(layers.nth(1)).to_contain_text(cause)
+    expect(layers.nth(0)).to_have_text("Nothing new from syntax")
+    expect(page.locator(".state h2")).to_have_text("Not everything has been checked")
+    page.keyboard.press("1")
+    expect(row(page, action).locator(".standing")).to_have_text("unchecked")
+    for command in (("show", action), ("signals",)):
+        assert "pytest NOT CHECKED" in project.cli(*command).stderr
+
+    project.edit({"pytest.ini": settings})
+    expect(row(page, action).locator(".standing")).to_have_text("")
+    rust = project.edit({"main.rs": "fn main() {}\n"}).id
+    row(page, rust).click()
+    expect(layers.nth(1)).to_contain_text("No observer built or tested main.rs (Rust).")
+    assert "main.rs (Rust)" in project.cli("findings").stderr
+
+    pane(page).get_by_role("link", name="its outcome").click()
+    expect(page.locator(".summary .badge")).to_have_text("unverified")
+    expect(page.get_by_label("Reasons")).to_contain_text("main.rs (Rust)")
+    expect(page.get_by_role("row", name="main.rs")).to_contain_text("unchecked")
+    expect(page.get_by_role("row", name="shop/cart.py")).to_contain_text("pytest")
 
 
 def test_the_keyboard_leads_from_a_filter_to_an_action_its_graph_and_its_finding(shop, visit):

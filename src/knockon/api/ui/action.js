@@ -1,5 +1,6 @@
 // One action in the detail pane: its consequences, its diff, and what was predicted.
 
+import { areChecksKnown, gapLine, observersIn } from "./checks.js";
 import { diff } from "./diff.js";
 import { h } from "./dom.js";
 import { LAYERS, capital, duration, headline, listed, moment, percent, remarks } from "./format.js";
@@ -22,13 +23,27 @@ function consequence(action, finding) {
   );
 }
 
+/** For a layer with no finding, and no check that is known to be missing. */
+function nothingIn(layer) {
+  if (!areChecksKnown()) return "None recorded. Whether the checks ran is not known here.";
+  const names = observersIn(layer);
+  return names.length ? `Nothing new from ${listed(names, 8)}` : "No such check runs here";
+}
+
 function consequences(action) {
+  if (action.changed.length + action.packages.length + action.findings.length === 0) {
+    return h("p.muted", "There was no change to check.");
+  }
   const layer = (name) => {
     const found = action.findings.filter((finding) => finding.layer === name);
     const items = found.slice(0, MOST_FINDINGS).map((finding) => consequence(action, finding));
     const more = found.length - items.length;
-    const list = h("ul.plainlist", items, more > 0 && h("li.muted", `and ${more} more`));
-    return [capital(name), found.length ? list : h("span.muted", "None found")];
+    if (more > 0) items.push(h("li.muted", `and ${more} more`));
+    items.push(...action.gaps.filter((gap) => gap.layer === name).map(gapLine));
+    return [
+      capital(name),
+      items.length ? h("ul.plainlist", items) : h("span.muted", nothingIn(name)),
+    ];
   };
   return h("div.layers", facts(Object.fromEntries(LAYERS.map(layer))));
 }
@@ -70,7 +85,10 @@ function record(action) {
     Started: moment(action.started),
     Took: took.filter(Boolean).join(", "),
     Agent: [action.host, action.model, action.agent].filter(Boolean).join(", "),
-    Session: session && h("a", { href: ofSession }, session),
+    Session: session && [
+      h("a", { href: ofSession }, session),
+      !isFleet() && [" · ", h("a", { href: href({ session }, "outcome") }, "its outcome")],
+    ],
     Prompt: action.prompt && [h("span.id", action.prompt), ` ${action.prompt_text}`],
     Step: action.step && `${action.step}, of plan ${action.plan}`,
     Commit: action.commit && h("code", action.commit.slice(0, 12)),

@@ -2,6 +2,7 @@
 
 import { actionStory } from "./action.js";
 import { get } from "./api.js";
+import { withGaps } from "./checks.js";
 import { h } from "./dom.js";
 import { findingStory } from "./evidence.js";
 import { icon } from "./icons.js";
@@ -9,12 +10,13 @@ import { panel } from "./panel.js";
 import { whyBarred } from "./parts.js";
 import { go, href } from "./route.js";
 import { isFleet, shortId } from "./session.js";
-import { undoButton, undoPromptButton } from "./undo.js";
+import { undoButton, undoLinesButton, undoPromptButton } from "./undo.js";
 
 export const closeDetail = () => go(href({ open: null }));
 
-function draw(name, { title, badges, undoable, prompt, body }) {
+function draw(name, { title, badges, undoable, hasGuiltyLines, prompt, body }) {
   const undos = isFleet() ? [] : undoable;
+  const offersLines = Boolean(hasGuiltyLines) && !isFleet();
   const hasPrompt = Boolean(prompt) && !isFleet();
   const toGraph = { href: href({ around: name }, "graph"), "aria-keyshortcuts": "g" };
   return [
@@ -22,7 +24,8 @@ function draw(name, { title, badges, undoable, prompt, body }) {
     h("div.badges", badges),
     h(
       "div.buttons",
-      undos.map(undoButton),
+      offersLines && undoLinesButton(name),
+      undos.map((id) => undoButton(id, offersLines ? null : "u")),
       hasPrompt && undoPromptButton(prompt),
       h("a.button", toGraph, icon("graph"), "Graph", h("kbd", { "aria-hidden": "true" }, "g")),
     ),
@@ -36,7 +39,14 @@ export function detail(name) {
   const [kind, tell] = /^a\d+$/.test(id) ? ["Action", actionStory] : ["Finding", findingStory];
   const content = h("div.content", { tabindex: 0, role: "group", "aria-label": `${kind} ${id}` });
   const closer = h("button.quiet", { "aria-label": "Close", onclick: closeDetail }, icon("close"));
-  const load = () => get(`${kind.toLowerCase()}s/${encodeURIComponent(name)}`);
+  const load = async () => {
+    const story = await get(`${kind.toLowerCase()}s/${encodeURIComponent(name)}`);
+    if (kind === "Finding") return story;
+    // The workspace's outcome forgets work once that is committed. A session's does not.
+    const hasOutcome = story.session && story.changed.length > 0 && !isFleet();
+    const outcome = hasOutcome ? await get("outcome", { session: story.session }) : undefined;
+    return withGaps(story, outcome);
+  };
   return {
     name,
     element: h(

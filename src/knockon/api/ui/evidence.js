@@ -16,6 +16,11 @@ const VERDICTS = {
 };
 const OUTCOMES = { present: ["fails", "bad"], absent: ["passes", "good"] };
 
+function place({ path, line, lines }) {
+  const last = lines.at(-1);
+  return last > line ? `${path}:${line}-${last}` : `${path}:${line}`;
+}
+
 function cause(finding, each) {
   return h(
     "div.cause",
@@ -29,6 +34,8 @@ function cause(finding, each) {
     each.chain.length > 1 && h("p.mono.muted", each.chain.join(" → ")),
     each.ambiguous_with?.length > 0 &&
       h("p", "Overlaps with ", links(finding, each.ambiguous_with)),
+    each.hunks.length > 0 &&
+      h("p", "Guilty lines: ", h("span.mono.guilty", listed(each.hunks.map(place), 8))),
     each.diff && diff(each.diff),
   );
 }
@@ -46,6 +53,7 @@ export function findingStory(finding) {
   const named = finding.causes.filter((each) => each.named);
   const others = finding.causes.filter((each) => !each.named);
   const isProved = verdict === "confirmed";
+  const canUndo = isProved && finding.state === "open";
   const causes = (title, list) =>
     list.length > 0 &&
     section(
@@ -59,7 +67,8 @@ export function findingStory(finding) {
       badge(finding.state, finding.state === "open" ? "plain" : undefined),
       finding.advice && badge("advice"),
     ],
-    undoable: isProved && finding.state === "open" ? named.map((each) => each.action) : [],
+    undoable: canUndo ? named.map((each) => each.action) : [],
+    hasGuiltyLines: canUndo && named.some((each) => each.hunks.length > 0),
     body: [
       h("p.message", finding.message),
       callout(
@@ -68,6 +77,7 @@ export function findingStory(finding) {
         prose(finding.note || VERDICTS[verdict]),
       ),
       finding.accepted && callout("good", h("strong", "Accepted. "), finding.accepted),
+      finding.undo_note && callout("warn", prose(finding.undo_note)),
       causes(isProved ? "Cause" : "Suspects", named),
       causes("Other suspects", others),
       experiments.length > 0 &&

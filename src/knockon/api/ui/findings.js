@@ -1,10 +1,12 @@
 // Findings, newest first.
 
+import { areChecksKnown, binding, gapLine, gaps, stateOf } from "./checks.js";
 import { h } from "./dom.js";
 import { choiceFilter, periodFilter, since, textFilter } from "./filters.js";
 import { SEVERITIES, capital, clock, day, moment, percent } from "./format.js";
 import { List } from "./list.js";
 import { badge, empty } from "./parts.js";
+import { href } from "./route.js";
 import { isFleet, shortId } from "./session.js";
 
 const VERDICTS = ["confirmed", "estimated", "flaky", "preexisting", "environment", "unresolved"];
@@ -55,6 +57,24 @@ const heads = () =>
     standing: "State",
   }).map(([column, text]) => h(`div.${column}`, text));
 
+function noFindings(title) {
+  const missing = binding(gaps());
+  if (missing.length > 0) {
+    const state = empty("findings", "Not everything has been checked", `${title} so far.`);
+    state.append(h("ul.plainlist", missing.map(gapLine)));
+    return state;
+  }
+  if (areChecksKnown()) return empty("done", title, "New problems appear here with their causes.");
+  const text = "Whether the checks ran is not known here. `knockon status` says that.";
+  return empty("findings", `${title} on record`, text);
+}
+
+function caveat() {
+  const state = stateOf(binding(gaps()));
+  const text = state === "pending" ? "Checks are pending" : "Not everything could be checked";
+  return state && [" · ", h("a", { href: href({}, "outcome") }, text)];
+}
+
 export const findings = {
   title: "Findings",
   follows: ["finding"],
@@ -67,16 +87,12 @@ export const findings = {
     periodFilter(),
   ],
   create({ workspace, path, observer, state, severity, verdict, period }) {
-    const nothing =
+    const nothing = () =>
       path || observer || severity || verdict || period || STATES.includes(state)
         ? empty("findings", "No finding matches", "Widen or clear the filters.")
-        : empty(
-            "done",
-            state ? "No findings yet" : "No open findings",
-            "New problems appear here with their causes. `knockon status` says which checks ran.",
-          );
+        : noFindings(state ? "No findings" : "No open findings");
     const states = state === "all" ? { all: true } : { state, all: state && true };
     const query = { workspace, path, observer, severity, verdict, since: since(period), ...states };
-    return new List({ noun: "finding", query, heads: heads(), cells, nothing });
+    return new List({ noun: "finding", query, heads: heads(), cells, nothing, caveat });
   },
 };

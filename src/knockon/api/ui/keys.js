@@ -6,7 +6,7 @@ import { h } from "./dom.js";
 import { route } from "./route.js";
 
 const HELP = [
-  [["1", "…", "6"], "Go to a view"],
+  [["1", "…", "7"], "Go to a view"],
   [["j", "k"], "Next and previous row, node or checkpoint"],
   [["Enter"], "Open it"],
   [["Esc"], "Close the dialog or the pane, or leave a filter"],

@@ -140,9 +140,10 @@ export class List {
     const moved = this.#indexOf(anchor);
     const shift = moved >= 0 ? this.#tops[moved] - anchorTop : 0;
     if (shift) this.#scroller.scrollTop = scrollTop + shift;
-    fill(this.#state, entries.length === 0 && this.#options.nothing);
+    fill(this.#state, entries.length === 0 && this.#options.nothing());
     const tally = count(entries.length, this.#options.noun);
-    fill(this.#tally, isWhole ? tally : `The newest ${tally}. Scroll for more.`);
+    const caveat = this.#options.caveat?.();
+    fill(this.#tally, isWhole ? tally : `The newest ${tally}. Scroll for more.`, caveat);
     this.#cursor ??= route().query.open;
     this.#draw();
   }
@@ -154,7 +155,8 @@ export class List {
     const { open } = route().query;
     const drawn = new Map();
     this.#scroller.removeAttribute("aria-activedescendant");
-    this.#entries.slice(start, last + SPARE_ROWS).forEach(({ row }, offset) => {
+    this.#entries.slice(start, last + SPARE_ROWS).forEach((entry, offset) => {
+      const row = this.#options.complete?.(entry.row) ?? entry.row;
       const key = JSON.stringify(row);
       const heading = this.#heading(start + offset);
       if (heading) {

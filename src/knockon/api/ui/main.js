@@ -1,6 +1,7 @@
 // Starts the page: with a token that the server knows, or else by asking for one.
 
 import { get, getAll } from "./api.js";
+import { refreshChecks } from "./checks.js";
 import { fill, h } from "./dom.js";
 import { callout, failure, loading, prose } from "./parts.js";
 import { keepToken, session, takeToken } from "./session.js";
@@ -53,6 +54,8 @@ async function start() {
     const [{ role, server }, workspaces] = await Promise.all([get("whoami"), getAll("workspaces")]);
     if (signal.aborted) return;
     Object.assign(session, { role, server, workspaces });
+    await refreshChecks();
+    if (signal.aborted) return;
   } catch (error) {
     if (!signal.aborted) fill(root, failure(error, start));
     return;

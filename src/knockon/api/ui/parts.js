@@ -7,7 +7,7 @@ import { barred, nameOf, shortId } from "./session.js";
 
 const TONES = {
   worst: ["critical"],
-  bad: ["high", "failed", "blocked", "refused", "deny", "open"],
+  bad: ["high", "failed", "blocked", "refused", "deny", "open", "unverified"],
   warn: [
     "medium",
     "paused",
@@ -17,9 +17,10 @@ const TONES = {
     "waiting",
     "ask",
     "silenced",
+    "unchecked",
   ],
   info: ["low", "running", "confirmed"],
-  good: ["fixed", "done", "completed", "allow"],
+  good: ["fixed", "done", "completed", "allow", "verified"],
 };
 
 export const toneOf = (word) => Object.keys(TONES).find((t) => TONES[t].includes(word)) ?? "plain";
@@ -72,6 +73,7 @@ export function table(heads, rows) {
   );
 }
 
+export const card = (title, ...content) => h("section.card", h("h2", title), content);
 export const block = (text) => h("pre.block", text.replace(/^\n+|\s+$/g, ""));
 export const callout = (tone, ...content) => h(`div.callout.${tone}`, content);
 export const loading = () => h("div.state.loading", { role: "status" }, "Loading…");
@@ -100,7 +102,7 @@ export function control(selector, { role, shortcut, key, onclick }, ...label) {
   const title = barred(role).replaceAll("`", "");
   const attributes = { disabled: Boolean(title), title: title || null, "data-key": key, onclick };
   const hint = h("kbd", { "aria-hidden": "true" }, shortcut);
-  return h(selector, { ...attributes, "aria-keyshortcuts": shortcut }, label, !title && hint);
+  return h(selector, { ...attributes, "aria-keyshortcuts": shortcut }, label, !title && shortcut && hint);
 }
 
 export function whyBarred(role) {

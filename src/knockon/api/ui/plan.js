@@ -5,14 +5,13 @@ import { h } from "./dom.js";
 import { capital, count, duration, figure, listed, moment, shortened } from "./format.js";
 import { icon } from "./icons.js";
 import { panel } from "./panel.js";
-import { badge, callout, empty, facts, link, links, meter, prose, toneOf } from "./parts.js";
+import { badge, callout, card, empty, facts, link, links, meter, prose, toneOf } from "./parts.js";
 import { href } from "./route.js";
 import { isFleet, nameOf } from "./session.js";
 
 const MOST_PLANS = 50;
 const MARKS = { done: "done", failed: "close", rolled_back: "undo" };
 
-const card = (title, ...content) => h("section.card", h("h2", title), content);
 const codes = (texts) => texts.map((text) => h("div", h("code", text)));
 
 function step(plan, each, index) {

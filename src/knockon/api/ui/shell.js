@@ -1,12 +1,15 @@
 // Shows the view and the detail that the address names, and keeps them current.
 
 import { checkpoints } from "./checkpoints.js";
+import { gaps, refreshChecks } from "./checks.js";
 import { detail } from "./detail.js";
 import { fill, h } from "./dom.js";
 import { showFilters } from "./filters.js";
 import { findings } from "./findings.js";
 import { graph } from "./graph.js";
 import { onKey } from "./keys.js";
+import { outcome } from "./outcome.js";
+import { serial } from "./panel.js";
 import { callout, prose } from "./parts.js";
 import { plan } from "./plan.js";
 import { go, href, route } from "./route.js";
@@ -15,8 +18,9 @@ import { follow } from "./stream.js";
 import { timeline } from "./timeline.js";
 import { trends } from "./trends.js";
 
-const VIEWS = { timeline, findings, graph, plan, trends, checkpoints };
+const VIEWS = { timeline, findings, graph, plan, trends, checkpoints, outcome };
 const GATHER_MS = 500;
+const PENDING_MS = 3000;
 const OFFLINE =
   "Knockon does not answer, so this may be out of date. If it was stopped, run `knockon ui` again.";
 
@@ -26,6 +30,8 @@ export class Shell {
   #detail = null;
   #changed = new Set();
   #timer = null;
+  #pendingTimer = null;
+  #signal;
   #sidebar = new Sidebar(VIEWS);
   #bar = h("header.bar");
   #banner = h("div.banner");
@@ -40,7 +46,8 @@ export class Shell {
     addEventListener("keydown", (event) => onKey(event, this), { signal });
     document.addEventListener("visibilitychange", () => this.#catchUp(), { signal });
     this.element.addEventListener("click", openFromHere);
-    signal.addEventListener("abort", () => clearTimeout(this.#timer));
+    this.#signal = signal;
+    this.#showChecks();
     this.#show();
     follow({
       signal,
@@ -94,15 +101,29 @@ export class Shell {
   }
 
   /** A burst of events costs one refresh, and a hidden tab asks for nothing. */
-  #catchUp() {
+  #catchUp = serial(async () => {
     this.#timer = null;
-    if (document.hidden) return;
+    if (document.hidden || this.#signal.aborted) return;
     const changed = this.#changed;
     this.#changed = new Set();
     const touches = (kinds) => ["all", ...kinds].some((kind) => changed.has(kind));
+    // The checks come first, or a result could be shown as complete before its findings are in.
+    if (touches(["observer", "snapshot", "session"])) {
+      if (await refreshChecks()) changed.add("all");
+      this.#showChecks();
+    }
     if (touches(VIEWS[this.#shown.name].follows)) this.view.refresh();
     if (touches(["action", "finding", "prediction"])) this.#detail?.refresh();
     if (touches(["finding", "checkpoint", "session"])) this.#sidebar.refresh();
+  });
+
+  /** Not every end of a check is an event, so those that are pending are asked about again. */
+  #showChecks() {
+    this.#sidebar.showChecks();
+    clearTimeout(this.#pendingTimer);
+    if (gaps().some((gap) => gap.state === "pending")) {
+      this.#pendingTimer = setTimeout(() => this.#note("observer"), PENDING_MS);
+    }
   }
 }
 

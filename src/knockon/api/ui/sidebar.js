@@ -1,6 +1,7 @@
 // The sidebar: the workspace, the views with what waits in them, and the connection.
 
 import { getAll } from "./api.js";
+import { binding, gapChip, gaps } from "./checks.js";
 import { fill, h } from "./dom.js";
 import { choiceFilter, showFilters } from "./filters.js";
 import { capital } from "./format.js";
@@ -31,7 +32,7 @@ function tool(name, label, key, onclick) {
 
 export class Sidebar {
   #tabs;
-  #counts = { findings: h("span"), checkpoints: h("span") };
+  #counts = { findings: h("span"), checkpoints: h("span"), outcome: h("span") };
   #place = h("div.whereabouts");
   #places = "";
   #connection = h("span.connection", { role: "status" });
@@ -71,6 +72,10 @@ export class Sidebar {
     this.#showPlace();
   }
 
+  showChecks() {
+    fill(this.#counts.outcome, gapChip(binding(gaps())));
+  }
+
   showConnection(state) {
     fill(this.#connection, capital(state)).dataset.state = state;
   }
@@ -96,7 +101,7 @@ export class Sidebar {
       if (isFleet()) session.workspaces = await getAll("workspaces");
       this.#showPlace();
     } catch {
-      for (const element of Object.values(this.#counts)) fill(element);
+      for (const name of Object.keys(COUNTED)) fill(this.#counts[name]);
     }
   });
 }

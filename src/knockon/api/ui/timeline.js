@@ -1,5 +1,6 @@
 // The timeline: actions, newest first, each beside its three layers of consequences.
 
+import { binding, gapChip, stateOf, withGaps } from "./checks.js";
 import { h } from "./dom.js";
 import { periodFilter, since, textFilter } from "./filters.js";
 import {
@@ -17,17 +18,20 @@ import { List } from "./list.js";
 import { badge, empty, toneOf } from "./parts.js";
 import { isFleet } from "./session.js";
 
-function layerCell({ consequences }, layer) {
+function layerCell({ consequences, gaps }, layer) {
   const found = consequences[layer];
   const tone = consequences.open ? toneOf(consequences.worst) : "plain";
   const chip = h(`span.chip.${tone}`, found, h("span.unseen", ` ${layer}`));
-  return h("div.layer", { "data-layer": layer }, found ? chip : h("span.none"));
+  const missing = gapChip(gaps.filter((gap) => gap.layer === layer));
+  return h("div.layer", { "data-layer": layer }, found ? chip : missing || h("span.none"));
 }
 
-function standing({ consequences }) {
+function standing({ consequences, gaps }) {
   const { open, worst } = consequences;
   if (open) return badge(`${open} open`, toneOf(worst));
-  return LAYERS.some((layer) => consequences[layer]) && badge("closed", "good");
+  const state = stateOf(binding(gaps));
+  if (LAYERS.some((layer) => consequences[layer])) return badge("closed", state ? "plain" : "good");
+  return state && badge(state);
 }
 
 function cells(action) {
@@ -87,7 +91,7 @@ export const timeline = {
     periodFilter(),
   ],
   create({ workspace, path, session, period }) {
-    const nothing =
+    const nothing = () =>
       path || session || period
         ? empty("timeline", "No action matches", "Widen or clear the filters.")
         : empty(
@@ -96,6 +100,7 @@ export const timeline = {
             "Start an agent with `knockon run -- AGENT`. Its tool calls appear here as they happen.",
           );
     const query = { workspace, path, session, since: since(period) };
-    return new List({ noun: "action", query, heads: heads(), cells, heading, nothing });
+    const complete = withGaps;
+    return new List({ noun: "action", query, heads: heads(), complete, cells, heading, nothing });
   },
 };

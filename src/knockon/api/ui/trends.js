@@ -2,11 +2,12 @@
 
 import { get } from "./api.js";
 import { chart } from "./chart.js";
+import { binding, gaps, inWords } from "./checks.js";
 import { h } from "./dom.js";
 import { choiceFilter } from "./filters.js";
 import { count, duration, figure, moment, percent } from "./format.js";
 import { panel } from "./panel.js";
-import { callout, empty, meter, table } from "./parts.js";
+import { callout, empty, meter, prose, table } from "./parts.js";
 import { href } from "./route.js";
 
 const HOUR_MS = 3_600_000;
@@ -143,6 +144,7 @@ function draw(stats, bucket) {
   const toFile = (path) =>
     h("a.mono", { href: href({ path }, "timeline"), "data-key": path }, path);
   return [
+    stats.unchecked && callout("warn", "These totals may miss problems. ", prose(stats.unchecked)),
     !stats.complete &&
       callout("warn", `There is too much to add up before ${moment(stats.since)}.`),
     tiles(stats.totals),
@@ -156,6 +158,8 @@ function draw(stats, bucket) {
     figures(stats.buckets, label),
   ];
 }
+
+const unchecked = () => inWords(binding(gaps()).filter((gap) => gap.state === "unchecked"));
 
 export const trends = {
   title: "Trends",
@@ -172,7 +176,7 @@ export const trends = {
     const element = h("div.sheet", { tabindex: -1, "data-home": true });
     const refresh = panel(
       element,
-      () => load(bucket, workspace),
+      async () => ({ ...(await load(bucket, workspace)), unchecked: unchecked() }),
       (stats) => draw(stats, bucket),
     );
     return { element, refresh };

@@ -79,8 +79,9 @@ function undo(subject, first) {
   async function preview(request) {
     const plan = await ask(request, true);
     if (!plan) return;
+    const part = /^f\d+$/.test(request.action) ? "only the guilty lines of " : "";
     const summary =
-      `This will take back ${listed(plan.actions, 10)}, change ` +
+      `This will take back ${part}${listed(plan.actions, 10)}, change ` +
       `${count(plan.changed.length, "file")} and keep all other work. ` +
       "Nothing has been written yet, and the undo can itself be undone.";
     const files = h(
@@ -96,9 +97,15 @@ function undo(subject, first) {
   preview(first);
 }
 
-export function undoButton(id) {
+export function undoLinesButton(finding) {
+  const onclick = () => undo(`the guilty lines of ${finding}`, { action: finding });
+  const options = { role: "agent", shortcut: "u", key: `undo-${finding}`, onclick };
+  return control("button", options, icon("undo"), "Undo the guilty lines…");
+}
+
+export function undoButton(id, shortcut) {
   const onclick = () => undo(id, { action: id });
-  const options = { role: "agent", shortcut: "u", key: `undo-${id}`, onclick };
+  const options = { role: "agent", shortcut, key: `undo-${id}`, onclick };
   return control("button", options, icon("undo"), `Undo ${id}…`);
 }
 
