@@ -5,8 +5,8 @@ Each has its own layout, and passes in its own way to list names.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from knockon.client.answers import CauseRow, Experiment, Prediction, Undo
@@ -15,6 +15,7 @@ Lister = Callable[..., str]
 """Takes names, and perhaps their `total`, and gives such as "a, b and 2 more"."""
 
 PRESENCE = {"present": "fails", "absent": "passes", "unknown": "no answer"}
+_UNCOVERED = ("no-check", "tests-not-run", "tests-not-loaded", "nothing-passed")
 
 
 def likeliest(causes: Sequence[CauseRow]) -> list[str]:
@@ -27,6 +28,11 @@ def tree_tried(experiment: Experiment, listed: Lister) -> str:
         return f"the last good tree with only {listed(experiment['only'])}"
     tree = f"after {' or '.join(experiment['after'])}" if experiment["after"] else "at the start"
     return f"{tree}, without {listed(experiment['without'])}" if experiment["without"] else tree
+
+
+def uncovered(outcome: Mapping[str, Any]) -> list[str]:
+    """An outcome's reasons about changes that were checked by nothing that could show a fault."""
+    return [each["text"] for each in outcome["reasons"] if each["code"] in _UNCOVERED]
 
 
 def affected(prediction: Prediction, listed: Lister) -> dict[str, str]:

@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from knockon.client import phrases
 from knockon.client.connection import Connection, segment
 from knockon.client.state_folder import has_history
 from knockon.errors import KnockonError, NotFoundError
@@ -109,7 +110,8 @@ def findings(caller: ToolContext, wait_s: float = 20) -> str:
         raise KnockonError(f"`wait_s` is out of range. Give 0 to {_MAX_WAIT_S} seconds.")
     observers = caller.connection.post("/v1/wait", timeout_s=wait_s)["observers"]
     page = caller.connection.get("/v1/findings", limit=1000)
-    return wording.findings(page["items"], observers, is_all=page["next"] is None)
+    uncovered = phrases.uncovered(caller.connection.get("/v1/outcome"))
+    return wording.findings(page["items"], observers, uncovered, is_all=page["next"] is None)
 
 
 def why(caller: ToolContext, finding: str) -> str:

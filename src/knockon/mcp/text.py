@@ -13,7 +13,11 @@ _MAX_DIFF_CHARS = 6000
 
 
 def findings(
-    found: Sequence[answers.Finding], observers: Sequence[answers.Observer], *, is_all: bool
+    found: Sequence[answers.Finding],
+    observers: Sequence[answers.Observer],
+    uncovered: Sequence[str],
+    *,
+    is_all: bool,
 ) -> str:
     unchecked = [each for each in observers if not each["checked"]]
     if found:
@@ -23,12 +27,12 @@ def findings(
         lines += [f"- {_finding(each)}\n  {_verdict(each)}" for each in shown]
         lines.append("`why` gives the evidence for one.")
     else:
-        lines = ["No new findings so far." if unchecked else "No new findings."]
+        lines = ["No new findings so far." if unchecked or uncovered else "No new findings."]
     for observer in unchecked:
         pending = observer["status"] == "pending"
         reason = "it is still at work; ask again" if pending else one_line(observer["note"], 200)
         lines.append(f"Not checked by {observer['name']}: {reason or observer['status']}")
-    return "\n".join(lines)
+    return "\n".join([*lines, *uncovered])
 
 
 def evidence(details: answers.FindingDetails) -> str:

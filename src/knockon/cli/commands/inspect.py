@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 import re
 import shlex
@@ -24,8 +25,9 @@ from knockon.cli.render.findings import (
 )
 from knockon.cli.render.status import all_checked, observer_lines, warn_unchecked
 from knockon.cli.terminal import Json, listed, note, progress, say, say_json
-from knockon.client.answers import Finding, Observer
+from knockon.client.answers import Finding
 from knockon.client.connection import Connection, segment
+from knockon.client.phrases import uncovered
 from knockon.client.state_folder import find_workspace
 from knockon.schemas.observations import SEVERITIES, Severity
 from knockon.text import as_text, counted, one_line
@@ -46,7 +48,16 @@ def show(action: ActionId) -> None:
     """Show one action, with its diff and what it caused."""
     with borrowed(shared.connection()) as connection:
         details = connection.get(f"/v1/actions/{segment(action)}")
+        observers, reasons = [], []
+        if details["changed"] or details["packages"]:
+            observers = connection.get("/v1/observers")["items"]
+            outcome = connection.get("/v1/outcome", session=details["session"])
+            if any(file["path"] in details["changed"] for file in outcome["files"]):
+                reasons = uncovered(outcome)
     shared.show(details, action_details)
+    after = details["after"] or math.inf
+    behind = (o for o in observers if o["status"] == "partial" or (o["complete_at"] or 0) < after)
+    warn_unchecked(list(behind), reasons)
 
 
 def findings(
@@ -57,19 +68,21 @@ def findings(
     """List the open findings that are new since the baseline."""
     with borrowed(shared.connection()) as connection:
         observers = connection.get("/v1/status")["observers"]
+        reasons = uncovered(connection.get("/v1/outcome"))
         found = connection.all_pages("/v1/findings", all=everything)
         if everything:
             found += connection.all_pages("/v1/baseline")
-    shared.show(found, lambda found: _list_findings(found, observers))
-    warn_unchecked(observers)
+    is_checked = all_checked(observers) and not reasons
+    shared.show(found, lambda found: _list_findings(found, is_checked=is_checked))
+    warn_unchecked(observers, reasons)
 
 
-def _list_findings(found: list[Finding], observers: list[Observer]) -> None:
+def _list_findings(found: list[Finding], *, is_checked: bool) -> None:
     finding_groups(found)
     if found:
         hint = f"`knockon why {found[0]['id']}` says more."
         say((f"{counted(len(found), 'finding')}. {hint}", "dim"))
-    elif all_checked(observers):
+    elif is_checked:
         say(("No new findings.", "green"))
     else:
         say(("No new findings so far, but not everything has been checked.", "yellow"))
@@ -127,7 +140,7 @@ def check() -> None:
     else:
         reports.outcome(result)
         observer_lines(observers)
-        _list_findings(found, observers)
+        _list_findings(found, is_checked=all_checked(observers) and not uncovered(result))
     raise typer.Exit(0 if clean else 1)
 
 
@@ -245,6 +258,7 @@ def signals(
         return
     with borrowed(shared.connection()) as connection:
         current = [s for s in connection.get("/v1/signals")["items"] if s["urgency"] in wanted]
+        observers = connection.get("/v1/observers")["items"]
     if shared.json:
         say_json(current)
         return
@@ -252,6 +266,7 @@ def signals(
         _signal_line(signal)
     if not current:
         say("No signals.")
+    warn_unchecked(observers)
 
 
 def _follow_daemon(connection: Connection, tell: Callable[[Json], None]) -> None:

@@ -54,7 +54,7 @@ def observer_lines(observers: Sequence[Observer]) -> None:
         say((f"  {'advice':<12} ", "cyan"), (f"checked: {', '.join(advisers)}", "green"))
 
 
-def warn_unchecked(observers: Sequence[Observer]) -> None:
+def warn_unchecked(observers: Sequence[Observer], uncovered: Sequence[str] = ()) -> None:
     binding = (each for each in at_work(observers) if not each["advisory"])
     pending = [each["name"] for each in binding if each["status"] == "pending"]
     if pending:
@@ -62,6 +62,8 @@ def warn_unchecked(observers: Sequence[Observer]) -> None:
     for observer in observers:
         if not observer["checked"] and observer["status"] != "pending":
             note((f"{observer['name']} {observer_state(observer)}", "red"))
+    for text in uncovered:
+        note((text, "yellow"))
 
 
 def confinement(status: Json) -> tuple[Part, ...]:
