@@ -24,7 +24,7 @@ Json = dict[str, Any]
 _PACKAGE = Path(knockon.__file__).parent
 _SCHEMAS = _PACKAGE.parents[1] / "schemas"
 _PROTOCOLS = ("__enter__", "__exit__", "__aenter__", "__aexit__")
-_PRIVATE_VARIABLES = {"KNOCKON_ACTION", "KNOCKON_RUN", "KNOCKON_SIDECAR"}
+_PRIVATE_VARIABLES = {"KNOCKON_ACTION", "KNOCKON_RUN", "KNOCKON_RUN_STATE", "KNOCKON_SIDECAR"}
 """Only Knockon's own processes set and read them."""
 
 

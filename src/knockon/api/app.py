@@ -22,6 +22,7 @@ from knockon.api.plans import add_plan_routes
 from knockon.api.replies import STOPPED, explain_errors, refuse_body, reply
 from knockon.api.status import add_status_routes
 from knockon.api.undo import add_undo_routes
+from knockon.api.worktrees import add_worktree_routes
 from knockon.client.answers import Role
 from knockon.client.hook import MAX_PAYLOAD_BYTES
 from knockon.client.wire import REVISION_HEADER
@@ -67,6 +68,7 @@ def create_app(parts: Parts, lifetime: Lifetime, network: Network) -> FastAPI:
     app.add_middleware(_EveryRequest)
     add_call_routes(app, parts)
     add_undo_routes(app, parts)
+    add_worktree_routes(app, parts, lifetime, lambda: network.url)
     add_checkpoint_routes(app, parts)
     add_hook_routes(app, parts)
     add_history_routes(app, parts.history.reader, parts.history)

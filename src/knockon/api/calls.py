@@ -76,6 +76,7 @@ class WaitBody(Body):
     timeout_s: Seconds | None = None
     afresh: bool = False
     advice: bool = True
+    session: str | None = None
 
 
 class ObservationBody(ReportBody):
@@ -148,7 +149,7 @@ def add_call_routes(app: FastAPI, parts: Parts) -> None:
     async def finish_session(session: str) -> Response:
         """Its agent has done its work. In enforce mode, regressions are undone as at a stop."""
         await runtime.refresher.refresh(full=True)
-        feedback = await parts.session_policy.finish(state.catalog.session(session))
+        feedback = await calls.finish(state.catalog.session(session))
         return reply({"feedback": feedback})
 
     @app.post("/v1/sessions/{session}/accept", **needs("operator"), **gives(answers.Session))
@@ -161,12 +162,16 @@ def add_call_routes(app: FastAPI, parts: Parts) -> None:
     async def wait(body: WaitBody) -> Response:
         """Wait for the observers to catch up. With `afresh` they trust no earlier result.
 
-        Without `advice`, those that only advise are not waited for.
+        Without `advice`, those that only advise are not waited for. With `session`, so are those
+        of the other worktrees that it has been in.
         """
         await runtime.refresher.refresh(full=True)
         if body.afresh:
             runtime.scheduler.recheck()
         caught_up = await runtime.scheduler.wait(body.timeout_s, advice=body.advice)
+        if body.session:
+            session = state.catalog.session(body.session)
+            caught_up &= await parts.visits.wait(session, body.timeout_s, advice=body.advice)
         await runtime.reviewer.catch_up()
         return reply({"caught_up": caught_up, "observers": views.observers_view(runtime)})
 

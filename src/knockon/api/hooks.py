@@ -1,6 +1,7 @@
 """The routes that the agents' hooks post to."""
 
 import asyncio
+import os
 import time
 from typing import Annotated
 
@@ -11,7 +12,7 @@ from knockon.api.parts import Parts
 from knockon.api.replies import reply
 from knockon.client.hook import PROBE_EVENT
 from knockon.hosts import claude, codex, gemini
-from knockon.hosts.hook import Hook, HookSessions
+from knockon.hosts.hook import Hook
 from knockon.hosts.last_heard import note_heard
 from knockon.hosts.payloads import decode
 from knockon.runtime.calls.admission import Hold
@@ -21,11 +22,11 @@ _SURELY_WAITING_S = 2
 
 def add_hook_routes(app: FastAPI, parts: Parts) -> None:
     for dialect in (claude.Hook, codex.Hook, gemini.Hook):
-        _add_route(app, parts.hooks, dialect)
+        _add_route(app, parts, dialect)
 
 
-def _add_route(app: FastAPI, hooks: HookSessions, dialect: type[Hook]) -> None:
-    host = dialect.host
+def _add_route(app: FastAPI, parts: Parts, dialect: type[Hook]) -> None:
+    hooks, host = parts.hooks, dialect.host
 
     @app.post(f"/v1/hooks/{host}", name=f"{host}_hook", **needs("agent"))
     async def hook(
@@ -60,6 +61,8 @@ def _add_route(app: FastAPI, hooks: HookSessions, dialect: type[Hook]) -> None:
         session = await hooks.join(host, payload, run, from_run=from_run)
         if session is None:
             return Response()
+        if payload.hook_event_name == "SessionStart" and os.path.isdir(payload.cwd):
+            await parts.calls.arrive(session, payload.cwd)
         hold = Hold(host_asks=asks and host != codex.Hook.host, for_s=hold_s, gave_up=gave_up)
         turn = dialect(hooks, payload, session, hold)
         answer = await turn.answer()

@@ -9,8 +9,10 @@ from knockon.exports.exports import Exports
 from knockon.hosts.hook import HookSessions
 from knockon.maintenance.gc.collector import Collector
 from knockon.missions.service import Missions
-from knockon.runtime.calls.calls import Calls
 from knockon.runtime.runtime import Runtime
+from knockon.worktrees.routing import RoutedCalls
+from knockon.worktrees.trees import Tree, Worktrees
+from knockon.worktrees.visits import Visits
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -18,7 +20,7 @@ class Parts:
     """All of one daemon, as `daemon/build.py` has made it. Immutable."""
 
     runtime: Runtime
-    calls: Calls
+    calls: RoutedCalls
     hooks: HookSessions
     session_policy: SessionPolicy
     plans: Plans
@@ -26,3 +28,6 @@ class Parts:
     collector: Collector
     exports: Exports
     history: LocalHistory
+    tree: Tree
+    worktrees: Worktrees
+    visits: Visits

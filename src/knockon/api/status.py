@@ -39,6 +39,7 @@ def add_status_routes(app: FastAPI, parts: Parts, url: Callable[[], str | None])
             "running": True,
             "pid": os.getpid(),
             "workspace": str(state.workspace),
+            "worktrees": list(map(str, parts.worktrees.watched())),
             "mode": state.config.mode,
             "state": str(state.folder),
             "store": state.log.uuid,
@@ -92,4 +93,7 @@ def add_status_routes(app: FastAPI, parts: Parts, url: Callable[[], str | None])
     async def report(session: str | None = None) -> Response:
         await runtime.refresher.try_refresh()
         named = catalog.session(session) if session else None
-        return reply(await views.report(runtime, parts.plans.current, named))
+        own = await views.report(runtime, parts.plans.current, named)
+        guests = await parts.visits.reopened(catalog.session(own["session"]["id"]))
+        others = [await views.report(g.tree.runtime, g.tree.plan, g.session) for g in guests]
+        return reply(own | {"worktrees": others})

@@ -89,7 +89,7 @@ def note_authors(connection: Connection) -> None:
             note((f"{error} Blame may not know the latest edits.", "yellow"))
 
 
-def catch_up(connection: Connection, *, timeout_s: float | None = None, **terms: bool) -> Json:
+def catch_up(connection: Connection, *, timeout_s: float | None = None, **terms: object) -> Json:
     """Wait for the observers, showing which are still at work."""
     from concurrent.futures import Future, wait  # Not on the way of `status` and `log`.
     from threading import Thread

@@ -45,6 +45,8 @@ def status(connection: Connection, *, as_json: bool) -> None:
     process = f"pid {current['pid']}, watcher {current['watcher']}, state in {current['state']}"
     say((f"  {process}", "dim"))
     network_lines(current)
+    for worktree in current["worktrees"]:
+        say(f"  and the worktree {worktree}")
     with contextlib.suppress(NotFoundError):
         plans.status_line(connection.get("/v1/plans/latest"))
     if waiting := current["checkpoints"]:

@@ -122,6 +122,7 @@ class Action(TypedDict):
     plan: str | None
     step: str | None
     prompt: str | None
+    worktrees: Sequence[str]
 
 
 class ActionRow(Action, Identified):
@@ -264,6 +265,7 @@ class Checkpoint(TypedDict):
     answer: Literal["proceed", "modify", "abort"] | None
     note: str
     action: str | None
+    worktree: NotRequired[str]
 
 
 class Obstacle(TypedDict):

@@ -14,6 +14,8 @@ from knockon.client.state_folder import broker_login, is_running, last_daemon, s
 from knockon.errors import KnockonError, NotFoundError, UnavailableError
 from knockon.text import as_text
 
+RUN_STATE_VARIABLE = "KNOCKON_RUN_STATE"
+"""The state folder of the run that `KNOCKON_RUN` names."""
 _START_LIMIT_S = 1800
 _ERRORS = {404: NotFoundError, 503: UnavailableError}
 
@@ -74,6 +76,7 @@ class Connection:
 
         With `borrow`, one that is started now ends when this process and its like are done.
         """
+        self._bring_run_here()
         holder = os.getpid() if borrow else None
         deadline = time.monotonic() + _START_LIMIT_S
         child: _Launch | None = None
@@ -90,6 +93,14 @@ class Connection:
             if child is None and not is_running(self.state):
                 child = self.launch(holder=holder, **options)
             time.sleep(0.02)
+
+    def _bring_run_here(self) -> None:
+        """In another worktree, an agent's work is its run's, and that run's daemon watches it."""
+        home = os.environ.get(RUN_STATE_VARIABLE)
+        if self.run and home and home != str(self.state):
+            with contextlib.suppress(UnavailableError):
+                daemon = Connection(self.workspace, Path(home))
+                daemon.post("/v1/worktrees", folder=str(self.workspace), run=self.run)
 
     def release(self) -> None:
         """Give back a borrowed daemon, and wait for it to end if nobody else needs it."""

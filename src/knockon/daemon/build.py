@@ -30,6 +30,7 @@ from knockon.runtime.calls.admission import Approvals
 from knockon.runtime.calls.calls import Calls
 from knockon.runtime.calls.checkpoints import Checkpoints
 from knockon.runtime.calls.feedback import FeedbackSender
+from knockon.runtime.calls.policy import Policy
 from knockon.runtime.calls.predictor import Predictor
 from knockon.runtime.calls.reviewer import Reviewer
 from knockon.runtime.calls.sessions import Sessions
@@ -48,6 +49,10 @@ from knockon.runtime.state import State
 from knockon.runtime.undo.undoer import Undoer
 from knockon.threads import in_thread
 from knockon.workspace.trash import discard
+from knockon.worktrees.guard import PlanGuard
+from knockon.worktrees.routing import RoutedCalls
+from knockon.worktrees.trees import Tree, Worktrees
+from knockon.worktrees.visits import Visits
 
 _LAST_FLUSH_S = 5
 
@@ -60,11 +65,12 @@ async def build(
     strict_exports: bool = True,
     outside: Outside | None = None,
     makers: Sequence[Maker] | None = None,
+    main: Tree | None = None,
 ) -> AsyncIterator[Parts]:
     """A daemon that has caught up with the disk. Nothing works in the background until `running`.
 
     With `new_baseline`, no session answers for what has changed since the last daemon. `makers`
-    stand in for the configured observers.
+    stand in for the configured observers. For a worktree, `main` is the tree whose daemon has it.
     """
     workspace, folder, config = state.workspace, state.folder, state.config
     if makers is None:
@@ -84,6 +90,8 @@ async def build(
         archive = Archive(state)
         outage = Outage(state)
         plan = CurrentPlan(state)
+        worktrees = Worktrees(state)
+        visits = Visits(state, worktrees)
         collector = Collector(state, outage, authorship, archive, {maker.name for maker in makers})
         closing.callback(collector.close)
 
@@ -120,7 +128,14 @@ async def build(
         # Admitting and answering calls.
         gatherer = EvidenceGatherer(state, recorder, findings, scheduler, codemap)
         sessions = Sessions(
-            state, recorder, actions, findings, scheduler, gatherer, plan_over=plan.over
+            state,
+            recorder,
+            actions,
+            findings,
+            scheduler,
+            gatherer,
+            plan_over=plan.over,
+            in_worktrees=visits.assess,
         )
         sessions.end_orphans()
         reviewer = Reviewer(state, findings.signals, scheduler)
@@ -151,7 +166,17 @@ async def build(
         adaptations = Adaptations(runtime)
         session_policy = SessionPolicy(runtime, adaptations)
         plans = Plans(runtime, plan, adaptations)
-        calls = Calls(runtime, policies=(plans.policy, session_policy))
+        policies: tuple[Policy, ...] = (plans.policy, session_policy)
+        if main:
+            policies = (PlanGuard(main.plan_policy), *policies)
+        tree = Tree(
+            runtime=runtime,
+            calls=Calls(runtime, policies),
+            plan=plan,
+            plan_policy=plans.policy,
+            session_policy=session_policy,
+        )
+        calls = RoutedCalls(tree, policies, worktrees, visits, main)
         history = LocalHistory(runtime, plan)
         closing.callback(history.reader.close)
         yield Parts(
@@ -164,6 +189,9 @@ async def build(
             collector=collector,
             exports=Exports(runtime, strict=strict_exports),
             history=history,
+            tree=tree,
+            worktrees=worktrees,
+            visits=visits,
         )
 
 

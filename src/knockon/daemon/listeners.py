@@ -63,7 +63,8 @@ class Server(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         # Or else every few large pages would wait while the collector went over all our modules.
-        gc.freeze()
+        if not gc.get_freeze_count():  # Only once, or a worktree's parts would never be freed.
+            gc.freeze()
         await super().startup(sockets)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:

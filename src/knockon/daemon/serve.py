@@ -1,4 +1,4 @@
-"""One workspace's daemon, from taking the lock to a clean end."""
+"""One workspace's daemon, from taking the lock to a clean end, and its worktrees' within it."""
 
 import asyncio
 import contextlib
@@ -6,14 +6,17 @@ import json
 import os
 import signal
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 
 import structlog
 
 from knockon.api.app import create_app
 from knockon.api.parts import Parts
+from knockon.client import wire
+from knockon.client.connection import Connection, read_answer
 from knockon.client.format_version import refuse_newer
-from knockon.client.state_folder import last_daemon, split_password
+from knockon.client.state_folder import is_running, last_daemon, split_password, state_folder
 from knockon.confinement.outside import Outside
 from knockon.daemon.build import build, running
 from knockon.daemon.cleanup_process import cleanup_process
@@ -29,9 +32,11 @@ from knockon.runtime.state import State
 from knockon.schemas.events import revive
 from knockon.schemas.settings.loading import load_config
 from knockon.schemas.settings.root import Config
-from knockon.threads import take_short_turns
+from knockon.threads import in_thread, take_short_turns
+from knockon.worktrees.trees import Tree
 
 _RESTART = "Secrets in settings are not kept on disk. Run `knockon stop`, then `knockon start`."
+_HANDOVER_S = 15
 
 logger = structlog.get_logger()
 
@@ -117,7 +122,12 @@ async def _supervise(
         ) as parts:
             if holder is None:
                 parts.runtime.scheduler.activate()
-            await _listen(parts, lifetime, on_ready, is_for_work=is_for_work)
+            async with contextlib.AsyncExitStack() as stack:
+                if outside == Outside():  # A mission's sandbox shows only its own copy.
+                    await stack.enter_async_context(
+                        parts.worktrees.serving(partial(_serve_worktree, parts.tree, lifetime))
+                    )
+                await _listen(parts, lifetime, on_ready, is_for_work=is_for_work)
             note(stopped=True)
             logger.info("stopped")
     except KnockonError as error:
@@ -126,6 +136,54 @@ async def _supervise(
     except Exception:
         logger.exception("failed")
         raise
+
+
+async def _serve_worktree(
+    main: Tree,
+    main_lifetime: Lifetime,
+    path: Path,
+    lifetime: Lifetime,
+    on_ready: Callable[[Tree], None],
+    *,
+    new_baseline: bool,
+) -> None:
+    """Be the daemon of another worktree too, with its own state and sockets, and our settings."""
+    home = main.runtime.state
+    folder = home.folder.with_name(state_folder(path).name)
+    config = home.config.offline().model_copy(update={"name": None})
+    refuse_newer(folder)
+    was_pinned = is_running(folder) and await in_thread(lambda: _take_over(folder, config))
+    if was_pinned:
+        lifetime.hold(None)
+
+    def note(*, stopped: bool) -> None:
+        facts = {"pid": os.getpid(), "mode": config.mode, "holder": os.getpid(), "stopped": stopped}
+        replace_file(folder / "daemon.json", json.dumps(facts).encode())
+
+    with contextlib.ExitStack() as stack:
+        if not stack.enter_context(locked(folder)):
+            raise KnockonError(f"another Knockon is running there. Run `knockon -C {path} stop`.")
+        keep_settings(folder, config)
+        stack.enter_context(cleanup_process(path, folder))
+        state = stack.enter_context(contextlib.closing(State(path, folder, config)))
+        note(stopped=False)
+        stack.callback(note, stopped=True)
+        async with build(state, new_baseline=new_baseline, main=main) as parts:
+            await _listen(parts, lifetime, lambda: on_ready(parts.tree), is_for_work=False)
+    if was_pinned and main_lifetime.is_ending and path.is_dir():
+        Connection(path, folder).launch()  # The operator started it, and it is we who stop.
+
+
+def _take_over(folder: Path, config: Config) -> bool:
+    """Ask a worktree's own daemon to end. Says whether it was meant to run until stopped."""
+    body = json.dumps({"mode": config.mode}).encode()
+    connection = Connection(folder, folder)
+    was_pinned = False
+    with contextlib.suppress(wire.NoAnswerError):  # It may be ending anyway.
+        answer = wire.request(str(folder), "operator", "POST", "/v1/handover", body, timeout_s=10)
+        was_pinned = read_answer(*answer)["was_pinned"]
+    connection.await_end(_HANDOVER_S)
+    return was_pinned
 
 
 async def _listen(

@@ -167,7 +167,7 @@ class Hook(ABC):
         outcome, detached = self._outcome()
         if outcome.result == "ok" and self._is_own_edit(action):
             written = tuple(os.path.join(self._cwd, path) for path in self._written() if path)
-            self._actions.check_paths(action.id, written)
+            self._calls.check_paths(action.id, written)
         outcome = replace(outcome, tokens=await self._tokens(action))
         ended = await self._calls.end(action.id, outcome, background=detached)
         return ended.action, self._context(ended.feedback)

@@ -26,6 +26,10 @@ class Lifetime:
     def holder(self) -> int | None:
         return None if self._pinned else min(self._holders, default=None)
 
+    @property
+    def is_ending(self) -> bool:
+        return self._ending.is_set()
+
     def hold(self, pid: int | None) -> int:
         """Keep running while `pid` does, or until stopped. Returns the daemon's own id."""
         if self._ending.is_set():

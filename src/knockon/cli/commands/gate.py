@@ -17,7 +17,7 @@ from knockon.cli.daemons import borrowed
 from knockon.cli.options import shared
 from knockon.cli.render.actions import checkpoint_lines, prediction_lines
 from knockon.cli.terminal import note, say, say_json
-from knockon.client.answers import Prediction
+from knockon.client.answers import Checkpoint, Prediction
 from knockon.client.calls import Held
 from knockon.client.connection import Connection, segment
 from knockon.errors import KnockonError
@@ -40,6 +40,7 @@ _TO_A_MISSION = {
 }
 _EXAMPLE = 'Give a JSON array of shell texts, such as ["ls", "git push"].'
 _POLL_S = 0.5
+_IN_WORKTREES = "/v1/worktrees/checkpoints"
 
 
 def predict(
@@ -90,6 +91,7 @@ def checkpoints(
     """List the questions that are waiting for a person."""
     with borrowed(shared.connection()) as connection:
         found = connection.all_pages("/v1/checkpoints", all=everything)
+        found += connection.get(_IN_WORKTREES)["items"]
     if shared.json:
         say_json(found)
         return
@@ -159,14 +161,19 @@ def put_to_user(connection: Connection, held: Held) -> float:
 def announcing(connection: Connection) -> Iterator[None]:
     """Print each checkpoint that opens meanwhile, unless the host is asking about it itself."""
     over = threading.Event()
-    seen = {each["id"] for each in connection.get("/v1/checkpoints", limit=1000)["items"]}
+
+    def waiting() -> dict[tuple[str, str], Checkpoint]:
+        pages = (connection.get(path, limit=1000) for path in ("/v1/checkpoints", _IN_WORKTREES))
+        return {(c.get("worktree", ""), c["id"]): c for page in pages for c in page["items"]}
+
+    seen = set(waiting())
 
     def watch() -> None:
         while not over.wait(2 * _POLL_S):
             with contextlib.suppress(KnockonError):
-                for each in connection.get("/v1/checkpoints", limit=1000)["items"]:
-                    if each["id"] not in seen and not each["action"]:
-                        seen.add(each["id"])
+                for key, each in waiting().items():
+                    if key not in seen and not each["action"]:
+                        seen.add(key)
                         checkpoint_lines(each, note)
 
     threading.Thread(target=watch, name="checkpoints", daemon=True).start()

@@ -115,12 +115,13 @@ def supervise(
         ensure(connection, borrow=True)
         so_far = connection.get("/v1/report", session=session)
         has_written = any(action["changed"] or action["packages"] for action in so_far["actions"])
-        if has_written or so_far["outcome"] != "verified":  # An earlier run may have left work.
+        # An earlier run may have left work.
+        if has_written or so_far["worktrees"] or so_far["outcome"] != "verified":
             with contextlib.suppress(KeyboardInterrupt):
-                catch_up(connection, advice=False)
+                catch_up(connection, advice=False, session=session)
                 if not ended.code:  # An agent that failed or was interrupted is half way.
                     _enforce(connection, session)
-                catch_up(connection, timeout_s=_ADVICE_WAIT_S)
+                catch_up(connection, timeout_s=_ADVICE_WAIT_S, session=session)
         connection.post(f"/v1/sessions/{session}/end")
         result = connection.get("/v1/report", session=session) | {"agent_exit_code": ended.code}
         flush_exports(connection)

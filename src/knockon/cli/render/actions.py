@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -32,6 +33,7 @@ def remarks(action: Action) -> list[str]:
         "end not reported": action["result"] == "unknown",
         f"ambiguous with {listed(action['ambiguous_with'])}": action["ambiguous_with"],
         "by the operator": action["by_operator"],
+        f"in {listed(action['worktrees'])}": action["worktrees"],
         "brought by git": action["arrival"] == "git",
         f"packages {listed(action['packages'])}": action["packages"],
         "unprotected": action["unprotected"],
@@ -109,6 +111,8 @@ def checkpoint_lines(checkpoint: Checkpoint, out: Out = say) -> None:
 
 def _choices(checkpoint: Checkpoint) -> str:
     name, trigger = checkpoint["id"], checkpoint["trigger"]
+    if "worktree" in checkpoint:
+        name += f" -C {shlex.quote(checkpoint['worktree'])}"
     if checkpoint["action"]:
         return "Asked in the agent's prompt."
     if trigger == "mission":

@@ -1,6 +1,7 @@
 """A session's report, as Markdown."""
 
 import re
+import shlex
 
 from knockon.cli.render import plans
 from knockon.cli.render.actions import headline, remarks
@@ -27,6 +28,7 @@ def markdown(report: Json) -> str:
     actions, findings = report["actions"], report["findings"]
     writes = [action for action in actions if action["changed"] or action["packages"]]
     files = {path for action in writes for path in action["changed"]}
+    worktrees = [each["workspace"] for each in report["worktrees"]]
     advice = [f for f in findings if f["advice"] and f["state"] == "open"]
     findings = [f for f in findings if not f["advice"]]
     by_state = {
@@ -40,7 +42,9 @@ def markdown(report: Json) -> str:
         f"{counted(len(files), 'file')} changed, "
         f"{counted(len(by_state['Open findings']), 'open finding')}."
     )
-    if not (writes or report["files"]):
+    if worktrees:
+        summary += f" Those counts leave out {counted(len(worktrees), 'other worktree')}."
+    elif not (writes or report["files"]):
         summary += " There was no work to check."
     if others := report["other_findings"]:
         summary += f" Also open, but not this session's doing: {counted(others, 'finding')}."
@@ -66,6 +70,11 @@ def markdown(report: Json) -> str:
     lines += _section("Not run", denied, "knockon log")
     asked = [_checkpoint(each) for each in report["checkpoints"]]
     lines += _section("Checkpoints", asked, "knockon checkpoints --all")
+    for worktree in report["worktrees"]:
+        command = shlex.join(["knockon", "-C", worktree["workspace"], "report"])
+        lines += _section(
+            f"In {_code(worktree['workspace'])}", _worktree(worktree, command), command
+        )
     lines += _section("Files", _files(report["files"]), "knockon report --json")
     lines += _section("Changes", [_action(action) for action in writes], "knockon log")
     mission = report["mission"]
@@ -104,6 +113,14 @@ def _reasons(report: Json) -> list[str]:
             f"run `knockon accept {session['id']} --note WHY`.",
         ]
     return ["", *rows] if rows else []
+
+
+def _worktree(report: Json, command: str) -> list[str]:
+    """Its open findings and its changes, under the ids that they have there."""
+    findings = [f for f in report["findings"] if f["state"] == "open" and not f["advice"]]
+    rows = list(map(_group, by_cause(findings)))
+    rows += [_action(action) for action in report["actions"] if action["changed"]]
+    return [f"- These ids are the worktree's own: {_code(command)}", *rows] if rows else []
 
 
 def _files(files: list[Json]) -> list[str]:

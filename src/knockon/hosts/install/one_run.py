@@ -14,6 +14,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from knockon.client.connection import RUN_STATE_VARIABLE
 from knockon.errors import KnockonError
 from knockon.hosts.install.agent_command import find_host
 from knockon.hosts.install.codex_flags import with_hook_flags
@@ -53,7 +54,7 @@ def hooked(
     """
     host, position = find_host(argv) or ("", 0)
     program, words = list(argv[: position + 1]), argv[position + 1 :]
-    env = {"KNOCKON_RUN": run}
+    env = {"KNOCKON_RUN": run, RUN_STATE_VARIABLE: str(state)}
     command = hook_command(workspace, state, host, run=run)
     if host == "claude":
         with tempfile.TemporaryDirectory(prefix="knockon-", dir=within) as scratch:

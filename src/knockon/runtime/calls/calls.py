@@ -71,12 +71,17 @@ class Calls:
 
     async def begin(self, session: Session, call: Call, hold: Hold = _DEFAULT_HOLD) -> Admission:
         """Predict, ask the policies, ask a person if need be, snapshot, and open the action."""
-        prediction = await self.predict(call.proposal())
+        return await self.admit(session, call, await self.predict(call.proposal()), hold)
+
+    async def admit(
+        self, session: Session, call: Call, prediction: Prediction, hold: Hold
+    ) -> Admission:
+        """`begin`, for a call that has been predicted."""
         wait_s = 0 if session.unattended else self._config.checkpoints.wait_s
         deadline = time.monotonic() + (wait_s if hold.for_s is None else min(hold.for_s, wait_s))
         while True:
             async with self._deciding:
-                admission = await self._admit(session, call, prediction, hold)
+                admission = await self._decide(session, call, prediction, hold)
             if admission.status == "go":
                 news = [policy.before(session) for policy in self._policies]
                 return replace(admission, text=_joined([admission.text, *news]))
@@ -91,9 +96,15 @@ class Calls:
                 await self._actions.deny(session, call, prediction, admission.text)
                 return admission if wait_s else replace(admission, status="refused")
 
-    async def begin_late(self, session: Session, call: Call) -> Action:
-        """Open the action of a call that has run already, so that there is nothing to decide."""
-        return await self._actions.begin(session, call)
+    async def begin_late(
+        self, session: Session, call: Call, prediction: Prediction | None = None
+    ) -> Action:
+        """Open the action of a call that has run already, or that another tree has admitted."""
+        return await self._actions.begin(session, call, prediction)
+
+    def check_paths(self, name: str, reported: tuple[str, ...]) -> None:
+        """See `Actions.check_paths`."""
+        self._actions.check_paths(name, reported)
 
     async def hooked_action(self, name: str, call: Call) -> Action | None:
         """The hook's action for an MCP call, unless the gate objects to more than it did there.
@@ -151,7 +162,7 @@ class Calls:
         outcome = (await self._sessions.assess(session)).outcome
         return self._feedback.at_stop(session, messages, has_worked=has_worked, outcome=outcome)
 
-    async def _admit(
+    async def _decide(
         self, session: Session, call: Call, prediction: Prediction, hold: Hold
     ) -> Admission:
         """Decide once: by an earlier answer, then the gate, the policies, and a person."""
@@ -159,7 +170,7 @@ class Calls:
         if known and known.result in ("running", "denied"):
             return self._approvals.repeat(known)
         if not self._is_observing:
-            refusal = await self._refusal(session, call, prediction)
+            refusal = await self.refusal(session, call, prediction)
             if refusal:
                 denied = await self._actions.deny(session, call, prediction, refusal)
                 return Admission(status="refused", text=denied.output)
@@ -168,7 +179,8 @@ class Calls:
                 return await self._approvals.admit(checkpoint, session, call, prediction, hold)
         return Admission(status="go", action=await self._actions.begin(session, call, prediction))
 
-    async def _refusal(self, session: Session, call: Call, prediction: Prediction) -> str:
+    async def refusal(self, session: Session, call: Call, prediction: Prediction) -> str:
+        """Why the gate or a policy turns the call away, if one does."""
         if prediction.decision == "deny":
             return f"Knockon denied this call. {prediction.reason} Do not try it in another way."
         for policy in reversed(self._policies):  # The narrowest reason helps the agent most.

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import replace
 from heapq import merge
 from itertools import islice
@@ -14,7 +14,7 @@ from knockon.runtime.calls.feedback_text import involved
 from knockon.runtime.calls.operator_undos import left_broken
 from knockon.runtime.checking.findings import Findings
 from knockon.runtime.checking.scheduler import Scheduler
-from knockon.runtime.outcome.decide import Evidence, assess
+from knockon.runtime.outcome.decide import Evidence, assess, joined
 from knockon.runtime.outcome.evidence import EvidenceGatherer
 from knockon.runtime.recording.actions import Actions, subscribe_to_call_ends
 from knockon.runtime.recording.recorder import Recorder
@@ -64,8 +64,12 @@ class Sessions:
         gatherer: EvidenceGatherer,
         *,
         plan_over: Callable[[Session], Plan | None],
+        in_worktrees: Callable[[Session], Awaitable[Mapping[str, Assessment]]],
     ) -> None:
-        """`plan_over` gives the plan that a session runs or is held to."""
+        """`plan_over` gives the plan that a session runs or is held to.
+
+        `in_worktrees` assesses its work in each other worktree where that counts.
+        """
         self._state = state
         self._catalog = state.catalog
         self._recorder = recorder
@@ -74,6 +78,7 @@ class Sessions:
         self._scheduler = scheduler
         self._gatherer = gatherer
         self._plan_over = plan_over
+        self._in_worktrees = in_worktrees
         self._files: dict[str, set[str]] = {}
         subscribe_to_call_ends(state.log, self._note_files)
 
@@ -82,12 +87,24 @@ class Sessions:
 
         `run` is the key of the run that the client was started under.
         """
-        if host != MISSION:  # Its checks run in sandboxes.
-            self._scheduler.activate()
         above = self._catalog.session_by_key("run", fingerprint(run)) if run else None
         if above and above.ended is not None:
             above = None
         name = fingerprint(f"{above.id} {key}" if above else key)
+        return await self._join(host, name, above, fields)
+
+    async def adopt(self, foreign: Session, run: Session | None) -> Session:
+        """The session that stands here for one of another working tree, begun if need be."""
+        name = fingerprint(f"{run.key} {foreign.key}") if run else foreign.key
+        terms = ("pid", "intent", "unattended", "fail_on")
+        fields = {term: getattr(foreign, term) for term in terms}
+        return self.amend(await self._join(foreign.host, name, run, fields), model=foreign.model)
+
+    async def _join(
+        self, host: str, name: str, above: Session | None, fields: dict[str, Any]
+    ) -> Session:
+        if host != MISSION:  # Its checks run in sandboxes.
+            self._scheduler.activate()
         known = self._catalog.session_by_key(host, name)
         if known and known.ended is None:
             return known
@@ -182,6 +199,10 @@ class Sessions:
             for action in self.actions(session)
         )
 
+    def has_worked_anywhere(self, session: Session) -> bool:
+        visits = self._catalog.session(session.id).worktrees
+        return any(visit.has_worked for visit in visits) or self.has_worked(session)
+
     def caused(self, session: Session, finding: Finding, *, agent: str | None = None) -> bool:
         """With `agent`, only that subagent's calls count, or the main agent's for `""`."""
         family = self.family(session)
@@ -230,7 +251,8 @@ class Sessions:
             and not signal.advice
             and any(self._catalog.action(name).session == session.id for name in signal.causes)
         )
-        return len(self.files(session)) + sum(_WEIGHTS[signal.urgency] for signal in own)
+        elsewhere = sum(visit.impact for visit in self._catalog.session(session.id).worktrees)
+        return len(self.files(session)) + sum(_WEIGHTS[each.urgency] for each in own) + elsewhere
 
     def _note_files(self, action: Action) -> None:
         if action.session in self._files:
@@ -252,6 +274,7 @@ class Sessions:
             return Assessment(reasons=session.reasons, files=session.files)
         if session.ended is not None and session.outcome:  # An earlier release kept no reasons.
             return Assessment(reasons=() if session.outcome == "verified" else (_NOT_KEPT,))
+        elsewhere = await self._in_worktrees(session)
         calls = list(self.actions(session))
         own = {action.id for action in calls}
 
@@ -265,7 +288,7 @@ class Sessions:
 
         has_worked = self.has_worked(session)
         plan = plan or self._plan_over(session)
-        is_bound = plan is not None and (has_worked or plan.session == session.id)
+        is_bound = plan and (plan.session == session.id or self.has_worked_anywhere(session))
         known = Evidence(
             needs_checks=has_worked,
             findings=self.failing(session),
@@ -273,7 +296,8 @@ class Sessions:
             unfinished=plan.id if plan and is_bound and plan.state != "completed" else "",
         )
         since = session.since or session.baseline
-        return assess(await self._gatherer.gather(known, since, is_work, calls=calls, plan=plan))
+        evidence = await self._gatherer.gather(known, since, is_work, calls=calls, plan=plan)
+        return joined(assess(evidence), elsewhere)
 
     async def _assess_workspace(self) -> Assessment:
         since = await in_thread(self._settled_at)

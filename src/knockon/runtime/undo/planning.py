@@ -1,5 +1,6 @@
 """Works out what an undo would do, and what to offer if it cannot be made. It writes nothing."""
 
+import shlex
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -194,6 +195,12 @@ class UndoPlanner:
 
     def _nothing_recorded(self, request: UndoRequest, selected: Sequence[Action]) -> str:
         subject = request.subject
+        worktree = next((path for action in selected for path in action.worktrees), None)
+        if worktree:
+            return (
+                f"The work of {subject} was done in another worktree, which has a history of its "
+                f"own. `knockon -C {shlex.quote(worktree)} log` lists what can be undone there."
+            )
         if request.action:
             return f"{subject} has no recorded changes to undo. {selected[0].unprotected}".strip()
         text = f"{subject[0].upper()}{subject[1:]} has no recorded changes to undo."

@@ -89,7 +89,7 @@ class PlanPolicy:
         return self._news(action.session or "")
 
     async def at_stop(self, session: Session) -> str:
-        if not (self._current.governing and self._sessions.has_worked(session)):
+        if not (self._current.governing and self._sessions.has_worked_anywhere(session)):
             return self._news_of_undos(session)
         for step in self._current.plan.steps:
             if _ends_by_word(step) and (step.actions or step.origin == "repair"):

@@ -1,0 +1,186 @@
+"""What each session has done in other worktrees, kept on its record in the workspace's own log."""
+
+import asyncio
+import contextlib
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from knockon.errors import KnockonError
+from knockon.runtime.state import State
+from knockon.schemas.outcomes import Assessment, OutcomeReason
+from knockon.schemas.records import EXTERNAL, Action, Session, Visit
+from knockon.threads import in_thread
+from knockon.workspace.git.worktrees import head_of, holds_unmerged, incarnation, left_unmerged
+from knockon.worktrees.trees import Tree, Worktrees
+
+_MAX_KEPT_FILES = 500
+_UNCHECKED = "Its latest changes had not been checked when it was removed, or could not be watched."
+
+
+@dataclass(frozen=True, slots=True)
+class Guest:
+    """A session as another working tree knows it."""
+
+    tree: Tree
+    session: Session
+
+
+class Visits:
+    """Gives a session one of its own in each worktree, and answers for that work at home.
+
+    A worktree's work counts until it is merged, and so checked in the workspace, or thrown away.
+    """
+
+    def __init__(self, state: State, worktrees: Worktrees) -> None:
+        self._state = state
+        self._catalog = state.catalog
+        self._worktrees = worktrees
+        worktrees.subscribe(self._follow)
+
+    def of(self, session: Session) -> tuple[Visit, ...]:
+        return self._catalog.session(session.id).worktrees
+
+    async def enter(self, session: Session, path: Path) -> Guest:
+        """The session in that worktree. If it cannot be watched, that is noted, and raised."""
+        is_new = not any(Path(v.path) == path and v.session for v in self._family_visits(session))
+        try:
+            tree = await self._worktrees.open(path, new_baseline=is_new)
+        except KnockonError as error:
+            self.note_gap(session, path, f"Knockon could not watch it: {error}")
+            raise
+        run = None
+        if session.parent:
+            run = await tree.runtime.sessions.adopt(self._catalog.session(session.parent), None)
+        guest = await tree.runtime.sessions.adopt(session, run)
+        if session.parent and guest.parent:
+            self._amend(session.parent, path, session=guest.parent)
+        prompt = self._catalog.session(session.id).prompt
+        if prompt and prompt != self._visit(session.id, path).prompt:
+            tree.calls.prompt(guest, self._catalog.prompt(prompt).text)
+        self._amend(session.id, path, session=guest.id, prompt=prompt)
+        return Guest(tree, tree.runtime.state.catalog.session(guest.id))
+
+    def watched(self, session: Session) -> list[Guest]:
+        """Those of its worktrees that are being watched just now."""
+        guests = []
+        for visit in self.of(session):
+            tree = self._worktrees.get(Path(visit.path))
+            if tree and visit.session:
+                guests.append(Guest(tree, tree.runtime.state.catalog.session(visit.session)))
+        return guests
+
+    async def reopened(self, session: Session) -> list[Guest]:
+        """All that still exist and can be watched, as they have to be after a restart."""
+        for visit in self.of(session):
+            if visit.session:
+                with contextlib.suppress(KnockonError):
+                    await self._worktrees.open(Path(visit.path), new_baseline=False)
+        return self.watched(session)
+
+    async def at_work(self, session: Session) -> list[Guest]:
+        """Those that hold work which the workspace lacks, each caught up with the session."""
+        guests = []
+        for guest in await self.reopened(session):
+            path = guest.tree.path
+            if await in_thread(partial(holds_unmerged, path, self._state.workspace)):
+                with contextlib.suppress(KnockonError):
+                    guests.append(await self.enter(session, path))
+        return guests
+
+    async def wait(self, session: Session, timeout_s: float | None, *, advice: bool) -> bool:
+        """Whether the observers of its worktrees caught up in time."""
+
+        async def catch_up(tree: Tree) -> bool:
+            tree.runtime.scheduler.activate()
+            await tree.runtime.refresher.refresh(full=True)
+            return await tree.runtime.scheduler.wait(timeout_s, advice=advice)
+
+        guests = await self.reopened(session)
+        return all(await asyncio.gather(*(catch_up(guest.tree) for guest in guests)))
+
+    async def assess(self, session: Session) -> dict[str, Assessment]:
+        """By its path, how the session's work stands in each worktree where that counts."""
+        if not self.of(session):
+            return {}
+        await self._reassess(session)
+        if session.parent:  # The worktree may be gone by the time that its run ends.
+            await self._reassess(self._catalog.session(session.parent))
+        standing = [v for v in self.of(session) if await in_thread(partial(self._stands, v))]
+        return {visit.path: _assessment(visit) for visit in standing}
+
+    async def _reassess(self, session: Session) -> None:
+        for guest in await self.reopened(session):
+            await guest.tree.runtime.refresher.try_refresh()
+            found = await guest.tree.runtime.sessions.assess(guest.session)
+            if self._worktrees.get(guest.tree.path):  # It may have been half removed meanwhile.
+                kept = replace(found, files=found.files[:_MAX_KEPT_FILES])
+                path = guest.tree.path
+                self._amend(session.id, path, assessment=kept, **_position(path))
+
+    def note_gap(self, session: Session, path: Path, gap: str) -> None:
+        """Some of its work there went unrecorded, so no check can vouch for it."""
+        for name in filter(None, (session.id, session.parent)):
+            self._amend(name, path, gap=gap, has_worked=True, **_position(path))
+
+    def note_edit(self, session: Session, path: Path) -> None:
+        """It is about to write there, in a call that may remove the worktree before it ends."""
+        for name in filter(None, (session.id, session.parent)):
+            self._amend(name, path, has_worked=True, assessment=None)
+
+    def _stands(self, visit: Visit) -> bool:
+        workspace, path = self._state.workspace, Path(visit.path)
+        if incarnation(path):
+            return holds_unmerged(path, workspace)
+        return left_unmerged(workspace, visit.commit, visit.branch)
+
+    def _follow(self, tree: Tree) -> None:
+        tree.runtime.state.log.subscribe(Action, partial(self._note_action, tree))
+
+    def _note_action(self, tree: Tree, event_type: str, action: Action) -> None:
+        is_work = action.tool != EXTERNAL and (action.changed or action.head_moves)
+        if not (is_work and action.session and self._worktrees.get(tree.path)):
+            return
+        guest = tree.runtime.state.catalog.session(action.session)
+        facts: dict[str, Any] = _position(tree.path)
+        if action.changed:
+            facts |= {"has_worked": True, "assessment": None}
+        if self._state.config.checkpoints.impact is not None:
+            facts["impact"] = tree.runtime.sessions.impact(guest)
+        for session in self._catalog.open_sessions():
+            if self._visit(session.id, tree.path).session in (guest.id, guest.parent):
+                self._amend(session.id, tree.path, **facts)
+
+    def _family_visits(self, session: Session) -> tuple[Visit, ...]:
+        return self._catalog.session(session.parent or session.id).worktrees
+
+    def _visit(self, session: str, path: Path) -> Visit:
+        known = (
+            each for each in self._catalog.session(session).worktrees if each.path == str(path)
+        )
+        return next(known, Visit(path=str(path)))
+
+    def _amend(self, name: str, path: Path, /, **facts: Any) -> None:
+        session = self._catalog.session(name)
+        visits = {each.path: each for each in session.worktrees}
+        visits[str(path)] = replace(self._visit(name, path), **facts)
+        if tuple(visits.values()) != session.worktrees:
+            amended = replace(session, worktrees=tuple(visits.values()))
+            self._state.record("session.amended", amended)
+
+
+def _position(worktree: Path) -> dict[str, str]:
+    commit, branch = head_of(worktree)
+    return {"commit": commit, "branch": branch}
+
+
+def _assessment(visit: Visit) -> Assessment:
+    gap = visit.gap
+    if visit.has_worked and visit.assessment is None:
+        gap = gap or _UNCHECKED
+    found = visit.assessment or Assessment()
+    if not gap:
+        return found
+    text = f"{gap} Merge its work into the workspace to have it checked."
+    return replace(found, reasons=(*found.reasons, OutcomeReason(code="unwatched", text=text)))
