@@ -177,7 +177,8 @@ class Attributor:
     def _suspects(self, span: Span) -> list[Suspect]:
         by_action: dict[str, list[Snapshot]] = {}
         for snapshot in self._straight(span):
-            for action in () if snapshot.arrival else snapshot.actions:
+            # The last counts as the latest, and a call should lead the person that it shares with.
+            for action in () if snapshot.arrival else reversed(snapshot.actions):
                 by_action[action] = [*by_action.pop(action, ()), snapshot]
         return [
             Suspect(
