@@ -11,6 +11,7 @@ from knockon.observers.identity import answers_from
 from knockon.observers.protocol import Access, BuiltInTraits, Context
 from knockon.project.copy.copy import copies_for
 from knockon.project.file_kinds import is_test_code, is_vendored
+from knockon.project.fixtures import without_fixtures
 from knockon.project.project import Interpreter
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Answer, Layer, Observation, Sighting
@@ -122,13 +123,14 @@ class Codebase:
     """From the baseline to this tree."""
 
     def code(self) -> list[str]:
-        """The project's own Python files: no tests, and nothing ignored, vendored or huge."""
+        """The project's own Python: no tests or fixtures, and nothing ignored, vendored or huge."""
         tree = self.sources.tree
-        return self.sources.not_ignored(
+        paths = self.sources.not_ignored(
             path
             for path in self.sources.paths(".py")
             if is_readable(tree[path]) and not is_test_code(path) and not is_vendored(path)
         )
+        return without_fixtures(self.sources, paths)
 
 
 class Analysis(WholeTreeObserver):

@@ -1,23 +1,22 @@
 """Finds imports of modules and names that are not there."""
 
-import contextlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from posixpath import dirname, join, normpath
+from posixpath import dirname
 
 from knockon.codemap.modules import Modules, folders_above, is_test
 from knockon.codemap.outline import Outline
 from knockon.errors import KnockonError
 from knockon.observers.base import WholeTreeObserver, ending_in
 from knockon.observers.protocol import BuiltInTraits, Context
+from knockon.project.fixtures import without_fixtures
+from knockon.project.import_roots import all_runner_paths
 from knockon.project.installed import Installed, source_path
 from knockon.project.project import Interpreter
-from knockon.project.pytest_config import CONFIGS, read_settings
 from knockon.project.resolution import FileCheck, Surroundings, interface_of
 from knockon.project.roots import Root, owner
-from knockon.project.settings_files import UnreadableError
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Observation, Sighting
 from knockon.threads import give_way, giving_way, in_thread
@@ -132,20 +131,27 @@ class ImportsObserver(WholeTreeObserver):
         """For the files of all roots that have this one's interpreter."""
         alike = [each for each in roots if each.python == root.python]
         folders = list(self._project.import_roots_for(interpreter, sources.tree, root, roots))
-        settings = [("", self._settings.env), *((each.path, dict(each.env)) for each in alike)]
+        tests = self._project.config.observers.settings("pytest")
+        settings = [("", self._settings.env), ("", tests.env)]
+        settings += ((each.path, dict(each.env)) for each in alike)
         paths = [
             os.path.join(sources.workspace, folder, entry)
             for folder, env in settings
             for entry in filter(None, env.get("PYTHONPATH", "").split(os.pathsep))
         ]
+        added = all_runner_paths(sources, self._project.pytest_arguments(alike))
+        # Another interpreter's root may name what this one does not have.
+        added = [path for path in added if owner(roots, path).python in (None, root.python)]
+        if "__init__.py" in sources.tree:  # pytest imports from the folder above a package.
+            added.append(os.pardir)
+        paths += (os.path.normpath(sources.workspace / path) for path in added)
         folders += filter(None, (source_path(p, interpreter, sources.workspace) for p in paths))
-        folders += (folder for each in alike for folder in _pytest_roots(sources, each.path))
         interpreter = replace(interpreter, path=(*paths, *interpreter.path))
         checker = self._checkers.get(root.python)
         if afresh or not checker or not checker.installed.is_current(interpreter):
             checker = _Checker(Installed(interpreter, sources.workspace))
             self._checkers[root.python] = checker
-        own = set(_files_of(sources, root, roots))
+        own = set(without_fixtures(sources, _files_of(sources, root, roots)))
         return checker.check(sources, tuple(dict.fromkeys(folders)), own)
 
 
@@ -187,12 +193,3 @@ def _surroundings(modules: Modules, outlines: Mapping[str, Outline]) -> Surround
         test_folders=tuple(sorted(rootdirs)),
         loose_folders=tuple(sorted(folder for folder in loose if not modules.is_package(folder))),
     )
-
-
-def _pytest_roots(sources: Sources, root: str) -> Iterator[str]:
-    """The folders in pytest's `pythonpath` setting. A broken file is another observer's news."""
-    for name in CONFIGS:
-        with contextlib.suppress(UnreadableError):
-            entries = read_settings(name, sources.text(join(root, name))).get("pythonpath", ())
-            folders = (normpath(join(root, entry)) for entry in entries)
-            yield from (folder for folder in folders if folder in sources.tree)

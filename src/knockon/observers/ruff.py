@@ -1,5 +1,6 @@
 """Lints with the project's ruff and its rules, or with ours and the rules that find bugs."""
 
+import glob
 import json
 import re
 import sys
@@ -8,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from posixpath import basename, dirname
+from posixpath import basename, dirname, relpath
 
 from knockon.codemap.modules import folders_above
 from knockon.confinement.permits import Mount
@@ -16,7 +17,9 @@ from knockon.files import remove_tree
 from knockon.observers.base import CheckFailedError, WholeTreeObserver, ending_in
 from knockon.observers.protocol import BuiltInTraits, Context
 from knockon.project.copy.copy import Launch, ProjectCopy
+from knockon.project.fixtures import fixtures_among
 from knockon.project.project import Interpreter
+from knockon.project.roots import holds
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Observation, Sighting
 from knockon.threads import give_way, in_thread
@@ -74,6 +77,8 @@ class RuffObserver(WholeTreeObserver):
         # A run that starts where a configuration is never looks for one above the mirror.
         for folder, paths in groups.items():
             options = _default_options(interpreter, version) if folder is None else []
+            if folder is not None:
+                options += await in_thread(partial(_exclusions, sources, folder, paths))
             argv = [*command, "check", *options]
             output = await self._run(copy, argv, sources, folder or "", env)
             diagnostics = await in_thread(partial(parse_output, output, sources))
@@ -93,8 +98,12 @@ class RuffObserver(WholeTreeObserver):
             re.search(r"^respect-gitignore\s*=\s*false", sources.text(name), re.M)
             for name in _CONFIG_NAMES
         )
-        for path in paths if everything else sources.not_ignored(paths):
+        kept = paths if everything else sources.not_ignored(paths)
+        fixtures = fixtures_among(sources, kept)
+        for path in kept:
             give_way()
+            if path in fixtures:
+                continue
             above = [folder for folder in folders_above(path) if folder in configured]
             groups[above[-1] if above else None].append(path)
         return groups
@@ -193,6 +202,14 @@ def _configured_folders(sources: Sources) -> set[str]:
 
     named = (p for p in sources.tree if p.endswith(".toml") and basename(p) in _CONFIG_NAMES)
     return {dirname(path) for path in named if path.endswith("ruff.toml") or configures(path)}
+
+
+def _exclusions(sources: Sources, folder: str, checked: Sequence[str]) -> list[str]:
+    """Options that keep ruff out of fixtures with settings of their own, which may be broken."""
+    named = [path for path in sources.tree if path.endswith(_CONFIG_NAMES) and holds(folder, path)]
+    inner = sorted({dirname(path) for path in fixtures_among(sources, named)})
+    unused = (each for each in inner if not any(holds(each, path) for path in checked))
+    return [f"--extend-exclude=./{glob.escape(relpath(each, folder or '.'))}" for each in unused]
 
 
 def _default_options(interpreter: Interpreter, version: str) -> list[str]:

@@ -13,6 +13,8 @@ from knockon.codemap.scanner import MAX_SOURCE_BYTES
 from knockon.errors import KnockonError
 from knockon.observers.base import CheckFailedError, WholeTreeObserver
 from knockon.observers.protocol import BuiltInTraits, Context
+from knockon.project.file_kinds import is_named_broken
+from knockon.project.fixtures import fixtures_among
 from knockon.project.languages import manifest_language
 from knockon.project.project import Interpreter
 from knockon.project.roots import owner
@@ -29,10 +31,6 @@ _SUFFIXES = (".py", ".pyi", ".json", ".jsonc", ".toml", ".yaml", ".yml")
 _BATCH = 250
 _MAX_RESULTS = 200_000
 _NAMES = {"py": "Python", "pyi": "Python", "jsonc": "JSON"}
-_MEANT_TO_BE_BROKEN = re.compile(
-    r"(^|/)(tests?|testing|fixtures?|test[-_]?data)/(.*/)?(?!test_)([^/]*[-_.])?"
-    r"(invalid|broken|malformed|corrupt(ed)?|bad|(bad)?syntax[-_]?error)[-_./\d](?!.*test_[^/]*$)"
-)
 _TEMPLATE_PATH = re.compile(r"\{\{|(^|[/_-])templates?/")
 # It runs on the project's Python, however old, and prints a line for each source that it is sent.
 _COMPILE = """
@@ -225,11 +223,41 @@ class SyntaxObserver(WholeTreeObserver):
             self._results = {}
         keys, blobs = await in_thread(partial(self._check_data, sources, python))
         env = await self._copy_for(mirror).environ(interpreter)
+        await self._compile_all(interpreter, env, blobs)
+        faulty = [path for path, key in keys.items() if key and self._results[key]]
+        fixtures = await in_thread(partial(fixtures_among, sources, faulty))
+        if fixtures:
+            fixtures -= await self._once_valid(interpreter, env, mirror, sources, fixtures)
+        keys |= dict.fromkeys(fixtures)
+        return await in_thread(partial(_report, sources, interpreter, keys, self._results))
+
+    async def _once_valid(
+        self,
+        interpreter: Interpreter,
+        env: dict[str, str],
+        mirror: Mirror,
+        sources: Sources,
+        fixtures: set[str],
+    ) -> set[str]:
+        """Those that parsed at the baseline, and so were more likely broken by accident."""
+        before = {
+            change.path: change.before
+            for change in await self._past.changes(mirror)
+            if change.before and change.path in fixtures and not is_named_broken(change.path)
+        }
+        old = replace(sources, tree=before)
+        keys, blobs = await in_thread(partial(self._check_data, old, interpreter.label))
+        await self._compile_all(interpreter, env, blobs)
+        return {path for path, key in keys.items() if key and self._results[key] is None}
+
+    async def _compile_all(
+        self, interpreter: Interpreter, env: dict[str, str], blobs: list[str]
+    ) -> None:
+        python = interpreter.label
         while blobs:
             faults = await self._compile(interpreter, env, blobs[:_BATCH])
             self._results |= {(python, b): fault for b, fault in zip(blobs, faults, strict=False)}
-            del blobs[: len(faults)]
-        return await in_thread(partial(_report, sources, interpreter, keys, self._results))
+            blobs = blobs[len(faults) :]
 
     def _check_data(self, sources: Sources, python: str) -> tuple[_Keys, list[str]]:
         """Check the data files. Returns each path's key, and the Python blobs that are due."""
@@ -317,8 +345,6 @@ def _report(
 
 def _is_excused(sources: Sources, interpreter: Interpreter, path: str) -> bool:
     """Whether a file that does not parse here may still be what its author meant."""
-    if _MEANT_TO_BE_BROKEN.search(path):
-        return True
     if _TEMPLATE_PATH.search(path) and re.search(r"\{[{%]|\$\{", sources.text(path)):
         return True
     if not path.endswith((".py", ".pyi")):

@@ -25,6 +25,14 @@ _NO_PACKAGE_FOLDER = re.compile(
     r"(?:^|/)(?:\.[^/]+|_*(?:test[-_]?)?(?:fixtures?|examples?|samples?|templates?|mocks)_*"
     r"|test[-_]?data|_?vendor|third[-_]party|node_modules)/"
 )
+_BROKEN = r"(invalid|broken|malformed|corrupt(ed)?|bad|(bad)?syntax[-_]?error)[-_./\d]"
+_FIXTURE = re.compile(
+    r"(^|/)_*((test[-_]?)?fixtures?|test[-_]?(data|files|inputs|resources))_*/"
+    r"|(^|/)(tests?|testing|__tests__|spec)/(.*/)?("
+    r"([^/]*[-_])?(data|cases|files|inputs?|outputs?|resources|assets|samples?|examples?|corpus"
+    r"|golden|expected|snapshots|templates)/|example[-_][^/]*/"
+    rf"|([^/]*[-_.])?{_BROKEN})"
+)
 _PYTEST_FILE = re.compile(r"(^|/)(test_[^/]*|[^/]*_test)\.py$")
 _PYTHON_TESTS = re.compile(r"(^|/)(tests?(_[^/]*)?|[^/]*_tests?)\.py$")
 _SCRIPT_TEST = re.compile(r"(\.(test|spec)|(^|/)__tests__/.*)\.[cm]?[jt]sx?$")
@@ -60,7 +68,19 @@ def is_test_code(path: str) -> bool:
 
 def is_for_tests(path: str) -> bool:
     """Whether it is test code, or data for tests."""
-    return is_test_code(path) or _lies_in(path, _TEST_DATA_FOLDERS)
+    return is_test_code(path) or _lies_in(path, _TEST_DATA_FOLDERS) or may_be_fixture(path)
+
+
+def may_be_fixture(path: str) -> bool:
+    """Whether it lies where tests keep their input, or among tests under a name such as `bad`.
+
+    `fixtures.py` tells whether it is really no more than that.
+    """
+    return _FIXTURE.search(path) is not None
+
+
+def is_named_broken(path: str) -> bool:
+    return re.search(rf"(^|[-_./]){_BROKEN}", path) is not None
 
 
 def is_example(path: str) -> bool:

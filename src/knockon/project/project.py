@@ -15,9 +15,10 @@ from knockon.confinement.confinement import Confinement
 from knockon.confinement.outside import Outside
 from knockon.confinement.permits import Permits
 from knockon.errors import KnockonError
-from knockon.files import mtime_ns
+from knockon.files import mtime_ns, read_small
 from knockon.processes.runner import Finished, Processes
 from knockon.project.copy.variables import Credentials, credential_names, quiet_environ
+from knockon.project.import_roots import folders_in, runner_paths
 from knockon.project.roots import (
     MANIFESTS,
     Root,
@@ -79,6 +80,17 @@ class Interpreter:
         """Where it, and all that it imports, lies."""
         program = [self.executable, os.path.realpath(self.executable), self.prefix]
         return [*program, *self.path, *(target for _, target in self.mappings)]
+
+
+@dataclass(frozen=True, slots=True)
+class _LiveFiles:
+    """A tree's files, with the content that they have in the workspace."""
+
+    tree: Tree
+    workspace: Path
+
+    def read(self, path: str) -> bytes:
+        return read_small(self.workspace / path)
 
 
 class Project:
@@ -161,7 +173,23 @@ class Project:
         ).union(*(other.packages() for other in list(self._others.values())))
 
     def roots_of(self, interpreter: Interpreter, tree: Tree) -> tuple[str, ...]:
-        """The tree's folders that top-level modules are imported from. `""` is its root."""
+        """The tree's folders that top-level modules are imported from. `""` is its root.
+
+        It has pytest's `pythonpath` too. Like the interpreter, that is taken as it is now.
+        """
+        args = self.pytest_arguments([Root()])[""]
+        named = runner_paths(_LiveFiles(tree, self.workspace), "", args)
+        installed = self.installed_roots(interpreter, tree)
+        return (*dict.fromkeys([*installed, *folders_in(tree, named)]), "")
+
+    def pytest_arguments(self, roots: Sequence[Root]) -> dict[str, tuple[str, ...]]:
+        """What the operator gives pytest in each of these roots."""
+        settings = self.config.observers.pytest
+        shared = settings.args if settings else ()
+        return {root.path: (*shared, *root.args) for root in roots}
+
+    def installed_roots(self, interpreter: Interpreter, tree: Tree) -> tuple[str, ...]:
+        """The folders below the tree's root that any command imports from."""
         paths = list(interpreter.path)
         paths += [os.path.dirname(path) for name, path in interpreter.mappings if "." not in name]
         real = (Path(os.path.realpath(path)) for path in paths)
@@ -169,14 +197,13 @@ class Project:
         roots = [path.relative_to(top).as_posix() for path in real if path.is_relative_to(top)]
         if "src/__init__.py" not in tree:
             roots.append("src")
-        folders = (r for r in roots if r in tree and tree[r].kind == "folder")
-        return (*dict.fromkeys(folders), "")
+        return tuple(dict.fromkeys(folders_in(tree, roots)))
 
     def import_roots_for(
         self, interpreter: Interpreter, tree: Tree, root: Root, roots: Sequence[Root]
     ) -> tuple[str, ...]:
-        """Like `roots_of`, with the `src` of each root that shares this one's interpreter."""
-        found = self.roots_of(interpreter, tree)[:-1]
+        """`installed_roots`, the `src` of each root that shares the interpreter, and `""`."""
+        found = self.installed_roots(interpreter, tree)
         if root.python and root.path and str(self.workspace / "src") not in interpreter.path:
             found = tuple(folder for folder in found if folder != "src")
         sources = (f"{each.path}/src" for each in roots if each.python == root.python)

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from posixpath import basename, dirname, join
 from types import ModuleType
 
-from knockon.codemap.modules import Module, Modules, is_test
+from knockon.codemap.modules import Module, Modules
 from knockon.codemap.outline import Guard, Import, Outline, Use
+from knockon.project.file_kinds import is_test_code
 from knockon.project.installed import Installed
 
 _EVERY_MODULE_HAS = frozenset(dir(ModuleType("m"))) | {
@@ -253,8 +254,12 @@ class FileCheck:
         if wanted.guard or self._own.own_environment or basename(path) in _RUN_BY_OTHER_TOOLS:
             return True
         folders = self._surroundings.loose_folders
-        if is_test(path):
-            folders += self._surroundings.test_folders
+        # Shipped code that imports from a folder of tests works only while they run.
+        folders += tuple(
+            folder
+            for folder in self._surroundings.test_folders
+            if is_test_code(path) or not is_test_code(f"{folder}/")
+        )
         if modules.top_level(folders, wanted.module[0]):
             return True
         earlier = [path, *modules.conftests(path), *modules.packages(path)]

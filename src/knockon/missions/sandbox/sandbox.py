@@ -200,7 +200,7 @@ class Sandbox:
             env.pop("PYTHONPYCACHEPREFIX", None)
             return env
         env["PYTHONPYCACHEPREFIX"] = str(self.runtime.project.scratch / "step-bytecode")
-        roots = self.runtime.project.roots_of(self._interpreter, self._mirror.tree)
+        roots = (*self.runtime.project.installed_roots(self._interpreter, self._mirror.tree), "")
         return _prepended(env, "PYTHONPATH", [str(self.view / root) for root in roots])
 
     @contextlib.asynccontextmanager

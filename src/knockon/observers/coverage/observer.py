@@ -19,6 +19,7 @@ from knockon.observers.pytest.child import line_tracer
 from knockon.observers.pytest.results import Suite
 from knockon.observers.pytest.runner import Runner
 from knockon.project.file_kinds import is_example, is_pytest_file
+from knockon.project.fixtures import without_fixtures
 from knockon.project.roots import owner
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Answer, Layer, Observation, Sighting
@@ -139,6 +140,7 @@ class CoverageObserver:
 
         def survey() -> _Work:
             edited = sources.not_ignored(c.path for c in changes if coverage.differs(*blobs_of(c)))
+            edited = without_fixtures(sources, edited)
             blobs = {path: e.blob for path, e in sources.tree.items() if e.kind == "file"}
             code = frozenset(
                 path

@@ -5,10 +5,11 @@ long, and a call that is cancelled must not keep the agent waiting for them.
 """
 
 import asyncio
+import re
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import replace
-from posixpath import join
+from posixpath import basename, join
 
 from knockon.codemap.modules import is_test
 from knockon.errors import KnockonError
@@ -132,11 +133,20 @@ class MypyObserver(WholeTreeObserver):
             return others
         if not self._project.config.observers.enabled("imports"):
             return errors
+        if job.targets:
+            # One search path cannot stand for all the ways in which the project's files are run.
+            own = {basename(path).removesuffix(".py") for path in job.whole.tree}
+            errors = [e for e in errors if _missing_top_level(e) not in own]
         seen = await self._imports.observe(job.copy.mirror, frozenset())
         reported = {(sighting.path, sighting.line) for sighting in seen.sightings}
         return [
             e for e in errors if e.code not in _MISSING_MODULE or (e.path, e.line) not in reported
         ]
+
+
+def _missing_top_level(error: Error) -> str | None:
+    found = re.search(r'module named "(\w+)', error.message)
+    return found[1] if found and error.code in _MISSING_MODULE else None
 
 
 def _joined(results: Sequence[Observation], note: str = "") -> Observation:

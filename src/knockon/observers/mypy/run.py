@@ -33,15 +33,17 @@ from knockon.observers.mypy.targets import (
 )
 from knockon.processes.runner import Finished
 from knockon.project.copy.copy import Launch, ProjectCopy
+from knockon.project.import_roots import all_runner_paths, folders_in
 from knockon.project.installed import source_path
 from knockon.project.project import Interpreter, Project
+from knockon.project.pytest_config import CONFIGS
 from knockon.project.roots import Root, holds, owner
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Sighting, fingerprint
 from knockon.text import without_mark
 from knockon.threads import in_thread
 
-_MATTERS = (".py", ".pyi", "py.typed", ".gitignore", *CONFIG_NAMES)
+_MATTERS = (".py", ".pyi", "py.typed", ".gitignore", *CONFIG_NAMES, *CONFIGS)
 
 # Plugins are imported by mypy's own process, so its import system is redirected too.
 _LAUNCHER = """
@@ -243,6 +245,11 @@ async def make_job(
     local = project.at(root)
     interpreter = await local.interpreter()
     folders = local.import_roots_for(interpreter, sources.tree, root, roots)
+    added = await in_thread(
+        partial(all_runner_paths, sources, project.pytest_arguments(scope.roots))
+    )
+    own = (f for f in folders_in(sources.tree, added) if owner(roots, f) in scope.roots)
+    folders = tuple(dict.fromkeys([*own, *folders]))
     label = f"{root.python}\0{scope.cwd}" if root.python or scope.cwd else ""
     job = Job(
         project=project,

@@ -12,6 +12,7 @@ from posixpath import join, normpath
 
 from knockon.codemap.modules import Modules, folders_above
 from knockon.observers.base import CheckFailedError
+from knockon.project.fixtures import without_fixtures
 from knockon.project.roots import Root, holds, owner
 from knockon.project.tree_view import Sources
 
@@ -110,6 +111,7 @@ def choose_targets(
     """
     paths = [path for path in sources.paths(*_CODE) if not _NOT_OURS.search(path)]
     paths = [p for p in sources.not_ignored(paths) if not (config and config.excludes(p))]
+    paths = without_fixtures(sources, paths)
     configured = [p for p in config.search_path() if p in sources.tree] if config else []
     roots = list(dict.fromkeys([*configured, *roots]))
     modules = Modules(sources.tree, roots, sources.codemap.outline)
