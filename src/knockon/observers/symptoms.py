@@ -6,13 +6,13 @@ are counted, and their order means nothing.
 
 import re
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from knockon.schemas.observations import fingerprint
+from knockon.schemas.observations import Answer, Observation, Sighting, Symptoms, fingerprint
+from knockon.text import clip
 
-Symptoms: TypeAlias = tuple[tuple[str, int], ...]
 _Counts: TypeAlias = Counter[str]
 
 _MAX_SYMPTOMS = 1000
@@ -32,9 +32,10 @@ _VARYING = re.compile(
 )
 _MASKS = re.compile(r"[(\[]?#(?:[\s#.,:/%-]*#)?[)\]%]?")
 _ROUTINE = re.compile(
-    r"\W*(?:ok|pass(?:ed)?|skip(?:ped)?|run|warn(?:ing)?|info|debug|note|checking|running|testing"
-    r"|building|compiling|linking|downloading|installing|collecting|collected|finished)\b(?!.*\bFAIL)"
-    r"|\s*[✓✔√○]|.*(?:\.\.\.|:) ?(?:ok|ignored|skipped)$|.*\b(?:PASSED|SKIPPED|XFAIL)\b"
+    r"\W*(?:ok|pass(?:ed)?|skip(?:ped)?|warn(?:ing)?|info|debug|note)\b|=== (?:RUN|PAUSE|CONT)"
+    r"|\W*(?:checking|running|testing|building|compiling|linking|downloading|installing|collecting"
+    r"|collected|finished)\b(?!.*\b(?:failed|error)\b)"
+    r"|\s*[✓✔√○]|.*(?:\.\.\.|:) ?(?:ok|ignored|skipped)$|.*\b(?-i:PASSED|SKIPPED|XFAIL)\b"
     # Launchers repeat the exit code, and stack frames move with any edit.
     r"|g?make(?:\[\d+\])?: (?:\*\*\* \[|Entering|Leaving)|npm (?:ERR!|error) |\s*ELIFECYCLE"
     r"|error Command failed|\s+at \S|\s*File \"|\S+:\d+: in |Traceback \(most",
@@ -97,6 +98,71 @@ def diagnose(lines: Iterable[str], code: int) -> Diagnosis:
     # Some programs exit with the number of failures, so only a higher code is a further symptom.
     counts += Counter({_CODE: abs(code), _FAILURES: failures})
     return Diagnosis(_frozen(counts), shown)
+
+
+def told_apart(observation: Observation, old: Iterable[Sighting]) -> Observation:
+    """The observation with a failure that goes beyond the `old` ones as a sighting of its own.
+
+    The old ones are then taken to be still there, since the new one may keep them from showing.
+    """
+    failure = next((each for each in observation.sightings if each.symptoms), None)
+    if failure is None:
+        return observation
+    known = [each for each in old if each.symptoms]
+    excused: _Counts = Counter()
+    for each in known:
+        excused |= _counts(each.symptoms)
+    new = _counts(failure.symptoms) - excused
+    if not new or not known:
+        return observation
+    further = replace(failure, excused=_frozen(excused))
+    if lines := _quoted(observation.quotes, new):
+        opening = f"{failure.subject} failed before, and now fails in a new way"
+        further = with_output(replace(further, message=opening), lines)
+    return replace(observation, sightings=(*known, further))
+
+
+def with_output(failure: Sighting, lines: Sequence[str]) -> Sighting:
+    """The failure with the first of these lines in its message, and all of them in its detail."""
+    shown = lines[:_MAX_QUOTED]
+    if not shown:
+        return failure
+    beginning = failure.detail.splitlines()[:_MAX_QUOTED]
+    detail = failure.detail
+    if not set(shown) <= set(map(str.strip, beginning)):
+        detail = "\n".join([*shown, "…", detail])
+    return replace(failure, message=f"{failure.message}: {clip(shown[0], 200)}", detail=detail)
+
+
+def answer_failure(seen: Observation, wanted: Sighting) -> Answer:
+    """A tree that fails for another reason tells nothing, since that may hide the wanted one."""
+    if seen.status not in ("complete", "skipped"):
+        return Answer(presence="unknown", note=seen.note)
+    if not seen.sightings:
+        return Answer(presence="absent")
+    (failure,) = seen.sightings
+    excused = _counts(wanted.excused)
+    sought = _counts(wanted.symptoms) - excused
+    found = _counts(failure.symptoms) - excused
+    if not sought or found.keys() & (_lines_among(sought) or sought.keys()):
+        return Answer(presence="present", note=failure.message)
+    # Only what shows beside the wanted failure is sure not to hide it.
+    beside = _lines_among(_counts(failure.symptoms)) <= _counts(wanted.symptoms).keys()
+    if beside and not found:
+        return Answer(presence="absent")
+    return Answer(presence="unknown", note=f"It fails in another way: {failure.message}")
+
+
+def _quoted(quotes: Iterable[tuple[str, str]], wanted: Mapping[str, int]) -> list[str]:
+    return [line for name, line in quotes if name in wanted]
+
+
+def _lines_among(counts: _Counts) -> set[str]:
+    return counts.keys() - {_CODE, _FAILURES}
+
+
+def _counts(symptoms: Symptoms) -> _Counts:
+    return Counter(dict(symptoms))
 
 
 def _frozen(counts: _Counts) -> Symptoms:

@@ -15,6 +15,8 @@ TestKey: TypeAlias = tuple[str, str]
 Reach: TypeAlias = frozenset[tuple[str, str]] | None
 """If a test was traced: the path and dotted name of each function that it ran, and the path and
 `""` of each data file that it opened."""
+Symptoms: TypeAlias = tuple[tuple[str, int], ...]
+"""Fingerprints of the signs of trouble in a command's output, each with how often it is there."""
 RunStatus: TypeAlias = Literal["complete", "partial", "unknown", "skipped"]
 Reason: TypeAlias = Literal["", "tests-held"]
 """Why a run has no result, where something depends on that. The note says it in words."""
@@ -84,6 +86,10 @@ class Sighting:
     """Where one test or file can fail in several places, which: `teardown`, a subtest, a class."""
     tests: tuple[str, ...] = ()
     """For tests that vanished, the gists of the first few."""
+    symptoms: Symptoms = ()
+    """For a command that fails as a whole, what tells this failure from another."""
+    excused: Symptoms = ()
+    """Those of an older failure, which replay does not look for."""
 
     @property
     def key(self) -> tuple[str, str, str, str]:
@@ -144,6 +150,8 @@ class Observation:
     tool: str = ""
     """The checker and its version."""
     measures: tuple[tuple[str, float], ...] = ()
+    quotes: tuple[tuple[str, str], ...] = ()
+    """The lines of output that a sighting's `symptoms` stand for. They are not stored."""
     projections: tuple[Projection, ...] = ()
 
 

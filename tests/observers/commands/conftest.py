@@ -1,4 +1,4 @@
-import io
+import tempfile
 
 import pytest
 
@@ -32,10 +32,11 @@ def judged(polyglot, tmp_path):
     """The observation of a command that printed `text`, with ROOT for the tree's own path."""
 
     def judged(format, text, code=1, report=""):
-        stdout = io.BytesIO(text.replace("ROOT", str(polyglot.root)).encode())
-        output = Output(
-            code=code, stdout=stdout, stderr=io.BytesIO(), folder=tmp_path, duration_s=0
-        )
-        return judge(output, "check", CheckSettings(format=format, report=report), polyglot)
+        settings = CheckSettings(format=format, report=report)
+        with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+            out.write(text.replace("ROOT", str(polyglot.root)).encode())
+            out.flush()
+            output = Output(code=code, stdout=out, stderr=err, folder=tmp_path, duration_s=0)
+            return judge(output, "check", settings, polyglot)
 
     return judged

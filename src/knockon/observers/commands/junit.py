@@ -61,7 +61,6 @@ class _Suite:
     file: str
     declares_faults: bool
     faults_before: int
-    is_go: bool = False
 
 
 @dataclass(slots=True)
@@ -73,6 +72,30 @@ class _Entry:
     name: str = ""
     output: str = ""
 
+    def skip(self) -> None:
+        if self.case.outcome == "passed":
+            self.case = replace(self.case, outcome="skipped")
+
+    def fail(self, message: str, finder: PathFinder) -> None:
+        """Many producers report a file or a package that does not load as a test."""
+        case = replace(self.case, message=self.case.message or message)
+        if self.group == _JEST_WHOLE_FILE:
+            case = replace(case, path=finder.place(self.name) or "", name=self.name)
+        is_file = message == "collection failure" or finder.file(case.name) == case.path
+        is_package = (self.group, self.name) == ("", "TestMain")
+        is_class = bool(self.group) and self.name in _WHOLE_CLASS
+        is_whole = (case.path and is_file) or is_package or is_class
+        if is_whole or self.group == _JEST_WHOLE_FILE:
+            self.case = replace(case, outcome="unloadable")
+        else:
+            self.case = replace(case, outcome="failed")
+
+    def add_text(self, tag: str, text: str) -> None:
+        if tag in _FAULTS and len(self.case.text) < MAX_TEXT:
+            self.case = replace(self.case, text=self.case.text + text[:MAX_TEXT])
+        elif tag in _OUTPUT and self.case.outcome == "failed":
+            self.output = (self.output + text)[-MAX_TEXT:]
+
 
 @dataclass(slots=True)
 class JUnitReader:
@@ -82,6 +105,7 @@ class JUnitReader:
     _by_name: dict[tuple[str, str], list[tuple[_Suite, Case]]] = field(default_factory=dict)
     _tags: list[str] = field(default_factory=list)
     _suites: list[_Suite] = field(default_factory=list)
+    _in_go: set[_Suite] = field(default_factory=set)
     _entry: _Entry | None = None
     _faults: int = 0
     _cases: int = 0
@@ -128,7 +152,7 @@ class JUnitReader:
             }
             for suite in sorted(by_suite, key=ranks.__getitem__):
                 cases = by_suite[suite]
-                if suite.is_go:  # Go's names are unique, so these are reruns of one test.
+                if suite in self._in_go:  # Go's names are unique, so these are reruns of one test.
                     decisive = "passed" if has_succeeded else "failed"
                     cases = [next((case for case in cases if case.outcome == decisive), cases[0])]
                 yield from cases
@@ -149,22 +173,19 @@ class JUnitReader:
             elif tag in _FAULTS and is_in_suite:
                 self._entry = _Entry(self._whole_suite(values["message"]))
             elif tag == "property" and values["name"] == "go.version":
-                self._suites[-1].is_go = True  # Not ours.
+                self._in_go.add(self._suites[-1])
         elif tag in _FAULTS or (
             tag == "skipped" and values["message"].startswith(_CTEST_COULD_NOT_RUN)
         ):
-            self._fail(entry, values["message"])
-        elif tag == "skipped" and entry.case.outcome == "passed":
-            entry.case = replace(entry.case, outcome="skipped")
+            entry.fail(values["message"], self.finder)
+        elif tag == "skipped":
+            entry.skip()
         if tag in (*_FAULTS, "flakyFailure", "flakyError"):
             self._faults += 1
 
     def _add_text(self, text: str) -> None:
-        entry, tag = self._entry, self._tags[-1]
-        if entry and tag in _FAULTS and len(entry.case.text) < MAX_TEXT:
-            entry.case = replace(entry.case, text=entry.case.text + text[:MAX_TEXT])
-        elif entry and tag in _OUTPUT and entry.case.outcome == "failed":
-            entry.output = (entry.output + text)[-MAX_TEXT:]
+        if self._entry:
+            self._entry.add_text(self._tags[-1], text)
 
     def _close(self, tag: str) -> None:
         self._tags.pop()
@@ -220,23 +241,10 @@ class JUnitReader:
         entry = _Entry(Case(path=path or "", name=whole, outcome="passed"), group, name)
         states = {values["status"].lower(), values["result"].lower()}
         if states & _FAILED:
-            self._fail(entry, "")
+            entry.fail("", finder)
         elif states & _NOT_RUN:
-            entry.case = replace(entry.case, outcome="skipped")
+            entry.skip()
         return entry
-
-    def _fail(self, entry: _Entry, message: str) -> None:
-        """Many producers report a file or a package that does not load as a test."""
-        case, finder = entry.case, self.finder
-        if entry.group == _JEST_WHOLE_FILE:
-            case = replace(case, path=finder.place(entry.name) or "", name=entry.name)
-        is_file = message == "collection failure" or finder.file(case.name) == case.path
-        is_package = (entry.group, entry.name) == ("", "TestMain")
-        is_class = bool(entry.group) and entry.name in _WHOLE_CLASS
-        is_whole = (case.path and is_file) or is_package or is_class
-        is_whole = is_whole or entry.group == _JEST_WHOLE_FILE
-        case = replace(case, message=case.message or message)
-        entry.case = replace(case, outcome="unloadable" if is_whole else "failed")
 
 
 def _refuse_doctype(*_: object) -> None:

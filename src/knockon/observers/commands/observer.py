@@ -11,6 +11,7 @@ from knockon.observers.commands.results import judge
 from knockon.observers.commands.running import CommandRunner
 from knockon.observers.identity import answers_from
 from knockon.observers.protocol import Access, BuiltInTraits, Context
+from knockon.observers.symptoms import answer_failure
 from knockon.project.check_commands import checks_in, is_meant_for, kind_of
 from knockon.project.roots import holds
 from knockon.project.tree_view import Sources
@@ -72,6 +73,8 @@ class CommandObserver:
             seen = self._last[1]
         else:
             seen = await self._run(mirror, inputs)
+        if self._settings.format == "exit":
+            return [answer_failure(seen, sighting) for sighting in wanted]
         if self._settings.format == "junit":
             return await in_thread(lambda: answer_tests(seen, wanted))
         return await in_thread(lambda: answers_from(seen, wanted, mirror.tree))

@@ -17,6 +17,7 @@ from knockon.observers.commands.streams import (
     lines_of,
     starts,
 )
+from knockon.observers.symptoms import diagnose, with_output
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Observation, Sighting, fingerprint
 from knockon.schemas.settings.observers import CheckSettings
@@ -58,6 +59,7 @@ def judge(output: Output, name: str, settings: CheckSettings, sources: Sources) 
 def _by_exit(output: Output, name: str, settings: CheckSettings, sources: Sources) -> Observation:
     if output.code == 0:
         return Observation(status="complete")
+    diagnosis = diagnose(map(sources.scrub, output.lines()), output.code)
     failure = Sighting(
         rule="exit",
         path="",
@@ -66,45 +68,49 @@ def _by_exit(output: Output, name: str, settings: CheckSettings, sources: Source
         message=f"`{one_line(settings.run or '', 200)}` exited with {output.code}",
         detail=sources.scrub(plain_text(output.last_lines())),
         severity=settings.severity or "high",
+        symptoms=diagnosis.symptoms,
     )
-    return Observation(status="complete", sightings=(failure,))
+    failure = with_output(failure, [line for _, line in diagnosis.quotes])
+    return Observation(status="complete", sightings=(failure,), quotes=diagnosis.quotes)
 
 
 def _by_problems(output: Output, settings: CheckSettings, finder: PathFinder) -> Observation:
     if output.was_killed:
         raise UnreadableError("may be cut short, since a signal ended it")
-    report = _checkers_report(output, settings, finder)
-    problems = gathered(report.problems)
+    reports = _checkers_reports(output, settings, finder)
+    problems = gathered(problem for report in reports for problem in report.problems)
+    fault = next((report.fault for report in reports if report.fault), "")
     unplaced = [problem.elsewhere for problem in problems if problem.elsewhere]
     if unplaced and len(unplaced) == len(problems):
         raise UnreadableError(f"names only files that the workspace lacks, such as {unplaced[0]}")
-    if report.fault and not problems:
-        raise UnreadableError(report.fault)
+    if fault and not problems:
+        raise UnreadableError(fault)
     if output.code != 0 and not problems:
         raise UnreadableError("names no problem in a file of the workspace")
     # One in a generated file, or under a name that fits several, is kept without its file.
     own = [problem for problem in problems if not finder.is_outside(problem.elsewhere)]
     sight = partial(sighted, sources=finder.sources, severity=settings.severity or "medium")
-    note = f"Its report {report.fault}, so problems may be missing. Run it yourself to see why."
+    note = f"Its report {fault}, so problems may be missing. Run it yourself to see why."
     return Observation(
-        status="partial" if report.fault else "complete",
+        status="partial" if fault else "complete",
         sightings=tuple(map(sight, own)),
-        unchecked=frozenset(report.unchecked),
-        note=finder.sources.scrub(note) if report.fault else "",
+        unchecked=frozenset(path for report in reports for path in report.unchecked),
+        note=finder.sources.scrub(note) if fault else "",
     )
 
 
-def _checkers_report(output: Output, settings: CheckSettings, finder: PathFinder) -> CheckerReport:
-    report = CheckerReport()
+def _checkers_reports(
+    output: Output, settings: CheckSettings, finder: PathFinder
+) -> list[CheckerReport]:
+    reports: list[CheckerReport] = []
     if settings.format == "sarif":
-        _read_all(output, settings.report, partial(_read_sarif, finder, report), "SARIF")
-        return report
-    for file in output.reports(settings.report):
-        report.problems.extend(gathered(read_lines(lines_of(file), finder)))
-    crashes = filter(_CRASH.match, output.lines() if output.code else ())
-    if crash := next(crashes, ""):
-        return CheckerReport(report.problems, fault=f"ends in a crash ({one_line(crash, 200)})")
-    return report
+        _read_all(output, settings.report, partial(_read_sarif, finder, reports), "SARIF")
+        return reports
+    files = output.reports(settings.report)
+    problems = gathered(each for file in files for each in read_lines(lines_of(file), finder))
+    crash = next(filter(_CRASH.match, output.lines()), "") if output.code else ""
+    fault = f"ends in a crash ({one_line(crash, 200)})" if crash else ""
+    return [CheckerReport(problems, fault=fault)]
 
 
 def _by_tests(output: Output, settings: CheckSettings, finder: PathFinder) -> Observation:
@@ -163,13 +169,13 @@ def _read_junit(reader: junit.JUnitReader, file: IO[bytes]) -> bool:
     return end >= 0
 
 
-def _read_sarif(finder: PathFinder, report: CheckerReport, file: IO[bytes]) -> bool:
+def _read_sarif(finder: PathFinder, reports: list[CheckerReport], file: IO[bytes]) -> bool:
     """Every document in the file. Chatter, and objects inside a document, may begin like one."""
     has_read = False
     faults: list[UnreadableError] = []
     for start in starts(file, sarif.OPENING):
         try:
-            sarif.read_sarif(file, start, finder, report)
+            reports.extend(sarif.read_sarif(file, start, finder))
             has_read = True
         except UnreadableError as error:
             is_broken = has_read and not isinstance(error, OtherDocumentError)

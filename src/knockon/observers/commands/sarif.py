@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields
-from typing import IO, Any
+from typing import IO
 from urllib.parse import unquote
 
 from pydantic import TypeAdapter, ValidationError
@@ -200,14 +200,15 @@ class _Run(_Part):
     results: tuple[_Result, ...] | None = None
 
 
+_NO_RULE = _Rule()
 _KEYS = {"runs", *(to_camel(f.name) for part in _Part.__subclasses__() for f in fields(part))}  # type: ignore[arg-type]
 _TABLES = {"originalUriBaseIds", "messageStrings", "globalMessageStrings"}
 _READ_RUNS = TypeAdapter(tuple[_Run, ...]).validate_python
 _READ_RESULT = TypeAdapter(_Result).validate_python
 
 
-def read_sarif(file: IO[bytes], start: int, finder: PathFinder, report: CheckerReport) -> None:
-    """Add the document that begins at `start` to `report`. Raises `UnreadableError`."""
+def read_sarif(file: IO[bytes], start: int, finder: PathFinder) -> list[CheckerReport]:
+    """The runs in the document that begins at `start`. Raises `UnreadableError`."""
     counted = 0
 
     def as_result(raw: object) -> _Result | None:
@@ -224,13 +225,12 @@ def read_sarif(file: IO[bytes], start: int, finder: PathFinder, report: CheckerR
             raise OtherDocumentError("is not SARIF")
         runs = _READ_RUNS(document["runs"])
     except ValidationError as error:
-        fault: Any = error.errors()[0]
+        fault = error.errors()[0]
         place = ".".join(map(str, fault["loc"]))
         raise UnreadableError(f"is not SARIF 2.1.0 ({place}: {fault['msg']})") from None
     if not runs:
-        report.fault = "holds no run of a tool"
-    for run in runs:
-        _RunReader(run, finder).add_to(report)
+        return [CheckerReport(fault="holds no run of a tool")]
+    return [_RunReader(run, finder).report() for run in runs]
 
 
 class _RunReader:
@@ -254,23 +254,26 @@ class _RunReader:
             if (level := override.configuration.level)
         }
 
-    def add_to(self, report: CheckerReport) -> None:
-        report.problems += map(self._problem, self._run.results or ())
+    def report(self) -> CheckerReport:
+        problems = list(map(self._problem, self._run.results or ()))
+        unchecked: set[str] = set()
+        fault = ""
         if self._run.results is None:
-            report.fault = "has no list of results, so the tool did not finish"
+            fault = "has no list of results, so the tool did not finish"
         for invocation in self._run.invocations:
             notes = invocation.tool_execution_notifications
             notes += invocation.tool_configuration_notifications
             errors = [self._problem(note) for note in notes if note.level == "error"]
             # ESLint tells of a file that does not parse in this way, and checks all the others.
             in_files = [error for error in errors if error.path]
-            report.problems += in_files
-            report.unchecked.update(error.path for error in in_files)
+            problems += in_files
+            unchecked.update(error.path for error in in_files)
             general = [error.message for error in errors if not (error.path or error.elsewhere)]
             if general:
-                report.fault = f"says that the tool did not finish ({one_line(general[0], 200)})"
+                fault = f"says that the tool did not finish ({one_line(general[0], 200)})"
             elif not (invocation.execution_successful or in_files):
-                report.fault = "says that the tool did not finish"
+                fault = "says that the tool did not finish"
+        return CheckerReport(problems, unchecked, fault)
 
     def _problem(self, result: _Result) -> LineProblem:
         reference = _Reference(
@@ -361,9 +364,6 @@ class _RunReader:
             if location.uri:
                 uri = f"{location.uri.removesuffix('/')}/{uri}"
         return uri
-
-
-_NO_RULE = _Rule()
 
 
 def _worded(message: _Message, rule: _Rule, component: _Component) -> str:
