@@ -82,6 +82,7 @@ def test_a_break_in_a_worktree_is_told_and_undone_from_wherever_the_agent_stands
     assert shell("git status --porcelain --ignored", tree) == ""
     run_call(host, f"git worktree remove {where}", project.root)
     until(lambda: not is_running(state_folder(tree)))
+    assert any(file.stat().st_nlink == 2 for file in state_folder(tree).glob("blobs/*/*"))
     assert host.fire("stop") is None
     assert not tree.exists()
 
@@ -119,6 +120,33 @@ def test_the_workspaces_settings_and_plan_hold_in_a_worktree_whatever_it_says_it
     assert project.cli("-C", tree, "stop").stdout == "Stopped.\n"
 
 
+def test_a_command_whose_folder_codex_keeps_to_itself_is_recorded_where_it_wrote(make_repository):
+    project = make_repository().start()
+    host, tree = Host("codex", project), project.root.with_name("side")
+    run_call(host, "git worktree add -q ../side", project.root)
+
+    call = host.shell(BREAK)
+    host.fire("before", **call)
+    shell(BREAK, tree)
+    host.fire("after", **call)
+
+    (there,) = project.json("report")["worktrees"]
+    assert [(each["input"], each["changed"]) for each in there["actions"]] == [
+        (BREAK, ["shop/cart.py"])
+    ]
+
+
+def test_a_hook_that_names_no_workspace_reaches_the_main_tree_from_a_worktree(make_repository):
+    project = make_repository(config=RULE).start()
+    tree, host = add_worktree(project, "../feat"), Host("claude", project)
+    write(tree, {"knockon.toml": ""})
+    payload = host.payload("before", **host.shell("rm README.md"), cwd=str(tree))
+
+    reply = project.cli("hook", "claude", input=payload.decode(), cwd=tree).stdout
+
+    assert "the operator's rule" in reply
+
+
 ADD = "knockon exec -- git worktree add -q ../side"
 COMMIT = f"knockon exec -- sh -c 'cd ../side && {BREAK} && git commit -qam Change'"
 REMOVE = "knockon exec -- git worktree remove ../side"
@@ -136,8 +164,18 @@ MEND = "knockon exec -- sed -i s/max/sum/ shop/cart.py"
             [f"knockon exec -- sh -c 'git worktree add -q ../side; cd ../side; {BREAK}'"],
             ["unwatched"],
         ),
+        ([ADD, "cd ../side", BREAK], ["broken"]),
+        (["git worktree add -q ../side", "cd ../side", BREAK], ["unwatched"]),
     ],
-    ids=["left there", "left on a branch", "thrown away", "merged and mended", "no baseline"],
+    ids=[
+        "left there",
+        "left on a branch",
+        "thrown away",
+        "merged and mended",
+        "no baseline",
+        "by a script",
+        "by an agent without hooks",
+    ],
 )
 def test_a_run_answers_for_its_worktree_until_the_work_is_merged_or_thrown_away(
     make_repository, script, codes

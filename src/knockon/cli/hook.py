@@ -5,7 +5,7 @@ import os
 
 from knockon.client import hook
 from knockon.client.dialects import HOSTS
-from knockon.client.state_folder import find_workspace, state_folder
+from knockon.client.state_folder import find_workspace, state_folder, watching
 from knockon.errors import KnockonError
 
 
@@ -24,7 +24,7 @@ def answer_hook(host: str, folder: str | None) -> None:
     known = (folder for folder in folders if isinstance(folder, str) and os.path.isdir(folder))
     try:
         check_host(host)
-        workspace = find_workspace(folder or next(known, "."))
+        workspace = find_workspace(folder) if folder else watching(find_workspace(next(known, ".")))
     except (KnockonError, OSError) as error:
         print(json.dumps({"systemMessage": str(error)}))
         return

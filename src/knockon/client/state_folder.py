@@ -103,6 +103,20 @@ def find_workspace(start: "str | os.PathLike[str]") -> Path:
     return project or here
 
 
+def watching(workspace: Path) -> Path:
+    """The main working tree, if this is a worktree that its running daemon would watch."""
+    if not _is_worktree(workspace):
+        return workspace
+    pointer = os.fsdecode((workspace / ".git").read_bytes()).removeprefix("gitdir: ").strip()
+    common = (workspace / pointer).resolve().parent.parent  # From `.git/worktrees/NAME`.
+    if common.name != ".git":  # A bare repository has no main working tree.
+        return workspace
+    main = common.parent
+    own, mains = state_folder(workspace), state_folder(main)
+    has_own = is_running(own) and last_daemon(own).get("pid") != last_daemon(mains).get("pid")
+    return main if is_running(mains) and not has_own else workspace
+
+
 def has_history(state: Path) -> bool:
     return (state / "log.sqlite").exists()
 

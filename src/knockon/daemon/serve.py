@@ -33,6 +33,8 @@ from knockon.schemas.events import revive
 from knockon.schemas.settings.loading import load_config
 from knockon.schemas.settings.root import Config
 from knockon.threads import in_thread, take_short_turns
+from knockon.workspace.blobs.sharing import share_content
+from knockon.workspace.trash import discard
 from knockon.worktrees.trees import Tree
 
 _RESTART = "Secrets in settings are not kept on disk. Run `knockon stop`, then `knockon start`."
@@ -170,6 +172,9 @@ async def _serve_worktree(
         stack.callback(note, stopped=True)
         async with build(state, new_baseline=new_baseline, main=main) as parts:
             await _listen(parts, lifetime, lambda: on_ready(parts.tree), is_for_work=False)
+        if not path.exists():  # Each subagent leaves one of these behind.
+            await in_thread(lambda: share_content(state.blobs.folder, home.blobs.folder))
+            await in_thread(lambda: discard(folder / "scratch", folder))
     if was_pinned and main_lifetime.is_ending and path.is_dir():
         Connection(path, folder).launch()  # The operator started it, and it is we who stop.
 

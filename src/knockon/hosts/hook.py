@@ -153,7 +153,7 @@ class Hook(ABC):
             begun = Begun(input=self._input_key(), is_edit=bool(call.paths))
             self._hooks.note_begun(action.id, begun)
             if await self._hold.gave_up():
-                self._actions.mark_unprotected(action.id, _LATE)
+                self._calls.mark_unprotected(action.id, _LATE)
         if admission.status == "ask_user":
             return action, self._question(admission.text)
         return action, self._note(admission.text)
@@ -162,8 +162,8 @@ class Hook(ABC):
         action = self._find()
         if action is None:
             action = await self._calls.begin_late(self._session, await self._call())
-            if action.paths != ():
-                self._actions.mark_unprotected(action.id, _UNANNOUNCED)
+            if action.paths != () or action.worktrees:
+                self._calls.mark_unprotected(action.id, _UNANNOUNCED)
         outcome, detached = self._outcome()
         if outcome.result == "ok" and self._is_own_edit(action):
             written = tuple(os.path.join(self._cwd, path) for path in self._written() if path)

@@ -32,6 +32,7 @@ _WAIT_BEFORE_REMOVAL_S = 25
 _REMOVES = re.compile(r"\bworktree\s+remove\b")
 _ADDS = re.compile(r"\bworktree\s+add\b")
 _NO_BASELINE = "One call both made it and changed it, so there is no snapshot from before the work."
+_TOO_LATE = "The first call there ran before its snapshot, which may hold some of the work."
 _DEFAULT_HOLD = Hold()
 
 
@@ -41,6 +42,7 @@ class _Twin:
 
     tree: Tree
     action: Action
+    is_first: bool
 
 
 class RoutedCalls(Calls):
@@ -112,6 +114,15 @@ class RoutedCalls(Calls):
         await self._begin_twins(session, action, call, guests, [None] * len(guests))
         return action
 
+    def mark_unprotected(self, name: str, reason: str) -> None:
+        super().mark_unprotected(name, reason)
+        catalog = self._own.runtime.state.catalog
+        session = catalog.action(name).session
+        for twin in self._take_twins(name, keep=True):
+            twin.tree.calls.mark_unprotected(twin.action.id, reason)
+            if twin.is_first and session:
+                self._visits.note_gap(catalog.session(session), twin.tree.path, _TOO_LATE)
+
     def check_paths(self, name: str, reported: tuple[str, ...]) -> None:
         twins = self._take_twins(name, keep=True)
         for twin in twins:
@@ -148,7 +159,10 @@ class RoutedCalls(Calls):
 
     async def stop(self, session: Session) -> str:
         guests = await self._visits.at_work(session)
-        reasons = await asyncio.gather(*(each.tree.calls.stop(each.session) for each in guests))
+        stops = (
+            self._worktrees.while_watched(g.tree, g.tree.calls.stop(g.session)) for g in guests
+        )
+        reasons = [reason or "" for reason in await asyncio.gather(*stops)]
         own = await super().stop(session)
         if any(reasons) and not own:
             current = self._own.runtime.state.catalog.session(session.id)
@@ -175,6 +189,9 @@ class RoutedCalls(Calls):
         if not others:
             return call, []
         tops = await self._tops(call, others)
+        if call.may_be_elsewhere:
+            visited = {guest.tree.path for guest in self._visits.watched(session)}
+            tops += [top for top, path in others.items() if path in visited and top not in tops]
         guests = []
         for path in (others[top] for top in tops if top in others and others[top].is_dir()):
             # What cannot be watched is judged as any other place outside the workspace.
@@ -245,7 +262,7 @@ class RoutedCalls(Calls):
         for guest, prediction in zip(guests, expected, strict=True):
             tree = guest.tree
             twin = await tree.calls.begin_late(guest.session, self._for(tree, call), prediction)
-            self._twins.setdefault(action.id, []).append(_Twin(tree, twin))
+            self._twins.setdefault(action.id, []).append(_Twin(tree, twin, guest.is_first))
             if prediction and prediction.files and not self._main:
                 self._visits.note_edit(session, tree.path)
 
@@ -295,12 +312,17 @@ class RoutedCalls(Calls):
         await self._visits.assess(session)
 
     async def _note_new_worktrees(self, session: Session, action: str) -> None:
+        """Watch those that the call made, so that a snapshot precedes whatever is done there."""
         known = self._known_before.pop(action, None)
         if known is None:
             return
         for path in set(self._worktrees.existing().values()) - {*known, *self._worktrees.watched()}:
-            if path.is_dir() and await in_thread(partial(has_new_work, path)):
+            if not path.is_dir():
+                continue
+            if await in_thread(partial(has_new_work, path)):
                 self._visits.note_gap(session, path, _NO_BASELINE)
+            with contextlib.suppress(KnockonError):
+                await self._visits.enter(session, path)
 
     def _own_words(self, session: Session, text: str) -> str:
         """An agent that has been in another worktree may be standing there now."""

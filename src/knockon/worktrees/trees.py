@@ -4,10 +4,10 @@ import asyncio
 import contextlib
 import os
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol, TypeVar
 
 import structlog
 
@@ -24,6 +24,8 @@ from knockon.workspace.git.worktrees import incarnation, other_worktrees
 IDLE_S = 900
 """A watch that nothing has used for this long ends. The next call there begins it again."""
 _PATROL_S = 0.5
+
+T = TypeVar("T")
 
 logger = structlog.get_logger()
 
@@ -147,6 +149,24 @@ class Worktrees:
         if tree is None:
             raise KnockonError(watch.fault)
         return tree
+
+    async def while_watched(self, tree: Tree, work: Coroutine[Any, Any, T]) -> T | None:
+        """The result of work in that tree, or `None` if its watch ends first."""
+        watch = self._watches.get(tree.path)
+        if watch is None or watch.tree is not tree:
+            work.close()
+            return None
+        working = asyncio.create_task(work, name="in-worktree")
+        ending = asyncio.create_task(watch.ended.wait(), name="worktree-ends")
+        try:
+            await asyncio.wait([working, ending], return_when=asyncio.FIRST_COMPLETED)
+            has_failed = working.done() and working.exception() is not None
+            if not working.done() or (has_failed and not watch.is_current):
+                return None
+            return working.result()
+        finally:
+            working.cancel()
+            ending.cancel()
 
     async def _keep(self, watch: _Watch, serve: Serve, new_baseline: bool) -> None:
         def on_ready(tree: Tree) -> None:

@@ -7,15 +7,24 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from knockon.client.state_folder import is_running, state_folder
 from knockon.errors import KnockonError
 from knockon.runtime.state import State
 from knockon.schemas.outcomes import Assessment, OutcomeReason
 from knockon.schemas.records import EXTERNAL, Action, Session, Visit
 from knockon.threads import in_thread
-from knockon.workspace.git.worktrees import head_of, holds_unmerged, incarnation, left_unmerged
+from knockon.workspace.git.worktrees import (
+    has_new_work,
+    head_of,
+    holds_unmerged,
+    incarnation,
+    left_unmerged,
+    was_made_since,
+)
 from knockon.worktrees.trees import Tree, Worktrees
 
 _MAX_KEPT_FILES = 500
+_UNREPORTED = "It was made and changed during the run, and no call there was reported."
 _UNCHECKED = "Its latest changes had not been checked when it was removed, or could not be watched."
 
 
@@ -25,6 +34,8 @@ class Guest:
 
     tree: Tree
     session: Session
+    is_first: bool = False
+    """The tree's watch had yet to begin."""
 
 
 class Visits:
@@ -45,6 +56,7 @@ class Visits:
     async def enter(self, session: Session, path: Path) -> Guest:
         """The session in that worktree. If it cannot be watched, that is noted, and raised."""
         is_new = not any(Path(v.path) == path and v.session for v in self._family_visits(session))
+        is_first = self._worktrees.get(path) is None
         try:
             tree = await self._worktrees.open(path, new_baseline=is_new)
         except KnockonError as error:
@@ -60,7 +72,7 @@ class Visits:
         if prompt and prompt != self._visit(session.id, path).prompt:
             tree.calls.prompt(guest, self._catalog.prompt(prompt).text)
         self._amend(session.id, path, session=guest.id, prompt=prompt)
-        return Guest(tree, tree.runtime.state.catalog.session(guest.id))
+        return Guest(tree, tree.runtime.state.catalog.session(guest.id), is_first)
 
     def watched(self, session: Session) -> list[Guest]:
         """Those of its worktrees that are being watched just now."""
@@ -74,7 +86,9 @@ class Visits:
     async def reopened(self, session: Session) -> list[Guest]:
         """All that still exist and can be watched, as they have to be after a restart."""
         for visit in self.of(session):
-            if visit.session:
+            # A look at the past is no reason to take a worktree over from its own daemon.
+            is_past = session.ended is not None and is_running(state_folder(Path(visit.path)))
+            if visit.session and not is_past:
                 with contextlib.suppress(KnockonError):
                     await self._worktrees.open(Path(visit.path), new_baseline=False)
         return self.watched(session)
@@ -98,10 +112,13 @@ class Visits:
             return await tree.runtime.scheduler.wait(timeout_s, advice=advice)
 
         guests = await self.reopened(session)
-        return all(await asyncio.gather(*(catch_up(guest.tree) for guest in guests)))
+        waits = (self._worktrees.while_watched(g.tree, catch_up(g.tree)) for g in guests)
+        return False not in await asyncio.gather(*waits)
 
     async def assess(self, session: Session) -> dict[str, Assessment]:
         """By its path, how the session's work stands in each worktree where that counts."""
+        if session.host == "run" and not self._catalog.children(session.id):
+            await self._note_unreported(session)
         if not self.of(session):
             return {}
         await self._reassess(session)
@@ -112,12 +129,17 @@ class Visits:
 
     async def _reassess(self, session: Session) -> None:
         for guest in await self.reopened(session):
-            await guest.tree.runtime.refresher.try_refresh()
-            found = await guest.tree.runtime.sessions.assess(guest.session)
-            if self._worktrees.get(guest.tree.path):  # It may have been half removed meanwhile.
+            path = guest.tree.path
+            found = await self._worktrees.while_watched(guest.tree, _assess(guest))
+            if found and self._worktrees.get(path):  # It may have been half removed meanwhile.
                 kept = replace(found, files=found.files[:_MAX_KEPT_FILES])
-                path = guest.tree.path
                 self._amend(session.id, path, assessment=kept, **_position(path))
+
+    async def _note_unreported(self, run: Session) -> None:
+        """An agent without hooks reports no call, so a worktree that it made is all that shows."""
+        for path in set(self._worktrees.existing().values()) - set(self._worktrees.watched()):
+            if was_made_since(path, run.started) and await in_thread(partial(has_new_work, path)):
+                self.note_gap(run, path, _UNREPORTED)
 
     def note_gap(self, session: Session, path: Path, gap: str) -> None:
         """Some of its work there went unrecorded, so no check can vouch for it."""
@@ -168,6 +190,11 @@ class Visits:
         if tuple(visits.values()) != session.worktrees:
             amended = replace(session, worktrees=tuple(visits.values()))
             self._state.record("session.amended", amended)
+
+
+async def _assess(guest: Guest) -> Assessment:
+    await guest.tree.runtime.refresher.try_refresh()
+    return await guest.tree.runtime.sessions.assess(guest.session)
 
 
 def _position(worktree: Path) -> dict[str, str]:

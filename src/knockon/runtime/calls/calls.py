@@ -102,6 +102,10 @@ class Calls:
         """Open the action of a call that has run already, or that another tree has admitted."""
         return await self._actions.begin(session, call, prediction)
 
+    def mark_unprotected(self, name: str, reason: str) -> None:
+        """The call may have begun before its snapshot was taken."""
+        self._actions.mark_unprotected(name, reason)
+
     def check_paths(self, name: str, reported: tuple[str, ...]) -> None:
         """See `Actions.check_paths`."""
         self._actions.check_paths(name, reported)

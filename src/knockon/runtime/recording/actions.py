@@ -284,6 +284,7 @@ class Actions:
         summary = self._state.redactor.summary
         outer = self._recorder.running.get(self.enclosing(call) or "")
         paths = () if call.is_elsewhere else call.paths
+        is_in_doubt = call.may_be_elsewhere and bool(call.worktrees or call.neighbours)
         return recording.new_action(
             tool=summary(call.tool, 200),
             session=session.id,
@@ -298,7 +299,7 @@ class Actions:
             within=outer.id if outer else None,
             prompt=(outer and outer.prompt) or self._prompt_for(session, call.agent),
             prediction=self._doubted(session, call, prediction),
-            identity="" if call.is_elsewhere else call.identity(),
+            identity="" if call.is_elsewhere or is_in_doubt else call.identity(),
             polls=self._polls(session, call),
             worktrees=call.worktrees,
         )

@@ -66,6 +66,11 @@ def incarnation(worktree: Path) -> tuple[int, int] | None:
     return marker.st_ino, marker.st_mtime_ns if is_linked else 0
 
 
+def was_made_since(worktree: Path, time_s: float) -> bool:
+    born = incarnation(worktree)
+    return born is not None and born[1] >= time_s * 1e9
+
+
 def head_of(worktree: Path) -> tuple[str, str]:
     """Its commit, and the full name of its branch if it is on one."""
     repository = Repository.around(worktree)
