@@ -1,11 +1,29 @@
 """Records adaptations, and makes the undos that they call for."""
 
-from collections.abc import Sequence
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
+from knockon.client.undo_request import UndoRequest
 from knockon.errors import KnockonError
 from knockon.runtime.runtime import Runtime
-from knockon.schemas.plans import Adaptation
+from knockon.runtime.undo.planning import Undone
+from knockon.schemas.authorship import manner_of
+from knockon.schemas.plans import PLAN, Adaptation
+from knockon.schemas.records import Finding, culprits
+from knockon.schemas.tree import Change
+from knockon.text import listed
+
+Objector = Callable[[Sequence[Finding], int, Sequence[Change]], Awaitable[str]]
+"""Why not to make some changes to a snapshot, for the sake of these findings; or nothing."""
+
+_ATTEMPTS = 3
+_UNFINISHED = "The observers did not finish, so it is not known that an undo would help."
+
+
+class _Refusal(Exception):
+    """The reason why an undo is not made."""
 
 
 class Adaptations:
@@ -21,40 +39,139 @@ class Adaptations:
         name = self._state.log.next_id(Adaptation)
         return self._state.record("adaptation.decided", replace(decision, id=name))
 
-    async def take_back(self, adaptation: Adaptation) -> tuple[Adaptation, list[str]]:
+    async def take_back(
+        self,
+        adaptation: Adaptation,
+        *,
+        whole: bool = False,
+        objectors: Sequence[Objector] = (),
+        timeout_s: float | None = None,
+    ) -> tuple[Adaptation, list[str]]:
         """Make its undos. Returns it with its new state, not yet logged, and the undos' ids.
 
-        It is safe to repeat after a crash. Nothing is undone for findings that later work mended.
+        For findings, it takes back their guilty hunks, or with `whole` all of the actions. It does
+        so only if a trial on the very tree that it changes, and the `objectors`, have nothing
+        against that. It is safe to repeat after a crash.
         """
-        done = self._undone(adaptation.undo)
-        if not done:
+        done = self._undone(adaptation)
+        if timeout_s is None:
             timeout_s = self._state.config.adaptation.timeout_s
-            caught_up = await self._runtime.scheduler.wait(timeout_s, advice=False)
-            still_open = {finding.id for finding in self._runtime.findings.open()}
-            if adaptation.findings and still_open.isdisjoint(adaptation.findings):
-                return replace(adaptation, state="dropped", note="It was mended meanwhile."), []
-            if not caught_up:
-                note = "The observers did not finish, so it is not known to be broken still."
-                return replace(adaptation, state="refused", note=note), []
+        try:
+            if not adaptation.findings:
+                adaptation = await self._undo_all(adaptation, done)
+            elif not done:
+                undone = await self._mend(adaptation, objectors, timeout_s, whole=whole)
+                if undone is None:
+                    note = "It was mended meanwhile."
+                    return replace(adaptation, state="dropped", note=note), []
+                adaptation = self._noted(adaptation, undone)
+                done = self._undone(adaptation)
+        except (KnockonError, _Refusal) as error:
+            return replace(adaptation, state="refused", note=str(error)), _once(done)
+        return replace(adaptation, state="applied"), _once(done)
+
+    async def _undo_all(self, adaptation: Adaptation, done: dict[str, str]) -> Adaptation:
+        """Take back the work of a step that has failed. Each undo is added to `done`."""
         for name in adaptation.undo:
             if name not in done:
-                try:
-                    undone = await self._runtime.undoer.undo(name, for_plan=bool(adaptation.plan))
-                except KnockonError as error:
-                    return replace(adaptation, state="refused", note=str(error)), [*done.values()]
+                undone = await self._runtime.undoer.undo(name, for_plan=bool(adaptation.plan))
                 if undone.action:
                     done[name] = undone.action.id
-                    if undone.shortfall:
-                        note = f"{adaptation.note} {undone.shortfall}".strip()
-                        adaptation = replace(adaptation, note=note)
+                    adaptation = self._noted(adaptation, undone)
                 elif not undone.is_needless:
-                    note = undone.explanation
-                    return replace(adaptation, state="refused", note=note), [*done.values()]
-        return replace(adaptation, state="applied"), [*done.values()]
+                    raise _Refusal(undone.explanation)
+        return adaptation
 
-    def _undone(self, actions: Sequence[str]) -> dict[str, str]:
-        """The undo of each action that has one. An undo of only some paths does not count."""
-        catalog = self._state.catalog
+    async def _mend(
+        self,
+        adaptation: Adaptation,
+        objectors: Sequence[Objector],
+        timeout_s: float,
+        *,
+        whole: bool,
+    ) -> Undone | None:
+        """The undo that was made. `None` if later work has mended the findings."""
+        runtime, scheduler = self._runtime, self._runtime.scheduler
+        undo = partial(runtime.undoer.undo, automatic=True, for_plan=bool(adaptation.plan))
+        deadline = asyncio.get_running_loop().time() + timeout_s
+        for _ in range(_ATTEMPTS):
+            await runtime.recorder.capture(full=True)
+            head = runtime.recorder.head
+            try:
+                async with asyncio.timeout_at(deadline):
+                    await scheduler.wait(None, advice=False)
+                    findings = [f for f in runtime.findings.open() if f.id in adaptation.findings]
+                    if not findings:
+                        return None
+                    request, findings = self._request(adaptation, findings, whole=whole)
+                    planned = await undo(request, dry_run=True)
+                    self._check(planned)
+                    for objector in (scheduler.trials.objection, *objectors):
+                        if objection := await objector(findings, head, planned.changes):
+                            raise _Refusal(objection)
+            except TimeoutError:
+                raise _Refusal(_UNFINISHED) from None
+            undone = await undo(request, only_if=partial(self._is_as_tried, planned, head))
+            if undone.action:
+                return undone
+            if undone.refusal:
+                raise _Refusal(undone.explanation)
+        raise _Refusal("The files kept changing while the undo was tried.")
+
+    def _request(
+        self, adaptation: Adaptation, findings: list[Finding], *, whole: bool
+    ) -> tuple[UndoRequest, list[Finding]]:
+        """What to undo, and the findings that this has to mend."""
+        # A plan's contract is broken by a call as a whole.
+        if whole or any(finding.observer == PLAN for finding in findings):
+            return UndoRequest(action=adaptation.undo[-1], also=adaptation.undo[:-1]), findings
+        narrowed = [
+            finding
+            for finding in findings
+            if finding.verdict == "confirmed"
+            and all(cause.hunks for cause in finding.causes)
+            and set(culprits(finding)) <= set(adaptation.undo)
+        ]
+        if not narrowed:
+            raise _Refusal(f"No lines of {listed(adaptation.undo)} were shown to be the cause.")
+        first, *others = (finding.id for finding in narrowed)
+        return UndoRequest(action=first, also=tuple(others)), narrowed
+
+    def _check(self, planned: Undone) -> None:
+        """Raises `_Refusal` unless it can be made, and takes back only what those calls wrote."""
+        if planned.refusal:
+            raise _Refusal(planned.explanation)
+        for part in planned.parts:
+            owners = list(map(self._state.catalog.action, part.snapshot.actions))
+            if len(owners) > 1 or part.snapshot.arrival or manner_of(owners) != "action":
+                raise _Refusal(f"The lines that {part.action.id} brought may be a person's.")
+
+    def _is_as_tried(self, planned: Undone, snapshot: int, now: Undone) -> bool:
+        has_moved = self._runtime.scheduler.has_work_since(snapshot)
+        return now.changes == planned.changes and not has_moved
+
+    def _noted(self, adaptation: Adaptation, undone: Undone) -> Adaptation:
+        notes = [adaptation.note, undone.shortfall]
+        if undone.action and undone.action.only_hunks_of:
+            findings = map(self._state.catalog.finding, undone.action.only_hunks_of)
+            causes = (cause for finding in findings for cause in finding.causes)
+            places = (f"{hunk.path}:{hunk.line}" for cause in causes for hunk in cause.hunks)
+            shown = listed(list(dict.fromkeys(places)), 5)
+            notes.append(f"Only the guilty lines were taken back: {shown}.")
+        return replace(adaptation, note=" ".join(filter(None, notes)))
+
+    def _undone(self, adaptation: Adaptation) -> dict[str, str]:
+        """The undo of each of its actions that has one. That of some other part does not count."""
+        catalog, actions = self._state.catalog, adaptation.undo
         edges = (edge for name in actions for edge in catalog.edges(name, limit=1000))
-        undos = (edge for edge in edges if edge.kind == "undoes" and edge.target in actions)
-        return {e.target: e.source for e in undos if catalog.action(e.source).paths is None}
+        done = {}
+        for edge in edges:
+            if edge.kind == "undoes" and edge.target in actions:
+                undo = catalog.action(edge.source)
+                if undo.paths is None or set(undo.only_hunks_of) & set(adaptation.findings):
+                    done[edge.target] = undo.id
+        return done
+
+
+def _once(done: dict[str, str]) -> list[str]:
+    return list(dict.fromkeys(done.values()))

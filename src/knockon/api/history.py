@@ -125,7 +125,8 @@ def add_history_routes(
                 found = views.find_finding(local.runtime, name)
             else:
                 found = details.find_finding(catalog, name)
-            return {**details.finding_details(catalog, found, diff), **identity(source, found.id)}
+            view = details.finding_details(catalog, found, diff, local.hunk_diff if local else None)
+            return {**view, **identity(source, found.id)}
 
         return reply(await read_on_loop(describe))
 

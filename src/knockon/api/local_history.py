@@ -17,6 +17,7 @@ from knockon.history.index.build import is_shown
 from knockon.history.index.query import Queries, Query, identity
 from knockon.history.reader import Reader
 from knockon.history.views import Json, checkpoint_view, finding_view
+from knockon.runtime.checking.hunk_diffs import diff_of
 from knockon.runtime.runtime import Runtime
 from knockon.schemas.records import number
 from knockon.threads import in_thread
@@ -44,6 +45,7 @@ class LocalHistory:
         self.reader = Reader.of_workspace(state.source, state.log, state.catalog, state.folder)
         self.changes_in = runtime.state.snapshots.changes_in
         self.diff = partial(views.diff, runtime)
+        self.hunk_diff = partial(diff_of, runtime.state, runtime.recorder)
         self._source = state.source
         self._catalog = state.catalog
         self._indexing = asyncio.Lock()

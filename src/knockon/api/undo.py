@@ -73,6 +73,7 @@ def add_undo_routes(app: FastAPI, parts: Parts) -> None:
     async def undo_many(request: Request, body: UndoManyBody) -> Response:
         """Take back an `action`, a `prompt`, a `session`, or the work `since` an action.
 
+        A finding's id as the `action` takes back only its guilty hunks.
         With a `refusal`, nothing was written. Unless it is `complete`, something is `missing`.
         """
         return await answer(request, body)
@@ -106,10 +107,11 @@ def _asker(request: Request, within: str) -> Asker:
 def undo_view(undone: Undone) -> answers.Undo:
     request = undone.request
     targets = [action.id for action in undone.targets]
+    named = "" if request.action.startswith("f") else request.action
     return {
         "subject": request.subject,
         "request": request.arguments(),
-        "undoes": request.action or next(iter(targets), None),
+        "undoes": named or next(iter(targets), None),
         "actions": targets,
         "id": undone.action.id if undone.action else None,
         "refusal": undone.refusal,

@@ -15,6 +15,7 @@ class UndoRequest:
     """A request to take back an action, a prompt, a session, or the work since an action."""
 
     action: str = ""
+    """An action's id, or a finding's for only its guilty hunks."""
     prompt: str = ""
     """An id, or `last`."""
     session: str = ""

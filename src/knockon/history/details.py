@@ -1,17 +1,26 @@
 """One action with what it caused, and one finding with its evidence."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from knockon.client import answers
 from knockon.errors import NotFoundError
 from knockon.history.views import Json, finding_view
 from knockon.schemas.events import plain
-from knockon.schemas.records import Action, Finding, culprits
+from knockon.schemas.records import (
+    MAIN,
+    Action,
+    Finding,
+    GuiltyHunk,
+    culprits,
+    is_undo_advised,
+    undo_target,
+)
 from knockon.schemas.sources import id_order
 from knockon.store.catalog import Catalog
 
 Diff = Callable[[str, tuple[str, ...], int], str]
 """Takes an action's id, the only paths to show if there are any, and a limit in characters."""
+HunkDiff = Callable[[Sequence[GuiltyHunk]], str]
 
 _MAX_EDGES = 100_000
 _MAX_EDGES_TOLD = 500
@@ -28,27 +37,30 @@ def action_details(catalog: Catalog, action: Action, diff: Diff | None = None) -
     """The fields that `answers.ActionDetails` have beyond the action's row."""
     edges = catalog.edges(action.id, limit=_MAX_EDGES_TOLD)
     review = catalog.review_of(action.id)
+    undos = (e.source for e in edges if e.kind == "undoes" and e.target == action.id)
     return {
         **({"diff": diff(action.id, (), 200_000)} if diff else {}),
         "findings": list(map(finding_view, named_for(catalog, action.id, _MAX_EDGES_TOLD))),
-        "undone_by": [e.source for e in edges if e.kind == "undoes" and e.target == action.id],
+        "undone_by": [name for name in undos if not catalog.action(name).only_hunks_of],
         "misses": review.misses if review else (),
     }
 
 
 def finding_details(
-    catalog: Catalog, finding: Finding, diff: Diff | None = None
+    catalog: Catalog, finding: Finding, diff: Diff | None = None, hunk_diff: HunkDiff | None = None
 ) -> answers.FindingDetails:
     named = culprits(finding)
     view = finding_view(finding)
-    for cause in view["causes"]:
+    for cause, stored in zip(view["causes"], finding.causes, strict=True):
         action = catalog.action(cause["action"])
         cause |= {"tool": action.tool, "input": action.input, "intent": action.intent}
         cause |= {"named": action.id in named, "ambiguous_with": action.ambiguous_with}
-        if diff and action.id in named:
+        if hunk_diff and stored.hunks:
+            cause["diff"] = hunk_diff(stored.hunks)
+        elif diff and action.id in named:
             cause["diff"] = diff(action.id, tuple(cause["chain"][:1]), 4000)
-    is_wanted = any(catalog.action(name).by_operator for name in named)
-    can_undo = finding.state == "open" and finding.verdict == "confirmed" and not is_wanted
+    head = catalog.head(MAIN)
+    is_advised = head is not None and is_undo_advised(finding, head.id)
     return {
         **view,
         "detail": finding.sighting.detail,
@@ -56,7 +68,7 @@ def finding_details(
             plain(each) | {"after": catalog.snapshot(each.snapshot).actions}
             for each in finding.experiments
         ],
-        "undo": [f"knockon undo {action}" for action in named if can_undo],
+        "undo": [f"knockon undo {undo_target(finding)}"] if is_advised else [],
     }
 
 

@@ -334,7 +334,8 @@ class SessionPolicy:
             if decision.kind != "rollback":
                 self._apply(decision, tracked)
                 continue
-            result, undos = await self._adaptations.take_back(decision)
+            left_s = deadline - time.monotonic()
+            result, undos = await self._adaptations.take_back(decision, timeout_s=left_s)
             tracked.note_adaptation(self._state.record("adaptation.applied", result))
             undone += [(result, undo) for undo in undos]
         return "\n".join([*rolled_back(undone, self._command), *escalations])

@@ -23,7 +23,11 @@ _INCOMPLETE = 3
 
 def undo(
     action: Annotated[
-        str | None, typer.Argument(metavar="ACTION", help="An id from `knockon log`: a12.")
+        str | None,
+        typer.Argument(
+            metavar="ACTION",
+            help="An id from `knockon log`: a12. Or a finding, f3: its guilty lines.",
+        ),
     ] = None,
     prompt: Annotated[
         str | None, typer.Option(metavar="ID", help="All that one prompt did: u3, or last.")
@@ -50,7 +54,7 @@ def undo(
         typer.Option("--force", help="Also undo an ambiguous, unprotected or interrupted action."),
     ] = False,
 ) -> None:
-    """Take back one action, a prompt or a session, and keep all other work.
+    """Take back one action, a prompt, a session or a finding's lines, and keep all other work.
 
     The undo can itself be undone. If it is refused, nothing is written and the exit code is 1.
     If something could not be brought back, the exit code is 3.

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from knockon.runtime.calls.feedback_text import involved, tell, undo_notice
 from knockon.runtime.calls.operator_undos import left_broken, undone_sessions
 from knockon.runtime.calls.sessions import Sessions
 from knockon.runtime.checking.findings import Findings
+from knockon.runtime.checking.hunk_diffs import changed_lines
 from knockon.runtime.checking.scheduler import Scheduler
 from knockon.runtime.recording.recorder import Recorder
 from knockon.runtime.state import State
@@ -211,7 +213,13 @@ class FeedbackSender:
         head = self._recorder.head
         stale = {f.id for f in findings if self._findings.last_seen(f.id) != head}
         text = tell(
-            findings, self._state.catalog.action, stale=stale, command=self.command, **frame
+            findings,
+            self._state.catalog.action,
+            head=head,
+            stale=stale,
+            quote=partial(changed_lines, self._state, self._recorder),
+            command=self.command,
+            **frame,
         )
         ids = tuple(finding.id for finding in findings[:_MAX_RECORDED])
         blamed = tuple(dict.fromkeys(name for finding in findings for name in culprits(finding)))

@@ -3,11 +3,22 @@
 from collections import Counter
 from collections.abc import Callable, Container, Sequence
 
-from knockon.schemas.records import EXTERNAL, Action, Finding, culprits, may_be_meant
-from knockon.text import counted, listed, one_line
+from knockon.schemas.records import (
+    EXTERNAL,
+    Action,
+    Finding,
+    GuiltyHunk,
+    culprits,
+    is_undo_advised,
+    may_be_meant,
+    undo_target,
+)
+from knockon.text import and_more, clip, counted, first_lines, listed, one_line
 
 MAX_CHARS = 1950
 _MAX_LINES_PER_CAUSE = 6
+_MAX_HUNKS_PER_CAUSE = 3
+_MAX_LINES_PER_HUNK = 6
 _NOT_YOURS = "This affects files that you changed. You did not cause it; do not undo that call."
 _PERSONS_UNDO = "A person made that undo, so leave it in place and fit your own work to it."
 _MAY_BE_MEANT = (
@@ -18,12 +29,9 @@ _MAY_BE_MEANT = (
 def involved(finding: Finding) -> set[str]:
     """The files from its causes to where it shows."""
     sighting = finding.sighting
-    return {sighting.path, *sighting.related, *(p for c in finding.causes for p in c.chain)}
-
-
-def is_undo_advisable(finding: Finding) -> bool:
-    """Only on proof: an agent will do as it is told."""
-    return finding.verdict == "confirmed" and len(finding.causes) == 1 and not finding.in_progress
+    chains = (path for cause in finding.causes for path in cause.chain)
+    guilty = (hunk.path for cause in finding.causes for hunk in cause.hunks)
+    return {sighting.path, *sighting.related, *chains, *guilty}
 
 
 def label(action: Action) -> str:
@@ -48,7 +56,9 @@ def tell(
     findings: Sequence[Finding],
     action: Callable[[str], Action],
     *,
+    head: int,
     stale: Container[str],
+    quote: Callable[[GuiltyHunk], Sequence[str]],
     command: str,
     foreign: Container[str] = (),
     opening: str = "",
@@ -56,32 +66,62 @@ def tell(
 ) -> str:
     """Describe `findings`, given worst first, grouped by cause and within `MAX_CHARS`.
 
-    Those in `foreign` are another agent's doing.
+    Those in `foreign` are another agent's doing. `head` is the workspace's snapshot, and `quote`
+    gives a hunk's lines.
     """
     groups: dict[tuple[object, ...], list[Finding]] = {}
     for finding in findings:
         key = (culprits(finding), finding.verdict, finding.in_progress)
         groups.setdefault(key, []).append(finding)
-    lines = [opening] if opening else []
     room = MAX_CHARS - len(opening) - len(closing) - len(command) - 60
     untold = len(findings)
+    sections: list[tuple[list[str], list[Finding], str]] = []
     for group in groups.values():
-        head, foot = _heading(group, action), _advice(group[0], action, command)
+        heading, foot = _heading(group, action), _advice(group, action, head, command)
         if group[0].id in foreign:
-            head = head.replace("Knockon: ", "Knockon: another agent's call ", 1)
+            heading = heading.replace("Knockon: ", "Knockon: another agent's call ", 1)
             foot = f"{_NOT_YOURS} Evidence: `{command} why {group[0].id}`."
         body: list[str] = []
         for finding in _spread(group)[:_MAX_LINES_PER_CAUSE]:
             line = _line(finding, is_stale=finding.id in stale)
-            if sum(len(each) + 1 for each in (head, foot, line, *body)) <= room:
+            if _size([heading, foot, line, *body]) <= room:
                 body.append(line)
         if body:
-            lines += [head, *body, foot]
-            room -= sum(len(each) + 1 for each in (head, foot, *body))
+            sections.append(([heading, *body], group, foot))
+            room -= _size([heading, foot, *body])
             untold -= len(body)
+    lines = [opening]
+    for told, group, foot in sections:  # The findings come first, and their hunks get what is left.
+        guilty = _guilty_lines(group, quote, room)
+        room -= _size(guilty)
+        lines += [*told, *guilty, foot]
     if untold:
         lines.append(f"{untold} more: `{command} findings`.")
     return "\n".join(filter(None, [*lines, closing]))
+
+
+def _size(lines: Sequence[str]) -> int:
+    return sum(len(line) + 1 for line in lines)
+
+
+def _guilty_lines(
+    group: Sequence[Finding], quote: Callable[[GuiltyHunk], Sequence[str]], room: int
+) -> list[str]:
+    """The first few hunks with their lines, or only their places, as far as there is room."""
+    hunks = list(dict.fromkeys(h for f in group for cause in f.causes for h in cause.hunks))
+    shown = hunks[:_MAX_HUNKS_PER_CAUSE]
+    places = [_clip(f"{hunk.path}:{hunk.line}", 140) for hunk in shown]
+    more = and_more(len(hunks) - len(shown))
+    brief = [f"Guilty lines: {', '.join(places)}{more}."]
+    if not hunks or _size(brief) > room:
+        return []
+    quoted = []
+    for hunk, place in zip(shown, places, strict=True):
+        lines = first_lines(quote(hunk), _MAX_LINES_PER_HUNK)
+        if lines and len(shown) > 1:
+            quoted.append(f"  {place}")
+        quoted += [f"  {clip(line, 120)}" for line in lines]
+    return brief + quoted if _size(brief + quoted) <= room else brief
 
 
 def _spread(group: Sequence[Finding]) -> list[Finding]:
@@ -124,16 +164,22 @@ def _line(finding: Finding, *, is_stale: bool) -> str:
     return f"- {place}: {_clip(sighting.message, 160)}{suffix}"
 
 
-def _advice(finding: Finding, action: Callable[[str], Action], command: str) -> str:
+def _advice(
+    group: Sequence[Finding], action: Callable[[str], Action], head: int, command: str
+) -> str:
+    finding = group[0]
     names = culprits(finding)
     evidence = f"Evidence: `{command} why {finding.id}`."
     if any(action(name).by_operator for name in names):
         return f"{_PERSONS_UNDO} {evidence}"
     if may_be_meant(finding):
         return f"{_MAY_BE_MEANT} {evidence}"
-    if is_undo_advisable(finding) and not action(names[0]).ambiguous_with:
-        return f"Fix this, or take back only that call: `{command} undo {names[0]}`. {evidence}"
-    return evidence
+    advised = next((each for each in group if is_undo_advised(each, head)), None)
+    if advised is None or action(names[0]).tool == EXTERNAL:  # That may be a person's work.
+        return evidence
+    target = undo_target(advised)
+    what = f"the lines behind {target}" if target == advised.id else "that call"
+    return f"Fix this, or take back only {what}: `{command} undo {target}`. {evidence}"
 
 
 def _clip(text: str, limit: int) -> str:

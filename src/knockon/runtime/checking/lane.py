@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -18,8 +18,9 @@ from knockon.runtime.checking.replay import Replayer
 from knockon.runtime.checking.runner import ObserverRunner
 from knockon.runtime.recording.recorder import Recorder
 from knockon.runtime.state import State
-from knockon.schemas.observations import Observation, RunStatus
+from knockon.schemas.observations import Answer, Observation, RunStatus, Sighting, Trial
 from knockon.schemas.records import MAIN
+from knockon.schemas.tree import Change
 from knockon.store.catalog import Catalog
 from knockon.threads import in_thread
 
@@ -35,6 +36,7 @@ _GLANCE_QUIET_S = 2
 _GLANCE_WITHIN_S = 30
 
 _MAX_NAMED = 10
+_KEPT_OBSERVATIONS = 3
 
 logger = structlog.get_logger()
 
@@ -134,6 +136,11 @@ class Lane:
         self.fault = ""
         """Why its last result could not be recorded."""
         self.runner = runner
+        self.observations: dict[int, Observation] = {}
+        """The last few results of an observer that binds, by snapshot, oldest first."""
+        self._tried_paths: frozenset[str] = frozenset()
+        """Where the trees of trials have differed from the last one that was observed."""
+        self._mirror = asyncio.Lock()
         self._glances = Glances(runner)
         self._replayer = replayer
         self._slot = slot
@@ -191,6 +198,30 @@ class Lane:
         else:
             self.interrupt()
 
+    async def try_out(self, snapshot: int, overlay: Sequence[Change]) -> Observation:
+        """A whole run on a tree that the workspace might be given. Nothing of it is recorded."""
+        runner = self.runner
+        async with self._turn(needs_slot=self.background):
+            changed = await self._changed(snapshot)
+            self._tried_paths = self._tried_paths.union(changed or (), (c.path for c in overlay))
+            hint = None if changed is None else self._tried_paths
+            return await runner.look(
+                snapshot, lambda: self.observer.observe(runner.mirror, hint), overlay
+            )
+
+    async def probe(
+        self, snapshot: int, overlay: Sequence[Change], wanted: Sequence[Sighting]
+    ) -> Sequence[Answer]:
+        """As `try_out`, for only these sightings."""
+        async with self._turn(needs_slot=self.background):
+            known = self.ledger.known()
+            return await self.runner.probe_tree(snapshot, overlay, wanted, known, Trial())
+
+    @contextlib.asynccontextmanager
+    async def _turn(self, *, needs_slot: bool) -> AsyncIterator[None]:
+        async with self._slot if needs_slot else contextlib.nullcontext(), self._mirror:
+            yield
+
     async def run(self) -> None:
         try:
             while True:
@@ -236,7 +267,7 @@ class Lane:
 
     async def _cycle(self) -> None:
         needs_turn = self.background and not await self.runner.find_idle()
-        async with self._slot if needs_turn else contextlib.nullcontext():
+        async with self._turn(needs_slot=needs_turn):
             ticket, snapshot, began = self.asked, self._recorder.head, time.monotonic()
             if await self._glance(ticket, snapshot):
                 return
@@ -316,7 +347,12 @@ class Lane:
         """Observe, settle and replay. True if the result was final."""
         observation = await self.runner.look(snapshot, look)
         early = early and observation.status == "partial" and not observation.note
+        if not (early or self.advisory):
+            kept = [*self.observations.items(), (snapshot, observation)]
+            self.observations = dict(kept[-_KEPT_OBSERVATIONS:])
         await self.ledger.settle(snapshot, observation, early=early)
+        if not early:
+            self._tried_paths = frozenset()
         await self._replayer.run()
         self._glances.settled(observation)
         self._unanswered_since = None
@@ -327,7 +363,7 @@ class Lane:
         if self.observed < self._afresh_until or stored.complete_at != stored.snapshot:
             return None
         delta = await in_thread(lambda: self._state.snapshots.delta(stored.complete_at, snapshot))
-        return frozenset(change.path for change in delta)
+        return self._tried_paths.union(change.path for change in delta)
 
     async def _recover(self, error: BaseException) -> None:
         """Release whoever waits, with the fault on show, and try again in a while."""

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import re
+import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -17,6 +18,7 @@ from knockon.runtime.checking.lane import CpuShare, Lane
 from knockon.runtime.checking.ledger import Ledger
 from knockon.runtime.checking.replay import Replayer
 from knockon.runtime.checking.runner import ObserverRunner
+from knockon.runtime.checking.undo_trials import UndoTrials
 from knockon.runtime.recording.recorder import Recorder
 from knockon.runtime.state import State
 from knockon.schemas.observations import Layer, Projection, Reason, RunStatus, Sighting
@@ -24,6 +26,7 @@ from knockon.schemas.records import EXTERNAL, MAIN, Action, Snapshot
 from knockon.threads import claim_interpreter
 
 _DESCRIBE_LIMIT_S = 90
+_TRIALS_WAIT_S = 15
 _RUNNING_FILE = re.compile(r"(\.(log|out|pid|lock|tmp|sw[a-p]|db|sqlite3?)|-(wal|shm|journal)|~)$")
 
 
@@ -112,6 +115,14 @@ class Scheduler:
         if not self._has_commands():
             self._reported.skip_first_run()
         self._all = [*self.lanes, self._reported]
+        self.trials = UndoTrials(
+            state,
+            recorder,
+            findings,
+            self._wakeup,
+            lanes=self._binding,
+            tests_running=tests_running,
+        )
         state.log.subscribe(Snapshot, self._on_snapshot)
         state.log.subscribe(Action, self._on_action)
 
@@ -136,8 +147,10 @@ class Scheduler:
         async with asyncio.TaskGroup() as tasks:
             for lane in self._all:
                 tasks.create_task(lane.run(), name=f"lane:{lane.observer.name}")
+            tasks.create_task(self.trials.run(), name="undo-trials")
 
     def recheck(self) -> None:
+        self.trials.interrupt()
         for lane in self._all if self._has_commands() else self.lanes:
             lane.ask(afresh=True)
             lane.interrupt()
@@ -155,12 +168,14 @@ class Scheduler:
             )
         finally:
             self._calls_waiting -= 1
+        await self.trials.recall()
 
     async def wait(self, timeout_s: float | None, *, advice: bool = True) -> bool:
         """Whether every observer caught up, in time, with the workspace as it was at the call.
 
-        Without `advice`, those that only advise are not waited for.
+        Without `advice`, those that only advise are not waited for, nor are the trials of undos.
         """
+        began = time.monotonic()
         lanes = [lane for lane in self._all if advice or not lane.advisory]
         tickets = [(lane, lane.asked) for lane in lanes]
         self._awaited.append(lanes)
@@ -169,15 +184,26 @@ class Scheduler:
                 lane.interrupt()
         self.activate()
         try:
-            return await self._wakeup.until(
+            caught_up = await self._wakeup.until(
                 lambda: all(lane.observed >= ticket for lane, ticket in tickets), timeout_s
             )
         finally:
             self._awaited.remove(lanes)
+        if caught_up and advice:
+            spent_s = time.monotonic() - began
+            await self.wait_for_trials(None if timeout_s is None else timeout_s - spent_s)
+        return caught_up
+
+    async def wait_for_trials(self, timeout_s: float | None) -> None:
+        """Wait a little for the trials of undos. Advice is worth no long wait."""
+        await self.trials.wait(
+            _TRIALS_WAIT_S if timeout_s is None else min(timeout_s, _TRIALS_WAIT_S)
+        )
 
     @contextlib.asynccontextmanager
     async def borrow_for_report(self) -> AsyncIterator[ObserverRunner]:
         """The runner for reported failures, ahead of any run that is under way."""
+        self.trials.interrupt()
         for lane in self._all:
             lane.interrupt()
         async with self._slot:
@@ -190,6 +216,7 @@ class Scheduler:
     @contextlib.asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:
         """A time in which no observer runs the project's tests. Mere advice makes way for it."""
+        self.trials.interrupt()
         for lane in self.lanes:
             if lane.advisory:
                 lane.interrupt()
@@ -208,6 +235,15 @@ class Scheduler:
     def _has_commands(self) -> bool:
         return any(finding.sighting.check for finding in self._reported.ledger.live())
 
+    def _binding(self) -> list[Lane]:
+        lanes = self._all if self._has_commands() else self.lanes
+        return [lane for lane in lanes if not lane.advisory]
+
+    def has_work_since(self, snapshot: int) -> bool:
+        """Whether the workspace has changed since then, in a way that could matter to a check."""
+        later = self._state.snapshots.back_to(snapshot, self._recorder.head)
+        return any(map(self._is_work, later))
+
     def has_settled(self, snapshot: int) -> bool:
         """Whether all that this snapshot broke has been found and judged."""
         return all(lane.settled_at >= snapshot or lane.advisory for lane in self.lanes)
@@ -218,8 +254,7 @@ class Scheduler:
     def _progress(self, lane: Lane) -> Progress:
         stored = lane.ledger.stored
         last = stored.snapshot or 0
-        later = self._state.snapshots.back_to(last, self._recorder.head)
-        behind = not last or any(map(self._is_work, later)) or (self.active and not lane.observed)
+        behind = not last or self.has_work_since(last) or (self.active and not lane.observed)
         status: RunStatus | Literal["pending"] = stored.status
         note, reason = stored.note, stored.reason
         if lane.fault:
@@ -264,6 +299,7 @@ class Scheduler:
     def _on_action(self, event_type: str, action: Action) -> None:
         """Make way for an agent that runs tests itself: they may share a port or a database."""
         if self._must_yield():
+            self.trials.interrupt()
             for lane in self._all:
                 lane.interrupt()
         self._wakeup.notify()

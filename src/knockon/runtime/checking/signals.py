@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from knockon.runtime.state import State
 from knockon.schemas.observations import Layer, Point
-from knockon.schemas.records import MAIN, Finding, Response, Signal, culprits
+from knockon.schemas.records import MAIN, Finding, Response, Signal, culprits, is_undo_advised
 from knockon.text import and_more
 
 _MAX_MISSES = 20
@@ -34,7 +34,11 @@ class Signals:
 
     def update(self, findings: Sequence[Finding]) -> None:
         """Log whatever differs from the signals that these open findings make."""
-        wanted = synthesize(findings, cluster=self._state.config.signals.cluster)
+        state = self._state
+        head = state.catalog.head(MAIN) if any(f.undo_trial for f in findings) else None
+        wanted = synthesize(
+            findings, cluster=state.config.signals.cluster, head=head.id if head else 0
+        )
         self._replace([key for key in self.open if key[0] != "decline"], wanted)
 
     def weigh(self, observer: str, layer: Layer, limits: Mapping[str, float]) -> None:
@@ -102,10 +106,10 @@ class Signals:
 
 
 def _outward(signal: Signal) -> tuple[object, ...]:
-    return (signal.findings, signal.count, signal.size, signal.advice)
+    return (signal.findings, signal.count, signal.size, signal.advice, signal.response)
 
 
-def synthesize(findings: Sequence[Finding], *, cluster: int) -> list[Signal]:
+def synthesize(findings: Sequence[Finding], *, cluster: int, head: int = 0) -> list[Signal]:
     """For open findings, given worst first: one signal to a cause, whatever their layers, and one
     for each file in which `cluster` or more actions went wrong.
 
@@ -115,7 +119,7 @@ def synthesize(findings: Sequence[Finding], *, cluster: int) -> list[Signal]:
     groups: dict[tuple[object, ...], list[Finding]] = {}
     for finding in judged:
         groups.setdefault((finding.verdict, culprits(finding)), []).append(finding)
-    return [*map(_of_cause, groups.values()), *_clusters(judged, cluster)]
+    return [*(_of_cause(group, head) for group in groups.values()), *_clusters(judged, cluster)]
 
 
 def decline(
@@ -166,7 +170,7 @@ def decline(
     )
 
 
-def _of_cause(group: list[Finding]) -> Signal:
+def _of_cause(group: list[Finding], head: int) -> Signal:
     first = group[0]
     causes = culprits(first)
     why = f"{causes[0]} {first.causes[0].mechanism}" if causes else first.note
@@ -179,20 +183,20 @@ def _of_cause(group: list[Finding]) -> Signal:
         count=len(group),
         layers=tuple(dict.fromkeys(finding.layer for finding in group)),
         urgency="low" if first.verdict == "flaky" or first.advice else first.sighting.severity,
-        response=_response(first),
+        response=_response(first, head),
         advice=first.advice,
         text=f"{first.sighting.subject}{and_more(len(group) - 1)}: {why}",
     )
 
 
-def _response(worst: Finding) -> Response:
+def _response(worst: Finding, head: int) -> Response:
     if worst.advice:
         return "review"
     if worst.verdict == "environment":
         return "restore-environment"
     if worst.verdict != "confirmed":
         return "investigate"
-    return "undo" if len(worst.causes) == 1 else "fix"
+    return "undo" if is_undo_advised(worst, head) else "fix"
 
 
 def _clusters(findings: Sequence[Finding], least: int) -> Iterator[Signal]:

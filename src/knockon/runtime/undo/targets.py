@@ -123,7 +123,7 @@ class InEffect:
         self._reversible = {a.id for a in selected if not a.undoes or not names >= {*a.undone}}
         self._undos: dict[str, list[Action]] = {}
         for later in catalog.actions(after=number(selected[0].id)) if selected else ():
-            if later.result == "ok":
+            if later.result == "ok" and not later.only_hunks_of:  # That is just a later edit.
                 for target in later.undone:
                     self._undos.setdefault(target, []).append(later)
 

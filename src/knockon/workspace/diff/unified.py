@@ -8,7 +8,7 @@ from types import MappingProxyType
 
 from knockon.schemas.tree import Change, Entry
 from knockon.text import as_text
-from knockon.workspace.blobs.blobs import Blobs, MissingBlobError, Readable
+from knockon.workspace.blobs.blobs import MissingBlobError, Readable
 from knockon.workspace.diff.hunks import Hunk, find_hunks, is_text
 from knockon.workspace.diff.long_text import split_lines
 from knockon.workspace.diff.renames import leaf
@@ -55,7 +55,7 @@ def changed_lines(change: Change, blobs: Readable) -> tuple[LineRange, ...]:
 
 def unified(
     changes: Sequence[Change],
-    blobs: Blobs,
+    blobs: Readable,
     *,
     limit_chars: int = 200_000,
     secret_blobs: Mapping[str, str] = MappingProxyType({}),
@@ -106,7 +106,7 @@ def _mode(entry: Entry) -> str:
 
 
 def _describe(
-    change: Change, blobs: Blobs, secret_name: str | None, *, implied: bool
+    change: Change, blobs: Readable, secret_name: str | None, *, implied: bool
 ) -> Iterator[str]:
     """`implied` says that the files in a folder already show it coming or going."""
     before, after = change.before, change.after

@@ -117,6 +117,27 @@ class Breaches:
         unproved = replace(draft, note="It does not pass without any one action of the step.")
         self._findings.add([confirmed(draft, guilty, head) if guilty else unproved])
 
+    async def objection(
+        self, findings: Sequence[Finding], head: int, undo: Sequence[Change]
+    ) -> str:
+        """Why not to make an undo, by the contract: it leaves a check failing, or fails one."""
+        contract = self._copies.current.written().contract
+        checks = {"invariant": contract.invariants, "acceptance": contract.acceptance}
+        wanted = {finding.id for finding in findings}
+        for rule, commands in checks.items():
+            for command in commands:
+                known = self.of_command(rule, command)
+                is_due = known.id in wanted if known else rule == "invariant"
+                if not is_due:
+                    continue
+                async with self._copies.borrow() as copy:
+                    await copy.show(head, undo)
+                    done = await copy.check(command)
+                if done.code != 0:
+                    shown = self._state.redactor.summary(command, 200)
+                    return f"After the undo, the plan's {rule} `{shown}` would fail."
+        return ""
+
     async def _blame(self, command: str, head: int, suspects: Sequence[Step]) -> Action | None:
         state = self._state
         names = sorted((name for step in suspects for name in step.actions), key=number)

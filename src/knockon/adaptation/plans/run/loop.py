@@ -173,7 +173,11 @@ class PlanLoop:
     async def _apply(self, adaptation: Adaptation) -> None:
         undos: list[str] = []
         if adaptation.undo:
-            adaptation, undos = await self._adaptations.take_back(adaptation)
+            # Half of a command's work is no state that a plan could go on from.
+            is_command = bool(self._current.plan.step(adaptation.step).run)
+            adaptation, undos = await self._adaptations.take_back(
+                adaptation, whole=is_command, objectors=[self._breaches.objection]
+            )
         else:
             adaptation = replace(adaptation, state="applied")
         if adaptation.asks:
