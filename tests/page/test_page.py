@@ -194,6 +194,25 @@ def test_undo_shows_its_diff_and_writes_only_once_it_is_confirmed(shop, visit, h
     assert (shop.root / name).read_text() == "one\nTWO\n"
 
 
+def test_a_findings_guilty_lines_are_shown_and_undone_alone(shop, visit):
+    name, text = "guilty.py", "a = {}\n\n\nb = {}\n\n\nc = {}\n"
+    shop.edit({name: text.format(1, 2, 3)})
+    shop.edit({name: text.format(10, "(", 30)})
+    shop.edit({name: "# Later.\n" + text.format(10, "(", 30)})
+    finding = finding_in(shop, name)
+    page = visit(address(shop, f"findings?open={finding}"))
+    dialog, changed = page.get_by_role("dialog"), ".removed .code, .added .code"
+
+    expect(pane(page).locator(".guilty")).to_have_text("guilty.py:5")
+    expect(pane(page).locator(changed)).to_have_text(["-b = 2", "+b = ("])
+    page.get_by_role("button", name="Undo the guilty lines…").click()
+    expect(dialog.locator(changed)).to_have_text(["-b = (", "+b = 2"])
+    dialog.get_by_role("button", name=f"Undo {finding}").click()
+
+    expect(pane(page).locator(".badges")).to_contain_text("fixed")
+    assert (shop.root / name).read_text() == "# Later.\n" + text.format(10, 2, 30)
+
+
 def test_a_conflict_that_arises_after_the_preview_is_shown_and_nothing_is_written(shop, visit):
     shop.edit({"clash.txt": "one\n"})
     action = shop.replace("clash.txt", "one", "two").id

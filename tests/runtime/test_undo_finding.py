@@ -32,6 +32,8 @@ def test_undoing_a_finding_keeps_the_rest_of_the_action_which_can_still_be_undon
     guilty = project.edit({"calc.py": UNPARSED, "new/notes.txt": "kept\n"})
     project.wait()
     project.edit({"calc.py": "# Later.\n" + UNPARSED})
+    (cause,) = project.findings()[0]["causes"]
+    assert cause["hunks"] == [{"path": "calc.py", "line": 16, "lines": [16]}]
 
     assert undo(project, "f1", dry_run=True).changes
     assert calc(project) == "# Later.\n" + UNPARSED
@@ -101,11 +103,14 @@ def test_the_undo_is_advised_with_its_lines_only_while_its_trial_is_current(watc
     relies = "import calc\n\n\ndef test_zero():\n    assert calc.f2(5) == 2\n"
     project.edit({"test_more.py": relies})
     assert details(project)["undo"] == []
+    assert "has not been tried" in details(project)["undo_note"]
     project.wait()
 
     assert details(project)["undo"] == []
-    objection = project.runtime.findings.live["f1"].undo_trial.objection
-    assert objection.startswith("It would break test_more.py::test_zero (pytest)")
+    assert details(project)["undo_note"].startswith(
+        "An undo of the guilty lines is not advised. "
+        "It would break test_more.py::test_zero (pytest)"
+    )
     (signal,) = project.runtime.findings.signals.open.values()
     assert signal.response == "fix"
 
@@ -114,7 +119,7 @@ def test_an_undo_that_leads_back_to_a_checked_tree_is_advised_at_once(watch):
     project = watch(CALC, only=["syntax", "pytest"])
     project.wait()
 
-    heard = shell(project, "echo 'x = (' >> calc.py")
+    heard = project.feedback(project.edit({"calc.py": module() + "x = (\n"}), 60)
 
     assert "take back only that call" in heard
     assert "undo a1`" in heard
@@ -143,3 +148,24 @@ def test_enforce_mode_makes_no_undo_that_breaks_a_check_of_another_observer(watc
         ("rollback", "signal", "refused"),
         ("escalate", "signal", "applied"),
     ]
+
+
+NOTES = "Ask about (the rounding\n"
+MOVES = {
+    "a renamed file": ["mv notes.txt notes.py"],
+    "a file from outside": ["mv ../outside.txt notes.py"],
+    "cut and pasted at once": ["cat notes.txt >> calc.py; : > notes.txt"],
+    "cut, and pasted later": [": > notes.txt", f"echo '{NOTES.strip()}' >> calc.py"],
+}
+
+
+@pytest.mark.parametrize("commands", MOVES.values(), ids=MOVES)
+def test_enforce_mode_never_removes_what_a_call_only_moved(watch, commands):
+
+    project = watch(CALC | {"notes.txt": NOTES}, only=["syntax"], config=ENFORCE)
+    (project.root.parent / "outside.txt").write_text(NOTES)
+    for command in commands:
+        assert not shell(project, command).startswith("REFUSED")
+
+    assert f"It would remove lines that a{len(commands)} only moved there." in project.stop()
+    assert any(NOTES in path.read_text() for path in project.root.glob("*.py"))

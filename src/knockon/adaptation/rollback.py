@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
+from knockon.causation.moved_lines import MovedLines
 from knockon.client.undo_request import UndoRequest
 from knockon.errors import KnockonError
 from knockon.runtime.runtime import Runtime
@@ -14,6 +15,7 @@ from knockon.schemas.plans import PLAN, Adaptation
 from knockon.schemas.records import Finding, culprits
 from knockon.schemas.tree import Change
 from knockon.text import listed
+from knockon.threads import in_thread
 
 Objector = Callable[[Sequence[Finding], int, Sequence[Change]], Awaitable[str]]
 """Why not to make some changes to a snapshot, for the sake of these findings; or nothing."""
@@ -105,7 +107,7 @@ class Adaptations:
                         return None
                     request, findings = self._request(adaptation, findings, whole=whole)
                     planned = await undo(request, dry_run=True)
-                    self._check(planned)
+                    await in_thread(partial(self._check, planned, whole=whole))
                     for objector in (scheduler.trials.objection, *objectors):
                         if objection := await objector(findings, head, planned.changes):
                             raise _Refusal(objection)
@@ -137,14 +139,18 @@ class Adaptations:
         first, *others = (finding.id for finding in narrowed)
         return UndoRequest(action=first, also=tuple(others)), narrowed
 
-    def _check(self, planned: Undone) -> None:
+    def _check(self, planned: Undone, *, whole: bool) -> None:
         """Raises `_Refusal` unless it can be made, and takes back only what those calls wrote."""
         if planned.refusal:
             raise _Refusal(planned.explanation)
+        state = self._state
+        moved = MovedLines(state.snapshots, state.catalog, state.blobs)
         for part in planned.parts:
-            owners = list(map(self._state.catalog.action, part.snapshot.actions))
+            owners = list(map(state.catalog.action, part.snapshot.actions))
             if len(owners) > 1 or part.snapshot.arrival or manner_of(owners) != "action":
                 raise _Refusal(f"The lines that {part.action.id} brought may be a person's.")
+            if not whole and moved.would_lose(planned.changes, part.action, part.snapshot):
+                raise _Refusal(f"It would remove lines that {part.action.id} only moved there.")
 
     def _is_as_tried(self, planned: Undone, snapshot: int, now: Undone) -> bool:
         has_moved = self._runtime.scheduler.has_work_since(snapshot)

@@ -4,5 +4,6 @@
 `verdict.py` first. It has `search.py` choose the experiments that `experiments.py` runs.
 `provenance.py` first takes out of the history what only went away and came back.
 `narrowing.py` then finds the guilty hunks of a proved action.
+`moved_lines.py` keeps an automatic undo from removing what that action only moved.
 `command.py` is the simpler proof for a plan's checks.
 """

@@ -24,6 +24,12 @@ _MOVES_HEAD = re.compile(r"\bgit\b.*\b(?:merge|pull|rebase|switch)\b")
 _COPIES = re.compile(r"(?:^|[;&|('\"\n])\s*(?:cp|mv|patch|git\s+apply)\s")
 
 
+def moves_content(action: Action) -> bool:
+    """Whether it is a command that brings content from elsewhere, as `cp` or `git merge` does."""
+    patterns = (_COPIES, _MOVES_HEAD)
+    return action.paths is None and any(each.search(action.input) for each in patterns)
+
+
 @dataclass(frozen=True, slots=True)
 class _StraightFile:
     """A file's recorded versions beside those without round trips. Snapshot `n` made `n + 1`."""

@@ -133,6 +133,14 @@ class ActionRow(Action, Identified):
     consequences: dict[str, int | Severity | None]
 
 
+class HunkRow(TypedDict):
+    """Guilty lines, where they are now. A hunk that only deleted has a `line` and no `lines`."""
+
+    path: str
+    line: int
+    lines: Sequence[int]
+
+
 class CauseRow(TypedDict):
     """An action that may be behind a finding. Only `FindingDetails` have the optional fields."""
 
@@ -140,6 +148,7 @@ class CauseRow(TypedDict):
     confidence: float
     mechanism: str
     chain: Sequence[str]
+    hunks: Sequence[HunkRow]
     tool: NotRequired[str]
     input: NotRequired[str]
     intent: NotRequired[str]
@@ -217,11 +226,13 @@ class Experiment(TypedDict):
 
 
 class FindingDetails(Finding):
-    """A finding with its evidence, and the commands that would undo its causes."""
+    """A finding with its evidence, and the undo command if a trial of that went well."""
 
     detail: str
     experiments: Sequence[Experiment]
     undo: Sequence[str]
+    undo_note: str
+    """Why no undo of its guilty hunks is advised."""
 
 
 class ActionDetails(ActionRow):

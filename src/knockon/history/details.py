@@ -69,7 +69,17 @@ def finding_details(
             for each in finding.experiments
         ],
         "undo": [f"knockon undo {undo_target(finding)}"] if is_advised else [],
+        "undo_note": "" if is_advised else _undo_note(finding, head.id if head else 0),
     }
+
+
+def _undo_note(finding: Finding, head: int) -> str:
+    trial = finding.undo_trial
+    if not (finding.is_binding and any(cause.hunks for cause in finding.causes)):
+        return ""
+    if trial and trial.snapshot == head:
+        return f"An undo of the guilty lines is not advised. {trial.objection}"
+    return "An undo of the guilty lines has not been tried on the files as they are now."
 
 
 def find_finding(catalog: Catalog, name: str) -> Finding:

@@ -11,6 +11,7 @@ from knockon.schemas.observations import SEVERITIES
 from knockon.schemas.plans import Adaptation
 from knockon.schemas.records import (
     Action,
+    Cause,
     Checkpoint,
     Finding,
     Prediction,
@@ -101,6 +102,13 @@ def prompt_view(catalog: Catalog, prompt: Prompt) -> answers.Prompt:
     return cast(answers.Prompt, _public(prompt, started=timestamp(prompt.started), actions=actions))
 
 
+def _cause_view(cause: Cause) -> answers.CauseRow:
+    view = plain(cause)
+    del view["whole"]
+    view["hunks"] = [{"path": h.path, "line": h.line, "lines": list(h.lines)} for h in cause.hunks]
+    return cast(answers.CauseRow, view)
+
+
 def finding_view(finding: Finding) -> answers.Finding:
     sighting = finding.sighting
     return {
@@ -117,7 +125,7 @@ def finding_view(finding: Finding) -> answers.Finding:
         "code": sighting.code,
         "symbol": sighting.symbol,
         "verdict": finding.verdict,
-        "causes": [plain(cause) for cause in finding.causes],
+        "causes": [_cause_view(cause) for cause in finding.causes],
         "state": finding.state,
         "replayed": finding.replayed,
         "in_progress": finding.in_progress,

@@ -176,8 +176,8 @@ TOOLS = (
     ),
     Tool(
         run=why,
-        description="Show the evidence for one finding: the action to blame, its diff, the "
-        "failure, and the experiments that were run.",
+        description="Show the evidence for one finding: the action to blame, its guilty lines, "
+        "the failure, and the experiments that were run.",
         parameters={"finding": ("string", "An id such as f3, or a test's id.")},
         required=("finding",),
     ),
@@ -198,7 +198,7 @@ TOOLS = (
         "all other work. On a conflict nothing is written. The undo is an action, and can be "
         "undone too. Give one of `action`, `prompt`, `session` and `since`.",
         parameters={
-            "action": ("string", "An id such as a12, from feedback, `log`, `findings` or `why`."),
+            "action": ("string", "An action, such as a12; or a finding, f3, for only its lines."),
             "prompt": ("string", "An id such as u3, from `log`, or `last`."),
             "session": ("string", "An id such as s2."),
             "since": ("string", "An action's id: it, and the later ones of its session."),

@@ -40,14 +40,19 @@ def evidence(details: answers.FindingDetails) -> str:
     named = [cause for cause in details["causes"] if cause["named"]]
     for cause in named[:3]:
         lines.append("\n" + one_line(f"{cause['action']} {cause['tool']} {cause['input']}", 240))
+        if places := [f"{hunk['path']}:{hunk['line']}" for hunk in cause["hunks"]]:
+            lines.append(f"Guilty lines: {_listed(places)}")
         lines.append(cause["diff"].rstrip("\n"))
     if details["detail"]:
         lines += ["\nThe failure:", details["detail"].strip("\n")[-2000:]]
     if details["experiments"]:
         lines += ["\nExperiments:", *map(_experiment, details["experiments"][-10:])]
     if details["undo"]:
-        actions = " and ".join(cause["action"] for cause in named)
-        lines.append(f"\nFix it, or call `undo` on {actions}, which keeps later work.")
+        target = details["undo"][0].split()[-1]
+        kept = "all but the guilty lines" if target == details["id"] else "later work"
+        lines.append(f"\nFix it, or call `undo` on {target}, which keeps {kept}.")
+    elif details["undo_note"]:
+        lines.append(f"\n{details['undo_note']}")
     return "\n".join(lines)
 
 

@@ -126,6 +126,8 @@ def finding_details(finding: FindingDetails) -> None:
         say("\n", finding["note"])
     if finding["undo"]:
         say(("\nTo undo and keep later work: ", "bold"), (", ".join(finding["undo"]), "cyan"))
+    elif finding["undo_note"]:
+        say("\n", finding["undo_note"])
 
 
 def _cause(cause: CauseRow) -> None:
@@ -135,6 +137,7 @@ def _cause(cause: CauseRow) -> None:
         "Intent": cause["intent"],
         "Effect": cause["mechanism"],
         "Chain": " → ".join(cause["chain"]) if len(cause["chain"]) > 1 else "",
+        "Guilty": listed([f"{hunk['path']}:{hunk['line']}" for hunk in cause["hunks"]]),
         "Overlap": listed(cause["ambiguous_with"]),
     }
     say_rows({name: one_line(value, 300) for name, value in rows.items()}, indent="  ", width=8)
