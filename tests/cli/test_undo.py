@@ -85,3 +85,33 @@ def test_the_mcp_tools_list_prompts_and_undo_one(make_project):
         assert f"{', '.join(sorted(names))}, f. Nothing" in use("undo", **arguments, dry_run=True)
         assert use("undo", **arguments).startswith("Undid prompt u1 with a3 (a1, a2, a3) in ")
     assert (project.root / "f").read_text() == "1\n"
+
+
+def test_the_command_the_library_and_the_tools_show_and_undo_a_findings_lines(make_project):
+    text = "a = {}\n\n\nb = {}\n\n\nc = {}\n"
+    project = make_project({"m.py": text.format(1, 2, 3)}, only=["syntax"])
+    broken, mended, file = text.format(10, "(", 30), text.format(10, 2, 30), project.root / "m.py"
+    project.edit({"m.py": broken})
+    project.wait()
+
+    (finding,) = project.findings()
+    assert finding["causes"][0]["hunks"] == [{"path": "m.py", "line": 4, "lines": [4]}]
+    said = [line.strip() for line in project.cli("why", "f1").stdout.splitlines()]
+    assert ["Guilty", "m.py:4"] in [line.split() for line in said]
+    assert [line for line in said if line[:2] in ("+a", "+b", "+c")] == ["+b = ("]
+    assert said[-1] == "To undo and keep later work: knockon undo f1"
+    with Started("mcp", cwd=project.root) as server:
+        server.client.call(1, "why", {"finding": "f1"})
+        told = server.client.receive()["result"]["content"][0]["text"]
+        assert "\nGuilty lines: m.py:4\n" in told
+        assert told.endswith("Fix it, or call `undo` on f1, which keeps all but the guilty lines.")
+        server.client.call(2, "undo", {"action": "f1", "dry_run": True})
+        assert "-b = (\n+b = 2\n" in server.client.receive()["result"]["content"][0]["text"]
+    assert project.sidecar.undo("f1", dry_run=True)["actions"] == ["a1"]
+    assert file.read_text() == broken
+
+    assert project.cli("undo", "f1").stdout.startswith("Undid f1 in m.py")
+    assert file.read_text() == mended
+    project.cli("undo", "a2")
+    assert file.read_text() == broken
+    assert "f9" in project.cli("undo", "f9", code=2).stderr

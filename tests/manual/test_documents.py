@@ -40,9 +40,7 @@ def test_the_readme_quotes_what_the_demo_prints(throwaway_home, tmp_path):
     done = subprocess.run(argv, cwd=tmp_path, capture_output=True, text=True)
 
     assert done.returncode == 0, done.stderr
-    # Whether the test's result is in before the agent's next edit is a race.
-    output = done.stdout.replace(" (seen before the latest change)", "")
-    assert_shows(output, block("README: Knockon: a3").text.splitlines())
+    assert_shows(done.stdout, block("README: Knockon: a3").text.splitlines())
 
 
 def test_a_silenced_test_is_reported_in_the_words_that_are_quoted(watch):

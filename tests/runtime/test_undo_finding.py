@@ -129,7 +129,9 @@ def test_enforce_mode_takes_back_only_the_guilty_hunks(watch):
     project = watch(CALC, only=["syntax"], config=ENFORCE)
     project.edit({"calc.py": UNPARSED})
 
-    assert "Only the guilty lines were taken back: calc.py:15." in project.stop()
+    told = project.stop()
+    assert "Knockon undid part of a1, since" in told
+    assert "Only the guilty lines were taken back: calc.py:15." in told
     assert calc(project) == module(TOUCHED)
     assert project.stop() == ""
 

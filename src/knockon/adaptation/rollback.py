@@ -70,7 +70,9 @@ class Adaptations:
                 done = self._undone(adaptation)
         except (KnockonError, _Refusal) as error:
             return replace(adaptation, state="refused", note=str(error)), _once(done)
-        return replace(adaptation, state="applied"), _once(done)
+        action = self._state.catalog.action
+        partly = tuple(name for name, undo in done.items() if action(undo).only_hunks_of)
+        return replace(adaptation, state="applied", partly_undone=partly), _once(done)
 
     async def _undo_all(self, adaptation: Adaptation, done: dict[str, str]) -> Adaptation:
         """Take back the work of a step that has failed. Each undo is added to `done`."""
@@ -134,8 +136,9 @@ class Adaptations:
             and all(cause.hunks for cause in finding.causes)
             and set(culprits(finding)) <= set(adaptation.undo)
         ]
-        if not narrowed:
-            raise _Refusal(f"No lines of {listed(adaptation.undo)} were shown to be the cause.")
+        named = {name for finding in narrowed for name in culprits(finding)}
+        if unproved := [name for name in adaptation.undo if name not in named]:
+            raise _Refusal(f"No lines of {listed(unproved)} were shown to be the cause.")
         first, *others = (finding.id for finding in narrowed)
         return UndoRequest(action=first, also=tuple(others)), narrowed
 

@@ -87,7 +87,7 @@ def checkpoint_view(checkpoint: Checkpoint) -> answers.Checkpoint:
 
 def adaptation_view(adaptation: Adaptation) -> answers.Adaptation:
     view = plain(adaptation) | {"inserted": adaptation.inserted.id if adaptation.inserted else None}
-    del view["policy"]
+    del view["policy"], view["partly_undone"]
     return cast(answers.Adaptation, view)
 
 

@@ -299,6 +299,14 @@ class Adaptation:
     checkpoint: str = ""
     helped: bool | None = None
     note: str = ""
+    partly_undone: tuple[str, ...] = ()
+    """Those in `undo` of which only the guilty hunks were taken back."""
+
+    @property
+    def taken_back(self) -> str:
+        """What was undone, in a sentence."""
+        names = (f"part of {name}" if name in self.partly_undone else name for name in self.undo)
+        return ", ".join(names)
 
     @property
     def topic(self) -> Topic:

@@ -64,7 +64,7 @@ def news(adaptation: Adaptation, command: str) -> str:
         return ""
     if adaptation.undo:
         return (
-            f"Knockon undid {', '.join(adaptation.undo)}. {reason} Read the files again before you "
+            f"Knockon undid {adaptation.taken_back}. {reason} Read the files again before you "
             f"edit them. `{command} show {adaptation.undo[0]}` has what was taken back."
         )
     if adaptation.kind in ("reorder", "insert", "remove"):

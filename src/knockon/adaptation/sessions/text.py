@@ -43,7 +43,7 @@ def rolled_back(undone: Sequence[tuple[Adaptation, str]], command: str) -> list[
     """Each comes with the undo that was made for it. The ways back come before the details."""
     if not undone:
         return []
-    names = ", ".join(each.undo[0] for each, _ in undone)
+    names = ", ".join(each.taken_back for each, _ in undone)
     ways = ", then ".join(f"`{command} undo {undo}`" for _, undo in reversed(undone))
     return [
         f"Knockon undid {names}, since enforce mode leaves no confirmed regression in place. "

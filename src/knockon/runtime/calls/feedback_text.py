@@ -46,9 +46,10 @@ def label(action: Action) -> str:
 def undo_notice(undo: Action) -> str:
     """Tells an agent that the operator has taken back work of its session."""
     files = _clip(listed(undo.changed), 300)
+    part = "part of " if undo.only_hunks_of else ""
     return (
-        f"Knockon: a person undid {listed(undo.undone)}, which changed {files}. Read what you "
-        "need again, and do not bring that work back unless you are asked to."
+        f"Knockon: a person undid {part}{listed(undo.undone)}, which changed {files}. Read what "
+        "you need again, and do not bring that work back unless you are asked to."
     )
 
 

@@ -105,8 +105,9 @@ def _without_work(plan: Plan, adaptation: Adaptation) -> Plan:
     for other in plan.steps:  # What made them needless may just have gone.
         if other.state == "removed" and (other.began_at or 0) > (step.began_at or 0):
             plan = _fresh(plan, other.id, state="pending", note="")
+    gone = set(adaptation.undo) - set(adaptation.partly_undone)
     for other in plan.steps:
-        kept = tuple(name for name in other.actions if name not in adaptation.undo)
+        kept = tuple(name for name in other.actions if name not in gone)
         if kept != other.actions:
             changed = other.changed if kept else ()
             plan = with_step(plan, other.id, actions=kept, changed=changed)
