@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from knockon.errors import KnockonError
 
-_TIMES = int(os.environ.get("KNOCKON_TEST_FUZZ") or 0)
+TIMES = int(os.environ.get("KNOCKON_TEST_FUZZ") or 0)
 _ODD = [
     *"\0\t\r\n \"'`\\/()[]{}<>|&;$#*~=:,.-+@%é²٣\ufeff\u2028\x0c\x85\ud800\udcff",
     *("\r\n", "\x1b[31m", "..", "-1", "0", "1e999", "NaN", "null", "9" * 5000, "a/" * 3000),
@@ -24,8 +24,8 @@ VALUES = st.recursive(
 
 def fuzz(examples, **strategies):
     chosen = settings(
-        max_examples=examples * (_TIMES or 1),
-        derandomize=not _TIMES,
+        max_examples=examples * (TIMES or 1),
+        derandomize=not TIMES,
         database=None,
         deadline=None,
         phases=[Phase.generate],

@@ -71,7 +71,8 @@ class Team(Watched):
         """Run it as a tool call. Returns the action's id."""
         call = Call(tool="Bash", input=command, command=command, cwd=str(self.root))
         # The gate would ask about some of these, and what it asks is not under test.
-        action = self.run(self.calls.begin_late(self.session, call)).id
+        prediction = self.run(self.calls.predict(call.proposal()))
+        action = self.run(self.calls.begin_late(self.session, call, prediction)).id
         shell(self.root, command, check=check)
         self.run(self.calls.end_silently(action, Outcome()))
         return action
