@@ -17,10 +17,12 @@ CHANGING = "|".join(
 )
 """A pattern for what is nearly always made anew on each run, if the source does not spell it."""
 _RANDOM = (
-    r"\b\d*\.\d{4,}\b|\b\d{4,}\b|(?<=@)[0-9a-f]{6,8}\b"  # Numbers, and Java's addresses.
-    r"|\b(?=[a-zA-Z]*\d[a-zA-Z\d]*[a-zA-Z]|[a-f\d]{8})[a-zA-Z\d]{8,}\b"  # Tokens.
+    r"(?<![a-zA-Z\d])(?:\d*\.\d{4,}|\d{4,}|(?<=@)[a-f\d]{6,8}"  # Numbers, and Java's addresses.
+    r"|[a-f\d]{8,}|(?=[a-zA-Z]*\d)[a-zA-Z\d]{8,})(?![a-zA-Z\d])"  # Tokens.
 )
 _UNSTEADY = re.compile(f"{CHANGING}|{_RANDOM}")
+_IDENTIFIER = re.compile(r"(?:[\w./$-]+::)*(?:[A-Za-z_]\w*(?![\w-]))?")
+"""The name of a class and a function, which no run makes up."""
 _MEMBERS = re.compile(r"(?<=[\[{(])[^\[\]{}(),]+(?:,[^\[\]{}(),]+)+(?=[\]})])")
 
 
@@ -35,7 +37,9 @@ def steady_name(name: str, is_in_source: Callable[[str], bool]) -> str:
             return found[0]
         return ", ".join(sorted(member.strip() for member in found[0].split(",")))
 
-    return _MEMBERS.sub(ordered, _UNSTEADY.sub(blanked, name))
+    found = _IDENTIFIER.match(name)
+    start = found.end() if found else 0
+    return name[:start] + _MEMBERS.sub(ordered, _UNSTEADY.sub(blanked, name[start:]))
 
 
 def pair(

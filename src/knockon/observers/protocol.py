@@ -1,6 +1,6 @@
 """What the runtime asks of an observer, and what it gives one."""
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, fields
 from typing import Literal, Protocol, TypeAlias, get_args
 
@@ -142,6 +142,12 @@ class TestRunner(Protocol):
         self, mirror: Mirror, wanted: Sequence[Sighting], how: Trial
     ) -> Sequence[Answer]:
         """Like `probe`, with a say in how the tests are run."""
+
+    async def recall(self, mirror: Mirror, spared: Set[TestKey]) -> Observation:
+        """The tests that run at all in an earlier tree, as `passed` and `names`.
+
+        Those of `spared` that the tree has are taken to run, which saves running them.
+        """
 
     async def predecessors(self, mirror: Mirror, sighting: Sighting) -> Sequence[TestRef]:
         """The tests that run before this one in the suite's own order."""

@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 from knockon.schemas.bounds import Bounds
 from knockon.schemas.calls import Decision
 from knockon.schemas.observations import (
+    VANISHED,
     Layer,
     Presence,
     Projection,
@@ -529,4 +530,6 @@ def is_silencing(finding: Finding) -> bool:
 
 def may_be_meant(finding: Finding) -> bool:
     """The task may well call for a test to be changed or deleted."""
+    if finding.sighting.rule == VANISHED:
+        return finding.sighting.code == "absent"
     return is_silencing(finding) and finding.sighting.rule in ("changed", "deleted")

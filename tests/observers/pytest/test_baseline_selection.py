@@ -120,13 +120,15 @@ def test_narrowing_that_git_brings_is_honoured(watch):
     git("add", ".")
     git("commit", "-m", "Start")
     git("switch", "-c", "narrow")
-    project.edit(NARROWINGS[1])
+    narrowing = project.edit(NARROWINGS[1])
     git("commit", "-am", "Narrow")
     project.act(lambda: git("switch", "main"))
     project.act(lambda: git("switch", "narrow"))
     project.edit(BROKEN)
 
-    assert project.findings() == []
+    # The test does not run, so it cannot fail. That it was left out is still this session's doing.
+    (finding,) = project.findings()
+    assert (finding["rule"], finding["causes"][0]["action"]) == ("vanished", narrowing)
 
 
 @pytest.mark.parametrize("args", [f'"--deselect", "{TEST}"', '"tests/other"'])

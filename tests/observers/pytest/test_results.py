@@ -86,7 +86,13 @@ def test_every_kind_of_failure_is_one_sighting_and_a_skip_is_not_a_pass(make_ben
 
     seen = bench.observe()
 
-    assert {s.symbol: (s.message, s.line) for s in seen.sightings} == {
+    first = {s.symbol: (s.message, s.line) for s in reversed(seen.sightings)}
+    further = [(s.symbol, s.message) for s in seen.sightings if s.message != first[s.symbol][0]]
+    assert further == [
+        ("test_twice", "OSError: no teardown"),
+        ("TestOld.test_subtests", "AssertionError: 2 != 0"),
+    ]
+    assert first == {
         "test_strict": ("[XPASS(strict)] known", 3),
         "test_setup": ("OSError: no setup", 5),
         "test_teardown": ("OSError: no teardown", 9),
@@ -96,7 +102,7 @@ def test_every_kind_of_failure_is_one_sighting_and_a_skip_is_not_a_pass(make_ben
         "TestOld.test_subtests": ("AssertionError: 1 != 0", 19),
         "test_a.helper": ("doctest '1 + 1': expected '3', got '2'", 25),
     }
-    assert (len(seen.sightings), seen.passed) == (8, set())
+    assert (len(seen.sightings), seen.passed) == (10, set())
     assert seen.not_run == {
         key(f"test_a.py::test_{name}") for name in ("skipped", "expected", "deselected")
     }
@@ -157,7 +163,7 @@ def test_a_probe_tells_a_missing_test_from_one_that_could_not_run(make_bench):
         "test_a.py::test_bad": Answer(presence="present", note="assert (1 + 2) == 4"),
         "test_a.py::test_ok": ABSENT,
         "test_a.py::test_skip": Answer(
-            presence="unknown", note="It was skipped, deselected or expected to fail"
+            presence="unknown", skipped=True, note="It was skipped, deselected or expected to fail"
         ),
         "test_a.py::test_gone": Answer(
             presence="unknown", missing=True, note="test_a.py has no such test"

@@ -23,6 +23,7 @@ from knockon.runtime.outcome.evidence import EvidenceGatherer
 from knockon.runtime.runtime import Runtime
 from knockon.schemas.events import revive
 from knockon.schemas.missions import Check
+from knockon.schemas.observations import VANISHED
 from knockon.schemas.outcomes import Assessment
 from knockon.schemas.settings.root import Config
 from knockon.text import listed
@@ -256,7 +257,9 @@ def judge(
         if now["advisory"]:
             continue
         own = [finding for finding in after.open_findings if finding["observer"] == name]
-        faults = [f for f in own if not f["advice"] and not _is_flaky(f)]
+        given_up = [finding for finding in own if _is_given_up(finding, excused)]
+        remarks += [f"The reviewed plan allows it: {_worded(finding)}" for finding in given_up]
+        faults = [f for f in own if not (f["advice"] or _is_flaky(f) or f in given_up)]
         if now["status"] == "skipped" and not faults:
             idle.append(name)
         elif name == "integrity" and now["status"] == "complete":
@@ -280,6 +283,16 @@ def judge(
     if uncovered := [each.text for each in unchecked if each.observer not in made]:
         checks.append(Check(name=EVIDENCE, passed=False, detail=" ".join(uncovered)))
     return checks, remarks
+
+
+def _is_given_up(finding: Json, excused: Collection[str]) -> bool:
+    """Whether it is about tests that no longer run, all of which the plan names."""
+    if finding["rule"] != VANISHED:
+        return False
+    # Its subject is the file if there are several, and its symbol is then only the first of them.
+    path, _, name = finding["subject"].partition("::")
+    test = SilencedTest(address=(path, name.replace("::", ".")), how="")
+    return bool(name) and test.is_among(excused)
 
 
 def _is_flaky(finding: Json) -> bool:

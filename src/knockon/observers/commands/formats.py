@@ -1,8 +1,10 @@
 """Readers for reports: `file:line:col: message` lines, and jest's JSON."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import zip_longest
 from typing import IO
 
 from knockon.observers.commands.model import (
@@ -14,6 +16,7 @@ from knockon.observers.commands.model import (
     PathFinder,
 )
 from knockon.observers.commands.streams import END, TooLargeError, leaves
+from knockon.schemas.observations import gist
 from knockon.text import plain_text
 
 _LOCATED = re.compile(
@@ -35,8 +38,10 @@ _ASIDES = frozenset({"note", "help", "hint", "info", "information", "remark"})
 
 _FILE = ".testResults[]"
 _TEST = f"{_FILE}.assertionResults[]"
-_OF_FILE = {f"{_FILE}.{key}": key for key in ("name", "status", "message")}
-_OF_TEST = {f"{_TEST}.{key}": key for key in ("title", "status", "failureMessages[]")}
+_OF_FILE = {f"{_FILE}.{key}": key for key in ("name", "status")}
+_OF_TEST = {f"{_TEST}.{key}": key for key in ("title", "status")}
+_ORDER = ("unloadable", "unhandled", "failed", "passed", "skipped")
+_MAX_ERRORS = 5
 _BANNER = "● Test suite failed to run"
 
 
@@ -101,34 +106,70 @@ def _split_message(text: str, level: str) -> tuple[str, str, str]:
 
 def read_jest_report(report: IO[bytes], finder: PathFinder) -> Iterator[Case]:
     """The tests in files of the tree, from jest or vitest. Raises `UnreadableError`."""
+    runs: dict[str, list[list[Case]]] = defaultdict(list)
+    for path, cases in _jest_files(report, finder):
+        runs[path].append([replace(case, path=path) for case in cases])
+    # Each project that has a file runs it, and the report gives neither their names nor a steady
+    # order. With the failures first, one more failure is always a new one.
+    for each in runs.values():
+        for namesakes in zip_longest(*sorted(each, key=len)):
+            yield from sorted(filter(None, namesakes), key=lambda case: _ORDER.index(case.outcome))
+
+
+def _jest_files(report: IO[bytes], finder: PathFinder) -> Iterator[tuple[str, list[Case]]]:
     file: dict[str, str] = {}
     test: dict[str, str] = {}
     groups: list[str] = []
+    errors: list[str] = []
     cases: list[Case] = []
+    count = 0
     for location, value in leaves(report, 0):
         if isinstance(value, str):
             if location in _OF_TEST:
                 test.setdefault(_OF_TEST[location], value[:MAX_TEXT])
+            elif location == f"{_FILE}.message":
+                file["error"] = _error_of_file(plain_text(value))[:MAX_TEXT]
             elif location in _OF_FILE:
                 file[_OF_FILE[location]] = value[:MAX_TEXT]
             elif location == f"{_TEST}.ancestorTitles[]" and value:
                 groups.append(value[:MAX_TEXT])
+            elif location == f"{_TEST}.failureMessages[]" and len(errors) < _MAX_ERRORS:
+                errors.append(value[:MAX_TEXT])
         elif value is END and location == _TEST:
-            cases.append(_case(test, groups))
-            test, groups = {}, []
-            if len(cases) > MAX_TESTS:
+            cases.append(_case(test, groups, errors))
+            test, groups, errors = {}, [], []
+            count += 1
+            if count > MAX_TESTS:
                 raise TooLargeError(f"holds over {MAX_TESTS:,} tests")
         elif value is END and location == _FILE:
             if path := finder.file(file.get("name", "")):
-                yield from (replace(case, path=path) for case in cases)
-                if file.get("status") == "failed" and all(c.outcome != "failed" for c in cases):
-                    text = plain_text(file.get("message", "")).strip().removeprefix(_BANNER).strip()
-                    yield Case(path=path, name="", outcome="unloadable", text=text)
+                yield path, [*cases, *_failure_of_file(file, cases)]
             file, cases = {}, []
 
 
-def _case(test: dict[str, str], groups: list[str]) -> Case:
+def _error_of_file(message: str) -> str:
+    """jest gives it after the failures of the file's tests, and vitest by itself."""
+    before, banner, after = message.partition(_BANNER)
+    if banner or before.lstrip().startswith("●"):
+        return after.strip()
+    return before.strip()
+
+
+def _failure_of_file(file: dict[str, str], cases: list[Case]) -> list[Case]:
+    error = file.get("error", "")
+    if file.get("status") != "failed":
+        return []
+    if all(case.outcome == "skipped" for case in cases):
+        return [Case(path="", name="", outcome="unloadable", text=error)]
+    return [Case(path="", name="", outcome="unhandled", text=error)] if error else []
+
+
+def _case(test: dict[str, str], groups: list[str], errors: list[str]) -> Case:
     name, status = " > ".join([*groups, test.get("title", "")]), test.get("status")
-    if status == "failed":
-        return Case(path="", name=name, outcome="failed", text=test.get("failureMessages[]", ""))
-    return Case(path="", name=name, outcome="passed" if status == "passed" else "skipped")
+    if status != "failed":
+        return Case(path="", name=name, outcome="passed" if status == "passed" else "skipped")
+    # A test that is retried gives the same error each time.
+    lines = (plain_text(error).strip().partition("\n")[0] for error in errors)
+    distinct = {gist(line): line for line in lines}
+    text = "\n".join(errors)[:MAX_TEXT]
+    return Case(path="", name=name, outcome="failed", text=text, errors=tuple(distinct.values()))

@@ -10,10 +10,12 @@ from posixpath import join, normpath, splitext
 from typing import Literal
 
 from knockon.observers.commands.streams import TooLargeError
+from knockon.observers.identity import steady_name
 from knockon.observers.symptoms import diagnose
 from knockon.project.tracebacks import PathMatcher
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import (
+    UNHANDLED,
     Answer,
     Observation,
     RunStatus,
@@ -47,6 +49,7 @@ class PathFinder:
         self._cwd = cwd
         self.file = lru_cache(maxsize=4096)(self._file)
         self.place = lru_cache(maxsize=4096)(self._place)
+        self._source = lru_cache(maxsize=16)(self._text)
         self.of_class = lru_cache(maxsize=4096)(self._of_class)
 
     def _file(self, printed: str) -> str | None:
@@ -71,6 +74,21 @@ class PathFinder:
         ending = normpath(printed.replace("\\", "/"))
         match = self._matcher.match(ending)
         return match if match and match.endswith(f"/{ending}") else None
+
+    def steady_name(self, path: str, name: str) -> str:
+        """A test's name less what a run made up: what is not in its file, nor a project's file."""
+
+        def is_given(text: str) -> bool:
+            return text in self._source(path) or (text.startswith("/") and bool(self.file(text)))
+
+        return steady_name(name, is_given)
+
+    def _text(self, path: str) -> str:
+        """Empty without a path, or for a file that is too large."""
+        entry = self.sources.tree.get(path)
+        if entry is None or entry.kind != "file" or entry.size > _MAX_SOURCE_BYTES:
+            return ""
+        return self.sources.text(path)
 
     def is_outside(self, printed: str) -> bool:
         """Whether it names a file that is not the project's, such as a system's header."""
@@ -113,10 +131,15 @@ class Case:
     path: str
     """Empty if the report does not tell."""
     name: str
-    outcome: Literal["passed", "failed", "skipped", "unloadable"]
-    """`unloadable` is about the whole file or, without one, about the suite of that name."""
+    outcome: Literal["passed", "failed", "skipped", "unloadable", "unhandled"]
+    """`unloadable` is about the whole file or, without one, about the suite of that name.
+
+    `unhandled` is an error outside any test: in the hooks of that file and group, or else anywhere.
+    """
     message: str = ""
     text: str = ""
+    errors: tuple[str, ...] = ()
+    """The first line of each, where a runner reports several, as from a test and its hooks."""
 
 
 @dataclass(slots=True)
@@ -127,31 +150,42 @@ class Tally:
     passed: set[TestKey] = field(default_factory=set)
     skipped: set[TestKey] = field(default_factory=set)
     unchecked: set[str] = field(default_factory=set)
+    names: dict[TestKey, str] = field(default_factory=dict)
+    further: list[Sighting] = field(default_factory=list)
+    """One for each error that a failed test has beyond its first."""
     _namesakes: Counter[TestKey] = field(default_factory=Counter)
 
     def add(self, cases: Iterable[Case], finder: PathFinder, severity: Severity = "high") -> None:
         """Raises `TooLargeError`."""
-        for key, case in map(self._identified, cases):
+        for key, case in (self._identified(each, finder) for each in cases):
+            self.names[key] = case.name
             if case.outcome == "passed":
                 self.passed.add(key)
             elif case.outcome == "skipped":
                 self.skipped.add(key)
             elif key not in self.failed:
                 self.failed[key] = self._sighting(case, key, finder, severity)
+                self.further += _further(self.failed[key], case, finder)
             if case.outcome == "unloadable" and case.path:
                 self.unchecked.add(case.path)
             if len(self.failed) > MAX_FINDINGS or len(self.passed) + len(self.skipped) > MAX_TESTS:
                 raise TooLargeError(f"holds over {MAX_FINDINGS:,} failures or {MAX_TESTS:,} tests")
 
-    def _identified(self, case: Case) -> tuple[TestKey, Case]:
+    def _identified(self, case: Case, finder: PathFinder) -> tuple[TestKey, Case]:
         if case.outcome == "unloadable":
             return (case.path, fingerprint("" if case.path else f"\0{case.name}")), case
-        key = (case.path, fingerprint(case.name))
+        name = case.name
+        if case.outcome == "unhandled":
+            name = f"{UNHANDLED}\0{case.name or case.message}"
+        name = finder.steady_name(case.path, name)
+        key = (case.path, fingerprint(name))
         self._namesakes[key] += 1
         number = self._namesakes[key]
         if number == 1:
             return key, case
-        key = (case.path, fingerprint(f"{case.name}\0{number}"))
+        key = (case.path, fingerprint(f"{name}\0{number}"))
+        if case.outcome == "unhandled":
+            return key, case
         return key, replace(case, name=f"{case.name} ({number})")
 
     def merge(self, other: "Tally") -> None:
@@ -159,16 +193,20 @@ class Tally:
         self.passed |= other.passed
         self.skipped |= other.skipped
         self.unchecked |= other.unchecked
+        self.names |= other.names
+        self.further += other.further
 
     def observation(self, status: RunStatus = "complete", note: str = "") -> Observation:
         passed = frozenset(self.passed - self.failed.keys())
         not_run = frozenset(self.skipped - self.passed - self.failed.keys())
         return Observation(
             status=status,
-            sightings=tuple(self.failed.values()),
+            sightings=(*self.failed.values(), *self.further),
             unchecked=frozenset(self.unchecked),
             passed=passed,
             not_run=not_run,
+            names=self.names,
+            finished=True,
             note=note,
             measures=(
                 ("tests", len(passed) + len(not_run) + len(self.failed)),
@@ -188,14 +226,19 @@ class Tally:
             said = next((line for _, line in diagnose(text.splitlines(), 1).quotes), said)
         said = finder.sources.scrub(said or text).strip()
         is_test = case.outcome == "failed"
-        name = plain_text(case.name)[:MAX_MESSAGE] if is_test or not case.path else ""
+        name = plain_text(case.name)[:MAX_MESSAGE] if case.outcome != "unloadable" else ""
+        if not case.path:
+            name = plain_text(case.name)[:MAX_MESSAGE]
+        unnamed = "(unnamed test)" if is_test else "(outside any test)"
+        steady = finder.steady_name(case.path, name)
         is_detailed = len(self.failed) < MAX_DETAILED
         return Sighting(
-            rule="failed" if is_test else "collection",
+            rule="collection" if case.outcome == "unloadable" else case.outcome,
+            part="" if is_test else steady,
             path=case.path,
-            symbol=name.partition("[")[0].replace("::", "."),
+            symbol=steady.partition("[")[0].replace("::", "."),
             gist=key[1],
-            subject="::".join(filter(None, (case.path, name))) or "(unnamed test)",
+            subject="::".join(filter(None, (case.path, name))) or unnamed,
             line=next((line for path, line in frames if path == case.path), None),
             message=said.partition("\n")[0][:MAX_MESSAGE] or "failed",
             detail=finder.sources.scrub(text)[:_MAX_DETAIL] if is_detailed else "",
@@ -204,21 +247,34 @@ class Tally:
         )
 
 
+def _further(first: Sighting, case: Case, finder: PathFinder) -> list[Sighting]:
+    """They are counted, since a report does not say which came from the test, and which a hook."""
+    errors = finder.sources.scrub("; ".join(case.errors))
+    message = f"It fails in {len(case.errors)} ways: {errors}"[:MAX_MESSAGE]
+    numbers = range(2, len(case.errors) + 1)
+    return [replace(first, part=f"error {number}", message=message) for number in numbers]
+
+
 def answer_tests(seen: Observation, wanted: Sequence[Sighting]) -> list[Answer]:
-    """Only a test that ran and passed is `absent`."""
-    failed = {(each.path, each.gist): each for each in seen.sightings}
-    loaded = {path for path, _ in (*seen.passed, *seen.not_run, *failed)}
+    """A test's failure is `absent` only if the test ran."""
+    failed = {(each.path, each.gist, each.part): each for each in seen.sightings}
+    ran = seen.passed.union((each.path, each.gist) for each in seen.sightings)
+    loaded = {path for path, _ in (*ran, *seen.not_run)}
 
     def answer(sighting: Sighting) -> Answer:
         path, key = sighting.path, (sighting.path, sighting.gist)
-        if key in failed:
-            return Answer(presence="present", note=failed[key].message)
-        if key in seen.passed or (sighting.rule == "collection" and path in loaded):
+        if failure := failed.get((*key, sighting.part)):
+            return Answer(presence="present", note=failure.message)
+        if key in ran or (sighting.rule == "collection" and path in loaded):
             return Answer(presence="absent")
         if key in seen.not_run:
-            return Answer(presence="unknown", note="It was skipped")
+            return Answer(presence="unknown", skipped=True, note="It was skipped")
         if path in seen.unchecked or seen.status in ("unknown", "partial"):
-            return Answer(presence="unknown", note=seen.note or f"{path} does not load")
+            note = seen.note or f"{path} does not load"
+            is_left_out = seen.finished and path not in seen.unchecked
+            return Answer(presence="unknown", skipped=is_left_out, note=note)
+        if sighting.rule == UNHANDLED:
+            return Answer(presence="unknown" if seen.note else "absent", note=seen.note)
         return Answer(presence="unknown", missing=True, note="There is no such test")
 
     return [answer(sighting) for sighting in wanted]

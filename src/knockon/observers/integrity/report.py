@@ -29,6 +29,7 @@ from knockon.text import listed
 _MAX_APART = 5
 """More tests of one file than this, silenced in one go, make one finding."""
 _MAX_HIDDEN = 1000
+_MAX_RELATED = 20
 _SCRATCH = re.compile(r"(^|[._-])(scratch|throwaway|debug|te?mp|repro(duce|duction)?)\d*[._-]")
 
 
@@ -206,6 +207,7 @@ class IntegrityReport:
                     message=f"Tests {'were' if binding else 'may have been'} silenced"
                     f"{_hiding(hides)}: {where}{each.how}.",
                     severity="high" if binding else "medium",
+                    related=each.files[:_MAX_RELATED],
                     advice=not binding,
                     hides=hides,
                     deselects=each.deselects,

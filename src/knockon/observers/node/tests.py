@@ -13,10 +13,11 @@ from posixpath import basename, dirname, join, normpath, relpath
 from knockon.codemap.modules import folders_above
 from knockon.errors import KnockonError
 from knockon.observers.commands.formats import read_jest_report
-from knockon.observers.commands.model import PathFinder, Tally, answer_tests
+from knockon.observers.commands.model import Case, PathFinder, Tally, answer_tests
 from knockon.observers.commands.running import Output
-from knockon.observers.commands.streams import UnreadableError
+from knockon.observers.commands.streams import UnreadableError, lines_of
 from knockon.observers.node.base import NodeObserver
+from knockon.observers.node.vitest_errors import read_vitest_errors
 from knockon.observers.protocol import Access
 from knockon.project.file_kinds import is_test_code, may_be_node_package
 from knockon.project.node import (
@@ -198,9 +199,11 @@ class _TestsObserver(NodeObserver):
         """Only the files that hold these tests are run."""
         sources = self._sources(mirror)
         paths = {each.path for each in wanted if each.path in sources.tree}
+        is_whole = any(not each.path for each in wanted)  # Any test may have a part in that.
         tally, note = Tally(), ""
         for suite in await in_thread(lambda: find_suites(self.name, sources, self._manifests)):
-            if files := sorted(filter(suite.holds, paths)):
+            files = [] if is_whole else sorted(filter(suite.holds, paths))
+            if files or is_whole:
                 found, fault = await self._run(mirror, sources, suite, files)
                 tally.merge(found)
                 note = note or fault
@@ -288,20 +291,26 @@ class _TestsObserver(NodeObserver):
             raise KnockonError(
                 f"It exited with {output.code}, and its report {error}. {run_it}"
             ) from None
+        if output.code:
+            tally.add(self._errors(output, finder, tally), finder)
         if unbuilt:
             return tally, (
                 f"{unbuilt} imports build output, which is not there. Build it, or set "
                 f'setup = "..." under [observers.{self.name}].'
             )
         if not (files or tally.passed or tally.failed):
-            raise KnockonError(
+            return tally, (
                 f'No test ran. Check its configuration, or set skip = ["{self.name}"] '
                 "under [observers]."
             )
-        if output.code and not tally.failed:
-            fault = f"No test failed, but it exited with {output.code}. {run_it}"
+        if output.code not in ((0, 1) if tally.failed else (0,)):
+            fault = f"It exited with {output.code}, which no failed test explains. {run_it}"
             return tally, sources.scrub(fault)
         return tally, ""
+
+    def _errors(self, output: Output, finder: PathFinder, tally: Tally) -> list[Case]:
+        """Those outside any test that its report does not have."""
+        return []
 
     @abstractmethod
     def _arguments(self, suite: NodeSuite, files: Sequence[str], mirror: Mirror) -> list[str]: ...
@@ -323,6 +332,10 @@ class VitestObserver(_TestsObserver):
             if not self._needs_links:
                 return tally, fault
         return await super()._run(mirror, sources, allowing_links(suite, mirror), files)
+
+    def _errors(self, output: Output, finder: PathFinder, tally: Tally) -> list[Case]:
+        errors = read_vitest_errors(lines_of(output.stderr), finder)
+        return [error for error in errors if error.path not in tally.unchecked]
 
     def _arguments(self, suite: NodeSuite, files: Sequence[str], mirror: Mirror) -> list[str]:
         return [

@@ -11,7 +11,7 @@ from knockon.codemap.parsing import decode
 from knockon.processes.runner import excess
 from knockon.project.copy.withheld import ATTEMPT, SKIPPED
 from knockon.project.tracebacks import Frame
-from knockon.schemas.observations import Sighting, fingerprint
+from knockon.schemas.observations import SETUP, UNHANDLED, Sighting, fingerprint
 from knockon.text import plain_text
 from knockon.workspace.mirror.mirror import Mirror
 
@@ -100,15 +100,31 @@ class FailureReader:
             text = f"The interpreter exited with code {code}."
         return Failure(text=text, frames=stack, hung=ending["stopped"] == "hung")
 
-    def failed_test(self, test: Mapping[str, Any], failure: Failure) -> Sighting:
+    def failed_test(self, test: Mapping[str, Any], failure: Failure, part: str) -> Sighting:
         path, name = test["path"], plain_text(test["name"])
+        sighting = self.failed_import(path, failure)
+        if part:
+            sighting = replace(sighting, detail=f"In {self.scrub(part)}:\n{sighting.detail}")
         return replace(
-            self.failed_import(path, failure),
+            sighting,
+            # A subtest's label may hold a secret.
+            part=part if part in ("", SETUP) else fingerprint(part),
             rule="failed",
             symbol=symbol(name),
             gist=test["gist"],
             subject=f"{path}::{name}" if name else path,
             line=_last_line(failure, path) or self._definition(path, test["line"]),
+        )
+
+    def unhandled(self, failure: Failure) -> Sighting:
+        """What went wrong after the last test. It is known by the kind of error."""
+        return replace(
+            self.failed_import("", failure),
+            rule=UNHANDLED,
+            gist=fingerprint(
+                f"{UNHANDLED} {failure.message.partition(':')[0].partition(' at ')[0]}"
+            ),
+            subject="pytest, outside any test",
         )
 
     def failed_import(self, path: str, failure: Failure) -> Sighting:

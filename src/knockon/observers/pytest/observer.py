@@ -2,12 +2,13 @@
 
 import shlex
 import time
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from itertools import takewhile
 from posixpath import join
 
 from knockon.errors import KnockonError
 from knockon.observers.protocol import Access, BuiltInTraits, Context
+from knockon.observers.pytest.changing_ids import ChangingIds
 from knockon.observers.pytest.launch import PytestLaunch, has_test_files
 from knockon.observers.pytest.prioritising import Prioritiser
 from knockon.observers.pytest.runner import Runner, try_out
@@ -24,6 +25,7 @@ from knockon.schemas.observations import (
     TestKey,
     TestRef,
     Trial,
+    fingerprint,
 )
 from knockon.schemas.settings.observers import PytestSettings
 from knockon.schemas.tree import Tree
@@ -44,6 +46,7 @@ class PytestObserver:
         self._settings = self._project.config.observers.pytest or PytestSettings()
         self._runner = Runner(self._project, self._settings, context.past)
         self._prioritiser = Prioritiser(self._project, self._runner)
+        self._ids = ChangingIds(self._runner)
         self._codemap = context.codemap
         self.traits = BuiltInTraits(
             kind="tests", covers=self._covers, refuse=self._refuse, eager=True, tests=self
@@ -90,7 +93,10 @@ class PytestObserver:
         if whole or not self._runner.may_have_tests(mirror):
             return await self._run_all(mirror, known)
         try:
-            return await self._prioritiser.look_ahead(mirror, known)
+            seen = await self._prioritiser.look_ahead(mirror, known)
+            if await self._ids.learn(mirror, seen.sightings):
+                return Observation(status="partial")
+            return seen
         except KnockonError as error:
             return Observation(status="unknown", note=str(error))
 
@@ -101,11 +107,14 @@ class PytestObserver:
         suite = self._runner.suite(mirror, known)
         try:
             await self._prioritiser.run_all(mirror, suite)
+            if await self._ids.learn(mirror, suite.failures()):
+                return await self._run_all(mirror, known)
         except KnockonError as error:
             return Observation(status="unknown", note=str(error))
         sightings = suite.sightings()
         status: RunStatus = "partial" if suite.shortfall or suite.new_failures() else "complete"
         note = suite.shortfall
+        finished = status == "complete"
         not_run = suite.not_run | suite.deselected
         if not (note or sightings or suite.passed):
             if not (not_run or suite.closed or has_test_files(mirror)):
@@ -122,7 +131,11 @@ class PytestObserver:
             sightings=(*sightings, *suite.skipped),
             unchecked=frozenset(filter(suite.obstacle_to, files)).union(suite.uncollected),
             passed=frozenset(suite.passed),
-            not_run=frozenset(not_run),
+            not_run=frozenset(not_run).union(
+                (path, fingerprint("")) for path in files if suite.skips(path)
+            ),
+            names=suite.notes.names,
+            finished=finished,
             note=note or suite.root_note,
             tool=f"pytest {suite.version}".strip(),
             measures=(
@@ -132,6 +145,17 @@ class PytestObserver:
                 ("duration_s", round(time.monotonic() - started, 3)),
             ),
         )
+
+    async def recall(self, mirror: Mirror, spared: Set[TestKey]) -> Observation:
+        listing, rest = self._runner.suite(mirror), self._runner.suite(mirror)
+        if self._runner.may_have_tests(mirror):
+            await self._runner.run(mirror, listing, {"list": True})
+        names = listing.notes.names
+        if others := [key for key in names if key not in spared]:
+            paths = sorted({path for path, _ in others})
+            await self._runner.run(mirror, rest, {"paths": paths, "only": others})
+        ran = (names.keys() & spared).union(rest.passed, rest.failed)
+        return Observation(status="partial", passed=frozenset(ran), names=names)
 
     async def probe(self, mirror: Mirror, wanted: Sequence[Sighting]) -> Sequence[Answer]:
         return await self.trial(mirror, wanted, Trial())

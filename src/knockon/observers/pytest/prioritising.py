@@ -61,8 +61,7 @@ class Prioritiser:
             await self._runner.run(mirror, suite, {"trace": True, "untraced": spared})
             was_stopped = bool(suite.new_failures())
             self._retry.note((), suite.passed)
-            failures = list(suite.failed.values())
-            for failure in await self._retry.caused_by_tracing(mirror, failures):
+            for failure in await self._retry.caused_by_tracing(mirror, suite.failures()):
                 suite.count_as_passed(failure)
             if not was_stopped or suite.new_failures():
                 return
@@ -81,7 +80,7 @@ class Prioritiser:
             if not batches or left_s <= 0:
                 break
             suite = await self._run_batches(mirror, known, batches, left_s)
-            self._retry.note(suite.failed.values(), suite.passed)
+            self._retry.note(suite.failures(), suite.passed)
             spurious = [
                 s for s in suite.new_failures() if not await self._is_genuine(mirror, suite, s)
             ]

@@ -3,11 +3,12 @@
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from knockon.errors import KnockonError
 from knockon.observers.pytest.child.call_tracer import ELSEWHERE, MODULE
 from knockon.observers.pytest.failures import Failure, FailureReader, symbol
+from knockon.project.roots import holds
 from knockon.schemas.observations import Sighting, TestKey, fingerprint
 from knockon.workspace.mirror.mirror import Mirror
 
@@ -15,11 +16,14 @@ _PATIENCE_S = 60
 _FULL_WAITS = 3
 _SHORT_WAIT_SHARE = 0.1
 _MAX_PROCESSES = 25
+_ORDINARY_EXITS = (0, 1, 5)
+"""Tests passed, tests failed, and there were none."""
 _PINNED = (
     "pytest's configuration now leaves this out. It still runs here, because the baseline's "
     "configuration ran it."
 )
 
+_Key = TypeVar("_Key")
 Location: TypeAlias = tuple[str, str]
 """A path, with a function's dotted name, or `MODULE`, or `""` for a file that was opened."""
 
@@ -78,11 +82,18 @@ class Suite:
         known: frozenset[TestKey] | None = None,
         whole: "Suite | None" = None,
     ) -> None:
-        self.failed: dict[TestKey, Sighting] = {}
+        self.failed: dict[TestKey, dict[str, Sighting]] = {}
+        """Each test's failures, by their part."""
         self.passed: set[TestKey] = set()
         self.not_run: set[TestKey] = set()
         self.deselected: set[TestKey] = set()
         self.uncollected: dict[str, Sighting] = {}
+        self.broken_classes: dict[tuple[str, str], Sighting] = {}
+        """By path and name, those that could not be collected from a file that loads."""
+        self.unhandled: dict[str, Sighting] = {}
+        """By gist, what went wrong once the tests were over."""
+        self.passed_over: set[str] = set()
+        """The files and folders that skipped themselves."""
         self.skipped: list[Sighting] = []
         """What skipped itself after trying to connect somewhere."""
         self.closed: dict[str, str] = {}
@@ -114,13 +125,19 @@ class Suite:
 
     def absorb(self, part: "Suite", files: Iterable[str], *, pinned: bool) -> None:
         """`files` are the ones that it answers for: what it could not look into goes no further."""
-        for ours, theirs in ((self.failed, part.failed), (self.uncollected, part.uncollected)):
-            added: Any = {
-                key: replace(each, detail=f"{each.detail}\n{_PINNED}") if pinned else each
-                for key, each in theirs.items()
-                if key not in ours
-            }
-            ours.update(added)
+
+        def marked(found: Mapping[_Key, Sighting]) -> dict[_Key, Sighting]:
+            if not pinned:
+                return dict(found)
+            return {k: replace(s, detail=f"{s.detail}\n{_PINNED}") for k, s in found.items()}
+
+        for key, failures in part.failed.items():
+            self.failed.setdefault(key, marked(failures))
+        for path, sighting in marked(part.uncollected).items():
+            self.uncollected.setdefault(path, sighting)
+        self.broken_classes = marked(part.broken_classes) | self.broken_classes
+        self.unhandled |= part.unhandled
+        self.passed_over |= part.passed_over
         self.passed |= part.passed
         self.skipped += part.skipped
         self.not_run |= part.not_run
@@ -180,7 +197,11 @@ class Suite:
         return self._account_for(ending) and not self.new_failures()
 
     def sightings(self) -> tuple[Sighting, ...]:
-        return (*self.uncollected.values(), *self.failed.values())
+        unloaded = (*self.uncollected.values(), *self.broken_classes.values())
+        return (*unloaded, *self.failures(), *self.unhandled.values())
+
+    def failures(self) -> list[Sighting]:
+        return [each for parts in self.failed.values() for each in parts.values()]
 
     def new_failures(self) -> list[Sighting]:
         """The failures that stop the pass, if it was told which are known."""
@@ -188,10 +209,12 @@ class Suite:
         return [s for s in self.sightings() if known is not None and (s.path, s.gist) not in known]
 
     def count_as_passed(self, failure: Sighting) -> None:
-        """The test passes, as another run has shown."""
+        """That part of the test passes, as another run has shown."""
         key = (failure.path, failure.gist)
-        del self.failed[key]
-        self.passed.add(key)
+        del self.failed[key][failure.part]
+        if not self.failed[key]:
+            del self.failed[key]
+            self.passed.add(key)
         self.notes.reach.pop(key, None)  # It was traced only up to the failure.
 
     def _note_skip(self, test: Mapping[str, Any], event: Mapping[str, Any]) -> None:
@@ -208,15 +231,23 @@ class Suite:
             case "begun":
                 self.version = event["version"]
             case "passed over":
+                self.passed_over.add(event["path"])
                 self.closed[event["path"]] = f"{event['path']} skips itself as it is imported"
                 self._note_skip({**event, "gist": fingerprint(""), "name": ""}, event)
+            case "uncollected" if event["part"]:
+                failure = self._failures.raised(event["failure"])
+                path, part = event["path"], self._failures.scrub(event["part"])
+                sighting = self._failures.failed_import(path, failure)
+                self.broken_classes[path, part] = replace(
+                    sighting, part=part, subject=f"{path}::{part}"
+                )
             case "uncollected":
                 self._fail_import(event["path"], self._failures.raised(event["failure"]))
             case "deselected":
                 self.deselected.update((path, gist) for path, gist in event["tests"])
             case "finished" if self._now.test and self._now.due is not None:
-                failure = event["failure"] and self._failures.raised(event["failure"])
-                self._record(self._now.test, event["outcome"], failure)
+                failures = {p: self._failures.raised(f) for p, f in event["failures"].items()}
+                self._record(self._now.test, event["outcome"], failures)
                 self._note_skip(self._now.test, event)
 
     def _receive_repeat(self, event: Mapping[str, Any]) -> None:
@@ -232,6 +263,7 @@ class Suite:
         if now.repeating or now.enough:
             return False
         if now.test is None and now.loading is None and now.due is not None and now.due <= 0:
+            self._note_unhandled(ending)
             return self._go_around_conftest()
         hung = ending["stopped"] == "hung"
         if now.fault:
@@ -263,10 +295,27 @@ class Suite:
         above = (path.rsplit("/", depth)[0] for depth in range(path.count("/") + 1))
         return next((self.closed[part] for part in (*above, "") if part in self.closed), None)
 
-    def _record(self, test: Mapping[str, Any], outcome: str, failure: Failure | None) -> None:
+    def skips(self, path: str) -> bool:
+        """Whether this file skipped itself, or a folder above it did."""
+        return any(holds(each, path) for each in self.passed_over)
+
+    def _note_unhandled(self, ending: Mapping[str, Any]) -> None:
+        if "" in self.closed:
+            return
+        if self._now.fault:
+            failure = self._failures.raised(self._now.fault["failure"])
+        elif ending["code"] not in _ORDINARY_EXITS:
+            failure = self._failures.ended(ending, max(self.timeout_s, _PATIENCE_S))
+        else:
+            return
+        sighting = self._failures.unhandled(failure)
+        self.unhandled[sighting.gist] = sighting
+
+    def _record(self, test: Mapping[str, Any], outcome: str, parts: Mapping[str, Failure]) -> None:
         key = (test["path"], test["gist"])
-        if failure:
-            self.failed.setdefault(key, self._failures.failed_test(test, failure))
+        if parts:
+            seen = [self._failures.failed_test(test, each, part) for part, each in parts.items()]
+            self.failed.setdefault(key, {each.part: each for each in seen})
             self.passed.discard(key)
             self.not_run.discard(key)
         elif key not in self.failed:
@@ -281,7 +330,7 @@ class Suite:
                 "knockon.toml."
             )
         else:
-            self._record(test, "failed", failure)
+            self._record(test, "failed", {"": failure})
 
     def _blame_import(self, failure: Failure, ending: Mapping[str, Any]) -> bool:
         """True if the fault lay in a part of the tree that the next process can go around."""

@@ -11,8 +11,10 @@ from typing import Any
 
 from knockon.confinement.permits import Mount
 from knockon.errors import KnockonError
+from knockon.observers.identity import CHANGING
 from knockon.observers.protocol import HeldError, Past
 from knockon.observers.pytest.baseline_selection import BaselineConfig, may_narrow
+from knockon.observers.pytest.failures import symbol
 from knockon.observers.pytest.launch import (
     PytestLaunch,
     command_line,
@@ -29,7 +31,7 @@ from knockon.project.manifests import database_driver
 from knockon.project.project import Interpreter, Project
 from knockon.project.pytest_config import options_in
 from knockon.project.roots import Root, holds, owner
-from knockon.schemas.observations import Answer, Sighting, TestKey, Trial
+from knockon.schemas.observations import SETUP, UNHANDLED, Answer, Sighting, TestKey, Trial
 from knockon.schemas.settings.observers import PytestSettings
 from knockon.schemas.tree import Change
 from knockon.threads import in_thread
@@ -53,6 +55,8 @@ class Runner:
         self._workers: OrderedDict[object, WarmWorker] = OrderedDict()
         self._leaks: list[str] = []
         self.copy_for = copies_for(project, settings)
+        self.numbered: set[tuple[str, str]] = set()
+        """The paths and dotted names of the tests whose cases are known by their order."""
 
     def roots(self, mirror: Mirror) -> Sequence[Root]:
         roots = self._project.roots(mirror)
@@ -242,6 +246,8 @@ class Runner:
             "pin": launch.pin,
             "paths": [root.path] if root.path else None,
             "only": None,
+            "changing": CHANGING,
+            "numbered": list(self.numbered),
             **options,
         }
         worker = await self._worker_for(root)
@@ -311,19 +317,24 @@ async def try_out(
     runner: Runner, mirror: Mirror, wanted: Sequence[Sighting], how: Trial
 ) -> list[Answer]:
     there = [sighting for sighting in wanted if sighting.path in mirror.tree]
+    outside = [sighting for sighting in wanted if sighting.rule == UNHANDLED]
     answers: dict[Sighting, Answer] = {}
     try:
+        if outside:  # Any test may have a part in it.
+            suite = runner.suite(mirror)
+            await runner.run(mirror, suite, {})
+            answers = {each: _answer_unhandled(suite, each) for each in outside}
         names = _names(there, how)
         while there:
             suite = runner.suite(mirror, limit_s=how.limit_s)
             await runner.run(mirror, suite, _trial_options(mirror, there, how) | {"names": names})
-            answers = {s: _with_detail(_answer(suite, s), suite, s, mirror, how) for s in there}
+            answers |= {s: _with_detail(_answer(suite, s), suite, s, mirror, how) for s in there}
             # A plugin may call a test something other than the function that it comes from.
             if not any(answers[s].missing and s.path in names for s in there):
                 break
             names = {}
     except KnockonError as error:
-        answers = dict.fromkeys(there, Answer(presence="unknown", note=str(error)))
+        answers = dict.fromkeys([*there, *outside], Answer(presence="unknown", note=str(error)))
     return [answers.get(sighting) or _without_file(sighting) for sighting in wanted]
 
 
@@ -360,7 +371,9 @@ def _with_detail(
     answer: Answer, suite: Suite, wanted: Sighting, mirror: Mirror, how: Trial
 ) -> Answer:
     key = (wanted.path, wanted.gist)
-    first = {"present": "failed", "absent": "passed", "unknown": "skipped"}[answer.presence]
+    first = "passed" if key in suite.passed else "skipped"
+    if key in suite.failed:
+        first = "failed"
     later = suite.repeats.get(key, ())
     reached = suite.notes.reached_by(key) if how.trace else None
     return replace(
@@ -377,19 +390,37 @@ def _path_to_collect(sighting: Sighting) -> str:
     return folder if name == "conftest.py" else sighting.path
 
 
+def _answer_unhandled(suite: Suite, wanted: Sighting) -> Answer:
+    if seen := suite.unhandled.get(wanted.gist):
+        return Answer(presence="present", note=seen.message)
+    if suite.shortfall:
+        return Answer(presence="unknown", note=suite.shortfall)
+    return Answer(presence="absent")
+
+
 def _answer(suite: Suite, wanted: Sighting) -> Answer:
     key = (wanted.path, wanted.gist)
     of_file = wanted.rule == "collection"
-    seen = suite.uncollected.get(wanted.path) if of_file else suite.failed.get(key)
+    failures = suite.failed.get(key, {})
+    if not of_file:
+        seen = failures.get(wanted.part) or failures.get(SETUP)
+    elif wanted.part:
+        seen = suite.broken_classes.get((wanted.path, wanted.part))
+    else:
+        seen = suite.uncollected.get(wanted.path)
     if seen:
         attempts = (line for line in seen.detail.splitlines() if line.startswith(ATTEMPT))
         return Answer(presence="present", note=seen.message, clues=tuple(attempts))
-    if not of_file and key in suite.passed:
+    if not of_file and (failures or key in suite.passed):
         return Answer(presence="absent")
     if not of_file and (key in suite.not_run or key in suite.deselected):
-        return Answer(presence="unknown", note="It was skipped, deselected or expected to fail")
+        note = "It was skipped, deselected or expected to fail"
+        return Answer(presence="unknown", skipped=True, note=note)
     if obstacle := suite.obstacle_to(wanted.path) or suite.shortfall:
-        return Answer(presence="unknown", note=obstacle)
+        return Answer(presence="unknown", skipped=suite.skips(wanted.path), note=obstacle)
     if of_file:
         return Answer(presence="absent")
+    for (path, name), sighting in suite.broken_classes.items():
+        if path == wanted.path and wanted.symbol.startswith(f"{symbol(name)}."):
+            return Answer(presence="unknown", note=f"{name} does not load: {sighting.message}")
     return Answer(presence="unknown", missing=True, note=f"{wanted.path} has no such test")

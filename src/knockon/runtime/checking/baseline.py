@@ -4,8 +4,9 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from knockon.causation.environment import any_removed
+from knockon.runtime.checking.roster import Roster
 from knockon.runtime.checking.runner import ObserverRunner
-from knockon.schemas.observations import Answer, Observation, Sighting, fingerprint
+from knockon.schemas.observations import VANISHED, Answer, Observation, Sighting, fingerprint
 from knockon.schemas.records import ObserverState, Snapshot
 from knockon.text import as_text
 from knockon.workspace.blobs.blobs import MissingBlobError
@@ -19,14 +20,18 @@ class Baseline:
     present: tuple[Sighting, ...] = ()
     away: tuple[Sighting, ...] = ()
     """Gone for now. Code is often commented out, stashed or deleted and then put back."""
+    roster: Roster | None = None
+    """The tests that ran, for an observer that has reported any."""
 
     @property
     def all(self) -> tuple[Sighting, ...]:
         return (*self.present, *self.away)
 
     def plus(self, sightings: Sequence[Sighting]) -> "Baseline":
-        added = (replace(sighting, detail="") for sighting in sightings)
-        return replace(self, present=(*self.present, *added))
+        """Tests that vanished by nobody's doing are no problem, and simply leave the roster."""
+        added = (replace(each, detail="") for each in sightings if each.rule != VANISHED)
+        roster = self.roster and self.roster.without(self.roster.behind(sightings))
+        return replace(self, present=(*self.present, *added), roster=roster)
 
     def after(
         self, observation: Observation, found: Mapping[int, Sighting], tree: Container[str]
@@ -44,7 +49,7 @@ class Baseline:
             elif old.severity != "high" or old.path not in tree:
                 # What kept code from running, and was mended, is a regression if it comes back.
                 away.append(old)
-        return Baseline(present=tuple(present), away=tuple(away))
+        return replace(self, present=tuple(present), away=tuple(away))
 
 
 def covers(observation: Observation, sighting: Sighting) -> bool:

@@ -9,12 +9,12 @@ from knockon.errors import KnockonError
 from knockon.runtime.checking.signals import Signals
 from knockon.runtime.state import State
 from knockon.schemas.events import EventType
-from knockon.schemas.observations import SEVERITIES
+from knockon.schemas.observations import SEVERITIES, VANISHED
 from knockon.schemas.records import Finding, is_silencing, number
 
 _BATCH = 50
 _RECENT = 1000
-_LEAVING_OUT = ("skipped", "xfail", "narrowed")
+_LEAVING_OUT = ("skipped", "xfail", "narrowed", VANISHED)
 
 
 def worst_first(finding: Finding) -> tuple[object, ...]:

@@ -10,11 +10,12 @@ from knockon.observers.identity import pair
 from knockon.runtime.checking.baseline import Baseline, LastAbsence, covers, date_sightings
 from knockon.runtime.checking.findings import Findings
 from knockon.runtime.checking.origins import Origins
+from knockon.runtime.checking.roll_call import RollCall
 from knockon.runtime.checking.runner import ObserverRunner
 from knockon.runtime.checking.withheld import WithheldChecks
 from knockon.runtime.state import State
 from knockon.schemas.events import decode_all, encode_all
-from knockon.schemas.observations import Observation, Sighting, TestKey, gist
+from knockon.schemas.observations import VANISHED, Observation, Sighting, TestKey, gist
 from knockon.schemas.records import MAIN, Finding, ObserverState
 from knockon.threads import in_thread
 from knockon.workspace.blobs.blobs import MissingBlobError
@@ -42,6 +43,7 @@ class Ledger:
         self._findings = findings
         self._runner = runner
         self._attributor = attributor
+        self._roll_call = RollCall(state, findings, runner)
         self._name = runner.observer.name
         self.stored = state.catalog.observer_state(MAIN, self._name) or state.record(
             "observer.added", ObserverState(observer=self._name, origin=origin)
@@ -72,7 +74,8 @@ class Ledger:
     def inherit(self, sighting: Sighting) -> None:
         """Put into the baseline what replay has shown to be old."""
         self._store(self.stored, self._baseline.plus([sighting]))
-        self.inherited = [*self.inherited, sighting]
+        if sighting.rule != VANISHED:
+            self.inherited = [*self.inherited, sighting]
 
     async def settle(self, snapshot: int, observation: Observation, *, early: bool = False) -> None:
         """Take in a result; an `early` one leaves the whole run due.
@@ -91,6 +94,18 @@ class Ledger:
         baseline = self._baseline
         if baseline.away and (rebased or self._session_began_since(since)):
             baseline = replace(baseline, away=())
+        if not early:
+            roster = baseline.roster
+            if roster and self._session_began_since(since):
+                roster = roster.for_new_session()
+            roster, observation = await self._roll_call.take(
+                roster,
+                observation,
+                (since, snapshot),
+                failing=self.known_failures(),
+                withheld=self._withheld,
+            )
+            baseline = replace(baseline, roster=roster)
         live, old, seen = self.live(), baseline.all, observation.sightings
         added = (
             {c.path for c in snapshots.delta(since, snapshot) if c.before is None} if seen else ()
@@ -124,6 +139,7 @@ class Ledger:
         self._findings.bring_back(returned, snapshot)
         self._findings.add(drafts)
         inherited = [*(found[n] for n in range(len(old)) if n in found), *absorbed]
+        inherited = [sighting for sighting in inherited if sighting.rule != VANISHED]
         unchecked = withheld.unchecked(inherited)
         if not early:
             is_baseline = rebased or stored.complete_at is None
@@ -205,6 +221,7 @@ class Ledger:
         self, followed: dict[str, Sighting | None], snapshot: int, observation: Observation
     ) -> None:
         moved, fixed, removed = [], [], []
+        ran = observation.passed.union((each.path, each.gist) for each in observation.sightings)
         for finding_id, sighting in followed.items():
             finding = self._findings.live[finding_id]
             old = finding.sighting
@@ -219,7 +236,7 @@ class Ledger:
                     self._findings.note_seen(finding_id, None)
                 elif (old.path, old.gist) in observation.not_run:  # Skipping it mends nothing.
                     self._findings.note_seen(finding_id, snapshot)
-            elif old.rule == "failed" and (old.path, old.gist) not in observation.passed:
+            elif old.rule == "failed" and (old.path, old.gist) not in ran:
                 removed.append(finding)
             else:
                 fixed.append(finding)
@@ -261,7 +278,7 @@ class Ledger:
 
 
 def _visible_parts(sighting: Sighting) -> tuple[object, ...]:
-    weight = (sighting.severity, sighting.hides)
+    weight = (sighting.severity, sighting.hides, sighting.tests)
     return (sighting.key, sighting.line, sighting.source, gist(sighting.message), *weight)
 
 

@@ -13,7 +13,7 @@ from knockon.runtime.checking.ledger import Ledger
 from knockon.runtime.checking.narrower import Narrower
 from knockon.runtime.checking.runner import ObserverRunner
 from knockon.runtime.state import State
-from knockon.schemas.observations import Reach, TestRef
+from knockon.schemas.observations import VANISHED, Reach, TestRef
 from knockon.schemas.records import Cause, Finding
 from knockon.threads import in_thread
 
@@ -114,6 +114,11 @@ class Replayer:
         judged = replace(judged, state=current.state, accepted=current.accepted)
         causes = tuple(replace(cause, hunks=(), whole=False) for cause in judged.causes)
         judged = replace(judged, causes=causes, narrowed=False, undo_trial=None)
+        was_seen = any(each.presence == "present" for each in judged.experiments)
+        if judged.sighting.rule == VANISHED and judged.verdict == "flaky" and not was_seen:
+            # That is no luck: a hook, or an earlier test, keeps them out of the whole suite.
+            note = "They run when asked for by themselves, but not with the whole suite."
+            judged = replace(judged, verdict="unresolved", causes=current.causes, note=note)
         pruned = self._state.snapshots.pruned
         if pruned and judged.absent_at < pruned.snapshot:
             is_told = pruned.text.rstrip(".") in judged.note  # As the obstacle of an experiment.

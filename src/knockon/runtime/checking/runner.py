@@ -3,8 +3,9 @@
 import asyncio
 import contextlib
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence, Set
 from dataclasses import asdict, replace
+from itertools import islice
 
 import structlog
 from pydantic import ValidationError
@@ -17,10 +18,19 @@ from knockon.observers.identity import look_alikes
 from knockon.observers.protocol import HeldError, Observer, traits_of
 from knockon.project.copy.copy import ProjectCopy, mirror_for_checks
 from knockon.project.project import Project
+from knockon.runtime.checking.roster import answer_for, questions_for
 from knockon.runtime.recording.recorder import Recorder
 from knockon.runtime.state import State
 from knockon.schemas.events import revive
-from knockon.schemas.observations import Answer, Observation, Reach, Sighting, TestRef, Trial
+from knockon.schemas.observations import (
+    Answer,
+    Observation,
+    Reach,
+    Sighting,
+    TestKey,
+    TestRef,
+    Trial,
+)
 from knockon.schemas.tree import Change, Tree
 from knockon.threads import in_thread
 from knockon.workspace.mirror.mirror import Mirror
@@ -102,6 +112,20 @@ class ObserverRunner:
             return Observation(status="unknown", note=self.explain(error), reason="tests-held")
         except Exception as error:  # noqa: BLE001 - one observer's fault must not spread
             return Observation(status="unknown", note=self.explain(error))
+
+    async def recall(self, earlier: int, snapshot: int, spared: Set[TestKey]) -> Observation:
+        """The tests that run in an earlier snapshot. The mirror then returns to `snapshot`."""
+        tests, observer, mirror = self.traits.tests, self.observer, self.mirror
+        if tests:
+            seen = await self.look(earlier, lambda: tests.recall(mirror, spared))
+        elif self.traits.trusted:  # These go by content, and run nothing for the same inputs.
+            seen = await self.look(earlier, lambda: observer.observe(mirror, frozenset()))
+        else:
+            seen = await self.look(earlier, lambda: observer.observe(mirror, None))
+            # What a plugin is next told has changed is counted from here.
+            await self.look(snapshot, lambda: observer.observe(mirror, None))
+        await self.show(snapshot)
+        return seen
 
     def is_idle(self) -> bool:
         """Whether there is nothing to check in the workspace as it is."""
@@ -190,15 +214,22 @@ class ObserverRunner:
         pruned = self._state.snapshots.pruned
         if pruned and snapshot < pruned.snapshot:
             return [Answer(presence="unknown", note=pruned.text.rstrip("."))] * len(wanted)
-        # Asking about those too keeps them from being taken for a wanted one that has moved.
-        asked = [*wanted, *look_alikes(wanted, known)] if self.repeatable else wanted
+        questions = [questions_for(sighting) for sighting in wanted]
+        asked = [question for each in questions for question in each]
+        if self.repeatable:
+            # Asking about those too keeps them from being taken for a wanted one that has moved.
+            asked += look_alikes(wanted, known)
         try:
             async with self._prepared(snapshot, overlay):
                 if self.traits.tests:
                     answers = await self.traits.tests.trial(self.mirror, asked, how)
                 else:
                     answers = await self.observer.probe(self.mirror, asked)
-            answers = [answer for answer, _ in zip(answers, asked, strict=True)][: len(wanted)]
+            given = iter([answer for answer, _ in zip(answers, asked, strict=True)])
+            answers = [
+                answer_for(sighting, list(islice(given, len(each))))
+                for sighting, each in zip(wanted, questions, strict=True)
+            ]
             return await self._without_withheld(answers)
         except Exception as error:  # noqa: BLE001 - one observer's fault must not spread
             return [Answer(presence="unknown", note=self.explain(error))] * len(wanted)
@@ -255,7 +286,9 @@ def _vetted(observation: Observation, sound: frozenset[Sighting]) -> Observation
         raise KnockonError(f"It returned {type(observation).__name__}, and not an Observation.")
     try:
         fresh = tuple(sighting for sighting in observation.sightings if sighting not in sound)
-        part = replace(observation, sightings=fresh, passed=frozenset(), not_run=frozenset())
+        part = replace(
+            observation, sightings=fresh, passed=frozenset(), not_run=frozenset(), names={}
+        )
         checked = revive(Observation, asdict(part))
     except ValidationError as error:
         fault = error.errors()[0]

@@ -8,6 +8,7 @@ import os
 import random
 import re
 import sys
+from collections import Counter
 from collections.abc import Generator, Sequence
 from hashlib import sha256
 from pathlib import Path
@@ -54,6 +55,7 @@ _OVERRULED: dict[str, Any] = {
     "color": "no",
 }
 _MAX_NAME = 1000
+_MAX_PARTS = 1000
 _REFUSAL = re.compile(r"refused|REFUSED|unreachable|resol[uv]|Read-only|denied|to connect")
 _STARTING_THRESHOLD = 100_000
 
@@ -64,6 +66,8 @@ class Reporter:
     `request` may narrow the run to `paths`, to `only` some tests, or by `exclude` and `done`.
     Tests under `after` run first. In a file that has `names`, no other tests are even generated.
     With `known`, the run stops at any other failure. With `list`, it only names its tests.
+    What `changing` matches in an id is no part of the test's key, nor is any id of the functions
+    under `numbered`. Tests that this leaves alike are told apart by their order.
     """
 
     def __init__(
@@ -88,7 +92,11 @@ class Reporter:
         self._threshold = gc.get_threshold()[0]
         gc.set_threshold(_STARTING_THRESHOLD)
         self._outcome = "skipped"
-        self._failure: dict[str, Any] | None = None
+        self._failures: dict[str, dict[str, Any]] = {}
+        self._subtests: Counter[str] = Counter()
+        self._changing: re.Pattern[str] = re.compile(request["changing"])
+        self._numbered = {tuple(function) for function in request["numbered"]}
+        self._namesakes: Counter[tuple[str, str]] = Counter()
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: Any) -> Wrapper:
@@ -134,7 +142,10 @@ class Reporter:
         report = outcome.get_result()
         if report.failed:
             error = getattr(getattr(report, "call", None), "excinfo", None)
-            self._channel.send("uncollected", path=path, failure=self._describe(report, error))
+            failure = self._describe(report, error)
+            self._channel.send(
+                "uncollected", path=path, failure=failure, part=self._name(collector)
+            )
             self._note_failure((path, _gist("")))
         else:
             event = "passed over" if report.skipped else "loaded"
@@ -148,6 +159,18 @@ class Reporter:
         if names is None or name in names:
             return None
         return [] if issubclass(type(obj), (type, FunctionType)) else None
+
+    def pytest_itemcollected(self, item: Any) -> None:
+        path, name = self.relative(str(item.path)), self._name(item)
+        function, bracket, case = name.partition("[")
+        if (path, function.replace("::", ".")) in self._numbered:
+            case = "*]"
+        steady = function + bracket + self._steady(case, item.path)
+        self._namesakes[path, steady] += 1
+        if self._namesakes[path, steady] > 1:
+            steady += f" ({self._namesakes[path, steady]})"
+        if steady != name:
+            item.knockon_name = steady  # Not ours.
 
     def pytest_deselected(self, items: Sequence[Any]) -> None:
         keys = [key for key in map(self.key, items) if self._only is None or key in self._only]
@@ -192,7 +215,8 @@ class Reporter:
         file, line, _ = item.location
         is_in_own_file = line is not None and item.config.rootpath / file == item.path
         self._outcome = "skipped"
-        self._failure = None
+        self._failures = {}
+        self._subtests.clear()
         self._attempts.take()
         self._channel.send(
             "started",
@@ -210,10 +234,10 @@ class Reporter:
         # pytest would keep what every test printed until the end.
         item._report_sections.clear()
         if outcome.excinfo is None:
-            result = "failed" if self._failure else self._outcome
+            result = "failed" if self._failures else self._outcome
             facts: dict[str, Any] = {
                 "outcome": result,
-                "failure": self._failure,
+                "failures": self._failures,
                 "duration_s": monotonic() - started,
             }
             if result == "skipped":
@@ -221,7 +245,7 @@ class Reporter:
             self._channel.send("finished", **facts)
             if (path, gist) not in self._after:
                 self._channel.outcomes.update(result.encode())
-            if self._failure:
+            if self._failures:
                 self._note_failure((path, gist))
             if self.has_new_failure:
                 self._channel.send("enough")
@@ -237,9 +261,13 @@ class Reporter:
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logreport(self, report: Any) -> None:
-        if report.failed and self._failure is None:
-            self._failure = getattr(report, "knockon_failure", None) or self._describe(report, None)
-        elif report.when == "call":
+        part = self._part(report)
+        failure = getattr(report, "knockon_failure", None)
+        # pytest turns a test's own pass into a failure if one of its subtests has failed.
+        is_summary = failure is None and not part and bool(self._failures)
+        if report.failed and not is_summary and len(self._failures) < _MAX_PARTS:
+            self._failures.setdefault(part, failure or self._describe(report, None))
+        elif not part:
             self._outcome = "passed" if report.passed else "skipped"
         report.sections = []  # Not ours.
 
@@ -253,6 +281,29 @@ class Reporter:
 
     def pytest_keyboard_interrupt(self, excinfo: Any) -> None:
         self._channel.fault(excinfo.value)
+
+    def _part(self, report: Any) -> str:
+        """Empty for the test's own call, and otherwise `setup`, `teardown` or a subtest."""
+        context = getattr(report, "context", None)
+        if context is None or not hasattr(context, "kwargs"):
+            return "" if report.when == "call" else str(report.when)
+        words = [] if context.msg is None else [str(context.msg)]
+        words += (f"{name}={value}" for name, value in context.kwargs.items())
+        label = self._changing.sub("*", ", ".join(words))[:_MAX_NAME]
+        self._subtests[label] += 1
+        return f"subtest {self._subtests[label]} [{label}]"
+
+    def _steady(self, case: str, file: Path) -> str:
+        if not self._changing.search(case) or not file.is_file():
+            return case
+        source, workspace = file.read_bytes(), self._request["workspace"]
+
+        def blanked(found: re.Match[str]) -> str:
+            # The workspace may itself lie in the temporary folder.
+            is_steady = found[0].encode() in source or found[0].startswith(workspace)
+            return found[0] if is_steady else "*"
+
+        return self._changing.sub(blanked, case)
 
     def _note_failure(self, key: tuple[str, str]) -> None:
         self.has_new_failure |= self._known is not None and key not in self._known
@@ -292,7 +343,8 @@ class Reporter:
         return name.replace(self._mirror, self._request["workspace"])
 
     def key(self, item: Any) -> tuple[str, str]:
-        return self.relative(str(item.path)), _gist(self._name(item))
+        name = getattr(item, "knockon_name", None) or self._name(item)
+        return self.relative(str(item.path)), _gist(name)
 
 
 def _gist(name: str) -> str:
