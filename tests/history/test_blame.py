@@ -2,6 +2,7 @@
 
 import os
 import random
+import sys
 from contextlib import closing
 
 import pytest
@@ -171,6 +172,38 @@ def test_a_stash_and_a_pull_leave_the_credit_where_it_was(desk, stasher):
     desk.commit()
 
     assert desk.blame("HEAD~2..HEAD") == {author: ["cart.py:15-18"], None: ["cart.py:1"]}
+
+
+@pytest.mark.parametrize(
+    "journey",
+    [
+        "git stash -q && git stash pop -q && git commit -qam Work",
+        "git commit -qam Work && git rebase -q upstream",
+        "git commit -qam Work && git switch -q upstream && git cherry-pick main",
+    ],
+)
+def test_a_formatter_and_then_git_leave_each_line_with_its_writer(desk, journey):
+    desk.git("checkout", "-qb", "upstream")
+    desk.by_hand({"cart.py": "import math\n\n\n" + CART})
+    desk.commit()
+    desk.git("checkout", "-q", "main")
+    first = desk.append(
+        "cart.py", "\n\nSIZES = dict(small_parcel='S', large_parcel='L', wooden_crate='XL')\n"
+    )
+    desk.append("cart.py", "ZONES = [\n    'home',\n    'abroad'\n]\n")
+    last = desk.replace("cart.py", "'abroad'", "'europe', 'overseas'")
+    desk.shell(f"{sys.executable} -m ruff format -q --no-cache --line-length 50 cart.py")
+    for command in journey.split(" && "):
+        desk.shell(command)
+
+    lines = (desk.top / "cart.py").read_text().splitlines()
+
+    def writer(text):
+        (number,) = (n for n, line in enumerate(lines, start=1) if line.strip() == text)
+        return next(iter(desk.blame(line=f"cart.py:{number}")))
+
+    assert [writer(text) for text in ("SIZES = dict(", 'large_parcel="L",', ")")] == [first] * 3
+    assert writer('ZONES = ["home", "europe", "overseas"]') == last
 
 
 def test_moving_reindenting_and_renaming_leave_the_credit_with_the_author(desk):

@@ -38,7 +38,7 @@ class Splice:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Carry:
-    """Added lines that were only moved or reindented."""
+    """Added lines that were only moved or reformatted. One that joins several has one for each."""
 
     start: int
     """In the file after."""

@@ -82,7 +82,7 @@ class EditLogs:
 
 @dataclass(frozen=True, slots=True)
 class Author:
-    """The edit that wrote a line, and the actions that last moved or reindented it."""
+    """The edit that wrote a line, and the actions that last moved or reformatted it."""
 
     record: Authorship
     moved_by: tuple[str, ...] = ()
@@ -224,12 +224,18 @@ def _spliced(old: list[Line], record: Authorship) -> tuple[list[Line], list[int]
 
 
 def _carry(lines: list[Line], record: Authorship, before: dict[str, Version]) -> None:
+    """A line that was joined from several goes to whoever wrote a part of it last."""
     edit = record.files[0]
+    written_at: dict[int, int] = {}
     for carry in edit.carries:
         origin = before.get(carry.path or edit.path)
         sources = origin.lines[carry.source : carry.source + carry.count] if origin else []
         for offset, at in enumerate(range(len(lines))[carry.start : carry.start + carry.count]):
             author = sources[offset].author if offset < len(sources) else None
+            snapshot = author.record.snapshot if author else 0
+            if snapshot < written_at.get(at, 0):
+                continue
+            written_at[at] = snapshot
             if author and record.manner in ("action", "external"):
                 author = replace(author, moved_by=record.actions)
             lines[at] = Line(lines[at].hash, author)

@@ -4,15 +4,19 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
 
 from knockon.history.blame.lines import CONTEXT_LINES, Text, differences, substance
 from knockon.schemas.authorship import HIDDEN, Carry, FileEdit, Splice
 from knockon.store.redact import KEY_HEADER
 from knockon.workspace.diff.hunks import Hunk
+from knockon.workspace.diff.reformatting import reshaped
 
 _LEAST_MOVED = 12
 """The substance that tells a moved block from one that happens to be written again."""
 _MAX_TWINS = 20
+_MAX_TRIED_LINES = 1000
+_NOT_A_WORD = re.compile(rb"\W+")
 _KEY_BEGINS = re.compile(KEY_HEADER.encode())
 
 _FileLine = tuple[str, int]
@@ -37,7 +41,32 @@ def edits_between(
         if hunks := differences(old, new):
             pairs[path] = _Pair(old, new, hunks)
     carries = _MoveFinder(pairs).carries()
+    for path, pair in pairs.items():
+        carries[path] += _reformatted(path, pair, contents[path], carries[path])
     return [_edit(path, pair, carries[path], holds_secret) for path, pair in pairs.items()]
+
+
+def _reformatted(
+    path: str, pair: _Pair, sides: tuple[bytes, bytes], moved: list[Carry]
+) -> list[Carry]:
+    """Those for the other added lines that say what was there before, in another shape."""
+    old, new = pair.old, pair.new
+    added = {at for hunk in pair.hunks for at in range(hunk.new_start, hunk.new_stop)}
+    added -= {at for each in moved for at in range(each.start, each.start + each.count)}
+    removed = (line for hunk in pair.hunks for line in old.lines[hunk.old_start : hunk.old_stop])
+    said = _NOT_A_WORD.sub(b"", b"".join(removed)).lower()
+    # Most edits have no such line, and are not worth reading the whole file for.
+    tried = islice(added, _MAX_TRIED_LINES)
+    if not (said and any(_NOT_A_WORD.sub(b"", new.lines[at]).lower() in said for at in tried)):
+        return []
+    was, now = ({number - 1: at for at, number in enumerate(t.numbers)} for t in (old, new))
+    return [
+        Carry(start=now[line], count=1, source=was[origin])
+        for group in reshaped(path, *sides)
+        for line, origins in group.origins.items()
+        for origin in origins
+        if now.get(line) in added and origin in was
+    ]
 
 
 def _edit(

@@ -9,6 +9,7 @@ from knockon.schemas.tree import Change, Entry, Tree, Unprotected, compose, lies
 from knockon.workspace.blobs.blobs import Blobs, MissingBlobError
 from knockon.workspace.databases import family
 from knockon.workspace.diff.hunks import is_text
+from knockon.workspace.diff.reformatting import can_follow, unformatted
 from knockon.workspace.diff.renames import FileTrail, Lineages, find_renames, leaf
 from knockon.workspace.snapshots import Snapshots
 from knockon.workspace.undo.merge import Clash, reverse_stored_edit
@@ -271,9 +272,18 @@ class _Planner:
                     versions.append((label, entry.blob))
         versions.append((trail.label, now.blob))
         merged = reverse_stored_edit(before.blob, after.blob, versions, self._blobs.get)
-        if isinstance(merged, Clash):
-            raise _blocked(trail, _describe(merged, trail.path), merged.label)
-        return merged
+        if not isinstance(merged, Clash):
+            return merged
+        # A formatter is in nobody's way: the lines that it reshaped go, whatever their shape.
+        if can_follow(trail.path, max(before.size, after.size, now.size)):
+            old, new, current = (self._blobs.get(entry.blob) for entry in (before, after, now))
+            restored = unformatted(trail.path, old, new, current)
+            if restored != current:
+                versions.append((trail.label, self._blobs.put(restored)))
+                again = reverse_stored_edit(before.blob, after.blob, versions, self._blobs.get)
+                if not isinstance(again, Clash):
+                    return again
+        raise _blocked(trail, _describe(merged, trail.path), merged.label)
 
     def _reverse_rename(self, source: Change, target: Change, trail: FileTrail) -> Entry | None:
         """What should be at the old name."""

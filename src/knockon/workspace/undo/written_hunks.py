@@ -12,6 +12,7 @@ from knockon.workspace.blobs.blobs import Blobs, MissingBlobError
 from knockon.workspace.blobs.encoding import digest
 from knockon.workspace.diff.hunks import Hunk, find_hunks, is_text
 from knockon.workspace.diff.long_text import Lines, split_lines
+from knockon.workspace.diff.reformatting import reshaped
 from knockon.workspace.diff.renames import Lineages
 from knockon.workspace.snapshots import Snapshots
 from knockon.workspace.undo.plan import EITHER, UndoPlan, UndoStep, plan_undo
@@ -105,7 +106,9 @@ class WrittenHunks:
             versions = [written, *(entry for _, entry in trail.versions)]
             now = next(filter(None, reversed(versions)), None)
             was, lines = self._lines(written) or (), self._lines(now) or ()
-            place = _moved(range(*hunk.span[2:]), was, lines) if hunk.span else range(len(lines))
+            place = range(len(lines))
+            if hunk.span:
+                place = _moved(trail.path, range(*hunk.span[2:]), was, lines)
             found.append(
                 GuiltyHunk(
                     path=trail.path,
@@ -161,11 +164,19 @@ class WrittenHunks:
         return tuple(c for c in kept if c.before != c.after), tuple(undone.values())
 
 
-def _moved(place: range, was: Lines, now: Lines) -> range:
+def _moved(path: str, place: range, was: Lines, now: Lines) -> range:
     """Where some lines of one version are in another. If rewritten, where their successors are."""
     edits = list(find_hunks(was, now))
-    start = _successors(place.start, edits).start
-    return range(start, _successors(place[-1], edits).stop if place else start)
+    is_touched = any(e.old_start <= place.stop and place.start < e.old_stop for e in edits)
+    groups = reshaped(path, b"".join(was), b"".join(now)) if is_touched else []
+
+    def successors(line: int) -> range:
+        own = (g for g in groups if g.hunk.old_start <= line < g.hunk.old_stop)
+        spread = [at for group in own for at, origins in group.origins.items() if line in origins]
+        return range(spread[0], spread[-1] + 1) if spread else _successors(line, edits)
+
+    start = successors(place.start).start
+    return range(start, successors(place[-1]).stop if place else start)
 
 
 def _successors(line: int, edits: Sequence[Hunk]) -> range:
