@@ -9,18 +9,21 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from statistics import mean
 
-from benchmarks.attribution.bisecting import Bisection, History
-from benchmarks.attribution.cases import CASES
-from benchmarks.attribution.scoring import Score, estimate_is_right, score, truths
+from benchmarks.attribution.bisecting import Bisection, bisections
+from benchmarks.attribution.cases import CASES, EDIT_CASES
+from benchmarks.attribution.checkers import Checkers
+from benchmarks.attribution.scoring import Score, estimate_is_right, hunk_mistakes, score, truths
 from benchmarks.attribution.sessions import Session, generate
-from benchmarks.support.checkouts import Release, borrow
+from benchmarks.support.checkouts import Checkout, Release, borrow
 from benchmarks.support.command import make_parser, positive, prepared, print_table, progress
 from benchmarks.support.driving import Record, play
 from benchmarks.support.harmless import CODE_KINDS
 
 _BASELINES = ("last-edit", "estimate", "bisect", "bisect in part")
+_CYCLE = (*CASES, "plain", "many-hunks", "many-hunks")
 _METHOD = """\
-Tests run only at the end, and each session's suite is limited to the files of its target tests.
+All default observers are on. Tests run at the end, and in the git cases at times before it.
+Each session's suite is limited to the files of its target tests.
 A session is right if each target has the right verdict and exactly the right actions, and none
 of its findings is wrongly confirmed. Bisect is given both ends and skips broken states;
 "in part" also accepts one culprit of two."""
@@ -48,6 +51,8 @@ class Result:
     score: Score | None = None
     bisections: list[Bisection] = field(default_factory=list)
     baselines: dict[str, bool] = field(default_factory=dict)
+    hunk_mistakes: list[str] | None = None
+    """`None` where no action is to be confirmed."""
     crash: str = ""
 
     @property
@@ -56,8 +61,8 @@ class Result:
 
 
 def schedule(count: int, cases: Sequence[str], releases: Sequence[Release]) -> list[Ticket]:
-    """Cases take turns, and each meets every package. By default a quarter are plain."""
-    hard = [case for case in CASES if case != "plain"]
+    """Cases take turns, and each meets every package. Given none, a quarter are plain."""
+    hard = [case for case in EDIT_CASES if case != "plain"]
     cycle = cases or [case for n in range(0, len(hard), 3) for case in ("plain", *hard[n : n + 3])]
     tickets = []
     for number in range(count):
@@ -84,29 +89,48 @@ def _fill(result: Result, seed: int) -> None:
     with borrow(ticket.release) as checkout:
         session = result.session = generate(checkout, ticket.case, ticket.key(seed), ticket.variant)
         plot = session.plot
+        if plot.expected == "confirmed":
+            result.hunk_mistakes = ["it crashed"]
         try:
-            record = result.record = play(checkout, session)
+            record = result.record = play(checkout, session, all_observers=True)
             truth = truths(session, record.actions)
-            result.score = score(record, truth, plot.targets)
+            caused = Checkers(checkout, record.written).caused
+            result.score = score(record, truth, plot.targets, caused)
+            if plot.expected == "confirmed":
+                result.hunk_mistakes = _hunk_mistakes(checkout, session, record)
             baselines["estimate"] = all(
                 estimate_is_right(record, t, truth[t]) for t in plot.targets
             )
         finally:  # A crash of Knockon must not count against the baselines.
-            history = History(checkout, session)
-            result.bisections = [history.bisect(test) for test in plot.targets]
+            result.bisections = bisections(checkout, session)
             shared = {plot.partner} if plot.expected == "ambiguous" else set()
-            wanted = [guilty | shared for guilty in plot.targets.values()]
+            wanted = [guilty.union(shared, session.batch) for guilty in plot.targets.values()]
             pairs = list(zip((each.named for each in result.bisections), wanted, strict=True))
-            baselines["last-edit"] = all(each == {len(session.edits) - 1} for each in wanted)
+            baselines["last-edit"] = all(each == _last(session) for each in wanted)
             baselines["bisect"] = all(named == want for named, want in pairs)
             baselines["bisect in part"] = all(n == w or (n and n < w) for n, w in pairs)
+
+
+def _last(session: Session) -> set[int]:
+    last = len(session.edits) - 1
+    return set(session.batch) if last in session.batch else {last}
+
+
+def _hunk_mistakes(checkout: Checkout, session: Session, record: Record) -> list[str]:
+    mistakes = []
+    for test, guilty in session.plot.targets.items():
+        wanted = {record.actions[n]: session.faulty_hunk(checkout.pristine, n) for n in guilty}
+        mistakes += hunk_mistakes(record.stories.get(test), wanted)
+    return mistakes
 
 
 def _row(name: str, results: Sequence[Result]) -> list[object]:
     right = sum(result.right for result in results)
     wrong_confirmed = sum(len(r.score.wrong_confirmed) for r in results if r.score)
     baselines = (sum(r.baselines.get(each, False) for r in results) for each in _BASELINES)
-    return [name, len(results), right, len(results) - right, wrong_confirmed, *baselines]
+    exact = [not r.hunk_mistakes for r in results if r.hunk_mistakes is not None]
+    hunks = f"{sum(exact)} of {len(exact)}" if exact else ""
+    return [name, len(results), right, wrong_confirmed, hunks, *baselines]
 
 
 def print_scores(results: Sequence[Result]) -> None:
@@ -115,13 +139,16 @@ def print_scores(results: Sequence[Result]) -> None:
     for name in sorted({result.ticket.release.name for result in results}):
         groups[f"  {name}"] = [r for r in results if r.ticket.release.name == name]
     groups["  lazy baseline"] = [r for r in results if r.session and r.session.lazy]
-    header = ("case", "sessions", "right", "wrong", "wrong confirmed", *_BASELINES)
+    header = ("case", "sessions", "right", "wrong confirmed", "exact hunk", *_BASELINES)
     print_table(header, (_row(name, group) for name, group in groups.items() if group))
     print(f"Right: {mean(result.right for result in results):.1%} of sessions.")
     scored = [(r.session, r.score) for r in results if r.session and r.score]
     failing = sum(len(session.guilty) for session, _ in scored)
     missed = sum(len(each.mistakes) + len(each.other_mistakes) for _, each in scored)
     print(f"Of all {failing} failing tests, targets or not, {failing - missed} were judged right.")
+    confirmed = sum((each.confirmed for _, each in scored), Counter[str]())
+    by_observer = ", ".join(f"{name} {count}" for name, count in confirmed.most_common())
+    print(f"Confirmed findings: {confirmed.total()} ({by_observer}).")
 
 
 def print_effort(results: Sequence[Result]) -> None:
@@ -181,6 +208,7 @@ def print_mistakes(result: Result) -> None:
             ("target", each.mistakes),
             ("wrong confirmed", each.wrong_confirmed),
             ("other test", each.other_mistakes),
+            ("hunk", result.hunk_mistakes or []),
         ):
             lines += [f"{label}, first of {len(found)}: {text}" for text in found[:1]]
     if lines:
@@ -202,7 +230,7 @@ def main() -> int:
         parser.error(f"--only takes a number from 0 to {options.sessions - 1}")
     with prepared("Attribution", options) as releases:
         print(_METHOD)
-        tickets = schedule(options.sessions, options.case, releases)
+        tickets = schedule(options.sessions, options.case or _CYCLE, releases)
         chosen = [tickets[number] for number in options.only] if options.only else tickets
         with ThreadPoolExecutor(options.jobs) as pool:
             results = list(pool.map(lambda ticket: measure(ticket, options.seed), chosen))

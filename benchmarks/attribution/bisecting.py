@@ -32,6 +32,22 @@ class Bisection:
     wall_s: float = 0
 
 
+def bisections(checkout: Checkout, session: Session) -> list[Bisection]:
+    """One for each target. They are kept for later runs, so their times are not to be used."""
+
+    def measure() -> object:
+        checkout.reset()
+        history = History(checkout, session)
+        found = map(history.bisect, session.plot.targets)
+        return [(None if each.named is None else sorted(each.named), each.runs) for each in found]
+
+    kept = checkout.release.cached(f"bisect-{session.digest}", measure)
+    return [
+        Bisection(named=None if named is None else frozenset(named), runs=runs)
+        for named, runs in kept
+    ]
+
+
 class History:
     """The session as commits. Make it once the daemon has stopped."""
 

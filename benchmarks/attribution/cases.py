@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from benchmarks.attribution import switches
+from benchmarks.attribution.scripts import SCRIPTS
 from benchmarks.support.checkouts import PYTEST_TABLE
 from benchmarks.support.faults import Fault, is_test_code
 from benchmarks.support.harmless import Edit
@@ -18,6 +19,7 @@ from benchmarks.support.splices import Read, Splice, parse
 
 Expected = Literal["confirmed", "ambiguous", "flaky", "preexisting", "environment"]
 UNINSTALL = Edit("uninstall", ())
+FEWEST_HUNKS, MOST_HUNKS = 10, 40
 FLAKY_RATES = (0.5, 0.1, 0.7, 0.3, 0.9, 0.2)
 
 
@@ -63,9 +65,19 @@ class Plot:
     needs_order: bool = False
     needs_baseline: bool = False
     flaky_rate: float = 0
-    delivery: Literal["action", "external", "overlap", "declared-overlap"] = "action"
+    delivery: Literal["action", "external", "during-sleep", "overlap", "declared-overlap"] = (
+        "action"
+    )
     """How the culprit is made. In an overlap, a neighbouring edit is made at the same time."""
     partner: int | None = None
+    hunks: int = 0
+    """The culprit's action makes neighbouring edits too, until it has this many hunks."""
+    spared: tuple[str, ...] = ()
+    """No edit touches these files."""
+
+    @property
+    def is_by_person(self) -> bool:
+        return self.delivery in ("external", "during-sleep")
 
 
 def _single(m: Materials, edit: Edit | None = None, at: int | None = None) -> Plot:
@@ -211,13 +223,25 @@ def overlap(m: Materials, *, declared: bool) -> Plot:
     return plot
 
 
-def external(m: Materials) -> Plot:
+def external(m: Materials, *, during_sleep: bool = False) -> Plot:
     plot = _single(m)
-    plot.delivery = "external"
+    plot.delivery = "during-sleep" if during_sleep else "external"
     return plot
 
 
-CASES: dict[str, Callable[[Materials], Plot]] = {
+def before_its_test(m: Materials) -> Plot:
+    plot = _single(m)
+    plot.spared = (file_of(m.fault.test),)
+    return plot
+
+
+def many_hunks(m: Materials) -> Plot:
+    plot = _single(m)
+    plot.hunks = m.rng.randint(FEWEST_HUNKS, min(MOST_HUNKS, m.length))
+    return plot
+
+
+EDIT_CASES: dict[str, Callable[[Materials], Plot]] = {
     "plain": plain,
     "broken-inside": partial(broken, inside=True),
     "broken-outside": partial(broken, inside=False),
@@ -234,4 +258,12 @@ CASES: dict[str, Callable[[Materials], Plot]] = {
     "overlap-declared": partial(overlap, declared=True),
     "overlap-undeclared": partial(overlap, declared=False),
     "external": external,
+}
+"""Those in which each action makes one edit, and nothing else happens."""
+CASES: dict[str, Callable[[Materials], Plot]] = {
+    **EDIT_CASES,
+    **dict.fromkeys(SCRIPTS, plain),
+    "pull": before_its_test,
+    "during-sleep": partial(external, during_sleep=True),
+    "many-hunks": many_hunks,
 }

@@ -1,11 +1,16 @@
 """Compares answers with the truth that plain pytest established."""
 
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from benchmarks.attribution.cases import Expected
+from benchmarks.attribution.hunks import FaultyHunk, is_exact
 from benchmarks.attribution.sessions import Session
 from benchmarks.support.driving import Json, Record
+
+Caused = Callable[[str, str, Json], bool]
+"""Whether an action caused what an observer sighted."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +26,8 @@ class Truth:
 class Score:
     mistakes: list[str]
     """On the session's target tests."""
+    confirmed: Counter[str]
+    """By observer."""
     wrong_confirmed: list[str]
     """Among all of its findings."""
     other_mistakes: list[str]
@@ -48,22 +55,51 @@ def is_right(finding: Json, truth: Truth) -> bool:
     return finding["verdict"] in verdicts and set(causes) == truth.actions
 
 
-def score(record: Record, truth: Mapping[str, Truth], targets: Iterable[str]) -> Score:
+def score(
+    record: Record, truth: Mapping[str, Truth], targets: Iterable[str], caused: Caused
+) -> Score:
     mistakes = {
         test: _describe(test, story, truth[test])
         for test in truth
         if (story := record.stories.get(test)) is None or not is_right(story, truth[test])
     }
+    confirmed = [finding for finding in record.findings if finding["verdict"] == "confirmed"]
     wrong_confirmed = [
         _describe(finding["subject"], finding, truth.get(finding["subject"]))
-        for finding in record.findings
-        if finding["verdict"] == "confirmed"
-        and not (finding["subject"] in truth and is_right(finding, truth[finding["subject"]]))
+        for finding in confirmed
+        if not _is_rightly_confirmed(finding, record, truth, caused)
     ]
     on_targets = [mistakes.pop(test) for test in targets if test in mistakes]
     return Score(
-        mistakes=on_targets, wrong_confirmed=wrong_confirmed, other_mistakes=[*mistakes.values()]
+        mistakes=on_targets,
+        confirmed=Counter(finding["observer"] for finding in confirmed),
+        wrong_confirmed=wrong_confirmed,
+        other_mistakes=[*mistakes.values()],
     )
+
+
+def _is_rightly_confirmed(
+    finding: Json, record: Record, truth: Mapping[str, Truth], caused: Caused
+) -> bool:
+    if finding["observer"] == "pytest":
+        return finding["subject"] in truth and is_right(finding, truth[finding["subject"]])
+    # A later edit to its line changes a sighting, so each form that it had may show the cause.
+    forms = [e["data"]["sighting"] for e in record.events if e["data"]["id"] == finding["id"]]
+    return all(
+        any(caused(cause["action"], finding["observer"], sighting) for sighting in forms)
+        for cause in finding["causes"]
+    )
+
+
+def hunk_mistakes(story: Json | None, wanted: Mapping[str, FaultyHunk]) -> list[str]:
+    """Each guilty action, which `wanted` has, must be narrowed to its faulty hunk and no other."""
+    found = {cause["action"]: cause["hunks"] for cause in story["causes"]} if story else {}
+    mistakes = []
+    for action, truth in wanted.items():
+        hunks = [(each["path"], each["line"], each["lines"]) for each in found.get(action, ())]
+        if len(hunks) != 1 or not is_exact(truth, *hunks[0]):
+            mistakes.append(f"{action}: expected {truth}, got {hunks or 'none'}")
+    return mistakes
 
 
 def estimate_is_right(record: Record, test: str, truth: Truth) -> bool:

@@ -108,9 +108,23 @@ class Checkout:
         """Bring the files and the environment back to how they were installed."""
         self.git("checkout", "-qf", "--detach", "pristine")
         self.git("bisect", "reset", "pristine")
+        self._forget_history()
         self.git("clean", "-fdxq", "-e", "/.venv")
         if not any(self.root.glob(f".venv/lib/*/site-packages/{REMOVABLE}-*")):
             self.pip("install", "--no-index", "--find-links", self.folder / "wheels", REMOVABLE)
+
+    def _forget_history(self) -> None:
+        """Drop the branches, stashes, remotes and worktrees that a session made."""
+        inside = ("logs", "worktrees", "rebase-merge")
+        beside = ("side", "other", "upstream.git")
+        for folder in (*(f"project/.git/{name}" for name in inside), *beside):
+            shutil.rmtree(self.folder / folder, ignore_errors=True)
+        for remote in self.git("remote").split():
+            self.git("remote", "remove", remote)
+        deletions = self.git(
+            "for-each-ref", "--format=delete %(refname)", "refs/heads", "refs/stash"
+        )
+        self.git("update-ref", "--stdin", stdin=deletions.encode())
 
     def install(self, tools: tuple[str, ...]) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)

@@ -70,6 +70,9 @@ def throwaway_state(heading: str) -> Iterator[None]:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that daemons are stopped.
     home = tempfile.mkdtemp(prefix="knockon-benchmark-")
     os.environ.update(KNOCKON_HOME=home, GIT_CONFIG_GLOBAL=os.devnull, LANGUAGE="en")
+    for who in ("AUTHOR", "COMMITTER"):
+        os.environ[f"GIT_{who}_NAME"] = "Benchmark"
+        os.environ[f"GIT_{who}_EMAIL"] = "benchmark@example.invalid"
     try:
         print(heading)
         print(f"Machine: {platform.platform()}, {_processor()}, {os.cpu_count()} cores, ", end="")

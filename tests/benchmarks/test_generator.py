@@ -4,7 +4,7 @@ import random
 import pytest
 
 from benchmarks.attribution.__main__ import schedule
-from benchmarks.attribution.cases import CASES
+from benchmarks.attribution.cases import EDIT_CASES
 from benchmarks.support.checkouts import RELEASES, Release
 from benchmarks.support.faults import mutations
 from benchmarks.support.harmless import Editor
@@ -67,5 +67,5 @@ def test_a_reverted_splice_leaves_the_released_text():
 def test_every_case_meets_every_package_and_a_quarter_are_plain():
     tickets = schedule(120, [], [Release(pin) for pin in RELEASES])
 
-    assert len({(each.case, each.release) for each in tickets}) == len(CASES) * len(RELEASES)
+    assert len({(each.case, each.release) for each in tickets}) == len(EDIT_CASES) * len(RELEASES)
     assert sum(each.case == "plain" for each in tickets) == 30

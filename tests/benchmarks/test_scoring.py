@@ -1,20 +1,29 @@
 import pytest
 
-from benchmarks.attribution.scoring import Truth, is_right, score
-from benchmarks.support.driving import Record
+from benchmarks.attribution.checkers import Checkers
+from benchmarks.attribution.hunks import locate
+from benchmarks.attribution.scoring import Truth, hunk_mistakes, is_right, score
+from benchmarks.support.checkouts import Checkout, Release
+from benchmarks.support.driving import Record, Written
 
 ONE, BOTH = frozenset({"a1"}), frozenset({"a1", "a2"})
 
 
 def finding(verdict, *actions, subject="target"):
     causes = [{"action": action} for action in actions]
-    return {"subject": subject, "verdict": verdict, "causes": causes, "note": ""}
+    return {
+        "observer": "pytest",
+        "subject": subject,
+        "verdict": verdict,
+        "causes": causes,
+        "note": "",
+    }
 
 
 def scored(*findings):
     stories = {each["subject"]: each for each in findings}
     record = Record(actions={}, findings=list(findings), stories=stories, events=[], calibration={})
-    return score(record, {"target": Truth("confirmed", ONE)}, ["target"])
+    return score(record, {"target": Truth("confirmed", ONE)}, ["target"], lambda *_: False)
 
 
 @pytest.mark.parametrize(
@@ -46,3 +55,38 @@ def test_a_wrong_accusation_on_any_finding_spoils_the_session():
 
     assert scored(target).right
     assert not scored(target, finding("confirmed", "a1", subject="passes")).right
+
+
+@pytest.mark.parametrize(
+    ("reported", "is_exact"),
+    [
+        ([[2, 3]], True),
+        ([[3]], True),
+        ([[2]], False),
+        ([[3, 4]], False),
+        ([[3], [5]], False),
+        ([], False),
+    ],
+)
+def test_only_the_faulty_hunk_by_itself_is_exact(reported, is_exact):
+    truth = locate("a.py", b"a\nB\nFAULT\nd\nE\n", b"a\nB\nc\nd\nE\n", b"a\nb\nc\nd\ne\n")
+    hunks = [{"path": "a.py", "line": lines[0], "lines": lines} for lines in reported]
+    story = {"causes": [{"action": "a1", "hunks": hunks}]}
+
+    assert (hunk_mistakes(story, {"a1": truth}) == []) == is_exact
+
+
+def test_a_lint_finding_is_caused_only_by_the_action_after_which_plain_ruff_has_it(tmp_path):
+    checkout = Checkout(Release("any==1"), tmp_path)
+    checkout.root.mkdir()
+    used, unused, formatted = (
+        {"a.py": t} for t in (b"import  os\nos\n", b"import  os\n", b"import os\n")
+    )
+    written = {
+        "edit": Written(used, unused),
+        "format": Written(unused, formatted, is_formatting=True),
+    }
+    sighting = {"path": "a.py", "source": "import os", "code": "F401", "symbol": ""}
+    caused = Checkers(checkout, written).caused
+
+    assert [a for a in ("edit", "format", "stash") if caused(a, "ruff", sighting)] == ["edit"]
