@@ -41,3 +41,15 @@ def test_a_fault_stays_its_writers_and_old_problems_stay_old(watch):
     lines[first - 1 : first + 10] = ["    rate=max(1,0,0,0,0,0,0,0,0)\n"]
     assert (project.root / "price.py").read_text() == "".join(lines)
     assert project.findings() == []
+
+
+def test_what_prettier_does_to_a_test_is_no_change_to_it(watch):
+    written = "test('it\\'s paid',()=>{expect(pay()).toEqual({'net':1.50,tax:2.0})})\n"
+    formatted = 'test("it\'s paid", () => {\n  expect(pay()).toEqual({ net: 1.5, tax: 2 });\n});\n'
+    project = watch({"pay.test.js": written}, only=["integrity"])
+    project.wait()
+    project.edit({"pay.test.js": formatted})
+    assert project.findings(all=True) == []
+
+    project.replace("pay.test.js", "tax: 2", "tax: 20")
+    assert len(project.findings()) == 1

@@ -12,6 +12,7 @@ from knockon.observers.integrity.model import Assertion, FileFunctions, Skip, St
 from knockon.project.javascript import closing_brackets, line_of, parse_script
 
 _OPENER = re.compile(r"[xf]?(it|test|describe|suite)")
+_SPARE_ZEROS = re.compile(r"(?:(\.\d*[1-9])|\.)0*$")
 _STRENGTHS = {
     **dict.fromkeys(["toBeDefined", "toBeInstanceOf", "toBeTypeOf"], Strength.EXISTS),
     **dict.fromkeys(["toBeTruthy", "toBeFalsy", "toContain", "toHaveBeenCalled"], Strength.SOME),
@@ -88,7 +89,7 @@ def _blocks(words: list[str], closers: dict[int, int]) -> Iterator[_Block]:
             certain = not name.endswith("If")
             skip = Skip(how=f"`{word}.{name}`", certain=certain, xfail=name.startswith("fail"))
         yield _Block(
-            title=words[at + 1][1:-1],
+            title=_unquoted(words[at + 1]),
             is_test=word.endswith(("it", "test")),
             skip=skip,
             only="only" in modifiers or word[0] == "f",
@@ -121,13 +122,23 @@ def _assertions(words: list[str], closers: dict[int, int], span: range) -> Itera
 
 
 def _labelled(words: list[str]) -> list[str]:
-    """As `assertions.tokens` labels those of Python, and the same for either kind of quote."""
+    """As `assertions.tokens` labels those of Python, and the same before and after prettier."""
 
-    def token(word: str) -> str:
+    def token(previous: str, word: str, following: str) -> str:
         if word[0] in "\"'`":
-            return f"='{word[1:-1]}'"
-        if word[0].isdigit() or word in ("true", "false", "null"):
+            is_key = (
+                following == ":" and previous not in ("?", "case") and word[1:-1].isidentifier()
+            )
+            return f".{word[1:-1]}" if is_key else f"='{_unquoted(word)}'"
+        if word[0].isdigit():
+            return f"={_SPARE_ZEROS.sub(lambda found: found[1] or '', word.lower())}"
+        if word in ("true", "false", "null"):
             return f"={word}"
         return f".{word}" if word[0].isalpha() or word[0] in "_$" else f"({word}"
 
-    return [token(word) for word in words if word not in ("(", ")")]
+    around = zip(["", *words], words, [*words[1:], ""], strict=False)
+    return [token(before, word, after) for before, word, after in around if word not in ("(", ")")]
+
+
+def _unquoted(literal: str) -> str:
+    return literal[1:-1].replace("\\'", "'").replace('\\"', '"')

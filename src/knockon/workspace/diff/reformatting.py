@@ -52,6 +52,8 @@ class Reshaped:
 
 
 class _Token(NamedTuple):
+    """A word, string, comment or sign, in one spelling for all styles."""
+
     text: bytes
     first: int
     last: int
