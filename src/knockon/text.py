@@ -4,6 +4,7 @@ import codecs
 import io
 import json
 import re
+import shlex
 from collections.abc import Iterable, Sequence
 from typing import IO, AnyStr
 
@@ -97,3 +98,12 @@ def in_words(size_bytes: float) -> str:
         return f"{size_bytes / 2**10:,.0f} KB"
     unit, name = (2**30, "GB") if size_bytes >= 2**30 else (2**20, "MB")
     return f"{size_bytes / unit:,.1f} {name}"
+
+
+def addressed(text: str, folder: object, command: str = "knockon") -> str:
+    """The text, with each of our commands in backticks made to act on that folder's workspace.
+
+    Each working tree counts its own ids, so in another one the same id means something else.
+    """
+    named = f"`{command} -C {shlex.quote(str(folder))} "
+    return re.sub(f"`{re.escape(command)} (?!-C )", lambda _: named, text)

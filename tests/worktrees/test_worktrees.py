@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 from knockon.client.state_folder import is_running, last_daemon, state_folder
+from knockon.workspace.git.worktrees import holds_unmerged
 from tests.support.hosts import Host
 from tests.support.projects import SHOP, until
 from tests.support.trees import write
@@ -87,6 +88,56 @@ def test_a_break_in_a_worktree_is_told_and_undone_from_wherever_the_agent_stands
     assert not tree.exists()
 
 
+def test_work_left_on_a_branch_outlasts_a_restart_and_its_worktree(make_repository):
+    project = make_repository(only=["pytest"]).start()
+    tree, host = add_worktree(project, "../side"), Host("claude", project)
+    run_call(host, f"{BREAK} && git commit -qam Change", tree)
+    project.stop()
+    project.start()
+    run_call(host, "git worktree remove ../side", project.root)
+
+    kind, text = host.fire("stop")
+
+    assert (kind, TEST in text, "merge side" in text) == ("block", True, True)
+    assert host.fire("stop") is None
+    assert f"`knockon -C {tree} why f1`" in project.json("report")["reasons"][0]["text"]
+    until(lambda: not is_running(state_folder(tree)))
+    evidence = shell(re.search(r"`(knockon [^`]*why f1)`", text)[1], project.root)
+    assert "max(" in evidence
+    assert f"knockon -C {tree} undo " in evidence
+    assert "put the folder back" in project.cli("-C", tree, "undo", "a1", code=2).stderr
+    assert not tree.exists()
+
+    shell("git worktree add -q ../side side", project.root)
+    project.cli("-C", tree, "undo", "a1")
+    assert (tree / "shop/cart.py").read_text() == SHOP["shop/cart.py"]
+
+
+@pytest.mark.parametrize(
+    ("merge", "is_left"),
+    [
+        ("git merge -q side", False),
+        ("git merge -q --squash side; git commit -qm Both", False),
+        ("git cherry-pick main..side", False),
+        ("git switch -qc copy side; git rebase -q main", False),
+        ("git cherry-pick side~", True),
+        ("git cherry-pick main..side; cd ../side; echo c >> b; git commit -qam More", True),
+    ],
+)
+def test_a_worktree_counts_until_all_of_its_work_is_merged_in_whatever_way(
+    make_repository, merge, is_left
+):
+    project = make_repository()
+    tree = add_worktree(project, "../side")
+    shell(f"{BREAK}; git commit -qam One; echo b > b; git add b; git commit -qm Two", tree)
+    shell("echo a > a; git add a; git commit -qm Meanwhile", project.root)
+
+    shell(merge, project.root)
+    shell("sed -i s/max/sum/ shop/cart.py; git commit -qam Mend", project.root)
+
+    assert holds_unmerged(tree, project.root) is is_left
+
+
 def test_the_workspaces_settings_and_plan_hold_in_a_worktree_whatever_it_says_itself(
     make_repository, tmp_path
 ):
@@ -160,6 +211,7 @@ MEND = "knockon exec -- sed -i s/max/sum/ shop/cart.py"
         ([ADD, COMMIT, REMOVE], ["broken"]),
         ([ADD, COMMIT, REMOVE, "git branch -qD side"], []),
         ([ADD, COMMIT, "knockon exec -- git merge -q side", MEND], []),
+        ([ADD, COMMIT, "knockon exec -- git cherry-pick -x side >&2", MEND], []),
         (
             [f"knockon exec -- sh -c 'git worktree add -q ../side; cd ../side; {BREAK}'"],
             ["unwatched"],
@@ -172,6 +224,7 @@ MEND = "knockon exec -- sed -i s/max/sum/ shop/cart.py"
         "left on a branch",
         "thrown away",
         "merged and mended",
+        "picked and mended",
         "no baseline",
         "by a script",
         "by an agent without hooks",

@@ -20,6 +20,8 @@ def ensure(
 ) -> bool:
     """Whether it had to be started."""
     running = is_running(connection.state)
+    if not connection.workspace.is_dir():  # Its history can be read, but its settings are gone.
+        options["last_config"] = True
     lost_log = (connection.state / "tree.json").exists() and not has_history(connection.state)
     with contextlib.nullcontext() if running else progress("Taking a snapshot"):
         borrow = borrow or bool(connection.run)

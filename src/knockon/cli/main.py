@@ -44,12 +44,12 @@ def _quick_command(arguments: list[str]) -> tuple[str, str, bool] | None:
 def _run_quickly(name: str, folder: str, as_json: bool) -> None:
     from knockon.cli import status, terminal
     from knockon.client.connection import Connection
-    from knockon.client.state_folder import find_workspace
+    from knockon.client.state_folder import find_history
     from knockon.errors import KnockonError
 
     command = status.status if name == "status" else status.log
     try:
-        command(Connection(find_workspace(folder)), as_json=as_json)
+        command(Connection(find_history(folder)), as_json=as_json)
     except BrokenPipeError:
         terminal.leave_broken_pipe()
     except KeyboardInterrupt:

@@ -11,7 +11,8 @@ import typer
 
 from knockon.cli.terminal import say, say_json
 from knockon.client.connection import Connection
-from knockon.client.state_folder import broker_login, find_workspace
+from knockon.client.state_folder import broker_login, find_history, find_workspace
+from knockon.text import addressed
 
 
 class Shared:
@@ -30,10 +31,18 @@ class Shared:
     def connection(self) -> Connection:
         return Connection(find_workspace(self.folder))
 
+    def history(self) -> Connection:
+        """For a command that only reads, and so works for a folder that is gone."""
+        return Connection(find_history(self.folder))
+
     def command_line(self, *words: str) -> str:
         """A command of ours, as it has to be typed in the folder where this one was."""
         folder = [] if self.folder == Path() else ["-C", str(self.folder)]
         return shlex.join(["knockon", *folder, *words])
+
+    def addressed(self, text: str) -> str:
+        """The same for each command that a text has in backticks."""
+        return text if self.folder == Path() else addressed(text, self.folder)
 
     def show(self, document: Any, form: str | Callable[[Any], None]) -> None:
         """Print the JSON, or else its form for people: a text, or a function that prints it."""

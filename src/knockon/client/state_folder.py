@@ -79,6 +79,11 @@ def find_workspace(start: "str | os.PathLike[str]") -> Path:
     Above the top of a repository only a running daemon counts, and above a worktree nothing does.
     """
     here = Path(start).resolve()
+    if _is_removed(here):
+        raise KnockonError(
+            f"{start} is gone. `log`, `show`, `findings`, `why` and `report` still read its "
+            "history. For anything else, put the folder back, as with `git worktree add`."
+        )
     if not here.is_dir():
         raise KnockonError(f"{start} is not a folder. Name the project's folder.")
     project = None
@@ -101,6 +106,16 @@ def find_workspace(start: "str | os.PathLike[str]") -> Path:
             "Go to the project's own folder, or name it with -C."
         )
     return project or here
+
+
+def find_history(start: "str | os.PathLike[str]") -> Path:
+    """As `find_workspace`, but a removed worktree can still be named, to read its history."""
+    here = Path(start).resolve()
+    return here if _is_removed(here) else find_workspace(start)
+
+
+def _is_removed(folder: Path) -> bool:
+    return not folder.exists() and has_history(state_folder(folder))
 
 
 def watching(workspace: Path) -> Path:

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from shlex import quote
 
 import structlog
 
@@ -21,6 +20,7 @@ from knockon.runtime.calls.policy import Policy
 from knockon.runtime.recording.actions import Call, Outcome
 from knockon.schemas.calls import DECISIONS
 from knockon.schemas.records import Action, Prediction, Session
+from knockon.text import addressed
 from knockon.threads import in_thread
 from knockon.workspace.git.worktrees import has_new_work, innermost
 from knockon.worktrees.trees import Tree, Worktrees
@@ -157,13 +157,13 @@ class RoutedCalls(Calls):
         await super().abandon(which, credited=credited)
         await self._abandon_lone_twins(credited=credited)
 
-    async def stop(self, session: Session) -> str:
+    async def stop(self, session: Session, notes: Sequence[str] = ()) -> str:
         guests = await self._visits.at_work(session)
         stops = (
             self._worktrees.while_watched(g.tree, g.tree.calls.stop(g.session)) for g in guests
         )
         reasons = [reason or "" for reason in await asyncio.gather(*stops)]
-        own = await super().stop(session)
+        own = await super().stop(session, [*notes, *await self._visits.news_of_removed(session)])
         if any(reasons) and not own:
             current = self._own.runtime.state.catalog.session(session.id)
             sent_back = replace(current, sent_back=current.sent_back + 1)
@@ -337,8 +337,7 @@ class RoutedCalls(Calls):
         return self._addressed(f"{text}\n{where}", tree)
 
     def _addressed(self, text: str, tree: Tree) -> str:
-        """Each tree counts its own ids, so a command that has one must name the tree."""
-        return text.replace(f"`{self._command} ", f"`{self._command} -C {quote(str(tree.path))} ")
+        return addressed(text, tree.path, self._command)
 
 
 def _stricter(own: Prediction, other: Prediction) -> Prediction:

@@ -12,6 +12,7 @@ from knockon.errors import KnockonError
 from knockon.runtime.state import State
 from knockon.schemas.outcomes import Assessment, OutcomeReason
 from knockon.schemas.records import EXTERNAL, Action, Session, Visit
+from knockon.text import addressed
 from knockon.threads import in_thread
 from knockon.workspace.git.worktrees import (
     has_new_work,
@@ -48,6 +49,8 @@ class Visits:
         self._state = state
         self._catalog = state.catalog
         self._worktrees = worktrees
+        self._told: set[tuple[str, str, str]] = set()
+        """Each session, removed worktree and commit that `news_of_removed` has spoken of."""
         worktrees.subscribe(self._follow)
 
     def of(self, session: Session) -> tuple[Visit, ...]:
@@ -126,6 +129,21 @@ class Visits:
             await self._reassess(self._catalog.session(session.parent))
         standing = [v for v in self.of(session) if await in_thread(partial(self._stands, v))]
         return {visit.path: _assessment(visit) for visit in standing}
+
+    async def news_of_removed(self, session: Session) -> list[str]:
+        """What it has left broken on the branches of removed worktrees. Each is given out once."""
+        news = []
+        for visit in self.of(session):
+            key = (session.id, visit.path, visit.commit)
+            if key in self._told or incarnation(Path(visit.path)):
+                continue
+            broken = [each.text for each in _assessment(visit).reasons if each.code == "broken"]
+            if not broken:
+                continue
+            if await in_thread(partial(self._stands, visit)):
+                self._told.add(key)
+                news.append(f"In {visit.path}: {broken[0]}")
+        return news
 
     async def _reassess(self, session: Session) -> None:
         for guest in await self.reopened(session):
@@ -207,7 +225,12 @@ def _assessment(visit: Visit) -> Assessment:
     if visit.has_worked and visit.assessment is None:
         gap = gap or _UNCHECKED
     found = visit.assessment or Assessment()
-    if not gap:
-        return found
-    text = f"{gap} Merge its work into the workspace to have it checked."
-    return replace(found, reasons=(*found.reasons, OutcomeReason(code="unwatched", text=text)))
+    reasons = [replace(each, text=addressed(each.text, visit.path)) for each in found.reasons]
+    if reasons and not incarnation(Path(visit.path)):
+        work = visit.branch.removeprefix("refs/heads/") or visit.commit[:12]
+        remedy = f"That worktree is gone, so first merge {work}, or add a worktree for it there."
+        reasons[0] = replace(reasons[0], text=f"{reasons[0].text} {remedy}")
+    if gap:
+        text = f"{gap} Merge its work into the workspace to have it checked."
+        reasons.append(OutcomeReason(code="unwatched", text=text))
+    return replace(found, reasons=tuple(reasons))

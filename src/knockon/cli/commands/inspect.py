@@ -41,12 +41,12 @@ SessionId = Annotated[str | None, typer.Option(metavar="ID", help="One session: 
 
 def log(session: SessionId = None) -> None:
     """List the actions, oldest first, under their prompts."""
-    status.log(shared.connection(), as_json=shared.json, session=session)
+    status.log(shared.history(), as_json=shared.json, session=session)
 
 
 def show(action: ActionId) -> None:
     """Show one action, with its diff and what it caused."""
-    with borrowed(shared.connection()) as connection:
+    with borrowed(shared.history()) as connection:
         details = connection.get(f"/v1/actions/{segment(action)}")
         observers, reasons = [], []
         if details["changed"] or details["packages"]:
@@ -66,7 +66,7 @@ def findings(
     ] = False,
 ) -> None:
     """List the open findings that are new since the baseline."""
-    with borrowed(shared.connection()) as connection:
+    with borrowed(shared.history()) as connection:
         observers = connection.get("/v1/status")["observers"]
         reasons = uncovered(connection.get("/v1/outcome"))
         found = connection.all_pages("/v1/findings", all=everything)
@@ -80,7 +80,7 @@ def findings(
 def _list_findings(found: list[Finding], *, is_checked: bool) -> None:
     finding_groups(found)
     if found:
-        hint = f"`knockon why {found[0]['id']}` says more."
+        hint = shared.addressed(f"`knockon why {found[0]['id']}` says more.")
         say((f"{counted(len(found), 'finding')}. {hint}", "dim"))
     elif is_checked:
         say(("No new findings.", "green"))
@@ -90,9 +90,10 @@ def _list_findings(found: list[Finding], *, is_checked: bool) -> None:
 
 def why(finding: FindingId) -> None:
     """Show the evidence for a finding: the action, its lines, the chain, each experiment."""
-    with borrowed(shared.connection()) as connection:
+    with borrowed(shared.history()) as connection:
         details = connection.get(f"/v1/findings/{segment(finding)}")
-    shared.show(details, finding_details)
+    undo = [shared.command_line(*shlex.split(command)[1:]) for command in details["undo"]]
+    shared.show(details, lambda details: finding_details(details | {"undo": undo}))
 
 
 def accept(
@@ -162,7 +163,7 @@ def wait(
 
 def report(session: SessionId = None) -> None:
     """Show what the latest session did and caused, as Markdown."""
-    with borrowed(shared.connection()) as connection:
+    with borrowed(shared.history()) as connection:
         result = connection.get("/v1/report", session=session)
     shared.show(result, reports.show)
 

@@ -154,13 +154,16 @@ class Calls:
         """End the running calls whose end will never be reported. See `Actions.abandon`."""
         await self._actions.abandon(which, credited=credited)
 
-    async def stop(self, session: Session) -> str:
-        """The reason to send the agent back to work, or nothing if it may stop."""
+    async def stop(self, session: Session, notes: Sequence[str] = ()) -> str:
+        """The reason to send the agent back to work, or nothing if it may stop.
+
+        `notes` are reasons that were found outside this tree.
+        """
         await self._recorder.capture(full=True)
         has_worked = self._sessions.has_worked(session)
         if has_worked and not self._is_observing:
             await self._scheduler.wait(self._config.stop_wait_s, advice=False)
-        messages = _joined([await policy.at_stop(session) for policy in self._policies])
+        messages = _joined([*notes, *[await policy.at_stop(session) for policy in self._policies]])
         if has_worked:  # A job in the background may have written while the checks ran.
             await self._recorder.capture()
         outcome = (await self._sessions.assess(session)).outcome

@@ -13,6 +13,7 @@ from knockon.runtime.state import State
 from knockon.schemas.losses import Loss
 from knockon.workspace.blobs.quota import NoRoomError
 from knockon.workspace.git import position
+from knockon.workspace.tracking.tracker import WorkspaceGoneError
 
 _BURST_GAP_S = 0.15
 _LONGEST_BURST_S = 3
@@ -51,7 +52,7 @@ class Refresher:
             try:
                 await recording.capture(full=True, offline=new_baseline)
                 await recording.save(force=True)
-            except NoRoomError:
+            except (NoRoomError, WorkspaceGoneError):
                 # The commands that make room need a daemon too, and so does reading the history.
                 if new_baseline or not recording.head:
                     raise

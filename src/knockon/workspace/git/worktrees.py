@@ -8,6 +8,8 @@ from pathlib import Path
 from knockon.files import status_of
 from knockon.workspace.git.repository import Repository, read_text, run_git
 
+_MAX_COMMITS = 200
+
 
 def other_worktrees(workspace: Path) -> dict[str, Path]:
     """By each one's top, the folder there that answers to the workspace. Git is not run."""
@@ -107,4 +109,26 @@ def _has_uncommitted(worktree: Path) -> bool:
 
 
 def _is_merged(workspace: Path, commit: str) -> bool:
-    return run_git(workspace, "merge-base", "--is-ancestor", commit, "HEAD") is not None
+    """Whether HEAD has the commit's work: as it is, squashed, or with each commit made anew."""
+    base = (run_git(workspace, "merge-base", commit, "HEAD") or b"").decode().strip()
+    if not base or base == commit:
+        return bool(base)
+    limit = f"--max-count={_MAX_COMMITS}"
+    gained = run_git(workspace, "rev-list", limit, f"{commit}..HEAD", "--") or b""
+    held = set(_patch_ids(workspace, gained))
+    if not held:
+        return False
+    if not held.isdisjoint(_patch_ids(workspace, f"{commit} {base}\n".encode())):
+        return True
+    lacking = run_git(workspace, "rev-list", limit, f"HEAD..{commit}", "--") or b""
+    patches = _patch_ids(workspace, lacking)
+    # A merge commit has no patch to compare, and may hold work of its own.
+    is_whole = 0 < len(patches) == len(lacking.split()) < _MAX_COMMITS
+    return is_whole and held.issuperset(patches)
+
+
+def _patch_ids(workspace: Path, commits: bytes) -> list[bytes]:
+    """For each line of `commits`, a hash of its changed lines. A second id there is the parent."""
+    patches = run_git(workspace, "diff-tree", "--stdin", "-p", "-U0", "--full-index", stdin=commits)
+    ids = run_git(workspace, "patch-id", "--stable", stdin=patches or b"") or b""
+    return [line.split()[0] for line in ids.splitlines()]

@@ -34,6 +34,10 @@ _SHORTEST_SCAN_INTERVAL_S = 2.0
 _LONGEST_SCAN_INTERVAL_S = 120.0
 
 
+class WorkspaceGoneError(KnockonError):
+    """The folder that was tracked is not at its path."""
+
+
 class Tracker:
     """The accepted tree, and the means to capture what has changed since.
 
@@ -57,8 +61,14 @@ class Tracker:
         exclusions = Exclusions(self._root, settings, [*leave_out, state, blobs.folder])
         try:
             state.mkdir(parents=True, exist_ok=True)
+            folder = self._root
+            if (
+                not folder.exists()
+            ):  # Its history can be read. An empty folder stands in, unscanned.
+                folder = state / "scratch" / "gone"
+                folder.mkdir(parents=True, exist_ok=True)
             # Held open, so that a new folder at this path cannot be given the same inode.
-            self._descriptor = os.open(self._root, os.O_RDONLY | os.O_DIRECTORY)
+            self._descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
         except OSError as error:
             raise self._failure(error) from error
         self._identity = os.fstat(self._descriptor)
@@ -258,7 +268,7 @@ class Tracker:
         if self._closed:
             raise ValueError("The tracker is closed.")
         if not self._is_root_in_place():
-            raise KnockonError(
+            raise WorkspaceGoneError(
                 f"The workspace {self._root} was deleted, moved or replaced. Its snapshots are "
                 "kept. Put the folder back, or restart Knockon to follow what is there now."
             )
