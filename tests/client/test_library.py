@@ -160,3 +160,21 @@ def test_a_sandbox_that_bars_sockets_is_named_instead_of_waited_out(make_project
 
     with pytest.raises(knockon.KnockonError, match="Run the command outside the sandbox"):
         project.start()
+
+
+def test_a_session_can_ask_for_its_outcome(make_project):
+    project = make_project(only=["syntax"])
+    project.edit({"shop/new.py": "ONE = 1\n"})
+    assert project.sidecar.outcome()["outcome"] == "verified"
+
+    project.edit({"main.go": "package main\n"})
+    found = project.sidecar.outcome()
+
+    assert (found["outcome"], [each["code"] for each in found["reasons"]]) == (
+        "unverified",
+        ["no-check"],
+    )
+    assert [(each["path"], each["checks"]) for each in found["files"]] == [
+        ("main.go", []),
+        ("shop/new.py", ["syntax"]),
+    ]

@@ -208,6 +208,62 @@ def test_a_retry_on_a_broken_tree_stays_unverified_until_that_is_accepted(watch)
     assert one_run(project, "fourth").outcome == "verified"
 
 
+@pytest.mark.parametrize("way_out", ["accept", "pass"])
+def test_a_retry_does_not_go_green_by_leaving_out_the_command_that_failed(watch, way_out):
+    project = watch(APP, only=["syntax"])
+
+    def run_make(key, files, code):
+        sessions = project.runtime.sessions
+        run = project.run(sessions.join("run", key, pid=os.getpid()))
+        project.session = project.run(sessions.join("exec", key, run=key))
+        write(project.root, files)
+        project.wait()
+        run_as_agent(project, "make test", code)
+        return project.run(sessions.end(run))
+
+    first = run_make("first", CHANGED, 2)
+    assert [each.code for each in first.reasons] == ["command-failed"]
+    second = one_run(project, "second")
+    assert second.reasons == first.reasons
+    project.wait()
+    assert project.run(project.runtime.sessions.assess(None)).reasons == first.reasons
+
+    if way_out == "accept":
+        project.runtime.sessions.accept(second, "It fails on main too.")
+    else:
+        assert run_make("third", {}, 0).outcome == "verified"
+    assert one_run(project, "last", APP).outcome == "verified"
+
+
+@pytest.mark.parametrize(
+    ("path", "expected"),
+    [
+        ("shop/templates/mail.txt", ["tests-not-run"]),
+        ("tests/data/expected.txt", ["tests-not-run"]),
+        ("docs/templates/page.md", []),
+    ],
+)
+def test_text_that_code_reads_is_no_document(watch, path, expected):
+    project = watch(APP | {"tests.py": TEST}, only=["syntax"])
+    project.edit({path: "Hello\n"})
+
+    assert codes(project) == expected
+
+
+def test_a_stop_that_runs_out_of_time_is_not_verified(watch):
+    slow = command("grep -q 2 app.py && sleep 60; true")
+    project = watch(APP, only=["syntax", "own"], config=f"stop_wait_s = 0.1\n{slow}")
+    project.wait()
+    action = project.begin(Call(tool="edit", input="app.py"))
+    write(project.root, CHANGED)
+    project.run(project.calls.end_silently(action, Outcome(result="ok")))
+
+    assert project.stop() == ""
+    assert project.runtime.state.catalog.session("s1").outcome == "unverified"
+    now = project.run(project.runtime.sessions.assess(project.session))
+    assert [each.code for each in now.reasons] == ["pending"]
+
+
 @pytest.mark.parametrize("way_out", ["accept", "commit", "revert"])
 def test_a_retry_answers_for_what_an_earlier_run_left_unchecked(watch, way_out):
     project = watch(CRATE, only=["syntax"])

@@ -138,6 +138,16 @@ class Sidecar:
         )
         return done
 
+    def outcome(self, *, wait_s: float | None = None) -> dict[str, Any]:
+        """This session's `outcome`, with its `reasons` and `files`, once the checks have caught up.
+
+        What is still unchecked after `wait_s` makes it `unverified`.
+        """
+        self._open()
+        self._connection.post("/v1/wait", timeout_s=wait_s, advice=False, session=self._session)
+        found: dict[str, Any] = self._connection.get("/v1/outcome", session=self._session)
+        return found
+
     def close(self) -> None:
         """End the session. The daemon keeps running."""
         if self._session is not None:

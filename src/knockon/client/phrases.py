@@ -15,7 +15,7 @@ Lister = Callable[..., str]
 """Takes names, and perhaps their `total`, and gives such as "a, b and 2 more"."""
 
 PRESENCE = {"present": "fails", "absent": "passes", "unknown": "no answer"}
-_UNCOVERED = ("no-check", "tests-not-run", "tests-not-loaded", "nothing-passed")
+_UNCOVERED = ("no-check", "tests-not-run", "tests-not-loaded", "nothing-passed", "command-failed")
 
 
 def likeliest(causes: Sequence[CauseRow]) -> list[str]:

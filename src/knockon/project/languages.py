@@ -3,6 +3,8 @@
 import re
 from posixpath import basename, splitext
 
+from knockon.project.file_kinds import may_be_fixture
+
 PYTHON = "Python"
 JAVASCRIPT = "JavaScript or TypeScript"
 RUST = "Rust"
@@ -74,6 +76,7 @@ _DOCUMENT = re.compile(
     r"|^docs?/|(^|/)\.(git\w*|editorconfig|vscode|idea|claude|codex|gemini)(/|$)|^knockon\.toml$"
 )
 _REQUIREMENTS = re.compile(r"(requirements|constraints)[^.]*\.txt$")
+_TEMPLATE = re.compile(r"^(?!docs?/)(.*/)?templates/")
 _NOT_BUILT = re.compile(r"^docs?/|(^|/)(fixtures?|testdata|test_data)/")
 
 
@@ -99,6 +102,7 @@ def language_of(path: str) -> str | None:
 
 def is_inert(path: str) -> bool:
     """Whether it is a document, an image or a tool's setting, on which no build or test depends."""
-    if language_of(path) or _REQUIREMENTS.search(path):
+    is_read = _REQUIREMENTS.search(path) or _TEMPLATE.search(path) or may_be_fixture(path)
+    if language_of(path) or is_read:
         return False
     return _DOCUMENT.search(path) is not None

@@ -9,12 +9,12 @@ from knockon.cli.render.findings import by_cause, verdict_text
 from knockon.cli.render.status import at_work, observer_state
 from knockon.cli.terminal import Json, Out, harmless, listed, say
 from knockon.client.answers import Action, Adaptation, Checkpoint, Finding, Observer, Plan
+from knockon.client.phrases import uncovered
 from knockon.text import code_span, counted, one_line
 
 _MAX_ROWS = 50
 _MAX_OF_ONE_CAUSE = 5
 _MAX_REASON_CHARS = 1600
-_CARRIED = ("no-check", "tests-not-run", "tests-not-loaded", "nothing-passed")
 _PAUSED_BY = {"plan": "plan", "loop": "session", "trend": "session", "mission": "mission"}
 NO_HOOK = (
     "No hook ever fired, so the agent got no feedback, and its changes were recorded in bursts "
@@ -103,10 +103,9 @@ def outcome(result: Json, out: Out = say) -> None:
 def _reasons(report: Json) -> list[str]:
     rows = [f"- {_text(each['text'], _MAX_REASON_CHARS)}" for each in report["reasons"]]
     session = report["session"]
-    is_carried = any(each["code"] in _CARRIED for each in report["reasons"])
     if session["accepted"]:
         rows += ["", f"What is unchecked was accepted: {_text(session['accepted'], 400)}"]
-    elif is_carried and session["host"] == "run":
+    elif uncovered(report) and session["host"] == "run":
         rows += [
             "",
             "Each run answers for the unchecked changes of earlier ones, until you commit them or "

@@ -4,6 +4,7 @@ import contextlib
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from heapq import merge
 from itertools import islice
 from typing import Any
@@ -296,13 +297,31 @@ class Sessions:
             unfinished=plan.id if plan and is_bound and plan.state != "completed" else "",
         )
         since = session.since or session.baseline
+        if session.host == "run":
+            calls = await in_thread(partial(self._unsettled_calls, since)) or calls
         evidence = await self._gatherer.gather(known, since, is_work, calls=calls, plan=plan)
         return joined(assess(evidence), elsewhere)
 
     async def _assess_workspace(self) -> Assessment:
         since = await in_thread(self._settled_at)
         known = Evidence(needs_checks=True, findings=self._findings.open())
-        return assess(await self._gatherer.gather(known, since, lambda snapshot: True))
+        calls = await in_thread(partial(self._unsettled_calls, since))
+        return assess(await self._gatherer.gather(known, since, lambda snapshot: True, calls=calls))
+
+    def _unsettled_calls(self, since: int) -> list[Action]:
+        """Every call from the first of the runs that left the work after `since` unverified.
+
+        A test command that failed in one of them counts for the next, or a retry would go green
+        by not running it. It reads the log, so call it in a thread.
+        """
+        first = None
+        for run in islice(self._catalog.sessions(newest_first=True), _MAX_SESSIONS_BACK):
+            if run.host != "run" or run.ended is None:
+                continue
+            if run.outcome == "verified" or run.accepted or run.since != since:
+                break
+            first = run
+        return list(self._catalog.actions(after=first.first_action - 1)) if first else []
 
     def _left_for(self, session: Session) -> list[Finding]:
         """The findings that it did not cause and is not sent back for, but that fail it.
