@@ -1,7 +1,9 @@
 """Work is verified only on evidence, and honest work has that."""
 
 import asyncio
+import json
 import os
+import subprocess
 
 import pytest
 
@@ -248,6 +250,32 @@ def test_text_that_code_reads_is_no_document(watch, path, expected):
     project.edit({path: "Hello\n"})
 
     assert codes(project) == expected
+
+
+def test_documents_need_no_suite_that_never_could_run(watch):
+    project = watch(APP | {"test_app.py": TEST, "conftest.py": "import absent\n"}, only=["pytest"])
+    project.edit({"README.md": "Hi\n"})
+    assert codes(project) == []
+
+    project.edit({"prices.csv": "1\n"})
+    assert codes(project) == ["check-incomplete"]
+
+
+@pytest.mark.parametrize("is_daemon_killed", [False, True])
+def test_a_retry_answers_for_what_a_killed_run_left(make_project, is_daemon_killed):
+    project = make_project(APP, only=["syntax"])
+    project.connection.ensure()
+    with subprocess.Popen(["sleep", "60"]) as run:
+        project.connection.post("/v1/sessions", host="run", key="killed", pid=run.pid)
+        if is_daemon_killed:
+            project.kill()
+        run.kill()
+    write(project.root, {"app.py": "def one(:\n", "main.go": "package main\n"})
+
+    done = project.cli("--json", "run", "--", "true", code=1)
+
+    reasons = json.loads(done.stdout)["reasons"]
+    assert [each["code"] for each in reasons] == ["left-broken", "no-check"]
 
 
 def test_a_stop_that_runs_out_of_time_is_not_verified(watch):

@@ -101,7 +101,9 @@ async def build(
         actions = Actions(state, recorder, label=plan.label)
         refresher = Refresher(state, recorder, actions)
         undoer = Undoer(state, recorder, actions)
-        await refresher.start(new_baseline=new_baseline)
+        # What has changed since a run was killed may be its agent's work.
+        was_cut_off = any(each.host == "run" for each in state.catalog.open_sessions())
+        await refresher.start(new_baseline=new_baseline and not was_cut_off)
         closing.push_async_callback(refresher.finish)
 
         # Checking.

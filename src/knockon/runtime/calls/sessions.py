@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from heapq import merge
@@ -120,6 +120,7 @@ class Sessions:
                     "unattended": above.unattended,
                 }
             if host == "run":
+                self.end_orphans(host)
                 fields["since"] = await in_thread(self._settled_at)
             session = Session(
                 id=self._state.log.next_id(Session),
@@ -159,9 +160,11 @@ class Sessions:
                 self.conclude(member, await self.assess(member))
         return self._catalog.session(session.id)
 
-    def end_orphans(self) -> None:
+    def end_orphans(self, host: str | None = None) -> None:
+        """End the sessions whose processes have gone: all of them, or those of one host."""
         for session in self._catalog.open_sessions():
-            if session.pid and not is_alive(session.pid, since=session.started):
+            is_meant = host in (None, session.host)
+            if is_meant and session.pid and not is_alive(session.pid, since=session.started):
                 self.conclude(session, Assessment(reasons=(_CUT_OFF,)))
 
     def conclude(self, session: Session, assessment: Assessment) -> None:
@@ -278,6 +281,7 @@ class Sessions:
         elsewhere = await self._in_worktrees(session)
         calls = list(self.actions(session))
         own = {action.id for action in calls}
+        runs = await in_thread(self._ended_runs) if session.host == "run" else []
 
         def is_work(snapshot: Snapshot) -> bool:
             if not own.isdisjoint(snapshot.actions):
@@ -285,54 +289,63 @@ class Sessions:
             if session.host != "run":
                 return False
             is_claimed = any(self._catalog.action(name).session for name in snapshot.actions)
-            return is_claimed if snapshot.id <= session.baseline else not is_claimed
+            if snapshot.id > session.baseline:
+                return not is_claimed
+            return is_claimed or _is_during(runs, snapshot.id)
 
         has_worked = self.has_worked(session)
         plan = plan or self._plan_over(session)
         is_bound = plan and (plan.session == session.id or self.has_worked_anywhere(session))
         known = Evidence(
             needs_checks=has_worked,
+            is_only_files=not any(action.packages for action in calls),
             findings=self.failing(session),
-            left_findings=self._left_for(session),
+            left_findings=self._left_for(session, runs),
             unfinished=plan.id if plan and is_bound and plan.state != "completed" else "",
         )
         since = session.since or session.baseline
         if session.host == "run":
-            calls = await in_thread(partial(self._unsettled_calls, since)) or calls
+            calls = await in_thread(partial(self._unsettled_calls, runs, since)) or calls
         evidence = await self._gatherer.gather(known, since, is_work, calls=calls, plan=plan)
         return joined(assess(evidence), elsewhere)
 
     async def _assess_workspace(self) -> Assessment:
         since = await in_thread(self._settled_at)
         known = Evidence(needs_checks=True, findings=self._findings.open())
-        calls = await in_thread(partial(self._unsettled_calls, since))
+        calls = await in_thread(lambda: self._unsettled_calls(self._ended_runs(), since))
         return assess(await self._gatherer.gather(known, since, lambda snapshot: True, calls=calls))
 
-    def _unsettled_calls(self, since: int) -> list[Action]:
+    def _ended_runs(self) -> list[Session]:
+        """The recent ones, newest first. It reads the log, so call it in a thread."""
+        recent = islice(self._catalog.sessions(newest_first=True), _MAX_SESSIONS_BACK)
+        return [each for each in recent if each.host == "run" and each.ended is not None]
+
+    def _unsettled_calls(self, runs: Sequence[Session], since: int) -> list[Action]:
         """Every call from the first of the runs that left the work after `since` unverified.
 
         A test command that failed in one of them counts for the next, or a retry would go green
         by not running it. It reads the log, so call it in a thread.
         """
         first = None
-        for run in islice(self._catalog.sessions(newest_first=True), _MAX_SESSIONS_BACK):
-            if run.host != "run" or run.ended is None:
-                continue
+        for run in runs:
             if run.outcome == "verified" or run.accepted or run.since != since:
                 break
             first = run
         return list(self._catalog.actions(after=first.first_action - 1)) if first else []
 
-    def _left_for(self, session: Session) -> list[Finding]:
+    def _left_for(self, session: Session, runs: Sequence[Session]) -> list[Finding]:
         """The findings that it did not cause and is not sent back for, but that fail it.
 
         A run answers for what earlier sessions broke, or a retry would go green. While two runs
-        are under way, a change outside any call is neither's, so both answer for it.
+        are under way, a change outside any call is neither's, so both answer for it. So do
+        later ones, as they do for what the agent of a killed run went on to change.
         """
 
         def is_left(action: Action) -> bool:
             is_earlier = number(action.id) < session.first_action
-            return is_earlier if action.session else not is_earlier
+            if action.session:
+                return is_earlier
+            return not is_earlier or _is_during(runs, action.after or action.before)
 
         opened = self._findings.open()
         others = [f for f in opened if _fails(session, f) and not self.caused(session, f)]
@@ -359,6 +372,10 @@ class Sessions:
             floor = max(floor, run.final or run.baseline)
         taken = self._state.snapshots.back_to(floor, self._recorder.head)
         return next((each.id for each in taken if each.git.get("commit") != commit), floor)
+
+
+def _is_during(runs: Sequence[Session], snapshot: int) -> bool:
+    return any(run.baseline < snapshot <= (run.final or 0) for run in runs)
 
 
 def _fails(session: Session, finding: Finding) -> bool:

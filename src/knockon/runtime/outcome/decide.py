@@ -10,6 +10,7 @@ from posixpath import join
 from typing import Literal
 
 from knockon.project.check_commands import CheckCommand
+from knockon.project.languages import is_inert
 from knockon.schemas.observations import RunStatus
 from knockon.schemas.outcomes import Assessment, ChangedFile, CheckKind, OutcomeReason, ReasonCode
 from knockon.schemas.records import Finding
@@ -41,6 +42,7 @@ class Check:
     note: str = ""
     covers: frozenset[str] = frozenset()
     """The changed files that it answers for."""
+    has_ever_completed: bool = True
     is_withheld: bool = False
     """Some of its tests lacked something that confinement keeps from them."""
     passed_nothing: bool = False
@@ -75,6 +77,8 @@ class Evidence:
 
     needs_checks: bool
     """There is work to check, or somebody has asked for the tree to be checked."""
+    is_only_files: bool = False
+    """Nothing counts but `files`: no package changed, and nobody asked about the whole tree."""
     files: Sequence[WorkedFile] = ()
     checks: Sequence[Check] = ()
     findings: Sequence[Finding] = ()
@@ -93,7 +97,7 @@ def assess(evidence: Evidence) -> Assessment:
     files = tuple(_with_checks(file, evidence.checks) for file in evidence.files)
     reasons = [*_broken(evidence), *_unfinished(evidence)]
     if evidence.needs_checks:
-        reasons += _incomplete(evidence.checks)
+        reasons += _incomplete([c for c in evidence.checks if not _is_needless(c, evidence)])
         reasons += _without_check(evidence)
         reasons += _without_tests(evidence)
         reasons += _failed_command(evidence)
@@ -149,6 +153,14 @@ def _unfinished(evidence: Evidence) -> Iterator[OutcomeReason]:
     if evidence.unfinished:
         text = f"Plan {evidence.unfinished} is not completed. `knockon plan show` has what is left."
         yield OutcomeReason(code="unfinished", text=text)
+
+
+def _is_needless(check: Check, evidence: Evidence) -> bool:
+    """Whether the work is only documents, and this a build or tests that never could run."""
+    paths = [file.path for file in evidence.files]
+    is_documents = evidence.is_only_files and bool(paths) and all(map(is_inert, paths))
+    never_ran = check.status in ("partial", "unknown") and not check.has_ever_completed
+    return is_documents and never_ran and check.kind != "lint" and not check.covers
 
 
 def _incomplete(checks: Sequence[Check]) -> Iterator[OutcomeReason]:

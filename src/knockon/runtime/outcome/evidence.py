@@ -168,6 +168,7 @@ def _observed(lane: Lane, progress: Progress) -> _Observed:
         kind=traits.kind,
         status=progress.status,
         note=progress.note,
+        has_ever_completed=progress.complete_at is not None,
         is_withheld=bool(lane.ledger.stored.withheld),
         passed_nothing=progress.measures.get("passed") == 0 or is_silent,
         has_old_failures=bool(old if traits.kind == "build" else failures),
