@@ -45,6 +45,13 @@ PRODUCERS = {
         [("collection", "src/cart.test.js", "Cannot find module")],
         (0, 0),
     ),
+    "node --test": (
+        """<testsuites><testsuite name="cart"><testcase classname="test" name="adds"/></testsuite>
+        <testsuite name="tax"><testcase classname="test" name="adds"><failure message="2 == 3"/>
+        </testcase></testsuite></testsuites>""",
+        [("failed", "tax::adds", "2 == 3")],
+        (1, 0),
+    ),
     "phpunit": (
         """<testsuites><testsuite name="CartTest" file="ROOT/tests/CartTest.php">
         <testsuite name="CartTest::testAdd"><testcase name="testAdd #0"/>

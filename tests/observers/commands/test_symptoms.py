@@ -34,6 +34,10 @@ def new_in(judged, before, after, codes=(1, 1)):
         ),
         ("Checking a.js\n" + MAKE, "Checking a.js\nChecking b.js\n" + MAKE),
         ("", ""),
+        ("not ok 1 - a\n", "not ok 1 - a\n# Subtest: an error\nok 2 - an error\n"),
+        ("  cart\n    1) adds\n", "  cart\n    1) adds\n  error handling\n    ✔ throws\n"),
+        ("a.c:2:8: error: no x\n", "a.c:1:1: warning: unused\na.c:3:8: error: no x\n"),
+        ("F401 unused\n1 | import os\n", "F401 unused\n2 | import os\n3 | error = 1\n"),
     ],
 )
 def test_output_that_only_varies_or_improves_is_no_new_failure(judged, before, after):

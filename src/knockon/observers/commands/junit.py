@@ -43,6 +43,8 @@ _CTEST_COULD_NOT_RUN = (
 _WHOLE_CLASS = ("", "initializationError", "classMethod", "[build failed]", "[setup failed]")
 """What Surefire, Gradle and go-junit-report call the test if a class or package cannot start."""
 _JEST_WHOLE_FILE = "Test suite failed to run"
+_NODE_CLASS = "test"
+"""`node --test` gives every test this class, so only its suites tell it from a namesake."""
 _CONTROL_BYTES = bytes(set(range(32)) - set(b"\t\n\r"))
 _WITHOUT_CONTROLS = bytes.maketrans(_CONTROL_BYTES, b" " * len(_CONTROL_BYTES))
 """XML forbids them, but producers copy them from a test's output."""
@@ -231,7 +233,9 @@ class JUnitReader:
         name, group = values["name"], values["classname"]
         files = (values["file"], group, suite.file, suite.names[-1])
         path = next(filter(None, map(finder.file, files)), None) or finder.of_class(group or name)
-        if path:
+        if group == _NODE_CLASS and not (path or "").endswith(".py"):
+            inner = " > ".join(filter(None, suite.names))
+        elif path:
             # What names the file is left out, so that a test is known after the file has moved.
             stem = path.rpartition("/")[2].partition(".")[0]
             inner = "" if finder.file(group) else f".{group}.".rpartition(f".{stem}.")[2].strip(".")

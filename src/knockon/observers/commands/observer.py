@@ -1,6 +1,7 @@
 """The observers that run one of the operator's commands, whenever the files it watches change."""
 
 import hashlib
+import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -11,7 +12,7 @@ from knockon.observers.commands.results import judge
 from knockon.observers.commands.running import CommandRunner
 from knockon.observers.identity import answers_from
 from knockon.observers.protocol import Access, BuiltInTraits, Context
-from knockon.observers.symptoms import answer_failure
+from knockon.observers.symptoms import answer_failure, failure_in, steadied
 from knockon.project.check_commands import checks_in, is_meant_for, kind_of
 from knockon.project.roots import holds
 from knockon.project.tree_view import Sources
@@ -23,6 +24,7 @@ from knockon.threads import in_thread
 from knockon.workspace.ignore import compile_patterns
 from knockon.workspace.mirror.mirror import Mirror
 
+_MAX_REPEATED_S = 30
 _IDLE = "No command is set. Give it one with run under [observers.integration]."
 
 
@@ -50,6 +52,8 @@ class CommandObserver:
             kind=_kind_of(settings), covers=self._covers, commands=self._known
         )
         self._last: tuple[str, Observation] | None = None
+        self._steady: set[str] = set()
+        """The symptoms that two runs on one tree have shown."""
 
     async def describe(self, mirror: Mirror) -> str:
         settings = self._settings
@@ -91,6 +95,20 @@ class CommandObserver:
         return await in_thread(lambda: digest(mirror.tree, filter(self._watches, mirror.tree)))
 
     async def _run(self, mirror: Mirror, inputs: str) -> Observation:
+        """A quick command that fails in words not seen before runs twice: they may be random."""
+        began = time.monotonic()
+        seen = await self._run_once(mirror, inputs)
+        names = {name for name, _ in seen.quotes} - self._steady
+        is_quick = time.monotonic() - began < _MAX_REPEATED_S
+        if names and is_quick and not self._settings.setup:  # What that prepared serves one run.
+            await in_thread(lambda: mirror.refresh(verify=True))
+            again = await self._run_once(mirror, inputs)
+            if failure_in(again):
+                names.intersection_update(name for name, _ in again.quotes)
+        self._steady |= names
+        return steadied(seen, self._steady)
+
+    async def _run_once(self, mirror: Mirror, inputs: str) -> Observation:
         settings = self._settings
         if settings.paths and not inputs:
             patterns = " or ".join(settings.paths)

@@ -65,7 +65,7 @@ def _by_exit(output: Output, name: str, settings: CheckSettings, sources: Source
         path="",
         gist=fingerprint("exit"),
         subject=name,
-        message=f"`{one_line(settings.run or '', 200)}` exited with {output.code}",
+        message=f"`{one_line(settings.run or '', 60)}` exited with {output.code}",
         detail=sources.scrub(plain_text(output.last_lines())),
         severity=settings.severity or "high",
         symptoms=diagnosis.symptoms,

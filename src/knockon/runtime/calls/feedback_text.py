@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Container, Sequence
 
+from knockon.observers.symptoms import telling_lines
 from knockon.schemas.records import (
     EXTERNAL,
     Action,
@@ -19,6 +20,7 @@ MAX_CHARS = 1950
 _MAX_LINES_PER_CAUSE = 6
 _MAX_HUNKS_PER_CAUSE = 3
 _MAX_LINES_PER_HUNK = 6
+_MAX_OUTPUT_LINES = 4
 _NOT_YOURS = "This affects files that you changed. You did not cause it; do not undo that call."
 _PERSONS_UNDO = "A person made that undo, so leave it in place and fit your own work to it."
 _MAY_BE_MEANT = (
@@ -162,7 +164,9 @@ def _line(finding: Finding, *, is_stale: bool) -> str:
     sighting = finding.sighting
     suffix = " (seen before the latest change)" if is_stale else ""
     place = f"{finding.id} [{finding.observer}] {_clip(sighting.subject, 140)}"
-    return f"- {place}: {_clip(sighting.message, 160)}{suffix}"
+    output = [f"    {_clip(line, 140)}" for line in telling_lines(sighting)[:_MAX_OUTPUT_LINES]]
+    room = 260 if sighting.symptoms else 160  # The message quotes the command too.
+    return "\n".join([f"- {place}: {_clip(sighting.message, room)}{suffix}", *output])
 
 
 def _advice(
