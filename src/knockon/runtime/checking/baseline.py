@@ -1,15 +1,17 @@
 """The problems for which no session answers, and whether a fresh sighting is one of them."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from knockon.causation.environment import any_removed
+from knockon.runtime.checking.mending import Mending
 from knockon.runtime.checking.roster import Roster
 from knockon.runtime.checking.runner import ObserverRunner
 from knockon.schemas.observations import VANISHED, Answer, Observation, Sighting, fingerprint
 from knockon.schemas.records import ObserverState, Snapshot
 from knockon.text import as_text
 from knockon.workspace.blobs.blobs import MissingBlobError
+from knockon.workspace.mirror.mirror import Mirror
 from knockon.workspace.snapshots import Snapshots
 
 
@@ -34,20 +36,20 @@ class Baseline:
         return replace(self, present=(*self.present, *added), roster=roster)
 
     def after(
-        self, observation: Observation, found: Mapping[int, Sighting], tree: Container[str]
+        self, observation: Observation, found: Mapping[int, Sighting], mirror: Mirror
     ) -> "Baseline":
         """`found` maps positions in `all` to how they look in `observation`."""
+        mending = Mending(observation, mirror)
         present: list[Sighting] = []
         away: list[Sighting] = []
         for position, old in enumerate(self.all):
             if now := found.get(position):
                 # Lines that merely moved leave the stored baseline as it is.
-                same = (now.key, now.source) == (old.key, old.source)
+                same = (now.key, now.source, now.symptoms) == (old.key, old.source, old.symptoms)
                 present.append(old if same else replace(now, detail=""))
             elif not covers(observation, old):
                 (present if position < len(self.present) else away).append(old)
-            elif old.severity != "high" or old.path not in tree:
-                # What kept code from running, and was mended, is a regression if it comes back.
+            elif not mending.is_mended(old):
                 away.append(old)
         return replace(self, present=tuple(present), away=tuple(away))
 

@@ -7,8 +7,10 @@ from dataclasses import replace
 
 from knockon.causation.evidence import Attributor
 from knockon.observers.identity import pair
+from knockon.observers.symptoms import told_apart
 from knockon.runtime.checking.baseline import Baseline, LastAbsence, covers, date_sightings
 from knockon.runtime.checking.findings import Findings
+from knockon.runtime.checking.old_failures import unseen_failures
 from knockon.runtime.checking.origins import Origins
 from knockon.runtime.checking.roll_call import RollCall
 from knockon.runtime.checking.runner import ObserverRunner
@@ -106,13 +108,16 @@ class Ledger:
                 withheld=self._withheld,
             )
             baseline = replace(baseline, roster=roster)
+        unseen = await unseen_failures(observation, snapshot, stored, runner, snapshots)
+        baseline = baseline.plus(unseen)
+        observation = told_apart(observation, baseline.all)
         live, old, seen = self.live(), baseline.all, observation.sightings
         added = (
             {c.path for c in snapshots.delta(since, snapshot) if c.before is None} if seen else ()
         )
         pairs = pair([*old, *(f.sighting for f in live)], seen, runner.mirror.tree, added)
         found = {position: seen[new] for new, position in pairs.items()}
-        baseline = baseline.after(observation, found, runner.mirror.tree)
+        baseline = baseline.after(observation, found, runner.mirror)
         if rebased:  # What another branch had is no excuse for writing the same here.
             baseline = replace(baseline, away=())
         followed = {f.id: found.get(len(old) + n) for n, f in enumerate(live)}
@@ -178,7 +183,7 @@ class Ledger:
             if runs_code
             and (
                 finding.verdict in ("flaky", "environment")
-                or gist(self._bounded(now).message) != gist(finding.sighting.message)
+                or _reason(self._bounded(now)) != _reason(finding.sighting)
             )
         ]
         if confirmed := [finding for finding in judged if finding.verdict == "confirmed"]:
@@ -277,9 +282,14 @@ class Ledger:
         self._baseline = baseline
 
 
+def _reason(sighting: Sighting) -> object:
+    """The message of a command's failure quotes a line, in which much may vary."""
+    return (sighting.symptoms, sighting.excused) if sighting.symptoms else gist(sighting.message)
+
+
 def _visible_parts(sighting: Sighting) -> tuple[object, ...]:
     weight = (sighting.severity, sighting.hides, sighting.tests)
-    return (sighting.key, sighting.line, sighting.source, gist(sighting.message), *weight)
+    return (sighting.key, sighting.line, sighting.source, _reason(sighting), *weight)
 
 
 def _ranked(seen: Sequence[Sighting], pairs: dict[int, int]) -> list[Sighting]:

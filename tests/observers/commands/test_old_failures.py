@@ -1,0 +1,113 @@
+import pytest
+
+from tests.observers.commands.test_commands import checked, command, told
+from tests.support.teamwork import Team, setting
+
+SUITE = """code=0
+for name in a b c; do grep -q good $name || { echo "FAIL: $name is bad"; code=1; }; done
+exit $code
+"""
+
+
+def suite(watch, script=SUITE, *, broken="", **settings):
+    files = {name: "bad" if name in broken else "good" for name in "abc"}
+    return checked(watch, {"suite": script, **files}, "sh suite", **settings)
+
+
+@pytest.mark.parametrize("is_start_seen", [True, False])
+def test_an_old_failure_does_not_hide_a_further_one_behind_the_exit_code(watch, is_start_seen):
+    project = suite(watch, broken="a")
+    if is_start_seen:
+        project.wait()
+
+    guilty = project.edit({"b": "bad"})
+    project.edit({"notes": "harmless"})
+
+    assert told(project) == [("check", "confirmed", guilty)]
+    assert "It failed before, and now fails in a new way: FAIL: b is bad" in project.stop()
+    project.edit({"b": "good"})
+    assert project.findings() == []
+    assert project.wait()["check"]["preexisting"] == 1
+
+
+@pytest.mark.parametrize("broken", ["a", "ab"])
+def test_what_was_mended_and_is_broken_again_is_new(watch, broken):
+    project = suite(watch, broken=broken)
+    project.wait()
+    project.edit({"a": "good"})
+    assert project.findings() == []
+
+    guilty = project.edit({"a": "worse"})
+
+    assert told(project) == [("check", "confirmed", guilty)]
+
+
+def test_a_command_that_goes_on_failing_is_judged_for_what_it_says_now(watch):
+    project = suite(watch)
+    first = project.edit({"a": "bad"})
+    assert told(project) == [("check", "confirmed", first)]
+
+    second = project.edit({"b": "bad", "c": "bad"})
+    (finding,) = project.findings()
+    assert {cause["action"] for cause in finding["causes"]} == {first, second}
+
+    project.edit({"a": "good now"})
+    assert told(project) == [("check", "confirmed", second)]
+    assert "`sh suite` exited with 1: FAIL: b is bad\n    FAIL: c is bad\n" in project.stop()
+
+
+@pytest.mark.parametrize("broken", ["", "a"])
+def test_random_words_neither_raise_an_alarm_nor_hinder_a_proof(watch, broken):
+    word = "$(head -c 200 /dev/urandom | tr -dc g-z)"
+    project = suite(watch, SUITE.replace("is bad", f"is {word}"), broken=broken)
+    project.wait()
+    project.edit({"notes": "harmless"})
+    assert project.findings() == []
+
+    guilty = project.edit({"b": "bad"})
+
+    assert told(project) == [("check", "confirmed", guilty)]
+
+
+@pytest.mark.parametrize(
+    ("meanwhile", "is_new"),
+    [("good\n", True), ("# bad\n", False), ("", False), (None, False)],
+)
+def test_a_checkers_error_is_new_again_once_mended_but_not_once_put_aside(watch, meanwhile, is_new):
+    project = checked(watch, {"a.go": "bad\n"}, "! grep -rn ^bad --include=*.go .", format="lines")
+    project.wait()
+    project.edit({"a.go": meanwhile})
+    project.wait()
+
+    again = project.edit({"a.go": "bad\n"})
+
+    assert told(project) == ([("a.go:1", "confirmed", again)] if is_new else [])
+
+
+def test_a_test_with_no_file_that_was_mended_and_fails_again_is_new(watch):
+    script = """grep -q good a || result='<failure/>'
+echo "<testsuite><testcase name='starts'>$result</testcase></testsuite>"
+"""
+    project = suite(watch, script, broken="a", format="junit", severity="medium")
+    project.wait()
+    project.edit({"a": "good"})
+    project.wait()
+
+    guilty = project.edit({"a": "bad"})
+
+    assert told(project) == [("starts", "confirmed", guilty)]
+
+
+def test_what_a_pull_adds_to_a_failure_is_old_and_an_edit_after_it_is_not(tmp_path, throwaway_home):
+    config = command("! grep -h ' = 2' price.py label.py")
+    project = Team(tmp_path, before=setting("net", 2), only=["check"], config=config)
+    try:
+        project.colleague(setting("name", 2))
+        project.agent("git pull -q")
+        guilty = project.agent(setting("fee", 2))
+
+        assert told(project) == [("check", "confirmed", guilty)]
+        project.agent(setting("fee", 1))
+        assert project.findings() == []
+    finally:
+        project.close()
