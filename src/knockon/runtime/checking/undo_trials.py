@@ -14,7 +14,7 @@ from knockon.runtime.checking.findings import Findings
 from knockon.runtime.checking.lane import Lane
 from knockon.runtime.recording.recorder import Recorder
 from knockon.runtime.state import State
-from knockon.schemas.observations import Observation, Sighting
+from knockon.schemas.observations import VANISHED, Observation, Sighting
 from knockon.schemas.records import MAIN, Finding, Snapshot, UndoTrial, WrittenHunk, may_be_meant
 from knockon.schemas.tree import Change, Tree, apply_changes
 from knockon.threads import in_thread
@@ -68,6 +68,11 @@ def _is_mended(finding: Finding, after: Observation, tree: Tree) -> bool:
     if sighting.rule == "failed" and (after.passed or after.not_run):
         return (sighting.path, sighting.gist) in after.passed
     return answers_from(after, [sighting], tree)[0].presence == "absent"
+
+
+def _needs_probe(finding: Finding) -> bool:
+    """Whether it comes of comparing trees, so that a run on one tree would never show it."""
+    return finding.observer == _OF_HISTORY or finding.sighting.rule == VANISHED
 
 
 def _is_clean(observation: Observation) -> bool:
@@ -256,33 +261,29 @@ class UndoTrials:
         self, undo: _Undo, recorded: Mapping[Lane, Observation], *, may_run: bool
     ) -> dict[str, str] | None:
         """By the id of each finding that it is no safe cure for. `None` if that takes a run."""
-        objections: dict[str, str] = {}
+        unmended: list[Finding] = []
         for lane in sorted(self._lanes(), key=lambda lane: (lane.runs_code, lane.background)):
-            name, runner = lane.observer.name, lane.runner
+            name = lane.observer.name
             own = [finding for finding in undo.findings if finding.observer == name]
             current = (seen for at, seen in lane.observations.items() if at >= undo.snapshot)
             now, after = next(current, None), recorded.get(lane)
-            if name == _OF_HISTORY:
-                if not own:
-                    continue
-                if not may_run:
-                    return None
-                wanted = [finding.sighting for finding in own]
-                answers = await lane.probe(undo.snapshot, undo.changes, wanted)
-                mended = [answer.presence == "absent" for answer in answers]
-            elif now and now.status in ("skipped", "unknown") and not (own or now.passed):
-                continue  # Nothing of it passes.
-            else:
+            nothing_passes = now and now.status in ("skipped", "unknown") and not now.passed
+            if name != _OF_HISTORY and (own or not nothing_passes):
                 if after is None and may_run:
                     after = await lane.try_out(undo.snapshot, undo.changes)
                 if after is None or not (now or may_run or _is_clean(after)):
                     return None
                 # With no result for the tree as it is, every check counts as passing there.
                 now = now or Observation(status="complete")
-                if broken := harm(name, now, after, undo.tree, runner.is_advice):
+                if broken := harm(name, now, after, undo.tree, lane.runner.is_advice):
                     return dict.fromkeys((finding.id for finding in undo.findings), broken)
-                mended = [_is_mended(finding, after, undo.tree) for finding in own]
-            for finding, is_mended in zip(own, mended, strict=True):
-                if not is_mended:
-                    objections[finding.id] = f"It would not mend {finding.sighting.subject}."
-        return objections
+                sighted = [finding for finding in own if not _needs_probe(finding)]
+                unmended += [f for f in sighted if not _is_mended(f, after, undo.tree)]
+            if probed := list(filter(_needs_probe, own)):
+                if not may_run:
+                    return None
+                wanted = [finding.sighting for finding in probed]
+                answers = await lane.probe(undo.snapshot, undo.changes, wanted)
+                pairs = zip(probed, answers, strict=True)
+                unmended += [finding for finding, answer in pairs if answer.presence != "absent"]
+        return {each.id: f"It would not mend {each.sighting.subject}." for each in unmended}
