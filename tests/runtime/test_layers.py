@@ -1,6 +1,7 @@
 """Pacing, advice and the synthesizer, with small observers under the real runtime."""
 
 import asyncio
+from dataclasses import replace
 
 import pytest
 
@@ -27,6 +28,14 @@ class Adviser(Checker):
         return Observation(
             status="complete", sightings=seen.sightings, measures=(("lines", lines),)
         )
+
+
+class Grave(Checker):
+    """Only the undo of a serious finding is tried, and so advised."""
+
+    async def observe(self, mirror, changed):
+        seen = await super().observe(mirror, changed)
+        return replace(seen, sightings=tuple(replace(s, severity="high") for s in seen.sightings))
 
 
 def standing(driver):
@@ -66,7 +75,7 @@ def test_advice_over_the_operators_threshold_sends_the_agent_back(tmp_path):
 
 def test_one_cause_is_one_signal_across_layers_and_several_in_a_file_are_a_cluster(tmp_path):
     async def scenario():
-        async with running(tmp_path, "", Checker(), Adviser()) as driver:
+        async with running(tmp_path, "", Grave(), Adviser()) as driver:
             await driver.edit("bad 1\n")
             await driver.runtime.scheduler.wait(60)
             (signal,) = standing(driver)

@@ -56,6 +56,10 @@ class Progress:
         return self.status in ("complete", "skipped")
 
 
+def _left_s(timeout_s: float | None, began: float) -> float | None:
+    return None if timeout_s is None else max(0, began + timeout_s - time.monotonic())
+
+
 class Scheduler:
     """The lanes of all the observers, and the turns that they take.
 
@@ -190,8 +194,7 @@ class Scheduler:
         finally:
             self._awaited.remove(lanes)
         if caught_up and advice:
-            spent_s = time.monotonic() - began
-            await self.wait_for_trials(None if timeout_s is None else timeout_s - spent_s)
+            await self.wait_for_trials(_left_s(timeout_s, began))
         return caught_up
 
     async def wait_for_trials(self, timeout_s: float | None) -> None:
@@ -224,9 +227,16 @@ class Scheduler:
             yield
 
     async def wait_for_reports(self, timeout_s: float | None) -> bool:
-        """Whether every reported failure had its verdict in time."""
+        """Whether every reported failure had its verdict in time. The undo is then tried too."""
         self.activate()
-        return await self._wakeup.until(lambda: not self._report_is_due(), timeout_s)
+        began = time.monotonic()
+        is_judged = await self._wakeup.until(lambda: not self._report_is_due(), timeout_s)
+        if is_judged:
+            lane, left_s = self._reported, _left_s(timeout_s, began)
+            limit_s = _TRIALS_WAIT_S if left_s is None else min(left_s, _TRIALS_WAIT_S)
+            await self._wakeup.until(lambda: lane.observed == lane.asked, limit_s)  # Its hunks.
+            await self.wait_for_trials(_left_s(timeout_s, began))
+        return is_judged
 
     def _report_is_due(self) -> bool:
         lane = self._reported
