@@ -171,3 +171,14 @@ def test_enforce_mode_never_removes_what_a_call_only_moved(watch, commands):
 
     assert f"It would remove lines that a{len(commands)} only moved there." in project.stop()
     assert any(NOTES in path.read_text() for path in project.root.glob("*.py"))
+
+
+def test_the_undo_of_what_made_a_test_vanish_is_tried_by_running_that_test(watch):
+    cases = "import pytest\n\nimport data\n\n\n@pytest.mark.skipif(data.OFF, reason='Off')\n"
+    files = {"data.py": "OFF = False\n", "test_data.py": cases + "def test_on():\n    pass\n"}
+    project = watch(CALC | files, only=["pytest"])
+    project.wait()
+    project.edit({"data.py": "OFF = True\n", "calc.py": module(TOUCHED)})
+
+    assert [finding["rule"] for finding in project.findings()] == ["vanished"]
+    assert details(project)["undo"] == ["knockon undo f1"]

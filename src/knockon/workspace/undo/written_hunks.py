@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import cache
-from itertools import islice, takewhile
+from itertools import groupby, islice, takewhile
 
 from knockon.schemas.records import GuiltyHunk, Snapshot, WrittenHunk
 from knockon.schemas.tree import Change, Entry, Tree, parents_of, shown_paths
@@ -138,7 +138,8 @@ class WrittenHunks:
             return []
         if old is None or new is None:
             return []
-        return [(a, b, c, d) for a, b, c, d in find_hunks(old, new)]
+        pieces = (piece for hunk in find_hunks(old, new) for piece in _pieces(hunk, old, new))
+        return [(a, b, c, d) for a, b, c, d in pieces]
 
     def _lines(self, entry: Entry | None) -> Lines | None:
         if entry is None or entry.kind != "file" or entry.size > _MAX_SPLIT_BYTES:
@@ -162,6 +163,20 @@ class WrittenHunks:
             for path, change in changes.items()
         )
         return tuple(c for c in kept if c.before != c.after), tuple(undone.values())
+
+
+def _pieces(hunk: Hunk, old: Lines, new: Lines) -> list[Hunk]:
+    """A line-for-line change, cut wherever a line stayed as it was.
+
+    The diff does not cut at lines that repeat, such as blank ones. Here an experiment checks it.
+    """
+    old_start, old_stop, new_start, new_stop = hunk
+    if old_stop - old_start != new_stop - new_start:
+        return [hunk]
+    shift = new_start - old_start
+    runs = groupby(range(old_start, old_stop), lambda at: old[at] != new[at + shift])
+    changed = (list(run) for differs, run in runs if differs)
+    return [Hunk(run[0], run[-1] + 1, run[0] + shift, run[-1] + 1 + shift) for run in changed]
 
 
 def _moved(path: str, place: range, was: Lines, now: Lines) -> range:
