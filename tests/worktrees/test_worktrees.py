@@ -109,7 +109,7 @@ def test_work_left_on_a_branch_outlasts_a_restart_and_its_worktree(make_reposito
     assert not tree.exists()
 
     shell("git worktree add -q ../side side", project.root)
-    project.cli("-C", tree, "undo", "a1")
+    assert f"`knockon -C {tree} undo a" in project.cli("-C", tree, "undo", "a1").stdout
     assert (tree / "shop/cart.py").read_text() == SHOP["shop/cart.py"]
 
 

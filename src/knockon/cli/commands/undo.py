@@ -116,7 +116,7 @@ def _show_changes(done: Undo) -> None:
     if not done["dry_run"]:
         verb, style = ("Undid", "green") if done["complete"] else ("Partly undid", "yellow")
         say((f"{verb} {subject}", style), f" in {listed(changed)}.")
-        say((f"`knockon undo {done['id']}` brings it back.", "dim"))
+        say((shared.addressed(f"`knockon undo {done['id']}` brings it back."), "dim"))
         return
     say_diff(done["diff"])
     if len(changed) <= 4:
