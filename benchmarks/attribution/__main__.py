@@ -4,9 +4,10 @@ import sys
 import time
 import traceback
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from statistics import mean
 
 from benchmarks.attribution.bisecting import Bisection, bisections
@@ -94,8 +95,9 @@ def _fill(result: Result, seed: int) -> None:
         try:
             record = result.record = play(checkout, session, all_observers=True)
             truth = truths(session, record.actions)
-            caused = Checkers(checkout, record.written).caused
-            result.score = score(record, truth, plot.targets, caused)
+            without = partial(_final_without, checkout, session, record)
+            checkers = Checkers(checkout, record.written, without)
+            result.score = score(record, truth, plot.targets, checkers.is_right)
             if plot.expected == "confirmed":
                 result.hunk_mistakes = _hunk_mistakes(checkout, session, record)
             baselines["estimate"] = all(
@@ -109,6 +111,13 @@ def _fill(result: Result, seed: int) -> None:
             baselines["last-edit"] = all(each == _last(session) for each in wanted)
             baselines["bisect"] = all(named == want for named, want in pairs)
             baselines["bisect in part"] = all(n == w or (n and n < w) for n, w in pairs)
+
+
+def _final_without(
+    checkout: Checkout, session: Session, record: Record, actions: Collection[str]
+) -> dict[str, bytes]:
+    positions = [n for n, action in record.actions.items() if action in actions]
+    return session.tree(checkout.pristine, len(session.edits), positions)
 
 
 def _last(session: Session) -> set[int]:

@@ -1,64 +1,82 @@
-"""Whether an action really caused what an observer other than the tests found."""
+"""Whether the named actions really caused what an observer other than the tests found."""
 
 import ast
 import sys
 from collections import Counter
-from collections.abc import Mapping
-from functools import cache
+from collections.abc import Callable, Collection, Mapping
 
 from benchmarks.attribution.hunks import changed_lines
 from benchmarks.support.checkouts import Checkout
 from benchmarks.support.driving import Json, Written
 from benchmarks.support.plain import run_limited
 
+Files = Mapping[str, bytes]
 _LIMIT_S = 300
 
 
 class Checkers:
-    """Judges by the files on either side of each action. Use it once the daemon has stopped."""
+    """Judges by the files with and without each action. Use it once the daemon has stopped."""
 
-    def __init__(self, checkout: Checkout, written: Mapping[str, Written]) -> None:
+    def __init__(
+        self,
+        checkout: Checkout,
+        written: Mapping[str, Written],
+        final_without: Callable[[Collection[str]], Files],
+    ) -> None:
+        """`final_without` gives the files that the edits make, less those of some actions."""
         self._checkout = checkout
         self._written = written
-        self._reports = cache(self._run)
+        self._final_without = final_without
+        self._reports: dict[object, Counter[str]] = {}
 
-    def caused(self, action: str, observer: str, sighting: Json) -> bool:
+    def is_right(self, finding: Json) -> bool:
+        named = {cause["action"] for cause in finding["causes"]}
+        return all(self._caused(action, named, finding) for action in named)
+
+    def _caused(self, action: str, named: set[str], finding: Json) -> bool:
         """An action that only moved content, or only waited, causes nothing."""
         if (written := self._written.get(action)) is None:
             return False
-        path = sighting["path"]
+        path, tool, without = finding["path"], finding["observer"], self._final_without
         before, after = written.before.get(path, b""), written.after.get(path, b"")
-        if not written.is_formatting and _wrote(sighting["source"], before, after):
-            return True
-        if observer in ("ruff", "mypy"):
-            was, now = (self._reports(action, side, observer, path) for side in (False, True))
-            return any(sighting["code"] in report for report in now - was)
+        is_reformatted = any(each.formats(path) for each in self._written.values())
+        if finding["state"] == "open" and finding["line"] and not is_reformatted:
+            lines = without(()).get(path, b"").splitlines()[finding["line"] - 1 :]
+            if lines and after.splitlines().count(lines[0]) > before.splitlines().count(lines[0]):
+                return True
+        if tool in ("ruff", "mypy"):
+            # At its own time the file may not have parsed, or had the same from another action.
+            pairs = (
+                (written.before, written.after),
+                (without(named), without(named - {action})),
+                (without({action}), without(())),
+            )
+            added = (self._run(tool, path, new) - self._run(tool, path, old) for old, new in pairs)
+            return any(finding["code"] in report for reports in added for report in reports)
         if written.is_formatting:
             return False
         if not path:
             return written.before != written.after
-        return _changed(sighting["symbol"], before, after)
+        return _changed(finding["symbol"], before, after)
 
-    def _run(self, action: str, is_after: bool, tool: str, path: str) -> Counter[str]:
+    def _run(self, tool: str, path: str, files: Files) -> Counter[str]:
         """What the plain tool reports of that file, without the places."""
-        checkout, written = self._checkout, self._written[action]
-        checkout.write(written.after if is_after else written.before)
-        options = {
-            "ruff": ("check", "--no-fix", "--no-cache", "--output-format=concise"),
-            "mypy": (
-                *("--no-pretty", "--hide-error-context", "--follow-imports=silent"),
-                f"--python-executable={checkout.python}",
-                f"--cache-dir={checkout.folder / 'mypy'}",
-            ),
-        }
-        argv = (sys.executable, "-m", tool, *options[tool], path)
-        lines = run_limited(argv, checkout.root, _LIMIT_S)[1].splitlines()
-        return Counter(line.partition(" ")[2] for line in lines if line.startswith(f"{path}:"))
-
-
-def _wrote(source: str, before: bytes, after: bytes) -> bool:
-    was, now = ([line.split() for line in each.decode().splitlines()] for each in (before, after))
-    return bool(source) and now.count(source.split()) > was.count(source.split())
+        checkout, key = self._checkout, (tool, path, frozenset(files.items()))
+        if key not in self._reports:
+            checkout.write(files)
+            options = {
+                "ruff": ("check", "--no-fix", "--no-cache", "--output-format=concise"),
+                "mypy": (
+                    *("--no-pretty", "--hide-error-context", "--follow-imports=silent"),
+                    f"--python-executable={checkout.python}",
+                    f"--cache-dir={checkout.folder / 'mypy'}",
+                ),
+            }
+            argv = (sys.executable, "-m", tool, *options[tool], path)
+            lines = run_limited(argv, checkout.root, _LIMIT_S)[1].splitlines()
+            own = (line.partition(" ")[2] for line in lines if line.startswith(f"{path}:"))
+            self._reports[key] = Counter(own)
+        return self._reports[key]
 
 
 def _changed(symbol: str, before: bytes, after: bytes) -> bool:
@@ -68,8 +86,8 @@ def _changed(symbol: str, before: bytes, after: bytes) -> bool:
         return bool(runs)
     try:
         nodes = list(ast.walk(ast.parse(after)))
-    except SyntaxError:
-        return False
+    except SyntaxError:  # No definition can be found in the middle of a broken stretch.
+        return True
     return any(
         run.start <= (node.end_lineno or 0) and node.lineno <= run.stop
         for node in nodes

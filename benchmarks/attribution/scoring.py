@@ -9,8 +9,8 @@ from benchmarks.attribution.hunks import FaultyHunk, is_exact
 from benchmarks.attribution.sessions import Session
 from benchmarks.support.driving import Json, Record
 
-Caused = Callable[[str, str, Json], bool]
-"""Whether an action caused what an observer sighted."""
+Judge = Callable[[Json], bool]
+"""Whether a finding that is not a test's has the right causes."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +56,7 @@ def is_right(finding: Json, truth: Truth) -> bool:
 
 
 def score(
-    record: Record, truth: Mapping[str, Truth], targets: Iterable[str], caused: Caused
+    record: Record, truth: Mapping[str, Truth], targets: Iterable[str], others: Judge
 ) -> Score:
     mistakes = {
         test: _describe(test, story, truth[test])
@@ -67,7 +67,7 @@ def score(
     wrong_confirmed = [
         _describe(finding["subject"], finding, truth.get(finding["subject"]))
         for finding in confirmed
-        if not _is_rightly_confirmed(finding, record, truth, caused)
+        if not _is_rightly_confirmed(finding, truth, others)
     ]
     on_targets = [mistakes.pop(test) for test in targets if test in mistakes]
     return Score(
@@ -78,17 +78,10 @@ def score(
     )
 
 
-def _is_rightly_confirmed(
-    finding: Json, record: Record, truth: Mapping[str, Truth], caused: Caused
-) -> bool:
-    if finding["observer"] == "pytest":
-        return finding["subject"] in truth and is_right(finding, truth[finding["subject"]])
-    # A later edit to its line changes a sighting, so each form that it had may show the cause.
-    forms = [e["data"]["sighting"] for e in record.events if e["data"]["id"] == finding["id"]]
-    return all(
-        any(caused(cause["action"], finding["observer"], sighting) for sighting in forms)
-        for cause in finding["causes"]
-    )
+def _is_rightly_confirmed(finding: Json, truth: Mapping[str, Truth], others: Judge) -> bool:
+    if finding["observer"] != "pytest":
+        return others(finding)
+    return finding["subject"] in truth and is_right(finding, truth[finding["subject"]])
 
 
 def hunk_mistakes(story: Json | None, wanted: Mapping[str, FaultyHunk]) -> list[str]:

@@ -81,6 +81,9 @@ class Written:
     after: dict[str, bytes]
     is_formatting: bool = False
 
+    def formats(self, path: str) -> bool:
+        return self.is_formatting and self.before.get(path) != self.after.get(path)
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Record:

@@ -86,7 +86,11 @@ def test_a_lint_finding_is_caused_only_by_the_action_after_which_plain_ruff_has_
         "edit": Written(used, unused),
         "format": Written(unused, formatted, is_formatting=True),
     }
-    sighting = {"path": "a.py", "source": "import os", "code": "F401", "symbol": ""}
-    caused = Checkers(checkout, written).caused
+    checkers = Checkers(checkout, written, lambda actions: used if "edit" in actions else unused)
+    place = {"observer": "ruff", "path": "a.py", "line": 1, "code": "F401", "state": "open"}
 
-    assert [a for a in ("edit", "format", "stash") if caused(a, "ruff", sighting)] == ["edit"]
+    def holds(*actions):
+        return checkers.is_right(finding("confirmed", *actions) | place)
+
+    assert holds("edit")
+    assert not any([holds("format"), holds("stash"), holds("edit", "stash")])
