@@ -47,6 +47,7 @@ _ROUTINE = re.compile(
 _TROUBLE = re.compile(
     r"(?<![\w/-])(?:fail(?:s|ed|ing|ures?)?|errors?|fatal|panic(?:ked)?|exception|not ok|wrong"
     r"|broken|not found|no such|cannot|could not|undefined|mismatch|timed out|aborted"
+    r"|(?:un)?expected|missing|invalid|denied|differs?"
     r"|segmentation fault)(?![\w/-]|\.\w)|[✗✕✖✘\N{MULTIPLICATION SIGN}❌●]"
 )
 _LOCATED_OR_THROWN = re.compile(

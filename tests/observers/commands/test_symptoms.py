@@ -50,6 +50,7 @@ def test_output_that_only_varies_or_improves_is_no_new_failure(judged, before, a
         (PYTEST, PYTEST + "FAILED tests/test_b.py::test_tax\n", "test_tax"),
         (GO, "./cart.go:3:1: syntax is off\nFAIL\n", "syntax is off"),
         (MAKE, "limit is 3\n" + MAKE, "limit is 3"),
+        (GO, GO + "expected 4 rows\n", "expected 4 rows"),
         ("test 1 failed\n", "test 2 failed\n", "test 2 failed"),
         ("FAIL: row 7\n", "FAIL: row 7\nFAIL: row 8\n", "FAIL: row"),
         ("Tests: 1 failed, 9 passed\n", "Tests: 2 failed, 8 passed\n", "exited with 1"),
@@ -77,3 +78,13 @@ def test_replay_looks_for_the_new_reason_and_learns_nothing_from_another(judged)
 
     assert answers(further) == ["absent", "absent", "present", "unknown"]
     assert answers(instead) == ["absent", "unknown", "present", "unknown"]
+
+
+def test_an_old_warning_does_not_explain_why_a_build_failed(judged):
+    warning = "main.go:1:1: warning: unused\n"
+
+    seen = judged("lines", warning + "collect2: error: ld returned 1 exit status\n")
+
+    assert seen.status == "unknown"
+    assert "names only warnings, and no file for an error (collect2: error: ld" in seen.note
+    assert judged("lines", warning + "1 problem (0 errors, 1 warning)\n").status == "complete"

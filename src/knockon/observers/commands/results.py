@@ -27,6 +27,10 @@ _CRASH = re.compile(
     r"Traceback \(most recent|panic: |Exception in thread |thread '.*panicked at|Segmentation fault"
     r"|FATAL ERROR: |Oops! Something went wrong|.*: (?:INTERNAL ERROR|internal compiler error)"
 )
+_UNLOCATED_ERROR = re.compile(
+    r"(?:\S+: )?(?:fatal )?error[:\[]|\[?ERROR\b|FAIL|.*: undefined reference"
+    r"|g?make: \*\*\* No rule"
+)
 
 
 def judge(output: Output, name: str, settings: CheckSettings, sources: Sources) -> Observation:
@@ -87,6 +91,13 @@ def _by_problems(output: Output, settings: CheckSettings, finder: PathFinder) ->
         raise UnreadableError(fault)
     if output.code != 0 and not problems:
         raise UnreadableError("names no problem in a file of the workspace")
+    # Some checkers fail for a warning, but an old one does not explain why a linker did.
+    has_only_warnings = output.code != 0 and all(problem.is_warning for problem in problems)
+    if has_only_warnings and settings.format == "lines":
+        error = next(filter(_UNLOCATED_ERROR.match, output.lines()), "")
+        if error:
+            said = one_line(finder.sources.scrub(error), 200)
+            raise UnreadableError(f"names only warnings, and no file for an error ({said})")
     # One in a generated file, or under a name that fits several, is kept without its file.
     own = [problem for problem in problems if not finder.is_outside(problem.elsewhere)]
     sight = partial(sighted, sources=finder.sources, severity=settings.severity or "medium")
