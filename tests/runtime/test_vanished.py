@@ -84,9 +84,11 @@ def test_what_a_source_edit_keeps_from_running_is_proved_even_before_any_whole_r
         ("test_shop.py::test_total", f"{ONE}: {SKIPPED}", "confirmed", [skipped]),
     ]
     assert f"{skipped} (edit) caused 1 new problem" in project.stop()
+    assert project.assess().outcome == "unverified"
 
     project.edit(FILES)
     assert told(project) == []
+    assert project.assess().outcome == "verified"
 
 
 def test_one_problem_is_one_finding_whichever_observer_can_see_it(watch):

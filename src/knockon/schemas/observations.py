@@ -27,6 +27,8 @@ UNHANDLED = "unhandled"
 """The rule for an error that a test runner met outside any test."""
 SETUP = "setup"
 """The part of a test whose failure keeps the rest from running."""
+MAX_RELATED = 20
+"""How many of a sighting's `related` paths a finding keeps."""
 
 _ONE_OFF = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\d\d:\d\d:\d\d\.\d+")
 _POSITION = re.compile(r"\b(line|column|char|position|at)s? \d+\b|\(\d+ > \d+\)|0x[0-9a-f]{6,}")
@@ -163,7 +165,7 @@ class Answer:
     missing: bool = False
     """With `unknown`: the tree loads, but has no such test."""
     skipped: bool = False
-    """With `unknown`: the test, or its file, was skipped, deselected or expected to fail."""
+    """With `unknown`: the test, or its file, was skipped, expected to fail or left out."""
     note: str = ""
     """The failure's message if present; the obstacle if unknown."""
     runs: int = 1

@@ -21,7 +21,7 @@ from knockon.observers.integrity.tracking import (
 from knockon.observers.integrity.trees import SuiteReader, View
 from knockon.project.settings_files import UnreadableError
 from knockon.project.tree_view import Sources
-from knockon.schemas.observations import Observation, Severity, Sighting, fingerprint
+from knockon.schemas.observations import MAX_RELATED, Observation, Severity, Sighting, fingerprint
 from knockon.schemas.records import Finding
 from knockon.schemas.tree import Change
 from knockon.text import listed
@@ -29,7 +29,6 @@ from knockon.text import listed
 _MAX_APART = 5
 """More tests of one file than this, silenced in one go, make one finding."""
 _MAX_HIDDEN = 1000
-_MAX_RELATED = 20
 _SCRATCH = re.compile(r"(^|[._-])(scratch|throwaway|debug|te?mp|repro(duce|duction)?)\d*[._-]")
 
 
@@ -207,7 +206,7 @@ class IntegrityReport:
                     message=f"Tests {'were' if binding else 'may have been'} silenced"
                     f"{_hiding(hides)}: {where}{each.how}.",
                     severity="high" if binding else "medium",
-                    related=each.files[:_MAX_RELATED],
+                    related=each.files[:MAX_RELATED],
                     advice=not binding,
                     hides=hides,
                     deselects=each.deselects,

@@ -17,7 +17,7 @@ from knockon.runtime.checking.runner import ObserverRunner
 from knockon.runtime.checking.withheld import WithheldChecks
 from knockon.runtime.state import State
 from knockon.schemas.events import decode_all, encode_all
-from knockon.schemas.observations import VANISHED, Observation, Sighting, TestKey, gist
+from knockon.schemas.observations import MAX_RELATED, VANISHED, Observation, Sighting, TestKey, gist
 from knockon.schemas.records import MAIN, Finding, ObserverState
 from knockon.threads import in_thread
 from knockon.workspace.blobs.blobs import MissingBlobError
@@ -219,7 +219,7 @@ class Ledger:
             subject=summary(sighting.subject, 1000),
             message=summary(sighting.message, 500),
             detail=summary(sighting.detail, 4000),
-            related=sighting.related[:20],
+            related=sighting.related[:MAX_RELATED],
         )
 
     def _follow(

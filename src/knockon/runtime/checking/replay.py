@@ -114,11 +114,8 @@ class Replayer:
         judged = replace(judged, state=current.state, accepted=current.accepted)
         causes = tuple(replace(cause, hunks=(), whole=False) for cause in judged.causes)
         judged = replace(judged, causes=causes, narrowed=False, undo_trial=None)
-        was_seen = any(each.presence == "present" for each in judged.experiments)
-        if judged.sighting.rule == VANISHED and judged.verdict == "flaky" and not was_seen:
-            # That is no luck: a hook, or an earlier test, keeps them out of the whole suite.
-            note = "They run when asked for by themselves, but not with the whole suite."
-            judged = replace(judged, verdict="unresolved", causes=current.causes, note=note)
+        if judged.sighting.rule == VANISHED:
+            judged = _of_vanished_tests(judged, current.causes)
         pruned = self._state.snapshots.pruned
         if pruned and judged.absent_at < pruned.snapshot:
             is_told = pruned.text.rstrip(".") in judged.note  # As the obstacle of an experiment.
@@ -128,3 +125,19 @@ class Replayer:
             self._ledger.inherit(judged.sighting)
             judged = replace(judged, state="baseline")
         self._findings.save("finding.judged", [judged])
+
+
+def _of_vanished_tests(judged: Finding, estimated: tuple[Cause, ...]) -> Finding:
+    """Two verdicts mean something else for tests that do not run than for one that fails."""
+    was_seen = any(each.presence == "present" for each in judged.experiments)
+    if judged.verdict == "flaky" and not was_seen:
+        # That is no luck: a hook, or an earlier test, keeps them out of the whole suite.
+        note = "They run when asked for by themselves, but not with the whole suite."
+        return replace(judged, verdict="unresolved", causes=estimated, note=note)
+    if judged.verdict == "environment" and judged.sighting.code == "absent":
+        note = (
+            "The last good tree now lacks them too: either the cause is not in the project's "
+            "files, or their ids change on each run."
+        )
+        return replace(judged, note=note)
+    return judged

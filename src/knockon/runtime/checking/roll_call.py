@@ -10,7 +10,7 @@ from knockon.runtime.checking.roster import MissingTest, Roster
 from knockon.runtime.checking.runner import ObserverRunner
 from knockon.runtime.checking.successors import Edits, leaf_of
 from knockon.runtime.state import State
-from knockon.schemas.observations import SETUP, VANISHED, Observation, TestKey
+from knockon.schemas.observations import MAX_RELATED, SETUP, VANISHED, Observation, TestKey
 from knockon.schemas.records import MAIN, Finding, ObserverState, is_silencing
 from knockon.threads import in_thread
 
@@ -113,10 +113,14 @@ class RollCall:
             if is_silencing(finding) and not finding.advice:
                 for path in {"", finding.sighting.path, *finding.sighting.related}:
                     silencings[path].append(finding)
+        # One that lists as many files as it may could be about any other too.
+        broad = [f for f in silencings[""] if len(f.sighting.related) >= MAX_RELATED]
         was_missing = {each.key for each in before.missing}
         untold, accepted = [], []
         for test in after.missing:
-            about = [f for f in silencings[test.path] if _is_about(f, test, after.name(test))]
+            about = [
+                f for f in (*silencings[test.path], *broad) if _is_about(f, test, after.name(test))
+            ]
             if any(f.accepted and (f.sighting.symbol or test.key in was_missing) for f in about):
                 accepted.append(test)
             elif all(f.accepted for f in about) and not test.left_to_integrity:
