@@ -79,7 +79,8 @@ class ShellReader:
             return ""
         if scope.others:
             return self._in_each_state(partial(self.run_node, script, node), scope, stdin)
-        self.lingers |= kind == "function_definition" or _has_job(node)
+        if kind == "function_definition" or _has_job(node):
+            self.note_lingering()
         with self.deeper():
             if kind in ("command", "list", "pipeline", "redirected_statement", "negated_command"):
                 return self._list(script, parsing.pipelines(node), scope, stdin)
@@ -98,6 +99,9 @@ class ShellReader:
                 inner = scope.fork() if kind.endswith(("subshell", "_substitution")) else scope
                 return self._each(script, node.named_children, inner, stdin)
         return ""
+
+    def note_lingering(self) -> None:
+        self.lingers = True
 
     @contextmanager
     def deeper(self) -> Iterator[None]:
@@ -334,7 +338,8 @@ class Dispatcher:
             elsewhere=scope.elsewhere,
         )
         name = call.program
-        self._reader.lingers |= name in _LINGERING
+        if name in _LINGERING:
+            self._reader.note_lingering()
         code = self.content(locate(scope.cwd, typed)) if "/" in typed else UNKNOWN
         if "://" in typed:
             call = replace(call, code=DOWNLOADED)

@@ -102,6 +102,10 @@ class OwnCommits:
         repository = Repository.around(self._root)
         if repository is None:
             return Reclaimed(tuple(changes), (), {})
+        if before.commit:  # What the branch had already is put back, not brought.
+            asked = ("rev-list", "--ignore-missing", *commits, f"^{before.commit}", "--")
+            lacking = set(repository.ask(*asked).split())
+            commits = [commit for commit in commits if commit in lacking]
         gained = []
         if any(heads):
             known = [f"^{commit}" for commit in (before.commit, before.merging) if commit]
