@@ -125,6 +125,13 @@ def test_an_undo_that_leads_back_to_a_checked_tree_is_advised_at_once(watch):
     assert "undo a1`" in heard
 
 
+def test_a_stop_waits_for_the_trial_so_that_it_can_advise_the_undo(watch):
+    project = watch(CALC, only=["syntax"])
+    project.edit({"calc.py": UNPARSED})
+
+    assert "take back only the lines behind f1" in project.stop()
+
+
 def test_enforce_mode_takes_back_only_the_guilty_hunks(watch):
     project = watch(CALC, only=["syntax"], config=ENFORCE)
     project.edit({"calc.py": UNPARSED})

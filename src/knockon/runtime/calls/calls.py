@@ -159,11 +159,15 @@ class Calls:
 
         `notes` are reasons that were found outside this tree.
         """
+        began = time.monotonic()
         await self._recorder.capture(full=True)
         has_worked = self._sessions.has_worked(session)
         if has_worked and not self._is_observing:
             await self._scheduler.wait(self._config.stop_wait_s, advice=False)
         messages = _joined([*notes, *[await policy.at_stop(session) for policy in self._policies]])
+        if has_worked and not self._is_observing and self._sessions.failing(session):
+            left_s = began + self._config.stop_wait_s - time.monotonic()
+            await self._scheduler.wait_for_trials(left_s)
         if has_worked:  # A job in the background may have written while the checks ran.
             await self._recorder.capture()
         outcome = (await self._sessions.assess(session)).outcome
