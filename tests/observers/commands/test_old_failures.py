@@ -111,3 +111,14 @@ def test_what_a_pull_adds_to_a_failure_is_old_and_an_edit_after_it_is_not(tmp_pa
         assert project.findings() == []
     finally:
         project.close()
+
+
+def test_an_undefined_name_that_was_mended_elsewhere_is_new_when_it_returns(watch):
+    project = watch({"a.py": "print(os)\n"}, only=["ruff"])
+    project.wait()
+    project.edit({"a.py": "import os\n\nprint(os)\n"})
+    project.wait()
+
+    guilty = project.edit({"a.py": "print(os)\n"})
+
+    assert told(project) == [("a.py:1", "confirmed", guilty)]

@@ -11,7 +11,6 @@ from knockon.schemas.observations import VANISHED, Answer, Observation, Sighting
 from knockon.schemas.records import ObserverState, Snapshot
 from knockon.text import as_text
 from knockon.workspace.blobs.blobs import MissingBlobError
-from knockon.workspace.mirror.mirror import Mirror
 from knockon.workspace.snapshots import Snapshots
 
 
@@ -36,10 +35,9 @@ class Baseline:
         return replace(self, present=(*self.present, *added), roster=roster)
 
     def after(
-        self, observation: Observation, found: Mapping[int, Sighting], mirror: Mirror
+        self, observation: Observation, found: Mapping[int, Sighting], mending: Mending
     ) -> "Baseline":
         """`found` maps positions in `all` to how they look in `observation`."""
-        mending = Mending(observation, mirror)
         present: list[Sighting] = []
         away: list[Sighting] = []
         for position, old in enumerate(self.all):

@@ -10,6 +10,7 @@ from knockon.observers.identity import pair
 from knockon.observers.symptoms import told_apart
 from knockon.runtime.checking.baseline import Baseline, LastAbsence, covers, date_sightings
 from knockon.runtime.checking.findings import Findings
+from knockon.runtime.checking.mending import Mending
 from knockon.runtime.checking.old_failures import unseen_failures
 from knockon.runtime.checking.origins import Origins
 from knockon.runtime.checking.roll_call import RollCall
@@ -19,6 +20,7 @@ from knockon.runtime.state import State
 from knockon.schemas.events import decode_all, encode_all
 from knockon.schemas.observations import MAX_RELATED, VANISHED, Observation, Sighting, TestKey, gist
 from knockon.schemas.records import MAIN, Finding, ObserverState
+from knockon.schemas.settings.observers import CheckSettings
 from knockon.threads import in_thread
 from knockon.workspace.blobs.blobs import MissingBlobError
 
@@ -117,7 +119,9 @@ class Ledger:
         )
         pairs = pair([*old, *(f.sighting for f in live)], seen, runner.mirror.tree, added)
         found = {position: seen[new] for new, position in pairs.items()}
-        baseline = baseline.after(observation, found, runner.mirror)
+        is_command = isinstance(runner.settings, CheckSettings)
+        mending = Mending(observation, runner.mirror, is_command=is_command)
+        baseline = baseline.after(observation, found, mending)
         if rebased:  # What another branch had is no excuse for writing the same here.
             baseline = replace(baseline, away=())
         followed = {f.id: found.get(len(old) + n) for n, f in enumerate(live)}

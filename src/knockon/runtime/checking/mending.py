@@ -1,5 +1,7 @@
 """Tells an old problem that was mended, and is new if it comes back, from one that is only away."""
 
+from functools import cache
+
 from knockon.schemas.observations import UNHANDLED, Observation, Sighting, fingerprint
 from knockon.text import as_text
 from knockon.workspace.blobs.blobs import MissingBlobError
@@ -12,11 +14,12 @@ _COMMENT_MARKS = "#/-;% \t"
 class Mending:
     """Judges the old sightings that one run covered, and did not see."""
 
-    def __init__(self, observation: Observation, mirror: Mirror) -> None:
+    def __init__(self, observation: Observation, mirror: Mirror, *, is_command: bool) -> None:
+        self._is_command = is_command
         self._observation = observation
         self._mirror = mirror
         self._passes = not any(map(_is_error, observation.sightings))
-        self._files: dict[str, tuple[str, set[str]]] = {}
+        self._read = cache(self._read_file)
 
     def is_mended(self, old: Sighting) -> bool:
         """A lint or type error counts only once the check passes, since one can hide another."""
@@ -28,27 +31,27 @@ class Mending:
             return (old.path, old.gist) in self._observation.passed
         if old.rule in _OF_RUNS or old.severity in ("high", "critical"):
             return True
-        return self._passes and _is_error(old) and not self._is_put_aside(old)
-
-    def _is_put_aside(self, old: Sighting) -> bool:
-        """Whether its line is commented out, or its function or all of its file's code is gone."""
-        if not old.path:
+        if not (self._passes and _is_error(old)):
             return False
-        if old.path not in self._files:
-            self._files[old.path] = self._read(old.path)
-        text, comments = self._files[old.path]
-        return not text or old.symbol.rpartition(".")[2] not in text or old.source in comments
+        if not old.path:
+            return self._is_command
+        text, lines, comments = self._read(old.path)
+        if old.source in lines:
+            return True
+        # A line that was rewritten may well be put back. Only a command's pass outweighs that.
+        has_code = bool(text) and old.symbol.rpartition(".")[2] in text
+        return self._is_command and has_code and old.source not in comments
 
-    def _read(self, path: str) -> tuple[str, set[str]]:
-        """The file's text, and the fingerprint of what each comment holds."""
+    def _read_file(self, path: str) -> tuple[str, set[str], set[str]]:
+        """The file's text, and the fingerprints of its lines and of what its comments hold."""
         try:
             is_file = self._mirror.tree[path].kind == "file"
             text = as_text(self._mirror.read(path)).strip() if is_file else ""
         except MissingBlobError:
             text = ""
-        lines = map(str.strip, text.splitlines())
-        comments = (line for line in lines if line[:1] in _COMMENT_MARKS)
-        return text, {fingerprint(line.lstrip(_COMMENT_MARKS)) for line in comments}
+        lines = [line.strip() for line in text.splitlines()]
+        comments = (line.lstrip(_COMMENT_MARKS) for line in lines if line[:1] in _COMMENT_MARKS)
+        return text, set(map(fingerprint, lines)), set(map(fingerprint, comments))
 
 
 def _is_error(sighting: Sighting) -> bool:
