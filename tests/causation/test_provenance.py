@@ -86,6 +86,19 @@ def test_taking_back_a_mend_brings_back_the_first_cause(team, how, is_seen):
     assert project.causes() == {"test_net": ("confirmed", [bug])}
 
 
+@pytest.mark.parametrize("is_seen", [True, False])
+def test_a_mend_that_is_taken_back_before_any_test_runs_changes_no_cause(team, is_seen):
+    project = team(config="[observers.pytest]\non_demand = true\n")
+    bug = project.agent(setting("net", 2) + f" && {COMMIT}")
+    if is_seen:
+        project.wait()
+    project.agent(setting("net", "2 - 1") + f" && {COMMIT}")
+    project.agent("git reset -q --hard HEAD~")
+    project.agent(setting("tax", "2 - 1"))
+
+    assert project.causes() == {"test_net": ("confirmed", [bug])}
+
+
 def test_a_person_who_takes_back_a_mend_does_not_take_over_the_fault(team):
     project = team()
     bug = project.agent(setting("net", 2) + f" && {COMMIT}")

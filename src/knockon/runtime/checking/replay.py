@@ -1,11 +1,12 @@
 """Takes one observer's unjudged findings through replay."""
 
+import contextlib
 import time
 from collections import Counter
 from dataclasses import replace
 
 from knockon.causation.evidence import Attributor
-from knockon.causation.experiments import Experiments
+from knockon.causation.experiments import Experiments, FlakyError
 from knockon.causation.verdict import Inquiry
 from knockon.causation.window import Span
 from knockon.runtime.checking.findings import Findings
@@ -14,7 +15,7 @@ from knockon.runtime.checking.narrower import Narrower
 from knockon.runtime.checking.runner import ObserverRunner
 from knockon.runtime.state import State
 from knockon.schemas.observations import VANISHED, Reach, TestRef
-from knockon.schemas.records import Cause, Finding
+from knockon.schemas.records import Cause, Finding, culprits
 from knockon.threads import in_thread
 
 _MAX_COMPANY = 500
@@ -43,7 +44,7 @@ class Replayer:
         self._attributor = attributor
         self._narrower = Narrower(state, findings, ledger, runner, attributor)
         self._deadline = 0.0
-        self._experiments: dict[tuple[str, int], Experiments] = {}
+        self._experiments: dict[tuple[str, Span], Experiments] = {}
         self._earlier_tests: tuple[TestRef, ...] = ()
 
     def forget(self) -> None:
@@ -81,7 +82,7 @@ class Replayer:
 
         known = self._ledger.known()
         group = [
-            self._experiments.setdefault((f.id, f.seen_at), Experiments(f, window, runner, known))
+            self._experiments.setdefault((f.id, span), Experiments(f, window, runner, known))
             for f in findings
         ]
         if not runner.repeatable and (wider := await in_thread(window.widened)):
@@ -92,6 +93,7 @@ class Replayer:
             for finding in self._findings.open()
             if finding.verdict == "confirmed"
         )
+        older: dict[Span, list[Finding]] = {}
         for position, (finding, experiments) in enumerate(zip(findings, group, strict=True)):
             # The first of many failing tests goes alone, since its verdict is awaited and the
             # others will mostly need just two probes to share it.
@@ -101,11 +103,41 @@ class Replayer:
             likeliest = [action for action, _ in convicted.most_common()]
             judged = await inquiry.judge(likeliest, self._earlier_tests, budget_s=self._budget_s())
             self._earlier_tests = experiments.after or self._earlier_tests
+            if reverts := await self._mends_taken_back(judged, experiments):
+                again = replace(finding, reverts=(*finding.reverts, *reverts))
+                older.setdefault(Span.of(again), []).append(again)
+                continue
             if judged.verdict == "confirmed":
                 convicted[judged.causes[0].action] += 1
             self._record(judged)
             if position == 0:
                 self._findings.signal()
+        for without_mends, again_due in older.items():
+            await self._judge_all(without_mends, again_due)
+
+    async def _mends_taken_back(self, judged: Finding, experiments: Experiments) -> tuple[int, ...]:
+        """The snapshots in which a guilty action only took back a mend that no check had seen.
+
+        It failed before that mend too, so its cause is older. A call that destroys somebody
+        else's mend stays the cause.
+        """
+        if judged.verdict != "confirmed":
+            return ()
+        span, provenance, window = Span.of(judged), self._attributor.provenance, experiments.window
+        guilty = {s.id for a in culprits(judged) for s in self._state.catalog.snapshots_of(a)}
+        reverting = await in_thread(lambda: provenance.reverting(span.absent_at, span.seen_at))
+        reverts = tuple(sorted(guilty.intersection(reverting).difference(span.reverts)))
+        if not reverts:
+            return ()
+        straight = replace(span, reverts=(*span.reverts, *reverts))
+        trips = (await in_thread(lambda: self._attributor.window(straight))).trips - window.trips
+        if not trips or any(map(provenance.destroys_others_work, trips)):
+            return ()
+        mend = min(trip.left for trip in trips)
+        with contextlib.suppress(FlakyError):
+            if mend > span.absent_at and await experiments.ask(window.step_of(mend) - 1) == "fails":
+                return reverts
+        return ()
 
     def _record(self, judged: Finding) -> None:
         current = self._findings.live.get(judged.id)
