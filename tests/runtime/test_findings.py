@@ -226,8 +226,11 @@ def test_a_deleted_failing_test_does_not_cover_for_its_namesake(make_project):
 
     action = project.edit({"tests/test_old.py": None, "shop/cart.py": "total = len\n"})
 
-    assert brief(project.findings()) == [
-        ("pytest", "tests/test_receipt.py::test_total", [action.id])
+    found = sorted(project.findings(), key=lambda each: each["rule"])
+    assert [each["rule"] for each in found] == ["failed", "vanished"]
+    assert brief(found) == [
+        ("pytest", "tests/test_receipt.py::test_total", [action.id]),
+        ("pytest", "tests/test_old.py::test_total", [action.id]),
     ]
     project.edit({"tests/test_receipt.py": None})
     assert "The project had tests, and has none now." in project.wait()["pytest"]["note"]
