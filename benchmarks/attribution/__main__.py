@@ -1,5 +1,6 @@
 """How often Knockon names the right edit, beside last-edit, its own estimate and git bisect."""
 
+import math
 import sys
 import time
 import traceback
@@ -96,7 +97,7 @@ def _fill(result: Result, seed: int) -> None:
             record = result.record = play(checkout, session, all_observers=True)
             truth = truths(session, record.actions)
             without = partial(_final_without, checkout, session, record)
-            checkers = Checkers(checkout, record.written, without)
+            checkers = Checkers(checkout, record.written, without, session.args)
             result.score = score(record, truth, plot.targets, checkers.is_right)
             if plot.expected == "confirmed":
                 result.hunk_mistakes = _hunk_mistakes(checkout, session, record)
@@ -229,6 +230,7 @@ def print_mistakes(result: Result) -> None:
 def main() -> int:
     parser = make_parser(__doc__)
     parser.add_argument("--sessions", type=positive, default=120)
+    parser.add_argument("--minutes", type=positive, help="begin no session after this long")
     parser.add_argument("--jobs", type=positive, default=1)
     parser.add_argument("--case", action="append", choices=CASES, default=[])
     parser.add_argument(
@@ -241,8 +243,13 @@ def main() -> int:
         print(_METHOD)
         tickets = schedule(options.sessions, options.case or _CYCLE, releases)
         chosen = [tickets[number] for number in options.only] if options.only else tickets
+        deadline = time.monotonic() + 60 * (options.minutes or math.inf)
+
+        def in_time(ticket: Ticket) -> Result | None:
+            return measure(ticket, options.seed) if time.monotonic() < deadline else None
+
         with ThreadPoolExecutor(options.jobs) as pool:
-            results = list(pool.map(lambda ticket: measure(ticket, options.seed), chosen))
+            results = [result for result in pool.map(in_time, chosen) if result]
     print_scores(results)
     print_effort(results)
     print_calibration(results)

@@ -3,12 +3,12 @@
 import ast
 import sys
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from benchmarks.attribution.hunks import changed_lines
 from benchmarks.support.checkouts import Checkout
 from benchmarks.support.driving import Json, Written
-from benchmarks.support.plain import run_limited
+from benchmarks.support.plain import run_limited, run_pytest
 
 Files = Mapping[str, bytes]
 _LIMIT_S = 300
@@ -22,11 +22,13 @@ class Checkers:
         checkout: Checkout,
         written: Mapping[str, Written],
         final_without: Callable[[Collection[str]], Files],
+        tests: Sequence[str] = (),
     ) -> None:
         """`final_without` gives the files that the edits make, less those of some actions."""
         self._checkout = checkout
         self._written = written
         self._final_without = final_without
+        self._tests = tests
         self._reports: dict[object, Counter[str]] = {}
 
     def is_right(self, finding: Json) -> bool:
@@ -57,7 +59,23 @@ class Checkers:
             return False
         if not path:
             return written.before != written.after
-        return _changed(finding["symbol"], before, after)
+        if _changed(finding["symbol"], before, after):
+            return True
+        if tool != "coverage":
+            return False
+        # A fault elsewhere may keep the tests from the line.
+        line = without(())[path].splitlines(keepends=True)[finding["line"] - 1]
+        return self._runs(path, line, without({action})) and not self._runs(path, line, without(()))
+
+    def _runs(self, path: str, line: bytes, files: Files) -> bool:
+        """Whether plain pytest gets to a line with this text."""
+        mark = self._checkout.folder / "reached"
+        mark.unlink(missing_ok=True)
+        indent = line.removesuffix(line.lstrip())
+        marking = b"\n" + indent + f"open({str(mark)!r}, 'w').close()\n".encode()
+        self._checkout.write({**files, path: files[path].replace(b"\n" + line, marking + line)})
+        run_pytest(self._checkout, self._tests)
+        return mark.exists()
 
     def _run(self, tool: str, path: str, files: Files) -> Counter[str]:
         """What the plain tool reports of that file, without the places."""
