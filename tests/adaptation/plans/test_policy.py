@@ -93,6 +93,19 @@ def test_in_enforce_mode_a_regression_is_left_until_its_step_ends_and_then_undon
     assert (decisions(view), view["next"]) == ([("rollback", "signal")], "notes")
 
 
+def test_a_call_loses_only_its_guilty_hunks_and_the_rest_goes_when_the_plan_is_undone(shop):
+    project = shop(config=ENFORCE)
+    both = step("both", None, ["cart.py", "notes.txt"], done_when="grep -q kept notes.txt")
+    project.load([both, RATE | {"id": "later", "touches": ["till.py"]}])
+    project.edit({"cart.py": "def (", "notes.txt": "kept\n"})
+
+    assert decisions(project.settle()) == [("rollback", "signal")]
+    assert (project.read("cart.py"), project.read("notes.txt")) == (SHOP["cart.py"], "kept\n")
+    project.project.run(project.plans.stop(undo=True))
+    assert project.read("notes.txt") == SHOP["notes.txt"]
+    assert project.read("cart.py") == SHOP["cart.py"]
+
+
 def test_in_enforce_mode_a_stop_ends_the_grace_of_an_unfinished_step(shop):
     project = shop(config=ENFORCE)
     project.load([RATE])
