@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import subprocess
+from unittest import mock
 
 import pytest
 
@@ -226,9 +227,10 @@ def test_a_retry_does_not_go_green_by_leaving_out_the_command_that_failed(watch,
     first = run_make("first", CHANGED, 2)
     assert [each.code for each in first.reasons] == ["command-failed"]
     second = one_run(project, "second")
-    assert second.reasons == first.reasons
     project.wait()
-    assert project.run(project.runtime.sessions.assess(None)).reasons == first.reasons
+    tree = project.run(project.runtime.sessions.assess(None))
+    for [reason] in (second.reasons, tree.reasons):
+        assert reason.text.startswith(first.reasons[0].text)
 
     if way_out == "accept":
         project.runtime.sessions.accept(second, "It fails on main too.")
@@ -292,23 +294,27 @@ def test_a_stop_that_runs_out_of_time_is_not_verified(watch):
     assert [each.code for each in now.reasons] == ["pending"]
 
 
-@pytest.mark.parametrize("way_out", ["accept", "commit", "revert"])
+@pytest.mark.parametrize("way_out", ["accept", "revert"])
 def test_a_retry_answers_for_what_an_earlier_run_left_unchecked(watch, way_out):
     project = watch(CRATE, only=["syntax"])
     git(project.root, "init")
     git(project.root, "add", ".")
     git(project.root, "commit", "-m", "Start")
     first = one_run(project, "first", {"src/lib.rs": "pub fn one( {"})
-    for key in ("second", "third"):
-        assert one_run(project, key).reasons == first.reasons != ()
+    [reason] = one_run(project, "second").reasons
+    assert reason.text == (
+        f"{first.reasons[0].text} What run {first.id} left unchecked still counts; if you have "
+        f"checked that yourself, run `knockon accept {first.id} --note WHY`."
+    )
+    git(project.root, "commit", "-am", "What the last try left")
+    with mock.patch("knockon.runtime.calls.sessions._MAX_SESSIONS_BACK", 2):  # A long loop.
+        assert [each.paths for each in one_run(project, "third").reasons] == [("src/lib.rs",)]
     assert project.run(project.runtime.sessions.assess(None)).files == first.files
 
     if way_out == "accept":
         accepted = project.runtime.sessions.accept(first, "I built it.")
         with pytest.raises(KnockonError, match="is already accepted, so there is nothing to"):
             project.runtime.sessions.accept(accepted, "Again.")
-    if way_out == "commit":
-        git(project.root, "commit", "-am", "Reviewed")
 
     assert one_run(project, "last", CRATE if way_out == "revert" else {}).outcome == "verified"
     project.wait()

@@ -120,8 +120,6 @@ class Session:
     """For a run, the snapshot after which it answers for what earlier sessions left unchecked."""
     final: int | None = None
     """The workspace's snapshot when it ended, or when its work was accepted."""
-    commit: str = ""
-    """What git had checked out when it ended."""
     accepted: str = ""
     """The operator's reason for accepting what it left unchecked."""
     worktrees: tuple[Visit, ...] = ()

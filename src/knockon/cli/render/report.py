@@ -9,7 +9,6 @@ from knockon.cli.render.findings import by_cause, verdict_text
 from knockon.cli.render.status import at_work, observer_state
 from knockon.cli.terminal import Json, Out, harmless, listed, say
 from knockon.client.answers import Action, Adaptation, Checkpoint, Finding, Observer, Plan
-from knockon.client.phrases import uncovered
 from knockon.text import code_span, counted, one_line
 
 _MAX_ROWS = 50
@@ -105,12 +104,6 @@ def _reasons(report: Json) -> list[str]:
     session = report["session"]
     if session["accepted"]:
         rows += ["", f"What is unchecked was accepted: {_text(session['accepted'], 400)}"]
-    elif uncovered(report) and session["host"] == "run":
-        rows += [
-            "",
-            "Each run answers for the unchecked changes of earlier ones, until you commit them or "
-            f"run `knockon accept {session['id']} --note WHY`.",
-        ]
     return ["", *rows] if rows else []
 
 

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from heapq import merge
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any
 
 from knockon.errors import KnockonError
@@ -176,7 +176,6 @@ class Sessions:
             reasons=assessment.reasons,
             files=assessment.files[:_MAX_STORED_FILES],
             final=self._recorder.head,
-            commit=self._recorder.git.commit,
         )
         self._state.record("session.ended", ended)
 
@@ -281,7 +280,9 @@ class Sessions:
         elsewhere = await self._in_worktrees(session)
         calls = list(self.actions(session))
         own = {action.id for action in calls}
-        runs = await in_thread(self._ended_runs) if session.host == "run" else []
+        since = session.since or session.baseline
+        runs = await in_thread(partial(self._ended_runs, since)) if session.host == "run" else []
+        unsettled = _unsettled(runs, since)
 
         def is_work(snapshot: Snapshot) -> bool:
             if not own.isdisjoint(snapshot.actions):
@@ -302,36 +303,46 @@ class Sessions:
             findings=self.failing(session),
             left_findings=self._left_for(session, runs),
             unfinished=plan.id if plan and is_bound and plan.state != "completed" else "",
+            unsettled_run=unsettled[0].id if unsettled else "",
         )
-        since = session.since or session.baseline
         if session.host == "run":
-            calls = await in_thread(partial(self._unsettled_calls, runs, since)) or calls
+            calls = await in_thread(partial(self._calls_from, unsettled)) or calls
         evidence = await self._gatherer.gather(known, since, is_work, calls=calls, plan=plan)
         return joined(assess(evidence), elsewhere)
 
     async def _assess_workspace(self) -> Assessment:
         since = await in_thread(self._settled_at)
-        known = Evidence(needs_checks=True, findings=self._findings.open())
-        calls = await in_thread(lambda: self._unsettled_calls(self._ended_runs(), since))
+        unsettled = _unsettled(await in_thread(partial(self._ended_runs, since)), since)
+        known = Evidence(
+            needs_checks=True,
+            findings=self._findings.open(),
+            unsettled_run=unsettled[0].id if unsettled else "",
+        )
+        calls = await in_thread(partial(self._calls_from, unsettled))
         return assess(await self._gatherer.gather(known, since, lambda snapshot: True, calls=calls))
 
-    def _ended_runs(self) -> list[Session]:
-        """The recent ones, newest first. It reads the log, so call it in a thread."""
-        recent = islice(self._catalog.sessions(newest_first=True), _MAX_SESSIONS_BACK)
-        return [each for each in recent if each.host == "run" and each.ended is not None]
+    def _ended_runs(self, since: int) -> list[Session]:
+        """The recent ones, and all that worked after the snapshot `since`, newest first.
 
-    def _unsettled_calls(self, runs: Sequence[Session], since: int) -> list[Action]:
-        """Every call from the first of the runs that left the work after `since` unverified.
+        It reads the log, so call it in a thread.
+        """
+        runs = []
+        for count, each in enumerate(self._catalog.sessions(newest_first=True)):
+            if count >= _MAX_SESSIONS_BACK and each.baseline < since:
+                break
+            if each.host == "run" and each.ended is not None:
+                runs.append(each)
+        return runs
+
+    def _calls_from(self, unsettled: Sequence[Session]) -> list[Action]:
+        """Every call from the oldest of these runs on.
 
         A test command that failed in one of them counts for the next, or a retry would go green
         by not running it. It reads the log, so call it in a thread.
         """
-        first = None
-        for run in runs:
-            if run.outcome == "verified" or run.accepted or run.since != since:
-                break
-            first = run
-        return list(self._catalog.actions(after=first.first_action - 1)) if first else []
+        if not unsettled:
+            return []
+        return list(self._catalog.actions(after=unsettled[-1].first_action - 1))
 
     def _left_for(self, session: Session, runs: Sequence[Session]) -> list[Finding]:
         """The findings that it did not cause and is not sent back for, but that fail it.
@@ -359,19 +370,29 @@ class Sessions:
     def _settled_at(self) -> int:
         """The snapshot after which work is still to be verified.
 
-        Work is settled once a run has verified it, an operator has accepted it, or somebody has
-        committed it after the run. It reads the log, so call it in a thread.
+        Work is settled once a run has verified it or an operator has accepted it. A commit settles
+        only what no run has left unverified, since a retry loop may commit after every try.
+        It reads the log, so call it in a thread.
         """
         commit = self._recorder.git.commit
         recent = list(islice(self._catalog.sessions(newest_first=True), _MAX_SESSIONS_BACK))
         floor = max((each.final or 1 for each in recent if each.accepted), default=1)
         run = next((each for each in recent if each.host == "run" and each.ended is not None), None)
-        if run and run.outcome != "verified" and run.final and run.commit == commit:
+        if run and run.outcome != "verified" and run.final:
             return max(floor, run.since or run.baseline)
         if run:
             floor = max(floor, run.final or run.baseline)
         taken = self._state.snapshots.back_to(floor, self._recorder.head)
         return next((each.id for each in taken if each.git.get("commit") != commit), floor)
+
+
+def _unsettled(runs: Sequence[Session], since: int) -> list[Session]:
+    """The latest runs, as far back as each left the work after `since` unverified."""
+
+    def is_unsettled(run: Session) -> bool:
+        return run.outcome != "verified" and not run.accepted and run.since == since
+
+    return list(takewhile(is_unsettled, runs))
 
 
 def _is_during(runs: Sequence[Session], snapshot: int) -> bool:

@@ -90,6 +90,8 @@ class Evidence:
     failed_command: FailedCommand | None = None
     unfinished: str = ""
     """The id of a plan that the work has not completed."""
+    unsettled_run: str = ""
+    """The id of the last run, if it was unverified and its work is part of this."""
 
 
 def assess(evidence: Evidence) -> Assessment:
@@ -98,9 +100,10 @@ def assess(evidence: Evidence) -> Assessment:
     reasons = [*_broken(evidence), *_unfinished(evidence)]
     if evidence.needs_checks:
         reasons += _incomplete([c for c in evidence.checks if not _is_needless(c, evidence)])
-        reasons += _without_check(evidence)
-        reasons += _without_tests(evidence)
-        reasons += _failed_command(evidence)
+        gaps = [*_without_check(evidence), *_without_tests(evidence), *_failed_command(evidence)]
+        if gaps and evidence.unsettled_run:
+            gaps[-1] = _with_way_out(gaps[-1], evidence.unsettled_run)
+        reasons += gaps
     return Assessment(reasons=tuple(reasons), files=files)
 
 
@@ -113,6 +116,15 @@ def joined(main: Assessment, others: Mapping[str, Assessment]) -> Assessment:
             paths = tuple(join(folder, path) for path in reason.paths)
             reasons.append(replace(reason, text=f"In {folder}: {reason.text}", paths=paths))
     return Assessment(reasons=tuple(reasons), files=tuple(files))
+
+
+def _with_way_out(reason: OutcomeReason, run: str) -> OutcomeReason:
+    """Say why work that is not today's counts, and how an operator ends that."""
+    carried = (
+        f"What run {run} left unchecked still counts; if you have checked that yourself, "
+        f"run `knockon accept {run} --note WHY`."
+    )
+    return replace(reason, text=f"{reason.text} {carried}")
 
 
 def _with_checks(file: WorkedFile, checks: Sequence[Check]) -> ChangedFile:
