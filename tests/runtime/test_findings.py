@@ -139,9 +139,11 @@ def test_skipping_a_failing_test_does_not_close_it_and_deleting_it_is_no_fix(mak
     project.replace(
         "tests/test_receipt.py", "def test", "import pytest\n@pytest.mark.skip\ndef test"
     )
-    assert [each["id"] for each in project.findings()] == [finding["id"]]
+    failure, skip = project.findings()
+    assert (failure["id"], skip["rule"]) == (finding["id"], "vanished")
     project.edit({"tests/test_receipt.py": None})
-    assert [each["state"] for each in project.findings(all=True)] == ["removed"]
+    states = {each["rule"]: each["state"] for each in project.findings(all=True)}
+    assert states == {"failed": "silenced", "vanished": "open"}
 
 
 def test_a_test_that_the_session_mended_counts_when_it_is_broken_again(make_project):
