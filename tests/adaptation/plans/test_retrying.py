@@ -4,6 +4,7 @@ import contextlib
 
 import pytest
 
+from knockon.confinement import landlock
 from tests.support import services
 from tests.support.levels import on
 from tests.support.planning import maker, states, step
@@ -53,7 +54,10 @@ def test_so_is_one_that_says_nothing_of_it(machine, shop, service):
 def test_a_step_that_stayed_in_its_copy_is_retried_unasked(machine, shop):
     view = shop().run([step("a", f"python -c 'import cart'; {NEEDS_B}"), maker("b")])
 
-    assert (view["state"], view["steps"][-1]["attempts"]) == ("completed", 2)
+    # Before Landlock could refuse Unix sockets, the rehearsal that shows this is not safe.
+    can_rehearse = machine == "namespaces" or landlock.abi() >= landlock.UNIX_SOCKETS_ABI
+    expected = ("completed", 2) if can_rehearse else ("paused", 1)
+    assert (view["state"], view["steps"][-1]["attempts"]) == expected
 
 
 @pytest.mark.parametrize("in_place", [False, True])
