@@ -72,7 +72,9 @@ def test_a_break_in_a_worktree_is_told_and_undone_from_wherever_the_agent_stands
         ([], [str(tree)])
     ]
     assert TEST in project.cli("report").stdout
-    assert TEST in shell(re.search(r"`(knockon [^`]*why f1)`", text)[1], project.root)
+    evidence = shell(re.search(r"`(knockon [^`]*why f1)`", text)[1], project.root)
+    assert TEST in evidence
+    assert f"knockon -C {tree} undo " in evidence
     refusal = project.cli("undo", report["actions"][0]["id"], code=1).stderr
     assert f"knockon -C {tree} log" in refusal
 
@@ -104,7 +106,6 @@ def test_work_left_on_a_branch_outlasts_a_restart_and_its_worktree(make_reposito
     until(lambda: not is_running(state_folder(tree)))
     evidence = shell(re.search(r"`(knockon [^`]*why f1)`", text)[1], project.root)
     assert "max(" in evidence
-    assert f"knockon -C {tree} undo " in evidence
     assert "put the folder back" in project.cli("-C", tree, "undo", "a1", code=2).stderr
     assert not tree.exists()
 
