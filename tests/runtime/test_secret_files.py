@@ -7,6 +7,7 @@ import pytest
 
 from knockon.api.views import diff
 from knockon.client.undo_request import UndoRequest
+from knockon.history.details import finding_details
 from knockon.runtime.calls.admission import Hold
 from knockon.runtime.recording.actions import Call, Outcome
 from knockon.runtime.recording.secret_calls import shown_input, shown_output
@@ -214,3 +215,58 @@ def test_a_long_repetitive_command_is_got_through(unit):
     command = f"ls .netrc\n{unit * 20_000}"
 
     assert shown_input(command) == command
+
+
+def all_that_is_told(project, action):
+    project.wait()
+    catalog, history = project.runtime.state.catalog, project.parts.history
+    whys = [
+        finding_details(catalog, f, history.diff, history.hunk_diff) for f in catalog.findings()
+    ]
+    told = (project.feedback(action, 0), project.assess())
+    return repr((*told, whys, project.runtime.state.log.after(0, limit=1000)))
+
+
+def test_guilty_lines_in_a_copy_of_a_secret_file_are_masked(watch):
+    settings = "PIN=DUMMY\nON=1\n" + "".join(f"{name}=1\n" for name in "ABCDEFGH")
+    config = '[[observers.command]]\nname = "own"\nrun = "grep -q ON=1 copy.txt"\n'
+    project = watch({".env": settings, "copy.txt": settings}, only=["own"], config=config)
+    project.wait()
+
+    edited = settings.replace("DUMMY\nON=1", "DUMMY2\nON=0").replace("H=1", "H=2")
+    told = all_that_is_told(project, project.edit({"copy.txt": edited}))
+
+    assert "Guilty lines: copy.txt:1." in told
+    assert "+PIN=[redacted]" in told
+    assert leaks(told) == []
+
+
+def test_the_title_of_a_test_that_fails_or_vanishes_is_redacted(watch):
+    def report(*cases):
+        return {"r.xml": f"<testsuite><testcase name='other'/>{''.join(cases)}</testsuite>"}
+
+    logs_in, logs_out = (f"<testcase name='logs {way} with DUMMYodd'>" for way in ("in", "out"))
+    files = report(f"{logs_in}</testcase>{logs_out}</testcase>") | {".env": "TOKEN=DUMMYodd\n"}
+    config = '[[observers.command]]\nname = "own"\nrun = "cat r.xml"\nformat = "junit"\n'
+    project = watch(files, only=["own"], config=config)
+    project.wait()
+
+    action = project.edit(report(f"{logs_out}<failure message='no'/></testcase>"))
+    project.wait()
+    project.edit({"notes.txt": "later"})
+
+    assert sorted((each["symbol"], each["verdict"]) for each in project.findings(all=True)) == [
+        ("logs in with [redacted]", "confirmed"),
+        ("logs out with [redacted]", "confirmed"),
+    ]
+    assert leaks(all_that_is_told(project, action)) == []
+
+
+def test_an_outcome_does_not_quote_the_secret_in_an_old_load_error(watch):
+    test = "import app\nraise ValueError('DUMMY' + 'odd12345')\ndef test_it():\n    pass\n"
+    files = {".env": "TOKEN=DUMMYodd12345\n", "app.py": "", "test_app.py": test}
+    project = watch(files, only=["pytest"])
+    project.wait()
+    project.edit({"app.py": "x = 1\n"})
+
+    assert "(ValueError: [redacted])" in project.assess().reasons[0].text

@@ -258,3 +258,16 @@ def test_a_worktree_that_another_run_is_using_is_left_to_it_and_not_called_verif
     (reason,) = project.json("report")["reasons"]
     assert reason["code"] == "unwatched"
     assert "a Knockon of its own is at work there" in reason["text"]
+
+
+def test_a_secret_of_one_working_tree_is_redacted_in_the_history_of_the_other(make_repository):
+    project = make_repository(only=[])
+    tree = add_worktree(project, "../side")
+    write(project.root, {".env": "TOKEN=DUMMYofmain\n"})
+    write(tree, {".env": "TOKEN=DUMMYofside\n"})
+    host = Host("claude", project.start())
+
+    run_call(host, "echo DUMMYofmain DUMMYofside > notes.txt", tree)
+
+    for log in (project.json("log"), project.json("-C", tree, "log")):
+        assert "echo [redacted] [redacted] > notes.txt" in json.dumps(log)

@@ -167,7 +167,7 @@ async def _serve_worktree(
             raise KnockonError(f"another Knockon is running there. Run `knockon -C {path} stop`.")
         keep_settings(folder, config)
         stack.enter_context(cleanup_process(path, folder))
-        state = stack.enter_context(contextlib.closing(State(path, folder, config)))
+        state = stack.enter_context(contextlib.closing(State(path, folder, config, home.redactor)))
         note(stopped=False)
         stack.callback(note, stopped=True)
         async with build(state, new_baseline=new_baseline, main=main) as parts:

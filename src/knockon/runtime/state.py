@@ -24,11 +24,14 @@ R = TypeVar("R", bound=Record)
 class State:
     """The log, the saved contents and their readers, opened on one state folder."""
 
-    def __init__(self, workspace: Path, folder: Path, config: Config) -> None:
+    def __init__(
+        self, workspace: Path, folder: Path, config: Config, redactor: Redactor | None = None
+    ) -> None:
+        """A repository's working trees share one `redactor`, since each logs the others' calls."""
         self.workspace = workspace
         self.folder = folder
         self.config = config
-        self.redactor = Redactor([*os.environ.items(), *config.variables()])
+        self.redactor = redactor or Redactor([*os.environ.items(), *config.variables()])
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         # The log comes first: a folder in a newer format must be refused before it is touched.
         refuse_newer(folder)

@@ -207,7 +207,7 @@ class Roster:
             gist=identity,
             subject="::".join(filter(None, [path, *shown])) or "(unnamed test)",
             message=message,
-            detail="\n".join(names)[:2000],
+            detail="\n".join(names),
             severity="high",
             hides=hides[:_MAX_HIDDEN],
             tests=tuple(each.gist for each in tests[:_MAX_PROBED]),

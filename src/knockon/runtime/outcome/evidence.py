@@ -21,6 +21,7 @@ from knockon.schemas.observations import Sighting
 from knockon.schemas.plans import Plan
 from knockon.schemas.records import Action, Snapshot
 from knockon.schemas.tree import Entry, Tree
+from knockon.store.redact import Redactor
 from knockon.text import one_line
 from knockon.threads import giving_way, in_thread
 
@@ -81,7 +82,8 @@ class EvidenceGatherer:
         tree = dict(self._recorder.tracker.tree)
         sources = Sources(tree, workspace, workspace, workspace, self._codemap)
         lanes = zip(self._scheduler.lanes, self._scheduler.progress(), strict=True)
-        observed = [_observed(lane, progress) for lane, progress in lanes if not lane.advisory]
+        redactor = self._state.redactor
+        observed = [_observed(lane, each, redactor) for lane, each in lanes if not lane.advisory]
         advice = (f for f in self._findings.open(advice=True) if f.observer == "coverage")
         untested = [finding.sighting for finding in advice]
         spans = [
@@ -157,12 +159,13 @@ class EvidenceGatherer:
         return None
 
 
-def _observed(lane: Lane, progress: Progress) -> _Observed:
+def _observed(lane: Lane, progress: Progress, redactor: Redactor) -> _Observed:
     traits, old = lane.runner.traits, lane.ledger.inherited
     failures = [each for each in old if each.rule in ("failed", "collection", "exit")]
     unloadable = [each for each in failures if each.rule == "collection"]
     # What fails as a whole, and names no file, would do the same after a further fault.
     is_silent = any(each.rule != "failed" and not each.path for each in failures)
+    load_error = redactor.text(unloadable[0].message) if unloadable else ""
     check = Check(
         name=progress.name,
         kind=traits.kind,
@@ -172,7 +175,7 @@ def _observed(lane: Lane, progress: Progress) -> _Observed:
         is_withheld=bool(lane.ledger.stored.withheld),
         passed_nothing=progress.measures.get("passed") == 0 or is_silent,
         has_old_failures=bool(old if traits.kind == "build" else failures),
-        load_error=one_line(unloadable[0].message, 200) if unloadable else "",
+        load_error=one_line(load_error, 200),
         commands=traits.commands,
     )
     return _Observed(

@@ -65,11 +65,11 @@ def unified(
     `secret_blobs` has the paths of secret files by their blobs, so that copies are masked too.
     """
     parents = {change.path.rpartition("/")[0] for change in changes}
-    secret_names = _secret_names(changes, secret_blobs)
+    names = secret_names(changes, secret_blobs)
     shown: list[str] = []
     room = limit_chars
     for index, change in enumerate(changes):
-        secret_name = secret_names.get(change.path)
+        secret_name = names.get(change.path)
         for line in _describe(change, blobs, secret_name, implied=change.path in parents):
             room -= len(line) + 1
             if room < 0:
@@ -82,7 +82,7 @@ def unified(
     return "".join(shown)
 
 
-def _secret_names(changes: Sequence[Change], secret_blobs: Mapping[str, str]) -> dict[str, str]:
+def secret_names(changes: Sequence[Change], secret_blobs: Mapping[str, str]) -> dict[str, str]:
     """The secret files among these and their copies, each with the name that makes it secret."""
     names = {change.path: change.path for change in changes if is_secret_file(change.path)}
     versions = [
