@@ -305,5 +305,7 @@ def test_an_environment_without_pytest_is_unknown_with_a_remedy(make_bench):
     assert (seen.status, seen.note) == ("unknown", bench.describe())
     assert seen.note == (
         f"pytest is not installed for {bench.workspace}/.venv/bin/python. Install it there, or "
-        'set python = "..." in knockon.toml and restart Knockon.'
+        'set python = "..." in knockon.toml and restart Knockon. If the tests have another '
+        "runner, such as Django's, name that under [[observers.command]], and set "
+        'skip = ["pytest"] under [observers].'
     )

@@ -39,6 +39,10 @@ from knockon.workspace.mirror.mirror import Mirror
 
 _TIMEOUT_S = 30 * 60
 _WARM_WORKERS = 4
+_OTHER_RUNNER = (
+    " If the tests have another runner, such as Django's, name that under [[observers.command]], "
+    'and set skip = ["pytest"] under [observers].'
+)
 
 
 class Runner:
@@ -103,9 +107,11 @@ class Runner:
         interpreter = await self._project.at(root).interpreter()
         if "pytest" not in interpreter.tools:
             where = f"for {root.path} under [[roots]] in" if root.path else "in"
+            # Skipping it would end the tests of every other root too.
+            otherwise = "" if root.path else _OTHER_RUNNER
             raise KnockonError(
                 f"pytest is not installed for {interpreter.executable}. Install it there, or set "
-                f'python = "..." {where} knockon.toml and restart Knockon.'
+                f'python = "..." {where} knockon.toml and restart Knockon.{otherwise}'
             )
         return interpreter
 
