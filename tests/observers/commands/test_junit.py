@@ -1,6 +1,7 @@
 import pytest
 
 from knockon.observers.commands.model import answer_tests
+from tests.observers.commands.test_commands import checked, told
 from tests.support.trees import write
 
 JAVA = "api/src/test/java/shop/CartTest.java"
@@ -130,3 +131,25 @@ def test_every_report_file_is_read_and_a_summary_among_them_is_not(judged, tmp_p
 
 def test_an_old_failure_does_not_explain_why_the_command_was_killed(judged):
     assert judged("junit", suite("a", "<failure/>"), code=137).status == "partial"
+
+
+@pytest.mark.parametrize("is_start_seen", [True, False])
+def test_code_that_no_longer_builds_is_a_finding_though_no_report_is_written(watch, is_start_seen):
+    suite = """if grep -q bad lib.rs; then
+    printf 'error: unclosed delimiter\\n --> lib.rs:1:9\\n' >&2; exit 101
+    fi
+    echo '<testsuite><testcase file="lib.rs" name="adds"/></testsuite>' > out.xml
+    """
+    files = {"suite": suite, "lib.rs": "good\n"}
+    project = checked(watch, files, "sh suite", format="junit", report="out.xml")
+    if is_start_seen:
+        project.wait()
+
+    guilty = project.edit({"lib.rs": "bad\n"})
+    project.edit({"notes": "harmless"})
+
+    assert told(project) == [("check", "confirmed", guilty)]
+    assert "No test could run: lib.rs:1: unclosed delimiter" in project.stop()
+    project.edit({"lib.rs": "better\n"})
+    assert project.findings() == []
+    assert project.assess().outcome == "verified"

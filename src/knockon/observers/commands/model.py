@@ -38,6 +38,8 @@ _FRAME = re.compile(r"(?<![^\s(])(?:file://)?([^\s:()]{1,500}):(\d{1,9})")
 _LIBRARY_FRAME = re.compile(r"^\s+at .*(?:node_modules/|node:|<anonymous>).*\n?", re.MULTILINE)
 _EMPTY_MESSAGES = ("failed", "failure")
 """All that gotestsum, go-junit-report and CTest say of any failure."""
+NOT_BUILT = fingerprint("\0\0not built")
+"""The gist of a failure that kept a command from running any test, such as a compiler's error."""
 _BY_CLASS_NAME = (".py", ".java", ".kt", ".scala", ".groovy", ".cs", ".rb", ".php")
 
 
@@ -266,6 +268,8 @@ def answer_tests(seen: Observation, wanted: Sequence[Sighting]) -> list[Answer]:
         if failure := failed.get((*key, sighting.part)):
             return Answer(presence="present", note=failure.message)
         if key in ran or (sighting.rule == "collection" and path in loaded):
+            return Answer(presence="absent")
+        if sighting.gist == NOT_BUILT and seen.finished:
             return Answer(presence="absent")
         if key in seen.not_run:
             return Answer(presence="unknown", skipped=True, note="It was skipped")

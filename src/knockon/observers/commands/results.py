@@ -3,11 +3,19 @@
 import re
 from collections.abc import Callable
 from functools import partial
+from itertools import islice
 from typing import IO
 
 from knockon.observers.commands import junit, sarif
 from knockon.observers.commands.formats import read_lines
-from knockon.observers.commands.model import CheckerReport, PathFinder, Tally, gathered, sighted
+from knockon.observers.commands.model import (
+    NOT_BUILT,
+    CheckerReport,
+    PathFinder,
+    Tally,
+    gathered,
+    sighted,
+)
 from knockon.observers.commands.running import Output
 from knockon.observers.commands.streams import (
     MAX_FALSE_STARTS,
@@ -23,6 +31,7 @@ from knockon.schemas.observations import Observation, Sighting, fingerprint
 from knockon.schemas.settings.observers import CheckSettings
 from knockon.text import one_line, plain_text
 
+_MAX_ERRORS = 5
 _CRASH = re.compile(
     r"Traceback \(most recent|panic: |Exception in thread |thread '.*panicked at|Segmentation fault"
     r"|FATAL ERROR: |Oops! Something went wrong|.*: (?:INTERNAL ERROR|internal compiler error)"
@@ -55,7 +64,12 @@ def judge(output: Output, name: str, settings: CheckSettings, sources: Sources) 
         return unknown(f"Its report {error}", "Narrow what the command checks")
     except UnreadableError as error:
         if not output.lacks_program():
-            remedy = f"Correct the settings of {name} in knockon.toml and restart Knockon"
+            if not_built := _not_built(output, name, settings, finder):
+                return not_built
+            remedy = (
+                f"Run it yourself to see why. If the settings of {name} are at fault, correct "
+                "them in knockon.toml and restart Knockon"
+            )
             return unknown(f"The command exited with {output.code}, and its report {error}", remedy)
     return unknown("A program that the command needs is missing", "Install it, or correct run")
 
@@ -143,6 +157,31 @@ def _by_tests(output: Output, settings: CheckSettings, finder: PathFinder) -> Ob
     shown = finder.sources.scrub(output.first_lines())
     note = f"{cause} may not have run. Run it yourself to see why. It begins: {shown}"
     return tally.observation("partial", note)
+
+
+def _not_built(
+    output: Output, name: str, settings: CheckSettings, finder: PathFinder
+) -> Observation | None:
+    """A test command that left no results, if it says where in the workspace it went wrong."""
+    if settings.format != "junit" or output.code == 0 or output.was_killed:
+        return None
+    problems = read_lines(output.lines(), finder)
+    errors = list(islice((p for p in problems if p.path and not p.is_warning), _MAX_ERRORS))
+    if not errors:
+        return None
+    lines = [f"{each.path}:{each.line}: {each.message}" for each in errors]
+    failure = Sighting(
+        rule="collection",
+        path="",
+        gist=NOT_BUILT,
+        subject=name,
+        message=f"No test could run: {lines[0]}",
+        detail="\n".join(lines),
+        severity=settings.severity or "high",
+        related=tuple(dict.fromkeys(each.path for each in errors)),
+    )
+    note = f"No test could run, and none will until this is mended: {lines[0]}"
+    return Observation(status="partial", sightings=(failure,), note=note)
 
 
 def _read_all(output: Output, report: str, read: Callable[[IO[bytes]], bool], kind: str) -> None:
