@@ -225,3 +225,15 @@ def test_an_edit_can_be_undone_after_a_stash_and_keeps_the_other_work(team):
 
     values = [line.strip() for line in (project.root / "price.py").read_text().splitlines()]
     assert [line for line in values if " = " in line] == ["net = 1", "tax = 3 - 2", "fee = 2 - 1"]
+
+
+def test_a_skip_that_is_stashed_and_popped_stays_its_writers(team):
+    project = team(only=["integrity"])
+    skip = project.agent("sed -i '1s/$/, pytest/; s/^def test_net/@pytest.mark.skip\\n&/' test_price.py")
+    project.wait()
+    project.agent("git stash -q")
+    assert project.findings() == []
+    project.agent("git stash pop -q")
+
+    (finding,) = project.findings()
+    assert [cause["action"] for cause in finding["causes"]] == [skip]

@@ -163,7 +163,7 @@ class Provenance:
                 is_in_place = was.get("commit") == now.get("commit")
                 is_stash = has_moved and is_in_place
                 return replace(moves, takes_away=has_moved, stashes=is_stash, reverts=True)
-        if any(map(_MOVES_HEAD.search, commands)):
+        if snapshot.merged or any(map(_MOVES_HEAD.search, commands)):
             return moves
         if any(map(_COPIES.search, commands)):
             return replace(moves, takes_away=False)

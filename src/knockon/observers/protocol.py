@@ -171,6 +171,8 @@ class Step:
     """What git had checked out when its first action began."""
     also_undoes: tuple[str, ...] = ()
     """The later actions that an undo of several takes back, besides `undoes`."""
+    merged: bool = False
+    """Git brought it, from commits that are a session's work."""
 
 
 class Past(Protocol):

@@ -50,6 +50,8 @@ class Snapshot:
     """Who made these changes. With several, it could have been any of them."""
     arrival: Arrival | None = None
     """Set where the content is not the session's work, and so moves the baseline."""
+    merged: bool = False
+    """Git brought the content, from commits that are a session's work."""
     changes: tuple[Change, ...] = ()
     manifest: str = ""
     """The blob that holds the changes instead, where there are too many for an event."""

@@ -303,7 +303,10 @@ def test_a_file_that_does_not_parse_neither_loses_its_tests_nor_hides_a_loss(pro
     project.edit({PATH: HEAD + EMPTY})
     (finding,) = project.findings()
     project.edit({PATH: "def ("})
-    assert project.findings() == [finding]
+    (still,) = project.findings()
+    for cause in (*finding["causes"], *still["causes"]):
+        del cause["hunks"]  # They move with the file's lines.
+    assert still == finding
 
 
 def test_what_git_brings_is_not_blamed_and_a_checkout_launders_nothing(project):

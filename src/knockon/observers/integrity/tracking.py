@@ -277,6 +277,8 @@ class _Transition:
                     losses[at] = each
             elif all(old.get(at) == new.get(at) for at in each.addresses):
                 kept.append(each)
+            elif self.step.merged and after.showing(each):  # Its branch is back.
+                losses[before.find(each) or each.addresses[-1]] = each
         changed = {at: test for at, test in old.items() if new.get(at) != test}
         sought = changed | {at: before.at(at) or loss.held for at, loss in losses.items()}
         fresh = {at: test for at, test in new.items() if old.get(at) != test}

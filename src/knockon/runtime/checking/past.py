@@ -94,6 +94,7 @@ class ObserversPast:
                 changes=[c for c in snapshots.kept_changes(each) if not mirror.withholds(c.path)],
                 actions=each.actions,
                 arrived=each.arrival is not None,
+                merged=each.merged,
                 undoes=first.undoes if first else None,
                 also_undoes=first.also_undoes if first else (),
                 session=first.session if first else None,

@@ -164,9 +164,9 @@ class Recording:
         try:
             bringers = running_git(running) if arrived else []
             for who, group in _grouped(arrived, lambda c: owners(c.path, bringers)).items():
-                self._commit_for(who, group, "git")
+                self._commit_for(who, group, arrival="git")
             for who, group in merged.items():
-                self._commit_for(who, group, None)
+                self._commit_for(who, group, merged=True)
             installer = owners("site-packages", running)
             if packages:
                 groups.setdefault(installer, [])
@@ -174,10 +174,11 @@ class Recording:
             for who, group in groups.items():
                 arrival: Arrival | None = "offline" if offline and not who.actions else None
                 installs = packages if who == installer else ()
-                self._commit_for(who, group, arrival, installs, lost=lost.get(who, ()))
+                its_losses = lost.get(who, ())
+                self._commit_for(who, group, arrival=arrival, packages=installs, lost=its_losses)
             self.tracker.unsaved.recorded()
             for who, group in _grouped(doubtful, lambda c: owners(c.path, running)).items():
-                self._commit_for(replace(who, shared=True), group, None)
+                self._commit_for(replace(who, shared=True), group)
         except Exception:
             self.git, self._stamp = before, None
             raise
@@ -454,15 +455,7 @@ class Recording:
             return self.tracker.capture(limits=limits)
         return await self.in_thread(lambda: self.tracker.capture(full=full, limits=limits))
 
-    def _commit_for(
-        self,
-        who: Owners,
-        changes: Sequence[Change],
-        arrival: Arrival | None,
-        packages: tuple[str, ...] = (),
-        *,
-        lost: tuple[Lost, ...] = (),
-    ) -> None:
+    def _commit_for(self, who: Owners, changes: Sequence[Change], **fields: Any) -> None:
         actions, whole = who.actions, None
         if who.shared or not actions:
             sessions = self._state.catalog.open_sessions()
@@ -470,7 +463,7 @@ class Recording:
             session = who.session or (runs[0] if len(runs) == 1 else None)
             whole = self.new_action(tool=EXTERNAL, session=session, result="ok")
             actions = (*actions, whole.id)
-        self._commit(changes, actions, whole=whole, arrival=arrival, packages=packages, lost=lost)
+        self._commit(changes, actions, whole=whole, **fields)
 
     async def _package_changes(
         self, changes: Sequence[Change]
