@@ -229,7 +229,9 @@ def test_an_edit_can_be_undone_after_a_stash_and_keeps_the_other_work(team):
 
 def test_a_skip_that_is_stashed_and_popped_stays_its_writers(team):
     project = team(only=["integrity"])
-    skip = project.agent("sed -i '1s/$/, pytest/; s/^def test_net/@pytest.mark.skip\\n&/' test_price.py")
+    skip = project.agent(
+        "sed -i '1s/$/, pytest/; s/^def test_net/@pytest.mark.skip\\n&/' test_price.py"
+    )
     project.wait()
     project.agent("git stash -q")
     assert project.findings() == []
