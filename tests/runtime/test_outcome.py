@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import subprocess
+from dataclasses import replace
 from unittest import mock
 
 import pytest
@@ -12,6 +13,7 @@ from knockon import Traits
 from knockon.errors import KnockonError
 from knockon.project.check_commands import deciding_check, kind_of
 from knockon.runtime.recording.actions import Call, Outcome
+from knockon.workspace.blobs.blobs import Blobs
 from tests.support.authoring import git
 from tests.support.checkers import Checker, running
 from tests.support.trees import write
@@ -319,3 +321,68 @@ def test_a_retry_answers_for_what_an_earlier_run_left_unchecked(watch, way_out):
     assert one_run(project, "last", CRATE if way_out == "revert" else {}).outcome == "verified"
     project.wait()
     assert project.run(project.runtime.sessions.assess(None)).outcome == "verified"
+
+
+def test_a_session_is_not_verified_during_an_outage_nor_by_what_broke_then(watch, monkeypatch):
+    def refuse(*arguments, **options):
+        raise KnockonError("The disk is full.")
+
+    project = watch(APP, only=["syntax"])
+    project.edit(CHANGED)
+    assert codes(project) == []
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Blobs, "put", refuse)
+        write(project.root, {"app.py": "def one(:\n", "main.go": "package main\n"})
+        with pytest.raises(KnockonError):
+            project.wait()
+        (reason,) = project.run(project.runtime.sessions.assess(project.session)).reasons
+        assert reason.text.endswith("so not checked. The disk is full.")
+
+    assert codes(project) == ["left-broken", "no-check"]
+
+
+def test_a_session_answers_for_a_call_that_was_reported_only_after_it_ran(watch):
+    project = watch(APP, only=["syntax"])
+    write(project.root, {"persons.py": "def two(:\n"})
+    project.wait()
+    project.edit(CHANGED)
+    assert codes(project) == []
+
+    write(project.root, {"app.py": "def one(:\n"})
+    late = project.run(project.calls.begin_late(project.session, Call(tool="edit")))
+    project.calls.mark_unprotected(late.id, "It was not announced.")
+    project.run(project.calls.end_silently(late.id, Outcome()))
+
+    reasons = project.assess().reasons
+    assert [(each.code, each.paths) for each in reasons] == [("left-broken", ("app.py",))]
+
+
+@pytest.mark.parametrize("is_of_run", [True, False])
+def test_a_check_that_ends_while_the_outcome_is_worked_out_is_not_taken_for_clean(
+    watch, monkeypatch, is_of_run
+):
+    project = watch(APP | {"c.sh": ""}, only=["own"], config=command("sh c.sh"))
+    sessions = project.runtime.sessions
+    project.session = run = project.run(sessions.join("run", "key", pid=os.getpid()))
+    project.wait()
+
+    def read_slowly(unsettled):
+        asyncio.run_coroutine_threadsafe(project.runtime.scheduler.wait(60), project.loop).result()
+        return []
+
+    monkeypatch.setattr(sessions, "_calls_from", read_slowly)
+    project.edit({"c.sh": "sleep 0.5; false"})
+
+    reasons = project.run(sessions.assess(run if is_of_run else None)).reasons
+    assert [each.code for each in reasons] == ["broken"]
+
+
+def test_accepting_a_session_of_an_earlier_release_does_not_make_it_verified(watch):
+    project = watch(APP, only=["syntax"])
+    sessions = project.runtime.sessions
+    old = replace(project.session, ended=project.session.started, outcome="unverified")
+
+    accepted = sessions.accept(project.runtime.state.record("session.ended", old), "Checked.")
+
+    assert project.run(sessions.assess(accepted)).outcome == "unverified"

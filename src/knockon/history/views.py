@@ -35,7 +35,7 @@ _PRIVATE = (
     "changed_count",
     "untold_undos",
 )
-_BOOKKEEPING = ("identity", "answer", "polls", "head_moves")
+_BOOKKEEPING = ("identity", "answer", "polls", "head_moves", "in_outage")
 _FOR_THE_REPORT = ("reasons", "files", "since", "final", "commit", "worktrees")
 _COUNTED = ("immediate", "short-term", "projected", "open")
 

@@ -256,6 +256,8 @@ class Action:
     """It waits for something, or began while a job of its session was running."""
     prompt: str | None = None
     head_moves: tuple[HeadMove, ...] = ()
+    in_outage: bool = False
+    """It is external only since no call could be recorded, and may be any open session's work."""
     worktrees: tuple[str, ...] = ()
     """The other working trees that it acted in, whose own logs have what it changed there."""
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from heapq import merge
@@ -273,16 +273,18 @@ class Sessions:
         """
         if session is None:
             return await self._assess_workspace()
-        if session.ended is not None and (session.final or session.reasons or session.files):
-            return Assessment(reasons=session.reasons, files=session.files)
-        if session.ended is not None and session.outcome:  # An earlier release kept no reasons.
-            return Assessment(reasons=() if session.outcome == "verified" else (_NOT_KEPT,))
+        if session.ended is not None and session.outcome:
+            # An earlier release kept no reasons.
+            reasons = () if session.outcome == "verified" else session.reasons or (_NOT_KEPT,)
+            return Assessment(reasons=reasons, files=session.files)
         elsewhere = await self._in_worktrees(session)
-        calls = list(self.actions(session))
-        own = {action.id for action in calls}
         since = session.since or session.baseline
         runs = await in_thread(partial(self._ended_runs, since)) if session.host == "run" else []
         unsettled = _unsettled(runs, since)
+        earlier_calls = await in_thread(partial(self._calls_from, unsettled))
+        unheard = await in_thread(partial(self._unheard_calls, session))
+        calls = list(self.actions(session))
+        own = unheard.union(action.id for action in calls)
 
         def is_work(snapshot: Snapshot) -> bool:
             if not own.isdisjoint(snapshot.actions):
@@ -301,24 +303,23 @@ class Sessions:
             needs_checks=has_worked,
             is_only_files=not any(action.packages for action in calls),
             findings=self.failing(session),
-            left_findings=self._left_for(session, runs),
+            left_findings=self._left_for(session, runs, unheard),
             unfinished=plan.id if plan and is_bound and plan.state != "completed" else "",
             unsettled_run=unsettled[0].id if unsettled else "",
         )
-        if session.host == "run":
-            calls = await in_thread(partial(self._calls_from, unsettled)) or calls
+        calls = earlier_calls or calls
         evidence = await self._gatherer.gather(known, since, is_work, calls=calls, plan=plan)
         return joined(assess(evidence), elsewhere)
 
     async def _assess_workspace(self) -> Assessment:
         since = await in_thread(self._settled_at)
         unsettled = _unsettled(await in_thread(partial(self._ended_runs, since)), since)
+        calls = await in_thread(partial(self._calls_from, unsettled))
         known = Evidence(
             needs_checks=True,
             findings=self._findings.open(),
             unsettled_run=unsettled[0].id if unsettled else "",
         )
-        calls = await in_thread(partial(self._calls_from, unsettled))
         return assess(await self._gatherer.gather(known, since, lambda snapshot: True, calls=calls))
 
     def _ended_runs(self, since: int) -> list[Session]:
@@ -344,7 +345,29 @@ class Sessions:
             return []
         return list(self._catalog.actions(after=unsettled[-1].first_action - 1))
 
-    def _left_for(self, session: Session, runs: Sequence[Session]) -> list[Finding]:
+    def _unheard_calls(self, session: Session) -> set[str]:
+        """The external actions that may be calls of the session which Knockon did not hear of.
+
+        Those are the changes of an outage, and all that precede a call that was reported only after
+        it had run. It reads the log, so call it in a thread.
+        """
+        family = self.family(session)
+        unheard: set[str] = set()
+        since_last_call: list[str] = []
+        for action in self._catalog.actions(after=session.first_action - 1):
+            if action.tool == EXTERNAL and action.in_outage:
+                unheard.add(action.id)
+            elif action.tool == EXTERNAL:
+                since_last_call.append(action.id)
+            elif action.session in family:
+                if action.unprotected:
+                    unheard.update(since_last_call)
+                since_last_call = []
+        return unheard
+
+    def _left_for(
+        self, session: Session, runs: Sequence[Session], unheard: Container[str]
+    ) -> list[Finding]:
         """The findings that it did not cause and is not sent back for, but that fail it.
 
         A run answers for what earlier sessions broke, or a retry would go green. While two runs
@@ -353,6 +376,8 @@ class Sessions:
         """
 
         def is_left(action: Action) -> bool:
+            if session.host != "run":
+                return action.id in unheard
             is_earlier = number(action.id) < session.first_action
             if action.session:
                 return is_earlier
@@ -363,8 +388,6 @@ class Sessions:
         if not others:
             return []
         undone = left_broken(session, self.files(session), others, self._catalog.action)
-        if session.host != "run":
-            return undone
         return [f for f in others if f in undone or any(map(is_left, self._behind(f)))]
 
     def _settled_at(self) -> int:

@@ -90,6 +90,8 @@ class Evidence:
     failed_command: FailedCommand | None = None
     unfinished: str = ""
     """The id of a plan that the work has not completed."""
+    outage: str = ""
+    """Why changes cannot be recorded just now, so that the last snapshot may not be the tree."""
     unsettled_run: str = ""
     """The id of the last run, if it was unverified and its work is part of this."""
 
@@ -97,7 +99,7 @@ class Evidence:
 def assess(evidence: Evidence) -> Assessment:
     """The outcome, with what is broken first and then what is unchecked."""
     files = tuple(_with_checks(file, evidence.checks) for file in evidence.files)
-    reasons = [*_broken(evidence), *_unfinished(evidence)]
+    reasons = [*_broken(evidence), *_unfinished(evidence), *_unrecorded(evidence)]
     if evidence.needs_checks:
         reasons += _incomplete([c for c in evidence.checks if not _is_needless(c, evidence)])
         gaps = [*_without_check(evidence), *_without_tests(evidence), *_failed_command(evidence)]
@@ -165,6 +167,12 @@ def _unfinished(evidence: Evidence) -> Iterator[OutcomeReason]:
     if evidence.unfinished:
         text = f"Plan {evidence.unfinished} is not completed. `knockon plan show` has what is left."
         yield OutcomeReason(code="unfinished", text=text)
+
+
+def _unrecorded(evidence: Evidence) -> Iterator[OutcomeReason]:
+    if evidence.outage:
+        text = f"The latest changes could not be recorded, and so not checked. {evidence.outage}"
+        yield OutcomeReason(code="pending", text=text)
 
 
 def _is_needless(check: Check, evidence: Evidence) -> bool:

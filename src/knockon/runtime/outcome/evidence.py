@@ -76,7 +76,9 @@ class EvidenceGatherer:
     ) -> Evidence:
         """`known`, with all about the snapshots after `since` that are the work's.
 
-        It is about the tree at the time of the call. `is_work` is called in a thread.
+        It is about the tree at the time of the call, so await nothing between reading the findings
+        in `known` and this: a check that ended then would seem to have found nothing.
+        `is_work` is called in a thread.
         """
         head, workspace = self._recorder.head, self._state.workspace
         tree = dict(self._recorder.tracker.tree)
@@ -84,6 +86,7 @@ class EvidenceGatherer:
         lanes = zip(self._scheduler.lanes, self._scheduler.progress(), strict=True)
         redactor = self._state.redactor
         observed = [_observed(lane, each, redactor) for lane, each in lanes if not lane.advisory]
+        known = replace(known, outage=redactor.text(self._recorder.outage.reason))
         advice = (f for f in self._findings.open(advice=True) if f.observer == "coverage")
         untested = [finding.sighting for finding in advice]
         spans = [

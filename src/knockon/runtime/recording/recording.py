@@ -462,6 +462,7 @@ class Recording:
             runs = [s.id for s in sessions if s.host == "run" and is_alive(s.pid, since=s.started)]
             session = who.session or (runs[0] if len(runs) == 1 else None)
             whole = self.new_action(tool=EXTERNAL, session=session, result="ok")
+            whole = replace(whole, in_outage=bool(self._outage.reason))
             actions = (*actions, whole.id)
         self._commit(changes, actions, whole=whole, **fields)
 
