@@ -130,3 +130,20 @@ def test_a_missing_interpreter_is_unknown_and_says_what_to_do(bench):
 
 def test_a_project_without_such_files_is_skipped(bench):
     assert bench(SyntaxObserver, {"README": "hi"}).observe().status == "skipped"
+
+
+def test_javascript_that_no_test_may_load_has_to_parse(bench):
+    files = {
+        "package.json": "{}",
+        "lib/index.cjs": "exports.a = 1;\n\nfunction b( {\n",
+        "lib/view.jsx": "export const v = (s) => <b>:) {/[(]/.test(s) ? `${s}}` : '('}</b>;\n",
+        "lib/typed.js": "// @flow\ntype A = {| a: ?(number) |} (\n",
+        "lib/page.js": "{% if a %} f({ {% else %} g({ {% endif %} });\n",
+        "vendor/other.js": "f(\n",
+        "tests/fixtures/unclosed.js": "f(\n",
+    }
+
+    [sighting] = bench(SyntaxObserver, files).observe().sightings
+
+    assert sighting.subject == "lib/index.cjs:3"
+    assert sighting.message == "Invalid JavaScript: its brackets do not match"

@@ -1,4 +1,4 @@
-"""Finds Python, JSON, TOML and YAML files that do not parse."""
+"""Finds Python, JavaScript, JSON, TOML and YAML files that do not parse."""
 
 import json
 import re
@@ -13,8 +13,9 @@ from knockon.codemap.scanner import MAX_SOURCE_BYTES
 from knockon.errors import KnockonError
 from knockon.observers.base import CheckFailedError, WholeTreeObserver
 from knockon.observers.protocol import BuiltInTraits, Context
-from knockon.project.file_kinds import is_named_broken
+from knockon.project.file_kinds import is_named_broken, is_vendored
 from knockon.project.fixtures import fixtures_among
+from knockon.project.javascript import line_of, parse_any
 from knockon.project.languages import manifest_language
 from knockon.project.project import Interpreter
 from knockon.project.roots import owner
@@ -28,9 +29,11 @@ from knockon.workspace.mirror.mirror import Mirror
 
 MAX_DEPTH = 200
 _SUFFIXES = (".py", ".pyi", ".json", ".jsonc", ".toml", ".yaml", ".yml")
+# No build reads these, and a test runner only those that a test imports.
+_SCRIPTS = (".js", ".jsx", ".mjs", ".cjs")
 _BATCH = 250
 _MAX_RESULTS = 200_000
-_NAMES = {"py": "Python", "pyi": "Python", "jsonc": "JSON"}
+_NAMES = {"py": "Python", "pyi": "Python", "jsonc": "JSON", "js": "JavaScript"}
 _TEMPLATE_PATH = re.compile(r"\{\{|(^|[/_-])templates?/")
 # It runs on the project's Python, however old, and prints a line for each source that it is sent.
 _COMPILE = """
@@ -90,6 +93,8 @@ def dialect_of(path: str) -> str:
     suffix = basename(path).rpartition(".")[2]
     if suffix == "json" and _COMMENTED_JSON.search(path):
         return "jsonc"
+    if path.endswith(_SCRIPTS):
+        return "js"
     return "yaml" if suffix == "yml" else suffix
 
 
@@ -115,7 +120,7 @@ def _check(text: str, language: str) -> ParseFault | None:
     if language == "jsonc":
         text = _TRAILING_COMMA.sub(_blank, _COMMENT.sub(_blank, text))
         return _json(text) if text.strip() else None
-    return {"json": _json, "toml": _toml, "yaml": _yaml}[language](text)
+    return {"json": _json, "toml": _toml, "yaml": _yaml, "js": _javascript}[language](text)
 
 
 def _blank(match: re.Match[str]) -> str:
@@ -176,6 +181,23 @@ def _yaml(text: str) -> ParseFault | None:
     return None
 
 
+def _javascript(text: str) -> ParseFault | None:
+    script = parse_any(text, ".js")
+    if script is None:
+        return UNCHECKED
+    if not script.is_broken():
+        return None
+    if "@flow" in text:  # The grammar does not know its types.
+        return UNCHECKED
+    faulty = (node for node in giving_way(script.nodes()) if node.is_error or node.is_missing)
+    return ParseFault("its brackets do not match", line_of(next(faulty, script.root)))
+
+
+def _own_scripts(sources: Sources) -> list[str]:
+    paths = (path for path in sources.paths(*_SCRIPTS) if not path.endswith(".min.js"))
+    return list(sources.not_ignored(path for path in paths if not is_vendored(path)))
+
+
 def _covers(tree: Tree, paths: Sequence[str]) -> list[str]:
     """That a `Cargo.toml` parses says nothing about the build that it directs."""
     return [path for path in paths if path.endswith(_SUFFIXES) and not manifest_language(path)]
@@ -195,7 +217,9 @@ class SyntaxObserver(WholeTreeObserver):
 
     async def _describe(self, mirror: Mirror, sources: Sources) -> str:
         interpreter = await self._project.interpreter()
-        return f"Parses JSON, TOML and YAML, and compiles Python with {interpreter.label}."
+        return (
+            f"Parses JSON, TOML, YAML and JavaScript, and compiles Python with {interpreter.label}."
+        )
 
     async def _check(self, mirror: Mirror, sources: Sources, *, afresh: bool) -> Observation:
         top, roots = await self._project.interpreter(), self._project.roots(mirror)
@@ -263,7 +287,7 @@ class SyntaxObserver(WholeTreeObserver):
         """Check the data files. Returns each path's key, and the Python blobs that are due."""
         keys: _Keys = {}
         due: set[str] = set()
-        for path in giving_way(sources.paths(*self.suffixes)):
+        for path in giving_way([*sources.paths(*self.suffixes), *_own_scripts(sources)]):
             entry = sources.tree[path]
             if entry.kind != "file" or entry.size > MAX_SOURCE_BYTES:
                 keys[path] = None

@@ -32,6 +32,9 @@ class Script:
     def text(self, node: Node | None) -> str:
         return self.source[node.start_byte : node.end_byte].decode(errors="replace") if node else ""
 
+    def is_broken(self) -> bool:
+        return self.root.has_error and closing_brackets([word for word, _ in self.tokens()]) is None
+
     def nodes(self, *, whole: Container[str] = ()) -> Iterator[Node]:
         """Its nodes in source order, without what lies inside those of the types in `whole`."""
         pending = [self.root]
@@ -62,6 +65,12 @@ class Script:
 
 def parse_script(text: str, suffix: str) -> Script | None:
     """`None` if it is broken, or takes too long to parse."""
+    script = parse_any(text, suffix)
+    return None if script is None or script.is_broken() else script
+
+
+def parse_any(text: str, suffix: str) -> Script | None:
+    """Broken or not. `None` if it takes too long to parse."""
     source = text.encode(errors="replace")
     deadline = time.thread_time() + _MAX_PARSE_S
 
@@ -73,11 +82,7 @@ def parse_script(text: str, suffix: str) -> Script | None:
     # In plain TypeScript `<T>x` is a cast, and everywhere else it opens an element.
     language = _language(jsx=suffix not in (".ts", ".mts", ".cts"))
     script = Script(source, Parser(language).parse(read).root_node)
-    if time.thread_time() >= deadline:
-        return None
-    if script.root.has_error and closing_brackets([word for word, _ in script.tokens()]) is None:
-        return None
-    return script
+    return script if time.thread_time() < deadline else None
 
 
 def line_of(node: Node) -> int:
