@@ -74,6 +74,14 @@ _CHECKS = re.compile(
     r"|(cargo|go|dotnet) (test|nextest|build|check|clippy|vet|bench)"
     r"|(mvn|gradlew?) (clean|test|check|build|compile|verify|package)"
 )
+_LEAVES_SOURCE = re.compile(
+    r"(python[\d.]* -m )?(coverage run( -[-\w=.,/]+)* -m (pytest|unittest)|coverage (report|html|xml)"
+    r"|(uv )?pip[\d.]* (install|list|show|freeze|check)|(ruff format|black|isort)( \S+)* --check)"
+    r"|(python[\d.]* )?(\S*/)?manage\.py (test|check)|uv sync|(poetry|pdm) install|npm ci"
+    r"|gh (pr|run|issue) (view|list|checks|watch|status|diff)|docker (ps|logs|images|pull)"
+    r"|git (stash (list|show)|worktree list)|knockon (check|wait|why|findings|status|log|show)"
+)
+"""How some other commands begin that an agent waits for, and that seldom write a source file."""
 _BUILD_TARGET = re.compile(r"all|build|check|clean|tests?|\w+=.*|\d+")
 _REWRITES = re.compile(r"-u|--(fix|write|update|bless|accept|(inline-)?snapshot|force-regen).*")
 
@@ -136,7 +144,7 @@ def _elsewhere(call: ShellCall, effects: Effects, context: GateContext) -> Elsew
         return "nothing"
     if name in ("source", ".") and len(arguments) == 1 and arguments[0].endswith("bin/activate"):
         return "unlikely"
-    if _is_check(call, effects.program):
+    if _is_check(call, effects.program) or _leaves_source(call):
         return "output"
     if effects.opaque or not _is_the_real_program(call, context):
         return "anything"
@@ -155,6 +163,14 @@ def _is_check(call: ShellCall, label: str) -> bool:
         return False
     targets = read_options(arguments, "-C -f").operands if call.program == "make" else []
     return all(map(_BUILD_TARGET.fullmatch, targets))
+
+
+def _leaves_source(call: ShellCall) -> bool:
+    arguments = call.argv[1:]
+    text = " ".join([call.program, *arguments[:_MAX_PATHS]])
+    begins = _LEAVES_SOURCE.match(text)
+    is_whole_word = begins is not None and text[begins.end() :][:1] in ("", " ")
+    return is_whole_word and not any(map(_REWRITES.fullmatch, arguments))
 
 
 def _is_the_real_program(call: ShellCall, context: GateContext) -> bool:
