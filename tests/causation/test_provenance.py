@@ -109,6 +109,17 @@ def test_a_person_who_takes_back_a_mend_does_not_take_over_the_fault(team):
     assert project.causes() == {"test_net": ("confirmed", [bug])}
 
 
+def test_the_agent_is_not_advised_to_undo_a_persons_stash_that_it_popped(team):
+    project = team(before=setting("net", 2) + " && git stash -q")
+    project.agent("git stash pop -q")
+    project.wait()
+
+    told = project.stop()
+
+    assert "test_net" in told
+    assert "knockon undo" not in told
+
+
 def test_a_call_that_destroys_a_persons_mend_is_the_cause(team):
     project = team(before=setting("net", 2) + f" && {COMMIT}")
     project.person(setting("net", 1))

@@ -1,5 +1,6 @@
 """The words in which an agent hears about findings. Pure."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Container, Sequence
 
@@ -21,6 +22,7 @@ _MAX_LINES_PER_CAUSE = 6
 _MAX_HUNKS_PER_CAUSE = 3
 _MAX_LINES_PER_HUNK = 6
 _MAX_OUTPUT_LINES = 4
+_POPS = re.compile(r"\bgit\b.*\bstash\s+(?:pop|apply)\b")
 _NOT_YOURS = "This affects files that you changed. You did not cause it; do not undo that call."
 _PERSONS_UNDO = "A person made that undo, so leave it in place and fit your own work to it."
 _MAY_BE_MEANT = (
@@ -180,11 +182,16 @@ def _advice(
     if may_be_meant(finding):
         return f"{_MAY_BE_MEANT} {evidence}"
     advised = next((each for each in group if is_undo_advised(each, head)), None)
-    if advised is None or action(names[0]).tool == EXTERNAL:  # That may be a person's work.
+    if advised is None or _may_be_a_persons(action(names[0])):
         return evidence
     target = undo_target(advised)
     what = f"the lines behind {target}" if target == advised.id else "that call"
     return f"Fix this, or take back only {what}: `{command} undo {target}`. {evidence}"
+
+
+def _may_be_a_persons(cause: Action) -> bool:
+    """A pop is the cause only of what was stashed before its session began."""
+    return cause.tool == EXTERNAL or (cause.paths is None and bool(_POPS.search(cause.input)))
 
 
 def _clip(text: str, limit: int) -> str:
