@@ -75,7 +75,8 @@ _CHECKS = re.compile(
     r"|(mvn|gradlew?) (clean|test|check|build|compile|verify|package)"
 )
 _LEAVES_SOURCE = re.compile(
-    r"(python[\d.]* -m )?(coverage run( -[-\w=.,/]+)* -m (pytest|unittest)|coverage (report|html|xml)"
+    r"(python[\d.]* -m )?(coverage run( -[-\w=.,/]+)* -m (pytest|unittest)"
+    r"|coverage (report|html|xml)"
     r"|(uv )?pip[\d.]* (install|list|show|freeze|check)|(ruff format|black|isort)( \S+)* --check)"
     r"|(python[\d.]* )?(\S*/)?manage\.py (test|check)|uv sync|(poetry|pdm) install|npm ci"
     r"|gh (pr|run|issue) (view|list|checks|watch|status|diff)|docker (ps|logs|images|pull)"
