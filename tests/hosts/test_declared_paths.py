@@ -6,6 +6,7 @@ from knockon.hosts import claude, gemini
 from knockon.hosts.hook import HookSessions
 from knockon.hosts.payloads import Payload
 from knockon.runtime.calls.admission import Hold
+from knockon.runtime.recording import waiting_edits
 from tests.support.trees import write
 
 EDITED = {"shop/cart.py": "x = 2\n"}
@@ -69,3 +70,22 @@ def test_an_edit_that_did_not_write_its_file_may_have_written_any(project):
     found = edit(project, "claude", "elsewhere/Cart.py", EDITED | NOTES)
 
     assert found == [("Edit", "notes.py", "shop/cart.py"), ("external", "notes.py")]
+
+
+@pytest.mark.parametrize(
+    ("saved", "owners"),
+    [
+        ("x = 1\nmine = 1\n", ["Edit", "external"]),
+        ("x = 2\nmine = 1\n", ["Edit", "external"]),
+        ("x = 2\n", ["Edit"]),
+        ("x = (\n    2\n)\n", ["Edit"]),
+    ],
+)
+def test_an_edit_that_awaits_permission_does_not_own_a_persons_save_to_its_file(
+    project, monkeypatch, saved, owners
+):
+    monkeypatch.setattr(waiting_edits, "EDIT_S", 0)
+
+    found = edit(project, "claude", "shop/cart.py", {"shop/cart.py": saved})
+
+    assert found == [(tool, "shop/cart.py") for tool in owners]

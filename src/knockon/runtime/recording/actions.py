@@ -152,6 +152,7 @@ class Actions:
             if bounds_of(action).lingers:
                 self._lingering.add(session.id)
             recording.expect(action, call.command or call.input)
+            recording.waiting_edits.expect(action, call.drafts, call.cwd, recording.running)
             return action
 
     async def deny(

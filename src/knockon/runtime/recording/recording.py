@@ -23,6 +23,7 @@ from knockon.runtime.recording.own_commits import OwnCommits
 from knockon.runtime.recording.ownership import Owners, owners, running_git
 from knockon.runtime.recording.secret_versions import SecretVersions
 from knockon.runtime.recording.squashes import Squashes
+from knockon.runtime.recording.waiting_edits import WaitingEdits
 from knockon.runtime.state import State
 from knockon.schemas.events import Fact, plain, revive
 from knockon.schemas.records import EXTERNAL, MAIN, Action, Arrival, Snapshot
@@ -79,6 +80,7 @@ class Recording:
         self._churn = Churn()
         self._own_commits = OwnCommits(state)
         self._squashes = Squashes(state.workspace, state.blobs)
+        self.waiting_edits = WaitingEdits(state.workspace, state.blobs)
         self.half_done = HalfDoneCheckout(state.workspace, state.blobs)
         self._journal = state.folder / JOURNAL
         self._has_unlogged_write = True
@@ -156,7 +158,7 @@ class Recording:
         arrived, merged, changes = await self._divide(changes, running, now, checkout)
         waited = {} if checkout else self.half_done.release(self.running.keys())
         changes, doubtful = self._outage.divide(changes) if running else (changes, ())
-        groups = _grouped(changes, lambda c: waited.get(c) or owners(c.path, running))
+        groups = _grouped(changes, lambda c: waited.get(c) or self._owners(c, running))
         if not offline:
             groups = await self._filed(groups)
         before = self.git
@@ -185,6 +187,9 @@ class Recording:
         if installed is not None:
             self._packages_file.write_text(json.dumps(sorted(installed)))
         return found
+
+    def _owners(self, change: Change, running: Sequence[Action]) -> Owners:
+        return self.waiting_edits.doubted(owners(change.path, running), change, running)
 
     async def _divide(
         self,
