@@ -189,3 +189,23 @@ def test_the_undo_of_what_made_a_test_vanish_is_tried_by_running_that_test(watch
 
     assert [finding["rule"] for finding in project.findings()] == ["vanished"]
     assert details(project)["undo"] == ["knockon undo f1"]
+
+
+@pytest.mark.parametrize("command", [*MOVES["a renamed file"], *MOVES["cut and pasted at once"]])
+def test_half_of_a_move_is_neither_advised_nor_undone_unless_forced(watch, command):
+    notes = f"{NOTES}and about the tax,\nbefore the next release\n"
+    project = watch(CALC | {"notes.txt": notes}, only=["syntax"])
+    shell(project, command)
+    project.wait()
+
+    objection = "It would remove lines that a1 only moved there."
+    assert details(project)["undo"] == []
+    assert details(project)["undo_note"].endswith(objection)
+    assert undo(project, "f1").refusal == (
+        f"Did not undo f1. {objection} "
+        "`knockon undo a1` moves them back; to remove them, add --force."
+    )
+    forced = UndoRequest(action="f1", force=True)
+    assert project.run(project.runtime.undoer.undo(forced, dry_run=True)).changes
+    undo(project, "a1")
+    assert (project.root / "notes.txt").read_text() == notes

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from knockon.causation.moved_lines import MovedLines
+from knockon.causation.moved_lines import MovedLines, only_moved
 from knockon.client.undo_request import UndoRequest
 from knockon.errors import KnockonError
 from knockon.runtime.runtime import Runtime
@@ -153,7 +153,7 @@ class Adaptations:
             if len(owners) > 1 or part.snapshot.arrival or manner_of(owners) != "action":
                 raise _Refusal(f"The lines that {part.action.id} brought may be a person's.")
             if not whole and moved.would_lose(planned.changes, part.action, part.snapshot):
-                raise _Refusal(f"It would remove lines that {part.action.id} only moved there.")
+                raise _Refusal(only_moved(part.action.id))
 
     def _is_as_tried(self, planned: Undone, snapshot: int, now: Undone) -> bool:
         has_moved = self._runtime.scheduler.has_work_since(snapshot)

@@ -17,8 +17,14 @@ from knockon.workspace.snapshots import Snapshots
 
 _LOOK_BACK_SNAPSHOTS = 200
 _MAX_SPLIT_BYTES = 1_000_000
+_BLOCK_LINES = 3
 _TWO_WORDS = re.compile(rb"\w\W+\w")
 """A line with less, such as `else:`, turns up anywhere and shows no move."""
+
+
+def only_moved(action: str) -> str:
+    """The objection to such an undo."""
+    return f"It would remove lines that {action} only moved there."
 
 
 class MovedLines:
@@ -42,6 +48,21 @@ class MovedLines:
             return True
         telling = set(filter(_TWO_WORDS.search, lost))
         return bool(telling) and not telling.isdisjoint(self._cut_from_others(action, snapshot))
+
+    def halves_a_move(self, undo: Sequence[Change], snapshot: Snapshot) -> bool:
+        """Whether `undo` removes a file or a block that `snapshot` moved, and puts it nowhere.
+
+        It is quicker and surer than `would_lose`, and so fit for advice and for a person's undo.
+        """
+        removed, restored = self._difference(undo)
+        lost = set(removed - restored)
+        if not lost:
+            return False
+        cut, pasted = self._difference(self._snapshots.changes(snapshot))
+        moved = lost.intersection(cut, pasted)
+        deleted = (set(self._lines(change.before)) for change in undo if change.after is None)
+        is_file = any(lines and lines <= moved for lines in deleted)
+        return is_file or len(list(filter(_TWO_WORDS.search, moved))) >= _BLOCK_LINES
 
     def _cut_from_others(self, action: Action, last: Snapshot) -> set[bytes]:
         """The lines that went from the workspace up to `last`, and that its session never wrote."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import structlog
 
+from knockon.causation.moved_lines import MovedLines, only_moved
 from knockon.conditions import Condition
 from knockon.observers.identity import answers_from, pair
 from knockon.observers.reported import NAME as REPORTED
@@ -233,7 +234,10 @@ class UndoTrials:
 
         changes, alike = await in_thread(plan)
         objections: Mapping[str, str] | None
-        if changes:
+        cause = group[0].causes[0]
+        if not cause.whole and await in_thread(lambda: self._halves_a_move(changes, hunks)):
+            objections = {finding.id: only_moved(cause.action) for finding in group}
+        elif changes:
             apply_changes(tree, changes)
             recorded = {
                 lane: lane.observations[snapshot]
@@ -246,6 +250,13 @@ class UndoTrials:
             objections = {f.id: "Those lines can no longer be taken back alone." for f in group}
         if objections is not None:
             self._save(group, head, objections)
+
+    def _halves_a_move(self, changes: Sequence[Change], hunks: Sequence[WrittenHunk]) -> bool:
+        """A trial cannot show that, if no check uses the lines."""
+        state = self._state
+        moved = MovedLines(state.snapshots, state.catalog, state.blobs)
+        made_in = map(state.snapshots.snapshot, {hunk.snapshot for hunk in hunks})
+        return any(moved.halves_a_move(changes, snapshot) for snapshot in made_in)
 
     def _save(self, group: Sequence[Finding], head: int, objections: Mapping[str, str]) -> None:
         tried = []

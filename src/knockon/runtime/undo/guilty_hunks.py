@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from knockon.causation.moved_lines import MovedLines, only_moved
 from knockon.client.undo_request import UndoRequest
 from knockon.errors import KnockonError
 from knockon.runtime.recording.recorder import Recorder
@@ -90,6 +91,12 @@ def plan_for_findings(
     if not changes:
         refusal = f"The guilty lines of {request.subject} have been taken back already."
         return replace(undone, refusal=refusal, is_needless=True)
+    moved = MovedLines(state.snapshots, state.catalog, state.blobs)
+    for part in undone.parts:
+        if not request.force and moved.halves_a_move(changes, part.snapshot):
+            name = part.action.id
+            ways = f"`knockon undo {name}` moves them back; to remove them, add --force."
+            return replace(undone, refusal=f"{lead}. {only_moved(name)} {ways}", is_doubtful=True)
     paths = frozenset(hunk.path for hunk in hunks)
     return replace(undone, changes=changes, kept=plan.kept, only=paths)
 
