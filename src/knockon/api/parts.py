@@ -11,7 +11,7 @@ from knockon.maintenance.gc.collector import Collector
 from knockon.missions.service import Missions
 from knockon.runtime.runtime import Runtime
 from knockon.worktrees.routing import RoutedCalls
-from knockon.worktrees.trees import Tree, Worktrees
+from knockon.worktrees.trees import WorkingTree, Worktrees
 from knockon.worktrees.visits import Visits
 
 
@@ -28,6 +28,6 @@ class Parts:
     collector: Collector
     exports: Exports
     history: LocalHistory
-    tree: Tree
+    tree: WorkingTree
     worktrees: Worktrees
     visits: Visits

@@ -51,7 +51,7 @@ from knockon.threads import in_thread
 from knockon.workspace.trash import discard
 from knockon.worktrees.guard import PlanGuard
 from knockon.worktrees.routing import RoutedCalls
-from knockon.worktrees.trees import Tree, Worktrees
+from knockon.worktrees.trees import WorkingTree, Worktrees
 from knockon.worktrees.visits import Visits
 
 _LAST_FLUSH_S = 5
@@ -65,7 +65,7 @@ async def build(
     strict_exports: bool = True,
     outside: Outside | None = None,
     makers: Sequence[Maker] | None = None,
-    main: Tree | None = None,
+    main: WorkingTree | None = None,
 ) -> AsyncIterator[Parts]:
     """A daemon that has caught up with the disk. Nothing works in the background until `running`.
 
@@ -171,7 +171,7 @@ async def build(
         policies: tuple[Policy, ...] = (plans.policy, session_policy)
         if main:
             policies = (PlanGuard(main.plan_policy), *policies)
-        tree = Tree(
+        tree = WorkingTree(
             runtime=runtime,
             calls=Calls(runtime, policies),
             plan=plan,

@@ -35,7 +35,7 @@ from knockon.schemas.settings.root import Config
 from knockon.threads import in_thread, take_short_turns
 from knockon.workspace.blobs.sharing import share_content
 from knockon.workspace.trash import discard
-from knockon.worktrees.trees import Tree
+from knockon.worktrees.trees import WorkingTree
 
 _RESTART = "Secrets in settings are not kept on disk. Run `knockon stop`, then `knockon start`."
 _HANDOVER_S = 15
@@ -141,11 +141,11 @@ async def _supervise(
 
 
 async def _serve_worktree(
-    main: Tree,
+    main: WorkingTree,
     main_lifetime: Lifetime,
     path: Path,
     lifetime: Lifetime,
-    on_ready: Callable[[Tree], None],
+    on_ready: Callable[[WorkingTree], None],
     *,
     new_baseline: bool,
 ) -> None:

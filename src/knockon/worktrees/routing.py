@@ -23,7 +23,7 @@ from knockon.schemas.records import Action, Prediction, Session
 from knockon.text import addressed
 from knockon.threads import in_thread
 from knockon.workspace.git.worktrees import has_new_work, innermost
-from knockon.worktrees.trees import Tree, Worktrees
+from knockon.worktrees.trees import WorkingTree, Worktrees
 from knockon.worktrees.visits import Guest, Visits
 
 _QUICK_CHARS = 10_000
@@ -40,7 +40,7 @@ _DEFAULT_HOLD = Hold()
 class _Twin:
     """The action that stands for a call in another tree."""
 
-    tree: Tree
+    tree: WorkingTree
     action: Action
     is_first: bool
 
@@ -55,11 +55,11 @@ class RoutedCalls(Calls):
 
     def __init__(
         self,
-        own: Tree,
+        own: WorkingTree,
         policies: Sequence[Policy],
         worktrees: Worktrees,
         visits: Visits,
-        main: Tree | None,
+        main: WorkingTree | None,
     ) -> None:
         """`main` is the tree whose daemon watches this one, if this one is a worktree of that."""
         super().__init__(own.runtime, policies)
@@ -202,7 +202,7 @@ class RoutedCalls(Calls):
         return replace(call, worktrees=paths, is_elsewhere=is_elsewhere), guests
 
     async def _route_to_main(
-        self, main: Tree, session: Session, call: Call
+        self, main: WorkingTree, session: Session, call: Call
     ) -> tuple[Call, list[Guest]]:
         """For a call that came straight to a worktree. A run's calls are all in the main log."""
         run = None
@@ -229,7 +229,7 @@ class RoutedCalls(Calls):
         every = [str(self._own.path), *others]
         return list(filter(None, dict.fromkeys(innermost(place, every) for place in places)))
 
-    def _for(self, tree: Tree, call: Call) -> Call:
+    def _for(self, tree: WorkingTree, call: Call) -> Call:
         """The call as another tree is to take it: with a say on its own paths, and on no others."""
         here = self._own.path
         twins = self._twins.get(call.within or "", ())
@@ -330,13 +330,13 @@ class RoutedCalls(Calls):
             return self._addressed(text, self._own)
         return text
 
-    def _from_worktree(self, text: str, tree: Tree) -> str:
+    def _from_worktree(self, text: str, tree: WorkingTree) -> str:
         if not text:
             return ""
         where = f"That is in the worktree {tree.path}: `{self._command} findings`."
         return self._addressed(f"{text}\n{where}", tree)
 
-    def _addressed(self, text: str, tree: Tree) -> str:
+    def _addressed(self, text: str, tree: WorkingTree) -> str:
         return addressed(text, tree.path, self._command)
 
 

@@ -19,11 +19,11 @@ from knockon.processes.lifetime import Lifetime
 from knockon.runtime.calls.calls import Calls
 from knockon.runtime.runtime import Runtime
 from knockon.runtime.state import State
-from knockon.workspace.git.worktrees import incarnation, other_worktrees
+from knockon.workspace.git.worktrees import identity_of, other_worktrees
 
 IDLE_S = 900
 """A watch that nothing has used for this long ends. The next call there begins it again."""
-_PATROL_S = 0.5
+_POLL_S = 0.5
 
 T = TypeVar("T")
 
@@ -31,7 +31,7 @@ logger = structlog.get_logger()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
-class Tree:
+class WorkingTree:
     """One working tree's parts, as the other trees use them."""
 
     runtime: Runtime
@@ -53,7 +53,7 @@ class Serve(Protocol):
         self,
         path: Path,
         lifetime: Lifetime,
-        on_ready: Callable[[Tree], None],
+        on_ready: Callable[[WorkingTree], None],
         *,
         new_baseline: bool,
     ) -> Awaitable[None]: ...
@@ -64,24 +64,24 @@ class _Watch:
     """One worktree's watch, from its start to its end."""
 
     path: Path
-    incarnation: object
+    identity: object
     lifetime: Lifetime = field(default_factory=lambda: Lifetime(os.getpid(), lambda: None))
-    tree: Tree | None = None
+    tree: WorkingTree | None = None
     fault: str = "its watch has just ended"
     started: asyncio.Event = field(default_factory=asyncio.Event)
     ended: asyncio.Event = field(default_factory=asyncio.Event)
     used: float = field(default_factory=time.monotonic)
 
-    def use(self) -> Tree | None:
+    def use(self) -> WorkingTree | None:
         """Its tree, unless that is not ready, is being closed, or has been removed."""
         self.used = time.monotonic()
         return self.tree if self.is_current else None
 
     @property
     def is_current(self) -> bool:
-        return not self.lifetime.is_ending and incarnation(self.path) == self.incarnation
+        return not self.lifetime.is_ending and identity_of(self.path) == self.identity
 
-    def begin(self, tree: Tree) -> None:
+    def begin(self, tree: WorkingTree) -> None:
         self.tree = tree
         self.started.set()
 
@@ -100,10 +100,10 @@ class Worktrees:
     def __init__(self, state: State) -> None:
         self._state = state
         self._watches: dict[Path, _Watch] = {}
-        self._listeners: list[Callable[[Tree], None]] = []
+        self._listeners: list[Callable[[WorkingTree], None]] = []
         self._serving: tuple[asyncio.TaskGroup, Serve] | None = None
 
-    def subscribe(self, listener: Callable[[Tree], None]) -> None:
+    def subscribe(self, listener: Callable[[WorkingTree], None]) -> None:
         """Hear of each tree as its watch begins."""
         self._listeners.append(listener)
 
@@ -126,14 +126,14 @@ class Worktrees:
     def watched(self) -> list[Path]:
         return [tree.path for tree in self.trees()]
 
-    def trees(self) -> list[Tree]:
+    def trees(self) -> list[WorkingTree]:
         return [watch.tree for watch in self._watches.values() if watch.tree]
 
-    def get(self, path: Path) -> Tree | None:
+    def get(self, path: Path) -> WorkingTree | None:
         watch = self._watches.get(path)
         return watch.use() if watch else None
 
-    async def open(self, path: Path, *, new_baseline: bool) -> Tree:
+    async def open(self, path: Path, *, new_baseline: bool) -> WorkingTree:
         """Its tree, once the first snapshot is stored. Raises `KnockonError` if that fails."""
         while (watch := self._watches.get(path)) and not watch.is_current:
             watch.lifetime.stop()
@@ -142,7 +142,7 @@ class Worktrees:
             if self._serving is None or path not in self.existing().values():
                 raise KnockonError("it is no longer a worktree of this repository")
             tasks, serve = self._serving
-            watch = self._watches[path] = _Watch(path, incarnation(path))
+            watch = self._watches[path] = _Watch(path, identity_of(path))
             tasks.create_task(self._keep(watch, serve, new_baseline), name=f"worktree:{path}")
         await watch.started.wait()
         tree = watch.use()
@@ -150,7 +150,7 @@ class Worktrees:
             raise KnockonError(watch.fault)
         return tree
 
-    async def while_watched(self, tree: Tree, work: Coroutine[Any, Any, T]) -> T | None:
+    async def while_watched(self, tree: WorkingTree, work: Coroutine[Any, Any, T]) -> T | None:
         """The result of work in that tree, or `None` if its watch ends first."""
         watch = self._watches.get(tree.path)
         if watch is None or watch.tree is not tree:
@@ -169,16 +169,16 @@ class Worktrees:
             ending.cancel()
 
     async def _keep(self, watch: _Watch, serve: Serve, new_baseline: bool) -> None:
-        def on_ready(tree: Tree) -> None:
+        def on_ready(tree: WorkingTree) -> None:
             for listener in self._listeners:
                 listener(tree)
             watch.begin(tree)
 
         try:
             async with asyncio.TaskGroup() as tasks:
-                patrol = tasks.create_task(self._patrol(watch), name="patrol")
+                idle_check = tasks.create_task(self._stop_when_unused(watch), name="idle-check")
                 await serve(watch.path, watch.lifetime, on_ready, new_baseline=new_baseline)
-                patrol.cancel()
+                idle_check.cancel()
         except* Exception as errors:
             error: Exception = errors
             while isinstance(error, ExceptionGroup):
@@ -190,7 +190,7 @@ class Worktrees:
             del self._watches[watch.path]
             watch.end()
 
-    async def _patrol(self, watch: _Watch) -> None:
+    async def _stop_when_unused(self, watch: _Watch) -> None:
         await watch.started.wait()
         while watch.tree and watch.is_current:
             runtime = watch.tree.runtime
@@ -201,7 +201,7 @@ class Worktrees:
             else:
                 watch.lifetime.hold(os.getpid())
             await self._end_guests(runtime)
-            await asyncio.sleep(_PATROL_S)
+            await asyncio.sleep(_POLL_S)
         watch.lifetime.stop()
 
     async def _end_guests(self, runtime: Runtime) -> None:

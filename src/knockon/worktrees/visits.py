@@ -18,11 +18,11 @@ from knockon.workspace.git.worktrees import (
     has_new_work,
     head_of,
     holds_unmerged,
-    incarnation,
+    identity_of,
     left_unmerged,
     was_made_since,
 )
-from knockon.worktrees.trees import Tree, Worktrees
+from knockon.worktrees.trees import WorkingTree, Worktrees
 
 _MAX_KEPT_FILES = 500
 _UNREPORTED = "It was made and changed during the run, and no call there was reported."
@@ -33,7 +33,7 @@ _UNCHECKED = "Its latest changes had not been checked when it was removed, or co
 class Guest:
     """A session as another working tree knows it."""
 
-    tree: Tree
+    tree: WorkingTree
     session: Session
     is_first: bool = False
     """The tree's watch had yet to begin."""
@@ -109,7 +109,7 @@ class Visits:
     async def wait(self, session: Session, timeout_s: float | None, *, advice: bool) -> bool:
         """Whether the observers of its worktrees caught up in time."""
 
-        async def catch_up(tree: Tree) -> bool:
+        async def catch_up(tree: WorkingTree) -> bool:
             tree.runtime.scheduler.activate()
             await tree.runtime.refresher.refresh(full=True)
             return await tree.runtime.scheduler.wait(timeout_s, advice=advice)
@@ -135,7 +135,7 @@ class Visits:
         news = []
         for visit in self.of(session):
             key = (session.id, visit.path, visit.commit)
-            if key in self._told or incarnation(Path(visit.path)):
+            if key in self._told or identity_of(Path(visit.path)):
                 continue
             broken = [each.text for each in _assessment(visit).reasons if each.code == "broken"]
             if not broken:
@@ -171,14 +171,14 @@ class Visits:
 
     def _stands(self, visit: Visit) -> bool:
         workspace, path = self._state.workspace, Path(visit.path)
-        if incarnation(path):
+        if identity_of(path):
             return holds_unmerged(path, workspace)
         return left_unmerged(workspace, visit.commit, visit.branch)
 
-    def _follow(self, tree: Tree) -> None:
+    def _follow(self, tree: WorkingTree) -> None:
         tree.runtime.state.log.subscribe(Action, partial(self._note_action, tree))
 
-    def _note_action(self, tree: Tree, event_type: str, action: Action) -> None:
+    def _note_action(self, tree: WorkingTree, event_type: str, action: Action) -> None:
         is_work = action.tool != EXTERNAL and (action.changed or action.head_moves)
         if not (is_work and action.session and self._worktrees.get(tree.path)):
             return
@@ -226,7 +226,7 @@ def _assessment(visit: Visit) -> Assessment:
         gap = gap or _UNCHECKED
     found = visit.assessment or Assessment()
     reasons = [replace(each, text=addressed(each.text, visit.path)) for each in found.reasons]
-    if reasons and not incarnation(Path(visit.path)):
+    if reasons and not identity_of(Path(visit.path)):
         work = visit.branch.removeprefix("refs/heads/") or visit.commit[:12]
         remedy = f"That worktree is gone, so first merge {work}, or add a worktree for it there."
         reasons[0] = replace(reasons[0], text=f"{reasons[0].text} {remedy}")

@@ -15,7 +15,7 @@ from knockon.runtime.calls.feedback_text import involved, tell, undo_notice
 from knockon.runtime.calls.operator_undos import left_broken, undone_sessions
 from knockon.runtime.calls.sessions import Sessions
 from knockon.runtime.checking.findings import Findings
-from knockon.runtime.checking.hunk_diffs import changed_lines
+from knockon.runtime.checking.hunk_diffs import quoted_lines
 from knockon.runtime.checking.scheduler import Scheduler
 from knockon.runtime.recording.recorder import Recorder
 from knockon.runtime.state import State
@@ -217,7 +217,7 @@ class FeedbackSender:
             self._state.catalog.action,
             head=head,
             stale=stale,
-            quote=partial(changed_lines, self._state, self._recorder),
+            quote=partial(quoted_lines, self._state, self._recorder),
             command=self.command,
             **frame,
         )

@@ -36,7 +36,7 @@ def diff_of(state: State, recorder: Recorder, hunks: Sequence[GuiltyHunk]) -> st
         return f"{error}\n"
 
 
-def changed_lines(state: State, recorder: Recorder, hunk: GuiltyHunk) -> list[str]:
+def quoted_lines(state: State, recorder: Recorder, hunk: GuiltyHunk) -> list[str]:
     """Those that it took out and put in, with their signs. There are none for a whole file."""
     if hunk.written.span is None:
         return []

@@ -13,8 +13,8 @@ from knockon.runtime.checking.findings import Findings
 from knockon.runtime.checking.mending import Mending
 from knockon.runtime.checking.old_failures import unseen_failures
 from knockon.runtime.checking.origins import Origins
-from knockon.runtime.checking.roll_call import RollCall
 from knockon.runtime.checking.runner import ObserverRunner
+from knockon.runtime.checking.vanished_tests import VanishedTests
 from knockon.runtime.checking.withheld import WithheldChecks
 from knockon.runtime.state import State
 from knockon.schemas.events import decode_all, encode_all
@@ -47,7 +47,7 @@ class Ledger:
         self._findings = findings
         self._runner = runner
         self._attributor = attributor
-        self._roll_call = RollCall(state, findings, runner)
+        self._vanished = VanishedTests(state, findings, runner)
         self._name = runner.observer.name
         self.stored = state.catalog.observer_state(MAIN, self._name) or state.record(
             "observer.added", ObserverState(observer=self._name, origin=origin)
@@ -102,7 +102,7 @@ class Ledger:
             roster = baseline.roster
             if roster and self._session_began_since(since):
                 roster = roster.for_new_session()
-            roster, observation = await self._roll_call.take(
+            roster, observation = await self._vanished.account_for(
                 roster,
                 observation,
                 (since, snapshot),

@@ -56,7 +56,7 @@ def innermost(path: str, folders: Iterable[str]) -> str | None:
     return max(around, key=len, default=None)
 
 
-def incarnation(worktree: Path) -> tuple[int, int] | None:
+def identity_of(worktree: Path) -> tuple[int, int] | None:
     """What tells a worktree from an earlier one at the same path. `None` once it is removed."""
     repository = Repository.around(worktree) if worktree.is_dir() else None
     if repository is None:
@@ -69,7 +69,7 @@ def incarnation(worktree: Path) -> tuple[int, int] | None:
 
 
 def was_made_since(worktree: Path, time_s: float) -> bool:
-    born = incarnation(worktree)
+    born = identity_of(worktree)
     return born is not None and born[1] >= time_s * 1e9
 
 

@@ -62,9 +62,8 @@ class Tracker:
         try:
             state.mkdir(parents=True, exist_ok=True)
             folder = self._root
-            if (
-                not folder.exists()
-            ):  # Its history can be read. An empty folder stands in, unscanned.
+            # Its history can still be read. An empty folder stands in, unscanned.
+            if not folder.exists():
                 folder = state / "scratch" / "gone"
                 folder.mkdir(parents=True, exist_ok=True)
             # Held open, so that a new folder at this path cannot be given the same inode.

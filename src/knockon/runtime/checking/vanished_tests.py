@@ -18,7 +18,7 @@ _INTEGRITY = "integrity"
 _INTEGRITY_WAIT_S = 30
 
 
-class RollCall:
+class VanishedTests:
     """Sets each whole run against the roster, and adds a sighting for the tests that it lost.
 
     From there on they are dated, proved and closed like any other. What the `integrity` observer
@@ -33,7 +33,7 @@ class RollCall:
         self._progress = Condition()
         state.log.subscribe(ObserverState, lambda *_: self._progress.notify())
 
-    async def take(
+    async def account_for(
         self,
         roster: Roster | None,
         observation: Observation,
