@@ -9,6 +9,7 @@ from knockon.gate.ruling import Ruling
 from knockon.runtime.calls.admission import Admission, Hold
 from knockon.runtime.calls.policy import Policy
 from knockon.runtime.calls.predictor import BUDGET_S
+from knockon.runtime.outcome.left_branches import may_leave_branch
 from knockon.runtime.recording.actions import Call, Outcome
 from knockon.runtime.runtime import Runtime
 from knockon.schemas.calls import Proposal
@@ -77,6 +78,8 @@ class Calls:
         self, session: Session, call: Call, prediction: Prediction, hold: Hold
     ) -> Admission:
         """`begin`, for a call that has been predicted."""
+        if may_leave_branch(call.command):
+            await self._sessions.before_checkout(session)
         wait_s = 0 if session.unattended else self._config.checkpoints.wait_s
         deadline = time.monotonic() + (wait_s if hold.for_s is None else min(hold.for_s, wait_s))
         while True:

@@ -17,6 +17,7 @@ from knockon.runtime.checking.findings import Findings
 from knockon.runtime.checking.scheduler import Scheduler
 from knockon.runtime.outcome.decide import Evidence, assess, joined
 from knockon.runtime.outcome.evidence import EvidenceGatherer
+from knockon.runtime.outcome.left_branches import left_unchecked
 from knockon.runtime.recording.actions import Actions, subscribe_to_call_ends
 from knockon.runtime.recording.recorder import Recorder
 from knockon.runtime.state import State
@@ -81,6 +82,8 @@ class Sessions:
         self._plan_over = plan_over
         self._in_worktrees = in_worktrees
         self._files: dict[str, set[str]] = {}
+        self._verified_at: set[tuple[str | None, int]] = set()
+        """Each session and snapshot that was verified as a call was about to leave its branch."""
         subscribe_to_call_ends(state.log, self._note_files)
 
     async def join(self, host: str, key: str, *, run: str = "", **fields: Any) -> Session:
@@ -283,6 +286,7 @@ class Sessions:
         unsettled = _unsettled(runs, since)
         earlier_calls = await in_thread(partial(self._calls_from, unsettled))
         unheard = await in_thread(partial(self._unheard_calls, session))
+        left_branches = await self._left_branches(session)
         calls = list(self.actions(session))
         own = unheard.union(action.id for action in calls)
 
@@ -304,12 +308,29 @@ class Sessions:
             is_only_files=not any(action.packages for action in calls),
             findings=self.failing(session),
             left_findings=self._left_for(session, runs, unheard),
+            left_branches=left_branches,
             unfinished=plan.id if plan and is_bound and plan.state != "completed" else "",
             unsettled_run=unsettled[0].id if unsettled else "",
         )
         calls = earlier_calls or calls
         evidence = await self._gatherer.gather(known, since, is_work, calls=calls, plan=plan)
         return joined(assess(evidence), elsewhere)
+
+    async def before_checkout(self, session: Session) -> None:
+        """Note whether its work is verified, while the branch that holds it is still there."""
+        head = self._recorder.head
+        is_verified = self.has_worked(session) and not (await self.assess(session)).reasons
+        if is_verified and self._recorder.head == head:
+            self._verified_at.add((session.id, head))
+
+    async def _left_branches(self, session: Session) -> list[str]:
+        def was_verified(action: Action) -> bool:
+            return (action.session, action.before) in self._verified_at
+
+        moving = [action for action in self.actions(session) if action.head_moves]
+        if not any(move.left for action in moving for move in action.head_moves):
+            return []
+        return await in_thread(partial(left_unchecked, self._state.workspace, moving, was_verified))
 
     async def _assess_workspace(self) -> Assessment:
         since = await in_thread(self._settled_at)

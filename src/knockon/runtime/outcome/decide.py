@@ -92,6 +92,8 @@ class Evidence:
     """The id of a plan that the work has not completed."""
     outage: str = ""
     """Why changes cannot be recorded just now, so that the last snapshot may not be the tree."""
+    left_branches: Sequence[str] = ()
+    """Those on which the work was pushed, and which it left before it was verified there."""
     unsettled_run: str = ""
     """The id of the last run, if it was unverified and its work is part of this."""
 
@@ -99,7 +101,12 @@ class Evidence:
 def assess(evidence: Evidence) -> Assessment:
     """The outcome, with what is broken first and then what is unchecked."""
     files = tuple(_with_checks(file, evidence.checks) for file in evidence.files)
-    reasons = [*_broken(evidence), *_unfinished(evidence), *_unrecorded(evidence)]
+    reasons = [
+        *_broken(evidence),
+        *_unfinished(evidence),
+        *_left_branches(evidence),
+        *_unrecorded(evidence),
+    ]
     if evidence.needs_checks:
         reasons += _incomplete([c for c in evidence.checks if not _is_needless(c, evidence)])
         gaps = [*_without_check(evidence), *_without_tests(evidence), *_failed_command(evidence)]
@@ -173,6 +180,15 @@ def _unrecorded(evidence: Evidence) -> Iterator[OutcomeReason]:
     if evidence.outage:
         text = f"The latest changes could not be recorded, and so not checked. {evidence.outage}"
         yield OutcomeReason(code="pending", text=text)
+
+
+def _left_branches(evidence: Evidence) -> Iterator[OutcomeReason]:
+    for branch in evidence.left_branches:
+        yield OutcomeReason(
+            code="left-branch",
+            text=f"The work on {code_span(branch)} was pushed, and that branch was left before it "
+            "was verified. Check it out again within the session, or run its tests yourself.",
+        )
 
 
 def _is_needless(check: Check, evidence: Evidence) -> bool:
