@@ -148,6 +148,18 @@ def test_a_reviewed_plan_may_give_up_the_test_that_it_names(watch, files):
     assert any(remark.startswith("The reviewed plan") for remark in remarks)
 
 
+@pytest.mark.parametrize("excused", [(), (f"{TESTS}::test_half",)])
+def test_a_command_may_count_fewer_tests_only_if_the_plan_gives_one_up(watch, excused):
+    config = '[[observers.command]]\nname = "own"\nrun = "python -m pytest -q"\n'
+    base = BASE | {"shop/cart.py": FIXED}
+
+    failed, _ = observed(
+        watch, edited(FAILING, ""), excused=excused, base=base, only=["own"], config=config
+    )
+
+    assert list(failed) == ([] if excused else ["own"])
+
+
 @pytest.mark.parametrize(
     "option", [f"{TESTS}::test_total", f"--deselect {TESTS}::test_"], ids=["only it", "a prefix"]
 )

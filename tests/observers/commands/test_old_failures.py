@@ -122,3 +122,50 @@ def test_an_undefined_name_that_was_mended_elsewhere_is_new_when_it_returns(watc
     guilty = project.edit({"a.py": "print(os)\n"})
 
     assert told(project) == [("a.py:1", "confirmed", guilty)]
+
+
+COUNTED = """import unittest
+
+class Cases(unittest.TestCase):
+    def test_a(self):
+        self.assertEqual(open("a").read(), "good")
+
+    @unittest.skipIf(open("b").read() == "off", "off")
+    def test_b(self):
+        pass
+"""
+
+
+@pytest.mark.parametrize("is_start_seen", [True, False])
+def test_fewer_tests_behind_a_good_exit_code_are_a_finding(watch, is_start_seen):
+    files = {"cases.py": COUNTED, "a": "good", "b": "on"}
+    project = checked(watch, files, "python -m unittest cases")
+    if is_start_seen:
+        broke = project.edit({"a": "bad"})
+        assert told(project) == [("check", "confirmed", broke)]
+        project.edit({"a": "good", "cases.py": COUNTED.replace("test_a", "test_renamed")})
+        assert project.assess().outcome == "verified"
+
+    guilty = project.edit({"b": "off"})
+    project.edit({"notes": "harmless"})
+
+    assert told(project) == [("check", "confirmed", guilty)]
+    assert "1 test that ran before no longer runs" in project.stop()
+    project.edit({"b": "on"})
+    assert project.assess().outcome == "verified"
+
+
+@pytest.mark.parametrize(
+    ("printed", "passed"),
+    [
+        ("test result: ok. 88 passed; 0 failed;\ntest result: ok. 7 passed; 0 failed;", 95),
+        ("test result: ok. 0 passed; 0 failed; 0 ignored", None),
+        ("Ran 9 tests in 0.3s\n\nOK (skipped=2, expected failures=1)", 6),
+        ("Ran 0 tests in 0.000s\n\nOK", 0),
+        ("===== 499 passed, 2 xfailed, 1 xpassed in 26.09s =====", 499),
+        ("# tests 4\n# pass 3\n# skipped 1", 3),
+        ("All 3 passed", None),
+    ],
+)
+def test_the_tests_that_passed_are_read_from_the_runners_summary(judged, printed, passed):
+    assert dict(judged("exit", printed, code=0).measures).get("passed") == passed

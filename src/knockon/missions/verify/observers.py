@@ -289,6 +289,8 @@ def _is_given_up(finding: Json, excused: Collection[str]) -> bool:
     """Whether it is about tests that no longer run, all of which the plan names."""
     if finding["rule"] != VANISHED:
         return False
+    if finding["subject"] == finding["observer"]:  # A count does not say which test it is.
+        return any(is_test(symbol.partition("::")[0]) for symbol in excused)
     # Its subject is the file if there are several, and its symbol is then only the first of them.
     path, _, name = finding["subject"].partition("::")
     test = SilencedTest(address=(path, name.replace("::", ".")), how="")

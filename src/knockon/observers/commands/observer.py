@@ -78,7 +78,7 @@ class CommandObserver:
         else:
             seen = await self._run(mirror, inputs)
         if self._settings.format == "exit":
-            return [answer_failure(seen, sighting) for sighting in wanted]
+            return await in_thread(lambda: [_answer_by_exit(seen, each) for each in wanted])
         if self._settings.format == "junit":
             return await in_thread(lambda: answer_tests(seen, wanted))
         return await in_thread(lambda: answers_from(seen, wanted, mirror.tree))
@@ -135,6 +135,15 @@ class IntegrationObserver(CommandObserver):
         super().__init__(context)
         idle = "" if self._settings.run else _IDLE
         self.traits = replace(self.traits, slow=True, idle=lambda tree: idle)
+
+
+def _answer_by_exit(seen: Observation, wanted: Sighting) -> Answer:
+    """About the command's failure, or else about one of the tests that it counts."""
+    if wanted.rule != "failed":
+        return answer_failure(seen, wanted)
+    if failure := failure_in(seen):
+        return Answer(presence="unknown", note=failure.message)
+    return answer_tests(seen, [wanted])[0]
 
 
 def _kind_of(settings: CheckSettings) -> CheckKind:

@@ -7,6 +7,7 @@ from itertools import islice
 from typing import IO
 
 from knockon.observers.commands import junit, sarif
+from knockon.observers.commands.counts import counted_tests
 from knockon.observers.commands.formats import read_lines
 from knockon.observers.commands.model import (
     NOT_BUILT,
@@ -76,7 +77,7 @@ def judge(output: Output, name: str, settings: CheckSettings, sources: Sources) 
 
 def _by_exit(output: Output, name: str, settings: CheckSettings, sources: Sources) -> Observation:
     if output.code == 0:
-        return Observation(status="complete")
+        return counted_tests(output.lines(), name)
     diagnosis = diagnose(map(sources.scrub, output.lines()), output.code)
     failure = Sighting(
         rule="exit",

@@ -91,7 +91,9 @@ class Roster:
         closed = {p for p in observation.unchecked if (p, _WHOLE_FILE) not in observation.not_run}
         keys = {(path, gist) for path in closed for gist in self.owed.get(path, ())}
         for sighting in observation.sightings:
-            if sighting.rule in ("collection", UNHANDLED) and sighting.part:
+            if sighting.symptoms:  # The command failed as a whole, and may have stopped there.
+                keys.update(_flat(self.owed))
+            elif sighting.rule in ("collection", UNHANDLED) and sighting.part:
                 groups = (f"{sighting.part}::", f"{sighting.part} > ")
                 tests = self.owed.get(sighting.path, {}).items()
                 keys.update(

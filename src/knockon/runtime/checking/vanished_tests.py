@@ -5,6 +5,7 @@ from collections.abc import Sequence, Set
 from dataclasses import replace
 
 from knockon.conditions import Condition
+from knockon.observers.symptoms import failure_in
 from knockon.runtime.checking.findings import Findings
 from knockon.runtime.checking.roster import MissingTest, Roster
 from knockon.runtime.checking.runner import ObserverRunner
@@ -44,6 +45,10 @@ class VanishedTests:
     ) -> tuple[Roster | None, Observation]:
         """`span` runs from the last whole run, or else the origin, to this run's snapshot."""
         is_whole = observation.finished or observation.status in ("complete", "skipped")
+        if roster is None and failure_in(observation) and not self._has_completed():
+            # A command that fails as a whole counts no tests, but may have before the work.
+            first = await self._first_roster(observation, *span)
+            return first if first.owed else None, observation
         has_tests = roster or observation.passed or observation.finished
         if not (is_whole and has_tests):
             return roster, observation
@@ -74,6 +79,10 @@ class VanishedTests:
             not_run=observation.not_run | blocked,
         )
 
+    def _has_completed(self) -> bool:
+        stored = self._state.catalog.observer_state(MAIN, self._runner.observer.name)
+        return stored is not None and stored.complete_at is not None
+
     def _integrity_at(self) -> int:
         """The last snapshot for which that observer's findings are in."""
         stored = self._state.catalog.observer_state(MAIN, _INTEGRITY)
@@ -83,7 +92,7 @@ class VanishedTests:
         """The work may have begun before the tests had run once, and then they run there now."""
         if self._state.snapshots.horizon <= since < snapshot:
             earlier = await self._runner.recall(since, snapshot, observation.passed)
-            if earlier.status != "unknown":
+            if earlier.status != "unknown" and not failure_in(earlier):
                 observation = earlier
         return await in_thread(lambda: Roster.of(observation))
 
