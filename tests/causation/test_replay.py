@@ -324,7 +324,7 @@ def test_a_verdict_follows_when_one_cause_is_mended_on_another_line_and_a_new_on
     project.replace("calc/left.py", "def left():\n", "def left():\n    return True\n")
 
     assert verdicts(project) == {TEST: ("confirmed", [second])}
-    assert f"knockon undo {second}" in project.edit({"b.md": ""}).feedback
+    assert f"knockon undo {second}" in project.edit({}).feedback
 
 
 def test_an_endless_loop_is_proved_without_holding_up_the_other_failures(make_project):

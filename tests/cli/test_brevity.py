@@ -21,6 +21,7 @@ def test_advisers_share_a_line_unless_something_is_amiss():
 def test_the_outlook_only_names_projections_with_nothing_to_tell():
     edit = {"id": "a1", "tool": "edit", "input": "", "intent": "", "changed": ["a.py"]}
     unset = ["packages", "exit_code", "background", "result", "ambiguous_with", "arrival"]
+    unset += ["by_operator", "worktrees"]
     report = {
         "session": {"id": "s1", "host": "exec", "accepted": ""},
         "outcome": "verified",
@@ -28,6 +29,7 @@ def test_the_outlook_only_names_projections_with_nothing_to_tell():
         "observers": [observer("debt", 3), observer("scaling", 0), observer("surface")],
         **dict.fromkeys(["findings", "other_findings", "sent_back", "signals", "checkpoints"], ()),
         **dict.fromkeys(["plan", "adaptations", "mission", "reasons", "files"], ()),
+        "worktrees": (),
     }
 
     assert (

@@ -28,7 +28,12 @@ def test_an_operator_finds_explains_accepts_and_undoes_from_anywhere(make_projec
     as_agent = os.environ | {"KNOCKON_RUN": "run"}
     assert "needs the operator role" in project.cli(*accept, env=as_agent, code=2).stderr
     assert project.json(*accept)["state"] == "accepted"
-    assert project.json("check")["clean"]
+    # What is accepted no longer counts. That pytest is off still does.
+    checked = project.json("check", code=1)
+    assert (checked["findings"], [each["code"] for each in checked["reasons"]]) == (
+        [],
+        ["tests-not-run"],
+    )
 
     assert project.cli("undo", "a1", "--dry-run").stdout.endswith("Nothing was written.\n")
     assert (project.root / "shop/cart.py").read_text() == "def (\n"

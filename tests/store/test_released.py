@@ -82,6 +82,7 @@ def test_a_released_store_gives_the_same_answers_and_its_actions_can_be_undone(m
     saved = stores.load(file, project.root, project.connection.state)
 
     project.start()
+    project.wait()  # An undo is advised again once it has been tried.
 
     lapse(saved["answers"]["checkpoints --all"])
     for command, answer in saved["answers"].items():

@@ -24,6 +24,19 @@ Afresh = Annotated[
 _FINDINGS_WAIT_S = 60
 _ANSWERS = {"y": "proceed", "yes": "proceed", "n": "abort", "no": "abort"}
 _PROMPT = "Go on as proposed? `n` stops the plan. [y/n] "
+_INTERRUPTED: Json = {
+    "outcome": "unverified",
+    "reasons": [
+        {
+            "code": "unfinished",
+            "text": "The plan was interrupted. Run it again to resume it.",
+            "paths": [],
+            "findings": [],
+            "observer": "",
+        }
+    ],
+    "files": [],
+}
 
 
 def plan() -> None:
@@ -65,7 +78,9 @@ def run(file: PlanFile, afresh: Afresh = False) -> None:
         verb = "Resuming" if begun["resumed"] else "Running"
         out((f"{verb} plan {begun['plan']['id']}: ", "bold"), one_line(begun["plan"]["goal"], 200))
         last: Plan = PlanFollower(connection, begun["plan"], out).follow()
-        result = connection.get("/v1/outcome", session=begun["plan"]["session"])
+        result = _INTERRUPTED
+        if last["state"] != "interrupted":  # Or else the daemon may be gone.
+            result = connection.get("/v1/outcome", session=begun["plan"]["session"])
     out()
     plans.headline(last, out)
     plans.summary(last, out)

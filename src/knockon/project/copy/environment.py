@@ -131,7 +131,8 @@ class StandIn:
                 path.append(str(self.folder / "metadata"))
         tools = os.path.dirname(interpreter.executable)
         libraries = [e for e in interpreter.path if e.endswith(("-packages", interpreter.library))]
-        named = [interpreter.prefix, tools, *sites, *libraries]
+        # Knockon's state may lie in the tree that a worktree borrows from, too.
+        named = [interpreter.prefix, tools, *sites, *libraries, str(self.folder)]
         folders = dict.fromkeys([*named, *map(os.path.realpath, named)])
         return {
             "workspace": str(workspace),
