@@ -159,6 +159,18 @@ def test_enforce_mode_makes_no_undo_that_breaks_a_check_of_another_observer(watc
     ]
 
 
+@pytest.mark.parametrize("argument", ["", "calc.py"])
+def test_enforce_mode_spares_a_file_that_a_slow_script_did_not_name(watch, argument):
+    files = CALC | {"job.sh": "sleep 2.1; echo '(' >> calc.py"}
+    project = watch(files, only=["syntax"], config=ENFORCE)
+    shell(project, f"sh job.sh {argument}")
+
+    told = project.stop()
+
+    assert ("A person may have saved calc.py while a1 ran." in told) == (not argument)
+    assert calc(project).endswith("(\n") == (not argument)
+
+
 NOTES = "Ask about (the rounding\n"
 MOVES = {
     "a renamed file": ["mv notes.txt notes.py"],

@@ -8,6 +8,7 @@ from functools import partial
 from knockon.causation.moved_lines import MovedLines, only_moved
 from knockon.client.undo_request import UndoRequest
 from knockon.errors import KnockonError
+from knockon.runtime.recording.ownership import may_hold_a_save
 from knockon.runtime.runtime import Runtime
 from knockon.runtime.undo.planning import Undone
 from knockon.schemas.authorship import manner_of
@@ -152,8 +153,14 @@ class Adaptations:
             owners = list(map(state.catalog.action, part.snapshot.actions))
             if len(owners) > 1 or part.snapshot.arrival or manner_of(owners) != "action":
                 raise _Refusal(f"The lines that {part.action.id} brought may be a person's.")
-            if not whole and moved.would_lose(planned.changes, part.action, part.snapshot):
+            if whole:
+                continue
+            if moved.would_lose(planned.changes, part.action, part.snapshot):
                 raise _Refusal(only_moved(part.action.id))
+            written = {change.path for change in state.snapshots.changes(part.snapshot)}
+            for path in (change.path for change in planned.changes if not change.only_folder):
+                if path in written and may_hold_a_save(part.action, path):
+                    raise _Refusal(f"A person may have saved {path} while {part.action.id} ran.")
 
     def _is_as_tried(self, planned: Undone, snapshot: int, now: Undone) -> bool:
         has_moved = self._runtime.scheduler.has_work_since(snapshot)

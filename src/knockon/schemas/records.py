@@ -230,6 +230,8 @@ class Action:
     output_blob: str = ""
     started: float
     duration_s: float | None = None
+    open_s: float | None = None
+    """How long it could be given changes. A host's `duration_s` omits the wait for permission."""
     cpu_s: float | None = None
     max_rss_mb: float | None = None
     parents: tuple[str, ...] = ()

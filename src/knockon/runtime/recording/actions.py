@@ -339,6 +339,7 @@ class Actions:
             output=self._state.redactor.summary(output, _SUMMARY_CHARS),
             output_blob=self._keep(output, output),
             duration_s=round(elapsed_s if outcome.duration_s is None else outcome.duration_s, 4),
+            open_s=round(elapsed_s, 4) if first else action.open_s,
             cpu_s=outcome.cpu_s,
             max_rss_mb=outcome.max_rss_mb,
             tokens=sum(counts) if counts else None,

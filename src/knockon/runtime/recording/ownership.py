@@ -16,6 +16,7 @@ _WRITTEN_BY_HAND = re.compile(
 """Source code and settings, which tests and builds read and seldom write."""
 _GIT = re.compile(r"(?<![a-z])(git|gh|glab)(?![a-z])", re.IGNORECASE)
 _ANYWHERE = Bounds()
+_BRIEF_S = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,6 +91,12 @@ def bounds_of(action: Action) -> Bounds:
 def names_path(running: Iterable[Action], path: str) -> bool:
     """Whether any of them was seen beforehand to write this very path."""
     return any(_reaches(action.paths or bounds_of(action).paths, path) for action in running)
+
+
+def may_hold_a_save(action: Action, path: str) -> bool:
+    """Whether it has the file only for having been under way, long enough for a person to save."""
+    is_known = names_path([action], path) or names_file(action.input, path)
+    return action.paths is None and not is_known and (action.open_s or 0) > _BRIEF_S
 
 
 def _could_write(action: Action, path: str) -> bool:
