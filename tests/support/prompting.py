@@ -59,7 +59,8 @@ class Agent:
         return self.act(lambda: write(self._project.root, files), **fields)
 
     def shell(self, text):
-        return self.act(lambda: shell(self._project, text))
+        """To the gate it is a script, which may do anything."""
+        return self.act(lambda: shell(self._project, text), "./script")
 
 
 def shell(project, text):
