@@ -190,7 +190,7 @@ class _Scorer:
             change = f"removed `{removed[0]}` from {edit.path}"
         else:
             change = f"changed `{symbols[0]}` in {edit.path}"
-        if edit.path == path:
+        if edit.path == path or not path:  # A report may not name the test's file.
             return change
         if chain := self._evidence.reach.get(edit.path):
             through = f" through {', '.join(chain[1:-1])}" if len(chain) > 2 else ""

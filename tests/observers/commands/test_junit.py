@@ -149,7 +149,9 @@ def test_code_that_no_longer_builds_is_a_finding_though_no_report_is_written(wat
     project.edit({"notes": "harmless"})
 
     assert told(project) == [("check", "confirmed", guilty)]
-    assert "No test could run: lib.rs:1: unclosed delimiter" in project.stop()
+    feedback = project.stop()
+    assert "No test could run: lib.rs:1: unclosed delimiter" in feedback
+    assert "It changed lib.rs." in feedback
     project.edit({"lib.rs": "better\n"})
     assert project.findings() == []
     assert project.assess().outcome == "verified"
