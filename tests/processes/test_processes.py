@@ -1,11 +1,13 @@
 import asyncio
 import os
+import signal
 import subprocess
 
 import psutil
 import pytest
 
 from knockon.processes.runner import Finished, Processes
+from tests.support.projects import until
 
 
 @pytest.fixture
@@ -105,3 +107,31 @@ def test_orphans_are_ended_but_a_stranger_with_a_reused_id_is_not(processes, tmp
         for child in (orphan, stranger):
             child.kill()
             child.wait()
+
+
+@pytest.mark.parametrize("turns", [1, 2, 3])
+def test_a_start_that_is_cancelled_midway_neither_hangs_nor_leaves_a_grandchild(tmp_path, turns):
+    noted = tmp_path / "pid"
+    argv = ["sh", "-c", f"sleep 600 & echo $! > {noted}.new; mv {noted}.new {noted}; wait"]
+
+    async def use():
+        async with Processes(tmp_path).start(argv, stdout=asyncio.subprocess.PIPE):
+            await asyncio.Event().wait()
+
+    async def story():
+        task = asyncio.create_task(use())
+        earlier = set(psutil.Process().children())
+        while set(psutil.Process().children()) <= earlier:
+            await asyncio.sleep(0)
+        for _ in range(turns - 1):
+            await asyncio.sleep(0)
+        until(noted.exists)  # It holds up the loop, as a busy daemon does.
+        task.cancel()
+        await asyncio.wait([task], timeout=20)
+        grandchild = int(noted.read_text())
+        has_ended = task.done() and await ends(grandchild)
+        if not has_ended:
+            os.kill(grandchild, signal.SIGKILL)
+        assert has_ended
+
+    asyncio.run(story())

@@ -71,7 +71,16 @@ class Processes:
         protocol = asyncio.subprocess.SubprocessStreamProtocol(limit, loop)
         with orphans.new_mark(self._folder) as mark:
             options |= {"env": {**env, orphans.MARK: mark}, "start_new_session": True}
-            transport, _ = await loop.subprocess_exec(lambda: protocol, *argv, **options)
+            spawn = loop.subprocess_exec(lambda: protocol, *argv, **options)
+            starting = asyncio.create_task(spawn, name="start-child")
+            try:
+                transport, _ = await asyncio.shield(starting)
+            except asyncio.CancelledError:
+                # asyncio would kill only the child, and wait for pipes that its children hold.
+                with contextlib.suppress(OSError):
+                    transport, _ = await starting
+                    await _end(asyncio.subprocess.Process(transport, protocol, loop), transport)
+                raise
             process = asyncio.subprocess.Process(transport, protocol, loop)
             note = self._folder / str(process.pid)
             try:
@@ -79,13 +88,10 @@ class Processes:
                     note.write_text(str(psutil.Process(process.pid).create_time()))
                 yield process
             finally:
-                if process.returncode is None:
-                    _kill_tree(process.pid)
-                else:
-                    _kill_group(process.pid)
-                note.unlink(missing_ok=True)
-                _close_pipes(transport)
-                await process.wait()
+                try:
+                    await _end(process, transport)
+                finally:
+                    note.unlink(missing_ok=True)
 
     async def run(
         self,
@@ -120,6 +126,15 @@ class Processes:
 
     def scratch_file(self) -> IO[bytes]:
         return tempfile.TemporaryFile(dir=self._folder)
+
+
+async def _end(process: asyncio.subprocess.Process, transport: asyncio.SubprocessTransport) -> None:
+    if process.returncode is None:
+        _kill_tree(process.pid)
+    else:
+        _kill_group(process.pid)
+    _close_pipes(transport)
+    await process.wait()
 
 
 def _kill_tree(pid: int) -> None:
