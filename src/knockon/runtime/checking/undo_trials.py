@@ -180,7 +180,9 @@ class UndoTrials:
 
     async def _try_all(self) -> None:
         if any(signal.response == "undo" for signal in self._findings.signals.open.values()):
-            self._findings.signal()  # Its trial may be of an earlier tree.
+            # Its trial may be of an earlier tree. If the edit was a mend, it is simply cleared.
+            await self._wakeup.until(self._has_first_answers)
+            self._findings.signal()
         while groups := self._untried():
             if all(finding.undo_trial for finding in groups[0]):
                 await self._wakeup.until(lambda: self._waiting, _QUIET_S)
@@ -188,6 +190,9 @@ class UndoTrials:
             if groups := self._untried():  # The observers may have had more to say meanwhile.
                 await self._try(groups[0], may_run=True)
         self._is_due = False
+
+    def _has_first_answers(self) -> bool:
+        return all(lane.background or lane.observed == lane.asked for lane in self._lanes())
 
     def _is_free(self) -> bool:
         is_caught_up = all(lane.observed == lane.asked for lane in self._lanes())
