@@ -201,3 +201,21 @@ def test_code_that_was_moved_renamed_or_laid_out_anew_has_not_changed(after, exp
     ]
 
     assert Coverage(str.encode).changed(changes, after) == expected
+
+
+def test_an_unrun_line_that_reads_like_a_run_one_is_not_blamed_on_other_edits(counted):
+    pick = "\n\ndef pick(a):\n    if a:\n        b = {0}\n        return b\n"
+    pick += "    b = {0}\n    return b\n"
+    tests = TESTS + "\n\ndef test_pick():\n    assert calc.pick(0) == 2\n"
+    project = counted({"calc.py": ADD + pick.format(2), "test_calc.py": tests}).project
+
+    project.replace("calc.py", "a + b", "b + a")
+    changed = pick.format("1 + 1").replace("return b", "return +b")
+    action = project.edit({"calc.py": ADD.replace("a + b", "b + a") + changed})
+    project.replace("calc.py", "b + a", "b + a + 0")
+
+    (finding,) = project.findings()
+    assert (finding["verdict"], [each["action"] for each in finding["causes"]]) == (
+        "confirmed",
+        [action],
+    )

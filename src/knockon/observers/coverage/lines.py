@@ -240,13 +240,21 @@ class Coverage:
     def carried_over(self, run: Run, path: str, blob: str) -> int:
         """The statements of another version of a file that would run, going by similar ones."""
         mask, then = run.ran.get(path, 0), self.statements(run.blobs.get(path, "")) or ()
-        verdicts = {(s.symbol, s.shape): bool(mask >> n & 1) for n, s in enumerate(then)}
-        missed = {symbol for (symbol, _), has_run in verdicts.items() if not has_run}
-        return sum(
-            1 << position
-            for position, each in enumerate(self.statements(blob) or ())
-            if verdicts.get((each.symbol, each.shape), each.symbol not in missed)
-        )
+        verdicts: dict[object, list[bool]] = {}
+        """Statements that read alike, in two branches of one function, are matched in order."""
+        missed = set()
+        for position, each in enumerate(then):
+            has_run = bool(mask >> position & 1)
+            verdicts.setdefault((each.symbol, each.shape), []).append(has_run)
+            if not has_run:
+                missed.add(each.symbol)
+        ran = 0
+        for position, each in enumerate(self.statements(blob) or ()):
+            alike = verdicts.get((each.symbol, each.shape))
+            would_run = alike.pop(0) if alike else each.symbol not in missed
+            if would_run:
+                ran |= 1 << position
+        return ran
 
     def may_have_lost_a_caller(self, run: Run, blobs: Mapping[str, str], names: set[str]) -> bool:
         """Whether this tree has a test, or a use of one of `names`, that the run's tree lacked."""
