@@ -43,7 +43,7 @@ def lines_of(file: IO[bytes]) -> Iterator[str]:
         piece = line
         while piece and not piece.endswith(b"\n"):
             piece = file.readline(CHUNK_BYTES)
-        text = as_text(line.replace(b"\0", b"")).rstrip()  # A NUL would pass for UTF-16.
+        text = as_text(line.replace(b"\0", b"")).rstrip()  # A NUL would pass for wide text.
         yield plain_text(text.rpartition("\r")[2])
 
 
