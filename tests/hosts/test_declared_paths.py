@@ -84,7 +84,7 @@ def test_an_edit_that_did_not_write_its_file_may_have_written_any(project):
 def test_an_edit_that_awaits_permission_does_not_own_a_persons_save_to_its_file(
     project, monkeypatch, saved, owners
 ):
-    monkeypatch.setattr(waiting_edits, "EDIT_S", 0)
+    monkeypatch.setattr(waiting_edits, "BRIEF_CALL_S", 0)
 
     found = edit(project, "claude", "shop/cart.py", {"shop/cart.py": saved})
 

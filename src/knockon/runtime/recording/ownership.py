@@ -16,7 +16,8 @@ _WRITTEN_BY_HAND = re.compile(
 """Source code and settings, which tests and builds read and seldom write."""
 _GIT = re.compile(r"(?<![a-z])(git|gh|glab)(?![a-z])", re.IGNORECASE)
 _ANYWHERE = Bounds()
-_BRIEF_S = 2
+BRIEF_CALL_S = 2
+"""While a call is open for longer, as for permission, a person has time to save a file."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,7 +97,7 @@ def names_path(running: Iterable[Action], path: str) -> bool:
 def may_hold_a_save(action: Action, path: str) -> bool:
     """Whether it has the file only for having been under way, long enough for a person to save."""
     is_known = names_path([action], path) or names_file(action.input, path)
-    return action.paths is None and not is_known and (action.open_s or 0) > _BRIEF_S
+    return action.paths is None and not is_known and (action.open_s or 0) > BRIEF_CALL_S
 
 
 def _could_write(action: Action, path: str) -> bool:

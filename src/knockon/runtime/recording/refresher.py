@@ -8,8 +8,8 @@ import structlog
 
 from knockon.errors import KnockonError
 from knockon.runtime.recording.actions import Actions, is_abandoned
+from knockon.runtime.recording.ownership import BRIEF_CALL_S
 from knockon.runtime.recording.recorder import Recorder
-from knockon.runtime.recording.waiting_edits import EDIT_S
 from knockon.runtime.state import State
 from knockon.schemas.losses import Loss
 from knockon.workspace.blobs.quota import NoRoomError
@@ -121,7 +121,7 @@ class Refresher:
     def _edit_is_ending(self) -> bool:
         """Its reply may show that it wrote another file than the one that it declared."""
         running = self._recorder.running.values()
-        return any(each.paths and time.time() - each.started < EDIT_S for each in running)
+        return any(each.paths and time.time() - each.started < BRIEF_CALL_S for each in running)
 
     async def _let_burst_end(self) -> None:
         workspace, changed = self._state.workspace, self._recorder.changed

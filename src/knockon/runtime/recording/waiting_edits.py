@@ -7,14 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from knockon.prediction.dry_run import MAX_BYTES, DryRun
-from knockon.runtime.recording.ownership import Owners
+from knockon.runtime.recording.ownership import BRIEF_CALL_S, Owners
 from knockon.schemas.calls import Draft
 from knockon.schemas.records import Action
 from knockon.schemas.tree import Change
 from knockon.workspace.blobs.blobs import Blobs, MissingBlobError
 
-EDIT_S = 2
-"""An edit that takes longer is waiting for a person."""
 _LAYOUT = b" \t\r\n'\",;()"
 """What a formatter, which a host may run right after the edit, adds and removes."""
 
@@ -41,7 +39,7 @@ class WaitingEdits:
         if len(who.actions) != 1 or who.actions[0] not in self._drafts:
             return who
         edit = next(action for action in running if action.id == who.actions[0])
-        if time.time() - edit.started < EDIT_S:
+        if time.time() - edit.started < BRIEF_CALL_S:
             return who
         try:
             return replace(who, shared=True) if self._differs(edit, change) else who
