@@ -1,6 +1,7 @@
 """A log reaches a fleet exactly once, whatever the database does."""
 
 import shutil
+import sys
 from contextlib import closing
 
 import pytest
@@ -11,6 +12,9 @@ from knockon.history.fleet.fleet import FORMAT_VERSION, DivergedError, Fleet
 from knockon.history.fleet.sources import open_fleet, workspace_log
 from knockon.schemas.events import to_json
 from knockon.store.kv import pack
+from knockon.store.log import EventLog
+from knockon.store.migration import open_log
+from knockon.store.redact import Redactor
 from knockon.store.sqlite import SqliteDriver
 from tests.support.fleets import copy_all, record, rows
 from tests.support.foundation import FAULTS, install_double
@@ -141,6 +145,26 @@ def test_a_fleet_in_a_newer_format_is_refused_untouched(throwaway_home, cluster,
                 with pytest.raises(KnockonError, match=r"left as it is\. Upgrade Knockon\."):
                     attempt()
         assert rows(driver) == held
+
+
+def test_a_log_that_is_being_begun_is_either_absent_or_readable(tmp_path):
+    file, stores = tmp_path / "log.sqlite", []
+
+    def read_at_each_line(frame, *_):
+        if file.exists():
+            with workspace_log(tmp_path) as log:
+                stores.append(log.source.store)
+        return read_at_each_line if "/knockon/store/" in frame.f_code.co_filename else None
+
+    redactor = Redactor()
+    sys.settrace(read_at_each_line)
+    try:
+        with closing(open_log(file)) as driver:
+            begun = EventLog(driver, redactor)
+    finally:
+        sys.settrace(None)
+
+    assert set(stores) == {begun.uuid}
 
 
 def test_following_takes_in_new_and_growing_logs_past_a_broken_one_and_then_rests(

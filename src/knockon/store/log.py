@@ -204,6 +204,11 @@ def read_last_seq(tx: Transaction) -> int:
     return int.from_bytes(last[0][0][EVENT_KEY_BYTES - 8 : EVENT_KEY_BYTES]) if last else 0
 
 
+def new_header() -> bytes:
+    """For a log that has no history yet."""
+    return to_json({"version": FORMAT_VERSION, "uuid": str(uuid.uuid4())})
+
+
 def _stored(tx: Transaction, seq: int) -> bytes:
     return b"".join(value for _, value in tx.range(*span("event", seq), limit=_MAX_PARTS))
 
@@ -215,7 +220,7 @@ def _is_only_part(first: bytes) -> bool:
 def _open(tx: Transaction) -> tuple[str, int]:
     stored = tx.get(HEADER)
     if stored is None:
-        stored = to_json({"version": FORMAT_VERSION, "uuid": str(uuid.uuid4())})
+        stored = new_header()
         tx.set(HEADER, stored)
     try:
         header = json.loads(stored)

@@ -1,10 +1,10 @@
-"""Rewrites a log in format 1, which has plain events and no checksums, in the present format."""
+"""Opens a log in the present format. Format 1 has plain events and no checksums."""
 
 import contextlib
 import json
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 from pathlib import Path
 
@@ -14,14 +14,17 @@ from knockon.files import sync
 from knockon.schemas.events import to_json
 from knockon.store.checksums import EVENT_KEY_BYTES, EVENTS, HEADER, LogDriver, with_checksum
 from knockon.store.compression import compress, decompress
-from knockon.store.log import compressed_rows
+from knockon.store.log import compressed_rows, new_header
 from knockon.store.sqlite import TABLE, DamagedError, explain
 
 DRAFT = "log.migrating"
 
 
 def open_log(file: Path) -> LogDriver:
-    """The log, for writing, migrated if need be. Hold the daemon's lock."""
+    """The log, for writing, begun or migrated if need be. Hold the daemon's lock."""
+    if not file.exists():
+        with _drafting(file) as draft:
+            _write(draft, [(HEADER, new_header())])
     driver = LogDriver(file)
     if driver.has_checksums:
         return driver
@@ -30,23 +33,16 @@ def open_log(file: Path) -> LogDriver:
     return LogDriver(file)
 
 
-def _migrate(file: Path) -> None:
-    """The old log stays whole until one rename puts the new one in its place.
+@contextlib.contextmanager
+def _drafting(file: Path) -> Iterator[Path]:
+    """Where to write a log, which one rename then puts in the place of `file`.
 
-    So after a kill, the next start either begins again or finds it done.
+    So no reader meets half of one, and after a kill the next start begins again or finds it done.
     """
     draft = file.with_name(DRAFT)
     draft.unlink(missing_ok=True)
     try:
-        with contextlib.closing(sqlite3.connect(file)) as old:
-            # The write-ahead file must be empty by the rename, or it would go with the new log.
-            is_busy, _, _ = old.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
-            if is_busy:
-                raise UnavailableError(
-                    f"Another program is reading {file}, so it cannot be brought up to format "
-                    f"{FORMAT_VERSION}. Close that program and try again."
-                )
-            _write(draft, _rows(file, old))
+        yield draft
         sync(draft)
         for ending in ("-wal", "-shm"):
             Path(f"{file}{ending}").unlink(missing_ok=True)
@@ -58,11 +54,25 @@ def _migrate(file: Path) -> None:
         draft.unlink(missing_ok=True)
 
 
-def _write(draft: Path, rows: Iterator[tuple[bytes, bytes]]) -> None:
+def _migrate(file: Path) -> None:
+    with _drafting(file) as draft, contextlib.closing(sqlite3.connect(file)) as old:
+        # The write-ahead file must be empty by the rename, or it would go with the new log.
+        is_busy, _, _ = old.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+        if is_busy:
+            raise UnavailableError(
+                f"Another program is reading {file}, so it cannot be brought up to format "
+                f"{FORMAT_VERSION}. Close that program and try again."
+            )
+        _write(draft, _rows(file, old))
+
+
+def _write(draft: Path, rows: Iterable[tuple[bytes, bytes]]) -> None:
     with contextlib.closing(sqlite3.connect(draft)) as new:
         new.executescript(f"PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; {TABLE}")
         new.executemany("INSERT OR REPLACE INTO kv VALUES (?, ?)", rows)
         new.commit()
+        # Once the log is in place, a reader could keep this change of mode from being made.
+        new.execute("PRAGMA journal_mode = WAL")
 
 
 def _rows(file: Path, old: sqlite3.Connection) -> Iterator[tuple[bytes, bytes]]:
