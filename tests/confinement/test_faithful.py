@@ -176,6 +176,25 @@ def test_a_test_that_fails_only_when_traced_passes_and_its_regression_is_proved(
     assert proves_a_regression(project)
 
 
+def test_a_test_whose_luck_follows_the_tracer_for_a_while_is_flaky(shop, tmp_path):
+    rolls = tmp_path / "rolls"
+    rolls.write_text("0" * 1000)
+    test = (
+        f"from pathlib import Path\nROLLS = Path({str(rolls)!r})\n"
+        "def test_it():\n    rolls = ROLLS.read_text()\n    ROLLS.write_text(rolls[1:])\n"
+        "    assert rolls[0] == '0'\n"
+    )
+    config = f"confinement.writable = [{str(rolls)!r}]\nobservers.pytest.on_demand = true"
+    project = shop({"test_luck.py": test}, config=config)
+    project.wait()
+    rolls.write_text("1011" + "0" * 1000)
+
+    project.edit({"notes.txt": ""})
+    project.wait()
+
+    assert [finding["verdict"] for finding in project.findings(all=True)] == ["flaky"]
+
+
 def test_a_test_that_fails_only_after_another_is_not_put_down_to_the_tracer(shop):
     test = "seen = []\ndef test_a():\n    seen.append(1)\ndef test_b():\n    assert not seen\n"
 

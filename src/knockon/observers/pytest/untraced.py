@@ -6,8 +6,12 @@ from knockon.observers.pytest.runner import Runner, try_out
 from knockon.schemas.observations import Sighting, TestKey, Trial, gist
 from knockon.workspace.mirror.mirror import Mirror
 
-_TURNS = (True, True, False, False)
-"""Not in alternation, which a test that fails every other time would follow."""
+_TURNS = (True, True, False, False, True, False, True, True, False, True, False)
+"""Whether each run is traced. A test leaves at the first result that does not fit.
+
+With the first retry there are six of each, which a test that fails by chance fits once in 4,096
+times at most. They have no period, which a test that fails every other time would follow.
+"""
 
 
 class UntracedRetry:
