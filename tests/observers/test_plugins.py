@@ -81,3 +81,35 @@ def test_a_plugin_runs_commands_confined(watch, tmp_path, monkeypatch):
 
     assert watch({"a.txt": "seen"}, only=["odd"]).wait()["odd"]["note"] == "seen"
     assert not (tmp_path / "escaped").exists()
+
+
+def test_a_secret_in_a_plugins_symbol_is_hidden_and_its_finding_still_proved(
+    watch, tmp_path, monkeypatch
+):
+    titling = """
+    async def observe(self, mirror, changed):
+        titles = mirror.read("failing.txt").decode().splitlines()
+        fields = dict(rule="failed", path="a.txt", gist="1", message="No", severity="high")
+        failures = tuple(knockon.Sighting(symbol=t, subject=t, **fields) for t in titles)
+        return knockon.Observation(status="complete", sightings=failures)
+    async def probe(self, mirror, wanted):
+        keys = {each.key for each in (await self.observe(mirror, None)).sightings}
+        return [knockon.Answer(presence="present" if s.key in keys else "absent") for s in wanted]
+"""
+    files = {
+        "titled.py": WELL_FORMED.replace('"tree"', '"execute"') + titling,
+        "odd-1.dist-info/METADATA": "Name: odd\nVersion: 1\n",
+        "odd-1.dist-info/entry_points.txt": "[knockon.observers]\nodd = titled:Plugin\n",
+    }
+    write(tmp_path / "site", files)
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    project = watch({".env": "TOKEN=DUMMYodd\n", "a.txt": "", "failing.txt": ""}, only=["odd"])
+    project.wait()
+
+    project.edit({"failing.txt": "logs in with DUMMYodd\n"})
+    project.wait()
+    project.edit({"a.txt": "later"})
+
+    (finding,) = project.findings(all=True)
+    assert (finding["symbol"], finding["verdict"]) == ("logs in with [redacted]", "confirmed")
+    assert "DUMMY" not in repr(project.runtime.state.log.after(0, limit=1000))

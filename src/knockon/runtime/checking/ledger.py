@@ -112,7 +112,7 @@ class Ledger:
             baseline = replace(baseline, roster=roster)
         unseen = await unseen_failures(observation, snapshot, stored, runner, snapshots)
         baseline = baseline.plus(unseen)
-        observation = self._with_safe_titles(told_apart(observation, baseline.all))
+        observation = told_apart(observation, baseline.all)
         live, old, seen = self.live(), baseline.all, observation.sightings
         added = (
             {c.path for c in snapshots.delta(since, snapshot) if c.before is None} if seen else ()
@@ -215,21 +215,6 @@ class Ledger:
             verdict="unresolved" if new.doubt or new.unprovable else "estimated",
             note=summary(doubt, 500) if new.doubt else new.unprovable,
         )
-
-    def _with_safe_titles(self, observation: Observation) -> Observation:
-        """A test's title is its symbol, and may hold a secret.
-
-        A symbol is part of the key, so it is redacted before pairing, and not only in the log.
-        A plugin may look for its own sightings by their keys, so those have to stay.
-        """
-
-        def safe(sighting: Sighting) -> Sighting:
-            is_failure = sighting.rule == "failed" and self._runner.traits.trusted
-            if sighting.rule == VANISHED or (is_failure and " " in sighting.symbol):
-                return replace(sighting, symbol=self._state.redactor.text(sighting.symbol))
-            return sighting
-
-        return replace(observation, sightings=tuple(map(safe, observation.sightings)))
 
     def _bounded(self, sighting: Sighting) -> Sighting:
         summary = self._state.redactor.summary

@@ -19,6 +19,7 @@ from knockon.observers.protocol import HeldError, Observer, traits_of
 from knockon.project.copy.copy import ProjectCopy, mirror_for_checks
 from knockon.project.project import Project
 from knockon.runtime.checking.roster import answer_for, questions_for
+from knockon.runtime.checking.titles import SafeTitles
 from knockon.runtime.recording.recorder import Recorder
 from knockon.runtime.state import State
 from knockon.schemas.events import revive
@@ -77,6 +78,7 @@ class ObserverRunner:
         self.copy = ProjectCopy(project, self.mirror, allowed)
         self._sound: frozenset[Sighting] = frozenset()
         """A plugin's last sightings, which need no second vetting."""
+        self.titles = SafeTitles(state.redactor, is_plugin=not self.traits.trusted)
         self._idle_at = (0, False)
         alike = (
             s.mirror for s in earlier if s.mirror.has_all_secrets == self.mirror.has_all_secrets
@@ -107,7 +109,7 @@ class ObserverRunner:
             if not self.traits.trusted:
                 seen = await in_thread(lambda: _vetted(seen, self._sound))
                 self._sound = frozenset(seen.sightings)
-            return seen
+            return replace(seen, sightings=self.titles.redacted(seen.sightings))
         except HeldError as error:
             return Observation(status="unknown", note=self.explain(error), reason="tests-held")
         except Exception as error:  # noqa: BLE001 - one observer's fault must not spread
@@ -219,6 +221,7 @@ class ObserverRunner:
         if self.repeatable:
             # Asking about those too keeps them from being taken for a wanted one that has moved.
             asked += look_alikes(wanted, known)
+        asked = self.titles.restored(asked)
         try:
             async with self._prepared(snapshot, overlay):
                 if self.traits.tests:

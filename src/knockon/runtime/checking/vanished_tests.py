@@ -75,7 +75,7 @@ class VanishedTests:
         blocked.update(unjudged - observation.passed)
         return after, replace(
             observation,
-            sightings=(*observation.sightings, *sightings),
+            sightings=(*observation.sightings, *self._runner.titles.redacted(sightings)),
             not_run=observation.not_run | blocked,
         )
 
