@@ -12,6 +12,7 @@ import pytest
 from knockon import Traits
 from knockon.errors import KnockonError
 from knockon.project.check_commands import deciding_check, kind_of
+from knockon.runtime.outcome.carried_work import EarlierRuns
 from knockon.runtime.recording.actions import Call, Outcome
 from knockon.workspace.blobs.blobs import Blobs
 from tests.support.authoring import git
@@ -309,7 +310,7 @@ def test_a_retry_answers_for_what_an_earlier_run_left_unchecked(watch, way_out):
         f"checked that yourself, run `knockon accept {first.id} --note WHY`."
     )
     git(project.root, "commit", "-am", "What the last try left")
-    with mock.patch("knockon.runtime.calls.sessions._MAX_SESSIONS_BACK", 2):  # A long loop.
+    with mock.patch("knockon.runtime.outcome.carried_work._MAX_SESSIONS_BACK", 2):  # A long loop.
         assert [each.paths for each in one_run(project, "third").reasons] == [("src/lib.rs",)]
     assert project.run(project.runtime.sessions.assess(None)).files == first.files
 
@@ -367,11 +368,12 @@ def test_a_check_that_ends_while_the_outcome_is_worked_out_is_not_taken_for_clea
     project.session = run = project.run(sessions.join("run", "key", pid=os.getpid()))
     project.wait()
 
-    def read_slowly(unsettled):
+    def read_slowly(*arguments):
         asyncio.run_coroutine_threadsafe(project.runtime.scheduler.wait(60), project.loop).result()
-        return []
+        return EarlierRuns()
 
-    monkeypatch.setattr(sessions, "_calls_from", read_slowly)
+    for module in ("calls.sessions", "outcome.carried_work"):
+        monkeypatch.setattr(f"knockon.runtime.{module}.earlier_runs", read_slowly)
     project.edit({"c.sh": "sleep 0.5; false"})
 
     reasons = project.run(sessions.assess(run if is_of_run else None)).reasons

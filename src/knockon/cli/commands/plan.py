@@ -1,6 +1,7 @@
 """The `plan` commands, and following a running plan from the terminal."""
 
 import os
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -14,6 +15,7 @@ from knockon.cli.terminal import Json, Out, listed, note, say, say_json
 from knockon.client.answers import Plan, Step
 from knockon.client.connection import Connection, segment
 from knockon.errors import Denied, KnockonError
+from knockon.schemas.outcomes import Assessment, OutcomeReason
 from knockon.text import counted, one_line
 
 PlanFile = Annotated[Path, typer.Argument(metavar="FILE", help="A plan, in TOML or JSON.")]
@@ -24,19 +26,13 @@ Afresh = Annotated[
 _FINDINGS_WAIT_S = 60
 _ANSWERS = {"y": "proceed", "yes": "proceed", "n": "abort", "no": "abort"}
 _PROMPT = "Go on as proposed? `n` stops the plan. [y/n] "
-_INTERRUPTED: Json = {
-    "outcome": "unverified",
-    "reasons": [
-        {
-            "code": "unfinished",
-            "text": "The plan was interrupted. Run it again to resume it.",
-            "paths": [],
-            "findings": [],
-            "observer": "",
-        }
-    ],
-    "files": [],
-}
+_INTERRUPTED = Assessment(
+    reasons=(
+        OutcomeReason(
+            code="unfinished", text="The plan was interrupted. Run it again to resume it."
+        ),
+    )
+)
 
 
 def plan() -> None:
@@ -78,7 +74,7 @@ def run(file: PlanFile, afresh: Afresh = False) -> None:
         verb = "Resuming" if begun["resumed"] else "Running"
         out((f"{verb} plan {begun['plan']['id']}: ", "bold"), one_line(begun["plan"]["goal"], 200))
         last: Plan = PlanFollower(connection, begun["plan"], out).follow()
-        result = _INTERRUPTED
+        result: Json = {"outcome": _INTERRUPTED.outcome, **asdict(_INTERRUPTED)}
         if last["state"] != "interrupted":  # Or else the daemon may be gone.
             result = connection.get("/v1/outcome", session=begun["plan"]["session"])
     out()

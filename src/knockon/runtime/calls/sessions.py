@@ -2,11 +2,10 @@
 
 import contextlib
 import time
-from collections.abc import Awaitable, Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from heapq import merge
-from itertools import islice, takewhile
 from typing import Any
 
 from knockon.errors import KnockonError
@@ -15,6 +14,7 @@ from knockon.runtime.calls.feedback_text import involved
 from knockon.runtime.calls.operator_undos import left_broken
 from knockon.runtime.checking.findings import Findings
 from knockon.runtime.checking.scheduler import Scheduler
+from knockon.runtime.outcome.carried_work import CarriedWork, carried_work, earlier_runs, settled_at
 from knockon.runtime.outcome.decide import Evidence, assess, joined
 from knockon.runtime.outcome.evidence import EvidenceGatherer
 from knockon.runtime.outcome.left_branches import left_unchecked
@@ -39,7 +39,6 @@ from knockon.threads import in_thread
 
 _WEIGHTS = {"low": 1, "medium": 3, "high": 10, "critical": 30}
 _MAX_STORED_FILES = 5000
-_MAX_SESSIONS_BACK = 100
 _NOT_KEPT = OutcomeReason(
     code="check-incomplete",
     text="The release that ran this session kept no reasons. `knockon check` checks the tree now.",
@@ -124,7 +123,7 @@ class Sessions:
                 }
             if host == "run":
                 self.end_orphans(host)
-                fields["since"] = await in_thread(self._settled_at)
+                fields["since"] = await self._settled_at()
             session = Session(
                 id=self._state.log.next_id(Session),
                 host=host,
@@ -281,24 +280,16 @@ class Sessions:
             reasons = () if session.outcome == "verified" else session.reasons or (_NOT_KEPT,)
             return Assessment(reasons=reasons, files=session.files)
         elsewhere = await self._in_worktrees(session)
-        since = session.since or session.baseline
-        runs = await in_thread(partial(self._ended_runs, since)) if session.host == "run" else []
-        unsettled = _unsettled(runs, since)
-        earlier_calls = await in_thread(partial(self._calls_from, unsettled))
-        unheard = await in_thread(partial(self._unheard_calls, session))
+        carried = await in_thread(
+            partial(carried_work, self._catalog, session, self.family(session))
+        )
         left_branches = await self._left_branches(session)
         calls = list(self.actions(session))
-        own = unheard.union(action.id for action in calls)
+        own = {action.id for action in calls}
 
         def is_work(snapshot: Snapshot) -> bool:
-            if not own.isdisjoint(snapshot.actions):
-                return True
-            if session.host != "run":
-                return False
-            is_claimed = any(self._catalog.action(name).session for name in snapshot.actions)
-            if snapshot.id > session.baseline:
-                return not is_claimed
-            return is_claimed or _is_during(runs, snapshot.id)
+            is_own = not own.isdisjoint(snapshot.actions)
+            return is_own or carried.has_snapshot(snapshot, self._catalog)
 
         has_worked = self.has_worked(session)
         plan = plan or self._plan_over(session)
@@ -307,13 +298,18 @@ class Sessions:
             needs_checks=has_worked,
             is_only_files=not any(action.packages for action in calls),
             findings=self.failing(session),
-            left_findings=self._left_for(session, runs, unheard),
+            left_findings=self._left_for(session, carried),
             left_branches=left_branches,
             unfinished=plan.id if plan and is_bound and plan.state != "completed" else "",
-            unsettled_run=unsettled[0].id if unsettled else "",
+            unsettled_run=carried.runs.unsettled,
         )
-        calls = earlier_calls or calls
-        evidence = await self._gatherer.gather(known, since, is_work, calls=calls, plan=plan)
+        evidence = await self._gatherer.gather(
+            known,
+            session.since or session.baseline,
+            is_work,
+            calls=carried.runs.calls or calls,
+            plan=plan,
+        )
         return joined(assess(evidence), elsewhere)
 
     async def before_checkout(self, session: Session) -> None:
@@ -333,114 +329,26 @@ class Sessions:
         return await in_thread(partial(left_unchecked, self._state.workspace, moving, was_verified))
 
     async def _assess_workspace(self) -> Assessment:
-        since = await in_thread(self._settled_at)
-        unsettled = _unsettled(await in_thread(partial(self._ended_runs, since)), since)
-        calls = await in_thread(partial(self._calls_from, unsettled))
+        since = await self._settled_at()
+        runs = await in_thread(partial(earlier_runs, self._catalog, since))
         known = Evidence(
-            needs_checks=True,
-            findings=self._findings.open(),
-            unsettled_run=unsettled[0].id if unsettled else "",
+            needs_checks=True, findings=self._findings.open(), unsettled_run=runs.unsettled
         )
-        return assess(await self._gatherer.gather(known, since, lambda snapshot: True, calls=calls))
+        evidence = await self._gatherer.gather(known, since, lambda _: True, calls=runs.calls)
+        return assess(evidence)
 
-    def _ended_runs(self, since: int) -> list[Session]:
-        """The recent ones, and all that worked after the snapshot `since`, newest first.
-
-        It reads the log, so call it in a thread.
-        """
-        runs = []
-        for count, each in enumerate(self._catalog.sessions(newest_first=True)):
-            if count >= _MAX_SESSIONS_BACK and each.baseline < since:
-                break
-            if each.host == "run" and each.ended is not None:
-                runs.append(each)
-        return runs
-
-    def _calls_from(self, unsettled: Sequence[Session]) -> list[Action]:
-        """Every call from the oldest of these runs on.
-
-        A test command that failed in one of them counts for the next, or a retry would go green
-        by not running it. It reads the log, so call it in a thread.
-        """
-        if not unsettled:
-            return []
-        return list(self._catalog.actions(after=unsettled[-1].first_action - 1))
-
-    def _unheard_calls(self, session: Session) -> set[str]:
-        """The external actions that may be calls of the session which Knockon did not hear of.
-
-        Those are the changes of an outage, and all that precede a call that was reported only after
-        it had run. It reads the log, so call it in a thread.
-        """
-        family = self.family(session)
-        unheard: set[str] = set()
-        since_last_call: list[str] = []
-        for action in self._catalog.actions(after=session.first_action - 1):
-            if action.tool == EXTERNAL and action.in_outage:
-                unheard.add(action.id)
-            elif action.tool == EXTERNAL:
-                since_last_call.append(action.id)
-            elif action.session in family:
-                if action.unprotected:
-                    unheard.update(since_last_call)
-                since_last_call = []
-        return unheard
-
-    def _left_for(
-        self, session: Session, runs: Sequence[Session], unheard: Container[str]
-    ) -> list[Finding]:
-        """The findings that it did not cause and is not sent back for, but that fail it.
-
-        A run answers for what earlier sessions broke, or a retry would go green. While two runs
-        are under way, a change outside any call is neither's, so both answer for it. So do
-        later ones, as they do for what the agent of a killed run went on to change.
-        """
-
-        def is_left(action: Action) -> bool:
-            if session.host != "run":
-                return action.id in unheard
-            is_earlier = number(action.id) < session.first_action
-            if action.session:
-                return is_earlier
-            return not is_earlier or _is_during(runs, action.after or action.before)
-
+    def _left_for(self, session: Session, carried: CarriedWork) -> list[Finding]:
+        """The findings that it did not cause and is not sent back for, but that fail it."""
         opened = self._findings.open()
         others = [f for f in opened if _fails(session, f) and not self.caused(session, f)]
         if not others:
             return []
         undone = left_broken(session, self.files(session), others, self._catalog.action)
-        return [f for f in others if f in undone or any(map(is_left, self._behind(f)))]
+        return [f for f in others if f in undone or any(map(carried.has_action, self._behind(f)))]
 
-    def _settled_at(self) -> int:
-        """The snapshot after which work is still to be verified.
-
-        Work is settled once a run has verified it or an operator has accepted it. A commit settles
-        only what no run has left unverified, since a retry loop may commit after every try.
-        It reads the log, so call it in a thread.
-        """
-        commit = self._recorder.git.commit
-        recent = list(islice(self._catalog.sessions(newest_first=True), _MAX_SESSIONS_BACK))
-        floor = max((each.final or 1 for each in recent if each.accepted), default=1)
-        run = next((each for each in recent if each.host == "run" and each.ended is not None), None)
-        if run and run.outcome != "verified" and run.final:
-            return max(floor, run.since or run.baseline)
-        if run:
-            floor = max(floor, run.final or run.baseline)
-        taken = self._state.snapshots.back_to(floor, self._recorder.head)
-        return next((each.id for each in taken if each.git.get("commit") != commit), floor)
-
-
-def _unsettled(runs: Sequence[Session], since: int) -> list[Session]:
-    """The latest runs, as far back as each left the work after `since` unverified."""
-
-    def is_unsettled(run: Session) -> bool:
-        return run.outcome != "verified" and not run.accepted and run.since == since
-
-    return list(takewhile(is_unsettled, runs))
-
-
-def _is_during(runs: Sequence[Session], snapshot: int) -> bool:
-    return any(run.baseline < snapshot <= (run.final or 0) for run in runs)
+    async def _settled_at(self) -> int:
+        head, commit = self._recorder.head, self._recorder.git.commit
+        return await in_thread(partial(settled_at, self._state, head, commit))
 
 
 def _fails(session: Session, finding: Finding) -> bool:
