@@ -6,12 +6,12 @@ from dataclasses import replace
 from functools import partial
 
 from knockon.causation.moved_lines import MovedLines, only_moved
+from knockon.causation.provenance import manner_of
 from knockon.client.undo_request import UndoRequest
 from knockon.errors import KnockonError
 from knockon.runtime.recording.ownership import may_hold_a_save
 from knockon.runtime.runtime import Runtime
 from knockon.runtime.undo.planning import Undone
-from knockon.schemas.authorship import manner_of
 from knockon.schemas.plans import PLAN, Adaptation
 from knockon.schemas.records import Finding, culprits
 from knockon.schemas.tree import Change

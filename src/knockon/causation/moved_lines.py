@@ -4,8 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from knockon.causation.provenance import moves_content
-from knockon.schemas.authorship import manner_of
+from knockon.causation.provenance import manner_of, moves_content
 from knockon.schemas.records import Action, Snapshot
 from knockon.schemas.tree import Change, Entry
 from knockon.store.catalog import Catalog

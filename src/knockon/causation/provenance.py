@@ -9,9 +9,10 @@ from functools import lru_cache
 from itertools import islice, pairwise
 
 from knockon.causation.round_trips import Role, RoundTrip, straighten
-from knockon.schemas.authorship import manner_of
-from knockon.schemas.records import Action, Session, Snapshot
+from knockon.schemas.authorship import Manner
+from knockon.schemas.records import EXTERNAL, Action, Session, Snapshot
 from knockon.schemas.tree import Change, Entry
+from knockon.shell.git_commands import GitCommand, git_commands
 from knockon.store.catalog import Catalog
 from knockon.threads import give_way
 from knockon.workspace.blobs.blobs import Blobs, MissingBlobError
@@ -19,15 +20,27 @@ from knockon.workspace.snapshots import Snapshots
 
 LOOK_BACK_SNAPSHOTS = 1000
 _MAX_VERSIONS = 100
-_STASHES = re.compile(r"\bstash\b(?!\s+(?:pop|apply|branch|list|show))")
-_MOVES_HEAD = re.compile(r"\bgit\b.*\b(?:merge|pull|rebase|switch)\b")
 _COPIES = re.compile(r"(?:^|[;&|('\"\n])\s*(?:cp|mv|patch|git\s+apply)\s")
+
+
+def manner_of(actions: Sequence[Action]) -> Manner:
+    """How these actions came by a snapshot's lines. Only an `action` surely wrote them."""
+    if any(action.undoes for action in actions):
+        return "undo"
+    if any(each.brings_back for each in git_commands_of(actions)):
+        return "git"
+    return "external" if actions[0].tool == EXTERNAL else "action"
+
+
+def git_commands_of(actions: Sequence[Action]) -> list[GitCommand]:
+    commands = (action.input for action in actions if action.paths is None)
+    return [each for command in commands for each in git_commands(command)]
 
 
 def moves_content(action: Action) -> bool:
     """Whether it is a command that brings content from elsewhere, as `cp` or `git merge` does."""
-    patterns = (_COPIES, _MOVES_HEAD)
-    return action.paths is None and any(each.search(action.input) for each in patterns)
+    copies = action.paths is None and bool(_COPIES.search(action.input))
+    return copies or any(each.moves_head for each in git_commands_of([action]))
 
 
 @dataclass(frozen=True, slots=True)
@@ -150,12 +163,12 @@ class Provenance:
         moves = Role(snapshot=snapshot_id, takes_away=True, puts_back_since=since)
         if snapshot.arrival:
             return moves
-        commands = [action.input for action in actions if action.paths is None]
+        commands = git_commands_of(actions)
         match manner_of(actions):
             case "undo":
                 return replace(moves, reverts=True)
             case "git":
-                return replace(moves, reverts=True, stashes=any(map(_STASHES.search, commands)))
+                return replace(moves, reverts=True, stashes=any(each.stashes for each in commands))
             case "external":
                 # A person's stash shows only in the reflog, and their pop leaves no trace at all.
                 was, now = self._snapshots.snapshot(snapshot.parent).git, snapshot.git
@@ -163,9 +176,9 @@ class Provenance:
                 is_in_place = was.get("commit") == now.get("commit")
                 is_stash = has_moved and is_in_place
                 return replace(moves, takes_away=has_moved, stashes=is_stash, reverts=True)
-        if snapshot.merged or any(map(_MOVES_HEAD.search, commands)):
+        if snapshot.merged or any(each.moves_head for each in commands):
             return moves
-        if any(map(_COPIES.search, commands)):
+        if any(map(moves_content, actions)):
             return replace(moves, takes_away=False)
         return Role(snapshot=snapshot_id)
 

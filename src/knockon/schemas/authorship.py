@@ -3,13 +3,10 @@
 Blank lines are left out, and positions count the others from 0.
 """
 
-import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from knockon.schemas.observations import fingerprint
-from knockon.schemas.records import EXTERNAL, Action
 
 HASH_CHARS = 8
 HIDDEN = "-" * HASH_CHARS
@@ -17,11 +14,6 @@ HIDDEN = "-" * HASH_CHARS
 
 Manner: TypeAlias = Literal["action", "external", "git", "undo"]
 """`git`: by a command such as `git stash pop`, which brings lines that were written before."""
-_BRINGS_BACK = re.compile(
-    r"\bgit\s+(?:-[Cc]\s+\S+\s+|--\S+\s+){0,8}"
-    r"(?:stash(?!\s+(?:list|show))|reset|restore|revert|cherry-pick|am|(?:merge|pull)\b.*--squash"
-    r"|checkout(?!\s+(?:-q\s+)?-q?[bB])|show\s+\S*:\S+\s*>)(?![\w-])"
-)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -91,15 +83,6 @@ class Authorship:
     @property
     def undone(self) -> tuple[str, ...]:
         return (self.undoes, *self.also_undoes) if self.undoes else ()
-
-
-def manner_of(actions: Sequence[Action]) -> Manner:
-    """How these actions came by a snapshot's lines. Only an `action` surely wrote them."""
-    if any(action.undoes for action in actions):
-        return "undo"
-    if any(action.paths is None and _BRINGS_BACK.search(action.input) for action in actions):
-        return "git"
-    return "external" if actions[0].tool == EXTERNAL else "action"
 
 
 def name_key(path: str) -> str:

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import os
-import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -20,6 +19,7 @@ from knockon.runtime.calls.policy import Policy
 from knockon.runtime.recording.actions import Call, Outcome
 from knockon.schemas.calls import DECISIONS
 from knockon.schemas.records import Action, Prediction, Session
+from knockon.shell.git_commands import git_commands
 from knockon.text import addressed
 from knockon.threads import in_thread
 from knockon.workspace.git.worktrees import has_new_work, innermost
@@ -29,8 +29,6 @@ from knockon.worktrees.visits import Guest, Visits
 _QUICK_CHARS = 10_000
 _MAX_CHARS = 6500
 _WAIT_BEFORE_REMOVAL_S = 25
-_REMOVES = re.compile(r"\bworktree\s+remove\b")
-_ADDS = re.compile(r"\bworktree\s+add\b")
 _NO_BASELINE = "One call both made it and changed it, so there is no snapshot from before the work."
 _TOO_LATE = "The first call there ran before its snapshot, which may hold some of the work."
 _DEFAULT_HOLD = Hold()
@@ -84,7 +82,7 @@ class RoutedCalls(Calls):
         return self._own_words(session, super().briefing(session))
 
     async def begin(self, session: Session, call: Call, hold: Hold = _DEFAULT_HOLD) -> Admission:
-        if session.worktrees and _REMOVES.search(call.command):
+        if session.worktrees and _runs_git_worktree(call, "remove"):
             await self._check_before_removal(session)
         call, guests = await self._route(session, call)
         prediction = await self.predict(call.proposal())
@@ -255,7 +253,7 @@ class RoutedCalls(Calls):
         expected: Sequence[Prediction | None],
     ) -> None:
         await self._abandon_lone_twins(credited=True)
-        if _ADDS.search(call.command):
+        if _runs_git_worktree(call, "add"):
             self._known_before[action.id] = set(self._worktrees.existing().values())
         if action.id in self._twins:  # The request was repeated.
             return
@@ -338,6 +336,10 @@ class RoutedCalls(Calls):
 
     def _addressed(self, text: str, tree: WorkingTree) -> str:
         return addressed(text, tree.path, self._command)
+
+
+def _runs_git_worktree(call: Call, form: str) -> bool:
+    return any(each.is_one_of("worktree", form) for each in git_commands(call.command))
 
 
 def _stricter(own: Prediction, other: Prediction) -> Prediction:

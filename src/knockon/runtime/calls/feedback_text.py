@@ -1,9 +1,9 @@
 """The words in which an agent hears about findings. Pure."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Container, Sequence
 
+from knockon.causation.provenance import git_commands_of
 from knockon.observers.symptoms import telling_lines
 from knockon.schemas.records import (
     EXTERNAL,
@@ -22,7 +22,6 @@ _MAX_LINES_PER_CAUSE = 6
 _MAX_HUNKS_PER_CAUSE = 3
 _MAX_LINES_PER_HUNK = 6
 _MAX_OUTPUT_LINES = 4
-_POPS = re.compile(r"\bgit\b.*\bstash\s+(?:pop|apply)\b")
 _NOT_YOURS = "This affects files that you changed. You did not cause it; do not undo that call."
 _PERSONS_UNDO = "A person made that undo, so leave it in place and fit your own work to it."
 _MAY_BE_MEANT = (
@@ -191,7 +190,7 @@ def _advice(
 
 def _may_be_a_persons(cause: Action) -> bool:
     """A pop is the cause only of what was stashed before its session began."""
-    return cause.tool == EXTERNAL or (cause.paths is None and bool(_POPS.search(cause.input)))
+    return cause.tool == EXTERNAL or any(each.pops for each in git_commands_of([cause]))
 
 
 def _clip(text: str, limit: int) -> str:

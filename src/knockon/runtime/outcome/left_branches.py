@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from knockon.schemas.records import Action
+from knockon.shell.git_commands import git_commands
 from knockon.workspace.git.repository import run_git
 from knockon.workspace.git.worktrees import left_unmerged
 
-_SWITCHES = re.compile(r"\bgit\b.*\b(checkout|switch)\s(?!(-q\s+)?(-[bBcC-])\s)")
 _COMMITS = re.compile(r"\b(commit|cherry-pick|revert|am)\b")
 _EDITS_NOTHING = re.compile(
     r"cd|gh( .*)?|git (add|commit|push|fetch|pull|checkout|switch|status|log)"
@@ -20,7 +20,7 @@ _EDITS_NOTHING = re.compile(
 
 
 def may_leave_branch(command: str) -> bool:
-    return bool(_SWITCHES.search(command))
+    return any(each.may_leave_branch for each in git_commands(command))
 
 
 def left_unchecked(

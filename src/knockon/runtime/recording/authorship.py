@@ -8,11 +8,12 @@ from dataclasses import replace
 
 import structlog
 
+from knockon.causation.provenance import manner_of
 from knockon.errors import KnockonError
 from knockon.history.blame.edits import edits_between
 from knockon.history.blame.lines import MAX_FILE_BYTES
 from knockon.runtime.state import State
-from knockon.schemas.authorship import Authorship, FileEdit, manner_of
+from knockon.schemas.authorship import Authorship, FileEdit
 from knockon.schemas.events import plain, to_json
 from knockon.schemas.records import EXTERNAL, MAIN, Snapshot
 from knockon.schemas.tree import Entry

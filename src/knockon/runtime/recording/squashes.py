@@ -1,17 +1,14 @@
 """Finds what a call's `git merge --squash` brought. Git leaves no trace of that in the reflog."""
 
-import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from knockon.schemas.records import Action
 from knockon.schemas.tree import Change
-from knockon.shell.options import read_options
+from knockon.shell.git_commands import git_commands
 from knockon.workspace.blobs.blobs import Blobs
 from knockon.workspace.git.arrivals import divide, moves_in, reclaim
 from knockon.workspace.git.repository import Repository
-
-_SQUASH = re.compile(r"\bgit (merge|pull) ([^;&|>\n]{0,200}--squash[^;&|>\n]{0,200})")
 
 
 class Squashes:
@@ -24,11 +21,11 @@ class Squashes:
         """By action: the branch, and its commit at the start, since the call may delete it."""
 
     def expect(self, action: Action, command: str) -> None:
-        found = _SQUASH.search(command) if "--squash" in command else None
-        if found:
-            operands = read_options(found[2].split(), "-m -s -X").operands
-            branch = "".join(operands[:1]).strip("'\"") if found[1] == "merge" else "FETCH_HEAD"
-            self._named[action.id] = branch, self._commit_of(branch)
+        for each in git_commands(command):
+            branch = each.squashed_branch
+            if branch is not None:
+                self._named[action.id] = branch, self._commit_of(branch)
+                return
 
     def under_way(self, running: Collection[str]) -> bool:
         self._named = {name: each for name, each in self._named.items() if name in running}

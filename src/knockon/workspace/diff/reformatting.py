@@ -4,6 +4,7 @@ They have the same tokens, once line breaks, the style of quotes, and the commas
 parentheses that change nothing are set aside.
 """
 
+import io
 import keyword
 import re
 from collections.abc import Iterator, Sequence
@@ -264,4 +265,4 @@ def _indents(content: bytes) -> list[bytes]:
 
 
 def _lines(content: bytes) -> list[bytes]:
-    return re.findall(rb"[^\n]*\n|[^\n]+", content)
+    return io.BytesIO(content).readlines()

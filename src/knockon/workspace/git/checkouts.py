@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 
 from knockon.schemas.tree import Change, Entry
+from knockon.shell.git_commands import GLOBAL_OPTIONS
 from knockon.shell.options import read_options
 from knockon.workspace.blobs.blobs import Blobs
 from knockon.workspace.blobs.in_git import object_name
@@ -49,7 +50,7 @@ def is_alive(repository: Repository) -> bool:
 
 
 def _verb(argv: Sequence[str]) -> str:
-    return read_options(argv[1:], "-C -c --git-dir --work-tree", stop=True).operand(0)
+    return read_options(argv[1:], GLOBAL_OPTIONS, stop=True).operand(0)
 
 
 def possibly_brought(

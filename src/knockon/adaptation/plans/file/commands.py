@@ -9,6 +9,7 @@ from itertools import pairwise
 from tree_sitter import Node
 
 from knockon.gate.ruling import GateContext
+from knockon.shell.git_commands import GLOBAL_OPTIONS
 from knockon.shell.limits import TooMuch, WorkLimit
 from knockon.shell.model import Argv, Scope, ShellCall
 from knockon.shell.options import read_options
@@ -118,7 +119,7 @@ def installs(call: ShellCall) -> bool:
 
 
 def _changes_repository(call: ShellCall) -> bool:
-    options = read_options(call.argv[1:], "-C -c --git-dir --work-tree", stop=True)
+    options = read_options(call.argv[1:], GLOBAL_OPTIONS, stop=True)
     return call.program == "git" and not _GIT_READS.fullmatch(" ".join(options.operands))
 
 
