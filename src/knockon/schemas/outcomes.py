@@ -9,7 +9,7 @@ CheckKind: TypeAlias = Literal["tests", "build", "lint"]
 ReasonCode: TypeAlias = Literal[
     "broken", "left-broken", "unfinished", "pending", "check-incomplete", "withheld", "no-check",
     "tests-not-run", "tests-not-loaded", "nothing-passed", "command-failed", "unwatched",
-    "left-branch",
+    "left-branch", "conflict",
 ]  # fmt: skip
 
 

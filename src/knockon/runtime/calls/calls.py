@@ -173,8 +173,14 @@ class Calls:
             await self._scheduler.wait_for_trials(left_s)
         if has_worked:  # A job in the background may have written while the checks ran.
             await self._recorder.capture()
-        outcome = (await self._sessions.assess(session)).outcome
-        return self._feedback.at_stop(session, messages, has_worked=has_worked, outcome=outcome)
+        assessment = await self._sessions.assess(session)
+        conflicts = (reason.text for reason in assessment.reasons if reason.code == "conflict")
+        return self._feedback.at_stop(
+            session,
+            _joined([*conflicts, messages]),
+            has_worked=has_worked,
+            outcome=assessment.outcome,
+        )
 
     async def _decide(
         self, session: Session, call: Call, prediction: Prediction, hold: Hold

@@ -85,6 +85,8 @@ class Evidence:
     """Open ones that the work is held to, worst first."""
     left_findings: Sequence[Finding] = ()
     """Those that others caused, and that it is held to all the same."""
+    conflicts: Sequence[str] = ()
+    """The files in which git wrote conflict markers that are still there."""
     unrun_tests: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """By language, the test files that no observer runs and that may reach the change."""
     failed_command: FailedCommand | None = None
@@ -102,12 +104,14 @@ def assess(evidence: Evidence) -> Assessment:
     """The outcome, with what is broken first and then what is unchecked."""
     files = tuple(_with_checks(file, evidence.checks) for file in evidence.files)
     reasons = [
+        *_conflicts(evidence),
         *_broken(evidence),
         *_unfinished(evidence),
         *_left_branches(evidence),
         *_unrecorded(evidence),
     ]
-    if evidence.needs_checks:
+    # Markers keep checks from running, and other remedies for that would mislead.
+    if evidence.needs_checks and not evidence.conflicts:
         reasons += _incomplete([c for c in evidence.checks if not _is_needless(c, evidence)])
         gaps = [*_without_check(evidence), *_without_tests(evidence), *_failed_command(evidence)]
         if gaps and evidence.unsettled_run:
@@ -144,6 +148,16 @@ def _with_checks(file: WorkedFile, checks: Sequence[Check]) -> ChangedFile:
         unchecked=bool(file.language) and all(check.kind == "lint" for check in covering),
         untested_lines=file.untested_lines,
     )
+
+
+def _conflicts(evidence: Evidence) -> Iterator[OutcomeReason]:
+    if evidence.conflicts:
+        yield OutcomeReason(
+            code="conflict",
+            text=f"Git's conflict markers are still in {listed(evidence.conflicts)}. "
+            "Resolve the conflict, or abort what led to it.",
+            paths=tuple(evidence.conflicts[:_MAX_LISTED]),
+        )
 
 
 def _broken(evidence: Evidence) -> Iterator[OutcomeReason]:

@@ -14,6 +14,7 @@ from knockon.project.tree_view import Sources
 from knockon.runtime.checking.findings import Findings
 from knockon.runtime.checking.lane import Lane
 from knockon.runtime.checking.scheduler import Progress, Scheduler
+from knockon.runtime.outcome.conflicts import Conflicts
 from knockon.runtime.outcome.decide import Check, Evidence, FailedCommand, WorkedFile
 from knockon.runtime.recording.recorder import Recorder
 from knockon.runtime.state import State
@@ -63,6 +64,7 @@ class EvidenceGatherer:
         self._findings = findings
         self._scheduler = scheduler
         self._codemap = codemap
+        self._conflicts = Conflicts(state)
 
     async def gather(
         self,
@@ -96,7 +98,8 @@ class EvidenceGatherer:
         ]
 
         def complete() -> Evidence:
-            paths = self._changed_paths(since, head, is_work, sources)
+            work = list(filter(is_work, giving_way(self._state.snapshots.between(since, head))))
+            paths = self._changed_paths(work, tree)
             observed.extend(self._acceptance(plan, head, paths))
             observed.extend(map(_passed, acceptance))
             change = _Change(sources, paths, observed, untested)
@@ -104,6 +107,7 @@ class EvidenceGatherer:
                 known,
                 needs_checks=known.needs_checks or bool(paths),
                 files=change.files,
+                conflicts=self._conflicts.unresolved(work, tree),
                 checks=list(map(change.check, observed)),
                 unrun_tests=change.unrun_tests(),
                 failed_command=self._failed_command(calls, head, spans),
@@ -111,20 +115,15 @@ class EvidenceGatherer:
 
         return await in_thread(complete)
 
-    def _changed_paths(
-        self, since: int, head: int, is_work: Callable[[Snapshot], bool], sources: Sources
-    ) -> list[str]:
+    def _changed_paths(self, work: Sequence[Snapshot], tree: Tree) -> list[str]:
         """Those that the work touched, and that are not as they were before it."""
-        snapshots = self._state.snapshots
         originals: dict[str, Entry | None] = {}
-        for snapshot in giving_way(snapshots.between(since, head)):
-            if not snapshot.arrival and is_work(snapshot):
-                for change in snapshots.changes(snapshot):
+        for snapshot in giving_way(work):
+            if not snapshot.arrival:
+                for change in self._state.snapshots.changes(snapshot):
                     if not change.only_folder:
                         originals.setdefault(change.path, change.before)
-        return sorted(
-            path for path, before in originals.items() if sources.tree.get(path) != before
-        )
+        return sorted(path for path, before in originals.items() if tree.get(path) != before)
 
     def _acceptance(self, plan: Plan | None, head: int, paths: Sequence[str]) -> list[_Observed]:
         """A plan's acceptance commands are checks too, as long as the work is as they saw it."""
