@@ -1,5 +1,8 @@
+import shutil
+
 import pytest
 
+from tests.end_to_end.agents import require
 from tests.observers.commands.test_commands import checked, command, told
 from tests.support.teamwork import Team, setting
 
@@ -155,6 +158,19 @@ def test_fewer_tests_behind_a_good_exit_code_are_a_finding(watch, is_start_seen)
     assert project.assess().outcome == "verified"
 
 
+def test_a_go_test_that_is_skipped_is_a_finding_although_go_prints_no_count(watch, tmp_path):
+    require(shutil.which("go"), "Go is not installed")
+    (cache := tmp_path / "go-cache").mkdir()
+    tests = 'package shop\n\nimport "testing"\n\nfunc TestA(t *testing.T) {}\n'
+    files = {"go.mod": "module shop\n", "a_test.go": tests + "func TestB(t *testing.T) {}\n"}
+    project = checked(watch, files, f"GOCACHE={cache} go test -vet=off", writable=[str(cache)])
+    assert project.wait()["check"]["measures"]["passed"] == 2
+
+    guilty = project.edit({"a_test.go": tests + "func TestB(t *testing.T) { t.Skip() }\n"})
+
+    assert told(project) == [("check", "confirmed", guilty)]
+
+
 @pytest.mark.parametrize(
     ("printed", "passed"),
     [
@@ -164,6 +180,19 @@ def test_fewer_tests_behind_a_good_exit_code_are_a_finding(watch, is_start_seen)
         ("Ran 0 tests in 0.000s\n\nOK", 0),
         ("===== 499 passed, 2 xfailed, 1 xpassed in 26.09s =====", 499),
         ("# tests 4\n# pass 3\n# skipped 1", 3),
+        ("ok 1 - a\nok 2 - b # SKIP\n1..2\n# pass 1", 1),
+        ("1..3\nok 1 a\nok 2 b # skip\nok 3 c", 2),
+        ("Test Suites: 1 passed, 1 total\nTests:       1 skipped, 1 todo, 2 passed, 4 total", 2),
+        (" Test Files  1 passed (1)\n      Tests  2 passed | 1 skipped | 1 todo (4)", 2),
+        ("  5 passing (4ms)\n  1 pending", 5),
+        ("3 examples, 0 failures, 1 pending", 2),
+        (
+            "[INFO] Tests run: 4, Failures: 0, Errors: 0, Skipped: 1, Time elapsed: 0.1 s - in A\n"
+            "[WARNING] Tests run: 4, Failures: 0, Errors: 0, Skipped: 1",
+            3,
+        ),
+        ("1/2 Test #1: a ...   Passed    0.00 sec\n2/2 Test #2: b ...***Skipped   0.01 sec", 1),
+        ("ok 3 files were read", None),
         ("All 3 passed", None),
     ],
 )

@@ -7,13 +7,15 @@ from dataclasses import replace
 from functools import lru_cache
 
 from knockon.errors import KnockonError
+from knockon.observers.commands.counts import LIST_GO_TESTS
 from knockon.observers.commands.model import answer_tests
 from knockon.observers.commands.results import judge
 from knockon.observers.commands.running import CommandRunner
 from knockon.observers.identity import answers_from
 from knockon.observers.protocol import Access, BuiltInTraits, Context
 from knockon.observers.symptoms import answer_failure, failure_in, steadied
-from knockon.project.check_commands import checks_in, is_meant_for, kind_of
+from knockon.project import languages
+from knockon.project.check_commands import CheckCommand, checks_in, is_meant_for, kind_of
 from knockon.project.roots import holds
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Answer, Layer, Observation, Sighting
@@ -48,6 +50,9 @@ class CommandObserver:
         self._runner = CommandRunner(context, default_timeout_s=self.default_timeout_s)
         self._watches = watched_by(self.name, settings)
         self._known = checks_in(settings.run or "")
+        self._command = settings.run or ""
+        if settings.format == "exit" and CheckCommand("tests", languages.GO) in self._known:
+            self._command = LIST_GO_TESTS + self._command
         self.traits = BuiltInTraits(
             kind=_kind_of(settings), covers=self._covers, commands=self._known
         )
@@ -116,7 +121,7 @@ class CommandObserver:
         sources = Sources.of(mirror, self._codemap)
         try:
             async with self._runner.run(
-                mirror, settings.run or "", cwd=settings.cwd, report=settings.report
+                mirror, self._command, cwd=settings.cwd, report=settings.report
             ) as output:
                 return await in_thread(lambda: judge(output, self.name, settings, sources))
         except KnockonError as error:
