@@ -315,8 +315,8 @@ class Sessions:
     async def before_checkout(self, session: Session) -> None:
         """Note whether its work is verified, while the branch that holds it is still there."""
         head = self._recorder.head
-        is_verified = self.has_worked(session) and not (await self.assess(session)).reasons
-        if is_verified and self._recorder.head == head:
+        is_sound = self.has_worked(session) and (await self.assess(session)).outcome != "unverified"
+        if is_sound and self._recorder.head == head:
             self._verified_at.add((session.id, head))
 
     async def _left_branches(self, session: Session) -> list[str]:

@@ -75,7 +75,7 @@ def carried_work(catalog: Catalog, session: Session, family: Collection[str]) ->
 
 def earlier_runs(catalog: Catalog, since: int) -> EarlierRuns:
     def is_unsettled(run: Session) -> bool:
-        return run.outcome != "verified" and not run.accepted and run.since == since
+        return _is_unverified(run) and not run.accepted and run.since == since
 
     ended = []
     for count, each in enumerate(catalog.sessions(newest_first=True)):
@@ -99,12 +99,16 @@ def settled_at(state: State, head: int, commit: str) -> int:
     recent = list(islice(state.catalog.sessions(newest_first=True), _MAX_SESSIONS_BACK))
     floor = max((each.final or 1 for each in recent if each.accepted), default=1)
     run = next((each for each in recent if each.host == "run" and each.ended is not None), None)
-    if run and run.outcome != "verified" and run.final:
+    if run and _is_unverified(run) and run.final:
         return max(floor, run.since or run.baseline)
     if run:
         floor = max(floor, run.final or run.baseline)
     taken = state.snapshots.back_to(floor, head)
     return next((each.id for each in taken if each.git.get("commit") != commit), floor)
+
+
+def _is_unverified(run: Session) -> bool:
+    return run.outcome not in ("verified", "review")
 
 
 def _unheard_calls(catalog: Catalog, session: Session, family: Collection[str]) -> set[str]:
