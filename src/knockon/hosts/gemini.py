@@ -9,7 +9,7 @@ from knockon.client.dialects import Reply
 from knockon.hosts import hook
 from knockon.hosts.payloads import read_edit, text_in
 from knockon.processes.liveness import is_alive
-from knockon.runtime.calls.feedback import SENT_BACK
+from knockon.runtime.calls.stops import SENT_BACK
 from knockon.runtime.recording.actions import Call, Outcome
 from knockon.schemas.records import Action
 

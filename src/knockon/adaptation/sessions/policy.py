@@ -18,8 +18,9 @@ from knockon.adaptation.sessions.text import escalated, paused, resumed, rolled_
 from knockon.client.hook import STOP_LIMIT_S
 from knockon.gate.ruling import Ruling
 from knockon.prediction.model import keep_recent
-from knockon.runtime.calls.feedback import MAX_SEND_BACKS, own_command
+from knockon.runtime.calls.feedback import own_command
 from knockon.runtime.calls.feedback_text import involved
+from knockon.runtime.calls.stops import MAX_SEND_BACKS
 from knockon.runtime.checking.findings import Findings
 from knockon.runtime.recording.actions import Call, subscribe_to_call_ends
 from knockon.runtime.recording.ownership import covers

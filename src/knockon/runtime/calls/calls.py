@@ -9,6 +9,7 @@ from knockon.gate.ruling import Ruling
 from knockon.runtime.calls.admission import Admission, Hold
 from knockon.runtime.calls.policy import Policy
 from knockon.runtime.calls.predictor import BUDGET_S
+from knockon.runtime.calls.stops import Stops
 from knockon.runtime.outcome.left_branches import may_leave_branch
 from knockon.runtime.recording.actions import Call, Outcome
 from knockon.runtime.runtime import Runtime
@@ -50,6 +51,7 @@ class Calls:
         self._scheduler = runtime.scheduler
         self._sessions = runtime.sessions
         self._feedback = runtime.feedback
+        self._stops = Stops(runtime)
         self._policies = policies
         self._is_observing = self._config.mode == "observe"
         # One approval must not let two calls through.
@@ -175,7 +177,7 @@ class Calls:
             await self._recorder.capture()
         assessment = await self._sessions.assess(session)
         conflicts = (reason.text for reason in assessment.reasons if reason.code == "conflict")
-        return self._feedback.at_stop(
+        return self._stops.decide(
             session,
             _joined([*conflicts, messages]),
             has_worked=has_worked,

@@ -1,11 +1,10 @@
-"""Decides what each agent hears, and whether it may stop."""
+"""Decides what each agent hears while it works."""
 
 import shlex
 import shutil
 import sys
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,12 +19,8 @@ from knockon.runtime.checking.scheduler import Scheduler
 from knockon.runtime.recording.recorder import Recorder
 from knockon.runtime.state import State
 from knockon.schemas.losses import Loss
-from knockon.schemas.outcomes import OutcomeName
 from knockon.schemas.records import Action, Feedback, Finding, Session, Signal, culprits
 
-MAX_SEND_BACKS = 3
-SENT_BACK = "Knockon: not done yet"
-"""Begins the reason for refusing a stop."""
 _PATIENCE_FOR_PROOF_S = 30
 _MAX_RECORDED = 20_000
 _MAX_NOTES_CHARS = 1300
@@ -88,11 +83,11 @@ class FeedbackSender:
             for finding in (*own, *left, *foreign)
             if not finding.in_progress
             and self._is_news(session, finding)
-            and self._still_stands(finding)
+            and self.still_stands(finding)
         ]
         if not (news or notes):
             return ""
-        return self._send(
+        return self.send(
             session,
             news,
             action=action.id,
@@ -106,44 +101,7 @@ class FeedbackSender:
         notices = self._undo_notices(session.id)
         if not notices:
             return ""
-        return self._send(session, [], opening="\n".join(notices)[:_MAX_NOTES_CHARS])
-
-    def at_stop(
-        self, session: Session, messages: str, *, has_worked: bool, outcome: OutcomeName
-    ) -> str:
-        """The reason to send the agent back, or nothing if it may stop. Either is logged.
-
-        What is merely unchecked sends nobody back, since only the operator can add a check.
-        """
-        config = self._state.config
-        session = self._state.catalog.session(session.id)
-        failing = [
-            finding
-            for finding in self._sessions.failing(session)
-            if finding.id not in session.conceded and self._still_stands(finding)
-        ]
-        broken = [
-            progress
-            for progress in self._scheduler.progress()
-            if progress.status == "unknown"
-            and not progress.advisory
-            and (progress.complete_at or 0) >= session.baseline
-        ]
-        problems = failing or messages or (has_worked and broken)
-        if problems and session.sent_back < MAX_SEND_BACKS and config.mode != "observe":
-            attempt = session.sent_back + 1
-            self._state.record("session.sent_back", replace(session, sent_back=attempt))
-            opening = f"{SENT_BACK} ({attempt} of {MAX_SEND_BACKS})."
-            if messages:
-                opening += f"\n{messages}"
-            elif not failing:
-                opening += f" {broken[0].name} worked before and cannot run now. {broken[0].note}"
-            closing = "If this is intended, say so in your answer, and the operator can accept it."
-            opening = opening[:_MAX_NOTES_CHARS]
-            return self._send(session, failing, opening=opening, closing=closing)
-        conceded = (*session.conceded, *(finding.id for finding in failing))[-1000:]
-        self._state.record("session.stopped", replace(session, outcome=outcome, conceded=conceded))
-        return ""
+        return self.send(session, [], opening="\n".join(notices)[:_MAX_NOTES_CHARS])
 
     def _tell_of_loss(self, event_type: str, loss: Loss) -> None:
         """Tell open sessions that protection was lost through an outage or the quota."""
@@ -191,7 +149,7 @@ class FeedbackSender:
             return finding.replayed or time.time() - finding.opened > _PATIENCE_FOR_PROOF_S
         return finding.verdict == "confirmed" and not set(culprits(finding)) <= set(told.blamed)
 
-    def _still_stands(self, finding: Finding) -> bool:
+    def still_stands(self, finding: Finding) -> bool:
         """False where a change that has not been checked yet may well have mended it."""
         seen = self._findings.last_seen(finding.id)
         if seen is None:
@@ -201,7 +159,7 @@ class FeedbackSender:
         since = self._state.snapshots.delta(seen, self._recorder.head)
         return involved(finding).isdisjoint(change.path for change in since)
 
-    def _send(
+    def send(
         self,
         session: Session,
         findings: Sequence[Finding],
@@ -210,6 +168,7 @@ class FeedbackSender:
         signals: tuple[str, ...] = (),
         **frame: Any,
     ) -> str:
+        """Word `findings`, and log that the session was told. `frame` goes to `tell`."""
         head = self._recorder.head
         stale = {f.id for f in findings if self._findings.last_seen(f.id) != head}
         text = tell(
