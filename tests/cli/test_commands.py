@@ -55,8 +55,8 @@ def test_odd_names_survive_and_control_codes_stay_text(make_project):
     project.stop()
 
     assert project.json("log")[0]["changed"] == ["__init__.py", name]
-    assert "→ `__init__.py`, caf" in project.start().cli("report").stdout
-    for command in (["log"], ["show", "a1"], ["report"], ["undo", "a1"]):
+    assert "→ `__init__.py`, caf" in project.start().cli("report", "--all").stdout
+    for command in (["log"], ["show", "a1"], ["report", "--all"], ["undo", "a1"]):
         shown = project.cli(*command).stdout
         assert "caf\\xe9 \\x1b[2J[red]" in shown
         assert shown.replace("\n", "").isprintable()

@@ -95,7 +95,7 @@ def test_a_mission_is_one_undoable_action_that_keeps_an_edit_made_meanwhile(shop
     assert process.returncode == 0, said + complaints
     assert cart(project) == DISCOUNTED + mine
     assert leftovers() == []
-    summary = project.cli("report").stdout
+    summary = project.cli("report", "--all").stdout
     assert "not checked yet" not in summary
     for line in (
         "m1 applied. `knockon missions m1` has the whole of it.",

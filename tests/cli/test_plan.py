@@ -119,9 +119,10 @@ def test_the_example_plan_is_checked_run_shown_reported_replayed_and_undone(make
         "## Plan\n\n"
         "- Goal: Rename total() to subtotal()\n"
         "- p1 completed, 1 of 1 step done.\n"
-        "- Acceptance: passes.\n"
-        "- Step `rename` (done, a1): Rename the function\n\n"
-    ) in project.cli("report").stdout
+        "- Acceptance: passes.\n\n"
+        "## Steps\n\n"
+        "- `rename` (done, a1): Rename the function\n\n"
+    ) in project.cli("report", "--all").stdout
     assert project.cli("plan", "replay").stdout.endswith(": no difference.\n")
 
     clash = project.replace("src/cart.py", "def subtotal", "def add_up")

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from enum import EnumType
 from functools import cache
 from typing import Any, Literal, get_args, get_origin
 from unittest.mock import patch
@@ -37,4 +38,8 @@ def every_command(name: str = "knockon", command: Any = None) -> Iterator[tuple[
 
 def choices_of(parameter: Any) -> list[str]:
     kind = parameter.type_descriptor.annotation
+    if get_origin(kind) is list:
+        (kind,) = get_args(kind)
+    if isinstance(kind, EnumType):
+        return [each.value for each in kind]
     return list(get_args(kind)) if get_origin(kind) is Literal else []

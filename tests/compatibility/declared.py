@@ -93,6 +93,8 @@ def _commands() -> Entries:
             else:
                 value = "values" if parameter.multiple or parameter.nargs < 0 else "value"
             default = parameter.default
+            if isinstance(default, list):
+                default = words(map(str, default))
             if default is not None and default is not False and default != "":
                 value += f" = {default.value if isinstance(default, Enum) else default}"
             for spelling in spellings:

@@ -12,8 +12,8 @@ Listing = dict[str, str]
 FILE = Path(__file__).with_name("interface.txt")
 _HEAD = """\
 # The public interface. `make interface` adds what is new. Nothing here may go or change, except
-# that a list after `has`, `choices` or `types` may grow, one after `requires` may shrink, and a
-# signature may gain optional parameters.
+# that a list after `has`, `choices` or `types` may grow, one after `requires` may shrink, a
+# signature may gain optional parameters, and an option may come to be repeatable.
 """
 
 
@@ -47,7 +47,8 @@ def _keeps(aspect: str, then: str, now: str) -> bool:
             return set(now.split()) <= set(then.split())
         case "signature":
             return _takes_the_same_calls(then, now)
-    return then == now
+    may_be_repeated = aspect.startswith("--") and now == then.replace("value", "values", 1)
+    return then == now or may_be_repeated
 
 
 def _takes_the_same_calls(then: str, now: str) -> bool:

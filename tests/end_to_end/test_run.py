@@ -25,7 +25,8 @@ def test_any_program_is_recorded_in_bursts_and_the_daemon_leaves_with_it(make_pr
     assert done.stdout == f"working\n\n{report}"
     assert report.startswith("# Knockon report: unverified\n")
     assert NO_HOOK in report
-    bursts = re.findall(r"- (a\d) external .* → (.*)", report)
+    assert done.stderr.splitlines()[1].startswith("  checks       syntax")
+    bursts = re.findall(r"- (a\d) external .* → (.*)", project.cli("report", "--all").stdout)
     assert bursts == [("a1", "NOTES.md"), ("a2", "shop/cart.py")]
     assert "- f1 syntax `shop/cart.py" in report
     assert not is_running(project.connection.state)

@@ -1,4 +1,4 @@
-// A session's outcome: the reasons for it, and the checks that covered each changed file.
+// A session's outcome: the reasons for it, the behaviour that changed, and each file's checks.
 
 import { get } from "./api.js";
 import { gapLine, gaps } from "./checks.js";
@@ -6,14 +6,19 @@ import { h } from "./dom.js";
 import { textFilter } from "./filters.js";
 import { listed, moment } from "./format.js";
 import { panel } from "./panel.js";
-import { badge, card, empty, links, prose, table } from "./parts.js";
+import { badge, block, card, empty, links, prose, table } from "./parts.js";
 import { href } from "./route.js";
 import { isFleet } from "./session.js";
 
 const MOST_FILES = 500;
 const MOST_LINKS = 10;
+const FOR_REVIEW = ["behaviour-changed", "check-dropped"];
 
-function summary({ session, outcome, reasons, hosts }) {
+const isForReview = ({ code }) => FOR_REVIEW.includes(code);
+const quoted = (title, text) => h("figure.quoted", h("figcaption", title), block(text));
+
+function summary({ session, outcome, reasons, answer, hosts }) {
+  const faults = reasons.filter((each) => !isForReview(each));
   const reason = ({ text, findings }) =>
     h("li", h("p", prose(text), " ", links(session, findings.slice(0, MOST_LINKS))));
   const isPending = !session.ended && reasons.some(({ code }) => code === "pending");
@@ -32,8 +37,29 @@ function summary({ session, outcome, reasons, hosts }) {
       h("span", `Started ${moment(session.started)}`),
       h("span", session.ended ? `Ended ${moment(session.ended)}` : "Still open"),
     ),
-    reasons.length > 0 && h("ul.plainlist.ruled", { "aria-label": "Reasons" }, reasons.map(reason)),
+    faults.length > 0 && h("ul.plainlist.ruled", { "aria-label": "Reasons" }, faults.map(reason)),
+    answer && quoted("The agent said", answer),
+    session.accepted && quoted("The operator accepted this", session.accepted),
   );
+}
+
+/** An answer that covers several changes is given with the first of them. */
+function change({ code, test, text, old, new: now, answer }, index, alike) {
+  const about = alike.length > 1 ? `, of this and the next ${alike.length - 1}` : "";
+  return h(
+    "li.change",
+    h("div.mono", test),
+    (code === "check-dropped" || !(old && now)) && h("p", prose(text)),
+    (old || now) && h("div.sides", old && quoted("Before", old), now && quoted("Now", now)),
+    answer && index === 0 && quoted(`The agent said${about}`, answer),
+  );
+}
+
+function changedBehaviour(reasons) {
+  const byAnswer = Map.groupBy(reasons.filter(isForReview), (each) => each.answer);
+  const rows = [...byAnswer.values()].flatMap((alike) => alike.map(change));
+  const title = "Behaviour that changed";
+  return rows.length > 0 && card(title, h("ul.plainlist.ruled", { "aria-label": title }, rows));
 }
 
 function file({ path, checks, unchecked, untested_lines: untested }) {
@@ -62,7 +88,9 @@ function changedFiles(files) {
 function draw({ report, left }) {
   const none = "Start an agent with `knockon run -- AGENT`, and its outcome appears here.";
   return [
-    report ? [summary(report), changedFiles(report.files)] : empty("outcome", "No session yet", none),
+    report
+      ? [summary(report), changedBehaviour(report.reasons), changedFiles(report.files)]
+      : empty("outcome", "No session yet", none),
     left.length > 0 &&
       card("Not checked in the workspace as it is", h("ul.plainlist", left.map(gapLine))),
   ];

@@ -18,6 +18,7 @@ const TONES = {
     "ask",
     "silenced",
     "unchecked",
+    "review",
   ],
   info: ["low", "running", "confirmed"],
   good: ["fixed", "done", "completed", "allow", "verified"],

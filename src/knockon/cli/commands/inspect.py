@@ -9,7 +9,7 @@ import shlex
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -107,12 +107,14 @@ def accept(
 ) -> None:
     """Say that a finding is intended, so that it no longer counts. For the operator only.
 
-    Given a session, it lets later runs and checks pass over what that left unchecked.
+    Given a session, it lets later runs and checks pass over what that left unchecked or for review.
     """
     if re.fullmatch(r"s\d+", finding):
         with borrowed(shared.connection()) as connection:
             session = connection.post(f"/v1/sessions/{finding}/accept", note=reason)
         text = f"Accepted what {finding} left unchecked. Its open findings still count."
+        if session["outcome"] == "review":
+            text = f"Accepted the behaviour that {finding} changed."
         shared.show(session, lambda _: say(text))
         return
     with borrowed(shared.connection()) as connection:
@@ -126,23 +128,28 @@ def accept(
         say(f"What it hides is accepted too: {listed(along)}.")
 
 
-def check() -> None:
+def check(
+    fail_on: Annotated[
+        Literal["review"] | None,
+        typer.Option(help="Exit with 1 also if tested behaviour was changed or dropped."),
+    ] = None,
+) -> None:
     """Run every observer in full on the tree as it is.
 
-    Exits with 1 unless it is verified: no new finding is open, and every change was checked.
+    Exits with 1 if it is unverified: a new finding is open, or a change was not checked.
     """
     with borrowed(shared.connection(), may_be_new=True) as connection:
         observers = catch_up(connection, afresh=True)["observers"]
         found = connection.all_pages("/v1/findings")
         result = connection.get("/v1/outcome")
-    clean = result["outcome"] == "verified"
+    code = reports.exit_code(result, fail_on_review=fail_on == "review")
     if shared.json:
-        say_json({**result, "clean": clean, "findings": found, "observers": observers})
+        say_json({**result, "clean": code == 0, "findings": found, "observers": observers})
     else:
         reports.outcome(result)
         observer_lines(observers)
         _list_findings(found, is_checked=all_checked(observers) and not uncovered(result))
-    raise typer.Exit(0 if clean else 1)
+    raise typer.Exit(code)
 
 
 def wait(
@@ -161,11 +168,16 @@ def wait(
     raise typer.Exit(0 if result["caught_up"] else 1)
 
 
-def report(session: SessionId = None) -> None:
-    """Show what the latest session did and caused, as Markdown."""
+def report(
+    session: SessionId = None,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Cut no list, and add each change, file and check.")
+    ] = False,
+) -> None:
+    """Show the latest session's outcome, and what needs attention, as Markdown."""
     with borrowed(shared.history()) as connection:
         result = connection.get("/v1/report", session=session)
-    shared.show(result, reports.show)
+    shared.show(result, lambda result: reports.show(result, everything=everything))
 
 
 def observe(

@@ -63,14 +63,14 @@ def check(file: PlanFile) -> None:
 def run(file: PlanFile, afresh: Afresh = False) -> None:
     """Execute a plan's commands, and adapt it as their consequences arrive.
 
-    Running it again resumes it. Exits with 1 unless it is completed and verified.
+    Running it again resumes it. Exits with 1 if it is not completed, or is unverified.
     """
     out = note if shared.json else say
     connection = shared.connection()
     source = _read(file, connection)
     with borrowed(connection, may_be_new=True, new_baseline=True):
         begun = _begin(connection, file, source, driver="run", pid=os.getpid(), afresh=afresh)
-        status.introduction(connection.get("/v1/status"), note)
+        status.short_introduction(connection.get("/v1/status"))
         verb = "Resuming" if begun["resumed"] else "Running"
         out((f"{verb} plan {begun['plan']['id']}: ", "bold"), one_line(begun["plan"]["goal"], 200))
         last: Plan = PlanFollower(connection, begun["plan"], out).follow()
@@ -86,7 +86,7 @@ def run(file: PlanFile, afresh: Afresh = False) -> None:
         out((advice, "yellow"))
     if shared.json:
         say_json({**last, **result})
-    raise typer.Exit(0 if result["outcome"] == "verified" else 1)
+    raise typer.Exit(report.exit_code(result))
 
 
 def _next_step(last: Plan, file: Path) -> str:

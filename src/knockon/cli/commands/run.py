@@ -12,6 +12,7 @@ import time
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -29,19 +30,31 @@ from knockon.client.library import rss_mb
 from knockon.client.state_folder import credentials_in
 from knockon.errors import KnockonError
 from knockon.hosts.install.one_run import hooked
-from knockon.schemas.observations import Severity
 
 _ADVICE_WAIT_S = 60
 _FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 _PASSED_ON = (*_FROM_KEYBOARD, signal.SIGTERM, signal.SIGHUP)
 
 
+class FailOn(StrEnum):
+    """A severity, or the outcome `review`. Typer cannot repeat an option of `Literal` type."""
+
+    LOW = "low"
+    MEDIUM = "medium"
+    HIGH = "high"
+    CRITICAL = "critical"
+    REVIEW = "review"
+
+
 def run(
     agent: Annotated[list[str], typer.Argument(metavar="-- AGENT...", help="The agent's command.")],
     fail_on: Annotated[
-        Severity,
-        typer.Option(help="The least severity that sends the agent back and fails the run."),
-    ] = "low",
+        list[FailOn],
+        typer.Option(
+            help="The least severity that sends the agent back and fails the run, or "
+            "`review`, to fail if tested behaviour changed. Give it twice for both.",
+        ),
+    ] = [FailOn.LOW],  # noqa: B006  Typer takes a list, and never changes it.
     report_file: Annotated[
         Path | None,
         typer.Option(
@@ -60,7 +73,7 @@ def run(
 ) -> None:
     """Run an agent, tell it what its calls break, and report on its work.
 
-    Exits with the agent's failure, else with 1 unless the tree is verified.
+    Exits with the agent's failure, else with 1 if the work is unverified.
 
     Example: knockon run -- claude -p "Rename total() to subtotal()"
     """
@@ -69,12 +82,14 @@ def run(
         raise KnockonError(
             f"Cannot write the report to {report_file}. Name a file in a writable folder."
         )
+    severities = [each for each in fail_on if each != FailOn.REVIEW]
     code = supervise(
         agent,
         report_file=report_file,
         mode=mode,
         flags=network_flags(http, mqtt, fdb),
-        fail_on=fail_on,
+        fail_on=severities[-1] if severities else FailOn.LOW,
+        fail_on_review=FailOn.REVIEW in fail_on,
         unattended=unattended,
     )
     raise typer.Exit(code)
@@ -92,6 +107,7 @@ def supervise(
     report_file: Path | None = None,
     mode: str | None = None,
     flags: dict[str, str] | None = None,
+    fail_on_review: bool = False,
     **terms: object,
 ) -> int:
     connection = shared.connection()
@@ -101,7 +117,7 @@ def supervise(
     with hooks as launch, daemon:
         fields = {"host": "run", "key": key, "pid": os.getpid(), "intent": shlex.join(agent)}
         session = connection.post("/v1/sessions", **fields, **terms)["id"]
-        status.introduction(connection.get("/v1/status"), note)
+        status.short_introduction(connection.get("/v1/status"))
         with announcing(connection):
             hidden = credentials_in(os.environ)
             ended = run_child(
@@ -132,9 +148,9 @@ def supervise(
         report.show(result)
     if report_file:
         is_json = report_file.suffix == ".json"
-        text = json.dumps(result, indent=2) if is_json else report.markdown(result)
+        text = json.dumps(result, indent=2) if is_json else report.markdown(result, cut=False)
         report_file.write_text(text, encoding="utf-8")
-    return ended.code or int(result["outcome"] != "verified")
+    return ended.code or report.exit_code(result, fail_on_review=fail_on_review)
 
 
 def _enforce(connection: Connection, session: str) -> None:
@@ -167,7 +183,7 @@ def execute(
     connection = shared.connection()
     with contextlib.suppress(UnreachableError):  # The mode decides, below.
         if ensure(connection, borrow=False) and os.isatty(2):
-            status.introduction(connection.get("/v1/status"), note)
+            status.short_introduction(connection.get("/v1/status"))
     key = " ".join(filter(None, ("exec", os.environ.get("KNOCKON_SESSION"))))
     calls = CallReporter(connection, "exec", key, lambda text: note((text, "yellow")))
     action = calls.begin(

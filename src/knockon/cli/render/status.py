@@ -73,9 +73,8 @@ def confinement(status: Json) -> tuple[Part, ...]:
 
 
 def introduction(status: Json, out: Out = say) -> None:
-    """What is watched and what will run."""
-    facts = f"{counted(status['files'], 'file')}, {status['mode']} mode"
-    out(("Knockon", "bold"), f" is watching {status['workspace']} ({facts})")
+    """What is watched, and what each observer will do."""
+    out(*_watching(status))
     observers = at_work(status["observers"])
     out(*confinement(status))
     quiet = [each["name"] for each in observers if each["advisory"] and not each["runs_code"]]
@@ -84,7 +83,30 @@ def introduction(status: Json, out: Out = say) -> None:
             out((f"  {observer['name']:<12} ", "cyan"), observer["description"])
     if quiet:
         out((f"  {'advice':<12} ", "cyan"), f"For the report: {', '.join(quiet)}.")
-    if paths := [each["path"] for each in status["unprotected"]]:
+    _unprotected([each["path"] for each in status["unprotected"]], out)
+
+
+def short_introduction(status: Json) -> None:
+    """What is watched and by which checks, ahead of another program's output."""
+    note(*_watching(status))
+    names = [each["name"] for each in at_work(status["observers"]) if not each["advisory"]]
+    is_confined = status["confinement"] == "namespaces"
+    if names:
+        level = ", confined by namespaces" if is_confined else ""
+        note((f"  {'checks':<12} ", "cyan"), f"{listed(names, 12)}{level}")
+    if not is_confined:
+        note(*confinement(status))
+    paths = [each["path"] for each in status["unprotected"]]
+    _unprotected([path for path in paths if "__pycache__" not in path], note)
+
+
+def _watching(status: Json) -> tuple[Part, ...]:
+    facts = f"{counted(status['files'], 'file')}, {status['mode']} mode"
+    return ("Knockon", "bold"), f" is watching {status['workspace']} ({facts})"
+
+
+def _unprotected(paths: Sequence[str], out: Out) -> None:
+    if paths:
         notable = [path for path in paths if "__pycache__" not in path] or ["__pycache__"]
         out((f"  Undo does not cover {listed(notable)}; see `knockon status`.", "dim"))
 
