@@ -35,12 +35,12 @@ def check_promises(client, agent, project, under):
         client.write_file(project.root / "locked.txt", "Mine\n"),
         client.write_file(project.root / "NOTES.md", "Plan\n"),
         client.bash(RENAME),
-        *["Done.", "Done.", following_advice(client), "Done now."],
+        *["Done.", following_advice(client), "Done now."],
     ]
 
     talk = agent.converse(project, script, under=under)
 
-    _, denied, asked, locked, harmless, broken, first_stop, second_stop, mended = talk.heard
+    _, denied, asked, locked, harmless, broken, stop, mended = talk.heard
     assert re.search(r"Knockon denied this call\..* It is forbidden\.", denied)
     assert "needs a person's approval" in asked
     assert "`knockon approve c1`" in asked
@@ -48,7 +48,7 @@ def check_promises(client, agent, project, under):
     assert not any((project.root / name).exists() for name in ("denied", "asked", "locked.txt"))
     assert "Knockon:" not in harmless + mended
     assert len(re.findall(r"\[imports\] shop/receipt\.py.*total", broken)) == 1
-    assert list(map(send_backs, (first_stop, second_stop))) == [{"1"}, {"2"}]
+    assert send_backs(stop) == {"1"}
     assert (project.root / "shop/cart.py").read_text() == SHOP["shop/cart.py"]
     assert talk.code == 0, talk
     actions = project.json("log")
@@ -113,11 +113,11 @@ def test_doctor_sees_untrusted_hooks_skipped_and_a_run_doubles_no_trusted_one(
     assert check["detail"].endswith(f"{client.NAME} has not run it yet. {step}")
 
     client.trust(agent.home, project.root)
-    talk = agent.converse(project, [client.bash(RENAME), *["Done."] * 4], under=RUN)
+    talk = agent.converse(project, [client.bash(RENAME), *["Done."] * 2], under=RUN)
 
     report = json.loads(talk.stdout)
     assert [each["changed"] for each in report["actions"]] == [["shop/cart.py"]]
-    assert re.findall(r"\((\d) of 3\)", "".join(talk.heard)) == ["1", "2", "3"]
+    assert re.findall(r"\((\d) of 3\)", "".join(talk.heard)) == ["1"]
     assert (talk.code, report["outcome"]) == (1, "unverified")
 
 

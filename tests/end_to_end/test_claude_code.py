@@ -93,15 +93,15 @@ def test_once_attached_plain_claude_is_watched_and_a_run_doubles_nothing(
     assert own.read_text() == "fired\n" * 2
 
     flags = ["--settings", counting_hook("PreToolUse", flagged)]
-    both = agent.converse(project, [bash(RENAME), *["Done."] * 4], under=RUN_JSON, flags=flags)
+    both = agent.converse(project, [bash(RENAME), *["Done."] * 2], under=RUN_JSON, flags=flags)
 
     report = json.loads(both.stdout)
     assert [(each["tool"], each["changed"]) for each in report["actions"]] == [
         ("Bash", ["shop/cart.py"])
     ]
     assert both.heard[1].count("[imports] shop/receipt.py") == 1
-    assert [re.findall(r"\((\d) of 3\)", heard)[-1] for heard in both.heard[2:]] == ["1", "2", "3"]
-    assert (both.code, report["outcome"], report["sent_back"]) == (1, "unverified", 3)
+    assert [re.findall(r"\((\d) of 3\)", heard)[-1] for heard in both.heard[2:]] == ["1"]
+    assert (both.code, report["outcome"], report["sent_back"]) == (1, "unverified", 1)
     assert (own.read_text(), flagged.read_text()) == ("fired\n" * 3, "fired\n")
     assert is_running(project.connection.state)
     project.cli("detach", "claude")

@@ -56,12 +56,14 @@ def test_a_session_begun_in_a_worktree_edits_unasked_and_is_not_verified_if_brok
     cart = str(tree / "shop/cart.py")
     edit = ("Edit", {"file_path": cart, "old_string": "sum", "new_string": "max"})
 
-    heard, report = converse([("Read", {"file_path": cart}), edit, *["Done."] * 4], "-w", "feat")
+    heard, report = converse(
+        [("Read", {"file_path": cart}), edit, "Done.", "It must be max."], "-w", "feat"
+    )
 
     assert "max" in (tree / "shop/cart.py").read_text()
     assert "not done yet (1 of 3)" in heard[3]
     assert "a1 (Edit: shop/cart.py) caused" in heard[3]
-    assert (report["outcome"], report["sent_back"], report["checkpoints"]) == ("unverified", 3, [])
+    assert (report["outcome"], report["sent_back"], report["checkpoints"]) == ("unverified", 1, [])
     (there,) = report["worktrees"]
     assert (there["workspace"], there["findings"][0]["subject"]) == (str(tree), TEST)
     if is_running(project.connection.state):

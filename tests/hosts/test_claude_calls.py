@@ -123,8 +123,8 @@ def test_a_subagent_hears_of_its_own_damage_and_nobody_is_sent_back_for_ever(mak
 
     replies = [host.stop() for _ in range(10)]
 
-    assert [reply and reply["decision"] for reply in replies] == ["block"] * 3 + [None] * 7
-    assert all("[syntax] shop/cart.py" in reply["reason"] for reply in replies[:3])
+    assert [reply and reply["decision"] for reply in replies] == ["block"] + [None] * 9
+    assert "[syntax] shop/cart.py" in replies[0]["reason"]
     assert project.connection.get("/v1/report")["session"]["outcome"] == "unverified"
 
 

@@ -39,10 +39,12 @@ def test_markers_in_a_file_that_nothing_parses_send_the_agent_back(project, merg
     assert project.stop() == (
         "Knockon: not done yet (1 of 3).\n"
         "Git's conflict markers are still in page.html. Resolve the conflict, or abort what led to"
-        " it.\nIf this is intended, say so in your answer, and the operator can accept it."
+        " it.\nIf you cannot mend this, or it is intended, change nothing and say why. You may then"
+        " stop, and your explanation goes to the reviewer."
     )
     project.agent("sed -i '/^[<>]/d' page.html")
     assert reasons(project) == [("conflict", ("page.html",))]
+    assert project.stop() == ""
     project.agent("echo both > page.html")
     assert reasons(project) == []
 

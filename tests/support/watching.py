@@ -74,9 +74,9 @@ class Watched:
         found = map(finding_view, self.runtime.state.catalog.findings())
         return [each for each in found if all or each["state"] == "open"]
 
-    def stop(self):
+    def stop(self, message=""):
         """Why the agent is sent back at a stop, if it is."""
-        return self._runner.run(self.calls.stop(self.session))
+        return self._runner.run(self.calls.stop(self.session, message))
 
     def assess(self):
         """The outcome of the session's work, once the observers have caught up."""

@@ -34,9 +34,12 @@ _PRIVATE = (
     "output_blob",
     "changed_count",
     "untold_undos",
+    "sent_back_for",
+    "sent_back_at",
+    "questions",
 )
 _BOOKKEEPING = ("identity", "answer", "polls", "head_moves", "in_outage")
-_FOR_THE_REPORT = ("reasons", "files", "since", "final", "commit", "worktrees")
+_FOR_THE_REPORT = ("reasons", "files", "answer", "since", "final", "commit", "worktrees")
 _COUNTED = ("immediate", "short-term", "projected", "open")
 
 

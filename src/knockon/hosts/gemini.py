@@ -8,10 +8,12 @@ from urllib.parse import unquote
 from knockon.client.dialects import Reply
 from knockon.hosts import hook
 from knockon.hosts.payloads import read_edit, text_in
+from knockon.hosts.tokens import last_reply, transcript_of
 from knockon.processes.liveness import is_alive
-from knockon.runtime.calls.stops import SENT_BACK
+from knockon.runtime.calls.stops import ONE_MOMENT, SENT_BACK
 from knockon.runtime.recording.actions import Call, Outcome
 from knockon.schemas.records import Action
+from knockon.threads import in_thread
 
 _SHELL = "run_shell_command"
 _MAX_ERROR_CHARS = 5000
@@ -20,7 +22,8 @@ _EXIT_CODE = re.compile(
     r"\nExit Code: (\d{1,3})(?:\n(?:Signal|Background PIDs|Process Group PGID): .*)*\Z"
 )
 _JOB = re.compile(r"Command (?:moved to background \(|is running in background\. )PID: (\d{1,9})")
-_SENT_BACK = re.compile(f"^{re.escape(SENT_BACK)}", re.MULTILINE)
+_SENT_BACK = re.compile(f"^({re.escape(SENT_BACK)}|{re.escape(ONE_MOMENT)})", re.MULTILINE)
+_NOTHING_SAID = "[no response text]"
 
 
 class Hook(hook.Hook):
@@ -47,8 +50,27 @@ class Hook(hook.Hook):
                 return await self._prompt()
             case "AfterAgent":
                 await self._abandon(self._is_own_foreground)
-                return await self._stop()
+                stop = await self._stop()
+                self._hooks.said.pop(self._session.id, None)
+                if stop and "reason" in stop:
+                    self._hooks.said[self._session.id] = text_in(self._payload.prompt_response)
+                return stop
         return None
+
+    async def _last_message(self) -> str:
+        """Its payload strings together all that it has said since the user's prompt."""
+        whole = text_in(self._payload.prompt_response)
+        earlier = self._hooks.said.get(self._session.id, "")
+        if whole in (_NOTHING_SAID, earlier):
+            return ""
+        path = transcript_of(self.host, self._payload.transcript_path, "")
+        last = await in_thread(lambda: last_reply(path)) if path else ""
+        # The payload has a space wherever the model's stream had a break.
+        if last.strip() and "".join(whole.split()).endswith("".join(last.split())):
+            return last
+        if self._payload.stop_hook_active and not earlier:  # The daemon was restarted.
+            return whole.rpartition("\n")[2]
+        return whole.removeprefix(f"{earlier}\n")
 
     def _describe(self, call: Call) -> Call:
         payload = self._payload

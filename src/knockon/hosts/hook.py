@@ -10,7 +10,7 @@ from itertools import islice
 from typing import ClassVar
 
 from knockon.client.dialects import Reply, denial, only_reads
-from knockon.hosts.payloads import Payload
+from knockon.hosts.payloads import Payload, text_in
 from knockon.hosts.tokens import Meter, transcript_of
 from knockon.processes.liveness import is_alive
 from knockon.runtime.calls.admission import Hold
@@ -19,6 +19,7 @@ from knockon.runtime.recording.actions import Call, Outcome
 from knockon.runtime.runtime import Runtime
 from knockon.schemas.observations import fingerprint
 from knockon.schemas.records import Action, Session
+from knockon.text import listed
 from knockon.threads import in_thread
 
 PARALLEL_LAUNCH_S = 2
@@ -50,6 +51,8 @@ class HookSessions:
         self._begun: dict[str, Begun] = {}
         self.begun: Mapping[str, Begun] = self._begun
         self.meter = Meter()
+        self.said: dict[str, str] = {}
+        """By session, all that a Gemini agent had said when its stop was last refused."""
         self._runs: dict[tuple[str, str], str] = {}
         """The run whose own hooks report each conversation of each host."""
 
@@ -195,9 +198,18 @@ class Hook(ABC):
             self._calls.prompt(self._session, self._payload.prompt)
         return self._context(self._calls.briefing(self._session))
 
+    async def _last_message(self) -> str:
+        """What the agent said as it stopped."""
+        return text_in(self._payload.last_assistant_message)
+
     async def _stop(self) -> Reply | None:
-        reason = await self._calls.stop(self._session)
-        return {"decision": "block", "reason": reason} if reason else None
+        reason = await self._calls.stop(self._session, await self._last_message())
+        if reason:
+            return {"decision": "block", "reason": reason}
+        if behind := self._calls.still_checking(self._session):
+            note = f"Knockon is still checking with {listed(behind)}. `knockon check` waits for it."
+            return {"systemMessage": note}
+        return None
 
     def _context(self, text: str) -> Reply | None:
         context = {"hookEventName": self._payload.hook_event_name, "additionalContext": text}

@@ -36,6 +36,9 @@ class Payload(BaseModel):
     model: Any = None
     transcript_path: Any = None
     prompt: str = ""
+    last_assistant_message: Any = None
+    prompt_response: Any = None
+    stop_hook_active: Any = None
     tool_name: str = ""
     tool_use_id: str = ""
     parent_tool_use_id: str = ""

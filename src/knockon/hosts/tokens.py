@@ -1,5 +1,6 @@
-"""Counts a model's tokens from the transcript that its host keeps, since no payload has them."""
+"""Reads from a host's transcript what no payload has: a model's tokens, and Gemini's last reply."""
 
+import contextlib
 import json
 import os
 import re
@@ -25,6 +26,17 @@ def transcript_of(host: str, path: object, agent: str) -> str:
         own = f"{path.removesuffix('.jsonl')}/subagents/agent-{agent}.jsonl"
         return own if re.fullmatch(r"[\w-]+", agent) else ""
     return path
+
+
+def last_reply(path: str) -> str:
+    """The text of the latest reply in a transcript of Gemini CLI. It blocks."""
+    with contextlib.suppress(OSError, ValueError):
+        for line in reversed(_Transcript(path, 0).new_lines()):
+            with contextlib.suppress(ValueError, KeyError, TypeError, RecursionError):
+                entry = json.loads(line)
+                if entry["type"] == "gemini":
+                    return entry["content"] if isinstance(entry["content"], str) else ""
+    return ""
 
 
 class Meter:
@@ -60,13 +72,13 @@ class _Transcript:
 
     def read(self) -> int | None:
         try:
-            lines = self._new_lines()
+            lines = self.new_lines()
         except (OSError, ValueError):
             return None
         used = sum(self._count(line) for line in lines if b"tokens" in line)
         return used if self._replies else None
 
-    def _new_lines(self) -> list[bytes]:
+    def new_lines(self) -> list[bytes]:
         if not stat.S_ISREG(os.stat(self._path).st_mode):
             return []
         with opened(self._path, os.O_NOCTTY) as descriptor:

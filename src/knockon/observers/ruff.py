@@ -5,7 +5,7 @@ import json
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -41,7 +41,7 @@ class Diagnostic:
     message: str
 
 
-_Memo = dict[tuple[str, str, Diagnostic], Sighting]
+_Memo = dict[tuple[str, str, Diagnostic, bool], Sighting]
 
 
 class RuffObserver(WholeTreeObserver):
@@ -83,7 +83,9 @@ class RuffObserver(WholeTreeObserver):
             output = await self._run(copy, argv, sources, folder or "", env)
             diagnostics = await in_thread(partial(parse_output, output, sources))
             found |= {path: diagnostics.get(path, []) for path in paths}
-        return await in_thread(partial(self._report, sources, found, interpreter, version))
+        unconfigured = frozenset(groups.get(None, ()))
+        report = partial(self._report, sources, found, unconfigured, interpreter, version)
+        return await in_thread(report)
 
     def _prepare(self, sources: Sources) -> dict[str | None, list[str]]:
         """Group the files by their outermost configured folder, or under `None`."""
@@ -153,9 +155,11 @@ class RuffObserver(WholeTreeObserver):
         self,
         sources: Sources,
         found: Mapping[str, Sequence[Diagnostic]],
+        unconfigured: Container[str],
         interpreter: Interpreter,
         version: str,
     ) -> Observation:
+        """Where the project has chosen no rules, only a crash binds."""
         known, memo = self._memo, _Memo()
         sightings: list[Sighting] = []
         unchecked: set[str] = set()
@@ -167,13 +171,16 @@ class RuffObserver(WholeTreeObserver):
                 continue
             for each in diagnostics:
                 if not _COMPILER_FINDS.fullmatch(each.code):
-                    key = (path, sources.tree[path].blob, each)
+                    crashes = _CRASHES.fullmatch(each.code)
+                    is_advice = path in unconfigured and not crashes
+                    key = (path, sources.tree[path].blob, each, is_advice)
                     memo[key] = known.get(key) or sources.sighting(
                         path,
                         each.line,
                         rule=each.code or "invalid-syntax",
                         message=each.message,
-                        severity="medium" if _CRASHES.fullmatch(each.code) else "low",
+                        severity="medium" if crashes else "low",
+                        advice=is_advice,
                     )
                     sightings.append(memo[key])
         self._memo = memo

@@ -81,6 +81,15 @@ class Visit:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Question:
+    """Changed tests that an agent was asked about together, and what it said next."""
+
+    changes: tuple[str, ...]
+    """For each, the code of its reason and its test."""
+    answer: str = ""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Session:
     """One run of an agent, or of a plan or a mission."""
 
@@ -106,7 +115,14 @@ class Session:
     sent_back: int = 0
     """Stops that were refused since the user's last prompt."""
     conceded: tuple[str, ...] = ()
-    """Findings that it was already sent back for in vain."""
+    """Findings that it has been sent back for, and that hold up no later stop."""
+    sent_back_for: tuple[str, ...] = ()
+    """The same for all else, such as a conflict or a plan's step."""
+    sent_back_at: int | None = None
+    """The workspace's snapshot, if its last stop was refused for a fault."""
+    answer: str = ""
+    """What its agent said of the faults that it left."""
+    questions: tuple[Question, ...] = ()
     tolerated: float = 0
     """The impact that it had when a person last told it to proceed."""
     stopping: bool = False

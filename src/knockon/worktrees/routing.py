@@ -16,6 +16,7 @@ from knockon.runtime.calls.admission import Admission, Hold
 from knockon.runtime.calls.calls import Calls, Ended
 from knockon.runtime.calls.feedback import own_command
 from knockon.runtime.calls.policy import Policy
+from knockon.runtime.calls.stops import Objection
 from knockon.runtime.recording.actions import Call, Outcome
 from knockon.schemas.calls import DECISIONS
 from knockon.schemas.records import Action, Prediction, Session
@@ -155,19 +156,33 @@ class RoutedCalls(Calls):
         await super().abandon(which, credited=credited)
         await self._abandon_lone_twins(credited=credited)
 
-    async def stop(self, session: Session, notes: Sequence[str] = ()) -> str:
+    async def stop(
+        self, session: Session, message: str = "", elsewhere: Sequence[Objection] = ()
+    ) -> str:
+        state = self._own.runtime.state
         guests = await self._visits.at_work(session)
+        count = state.catalog.session(session.id).sent_back
+        for guest in guests:  # One limit holds for all the trees.
+            guest.tree.runtime.sessions.amend(guest.session, sent_back=count)
         stops = (
-            self._worktrees.while_watched(g.tree, g.tree.calls.stop(g.session)) for g in guests
+            self._worktrees.while_watched(g.tree, g.tree.calls.stop(g.session, message))
+            for g in guests
         )
         reasons = [reason or "" for reason in await asyncio.gather(*stops)]
-        own = await super().stop(session, [*notes, *await self._visits.news_of_removed(session)])
+        self._visits.note_sent_back(session)
+        removed = await self._visits.left_in_removed(session)
+        own = await super().stop(session, message, [*elsewhere, *removed])
         if any(reasons) and not own:
-            current = self._own.runtime.state.catalog.session(session.id)
-            sent_back = replace(current, sent_back=current.sent_back + 1)
-            self._own.runtime.state.record("session.sent_back", sent_back)
+            current = state.catalog.session(session.id)
+            state.record("session.sent_back", replace(current, sent_back=count + 1))
         told = map(self._from_worktree, reasons, (guest.tree for guest in guests))
         return _together([self._own_words(session, own), *told])
+
+    def still_checking(self, session: Session) -> list[str]:
+        names = super().still_checking(session)
+        for guest in self._visits.watched(session):
+            names += guest.tree.calls.still_checking(guest.session)
+        return list(dict.fromkeys(names))
 
     async def finish(self, run: Session) -> str:
         """A run's agent has exited. See `SessionPolicy.finish`."""

@@ -9,6 +9,7 @@ from typing import Any
 
 from knockon.client.state_folder import is_running, state_folder
 from knockon.errors import KnockonError
+from knockon.runtime.calls.stops import Objection
 from knockon.runtime.state import State
 from knockon.schemas.outcomes import Assessment, OutcomeReason
 from knockon.schemas.records import EXTERNAL, Action, Session, Visit
@@ -49,8 +50,6 @@ class Visits:
         self._state = state
         self._catalog = state.catalog
         self._worktrees = worktrees
-        self._told: set[tuple[str, str, str]] = set()
-        """Each session, removed worktree and commit that `news_of_removed` has spoken of."""
         worktrees.subscribe(self._follow)
 
     def of(self, session: Session) -> tuple[Visit, ...]:
@@ -130,20 +129,29 @@ class Visits:
         standing = [v for v in self.of(session) if await in_thread(partial(self._stands, v))]
         return {visit.path: _assessment(visit) for visit in standing}
 
-    async def news_of_removed(self, session: Session) -> list[str]:
-        """What it has left broken on the branches of removed worktrees. Each is given out once."""
-        news = []
+    def note_sent_back(self, session: Session) -> None:
+        """Note at home which findings in its worktrees it was sent back for, as those may go."""
+        current = self._catalog.session(session.id)
+        keys = list(current.sent_back_for)
+        for guest in self.watched(session):
+            keys += (_key(guest.tree.path, name) for name in guest.session.conceded)
+        if new := set(keys) - set(current.sent_back_for):
+            amended = replace(current, sent_back_for=(*current.sent_back_for, *sorted(new)))
+            self._state.record("session.amended", amended)
+
+    async def left_in_removed(self, session: Session) -> list[Objection]:
+        """What it has left broken on the branches of removed worktrees."""
+        left = []
         for visit in self.of(session):
-            key = (session.id, visit.path, visit.commit)
-            if key in self._told or identity_of(Path(visit.path)):
+            if identity_of(Path(visit.path)):
                 continue
-            broken = [each.text for each in _assessment(visit).reasons if each.code == "broken"]
+            broken = [each for each in _assessment(visit).reasons if each.code == "broken"]
             if not broken:
                 continue
             if await in_thread(partial(self._stands, visit)):
-                self._told.add(key)
-                news.append(f"In {visit.path}: {broken[0]}")
-        return news
+                about = tuple(_key(visit.path, name) for name in broken[0].findings)
+                left.append(Objection(text=f"In {visit.path}: {broken[0].text}", about=about))
+        return left
 
     async def _reassess(self, session: Session) -> None:
         for guest in await self.reopened(session):
@@ -213,6 +221,10 @@ class Visits:
 async def _assess(guest: Guest) -> Assessment:
     await guest.tree.runtime.refresher.try_refresh()
     return await guest.tree.runtime.sessions.assess(guest.session)
+
+
+def _key(worktree: Path | str, finding: str) -> str:
+    return f"{finding} in {worktree}"
 
 
 def _position(worktree: Path) -> dict[str, str]:

@@ -20,7 +20,6 @@ from knockon.gate.ruling import Ruling
 from knockon.prediction.model import keep_recent
 from knockon.runtime.calls.feedback import own_command
 from knockon.runtime.calls.feedback_text import involved
-from knockon.runtime.calls.stops import MAX_SEND_BACKS
 from knockon.runtime.checking.findings import Findings
 from knockon.runtime.recording.actions import Call, subscribe_to_call_ends
 from knockon.runtime.recording.ownership import covers
@@ -189,8 +188,6 @@ class SessionPolicy:
         tracked.weigh(stopped=True)
         # A warning is no reason to go back to work, and would be stale by the next prompt.
         tracked.news.clear()
-        if text and session.sent_back >= MAX_SEND_BACKS:
-            tracked.news.append(text)
         return text
 
     async def finish(self, run: Session) -> str:

@@ -15,6 +15,7 @@ from knockon.codemap.modules import is_test
 from knockon.errors import KnockonError
 from knockon.observers.base import WholeTreeObserver, ending_in
 from knockon.observers.imports import ImportsObserver
+from knockon.observers.mypy.crashes import would_crash
 from knockon.observers.mypy.resident import Guesses, Limits
 from knockon.observers.mypy.run import Error, Job, find_errors, make_job, sightings_of, version
 from knockon.observers.mypy.targets import find_config, scopes_of
@@ -117,7 +118,8 @@ class MypyObserver(WholeTreeObserver):
 
         def sightings() -> tuple[Sighting, ...]:
             same = {each: each for each in known}
-            return tuple(same.get(s, s) for s in sightings_of(errors, job.whole, job.roots))
+            judged = errors if job.config else [_as_unchosen(e, job.whole) for e in errors]
+            return tuple(same.get(s, s) for s in sightings_of(judged, job.whole, job.roots))
 
         return Observation(
             status="complete",
@@ -142,6 +144,11 @@ class MypyObserver(WholeTreeObserver):
         return [
             e for e in errors if e.code not in _MISSING_MODULE or (e.path, e.line) not in reported
         ]
+
+
+def _as_unchosen(error: Error, sources: Sources) -> Error:
+    """A project without settings for mypy has not agreed to its rules, so only a crash binds."""
+    return replace(error, is_advice=not would_crash(error, sources.line(error.path, error.line)))
 
 
 def _missing_top_level(error: Error) -> str | None:

@@ -91,6 +91,7 @@ class Error:
     code: str
     message: str
     notes: tuple[str, ...] = ()
+    is_advice: bool = False
 
 
 def parse_errors(output: str, sources: Sources) -> list[Error]:
@@ -127,6 +128,7 @@ def sightings_of(
             detail="\n".join(error.notes),
             severity="medium",
             related=definitions.behind(error),
+            advice=error.is_advice,
         )
         # A warm run prints files in another order than a cold one.
         for error in sorted(errors, key=lambda e: (e.path, e.line or 0, e.code, e.message))

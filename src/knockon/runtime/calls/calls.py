@@ -9,7 +9,7 @@ from knockon.gate.ruling import Ruling
 from knockon.runtime.calls.admission import Admission, Hold
 from knockon.runtime.calls.policy import Policy
 from knockon.runtime.calls.predictor import BUDGET_S
-from knockon.runtime.calls.stops import Stops
+from knockon.runtime.calls.stops import Objection, Stops
 from knockon.runtime.outcome.left_branches import may_leave_branch
 from knockon.runtime.recording.actions import Call, Outcome
 from knockon.runtime.runtime import Runtime
@@ -159,30 +159,31 @@ class Calls:
         """End the running calls whose end will never be reported. See `Actions.abandon`."""
         await self._actions.abandon(which, credited=credited)
 
-    async def stop(self, session: Session, notes: Sequence[str] = ()) -> str:
+    async def stop(
+        self, session: Session, message: str = "", elsewhere: Sequence[Objection] = ()
+    ) -> str:
         """The reason to send the agent back to work, or nothing if it may stop.
 
-        `notes` are reasons that were found outside this tree.
+        `message` is the last that the agent said. `elsewhere` were found outside this tree.
         """
+        self._stops.hear(session, message)
         began = time.monotonic()
         await self._recorder.capture(full=True)
         has_worked = self._sessions.has_worked(session)
         if has_worked and not self._is_observing:
             await self._scheduler.wait(self._config.stop_wait_s, advice=False)
-        messages = _joined([*notes, *[await policy.at_stop(session) for policy in self._policies]])
+        messages = [await policy.at_stop(session) for policy in self._policies]
         if has_worked and not self._is_observing and self._sessions.failing(session):
             left_s = began + self._config.stop_wait_s - time.monotonic()
             await self._scheduler.wait_for_trials(left_s)
         if has_worked:  # A job in the background may have written while the checks ran.
             await self._recorder.capture()
         assessment = await self._sessions.assess(session)
-        conflicts = (reason.text for reason in assessment.reasons if reason.code == "conflict")
-        return self._stops.decide(
-            session,
-            _joined([*conflicts, messages]),
-            has_worked=has_worked,
-            outcome=assessment.outcome,
-        )
+        return self._stops.decide(session, assessment, messages, elsewhere)
+
+    def still_checking(self, session: Session) -> list[str]:
+        """After a stop, the observers that it ran out of time for."""
+        return self._stops.still_checking(session)
 
     async def _decide(
         self, session: Session, call: Call, prediction: Prediction, hold: Hold
