@@ -18,6 +18,11 @@ PRESENCE = {"present": "fails", "absent": "passes", "unknown": "no answer"}
 _UNCOVERED = ("no-check", "tests-not-run", "tests-not-loaded", "nothing-passed", "command-failed")
 
 
+def is_likely(confidence: float) -> bool:
+    """Whether an agent hears an unproved suspect named. A wrong accusation is worse than none."""
+    return confidence >= 0.7
+
+
 def likeliest(causes: Sequence[CauseRow]) -> list[str]:
     """The actions that an estimate cannot choose between."""
     return [each["action"] for each in causes if each["confidence"] == causes[0]["confidence"]]

@@ -75,7 +75,8 @@ def finding_details(
 
 def _undo_note(finding: Finding, head: int) -> str:
     trial = finding.undo_trial
-    if not (finding.is_binding and any(cause.hunks for cause in finding.causes)):
+    is_regression = finding.is_binding and finding.sighting.is_test_failure
+    if not (is_regression and any(cause.hunks for cause in finding.causes)):
         return ""
     if trial and trial.snapshot == head:
         return f"An undo of the guilty lines is not advised. {trial.objection}"

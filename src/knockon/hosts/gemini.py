@@ -123,7 +123,7 @@ class Hook(hook.Hook):
     def _question(self, reason: str) -> Reply:
         return {"decision": "ask", "systemMessage": reason}
 
-    def _note(self, text: str) -> Reply | None:
+    def _note(self, text: str, action: Action) -> Reply | None:
         # Gemini CLI drops context that is given before a call.
         self._runtime.feedback.remember(self._session.id, text)
         return None

@@ -137,9 +137,9 @@ class Hook(ABC):
         """The reply that has the host ask its user."""
         return denial(self.host, reason)
 
-    def _note(self, text: str) -> Reply | None:
-        """The reply that tells the model `text` before the call runs."""
-        return self._context(text)
+    def _note(self, text: str, action: Action) -> Reply | None:
+        """The reply that tells the model `text`, and any news, before the call runs."""
+        return self._context(self._with_news(text, action))
 
     async def _before(self) -> tuple[Action | None, Reply | None]:
         """The action, unless the call is not to run, and the reply."""
@@ -151,7 +151,8 @@ class Hook(ABC):
         action = admission.action
         if action is None or admission.status in ("held", "refused"):
             self.held = admission.status == "held"
-            return None, denial(self.host, admission.text)
+            text = admission.text if self.held else self._with_news(admission.text, None)
+            return None, denial(self.host, text)
         if is_new:
             begun = Begun(input=self._input_key(), is_edit=bool(call.paths))
             self._hooks.note_begun(action.id, begun)
@@ -159,7 +160,11 @@ class Hook(ABC):
                 self._calls.mark_unprotected(action.id, _LATE)
         if admission.status == "ask_user":
             return action, self._question(admission.text)
-        return action, self._note(admission.text)
+        return action, self._note(admission.text, action)
+
+    def _with_news(self, text: str, action: Action | None) -> str:
+        news = self._calls.news_before(self._session, self._payload.agent_id, action)
+        return "\n".join(filter(None, (text, news)))
 
     async def _after(self) -> tuple[Action, Reply | None]:
         action = self._find()

@@ -143,9 +143,11 @@ def _finding(finding: answers.Finding) -> str:
 
 def _verdict(finding: answers.Finding) -> str:
     causes, verdict = finding["causes"], finding["verdict"]
+    if verdict != "confirmed" and causes and not phrases.is_likely(causes[0]["confidence"]):
+        return f"The cause is not known. Verdict: {verdict}."
     if verdict == "estimated" and causes:
-        suspects = " or ".join(phrases.likeliest(causes)[:3])
-        return f"Probably from {suspects}, unproved: {one_line(causes[0]['mechanism'], 160)}"
+        mechanism = one_line(causes[0]["mechanism"], 160)
+        return f"Probably from {causes[0]['action']}, unproved: {mechanism}"
     if verdict in ("confirmed", "environment") and causes:
         lead = "Caused by" if verdict == "confirmed" else "The environment changed with"
         effects = (f"{each['action']}: {one_line(each['mechanism'], 160)}" for each in causes[:3])

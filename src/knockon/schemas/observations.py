@@ -98,6 +98,13 @@ class Sighting:
         """Identity within one observer. It leaves the line out, so it holds when code moves."""
         return (self.rule, self.path, self.symbol, self.gist + self.part)
 
+    @property
+    def is_test_failure(self) -> bool:
+        """Whether running the code showed it: a test, a command of tests, or a reported command."""
+        if self.rule == "exit":
+            return self.code not in ("build", "lint")
+        return self.rule in ("failed", "collection", UNHANDLED) or bool(self.check)
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Point:

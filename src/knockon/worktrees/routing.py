@@ -82,6 +82,9 @@ class RoutedCalls(Calls):
     def briefing(self, session: Session) -> str:
         return self._own_words(session, super().briefing(session))
 
+    def news_before(self, session: Session, agent: str, action: Action | None) -> str:
+        return self._own_words(session, super().news_before(session, agent, action))
+
     async def begin(self, session: Session, call: Call, hold: Hold = _DEFAULT_HOLD) -> Admission:
         if session.worktrees and _runs_git_worktree(call, "remove"):
             await self._check_before_removal(session)

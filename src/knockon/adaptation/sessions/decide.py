@@ -3,12 +3,13 @@
 `decide_for` reads a bounded part of the log, and hands it to the pure functions below.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 
 from knockon.adaptation.decisions import report_refusal, warn
 from knockon.adaptation.sessions import loops
+from knockon.runtime.calls.timing import is_setback, name_faults
 from knockon.runtime.recording.call_identity import brief, is_own_write
 from knockon.schemas.observations import SEVERITIES
 from knockon.schemas.plans import Adaptation, Policy, Subject, Trigger
@@ -72,15 +73,16 @@ def _decisions(
     if not calls:
         return
     live = catalog.live_findings()
-    guilty = guilt(live)
+    trending = setbacks(live)
     if session.stopping and policy.mode == "enforce":
+        guilty = guilt(live)
         suspects = _suspects(catalog, session, guilty, live)
         everything = list(catalog.adaptations(session.id))
         yield decide_rollback(suspects, guilty, everything, policy)
     earlier = recent_adaptations(catalog, session.id)
     for pause in active_pauses(earlier):
         cited = cited_actions(pause)
-        since = (name for name in guilty if number(name) >= number(cited[0]))
+        since = (name for name in trending if number(name) >= number(cited[0]))
         yield decide_resume(
             pause,
             catalog.checkpoint(pause.checkpoint) if pause.checkpoint else None,
@@ -96,9 +98,9 @@ def _decisions(
     yield loops.decide_cycle(edits, head, earlier, policy)
     floor = last_forgiven(earlier, trend=True)
     writes = [c for c in calls if number(c.id) > floor and is_own_write(c)][-4 * policy.trend :]
-    if sum(write.id in guilty for write in writes) >= policy.trend:
+    if sum(write.id in trending for write in writes) >= policy.trend:
         mended_at = _last_mended(catalog, {call.id for call in calls})
-        yield decide_trend(writes, guilty, mended_at, earlier, policy)
+        yield decide_trend(writes, trending, mended_at, earlier, policy)
 
 
 def _last_mended(catalog: Catalog, own: set[str]) -> int:
@@ -183,6 +185,12 @@ def guilt(findings: Iterable[Finding]) -> Guilt:
         if finding.is_binding and is_proved and finding.track == MAIN:
             found.setdefault(finding.causes[0].action, []).append(finding)
     return found
+
+
+def setbacks(findings: Collection[Finding]) -> Guilt:
+    """As `guilt`, without lint and half-done edits, which make no trend."""
+    faults = name_faults(findings)
+    return guilt(finding for finding in findings if is_setback(finding, faults))
 
 
 def decide_trend(

@@ -9,9 +9,9 @@ from knockon.adaptation.sessions.decide import (
     cited_actions,
     decide_for,
     edits_of,
-    guilt,
     recent_adaptations,
     recent_calls,
+    setbacks,
 )
 from knockon.adaptation.sessions.loops import RepeatTally
 from knockon.adaptation.sessions.text import escalated, paused, resumed, rolled_back, warning
@@ -233,7 +233,7 @@ class SessionPolicy:
         return tracked
 
     def _review(self, session: str, tracked: _SessionState) -> None:
-        causes = guilt(self._findings.live.values()).keys()
+        causes = setbacks(self._findings.live.values()).keys()
         circumstances = (
             frozenset(causes) if len(causes) >= self._policy.trend else None,
             (self._recorder.head, self._checkpoints.live()) if tracked.pauses else None,
@@ -294,7 +294,7 @@ class SessionPolicy:
             return False
         first = number(pause.evidence[0])
         files: set[str] = set()
-        for name, findings in guilt(self._findings.live.values()).items():
+        for name, findings in setbacks(self._findings.live.values()).items():
             if number(name) >= first:
                 files.update(self._catalog.action(name).changed, *map(involved, findings))
         return not any(covers(prediction.files, path) for path in files)

@@ -9,7 +9,7 @@ _ADVICE = {
     "call": "Repeating it will not help: read the error and the file, and try another way.",
     "cycle": "Neither version seems to be the answer: find out why before you edit it again.",
     "wait": "If you are waiting for something, check that it is still running.",
-    "trend": "Unless a refactor is half done, mend these before you go on.",
+    "trend": "Mend these before you go on.",
 }
 
 

@@ -9,17 +9,16 @@ from functools import lru_cache
 from knockon.errors import KnockonError
 from knockon.observers.commands.counts import LIST_GO_TESTS
 from knockon.observers.commands.model import answer_tests
-from knockon.observers.commands.results import judge
+from knockon.observers.commands.results import judge, kind_of_command
 from knockon.observers.commands.running import CommandRunner
 from knockon.observers.identity import answers_from
 from knockon.observers.protocol import Access, BuiltInTraits, Context
 from knockon.observers.symptoms import answer_failure, failure_in, steadied
 from knockon.project import languages
-from knockon.project.check_commands import CheckCommand, checks_in, is_meant_for, kind_of
+from knockon.project.check_commands import CheckCommand, checks_in, is_meant_for
 from knockon.project.roots import holds
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Answer, Layer, Observation, Sighting
-from knockon.schemas.outcomes import CheckKind
 from knockon.schemas.settings.observers import CheckSettings, CommandSettings, RunSettings
 from knockon.schemas.tree import Tree
 from knockon.threads import in_thread
@@ -54,7 +53,7 @@ class CommandObserver:
         if settings.format == "exit" and CheckCommand("tests", languages.GO) in self._known:
             self._command = LIST_GO_TESTS + self._command
         self.traits = BuiltInTraits(
-            kind=_kind_of(settings), covers=self._covers, commands=self._known
+            kind=kind_of_command(settings), covers=self._covers, commands=self._known
         )
         self._last: tuple[str, Observation] | None = None
         self._steady: set[str] = set()
@@ -149,15 +148,6 @@ def _answer_by_exit(seen: Observation, wanted: Sighting) -> Answer:
     if failure := failure_in(seen):
         return Answer(presence="unknown", note=failure.message)
     return answer_tests(seen, [wanted])[0]
-
-
-def _kind_of(settings: CheckSettings) -> CheckKind:
-    """As it is set, else as the command is known, else as its format suggests."""
-    if settings.kind:
-        return settings.kind
-    if settings.format == "junit":
-        return "tests"
-    return kind_of(settings.run or "", unknown="tests" if settings.format == "exit" else "lint")
 
 
 def watched_by(name: str, settings: RunSettings) -> Callable[[str], bool]:

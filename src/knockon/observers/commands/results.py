@@ -27,8 +27,10 @@ from knockon.observers.commands.streams import (
     starts,
 )
 from knockon.observers.symptoms import diagnose, with_output
+from knockon.project.check_commands import kind_of
 from knockon.project.tree_view import Sources
 from knockon.schemas.observations import Observation, Sighting, fingerprint
+from knockon.schemas.outcomes import CheckKind
 from knockon.schemas.settings.observers import CheckSettings
 from knockon.text import one_line, plain_text
 
@@ -41,6 +43,15 @@ _UNLOCATED_ERROR = re.compile(
     r"(?:\S+: )?(?:fatal )?error[:\[]|\[?ERROR\b|FAIL|.*: undefined reference"
     r"|g?make: \*\*\* No rule"
 )
+
+
+def kind_of_command(settings: CheckSettings) -> CheckKind:
+    """As it is set, else as the command is known, else as its format suggests."""
+    if settings.kind:
+        return settings.kind
+    if settings.format == "junit":
+        return "tests"
+    return kind_of(settings.run or "", unknown="tests" if settings.format == "exit" else "lint")
 
 
 def judge(output: Output, name: str, settings: CheckSettings, sources: Sources) -> Observation:
@@ -81,6 +92,7 @@ def _by_exit(output: Output, name: str, settings: CheckSettings, sources: Source
     diagnosis = diagnose(map(sources.scrub, output.lines()), output.code)
     failure = Sighting(
         rule="exit",
+        code=kind_of_command(settings),
         path="",
         gist=fingerprint("exit"),
         subject=name,

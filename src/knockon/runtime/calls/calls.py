@@ -68,6 +68,13 @@ class Calls:
         briefings = [policy.at_prompt(session) for policy in self._policies]
         return _joined([self._feedback.at_prompt(session), *briefings])
 
+    def news_before(self, session: Session, agent: str, action: Action | None) -> str:
+        """What the agent should hear in the reply that lets `action` run, or that refuses a call.
+
+        It counts as told, so ask only where that reply reaches the model.
+        """
+        return "" if self._is_observing else self._feedback.before(session, agent, action)
+
     async def predict(self, proposal: Proposal, *, budget_s: float = BUDGET_S) -> Prediction:
         """What a call would do, and the gate's decision on it. No action is recorded."""
         return await self._predictor.predict(proposal, budget_s=budget_s, restrict=self._restrict)
@@ -144,6 +151,7 @@ class Calls:
         deadline = time.monotonic() + wait_s
         if action.changed or action.packages or self._recorder.head != action.before:
             await self._scheduler.wait_immediate(wait_s)
+        await self._feedback.wait_for_results(action, deadline - time.monotonic())
         messages = []
         for policy in self._policies:
             messages.append(await policy.after(action, max(0, deadline - time.monotonic())))

@@ -3,25 +3,25 @@
 import shlex
 import shutil
 import sys
-import time
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from knockon.runtime.calls.checkpoints import Checkpoints
-from knockon.runtime.calls.feedback_text import involved, tell, undo_notice
-from knockon.runtime.calls.operator_undos import left_broken, undone_sessions
+from knockon.runtime.calls.feedback_text import involved, suspects, tell, undo_notice
+from knockon.runtime.calls.news import News
+from knockon.runtime.calls.operator_undos import undone_sessions
 from knockon.runtime.calls.sessions import Sessions
 from knockon.runtime.checking.findings import Findings
 from knockon.runtime.checking.hunk_diffs import quoted_lines
 from knockon.runtime.checking.scheduler import Scheduler
+from knockon.runtime.recording.ownership import covers
 from knockon.runtime.recording.recorder import Recorder
 from knockon.runtime.state import State
 from knockon.schemas.losses import Loss
-from knockon.schemas.records import Action, Feedback, Finding, Session, Signal, culprits
+from knockon.schemas.records import Action, Feedback, Finding, Session, Signal
 
-_PATIENCE_FOR_PROOF_S = 30
 _MAX_RECORDED = 20_000
 _MAX_NOTES_CHARS = 1300
 
@@ -35,9 +35,9 @@ def own_command() -> str:
 
 
 class FeedbackSender:
-    """Chooses the findings and notes that are news to an agent, and logs what it was told.
+    """Puts findings and notes into the replies to an agent, and logs what it was told.
 
-    `feedback_text.py` words the findings.
+    `news.py` chooses the findings, and `feedback_text.py` words them.
     """
 
     def __init__(
@@ -52,9 +52,9 @@ class FeedbackSender:
         self._state = state
         self._recorder = recorder
         self._findings = findings
-        self._scheduler = scheduler
         self._sessions = sessions
         self._checkpoints = checkpoints
+        self._news = News(state, recorder, findings, scheduler, sessions)
         self._notes: dict[str, list[str]] = {}
         self.command = own_command()
         state.log.subscribe(Loss, self._tell_of_loss)
@@ -75,33 +75,61 @@ class FeedbackSender:
         if not (self._findings.live or notes):
             return ""
         session = self._state.catalog.session(name)
-        foreign = self._sessions.caused_by_others(session)
-        own = self._sessions.answerable(session, agent=action.agent)
-        left = [finding for finding in self._left_by_operator(session) if finding not in own]
-        news = [
-            finding
-            for finding in (*own, *left, *foreign)
-            if not finding.in_progress
-            and self._is_news(session, finding)
-            and self.still_stands(finding)
-        ]
+        news = self._news.due(session, action.agent)
         if not (news or notes):
             return ""
         return self.send(
             session,
-            news,
+            list(news),
             action=action.id,
             signals=tuple(signal.id for signal in declines),
-            foreign={finding.id for finding in foreign},
             opening="\n".join(notes)[:_MAX_NOTES_CHARS],
         )
 
-    def at_prompt(self, session: Session) -> str:
-        """What a person has undone while the agent was idle, which it needs before it begins."""
-        notices = self._undo_notices(session.id)
-        if not notices:
+    async def wait_for_results(self, action: Action, wait_s: float) -> None:
+        """Before a regression is told, give the tests a moment to catch up with this call.
+
+        The call may have mended it. If not, the guilty lines are known by then.
+        """
+        if wait_s <= 0 or action.session is None or not self._findings.live:
+            return
+        news = self._news.due(self._state.catalog.session(action.session), action.agent)
+        failures = [finding.id for finding in news if finding.sighting.is_test_failure]
+        await self._findings.changed.until(lambda: all(map(self._is_settled, failures)), wait_s)
+
+    def before(self, session: Session, agent: str, call: Action | None) -> str:
+        """The regressions that were proved since the last reply. `call` is about to run, if any.
+
+        The model reads this only with the call's result. So what the call may mend waits for that.
+        """
+        if not self._findings.live:
             return ""
-        return self.send(session, [], opening="\n".join(notices)[:_MAX_NOTES_CHARS])
+        written = call.prediction.files if call and call.prediction else ()
+        news = [
+            finding
+            for finding, kind in self._news.due(session, agent).items()
+            if kind == "regression"
+        ]
+        may_mend = any(covers(written, path) for finding in news for path in involved(finding))
+        if not news or may_mend or not all(self._is_settled(finding.id) for finding in news):
+            return ""
+        return self.send(session, news, action=call.id if call else None)
+
+    def at_prompt(self, session: Session) -> str:
+        """What was found or undone while the agent was idle, which it needs before it begins."""
+        notices = self._undo_notices(session.id)
+        news = self._news.due(session, "")
+        if not (news or notices):
+            return ""
+        return self.send(session, list(news), opening="\n".join(notices)[:_MAX_NOTES_CHARS])
+
+    def _is_settled(self, name: str) -> bool:
+        """Whether a failure is gone, or is known to be there still and has its guilty lines."""
+        finding = self._findings.live.get(name)
+        if finding is None or self._findings.last_seen(name) is None:
+            return True
+        is_explained = finding.replayed and (finding.narrowed or finding.verdict != "confirmed")
+        return is_explained and self.still_stands(finding)
 
     def _tell_of_loss(self, event_type: str, loss: Loss) -> None:
         """Tell open sessions that protection was lost through an outage or the quota."""
@@ -117,10 +145,6 @@ class FeedbackSender:
         for name in sorted(undone_sessions(undo, catalog.action)):
             session = catalog.session(name)
             self._sessions.amend(session, untold_undos=(*session.untold_undos, undo.id))
-
-    def _left_by_operator(self, session: Session) -> list[Finding]:
-        files, action = self._sessions.files(session), self._state.catalog.action
-        return left_broken(session, files, self._findings.open(), action)
 
     def _undo_notices(self, name: str) -> list[str]:
         """Each is given out once."""
@@ -142,22 +166,9 @@ class FeedbackSender:
             and any(catalog.action(name).session == session for name in signal.causes)
         ]
 
-    def _is_news(self, session: Session, finding: Finding) -> bool:
-        """A guess waits a while for replay; it is corrected if replay then names another."""
-        told = self._state.catalog.told(session.id, finding.id)
-        if told is None:
-            return finding.replayed or time.time() - finding.opened > _PATIENCE_FOR_PROOF_S
-        return finding.verdict == "confirmed" and not set(culprits(finding)) <= set(told.blamed)
-
     def still_stands(self, finding: Finding) -> bool:
         """False where a change that has not been checked yet may well have mended it."""
-        seen = self._findings.last_seen(finding.id)
-        if seen is None:
-            return False
-        if any(each.packages for each in self._state.snapshots.between(seen, self._recorder.head)):
-            return False
-        since = self._state.snapshots.delta(seen, self._recorder.head)
-        return involved(finding).isdisjoint(change.path for change in since)
+        return self._news.still_stands(finding)
 
     def send(
         self,
@@ -174,6 +185,8 @@ class FeedbackSender:
         text = tell(
             findings,
             self._state.catalog.action,
+            kinds=self._news.kinds(session, findings),
+            foreign={finding.id for finding in self._sessions.caused_by_others(session)},
             head=head,
             stale=stale,
             quote=partial(quoted_lines, self._state, self._recorder),
@@ -181,7 +194,7 @@ class FeedbackSender:
             **frame,
         )
         ids = tuple(finding.id for finding in findings[:_MAX_RECORDED])
-        blamed = tuple(dict.fromkeys(name for finding in findings for name in culprits(finding)))
+        blamed = tuple(dict.fromkeys(name for finding in findings for name in suspects(finding)))
         feedback = Feedback(
             session=session.id,
             action=action,

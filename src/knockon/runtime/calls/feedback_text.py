@@ -1,16 +1,20 @@
 """The words in which an agent hears about findings. Pure."""
 
 from collections import Counter
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 
 from knockon.causation.provenance import git_commands_of
+from knockon.client.phrases import is_likely
 from knockon.observers.symptoms import telling_lines
+from knockon.runtime.calls.timing import Kind, name_faults
+from knockon.schemas.observations import VANISHED
 from knockon.schemas.records import (
     EXTERNAL,
     Action,
     Finding,
     GuiltyHunk,
     culprits,
+    is_silencing,
     is_undo_advised,
     may_be_meant,
     undo_target,
@@ -22,6 +26,12 @@ _MAX_LINES_PER_CAUSE = 6
 _MAX_HUNKS_PER_CAUSE = 3
 _MAX_LINES_PER_HUNK = 6
 _MAX_OUTPUT_LINES = 4
+_STALE = "seen before the latest change"
+_MINOR: Mapping[Kind, str] = {
+    "lint": "Tidy this up.",
+    "script": "Delete the file if it was only a trial, or else fix it.",
+}
+"""The kinds that are told briefly, each with its advice."""
 _NOT_YOURS = "This affects files that you changed. You did not cause it; do not undo that call."
 _PERSONS_UNDO = "A person made that undo, so leave it in place and fit your own work to it."
 _MAY_BE_MEANT = (
@@ -56,10 +66,18 @@ def undo_notice(undo: Action) -> str:
     )
 
 
+def suspects(finding: Finding) -> tuple[str, ...]:
+    """The actions that an agent hears named: those that are proved, or a strong guess."""
+    if finding.verdict == "confirmed":
+        return culprits(finding)
+    return tuple(each.action for each in finding.causes if is_likely(each.confidence))
+
+
 def tell(
     findings: Sequence[Finding],
     action: Callable[[str], Action],
     *,
+    kinds: Mapping[str, Kind],
     head: int,
     stale: Container[str],
     quote: Callable[[GuiltyHunk], Sequence[str]],
@@ -70,38 +88,57 @@ def tell(
 ) -> str:
     """Describe `findings`, given worst first, grouped by cause and within `MAX_CHARS`.
 
-    Those in `foreign` are another agent's doing. `head` is the workspace's snapshot, and `quote`
-    gives a hunk's lines.
+    Each group says what broke and where, then why, then what to do. Those in `foreign` are another
+    agent's doing. `head` is the workspace's snapshot, and `quote` gives a hunk's lines.
     """
-    groups: dict[tuple[object, ...], list[Finding]] = {}
+    findings = _distinct(findings)
+    groups: dict[object, list[Finding]] = {}
     for finding in findings:
-        key = (culprits(finding), finding.verdict, finding.in_progress)
+        kind = kinds[finding.id]
+        key = kind if kind in _MINOR else (suspects(finding), finding.verdict, finding.in_progress)
         groups.setdefault(key, []).append(finding)
     room = MAX_CHARS - len(opening) - len(closing) - len(command) - 60
     untold = len(findings)
     sections: list[tuple[list[str], list[Finding], str]] = []
     for group in groups.values():
-        heading, foot = _heading(group, action), _advice(group, action, head, command)
-        if group[0].id in foreign:
-            heading = heading.replace("Knockon: ", "Knockon: another agent's call ", 1)
-            foot = f"{_NOT_YOURS} Evidence: `{command} why {group[0].id}`."
+        first = group[0]
+        heading = _heading(group, kinds, stale)
+        cause, advice = _cause(group, action), _advice(group, kinds, action, head, command)
+        if first.id in foreign:
+            cause = f"Another agent's call {cause}"
+            advice = f"{_NOT_YOURS} Evidence: `{command} why {first.id}`."
+        elif kinds[first.id] in _MINOR:
+            cause, advice = "", _MINOR[kinds[first.id]]
+        is_partly_current = any(each.id not in stale for each in group)
         body: list[str] = []
         for finding in _spread(group)[:_MAX_LINES_PER_CAUSE]:
-            line = _line(finding, is_stale=finding.id in stale)
-            if _size([heading, foot, line, *body]) <= room:
+            line = _line(finding, is_stale=finding.id in stale and is_partly_current)
+            if _size([heading, cause, advice, line, *body]) <= room:
                 body.append(line)
         if body:
-            sections.append(([heading, *body], group, foot))
-            room -= _size([heading, foot, *body])
+            # Other findings are at the very lines that have to change.
+            quoted = [each for each in group if kinds[each.id] in ("regression", "other")]
+            sections.append(([heading, *body, cause], quoted, advice))
+            room -= _size([heading, cause, advice, *body])
             untold -= len(body)
     lines = [opening]
-    for told, group, foot in sections:  # The findings come first, and their hunks get what is left.
-        guilty = _guilty_lines(group, quote, room)
+    for told, quoted, advice in sections:  # The findings come first, and hunks get what is left.
+        guilty = _guilty_lines(quoted, quote, room)
         room -= _size(guilty)
-        lines += [*told, *guilty, foot]
+        lines += [*told, *guilty, advice]
     if untold:
         lines.append(f"{untold} more: `{command} findings`.")
     return "\n".join(filter(None, [*lines, closing]))
+
+
+def _distinct(findings: Sequence[Finding]) -> list[Finding]:
+    """Without a second checker's word on a missing name that the first has shown on that line."""
+    first_to_see: dict[str, str] = {}
+    repeated = set()
+    for finding in name_faults(findings):
+        if first_to_see.setdefault(finding.sighting.subject, finding.observer) != finding.observer:
+            repeated.add(finding.id)
+    return [finding for finding in findings if finding.id not in repeated]
 
 
 def _size(lines: Sequence[str]) -> int:
@@ -139,31 +176,67 @@ def _spread(group: Sequence[Finding]) -> list[Finding]:
     return sorted(group, key=lambda finding: turns[finding.id])
 
 
-def _heading(group: Sequence[Finding], action: Callable[[str], Action]) -> str:
-    first = group[0]
-    count = counted(len(group), "new problem")
-    names = culprits(first)[:3]
-    if first.in_progress:
+def _heading(group: Sequence[Finding], kinds: Mapping[str, Kind], stale: Container[str]) -> str:
+    """What broke, and where."""
+    if group[0].in_progress:
         return "Knockon: tests that you wrote do not pass yet."
+    sorts: dict[str, list[Finding]] = {}
+    for finding in group:
+        sort = "tests" if finding.sighting.is_test_failure else kinds[finding.id]
+        is_plain = sort in ("error", "unfinished", "other")
+        sorts.setdefault("other" if is_plain else sort, []).append(finding)
+    broken = "; ".join(_what_broke(sort, findings) for sort, findings in sorts.items())
+    if all(finding.id in stale for finding in group):
+        return f"Knockon: {broken}, {_STALE}."
+    return f"Knockon: {broken}."
+
+
+def _what_broke(sort: str, findings: Sequence[Finding]) -> str:
+    sightings = [finding.sighting for finding in findings]
+    places = list(dict.fromkeys(each.path or each.subject for each in sightings))
+    where, count = _clip(listed(places, 2), 160), len(findings)
+    match sort:
+        case "syntax":
+            return f"{counted(count, 'syntax error')} in {where}"
+        case "leftover":
+            return f"{counted(count, 'place')} left to change, in {where}"
+        case "lint":
+            return f"lint in {where}"
+        case "script":
+            return f"{counted(count, 'problem')} in {where}, which nothing imports"
+        case "tests" if all(each.rule == "failed" for each in sightings):
+            return f"{counted(count, 'failing test')} in {where}"
+        case "tests" if all(each.rule == "collection" for each in sightings):
+            return f"the tests in {where} cannot be run"
+        case "tests":
+            return f"{counted(count, 'failure')} in {where}"
+    return f"{counted(count, 'new problem')} in {where}"
+
+
+def _cause(group: Sequence[Finding], action: Callable[[str], Action]) -> str:
+    first = group[0]
+    names, note = suspects(first)[:3], _clip(first.note, 200)
+    if first.in_progress:
+        return ""
     if not names:
-        return f"Knockon: {count}. {_clip(first.note, 200)}".strip()
+        # With only weak guesses, replay's note is about suspects that are not shown.
+        is_telling = note and not (first.verdict == "unresolved" and first.causes)
+        return note if is_telling else "The cause is not known."
     labels = [label(action(name)) for name in names]
     mechanism = _clip(first.causes[0].mechanism, 200)
     if first.verdict == "environment":
-        return f"Knockon: {count} after the environment changed: {labels[0]} {mechanism}."
+        return f"The environment changed: {labels[0]} {mechanism}."
+    if first.verdict != "confirmed":
+        return f"{labels[0]} probably caused this. It {mechanism}."
     if len(names) == 1:
-        verb = "caused" if first.verdict == "confirmed" else "probably caused"
-        proof = _clip(first.note, 200) if first.verdict == "confirmed" else ""
-        return f"Knockon: {labels[0]} {verb} {count}. It {mechanism}. {proof}".strip()
-    if first.verdict == "confirmed":
-        deeds = "; ".join(f"{c.action} {_clip(c.mechanism, 140)}" for c in first.causes[:3])
-        return f"Knockon: {' and '.join(labels)} caused {count}. {deeds}. {_clip(first.note, 200)}"
-    return f"Knockon: {count}, probably from {' or '.join(labels)}."
+        return f"{labels[0]} caused this. It {mechanism}. {note}".strip()
+    deeds = "; ".join(f"{c.action} {_clip(c.mechanism, 140)}" for c in first.causes[:3])
+    return f"{' and '.join(labels)} caused this. {deeds}. {note}".strip()
 
 
 def _line(finding: Finding, *, is_stale: bool) -> str:
     sighting = finding.sighting
-    suffix = " (seen before the latest change)" if is_stale else ""
+    suffix = f" ({_STALE})" if is_stale else ""
     place = f"{finding.id} [{finding.observer}] {_clip(sighting.subject, 140)}"
     output = [f"    {_clip(line, 140)}" for line in telling_lines(sighting)[:_MAX_OUTPUT_LINES]]
     room = 260 if sighting.symptoms else 160  # The message quotes the command too.
@@ -171,18 +244,29 @@ def _line(finding: Finding, *, is_stale: bool) -> str:
 
 
 def _advice(
-    group: Sequence[Finding], action: Callable[[str], Action], head: int, command: str
+    group: Sequence[Finding],
+    kinds: Mapping[str, Kind],
+    action: Callable[[str], Action],
+    head: int,
+    command: str,
 ) -> str:
     finding = group[0]
-    names = culprits(finding)
+    names = suspects(finding)
     evidence = f"Evidence: `{command} why {finding.id}`."
     if any(action(name).by_operator for name in names):
         return f"{_PERSONS_UNDO} {evidence}"
     if may_be_meant(finding):
         return f"{_MAY_BE_MEANT} {evidence}"
+    if finding.verdict == "environment":
+        return f"Put the environment right, or tell the user. {evidence}"
+    if is_silencing(finding) or finding.sighting.rule == VANISHED:
+        return f"Restore the check, and fix what it shows. {evidence}"
+    # A rename that is half done is to be finished, though its tests fail meanwhile.
+    if any(kinds[each.id] == "leftover" for each in group):
+        return "Update these uses, or keep the old name working."
     advised = next((each for each in group if is_undo_advised(each, head)), None)
-    if advised is None or _may_be_a_persons(action(names[0])):
-        return evidence
+    if advised is None or not names or _may_be_a_persons(action(names[0])):
+        return f"Fix this. {evidence}"
     target = undo_target(advised)
     what = f"the lines behind {target}" if target == advised.id else "that call"
     return f"Fix this, or take back only {what}: `{command} undo {target}`. {evidence}"

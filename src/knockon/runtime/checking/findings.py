@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from knockon.conditions import Condition
 from knockon.errors import KnockonError
 from knockon.runtime.checking.signals import Signals
 from knockon.runtime.state import State
@@ -32,6 +33,8 @@ class Findings:
         self.signals = Signals(state)
         self.recently_closed: deque[Finding] = deque(maxlen=_RECENT)
         self._last_seen: dict[str, int] = {}
+        self.changed = Condition()
+        """For waiting until a finding has changed, or has been seen again."""
 
     def judge_again(self, findings: Sequence[str], snapshot: int) -> None:
         """Put findings before replay once more. Their verdicts stand until it has spoken."""
@@ -68,6 +71,7 @@ class Findings:
             self._last_seen.pop(finding, None)
         else:
             self._last_seen[finding] = snapshot
+        self.changed.notify()
 
     def save(self, kind: EventType, findings: Sequence[Finding]) -> None:
         for start in range(0, len(findings), _BATCH):
@@ -84,6 +88,7 @@ class Findings:
                     self._last_seen.pop(stored.id, None)
                     if kind == "finding.closed":
                         self.recently_closed.append(stored)
+        self.changed.notify()
         if kind in ("finding.opened", "finding.moved"):
             self._unmask(findings)
         if findings and kind != "finding.judged":

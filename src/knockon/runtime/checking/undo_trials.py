@@ -16,7 +16,7 @@ from knockon.runtime.checking.lane import Lane
 from knockon.runtime.recording.recorder import Recorder
 from knockon.runtime.state import State
 from knockon.schemas.observations import VANISHED, Observation, Sighting
-from knockon.schemas.records import MAIN, Finding, Snapshot, UndoTrial, WrittenHunk, may_be_meant
+from knockon.schemas.records import MAIN, Finding, Snapshot, UndoTrial, WrittenHunk
 from knockon.schemas.tree import Change, Tree, apply_changes
 from knockon.threads import in_thread
 from knockon.workspace.blobs.blobs import MissingBlobError
@@ -83,9 +83,9 @@ def _is_clean(observation: Observation) -> bool:
 class UndoTrials:
     """The trials of undos. Those for advice run when the observers have nothing else to do.
 
-    A trial takes a run of every observer that binds, so only undos of what keeps code from working
-    are tried for advice. Each is tried at once, and again only when things are quiet or somebody
-    waits. Where an undo leads back to a tree that was just observed, that result serves.
+    A trial takes a run of every observer that binds, and an undo is advised only for a proved test
+    regression, so no other is tried. Each is tried at once, and again only when things are quiet or
+    somebody waits. Where an undo leads back to a tree that was just observed, that result serves.
     """
 
     def __init__(
@@ -204,7 +204,8 @@ class UndoTrials:
         groups: dict[frozenset[WrittenHunk], list[Finding]] = {}
         for finding in self._findings.open():
             hunks = finding.causes[0].hunks if len(finding.causes) == 1 else ()
-            is_grave = finding.sighting.severity in _ADVISED_AT and not may_be_meant(finding)
+            sighting = finding.sighting
+            is_grave = sighting.is_test_failure and sighting.severity in _ADVISED_AT
             if hunks and is_grave and finding.is_binding and finding.replayed:
                 groups.setdefault(frozenset(hunk.written for hunk in hunks), []).append(finding)
         head = self._recorder.head
