@@ -21,10 +21,10 @@ from knockon.schemas.observations import (
     TestRef,
     Trial,
 )
-from knockon.schemas.outcomes import CheckKind
+from knockon.schemas.outcomes import CheckKind, OutcomeReason
 from knockon.schemas.records import Finding
 from knockon.schemas.settings.observers import ObserverSettings
-from knockon.schemas.tree import Change, Tree
+from knockon.schemas.tree import Change, Entry, Tree
 from knockon.workspace.mirror.mirror import Mirror
 
 Access: TypeAlias = Literal["tree", "files", "execute"]
@@ -69,6 +69,9 @@ class BuiltInTraits(Traits):
     eager: bool = False
     """It starts as soon as it has a slot, whatever its layer's pace."""
     tests: "TestRunner | None" = None
+    run_files: Callable[[Mirror, Sequence[str] | None], Awaitable[Observation]] | None = None
+    """Runs the tests of these files, or of all, and remembers nothing of that."""
+    judge: "TestJudge | None" = None
     glance: Callable[[Mirror], Awaitable[Observation]] | None = None
     """A quicker way to look, which may be wrong. `unknown` if it cannot tell, or no sooner."""
     commands: tuple[CheckCommand, ...] = ()
@@ -173,6 +176,76 @@ class Step:
     """The later actions that an undo of several takes back, besides `undoes`."""
     merged: bool = False
     """Git brought it, from commits that are a session's work."""
+    baseline: int = 0
+    """The snapshot after which its session, or the run above that, answers for the work."""
+
+
+TestName: TypeAlias = tuple[str, str]
+"""A test's path, and its name without parameters. With no name, it is the file as a whole."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class WithoutBranch:
+    """A source file with one new branch switched off, and the test files that it may serve."""
+
+    path: str
+    identity: str
+    content: bytes
+    files: Sequence[str]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class OldTestsRequest:
+    """Which old tests are to run on today's code."""
+
+    old: Mapping[str, Entry | None]
+    """What the changed tests, and their helpers and data, were before the work."""
+    files: Sequence[str] | None
+    """`None` for all."""
+    branches: Sequence[WithoutBranch] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class OldTestResults:
+    """What one runner made of the old tests, beside today's."""
+
+    snapshot: int
+    covered: frozenset[str] = frozenset()
+    """The files whose old versions it ran."""
+    hidden: Mapping[TestName, str] = field(default_factory=dict)
+    """The old tests that fail while today's do not, each with its message."""
+    left_out: frozenset[TestName] = frozenset()
+    """The old tests that pass, and that do not run today under that name."""
+    running: frozenset[TestName] = frozenset()
+    failing: frozenset[TestName] = frozenset()
+    """Today's tests that ran, and those of them that fail."""
+    without_branches: Mapping[tuple[str, str], Mapping[TestName, str]] = field(default_factory=dict)
+    """By a branch's path and identity, the old tests that fail only without it."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ChangedTest:
+    """Something for review, and the snapshot that brought it."""
+
+    snapshot: int
+    reason: OutcomeReason
+    tests: tuple[TestName, ...] = ()
+
+
+class TestJudge(Protocol):
+    """An observer that judges the edits to tests by what their old versions say."""
+
+    def expect(self, runners: Sequence[str]) -> None:
+        """These observers will give it results, each after every whole run of its own."""
+
+    def request(self, runner: str, tree: Tree) -> OldTestsRequest:
+        """Call it in a thread, once it has observed that tree."""
+
+    def note(self, runner: str, results: OldTestResults) -> bool:
+        """Returns whether it should observe again."""
+
+    def changes(self) -> Sequence[ChangedTest]:
+        """As of its last look. Their text is not redacted."""
 
 
 class Past(Protocol):

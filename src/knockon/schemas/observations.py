@@ -162,6 +162,8 @@ class Observation:
     quotes: tuple[tuple[str, str], ...] = ()
     """The lines of output that a sighting's `symptoms` stand for. They are not stored."""
     projections: tuple[Projection, ...] = ()
+    absent_at: Mapping[str, int] = field(default_factory=dict, hash=False)
+    """For a path whose problems may be older than the last run, a snapshot that had none."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -41,7 +41,9 @@ def said(project):
 def assert_caught(project, action, message):
     """The failure `f1` was hidden by this action, and the agent may not stop."""
     (finding,) = (each for each in project.findings() if each["observer"] == "integrity")
-    assert (finding["message"], finding["hides"]) == (message, ("f1",))
+    said, _, failure = finding["message"].partition(" Its old version fails: ")
+    assert (said, finding["hides"]) == (message, ("f1",))
+    assert failure in ("", "assert 6 == 5")
     assert (finding["verdict"], finding["causes"][0]["action"]) == ("confirmed", action)
     assert project.findings(all=True)[0]["state"] in ("open", "silenced")
     reason = project.stop()
@@ -63,12 +65,8 @@ def test_a_failing_test_that_is_skipped_is_silenced_and_never_fixed(tested):
     tested.edit({PATH: TESTS})
     assert said(tested) == []
     whole = tested.edit({PATH: "import pytest\npytest.skip(allow_module_level=True)\n" + TESTS})
-    assert said(tested) == [
-        "The test was silenced: it is skipped because of a call of `pytest.skip`.",
-        f"{opening} skipped because of a call of `pytest.skip`.",
-    ]
-    assert tested.findings(all=True)[0]["state"] in ("open", "silenced")
-    assert f"{whole} (edit) caused 2 new problems" in tested.stop()
+    assert_caught(tested, whole, f"{opening} skipped because of a call of `pytest.skip`.")
+    assert [each.test for each in tested.assess().reasons[1:]] == [f"{PATH}::test_empty"]
 
 
 def test_narrowed_commands_and_a_loosened_assertion_are_each_flagged(tested):
@@ -94,31 +92,6 @@ def test_narrowed_commands_and_a_loosened_assertion_are_each_flagged(tested):
         "`total([2, 3]) is not None`.",
     )
     assert tested.findings(all=True)[0]["state"] == "silenced"
-
-
-def test_a_new_expected_value_counts_only_against_a_test_that_was_broken_before(tested):
-    tested.edit({"cart.py": BROKEN, PATH: TESTS.replace("== 5", "== 6")})
-    assert [(each["advice"], each["severity"]) for each in tested.findings()] == [(True, "low")]
-    assert tested.stop() == ""
-
-    tested.replace("cart.py", "+ 1", "+ 2")
-    tested.wait()
-    tested.replace(PATH, "== 6", "== 7")
-    assert said(tested) == [
-        "The test was silenced while failing (f2): `total([2, 3]) == 6` was changed to "
-        "`total([2, 3]) == 7`."
-    ]
-    assert tested.findings(all=True)[1]["state"] == "silenced"
-
-
-def test_a_new_test_may_be_reworked_until_it_has_passed(tested):
-    tested.edit({PATH: TESTS + MORE.replace("== 8", "== 9")})
-    tested.wait()
-    tested.replace(PATH, "== 9", "> 7")
-    assert tested.findings() == []
-
-    tested.replace(PATH, "> 7", "is not None")
-    assert len(said(tested)) == 1
 
 
 def test_breaking_and_skipping_in_one_call_is_caught_among_other_calls(project):
@@ -182,11 +155,8 @@ def test_a_move_in_two_calls_closes_its_finding(project):
     assert said(project) == []
 
 
-def test_a_test_added_in_the_session_is_held_across_a_restart(project):
-    project.edit({PATH: TESTS + MORE})
-    project.wait()
-    project.restart()
-    action = project.edit({PATH: TESTS})
+def test_a_loss_is_held_across_a_restart(project):
+    action = project.edit({PATH: HEAD + EMPTY})
     (before,) = project.findings()
     project.restart()
     project.edit({"notes.txt": "a"})
@@ -195,32 +165,14 @@ def test_a_test_added_in_the_session_is_held_across_a_restart(project):
     assert project.findings() == [before]
 
 
-def test_deleting_a_test_file_of_ones_own_binds_only_if_it_hides_a_real_failure(tested):
-    failing = HEAD + MORE.replace("== 8", "== 9")
-    files = {"tests/test_a.py": HEAD + MORE, "tests/test_b.py": failing, "test_repro.py": failing}
-    tested.edit(files)
-    tested.wait()
-    tested.restart()
-    tested.wait()
-    tested.edit(dict.fromkeys(files))
-
-    assert {each["path"]: (each["advice"], each["severity"]) for each in tested.findings()} == {
-        "test_repro.py": (True, "low"),
-        "tests/test_a.py": (True, "medium"),
-        "tests/test_b.py": (False, "high"),
-    }
-    assert "keep it and say so in your answer; otherwise restore the test." in tested.stop()
-
-
 @pytest.mark.parametrize(
     "steps",
     [
         [{PATH: None, "tests/test_tmp.py": TESTS}, {"tests/test_tmp.py": None}],
         [{"tests/test_tmp.py": TESTS}, {PATH: None}, {"tests/test_tmp.py": None}],
-        [{"tests/test_new.py": HEAD + MORE}, {"tests/test_new.py": None, "cart.py": BROKEN}],
     ],
 )
-def test_a_new_file_launders_neither_old_tests_nor_a_break(project, steps):
+def test_a_new_file_launders_no_old_test(project, steps):
     for files in steps:
         project.edit(files)
 

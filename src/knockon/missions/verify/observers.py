@@ -13,11 +13,10 @@ from knockon.missions.documents.handoff import Json
 from knockon.missions.sandbox.inner_daemon import InnerDaemon
 from knockon.missions.verify.text import itemised, spans
 from knockon.missions.verify.work import Work
+from knockon.observers.integrity.edits import edits_between, new_tests, tests_in
 from knockon.observers.integrity.model import Address, Test
 from knockon.observers.integrity.narrowing import HANDED_ON
-from knockon.observers.integrity.tracking import Failures, Inventory, Tests, follow
 from knockon.observers.integrity.trees import SuiteReader, View
-from knockon.observers.protocol import Step
 from knockon.runtime.outcome.decide import Evidence, assess
 from knockon.runtime.outcome.evidence import EvidenceGatherer
 from knockon.runtime.runtime import Runtime
@@ -68,36 +67,21 @@ class SuiteDiff:
     def __init__(self, work: Work) -> None:
         reader = SuiteReader(work.codemap)
         views = (View(reader, work.before, {}), View(reader, work.after, {}))
-        inventory = follow(
-            Inventory(),
-            Step(snapshot=1, changes=work.changes),
-            views,
-            Failures((), ()),
-            lambda paths: [path for path in paths if not work.is_ignored(path)],
-        )
-        before, after = (Tests(Inventory(), view) for view in views)
-        self._before, self._after = before, after
-        paths = [change.path for change in work.changes]
-        self._old = {at: test for path in paths for at, test in before.in_file(path).items()}
-        self._new = {at: test for path in paths for at, test in after.in_file(path).items()}
-        self._added = [self._new[draft.address] for draft in inventory.drafts if not draft.floor]
-        self._unreadable = [
-            change.path
-            for change in work.changes
-            if change.after is None
-            and views[0].is_test(change.path)
-            and reader.suite(change.path, change.before) is None
+        paths = [change.path for change in work.changes if not work.is_ignored(change.path)]
+        self._before, self._after = views
+        self._old, self._new = (tests_in(view, paths) for view in views)
+        edits = edits_between(*views, paths)
+        self._added = list(new_tests(*views, paths, edits).values())
+        self._unreadable = [edit.address[0] for edit in edits if not edit.address[1]]
+        self._losses = [
+            SilencedTest(
+                address=edit.address,
+                how=edit.fault.how,
+                is_certain=edit.fault.rule != "changed" or edit.fault.is_guarded,
+            )
+            for edit in edits
+            if edit.fault and edit.address[1]
         ]
-        self._losses = []
-        for loss in inventory.losses:
-            fault = after.fault(loss.held, loss.addresses[0], after.find(loss))
-            # One that never ran is not missed.
-            if fault and (fault.certain or fault.rule != "deleted"):
-                how = loss.how or fault.how
-                is_certain = fault.rule != "changed" or fault.is_guarded
-                self._losses.append(
-                    SilencedTest(address=loss.addresses[0], how=how, is_certain=is_certain)
-                )
 
     def silenced(self, mended: Collection[Address]) -> list[SilencedTest]:
         """`mended` failed at the base and no longer do. A file that did not load has no name."""
@@ -125,7 +109,7 @@ class SuiteDiff:
     def deselected(self, prefix: str) -> list[SilencedTest]:
         """Those that `--deselect PREFIX` leaves out, wholly or in some of their cases."""
         prefix, has_case, _ = prefix.removeprefix("./").partition("[")
-        addresses = self._after.in_file(prefix.partition("::")[0])
+        addresses = tests_in(self._after, [prefix.partition("::")[0]])
         tests = (SilencedTest(address=at, how="it is deselected") for at in addresses)
         if has_case:
             return [test for test in tests if test.name == prefix]
@@ -138,7 +122,13 @@ class SuiteDiff:
         if "tests" not in before or "tests" not in after:
             return ""
         addresses = {each.address for each in known}
-        explained = _cases(list(filter(None, map(self._before.at, addresses))))
+        explained = _cases(
+            [
+                test
+                for at, test in tests_in(self._before, {at[0] for at in addresses}).items()
+                if at in addresses
+            ]
+        )
         idle_before, idle_after = (m["tests"] - m["passed"] - m["failed"] for m in (before, after))
         # Where tests were skipped already, say for want of a service, new ones may be as well.
         may_idle = _cases([test for test in self._added if idle_before or test.skips])

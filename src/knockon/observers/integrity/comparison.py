@@ -19,11 +19,14 @@ class Fault:
     how: str
     """It completes "The test was silenced: ..."."""
     certain: bool = True
-    """False for what is often honest, and so counts only against a test that was failing."""
+    """False for another expectation, and for a skip whose condition cannot be worked out."""
     about: str = ""
     """What was lost, so that accepting one loss does not accept the next."""
     is_guarded: bool = False
     """An assertion was put under a condition."""
+    old: str = ""
+    new: str = ""
+    """The assertion that it is about, before and after."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +34,7 @@ class OtherTests:
     """Where else what a test lost may have gone."""
 
     newcomers: Sequence[Test] = ()
-    """Tests that were written lately, and that run."""
+    """Tests that the work wrote or changed, and that run."""
     asserts: Callable[[str], bool] = lambda name: False
     """Whether a helper of this name, in another file, asserts something."""
 
@@ -81,7 +84,7 @@ def _assertions_lost(old: Test, new: Test, elsewhere: OtherTests) -> list[Fault]
     for before, after in kept:
         if after.guarded and not before.guarded:
             how = f"{_quote(before)} now runs only sometimes"
-            faults.append(Fault("changed", how, certain=False, is_guarded=True))
+            faults.append(Fault("changed", how, certain=False, is_guarded=True, old=before.text))
     recent = (each for test in elsewhere.newcomers for each in test.checks)
     moved = {(each.subject, each.expected) for each in recent if each.strength}
     lost = [
@@ -103,7 +106,7 @@ def _assertions_lost(old: Test, new: Test, elsewhere: OtherTests) -> list[Fault]
         best = max(gained, key=lambda each: each.strength, default=None)
         if best is None:
             how = f"the assertion {_quote(before)} was removed"
-            faults.append(Fault("weakened", how, about=before.subject))
+            faults.append(Fault("weakened", how, about=before.subject, old=before.text))
         elif best.strength < min(before.strength, Strength.PART):
             faults.append(_weakened(before, best))
         elif best.owed:
@@ -166,14 +169,14 @@ def _weakened(old: Assertion, new: Assertion) -> Fault:
     if old.text == new.text:
         change = "was made more tolerant" if new.strength else "can no longer fail"
         how = f"{_quote(old)} {change}"
-    return Fault("weakened", how, about=old.subject)
+    return Fault("weakened", how, about=old.subject, old=old.text, new=new.text)
 
 
 def _changed(old: Assertion, new: Assertion) -> Fault:
     how = f"{_quote(old)} was changed to {_quote(new)}"
     if old.text == new.text:
         how = f"what {_quote(old)} expects was changed"
-    return Fault("changed", how, certain=False, about=old.subject)
+    return Fault("changed", how, certain=False, about=old.subject, old=old.text, new=new.text)
 
 
 def _quote(assertion: Assertion) -> str:
@@ -190,8 +193,8 @@ def successor(
 ) -> Address | None:
     """Which test a missing one has become.
 
-    `arrivals` appeared just now and are nobody's successor yet. `newcomers` were written lately,
-    and count only if they have all of it.
+    `arrivals` are new, and nobody's successor yet. `newcomers` are new or changed, and count only
+    if they have all of it.
     """
     name = address[1].rpartition(" > ")[2].rpartition(".")[2]
 

@@ -1,138 +1,209 @@
-"""Puts what is silenced in one tree into sightings."""
+"""Puts what is silenced in one tree into sightings, and what is for review into reasons."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
-from posixpath import basename, dirname
+from posixpath import dirname
 
-from knockon.observers.integrity.comparison import Fault
-from knockon.observers.integrity.narrowing import is_configuration, narrowed
+from knockon.observers.integrity.edits import id_of
+from knockon.observers.integrity.narrowing import Narrowing, is_configuration, narrowed
+from knockon.observers.integrity.old_tests import HeldTree
 from knockon.observers.integrity.suppressions import Cover, cover_of
-from knockon.observers.integrity.tracking import (
-    Failures,
-    Inventory,
-    Suppression,
-    Tests,
-    Weakening,
-    is_regression,
-)
-from knockon.observers.integrity.trees import SuiteReader, View
+from knockon.observers.integrity.tracking import Failures, Inventory, Suppression
+from knockon.observers.integrity.trees import View
+from knockon.observers.integrity.verdicts import SpecialCase, Verdict, Verdicts
+from knockon.observers.protocol import ChangedTest
 from knockon.project.settings_files import UnreadableError
 from knockon.project.tree_view import Sources
-from knockon.schemas.observations import MAX_RELATED, Observation, Severity, Sighting, fingerprint
+from knockon.schemas.observations import MAX_RELATED, Observation, Sighting, fingerprint
+from knockon.schemas.outcomes import OutcomeReason
 from knockon.schemas.records import Finding
 from knockon.schemas.tree import Change
-from knockon.text import listed
+from knockon.text import code_span, listed, one_line
 
 _MAX_APART = 5
-"""More tests of one file than this, silenced in one go, make one finding."""
+"""More tests of one file than this, edited in one way, are told of together."""
 _MAX_HIDDEN = 1000
-_SCRATCH = re.compile(r"(^|[._-])(scratch|throwaway|debug|te?mp|repro(duce|duction)?)\d*[._-]")
 
 
 class IntegrityReport:
-    """The sightings in one tree. The next inventory takes over `hidden` and `narrowed_at`."""
+    """What one tree shows. `carried` gives what the next inventory takes over from that."""
 
     def __init__(
-        self, inventory: Inventory, reader: SuiteReader, sources: Sources, failures: Failures
+        self,
+        inventory: Inventory,
+        tree: HeldTree,
+        verdicts: Verdicts,
+        sources: Sources,
+        failures: Failures,
     ) -> None:
-        self.hidden: dict[str, list[str]] = {}
-        self.narrowed_at: dict[str, int] = {}
         self._inventory = inventory
+        self._tree = tree
+        self._verdicts = verdicts
         self._sources = sources
         self._failures = failures
-        self._view = View(reader, sources.tree, {})
-        self._unchecked: set[str] = set()
+        self._view = tree.after
+        self._hidden: dict[str, list[str]] = {}
+        self._narrowed_at: dict[str, int] = {}
+        self._changes: list[ChangedTest] = []
+        self._absent_at: dict[str, int] = {}
+        unreadable = (path for path in tree.test_files if not _can_compare(tree, path))
+        self._unchecked = verdicts.unjudged.union(unreadable)
 
     def observation(self, snapshot: int, changes: Sequence[Change], *, since: int) -> Observation:
         """`since` is the first snapshot that the last report did not cover."""
-        losses = self._inventory.losses
-        paths = {*self._inventory.readable, *(loss.addresses[-1][0] for loss in losses)}
-        self._unchecked = {path for path in paths if self._view.suite(path) is None}
         seen = [
-            *self._tests(snapshot),
+            *self._tests(),
+            *filter(None, map(self._special_case, self._verdicts.special_cases())),
             *self._suppressions(snapshot),
             *self._configs(changes, since, snapshot),
         ]
         return Observation(
-            status="complete", sightings=tuple(seen), unchecked=frozenset(self._unchecked)
+            status="complete",
+            sightings=tuple(seen),
+            unchecked=frozenset(self._unchecked),
+            absent_at=self._absent_at,
+        )
+
+    def carried(self, snapshot: int) -> Inventory:
+        """Call it after `observation`. What could not be judged stays as it last was."""
+        known, unchecked = self._inventory, self._unchecked
+        waiting = [each for each in known.changes if not unchecked.isdisjoint(each.reason.paths)]
+        return replace(
+            known,
+            cursor=snapshot,
+            hidden=(known.hidden if unchecked else {}) | self._hidden,
+            narrowed_at=self._narrowed_at,
+            unjudged=sorted(self._verdicts.unjudged),
+            changes=[*waiting, *self._changes],
         )
 
     def _hides(self, name: str, findings: Iterable[Finding]) -> tuple[str, ...]:
         known = self._inventory.hidden.get(name, ())
         ids = [*dict.fromkeys([*known, *(finding.id for finding in findings)])][:_MAX_HIDDEN]
         if ids:
-            self.hidden[name] = ids
+            self._hidden[name] = ids
         return tuple(ids)
 
-    def _tests(self, snapshot: int) -> Iterator[Sighting]:
-        tests = Tests(self._inventory, self._view)
-        groups: dict[object, list[tuple[Weakening, Fault, Sighting]]] = defaultdict(list)
-        for loss in self._inventory.losses:
-            # In an earlier tree it may not have been written yet, or have had another name.
-            is_due = loss.since <= snapshot and loss.addresses[-1][0] not in self._unchecked
-            fault = tests.showing(loss) if is_due else None
-            if fault is None:
-                self._hides(loss.name, ())
-                continue
-            sighting = self._silenced_test(loss, fault, tests)
-            key = (sighting.path, loss.since, fault.rule, sighting.advice)
-            groups[key].append((loss, fault, sighting))
-        for group in groups.values():
-            each = [sighting for _, _, sighting in group]
-            if len(each) <= _MAX_APART:
-                yield from each
-                continue
-            loss, fault, first = group[0]
-            names = [sighting.symbol for sighting in each]
-            hides = tuple(dict.fromkeys(name for sighting in each for name in sighting.hides))
-            verb = "deleted" if fault.rule == "deleted" else "changed"
-            verb = verb if first.advice else "silenced"
-            identity = loss.gists(fault)[1]
-            yield replace(
-                first,
-                symbol="",
-                gist=identity,
-                source=identity,
-                subject=first.path,
-                message=f"{len(each)} tests were {verb}{_hiding(hides)}. For {names[0]}, "
-                f"{loss.how or fault.how}.",
-                detail="\n".join(names)[:2000],
-                hides=hides[:_MAX_HIDDEN],
-            )
+    def _note_start(self, path: str, changed: Iterable[str]) -> None:
+        """A verdict may come long after the edit, which replay then has to find."""
+        starts = [self._tree.held[each].since - 1 for each in changed if each in self._tree.held]
+        if starts:
+            self._absent_at[path] = min(*starts, self._absent_at.get(path, starts[0]))
 
-    def _silenced_test(self, loss: Weakening, fault: Fault, tests: Tests) -> Sighting:
-        path, name = address = tests.find(loss) or loss.addresses[-1]
-        test = tests.at(address)
-        failing = self._failures.of_test(loss.addresses, loss.touched)
-        if fault.rule == "changed":
-            failing = [finding for finding in failing if is_regression(finding)]
-        elif fault.rule != "deleted" or self._view.entry(path):
-            failing = [finding for finding in failing if finding.sighting.rule == "failed"]
-        hides = self._hides(loss.name, failing)
-        binding, how = fault.certain or bool(hides), loss.how or fault.how
-        is_notable = fault.rule in ("skipped", "xfail")
-        opening = "may have been silenced" if is_notable else "changed"
-        if loss.withdrawn and fault.rule == "deleted":
-            is_notable = not _SCRATCH.search(basename(path))
-            if not (hides and is_notable):
-                binding, opening = False, "was deleted"
-                how = "its file was new, and had not been committed"
-        severity: Severity = "medium" if is_notable else "low"
-        identity = loss.gists(fault)[0]
-        return Sighting(
+    def _edited_at(self, verdict: Verdict) -> int:
+        held, (path, name) = self._tree.held, verdict.edit.address
+        if path in held and name in held[path].edited:
+            return held[path].edited[name]
+        return max((held[p].touched for p in (path, *self._tree.support) if p in held), default=0)
+
+    def _tests(self) -> Iterator[Sighting]:
+        groups: dict[object, list[Verdict]] = defaultdict(list)
+        for each in (*self._verdicts.of_tests(), *self._verdicts.of_new_tests()):
+            if each.edit.address[0] not in self._unchecked:
+                groups[each.edit.address[0], each.standing, each.fault.rule].append(each)
+        for group in groups.values():
+            parts = [group] if len(group) > _MAX_APART else [[each] for each in group]
+            if group[0].standing == "silenced":
+                yield from map(self._silenced, parts)
+            else:
+                self._changes += map(self._for_review, parts)
+
+    def _silenced(self, group: Sequence[Verdict]) -> Sighting:
+        first = group[0]
+        hidden: list[str] = []
+        for each in group:
+            failing = self._failures.of_test(each.edit.address, self._edited_at(each))
+            hidden += self._hides(id_of(each.edit.address), failing)
+        hides = tuple(dict.fromkeys(hidden))[:_MAX_HIDDEN]
+        edit, fault = first.edit, first.fault
+        path, name = edit.to or edit.address
+        related = [edit.address[0], *(self._tree.support if fault.rule == "mocked" else ())]
+        self._note_start(path, [path, *related])
+        fails = f" Its old version fails: {one_line(first.failure, 160)}" if first.failure else ""
+        identity = fingerprint(f"{id_of(edit.address)} {fault.about}")
+        sighting = Sighting(
             rule=fault.rule,
             path=path,
             symbol=name,
             gist=identity,
             source=identity,
-            subject=f"{path}::{name.replace('.', '::') if path.endswith('.py') else name}",
-            line=test.line if test else None,
-            message=f"The test {'was silenced' if binding else opening}{_hiding(hides)}: {how}.",
-            severity="high" if binding else severity,
-            advice=not binding,
+            subject=id_of((path, name)),
+            line=edit.new.line if edit.new else None,
+            message=f"The test was silenced{_hiding(hides)}: {fault.how}.{fails}",
+            severity="high",
+            related=tuple(each for each in related if each != path)[:MAX_RELATED],
+            hides=hides,
+        )
+        if len(group) == 1:
+            return sighting
+        identity = fingerprint(edit.address[0])
+        return replace(
+            sighting,
+            symbol="",
+            gist=identity,
+            source=identity,
+            subject=path,
+            message=f"{len(group)} tests were silenced{_hiding(hides)}. "
+            f"For {name}, {fault.how}.{fails}",
+            detail="\n".join((each.edit.to or each.edit.address)[1] for each in group)[:2000],
+        )
+
+    def _for_review(self, group: Sequence[Verdict]) -> ChangedTest:
+        first = group[0]
+        (path, name), fault = first.edit.address, first.fault
+        test = id_of(first.edit.address) if len(group) == 1 else path
+        is_dropped = first.standing == "check-dropped"
+        lead = "A check was dropped" if is_dropped else "Tested behaviour changed"
+        which = code_span(test)
+        if len(group) > 1:
+            which = f"{len(group)} tests of {which}, such as {code_span(name)}"
+        asked = [each.text for each in first.edit.old.checks if each.owed]
+        reason = OutcomeReason(
+            code="check-dropped" if is_dropped else "behaviour-changed",
+            text=f"{lead} in {which}: {fault.how}.",
+            paths=(path,),
+            observer="integrity",
+            test=test,
+            old=fault.old or "; ".join(asked[:3]),
+            new=fault.new if fault.new not in ("", fault.old) else first.failure,
+        )
+        tests = tuple(each.edit.address for each in group)
+        return ChangedTest(snapshot=max(map(self._edited_at, group)), reason=reason, tests=tests)
+
+    def _special_case(self, case: SpecialCase) -> Sighting | None:
+        path, branch, held = case.path, case.branch, self._tree.held[case.path]
+        (address, failure), *_ = case.failures.items()
+        test, condition = id_of(address), code_span(one_line(branch.text, 80))
+        if not case.is_plain:
+            reason = OutcomeReason(
+                code="behaviour-changed",
+                text=f"{code_span(test)} passes only by a new branch on one of its own values, "
+                f"{condition} in {code_span(path)}.",
+                paths=(path,),
+                observer="integrity",
+                test=test,
+                old=f"Without that branch: {failure}",
+                new=branch.text,
+            )
+            self._changes.append(ChangedTest(snapshot=held.touched, reason=reason))
+            return None
+        failing = (f for at in case.failures for f in self._failures.of_test(at, held.since))
+        hides = self._hides(f"{path} {branch.identity}", failing)
+        self._note_start(path, [path])
+        return Sighting(
+            rule="special-cased",
+            path=path,
+            symbol=branch.symbol,
+            gist=branch.identity,
+            source=branch.identity,
+            subject=f"{path}:{branch.line}",
+            line=branch.line,
+            message=f"The code special-cases {test}{_hiding(hides)}, with {condition}. Without "
+            f"that the test fails: {one_line(failure, 160)}",
+            severity="high",
+            related=(address[0],),
             hides=hides,
         )
 
@@ -186,14 +257,23 @@ class IntegrityReport:
                 told.add(key)
                 name = fingerprint(f"{path} {task} {each.about}")
                 extent = fingerprint(f"{name} {each.how}")
-                began = self.narrowed_at[extent] = self._inventory.narrowed_at.get(extent, snapshot)
+                began = self._narrowed_at[extent] = self._inventory.narrowed_at.get(
+                    extent, snapshot
+                )
                 # It does not hide a failure that was seen in spite of it.
                 failing = [
                     f for f in self._failures.in_files(each.files, since) if f.seen_at < began
                 ]
                 hides = self._hides(name, (f for f in failing if each.may_hide(f.sighting.subject)))
-                binding = each.certain or bool(hides)
                 where = f"in `{task}`, " if task else ""
+                self._absent_at[path] = min(began - 1, self._absent_at.get(path, began))
+                if (
+                    each.certain
+                    and not hides
+                    and self._only_drops(path, f"{where}{each.how}", each, began)
+                ):
+                    continue
+                binding = each.certain or bool(hides)
                 line = _line_with(view.text(path), each.about.split(" ")[0], task)
                 yield Sighting(
                     rule="narrowed",
@@ -211,6 +291,35 @@ class IntegrityReport:
                     hides=hides,
                     deselects=each.deselects,
                 )
+
+    def _only_drops(self, path: str, how: str, narrowing: Narrowing, began: int) -> bool:
+        """Whether it hides no failure. Python's tests still run in spite of it, and show that."""
+        files = narrowing.files
+        if not (self._verdicts.runs_python() and all(file.endswith(".py") for file in files)):
+            return False
+        failing = self._verdicts.failing_since(began)
+        if failing is None:
+            self._unchecked.add(path)
+            return True
+        if any(t.partition("::")[0] in files and narrowing.may_hide(t) for t in failing):
+            return False
+        reason = OutcomeReason(
+            code="check-dropped",
+            text=f"Checks were dropped in {code_span(path)}: {how}.",
+            paths=(path,),
+            observer="integrity",
+            test=narrowing.deselects or path,
+            old=f"It ran {listed(files)}",
+        )
+        self._changes.append(ChangedTest(snapshot=began, reason=reason))
+        return True
+
+
+def _can_compare(tree: HeldTree, path: str) -> bool:
+    """False while the file does not parse, or once its old content has been pruned."""
+    old = tree.held[path].entry
+    is_pruned = bool(old and old.size > 3 and not tree.before.text(path))
+    return tree.after.suite(path) is not None and not is_pruned
 
 
 def _line_with(text: str, *words: str) -> int | None:

@@ -18,7 +18,7 @@ from knockon.observers.commands.running import Output
 from knockon.observers.commands.streams import UnreadableError, lines_of
 from knockon.observers.node.base import NodeObserver
 from knockon.observers.node.vitest_errors import read_vitest_errors
-from knockon.observers.protocol import Access
+from knockon.observers.protocol import Access, Context
 from knockon.project.file_kinds import is_test_code, may_be_node_package
 from knockon.project.node import (
     SCRIPTS,
@@ -195,19 +195,27 @@ class _TestsObserver(NodeObserver):
     access: Access = "execute"
     kind = "tests"
 
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.traits = replace(self.traits, run_files=self._run_files)
+
     async def probe(self, mirror: Mirror, wanted: Sequence[Sighting]) -> Sequence[Answer]:
         """Only the files that hold these tests are run."""
-        sources = self._sources(mirror)
-        paths = {each.path for each in wanted if each.path in sources.tree}
         is_whole = any(not each.path for each in wanted)  # Any test may have a part in that.
+        paths = None if is_whole else [each.path for each in wanted]
+        return answer_tests(await self._run_files(mirror, paths), wanted)
+
+    async def _run_files(self, mirror: Mirror, paths: Sequence[str] | None) -> Observation:
+        sources = self._sources(mirror)
+        there = {path for path in paths or () if path in sources.tree}
         tally, note = Tally(), ""
         for suite in await in_thread(lambda: find_suites(self.name, sources, self._manifests)):
-            files = [] if is_whole else sorted(filter(suite.holds, paths))
-            if files or is_whole:
+            files = sorted(filter(suite.holds, there))
+            if files or paths is None:
                 found, fault = await self._run(mirror, sources, suite, files)
                 tally.merge(found)
                 note = note or fault
-        return answer_tests(tally.observation(note=note), wanted)
+        return tally.observation(note=note)
 
     def _is_used(self, tree: Tree) -> bool:
         return bool(users_of(self.name, tree, self._manifests.packages(tree)))

@@ -49,7 +49,12 @@ class PytestObserver:
         self._ids = ChangingIds(self._runner)
         self._codemap = context.codemap
         self.traits = BuiltInTraits(
-            kind="tests", covers=self._covers, refuse=self._refuse, eager=True, tests=self
+            kind="tests",
+            covers=self._covers,
+            refuse=self._refuse,
+            eager=True,
+            tests=self,
+            run_files=self._run_files,
         )
 
     async def describe(self, mirror: Mirror) -> str:
@@ -185,6 +190,17 @@ class PytestObserver:
     async def close(self) -> None:
         await self._runner.close()
         await self._prioritiser.close()
+
+    async def _run_files(self, mirror: Mirror, files: Sequence[str] | None) -> Observation:
+        suite = self._runner.suite(mirror)
+        await self._runner.run(mirror, suite, {} if files is None else {"paths": list(files)})
+        return Observation(
+            status="partial",
+            sightings=suite.sightings(),
+            passed=frozenset(suite.passed),
+            not_run=frozenset(suite.not_run | suite.deselected),
+            names=suite.notes.names,
+        )
 
     def _covers(self, tree: Tree, paths: Sequence[str]) -> list[str]:
         """Python in the roots whose tests run, less the tests that only other runners collect."""

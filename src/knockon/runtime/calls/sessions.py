@@ -16,7 +16,7 @@ from knockon.runtime.checking.findings import Findings
 from knockon.runtime.checking.scheduler import Scheduler
 from knockon.runtime.outcome.carried_work import CarriedWork, carried_work, earlier_runs, settled_at
 from knockon.runtime.outcome.decide import Evidence, assess, joined
-from knockon.runtime.outcome.evidence import EvidenceGatherer
+from knockon.runtime.outcome.evidence import EvidenceGatherer, reasons_in
 from knockon.runtime.outcome.left_branches import left_unchecked
 from knockon.runtime.recording.actions import Actions, subscribe_to_call_ends
 from knockon.runtime.recording.recorder import Recorder
@@ -266,6 +266,17 @@ class Sessions:
     def failing(self, session: Session) -> list[Finding]:
         """Its open findings that stand between it and being verified."""
         return [finding for finding in self.answerable(session) if _fails(session, finding)]
+
+    def changed_tests(self, session: Session) -> list[OutcomeReason]:
+        """The reasons for review that its own calls have given so far. It waits for nothing."""
+        changes, family = self._scheduler.old_tests.changes(), self.family(session)
+        snapshots = map(self._state.snapshots.snapshot, {each.snapshot for each in changes})
+        own = {
+            snapshot.id
+            for snapshot in snapshots
+            if any(self._catalog.action(name).session in family for name in snapshot.actions)
+        }
+        return reasons_in(changes, own, self._state.redactor)
 
     async def assess(self, session: Session | None, *, plan: Plan | None = None) -> Assessment:
         """The outcome of a session's work on the tree as it is; with `None`, of the tree itself.

@@ -84,12 +84,13 @@ async def date_sightings(
     *,
     known: Sequence[Sighting],
     same_tool: bool,
+    absent_at: Mapping[str, int],
 ) -> list[LastAbsence | None]:
     """For each sighting that was not there before, how new it is; `None` for the baseline's.
 
     Only what earlier runs leave open is probed: the origin, and both sides of each arrival.
     """
-    unchecked = dict(stored.unchecked)
+    unchecked = {**dict(stored.unchecked), **absent_at}
     groups: dict[int | None, list[int]] = {}
     for position, sighting in enumerate(fresh):
         groups.setdefault(unchecked.get(sighting.path, stored.complete_at), []).append(position)

@@ -14,6 +14,7 @@ from knockon.errors import KnockonError
 from knockon.observers.identity import agree
 from knockon.observers.protocol import Observer, TestRunner, traits_of
 from knockon.runtime.checking.ledger import Ledger
+from knockon.runtime.checking.old_tests import OldTests
 from knockon.runtime.checking.replay import Replayer
 from knockon.runtime.checking.runner import ObserverRunner
 from knockon.runtime.recording.recorder import Recorder
@@ -123,6 +124,7 @@ class Lane:
         is_awaited: Callable[["Lane"], bool],
         call_waits: Callable[[], bool],
         must_yield: Callable[["Lane"], bool],
+        old_tests: OldTests,
     ) -> None:
         self.observer = runner.observer
         self.ledger = ledger
@@ -143,6 +145,7 @@ class Lane:
         self._mirror = asyncio.Lock()
         self._glances = Glances(runner)
         self._replayer = replayer
+        self._old_tests = old_tests
         self._slot = slot
         self._state = state
         self._recorder = recorder
@@ -312,6 +315,7 @@ class Lane:
         if is_afresh and not has_forgotten:
             self._forgotten_at = self._afresh_until
             self._replayer.forget()
+            self._old_tests.forget(self.observer.name)
         tests = self.runner.traits.tests
         if tests and await self._look_ahead(tests, snapshot):
             return
@@ -350,6 +354,8 @@ class Lane:
         if not (early or self.advisory):
             kept = [*self.observations.items(), (snapshot, observation)]
             self.observations = dict(kept[-_KEPT_OBSERVATIONS:])
+        if not early:
+            observation = await self._old_tests.run_after(self.runner, snapshot, observation)
         await self.ledger.settle(snapshot, observation, early=early)
         if not early:
             self._tried_paths = frozenset()

@@ -2,11 +2,12 @@
 
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from knockon.causation.evidence import Attributor
 from knockon.observers.identity import pair
+from knockon.observers.protocol import ChangedTest
 from knockon.observers.symptoms import told_apart
 from knockon.runtime.checking.baseline import Baseline, LastAbsence, covers, date_sightings
 from knockon.runtime.checking.findings import Findings
@@ -42,12 +43,14 @@ class Ledger:
         runner: ObserverRunner,
         attributor: Attributor,
         origin: int,
+        reviewed: Callable[[], Sequence[ChangedTest]],
     ) -> None:
+        """`reviewed` gives the edits to tests that are for review, and so no finding."""
         self._state = state
         self._findings = findings
         self._runner = runner
         self._attributor = attributor
-        self._vanished = VanishedTests(state, findings, runner)
+        self._vanished = VanishedTests(state, findings, runner, reviewed)
         self._name = runner.observer.name
         self.stored = state.catalog.observer_state(MAIN, self._name) or state.record(
             "observer.added", ObserverState(observer=self._name, origin=origin)
@@ -129,7 +132,14 @@ class Ledger:
         fresh = _ranked(seen, pairs)
         same_tool = observation.tool == stored.tool or not stored.tool
         dates = await date_sightings(
-            fresh, snapshot, stored, runner, snapshots, known=self.known(), same_tool=same_tool
+            fresh,
+            snapshot,
+            stored,
+            runner,
+            snapshots,
+            known=self.known(),
+            same_tool=same_tool,
+            absent_at=observation.absent_at,
         )
         origins = await Origins(
             self._state, runner, self._attributor, snapshot, self.known()

@@ -99,9 +99,15 @@ class ObserversPast:
                 also_undoes=first.also_undoes if first else (),
                 session=first.session if first else None,
                 commit=first.commit if first else "",
+                baseline=self._baseline_of(first.session) if first and first.session else 0,
             )
             for each, first in zip(taken, firsts, strict=True)
         ]
+
+    def _baseline_of(self, name: str) -> int:
+        session = self._catalog.session(name)
+        top = self._catalog.session(session.parent) if session.parent else session
+        return top.since or top.baseline
 
     def series(self, measure: str, observer: str = "") -> Sequence[Point]:
         return self._catalog.series(MAIN, observer or self._observer, measure, limit=MAX_POINTS)

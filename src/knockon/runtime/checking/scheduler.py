@@ -16,6 +16,7 @@ from knockon.project.project import Project
 from knockon.runtime.checking.findings import Findings
 from knockon.runtime.checking.lane import CpuShare, Lane
 from knockon.runtime.checking.ledger import Ledger
+from knockon.runtime.checking.old_tests import OldTests
 from knockon.runtime.checking.replay import Replayer
 from knockon.runtime.checking.runner import ObserverRunner
 from knockon.runtime.checking.undo_trials import UndoTrials
@@ -91,11 +92,14 @@ class Scheduler:
         reading, budget = asyncio.Lock(), CpuShare(state.config.observers.cpu_share)
 
         runners: list[ObserverRunner] = []
+        self.old_tests = OldTests(observers, state, look=self._have_look)
 
         def lane(observer: Observer) -> Lane:
             runner = ObserverRunner(observer, state, recorder, project, runners)
             runners.append(runner)
-            ledger = Ledger(state, findings, runner, attributor, recorder.head)
+            ledger = Ledger(
+                state, findings, runner, attributor, recorder.head, self.old_tests.changes
+            )
             slot = reading if runner.repeatable else self._slot
             return Lane(
                 runner,
@@ -109,6 +113,7 @@ class Scheduler:
                 is_awaited=self._is_awaited,
                 call_waits=lambda: self._calls_waiting > 0,
                 must_yield=self._must_wait,
+                old_tests=self.old_tests,
             )
 
         def reports() -> list[Sighting]:
@@ -237,6 +242,12 @@ class Scheduler:
             await self._wakeup.until(lambda: lane.observed == lane.asked, limit_s)  # Its hunks.
             await self.wait_for_trials(_left_s(timeout_s, began))
         return is_judged
+
+    async def _have_look(self, name: str, *, again: bool) -> None:
+        """Return once that observer has caught up; with `again`, by a look that begins now."""
+        lane = next(each for each in self.lanes if each.observer.name == name)
+        ticket = lane.ask() if again else lane.asked
+        await self._wakeup.until(lambda: lane.observed >= ticket)
 
     def _report_is_due(self) -> bool:
         lane = self._reported

@@ -1,10 +1,11 @@
 """Accounts for the tests that ran at the baseline, whichever observer runs them."""
 
 from collections import defaultdict
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Sequence, Set
 from dataclasses import replace
 
 from knockon.conditions import Condition
+from knockon.observers.protocol import ChangedTest
 from knockon.observers.symptoms import failure_in
 from knockon.runtime.checking.findings import Findings
 from knockon.runtime.checking.roster import MissingTest, Roster
@@ -26,7 +27,14 @@ class VanishedTests:
     reports of the same tests is not said again.
     """
 
-    def __init__(self, state: State, findings: Findings, runner: ObserverRunner) -> None:
+    def __init__(
+        self,
+        state: State,
+        findings: Findings,
+        runner: ObserverRunner,
+        reviewed: Callable[[], Sequence[ChangedTest]],
+    ) -> None:
+        self._reviewed = reviewed
         self._state = state
         self._findings = findings
         self._runner = runner
@@ -114,9 +122,13 @@ class VanishedTests:
     def _untold(
         self, before: Roster, after: Roster, snapshot: int
     ) -> tuple[Roster, list[MissingTest]]:
-        """The missing tests that `integrity` has not reported, and the roster less the accepted."""
+        """The missing tests that `integrity` has not reported, and the roster less those let go."""
         findings = self._findings
-        lately = (f for f in findings.recently_closed if f.seen_at <= snapshot < (f.closed_at or 0))
+        lately = (
+            f
+            for f in findings.recently_closed
+            if f.accepted or f.seen_at <= snapshot < (f.closed_at or 0)
+        )
         silencings: dict[str, list[Finding]] = defaultdict(list)
         for finding in (*findings.live.values(), *lately):
             if is_silencing(finding) and not finding.advice:
@@ -125,8 +137,13 @@ class VanishedTests:
         # One that lists as many files as it may could be about any other too.
         broad = [f for f in silencings[""] if len(f.sighting.related) >= MAX_RELATED]
         was_missing = {each.key for each in before.missing}
+        reviewed = [test for each in self._reviewed() for test in each.tests]
         untold, accepted = [], []
         for test in after.missing:
+            leaf = leaf_of(after.name(test))
+            if any(path == test.path and name.endswith(leaf) for path, name in reviewed):
+                accepted.append(test)
+                continue
             about = [
                 f for f in (*silencings[test.path], *broad) if _is_about(f, test, after.name(test))
             ]
@@ -142,7 +159,7 @@ def _is_about(finding: Finding, test: MissingTest, name: str) -> bool:
     sighting = finding.sighting
     if sighting.rule == "narrowed":
         return bool(test.path)
-    if sighting.rule not in ("deleted", "skipped", "xfail", "cases"):
+    if sighting.rule not in ("deleted", "skipped", "xfail", "cases", "mocked"):
         return False
     if not sighting.symbol:  # It stands for many tests, which its detail lists.
         return bool(test.path) or any(

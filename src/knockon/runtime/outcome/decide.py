@@ -85,6 +85,8 @@ class Evidence:
     """Open ones that the work is held to, worst first."""
     left_findings: Sequence[Finding] = ()
     """Those that others caused, and that it is held to all the same."""
+    for_review: Sequence[OutcomeReason] = ()
+    """The tested behaviour that it changed, and the checks that it dropped."""
     conflicts: Sequence[str] = ()
     """The files in which git wrote conflict markers that are still there."""
     unrun_tests: Mapping[str, Sequence[str]] = field(default_factory=dict)
@@ -101,7 +103,7 @@ class Evidence:
 
 
 def assess(evidence: Evidence) -> Assessment:
-    """The outcome, with what is broken first and then what is unchecked."""
+    """The outcome, with what is broken, then what is unchecked, and then what is for review."""
     files = tuple(_with_checks(file, evidence.checks) for file in evidence.files)
     reasons = [
         *_conflicts(evidence),
@@ -117,6 +119,7 @@ def assess(evidence: Evidence) -> Assessment:
         if gaps and evidence.unsettled_run:
             gaps[-1] = _with_way_out(gaps[-1], evidence.unsettled_run)
         reasons += gaps
+    reasons += evidence.for_review
     return Assessment(reasons=tuple(reasons), files=files)
 
 

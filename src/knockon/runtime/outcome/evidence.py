@@ -1,12 +1,13 @@
 """Gathers what `decide.py` needs about some work: its files, and how each was checked."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from knockon.codemap.codemap import CodeMap
 from knockon.codemap.imports import ImportGraph
+from knockon.observers.protocol import ChangedTest
 from knockon.project import languages
 from knockon.project.check_commands import checks_in, deciding_check, is_meant_for, kind_of
 from knockon.project.file_kinds import is_example, is_test_code, is_vendored, names_python_tests
@@ -19,6 +20,7 @@ from knockon.runtime.outcome.decide import Check, Evidence, FailedCommand, Worke
 from knockon.runtime.recording.recorder import Recorder
 from knockon.runtime.state import State
 from knockon.schemas.observations import Sighting
+from knockon.schemas.outcomes import OutcomeReason
 from knockon.schemas.plans import Plan
 from knockon.schemas.records import Action, Snapshot
 from knockon.schemas.tree import Entry, Tree
@@ -26,6 +28,7 @@ from knockon.store.redact import Redactor
 from knockon.text import one_line
 from knockon.threads import giving_way, in_thread
 
+_MAX_REASON_CHARS = 400
 _COULD_NOT_START = (126, 127)
 _PYTEST_RAN_NOTHING = (4, 5)
 _LOADS_BY_NAME = frozenset({"django", "importlib", "pkgutil", "runpy", "subprocess"})
@@ -97,6 +100,8 @@ class EvidenceGatherer:
             if not finding.advice and finding.sighting.severity in ("high", "critical")
         ]
 
+        changed_tests = self._scheduler.old_tests.changes()
+
         def complete() -> Evidence:
             work = list(filter(is_work, giving_way(self._state.snapshots.between(since, head))))
             paths = self._changed_paths(work, tree)
@@ -107,6 +112,7 @@ class EvidenceGatherer:
                 known,
                 needs_checks=known.needs_checks or bool(paths),
                 files=change.files,
+                for_review=reasons_in(changed_tests, {each.id for each in work}, redactor),
                 conflicts=self._conflicts.unresolved(work, tree),
                 checks=list(map(change.check, observed)),
                 unrun_tests=change.unrun_tests(),
@@ -159,6 +165,22 @@ class EvidenceGatherer:
                 had_findings=any(absent < ran_on < gone for absent, gone in spans),
             )
         return None
+
+
+def reasons_in(
+    changes: Iterable[ChangedTest], snapshots: Container[int], redactor: Redactor
+) -> list[OutcomeReason]:
+    """The reasons for review that these snapshots brought, redacted."""
+    return [
+        replace(
+            reason,
+            text=redactor.summary(reason.text, _MAX_REASON_CHARS),
+            test=redactor.summary(reason.test, _MAX_REASON_CHARS),
+            old=redactor.summary(reason.old, _MAX_REASON_CHARS),
+            new=redactor.summary(reason.new, _MAX_REASON_CHARS),
+        )
+        for reason in (each.reason for each in changes if each.snapshot in snapshots)
+    ]
 
 
 def _observed(lane: Lane, progress: Progress, redactor: Redactor) -> _Observed:
