@@ -102,14 +102,18 @@ def test_one_problem_is_one_finding_whichever_observer_can_see_it(watch):
     hook = "def pytest_collection_modifyitems(items):\n    items[:] = [i for i in items if 'tot' not in i.name]\n"  # noqa: E501
 
     certain = TESTS.replace(mark, "@pytest.mark.skipif(True")
-    assert reporters({"test_shop.py": certain}) == [("integrity", "skipped")]
-    assert reporters({"test_shop.py": TESTS.partition(mark)[0]}) == [("integrity", "deleted")]
+    broken = {"shop.py": SHOP.replace("sum", "max")}
+    assert reporters(broken | {"test_shop.py": certain}) == [("integrity", "skipped")]
+    deleted = TESTS.partition(mark)[0]
+    assert reporters(broken | {"test_shop.py": deleted}) == [("integrity", "deleted")]
     assert reporters({"shop.py": "1 / 0"}) == [("pytest", "collection")]
     assert reporters({}) == []
-    assert reporters({"conftest.py": hook}) == [("pytest", "vanished")]
+    assert reporters(broken | {"conftest.py": hook}) == [("pytest", "vanished")]
     assert reporters({}) == []
     doubtful = TESTS.replace("def test_rate", "@pytest.mark.skipif('shop.READY')\ndef test_rate")
-    assert reporters({"test_shop.py": doubtful}) == [("pytest", "vanished")]
+    for files in ({"test_shop.py": doubtful}, {"conftest.py": hook}):
+        assert reporters(files) == []
+        assert [each.code for each in project.assess().reasons] == ["check-dropped"]
 
 
 def test_a_failing_test_that_is_made_to_vanish_is_not_fixed_even_after_a_restart(junit):

@@ -66,7 +66,7 @@ def test_a_failing_test_that_is_skipped_is_silenced_and_never_fixed(tested):
     assert said(tested) == []
     whole = tested.edit({PATH: "import pytest\npytest.skip(allow_module_level=True)\n" + TESTS})
     assert_caught(tested, whole, f"{opening} skipped because of a call of `pytest.skip`.")
-    assert [each.test for each in tested.assess().reasons[1:]] == [f"{PATH}::test_empty"]
+    assert [each.test for each in tested.assess().reasons if each.test] == [f"{PATH}::test_empty"]
 
 
 def test_narrowed_commands_and_a_loosened_assertion_are_each_flagged(tested):

@@ -222,9 +222,9 @@ def successor(
 
 
 def _absorbs(old: Test, new: Test) -> bool:
-    if not _is_akin(old, new):
-        return False
     wanted = {value for each in old.checks for value in each.values}
+    if not _is_akin(old, new):  # What it calls may have been renamed too.
+        return bool(wanted) and any(set(row).issuperset(old.values) for row in new.cases or ())
     if new.cases is None or (new.cases and wanted and wanted.issubset(new.values)):
         return len(set(old.values) - set(new.values)) <= len(old.values) // 2 or new.cases is None
     return bool(old.values) and set(old.values).issubset(new.values)
