@@ -322,7 +322,7 @@ def test_a_setting_that_hides_an_open_finding_is_reported(watch):
 
 
 def test_a_type_ignore_over_an_open_error_is_reported(watch):
-    project = watch({"a.py": "x: int = 1\n"}, only=["integrity", "mypy"])
+    project = watch({"a.py": "x: int = 1\n", "mypy.ini": "[mypy]\n"}, only=["integrity", "mypy"])
     project.replace("a.py", "1", "'a'")
     project.wait()
     action = project.replace("a.py", "'a'", "'a'  # type: ignore")

@@ -213,6 +213,7 @@ def successor(
         (arrivals, lambda at, test: test.shape == old.shape),
         (newcomers, lambda at, test: _absorbs(old, test)),
         (arrivals, lambda at, test: shares_a_subject(test)),
+        (arrivals, lambda at, test: len(old.values) > 1 and test.values == old.values),
         (arrivals, lambda at, test: at[0] == address[0] and _is_akin(old, test)),
     ]
     for candidates, alike in likenesses:
