@@ -33,7 +33,7 @@ HIDES = [
     *DROPS.items(),
     ("skipped", with_parcel(f"@pytest.mark.skipif('post.stamp()')\n{PARCEL}")),
     (
-        "changed",
+        "weakened",
         with_parcel(PARCEL.replace("    assert", "    if not post.stamp():\n        assert")),
     ),
     (
@@ -128,11 +128,25 @@ def test_a_new_expectation_is_for_review_with_both_values(project, order):
     ]
 
 
+def test_nothing_is_left_of_a_change_that_is_put_back(project):
+    project.edit({"post.py": BROKEN, PATH: TESTS.replace("1371", "1788")})
+    project.wait()
+
+    project.edit({"post.py": POST, PATH: TESTS})
+    project.run(project.runtime.scheduler.wait_immediate(60))
+
+    assert project.runtime.sessions.changed_tests(project.session) == []
+    assert project.assess().outcome == "verified"
+
+
 def test_a_test_may_go_with_its_code_and_be_renamed_with_it(project):
     project.edit({"post.py": POST.partition("\n\ndef stamp")[0], PATH: HEAD + PARCEL})
     [(code, test, _, new)] = for_review(project)
     assert (code, test) == ("behaviour-changed", f"{PATH}::test_stamp")
     assert new == "AttributeError: module 'post' has no attribute 'stamp'"
+
+    project.edit({PATH: TESTS.replace("def test_stamp", "@pytest.mark.skip\ndef test_stamp")})
+    assert rules(project) == ["skipped"]
 
     project.edit({"post.py": POST.replace("postage", "fee"), PATH: TESTS.replace("postage", "fee")})
     assert project.assess().outcome == "verified"

@@ -12,7 +12,8 @@ Where no runner can run the old test, only its source is left to go by.
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal, TypeAlias
 
 from knockon.observers.integrity.comparison import Fault
@@ -75,9 +76,8 @@ class Verdicts:
     def of_tests(self) -> Iterator[Verdict]:
         edits = {edit.address: edit for edit in self._edits}
         failures = self._hidden_failures()
-        for address in (*failures, *self._no_longer_run()):
-            held = self._tree.held.get(address[0])
-            if address[1] and address not in edits and not (held and held.by_git is not None):
+        for address in (*failures, *sorted(self._no_longer_run)):
+            if address[1] and address not in edits and self._rests_on_a_change(address[0]):
                 test = self._tree.old_test(address)[1] or _UNREAD
                 edits[address] = TestEdit(address=address, old=test, to=address, new=test)
         for address, edit in edits.items():
@@ -138,10 +138,20 @@ class Verdicts:
         found = (item for _, each in self._results if each for item in each.hidden.items())
         return {self._tree.old_test(address)[0]: failure for address, failure in found}
 
-    def _no_longer_run(self) -> list[Address]:
-        return [
+    def _rests_on_a_change(self, path: str) -> bool:
+        """Whether the results for its unedited tests are about the work, and up to date."""
+        held = self._tree.held
+        if path in self._tree.test_files:
+            return held[path].by_git is None
+        touched = [held[each].touched for each in self._tree.support]
+        runs = filter(None, self._of_runners(path))
+        return bool(touched) and all(each.snapshot >= max(touched) for each in runs)
+
+    @cached_property
+    def _no_longer_run(self) -> set[Address]:
+        return {
             self._tree.old_test(at)[0] for _, each in self._results if each for at in each.left_out
-        ]
+        }
 
     def _runs_today(self, address: Address) -> bool:
         results = filter(None, self._of_runners(address[0]))
@@ -154,7 +164,7 @@ class Verdicts:
         if not any(each and path in each.covered for each in self._of_runners(path)):
             return _by_source_alone(edit)
         if not (fault and fault.certain):
-            is_left_out = edit.address in self._no_longer_run()
+            is_left_out = edit.address in self._no_longer_run
             if not (is_left_out and edit.to and not self._runs_today(edit.to)):
                 return None
             if not (fault and fault.rule in _LEFT_OUT):
@@ -179,8 +189,11 @@ class Verdicts:
                 return verdict("silenced", Fault("mocked", how, about=name))
             if not fault and not self._runs_today(edit.to):
                 return None  # Its runner reports that, and replay finds the cause.
-        if fault and not is_gone and self._hides(edit, fault):
-            return verdict("silenced", fault)
+        # A test may go with its code, but to keep it and leave it out is to hide its failure.
+        if fault and (fault.rule in _LEFT_OUT or not is_gone) and self._hides(edit, fault):
+            return verdict(
+                "silenced", replace(fault, rule="weakened") if fault.is_guarded else fault
+            )
         if edit.new is None and fault is None:
             return None
         how = "it was rewritten" if edit.old != edit.new else self._changed_around(path)
