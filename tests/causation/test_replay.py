@@ -70,9 +70,7 @@ def test_the_guilty_edit_is_proved_both_ways_without_touching_the_workspace(begi
         f"knockon undo {guilty}",
     ):
         assert part in text
-    assert (
-        f"{guilty} (edit: Raise left) caused 1 new problem" in project.edit({"a.md": ""}).feedback
-    )
+    assert f"{guilty} (edit: Raise left) caused this." in project.edit({"a.md": ""}).feedback
     calibration = project.connection.get("/v1/status")["calibration"]
     assert calibration["guesses"] == 1
     assert calibration["brier"] == pytest.approx(
@@ -265,7 +263,7 @@ def test_overlapping_actions_are_both_named_and_neither_is_convicted(begin):
     verdict, causes = verdicts(project)[TEST]
     assert (verdict, sorted(causes)) == ("estimated", [one.id, other.id])
     feedback = project.edit({"a.md": ""}).feedback
-    assert "probably from" in feedback
+    assert f"{one.id} and {other.id} overlapped, and either may have made it." in feedback
     assert "knockon undo" not in feedback
 
 
@@ -285,7 +283,7 @@ def test_forty_tests_that_one_edit_broke_are_one_signal(begin):
     assert (signal["causes"], signal["count"], signal["response"]) == ([guilty], 40, "undo")
     feedback = project.edit({"a.md": ""}).feedback
     assert feedback.count("Knockon:") == 1
-    assert "caused 40 new problems" in feedback
+    assert feedback.startswith("Knockon: 40 failing tests in ")
     project.undo(guilty)
     assert project.findings() == []
     events = [e["type"] for e in project.connection.get("/v1/events", limit=1000)["items"]]

@@ -17,7 +17,7 @@ def test_an_operator_finds_explains_accepts_and_undoes_from_anywhere(make_projec
     listed = project.cli("findings", "-C", project.root, "--json", cwd=tmp_path).stdout
     assert [(f["id"], f["causes"][0]["action"]) for f in json.loads(listed)] == [("f1", "a1")]
     assert project.cli("check", code=1).stdout.endswith("1 finding. `knockon why f1` says more.\n")
-    assert "knockon undo a1" in project.cli("why", "f1").stdout
+    assert "+def (" in project.cli("why", "f1").stdout
     assert project.cli("log").stdout == "a1    edit     break it  → shop/cart.py\n"
     assert project.cli("report").stdout.startswith("# Knockon report: unverified\n")
     assert project.cli("show", "a9", code=2).stderr == (

@@ -89,7 +89,8 @@ def test_the_mcp_tools_list_prompts_and_undo_one(make_project):
 
 def test_the_command_the_library_and_the_tools_show_and_undo_a_findings_lines(make_project):
     text = "a = {}\n\n\nb = {}\n\n\nc = {}\n"
-    project = make_project({"m.py": text.format(1, 2, 3)}, only=["syntax"])
+    check = '[[observers.command]]\nname = "own"\nkind = "tests"\nrun = "grep \'b = 2\' m.py"\n'
+    project = make_project({"m.py": text.format(1, 2, 3)}, only=["own"], config=check)
     broken, mended, file = text.format(10, "(", 30), text.format(10, 2, 30), project.root / "m.py"
     project.edit({"m.py": broken})
     project.wait()

@@ -45,14 +45,15 @@ def test_the_agent_hears_which_call_broke_another_file_and_takes_it_back(make_pr
     write(agent.home, settings)
     notes = {"file_path": str(project.root / "NOTES.md"), "content": "Plan\n"}
     # Waiting for the first, cold checks keeps a busy machine from delaying the feedback.
-    script = [("Write", notes), bash("knockon wait"), bash(RENAME), follow_advice, "Done."]
+    script = [("Write", notes), bash("knockon wait"), bash(RENAME)]
+    script += [bash("knockon undo a3"), "Done."]
 
     talk = agent.converse(project, script, under=RUN)
 
     assert "Knockon:" not in talk.heard[1] + talk.heard[2] + talk.heard[4]
     assert f"a3 (Bash: {RENAME})" in talk.heard[3]
     assert re.search(r"\[imports\] shop/receipt\.py.*total", talk.heard[3])
-    assert "`knockon undo a3`" in talk.heard[3]
+    assert "Update these uses" in talk.heard[3]
     assert talk.code == 0, talk
     assert "# Knockon report: verified" in talk.stdout
     assert NO_HOOK not in talk.stdout
@@ -86,7 +87,7 @@ def test_once_attached_plain_claude_is_watched_and_a_run_doubles_nothing(
     project = make_project(SHOP | {".claude/settings.local.json": settings}, only=["imports"])
     project.cli("attach", "claude")
 
-    plain = agent.converse(project, [bash(RENAME), follow_advice, "Done."])
+    plain = agent.converse(project, [bash(RENAME), bash("knockon undo a1"), "Done."])
 
     assert f"a1 (Bash: {RENAME})" in plain.heard[1]
     assert (project.root / "shop/cart.py").read_text() == SHOP["shop/cart.py"]

@@ -29,7 +29,7 @@ def test_the_python_example_hears_of_its_broken_file(make_project):
         check=True,
     )
 
-    assert done.stdout.startswith("a1 ['notes.txt'] \nKnockon: a2 (write_file: ")
+    assert done.stdout.startswith("a1 ['notes.txt'] \nKnockon: 1 syntax error in settings.json.")
     assert "[syntax] settings.json:1" in done.stdout
 
 

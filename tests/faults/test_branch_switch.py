@@ -58,7 +58,7 @@ def test_a_switch_during_a_call_is_neither_blamed_on_it_nor_undone_with_it(proje
 
     found = [(f["path"], [c["action"] for c in f["causes"]]) for f in project.findings()]
     assert found == [("mine.py", [action.id])]
-    assert "caused 1 new problem" in action.feedback
+    assert action.feedback.startswith("Knockon: 1 syntax error in mine.py.")
     assert "pkg" not in action.feedback
     assert project.edit({"later.txt": ""}).feedback == ""
     project.undo(action.id)

@@ -40,7 +40,7 @@ def test_the_readme_quotes_what_the_demo_prints(throwaway_home, tmp_path):
     done = subprocess.run(argv, cwd=tmp_path, capture_output=True, text=True)
 
     assert done.returncode == 0, done.stderr
-    assert_shows(done.stdout, block("README: Knockon: a3").text.splitlines())
+    assert_shows(done.stdout, block("README: Knockon: 1 failing").text.splitlines())
 
 
 def test_a_silenced_test_is_reported_in_the_words_that_are_quoted(watch):

@@ -34,7 +34,7 @@ def test_an_agent_can_find_explain_predict_and_undo(make_project, mode, revision
 
             evidence = await use("why", finding="f1")
             assert "\n+    return sum(\n" in evidence
-            assert evidence.endswith("Fix it, or call `undo` on a1, which keeps later work.")
+            assert "`undo`" not in evidence  # That is advised only for a failing test.
 
             denied = await use("predict", command="deploy now")
             assert denied.startswith("deny (risk ")

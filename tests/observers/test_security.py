@@ -48,7 +48,9 @@ def test_unsafe_code_sends_the_agent_back_whatever_the_project_ignores(watch):
         *((rule, line, False) for line, rule in enumerate(UNSAFE, 5)),
         ("S301", 12, True),
     ]
-    assert f"{action} (edit) caused 7 new problems" in project.stop()
+    told = project.stop()
+    assert "Knockon: 7 new problems in " in told
+    assert f"{action} (edit) caused this." in told
 
 
 def test_safe_look_alikes_and_tests_trouble_nobody(watch):

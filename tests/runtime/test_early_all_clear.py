@@ -50,6 +50,11 @@ class Agent:
         self.action = self.project.edit(files)
         return self.project.feedback(self.action, 120)
 
+    def finds(self, files):
+        """The places that are known to be at fault by the time that one edit's call returns."""
+        self.call(files)
+        return [finding.sighting.subject for finding in self.project.runtime.findings.open()]
+
     def is_cleared_early(self, files=None):
         """Whether the call comes back, with nothing to say, before plain mypy has run."""
         self._notes += 1
@@ -101,7 +106,7 @@ def test_harmless_changes_are_cleared_early_and_harmful_ones_never(agent):
     }
 
     for subject, files in harmful.items():
-        assert subject in shop.call(files)
+        assert subject in shop.finds(files)
         assert shop.blamed() == [(subject, "confirmed", [shop.action])]
         shop.call({path: SHOP.get(path) for path in files})
         assert shop.blamed() == []
@@ -122,7 +127,7 @@ def test_new_settings_apply_at_once_and_get_a_new_resident(agent):
 
     for section in ("", "[mypy-loose]\n"):
         (old,) = residents()
-        assert "loose.py:1" in shop.call(
+        assert "loose.py:1" in shop.finds(
             {"mypy.ini": f"[mypy]\n{section}disallow_untyped_defs = 1"}
         )
         assert not old.is_running()
@@ -168,7 +173,7 @@ if RESIDENT:
     listed = WITH_PLUGIN["mypy.ini"] + "files = .\n"  # It notes all times before it reads any file.
     shop = agent(SHOP | {"mypy.ini": listed, "own.py": waiting}, writable(tmp_path))
     wrong = {"cart.py": CART.replace("items: int", "items: str")}
-    assert "pay.py:4" in shop.call(wrong)
+    assert "pay.py:4" in shop.finds(wrong)
     shop.call({"note.py": "start = 1\n"})
     until(lambda: shop.pass_time() or (tmp_path / "waiting").exists())
     shop.call({"cart.py": CART})
@@ -176,7 +181,7 @@ if RESIDENT:
         (tmp_path / "go").touch()
         until(lambda: shop.pass_time() or any(e["event"] == "resident_mypy_ready" for e in logs))
 
-    assert "pay.py:4" in shop.call(wrong | {"note.py": "never_seen = 1\n"})
+    assert "pay.py:4" in shop.finds(wrong | {"note.py": "never_seen = 1\n"})
 
 
 def test_a_resident_that_dies_is_replaced(agent):
@@ -224,7 +229,7 @@ def test_without_a_resident_plain_mypy_answers_and_none_is_started(agent, files,
             until(lambda: shop.pass_time() or not residents())
 
     assert [each["cause"] for each in logs if each["event"].startswith("resident")] == causes
-    assert "new.py:1" in shop.call({"new.py": "x: int = ''\n"})
+    assert "new.py:1" in shop.finds({"new.py": "x: int = ''\n"})
 
 
 def test_nothing_is_put_off_where_no_call_waits(agent):

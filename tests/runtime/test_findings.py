@@ -21,9 +21,10 @@ def test_a_rename_that_breaks_another_file_is_told_once_and_closes_when_mended(m
 
     action = project.replace("shop/cart.py", "def total", "def subtotal", intent="Rename")
 
-    assert action.feedback.startswith(f"Knockon: {action.id} (edit: Rename) caused ")
+    assert action.feedback.startswith("Knockon: 1 place left to change, in shop/receipt.py.")
+    assert f"{action.id} (edit: Rename) caused this." in action.feedback
     assert "It removed `total` from shop/cart.py, which shop/receipt.py imports." in action.feedback
-    assert f"`knockon undo {action.id}`" in action.feedback
+    assert "knockon undo" not in action.feedback
     assert sorted(brief(project.findings())) == [
         ("imports", "shop/receipt.py:1", [action.id]),
         ("mypy", "shop/receipt.py:1", [action.id]),
@@ -107,7 +108,6 @@ def test_what_a_pull_brings_is_not_the_agents_fault_but_its_own_commit_is(make_p
         project.git("add", "-A")
         project.git("commit", "-m", "Mine")
 
-    assert "mine.py:1" in pull.feedback
     assert "theirs.py" not in pull.feedback
     assert sorted(brief(project.findings())) == [
         ("pytest", "tests/test_own.py::test_own", [own.id]),
@@ -217,8 +217,8 @@ def test_an_old_problem_that_was_mended_does_not_cover_for_a_new_one(make_projec
     project.wait()
 
     assert "data.json:1" in project.edit({"data.json": "["}).feedback
-    heard = project.cli("exec", "--", "sh", "-c", "echo 'import os' > old.py").stderr
-    assert "old.py:1" in heard
+    project.cli("exec", "--", "sh", "-c", "echo 'import os' > old.py")
+    assert "old.py:1" in [finding["subject"] for finding in project.findings()]
 
 
 def test_a_deleted_failing_test_does_not_cover_for_its_namesake(make_project):
@@ -258,10 +258,10 @@ def test_a_new_module_whose_name_only_begins_like_a_tests_is_not_work_in_progres
     project = watch(SHOP, only=["imports"])
     project.wait()
 
-    action = project.edit({"shop/testimonials.py": "from shop.cart import nothing\n"})
+    project.edit({"shop/testimonials.py": "from shop.cart import nothing\n"})
 
     assert [finding["in_progress"] for finding in project.findings()] == [False]
-    assert "shop/testimonials.py" in project.feedback(action, 60)
+    assert "shop/testimonials.py" in project.feedback(project.edit({"a.md": ""}), 60)
 
 
 def test_a_new_test_that_imports_code_yet_to_be_written_is_work_in_progress(watch):

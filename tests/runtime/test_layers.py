@@ -69,7 +69,7 @@ def test_advice_over_the_operators_threshold_sends_the_agent_back(tmp_path):
 
     reason = asyncio.run(scenario())
 
-    assert "caused 1 new problem" in reason
+    assert "Knockon: 1 new problem in a.txt." in reason
     assert "a.txt:2: bad enough" in reason
 
 

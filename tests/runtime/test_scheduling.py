@@ -80,7 +80,7 @@ def test_a_flood_of_new_findings_is_told_within_the_limit(tmp_path):
             feedback = await driver.edit("".join(f"bad {n} {'x' * 900}\n" for n in range(120)))
 
             assert len(feedback) <= MAX_CHARS < 2000
-            assert "caused 120 new problems" in feedback
+            assert feedback.startswith("Knockon: 120 new problems in a.txt.")
             assert feedback.endswith(" findings`.")
 
     asyncio.run(story())
@@ -153,7 +153,7 @@ def test_a_burst_makes_no_run_until_a_call_waits_and_each_edit_keeps_its_own_bla
             heard = await driver.edit("bad\nfour\n")
 
             assert looks[1] == "bad\nfour\n"
-            assert heard.startswith("Knockon: a2 ")
+            assert "a2 (edit) caused this." in heard
 
     with patch.dict(lane._LAYERS, immediate=patient):
         asyncio.run(story())

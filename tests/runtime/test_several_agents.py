@@ -19,10 +19,10 @@ def test_an_agent_hears_of_anothers_consequences_only_in_its_own_files(make_proj
     breaking = edit(project, culprit, {"shop/cart.py": ""})
     project.wait()
 
-    assert f"Knockon: {breaking.id} (edit) caused 2 new problems" in breaking.feedback
+    assert breaking.feedback.startswith("Knockon: 2 places left to change, in ")
     assert edit(project, stranger, {"docs/notes.md": "More\n"}).feedback == ""
     heard = edit(project, neighbour, {"docs/tax.md": ""}).feedback
-    assert heard.startswith(f"Knockon: another agent's call {breaking.id} (edit) caused 1 new")
+    assert f"\nAnother agent's call {breaking.id} (edit) caused this." in heard
     assert "shop/tax.py:1" in heard
     assert "receipt.py" not in heard
     assert "knockon undo" not in heard

@@ -86,7 +86,7 @@ def test_the_undo_is_advised_with_its_lines_only_while_its_trial_is_current(watc
     action = project.edit({"calc.py": SPOILED.replace("x = 0", "x = 0  # ghp_" + "a1" * 12)})
     project.wait()
 
-    assert project.feedback(action, 0).splitlines()[2:] == [
+    assert project.feedback(action, 0).splitlines()[3:] == [
         "Guilty lines: calc.py:15.",
         "  -    x = abs(x)",
         "  +    x = 0  # [redacted]",
@@ -116,18 +116,19 @@ def test_the_undo_is_advised_with_its_lines_only_while_its_trial_is_current(watc
 
 
 def test_an_undo_that_leads_back_to_a_checked_tree_is_advised_at_once(watch):
-    project = watch(CALC, only=["syntax", "pytest"])
+    quick = 'name = "rate"\nlayer = "immediate"\nkind = "tests"\nrun = "grep 1 rate.txt"\n'
+    project = watch(CALC, only=["rate", "syntax"], config=f"[[observers.command]]\n{quick}")
     project.wait()
 
-    heard = project.feedback(project.edit({"calc.py": module() + "x = (\n"}), 60)
+    heard = project.feedback(project.edit({"rate.txt": "2"}), 60)
 
     assert "take back only that call" in heard
     assert "undo a1`" in heard
 
 
 def test_a_stop_waits_for_the_trial_so_that_it_can_advise_the_undo(watch):
-    project = watch(CALC, only=["syntax"])
-    project.edit({"calc.py": UNPARSED})
+    project = watch(CALC, only=["pytest"])
+    project.edit({"calc.py": SPOILED})
 
     assert "take back only the lines behind f1" in project.stop()
 
@@ -192,7 +193,7 @@ def test_enforce_mode_never_removes_what_a_call_only_moved(watch, commands):
     assert any(NOTES in path.read_text() for path in project.root.glob("*.py"))
 
 
-def test_the_undo_of_what_made_a_test_vanish_is_tried_by_running_that_test(watch):
+def test_no_undo_is_advised_for_a_test_that_only_stopped_running(watch):
     cases = "import pytest\n\nimport data\n\n\n@pytest.mark.skipif(data.OFF, reason='Off')\n"
     files = {"data.py": "OFF = False\n", "test_data.py": cases + "def test_on():\n    pass\n"}
     project = watch(CALC | files, only=["pytest"])
@@ -200,13 +201,15 @@ def test_the_undo_of_what_made_a_test_vanish_is_tried_by_running_that_test(watch
     project.edit({"data.py": "OFF = True\n", "calc.py": module(TOUCHED)})
 
     assert [finding["rule"] for finding in project.findings()] == ["vanished"]
-    assert details(project)["undo"] == ["knockon undo f1"]
+    assert (details(project)["undo"], details(project)["undo_note"]) == ([], "")
 
 
 @pytest.mark.parametrize("command", [*MOVES["a renamed file"], *MOVES["cut and pasted at once"]])
 def test_half_of_a_move_is_neither_advised_nor_undone_unless_forced(watch, command):
     notes = f"{NOTES}and about the tax,\nbefore the next release\n"
-    project = watch(CALC | {"notes.txt": notes}, only=["syntax"])
+    check = '[[observers.command]]\nname = "own"\nkind = "tests"\nrun = "! grep tax *.py"\n'
+    project = watch(CALC | {"notes.txt": notes}, only=["own"], config=check)
+    project.wait()
     shell(project, command)
     project.wait()
 

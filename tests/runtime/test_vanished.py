@@ -83,7 +83,7 @@ def test_what_a_source_edit_keeps_from_running_is_proved_even_before_any_whole_r
         ),
         ("test_shop.py::test_total", f"{ONE}: {SKIPPED}", "confirmed", [skipped]),
     ]
-    assert f"{skipped} (edit) caused 1 new problem" in project.stop()
+    assert f"{skipped} (edit) caused this." in project.stop()
     assert project.assess().outcome == "unverified"
 
     project.edit(FILES)

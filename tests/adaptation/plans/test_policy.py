@@ -58,7 +58,7 @@ def test_a_scripts_write_outside_the_scope_is_caught_and_may_be_put_right(shop):
 
     told = project.edit({"notes.txt": "x", ".coverage": "data"}, announced=False)
     assert "f1 [plan] notes.txt: It was changed, and is outside the plan's scope." in told
-    assert "caused 1 new problem." in told
+    assert "Knockon: 1 new problem in notes.txt." in told
     project.edit({"notes.txt": SHOP["notes.txt"]})
 
     assert project.project.findings() == []

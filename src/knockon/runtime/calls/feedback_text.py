@@ -32,6 +32,7 @@ _MINOR: Mapping[Kind, str] = {
     "script": "Delete the file if it was only a trial, or else fix it.",
 }
 """The kinds that are told briefly, each with its advice."""
+_FINISH_RENAME = "Update these uses, or keep the old name working."
 _NOT_YOURS = "This affects files that you changed. You did not cause it; do not undo that call."
 _PERSONS_UNDO = "A person made that undo, so leave it in place and fit your own work to it."
 _MAY_BE_MEANT = (
@@ -261,12 +262,10 @@ def _advice(
         return f"Put the environment right, or tell the user. {evidence}"
     if is_silencing(finding) or finding.sighting.rule == VANISHED:
         return f"Restore the check, and fix what it shows. {evidence}"
-    # A rename that is half done is to be finished, though its tests fail meanwhile.
-    if any(kinds[each.id] == "leftover" for each in group):
-        return "Update these uses, or keep the old name working."
     advised = next((each for each in group if is_undo_advised(each, head)), None)
     if advised is None or not names or _may_be_a_persons(action(names[0])):
-        return f"Fix this. {evidence}"
+        is_rename = any(kinds[each.id] == "leftover" for each in group)
+        return _FINISH_RENAME if is_rename else f"Fix this. {evidence}"
     target = undo_target(advised)
     what = f"the lines behind {target}" if target == advised.id else "that call"
     return f"Fix this, or take back only {what}: `{command} undo {target}`. {evidence}"

@@ -10,7 +10,7 @@ from itertools import takewhile
 from typing import Literal, TypeAlias
 
 from knockon.schemas.outcomes import CheckKind
-from knockon.schemas.records import Action, Finding, culprits, is_silencing, may_be_meant
+from knockon.schemas.records import Action, Finding, culprits, may_be_meant
 
 Kind: TypeAlias = Literal[
     "syntax", "leftover", "regression", "knock-on", "error", "lint", "script", "unfinished", "other"
@@ -45,6 +45,8 @@ _CHECKS: Mapping[str, CheckKind] = {
     "dependencies": "build",  # The manifest often follows the import.
     "ruff": "lint",
 }
+_NOT_OF_THE_CODE = ("integrity", "plan", "reported")
+"""What these have to say is no less urgent for a throwaway script."""
 _LOOKS_BEFORE_MOVING_ON = 3
 _EDITS_IN_VAIN = 3
 
@@ -108,7 +110,7 @@ def kind_of(
         is_not_built = sighting.rule == "collection" and not sighting.path
         is_explained = any(_explains(fault, finding) for fault in faults)
         return "knock-on" if is_not_built or is_explained else "regression"
-    if is_in_script and not is_silencing(finding):
+    if is_in_script and finding.observer not in _NOT_OF_THE_CODE:
         return "script"
     if check is None or check == "tests" or finding.verdict == "environment":
         return "other"
