@@ -7,6 +7,7 @@ A client is a module like `tests.support.claude`: `folder()` says where its prog
 
 import json
 import os
+import re
 import shutil
 import sys
 from dataclasses import dataclass
@@ -88,3 +89,13 @@ class Agent:
         done = enclosure.run_enclosed(argv, cwd=project.root, env=env, handler=Model)
         assert len(heard) == len(script), (heard, done.stdout, done.stderr)
         return Conversation(done.returncode, done.stdout, done.stderr, heard)
+
+
+def following_advice(client):
+    """A turn in which the model runs the undo that it was offered."""
+
+    def turn(heard):
+        advice = re.search(r"`(knockon undo a\d+)`", heard)
+        return client.bash(advice[1]) if advice else "I was given no advice."
+
+    return turn
