@@ -91,11 +91,11 @@ class Agent:
         return Conversation(done.returncode, done.stdout, done.stderr, heard)
 
 
-def following_advice(client):
-    """A turn in which the model runs the undo that it was offered."""
+def undoing_the_cause(client):
+    """A turn in which the model takes back the call that it has heard blamed."""
 
     def turn(heard):
-        advice = re.search(r"`(knockon undo a\d+)`", heard)
-        return client.bash(advice[1]) if advice else "I was given no advice."
+        cause = re.search(r"\b(a\d+) \(.*\) caused this", heard)
+        return client.bash(f"knockon undo {cause[1]}") if cause else "I heard of no cause."
 
     return turn

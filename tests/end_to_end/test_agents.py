@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.end_to_end.agents import Agent
+from tests.end_to_end.agents import Agent, undoing_the_cause
 from tests.support import claude, codex, gemini
 from tests.support.projects import SHOP
 from tests.support.trees import write
@@ -35,7 +35,7 @@ def check_promises(client, agent, project, under):
         client.write_file(project.root / "locked.txt", "Mine\n"),
         client.write_file(project.root / "NOTES.md", "Plan\n"),
         client.bash(RENAME),
-        *["Done.", client.bash("knockon undo a5"), "Done now."],
+        *["Done.", undoing_the_cause(client), "Done now."],
     ]
 
     talk = agent.converse(project, script, under=under)

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.end_to_end.agents import Agent, following_advice, require
+from tests.end_to_end.agents import Agent, require, undoing_the_cause
 from tests.support import claude, codex, gemini
 from tests.support.missions import ACCEPT, DISCOUNT, STEP, TASK
 from tests.support.projects import SHOP
@@ -50,7 +50,7 @@ def test_a_real_client_is_taken_through_a_whole_mission(client, make_project, tm
         client.bash("knockon approve c1"),
         client.bash("sed -i 's/import total/import subtotal/' shop/receipt.py"),
         "Done.",
-        following_advice(client),
+        undoing_the_cause(client),
         client.bash(DISCOUNT),
         "Done now.",
     ]
@@ -64,7 +64,8 @@ def test_a_real_client_is_taken_through_a_whole_mission(client, make_project, tm
     assert "adds up the prices" in planner
     assert STEP["intent"] in executor
     assert "outside the plan's scope" in strayed
-    assert re.search(r"\[imports\] shop/receipt\.py.*subtotal", broke)
+    assert re.search(r"\[imports\] shop/receipt\.py.*subtotal", stopped)
+    assert "[imports]" not in broke  # The next call might have added the name.
     assert "Knockon denied this call" in approved
     assert "not done yet" in stopped
     assert (result["state"], result["isolation"]) == ("applied", "bubblewrap")

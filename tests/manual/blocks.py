@@ -14,7 +14,7 @@ SESSIONS = (
 """Run in the sample project by `test_sessions.py`. Each command has to succeed."""
 
 COMPARED = (
-    *("README: Knockon: 1 failing", "integrity: Knockon: a7", "api: // log --json"),
+    *("README: Knockon: 1 failing", "integrity: Knockon: 1 new", "api: // log --json"),
     *('fleet: {"format"', 'mqtt: {"specversion"', 'mcp: { "mcpServers"', "mqtt: persistence true"),
     "CONTRIBUTING: from functools",
 )

@@ -54,4 +54,4 @@ def test_a_silenced_test_is_reported_in_the_words_that_are_quoted(watch):
     project.replace("tests/test_cart.py", "def test", "@pytest.mark.skip\ndef test")
     project.wait()
 
-    assert_shows(project.stop(), block("integrity: Knockon: a7").text.splitlines())
+    assert_shows(project.stop(), block("integrity: Knockon: 1 new").text.splitlines())

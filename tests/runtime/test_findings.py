@@ -104,7 +104,7 @@ def test_what_a_pull_brings_is_not_the_agents_fault_but_its_own_commit_is(make_p
     own = project.edit({"tests/test_own.py": "def test_own():\n    assert 0\n"})
     with project.sidecar.action("shell", wait_s=60) as pull:
         project.git("pull", "--ff-only", upstream, "main")
-        write(project.root, {"mine.py": "import sys\n"})
+        write(project.root, {"mine.py": "undefined()\n"})
         project.git("add", "-A")
         project.git("commit", "-m", "Mine")
 
@@ -217,7 +217,7 @@ def test_an_old_problem_that_was_mended_does_not_cover_for_a_new_one(make_projec
     project.wait()
 
     assert "data.json:1" in project.edit({"data.json": "["}).feedback
-    project.cli("exec", "--", "sh", "-c", "echo 'import os' > old.py")
+    project.cli("exec", "--", "sh", "-c", "echo 'undefined()' > old.py")
     assert "old.py:1" in [finding["subject"] for finding in project.findings()]
 
 

@@ -176,3 +176,17 @@ def test_a_command_that_lints_waits_for_the_stop_and_earns_no_undo(watch):
     told = agent.project.stop()
     assert "[style]" in told
     assert " undo " not in told
+
+
+def test_half_done_renames_make_no_trend_and_regressions_do(watch):
+    modules = {f"m{n}.py": f"A = {n}\n" for n in range(3)}
+    test = "from m{0} import A\n\n\ndef test_a():\n    assert A == {0}\n"
+    tests = {f"test_m{n}.py": test.format(n) for n in range(3)}
+    agent = Agent(watch, modules | tests, ["imports", "pytest"])
+
+    renaming = [agent.hears({path: "B = 1\n"}) for path in modules] + [agent.looks()]
+    agent.edit(modules)
+    breaking = [agent.hears({path: "A = 9\n"}) for path in modules] + [agent.looks()]
+
+    assert "negative trend" not in "".join(renaming)
+    assert "negative trend" in "".join(breaking)

@@ -177,7 +177,7 @@ def test_a_step_that_writes_more_than_it_declared_brings_the_steps_it_reaches_fo
 
 def test_steps_that_keep_leaving_findings_earn_a_warning_and_then_a_pause(shop):
     project = shop(["ruff"], "[adaptation]\nparallel = 1\ntrend = 2\n")
-    sloppy = [step(n, f"echo 'import os' > {n}.py", creates=[f"{n}.py"]) for n in "abcde"]
+    sloppy = [step(n, f"echo 'undefined()' > {n}.py", creates=[f"{n}.py"]) for n in "abcde"]
 
     view = project.run(sloppy)
 

@@ -240,7 +240,8 @@ def _line(finding: Finding, *, is_stale: bool) -> str:
     suffix = f" ({_STALE})" if is_stale else ""
     place = f"{finding.id} [{finding.observer}] {_clip(sighting.subject, 140)}"
     output = [f"    {_clip(line, 140)}" for line in telling_lines(sighting)[:_MAX_OUTPUT_LINES]]
-    room = 260 if sighting.symptoms else 160  # The message quotes the command too.
+    # These messages also quote the command, or how the old test fails.
+    room = 260 if sighting.symptoms or is_silencing(finding) else 160
     return "\n".join([f"- {place}: {_clip(sighting.message, room)}{suffix}", *output])
 
 

@@ -8,7 +8,7 @@ from knockon.adaptation.decisions import ask, insert, rollback, warn
 from knockon.adaptation.plans.decide.on_failed_step import NAMED, candidates, prerequisite
 from knockon.adaptation.plans.decide.situation import Situation, dependents, is_current, live
 from knockon.adaptation.plans.scope import breach, covers
-from knockon.runtime.calls.timing import is_setback, name_faults
+from knockon.runtime.calls.timing import kind_of
 from knockon.schemas.plans import PLAN, Adaptation, Fixer, Footing, Plan, Step, Subject
 from knockon.schemas.records import Finding, may_be_meant, number
 from knockon.text import and_more
@@ -34,10 +34,11 @@ def trend(situation: Situation) -> Adaptation | None:
     plan = situation.plan
     if not live(plan):
         return None
-    faults = name_faults(situation.findings)
     left = []
     for step, each in _by_step(situation):
-        if setbacks := [f for f in _due(plan, step, each) if is_setback(f, faults)]:
+        # The step is done, so nothing that it left is half-done work.
+        setbacks = [f for f in _due(plan, step, each) if kind_of(f, ()) != "lint"]
+        if setbacks:
             left.append(setbacks)
     level = min(len(left) // plan.policy.trend, 2)
     subject = Subject.key("trend", level)
