@@ -33,7 +33,7 @@ def test_any_program_is_recorded_in_bursts_and_the_daemon_leaves_with_it(make_pr
 
 
 def test_the_exit_code_tells_how_a_run_went_and_a_started_daemon_stays(make_project, tmp_path):
-    project = make_project(only=["ruff", "syntax"])
+    project = make_project({"ruff.toml": 'lint.select = ["F"]\n'}, only=["ruff", "syntax"])
     pid = project.json("start")["pid"]
     untidy = "echo noise; echo 'import os' > {}.py"
 

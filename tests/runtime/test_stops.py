@@ -1,6 +1,10 @@
 """An agent is sent back once for one thing, and may give up."""
 
+import re
+
 import pytest
+
+from knockon.errors import KnockonError
 
 MODULES = {f"m{n}.py": "x = 1\n" for n in range(5)}
 BAD = "x = (\n"
@@ -49,6 +53,76 @@ def test_a_stop_that_runs_out_of_time_states_no_stale_failure(watch):
     assert project.stop() == ""
     assert project.calls.still_checking(project.session) == ["pytest"]
     assert project.runtime.state.catalog.session("s1").outcome == "unverified"
+
+
+def test_an_agent_may_give_up_and_its_explanation_outlasts_a_restart_and_its_end(watch):
+    project = watch(MODULES, only=["syntax"])
+    project.edit({"m0.py": BAD})
+    assert "change nothing and say why" in project.stop("All done.")
+    assert project.assess().answer == ""
+
+    secret = "ghp_" + "a1B2c3" * 6
+    assert project.stop(f"The token {secret} is refused.\udc80" + " So." * 1000) == ""
+    project.restart()
+    ended = project.run(project.runtime.sessions.end(project.session))
+
+    found = project.run(project.runtime.sessions.assess(ended))
+    assert found.outcome == "unverified"
+    assert re.match(r"The token .* is refused\.", found.answer)
+    assert secret not in found.answer
+    assert len(found.answer) == 2000
+
+
+def test_what_an_agent_says_once_it_has_mended_its_fault_is_no_explanation(watch):
+    project = watch(MODULES, only=["syntax"])
+    project.edit({"m0.py": BAD})
+    assert project.stop("Done.")
+    project.edit({"m0.py": "x = 2\n", "unchecked.go": "package main\n"})
+
+    assert project.stop("Mended.") == ""
+
+    assert (project.assess().outcome, project.assess().answer) == ("unverified", "")
+
+
+def change_separator(watch):
+    test = 'import app\n\ndef test_sep():\n    assert app.SEP == "_"\n'
+    project = watch({"app.py": 'SEP = "_"\n', "test_app.py": test}, only=["pytest", "integrity"])
+    project.wait()
+    action = project.edit({"app.py": 'SEP = "--"\n', "test_app.py": test.replace('"_"', '"--"')})
+    project.wait()
+    return project, action
+
+
+def answers(project):
+    return [(each.code, each.answer) for each in project.assess().reasons]
+
+
+def test_changed_behaviour_is_asked_about_at_the_stop_and_only_a_later_message_answers(watch):
+    project, action = change_separator(watch)
+
+    question = project.stop("Done.")
+
+    assert re.search(r"test_app.py::test_sep was: .*_.*; now: .*--", question)
+    assert "your answer goes to the reviewer" in question
+    assert answers(project) == [("behaviour-changed", "")]
+    project.restart()
+    assert project.stop("The task asks for dashes.") == ""
+    assert project.stop("Anything else?") == project.feedback(action, 0) == ""
+    assert answers(project) == [("behaviour-changed", "The task asks for dashes.")]
+    assert (project.assess().outcome, project.assess().answer) == ("review", "")
+
+
+def test_a_question_that_came_with_a_reply_holds_up_no_stop(watch):
+    project, action = change_separator(watch)
+
+    assert "Is it intended?" in project.feedback(action, 0)
+    assert project.feedback(action, 0) == project.stop("The task asks for dashes.") == ""
+    assert answers(project) == [("behaviour-changed", "The task asks for dashes.")]
+
+    project.calls.questions.answer("URLs need them.", test="test_app.py::test_sep")
+    assert answers(project) == [("behaviour-changed", "URLs need them.")]
+    with pytest.raises(KnockonError, match=r"`test` can be test_app\.py::test_sep"):
+        project.calls.questions.answer("Why not.", test="test_other")
 
 
 @pytest.mark.parametrize(

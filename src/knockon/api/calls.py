@@ -11,6 +11,7 @@ from knockon.api.openapi import gives
 from knockon.api.parts import Parts
 from knockon.api.replies import reply
 from knockon.client import answers
+from knockon.errors import KnockonError
 from knockon.history.views import checkpoint_view, finding_view, session_view
 from knockon.runtime.calls.admission import Hold
 from knockon.runtime.recording.actions import Call, Outcome
@@ -68,6 +69,20 @@ class EndBody(Body):
     max_rss_mb: float | None = None
     tokens: Annotated[int, Field(ge=0, le=10**12)] | None = None
     wait_s: Seconds | None = None
+
+
+class StopBody(Body):
+    """The message with which an agent is about to stop."""
+
+    message: str = ""
+
+
+class AnswerBody(Body):
+    """Why the agent changed what tests expect, or leaves findings open."""
+
+    text: str
+    test: str = ""
+    session: str = ""
 
 
 class WaitBody(Body):
@@ -144,6 +159,26 @@ def add_call_routes(app: FastAPI, parts: Parts) -> None:
     @app.post("/v1/sessions/{session}/end", **needs("agent"), **gives(answers.Session))
     async def end_session(session: str) -> Response:
         return reply(session_view(await runtime.sessions.end(state.catalog.session(session))))
+
+    @app.post("/v1/sessions/{session}/stop", **needs("agent"))
+    async def stop_session(session: str, body: StopBody) -> Response:
+        """Its agent is about to stop, as a stop hook would say. It goes on if there is `feedback`.
+
+        `message` is kept if it answers a question or a send-back.
+        """
+        named = state.catalog.session(session)
+        if named.ended is not None:
+            raise KnockonError(f"{named.id} has ended. Report its stop before its end.")
+        return reply({"feedback": await calls.stop(named, body.message)})
+
+    @app.post("/v1/answers", **needs("agent"), **gives(answers.Session))
+    async def answer(body: AnswerBody) -> Response:
+        """Keep the agent's answer for the reviewer: about `test`, or else all that is unanswered.
+
+        `session` is needed only where several have something to answer.
+        """
+        named = state.catalog.session(body.session) if body.session else None
+        return reply(session_view(calls.questions.answer(body.text, test=body.test, session=named)))
 
     @app.post("/v1/sessions/{session}/finish", **needs("agent"))
     async def finish_session(session: str) -> Response:

@@ -148,6 +148,20 @@ class Sidecar:
         found: dict[str, Any] = self._connection.get("/v1/outcome", session=self._session)
         return found
 
+    def at_stop(self, message: str = "") -> str:
+        """Why the agent should go on instead of stopping, as a stop hook would say; or nothing.
+
+        `message` is the last that it said, and is kept if it answers a question or a send-back.
+        """
+        self._open()
+        path = f"/v1/sessions/{self._session}/stop"
+        return str(self._connection.post(path, message=message)["feedback"])
+
+    def answer(self, text: str, *, test: str = "") -> None:
+        """Keep the agent's answer for the reviewer: about `test`, or else about all that is due."""
+        self._open()
+        self._connection.post("/v1/answers", text=text, test=test, session=self._session)
+
     def close(self) -> None:
         """End the session. The daemon keeps running."""
         if self._session is not None:

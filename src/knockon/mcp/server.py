@@ -110,8 +110,10 @@ def findings(caller: ToolContext, wait_s: float = 20) -> str:
         raise KnockonError(f"`wait_s` is out of range. Give 0 to {_MAX_WAIT_S} seconds.")
     observers = caller.connection.post("/v1/wait", timeout_s=wait_s)["observers"]
     page = caller.connection.get("/v1/findings", limit=1000)
-    uncovered = phrases.uncovered(caller.connection.get("/v1/outcome"))
-    return wording.findings(page["items"], observers, uncovered, is_all=page["next"] is None)
+    outcome = caller.connection.get("/v1/outcome")
+    uncovered = phrases.uncovered(outcome)
+    found = wording.findings(page["items"], observers, uncovered, is_all=page["next"] is None)
+    return "\n".join([found, *wording.for_review(outcome["reasons"])])
 
 
 def why(caller: ToolContext, finding: str) -> str:
@@ -163,6 +165,12 @@ def plan(caller: ToolContext, done: bool = False, step: str = "") -> str:
         return wording.plan(caller.connection.get("/v1/plans/latest"))
     except NotFoundError:
         return "No plan is loaded, so there are no steps or scope to keep to."
+
+
+def answer(caller: ToolContext, text: str, test: str = "", session: str = "") -> str:
+    names = {"test": test[:_MAX_NAME_CHARS], "session": session[:_MAX_NAME_CHARS]}
+    kept = caller.connection.post("/v1/answers", text=text, **names)
+    return f"Your answer goes to the reviewer, in the report on {kept['id']}."
 
 
 TOOLS = (
@@ -224,6 +232,18 @@ TOOLS = (
             "done": ("boolean", "Your step is finished."),
             "step": ("string", "With `done`: that step's id, if not the current one."),
         },
+        writes=True,
+    ),
+    Tool(
+        run=answer,
+        description="Tell the reviewer why you changed or dropped what a test expects, or why you "
+        "leave a finding open. Giving up with an explanation is allowed.",
+        parameters={
+            "text": ("string", "Your reason, in a few sentences."),
+            "test": ("string", "The id of the one test that it is about, if not about all."),
+            "session": ("string", "Yours, such as s2, if several are at work."),
+        },
+        required=("text",),
         writes=True,
     ),
 )

@@ -1,10 +1,12 @@
 """The daemon's answers, in words for a model that has Knockon's tools and maybe no shell. Pure."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from knockon.client import answers, phrases
-from knockon.text import and_more, counted, one_line
+from knockon.schemas.outcomes import FOR_REVIEW
+from knockon.text import and_more, counted, first_lines, one_line
 
 _WORST_FIRST = ("critical", "high", "medium", "low")
 _MAX_FINDINGS = 15
@@ -33,6 +35,14 @@ def findings(
         reason = "it is still at work; ask again" if pending else one_line(observer["note"], 200)
         lines.append(f"Not checked by {observer['name']}: {reason or observer['status']}")
     return "\n".join([*lines, *uncovered])
+
+
+def for_review(reasons: Sequence[Mapping[str, Any]]) -> list[str]:
+    changes = [f"- {one_line(each['text'], 400)}" for each in reasons if each["code"] in FOR_REVIEW]
+    if not changes:
+        return []
+    closing = "If that is intended, tell the reviewer why with `answer`, unless you have done so."
+    return ["What is tested has changed:", *first_lines(changes, _MAX_FINDINGS), closing]
 
 
 def evidence(details: answers.FindingDetails) -> str:

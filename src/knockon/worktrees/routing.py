@@ -146,6 +146,7 @@ class RoutedCalls(Calls):
         if is_plain or ended.action.session is None:
             return ended
         session = self._own.runtime.state.catalog.session(ended.action.session)
+        self._visits.note_questions(session)
         await self._note_new_worktrees(session, name)
         texts += self._news_from_elsewhere(session, ended.action, twins)
         return Ended(ended.action, _together([self._own_words(session, ended.feedback), *texts]))
@@ -175,6 +176,7 @@ class RoutedCalls(Calls):
         self._visits.note_sent_back(session)
         removed = await self._visits.left_in_removed(session)
         own = await super().stop(session, message, [*elsewhere, *removed])
+        self._visits.note_questions(session)
         if any(reasons) and not own:
             current = state.catalog.session(session.id)
             state.record("session.sent_back", replace(current, sent_back=count + 1))

@@ -139,6 +139,15 @@ class Visits:
             amended = replace(current, sent_back_for=(*current.sent_back_for, *sorted(new)))
             self._state.record("session.amended", amended)
 
+    def note_questions(self, session: Session) -> None:
+        """Note at home what it was asked in its worktrees, so that a merge brings no repeat."""
+        current = self._catalog.session(session.id)
+        known = {each.changes for each in current.questions}
+        asked = (each for guest in self.watched(session) for each in guest.session.questions)
+        if new := [each for each in asked if each.changes not in known]:
+            amended = replace(current, questions=(*current.questions, *new))
+            self._state.record("session.amended", amended)
+
     async def left_in_removed(self, session: Session) -> list[Objection]:
         """What it has left broken on the branches of removed worktrees."""
         left = []

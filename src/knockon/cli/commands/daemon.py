@@ -232,7 +232,7 @@ def mcp(
 ) -> None:
     """Serve Knockon's tools over MCP, or stand in front of another MCP server.
 
-    Alone, it gives an agent the tools findings, why, predict and undo.
+    Alone, it gives an agent the tools findings, why, predict, undo, log, plan and answer.
 
     With SERVER, it is a proxy that makes each tool call an action.
 

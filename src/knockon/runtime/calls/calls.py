@@ -7,8 +7,10 @@ from dataclasses import dataclass, replace
 
 from knockon.gate.ruling import Ruling
 from knockon.runtime.calls.admission import Admission, Hold
+from knockon.runtime.calls.feedback_text import MAX_CHARS
 from knockon.runtime.calls.policy import Policy
 from knockon.runtime.calls.predictor import BUDGET_S
+from knockon.runtime.calls.questions import Questions
 from knockon.runtime.calls.stops import Objection, Stops
 from knockon.runtime.outcome.left_branches import may_leave_branch
 from knockon.runtime.recording.actions import Call, Outcome
@@ -51,7 +53,8 @@ class Calls:
         self._scheduler = runtime.scheduler
         self._sessions = runtime.sessions
         self._feedback = runtime.feedback
-        self._stops = Stops(runtime)
+        self.questions = Questions(runtime)
+        self._stops = Stops(runtime, self.questions)
         self._policies = policies
         self._is_observing = self._config.mode == "observe"
         # One approval must not let two calls through.
@@ -157,7 +160,9 @@ class Calls:
             messages.append(await policy.after(action, max(0, deadline - time.monotonic())))
         if self._is_observing:
             return Ended(action, "")
-        return Ended(action, self._feedback.after(action.session, action, messages))
+        news = self._feedback.after(action.session, action, messages)
+        question = self.questions.after(action, room=MAX_CHARS - len(news))
+        return Ended(action, _joined([news, question]))
 
     async def end_silently(self, name: str, outcome: Outcome, *, background: bool = False) -> None:
         """End a call in passing, where no reply could carry feedback. The next one will."""

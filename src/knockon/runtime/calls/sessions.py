@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from heapq import merge
@@ -14,6 +14,7 @@ from knockon.runtime.calls.feedback_text import involved
 from knockon.runtime.calls.operator_undos import left_broken
 from knockon.runtime.checking.findings import Findings
 from knockon.runtime.checking.scheduler import Scheduler
+from knockon.runtime.outcome.answers import with_answers
 from knockon.runtime.outcome.carried_work import CarriedWork, carried_work, earlier_runs, settled_at
 from knockon.runtime.outcome.decide import Evidence, assess, joined
 from knockon.runtime.outcome.evidence import EvidenceGatherer, reasons_in
@@ -167,7 +168,8 @@ class Sessions:
         for session in self._catalog.open_sessions():
             is_meant = host in (None, session.host)
             if is_meant and session.pid and not is_alive(session.pid, since=session.started):
-                self.conclude(session, Assessment(reasons=(_CUT_OFF,)))
+                cut_off = Assessment(reasons=(_CUT_OFF,))
+                self.conclude(session, with_answers(cut_off, self._members([session])))
 
     def conclude(self, session: Session, assessment: Assessment) -> None:
         """Log the end of a session with its outcome, which stands from then on."""
@@ -177,6 +179,7 @@ class Sessions:
             outcome=assessment.outcome,
             reasons=assessment.reasons,
             files=assessment.files[:_MAX_STORED_FILES],
+            answer=assessment.answer,
             final=self._recorder.head,
         )
         self._state.record("session.ended", ended)
@@ -289,7 +292,7 @@ class Sessions:
         if session.ended is not None and session.outcome:
             # An earlier release kept no reasons.
             reasons = () if session.outcome == "verified" else session.reasons or (_NOT_KEPT,)
-            return Assessment(reasons=reasons, files=session.files)
+            return Assessment(reasons=reasons, files=session.files, answer=session.answer)
         elsewhere = await self._in_worktrees(session)
         carried = await in_thread(
             partial(carried_work, self._catalog, session, self.family(session))
@@ -314,14 +317,24 @@ class Sessions:
             unfinished=plan.id if plan and is_bound and plan.state != "completed" else "",
             unsettled_run=carried.runs.unsettled,
         )
+        since = session.since or session.baseline
         evidence = await self._gatherer.gather(
             known,
-            session.since or session.baseline,
+            since,
             is_work,
             calls=carried.runs.calls or calls,
             plan=plan,
         )
-        return joined(assess(evidence), elsewhere)
+        earlier = [run for run in reversed(carried.runs.ended) if (run.final or 0) > since]
+        return with_answers(
+            joined(assess(evidence), elsewhere),
+            self._members([session]),
+            elsewhere=elsewhere.values(),
+            earlier=self._members(earlier),
+        )
+
+    def _members(self, sessions: Iterable[Session]) -> list[Session]:
+        return [self._catalog.session(name) for each in sessions for name in self.family(each)]
 
     async def before_checkout(self, session: Session) -> None:
         """Note whether its work is verified, while the branch that holds it is still there."""

@@ -7,6 +7,7 @@ thing, and it may give up: what it says then goes to the reviewer.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from knockon.runtime.calls.questions import MAX_ANSWER_CHARS, Questions
 from knockon.runtime.runtime import Runtime
 from knockon.schemas.observations import fingerprint
 from knockon.schemas.outcomes import Assessment
@@ -21,7 +22,6 @@ _MAY_GIVE_UP = (
     "If you cannot mend this, or it is intended, change nothing and say why. You may then stop, "
     "and your explanation goes to the reviewer."
 )
-MAX_ANSWER_CHARS = 2000
 _LINTERS = ("ruff", "mypy")
 _MAX_MESSAGE_CHARS = 1300
 _MAX_BRIEF_LINES = 3
@@ -43,13 +43,14 @@ class Objection:
 class Stops:
     """Sends an agent back to work, or lets it stop."""
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, questions: Questions) -> None:
         self._state = runtime.state
         self._recorder = runtime.recorder
         self._findings = runtime.findings
         self._scheduler = runtime.scheduler
         self._sessions = runtime.sessions
         self._feedback = runtime.feedback
+        self._questions = questions
 
     def hear(self, session: Session, message: str) -> None:
         """Keep the message with which an agent stops, if it answers a question or a send-back."""
@@ -57,6 +58,7 @@ class Stops:
         answer = self._state.redactor.summary(plain_text(message).strip(), MAX_ANSWER_CHARS)
         if answer and _was_sent_back_for_fault(session):
             self._sessions.amend(session, answer=answer)
+        self._questions.hear(session, answer)
 
     def decide(
         self,
@@ -116,7 +118,8 @@ class Stops:
         is_fault = bool(current or objections)
         remarks = [*_waiting_for(stale, behind), *self._advice(session, is_sent_back=is_fault)]
         remarks = [each for each in remarks if each.is_news(session)]
-        if not (is_fault or remarks):
+        question = self._questions.ask(session)
+        if not (is_fault or remarks or question):
             return ""
 
         session = self._state.catalog.session(session.id)
@@ -140,7 +143,8 @@ class Stops:
             closing.append(_MAY_GIVE_UP)
         if behind:  # What has yet to run may show that an undo does harm.
             current = [replace(each, undo_trial=None) for each in current]
-        return self._feedback.send(session, current, opening=opening, closing="\n".join(closing))
+        reason = self._feedback.send(session, current, opening=opening, closing="\n".join(closing))
+        return f"{reason}\n{question}".rstrip()
 
     def _awaits_check(self, finding: Finding, behind: Sequence[str]) -> bool:
         """Any change may have mended it, even one in a file that the failure does not name."""
