@@ -146,6 +146,18 @@ class Checkout:
 @contextmanager
 def borrow(release: Release, *tools: str) -> Iterator[Checkout]:
     """A pristine copy, with `tools` installed, that no other job or command is using."""
+    with free_folder(release, *tools) as folder:
+        checkout = Checkout(release, folder)
+        if not (folder / "installed").exists():
+            checkout.install(tools)
+            (folder / "installed").touch()
+        checkout.reset()
+        yield checkout
+
+
+@contextmanager
+def free_folder(release: Release, *tools: str) -> Iterator[Path]:
+    """The place of the first copy that nobody holds. It may not be there yet."""
     release.folder.mkdir(parents=True, exist_ok=True)
     for number in itertools.count():
         folder = release.folder / "-".join(("copy", *tools, str(number)))
@@ -154,12 +166,7 @@ def borrow(release: Release, *tools: str) -> Iterator[Checkout]:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 continue
-            checkout = Checkout(release, folder)
-            if not (folder / "installed").exists():
-                checkout.install(tools)
-                (folder / "installed").touch()
-            checkout.reset()
-            yield checkout
+            yield folder
             return
 
 

@@ -55,6 +55,7 @@ def run_pytest(
     report = checkout.folder / "outcomes.json"
     report.unlink(missing_ok=True)
     env = {
+        "PATH": os.pathsep.join((str(checkout.python.parent), os.environ["PATH"])),
         "PYTHONPATH": str(Path(__file__).parent / "plugin"),
         "BENCHMARK_OUTCOMES": str(report),
         "BENCHMARK_TRACE": "1" if trace else "",

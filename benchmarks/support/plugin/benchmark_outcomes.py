@@ -1,5 +1,7 @@
 """A pytest plugin that writes down what happened. It runs in the measured package's environment."""
 
+from __future__ import annotations
+
 import json
 import os
 import sys
@@ -36,10 +38,11 @@ def pytest_runtest_logreport(report: pytest.TestReport) -> None:
         _failed[report.nodeid] = None
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object]:
+@pytest.hookimpl(hookwrapper=True)  # The form that pytest 5 knows too.
+def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, None]:
     if not os.environ["BENCHMARK_TRACE"]:
-        return (yield)
+        yield
+        return
     seen: dict[int, CodeType] = {}
 
     def note(frame: FrameType, event: str, argument: object) -> None:
@@ -48,7 +51,7 @@ def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object
     threading.settrace(note)
     sys.settrace(note)
     try:
-        return (yield)
+        yield
     finally:
         sys.settrace(None)
         places = ((_own(code.co_filename), code.co_firstlineno) for code in list(seen.values()))
