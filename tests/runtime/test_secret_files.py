@@ -229,7 +229,7 @@ def all_that_is_told(project, action):
 
 def test_guilty_lines_in_a_copy_of_a_secret_file_are_masked(watch):
     settings = "PIN=DUMMY\nON=1\n" + "".join(f"{name}=1\n" for name in "ABCDEFGH")
-    config = '[[observers.command]]\nname = "own"\nrun = "grep -q ON=1 copy.txt"\n'
+    config = '[[observers.command]]\nname = "own"\nkind = "tests"\nrun = "grep -q ON=1 copy.txt"\n'
     project = watch({".env": settings, "copy.txt": settings}, only=["own"], config=config)
     project.wait()
 
