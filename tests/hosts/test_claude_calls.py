@@ -106,6 +106,20 @@ def test_a_background_job_gets_its_late_writes_but_not_the_next_calls(make_proje
     ]
 
 
+def test_a_proved_regression_comes_with_the_reply_before_a_call(make_project):
+    project = make_project(only=["pytest"], config="wait_s = 0\n").start()
+    host = Host(project)
+    project.wait()
+    host.call("break", {"shop/cart.py": "def total(prices):\n    return 0\n"})
+    project.wait()
+
+    heard = feedback(host.before("next", "./tidy.sh"))
+
+    assert heard.startswith("Knockon: 1 failing test in tests/test_receipt.py.\n")
+    assert heard.endswith("why f1`.\nThat was so as this call began.")
+    assert host.after("next", "./tidy.sh") is None
+
+
 def test_a_subagent_hears_of_its_own_damage_and_nobody_is_sent_back_for_ever(make_project):
     project = make_project(only=["syntax"], config="wait_s = 20\n").start()
     host = Host(project)

@@ -30,7 +30,10 @@ SETUP = "setup"
 MAX_RELATED = 20
 """How many of a sighting's `related` paths a finding keeps."""
 
-_ONE_OFF = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\d\d:\d\d:\d\d\.\d+")
+_ONE_OFF = re.compile(
+    r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\d\d:\d\d:\d\d\.\d+"
+    r"|\b\d{3,}\.\d{6,}"  # A clock's reading.
+)
 _POSITION = re.compile(r"\b(line|column|char|position|at)s? \d+\b|\(\d+ > \d+\)|0x[0-9a-f]{6,}")
 
 

@@ -113,7 +113,11 @@ class FeedbackSender:
         may_mend = any(covers(written, path) for finding in news for path in involved(finding))
         if not news or may_mend or not all(self._is_settled(finding.id) for finding in news):
             return ""
-        return self.send(session, news, action=call.id if call else None)
+        if call is None:
+            return self.send(session, news)
+        is_bounded = call.paths is not None or bool(call.prediction and call.prediction.exact)
+        closing = "" if is_bounded else "That was so as this call began."
+        return self.send(session, news, action=call.id, closing=closing)
 
     def at_prompt(self, session: Session) -> str:
         """What was found or undone while the agent was idle, which it needs before it begins."""

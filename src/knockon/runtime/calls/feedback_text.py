@@ -104,7 +104,7 @@ def tell(
     for group in groups.values():
         first = group[0]
         heading = _heading(group, kinds, stale)
-        cause, advice = _cause(group, action), _advice(group, kinds, action, head, command)
+        cause, advice = _cause(group, action), _advice(group, kinds, stale, action, head, command)
         if first.id in foreign:
             cause = f"Another agent's call {cause}"
             advice = f"{_NOT_YOURS} Evidence: `{command} why {first.id}`."
@@ -248,6 +248,7 @@ def _line(finding: Finding, *, is_stale: bool) -> str:
 def _advice(
     group: Sequence[Finding],
     kinds: Mapping[str, Kind],
+    stale: Container[str],
     action: Callable[[str], Action],
     head: int,
     command: str,
@@ -265,8 +266,11 @@ def _advice(
         return f"Restore the check, and fix what it shows. {evidence}"
     advised = next((each for each in group if is_undo_advised(each, head)), None)
     if advised is None or not names or _may_be_a_persons(action(names[0])):
-        is_rename = any(kinds[each.id] == "leftover" for each in group)
-        return _FINISH_RENAME if is_rename else f"Fix this. {evidence}"
+        if any(kinds[each.id] == "leftover" for each in group):
+            return _FINISH_RENAME
+        if all(each.id in stale for each in group):
+            return f"Fix this, unless you have done so since. {evidence}"
+        return f"Fix this. {evidence}"
     target = undo_target(advised)
     what = f"the lines behind {target}" if target == advised.id else "that call"
     return f"Fix this, or take back only {what}: `{command} undo {target}`. {evidence}"
