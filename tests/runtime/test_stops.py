@@ -51,7 +51,7 @@ def test_a_stop_that_runs_out_of_time_states_no_stale_failure(watch):
         "more."
     )
     assert project.stop() == ""
-    assert project.calls.still_checking(project.session) == ["pytest"]
+    assert project.run(project.calls.still_checking(project.session)) == ["pytest"]
     assert project.runtime.state.catalog.session("s1").outcome == "unverified"
 
 

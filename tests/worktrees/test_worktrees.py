@@ -90,6 +90,19 @@ def test_a_break_in_a_worktree_is_told_and_undone_from_wherever_the_agent_stands
     assert not tree.exists()
 
 
+def test_a_worktrees_fault_sends_nobody_back_again_once_the_worktree_is_gone(make_repository):
+    project = make_repository(only=["syntax"]).start()
+    tree, host = add_worktree(project, "../side"), Host("claude", project)
+    run_call(host, "echo { > data.json && git add -A && git commit -qm Data", tree)
+    assert host.fire("stop", last_assistant_message="Done.")[0] == "block"
+    run_call(host, "git worktree remove ../side", project.root)
+
+    assert host.fire("stop", last_assistant_message="It is a template.") is None
+
+    report = project.json("report")
+    assert (report["outcome"], report["answer"]) == ("unverified", "It is a template.")
+
+
 def test_work_left_on_a_branch_outlasts_a_restart_and_its_worktree(make_repository):
     project = make_repository(only=["pytest"]).start()
     tree, host = add_worktree(project, "../side"), Host("claude", project)

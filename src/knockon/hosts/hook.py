@@ -211,7 +211,7 @@ class Hook(ABC):
         reason = await self._calls.stop(self._session, await self._last_message())
         if reason:
             return {"decision": "block", "reason": reason}
-        if behind := self._calls.still_checking(self._session):
+        if behind := await self._calls.still_checking(self._session):
             note = f"Knockon is still checking with {listed(behind)}. `knockon check` waits for it."
             return {"systemMessage": note}
         return None

@@ -183,10 +183,10 @@ class RoutedCalls(Calls):
         told = map(self._from_worktree, reasons, (guest.tree for guest in guests))
         return _together([self._own_words(session, own), *told])
 
-    def still_checking(self, session: Session) -> list[str]:
-        names = super().still_checking(session)
-        for guest in self._visits.watched(session):
-            names += guest.tree.calls.still_checking(guest.session)
+    async def still_checking(self, session: Session) -> list[str]:
+        names = await super().still_checking(session)
+        for guest in await self._visits.at_work(session):
+            names += await guest.tree.calls.still_checking(guest.session)
         return list(dict.fromkeys(names))
 
     async def finish(self, run: Session) -> str:

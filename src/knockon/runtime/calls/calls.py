@@ -179,7 +179,7 @@ class Calls:
 
         `message` is the last that the agent said. `elsewhere` were found outside this tree.
         """
-        self._stops.hear(session, message)
+        self._stops.hear(session, message, elsewhere)
         began = time.monotonic()
         await self._recorder.capture(full=True)
         has_worked = self._sessions.has_worked(session)
@@ -194,7 +194,7 @@ class Calls:
         assessment = await self._sessions.assess(session)
         return self._stops.decide(session, assessment, messages, elsewhere)
 
-    def still_checking(self, session: Session) -> list[str]:
+    async def still_checking(self, session: Session) -> list[str]:
         """After a stop, the observers that it ran out of time for."""
         return self._stops.still_checking(session)
 

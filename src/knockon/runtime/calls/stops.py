@@ -52,11 +52,13 @@ class Stops:
         self._feedback = runtime.feedback
         self._questions = questions
 
-    def hear(self, session: Session, message: str) -> None:
+    def hear(self, session: Session, message: str, elsewhere: Sequence[Objection]) -> None:
         """Keep the message with which an agent stops, if it answers a question or a send-back."""
         session = self._state.catalog.session(session.id)
         answer = self._state.redactor.summary(plain_text(message).strip(), MAX_ANSWER_CHARS)
-        if answer and _was_sent_back_for_fault(session):
+        # It may have been sent back by a worktree that it has removed since.
+        was_told = session.sent_back > 0 and any(not each.is_news(session) for each in elsewhere)
+        if answer and (was_told or _was_sent_back_for_fault(session)):
             self._sessions.amend(session, answer=answer)
         self._questions.hear(session, answer)
 
