@@ -110,7 +110,7 @@ def test_a_proved_regression_comes_with_the_reply_before_a_call(make_project):
     project = make_project(only=["pytest"], config="wait_s = 0\n").start()
     host = Host(project)
     project.wait()
-    host.call("break", {"shop/cart.py": "def total(prices):\n    return 0\n"})
+    host.call("break", {"shop/cart.py": "def total(prices):\n    return 0\n"}, "./edit.sh")
     project.wait()
 
     heard = feedback(host.before("next", "./tidy.sh"))
