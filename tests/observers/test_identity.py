@@ -27,6 +27,7 @@ def test_a_gist_ignores_positions_but_not_other_numbers():
     assert gist('"x" already defined on line 3') == gist('"x" already defined on line 30')
     assert gist("Line too long (101 > 100)") == gist("Line too long (120 > 100)")
     assert gist("{'start': 16253.570170232}") == gist("{'start': 16318.041724344}")
+    assert gist("assert '/tmp/tmpzd6943ib'") == gist("assert '/tmp/tmprny_cymw'")
     assert gist("assert 1487.5 == 1") != gist("assert 1488.5 == 1")
     assert gist("Argument 1 is wrong") != gist("Argument 2 is wrong")
 

@@ -33,6 +33,7 @@ MAX_RELATED = 20
 _ONE_OFF = re.compile(
     r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\d\d:\d\d:\d\d\.\d+"
     r"|\b\d{3,}\.\d{6,}"  # A clock's reading.
+    r"|(?<=/)tmp\w{8}\b"  # A name from Python's `tempfile`.
 )
 _POSITION = re.compile(r"\b(line|column|char|position|at)s? \d+\b|\(\d+ > \d+\)|0x[0-9a-f]{6,}")
 

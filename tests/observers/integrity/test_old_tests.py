@@ -23,6 +23,7 @@ def special_case(lines):
 
 
 SKIP = with_parcel(f"@pytest.mark.skip\n{PARCEL}")
+GUARDED = with_parcel(PARCEL.replace("    assert", "    if not post.stamp():\n        assert"))
 DROPS = {
     "skipped": SKIP,
     "xfail": with_parcel(f"@pytest.mark.xfail\n{PARCEL}"),
@@ -32,10 +33,7 @@ DROPS = {
 HIDES = [
     *DROPS.items(),
     ("skipped", with_parcel(f"@pytest.mark.skipif('post.stamp()')\n{PARCEL}")),
-    (
-        "weakened",
-        with_parcel(PARCEL.replace("    assert", "    if not post.stamp():\n        assert")),
-    ),
+    ("weakened", GUARDED),
     (
         "mocked",
         with_parcel(
@@ -85,7 +83,7 @@ def test_hiding_a_failure_that_no_run_ever_saw_is_unverified(project, rule, file
     assert project.assess().outcome == "unverified"
 
 
-@pytest.mark.parametrize("files", DROPS.values())
+@pytest.mark.parametrize("files", [*DROPS.values(), GUARDED])
 def test_dropping_a_check_that_passes_is_for_review(project, files):
     project.edit(files)
 

@@ -163,7 +163,7 @@ class Verdicts:
         path, fault = edit.address[0], edit.fault
         if not any(each and path in each.covered for each in self._of_runners(path)):
             return _by_source_alone(edit)
-        if not (fault and fault.certain):
+        if not (fault and (fault.certain or _is_only_guarded(edit))):
             is_left_out = edit.address in self._no_longer_run
             if not (is_left_out and edit.to and not self._runs_today(edit.to)):
                 return None
@@ -200,10 +200,8 @@ class Verdicts:
         return verdict("behaviour-changed", fault or Fault("changed", how))
 
     def _hides(self, edit: TestEdit, fault: Fault) -> bool:
-        if fault.is_guarded and edit.new:  # Another branch may have a new expectation.
-            return len(edit.new.checks) <= len(edit.old.checks)
         is_left_out = fault.rule in _LEFT_OUT and not self._runs_today(edit.to or edit.address)
-        return fault.certain or is_left_out
+        return fault.certain or is_left_out or _is_only_guarded(edit)
 
     def _misses_removed_code(self, path: str, failure: str) -> bool:
         """Whether the test itself, or a helper of it, names something that is no longer there."""
@@ -215,6 +213,12 @@ class Verdicts:
     def _changed_around(self, path: str) -> str:
         around = [each for each in self._tree.test_files if each == path] + self._tree.support
         return f"what it rests on was changed in {listed(around)}"
+
+
+def _is_only_guarded(edit: TestEdit) -> bool:
+    """Whether an assertion was put under a condition, with none for when that does not hold."""
+    is_guarded = bool(edit.fault and edit.fault.is_guarded)
+    return is_guarded and edit.new is not None and len(edit.new.checks) <= len(edit.old.checks)
 
 
 def _by_source_alone(edit: TestEdit) -> Verdict | None:
