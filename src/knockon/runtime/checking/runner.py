@@ -151,7 +151,12 @@ class ObserverRunner:
     def is_advice(self, sighting: Sighting) -> bool:
         limit = self.settings.interrupt_at
         is_urgent = limit is not None and (sighting.score is None or sighting.score >= limit)
-        return (sighting.advice or self.traits.advisory) and not is_urgent
+        # To name a fixer for a linter's rule is to choose that rule.
+        has_fixer = any(
+            fixer.observer == self.observer.name and fixer.rule in (None, sighting.rule)
+            for fixer in self._state.config.adaptation.fixers
+        )
+        return ((sighting.advice and not has_fixer) or self.traits.advisory) and not is_urgent
 
     async def probe(
         self, tree: int | Window, wanted: Sequence[Sighting], known: Sequence[Sighting]
