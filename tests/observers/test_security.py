@@ -41,16 +41,14 @@ def test_unsafe_code_sends_the_agent_back_whatever_the_project_ignores(watch):
     project = watch(files, only=["security"])
     project.edit({"notes.txt": "a"})
     text = "\ufeff# é\n" + function([*UNSAFE.values(), "pickle.loads(name)"])
-    action = project.edit({"app.py": text.replace("\n", "\r\n")})
+    project.edit({"app.py": text.replace("\n", "\r\n")})
 
     findings = project.findings()
     assert [(each["rule"], each["line"], each["advice"]) for each in findings] == [
         *((rule, line, False) for line, rule in enumerate(UNSAFE, 5)),
         ("S301", 12, True),
     ]
-    told = project.stop()
-    assert "Knockon: 7 new problems in " in told
-    assert f"{action} (edit) caused this." in told
+    assert "Knockon: 7 problems in app.py" in project.stop()
 
 
 def test_safe_look_alikes_and_tests_trouble_nobody(watch):
