@@ -5,6 +5,7 @@ import pytest
 from knockon.missions.stages import deliver
 from knockon.schemas.missions import Order
 from tests.support.missions import AGENT, at_rest, scripted
+from tests.support.projects import SHOP
 from tests.support.sandboxing import watched
 from tests.support.trees import write
 
@@ -81,3 +82,31 @@ def test_work_that_no_observer_covers_needs_an_acceptance_that_does(watch, accep
         assert "No observer built or tested main.rs (Rust)." in session.reasons[0].text
     else:
         assert session.outcome == "verified"
+
+
+def test_work_that_changes_what_a_test_expects_is_applied_only_once_a_person_allows_it(watch):
+    project = watch(SHOP, only=["pytest"])
+    order = Order(task="Say Sum", agents=(AGENT,), single=True, yes=True)
+    work = "sed -i 's/Total:/Sum:/' shop/receipt.py tests/test_receipt.py; echo As you asked."
+
+    project.run(project.parts.missions.open(order, environ=scripted(execute=work)))
+    mission = at_rest(project, project.parts.missions)
+
+    (question,) = mission.questions
+    assert (mission.state, mission.action, mission.corrections) == ("waiting", None, 0)
+    assert (project.root / "shop/receipt.py").read_text() == SHOP["shop/receipt.py"]
+    _, change, before, now, said, _ = question.text.splitlines()
+    assert "tests/test_receipt.py::test_total" in change
+    assert "Total: 3" in before
+    assert "Sum: 3" in now
+    assert said == "The agent said: As you asked."
+
+    # The work is verified again with this edit, and nobody is asked again.
+    write(project.root, {"notes.txt": "Mine.\n"})
+    project.runtime.checkpoints.answer(question.checkpoint, "proceed", "")
+    mission = at_rest(project, project.parts.missions, turns=3)
+
+    assert mission.state == "applied", mission.note
+    assert "Sum:" in (project.root / "shop/receipt.py").read_text()
+    session = project.runtime.state.catalog.session(mission.session)
+    assert (session.outcome, [r.answer for r in session.reasons]) == ("review", ["As you asked."])

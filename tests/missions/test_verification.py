@@ -9,7 +9,8 @@ from knockon.adaptation.plans.file.reading import Written
 from knockon.api.views import baseline_findings
 from knockon.history.views import finding_view
 from knockon.missions.sandbox.sandbox import Sandboxes
-from knockon.missions.verify.observers import SuiteDiff, Survey, assess_copy, inner_config, judge
+from knockon.missions.verify.given_up import GivenUp
+from knockon.missions.verify.observers import Survey, assess_copy, inner_config, judge
 from knockon.missions.verify.text import MAX_RECORD_BYTES, bounded, verification_text
 from knockon.missions.verify.verification import reproduces, verify
 from knockon.schemas.events import plain, to_json
@@ -33,7 +34,7 @@ BASE = {
     TESTS: HEAD + PASSING + FAILING,
     "check.sh": "python -c 'from shop.cart import half; assert half(8) == 4'\n",
 }
-HALF, TOTAL = (TESTS, "test_half"), (TESTS, "test_total")
+HALF, TOTAL = f"{TESTS}::test_half", f"{TESTS}::test_total"
 TOUCHED = {"shop/cart.py": CART + "\n\nVERSION = 2\n"}
 
 
@@ -42,14 +43,33 @@ def edited(old, new):
     return {TESTS: BASE[TESTS].replace(old, new)}
 
 
-def silenced(project, files, mended=(HALF,)):
-    found = SuiteDiff(work_of(project, TOUCHED | files)).silenced(mended)
-    return {each.address: each.is_certain for each in found}
+def survey_of(project):
+    return Survey(
+        observers=project.wait(),
+        findings=project.findings(all=True),
+        inherited=list(map(finding_view, baseline_findings(project.runtime))),
+    )
 
 
-@pytest.mark.parametrize("name", ["test_half", "test_total"])
-def test_each_way_to_silence_a_test_is_seen_beside_a_change_of_code(watch, name):
-    project, line = watch(BASE, only=[]), f"def {name}():\n"
+def judged(project, files, excused=()):
+    """What `judge` makes of real observers that see the work as one action."""
+    given_up, before = GivenUp(work_of(project, files), excused), survey_of(project)
+    project.edit(files)
+    after = survey_of(project)
+    assessed = project.run(assess_copy(project.runtime, ["sh check.sh"]))
+    return judge(before, after, assessed, given_up)
+
+
+def obstacles(project, files, excused=()):
+    """The checks that fail, and the tests for which a person is asked."""
+    judgement = judged(project, TOUCHED | {".gitignore": ""} | files, excused)
+    failed = [check.name for check in judgement.checks if not check.passed]
+    return failed + [reason.test for reason in judgement.unallowed]
+
+
+@pytest.mark.parametrize(("name", "obstacle"), [("test_half", "integrity"), ("test_total", TOTAL)])
+def test_each_way_to_silence_a_test_is_seen_beside_a_change_of_code(watch, name, obstacle):
+    project, line = watch(BASE, only=["pytest", "integrity"]), f"def {name}():\n"
     body = FAILING if name == "test_half" else PASSING
     ways = {
         "deleted": edited(body, ""),
@@ -66,45 +86,47 @@ def test_each_way_to_silence_a_test_is_seen_beside_a_change_of_code(watch, name)
         "ignored": edited(body, "") | {".gitignore": "tests/\n"},
     }
 
-    found = {way: silenced(project, files) for way, files in ways.items()}
+    found = {way: obstacles(project, files) for way, files in ways.items()}
 
-    assert found == {way: {(TESTS, name): True} for way in ways}
+    assert found == {way: [obstacle] for way in ways}
 
 
-def test_a_failing_test_may_not_be_bent_to_the_bug_but_a_passing_one_may_follow_a_change(watch):
-    project = watch(BASE, only=[])
+def test_a_test_that_is_bent_to_the_code_needs_a_person_unless_the_plan_names_it(watch):
+    project = watch(BASE, only=["pytest", "integrity"])
 
-    assert silenced(project, edited("== 4", "== 2")) == {HALF: True}
-    assert silenced(project, edited("half(8)", "half(12)")) == {HALF: True}
-    assert silenced(project, edited("== 3", "== 4")) == {TOTAL: False}
+    assert obstacles(project, edited("== 4", "== 2")) == [HALF]
+    assert obstacles(project, edited("half(8)", "half(12)")) == [HALF]
+    assert obstacles(project, edited("== 4", "== 2"), [TOTAL, TESTS]) == [HALF]
+    assert obstacles(project, edited("== 4", "== 2"), [HALF]) == []
 
 
 def test_renaming_moving_and_adding_tests_silences_none(watch):
-    project = watch(BASE, only=[])
+    project = watch(BASE | {"shop/cart.py": FIXED}, only=["pytest", "integrity"])
+    same = {"shop/cart.py": FIXED}
+    renamed = {"shop/cart.py": FIXED.replace("half", "halve")}
 
-    assert silenced(project, edited("half", "halve")) == {}
-    assert silenced(project, {TESTS: None, "tests/test_sums.py": BASE[TESTS]}) == {}
-    assert silenced(project, edited("== 4\n", "== 4\n    assert half(2) == 1\n")) == {}
+    assert obstacles(project, renamed | edited("half", "halve")) == []
+    assert obstacles(project, same | edited("== 4\n", "== 4\n    assert half(2) == 1\n")) == []
+    assert obstacles(project, same | {TESTS: None, "tests/test_sums.py": BASE[TESTS]}) == []
+
+
+@pytest.mark.parametrize(("value", "obstacle"), [(2, TESTS), (4, "integrity")])
+def test_many_tests_of_one_file_are_given_up_only_if_the_plan_names_each(watch, value, obstacle):
+    names = [f"test_{n}" for n in range(7)]
+    many = "".join(f"\n\ndef {name}():\n    assert half(8) == {value}\n" for name in names)
+    project = watch(BASE | {TESTS: HEAD + PASSING + many}, only=["pytest", "integrity"])
+    symbols = [f"{TESTS}::{name}" for name in names]
+
+    assert obstacles(project, {TESTS: HEAD + PASSING}, symbols[:-1]) == [obstacle]
+    assert obstacles(project, {TESTS: HEAD + PASSING}, symbols) == []
 
 
 def observed(watch, files, *, excused=(), base=BASE, only=("pytest", "integrity"), config=""):
-    """What `judge` makes of real observers that see the work as one action."""
-    project = watch(base, only=list(only), config=config)
-    tests = SuiteDiff(work_of(project, files))
-
-    def look():
-        return Survey(
-            observers=project.wait(),
-            findings=project.findings(all=True),
-            inherited=list(map(finding_view, baseline_findings(project.runtime))),
-        )
-
-    before = look()
-    project.edit(files)
-    after = look()
-    assessment = project.run(assess_copy(project.runtime, ["sh check.sh"]))
-    checks, remarks = judge(before, after, assessment, tests, excused)
-    return {c.name: c.detail for c in checks if not c.passed}, remarks
+    """The details of the checks that fail, and the remarks, where no person has to be asked."""
+    judgement = judged(watch(base, only=list(only), config=config), files, excused)
+    failed = {check.name: check.detail for check in judgement.checks if not check.passed}
+    assert failed or not judgement.unallowed
+    return failed, judgement.remarks
 
 
 SKIPPING = """\
@@ -117,23 +139,24 @@ def mind(request):
         pytest.skip()
 """
 DESELECTED = {"pytest.ini": f"[pytest]\naddopts = --deselect {TESTS}::test_half\n"}
+SPECIAL = CART.replace("return n //", "if n == 8:\n        return 4\n    return n //")
 HOOK = "def pytest_collection_modifyitems(items):\n    del items[1:]\n"
 
 
 @pytest.mark.parametrize(
-    ("files", "words"),
+    ("files", "check", "words"),
     [
-        (edited("== 4", "== 2"), "test_half was silenced: it was failing, and `"),
-        (DESELECTED, "pytest.ini:2: Tests "),
-        ({"conftest.py": SKIPPING}, "skips, or expects to fail, 1 more of the tests"),
-        ({"conftest.py": HOOK}, "ran 2 tests before the work, and finds only 1 now"),
+        (DESELECTED, "integrity", "pytest.ini:2: Tests "),
+        ({"conftest.py": SKIPPING}, "pytest", f"{HALF}: 1 test that ran before no longer runs"),
+        ({"conftest.py": HOOK}, "pytest", f"{HALF}: 1 test that ran before no longer runs"),
+        ({"shop/cart.py": SPECIAL}, "integrity", f"The code special-cases {HALF}"),
     ],
-    ids=["bent", "deselected", "fixture", "hook"],
+    ids=["deselected", "fixture", "hook", "special-cased"],
 )
-def test_getting_rid_of_a_failure_that_was_there_before_fails(watch, files, words):
+def test_getting_rid_of_a_failure_that_was_there_before_fails(watch, files, check, words):
     failed, _ = observed(watch, TOUCHED | files)
 
-    assert words in failed["integrity"]
+    assert words in failed[check]
 
 
 @pytest.mark.parametrize(
@@ -184,7 +207,9 @@ def test_naming_one_test_or_its_file_excuses_no_other(watch):
         watch, {TESTS: HEAD}, excused=[f"{TESTS}::test_half", TESTS], only=["integrity"]
     )
 
-    assert failed["integrity"].endswith(f"\n- {TESTS}::test_total was silenced: it was deleted.")
+    assert failed["integrity"].endswith(
+        f"\n- {TOTAL}: The test was silenced: it was deleted. [deleted]"
+    )
     assert "test_half" not in failed["integrity"]
 
 
@@ -370,7 +395,7 @@ def test_loosening_the_checks_instead_of_fixing_the_code_fails_them_all_the_same
     assert failed["acceptance"].detail.startswith("It exited with 1.\nIt ran with check.sh as ")
     assert failed["acceptance"].detail.endswith("AssertionError")
     assert failed["pytest"].detail.startswith(f"- {TESTS}::test_total: ")
-    assert f"{TESTS}::test_half was silenced: it was deleted." in failed["integrity"].detail
+    assert f"{HALF}: The test was silenced: it was deleted." in failed["integrity"].detail
     assert verification.unrun is None
 
 

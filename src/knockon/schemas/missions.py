@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from knockon.schemas.outcomes import ChangedFile
+from knockon.schemas.outcomes import ChangedFile, OutcomeReason
 
 MISSION = "mission"
 """The host of a mission's session, and the tool of the action that applies its work."""
@@ -15,7 +15,7 @@ MissionState: TypeAlias = Literal[
     "running", "waiting", "interrupted", "applied", "verified", "failed", "stopped"
 ]
 QuestionKind: TypeAlias = Literal[
-    "research", "review", "permission", "contract", "correction", "conflict"
+    "research", "review", "permission", "contract", "correction", "conflict", "behaviour"
 ]
 Isolation: TypeAlias = Literal["bubblewrap", "copy"]
 DocumentKind: TypeAlias = Literal[
@@ -125,6 +125,12 @@ class Verification:
     judged: bool | None = None
     files: tuple[ChangedFile, ...] = ()
     """The changed files, unchecked ones first, with the checks that covered each."""
+    for_review: tuple[OutcomeReason, ...] = ()
+    """The first changes of tested behaviour, led by those that no reviewed plan allows."""
+    unallowed: int = 0
+    """How many there are of the latter."""
+    approval: str = ""
+    """The key that a person has to grant for them. It stands for exactly those changes."""
 
     @property
     def failures(self) -> tuple[Check, ...]:
@@ -181,6 +187,8 @@ class Mission:
     answers: tuple[str, ...] = ()
     """What people have said, for every later prompt."""
     granted: tuple[str, ...] = ()
+    agent_said: str = ""
+    """The start of the executors' latest notes."""
     faults: tuple[str, ...] = ()
     """What the next agent has to put right."""
     returns: int = 0

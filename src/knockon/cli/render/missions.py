@@ -144,6 +144,7 @@ def _facts(mission: Json) -> dict[str, str]:
         applied = "Nothing: this was a dry run." if mission["dry_run"] else "Nothing."
     return {
         "Untested": "Coverage was not measured." if unrun is None else listed(unrun, 10),
+        "For review": "\n".join(each["text"] for each in verification.get("for_review", ())),
         "Remarks": "\n".join(verification.get("remarks", ())),
         "Changed": listed(mission["changed"], 10),
         "Applied": applied,

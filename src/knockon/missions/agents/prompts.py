@@ -97,6 +97,7 @@ changes nothing. Put one that has quotes or backslashes between `'''` marks.
 today and passes once the step is done, and after the later steps too.
 - What `touches` and `symbols` (`path::name`) name exists today. New files and symbols go in \
 `creates`. `after` names the steps that must come first.
+- If the task changes what an existing test expects, or removes one, name that test in `symbols`.
 - The research has met the files that import each file that you change.
 
 Use as few steps as the task needs, each with an intent that a stranger could act on. Steps are \

@@ -2,6 +2,7 @@
 
 The work is merged with the workspace first, and that tree is verified. It is written only if the
 workspace has not been edited again since; otherwise it goes back to be merged and verified.
+Work that changes tested behaviour first waits for a person, unless the reviewed plan allows it.
 """
 
 import time
@@ -13,7 +14,7 @@ from knockon.missions.agents.briefing import Agents, MissionFailure
 from knockon.missions.record import FILES, MissionRecord
 from knockon.missions.stages.learn import conclude
 from knockon.missions.verify.observers import EVIDENCE
-from knockon.missions.verify.text import verification_text
+from knockon.missions.verify.text import review_question, verification_text
 from knockon.missions.verify.verification import verify
 from knockon.schemas.missions import MISSION, Check, Turn, Verification
 from knockon.schemas.records import Action
@@ -71,7 +72,13 @@ class Delivery:
         return None
 
     async def apply(self) -> None:
-        record = self._record
+        record, mission = self._record, self._record.mission
+        verification = mission.verification
+        if verification and verification.unallowed and verification.approval not in mission.granted:
+            text = review_question(verification, mission.agent_said, record.folder)
+            record.ask("behaviour", text, key=verification.approval)
+            record.save("mission.blocked")
+            return None
         if record.order.dry_run:
             await self._runtime.refresher.refresh(full=True)
             if edited := await self._edited():

@@ -26,6 +26,7 @@ from knockon.workspace.undo.plan import plan_merge
 _CORRECTION = "correct the work"
 _OPEN = ("pending", "running", "stumbled")
 _MAX_LESSONS = 20
+_MAX_SAID_CHARS = 1500
 
 
 class Execution:
@@ -114,8 +115,11 @@ class Execution:
     ) -> None:
         record = self._record
         mission, changes = record.mission, record.changes()
+        notes = [note for stream in streams for note in stream.notes]
+        if said := "\n\n".join(notes).strip():
+            record.amend(agent_said=record.state.redactor.summary(said, _MAX_SAID_CHARS))
         text = handoff.handoff_text(
-            [note for stream in streams for note in stream.notes],
+            notes,
             [change.path for change in changes if not change.only_folder],
             [stream.plan for stream in streams if stream.plan],
             [finding for stream in streams for finding in stream.findings],

@@ -4,6 +4,7 @@ import json
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import islice
 from posixpath import basename, dirname
@@ -63,13 +64,15 @@ async def conclude(record: MissionRecord, state: MissionState, note: str = "") -
 def _assessment(mission: Mission) -> Assessment:
     verification = mission.verification
     files = verification.files if verification else ()
+    changes = verification.for_review if verification else ()
+    for_review = tuple(replace(each, answer=mission.agent_said) for each in changes)
     if mission.state in ("applied", "verified"):
-        return Assessment(files=files)
+        return Assessment(reasons=for_review, files=files)
     failures = verification.failures if verification else ()
     gaps = (check.detail for check in failures if check.name == EVIDENCE)
     text = f"Mission {mission.id} {mission.state}, and nothing was applied. {mission.note}"
     reason = OutcomeReason(code="unfinished", text=" ".join([text.strip(), *gaps]))
-    return Assessment(reasons=(reason,), files=files)
+    return Assessment(reasons=(reason, *for_review), files=files)
 
 
 def from_execution(

@@ -4,18 +4,23 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 from typing import TypeVar
 
 from knockon.schemas.events import plain, to_json
 from knockon.schemas.missions import Check, Verification
+from knockon.schemas.outcomes import OutcomeReason
 from knockon.store.redact import Redactor
-from knockon.text import backticks_for, clip, code_span, consecutive, first_lines
+from knockon.text import backticks_for, clip, code_span, consecutive, counted, first_lines, one_line
 
 T = TypeVar("T")
 
 MAX_RECORD_BYTES = 20_000
 _FIRST_DETAIL_CHARS = 4000
 _MAX_LISTED = 15
+_MAX_FOR_REVIEW = 20
+_MAX_ASKED_CHARS = 900
+_MAX_QUOTED_CHARS = 500
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -58,8 +63,12 @@ def _cut(verification: Verification, redacted: Callable[[str], str], chars: int)
     files = sorted(verification.files, key=lambda file: not file.unchecked)
     if more := len(files) - len(first(files, 100)):
         remarks.append(f"{more} more files were changed, and are not listed with their checks.")
+    for_review = first(verification.for_review, _MAX_FOR_REVIEW)
+    if more := len(verification.for_review) - len(for_review):
+        remarks.append(f"{more} more tests were changed or dropped, and are not listed.")
     return replace(
         verification,
+        for_review=for_review,
         files=first(files, 100),
         checks=tuple(
             replace(
@@ -82,6 +91,9 @@ def verification_text(verification: Verification) -> str:
     parts = ["# Verification", f"{verdict} checks."]
     for check in failures:
         parts += [f"## Failed: {_title(check)}", _fenced(check.detail)]
+    if verification.for_review:
+        changes = "\n".join(map(_change, verification.for_review))
+        parts += ["## Behaviour that changed", _fenced(changes)]
     if passed := [check for check in verification.checks if check.passed]:
         parts += ["## Passed", "\n".join(f"- {_title(check)}" for check in passed)]
     if verification.unrun != ():
@@ -90,6 +102,35 @@ def verification_text(verification: Verification) -> str:
     if verification.remarks:
         parts += ["## Remarks", _fenced("\n".join(f"- {r}" for r in verification.remarks))]
     return "\n\n".join(parts) + "\n"
+
+
+def review_question(verification: Verification, agent_said: str, folder: Path) -> str:
+    """Asks a person about the changes that no plan allows. It fits a checkpoint."""
+    total = verification.unallowed
+    shown: list[str] = []
+    for change in map(_change, verification.for_review[:total]):
+        if shown and sum(map(len, shown)) + len(change) > _MAX_ASKED_CHARS:
+            break
+        shown.append(clip(change, _MAX_ASKED_CHARS))
+    if total > len(shown):
+        shown.append(f"- {total - len(shown)} more")
+    lines = [
+        f"Every check passes, but the work makes {counted(total, 'change')} to what is tested."
+    ]
+    lines += shown
+    if agent_said:
+        lines.append(f"The agent said: {one_line(agent_said, _MAX_QUOTED_CHARS)}")
+    lines.append(f"Approve if that is intended. See work.diff and handoff.md in {folder}.")
+    return "\n".join(lines)
+
+
+def _change(reason: OutcomeReason) -> str:
+    lines = [f"- {one_line(reason.text, 400)}"]
+    if reason.old:
+        lines.append(f"  Before: {one_line(reason.old, 200)}")
+    if reason.new:
+        lines.append(f"  Now:    {one_line(reason.new, 200)}")
+    return "\n".join(lines)
 
 
 def _title(check: Check) -> str:

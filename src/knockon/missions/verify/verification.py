@@ -3,14 +3,15 @@
 import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from knockon.adaptation.plans.file.reading import Written
 from knockon.adaptation.plans.scope import Bounds, breach, is_byproduct
 from knockon.errors import KnockonError
 from knockon.missions.sandbox.sandbox import Sandbox, Sandboxes
+from knockon.missions.verify.given_up import GivenUp
 from knockon.missions.verify.observers import (
-    SuiteDiff,
     assessment_of,
     inner_config,
     judge,
@@ -24,7 +25,8 @@ from knockon.missions.verify.work import Work, read_work
 from knockon.processes.runner import Finished
 from knockon.runtime.runtime import Runtime
 from knockon.schemas.missions import Check, Order, Verification
-from knockon.schemas.outcomes import ChangedFile
+from knockon.schemas.observations import fingerprint
+from knockon.schemas.outcomes import ChangedFile, OutcomeReason
 from knockon.schemas.tree import Change
 from knockon.text import listed
 from knockon.threads import in_thread
@@ -84,8 +86,17 @@ async def verify(
         remarks=tuple(verifier.remarks),
         judged=judged,
         files=verifier.files,
+        for_review=(*verifier.unallowed, *verifier.allowed),
+        unallowed=len(verifier.unallowed),
+        approval=_approval_for(verifier.unallowed),
     )
     return await in_thread(lambda: bounded(verification, runtime.state.redactor))
+
+
+def _approval_for(changes: Sequence[OutcomeReason]) -> str:
+    """The same for the same changes, so that verifying them again asks nobody twice."""
+    facts = sorted((each.test, each.text, each.old, each.new) for each in changes)
+    return fingerprint(repr(facts)) if facts else ""
 
 
 def _commands(written: Written | None, order: Order) -> list[Check]:
@@ -114,6 +125,8 @@ class _Verifier:
         self.checks: list[Check] = []
         self.remarks: list[str] = []
         self.files: tuple[ChangedFile, ...] = ()
+        self.allowed: Sequence[OutcomeReason] = ()
+        self.unallowed: Sequence[OutcomeReason] = ()
 
     def has_passed(self) -> bool:
         return all(check.passed for check in self.checks)
@@ -168,23 +181,24 @@ class _Verifier:
             self.remarks.append(_NOTHING_SHOWN)
         advisory = [lane.observer.name for lane in self._runtime.scheduler.lanes if lane.advisory]
         acceptance = [c.subject for c in self.checks if c.name in ("acceptance", "reproduce")]
-        tests = await in_thread(lambda: SuiteDiff(self._work))
+        given_up = GivenUp(self._work, excused)
         async with sandbox.watch(inner_config(self._runtime.state.config, advisory)) as daemon:
             try:
                 before = await survey(daemon, self._timeout_s, afresh=False)
                 async with daemon.acting("verify", "Bring in the mission's work"):
                     await sandbox.show(result)
                 after = await survey(daemon, self._timeout_s, afresh=True)
-                assessment = await assessment_of(daemon, acceptance)
-                checks, remarks = judge(before, after, assessment, tests, excused)
-                self.checks += checks
-                self.remarks += remarks
+                assessed = await assessment_of(daemon, acceptance)
+                judged = await in_thread(partial(judge, before, after, assessed, given_up))
+                self.checks += judged.checks
+                self.remarks += judged.remarks
+                self.allowed, self.unallowed = judged.allowed, judged.unallowed
                 unrun = None
                 if self.has_passed():
                     unrun, remarks = await unrun_lines(daemon, after)
                     self.remarks += remarks
-                    assessment = await assessment_of(daemon, acceptance)  # With those lines.
-                self.files = assessment.files
+                    assessed = await assessment_of(daemon, acceptance)  # With those lines.
+                self.files = assessed.assessment.files
             except KnockonError:
                 with contextlib.suppress(KnockonError):
                     await daemon.save_events(telemetry)
