@@ -146,6 +146,28 @@ def test_a_test_that_fails_on_a_missing_name_is_told_if_edits_do_not_mend_it(wat
     assert "test_cart.py::test_total: NameError" in heard[3]
 
 
+@pytest.mark.parametrize(("edit", "is_told"), [("RATE = 0\n", False), ("x = 1\n", True)])
+def test_a_failure_for_want_of_a_name_waits_for_the_test_of_an_edit_that_brings_it(
+    watch, edit, is_told
+):
+    agent = Agent(watch, FILES, ["pytest"])
+    using = "import other\n\n\n" + CART.replace("sum(prices)", "sum(prices) + other.RATE")
+    agent.edit({"cart.py": using}, wait_s=0)
+
+    heard = agent.project.feedback(agent.project.edit({"other.py": edit}), 0)
+
+    assert ("has no attribute 'RATE'" in heard) == is_told
+
+
+def test_using_a_name_in_a_second_file_before_it_is_defined_is_not_moving_on(watch):
+    agent = Agent(watch, FILES | {"a.py": "", "b.py": ""}, ["imports"])
+
+    assert agent.hears({"a.py": "from cart import tax\n"}) == ""
+    assert agent.hears({"b.py": "from cart import tax\n"}) == ""
+    heard = agent.hears({"notes.md": ""})
+    assert ("a.py:1" in heard, "b.py:1" in heard) == (True, True)
+
+
 def test_lint_and_a_new_script_wait_for_the_stop_and_make_no_trend(watch):
     settings = {"ruff.toml": "", "c.py": ""}
     agent = Agent(watch, FILES | settings, ["imports", "ruff"])

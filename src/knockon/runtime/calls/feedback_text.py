@@ -133,11 +133,17 @@ def tell(
 
 
 def _distinct(findings: Sequence[Finding]) -> list[Finding]:
-    """Without a second checker's word on a missing name that the first has shown on that line."""
+    """With each test once, and each line that lacks a name from only one of the checkers."""
     first_to_see: dict[str, str] = {}
     repeated = set()
     for finding in name_faults(findings):
         if first_to_see.setdefault(finding.sighting.subject, finding.observer) != finding.observer:
+            repeated.add(finding.id)
+    first_of_test: dict[object, str] = {}
+    for finding in findings:
+        test = (finding.observer, finding.sighting.subject, suspects(finding))
+        is_test = finding.sighting.rule == "failed"
+        if is_test and first_of_test.setdefault(test, finding.id) != finding.id:
             repeated.add(finding.id)
     return [finding for finding in findings if finding.id not in repeated]
 

@@ -1,5 +1,6 @@
 """Chooses the findings for a reply, by gathering what `timing.py` decides on."""
 
+import re
 import time
 from collections.abc import Sequence
 from functools import cache, partial
@@ -19,6 +20,7 @@ from knockon.runtime.calls.timing import (
     is_same_trouble,
     is_stuck,
     kind_of,
+    missing_name,
     name_faults,
 )
 from knockon.runtime.checking.findings import Findings
@@ -27,9 +29,14 @@ from knockon.runtime.recording.recorder import Recorder
 from knockon.runtime.state import State
 from knockon.schemas.records import Action, Finding, Session, culprits
 from knockon.schemas.settings.observers import CheckSettings
+from knockon.schemas.tree import Entry
+from knockon.text import as_text
+from knockon.workspace.blobs.blobs import MissingBlobError
 
 _PATIENCE_FOR_PROOF_S = 30
 _RECENT_CALLS = 20
+_MAX_READ_FILES = 20
+_MAX_READ_BYTES = 500_000
 _MAX_COMPARED = 200
 """Of the findings that were told, and of the missing names. Each is set against all new ones."""
 
@@ -70,6 +77,7 @@ class News:
         told = [each for each in concerning if each.id not in untold][:_MAX_COMPARED]
         own_ids = {each.id for each in own}
         progress = cache(partial(self._progress, session, agent))
+        being_mended = self._being_mended([each for each in concerning if each.id in untold])
         news = {}
         for finding in concerning:
             kind = kinds[finding.id]
@@ -86,6 +94,8 @@ class News:
                 kind=kind,
                 is_judged=finding.replayed or finding.verdict == "confirmed" or is_overdue,
                 is_cleared=self._findings.last_seen(finding.id) is None,
+                is_being_mended=finding.sighting.is_test_failure
+                and culprits(finding) in being_mended,
                 may_be_mended=not self.still_stands(finding),
                 is_repetition=any(is_same_trouble(finding, kind, h, kinds[h.id]) for h in heard),
                 has_moved_on=has_left,
@@ -134,14 +144,44 @@ class News:
             return True
         return finding.verdict == "confirmed" and not set(suspects(finding)) <= set(told.blamed)
 
+    def _being_mended(self, findings: Sequence[Finding]) -> set[tuple[str, ...]]:
+        """The causes of failures for want of a name that has been written or removed since."""
+        wanted = {
+            (culprits(finding), missing_name(finding), self._findings.last_seen(finding.id))
+            for finding in findings
+        }
+        return {
+            causes
+            for causes, name, seen in wanted
+            if name and seen is not None and self._has_dealt_with(name, seen)
+        }
+
+    def _has_dealt_with(self, name: str, since: int) -> bool:
+        changes = self._state.snapshots.delta(since, self._recorder.head)[:_MAX_READ_FILES]
+        return any(
+            self._mentions(name, change.before) != self._mentions(name, change.after)
+            for change in changes
+        )
+
+    def _mentions(self, name: str, entry: Entry | None) -> int:
+        if entry is None or not entry.blob or entry.size > _MAX_READ_BYTES:
+            return 0
+        try:
+            return len(re.findall(rf"\b{name}\b", as_text(self._state.blobs.get(entry.blob))))
+        except MissingBlobError:
+            return 0
+
     def _progress(self, session: Session, agent: str, causes: tuple[str, ...]) -> tuple[bool, bool]:
         """Whether the agent has moved on from what these calls broke, and whether it is stuck."""
         known = (*self._findings.live.values(), *self._findings.recently_closed)
         alike = [finding for finding in known if culprits(finding) == causes]
-        files = set().union(*map(involved, alike))
+        # To use the missing name in one more file is to go on with the same work.
+        names = {fault.sighting.gist for fault in name_faults(alike)}
+        further = [fault for fault in name_faults(known) if fault.sighting.gist in names]
+        files = set().union(*map(involved, (*alike, *further)))
         calls = self._recent_calls(session, agent)
-        began_at = min(finding.seen_at for finding in alike)
-        progress_at = max(finding.closed_at or began_at for finding in alike)
+        began_at = max([min(each.seen_at for each in alike), *(each.seen_at for each in further)])
+        progress_at = max(began_at, *(finding.closed_at or 0 for finding in alike))
         faults = name_faults(alike)
         is_mended = bool(faults) and not any(fault.is_live for fault in faults)
         return has_moved_on(calls, files, causes), is_stuck(calls, progress_at) and not is_mended

@@ -4,6 +4,7 @@ Work in progress is broken for a few calls, and the agent knows. So `kind_of` so
 likely they are to be half-done work, and `WHEN` gives each kind its time.
 """
 
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
@@ -38,6 +39,11 @@ _MISSING_NAME = frozenset(
         *("E0412", "E0425", "E0432", "E0433", "E0599", "E0609"),  # rustc
     }
 )
+_NOT_FOUND = re.compile(
+    r"(?:AttributeError: (?!'NoneType').* has no attribute|NameError: name"
+    r"|ImportError: cannot import name) '(\w+)'|ReferenceError: (\w+) is not defined"
+)
+"""How Python and JavaScript report a missing name."""
 _CHECKS: Mapping[str, CheckKind] = {
     "imports": "build",
     "mypy": "build",
@@ -60,6 +66,8 @@ class Circumstances:
     """Replay has had its say, or has been waited for long enough."""
     is_cleared: bool
     """A result on a later tree did not have it."""
+    is_being_mended: bool
+    """A test failed for want of a name, and later edits, not tested yet, deal with that name."""
     may_be_mended: bool
     """Its files have changed since it was last seen."""
     is_repetition: bool
@@ -71,7 +79,7 @@ class Circumstances:
 
 def is_due(known: Circumstances) -> bool:
     """Whether this reply is to carry the finding. Whatever is never due comes up at the stop."""
-    if known.is_cleared or known.is_repetition or not known.is_judged:
+    if known.is_cleared or known.is_being_mended or known.is_repetition or not known.is_judged:
         return False
     match WHEN[known.kind]:
         case "at once":
@@ -133,6 +141,12 @@ def name_faults(findings: Iterable[Finding]) -> list[Finding]:
     """The missing names and the syntax errors, which tests then run into."""
     rules = {"syntax-error", *_MISSING_NAME}
     return [finding for finding in findings if finding.sighting.rule in rules]
+
+
+def missing_name(finding: Finding) -> str:
+    """The name that a failing test could not find, if that is why it fails."""
+    found = finding.sighting.is_test_failure and _NOT_FOUND.search(finding.sighting.message)
+    return found[1] or found[2] if found else ""
 
 
 def _explains(fault: Finding, failure: Finding) -> bool:
