@@ -112,6 +112,24 @@ def test_changed_behaviour_is_asked_about_at_the_stop_and_only_a_later_message_a
     assert (project.assess().outcome, project.assess().answer) == ("review", "")
 
 
+def test_a_stop_repeats_no_guilty_lines_and_the_last_message_explains_what_is_left(watch):
+    test = "import app\ndef test_a(): assert app.A == 1\ndef test_b(): assert app.B == 5\n"
+    files = {"app.py": "A = 1\nB = 5\n", "test_app.py": test}
+    project = watch(files, only=["pytest", "integrity"])
+    project.wait()
+    action = project.replace("app.py", "A = 1", "A = 22")
+    project.wait()
+    assert "Guilty lines: app.py:1" in project.feedback(action, 0)
+
+    told = project.stop("Done.")
+    project.edit({"app.py": "A = 22\nB = 77\n", "test_app.py": test.replace("5", "77")})
+
+    assert ("test_a" in told, "Guilty" in told) == (True, False)
+    assert "Is it intended?" in project.stop("B is done.")
+    assert project.stop("B must be 77, and I cannot mend A.") == ""
+    assert project.assess().answer == "B must be 77, and I cannot mend A."
+
+
 def test_a_question_that_came_with_a_reply_holds_up_no_stop(watch):
     project, action = change_separator(watch)
 

@@ -4,6 +4,7 @@ An agent that is sent back again and again learns to cheat. So it is sent back o
 thing, and it may give up: what it says then goes to the reviewer.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -126,10 +127,12 @@ class Stops:
 
         session = self._state.catalog.session(session.id)
         about = (key for each in (*objections, *remarks) for key in each.about)
+        # A question after a send-back leaves that open to be answered too.
+        earlier = session.sent_back_at if _was_sent_back_for_fault(session) else None
         sent_back = replace(
             session,
             sent_back=session.sent_back + 1,
-            sent_back_at=self._recorder.head if is_fault else None,
+            sent_back_at=self._recorder.head if is_fault else earlier,
             conceded=(*session.conceded, *(each.id for each in current)),
             sent_back_for=(*session.sent_back_for, *about)[-_MAX_KEPT:],
         )
@@ -143,10 +146,19 @@ class Stops:
             closing.append(f"Knockon is still checking with {listed(behind)}.")
         if is_fault:
             closing.append(_MAY_GIVE_UP)
+        current = [self._without_repeated_lines(session, each) for each in current]
         if behind:  # What has yet to run may show that an undo does harm.
             current = [replace(each, undo_trial=None) for each in current]
         reason = self._feedback.send(session, current, opening=opening, closing="\n".join(closing))
         return f"{reason}\n{question}".rstrip()
+
+    def _without_repeated_lines(self, session: Session, finding: Finding) -> Finding:
+        """Less its guilty lines, if the agent has had those."""
+        told = self._state.catalog.told(session.id, finding.id)
+        places = [f"{hunk.path}:{hunk.line}" for cause in finding.causes for hunk in cause.hunks]
+        if told and places and re.search(rf" {re.escape(places[0])}\b", told.text):
+            return replace(finding, causes=tuple(replace(c, hunks=()) for c in finding.causes))
+        return finding
 
     def _awaits_check(self, finding: Finding, behind: Sequence[str]) -> bool:
         """Any change may have mended it, even one in a file that the failure does not name."""
