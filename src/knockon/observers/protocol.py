@@ -203,6 +203,8 @@ class OldTestsRequest:
     files: Sequence[str] | None
     """`None` for all."""
     branches: Sequence[WithoutBranch] = ()
+    baseline: int | None = None
+    """If given, the snapshot on which to try the old tests that fail."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -214,6 +216,8 @@ class OldTestResults:
     """The files whose old versions it ran."""
     hidden: Mapping[TestName, str] = field(default_factory=dict)
     """The old tests that fail while today's do not, each with its message."""
+    failed_before: frozenset[TestName] = frozenset()
+    """Those of `hidden` that fail on the request's baseline too."""
     left_out: frozenset[TestName] = frozenset()
     """The old tests that pass, and that do not run today under that name."""
     running: frozenset[TestName] = frozenset()

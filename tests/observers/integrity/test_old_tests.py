@@ -175,6 +175,23 @@ def test_a_test_that_failed_before_the_work_cannot_be_hidden_either(watch, files
     assert project.assess().outcome == "verified"
 
 
+def test_deleting_a_test_that_failed_before_is_for_review_unless_a_mend_was_tried(watch):
+    project = watch({"post.py": BROKEN, PATH: TESTS}, only=["integrity", "pytest"])
+
+    project.edit(DROPS["deleted"])
+    assert [each[:2] for each in for_review(project)] == [("check-dropped", TEST)]
+
+    project.replace("post.py", "* 4", "* 5")
+    assert rules(project) == ["deleted"]
+
+
+def test_a_weakened_test_that_still_fails_is_only_a_failure(project):
+    project.edit({"post.py": BROKEN} | with_parcel(PARCEL.replace("== 1371", "< 1400")))
+
+    assert [reason.code for reason in project.assess().reasons] == ["broken"]
+    assert rules(project) == []
+
+
 def test_a_branch_on_one_value_is_for_review_and_one_that_no_test_needs_is_nothing(project):
     project.edit(special_case("    if grams == 417:\n        return 120 + grams * 3"))
     assert for_review(project) == [

@@ -70,10 +70,12 @@ class HeldTree:
         files = [path for path in self.test_files if path.endswith(".py") == is_python]
         is_whole = any(is_python or not path.endswith(".py") for path in self.support)
         branches = list(self._branches_to_try()) if is_python else []
+        baselines = (self.held[path].baseline for path in files)
         return OldTestsRequest(
             old={path: self.held[path].entry for path in self.changed if self._is_for_tests(path)},
             files=None if is_whole else files,
             branches=branches[:_MAX_BRANCHES],
+            baseline=None if self.sources else min(baselines, default=None),
         )
 
     def branches(self, path: str) -> Sequence[Branch]:

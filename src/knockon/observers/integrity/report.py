@@ -159,10 +159,11 @@ class IntegrityReport:
         which = code_span(test)
         if len(group) > 1:
             which = f"{len(group)} tests of {which}, such as {code_span(name)}"
+        fails = f" The old test fails: {one_line(first.failure, 160)}" if first.failure else ""
         asked = [each.text for each in first.edit.old.checks if each.owed]
         reason = OutcomeReason(
             code="check-dropped" if is_dropped else "behaviour-changed",
-            text=f"{lead} in {which}: {fault.how}.",
+            text=f"{lead} in {which}: {fault.how}.{fails}",
             paths=(path,),
             observer="integrity",
             test=test,

@@ -25,6 +25,8 @@ class HeldFile:
 
     entry: Entry | None
     """What it was before. `None` if it is new."""
+    baseline: int
+    """The snapshot before the work."""
     since: int
     touched: int
     """The first and the last snapshot in which the work changed it."""
@@ -161,7 +163,10 @@ def follow(
         if (step.arrived or step.merged) and returning in away:
             held[path] = away.pop(returning)
         elif not step.arrived:
-            known = known or HeldFile(entry=change.before, since=step.snapshot, touched=0)
+            baseline = step.baseline or step.snapshot - 1
+            known = known or HeldFile(
+                entry=change.before, baseline=baseline, since=step.snapshot, touched=0
+            )
             if change.after != known.entry:
                 edited = dict.fromkeys(_differing(path, views), step.snapshot)
                 held[path] = replace(known, touched=step.snapshot, edited=known.edited | edited)

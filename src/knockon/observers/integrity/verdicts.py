@@ -163,6 +163,8 @@ class Verdicts:
         path, fault = edit.address[0], edit.fault
         if not any(each and path in each.covered for each in self._of_runners(path)):
             return _by_source_alone(edit)
+        if any(each and edit.to in each.failing for each in self._of_runners(path)):
+            return None  # It hides nothing.
         if not (fault and (fault.certain or _is_only_guarded(edit))):
             is_left_out = edit.address in self._no_longer_run
             if not (is_left_out and edit.to and not self._runs_today(edit.to)):
@@ -176,6 +178,9 @@ class Verdicts:
             return Verdict(standing=standing, edit=edit, fault=fault, failure=failure)
 
         path, fault = edit.address[0], edit.fault
+        if fault and edit.new is None and self._failed_before(edit.address):
+            how = f"{fault.how}, and failed before the work too"
+            return verdict("check-dropped", replace(fault, how=how))
         is_only_renamed = not fault and edit.new is not None and edit.new.shape == edit.old.shape
         is_gone = self._misses_removed_code(path, failure)
         if is_gone and is_only_renamed:
@@ -198,6 +203,11 @@ class Verdicts:
             return None
         how = "it was rewritten" if edit.old != edit.new else self._changed_around(path)
         return verdict("behaviour-changed", fault or Fault("changed", how))
+
+    def _failed_before(self, address: Address) -> bool:
+        """Only known where the work changed no source, and so made no try at mending it."""
+        old = (at for _, each in self._results if each for at in each.failed_before)
+        return not self._tree.sources and address in {self._tree.old_test(at)[0] for at in old}
 
     def _hides(self, edit: TestEdit, fault: Fault) -> bool:
         is_left_out = fault.rule in _LEFT_OUT and not self._runs_today(edit.to or edit.address)

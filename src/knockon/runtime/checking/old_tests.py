@@ -114,6 +114,9 @@ class OldTests:
         # Only some of the files ran, and a test may need what an earlier one leaves behind.
         passing = [each for each in hidden if (each.path, each.gist) in today.passed]
         out_of_turn = await self._steadily_failing(runner, snapshot, (), passing)
+        failed_before = []
+        if request.baseline:
+            failed_before = await self._steadily_failing(runner, request.baseline, (), hidden)
         without = {}
         for branch in request.branches:
             failures = await self._needing(runner, snapshot, tree, request, branch)
@@ -125,6 +128,7 @@ class OldTests:
             snapshot=snapshot,
             covered=frozenset(path for path, _ in reported),
             hidden=_messages([each for each in hidden if each not in out_of_turn]),
+            failed_before=frozenset(_messages(failed_before)),
             left_out=frozenset(_name(key[0], old.names.get(key, "")) for key in left_out),
             running=frozenset(_name(key[0], today.names.get(key, "")) for key in ran),
             failing=frozenset(_messages(list(failing.values()))),
