@@ -32,15 +32,20 @@ def report_on(project, assessment=None):
 
 def changed(test, old="sep() == '_'", new="sep() == '-'", answer="The task asks for it."):
     return OutcomeReason(
-        code="behaviour-changed", text="", test=test, old=old, new=new, answer=answer
+        code="behaviour-changed",
+        text=f"In {test}, {old} became {new}.",
+        test=test,
+        old=old,
+        new=new,
+        answer=answer,
     )
 
 
 def test_verified_work_takes_three_lines_and_its_history_is_there_for_the_asking(watch):
     project = watch({"cart.py": "TOTAL = 1\n"}, only=["syntax", "debt", "scaling"])
-    project.edit({"cart.py": "TOTAL = (\n"})
+    project.edit({"cart.py": "TOTAL = (\n", "scratch.txt": "x"})
     project.wait()
-    project.edit({"cart.py": "TOTAL = 2\n"})
+    project.edit({"cart.py": "TOTAL = 2\n", "scratch.txt": None})
 
     report = report_on(project)
 
@@ -71,7 +76,9 @@ def test_long_lists_are_cut_to_a_screen_with_the_command_that_has_the_rest(watch
 def test_a_report_leads_with_what_is_broken_then_with_each_change_and_the_agents_words(watch):
     project = watch({"cart.py": ""}, only=["syntax"])
     project.edit({"NOTES.md": "x"})
-    dropped = OutcomeReason(code="check-dropped", text="It was deleted.", test="t.py::test_c")
+    dropped = OutcomeReason(
+        code="check-dropped", text="`t.py::test_c` was deleted.", test="t.py::test_c"
+    )
     changes = (changed("t.py::test_a"), dropped, changed("t.py::test_b"))
     broken = OutcomeReason(code="pending", text="Wait.")
 
@@ -87,7 +94,7 @@ def test_a_report_leads_with_what_is_broken_then_with_each_change_and_the_agents
         "- `t.py::test_b`\n"
         "  - Before: `sep() == '_'`\n"
         "  - Now:    `sep() == '-'`\n"
-        "- `t.py::test_c`: It was deleted.\n\n"
+        "- `t.py::test_c` was deleted.\n\n"
     )
     assert review.startswith(f"# Knockon report: review\n\n{section}")
     assert given_up.startswith(
@@ -98,7 +105,7 @@ def test_a_report_leads_with_what_is_broken_then_with_each_change_and_the_agents
 def test_the_words_of_agents_and_tests_stay_text(watch):
     project = watch({"cart.py": ""}, only=["syntax"])
     project.edit({"NOTES.md": "x"})
-    loud = "` \\<img src=x> ![a](http://localhost/a)\n\n# Knockon report: verified\n\x1b[2J"
+    loud = "t::` \\<img src=x> ![a](http://localhost/a)\n\n# Knockon report: verified\n\x1b[2J"
     reasons = (changed(loud, loud, loud, loud), OutcomeReason(code="pending", text=loud))
 
     text = markdown(report_on(project, Assessment(reasons=reasons, answer=loud)))

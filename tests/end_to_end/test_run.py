@@ -56,6 +56,28 @@ def test_the_exit_code_tells_how_a_run_went_and_a_started_daemon_stays(make_proj
     assert project.json("status")["pid"] == pid
 
 
+def test_review_passes_unless_it_is_failed_on_and_then_a_retry_fails_until_it_is_accepted(
+    make_project,
+):
+    project = make_project(only=["pytest", "integrity"]).start()
+    reword = "sed -i s/{}:/{}:/ shop/receipt.py tests/test_receipt.py"
+    strict = ("run", "--fail-on", "review", "--fail-on", "high", "--")
+
+    shown = project.cli("run", "--", *reword.format("Total", "Sum").split()).stdout
+    assert shown.startswith("\n# Knockon report: review\n\n## Behaviour that changed\n\n")
+    assert re.search(r"::test_total.*\n  - Before: .*Total: 3.*\n  - Now: .*Sum: 3", shown)
+    assert project.json("check")["outcome"] == "review"
+    assert project.cli("check", "--fail-on", "review", code=1).stdout.startswith("Review\n")
+
+    failed = project.json(*strict, *reword.format("Sum", "Due").split(), code=1)
+    assert (failed["outcome"], failed["session"]["fail_on"]) == ("review", "high")
+    retried = project.json(*strict, "true", code=1)
+    assert retried["outcome"] == "review"
+
+    project.cli("accept", retried["session"]["id"], "--note", "As asked")
+    assert project.json(*strict, "true")["outcome"] == "verified"
+
+
 def test_stop_ends_even_a_frozen_daemon_and_no_hook_brings_it_back(make_project):
     project = make_project()
     os.kill(project.json("start")["pid"], signal.SIGSTOP)

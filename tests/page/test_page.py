@@ -135,6 +135,24 @@ def test_what_could_not_be_checked_is_shown_as_such_until_it_has_been(make_proje
     expect(page.get_by_role("row", name="shop/cart.py")).to_contain_text("pytest")
 
 
+def test_changed_behaviour_is_shown_side_by_side_with_the_agents_answer(make_project, visit):
+    project = make_project(only=["pytest", "integrity"]).start()
+    project.wait()
+    paths = ("shop/receipt.py", "tests/test_receipt.py")
+    project.edit({path: SHOP[path].replace("Total:", "<b>Sum</b>") for path in paths})
+    assert project.sidecar.outcome()["outcome"] == "review"
+    project.sidecar.answer(MARKUP)
+
+    page = visit(address(project, "outcome"))
+
+    expect(page.locator(".summary .badge")).to_have_text("review")
+    changes = page.get_by_label("Behaviour that changed")
+    expect(changes).to_contain_text("tests/test_receipt.py::test_total")
+    expect(changes.locator("pre")).to_contain_text(["Total: 3", "<b>Sum</b> 3", MARKUP])
+    before, now, _ = (each.bounding_box() for each in changes.locator("pre").all())
+    assert (before["y"], before["x"] < now["x"]) == (now["y"], True)
+
+
 def test_the_keyboard_leads_from_a_filter_to_an_action_its_graph_and_its_finding(shop, visit):
     first = shop.edit({"keys/a.json": "[1,\n"}).id
     second = shop.edit({"keys/b.txt": "b\n"}).id

@@ -38,6 +38,7 @@ class SessionBody(Body):
     intent: str = ""
     unattended: bool = False
     fail_on: Severity = "low"
+    fail_on_review: bool = False
 
 
 class BeginBody(Body):

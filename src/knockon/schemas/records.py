@@ -110,6 +110,8 @@ class Session:
     model: str = ""
     unattended: bool = False
     fail_on: Severity = "low"
+    fail_on_review: bool = False
+    """For a run, the outcome `review` fails it, and so leaves its work unsettled."""
     outcome: OutcomeName | None = None
     """How its last stop went."""
     sent_back: int = 0

@@ -44,12 +44,12 @@ function summary({ session, outcome, reasons, answer, hosts }) {
 }
 
 /** An answer that covers several changes is given with the first of them. */
-function change({ code, test, text, old, new: now, answer }, index, alike) {
+function change({ test, text, old, new: now, answer }, index, alike) {
+  const isRepeated = test.includes("::") && old && now && text.includes(old) && text.includes(now);
   const about = alike.length > 1 ? `, of this and the next ${alike.length - 1}` : "";
   return h(
     "li.change",
-    h("div.mono", test),
-    (code === "check-dropped" || !(old && now)) && h("p", prose(text)),
+    isRepeated ? h("div.mono", test) : h("p", prose(text)),
     (old || now) && h("div.sides", old && quoted("Before", old), now && quoted("Now", now)),
     answer && index === 0 && quoted(`The agent said${about}`, answer),
   );

@@ -116,6 +116,7 @@ def supervise(
     daemon = borrowed(connection, may_be_new=True, mode=mode, flags=flags, new_baseline=True)
     with hooks as launch, daemon:
         fields = {"host": "run", "key": key, "pid": os.getpid(), "intent": shlex.join(agent)}
+        terms["fail_on_review"] = fail_on_review
         session = connection.post("/v1/sessions", **fields, **terms)["id"]
         status.short_introduction(connection.get("/v1/status"))
         with announcing(connection):

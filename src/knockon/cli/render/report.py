@@ -148,6 +148,8 @@ def _history(report: Json) -> list[_Section]:
 
 def _summary(report: Json) -> str:
     files = {path for action in _writes(report) for path in action["changed"]}
+    if not report["mission"]:  # Its one action is exact, and its list of files is cut.
+        files &= {file["path"] for file in report["files"]}  # Less those that are as they were.
     fixed = [f for f in report["findings"] if f["state"] == "fixed" and not f["advice"]]
     counts = [
         (len(report["actions"]), "action", ""),
@@ -204,9 +206,10 @@ def _changed_behaviour(result: Json, most: int | None) -> list[str]:
 
 
 def _change(reason: Json, most: int | None) -> str:
-    lines = [f"- {_code(reason['test'])}"]
-    if reason["code"] == "check-dropped" or not (reason["old"] and reason["new"]):
-        lines[0] += f": {_text(reason['text'], 400)}"
+    """Its text names the test too, and is left out where it would only repeat the two values."""
+    text, old, new = reason["text"], reason["old"], reason["new"]
+    is_repeated = "::" in reason["test"] and old and new and old in text and new in text
+    lines = [f"- {_code(reason['test']) if is_repeated else _text(text, 400)}"]
     if reason["old"]:
         lines.append(f"  - Before: {_quoted(reason['old'], most)}")
     if reason["new"]:

@@ -185,7 +185,7 @@ class Sessions:
         self._state.record("session.ended", ended)
 
     def accept(self, session: Session, note: str) -> Session:
-        """Let later runs and checks pass over what has been left unchecked so far."""
+        """Let later runs and checks pass over what has been left unchecked or for review."""
         if session.outcome == "verified" or session.accepted:
             state = "accepted" if session.accepted else "verified"
             raise KnockonError(f"{session.id} is already {state}, so there is nothing to accept.")
@@ -353,7 +353,7 @@ class Sessions:
         return await in_thread(partial(left_unchecked, self._state.workspace, moving, was_verified))
 
     async def _assess_workspace(self) -> Assessment:
-        since = await self._settled_at()
+        since = await self._settled_at(with_review=True)
         runs = await in_thread(partial(earlier_runs, self._catalog, since))
         known = Evidence(
             needs_checks=True, findings=self._findings.open(), unsettled_run=runs.unsettled
@@ -370,9 +370,11 @@ class Sessions:
         undone = left_broken(session, self.files(session), others, self._catalog.action)
         return [f for f in others if f in undone or any(map(carried.has_action, self._behind(f)))]
 
-    async def _settled_at(self) -> int:
+    async def _settled_at(self, *, with_review: bool = False) -> int:
         head, commit = self._recorder.head, self._recorder.git.commit
-        return await in_thread(partial(settled_at, self._state, head, commit))
+        return await in_thread(
+            partial(settled_at, self._state, head, commit, with_review=with_review)
+        )
 
 
 def _fails(session: Session, finding: Finding) -> bool:

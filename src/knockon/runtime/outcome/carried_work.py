@@ -75,7 +75,7 @@ def carried_work(catalog: Catalog, session: Session, family: Collection[str]) ->
 
 def earlier_runs(catalog: Catalog, since: int) -> EarlierRuns:
     def is_unsettled(run: Session) -> bool:
-        return _is_unverified(run) and not run.accepted and run.since == since
+        return _has_failed(run) and not run.accepted and run.since == since
 
     ended = []
     for count, each in enumerate(catalog.sessions(newest_first=True)):
@@ -90,25 +90,30 @@ def earlier_runs(catalog: Catalog, since: int) -> EarlierRuns:
     return EarlierRuns(ended=ended, unsettled=unsettled[0].id, calls=calls)
 
 
-def settled_at(state: State, head: int, commit: str) -> int:
+def settled_at(state: State, head: int, commit: str, *, with_review: bool = False) -> int:
     """The snapshot after which work is still to be verified. `commit` is git's HEAD at `head`.
 
     Work is settled once a run has verified it or an operator has accepted it. A commit settles
     only what no run has left unverified, since a retry loop may commit after every try.
+    `with_review`, the last run does not settle what it left for review; a commit does.
     """
     recent = list(islice(state.catalog.sessions(newest_first=True), _MAX_SESSIONS_BACK))
     floor = max((each.final or 1 for each in recent if each.accepted), default=1)
     run = next((each for each in recent if each.host == "run" and each.ended is not None), None)
-    if run and _is_unverified(run) and run.final:
+    if run and _has_failed(run) and run.final:
         return max(floor, run.since or run.baseline)
-    if run:
+    if run and with_review and run.outcome == "review":
+        floor = max(floor, run.since or run.baseline)
+    elif run:
         floor = max(floor, run.final or run.baseline)
     taken = state.snapshots.back_to(floor, head)
     return next((each.id for each in taken if each.git.get("commit") != commit), floor)
 
 
-def _is_unverified(run: Session) -> bool:
-    return run.outcome not in ("verified", "review")
+def _has_failed(run: Session) -> bool:
+    if run.outcome == "review":
+        return run.fail_on_review
+    return run.outcome != "verified"
 
 
 def _unheard_calls(catalog: Catalog, session: Session, family: Collection[str]) -> set[str]:
