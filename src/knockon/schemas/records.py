@@ -121,7 +121,7 @@ class Session:
     sent_back_for: tuple[str, ...] = ()
     """The same for all else, such as a conflict or a plan's step."""
     sent_back_at: int | None = None
-    """The workspace's snapshot, if its last stop was refused for a fault."""
+    """The workspace's snapshot, from when it is sent back for a fault until it may stop."""
     answer: str = ""
     """What its agent said of the faults that it left."""
     questions: tuple[Question, ...] = ()
