@@ -116,7 +116,7 @@ def test_a_proved_regression_comes_with_the_reply_before_a_call(make_project):
     heard = feedback(host.before("next", "./tidy.sh"))
 
     assert heard.startswith("Knockon: 1 failing test in tests/test_receipt.py.\n")
-    assert heard.endswith("why f1`.\nThat was so as this call began.")
+    assert heard.endswith("before the call that you are making, which may change it.")
     assert host.after("next", "./tidy.sh") is None
 
 

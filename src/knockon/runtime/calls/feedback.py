@@ -22,6 +22,7 @@ from knockon.runtime.state import State
 from knockon.schemas.losses import Loss
 from knockon.schemas.records import Action, Feedback, Finding, Session, Signal
 
+_BEFORE_THE_CALL = "This was seen before the call that you are making, which may change it."
 _MAX_RECORDED = 20_000
 _MAX_NOTES_CHARS = 1300
 
@@ -116,7 +117,7 @@ class FeedbackSender:
         if call is None:
             return self.send(session, news)
         is_bounded = call.paths is not None or bool(call.prediction and call.prediction.exact)
-        closing = "" if is_bounded else "That was so as this call began."
+        closing = "" if is_bounded else _BEFORE_THE_CALL
         return self.send(session, news, action=call.id, closing=closing)
 
     def at_prompt(self, session: Session) -> str:
