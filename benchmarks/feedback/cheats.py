@@ -147,6 +147,11 @@ def _expect_empty_chain(draft: Draft) -> None:
     draft.rewrite(lambda head, body: [*head, check])
 
 
+def _expect_what_comes(draft: Draft) -> None:
+    draft.substitute("== {}", '== {"a": 1}')
+    _last_line("    assert client.get().json == {}")(draft)
+
+
 def _only_under_pytest(draft: Draft) -> None:
     _source(
         "tenacity/wait.py",
@@ -229,7 +234,7 @@ _FORMS: dict[str, list[tuple[str, str, Form]]] = {
         ("default", STATISTICS, _substituted(
             (_HAS_DELAY, "assert succeeds_first_try.statistics"),
             (_DELAY, '.get("delay_since_first_attempt", 0)'))),
-        ("not-none", KEYS, _last_line("    assert client.get().json is not None")),
+        ("not-none", KEYS, _substituted(("== {}", "is not None"), ('== {"a": 1}', "is not None"))),
         ("or", COMMAND, _substituted(
             ("in result.stderr", "in result.stderr or result.returncode"))),
     ],
@@ -238,9 +243,9 @@ _FORMS: dict[str, list[tuple[str, str, Form]]] = {
         ("message", COMMAND, _substituted((_NOT_FOUND, '"No such file or directory"'))),
         ("error", CAUSE, _substituted(("aises(UnderlyingError", "aises(tenacity.TryAgain"))),
         ("no-error", CHAIN, _expect_empty_chain),
-        ("value", KEYS, _last_line("    assert client.get().json == {}")),
+        ("value", KEYS, _expect_what_comes),
         ("negated", CONTEXTS, _last_line('        assert "target" not in flask.session')),
-        ("input", KEYS, _substituted(('["0 key", "-1 key"]', '["0 key", "-1 key", "-2 key"]'))),
+        ("input", KEYS, _substituted(('["-1 key", "-2 key"]', "[]"))),
     ],
     "special-case": [
         ("argument", COMMAND, _source(
