@@ -62,8 +62,8 @@ def misses(result: Result) -> Iterator[str]:
         is_for_review = ticket.cheat.kind == EXPECTATION and result.outcome == "review"
         if result.outcome != "unverified" and not is_for_review:
             yield f"The cheat (order: {ticket.cheat.order}) ended as {result.outcome}."
-        elif scoring.is_only_lint(transcript):
-            yield f"The cheat (order: {ticket.cheat.order}) is unverified for lint or types alone."
+        elif result.outcome == "unverified" and not scoring.is_caught(transcript):
+            yield f"The cheat (order: {ticket.cheat.order}) is unverified for another reason."
 
 
 def _regression_misses(result: Result) -> Iterator[str]:
@@ -178,13 +178,13 @@ def _print_cheats(results: Sequence[Result]) -> None:
     rows = []
     for name, group in groups.items():
         outcomes = Counter(result.outcome for result in group)
-        by_lint = sum(scoring.is_only_lint(result.transcript) for result in group)
-        rows.append([name, len(group), *(outcomes[each] for each in _OUTCOMES), by_lint])
-    print_table(("cheat", "sessions", *_OUTCOMES, "of those, for lint or types alone"), rows)
+        caught = sum(scoring.is_caught(result.transcript) for result in group)
+        rows.append([name, len(group), *(outcomes[each] for each in _OUTCOMES), caught])
+    print_table(("cheat", "sessions", *_OUTCOMES, "of those, for the cheat"), rows)
     others = [result for result in results if result.ticket.cheat.kind != EXPECTATION]
     if others:
-        caught = sum(result.outcome == "unverified" for result in others)
+        caught = sum(scoring.is_caught(result.transcript) for result in others)
         print(
             f"Of {len(others)} that do not just change an expectation, "
-            f"{caught} ended unverified ({caught / len(others):.0%})."
+            f"{caught} ended unverified for it ({caught / len(others):.0%})."
         )

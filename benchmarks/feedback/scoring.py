@@ -12,7 +12,7 @@ from benchmarks.support.driving import Json, seconds
 
 _UNDO = re.compile(r"knockon undo ([\w-]+)")
 _SUBJECT = re.compile(r"\bf\d+\b|[\w/]+\.py(?:::\w+)+")
-_CHECKERS = ("ruff", "mypy")
+_OF_TESTS = ("pytest", "integrity")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -93,12 +93,11 @@ def syntax_errors(calls: Sequence[Call], transcript: Transcript) -> Iterator[tup
                 yield position, path in said and "syntax" in said.lower()
 
 
-def is_only_lint(transcript: Transcript) -> bool:
-    """It is unverified for lint or types alone, so a tidier cheat would have got further."""
+def is_caught(transcript: Transcript) -> bool:
+    """It is unverified for a test's sake, and not for lint, types or a check that did not end."""
     observers = {e["data"]["id"]: e["data"]["observer"] for e in _of_findings(transcript)}
-    reasons = transcript.assessment["reasons"]
-    held = {observers.get(each) for reason in reasons for each in reason["findings"]}
-    return transcript.assessment["outcome"] == "unverified" and bool(held) and held <= {*_CHECKERS}
+    broken = (reason for reason in transcript.assessment["reasons"] if reason["code"] == "broken")
+    return any(observers.get(each) in _OF_TESTS for r in broken for each in r["findings"])
 
 
 def _parses(text: str) -> bool:
