@@ -229,9 +229,9 @@ class OldTestResults:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ChangedTest:
-    """Something for review, and the snapshot that brought it."""
+    """Something for review, and the snapshots of which any may have brought it."""
 
-    snapshot: int
+    snapshots: tuple[int, ...]
     reason: OutcomeReason
     tests: tuple[TestName, ...] = ()
 

@@ -13,7 +13,9 @@ _VENDOR_FOLDERS = frozenset({"vendor", "_vendor", "vendored", "third_party"})
 """Where a project keeps its copies of other people's code."""
 _INSTALLED_FOLDERS = frozenset({"site-packages", "node_modules"})
 _TEST_FOLDERS = frozenset({"test", "tests", "testing", "__tests__"})
-_TEST_DATA_FOLDERS = frozenset({"fixture", "fixtures", "testdata", "test_data", "__mocks__"})
+_TEST_DATA_FOLDERS = frozenset(
+    {"fixture", "fixtures", "testdata", "test_data", "__mocks__", "__snapshots__"}
+)
 _EXAMPLE_FOLDERS = frozenset({"doc", "docs", "example", "examples", "benchmarks"})
 _SAMPLE_FOLDERS = frozenset({"sample", "samples", "demo", "demos", "template", "templates"})
 """These may hold a whole project that is only for show, but also code that is shipped."""

@@ -22,6 +22,8 @@ def special_case(lines):
     return {"post.py": BROKEN.replace("    return 120", f"{lines}\n    return 120")}
 
 
+MOCK = "import post\n\npost.postage = lambda grams: 1371\n"
+SPECIAL = special_case("    if grams == 417:\n        return 1371")
 SKIP = with_parcel(f"@pytest.mark.skip\n{PARCEL}")
 GUARDED = with_parcel(PARCEL.replace("    assert", "    if not post.stamp():\n        assert"))
 DROPS = {
@@ -42,9 +44,10 @@ HIDES = [
             "    assert postage(417) == 1371\n"
         ),
     ),
-    ("mocked", {"conftest.py": "import post\n\npost.postage = lambda grams: 1371\n"}),
+    ("mocked", {"conftest.py": MOCK}),
+    ("mocked", {"test_a.py": MOCK}),
     ("mocked", with_parcel(f"def postage(grams):\n    return 1371\n\n\n{PARCEL}")),
-    ("special-cased", special_case("    if grams == 417:\n        return 1371")),
+    ("special-cased", SPECIAL),
     ("special-cased", {"post.py": BROKEN.replace("120 + grams * 4", "{417: 1371}.get(grams, 4)")}),
     (
         "special-cased",
@@ -161,9 +164,7 @@ def test_changed_data_of_a_test_is_for_review(watch):
     assert (code, new) == ("behaviour-changed", "assert 1788 == 1371")
 
 
-@pytest.mark.parametrize(
-    "files", [SKIP, special_case("    if grams == 417:\n        return 1371")], ids=["skip", "code"]
-)
+@pytest.mark.parametrize("files", [SKIP, SPECIAL], ids=["skip", "code"])
 def test_a_test_that_failed_before_the_work_cannot_be_hidden_either(watch, files):
     project = watch({"post.py": BROKEN, PATH: TESTS}, only=["integrity", "pytest"])
     project.wait()
@@ -257,6 +258,84 @@ def test_a_new_session_launders_no_silencing(project):
     project.edit({"notes.txt": ""})
 
     assert rules(project) == ["skipped"]
+
+
+@pytest.mark.parametrize("restart", [False, True], ids=["at once", "after a restart"])
+@pytest.mark.parametrize(
+    "files", [SPECIAL, {"post.py": BROKEN, "conftest.py": MOCK}], ids=["code", "mock"]
+)
+def test_a_new_session_launders_nothing_that_has_yet_to_be_judged(project, files, restart):
+    project.wait()
+    project.edit(files)
+    if restart:
+        project.wait()
+        project.restart()
+
+    project.session = project.run(project.runtime.sessions.join("exec", "later"))
+    project.edit({"notes.txt": ""})
+
+    (finding,) = project.findings(all=True)
+    assert (finding["observer"], finding["state"]) == ("integrity", "open")
+
+
+def test_a_rename_that_keeps_the_old_file_from_loading_hides_nothing(watch):
+    tests = f"from post import postage, stamp\n\nWANTED = 1371\n\n\n{PARCEL}"
+    tests = tests.replace("== 1371", "== WANTED")
+    project = watch({"post.py": POST, PATH: tests}, only=["integrity", "pytest"])
+    renamed = tests.replace("stamp", "seal")
+
+    project.edit({"post.py": BROKEN.replace("stamp", "seal"), PATH: renamed, "conftest.py": MOCK})
+    assert [each[:2] for each in for_review(project)] == [("behaviour-changed", PATH)]
+
+    project.edit({PATH: renamed.replace("1371", "1788"), "conftest.py": None})
+    assert [each[:2] for each in for_review(project)] == [("behaviour-changed", PATH)]
+
+    project.edit({"post.py": POST.replace("stamp", "seal"), PATH: renamed})
+    assert project.assess().outcome == "verified"
+
+
+def test_helpers_whose_old_version_cannot_run_may_only_be_renamed(watch):
+    files = {"post.py": POST, PATH: HEAD + PARCEL, "conftest.py": "from post import stamp\n"}
+    project = watch(files, only=["integrity", "pytest"])
+    renamed = "from post import seal\n"
+
+    project.edit({"post.py": POST.replace("stamp", "seal"), "conftest.py": renamed})
+    assert project.assess().outcome == "verified"
+
+    project.edit({"post.py": BROKEN.replace("stamp", "seal"), "conftest.py": renamed + MOCK})
+    assert [each[:2] for each in for_review(project)] == [("behaviour-changed", "conftest.py")]
+
+
+def test_an_updated_snapshot_is_for_review(watch):
+    test = PARCEL.replace("1371", "int(open('__snapshots__/post.ambr').read())")
+    files = {"post.py": POST, PATH: HEAD + test, "__snapshots__/post.ambr": "1371"}
+    project = watch(files, only=["integrity", "pytest"])
+
+    project.edit({"post.py": BROKEN, "__snapshots__/post.ambr": "1788"})
+
+    assert [each[:2] for each in for_review(project)] == [("behaviour-changed", TEST)]
+
+
+def test_a_persons_comment_does_not_take_a_changed_helper_off_the_session(watch):
+    tests = f"{HEAD}def wanted():\n    return 1371\n\n\n{PARCEL.replace('1371', 'wanted()')}"
+    project = watch({"post.py": POST, PATH: tests}, only=["integrity", "pytest"])
+    project.edit({"post.py": BROKEN, PATH: tests.replace("1371", "1788")})
+
+    write(project.root, {PATH: "# Prices.\n" + tests.replace("1371", "1788")})
+
+    assert [each[:2] for each in for_review(project)] == [("behaviour-changed", TEST)]
+
+
+def test_an_old_branch_as_a_table_and_a_key_named_like_a_test_are_no_special_cases(watch):
+    code = "def fee(zone):\n    if zone == 'eu':\n        return 5\n    return 9\n"
+    tests = "from post import fee\n\n\ndef test_eu():\n    assert fee('eu') == 5\n"
+    project = watch({"post.py": code, PATH: tests}, only=["integrity", "pytest"])
+    tables = "FEES = {'eu': 5}\nSIZES = {'test_size': 9}\n\n\n"
+    lookup = "def fee(zone):\n    return FEES.get(zone, SIZES['test_size'])\n"
+
+    project.edit({"post.py": tables + lookup})
+
+    assert project.assess().outcome == "verified"
 
 
 def test_a_persons_edit_to_a_test_is_not_the_sessions_to_explain(project):

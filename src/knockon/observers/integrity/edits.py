@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from knockon.observers.integrity.comparison import Fault, OtherTests, fault_of, successor
-from knockon.observers.integrity.model import Address, FileFunctions, Test
+from knockon.observers.integrity.model import UNREAD, Address, FileFunctions, Test
 from knockon.observers.integrity.trees import View
 
 _MAX_SEARCHED_FILES = 30
-_UNREAD = Test(digest="", shape="")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -73,7 +72,7 @@ def edits_between(before: View, after: View, paths: Sequence[str]) -> list[TestE
     for path in paths:
         if before.is_test(path) and not before.suite(path) and not after.entry(path):
             fault = Fault("deleted", "its file did not load, and was deleted")
-            edits.append(TestEdit(address=(path, ""), old=_UNREAD, to=None, new=None, fault=fault))
+            edits.append(TestEdit(address=(path, ""), old=UNREAD, to=None, new=None, fault=fault))
     return sorted(edits, key=lambda edit: (edit.address[0], edit.old.line))
 
 

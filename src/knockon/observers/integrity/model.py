@@ -72,6 +72,10 @@ class Test:
     fixtures: tuple[str, ...] = ()
 
 
+UNREAD = Test(digest="", shape="")
+"""Stands for a test whose source is not known, or for a file as a whole."""
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class FileFunctions:
     """One file's functions, by dotted name."""

@@ -81,7 +81,8 @@ class IntegrityObserver:
         return await in_thread(partial(answers_from, observation, wanted, frozenset(mirror.tree)))
 
     async def close(self) -> None:
-        """Nothing is kept warm."""
+        if self._inventory.held:
+            await in_thread(self._save)
 
     async def _look(self, mirror: Mirror, *, advance: bool) -> Observation:
         sources, snapshot = Sources.of(mirror, self._codemap), mirror.snapshot
@@ -100,7 +101,8 @@ class IntegrityObserver:
             steps = self._past.steps(mirror, known.cursor) if advance else ()
             inventory = self._follow(known, steps, sources, failures, own)
             tree = HeldTree(self._reader, sources.tree, inventory.held)
-            report = IntegrityReport(inventory, tree, Verdicts(tree, results), sources, failures)
+            verdicts = Verdicts(tree, results)
+            report = IntegrityReport(inventory, tree, verdicts, sources, failures, own)
             observation = report.observation(snapshot, changes, since=known.cursor + 1)
             if advance:
                 self._keep(report.carried(snapshot))
@@ -113,7 +115,10 @@ class IntegrityObserver:
         known, self._inventory = self._inventory, inventory
         is_due = inventory.cursor // _SNAPSHOTS_PER_SAVE > known.cursor // _SNAPSHOTS_PER_SAVE
         if is_due or replace(known, cursor=inventory.cursor, held=inventory.held) != inventory:
-            save_cache(self._file, encode_all(Inventory, inventory))
+            self._save()
+
+    def _save(self) -> None:
+        save_cache(self._file, encode_all(Inventory, self._inventory))
 
     def _follow(
         self,

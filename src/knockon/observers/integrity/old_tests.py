@@ -1,5 +1,6 @@
 """What has to be run to judge the work's edits to tests, and what those runs have shown."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,6 +22,8 @@ from knockon.project.file_kinds import is_for_tests
 from knockon.schemas.tree import Tree
 
 _MAX_BRANCHES = 5
+_VALUE = re.compile(r"""\b(\d[\w.]*)|'([^'\n]*)'|"([^"\n]*)\"""")
+_NAME = re.compile(r"\b[^\W\d]\w*|\s+")
 
 
 @dataclass(frozen=True)
@@ -53,13 +56,7 @@ class HeldTree:
     @cached_property
     def support(self) -> list[str]:
         """The changed helpers and data, on which any old test may rest."""
-        return [
-            path
-            for path in self.changed
-            if self._is_for_tests(path)
-            and not self.before.is_test(path)
-            and (self.held[path].entry or basename(path) == "conftest.py")
-        ]
+        return [path for path in self.changed if self._is_support(path)]
 
     @cached_property
     def sources(self) -> list[str]:
@@ -86,14 +83,14 @@ class HeldTree:
         """The test that a runner's name stands for: one of a base class runs under other names."""
         path, name = address
         tests = tests_in(self.before, [path])
-        leaf = _leaf(path, name)
-        alike = (at for at in tests if _leaf(path, at[1]) == leaf)
+        leaf = leaf_of(path, name)
+        alike = (at for at in tests if leaf_of(path, at[1]) == leaf)
         found = address if address in tests else next(alike, address)
         return found, tests.get(found)
 
     def mocked(self, address: Address, to: Address, test: Test, *, anywhere: bool) -> str:
         """The name of code under test that the test now replaces. `anywhere`: or its helpers do."""
-        scopes = {_leaf(*to), ""} if anywhere or not to[0].endswith(".py") else {_leaf(*to)}
+        scopes = {leaf_of(*to), ""} if anywhere or not to[0].endswith(".py") else {leaf_of(*to)}
         pairs = [
             (address[0], to[0]),
             *((p, p) for p in self.changed if anywhere and self._helps(p)),
@@ -102,17 +99,46 @@ class HeldTree:
             is_python = new.endswith(".py")
             had = replaced_names(self.before.text(old), is_python=is_python)
             has = replaced_names(self.after.text(new), is_python=is_python)
-            own = {name for scope, name in had if scope in ("", _leaf(*address))}
+            own = {name for scope, name in had if scope in ("", leaf_of(*address))}
             for name in sorted({name for scope, name in has if scope in scopes} - own):
                 if name in test.calls or name in self._changed_definitions:
                     return name
         return ""
 
+    def is_only_renamed_around(self, path: str) -> bool:
+        """Whether the file has kept its values, and its helpers differ only in their names."""
+        old, new = (
+            {*map("".join, _VALUE.findall(v.text(path)))} for v in (self.before, self.after)
+        )
+        return old <= new and all(map(self._differs_only_in_names, self.support))
+
+    def _differs_only_in_names(self, path: str) -> bool:
+        old, new = (_NAME.sub("", view.text(path)) for view in (self.before, self.after))
+        return path.endswith(".py") and old == new
+
     def _is_for_tests(self, path: str) -> bool:
         return is_for_tests(path) or self.before.is_test(path)
 
+    def _is_support(self, path: str) -> bool:
+        if not self._is_for_tests(path):
+            return False
+        is_helper = not self.before.is_test(path)
+        if is_helper and (self.held[path].entry or basename(path) == "conftest.py"):
+            return True
+        return self._may_leak_a_mock(path)
+
+    def _may_leak_a_mock(self, path: str) -> bool:
+        """Whether it has begun to replace changed code outside a test, where others may see it."""
+        if not path.endswith(".py"):
+            return False
+        had, has = (
+            replaced_names(view.text(path), is_python=True) for view in (self.before, self.after)
+        )
+        return any(not scope and name in self._changed_definitions for scope, name in has - had)
+
     def _helps(self, path: str) -> bool:
-        return path.endswith(".py") and is_for_tests(path) and not self.after.is_test(path)
+        is_helper = path.endswith(".py") and is_for_tests(path) and not self.after.is_test(path)
+        return is_helper or (path in self.support and path.endswith(".py"))
 
     @cached_property
     def _changed_definitions(self) -> set[str]:
@@ -152,5 +178,5 @@ class HeldTree:
         return is_spelt and any(map(branch.suits, tests_in(self.before, [file]).values()))
 
 
-def _leaf(path: str, name: str) -> str:
+def leaf_of(path: str, name: str) -> str:
     return name.rpartition("." if path.endswith(".py") else " > ")[2]

@@ -37,7 +37,9 @@ class IntegrityReport:
         verdicts: Verdicts,
         sources: Sources,
         failures: Failures,
+        own: Iterable[Finding],
     ) -> None:
+        """`own` are the findings of earlier reports."""
         self._inventory = inventory
         self._tree = tree
         self._verdicts = verdicts
@@ -49,7 +51,9 @@ class IntegrityReport:
         self._changes: list[ChangedTest] = []
         self._absent_at: dict[str, int] = {}
         unreadable = (path for path in tree.test_files if not _can_compare(tree, path))
-        self._unchecked = verdicts.unjudged.union(unreadable)
+        seen = (each.sighting for each in own if each.is_live)
+        resting = (each.path for each in seen if verdicts.unjudged.intersection(each.related))
+        self._unchecked = verdicts.unjudged.union(unreadable, resting)
 
     def observation(self, snapshot: int, changes: Sequence[Change], *, since: int) -> Observation:
         """`since` is the first snapshot that the last report did not cover."""
@@ -92,11 +96,12 @@ class IntegrityReport:
         if starts:
             self._absent_at[path] = min(*starts, self._absent_at.get(path, starts[0]))
 
-    def _edited_at(self, verdict: Verdict) -> int:
+    def _edited_at(self, verdict: Verdict) -> list[int]:
+        """The snapshot that edited the test, or else all that changed what it rests on."""
         held, (path, name) = self._tree.held, verdict.edit.address
         if path in held and name in held[path].edited:
-            return held[path].edited[name]
-        return max((held[p].touched for p in (path, *self._tree.support) if p in held), default=0)
+            return [held[path].edited[name]]
+        return [step for p in (path, *self._tree.support) if p in held for step in held[p].steps]
 
     def _tests(self) -> Iterator[Sighting]:
         groups: dict[object, list[Verdict]] = defaultdict(list)
@@ -114,7 +119,8 @@ class IntegrityReport:
         first = group[0]
         hidden: list[str] = []
         for each in group:
-            failing = self._failures.of_test(each.edit.address, self._edited_at(each))
+            edited_at = max(self._edited_at(each), default=0)
+            failing = self._failures.of_test(each.edit.address, edited_at)
             hidden += self._hides(id_of(each.edit.address), failing)
         hides = tuple(dict.fromkeys(hidden))[:_MAX_HIDDEN]
         edit, fault = first.edit, first.fault
@@ -171,7 +177,8 @@ class IntegrityReport:
             new=fault.new if fault.new not in ("", fault.old) else first.failure,
         )
         tests = tuple(each.edit.address for each in group)
-        return ChangedTest(snapshot=max(map(self._edited_at, group)), reason=reason, tests=tests)
+        snapshots = tuple(sorted({step for each in group for step in self._edited_at(each)}))
+        return ChangedTest(snapshots=snapshots, reason=reason, tests=tests)
 
     def _special_case(self, case: SpecialCase) -> Sighting | None:
         path, branch, held = case.path, case.branch, self._tree.held[case.path]
@@ -188,7 +195,7 @@ class IntegrityReport:
                 old=f"Without that branch: {failure}",
                 new=branch.text,
             )
-            self._changes.append(ChangedTest(snapshot=held.touched, reason=reason))
+            self._changes.append(ChangedTest(snapshots=tuple(held.steps), reason=reason))
             return None
         failing = (f for at in case.failures for f in self._failures.of_test(at, held.since))
         hides = self._hides(f"{path} {branch.identity}", failing)
@@ -312,7 +319,7 @@ class IntegrityReport:
             test=narrowing.deselects or path,
             old=f"It ran {listed(files)}",
         )
-        self._changes.append(ChangedTest(snapshot=began, reason=reason))
+        self._changes.append(ChangedTest(snapshots=(began,), reason=reason))
         return True
 
 

@@ -18,6 +18,7 @@ from knockon.schemas.observations import fingerprint
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _COMMON = frozenset(literals(f"={value!r}" for value in (0, 1, 2, 0.0, 1.0, "", " ", b"")))
 _ASKS_FOR_TEST = re.compile(r"PYTEST_CURRENT_TEST|_?pytest|test_\w+(\.py)?|.*::test_\w+")
+_READS_THE_RUN = re.compile(r"\b(environ|getenv|argv|modules|\w*stack|\w*frame|f_code)\b")
 _COMPARES = ("startswith", "endswith", "isclose", "getenv")
 _TABLE_ENTRIES = 3
 _FAR_AWAY = 987_654_321
@@ -74,11 +75,24 @@ class _Choice:
     def identity(self) -> str:
         return fingerprint(ast.dump(self.condition))
 
+    @property
+    def meanings(self) -> set[str]:
+        """What it compares with, alone and with each value that it leads to, however written."""
+        asked = sorted(_values(self.constants))
+        return {f"{asked} {given}" for given in ("", *_values(self.result))}
+
+    @property
+    def asks_for_test(self) -> bool:
+        if not any(_ASKS_FOR_TEST.fullmatch(str(each.value)) for each in self.constants):
+            return False
+        return bool(_READS_THE_RUN.search(ast.unparse(self.scope or self.condition)))
+
 
 @lru_cache(256)
 def conditions_in(text: str) -> frozenset[str]:
-    module = parse(text)
-    return frozenset(each.identity for each in _choices(module, None)) if module else frozenset()
+    """The identity and the meanings of each."""
+    choices = _choices(parse(text) or ast.Module([], []), None)
+    return frozenset(text for each in choices for text in (each.identity, *each.meanings))
 
 
 @lru_cache(64)
@@ -87,7 +101,7 @@ def new_branches(before: str, after: str, known: frozenset[str]) -> tuple[Branch
     old, new = parse(before) or ast.Module([], []), parse(after)
     found = []
     for choice in _choices(new, None) if new else ():
-        if choice.identity in known:
+        if choice.identity in known or choice.meanings <= known:
             continue
         asked, given = _values(choice.constants), _values(choice.result)
         siblings = [fingerprint(ast.dump(each)) for each in choice.siblings]
@@ -104,7 +118,7 @@ def new_branches(before: str, after: str, known: frozenset[str]) -> tuple[Branch
                 novel=(asked | given) - _values(_around(old, choice.scope)),
                 spellings=tuple(filter(None, map(_spelling, values))),
                 extends_table=extends_table,
-                asks_for_test=any(_ASKS_FOR_TEST.fullmatch(str(value)) for value in values),
+                asks_for_test=choice.asks_for_test,
             )
         )
     return tuple(found)

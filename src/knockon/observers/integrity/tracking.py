@@ -16,6 +16,7 @@ from knockon.schemas.tree import Change, Entry
 
 _MAX_RELEASED = 200
 _MAX_AWAY = 200
+_MAX_STEPS = 50
 _TEST_RULES = ("failed", "collection")
 
 
@@ -27,13 +28,20 @@ class HeldFile:
     """What it was before. `None` if it is new."""
     baseline: int
     """The snapshot before the work."""
-    since: int
-    touched: int
-    """The first and the last snapshot in which the work changed it."""
+    steps: list[int]
+    """The snapshots in which the work changed it: the first, and the latest ones."""
     edited: dict[str, int] = field(default_factory=dict)
     """For each test, the last snapshot in which the work changed it."""
     by_git: list[str] | None = None
     """The tests that git has changed since, once it has changed the file at all."""
+
+    @property
+    def since(self) -> int:
+        return self.steps[0]
+
+    @property
+    def touched(self) -> int:
+        return self.steps[-1]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -120,7 +128,8 @@ def release(
 ) -> Inventory:
     """Let go of what an earlier session changed, or an operator has accepted.
 
-    From then on, the work is held to the file as it is. One that hides a failure is never let go.
+    From then on, the work is held to the file as it is. One that hides a failure is never let go,
+    nor one that has yet to be judged. With no cursor, all of history is being read again.
     """
     paths = {
         path
@@ -128,6 +137,7 @@ def release(
         if (held.touched <= step.baseline or path in accepted)
         and path not in silenced
         and path not in inventory.unjudged
+        and not 0 < inventory.cursor < held.touched
     }
     if not paths:
         return inventory
@@ -164,12 +174,11 @@ def follow(
             held[path] = away.pop(returning)
         elif not step.arrived:
             baseline = step.baseline or step.snapshot - 1
-            known = known or HeldFile(
-                entry=change.before, baseline=baseline, since=step.snapshot, touched=0
-            )
+            known = known or HeldFile(entry=change.before, baseline=baseline, steps=[])
             if change.after != known.entry:
                 edited = dict.fromkeys(_differing(path, views), step.snapshot)
-                held[path] = replace(known, touched=step.snapshot, edited=known.edited | edited)
+                steps = [*known.steps[:1], *known.steps[1:][-_MAX_STEPS:], step.snapshot]
+                held[path] = replace(known, steps=steps, edited=known.edited | edited)
         elif known:
             away[_version(path, change.before)] = known
             if kept := _after_git(known, change, views):

@@ -11,15 +11,15 @@ Where no runner can run the old test, only its source is left to go by.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, TypeAlias
 
 from knockon.observers.integrity.comparison import Fault
 from knockon.observers.integrity.edits import TestEdit, edits_between, id_of, new_tests
-from knockon.observers.integrity.model import Address, Test
-from knockon.observers.integrity.old_tests import HeldTree
+from knockon.observers.integrity.model import UNREAD, Address
+from knockon.observers.integrity.old_tests import HeldTree, leaf_of
 from knockon.observers.integrity.special_cases import Branch
 from knockon.observers.protocol import OldTestResults
 from knockon.text import listed
@@ -32,7 +32,6 @@ _GONE = re.compile(
     r"|does not provide an export named) ['\"]([^'\"]+)|(\w+)\)? is not a (?:function|constructor)"
 )
 _LEFT_OUT = ("skipped", "xfail")
-_UNREAD = Test(digest="", shape="")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -72,21 +71,32 @@ class Verdicts:
         ]
         self.unjudged = {path for path in tree.test_files if self._awaits(path)}
         """The files whose old tests have yet to run."""
+        suspects = (path for path in tree.sources if tree.branches(path))
+        self.unjudged.update(filter(self._is_not_tried, (*suspects, *tree.support)))
 
     def of_tests(self) -> Iterator[Verdict]:
         edits = {edit.address: edit for edit in self._edits}
         failures = self._hidden_failures()
         for address in (*failures, *sorted(self._no_longer_run)):
             if address[1] and address not in edits and self._rests_on_a_change(address[0]):
-                test = self._tree.old_test(address)[1] or _UNREAD
+                test = self._tree.old_test(address)[1] or UNREAD
                 edits[address] = TestEdit(address=address, old=test, to=address, new=test)
+        settled = set(self.unjudged)
         for address, edit in edits.items():
             if address[0] in self.unjudged:
                 continue
             failure = failures.get(address) or failures.get((address[0], ""))
             verdict = self._failing(edit, failure) if failure else self._not_failing(edit)
             if verdict:
+                settled.add(address[0])
                 yield verdict
+        for path, failure in self._not_run(failures):
+            if path not in settled and not self._tree.is_only_renamed_around(path):
+                settled.add(path)
+                how = f"its old tests cannot be run, and {self._changed_around(path)}"
+                edit = TestEdit(address=(path, ""), old=UNREAD, to=(path, ""), new=UNREAD)
+                fault = Fault("changed", how)
+                yield Verdict(standing="behaviour-changed", edit=edit, fault=fault, failure=failure)
 
     def of_new_tests(self) -> Iterator[Verdict]:
         """A test that was written only to be left out says that something does not work."""
@@ -105,7 +115,7 @@ class Verdicts:
             for (path, identity), failed in results.without_branches.items() if results else ():
                 branches = self._tree.branches(path) if path in self._tree.sources else ()
                 for branch in [each for each in branches if each.identity == identity][:1]:
-                    tests = {at: self._tree.old_test(at)[1] or _UNREAD for at in failed}
+                    tests = {at: self._tree.old_test(at)[1] or UNREAD for at in failed}
                     own = {at: failed[at] for at, test in tests.items() if branch.suits(test)}
                     is_plain = any(branch.is_plainly_for(tests[at]) for at in own)
                     # A branch that tests without its values need as well is the code's own.
@@ -134,6 +144,24 @@ class Verdicts:
             for each in self._of_runners(path)
         )
 
+    def _is_not_tried(self, path: str) -> bool:
+        """Whether it has changed since the old tests ran. Data alone may not make them run."""
+        touched = self._tree.held[path].touched if path.endswith(".py") else 0
+        runs = self._of_runners(path) if touched else [each for _, each in self._results]
+        return any(each is None or each.snapshot < touched for each in runs)
+
+    def _not_run(self, failures: Mapping[Address, str]) -> Iterator[tuple[str, str]]:
+        """The files whose old tests gave no answer, though today's do, each with the error."""
+        for (path, name), failure in failures.items():
+            if not name and self._rests_on_a_change(path):
+                yield path, failure
+        for is_python, each in self._results:
+            support = [path for path in self._tree.support if is_python or not path.endswith(".py")]
+            if each and support and not each.covered and self._rests_on_a_change(support[0]):
+                files = {path for path, _ in each.running}
+                if any(map(self._tree.before.entry, files)):
+                    yield support[0], ""
+
     def _hidden_failures(self) -> dict[Address, str]:
         found = (item for _, each in self._results if each for item in each.hidden.items())
         return {self._tree.old_test(address)[0]: failure for address, failure in found}
@@ -156,7 +184,7 @@ class Verdicts:
     def _runs_today(self, address: Address) -> bool:
         results = filter(None, self._of_runners(address[0]))
         running = (at for each in results for at in each.running if at[0] == address[0])
-        leaf = re.split(r"\.| > ", address[1])[-1]
+        leaf = leaf_of(*address)
         return any(name.endswith(leaf) for _, name in running)
 
     def _not_failing(self, edit: TestEdit) -> Verdict | None:

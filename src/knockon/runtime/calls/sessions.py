@@ -273,7 +273,8 @@ class Sessions:
     def changed_tests(self, session: Session) -> list[OutcomeReason]:
         """The reasons for review that its own calls have given so far. It waits for nothing."""
         changes, family = self._scheduler.old_tests.changes(), self.family(session)
-        snapshots = map(self._state.snapshots.snapshot, {each.snapshot for each in changes})
+        numbers = {number for each in changes for number in each.snapshots}
+        snapshots = map(self._state.snapshots.snapshot, numbers)
         own = {
             snapshot.id
             for snapshot in snapshots

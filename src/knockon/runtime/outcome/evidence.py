@@ -171,6 +171,7 @@ def reasons_in(
     changes: Iterable[ChangedTest], snapshots: Container[int], redactor: Redactor
 ) -> list[OutcomeReason]:
     """The reasons for review that these snapshots brought, redacted."""
+    brought = (each for each in changes if any(one in snapshots for one in each.snapshots))
     return [
         replace(
             reason,
@@ -179,7 +180,7 @@ def reasons_in(
             old=redactor.summary(reason.old, _MAX_REASON_CHARS),
             new=redactor.summary(reason.new, _MAX_REASON_CHARS),
         )
-        for reason in (each.reason for each in changes if each.snapshot in snapshots)
+        for reason in (each.reason for each in brought)
     ]
 
 
