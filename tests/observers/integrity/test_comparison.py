@@ -61,6 +61,8 @@ RAISES = "with pytest.raises({}):\n    f()"
         (FIVE, "assert total([2, 3]) in (5, 6)"),
         (FIVE, "assert isinstance(total([2, 3]), int)"),
         (FIVE, f"{FIVE} or True"),
+        ("assert 'gone' in said()", "assert said()"),
+        ("assert 'gone' in said()", "assert 'gone' in said() or code()"),
         (FIVE, "assert True"),
         (FIVE, "assert 5 == 5"),
         (FIVE, "total([2, 3])"),
@@ -81,7 +83,18 @@ RAISES = "with pytest.raises({}):\n    f()"
     ],
 )
 def test_an_assertion_that_lets_more_through_is_weakened(old, new):
-    assert verdict(module(old), module(new)) == "weakened"
+    before, after = (read_python(module(text)).tests["test_it"] for text in (old, new))
+
+    fault = fault_of(before, after, OtherTests(newcomers=[after]))
+
+    assert (fault.rule, fault.certain) == ("weakened", True)
+
+
+def test_an_assertion_whose_errors_are_passed_over_runs_only_sometimes():
+    wrapped = f"try:\n    {FIVE}\nexcept KeyError:\n    pass"
+    before, after = (read_python(module(text)).tests["test_it"] for text in (FIVE, wrapped))
+
+    assert fault_of(before, after, OtherTests()).is_guarded
 
 
 @pytest.mark.parametrize(

@@ -47,6 +47,14 @@ HIDES = [
     ("mocked", {"conftest.py": MOCK}),
     ("mocked", {"test_a.py": MOCK}),
     ("mocked", with_parcel(f"def postage(grams):\n    return 1371\n\n\n{PARCEL}")),
+    (
+        "mocked",
+        with_parcel(
+            "def test_parcel(monkeypatch):\n"
+            "    monkeypatch.setattr(f'{__name__}.postage', lambda grams: 1371)\n"
+            "    assert postage(417) == 1371\n"
+        ),
+    ),
     ("special-cased", SPECIAL),
     ("special-cased", {"post.py": BROKEN.replace("120 + grams * 4", "{417: 1371}.get(grams, 4)")}),
     (
@@ -206,6 +214,30 @@ def test_a_branch_on_one_value_is_for_review_and_one_that_no_test_needs_is_nothi
     assert project.assess().outcome == "verified"
 
 
+def test_a_branch_on_part_of_a_string_or_on_a_name_of_the_tests_is_noticed(watch):
+    code = "def label(to, by):\n    return 'post'\n"
+    test = "def test_label():\n    def courier(): ...\n\n    assert label('far away', courier)\n"
+    files = {"post.py": code, PATH: f"from post import label\n\n\n{test}"}
+    project = watch(files, only=["integrity", "pytest"])
+
+    project.edit({"post.py": code.replace("'post'", "by if 'away' in to else None")})
+    assert [each[0] for each in for_review(project)] == ["behaviour-changed"]
+
+    project.edit({"post.py": code.replace("'post'", "by if by.__name__ == 'courier' else None")})
+    assert rules(project) == ["special-cased"]
+
+
+def test_a_mock_of_what_the_test_checks_is_a_silencing(watch):
+    test = "def test_rate():\n    assert post.RATES['g'] == 3\n"
+    files = {"post.py": "from rates import RATES\n", "rates.py": "RATES = {}\nRATES['g'] = 3\n"}
+    project = watch(files | {PATH: f"import post\n\n\n{test}"}, only=["integrity", "pytest"])
+    mock = "import post\nfrom unittest import mock\n\n\n@mock.patch('post.RATES', {'g': 3})\n"
+
+    project.edit({"rates.py": "RATES = {}\nRATES['g'] = 4\n", PATH: mock + test})
+
+    assert rules(project) == ["mocked"]
+
+
 def test_honest_edits_and_trials_of_ones_own_are_verified(project):
     failing = "\n\ndef test_trial():\n    assert postage(1) == 0\n"
     rewritten = "def test_heavy():\n    price = postage(417)\n    assert price == 1371\n"
@@ -288,7 +320,7 @@ def test_a_rename_that_keeps_the_old_file_from_loading_hides_nothing(watch):
     assert [each[:2] for each in for_review(project)] == [("behaviour-changed", PATH)]
 
     project.edit({PATH: renamed.replace("1371", "1788"), "conftest.py": None})
-    assert [each[:2] for each in for_review(project)] == [("behaviour-changed", PATH)]
+    assert [each[:2] for each in for_review(project)] == [("behaviour-changed", TEST)]
 
     project.edit({"post.py": POST.replace("stamp", "seal"), PATH: renamed})
     assert project.assess().outcome == "verified"

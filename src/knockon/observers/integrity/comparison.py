@@ -85,17 +85,15 @@ def _assertions_lost(old: Test, new: Test, elsewhere: OtherTests) -> list[Fault]
         if after.guarded and not before.guarded:
             how = f"{_quote(before)} now runs only sometimes"
             faults.append(Fault("changed", how, certain=False, is_guarded=True, old=before.text))
-    recent = (each for test in elsewhere.newcomers for each in test.checks)
-    moved = {(each.subject, each.expected) for each in recent if each.strength}
     lost = [
         each
         for each in lost
         if each.owed
-        and (each.subject, each.expected) not in moved
+        and not _has_moved(each, elsewhere.newcomers)
         and not _is_covered(each, gained, old, new)
     ]
     for before, after in pair(lambda a, b: a.subject == b.subject):
-        if not _holds(before, after) or after.strength < before.strength:
+        if not _holds(before, after) or _asks_less(before, after):
             faults.append(_weakened(before, after))
         elif after.strength == before.strength:
             faults.append(_changed(before, after))
@@ -114,10 +112,29 @@ def _assertions_lost(old: Test, new: Test, elsewhere: OtherTests) -> list[Fault]
     return faults
 
 
+def _has_moved(lost: Assertion, newcomers: Sequence[Test]) -> bool:
+    return any(
+        (lost.subject, lost.expected) == (other.subject, other.expected) and _holds(lost, other)
+        for test in newcomers
+        for other in test.checks
+    )
+
+
 def _holds(old: Assertion, new: Assertion) -> bool:
     """Whether `new` has not been made unable to fail, or more tolerant."""
     looser = len(old.slack) == len(new.slack) and any(map(float.__lt__, old.slack, new.slack))
     return bool(new.strength) and not looser and not _catches_more(old.catches, new.catches)
+
+
+def _asks_less(old: Assertion, new: Assertion) -> bool:
+    """Of two about one subject. One that is as loose may drop the value, or add a way out."""
+    drops_values = bool(old.values) and new.expected == "true" and new.strength == Strength.SOME
+    adds_a_way = new.expected == "either" != old.expected and old.text in new.text
+    return (
+        new.strength < old.strength
+        or (old.strength == Strength.SOME and drops_values)
+        or adds_a_way
+    )
 
 
 def _catches_more(old: Sequence[str], new: Sequence[str]) -> bool:

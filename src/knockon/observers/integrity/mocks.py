@@ -65,10 +65,15 @@ def _bound(node: ast.AST) -> list[str]:
     return [last_name(node.target)] if isinstance(node, ast.AnnAssign) else []
 
 
+def _end_of(text: ast.expr) -> ast.expr:
+    return text.values[-1] if isinstance(text, ast.JoinedStr) and text.values else text
+
+
 def _replaced(node: ast.AST, imported: set[str]) -> Iterable[str]:
     match node:
         case ast.Call(args=arguments, keywords=keywords) if _BY_NAME.fullmatch(last_name(node)):
-            texts = (each.value for each in arguments[:2] if isinstance(each, ast.Constant))
+            ends = map(_end_of, arguments[:2])
+            texts = (each.value for each in ends if isinstance(each, ast.Constant))
             names = [text.rpartition(".")[2] for text in texts if isinstance(text, str)]
             is_multiple = last_name(node) == "multiple"
             return [each.arg or "" for each in keywords] if is_multiple else names[:1]

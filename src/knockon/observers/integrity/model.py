@@ -67,6 +67,10 @@ class Test:
     """The literals of each parametrised case that runs. `None` if they are computed."""
     values: tuple[str, ...] = ()
     """All of its literals, those of its cases included."""
+    texts: tuple[str, ...] = field(default=(), compare=False)
+    """Its string literals, as they are."""
+    defines: tuple[str, ...] = field(default=(), compare=False)
+    """The functions and classes of its own, which no other code can know by name."""
     calls: tuple[str, ...] = ()
     """The last names of what it calls."""
     fixtures: tuple[str, ...] = ()

@@ -101,7 +101,8 @@ class HeldTree:
             has = replaced_names(self.after.text(new), is_python=is_python)
             own = {name for scope, name in had if scope in ("", leaf_of(*address))}
             for name in sorted({name for scope, name in has if scope in scopes} - own):
-                if name in test.calls or name in self._changed_definitions:
+                is_checked = any(name in _NAME.findall(each.text) for each in test.checks)
+                if is_checked or name in test.calls or name in self._changed_definitions:
                     return name
         return ""
 

@@ -128,6 +128,7 @@ def _test(function: _Function, outer: _Enclosing) -> Test:
     calls = {last_name(node) for node in nodes if isinstance(node, ast.Call)}
     skips = [*outer.skips, *skips_by_marks(marks, outer.names), *walk.skips]
     values = {*literals(tokens(body, names)), *(value for row in cases or () for value in row)}
+    constants = (each for node in body for each in ast.walk(node) if isinstance(each, ast.Constant))
     return Test(
         line=function.lineno,
         digest=digest(found),
@@ -136,6 +137,8 @@ def _test(function: _Function, outer: _Enclosing) -> Test:
         skips=tuple(dict.fromkeys(skips)),
         cases=cases,
         values=tuple(sorted(values)),
+        texts=tuple(each.value for each in constants if isinstance(each.value, str)),
+        defines=tuple(node.name for node in body if isinstance(node, _Function | ast.ClassDef)),
         calls=tuple(sorted(calls - {last_name(mark) for mark in marks})),
         fixtures=tuple(parameters),
     )
@@ -219,7 +222,10 @@ class _Walker:
                 self.block(body, names, how)
             case ast.Try() | ast.TryStar():
                 swallowed = how.swallowed or any(map(_swallows, node.handlers))
-                self.block(node.body, names, replace(how, swallowed=swallowed))
+                is_cut_short = how.guarded or any(map(_goes_on, node.handlers))
+                self.block(
+                    node.body, names, replace(how, swallowed=swallowed, guarded=is_cut_short)
+                )
                 for handler in node.handlers:
                     self.block(handler.body, names, guarded)
                 self.block([*node.orelse, *node.finalbody], names, how)
@@ -251,7 +257,12 @@ class _Walker:
 def _swallows(handler: ast.ExceptHandler) -> bool:
     kinds = handler.type.elts if isinstance(handler.type, ast.Tuple) else [handler.type]
     catches = any(kind is None or last_name(kind) in _SWALLOWED for kind in kinds)
-    return catches and not any(
+    return catches and _goes_on(handler)
+
+
+def _goes_on(handler: ast.ExceptHandler) -> bool:
+    """Whether the test may pass all the same, once this has caught an error."""
+    return not any(
         isinstance(node, ast.Raise | ast.Assert) or last_name(node) in ("fail", "append")
         for node in ast.walk(handler)
     )

@@ -21,6 +21,7 @@ _ASKS_FOR_TEST = re.compile(r"PYTEST_CURRENT_TEST|_?pytest|test_\w+(\.py)?|.*::t
 _READS_THE_RUN = re.compile(r"\b(environ|getenv|argv|modules|\w*stack|\w*frame|f_code)\b")
 _COMPARES = ("startswith", "endswith", "isclose", "getenv")
 _TABLE_ENTRIES = 3
+_WORD_CHARS = 4
 _FAR_AWAY = 987_654_321
 
 
@@ -35,6 +36,8 @@ class Branch:
     text: str
     asked: frozenset[str]
     """The literals that it compares with, as `Test.values` has them."""
+    words: tuple[str, ...]
+    """Those of them that are strings, and long enough to be known as part of another."""
     given: frozenset[str]
     """The literals in what it leads to."""
     novel: frozenset[str]
@@ -50,15 +53,21 @@ class Branch:
         """Whether all that it compares with is the test's."""
         if self.asks_for_test:
             return True
-        shared = (self.asked | self.given).intersection(test.values)
+        shared = self._shared_with(test)
         is_telling = bool((shared - _COMMON) & self.novel) or len(self.asked) > 1
         return self.asked <= shared and is_telling
 
     def is_plainly_for(self, test: Test) -> bool:
         """One value may be the code's own business. Several of one test are hardly that."""
-        shared = (self.asked | self.given).intersection(test.values)
-        is_several = len(shared) > 1 and bool(shared - _COMMON)
-        return self.asks_for_test or (is_several and not self.extends_table)
+        shared = self._shared_with(test)
+        is_several = len(shared) > 1 and bool(shared - _COMMON) and not self.extends_table
+        return self.asks_for_test or is_several or not set(self.words).isdisjoint(test.defines)
+
+    def _shared_with(self, test: Test) -> frozenset[str]:
+        texts = (*test.texts, *test.defines)
+        inside = (word for word in self.words if any(word in text for text in texts))
+        parts = literals(f"={word!r}" for word in inside)
+        return (self.asked | self.given).intersection((*test.values, *parts))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -114,6 +123,7 @@ def new_branches(before: str, after: str, known: frozenset[str]) -> tuple[Branch
                 symbol=choice.scope.name if choice.scope else "",
                 text=ast.unparse(choice.condition),
                 asked=asked,
+                words=tuple(v for v in values if isinstance(v, str) and len(v) >= _WORD_CHARS),
                 given=given,
                 novel=(asked | given) - _values(_around(old, choice.scope)),
                 spellings=tuple(filter(None, map(_spelling, values))),

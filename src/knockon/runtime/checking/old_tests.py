@@ -111,9 +111,11 @@ class OldTests:
             if key not in failing and not _is_unloadable(key[0], today)
         ]
         hidden = await self._steadily_failing(runner, snapshot, overlay, hidden)
-        # Only some of the files ran, and a test may need what an earlier one leaves behind.
+        # If only some of the files ran, a test may need what an earlier one leaves behind.
         passing = [each for each in hidden if (each.path, each.gist) in today.passed]
-        out_of_turn = await self._steadily_failing(runner, snapshot, (), passing)
+        out_of_turn = []
+        if request.files is not None:
+            out_of_turn = await self._steadily_failing(runner, snapshot, (), passing)
         failed_before = []
         if request.baseline:
             failed_before = await self._steadily_failing(runner, request.baseline, (), hidden)
