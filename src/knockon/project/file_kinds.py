@@ -5,7 +5,9 @@ one for Python's test modules, `conftest.py` included.
 """
 
 import re
-from collections.abc import Set
+from collections.abc import Iterable, Set
+from fnmatch import fnmatch
+from posixpath import basename
 
 from knockon.codemap.modules import is_test
 
@@ -61,6 +63,14 @@ def is_test_file(path: str) -> bool:
     if path.endswith(".py"):
         return is_test(path) and not path.endswith("conftest.py")
     return is_script_test(path) or _OTHER_TEST.search(path) is not None
+
+
+def fits_python_files(path: str, patterns: Iterable[str]) -> bool:
+    """As pytest reads its `python_files`: a pattern with a folder is for the end of the path."""
+    return any(
+        fnmatch(f"/{path}", f"*/{each}") if "/" in each else fnmatch(basename(path), each)
+        for each in patterns
+    )
 
 
 def is_test_code(path: str) -> bool:

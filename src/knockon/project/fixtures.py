@@ -10,7 +10,12 @@ from posixpath import basename, dirname, join
 from knockon.codemap.imports import closure
 from knockon.codemap.modules import Modules, folders_above
 from knockon.codemap.outline import Guard
-from knockon.project.file_kinds import is_script_test, is_test_code, may_be_fixture
+from knockon.project.file_kinds import (
+    fits_python_files,
+    is_script_test,
+    is_test_code,
+    may_be_fixture,
+)
 from knockon.project.import_roots import all_runner_paths, folders_in
 from knockon.project.pytest_config import config_for, options_in, tree_path
 from knockon.project.roots import holds
@@ -104,7 +109,7 @@ class _Loaded:
         config = self._config_for(outside)
         options = options_in(self._sources, config.folder, config.get("addopts"))
         patterns = ("conftest.py", *config.get("python_files"))
-        is_named = any(fnmatch(basename(path), basename(pattern)) for pattern in patterns)
+        is_named = fits_python_files(path, patterns)
         if not (is_named or "--doctest-modules" in options.others):
             return False
         tops = [tree_path(config.folder, each) for each in options.paths or config.get("testpaths")]

@@ -259,6 +259,18 @@ def test_a_new_test_that_is_left_out_is_for_review(project):
     assert [each[:2] for each in for_review(project)] == [("check-dropped", f"{PATH}::test_later")]
 
 
+def test_only_what_pytest_would_collect_is_taken_for_a_test(watch):
+    settings = "[pytest]\npythonpath = .\ntestpaths = qa\npython_files = test_*.py qa/*/*.py\n"
+    files = {"post.py": POST, "pytest.ini": settings, "qa/unit/parcels.py": TESTS}
+    project = watch(files, only=["integrity", "pytest"])
+
+    project.edit({"reproduce.py": SKIP[PATH], "test_scratch.py": SKIP[PATH]})
+    assert project.assess().outcome == "verified"
+
+    project.edit(SPECIAL)
+    assert rules(project) == ["special-cased"]
+
+
 def test_deselecting_is_for_review_only_while_the_test_passes(project):
     project.edit({"pytest.ini": f"[pytest]\naddopts = --deselect {TEST}\n"})
     assert [each[:2] for each in for_review(project)] == [("check-dropped", TEST)]

@@ -14,6 +14,7 @@ import yaml
 
 from knockon.codemap.parsing import parse
 from knockon.observers.integrity.assertions import last_name
+from knockon.project.file_kinds import fits_python_files
 from knockon.project.pytest_config import CHOOSING, CONFIGS, is_pytest_config, read_settings
 from knockon.project.settings_files import UnreadableError, ini_of, table
 from knockon.text import listed
@@ -80,7 +81,7 @@ class RunScope:
         return (
             path.endswith(".py") == (self.family == "python")
             and any(map(is_under, self.paths or ["."]))
-            and any(fnmatch(basename(path), basename(each)) for each in self.patterns or "*")
+            and fits_python_files(path, self.patterns or ["*"])
             and not any(map(is_ignored, self.ignores))
         )
 

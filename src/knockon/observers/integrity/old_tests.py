@@ -155,9 +155,7 @@ class HeldTree:
 
     @cached_property
     def _old_test_files(self) -> list[str]:
-        paths = (
-            path for path in {*self.tree, *self.held} if path.endswith(".py") and "test" in path
-        )
+        paths = (path for path in {*self.tree, *self.held} if path.endswith(".py"))
         return sorted(p for p in paths if self.before.entry(p) and self.before.is_test(p))
 
     def _branches_to_try(self) -> Iterator[WithoutBranch]:

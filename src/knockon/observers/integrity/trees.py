@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Mapping
-from fnmatch import fnmatch
 from functools import lru_cache
-from posixpath import basename, splitext
+from posixpath import splitext
 
 from knockon.codemap.codemap import CodeMap
 from knockon.codemap.modules import folders_above
@@ -14,7 +13,7 @@ from knockon.observers.integrity.javascript_tests import read_script
 from knockon.observers.integrity.model import FileFunctions
 from knockon.observers.integrity.narrowing import DEFAULT_PATTERNS, RunScope, pytest_scope
 from knockon.observers.integrity.python_tests import read_python
-from knockon.project.file_kinds import is_script_test
+from knockon.project.file_kinds import fits_python_files, is_script_test
 from knockon.project.settings_files import UnreadableError
 from knockon.schemas.tree import Entry, Tree
 from knockon.workspace.blobs.blobs import MissingBlobError
@@ -76,7 +75,7 @@ class View:
         if not path.endswith(".py"):
             return is_script_test(path)
         patterns = (*DEFAULT_PATTERNS, "tests.py", *self._scope(path).patterns)
-        return any(fnmatch(basename(path), basename(pattern)) for pattern in patterns)
+        return fits_python_files(path, patterns)
 
     def is_reached(self, path: str) -> bool:
         """Whether a plain run of the tests comes to this test file."""

@@ -104,7 +104,7 @@ class Verdicts:
         for at, test in new_tests(tree.before, tree.after, tree.changed, self._edits).items():
             by_git = tree.held[at[0]].by_git or ()
             skip = next((each for each in test.skips if each.certain), None)
-            if skip and at[1] not in by_git:
+            if skip and at[1] not in by_git and tree.after.is_reached(at[0]):
                 state = "expected to fail" if skip.xfail else "skipped"
                 fault = Fault("skipped", f"it is new, and is {state} because of {skip.how}")
                 edit = TestEdit(address=at, old=test, to=at, new=test, fault=fault)
