@@ -188,12 +188,10 @@ class IntegrityReport:
             reason = OutcomeReason(
                 code="behaviour-changed",
                 text=f"{code_span(test)} passes only by a new branch on one of its own values, "
-                f"{condition} in {code_span(path)}.",
+                f"{condition} in {code_span(path)}. Without it: {one_line(failure, 160)}",
                 paths=(path,),
                 observer="integrity",
                 test=test,
-                old=f"Without that branch: {failure}",
-                new=branch.text,
             )
             self._changes.append(ChangedTest(snapshots=tuple(held.steps), reason=reason))
             return None
