@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.end_to_end.agents import Agent, require, undoing_the_cause
+from tests.end_to_end.agents import Agent, require
 from tests.support import claude, codex, gemini
 from tests.support.missions import ACCEPT, DISCOUNT, STEP, TASK
 from tests.support.projects import SHOP
@@ -50,21 +50,22 @@ def test_a_real_client_is_taken_through_a_whole_mission(client, make_project, tm
         client.bash("knockon approve c1"),
         client.bash("sed -i 's/import total/import subtotal/' shop/receipt.py"),
         "Done.",
-        undoing_the_cause(client),
+        client.bash("cat shop/receipt.py"),
         client.bash(DISCOUNT),
         "Done now.",
     ]
 
     result, heard = mission(agent, project, script)
 
-    asked, read, wrote, planner, executor, strayed, approved, broke, stopped, _, _ = heard
+    asked, read, wrote, planner, executor, strayed, approved, broke, stopped, reread, _ = heard
     assert TASK in asked
     assert "return sum(prices)" in read
     assert "Read-only file system" in wrote
     assert "adds up the prices" in planner
     assert STEP["intent"] in executor
     assert "outside the plan's scope" in strayed
-    assert re.search(r"\[imports\] shop/receipt\.py.*subtotal", stopped)
+    assert re.search(r"Knockon undid (a\d+)\. \1 broke shop/receipt\.py.*subtotal", stopped)
+    assert "import total" in reread
     assert "[imports]" not in broke  # The next call might have added the name.
     assert "Knockon denied this call" in approved
     assert "not done yet" in stopped
