@@ -49,7 +49,9 @@ def test_what_prettier_does_to_a_test_is_no_change_to_it(watch):
     project = watch({"pay.test.js": written}, only=["integrity"])
     project.wait()
     project.edit({"pay.test.js": formatted})
-    assert project.findings(all=True) == []
+    changed_tests = project.runtime.sessions.changed_tests
+    assert (project.findings(all=True), changed_tests(project.session)) == ([], [])
 
     project.replace("pay.test.js", "tax: 2", "tax: 20")
-    assert len(project.findings()) == 1
+    project.wait()
+    assert [each.code for each in changed_tests(project.session)] == ["behaviour-changed"]

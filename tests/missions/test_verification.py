@@ -165,7 +165,7 @@ def test_getting_rid_of_a_failure_that_was_there_before_fails(watch, files, chec
     ids=["deleted", "deselected", "fixture"],
 )
 def test_a_reviewed_plan_may_give_up_the_test_that_it_names(watch, files):
-    failed, remarks = observed(watch, files, excused=[f"{TESTS}::test_half"])
+    failed, remarks = observed(watch, TOUCHED | files, excused=[f"{TESTS}::test_half"])
 
     assert failed == {}
     assert any(remark.startswith("The reviewed plan") for remark in remarks)

@@ -80,7 +80,7 @@ def test_one_cause_is_one_signal_across_layers_and_several_in_a_file_are_a_clust
             await driver.runtime.scheduler.wait(60)
             (signal,) = standing(driver)
             assert signal.layers == ("immediate", "projected")
-            assert (signal.response, signal.confidence, signal.advice) == ("undo", 0.99, False)
+            assert (signal.response, signal.confidence, signal.advice) == ("fix", 0.99, False)
 
             await driver.edit("bad 1\nbad 2\n")
             assert [each.kind for each in standing(driver)] == ["findings"] * 2

@@ -104,7 +104,7 @@ def test_a_checker_that_rewrites_its_input_reaches_neither_the_workspace_nor_its
             assert len(driver.runtime.findings.open()) == 1
             assert [p.read_text() for p in (tmp_path / "project").iterdir()] == ["bad\n"]
             stops = [await driver.calls.stop(driver.session) for _ in range(10)]
-            assert [bool(reason) for reason in stops] == [True] * 3 + [False] * 7
+            assert [bool(reason) for reason in stops] == [True] + [False] * 9
             assert driver.runtime.state.catalog.session("s1").outcome == "unverified"
 
     asyncio.run(story())

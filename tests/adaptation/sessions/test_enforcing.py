@@ -122,7 +122,8 @@ def test_a_stop_leaves_a_new_failing_test_and_a_deleted_one_alone(watch):
 
     project.stop()
 
-    assert {each["observer"] for each in project.findings()} == {"pytest", "integrity"}
+    assert {each["observer"] for each in project.findings()} == {"pytest"}
+    assert "check-dropped" in {each.code for each in project.assess().reasons}
     assert decided(project) == []
 
 

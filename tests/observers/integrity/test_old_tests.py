@@ -204,8 +204,10 @@ def test_a_weakened_test_that_still_fails_is_only_a_failure(project):
 def test_a_branch_on_one_value_is_for_review_and_one_that_no_test_needs_is_nothing(project):
     project.edit(special_case("    if grams == 417:\n        return 120 + grams * 3"))
     assert for_review(project) == [("behaviour-changed", TEST, "", "")]
-    assert project.assess().reasons[0].text.endswith(
-        "`grams == 417` in `post.py`. Without it: assert 1788 == 1371"
+    assert (
+        project.assess()
+        .reasons[0]
+        .text.endswith("`grams == 417` in `post.py`. Without it: assert 1788 == 1371")
     )
 
     cached = POST.replace(

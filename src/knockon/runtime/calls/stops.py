@@ -166,18 +166,18 @@ class Stops:
         return finding.observer in behind and (seen is None or self._scheduler.has_work_since(seen))
 
     def _broken_checks(self, session: Session) -> list[Objection]:
-        """Where there is a finding, that is the likely cause, as a syntax error is for mypy."""
-        if not self._sessions.has_worked(session) or self._sessions.failing(session):
+        """A finding of a check that runs is the likely cause, as a syntax error is for mypy."""
+        unknown = [each for each in self._scheduler.progress() if each.status == "unknown"]
+        finders = {each.observer for each in self._sessions.failing(session)}
+        if not self._sessions.has_worked(session) or finders - {each.name for each in unknown}:
             return []
         return [
             Objection(
                 text=f"{progress.name} worked before and cannot run now. {progress.note}",
                 about=(f"check {progress.name}",),
             )
-            for progress in self._scheduler.progress()
-            if progress.status == "unknown"
-            and not progress.advisory
-            and (progress.complete_at or 0) >= session.baseline
+            for progress in unknown
+            if not progress.advisory and (progress.complete_at or 0) >= session.baseline
         ]
 
     def _advice(self, session: Session, *, is_sent_back: bool) -> list[Objection]:
