@@ -300,5 +300,7 @@ def test_run_status_and_doctor_name_the_level(machine, make_project):
     for command in (("run", "--", "true"), ("start",), ("status",), ("doctor",)):
         done = project.cli(*command)
         said = " ".join((done.stdout + done.stderr).split())
-        assert f"confinement {machine}. " in said, command
+        is_brief = command[0] == "run" and machine == "namespaces"
+        named = "confined by namespaces" if is_brief else f"confinement {machine}. "
+        assert named in said, command
         assert ("Bubblewrap does not work here" in said) == (machine == "landlock"), command

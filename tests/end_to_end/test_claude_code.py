@@ -115,4 +115,4 @@ def test_a_run_says_so_when_claude_skips_its_hooks(make_project, agent):
     talk = agent.converse(project, [bash(RENAME), "Done."], under=RUN, flags=["--bare"])
 
     assert NO_HOOK in talk.stdout
-    assert re.search(r"a1 external.*shop/cart\.py", talk.stdout)
+    assert re.search(r"a1 external.*shop/cart\.py", project.cli("report", "--all").stdout)

@@ -111,5 +111,5 @@ def test_the_settings_for_an_mcp_client_start_a_server_with_the_tools_that_are_n
     answer = json.loads(subprocess.check_output(argv, input=f"{request}\n", text=True, timeout=60))
 
     tools = {tool["name"] for tool in answer["result"]["tools"]}
-    assert tools == {"findings", "log", "why", "predict", "undo", "plan"}
+    assert tools == {"findings", "log", "why", "predict", "undo", "plan", "answer"}
     parse(servers["files"]["args"], whole=True)  # To start this one, npx would download it.
