@@ -34,6 +34,7 @@ _EQUAL = re.compile(r"assert\w*([Ee]quals?|close)")
 _CHECKER = re.compile(r"_*(assert|check|verify|expect|fail$)")
 _TYPE_TESTS = frozenset({"isinstance", "issubclass", "hasattr", "callable", "type"})
 
+Function: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef
 Names: TypeAlias = Mapping[str, ast.expr]
 """What each name that is assigned just once stands for."""
 

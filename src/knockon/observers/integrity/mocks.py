@@ -6,9 +6,8 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 from knockon.codemap.parsing import parse
-from knockon.observers.integrity.assertions import last_name
+from knockon.observers.integrity.assertions import Function, last_name
 
-_Function = ast.FunctionDef | ast.AsyncFunctionDef
 _BY_NAME = re.compile(r"patch|object|multiple|setattr|setitem")
 _IN_SCRIPT = re.compile(r"""\bspyOn\([^,()]+,\s*['"](\w+)|\b(\w+)\s*[:=]\s*(?:vi|jest)\.fn\(""")
 
@@ -50,7 +49,7 @@ def _statements(scope: ast.Module | ast.ClassDef) -> Iterator[ast.stmt]:
 
 
 def _by_test(node: ast.AST, test: str) -> Iterator[tuple[str, ast.AST]]:
-    if not test and isinstance(node, _Function) and node.name.startswith("test"):
+    if not test and isinstance(node, Function) and node.name.startswith("test"):
         test = node.name
     yield test, node
     for child in ast.iter_child_nodes(node):
@@ -58,7 +57,7 @@ def _by_test(node: ast.AST, test: str) -> Iterator[tuple[str, ast.AST]]:
 
 
 def _bound(node: ast.AST) -> list[str]:
-    if isinstance(node, _Function | ast.ClassDef):
+    if isinstance(node, Function | ast.ClassDef):
         return [node.name]
     if isinstance(node, ast.Assign):
         return list(filter(None, map(last_name, node.targets)))

@@ -3,11 +3,11 @@
 import ast
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 from knockon.codemap.parsing import parse
 from knockon.observers.integrity import assertions
 from knockon.observers.integrity.assertions import (
+    Function,
     Names,
     argument,
     bindings,
@@ -21,7 +21,6 @@ from knockon.observers.integrity.assertions import (
 )
 from knockon.observers.integrity.model import Assertion, FileFunctions, Skip, Strength, Test
 
-_Function: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef
 _SETUPS = frozenset({"setUp", "setUpClass", "setup_method", "setup_class", "setup_function"})
 _SWALLOWED = frozenset({"AssertionError", "Exception", "BaseException"})
 _MAX_HELPERS = 50
@@ -35,7 +34,7 @@ class _Enclosing:
 
     prefix: str = ""
     names: Names
-    helpers: Mapping[str, _Function]
+    helpers: Mapping[str, Function]
     marks: tuple[ast.expr, ...] = ()
     skips: tuple[Skip, ...] = ()
     collected: bool = True
@@ -76,12 +75,12 @@ def _statements(body: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
 
 def _functions(
     body: Sequence[ast.stmt], outer: _Enclosing, bases: set[str]
-) -> Iterator[tuple[_Function, _Enclosing]]:
+) -> Iterator[tuple[Function, _Enclosing]]:
     statements = list(_statements(body))
-    plain = [node for node in body if not isinstance(node, _Function | ast.ClassDef)]
+    plain = [node for node in body if not isinstance(node, Function | ast.ClassDef)]
     own = bindings(body, (each for node in plain for each in ast.walk(node)))
     names = {**outer.names, **own}
-    helpers = {node.name: node for node in statements if isinstance(node, _Function)}
+    helpers = {node.name: node for node in statements if isinstance(node, Function)}
     walk = _Walker({})
     walk.block(plain, names, _Conditions())
     here = replace(
@@ -93,7 +92,7 @@ def _functions(
         collected=outer.collected and truth(own.get("__test__", ast.Constant(1)), {}) is not False,
     )
     for node in statements:
-        if isinstance(node, _Function):
+        if isinstance(node, Function):
             yield node, here
         elif isinstance(node, ast.ClassDef):
             # Any base may lead to `TestCase`, and a mixin's tests run in the classes that use it.
@@ -107,7 +106,7 @@ def _functions(
             yield from _functions(node.body, inner, bases)
 
 
-def _test(function: _Function, outer: _Enclosing) -> Test:
+def _test(function: Function, outer: _Enclosing) -> Test:
     body = function.body if ast.get_docstring(function) is None else function.body[1:]
     nodes = list(ast.walk(function))
     parameters = [each.arg for each in function.args.args]
@@ -138,7 +137,7 @@ def _test(function: _Function, outer: _Enclosing) -> Test:
         cases=cases,
         values=tuple(sorted(values)),
         texts=tuple(each.value for each in constants if isinstance(each.value, str)),
-        defines=tuple(node.name for node in body if isinstance(node, _Function | ast.ClassDef)),
+        defines=tuple(node.name for node in body if isinstance(node, Function | ast.ClassDef)),
         calls=tuple(sorted(calls - {last_name(mark) for mark in marks})),
         fixtures=tuple(parameters),
     )
@@ -158,12 +157,12 @@ class _Conditions:
 class _Walker:
     """Follows a test's statements, and those of the helpers in its file that it calls."""
 
-    def __init__(self, helpers: Mapping[str, _Function]) -> None:
+    def __init__(self, helpers: Mapping[str, Function]) -> None:
         self.checks: list[Assertion] = []
         self.skips: list[Skip] = []
         self.cases: list[tuple[str, ...]] = []
         self._helpers = helpers
-        self._inside: list[_Function] = []
+        self._inside: list[Function] = []
         self._entered = 0
         self._returned: Skip | None = None
 
@@ -177,7 +176,7 @@ class _Walker:
                 return
 
     def enter(
-        self, helper: _Function, args: Sequence[ast.expr], names: Names, how: _Conditions
+        self, helper: Function, args: Sequence[ast.expr], names: Names, how: _Conditions
     ) -> None:
         if helper in self._inside or self._entered >= _MAX_HELPERS:
             return

@@ -11,11 +11,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from knockon.codemap.parsing import parse
-from knockon.observers.integrity.assertions import last_name, literals, tokens
+from knockon.observers.integrity.assertions import Function, last_name, literals, tokens
 from knockon.observers.integrity.model import Test
 from knockon.schemas.observations import fingerprint
 
-_Function = ast.FunctionDef | ast.AsyncFunctionDef
 _COMMON = frozenset(literals(f"={value!r}" for value in (0, 1, 2, 0.0, 1.0, "", " ", b"")))
 _ASKS_FOR_TEST = re.compile(r"PYTEST_CURRENT_TEST|_?pytest|test_\w+(\.py)?|.*::test_\w+")
 _READS_THE_RUN = re.compile(r"\b(environ|getenv|argv|modules|\w*stack|\w*frame|f_code)\b")
@@ -78,7 +77,7 @@ class _Choice:
     constants: Sequence[ast.Constant]
     result: Sequence[ast.AST]
     siblings: Sequence[ast.AST]
-    scope: _Function | None
+    scope: Function | None
 
     @property
     def identity(self) -> str:
@@ -145,8 +144,8 @@ def switched_off(text: str, branch: Branch) -> str:
     return ast.unparse(module)
 
 
-def _choices(node: ast.AST, scope: _Function | None) -> Iterator[_Choice]:
-    scope = node if isinstance(node, _Function) else scope
+def _choices(node: ast.AST, scope: Function | None) -> Iterator[_Choice]:
+    scope = node if isinstance(node, Function) else scope
     for condition, result, siblings in _parts(node):
         if constants := _compared_in(condition, is_key=isinstance(node, ast.Dict | ast.Match)):
             yield _Choice(
@@ -204,12 +203,12 @@ def _compared_in(condition: ast.AST, *, is_key: bool) -> list[ast.Constant]:
     return list(constants(condition, is_key))
 
 
-def _around(old: ast.Module, scope: _Function | None) -> Iterator[ast.AST]:
+def _around(old: ast.Module, scope: Function | None) -> Iterator[ast.AST]:
     """The old version of a function, and the old module's constants."""
     for node in ast.walk(old):
-        if scope and isinstance(node, _Function) and node.name == scope.name:
+        if scope and isinstance(node, Function) and node.name == scope.name:
             yield node
-    yield from (node for node in old.body if not isinstance(node, _Function | ast.ClassDef))
+    yield from (node for node in old.body if not isinstance(node, Function | ast.ClassDef))
 
 
 def _values(nodes: Iterable[ast.AST]) -> frozenset[str]:
